@@ -1,0 +1,1 @@
+//! Compiles Tilewright kernels to checked PTX from a build script.

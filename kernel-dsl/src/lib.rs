@@ -1,0 +1,1 @@
+//! Tiled tensor-core GPU kernels in safe Rust.

@@ -1,0 +1,1 @@
+//! Devices, tensors and fast matrix products on kernels written in Rust.

@@ -1,0 +1,1 @@
+//! Tilewright's kernels against the reference, on any device.
