@@ -1,0 +1,153 @@
+//! What the macros and the builder record about a kernel, for the host to read.
+//!
+//! Descriptors are the one source of truth: the selector, the property tests and the benchmarks iterate over them.
+//! Only generated code builds them, so they may gain fields.
+
+use core::fmt;
+
+use crate::DType;
+
+/// The instruction set that a kernel is compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Arch {
+    /// Every GPU from Ampere on.
+    Sm80,
+    /// Hopper alone (H100, H200).
+    Sm90a,
+}
+
+impl Arch {
+    /// The name that ptxas knows.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sm80 => "sm_80",
+            Self::Sm90a => "sm_90a",
+        }
+    }
+
+    /// Whether a GPU of this compute capability runs it.
+    pub const fn runs_on(self, (major, minor): (u32, u32)) -> bool {
+        match self {
+            Self::Sm80 => major >= 8,
+            Self::Sm90a => major == 9 && minor == 0,
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Which axis of a matrix is contiguous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    /// Each row is contiguous.
+    RowMajor,
+    /// Each column is contiguous.
+    ColMajor,
+}
+
+/// How the sums of 8-bit products are kept. Wider inputs always sum in `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Accumulation {
+    /// Added into true `f32` sums after every 128 of K.
+    #[default]
+    Promoted,
+    /// Left in the tensor cores, which keep 13 fraction bits. The error grows with K.
+    Fast,
+}
+
+/// One kernel as the builder compiled it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// The name of its one entry point.
+    pub name: &'static str,
+    /// The instruction set.
+    pub arch: Arch,
+    /// The threads of a block, or `None` if the launch chooses.
+    pub threads: Option<u32>,
+    /// The blocks of a cluster, along x.
+    pub cluster_blocks: u32,
+    /// The dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// Whether it waits for the previous kernel of its stream by itself, and so may be launched before that ends.
+    pub starts_early: bool,
+    /// Where its author declared it, as `file:line`.
+    pub declared_at: &'static str,
+    /// The PTX, as a zlib stream.
+    #[doc(hidden)]
+    pub zlib_ptx: &'static [u8],
+}
+
+impl Compiled {
+    #[doc(hidden)]
+    pub const fn new(
+        (name, declared_at): (&'static str, &'static str),
+        arch: Arch,
+        (threads, cluster_blocks, shared_bytes): (Option<u32>, u32, u32),
+        starts_early: bool,
+        zlib_ptx: &'static [u8],
+    ) -> Self {
+        Self { name, arch, threads, cluster_blocks, shared_bytes, starts_early, declared_at, zlib_ptx }
+    }
+}
+
+/// The shape and pipeline of a tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct TileSpec {
+    /// Rows of the output that a block computes at a time.
+    pub rows: u32,
+    /// Columns of the same.
+    pub cols: u32,
+    /// Slots in the ring of shared memory that operands pass through.
+    pub stages: u32,
+    /// Warpgroups that multiply.
+    pub consumers: u32,
+    /// Blocks that share operands, along M and along N.
+    pub cluster: [u32; 2],
+}
+
+impl TileSpec {
+    #[doc(hidden)]
+    pub const fn new([rows, cols]: [u32; 2], stages: u32, consumers: u32, cluster: [u32; 2]) -> Self {
+        Self { rows, cols, stages, consumers, cluster }
+    }
+}
+
+/// One precision, layout and tile of a `gemm!`. Names and counts of variants may change in any release.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct GemmVariant {
+    /// A name that is unique in its crate.
+    pub name: &'static str,
+    /// The element types of A and B.
+    pub inputs: (DType, DType),
+    /// The layouts of A\[M, K\] and B\[K, N\].
+    pub layouts: (Order, Order),
+    /// How it sums. Always `Promoted` for 16-bit inputs.
+    pub accumulation: Accumulation,
+    /// Its tile.
+    pub tile: TileSpec,
+    /// Its code, or `None` if no build script compiled its crate for the device.
+    pub compiled: Option<&'static Compiled>,
+}
+
+impl GemmVariant {
+    #[doc(hidden)]
+    pub const fn new(
+        name: &'static str,
+        inputs: (DType, DType),
+        layouts: (Order, Order),
+        accumulation: Accumulation,
+        tile: TileSpec,
+        compiled: Option<&'static Compiled>,
+    ) -> Self {
+        Self { name, inputs, layouts, accumulation, tile, compiled }
+    }
+}

@@ -1,0 +1,322 @@
+//! The element types of tensors.
+#![allow(non_camel_case_types)]
+
+use core::fmt;
+
+#[cfg(not(target_arch = "nvptx64"))]
+use self::host as convert;
+#[cfg(target_arch = "nvptx64")]
+use crate::instruction::convert;
+
+/// An element type as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum DType {
+    /// IEEE single precision.
+    F32,
+    /// IEEE half precision.
+    F16,
+    /// The top half of an `f32`.
+    BF16,
+    /// 8-bit float with no infinity, up to 448.
+    E4M3,
+    /// 8-bit float, up to 57,344.
+    E5M2,
+    /// IEEE double precision.
+    F64,
+    /// `u8`.
+    U8,
+    /// `u16`.
+    U16,
+    /// `u32`.
+    U32,
+    /// `u64`.
+    U64,
+    /// `i32`.
+    I32,
+    /// `i64`.
+    I64,
+}
+
+impl DType {
+    /// The size of one element.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::E4M3 | Self::E5M2 | Self::U8 => 1,
+            Self::F16 | Self::BF16 | Self::U16 => 2,
+            Self::F32 | Self::U32 | Self::I32 => 4,
+            Self::F64 | Self::U64 | Self::I64 => 8,
+        }
+    }
+
+    /// The name of the Rust type.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+            Self::E4M3 => "e4m3",
+            Self::E5M2 => "e5m2",
+            Self::F64 => "f64",
+            Self::U8 => "u8",
+            Self::U16 => "u16",
+            Self::U32 => "u32",
+            Self::U64 => "u64",
+            Self::I32 => "i32",
+            Self::I64 => "i64",
+        }
+    }
+
+    /// Whether this is one of the 8-bit floats.
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::E4M3 | Self::E5M2)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A type that a tensor can hold. It has no padding, and every bit pattern is a value.
+pub trait Element: Copy + Default + Send + Sync + 'static + sealed::Sealed {
+    /// This type as a value.
+    const DTYPE: DType;
+    /// The bits, in the low end of a word.
+    fn to_word(self) -> u64;
+    /// The value whose bits are in the low end of `word`.
+    fn from_word(word: u64) -> Self;
+}
+
+/// An element type that converts to `f32` exactly.
+pub trait Float: Element {
+    /// Rounds to nearest even. The 8-bit types saturate, and keep NaN.
+    fn from_f32(value: f32) -> Self;
+    /// The same value as an `f32`.
+    fn to_f32(self) -> f32;
+}
+
+/// An element type that tensor cores multiply.
+#[diagnostic::on_unimplemented(
+    message = "tensor cores do not multiply `{Self}`",
+    label = "use f16, bf16, e4m3 or e5m2"
+)]
+pub trait Operand: Float {}
+
+macro_rules! element {
+    ($($type:ident $dtype:ident |$value:ident| $to:expr, |$word:ident| $from:expr;)*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+            #[inline(always)]
+            fn to_word(self) -> u64 {
+                let $value = self;
+                $to
+            }
+            #[inline(always)]
+            fn from_word($word: u64) -> Self {
+                $from
+            }
+        }
+    )*};
+}
+
+element! {
+    u8 U8 |value| value.into(), |word| word as u8;
+    u16 U16 |value| value.into(), |word| word as u16;
+    u32 U32 |value| value.into(), |word| word as u32;
+    u64 U64 |value| value, |word| word;
+    i32 I32 |value| (value as u32).into(), |word| word as i32;
+    i64 I64 |value| value as u64, |word| word as i64;
+    f32 F32 |value| value.to_bits().into(), |word| f32::from_bits(word as u32);
+    f64 F64 |value| value.to_bits(), |word| f64::from_bits(word);
+}
+
+impl Float for f32 {
+    #[inline(always)]
+    fn from_f32(value: f32) -> Self {
+        value
+    }
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self
+    }
+}
+
+macro_rules! narrow_float {
+    ($($(#[$doc:meta])* $type:ident($bits:ident) $dtype:ident $round:ident $widen:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default)]
+        #[repr(transparent)]
+        pub struct $type($bits);
+
+        impl $type {
+            /// The value with these bits.
+            #[inline(always)]
+            pub const fn from_bits(bits: $bits) -> Self {
+                Self(bits)
+            }
+            /// The bits of this value.
+            #[inline(always)]
+            pub const fn to_bits(self) -> $bits {
+                self.0
+            }
+            /// See [`Float::from_f32`].
+            #[inline(always)]
+            pub fn from_f32(value: f32) -> Self {
+                Self(convert::$round(value))
+            }
+            /// See [`Float::to_f32`].
+            #[inline(always)]
+            pub fn to_f32(self) -> f32 {
+                convert::$widen(self.0)
+            }
+        }
+
+        element!($type $dtype |value| value.0.into(), |word| Self(word as $bits););
+
+        impl Float for $type {
+            #[inline(always)]
+            fn from_f32(value: f32) -> Self {
+                Self::from_f32(value)
+            }
+            #[inline(always)]
+            fn to_f32(self) -> f32 {
+                self.to_f32()
+            }
+        }
+
+        impl Operand for $type {}
+
+        impl PartialEq for $type {
+            #[inline(always)]
+            fn eq(&self, other: &Self) -> bool {
+                self.to_f32() == other.to_f32()
+            }
+        }
+
+        impl From<$type> for f32 {
+            #[inline(always)]
+            fn from(value: $type) -> f32 {
+                value.to_f32()
+            }
+        }
+
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(&self.to_f32(), f)
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(&self.to_f32(), f)
+            }
+        }
+    )*};
+}
+
+narrow_float! {
+    /// IEEE half precision: 5 exponent bits and 10 fraction bits.
+    f16(u16) F16 round_to_f16 widen_f16;
+    /// The top half of an `f32`: 8 exponent bits and 7 fraction bits.
+    bf16(u16) BF16 round_to_bf16 widen_bf16;
+    /// 4 exponent bits and 3 fraction bits. It has no infinity, and tops out at 448.
+    e4m3(u8) E4M3 round_to_e4m3 widen_e4m3;
+    /// 5 exponent bits and 2 fraction bits. It tops out at 57,344.
+    e5m2(u8) E5M2 round_to_e5m2 widen_e5m2;
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+mod host {
+    use float8::{F8E4M3, F8E5M2};
+
+    /// What `cvt.satfinite` gives for any NaN, in both 8-bit types.
+    const FP8_NAN: u8 = 0x7F;
+
+    #[inline]
+    pub fn round_to_f16(value: f32) -> u16 {
+        half::f16::from_f32(value).to_bits()
+    }
+    #[inline]
+    pub fn round_to_bf16(value: f32) -> u16 {
+        half::bf16::from_f32(value).to_bits()
+    }
+    #[inline]
+    pub fn round_to_e4m3(value: f32) -> u8 {
+        if value.is_nan() { FP8_NAN } else { F8E4M3::from_f32(value).to_bits() }
+    }
+    #[inline]
+    pub fn round_to_e5m2(value: f32) -> u8 {
+        if value.is_nan() { FP8_NAN } else { F8E5M2::from_f32(value).to_bits() }
+    }
+    #[inline]
+    pub fn widen_f16(bits: u16) -> f32 {
+        half::f16::from_bits(bits).to_f32()
+    }
+    #[inline]
+    pub fn widen_bf16(bits: u16) -> f32 {
+        half::bf16::from_bits(bits).to_f32()
+    }
+    #[inline]
+    pub fn widen_e4m3(bits: u8) -> f32 {
+        F8E4M3::from_bits(bits).to_f32()
+    }
+    #[inline]
+    pub fn widen_e5m2(bits: u8) -> f32 {
+        widen_f16(u16::from(bits) << 8)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The value of an 8-bit float, from its definition.
+    fn decode(bits: u8, fraction_bits: u8) -> f32 {
+        let bias = (1 << (6 - fraction_bits)) - 1;
+        let exponent = i32::from((bits & 0x7F) >> fraction_bits);
+        let fraction = f32::from(bits & ((1 << fraction_bits) - 1)) / f32::from(1u8 << fraction_bits);
+        let magnitude = match (fraction_bits, bits & 0x7F) {
+            (3, 0x7F) | (2, 0x7D..) => f32::NAN,
+            (2, 0x7C) => f32::INFINITY,
+            _ if exponent == 0 => fraction * 2f32.powi(1 - bias),
+            _ => (1.0 + fraction) * 2f32.powi(exponent - bias),
+        };
+        if bits >> 7 == 1 { -magnitude } else { magnitude }
+    }
+
+    fn check_every_pattern<T: Float>(fraction_bits: u8, largest: u8) {
+        let round = |value: f32| T::from_f32(value).to_word() as u8;
+        for bits in 0..=u8::MAX {
+            let (got, want) = (T::from_word(bits.into()).to_f32(), decode(bits, fraction_bits));
+            assert!(got.to_bits() == want.to_bits() || (got.is_nan() && want.is_nan()), "{bits:#x}");
+        }
+        for sign in [0, 0x80] {
+            for low in sign..sign + largest {
+                let middle = (decode(low, fraction_bits) + decode(low + 1, fraction_bits)) / 2.0;
+                assert_eq!(round(decode(low, fraction_bits)), low);
+                assert_eq!(round(f32::from_bits(middle.to_bits() - 1)), low);
+                assert_eq!(round(middle), low + low % 2, "a tie goes to the even pattern");
+                assert_eq!(round(f32::from_bits(middle.to_bits() + 1)), low + 1);
+            }
+        }
+        assert_eq!([round(1e9), round(f32::INFINITY), round(f32::NEG_INFINITY)], [largest, largest, largest | 0x80]);
+        assert!(T::from_f32(f32::NAN).to_f32().is_nan());
+    }
+
+    #[test]
+    fn e4m3_rounds_to_nearest_even_and_saturates() {
+        check_every_pattern::<e4m3>(3, 0x7E);
+    }
+
+    #[test]
+    fn e5m2_rounds_to_nearest_even_and_saturates() {
+        check_every_pattern::<e5m2>(2, 0x7B);
+    }
+}
