@@ -1,1 +1,15 @@
-//! Runs PTX on the CPU and reports its faults.
+//! Runs PTX on the CPU.
+
+mod finding;
+mod gpu;
+mod launch;
+mod memory;
+mod module;
+mod tensor_map;
+
+pub use finding::{Finding, FindingKind, SourceLocation};
+pub use gpu::{Config, Gpu};
+pub use launch::{Launch, Summary};
+pub use memory::global::{BadAddress, OutOfMemory};
+pub use module::{Entry, Module, ParseError};
+pub use tensor_map::{ElementType, OobFill, Swizzle, TensorMap, TensorMapError};

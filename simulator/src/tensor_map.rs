@@ -1,0 +1,267 @@
+//! Tensor maps: the descriptors that TMA copies go through.
+
+const MAGIC: [u8; 4] = *b"TWtm";
+pub(crate) const MAX_RANK: usize = 5;
+
+/// The type of a tensor's elements. Use [`U8`](Self::U8) for fp8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum ElementType {
+    U8,
+    U16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    F32,
+    F64,
+    Bf16,
+    F32Ftz,
+    Tf32,
+    Tf32Ftz,
+}
+
+impl ElementType {
+    const ALL: [Self; 13] = {
+        use ElementType::*;
+        [U8, U16, U32, I32, U64, I64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz]
+    };
+
+    pub(crate) fn bytes(self) -> u32 {
+        match self {
+            Self::U8 => 1,
+            Self::U16 | Self::F16 | Self::Bf16 => 2,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+            _ => 4,
+        }
+    }
+
+    fn is_float(self) -> bool {
+        self as u8 >= Self::F16 as u8
+    }
+}
+
+/// How 16-byte chunks are permuted in shared memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Swizzle {
+    /// Not at all.
+    #[default]
+    None,
+    /// Within rows of 32 bytes.
+    Bytes32,
+    /// Within rows of 64 bytes.
+    Bytes64,
+    /// Within rows of 128 bytes.
+    Bytes128,
+}
+
+impl Swizzle {
+    const ALL: [Self; 4] = [Self::None, Self::Bytes32, Self::Bytes64, Self::Bytes128];
+
+    pub(crate) fn width(self) -> u32 {
+        16 << self as u32
+    }
+
+    /// The pattern acts on the shared-memory address itself, not on an offset within the tile.
+    #[inline]
+    pub(crate) fn apply(self, address: u32) -> u32 {
+        address ^ (((address >> 7) & (self.width() / 16 - 1)) << 4)
+    }
+}
+
+/// What a load gives for elements outside the tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OobFill {
+    /// Zeros.
+    #[default]
+    Zero,
+    /// NaN; for float types only.
+    Nan,
+}
+
+/// A tensor map that the driver would refuse.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("illegal tensor map: {reason}")]
+#[non_exhaustive]
+pub struct TensorMapError {
+    /// The limit that was broken.
+    pub reason: String,
+}
+
+/// The arguments of `cuTensorMapEncodeTiled`. Dimension 0 is the contiguous one.
+///
+/// ```
+/// use tilewright_sim::{ElementType, Swizzle, TensorMap};
+///
+/// // 100 rows of 256 bf16, read in boxes of 64 rows by 64 columns.
+/// let map = TensorMap::new(ElementType::Bf16, 0x1000, &[256, 100], &[512], &[64, 64]);
+/// assert!(map.swizzle(Swizzle::Bytes128).encode().is_ok());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorMap {
+    element: ElementType,
+    address: u64,
+    dims: Vec<u64>,
+    strides: Vec<u64>,
+    box_dims: Vec<u32>,
+    element_strides: Vec<u32>,
+    swizzle: Swizzle,
+    oob_fill: OobFill,
+}
+
+impl TensorMap {
+    /// A map of the tensor at `address`. `dims` and `box_dims` count elements; `strides` are in bytes and start at
+    /// dimension 1, so there is one fewer of them.
+    pub fn new(element: ElementType, address: u64, dims: &[u64], strides: &[u64], box_dims: &[u32]) -> Self {
+        Self {
+            element,
+            address,
+            dims: dims.to_vec(),
+            strides: strides.to_vec(),
+            box_dims: box_dims.to_vec(),
+            element_strides: vec![1; dims.len()],
+            swizzle: Swizzle::None,
+            oob_fill: OobFill::Zero,
+        }
+    }
+
+    /// Takes every n-th element of the box along each dimension. The entry for dimension 0 is ignored.
+    #[must_use]
+    pub fn element_strides(self, element_strides: &[u32]) -> Self {
+        Self { element_strides: element_strides.to_vec(), ..self }
+    }
+
+    /// Sets the layout of a box in shared memory.
+    #[must_use]
+    pub fn swizzle(self, swizzle: Swizzle) -> Self {
+        Self { swizzle, ..self }
+    }
+
+    /// Sets what is loaded outside the tensor.
+    #[must_use]
+    pub fn oob_fill(self, oob_fill: OobFill) -> Self {
+        Self { oob_fill, ..self }
+    }
+
+    /// Checks the driver's limits and returns the bytes to hand to a kernel. Only the simulator can read them.
+    pub fn encode(&self) -> Result<[u8; 128], TensorMapError> {
+        let rank = self.dims.len();
+        let refuse = |reason| Err(TensorMapError { reason });
+        if !(1..=MAX_RANK).contains(&rank) {
+            return refuse(format!("the rank is {rank}; it must be 1 to {MAX_RANK}"));
+        }
+        let given = [self.strides.len(), self.box_dims.len(), self.element_strides.len()];
+        if given != [rank - 1, rank, rank] {
+            let wanted = [rank - 1, rank, rank];
+            return refuse(format!(
+                "rank {rank} takes {wanted:?} strides, box sizes and element strides, not {given:?}"
+            ));
+        }
+        let mut fields = MapFields {
+            element: self.element,
+            rank,
+            address: self.address,
+            dims: [1; MAX_RANK],
+            strides: [0; MAX_RANK],
+            box_dims: [1; MAX_RANK],
+            element_strides: [1; MAX_RANK],
+            swizzle: self.swizzle,
+            oob_fill: self.oob_fill,
+        };
+        fields.dims[..rank].copy_from_slice(&self.dims);
+        fields.strides[1..rank].copy_from_slice(&self.strides);
+        fields.box_dims[..rank].copy_from_slice(&self.box_dims);
+        fields.element_strides[..rank].copy_from_slice(&self.element_strides);
+        fields.check()?;
+        Ok(fields.to_bytes())
+    }
+}
+
+/// A tensor map as the TMA unit sees it. `strides[0]` is unused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MapFields {
+    pub element: ElementType,
+    pub rank: usize,
+    pub address: u64,
+    pub dims: [u64; MAX_RANK],
+    pub strides: [u64; MAX_RANK],
+    pub box_dims: [u32; MAX_RANK],
+    pub element_strides: [u32; MAX_RANK],
+    pub swizzle: Swizzle,
+    pub oob_fill: OobFill,
+}
+
+impl MapFields {
+    pub fn check(&self) -> Result<(), TensorMapError> {
+        let refuse = |reason| Err(TensorMapError { reason });
+        if !self.address.is_multiple_of(16) {
+            return refuse(format!("the address {:#x} is not a multiple of 16", self.address));
+        }
+        for axis in 0..self.rank {
+            let (dim, stride) = (self.dims[axis], self.strides[axis]);
+            let (size, step) = (self.box_dims[axis], self.element_strides[axis]);
+            if !(1..=1 << 32).contains(&dim) {
+                return refuse(format!("dimension {axis} is {dim}; it must be 1 to 2^32"));
+            }
+            if !stride.is_multiple_of(16) || stride >= 1 << 40 {
+                return refuse(format!("dimension {axis} has stride {stride}; it must be a multiple of 16 below 2^40"));
+            }
+            if !(1..=256).contains(&size) {
+                return refuse(format!("the box is {size} along dimension {axis}; it must be 1 to 256"));
+            }
+            if !(1..=8).contains(&step) {
+                return refuse(format!("dimension {axis} has element stride {step}; it must be 1 to 8"));
+            }
+        }
+        let row_bytes = self.box_dims[0] * self.element.bytes();
+        if !row_bytes.is_multiple_of(16) {
+            return refuse(format!("a row of the box is {row_bytes} bytes, which is not a multiple of 16"));
+        }
+        if self.swizzle != Swizzle::None && row_bytes > self.swizzle.width() {
+            let width = self.swizzle.width();
+            return refuse(format!("a row of the box is {row_bytes} bytes, wider than the {width}-byte swizzle"));
+        }
+        if self.oob_fill == OobFill::Nan && !self.element.is_float() {
+            return refuse(format!("NaN fill needs a float type, not {:?}", self.element));
+        }
+        Ok(())
+    }
+
+    /// A 16-byte header, then 22 bytes for each dimension.
+    pub fn to_bytes(self) -> [u8; 128] {
+        let mut bytes = [0; 128];
+        bytes[..8].copy_from_slice(&self.address.to_le_bytes());
+        bytes[8..12].copy_from_slice(&MAGIC);
+        bytes[12..16].copy_from_slice(&[self.element as u8, self.rank as u8, self.swizzle as u8, self.oob_fill as u8]);
+        for (axis, record) in bytes[16..].chunks_exact_mut(22).enumerate() {
+            record[..8].copy_from_slice(&self.dims[axis].to_le_bytes());
+            record[8..16].copy_from_slice(&self.strides[axis].to_le_bytes());
+            record[16..20].copy_from_slice(&self.box_dims[axis].to_le_bytes());
+            record[20..].copy_from_slice(&(self.element_strides[axis].min(0xFFFF) as u16).to_le_bytes());
+        }
+        bytes
+    }
+
+    /// The inverse of [`to_bytes`](Self::to_bytes); `None` if these bytes never were a map.
+    pub fn from_bytes(bytes: &[u8; 128]) -> Option<Self> {
+        let number = |at: usize, len: usize| bytes[at..at + len].iter().rfold(0, |n, &byte| n << 8 | u64::from(byte));
+        let column = |offset, len| std::array::from_fn(|axis| number(16 + 22 * axis + offset, len));
+        let rank = usize::from(bytes[13]);
+        (bytes[8..12] == MAGIC && (1..=MAX_RANK).contains(&rank)).then_some(Self {
+            element: *ElementType::ALL.get(usize::from(bytes[12]))?,
+            rank,
+            address: number(0, 8),
+            dims: column(0, 8),
+            strides: column(8, 8),
+            box_dims: column(16, 4).map(|size| size as u32),
+            element_strides: column(20, 2).map(|step| step as u32),
+            swizzle: *Swizzle::ALL.get(usize::from(bytes[14]))?,
+            oob_fill: *[OobFill::Zero, OobFill::Nan].get(usize::from(bytes[15]))?,
+        })
+    }
+}
