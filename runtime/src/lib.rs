@@ -1,1 +1,34 @@
 //! Devices, tensors and fast matrix products on kernels written in Rust.
+//!
+//! A [`Device`] is an NVIDIA GPU, or a simulator that runs the same kernels on the CPU. Its memory is seen through
+//! strided [`Tensor`] views, and its work is queued on [`Stream`]s. The crate builds and starts without CUDA: the
+//! driver is looked for only when a GPU is asked for. [`mod@reference`] says whether a result is right.
+//!
+//! ```
+//! let device = tilewright::Device::best()?;
+//! let matrix = device.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?;
+//! assert_eq!(matrix.t().narrow(0, 1..3)?.to_vec()?, [2.0, 5.0, 3.0, 6.0]);
+//! # Ok::<(), tilewright::Error>(())
+//! ```
+
+mod backend;
+mod device;
+mod error;
+mod function;
+pub mod reference;
+#[doc(hidden)]
+pub mod rounding;
+mod stream;
+mod tensor;
+
+pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, Order, TileSpec};
+pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16};
+pub use tilewright_sim::{Finding, FindingKind};
+
+pub(crate) use backend::TensorMapSpec;
+pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};
+pub use error::{Error, Result};
+pub(crate) use function::Function;
+pub use function::ptx;
+pub use stream::{Event, Graph, Stream};
+pub use tensor::{Any, Tensor};

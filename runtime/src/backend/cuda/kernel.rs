@@ -1,0 +1,153 @@
+//! Loading and launching kernels, and the tensor maps that they take. Our context must be current.
+
+use std::ffi::{CStr, CString, c_void};
+use std::{mem, ptr};
+
+use cudarc::driver::sys::{self, CUlaunchAttributeID, CUtensorMapDataType as MapType, CUtensorMapSwizzle as Swizzle};
+
+use super::driver::call;
+use crate::backend::{Handle, Kernel, TensorMapSpec};
+use crate::{Compiled, DType, Error, Result};
+
+/// The module stays loaded for good, as its device stays open.
+pub(super) fn load(compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
+    let bad = |reason: String| Error::BadKernel { kernel: compiled.name, reason };
+    let terminated = |text: &str| CString::new(text).map_err(|error| bad(error.to_string()));
+    let (ptx, name) = (terminated(ptx)?, terminated(compiled.name)?);
+    let mut log = [0u8; 4096];
+    let mut options =
+        [sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER, sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+    let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the PTX ends in a zero, and the log is as long as the second option says.
+    let loaded = unsafe {
+        call!(cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
+    };
+    loaded.map_err(|error| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        bad(format!("{error}\n{log}").trim_end().to_owned())
+    })?;
+    let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    // SAFETY: the module was just loaded, and the name ends in a zero.
+    let prepared = unsafe {
+        call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))
+            .and_then(|()| call!(cuFuncSetAttribute(function, limit, compiled.shared_bytes as i32)))
+    };
+    prepared.map_err(|error| bad(error.to_string()))?;
+    Ok(Handle(function as usize))
+}
+
+fn attribute(id: CUlaunchAttributeID) -> sys::CUlaunchAttribute {
+    // SAFETY: all zeros is the attribute that the driver ignores.
+    sys::CUlaunchAttribute { id, ..unsafe { mem::zeroed() } }
+}
+
+#[inline]
+fn config(kernel: &Kernel, grid: [u32; 3], block: [u32; 3], stream: Handle) -> sys::CUlaunchConfig {
+    sys::CUlaunchConfig {
+        gridDimX: grid[0],
+        gridDimY: grid[1],
+        gridDimZ: grid[2],
+        blockDimX: block[0],
+        blockDimY: block[1],
+        blockDimZ: block[2],
+        sharedMemBytes: kernel.compiled.shared_bytes,
+        hStream: stream.0 as _,
+        attrs: ptr::null_mut(),
+        numAttrs: 0,
+    }
+}
+
+pub(super) fn resident_blocks(kernel: &Kernel, threads: u32, sm_count: u32) -> Result<u32> {
+    let Compiled { cluster_blocks, shared_bytes, .. } = *kernel.compiled;
+    let (function, mut count) = (kernel.handle.0 as sys::CUfunction, 0);
+    if cluster_blocks <= 1 {
+        let (threads, shared_bytes) = (threads as i32, shared_bytes as usize);
+        // SAFETY: the function is loaded, and the driver writes one integer.
+        unsafe { call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut count, function, threads, shared_bytes)) }?;
+        return Ok(count as u32 * sm_count);
+    }
+    // A cluster cannot span two groups of SMs, so fewer fit than the SM count suggests.
+    let mut cluster = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    cluster.value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: cluster_blocks, y: 1, z: 1 };
+    let mut config = config(kernel, [cluster_blocks * sm_count, 1, 1], [threads, 1, 1], Handle(0));
+    (config.attrs, config.numAttrs) = (&raw mut cluster, 1);
+    // SAFETY: the function is loaded, the attribute outlives the call, and the driver writes one integer.
+    unsafe { call!(cuOccupancyMaxActiveClusters(&mut count, function, &config)) }?;
+    Ok(count as u32 * cluster_blocks)
+}
+
+/// `overlap` lets the kernel start before the previous one of the stream has ended.
+#[inline]
+pub(super) fn launch(
+    kernel: &Kernel,
+    (grid, block): ([u32; 3], [u32; 3]),
+    parameter: &[u64],
+    stream: Handle,
+    overlap: bool,
+) -> Result<()> {
+    let mut config = config(kernel, grid, block, stream);
+    let mut early = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+    early.value.programmaticStreamSerializationAllowed = 1;
+    if overlap {
+        (config.attrs, config.numAttrs) = (&raw mut early, 1);
+    }
+    let mut parameters = [parameter.as_ptr().cast_mut().cast::<c_void>()];
+    // SAFETY: the kernel has at most one parameter, which these words cover, and the driver copies it at once.
+    unsafe { call!(cuLaunchKernelEx(&config, kernel.handle.0 as _, parameters.as_mut_ptr(), ptr::null_mut())) }
+}
+
+#[inline]
+pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u64; 16]> {
+    #[repr(C, align(128))]
+    struct Aligned([u64; 16]);
+
+    let element = match spec.dtype {
+        DType::F16 => MapType::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+        DType::BF16 => MapType::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        DType::F32 => MapType::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        DType::F64 => MapType::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+        DType::I32 => MapType::CU_TENSOR_MAP_DATA_TYPE_INT32,
+        DType::I64 => MapType::CU_TENSOR_MAP_DATA_TYPE_INT64,
+        DType::U16 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        DType::U32 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        DType::U64 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        _ => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+    };
+    let swizzle = match spec.swizzle_bytes {
+        0 => Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
+        32 => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
+        64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
+        _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+    };
+    let (mut map, element_strides) = (Aligned([0; 16]), [1u32; 5]);
+    // SAFETY: the map has the size and alignment wanted, and each array is long enough for any rank that is accepted.
+    unsafe {
+        call!(cuTensorMapEncodeTiled(
+            (&raw mut map).cast(),
+            element,
+            spec.rank as u32,
+            spec.address as *mut c_void,
+            spec.dims.as_ptr(),
+            spec.strides_bytes.as_ptr(),
+            spec.box_dims.as_ptr(),
+            element_strides.as_ptr(),
+            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzle,
+            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        ))
+    }
+    .map_err(|error| Error::shape(format!("{error}, for {spec:?}")))?;
+    // Drivers up to CUDA 13.1 can set this bit wrongly for a small tensor. CUTLASS and Triton clear it too.
+    if driver_version <= 13_010 && span_bytes(spec) < 128 << 10 {
+        map.0[1] &= !(1 << 21);
+    }
+    Ok(map.0)
+}
+
+fn span_bytes(spec: &TensorMapSpec) -> u64 {
+    let outer = spec.dims[1..spec.rank].iter().zip(spec.strides_bytes);
+    let row_bytes = spec.dims[0] * spec.dtype.bytes() as u64;
+    outer.fold(row_bytes, |span, (dim, stride)| span.saturating_add((dim - 1).saturating_mul(stride)))
+}

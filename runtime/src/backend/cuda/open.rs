@@ -1,0 +1,89 @@
+//! Finds a GPU and reads its properties.
+
+use std::ffi::CStr;
+use std::{mem, ptr};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+
+use super::Cuda;
+use super::driver::{self, Context, call};
+use crate::{DeviceDescription, Error, Result};
+
+const OLDEST_DRIVER: i32 = 12_000;
+/// Freed memory up to this size stays in the pool, so that a loop of calls does not map and unmap its outputs.
+const POOL_KEEPS_BYTES: u64 = 1 << 30;
+
+impl Cuda {
+    pub fn open(ordinal: usize) -> Result<(Self, DeviceDescription)> {
+        let no_gpu = |reason| Error::NoGpu { ordinal, reason };
+        if !driver::is_installed() {
+            return Err(no_gpu("no NVIDIA driver (libcuda) was found".to_owned()));
+        }
+        let (mut version, mut count, mut device) = (0, 0, 0);
+        // SAFETY: each call writes at most one integer.
+        let started = unsafe {
+            call!(cuInit(0))
+                .and_then(|()| call!(cuDriverGetVersion(&mut version)))
+                .and_then(|()| call!(cuDeviceGetCount(&mut count)))
+        };
+        started.map_err(|error| no_gpu(error.to_string()))?;
+        let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
+        if version < OLDEST_DRIVER {
+            return Err(no_gpu(format!("the driver is for CUDA {major}.{minor}, and 12.0 or later is needed")));
+        }
+        if ordinal >= count as usize {
+            return Err(no_gpu(format!("the driver sees {count} GPU(s), numbered from 0")));
+        }
+        // SAFETY: the driver writes one integer.
+        unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }?;
+        let description = describe(device, (major, minor))?;
+        let context = Context::retain(device).map_err(|error| no_gpu(error.to_string()))?;
+        let _current = context.enter()?;
+        let pool = create_pool(ordinal).ok();
+        Ok((Self { context, pool, driver_version: version, description: description.clone() }, description))
+    }
+}
+
+fn describe(device: sys::CUdevice, driver_version: (u32, u32)) -> Result<DeviceDescription> {
+    let attribute = |attribute| {
+        let mut value = 0;
+        // SAFETY: the driver writes one integer.
+        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
+    };
+    let (mut name, mut memory_bytes) = ([0u8; 256], 0);
+    // SAFETY: the driver writes no more of the name than the length given, and one integer.
+    unsafe {
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+        call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
+    }
+    Ok(DeviceDescription {
+        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+        compute_capability: (
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ),
+        sm_count: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+        shared_bytes_per_block: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        memory_bytes: memory_bytes as u64,
+        is_simulated: false,
+        driver_version: Some(driver_version),
+    })
+}
+
+/// A pool of our own, as the settings of the default one are shared with the rest of the process.
+fn create_pool(ordinal: usize) -> Result<usize> {
+    let mut properties = mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
+    let (mut pool, mut keep) = (ptr::null_mut(), POOL_KEEPS_BYTES);
+    // SAFETY: the driver wants the other properties zero, and the threshold is a 64-bit integer.
+    unsafe {
+        let properties = properties.as_mut_ptr();
+        (*properties).allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        (*properties).location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        (*properties).location.id = ordinal as i32;
+        call!(cuMemPoolCreate(&mut pool, properties))?;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut keep).cast()))?;
+    }
+    Ok(pool as usize)
+}

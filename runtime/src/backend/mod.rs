@@ -1,0 +1,131 @@
+//! The device interface: the little that a GPU and the simulator must each provide.
+
+pub(crate) mod cuda;
+pub(crate) mod simulator;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::{Compiled, DType, Result};
+
+/// A backend's name for one of its streams, events, graphs or kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handle(pub usize);
+
+/// A tiled tensor map. Dimension 0 is the contiguous one, and elements outside the tensor load as zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TensorMapSpec {
+    pub dtype: DType,
+    pub address: u64,
+    pub rank: usize,
+    pub dims: [u64; 5],
+    /// The strides of dimensions 1 and up.
+    pub strides_bytes: [u64; 4],
+    pub box_dims: [u32; 5],
+    /// 0, 32, 64 or 128.
+    pub swizzle_bytes: u32,
+}
+
+/// A kernel that a backend has loaded.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kernel {
+    pub handle: Handle,
+    pub compiled: &'static Compiled,
+    /// The size of its one parameter.
+    pub parameter_bytes: usize,
+}
+
+/// Queues another library's work on the stream that it is given.
+pub(crate) type Foreign = Arc<dyn Fn(Handle) -> Result<()> + Send + Sync>;
+
+/// Work for a stream. A launch borrows its parameter, and a recorded one owns it.
+pub(crate) enum Command<Words> {
+    /// `parameter` covers at least the kernel's `parameter_bytes`.
+    Launch {
+        kernel: Kernel,
+        grid: [u32; 3],
+        block: [u32; 3],
+        parameter: Words,
+    },
+    Fill {
+        address: u64,
+        byte: u8,
+        bytes: u64,
+    },
+    Foreign(Foreign),
+}
+
+pub(crate) type Recorded = Command<Vec<u64>>;
+
+impl<Words: AsRef<[u64]>> Command<Words> {
+    pub fn convert<'a, Other: From<&'a [u64]>>(&'a self) -> Command<Other> {
+        match *self {
+            Self::Launch { kernel, grid, block, ref parameter } => {
+                Command::Launch { kernel, grid, block, parameter: parameter.as_ref().into() }
+            }
+            Self::Fill { address, byte, bytes } => Command::Fill { address, byte, bytes },
+            Self::Foreign(ref call) => Command::Foreign(call.clone()),
+        }
+    }
+}
+
+/// Callers pass only live handles of the same backend, and ranges within live allocations.
+pub(crate) trait Backend: Send + Sync {
+    /// Memory that work queued on `stream` from now on may use.
+    fn allocate(&self, stream: Handle, bytes: u64) -> Result<u64>;
+    /// Frees once the work now queued on `stream` has ended.
+    fn free(&self, stream: Handle, address: u64) -> Result<()>;
+    fn free_bytes(&self) -> Result<u64>;
+    /// Copies after the work queued on `stream`, and waits for the copy.
+    fn write(&self, stream: Handle, address: u64, bytes: &[u8]) -> Result<()>;
+    /// Copies after the work queued on `stream`, and waits for the copy.
+    fn read(&self, stream: Handle, address: u64, bytes: &mut [u8]) -> Result<()>;
+
+    fn load(&self, compiled: &'static Compiled, ptx: &str) -> Result<Handle>;
+    fn resident_blocks(&self, kernel: &Kernel, threads: u32) -> Result<u32>;
+    fn tensor_map(&self, spec: &TensorMapSpec) -> Result<[u64; 16]>;
+    /// Refuses a problem that would take this backend unreasonably long.
+    fn admit(&self, multiply_adds: u64) -> Result<()>;
+
+    fn create_stream(&self) -> Result<Handle>;
+    /// Queued work still runs.
+    fn destroy_stream(&self, stream: Handle);
+    fn submit(&self, stream: Handle, command: &Command<&[u64]>) -> Result<()>;
+    /// Makes later work on `stream` wait for the work now queued on `other`.
+    fn wait(&self, stream: Handle, other: Handle) -> Result<()>;
+    /// Waits for one stream, or for all.
+    fn synchronize(&self, stream: Option<Handle>) -> Result<()>;
+
+    fn record_event(&self, stream: Handle) -> Result<Handle>;
+    /// Waits for both events.
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration>;
+    fn destroy_event(&self, event: Handle);
+
+    fn create_graph(&self, commands: Vec<Recorded>) -> Result<Handle>;
+    fn launch_graph(&self, stream: Handle, graph: Handle) -> Result<()>;
+    /// Queued launches still run.
+    fn destroy_graph(&self, graph: Handle);
+}
+
+/// A backend's stream, which lives for as long as any buffer may have to be freed behind it.
+pub(crate) struct Queue {
+    pub backend: Arc<dyn Backend>,
+    pub handle: Handle,
+}
+
+impl Queue {
+    pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { handle: backend.create_stream()?, backend }))
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.backend.destroy_stream(self.handle);
+    }
+}
+
+/// No lock in this crate guards an invariant that a panic could break, so one thread's panic need not spread.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,188 @@
+//! The simulator as a device. Work runs as it is queued, which is one of the orders that streams allow.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Swizzle, TensorMap};
+
+use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, lock};
+use crate::{Compiled, DType, Error, Result, SimulatorOptions, rounding};
+
+const MULTIPLY_ADDS_A_SECOND: u64 = 1_000_000_000;
+const PATIENCE_SECONDS: u64 = 60;
+
+pub(crate) struct Simulator {
+    options: SimulatorOptions,
+    gpu: Mutex<Gpu>,
+    modules: Table<Module>,
+    events: Table<Instant>,
+    graphs: Table<Arc<[Recorded]>>,
+}
+
+/// The things that handles name, and the last handle given out.
+struct Table<T>(Mutex<(HashMap<usize, T>, usize)>);
+
+impl<T: Clone> Table<T> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn insert(&self, value: T) -> Handle {
+        let (values, last) = &mut *lock(&self.0);
+        *last += 1;
+        values.insert(*last, value);
+        Handle(*last)
+    }
+
+    fn get(&self, handle: Handle) -> T {
+        lock(&self.0).0[&handle.0].clone()
+    }
+
+    fn remove(&self, handle: Handle) -> Option<T> {
+        lock(&self.0).0.remove(&handle.0)
+    }
+}
+
+fn refused(reason: impl ToString) -> Error {
+    Error::Simulator { reason: reason.to_string() }
+}
+
+impl Simulator {
+    pub fn new(options: SimulatorOptions) -> Self {
+        let config = Config::default().sm_count(options.sm_count).memory_bytes(options.memory_bytes).seed(options.seed);
+        let gpu = Gpu::new(if options.unlimited { config.step_limit(u64::MAX) } else { config });
+        Self { options, gpu: Mutex::new(gpu), modules: Table::new(), events: Table::new(), graphs: Table::new() }
+    }
+
+    fn launch(&self, kernel: &Kernel, grid: [u32; 3], block: [u32; 3], parameter: &[u64]) -> Result<()> {
+        let Compiled { name, shared_bytes, .. } = *kernel.compiled;
+        let bytes: Vec<u8> =
+            parameter.iter().flat_map(|word| word.to_le_bytes()).take(kernel.parameter_bytes).collect();
+        let parameters: &[&[u8]] = if bytes.is_empty() { &[] } else { &[&bytes] };
+        let launch = Launch::new(grid, block).shared_bytes(shared_bytes);
+        let outcome = lock(&self.gpu).launch(&self.modules.get(kernel.handle), name, &launch, parameters);
+        print!("{}", outcome.as_ref().map_or_else(|finding| finding.printed(), |summary| &summary.printed));
+        outcome.map(drop).map_err(|finding| Error::Fault { kernel: name, finding })
+    }
+}
+
+impl Backend for Simulator {
+    fn allocate(&self, _: Handle, bytes: u64) -> Result<u64> {
+        lock(&self.gpu).alloc(bytes).map_err(|refusal| match refusal.free {
+            free if bytes <= free => Error::OutOfHostMemory { requested_bytes: bytes.into() },
+            free => Error::OutOfMemory {
+                requested_bytes: bytes.into(),
+                available_bytes: free,
+                place: self.options.description().name,
+            },
+        })
+    }
+
+    fn free(&self, _: Handle, address: u64) -> Result<()> {
+        lock(&self.gpu).free(address).map_err(refused)
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
+        Ok(lock(&self.gpu).free_bytes())
+    }
+
+    fn write(&self, _: Handle, address: u64, bytes: &[u8]) -> Result<()> {
+        lock(&self.gpu).write(address, bytes).map_err(refused)
+    }
+
+    fn read(&self, _: Handle, address: u64, bytes: &mut [u8]) -> Result<()> {
+        lock(&self.gpu).read(address, bytes).map_err(refused)
+    }
+
+    fn load(&self, compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
+        let module = Module::parse(ptx);
+        let module = module.map_err(|error| Error::BadKernel { kernel: compiled.name, reason: error.to_string() })?;
+        Ok(self.modules.insert(module))
+    }
+
+    /// One block to an SM: without ptxas, nobody knows how many registers a block takes.
+    fn resident_blocks(&self, kernel: &Kernel, _: u32) -> Result<u32> {
+        let cluster = kernel.compiled.cluster_blocks.max(1);
+        Ok(self.options.sm_count / cluster * cluster)
+    }
+
+    fn tensor_map(&self, spec: &TensorMapSpec) -> Result<[u64; 16]> {
+        let element = match spec.dtype {
+            DType::F16 => ElementType::F16,
+            DType::BF16 => ElementType::Bf16,
+            DType::F32 => ElementType::F32,
+            DType::F64 => ElementType::F64,
+            DType::I32 => ElementType::I32,
+            DType::I64 => ElementType::I64,
+            DType::U16 => ElementType::U16,
+            DType::U32 => ElementType::U32,
+            DType::U64 => ElementType::U64,
+            _ => ElementType::U8,
+        };
+        let swizzle = match spec.swizzle_bytes {
+            0 => Swizzle::None,
+            32 => Swizzle::Bytes32,
+            64 => Swizzle::Bytes64,
+            _ => Swizzle::Bytes128,
+        };
+        let (dims, strides) = (&spec.dims[..spec.rank], &spec.strides_bytes[..spec.rank - 1]);
+        let map = TensorMap::new(element, spec.address, dims, strides, &spec.box_dims[..spec.rank]);
+        let bytes = map.swizzle(swizzle).encode().map_err(refused)?;
+        Ok(std::array::from_fn(|index| rounding::word(&bytes[8 * index..][..8])))
+    }
+
+    fn admit(&self, multiply_adds: u64) -> Result<()> {
+        let estimated_seconds = multiply_adds / MULTIPLY_ADDS_A_SECOND;
+        if estimated_seconds > PATIENCE_SECONDS && !self.options.unlimited {
+            return Err(Error::TooSlowToSimulate { multiply_adds, estimated_seconds });
+        }
+        Ok(())
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        Ok(Handle(0))
+    }
+
+    fn destroy_stream(&self, _: Handle) {}
+
+    fn submit(&self, stream: Handle, command: &Command<&[u64]>) -> Result<()> {
+        match *command {
+            Command::Launch { ref kernel, grid, block, parameter } => self.launch(kernel, grid, block, parameter),
+            Command::Fill { address, byte, bytes } => lock(&self.gpu).fill(address, byte, bytes).map_err(refused),
+            Command::Foreign(ref call) => call(stream),
+        }
+    }
+
+    fn wait(&self, _: Handle, _: Handle) -> Result<()> {
+        Ok(())
+    }
+
+    fn synchronize(&self, _: Option<Handle>) -> Result<()> {
+        Ok(())
+    }
+
+    fn record_event(&self, _: Handle) -> Result<Handle> {
+        Ok(self.events.insert(Instant::now()))
+    }
+
+    fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration> {
+        Ok(self.events.get(end).saturating_duration_since(self.events.get(start)))
+    }
+
+    fn destroy_event(&self, event: Handle) {
+        self.events.remove(event);
+    }
+
+    fn create_graph(&self, commands: Vec<Recorded>) -> Result<Handle> {
+        Ok(self.graphs.insert(commands.into()))
+    }
+
+    fn launch_graph(&self, stream: Handle, graph: Handle) -> Result<()> {
+        self.graphs.get(graph).iter().try_for_each(|command| self.submit(stream, &command.convert()))
+    }
+
+    fn destroy_graph(&self, graph: Handle) {
+        self.graphs.remove(graph);
+    }
+}

@@ -1,0 +1,160 @@
+//! Devices, and making tensors on them.
+
+mod description;
+mod name;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+pub use self::description::{DeviceDescription, SimulatorOptions};
+pub use self::name::DeviceName;
+use crate::backend::cuda::Cuda;
+use crate::backend::simulator::Simulator;
+use crate::backend::{Backend, Command, Queue, lock};
+use crate::function::Functions;
+use crate::stream::StreamState;
+use crate::tensor::{bytes_of, check_length};
+use crate::{Compiled, DType, Element, Error, Function, Result, Stream, Tensor, TensorMapSpec};
+
+/// A GPU, or the simulator. Clones are cheap, name the same device, and work on any thread.
+#[derive(Clone)]
+pub struct Device(Arc<State>);
+
+struct State {
+    description: DeviceDescription,
+    default_stream: Arc<StreamState>,
+    functions: Functions,
+}
+
+impl Device {
+    /// The device that `TILEWRIGHT_DEVICE` names. By default that is a GPU that runs the stock kernels, or else the
+    /// simulator, which is then said once on standard error.
+    pub fn best() -> Result<Self> {
+        DeviceName::from_env()?.open()
+    }
+
+    /// The GPU with this number, in its primary context. It stays open until the process ends.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+        let mut open = lock(&OPEN);
+        if let Some(device) = open.get(&ordinal) {
+            return Ok(device.clone());
+        }
+        let (cuda, description) = Cuda::open(ordinal)?;
+        let device = Self::new(Arc::new(cuda), description)?;
+        open.insert(ordinal, device.clone());
+        Ok(device)
+    }
+
+    /// A new simulated H100, with memory of its own.
+    pub fn simulator() -> Self {
+        Self::simulator_with(SimulatorOptions::default())
+    }
+
+    /// A new simulated GPU with these settings.
+    pub fn simulator_with(options: SimulatorOptions) -> Self {
+        Self::new(Arc::new(Simulator::new(options)), options.description()).expect("simulated streams cannot fail")
+    }
+
+    fn new(backend: Arc<dyn Backend>, description: DeviceDescription) -> Result<Self> {
+        let default_stream = StreamState::new(backend)?;
+        Ok(Self(Arc::new(State { description, default_stream, functions: Functions::default() })))
+    }
+
+    /// Its name and properties.
+    pub fn description(&self) -> &DeviceDescription {
+        &self.0.description
+    }
+
+    /// The memory that is still free.
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.backend().free_bytes()
+    }
+
+    /// The stream that copies, and operations that name no other, are queued on.
+    pub fn stream(&self) -> Stream {
+        Stream::new(self.clone(), self.0.default_stream.clone())
+    }
+
+    /// A stream whose work may overlap that of the others.
+    pub fn new_stream(&self) -> Result<Stream> {
+        Ok(Stream::new(self.clone(), StreamState::new(self.backend().clone())?))
+    }
+
+    /// Waits for the work of every stream.
+    pub fn synchronize(&self) -> Result<()> {
+        crate::stream::refuse_if_capturing("wait for the device")?;
+        self.backend().synchronize(None)
+    }
+
+    /// A row-major tensor of these values.
+    pub fn upload<T: Element>(&self, values: &[T], shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
+        self.upload_bytes(T::DTYPE, bytes_of(values), shape)?.typed()
+    }
+
+    /// A row-major tensor of these little-endian elements.
+    pub fn upload_bytes(&self, dtype: DType, bytes: &[u8], shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        check_length(dtype, shape.as_ref(), bytes.len())?;
+        let tensor = self.empty(dtype, shape)?;
+        if !bytes.is_empty() {
+            self.backend().write(self.queue().handle, tensor.address(), bytes)?;
+        }
+        Ok(tensor)
+    }
+
+    /// A row-major tensor of zeros.
+    pub fn zeros<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
+        let tensor = self.empty(T::DTYPE, shape)?;
+        if !tensor.is_empty() {
+            let fill = Command::Fill { address: tensor.address(), byte: 0, bytes: tensor.span_bytes() };
+            self.backend().submit(self.queue().handle, &fill)?;
+        }
+        tensor.typed()
+    }
+
+    /// A row-major tensor whose values are unspecified. It starts at a multiple of 256 bytes.
+    pub fn empty(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        Tensor::allocate(self, self.queue(), dtype, shape.as_ref())
+    }
+
+    /// Loads a kernel, the first time that it is asked for.
+    pub(crate) fn function(&self, compiled: &'static Compiled) -> Result<Function> {
+        self.0.functions.get(self, compiled)
+    }
+
+    /// The bytes of a tensor map, to pass in a kernel's parameter.
+    pub(crate) fn tensor_map(&self, spec: &TensorMapSpec) -> Result<[u64; 16]> {
+        if !(1..=5).contains(&spec.rank) || !matches!(spec.swizzle_bytes, 0 | 32 | 64 | 128) {
+            return Err(Error::shape(format!("a tensor map has rank 1 to 5 and swizzle 0, 32, 64 or 128: {spec:?}")));
+        }
+        self.backend().tensor_map(spec)
+    }
+
+    /// Refuses a problem that would take this device over about a minute only because it is simulated.
+    pub(crate) fn admit(&self, multiply_adds: u64) -> Result<()> {
+        self.backend().admit(multiply_adds)
+    }
+
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        &self.0.default_stream.queue
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
+        &self.queue().backend
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.description().name).finish()
+    }
+}

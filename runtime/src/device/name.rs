@@ -1,0 +1,84 @@
+//! Choosing a device by name.
+
+use std::fmt;
+use std::io::Write;
+use std::str::FromStr;
+use std::sync::{Once, OnceLock};
+
+use crate::{Arch, Device, Error, Result};
+
+/// A choice of device, spelt `auto`, `sim`, `cuda` or `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceName {
+    /// The first GPU that runs the stock kernels, or else the simulator.
+    #[default]
+    Auto,
+    /// The one simulator that the whole process shares.
+    Simulator,
+    /// The GPU with this number.
+    Cuda(usize),
+}
+
+impl DeviceName {
+    /// What `TILEWRIGHT_DEVICE` says; `auto` if it is unset or empty.
+    pub fn from_env() -> Result<Self> {
+        let value = std::env::var_os("TILEWRIGHT_DEVICE").filter(|value| !value.is_empty());
+        let Some(value) = value else { return Ok(Self::Auto) };
+        let value = value.to_string_lossy();
+        value.parse().map_err(|_| Error::UnknownDevice { name: format!("TILEWRIGHT_DEVICE={value}") })
+    }
+
+    /// Opens the device. The same name always gives the same one.
+    pub fn open(self) -> Result<Device> {
+        static SIMULATOR: OnceLock<Device> = OnceLock::new();
+        static NOTICE: Once = Once::new();
+        match self {
+            Self::Cuda(ordinal) => Device::cuda(ordinal),
+            Self::Simulator => Ok(SIMULATOR.get_or_init(Device::simulator).clone()),
+            Self::Auto => first_usable_gpu().or_else(|reason| {
+                NOTICE.call_once(|| {
+                    let _ = writeln!(std::io::stderr(), "tilewright: {reason}, so kernels run on the CPU simulator");
+                });
+                Self::Simulator.open()
+            }),
+        }
+    }
+}
+
+/// The error is what is wrong with the first GPU.
+fn first_usable_gpu() -> Result<Device, String> {
+    let first = Device::cuda(0).map_err(|error| match error {
+        Error::NoGpu { reason, .. } => reason,
+        other => other.to_string(),
+    })?;
+    let mut gpus = (0..).map_while(|ordinal| Device::cuda(ordinal).ok());
+    gpus.find(|gpu| gpu.description().runs(Arch::Sm90a)).ok_or_else(|| {
+        let (name, (major, minor)) = (&first.description().name, first.description().compute_capability);
+        format!("{name} (compute capability {major}.{minor}) does not run {}", Arch::Sm90a)
+    })
+}
+
+impl FromStr for DeviceName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "auto" => Some(Self::Auto),
+            "sim" => Some(Self::Simulator),
+            "cuda" => Some(Self::Cuda(0)),
+            other => other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Self::Cuda),
+        }
+        .ok_or_else(|| Error::UnknownDevice { name: name.to_owned() })
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Simulator => f.write_str("sim"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Everything that can go wrong.
+
+use crate::{Arch, DType, Finding};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, with the numbers and the way out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    /// A device's name could not be read.
+    #[error("`{name}` names no device; use auto, sim, cuda or cuda:N")]
+    #[non_exhaustive]
+    UnknownDevice { name: String },
+
+    /// The driver or the GPU is missing.
+    #[error("cannot use cuda:{ordinal}: {reason}; the device `sim` needs no GPU")]
+    #[non_exhaustive]
+    NoGpu { ordinal: usize, reason: String },
+
+    /// The driver refused a call, or reported the fault of an earlier kernel.
+    #[error("the CUDA driver's {call} failed: {message}")]
+    #[non_exhaustive]
+    Driver { call: &'static str, code: u32, message: String },
+
+    /// A shared library is missing, lacks a function, or refused a call.
+    #[error("{library}: {reason}")]
+    #[non_exhaustive]
+    Library { library: &'static str, reason: String },
+
+    /// An allocation does not fit. A size beyond `u128` is given as `u128::MAX`.
+    #[error(
+        "out of memory: {} are needed, and {place} has {} available; use smaller tensors, or free others",
+        size(*.requested_bytes),
+        size((*.available_bytes).into())
+    )]
+    #[non_exhaustive]
+    OutOfMemory { requested_bytes: u128, available_bytes: u64, place: String },
+
+    /// The host cannot hold a copy of a tensor.
+    #[error("out of memory: the host refused {} for a copy of a tensor; read it in parts", size(*.requested_bytes))]
+    #[non_exhaustive]
+    OutOfHostMemory { requested_bytes: u128 },
+
+    /// A shape, a view or the data given for it makes no sense.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    InvalidShape { reason: String },
+
+    /// A tensor holds another type than the one asked for.
+    #[error("the tensor holds {found}, not {expected}; ask for {found}, or convert its values")]
+    #[non_exhaustive]
+    WrongDType { expected: DType, found: DType },
+
+    /// Things of two devices were used together.
+    #[error("{what} belongs to another device than the stream, which is on {device}; make both from one `Device`")]
+    #[non_exhaustive]
+    WrongDevice { what: &'static str, device: String },
+
+    /// A kernel was compiled for another kind of GPU.
+    #[error(
+        "`{kernel}` is compiled for {arch}, which {device} (compute capability {}.{}) does not run; the device `sim` does",
+        .compute_capability.0,
+        .compute_capability.1
+    )]
+    #[non_exhaustive]
+    WrongArch { kernel: &'static str, arch: Arch, device: String, compute_capability: (u32, u32) },
+
+    /// A kernel cannot be loaded, or cannot be launched as asked.
+    #[error("cannot run `{kernel}`: {reason}")]
+    #[non_exhaustive]
+    BadKernel { kernel: &'static str, reason: String },
+
+    /// The simulator refused what the driver would refuse, or would not notice.
+    #[error("the simulator refused: {reason}")]
+    #[non_exhaustive]
+    Simulator { reason: String },
+
+    /// The simulator found a fault in a kernel.
+    #[error("the simulator stopped `{kernel}`: {finding}")]
+    #[non_exhaustive]
+    Fault { kernel: &'static str, finding: Box<Finding> },
+
+    /// A problem would keep the simulator busy for too long.
+    #[error(
+        "simulating {:.1e} multiply-adds would take about {}; use a GPU or a smaller problem, or set \
+         TILEWRIGHT_SIM_UNLIMITED=1 to wait for it",
+        *.multiply_adds as f64,
+        duration(*.estimated_seconds)
+    )]
+    #[non_exhaustive]
+    TooSlowToSimulate { multiply_adds: u64, estimated_seconds: u64 },
+
+    /// Something was asked during a capture that a graph cannot repeat.
+    #[error("cannot {action} while this thread captures a graph; do it before or after the capture")]
+    #[non_exhaustive]
+    Capturing { action: &'static str },
+}
+
+impl Error {
+    pub(crate) fn shape(reason: String) -> Self {
+        Self::InvalidShape { reason }
+    }
+}
+
+fn size(bytes: u128) -> String {
+    let units = [(50, "PiB"), (40, "TiB"), (30, "GiB"), (20, "MiB")];
+    match units.into_iter().find(|(shift, _)| bytes >> shift != 0) {
+        _ if bytes >> 64 != 0 => "over 2^64 bytes".to_owned(),
+        Some((shift, unit)) => format!("{bytes} bytes ({:.1} {unit})", bytes as f64 / f64::from(shift).exp2()),
+        None => format!("{bytes} bytes"),
+    }
+}
+
+fn duration(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds} seconds"),
+        120..7200 => format!("{} minutes", seconds / 60),
+        _ => format!("{} hours", seconds / 3600),
+    }
+}

@@ -1,0 +1,86 @@
+//! How far a right result can be from the exact one. The parent module derives it.
+
+use crate::{Accumulation, DType};
+
+/// The K after which 8-bit sums are promoted.
+const PROMOTION_K: usize = 128;
+
+fn power_of_two(exponent: i32) -> f64 {
+    2f64.powi(exponent)
+}
+
+/// The precision and range of a float type.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Format {
+    fraction_bits: i32,
+    pub least_normal: f64,
+}
+
+impl Format {
+    pub fn of(dtype: DType) -> Option<Self> {
+        let (fraction_bits, least_exponent) = match dtype {
+            DType::F32 => (23, -126),
+            DType::F16 => (10, -14),
+            DType::BF16 => (7, -126),
+            DType::E4M3 => (3, -6),
+            DType::E5M2 => (2, -14),
+            _ => return None,
+        };
+        Some(Self { fraction_bits, least_normal: power_of_two(least_exponent) })
+    }
+
+    /// The most that rounding moves a value, relative to it.
+    pub fn unit_roundoff(self) -> f64 {
+        power_of_two(-self.fraction_bits - 1)
+    }
+
+    /// The most that rounding moves a value of this magnitude.
+    pub fn half_step(self, magnitude: f64) -> f64 {
+        let binade = f64::from_bits(magnitude.to_bits() & f64::INFINITY.to_bits());
+        binade.max(self.least_normal) * self.unit_roundoff()
+    }
+}
+
+/// The way that products are summed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Summation {
+    k: usize,
+    /// The products that one instruction takes.
+    block: usize,
+    /// The instructions that add into one accumulator.
+    chain: usize,
+    /// The fraction bits kept of each term, and of an instruction's result.
+    kept_bits: (i32, i32),
+}
+
+impl Summation {
+    pub fn new(input: DType, accumulation: Accumulation, k: usize) -> Self {
+        let (block, kept_bits) = match input.bytes() {
+            1 => (32, (13, 13)),
+            2 => (16, (25, 23)),
+            _ => (1, (25, 23)),
+        };
+        let promoted = input.is_fp8() && accumulation != Accumulation::Fast;
+        let chain = if promoted { k.min(PROMOTION_K) } else { k }.div_ceil(block);
+        Self { k, block, chain, kept_bits }
+    }
+
+    /// The bound on the error of a sum, as a share of the sum of its terms' magnitudes.
+    pub fn relative(self) -> f64 {
+        let (term_bits, result_bits) = self.kept_bits;
+        let instruction = (self.block + 1) as f64 * power_of_two(-term_bits) + power_of_two(-result_bits);
+        let roundings = self.k.div_ceil(PROMOTION_K) + 4;
+        self.chain as f64 * instruction + roundings as f64 * power_of_two(-24)
+    }
+
+    /// What underflow can add to that.
+    pub fn absolute(self) -> f64 {
+        self.k as f64 * power_of_two(-149)
+    }
+
+    /// The limit on the RMS relative error when terms have random signs, so that a partial sum is no larger than a
+    /// typical result: a unit of the last kept bit for each instruction, and four for the cut terms.
+    pub fn typical(self) -> f64 {
+        (self.chain + 4) as f64 * power_of_two(-self.kept_bits.1)
+    }
+}

@@ -1,0 +1,69 @@
+//! The right answer, in `f64` on the CPU, and how near to it a result must be.
+//!
+//! ```
+//! use tilewright::{Device, bf16, reference::GemmCheck};
+//!
+//! let device = Device::best()?;
+//! let a = device.upload(&[1.0, 2.0, 3.0, 4.0].map(bf16::from_f32), [2, 2])?;
+//! let check = GemmCheck::new(&a, &a);
+//! assert!(check.check(&device.upload(&[7.0f32, 10.0, 15.0, 22.0], [2, 2])?)?.passed);
+//! assert!(!check.check(&device.upload(&[7.0f32, 10.0, 15.0, 22.001], [2, 2])?)?.passed);
+//! # Ok::<(), tilewright::Error>(())
+//! ```
+//!
+//! # The bound
+//!
+//! A tensor-core instruction adds n exact products to its accumulator. It aligns these n + 1 terms to the largest
+//! exponent among them, cuts each towards zero after F fraction bits, adds them exactly, and cuts the result after R.
+//! No term and no partial sum exceeds S = Σ |a| |b|, so one instruction is off by less than ((n + 1) 2^-F + 2^-R) S.
+//!
+//! | Inputs | n | F | R | Instructions in a chain | Error of the sum |
+//! |---|---|---|---|---|---|
+//! | f16, bf16 | 16 | 25 | 23 | ⌈K / 16⌉ | 21 ⌈K / 16⌉ 2^-25 S |
+//! | 8-bit, promoted | 32 | 13 | 13 | at most 4, each chain with its own part of S | 136 · 2^-13 S |
+//! | 8-bit, fast | 32 | 13 | 13 | ⌈K / 32⌉ | 34 ⌈K / 32⌉ 2^-13 S |
+//!
+//! - A subnormal input is aligned by its type's least exponent, so in S it counts as the least normal value.
+//! - Adding partial sums and scaling take at most ⌈K / 128⌉ + 4 roundings of 2^-24 S, and underflow K 2^-149.
+//! - Both ends of that range go through the scale, the epilogue and the output's rounding. A result must lie between.
+//! - A NaN or an infinity must appear exactly where the reference has one, unless S is large enough to overflow `f32`.
+//!
+//! This is the worst case, and for long 8-bit sums it is wide: see [`GemmCheck::zero_mean`].
+
+mod bound;
+mod check;
+mod report;
+mod sample;
+
+pub use self::check::GemmCheck;
+pub use self::report::{Comparison, Report};
+use crate::{Error, Result, Tensor};
+
+/// The product of A\[M, K\] and B\[K, N\], row by row.
+pub fn product<A, B>(a: &Tensor<A>, b: &Tensor<B>) -> Result<Vec<f64>> {
+    let [m, n, k] = problem_shape(a.as_any(), b.as_any())?;
+    let (rows, cols, mut product) = (a.to_f64()?, b.t().to_f64()?, Vec::new());
+    let refusal = |_| Error::OutOfHostMemory { requested_bytes: (m as u128 * n as u128).saturating_mul(8) };
+    product.try_reserve_exact(m.saturating_mul(n)).map_err(refusal)?;
+    product.extend((0..m * n).map(|index| dot(&rows[index / n * k..][..k], &cols[index % n * k..][..k])));
+    Ok(product)
+}
+
+fn problem_shape(a: &Tensor, b: &Tensor) -> Result<[usize; 3]> {
+    match (a.shape(), b.shape()) {
+        (&[m, k], &[b_k, n]) if k == b_k => Ok([m, n, k]),
+        (a, b) => Err(Error::shape(format!("A is {a:?} and B is {b:?}; a product takes [M, K] and [K, N]"))),
+    }
+}
+
+/// Keeps several sums, so that an addition need not wait for the one before.
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a_chunks.iter().zip(b_chunks) {
+        for lane in 0..8 {
+            sums[lane] += a[lane] * b[lane];
+        }
+    }
+    a_rest.iter().zip(b_rest).map(|(a, b)| a * b).chain(sums).fold(0.0, |total, term| total + term)
+}

@@ -1,0 +1,56 @@
+//! Which rows and columns of a product to check, and fetching only those.
+
+use crate::{Result, Tensor, rounding};
+
+/// The first two and last two lines are always checked.
+const EDGE_LINES: usize = 2;
+/// Keeps the `f64` copy of one operand's lines to 128 MiB.
+const MOST_VALUES: usize = 1 << 24;
+/// An element costs about this many multiply-adds to judge, however short its sum.
+const LEAST_K: usize = 128;
+
+/// The rows and columns whose crossings take about `budget` multiply-adds; all of them if that is enough.
+pub(super) fn choose([m, n, k]: [usize; 3], budget: u64) -> [Vec<usize>; 2] {
+    if m == 0 || n == 0 {
+        return [vec![], vec![]];
+    }
+    let elements = usize::try_from(budget).unwrap_or(usize::MAX) / k.max(LEAST_K);
+    let limit = |lines: usize, size: usize| lines.min(MOST_VALUES / k.max(1)).max(2 * EDGE_LINES).min(size);
+    let rows = limit(elements.isqrt().max(elements / n), m);
+    [spread(rows, m), spread(limit(elements / rows, n), n)]
+}
+
+/// The edges, and one index from each of equal parts of the rest. Its place in its part varies, or every index would
+/// fall on the same line of a tile.
+fn spread(count: usize, size: usize) -> Vec<usize> {
+    if count == size {
+        return (0..size).collect();
+    }
+    let (parts, inner) = ((count - 2 * EDGE_LINES) as u128, (size - 2 * EDGE_LINES) as u128);
+    let inside = (0..parts).map(|part| {
+        let (start, end) = (part * inner / parts, (part + 1) * inner / parts);
+        let golden_fraction = u128::from((part as u32).wrapping_mul(0x9E37_79B9));
+        EDGE_LINES + (start + (((end - start) * golden_fraction) >> 32)) as usize
+    });
+    (0..EDGE_LINES).chain(inside).chain(size - EDGE_LINES..size).collect()
+}
+
+/// The values of a matrix where `rows` cross `cols`, row by row.
+pub(super) fn fetch(matrix: &Tensor, rows: &[usize], cols: impl Iterator<Item = usize> + Clone) -> Result<Vec<f64>> {
+    let (dtype, row_stride, col_stride) = (matrix.dtype(), matrix.strides()[0], matrix.strides()[1]);
+    let value =
+        |span: &[u8], at: usize| rounding::widen(dtype, rounding::word(&span[at * dtype.bytes()..][..dtype.bytes()]));
+    let mut values = Vec::new();
+    if col_stride <= 1 && 4 * rows.len() < matrix.shape()[0] {
+        for &row in rows {
+            let span = matrix.narrow(0, row..=row)?.read_span()?;
+            values.extend(cols.clone().map(|col| value(&span, col * col_stride)));
+        }
+    } else {
+        let span = matrix.read_span()?;
+        for &row in rows {
+            values.extend(cols.clone().map(|col| value(&span, row * row_stride + col * col_stride)));
+        }
+    }
+    Ok(values)
+}

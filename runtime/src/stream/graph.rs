@@ -1,0 +1,100 @@
+//! Recording a stream's work, to replay it with one call.
+//!
+//! Work is first recorded on the host, and only then shown to the driver. So no stream in use is ever in the driver's
+//! capture mode, and the recorded code may allocate, free and load kernels.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::workspace::Workspaces;
+use crate::backend::{Command, Handle, Recorded, lock};
+use crate::tensor::Buffer;
+use crate::{Error, Result, Stream, Tensor};
+
+thread_local! {
+    static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
+}
+
+pub(super) struct Recording {
+    stream: Stream,
+    commands: Vec<Recorded>,
+    buffers: Vec<Arc<Buffer>>,
+    /// A graph has scratch of its own, as any thread may launch it in the middle of another's operation.
+    pub workspaces: Workspaces,
+}
+
+impl Recording {
+    /// Gives `record` this thread's recording, if it is making one.
+    #[inline]
+    pub fn with<R>(stream: &Stream, record: impl FnOnce(&mut Self) -> R) -> Result<Option<R>> {
+        RECORDING.with_borrow_mut(|recording| match recording {
+            None => Ok(None),
+            Some(recording) if recording.stream == *stream => Ok(Some(record(recording))),
+            Some(_) => Err(Error::Capturing { action: "queue work on another stream" }),
+        })
+    }
+
+    pub fn push(&mut self, command: &Command<&[u64]>, uses: &[&Tensor]) {
+        self.commands.push(command.convert());
+        let tensors = uses.iter().filter(|tensor| !self.workspaces.holds(tensor));
+        self.buffers.extend(tensors.map(|tensor| tensor.buffer().clone()));
+    }
+}
+
+pub(crate) fn refuse_if_capturing(action: &'static str) -> Result<()> {
+    if RECORDING.with_borrow(Option::is_some) { Err(Error::Capturing { action }) } else { Ok(()) }
+}
+
+/// Ends the recording even if the recorded code fails or panics.
+struct StopRecording;
+
+impl Drop for StopRecording {
+    fn drop(&mut self) {
+        RECORDING.take();
+    }
+}
+
+/// Work that [`Stream::capture`] recorded. It keeps the tensors and the workspace that it uses alive.
+pub struct Graph {
+    stream: Stream,
+    /// The driver's graphs must not be used by two threads at once.
+    handle: Mutex<Handle>,
+    buffers: Vec<Arc<Buffer>>,
+}
+
+impl Graph {
+    pub(super) fn capture(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
+        refuse_if_capturing("start a second capture")?;
+        let workspaces = Workspaces::default();
+        RECORDING.set(Some(Recording { stream: stream.clone(), commands: vec![], buffers: vec![], workspaces }));
+        let _stop = StopRecording;
+        work()?;
+        let Recording { stream, commands, mut buffers, workspaces } = RECORDING.take().expect("captures do not nest");
+        buffers.extend(workspaces.into_buffers());
+        buffers.sort_by_key(Arc::as_ptr);
+        buffers.dedup_by_key(|buffer| Arc::as_ptr(buffer));
+        buffers.iter().try_for_each(|buffer| buffer.use_on(stream.queue()))?;
+        let handle = Mutex::new(stream.queue().backend.create_graph(commands)?);
+        Ok(Self { stream, handle, buffers })
+    }
+
+    /// Queues the work on the stream that captured it. It sees the values that its tensors hold when it runs.
+    pub fn launch(&self) -> Result<()> {
+        refuse_if_capturing("launch a graph")?;
+        let queue = self.stream.queue();
+        queue.backend.launch_graph(queue.handle, *lock(&self.handle))
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        self.stream.queue().backend.destroy_graph(*lock(&self.handle));
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("stream", &self.stream).field("buffers", &self.buffers.len()).finish()
+    }
+}

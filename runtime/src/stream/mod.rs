@@ -1,0 +1,167 @@
+//! Queues of work.
+
+mod event;
+mod graph;
+mod workspace;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+pub use self::event::Event;
+pub use self::graph::Graph;
+use self::graph::Recording;
+pub(crate) use self::graph::refuse_if_capturing;
+use self::workspace::Workspaces;
+use crate::backend::{Backend, Command, Queue, lock};
+use crate::{DType, Device, Error, Function, Result, Tensor};
+
+/// A queue of work that runs in order. Clones are cheap, and name the same queue.
+///
+/// A stream's first use of a tensor waits for the stream that made it. Any other order between streams is set with
+/// [`wait_for`](Self::wait_for).
+#[derive(Clone)]
+pub struct Stream {
+    device: Device,
+    state: Arc<StreamState>,
+}
+
+/// It holds no [`Device`], as a device holds the state of its default stream.
+pub(crate) struct StreamState {
+    pub queue: Arc<Queue>,
+    workspaces: Mutex<Workspaces>,
+}
+
+impl StreamState {
+    pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { queue: Queue::new(backend)?, workspaces: Mutex::default() }))
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(device: Device, state: Arc<StreamState>) -> Self {
+        Self { device, state }
+    }
+
+    /// The device that does its work.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Waits for the work queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        refuse_if_capturing("wait for a stream")?;
+        self.queue().backend.synchronize(Some(self.queue().handle))
+    }
+
+    /// Makes later work on this stream wait for the work now queued on `other`. The host does not wait.
+    pub fn wait_for(&self, other: &Self) -> Result<()> {
+        refuse_if_capturing("make one stream wait for another")?;
+        self.require("the other stream", other.device == self.device)?;
+        self.queue().backend.wait(self.queue().handle, other.queue().handle)
+    }
+
+    /// Marks the end of the work queued so far, for timing.
+    pub fn event(&self) -> Result<Event> {
+        refuse_if_capturing("record an event")?;
+        Ok(Event { handle: self.queue().backend.record_event(self.queue().handle)?, device: self.device.clone() })
+    }
+
+    /// Records the operations that `work` queues on this stream from this thread, instead of running them.
+    ///
+    /// Tensors that `work` uploads or zeroes are made once, now. Reading a tensor, waiting, and queueing on another
+    /// stream are errors.
+    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        Graph::capture(self, work)
+    }
+
+    /// Grows this stream's scratch memory now, so that no operation that needs up to `bytes` of it allocates.
+    pub fn reserve_workspace(&self, bytes: usize) -> Result<()> {
+        self.workspace(bytes).map(drop)
+    }
+
+    /// Scratch for work on this stream, with unspecified contents. Nobody else gets it while a view of it is held.
+    pub(crate) fn workspace(&self, bytes: usize) -> Result<Tensor<u8>> {
+        let recorded = Recording::with(self, |Recording { workspaces, .. }| {
+            workspaces.find(bytes).map_or_else(|| workspaces.add(self, bytes), Ok)
+        })?;
+        let buffer = recorded.unwrap_or_else(|| {
+            let mut workspaces = lock(&self.state.workspaces);
+            let found = workspaces.find(bytes);
+            if found.is_none() {
+                workspaces.free_idle();
+            }
+            found.map_or_else(|| workspaces.add(self, bytes), Ok)
+        })?;
+        Tensor::prefix(&self.device, buffer, bytes)
+    }
+
+    /// As [`Device::empty`], but allocated and freed in this stream's order, so that it waits for no other.
+    pub(crate) fn empty(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        Tensor::allocate(&self.device, self.queue(), dtype, shape.as_ref())
+    }
+
+    /// Queues a kernel whose one parameter is `parameters`. `uses` lists every tensor that it touches.
+    pub(crate) fn launch(
+        &self,
+        function: &Function,
+        grid: [u32; 3],
+        block: [u32; 3],
+        parameters: &[u64],
+        uses: &[&Tensor],
+    ) -> Result<()> {
+        let kernel = *function.kernel();
+        self.require("the plan or kernel", function.is_on(&self.device))?;
+        if size_of_val(parameters) < kernel.parameter_bytes {
+            let (wanted, given) = (kernel.parameter_bytes, size_of_val(parameters));
+            let reason = format!("its parameter has {wanted} bytes, but {given} were given");
+            return Err(Error::BadKernel { kernel: kernel.compiled.name, reason });
+        }
+        self.submit(&Command::Launch { kernel, grid, block, parameter: parameters }, uses)
+    }
+
+    /// Sets every byte from a tensor's first element to its last, gaps included.
+    pub(crate) fn fill(&self, tensor: &Tensor, byte: u8) -> Result<()> {
+        match tensor.span_bytes() {
+            0 => Ok(()),
+            bytes => self.submit(&Command::Fill { address: tensor.address(), byte, bytes }, &[tensor]),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn submit(&self, command: &Command<&[u64]>, uses: &[&Tensor]) -> Result<()> {
+        self.require("a tensor", uses.iter().all(|tensor| *tensor.device() == self.device))?;
+        if Recording::with(self, |recording| recording.push(command, uses))?.is_some() {
+            return Ok(());
+        }
+        let queue = self.queue();
+        uses.iter().try_for_each(|tensor| tensor.buffer().use_on(queue))?;
+        queue.backend.submit(queue.handle, command)
+    }
+
+    #[inline]
+    fn require(&self, what: &'static str, is_on_this_device: bool) -> Result<()> {
+        if is_on_this_device {
+            return Ok(());
+        }
+        Err(Error::WrongDevice { what, device: self.device.description().name.clone() })
+    }
+
+    #[inline]
+    fn queue(&self) -> &Arc<Queue> {
+        &self.state.queue
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.device).field(&Arc::as_ptr(&self.state)).finish()
+    }
+}
