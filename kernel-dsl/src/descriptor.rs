@@ -62,7 +62,6 @@ pub enum Accumulation {
 }
 
 /// One kernel as the builder compiled it.
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Compiled {
     /// The name of its one entry point.
@@ -97,6 +96,12 @@ impl Compiled {
     }
 }
 
+impl fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiled").field("name", &self.name).field("arch", &self.arch).finish_non_exhaustive()
+    }
+}
+
 /// The shape and pipeline of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -121,7 +126,7 @@ impl TileSpec {
 }
 
 /// One precision, layout and tile of a `gemm!`. Names and counts of variants may change in any release.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GemmVariant {
     /// A name that is unique in its crate.

@@ -1,7 +1,70 @@
-//! Tiled tensor-core GPU kernels in safe Rust.
-#![cfg_attr(not(test), no_std)]
+//! Tiled tensor-core GPU kernels in safe Rust: what a kernel author writes against.
+//!
+//! There are three levels, each written in the one below: families ([`gemm!`]), [`kernel`](macro@kernel) functions
+//! over [`tile`](mod@tile)s or single [`thread`]s, and [`instruction`]s. A crate of kernels compiles for the host
+//! like any other, and its build script has `tilewright-codegen` compile it to PTX.
+//!
+//! ```
+//! use tilewright_dsl::prelude::*;
+//!
+//! gemm! {
+//!     /// A product with a fused bias and GELU.
+//!     pub BiasGelu {
+//!         inputs: [(bf16, bf16), (e4m3, e4m3)],
+//!         layouts: [(RowMajor, ColMajor)],
+//!         tiles: [
+//!             { shape: [128, 256], stages: 4, cluster: [2, 1] },
+//!             { shape: [64, 128] },
+//!         ],
+//!         epilogue: |sum, at, bias: PerColumn<bf16>| math::gelu(sum + bias.get(at)),
+//!         reference: |sum, at, bias| math::exact::gelu(sum + bias[at.col]),
+//!     }
+//! }
+//!
+//! assert_eq!(BiasGelu::variants().len(), 4);
+//! ```
+#![no_std]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    feature(abi_unadjusted, asm_experimental_arch, link_llvm_intrinsics, stdarch_nvptx),
+    allow(internal_features)
+)]
+
+// It gives `reference:` clauses the methods of `f64`.
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate std;
 
 pub mod descriptor;
+mod disjoint;
 mod element;
+pub mod engine;
+pub mod epilogue;
+pub mod instruction;
+mod kernel;
+pub mod math;
+#[cfg(target_arch = "nvptx64")]
+mod panic;
+pub mod parameter;
+mod shared;
+pub mod thread;
+pub mod tile;
 
+pub use disjoint::DisjointSlice;
 pub use element::{DType, Element, Float, Operand, bf16, e4m3, e5m2, f16};
+#[doc(hidden)]
+pub use kernel::Context;
+pub use kernel::{GemmFamily, Kernel, SafeKernel};
+pub use shared::{SharedArray, SharedMemory};
+pub use tilewright_macros::{gemm, kernel, tile};
+
+/// What most kernels use.
+pub mod prelude {
+    pub use tilewright_macros::{gemm, kernel, tile};
+
+    pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale};
+    pub use crate::tile::{
+        Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Persistent,
+        Position, PromotedAccumulator, Rhs, RowMajor, Tiling,
+    };
+    pub use crate::{DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, bf16, e4m3, e5m2, f16, math, thread};
+}

@@ -1,0 +1,12 @@
+//! The one mainloop, on which the families stand.
+//!
+//! A kernel is this loop with four parts: a [`Scheduler`](crate::tile::Scheduler) (which tile and range of K come
+//! next), a [`Loader`] (how a stage is filled), a [`Multiplier`](crate::tile::Multiplier) (how it is summed) and an
+//! [`Epilogue`](crate::epilogue::Epilogue).
+#![forbid(unsafe_code)]
+
+#[doc(hidden)]
+pub mod dense;
+mod mainloop;
+
+pub use mainloop::{Loader, mainloop};

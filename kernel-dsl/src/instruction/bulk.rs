@@ -1,0 +1,72 @@
+//! The tensor memory accelerator (TMA): asynchronous copies of boxes of a tensor.
+
+use super::SharedAddr;
+
+/// The generic address of a tensor map of rank 3. Coordinates go innermost first.
+#[derive(Clone, Copy)]
+pub struct TensorMap(pub u64);
+
+instructions! {
+    /// `prefetch.tensormap`.
+    pub unsafe fn prefetch(map: TensorMap) {
+        located!(asm!("prefetch.tensormap [{}];", in(reg64) map.0, options(nostack)))
+    }
+
+    /// `cp.async.bulk.tensor`: copies a box into shared memory, and counts its bytes on `barrier`.
+    pub unsafe fn load(to: SharedAddr, map: TensorMap, at: [u32; 3], barrier: SharedAddr) {
+        located!(asm!(
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}, {}}}], [{}];",
+            in(reg32) to.0,
+            in(reg64) map.0,
+            in(reg32) at[0],
+            in(reg32) at[1],
+            in(reg32) at[2],
+            in(reg32) barrier.0,
+            options(nostack),
+        ))
+    }
+
+    /// As [`load`], to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
+    pub unsafe fn load_multicast(to: SharedAddr, map: TensorMap, at: [u32; 3], barrier: SharedAddr, blocks: u16) {
+        located!(asm!(
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster \
+             [{}], [{}, {{{}, {}, {}}}], [{}], {};",
+            in(reg32) to.0,
+            in(reg64) map.0,
+            in(reg32) at[0],
+            in(reg32) at[1],
+            in(reg32) at[2],
+            in(reg32) barrier.0,
+            in(reg16) blocks,
+            options(nostack),
+        ))
+    }
+
+    /// `cp.async.bulk.tensor`: copies a box out of shared memory. What falls outside the tensor is dropped.
+    pub unsafe fn store(map: TensorMap, at: [u32; 3], from: SharedAddr) {
+        located!(asm!(
+            "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [{}, {{{}, {}, {}}}], [{}];",
+            in(reg64) map.0,
+            in(reg32) at[0],
+            in(reg32) at[1],
+            in(reg32) at[2],
+            in(reg32) from.0,
+            options(nostack),
+        ))
+    }
+
+    /// `cp.async.bulk.commit_group`: makes a group of this thread's stores since the last.
+    pub fn commit() {
+        located!(asm!("cp.async.bulk.commit_group;", options(nostack)))
+    }
+
+    /// `cp.async.bulk.wait_group.read`: waits until at most `PENDING` of this thread's groups still read their source.
+    pub fn wait_read<const PENDING: u32>() {
+        located!(asm!("cp.async.bulk.wait_group.read {};", const PENDING, options(nostack)))
+    }
+
+    /// `cp.async.bulk.wait_group`: waits until at most `PENDING` of this thread's groups are incomplete.
+    pub fn wait<const PENDING: u32>() {
+        located!(asm!("cp.async.bulk.wait_group {};", const PENDING, options(nostack)))
+    }
+}

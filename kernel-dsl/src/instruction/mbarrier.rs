@@ -1,0 +1,66 @@
+//! Barriers in shared memory that count arrivals and bytes.
+
+use super::SharedAddr;
+
+/// The size and alignment of an mbarrier.
+pub const BYTES: u32 = 8;
+
+instructions! {
+    /// `mbarrier.init`: each phase ends after `arrivals` arrivals.
+    pub unsafe fn init(barrier: SharedAddr, arrivals: u32) {
+        located!(asm!("mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) barrier.0, in(reg32) arrivals, options(nostack)))
+    }
+
+    /// `fence.mbarrier_init`: with a cluster barrier after it, shows this thread's `init`s to the cluster.
+    pub fn fence_init() {
+        located!(asm!("fence.mbarrier_init.release.cluster;", options(nostack)))
+    }
+
+    /// `mbarrier.arrive`.
+    pub unsafe fn arrive(barrier: SharedAddr) {
+        located!(asm!("mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) barrier.0, options(nostack)))
+    }
+
+    /// `mbarrier.arrive.expect_tx`: arrives, and holds the phase open until copies have brought `bytes` more.
+    pub unsafe fn arrive_expecting(barrier: SharedAddr, bytes: u32) {
+        located!(asm!(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};",
+            in(reg32) barrier.0,
+            in(reg32) bytes,
+            options(nostack),
+        ))
+    }
+
+    /// `mbarrier.arrive` if `condition` holds, as a predicated instruction.
+    pub unsafe fn arrive_if(condition: bool, barrier: SharedAddr) {
+        located!(asm!(
+            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p mbarrier.arrive.shared::cta.b64 _, [{}]; }}",
+            in(reg32) u32::from(condition),
+            in(reg32) barrier.0,
+            options(nostack),
+        ))
+    }
+
+    /// `mbarrier.arrive` on the barrier at the same place in block `rank` of the cluster, if `condition` holds.
+    pub unsafe fn arrive_in_block_if(condition: bool, barrier: SharedAddr, rank: u32) {
+        located!(asm!(
+            "{{ .reg .pred p; .reg .b32 remote; setp.ne.u32 p, {}, 0; @p mapa.shared::cluster.u32 remote, {}, {};",
+            "@p mbarrier.arrive.shared::cluster.b64 _, [remote]; }}",
+            in(reg32) u32::from(condition),
+            in(reg32) barrier.0,
+            in(reg32) rank,
+            options(nostack),
+        ))
+    }
+
+    /// `mbarrier.try_wait.parity`, in a loop: waits until the phase with this parity (0 or 1) is over.
+    #[allow(named_asm_labels, reason = "braces scope a PTX label")]
+    pub unsafe fn wait(barrier: SharedAddr, parity: u32) {
+        located!(asm!(
+            "{{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [{}], {}; @!over bra AGAIN; }}",
+            in(reg32) barrier.0,
+            in(reg32) parity,
+            options(nostack),
+        ))
+    }
+}

@@ -1,0 +1,123 @@
+//! Loads, stores and atomics. Each names its address space, which rustc cannot infer.
+
+use core::ops::Add;
+
+use crate::Element;
+
+/// A byte address in the block's shared memory.
+#[derive(Clone, Copy)]
+pub struct SharedAddr(pub u32);
+
+impl Add<u32> for SharedAddr {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, bytes: u32) -> Self {
+        Self(self.0 + bytes)
+    }
+}
+
+/// One load instruction for each element size.
+macro_rules! load {
+    ($op:literal, $class:ident, $address:expr, $($option:ident),*) => {
+        located! {
+            let (narrow, wide): (u32, u64);
+            match size_of::<T>() {
+                1 => asm!(concat!($op, ".u8 {}, [{}];"), out(reg32) narrow, in($class) $address, options($($option),*)),
+                2 => asm!(concat!($op, ".u16 {}, [{}];"), out(reg32) narrow, in($class) $address, options($($option),*)),
+                4 => asm!(concat!($op, ".u32 {}, [{}];"), out(reg32) narrow, in($class) $address, options($($option),*)),
+                _ => {
+                    asm!(concat!($op, ".u64 {}, [{}];"), out(reg64) wide, in($class) $address, options($($option),*));
+                    return T::from_word(wide);
+                }
+            }
+            T::from_word(narrow.into())
+        }
+    };
+}
+
+/// One store instruction for each element size.
+macro_rules! store {
+    ($op:literal, $class:ident, $address:expr, $word:expr) => {
+        located!(match size_of::<T>() {
+            1 => asm!(concat!($op, ".u8 [{}], {};"), in($class) $address, in(reg32) $word as u32, options(nostack)),
+            2 => asm!(concat!($op, ".u16 [{}], {};"), in($class) $address, in(reg32) $word as u32, options(nostack)),
+            4 => asm!(concat!($op, ".u32 [{}], {};"), in($class) $address, in(reg32) $word as u32, options(nostack)),
+            _ => asm!(concat!($op, ".u64 [{}], {};"), in($class) $address, in(reg64) $word, options(nostack)),
+        })
+    };
+}
+
+instructions! {
+    /// The start of the block's dynamic shared memory, which is 1024-aligned. The builder declares the symbol.
+    pub fn shared_base() -> SharedAddr {
+        on_device! {
+            let address;
+            asm!("mov.u32 {}, tilewright_shared;", out(reg32) address, options(pure, nomem, nostack));
+            SharedAddr(address)
+        }
+    }
+
+    /// `ld.global`.
+    pub unsafe fn load_global<T: Element>(from: *const T) -> T {
+        load!("ld.global", reg64, from, pure, readonly, nostack)
+    }
+
+    /// `st.global`.
+    pub unsafe fn store_global<T: Element>(to: *mut T, value: T) {
+        store!("st.global", reg64, to, value.to_word())
+    }
+
+    /// `ld.shared`.
+    pub unsafe fn load_shared<T: Element>(from: SharedAddr) -> T {
+        load!("ld.shared", reg32, from.0, readonly, nostack)
+    }
+
+    /// `st.shared`.
+    pub unsafe fn store_shared<T: Element>(to: SharedAddr, value: T) {
+        store!("st.shared", reg32, to.0, value.to_word())
+    }
+
+    /// `st.shared.v2.f32`.
+    pub unsafe fn store_shared_pair(to: SharedAddr, [low, high]: [f32; 2]) {
+        located!(asm!("st.shared.v2.f32 [{}], {{{}, {}}};", in(reg32) to.0, in(reg32) low, in(reg32) high, options(nostack)))
+    }
+
+    /// `stmatrix.x4`: stores four 8x8 matrices of 16-bit values. Lane `8 * m + r` addresses row `r` of matrix `m`.
+    pub unsafe fn store_matrices(row: SharedAddr, pairs: [u32; 4]) {
+        collective!(asm!(
+            "stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {{{}, {}, {}, {}}};",
+            in(reg32) row.0,
+            in(reg32) pairs[0],
+            in(reg32) pairs[1],
+            in(reg32) pairs[2],
+            in(reg32) pairs[3],
+            options(nostack),
+        ))
+    }
+
+    /// `red.relaxed.gpu.global.max.u32`.
+    pub unsafe fn reduce_max(at: *mut u32, value: u32) {
+        located!(asm!("red.relaxed.gpu.global.max.u32 [{}], {};", in(reg64) at, in(reg32) value, options(nostack)))
+    }
+
+    /// `red.relaxed.gpu.global.add.f32`. It flushes subnormals, and the order of the additions is not fixed.
+    pub unsafe fn reduce_add(at: *mut f32, value: f32) {
+        located!(asm!("red.relaxed.gpu.global.add.f32 [{}], {};", in(reg64) at, in(reg32) value, options(nostack)))
+    }
+
+    /// `atom.acq_rel.gpu.global.add.u32`: returns the value before.
+    pub unsafe fn fetch_add(at: *mut u32, value: u32) -> u32 {
+        located! {
+            let before;
+            asm!(
+                "atom.acq_rel.gpu.global.add.u32 {}, [{}], {};",
+                out(reg32) before,
+                in(reg64) at,
+                in(reg32) value,
+                options(nostack),
+            );
+            before
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Level 3: one thin wrapper per PTX instruction.
+//!
+//! This is the only place with `asm!` or LLVM intrinsics. On the host the wrappers type-check, and panic if called.
+//!
+//! # Safety
+//!
+//! An `unsafe` wrapper asks for exactly what the PTX ISA asks of its instruction: valid, aligned addresses, no data
+//! race, and for a collective, that every thread of its warp, warpgroup or block executes it.
+#![allow(clippy::missing_safety_doc, reason = "the module states the one contract")]
+#![cfg_attr(not(target_arch = "nvptx64"), allow(unused))]
+
+/// Declares wrappers. They must inline, and they pass their caller's line on to [`note::source_line`].
+macro_rules! instructions {
+    ($($item:item)*) => {$(
+        #[inline(always)]
+        #[track_caller]
+        $item
+    )*};
+}
+
+/// The body of a wrapper.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! on_device {
+    ($($body:tt)*) => {{
+        #[allow(unused_imports)]
+        use core::arch::asm;
+        #[allow(unused_unsafe)]
+        // SAFETY: a safe wrapper's instruction has no preconditions, and an unsafe one hands them to its caller.
+        unsafe { $($body)* }
+    }};
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+macro_rules! on_device {
+    ($($body:tt)*) => {
+        $crate::instruction::not_on_host()
+    };
+}
+
+/// The body of a wrapper that a report may have to point at.
+macro_rules! located {
+    ($($body:tt)*) => {{
+        $crate::instruction::note::source_line();
+        on_device!($($body)*)
+    }};
+}
+
+/// The body of a wrapper for a collective that has no intrinsic.
+macro_rules! collective {
+    ($($body:tt)*) => {
+        located! {
+            $crate::instruction::intrinsic::anchor();
+            $($body)*
+        }
+    };
+}
+
+pub mod barrier;
+pub mod bulk;
+pub mod convert;
+pub mod float;
+#[cfg(target_arch = "nvptx64")]
+mod intrinsic;
+pub mod mbarrier;
+pub mod memory;
+pub(crate) mod note;
+pub mod special;
+pub mod system;
+pub mod warp;
+pub mod wgmma;
+
+pub use memory::SharedAddr;
+
+#[cfg(not(target_arch = "nvptx64"))]
+#[track_caller]
+fn not_on_host<T>() -> T {
+    panic!("device code was called on the host: launch the kernel on a `tilewright::Device` instead")
+}

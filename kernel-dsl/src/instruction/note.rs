@@ -1,0 +1,41 @@
+//! Comments in the PTX that tell the builder what rustc cannot express. They cost no machine instruction.
+
+instructions! {
+    /// The next instruction belongs to the line of the outermost `#[track_caller]` caller.
+    pub fn source_line() {
+        on_device!(asm!(
+            "// tilewright.line {}",
+            in(reg64) core::ptr::from_ref(core::panic::Location::caller()),
+            options(nomem, nostack),
+        ))
+    }
+
+    /// The kernel uses shared memory up to byte `end`, which must fold to a constant.
+    pub fn shared_bytes(end: u32) {
+        located!(asm!("// tilewright.shared {}", in(reg32) end, options(nomem, nostack)))
+    }
+
+    /// The kernel needs blocks of `threads`, in clusters of `cluster_blocks`.
+    pub fn launch_bounds(threads: u32, cluster_blocks: u32) {
+        on_device!(asm!(
+            "// tilewright.bounds {} {}",
+            in(reg32) threads,
+            in(reg32) cluster_blocks,
+            options(nomem, nostack),
+        ))
+    }
+
+    /// The generic address of the kernel's one parameter, to which the builder gives this name. Taking it in Rust
+    /// would copy the parameter to local memory.
+    pub fn parameters_address() -> u64 {
+        on_device! {
+            let address;
+            asm!(
+                "mov.b64 {0}, tilewright_parameters; cvta.param.u64 {0}, {0};",
+                out(reg64) address,
+                options(pure, nomem, nostack),
+            );
+            address
+        }
+    }
+}

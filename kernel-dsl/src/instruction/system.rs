@@ -1,0 +1,16 @@
+//! Calls into the driver.
+
+use core::ffi::CStr;
+
+instructions! {
+    /// `__assertfail`: stops the kernel with a message, which the driver prints and the simulator reports.
+    pub fn fail(message: &CStr, file: &CStr, line: u32) -> ! {
+        on_device! {
+            unsafe extern "C" {
+                fn __assertfail(message: *const u8, file: *const u8, line: u32, function: *const u8, char_bytes: usize);
+            }
+            __assertfail(message.as_ptr().cast(), file.as_ptr().cast(), line, c"kernel".as_ptr().cast(), 1);
+            asm!("trap;", options(noreturn, nostack))
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Collectives of one warp. All 32 lanes must execute each.
+
+#[cfg(target_arch = "nvptx64")]
+use super::intrinsic;
+
+/// The threads of a warp.
+pub const LANES: u32 = 32;
+
+instructions! {
+    /// `bar.warp.sync`: waits for the warp, and orders its lanes' memory accesses.
+    pub unsafe fn sync() {
+        located!(intrinsic::sync_warp(u32::MAX))
+    }
+
+    /// `shfl.sync.idx`: the value that `lane` passed.
+    pub unsafe fn shuffle(value: u32, lane: u32) -> u32 {
+        located!(intrinsic::shuffle_index(u32::MAX, value, lane, LANES - 1))
+    }
+
+    /// `shfl.sync.bfly`: the value passed by the lane whose number differs from this one's in the bits of `lanes`.
+    pub unsafe fn shuffle_xor(value: u32, lanes: u32) -> u32 {
+        located!(intrinsic::shuffle_xor(u32::MAX, value, lanes, LANES - 1))
+    }
+
+    /// `elect.sync`: true in one lane, the same every time. ptxas then knows that a single thread takes the branch.
+    pub unsafe fn elect() -> bool {
+        collective! {
+            let elected: u32;
+            asm!(
+                "{{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 {}, 1, 0, p; }}",
+                out(reg32) elected,
+                options(nomem, nostack),
+            );
+            elected != 0
+        }
+    }
+}

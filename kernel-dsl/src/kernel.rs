@@ -1,0 +1,63 @@
+//! What `#[kernel]` and `gemm!` implement, and what their entry points call.
+
+use crate::descriptor::{Compiled, GemmVariant, TileSpec};
+use crate::epilogue::Reference;
+use crate::parameter::{Kind, Parameters};
+use crate::shared::SharedMemory;
+
+/// One instantiation of a `#[kernel]` function, named by a type with the function's name.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a compiled kernel",
+    label = "a generic kernel has only the instantiations that its `#[kernel(for T in [..])]` lists"
+)]
+pub trait Kernel {
+    /// What it takes, after any [`Block`](crate::tile::Block) or [`SharedMemory`].
+    type Parameters: Parameters;
+    /// Its name.
+    const NAME: &'static str;
+    /// Its tile, if it takes a `Block`.
+    const TILE: Option<TileSpec>;
+
+    /// Its code, or `None` if no build script compiled its crate for the device.
+    fn compiled() -> Option<&'static Compiled>;
+}
+
+/// A [`Kernel`] whose function is not `unsafe`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is an unsafe kernel",
+    label = "check its safety conditions, and call `launch_unchecked`"
+)]
+pub trait SafeKernel: Kernel {}
+
+/// The variants of one `gemm!`.
+pub trait GemmFamily {
+    /// What its epilogue takes.
+    type Arguments: Parameters;
+    /// Its name.
+    const NAME: &'static str;
+    /// What its epilogue means, in `f64`. `None` for the plain product.
+    const REFERENCE: Option<Reference>;
+
+    /// Every combination of its inputs, layouts, accumulation modes and tiles.
+    fn variants() -> &'static [GemmVariant];
+}
+
+/// A kernel's first parameter, made on the device.
+#[doc(hidden)]
+pub trait Context {
+    const TILE: Option<TileSpec>;
+
+    /// # Safety
+    ///
+    /// Every thread calls it once, first, with the kinds of the kernel's other parameters.
+    unsafe fn enter(kinds: &[Kind]) -> Self;
+}
+
+impl Context for SharedMemory {
+    const TILE: Option<TileSpec> = None;
+
+    #[inline(always)]
+    unsafe fn enter(_: &[Kind]) -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,60 @@
+//! Functions for kernels. `core` has no `exp` or `tanh`, so these stand on the GPU's approximate instructions.
+
+use core::f32::consts::LOG2_E;
+
+use crate::instruction::float;
+pub use crate::instruction::float::{fma, sqrt};
+
+/// e to the `x`. The relative error is about (2 + |x|) * 2^-23.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    float::exp2_approx(x * LOG2_E)
+}
+
+/// `x / (1 + 2^exponent)`.
+#[inline(always)]
+fn gate(x: f32, exponent: f32) -> f32 {
+    x * float::recip_approx(1.0 + float::exp2_approx(exponent))
+}
+
+/// `max(x, 0)`, keeping NaN.
+#[inline(always)]
+pub fn relu(x: f32) -> f32 {
+    float::max_keeping_nan(x, 0.0)
+}
+
+/// `x * sigmoid(x)`.
+#[inline(always)]
+pub fn silu(x: f32) -> f32 {
+    gate(x, -LOG2_E * x)
+}
+
+const GELU_LINEAR: f64 = 0.797_884_560_802_865_4;
+const GELU_CUBIC: f64 = 0.044_715 * GELU_LINEAR;
+
+/// GELU in its tanh form, as GPT-2 and cuBLASLt have it.
+#[inline(always)]
+pub fn gelu(x: f32) -> f32 {
+    // (1 + tanh(u)) / 2 is sigmoid(2u), and the exponential is far more exact than `tanh.approx`.
+    const SCALE: f64 = -2.0 * core::f64::consts::LOG2_E;
+    gate(x, x * fma(x * x, (SCALE * GELU_CUBIC) as f32, (SCALE * GELU_LINEAR) as f32))
+}
+
+/// The same functions in `f64`, for a `reference:` clause.
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod exact {
+    /// `max(x, 0)`, keeping NaN.
+    pub fn relu(x: f64) -> f64 {
+        if x < 0.0 { 0.0 } else { x }
+    }
+
+    /// `x * sigmoid(x)`.
+    pub fn silu(x: f64) -> f64 {
+        x / (1.0 + (-x).exp())
+    }
+
+    /// GELU in its tanh form.
+    pub fn gelu(x: f64) -> f64 {
+        0.5 * x * (1.0 + (super::GELU_LINEAR * x + super::GELU_CUBIC * x.powi(3)).tanh())
+    }
+}

@@ -1,0 +1,50 @@
+//! Per-thread kernels: where a thread is, and how it meets the others.
+
+use crate::instruction::barrier;
+pub use crate::instruction::special::{
+    block_dim_x, block_dim_y, block_dim_z, block_idx_x, block_idx_y, block_idx_z, grid_dim_x, grid_dim_y, grid_dim_z,
+    thread_idx_x, thread_idx_y, thread_idx_z,
+};
+
+/// A thread's own number in the whole grid. No other thread can make it, so it can unlock a
+/// [`DisjointSlice`](crate::DisjointSlice).
+#[derive(Clone, Copy)]
+pub struct ThreadIndex(usize);
+
+impl ThreadIndex {
+    /// The number.
+    #[inline(always)]
+    pub fn get(self) -> usize {
+        self.0
+    }
+}
+
+#[inline(always)]
+fn block_threads() -> u32 {
+    block_dim_x() * block_dim_y() * block_dim_z()
+}
+
+/// This thread's number in the grid. It is unique in launches of two and three dimensions too.
+#[inline(always)]
+pub fn index_1d() -> ThreadIndex {
+    let row = block_idx_z() * grid_dim_y() + block_idx_y();
+    let block = row as usize * grid_dim_x() as usize + block_idx_x() as usize;
+    let thread = (thread_idx_z() * block_dim_y() + thread_idx_y()) * block_dim_x() + thread_idx_x();
+    ThreadIndex(block * block_threads() as usize + thread as usize)
+}
+
+/// The threads in the grid.
+#[inline(always)]
+pub fn count() -> usize {
+    grid_dim_x() as usize * (grid_dim_y() * grid_dim_z()) as usize * block_threads() as usize
+}
+
+/// Waits for every thread of the block, and orders their memory accesses.
+///
+/// All must reach the same call. The types cannot check that; the simulator does.
+#[inline(always)]
+#[track_caller]
+pub fn sync_threads() {
+    // SAFETY: a barrier that some threads miss can hang or fail to order, and only unsafe code relies on the order.
+    unsafe { barrier::sync_block() }
+}

@@ -1,0 +1,78 @@
+//! Sums that stay in the tensor cores.
+
+use super::block::Consumer;
+use super::fragments::Fragments;
+use super::operand::multiply;
+use super::output::Claim;
+use super::pipeline::{Release, Stage};
+use super::tiling::Tiling;
+use crate::instruction::wgmma::{self, Inputs, Registers};
+
+/// A way to sum a tile's products: the engine's part for the tensor cores.
+pub trait Multiplier<T: Tiling>: Sized {
+    /// Sums of zero.
+    fn zero(consumer: &Consumer<T>) -> Self;
+
+    /// Adds the product of a stage's operands, and hands the stage back once it has been read.
+    fn mma<I: Inputs>(&mut self, stage: Stage<T, I>);
+
+    /// Waits for the sums, which belong to `tile`.
+    fn finish(self, tile: &Claim<'_, T>) -> Fragments<T>;
+}
+
+/// Sums kept by the tensor cores, with one stage's products always in flight.
+///
+/// 16-bit products are summed in `f32`. 8-bit ones keep only 13 fraction bits: see
+/// [`PromotedAccumulator`](super::PromotedAccumulator).
+#[must_use = "the last stage is handed back only by `finish`"]
+pub struct Accumulator<T: Tiling> {
+    sums: T::Sums,
+    first_row: u32,
+    /// Until then the sums are unspecified: the first wgmma overwrites them, which is cheaper than zeroing.
+    started: bool,
+    in_flight: Release<T>,
+}
+
+impl<T: Tiling> Multiplier<T> for Accumulator<T> {
+    #[inline(always)]
+    fn zero(consumer: &Consumer<T>) -> Self {
+        Self { sums: wgmma::unspecified(), first_row: consumer.first_row(), started: false, in_flight: Release::none() }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
+        let band_sums = T::SPEC.cols as usize / 2;
+        // SAFETY: the stage is full, and the sums are private until `finish` has waited. The wait leaves only this
+        // stage's group running, so the previous stage has been read.
+        unsafe {
+            wgmma::fence();
+            for band in 0..T::SPEC.bands() {
+                let sums = &mut self.sums.as_mut()[band as usize * band_sums..];
+                multiply::<T, I, T::Wide>(sums, stage.data, [self.first_row + band * wgmma::ROWS, 0], self.started);
+            }
+            wgmma::commit();
+            wgmma::wait::<1>();
+            self.in_flight.arrive_if(self.started);
+        }
+        self.in_flight = stage.release;
+        self.started = true;
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn finish(mut self, tile: &Claim<'_, T>) -> Fragments<T> {
+        // SAFETY: the whole warpgroup holds the accumulator, and after the wait no stage is being read.
+        unsafe {
+            wgmma::wait::<0>();
+            self.in_flight.arrive_if(self.started);
+        }
+        wgmma::pin(self.sums.as_mut());
+        if !self.started {
+            self.sums = T::Sums::ZERO;
+            // Without this the compiler selects between the two, at one instruction for each sum.
+            wgmma::pin(self.sums.as_mut());
+        }
+        tile.fragments(self.sums)
+    }
+}

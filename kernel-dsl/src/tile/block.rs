@@ -1,0 +1,133 @@
+//! A block, and the roles that its warpgroups take.
+
+use core::marker::PhantomData;
+
+use super::output::WARP_STAGING_BYTES;
+use super::tiling::{Tiling, WARPGROUP_THREADS};
+use crate::descriptor::TileSpec;
+use crate::instruction::{SharedAddr, barrier, bulk, mbarrier, note, special, warp, wgmma};
+use crate::kernel::Context;
+use crate::parameter::Kind;
+use crate::shared::SharedMemory;
+
+/// A block of a tile-level kernel, before it splits into roles. Take it as the kernel's first parameter.
+pub struct Block<T> {
+    pub(super) shared: SharedMemory,
+    staging: SharedAddr,
+    tiling: PhantomData<T>,
+}
+
+/// Proof that the holder is the one thread of its block that issues copies.
+pub struct Producer<T>(PhantomData<T>);
+
+/// Proof that the holder belongs to a warpgroup that multiplies.
+pub struct Consumer<T> {
+    /// Among all of the block's consumer warps.
+    warp: u32,
+    /// This warp's buffers for output.
+    pub(super) staging: SharedAddr,
+    tiling: PhantomData<T>,
+}
+
+const WARPGROUP_WARPS: u32 = WARPGROUP_THREADS / warp::LANES;
+
+/// This block's place in its cluster, along M and along N.
+#[inline(always)]
+pub(super) fn place_in_cluster<T: Tiling>() -> [u32; 2] {
+    let rank = special::block_idx_x() % T::SPEC.cluster_blocks();
+    [rank % T::SPEC.cluster[0], rank / T::SPEC.cluster[0]]
+}
+
+impl<T: Tiling> Context for Block<T> {
+    const TILE: Option<TileSpec> = Some(T::SPEC);
+
+    #[inline(always)]
+    unsafe fn enter(kinds: &[Kind]) -> Self {
+        note::launch_bounds(T::SPEC.threads(), T::SPEC.cluster_blocks());
+        // Every other kind is reached through a role, so its wait can come after the set-up.
+        if kinds.iter().any(|kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_))) {
+            barrier::wait_for_previous_kernel();
+        }
+        let mut shared = SharedMemory::new();
+        let staging = shared.allocate(T::SPEC.consumers * WARPGROUP_WARPS * WARP_STAGING_BYTES, 1024);
+        Self { shared, staging, tiling: PhantomData }
+    }
+}
+
+impl<T: Tiling> Block<T> {
+    /// Runs `produce` on one thread and `consume` on each consumer warpgroup, at the same time.
+    #[inline(always)]
+    #[track_caller]
+    pub fn specialize(self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
+        let clustered = T::SPEC.cluster_blocks() > 1;
+        // SAFETY: every thread holds the block, and each branch below is taken by whole warpgroups.
+        unsafe {
+            // The shuffle tells ptxas that the number is uniform, which keeps descriptors in uniform registers.
+            let warp = warp::shuffle(special::thread_idx_x() / warp::LANES, 0);
+            mbarrier::fence_init();
+            if clustered {
+                barrier::cluster_arrive_relaxed();
+                barrier::cluster_wait();
+            } else {
+                barrier::sync_block();
+            }
+            barrier::wait_for_previous_kernel();
+            barrier::let_next_kernel_start();
+
+            if warp < WARPGROUP_WARPS {
+                match T::SPEC.consumers {
+                    1 => {}
+                    2 => barrier::shrink_registers::<40>(),
+                    _ => barrier::shrink_registers::<32>(),
+                }
+                if warp == 0 && warp::elect() {
+                    produce(&Producer(PhantomData));
+                }
+            } else {
+                match T::SPEC.consumers {
+                    1 => {}
+                    2 => barrier::grow_registers::<232>(),
+                    _ => barrier::grow_registers::<160>(),
+                }
+                let warp = warp - WARPGROUP_WARPS;
+                consume(&Consumer { warp, staging: self.staging + warp * WARP_STAGING_BYTES, tiling: PhantomData });
+                bulk::wait_read::<0>();
+            }
+
+            // A peer may still arrive on our barriers, so no block leaves before the whole cluster is done.
+            if clustered {
+                barrier::cluster_arrive();
+                barrier::cluster_wait();
+            }
+        }
+    }
+}
+
+impl<T: Tiling> Consumer<T> {
+    /// The first row of the tile that this warpgroup multiplies.
+    #[inline(always)]
+    pub(super) fn first_row(&self) -> u32 {
+        self.warp / WARPGROUP_WARPS * T::SPEC.bands() * wgmma::ROWS
+    }
+
+    /// The first row of the tile whose sums this warp holds.
+    #[inline(always)]
+    pub(super) fn first_warp_row(&self) -> u32 {
+        self.first_row() + self.warp % WARPGROUP_WARPS * (wgmma::ROWS / WARPGROUP_WARPS)
+    }
+}
+
+/// This thread's number in its warp.
+#[inline(always)]
+pub(super) fn lane() -> u32 {
+    special::thread_idx_x() % warp::LANES
+}
+
+/// Starts fetching a tensor map, so that the first copy does not wait for it.
+#[inline(always)]
+pub(super) fn prefetch(map: bulk::TensorMap) {
+    if special::thread_idx_x() == 0 {
+        // SAFETY: the map is a parameter of this kernel.
+        unsafe { bulk::prefetch(map) }
+    }
+}

@@ -1,0 +1,67 @@
+//! A tile's values, spread over the registers of its consumer threads.
+
+use super::block::lane;
+use super::tiling::Tiling;
+use crate::instruction::wgmma;
+
+/// The place of an element in the whole output.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Position {
+    /// Its row.
+    pub row: u32,
+    /// Its column.
+    pub col: u32,
+}
+
+/// This thread's part of a tile of `f32` values.
+///
+/// In each band of 64 rows a warp holds 16. Of each 8 columns of those, lane `4g + t` holds columns `2t` and
+/// `2t + 1` of rows `g` and `g + 8`.
+pub struct Fragments<T: Tiling> {
+    pub(super) values: T::Sums,
+    /// The warp's first element.
+    pub(super) origin: Position,
+    /// The whole output's.
+    pub(super) shape: [u32; 2],
+}
+
+impl<T: Tiling> Clone for Fragments<T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
+impl<T: Tiling> Fragments<T> {
+    #[inline(always)]
+    fn position(&self, index: usize) -> Position {
+        let band_values = T::SPEC.cols / 2;
+        let (band, index) = (index as u32 / band_values, index as u32 % band_values);
+        Position {
+            row: self.origin.row + lane() / 4 + band * wgmma::ROWS + index / 2 % 2 * 8,
+            col: self.origin.col + lane() % 4 * 2 + index / 4 * 8 + index % 2,
+        }
+    }
+
+    /// Replaces each value. `f` also sees those beyond the output's edge, which are never stored.
+    #[inline(always)]
+    pub fn map(mut self, mut f: impl FnMut(f32, Position) -> f32) -> Self {
+        for index in 0..self.values.as_ref().len() {
+            self.values.as_mut()[index] = f(self.values.as_ref()[index], self.position(index));
+        }
+        self
+    }
+
+    /// Folds this thread's values that lie inside the output.
+    #[inline(always)]
+    pub fn fold<S>(&self, mut state: S, mut f: impl FnMut(S, f32, Position) -> S) -> S {
+        for index in 0..self.values.as_ref().len() {
+            let at = self.position(index);
+            if (at.row < self.shape[0]) & (at.col < self.shape[1]) {
+                state = f(state, self.values.as_ref()[index], at);
+            }
+        }
+        state
+    }
+}

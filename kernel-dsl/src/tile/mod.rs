@@ -1,0 +1,26 @@
+//! Level 2: tiles, pipelines and accumulators, in safe Rust.
+//!
+//! A [`Block`] splits into a [`Producer`], which copies operands into a ring of shared memory, and [`Consumer`]s,
+//! which multiply them. The types own the swizzles, descriptors, barrier phases, byte counts, fences and edges.
+
+mod accumulator;
+mod block;
+mod fragments;
+mod operand;
+mod output;
+mod pipeline;
+mod promoted;
+mod schedule;
+mod tiling;
+
+pub use accumulator::{Accumulator, Multiplier};
+pub use block::{Block, Consumer, Producer};
+pub use fragments::{Fragments, Position};
+pub use operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs, RowMajor};
+pub use output::{Claim, Output};
+pub use pipeline::{Drain, Fill, Slot, Stage};
+pub use promoted::PromotedAccumulator;
+pub use schedule::{Claims, Persistent, Scheduler, Tiles, Work};
+pub use tiling::Tiling;
+#[doc(hidden)]
+pub use {operand::OperandBox, output::Strip};

@@ -1,0 +1,273 @@
+//! Input matrices, and how their tiles lie in a stage.
+//!
+//! A stage holds A's tile and then B's, each 128 bytes deep and in the 128-byte swizzle. If K is contiguous, a tile
+//! is one row of 128 bytes for each row of A or column of B. Otherwise it is a series of panels, each 128 bytes of
+//! M or N wide and one K block high.
+
+use core::marker::PhantomData;
+
+use super::block::{place_in_cluster, prefetch};
+use super::pipeline::Slot;
+use super::schedule::Work;
+use super::tiling::{K_BLOCK_BYTES, Tiling};
+use crate::descriptor::{Order, TileSpec};
+use crate::instruction::bulk::{self, TensorMap};
+use crate::instruction::wgmma::{self, Descriptor};
+use crate::instruction::{SharedAddr, mbarrier};
+use crate::parameter::{Kind, Parameter, Reader};
+use crate::{DType, Operand, bf16, e4m3, e5m2, f16};
+
+/// Which axis of a matrix is contiguous, as a type.
+pub trait Layout: 'static {
+    /// The same as a value.
+    const ORDER: Order;
+}
+
+/// Each row is contiguous.
+pub struct RowMajor;
+
+/// Each column is contiguous.
+pub struct ColMajor;
+
+impl Layout for RowMajor {
+    const ORDER: Order = Order::RowMajor;
+}
+
+impl Layout for ColMajor {
+    const ORDER: Order = Order::ColMajor;
+}
+
+/// How one operand's tile is cut into TMA boxes. The host encodes the tensor map from it.
+#[derive(Clone, Copy)]
+pub struct OperandBox {
+    /// Whether K is the contiguous axis.
+    pub k_major: bool,
+    /// The elements of K in a stage.
+    pub depth: u32,
+    /// The tile's rows (A) or columns (B).
+    extent: u32,
+    /// The blocks that need the same tile. Each loads a part, and multicasts it.
+    sharers: u32,
+}
+
+impl OperandBox {
+    /// The boxes of A\[M, K\].
+    #[inline(always)]
+    pub const fn lhs(tile: TileSpec, dtype: DType, order: Order) -> Self {
+        let depth = K_BLOCK_BYTES / dtype.bytes() as u32;
+        Self { k_major: matches!(order, Order::RowMajor), depth, extent: tile.rows, sharers: tile.cluster[1] }
+    }
+
+    /// The boxes of B\[K, N\].
+    #[inline(always)]
+    pub const fn rhs(tile: TileSpec, dtype: DType, order: Order) -> Self {
+        let depth = K_BLOCK_BYTES / dtype.bytes() as u32;
+        Self { k_major: matches!(order, Order::ColMajor), depth, extent: tile.cols, sharers: tile.cluster[0] }
+    }
+
+    /// The sharers split the panels if they divide evenly, and otherwise each panel's depth.
+    #[inline(always)]
+    const fn splits_panels(self) -> bool {
+        (self.extent / self.depth).is_multiple_of(self.sharers)
+    }
+
+    /// A box's extent along the contiguous axis, and along the other.
+    #[inline(always)]
+    pub const fn dims(self) -> [u32; 2] {
+        match (self.k_major, self.splits_panels()) {
+            (true, _) => [self.depth, self.extent / self.sharers],
+            (false, true) => [self.depth, self.depth],
+            (false, false) => [self.depth, self.depth / self.sharers],
+        }
+    }
+
+    /// Issues this block's `part` of the tile, to itself and the other blocks in `mask`.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn load(self, from: Source, to: SharedAddr, full: SharedAddr, (part, mask): (u32, u16)) {
+        let (k, box_rows) = (from.k_block * self.depth, self.dims()[1]);
+        let panels = self.extent / self.depth;
+        let boxes = match (self.k_major, self.splits_panels()) {
+            (true, _) => 1,
+            (false, true) => panels / self.sharers,
+            (false, false) => panels,
+        };
+        for index in 0..boxes {
+            let (row, at) = if self.k_major {
+                (part * box_rows, [k, from.start + part * box_rows, 0])
+            } else {
+                let (panel, k_row) =
+                    if self.splits_panels() { (part * boxes + index, 0) } else { (index, part * box_rows) };
+                (panel * self.depth + k_row, [from.start + panel * self.depth, k + k_row, 0])
+            };
+            // SAFETY: the caller owns the stage in every block of the mask, and TMA clips to the tensor.
+            unsafe {
+                if self.sharers == 1 {
+                    bulk::load(to + row * K_BLOCK_BYTES, from.map, at, full);
+                } else {
+                    bulk::load_multicast(to + row * K_BLOCK_BYTES, from.map, at, full, mask);
+                }
+            }
+        }
+    }
+
+    /// The wgmma operand at the start of a tile.
+    #[inline(always)]
+    fn descriptor(self, tile: SharedAddr) -> Descriptor {
+        let panel_bytes = if self.k_major { 16 } else { self.depth * K_BLOCK_BYTES };
+        Descriptor::swizzled(tile, panel_bytes, 8 * K_BLOCK_BYTES)
+    }
+
+    /// The bytes from one wgmma's slice of K to the next.
+    #[inline(always)]
+    const fn step_bytes(self) -> u32 {
+        if self.k_major { wgmma::DEPTH_BYTES } else { self.depth * wgmma::DEPTH_BYTES }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Source {
+    map: TensorMap,
+    /// The first row of A or column of B.
+    start: u32,
+    k_block: u32,
+}
+
+/// A tile of the matrix `M` in global memory, ready to be loaded. What lies beyond the matrix reads as zero.
+pub struct OperandTile<M>(Source, PhantomData<M>);
+
+macro_rules! matrices {
+    ($($(#[$doc:meta])* $name:ident $extent:ident $axis:ident;)*) => {$(
+        $(#[$doc])*
+        pub struct $name<E, L> {
+            map: TensorMap,
+            $extent: u32,
+            depth: u32,
+            types: PhantomData<(E, L)>,
+        }
+
+        impl<E: Operand, L: Layout> $name<E, L> {
+            /// Its extent across K.
+            #[inline(always)]
+            pub fn $extent(&self) -> u32 {
+                self.$extent
+            }
+
+            /// The number of stages that cover K.
+            #[inline(always)]
+            pub fn k_blocks(&self) -> u32 {
+                self.depth.div_ceil(K_BLOCK_BYTES / size_of::<E>() as u32)
+            }
+
+            /// The tile that `work` needs for one block of K.
+            #[inline(always)]
+            pub fn tile(&self, work: &Work, k_block: u32) -> OperandTile<Self> {
+                OperandTile(Source { map: self.map, start: work.$axis(), k_block }, PhantomData)
+            }
+        }
+
+        impl<E: Operand, L: Layout> Parameter for $name<E, L> {
+            const KIND: Kind = Kind::$name(E::DTYPE, L::ORDER);
+
+            #[inline(always)]
+            unsafe fn read(words: &mut Reader<'_>) -> Self {
+                let (map, $extent, depth) = words.operand();
+                prefetch(map);
+                Self { map, $extent, depth, types: PhantomData }
+            }
+        }
+    )*};
+}
+
+matrices! {
+    /// The left factor, A\[M, K\], with elements `E` in layout `L`.
+    Lhs rows row;
+    /// The right factor, B\[K, N\], with elements `E` in layout `L`.
+    Rhs cols col;
+}
+
+/// Holds for a pair of factors that one wgmma can take.
+#[diagnostic::on_unimplemented(
+    message = "tensor cores cannot multiply `{Self}` by `{B}`",
+    label = "use f16 with f16, bf16 with bf16, or two 8-bit types with A `RowMajor` and B `ColMajor`"
+)]
+pub trait Multiplies<B> {}
+
+macro_rules! multiplies {
+    ($($wide:ty),*; $(($a:ty, $b:ty)),*) => {
+        $(impl<LA: Layout, LB: Layout> Multiplies<Rhs<$wide, LB>> for Lhs<$wide, LA> {})*
+        $(impl Multiplies<Rhs<$b, ColMajor>> for Lhs<$a, RowMajor> {})*
+    };
+}
+
+multiplies!(f16, bf16; (e4m3, e4m3), (e4m3, e5m2), (e5m2, e4m3), (e5m2, e5m2));
+
+/// What a pipeline carries for a product: a tile of `A`, an [`Lhs`], and a tile of `B`, an [`Rhs`].
+pub struct Operands<A, B>(PhantomData<(A, B)>);
+
+impl<A: Operand, LA: Layout, B: Operand, LB: Layout> wgmma::Inputs for Operands<Lhs<A, LA>, Rhs<B, LB>> {
+    type A = A;
+    type B = B;
+    const TRANSPOSE_A: bool = matches!(LA::ORDER, Order::ColMajor);
+    const TRANSPOSE_B: bool = matches!(LB::ORDER, Order::RowMajor);
+}
+
+#[inline(always)]
+const fn boxes<T: Tiling, I: wgmma::Inputs>() -> (OperandBox, OperandBox) {
+    use crate::Element;
+    let a_order = if I::TRANSPOSE_A { Order::ColMajor } else { Order::RowMajor };
+    let b_order = if I::TRANSPOSE_B { Order::RowMajor } else { Order::ColMajor };
+    (OperandBox::lhs(T::SPEC, I::A::DTYPE, a_order), OperandBox::rhs(T::SPEC, I::B::DTYPE, b_order))
+}
+
+impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands<Lhs<A, LA>, Rhs<B, LB>>> {
+    /// Starts copying two tiles into the stage. The blocks of a cluster share the copying of a common tile.
+    #[inline(always)]
+    #[track_caller]
+    pub fn load(self, a: OperandTile<Lhs<A, LA>>, b: OperandTile<Rhs<B, LB>>)
+    where
+        Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
+    {
+        let (a_box, b_box) = const {
+            let (a_box, b_box) = boxes::<T, Operands<Lhs<A, LA>, Rhs<B, LB>>>();
+            assert!(
+                b_box.k_major || b_box.extent.is_multiple_of(b_box.depth),
+                "a `RowMajor` B needs a tile whose width is a multiple of 64: change the tile, or use `ColMajor`"
+            );
+            (a_box, b_box)
+        };
+        let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
+        let same_rows = (0..along_n).fold(0, |mask, n| mask | 1 << (n * along_m)) << m;
+        let same_cols = ((1 << along_m) - 1) << (n * along_m);
+        // SAFETY: the slot shows that the whole cluster has released the stage. The count is of whole boxes, with
+        // their zero fill, whichever block sends them.
+        unsafe {
+            mbarrier::arrive_expecting(self.full, T::SPEC.stage_bytes());
+            a_box.load(a.0, self.data, self.full, (n, same_rows));
+            b_box.load(b.0, self.data + T::SPEC.rows * K_BLOCK_BYTES, self.full, (m, same_cols));
+        }
+    }
+}
+
+/// Starts the wgmmas that multiply one stage's 64 rows from `row` by its `W::COLS` columns from `col`.
+///
+/// # Safety
+///
+/// The stage is full, the whole warpgroup calls it after a wgmma fence, and `sums` stay untouched until the wait.
+#[inline(always)]
+#[track_caller]
+pub(super) unsafe fn multiply<T: Tiling, I: wgmma::Inputs, W: wgmma::Wgmma>(
+    sums: &mut [f32],
+    stage: SharedAddr,
+    [row, col]: [u32; 2],
+    accumulate: bool,
+) {
+    let (a_box, b_box) = const { boxes::<T, I>() };
+    let a = a_box.descriptor(stage).offset(row * K_BLOCK_BYTES);
+    let b = b_box.descriptor(stage).offset((T::SPEC.rows + col) * K_BLOCK_BYTES);
+    for step in 0..K_BLOCK_BYTES / wgmma::DEPTH_BYTES {
+        let (a, b) = (a.offset(step * a_box.step_bytes()), b.offset(step * b_box.step_bytes()));
+        // SAFETY: the caller's promise.
+        unsafe { W::multiply::<I>(sums, a, b, accumulate || step > 0) };
+    }
+}

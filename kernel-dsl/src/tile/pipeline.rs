@@ -1,0 +1,147 @@
+//! The ring of stages between the producer and the consumers.
+//!
+//! Each stage has two mbarriers. `full` ends a phase when the stage's bytes have landed, and `empty` when every
+//! consumer warp of the cluster has finished reading: a peer's multicast writes into this block's stage too.
+
+use core::marker::PhantomData;
+
+use super::block::{Block, Consumer, Producer, lane};
+use super::tiling::{Tiling, WARPGROUP_THREADS};
+use crate::instruction::{SharedAddr, mbarrier, special, warp};
+
+/// Where one side of the ring has got to.
+#[derive(Clone, Copy)]
+struct Cursor {
+    stages: SharedAddr,
+    barriers: SharedAddr,
+    index: u32,
+    parity: u32,
+}
+
+/// One stage's addresses.
+#[derive(Clone, Copy)]
+struct Place {
+    data: SharedAddr,
+    full: SharedAddr,
+    empty: SharedAddr,
+    parity: u32,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn advance<T: Tiling>(&mut self) -> Place {
+        let full = self.barriers + self.index * mbarrier::BYTES;
+        let place = Place {
+            data: self.stages + self.index * T::SPEC.stage_bytes(),
+            full,
+            empty: full + T::SPEC.stages * mbarrier::BYTES,
+            parity: self.parity,
+        };
+        let wraps = self.index == T::SPEC.stages - 1;
+        self.index = if wraps { 0 } else { self.index + 1 };
+        self.parity ^= u32::from(wraps);
+        place
+    }
+}
+
+/// The producer's end of a pipeline that carries `P`.
+pub struct Fill<T, P>(Cursor, PhantomData<(T, P)>);
+
+/// The consumers' end of a pipeline that carries `P`.
+pub struct Drain<T, P>(Cursor, PhantomData<(T, P)>);
+
+/// An empty stage, which the producer must load.
+#[must_use = "the consumers wait for this stage until it is loaded"]
+pub struct Slot<T, P> {
+    pub(super) data: SharedAddr,
+    pub(super) full: SharedAddr,
+    payload: PhantomData<(T, P)>,
+}
+
+/// A full stage, which an accumulator must take. It does not borrow the pipeline, because at full speed one stage
+/// is still being read when the next is taken.
+#[must_use = "the producer waits for this stage until an accumulator has multiplied it"]
+pub struct Stage<T, P> {
+    pub(super) data: SharedAddr,
+    pub(super) release: Release<T>,
+    payload: PhantomData<P>,
+}
+
+/// The duty to hand a stage back to the producers.
+pub(super) struct Release<T>(SharedAddr, PhantomData<T>);
+
+impl<T: Tiling> Block<T> {
+    /// Makes a ring with the tile's number of stages. What it carries is inferred from its use.
+    #[inline(always)]
+    #[track_caller]
+    pub fn pipeline<P>(&mut self) -> (Fill<T, P>, Drain<T, P>) {
+        let count = T::SPEC.stages;
+        let stages = self.shared.allocate(count * T::SPEC.stage_bytes(), 1024);
+        let barriers = self.shared.allocate(2 * count * mbarrier::BYTES, mbarrier::BYTES);
+        let start = Cursor { stages, barriers, index: 0, parity: 0 };
+        if special::thread_idx_x() == 0 {
+            let readers = T::SPEC.consumers * (WARPGROUP_THREADS / warp::LANES) * T::SPEC.cluster_blocks();
+            let mut cursor = start;
+            for _ in 0..count {
+                let stage = cursor.advance::<T>();
+                // SAFETY: the memory is newly allocated, and no role can use it before `specialize`'s barrier.
+                unsafe {
+                    mbarrier::init(stage.full, 1);
+                    mbarrier::init(stage.empty, readers);
+                }
+            }
+        }
+        (Fill(start, PhantomData), Drain(start, PhantomData))
+    }
+}
+
+impl<T: Tiling, P> Fill<T, P> {
+    /// Waits until the next stage is empty.
+    #[inline(always)]
+    #[track_caller]
+    pub fn next(&mut self, _: &Producer<T>) -> Slot<T, P> {
+        let stage = self.0.advance::<T>();
+        // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
+        unsafe { mbarrier::wait(stage.empty, stage.parity ^ 1) };
+        Slot { data: stage.data, full: stage.full, payload: PhantomData }
+    }
+}
+
+impl<T: Tiling, P> Drain<T, P> {
+    /// Waits until the next stage is full.
+    #[inline(always)]
+    #[track_caller]
+    pub fn next(&mut self, _: &Consumer<T>) -> Stage<T, P> {
+        let stage = self.0.advance::<T>();
+        // SAFETY: the barrier was initialised.
+        unsafe { mbarrier::wait(stage.full, stage.parity) };
+        Stage { data: stage.data, release: Release(stage.empty, PhantomData), payload: PhantomData }
+    }
+}
+
+impl<T: Tiling> Release<T> {
+    /// A placeholder that must never be carried out.
+    #[inline(always)]
+    pub(super) fn none() -> Self {
+        Self(SharedAddr(0), PhantomData)
+    }
+
+    /// Tells each block of the cluster that this warp is done with the stage, if `condition` holds.
+    ///
+    /// # Safety
+    ///
+    /// This warp's wgmmas on the stage have been waited for, and the stage is released once.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn arrive_if(&self, condition: bool) {
+        let blocks = T::SPEC.cluster_blocks();
+        // SAFETY: the barrier was initialised, and no block leaves before the cluster is done.
+        unsafe {
+            if blocks == 1 {
+                mbarrier::arrive_if(condition & (lane() == 0), self.0);
+            } else {
+                mbarrier::arrive_in_block_if(condition & (lane() < blocks), self.0, lane());
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Sums of 8-bit products that are promoted to true `f32`.
+
+use super::accumulator::Multiplier;
+use super::block::Consumer;
+use super::fragments::Fragments;
+use super::operand::multiply;
+use super::output::Claim;
+use super::pipeline::Stage;
+use super::tiling::Tiling;
+use crate::instruction::wgmma::{self, Inputs, Registers, Wgmma};
+
+/// Sums to which each stage's product is added by ordinary `f32` additions, so that the error does not grow with K.
+///
+/// While one consumer adds, the other keeps the tensor cores busy.
+pub struct PromotedAccumulator<T: Tiling> {
+    sums: T::Sums,
+    first_row: u32,
+}
+
+/// Holds for a tile that leaves registers for a partial product beside its sums.
+#[diagnostic::on_unimplemented(
+    message = "this tile leaves no registers for promoted accumulation",
+    label = "use a smaller tile, more consumers, or `Accumulator`"
+)]
+pub trait Fits {}
+
+impl Fits for [(); 1] {}
+
+impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
+    #[inline(always)]
+    fn zero(consumer: &Consumer<T>) -> Self {
+        Self { sums: T::Sums::ZERO, first_row: consumer.first_row() }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
+        let width = T::Narrow::COLS;
+        let across = T::SPEC.cols / width;
+        let pieces = T::SPEC.bands() * across;
+        for piece in 0..pieces {
+            let at = [self.first_row + piece / across * wgmma::ROWS, piece % across * width];
+            let mut partial: <T::Narrow as Wgmma>::Registers = wgmma::unspecified();
+            // SAFETY: the stage is full, and the partial sums are read only after the wait.
+            unsafe {
+                wgmma::fence();
+                multiply::<T, I, T::Narrow>(partial.as_mut(), stage.data, at, false);
+                wgmma::commit();
+                wgmma::wait::<0>();
+                if piece == pieces - 1 {
+                    stage.release.arrive_if(true);
+                }
+            }
+            wgmma::pin(partial.as_mut());
+            let sums = &mut self.sums.as_mut()[(piece * width / 2) as usize..][..width as usize / 2];
+            for (sum, term) in sums.iter_mut().zip(partial.as_ref()) {
+                *sum += term;
+            }
+            // The additions must end here, or two partial products would be alive at once.
+            wgmma::pin(sums);
+        }
+    }
+
+    #[inline(always)]
+    fn finish(self, tile: &Claim<'_, T>) -> Fragments<T> {
+        tile.fragments(self.sums)
+    }
+}

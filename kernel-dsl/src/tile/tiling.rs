@@ -1,0 +1,57 @@
+//! A tile's shape as a type.
+
+use crate::descriptor::TileSpec;
+use crate::instruction::wgmma::{self, Registers, Wgmma};
+
+/// The depth of a stage in bytes: one row of the 128-byte swizzle.
+pub(crate) const K_BLOCK_BYTES: u32 = 128;
+
+/// The threads of a warpgroup.
+pub(crate) const WARPGROUP_THREADS: u32 = 128;
+
+/// The shape, stages and cluster of a tile. Declare one with [`tile!`](crate::tile!).
+///
+/// # Safety
+///
+/// Only the macros implement it: they check the shape against the hardware's limits.
+pub unsafe trait Tiling: 'static {
+    /// The tile as a value.
+    const SPEC: TileSpec;
+    /// A consumer thread's part of the sums.
+    #[doc(hidden)]
+    type Sums: Registers;
+    /// The wgmma that spans the tile's width.
+    #[doc(hidden)]
+    type Wide: Wgmma;
+    /// The widest wgmma that divides the tile and whose registers fit beside the sums.
+    #[doc(hidden)]
+    type Narrow: Wgmma;
+    /// Implements `Fits` if any does.
+    #[doc(hidden)]
+    type Promotion;
+}
+
+impl TileSpec {
+    /// The blocks of a cluster.
+    #[inline(always)]
+    pub const fn cluster_blocks(&self) -> u32 {
+        self.cluster[0] * self.cluster[1]
+    }
+
+    /// The threads of a block.
+    #[inline(always)]
+    pub const fn threads(&self) -> u32 {
+        (self.consumers + 1) * WARPGROUP_THREADS
+    }
+
+    /// The bands of 64 rows that each consumer multiplies.
+    #[inline(always)]
+    pub(crate) const fn bands(&self) -> u32 {
+        self.rows / self.consumers / wgmma::ROWS
+    }
+
+    #[inline(always)]
+    pub(crate) const fn stage_bytes(&self) -> u32 {
+        (self.rows + self.cols) * K_BLOCK_BYTES
+    }
+}
