@@ -66,5 +66,7 @@ pub mod prelude {
         Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Persistent,
         Position, PromotedAccumulator, Rhs, RowMajor, Tiling,
     };
-    pub use crate::{DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, bf16, e4m3, e5m2, f16, math, thread};
+    pub use crate::{
+        DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, bf16, e4m3, e5m2, f16, math, thread,
+    };
 }

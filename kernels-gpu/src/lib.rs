@@ -1,1 +1,11 @@
-//! Tilewright's stock GPU kernels.
+//! Tilewright's stock kernels, written only against the public API of `tilewright-dsl`.
+//!
+//! The runtime launches them; few programs need this crate itself. Its variants' names and counts may change in any
+//! release.
+//!
+//! ```
+//! assert!(tilewright_kernels::dense::variants().any(|variant| variant.tile.cols == 256));
+//! ```
+#![no_std]
+
+pub mod dense;

@@ -1,1 +1,50 @@
-//! The procedural macros of tilewright-dsl.
+//! The procedural macros of `tilewright-dsl`, which re-exports them and shows them in use.
+//!
+//! Each parses its input, checks it against the hardware's limits, and then generates types, descriptors and entry
+//! points. None writes kernel logic: that is ordinary Rust in the DSL. After a mistake a macro still emits the type
+//! that it was asked for, so that one mistake gives one message.
+
+mod fields;
+mod gemm;
+mod kernel;
+mod pass;
+mod tile;
+
+use proc_macro::TokenStream;
+
+/// Declares a family of matrix products: one variant for each combination of its lists.
+///
+/// | Key | Value |
+/// |---|---|
+/// | `inputs` | Pairs of element types: `(f16, f16)`, `(bf16, bf16)`, or any two of `e4m3` and `e5m2` |
+/// | `layouts` | Pairs of `RowMajor` and `ColMajor`, for A\[M, K\] and B\[K, N\]. 8-bit types need `(RowMajor, ColMajor)` |
+/// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns 8-bit types only |
+/// | `tiles` | Tiles with the keys of [`tile!`]. A tile may also replace any of the three lists above |
+/// | `epilogue` | A closure `\|sum, at, name: Type, ..\| value`, or a type that implements `Epilogue`. Optional |
+/// | `reference` | What the epilogue means, as a closure with the same parameters in `f64`. Tests compare with it |
+#[proc_macro]
+pub fn gemm(input: TokenStream) -> TokenStream {
+    gemm::expand(input.into()).into()
+}
+
+/// Declares tile shapes as types, such as `pub Wide = { shape: [128, 256], cluster: [2, 1] };`.
+///
+/// | Key | Value | Default |
+/// |---|---|---|
+/// | `shape` | Rows (64, 128, 192 or 256) and columns (a multiple of 16, up to 256) | |
+/// | `stages` | The slots of the operand ring, at least 2 | As many as fit, up to 8 |
+/// | `cluster` | The blocks that share operands, along M and N: up to 4 in all | `[1, 1]` |
+/// | `consumers` | The warpgroups that multiply: 1, 2 or 3 | 1 for 64 rows, 3 for 192, else 2 |
+#[proc_macro]
+pub fn tile(input: TokenStream) -> TokenStream {
+    tile::expand(input.into()).into()
+}
+
+/// Makes a function a kernel, and declares a type of the same name by which the host launches it.
+///
+/// A first parameter of type `Block<T>` makes it a tile-level kernel. Otherwise each thread runs it, and it may take
+/// `SharedMemory` first. A generic kernel lists what to compile: `#[kernel(for T in [f16, bf16], for N in [4, 8])]`.
+#[proc_macro_attribute]
+pub fn kernel(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::expand(attribute.into(), item.into()).into()
+}

@@ -38,15 +38,8 @@ registers! {
     grid_dim_z = _grid_dim_z;
 }
 
-instructions! {
-    /// Whether the kernel is being compiled for a GPU with fp8 conversions. It folds to a constant.
-    pub fn has_fp8() -> bool {
-        on_device! {
-            unsafe extern "C" {
-                /// The builder's generated crate defines it: this library is compiled once for all architectures.
-                static TILEWRIGHT_SM: u32;
-            }
-            TILEWRIGHT_SM >= 89
-        }
-    }
+/// Whether the kernel is being compiled for a GPU with fp8 conversions.
+#[inline(always)]
+pub const fn has_fp8() -> bool {
+    cfg!(target_feature = "sm_90a")
 }

@@ -1,8 +1,8 @@
 //! Hopper's warpgroup matrix multiplication.
 
+use super::SharedAddr;
 #[cfg(target_arch = "nvptx64")]
 use super::intrinsic;
-use super::SharedAddr;
 use crate::{DType, Element, Operand};
 
 /// The rows of every wgmma.

@@ -109,7 +109,7 @@ unsafe impl<T: Tiling> Scheduler for Persistent<T> {
         let in_band = tile - band * full_height * self.across;
         let height = (self.down - band * full_height).clamp(1, full_height);
         let (step, down) = (in_band / height, band * full_height + in_band % height);
-        let across = if band % 2 == 0 { step } else { self.across - 1 - step };
+        let across = if band.is_multiple_of(2) { step } else { self.across - 1 - step };
 
         let [m, n] = place_in_cluster::<T>();
         let row = down * Self::CLUSTER_ROWS + m * T::SPEC.rows;

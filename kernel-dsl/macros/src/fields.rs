@@ -1,0 +1,105 @@
+//! The `key: value` lists that the macros take.
+
+use proc_macro2::Span;
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::{Error, Ident, LitInt, Result, Token, braced, bracketed, parenthesized};
+
+/// A value, and where its author wrote it.
+#[derive(Clone, Copy)]
+pub struct Located<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+impl<T> Located<T> {
+    pub fn refuse<U>(&self, message: impl std::fmt::Display) -> Result<U> {
+        Err(Error::new(self.span, message))
+    }
+}
+
+/// Parses `{ key: value, .. }`. `field` parses the value of each of the `known` keys. Returns the braces' span.
+pub fn parse_fields(
+    input: ParseStream<'_>,
+    known: &[&str],
+    mut field: impl FnMut(&str, ParseStream<'_>) -> Result<()>,
+) -> Result<Span> {
+    let content;
+    let braces = braced!(content in input);
+    let mut seen = Vec::new();
+    while !content.is_empty() {
+        let key: Ident = content.parse()?;
+        let name = key.to_string();
+        if name == "output" {
+            return Err(Error::new(key.span(), "each launch chooses the output's type: remove `output`"));
+        }
+        if !known.contains(&name.as_str()) {
+            return Err(Error::new(key.span(), format!("unknown key `{name}`: use {}", alternatives(known))));
+        }
+        if seen.contains(&name) {
+            return Err(Error::new(key.span(), format!("`{name}` is given twice: remove one")));
+        }
+        content.parse::<Token![:]>()?;
+        field(&name, &content)?;
+        seen.push(name);
+        if !content.is_empty() {
+            content.parse::<Token![,]>()?;
+        }
+    }
+    Ok(braces.span.join())
+}
+
+fn alternatives(names: &[&str]) -> String {
+    let quoted: Vec<String> = names.iter().map(|name| format!("`{name}`")).collect();
+    match quoted.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
+        _ => quoted.concat(),
+    }
+}
+
+/// Parses `[item, ..]`, with at least one item.
+pub fn parse_list<T>(input: ParseStream<'_>, item: fn(ParseStream<'_>) -> Result<T>) -> Result<Vec<T>> {
+    let content;
+    let brackets = bracketed!(content in input);
+    let items = Punctuated::<T, Token![,]>::parse_terminated_with(&content, item)?;
+    if items.is_empty() {
+        return Err(Error::new(brackets.span.join(), "an empty list gives nothing to compile: add an entry"));
+    }
+    Ok(items.into_iter().collect())
+}
+
+/// Parses one of the `allowed` names, each of which is a `what`.
+pub fn parse_choice(input: ParseStream<'_>, what: &str, allowed: &[&'static str]) -> Result<Located<&'static str>> {
+    let name: Ident = input.parse()?;
+    match allowed.iter().find(|choice| name == choice) {
+        Some(value) => Ok(Located { value, span: name.span() }),
+        None => Err(Error::new(name.span(), format!("`{name}` is not {what}: use {}", alternatives(allowed)))),
+    }
+}
+
+/// Parses `(a, b)`, each as in [`parse_choice`].
+pub fn parse_pair(input: ParseStream<'_>, what: &str, allowed: &[&'static str]) -> Result<Located<[&'static str; 2]>> {
+    let content;
+    let parentheses = parenthesized!(content in input);
+    let first = parse_choice(&content, what, allowed)?.value;
+    content.parse::<Token![,]>()?;
+    let second = parse_choice(&content, what, allowed)?.value;
+    Ok(Located { value: [first, second], span: parentheses.span.join() })
+}
+
+impl Parse for Located<u32> {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let literal: LitInt = input.parse()?;
+        Ok(Self { value: literal.base10_parse()?, span: literal.span() })
+    }
+}
+
+impl Parse for Located<[u32; 2]> {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let span = input.span();
+        match parse_list(input, Located::<u32>::parse)?[..] {
+            [first, second] => Ok(Self { value: [first.value, second.value], span }),
+            _ => Err(Error::new(span, "give two numbers, one along M and one along N")),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! A family's `epilogue:` and `reference:` clauses.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, ExprClosure, Ident, Pat, Result};
+
+use super::parse::{Body, Epilogue};
+
+pub struct Expanded {
+    /// The type that implements `Epilogue`.
+    pub implementor: TokenStream,
+    /// Its implementation, if it was given as a closure.
+    pub items: TokenStream,
+    /// An expression for the `Option<Reference>`.
+    pub reference: TokenStream,
+}
+
+pub fn expand(family: &Ident, body: &Body) -> Result<Expanded> {
+    let (implementor, items, span) = match (&body.epilogue, &body.reference) {
+        (None, None) => {
+            let (implementor, reference) = (quote!(::tilewright_dsl::epilogue::Plain), quote!(None));
+            return Ok(Expanded { implementor, items: TokenStream::new(), reference });
+        }
+        (None, Some(reference)) => {
+            return Err(Error::new_spanned(reference, "this describes no epilogue: add `epilogue:`, or remove it"));
+        }
+        (Some(Epilogue::Type(name)), _) => (quote!(#name), TokenStream::new(), name.span()),
+        (Some(Epilogue::Closure(closure)), _) => (quote!(#family), implement(family, closure)?, closure.span()),
+    };
+    let Some(closure) = &body.reference else {
+        let message = "tests need to know what this epilogue means: add `reference: |sum, at, ..| ..`, in f64";
+        return Err(Error::new(span, message));
+    };
+    let ([sum, at], arguments) = split(closure)?;
+    if matches!(&body.epilogue, Some(Epilogue::Closure(epilogue)) if epilogue.inputs.len() != closure.inputs.len()) {
+        return Err(Error::new_spanned(&closure.inputs, "give the reference the same parameters as the epilogue"));
+    }
+    let [exact_sum, place, values] = ["sum", "place", "values"].map(|name| Ident::new(name, Span::mixed_site()));
+    let (arguments, value) = (arguments.into_iter().map(untyped), &closure.body);
+    let unpack = quote_spanned! {closure.inputs.span()=>
+        let (#(#arguments,)*) = <Self::Arguments as ::tilewright_dsl::epilogue::AllExact>::exact(#values);
+    };
+    let reference = quote!(Some(|#exact_sum, #place, #values| {
+        let (#sum, #at) = (#exact_sum, ::tilewright_dsl::epilogue::Index::from(#place));
+        #unpack
+        #value
+    }));
+    Ok(Expanded { implementor, items, reference })
+}
+
+fn untyped(pattern: &Pat) -> &Pat {
+    if let Pat::Type(typed) = pattern { &typed.pat } else { pattern }
+}
+
+/// A closure's `sum` and `at`, and its further parameters.
+fn split(closure: &ExprClosure) -> Result<([&Pat; 2], Vec<&Pat>)> {
+    match closure.inputs.iter().collect::<Vec<_>>()[..] {
+        [sum, at, ref arguments @ ..] => Ok(([untyped(sum), untyped(at)], arguments.to_vec())),
+        _ => Err(Error::new_spanned(closure, "this closure gets a sum and its place: begin it with `|sum, at`")),
+    }
+}
+
+fn implement(family: &Ident, closure: &ExprClosure) -> Result<TokenStream> {
+    let ([sum, at], arguments) = split(closure)?;
+    let types = arguments.iter().map(|argument| match argument {
+        Pat::Type(typed) => Ok(&typed.ty),
+        other => Err(Error::new_spanned(other, "give this argument a type, such as `f32` or `PerColumn<bf16>`")),
+    });
+    let types = types.collect::<Result<Vec<_>>>()?;
+    let tuple = quote_spanned!(closure.inputs.span()=> (#(#types,)*));
+    let [given, sums, tile] = ["arguments", "sums", "tile"].map(|name| Ident::new(name, Span::mixed_site()));
+    let (names, value) = (arguments.into_iter().map(untyped), &closure.body);
+    let store = quote_spanned!(closure.span()=> #tile.store(#sums.map(#[inline(always)] |#sum, #at| #value)));
+    Ok(quote! {
+        impl ::tilewright_dsl::epilogue::Epilogue for #family {
+            type Arguments = #tuple;
+
+            #[inline(always)]
+            fn finish<__Tile: ::tilewright_dsl::tile::Tiling>(
+                #given: &Self::Arguments,
+                #sums: ::tilewright_dsl::tile::Fragments<__Tile>,
+                #tile: ::tilewright_dsl::tile::Claim<'_, __Tile>,
+            ) {
+                let &(#(#names,)*) = #given;
+                #store;
+            }
+        }
+    })
+}

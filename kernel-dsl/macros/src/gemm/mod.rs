@@ -1,0 +1,102 @@
+//! `gemm!`.
+
+mod epilogue;
+mod parse;
+mod variants;
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{format_ident, quote};
+use syn::parse::{ParseStream, Parser};
+use syn::{Attribute, Error, Ident, Result, Visibility};
+
+use self::parse::Body;
+use self::variants::Variant;
+use crate::pass::{Entry, Pass, entry_point};
+
+pub fn expand(input: TokenStream) -> TokenStream {
+    let families = |input: ParseStream<'_>| {
+        let mut output = TokenStream::new();
+        while !input.is_empty() {
+            let (attributes, visibility): (_, Visibility) = (Attribute::parse_outer(input)?, input.parse()?);
+            let (name, body): (Ident, TokenTree) = (input.parse()?, input.parse()?);
+            let items = family(&name, body).unwrap_or_else(|error| {
+                let (error, stub) = (error.into_compile_error(), implement(&name, quote!(()), quote!(None), &[]));
+                quote!(#error #stub)
+            });
+            output.extend(quote!(#(#attributes)* #visibility struct #name; #items));
+        }
+        Ok(output)
+    };
+    families.parse2(input).unwrap_or_else(Error::into_compile_error)
+}
+
+fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
+    let body = (|input: ParseStream<'_>| Body::parse(input, name.span())).parse2(body.into())?;
+    let variants = variants::list(name, &body)?;
+    let epilogue::Expanded { implementor, mut items, reference } = epilogue::expand(name, &body)?;
+    let arguments = quote!(<#implementor as ::tilewright_dsl::epilogue::Epilogue>::Arguments);
+
+    let pass = Pass::current();
+    for variant in &variants {
+        if pass.compiles(&Entry { name: &variant.name, declared_at: variant.tile.span, uses_tiles: true }) {
+            items.extend(entry(variant, &implementor, &arguments));
+        }
+    }
+    // The device has no `f64` methods for a reference to call, and no use for descriptors.
+    items.extend(match pass {
+        Pass::Host(_) => {
+            let descriptors: Vec<_> = variants.iter().map(|variant| descriptor(variant, &pass)).collect();
+            implement(name, arguments, reference, &descriptors)
+        }
+        _ => implement(name, arguments, quote!(None), &[]),
+    });
+    Ok(items)
+}
+
+fn implement(name: &Ident, arguments: TokenStream, reference: TokenStream, descriptors: &[TokenStream]) -> TokenStream {
+    let (text, count) = (name.to_string(), descriptors.len());
+    quote! {
+        impl ::tilewright_dsl::GemmFamily for #name {
+            type Arguments = #arguments;
+            const NAME: &'static str = #text;
+            const REFERENCE: Option<::tilewright_dsl::epilogue::Reference> = #reference;
+
+            fn variants() -> &'static [::tilewright_dsl::descriptor::GemmVariant] {
+                static VARIANTS: [::tilewright_dsl::descriptor::GemmVariant; #count] = [#(#descriptors),*];
+                &VARIANTS
+            }
+        }
+    }
+}
+
+fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
+    let module = quote!(::tilewright_dsl::descriptor);
+    let [a, b] = variant.inputs.map(|name| format_ident!("{}", name.to_uppercase()));
+    let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
+    let mode = if variant.fast { quote!(Fast) } else { quote!(Promoted) };
+    let (name, tile, compiled) = (&variant.name, variant.tile.spec(), pass.compiled(&variant.name));
+    quote!(#module::GemmVariant::new(
+        #name,
+        (::tilewright_dsl::DType::#a, ::tilewright_dsl::DType::#b),
+        (#module::Order::#a_layout, #module::Order::#b_layout),
+        #module::Accumulation::#mode,
+        #tile,
+        #compiled,
+    ))
+}
+
+fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> TokenStream {
+    let (dsl, tile) = (quote!(::tilewright_dsl), format_ident!("__Tile"));
+    let [a, b] = variant.inputs.map(|name| format_ident!("{name}"));
+    let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
+    let operands = quote!(#dsl::#a, #dsl::tile::#a_layout, #dsl::#b, #dsl::tile::#b_layout);
+    let multiplier = if variant.promotes() { quote!(PromotedAccumulator) } else { quote!(Accumulator) };
+    let entry = entry_point(
+        &variant.name,
+        Some(quote!(#dsl::tile::Block<#tile>)),
+        &[quote!(#dsl::engine::dense::Problem<#operands>), arguments.clone()],
+        quote!(#dsl::engine::dense::gemm::<#tile, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>),
+    );
+    let tiling = variant.tile.implement_for(&tile);
+    quote!(const _: () = { struct #tile; #tiling #entry };)
+}

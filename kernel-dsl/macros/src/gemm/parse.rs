@@ -1,0 +1,92 @@
+//! A `gemm!` as written.
+
+use proc_macro2::Span;
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, ExprClosure, Result, Token, Type};
+
+use crate::fields::{Located, parse_choice, parse_fields, parse_list, parse_pair};
+use crate::tile::{self, Tile, TileFields};
+
+pub type Pair = Located<[&'static str; 2]>;
+
+/// The lists that a family gives, and that each of its tiles may replace.
+#[derive(Default)]
+pub struct Lists {
+    pub inputs: Option<Vec<Pair>>,
+    pub layouts: Option<Vec<Pair>>,
+    pub accumulation: Option<Vec<Located<&'static str>>>,
+}
+
+const LIST_KEYS: [&str; 3] = ["inputs", "layouts", "accumulation"];
+
+impl Lists {
+    fn parse_value(&mut self, key: &str, input: ParseStream<'_>) -> Result<()> {
+        match key {
+            "inputs" => {
+                let types = |input: ParseStream<'_>| {
+                    parse_pair(input, "a type that `gemm!` multiplies", &["f16", "bf16", "e4m3", "e5m2"])
+                };
+                self.inputs = Some(parse_list(input, types)?);
+            }
+            "layouts" => {
+                let layouts = |input: ParseStream<'_>| parse_pair(input, "a layout", &["RowMajor", "ColMajor"]);
+                self.layouts = Some(parse_list(input, layouts)?);
+            }
+            _ => {
+                let mode = |input: ParseStream<'_>| parse_choice(input, "a way to accumulate", &["Promoted", "Fast"]);
+                self.accumulation = Some(parse_list(input, mode)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct TileEntry {
+    pub tile: Tile,
+    pub lists: Lists,
+}
+
+impl Parse for TileEntry {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let (mut fields, mut lists) = (TileFields::default(), Lists::default());
+        let braces = parse_fields(input, &[&tile::KEYS[..], &LIST_KEYS].concat(), |key, input| {
+            if LIST_KEYS.contains(&key) { lists.parse_value(key, input) } else { fields.parse_value(key, input) }
+        })?;
+        Ok(Self { tile: fields.check(braces)?, lists })
+    }
+}
+
+pub enum Epilogue {
+    Closure(ExprClosure),
+    Type(Type),
+}
+
+/// What stands between a family's braces.
+#[derive(Default)]
+pub struct Body {
+    pub lists: Lists,
+    pub tiles: Vec<TileEntry>,
+    pub epilogue: Option<Epilogue>,
+    pub reference: Option<ExprClosure>,
+}
+
+impl Body {
+    /// `name` is where to report what is missing.
+    pub fn parse(input: ParseStream<'_>, name: Span) -> Result<Self> {
+        let mut body = Self::default();
+        parse_fields(input, &[&LIST_KEYS[..], &["tiles", "epilogue", "reference"]].concat(), |key, input| {
+            match key {
+                "tiles" => body.tiles = parse_list(input, TileEntry::parse)?,
+                "epilogue" if input.peek(Token![|]) => body.epilogue = Some(Epilogue::Closure(input.parse()?)),
+                "epilogue" => body.epilogue = Some(Epilogue::Type(input.parse()?)),
+                "reference" => body.reference = Some(input.parse()?),
+                _ => body.lists.parse_value(key, input)?,
+            }
+            Ok(())
+        })?;
+        if body.tiles.is_empty() {
+            return Err(Error::new(name, "a family needs tiles: add `tiles: [{ shape: [128, 128] }]`"));
+        }
+        Ok(body)
+    }
+}

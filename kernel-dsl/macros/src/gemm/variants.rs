@@ -1,0 +1,92 @@
+//! The combinations of a family's lists, each checked and named.
+
+use std::collections::HashSet;
+
+use heck::ToSnakeCase;
+use syn::{Error, Ident, Result};
+
+use super::parse::{Body, Pair};
+use crate::tile::Tile;
+
+pub struct Variant {
+    pub name: String,
+    pub inputs: [&'static str; 2],
+    pub layouts: [&'static str; 2],
+    pub fast: bool,
+    pub tile: Tile,
+}
+
+impl Variant {
+    /// Whether it adds partial products by itself, which only 8-bit types need.
+    pub fn promotes(&self) -> bool {
+        is_fp8(self.inputs[0]) && !self.fast
+    }
+}
+
+fn is_fp8(name: &str) -> bool {
+    matches!(name, "e4m3" | "e5m2")
+}
+
+pub fn list(family: &Ident, body: &Body) -> Result<Vec<Variant>> {
+    let missing = |example: &str| Error::new(family.span(), format!("this family lacks a list: add `{example}`"));
+    let (mut variants, mut names) = (Vec::new(), HashSet::new());
+    for entry in &body.tiles {
+        let (own, shared) = (&entry.lists, &body.lists);
+        let inputs = own.inputs.as_ref().or(shared.inputs.as_ref()).ok_or_else(|| missing("inputs: [(bf16, bf16)]"))?;
+        let layouts = own.layouts.as_ref().or(shared.layouts.as_ref());
+        let layouts = layouts.ok_or_else(|| missing("layouts: [(RowMajor, ColMajor)]"))?;
+        let modes = own.accumulation.as_ref().or(shared.accumulation.as_ref());
+        let fast_or_not = modes.map_or(vec![false], |modes| modes.iter().map(|mode| mode.value == "Fast").collect());
+        for (inputs, layouts) in inputs.iter().flat_map(|types| layouts.iter().map(move |layouts| (types, layouts))) {
+            for &fast in if is_fp8(inputs.value[0]) { &fast_or_not[..] } else { &[false] } {
+                let variant = combine(family, inputs, layouts, fast, entry.tile)?;
+                if !names.insert(variant.name.clone()) {
+                    let message = format!("the variant `{}` is listed twice: remove one", variant.name);
+                    return Err(Error::new(entry.tile.span, message));
+                }
+                variants.push(variant);
+            }
+        }
+    }
+    Ok(variants)
+}
+
+fn combine(family: &Ident, inputs: &Pair, layouts: &Pair, fast: bool, tile: Tile) -> Result<Variant> {
+    let ([a, b], Tile { rows, cols, .. }) = (inputs.value, tile);
+    if a != b && !(is_fp8(a) && is_fp8(b)) {
+        return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two 8-bit types"));
+    }
+    if is_fp8(a) && layouts.value != ["RowMajor", "ColMajor"] {
+        return layouts.refuse(format!("tensor cores read {a} only with K contiguous: use `(RowMajor, ColMajor)`"));
+    }
+    if layouts.value[1] == "RowMajor" && cols % 64 != 0 {
+        let message = format!("a `RowMajor` B is loaded 64 columns at a time: use a multiple of 64, not {cols}");
+        return Err(Error::new(tile.span, message));
+    }
+    let name = name(family, inputs.value, layouts.value, fast, &tile);
+    let variant = Variant { name, inputs: inputs.value, layouts: layouts.value, fast, tile };
+    if variant.promotes() && tile.promotion_cols().is_none() {
+        let message = format!(
+            "a {rows}x{cols} tile leaves no registers for promoted accumulation: use a smaller tile, or give this one \
+             `accumulation: [Fast]`"
+        );
+        return Err(Error::new(tile.span, message));
+    }
+    Ok(variant)
+}
+
+/// Such as `dense_e4m3_e5m2_rc_128x256_s4_c2x1_fast`.
+fn name(family: &Ident, [a, b]: [&str; 2], layouts: [&str; 2], fast: bool, tile: &Tile) -> String {
+    let Tile { rows, cols, stages, consumers, cluster: [m, n], .. } = *tile;
+    let parts = [
+        Some(family.to_string().to_snake_case()),
+        Some(a.to_owned()),
+        (a != b).then(|| b.to_owned()),
+        Some(layouts.map(|layout| layout[..1].to_lowercase()).concat()),
+        Some(format!("{rows}x{cols}_s{stages}")),
+        (m * n > 1).then(|| format!("c{m}x{n}")),
+        (consumers != Tile::default_consumers(rows)).then(|| format!("w{consumers}")),
+        fast.then(|| "fast".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("_")
+}

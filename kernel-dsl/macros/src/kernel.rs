@@ -1,0 +1,210 @@
+//! `#[kernel]`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::visit_mut::VisitMut;
+use syn::{Error, FnArg, GenericArgument, GenericParam, Ident, ItemFn, Result, ReturnType, Signature, Token, Type};
+
+use crate::fields::parse_list;
+use crate::pass::{Entry, Pass, entry_point};
+
+const MAX_PARAMETERS: usize = 12;
+
+/// `for T in [..]`.
+struct Choices {
+    parameter: Ident,
+    values: Vec<GenericArgument>,
+}
+
+impl Parse for Choices {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        if input.parse::<Option<Token![for]>>()?.is_none() {
+            return Err(input.error("`#[kernel]` takes only `for T in [..]`: a tile's settings go in its `tile!`"));
+        }
+        let parameter = input.parse()?;
+        input.parse::<Token![in]>()?;
+        Ok(Self { parameter, values: parse_list(input, GenericArgument::parse)? })
+    }
+}
+
+/// A kernel's parameter types.
+struct Inputs {
+    /// A leading `Block` or `SharedMemory`, which the host does not pass.
+    context: Option<Type>,
+    uses_tiles: bool,
+    passed: Vec<Type>,
+}
+
+pub fn expand(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
+        let error = Error::new(Span::call_site(), "`#[kernel]` belongs on a function").into_compile_error();
+        // rustc gives the better message for a function that does not parse.
+        return quote!(#item #error);
+    };
+    let instances = instances(attribute, &function.sig).unwrap_or_else(Error::into_compile_error);
+    let (visibility, name) = (&function.vis, &function.sig.ident);
+    let docs = function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
+    let types = function.sig.generics.type_params().map(|parameter| &parameter.ident);
+    let generics = function.sig.generics.params.iter().filter_map(|parameter| match parameter {
+        GenericParam::Type(parameter) => Some(parameter.ident.to_token_stream()),
+        GenericParam::Const(parameter) => Some(parameter.to_token_stream()),
+        GenericParam::Lifetime(_) => None,
+    });
+    quote! {
+        #[inline(always)]
+        #[allow(dead_code, clippy::too_many_arguments)]
+        #function
+
+        // Braces keep it out of the function's namespace.
+        #(#docs)*
+        #[allow(non_camel_case_types, dead_code)]
+        #visibility struct #name<#(#generics),*> {
+            types: ::core::marker::PhantomData<(#(#types,)*)>,
+        }
+
+        #instances
+    }
+}
+
+fn instances(attribute: TokenStream, signature: &Signature) -> Result<TokenStream> {
+    let (inputs, pass) = (inputs(signature)?, Pass::current());
+    let lists = Punctuated::<Choices, Token![,]>::parse_terminated.parse2(attribute)?;
+    let mut names = Vec::new();
+    let mut combinations: Vec<Vec<&GenericArgument>> = vec![Vec::new()];
+    for parameter in &signature.generics.params {
+        let name = match parameter {
+            GenericParam::Type(parameter) => &parameter.ident,
+            GenericParam::Const(parameter) => &parameter.ident,
+            GenericParam::Lifetime(lifetime) => {
+                return Err(Error::new_spanned(lifetime, "a kernel's arguments outlive it: remove this lifetime"));
+            }
+        };
+        let Some(list) = lists.iter().find(|list| list.parameter == *name) else {
+            let message = format!("list what to compile this kernel for: `#[kernel(for {name} in [..])]`");
+            return Err(Error::new(name.span(), message));
+        };
+        let extended = |start: &Vec<_>| list.values.iter().map(|value| [&start[..], &[value]].concat()).collect();
+        combinations = combinations.iter().flat_map::<Vec<_>, _>(extended).collect();
+        names.push(name);
+    }
+    for list in &lists {
+        let Some(index) = names.iter().position(|name| **name == list.parameter) else {
+            return Err(Error::new(list.parameter.span(), "give one list for each generic parameter, and no other"));
+        };
+        names.swap_remove(index);
+    }
+    Ok(combinations.iter().map(|values| instance(signature, &inputs, values, &pass)).collect())
+}
+
+fn inputs(signature: &Signature) -> Result<Inputs> {
+    if let ReturnType::Type(_, returned) = &signature.output {
+        return Err(Error::new_spanned(
+            returned,
+            "a kernel returns nothing: write to a `DisjointSlice` or an `Output`",
+        ));
+    }
+    if let Some(keyword) = signature.asyncness {
+        return Err(Error::new(keyword.span, "a kernel cannot be `async`: its launch already is"));
+    }
+    let mut inputs = Inputs { context: None, uses_tiles: false, passed: Vec::new() };
+    for (index, input) in signature.inputs.iter().enumerate() {
+        let FnArg::Typed(input) = input else {
+            return Err(Error::new_spanned(input, "a kernel is a free function: remove `self`"));
+        };
+        let mut kind = (*input.ty).clone();
+        let last = if let Type::Path(path) = &kind { path.path.segments.last() } else { None };
+        match last.map(|segment| segment.ident.to_string()).as_deref() {
+            Some(name @ ("Block" | "SharedMemory")) if index == 0 => {
+                (inputs.uses_tiles, inputs.context) = (name == "Block", Some(kind));
+            }
+            Some(name @ ("Block" | "SharedMemory")) => {
+                return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
+            }
+            Some(name @ ("Lhs" | "Rhs" | "Output")) if !inputs.uses_tiles => {
+                let message = format!("`{name}` is cut into tiles: take `block: Block<YourTile>` first");
+                return Err(Error::new_spanned(kind, message));
+            }
+            _ if matches!(&kind, Type::Reference(reference) if reference.mutability.is_some()) => {
+                return Err(Error::new_spanned(kind, "every thread would hold this `&mut`: use `DisjointSlice<T>`"));
+            }
+            _ if inputs.passed.len() == MAX_PARAMETERS => {
+                let message = format!("a kernel takes at most {MAX_PARAMETERS} arguments: pass some in a slice");
+                return Err(Error::new_spanned(input, message));
+            }
+            _ => {
+                MakeStatic.visit_type_mut(&mut kind);
+                inputs.passed.push(kind);
+            }
+        }
+    }
+    Ok(inputs)
+}
+
+/// An associated type cannot elide a lifetime.
+struct MakeStatic;
+
+impl VisitMut for MakeStatic {
+    fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
+        reference.lifetime = Some(syn::Lifetime::new("'static", reference.and_token.span));
+        self.visit_type_mut(&mut reference.elem);
+    }
+}
+
+fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument], pass: &Pass) -> TokenStream {
+    let (dsl, function) = (quote!(::tilewright_dsl), &signature.ident);
+    let name = entry_name(function, values);
+    // Within these aliases the signature's types mean this instance's.
+    let aliases = signature.generics.params.iter().zip(values).map(|(parameter, value)| match parameter {
+        GenericParam::Const(syn::ConstParam { ident, ty, .. }) => quote!(const #ident: #ty = #value;),
+        GenericParam::Type(syn::TypeParam { ident, .. }) => quote!(type #ident = #value;),
+        GenericParam::Lifetime(_) => TokenStream::new(),
+    });
+    let Inputs { context, uses_tiles, passed } = inputs;
+    let tuple = quote_spanned!(signature.inputs.span()=> (#(#passed,)*));
+    let tile = context.as_ref().map_or(quote!(None), |context| quote!(<#context as #dsl::Context>::TILE));
+    let (compiled, this) = (pass.compiled(&name), quote!(#function<#(#values),*>));
+    let safe = signature.unsafety.is_none().then(|| quote!(impl #dsl::SafeKernel for #this {}));
+
+    let entry =
+        pass.compiles(&Entry { name: &name, declared_at: function.span(), uses_tiles: *uses_tiles }).then(|| {
+            let fields: Vec<_> = (0..passed.len()).map(|index| format_ident!("__argument{index}")).collect();
+            let first = context.as_ref().map(|_| quote!(__context,));
+            let call = quote!(|#first (#(#fields,)*): #tuple| #function::<#(#values),*>(#first #(#fields),*));
+            entry_point(&name, context.as_ref().map(Type::to_token_stream), std::slice::from_ref(&tuple), call)
+        });
+    quote! {
+        #[allow(dead_code)]
+        const _: () = {
+            #(#aliases)*
+
+            impl #dsl::Kernel for #this {
+                type Parameters = #tuple;
+                const NAME: &'static str = #name;
+                const TILE: Option<#dsl::descriptor::TileSpec> = #tile;
+
+                fn compiled() -> Option<&'static #dsl::descriptor::Compiled> {
+                    // Naming the function checks its bounds on the host too.
+                    let _ = #function::<#(#values),*>;
+                    #compiled
+                }
+            }
+            #safe
+            #entry
+        };
+    }
+}
+
+/// Such as `matmul_bf16_wide`.
+fn entry_name(function: &Ident, values: &[&GenericArgument]) -> String {
+    let mut name = syn::ext::IdentExt::unraw(function).to_string();
+    for value in values {
+        let text = value.to_token_stream().to_string().to_lowercase().replace('-', "minus");
+        for word in text.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
+            name = format!("{name}_{word}");
+        }
+    }
+    name
+}

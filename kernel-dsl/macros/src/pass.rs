@@ -1,0 +1,79 @@
+//! Why the crate is being compiled, which the builder says through the environment.
+//!
+//! The builder compiles a kernel crate once to list its entry points, and then once for each. Only that one exists
+//! in its compilation, so no kernel leaks into another's module. The host's compilation embeds the results.
+
+use std::env;
+use std::path::PathBuf;
+
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+
+pub enum Pass {
+    /// For the host. The folder holds a descriptor for each kernel that a build script compiled.
+    Host(Option<PathBuf>),
+    /// For the device, to learn the entry points.
+    List,
+    /// For the device, with the entry point of this name.
+    Entry(String),
+}
+
+/// An entry point that a macro could generate.
+pub struct Entry<'a> {
+    pub name: &'a str,
+    pub declared_at: Span,
+    pub uses_tiles: bool,
+}
+
+impl Pass {
+    pub fn current() -> Self {
+        match env::var("TILEWRIGHT_DEVICE_PASS") {
+            Ok(pass) => pass.strip_prefix("entry:").map_or(Self::List, |name| Self::Entry(name.into())),
+            Err(_) => Self::Host(env::var_os("TILEWRIGHT_COMPILED").map(PathBuf::from)),
+        }
+    }
+
+    /// Declares `entry` to the builder, and returns whether this pass compiles it.
+    pub fn compiles(&self, entry: &Entry<'_>) -> bool {
+        match self {
+            Self::Host(_) => false,
+            Self::Entry(name) => name == entry.name,
+            Self::List => {
+                let (at, level) = (entry.declared_at.unwrap(), if entry.uses_tiles { "tile" } else { "thread" });
+                println!("tilewright.entry {} {level} {} {} {}", entry.name, at.line(), at.column(), at.file());
+                false
+            }
+        }
+    }
+
+    /// An expression for the kernel's `Option<&'static Compiled>`.
+    pub fn compiled(&self, name: &str) -> TokenStream {
+        let Self::Host(Some(folder)) = self else { return quote!(::core::option::Option::None) };
+        let file = folder.join(format!("{name}.rs"));
+        match file.to_str().filter(|_| file.exists()) {
+            Some(file) => quote!({
+                static COMPILED: ::tilewright_dsl::descriptor::Compiled = ::core::include!(#file);
+                ::core::option::Option::Some(&COMPILED)
+            }),
+            None => quote!(::core::option::Option::None),
+        }
+    }
+}
+
+/// The function behind an entry point. It reads each tuple type of `lists` from the parameter array, and passes
+/// them to the closure `body`, after the `context` if there is one.
+pub fn entry_point(name: &str, context: Option<TokenStream>, lists: &[TokenStream], body: TokenStream) -> TokenStream {
+    let dsl = quote!(::tilewright_dsl);
+    let kinds: Vec<_> = lists.iter().map(|list| quote!(<#list as #dsl::parameter::Parameters>::KINDS)).collect();
+    let first_kinds = &kinds[0];
+    let context = context.map(|context| quote!(<#context as #dsl::Context>::enter(#first_kinds),));
+    quote! {
+        #[unsafe(export_name = #name)]
+        unsafe extern "ptx-kernel" fn __tilewright_entry(
+            words: #dsl::parameter::Words<{ #dsl::parameter::words(&[#(#kinds),*]) }>,
+        ) {
+            let mut reader = #dsl::parameter::Reader::new(&words.0);
+            unsafe { (#body)(#context #(<#lists as #dsl::parameter::Parameters>::read(&mut reader)),*) }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A tile as written, and its check against Hopper's limits.
+
+use proc_macro2::Span;
+use syn::parse::ParseStream;
+use syn::{Error, Result};
+
+use crate::fields::Located;
+
+const SHARED_BYTES: u32 = 232_448;
+/// The output buffers of one consumer's four warps.
+const STAGING_BYTES: u32 = 4 * 4096;
+/// A stage's two mbarriers.
+const BARRIER_BYTES: u32 = 16;
+const DEFAULT_MAX_STAGES: u32 = 8;
+/// What a consumer needs for addresses, counters and its epilogue.
+const SPARE_REGISTERS: u32 = 32;
+
+pub const KEYS: [&str; 4] = ["shape", "stages", "cluster", "consumers"];
+
+/// The keys that an author gave.
+#[derive(Default)]
+pub struct TileFields {
+    shape: Option<Located<[u32; 2]>>,
+    stages: Option<Located<u32>>,
+    cluster: Option<Located<[u32; 2]>>,
+    consumers: Option<Located<u32>>,
+}
+
+/// A tile that the hardware can run.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub rows: u32,
+    pub cols: u32,
+    pub stages: u32,
+    pub consumers: u32,
+    pub cluster: [u32; 2],
+    /// Where its shape is written.
+    pub span: Span,
+}
+
+impl TileFields {
+    /// Parses the value of one of [`KEYS`].
+    pub fn parse_value(&mut self, key: &str, input: ParseStream<'_>) -> Result<()> {
+        match key {
+            "shape" => self.shape = Some(input.parse()?),
+            "stages" => self.stages = Some(input.parse()?),
+            "cluster" => self.cluster = Some(input.parse()?),
+            _ => self.consumers = Some(input.parse()?),
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, braces: Span) -> Result<Tile> {
+        let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [128, 128]`"))?;
+        let [rows, cols] = shape.value;
+        if !matches!(rows, 64 | 128 | 192 | 256) {
+            return shape.refuse(format!("a tile cannot have {rows} rows, as wgmma takes 64: use 64, 128, 192 or 256"));
+        }
+        if !(16..=256).contains(&cols) || cols % 16 != 0 {
+            return shape.refuse(format!("a tile cannot have {cols} columns: use a multiple of 16, up to 256"));
+        }
+        let mut tile = Tile { rows, cols, consumers: Tile::default_consumers(rows), ..Tile::placeholder(shape.span) };
+        if let Some(consumers) = self.consumers {
+            tile.consumers = consumers.value;
+            if !(1..=3).contains(&tile.consumers) || rows % (64 * tile.consumers) != 0 {
+                return consumers.refuse(format!(
+                    "{} consumers cannot share {rows} rows, as each of 1 to 3 takes a multiple of 64: use {}",
+                    tile.consumers,
+                    Tile::default_consumers(rows)
+                ));
+            }
+        }
+        if tile.sums() > tile.registers_for_sums() {
+            return shape.refuse(format!(
+                "a {rows}x{cols} tile needs {} registers a thread for its sums, and `consumers: {}` leaves {}: use at \
+                 most {} columns, or fewer rows",
+                tile.sums(),
+                tile.consumers,
+                tile.registers_for_sums(),
+                tile.registers_for_sums() * tile.consumers * 128 / rows / 16 * 16,
+            ));
+        }
+        tile.stages = self.check_stages(&tile)?;
+        tile.cluster = self.check_cluster(&tile)?;
+        Ok(tile)
+    }
+
+    fn check_stages(&self, tile: &Tile) -> Result<u32> {
+        let (fixed, each) = (tile.consumers * STAGING_BYTES, (tile.rows + tile.cols) * 128 + BARRIER_BYTES);
+        let most = (SHARED_BYTES - fixed) / each;
+        match self.stages {
+            None => Ok(most.min(DEFAULT_MAX_STAGES)),
+            Some(stages) if stages.value < 2 => {
+                stages.refuse("one stage is read while the next is filled: use at least 2 stages")
+            }
+            Some(stages) if stages.value > most => stages.refuse(format!(
+                "{} stages of a {}x{} tile need {} bytes of shared memory, and sm_90a has {}: at most {most} fit",
+                stages.value,
+                tile.rows,
+                tile.cols,
+                with_commas(u64::from(fixed) + u64::from(stages.value) * u64::from(each)),
+                with_commas(SHARED_BYTES.into()),
+            )),
+            Some(stages) => Ok(stages.value),
+        }
+    }
+
+    fn check_cluster(&self, tile: &Tile) -> Result<[u32; 2]> {
+        let Some(cluster) = self.cluster else { return Ok([1, 1]) };
+        let [m, n] = cluster.value;
+        if !matches!(m.saturating_mul(n), 1 | 2 | 4) {
+            return cluster.refuse(format!("a cluster cannot be {m}x{n}: use 1, 2 or 4 blocks in all"));
+        }
+        if !tile.cols.is_multiple_of(8 * m) {
+            return cluster.refuse(format!(
+                "{m} blocks cannot share {} columns, as each loads groups of 8: use a multiple of {}",
+                tile.cols,
+                8 * m
+            ));
+        }
+        Ok([m, n])
+    }
+}
+
+impl Tile {
+    /// Stands in for a tile that was refused.
+    pub fn placeholder(span: Span) -> Self {
+        Self { rows: 128, cols: 128, stages: 2, consumers: 2, cluster: [1, 1], span }
+    }
+
+    pub fn default_consumers(rows: u32) -> u32 {
+        match rows {
+            64 => 1,
+            192 => 3,
+            _ => 2,
+        }
+    }
+
+    /// The sums that a consumer thread holds.
+    pub fn sums(&self) -> u32 {
+        self.rows * self.cols / (128 * self.consumers)
+    }
+
+    /// It mirrors the counts that `Block::specialize` asks for.
+    fn registers_for_sums(&self) -> u32 {
+        [248, 232, 160][self.consumers as usize - 1] - SPARE_REGISTERS
+    }
+
+    /// The widest wgmma that divides the tile and whose result fits beside the sums. Below 32 columns, unless
+    /// that is the whole tile, it would waste most of the tensor cores.
+    pub fn promotion_cols(&self) -> Option<u32> {
+        (self.cols.min(32)..=self.cols).rev().find(|&width| {
+            width % 8 == 0 && self.cols.is_multiple_of(width) && self.sums() + width / 2 <= self.registers_for_sums()
+        })
+    }
+}
+
+fn with_commas(number: u64) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", with_commas(number / 1000), number % 1000) }
+}

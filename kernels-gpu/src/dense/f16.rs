@@ -1,0 +1,14 @@
+//! Products of `f16` matrices.
+
+tilewright_dsl::gemm! {
+    pub Dense {
+        inputs: [(f16, f16)],
+        layouts: [(RowMajor, ColMajor), (RowMajor, RowMajor), (ColMajor, ColMajor), (ColMajor, RowMajor)],
+        tiles: [
+            { shape: [128, 256], cluster: [2, 1] },
+            { shape: [128, 128], cluster: [2, 1] },
+            { shape: [128, 64] },
+            { shape: [64, 64] },
+        ],
+    }
+}

@@ -1,0 +1,16 @@
+//! Products of 8-bit matrices.
+
+tilewright_dsl::gemm! {
+    pub Dense {
+        inputs: [(e4m3, e4m3), (e5m2, e4m3), (e4m3, e5m2)],
+        layouts: [(RowMajor, ColMajor)],
+        accumulation: [Promoted, Fast],
+        tiles: [
+            { shape: [128, 256], cluster: [2, 1] },
+            { shape: [128, 128], cluster: [2, 1] },
+            { shape: [128, 64] },
+            { shape: [64, 64] },
+            { shape: [128, 128], inputs: [(e5m2, e5m2)] },
+        ],
+    }
+}

@@ -1,0 +1,13 @@
+//! The plain product. The builder compiles each file by itself, so an edit to one leaves the others cached.
+
+mod bf16;
+mod f16;
+mod fp8;
+
+use tilewright_dsl::GemmFamily;
+use tilewright_dsl::descriptor::GemmVariant;
+
+/// The variants for every precision.
+pub fn variants() -> impl Iterator<Item = &'static GemmVariant> {
+    [bf16::Dense::variants(), f16::Dense::variants(), fp8::Dense::variants()].into_iter().flatten()
+}
