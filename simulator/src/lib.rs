@@ -5,7 +5,13 @@ mod gpu;
 mod launch;
 mod memory;
 mod module;
+#[allow(dead_code)]
+mod narrow;
+#[allow(dead_code, unused_imports)]
+mod tensor_core;
 mod tensor_map;
+#[allow(dead_code)]
+mod tma;
 
 pub use finding::{Finding, FindingKind, SourceLocation};
 pub use gpu::{Config, Gpu};

@@ -1,0 +1,261 @@
+//! The hot loop: a warp's 16 rows of A against columns of B, written so that the rows fill vector lanes.
+//!
+//! While exponents are moderate, a product of two narrow floats is exact in f32, aligning it is a multiplication by a
+//! power of two, and cutting it is a conversion to an integer. A column with any other value goes to [`Datapath::dot`].
+
+use super::arithmetic::{Accumulator, Datapath};
+use super::{LINE_BYTES, Line, SLAB_ROWS};
+use crate::narrow::{Format, power_of_two};
+
+/// Operands within 2^±50 and accumulators within 2^±100 keep every product, scale and result a normal f32.
+const MODERATE_EXPONENT: i32 = 50;
+
+const EXPONENT_MASK: u32 = 0x7F80_0000;
+
+/// One value for each row of the slab.
+pub(super) type Column = [f32; SLAB_ROWS];
+
+/// A decoded [`Line`]. Only as many values as fit in a line are meaningful.
+type Values = [f32; LINE_BYTES];
+
+/// A warp's rows of A, decoded and indexed by K first.
+pub(super) struct Slab {
+    datapath: Datapath,
+    values: [Column; LINE_BYTES],
+    binades: [Column; LINE_BYTES],
+    moderate: bool,
+}
+
+impl Slab {
+    pub fn new(datapath: Datapath, rows: &[Line; SLAB_ROWS], negate: bool) -> Self {
+        let zeros = [[0.0; SLAB_ROWS]; LINE_BYTES];
+        let mut slab = Self { datapath, values: zeros, binades: zeros, moderate: true };
+        for (row, line) in rows.iter().enumerate() {
+            let line = Decoded::new(datapath.a, line);
+            slab.moderate &= line.moderate;
+            for k in 0..slab.depth() {
+                slab.values[k][row] = if negate { -line.values[k] } else { line.values[k] };
+                slab.binades[k][row] = line.binades[k];
+            }
+        }
+        slab
+    }
+
+    /// Adds the products with each column of `b` to the same column of `d`.
+    pub fn accumulate(&self, b: &[Line; 8], d: &mut [Column; 8]) {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the CPU has AVX2.
+            return unsafe { self.accumulate_avx2(b, d) };
+        }
+        self.accumulate_portable(b, d);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn accumulate_avx2(&self, b: &[Line; 8], d: &mut [Column; 8]) {
+        self.accumulate_portable(b, d);
+    }
+
+    #[inline(always)]
+    fn accumulate_portable(&self, b: &[Line; 8], d: &mut [Column; 8]) {
+        for (line, column) in b.iter().zip(d) {
+            let b = Decoded::new(self.datapath.b, line);
+            if self.moderate && b.moderate && all_within(column, 2 * MODERATE_EXPONENT) {
+                self.moderate_column(&b, column);
+            } else {
+                self.any_column(&b.values, column);
+            }
+        }
+    }
+
+    fn depth(&self) -> usize {
+        LINE_BYTES / self.datapath.a.bytes()
+    }
+
+    #[cold]
+    fn any_column(&self, b: &Values, column: &mut Column) {
+        for (row, c) in column.iter_mut().enumerate() {
+            let a: Values = std::array::from_fn(|k| self.values[k][row]);
+            *c = self.datapath.dot(&a[..self.depth()], b, *c);
+        }
+    }
+
+    /// Every operand and every element of `column` must be moderate.
+    #[inline(always)]
+    fn moderate_column(&self, b: &Decoded, column: &mut Column) {
+        let Self { datapath, .. } = *self;
+        let depth = self.depth();
+        let floor = power_of_two(datapath.accumulator.alignment_floor().max(-2 * MODERATE_EXPONENT)) as f32;
+        let mut top = [0.0; SLAB_ROWS];
+        for row in 0..SLAB_ROWS {
+            top[row] = larger(binade(column[row], datapath.accumulator.min_exponent()), floor);
+        }
+        for (a, b) in self.binades[..depth].iter().zip(&b.binades) {
+            for row in 0..SLAB_ROWS {
+                top[row] = larger(top[row], a[row] * b);
+            }
+        }
+
+        // 2^aligned_bits / top, by subtracting exponent fields.
+        let numerator = ((254 + datapath.aligned_bits()) as u32) << 23;
+        let mut scale = [0.0; SLAB_ROWS];
+        for row in 0..SLAB_ROWS {
+            scale[row] = f32::from_bits(numerator.wrapping_sub(top[row].to_bits()));
+        }
+        // SAFETY: a term is finite and below 4 * `top`, so the scaled term is below 2^27.
+        let align = |term: f32, row: usize| unsafe { (term * scale[row]).to_int_unchecked::<i32>() };
+
+        // The products alone fit an i32, but not always with the accumulator.
+        let mut products = [0i32; SLAB_ROWS];
+        for (a, b) in self.values[..depth].iter().zip(&b.values) {
+            for row in 0..SLAB_ROWS {
+                products[row] = products[row].wrapping_add(align(a[row] * b, row));
+            }
+        }
+        let quantum = power_of_two(-datapath.aligned_bits());
+        let mut sums = [0.0; SLAB_ROWS];
+        for row in 0..SLAB_ROWS {
+            let sum = f64::from(products[row]) + f64::from(align(column[row], row));
+            sums[row] = sum * quantum * f64::from(top[row]);
+        }
+
+        match datapath.accumulator {
+            Accumulator::F16 => *column = sums.map(|sum| Accumulator::F16.nearest(sum)),
+            Accumulator::F32 => {
+                let kept = u64::MAX << (52 - datapath.result_bits());
+                for row in 0..SLAB_ROWS {
+                    column[row] = f64::from_bits(sums[row].to_bits() & kept) as f32;
+                }
+            }
+        }
+    }
+}
+
+struct Decoded {
+    values: Values,
+    binades: Values,
+    moderate: bool,
+}
+
+impl Decoded {
+    #[inline(always)]
+    fn new(format: Format, line: &Line) -> Self {
+        // Each arm is compiled for its own constant format.
+        match format {
+            Format::F16 => Self::of::<2>(Format::F16, line),
+            Format::Bf16 => Self::of::<2>(Format::Bf16, line),
+            Format::Tf32 => Self::of::<4>(Format::Tf32, line),
+            Format::E4m3 => Self::of::<1>(Format::E4m3, line),
+            Format::E5m2 => Self::of::<1>(Format::E5m2, line),
+        }
+    }
+
+    #[inline(always)]
+    fn of<const BYTES: usize>(format: Format, line: &Line) -> Self {
+        let (mut values, mut binades) = ([0.0; LINE_BYTES], [0.0; LINE_BYTES]);
+        for (k, element) in line.as_chunks::<BYTES>().0.iter().enumerate() {
+            let mut word = [0; 4];
+            word[..BYTES].copy_from_slice(element);
+            values[k] = format.widen(u32::from_le_bytes(word));
+            binades[k] = binade(values[k], format.min_exponent());
+        }
+        Self { values, binades, moderate: all_within(&values[..LINE_BYTES / BYTES], MODERATE_EXPONENT) }
+    }
+}
+
+/// Whether each value is zero or has a magnitude within 2^±`exponent`.
+#[inline(always)]
+fn all_within(values: &[f32], exponent: i32) -> bool {
+    let (low, high) = (power_of_two(-exponent) as f32, power_of_two(exponent) as f32);
+    values.iter().fold(true, |all, &value| all & ((value == 0.0) | ((value.abs() >= low) & (value.abs() <= high))))
+}
+
+/// Two to the exponent by which `value` is aligned, or zero for a zero, which takes no part in alignment.
+#[inline(always)]
+fn binade(value: f32, min_exponent: i32) -> f32 {
+    let own = f32::from_bits(value.to_bits() & EXPONENT_MASK);
+    if value == 0.0 { 0.0 } else { larger(own, power_of_two(min_exponent) as f32) }
+}
+
+/// One vector instruction, where `f32::max` takes three to deal with NaN.
+#[inline(always)]
+fn larger(x: f32, y: f32) -> f32 {
+    if x > y { x } else { y }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::narrow::{Cvt, Format::*};
+    use proptest::{array, prelude::*, sample::select};
+
+    fn datapaths() -> impl Strategy<Value = Datapath> {
+        let types = [(F16, F16), (Bf16, Bf16), (Tf32, Tf32), (E4m3, E4m3), (E4m3, E5m2), (E5m2, E4m3), (E5m2, E5m2)];
+        let all = types
+            .into_iter()
+            .flat_map(|(a, b)| [Accumulator::F32, Accumulator::F16].map(|accumulator| Datapath { a, b, accumulator }));
+        select(all.filter(|datapath| datapath.check().is_ok()).collect::<Vec<_>>())
+    }
+
+    /// Values of one scale: subnormal, ordinary, about the fast path's limits, overflowing, or anything at all.
+    fn values(count: usize, stretch: i32) -> impl Strategy<Value = Vec<f32>> {
+        let scales = select(vec![-128, -52, -48, -20, -12, -7, 0, 0, 0, 4, 48, 52, 126]);
+        let scaled = (scales, select(vec![0, 1, 10])).prop_flat_map(move |(scale, spread)| {
+            let value = (any::<u32>(), 0..=spread, 0..8u32).prop_map(move |(bits, offset, zero)| {
+                let significand = f64::from(f32::from_bits(bits & 0x807F_FFFF | 0x3F80_0000));
+                (significand * power_of_two(scale * stretch + offset) * f64::from(zero.min(1))) as f32
+            });
+            prop::collection::vec(value, count)
+        });
+        prop_oneof![7 => scaled, 1 => prop::collection::vec(any::<u32>().prop_map(f32::from_bits), count)]
+    }
+
+    /// Rounds `values` to the format, in place, and returns them as stored.
+    fn quantise(format: Format, values: &mut [f32]) -> Line {
+        let mut line = [0; LINE_BYTES];
+        for (element, value) in line.chunks_mut(format.bytes()).zip(values) {
+            let bits = format.narrow(*value, Cvt::default());
+            element.copy_from_slice(&bits.to_le_bytes()[..format.bytes()]);
+            *value = format.widen(bits);
+        }
+        line
+    }
+
+    fn assert_matches_the_definition(datapath: Datapath, mut a: Vec<f32>, mut b: Vec<f32>, c: [Column; 8]) {
+        let c = c.map(|column| column.map(|c| datapath.accumulator.nearest(c.into())));
+        let rows = std::array::from_fn(|row| quantise(datapath.a, &mut a[32 * row..]));
+        let columns = std::array::from_fn(|column| quantise(datapath.b, &mut b[32 * column..]));
+        let slab = Slab::new(datapath, &rows, false);
+        let (mut dispatched, mut portable) = (c, c);
+        slab.accumulate(&columns, &mut dispatched);
+        slab.accumulate_portable(&columns, &mut portable);
+        for (row, column) in (0..SLAB_ROWS).flat_map(|row| (0..8).map(move |column| (row, column))) {
+            let expected = datapath.dot(&a[32 * row..][..slab.depth()], &b[32 * column..], c[column][row]);
+            assert_eq!([dispatched, portable].map(|d| d[column][row].to_bits()), [expected.to_bits(); 2]);
+        }
+    }
+
+    #[test]
+    fn the_largest_terms_do_not_overflow_the_integer_sum() {
+        for sign in [1.0, -1.0] {
+            let datapath = Datapath { a: F16, b: F16, accumulator: Accumulator::F32 };
+            let c = [[1.999 * sign; SLAB_ROWS]; 8];
+            assert_matches_the_definition(datapath, vec![1.999 * sign; 512], vec![1.999; 256], c);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(2000))]
+
+        #[test]
+        fn the_fast_path_matches_the_definition(
+            datapath in datapaths(),
+            a in values(512, 1),
+            b in values(256, 1),
+            c in array::uniform8(values(SLAB_ROWS, 2)),
+        ) {
+            assert_matches_the_definition(datapath, a, b, c.map(|column| column.try_into().unwrap()));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `wgmma.mma_async`, one warp's share at a time.
+
+use std::ops::Range;
+
+use super::arithmetic::{Accumulator, Datapath};
+use super::descriptor::{OperandOutOfRange, SharedOperand};
+use super::slab::Slab;
+use super::{LINE_BYTES, Register, SLAB_ROWS, fragment};
+use crate::narrow::Format;
+
+/// What the text of a `wgmma` fixes. The other methods may be called only once [`check`](Self::check) has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Wgmma {
+    pub n: u32,
+    pub k: u32,
+    pub a: Format,
+    pub b: Format,
+    pub accumulator: Accumulator,
+    /// `imm-scale-a` is -1.
+    pub negate_a: bool,
+    /// `imm-scale-b` is -1.
+    pub negate_b: bool,
+    /// `imm-trans-a` is 1: A is M-major in shared memory.
+    pub transpose_a: bool,
+    /// `imm-trans-b` is 1: B is N-major.
+    pub transpose_b: bool,
+}
+
+/// Where A comes from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum OperandA<'a> {
+    /// The descriptor of all 64 rows.
+    Shared(u64),
+    /// This warp's fragment.
+    Registers(&'a [Register; 4]),
+}
+
+impl Wgmma {
+    /// Says why PTX has no such instruction, if it has none.
+    pub fn check(&self) -> Result<(), String> {
+        self.datapath().check()?;
+        let Self { n, k, a, .. } = *self;
+        let depth = LINE_BYTES / a.bytes();
+        if !(8..=256).contains(&n) || !n.is_multiple_of(8) {
+            Err(format!("N is {n}; it must be a multiple of 8 from 8 to 256"))
+        } else if k as usize != depth {
+            Err(format!("K is {k}; for {a:?} it must be {depth}"))
+        } else if (self.transpose_a || self.transpose_b) && a.bytes() != 2 {
+            Err(format!("{a:?} operands must be K-major; only f16 and bf16 can be transposed"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// How many registers of D each thread has.
+    pub fn accumulator_registers(&self) -> usize {
+        self.n as usize / 8 * self.accumulator.registers_per_group()
+    }
+
+    /// Computes the 16 rows of D that belong to warp `warp` (0 to 3) of the warpgroup.
+    ///
+    /// `shared` starts at shared address 0, and `d` is [`accumulator_registers`](Self::accumulator_registers) long.
+    /// Without `scale_d` its old values are discarded. After an error, part of it may have been updated.
+    pub fn run_warp(
+        &self,
+        warp: u32,
+        a: OperandA<'_>,
+        b_descriptor: u64,
+        shared: &[u8],
+        scale_d: bool,
+        d: &mut [Register],
+    ) -> Result<(), OperandOutOfRange> {
+        debug_assert_eq!(d.len(), self.accumulator_registers());
+        let rows = match a {
+            OperandA::Registers(registers) => fragment::a_rows(registers),
+            OperandA::Shared(descriptor) => {
+                let a = SharedOperand::new(descriptor, self.transpose_a);
+                let groups = [a.read_group(2 * warp, shared)?, a.read_group(2 * warp + 1, shared)?];
+                std::array::from_fn(|row| groups[row / 8][row % 8])
+            }
+        };
+        let slab = Slab::new(self.datapath(), &rows, self.negate_a != self.negate_b);
+        let b = SharedOperand::new(b_descriptor, self.transpose_b);
+        for (group, registers) in (0..).zip(d.chunks_exact_mut(self.accumulator.registers_per_group())) {
+            let mut columns =
+                if scale_d { fragment::read_accumulators(self.accumulator, registers) } else { [[0.0; SLAB_ROWS]; 8] };
+            slab.accumulate(&b.read_group(group, shared)?, &mut columns);
+            fragment::write_accumulators(self.accumulator, &columns, registers);
+        }
+        Ok(())
+    }
+
+    /// The shared bytes of A that warp `warp` reads, as ascending ranges.
+    pub fn a_footprint(&self, warp: u32, descriptor: u64) -> Vec<Range<u32>> {
+        SharedOperand::new(descriptor, self.transpose_a).footprint(2 * warp..2 * warp + 2)
+    }
+
+    /// The shared bytes of B, which every warp reads, as ascending ranges.
+    pub fn b_footprint(&self, descriptor: u64) -> Vec<Range<u32>> {
+        SharedOperand::new(descriptor, self.transpose_b).footprint(0..self.n / 8)
+    }
+
+    fn datapath(&self) -> Datapath {
+        Datapath { a: self.a, b: self.b, accumulator: self.accumulator }
+    }
+}

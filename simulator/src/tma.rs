@@ -1,0 +1,283 @@
+//! Which bytes a tiled TMA copy (`cp.async.bulk.tensor`) moves, and where to.
+
+use std::ops::Range;
+
+use crate::tensor_map::{MAX_RANK, MapFields, OobFill, Swizzle};
+
+/// The unit of alignment, and the piece that a swizzle moves whole.
+const CHUNK_BYTES: u32 = 16;
+const SHARED_ALIGNMENT: u32 = 128;
+
+/// Which way a copy goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    /// Global to shared.
+    Load,
+    /// Shared to global, plain or reducing.
+    Store,
+}
+
+/// A copy on which the GPU would fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum IllegalCopy {
+    #[error("the copy has {coordinates} coordinates, but its tensor map has rank {rank}")]
+    Rank { coordinates: usize, rank: usize },
+    #[error("the box is at shared address {0:#x}, which is not a multiple of 128")]
+    SharedAlignment(u32),
+    #[error("the box starts {0} bytes along dimension 0, which is not a multiple of 16")]
+    InnerAlignment(i64),
+    #[error("the box starts at {coordinate} along dimension {axis}; only loads take negative coordinates")]
+    NegativeStore { axis: usize, coordinate: i32 },
+    #[error("a box of {bytes} bytes at shared address {address:#x} cannot fit in shared memory")]
+    TooLarge { address: u32, bytes: u64 },
+}
+
+/// Bytes that are contiguous both in shared and in global memory. A run holds whole elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    /// `None` outside the tensor, where a load [fills](TiledCopy::fill) the bytes. A store has no such runs.
+    pub global: Option<u64>,
+    pub shared: u32,
+    pub bytes: u32,
+}
+
+/// One box of a tensor map, and its place in shared memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TiledCopy {
+    map: MapFields,
+    direction: Direction,
+    corner: [i64; MAX_RANK],
+    /// Elements copied along each dimension.
+    counts: [u32; MAX_RANK],
+    shared: u32,
+}
+
+impl TiledCopy {
+    /// `map` must have passed [`MapFields::check`]. `shared` is an address within one block's shared memory.
+    pub fn new(map: &MapFields, direction: Direction, coordinates: &[i32], shared: u32) -> Result<Self, IllegalCopy> {
+        if coordinates.len() != map.rank {
+            return Err(IllegalCopy::Rank { coordinates: coordinates.len(), rank: map.rank });
+        }
+        if !shared.is_multiple_of(SHARED_ALIGNMENT) {
+            return Err(IllegalCopy::SharedAlignment(shared));
+        }
+        let mut copy = Self { map: *map, direction, corner: [0; MAX_RANK], counts: [1; MAX_RANK], shared };
+        for (axis, &coordinate) in coordinates.iter().enumerate() {
+            if direction == Direction::Store && coordinate < 0 {
+                return Err(IllegalCopy::NegativeStore { axis, coordinate });
+            }
+            copy.corner[axis] = coordinate.into();
+            copy.counts[axis] = map.box_dims[axis].div_ceil(if axis == 0 { 1 } else { map.element_strides[axis] });
+        }
+        if copy.inner_start() % i64::from(CHUNK_BYTES) != 0 {
+            return Err(IllegalCopy::InnerAlignment(copy.inner_start()));
+        }
+        let bytes = copy.counts[1..].iter().fold(u64::from(copy.pitch()), |bytes, &count| bytes * u64::from(count));
+        if u64::from(shared) + bytes > u64::from(u32::MAX - SHARED_ALIGNMENT) {
+            return Err(IllegalCopy::TooLarge { address: shared, bytes });
+        }
+        Ok(copy)
+    }
+
+    /// What a load signals on its barrier: the whole box, however much of it lies outside the tensor.
+    pub fn transaction_bytes(&self) -> u32 {
+        self.rows() * self.row_bytes()
+    }
+
+    /// A range of shared memory that holds every run.
+    pub fn shared_span(&self) -> Range<u32> {
+        self.shared..self.shared + self.rows() * self.pitch()
+    }
+
+    /// Writes what a load gives for a run outside the tensor.
+    pub fn fill(&self, run: &mut [u8]) {
+        match self.map.oob_fill {
+            OobFill::Zero => run.fill(0),
+            // Repeated, these 16 bits are a NaN in every float type.
+            OobFill::Nan => run.as_chunks_mut().0.fill(0x7FF7_u16.to_le_bytes()),
+        }
+    }
+
+    /// Calls `visit` with each run, row by row, until it fails.
+    pub fn try_for_each_run<E>(&self, mut visit: impl FnMut(Run) -> Result<(), E>) -> Result<(), E> {
+        let (row_bytes, start) = (self.row_bytes(), self.inner_start());
+        let tensor_bytes = self.map.dims[0] as i64 * i64::from(self.map.element.bytes());
+        let inside = [0, tensor_bytes].map(|edge| (edge - start).clamp(0, row_bytes.into()) as u32);
+        for row in 0..self.rows() {
+            let global = self.row_address(row);
+            let [from, to] = if global.is_some() { inside } else { [0, 0] };
+            let mut offset = 0;
+            for (end, global) in [(from, None), (to, global), (row_bytes, None)] {
+                while offset < end {
+                    let piece_end = match self.map.swizzle {
+                        Swizzle::None => end,
+                        _ => end.min((offset + 1).next_multiple_of(CHUNK_BYTES)),
+                    };
+                    if global.is_some() || self.direction == Direction::Load {
+                        visit(Run {
+                            global: global.map(|address| address.wrapping_add(offset.into())),
+                            shared: self.map.swizzle.apply(self.shared + row * self.pitch() + offset),
+                            bytes: piece_end - offset,
+                        })?;
+                    }
+                    offset = piece_end;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a row of the box starts, unless an outer coordinate is outside the tensor. Addresses wrap, and maps of
+    /// ragged tensors rely on it.
+    fn row_address(&self, mut row: u32) -> Option<u64> {
+        let mut address = self.map.address.wrapping_add_signed(self.inner_start());
+        for axis in 1..self.map.rank {
+            let coordinate = self.corner[axis] + i64::from(row % self.counts[axis] * self.map.element_strides[axis]);
+            let coordinate = u64::try_from(coordinate).ok().filter(|&coordinate| coordinate < self.map.dims[axis])?;
+            address = address.wrapping_add(coordinate.wrapping_mul(self.map.strides[axis]));
+            row /= self.counts[axis];
+        }
+        Some(address)
+    }
+
+    fn inner_start(&self) -> i64 {
+        self.corner[0] * i64::from(self.map.element.bytes())
+    }
+
+    fn rows(&self) -> u32 {
+        self.counts[1..].iter().product()
+    }
+
+    fn row_bytes(&self) -> u32 {
+        self.counts[0] * self.map.element.bytes()
+    }
+
+    /// A row narrower than its swizzle still takes the swizzle's whole width.
+    fn pitch(&self) -> u32 {
+        self.row_bytes().max(self.map.swizzle.width())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::{collection::vec, prelude::*, sample::select};
+
+    use super::{Direction::*, *};
+    use crate::tensor_map::{ElementType, TensorMap};
+
+    const BASE: u64 = 0x10_0000;
+
+    fn fields(map: TensorMap) -> MapFields {
+        MapFields::from_bytes(&map.encode().unwrap()).unwrap()
+    }
+
+    /// 3 rows of 10 bf16, 32 bytes apart, in boxes of 2 rows by 16.
+    fn small() -> TensorMap {
+        TensorMap::new(ElementType::Bf16, BASE, &[10, 3], &[32], &[16, 2])
+    }
+
+    fn runs(copy: &TiledCopy) -> Vec<(Option<u64>, u32, u32)> {
+        let mut runs = Vec::new();
+        let Ok(()) = copy.try_for_each_run::<std::convert::Infallible>(|run| {
+            runs.push((run.global, run.shared, run.bytes));
+            Ok(())
+        });
+        runs
+    }
+
+    #[test]
+    fn a_load_fills_what_is_outside_and_signals_the_whole_box() {
+        let copy = TiledCopy::new(&fields(small()), Load, &[-8, -1], 128).unwrap();
+        assert_eq!(runs(&copy), [(None, 128, 32), (None, 160, 16), (Some(BASE), 176, 16)]);
+        assert_eq!((copy.transaction_bytes(), copy.shared_span()), (64, 128..192));
+    }
+
+    #[test]
+    fn a_store_is_clipped_to_the_element() {
+        let copy = TiledCopy::new(&fields(small()), Store, &[0, 2], 0).unwrap();
+        assert_eq!(runs(&copy), [(Some(BASE + 64), 0, 20)]);
+    }
+
+    #[test]
+    fn the_swizzle_acts_on_the_shared_address() {
+        let copy = TiledCopy::new(&fields(small().swizzle(Swizzle::Bytes32)), Store, &[0, 2], 128).unwrap();
+        assert_eq!(runs(&copy), [(Some(BASE + 64), 144, 16), (Some(BASE + 80), 128, 4)]);
+    }
+
+    #[test]
+    fn addresses_wrap_as_ragged_maps_need() {
+        let (big, stride, offset, length) = (1 << 30, 16, 5, 1);
+        let (dims, strides) = ([16, big, (1 << 31) - 1, (1 << 31) - 1], [stride, (1 << 34) - stride, stride]);
+        let map = fields(TensorMap::new(ElementType::U8, BASE, &dims, &strides, &[16, 2, 1, 1]));
+        let copy = TiledCopy::new(&map, Load, &[0, big as i32 - length, big as i32, offset + length], 0).unwrap();
+        assert_eq!(runs(&copy), [(Some(BASE + 5 * 16), 0, 16), (None, 16, 16)]);
+    }
+
+    #[test]
+    fn the_fill_is_zero_or_nan() {
+        let filled = |oob_fill| {
+            let mut bytes = [1; 4];
+            TiledCopy::new(&fields(small().oob_fill(oob_fill)), Load, &[0, 0], 0).unwrap().fill(&mut bytes);
+            bytes
+        };
+        assert_eq!(filled(OobFill::Zero), [0; 4]);
+        let nan = filled(OobFill::Nan);
+        assert!(f32::from_le_bytes(nan).is_nan() && half::f16::from_le_bytes([nan[0], nan[1]]).is_nan());
+    }
+
+    #[test]
+    fn copies_that_fault_on_the_gpu_are_refused() {
+        let refusal = |direction, at: &[i32], shared| TiledCopy::new(&fields(small()), direction, at, shared).err();
+        assert_eq!(refusal(Load, &[0], 0), Some(IllegalCopy::Rank { coordinates: 1, rank: 2 }));
+        assert_eq!(refusal(Load, &[0, 0], 64), Some(IllegalCopy::SharedAlignment(64)));
+        assert_eq!(refusal(Load, &[3, 0], 0), Some(IllegalCopy::InnerAlignment(6)));
+        assert_eq!(refusal(Store, &[0, -1], 0), Some(IllegalCopy::NegativeStore { axis: 1, coordinate: -1 }));
+        let huge = fields(TensorMap::new(ElementType::U8, BASE, &[256; 5], &[256; 4], &[256; 5]));
+        let too_large = IllegalCopy::TooLarge { address: 0, bytes: 1 << 40 };
+        assert_eq!(TiledCopy::new(&huge, Load, &[0; 5], 0).err(), Some(too_large));
+    }
+
+    proptest! {
+        #[test]
+        fn runs_cover_the_box_as_a_walk_by_bytes_does(
+            element in select(vec![ElementType::U8, ElementType::F16, ElementType::F64]),
+            swizzle in select(vec![Swizzle::None, Swizzle::Bytes32, Swizzle::Bytes64, Swizzle::Bytes128]),
+            (inner_dim, inner_chunk) in (1..100u64, -2..3i32),
+            outer in vec((1..6u64, 1..50u64, 1..5u32, 1..3u32, -1..3i32), 0..MAX_RANK),
+            shared in (0..8u32).prop_map(|line| 128 * line),
+        ) {
+            let size = element.bytes();
+            let row_bytes = if swizzle == Swizzle::None { 48 } else { swizzle.width() };
+            let (mut dims, mut strides, mut box_dims) = (vec![inner_dim], vec![], vec![row_bytes / size]);
+            let (mut steps, mut corner) = (vec![1], vec![inner_chunk * 16 / size as i32]);
+            let within = |at: i32, dim: u64| u64::try_from(at).ok().filter(|&at| at < dim);
+            let mut expected: Vec<_> = (0..row_bytes as i32)
+                .map(|byte| within(16 * inner_chunk + byte, inner_dim * u64::from(size)).map(|at| BASE + at))
+                .collect();
+            for (dim, stride, extent, step, start) in outer {
+                dims.push(dim);
+                strides.push(16 * stride);
+                box_dims.push(extent);
+                steps.push(step);
+                corner.push(start);
+                let layer = |at| expected.iter().map(move |&byte| Some(byte? + within(at, dim)? * 16 * stride));
+                expected = (start..start + extent as i32).step_by(step as usize).flat_map(layer).collect();
+            }
+            let map = TensorMap::new(element, BASE, &dims, &strides, &box_dims).element_strides(&steps);
+            let copy = TiledCopy::new(&fields(map.swizzle(swizzle)), Load, &corner, shared).unwrap();
+            prop_assert_eq!(copy.transaction_bytes() as usize, expected.len());
+
+            let mut moved = BTreeMap::new();
+            for (global, shared, bytes) in runs(&copy) {
+                for byte in 0..bytes {
+                    prop_assert!(copy.shared_span().contains(&(shared + byte)));
+                    let source = global.map(|address| address + u64::from(byte));
+                    prop_assert!(moved.insert(swizzle.apply(shared + byte), source).is_none());
+                }
+            }
+            prop_assert_eq!(moved, (shared..).zip(expected).collect::<BTreeMap<_, _>>());
+        }
+    }
+}
