@@ -62,6 +62,7 @@ impl Format {
         2 - (1 << (self.exponent_bits() - 1))
     }
 
+    #[inline]
     const fn exponent_bits(self) -> u32 {
         match self {
             Self::E4m3 => 4,
@@ -70,6 +71,7 @@ impl Format {
         }
     }
 
+    #[inline]
     const fn fraction_bits(self) -> u32 {
         match self {
             Self::E5m2 => 2,
@@ -79,10 +81,12 @@ impl Format {
         }
     }
 
+    #[inline]
     const fn sign_bit(self) -> u32 {
         1 << (self.exponent_bits() + self.fraction_bits())
     }
 
+    #[inline]
     const fn max_finite(self) -> u32 {
         match self {
             Self::E4m3 => 0x7E,
@@ -107,7 +111,7 @@ impl Format {
                 f32::from_bits(if magnitude < 1 << fraction_bits {
                     sign | (magnitude as i32 as f32 * quantum).to_bits()
                 } else if magnitude <= self.max_finite() {
-                    sign | ((magnitude << (23 - fraction_bits)) + rebias)
+                    sign | (magnitude << (23 - fraction_bits)).wrapping_add(rebias)
                 } else if self != Self::E4m3 && magnitude == self.max_finite() + 1 {
                     sign | f32::INFINITY.to_bits()
                 } else {
@@ -118,7 +122,7 @@ impl Format {
     }
 
     /// Converts an f32. A NaN becomes the positive one with all its fraction bits set, except in `cvt.rna.tf32`.
-    #[inline]
+    #[inline(always)]
     pub fn narrow(self, value: f32, cvt: Cvt) -> u32 {
         if self == Self::Tf32 && cvt.rounding == Rounding::NearestAway && value.is_nan() {
             // ptxas does this form in integers: it masks a NaN, and `.satfinite` steps it down as it does infinity.
@@ -128,7 +132,7 @@ impl Format {
     }
 
     /// [`narrow`](Self::narrow) from an f64, with a single rounding.
-    #[inline]
+    #[inline(always)]
     pub fn narrow_f64(self, value: f64, cvt: Cvt) -> u32 {
         let negative = value.is_sign_negative();
         let bits = if value.is_nan() {
@@ -151,7 +155,7 @@ impl Format {
     }
 
     /// Encodes |`value`| as if the exponent field had no top. `Down` and `Up` both round away from zero here.
-    #[inline]
+    #[inline(always)]
     fn round_magnitude(self, value: f64, rounding: Rounding) -> u32 {
         let bits = value.abs().to_bits();
         let exponent = (bits >> 52) as i32 - 1023;

@@ -35,6 +35,7 @@ impl Accumulator {
     }
 
     /// Rounds to nearest even, and makes NaN canonical.
+    #[inline(always)]
     pub(super) fn nearest(self, value: f64) -> f32 {
         match self {
             Self::F32 if value.is_nan() => f32::from_bits(CANONICAL_NAN),

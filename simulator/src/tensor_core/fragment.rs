@@ -48,19 +48,20 @@ pub(super) fn read_accumulators(accumulator: Accumulator, registers: &[Register]
 
 /// The inverse of [`read_accumulators`].
 pub(super) fn write_accumulators(accumulator: Accumulator, columns: &[Column; 8], registers: &mut [Register]) {
-    for (index, register) in registers.iter_mut().enumerate().take(4) {
+    let mut words = [[0; 32]; 4];
+    for (index, register) in words.iter_mut().enumerate() {
         for (lane, word) in register.iter_mut().enumerate() {
-            let element = |index| {
-                let (column, row) = position(index, lane);
-                columns[column][row]
-            };
-            *word = match accumulator {
-                Accumulator::F32 => element(index).to_bits(),
-                Accumulator::F16 => {
-                    let half = |index| Format::F16.narrow(element(index), Cvt::default());
-                    half(2 * index) | half(2 * index + 1) << 16
-                }
-            };
+            let (column, row) = position(index, lane);
+            *word = columns[column][row].to_bits();
+        }
+    }
+    match accumulator {
+        Accumulator::F32 => registers.copy_from_slice(&words),
+        Accumulator::F16 => {
+            let half = |word| Format::F16.narrow(f32::from_bits(word), Cvt::default());
+            for (register, [low, high]) in registers.iter_mut().zip(words.as_chunks().0) {
+                *register = std::array::from_fn(|lane| half(low[lane]) | half(high[lane]) << 16);
+            }
         }
     }
 }

@@ -1,5 +1,7 @@
 //! `mma.sync.aligned.m16n8k*.row.col`, as it runs on Hopper.
 
+use std::sync::LazyLock;
+
 use super::arithmetic::{Accumulator, Datapath};
 use super::slab::{Column, Slab};
 use super::{LINE_BYTES, Line, Register, SLAB_ROWS, fragment};
@@ -68,10 +70,15 @@ impl MmaSync {
 
 /// Widens the first or the second pair of every four fp8 values.
 fn pairs_as_f16(format: Format, line: &Line, pair: usize) -> Line {
+    static E4M3_AS_F16: LazyLock<[u16; 256]> = LazyLock::new(|| {
+        std::array::from_fn(|bits| Format::F16.narrow(Format::E4m3.widen(bits as u32), Cvt::default()) as u16)
+    });
+    let table = &*E4M3_AS_F16;
     let mut widened = [0; LINE_BYTES];
     for (k, element) in widened.as_chunks_mut().0.iter_mut().enumerate() {
-        let value = format.widen(line[4 * (k / 2) + 2 * pair + k % 2].into());
-        *element = (Format::F16.narrow(value, Cvt::default()) as u16).to_le_bytes();
+        let bits = line[4 * (k / 2) + 2 * pair + k % 2];
+        // e5m2 is the top byte of an f16.
+        *element = if format == Format::E5m2 { [0, bits] } else { table[usize::from(bits)].to_le_bytes() };
     }
     widened
 }

@@ -1,7 +1,7 @@
 //! The hot loop: a warp's 16 rows of A against columns of B, written so that the rows fill vector lanes.
 //!
 //! While exponents are moderate, a product of two narrow floats is exact in f32, aligning it is a multiplication by a
-//! power of two, and cutting it is a conversion to an integer. A column with any other value goes to [`Datapath::dot`].
+//! power of two, and cutting it is a conversion to an integer. Columns that meet any other value go to [`Datapath::dot`].
 
 use super::arithmetic::{Accumulator, Datapath};
 use super::{LINE_BYTES, Line, SLAB_ROWS};
@@ -15,9 +15,6 @@ const EXPONENT_MASK: u32 = 0x7F80_0000;
 /// One value for each row of the slab.
 pub(super) type Column = [f32; SLAB_ROWS];
 
-/// A decoded [`Line`]. Only as many values as fit in a line are meaningful.
-type Values = [f32; LINE_BYTES];
-
 /// A warp's rows of A, decoded and indexed by K first.
 pub(super) struct Slab {
     datapath: Datapath,
@@ -30,12 +27,18 @@ impl Slab {
     pub fn new(datapath: Datapath, rows: &[Line; SLAB_ROWS], negate: bool) -> Self {
         let zeros = [[0.0; SLAB_ROWS]; LINE_BYTES];
         let mut slab = Self { datapath, values: zeros, binades: zeros, moderate: true };
-        for (row, line) in rows.iter().enumerate() {
-            let line = Decoded::new(datapath.a, line);
-            slab.moderate &= line.moderate;
-            for k in 0..slab.depth() {
-                slab.values[k][row] = if negate { -line.values[k] } else { line.values[k] };
-                slab.binades[k][row] = line.binades[k];
+        let (depth, sign) = (slab.depth(), if negate { -1.0 } else { 1.0 });
+        let mut group = Group::EMPTY;
+        for (half, lines) in rows.as_chunks().0.iter().enumerate() {
+            group.decode(datapath.a, lines);
+            slab.moderate &= group.moderate;
+            for (row, (values, binades)) in (8 * half..SLAB_ROWS).zip(group.lines(depth)) {
+                for (column, value) in slab.values.iter_mut().zip(values) {
+                    column[row] = sign * value;
+                }
+                for (column, &binade) in slab.binades.iter_mut().zip(binades) {
+                    column[row] = binade;
+                }
             }
         }
         slab
@@ -59,39 +62,41 @@ impl Slab {
 
     #[inline(always)]
     fn accumulate_portable(&self, b: &[Line; 8], d: &mut [Column; 8]) {
-        for (line, column) in b.iter().zip(d) {
-            let b = Decoded::new(self.datapath.b, line);
-            if self.moderate && b.moderate && all_within(column, 2 * MODERATE_EXPONENT) {
-                self.moderate_column(&b, column);
+        let mut group = Group::EMPTY;
+        group.decode(self.datapath.b, b);
+        let moderate = self.moderate && group.moderate && all_within(d.as_flattened(), 2 * MODERATE_EXPONENT);
+        for ((values, binades), column) in group.lines(self.depth()).zip(d) {
+            if moderate {
+                self.moderate_column(values, binades, column);
             } else {
-                self.any_column(&b.values, column);
+                self.any_column(values, column);
             }
         }
     }
 
+    #[inline(always)]
     fn depth(&self) -> usize {
         LINE_BYTES / self.datapath.a.bytes()
     }
 
     #[cold]
-    fn any_column(&self, b: &Values, column: &mut Column) {
+    fn any_column(&self, b: &[f32], column: &mut Column) {
         for (row, c) in column.iter_mut().enumerate() {
-            let a: Values = std::array::from_fn(|k| self.values[k][row]);
-            *c = self.datapath.dot(&a[..self.depth()], b, *c);
+            *c = self.datapath.dot(&self.values.each_ref().map(|a| a[row])[..b.len()], b, *c);
         }
     }
 
     /// Every operand and every element of `column` must be moderate.
     #[inline(always)]
-    fn moderate_column(&self, b: &Decoded, column: &mut Column) {
+    fn moderate_column(&self, b_values: &[f32], b_binades: &[f32], column: &mut Column) {
         let Self { datapath, .. } = *self;
-        let depth = self.depth();
         let floor = power_of_two(datapath.accumulator.alignment_floor().max(-2 * MODERATE_EXPONENT)) as f32;
+        let min_normal = power_of_two(datapath.accumulator.min_exponent()) as f32;
         let mut top = [0.0; SLAB_ROWS];
         for row in 0..SLAB_ROWS {
-            top[row] = larger(binade(column[row], datapath.accumulator.min_exponent()), floor);
+            top[row] = larger(binade(column[row], min_normal), floor);
         }
-        for (a, b) in self.binades[..depth].iter().zip(&b.binades) {
+        for (a, b) in self.binades.iter().zip(b_binades) {
             for row in 0..SLAB_ROWS {
                 top[row] = larger(top[row], a[row] * b);
             }
@@ -108,7 +113,9 @@ impl Slab {
 
         // The products alone fit an i32, but not always with the accumulator.
         let mut products = [0i32; SLAB_ROWS];
-        for (a, b) in self.values[..depth].iter().zip(&b.values) {
+        for (a, b) in self.values.iter().zip(b_values) {
+            // Left alone, LLVM vectorises along K with gathers, which is several times slower than along the rows.
+            std::hint::black_box(());
             for row in 0..SLAB_ROWS {
                 products[row] = products[row].wrapping_add(align(a[row] * b, row));
             }
@@ -121,7 +128,11 @@ impl Slab {
         }
 
         match datapath.accumulator {
-            Accumulator::F16 => *column = sums.map(|sum| Accumulator::F16.nearest(sum)),
+            Accumulator::F16 => {
+                for row in 0..SLAB_ROWS {
+                    column[row] = Accumulator::F16.nearest(sums[row]);
+                }
+            }
             Accumulator::F32 => {
                 let kept = u64::MAX << (52 - datapath.result_bits());
                 for row in 0..SLAB_ROWS {
@@ -132,35 +143,44 @@ impl Slab {
     }
 }
 
-struct Decoded {
-    values: Values,
-    binades: Values,
+/// Eight decoded lines, end to end.
+struct Group {
+    values: [f32; 8 * LINE_BYTES],
+    binades: [f32; 8 * LINE_BYTES],
     moderate: bool,
 }
 
-impl Decoded {
+impl Group {
+    const EMPTY: Self = Self { values: [0.0; 8 * LINE_BYTES], binades: [0.0; 8 * LINE_BYTES], moderate: false };
+
     #[inline(always)]
-    fn new(format: Format, line: &Line) -> Self {
-        // Each arm is compiled for its own constant format.
+    fn decode(&mut self, format: Format, lines: &[Line; 8]) {
+        let bytes = lines.as_flattened();
+        let (halves, words) = (bytes.as_chunks().0, bytes.as_chunks().0);
+        // One loop for each format, as a loop over a variable format is not vectorised.
         match format {
-            Format::F16 => Self::of::<2>(Format::F16, line),
-            Format::Bf16 => Self::of::<2>(Format::Bf16, line),
-            Format::Tf32 => Self::of::<4>(Format::Tf32, line),
-            Format::E4m3 => Self::of::<1>(Format::E4m3, line),
-            Format::E5m2 => Self::of::<1>(Format::E5m2, line),
+            Format::F16 => self.fill(format, halves, |bits| Format::F16.widen(u16::from_le_bytes(bits).into())),
+            Format::Bf16 => self.fill(format, halves, |bits| Format::Bf16.widen(u16::from_le_bytes(bits).into())),
+            Format::Tf32 => self.fill(format, words, |bits| Format::Tf32.widen(u32::from_le_bytes(bits))),
+            Format::E4m3 => self.fill(format, bytes, |bits| Format::E4m3.widen(bits.into())),
+            Format::E5m2 => self.fill(format, bytes, |bits| Format::E5m2.widen(bits.into())),
         }
     }
 
     #[inline(always)]
-    fn of<const BYTES: usize>(format: Format, line: &Line) -> Self {
-        let (mut values, mut binades) = ([0.0; LINE_BYTES], [0.0; LINE_BYTES]);
-        for (k, element) in line.as_chunks::<BYTES>().0.iter().enumerate() {
-            let mut word = [0; 4];
-            word[..BYTES].copy_from_slice(element);
-            values[k] = format.widen(u32::from_le_bytes(word));
-            binades[k] = binade(values[k], format.min_exponent());
+    fn fill<T: Copy>(&mut self, format: Format, elements: &[T], widen: impl Fn(T) -> f32) {
+        let min_normal = power_of_two(format.min_exponent()) as f32;
+        for (index, &bits) in elements.iter().enumerate() {
+            self.values[index] = widen(bits);
+            self.binades[index] = binade(self.values[index], min_normal);
         }
-        Self { values, binades, moderate: all_within(&values[..LINE_BYTES / BYTES], MODERATE_EXPONENT) }
+        self.moderate = all_within(&self.values[..elements.len()], MODERATE_EXPONENT);
+    }
+
+    /// The values and the binades of each line.
+    #[inline(always)]
+    fn lines(&self, depth: usize) -> impl Iterator<Item = (&[f32], &[f32])> {
+        self.values.chunks_exact(depth).zip(self.binades.chunks_exact(depth)).take(8)
     }
 }
 
@@ -168,14 +188,18 @@ impl Decoded {
 #[inline(always)]
 fn all_within(values: &[f32], exponent: i32) -> bool {
     let (low, high) = (power_of_two(-exponent) as f32, power_of_two(exponent) as f32);
-    values.iter().fold(true, |all, &value| all & ((value == 0.0) | ((value.abs() >= low) & (value.abs() <= high))))
+    let mut all = true;
+    for value in values {
+        all &= (*value == 0.0) | ((value.abs() >= low) & (value.abs() <= high));
+    }
+    all
 }
 
 /// Two to the exponent by which `value` is aligned, or zero for a zero, which takes no part in alignment.
 #[inline(always)]
-fn binade(value: f32, min_exponent: i32) -> f32 {
+fn binade(value: f32, min_normal: f32) -> f32 {
     let own = f32::from_bits(value.to_bits() & EXPONENT_MASK);
-    if value == 0.0 { 0.0 } else { larger(own, power_of_two(min_exponent) as f32) }
+    if value == 0.0 { 0.0 } else { larger(own, min_normal) }
 }
 
 /// One vector instruction, where `f32::max` takes three to deal with NaN.
@@ -188,7 +212,7 @@ fn larger(x: f32, y: f32) -> f32 {
 mod tests {
     use super::*;
     use crate::narrow::{Cvt, Format::*};
-    use proptest::{array, prelude::*, sample::select};
+    use proptest::{prelude::*, sample::select};
 
     fn datapaths() -> impl Strategy<Value = Datapath> {
         let types = [(F16, F16), (Bf16, Bf16), (Tf32, Tf32), (E4m3, E4m3), (E4m3, E5m2), (E5m2, E4m3), (E5m2, E5m2)];
@@ -253,9 +277,9 @@ mod tests {
             datapath in datapaths(),
             a in values(512, 1),
             b in values(256, 1),
-            c in array::uniform8(values(SLAB_ROWS, 2)),
+            c in values(8 * SLAB_ROWS, 2),
         ) {
-            assert_matches_the_definition(datapath, a, b, c.map(|column| column.try_into().unwrap()));
+            assert_matches_the_definition(datapath, a, b, c.as_chunks().0.try_into().unwrap());
         }
     }
 }
