@@ -9,3 +9,11 @@
 #![no_std]
 
 pub mod dense;
+pub mod random;
+pub mod repack;
+
+/// The compiler that built these kernels for the device.
+pub const BUILT_WITH: &str = match option_env!("TILEWRIGHT_BUILT_WITH") {
+    Some(compiler) => compiler,
+    None => "no compiler",
+};

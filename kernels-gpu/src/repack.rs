@@ -1,0 +1,66 @@
+//! Copies a matrix with any strides into one that TMA can read.
+
+use tilewright_dsl::instruction::memory;
+use tilewright_dsl::prelude::*;
+
+/// The side of the square that a block copies at a time.
+pub const SIDE: u32 = 64;
+/// The threads that a block must have.
+pub const THREADS: u32 = 256;
+
+const LINES_A_PASS: u32 = THREADS / SIDE;
+const PASSES: u32 = SIDE / LINES_A_PASS;
+/// The padding spreads a column of the square over the banks.
+const STAGED_PITCH: u32 = SIDE + 4;
+
+/// `to[row * pitch + col] = from[row * row_stride + col * col_stride]`, a square to a block.
+///
+/// A square passes through shared memory, so that reads follow the source's closer axis and writes the target's.
+///
+/// # Safety
+///
+/// Both matrices are live and do not overlap. The grid has one block of [`THREADS`] for each square.
+#[kernel(for T in [u8, u16])]
+pub unsafe fn repack<T: Element>(
+    mut shared: SharedMemory,
+    from: *const T,
+    to: *mut T,
+    rows: u32,
+    cols: u32,
+    row_stride: u64,
+    col_stride: u64,
+    pitch: u64,
+) {
+    let staged = shared.array::<T, { (SIDE * STAGED_PITCH) as usize }>();
+    let across = cols.div_ceil(SIDE).max(1);
+    let (top, left) = (thread::block_idx_x() / across * SIDE, thread::block_idx_x() % across * SIDE);
+    let (line, along) = (thread::thread_idx_x() / SIDE, thread::thread_idx_x() % SIDE);
+    let read_place = |pass: u32| {
+        let line = line + pass * LINES_A_PASS;
+        if col_stride <= row_stride { (line, along) } else { (along, line) }
+    };
+
+    // Places beyond the edge repeat it, so that no load has a branch and all are in flight together.
+    let mut values = [T::default(); PASSES as usize];
+    for pass in 0..PASSES {
+        let (row, col) = read_place(pass);
+        let (row, col) = ((top + row).min(rows - 1), (left + col).min(cols - 1));
+        let offset = u64::from(row) * row_stride + u64::from(col) * col_stride;
+        // SAFETY: the element is inside the source.
+        values[pass as usize] = unsafe { memory::load_global(from.add(offset as usize)) };
+    }
+    for pass in 0..PASSES {
+        let (row, col) = read_place(pass);
+        // SAFETY: each place of the square belongs to one thread.
+        unsafe { staged.write(row * STAGED_PITCH + col, values[pass as usize]) };
+    }
+    thread::sync_threads();
+    for pass in 0..PASSES {
+        let (row, col) = (line + pass * LINES_A_PASS, along);
+        if top + row < rows && left + col < cols {
+            let offset = u64::from(top + row) * pitch + u64::from(left + col);
+            // SAFETY: the whole square was written before the barrier, and the element is inside the target.
+            unsafe { memory::store_global(to.add(offset as usize), staged.read(row * STAGED_PITCH + col)) };
+        }
+    }
+}
