@@ -73,6 +73,39 @@ pub enum Error {
     #[non_exhaustive]
     BadKernel { kernel: &'static str, reason: String },
 
+    /// A kernel's crate was compiled only for the host.
+    #[error(
+        "`{kernel}` was not compiled for the device; give its crate a build.rs that runs `tilewright_codegen::Builder` \
+         on the file that declares it"
+    )]
+    #[non_exhaustive]
+    NotCompiled { kernel: &'static str },
+
+    /// An argument's type, shape or strides do not suit its parameter, or the other arguments.
+    #[error("cannot run `{kernel}`: {argument} {reason}")]
+    #[non_exhaustive]
+    BadArgument { kernel: &'static str, argument: String, reason: String },
+
+    /// An argument that is written shares memory with another.
+    #[error("cannot run `{kernel}`: {written} is written, and may overlap {other}; give it memory of its own")]
+    #[non_exhaustive]
+    Overlap { kernel: &'static str, written: String, other: String },
+
+    /// A matrix is beyond what kernels can index.
+    #[error("{what} is too large: the limit is {limit}; compute it in parts")]
+    #[non_exhaustive]
+    TooLarge { what: String, limit: String },
+
+    /// A family has no variant with the types, the accumulation or the name asked for.
+    #[error("cannot run `{family}`: {reason}")]
+    #[non_exhaustive]
+    NoVariant { family: &'static str, reason: String },
+
+    /// A plan was made for another problem.
+    #[error("the plan does not suit this product: {reason}; make another plan")]
+    #[non_exhaustive]
+    WrongPlan { reason: String },
+
     /// The simulator refused what the driver would refuse, or would not notice.
     #[error("the simulator refused: {reason}")]
     #[non_exhaustive]

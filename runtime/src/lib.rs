@@ -15,9 +15,12 @@ mod backend;
 mod device;
 mod error;
 mod function;
+mod gemm;
+mod kernel;
 pub mod reference;
 #[doc(hidden)]
 pub mod rounding;
+mod stock;
 mod stream;
 mod tensor;
 
@@ -30,5 +33,8 @@ pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};
 pub use error::{Error, Result};
 pub(crate) use function::Function;
 pub use function::ptx;
+pub use gemm::{Gemm, GemmPlan};
+pub use kernel::{Argument, Arguments, Grid, Launcher};
+pub use stock::{built_with, gemm_variants, kernels};
 pub use stream::{Event, Graph, Stream};
 pub use tensor::{Any, Tensor};

@@ -2,6 +2,7 @@
 
 mod description;
 mod name;
+mod random;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -132,7 +133,8 @@ impl Device {
     }
 
     /// Refuses a problem that would take this device over about a minute only because it is simulated.
-    pub(crate) fn admit(&self, multiply_adds: u64) -> Result<()> {
+    #[doc(hidden)]
+    pub fn admit(&self, multiply_adds: u64) -> Result<()> {
         self.backend().admit(multiply_adds)
     }
 

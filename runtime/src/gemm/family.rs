@@ -1,0 +1,71 @@
+//! The variants that a product may choose from.
+
+use tilewright_dsl::GemmFamily;
+use tilewright_dsl::parameter::{Kind, Parameters};
+
+use super::select::Problem;
+use crate::{Accumulation, DType, DeviceDescription, Error, GemmVariant, Result, gemm_variants};
+
+/// A `gemm!` as a value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Family {
+    pub name: &'static str,
+    pub variants: &'static [GemmVariant],
+    /// Of its epilogue's arguments.
+    pub kinds: &'static [Kind],
+    /// Whether it has no epilogue, and so treats rows and columns alike.
+    pub is_plain: bool,
+}
+
+impl Family {
+    pub fn stock() -> Self {
+        Self { name: "Gemm", variants: gemm_variants(), kinds: &[], is_plain: true }
+    }
+
+    pub fn of<F: GemmFamily>() -> Self {
+        Self { name: F::NAME, variants: F::variants(), kinds: F::Arguments::KINDS, is_plain: F::REFERENCE.is_none() }
+    }
+
+    pub fn has(&self, variant: &GemmVariant) -> bool {
+        self.variants.as_ptr_range().contains(&std::ptr::from_ref(variant))
+    }
+
+    /// All of its variants, or the one of this name.
+    pub(super) fn candidates(&self, name: Option<&str>) -> Result<&'static [GemmVariant]> {
+        let Some(name) = name else { return Ok(self.variants) };
+        self.variants.iter().find(|variant| variant.name == name).map(std::slice::from_ref).ok_or_else(|| {
+            let example = self.variants.first().map_or("", |variant| variant.name);
+            let reason =
+                format!("it has no variant named `{name}`; its {} have names like `{example}`", self.variants.len());
+            Error::NoVariant { family: self.name, reason }
+        })
+    }
+
+    /// Why selection found nothing among `candidates`.
+    #[cold]
+    pub(super) fn refusal(&self, candidates: &[GemmVariant], problem: &Problem, device: &DeviceDescription) -> Error {
+        let (a, b) = problem.inputs;
+        let subject = if let [only] = candidates { format!("`{}`", only.name) } else { "it".to_owned() };
+        let mut typed = candidates.iter().filter(|variant| variant.inputs == (a, b)).peekable();
+        let reason = if typed.peek().is_none() {
+            let mut pairs: Vec<_> = candidates.iter().map(|variant| variant.inputs).collect();
+            pairs.sort();
+            pairs.dedup();
+            let pairs: Vec<_> = pairs.iter().map(|(a, b)| format!("{a} x {b}")).collect();
+            let advice =
+                if a == DType::F32 || b == DType::F32 { "; f32 is never rounded unasked, so convert it" } else { "" };
+            format!("A and B are {a} x {b}, and {subject} takes only {}{advice}", pairs.join(", "))
+        } else {
+            let allowed = [problem.accumulation, Accumulation::Promoted];
+            match typed.find(|variant| allowed.contains(&variant.accumulation)).map(|it| (it.name, it.compiled)) {
+                None => format!("{subject} sums {a} x {b} only with fast accumulation; ask for that, if it will do"),
+                Some((kernel, None)) => return Error::NotCompiled { kernel },
+                Some((kernel, Some(compiled))) => {
+                    let (compute_capability, device) = (device.compute_capability, device.name.clone());
+                    return Error::WrongArch { kernel, arch: compiled.arch, device, compute_capability };
+                }
+            }
+        };
+        Error::NoVariant { family: self.name, reason }
+    }
+}

@@ -1,0 +1,192 @@
+//! The matrix product.
+
+mod family;
+mod plan;
+mod repack;
+mod select;
+
+use tilewright_dsl::GemmFamily;
+use tilewright_dsl::parameter::Kind;
+
+pub(crate) use self::family::Family;
+pub use self::plan::GemmPlan;
+use self::select::{Problem, Reach};
+use crate::kernel::{Call, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
+use crate::{Accumulation, Arguments, Element, Error, Order, Result, Stream, Tensor};
+
+const NAMES: &[&str] = &["A", "B", "D", "the scale of A", "the scale of B"];
+
+/// D\[M, N\] = A\[M, K\] B\[K, N\], on tensor cores.
+///
+/// A and B are both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and D is `f32`, `f16` or
+/// `bf16`. Every shape and stride is right; [`GemmPlan::notes`] says when one costs time.
+///
+/// ```
+/// use tilewright::{Device, Gemm, bf16};
+///
+/// let device = Device::best()?;
+/// let x = device.upload(&[1.0, 2.0, 3.0, 4.0].map(bf16::from_f32), [2, 2])?;
+/// let weight = device.upload(&[1.0, 0.0, 1.0, 1.0, 0.0, 2.0].map(bf16::from_f32), [3, 2])?;
+/// let y = Gemm::new(&x, &weight.t()).run::<f32>()?;
+/// assert_eq!(y.to_vec()?, [1.0, 3.0, 4.0, 3.0, 7.0, 8.0]);
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is computed until `run`, `run_into` or `launch`"]
+pub struct Gemm<'a> {
+    a: &'a Tensor,
+    b: &'a Tensor,
+    scales: [Value<'a>; 2],
+    accumulation: Accumulation,
+    variant: Option<&'a str>,
+    family: Family,
+    arguments: Values<'a>,
+    stream: Option<&'a Stream>,
+}
+
+impl<'a> Gemm<'a> {
+    /// The plain product, with promoted sums, on the default stream of A's device.
+    pub fn new<A, B>(a: &'a Tensor<A>, b: &'a Tensor<B>) -> Self {
+        Self {
+            a: a.as_any(),
+            b: b.as_any(),
+            scales: [Value::Absent; 2],
+            accumulation: Accumulation::default(),
+            variant: None,
+            family: Family::stock(),
+            arguments: [Value::Absent; MOST_ARGUMENTS],
+            stream: None,
+        }
+    }
+
+    /// Multiplies each sum by these two single values, which are read on the device when the product runs.
+    pub fn scales(self, a: &'a Tensor<f32>, b: &'a Tensor<f32>) -> Self {
+        Self { scales: [a, b].map(|scale| Value::Tensor(scale.as_any())), ..self }
+    }
+
+    /// Allows [`Accumulation::Fast`] for 8-bit inputs. It changes nothing for wider ones.
+    pub fn accumulation(self, accumulation: Accumulation) -> Self {
+        Self { accumulation, ..self }
+    }
+
+    /// Uses the variant of this name, and not the selector's choice. Operands in another layout are copied for it.
+    pub fn variant(self, name: &'a str) -> Self {
+        Self { variant: Some(name), ..self }
+    }
+
+    /// Chooses among the variants of a `gemm!`, and gives its epilogue these arguments.
+    pub fn family<F: GemmFamily>(self, arguments: impl Arguments<'a, F::Arguments>) -> Self {
+        self.family_of_values(Family::of::<F>(), arguments.values())
+    }
+
+    pub(crate) fn family_of_values(self, family: Family, arguments: Values<'a>) -> Self {
+        Self { family, arguments, ..self }
+    }
+
+    /// Queues the work on `stream`.
+    pub fn on(self, stream: &'a Stream) -> Self {
+        Self { stream: Some(stream), ..self }
+    }
+
+    /// Queues the product into a new row-major tensor.
+    pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
+        let mut operands = Call::new(self.family.name, NAMES);
+        operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
+        operands.check()?;
+        let d = self.stream().empty(T::DTYPE, [self.a.shape()[0], self.b.shape()[1]])?;
+        self.run_into(&d)?;
+        d.typed()
+    }
+
+    /// Queues the product into `d`, which must not overlap an input.
+    pub fn run_into<D>(&self, d: &Tensor<D>) -> Result<()> {
+        self.queue(&self.plan(d)?, d.as_any())
+    }
+
+    /// Chooses and loads a variant for the product into `d`, and runs nothing.
+    pub fn plan<D>(&self, d: &Tensor<D>) -> Result<GemmPlan> {
+        let (device, d) = (self.a.device(), d.as_any());
+        self.check(d)?;
+        let (problem, candidates) = (self.problem(d), self.family.candidates(self.variant)?);
+        let choice = select::select(&problem, device.description(), candidates);
+        let choice = choice.ok_or_else(|| self.family.refusal(candidates, &problem, device.description()))?;
+        GemmPlan::new(device, choice, [self.a, self.b, d])
+    }
+
+    /// Queues the product as planned. It never waits, and allocates only if the stream's workspace must grow.
+    pub fn launch<D>(&self, plan: &GemmPlan, d: &Tensor<D>) -> Result<()> {
+        let (variant, d) = (plan.variant, d.as_any());
+        self.check(d)?;
+        let mismatch = if !self.family.has(variant) || self.variant.is_some_and(|name| name != variant.name) {
+            "which is not the family or the variant asked for"
+        } else if variant.accumulation == Accumulation::Fast && self.accumulation != Accumulation::Fast {
+            "whose fast accumulation was not asked for"
+        } else {
+            plan.check([self.a, self.b, d])?;
+            return self.queue(plan, d);
+        };
+        Err(Error::WrongPlan { reason: format!("it launches `{}`, {mismatch}", variant.name) })
+    }
+
+    fn stream(&self) -> Stream {
+        self.stream.map_or_else(|| self.a.device().stream(), Stream::clone)
+    }
+
+    /// The parameters ahead of the epilogue's, before any layout is chosen.
+    fn kinds(&self) -> [Kind; 5] {
+        problem_kinds((self.a, self.b), (Order::RowMajor, Order::ColMajor))
+    }
+
+    fn call<'b>(&'b self, kinds: [Kind; 5], [a, b, d]: [&'b Tensor; 3]) -> Call<'b> {
+        let mut call = Call::new(self.family.name, NAMES);
+        call.extend(&kinds, &[Value::Tensor(a), Value::Tensor(b), Value::Tensor(d), self.scales[0], self.scales[1]]);
+        call.extend(self.family.kinds, &self.arguments);
+        call
+    }
+
+    fn check(&self, d: &Tensor) -> Result<()> {
+        self.call(self.kinds(), [self.a, self.b, d]).check()
+    }
+
+    fn problem(&self, d: &Tensor) -> Problem {
+        let reach = |lines: fn(&Tensor, Order) -> Result<Lines, Obstacle>, matrix| Reach {
+            row_major: lines(matrix, Order::RowMajor).is_ok(),
+            col_major: lines(matrix, Order::ColMajor).is_ok(),
+        };
+        let [m, n] = [d.shape()[0], d.shape()[1]];
+        Problem {
+            shape: [m, n, self.a.shape()[1]],
+            inputs: (self.a.dtype(), self.b.dtype()),
+            output: d.dtype(),
+            accumulation: self.accumulation,
+            reach: [reach(Lines::of, self.a), reach(Lines::of, self.b), reach(Lines::of_output, d)],
+            may_transpose: self.family.is_plain && m > 1 && d.strides()[0] < d.strides()[1],
+        }
+    }
+
+    /// The arguments are checked, and suit the plan.
+    fn queue(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
+        let stream = self.stream();
+        stream.device().admit((d.len() as u64).saturating_mul(self.a.shape()[1] as u64))?;
+        let mut copies = [None, None];
+        if plan.workspace_bytes() > 0 {
+            let (workspace, mut used) = (stream.workspace(plan.workspace_bytes())?, 0);
+            for ((copy, matrix), planned) in copies.iter_mut().zip([self.a, self.b]).zip(plan.copies) {
+                let Some(planned) = planned else { continue };
+                *copy = Some(repack::copy(&stream, matrix, planned.order, &workspace, used)?);
+                used += planned.bytes;
+            }
+        }
+        let (a, b) = (copies[0].as_ref().unwrap_or(self.a), copies[1].as_ref().unwrap_or(self.b));
+        let launch = |matrices: [&Tensor; 3]| {
+            let kinds = problem_kinds((matrices[0], matrices[1]), plan.variant.layouts);
+            self.call(kinds, matrices).launch_tiles(&stream, &plan.function, plan.variant.tile)
+        };
+        if plan.transposed { launch([&b.t(), &a.t(), &d.t()]) } else { launch([a, b, d]) }
+    }
+}
+
+/// The kinds of the engine's `dense::Problem`.
+fn problem_kinds((a, b): (&Tensor, &Tensor), layouts: (Order, Order)) -> [Kind; 5] {
+    [Kind::Lhs(a.dtype(), layouts.0), Kind::Rhs(b.dtype(), layouts.1), Kind::Output, Kind::Scale, Kind::Scale]
+}

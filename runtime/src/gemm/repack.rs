@@ -1,0 +1,64 @@
+//! Copies of operands that a variant cannot read where they lie.
+
+use tilewright_dsl::Kernel;
+use tilewright_kernels::repack::{SIDE, THREADS, repack};
+
+use crate::kernel::ALIGN_BYTES;
+use crate::{Device, Element, Grid, Order, Result, Stream, Tensor};
+
+/// Long lines start on the L2's own, so that no box reads more of them than it must.
+const CACHE_LINE_BYTES: usize = 128;
+
+/// The matrix whose rows are the lines of `matrix` in `order`, or the other way round.
+fn by_lines(matrix: &Tensor, order: Order) -> Tensor {
+    if order == Order::RowMajor { matrix.clone() } else { matrix.t() }
+}
+
+fn pitch_bytes(lines: &Tensor) -> usize {
+    let bytes = lines.shape()[1] * lines.dtype().bytes();
+    bytes.next_multiple_of(if bytes > CACHE_LINE_BYTES { CACHE_LINE_BYTES } else { ALIGN_BYTES as usize })
+}
+
+/// The workspace that a copy in `order` takes. Another can follow it.
+pub(super) fn bytes(matrix: &Tensor, order: Order) -> usize {
+    let lines = by_lines(matrix, order);
+    (lines.shape()[0] * pitch_bytes(&lines)).next_multiple_of(CACHE_LINE_BYTES)
+}
+
+/// Loads the kernel that [`copy`] will need.
+pub(super) fn load(device: &Device, matrix: &Tensor) -> Result<()> {
+    match matrix.dtype().bytes() {
+        1 => device.kernel::<repack<u8>>().map(drop),
+        _ => device.kernel::<repack<u16>>().map(drop),
+    }
+}
+
+/// Queues a copy of an operand into `workspace` from `offset_bytes` on, and returns it.
+pub(super) fn copy(
+    stream: &Stream,
+    matrix: &Tensor,
+    order: Order,
+    workspace: &Tensor<u8>,
+    offset_bytes: usize,
+) -> Result<Tensor> {
+    let (from, dtype) = (by_lines(matrix, order), matrix.dtype());
+    let to = workspace.reinterpret(dtype, from.shape(), [pitch_bytes(&from) / dtype.bytes(), 1], offset_bytes)?;
+    match dtype.bytes() {
+        1 => launch::<u8>(stream, &from, &to)?,
+        _ => launch::<u16>(stream, &from, &to)?,
+    }
+    Ok(by_lines(&to, order))
+}
+
+fn launch<Bits: Element>(stream: &Stream, from: &Tensor, to: &Tensor) -> Result<()>
+where
+    repack<Bits>: Kernel<Parameters = (*const Bits, *mut Bits, u32, u32, u64, u64, u64)>,
+{
+    let bits = |matrix: &Tensor| matrix.reinterpret(Bits::DTYPE, matrix.shape(), matrix.strides(), 0);
+    let [rows, cols] = [0, 1].map(|axis| from.shape()[axis] as u32);
+    let [row_stride, col_stride] = [0, 1].map(|axis| from.strides()[axis] as u64);
+    let grid = Grid::new([rows.div_ceil(SIDE).saturating_mul(cols.div_ceil(SIDE))], [THREADS]);
+    let arguments = (&bits(from)?, &bits(to)?, rows, cols, row_stride, col_stride, to.strides()[0] as u64);
+    // SAFETY: both are live views of this shape, nobody else holds the workspace, and each square has its block.
+    unsafe { stream.device().kernel::<repack<Bits>>()?.on(stream).launch_unchecked(grid, arguments) }
+}

@@ -1,0 +1,118 @@
+//! What the host may pass for each type of kernel parameter.
+
+use tilewright_dsl::DisjointSlice;
+use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale};
+use tilewright_dsl::tile::{Lhs, Output, Rhs};
+
+use crate::{Any, Element, Tensor, bf16, f16};
+
+pub(crate) const MOST_ARGUMENTS: usize = 12;
+
+/// An argument without its type. Only this crate can make one, which seals the traits below.
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    Word(u64),
+    Tensor(&'a Tensor),
+    Absent,
+}
+
+/// A tuple's values, and then `Absent`.
+pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
+
+/// What can be passed for a kernel parameter of type `P`.
+///
+/// | Parameter | Argument |
+/// |---|---|
+/// | a number | that number |
+/// | `&[T]`, `DisjointSlice<T>` | a row-major `&Tensor<T>` of any shape |
+/// | `*const T`, `*mut T` | any `&Tensor<T>`, which stands for its first element |
+/// | `Lhs<T, _>`, `Rhs<T, _>` | a matrix `&Tensor<T>` in that layout, with 16-byte aligned rows or columns |
+/// | `Output` | a matrix `&Tensor` of `f32`, `f16` or `bf16`, with any strides |
+/// | `PerRow<T>`, `PerColumn<T>` | a row-major `&Tensor<T>` with a value for each row or column of the output |
+/// | `Scale` | a `&Tensor<f32>` of one element, or an `Option` of one |
+/// | `AbsMax` | a `&Tensor<f32>` of one element |
+///
+/// An untyped `&Tensor` does for any of these tensors, and its type is checked at the launch.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
+    label = "pass a number of exactly the parameter's type, or a `&Tensor` of its element type"
+)]
+pub trait Argument<'a, P> {
+    #[doc(hidden)]
+    fn value(self) -> Value<'a>;
+}
+
+impl<'a, T: Element> Argument<'a, T> for T {
+    fn value(self) -> Value<'a> {
+        Value::Word(self.to_word())
+    }
+}
+
+impl<'a> Argument<'a, Scale> for Option<&'a Tensor<f32>> {
+    fn value(self) -> Value<'a> {
+        self.map_or(Value::Absent, |scale| Value::Tensor(scale.as_any()))
+    }
+}
+
+macro_rules! tensors {
+    ($([$($generics:tt)*] $parameter:ty: $($element:ty),*;)*) => {
+        $(tensors!(@each [$($generics)*] $parameter: $($element),*);)*
+    };
+    (@each $generics:tt $parameter:ty: $($element:ty),*) => {
+        $(tensors!(@one $generics $parameter: $element);)*
+    };
+    (@one [$($generics:tt)*] $parameter:ty: $element:ty) => {
+        #[diagnostic::do_not_recommend]
+        impl<'a, $($generics)*> Argument<'a, $parameter> for &'a Tensor<$element> {
+            fn value(self) -> Value<'a> {
+                Value::Tensor(self.as_any())
+            }
+        }
+    };
+}
+
+tensors! {
+    [T: Element] &'static [T]: T, Any;
+    [T: Element] DisjointSlice<T>: T, Any;
+    [T: Element] *const T: T, Any;
+    [T: Element] *mut T: T, Any;
+    [T: Element, L] Lhs<T, L>: T, Any;
+    [T: Element, L] Rhs<T, L>: T, Any;
+    [T: Element] PerRow<T>: T, Any;
+    [T: Element] PerColumn<T>: T, Any;
+    [] Output: f32, f16, bf16, Any;
+    [] Scale: f32, Any;
+    [] AbsMax: f32, Any;
+}
+
+/// A tuple with an [`Argument`] for each parameter in the tuple `P`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed for the parameters `{P}`",
+    label = "pass a tuple with one argument for each parameter; a tuple of one is written `(x,)`"
+)]
+pub trait Arguments<'a, P> {
+    #[doc(hidden)]
+    fn values(self) -> Values<'a>;
+}
+
+fn padded<'a>(given: &[Value<'a>]) -> Values<'a> {
+    let mut values = [Value::Absent; MOST_ARGUMENTS];
+    values[..given.len()].copy_from_slice(given);
+    values
+}
+
+macro_rules! tuple {
+    ($($argument:ident $parameter:ident)*) => {
+        impl<'a, $($parameter, $argument: Argument<'a, $parameter>),*> Arguments<'a, ($($parameter,)*)>
+            for ($($argument,)*)
+        {
+            #[allow(non_snake_case, reason = "each field is named for its type")]
+            fn values(self) -> Values<'a> {
+                let ($($argument,)*) = self;
+                padded(&[$($argument.value()),*])
+            }
+        }
+    };
+}
+
+tilewright_dsl::for_each_tuple!(tuple);

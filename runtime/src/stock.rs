@@ -1,0 +1,35 @@
+//! The kernels that come with the library.
+
+use std::sync::LazyLock;
+
+use tilewright_dsl::Kernel;
+use tilewright_kernels::random::normal;
+use tilewright_kernels::repack::repack;
+
+use crate::{Compiled, GemmVariant, bf16, e4m3, e5m2, f16};
+
+/// The variants of the plain product. Their names and number may change in any release.
+pub fn gemm_variants() -> &'static [GemmVariant] {
+    static VARIANTS: LazyLock<Vec<GemmVariant>> =
+        LazyLock::new(|| tilewright_kernels::dense::variants().cloned().collect());
+    &VARIANTS
+}
+
+/// Every stock kernel, the variants of the product first.
+pub fn kernels() -> Vec<&'static Compiled> {
+    let others = [
+        <repack<u8>>::compiled(),
+        <repack<u16>>::compiled(),
+        <normal<f32>>::compiled(),
+        <normal<f16>>::compiled(),
+        <normal<bf16>>::compiled(),
+        <normal<e4m3>>::compiled(),
+        <normal<e5m2>>::compiled(),
+    ];
+    gemm_variants().iter().map(|variant| variant.compiled).chain(others).flatten().collect()
+}
+
+/// The version of the rustc that compiled the stock kernels.
+pub fn built_with() -> &'static str {
+    tilewright_kernels::BUILT_WITH
+}
