@@ -1,1 +1,62 @@
-//! Tilewright's criterion suites.
+//! Tilewright's suites as criterion benchmarks: `cargo bench -p tilewright-benches -- FILTER`.
+//!
+//! The cases, their data, the checks and the peer are those of `tilewright bench`. Criterion times one side after the
+//! other, which suits following one side from commit to commit; for a ratio to cuBLASLt use `tilewright bench`, which
+//! makes them take turns.
+//!
+//! ```
+//! let mut criterion = criterion::Criterion::default().with_filter("only the benchmarks that match are run");
+//! tilewright_benches::host(&mut criterion, &tilewright::Device::best()?);
+//! # Ok::<(), tilewright::Error>(())
+//! ```
+
+use std::cell::LazyCell;
+
+use criterion::{Bencher, Criterion, SamplingMode, Throughput};
+use tilewright::Device;
+use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side};
+
+/// Times what each kind of call costs the host.
+pub fn host(criterion: &mut Criterion, device: &Device) {
+    let mut group = criterion.benchmark_group("host");
+    group.throughput(Throughput::Elements(1));
+    let problem = LazyCell::new(|| Problem::new(device, HostCall::case(Precision::Bf16)).expect("making the data"));
+    for call in HostCall::on(device) {
+        group.bench_function(call.name(), |bencher| {
+            let problem = &*problem;
+            bencher.iter_custom(|calls| call.total(problem, calls).expect("calling"));
+        });
+    }
+}
+
+/// Times the stock GEMM and cuBLASLt on each case. An element of throughput is one floating-point operation.
+pub fn gemm(criterion: &mut Criterion, device: &Device, cases: &[Case]) {
+    let bench = Bench::new(device);
+    if let Err(missing) = bench.peer() {
+        eprintln!("timing Tilewright alone: {missing}");
+    }
+    for &case in cases {
+        let mut group = criterion.benchmark_group(format!("gemm/{}/{}", case.precision, case.name()));
+        group.throughput(Throughput::Elements(case.flops() as u64)).sampling_mode(SamplingMode::Flat);
+        // Lazy, so that a case which the filter leaves out costs nothing.
+        let problem = LazyCell::new(|| Problem::new(device, case).expect("making the data"));
+        let ours = LazyCell::new(|| {
+            let side = Side::stock(&problem, None).expect("planning");
+            let report = bench.check(&problem, &side).expect("checking");
+            assert!(report.passed, "{report}");
+            bench.timer(&problem, &side).expect("capturing")
+        });
+        group.bench_function("tilewright", |bencher| replay(bencher, &*ours));
+        if bench.peer().is_ok() {
+            let peer = LazyCell::new(|| {
+                let side = bench.peer_side(&problem).expect("timing the heuristics").expect("choosing an algorithm");
+                bench.timer(&problem, &side).expect("capturing")
+            });
+            group.bench_function(Peer::NAME, |bencher| replay(bencher, &*peer));
+        }
+    }
+}
+
+fn replay(bencher: &mut Bencher, timer: &impl Fn(u64) -> tilewright::Result<std::time::Duration>) {
+    bencher.iter_custom(|launches| timer(launches).expect("replaying"));
+}

@@ -12,6 +12,8 @@
 //! ```
 
 mod backend;
+#[doc(hidden)]
+pub mod bench;
 mod device;
 mod error;
 mod function;

@@ -71,6 +71,11 @@ impl<Words: AsRef<[u64]>> Command<Words> {
 
 /// Callers pass only live handles of the same backend, and ranges within live allocations.
 pub(crate) trait Backend: Send + Sync {
+    /// Makes the GPU, if there is one, the one that other libraries find on this thread.
+    fn enter(&self) -> Result<Option<cuda::Current>> {
+        Ok(None)
+    }
+
     /// Memory that work queued on `stream` from now on may use.
     fn allocate(&self, stream: Handle, bytes: u64) -> Result<u64>;
     /// Frees once the work now queued on `stream` has ended.

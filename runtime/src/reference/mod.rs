@@ -34,6 +34,8 @@ mod bound;
 mod check;
 mod report;
 mod sample;
+#[cfg(test)]
+mod tests;
 
 pub use self::check::GemmCheck;
 pub use self::report::{Comparison, Report};

@@ -2,6 +2,8 @@
 
 mod event;
 mod graph;
+#[cfg(test)]
+mod tests;
 mod workspace;
 
 use std::fmt;

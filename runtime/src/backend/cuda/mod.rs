@@ -1,5 +1,6 @@
 //! An NVIDIA GPU as a device. Every call into NVIDIA's libraries is in this module tree.
 
+pub(crate) mod cublaslt;
 mod driver;
 mod kernel;
 mod open;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult};
 
+pub(crate) use self::driver::Current;
 use self::driver::{Context, call};
 use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec};
 use crate::{Compiled, DeviceDescription, Error, Result};
@@ -92,6 +94,10 @@ impl Cuda {
 }
 
 impl Backend for Cuda {
+    fn enter(&self) -> Result<Option<Current>> {
+        self.context.enter().map(Some)
+    }
+
     fn allocate(&self, stream: Handle, bytes: u64) -> Result<u64> {
         if let Some(address) = self.try_allocate(stream, bytes as usize)? {
             return Ok(address);

@@ -1,0 +1,79 @@
+//! What a call costs the thread that makes it.
+
+use std::time::{Duration, Instant};
+
+use super::{Case, Precision, Problem, timing};
+use crate::{Device, Result};
+
+/// The driver's queue holds about a thousand launches, and a call that finds it full waits for the GPU.
+const BATCH_CALLS: u64 = 64;
+
+/// A call whose host time is measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HostCall {
+    /// `Gemm::plan`.
+    Plan,
+    /// `Gemm::launch`, with a plan made before.
+    PlannedLaunch,
+    /// `Gemm::run_into`, for a problem seen before.
+    UnplannedCall,
+}
+
+impl HostCall {
+    /// The calls that can be timed on a device. On the simulator, a launch also runs its kernel.
+    pub fn on(device: &Device) -> &'static [Self] {
+        if device.description().is_simulated {
+            &[Self::Plan]
+        } else {
+            &[Self::Plan, Self::PlannedLaunch, Self::UnplannedCall]
+        }
+    }
+
+    /// Its name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plan => "plan",
+            Self::PlannedLaunch => "planned-launch",
+            Self::UnplannedCall => "unplanned-call",
+        }
+    }
+
+    /// A product so small that the GPU keeps up with the host.
+    pub fn case(precision: Precision) -> Case {
+        Case::new([256; 3], precision)
+    }
+
+    /// The host time of this many calls, without the waits between batches.
+    pub fn total(self, problem: &Problem, calls: u64) -> Result<Duration> {
+        let set = &problem.sets()[0];
+        let stream = set.d.device().stream();
+        let plan = problem.gemm(set, &stream).plan(&set.d)?;
+        let mut total = Duration::ZERO;
+        for done in (0..calls).step_by(BATCH_CALLS as usize) {
+            let start = Instant::now();
+            for _ in 0..BATCH_CALLS.min(calls - done) {
+                let gemm = problem.gemm(set, &stream);
+                match self {
+                    Self::Plan => drop(std::hint::black_box(gemm.plan(&set.d)?)),
+                    Self::PlannedLaunch => gemm.launch(&plan, &set.d)?,
+                    Self::UnplannedCall => gemm.run_into(&set.d)?,
+                }
+            }
+            total += start.elapsed();
+            stream.synchronize()?;
+        }
+        Ok(total)
+    }
+
+    /// The microseconds of one call: the median over batches, for about `budget`.
+    pub fn median_us(self, problem: &Problem, budget: Duration) -> Result<f64> {
+        // The first call loads the kernel.
+        self.total(problem, 1)?;
+        let (start, mut batches) = (Instant::now(), Vec::new());
+        while batches.len() < 5 || start.elapsed() < budget {
+            batches.push(self.total(problem, BATCH_CALLS)?.as_secs_f64() * 1e6 / BATCH_CALLS as f64);
+        }
+        Ok(timing::median(&mut batches))
+    }
+}

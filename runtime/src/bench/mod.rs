@@ -1,0 +1,135 @@
+//! Timing, shape suites and the peer, for the command line and the criterion suites alike. Not a stable interface.
+//!
+//! Every side gets the same random data, in enough sets to defeat the L2, and is checked before it is timed. Several
+//! launches of each are captured in a graph, the graphs are replayed in turn, and the median counts.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tilewright::bench::{Bench, Case, Precision, Problem, Side};
+//!
+//! let device = tilewright::Device::best()?;
+//! let problem = Problem::new(&device, Case::new([64, 64, 64], Precision::Bf16))?;
+//! let lazy = Side::new("lazy", |_stream, _operands| Ok(()));
+//! let bench = Bench::new(&device).budget(Duration::from_millis(10));
+//! let results = bench.compare(&problem, &[Side::stock(&problem, None)?, lazy])?;
+//! assert!(results.sides[0].us.is_some());
+//! assert!(results.sides[1].us.is_none(), "a wrong result is not timed");
+//! # Ok::<(), tilewright::Error>(())
+//! ```
+
+mod host;
+mod peer;
+mod problem;
+mod side;
+mod suite;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod timing;
+
+use std::time::Duration;
+
+pub use self::host::HostCall;
+pub use self::peer::Peer;
+pub use self::problem::{Operands, Problem};
+pub use self::side::Side;
+pub use self::suite::{Case, Precision, Suite};
+pub use self::summary::Summary;
+use crate::reference::Report;
+use crate::{Device, Error, Result, Stream};
+
+/// How one side did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// The side's name.
+    pub name: String,
+    /// The check of its result.
+    pub report: Report,
+    /// The median time of a launch, if the check passed.
+    pub us: Option<f64>,
+}
+
+/// How all sides did, in one run on one card.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Results {
+    /// In the order given.
+    pub sides: Vec<Measurement>,
+    /// The peer's median time, or why it has none.
+    pub peer_us: Result<f64, String>,
+}
+
+/// Compares sides on one device.
+pub struct Bench {
+    stream: Stream,
+    peer: Result<Peer>,
+    budget: Duration,
+}
+
+impl Bench {
+    /// The GPU time of a case, unless another is set.
+    pub const DEFAULT_BUDGET: Duration = Duration::from_secs(1);
+
+    /// Starts the peer, if it is installed.
+    pub fn new(device: &Device) -> Self {
+        Self { stream: device.stream(), peer: Peer::open(device), budget: Self::DEFAULT_BUDGET }
+    }
+
+    /// Sets the GPU time of a case: a fifth to choose the peer's algorithm, and the rest for all sides together. Each
+    /// graph is replayed at least five times, however long that takes.
+    #[must_use]
+    pub fn budget(self, budget: Duration) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// The peer, or why there is none.
+    pub fn peer(&self) -> Result<&Peer, &Error> {
+        self.peer.as_ref()
+    }
+
+    /// The peer at its best on this problem, or why it cannot compute it.
+    pub fn peer_side(&self, problem: &Problem) -> Result<Result<Side<'static>, String>> {
+        match self.peer().map(|peer| peer.fastest(&self.stream, problem, self.budget / 5)) {
+            Ok(Ok(side)) => Ok(Ok(side)),
+            Ok(Err(error @ Error::Library { .. })) => Ok(Err(error.to_string())),
+            Ok(Err(error)) => Err(error),
+            Err(missing) => Ok(Err(missing.to_string())),
+        }
+    }
+
+    /// Runs a side once, and checks a sample of its result.
+    pub fn check(&self, problem: &Problem, side: &Side) -> Result<Report> {
+        problem.check(&self.stream, |set| side.launch(&self.stream, set))
+    }
+
+    /// Checks each side, and times those that are right in turn with the peer.
+    pub fn compare(&self, problem: &Problem, sides: &[Side]) -> Result<Results> {
+        let reports = sides.iter().map(|side| self.check(problem, side)).collect::<Result<Vec<_>>>()?;
+        let peer = self.peer_side(problem)?;
+        let right = sides.iter().zip(&reports).filter(|(_, report)| report.passed).map(|(side, _)| side);
+        let timed: Vec<&Side> = peer.iter().chain(right).collect();
+        let mut times = timing::interleave(&self.stream, problem, &timed, self.budget / 5 * 4)?.into_iter();
+        let mut next = || times.next().expect("each timed side has a time");
+        let peer_us = peer.map(|_| next());
+        let measure = |(side, report): (&Side, Report)| Measurement {
+            name: side.name().to_owned(),
+            us: report.passed.then(&mut next),
+            report,
+        };
+        Ok(Results { sides: sides.iter().zip(reports).map(measure).collect(), peer_us })
+    }
+
+    /// A timer of one side alone, for a harness that keeps its own statistics: given a number of launches, it returns
+    /// their time on the device.
+    pub fn timer(&self, problem: &Problem, side: &Side) -> Result<impl Fn(u64) -> Result<Duration> + use<>> {
+        let (stream, laps) = (self.stream.clone(), timing::laps(&self.stream, problem, side)?);
+        let (graph, captured) = (side.capture(&stream, problem, laps)?, (laps * problem.sets().len()) as u64);
+        Ok(move |launches: u64| {
+            let replays = launches.div_ceil(captured).max(1);
+            let start = stream.event()?;
+            (0..replays).try_for_each(|_| graph.launch())?;
+            Ok(stream.event()?.since(&start)?.mul_f64(launches as f64 / (replays * captured) as f64))
+        })
+    }
+}

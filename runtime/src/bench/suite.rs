@@ -1,0 +1,142 @@
+//! The shapes and precisions that are timed.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Order::{ColMajor, RowMajor};
+use crate::{Accumulation, DType, GemmVariant, Order};
+
+/// The type of a case's inputs and the way that they are summed. Outputs are always bf16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// `bf16`.
+    Bf16,
+    /// `e4m3`: promoted sums.
+    E4m3,
+    /// `e4m3-fast`: fast accumulation.
+    E4m3Fast,
+}
+
+impl Precision {
+    /// Every precision, in the order of reports.
+    pub const ALL: [Self; 3] = [Self::Bf16, Self::E4m3, Self::E4m3Fast];
+
+    /// Its name in reports and on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bf16 => "bf16",
+            Self::E4m3 => "e4m3",
+            Self::E4m3Fast => "e4m3-fast",
+        }
+    }
+
+    /// The type of A and B.
+    pub fn dtype(self) -> DType {
+        if self == Self::Bf16 { DType::BF16 } else { DType::E4M3 }
+    }
+
+    /// How products are summed.
+    pub fn accumulation(self) -> Accumulation {
+        if self == Self::E4m3Fast { Accumulation::Fast } else { Accumulation::Promoted }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Precision {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::ALL.into_iter().find(|precision| precision.name() == name).ok_or("use bf16, e4m3 or e4m3-fast")
+    }
+}
+
+/// One product to time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Case {
+    /// M, N and K.
+    pub shape: [usize; 3],
+    /// The layouts of A\[M, K\] and B\[K, N\].
+    pub layouts: (Order, Order),
+    /// The types.
+    pub precision: Precision,
+}
+
+impl Case {
+    /// A product in the layout of a linear layer's forward pass, where both operands are K-major.
+    pub fn new(shape: [usize; 3], precision: Precision) -> Self {
+        Self { shape, layouts: (RowMajor, ColMajor), precision }
+    }
+
+    /// `MxNxK`, and the pass whose layout it has unless that is the forward one.
+    pub fn name(&self) -> String {
+        let [m, n, k] = self.shape;
+        let pass = match self.layouts {
+            (RowMajor, ColMajor) => "",
+            (RowMajor, RowMajor) => "-dgrad",
+            (ColMajor, RowMajor) => "-wgrad",
+            (ColMajor, ColMajor) => "-col-major",
+        };
+        format!("{m}x{n}x{k}{pass}")
+    }
+
+    /// Two for each multiply-add.
+    pub fn flops(&self) -> f64 {
+        self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
+    }
+
+    /// Whether a variant computes this case as it is, with no operand copied into another layout.
+    pub fn suits(&self, variant: &GemmVariant) -> bool {
+        let dtype = self.precision.dtype();
+        variant.inputs == (dtype, dtype)
+            && variant.layouts == self.layouts
+            && variant.accumulation == self.precision.accumulation()
+    }
+}
+
+/// A fixed list of cases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Suite {
+    /// Five products that fill the GPU; in bf16 also in the layouts of the backward pass.
+    Large,
+    /// Those, and small, skinny, deep and unaligned ones.
+    Dense,
+}
+
+const LARGE: [[usize; 3]; 5] = [[4096; 3], [8192; 3], [4096, 15360, 5120], [4096, 5120, 20480], [4096, 14336, 4096]];
+const AWKWARD: [[usize; 3]; 5] =
+    [[8192, 8192, 512], [256, 256, 65536], [1000, 1008, 1008], [4224, 4224, 4096], [4096, 2880, 2880]];
+/// GPT-2's output layer. Its rows are not aligned, which cuBLASLt's fp8 kernels refuse.
+const VOCABULARY: [usize; 3] = [4096, 50257, 768];
+
+impl Suite {
+    /// Its cases, a precision at a time.
+    pub fn cases(self) -> Vec<Case> {
+        let mut cases = Vec::new();
+        for precision in Precision::ALL {
+            let forward = |shape| Case::new(shape, precision);
+            cases.extend(LARGE.map(forward));
+            if precision == Precision::Bf16 {
+                for layouts in [(RowMajor, RowMajor), (ColMajor, RowMajor)] {
+                    cases.extend(LARGE.map(|shape| Case { shape, layouts, precision }));
+                }
+            }
+            if self == Self::Dense {
+                cases.extend([512, 1024, 2048, 3072].map(|size| forward([size; 3])));
+                for [n, k] in [[4096, 4096], [14336, 4096], [4096, 14336]] {
+                    cases.extend([1, 16, 64, 128, 512].map(|m| forward([m, n, k])));
+                }
+                cases.extend(AWKWARD.map(forward));
+                cases.extend((precision == Precision::Bf16).then(|| forward(VOCABULARY)));
+            }
+        }
+        cases
+    }
+}

@@ -1,0 +1,114 @@
+use super::{GemmCheck, product};
+use crate::{Accumulation, DType, Device, Tensor, rounding};
+
+fn tensor(dtype: DType, values: &[f64], shape: [usize; 2]) -> Tensor {
+    let bytes = |&value| rounding::round(dtype, value).unwrap().to_le_bytes().into_iter().take(dtype.bytes());
+    Device::simulator().upload_bytes(dtype, &values.iter().flat_map(bytes).collect::<Vec<_>>(), shape).unwrap()
+}
+
+/// Values spread evenly over -2 to 2.
+fn noise(dtype: DType, shape: [usize; 2], mut state: u64) -> Tensor {
+    let next = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 40) as f64 / f64::from(1 << 22) - 2.0
+    };
+    tensor(dtype, &std::iter::repeat_with(next).take(shape[0] * shape[1]).collect::<Vec<_>>(), shape)
+}
+
+/// Whether `found` passes as the dot product of `a` and `b`.
+fn accepts((input, a, b): (DType, &[f64], &[f64]), output: DType, found: f64) -> bool {
+    let (a, b) = (tensor(input, a, [1, a.len()]), tensor(input, b, [b.len(), 1]));
+    GemmCheck::new(&a, &b).check(&tensor(output, &[found], [1, 1])).unwrap().passed
+}
+
+#[test]
+fn the_product_follows_strides() {
+    let a = tensor(DType::F16, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3]);
+    assert_eq!(product(&a, &a.t()).unwrap(), [14.0, 32.0, 32.0, 77.0]);
+    assert!(product(&a, &a).is_err());
+}
+
+#[test]
+fn one_wrong_element_is_found_and_named() {
+    let (a, b) = (noise(DType::BF16, [37, 300], 1), noise(DType::BF16, [41, 300], 2).t());
+    let (check, mut values) = (GemmCheck::new(&a, &b), product(&a, &b).unwrap());
+    for output in [DType::F32, DType::F16, DType::BF16] {
+        let report = check.check(&tensor(output, &values, [37, 41])).unwrap();
+        assert!(report.passed && report.checked == 37 * 41, "{report}");
+    }
+    for wrong in [values[5 * 41 + 40] + 0.02, f64::NAN, f64::INFINITY] {
+        values[5 * 41 + 40] = wrong;
+        let report = check.check(&tensor(DType::F32, &values, [37, 41])).unwrap();
+        let worst = report.worst.unwrap();
+        assert_eq!((report.passed, report.failed, worst.row, worst.col), (false, 1, 5, 40));
+        assert!(worst.error > worst.bound);
+    }
+}
+
+#[test]
+fn the_output_must_be_rounded_to_nearest() {
+    let sum = (DType::BF16, &[256.0, 1.5][..], &[1.0, 1.0][..]);
+    assert!(accepts(sum, DType::BF16, 258.0));
+    assert!(!accepts(sum, DType::BF16, 256.0));
+}
+
+#[test]
+fn specials_must_be_where_the_reference_has_them() {
+    let (infinity, nan) = (f64::INFINITY, f64::NAN);
+    for (a, b, right) in [([infinity, 1.0], [-1.0, 1.0], 1), ([infinity, 1.0], [0.0, 1.0], 2), ([6e4; 2], [1.0; 2], 0)]
+    {
+        for (index, found) in [infinity, -infinity, nan, 65504.0].into_iter().enumerate() {
+            assert_eq!(accepts((DType::F16, &a, &b), DType::F16, found), index == right, "{a:?} {b:?} {found}");
+        }
+    }
+    assert!(accepts((DType::BF16, &[1e30, 1e30], &[1e30, -1e30]), DType::F32, nan), "partial sums can overflow");
+    assert!(accepts((DType::F16, &[], &[]), DType::F32, 0.0));
+    assert!(!accepts((DType::F16, &[], &[]), DType::F32, 1e-30));
+}
+
+#[test]
+fn only_fast_sums_may_lose_small_terms_behind_a_large_one() {
+    let mut terms = vec![1.0; 4096];
+    terms[0] = 128.0;
+    let a = tensor(DType::E4M3, &terms, [1, 4096]);
+    let all_lost = tensor(DType::F32, &[16384.0], [1, 1]);
+    assert!(GemmCheck::new(&a, &a.t()).accumulation(Accumulation::Fast).check(&all_lost).unwrap().passed);
+    assert!(!GemmCheck::new(&a, &a.t()).check(&all_lost).unwrap().passed);
+}
+
+#[test]
+fn the_rms_limit_notices_a_dropped_block() {
+    let (a, b) = (noise(DType::E4M3, [20, 4096], 1), noise(DType::E5M2, [4096, 20], 2));
+    let result = |k: usize| {
+        let values = product(&a.narrow(1, ..k).unwrap(), &b.narrow(0, ..k).unwrap()).unwrap();
+        tensor(DType::BF16, &values, [20, 20])
+    };
+    let check = GemmCheck::new(&a, &b).accumulation(Accumulation::Fast).zero_mean();
+    assert!(check.check(&result(4096)).unwrap().passed);
+    let report = check.check(&result(4096 - 32)).unwrap();
+    assert!(!report.passed && report.failed == 0, "{report}");
+}
+
+#[test]
+fn the_scale_comes_before_the_epilogue() {
+    let (a, b) = (noise(DType::F16, [3, 50], 1), noise(DType::F16, [50, 5], 2));
+    let meaning = |sum: f64, row: usize, col: usize| (sum + col as f64).max(0.0) - row as f64;
+    let sums = product(&a, &b).unwrap();
+    let values: Vec<f64> = (0..15).map(|at| meaning(-0.5 * sums[at], at / 5, at % 5)).collect();
+    let d = tensor(DType::F32, &values, [3, 5]);
+    assert!(GemmCheck::new(&a, &b).scale(-0.5).epilogue(&meaning, 1e-6).check(&d).unwrap().passed);
+    assert!(!GemmCheck::new(&a, &b).scale(0.5).epilogue(&meaning, 1e-6).check(&d).unwrap().passed);
+}
+
+#[test]
+fn a_sample_includes_every_corner() {
+    let (a, b) = (noise(DType::BF16, [200, 16], 1), noise(DType::BF16, [16, 300], 2));
+    let (check, values) = (GemmCheck::new(&a, &b).budget(128 * 100), product(&a, &b).unwrap());
+    let report = check.check(&tensor(DType::F32, &values, [200, 300])).unwrap();
+    assert_eq!((report.passed, report.checked, report.total), (true, 100, 60_000));
+    for corner in [0, 299, 199 * 300, 200 * 300 - 1] {
+        let mut values = values.clone();
+        values[corner] += 1.0;
+        assert_eq!(check.check(&tensor(DType::F32, &values, [200, 300])).unwrap().failed, 1);
+    }
+}
