@@ -1,0 +1,94 @@
+//! `tilewright doctor`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tilewright::bench::Peer;
+use tilewright::{Device, DeviceDescription};
+
+use crate::{Global, Verdict, console};
+
+pub fn run(global: &Global) -> Result<Verdict> {
+    let gpus: Vec<Device> = (0..).map_while(|ordinal| Device::cuda(ordinal).ok()).collect();
+    let no_gpu = Device::cuda(0).err().map(|error| match error {
+        tilewright::Error::NoGpu { reason, .. } => reason,
+        other => other.to_string(),
+    });
+    let driver = gpus.first().and_then(|gpu| gpu.description().driver_version).map(dotted);
+    let (name, chosen) = (global.device_name()?, global.open_device());
+    let peer = gpus.first().map(Peer::open);
+    let tools = ["rustc", "ptxas", "compute-sanitizer"].map(|tool| (tool, find_tool(tool)));
+    let kernels = tilewright::kernels();
+    let runnable = |device: &Device| kernels.iter().filter(|kernel| device.description().runs(kernel.arch)).count();
+
+    if global.json {
+        let peer = peer.as_ref().and_then(|peer| peer.as_ref().ok());
+        let path = |path: &Option<PathBuf>| json!(path.as_ref().map(|path| path.to_string_lossy()));
+        console::print_json(&json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "compiler": tilewright::built_with(),
+            "driver": driver,
+            "gpus": gpus.iter().map(|gpu| description_json(gpu.description())).collect::<Vec<_>>(),
+            "no_gpu_reason": no_gpu,
+            "cublaslt": peer.map(|peer| json!({ "version": peer.version(), "path": peer.path().to_string_lossy() })),
+            "tools": tools.iter().map(|(tool, found)| (tool.to_string(), path(found))).collect::<Value>(),
+            "device": chosen.as_ref().ok().map(|device| description_json(device.description())),
+            "kernels": kernels.len(),
+            "runnable_kernels": chosen.as_ref().map_or(0, runnable),
+        }))?;
+    } else {
+        let mut rows = Vec::new();
+        let mut say = |label: &str, value: String| rows.push([label.to_owned(), value]);
+        say("tilewright", env!("CARGO_PKG_VERSION").to_owned());
+        say("kernels", format!("{}, compiled by {}", kernels.len(), tilewright::built_with()));
+        driver.into_iter().for_each(|version| say("driver", format!("for CUDA {version}")));
+        no_gpu.into_iter().for_each(|reason| say("GPU", format!("none: {reason}")));
+        gpus.iter().enumerate().for_each(|(ordinal, gpu)| say(&format!("cuda:{ordinal}"), describe(gpu.description())));
+        match &peer {
+            Some(Ok(peer)) => say("peer", format!("cuBLASLt {} ({})", peer.version(), peer.path().display())),
+            Some(Err(error)) => say("peer", format!("{error} (only `bench` uses it)")),
+            None => {}
+        }
+        for (tool, path) in &tools {
+            say(tool, path.as_ref().map_or("not found (not needed to run)".into(), |path| path.display().to_string()));
+        }
+        if let Ok(device) = &chosen {
+            say("device", format!("{name}: {}", describe(device.description())));
+            let place = if device.description().is_simulated { "on the CPU, slowly" } else { "on the GPU" };
+            say("will run", format!("{} of the {} kernels, {place}", runnable(device), kernels.len()));
+        }
+        console::print_table(&rows)?;
+    }
+    chosen?;
+    Ok(Verdict::Passed)
+}
+
+fn dotted((major, minor): (u32, u32)) -> String {
+    format!("{major}.{minor}")
+}
+
+fn describe(description: &DeviceDescription) -> String {
+    let DeviceDescription { name, sm_count, memory_bytes, .. } = description;
+    let (capability, gibibytes) = (dotted(description.compute_capability), *memory_bytes as f64 / f64::from(1 << 30));
+    format!("{name}, compute capability {capability}, {sm_count} SMs, {gibibytes:.1} GiB")
+}
+
+fn description_json(description: &DeviceDescription) -> Value {
+    json!({
+        "name": description.name,
+        "compute_capability": dotted(description.compute_capability),
+        "sm_count": description.sm_count,
+        "l2_bytes": description.l2_bytes,
+        "shared_bytes_per_block": description.shared_bytes_per_block,
+        "memory_bytes": description.memory_bytes,
+        "simulated": description.is_simulated,
+    })
+}
+
+fn find_tool(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let toolkits = std::env::var_os("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
+    let folders = std::env::split_paths(&path).chain(toolkits.map(|home| PathBuf::from(home).join("bin")));
+    folders.map(|folder| folder.join(name).with_extension(std::env::consts::EXE_EXTENSION)).find(|file| file.is_file())
+}

@@ -1,0 +1,7 @@
+//! One module for each command.
+
+pub mod bench;
+pub mod doctor;
+pub mod gemm;
+pub mod ptx;
+pub mod variants;

@@ -1,0 +1,87 @@
+//! The `tilewright` command: files and flags in, tables out.
+//!
+//! It multiplies matrices from `.npy` and `.safetensors` files, lists and prints the stock kernels, times them beside
+//! cuBLASLt, and says what a machine will run. Every number in its output comes from the `tilewright` crate.
+
+mod command;
+mod console;
+mod shape;
+mod tensor_file;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tilewright::{Device, DeviceName};
+
+use crate::command::{bench, doctor, gemm, ptx, variants};
+
+/// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
+#[derive(Parser)]
+#[command(name = "tilewright", version, after_help = "Exit status: 0, 1 for a failed check, 2 for bad input.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Global {
+    /// auto, sim, cuda or cuda:N [default: TILEWRIGHT_DEVICE, or auto]
+    #[arg(long, global = true)]
+    device: Option<DeviceName>,
+    /// Write one JSON object to standard output
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Global {
+    fn device_name(&self) -> tilewright::Result<DeviceName> {
+        self.device.map_or_else(DeviceName::from_env, Ok)
+    }
+
+    fn open_device(&self) -> tilewright::Result<Device> {
+        self.device_name()?.open()
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Say which GPU, driver, compiler and libraries are found, and what will run
+    Doctor,
+    /// Compute D[M,N] = A[M,K] B[K,N]
+    Gemm(gemm::Arguments),
+    /// List the GEMM variants with their resources
+    Variants(variants::Arguments),
+    /// Print the PTX of a kernel
+    Ptx(ptx::Arguments),
+    /// Time a suite beside cuBLASLt
+    Bench(bench::Arguments),
+}
+
+/// How a command ended, if its input was good.
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Passed,
+    CheckFailed,
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, global } = Arguments::parse();
+    let outcome = match command {
+        Command::Doctor => doctor::run(&global),
+        Command::Gemm(arguments) => gemm::run(&arguments, &global),
+        Command::Variants(arguments) => variants::run(&arguments, &global),
+        Command::Ptx(arguments) => ptx::run(&arguments, &global),
+        Command::Bench(arguments) => bench::run(&arguments, &global),
+    };
+    match outcome {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::CheckFailed) => ExitCode::from(1),
+        Err(error) => {
+            console::tell(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Reading a matrix: its header at once, and its elements when they are wanted.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tilewright::{DType, Device, Tensor, rounding};
+
+use super::{Encoding, Header, npy, safetensors, split_name};
+use crate::console;
+
+const CHUNK_ELEMENTS: usize = 1 << 16;
+
+/// A matrix in a file that is known to hold all of it.
+pub struct Matrix {
+    pub shape: [usize; 2],
+    pub encoding: Encoding,
+    header: Header,
+    file: File,
+    /// As the user spelt it.
+    spelling: PathBuf,
+}
+
+impl Matrix {
+    pub fn open(spelling: &Path) -> Result<Self> {
+        let (path, name) = split_name(spelling);
+        let (file, header) = read_header(path, name).with_context(|| format!("cannot read {}", path.display()))?;
+        let Ok(shape) = <[usize; 2]>::try_from(&header.shape[..]) else {
+            bail!("{} has shape {:?}, and a matrix has two axes; reshape it", spelling.display(), header.shape);
+        };
+        Ok(Self { shape, encoding: header.encoding, header, file, spelling: spelling.to_owned() })
+    }
+
+    /// The matrix on the device, each element rounded once to `dtype`. It keeps the file's order.
+    pub fn upload(&self, device: &Device, dtype: DType) -> Result<Tensor> {
+        let bytes = self.read(dtype).with_context(|| format!("cannot read {}", self.spelling.display()))?;
+        let [rows, cols] = self.shape;
+        Ok(match self.header.column_major {
+            true => device.upload_bytes(dtype, &bytes, [cols, rows])?.t(),
+            false => device.upload_bytes(dtype, &bytes, [rows, cols])?,
+        })
+    }
+
+    fn read(&self, dtype: DType) -> Result<Vec<u8>> {
+        let (count, size, mut file) = (self.shape[0] * self.shape[1], self.encoding.bytes(), &self.file);
+        let (mut bytes, needed) = (Vec::new(), count * dtype.bytes());
+        ensure!(bytes.try_reserve_exact(needed).is_ok(), "out of memory: the host refused {needed} bytes for it");
+        file.seek(SeekFrom::Start(self.header.offset))?;
+
+        let (largest, mut too_large) = (largest_finite(dtype), 0);
+        let mut chunk = vec![0; CHUNK_ELEMENTS * size];
+        for done in (0..count).step_by(CHUNK_ELEMENTS) {
+            let chunk = &mut chunk[..CHUNK_ELEMENTS.min(count - done) * size];
+            file.read_exact(chunk)?;
+            if self.header.big_endian {
+                chunk.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+            }
+            if self.encoding == Encoding::Float(dtype) {
+                bytes.extend_from_slice(chunk);
+                continue;
+            }
+            for element in chunk.chunks_exact(size) {
+                let (word, magnitude) = self.encoding.round(rounding::word(element), dtype);
+                too_large += usize::from(magnitude > largest && (magnitude.is_finite() || dtype.is_fp8()));
+                bytes.extend_from_slice(&word.to_le_bytes()[..dtype.bytes()]);
+            }
+        }
+        if too_large > 0 {
+            let (file, fate) =
+                (self.spelling.display(), if dtype.is_fp8() { "saturate" } else { "may become infinite" });
+            console::tell(format_args!("note: {too_large} value(s) of {file} exceed the range of {dtype}, and {fate}"));
+        }
+        Ok(bytes)
+    }
+}
+
+/// An 8-bit type saturates at it, and in the others it comes just before infinity.
+fn largest_finite(dtype: DType) -> f64 {
+    let top = rounding::round(dtype, f64::INFINITY).expect("inputs are rounded to float types");
+    rounding::widen(dtype, top - u64::from(!dtype.is_fp8()))
+}
+
+/// Goes by the contents, which a wrong extension cannot mislead.
+fn read_header(path: &Path, name: Option<&str>) -> Result<(File, Header)> {
+    let metadata = fs::metadata(path)?;
+    ensure!(metadata.is_file(), "it is a folder, a pipe or a device; name a .npy or .safetensors file");
+    let (mut file, mut start) = (File::open(path)?, Vec::new());
+    (&file).take(32).read_to_end(&mut start)?;
+    file.rewind()?;
+    let header = match &start[..] {
+        [] => bail!("it is empty"),
+        start if start.starts_with(npy::MAGIC) => {
+            ensure!(name.is_none(), "a .npy file holds one array and no names; leave out the `:NAME`");
+            npy::read_header(&file, metadata.len())?
+        }
+        [_, _, _, _, _, _, _, 0, b'{' | b' ', ..] => safetensors::read_header(&file, metadata.len(), name)?,
+        start if start.starts_with(b"version https://git-lfs") => {
+            bail!("it is a Git LFS pointer, not the data; fetch that with `git lfs pull`")
+        }
+        [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive, as .npz and .pt are; save it as .npy or .safetensors"),
+        [b'G', b'G', b'U', b'F', ..] => bail!("it is a GGUF file; save the tensor as .npy or .safetensors"),
+        start if start.len() <= 8 => bail!("it is truncated: it has only {} bytes", start.len()),
+        _ => bail!("it starts neither as a .npy file nor as a .safetensors file does"),
+    };
+    Ok((file, header))
+}

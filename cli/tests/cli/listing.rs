@@ -1,0 +1,63 @@
+//! `doctor`, `variants`, `ptx` and `bench`.
+
+use std::process::Output;
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn doctor_says_what_will_run() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("doctor --device sim");
+    assert_eq!(report["device"]["simulated"], true);
+    assert_eq!(report["runnable_kernels"], tilewright::kernels().len());
+    assert!(sandbox.run("doctor", 0).0.contains(tilewright::built_with()));
+}
+
+#[test]
+fn the_flag_overrides_the_environment() {
+    let sandbox = Sandbox::new();
+    let run = |arguments| sandbox.command(arguments).env("TILEWRIGHT_DEVICE", "tpu").output().unwrap();
+    let Output { status, stderr, .. } = run("doctor");
+    assert_eq!(status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&stderr).contains("TILEWRIGHT_DEVICE=tpu"));
+    assert!(run("doctor --device sim").status.success());
+}
+
+#[test]
+fn every_variant_is_listed_and_has_ptx() {
+    let (sandbox, variants) = (Sandbox::new(), tilewright::gemm_variants());
+    let (table, listed) = (sandbox.run("variants", 0).0, sandbox.json("variants"));
+    for (index, variant) in variants.iter().enumerate() {
+        assert!(table.contains(variant.name));
+        assert_eq!(listed["variants"][index]["name"], variant.name);
+    }
+    assert!(sandbox.run(&format!("ptx {}", variants[0].name), 0).0.contains(".entry"));
+    assert!(sandbox.run("ptx nonesuch", 2).1.contains("`tilewright variants` lists them"));
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let Output { status, stderr, .. } = Sandbox::new().command("variants").stdout(writer).output().unwrap();
+    assert_eq!((status.code(), &stderr[..]), (Some(0), &b""[..]));
+}
+
+#[test]
+fn bench_times_the_cases_that_it_is_asked_for() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("bench --shape 32x32x64 --shape 16x16x64 --case 32x --dtype e4m3-fast --seconds 0");
+    let [case] = &report["cases"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!((&case["name"], &case["dtype"]), (&"32x32x64".into(), &"e4m3-fast".into()));
+    assert!(case["us"].as_f64().unwrap() > 0.0);
+    let host = sandbox.json("bench --suite host --dtype bf16 --case plan --seconds 0");
+    assert!(host["cases"][0]["us"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn bench_refuses_what_it_cannot_time() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.run("bench --suite dense --device sim", 2).1.contains("needs a GPU"));
+    assert!(sandbox.run("bench --case 7x7", 2).1.contains("4096x4096x4096-wgrad"));
+    assert!(sandbox.run("bench --variant nonesuch", 2).1.contains("no variant is named"));
+}

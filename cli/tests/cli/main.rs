@@ -1,0 +1,6 @@
+//! The `tilewright` binary, run as a user would run it, on whichever device `TILEWRIGHT_DEVICE` chooses.
+
+mod bad_input;
+mod gemm;
+mod listing;
+mod sandbox;

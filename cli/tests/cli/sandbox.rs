@@ -1,0 +1,82 @@
+//! A folder of input files, and the command run in it.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use safetensors::tensor::{Dtype, TensorView};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub struct Sandbox(TempDir);
+
+pub fn f32_bytes(values: &[f32]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+}
+
+/// A `.npy` file of this major version around a header's text.
+pub fn npy_with(version: u8, text: &str, data: &[u8]) -> Vec<u8> {
+    let length = (text.len() as u32 + 1).to_le_bytes();
+    [b"\x93NUMPY", &[version, 0][..], &length[..if version == 1 { 2 } else { 4 }], text.as_bytes(), b"\n", data]
+        .concat()
+}
+
+pub fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    npy_with(1, &format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}"), data)
+}
+
+pub fn safetensors(tensors: &[(&str, Dtype, [usize; 2], &[u8])]) -> Vec<u8> {
+    let views =
+        tensors.iter().map(|&(name, dtype, shape, data)| (name, TensorView::new(dtype, shape.into(), data).unwrap()));
+    safetensors::serialize(views, None).unwrap()
+}
+
+impl Sandbox {
+    /// It starts with `eye.npy`, the 3 by 3 identity.
+    pub fn new() -> Self {
+        let sandbox = Self(TempDir::new().unwrap());
+        sandbox.write("eye.npy", &npy("|u1", "(3, 3)", &[1, 0, 0, 0, 1, 0, 0, 0, 1]));
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn file_count(&self) -> usize {
+        fs::read_dir(self.0.path()).unwrap().count()
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tilewright"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).env_remove("TILEWRIGHT_SIM_UNLIMITED");
+        command
+    }
+
+    /// Standard output and standard error, after checking the exit status.
+    pub fn run(&self, arguments: &str, expected_status: i32) -> (String, String) {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(status.code(), Some(expected_status), "tilewright {arguments}\n{stdout}{stderr}");
+        (stdout, stderr)
+    }
+
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{arguments} --json"), 0).0).unwrap()
+    }
+
+    /// The shape and values of a product, as another library reads them from the output file.
+    pub fn product(&self, arguments: &str) -> (Vec<u64>, Vec<f32>) {
+        self.run(&format!("gemm {arguments} --check -o d.npy"), 0);
+        let file = npyz::NpyFile::new(fs::File::open(self.path("d.npy")).unwrap()).unwrap();
+        (file.shape().to_vec(), file.into_vec().unwrap())
+    }
+}
