@@ -36,15 +36,27 @@ macro_rules! load {
     };
 }
 
-/// One store instruction for each element size.
+/// One store instruction for each element size, predicated on a condition.
 macro_rules! store {
-    ($op:literal, $class:ident, $address:expr, $word:expr) => {
+    ($op:literal, $class:ident, $address:expr, $word:expr, $condition:expr) => {
         located!(match size_of::<T>() {
-            1 => asm!(concat!($op, ".u8 [{}], {};"), in($class) $address, in(reg32) $word as u32, options(nostack)),
-            2 => asm!(concat!($op, ".u16 [{}], {};"), in($class) $address, in(reg32) $word as u32, options(nostack)),
-            4 => asm!(concat!($op, ".u32 [{}], {};"), in($class) $address, in(reg32) $word as u32, options(nostack)),
-            _ => asm!(concat!($op, ".u64 [{}], {};"), in($class) $address, in(reg64) $word, options(nostack)),
+            1 => store!(@one $op ".u8", $class $address, reg32 $word as u32, $condition),
+            2 => store!(@one $op ".u16", $class $address, reg32 $word as u32, $condition),
+            4 => store!(@one $op ".u32", $class $address, reg32 $word as u32, $condition),
+            _ => store!(@one $op ".u64", $class $address, reg64 $word, $condition),
         })
+    };
+    (@one $op:literal $size:literal, $class:ident $address:expr, $width:ident $value:expr, $condition:expr) => {
+        match $condition {
+            None => asm!(concat!($op, $size, " [{}], {};"), in($class) $address, in($width) $value, options(nostack)),
+            Some(condition) => asm!(
+                concat!("{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ", $op, $size, " [{}], {}; }}"),
+                in(reg32) <u32 as From<bool>>::from(condition),
+                in($class) $address,
+                in($width) $value,
+                options(nostack),
+            ),
+        }
     };
 }
 
@@ -65,7 +77,12 @@ instructions! {
 
     /// `st.global`.
     pub unsafe fn store_global<T: Element>(to: *mut T, value: T) {
-        store!("st.global", reg64, to, value.to_word())
+        store!("st.global", reg64, to, value.to_word(), None)
+    }
+
+    /// `st.global` if `condition` holds, as a predicated instruction.
+    pub unsafe fn store_global_if<T: Element>(condition: bool, to: *mut T, value: T) {
+        store!("st.global", reg64, to, value.to_word(), Some(condition))
     }
 
     /// `ld.shared`.
@@ -75,7 +92,7 @@ instructions! {
 
     /// `st.shared`.
     pub unsafe fn store_shared<T: Element>(to: SharedAddr, value: T) {
-        store!("st.shared", reg32, to.0, value.to_word())
+        store!("st.shared", reg32, to.0, value.to_word(), None)
     }
 
     /// `st.shared.v2.f32`.

@@ -59,6 +59,7 @@ pub mod barrier;
 pub mod bulk;
 pub mod convert;
 pub mod float;
+pub mod hint;
 #[cfg(target_arch = "nvptx64")]
 mod intrinsic;
 pub mod mbarrier;

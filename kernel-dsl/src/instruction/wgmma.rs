@@ -91,15 +91,6 @@ instructions! {
             on_device!(asm!("// tilewright.pin {}", inout(reg32) *sum, options(nomem, nostack)))
         }
     }
-
-    /// Registers with any contents, at no cost, for a first wgmma that does not accumulate.
-    pub fn unspecified<R: Registers>() -> R {
-        let mut registers = R::ZERO;
-        for register in registers.as_mut() {
-            on_device!(asm!("// tilewright.pin {}", out(reg32) *register, options(nomem, nostack)))
-        }
-        registers
-    }
 }
 
 const fn fraction_bits(dtype: DType) -> u32 {

@@ -28,7 +28,7 @@ pub trait Multiplier<T: Tiling>: Sized {
 pub struct Accumulator<T: Tiling> {
     sums: T::Sums,
     first_row: u32,
-    /// Until then the sums are unspecified: the first wgmma overwrites them, which is cheaper than zeroing.
+    /// The first wgmma overwrites the sums, so ptxas zeroes them only where there is none.
     started: bool,
     in_flight: Release<T>,
 }
@@ -36,7 +36,7 @@ pub struct Accumulator<T: Tiling> {
 impl<T: Tiling> Multiplier<T> for Accumulator<T> {
     #[inline(always)]
     fn zero(consumer: &Consumer<T>) -> Self {
-        Self { sums: wgmma::unspecified(), first_row: consumer.first_row(), started: false, in_flight: Release::none() }
+        Self { sums: T::Sums::ZERO, first_row: consumer.first_row(), started: false, in_flight: Release::none() }
     }
 
     #[inline(always)]
@@ -68,11 +68,6 @@ impl<T: Tiling> Multiplier<T> for Accumulator<T> {
             self.in_flight.arrive_if(self.started);
         }
         wgmma::pin(self.sums.as_mut());
-        if !self.started {
-            self.sums = T::Sums::ZERO;
-            // Without this the compiler selects between the two, at one instruction for each sum.
-            wgmma::pin(self.sums.as_mut());
-        }
         tile.fragments(self.sums)
     }
 }

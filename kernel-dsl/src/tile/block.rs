@@ -104,6 +104,12 @@ impl<T: Tiling> Block<T> {
 }
 
 impl<T: Tiling> Consumer<T> {
+    /// A second proof, for a claim.
+    #[inline(always)]
+    pub(super) fn alias(&self) -> Self {
+        Self { ..*self }
+    }
+
     /// The first row of the tile that this warpgroup multiplies.
     #[inline(always)]
     pub(super) fn first_row(&self) -> u32 {

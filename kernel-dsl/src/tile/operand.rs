@@ -94,11 +94,11 @@ impl OperandBox {
         };
         for index in 0..boxes {
             let (row, at) = if self.k_major {
-                (part * box_rows, [k, from.start + part * box_rows, 0])
+                (part * box_rows, [k, from.start + part * box_rows, from.plane])
             } else {
                 let (panel, k_row) =
                     if self.splits_panels() { (part * boxes + index, 0) } else { (index, part * box_rows) };
-                (panel * self.depth + k_row, [from.start + panel * self.depth, k + k_row, 0])
+                (panel * self.depth + k_row, [from.start + panel * self.depth, k + k_row, from.plane])
             };
             // SAFETY: the caller owns the stage in every block of the mask, and TMA clips to the tensor.
             unsafe {
@@ -131,6 +131,8 @@ struct Source {
     /// The first row of A or column of B.
     start: u32,
     k_block: u32,
+    /// The third coordinate. A matrix has only plane 0.
+    plane: u32,
 }
 
 /// A tile of the matrix `M` in global memory, ready to be loaded. What lies beyond the matrix reads as zero.
@@ -153,16 +155,19 @@ macro_rules! matrices {
                 self.$extent
             }
 
-            /// The number of stages that cover K.
+            /// The number of stages that cover K. An empty K gets one of zeros: a loop that is known to run spares
+            /// its accumulator the zeroing.
             #[inline(always)]
             pub fn k_blocks(&self) -> u32 {
-                self.depth.div_ceil(K_BLOCK_BYTES / size_of::<E>() as u32)
+                self.depth.div_ceil(K_BLOCK_BYTES / size_of::<E>() as u32).max(1)
             }
 
             /// The tile that `work` needs for one block of K.
             #[inline(always)]
             pub fn tile(&self, work: &Work, k_block: u32) -> OperandTile<Self> {
-                OperandTile(Source { map: self.map, start: work.$axis(), k_block }, PhantomData)
+                // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
+                let plane = u32::from(self.depth == 0);
+                OperandTile(Source { map: self.map, start: work.$axis(), k_block, plane }, PhantomData)
             }
         }
 

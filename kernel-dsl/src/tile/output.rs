@@ -3,6 +3,7 @@
 //! Each warp stores its own rows, a strip at a time: it writes the strip into shared memory, and TMA copies it out
 //! while the warp writes the next. No barrier wider than a warp is involved.
 
+use core::marker::PhantomData;
 use core::ops::Deref;
 
 use super::block::{Consumer, lane, prefetch};
@@ -11,7 +12,7 @@ use super::schedule::Work;
 use super::tiling::Tiling;
 use crate::Element;
 use crate::instruction::bulk::{self, TensorMap};
-use crate::instruction::{SharedAddr, barrier, convert, memory, warp, wgmma};
+use crate::instruction::{SharedAddr, barrier, convert, hint, memory, warp, wgmma};
 use crate::parameter::{Kind, OutputFormat, OutputLayout, Parameter, Reader};
 
 const BUFFER_BYTES: u32 = Strip::ROWS * 128;
@@ -78,7 +79,9 @@ impl Strip {
 pub struct Claim<'a, T> {
     pub(super) work: Work,
     pub(super) output: Output,
-    pub(super) consumer: &'a Consumer<T>,
+    /// A copy: behind a reference, it would be kept in local memory.
+    pub(super) consumer: Consumer<T>,
+    pub(super) role: PhantomData<&'a Consumer<T>>,
 }
 
 impl<T> Deref for Claim<'_, T> {
@@ -117,6 +120,8 @@ impl<T: Tiling> Claim<'_, T> {
         } else {
             self.store_strips::<u16>(output, values.values.as_ref());
         }
+        // SAFETY: the whole warp holds the claim. Unless it meets here, ptxas treats the loop over tiles as divergent.
+        unsafe { warp::sync() };
     }
 
     /// Stores elements of `Bits`' size.
@@ -181,22 +186,26 @@ unsafe fn stage_16_bit(strip: Strip, buffer: SharedAddr, values: &[f32], pack: i
 }
 
 /// Copies a staged strip to an output that TMA cannot describe, such as one with unaligned rows.
+///
+/// No lane branches by itself here: ptxas would then treat the whole loop over tiles as divergent.
 #[inline(always)]
 #[track_caller]
 unsafe fn copy_out<Bits: Element>(strip: Strip, buffer: SharedAddr, layout: &OutputLayout, [row, col]: [u32; 2]) {
     let [row_stride, col_stride] = layout.strides;
-    for strip_row in 0..layout.shape[0].saturating_sub(row).min(Strip::ROWS) {
-        for pass in 0..strip.cols.div_ceil(warp::LANES) {
-            let strip_col = pass * warp::LANES + lane();
-            if strip_col < strip.cols && col + strip_col < layout.shape[1] {
-                let element = u64::from(row + strip_row) * row_stride + u64::from(col + strip_col) * col_stride;
-                // SAFETY: the element is inside the output, and the caller's claim covers it.
-                unsafe {
-                    let staged = buffer + strip.offset(strip_row, strip_col * size_of::<Bits>() as u32);
-                    let to = (layout.address as *mut Bits).add(element as usize);
-                    memory::store_global(to, memory::load_shared::<Bits>(staged));
-                }
+    let (lane, size) = (hint::opaque(lane()), size_of::<Bits>() as u32);
+    let first = u64::from(row) * row_stride + u64::from(col + lane) * col_stride;
+    let mut to = (layout.address as *mut Bits).wrapping_add(first as usize);
+    for strip_row in 0..hint::opaque(layout.shape[0].saturating_sub(row).min(Strip::ROWS)) {
+        hint::keep_loop_rolled();
+        for skipped in (0..strip.cols.div_ceil(warp::LANES)).map(|pass| pass * warp::LANES) {
+            let strip_col = skipped + lane;
+            let inside = (strip_col < strip.cols) & (col + strip_col < layout.shape[1]);
+            // SAFETY: the load stays in the buffer. What is stored is inside the output, and the claim covers it.
+            unsafe {
+                let value: Bits = memory::load_shared(buffer + strip.offset(strip_row, strip_col % strip.cols * size));
+                memory::store_global_if(inside, to.wrapping_add((u64::from(skipped) * col_stride) as usize), value);
             }
         }
+        to = to.wrapping_add(row_stride as usize);
     }
 }

@@ -40,7 +40,7 @@ impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
         let pieces = T::SPEC.bands() * across;
         for piece in 0..pieces {
             let at = [self.first_row + piece / across * wgmma::ROWS, piece % across * width];
-            let mut partial: <T::Narrow as Wgmma>::Registers = wgmma::unspecified();
+            let mut partial = <T::Narrow as Wgmma>::Registers::ZERO;
             // SAFETY: the stage is full, and the partial sums are read only after the wait.
             unsafe {
                 wgmma::fence();

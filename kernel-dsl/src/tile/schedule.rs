@@ -136,8 +136,11 @@ impl<S: Scheduler> Claims<S> {
     /// A claim on each tile, in the producer's order.
     #[inline(always)]
     pub fn of<T: Tiling>(self, consumer: &Consumer<T>) -> impl Iterator<Item = Claim<'_, T>> {
-        let Self(scheduler, output) = self;
-        Tiles(scheduler).map(move |work| Claim { work, output: output.alias(), consumer })
+        let (Self(mut scheduler, output), consumer) = (self, consumer.alias());
+        core::iter::from_fn(move || {
+            let work = scheduler.next_work()?;
+            Some(Claim { work, output: output.alias(), consumer: consumer.alias(), role: PhantomData })
+        })
     }
 }
 

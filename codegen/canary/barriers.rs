@@ -1,0 +1,28 @@
+//! Collectives between two branches on one condition, which tempts the compiler to copy them into each arm.
+
+use tilewright_dsl::instruction::{SharedAddr, memory, wgmma};
+use tilewright_dsl::{kernel, thread};
+
+macro_rules! between_branches {
+    ($($name:ident: $collective:expr;)*) => {$(
+        #[kernel]
+        unsafe fn $name(values: *mut u32) {
+            let first = thread::thread_idx_x() == 0;
+            unsafe {
+                if first {
+                    values.write(1);
+                }
+                $collective;
+                if first {
+                    values.add(1).write(2);
+                }
+            }
+        }
+    )*};
+}
+
+between_branches! {
+    block: thread::sync_threads();
+    warp: memory::store_matrices(SharedAddr(0), [0; 4]);
+    warpgroup: wgmma::wait::<0>();
+}

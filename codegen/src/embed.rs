@@ -1,0 +1,38 @@
+//! Handing kernels to the host's compilation, whose macros include a descriptor for each.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::sync::Mutex;
+
+use crate::Kernel;
+use crate::error::{Doing, Error, Result};
+
+/// Where each kernel of this build script was declared: all of a package's share one namespace.
+static EMBEDDED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+pub(crate) fn write(kernels: &[Kernel], out_dir: &Path) -> Result<()> {
+    let folder = out_dir.join("tilewright");
+    let mut embedded = EMBEDDED.lock().expect("nothing panics under this lock");
+    if embedded.is_empty() && folder.exists() {
+        // A kernel that is no longer built must not find its old code.
+        fs::remove_dir_all(&folder).doing("clear", &folder)?;
+    }
+    fs::create_dir_all(&folder).doing("create", &folder)?;
+    println!("cargo::rustc-env=TILEWRIGHT_COMPILED={}", folder.display());
+
+    for Kernel { name, declared_at, arch, threads, cluster_blocks, shared_bytes, ptx } in kernels {
+        if let Some(first) = embedded.insert(name.clone(), declared_at.clone()) {
+            return Err(Error::new(format!("`{name}` is declared at {first} and at {declared_at}: rename one")));
+        }
+        let (starts_early, code) = (threads.is_some(), folder.join(format!("{name}.ptx.z")));
+        let descriptor = format!(
+            "::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \
+             ::tilewright_dsl::descriptor::Arch::{arch:?}, ({threads:?}, {cluster_blocks}, {shared_bytes}), \
+             {starts_early}, include_bytes!({code:?}))"
+        );
+        fs::write(&code, miniz_oxide::deflate::compress_to_vec_zlib(ptx.as_bytes(), 6)).doing("write", &code)?;
+        fs::write(folder.join(format!("{name}.rs")), descriptor).doing("write to", &folder)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,23 @@
+//! What the builder makes.
+
+use crate::Arch;
+
+/// One entry point, compiled to a module of its own.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The entry point's name.
+    pub name: String,
+    /// Where its author declared it, as `file:line`.
+    pub declared_at: String,
+    /// The instruction set.
+    pub arch: Arch,
+    /// The threads of a block, or `None` if the launch chooses.
+    pub threads: Option<u32>,
+    /// The blocks of a cluster.
+    pub cluster_blocks: u32,
+    /// The dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// The module.
+    pub ptx: String,
+}

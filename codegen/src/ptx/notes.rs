@@ -1,0 +1,135 @@
+//! Reading the DSL's notes, whose operands are registers that hold constants.
+
+use std::collections::HashMap;
+
+use super::Mistake;
+use super::lines::Line;
+use crate::error::Place;
+use crate::toolchain::LIBRARY_PREFIXES;
+
+/// What a launch has to provide.
+#[derive(Clone, Copy)]
+pub(super) struct Resources {
+    pub threads: Option<u32>,
+    pub cluster_blocks: u32,
+    pub shared_bytes: u32,
+}
+
+/// The constants and symbols that one function's registers hold.
+#[derive(Default)]
+struct Constants<'a>(HashMap<&'a str, Vec<Option<&'a str>>>);
+
+impl<'a> Constants<'a> {
+    fn of(function: &[Line<'a>]) -> Self {
+        let mut constants = Self::default();
+        for line in function.iter().filter(|line| line.is_instruction()) {
+            if let Some(written) = line.words().nth(1) {
+                constants.0.entry(written).or_default().push(line.copy().map(|(_, from)| from));
+            }
+        }
+        constants
+    }
+
+    /// What `register` holds, if every path gives it the same value.
+    fn value(&self, register: &'a str) -> Option<&'a str> {
+        let (mut pending, mut seen, mut value) = (vec![register], Vec::new(), None);
+        while let Some(next) = pending.pop() {
+            if !next.starts_with('%') {
+                (*value.get_or_insert(next) == next).then_some(())?;
+            } else if !seen.contains(&next) {
+                seen.push(next);
+                pending.extend(self.0.get(next)?.iter().copied().collect::<Option<Vec<_>>>()?);
+            }
+        }
+        value
+    }
+}
+
+/// The module's `core::panic::Location`s: a pointer to a file's name, its length, and the line and column.
+fn locations<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, Place> {
+    let variables: HashMap<_, Vec<_>> =
+        lines.iter().filter_map(Line::variable).map(|(name, values)| (name, values.collect())).collect();
+    let place = |values: &[&str]| {
+        let [file, _, position] = values else { return None };
+        let bytes = variables.get(file)?.iter().map(|byte| byte.parse().ok()).collect::<Option<Vec<u8>>>()?;
+        let (file, position) = (String::from_utf8(bytes).ok()?, position.parse::<u64>().ok()?);
+        let (line, column) = (position as u32 as usize, (position >> 32) as usize);
+        Some(Place { file: file.trim_end_matches('\0').to_owned(), line, column })
+    };
+    variables.iter().filter_map(|(name, values)| Some((*name, place(values)?))).collect()
+}
+
+/// The files of rustc's own line table that are not a library's, by number.
+fn author_files<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, &'a str> {
+    let files = lines.iter().filter(|line| line.opcode() == ".file");
+    let named = files.filter_map(|line| Some((line.words().nth(1)?, line.text.rsplit('"').nth(1)?)));
+    named.filter(|(_, file)| !LIBRARY_PREFIXES.iter().any(|prefix| file.starts_with(prefix))).collect()
+}
+
+/// The module without its notes, comments and line table, each line with its author's place.
+///
+/// rustc's line table names the innermost inlined function. That serves for the author's own code; for a library's,
+/// the last note names the caller.
+pub(super) fn resolve<'a>(
+    raw: &'a str,
+    kernel: &str,
+    shared_limit: u32,
+) -> Result<(Vec<Line<'a>>, Resources), Mistake> {
+    let lines: Vec<_> = raw.lines().map(Line::new).collect();
+    let (locations, files) = (locations(&lines), author_files(&lines));
+    let (mut kept, mut resources) = (Vec::new(), Resources { threads: None, cluster_blocks: 1, shared_bytes: 0 });
+    for function in lines.split_inclusive(|line| line.text == "}") {
+        let constants = Constants::of(function);
+        let (mut current, mut noted) = (None, None);
+        for line in function {
+            let words: Vec<_> = line.words().take(4).collect();
+            let number = |register| constants.value(register).and_then(|text| text.parse::<u32>().ok());
+            match words[..] {
+                ["tilewright.line", register] => {
+                    noted = constants.value(register).and_then(|symbol| locations.get(symbol)).cloned();
+                    current = noted.clone().or(current);
+                }
+                ["tilewright.shared", register] => {
+                    let end = check_shared(number(register), shared_limit, kernel, current.as_ref())?;
+                    resources.shared_bytes = resources.shared_bytes.max(end);
+                }
+                ["tilewright.bounds", threads, blocks] => {
+                    (resources.threads, resources.cluster_blocks) = (number(threads), number(blocks).unwrap_or(1));
+                }
+                [".loc", file, line, column] => {
+                    let own = files.get(file).zip(line.parse().ok().filter(|line| *line > 0));
+                    let column = column.parse().unwrap_or(0);
+                    let own = own.map(|(file, line)| Place { file: (*file).to_owned(), line, column });
+                    current = own.or(noted.clone()).or(current);
+                }
+                [] if line.text.trim().is_empty() => {}
+                [".file" | ".section", ..] => {}
+                [label] if label.starts_with("$L__tmp") || label.starts_with("$L__func_") => {}
+                _ if line.text.trim_start().starts_with("//") => {}
+                _ => {
+                    if line.text.starts_with("$L__") {
+                        noted = None;
+                    }
+                    kept.push(Line { text: line.text, place: current.clone() });
+                }
+            }
+        }
+    }
+    Ok((kept, resources))
+}
+
+fn check_shared(end: Option<u32>, limit: u32, kernel: &str, place: Option<&Place>) -> Result<u32, Mistake> {
+    match end {
+        Some(end) if end <= limit => Ok(end),
+        Some(end) => Err(Mistake::new(
+            place,
+            format!("with this, `{kernel}` needs {end} bytes of shared memory, and its architecture has {limit}"),
+            format!("take {} bytes less", end - limit),
+        )),
+        None => Err(Mistake::new(
+            place,
+            format!("the shared memory of `{kernel}` must be known at compile time"),
+            "allocate a constant size, outside any loop or branch",
+        )),
+    }
+}

@@ -1,0 +1,115 @@
+//! A kernel crate: which entry points it has, and the compilation of each.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::Arch;
+use crate::cache::Key;
+use crate::error::{Doing, Error, Place, Result};
+use crate::toolchain::Toolchain;
+use crate::toolchain::rustc::run;
+
+const CRATE_FLAGS: [&str; 3] = ["--crate-name=kernels", "-Zcrate-attr=no_std", "-Zcrate-attr=feature(abi_ptx)"];
+
+/// No linker is needed: with `link` among the outputs, LTO writes the whole program as PTX.
+///
+/// Rust has no way to ask for unrolling, and an array stays in registers only if every loop over it is unrolled and
+/// every closure that holds it is inlined. Loops of unknown length stay rolled, so that a mainloop is not copied.
+const ENTRY_FLAGS: [&str; 9] = [
+    "--crate-type=staticlib",
+    "--emit=asm,link",
+    "-Clto=fat",
+    "-Ccodegen-units=1",
+    "-Cllvm-args=-inline-threshold=1000000",
+    "-Cllvm-args=-inlinehint-threshold=1000000",
+    "-Cllvm-args=-unroll-threshold=100000",
+    "-Cllvm-args=-unroll-runtime=false",
+    "-Cllvm-args=-unroll-allow-partial=false",
+];
+
+/// An entry point that the macros declared.
+pub(crate) struct Entry {
+    pub name: String,
+    pub uses_tiles: bool,
+    pub place: Place,
+}
+
+pub(crate) struct Source<'a> {
+    toolchain: &'a Toolchain,
+    /// Where rustc runs, so that every path in the PTX is relative.
+    folder: &'a Path,
+    root: &'a Path,
+    pub entries: Vec<Entry>,
+    /// What it read, relative to the folder.
+    pub files: Vec<PathBuf>,
+    /// The environment variables that it read.
+    pub variables: Vec<String>,
+    /// A hash of those files and variables.
+    inputs: String,
+}
+
+impl<'a> Source<'a> {
+    /// Type-checks the crate for the device.
+    pub fn read(toolchain: &'a Toolchain, folder: &'a Path, root: &'a Path, arch: Arch) -> Result<Self> {
+        let (entries, files, variables, inputs) = Default::default();
+        let mut source = Self { toolchain, folder, root, entries, files, variables, inputs };
+
+        let scratch = toolchain.cache.scratch()?;
+        let mut command = source.rustc(arch, "list", scratch.path())?;
+        command.args(["--crate-type=rlib", "--emit=metadata,dep-info"]);
+        let listing = run(&mut command, &format!("compile {} for the GPU", root.display()))?;
+        source.entries = listing.lines().filter_map(parse_entry).collect();
+
+        let depended = scratch.path().join("kernels.d");
+        for line in fs::read_to_string(&depended).doing("read", &depended)?.lines() {
+            if let Some(setting) = line.strip_prefix("# env-dep:") {
+                source.variables.extend(setting.split('=').next().map(str::to_owned));
+            } else if let Some(file) = line.strip_suffix(':') {
+                source.files.push(file.replace("\\ ", " ").into());
+            }
+        }
+        source.inputs = source.hash_inputs()?;
+        Ok(source)
+    }
+
+    fn hash_inputs(&self) -> Result<String> {
+        let mut key = Key::default();
+        for file in &self.files {
+            let text = fs::read(self.folder.join(file)).doing("read", file)?;
+            key = key.with(file.as_os_str().as_encoded_bytes()).with(text);
+        }
+        Ok(self.variables.iter().fold(key, |key, name| key.with(format!("{name}={:?}", std::env::var_os(name)))).hex())
+    }
+
+    fn rustc(&self, arch: Arch, pass: &str, to: &Path) -> Result<Command> {
+        let mut command = self.toolchain.with_dsl(arch)?;
+        command.current_dir(self.folder).env("TILEWRIGHT_DEVICE_PASS", pass);
+        command.arg(self.root).args(CRATE_FLAGS).arg("--out-dir").arg(to).arg("-Zremap-cwd-prefix=");
+        Ok(command)
+    }
+
+    /// One entry point's PTX, as rustc writes it.
+    pub fn compile(&self, entry: &Entry, arch: Arch) -> Result<String> {
+        let flags = [&CRATE_FLAGS[..], &ENTRY_FLAGS].concat().join(" ");
+        let key = self.toolchain.key.clone().with(flags).with(&self.inputs).with(&entry.name).with(arch.name());
+        let folder = self.toolchain.cache.entry("kernel", &key, |to| {
+            let mut command = self.rustc(arch, &format!("entry:{}", entry.name), to)?;
+            run(command.args(ENTRY_FLAGS), &format!("compile the kernel `{}`", entry.name))?;
+            // The code of an edited file must not be filed under the old text's key.
+            if self.hash_inputs()? != self.inputs {
+                return Err(Error::new(format!("{} changed during the build: build again", self.root.display())));
+            }
+            fs::remove_file(to.join("libkernels.a")).doing("tidy", to)
+        })?;
+        fs::read_to_string(folder.join("kernels.s")).doing("read the PTX in", &folder)
+    }
+}
+
+/// Reads `tilewright.entry NAME LEVEL LINE COLUMN FILE`.
+fn parse_entry(line: &str) -> Option<Entry> {
+    let mut fields = line.strip_prefix("tilewright.entry ")?.splitn(5, ' ');
+    let (name, uses_tiles) = (fields.next()?.to_owned(), fields.next()? == "tile");
+    let (line, column) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+    Some(Entry { name, uses_tiles, place: Place { file: fields.next()?.to_owned(), line, column } })
+}

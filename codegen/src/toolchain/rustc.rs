@@ -1,0 +1,60 @@
+//! The compiler, and the flags with which it makes sound PTX.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::error::{Error, Result};
+
+pub(crate) const TARGET: &str = "nvptx64-nvidia-cuda";
+
+/// Every device crate needs them. MIR jump threading copies a barrier into both arms of a branch.
+pub(crate) const DEVICE_FLAGS: [&str; 5] =
+    ["--edition=2024", "-Copt-level=3", "-Zmir-enable-passes=-JumpThreading", "--cap-lints=allow", "--color=never"];
+
+/// A rustc that runs.
+pub(crate) struct Rustc {
+    pub program: OsString,
+    /// All of `rustc -vV`.
+    pub identity: String,
+}
+
+impl Rustc {
+    pub fn find(chosen: Option<OsString>) -> Result<Self> {
+        let named = ["TILEWRIGHT_RUSTC", "RUSTC"].into_iter().find_map(std::env::var_os);
+        let program = chosen.or(named).unwrap_or_else(|| "rustc".into());
+        let identity = run(Command::new(&program).arg("-vV"), "ask rustc for its version")?;
+        Ok(Self { program, identity })
+    }
+
+    /// Such as `1.95.0`.
+    pub fn release(&self) -> &str {
+        self.identity.lines().find_map(|line| line.strip_prefix("release: ")).unwrap_or("unknown")
+    }
+
+    pub fn own_sysroot(&self) -> Result<PathBuf> {
+        Ok(run(Command::new(&self.program).arg("--print=sysroot"), "ask rustc for its sysroot")?.trim().into())
+    }
+
+    /// A compilation for the device. Unstable features are unlocked in this child process only.
+    pub fn for_device(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.env("RUSTC_BOOTSTRAP", "1").env_remove("TILEWRIGHT_DEVICE_PASS");
+        command.arg("--target").arg(TARGET).args(DEVICE_FLAGS);
+        command
+    }
+}
+
+/// Runs a command to its end and returns its output. A failure carries its diagnostics whole.
+pub(crate) fn run(command: &mut Command, purpose: &str) -> Result<String> {
+    let output = command
+        .output()
+        .map_err(|cause| Error::new(format!("cannot {purpose}: {}: {cause}", command.get_program().display())))?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    }
+    let diagnostics = String::from_utf8_lossy(&output.stderr);
+    // Selecting a PTX version always draws this warning, and the author can do nothing about it.
+    let relevant: Vec<_> = diagnostics.split("\n\n").filter(|part| !part.contains("`-Ctarget-feature`")).collect();
+    Err(Error::new(format!("cannot {purpose} ({})\n{}", output.status, relevant.join("\n\n").trim_end())))
+}

@@ -1,0 +1,17 @@
+//! Ways to steer the two compilers, LLVM and ptxas. None changes a result.
+
+instructions! {
+    /// The same value, of which LLVM then knows nothing. What is computed from it is not hoisted out of a loop,
+    /// where it would hold a register all the while.
+    pub fn opaque(mut value: u32) -> u32 {
+        on_device! {
+            asm!("// tilewright.pin {}", inout(reg32) value, options(nomem, nostack));
+            value
+        }
+    }
+
+    /// `.pragma "nounroll"`: as a loop's first statement, keeps ptxas from unrolling it.
+    pub fn keep_loop_rolled() {
+        on_device!(asm!(".pragma \"nounroll\";", options(nomem, nostack)))
+    }
+}
