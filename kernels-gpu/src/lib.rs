@@ -12,8 +12,5 @@ pub mod dense;
 pub mod random;
 pub mod repack;
 
-/// The compiler that built these kernels for the device.
-pub const BUILT_WITH: &str = match option_env!("TILEWRIGHT_BUILT_WITH") {
-    Some(compiler) => compiler,
-    None => "no compiler",
-};
+/// The compiler that made the kernels, such as `rustc 1.95.0`.
+pub const BUILT_WITH: &str = env!("TILEWRIGHT_BUILT_WITH");

@@ -1,4 +1,4 @@
-//! The plain product. The builder compiles each file by itself, so an edit to one leaves the others cached.
+//! The plain product.
 
 mod bf16;
 mod f16;
