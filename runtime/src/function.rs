@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use crate::backend::{Backend, Kernel, lock};
-use crate::{Compiled, Device, Error, Result};
+use crate::{Compiled, Device, Error, Result, TileSpec};
 
 /// The PTX of a kernel.
 pub fn ptx(compiled: &Compiled) -> String {
@@ -46,6 +46,11 @@ impl Function {
         let blocks = backend.resident_blocks(kernel, threads).unwrap_or(0).max(kernel.compiled.cluster_blocks).max(1);
         residency.store(u64::from(threads) << 32 | u64::from(blocks), Ordering::Relaxed);
         blocks
+    }
+
+    /// How many clusters of a tile kernel run at once: at least one.
+    pub fn resident_clusters(&self, tile: TileSpec) -> u32 {
+        self.resident_blocks(tile.threads()) / tile.cluster_blocks()
     }
 }
 

@@ -25,6 +25,8 @@ pub mod rounding;
 mod stock;
 mod stream;
 mod tensor;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, Order, TileSpec};
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16};

@@ -29,8 +29,7 @@ impl Call<'_> {
         if output.is_empty() {
             return Ok(());
         }
-        let threads = function.kernel().compiled.threads.unwrap_or(tile.threads());
-        let resident = function.resident_blocks(threads) / tile.cluster_blocks();
+        let (resident, threads) = (function.resident_clusters(tile), tile.threads());
         let clusters = cluster_tiles(tile, [output.shape()[0], output.shape()[1]])?.min(resident);
         self.queue(stream, function, Some(tile), [clusters * tile.cluster_blocks(), 1, 1], [threads, 1, 1])
     }

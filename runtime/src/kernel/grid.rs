@@ -51,7 +51,7 @@ impl Grid {
 }
 
 /// The tiles of whole clusters that cover an output.
-pub(super) fn cluster_tiles(tile: TileSpec, [rows, cols]: [usize; 2]) -> Result<u32> {
+pub(crate) fn cluster_tiles(tile: TileSpec, [rows, cols]: [usize; 2]) -> Result<u32> {
     let down = (rows as u64).div_ceil((tile.rows * tile.cluster[0]).into());
     let across = (cols as u64).div_ceil((tile.cols * tile.cluster[1]).into());
     if down.max(MOST_BAND_TILES) * across > MOST_TILES {

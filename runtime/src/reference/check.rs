@@ -24,6 +24,7 @@ pub struct GemmCheck<'a> {
     epilogue: Option<(Epilogue<'a>, f64)>,
     budget: u64,
     zero_mean: bool,
+    exact: bool,
     lines: OnceCell<[Lines; 2]>,
 }
 
@@ -59,6 +60,7 @@ impl<'a> GemmCheck<'a> {
             epilogue: None,
             budget: 1 << 31,
             zero_mean: false,
+            exact: false,
             lines: OnceCell::new(),
         }
     }
@@ -93,6 +95,11 @@ impl<'a> GemmCheck<'a> {
         Self { zero_mean: true, ..self }
     }
 
+    /// Says that every partial sum and its scaling are exact, as with small integers, and so allows them no error.
+    pub fn exact(self) -> Self {
+        Self { exact: true, ..self }
+    }
+
     /// Compares `d` with the reference. A wrong result is a report that has not passed, not an error.
     pub fn check<D>(&self, d: &Tensor<D>) -> Result<Report> {
         self.check_any(d.as_any())
@@ -113,8 +120,8 @@ impl<'a> GemmCheck<'a> {
             return Err(Error::shape(format!("D is {:?}, but the product of A and B is [{m}, {n}]", d.shape())));
         }
         let (output, summation) = (format(d.dtype())?, Summation::new(self.a.dtype(), self.accumulation, k));
-        let judge =
-            Judge { check: self, output, dtype: d.dtype(), bound: [summation.relative(), summation.absolute()] };
+        let bound = if self.exact { [0.0; 2] } else { [summation.relative(), summation.absolute()] };
+        let judge = Judge { check: self, output, dtype: d.dtype(), bound };
         let [a, b] = self.lines([m, n, k])?;
         let found = sample::fetch(d, &a.indices, b.indices.iter().copied())?;
 

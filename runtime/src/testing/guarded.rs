@@ -1,0 +1,143 @@
+//! Matrices with NaN all around them, and between their elements.
+
+use super::Failure;
+use crate::{DType, Device, Order, Tensor, rounding};
+
+/// Repeated, it is a NaN in every float type, and not the one that arithmetic makes.
+const POISON: u8 = 0xFF;
+/// More than a row of any tile.
+const GUARD_BYTES: usize = 2048;
+const CHUNK_BYTES: usize = 16;
+
+/// How the contiguous lines of a matrix are spaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Spacing {
+    /// Each starts at a multiple of 16 bytes.
+    Aligned { extra_chunks: usize },
+    /// Each follows the last.
+    Dense,
+    /// Anyhow, counted in elements.
+    Scattered { offset: usize, step: usize, gap: usize },
+    /// All are the same memory.
+    Broadcast,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Placement {
+    pub order: Order,
+    pub spacing: Spacing,
+}
+
+impl Placement {
+    pub const DENSE: Self = Self { order: Order::RowMajor, spacing: Spacing::Dense };
+
+    /// The strides of a matrix, and the elements before its first.
+    fn layout(self, dtype: DType, [rows, cols]: [usize; 2]) -> ([usize; 2], usize) {
+        let (len, chunk) = (if self.order == Order::RowMajor { cols } else { rows }, CHUNK_BYTES / dtype.bytes());
+        let (pitch, step, offset) = match self.spacing {
+            Spacing::Aligned { extra_chunks } => (len.next_multiple_of(chunk) + extra_chunks * chunk, 1, 0),
+            Spacing::Dense => (len, 1, 0),
+            Spacing::Scattered { offset, step, gap } => (len * step + gap, step, offset),
+            Spacing::Broadcast => (0, 1, 0),
+        };
+        (if self.order == Order::RowMajor { [pitch, step] } else { [step, pitch] }, offset)
+    }
+}
+
+/// What a kernel may do to a matrix.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Read,
+    /// It must write every element.
+    Written,
+    /// It may change any element.
+    Updated,
+}
+
+pub(super) struct Guarded {
+    pub matrix: Tensor,
+    name: String,
+    role: Role,
+    allocation: Tensor,
+    before: Vec<u8>,
+}
+
+/// Makes the tensors of one case.
+pub(super) struct Maker<'a> {
+    pub device: &'a Device,
+    pub guards: bool,
+}
+
+impl Maker<'_> {
+    /// A matrix with these bits in row-major order. Elements beyond the last of them are NaN.
+    pub fn make(
+        &self,
+        (name, role): (&str, Role),
+        (dtype, shape, placement): (DType, [usize; 2], Placement),
+        words: impl IntoIterator<Item = u64>,
+    ) -> Result<Guarded, Failure> {
+        let (size, (strides, offset)) = (dtype.bytes(), placement.layout(dtype, shape));
+        let guard = if self.guards { GUARD_BYTES / size } else { 0 };
+        let span = if shape.contains(&0) { 0 } else { (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] + 1 };
+        let mut before = vec![POISON; (2 * guard + offset + span) * size];
+        for (place, word) in places(shape, strides, guard + offset).zip(words) {
+            before[place * size..][..size].copy_from_slice(&word.to_le_bytes()[..size]);
+        }
+        let allocation = self.device.upload_bytes(dtype, &before, [before.len() / size])?;
+        let matrix = allocation.as_strided(shape, strides, guard + offset)?;
+        Ok(Guarded { matrix, name: name.to_owned(), role, allocation, before })
+    }
+}
+
+fn places([rows, cols]: [usize; 2], strides: [usize; 2], first: usize) -> impl Iterator<Item = usize> {
+    (0..rows).flat_map(move |row| (0..cols).map(move |col| first + row * strides[0] + col * strides[1]))
+}
+
+impl Guarded {
+    /// Checks which bytes have changed.
+    pub fn verify(&self) -> Result<(), Failure> {
+        let Self { matrix, name, role, allocation, before } = self;
+        let (size, mut after) = (matrix.dtype().bytes(), allocation.to_bytes()?);
+        let first = (matrix.address() - allocation.address()) as usize / size;
+        let [shape, strides] = [matrix.shape(), matrix.strides()].map(|sizes| [sizes[0], sizes[1]]);
+        if *role != Role::Read {
+            for (index, place) in places(shape, strides, first).enumerate() {
+                let (now, then) = (&mut after[place * size..][..size], &before[place * size..][..size]);
+                if *role == Role::Written && now == then {
+                    return Err(format!("{name}[{}, {}] was never written", index / shape[1], index % shape[1]).into());
+                }
+                now.copy_from_slice(then);
+            }
+        }
+        if after == *before {
+            return Ok(());
+        }
+        let place = after.iter().zip(before).take_while(|(now, then)| now == then).count() / size;
+        let (distance, bits) = (place as i64 - first as i64, rounding::word(&after[place * size..][..size]));
+        Err(format!("{bits:#x} was written {distance} elements after the first of {name}, which is not its to write")
+            .into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn missed_and_stray_writes_are_noticed() {
+        let (device, spacing) = (Device::simulator(), Spacing::Aligned { extra_chunks: 0 });
+        let layout = (DType::F32, [2, 3], Placement { order: Order::RowMajor, spacing });
+        let verdict = |role, written: &[usize]| {
+            let guarded = Maker { device: &device, guards: true }.make(("D", role), layout, []).unwrap();
+            for &offset in written {
+                guarded.matrix.as_strided([1], [1], offset).unwrap().typed().unwrap().write(&[1f32]).unwrap();
+            }
+            guarded.verify().map_err(|failure| failure.to_string())
+        };
+        assert_eq!(verdict(Role::Written, &[0, 1, 2, 4, 5, 6]), Ok(()));
+        assert_eq!(verdict(Role::Written, &[0, 1, 2, 4, 6]), Err("D[1, 1] was never written".to_owned()));
+        assert!(verdict(Role::Updated, &[3]).unwrap_err().contains("3 elements after"));
+        assert!(verdict(Role::Updated, &[100]).unwrap_err().contains("100 elements after"));
+        assert!(verdict(Role::Read, &[0]).is_err());
+    }
+}

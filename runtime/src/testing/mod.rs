@@ -1,0 +1,172 @@
+//! Property tests for a `gemm!`, against its `reference:` clause. It needs the cargo feature `testing`.
+//!
+//! In a crate that declares `BiasGelu`, the whole test is `FamilyTest::of::<BiasGelu>().run()`.
+//!
+//! ```
+//! use tilewright::testing::FamilyTest;
+//!
+//! let first = tilewright::gemm_variants()[0].name;
+//! FamilyTest::stock().only(|variant| variant.name == first).cases(2).run();
+//! ```
+//!
+//! Each variant runs two kinds of case, on the device that `TILEWRIGHT_DEVICE` names:
+//!
+//! - **Steady state.** Small integers, whose sums are exact, in a product that gives every block at least three tiles
+//!   and two laps of its ring. The simulator runs it with 2, 4 and 3 SMs.
+//! - **Drawn cases.** Shapes of 0, 1, primes and beside the tile's edges; padded, unaligned, strided and broadcast
+//!   matrices; every output type; scales; and normal, integer, one-signed and non-finite values.
+//!
+//! Outputs start as NaN, and so does the memory around and between the elements of every tensor. Afterwards each
+//! output element must be written and within [its bound](crate::reference), and every other byte unchanged. An
+//! epilogue's extra `Output` and `AbsMax` have no stated meaning, so only where they are written is checked.
+//!
+//! The cases are the same in every run. `TILEWRIGHT_TEST_SEED` chooses others, and `TILEWRIGHT_TEST_CASES` how many.
+
+mod case;
+mod guarded;
+mod trial;
+mod values;
+
+use std::str::FromStr;
+
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+use tilewright_dsl::GemmFamily;
+use tilewright_dsl::epilogue::Reference;
+
+use self::case::Case;
+use crate::gemm::Family;
+use crate::kernel::cluster_tiles;
+use crate::{Device, Error, GemmVariant, SimulatorOptions};
+
+const SM_COUNTS: [u32; 3] = [2, 4, 3];
+const SIMULATED_CASES: u32 = 12;
+const GPU_CASES: u32 = 48;
+const LEAST_TILES: u32 = 3;
+const LEAST_LAPS: u32 = 2;
+const SHRINK_MILLISECONDS: u32 = 20_000;
+
+/// Why a case failed.
+type Failure = Box<dyn std::error::Error>;
+
+/// The property tests of one family.
+#[must_use = "nothing is tested until `run`"]
+pub struct FamilyTest {
+    family: Family,
+    reference: Option<Reference>,
+    variants: Vec<&'static GemmVariant>,
+    cases: Option<u32>,
+    slack: f64,
+    finite: bool,
+}
+
+impl FamilyTest {
+    /// Tests every variant of `F`, with drawn values for its epilogue's arguments.
+    pub fn of<F: GemmFamily>() -> Self {
+        Self::new(Family::of::<F>(), F::REFERENCE)
+    }
+
+    /// Tests every variant of the plain product.
+    pub fn stock() -> Self {
+        Self::new(Family::stock(), None)
+    }
+
+    fn new(family: Family, reference: Option<Reference>) -> Self {
+        let variants = family.variants.iter().collect();
+        Self { family, reference, variants, cases: None, slack: 2f64.powi(-17), finite: false }
+    }
+
+    /// Keeps only some variants. At least one must be left.
+    pub fn only(mut self, keep: impl Fn(&GemmVariant) -> bool) -> Self {
+        self.variants.retain(|variant| keep(variant));
+        self
+    }
+
+    /// Sets the drawn cases of each variant: by default 12 on the simulator, and 48 on a GPU.
+    pub fn cases(self, cases: u32) -> Self {
+        Self { cases: Some(cases), ..self }
+    }
+
+    /// Lets the epilogue's own arithmetic be off by `slack * (1 + |output|)`. The default, 2^-17, suits a few `f32`
+    /// operations and the functions of `math`.
+    pub fn slack(self, slack: f64) -> Self {
+        Self { slack, ..self }
+    }
+
+    /// Leaves out NaN and infinite inputs, for an epilogue that need not match its reference on them.
+    pub fn finite(self) -> Self {
+        Self { finite: true, ..self }
+    }
+
+    /// Runs the tests.
+    ///
+    /// # Panics
+    ///
+    /// If one fails, with the variant, the fault and the simplest case found that has it.
+    #[track_caller]
+    pub fn run(self) {
+        assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.family.name);
+        for variant in &self.variants {
+            if let Err(failure) = self.test(variant) {
+                panic!("`{}` failed: {failure}", variant.name);
+            }
+        }
+    }
+
+    fn test(&self, variant: &'static GemmVariant) -> Result<(), Failure> {
+        // Each variant has cases of its own, which stay the same when others are added.
+        let seed = variant.name.bytes().fold(setting("TILEWRIGHT_TEST_SEED")?.unwrap_or(0), |hash: u64, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
+        });
+        let devices = devices(variant)?;
+        for (index, device) in devices.iter().enumerate() {
+            let case = steady_state(device, variant, seed.wrapping_add(index as u64))?;
+            self.trial(device, variant, &case).map_err(|failure| format!("{failure}; the case: {case:#?}"))?;
+        }
+
+        let usual = if devices[0].description().is_simulated { SIMULATED_CASES } else { GPU_CASES };
+        let config = Config {
+            cases: setting("TILEWRIGHT_TEST_CASES")?.or(self.cases).unwrap_or(usual),
+            rng_seed: RngSeed::Fixed(seed),
+            failure_persistence: None,
+            max_shrink_iters: u32::MAX - 1,
+            max_shrink_time: SHRINK_MILLISECONDS,
+            ..Config::default()
+        };
+        let outcome =
+            TestRunner::new(config).run(&(0..devices.len(), Case::any(variant, self.finite)), |(device, case)| {
+                self.trial(&devices[device], variant, &case).map_err(|failure| TestCaseError::fail(failure.to_string()))
+            });
+        Ok(outcome.map_err(|failure| failure.to_string())?)
+    }
+}
+
+fn setting<T: FromStr>(name: &str) -> Result<Option<T>, Failure> {
+    let parse = |text: String| text.parse().map_err(|_| format!("{name} is `{text}`, and must be a whole number"));
+    Ok(std::env::var(name).ok().map(parse).transpose()?)
+}
+
+/// The GPU, or simulators so small that small products keep them busy, each with its own order of warps.
+fn devices(variant: &GemmVariant) -> Result<Vec<Device>, Failure> {
+    let best = Device::best()?;
+    if !best.description().is_simulated {
+        return Ok(vec![best]);
+    }
+    let options = |(seed, sm_count): (u64, u32)| {
+        SimulatorOptions::default().sm_count(sm_count.max(variant.tile.cluster_blocks())).seed(seed)
+    };
+    Ok((0..).zip(SM_COUNTS).map(options).map(Device::simulator_with).collect())
+}
+
+fn steady_state(device: &Device, variant: &GemmVariant, seed: u64) -> Result<Case, Failure> {
+    let (tile, compiled) = (variant.tile, variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?);
+    let clusters = device.function(compiled)?.resident_clusters(tile);
+    // A K that is no divisor of the ring starts each tile at another stage.
+    let k_blocks = (LEAST_LAPS * tile.stages / LEAST_TILES + 1..).find(|blocks| !tile.stages.is_multiple_of(*blocks));
+    let case = Case::covering(variant, LEAST_TILES * clusters, k_blocks.expect("the range has no end"), seed);
+
+    let [m, n, k] = case.shape;
+    let tiles = cluster_tiles(tile, [m, n])? / clusters;
+    let laps = tiles * k.div_ceil(case::k_block(variant)) as u32 / tile.stages;
+    assert!(tiles >= LEAST_TILES && laps >= LEAST_LAPS, "{m}x{n}x{k} gives a block {tiles} tiles and {laps} laps");
+    Ok(case)
+}

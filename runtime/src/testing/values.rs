@@ -1,0 +1,53 @@
+//! The numbers in a case's tensors.
+
+use std::f64::consts::TAU;
+
+use crate::{DType, rounding};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pattern {
+    /// From -2 to 2. Up to K = 2048 even fast 8-bit sums of these are exact, so one wrong term shows.
+    Integers,
+    Normal,
+    /// Nothing cancels, so a lost block of K is large against the bound.
+    OneSigned,
+    /// Normal, with about three NaNs or infinities.
+    NonFinite,
+}
+
+/// A SplitMix64 sequence.
+pub(super) struct Values(pub u64);
+
+impl Values {
+    /// Above 0, and up to 1.
+    fn uniform(&mut self) -> f64 {
+        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        let bits = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        (((bits ^ bits >> 31) >> 11) + 1) as f64 / (1u64 << 53) as f64
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        (self.uniform() * bound as f64).ceil() as usize - 1
+    }
+
+    fn normal(&mut self) -> f64 {
+        (-2.0 * self.uniform().ln()).sqrt() * (TAU * self.uniform()).cos()
+    }
+
+    /// The bits of `count` values of a float type.
+    pub fn floats(&mut self, dtype: DType, pattern: Pattern, count: usize) -> Vec<u64> {
+        let mut next = || match pattern {
+            Pattern::Integers => self.below(5) as f64 - 2.0,
+            Pattern::OneSigned => self.normal().abs(),
+            Pattern::NonFinite if self.below(count) < 3 => [f64::NAN, f64::INFINITY, f64::NEG_INFINITY][self.below(3)],
+            Pattern::Normal | Pattern::NonFinite => self.normal(),
+        };
+        (0..count).map(|_| rounding::round(dtype, next()).expect("the type is a float")).collect()
+    }
+
+    /// The bits of a small positive number of any type. It is never 1, which could hide that it was ignored.
+    pub fn scalar(&mut self, dtype: DType) -> u64 {
+        rounding::round(dtype, [0.25, 0.75, 1.5, 3.0][self.below(4)]).unwrap_or_else(|| 2 + self.below(3) as u64)
+    }
+}
