@@ -1,0 +1,65 @@
+//! Unusual tiles, and each kind of epilogue argument.
+
+use tilewright_dsl::prelude::*;
+
+gemm! {
+    /// Every shape of cluster, number of consumers and width of output strip.
+    pub OddTiles {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [
+            { shape: [64, 16], stages: 2 },
+            { shape: [192, 96], stages: 3, cluster: [1, 2] },
+            { shape: [256, 48], cluster: [2, 1], inputs: [(e4m3, e5m2)] },
+            { shape: [128, 80], consumers: 1, inputs: [(e4m3, e4m3)] },
+            { shape: [64, 64], cluster: [2, 2], layouts: [(RowMajor, ColMajor), (ColMajor, RowMajor)] },
+            { shape: [64, 192], cluster: [4, 1], layouts: [(ColMajor, RowMajor)] },
+            { shape: [128, 64], cluster: [1, 4], layouts: [(ColMajor, ColMajor)] },
+        ],
+    }
+
+    /// A number, a factor in memory, and a vector along each axis.
+    pub Affine {
+        inputs: [(f16, f16), (e4m3, e4m3)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [128, 64], cluster: [2, 1] }],
+        epilogue: |sum, at, alpha: f32, gain: PerRow<f32>, bias: PerColumn<bf16>| {
+            math::silu(alpha * sum * gain.get(at) + bias.get(at))
+        },
+        reference: |sum, at, alpha, gain, bias| math::exact::silu(alpha * sum * gain[at.row] + bias[at.col]),
+    }
+
+    /// ReLU of a scaled sum, which it also saves, with its largest magnitude.
+    pub Saving {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [128, 128] }],
+        epilogue: SavingRelu,
+        reference: |sum, _, factor, _, _| math::exact::relu(sum * factor),
+    }
+
+    /// Its reference is wrong in one column, which the property tests must notice.
+    pub Misdescribed {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [64, 32] }],
+        epilogue: |sum, _| sum,
+        reference: |sum, at| if at.col == 17 { sum + 1.0 } else { sum },
+    }
+}
+
+/// The epilogue of [`Saving`].
+pub struct SavingRelu;
+
+impl Epilogue for SavingRelu {
+    type Arguments = (Scale, Output, AbsMax);
+
+    #[inline(always)]
+    fn finish<T: Tiling>((factor, saved, peak): &Self::Arguments, sums: Fragments<T>, tile: Claim<'_, T>) {
+        let factor = factor.get(&tile);
+        let sums = sums.map(|sum, _| sum * factor);
+        tile.store_beside(saved, &sums);
+        peak.include(&sums);
+        tile.store(sums.map(|sum, _| math::relu(sum)));
+    }
+}

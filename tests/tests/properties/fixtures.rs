@@ -1,0 +1,39 @@
+//! Tensors with known values, and assertions on results.
+
+use tilewright::reference::GemmCheck;
+use tilewright::{Device, Float, Result, Tensor};
+
+pub fn matrix<T: Float>(device: &Device, [rows, cols]: [usize; 2], value: impl Fn(usize, usize) -> f32) -> Tensor<T> {
+    let values: Vec<T> = (0..rows * cols).map(|index| T::from_f32(value(index / cols, index % cols))).collect();
+    device.upload(&values, [rows, cols]).unwrap()
+}
+
+pub fn filled<T: Float>(device: &Device, shape: [usize; 2], value: f32) -> Tensor<T> {
+    matrix(device, shape, |_, _| value)
+}
+
+/// Values from -2 to 2, with no period that a tile has.
+pub fn integers<T: Float>(device: &Device, shape: [usize; 2], seed: usize) -> Tensor<T> {
+    matrix(device, shape, |row, col| ((row * 131 + col * 31 + row * col + seed) % 257 % 5) as f32 - 2.0)
+}
+
+#[track_caller]
+pub fn assert_exact<A, B, D>(a: &Tensor<A>, b: &Tensor<B>, d: &Tensor<D>) {
+    let report = GemmCheck::new(a, b).exact().check(d).unwrap();
+    assert!(report.passed, "{report}");
+}
+
+/// Asserts an error of this variant, whose message has each of these parts.
+macro_rules! assert_refused {
+    ($result:expr, $variant:ident $(, $part:expr)*) => {
+        let error = crate::fixtures::error_of($result);
+        assert!(matches!(error, tilewright::Error::$variant { .. }), "{error:?}");
+        $(assert!(error.to_string().contains($part), "{error}");)*
+    };
+}
+pub(crate) use assert_refused;
+
+#[track_caller]
+pub fn error_of<T>(result: Result<T>) -> tilewright::Error {
+    result.map(drop).expect_err("it should be refused")
+}

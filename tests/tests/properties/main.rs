@@ -1,0 +1,9 @@
+//! Every kernel against the reference, on the device that `TILEWRIGHT_DEVICE` names.
+
+mod edges;
+mod fixtures;
+mod launcher;
+mod ordering;
+mod random;
+mod refusals;
+mod variants;

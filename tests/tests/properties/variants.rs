@@ -1,0 +1,49 @@
+//! Drawn cases for every variant. The stock ones are in several tests, so that they share the cores.
+
+use tilewright::testing::FamilyTest;
+use tilewright::{Accumulation, DType};
+use tilewright_tests::families::{Affine, Misdescribed, OddTiles, Saving};
+
+#[test]
+fn bf16_variants_match_the_reference() {
+    FamilyTest::stock().only(|variant| variant.inputs.0 == DType::BF16).run();
+}
+
+#[test]
+fn f16_variants_match_the_reference() {
+    FamilyTest::stock().only(|variant| variant.inputs.0 == DType::F16).run();
+}
+
+#[test]
+fn fast_variants_match_the_reference() {
+    FamilyTest::stock().only(|variant| variant.accumulation == Accumulation::Fast).run();
+}
+
+#[test]
+fn all_other_variants_match_the_reference() {
+    FamilyTest::stock()
+        .only(|variant| ![DType::BF16, DType::F16].contains(&variant.inputs.0))
+        .only(|variant| variant.accumulation != Accumulation::Fast)
+        .run();
+}
+
+#[test]
+fn odd_tiles_match_the_reference() {
+    FamilyTest::of::<OddTiles>().run();
+}
+
+#[test]
+fn an_epilogue_gets_its_numbers_and_vectors() {
+    FamilyTest::of::<Affine>().cases(40).run();
+}
+
+#[test]
+fn an_epilogue_writes_its_extra_outputs_and_nothing_else() {
+    FamilyTest::of::<Saving>().cases(40).run();
+}
+
+#[test]
+#[should_panic(expected = "outside their bounds")]
+fn an_epilogue_that_differs_from_its_reference_fails() {
+    FamilyTest::of::<Misdescribed>().run();
+}
