@@ -18,7 +18,7 @@ gemm! {
         ],
     }
 
-    /// A number, a factor in memory, and a vector along each axis.
+    /// A number, and a vector along each axis.
     pub Affine {
         inputs: [(f16, f16), (e4m3, e4m3)],
         layouts: [(RowMajor, ColMajor)],

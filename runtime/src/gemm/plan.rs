@@ -63,7 +63,7 @@ impl GemmPlan {
         self.variant
     }
 
-    /// The scratch memory that a launch takes from its stream. See [`Stream::reserve_workspace`](crate::Stream).
+    /// The scratch memory that a launch takes from its stream. See [`crate::Stream::reserve_workspace`].
     pub fn workspace_bytes(&self) -> usize {
         self.copies.iter().flatten().fold(0, |total, copy| total.saturating_add(copy.bytes))
     }

@@ -38,6 +38,17 @@ use crate::{Device, Error, Function, Result, Stream};
 /// assert!(values.to_vec()?.iter().all(|&value| value != 0.0));
 /// # Ok::<(), tilewright::Error>(())
 /// ```
+///
+/// An argument of the wrong type does not compile:
+///
+/// ```compile_fail,E0277
+/// # use tilewright::{Device, Grid};
+/// # use tilewright_kernels::random::normal;
+/// # let device = Device::best()?;
+/// let values = device.zeros::<u32>([1000])?;
+/// device.kernel::<normal<f32>>()?.launch(Grid::covering(1000), (&values, 7u64))?;
+/// # Ok::<(), tilewright::Error>(())
+/// ```
 pub struct Launcher<K> {
     function: Function,
     stream: Stream,

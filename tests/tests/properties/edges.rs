@@ -127,19 +127,20 @@ fn an_epilogue_saves_its_sums_and_their_peak() -> Result<()> {
     Ok(())
 }
 
-/// The rows are so far apart that the last is past 2^31 elements, and past 2^32 bytes.
+/// On a GPU the last row is past 2^31 elements and 2^32 bytes. The simulator is spared the 4 GiB.
 #[test]
-fn offsets_do_not_wrap_at_32_bits() -> Result<()> {
+fn rows_may_lie_far_apart() -> Result<()> {
     let device = Device::best()?;
-    let (memory, b) =
-        (device.empty(DType::BF16, [(1 << 31) + 4096])?.typed::<bf16>()?, integers::<bf16>(&device, [24, 16], 1));
+    let pitch = if device.description().is_simulated { 1 << 20 } else { 1 << 30 };
+    let memory = device.empty(DType::BF16, [2 * pitch + 4096])?.typed::<bf16>()?;
     for unaligned in [0, 1] {
-        let rows = |cols, offset| memory.as_strided([3, cols], [(1 << 30) + unaligned, 1], offset);
+        let rows = |cols, offset| memory.as_strided([3, cols], [pitch + unaligned, 1], offset);
         let (a, d) = (rows(24, 0)?, rows(16, 64)?);
-        a.write(&integers::<bf16>(&device, [3, 24], unaligned).to_vec()?)?;
+        let (dense_a, b) = (integers::<bf16>(&device, [3, 24], unaligned), integers::<bf16>(&device, [24, 16], 1));
+        a.write(&dense_a.to_vec()?)?;
         d.write(&[bf16::from_f32(f32::NAN); 48])?;
         Gemm::new(&a, &b).run_into(&d)?;
-        assert_exact(&a, &b, &d);
+        assert_exact(&dense_a, &b, &device.upload(&d.to_vec()?, [3, 16])?);
     }
     Ok(())
 }
