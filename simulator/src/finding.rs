@@ -10,6 +10,8 @@ pub enum FindingKind {
     OutOfBounds,
     /// An address that is not a multiple of what the instruction needs.
     Misaligned,
+    /// A write to shared memory that a `wgmma` may still be reading.
+    Race,
     /// No thread can ever run again.
     Deadlock,
     /// The launch ran more steps than [`Config::step_limit`](crate::Config::step_limit) allows.
@@ -31,6 +33,7 @@ impl fmt::Display for FindingKind {
         f.write_str(match self {
             Self::OutOfBounds => "out of bounds",
             Self::Misaligned => "misaligned address",
+            Self::Race => "race",
             Self::Deadlock => "deadlock",
             Self::StepLimit => "step limit",
             Self::Trap => "trap",

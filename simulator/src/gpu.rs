@@ -1,9 +1,13 @@
 //! The simulated device.
 
-use crate::finding::{Finding, fault};
+use std::sync::{Arc, Weak};
+
+use crate::finding::Finding;
 use crate::launch::{Launch, Summary};
-use crate::memory::global::{BadAddress, Heap, OutOfMemory};
+use crate::machine::{self, Storage};
+use crate::memory::global::{BadAddress, Heap, OutOfMemory, Region, Regions};
 use crate::module::Module;
+use crate::program::{Program, Variable};
 
 /// The properties of a simulated device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +39,8 @@ impl Config {
     }
 
     /// Sets how many warp instructions a launch may run. The default is two billion.
+    ///
+    /// Tensor-core instructions and bulk copies count as several, by their size.
     #[must_use]
     pub fn step_limit(self, step_limit: u64) -> Self {
         Self { step_limit, ..self }
@@ -52,12 +58,14 @@ impl Config {
 pub struct Gpu {
     config: Config,
     heap: Heap,
+    /// The `.global` and `.const` variables of each module that has run here.
+    variables: Vec<(Weak<Program>, Regions)>,
 }
 
 impl Gpu {
     /// A device with nothing allocated.
     pub fn new(config: Config) -> Self {
-        Self { config, heap: Heap::new(config.memory_bytes) }
+        Self { config, heap: Heap::new(config.memory_bytes), variables: Vec::new() }
     }
 
     /// Allocates `bytes` of global memory, filled with `0xFF`, and returns its address, a multiple of 256.
@@ -104,7 +112,8 @@ impl Gpu {
 
     /// Runs `entry` to its end. `params` holds the little-endian bytes of each parameter.
     ///
-    /// After a finding, memory keeps whatever the kernel had written, and the device can still be used.
+    /// After a finding, memory keeps whatever the kernel had written, and the device can still be used. The
+    /// module's own variables keep their values from one launch on this device to the next.
     pub fn launch(
         &mut self,
         module: &Module,
@@ -112,7 +121,20 @@ impl Gpu {
         launch: &Launch,
         params: &[&[u8]],
     ) -> Result<Summary, Box<Finding>> {
-        let _ = (module, launch, params, self.config);
-        fault!(Unsupported, "cannot run `{entry}`: the interpreter is not written yet")
+        let program = &module.0;
+        self.variables.retain(|(owner, _)| owner.strong_count() > 0);
+        let known = self.variables.iter().position(|(owner, _)| owner.as_ptr() == Arc::as_ptr(program));
+        let index = known.unwrap_or_else(|| {
+            self.variables.push((Arc::downgrade(program), Regions(program.variables.iter().map(initialise).collect())));
+            self.variables.len() - 1
+        });
+        let storage = Storage { heap: &mut self.heap.regions, variables: &mut self.variables[index].1 };
+        machine::run(program, entry, launch, params, &self.config, storage)
     }
+}
+
+fn initialise(variable: &Variable) -> Region {
+    let mut bytes = vec![0; variable.bytes as usize];
+    bytes.iter_mut().zip(&variable.initial).for_each(|(byte, initial)| *byte = *initial);
+    Region { base: variable.address, bytes }
 }

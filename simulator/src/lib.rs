@@ -1,16 +1,51 @@
-//! Runs PTX on the CPU.
+//! Runs PTX on the CPU, as a Hopper GPU would, and says where a kernel goes wrong.
+//!
+//! The simulator interprets PTX from any compiler, a warp at a time. Tensor cores, TMA, barriers and clusters are
+//! modelled natively, and results have the GPU's bits. A bad access, a deadlock or a panic ends the launch with a
+//! [`Finding`] that names the block, the warp and the line.
+//!
+//! ```
+//! use tilewright_sim::{Config, FindingKind, Gpu, Launch, Module};
+//!
+//! let module = Module::parse(
+//!     ".version 8.0
+//!      .target sm_90a
+//!      .address_size 64
+//!      .entry squares(.param .u64 out) {
+//!          .reg .b32 i, square;
+//!          .reg .b64 at;
+//!          ld.param.u64 at, [out];
+//!          mov.u32 i, %tid.x;
+//!          mad.wide.u32 at, i, 1, at;
+//!          mul.lo.u32 square, i, i;
+//!          st.global.u8 [at], square;
+//!      }",
+//! )?;
+//! let mut gpu = Gpu::new(Config::default());
+//! let out = gpu.alloc(4)?;
+//! gpu.launch(&module, "squares", &Launch::new([1, 1, 1], [4, 1, 1]), &[&out.to_le_bytes()])?;
+//! let mut squares = [0; 4];
+//! gpu.read(out, &mut squares)?;
+//! assert_eq!(squares, [0, 1, 4, 9]);
+//!
+//! let one_too_many = gpu.launch(&module, "squares", &Launch::new([1, 1, 1], [5, 1, 1]), &[&out.to_le_bytes()]);
+//! assert_eq!(one_too_many.unwrap_err().kind(), FindingKind::OutOfBounds);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod decode;
 mod finding;
+mod float;
 mod gpu;
 mod launch;
+mod machine;
 mod memory;
 mod module;
-#[allow(dead_code)]
 mod narrow;
-#[allow(dead_code, unused_imports)]
+mod program;
+mod ptx;
 mod tensor_core;
 mod tensor_map;
-#[allow(dead_code)]
 mod tma;
 
 pub use finding::{Finding, FindingKind, SourceLocation};

@@ -59,7 +59,7 @@ pub enum Swizzle {
 }
 
 impl Swizzle {
-    const ALL: [Self; 4] = [Self::None, Self::Bytes32, Self::Bytes64, Self::Bytes128];
+    pub(crate) const ALL: [Self; 4] = [Self::None, Self::Bytes32, Self::Bytes64, Self::Bytes128];
 
     pub(crate) fn width(self) -> u32 {
         16 << self as u32

@@ -14,7 +14,6 @@ mod tests;
 mod wgmma;
 
 pub(crate) use arithmetic::Accumulator;
-pub(crate) use descriptor::OperandOutOfRange;
 pub(crate) use matrix_move::{load_matrix, store_matrix};
 pub(crate) use mma_sync::MmaSync;
 pub(crate) use wgmma::{OperandA, Wgmma};

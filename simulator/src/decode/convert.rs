@@ -1,0 +1,72 @@
+//! `cvt`.
+
+use super::{Decoded, Statement, unknown};
+use crate::float::{Float, Unrounded};
+use crate::narrow::{Cvt, Format, Rounding};
+use crate::ptx::Type;
+
+pub(super) fn decode(s: &mut Statement) -> Decoded {
+    if s.take("pack") {
+        return pack(s);
+    }
+    let (to, from) = (s.ty()?, s.ty()?);
+    let saturate = s.take("sat");
+    let integral = s.pick::<fn(f64) -> f64>(&[
+        ("rni", f64::round_ties_even),
+        ("rzi", f64::trunc),
+        ("rmi", f64::floor),
+        ("rpi", f64::ceil),
+    ]);
+    // `.ftz` acts on f32 alone.
+    let flushes = s.take("ftz");
+    let flushed = move |float: Float, word| float.flushed(word, flushes && float == Float::Single);
+    let Some(target) = to.float() else {
+        return match (from.float(), integral) {
+            (None, None) if saturate => s.compute(1, from, move |[a, ..]| to.clamp(from.value(a))),
+            (None, None) => s.compute(1, from, move |[a, ..]| to.extend(from.extend(a))),
+            (Some(source), Some(integral)) => {
+                let for_nan = if source == Float::Double || to.bits == 64 { to.extend(1 << (to.bits - 1)) } else { 0 };
+                s.compute(1, from, move |[a, ..]| match integral(source.value(flushed(source, a))) {
+                    value if value.is_nan() => for_nan,
+                    value => to.clamp(value as i128),
+                })
+            }
+            _ => unknown(),
+        };
+    };
+    let is_narrow = matches!(target, Float::Narrow(_));
+    let rounding = if is_narrow && s.take("rna") { Rounding::NearestAway } else { s.rounding().unwrap_or_default() };
+    let cvt = Cvt { rounding, satfinite: is_narrow && s.take("satfinite"), relu: is_narrow && s.take("relu") };
+    let element = move |word: u64| {
+        let value = match from.float() {
+            Some(source) => {
+                let value = source.value(flushed(source, word));
+                Unrounded::exact(integral.map_or(value, |integral| integral(value)))
+            }
+            None => Unrounded::integer(from.value(word)),
+        };
+        let result = flushed(target, target.round(value, cvt));
+        if saturate { target.saturated(result) } else { result }
+    };
+    let is_shift = from.float() == Some(Float::Narrow(Format::Bf16)) && target == Float::Single;
+    match (to.count, from.count) {
+        (1, 1) if is_shift && !saturate && !flushes => s.compute(1, from, |[a, ..]| a << 16),
+        (1, 1) => s.compute(1, from, move |[a, ..]| element(a)),
+        (2, 1) => s.compute(2, from, move |[high, low, ..]| element(high) << to.bits | element(low)),
+        (2, 2) => s.compute(1, from, move |[a, ..]| element(a >> from.bits) << to.bits | element(a)),
+        _ => unknown(),
+    }
+}
+
+fn pack(s: &mut Statement) -> Decoded {
+    let part = s.take_with(|name| {
+        let bits = name.strip_prefix(['u', 's'])?.parse().ok().filter(|bits| matches!(bits, 2 | 4 | 8 | 16))?;
+        Some(Type { bits, ..Type::named(&format!("{}32", &name[..1]))? })
+    });
+    let (Some(part), from) = (part, s.ty()?) else { return unknown() };
+    s.ignore(&["sat", "b32"]);
+    s.compute(if part.bits == 16 { 2 } else { 3 }, from, move |[high, low, rest, _]| {
+        let clamped = |word| part.clamp(from.value(word)) & part.mask();
+        (rest << part.bits | clamped(high)) << part.bits | clamped(low)
+    })
+}

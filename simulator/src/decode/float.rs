@@ -1,0 +1,93 @@
+//! Float arithmetic: scalar, half and packed.
+
+use super::{Decoded, Statement, unknown};
+use crate::float::{Float, Unrounded, extreme, single_bits};
+use crate::narrow::{Cvt, Rounding};
+use crate::ptx::Type;
+
+/// The modifiers that say how operands are read and a result is written.
+#[derive(Clone, Copy)]
+struct Mode {
+    ty: Type,
+    float: Float,
+    cvt: Cvt,
+    flush: bool,
+    saturate: bool,
+}
+
+impl Mode {
+    #[inline]
+    fn read(self, word: u64) -> f64 {
+        self.float.value(self.float.flushed(word, self.flush))
+    }
+
+    fn compute(
+        self,
+        s: &Statement,
+        count: usize,
+        function: impl Fn([f64; 3]) -> Unrounded + Send + Sync + 'static,
+    ) -> Decoded {
+        s.compute_each(count, self.ty, move |[a, b, c, _]| {
+            let rounded = self.float.round(function([self.read(a), self.read(b), self.read(c)]), self.cvt);
+            let result = self.float.flushed(rounded, self.flush);
+            if self.saturate { self.float.saturated(result) } else { result }
+        })
+    }
+
+    /// The hardware's approximations are not modelled: these are the exact functions, rounded.
+    fn approximate(self, s: &Statement, function: fn(f64) -> f64) -> Decoded {
+        self.compute(s, 1, move |[a, ..]| Unrounded::exact(function(a)))
+    }
+}
+
+fn single(word: u64) -> f32 {
+    f32::from_bits(word as u32)
+}
+
+pub(super) fn decode(s: &mut Statement) -> Decoded {
+    let ty = s.ty()?;
+    let Some(float) = ty.float() else { return unknown() };
+    let rounding = s.rounding().unwrap_or_default();
+    let cvt = Cvt { rounding, satfinite: false, relu: ty.bits == 16 && s.take("relu") };
+    let mode = Mode { ty, float, cvt, flush: s.take("ftz"), saturate: s.take("sat") };
+    let is_plain = float == Float::Single && rounding == Rounding::NearestEven && !mode.flush && !mode.saturate;
+    let sign = 1 << (ty.bits - 1);
+    s.ignore(&["approx", "full"]);
+    match s.name {
+        "add" if is_plain => s.compute(2, ty, |[a, b, ..]| single_bits(single(a) + single(b))),
+        "sub" if is_plain => s.compute(2, ty, |[a, b, ..]| single_bits(single(a) - single(b))),
+        "mul" if is_plain => s.compute(2, ty, |[a, b, ..]| single_bits(single(a) * single(b))),
+        "fma" if is_plain => s.compute(3, ty, |[a, b, c, _]| single_bits(single(a).mul_add(single(b), single(c)))),
+        "add" => mode.compute(s, 2, move |[a, b, _]| Unrounded::sum(a, b, rounding)),
+        "sub" => mode.compute(s, 2, move |[a, b, _]| Unrounded::sum(a, -b, rounding)),
+        "mul" => mode.compute(s, 2, |[a, b, _]| Unrounded::product(a, b)),
+        "fma" | "mad" => mode.compute(s, 3, move |[a, b, c]| Unrounded::fused(a, b, c, rounding)),
+        "div" => mode.compute(s, 2, |[a, b, _]| Unrounded::quotient(a, b)),
+        "rcp" => mode.compute(s, 1, |[a, ..]| Unrounded::quotient(1.0, a)),
+        "sqrt" => mode.compute(s, 1, |[a, ..]| Unrounded::root(a)),
+        "rsqrt" => mode.approximate(s, |a| a.sqrt().recip()),
+        "ex2" => mode.approximate(s, f64::exp2),
+        "lg2" => mode.approximate(s, f64::log2),
+        "sin" => mode.approximate(s, f64::sin),
+        "cos" => mode.approximate(s, f64::cos),
+        "tanh" => mode.approximate(s, f64::tanh),
+        "abs" => mode.compute(s, 1, |[a, ..]| Unrounded::exact(a.abs())),
+        "neg" => mode.compute(s, 1, |[a, ..]| Unrounded::exact(-a)),
+        "copysign" => s.compute(2, ty, move |[a, b, ..]| a & sign | b & !sign),
+        "min" | "max" => {
+            let (greater, keeps_nan) = (s.name == "max", s.take("NaN"));
+            let by_magnitude = s.take("xorsign") && s.take("abs");
+            mode.compute(s, 2, move |[a, b, _]| {
+                Unrounded::exact(if keeps_nan && (a.is_nan() || b.is_nan()) {
+                    f64::NAN
+                } else if by_magnitude {
+                    let sign = if a.is_sign_negative() == b.is_sign_negative() { 1.0 } else { -1.0 };
+                    extreme(a.abs(), b.abs(), greater).copysign(sign)
+                } else {
+                    extreme(a, b, greater)
+                })
+            })
+        }
+        _ => unknown(),
+    }
+}

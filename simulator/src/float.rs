@@ -1,0 +1,173 @@
+//! Float arithmetic in every PTX type and rounding mode.
+//!
+//! Operands are widened to f64. An operation gives the nearest f64 and the side on which the exact result lies, which
+//! is enough to round once, in any direction, to any type.
+
+use crate::narrow::{CANONICAL_NAN, Cvt, Format, Rounding};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Float {
+    Narrow(Format),
+    Single,
+    Double,
+}
+
+/// A result before rounding. Only the sign of `excess`, the exact result less `nearest`, matters; NaN counts as zero.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unrounded {
+    nearest: f64,
+    excess: f64,
+}
+
+fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let sum = a + b;
+    let from_b = sum - a;
+    (sum, (a - (sum - from_b)) + (b - from_b))
+}
+
+impl Unrounded {
+    pub fn exact(nearest: f64) -> Self {
+        Self { nearest, excess: 0.0 }
+    }
+
+    /// An infinity made of finite operands is an overflow: the exact result lies nearer to zero.
+    fn of(nearest: f64, excess: f64, operands: &[f64]) -> Self {
+        let overflowed = nearest.is_infinite() && operands.iter().all(|operand| operand.is_finite());
+        Self { nearest, excess: if overflowed { -nearest } else { excess } }
+    }
+
+    pub fn integer(value: i128) -> Self {
+        let nearest = value as f64;
+        Self { nearest, excess: (value - nearest as i128) as f64 }
+    }
+
+    pub fn sum(a: f64, b: f64, rounding: Rounding) -> Self {
+        let (sum, excess) = two_sum(a, b);
+        // Rounding down, terms that cancel give -0.
+        Self::of(if sum == 0.0 && rounding == Rounding::Down { -(-a - b) } else { sum }, excess, &[a, b])
+    }
+
+    pub fn product(a: f64, b: f64) -> Self {
+        let product = a * b;
+        let vanished = product == 0.0 && a != 0.0 && b != 0.0;
+        Self::of(product, if vanished { product.signum() } else { a.mul_add(b, -product) }, &[a, b])
+    }
+
+    /// Boldo and Muller's exact error of a fused multiply-add.
+    pub fn fused(a: f64, b: f64, c: f64, rounding: Rounding) -> Self {
+        let (nearest, product) = (a.mul_add(b, c), a * b);
+        let (low_sum, low_error) = two_sum(c, a.mul_add(b, -product));
+        let (high_sum, high_error) = two_sum(product, low_sum);
+        let nearest = if nearest == 0.0 && rounding == Rounding::Down { -(-a).mul_add(b, -c) } else { nearest };
+        Self::of(nearest, (high_sum - nearest) + high_error + low_error, &[a, b, c])
+    }
+
+    pub fn quotient(a: f64, b: f64) -> Self {
+        let quotient = a / b;
+        if b == 0.0 {
+            return Self::exact(quotient);
+        }
+        Self::of(quotient, (-quotient).mul_add(b, a) * b.signum(), &[a, b])
+    }
+
+    pub fn root(a: f64) -> Self {
+        let nearest = a.sqrt();
+        Self { nearest, excess: (-nearest).mul_add(nearest, a) }
+    }
+
+    /// Of the two f64s around the exact result, the one with an odd last bit. Rounding that to a narrower type gives
+    /// what rounding the exact result would.
+    fn to_odd(self) -> f64 {
+        match self.nearest {
+            odd if odd.to_bits() & 1 == 1 => odd,
+            even if self.excess > 0.0 => even.next_up(),
+            even if self.excess < 0.0 => even.next_down(),
+            exact => exact,
+        }
+    }
+}
+
+/// Whether a directed rounding gives the value after the nearest one (1), the one before it (-1), or that one (0).
+fn adjustment(rounding: Rounding, is_negative: bool, excess: f64) -> i8 {
+    let inward = rounding == Rounding::TowardZero;
+    let up = rounding == Rounding::Up || (inward && is_negative);
+    let down = rounding == Rounding::Down || (inward && !is_negative);
+    i8::from(up && excess > 0.0) - i8::from(down && excess < 0.0)
+}
+
+/// The bits of an f32 result.
+#[inline]
+pub(crate) fn single_bits(value: f32) -> u64 {
+    u64::from(if value.is_nan() { CANONICAL_NAN } else { value.to_bits() })
+}
+
+impl Float {
+    /// The value in the low bits of `word`.
+    #[inline]
+    pub fn value(self, word: u64) -> f64 {
+        match self {
+            Self::Narrow(format) => format.widen(word as u32).into(),
+            Self::Single => f32::from_bits(word as u32).into(),
+            Self::Double => f64::from_bits(word),
+        }
+    }
+
+    /// With `flush`, a subnormal of this type becomes a zero of its sign.
+    #[inline]
+    pub fn flushed(self, word: u64, flush: bool) -> u64 {
+        let (exponent, sign) = match self {
+            Self::Narrow(Format::F16) => (0x7C00, 0x8000),
+            Self::Narrow(Format::Bf16) => (0x7F80, 0x8000),
+            Self::Narrow(_) => return word,
+            Self::Single => (0x7F80_0000, 1 << 31),
+            Self::Double => (0x7FF << 52, 1 << 63),
+        };
+        if flush && word & exponent == 0 { word & sign } else { word }
+    }
+
+    #[inline]
+    pub fn round(self, result: Unrounded, cvt: Cvt) -> u64 {
+        match self {
+            Self::Narrow(format) => format.narrow_f64(result.to_odd(), cvt).into(),
+            Self::Single => {
+                let odd = result.to_odd();
+                let nearest = odd as f32;
+                single_bits(match adjustment(cvt.rounding, odd.is_sign_negative(), odd - f64::from(nearest)) {
+                    0 => nearest,
+                    1 => nearest.next_up(),
+                    _ => nearest.next_down(),
+                })
+            }
+            Self::Double => {
+                let Unrounded { nearest, excess } = result;
+                f64::to_bits(match adjustment(cvt.rounding, nearest.is_sign_negative(), excess) {
+                    0 => nearest,
+                    1 => nearest.next_up(),
+                    _ => nearest.next_down(),
+                })
+            }
+        }
+    }
+
+    /// Rounds to nearest even.
+    #[inline]
+    pub fn nearest(self, value: f64) -> u64 {
+        self.round(Unrounded::exact(value), Cvt::default())
+    }
+
+    /// `.sat`: clamps to [0, 1], and makes NaN zero.
+    #[inline]
+    pub fn saturated(self, word: u64) -> u64 {
+        match self.value(word) {
+            value if value > 1.0 => self.nearest(1.0),
+            value if value > 0.0 => word,
+            _ => 0,
+        }
+    }
+}
+
+/// The lesser or the greater value, with -0 below +0. A single NaN is ignored.
+#[inline]
+pub(crate) fn extreme(a: f64, b: f64, greater: bool) -> f64 {
+    if b.is_nan() || (!a.is_nan() && a.total_cmp(&b).is_gt() == greater) { a } else { b }
+}

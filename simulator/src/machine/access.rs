@@ -1,0 +1,134 @@
+//! Addresses, and a thread's own loads, stores and atomics.
+
+use super::turn::Turn;
+use super::warp::{Wait, lanes_of};
+use crate::finding::{Finding, FindingKind, Outcome, fault};
+use crate::memory::space::{PARAM_BASE, Place, RANK_SHIFT, SharedPlace, Space};
+use crate::memory::{set_word, word};
+use crate::program::{Access, Address};
+
+/// The widest access: eight 64-bit elements.
+const MAX_BYTES: usize = 64;
+
+impl Turn<'_, '_> {
+    /// Where an address leads for one lane. `alignment` is a power of two.
+    #[inline]
+    pub fn place(&self, address: Address, lane: usize, alignment: usize) -> Outcome<Place> {
+        let value = self.value(address.base, lane).wrapping_add(address.offset);
+        if value & (alignment as u64 - 1) != 0 {
+            fault!(Misaligned, "lane {lane} uses the address {value:#x}, which is not a multiple of {alignment}");
+        }
+        self.resolve(address.space, value)
+    }
+
+    #[inline]
+    pub fn resolve(&self, space: Space, address: u64) -> Outcome<Place> {
+        let short = address as u32;
+        let shared = SharedPlace { rank: (short >> RANK_SHIFT) as usize, offset: short & ((1 << RANK_SHIFT) - 1) };
+        Ok(match space {
+            Space::Generic => match Space::of(address) {
+                Space::Cluster => Place::Shared(shared),
+                Space::Local => Place::Local(address - Space::Local.window()),
+                _ => Place::Device(address),
+            },
+            Space::Global | Space::Constant => Place::Device(address),
+            Space::Cluster => Place::Shared(shared),
+            Space::Shared if shared.rank == 0 || shared.rank == self.warp.rank => {
+                Place::Shared(SharedPlace { rank: self.warp.rank, ..shared })
+            }
+            Space::Shared => fault!(OutOfBounds, "the address {short:#x} is not in the block's own shared memory"),
+            Space::Param if Space::of(address) == Space::Param => Place::Device(address),
+            Space::Param if u64::from(short) >= PARAM_BASE => Place::Device(Space::Param.window() + u64::from(short)),
+            Space::Local | Space::Param => Place::Local(short.into()),
+        })
+    }
+
+    pub fn shared_place(&self, address: Address, lane: usize, alignment: usize) -> Outcome<SharedPlace> {
+        match self.place(address, lane, alignment)? {
+            Place::Shared(place) => Ok(place),
+            _ => fault!(IllegalInstruction, "lane {lane} gives an address outside shared memory, where one is needed"),
+        }
+    }
+
+    /// Every read by a thread passes through here.
+    #[inline]
+    pub fn load(&mut self, place: Place, lane: usize, len: usize) -> Outcome<&[u8]> {
+        match place {
+            Place::Device(address) => self.grid.memory.read(address, len),
+            Place::Shared(place) => self.cluster.shared(self.warp.rank, place.rank)?.read(place.offset, len),
+            Place::Local(address) => self.local(address, lane, len).map(|bytes| &*bytes),
+        }
+    }
+
+    /// Every write by a thread passes through here.
+    #[inline]
+    pub fn store(&mut self, place: Place, lane: usize, bytes: &[u8]) -> Outcome {
+        let target = match place {
+            Place::Device(address) => self.grid.memory.write(address, bytes.len())?,
+            Place::Shared(place) => {
+                self.cluster.shared(self.warp.rank, place.rank)?.write(place.offset, bytes.len())?
+            }
+            Place::Local(address) => return self.local(address, lane, bytes.len()).map(|to| to.copy_from_slice(bytes)),
+        };
+        if target != bytes {
+            target.copy_from_slice(bytes);
+            self.grid.schedule.change();
+        }
+        Ok(())
+    }
+
+    fn local(&mut self, address: u64, lane: usize, len: usize) -> Outcome<&mut [u8]> {
+        let stack = &mut self.warp.stacks[lane].bytes;
+        let size = stack.len();
+        stack.get_mut(address as usize..).and_then(|rest| rest.get_mut(..len)).ok_or_else(|| {
+            let message = format!("lane {lane} accesses {len} bytes at offset {address} of its {size}-byte stack");
+            Finding::new(FindingKind::OutOfBounds, message)
+        })
+    }
+
+    pub fn access(&mut self, access: &Access) -> Outcome {
+        let mut buffer = [0; MAX_BYTES];
+        for lane in lanes_of(self.active) {
+            match *access {
+                Access::Load { ref results, address, ty, polls } => {
+                    let size = ty.bytes() as usize;
+                    let bytes = &mut buffer[..size * results.len()];
+                    let place = self.place(address, lane, bytes.len())?;
+                    bytes.copy_from_slice(self.load(place, lane, bytes.len())?);
+                    for (&register, element) in results.iter().zip(bytes.chunks_exact(size)) {
+                        let value = if ty.is_signed() { ty.extend(word(element)) } else { word(element) };
+                        self.warp.registers.set(register, lane, value);
+                    }
+                    if polls {
+                        self.poll(Wait::Memory(place));
+                    }
+                }
+                Access::Store { address, ref values, ty } => {
+                    let size = ty.bytes() as usize;
+                    let bytes = &mut buffer[..size * values.len()];
+                    for (&value, element) in values.iter().zip(bytes.chunks_exact_mut(size)) {
+                        set_word(element, self.value(value, lane));
+                    }
+                    self.store(self.place(address, lane, bytes.len())?, lane, bytes)?;
+                }
+                Access::Atomic { ref results, address, ref values, second, ty, ref combine } => {
+                    let size = ty.bytes() as usize;
+                    let bytes = &mut buffer[..size * values.len()];
+                    let place = self.place(address, lane, bytes.len())?;
+                    bytes.copy_from_slice(self.load(place, lane, bytes.len())?);
+                    let mut before = [0; 8];
+                    for ((&value, element), old) in values.iter().zip(bytes.chunks_exact_mut(size)).zip(&mut before) {
+                        *old = word(element);
+                        set_word(element, combine(*old, self.value(value, lane), self.value(second, lane)));
+                    }
+                    self.store(place, lane, bytes)?;
+                    results.iter().zip(before).for_each(|(&result, old)| self.warp.registers.set(result, lane, old));
+                    if !results.is_empty() {
+                        self.poll(Wait::Memory(place));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

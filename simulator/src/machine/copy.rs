@@ -1,0 +1,217 @@
+//! Issuing asynchronous copies, waiting for their groups, and editing tensor maps.
+
+use super::transfer::{Groups, Transfer, Work};
+use super::turn::Turn;
+use super::warp::lanes_of;
+use crate::decode::combine;
+use crate::finding::{Finding, FindingKind, Outcome, fault};
+use crate::memory::space::{Place, SharedPlace};
+use crate::program::{Address, AsyncCopy, MapField, Prefix, Queue, Signal, Source};
+use crate::ptx::Type;
+use crate::tensor_map::{ElementType, MAX_RANK, MapFields, OobFill, Swizzle};
+use crate::tma::{Direction, IllegalCopy, TiledCopy};
+
+/// A thread that never waits has its oldest copies land once it has this many.
+const MAX_PENDING: usize = 1024;
+/// A copy counts against the step limit as one more step for every so many bytes.
+const BYTES_PER_STEP: u32 = 256;
+const MAP_BYTES: usize = 128;
+const MAP_ALIGNMENT: usize = 64;
+
+fn element_type(element: ElementType) -> Type {
+    let name = match element {
+        ElementType::U8 => "u8",
+        ElementType::U16 => "u16",
+        ElementType::U32 => "u32",
+        ElementType::I32 => "s32",
+        ElementType::U64 => "u64",
+        ElementType::I64 => "s64",
+        ElementType::F16 => "f16",
+        ElementType::Bf16 => "bf16",
+        ElementType::F64 => "f64",
+        ElementType::F32 | ElementType::F32Ftz | ElementType::Tf32 | ElementType::Tf32Ftz => "f32",
+    };
+    Type::named(name).unwrap_or(Type::U32)
+}
+
+impl Turn<'_, '_> {
+    pub fn copy(&mut self, copy: &AsyncCopy) -> Outcome {
+        lanes_of(self.active).try_for_each(|lane| self.copy_in_lane(copy, lane))
+    }
+
+    fn copy_in_lane(&mut self, copy: &AsyncCopy, lane: usize) -> Outcome {
+        match *copy {
+            AsyncCopy::Small { to, from, bytes, prefix } => {
+                let read_bytes = match prefix {
+                    Prefix::Bytes(count) => self.value(count, lane) as u32,
+                    Prefix::NoneIf(skips) => bytes * (!self.value(skips, lane) as u32 & 1),
+                };
+                if read_bytes > bytes {
+                    fault!(IllegalInstruction, "lane {lane} reads {read_bytes} bytes for a copy of {bytes}");
+                }
+                let to = Place::Shared(self.shared_place(to, lane, bytes as usize)?);
+                let from = self.place(from, lane, if read_bytes == 0 { 1 } else { bytes as usize })?;
+                self.enqueue(lane, Queue::Small, Work::Linear { to, from, bytes, read_bytes, reducer: None })
+            }
+            AsyncCopy::Bulk { to, from, bytes, ref reduce, signal } => {
+                let (from, bytes) = (self.place(from, lane, 16)?, self.value(bytes, lane) as u32);
+                if !bytes.is_multiple_of(16) {
+                    fault!(Misaligned, "a bulk copy of {bytes} bytes, which is not a multiple of 16");
+                }
+                let reducer = || reduce.as_ref().map(|(ty, combine)| (ty.bytes() as usize, combine.clone()));
+                let work = |to| Work::Linear { to, from, bytes, read_bytes: bytes, reducer: reducer() };
+                let Some(signal) = signal else {
+                    return self.enqueue(lane, Queue::Bulk, work(self.place(to, lane, 16)?));
+                };
+                self.send_to_blocks(lane, self.shared_place(to, lane, 16)?, signal, &|to| work(Place::Shared(to)))
+            }
+            AsyncCopy::TensorLoad { to, map, ref coordinates, signal } => {
+                let to = self.shared_place(to, lane, 1)?;
+                let (copy, _) = self.tiled_copy(lane, map, Direction::Load, coordinates, to)?;
+                self.send_to_blocks(lane, to, signal, &|to| Work::TensorLoad { copy, rank: to.rank })
+            }
+            AsyncCopy::TensorStore { map, ref coordinates, from, reduce } => {
+                let from = self.shared_place(from, lane, 1)?;
+                let (copy, element) = self.tiled_copy(lane, map, Direction::Store, coordinates, from)?;
+                let flushes = matches!(element, ElementType::F32Ftz | ElementType::Tf32Ftz);
+                let reducer = reduce.map(|op| (element.bytes() as usize, combine(op, element_type(element), flushes)));
+                self.enqueue(lane, Queue::Bulk, Work::TensorStore { copy, reducer })
+            }
+            AsyncCopy::Remote { to, ref values, ty, ref combine, barrier } => {
+                let size = ty.bytes() as usize;
+                let element = |&value: &Source| self.value(value, lane).to_le_bytes().into_iter().take(size);
+                let bytes: Vec<u8> = values.iter().flat_map(element).collect();
+                let to = Place::Shared(self.shared_place(to, lane, bytes.len())?);
+                let work = Work::Values { to, bytes, reducer: combine.clone().map(|combine| (size, combine)) };
+                self.send(Transfer { origin: self.origin(), work, barrier: Some(self.shared_place(barrier, lane, 8)?) })
+            }
+            AsyncCopy::Commit(queue) => {
+                self.groups(lane, queue).committed += 1;
+                // A shuffled schedule also tries the other extreme, where a group lands at once.
+                if self.grid.schedule.choose(4) == 3 { self.wait_for_groups(lane, queue, 0) } else { Ok(()) }
+            }
+            AsyncCopy::Wait { queue, pending, commits } => {
+                self.groups(lane, queue).committed += u64::from(commits);
+                self.wait_for_groups(lane, queue, pending)
+            }
+            AsyncCopy::EditMap { map, field, value } => self.edit_map(lane, map, field, self.value(value, lane)),
+            AsyncCopy::PublishMap { to, from } => {
+                let bytes = self.load(self.place(from, lane, MAP_BYTES)?, lane, MAP_BYTES)?.to_vec();
+                self.store(self.place(to, lane, MAP_BYTES)?, lane, &bytes)
+            }
+        }
+    }
+
+    /// The lane's index in its block.
+    pub fn thread(&self, lane: usize) -> usize {
+        self.warp.index * 32 + lane
+    }
+
+    pub fn groups(&mut self, lane: usize, queue: Queue) -> &mut Groups {
+        let thread = self.thread(lane);
+        &mut self.block().groups.entry(thread).or_default()[queue as usize]
+    }
+
+    fn enqueue(&mut self, lane: usize, queue: Queue, work: Work) -> Outcome {
+        self.grid.schedule.spend((work.bytes() / BYTES_PER_STEP).into())?;
+        let transfer = Transfer { origin: self.origin(), work, barrier: None };
+        let groups = self.groups(lane, queue);
+        groups.issued += 1;
+        groups.pending.push_back((groups.committed, transfer));
+        let owner = (self.warp.rank, self.thread(lane), queue);
+        self.cluster.land_groups(self.grid, owner, &|groups, _| groups.pending.len() > MAX_PENDING)
+    }
+
+    fn wait_for_groups(&mut self, lane: usize, queue: Queue, pending: u64) -> Outcome {
+        let owner = (self.warp.rank, self.thread(lane), queue);
+        self.cluster.land_groups(self.grid, owner, &|groups, group| groups.committed - group > pending)
+    }
+
+    pub fn send(&mut self, transfer: Transfer) -> Outcome {
+        self.grid.schedule.spend((transfer.work.bytes() / BYTES_PER_STEP).into())?;
+        self.grid.schedule.progress();
+        self.cluster.in_flight.push((self.grid.schedule.due(), transfer));
+        Ok(())
+    }
+
+    /// A multicast writes, and signals, at the same offsets in every block of its mask.
+    fn send_to_blocks(
+        &mut self,
+        lane: usize,
+        to: SharedPlace,
+        signal: Signal,
+        work: &dyn Fn(SharedPlace) -> Work,
+    ) -> Outcome {
+        let (origin, barrier) = (self.origin(), self.shared_place(signal.barrier, lane, 8)?);
+        let Some(mask) = signal.multicast else {
+            if barrier.rank != to.rank {
+                fault!(IllegalInstruction, "a copy to the block of rank {} signals rank {}", to.rank, barrier.rank);
+            }
+            return self.send(Transfer { origin, work: work(to), barrier: Some(barrier) });
+        };
+        lanes_of((self.value(mask, lane) as u16).into()).try_for_each(|rank| {
+            let barrier = Some(SharedPlace { rank, ..barrier });
+            self.send(Transfer { origin, work: work(SharedPlace { rank, ..to }), barrier })
+        })
+    }
+
+    fn tensor_map(&mut self, lane: usize, place: Place) -> Outcome<MapFields> {
+        let bytes = self.load(place, lane, MAP_BYTES)?;
+        match bytes.first_chunk().and_then(MapFields::from_bytes) {
+            Some(fields) => Ok(fields),
+            None => fault!(IllegalInstruction, "the operand is not a tensor map that `TensorMap::encode` made"),
+        }
+    }
+
+    fn tiled_copy(
+        &mut self,
+        lane: usize,
+        map: Address,
+        direction: Direction,
+        coordinates: &[Source],
+        shared: SharedPlace,
+    ) -> Outcome<(TiledCopy, ElementType)> {
+        let place @ Place::Device(_) = self.place(map, lane, MAP_ALIGNMENT)? else {
+            fault!(IllegalInstruction, "a tensor map must be in global memory, a constant or a kernel parameter");
+        };
+        let map = self.tensor_map(lane, place)?;
+        map.check().map_err(|error| Finding::new(FindingKind::IllegalInstruction, error.to_string()))?;
+        let coordinates: Vec<_> = coordinates.iter().map(|&at| self.value(at, lane) as i32).collect();
+        match TiledCopy::new(&map, direction, &coordinates, shared.offset) {
+            Ok(copy) => {
+                let span = copy.shared_span();
+                self.block().shared.range("TMA copy", span.start, span.len()).map(|_| (copy, map.element))
+            }
+            Err(error @ IllegalCopy::SharedAlignment(_)) => fault!(Misaligned, "{error}"),
+            Err(error @ IllegalCopy::TooLarge { .. }) => fault!(OutOfBounds, "{error}"),
+            Err(error) => fault!(IllegalInstruction, "{error}"),
+        }
+    }
+
+    fn edit_map(&mut self, lane: usize, map: Address, field: MapField, value: u64) -> Outcome {
+        use ElementType::*;
+        /// In the instruction's order, which is not the driver's.
+        const ELEMENTS: [ElementType; 13] = [U8, U16, U32, I32, U64, I64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz];
+        fn nth<T: Copy>(choices: &[T], index: u64) -> Outcome<T> {
+            match choices.get(index as usize) {
+                Some(&choice) => Ok(choice),
+                None => fault!(IllegalInstruction, "{index} is not a value of this field of a tensor map"),
+            }
+        }
+        let place = self.place(map, lane, MAP_BYTES)?;
+        let mut map = self.tensor_map(lane, place)?;
+        match field {
+            MapField::Address => map.address = value,
+            MapField::Rank => map.rank = nth(&[1, 2, 3, 4, MAX_RANK], value)?,
+            MapField::Dim(axis) => map.dims[axis] = (value as u32).into(),
+            MapField::Stride(axis) => map.strides[axis] = value,
+            MapField::BoxDim(axis) => map.box_dims[axis] = value as u32,
+            MapField::ElementStride(axis) => map.element_strides[axis] = value as u32,
+            MapField::Element => map.element = nth(&ELEMENTS, value)?,
+            MapField::Swizzle => map.swizzle = nth(&Swizzle::ALL, value)?,
+            MapField::Fill => map.oob_fill = nth(&[OobFill::Zero, OobFill::Nan], value)?,
+            MapField::Interleave => {}
+        }
+        self.store(place, lane, &map.to_bytes())
+    }
+}

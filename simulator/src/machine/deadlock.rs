@@ -1,0 +1,94 @@
+//! Says who waits for what, once nothing can move.
+
+use super::Resident;
+use super::cluster::{Cluster, Origin};
+use super::warp::Wait;
+use crate::finding::{Finding, FindingKind};
+use crate::memory::space::Place;
+use crate::program::Program;
+
+const MAX_NOTES: usize = 16;
+
+/// Warps of one block that wait at the same instruction for the same thing.
+struct Waiters<'a> {
+    cluster: &'a Cluster,
+    origin: Origin,
+    wait: Wait,
+    warps: Vec<usize>,
+}
+
+impl Waiters<'_> {
+    fn reason(&self) -> String {
+        let block = &self.cluster.blocks[self.origin.rank];
+        match self.wait {
+            Wait::Lanes(lanes) => format!("for lanes {lanes:#010x} to reach the same instruction"),
+            Wait::WarpSync(lanes) => format!("for lanes {lanes:#010x} to reach a `bar.warp.sync`"),
+            Wait::Named { id, .. } => {
+                let barrier = &block.barriers[id];
+                let (arrived, needed) = (barrier.arrived_threads, barrier.needed_threads(&block.live_lanes));
+                format!("on barrier {id}, which {arrived} of {needed} threads have reached")
+            }
+            Wait::Cluster => {
+                format!(
+                    "on the cluster barrier, which {} threads have not reached",
+                    self.cluster.barrier.pending_threads
+                )
+            }
+            Wait::Mbarrier { offset } => {
+                let state = block.shared.mbarrier(offset).map(|state| format!(", where {state}")).unwrap_or_default();
+                format!("on the mbarrier at shared address {offset:#x}{state}")
+            }
+            Wait::Wgmma => "for the rest of the warpgroup to issue a wgmma".to_owned(),
+            Wait::Registers(count) => format!("for other warps to free enough for {count} registers a thread"),
+            Wait::Memory(Place::Shared(place)) => format!("for a change at shared address {:#x}", place.offset),
+            Wait::Memory(Place::Device(address) | Place::Local(address)) => format!("for a change at {address:#x}"),
+        }
+    }
+
+    fn describe(&self, program: &Program) -> String {
+        let [x, y, z] = self.cluster.blocks[self.origin.rank].index;
+        let who = match self.warps[..] {
+            [warp] => format!("warp {warp} waits"),
+            [first, .., last] if last - first + 1 == self.warps.len() => format!("warps {first} to {last} wait"),
+            _ => format!("warps {:?} wait", self.warps),
+        };
+        let source = program.location(self.origin.pc).map(|location| format!("{location}, ")).unwrap_or_default();
+        let line = program.instructions[self.origin.pc as usize].line;
+        format!("block ({x}, {y}, {z}), {who} {} ({source}PTX line {line})", self.reason())
+    }
+}
+
+fn waiters(Resident { cluster, warps }: &Resident) -> Vec<Waiters<'_>> {
+    let mut all: Vec<Waiters> = Vec::new();
+    for (warp, path) in warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path))) {
+        let Some((pc, wait)) = path.wait.map(|wait| (path.pc, wait)).or(path.last_poll) else { continue };
+        match all.iter_mut().find(|other| (other.origin.rank, other.origin.pc, other.wait) == (warp.rank, pc, wait)) {
+            Some(other) if other.warps.contains(&warp.index) => {}
+            Some(other) => other.warps.push(warp.index),
+            None => {
+                let origin = Origin { rank: warp.rank, warp: warp.index, pc };
+                all.push(Waiters { cluster, origin, wait, warps: vec![warp.index] });
+            }
+        }
+    }
+    all
+}
+
+pub(super) fn report(program: &Program, residents: &[Resident], unstarted_clusters: u64) -> Box<Finding> {
+    let mut all: Vec<_> = residents.iter().flat_map(waiters).collect();
+    // Lanes that wait for the rest of their warp are usually a consequence, so they come last.
+    all.sort_by_key(|waiters| matches!(waiters.wait, Wait::Lanes(_) | Wait::WarpSync(_)));
+    let mut finding = Finding::new(FindingKind::Deadlock, "every thread waits, and nothing is in flight".to_owned());
+    finding.notes.extend(all.iter().take(MAX_NOTES).map(|waiters| waiters.describe(program)));
+    if all.len() > MAX_NOTES {
+        finding.notes.push(format!("and {} more groups of warps", all.len() - MAX_NOTES));
+    }
+    if let Some(resident) = residents.first().filter(|_| unstarted_clusters != 0) {
+        let blocks = unstarted_clusters * resident.cluster.blocks.len() as u64;
+        finding.notes.push(format!("{blocks} more blocks cannot start until one of these ends"));
+    }
+    match all.first() {
+        Some(first) => first.cluster.locate(program, first.origin, finding),
+        None => finding,
+    }
+}

@@ -1,0 +1,91 @@
+//! Shuffles, votes and the other exchanges among the lanes of a warp.
+
+use super::turn::{Flow, Turn};
+use super::warp::{Path, Wait, lanes_of};
+use crate::finding::{Outcome, fault};
+use crate::program::{Exchange, Register, SINK, Shuffle, Source, Vote};
+
+/// The lane that `lane` reads from, if it is in range.
+fn shuffle_source(mode: Shuffle, lane: usize, operand: u64, clamp: u64) -> Option<usize> {
+    let (lane, operand, segment) = (lane as i32, operand as i32 & 31, (clamp >> 8) as i32 & 31);
+    let (first, bound) = (lane & segment, lane & segment | clamp as i32 & 31 & !segment);
+    let source = match mode {
+        Shuffle::Up => return (lane - operand >= bound).then_some((lane - operand) as usize),
+        Shuffle::Down => lane + operand,
+        Shuffle::Butterfly => lane ^ operand,
+        Shuffle::Index => first | operand & !segment,
+    };
+    (source <= bound).then_some(source as usize)
+}
+
+impl Turn<'_, '_> {
+    pub fn exchange(&mut self, members: Source, exchange: &Exchange) -> Outcome<Flow> {
+        let members = self.row(members).map(|mask| mask & self.live_lanes());
+        if let Some(lane) = lanes_of(self.active).find(|&lane| members[lane] >> lane & 1 == 0) {
+            fault!(IllegalInstruction, "lane {lane} is not in its own member mask");
+        }
+        let missing = lanes_of(self.active).fold(0, |all, lane| all | members[lane]) & !self.active;
+        let (result, flag) = match *exchange {
+            Exchange::Sync => return Ok(self.sync_lanes(missing)),
+            _ if missing != 0 => return Ok(Flow::Blocked(Wait::Lanes(missing))),
+            Exchange::Shuffle { result, in_range: flag, .. }
+            | Exchange::Match { result, agreed: flag, .. }
+            | Exchange::Elect { leader: result, elected: flag } => (result, flag),
+            Exchange::Vote { result, .. } | Exchange::Reduce { result, .. } => (result, SINK),
+        };
+        let (mut results, mut flags) = ([0; 32], [0; 32]);
+        for lane in lanes_of(self.active) {
+            let (value, holds) = self.exchanged(exchange, lane, members[lane]);
+            (results[lane], flags[lane]) = (value, holds.into());
+        }
+        let outputs: [(Register, _); 2] = [(result, results), (flag, flags)];
+        outputs.iter().for_each(|(register, values)| self.warp.registers.write(*register, self.active, values));
+        Ok(Flow::Next)
+    }
+
+    /// One lane's result and its predicate.
+    fn exchanged(&self, exchange: &Exchange, lane: usize, members: u32) -> (u64, bool) {
+        let those = |test: &dyn Fn(usize) -> bool| lanes_of(members).fold(0, |all, i| all | u32::from(test(i)) << i);
+        match *exchange {
+            Exchange::Sync => (0, false),
+            Exchange::Shuffle { mode, value, lane: operand, clamp, .. } => {
+                let source = shuffle_source(mode, lane, self.value(operand, lane), self.value(clamp, lane));
+                (self.value(value, source.unwrap_or(lane)), source.is_some())
+            }
+            Exchange::Vote { mode, predicate, .. } => {
+                let ayes = self.truths(predicate) & members;
+                let result = match mode {
+                    Vote::All => (ayes == members).into(),
+                    Vote::Any => (ayes != 0).into(),
+                    Vote::Uniform => (ayes == members || ayes == 0).into(),
+                    Vote::Ballot => ayes.into(),
+                };
+                (result, false)
+            }
+            Exchange::Reduce { value, ref combine, .. } => {
+                let values = lanes_of(members).map(|member| self.value(value, member));
+                (values.reduce(|all, value| combine(all, value, 0)).unwrap_or(0), false)
+            }
+            Exchange::Match { all, value, ty, .. } => {
+                let same = those(&|other| ty.extend(self.value(value, other)) == ty.extend(self.value(value, lane)));
+                (if all && same != members { 0 } else { same.into() }, same == members)
+            }
+            Exchange::Elect { .. } => (members.trailing_zeros().into(), members.trailing_zeros() as usize == lane),
+        }
+    }
+
+    /// Lanes may meet at different `bar.warp.sync` instructions. The last to come lets the others go.
+    fn sync_lanes(&mut self, missing: u32) -> Flow {
+        let is_partner = |path: &Path| matches!(path.wait, Some(Wait::WarpSync(_))) && path.lanes & missing != 0;
+        let absent =
+            self.warp.paths.iter().filter(|path| is_partner(path)).fold(missing, |rest, path| rest & !path.lanes);
+        if absent != 0 {
+            return Flow::Blocked(Wait::WarpSync(absent));
+        }
+        let partners: Vec<_> = self.warp.paths.extract_if(.., |path| is_partner(path)).collect();
+        partners
+            .into_iter()
+            .for_each(|path| self.warp.park(Path { pc: path.pc + 1, wait: None, rests: false, ..path }));
+        Flow::Next
+    }
+}

@@ -1,0 +1,163 @@
+//! Checks a launch as the driver would, and works out how much of it is resident at once.
+
+use crate::finding::{Outcome, fault};
+use crate::memory::space::SHARED_BASE;
+use crate::program::{Bounds, Program};
+use crate::{Entry, Launch};
+
+const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+const MAX_THREADS: u64 = 1024;
+const MAX_CLUSTER_BLOCKS: u64 = 16;
+const MAX_SHARED_BYTES: u64 = 232_448;
+const MAX_PARAM_BYTES: usize = 32_764;
+pub(super) const MAX_STACK_BYTES: u32 = 512 << 10;
+const SM_SHARED_BYTES: u32 = 233_472;
+const SM_THREADS: u32 = 2048;
+const SM_BLOCKS: u32 = 32;
+const SM_REGISTERS: u64 = 65_536;
+
+pub(super) struct Geometry {
+    pub function: usize,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub cluster: [u32; 3],
+    pub is_explicit_cluster: bool,
+    pub dynamic_start: u32,
+    pub shared_end: u32,
+    /// What each thread has before any `setmaxnreg`.
+    pub registers: u32,
+    pub sm_count: u32,
+    pub resident_clusters: u32,
+}
+
+pub(super) fn volume(extents: [u32; 3]) -> u64 {
+    extents.iter().fold(1, |product, &extent| product.saturating_mul(extent.into()))
+}
+
+/// The point of a box that comes `index`th, with x running fastest.
+pub(super) fn coordinates(index: u64, extents: [u32; 3]) -> [u32; 3] {
+    let [x, y, _] = extents.map(u64::from);
+    [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
+}
+
+pub(super) fn find_entry<'a>(program: &'a Program, name: &str) -> Outcome<&'a Entry> {
+    let Some(entry) = program.entries.iter().find(|entry| entry.name == name) else {
+        let names: Vec<_> = program.entries.iter().map(Entry::name).collect();
+        fault!(IllegalLaunch, "the module has no kernel `{name}`; it has {names:?}");
+    };
+    Ok(entry)
+}
+
+pub(super) fn pack_params(entry: &Entry, params: &[&[u8]]) -> Outcome<Vec<u8>> {
+    let (given, wanted) = (params.iter().map(|param| param.len()).collect::<Vec<_>>(), &entry.param_sizes);
+    if given != *wanted {
+        fault!(IllegalLaunch, "`{}` takes parameters of {wanted:?} bytes, not {given:?}", entry.name);
+    }
+    let mut bytes = Vec::new();
+    for (param, &offset) in params.iter().zip(&entry.param_offsets) {
+        if offset + param.len() > MAX_PARAM_BYTES {
+            fault!(IllegalLaunch, "`{}` has more than {MAX_PARAM_BYTES} bytes of parameters", entry.name);
+        }
+        bytes.resize(offset, 0);
+        bytes.extend_from_slice(param);
+    }
+    Ok(bytes)
+}
+
+fn check_extents(what: &str, extents: [u32; 3], limits: [u32; 3]) -> Outcome {
+    if (0..3).any(|axis| !(1..=limits[axis]).contains(&extents[axis])) {
+        fault!(IllegalLaunch, "the {what} is {extents:?}; it must be from [1, 1, 1] to {limits:?}");
+    }
+    Ok(())
+}
+
+fn check_block(block: [u32; 3], bounds: &Bounds) -> Outcome {
+    check_extents("block", block, MAX_BLOCK)?;
+    let (threads, limit) = (volume(block), bounds.max_block.map_or(MAX_THREADS, volume).min(MAX_THREADS));
+    if threads > limit {
+        fault!(IllegalLaunch, "the block has {threads} threads; this kernel takes at most {limit}");
+    }
+    match bounds.block {
+        Some(required) if required != block => {
+            fault!(IllegalLaunch, "the block is {block:?}; the kernel requires {required:?}")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn choose_cluster(launch: &Launch, bounds: &Bounds) -> Outcome<Option<[u32; 3]>> {
+    let Some(cluster) = launch.cluster.or(bounds.cluster) else {
+        if bounds.needs_cluster {
+            fault!(IllegalLaunch, "the kernel is `.explicitcluster`, and the launch gives no cluster size");
+        }
+        return Ok(None);
+    };
+    if let Some(required) = bounds.cluster.filter(|&required| required != cluster) {
+        fault!(IllegalLaunch, "the cluster is {cluster:?}; the kernel requires {required:?}");
+    }
+    let limit = bounds.max_cluster_blocks.map_or(MAX_CLUSTER_BLOCKS, u64::from).min(MAX_CLUSTER_BLOCKS);
+    if !(1..=limit).contains(&volume(cluster)) {
+        fault!(IllegalLaunch, "the cluster is {cluster:?}; it must have 1 to {limit} blocks");
+    }
+    if (0..3).any(|axis| !launch.grid[axis].is_multiple_of(cluster[axis])) {
+        fault!(IllegalLaunch, "the grid {:?} is not a whole number of {cluster:?} clusters", launch.grid);
+    }
+    Ok(Some(cluster))
+}
+
+impl Geometry {
+    pub fn new(program: &Program, entry: &Entry, launch: &Launch, sm_count: u32) -> Outcome<Self> {
+        let bounds = &entry.bounds;
+        check_extents("grid", launch.grid, MAX_GRID)?;
+        check_block(launch.block, bounds)?;
+        let explicit_cluster = choose_cluster(launch, bounds)?;
+        let cluster = explicit_cluster.unwrap_or([1; 3]);
+
+        let alignment = if launch.shared_bytes == 0 { 1 } else { program.dynamic_alignment };
+        let dynamic_start = entry.shared_end.next_multiple_of(alignment);
+        let shared_bytes = u64::from(dynamic_start - SHARED_BASE) + u64::from(launch.shared_bytes);
+        if shared_bytes > MAX_SHARED_BYTES {
+            fault!(IllegalLaunch, "a block needs {shared_bytes} bytes of shared memory; an SM has {MAX_SHARED_BYTES}");
+        }
+        let frame_bytes = program.functions[entry.function].frame_bytes;
+        if frame_bytes > MAX_STACK_BYTES {
+            fault!(IllegalLaunch, "a thread needs {frame_bytes} bytes of local memory; the limit is {MAX_STACK_BYTES}");
+        }
+        if sm_count == 0 {
+            fault!(IllegalLaunch, "the device has no multiprocessors");
+        }
+
+        // ptxas gives a kernel that uses `setmaxnreg` all the registers that its launch bounds allow.
+        let bound_threads = volume(bounds.block.or(bounds.max_block).unwrap_or(launch.block)).min(MAX_THREADS);
+        let sharers = bound_threads.next_multiple_of(128) * u64::from(bounds.blocks_per_sm.unwrap_or(1).max(1));
+        let registers = bounds.registers.unwrap_or((SM_REGISTERS / sharers) as u32 / 8 * 8).min(256);
+
+        let shared_end = dynamic_start + launch.shared_bytes;
+        let threads = (volume(launch.block) as u32).next_multiple_of(32);
+        let blocks_per_sm = (SM_SHARED_BYTES / shared_end).min(SM_THREADS / threads).min(SM_BLOCKS);
+        let resident_clusters = u64::from(sm_count) * u64::from(blocks_per_sm) / volume(cluster);
+        let cluster_count = volume(launch.grid) / volume(cluster);
+        Ok(Self {
+            function: entry.function,
+            grid: launch.grid,
+            block: launch.block,
+            cluster,
+            is_explicit_cluster: explicit_cluster.is_some(),
+            dynamic_start,
+            shared_end,
+            registers,
+            sm_count,
+            resident_clusters: resident_clusters.clamp(1, cluster_count.min(u32::MAX.into())) as u32,
+        })
+    }
+
+    /// The grid, measured in clusters.
+    pub fn clusters(&self) -> [u32; 3] {
+        std::array::from_fn(|axis| self.grid[axis] / self.cluster[axis])
+    }
+
+    pub fn cluster_count(&self) -> u64 {
+        volume(self.clusters())
+    }
+}

@@ -1,0 +1,193 @@
+//! A warp's own state: registers, stacks, and where its lanes are in the code.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use crate::memory::POISON;
+use crate::memory::space::Place;
+use crate::program::{Function, Lanes, Register, Width};
+
+/// The lanes whose bits are set, in order.
+#[inline]
+pub(super) fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 32);
+        mask &= mask.wrapping_sub(1);
+        lane
+    })
+}
+
+/// A register that was never written holds whatever an earlier block left.
+pub(super) struct RegisterFile(pub Vec<[u32; 32]>);
+
+impl RegisterFile {
+    pub fn new(rows: u32) -> Self {
+        Self(vec![[0; 32]; rows as usize])
+    }
+
+    #[inline]
+    pub fn get(&self, register: Register, lane: usize) -> u64 {
+        let row = register.row as usize;
+        let high = if register.width == Width::Double { self.0[row + 1][lane] } else { 0 };
+        u64::from(high) << 32 | u64::from(self.0[row][lane])
+    }
+
+    #[inline]
+    pub fn set(&mut self, register: Register, lane: usize, value: u64) {
+        self.0[register.row as usize][lane] = value as u32;
+        if register.width == Width::Double {
+            self.0[register.row as usize + 1][lane] = (value >> 32) as u32;
+        }
+    }
+
+    #[inline]
+    pub fn read(&self, register: Register, values: &mut Lanes) {
+        let row = register.row as usize;
+        values.iter_mut().zip(&self.0[row]).for_each(|(value, &low)| *value = low.into());
+        if register.width == Width::Double {
+            values.iter_mut().zip(&self.0[row + 1]).for_each(|(value, &high)| *value |= u64::from(high) << 32);
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, register: Register, mask: u32, values: &Lanes) {
+        if mask != u32::MAX {
+            return lanes_of(mask).for_each(|lane| self.set(register, lane, values[lane]));
+        }
+        let row = register.row as usize;
+        self.0[row].iter_mut().zip(values).for_each(|(low, &value)| *low = value as u32);
+        if register.width == Width::Double {
+            self.0[row + 1].iter_mut().zip(values).for_each(|(high, &value)| *high = (value >> 32) as u32);
+        }
+    }
+}
+
+/// Why an instruction cannot complete yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    /// For these lanes to reach the same instruction.
+    Lanes(u32),
+    /// For these lanes to reach any `bar.warp.sync`.
+    WarpSync(u32),
+    /// The lanes have arrived, and wait for the barrier to leave this generation.
+    Named {
+        id: usize,
+        generation: u64,
+    },
+    Cluster,
+    Mbarrier {
+        offset: u32,
+    },
+    /// For the other warps of the warpgroup to issue their share of a `wgmma`, and for its latency.
+    Wgmma,
+    Registers(u32),
+    /// For another thread to write here. Only a spin-wait has this reason.
+    Memory(Place),
+}
+
+/// Lanes that are at the same instruction.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Path {
+    pub pc: u32,
+    pub lanes: u32,
+    /// How many calls deep they are.
+    pub depth: u32,
+    /// Why the instruction blocked, the last time that it was tried.
+    pub wait: Option<Wait>,
+    /// The last instruction that looked for a change and found none, which a deadlock report names.
+    pub last_poll: Option<(u32, Wait)>,
+    /// Whether that was since the last backward branch, so that the next one is a spin.
+    pub has_polled: bool,
+    /// It does not run again in this turn.
+    pub rests: bool,
+}
+
+impl Path {
+    fn has_arrived(&self) -> bool {
+        matches!(self.wait, Some(Wait::Named { .. }))
+    }
+}
+
+/// A call in progress.
+pub(super) struct Frame {
+    pub call_pc: u32,
+    pub callee: usize,
+    pub caller_base: u32,
+    pub caller_end: usize,
+    /// The callee's registers, if an outer call of the same function is using them.
+    pub saved_registers: Vec<u32>,
+}
+
+/// One thread's local memory and calls.
+pub(super) struct Stack {
+    /// Ends where the running function's frame does.
+    pub bytes: Vec<u8>,
+    pub base: u32,
+    pub frames: Vec<Frame>,
+}
+
+pub(super) struct Warp {
+    /// Its block's rank in the cluster.
+    pub rank: usize,
+    pub index: usize,
+    pub registers: RegisterFile,
+    /// Empty once every lane has exited. The running path is not among them.
+    pub paths: Vec<Path>,
+    pub stacks: [Stack; 32],
+    /// For each lane, the generation of the cluster barrier that its last arrival leads to.
+    pub cluster_tickets: [u64; 32],
+    /// Committed `wgmma` groups: the serial of the last instruction, and the round in which they complete.
+    pub wgmma_groups: VecDeque<(u64, u64)>,
+    pub register_allowance: u32,
+    /// A hash of the places polled in the last turn that polled. A loop that moves on to new ones is not stuck.
+    pub polled_places: u64,
+    /// Turns in a row that ended with lanes still running.
+    pub full_turns: u32,
+}
+
+impl Warp {
+    pub fn new(
+        rank: usize,
+        index: usize,
+        lanes: u32,
+        kernel: &Function,
+        registers: RegisterFile,
+        allowance: u32,
+    ) -> Self {
+        let pc = kernel.start.unwrap_or_default();
+        let stack = |_| Stack { bytes: vec![POISON; kernel.frame_bytes as usize], base: 0, frames: Vec::new() };
+        Self {
+            rank,
+            index,
+            registers,
+            paths: vec![Path { pc, lanes, depth: 0, wait: None, last_poll: None, has_polled: false, rests: false }],
+            stacks: std::array::from_fn(stack),
+            cluster_tickets: [0; 32],
+            wgmma_groups: VecDeque::new(),
+            register_allowance: allowance,
+            polled_places: 0,
+            full_turns: 0,
+        }
+    }
+
+    /// Takes the path that is furthest behind, so that the others wait for it where the code joins.
+    pub fn take_path(&mut self) -> Option<Path> {
+        let runnable = self.paths.iter().enumerate().filter(|(_, path)| !path.rests);
+        let (index, _) = runnable.min_by_key(|(_, path)| (Reverse(path.depth), path.pc))?;
+        Some(self.paths.swap_remove(index))
+    }
+
+    /// Puts lanes back, and reconverges them with any at the same instruction.
+    pub fn park(&mut self, path: Path) {
+        let joins = |other: &&mut Path| other.pc == path.pc && !other.has_arrived() && !path.has_arrived();
+        match self.paths.iter_mut().find(joins) {
+            Some(other) => {
+                other.lanes |= path.lanes;
+                other.rests &= path.rests;
+                other.has_polled |= path.has_polled;
+                other.last_poll = path.last_poll.or(other.last_poll);
+            }
+            None => self.paths.push(path),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The decoded form of a module, which the machine runs.
+
+mod op;
+mod special;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+pub(crate) use op::*;
+pub(crate) use special::Special;
+
+use crate::finding::SourceLocation;
+use crate::memory::space::Space;
+use crate::module::Entry;
+
+/// One value for each lane of a warp.
+pub(crate) type Lanes = [u64; 32];
+
+/// A row of the register file, or two rows for 64 bits. A predicate is the lowest bit of its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Register {
+    pub row: u32,
+    pub width: Width,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Width {
+    Predicate,
+    /// Up to 32 bits.
+    Word,
+    Double,
+}
+
+/// Takes what is written to `_`.
+pub(crate) const SINK: Register = Register { row: 0, width: Width::Word };
+/// The carry flag of `add.cc` and its like.
+pub(crate) const CARRY: Register = Register { row: 1, width: Width::Word };
+
+/// Where an operand's value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Register(Register),
+    /// The opposite of a predicate.
+    Negated(Register),
+    Constant(u64),
+    Special(Special),
+    /// The local address of this offset in the running function's frame.
+    Frame(u32),
+    /// The address of this offset in the block's own shared memory.
+    Shared(u32),
+    /// The address of this offset in the block's dynamic shared memory.
+    Dynamic(u32),
+}
+
+impl Source {
+    pub fn is_predicate(self) -> bool {
+        matches!(self, Self::Register(Register { width: Width::Predicate, .. }) | Self::Negated(_))
+    }
+}
+
+/// `[base + offset]` in a state space.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Address {
+    pub space: Space,
+    pub base: Source,
+    pub offset: u64,
+}
+
+/// What a `.loc` directive says.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    pub file: u32,
+    pub line: u32,
+    pub column: u32,
+}
+
+pub(crate) struct Instruction {
+    pub op: Op,
+    pub guard: Option<Source>,
+    /// The line of the PTX text.
+    pub line: u32,
+    pub position: Option<Position>,
+}
+
+/// A parameter's or a result's place in its function's frame.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    pub offset: u32,
+    pub bytes: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Function {
+    pub name: String,
+    /// The first instruction; `None` if the function is only declared.
+    pub start: Option<u32>,
+    pub parameters: Vec<Slot>,
+    pub results: Vec<Slot>,
+    pub rows: Range<u32>,
+    /// Parameters, results, local variables and the arguments of its own calls.
+    pub frame_bytes: u32,
+}
+
+/// What a kernel's directives ask of a launch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Bounds {
+    pub max_block: Option<[u32; 3]>,
+    pub block: Option<[u32; 3]>,
+    pub cluster: Option<[u32; 3]>,
+    pub needs_cluster: bool,
+    pub max_cluster_blocks: Option<u32>,
+    pub registers: Option<u32>,
+    pub blocks_per_sm: Option<u32>,
+}
+
+/// A `.global` or `.const` variable. Past `initial` it is zero.
+pub(crate) struct Variable {
+    pub address: u64,
+    pub bytes: u32,
+    pub initial: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(crate) struct Program {
+    /// The code of all functions. Each one's ends with a return.
+    pub instructions: Vec<Instruction>,
+    pub functions: Vec<Function>,
+    pub entries: Vec<Entry>,
+    /// In order of address.
+    pub variables: Vec<Variable>,
+    pub files: HashMap<u32, String>,
+    /// The size of a warp's register file.
+    pub rows: u32,
+    pub dynamic_alignment: u32,
+}
+
+impl Program {
+    pub fn location(&self, pc: u32) -> Option<SourceLocation> {
+        let Position { file, line, column } = self.instructions[pc as usize].position?;
+        Some(SourceLocation { file: self.files.get(&file)?.clone(), line, column })
+    }
+}
