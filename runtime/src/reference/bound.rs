@@ -84,3 +84,21 @@ impl Summation {
         (self.chain + 4) as f64 * power_of_two(-self.kept_bits.1)
     }
 }
+
+/// The least value found of `function` within `reach` of `centre`. Every value tried is a true one, so it is never
+/// below the real least.
+pub(super) fn least_within(function: impl Fn(f64) -> f64, centre: f64, reach: f64) -> f64 {
+    // The range can be far wider than a dip beside the centre, so the first points crowd towards that.
+    const HALVINGS: i32 = 16;
+    let point =
+        |index: i32| centre + f64::from(index.signum()) * reach * power_of_two(index.abs().min(HALVINGS) - HALVINGS);
+    let best = (-HALVINGS..=HALVINGS).min_by(|&a, &b| function(point(a)).total_cmp(&function(point(b)))).unwrap_or(0);
+    let (mut left, mut right, mut least) = (point(best - 1), point(best + 1), function(point(best)));
+    for _ in 0..40 {
+        let (near, far) = (left + (right - left) / 3.0, right - (right - left) / 3.0);
+        let (at_near, at_far) = (function(near), function(far));
+        (left, right) = if at_near < at_far { (left, far) } else { (near, right) };
+        least = least.min(at_near).min(at_far);
+    }
+    least
+}

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::bound::{Format, Summation};
+use super::bound::{Format, Summation, least_within};
 use super::{Comparison, Report, dot, problem_shape, sample};
 use crate::{Accumulation, DType, Error, Result, Tensor, rounding};
 
@@ -77,8 +77,8 @@ impl<'a> GemmCheck<'a> {
 
     /// Passes each scaled sum, with its row and column, through `meaning`.
     ///
-    /// The bound goes through it by evaluation at the sum and at both ends, so it should be monotonic over so short a
-    /// range. Its own arithmetic may be off by `slack * (1 + |output|)`.
+    /// A result is right if `meaning` gives it for some sum within the bound. It may turn once within that range, as
+    /// GELU does. Its own arithmetic may be off by `slack * (1 + |output|)`.
     pub fn epilogue(self, meaning: &'a dyn Fn(f64, usize, usize) -> f64, slack: f64) -> Self {
         Self { epilogue: Some((meaning, slack)), ..self }
     }
@@ -177,8 +177,15 @@ impl Judge<'_> {
         let (expected, ends) = (finish(scaled), [finish(scaled - reach), finish(scaled + reach)]);
         let slack = self.check.epilogue.filter(|_| expected.is_finite()).map_or(0.0, |(_, slack)| slack);
         let slack = if slack == 0.0 { 0.0 } else { slack * (1.0 + expected.abs()) };
-        let low = ends.into_iter().fold(expected, f64::min) - slack;
-        let high = ends.into_iter().fold(expected, f64::max) + slack;
+        let (mut low, mut high) =
+            (ends.into_iter().fold(expected, f64::min), ends.into_iter().fold(expected, f64::max));
+        // An epilogue that turns has values between the ends that are beyond both.
+        if self.check.epilogue.is_some() && found < self.rounded(low - slack) {
+            low = low.min(least_within(finish, scaled, reach));
+        } else if self.check.epilogue.is_some() && found > self.rounded(high + slack) {
+            high = high.max(-least_within(|value| -finish(value), scaled, reach));
+        }
+        let (low, high) = (low - slack, high + slack);
 
         // Rounding is monotonic, so this also decides when a result may overflow or saturate. The scaled sum is an
         // `f32` on the way, which matters where that is subnormal.

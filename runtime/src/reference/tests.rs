@@ -101,6 +101,26 @@ fn the_scale_comes_before_the_epilogue() {
 }
 
 #[test]
+fn an_epilogue_may_turn_within_the_bound() {
+    // The sum is 0, and may be off by about 0.13.
+    let (a, b) = (tensor(DType::E4M3, &[4.0, 4.0], [1, 2]), tensor(DType::E4M3, &[4.0, -4.0], [2, 1]));
+    for sign in [1.0, -1.0] {
+        let meaning = |sum: f64, _, _| sign * (1.0 + (sum - 0.05).powi(2));
+        let check = GemmCheck::new(&a, &b).epilogue(&meaning, 0.0);
+        let accepts = |found: f64| check.check(&tensor(DType::F32, &[sign * found], [1, 1])).unwrap().passed;
+        assert_eq!([0.999_999, 1.000_001, 1.02, 1.1].map(accepts), [false, true, true, false]);
+    }
+}
+
+#[test]
+fn an_exact_check_allows_no_error() {
+    let (a, b) = (tensor(DType::E4M3, &[2.0; 64], [1, 64]), tensor(DType::E4M3, &[2.0; 64], [64, 1]));
+    let accepts = |check: GemmCheck, found| check.check(&tensor(DType::F32, &[found], [1, 1])).unwrap().passed;
+    assert!(accepts(GemmCheck::new(&a, &b), 257.0) && accepts(GemmCheck::new(&a, &b).exact(), 256.0));
+    assert!(!accepts(GemmCheck::new(&a, &b).exact(), 256.001));
+}
+
+#[test]
 fn a_sample_includes_every_corner() {
     let (a, b) = (noise(DType::BF16, [200, 16], 1), noise(DType::BF16, [16, 300], 2));
     let (check, values) = (GemmCheck::new(&a, &b).budget(128 * 100), product(&a, &b).unwrap());
