@@ -27,9 +27,10 @@ mod guarded;
 mod trial;
 mod values;
 
+use std::fmt::Display;
 use std::str::FromStr;
 
-use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::epilogue::Reference;
 
@@ -120,7 +121,7 @@ impl FamilyTest {
         let devices = devices(variant)?;
         for (index, device) in devices.iter().enumerate() {
             let case = steady_state(device, variant, seed.wrapping_add(index as u64))?;
-            self.trial(device, variant, &case).map_err(|failure| format!("{failure}; the case: {case:#?}"))?;
+            self.trial(device, variant, &case).map_err(|failure| describe(&failure, device, &case))?;
         }
 
         let usual = if devices[0].description().is_simulated { SIMULATED_CASES } else { GPU_CASES };
@@ -136,8 +137,17 @@ impl FamilyTest {
             TestRunner::new(config).run(&(0..devices.len(), Case::any(variant, self.finite)), |(device, case)| {
                 self.trial(&devices[device], variant, &case).map_err(|failure| TestCaseError::fail(failure.to_string()))
             });
-        Ok(outcome.map_err(|failure| failure.to_string())?)
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(TestError::Fail(failure, (index, case))) => Err(describe(&failure, &devices[index], &case)),
+            Err(other) => Err(other.to_string().into()),
+        }
     }
+}
+
+fn describe(failure: &dyn Display, device: &Device, case: &Case) -> Failure {
+    let description = device.description();
+    format!("{failure}\non {} with {} SMs, for {case:?}", description.name, description.sm_count).into()
 }
 
 fn setting<T: FromStr>(name: &str) -> Result<Option<T>, Failure> {
