@@ -116,12 +116,25 @@ pub struct TileSpec {
     pub consumers: u32,
     /// Blocks that share operands, along M and along N.
     pub cluster: [u32; 2],
+    /// Whether its two consumers take whole tiles in turn, so that one stores while the other multiplies. Otherwise
+    /// the consumers share each tile's rows.
+    pub ping_pong: bool,
+    /// The strips of output that a warp can have on their way out.
+    #[doc(hidden)]
+    pub buffers: u32,
 }
 
 impl TileSpec {
     #[doc(hidden)]
-    pub const fn new([rows, cols]: [u32; 2], stages: u32, consumers: u32, cluster: [u32; 2]) -> Self {
-        Self { rows, cols, stages, consumers, cluster }
+    pub const fn new(
+        [rows, cols]: [u32; 2],
+        stages: u32,
+        consumers: u32,
+        cluster: [u32; 2],
+        ping_pong: bool,
+        buffers: u32,
+    ) -> Self {
+        Self { rows, cols, stages, consumers, cluster, ping_pong, buffers }
     }
 }
 

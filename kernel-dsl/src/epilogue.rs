@@ -2,7 +2,7 @@
 
 use crate::instruction::{float, memory, special, warp};
 use crate::parameter::{Kind, Parameter, Parameters, Reader};
-use crate::tile::{Claim, Fragments, Output, Position, Tiling};
+use crate::tile::{Claim, Consumer, Fragments, Output, Position, Tiling};
 use crate::{Element, Float};
 
 /// The last step of a `gemm!`. A closure there is sugar for one that maps each element and stores the tile.
@@ -16,7 +16,7 @@ use crate::{Element, Float};
 /// impl Epilogue for SavingRelu {
 ///     type Arguments = (Output, AbsMax);
 ///
-///     fn finish<T: Tiling>((saved, peak): &Self::Arguments, sums: Fragments<T>, tile: Claim<'_, T>) {
+///     fn finish<T: Tiling>((saved, peak): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
 ///         tile.store_beside(saved, &sums);
 ///         peak.include(&sums);
 ///         tile.store(sums.map(|sum, _| math::relu(sum)));
@@ -28,7 +28,7 @@ pub trait Epilogue {
     type Arguments: Parameters;
 
     /// Turns a tile's scaled sums into its output.
-    fn finish<T: Tiling>(arguments: &Self::Arguments, sums: Fragments<T>, tile: Claim<'_, T>);
+    fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>);
 }
 
 /// The epilogue of a plain product.
@@ -38,7 +38,7 @@ impl Epilogue for Plain {
     type Arguments = ();
 
     #[inline(always)]
-    fn finish<T: Tiling>((): &(), sums: Fragments<T>, tile: Claim<'_, T>) {
+    fn finish<T: Tiling>((): &(), tile: Claim<'_, T>, sums: Fragments<T>) {
         tile.store(sums);
     }
 }
@@ -48,10 +48,10 @@ impl Epilogue for Plain {
 pub struct Scale(*const f32);
 
 impl Scale {
-    /// Reads it. The claim shows that the kernel that wrote it has ended.
+    /// Reads it. A consumer exists only once the kernel that wrote it has ended.
     #[inline(always)]
     #[track_caller]
-    pub fn get<T: Tiling>(self, _: &Claim<'_, T>) -> f32 {
+    pub fn get<T: Tiling>(self, _: &Consumer<T>) -> f32 {
         // SAFETY: the runtime passes null or a live `f32`.
         if self.0.is_null() { 1.0 } else { unsafe { memory::load_global(self.0) } }
     }
@@ -72,16 +72,17 @@ macro_rules! vectors {
         #[derive(Clone, Copy)]
         pub struct $name<T> {
             start: *const T,
-            last: u32,
+            len: u32,
         }
 
         impl<T: Float> $name<T> {
-            /// The value for an element. One beyond the output's edge, which is never stored, gets the last value.
+            /// The value for an element. One beyond the output's edge, which is never stored, gets 0.
             #[inline(always)]
             #[track_caller]
             pub fn get(self, at: Position) -> f32 {
-                // SAFETY: the runtime passes a live vector as long as the output's axis, which is not empty.
-                unsafe { memory::load_global(self.start.add(at.$axis.min(self.last) as usize)) }.to_f32()
+                let from = self.start.wrapping_add(at.$axis as usize);
+                // SAFETY: the runtime passes a live vector of this length.
+                unsafe { memory::load_global_if(at.$axis < self.len, from) }.to_f32()
             }
         }
 
@@ -91,7 +92,7 @@ macro_rules! vectors {
             #[inline(always)]
             unsafe fn read(words: &mut Reader<'_>) -> Self {
                 let (start, len) = words.slice();
-                Self { start, last: len as u32 - 1 }
+                Self { start, len: len as u32 }
             }
         }
 

@@ -2,7 +2,7 @@
 
 use crate::descriptor::{Compiled, GemmVariant, TileSpec};
 use crate::epilogue::Reference;
-use crate::parameter::{Kind, Parameters};
+use crate::parameter::{Kind, Parameters, Reader};
 use crate::shared::SharedMemory;
 
 /// One instantiation of a `#[kernel]` function, named by a type with the function's name.
@@ -46,18 +46,21 @@ pub trait GemmFamily {
 #[doc(hidden)]
 pub trait Context {
     const TILE: Option<TileSpec>;
+    /// What the runtime passes for it, ahead of the kernel's arguments.
+    const KINDS: &'static [Kind];
 
     /// # Safety
     ///
     /// Every thread calls it once, first, with the kinds of the kernel's other parameters.
-    unsafe fn enter(kinds: &[Kind]) -> Self;
+    unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self;
 }
 
 impl Context for SharedMemory {
     const TILE: Option<TileSpec> = None;
+    const KINDS: &'static [Kind] = &[];
 
     #[inline(always)]
-    unsafe fn enter(_: &[Kind]) -> Self {
+    unsafe fn enter(_: &mut Reader<'_>, _: &[Kind]) -> Self {
         Self::new()
     }
 }

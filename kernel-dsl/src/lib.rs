@@ -63,8 +63,8 @@ pub mod prelude {
 
     pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale};
     pub use crate::tile::{
-        Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Persistent,
-        Position, PromotedAccumulator, Rhs, RowMajor, Tiling,
+        Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Position,
+        PromotedAccumulator, Rhs, RowMajor, Tiling,
     };
     pub use crate::{
         DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, bf16, e4m3, e5m2, f16, math, thread,

@@ -6,6 +6,7 @@
 use crate::descriptor::Order;
 use crate::instruction::bulk::TensorMap;
 use crate::instruction::note;
+use crate::tile::Partition;
 use crate::{DType, Element};
 
 /// A kernel parameter's type as a value.
@@ -34,6 +35,9 @@ pub enum Kind {
     PerColumn(DType),
     /// [`AbsMax`](crate::epilogue::AbsMax).
     AbsMax,
+    /// What a [`Block`](crate::tile::Block) learns from its launch.
+    #[doc(hidden)]
+    Partition,
 }
 
 const MAP_WORDS: usize = 16;
@@ -51,7 +55,8 @@ pub const fn words(lists: &[&[Kind]]) -> usize {
                 Kind::Scalar(_) | Kind::Pointer(_) | Kind::Scale | Kind::AbsMax => total + 1,
                 Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::PerRow(_) | Kind::PerColumn(_) => total + 2,
                 Kind::Lhs(..) | Kind::Rhs(..) => total.next_multiple_of(MAP_ALIGN_WORDS) + MAP_WORDS + 2,
-                Kind::Output => total.next_multiple_of(MAP_ALIGN_WORDS) + MAP_WORDS + 7,
+                Kind::Partition => total + Partition::WORDS,
+                Kind::Output => total.next_multiple_of(MAP_ALIGN_WORDS) + MAP_WORDS + 8,
             };
             index += 1;
         }
@@ -66,8 +71,8 @@ pub const fn words(lists: &[&[Kind]]) -> usize {
 pub struct OutputLayout {
     pub address: u64,
     pub shape: [u32; 2],
-    /// In elements.
-    pub strides: [u64; 2],
+    /// In elements: between rows, columns and planes.
+    pub strides: [u64; 3],
     pub format: OutputFormat,
     /// Whether the tensor map is valid. TMA cannot describe every matrix.
     pub mapped: bool,
@@ -126,16 +131,23 @@ impl Writer {
         self.words[start..self.len].copy_from_slice(map);
     }
 
-    pub fn operand(&mut self, map: &[u64; MAP_WORDS], extent: u32, depth: u32) {
+    /// `planes` is 1 for a matrix that a whole batch shares, and 0 for one with no elements.
+    pub fn operand(&mut self, map: &[u64; MAP_WORDS], extent: u32, planes: u32) {
         self.map(map);
         self.word(extent.into());
-        self.word(depth.into());
+        self.word(planes.into());
+    }
+
+    pub fn partition(&mut self, partition: Partition) {
+        partition.to_words().into_iter().for_each(|word| self.word(word));
     }
 
     pub fn output(&mut self, map: &[u64; MAP_WORDS], layout: OutputLayout) {
         self.map(map);
         let OutputLayout { address, shape: [rows, cols], strides, format, mapped } = layout;
-        for word in [address, rows.into(), cols.into(), strides[0], strides[1], format.0.into(), mapped.into()] {
+        for word in
+            [address, rows.into(), cols.into(), strides[0], strides[1], strides[2], format.0.into(), mapped.into()]
+        {
             self.word(word);
         }
     }
@@ -170,6 +182,11 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
+    pub(crate) fn partition(&mut self) -> Partition {
+        Partition::from_words(core::array::from_fn(|_| self.word()))
+    }
+
+    #[inline(always)]
     pub(crate) fn slice<T>(&mut self) -> (*mut T, usize) {
         (self.word() as *mut T, self.word() as usize)
     }
@@ -192,7 +209,7 @@ impl<'a> Reader<'a> {
         let layout = OutputLayout {
             address: self.word(),
             shape: [self.word() as u32, self.word() as u32],
-            strides: [self.word(), self.word()],
+            strides: [self.word(), self.word(), self.word()],
             format: OutputFormat(self.word() as u32),
             mapped: self.word() as u32 != 0,
         };

@@ -14,6 +14,7 @@
 mod backend;
 #[doc(hidden)]
 pub mod bench;
+mod cost;
 mod device;
 mod error;
 mod function;

@@ -9,6 +9,7 @@ gemm! {
         layouts: [(RowMajor, ColMajor)],
         tiles: [
             { shape: [64, 16], stages: 2 },
+            { shape: [64, 48], stages: 3, schedule: PingPong, inputs: [(bf16, bf16), (e4m3, e4m3)] },
             { shape: [192, 96], stages: 3, cluster: [1, 2] },
             { shape: [256, 48], cluster: [2, 1], inputs: [(e4m3, e5m2)] },
             { shape: [128, 80], consumers: 1, inputs: [(e4m3, e4m3)] },
@@ -55,8 +56,8 @@ impl Epilogue for SavingRelu {
     type Arguments = (Scale, Output, AbsMax);
 
     #[inline(always)]
-    fn finish<T: Tiling>((factor, saved, peak): &Self::Arguments, sums: Fragments<T>, tile: Claim<'_, T>) {
-        let factor = factor.get(&tile);
+    fn finish<T: Tiling>((factor, saved, peak): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
+        let factor = factor.get(tile.consumer());
         let sums = sums.map(|sum, _| sum * factor);
         tile.store_beside(saved, &sums);
         peak.include(&sums);

@@ -29,7 +29,7 @@ tile! {
 #[kernel]
 pub fn shifted_product(mut block: Block<Small>, shift: f32, a: Lhs<bf16, RowMajor>, b: Rhs<bf16, RowMajor>, d: Output) {
     let (mut fill, mut drain) = block.pipeline();
-    let (tiles, claims) = block.schedule(Persistent::<Small>::new(&a, &b), d);
+    let (tiles, tasks) = block.schedule(d);
     block.specialize(
         |producer| {
             for tile in tiles {
@@ -39,13 +39,12 @@ pub fn shifted_product(mut block: Block<Small>, shift: f32, a: Lhs<bf16, RowMajo
             }
         },
         |consumer| {
-            for tile in claims.of(consumer) {
+            for task in tasks.of(consumer) {
                 let mut sums = Accumulator::zero(consumer);
-                for _ in tile.k_blocks() {
-                    sums.mma(drain.next(consumer));
+                for stage in drain.stages(&task) {
+                    sums.mma(stage);
                 }
-                let sums = sums.finish(&tile);
-                tile.store(sums.map(|sum, _| sum + shift));
+                task.finish(sums, |tile, sums| tile.store(sums.map(|sum, _| sum + shift)));
             }
         },
     );

@@ -35,6 +35,7 @@ pub fn gemm(input: TokenStream) -> TokenStream {
 /// | `stages` | The slots of the operand ring, at least 2 | As many as fit, up to 8 |
 /// | `cluster` | The blocks that share operands, along M and N: up to 4 in all | `[1, 1]` |
 /// | `consumers` | The warpgroups that multiply: 1, 2 or 3 | 1 for 64 rows, 3 for 192, else 2 |
+/// | `schedule` | `Cooperative`: the consumers share a tile's rows. `PingPong`: two take whole tiles in turn | `Cooperative` |
 #[proc_macro]
 pub fn tile(input: TokenStream) -> TokenStream {
     tile::expand(input.into()).into()

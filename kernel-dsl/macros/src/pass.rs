@@ -66,11 +66,12 @@ pub fn entry_point(name: &str, context: Option<TokenStream>, lists: &[TokenStrea
     let dsl = quote!(::tilewright_dsl);
     let kinds: Vec<_> = lists.iter().map(|list| quote!(<#list as #dsl::parameter::Parameters>::KINDS)).collect();
     let first_kinds = &kinds[0];
-    let context = context.map(|context| quote!(<#context as #dsl::Context>::enter(#first_kinds),));
+    let context_kinds = context.as_ref().map(|context| quote!(<#context as #dsl::Context>::KINDS,));
+    let context = context.map(|context| quote!(<#context as #dsl::Context>::enter(&mut reader, #first_kinds),));
     quote! {
         #[unsafe(export_name = #name)]
         unsafe extern "ptx-kernel" fn __tilewright_entry(
-            words: #dsl::parameter::Words<{ #dsl::parameter::words(&[#(#kinds),*]) }>,
+            words: #dsl::parameter::Words<{ #dsl::parameter::words(&[#context_kinds #(#kinds),*]) }>,
         ) {
             let mut reader = #dsl::parameter::Reader::new(&words.0);
             unsafe { (#body)(#context #(<#lists as #dsl::parameter::Parameters>::read(&mut reader)),*) }

@@ -3,7 +3,9 @@
 use super::{Loader, mainloop};
 use crate::Operand;
 use crate::epilogue::{Epilogue, Scale};
-use crate::tile::{Block, Layout, Lhs, Multiplier, Multiplies, Operands, Output, Persistent, Rhs, Slot, Tiling, Work};
+use crate::tile::{
+    Block, Claim, Fragments, Layout, Lhs, Multiplier, Multiplies, Operands, Output, Rhs, Slot, Tiling, Work,
+};
 
 /// What every variant takes, ahead of its epilogue's arguments.
 pub type Problem<A, LA, B, LB> = (Lhs<A, LA>, Rhs<B, LB>, Output, Scale, Scale);
@@ -29,8 +31,9 @@ pub fn gemm<T: Tiling, M: Multiplier<T>, E: Epilogue, A: Operand, LA: Layout, B:
 ) where
     Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
 {
-    mainloop::<T, M>(block, Persistent::<T>::new(&a, &b), (a, b), d, |sums, tile| {
-        let scale = scale_a.get(&tile) * scale_b.get(&tile);
-        E::finish(&arguments, sums.map(|sum, _| sum * scale), tile);
+    let scheduler = block.persistent();
+    mainloop::<T, M, _>(block, scheduler, (a, b), d, |consumer| {
+        let scale = scale_a.get(consumer) * scale_b.get(consumer);
+        move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.map(|sum, _| sum * scale))
     });
 }

@@ -1,7 +1,7 @@
 //! The mainloop.
 
 use crate::instruction::wgmma::Inputs;
-use crate::tile::{Block, Claim, Fragments, Multiplier, Output, Scheduler, Slot, Tiling, Work};
+use crate::tile::{Block, Claim, Consumer, Fragments, Multiplier, Output, Scheduler, Slot, Tiling, Work};
 
 /// How operands reach shared memory.
 pub trait Loader<T: Tiling> {
@@ -12,17 +12,18 @@ pub trait Loader<T: Tiling> {
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32);
 }
 
-/// Computes every tile that `scheduler` gives this block, and hands each to `finish`.
+/// Computes the work that `scheduler` gives this block. Each consumer calls `prepare` once, for the function to which
+/// it then hands each finished tile.
 #[inline(always)]
-pub fn mainloop<T: Tiling, M: Multiplier<T>>(
+pub fn mainloop<T: Tiling, M: Multiplier<T>, F: Fn(Claim<'_, T>, Fragments<T>)>(
     mut block: Block<T>,
     scheduler: impl Scheduler,
     loader: impl Loader<T>,
     output: Output,
-    finish: impl Fn(Fragments<T>, Claim<'_, T>),
+    prepare: impl FnOnce(&Consumer<T>) -> F,
 ) {
     let (mut fill, mut drain) = block.pipeline();
-    let (tiles, claims) = block.schedule(scheduler, output);
+    let (tiles, tasks) = block.schedule_by(scheduler, output);
     block.specialize(
         |producer| {
             for work in tiles {
@@ -32,12 +33,13 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>>(
             }
         },
         |consumer| {
-            for tile in claims.of(consumer) {
+            let store = prepare(consumer);
+            for task in tasks.of(consumer) {
                 let mut sums = M::zero(consumer);
-                for _ in tile.k_blocks() {
-                    sums.mma(drain.next(consumer));
+                for stage in drain.stages(&task) {
+                    sums.mma(stage);
                 }
-                finish(sums.finish(&tile), tile);
+                task.finish(sums, &store);
             }
         },
     );

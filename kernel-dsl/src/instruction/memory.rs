@@ -36,6 +36,18 @@ macro_rules! load {
     };
 }
 
+macro_rules! load_if {
+    ($size:literal, $bits:literal, $class:ident $value:ident, $condition:ident, $from:ident) => {
+        asm!(
+            concat!("{{ .reg .pred p; setp.ne.u32 p, {1}, 0; mov.", $bits, " {0}, 0; @p ld.global", $size, " {0}, [{2}]; }}"),
+            out($class) $value,
+            in(reg32) u32::from($condition),
+            in(reg64) $from,
+            options(pure, readonly, nostack),
+        )
+    };
+}
+
 /// One store instruction for each element size, predicated on a condition.
 macro_rules! store {
     ($op:literal, $class:ident, $address:expr, $word:expr, $condition:expr) => {
@@ -73,6 +85,23 @@ instructions! {
     /// `ld.global`.
     pub unsafe fn load_global<T: Element>(from: *const T) -> T {
         load!("ld.global", reg64, from, pure, readonly, nostack)
+    }
+
+    /// `ld.global` if `condition` holds, as a predicated instruction. Otherwise it returns zero bits.
+    pub unsafe fn load_global_if<T: Element>(condition: bool, from: *const T) -> T {
+        located! {
+            let (narrow, wide): (u32, u64);
+            match size_of::<T>() {
+                1 => load_if!(".u8", "b32", reg32 narrow, condition, from),
+                2 => load_if!(".u16", "b32", reg32 narrow, condition, from),
+                4 => load_if!(".u32", "b32", reg32 narrow, condition, from),
+                _ => {
+                    load_if!(".u64", "b64", reg64 wide, condition, from);
+                    return T::from_word(wide);
+                }
+            }
+            T::from_word(narrow.into())
+        }
     }
 
     /// `st.global`.
@@ -125,16 +154,62 @@ instructions! {
 
     /// `atom.acq_rel.gpu.global.add.u32`: returns the value before.
     pub unsafe fn fetch_add(at: *mut u32, value: u32) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe { fetch_add_if(true, at, value) }
+    }
+
+    /// As [`fetch_add`] if `condition` holds, as a predicated instruction. Otherwise it returns 0.
+    pub unsafe fn fetch_add_if(condition: bool, at: *mut u32, value: u32) -> u32 {
         located! {
-            let before;
+            let mut before = 0;
             asm!(
-                "atom.acq_rel.gpu.global.add.u32 {}, [{}], {};",
-                out(reg32) before,
+                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p atom.acq_rel.gpu.global.add.u32 {}, [{}], {}; }}",
+                in(reg32) u32::from(condition),
+                inout(reg32) before,
                 in(reg64) at,
                 in(reg32) value,
                 options(nostack),
             );
             before
         }
+    }
+
+    /// `ld.acquire.gpu.global.u32`.
+    pub unsafe fn load_acquire(from: *const u32) -> u32 {
+        located! {
+            let value;
+            asm!("ld.acquire.gpu.global.u32 {}, [{}];", out(reg32) value, in(reg64) from, options(nostack));
+            value
+        }
+    }
+
+    /// `ld.global.cg.v4.f32`, from a 16-aligned address and past the L1.
+    pub unsafe fn load_global_vector(from: *const [f32; 4]) -> [f32; 4] {
+        located! {
+            let (x, y, z, w);
+            asm!(
+                "ld.global.cg.v4.f32 {{{}, {}, {}, {}}}, [{}];",
+                out(reg32) x,
+                out(reg32) y,
+                out(reg32) z,
+                out(reg32) w,
+                in(reg64) from,
+                options(readonly, nostack),
+            );
+            [x, y, z, w]
+        }
+    }
+
+    /// `st.global.cg.v4.f32`, to a 16-aligned address.
+    pub unsafe fn store_global_vector(to: *mut [f32; 4], [x, y, z, w]: [f32; 4]) {
+        located!(asm!(
+            "st.global.cg.v4.f32 [{}], {{{}, {}, {}, {}}};",
+            in(reg64) to,
+            in(reg32) x,
+            in(reg32) y,
+            in(reg32) z,
+            in(reg32) w,
+            options(nostack),
+        ))
     }
 }

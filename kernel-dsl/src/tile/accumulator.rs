@@ -3,8 +3,8 @@
 use super::block::Consumer;
 use super::fragments::Fragments;
 use super::operand::multiply;
-use super::output::Claim;
 use super::pipeline::{Release, Stage};
+use super::task::Task;
 use super::tiling::Tiling;
 use crate::instruction::wgmma::{self, Inputs, Registers};
 
@@ -16,8 +16,8 @@ pub trait Multiplier<T: Tiling>: Sized {
     /// Adds the product of a stage's operands, and hands the stage back once it has been read.
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>);
 
-    /// Waits for the sums, which belong to `tile`.
-    fn finish(self, tile: &Claim<'_, T>) -> Fragments<T>;
+    /// Waits for the sums. [`Task::finish`] calls it.
+    fn finish(self, task: &Task<'_, T>) -> Fragments<T>;
 }
 
 /// Sums kept by the tensor cores, with one stage's products always in flight.
@@ -61,13 +61,13 @@ impl<T: Tiling> Multiplier<T> for Accumulator<T> {
 
     #[inline(always)]
     #[track_caller]
-    fn finish(mut self, tile: &Claim<'_, T>) -> Fragments<T> {
+    fn finish(mut self, task: &Task<'_, T>) -> Fragments<T> {
         // SAFETY: the whole warpgroup holds the accumulator, and after the wait no stage is being read.
         unsafe {
             wgmma::wait::<0>();
             self.in_flight.arrive_if(self.started);
         }
         wgmma::pin(self.sums.as_mut());
-        tile.fragments(self.sums)
+        task.fragments(self.sums)
     }
 }

@@ -2,17 +2,19 @@
 
 use core::marker::PhantomData;
 
-use super::output::WARP_STAGING_BYTES;
-use super::tiling::{Tiling, WARPGROUP_THREADS};
+use super::output::BUFFER_BYTES;
+use super::partition::Partition;
+use super::tiling::{Tiling, WARPGROUP_WARPS};
 use crate::descriptor::TileSpec;
 use crate::instruction::{SharedAddr, barrier, bulk, mbarrier, note, special, warp, wgmma};
 use crate::kernel::Context;
-use crate::parameter::Kind;
+use crate::parameter::{Kind, Reader};
 use crate::shared::SharedMemory;
 
 /// A block of a tile-level kernel, before it splits into roles. Take it as the kernel's first parameter.
 pub struct Block<T> {
     pub(super) shared: SharedMemory,
+    pub(super) partition: Partition,
     staging: SharedAddr,
     tiling: PhantomData<T>,
 }
@@ -26,10 +28,13 @@ pub struct Consumer<T> {
     warp: u32,
     /// This warp's buffers for output.
     pub(super) staging: SharedAddr,
+    /// In ping-pong, an mbarrier for each consumer that ends a phase when its turn comes.
+    turns: SharedAddr,
+    /// Those of the launch's partition.
+    pub(super) partials: u64,
+    pub(super) tickets: u64,
     tiling: PhantomData<T>,
 }
-
-const WARPGROUP_WARPS: u32 = WARPGROUP_THREADS / warp::LANES;
 
 /// This block's place in its cluster, along M and along N.
 #[inline(always)]
@@ -40,17 +45,18 @@ pub(super) fn place_in_cluster<T: Tiling>() -> [u32; 2] {
 
 impl<T: Tiling> Context for Block<T> {
     const TILE: Option<TileSpec> = Some(T::SPEC);
+    const KINDS: &'static [Kind] = &[Kind::Partition];
 
     #[inline(always)]
-    unsafe fn enter(kinds: &[Kind]) -> Self {
+    unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self {
         note::launch_bounds(T::SPEC.threads(), T::SPEC.cluster_blocks());
         // Every other kind is reached through a role, so its wait can come after the set-up.
         if kinds.iter().any(|kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_))) {
             barrier::wait_for_previous_kernel();
         }
         let mut shared = SharedMemory::new();
-        let staging = shared.allocate(T::SPEC.consumers * WARPGROUP_WARPS * WARP_STAGING_BYTES, 1024);
-        Self { shared, staging, tiling: PhantomData }
+        let staging = shared.allocate(T::SPEC.consumers * WARPGROUP_WARPS * T::SPEC.buffers * BUFFER_BYTES, 1024);
+        Self { shared, partition: words.partition(), staging, tiling: PhantomData }
     }
 }
 
@@ -58,12 +64,18 @@ impl<T: Tiling> Block<T> {
     /// Runs `produce` on one thread and `consume` on each consumer warpgroup, at the same time.
     #[inline(always)]
     #[track_caller]
-    pub fn specialize(self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
+    pub fn specialize(mut self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
         let clustered = T::SPEC.cluster_blocks() > 1;
+        let is_crowded = T::SPEC.bands() * T::SPEC.cols / 2 > 192;
+        let turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: every thread holds the block, and each branch below is taken by whole warpgroups.
         unsafe {
             // The shuffle tells ptxas that the number is uniform, which keeps descriptors in uniform registers.
             let warp = warp::shuffle(special::thread_idx_x() / warp::LANES, 0);
+            if T::SPEC.ping_pong && special::thread_idx_x() == 0 {
+                mbarrier::init(turns, WARPGROUP_WARPS);
+                mbarrier::init(turns + mbarrier::BYTES, WARPGROUP_WARPS);
+            }
             mbarrier::fence_init();
             if clustered {
                 barrier::cluster_arrive_relaxed();
@@ -77,7 +89,8 @@ impl<T: Tiling> Block<T> {
             if warp < WARPGROUP_WARPS {
                 match T::SPEC.consumers {
                     1 => {}
-                    2 => barrier::shrink_registers::<40>(),
+                    2 if !is_crowded => barrier::shrink_registers::<40>(),
+                    2 => barrier::shrink_registers::<24>(),
                     _ => barrier::shrink_registers::<32>(),
                 }
                 if warp == 0 && warp::elect() {
@@ -86,11 +99,14 @@ impl<T: Tiling> Block<T> {
             } else {
                 match T::SPEC.consumers {
                     1 => {}
-                    2 => barrier::grow_registers::<232>(),
+                    2 if !is_crowded => barrier::grow_registers::<232>(),
+                    2 => barrier::grow_registers::<240>(),
                     _ => barrier::grow_registers::<160>(),
                 }
                 let warp = warp - WARPGROUP_WARPS;
-                consume(&Consumer { warp, staging: self.staging + warp * WARP_STAGING_BYTES, tiling: PhantomData });
+                let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
+                let Partition { partials, tickets, .. } = self.partition;
+                consume(&Consumer { warp, staging, turns, partials, tickets, tiling: PhantomData });
                 bulk::wait_read::<0>();
             }
 
@@ -110,10 +126,41 @@ impl<T: Tiling> Consumer<T> {
         Self { ..*self }
     }
 
+    /// Which of the block's consumers it is.
+    #[inline(always)]
+    pub(super) fn index(&self) -> u32 {
+        self.warp / WARPGROUP_WARPS
+    }
+
+    /// This warp's place among those that hold a tile.
+    #[inline(always)]
+    pub(super) fn tile_warp(&self) -> u32 {
+        self.warp % T::SPEC.tile_warps()
+    }
+
+    /// In ping-pong, waits until the other consumer has taken all stages before this one's task `number`.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn wait_for_turn(&self, number: u32) {
+        if T::SPEC.ping_pong {
+            // SAFETY: the barrier was initialised. The very first wait asks for the phase before the first, and passes.
+            unsafe { mbarrier::wait(self.turns + self.index() * mbarrier::BYTES, (number ^ self.index() ^ 1) & 1) }
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn pass_turn(&self) {
+        if T::SPEC.ping_pong {
+            // SAFETY: the barrier was initialised.
+            unsafe { mbarrier::arrive_if(lane() == 0, self.turns + (self.index() ^ 1) * mbarrier::BYTES) }
+        }
+    }
+
     /// The first row of the tile that this warpgroup multiplies.
     #[inline(always)]
     pub(super) fn first_row(&self) -> u32 {
-        self.warp / WARPGROUP_WARPS * T::SPEC.bands() * wgmma::ROWS
+        self.tile_warp() / WARPGROUP_WARPS * T::SPEC.bands() * wgmma::ROWS
     }
 
     /// The first row of the tile whose sums this warp holds.

@@ -2,7 +2,7 @@
 
 use super::block::lane;
 use super::tiling::Tiling;
-use crate::instruction::wgmma;
+use crate::instruction::{warp, wgmma};
 
 /// The place of an element in the whole output.
 #[derive(Clone, Copy)]
@@ -38,17 +38,33 @@ impl<T: Tiling> Fragments<T> {
     fn position(&self, index: usize) -> Position {
         let band_values = T::SPEC.cols / 2;
         let (band, index) = (index as u32 / band_values, index as u32 % band_values);
-        Position {
-            row: self.origin.row + lane() / 4 + band * wgmma::ROWS + index / 2 % 2 * 8,
-            col: self.origin.col + lane() % 4 * 2 + index / 4 * 8 + index % 2,
+        let (row, col) = (self.origin.row + lane() / 4, self.origin.col + lane() % 4 * 2);
+        // SAFETY: coordinates are below 2^31. Knowing so, the compiler makes the steps into offsets from one address.
+        unsafe {
+            Position {
+                row: row.unchecked_add(band * wgmma::ROWS + index / 2 % 2 * 8),
+                col: col.unchecked_add(index / 4 * 8 + index % 2),
+            }
         }
     }
 
     /// Replaces each value. `f` also sees those beyond the output's edge, which are never stored.
     #[inline(always)]
+    #[track_caller]
     pub fn map(mut self, mut f: impl FnMut(f32, Position) -> f32) -> Self {
-        for index in 0..self.values.as_ref().len() {
-            self.values.as_mut()[index] = f(self.values.as_ref()[index], self.position(index));
+        let band_values = T::SPEC.cols as usize / 2;
+        // A few columns at a time, so that what `f` loads for a column serves every band, and dies soon after.
+        let step = if self.values.as_ref().len() > 160 { 8 } else { 32 };
+        for first in (0..band_values.div_ceil(step)).map(|group| group * step) {
+            for band in 0..T::SPEC.bands() as usize {
+                let group = band * band_values + first..band * band_values + band_values.min(first + step);
+                for index in group.clone() {
+                    self.values.as_mut()[index] = f(self.values.as_ref()[index], self.position(index));
+                }
+                wgmma::pin(&mut self.values.as_mut()[group]);
+            }
+            // SAFETY: the whole warp holds fragments. ptxas moves no load across this.
+            unsafe { warp::sync() };
         }
         self
     }

@@ -8,9 +8,11 @@ mod block;
 mod fragments;
 mod operand;
 mod output;
+mod partition;
 mod pipeline;
 mod promoted;
 mod schedule;
+mod task;
 mod tiling;
 
 pub use accumulator::{Accumulator, Multiplier};
@@ -18,9 +20,10 @@ pub use block::{Block, Consumer, Producer};
 pub use fragments::{Fragments, Position};
 pub use operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs, RowMajor};
 pub use output::{Claim, Output};
-pub use pipeline::{Drain, Fill, Slot, Stage};
+pub use pipeline::{Drain, Fill, Slot, Stage, Stages};
 pub use promoted::PromotedAccumulator;
-pub use schedule::{Claims, Persistent, Scheduler, Tiles, Work};
+pub use schedule::{Persistent, Scheduler, Tasks, Tiles, Work};
+pub use task::Task;
 pub use tiling::Tiling;
 #[doc(hidden)]
-pub use {operand::OperandBox, output::Strip};
+pub use {operand::OperandBox, output::Strip, partition::Partition, partition::Shares};

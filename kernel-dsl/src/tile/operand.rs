@@ -131,7 +131,6 @@ struct Source {
     /// The first row of A or column of B.
     start: u32,
     k_block: u32,
-    /// The third coordinate. A matrix has only plane 0.
     plane: u32,
 }
 
@@ -144,7 +143,7 @@ macro_rules! matrices {
         pub struct $name<E, L> {
             map: TensorMap,
             $extent: u32,
-            depth: u32,
+            planes: u32,
             types: PhantomData<(E, L)>,
         }
 
@@ -155,18 +154,15 @@ macro_rules! matrices {
                 self.$extent
             }
 
-            /// The number of stages that cover K. An empty K gets one of zeros: a loop that is known to run spares
-            /// its accumulator the zeroing.
-            #[inline(always)]
-            pub fn k_blocks(&self) -> u32 {
-                self.depth.div_ceil(K_BLOCK_BYTES / size_of::<E>() as u32).max(1)
-            }
-
             /// The tile that `work` needs for one block of K.
             #[inline(always)]
             pub fn tile(&self, work: &Work, k_block: u32) -> OperandTile<Self> {
-                // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
-                let plane = u32::from(self.depth == 0);
+                let plane = match self.planes {
+                    // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
+                    0 => 1,
+                    1 => 0,
+                    _ => work.plane(),
+                };
                 OperandTile(Source { map: self.map, start: work.$axis(), k_block, plane }, PhantomData)
             }
         }
@@ -176,9 +172,9 @@ macro_rules! matrices {
 
             #[inline(always)]
             unsafe fn read(words: &mut Reader<'_>) -> Self {
-                let (map, $extent, depth) = words.operand();
+                let (map, $extent, planes) = words.operand();
                 prefetch(map);
-                Self { map, $extent, depth, types: PhantomData }
+                Self { map, $extent, planes, types: PhantomData }
             }
         }
     )*};

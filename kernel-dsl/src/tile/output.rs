@@ -1,7 +1,7 @@
 //! Output matrices, and the staged store of a tile.
 //!
-//! Each warp stores its own rows, a strip at a time: it writes the strip into shared memory, and TMA copies it out
-//! while the warp writes the next. No barrier wider than a warp is involved.
+//! Each warp stores its own rows, a strip at a time: it writes strips into a buffer in shared memory, and TMA copies
+//! them out while the warp fills the next. No barrier wider than a warp is involved.
 
 use core::marker::PhantomData;
 use core::ops::Deref;
@@ -15,9 +15,7 @@ use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::{SharedAddr, barrier, convert, hint, memory, warp, wgmma};
 use crate::parameter::{Kind, OutputFormat, OutputLayout, Parameter, Reader};
 
-const BUFFER_BYTES: u32 = Strip::ROWS * 128;
-const BUFFERS: u32 = 2;
-pub(super) const WARP_STAGING_BYTES: u32 = BUFFERS * BUFFER_BYTES;
+pub(super) const BUFFER_BYTES: u32 = Strip::ROWS * 128;
 
 /// A matrix that tiles are stored into. Each launch chooses its strides and its type: `f32`, `f16` or `bf16`.
 pub struct Output {
@@ -74,7 +72,7 @@ impl Strip {
     }
 }
 
-/// The right and the duty to store one tile of the output. Only a schedule makes one, and only once.
+/// The right and the duty to store one tile of the output. Only a task makes one, and only once.
 #[must_use = "this tile of the output is written only by `store`"]
 pub struct Claim<'a, T> {
     pub(super) work: Work,
@@ -94,6 +92,12 @@ impl<T> Deref for Claim<'_, T> {
 }
 
 impl<T: Tiling> Claim<'_, T> {
+    /// The consumer that holds it.
+    #[inline(always)]
+    pub fn consumer(&self) -> &Consumer<T> {
+        &self.consumer
+    }
+
     #[inline(always)]
     fn origin(&self) -> Position {
         Position { row: self.row() + self.consumer.first_warp_row(), col: self.col() }
@@ -120,8 +124,6 @@ impl<T: Tiling> Claim<'_, T> {
         } else {
             self.store_strips::<u16>(output, values.values.as_ref());
         }
-        // SAFETY: the whole warp holds the claim. Unless it meets here, ptxas treats the loop over tiles as divergent.
-        unsafe { warp::sync() };
     }
 
     /// Stores elements of `Bits`' size.
@@ -130,32 +132,49 @@ impl<T: Tiling> Claim<'_, T> {
     fn store_strips<Bits: Element>(&self, output: &Output, values: &[f32]) {
         let strip = const { Strip::of(T::SPEC.cols, size_of::<Bits>() as u32) };
         let (origin, across) = (self.origin(), T::SPEC.cols / strip.cols);
-        for index in 0..T::SPEC.bands() * across {
-            let buffer = self.consumer.staging + index % BUFFERS * BUFFER_BYTES;
-            let values = &values[(index * strip.cols / 2) as usize..][..strip.cols as usize / 2];
-            let (row, col) = (origin.row + index / across * wgmma::ROWS, origin.col + index % across * strip.cols);
+        let (strips, strip_bytes) = (T::SPEC.bands() * across, Strip::ROWS * strip.bytes);
+        let in_a_buffer = BUFFER_BYTES / strip_bytes;
+        for round in 0..strips.div_ceil(in_a_buffer) {
+            let buffer = self.consumer.staging + round % T::SPEC.buffers * BUFFER_BYTES;
+            let first = round * in_a_buffer;
+            let count = in_a_buffer.min(strips - first);
+            let place = |index: u32| {
+                let (band, step) = ((first + index) / across, (first + index) % across);
+                (buffer + index * strip_bytes, origin.row + band * wgmma::ROWS, origin.col + step * strip.cols)
+            };
             // SAFETY: the whole warp holds the claim and owns the buffers. The lane that issues copies waits until
-            // the last one from this buffer has read it, and the warp meets before and after writing.
+            // the last ones from this buffer have read it, and the warp meets before and after writing.
             unsafe {
-                if index == 0 {
+                if round == 0 {
                     bulk::wait_read::<0>();
-                } else if index >= BUFFERS {
-                    bulk::wait_read::<{ BUFFERS - 1 }>();
+                } else if round >= T::SPEC.buffers {
+                    wait_for_oldest(T::SPEC.buffers);
                 }
                 warp::sync();
+                let staged = |index: u32| (place(index).0, &values[((first + index) * strip.cols / 2) as usize..]);
                 if size_of::<Bits>() == 4 {
-                    stage_f32(strip, buffer, values);
+                    for index in 0..count {
+                        stage_f32(strip, staged(index));
+                    }
                 } else if output.layout.format == OutputFormat::F16 {
-                    stage_16_bit(strip, buffer, values, convert::pack_f16);
+                    for index in 0..count {
+                        stage_16_bit(strip, staged(index), convert::pack_f16);
+                    }
                 } else {
-                    stage_16_bit(strip, buffer, values, convert::pack_bf16);
+                    for index in 0..count {
+                        stage_16_bit(strip, staged(index), convert::pack_bf16);
+                    }
                 }
                 barrier::fence_async_proxy();
                 warp::sync();
                 if !output.layout.mapped {
-                    copy_out::<Bits>(strip, buffer, &output.layout, [row, col]);
+                    for (from, row, col) in (0..count).map(place) {
+                        copy_out::<Bits>(strip, from, &output.layout, [self.plane(), row, col]);
+                    }
                 } else if warp::elect() {
-                    bulk::store(output.map, [col, row, 0], buffer);
+                    for (from, row, col) in (0..count).map(place) {
+                        bulk::store(output.map, [col, row, self.plane()], from);
+                    }
                     bulk::commit();
                 }
             }
@@ -163,9 +182,21 @@ impl<T: Tiling> Claim<'_, T> {
     }
 }
 
+/// Waits until the oldest of so many buffers has been read. The instruction takes only a literal.
 #[inline(always)]
 #[track_caller]
-unsafe fn stage_f32(strip: Strip, buffer: SharedAddr, values: &[f32]) {
+fn wait_for_oldest(buffers: u32) {
+    match buffers {
+        1 => bulk::wait_read::<0>(),
+        2 => bulk::wait_read::<1>(),
+        3 => bulk::wait_read::<2>(),
+        _ => bulk::wait_read::<3>(),
+    }
+}
+
+#[inline(always)]
+#[track_caller]
+unsafe fn stage_f32(strip: Strip, (buffer, values): (SharedAddr, &[f32])) {
     for pair in 0..strip.cols / 4 {
         let (row, col) = (lane() / 4 + pair % 2 * 8, pair / 2 * 8 + lane() % 4 * 2);
         let first = 2 * pair as usize;
@@ -176,7 +207,7 @@ unsafe fn stage_f32(strip: Strip, buffer: SharedAddr, values: &[f32]) {
 
 #[inline(always)]
 #[track_caller]
-unsafe fn stage_16_bit(strip: Strip, buffer: SharedAddr, values: &[f32], pack: impl Fn(f32, f32) -> u32) {
+unsafe fn stage_16_bit(strip: Strip, (buffer, values): (SharedAddr, &[f32]), pack: impl Fn(f32, f32) -> u32) {
     for square in 0..strip.cols / 16 {
         let pair = |index: usize| pack(values[8 * square as usize + index], values[8 * square as usize + index + 1]);
         let row = buffer + strip.offset(lane() % 16, 32 * square + lane() / 16 * 16);
@@ -190,10 +221,15 @@ unsafe fn stage_16_bit(strip: Strip, buffer: SharedAddr, values: &[f32], pack: i
 /// No lane branches by itself here: ptxas would then treat the whole loop over tiles as divergent.
 #[inline(always)]
 #[track_caller]
-unsafe fn copy_out<Bits: Element>(strip: Strip, buffer: SharedAddr, layout: &OutputLayout, [row, col]: [u32; 2]) {
-    let [row_stride, col_stride] = layout.strides;
+unsafe fn copy_out<Bits: Element>(
+    strip: Strip,
+    buffer: SharedAddr,
+    layout: &OutputLayout,
+    [plane, row, col]: [u32; 3],
+) {
+    let [row_stride, col_stride, plane_stride] = layout.strides;
     let (lane, size) = (hint::opaque(lane()), size_of::<Bits>() as u32);
-    let first = u64::from(row) * row_stride + u64::from(col + lane) * col_stride;
+    let first = u64::from(plane) * plane_stride + u64::from(row) * row_stride + u64::from(col + lane) * col_stride;
     let mut to = (layout.address as *mut Bits).wrapping_add(first as usize);
     for strip_row in 0..hint::opaque(layout.shape[0].saturating_sub(row).min(Strip::ROWS)) {
         hint::keep_loop_rolled();

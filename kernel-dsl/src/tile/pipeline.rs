@@ -1,13 +1,14 @@
 //! The ring of stages between the producer and the consumers.
 //!
 //! Each stage has two mbarriers. `full` ends a phase when the stage's bytes have landed, and `empty` when every
-//! consumer warp of the cluster has finished reading: a peer's multicast writes into this block's stage too.
+//! warp of the cluster that multiplies it is done: a peer's multicast writes into this block's stage too.
 
 use core::marker::PhantomData;
 
-use super::block::{Block, Consumer, Producer, lane};
-use super::tiling::{Tiling, WARPGROUP_THREADS};
-use crate::instruction::{SharedAddr, mbarrier, special, warp};
+use super::block::{Block, Producer, lane};
+use super::task::Task;
+use super::tiling::Tiling;
+use crate::instruction::{SharedAddr, mbarrier, special};
 
 /// Where one side of the ring has got to.
 #[derive(Clone, Copy)]
@@ -41,6 +42,12 @@ impl Cursor {
         self.index = if wraps { 0 } else { self.index + 1 };
         self.parity ^= u32::from(wraps);
         place
+    }
+
+    #[inline(always)]
+    fn skip<T: Tiling>(&mut self, stages: u32) {
+        let ahead = self.index + stages;
+        (self.index, self.parity) = (ahead % T::SPEC.stages, self.parity ^ (ahead / T::SPEC.stages % 2));
     }
 }
 
@@ -80,7 +87,7 @@ impl<T: Tiling> Block<T> {
         let barriers = self.shared.allocate(2 * count * mbarrier::BYTES, mbarrier::BYTES);
         let start = Cursor { stages, barriers, index: 0, parity: 0 };
         if special::thread_idx_x() == 0 {
-            let readers = T::SPEC.consumers * (WARPGROUP_THREADS / warp::LANES) * T::SPEC.cluster_blocks();
+            let readers = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
             let mut cursor = start;
             for _ in 0..count {
                 let stage = cursor.advance::<T>();
@@ -108,14 +115,37 @@ impl<T: Tiling, P> Fill<T, P> {
 }
 
 impl<T: Tiling, P> Drain<T, P> {
-    /// Waits until the next stage is full.
+    /// The stages of a task, each once it is full.
     #[inline(always)]
     #[track_caller]
-    pub fn next(&mut self, _: &Consumer<T>) -> Stage<T, P> {
-        let stage = self.0.advance::<T>();
+    pub fn stages(&mut self, task: &Task<'_, T>) -> Stages<'_, T, P> {
+        if T::SPEC.ping_pong {
+            self.0.skip::<T>(task.skipped);
+        }
+        task.consumer().wait_for_turn(task.number);
+        Stages { cursor: &mut self.0, left: task.stages(), payload: PhantomData }
+    }
+}
+
+/// The stages of one task.
+#[must_use = "the producer waits until an accumulator has multiplied each stage"]
+pub struct Stages<'a, T, P> {
+    cursor: &'a mut Cursor,
+    left: u32,
+    payload: PhantomData<(T, P)>,
+}
+
+impl<T: Tiling, P> Iterator for Stages<'_, T, P> {
+    type Item = Stage<T, P>;
+
+    #[inline(always)]
+    #[track_caller]
+    fn next(&mut self) -> Option<Stage<T, P>> {
+        self.left = self.left.checked_sub(1)?;
+        let stage = self.cursor.advance::<T>();
         // SAFETY: the barrier was initialised.
         unsafe { mbarrier::wait(stage.full, stage.parity) };
-        Stage { data: stage.data, release: Release(stage.empty, PhantomData), payload: PhantomData }
+        Some(Stage { data: stage.data, release: Release(stage.empty, PhantomData), payload: PhantomData })
     }
 }
 

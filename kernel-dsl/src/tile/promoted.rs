@@ -4,8 +4,8 @@ use super::accumulator::Multiplier;
 use super::block::Consumer;
 use super::fragments::Fragments;
 use super::operand::multiply;
-use super::output::Claim;
 use super::pipeline::Stage;
+use super::task::Task;
 use super::tiling::Tiling;
 use crate::instruction::wgmma::{self, Inputs, Registers, Wgmma};
 
@@ -62,7 +62,7 @@ impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
     }
 
     #[inline(always)]
-    fn finish(self, tile: &Claim<'_, T>) -> Fragments<T> {
-        tile.fragments(self.sums)
+    fn finish(self, task: &Task<'_, T>) -> Fragments<T> {
+        task.fragments(self.sums)
     }
 }

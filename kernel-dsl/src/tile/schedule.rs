@@ -4,26 +4,40 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use super::block::{Block, Consumer, place_in_cluster};
-use super::operand::{Layout, Lhs, Rhs};
-use super::output::{Claim, Output};
+use super::output::Output;
+use super::partition::Partition;
+use super::task::Task;
 use super::tiling::Tiling;
-use crate::Operand;
 use crate::instruction::special;
 
 /// One tile of the output, and the blocks of K to sum for it.
 #[derive(Clone, Copy)]
 pub struct Work {
+    plane: u32,
     row: u32,
     col: u32,
     k_start: u32,
-    k_end: u32,
+    k_count: u32,
+    /// Which of the launch's cut tiles it is a part of, if there are several parts.
+    pub(super) cut: u32,
+    pub(super) part: u32,
+    pub(super) parts: u32,
 }
 
 impl Work {
-    /// The tile whose first element is at `row` and `col`.
+    /// The tile whose first element is at `row` and `col` of the matrix `plane` of a batch.
+    ///
+    /// An empty range counts as its first block: a loop that is known to run spares its accumulator the zeroing.
     #[inline(always)]
-    pub fn new(row: u32, col: u32, k_blocks: Range<u32>) -> Self {
-        Self { row, col, k_start: k_blocks.start, k_end: k_blocks.end }
+    pub fn new([plane, row, col]: [u32; 3], k_blocks: Range<u32>) -> Self {
+        let (k_start, k_count) = (k_blocks.start, k_blocks.end.saturating_sub(k_blocks.start));
+        Self { plane, row, col, k_start, k_count, cut: 0, part: 0, parts: 1 }
+    }
+
+    /// The tile's matrix in a batch.
+    #[inline(always)]
+    pub fn plane(&self) -> u32 {
+        self.plane
     }
 
     /// The tile's first row.
@@ -38,10 +52,16 @@ impl Work {
         self.col
     }
 
+    #[inline(always)]
+    pub(super) fn stages(&self) -> u32 {
+        self.k_count.max(1)
+    }
+
     /// The blocks of K, one for each stage.
     #[inline(always)]
-    pub fn k_blocks(&self) -> Range<u32> {
-        self.k_start..self.k_end
+    pub fn k_blocks(&self) -> impl Iterator<Item = u32> + use<> {
+        let start = self.k_start;
+        (0..self.stages()).map(move |index| start + index)
     }
 }
 
@@ -49,42 +69,18 @@ impl Work {
 ///
 /// # Safety
 ///
-/// Every thread of a block gets the same sequence, and no tile comes twice in the grid. The blocks of a cluster get
-/// neighbouring tiles with the same range of K.
+/// Every thread of a block gets the same sequence, and no work comes twice in the grid. The blocks of a cluster get
+/// neighbouring tiles with the same range of K. Coordinates are below 2^31.
 pub unsafe trait Scheduler: Clone {
     /// This block's next piece of work.
     fn next_work(&mut self) -> Option<Work>;
 }
 
-/// Cluster `c` takes tiles `c`, `c + clusters` and so on. Tiles are numbered down bands of rows that are walked
-/// back and forth, so that those in flight cover a near square and share their operands in L2.
+/// The order that the launch chose: each block stays and takes tile after tile, and the last few may be cut along K.
 pub struct Persistent<T> {
-    next: u32,
-    /// The output's extent, in the tiles of whole clusters.
-    down: u32,
-    across: u32,
-    k_blocks: u32,
+    partition: Partition,
+    next: [u32; 2],
     tiling: PhantomData<T>,
-}
-
-/// With 132 SMs, the square of 128x256 tiles in flight is about this many rows high.
-const BAND_ROWS: u32 = 2048;
-
-impl<T: Tiling> Persistent<T> {
-    const CLUSTER_ROWS: u32 = T::SPEC.rows * T::SPEC.cluster[0];
-    const CLUSTER_COLS: u32 = T::SPEC.cols * T::SPEC.cluster[1];
-
-    /// The schedule for the product of `a` and `b`.
-    #[inline(always)]
-    pub fn new<A: Operand, B: Operand>(a: &Lhs<A, impl Layout>, b: &Rhs<B, impl Layout>) -> Self {
-        Self {
-            next: special::block_idx_x() / T::SPEC.cluster_blocks(),
-            down: a.rows().div_ceil(Self::CLUSTER_ROWS),
-            across: b.cols().div_ceil(Self::CLUSTER_COLS),
-            k_blocks: a.k_blocks(),
-            tiling: PhantomData,
-        }
-    }
 }
 
 impl<T> Clone for Persistent<T> {
@@ -94,26 +90,15 @@ impl<T> Clone for Persistent<T> {
     }
 }
 
-// SAFETY: tile numbers map one to one onto cluster tiles, and the runtime launches a grid of one dimension.
+// SAFETY: a partition deals each piece once, and the runtime launches the grid that it names.
 unsafe impl<T: Tiling> Scheduler for Persistent<T> {
     #[inline(always)]
     fn next_work(&mut self) -> Option<Work> {
-        let tile = self.next;
-        if tile >= self.down * self.across {
-            return None;
-        }
-        self.next += special::grid_dim_x() / T::SPEC.cluster_blocks();
-
-        let full_height = BAND_ROWS / Self::CLUSTER_ROWS;
-        let band = tile / (full_height * self.across).max(1);
-        let in_band = tile - band * full_height * self.across;
-        let height = (self.down - band * full_height).clamp(1, full_height);
-        let (step, down) = (in_band / height, band * full_height + in_band % height);
-        let across = if band.is_multiple_of(2) { step } else { self.across - 1 - step };
-
-        let [m, n] = place_in_cluster::<T>();
-        let row = down * Self::CLUSTER_ROWS + m * T::SPEC.rows;
-        Some(Work::new(row, across * Self::CLUSTER_COLS + n * T::SPEC.cols, 0..self.k_blocks))
+        let piece = self.partition.take(&mut self.next)?;
+        let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
+        let (row, col) = ((piece.place[0] * along_m + m) * T::SPEC.rows, (piece.place[1] * along_n + n) * T::SPEC.cols);
+        let whole = Work::new([piece.plane, row, col], piece.k_blocks);
+        Some(Work { cut: piece.cut, part: piece.part, parts: piece.parts, ..whole })
     }
 }
 
@@ -130,24 +115,42 @@ impl<S: Scheduler> Iterator for Tiles<S> {
 }
 
 /// The consumers' view of a schedule. It owns the output.
-pub struct Claims<S>(S, Output);
+pub struct Tasks<S>(S, Output);
 
-impl<S: Scheduler> Claims<S> {
-    /// A claim on each tile, in the producer's order.
+impl<S: Scheduler> Tasks<S> {
+    /// This consumer's tasks, in the producer's order: all of them, or in ping-pong every other one.
     #[inline(always)]
-    pub fn of<T: Tiling>(self, consumer: &Consumer<T>) -> impl Iterator<Item = Claim<'_, T>> {
+    #[track_caller]
+    pub fn of<T: Tiling>(self, consumer: &Consumer<T>) -> impl Iterator<Item = Task<'_, T>> {
         let (Self(mut scheduler, output), consumer) = (self, consumer.alias());
+        let mut taken = 0;
         core::iter::from_fn(move || {
-            let work = scheduler.next_work()?;
-            Some(Claim { work, output: output.alias(), consumer: consumer.alias(), role: PhantomData })
+            let follows_the_other = T::SPEC.ping_pong && (taken > 0 || consumer.index() > 0);
+            let skipped = if follows_the_other { scheduler.next_work()?.stages() } else { 0 };
+            let task = Task::new(scheduler.next_work()?, [taken, skipped], &output, &consumer);
+            taken += 1;
+            Some(task)
         })
     }
 }
 
 impl<T: Tiling> Block<T> {
+    /// Deals out the tiles of `output`, in the order that the launch chose.
+    #[inline(always)]
+    pub fn schedule(&self, output: Output) -> (Tiles<Persistent<T>>, Tasks<Persistent<T>>) {
+        self.schedule_by(self.persistent(), output)
+    }
+
     /// Deals out the tiles of `output` in the order of `scheduler`.
     #[inline(always)]
-    pub fn schedule<S: Scheduler>(&self, scheduler: S, output: Output) -> (Tiles<S>, Claims<S>) {
-        (Tiles(scheduler.clone()), Claims(scheduler, output))
+    pub fn schedule_by<S: Scheduler>(&self, scheduler: S, output: Output) -> (Tiles<S>, Tasks<S>) {
+        (Tiles(scheduler.clone()), Tasks(scheduler, output))
+    }
+
+    /// The order that the launch chose.
+    #[inline(always)]
+    pub fn persistent(&self) -> Persistent<T> {
+        let next = [special::block_idx_x() / T::SPEC.cluster_blocks(); 2];
+        Persistent { partition: self.partition, next, tiling: PhantomData }
     }
 }

@@ -8,6 +8,7 @@ pub(crate) const K_BLOCK_BYTES: u32 = 128;
 
 /// The threads of a warpgroup.
 pub(crate) const WARPGROUP_THREADS: u32 = 128;
+pub(crate) const WARPGROUP_WARPS: u32 = 4;
 
 /// The shape, stages and cluster of a tile. Declare one with [`tile!`](crate::tile!).
 ///
@@ -47,7 +48,13 @@ impl TileSpec {
     /// The bands of 64 rows that each consumer multiplies.
     #[inline(always)]
     pub(crate) const fn bands(&self) -> u32 {
-        self.rows / self.consumers / wgmma::ROWS
+        self.rows / (self.tile_warps() / WARPGROUP_WARPS) / wgmma::ROWS
+    }
+
+    /// The warps that hold one tile's sums.
+    #[inline(always)]
+    pub(crate) const fn tile_warps(&self) -> u32 {
+        WARPGROUP_WARPS * if self.ping_pong { 1 } else { self.consumers }
     }
 
     #[inline(always)]

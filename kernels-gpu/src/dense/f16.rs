@@ -5,10 +5,12 @@ tilewright_dsl::gemm! {
         inputs: [(f16, f16)],
         layouts: [(RowMajor, ColMajor), (RowMajor, RowMajor), (ColMajor, ColMajor), (ColMajor, RowMajor)],
         tiles: [
-            { shape: [128, 256], cluster: [2, 1] },
-            { shape: [128, 128], cluster: [2, 1] },
+            { shape: [128, 192], stages: 5, cluster: [2, 1], schedule: PingPong },
+            { shape: [128, 128], cluster: [2, 1], schedule: PingPong },
             { shape: [128, 64] },
             { shape: [64, 64] },
+            { shape: [128, 208], stages: 5, cluster: [2, 1], schedule: PingPong, layouts: [(RowMajor, ColMajor)] },
+            { shape: [128, 160], cluster: [2, 1], schedule: PingPong, layouts: [(RowMajor, ColMajor)] },
         ],
     }
 }

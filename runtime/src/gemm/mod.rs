@@ -39,6 +39,7 @@ pub struct Gemm<'a> {
     scales: [Value<'a>; 2],
     accumulation: Accumulation,
     variant: Option<&'a str>,
+    split: Option<u32>,
     family: Family,
     arguments: Values<'a>,
     stream: Option<&'a Stream>,
@@ -53,6 +54,7 @@ impl<'a> Gemm<'a> {
             scales: [Value::Absent; 2],
             accumulation: Accumulation::default(),
             variant: None,
+            split: None,
             family: Family::stock(),
             arguments: [Value::Absent; MOST_ARGUMENTS],
             stream: None,
@@ -72,6 +74,12 @@ impl<'a> Gemm<'a> {
     /// Uses the variant of this name, and not the selector's choice. Operands in another layout are copied for it.
     pub fn variant(self, name: &'a str) -> Self {
         Self { variant: Some(name), ..self }
+    }
+
+    /// Cuts each tile of a last, partial wave into at most this many parts along K, which idle SMs then share. 1 cuts
+    /// none. By default the selector decides. The same variant, split and SM count always give the same bits.
+    pub fn split(self, parts: u32) -> Self {
+        Self { split: Some(parts), ..self }
     }
 
     /// Chooses among the variants of a `gemm!`, and gives its epilogue these arguments.
@@ -160,6 +168,7 @@ impl<'a> Gemm<'a> {
             output: d.dtype(),
             accumulation: self.accumulation,
             reach: [reach(Lines::of, self.a), reach(Lines::of, self.b), reach(Lines::of_output, d)],
+            split: self.split,
             may_transpose: self.family.is_plain && m > 1 && d.strides()[0] < d.strides()[1],
         }
     }
@@ -169,18 +178,24 @@ impl<'a> Gemm<'a> {
         let stream = self.stream();
         stream.device().admit((d.len() as u64).saturating_mul(self.a.shape()[1] as u64))?;
         let mut copies = [None, None];
-        if plan.workspace_bytes() > 0 {
-            let (workspace, mut used) = (stream.workspace(plan.workspace_bytes())?, 0);
+        let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };
+        if let Some(workspace) = &workspace {
+            let mut used = plan.partition.shares.partial_bytes(plan.variant.tile);
             for ((copy, matrix), planned) in copies.iter_mut().zip([self.a, self.b]).zip(plan.copies) {
                 let Some(planned) = planned else { continue };
-                *copy = Some(repack::copy(&stream, matrix, planned.order, &workspace, used)?);
+                *copy = Some(repack::copy(&stream, matrix, planned.order, workspace, used)?);
                 used += planned.bytes;
             }
         }
         let (a, b) = (copies[0].as_ref().unwrap_or(self.a), copies[1].as_ref().unwrap_or(self.b));
         let launch = |matrices: [&Tensor; 3]| {
             let kinds = problem_kinds((matrices[0], matrices[1]), plan.variant.layouts);
-            self.call(kinds, matrices).launch_tiles(&stream, &plan.function, plan.variant.tile)
+            self.call(kinds, matrices).launch_partition(
+                &stream,
+                &plan.function,
+                (plan.variant.tile, plan.partition),
+                workspace.as_ref(),
+            )
         };
         if plan.transposed { launch([&b.t(), &a.t(), &d.t()]) } else { launch([a, b, d]) }
     }

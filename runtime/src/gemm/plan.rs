@@ -1,7 +1,10 @@
 //! How a product will be computed.
 
+use tilewright_dsl::tile::Partition;
+
 use super::repack;
 use super::select::Choice;
+use crate::cost::Workload;
 use crate::kernel::{Lines, Obstacle};
 use crate::{DType, Device, Error, Function, GemmVariant, Order, Result, Tensor};
 
@@ -13,6 +16,7 @@ use crate::{DType, Device, Error, Function, GemmVariant, Order, Result, Tensor};
 pub struct GemmPlan {
     pub(super) variant: &'static GemmVariant,
     pub(super) function: Function,
+    pub(super) partition: Partition,
     /// Whether the kernel computes Dᵀ = Bᵀ Aᵀ.
     pub(super) transposed: bool,
     /// Of A and B.
@@ -44,7 +48,7 @@ fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
 
 impl GemmPlan {
     pub(super) fn new(device: &Device, choice: Choice<'static>, matrices: [&Tensor; 3]) -> Result<Self> {
-        let Choice { variant, transposed } = choice;
+        let Choice { variant, transposed, split } = choice;
         let function = device.function(variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?)?;
         let (orders, d) = (orders(variant, transposed), matrices[2]);
         let mut copies = [None; 2];
@@ -55,7 +59,10 @@ impl GemmPlan {
             }
         }
         let strided_store = Lines::of_output(d, orders[2]).err();
-        Ok(Self { variant, function, transposed, copies, strided_store, signature: signature(matrices) })
+        let ([m, n, k], [input, _, output]) = signature(matrices);
+        let workload = Workload::new(variant.tile, if transposed { [n, m, k] } else { [m, n, k] }, [input, output]);
+        let partition = workload.partition(function.resident_clusters(variant.tile), split)?;
+        Ok(Self { variant, function, partition, transposed, copies, strided_store, signature: signature(matrices) })
     }
 
     /// The variant that it launches.
@@ -63,9 +70,15 @@ impl GemmPlan {
         self.variant
     }
 
+    /// The parts along K into which it cuts the tiles of the last wave, or 1.
+    pub fn split(&self) -> u32 {
+        self.partition.shares.parts
+    }
+
     /// The scratch memory that a launch takes from its stream. See [`crate::Stream::reserve_workspace`].
     pub fn workspace_bytes(&self) -> usize {
-        self.copies.iter().flatten().fold(0, |total, copy| total.saturating_add(copy.bytes))
+        let partials = self.partition.shares.partial_bytes(self.variant.tile);
+        self.copies.iter().flatten().fold(partials, |total, copy| total.saturating_add(copy.bytes))
     }
 
     /// Each departure from the direct path, with its cause, in words.

@@ -1,13 +1,14 @@
 //! Turns a checked call into a kernel's parameter, and queues it.
 
 use tilewright_dsl::parameter::{Kind, OutputFormat, OutputLayout, Writer};
-use tilewright_dsl::tile::{OperandBox, Strip};
+use tilewright_dsl::tile::{OperandBox, Partition, Strip};
 
 use super::argument::Value;
 use super::call::{CAPACITY, Call};
-use super::grid::{Grid, cluster_tiles};
+use super::grid::Grid;
 use super::matrix::Lines;
-use crate::{Error, Function, Order, Result, Stream, Tensor, TileSpec};
+use crate::cost::Workload;
+use crate::{DType, Error, Function, Order, Result, Stream, Tensor, TileSpec};
 
 const OPERAND_SWIZZLE_BYTES: u32 = 128;
 /// An empty slice has no memory, and Rust allows it any aligned address but null.
@@ -17,38 +18,63 @@ impl Call<'_> {
     /// Queues a per-thread kernel.
     pub fn launch(&self, stream: &Stream, function: &Function, grid: Grid) -> Result<()> {
         let (blocks, threads) = grid.checked(self.kernel)?;
-        if blocks.contains(&0) { Ok(()) } else { self.queue(stream, function, None, blocks, threads) }
+        if blocks.contains(&0) { Ok(()) } else { self.queue(stream, function, None, (blocks, threads), [None; 2]) }
     }
 
-    /// Queues a tile kernel, with as many clusters as have work and can run at once.
+    /// Queues a tile kernel, dealt out as the model advises.
     pub fn launch_tiles(&self, stream: &Stream, function: &Function, tile: TileSpec) -> Result<()> {
         let Some((_, output)) = self.output() else {
             let reason = "a tile kernel's grid comes from its `Output`, and it takes none".to_owned();
             return Err(Error::BadKernel { kernel: self.kernel, reason });
         };
-        if output.is_empty() {
+        let lhs = self.tensors().find(|(_, kind, _)| matches!(kind, Kind::Lhs(..)));
+        let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.shape()[1], a.dtype()));
+        let workload = Workload::new(tile, [output.shape()[0], output.shape()[1], k], [input, output.dtype()]);
+        let resident = function.resident_clusters(tile);
+        let partition = workload.partition(resident, workload.best_split(resident).0)?;
+        let bytes = partition.shares.partial_bytes(tile);
+        let workspace = if bytes > 0 { Some(stream.workspace(bytes)?) } else { None };
+        self.launch_partition(stream, function, (tile, partition), workspace.as_ref())
+    }
+
+    /// Queues a tile kernel. If tiles are cut, their parts meet at the start of `workspace`.
+    pub fn launch_partition(
+        &self,
+        stream: &Stream,
+        function: &Function,
+        (tile, mut partition): (TileSpec, Partition),
+        workspace: Option<&Tensor<u8>>,
+    ) -> Result<()> {
+        if partition.shares.clusters == 0 {
             return Ok(());
         }
-        let (resident, threads) = (function.resident_clusters(tile), tile.threads());
-        let clusters = cluster_tiles(tile, [output.shape()[0], output.shape()[1]])?.min(resident);
-        self.queue(stream, function, Some(tile), [clusters * tile.cluster_blocks(), 1, 1], [threads, 1, 1])
+        let tickets =
+            if partition.shares.cut > 0 { Some(stream.tickets(partition.shares.tickets(tile))?) } else { None };
+        let scratch = [workspace.map(Tensor::as_any), tickets.as_ref().map(Tensor::as_any)];
+        [partition.partials, partition.tickets] = scratch.map(|tensor| tensor.map_or(0, Tensor::address));
+        let grid = ([partition.shares.clusters * tile.cluster_blocks(), 1, 1], [tile.threads(), 1, 1]);
+        self.queue(stream, function, Some((tile, partition)), grid, scratch)
     }
 
     fn queue(
         &self,
         stream: &Stream,
         function: &Function,
-        tile: Option<TileSpec>,
-        blocks: [u32; 3],
-        threads: [u32; 3],
+        tiles: Option<(TileSpec, Partition)>,
+        (blocks, threads): ([u32; 3], [u32; 3]),
+        scratch: [Option<&Tensor>; 2],
     ) -> Result<()> {
         let mut writer = Writer::default();
-        (0..self.pairs().len()).try_for_each(|index| self.encode(index, tile, &mut writer))?;
+        if let Some((_, partition)) = tiles {
+            writer.partition(partition);
+        }
+        (0..self.pairs().len()).try_for_each(|index| self.encode(index, tiles.map(|(tile, _)| tile), &mut writer))?;
         let Some((_, _, first)) = self.tensors().next() else {
             return stream.launch(function, blocks, threads, writer.finish(), &[]);
         };
-        let mut uses = [first; CAPACITY];
-        let count = uses.iter_mut().zip(self.tensors()).map(|(slot, (_, _, tensor))| *slot = tensor).count();
+        let mut uses = [first; CAPACITY + 2];
+        let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten());
+        let count = uses.iter_mut().zip(tensors).map(|(slot, tensor)| *slot = tensor).count();
         stream.launch(function, blocks, threads, writer.finish(), &uses[..count])
     }
 
@@ -63,11 +89,11 @@ impl Call<'_> {
             ) => writer.slice(address(tensor), tensor.len() as u64),
             ((Kind::Lhs(dtype, order), Value::Tensor(a)), Some(tile)) => {
                 let map = self.operand_map(index, a, order, OperandBox::lhs(tile, dtype, order))?;
-                writer.operand(&map, a.shape()[0] as u32, a.shape()[1] as u32);
+                writer.operand(&map, a.shape()[0] as u32, u32::from(!a.is_empty()));
             }
             ((Kind::Rhs(dtype, order), Value::Tensor(b)), Some(tile)) => {
                 let map = self.operand_map(index, b, order, OperandBox::rhs(tile, dtype, order))?;
-                writer.operand(&map, b.shape()[1] as u32, b.shape()[0] as u32);
+                writer.operand(&map, b.shape()[1] as u32, u32::from(!b.is_empty()));
             }
             ((Kind::Output, Value::Tensor(output)), Some(tile)) => encode_output(output, tile, writer)?,
             ((kind, _), _) => {
@@ -105,7 +131,7 @@ fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result
     let layout = OutputLayout {
         address: output.address(),
         shape: [0, 1].map(|axis| output.shape()[axis] as u32),
-        strides: [0, 1].map(|axis| output.strides()[axis] as u64),
+        strides: [output.strides()[0] as u64, output.strides()[1] as u64, 0],
         format: OutputFormat::of(output.dtype()).expect("the call was checked"),
         mapped: map.is_some(),
     };

@@ -1,6 +1,6 @@
 //! The blocks and threads of a launch.
 
-use crate::{Error, Result, TileSpec};
+use crate::{Error, Result};
 
 const MOST_BLOCKS: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
 const MOST_THREADS: [u32; 3] = [1024, 1024, 64];
@@ -9,10 +9,6 @@ const DEFAULT_THREADS: u32 = 256;
 
 /// The longest axis of a matrix. TMA's coordinates are `i32`, and a cluster's tiles may reach past the edge.
 pub(super) const MOST_EXTENT: usize = (1 << 31) - (1 << 16);
-/// Schedulers count tiles in a `u32`, and step past the last.
-const MOST_TILES: u64 = 1 << 31;
-/// They also count the tiles of a full band of rows, however few rows there are.
-const MOST_BAND_TILES: u64 = 32;
 
 /// The blocks and threads that run a per-thread kernel. A grid with no blocks launches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,15 +44,4 @@ impl Grid {
         };
         Err(Error::BadKernel { kernel, reason })
     }
-}
-
-/// The tiles of whole clusters that cover an output.
-pub(crate) fn cluster_tiles(tile: TileSpec, [rows, cols]: [usize; 2]) -> Result<u32> {
-    let down = (rows as u64).div_ceil((tile.rows * tile.cluster[0]).into());
-    let across = (cols as u64).div_ceil((tile.cols * tile.cluster[1]).into());
-    if down.max(MOST_BAND_TILES) * across > MOST_TILES {
-        let what = format!("an output of [{rows}, {cols}] in tiles of {}x{}", tile.rows, tile.cols);
-        return Err(Error::TooLarge { what, limit: "2^31 tiles, and 2^26 in a row".to_owned() });
-    }
-    Ok((down * across) as u32)
 }

@@ -17,8 +17,6 @@ pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MOST_ARGUMENTS, Value, Values};
 pub(crate) use self::call::Call;
 pub use self::grid::Grid;
-#[cfg(feature = "testing")]
-pub(crate) use self::grid::cluster_tiles;
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
 use crate::{Device, Error, Function, Result, Stream};
 

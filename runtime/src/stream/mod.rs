@@ -15,7 +15,11 @@ use self::graph::Recording;
 pub(crate) use self::graph::refuse_if_capturing;
 use self::workspace::Workspaces;
 use crate::backend::{Backend, Command, Queue, lock};
+use crate::tensor::Buffer;
 use crate::{DType, Device, Error, Function, Result, Tensor};
+
+/// A counter for each warp that a large GPU can hold.
+const USUAL_TICKET_BYTES: usize = 64 << 10;
 
 /// A queue of work that runs in order. Clones are cheap, and name the same queue.
 ///
@@ -31,11 +35,12 @@ pub struct Stream {
 pub(crate) struct StreamState {
     pub queue: Arc<Queue>,
     workspaces: Mutex<Workspaces>,
+    tickets: Mutex<Option<Arc<Buffer>>>,
 }
 
 impl StreamState {
     pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { queue: Queue::new(backend)?, workspaces: Mutex::default() }))
+        Ok(Arc::new(Self { queue: Queue::new(backend)?, workspaces: Mutex::default(), tickets: Mutex::default() }))
     }
 }
 
@@ -95,6 +100,19 @@ impl Stream {
             found.map_or_else(|| workspaces.add(self, bytes), Ok)
         })?;
         Tensor::prefix(&self.device, buffer, bytes)
+    }
+
+    /// At least `count` counters that are zero. Each launch leaves them so, and so all of a stream's can share them.
+    pub(crate) fn tickets(&self, count: usize) -> Result<Tensor<u8>> {
+        let (mut tickets, bytes) = (lock(&self.state.tickets), count * size_of::<u32>());
+        if tickets.as_ref().is_none_or(|buffer| buffer.bytes < bytes as u64) {
+            let fresh = self.empty(DType::U8, [bytes.max(USUAL_TICKET_BYTES)])?;
+            // Even during a capture this happens now, and once.
+            let fill = Command::Fill { address: fresh.address(), byte: 0, bytes: fresh.span_bytes() };
+            self.queue().backend.submit(self.queue().handle, &fill)?;
+            *tickets = Some(fresh.buffer().clone());
+        }
+        Tensor::prefix(&self.device, tickets.clone().expect("they were just made"), bytes)
     }
 
     /// As [`Device::empty`], but allocated and freed in this stream's order, so that it waits for no other.

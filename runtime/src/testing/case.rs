@@ -20,6 +20,8 @@ pub(super) struct Case {
     pub output: DType,
     pub pattern: Pattern,
     pub scales: Option<[f32; 2]>,
+    /// The most parts that a tile is cut into, or `None` for the selector's choice.
+    pub split: Option<u32>,
     /// Without guards, tensors end with their allocations, where the simulator and memcheck notice a read.
     pub guards: bool,
     /// Of the values.
@@ -31,7 +33,7 @@ pub(super) fn k_block(variant: &GemmVariant) -> usize {
     OperandBox::lhs(variant.tile, variant.inputs.0, variant.layouts.0).depth as usize
 }
 
-fn cluster_shape(GemmVariant { tile, .. }: &GemmVariant) -> [usize; 2] {
+pub(super) fn cluster_shape(GemmVariant { tile, .. }: &GemmVariant) -> [usize; 2] {
     [tile.rows * tile.cluster[0], tile.cols * tile.cluster[1]].map(|size| size as usize)
 }
 
@@ -67,17 +69,18 @@ impl Case {
         patterns.extend((!finite).then_some(Pattern::NonFinite));
         let scales = proptest::option::of([select(&[0.5f32, -4.0, 0.3]), select(&[2.0f32, 0.125, 1.7])]);
         let guards = prop_oneof![3 => Just(true), 1 => Just(false)];
-        (shape, placements, select(OUTPUTS), select(patterns), scales, guards, any::<u64>().no_shrink()).prop_map(
-            |(shape, placements, output, pattern, scales, guards, seed)| Self {
+        let split = proptest::option::of(1..6u32);
+        (shape, placements, select(OUTPUTS), select(patterns), scales, split, guards, any::<u64>().no_shrink())
+            .prop_map(|(shape, placements, output, pattern, scales, split, guards, seed)| Self {
                 shape: shape.into(),
                 placements: placements.into(),
                 output,
                 pattern,
                 scales,
+                split,
                 guards,
                 seed,
-            },
-        )
+            })
     }
 
     /// An exact product on the direct path, with at least so many cluster tiles, and a tail along each axis.
@@ -91,6 +94,7 @@ impl Case {
             output: OUTPUTS[(seed % OUTPUTS.len() as u64) as usize],
             pattern: Pattern::Integers,
             scales: None,
+            split: Some(1 + (seed % 3) as u32),
             guards: true,
             seed,
         }

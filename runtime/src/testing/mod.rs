@@ -36,7 +36,6 @@ use tilewright_dsl::epilogue::Reference;
 
 use self::case::Case;
 use crate::gemm::Family;
-use crate::kernel::cluster_tiles;
 use crate::{Device, Error, GemmVariant, SimulatorOptions};
 
 const SM_COUNTS: [u32; 3] = [2, 4, 3];
@@ -172,10 +171,16 @@ fn steady_state(device: &Device, variant: &GemmVariant, seed: u64) -> Result<Cas
     let clusters = device.function(compiled)?.resident_clusters(tile);
     // A K that is no divisor of the ring starts each tile at another stage.
     let k_blocks = (LEAST_LAPS * tile.stages / LEAST_TILES + 1..).find(|blocks| !tile.stages.is_multiple_of(*blocks));
-    let case = Case::covering(variant, LEAST_TILES * clusters, k_blocks.expect("the range has no end"), seed);
+    let case = Case::covering(
+        variant,
+        LEAST_TILES * clusters * if tile.ping_pong { 2 } else { 1 },
+        k_blocks.expect("the range has no end"),
+        seed,
+    );
 
     let [m, n, k] = case.shape;
-    let tiles = cluster_tiles(tile, [m, n])? / clusters;
+    let [rows, cols] = case::cluster_shape(variant);
+    let tiles = (m.div_ceil(rows) * n.div_ceil(cols)) as u32 / clusters;
     let laps = tiles * k.div_ceil(case::k_block(variant)) as u32 / tile.stages;
     assert!(tiles >= LEAST_TILES && laps >= LEAST_LAPS, "{m}x{n}x{k} gives a block {tiles} tiles and {laps} laps");
     Ok(case)

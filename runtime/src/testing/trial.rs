@@ -74,6 +74,7 @@ impl FamilyTest {
             std::array::from_fn(|i| supplied.get(i).map_or(Value::Absent, Supplied::value));
         let gemm = Gemm::new(&a.matrix, &b.matrix).family_of_values(self.family, arguments);
         let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
+        let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
         match &scales[..] {
             [a, b] => gemm.scales(&a.matrix.typed()?, &b.matrix.typed()?).run_into(&d.matrix)?,
             _ => gemm.run_into(&d.matrix)?,

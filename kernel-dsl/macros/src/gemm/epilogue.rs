@@ -79,8 +79,8 @@ fn implement(family: &Ident, closure: &ExprClosure) -> Result<TokenStream> {
             #[inline(always)]
             fn finish<__Tile: ::tilewright_dsl::tile::Tiling>(
                 #given: &Self::Arguments,
-                #sums: ::tilewright_dsl::tile::Fragments<__Tile>,
                 #tile: ::tilewright_dsl::tile::Claim<'_, __Tile>,
+                #sums: ::tilewright_dsl::tile::Fragments<__Tile>,
             ) {
                 let &(#(#names,)*) = #given;
                 #store;

@@ -49,8 +49,9 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
 impl Tile {
     /// An expression for its `TileSpec`.
     pub fn spec(&self) -> TokenStream {
-        let Self { rows, cols, stages, consumers, cluster: [m, n], .. } = self;
-        quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n]))
+        let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, .. } = self;
+        let buffers = self.buffers();
+        quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n], #ping_pong, #buffers))
     }
 
     pub fn implement_for(&self, name: &Ident) -> TokenStream {

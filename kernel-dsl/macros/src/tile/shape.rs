@@ -4,18 +4,19 @@ use proc_macro2::Span;
 use syn::parse::ParseStream;
 use syn::{Error, Result};
 
-use crate::fields::Located;
+use crate::fields::{Located, parse_choice};
 
 const SHARED_BYTES: u32 = 232_448;
-/// The output buffers of one consumer's four warps.
-const STAGING_BYTES: u32 = 4 * 4096;
-/// A stage's two mbarriers.
+/// An output buffer for each of a consumer's four warps.
+const BUFFER_BYTES: u32 = 4 * 2048;
+const MOST_BUFFERS: u32 = 4;
+/// The two mbarriers of a stage, or of the consumers' turns.
 const BARRIER_BYTES: u32 = 16;
 const DEFAULT_MAX_STAGES: u32 = 8;
 /// What a consumer needs for addresses, counters and its epilogue.
 const SPARE_REGISTERS: u32 = 32;
 
-pub const KEYS: [&str; 4] = ["shape", "stages", "cluster", "consumers"];
+pub const KEYS: [&str; 5] = ["shape", "stages", "cluster", "consumers", "schedule"];
 
 /// The keys that an author gave.
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct TileFields {
     stages: Option<Located<u32>>,
     cluster: Option<Located<[u32; 2]>>,
     consumers: Option<Located<u32>>,
+    schedule: Option<Located<&'static str>>,
 }
 
 /// A tile that the hardware can run.
@@ -34,6 +36,7 @@ pub struct Tile {
     pub stages: u32,
     pub consumers: u32,
     pub cluster: [u32; 2],
+    pub ping_pong: bool,
     /// Where its shape is written.
     pub span: Span,
 }
@@ -45,6 +48,7 @@ impl TileFields {
             "shape" => self.shape = Some(input.parse()?),
             "stages" => self.stages = Some(input.parse()?),
             "cluster" => self.cluster = Some(input.parse()?),
+            "schedule" => self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong"])?),
             _ => self.consumers = Some(input.parse()?),
         }
         Ok(())
@@ -60,7 +64,12 @@ impl TileFields {
             return shape.refuse(format!("a tile cannot have {cols} columns: use a multiple of 16, up to 256"));
         }
         let mut tile = Tile { rows, cols, consumers: Tile::default_consumers(rows), ..Tile::placeholder(shape.span) };
-        if let Some(consumers) = self.consumers {
+        if self.schedule.is_some_and(|schedule| schedule.value == "PingPong") {
+            (tile.ping_pong, tile.consumers) = (true, 2);
+            if let Some(consumers) = self.consumers.filter(|consumers| consumers.value != 2) {
+                return consumers.refuse("ping-pong takes 2 consumers: remove `consumers`");
+            }
+        } else if let Some(consumers) = self.consumers {
             tile.consumers = consumers.value;
             if !(1..=3).contains(&tile.consumers) || rows % (64 * tile.consumers) != 0 {
                 return consumers.refuse(format!(
@@ -72,13 +81,16 @@ impl TileFields {
         }
         if tile.sums() > tile.registers_for_sums() {
             return shape.refuse(format!(
-                "a {rows}x{cols} tile needs {} registers a thread for its sums, and `consumers: {}` leaves {}: use at \
+                "a {rows}x{cols} tile needs {} registers a thread for its sums, and there is room for {}: use at \
                  most {} columns, or fewer rows",
                 tile.sums(),
-                tile.consumers,
                 tile.registers_for_sums(),
-                tile.registers_for_sums() * tile.consumers * 128 / rows / 16 * 16,
+                tile.registers_for_sums() * tile.threads_a_tile() / rows / 16 * 16,
             ));
+        }
+        if tile.consumers == 3 && cols > 192 {
+            // ptxas wants every instruction to fit the 128 registers with which such a block starts.
+            return shape.refuse(format!("3 consumers lack the registers for {cols} columns: use at most 192"));
         }
         tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
@@ -86,10 +98,10 @@ impl TileFields {
     }
 
     fn check_stages(&self, tile: &Tile) -> Result<u32> {
-        let (fixed, each) = (tile.consumers * STAGING_BYTES, (tile.rows + tile.cols) * 128 + BARRIER_BYTES);
+        let (fixed, each) = (tile.consumers * BUFFER_BYTES + BARRIER_BYTES, tile.stage_bytes());
         let most = (SHARED_BYTES - fixed) / each;
         match self.stages {
-            None => Ok(most.min(DEFAULT_MAX_STAGES)),
+            None => Ok(((SHARED_BYTES - fixed - tile.consumers * BUFFER_BYTES) / each).min(DEFAULT_MAX_STAGES)),
             Some(stages) if stages.value < 2 => {
                 stages.refuse("one stage is read while the next is filled: use at least 2 stages")
             }
@@ -125,7 +137,7 @@ impl TileFields {
 impl Tile {
     /// Stands in for a tile that was refused.
     pub fn placeholder(span: Span) -> Self {
-        Self { rows: 128, cols: 128, stages: 2, consumers: 2, cluster: [1, 1], span }
+        Self { rows: 128, cols: 128, stages: 2, consumers: 2, cluster: [1, 1], ping_pong: false, span }
     }
 
     pub fn default_consumers(rows: u32) -> u32 {
@@ -138,19 +150,35 @@ impl Tile {
 
     /// The sums that a consumer thread holds.
     pub fn sums(&self) -> u32 {
-        self.rows * self.cols / (128 * self.consumers)
+        self.rows * self.cols / self.threads_a_tile()
+    }
+
+    fn threads_a_tile(&self) -> u32 {
+        128 * if self.ping_pong { 1 } else { self.consumers }
+    }
+
+    fn stage_bytes(&self) -> u32 {
+        (self.rows + self.cols) * 128 + BARRIER_BYTES
+    }
+
+    /// The output buffers of a warp: what the stages leave room for, and no more than a 16-bit tile can fill.
+    pub fn buffers(&self) -> u32 {
+        let room = (SHARED_BYTES - BARRIER_BYTES - self.stages * self.stage_bytes()) / (self.consumers * BUFFER_BYTES);
+        room.min(MOST_BUFFERS).min(self.sums().div_ceil(32))
     }
 
     /// It mirrors the counts that `Block::specialize` asks for.
     fn registers_for_sums(&self) -> u32 {
-        [248, 232, 160][self.consumers as usize - 1] - SPARE_REGISTERS
+        [248, 240, 160][self.consumers as usize - 1] - SPARE_REGISTERS
     }
 
     /// The widest wgmma that divides the tile and whose result fits beside the sums. Below 32 columns, unless
     /// that is the whole tile, it would waste most of the tensor cores.
     pub fn promotion_cols(&self) -> Option<u32> {
         (self.cols.min(32)..=self.cols).rev().find(|&width| {
-            width % 8 == 0 && self.cols.is_multiple_of(width) && self.sums() + width / 2 <= self.registers_for_sums()
+            width % 8 == 0
+                && self.cols.is_multiple_of(width)
+                && self.sums() + width / 2 <= self.registers_for_sums().min(200)
         })
     }
 }

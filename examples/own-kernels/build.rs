@@ -1,0 +1,4 @@
+fn main() -> Result<(), tilewright_codegen::Error> {
+    tilewright_codegen::Builder::new(".").build()?;
+    Ok(())
+}

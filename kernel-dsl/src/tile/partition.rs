@@ -1,0 +1,254 @@
+//! How the tiles of a product are dealt among the clusters of a grid. The host works it out, and the device follows.
+//!
+//! Cluster `c` takes tiles `c`, `c + clusters` and so on. Tiles are numbered down bands of rows that are walked back
+//! and forth, so that those in flight cover a near square and share their operands in L2.
+//!
+//! The tiles of a last, partial wave may be cut along K, so that no cluster idles. Each one's head goes to a cluster
+//! of its own, and the remaining clusters take the other parts in turn. All heads, and all parts of one number, cover
+//! the same range of K at the same time, and so still share their operands. Cut tiles come first, so that their parts
+//! meet while whole tiles are being multiplied.
+
+use core::ops::Range;
+
+use crate::descriptor::TileSpec;
+
+/// Division by a number that the host knows, as a multiplication. Dividends are below 2^31.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+struct Divisor {
+    value: u32,
+    factor: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    fn new(value: u32) -> Self {
+        let value = value.max(1);
+        let shift = value.next_power_of_two().ilog2();
+        Self {
+            value,
+            factor: (((1u64 << 32) * ((1 << shift) - u64::from(value))) / u64::from(value) + 1) as u32,
+            shift,
+        }
+    }
+
+    /// The quotient and the remainder.
+    #[inline(always)]
+    fn divide(self, number: u32) -> (u32, u32) {
+        let quotient = (((u64::from(number) * u64::from(self.factor)) >> 32) as u32 + number) >> self.shift;
+        (quotient, number - quotient * self.value)
+    }
+}
+
+/// How tiles are shared among clusters, without the tiles' order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Shares {
+    /// The grid.
+    pub clusters: u32,
+    /// The tiles that are not cut.
+    pub whole: u32,
+    /// The others.
+    pub cut: u32,
+    /// The parts of each of those.
+    pub parts: u32,
+    /// The most later parts that one cluster takes.
+    pub turns: u32,
+    /// The blocks of K in a whole tile.
+    pub k_blocks: u32,
+    /// The same in a head.
+    pub head_blocks: u32,
+    /// The same in each later part.
+    pub part_blocks: u32,
+}
+
+/// A later part must be written out before its head can take it in, so it gets about this many blocks of K fewer.
+const HEAD_START: u32 = 2;
+
+impl Shares {
+    /// Shares `tiles` among at most `resident` clusters, and cuts those of a partial wave into at most `parts`.
+    pub fn new(tiles: u32, k_blocks: u32, resident: u32, parts: u32) -> Self {
+        let (resident, k_blocks) = (resident.max(1), k_blocks.max(1));
+        let (cut, clusters) = (tiles % resident, tiles.min(resident));
+        if cut == 0 || parts <= 1 || k_blocks == 1 {
+            return Self {
+                clusters,
+                whole: tiles,
+                cut: 0,
+                parts: 1,
+                turns: 0,
+                k_blocks,
+                head_blocks: 0,
+                part_blocks: 0,
+            };
+        }
+        let later = parts.min(k_blocks).min(resident / cut).max(2) - 1;
+        let turns = (cut * later).div_ceil(resident - cut);
+        let lead = if k_blocks >= 8 * (later + turns) { HEAD_START * turns } else { 0 };
+        let mut part_blocks = ((k_blocks - lead) / (later + turns)).max(1);
+        // The remainder is spread, or the head would take it all.
+        let head_is_long = k_blocks - later * part_blocks > part_blocks + lead + 1;
+        part_blocks += u32::from(turns == 1 && head_is_long && (part_blocks + 1) * later < k_blocks);
+        let (parts, head_blocks) = (later + 1, k_blocks - later * part_blocks);
+        let clusters = clusters.max(cut * parts).min(resident);
+        Self { clusters, whole: tiles - cut, cut, parts, turns, k_blocks, head_blocks, part_blocks }
+    }
+
+    /// The memory that holds the sums of every part.
+    pub fn partial_bytes(&self, tile: TileSpec) -> usize {
+        (self.cut * self.parts * tile.cluster_blocks()) as usize * (tile.rows * tile.cols) as usize * size_of::<f32>()
+    }
+
+    /// The `u32` counters that it needs: one for each warp's share of a cut tile.
+    pub fn tickets(&self, tile: TileSpec) -> usize {
+        (self.cut * tile.cluster_blocks() * tile.tile_warps()) as usize
+    }
+}
+
+/// The height of a band. On 132 SMs the tiles in flight then cover a near square.
+const BAND_ROWS: u32 = 2048;
+
+/// The work of a grid. Tiles here are those of whole clusters.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Partition {
+    /// Where the parts of cut tiles meet: [`Shares::partial_bytes`] of any contents.
+    pub partials: u64,
+    /// [`Shares::tickets`] counters, which are zero before and after a launch.
+    pub tickets: u64,
+    /// Who takes how much.
+    pub shares: Shares,
+    cut: Divisor,
+    plane_tiles: Divisor,
+    band_tiles: Divisor,
+    band_height: Divisor,
+    last_height: Divisor,
+    full_bands: u32,
+    across: u32,
+    padding: u32,
+}
+
+/// One cluster's next piece of work.
+#[derive(Clone, Debug)]
+pub(super) struct Piece {
+    pub plane: u32,
+    /// In the tiles of whole clusters.
+    pub place: [u32; 2],
+    pub k_blocks: Range<u32>,
+    /// Which of the cut tiles it belongs to, and which of that one's parts it is.
+    pub cut: u32,
+    pub part: u32,
+    pub parts: u32,
+}
+
+impl Partition {
+    pub(crate) const WORDS: usize = size_of::<Self>() / 8;
+
+    /// The tiles that cover `planes` outputs of `rows` by `cols`, or `None` if there are 2^30 or more.
+    pub fn tiles(tile: TileSpec, [planes, rows, cols]: [u32; 3]) -> Option<u32> {
+        let (down, across) = (rows.div_ceil(tile.rows * tile.cluster[0]), cols.div_ceil(tile.cols * tile.cluster[1]));
+        down.checked_mul(across)?.checked_mul(planes).filter(|tiles| *tiles < 1 << 30)
+    }
+
+    /// Orders the tiles of outputs of `rows` by `cols`. `shares` must be of as many as [`tiles`](Self::tiles) counts.
+    pub fn new(tile: TileSpec, [rows, cols]: [u32; 2], shares: Shares) -> Self {
+        let cluster_rows = tile.rows * tile.cluster[0];
+        let (down, across) = (rows.div_ceil(cluster_rows), cols.div_ceil(tile.cols * tile.cluster[1]));
+        let height = (BAND_ROWS / cluster_rows).min(down.max(1));
+        Self {
+            partials: 0,
+            tickets: 0,
+            shares,
+            cut: Divisor::new(shares.cut),
+            plane_tiles: Divisor::new(down * across),
+            band_tiles: Divisor::new(height * across),
+            band_height: Divisor::new(height),
+            last_height: Divisor::new(down % height),
+            full_bands: down / height,
+            across,
+            padding: 0,
+        }
+    }
+
+    /// A cluster's next piece. It numbers its next whole tile and its next part, and both start at its own index.
+    #[inline(always)]
+    pub(super) fn take(&self, [next_whole, next_part]: &mut [u32; 2]) -> Option<Piece> {
+        let Shares { clusters, whole, cut, parts, k_blocks, head_blocks, part_blocks, .. } = self.shares;
+        let is_whole = *next_part >= cut * parts;
+        if is_whole & (*next_whole >= whole) {
+            return None;
+        }
+        let (part, cut_tile) = self.cut.divide(*next_part);
+        let tile = if is_whole { *next_whole } else { whole + cut_tile };
+        let (start, len, step) = match (is_whole, part) {
+            (true, _) => (0, k_blocks, 0),
+            (false, 0) => (0, head_blocks, cut * parts),
+            _ => (head_blocks + (part - 1) * part_blocks, part_blocks, clusters - cut),
+        };
+        *next_whole += if is_whole { clusters } else { 0 };
+        *next_part += step;
+
+        let (plane, tile) = self.plane_tiles.divide(tile);
+        let (band, in_band) = self.band_tiles.divide(tile);
+        let (full, last) = (self.band_height.divide(in_band), self.last_height.divide(in_band));
+        let (step, down) = if band < self.full_bands { full } else { last };
+        let across = if band.is_multiple_of(2) { step } else { self.across - 1 - step };
+        let (place, parts) = ([band * self.band_height.value + down, across], if is_whole { 1 } else { parts });
+        Some(Piece { plane, place, k_blocks: start..start + len, cut: cut_tile, part, parts })
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_words(words: [u64; Self::WORDS]) -> Self {
+        // SAFETY: it is made of integers.
+        unsafe { core::mem::transmute(words) }
+    }
+
+    pub(crate) fn to_words(self) -> [u64; Self::WORDS] {
+        // SAFETY: it is made of integers, with no gaps between them.
+        unsafe { core::mem::transmute(self) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn a_divisor_is_exact_below_two_to_the_31() {
+        for value in (1..300).chain([65_535, 65_537, 1_000_003, (1 << 30) - 1]) {
+            let near_the_top = (1 << 31) / value * value;
+            for number in [0, 1, value - 1, value, 7 * (value / 8), near_the_top - 1, (1 << 31) - 1] {
+                assert_eq!(Divisor::new(value).divide(number), (number / value, number % value), "{number} / {value}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_block_of_k_of_every_tile_is_dealt_once() {
+        let tile = TileSpec::new([64, 16], 2, 1, [1, 1], false, 2);
+        let shapes = [[1, 1, 1], [1, 5, 3], [3, 2, 7], [1, 37, 3], [1, 0, 4]];
+        for ([planes, down, across], k_blocks) in shapes.into_iter().flat_map(|s| [1, 2, 3, 7, 64, 99].map(|k| (s, k)))
+        {
+            for (resident_clusters, parts) in (1..20).flat_map(|clusters| [1, 2, 3, 16].map(|parts| (clusters, parts)))
+            {
+                let tiles = Partition::tiles(tile, [planes, down * 64, across * 16]).unwrap();
+                let shares = Shares::new(tiles, k_blocks, resident_clusters, parts);
+                let partition = Partition::new(tile, [down * 64, across * 16], shares);
+                let (mut blocks, mut slots) = (HashSet::new(), HashSet::new());
+                assert!(shares.clusters <= resident_clusters);
+                for mut next in (0..shares.clusters).map(|cluster| [cluster; 2]) {
+                    while let Some(piece) = partition.take(&mut next) {
+                        assert!(piece.plane < planes && piece.place[0] < down && piece.place[1] < across);
+                        assert!(!piece.k_blocks.is_empty() && piece.k_blocks.end <= k_blocks, "{partition:?}");
+                        assert!(piece.k_blocks.clone().all(|k| blocks.insert((piece.plane, piece.place, k))));
+                        assert!(piece.parts == 1 || slots.insert((piece.cut, piece.part)));
+                    }
+                }
+                assert_eq!(blocks.len() as u32, planes * down * across * k_blocks, "{partition:?}");
+                assert_eq!(slots.len() as u32, shares.cut * shares.parts);
+            }
+        }
+    }
+}
