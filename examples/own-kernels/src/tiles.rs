@@ -34,7 +34,7 @@ pub fn matmul<T: Operand>(
                 for stage in drain.stages(&task) {
                     sums.mma(stage);
                 }
-                task.finish(sums, |tile, sums| tile.store(sums.map(|sum, _| sum * scale)));
+                task.finish(sums, |tile, sums| tile.store(sums.scaled(scale)));
             }
         },
     );

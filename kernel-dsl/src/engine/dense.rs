@@ -34,6 +34,6 @@ pub fn gemm<T: Tiling, M: Multiplier<T>, E: Epilogue, A: Operand, LA: Layout, B:
     let scheduler = block.persistent();
     mainloop::<T, M, _>(block, scheduler, (a, b), d, |consumer| {
         let scale = scale_a.get(consumer) * scale_b.get(consumer);
-        move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.map(|sum, _| sum * scale))
+        move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.scaled(scale))
     });
 }

@@ -2,7 +2,7 @@
 
 use super::block::lane;
 use super::tiling::Tiling;
-use crate::instruction::{warp, wgmma};
+use crate::instruction::wgmma;
 
 /// The place of an element in the whole output.
 #[derive(Clone, Copy)]
@@ -48,14 +48,26 @@ impl<T: Tiling> Fragments<T> {
         }
     }
 
-    /// Replaces each value. `f` also sees those beyond the output's edge, which are never stored.
+    /// Multiplies each value by `factor`.
     #[inline(always)]
-    #[track_caller]
+    pub fn scaled(mut self, factor: f32) -> Self {
+        for value in self.values.as_mut() {
+            *value *= factor;
+        }
+        self
+    }
+
+    /// Replaces each value. `f` also sees some beyond the output's edge, which are never stored.
+    #[inline(always)]
     pub fn map(mut self, mut f: impl FnMut(f32, Position) -> f32) -> Self {
         let band_values = T::SPEC.cols as usize / 2;
         // A few columns at a time, so that what `f` loads for a column serves every band, and dies soon after.
         let step = if self.values.as_ref().len() > 160 { 8 } else { 32 };
         for first in (0..band_values.div_ceil(step)).map(|group| group * step) {
+            // The branch also keeps ptxas from working on all groups at once, which would run out of registers.
+            if self.origin.col + 2 * first as u32 >= self.shape[1] {
+                continue;
+            }
             for band in 0..T::SPEC.bands() as usize {
                 let group = band * band_values + first..band * band_values + band_values.min(first + step);
                 for index in group.clone() {
@@ -63,8 +75,6 @@ impl<T: Tiling> Fragments<T> {
                 }
                 wgmma::pin(&mut self.values.as_mut()[group]);
             }
-            // SAFETY: the whole warp holds fragments. ptxas moves no load across this.
-            unsafe { warp::sync() };
         }
         self
     }
