@@ -121,7 +121,7 @@ impl Workload {
             let write = TICKET + 4.0 * area / PART_WRITE_BYTES;
             let read = f64::from(shares.parts - 1) * (PART_LATENCY + 4.0 * area / PART_READ_BYTES) + store;
             let part = f64::from(shares.part_blocks) * stage;
-            let turns = part + f64::from(shares.turns - 1) * overlapped(part, write / 2.0).max(write / 2.0);
+            let turns = part + f64::from(shares.turns - 1) * overlapped(part, 0.8 * write);
             let hidden = if self.tile.ping_pong && waves > 0.0 { whole_tile } else { 0.0 };
             let meeting = (write + read - hidden).max(0.1 * (write + read));
             busy += turns.max(f64::from(shares.head_blocks) * stage) + meeting;

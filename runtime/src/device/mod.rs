@@ -14,6 +14,7 @@ use crate::backend::cuda::Cuda;
 use crate::backend::simulator::Simulator;
 use crate::backend::{Backend, Command, Queue, lock};
 use crate::function::Functions;
+use crate::gemm::Choices;
 use crate::stream::StreamState;
 use crate::tensor::{bytes_of, check_length};
 use crate::{Compiled, DType, Element, Error, Function, Result, Stream, Tensor, TensorMapSpec};
@@ -26,6 +27,7 @@ struct State {
     description: DeviceDescription,
     default_stream: Arc<StreamState>,
     functions: Functions,
+    choices: Choices,
 }
 
 impl Device {
@@ -60,7 +62,12 @@ impl Device {
 
     fn new(backend: Arc<dyn Backend>, description: DeviceDescription) -> Result<Self> {
         let default_stream = StreamState::new(backend)?;
-        Ok(Self(Arc::new(State { description, default_stream, functions: Functions::default() })))
+        Ok(Self(Arc::new(State {
+            description,
+            default_stream,
+            functions: Functions::default(),
+            choices: Choices::default(),
+        })))
     }
 
     /// Its name and properties.
@@ -136,6 +143,10 @@ impl Device {
     #[doc(hidden)]
     pub fn admit(&self, multiply_adds: u64) -> Result<()> {
         self.backend().admit(multiply_adds)
+    }
+
+    pub(crate) fn choices(&self) -> &Choices {
+        &self.0.choices
     }
 
     pub(crate) fn queue(&self) -> &Arc<Queue> {

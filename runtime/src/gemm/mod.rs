@@ -1,5 +1,6 @@
 //! The matrix product.
 
+mod choices;
 mod family;
 mod plan;
 mod repack;
@@ -8,6 +9,7 @@ mod select;
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::Kind;
 
+pub(crate) use self::choices::Choices;
 pub(crate) use self::family::Family;
 pub use self::plan::GemmPlan;
 use self::select::{Problem, Reach};
@@ -116,7 +118,8 @@ impl<'a> Gemm<'a> {
         let (device, d) = (self.a.device(), d.as_any());
         self.check(d)?;
         let (problem, candidates) = (self.problem(d), self.family.candidates(self.variant)?);
-        let choice = select::select(&problem, device.description(), candidates);
+        let choice =
+            device.choices().get(&problem, candidates, || select::select(&problem, device.description(), candidates));
         let choice = choice.ok_or_else(|| self.family.refusal(candidates, &problem, device.description()))?;
         GemmPlan::new(device, choice, [self.a, self.b, d])
     }

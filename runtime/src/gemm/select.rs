@@ -6,7 +6,7 @@ use crate::cost::{self, Workload};
 use crate::{Accumulation, DType, DeviceDescription, GemmVariant, Order};
 
 /// The layouts in which TMA can reach a matrix where it lies.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Reach {
     pub row_major: bool,
     pub col_major: bool,
@@ -23,7 +23,7 @@ impl Reach {
 }
 
 /// All that selection knows of a product.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Problem {
     /// M, N and K.
     pub shape: [usize; 3],

@@ -3,6 +3,7 @@
 pub(crate) mod cublaslt;
 mod driver;
 mod kernel;
+mod map_cache;
 mod open;
 
 use std::ptr;
@@ -156,8 +157,7 @@ impl Backend for Cuda {
     }
 
     fn tensor_map(&self, spec: &TensorMapSpec) -> Result<[u64; 16]> {
-        let _current = self.context.enter()?;
-        kernel::tensor_map(spec, self.driver_version)
+        map_cache::get(spec, || self.context.enter().and_then(|_current| kernel::tensor_map(spec, self.driver_version)))
     }
 
     fn admit(&self, _: u64) -> Result<()> {
