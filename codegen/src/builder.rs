@@ -78,6 +78,11 @@ impl Builder {
                 let Mistake { place, message, way_out } = mistake;
                 Error::at(&folder, place.as_ref().unwrap_or(&entry.place), &message, &way_out)
             })?;
+            if ptx::has_unordered_atomic(&kernel.ptx) && source.orders_an_atomic_update(entry, arch)? {
+                let message = format!("rustc drops the ordering of an atomic update in `{}`", entry.name);
+                let way_out = "use `Ordering::Relaxed`, with `instruction::barrier::fence_device()` before and after";
+                return Err(Error::at(&folder, &entry.place, &message, way_out));
+            }
             if let Some(to) = &self.copy_to {
                 fs::create_dir_all(to).doing("create", to)?;
                 fs::write(to.join(format!("{}.ptx", kernel.name)), &kernel.ptx).doing("write to", to)?;
@@ -115,12 +120,13 @@ impl Builder {
         Ok((folder, root))
     }
 
-    /// It lies above `OUT_DIR`, of which `check`, `clippy` and each profile have their own.
+    /// It lies above `OUT_DIR`, of which `check`, `clippy` and each profile have their own. Where target
+    /// folders nest, as trybuild's does, the outermost serves all.
     fn cache_folder(&self) -> PathBuf {
         let named = self.cache.clone().or_else(|| env::var_os("TILEWRIGHT_CACHE").map(PathBuf::from));
         named.unwrap_or_else(|| {
             let inside = build_script_out_dir().or_else(|| env::current_exe().ok()).unwrap_or_default();
-            let target = inside.ancestors().filter(|folder| folder.join("CACHEDIR.TAG").exists()).find(is_target);
+            let target = inside.ancestors().filter(is_target).last();
             target
                 .map(Path::to_owned)
                 .or_else(build_script_out_dir)

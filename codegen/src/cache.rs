@@ -5,11 +5,16 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sha2::{Digest, Sha256};
 
 use crate::error::{Doing, Result};
+
+const SCRATCH_PREFIX: &str = "partial-";
+
+/// No step of a build takes this long, so a scratch folder of this age is a killed build's.
+const ABANDONED_AFTER: Duration = Duration::from_secs(6 * 60 * 60);
 
 /// A hash of a list of inputs.
 #[derive(Clone, Default)]
@@ -44,7 +49,19 @@ pub(crate) struct Cache(PathBuf);
 impl Cache {
     pub fn open(folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder).doing("create the kernel cache", folder)?;
-        Ok(Self(std::path::absolute(folder).doing("find", folder)?))
+        let cache = Self(std::path::absolute(folder).doing("find", folder)?);
+        cache.sweep();
+        Ok(cache)
+    }
+
+    /// Removes what killed builds left. Another build may be doing the same, so a failure is no error.
+    fn sweep(&self) {
+        let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX) && age(&entry) > Some(ABANDONED_AFTER) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
     }
 
     /// The folder of an entry, which `make` fills if there is none yet.
@@ -77,7 +94,7 @@ impl Cache {
         let thread = std::thread::current().id();
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let key = Key::default().with(format!("{} {thread:?} {now:?}", std::process::id()));
-        let path = self.0.join(format!("partial-{}", key.hex()));
+        let path = self.0.join(format!("{SCRATCH_PREFIX}{}", key.hex()));
         fs::create_dir(&path).doing("create", &path)?;
         Ok(Scratch(path))
     }
@@ -113,7 +130,7 @@ mod tests {
                 scope.spawn(|| {
                     let entry = Cache::open(folder.path()).unwrap().entry("kernel", &Key::default(), |to| {
                         makers.fetch_add(1, Ordering::Relaxed);
-                        std::thread::sleep(std::time::Duration::from_millis(50));
+                        std::thread::sleep(Duration::from_millis(50));
                         fs::write(to.join("ptx"), "whole").doing("write", to)
                     });
                     assert_eq!(fs::read_to_string(entry.unwrap().join("ptx")).unwrap(), "whole");

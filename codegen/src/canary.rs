@@ -12,7 +12,8 @@ use crate::toolchain::Toolchain;
 const KERNELS: &str = include_str!("../canary/barriers.rs");
 
 /// Each kernel of the trial, and the collective that it has exactly once.
-const COLLECTIVES: [(&str, &str); 3] = [("block", "bar.sync"), ("warp", "stmatrix"), ("warpgroup", "wgmma.wait_group")];
+const COLLECTIVES: [(&str, &str); 4] =
+    [("bare", "bar.sync"), ("block", "bar.sync"), ("warp", "stmatrix"), ("warpgroup", "wgmma.wait_group")];
 
 pub(crate) fn check(toolchain: &Toolchain, tested: &[&str]) -> Result<()> {
     let (scratch, root) = (toolchain.cache.scratch()?, Path::new("barriers.rs"));

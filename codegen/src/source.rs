@@ -95,7 +95,8 @@ impl<'a> Source<'a> {
         let key = self.toolchain.key.clone().with(flags).with(&self.inputs).with(&entry.name).with(arch.name());
         let folder = self.toolchain.cache.entry("kernel", &key, |to| {
             let mut command = self.rustc(arch, &format!("entry:{}", entry.name), to)?;
-            run(command.args(ENTRY_FLAGS), &format!("compile the kernel `{}`", entry.name))?;
+            run(command.args(ENTRY_FLAGS), &format!("compile the kernel `{}`", entry.name))
+                .map_err(|failure| self.explain(failure, entry))?;
             // The code of an edited file must not be filed under the old text's key.
             if self.hash_inputs()? != self.inputs {
                 return Err(Error::new(format!("{} changed during the build: build again", self.root.display())));
@@ -103,6 +104,24 @@ impl<'a> Source<'a> {
             fs::remove_file(to.join("libkernels.a")).doing("tidy", to)
         })?;
         fs::read_to_string(folder.join("kernels.s")).doing("read the PTX in", &folder)
+    }
+
+    /// LLVM stops at an operation that it has no routine for, and names neither the operation nor a line.
+    fn explain(&self, failure: Error, entry: &Entry) -> Error {
+        if !failure.to_string().contains("unsupported library call operation") {
+            return failure;
+        }
+        let message = format!("`{}` needs a library routine that does not exist on the GPU", entry.name);
+        Error::at(self.folder, &entry.place, &message, "avoid conversions between floats and 128-bit integers")
+    }
+
+    /// Whether an entry point asks `core::sync::atomic` for an update that is more than relaxed. Only its LLVM IR tells.
+    pub fn orders_an_atomic_update(&self, entry: &Entry, arch: Arch) -> Result<bool> {
+        let scratch = self.toolchain.cache.scratch()?;
+        let mut command = self.rustc(arch, &format!("entry:{}", entry.name), scratch.path())?;
+        run(command.args(ENTRY_FLAGS).arg("--emit=llvm-ir"), &format!("compile the kernel `{}`", entry.name))?;
+        let ir = fs::read_to_string(scratch.path().join("kernels.ll")).doing("read the IR in", scratch.path())?;
+        Ok(ir.lines().any(|line| line.contains(" = atomicrmw ") && !line.contains(" monotonic")))
     }
 }
 

@@ -52,6 +52,12 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Mis
     })
 }
 
+/// Whether an `atom` states no ordering, which makes it relaxed whatever the source asked for.
+pub(crate) fn has_unordered_atomic(ptx: &str) -> bool {
+    let is_ordered = |word: &str| word.split('.').any(|part| matches!(part, "acquire" | "release" | "acq_rel"));
+    ptx.split_whitespace().any(|word| word.starts_with("atom.") && !is_ordered(word))
+}
+
 /// `sm_80` code also runs on the smaller GPUs that came after it.
 fn shared_limit(arch: Arch) -> u32 {
     if arch == Arch::Sm90a { 232_448 } else { 101_376 }
@@ -65,7 +71,7 @@ fn refuse_missing_functions(lines: &[Line<'_>], kernel: &str) -> Result<(), Mist
     Err(Mistake::new(
         call.and_then(|line| line.place.as_ref()),
         format!("`{kernel}` calls `{missing}`, which does not exist on the GPU"),
-        "avoid 128-bit division and conversion, `%` on floats and foreign functions; `math` has what there is",
+        "avoid foreign functions: `math` has what there is",
     ))
 }
 

@@ -103,7 +103,13 @@ fn build_macros(rustc: &Rustc, to: &Path) -> Result<()> {
         run(&mut cargo, "compile tilewright-macros")
     };
     // The outer build has usually fetched all that they need.
-    build(&["--offline"]).or_else(|failure| if rust_src::offline() { Err(failure) } else { build(&[]) })?;
+    build(&["--offline"]).or_else(|failure| {
+        if rust_src::offline() {
+            return Err(failure);
+        }
+        println!("cargo::warning=fetching the dependencies of tilewright-macros, to build GPU kernels");
+        build(&[])
+    })?;
 
     let name = format!("{DLL_PREFIX}tilewright_macros{DLL_SUFFIX}");
     let built = project.join("target/debug").join(&name);

@@ -47,11 +47,9 @@ pub(super) fn find(rustc: &Rustc, scratch: &Path) -> Result<PathBuf> {
         micromamba.arg(&prefix).arg(format!("rust-src={}", rustc.release()));
         for (mut command, root) in [(rustup, &sysroot), (micromamba, &prefix)] {
             let tool = command.get_program().display().to_string();
+            println!("cargo::warning=fetching rust-src {} with {tool}, to build GPU kernels", rustc.release());
             match run(&mut command, &format!("fetch it with {tool}")) {
-                Ok(_) if holds_core(&root.join(LIBRARY)) => {
-                    println!("cargo::warning=fetched rust-src {} with {tool}, to build GPU kernels", rustc.release());
-                    return Ok(root.join(LIBRARY));
-                }
+                Ok(_) if holds_core(&root.join(LIBRARY)) => return Ok(root.join(LIBRARY)),
                 Ok(_) => attempts += &format!("\n{tool} did not bring it"),
                 Err(failure) => attempts += &format!("\n{failure}"),
             }

@@ -1,0 +1,8 @@
+//! The builder, on real kernels with the real rustc. Shell scripts stand in for other tools.
+#![cfg(unix)]
+
+mod caching;
+mod modules;
+mod project;
+mod refusals;
+mod rust_src;

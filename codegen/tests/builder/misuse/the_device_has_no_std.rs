@@ -1,0 +1,6 @@
+use tilewright_dsl::prelude::*;
+
+#[kernel]
+fn print() {
+    std::println!(); // Here.
+}

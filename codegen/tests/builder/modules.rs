@@ -1,0 +1,71 @@
+//! What a kernel's PTX holds.
+
+use tilewright_codegen::Arch;
+
+use crate::project::{FILL, Project};
+
+const CANARY: &str = include_str!("../../canary/barriers.rs");
+
+/// The copies of each of the canary's collectives.
+fn collectives(project: &Project) -> [usize; 4] {
+    let kernels = project.builder().arch(Arch::Sm90a).build().unwrap();
+    [("bare", "bar.sync"), ("block", "bar.sync"), ("warp", "stmatrix"), ("warpgroup", "wgmma.wait_group")].map(
+        |(name, collective)| kernels.iter().find(|kernel| kernel.name == name).unwrap().ptx.matches(collective).count(),
+    )
+}
+
+#[test]
+fn a_collective_between_two_branches_is_not_duplicated() {
+    assert_eq!(collectives(&Project::new(CANARY)), [1; 4]);
+}
+
+#[test]
+fn jump_threading_would_duplicate_a_barrier() {
+    let project = Project::new(CANARY);
+    project.before_rustc(r#"for flag; do shift; case $flag in *JumpThreading) ;; *) set -- "$@" "$flag";; esac; done"#);
+    assert_eq!(collectives(&project)[0], 2);
+}
+
+#[test]
+fn a_new_comment_changes_only_the_line_table() {
+    let project = Project::new(FILL);
+    let before = project.ptx();
+    project.write(&FILL.replace("    values", "    // A remark.\n    values"));
+    let after = project.ptx();
+    assert_ne!(before, after);
+    let code = |ptx: &str| ptx.lines().filter(|line| !line.starts_with("\t.loc ")).collect::<Vec<_>>().join("\n");
+    assert_eq!(code(&before), code(&after));
+}
+
+#[test]
+fn a_module_does_not_depend_on_its_folder() {
+    assert_eq!(Project::new(FILL).ptx(), Project::new(FILL).ptx());
+}
+
+#[test]
+fn no_kernel_leaks_into_anothers_module() {
+    let other = FILL.replace("fill", "other").replace("12345", "54321");
+    let kernels = Project::new(&format!("{FILL} pub mod inner {{ {other} }}")).build().unwrap();
+    let holds = |text| kernels.iter().map(|kernel| kernel.ptx.matches(text).count().min(2)).collect::<Vec<_>>();
+    assert_eq!(holds(".entry "), [1, 1]);
+    assert_eq!((holds("12345")[1], holds("54321")[0]), (0, 0));
+}
+
+#[test]
+fn relaxed_updates_and_ordered_loads_and_stores_keep_their_meaning() {
+    let project = Project::new(
+        "use core::sync::atomic::{AtomicU32, Ordering};
+
+        #[tilewright_dsl::kernel]
+        unsafe fn pass_on(from: *mut u32, to: *mut u32) {
+            let [from, to] = [from, to].map(|place| unsafe { AtomicU32::from_ptr(place) });
+            to.store(from.load(Ordering::Acquire), Ordering::Release);
+            from.fetch_add(1, Ordering::Relaxed);
+            let _ = to.compare_exchange(1, 2, Ordering::AcqRel, Ordering::Acquire);
+        }",
+    );
+    let ptx = project.ptx();
+    for instruction in ["ld.acquire", "st.release", ".add.u32", "atom.acq_rel"] {
+        assert!(ptx.contains(instruction), "no {instruction} in {ptx}");
+    }
+}
