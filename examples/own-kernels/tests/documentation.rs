@@ -1,0 +1,33 @@
+//! What Tilewright's documentation shows of this crate, and says about it.
+
+use std::fs;
+use std::path::Path;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).expect(path)
+}
+
+fn unindented(code: &str) -> String {
+    code.lines().map(str::trim).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn the_tile_level_gemm_is_short_and_safe() {
+    let code = read("src/tiles.rs");
+    assert!(code.lines().count() <= 60);
+    assert!(!code.contains("unsafe"));
+}
+
+#[test]
+fn the_documented_code_is_this_crates() {
+    let files = ["build.rs", "src/family.rs", "src/main.rs", "src/threads.rs", "src/tiles.rs", "tests/kernels.rs"];
+    let sources = files.map(|file| unindented(&read(file)));
+    for page in ["../../README.md", "../../docs/kernels.md"] {
+        let text = read(page);
+        let blocks: Vec<_> = text.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+        assert!(!blocks.is_empty(), "{page} shows no code");
+        for block in blocks {
+            assert!(sources.iter().any(|source| source.contains(&unindented(block))), "{page} alone has:\n{block}");
+        }
+    }
+}
