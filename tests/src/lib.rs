@@ -11,5 +11,6 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod casts;
 pub mod families;
 pub mod kernels;

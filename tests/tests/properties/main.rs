@@ -1,5 +1,6 @@
 //! Every kernel against the reference, on the device that `TILEWRIGHT_DEVICE` names.
 
+mod casts;
 mod edges;
 mod fixtures;
 mod launcher;

@@ -1,0 +1,11 @@
+use tilewright::{Device, Grid};
+use tilewright_dsl::prelude::*;
+
+#[kernel]
+fn scale(_factor: f32, _y: DisjointSlice<bf16>) {}
+
+fn main() -> tilewright::Result<()> {
+    let device = Device::best()?;
+    let y = device.zeros::<f32>([8])?;
+    device.kernel::<scale>()?.launch(Grid::covering(8), (2.0f32, &y))
+}

@@ -1,0 +1,12 @@
+use tilewright_dsl::prelude::*;
+
+gemm! {
+    Product {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [128, 128] }],
+        epilogue: |sum, _| math::relu(sum),
+    }
+}
+
+fn main() {}
