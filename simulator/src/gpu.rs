@@ -1,13 +1,15 @@
 //! The simulated device.
 
-use std::sync::{Arc, Weak};
+use std::io::Write;
+use std::sync::{Arc, Once, Weak};
 
 use crate::finding::Finding;
-use crate::launch::{Launch, Summary};
+use crate::launch::Launch;
 use crate::machine::{self, Storage};
 use crate::memory::global::{BadAddress, Heap, OutOfMemory, Region, Regions};
 use crate::module::Module;
 use crate::program::{Program, Variable};
+use crate::summary::Summary;
 
 /// The properties of a simulated device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,11 +19,12 @@ pub struct Config {
     pub(crate) memory_bytes: u64,
     pub(crate) step_limit: u64,
     pub(crate) seed: u64,
+    pub(crate) checks: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { sm_count: 4, memory_bytes: 8 << 30, step_limit: 2_000_000_000, seed: 0 }
+        Self { sm_count: 4, memory_bytes: 8 << 30, step_limit: 2_000_000_000, seed: 0, checks: true }
     }
 }
 
@@ -50,6 +53,14 @@ impl Config {
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Sets whether races, missing fences and uses of unwritten memory are looked for, which they are by default.
+    ///
+    /// Bad addresses, illegal operands and deadlocks are found either way.
+    #[must_use]
+    pub fn checks(self, checks: bool) -> Self {
+        Self { checks, ..self }
     }
 }
 
@@ -121,6 +132,7 @@ impl Gpu {
         launch: &Launch,
         params: &[&[u8]],
     ) -> Result<Summary, Box<Finding>> {
+        warn_if_unoptimised();
         let program = &module.0;
         self.variables.retain(|(owner, _)| owner.strong_count() > 0);
         let known = self.variables.iter().position(|(owner, _)| owner.as_ptr() == Arc::as_ptr(program));
@@ -133,8 +145,18 @@ impl Gpu {
     }
 }
 
+fn warn_if_unoptimised() {
+    static WARNING: Once = Once::new();
+    if env!("OPT_LEVEL") == "0" {
+        let text = "tilewright: the simulator was built without optimisation, and is over 15 times slower for it. \
+                    Add to your workspace's Cargo.toml:\n\n[profile.dev.package.\"*\"]\nopt-level = 3\n";
+        // Written directly, because the test harness hides what a passing test prints.
+        WARNING.call_once(|| drop(writeln!(std::io::stderr(), "{text}")));
+    }
+}
+
 fn initialise(variable: &Variable) -> Region {
     let mut bytes = vec![0; variable.bytes as usize];
     bytes.iter_mut().zip(&variable.initial).for_each(|(byte, initial)| *byte = *initial);
-    Region { base: variable.address, bytes }
+    Region { base: variable.address, bytes, written: Vec::new() }
 }

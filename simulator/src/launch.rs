@@ -1,4 +1,4 @@
-//! The shape of a launch, and what a finished one reports.
+//! The shape of a launch.
 
 /// The grid, block and cluster of a launch, and its dynamic shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,14 +27,4 @@ impl Launch {
     pub fn cluster(self, cluster: [u32; 3]) -> Self {
         Self { cluster: Some(cluster), ..self }
     }
-}
-
-/// What a launch that ran to its end reports.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Instructions executed, counting one for each warp that ran one.
-    pub steps: u64,
-    /// What the kernel printed with `vprintf`.
-    pub printed: String,
 }

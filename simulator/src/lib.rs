@@ -1,7 +1,7 @@
 //! Runs PTX on the CPU, as a Hopper GPU would, and says where a kernel goes wrong.
 //!
 //! The simulator interprets PTX from any compiler, a warp at a time. Tensor cores, TMA, barriers and clusters are
-//! modelled natively, and results have the GPU's bits. A bad access, a deadlock or a panic ends the launch with a
+//! modelled natively, and results have the GPU's bits. A race, a bad access, a deadlock or a panic ends the launch with a
 //! [`Finding`] that names the block, the warp and the line.
 //!
 //! ```
@@ -33,6 +33,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod check;
 mod decode;
 mod finding;
 mod float;
@@ -44,13 +45,15 @@ mod module;
 mod narrow;
 mod program;
 mod ptx;
+mod summary;
 mod tensor_core;
 mod tensor_map;
 mod tma;
 
-pub use finding::{Finding, FindingKind, SourceLocation};
+pub use finding::{Finding, FindingKind, Site, SourceLocation};
 pub use gpu::{Config, Gpu};
-pub use launch::{Launch, Summary};
+pub use launch::Launch;
 pub use memory::global::{BadAddress, OutOfMemory};
 pub use module::{Entry, Module, ParseError};
+pub use summary::{BankConflicts, Inexact, Inexactness, Summary, Traffic};
 pub use tensor_map::{ElementType, OobFill, Swizzle, TensorMap, TensorMapError};

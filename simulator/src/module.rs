@@ -50,7 +50,7 @@ impl Module {
     /// An instruction that the simulator does not know is no error here. A launch that reaches it stops with
     /// [`FindingKind::Unsupported`](crate::FindingKind::Unsupported).
     pub fn parse(ptx: &str) -> Result<Self, ParseError> {
-        crate::ptx::read(ptx).map(|program| Self(Arc::new(program)))
+        crate::ptx::read(ptx).map(|program| Self(Arc::new(Program { text: ptx.to_owned(), ..program })))
     }
 
     /// The module's kernels, in the order of the text.

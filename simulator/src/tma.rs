@@ -84,6 +84,18 @@ impl TiledCopy {
         self.rows() * self.row_bytes()
     }
 
+    /// The bytes of the box that lie inside the tensor.
+    pub fn global_bytes(&self) -> usize {
+        let [from, to] = self.inside();
+        (0..self.rows()).filter(|&row| self.row_address(row).is_some()).count() * (to - from) as usize
+    }
+
+    /// The bytes of a row that lie within the tensor's dimension 0.
+    fn inside(&self) -> [u32; 2] {
+        let tensor_bytes = self.map.dims[0] as i64 * i64::from(self.map.element.bytes());
+        [0, tensor_bytes].map(|edge| (edge - self.inner_start()).clamp(0, self.row_bytes().into()) as u32)
+    }
+
     /// A range of shared memory that holds every run.
     pub fn shared_span(&self) -> Range<u32> {
         self.shared..self.shared + self.rows() * self.pitch()
@@ -100,9 +112,7 @@ impl TiledCopy {
 
     /// Calls `visit` with each run, row by row, until it fails.
     pub fn try_for_each_run<E>(&self, mut visit: impl FnMut(Run) -> Result<(), E>) -> Result<(), E> {
-        let (row_bytes, start) = (self.row_bytes(), self.inner_start());
-        let tensor_bytes = self.map.dims[0] as i64 * i64::from(self.map.element.bytes());
-        let inside = [0, tensor_bytes].map(|edge| (edge - start).clamp(0, row_bytes.into()) as u32);
+        let (row_bytes, inside) = (self.row_bytes(), self.inside());
         for row in 0..self.rows() {
             let global = self.row_address(row);
             let [from, to] = if global.is_some() { inside } else { [0, 0] };

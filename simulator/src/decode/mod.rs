@@ -9,6 +9,7 @@ mod compare;
 mod control;
 mod convert;
 mod copy;
+mod facts;
 mod float;
 mod integer;
 mod matrix;
@@ -16,6 +17,7 @@ mod statement;
 mod sync;
 
 pub(crate) use access::combine;
+pub(crate) use facts::facts;
 pub(crate) use statement::Statement;
 
 use crate::program::{LaneFunction, Op};

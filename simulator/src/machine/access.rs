@@ -4,7 +4,7 @@ use super::turn::Turn;
 use super::warp::{Wait, lanes_of};
 use crate::finding::{Finding, FindingKind, Outcome, fault};
 use crate::memory::space::{PARAM_BASE, Place, RANK_SHIFT, SharedPlace, Space};
-use crate::memory::{set_word, word};
+use crate::memory::{POISON, set_word, word};
 use crate::program::{Access, Address};
 
 /// The widest access: eight 64-bit elements.
@@ -53,6 +53,26 @@ impl Turn<'_, '_> {
     /// Every read by a thread passes through here.
     #[inline]
     pub fn load(&mut self, place: Place, lane: usize, len: usize) -> Outcome<&[u8]> {
+        self.count(place, lane, len, false);
+        if self.grid.watch.is_on && !matches!(place, Place::Local(_)) {
+            let is_poison = self.peek(place, lane, len)?.iter().all(|&byte| byte == POISON);
+            self.watch_load(place, lane, len, is_poison)?;
+        }
+        self.peek(place, lane, len)
+    }
+
+    #[inline]
+    fn count(&mut self, place: Place, lane: usize, len: usize, writes: bool) {
+        self.grid.summary.count(place, len, writes);
+        if let Place::Shared(at) = place
+            && len <= MAX_BYTES
+        {
+            self.grid.banks.note(lane, at.offset, len);
+        }
+    }
+
+    #[inline]
+    fn peek(&mut self, place: Place, lane: usize, len: usize) -> Outcome<&[u8]> {
         match place {
             Place::Device(address) => self.grid.memory.read(address, len),
             Place::Shared(place) => self.cluster.shared(self.warp.rank, place.rank)?.read(place.offset, len),
@@ -70,11 +90,13 @@ impl Turn<'_, '_> {
             }
             Place::Local(address) => return self.local(address, lane, bytes.len()).map(|to| to.copy_from_slice(bytes)),
         };
-        if target != bytes {
+        let is_redundant = target == bytes;
+        if !is_redundant {
             target.copy_from_slice(bytes);
             self.grid.schedule.change();
         }
-        Ok(())
+        self.count(place, lane, bytes.len(), true);
+        if self.grid.watch.is_on { self.watch_store(place, lane, bytes.len(), is_redundant) } else { Ok(()) }
     }
 
     fn local(&mut self, address: u64, lane: usize, len: usize) -> Outcome<&mut [u8]> {

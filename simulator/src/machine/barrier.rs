@@ -2,13 +2,14 @@
 
 use super::turn::{Flow, Turn};
 use super::warp::{Wait, lanes_of};
+use super::watch::CLUSTER_BARRIER;
 use crate::finding::{Outcome, fault};
 use crate::program::{Barrier, Source, Tally, Visit};
 
 /// It counts whole warps: a warp has arrived once all its lanes have, or have exited.
 #[derive(Default)]
 pub(super) struct NamedBarrier {
-    generation: u64,
+    pub generation: u64,
     pub arrived_threads: u32,
     /// `None` for every warp that has not exited.
     expected_threads: Option<u32>,
@@ -40,7 +41,7 @@ impl NamedBarrier {
 
 /// It counts threads, and one that has exited is not waited for.
 pub(super) struct ClusterBarrier {
-    generation: u64,
+    pub generation: u64,
     pub live_threads: u32,
     pub pending_threads: u32,
 }
@@ -74,7 +75,11 @@ impl Turn<'_, '_> {
             Barrier::ClusterArrive { .. } => self.arrive_in_cluster().map(|()| Flow::Next),
             Barrier::ClusterWait { .. } => {
                 let is_over = |lane| (1..=self.cluster.barrier.generation).contains(&self.warp.cluster_tickets[lane]);
-                Ok(if lanes_of(self.active).all(is_over) { Flow::Next } else { Flow::Blocked(Wait::Cluster) })
+                if !lanes_of(self.active).all(is_over) {
+                    return Ok(Flow::Blocked(Wait::Cluster));
+                }
+                self.watch_passage(CLUSTER_BARRIER);
+                Ok(Flow::Next)
             }
             Barrier::Registers(count) => {
                 let available = self.block().spare_registers + self.warp.register_allowance;
@@ -96,7 +101,7 @@ impl Turn<'_, '_> {
         let barrier = &self.block().barriers[id];
         let [ayes, noes] = barrier.last_votes;
         match visit {
-            Visit::Arrive => {}
+            Visit::Arrive => return Ok(Flow::Next),
             _ if barrier.generation == generation => return Ok(Flow::Blocked(Wait::Named { id, generation })),
             Visit::Sync => {}
             Visit::Reduce { tally, result, .. } => {
@@ -108,6 +113,7 @@ impl Turn<'_, '_> {
                 self.warp.registers.write(result, self.active, &[value; 32]);
             }
         }
+        self.watch_passage(id);
         Ok(Flow::Next)
     }
 
@@ -126,7 +132,7 @@ impl Turn<'_, '_> {
                 fault!(IllegalInstruction, "barrier {id} is given {count} threads, which is not a multiple of 32")
             }
             (Some(count), Some(earlier)) if count != earlier => {
-                fault!(IllegalInstruction, "barrier {id} is given {count} threads, while others wait for {earlier}")
+                fault!(ArrivalCount, "barrier {id} is given {count} threads, while others wait for {earlier}")
             }
             _ => barrier.expected_threads = barrier.expected_threads.or(threads),
         }
@@ -137,6 +143,7 @@ impl Turn<'_, '_> {
         let generation = barrier.generation;
         barrier.early_lanes[warp] |= active;
         barrier.settle(warp, &block.live_lanes);
+        self.watch_arrival(id, generation, threads.is_none());
         self.grid.schedule.change();
         Ok((id, generation))
     }
@@ -148,6 +155,7 @@ impl Turn<'_, '_> {
                 fault!(IllegalInstruction, "lane {lane} arrives at the cluster barrier twice without waiting");
             }
         }
+        self.watch_arrival(CLUSTER_BARRIER, next - 1, true);
         self.cluster.barrier.count(self.active.count_ones());
         self.grid.schedule.change();
         Ok(())

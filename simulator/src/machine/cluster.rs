@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use super::barrier::{ClusterBarrier, NamedBarrier};
 use super::geometry::{Geometry, coordinates, volume};
 use super::transfer::{Groups, Transfer};
+use super::watch::{BlockWatch, ClusterWatch};
+use crate::check::Step;
 use crate::finding::{Finding, Outcome, fault};
 use crate::memory::shared::SharedMemory;
 use crate::program::Program;
@@ -22,6 +24,7 @@ pub(super) struct Block {
     pub wgmmas: Vec<u64>,
     /// For each thread that has used any, its `cp.async` and its bulk commit groups.
     pub groups: BTreeMap<usize, [Groups; 2]>,
+    pub watch: BlockWatch,
 }
 
 impl Block {
@@ -38,6 +41,7 @@ pub(super) struct Cluster {
     pub barrier: ClusterBarrier,
     /// Copies that signal an mbarrier, each with the round in which it lands.
     pub in_flight: Vec<(u64, Transfer)>,
+    pub watch: ClusterWatch,
 }
 
 /// An instruction, as one warp of a cluster ran it.
@@ -52,23 +56,28 @@ impl Cluster {
     pub fn new(geometry: &Geometry, index: u64, slot: u32) -> Self {
         let index = coordinates(index, geometry.clusters());
         let threads = volume(geometry.block) as u32;
-        let block = |rank| {
-            let within = coordinates(rank, geometry.cluster);
-            Block {
-                index: std::array::from_fn(|axis| index[axis] * geometry.cluster[axis] + within[axis]),
-                shared: SharedMemory::new(geometry.shared_end),
-                live_lanes: (0..threads)
-                    .step_by(32)
-                    .map(|first| u32::MAX >> (first + 32).saturating_sub(threads))
-                    .collect(),
-                barriers: Default::default(),
-                spare_registers: 0,
-                wgmmas: vec![0; threads.div_ceil(32) as usize],
-                groups: BTreeMap::new(),
-            }
+        let block = |rank| Block {
+            index: geometry.block_index(index, rank),
+            shared: SharedMemory::new(geometry.shared_end),
+            live_lanes: (0..threads)
+                .step_by(32)
+                .map(|first| u32::MAX >> (first + 32).saturating_sub(threads))
+                .collect(),
+            barriers: Default::default(),
+            spare_registers: 0,
+            wgmmas: vec![0; threads.div_ceil(32) as usize],
+            groups: BTreeMap::new(),
+            watch: BlockWatch::new(),
         };
         let blocks: Vec<_> = (0..volume(geometry.cluster)).map(block).collect();
-        Self { index, slot, barrier: ClusterBarrier::new(threads * blocks.len() as u32), blocks, in_flight: Vec::new() }
+        Self {
+            index,
+            slot,
+            barrier: ClusterBarrier::new(threads * blocks.len() as u32),
+            blocks,
+            in_flight: Vec::new(),
+            watch: ClusterWatch::default(),
+        }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -83,19 +92,22 @@ impl Cluster {
             fault!(OutOfBounds, "a shared address names the block of rank {rank}, in a cluster of {count}");
         };
         if rank != from && block.has_exited() {
-            fault!(OutOfBounds, "an access to the shared memory of block {:?}, which has exited", block.index);
+            fault!(EarlyExit, "an access to the shared memory of block {:?}, which has exited", block.index);
         }
         Ok(&mut block.shared)
+    }
+
+    pub fn step(&self, Origin { rank, warp, pc }: Origin) -> Step {
+        Step { block: self.blocks[rank].index, warp, pc }
     }
 
     /// Gives a finding its place, unless it has one.
     #[cold]
     pub fn locate(&self, program: &Program, origin: Origin, mut finding: Box<Finding>) -> Box<Finding> {
-        if finding.block.is_none() {
-            finding.block = Some(self.blocks[origin.rank].index);
-            finding.warp = Some(origin.warp as u32);
-            finding.ptx_line = Some(program.instructions[origin.pc as usize].line);
-            finding.location = finding.location.take().or_else(|| program.location(origin.pc));
+        if finding.site.is_none() {
+            let mut site = self.step(origin).site(program, "");
+            site.location = finding.location.take().or(site.location);
+            finding.site = Some(site);
         }
         finding
     }

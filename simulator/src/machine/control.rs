@@ -117,6 +117,7 @@ impl Turn<'_, '_> {
         if lanes == 0 {
             return Ok(());
         }
+        self.watch_exit(lanes)?;
         self.path.lanes &= !lanes;
         self.leave_barriers(lanes);
         if self.block().has_exited() { self.cluster.land_groups_of_block(self.grid, self.warp.rank) } else { Ok(()) }

@@ -36,7 +36,14 @@ fn element_type(element: ElementType) -> Type {
 
 impl Turn<'_, '_> {
     pub fn copy(&mut self, copy: &AsyncCopy) -> Outcome {
-        lanes_of(self.active).try_for_each(|lane| self.copy_in_lane(copy, lane))
+        if let AsyncCopy::PublishMap { .. } = copy {
+            self.watch_meeting(self.active);
+        }
+        lanes_of(self.active).try_for_each(|lane| self.copy_in_lane(copy, lane))?;
+        if let AsyncCopy::Wait { queue, .. } = *copy {
+            self.watch_group_wait(queue);
+        }
+        Ok(())
     }
 
     fn copy_in_lane(&mut self, copy: &AsyncCopy, lane: usize) -> Outcome {
@@ -73,6 +80,7 @@ impl Turn<'_, '_> {
             AsyncCopy::TensorStore { map, ref coordinates, from, reduce } => {
                 let from = self.shared_place(from, lane, 1)?;
                 let (copy, element) = self.tiled_copy(lane, map, Direction::Store, coordinates, from)?;
+                self.grid.tallies[self.path.pc as usize].is_exact = element_type(element).float().is_none();
                 let flushes = matches!(element, ElementType::F32Ftz | ElementType::Tf32Ftz);
                 let reducer = reduce.map(|op| (element.bytes() as usize, combine(op, element_type(element), flushes)));
                 self.enqueue(lane, Queue::Bulk, Work::TensorStore { copy, reducer })
@@ -83,15 +91,19 @@ impl Turn<'_, '_> {
                 let bytes: Vec<u8> = values.iter().flat_map(element).collect();
                 let to = Place::Shared(self.shared_place(to, lane, bytes.len())?);
                 let work = Work::Values { to, bytes, reducer: combine.clone().map(|combine| (size, combine)) };
-                self.send(Transfer { origin: self.origin(), work, barrier: Some(self.shared_place(barrier, lane, 8)?) })
+                self.signal_with(lane, work, self.shared_place(barrier, lane, 8)?, None)
             }
             AsyncCopy::Commit(queue) => {
-                self.groups(lane, queue).committed += 1;
+                self.groups(lane, queue).commit();
                 // A shuffled schedule also tries the other extreme, where a group lands at once.
                 if self.grid.schedule.choose(4) == 3 { self.wait_for_groups(lane, queue, 0) } else { Ok(()) }
             }
             AsyncCopy::Wait { queue, pending, commits } => {
-                self.groups(lane, queue).committed += u64::from(commits);
+                let groups = self.groups(lane, queue);
+                if commits {
+                    groups.commit();
+                }
+                groups.await_all_but(pending);
                 self.wait_for_groups(lane, queue, pending)
             }
             AsyncCopy::EditMap { map, field, value } => self.edit_map(lane, map, field, self.value(value, lane)),
@@ -114,9 +126,12 @@ impl Turn<'_, '_> {
 
     fn enqueue(&mut self, lane: usize, queue: Queue, work: Work) -> Outcome {
         self.grid.schedule.spend((work.bytes() / BYTES_PER_STEP).into())?;
+        let serial = self.groups(lane, queue).issued + 1;
+        self.watch_grouped(lane, queue, serial, &work)?;
+        self.grid.summary.count_copy(&work, true);
         let transfer = Transfer { origin: self.origin(), work, barrier: None };
         let groups = self.groups(lane, queue);
-        groups.issued += 1;
+        groups.issued = serial;
         groups.pending.push_back((groups.committed, transfer));
         let owner = (self.warp.rank, self.thread(lane), queue);
         self.cluster.land_groups(self.grid, owner, &|groups, _| groups.pending.len() > MAX_PENDING)
@@ -134,6 +149,13 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
+    /// `part` counts the blocks of a multicast.
+    fn signal_with(&mut self, lane: usize, work: Work, barrier: SharedPlace, part: Option<usize>) -> Outcome {
+        self.watch_signalled(lane, barrier, &work, part.is_some())?;
+        self.grid.summary.count_copy(&work, part.unwrap_or(0) == 0);
+        self.send(Transfer { origin: self.origin(), work, barrier: Some(barrier) })
+    }
+
     /// A multicast writes, and signals, at the same offsets in every block of its mask.
     fn send_to_blocks(
         &mut self,
@@ -142,16 +164,15 @@ impl Turn<'_, '_> {
         signal: Signal,
         work: &dyn Fn(SharedPlace) -> Work,
     ) -> Outcome {
-        let (origin, barrier) = (self.origin(), self.shared_place(signal.barrier, lane, 8)?);
+        let barrier = self.shared_place(signal.barrier, lane, 8)?;
         let Some(mask) = signal.multicast else {
             if barrier.rank != to.rank {
                 fault!(IllegalInstruction, "a copy to the block of rank {} signals rank {}", to.rank, barrier.rank);
             }
-            return self.send(Transfer { origin, work: work(to), barrier: Some(barrier) });
+            return self.signal_with(lane, work(to), barrier, None);
         };
-        lanes_of((self.value(mask, lane) as u16).into()).try_for_each(|rank| {
-            let barrier = Some(SharedPlace { rank, ..barrier });
-            self.send(Transfer { origin, work: work(SharedPlace { rank, ..to }), barrier })
+        lanes_of((self.value(mask, lane) as u16).into()).enumerate().try_for_each(|(part, rank)| {
+            self.signal_with(lane, work(SharedPlace { rank, ..to }), SharedPlace { rank, ..barrier }, Some(part))
         })
     }
 
@@ -159,7 +180,7 @@ impl Turn<'_, '_> {
         let bytes = self.load(place, lane, MAP_BYTES)?;
         match bytes.first_chunk().and_then(MapFields::from_bytes) {
             Some(fields) => Ok(fields),
-            None => fault!(IllegalInstruction, "the operand is not a tensor map that `TensorMap::encode` made"),
+            None => fault!(IllegalTensorMap, "the operand is not a tensor map that `TensorMap::encode` made"),
         }
     }
 
@@ -172,10 +193,10 @@ impl Turn<'_, '_> {
         shared: SharedPlace,
     ) -> Outcome<(TiledCopy, ElementType)> {
         let place @ Place::Device(_) = self.place(map, lane, MAP_ALIGNMENT)? else {
-            fault!(IllegalInstruction, "a tensor map must be in global memory, a constant or a kernel parameter");
+            fault!(IllegalTensorMap, "a tensor map must be in global memory, a constant or a kernel parameter");
         };
         let map = self.tensor_map(lane, place)?;
-        map.check().map_err(|error| Finding::new(FindingKind::IllegalInstruction, error.to_string()))?;
+        map.check().map_err(|error| Finding::new(FindingKind::IllegalTensorMap, error.to_string()))?;
         let coordinates: Vec<_> = coordinates.iter().map(|&at| self.value(at, lane) as i32).collect();
         match TiledCopy::new(&map, direction, &coordinates, shared.offset) {
             Ok(copy) => {
@@ -184,6 +205,7 @@ impl Turn<'_, '_> {
             }
             Err(error @ IllegalCopy::SharedAlignment(_)) => fault!(Misaligned, "{error}"),
             Err(error @ IllegalCopy::TooLarge { .. }) => fault!(OutOfBounds, "{error}"),
+            Err(error @ IllegalCopy::Rank { .. }) => fault!(IllegalTensorMap, "{error}"),
             Err(error) => fault!(IllegalInstruction, "{error}"),
         }
     }
@@ -195,7 +217,7 @@ impl Turn<'_, '_> {
         fn nth<T: Copy>(choices: &[T], index: u64) -> Outcome<T> {
             match choices.get(index as usize) {
                 Some(&choice) => Ok(choice),
-                None => fault!(IllegalInstruction, "{index} is not a value of this field of a tensor map"),
+                None => fault!(IllegalTensorMap, "{index} is not a value of this field of a tensor map"),
             }
         }
         let place = self.place(map, lane, MAP_BYTES)?;

@@ -2,7 +2,9 @@
 
 use super::Resident;
 use super::cluster::{Cluster, Origin};
+use super::matrix::WARPGROUP_WARPS;
 use super::warp::Wait;
+use crate::check::Step;
 use crate::finding::{Finding, FindingKind};
 use crate::memory::space::Place;
 use crate::program::Program;
@@ -15,6 +17,8 @@ struct Waiters<'a> {
     origin: Origin,
     wait: Wait,
     warps: Vec<usize>,
+    /// Whether other lanes of the first warp, or of its warpgroup, wait for data, and so may yet be on their way.
+    is_held_up: bool,
 }
 
 impl Waiters<'_> {
@@ -45,6 +49,50 @@ impl Waiters<'_> {
         }
     }
 
+    /// The mistake that this wait shows, if it shows one, with a rank that is lower for surer signs.
+    fn diagnose(&self, program: &Program) -> Option<(u32, Box<Finding>)> {
+        let block = &self.cluster.blocks[self.origin.rank];
+        let site = |step: Step, label| step.site(program, label);
+        let waiter = || site(self.cluster.step(self.origin), "waits for ever");
+        let found = |kind| Finding::new(kind, format!("a warp waits for ever {}", self.reason()));
+        match self.wait {
+            Wait::Lanes(_) | Wait::WarpSync(_) | Wait::Wgmma if !self.is_held_up => {
+                Some((1, found(FindingKind::Divergence).at(waiter())))
+            }
+            Wait::Named { id, .. }
+                if block.barriers[id].needed_threads(&block.live_lanes) as usize > 32 * block.live_lanes.len() =>
+            {
+                Some((0, found(FindingKind::ArrivalCount).at(waiter())))
+            }
+            Wait::Mbarrier { offset } => {
+                let (state, phases) = (block.shared.mbarrier(offset).ok()?, block.watch.mbarriers.get(&offset)?);
+                if state.pending == 0 {
+                    let finding = found(FindingKind::ByteCount);
+                    Some((
+                        0,
+                        match phases.announced {
+                            Some(step) => finding.at(site(step, "announces the bytes")).beside(waiter()),
+                            None => finding.at(waiter()),
+                        },
+                    ))
+                } else if phases.observed < phases.completed {
+                    let note = "the phase before has ended, and no wait has passed on it".to_owned();
+                    Some((2, found(FindingKind::Phase).at(waiter()).note(note)))
+                } else if phases.completed == 0 && state.pending < state.expected && state.bytes == 0 {
+                    Some((
+                        3,
+                        found(FindingKind::ArrivalCount)
+                            .at(site(phases.initialised, "sets the count"))
+                            .beside(waiter()),
+                    ))
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        }
+    }
+
     fn describe(&self, program: &Program) -> String {
         let [x, y, z] = self.cluster.blocks[self.origin.rank].index;
         let who = match self.warps[..] {
@@ -67,7 +115,14 @@ fn waiters(Resident { cluster, warps }: &Resident) -> Vec<Waiters<'_>> {
             Some(other) => other.warps.push(warp.index),
             None => {
                 let origin = Origin { rank: warp.rank, warp: warp.index, pc };
-                all.push(Waiters { cluster, origin, wait, warps: vec![warp.index] });
+                let span = if wait == Wait::Wgmma { WARPGROUP_WARPS } else { 1 };
+                let team =
+                    warps.iter().filter(|other| (other.rank, other.index / span) == (warp.rank, warp.index / span));
+                let mut waits = team
+                    .flat_map(|other| &other.paths)
+                    .filter_map(|path| path.wait.or(path.last_poll.map(|poll| poll.1)));
+                let is_held_up = waits.any(|wait| matches!(wait, Wait::Mbarrier { .. } | Wait::Memory(_)));
+                all.push(Waiters { cluster, origin, wait, warps: vec![warp.index], is_held_up });
             }
         }
     }
@@ -78,7 +133,10 @@ pub(super) fn report(program: &Program, residents: &[Resident], unstarted_cluste
     let mut all: Vec<_> = residents.iter().flat_map(waiters).collect();
     // Lanes that wait for the rest of their warp are usually a consequence, so they come last.
     all.sort_by_key(|waiters| matches!(waiters.wait, Wait::Lanes(_) | Wait::WarpSync(_)));
-    let mut finding = Finding::new(FindingKind::Deadlock, "every thread waits, and nothing is in flight".to_owned());
+    let mut finding = match all.iter().filter_map(|waiters| waiters.diagnose(program)).min_by_key(|(rank, _)| *rank) {
+        Some((_, finding)) => finding,
+        None => Finding::new(FindingKind::Deadlock, "every thread waits, and nothing is in flight".to_owned()),
+    };
     finding.notes.extend(all.iter().take(MAX_NOTES).map(|waiters| waiters.describe(program)));
     if all.len() > MAX_NOTES {
         finding.notes.push(format!("and {} more groups of warps", all.len() - MAX_NOTES));

@@ -33,6 +33,7 @@ impl Turn<'_, '_> {
             | Exchange::Elect { leader: result, elected: flag } => (result, flag),
             Exchange::Vote { result, .. } | Exchange::Reduce { result, .. } => (result, SINK),
         };
+        self.watch_meeting(self.active);
         let (mut results, mut flags) = ([0; 32], [0; 32]);
         for lane in lanes_of(self.active) {
             let (value, holds) = self.exchanged(exchange, lane, members[lane]);
@@ -83,6 +84,7 @@ impl Turn<'_, '_> {
             return Flow::Blocked(Wait::WarpSync(absent));
         }
         let partners: Vec<_> = self.warp.paths.extract_if(.., |path| is_partner(path)).collect();
+        self.watch_meeting(partners.iter().fold(self.active, |lanes, path| lanes | path.lanes));
         partners
             .into_iter()
             .for_each(|path| self.warp.park(Path { pc: path.pc + 1, wait: None, rests: false, ..path }));

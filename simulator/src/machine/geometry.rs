@@ -153,6 +153,12 @@ impl Geometry {
     }
 
     /// The grid, measured in clusters.
+    /// The place in the grid of a cluster's block.
+    pub fn block_index(&self, cluster: [u32; 3], rank: u64) -> [u32; 3] {
+        let within = coordinates(rank, self.cluster);
+        std::array::from_fn(|axis| cluster[axis] * self.cluster[axis] + within[axis])
+    }
+
     pub fn clusters(&self) -> [u32; 3] {
         std::array::from_fn(|axis| self.grid[axis] / self.cluster[axis])
     }

@@ -1,18 +1,16 @@
 //! Tensor-core instructions, and the moves that feed them.
 //!
 //! A `wgmma` has its result computed when it is issued, because compilers copy accumulators that are in flight and
-//! leave it to ptxas to remove the copies. It stays in flight all the same: its operands in shared memory are leased
-//! until a wait covers it, and a write to them before that is a finding.
+//! leave it to ptxas to remove the copies. For the checker it stays in flight until a wait covers it.
 
 use super::turn::{Flow, Turn};
 use super::warp::Wait;
 use crate::finding::{Finding, FindingKind, Outcome, fault};
-use crate::memory::shared::Lease;
 use crate::memory::space::Place;
 use crate::program::{Address, Matrix, MatrixA, Register, Source};
 use crate::tensor_core::{OperandA, Wgmma, load_matrix, store_matrix};
 
-const WARPGROUP_WARPS: usize = 4;
+pub(super) const WARPGROUP_WARPS: usize = 4;
 /// Older groups than these are forgotten, so that a kernel that never waits does not exhaust the host.
 const MAX_GROUPS: usize = 1024;
 
@@ -22,8 +20,9 @@ impl Turn<'_, '_> {
             return Ok(blocked);
         }
         if self.active != u32::MAX {
-            fault!(IllegalInstruction, "the instruction needs a whole warp, and has only lanes {:#010x}", self.active);
+            fault!(Divergence, "the instruction needs a whole warp, and has only lanes {:#010x}", self.active);
         }
+        self.watch_meeting(self.active);
         match *matrix {
             Matrix::Load { ref results, address, transpose } => {
                 let mut matrices = [[[0; 16]; 8]; 4];
@@ -45,11 +44,13 @@ impl Turn<'_, '_> {
                 let mut sums = self.rows(c);
                 form.run(&self.rows(a), &self.rows(b), &mut sums);
                 self.set_rows(d, &sums);
+                self.grid.summary.tensor_core_instructions += 1;
                 self.grid.schedule.spend(8)?;
             }
             Matrix::Wgmma { form, ref d, ref a, b, scale_d } => self.wgmma(form, d, a, b, scale_d)?,
-            Matrix::WgmmaFence => {}
+            Matrix::WgmmaFence => self.warp.watch.registers.fence(),
             Matrix::WgmmaCommit => {
+                self.warp.watch.registers.commit();
                 let group = (self.cluster.blocks[self.warp.rank].wgmmas[self.warp.index], self.grid.schedule.due());
                 if self.warp.wgmma_groups.len() == MAX_GROUPS {
                     self.warp.wgmma_groups.pop_front();
@@ -94,9 +95,7 @@ impl Turn<'_, '_> {
             fault!(IllegalInstruction, "a wgmma needs 4 warps, and warpgroup {warpgroup} has {}", counts.len());
         }
         let serial = counts[quarter] + 1;
-        let is_first = counts.iter().all(|&count| count < serial);
-        let ptx_line = self.grid.program.instructions[self.path.pc as usize].line;
-        let lease = |ranges| Lease { warpgroup, serial, ptx_line, ranges };
+        let a_registers = if let MatrixA::Registers(sources) = a { &sources[..] } else { &[] };
 
         let fragment;
         let a = match *a {
@@ -110,14 +109,14 @@ impl Turn<'_, '_> {
         let scale_d = self.value(scale_d, 0) & 1 == 1;
         let mut sums: Vec<_> = d.iter().map(|&register| self.row(Source::Register(register))).collect();
 
+        if self.grid.watch.is_on {
+            let a = if let OperandA::Shared(a) = a { Some(form.a_footprint(quarter as u32, a)) } else { None };
+            let footprints: Vec<_> = a.into_iter().chain([form.b_footprint(b)]).collect();
+            self.watch_wgmma(serial, d, a_registers, &footprints)?;
+        }
+        self.grid.summary.tensor_core_instructions += u64::from(quarter == 0);
         let block = self.block();
         block.wgmmas[index] = serial;
-        if let OperandA::Shared(descriptor) = a {
-            block.shared.lease(lease(form.a_footprint(quarter as u32, descriptor)))?;
-        }
-        if is_first {
-            block.shared.lease(lease(form.b_footprint(b)))?;
-        }
         form.run_warp(quarter as u32, a, b, block.shared.whole(), scale_d, &mut sums)
             .map_err(|error| Finding::new(FindingKind::OutOfBounds, error.to_string()))?;
         self.set_rows(d, &sums);
@@ -137,8 +136,7 @@ impl Turn<'_, '_> {
             return Flow::Blocked(Wait::Wgmma);
         }
         self.warp.wgmma_groups.drain(..finished);
-        let warpgroup = self.warp.index / WARPGROUP_WARPS;
-        self.block().shared.release(warpgroup, serial);
+        self.watch_wgmma_wait(serial);
         Flow::Next
     }
 }

@@ -28,19 +28,21 @@ impl Turn<'_, '_> {
             Mbarrier::Expect { bytes } | Mbarrier::Complete { bytes } => (0, number(bytes)),
             _ => (0, 0),
         };
+        self.watch_mbarrier(place, lane, op, bytes)?;
+        let (program, from) = (self.grid.program, self.warp.rank);
         let (shared, offset) = (self.cluster.shared(self.warp.rank, place.rank)?, place.offset);
         match *op {
             Mbarrier::Init { .. } => shared.set_mbarrier(offset, Some(State::new(arrivals)?)),
             Mbarrier::Invalidate => shared.set_mbarrier(offset, None),
-            Mbarrier::Expect { .. } => shared.signal(offset, 0, bytes.into()).map(drop),
-            Mbarrier::Complete { .. } => shared.signal(offset, 0, -i64::from(bytes)).map(drop),
+            Mbarrier::Expect { .. } => self.cluster.signal(program, from, place, 0, bytes.into()).map(drop),
+            Mbarrier::Complete { .. } => self.cluster.signal(program, from, place, 0, -i64::from(bytes)).map(drop),
             Mbarrier::Arrive { state, drops, .. } => {
                 if drops {
                     let before = shared.mbarrier(offset)?;
                     let expected = before.expected.saturating_sub(arrivals);
                     shared.set_mbarrier(offset, Some(State { expected, ..before }))?;
                 }
-                let before = shared.signal(offset, arrivals.into(), bytes.into())?;
+                let before = self.cluster.signal(program, from, place, arrivals.into(), bytes.into())?;
                 self.warp.registers.set(state, lane, before.to_bits());
                 Ok(())
             }
@@ -61,6 +63,7 @@ impl Turn<'_, '_> {
 
     fn test_phase(&mut self, address: Address, result: Register, phase: Source, suspends: bool) -> Outcome<Flow> {
         let (mut results, mut unfinished) = ([0; 32], None);
+        let mut passed: Vec<(u32, u32)> = Vec::new();
         for lane in lanes_of(self.active) {
             let SharedPlace { rank, offset } = self.shared_place(address, lane, 8)?;
             if rank != self.warp.rank {
@@ -68,11 +71,18 @@ impl Turn<'_, '_> {
             }
             if self.block().shared.mbarrier(offset)?.parity != (self.value(phase, lane) & 1 == 1) {
                 results[lane] = 1;
+                match passed.last_mut().filter(|(other, _)| *other == offset) {
+                    Some((_, lanes)) => *lanes |= 1 << lane,
+                    None => passed.push((offset, 1 << lane)),
+                }
             } else if suspends && !self.grid.schedule.times_out {
                 return Ok(Flow::Blocked(Wait::Mbarrier { offset }));
             } else {
                 unfinished = Some(offset);
             }
+        }
+        for (offset, lanes) in passed {
+            self.watch_wait(SharedPlace { rank: self.warp.rank, offset }, lanes)?;
         }
         if let Some(offset) = unfinished {
             self.poll(Wait::Mbarrier { offset });

@@ -8,6 +8,7 @@ mod barrier;
 mod cluster;
 mod control;
 mod copy;
+mod count;
 mod deadlock;
 mod exchange;
 mod geometry;
@@ -20,16 +21,20 @@ mod system;
 mod transfer;
 mod turn;
 mod warp;
+mod watch;
 
 use self::cluster::Cluster;
+use self::count::{Banks, Tally};
 use self::geometry::Geometry;
 use self::schedule::Schedule;
 use self::turn::Turn;
 use self::warp::{RegisterFile, Warp};
+use self::watch::{GridWatch, WarpWatch};
+use crate::check::Home;
 use crate::finding::Outcome;
 use crate::memory::device::DeviceMemory;
 use crate::memory::global::Regions;
-use crate::program::Program;
+use crate::program::{Matrix, Op, Program};
 use crate::{Config, Launch, Summary};
 
 /// How many turns in a row, over all warps, may change nothing before that counts as a deadlock.
@@ -43,6 +48,12 @@ struct Grid<'a> {
     memory: DeviceMemory<'a>,
     schedule: Schedule,
     summary: Summary,
+    /// One for each instruction.
+    tallies: Vec<Tally>,
+    banks: Banks,
+    watch: GridWatch,
+    /// Whether registers are checked from the start, as a `wgmma` needs.
+    tracks_registers: bool,
 }
 
 /// A cluster on the device. Its warps lie apart from it, so that one of them can run against the rest.
@@ -68,12 +79,27 @@ pub(crate) fn run(
     let entry = geometry::find_entry(program, entry)?;
     let memory = DeviceMemory { heap, variables, params: geometry::pack_params(entry, params)? };
     let geometry = Geometry::new(program, entry, launch, config.sm_count)?;
-    let mut grid = Grid { program, geometry, memory, schedule: Schedule::new(config), summary: Summary::default() };
-    match grid.run() {
-        Ok(()) => Ok(grid.summary),
+    let has_wgmma =
+        program.instructions.iter().any(|instruction| matches!(instruction.op, Op::Matrix(Matrix::Wgmma { .. })));
+    let mut grid = Grid {
+        program,
+        geometry,
+        memory,
+        schedule: Schedule::new(config),
+        summary: Summary::default(),
+        tallies: vec![Tally::default(); program.instructions.len()],
+        banks: Banks::default(),
+        watch: GridWatch::new(config.checks),
+        tracks_registers: config.checks && has_wgmma,
+    };
+    let outcome = grid.run();
+    match grid.watch.conclude(outcome) {
+        Ok(()) => {
+            grid.summary.add_tallies(program, &grid.tallies);
+            Ok(grid.summary)
+        }
         Err(mut finding) => {
-            finding.printed = grid.summary.printed;
-            finding.notes.extend((config.seed != 0).then(|| format!("the schedule's seed was {}", config.seed)));
+            (finding.printed, finding.seed) = (grid.summary.printed, config.seed);
             Err(finding)
         }
     }
@@ -90,7 +116,7 @@ impl Grid<'_> {
             while !free_slots.is_empty()
                 && let Some(index) = waiting.next()
             {
-                residents.push(self.admit(index, free_slots.pop().unwrap_or(0), &mut spare_files));
+                residents.push(self.admit(index, free_slots.pop().unwrap_or(0), &mut spare_files)?);
             }
             if residents.is_empty() {
                 return Ok(());
@@ -108,26 +134,29 @@ impl Grid<'_> {
         }
     }
 
-    fn admit(&self, index: u64, slot: u32, spare_files: &mut Vec<RegisterFile>) -> Resident {
+    fn admit(&mut self, index: u64, slot: u32, spare_files: &mut Vec<RegisterFile>) -> Outcome<Resident> {
         let cluster = Cluster::new(&self.geometry, index, slot);
         let kernel = &self.program.functions[self.geometry.function];
         let mut warps = Vec::new();
         for (rank, block) in cluster.blocks.iter().enumerate() {
             for (index, &lanes) in block.live_lanes.iter().enumerate() {
                 let registers = spare_files.pop().unwrap_or_else(|| RegisterFile::new(self.program.rows));
-                warps.push(Warp::new(rank, index, lanes, kernel, registers, self.geometry.registers));
+                let home = Home { cluster: cluster.index, block: block.index };
+                let mut watch = WarpWatch::new(if self.watch.is_on { self.watch.agents.add(home)? } else { 0 });
+                if self.tracks_registers {
+                    watch.registers.track(self.program.rows);
+                }
+                warps.push(Warp::new(rank, index, lanes, kernel, registers, self.geometry.registers, watch));
             }
         }
-        Resident { cluster, warps }
+        Ok(Resident { cluster, warps })
     }
 
     fn round(&mut self, residents: &mut [Resident]) -> Outcome {
-        let first = self.schedule.choose(residents.len());
-        for index in (first..residents.len()).chain(0..first) {
+        for index in self.schedule.order(residents.len()) {
             let Resident { cluster, warps } = &mut residents[index];
             cluster.land_due(self)?;
-            let first = self.schedule.choose(warps.len());
-            for index in (first..warps.len()).chain(0..first) {
+            for index in self.schedule.order(warps.len()) {
                 if !warps[index].paths.is_empty() {
                     Turn::take(self, cluster, &mut warps[index])?;
                 }

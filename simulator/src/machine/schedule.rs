@@ -45,6 +45,13 @@ impl Schedule {
         ((mixed ^ mixed >> 31) % count as u64) as usize
     }
 
+    /// The numbers below `count`, in the order of this round.
+    pub fn order(&mut self, count: usize) -> Vec<usize> {
+        let mut order: Vec<_> = (0..count).collect();
+        (0..count).for_each(|index| order.swap(index, index + self.choose(count - index)));
+        order
+    }
+
     /// A turn that runs out of steps counts as progress. Turns are therefore short only while something else does
     /// too: otherwise the spin-waits of a deadlock would never be seen whole.
     pub fn turn_steps(&mut self) -> usize {

@@ -11,7 +11,11 @@ use crate::finding::{Outcome, fault};
 use crate::memory::space::{Place, SharedPlace};
 use crate::memory::{set_word, word};
 use crate::program::{Combine, Queue};
+use crate::summary::Summary;
 use crate::tma::{Run, TiledCopy};
+
+/// Older groups than these are forgotten, so that a kernel that never waits does not exhaust the host.
+const MAX_GROUPS: usize = 1024;
 
 /// The size of an element, and how a new one joins the one in place.
 pub(super) type Reducer = Option<(usize, Combine)>;
@@ -56,8 +60,51 @@ pub(super) struct Transfer {
 pub(super) struct Groups {
     pub committed: u64,
     pub issued: u64,
+    /// How many copies had been issued at each commit that no wait has covered.
+    ends: VecDeque<u64>,
+    /// How many copies a wait has covered.
+    pub awaited: u64,
     /// Oldest first, each with the number of its group.
     pub pending: VecDeque<(u64, Transfer)>,
+}
+
+impl Groups {
+    pub fn commit(&mut self) {
+        self.committed += 1;
+        if self.ends.len() == MAX_GROUPS {
+            self.ends.pop_front();
+        }
+        self.ends.push_back(self.issued);
+    }
+
+    pub fn await_all_but(&mut self, pending: u64) {
+        let covered = (self.ends.len() as u64).saturating_sub(pending) as usize;
+        self.awaited = self.ends.drain(..covered).next_back().unwrap_or(self.awaited);
+    }
+}
+
+impl Summary {
+    /// Counts a copy's writes, and its reads unless it shares them with an earlier part of a multicast.
+    pub(super) fn count_copy(&mut self, work: &Work, reads: bool) {
+        let bytes = work.bytes() as usize;
+        match *work {
+            Work::Linear { to, from, read_bytes, .. } => {
+                self.count(from, if reads { read_bytes as usize } else { 0 }, false);
+                self.count(to, bytes, true);
+            }
+            Work::Values { to, .. } => self.count(to, bytes, true),
+            Work::TensorLoad { ref copy, .. } => {
+                self.global.read_bytes += if reads { copy.global_bytes() as u64 } else { 0 };
+                self.shared.written_bytes += bytes as u64;
+            }
+            Work::TensorStore { ref copy, .. } => {
+                let bytes = copy.global_bytes() as u64;
+                self.shared.read_bytes += bytes;
+                self.global.written_bytes += bytes;
+            }
+            Work::Drain { .. } => {}
+        }
+    }
 }
 
 impl Work {
@@ -114,9 +161,12 @@ impl Cluster {
     fn land(&mut self, grid: &mut Grid, Transfer { origin, work, barrier }: &Transfer) -> Outcome {
         grid.schedule.change();
         let landed = self.perform(grid, origin.rank, work).and_then(|()| {
-            let Some(SharedPlace { rank, offset }) = *barrier else { return Ok(()) };
-            let arrivals = matches!(work, Work::Drain { .. }).into();
-            self.shared(origin.rank, rank)?.signal(offset, arrivals, -i64::from(work.bytes())).map(drop)
+            let Some(at) = *barrier else { return Ok(()) };
+            let arrives = matches!(work, Work::Drain { .. });
+            if !arrives {
+                self.watch_landing(at);
+            }
+            self.signal(grid.program, origin.rank, at, arrives.into(), -i64::from(work.bytes())).map(drop)
         });
         landed.map_err(|finding| self.locate(grid.program, *origin, finding))
     }

@@ -5,7 +5,7 @@ use super::cluster::{Block, Cluster, Origin};
 use super::warp::{Path, Wait, Warp};
 use crate::finding::{Outcome, fault};
 use crate::memory::space::{Place, SharedPlace};
-use crate::program::{Lanes, Op};
+use crate::program::{Instruction, Lanes, Op};
 
 /// After this many full turns in a row, the lanes that are ahead stop waiting for those behind.
 const STARVATION_TURNS: u32 = 256;
@@ -73,7 +73,7 @@ impl<'t, 'a> Turn<'t, 'a> {
     fn step(&mut self, operands: &mut [Lanes; 4]) -> Outcome {
         let instruction = &self.grid.program.instructions[self.path.pc as usize];
         self.active = self.path.lanes & instruction.guard.map_or(u32::MAX, |guard| self.truths(guard));
-        let flow = if self.active == 0 { Flow::Next } else { self.execute(&instruction.op, operands)? };
+        let flow = if self.active == 0 { Flow::Next } else { self.perform(instruction, operands)? };
         match flow {
             Flow::Next => {
                 self.grid.summary.steps += 1;
@@ -83,6 +83,22 @@ impl<'t, 'a> Turn<'t, 'a> {
         }
         (self.path.pc, self.path.wait) = (self.path.pc + 1, None);
         Ok(())
+    }
+
+    /// Executes an instruction, in sight of the checker and the counters.
+    #[inline]
+    fn perform(&mut self, Instruction { op, facts, .. }: &Instruction, operands: &mut [Lanes; 4]) -> Outcome<Flow> {
+        let pc = self.path.pc as usize;
+        self.grid.tallies[pc].has_run = true;
+        self.watch_start(op, facts)?;
+        let flow = self.execute(op, operands)?;
+        if !matches!(op, Op::Compute { .. }) && matches!(flow, Flow::Next) {
+            self.watch_end(op, facts);
+            if self.grid.banks.lanes != 0 {
+                self.grid.banks.settle(&mut self.grid.tallies[pc]);
+            }
+        }
+        Ok(flow)
     }
 
     #[inline]

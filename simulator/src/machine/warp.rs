@@ -3,19 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
+use super::watch::WarpWatch;
+pub(super) use crate::check::lanes_of;
 use crate::memory::POISON;
 use crate::memory::space::Place;
 use crate::program::{Function, Lanes, Register, Width};
-
-/// The lanes whose bits are set, in order.
-#[inline]
-pub(super) fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 32);
-        mask &= mask.wrapping_sub(1);
-        lane
-    })
-}
 
 /// A register that was never written holds whatever an earlier block left.
 pub(super) struct RegisterFile(pub Vec<[u32; 32]>);
@@ -143,6 +135,7 @@ pub(super) struct Warp {
     pub polled_places: u64,
     /// Turns in a row that ended with lanes still running.
     pub full_turns: u32,
+    pub watch: WarpWatch,
 }
 
 impl Warp {
@@ -153,6 +146,7 @@ impl Warp {
         kernel: &Function,
         registers: RegisterFile,
         allowance: u32,
+        watch: WarpWatch,
     ) -> Self {
         let pc = kernel.start.unwrap_or_default();
         let stack = |_| Stack { bytes: vec![POISON; kernel.frame_bytes as usize], base: 0, frames: Vec::new() };
@@ -167,6 +161,7 @@ impl Warp {
             register_allowance: allowance,
             polled_places: 0,
             full_turns: 0,
+            watch,
         }
     }
 

@@ -34,6 +34,15 @@ impl DeviceMemory<'_> {
         Ok(regions.get_mut(address, len).unwrap_or_default())
     }
 
+    /// Checks that these bytes exist.
+    pub fn check(&self, verb: &str, address: u64, len: usize) -> Outcome {
+        self.read(address, len).map(drop).map_err(|_| self.outside(verb, address, len))
+    }
+
+    pub fn was_written(&self, address: u64, len: usize) -> bool {
+        self.regions(address).was_written(address, len)
+    }
+
     #[inline]
     fn regions(&self, address: u64) -> &Regions {
         if is_variable(address) { self.variables } else { self.heap }

@@ -3,6 +3,7 @@
 use super::POISON;
 
 const FIRST_ADDRESS: u64 = 0x7000_0000_0000;
+const WORD_BYTES: usize = 4;
 const ALIGNMENT: u64 = 256;
 /// Wide enough that an overrun by a few rows of a large matrix still lands in no allocation.
 const GAP_BYTES: u64 = 1 << 24;
@@ -34,6 +35,12 @@ pub struct BadAddress {
 pub(crate) struct Region {
     pub base: u64,
     pub bytes: Vec<u8>,
+    /// Whether any byte of each word has been written. It is empty for a variable, which has an initial value.
+    pub written: Vec<bool>,
+}
+
+fn words(offset: usize, len: usize) -> std::ops::Range<usize> {
+    offset / WORD_BYTES..(offset + len).div_ceil(WORD_BYTES)
 }
 
 /// Disjoint regions, in order of address.
@@ -51,11 +58,22 @@ impl Regions {
         region.bytes.get(usize::try_from(address - region.base).ok()?..)?.get(..len)
     }
 
+    /// The bytes count as written from now on.
     #[inline]
     pub fn get_mut(&mut self, address: u64, len: usize) -> Option<&mut [u8]> {
         let index = self.at_or_below(address)?;
         let region = &mut self.0[index];
-        region.bytes.get_mut(usize::try_from(address - region.base).ok()?..)?.get_mut(..len)
+        let offset = usize::try_from(address - region.base).ok()?;
+        let bytes = region.bytes.get_mut(offset..)?.get_mut(..len)?;
+        region.written.get_mut(words(offset, len)).unwrap_or_default().fill(true);
+        Some(bytes)
+    }
+
+    /// Whether the host or any launch has written any of these bytes.
+    pub fn was_written(&self, address: u64, len: usize) -> bool {
+        let region = self.at_or_below(address).map(|index| &self.0[index]);
+        let flags = region.and_then(|region| region.written.get(words((address - region.base) as usize, len)));
+        flags.is_none_or(|flags| flags.contains(&true))
     }
 
     /// Says where a bad address lies relative to the nearest region.
@@ -64,7 +82,7 @@ impl Regions {
             region.base.saturating_sub(address) + address.saturating_sub(region.base + region.bytes.len() as u64)
         };
         match self.0.iter().min_by_key(distance).filter(|region| distance(region) < GAP_BYTES / 2) {
-            Some(Region { base, bytes }) => {
+            Some(Region { base, bytes, .. }) => {
                 let offset = address.wrapping_sub(*base) as i64;
                 format!("offset {offset} of the {}-byte allocation at {base:#x}", bytes.len())
             }
@@ -99,7 +117,7 @@ impl Heap {
         let base = self.next_address;
         self.next_address = base.checked_add(requested.next_multiple_of(ALIGNMENT) + GAP_BYTES).ok_or(refusal)?;
         self.free_bytes -= requested;
-        self.regions.0.push(Region { base, bytes });
+        self.regions.0.push(Region { base, bytes, written: vec![false; len.div_ceil(WORD_BYTES)] });
         Ok(base)
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct State {
 impl State {
     pub fn new(count: u32) -> Outcome<Self> {
         if !(1..=MAX_COUNT).contains(&count) {
-            fault!(IllegalInstruction, "an mbarrier cannot expect {count} arrivals; the range is 1 to {MAX_COUNT}");
+            fault!(ArrivalCount, "an mbarrier cannot expect {count} arrivals; the range is 1 to {MAX_COUNT}");
         }
         Ok(Self { parity: false, expected: count, pending: count, bytes: 0 })
     }
@@ -44,11 +44,14 @@ impl State {
     /// Adds `bytes` to those outstanding and takes `arrivals` from those pending, then ends the phase if it is over.
     pub fn advance(&mut self, arrivals: i64, bytes: i64) -> Outcome {
         let (pending, outstanding) = (i64::from(self.pending) - arrivals, i64::from(self.bytes) + bytes);
+        if pending < 0 && self.pending == 0 {
+            fault!(Phase, "a thread arrives for the next phase of an mbarrier where {self}");
+        }
         if !(0..=MAX_COUNT.into()).contains(&pending) {
-            fault!(IllegalInstruction, "{arrivals} more arrivals on an mbarrier where {self}");
+            fault!(ArrivalCount, "{arrivals} more arrivals on an mbarrier where {self}");
         }
         if outstanding.abs() > MAX_COUNT.into() {
-            fault!(IllegalInstruction, "an mbarrier cannot count {outstanding} bytes; the limit is {MAX_COUNT}");
+            fault!(ByteCount, "an mbarrier cannot count {outstanding} bytes; the limit is {MAX_COUNT}");
         }
         (self.pending, self.bytes) = (pending as u32, outstanding as i32);
         if self.pending == 0 && self.bytes == 0 {

@@ -1,11 +1,13 @@
 //! The decoded form of a module, which the machine runs.
 
+mod facts;
 mod op;
 mod special;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
+pub(crate) use facts::{Facts, Fence, Proxy, Scope};
 pub(crate) use op::*;
 pub(crate) use special::Special;
 
@@ -76,6 +78,7 @@ pub(crate) struct Position {
 
 pub(crate) struct Instruction {
     pub op: Op,
+    pub facts: Facts,
     pub guard: Option<Source>,
     /// The line of the PTX text.
     pub line: u32,
@@ -132,6 +135,8 @@ pub(crate) struct Program {
     /// The size of a warp's register file.
     pub rows: u32,
     pub dynamic_alignment: u32,
+    /// The PTX, for reports to quote.
+    pub text: String,
 }
 
 impl Program {

@@ -32,7 +32,7 @@ pub(crate) enum Op {
     },
     Copy(AsyncCopy),
     Matrix(Matrix),
-    /// Memory is sequentially consistent here, so a fence has nothing to order.
+    /// Memory is sequentially consistent here, so a fence matters only to the checker.
     Fence,
     /// A prefetch, or another instruction that affects only speed.
     Hint,

@@ -65,8 +65,14 @@ impl<'a> Reader<'a> {
                 self.scopes.enter();
             } else if self.tokens.take('}') {
                 let (Some(parent), Some(end)) = (body.braces[body.current].parent, outer_frame_ends.pop()) else {
-                    let op = Op::Control(Control::Return);
-                    self.program.instructions.push(Instruction { op, guard: None, line, position: body.position });
+                    let (op, facts) = (Op::Control(Control::Return), Default::default());
+                    self.program.instructions.push(Instruction {
+                        op,
+                        facts,
+                        guard: None,
+                        line,
+                        position: body.position,
+                    });
                     return self.link(&body).map(|()| frame_bytes);
                 };
                 (body.current, frame_end) = (parent, end);
@@ -149,8 +155,9 @@ impl<'a> Reader<'a> {
         if let Some(name) = statement.undeclared() {
             return Err(ParseError { line, message: format!("`{name}` is not declared") });
         }
+        let facts = decode::facts(&statement, opcode);
         let op = decode::decode(statement).unwrap_or_else(|reason| Op::Unsupported(format!("`{opcode}`: {reason}")));
-        self.program.instructions.push(Instruction { op, guard, line, position: body.position });
+        self.program.instructions.push(Instruction { op, facts, guard, line, position: body.position });
         Ok(())
     }
 

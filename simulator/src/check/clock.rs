@@ -1,0 +1,169 @@
+//! Vector clocks, as trees that share what they have in common.
+//!
+//! A launch can have millions of agents, and a ticket that every block draws knows them all. With shared subtrees a
+//! copy costs nothing, and a join costs only as much as the two clocks differ.
+
+use std::rc::Rc;
+
+use crate::program::Proxy;
+
+const FAN_BITS: u32 = 3;
+const FAN: usize = 1 << FAN_BITS;
+
+/// For each lane of an agent, the time up to which its reads are over, and then the same for its writes.
+pub(crate) type Times = [[u32; 32]; 2];
+
+type Link = Option<Rc<Node>>;
+
+#[derive(Clone)]
+enum Node {
+    Leaf(Box<Times>),
+    Branch([Link; FAN]),
+}
+
+fn is_same(a: &Link, b: &Link) -> bool {
+    a.as_ref().map(Rc::as_ptr) == b.as_ref().map(Rc::as_ptr)
+}
+
+/// Returns one of the two wherever it can, so that they go on sharing.
+fn join(ours: &Link, theirs: &Link) -> Link {
+    let (Some(a), Some(b)) = (ours, theirs) else { return ours.as_ref().or(theirs.as_ref()).cloned() };
+    let node = match (&**a, &**b) {
+        _ if Rc::ptr_eq(a, b) => return ours.clone(),
+        (Node::Leaf(a), Node::Leaf(b)) => {
+            let mut later = **a;
+            later.as_flattened_mut().iter_mut().zip(b.as_flattened()).for_each(|(a, &b)| *a = b.max(*a));
+            match later {
+                _ if later == **b => return theirs.clone(),
+                _ if later == **a => return ours.clone(),
+                _ => Node::Leaf(Box::new(later)),
+            }
+        }
+        (Node::Branch(a), Node::Branch(b)) => {
+            let links: [Link; FAN] = std::array::from_fn(|index| join(&a[index], &b[index]));
+            let equals = |other: &[Link; FAN]| links.iter().zip(other).all(|(a, b)| is_same(a, b));
+            match () {
+                () if equals(b) => return theirs.clone(),
+                () if equals(a) => return ours.clone(),
+                () => Node::Branch(links),
+            }
+        }
+        _ => unreachable!("trees are brought to one height before they are joined"),
+    };
+    Some(Rc::new(node))
+}
+
+/// The times of every agent. Those that it lacks are zero.
+#[derive(Clone, Default)]
+pub(crate) struct Tree {
+    height: u32,
+    root: Link,
+}
+
+impl Tree {
+    fn spans(&self, agent: u32) -> bool {
+        u64::from(agent) >> (self.height * FAN_BITS) == 0
+    }
+
+    fn grow(&mut self) {
+        let mut root = self.root.take();
+        self.root = root.is_some().then(|| Rc::new(Node::Branch(std::array::from_fn(|_| root.take()))));
+        self.height += 1;
+    }
+
+    #[inline]
+    pub fn get(&self, agent: u32) -> Option<&Times> {
+        let (mut node, mut level) = (self.root.as_deref().filter(|_| self.spans(agent))?, self.height);
+        loop {
+            match node {
+                Node::Leaf(times) => return Some(times),
+                Node::Branch(links) => {
+                    level -= 1;
+                    node = links[(agent >> (level * FAN_BITS)) as usize % FAN].as_deref()?;
+                }
+            }
+        }
+    }
+
+    /// Moves each of an agent's times forward to `time(is_write, lane)`.
+    pub fn raise(&mut self, agent: u32, time: impl Fn(bool, usize) -> u32) {
+        while !self.spans(agent) {
+            self.grow();
+        }
+        let (mut link, mut level) = (&mut self.root, self.height);
+        loop {
+            let empty = || if level == 0 { Node::Leaf(Box::default()) } else { Node::Branch(Default::default()) };
+            match Rc::make_mut(link.get_or_insert_with(|| Rc::new(empty()))) {
+                Node::Branch(links) => {
+                    level -= 1;
+                    link = &mut links[(agent >> (level * FAN_BITS)) as usize % FAN];
+                }
+                Node::Leaf(times) => {
+                    for (times, is_write) in times.iter_mut().zip([false, true]) {
+                        times.iter_mut().enumerate().for_each(|(lane, old)| *old = time(is_write, lane).max(*old));
+                    }
+                    return;
+                }
+            }
+        }
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        if other.root.is_none() {
+            return;
+        }
+        let mut other = other.clone();
+        while self.height != other.height {
+            if self.height < other.height { self.grow() } else { other.grow() }
+        }
+        self.root = join(&self.root, &other.root);
+    }
+}
+
+/// What a thread knows to be over.
+#[derive(Clone, Default)]
+pub(crate) struct Clock {
+    pub seen: Tree,
+    /// For each [`Proxy`], the part of `seen` that came before a fence for it.
+    pub fenced: [Tree; Proxy::COUNT],
+}
+
+impl Clock {
+    pub fn join(&mut self, other: &Self) {
+        self.seen.join(&other.seen);
+        self.fenced.iter_mut().zip(&other.fenced).for_each(|(ours, theirs)| ours.join(theirs));
+    }
+
+    /// May say no of equal clocks.
+    pub fn is_same(&self, other: &Self) -> bool {
+        is_same(&self.seen.root, &other.seen.root)
+            && self.fenced.iter().zip(&other.fenced).all(|(ours, theirs)| is_same(&ours.root, &theirs.root))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_join_has_the_later_of_each_time_and_leaves_copies_alone(
+            sides in [(); 2].map(|()| vec((prop_oneof![0..20_u32, any::<u32>()], 1..100_u32), 0..12)),
+        ) {
+            let [mut ours, theirs] = sides.each_ref().map(|entries| {
+                let mut tree = Tree::default();
+                entries.iter().for_each(|&(agent, time)| tree.raise(agent, |_, _| time));
+                tree
+            });
+            let before = ours.clone();
+            ours.join(&theirs);
+            for &(agent, _) in sides.iter().flatten() {
+                let latest = |entries: &[(u32, u32)]| entries.iter().filter(|e| e.0 == agent).map(|e| e.1).max();
+                prop_assert_eq!(ours.get(agent).map(|times| times[1][5]), latest(&sides.concat()));
+                prop_assert_eq!(before.get(agent).map(|times| times[1][5]), latest(&sides[0]));
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The classes of finding, each with its rule and its usual fix.
+
+use std::fmt;
+
+/// The class of a [`Finding`](super::Finding).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// Two accesses to the same bytes, at least one a write, that nothing orders.
+    Race,
+    /// A read of what an asynchronous copy writes, before a wait that covers the copy.
+    ReadBeforeCopy,
+    /// A write to shared memory that a `wgmma` may still be reading.
+    OperandOverwritten,
+    /// A write to what an asynchronous copy, such as a TMA store, may still be reading.
+    SourceOverwritten,
+    /// A use of a `wgmma`'s accumulators, or a write to its A registers, before its wait.
+    RegisterInFlight,
+    /// A thread's write is read by `wgmma` or TMA with no proxy fence between them.
+    MissingProxyFence,
+    /// A `wgmma` takes registers that no `wgmma.fence` has ordered.
+    MissingWgmmaFence,
+    /// An mbarrier is told to expect other bytes than its copies bring.
+    ByteCount,
+    /// A barrier gets more or fewer arrivals than it counts.
+    ArrivalCount,
+    /// A thread waits for, or arrives in, another phase of an mbarrier than it means to.
+    Phase,
+    /// A collective instruction is reached by only part of its threads.
+    Divergence,
+    /// A block may exit while another can still reach its shared memory.
+    EarlyExit,
+    /// A use of memory, or of an mbarrier, that nothing has written.
+    Uninitialised,
+    /// An access outside every allocation, shared window, stack frame or parameter.
+    OutOfBounds,
+    /// An address that is not a multiple of what the instruction needs.
+    Misaligned,
+    /// No thread can ever run again.
+    Deadlock,
+    /// The launch ran more steps than [`Config::step_limit`](crate::Config::step_limit) allows.
+    StepLimit,
+    /// The kernel executed `trap`.
+    Trap,
+    /// The kernel called `__assertfail`: a panic or a failed assertion.
+    Panic,
+    /// The driver would refuse this launch.
+    IllegalLaunch,
+    /// A tensor map that is malformed, or that does not suit its copy.
+    IllegalTensorMap,
+    /// An instruction was given operands for which the hardware faults or its behaviour is undefined.
+    IllegalInstruction,
+    /// The kernel needs something that the simulator does not model.
+    Unsupported,
+}
+
+impl FindingKind {
+    pub(super) fn rule(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Race => "two accesses to the same bytes must be ordered, unless both read or both are atomic",
+            Self::ReadBeforeCopy => "a copy may land at any time until a wait has covered it",
+            Self::OperandOverwritten => "a wgmma may read its shared operands until a wait has covered its group",
+            Self::SourceOverwritten => "a copy may read its source until a wait has covered it",
+            Self::RegisterInFlight => "a wgmma owns its registers until a wait has covered its group",
+            Self::MissingProxyFence => "wgmma and TMA see what a thread wrote only after a proxy fence",
+            Self::MissingWgmmaFence => "a wgmma sees what was written to its registers only after `wgmma.fence`",
+            Self::ByteCount => "a phase ends when exactly the bytes that were announced have landed",
+            Self::ArrivalCount => "a barrier opens after exactly as many arrivals as it counts",
+            Self::Phase => "a wait passes whenever the phase in progress has the other parity than the one it names",
+            Self::Divergence => "every thread that takes part in a collective must reach the same instruction",
+            Self::EarlyExit => "a block's shared memory is gone once its last thread has exited",
+            _ => return None,
+        })
+    }
+
+    /// The usual fix, for a finding that knows no better one.
+    pub(super) fn help(self) -> Option<&'static str> {
+        Some(match self {
+            Self::ByteCount => "announce the sum of the phase's copies: whole boxes, and the peers' multicasts too",
+            Self::ArrivalCount => "make the count equal to the number of threads that arrive in each phase",
+            Self::Phase => {
+                "wait once in each lap and flip the parity after it; a consumer starts at 0, a producer at 1"
+            }
+            Self::Divergence => "move it out of the branch, or make the condition the same for all of them",
+            Self::EarlyExit => "end the kernel with a cluster barrier, or wait for the peers' last arrivals",
+            Self::Deadlock => "look for a missing arrival or copy, and check the parity that each side starts with",
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for FindingKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Race => "race",
+            Self::ReadBeforeCopy => "read before copy",
+            Self::OperandOverwritten => "operand overwritten",
+            Self::SourceOverwritten => "source overwritten",
+            Self::RegisterInFlight => "register in flight",
+            Self::MissingProxyFence => "missing proxy fence",
+            Self::MissingWgmmaFence => "missing wgmma fence",
+            Self::ByteCount => "wrong byte count",
+            Self::ArrivalCount => "wrong arrival count",
+            Self::Phase => "wrong phase",
+            Self::Divergence => "divergent collective",
+            Self::EarlyExit => "early exit",
+            Self::Uninitialised => "uninitialised",
+            Self::OutOfBounds => "out of bounds",
+            Self::Misaligned => "misaligned address",
+            Self::Deadlock => "deadlock",
+            Self::StepLimit => "step limit",
+            Self::Trap => "trap",
+            Self::Panic => "panic",
+            Self::IllegalLaunch => "illegal launch",
+            Self::IllegalTensorMap => "illegal tensor map",
+            Self::IllegalInstruction => "illegal instruction",
+            Self::Unsupported => "unsupported",
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! What stops a launch, and where.
+
+mod kind;
+mod report;
+
+use std::fmt;
+
+pub use self::kind::FindingKind;
+
+/// A place in the source from which the PTX was compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceLocation {
+    /// The path, as the PTX spells it.
+    pub file: String,
+    /// The line, from 1.
+    pub line: u32,
+    /// The column, from 1; 0 if unknown.
+    pub column: u32,
+}
+
+impl fmt::Display for SourceLocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)?;
+        if self.column != 0 {
+            write!(f, ":{}", self.column)?;
+        }
+        Ok(())
+    }
+}
+
+/// An instruction that has a part in a [`Finding`], and the warp that ran it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Site {
+    /// The block's index in the grid.
+    pub block: [u32; 3],
+    /// The warp's index in its block.
+    pub warp: u32,
+    /// The line in the PTX text, from 1.
+    pub ptx_line: u32,
+    /// The source line, from `.loc` directives.
+    pub location: Option<SourceLocation>,
+    pub(crate) ptx: String,
+    pub(crate) label: String,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [x, y, z] = self.block;
+        let source = self.location.as_ref().map(|location| format!("{location}, ")).unwrap_or_default();
+        write!(f, "block ({x}, {y}, {z}), warp {} ({source}PTX line {})", self.warp, self.ptx_line)
+    }
+}
+
+/// A fault that stopped a launch. It displays as a report that quotes the source lines, where their files are found.
+#[derive(Clone)]
+pub struct Finding {
+    pub(crate) kind: FindingKind,
+    pub(crate) message: String,
+    pub(crate) site: Option<Site>,
+    pub(crate) other: Option<Site>,
+    /// The line that a panic names, until the finding has a site.
+    pub(crate) location: Option<SourceLocation>,
+    declaration: Option<SourceLocation>,
+    pub(crate) notes: Vec<String>,
+    help: Option<&'static str>,
+    pub(crate) seed: u64,
+    pub(crate) printed: String,
+}
+
+/// The result of anything that can stop a launch.
+pub(crate) type Outcome<T = ()> = Result<T, Box<Finding>>;
+
+/// Returns a [`Finding`] with no place yet: the interpreter adds the place as the error passes through it.
+macro_rules! fault {
+    ($kind:ident, $($message:tt)*) => {
+        return Err($crate::finding::Finding::new($crate::finding::FindingKind::$kind, format!($($message)*)))
+    };
+}
+pub(crate) use fault;
+
+impl Finding {
+    #[cold]
+    pub(crate) fn new(kind: FindingKind, message: String) -> Box<Self> {
+        Box::new(Self {
+            kind,
+            message,
+            site: None,
+            other: None,
+            location: None,
+            declaration: None,
+            notes: Vec::new(),
+            help: None,
+            seed: 0,
+            printed: String::new(),
+        })
+    }
+
+    pub(crate) fn at(mut self: Box<Self>, site: Site) -> Box<Self> {
+        self.site = Some(site);
+        self
+    }
+
+    pub(crate) fn beside(mut self: Box<Self>, other: Site) -> Box<Self> {
+        self.other = Some(other);
+        self
+    }
+
+    pub(crate) fn note(mut self: Box<Self>, note: String) -> Box<Self> {
+        self.notes.push(note);
+        self
+    }
+
+    pub(crate) fn help(mut self: Box<Self>, help: &'static str) -> Box<Self> {
+        self.help = Some(help);
+        self
+    }
+
+    /// Adds to the report where the kernel was declared. That tells apart kernels that share their code.
+    pub fn set_declaration(&mut self, file: &str, line: u32) {
+        self.declaration = Some(SourceLocation { file: file.to_owned(), line, column: 0 });
+    }
+
+    /// The class of fault.
+    pub fn kind(&self) -> FindingKind {
+        self.kind
+    }
+
+    /// What went wrong, without the place. For a panic, the kernel's own message.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The block's index in the grid, if a block was at fault.
+    pub fn block(&self) -> Option<[u32; 3]> {
+        self.site.as_ref().map(|site| site.block)
+    }
+
+    /// The warp's index in its block, if a warp was at fault.
+    pub fn warp(&self) -> Option<u32> {
+        self.site.as_ref().map(|site| site.warp)
+    }
+
+    /// The instruction's line in the PTX text, from 1.
+    pub fn ptx_line(&self) -> Option<u32> {
+        self.site.as_ref().map(|site| site.ptx_line)
+    }
+
+    /// The source line: from `.loc` directives, or for a panic, the one that it names.
+    pub fn location(&self) -> Option<&SourceLocation> {
+        self.site.as_ref()?.location.as_ref()
+    }
+
+    /// The other instruction that has a part in it, such as the earlier access of a race.
+    pub fn other(&self) -> Option<&Site> {
+        self.other.as_ref()
+    }
+
+    /// The seed of the schedule that found it.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// What the kernel printed before it stopped.
+    pub fn printed(&self) -> &str {
+        &self.printed
+    }
+}
+
+/// The report again, as that is what `unwrap` and a failing test show.
+impl fmt::Debug for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}\n")
+    }
+}
+
+impl std::error::Error for Finding {}

@@ -1,0 +1,78 @@
+//! Lays a finding out as rustc lays out an error.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use super::{Finding, Site, SourceLocation};
+
+const MAX_SOURCE_BYTES: u64 = 16 << 20;
+const MAX_PTX_CHARACTERS: usize = 100;
+
+/// Looks for the file from the working directory and the running package, and from each folder above them.
+fn source_line(location: &SourceLocation) -> Option<String> {
+    let starts = [std::env::current_dir().ok(), std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from)];
+    let mut paths = starts.iter().flatten().flat_map(|start| start.ancestors()).map(|root| root.join(&location.file));
+    let is_source = |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_SOURCE_BYTES);
+    let text = std::fs::read_to_string(paths.find(|path| is_source(path))?).ok()?;
+    text.lines().nth(location.line.checked_sub(1)? as usize).map(str::to_owned)
+}
+
+/// Underlines from the column, or else from the first word, to the end of the line.
+fn quote<'a>(group: Group<'a>, text: String, at: &SourceLocation, kind: AnnotationKind, label: String) -> Group<'a> {
+    let (indent, end) = (text.len() - text.trim_start().len(), text.trim_end().len());
+    let start = text.char_indices().nth((at.column as usize).wrapping_sub(1)).map_or(indent, |(start, _)| start);
+    let annotation = kind.span(start.min(end)..end).label(label);
+    group.element(Snippet::source(text).path(at.file.clone()).line_start(at.line as usize).annotation(annotation))
+}
+
+fn origin(location: &SourceLocation) -> Origin<'static> {
+    let origin = Origin::path(location.file.clone()).line(location.line as usize);
+    if location.column == 0 { origin } else { origin.char_column(location.column as usize) }
+}
+
+/// Quotes the source line if its file can be found, and otherwise names it and quotes the PTX.
+fn show<'a>(mut group: Group<'a>, site: &Site, kind: AnnotationKind) -> Group<'a> {
+    let [x, y, z] = site.block;
+    let separator = if site.label.is_empty() { "" } else { ": " };
+    let label = format!("block ({x}, {y}, {z}), warp {}{separator}{}", site.warp, site.label);
+    if let Some(location) = &site.location {
+        match source_line(location) {
+            Some(text) => return quote(group, text, location, kind, format!("{label} (PTX line {})", site.ptx_line)),
+            None => group = group.element(origin(location)),
+        }
+    }
+    let mut text: String = site.ptx.split_whitespace().collect::<Vec<_>>().join(" ");
+    if let Some((end, _)) = text.char_indices().nth(MAX_PTX_CHARACTERS) {
+        text.replace_range(end.., "...");
+    }
+    quote(group, text, &SourceLocation { file: "PTX".to_owned(), line: site.ptx_line, column: 0 }, kind, label)
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut group = Group::with_title(Level::ERROR.with_name(self.kind.to_string()).primary_title(&self.message));
+        if let Some(site) = &self.site {
+            group = show(group, site, AnnotationKind::Primary);
+        }
+        if let Some(site) = &self.other {
+            group = show(group, site, AnnotationKind::Context);
+        }
+        let mut notes = self.notes.clone();
+        if let Some(location) = &self.declaration {
+            match source_line(location) {
+                Some(text) => {
+                    group = quote(group, text, location, AnnotationKind::Context, "in this kernel".to_owned())
+                }
+                None => notes.push(format!("the kernel is declared at {location}")),
+            }
+        }
+        notes.extend(self.kind.rule().map(str::to_owned));
+        notes.extend((self.seed != 0).then(|| format!("the schedule's seed was {}", self.seed)));
+        let group = group
+            .elements(notes.into_iter().map(|note| Level::NOTE.message(note)))
+            .elements(self.help.or(self.kind.help()).map(|help| Level::HELP.message(help)));
+        f.write_str(&Renderer::plain().render(&[group]))
+    }
+}

@@ -1,0 +1,73 @@
+//! What a launch that ran to its end reports.
+
+use crate::finding::SourceLocation;
+
+/// The counters of one launch, and what it printed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Instructions executed, counting one for each warp that ran one.
+    pub steps: u64,
+    /// What the kernel printed with `vprintf`.
+    pub printed: String,
+    /// What threads and copies moved to and from global memory. A multicast reads once.
+    pub global: Traffic,
+    /// What threads and copies moved to and from shared memory. The operands of a `wgmma` are not counted.
+    pub shared: Traffic,
+    /// One for each `mma` of a warp, and one for each `wgmma` of a warpgroup.
+    pub tensor_core_instructions: u64,
+    /// The lines whose shared accesses had bank conflicts, worst first.
+    pub bank_conflicts: Vec<BankConflicts>,
+    /// The instructions that ran and may give other bits on a GPU, in the order of the text.
+    pub inexact: Vec<Inexact>,
+}
+
+/// Bytes moved, as the instructions asked for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Bytes read.
+    pub read_bytes: u64,
+    /// Bytes written.
+    pub written_bytes: u64,
+}
+
+/// The shared accesses of one source line, or of one PTX line that has no source line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BankConflicts {
+    /// The source line.
+    pub location: Option<SourceLocation>,
+    /// The first of its PTX lines that accessed shared memory.
+    pub ptx_line: u32,
+    /// The passes through shared memory that its accesses would take with no conflict.
+    pub ideal_passes: u64,
+    /// The passes that conflicts added.
+    pub extra_passes: u64,
+}
+
+/// An instruction whose result may have other bits on a GPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Inexact {
+    /// Why it may.
+    pub reason: Inexactness,
+    /// Its name and modifiers, such as `ex2.approx.f32`.
+    pub opcode: String,
+    /// Its line in the PTX text, from 1.
+    pub ptx_line: u32,
+    /// Its source line.
+    pub location: Option<SourceLocation>,
+}
+
+/// Why an instruction is [`Inexact`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Inexactness {
+    /// The GPU approximates the function, and the simulator rounds the exact one.
+    Approximation,
+    /// A product and a sum of it, neither with a rounding modifier. ptxas may fuse them.
+    Fusable,
+    /// A float atomic or reduction, whose sum depends on the order of arrival.
+    UnorderedSum,
+}
