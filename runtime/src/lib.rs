@@ -31,7 +31,9 @@ pub mod testing;
 
 pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, Order, TileSpec};
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16};
-pub use tilewright_sim::{Finding, FindingKind};
+pub use tilewright_sim::{
+    BankConflicts, Finding, FindingKind, Inexact, Inexactness, Site, SourceLocation, Summary, Traffic,
+};
 
 pub(crate) use backend::TensorMapSpec;
 pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};

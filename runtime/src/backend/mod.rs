@@ -6,7 +6,7 @@ pub(crate) mod simulator;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::{Compiled, DType, Result};
+use crate::{Compiled, DType, Result, Summary};
 
 /// A backend's name for one of its streams, events, graphs or kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +91,10 @@ pub(crate) trait Backend: Send + Sync {
     fn tensor_map(&self, spec: &TensorMapSpec) -> Result<[u64; 16]>;
     /// Refuses a problem that would take this backend unreasonably long.
     fn admit(&self, multiply_adds: u64) -> Result<()>;
+    /// The counters of the launches since the last call, if this backend keeps any.
+    fn take_summaries(&self) -> Vec<(&'static str, Summary)> {
+        Vec::new()
+    }
 
     fn create_stream(&self) -> Result<Handle>;
     /// Queued work still runs.

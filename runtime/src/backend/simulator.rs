@@ -1,20 +1,22 @@
 //! The simulator as a device. Work runs as it is queued, which is one of the orders that streams allow.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Swizzle, TensorMap};
+use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Summary, Swizzle, TensorMap};
 
 use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, lock};
 use crate::{Compiled, DType, Error, Result, SimulatorOptions, rounding};
 
 const MULTIPLY_ADDS_A_SECOND: u64 = 1_000_000_000;
 const PATIENCE_SECONDS: u64 = 60;
+const MAX_SUMMARIES: usize = 64;
 
 pub(crate) struct Simulator {
     options: SimulatorOptions,
     gpu: Mutex<Gpu>,
+    summaries: Mutex<VecDeque<(&'static str, Summary)>>,
     modules: Table<Module>,
     events: Table<Instant>,
     graphs: Table<Arc<[Recorded]>>,
@@ -51,19 +53,38 @@ fn refused(reason: impl ToString) -> Error {
 impl Simulator {
     pub fn new(options: SimulatorOptions) -> Self {
         let config = Config::default().sm_count(options.sm_count).memory_bytes(options.memory_bytes).seed(options.seed);
-        let gpu = Gpu::new(if options.unlimited { config.step_limit(u64::MAX) } else { config });
-        Self { options, gpu: Mutex::new(gpu), modules: Table::new(), events: Table::new(), graphs: Table::new() }
+        let step_limit = options.step_limit.or(options.unlimited.then_some(u64::MAX));
+        let gpu = Gpu::new(step_limit.map_or(config, |limit| config.step_limit(limit)).checks(options.checks));
+        Self {
+            options,
+            gpu: Mutex::new(gpu),
+            summaries: Mutex::default(),
+            modules: Table::new(),
+            events: Table::new(),
+            graphs: Table::new(),
+        }
     }
 
     fn launch(&self, kernel: &Kernel, grid: [u32; 3], block: [u32; 3], parameter: &[u64]) -> Result<()> {
-        let Compiled { name, shared_bytes, .. } = *kernel.compiled;
+        let Compiled { name, shared_bytes, declared_at, .. } = *kernel.compiled;
         let bytes: Vec<u8> =
             parameter.iter().flat_map(|word| word.to_le_bytes()).take(kernel.parameter_bytes).collect();
         let parameters: &[&[u8]] = if bytes.is_empty() { &[] } else { &[&bytes] };
         let launch = Launch::new(grid, block).shared_bytes(shared_bytes);
         let outcome = lock(&self.gpu).launch(&self.modules.get(kernel.handle), name, &launch, parameters);
         print!("{}", outcome.as_ref().map_or_else(|finding| finding.printed(), |summary| &summary.printed));
-        outcome.map(drop).map_err(|finding| Error::Fault { kernel: name, finding })
+        let summary = outcome.map_err(|mut finding| {
+            if let Some((file, Ok(line))) = declared_at.rsplit_once(':').map(|(file, line)| (file, line.parse())) {
+                finding.set_declaration(file, line);
+            }
+            Error::Fault { kernel: name, finding }
+        })?;
+        let mut summaries = lock(&self.summaries);
+        if summaries.len() == MAX_SUMMARIES {
+            summaries.pop_front();
+        }
+        summaries.push_back((name, summary));
+        Ok(())
     }
 }
 
@@ -138,6 +159,10 @@ impl Backend for Simulator {
             return Err(Error::TooSlowToSimulate { multiply_adds, estimated_seconds });
         }
         Ok(())
+    }
+
+    fn take_summaries(&self) -> Vec<(&'static str, Summary)> {
+        lock(&self.summaries).drain(..).collect()
     }
 
     fn create_stream(&self) -> Result<Handle> {

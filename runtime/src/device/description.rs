@@ -52,12 +52,21 @@ pub struct SimulatorOptions {
     pub(crate) memory_bytes: u64,
     pub(crate) seed: u64,
     pub(crate) unlimited: bool,
+    pub(crate) checks: bool,
+    pub(crate) step_limit: Option<u64>,
 }
 
 impl Default for SimulatorOptions {
     fn default() -> Self {
         let unlimited = std::env::var_os("TILEWRIGHT_SIM_UNLIMITED").is_some_and(|value| value == "1");
-        Self { sm_count: DeviceDescription::h100().sm_count, memory_bytes: 8 << 30, seed: 0, unlimited }
+        Self {
+            sm_count: DeviceDescription::h100().sm_count,
+            memory_bytes: 8 << 30,
+            seed: 0,
+            unlimited,
+            checks: true,
+            step_limit: None,
+        }
     }
 }
 
@@ -85,6 +94,19 @@ impl SimulatorOptions {
     #[must_use]
     pub fn unlimited(self, unlimited: bool) -> Self {
         Self { unlimited, ..self }
+    }
+
+    /// Sets whether races, missing fences and uses of unwritten memory are looked for, which they are by default.
+    #[must_use]
+    pub fn checks(self, checks: bool) -> Self {
+        Self { checks, ..self }
+    }
+
+    /// Sets how many warp instructions a launch may run. The default is two billion, or no limit if
+    /// [`unlimited`](Self::unlimited).
+    #[must_use]
+    pub fn step_limit(self, step_limit: u64) -> Self {
+        Self { step_limit: Some(step_limit), ..self }
     }
 
     pub(crate) fn description(&self) -> DeviceDescription {

@@ -17,7 +17,7 @@ use crate::function::Functions;
 use crate::gemm::Choices;
 use crate::stream::StreamState;
 use crate::tensor::{bytes_of, check_length};
-use crate::{Compiled, DType, Element, Error, Function, Result, Stream, Tensor, TensorMapSpec};
+use crate::{Compiled, DType, Element, Error, Function, Result, Stream, Summary, Tensor, TensorMapSpec};
 
 /// A GPU, or the simulator. Clones are cheap, name the same device, and work on any thread.
 #[derive(Clone)]
@@ -94,6 +94,13 @@ impl Device {
     pub fn synchronize(&self) -> Result<()> {
         crate::stream::refuse_if_capturing("wait for the device")?;
         self.backend().synchronize(None)
+    }
+
+    /// The name and the counters of each kernel that the simulator has run since the last call, oldest first.
+    ///
+    /// It keeps the last 64. A GPU keeps none.
+    pub fn take_summaries(&self) -> Vec<(&'static str, Summary)> {
+        self.backend().take_summaries()
     }
 
     /// A row-major tensor of these values.
