@@ -29,7 +29,7 @@ pub(crate) fn write(kernels: &[Kernel], out_dir: &Path) -> Result<()> {
         let descriptor = format!(
             "::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \
              ::tilewright_dsl::descriptor::Arch::{arch:?}, ({threads:?}, {cluster_blocks}, {shared_bytes}), \
-             {starts_early}, include_bytes!({code:?}))"
+             {starts_early}, include_bytes!({code:?})).built_in(env!(\"CARGO_MANIFEST_DIR\"))"
         );
         fs::write(&code, miniz_oxide::deflate::compress_to_vec_zlib(ptx.as_bytes(), 6)).doing("write", &code)?;
         fs::write(folder.join(format!("{name}.rs")), descriptor).doing("write to", &folder)?;

@@ -81,6 +81,9 @@ pub struct Compiled {
     /// The PTX, as a zlib stream.
     #[doc(hidden)]
     pub zlib_ptx: &'static [u8],
+    /// The folders of its crate and of this one when they were built, where reports look for source lines.
+    #[doc(hidden)]
+    pub folders: Option<[&'static str; 2]>,
 }
 
 impl Compiled {
@@ -92,7 +95,13 @@ impl Compiled {
         starts_early: bool,
         zlib_ptx: &'static [u8],
     ) -> Self {
-        Self { name, arch, threads, cluster_blocks, shared_bytes, starts_early, declared_at, zlib_ptx }
+        Self { name, arch, threads, cluster_blocks, shared_bytes, starts_early, declared_at, zlib_ptx, folders: None }
+    }
+
+    #[doc(hidden)]
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub const fn built_in(self, folder: &'static str) -> Self {
+        Self { folders: Some([folder, env!("CARGO_MANIFEST_DIR")]), ..self }
     }
 }
 

@@ -13,7 +13,11 @@ const MULTIPLY_ADDS_A_SECOND: u64 = 1_000_000_000;
 const PATIENCE_SECONDS: u64 = 60;
 const MAX_SUMMARIES: usize = 64;
 
+/// Changes a kernel's PTX as it is loaded.
+pub(crate) type Edit = Box<dyn Fn(&str) -> String + Send + Sync>;
+
 pub(crate) struct Simulator {
+    edit: Option<Edit>,
     options: SimulatorOptions,
     gpu: Mutex<Gpu>,
     summaries: Mutex<VecDeque<(&'static str, Summary)>>,
@@ -51,11 +55,12 @@ fn refused(reason: impl ToString) -> Error {
 }
 
 impl Simulator {
-    pub fn new(options: SimulatorOptions) -> Self {
+    pub fn new(options: SimulatorOptions, edit: Option<Edit>) -> Self {
         let config = Config::default().sm_count(options.sm_count).memory_bytes(options.memory_bytes).seed(options.seed);
         let step_limit = options.step_limit.or(options.unlimited.then_some(u64::MAX));
         let gpu = Gpu::new(step_limit.map_or(config, |limit| config.step_limit(limit)).checks(options.checks));
         Self {
+            edit,
             options,
             gpu: Mutex::new(gpu),
             summaries: Mutex::default(),
@@ -66,7 +71,7 @@ impl Simulator {
     }
 
     fn launch(&self, kernel: &Kernel, grid: [u32; 3], block: [u32; 3], parameter: &[u64]) -> Result<()> {
-        let Compiled { name, shared_bytes, declared_at, .. } = *kernel.compiled;
+        let Compiled { name, shared_bytes, declared_at, folders, .. } = *kernel.compiled;
         let bytes: Vec<u8> =
             parameter.iter().flat_map(|word| word.to_le_bytes()).take(kernel.parameter_bytes).collect();
         let parameters: &[&[u8]] = if bytes.is_empty() { &[] } else { &[&bytes] };
@@ -76,6 +81,10 @@ impl Simulator {
         let summary = outcome.map_err(|mut finding| {
             if let Some((file, Ok(line))) = declared_at.rsplit_once(':').map(|(file, line)| (file, line.parse())) {
                 finding.set_declaration(file, line);
+            }
+            if let Some([own, dsl]) = folders {
+                finding.add_source_folder("tilewright-dsl", dsl);
+                finding.add_source_folder("", own);
             }
             Error::Fault { kernel: name, finding }
         })?;
@@ -117,7 +126,7 @@ impl Backend for Simulator {
     }
 
     fn load(&self, compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
-        let module = Module::parse(ptx);
+        let module = self.edit.as_ref().map_or_else(|| Module::parse(ptx), |edit| Module::parse(&edit(ptx)));
         let module = module.map_err(|error| Error::BadKernel { kernel: compiled.name, reason: error.to_string() })?;
         Ok(self.modules.insert(module))
     }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 pub use self::description::{DeviceDescription, SimulatorOptions};
 pub use self::name::DeviceName;
 use crate::backend::cuda::Cuda;
-use crate::backend::simulator::Simulator;
+use crate::backend::simulator::{Edit, Simulator};
 use crate::backend::{Backend, Command, Queue, lock};
 use crate::function::Functions;
 use crate::gemm::Choices;
@@ -57,7 +57,19 @@ impl Device {
 
     /// A new simulated GPU with these settings.
     pub fn simulator_with(options: SimulatorOptions) -> Self {
-        Self::new(Arc::new(Simulator::new(options)), options.description()).expect("simulated streams cannot fail")
+        Self::simulate(options, None)
+    }
+
+    /// A simulated GPU that passes the PTX of each kernel through `edit`, for tests that plant a fault.
+    #[doc(hidden)]
+    #[cfg(feature = "testing")]
+    pub fn simulator_editing(options: SimulatorOptions, edit: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        Self::simulate(options, Some(Box::new(edit)))
+    }
+
+    fn simulate(options: SimulatorOptions, edit: Option<Edit>) -> Self {
+        Self::new(Arc::new(Simulator::new(options, edit)), options.description())
+            .expect("simulated streams cannot fail")
     }
 
     fn new(backend: Arc<dyn Backend>, description: DeviceDescription) -> Result<Self> {

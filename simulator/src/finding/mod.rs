@@ -4,6 +4,7 @@ mod kind;
 mod report;
 
 use std::fmt;
+use std::path::PathBuf;
 
 pub use self::kind::FindingKind;
 
@@ -63,6 +64,8 @@ pub struct Finding {
     /// The line that a panic names, until the finding has a site.
     pub(crate) location: Option<SourceLocation>,
     declaration: Option<SourceLocation>,
+    /// Prefixes of source paths, and the folders that they stand for.
+    source_folders: Vec<(PathBuf, PathBuf)>,
     pub(crate) notes: Vec<String>,
     help: Option<&'static str>,
     pub(crate) seed: u64,
@@ -90,6 +93,7 @@ impl Finding {
             other: None,
             location: None,
             declaration: None,
+            source_folders: Vec::new(),
             notes: Vec::new(),
             help: None,
             seed: 0,
@@ -120,6 +124,13 @@ impl Finding {
     /// Adds to the report where the kernel was declared. That tells apart kernels that share their code.
     pub fn set_declaration(&mut self, file: &str, line: u32) {
         self.declaration = Some(SourceLocation { file: file.to_owned(), line, column: 0 });
+    }
+
+    /// Has the report look in `folder` for source paths that start with `prefix`, which may be empty.
+    ///
+    /// The first prefix that fits decides. Other paths are looked for from the working directory upwards.
+    pub fn add_source_folder(&mut self, prefix: impl Into<PathBuf>, folder: impl Into<PathBuf>) {
+        self.source_folders.push((prefix.into(), folder.into()));
     }
 
     /// The class of fault.

@@ -10,12 +10,16 @@ use super::{Finding, Site, SourceLocation};
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_PTX_CHARACTERS: usize = 100;
 
-/// Looks for the file from the working directory and the running package, and from each folder above them.
-fn source_line(location: &SourceLocation) -> Option<String> {
-    let starts = [std::env::current_dir().ok(), std::env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from)];
-    let mut paths = starts.iter().flatten().flat_map(|start| start.ancestors()).map(|root| root.join(&location.file));
+fn source_line(finding: &Finding, location: &SourceLocation) -> Option<String> {
+    let file = Path::new(&location.file);
+    let mut folders = finding.source_folders.iter();
+    let paths: Vec<PathBuf> =
+        match folders.find_map(|(prefix, folder)| Some(folder.join(file.strip_prefix(prefix).ok()?))) {
+            Some(path) => vec![path],
+            None => std::env::current_dir().ok()?.ancestors().map(|folder| folder.join(file)).collect(),
+        };
     let is_source = |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_SOURCE_BYTES);
-    let text = std::fs::read_to_string(paths.find(|path| is_source(path))?).ok()?;
+    let text = std::fs::read_to_string(paths.iter().find(|path| is_source(path))?).ok()?;
     text.lines().nth(location.line.checked_sub(1)? as usize).map(str::to_owned)
 }
 
@@ -33,12 +37,12 @@ fn origin(location: &SourceLocation) -> Origin<'static> {
 }
 
 /// Quotes the source line if its file can be found, and otherwise names it and quotes the PTX.
-fn show<'a>(mut group: Group<'a>, site: &Site, kind: AnnotationKind) -> Group<'a> {
+fn show<'a>(finding: &Finding, mut group: Group<'a>, site: &Site, kind: AnnotationKind) -> Group<'a> {
     let [x, y, z] = site.block;
     let separator = if site.label.is_empty() { "" } else { ": " };
     let label = format!("block ({x}, {y}, {z}), warp {}{separator}{}", site.warp, site.label);
     if let Some(location) = &site.location {
-        match source_line(location) {
+        match source_line(finding, location) {
             Some(text) => return quote(group, text, location, kind, format!("{label} (PTX line {})", site.ptx_line)),
             None => group = group.element(origin(location)),
         }
@@ -54,14 +58,14 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut group = Group::with_title(Level::ERROR.with_name(self.kind.to_string()).primary_title(&self.message));
         if let Some(site) = &self.site {
-            group = show(group, site, AnnotationKind::Primary);
+            group = show(self, group, site, AnnotationKind::Primary);
         }
         if let Some(site) = &self.other {
-            group = show(group, site, AnnotationKind::Context);
+            group = show(self, group, site, AnnotationKind::Context);
         }
         let mut notes = self.notes.clone();
         if let Some(location) = &self.declaration {
-            match source_line(location) {
+            match source_line(self, location) {
                 Some(text) => {
                     group = quote(group, text, location, AnnotationKind::Context, "in this kernel".to_owned())
                 }

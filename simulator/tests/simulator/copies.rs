@@ -1,6 +1,6 @@
 //! `cp.async`, bulk copies and TMA.
 
-use tilewright_sim::{ElementType, Swizzle, TensorMap};
+use tilewright_sim::{Config, ElementType, Swizzle, TensorMap};
 
 use crate::kernel::{Kernel, each, schedules, wait};
 
@@ -31,7 +31,7 @@ fn a_small_copy_lands_at_its_wait_and_zeroes_its_tail() {
             ld.shared.v4.u32 {{%r0, %r1, %r2, %r3}}, [smem]; st.global.v4.u32 [out], {{%r0, %r1, %r2, %r3}};"
         )
     };
-    let run = |waits| Kernel::new(&body(waits)).shape(1, 1).words(4);
+    let run = |waits| Kernel::on(Config::default().checks(false), &body(waits)).shape(1, 1).words(4);
     assert_eq!(run(""), [POISON; 4]);
     assert_eq!(run("cp.async.wait_group 1;"), [7, 0, POISON, POISON]);
     assert_eq!(run("cp.async.wait_all;"), [7, 0, 7, 8]);
@@ -50,8 +50,10 @@ fn small_copies_can_signal_an_mbarrier() {
 
 #[test]
 fn a_tensor_load_has_not_landed_before_its_barrier() {
-    let mut kernel =
-        Kernel::new(&format!("{EXPECT} @%p0 {LOAD} [smem], [map, {{0, 0}}], [%r9]; ld.shared.u32 %r0, [%r8];"));
+    let mut kernel = Kernel::on(
+        Config::default().checks(false),
+        &format!("{EXPECT} @%p0 {LOAD} [smem], [map, {{0, 0}}], [%r9]; ld.shared.u32 %r0, [%r8];"),
+    );
     counting_matrix(&mut kernel, Swizzle::None);
     assert_eq!(kernel.words(32), [POISON; 32]);
 }
@@ -112,7 +114,7 @@ fn a_map_edited_on_the_device_takes_effect() {
 #[test]
 fn bulk_copies_go_both_ways() {
     let body = format!(
-        "st.global.f32 [mine+4096], 1.5; {EXPECT}
+        "st.global.f32 [mine+4096], 1.5; fence.proxy.async; {EXPECT}
         @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [smem], [out+4096], 1024, [%r9]; {}
         @%p0 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [out+4096], [smem], 64;
         cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; bar.sync 0; ld.global.u32 %r0, [mine+4096];",

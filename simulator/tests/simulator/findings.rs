@@ -18,10 +18,10 @@ fn bad_instructions_are_found() {
         ("mapa.shared::cluster.u32 %r1, smem, 1; st.shared::cluster.u32 [%r1], 0;", OutOfBounds, "rank 1"),
         ("ld.global.v2.u32 {%r0, %r1}, [out+4];", Misaligned, "multiple of 8"),
         ("st.u32 [map], 0;", IllegalInstruction, "kernel parameter"),
-        ("mbarrier.arrive.shared.b64 _, [smem];", IllegalInstruction, "no mbarrier"),
+        ("mbarrier.arrive.shared.b64 _, [smem];", Uninitialised, "no mbarrier"),
         ("bar.sync 16;", IllegalInstruction, "no barrier 16"),
         ("call out;", IllegalInstruction, "not a function"),
-        ("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [map, {0}], [smem];", IllegalInstruction, "tensor map"),
+        ("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [map, {0}], [smem];", IllegalTensorMap, "tensor map"),
         ("trap;", Trap, "lane 0"),
         ("vadd.u32.u32.u32 %r0, %r1, %r2;", Unsupported, "`vadd.u32.u32.u32`"),
         ("add.rs.f32 %r0, %r1, %r2;", Unsupported, "`.rs`"),
@@ -39,10 +39,13 @@ fn a_finding_names_the_block_the_warp_and_both_lines() {
             .prelude(".file 1 \"src\" \"kernel.rs\"")
             .shape(3, 64);
     let line = kernel.text().lines().position(|line| line.contains("trap")).unwrap() + 1;
+    let finding = kernel.finding();
+    assert_eq!((finding.block(), finding.warp(), finding.ptx_line()), (Some([2, 0, 0]), Some(1), Some(line as u32)));
     let wanted = format!(
-        "trap: lane 8 executed `trap`\n  --> src/kernel.rs:12:5\n   = block (2, 0, 0), warp 1, PTX line {line}"
+        "trap: lane 8 executed `trap`\n  --> src/kernel.rs:12:5\n   |\n  ::: PTX:{line}:1\n   |\n\
+         {line} | @%p0 trap;\n   | ^^^^^^^^^^ block (2, 0, 0), warp 1"
     );
-    assert_eq!(kernel.finding().to_string(), wanted);
+    assert_eq!(finding.to_string(), wanted);
 }
 
 #[test]
@@ -64,22 +67,28 @@ fn deadlocks_say_who_waits_for_what() {
         @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [smem], 64; bar.sync 0; {}",
         wait("smem", "0")
     );
-    for (code, words) in [
+    for (code, kind, words) in [
         (
             short_of_bytes.as_str(),
+            Deadlock,
             "warps 0 to 3 wait on the mbarrier at shared address 0x400, where the phase of parity 0 lacks 1 of 2 arrivals and 64 bytes",
         ),
-        ("bar.sync 1, 160;", "on barrier 1, which 128 of 160 threads have reached"),
-        ("setp.lt.u32 %p0, tid, 4; @%p0 bra A; bar.sync 0; bra B; A: bar.sync 0; B:", "for lanes 0x0000000f"),
+        ("bar.sync 1, 160;", ArrivalCount, "on barrier 1, which 128 of 160 threads have reached"),
+        (
+            "setp.lt.u32 %p0, tid, 4; @%p0 bra A; bar.sync 0; bra B; A: bar.sync 0; B:",
+            Divergence,
+            "for lanes 0x0000000f",
+        ),
         (
             "L: add.u32 %r2, %r2, 1; ld.volatile.global.u32 %r1, [out]; setp.eq.u32 %p0, %r1, 0; @%p0 bra L;",
+            Deadlock,
             "for a change at",
         ),
-        ("barrier.cluster.wait;", "on the cluster barrier"),
+        ("barrier.cluster.wait;", Deadlock, "on the cluster barrier"),
     ] {
         for config in schedules().take(2) {
             let finding = Kernel::on(config.step_limit(10_000_000), code).shape(1, 128).finding();
-            assert_eq!(finding.kind(), Deadlock, "{finding}");
+            assert_eq!(finding.kind(), kind, "{finding}");
             assert!(finding.to_string().contains(words), "{finding}");
         }
     }

@@ -3,7 +3,9 @@
 mod arithmetic;
 mod control;
 mod copies;
+mod counters;
 mod findings;
+mod hazards;
 mod kernel;
 mod reader;
 mod recorded;

@@ -24,9 +24,10 @@ fn operands_may_be_reused_after_the_wait() {
 }
 
 #[test]
-fn overwriting_an_operand_in_flight_is_a_race() {
-    let body = format!("{MULTIPLY} wgmma.wait_group.sync.aligned 1; st.shared.b32 [%r9], 0;");
-    assert_eq!(Kernel::new(&body).shape(1, 128).finding().kind(), FindingKind::Race);
+fn overwriting_an_operand_in_flight_is_found() {
+    let body =
+        format!("{MULTIPLY} wgmma.wait_group.sync.aligned 1; st.shared.b32 [%r9], 0; wgmma.wait_group.sync.aligned 0;");
+    assert_eq!(Kernel::new(&body).shape(1, 128).finding().kind(), FindingKind::OperandOverwritten);
 }
 
 #[test]
