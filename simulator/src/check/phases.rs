@@ -23,6 +23,8 @@ pub(crate) struct Phases {
     pub observed: u32,
     /// The same for each warp.
     pub observed_by: [Option<u32>; 32],
+    /// For each warp, its last wait, if no phase had ended since its wait before.
+    pub stale_waits: [Option<Step>; 32],
     /// The copies for this phase that have not landed, and the last to be issued.
     pub copies: u32,
     pub last_copy: Option<Step>,
@@ -42,6 +44,7 @@ impl Phases {
             completed: 0,
             observed: 0,
             observed_by: [None; 32],
+            stale_waits: [None; 32],
             copies: 0,
             last_copy: None,
             released: Clock::default(),

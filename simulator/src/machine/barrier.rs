@@ -67,7 +67,7 @@ impl Turn<'_, '_> {
             }
             Barrier::Registers(_) => true,
         };
-        if let Some(blocked) = self.stragglers().filter(|_| aligned) {
+        if aligned && let Some(blocked) = self.stragglers()? {
             return Ok(blocked);
         }
         match *barrier {

@@ -16,7 +16,7 @@ const MAX_GROUPS: usize = 1024;
 
 impl Turn<'_, '_> {
     pub fn matrix(&mut self, matrix: &Matrix) -> Outcome<Flow> {
-        if let Some(blocked) = self.stragglers() {
+        if let Some(blocked) = self.stragglers()? {
             return Ok(blocked);
         }
         if self.active != u32::MAX {

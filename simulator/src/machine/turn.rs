@@ -143,9 +143,16 @@ impl<'t, 'a> Turn<'t, 'a> {
     }
 
     /// What an `.aligned` instruction must wait for, if the warp has not converged on it.
-    pub fn stragglers(&self) -> Option<Flow> {
+    pub fn stragglers(&self) -> Outcome<Option<Flow>> {
+        if self.grid.watch.is_on && self.active != self.path.lanes {
+            fault!(
+                Divergence,
+                "the guard of an instruction for a whole warp holds in lanes {:#010x} only",
+                self.active
+            );
+        }
         let missing = self.live_lanes() & !self.active;
-        (missing != 0).then_some(Flow::Blocked(Wait::Lanes(missing)))
+        Ok((missing != 0).then_some(Flow::Blocked(Wait::Lanes(missing))))
     }
 
     pub fn live_lanes(&self) -> u32 {

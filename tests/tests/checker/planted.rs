@@ -42,7 +42,8 @@ pub enum Change {
 
 /// Changes each instruction that has `text` and comes from a source line that has `place`.
 pub fn plant(ptx: &str, place: &str, text: &str, change: Change) -> String {
-    let files: Vec<_> = ptx.lines().filter(|line| line.starts_with(".file")).filter_map(|line| line.split('"').nth(1)).collect();
+    let files: Vec<_> =
+        ptx.lines().filter(|line| line.starts_with(".file")).filter_map(|line| line.split('"').nth(1)).collect();
     let (mut edited, mut current, mut count) = (String::new(), "", 0);
     for line in ptx.lines() {
         if let [".loc", file, number, ..] = line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -75,7 +76,11 @@ pub fn plant(ptx: &str, place: &str, text: &str, change: Change) -> String {
 
 /// Under each seed, the finding must be of one of `kinds`, and its first line must have `culprit`.
 #[track_caller]
-fn assert_found(variant: &str, (place, text, change): (&'static str, &'static str, Change), kinds: &[(FindingKind, &str)]) {
+fn assert_found(
+    variant: &str,
+    (place, text, change): (&'static str, &'static str, Change),
+    kinds: &[(FindingKind, &str)],
+) {
     for seed in 0..3 {
         let device = Device::simulator_editing(options(variant, seed), move |ptx| plant(ptx, place, text, change));
         let finding = finding_of(run(&device, variant)).unwrap_or_else(|| panic!("seed {seed} finds nothing"));
@@ -132,7 +137,7 @@ faults! {
     ticket_without_release: PLAIN, (FINISH, "atom.acq_rel", Replace("atom.acquire")) => Race at FINISH;
     ticket_within_the_block: PLAIN, (FINISH, "acq_rel.gpu", Replace("acq_rel.cta")) => Race at FINISH;
     no_warp_sync_around_the_ticket: PING_PONG, (FINISH, "bar.warp.sync", Remove) => Race at FINISH;
-    turn_never_passed: PING_PONG, (ROLES, INIT, Operand("add.u32 x, x, 1")) => ArrivalCount at ROLES;
+    turn_barrier_counts_too_many: PING_PONG, (ROLES, INIT, Operand("add.u32 x, x, 1")) => ArrivalCount at ROLES;
 }
 
 #[test]

@@ -30,7 +30,8 @@ pub fn shape(name: &str) -> [usize; 3] {
 
 pub fn run(device: &Device, name: &str) -> Result<()> {
     let [m, n, k] = shape(name);
-    let dtype = if name == PROMOTED { <e4m3 as tilewright::Element>::DTYPE } else { <bf16 as tilewright::Element>::DTYPE };
+    let dtype =
+        if name == PROMOTED { <e4m3 as tilewright::Element>::DTYPE } else { <bf16 as tilewright::Element>::DTYPE };
     let matrix = |rows: usize| {
         let bytes: Vec<u8> = (0..rows * K_BYTES).map(|index| 0x30 + (index % 13) as u8).collect();
         device.upload_bytes(dtype, &bytes, [rows, k])

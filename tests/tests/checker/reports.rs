@@ -13,8 +13,10 @@ fn without_wait(ptx: &str) -> String {
 fn a_report_quotes_both_lines_and_the_variants_declaration() {
     let device = Device::simulator_editing(options(PLAIN, 5), without_wait);
     let report = run(&device, PLAIN).unwrap_err().to_string();
-    println!("{report}");
-    for part in [PLAIN, "slot.load(", MULTIPLY, "{ shape: [64, 16], stages: 2 }", "warp 0", "seed was 5", "help: "] {
+    // A copy of this binary may run where the sources are not.
+    let has_sources = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).is_dir();
+    let quotes = ["slot.load(", MULTIPLY, "{ shape: [64, 16], stages: 2 }"].into_iter().filter(|_| has_sources);
+    for part in quotes.chain([PLAIN, "dense.rs:", "mainloop.rs:", "families.rs:", "warp 0", "seed was 5", "help: "]) {
         assert!(report.contains(part), "no `{part}` in\n{report}");
     }
 }

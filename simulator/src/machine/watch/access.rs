@@ -2,7 +2,7 @@
 
 use crate::check::Step;
 use crate::check::conflict::{explain, label};
-use crate::check::history::{Actor, Conflict, Pass, Record};
+use crate::check::history::{Conflict, Pass, Record};
 use crate::finding::{Finding, FindingKind, Outcome};
 use crate::machine::turn::Turn;
 use crate::memory::space::{Place, RANK_SHIFT, Space};
@@ -73,18 +73,16 @@ impl Turn<'_, '_> {
         let earlier = &conflict.earlier;
         let sites = [ours, earlier].map(|record| self.site(self.step_of(record), label(record)));
         let finding = explain(ours, conflict, is_shared, sites);
-        let stale =
-            |record: &Record| self.cluster.blocks[usize::from(record.rank)].watch.stale_waits[usize::from(record.warp)];
+        if !is_shared || !matches!(finding.kind, FindingKind::ReadBeforeCopy | FindingKind::OperandOverwritten) {
+            return finding;
+        }
         let (read, write) = if ours.writes { (earlier, ours) } else { (ours, earlier) };
-        let culprit = match finding.kind {
-            FindingKind::ReadBeforeCopy if is_shared => stale(read).filter(|wait| wait.agent == write.agent),
-            FindingKind::OperandOverwritten if write.actor != Actor::Thread => {
-                stale(write).filter(|wait| !wait.is_first)
-            }
-            _ => None,
-        };
-        match culprit {
-            Some(wait) => self.blame_wait(wait.step, finding),
+        let block = |record: &Record| &self.cluster.blocks[usize::from(record.rank)].watch;
+        let full = block(read).mbarriers.values().find(|phases| phases.agent == write.agent);
+        let readers_wait = full.and_then(|phases| phases.stale_waits[usize::from(read.warp)]);
+        let writers_wait = block(write).stale_waits[usize::from(write.warp)].filter(|wait| !wait.is_first);
+        match readers_wait.or(writers_wait.map(|wait| wait.step)) {
+            Some(wait) => self.blame_wait(wait, finding),
             None => finding,
         }
     }

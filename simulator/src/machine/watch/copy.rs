@@ -4,7 +4,7 @@ use super::access::Touch;
 use super::mbarrier::too_few_bytes;
 use crate::check::clock::Clock;
 use crate::check::history::{Actor, Record};
-use crate::finding::Outcome;
+use crate::finding::{FindingKind, Outcome};
 use crate::machine::transfer::Work;
 use crate::machine::turn::Turn;
 use crate::machine::warp::lanes_of;
@@ -35,14 +35,18 @@ impl Turn<'_, '_> {
         let phases = self.phases(barrier, lane)?;
         let (agent, time, actor) = (phases.agent, phases.completed.saturating_add(1), Actor::SignalledCopy);
         // Any one of a multicast's barriers shows that its source has been read, and a record can name only one.
-        self.touch_work(Record { agent, actor, time, ..self.record(0, false) }, lane, work, !is_multicast)?;
+        let verdict =
+            self.touch_work(Record { agent, actor, time, ..self.record(0, false) }, lane, work, !is_multicast);
 
         let (here, threads) = (self.here(), &self.warp.watch.threads);
         let block = &mut self.cluster.blocks[barrier.rank].watch;
-        let Some(phases) = block.mbarriers.get_mut(&barrier.offset) else { return Ok(()) };
-        if !phases.is_current_for(&threads.view(lane)) {
+        let Some(phases) = block.mbarriers.get_mut(&barrier.offset) else { return verdict };
+        // A reader that got ahead of this copy was then let through by a phase that should have waited for it.
+        let is_explained = verdict.as_ref().err().is_none_or(|finding| finding.kind == FindingKind::ReadBeforeCopy);
+        if is_explained && !phases.is_current_for(&threads.view(lane)) {
             return Err(too_few_bytes(self.grid.program, phases, barrier.offset, here));
         }
+        verdict?;
         phases.gathered.join(&threads.release(1 << lane));
         (phases.copies, phases.last_copy) = (phases.copies + 1, Some(here));
         Ok(())

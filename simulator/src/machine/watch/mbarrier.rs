@@ -121,11 +121,12 @@ impl Turn<'_, '_> {
         }
         let (step, warp) = (self.here(), self.warp.index);
         let phases = self.phases(at, lanes.trailing_zeros() as usize)?;
-        let (completed, agent, clock) = (phases.completed, phases.agent, phases.released.clone());
+        let (completed, clock) = (phases.completed, phases.released.clone());
         let before = phases.observed_by[warp].replace(completed);
         phases.observed = completed;
-        let stale = StaleWait { step, agent, is_first: before.is_none() };
-        self.block().watch.stale_waits[warp] = (before.unwrap_or(0) == completed).then_some(stale);
+        let stale = (before.unwrap_or(0) == completed).then_some(step);
+        phases.stale_waits[warp] = stale;
+        self.block().watch.stale_waits[warp] = stale.map(|step| StaleWait { step, is_first: before.is_none() });
         self.warp.watch.threads.acquire(lanes, &clock);
         Ok(())
     }

@@ -76,15 +76,13 @@ pub(super) struct BlockWatch {
     visits: HashMap<(u32, u32, bool), Record>,
     /// For each warpgroup that multiplies, its agent, and what its warps knew as they issued their latest `wgmma`s.
     warpgroups: HashMap<usize, (u32, VecDeque<(u64, Clock)>)>,
-    /// For each warp, its last mbarrier wait, if no phase had ended since the one before.
+    /// For each warp, its last wait on any mbarrier, if that passed on a phase that the warp had seen before.
     stale_waits: [Option<StaleWait>; 32],
 }
 
 #[derive(Clone, Copy)]
 struct StaleWait {
     step: Step,
-    /// The mbarrier's agent.
-    agent: u32,
     /// A producer's first wait passes at once by design.
     is_first: bool,
 }
