@@ -12,6 +12,8 @@ const PAGE_CHUNKS: usize = 256;
 /// With these, the history of global memory covers the 64 MiB that were first touched most recently.
 const MAX_PAGES: usize = 1 << 14;
 const MAX_WRITES: usize = 32;
+/// A swizzled row interleaves the histories of this many chunks.
+const RECENT_OUTCOMES: usize = 8;
 
 /// What made an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,8 +77,8 @@ pub(crate) struct Pass<'a> {
     pub leaves_record: bool,
     /// Whether any byte so far had been written.
     pub found_data: bool,
-    /// The last chunk's history before and after, and the bytes touched.
-    last: Option<(Cell, Cell, u16)>,
+    /// For the last chunks that differed, the history before and after, and the bytes touched.
+    outcomes: Vec<(Cell, Cell, u16)>,
 }
 
 impl<'a> Pass<'a> {
@@ -89,7 +91,7 @@ impl<'a> Pass<'a> {
             is_redundant: false,
             leaves_record: true,
             found_data: false,
-            last: None,
+            outcomes: Vec::new(),
         }
     }
 
@@ -173,9 +175,9 @@ impl<'a> Pass<'a> {
     #[inline]
     fn visit(&mut self, cell: &mut Cell, base: u64, max_reads: usize) -> Result<(), Conflict> {
         let bytes = self.record.bytes;
-        if let Some((before, after, last_bytes)) = &self.last
-            && (before.as_ref().map(Rc::as_ptr), *last_bytes) == (cell.as_ref().map(Rc::as_ptr), bytes)
-        {
+        let address = |cell: &Cell| cell.as_ref().map(Rc::as_ptr);
+        let mut recent = self.outcomes.iter().rev().take(RECENT_OUTCOMES);
+        if let Some((_, after, _)) = recent.find(|outcome| (address(&outcome.0), outcome.2) == (address(cell), bytes)) {
             cell.clone_from(after);
             return Ok(());
         }
@@ -184,10 +186,13 @@ impl<'a> Pass<'a> {
             self.found_data |= chunk.written_bytes & bytes != 0;
         }
         let before = (!matches!(self.record.actor, Actor::Thread | Actor::SmallCopy)).then(|| cell.clone());
-        if self.leaves_record {
-            self.add(Rc::make_mut(cell.get_or_insert_default()), max_reads);
+        let replaces_all = self.record.writes && self.record.scope.is_none() && bytes == u16::MAX;
+        match self.outcomes.last() {
+            Some((_, after, u16::MAX)) if replaces_all && self.leaves_record => cell.clone_from(after),
+            _ if self.leaves_record => self.add(Rc::make_mut(cell.get_or_insert_default()), max_reads),
+            _ => {}
         }
-        self.last = before.map(|before| (before, cell.clone(), bytes));
+        self.outcomes.extend(before.map(|before| (before, cell.clone(), bytes)));
         Ok(())
     }
 }

@@ -18,6 +18,9 @@ pub(crate) mod threads;
 use crate::finding::{Outcome, Site, fault};
 use crate::program::{Program, Scope};
 
+/// Enough for a billion threads. A loop that initialises mbarriers for ever must not exhaust the host.
+const MAX_AGENTS: usize = 1 << 25;
+
 /// The lanes whose bits are set, in order.
 #[inline]
 pub(crate) fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
@@ -41,11 +44,11 @@ pub(crate) struct Agents(Vec<Home>);
 
 impl Agents {
     pub fn add(&mut self, home: Home) -> Outcome<u32> {
-        let Ok(agent) = u32::try_from(self.0.len()) else {
-            fault!(Unsupported, "the launch has too many warps to check; `Config::checks` turns checking off");
-        };
+        if self.0.len() == MAX_AGENTS {
+            fault!(Unsupported, "the launch has too many warps and barriers to check; turn `checks` off to run it");
+        }
         self.0.push(home);
-        Ok(agent)
+        Ok(self.0.len() as u32 - 1)
     }
 
     pub fn home(&self, agent: u32) -> Home {

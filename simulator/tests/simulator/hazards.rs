@@ -239,7 +239,12 @@ fn a_wgmma_holds_its_registers_and_moves_carry_that_along() {
         .breaks("wgmma.fence.sync.aligned;", "", MissingWgmmaFence, "{%r5")
         .breaks("wgmma.fence.sync.aligned; /* again */", "", MissingWgmmaFence, "add.f32")
         .breaks("/* again */", "neg.f32 %r3, %r3;", MissingWgmmaFence, "neg.f32")
-        .breaks("wgmma.commit_group", "and.b32 %r11, tid, 1; setp.eq.u32 %p3, %r11, 0; @%p3 wgmma.commit_group", Divergence, "commit_group")
+        .breaks(
+            "wgmma.commit_group",
+            "and.b32 %r11, tid, 1; setp.eq.u32 %p3, %r11, 0; @%p3 wgmma.commit_group",
+            Divergence,
+            "commit_group",
+        )
         .breaks("bar.sync 0;", "bar.sync 0; @!%p1 exit;", Divergence, "wait_group");
 }
 

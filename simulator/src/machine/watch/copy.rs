@@ -104,7 +104,12 @@ impl Turn<'_, '_> {
 
     /// The box in the shared memory of block `rank`, or else in global memory.
     fn touch_box(&mut self, touch: Touch, copy: &TiledCopy, rank: Option<usize>) -> Outcome<bool> {
+        let span = copy.shared_span();
+        let is_solid = rank.is_some() && touch.record.writes && span.len() == copy.transaction_bytes() as usize;
         self.touch(touch, rank, &|visit| {
+            if is_solid {
+                return visit(span.start.into(), span.len());
+            }
             copy.try_for_each_run(|Run { global, shared, bytes }| {
                 let address = if rank.is_some() { Some(shared.into()) } else { global };
                 address.map_or(Ok(()), |address| visit(address, bytes as usize))
