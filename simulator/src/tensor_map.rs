@@ -92,7 +92,7 @@ pub struct TensorMapError {
     pub reason: String,
 }
 
-/// The arguments of `cuTensorMapEncodeTiled`. Dimension 0 is the contiguous one.
+/// The arguments of `cuTensorMapEncodeTiled` or `cuTensorMapEncodeIm2col`. Dimension 0 is the contiguous one.
 ///
 /// ```
 /// use tilewright_sim::{ElementType, Swizzle, TensorMap};
@@ -112,6 +112,7 @@ pub struct TensorMap {
     element_strides: Vec<u32>,
     swizzle: Swizzle,
     oob_fill: OobFill,
+    corners: Option<Vec<[i32; 2]>>,
 }
 
 impl TensorMap {
@@ -127,7 +128,25 @@ impl TensorMap {
             element_strides: vec![1; dims.len()],
             swizzle: Swizzle::None,
             oob_fill: OobFill::Zero,
+            corners: None,
         }
+    }
+
+    /// An im2col map, whose dimensions are the channels, one to three spatial ones, and the images.
+    ///
+    /// `corners` has the lower and the upper corner of the bounding box along each spatial dimension. A copy moves
+    /// `channels` channels of each of `pixels` pixels.
+    pub fn im2col(
+        element: ElementType,
+        address: u64,
+        dims: &[u64],
+        strides: &[u64],
+        corners: &[[i32; 2]],
+        channels: u32,
+        pixels: u32,
+    ) -> Self {
+        let box_dims = [&[channels][..], &vec![1; corners.len()], &[pixels]].concat();
+        Self { corners: Some(corners.to_vec()), ..Self::new(element, address, dims, strides, &box_dims) }
     }
 
     /// Takes every n-th element of the box along each dimension. The entry for dimension 0 is ignored.
@@ -155,6 +174,10 @@ impl TensorMap {
         if !(1..=MAX_RANK).contains(&rank) {
             return refuse(format!("the rank is {rank}; it must be 1 to {MAX_RANK}"));
         }
+        if let Some(corners) = self.corners.as_ref().filter(|corners| rank < 3 || corners.len() != rank - 2) {
+            let count = corners.len();
+            return refuse(format!("im2col takes rank 3 to 5 and two fewer pairs of corners, not {rank} and {count}"));
+        }
         let given = [self.strides.len(), self.box_dims.len(), self.element_strides.len()];
         if given != [rank - 1, rank, rank] {
             let wanted = [rank - 1, rank, rank];
@@ -162,17 +185,11 @@ impl TensorMap {
                 "rank {rank} takes {wanted:?} strides, box sizes and element strides, not {given:?}"
             ));
         }
-        let mut fields = MapFields {
-            element: self.element,
-            rank,
-            address: self.address,
-            dims: [1; MAX_RANK],
-            strides: [0; MAX_RANK],
-            box_dims: [1; MAX_RANK],
-            element_strides: [1; MAX_RANK],
-            swizzle: self.swizzle,
-            oob_fill: self.oob_fill,
-        };
+        let Self { element, address, swizzle, oob_fill, .. } = *self;
+        let mut fields = MapFields { element, rank, address, swizzle, oob_fill, ..MapFields::BLANK };
+        if let Some(corners) = &self.corners {
+            fields.corners.insert([[0; 2]; MAX_RANK])[1..rank - 1].copy_from_slice(corners);
+        }
         fields.dims[..rank].copy_from_slice(&self.dims);
         fields.strides[1..rank].copy_from_slice(&self.strides);
         fields.box_dims[..rank].copy_from_slice(&self.box_dims);
@@ -194,9 +211,53 @@ pub(crate) struct MapFields {
     pub element_strides: [u32; MAX_RANK],
     pub swizzle: Swizzle,
     pub oob_fill: OobFill,
+    /// Those of an im2col map, by dimension. Its box has the channels first and the pixels last, with ones between.
+    pub corners: Option<[[i32; 2]; MAX_RANK]>,
 }
 
 impl MapFields {
+    /// What zeroed memory means, as the hardware stores each size less one.
+    pub const BLANK: Self = Self {
+        element: ElementType::U8,
+        rank: 1,
+        address: 0,
+        dims: [1; MAX_RANK],
+        strides: [0; MAX_RANK],
+        box_dims: [1; MAX_RANK],
+        element_strides: [1; MAX_RANK],
+        swizzle: Swizzle::None,
+        oob_fill: OobFill::Zero,
+        corners: None,
+    };
+
+    /// The spatial dimensions of an im2col map share 16 bits for a corner, and for a copy's offsets.
+    pub fn corner_bits(&self) -> u32 {
+        16 / (self.rank as u32 - 2)
+    }
+
+    /// The first and the last coordinate that an im2col copy visits along a spatial dimension.
+    pub fn bounding_box(&self, axis: usize) -> [i64; 2] {
+        let [lower, upper] = self.corners.map_or([0; 2], |corners| corners[axis]);
+        [lower.into(), self.dims[axis] as i64 - 1 + i64::from(upper)]
+    }
+
+    fn check_corners(&self, corners: &[[i32; 2]; MAX_RANK]) -> Result<(), TensorMapError> {
+        let (refuse, limit) = (|reason| Err(TensorMapError { reason }), 1 << (self.corner_bits() - 1));
+        for (axis, pair) in corners.iter().enumerate().take(self.rank - 1).skip(1) {
+            if pair.iter().any(|corner| !(-limit..limit).contains(corner)) {
+                return refuse(format!(
+                    "dimension {axis} has corners {pair:?}; they must be -{limit} to {}",
+                    limit - 1
+                ));
+            }
+            let [first, last] = self.bounding_box(axis);
+            if first > last {
+                return refuse(format!("the corners {pair:?} leave no pixels along dimension {axis}"));
+            }
+        }
+        Ok(())
+    }
+
     pub fn check(&self) -> Result<(), TensorMapError> {
         let refuse = |reason| Err(TensorMapError { reason });
         if !self.address.is_multiple_of(16) {
@@ -211,8 +272,9 @@ impl MapFields {
             if !stride.is_multiple_of(16) || stride >= 1 << 40 {
                 return refuse(format!("dimension {axis} has stride {stride}; it must be a multiple of 16 below 2^40"));
             }
-            if !(1..=256).contains(&size) {
-                return refuse(format!("the box is {size} along dimension {axis}; it must be 1 to 256"));
+            let most = if self.corners.is_some() && axis == self.rank - 1 { 1024 } else { 256 };
+            if !(1..=most).contains(&size) {
+                return refuse(format!("the box is {size} along dimension {axis}; it must be 1 to {most}"));
             }
             if !(1..=8).contains(&step) {
                 return refuse(format!("dimension {axis} has element stride {step}; it must be 1 to 8"));
@@ -229,10 +291,10 @@ impl MapFields {
         if self.oob_fill == OobFill::Nan && !self.element.is_float() {
             return refuse(format!("NaN fill needs a float type, not {:?}", self.element));
         }
-        Ok(())
+        self.corners.as_ref().map_or(Ok(()), |corners| self.check_corners(corners))
     }
 
-    /// A 16-byte header, then 22 bytes for each dimension.
+    /// A 16-byte header, 22 bytes for each dimension, and a flag for im2col. Sizes too large to be legal saturate.
     pub fn to_bytes(self) -> [u8; 128] {
         let mut bytes = [0; 128];
         bytes[..8].copy_from_slice(&self.address.to_le_bytes());
@@ -240,28 +302,34 @@ impl MapFields {
         bytes[12..16].copy_from_slice(&[self.element as u8, self.rank as u8, self.swizzle as u8, self.oob_fill as u8]);
         for (axis, record) in bytes[16..].chunks_exact_mut(22).enumerate() {
             record[..8].copy_from_slice(&self.dims[axis].to_le_bytes());
-            record[8..16].copy_from_slice(&self.strides[axis].to_le_bytes());
-            record[16..20].copy_from_slice(&self.box_dims[axis].to_le_bytes());
-            record[20..].copy_from_slice(&(self.element_strides[axis].min(0xFFFF) as u16).to_le_bytes());
+            record[8..14].copy_from_slice(&self.strides[axis].min((1 << 48) - 1).to_le_bytes()[..6]);
+            let [lower, upper] = self.corners.map_or([0; 2], |corners| corners[axis].map(|corner| corner as u16));
+            let [size, step] = [self.box_dims[axis], self.element_strides[axis]].map(|size| size.min(0xFFFF) as u16);
+            record[14..].copy_from_slice([size, step, lower, upper].map(u16::to_le_bytes).as_flattened());
         }
+        bytes[126] = self.corners.is_some().into();
         bytes
     }
 
     /// The inverse of [`to_bytes`](Self::to_bytes); `None` if these bytes never were a map.
     pub fn from_bytes(bytes: &[u8; 128]) -> Option<Self> {
         let number = |at: usize, len: usize| bytes[at..at + len].iter().rfold(0, |n, &byte| n << 8 | u64::from(byte));
-        let column = |offset, len| std::array::from_fn(|axis| number(16 + 22 * axis + offset, len));
+        let column =
+            |offset, len| -> [u64; MAX_RANK] { std::array::from_fn(|axis| number(16 + 22 * axis + offset, len)) };
         let rank = usize::from(bytes[13]);
-        (bytes[8..12] == MAGIC && (1..=MAX_RANK).contains(&rank)).then_some(Self {
+        let (is_im2col, [lower, upper]) = (bytes[126] == 1, [column(18, 2), column(20, 2)]);
+        let corners = std::array::from_fn(|axis| [lower[axis], upper[axis]].map(|bits| (bits as i16).into()));
+        (bytes[8..12] == MAGIC && (if is_im2col { 3 } else { 1 }..=MAX_RANK).contains(&rank)).then_some(Self {
             element: *ElementType::ALL.get(usize::from(bytes[12]))?,
             rank,
             address: number(0, 8),
             dims: column(0, 8),
-            strides: column(8, 8),
-            box_dims: column(16, 4).map(|size| size as u32),
-            element_strides: column(20, 2).map(|step| step as u32),
+            strides: column(8, 6),
+            box_dims: column(14, 2).map(|size| size as u32),
+            element_strides: column(16, 2).map(|step| step as u32),
             swizzle: *Swizzle::ALL.get(usize::from(bytes[14]))?,
             oob_fill: *[OobFill::Zero, OobFill::Nan].get(usize::from(bytes[15]))?,
+            corners: is_im2col.then_some(corners),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Which bytes a tiled TMA copy (`cp.async.bulk.tensor`) moves, and where to.
+//! Which bytes a tiled or im2col TMA copy (`cp.async.bulk.tensor`) moves, and where to.
 
 use std::ops::Range;
 
@@ -7,6 +7,8 @@ use crate::tensor_map::{MAX_RANK, MapFields, OobFill, Swizzle};
 /// The unit of alignment, and the piece that a swizzle moves whole.
 const CHUNK_BYTES: u32 = 16;
 const SHARED_ALIGNMENT: u32 = 128;
+/// Repeated, these 16 bits are a NaN in every float type.
+pub(crate) const OUTSIDE_NAN: u16 = 0x7FF7;
 
 /// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +24,10 @@ pub(crate) enum Direction {
 pub(crate) enum IllegalCopy {
     #[error("the copy has {coordinates} coordinates, but its tensor map has rank {rank}")]
     Rank { coordinates: usize, rank: usize },
+    #[error("a tiled copy needs a tiled tensor map, and an im2col copy an im2col one")]
+    Mode,
+    #[error("the first pixel is at {coordinate} along dimension {axis}, outside the bounding box {first} to {last}")]
+    OutsideBoundingBox { axis: usize, coordinate: i32, first: i64, last: i64 },
     #[error("the box is at shared address {0:#x}, which is not a multiple of 128")]
     SharedAlignment(u32),
     #[error("the box starts {0} bytes along dimension 0, which is not a multiple of 16")]
@@ -49,19 +55,47 @@ pub(crate) struct TiledCopy {
     corner: [i64; MAX_RANK],
     /// Elements copied along each dimension.
     counts: [u32; MAX_RANK],
+    /// What an im2col copy adds to each pixel's coordinates.
+    offsets: [u16; MAX_RANK],
     shared: u32,
 }
 
 impl TiledCopy {
     /// `map` must have passed [`MapFields::check`]. `shared` is an address within one block's shared memory.
     pub fn new(map: &MapFields, direction: Direction, coordinates: &[i32], shared: u32) -> Result<Self, IllegalCopy> {
+        if map.corners.is_some() { Err(IllegalCopy::Mode) } else { Self::of_box(map, direction, coordinates, shared) }
+    }
+
+    /// A column of pixels, which starts at `coordinates` and wraps around within the map's bounding box.
+    pub fn im2col(
+        map: &MapFields,
+        direction: Direction,
+        coordinates: &[i32],
+        offsets: &[u16],
+        shared: u32,
+    ) -> Result<Self, IllegalCopy> {
+        map.corners.ok_or(IllegalCopy::Mode)?;
+        let mut copy = Self::of_box(map, direction, coordinates, shared)?;
+        copy.counts[map.rank - 1] = map.box_dims[map.rank - 1];
+        for (axis, &offset) in (1..map.rank - 1).zip(offsets) {
+            let ([first, last], coordinate) = (map.bounding_box(axis), coordinates[axis]);
+            if !(first..=last).contains(&coordinate.into()) {
+                return Err(IllegalCopy::OutsideBoundingBox { axis, coordinate, first, last });
+            }
+            copy.offsets[axis] = offset & (u16::MAX >> (16 - map.corner_bits()));
+        }
+        Ok(copy)
+    }
+
+    fn of_box(map: &MapFields, direction: Direction, coordinates: &[i32], shared: u32) -> Result<Self, IllegalCopy> {
         if coordinates.len() != map.rank {
             return Err(IllegalCopy::Rank { coordinates: coordinates.len(), rank: map.rank });
         }
         if !shared.is_multiple_of(SHARED_ALIGNMENT) {
             return Err(IllegalCopy::SharedAlignment(shared));
         }
-        let mut copy = Self { map: *map, direction, corner: [0; MAX_RANK], counts: [1; MAX_RANK], shared };
+        let mut copy =
+            Self { map: *map, direction, corner: [0; MAX_RANK], counts: [1; MAX_RANK], offsets: [0; MAX_RANK], shared };
         for (axis, &coordinate) in coordinates.iter().enumerate() {
             if direction == Direction::Store && coordinate < 0 {
                 return Err(IllegalCopy::NegativeStore { axis, coordinate });
@@ -105,8 +139,7 @@ impl TiledCopy {
     pub fn fill(&self, run: &mut [u8]) {
         match self.map.oob_fill {
             OobFill::Zero => run.fill(0),
-            // Repeated, these 16 bits are a NaN in every float type.
-            OobFill::Nan => run.as_chunks_mut().0.fill(0x7FF7_u16.to_le_bytes()),
+            OobFill::Nan => run.as_chunks_mut().0.fill(OUTSIDE_NAN.to_le_bytes()),
         }
     }
 
@@ -142,12 +175,31 @@ impl TiledCopy {
     fn row_address(&self, mut row: u32) -> Option<u64> {
         let mut address = self.map.address.wrapping_add_signed(self.inner_start());
         for axis in 1..self.map.rank {
-            let coordinate = self.corner[axis] + i64::from(row % self.counts[axis] * self.map.element_strides[axis]);
+            let coordinate;
+            (coordinate, row) = self.step(axis, row);
             let coordinate = u64::try_from(coordinate).ok().filter(|&coordinate| coordinate < self.map.dims[axis])?;
             address = address.wrapping_add(coordinate.wrapping_mul(self.map.strides[axis]));
-            row /= self.counts[axis];
         }
         Some(address)
+    }
+
+    /// The coordinate after so many steps along a dimension, and the steps that this carries into the next.
+    #[inline]
+    fn step(&self, axis: usize, steps: u32) -> (i64, u32) {
+        let (start, stride) = (self.corner[axis], i64::from(self.map.element_strides[axis]));
+        if self.map.corners.is_none() {
+            return (start + i64::from(steps % self.counts[axis]) * stride, steps / self.counts[axis]);
+        }
+        let (steps, offset) = (i64::from(steps), i64::from(self.offsets[axis]));
+        if axis == self.map.rank - 1 {
+            return (start + steps * stride, 0);
+        }
+        let [first, last] = self.map.bounding_box(axis);
+        let [first_lap, lap] = [start, first].map(|from| (last - from) / stride + 1);
+        match steps - first_lap {
+            ..0 => (start + steps * stride + offset, 0),
+            rest => (first + rest % lap * stride + offset, (1 + rest / lap) as u32),
+        }
     }
 
     fn inner_start(&self) -> i64 {

@@ -12,17 +12,22 @@ use crate::ptx::Type;
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     let (polls, space) = (s.take_ordering(), s.space());
     s.ignore_caching();
-    let (len, ty) = if s.take("b128") { (2, Type { bits: 64, ..Type::U32 }) } else { (s.vector_len(), s.ty()?) };
+    let (len, ty) = s.vector_type()?;
     Ok(Op::Access(match s.name {
         "ld" | "ldu" => Access::Load { results: s.registers(0, len)?, address: s.address(1, space)?, ty, polls },
         "st" => Access::Store { address: s.address(0, space)?, values: s.sources(1, len, ty)?, ty },
         _ => {
             let at = usize::from(s.name == "atom");
             let reduction = reduction(s).ok_or("it needs an operation")?;
-            if len > 1 && ty.float().is_none() {
-                return Err("128-bit atomics are not modelled".to_owned());
-            }
             let swaps = reduction == Reduction::CompareAndSwap;
+            if len > 1 && ty.float().is_none() {
+                if (len, ty.bits) != (2, 64) || !(swaps || reduction == Reduction::Exchange) {
+                    return Err("only floats come in vectors, and only `exch` and `cas` in 128 bits".to_owned());
+                }
+                let expected = if swaps { Some(s.sources(2, 2, ty)?) } else { None };
+                let (results, values) = (s.registers(0, 2)?, s.sources(2 + usize::from(swaps), 2, ty)?);
+                return Ok(Op::Access(Access::WideSwap { results, address: s.address(1, space)?, expected, values }));
+            }
             Access::Atomic {
                 results: if at == 1 { s.registers(0, len)? } else { Vec::new() },
                 address: s.address(at, space)?,

@@ -10,7 +10,7 @@ fn ones(count: u64) -> u64 {
 }
 
 pub(super) fn mov(s: &mut Statement) -> Decoded {
-    let (len, ty) = (s.vector_len(), s.ty()?);
+    let (len, ty) = s.vector_type()?;
     s.expect_operands(2)?;
     let part_bits = |parts: usize| ty.bytes() * 8 / parts as u32;
     let (inputs, outputs) = match (s.items(0).len(), s.items(1).len()) {

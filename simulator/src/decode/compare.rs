@@ -27,6 +27,22 @@ fn outcomes(name: &str) -> Option<u8> {
     })
 }
 
+/// Takes a comparison of two integers.
+pub(super) fn integer_test(s: &mut Statement) -> Decoded<impl Fn(i128, i128) -> bool + use<>> {
+    let outcomes = s.take_with(outcomes).ok_or("it needs a comparison")?;
+    Ok(move |a: i128, b: i128| outcomes & outcome(Some(a.cmp(&b))) != 0)
+}
+
+#[inline]
+fn outcome(order: Option<Ordering>) -> u8 {
+    match order {
+        Some(Ordering::Less) => LESS,
+        Some(Ordering::Equal) => EQUAL,
+        Some(Ordering::Greater) => GREATER,
+        None => UNORDERED,
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Comparison {
     ty: Type,
@@ -54,13 +70,7 @@ impl Comparison {
             }
             None => Some(self.ty.value(a).cmp(&self.ty.value(b))),
         };
-        let outcome = match order {
-            Some(Ordering::Less) => LESS,
-            Some(Ordering::Equal) => EQUAL,
-            Some(Ordering::Greater) => GREATER,
-            None => UNORDERED,
-        };
-        self.outcomes & outcome != 0
+        self.outcomes & outcome(order) != 0
     }
 
     #[inline]

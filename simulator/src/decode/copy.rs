@@ -3,8 +3,8 @@
 use super::access::{combine, reduction};
 use super::{Decoded, Statement, unknown};
 use crate::memory::space::Space;
-use crate::program::{AsyncCopy, MapField, Mbarrier, Op, Prefix, Queue, Signal, Source};
-use crate::ptx::Operand;
+use crate::program::{AsyncCopy, MapField, Mbarrier, Op, Prefix, Queue, Signal, Source, TensorPlace};
+use crate::ptx::{Operand, Type};
 use crate::tensor_map::MAX_RANK;
 
 const SIGNALS: &str = "mbarrier::complete_tx::bytes";
@@ -56,7 +56,8 @@ fn bulk(s: &mut Statement) -> Decoded<AsyncCopy> {
     let reduce = if s.take("reduce") { Some(reduction(s).ok_or("it needs an operation")?) } else { None };
     let barrier_at = if is_tensor { 2 } else { 3 };
     let signal = if s.take(SIGNALS) {
-        let multicast = if s.take("multicast::cluster") { Some(s.source(barrier_at + 1)?) } else { None };
+        let mask_at = barrier_at + 1 + usize::from(s.has("im2col"));
+        let multicast = if s.take("multicast::cluster") { Some(s.source(mask_at)?) } else { None };
         Some(Signal { barrier: s.address(barrier_at, to)?, multicast })
     } else if s.take("bulk_group") {
         None
@@ -75,9 +76,16 @@ fn bulk(s: &mut Statement) -> Decoded<AsyncCopy> {
     let rank = s.pick(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)]).ok_or("it needs a rank")?;
     let map_at = usize::from(signal.is_some());
     let (map, coordinates) = (s.address(map_at, Space::Generic)?, s.coordinates(map_at, rank)?);
+    let offsets = match s.take_any(&["im2col", "im2col_no_offs"]) {
+        Some(_) if rank < 3 => return Err("im2col needs a rank of 3 or more".to_owned()),
+        Some("im2col") => Some(s.sources(3, rank - 2, Type::U32)?),
+        Some(_) => Some(vec![Source::Constant(0); rank - 2]),
+        None => None,
+    };
+    let at = TensorPlace { coordinates, offsets };
     match (signal, reduce) {
-        (Some(signal), None) => Ok(AsyncCopy::TensorLoad { to: s.address(0, to)?, map, coordinates, signal }),
-        (None, reduce) => Ok(AsyncCopy::TensorStore { map, coordinates, from: s.address(1, from)?, reduce }),
+        (Some(signal), None) => Ok(AsyncCopy::TensorLoad { to: s.address(0, to)?, map, at, signal }),
+        (None, reduce) => Ok(AsyncCopy::TensorStore { map, at, from: s.address(1, from)?, reduce }),
         _ => unknown(),
     }
 }

@@ -7,7 +7,9 @@ use crate::summary::Inexactness;
 
 fn rows(operand: &Operand, found: &mut Vec<u32>) {
     match operand {
-        Operand::Value(Source::Register(register) | Source::Negated(register)) if *register != SINK => {
+        Operand::Value(Source::Register(register) | Source::Negated(register)) | Operand::Part(register, _)
+            if *register != SINK =>
+        {
             found.push(register.row);
         }
         Operand::List(items) => items.iter().for_each(|item| rows(item, found)),

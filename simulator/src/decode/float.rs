@@ -4,6 +4,7 @@ use super::{Decoded, Statement, unknown};
 use crate::float::{Float, Unrounded, extreme, single_bits};
 use crate::narrow::{Cvt, Rounding};
 use crate::ptx::Type;
+use crate::tma::OUTSIDE_NAN;
 
 /// The modifiers that say how operands are read and a result is written.
 #[derive(Clone, Copy)]
@@ -53,6 +54,7 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
     let is_plain = float == Float::Single && rounding == Rounding::NearestEven && !mode.flush && !mode.saturate;
     let sign = 1 << (ty.bits - 1);
     s.ignore(&["approx", "full"]);
+    let checks_outside = s.name == "fma" && ty.bits == 16 && s.take("oob");
     match s.name {
         "add" if is_plain => s.compute(2, ty, |[a, b, ..]| single_bits(single(a) + single(b))),
         "sub" if is_plain => s.compute(2, ty, |[a, b, ..]| single_bits(single(a) - single(b))),
@@ -61,6 +63,18 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         "add" => mode.compute(s, 2, move |[a, b, _]| Unrounded::sum(a, b, rounding)),
         "sub" => mode.compute(s, 2, move |[a, b, _]| Unrounded::sum(a, -b, rounding)),
         "mul" => mode.compute(s, 2, |[a, b, _]| Unrounded::product(a, b)),
+        // The NaN that TMA fills in outside a tensor forces the result to zero.
+        "fma" if checks_outside => s.compute_each(3, ty, move |[a, b, c, _]| {
+            let is_outside = [a, b].iter().any(|&word| word as u16 & 0x7FFF == OUTSIDE_NAN);
+            let result = float.round(Unrounded::fused(mode.read(a), mode.read(b), mode.read(c), rounding), cvt);
+            if is_outside {
+                0
+            } else if mode.saturate {
+                float.saturated(result)
+            } else {
+                result
+            }
+        }),
         "fma" | "mad" => mode.compute(s, 3, move |[a, b, c]| Unrounded::fused(a, b, c, rounding)),
         "div" => mode.compute(s, 2, |[a, b, _]| Unrounded::quotient(a, b)),
         "rcp" => mode.compute(s, 1, |[a, ..]| Unrounded::quotient(1.0, a)),

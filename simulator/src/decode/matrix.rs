@@ -3,12 +3,15 @@
 use super::{Decoded, Statement, unknown};
 use crate::float::Float;
 use crate::narrow::Format;
-use crate::program::{Matrix, MatrixA, Op};
+use crate::program::{Matrix, MatrixA, Op, Register, Source, Width};
 use crate::ptx::Type;
-use crate::tensor_core::{Accumulator, MmaSync, Wgmma};
+use crate::tensor_core::{Accumulator, Datapath, Inputs, IntegerPath, Mma, MmaSync, Term, Wgmma};
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     s.ignore(&["sync", "aligned"]);
+    if s.has("sp") || s.has("sp::ordered_metadata") {
+        return Err("sparse products are not modelled".to_owned());
+    }
     Ok(Op::Matrix(match s.name {
         "mma" => mma(s)?,
         "wgmma" => match s.take_with(Some) {
@@ -49,47 +52,109 @@ fn accumulator(s: &mut Statement) -> Decoded<Accumulator> {
     match s.ty()?.float() {
         Some(Float::Single) => Ok(Accumulator::F32),
         Some(Float::Narrow(Format::F16)) => Ok(Accumulator::F16),
-        _ => Err("only f32 and f16 accumulators are modelled".to_owned()),
+        _ => Err("the accumulator must be f16, f32 or s32".to_owned()),
     }
 }
 
-fn input(s: &mut Statement) -> Decoded<Format> {
+fn narrow_input(s: &mut Statement) -> Decoded<Format> {
     match s.ty()?.float() {
         Some(Float::Narrow(format)) => Ok(format),
-        _ => Err("only f16, bf16, tf32 and fp8 inputs are modelled".to_owned()),
+        _ => Err("a float accumulator needs f16, bf16, tf32 or fp8 inputs".to_owned()),
     }
+}
+
+fn integer_input(s: &mut Statement) -> Decoded<Type> {
+    let signed = Type::named("s32").unwrap_or(Type::U32);
+    let types = [
+        ("u8", (Type::U32, 8)),
+        ("s8", (signed, 8)),
+        ("u4", (Type::U32, 4)),
+        ("s4", (signed, 4)),
+        ("b1", (Type::U32, 1)),
+    ];
+    let (ty, bits) = s.pick(&types).ok_or("an s32 accumulator needs inputs of 8, 4 or 1 bits")?;
+    Ok(Type { bits, ..ty })
+}
+
+/// Takes the types of D, A and B.
+fn inputs(s: &mut Statement) -> Decoded<Inputs> {
+    if !s.take("s32") {
+        return Ok(Inputs::Floats(Datapath { accumulator: accumulator(s)?, a: narrow_input(s)?, b: narrow_input(s)? }));
+    }
+    let (a, b) = (integer_input(s)?, integer_input(s)?);
+    let term = match a.bits {
+        bits if bits != b.bits => return Err("A and B must have the same width".to_owned()),
+        1 => s
+            .pick(&[("and", Term::And), ("xor", Term::Xor)])
+            .filter(|_| s.take("popc"))
+            .ok_or("it needs an operation")?,
+        _ => Term::Product,
+    };
+    Ok(Inputs::Integers(IntegerPath { a, b, term, satfinite: s.take("satfinite") }))
+}
+
+/// The low and the high word of a 64-bit register.
+fn words(register: Register) -> Decoded<[Register; 2]> {
+    match register.width {
+        Width::Double => Ok([0, 1].map(|half| Register { row: register.row + half, width: Width::Word })),
+        _ => Err("its registers must have 64 bits".to_owned()),
+    }
+}
+
+fn double_mma(s: &mut Statement, m: u32, k: u32) -> Decoded<Matrix> {
+    let (form, ty) = (Mma::Double { m, k, rounding: s.rounding().unwrap_or_default() }, s.ty()?);
+    s.ignore(&["f64"]);
+    let [a, b, d] = form.registers()?.map(|words| words / 2);
+    let split = |source| match source {
+        Source::Register(register) => Ok(words(register)?.map(Source::Register)),
+        Source::Constant(bits) => Ok([bits, bits >> 32].map(Source::Constant)),
+        _ => unknown(),
+    };
+    let sources = |index, len| -> Decoded<Vec<_>> {
+        Ok(s.sources(index, len, ty)?.into_iter().map(split).collect::<Decoded<Vec<_>>>()?.concat())
+    };
+    let results = s.registers(0, d)?.into_iter().map(words).collect::<Decoded<Vec<_>>>()?.concat();
+    Ok(Matrix::Mma { form, d: results, a: sources(1, a)?, b: sources(2, b)?, c: sources(3, d)? })
 }
 
 fn mma(s: &mut Statement) -> Decoded<Matrix> {
-    let [16, 8, k] = shape(s)? else { return Err("only the m16n8 shapes are modelled".to_owned()) };
+    let [m, 8, k] = shape(s)? else { return Err("N must be 8".to_owned()) };
     if !(s.take("row") && s.take("col")) {
         return Err("only `.row.col` is modelled".to_owned());
     }
-    let form = MmaSync { k, accumulator: accumulator(s)?, a: input(s)?, b: input(s)? };
-    if accumulator(s)? != form.accumulator {
-        return Err("C and D must have the same type".to_owned());
+    if s.has("f64") {
+        return double_mma(s, m, k);
     }
-    form.check()?;
-    let [a, b, d] = form.registers();
+    let form = match inputs(s)? {
+        Inputs::Integers(path) if s.take("s32") => Mma::Integer { m, k, path },
+        Inputs::Floats(_) if m != 16 => return Err("on narrow floats, only the m16n8 shapes are modelled".to_owned()),
+        Inputs::Floats(Datapath { a, b, accumulator: d }) if accumulator(s)? == d => {
+            Mma::Narrow(MmaSync { k, a, b, accumulator: d })
+        }
+        _ => return Err("C and D must have the same type".to_owned()),
+    };
+    let [a, b, d] = form.registers()?;
     let sources = |index, len| s.sources(index, len, Type::U32);
     Ok(Matrix::Mma { form, d: s.registers(0, d)?, a: sources(1, a)?, b: sources(2, b)?, c: sources(3, d)? })
 }
 
 fn wgmma(s: &mut Statement) -> Decoded<Matrix> {
     let [64, n, k] = shape(s)? else { return Err("M must be 64".to_owned()) };
-    let (accumulator, a_format, b_format) = (accumulator(s)?, input(s)?, input(s)?);
+    let inputs = inputs(s)?;
+    let has_scales = matches!(inputs, Inputs::Floats(_));
     let a = match s.sources(1, 4, Type::U32) {
         Ok(registers) => MatrixA::Registers(std::array::from_fn(|index| registers[index])),
         Err(_) => MatrixA::Descriptor(s.source(1)?),
     };
     let is_set = |index| s.constant(index).map(|flag| flag == 1);
     let (transpose_a, transpose_b) = match (&a, s.operands.len()) {
+        _ if !has_scales => s.expect_operands(4).map(|()| (false, false))?,
         (MatrixA::Descriptor(_), 8) => (is_set(6)?, is_set(7)?),
         (MatrixA::Registers(_), 7) => (false, is_set(6)?),
         _ => s.expect_operands(6).map(|()| (false, false))?,
     };
-    let (negate_a, negate_b) = (!is_set(4)?, !is_set(5)?);
-    let form = Wgmma { n, k, a: a_format, b: b_format, accumulator, negate_a, negate_b, transpose_a, transpose_b };
+    let (negate_a, negate_b) = (has_scales && !is_set(4)?, has_scales && !is_set(5)?);
+    let form = Wgmma { n, k, inputs, negate_a, negate_b, transpose_a, transpose_b };
     form.check()?;
     let d = s.registers(0, form.accumulator_registers())?;
     Ok(Matrix::Wgmma { form, d, a, b: s.source(2)?, scale_d: s.source(3)? })

@@ -15,6 +15,7 @@ mod integer;
 mod matrix;
 mod statement;
 mod sync;
+mod video;
 
 pub(crate) use access::combine;
 pub(crate) use facts::facts;
@@ -59,6 +60,7 @@ pub(crate) fn decode(mut statement: Statement) -> Decoded {
         "griddepcontrol" | "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" => return Ok(Op::Hint),
         "nanosleep" => return Ok(Op::Hint),
         "createpolicy" => return Ok(Op::Compute { inputs: Vec::new(), outputs: vec![(s.register(0)?, lanes(|_| 0))] }),
+        name if video::is_video(name) => video::decode(s),
         _ if s.is_float() => float::decode(s),
         _ => integer::decode(s),
     }?;

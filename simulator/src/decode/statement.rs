@@ -136,6 +136,11 @@ impl<'a> Statement<'a> {
         self.pick(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1)
     }
 
+    /// Takes a vector length and a type. `.b128` is two 64-bit elements, as its registers are.
+    pub(super) fn vector_type(&mut self) -> Decoded<(usize, Type)> {
+        Ok(if self.take("b128") { (2, Type { bits: 64, ..Type::U32 }) } else { (self.vector_len(), self.ty()?) })
+    }
+
     pub(super) fn expect_operands(&self, count: usize) -> Decoded<()> {
         let given = self.operands.len();
         if given == count { Ok(()) } else { Err(format!("it takes {count} operands here, not {given}")) }

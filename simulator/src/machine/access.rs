@@ -5,7 +5,7 @@ use super::warp::{Wait, lanes_of};
 use crate::finding::{Finding, FindingKind, Outcome, fault};
 use crate::memory::space::{PARAM_BASE, Place, RANK_SHIFT, SharedPlace, Space};
 use crate::memory::{POISON, set_word, word};
-use crate::program::{Access, Address};
+use crate::program::{Access, Address, Source};
 
 /// The widest access: eight 64-bit elements.
 const MAX_BYTES: usize = 64;
@@ -132,6 +132,21 @@ impl Turn<'_, '_> {
                         set_word(element, self.value(value, lane));
                     }
                     self.store(self.place(address, lane, bytes.len())?, lane, bytes)?;
+                }
+                Access::WideSwap { ref results, address, ref expected, ref values } => {
+                    let whole = |halves: &[Source]| {
+                        halves.iter().rfold(0, |all, &half| all << 64 | u128::from(self.value(half, lane)))
+                    };
+                    let (expected, new) = (expected.as_deref().map(whole), whole(values));
+                    let (place, mut old) = (self.place(address, lane, 16)?, [0; 16]);
+                    old.copy_from_slice(self.load(place, lane, 16)?);
+                    let swaps = expected.is_none_or(|expected| expected.to_le_bytes() == old);
+                    self.store(place, lane, &if swaps { new.to_le_bytes() } else { old })?;
+                    results
+                        .iter()
+                        .zip(old.chunks(8))
+                        .for_each(|(&to, half)| self.warp.registers.set(to, lane, word(half)));
+                    self.poll(Wait::Memory(place));
                 }
                 Access::Atomic { ref results, address, ref values, second, ty, ref combine } => {
                     let size = ty.bytes() as usize;

@@ -6,7 +6,7 @@ use super::warp::lanes_of;
 use crate::decode::combine;
 use crate::finding::{Finding, FindingKind, Outcome, fault};
 use crate::memory::space::{Place, SharedPlace};
-use crate::program::{Address, AsyncCopy, MapField, Prefix, Queue, Signal, Source};
+use crate::program::{Address, AsyncCopy, MapField, Prefix, Queue, Signal, Source, TensorPlace};
 use crate::ptx::Type;
 use crate::tensor_map::{ElementType, MAX_RANK, MapFields, OobFill, Swizzle};
 use crate::tma::{Direction, IllegalCopy, TiledCopy};
@@ -72,14 +72,14 @@ impl Turn<'_, '_> {
                 };
                 self.send_to_blocks(lane, self.shared_place(to, lane, 16)?, signal, &|to| work(Place::Shared(to)))
             }
-            AsyncCopy::TensorLoad { to, map, ref coordinates, signal } => {
+            AsyncCopy::TensorLoad { to, map, ref at, signal } => {
                 let to = self.shared_place(to, lane, 1)?;
-                let (copy, _) = self.tiled_copy(lane, map, Direction::Load, coordinates, to)?;
+                let (copy, _) = self.tiled_copy(lane, map, Direction::Load, at, to)?;
                 self.send_to_blocks(lane, to, signal, &|to| Work::TensorLoad { copy, rank: to.rank })
             }
-            AsyncCopy::TensorStore { map, ref coordinates, from, reduce } => {
+            AsyncCopy::TensorStore { map, ref at, from, reduce } => {
                 let from = self.shared_place(from, lane, 1)?;
-                let (copy, element) = self.tiled_copy(lane, map, Direction::Store, coordinates, from)?;
+                let (copy, element) = self.tiled_copy(lane, map, Direction::Store, at, from)?;
                 self.grid.tallies[self.path.pc as usize].is_exact = element_type(element).float().is_none();
                 let flushes = matches!(element, ElementType::F32Ftz | ElementType::Tf32Ftz);
                 let reducer = reduce.map(|op| (element.bytes() as usize, combine(op, element_type(element), flushes)));
@@ -189,7 +189,7 @@ impl Turn<'_, '_> {
         lane: usize,
         map: Address,
         direction: Direction,
-        coordinates: &[Source],
+        at: &TensorPlace,
         shared: SharedPlace,
     ) -> Outcome<(TiledCopy, ElementType)> {
         let place @ Place::Device(_) = self.place(map, lane, MAP_ALIGNMENT)? else {
@@ -197,15 +197,22 @@ impl Turn<'_, '_> {
         };
         let map = self.tensor_map(lane, place)?;
         map.check().map_err(|error| Finding::new(FindingKind::IllegalTensorMap, error.to_string()))?;
-        let coordinates: Vec<_> = coordinates.iter().map(|&at| self.value(at, lane) as i32).collect();
-        match TiledCopy::new(&map, direction, &coordinates, shared.offset) {
+        let coordinates: Vec<_> = at.coordinates.iter().map(|&at| self.value(at, lane) as i32).collect();
+        let copy = match &at.offsets {
+            None => TiledCopy::new(&map, direction, &coordinates, shared.offset),
+            Some(offsets) => {
+                let offsets: Vec<_> = offsets.iter().map(|&offset| self.value(offset, lane) as u16).collect();
+                TiledCopy::im2col(&map, direction, &coordinates, &offsets, shared.offset)
+            }
+        };
+        match copy {
             Ok(copy) => {
                 let span = copy.shared_span();
                 self.block().shared.range("TMA copy", span.start, span.len()).map(|_| (copy, map.element))
             }
             Err(error @ IllegalCopy::SharedAlignment(_)) => fault!(Misaligned, "{error}"),
             Err(error @ IllegalCopy::TooLarge { .. }) => fault!(OutOfBounds, "{error}"),
-            Err(error @ IllegalCopy::Rank { .. }) => fault!(IllegalTensorMap, "{error}"),
+            Err(error @ (IllegalCopy::Rank { .. } | IllegalCopy::Mode)) => fault!(IllegalTensorMap, "{error}"),
             Err(error) => fault!(IllegalInstruction, "{error}"),
         }
     }
@@ -221,7 +228,12 @@ impl Turn<'_, '_> {
             }
         }
         let place = self.place(map, lane, MAP_BYTES)?;
-        let mut map = self.tensor_map(lane, place)?;
+        // A kernel may build a map from nothing, by zeroing it and then setting each field.
+        let is_blank = self.load(place, lane, MAP_BYTES)? == [0; MAP_BYTES];
+        let mut map = if is_blank { MapFields::BLANK } else { self.tensor_map(lane, place)? };
+        if map.corners.is_some() {
+            fault!(IllegalTensorMap, "`tensormap.replace` edits only tiled maps, and this one is im2col");
+        }
         match field {
             MapField::Address => map.address = value,
             MapField::Rank => map.rank = nth(&[1, 2, 3, 4, MAX_RANK], value)?,

@@ -69,7 +69,7 @@ pub(crate) struct Address {
 }
 
 /// What a `.loc` directive says.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Position {
     pub file: u32,
     pub line: u32,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Address, Lanes, Register, Source};
 use crate::ptx::Type;
-use crate::tensor_core::{MmaSync, Wgmma};
+use crate::tensor_core::{Mma, Wgmma};
 
 /// Computes a result for all 32 lanes, active or not, so it must be total.
 pub(crate) type LaneFunction = Box<dyn Fn(&[Lanes; 4], &mut Lanes) + Send + Sync>;
@@ -77,6 +77,13 @@ pub(crate) enum Access {
         second: Source,
         ty: Type,
         combine: Combine,
+    },
+    /// A 128-bit `atom.exch`, or with `expected` an `atom.cas`. Each operand is two halves.
+    WideSwap {
+        results: Vec<Register>,
+        address: Address,
+        expected: Option<Vec<Source>>,
+        values: Vec<Source>,
     },
 }
 
@@ -205,6 +212,13 @@ pub(crate) struct Signal {
     pub multicast: Option<Source>,
 }
 
+/// Where in a tensor a copy starts.
+pub(crate) struct TensorPlace {
+    pub coordinates: Vec<Source>,
+    /// In im2col mode, the filter tap's offset along each spatial dimension.
+    pub offsets: Option<Vec<Source>>,
+}
+
 pub(crate) enum AsyncCopy {
     Small {
         to: Address,
@@ -223,12 +237,12 @@ pub(crate) enum AsyncCopy {
     TensorLoad {
         to: Address,
         map: Address,
-        coordinates: Vec<Source>,
+        at: TensorPlace,
         signal: Signal,
     },
     TensorStore {
         map: Address,
-        coordinates: Vec<Source>,
+        at: TensorPlace,
         from: Address,
         reduce: Option<Reduction>,
     },
@@ -284,7 +298,7 @@ pub(crate) enum Matrix {
     Load { results: Vec<Register>, address: Address, transpose: bool },
     Store { address: Address, values: Vec<Source>, transpose: bool },
     Transpose { result: Register, value: Source },
-    Mma { form: MmaSync, d: Vec<Register>, a: Vec<Source>, b: Vec<Source>, c: Vec<Source> },
+    Mma { form: Mma, d: Vec<Register>, a: Vec<Source>, b: Vec<Source>, c: Vec<Source> },
     Wgmma { form: Wgmma, d: Vec<Register>, a: MatrixA, b: Source, scale_d: Source },
     WgmmaFence,
     WgmmaCommit,

@@ -30,6 +30,8 @@ struct Body<'a> {
     /// Each branch, with the block that it stands in and the label that it names.
     branches: Vec<(usize, usize, &'a str)>,
     position: Option<Position>,
+    /// What was last reported for each position that a `.loc` named.
+    reported: HashMap<Position, Position>,
 }
 
 impl<'a> Body<'a> {
@@ -51,7 +53,8 @@ impl<'a> Reader<'a> {
     /// Reads up to the closing brace. `frame_end` is what the parameters take of the frame; the result is its size.
     pub(super) fn body(&mut self, mut frame_end: u32) -> Parsed<u32> {
         let root = Braces { parent: None, labels: HashMap::new() };
-        let mut body = Body { braces: vec![root], current: 0, branches: Vec::new(), position: None };
+        let mut body =
+            Body { braces: vec![root], current: 0, branches: Vec::new(), position: None, reported: HashMap::new() };
         let (mut frame_bytes, mut outer_frame_ends) = (frame_end, Vec::new());
         loop {
             let line = self.tokens.line();
@@ -97,18 +100,34 @@ impl<'a> Reader<'a> {
             ".global" | ".const" => self.module_variables(word == ".const"),
             ".pragma" => self.tokens.skip_past(';'),
             ".file" => self.file(),
-            ".loc" => {
-                let (file, source_line, column) = (self.tokens.count()?, self.tokens.count()?, self.tokens.count()?);
-                body.position = (source_line != 0).then_some(Position { file, line: source_line, column });
-                if self.tokens.peek() == Token::Mark(',') {
-                    self.tokens.skip_line(line);
-                }
-                Ok(())
-            }
+            ".loc" => self.locate(body, line),
             _ if word.starts_with('.') => self.tokens.error(format!("`{word}` cannot stand in a function")),
             _ if self.tokens.take(':') => self.label(body, word),
             _ => self.instruction(body, word, guard, line),
         }
+    }
+
+    fn position(&mut self) -> Parsed<Position> {
+        Ok(Position { file: self.tokens.count()?, line: self.tokens.count()?, column: self.tokens.count()? })
+    }
+
+    /// The rest of a `.loc`. Code inlined from another file, such as a library, is reported at the line that calls it.
+    fn locate(&mut self, body: &mut Body<'a>, line: u32) -> Parsed {
+        let own = self.position()?;
+        let mut reported = own;
+        if self.tokens.take(',') {
+            while self.tokens.line() == line && self.tokens.peek() != Token::End {
+                if self.tokens.next() == Token::Word("inlined_at") {
+                    let call = self.position()?;
+                    let caller = *body.reported.get(&call).unwrap_or(&call);
+                    reported = if caller.file == own.file && own.line != 0 { own } else { caller };
+                    break;
+                }
+            }
+        }
+        body.reported.insert(own, reported);
+        body.position = (reported.line != 0).then_some(reported);
+        Ok(())
     }
 
     fn guard(&mut self) -> Parsed<Source> {

@@ -91,13 +91,9 @@ impl<'a> Reader<'a> {
             if self.tokens.take('<') {
                 let count = self.tokens.count()?;
                 self.tokens.expect('>')?;
-                self.scopes.declare_range(name, count, width);
+                self.scopes.declare_range(name, count, width, element.vector);
             } else {
-                let registers: Vec<_> = (0..element.vector).map(|_| self.scopes.register(width)).collect();
-                let symbol = match registers[..] {
-                    [register] => Symbol::Value(Source::Register(register)),
-                    _ => Symbol::Vector(registers),
-                };
+                let symbol = self.scopes.register(width, element.vector);
                 self.scopes.declare(name, symbol);
             }
             if !self.tokens.take(',') {

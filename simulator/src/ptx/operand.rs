@@ -4,7 +4,7 @@ use super::lexer::Token;
 use super::reader::Reader;
 use super::scope::Symbol;
 use super::{Parsed, Type};
-use crate::program::{Source, Special};
+use crate::program::{Register, Source, Special};
 
 /// An operand with its names looked up.
 #[derive(Clone, Debug)]
@@ -12,6 +12,8 @@ pub(crate) enum Operand<'a> {
     Value(Source),
     Single(f32),
     Double(f64),
+    /// `a.b0` or `a.h10`, which only video instructions take.
+    Part(Register, &'a str),
     /// `_`
     Sink,
     /// `{a, b}`, or a call's `(a, b)`.
@@ -117,6 +119,12 @@ impl<'a> Reader<'a> {
             && let Some(&register) = registers.get(index % 4)
         {
             return value(register);
+        }
+        if let Some((whole, selector)) = name.split_once('.')
+            && selector.strip_prefix(['b', 'h']).is_some_and(|digits| digits.parse::<u16>().is_ok())
+            && let Some(Symbol::Value(Source::Register(register))) = self.scopes.find(whole)
+        {
+            return Operand::Part(register, selector);
         }
         match name {
             "_" => Operand::Sink,

@@ -14,8 +14,8 @@ pub(super) enum Symbol {
 #[derive(Default)]
 struct Scope<'a> {
     names: HashMap<&'a str, Symbol>,
-    /// `%r<100>` as the prefix, the count and the width.
-    ranges: HashMap<&'a str, (u32, Width)>,
+    /// `%r<100>` as the prefix, the count, the width and the elements of each.
+    ranges: HashMap<&'a str, (u32, Width, u32)>,
 }
 
 /// The open scopes, the module's first.
@@ -42,18 +42,25 @@ impl<'a> Scopes<'a> {
         self.open.last_mut().expect("the module's scope is never left")
     }
 
-    pub fn register(&mut self, width: Width) -> Register {
-        let row = self.rows;
-        self.rows += 1 + u32::from(width == Width::Double);
-        Register { row, width }
+    /// A new register, or with several `elements` a vector of them.
+    pub fn register(&mut self, width: Width, elements: u32) -> Symbol {
+        let mut next = || {
+            let row = self.rows;
+            self.rows += 1 + u32::from(width == Width::Double);
+            Register { row, width }
+        };
+        match elements {
+            1 => Symbol::Value(Source::Register(next())),
+            _ => Symbol::Vector((0..elements).map(|_| next()).collect()),
+        }
     }
 
     pub fn declare(&mut self, name: &'a str, symbol: Symbol) {
         self.innermost().names.insert(name, symbol);
     }
 
-    pub fn declare_range(&mut self, prefix: &'a str, count: u32, width: Width) {
-        self.innermost().ranges.insert(prefix, (count, width));
+    pub fn declare_range(&mut self, prefix: &'a str, count: u32, width: Width, elements: u32) {
+        self.innermost().ranges.insert(prefix, (count, width, elements));
     }
 
     pub fn find(&mut self, name: &'a str) -> Option<Symbol> {
@@ -63,10 +70,10 @@ impl<'a> Scopes<'a> {
             if let Some(symbol) = self.open[depth].names.get(name) {
                 return Some(symbol.clone());
             }
-            if let Some(&(count, width)) = self.open[depth].ranges.get(prefix)
+            if let Some(&(count, width, elements)) = self.open[depth].ranges.get(prefix)
                 && index.is_some_and(|index| index < count)
             {
-                let symbol = Symbol::Value(Source::Register(self.register(width)));
+                let symbol = self.register(width, elements);
                 self.open[depth].names.insert(name, symbol.clone());
                 return Some(symbol);
             }

@@ -47,7 +47,7 @@ impl Accumulator {
 
 /// The types of one multiply-add. Values of all of them are carried as the f32 that equals them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Datapath {
+pub(crate) struct Datapath {
     pub a: Format,
     pub b: Format,
     pub accumulator: Accumulator,

@@ -68,6 +68,6 @@ pub(super) fn write_accumulators(accumulator: Accumulator, columns: &[Column; 8]
 
 /// The column and row of the `index`-th of a lane's four accumulators.
 #[inline(always)]
-fn position(index: usize, lane: usize) -> (usize, usize) {
+pub(super) fn position(index: usize, lane: usize) -> (usize, usize) {
     (2 * (lane % 4) + index % 2, 8 * (index / 2) + lane / 4)
 }

@@ -1,13 +1,49 @@
-//! `mma.sync.aligned.m16n8k*.row.col`, as it runs on Hopper.
+//! `mma.sync.aligned.*.row.col`, as it runs on Hopper.
 
 use std::sync::LazyLock;
 
 use super::arithmetic::{Accumulator, Datapath};
 use super::slab::{Column, Slab};
-use super::{LINE_BYTES, Line, Register, SLAB_ROWS, fragment};
-use crate::narrow::{Cvt, Format};
+use super::{IntegerPath, LINE_BYTES, Line, Register, SLAB_ROWS, double, fragment};
+use crate::narrow::{Cvt, Format, Rounding};
 
-/// What the text of an `mma.sync` fixes. The other methods may be called only once [`check`](Self::check) has passed.
+/// What the text of an `mma.sync` fixes. N is always 8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mma {
+    Narrow(MmaSync),
+    Integer { m: u32, k: u32, path: IntegerPath },
+    Double { m: u32, k: u32, rounding: Rounding },
+}
+
+impl Mma {
+    /// How many 32-bit registers of A, of B, and of C or D each thread has; or why this form is not modelled.
+    pub fn registers(&self) -> Result<[usize; 3], String> {
+        let (m, k, bits, sum_bits) = match *self {
+            Self::Narrow(form) => return form.check().map(|()| form.registers()),
+            Self::Integer { m, k, path }
+                if matches!((m, k.checked_mul(path.a.bits)), (8 | 16, Some(128)) | (16, Some(256))) =>
+            {
+                (m, k, path.a.bits, 32)
+            }
+            Self::Double { m, k, .. } if matches!((m, k), (8, 4) | (16, 4 | 8 | 16)) => (m, k, 64, 64),
+            Self::Integer { m, k, .. } | Self::Double { m, k, .. } => {
+                return Err(format!("these types have no shape m{m}n8k{k}"));
+            }
+        };
+        Ok([m * k * bits, 8 * k * bits, 8 * m * sum_bits].map(|warp_bits| warp_bits as usize / (32 * 32)))
+    }
+
+    /// Turns `d` from C into D. The slices have the lengths that [`registers`](Self::registers) gives.
+    pub fn run(&self, a: &[Register], b: &[Register], d: &mut [Register]) {
+        match *self {
+            Self::Narrow(form) => form.run(a, b, d),
+            Self::Integer { path, .. } => path.accumulate(&fragment::a_rows(a), &fragment::b_columns(b), d),
+            Self::Double { rounding, .. } => double::accumulate(rounding, a, b, d),
+        }
+    }
+}
+
+/// An m16n8 form on narrow floats. The other methods may be called only once [`check`](Self::check) has passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MmaSync {
     pub k: u32,
@@ -25,7 +61,7 @@ impl MmaSync {
         let depths: &[u32] = match a {
             Format::Tf32 => &[4, 8],
             Format::F16 | Format::Bf16 => &[8, 16],
-            Format::E4m3 | Format::E5m2 => &[32],
+            Format::E4m3 | Format::E5m2 => &[16, 32],
         };
         if depths.contains(&k) { Ok(()) } else { Err(format!("K is {k}; for {a:?} it must be one of {depths:?}")) }
     }

@@ -5,7 +5,9 @@
 
 mod arithmetic;
 mod descriptor;
+mod double;
 mod fragment;
+mod integer;
 mod matrix_move;
 mod mma_sync;
 mod slab;
@@ -13,10 +15,11 @@ mod slab;
 mod tests;
 mod wgmma;
 
-pub(crate) use arithmetic::Accumulator;
+pub(crate) use arithmetic::{Accumulator, Datapath};
+pub(crate) use integer::{IntegerPath, Term};
 pub(crate) use matrix_move::{load_matrix, store_matrix};
-pub(crate) use mma_sync::MmaSync;
-pub(crate) use wgmma::{OperandA, Wgmma};
+pub(crate) use mma_sync::{Mma, MmaSync};
+pub(crate) use wgmma::{Inputs, OperandA, Wgmma};
 
 /// One 32-bit register across the lanes of a warp.
 pub(crate) type Register = [u32; 32];

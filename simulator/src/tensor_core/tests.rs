@@ -20,7 +20,8 @@ const FORMS: [(Format, Format, Accumulator); 7] = [
 
 fn wgmma(n: usize, (a, b, accumulator): (Format, Format, Accumulator)) -> Wgmma {
     let (n, k) = (n as u32, 32 / a.bytes() as u32);
-    Wgmma { n, k, a, b, accumulator, negate_a: false, negate_b: false, transpose_a: false, transpose_b: false }
+    let inputs = Inputs::Floats(Datapath { a, b, accumulator });
+    Wgmma { n, k, inputs, negate_a: false, negate_b: false, transpose_a: false, transpose_b: false }
 }
 
 /// Integers from -3 to 3, whose products every form sums exactly.
@@ -83,17 +84,18 @@ fn accumulator_rows(accumulator: Accumulator, d: &[Register]) -> Vec<Vec<f32>> {
 /// Chains `op` along K over accumulators that start as NaN. A is in registers if it has no `a_width`.
 fn run_wgmma(op: Wgmma, a: &Lines, b: &Lines, a_width: Option<usize>, b_width: usize) -> Vec<Vec<f32>> {
     op.check().unwrap();
+    let Inputs::Floats(types) = op.inputs else { panic!("{op:?} is no float form") };
     let mut shared = vec![0xFF; 16];
-    let a_steps = a_width.map(|width| place(&mut shared, op.a, a, width, op.transpose_a));
-    let b_steps = place(&mut shared, op.b, b, b_width, op.transpose_b);
+    let a_steps = a_width.map(|width| place(&mut shared, types.a, a, width, op.transpose_a));
+    let b_steps = place(&mut shared, types.b, b, b_width, op.transpose_b);
     let slab = |(warp, rows): (u32, &[Vec<u32>])| {
         let mut d = vec![[u32::MAX; 32]; op.accumulator_registers()];
         for (step, &b) in b_steps.iter().enumerate() {
-            let registers = std::array::from_fn(|index| a_register(op.a, rows, 32 * step, index));
+            let registers = std::array::from_fn(|index| a_register(types.a, rows, 32 * step, index));
             let a = a_steps.as_ref().map_or(OperandA::Registers(&registers), |steps| OperandA::Shared(steps[step]));
             op.run_warp(warp, a, b, &shared, step > 0, &mut d).unwrap();
         }
-        accumulator_rows(op.accumulator, &d)
+        accumulator_rows(types.accumulator, &d)
     };
     (0..).zip(a.chunks(16)).flat_map(slab).collect()
 }
@@ -168,9 +170,9 @@ fn forms_that_ptx_lacks_are_refused() {
         (Wgmma { n: 12, ..legal }, "N is 12"),
         (Wgmma { n: 264, ..legal }, "N is 264"),
         (Wgmma { k: 16, ..legal }, "K is 16"),
-        (Wgmma { b: F16, ..legal }, "cannot be multiplied"),
+        (wgmma(8, (Tf32, F16, Accumulator::F32)), "cannot be multiplied"),
         (Wgmma { transpose_b: true, ..legal }, "K-major"),
-        (Wgmma { accumulator: Accumulator::F16, ..legal }, "f32 accumulator"),
+        (wgmma(8, (Tf32, Tf32, Accumulator::F16)), "f32 accumulator"),
     ] {
         assert!(op.check().unwrap_err().contains(reason), "{op:?}");
     }

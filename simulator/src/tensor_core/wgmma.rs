@@ -5,17 +5,21 @@ use std::ops::Range;
 use super::arithmetic::{Accumulator, Datapath};
 use super::descriptor::{OperandOutOfRange, SharedOperand};
 use super::slab::Slab;
-use super::{LINE_BYTES, Register, SLAB_ROWS, fragment};
-use crate::narrow::Format;
+use super::{IntegerPath, LINE_BYTES, Register, SLAB_ROWS, fragment};
+
+/// What is multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Inputs {
+    Floats(Datapath),
+    Integers(IntegerPath),
+}
 
 /// What the text of a `wgmma` fixes. The other methods may be called only once [`check`](Self::check) has passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Wgmma {
     pub n: u32,
     pub k: u32,
-    pub a: Format,
-    pub b: Format,
-    pub accumulator: Accumulator,
+    pub inputs: Inputs,
     /// `imm-scale-a` is -1.
     pub negate_a: bool,
     /// `imm-scale-b` is -1.
@@ -38,15 +42,19 @@ pub(crate) enum OperandA<'a> {
 impl Wgmma {
     /// Says why PTX has no such instruction, if it has none.
     pub fn check(&self) -> Result<(), String> {
-        self.datapath().check()?;
-        let Self { n, k, a, .. } = *self;
-        let depth = LINE_BYTES / a.bytes();
+        let Self { n, k, .. } = *self;
+        let bits = match self.inputs {
+            Inputs::Floats(datapath) => datapath.check().map(|()| 8 * datapath.a.bytes())?,
+            Inputs::Integers(path) if path.a.bits == 4 => return Err("only `mma` multiplies 4-bit integers".to_owned()),
+            Inputs::Integers(path) => path.a.bits as usize,
+        };
+        let depth = 8 * LINE_BYTES / bits;
         if !(8..=256).contains(&n) || !n.is_multiple_of(8) {
             Err(format!("N is {n}; it must be a multiple of 8 from 8 to 256"))
         } else if k as usize != depth {
-            Err(format!("K is {k}; for {a:?} it must be {depth}"))
-        } else if (self.transpose_a || self.transpose_b) && a.bytes() != 2 {
-            Err(format!("{a:?} operands must be K-major; only f16 and bf16 can be transposed"))
+            Err(format!("K is {k}; for {bits}-bit operands it must be {depth}"))
+        } else if (self.transpose_a || self.transpose_b) && bits != 16 {
+            Err(format!("{bits}-bit operands must be K-major; only f16 and bf16 can be transposed"))
         } else {
             Ok(())
         }
@@ -54,7 +62,9 @@ impl Wgmma {
 
     /// How many registers of D each thread has.
     pub fn accumulator_registers(&self) -> usize {
-        self.n as usize / 8 * self.accumulator.registers_per_group()
+        let accumulator =
+            if let Inputs::Floats(datapath) = self.inputs { datapath.accumulator } else { Accumulator::F32 };
+        self.n as usize / 8 * accumulator.registers_per_group()
     }
 
     /// Computes the 16 rows of D that belong to warp `warp` (0 to 3) of the warpgroup.
@@ -79,13 +89,24 @@ impl Wgmma {
                 std::array::from_fn(|row| groups[row / 8][row % 8])
             }
         };
-        let slab = Slab::new(self.datapath(), &rows, self.negate_a != self.negate_b);
         let b = SharedOperand::new(b_descriptor, self.transpose_b);
-        for (group, registers) in (0..).zip(d.chunks_exact_mut(self.accumulator.registers_per_group())) {
+        let datapath = match self.inputs {
+            Inputs::Floats(datapath) => datapath,
+            Inputs::Integers(path) => {
+                if !scale_d {
+                    d.fill([0; 32]);
+                }
+                return (0..).zip(d.chunks_exact_mut(4)).try_for_each(|(group, registers)| {
+                    b.read_group(group, shared).map(|columns| path.accumulate(&rows, &columns, registers))
+                });
+            }
+        };
+        let (slab, accumulator) = (Slab::new(datapath, &rows, self.negate_a != self.negate_b), datapath.accumulator);
+        for (group, registers) in (0..).zip(d.chunks_exact_mut(accumulator.registers_per_group())) {
             let mut columns =
-                if scale_d { fragment::read_accumulators(self.accumulator, registers) } else { [[0.0; SLAB_ROWS]; 8] };
+                if scale_d { fragment::read_accumulators(accumulator, registers) } else { [[0.0; SLAB_ROWS]; 8] };
             slab.accumulate(&b.read_group(group, shared)?, &mut columns);
-            fragment::write_accumulators(self.accumulator, &columns, registers);
+            fragment::write_accumulators(accumulator, &columns, registers);
         }
         Ok(())
     }
@@ -98,9 +119,5 @@ impl Wgmma {
     /// The shared bytes of B, which every warp reads, as ascending ranges.
     pub fn b_footprint(&self, descriptor: u64) -> Vec<Range<u32>> {
         SharedOperand::new(descriptor, self.transpose_b).footprint(0..self.n / 8)
-    }
-
-    fn datapath(&self) -> Datapath {
-        Datapath { a: self.a, b: self.b, accumulator: self.accumulator }
     }
 }

@@ -153,3 +153,34 @@ proptest! {
         prop_assert_eq!(inward.abs(), down.abs().min(up.abs()));
     }
 }
+
+#[test]
+fn video_instructions_select_saturate_and_merge() {
+    check(&[
+        ("vadd4.u32.u32.u32.sat %r0, 0xF0010203, 0x20010101, 0", 0xFF02_0304),
+        ("vabsdiff4.u32.u32.u32.add %r0, 0x0A000005, 0x00FF0007, 1000", 1267),
+        ("vavrg2.s32.s32.s32 %r0, 0xFFFD0003, 0, 0", 0xFFFE_0002),
+        ("vset4.s32.u32.lt %r0, 0xFF010203, 0x00020202, 0", 0x0101_0000),
+        ("mov.b32 %r1, 0x04030201; vmax4.u32.u32.u32 %r0.b30, %r1.b0123, 0, -1", 0x01FF_FF04),
+        ("mov.b32 %r1, 0x8000FF00; vsub.s32.s32.u32.sat %r0.b2, %r1.h1, %r1.b1, -1", 0xFF80_FFFF),
+        ("vabsdiff.s32.s32.s32.max %r0, -5, 4, 3", 9),
+        ("vshl.u32.u32.u32.wrap %r0, 3, 33", 6),
+    ]);
+}
+
+#[test]
+fn the_nan_from_outside_a_tensor_makes_an_fma_zero() {
+    check(&[("mov.b32 %r1, 0x7FF74000; mov.b32 %r2, 0x3C003C00; fma.rn.oob.f16x2 %r0, %r1, %r2, %r2", 0x4200)]);
+}
+
+#[test]
+fn a_128_bit_swap_compares_both_halves() {
+    let swap = |expected: &str| {
+        format!(
+            ".reg .b128 q<3>; st.global.v2.b64 [out+16], {{1, 2}}; mov.b128 q0, {expected}; mov.b128 q1, {{3, 4}};
+            atom.global.cas.b128 q2, [out+16], q0, q1; atom.global.exch.b128 q2, [out+16], q2;
+            mov.b128 {{%d0, %d1}}, q2; mad.lo.u64 %d0, %d1, 16, %d0; cvt.u32.u64 %r0, %d0"
+        )
+    };
+    check(&[(&swap("{1, 2}"), 0x43), (&swap("{1, 5}"), 0x21)]);
+}

@@ -23,7 +23,7 @@ fn bad_instructions_are_found() {
         ("call out;", IllegalInstruction, "not a function"),
         ("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [map, {0}], [smem];", IllegalTensorMap, "tensor map"),
         ("trap;", Trap, "lane 0"),
-        ("vadd.u32.u32.u32 %r0, %r1, %r2;", Unsupported, "`vadd.u32.u32.u32`"),
+        ("vmad.u32.u32.u32 %r0, %r1, %r2, %r3;", Unsupported, "`vmad.u32.u32.u32`"),
         ("add.rs.f32 %r0, %r1, %r2;", Unsupported, "`.rs`"),
     ] {
         let finding = Kernel::new(code).finding();

@@ -95,7 +95,7 @@ impl Turn<'_, '_> {
             self.observe_flag(place, lane, scope);
         }
         let mut touch = Touch::new(Record { scope: facts.scope, ..self.record(lane, false) }, lane);
-        touch.leaves_record = !matches!(op, Op::Access(Access::Atomic { .. }));
+        touch.leaves_record = !matches!(op, Op::Access(Access::Atomic { .. } | Access::WideSwap { .. }));
         if matches!(op, Op::Copy(AsyncCopy::TensorLoad { .. } | AsyncCopy::TensorStore { .. })) {
             touch.proxy = Some(Proxy::TensorMap);
         }
