@@ -1,7 +1,8 @@
 //! The `tilewright` command: files and flags in, tables out.
 //!
 //! It multiplies matrices from `.npy` and `.safetensors` files, lists and prints the stock kernels, times them beside
-//! cuBLASLt, and says what a machine will run. Every number in its output comes from the `tilewright` crate.
+//! cuBLASLt, simulates PTX from any compiler, and says what a machine will run. Every number in its output comes from
+//! the `tilewright` and `tilewright-sim` crates.
 
 mod command;
 mod console;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
-use crate::command::{bench, doctor, gemm, ptx, variants};
+use crate::command::{bench, doctor, gemm, ptx, sim, variants};
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
 #[derive(Parser)]
@@ -58,6 +59,8 @@ enum Command {
     Ptx(ptx::Arguments),
     /// Time a suite beside cuBLASLt
     Bench(bench::Arguments),
+    /// Run any PTX on the simulator, and check it
+    Sim(sim::Arguments),
 }
 
 /// How a command ended, if its input was good.
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Command::Variants(arguments) => variants::run(&arguments, &global),
         Command::Ptx(arguments) => ptx::run(&arguments, &global),
         Command::Bench(arguments) => bench::run(&arguments, &global),
+        Command::Sim(arguments) => sim::run(&arguments, &global),
     };
     match outcome {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,

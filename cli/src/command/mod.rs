@@ -4,4 +4,5 @@ pub mod bench;
 pub mod doctor;
 pub mod gemm;
 pub mod ptx;
+pub mod sim;
 pub mod variants;

@@ -4,13 +4,17 @@ mod destination;
 mod encoding;
 mod matrix;
 mod npy;
+mod raw;
 mod safetensors;
+mod whole_file;
 
 use std::path::Path;
 
 pub use self::destination::Destination;
 pub use self::encoding::Encoding;
 pub use self::matrix::Matrix;
+pub use self::raw::RawArray;
+pub use self::whole_file::WholeFile;
 
 /// How and where a file holds a tensor.
 struct Header {

@@ -12,7 +12,16 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// A plain array's header is about a hundred bytes, and NumPy itself refuses one of over 10,000.
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 
-pub fn read_header(mut file: impl Read, file_bytes: u64) -> Result<Header> {
+pub fn read_header(file: impl Read, file_bytes: u64) -> Result<Header> {
+    read(file, file_bytes, false)
+}
+
+/// Also takes the nameless types in which NumPy saves bf16 and fp8, as unsigned integers.
+pub fn read_opaque_header(file: impl Read, file_bytes: u64) -> Result<Header> {
+    read(file, file_bytes, true)
+}
+
+fn read(mut file: impl Read, file_bytes: u64, is_opaque: bool) -> Result<Header> {
     let mut take = |bytes: u64| {
         let mut buffer = vec![0; bytes as usize];
         file.read_exact(&mut buffer).map(|()| buffer).ok().context("it is truncated: it ends within its header")
@@ -24,7 +33,7 @@ pub fn read_header(mut file: impl Read, file_bytes: u64) -> Result<Header> {
     };
     let text_bytes = rounding::word(&take(length_bytes)?);
     ensure!(text_bytes <= MOST_HEADER_BYTES, "its header claims to be {text_bytes} bytes long, which no matrix's is");
-    let header = parse(&String::from_utf8_lossy(&take(text_bytes)?), 8 + length_bytes + text_bytes)?;
+    let header = parse(&String::from_utf8_lossy(&take(text_bytes)?), 8 + length_bytes + text_bytes, is_opaque)?;
 
     let Header { encoding, shape, offset, .. } = &header;
     let claimed = shape.iter().fold(encoding.bytes() as u128, |bytes, &size| bytes.saturating_mul(size as u128));
@@ -37,7 +46,7 @@ pub fn read_header(mut file: impl Read, file_bytes: u64) -> Result<Header> {
     Ok(header)
 }
 
-fn parse(text: &str, offset: u64) -> Result<Header> {
+fn parse(text: &str, offset: u64, is_opaque: bool) -> Result<Header> {
     ensure!(!text.contains('['), "it holds records; save a plain array of numbers");
     // The parser's time is exponential in the depth of brackets, and a plain array has two pairs. Python 2 wrote `3L`.
     let is_flat = text.matches(['(', '{']).count() <= 2;
@@ -59,6 +68,7 @@ fn parse(text: &str, offset: u64) -> Result<Header> {
         code @ ("u1" | "u2" | "u4" | "u8") => Encoding::Unsigned(code[1..].parse()?),
         "b1" => Encoding::Bool,
         "f12" | "f16" => bail!("it holds long doubles, whose format depends on the machine; save it as float64"),
+        code @ ("V1" | "V2" | "f1") if is_opaque => Encoding::Unsigned(code[1..].parse()?),
         "V1" | "V2" | "f1" => bail!("it holds `{descr}`, as .npy cannot name bf16 or fp8; save it as .safetensors"),
         _ => bail!("it holds `{descr}`, which is no real number type; save it as floats or integers"),
     };

@@ -3,4 +3,6 @@
 mod bad_input;
 mod gemm;
 mod listing;
+mod recorded;
 mod sandbox;
+mod sim;

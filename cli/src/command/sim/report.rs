@@ -1,0 +1,122 @@
+//! What `tilewright sim` says of a launch.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tilewright_sim::{Finding, Inexactness, SourceLocation, Summary, Traffic};
+
+use super::buffers::Outcome;
+use crate::console;
+
+/// The table names this many lines with bank conflicts, and `--json` all of them.
+const WORST_CONFLICTS: usize = 5;
+
+fn place(location: Option<&SourceLocation>, ptx_line: u32) -> String {
+    location.map_or_else(|| format!("PTX line {ptx_line}"), |location| format!("{location} (PTX line {ptx_line})"))
+}
+
+fn reason(reason: Inexactness) -> &'static str {
+    match reason {
+        Inexactness::Approximation => "approximation",
+        Inexactness::Fusable => "fusable",
+        Inexactness::UnorderedSum => "unordered sum",
+        _ => "other",
+    }
+}
+
+fn print_kernel_output(text: &str) -> Result<()> {
+    if text.is_empty() { Ok(()) } else { console::print(text.strip_suffix('\n').unwrap_or(text)) }
+}
+
+pub fn finding(finding: &Finding, as_json: bool) -> Result<()> {
+    if as_json {
+        let other = finding.other().map(|site| {
+            let location = site.location.as_ref().map(ToString::to_string);
+            json!({ "block": site.block, "warp": site.warp, "ptx_line": site.ptx_line, "location": location })
+        });
+        let details = json!({
+            "kind": finding.kind().to_string(),
+            "message": finding.message(),
+            "block": finding.block(),
+            "warp": finding.warp(),
+            "ptx_line": finding.ptx_line(),
+            "location": finding.location().map(ToString::to_string),
+            "other": other,
+            "seed": finding.seed(),
+        });
+        console::print_json(&json!({ "passed": false, "finding": details, "printed": finding.printed() }))?;
+    } else {
+        print_kernel_output(finding.printed())?;
+    }
+    console::tell(finding);
+    Ok(())
+}
+
+pub fn json(summary: &Summary, buffers: &[Outcome], passed: bool) -> Result<()> {
+    let traffic =
+        |traffic: Traffic| json!({ "read_bytes": traffic.read_bytes, "written_bytes": traffic.written_bytes });
+    let conflicts = summary.bank_conflicts.iter().map(|line| {
+        json!({
+            "ptx_line": line.ptx_line,
+            "location": line.location.as_ref().map(ToString::to_string),
+            "ideal_passes": line.ideal_passes,
+            "extra_passes": line.extra_passes,
+        })
+    });
+    let inexact = summary.inexact.iter().map(|instruction| {
+        json!({
+            "ptx_line": instruction.ptx_line,
+            "location": instruction.location.as_ref().map(ToString::to_string),
+            "opcode": instruction.opcode,
+            "reason": reason(instruction.reason),
+        })
+    });
+    console::print_json(&json!({
+        "passed": passed,
+        "finding": null,
+        "printed": summary.printed,
+        "buffers": buffers,
+        "steps": summary.steps,
+        "global": traffic(summary.global),
+        "shared": traffic(summary.shared),
+        "tensor_core_instructions": summary.tensor_core_instructions,
+        "bank_conflicts": conflicts.collect::<Value>(),
+        "inexact": inexact.collect::<Value>(),
+    }))
+}
+
+pub fn table(summary: &Summary, buffers: &[Outcome]) -> Result<()> {
+    print_kernel_output(&summary.printed)?;
+    let traffic = |traffic: Traffic| format!("{} bytes read, {} written", traffic.read_bytes, traffic.written_bytes);
+    let mut rows = vec![
+        ["warp instructions".to_owned(), summary.steps.to_string()],
+        ["tensor-core instructions".to_owned(), summary.tensor_core_instructions.to_string()],
+        ["global memory".to_owned(), traffic(summary.global)],
+        ["shared memory".to_owned(), traffic(summary.shared)],
+    ];
+    for line in summary.bank_conflicts.iter().take(WORST_CONFLICTS) {
+        let (passes, place) = (line.ideal_passes + line.extra_passes, place(line.location.as_ref(), line.ptx_line));
+        rows.push(["bank conflicts".to_owned(), format!("{passes} passes for {}, at {place}", line.ideal_passes)]);
+    }
+    // An unrolled loop has many copies of one instruction, so each opcode gets one row.
+    let mut listed = Vec::new();
+    for first in &summary.inexact {
+        if !listed.contains(&&first.opcode) {
+            listed.push(&first.opcode);
+            let copies = summary.inexact.iter().filter(|other| other.opcode == first.opcode).count();
+            let more = if copies > 1 { format!(" and {} more", copies - 1) } else { String::new() };
+            let (why, place) = (reason(first.reason), place(first.location.as_ref(), first.ptx_line));
+            rows.push(["inexact".to_owned(), format!("{} ({why}), at {place}{more}", first.opcode)]);
+        }
+    }
+    for Outcome { name, elements, differing, first_difference } in buffers {
+        let state = match (differing, first_difference) {
+            (Some(count), Some(first)) => {
+                format!("saved; {count} of {elements} elements DIFFER, first at index {first}")
+            }
+            (Some(_), None) => "saved; bit-equal to what is expected".to_owned(),
+            (None, _) => "saved".to_owned(),
+        };
+        rows.push([name.clone(), state]);
+    }
+    console::print_table(&rows)
+}

@@ -1,0 +1,36 @@
+//! Launches whose outputs were recorded on an H100.
+
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::sandbox::Sandbox;
+
+fn replay(folder: &Path, flags: &str) {
+    let sandbox = Sandbox::new();
+    let output = sandbox.command(&format!("sim --json --out out {flags}")).arg(folder.join("launch.json")).output();
+    let output = output.unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success() && stderr.is_empty(), "{} {flags}\n{stdout}{stderr}", folder.display());
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    let buffers = report["buffers"].as_array().unwrap();
+    assert!(buffers.iter().any(|buffer| buffer["differing"] == 0), "{} records no output", folder.display());
+}
+
+#[test]
+fn recorded_launches_give_the_bits_of_an_h100() {
+    let Some(data) = std::env::var_os("TILEWRIGHT_TEST_DATA") else {
+        // Written directly, because the test harness hides what a passing test prints.
+        let notice = "SKIPPED: recorded H100 launches; set TILEWRIGHT_TEST_DATA to the folder that holds `launches`";
+        return writeln!(std::io::stderr(), "{notice}").unwrap();
+    };
+    let entries = std::fs::read_dir(std::path::absolute(data).unwrap().join("launches")).unwrap();
+    let folders: Vec<_> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+    assert!(!folders.is_empty());
+    for folder in folders {
+        for flags in ["", "--no-check", "--sm-count 1 --seed 7"] {
+            replay(&folder, flags);
+        }
+    }
+}
