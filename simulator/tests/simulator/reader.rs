@@ -58,3 +58,64 @@ proptest! {
         prop_assert!(line.is_none_or(|line| lines.contains(&line)));
     }
 }
+
+/// Every kind of declaration and directive, which [`SAMPLE`] lacks.
+const MODULE: &str = r#".version 8.7
+.target sm_90a, debug
+.extern .func (.param .b32 count) vprintf(.param .b64 format, .param .b64 values);
+.const .align 8 .u64 table[2] = {generic(table) + 8, 0xFF00(table)}; /* two
+lines */ .visible .entry k(.param .u64 .ptr .align 8 out) .maxntid 128, 1, 1 {
+    .local .b8 stack[16]; .shared .v4 .f32 tile[2][3]; .reg .pred %p<2>; .reg .b32 %r<8>; .reg .b128 %q<2>;
+    .loc 1 3 5, function_name name, inlined_at 1 2 1
+    ways: .branchtargets ONE, TWO; brx.idx %r2, ways; // either
+    ONE: { .reg .v2 .f32 v; @!%p0 fma.rz.f32 v.y, v.x, 0f3FC00000, -1.5e3; } TWO: vadd.u32.u32.u32 %r0, %r1.b1, 077;
+}
+.file 1 "k.cu"
+.section .debug_str { name: .b8 102, 0 }"#;
+
+#[test]
+fn a_module_cut_anywhere_is_read_or_refused_at_a_line() {
+    assert_eq!(Module::parse(MODULE).unwrap().unsupported().next(), None);
+    for text in (0..MODULE.len()).map(|end| &MODULE[..end]) {
+        let line = Module::parse(text).err().map_or(1, |error| error.line);
+        assert!((1..=text.split('\n').count()).contains(&(line as usize)), "{text}");
+    }
+}
+
+#[test]
+fn huge_counts_and_deep_nesting_cost_nothing() {
+    assert!(Module::parse(&format!("{HEADER}.entry k() {{ .reg .b128 %q<4000000000>; }}")).is_ok());
+    for start in [".entry k() ", ".entry k() { mov.b32 ", ".global .b8 x[1] = "] {
+        assert_eq!(Module::parse(&format!("{HEADER}{start}{}", "{".repeat(1 << 20))).unwrap_err().line, 4);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(5000))]
+
+    #[test]
+    fn spliced_bytes_are_read_or_refused_at_a_line(
+        edits in prop::collection::vec((0..MODULE.len(), 0..9usize, "[ -~\né]{0,3}|[0-9]{1,21}"), 1..5),
+    ) {
+        let mut bytes = MODULE.as_bytes().to_vec();
+        for (at, removed, inserted) in edits {
+            bytes.splice(at.min(bytes.len())..(at + removed).min(bytes.len()), inserted.bytes());
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let line = Module::parse(&text).err().map_or(1, |error| error.line);
+        prop_assert!((1..=text.split('\n').count()).contains(&(line as usize)));
+    }
+}
+
+#[test]
+fn code_inlined_from_another_file_is_reported_at_its_caller() {
+    let files = r#".file 1 "kernel.py"
+        .file 2 "library.py"
+        .section .debug_str { name: .b8 102, 0 }"#;
+    let calls = ".loc 1 10 3\n.loc 1 20 5, function_name name, inlined_at 1 10 3\n";
+    let library =
+        ".loc 2 7 1, function_name name + 1, inlined_at 1 20 5\n.loc 2 9 1, function_name name, inlined_at 2 7 1\n";
+    for body in [format!("{calls}trap;"), format!("{calls}{library}trap;")] {
+        assert_eq!(Kernel::new(&body).prelude(files).finding().location().unwrap().to_string(), "kernel.py:20:5");
+    }
+}
