@@ -45,6 +45,7 @@ pub mod math;
 #[cfg(target_arch = "nvptx64")]
 mod panic;
 pub mod parameter;
+mod print;
 mod shared;
 pub mod thread;
 pub mod tile;
@@ -54,6 +55,8 @@ pub use element::{DType, Element, Float, Operand, bf16, e4m3, e5m2, f16};
 #[doc(hidden)]
 pub use kernel::Context;
 pub use kernel::{GemmFamily, Kernel, SafeKernel};
+#[doc(hidden)]
+pub use print::print_formatted;
 pub use shared::{SharedArray, SharedMemory};
 pub use tilewright_macros::{gemm, kernel, tile};
 

@@ -12,5 +12,6 @@
 #![forbid(unsafe_code)]
 
 pub mod casts;
+pub mod diagnostics;
 pub mod families;
 pub mod kernels;

@@ -3,6 +3,17 @@
 use core::ffi::CStr;
 
 instructions! {
+    /// `vprintf`: appends the text to the driver's buffer, which reaches standard output when the host next waits.
+    pub fn print(text: &CStr) {
+        on_device! {
+            unsafe extern "C" {
+                fn vprintf(format: *const u8, arguments: *const u8) -> i32;
+            }
+            let arguments = [text.as_ptr()];
+            vprintf(c"%s".as_ptr().cast(), arguments.as_ptr().cast());
+        }
+    }
+
     /// `__assertfail`: stops the kernel with a message, which the driver prints and the simulator reports.
     pub fn fail(message: &CStr, file: &CStr, line: u32) -> ! {
         on_device! {

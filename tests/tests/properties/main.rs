@@ -1,6 +1,7 @@
 //! Every kernel against the reference, on the device that `TILEWRIGHT_DEVICE` names.
 
 mod casts;
+mod diagnostics;
 mod edges;
 mod fixtures;
 mod launcher;
