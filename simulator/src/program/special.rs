@@ -64,7 +64,9 @@ impl Special {
             "clock_hi" | "globaltimer_hi" => Self::ClockHigh,
             "dynamic_smem_size" => Self::DynamicSharedBytes,
             "total_smem_size" => Self::TotalSharedBytes,
-            "gridid" => Self::Zero,
+            "gridid" | "current_graph_exec" => Self::Zero,
+            // Cooperative groups take this address even where they never use it. A use is out of bounds.
+            _ if name.starts_with("reserved_smem_offset_") => Self::Zero,
             _ if name.starts_with("envreg") || name.starts_with("pm") => Self::Zero,
             _ => return None,
         })
