@@ -15,7 +15,8 @@ use crate::{Arch, Assembly, Kernel, Ptxas, embed, parallel};
 /// The releases of rustc whose PTX this project has tested.
 const TESTED_RELEASES: [&str; 1] = ["1.95.0"];
 
-const VARIABLES: [&str; 4] = ["TILEWRIGHT_CACHE", "TILEWRIGHT_RUSTC", "TILEWRIGHT_RUST_SRC", "TILEWRIGHT_PTXAS"];
+const VARIABLES: [&str; 5] =
+    ["TILEWRIGHT_ONLY", "TILEWRIGHT_CACHE", "TILEWRIGHT_RUSTC", "TILEWRIGHT_RUST_SRC", "TILEWRIGHT_PTXAS"];
 
 /// A build of the kernels in one crate or file.
 #[derive(Clone, Debug)]
@@ -72,7 +73,9 @@ impl Builder {
             }
         }
         let ptxas = Ptxas::find().map(|ptxas| ptxas.version().map(|version| (ptxas, version))).transpose()?;
-        let kernels = parallel::map(&source.entries, |entry| {
+        let only = env::var("TILEWRIGHT_ONLY").unwrap_or_default();
+        let is_wanted = |entry: &&Entry| !entry.uses_tiles || only.split(',').any(|part| entry.name.contains(part));
+        let kernels = parallel::map(&source.entries.iter().filter(is_wanted).collect::<Vec<_>>(), |entry| {
             let arch = if entry.uses_tiles { Arch::Sm90a } else { self.arch };
             let kernel = ptx::finish(&source.compile(entry, arch)?, entry, arch).map_err(|mistake| {
                 let Mistake { place, message, way_out } = mistake;

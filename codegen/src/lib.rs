@@ -16,6 +16,7 @@
 //! | `TILEWRIGHT_CACHE` | The cache's folder. By default `tilewright` in cargo's target folder |
 //! | `TILEWRIGHT_RUSTC` | Another rustc than the host's, for the device |
 //! | `TILEWRIGHT_RUST_SRC` | The `library` folder of that rustc's source |
+//! | `TILEWRIGHT_ONLY` | While editing: compile only the tile kernels whose names contain one of these, with commas between |
 //! | `TILEWRIGHT_PTXAS` | A ptxas to check each kernel with. By default the one on `PATH`, if any |
 
 mod builder;

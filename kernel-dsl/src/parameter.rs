@@ -1,7 +1,7 @@
 //! What a kernel can take, and how it travels from the host.
 //!
 //! A kernel has one by-value parameter: an array of 64-bit words. [`Reader`] takes it apart on the device, in the
-//! order in which the host's [`Writer`] put it together.
+//! order in which the host's [`Writer`] put it together. Tensor maps come first, as they must be 64-aligned.
 
 use crate::descriptor::Order;
 use crate::instruction::bulk::TensorMap;
@@ -35,34 +35,57 @@ pub enum Kind {
     PerColumn(DType),
     /// [`AbsMax`](crate::epilogue::AbsMax).
     AbsMax,
+    /// [`Spread`](crate::epilogue::Spread).
+    Spread,
     /// What a [`Block`](crate::tile::Block) learns from its launch.
     #[doc(hidden)]
     Partition,
 }
 
 const MAP_WORDS: usize = 16;
-/// Tensor maps are 64-aligned.
-const MAP_ALIGN_WORDS: usize = 8;
 
-/// The words of a parameter array that holds these lists, one after another.
+impl Kind {
+    /// Whether it has a tensor map.
+    #[doc(hidden)]
+    pub const fn is_mapped(self) -> bool {
+        matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output)
+    }
+
+    /// Its words, apart from a map.
+    const fn words(self) -> usize {
+        match self {
+            Self::Scalar(_) | Self::Pointer(_) | Self::Scale | Self::AbsMax | Self::Lhs(..) | Self::Rhs(..) => 1,
+            Self::Slice(_) | Self::DisjointSlice(_) | Self::PerRow(_) | Self::PerColumn(_) => 2,
+            Self::Partition => Partition::WORDS,
+            Self::Spread => 4,
+            Self::Output => 6,
+        }
+    }
+}
+
+/// The tensor maps, and all the words, of a parameter array that holds these lists one after another.
 #[doc(hidden)]
-pub const fn words(lists: &[&[Kind]]) -> usize {
-    let (mut total, mut list) = (0usize, 0);
+pub const fn measure(lists: &[&[Kind]]) -> (usize, usize) {
+    let (mut maps, mut words, mut list) = (0, 0, 0);
     while list < lists.len() {
         let mut index = 0;
         while index < lists[list].len() {
-            total = match lists[list][index] {
-                Kind::Scalar(_) | Kind::Pointer(_) | Kind::Scale | Kind::AbsMax => total + 1,
-                Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::PerRow(_) | Kind::PerColumn(_) => total + 2,
-                Kind::Lhs(..) | Kind::Rhs(..) => total.next_multiple_of(MAP_ALIGN_WORDS) + MAP_WORDS + 2,
-                Kind::Partition => total + Partition::WORDS,
-                Kind::Output => total.next_multiple_of(MAP_ALIGN_WORDS) + MAP_WORDS + 8,
-            };
+            maps += lists[list][index].is_mapped() as usize;
+            words += lists[list][index].words();
             index += 1;
         }
         list += 1;
     }
-    if total == 0 { MAP_ALIGN_WORDS } else { total.next_multiple_of(MAP_ALIGN_WORDS) }
+    (maps, padded(maps * MAP_WORDS + words))
+}
+
+/// An array is never empty, and its size is a multiple of its alignment of 16 bytes.
+const fn padded(words: usize) -> usize {
+    if words == 0 { 2 } else { words.next_multiple_of(2) }
+}
+
+const fn pair(low: u32, high: u32) -> u64 {
+    low as u64 | (high as u64) << 32
 }
 
 /// An output matrix, apart from its tensor map.
@@ -73,26 +96,30 @@ pub struct OutputLayout {
     pub shape: [u32; 2],
     /// In elements: between rows, columns and planes.
     pub strides: [u64; 3],
-    pub format: OutputFormat,
+    pub format: Format,
     /// Whether the tensor map is valid. TMA cannot describe every matrix.
     pub mapped: bool,
 }
 
-/// The element type of an output, which each launch chooses.
+/// A float type that each launch chooses.
 #[doc(hidden)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct OutputFormat(u32);
+pub struct Format(u32);
 
-impl OutputFormat {
+impl Format {
     pub const F32: Self = Self(0);
     pub const F16: Self = Self(1);
     pub const BF16: Self = Self(2);
+    pub const E4M3: Self = Self(3);
+    pub const E5M2: Self = Self(4);
 
     pub fn of(dtype: DType) -> Option<Self> {
         match dtype {
             DType::F32 => Some(Self::F32),
             DType::F16 => Some(Self::F16),
             DType::BF16 => Some(Self::BF16),
+            DType::E4M3 => Some(Self::E4M3),
+            DType::E5M2 => Some(Self::E5M2),
             _ => None,
         }
     }
@@ -102,58 +129,70 @@ impl OutputFormat {
 #[doc(hidden)]
 pub struct Writer {
     words: [u64; Self::CAPACITY],
+    maps_written: usize,
     len: usize,
 }
 
-impl Default for Writer {
-    fn default() -> Self {
-        Self { words: [0; Self::CAPACITY], len: 0 }
-    }
-}
-
 impl Writer {
-    /// Enough for the longest tuple of the largest kind. It is also the driver's limit of 4 KB.
-    const CAPACITY: usize = 512;
+    /// Enough for a product's parameters and the longest tuple of the largest kind.
+    const CAPACITY: usize = 352;
 
+    /// For an array with so many tensor maps.
+    #[inline]
+    pub fn new(maps: usize) -> Self {
+        Self { words: [0; Self::CAPACITY], maps_written: 0, len: maps * MAP_WORDS }
+    }
+
+    #[inline]
     pub fn word(&mut self, word: u64) {
         self.words[self.len] = word;
         self.len += 1;
     }
 
+    #[inline]
     pub fn slice(&mut self, address: u64, len: u64) {
         self.word(address);
         self.word(len);
     }
 
+    #[inline]
     fn map(&mut self, map: &[u64; MAP_WORDS]) {
-        let start = self.len.next_multiple_of(MAP_ALIGN_WORDS);
-        self.len = start + MAP_WORDS;
-        self.words[start..self.len].copy_from_slice(map);
+        self.words[self.maps_written * MAP_WORDS..][..MAP_WORDS].copy_from_slice(map);
+        self.maps_written += 1;
     }
 
     /// `planes` is 1 for a matrix that a whole batch shares, and 0 for one with no elements.
+    #[inline]
     pub fn operand(&mut self, map: &[u64; MAP_WORDS], extent: u32, planes: u32) {
         self.map(map);
-        self.word(extent.into());
-        self.word(planes.into());
+        self.word(pair(extent, planes));
     }
 
-    pub fn partition(&mut self, partition: Partition) {
-        partition.to_words().into_iter().for_each(|word| self.word(word));
-    }
-
-    pub fn output(&mut self, map: &[u64; MAP_WORDS], layout: OutputLayout) {
-        self.map(map);
-        let OutputLayout { address, shape: [rows, cols], strides, format, mapped } = layout;
-        for word in
-            [address, rows.into(), cols.into(), strides[0], strides[1], strides[2], format.0.into(), mapped.into()]
-        {
+    /// Takes an address, or 0 for none, a type, and strides below 2^56 in elements.
+    #[inline]
+    pub fn spread(&mut self, address: u64, format: Format, [rows, cols, planes]: [u64; 3]) {
+        for word in [address, rows, cols, planes << 8 | u64::from(format.0)] {
             self.word(word);
         }
     }
 
+    #[inline]
+    pub fn partition(&mut self, partition: Partition) {
+        partition.to_words().into_iter().for_each(|word| self.word(word));
+    }
+
+    #[inline]
+    pub fn output(&mut self, map: &[u64; MAP_WORDS], layout: OutputLayout) {
+        self.map(map);
+        let OutputLayout { address, shape: [rows, cols], strides, format, mapped } = layout;
+        self.spread(address, format, strides);
+        self.word(pair(rows, cols));
+        self.word(mapped.into());
+    }
+
+    #[inline]
     pub fn finish(&self) -> &[u64] {
-        &self.words[..self.len.max(1).next_multiple_of(MAP_ALIGN_WORDS)]
+        &self.words[..padded(self.len)]
     }
 }
 
@@ -166,13 +205,14 @@ pub struct Words<const COUNT: usize>(pub [u64; COUNT]);
 #[doc(hidden)]
 pub struct Reader<'a> {
     words: &'a [u64],
+    maps_read: usize,
     next: usize,
 }
 
 impl<'a> Reader<'a> {
     #[inline(always)]
-    pub fn new(words: &'a [u64]) -> Self {
-        Self { words, next: 0 }
+    pub fn new(words: &'a [u64], maps: usize) -> Self {
+        Self { words, maps_read: 0, next: maps * MAP_WORDS }
     }
 
     #[inline(always)]
@@ -186,6 +226,13 @@ impl<'a> Reader<'a> {
         Partition::from_words(core::array::from_fn(|_| self.word()))
     }
 
+    /// Passes over the words of a parameter of this kind, to read them where they are needed.
+    #[inline(always)]
+    pub(crate) fn defer(&mut self, kind: Kind) -> Deferred {
+        self.next += kind.words();
+        Deferred((self.next - kind.words()) as u32)
+    }
+
     #[inline(always)]
     pub(crate) fn slice<T>(&mut self) -> (*mut T, usize) {
         (self.word() as *mut T, self.word() as usize)
@@ -193,27 +240,68 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn map(&mut self) -> TensorMap {
-        let start = self.next.next_multiple_of(MAP_ALIGN_WORDS);
-        self.next = start + MAP_WORDS;
-        TensorMap(note::parameters_address() + 8 * start as u64)
+        self.maps_read += 1;
+        TensorMap(note::parameters_address() + (8 * MAP_WORDS * (self.maps_read - 1)) as u64)
+    }
+
+    #[inline(always)]
+    fn pair(&mut self) -> [u32; 2] {
+        let word = self.word();
+        [word as u32, (word >> 32) as u32]
     }
 
     #[inline(always)]
     pub(crate) fn operand(&mut self) -> (TensorMap, u32, u32) {
-        (self.map(), self.word() as u32, self.word() as u32)
+        let [extent, planes] = self.pair();
+        (self.map(), extent, planes)
     }
 
     #[inline(always)]
-    pub(crate) fn output(&mut self) -> (TensorMap, OutputLayout) {
-        let map = self.map();
-        let layout = OutputLayout {
-            address: self.word(),
-            shape: [self.word() as u32, self.word() as u32],
-            strides: [self.word(), self.word(), self.word()],
-            format: OutputFormat(self.word() as u32),
-            mapped: self.word() as u32 != 0,
-        };
-        (map, layout)
+    pub(crate) fn output(&mut self) -> (TensorMap, Deferred) {
+        (self.map(), self.defer(Kind::Output))
+    }
+}
+
+/// Words that stay in the parameter array. Read at the kernel's start, they and all that follows from them would
+/// hold registers throughout.
+#[derive(Clone, Copy)]
+pub(crate) struct Deferred(u32);
+
+impl Deferred {
+    #[inline(always)]
+    fn word(self, index: u32) -> u64 {
+        note::parameter_word(self.0 + index)
+    }
+
+    /// The first word of a spread or an output.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.word(0)
+    }
+
+    /// The strides of either, in elements: between rows, columns and planes.
+    #[inline(always)]
+    pub fn strides(self) -> [u64; 3] {
+        [self.word(1), self.word(2), self.word(3) >> 8]
+    }
+
+    /// The type of either.
+    #[inline(always)]
+    pub fn format(self) -> Format {
+        Format(u32::from(self.word(3) as u8))
+    }
+
+    /// An output's shape.
+    #[inline(always)]
+    pub fn shape(self) -> [u32; 2] {
+        let word = self.word(4);
+        [word as u32, (word >> 32) as u32]
+    }
+
+    /// Whether an output's tensor map is valid.
+    #[inline(always)]
+    pub fn is_mapped(self) -> bool {
+        self.word(5) as u32 != 0
     }
 }
 

@@ -63,7 +63,7 @@ impl Workload {
     fn shares(&self, resident: u32, parts: u32) -> Option<Shares> {
         let [m, n, k] = self.shape;
         let k_blocks = (k * self.element_bytes[0]).div_ceil(K_BLOCK_BYTES) as u32;
-        Some(Shares::new(Partition::tiles(self.tile, [1, m as u32, n as u32])?, k_blocks, resident, parts))
+        Some(Shares::new(self.tile, Partition::tiles(self.tile, [1, m as u32, n as u32])?, k_blocks, resident, parts))
     }
 
     /// What the kernel is told, when `resident` clusters run at once.
@@ -76,20 +76,23 @@ impl Workload {
         Ok(Partition::new(tile, [m as u32, n as u32], shares))
     }
 
-    /// The number of parts that ends first, and its time.
-    pub fn best_split(&self, resident: u32) -> (u32, f64) {
-        let mut best = (1, self.cycles(resident, 1));
-        for parts in SPLITS {
-            let Some(shares) = self.shares(resident, parts).filter(|shares| shares.cut > 0) else { break };
-            let cycles = self.cycles_of(&shares);
-            if cycles < best.1 {
-                best = (shares.parts, cycles);
-            }
-            if shares.parts < parts {
-                break;
-            }
+    /// Calls `visit` with each number of parts that is worth a look, or with the one that is `forced`, and its time.
+    pub fn weigh_splits(&self, resident: u32, forced: Option<u32>, mut visit: impl FnMut(u32, f64)) {
+        let first = forced.unwrap_or(1);
+        visit(first, self.cycles(resident, first));
+        let mut last = 1;
+        for parts in SPLITS.into_iter().filter(|_| forced.is_none()) {
+            let Some(shares) = self.shares(resident, parts).filter(|shares| shares.parts > last) else { break };
+            visit(shares.parts, self.cycles_of(&shares));
+            last = shares.parts;
         }
-        best
+    }
+
+    /// The number of parts that ends first.
+    pub fn best_split(&self, resident: u32) -> u32 {
+        let mut best = (1, f64::INFINITY);
+        self.weigh_splits(resident, None, |parts, cycles| best = if cycles < best.1 { (parts, cycles) } else { best });
+        best.0
     }
 
     pub fn cycles(&self, resident: u32, parts: u32) -> f64 {

@@ -21,6 +21,7 @@ pub(crate) struct Function(Arc<Loaded>);
 struct Loaded {
     backend: Arc<dyn Backend>,
     kernel: Kernel,
+    sm_count: u32,
     /// The last block size asked about, above the answer.
     residency: AtomicU64,
 }
@@ -38,7 +39,7 @@ impl Function {
     ///
     /// If none fits or the driver fails, the launch that follows says why.
     pub fn resident_blocks(&self, threads: u32) -> u32 {
-        let Loaded { backend, kernel, residency } = &*self.0;
+        let Loaded { backend, kernel, residency, .. } = &*self.0;
         let known = residency.load(Ordering::Relaxed);
         if known != 0 && known >> 32 == threads.into() {
             return known as u32;
@@ -48,9 +49,10 @@ impl Function {
         blocks
     }
 
-    /// How many clusters of a tile kernel run at once: at least one.
+    /// How many clusters a tile kernel's grid has at most: one block to an SM, even if more fit. The rest of the room is
+    /// for the stream's next kernel, which then sets itself up meanwhile.
     pub fn resident_clusters(&self, tile: TileSpec) -> u32 {
-        self.resident_blocks(tile.threads()) / tile.cluster_blocks()
+        (self.resident_blocks(tile.threads()).min(self.0.sm_count) / tile.cluster_blocks()).max(1)
     }
 }
 
@@ -99,7 +101,7 @@ fn load(device: &Device, compiled: &'static Compiled) -> Result<Function> {
         parameter_bytes(&ptx).ok_or_else(|| bad("its PTX has no entry point with a single parameter".to_owned()))?;
     let backend = device.backend().clone();
     let kernel = Kernel { handle: backend.load(compiled, &ptx)?, compiled, parameter_bytes };
-    Ok(Function(Arc::new(Loaded { backend, kernel, residency: AtomicU64::new(0) })))
+    Ok(Function(Arc::new(Loaded { backend, kernel, sm_count: description.sm_count, residency: AtomicU64::new(0) })))
 }
 
 /// The driver reads as many bytes as the entry point declares, however few it is given.

@@ -68,12 +68,13 @@ pub fn entry_point(name: &str, context: Option<TokenStream>, lists: &[TokenStrea
     let first_kinds = &kinds[0];
     let context_kinds = context.as_ref().map(|context| quote!(<#context as #dsl::Context>::KINDS,));
     let context = context.map(|context| quote!(<#context as #dsl::Context>::enter(&mut reader, #first_kinds),));
+    let measure = quote!(#dsl::parameter::measure(&[#context_kinds #(#kinds),*]));
     quote! {
         #[unsafe(export_name = #name)]
         unsafe extern "ptx-kernel" fn __tilewright_entry(
-            words: #dsl::parameter::Words<{ #dsl::parameter::words(&[#context_kinds #(#kinds),*]) }>,
+            words: #dsl::parameter::Words<{ #measure.1 }>,
         ) {
-            let mut reader = #dsl::parameter::Reader::new(&words.0);
+            let mut reader = #dsl::parameter::Reader::new(&words.0, const { #measure.0 });
             unsafe { (#body)(#context #(<#lists as #dsl::parameter::Parameters>::read(&mut reader)),*) }
         }
     }

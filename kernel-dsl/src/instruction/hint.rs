@@ -10,6 +10,14 @@ instructions! {
         }
     }
 
+    /// The same for 64 bits.
+    pub fn opaque_wide(mut value: u64) -> u64 {
+        on_device! {
+            asm!("// tilewright.pin {}", inout(reg64) value, options(nomem, nostack));
+            value
+        }
+    }
+
     /// `.pragma "nounroll"`: as a loop's first statement, keeps ptxas from unrolling it.
     pub fn keep_loop_rolled() {
         on_device!(asm!(".pragma \"nounroll\";", options(nomem, nostack)))

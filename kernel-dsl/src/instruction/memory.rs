@@ -183,16 +183,18 @@ instructions! {
         }
     }
 
-    /// `ld.global.cg.v4.f32`, from a 16-aligned address and past the L1.
-    pub unsafe fn load_global_vector(from: *const [f32; 4]) -> [f32; 4] {
+    /// `ld.global.cg.v4.f32`, from a 16-aligned address and past the L1, if `condition` holds. Otherwise it returns
+    /// -0.0, which changes no sum.
+    pub unsafe fn load_global_vector_if(condition: bool, from: *const [f32; 4]) -> [f32; 4] {
         located! {
-            let (x, y, z, w);
+            let [mut x, mut y, mut z, mut w] = [-0.0; 4];
             asm!(
-                "ld.global.cg.v4.f32 {{{}, {}, {}, {}}}, [{}];",
-                out(reg32) x,
-                out(reg32) y,
-                out(reg32) z,
-                out(reg32) w,
+                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ld.global.cg.v4.f32 {{{}, {}, {}, {}}}, [{}]; }}",
+                in(reg32) u32::from(condition),
+                inout(reg32) x,
+                inout(reg32) y,
+                inout(reg32) z,
+                inout(reg32) w,
                 in(reg64) from,
                 options(readonly, nostack),
             );

@@ -25,6 +25,20 @@ instructions! {
         ))
     }
 
+    /// A word of the kernel's one parameter, read here and now.
+    pub fn parameter_word(index: u32) -> u64 {
+        on_device! {
+            let word;
+            asm!(
+                "{{ .reg .b64 at; mov.b64 at, tilewright_parameters; add.u64 at, at, {}; ld.param.u64 {}, [at]; }}",
+                in(reg64) 8 * u64::from(index),
+                out(reg64) word,
+                options(nomem, nostack),
+            );
+            word
+        }
+    }
+
     /// The generic address of the kernel's one parameter, to which the builder gives this name. Taking it in Rust
     /// would copy the parameter to local memory.
     pub fn parameters_address() -> u64 {

@@ -2,8 +2,8 @@
 
 use core::marker::PhantomData;
 
-use super::output::BUFFER_BYTES;
 use super::partition::Partition;
+use super::strips::BUFFER_BYTES;
 use super::tiling::{Tiling, WARPGROUP_WARPS};
 use crate::descriptor::TileSpec;
 use crate::instruction::{SharedAddr, barrier, bulk, mbarrier, note, special, warp, wgmma};
@@ -50,7 +50,7 @@ impl<T: Tiling> Context for Block<T> {
     #[inline(always)]
     unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self {
         note::launch_bounds(T::SPEC.threads(), T::SPEC.cluster_blocks());
-        // Every other kind is reached through a role, so its wait can come after the set-up.
+        // Every other kind is reached through a consumer or a slot, so its wait can come after the set-up.
         if kinds.iter().any(|kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_))) {
             barrier::wait_for_previous_kernel();
         }
@@ -66,7 +66,6 @@ impl<T: Tiling> Block<T> {
     #[track_caller]
     pub fn specialize(mut self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
         let clustered = T::SPEC.cluster_blocks() > 1;
-        let is_crowded = T::SPEC.bands() * T::SPEC.cols / 2 > 192;
         let turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: every thread holds the block, and each branch below is taken by whole warpgroups.
         unsafe {
@@ -83,14 +82,11 @@ impl<T: Tiling> Block<T> {
             } else {
                 barrier::sync_block();
             }
-            barrier::wait_for_previous_kernel();
-            barrier::let_next_kernel_start();
 
             if warp < WARPGROUP_WARPS {
                 match T::SPEC.consumers {
                     1 => {}
-                    2 if !is_crowded => barrier::shrink_registers::<40>(),
-                    2 => barrier::shrink_registers::<24>(),
+                    2 => barrier::shrink_registers::<40>(),
                     _ => barrier::shrink_registers::<32>(),
                 }
                 if warp == 0 && warp::elect() {
@@ -99,10 +95,11 @@ impl<T: Tiling> Block<T> {
             } else {
                 match T::SPEC.consumers {
                     1 => {}
-                    2 if !is_crowded => barrier::grow_registers::<232>(),
-                    2 => barrier::grow_registers::<240>(),
+                    2 => barrier::grow_registers::<232>(),
                     _ => barrier::grow_registers::<160>(),
                 }
+                barrier::wait_for_previous_kernel();
+                barrier::let_next_kernel_start();
                 let warp = warp - WARPGROUP_WARPS;
                 let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
                 let Partition { partials, tickets, .. } = self.partition;

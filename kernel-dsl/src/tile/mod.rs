@@ -11,7 +11,9 @@ mod output;
 mod partition;
 mod pipeline;
 mod promoted;
+mod runs;
 mod schedule;
+mod strips;
 mod task;
 mod tiling;
 
@@ -22,8 +24,9 @@ pub use operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs,
 pub use output::{Claim, Output};
 pub use pipeline::{Drain, Fill, Slot, Stage, Stages};
 pub use promoted::PromotedAccumulator;
+pub use runs::Run;
 pub use schedule::{Persistent, Scheduler, Tasks, Tiles, Work};
 pub use task::Task;
 pub use tiling::Tiling;
 #[doc(hidden)]
-pub use {operand::OperandBox, output::Strip, partition::Partition, partition::Shares};
+pub use {operand::OperandBox, partition::Partition, partition::Shares, strips::Strip};

@@ -157,12 +157,8 @@ macro_rules! matrices {
             /// The tile that `work` needs for one block of K.
             #[inline(always)]
             pub fn tile(&self, work: &Work, k_block: u32) -> OperandTile<Self> {
-                let plane = match self.planes {
-                    // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
-                    0 => 1,
-                    1 => 0,
-                    _ => work.plane(),
-                };
+                // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
+                let plane = work.plane() * u32::from(self.planes > 1) + u32::from(self.planes == 0);
                 OperandTile(Source { map: self.map, start: work.$axis(), k_block, plane }, PhantomData)
             }
         }

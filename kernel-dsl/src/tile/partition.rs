@@ -62,12 +62,13 @@ pub struct Shares {
     pub part_blocks: u32,
 }
 
-/// A later part must be written out before its head can take it in, so it gets about this many blocks of K fewer.
-const HEAD_START: u32 = 2;
+/// A later part must be written out before its head can take it in. That takes as long as loading about this many
+/// lines of operands, so the head gets so many more.
+const HEAD_START_LINES: u32 = 768;
 
 impl Shares {
     /// Shares `tiles` among at most `resident` clusters, and cuts those of a partial wave into at most `parts`.
-    pub fn new(tiles: u32, k_blocks: u32, resident: u32, parts: u32) -> Self {
+    pub fn new(tile: TileSpec, tiles: u32, k_blocks: u32, resident: u32, parts: u32) -> Self {
         let (resident, k_blocks) = (resident.max(1), k_blocks.max(1));
         let (cut, clusters) = (tiles % resident, tiles.min(resident));
         if cut == 0 || parts <= 1 || k_blocks == 1 {
@@ -84,7 +85,7 @@ impl Shares {
         }
         let later = parts.min(k_blocks).min(resident / cut).max(2) - 1;
         let turns = (cut * later).div_ceil(resident - cut);
-        let lead = if k_blocks >= 8 * (later + turns) { HEAD_START * turns } else { 0 };
+        let lead = (HEAD_START_LINES / (tile.rows + tile.cols)).min(k_blocks / (later + turns) / 4) * turns;
         let mut part_blocks = ((k_blocks - lead) / (later + turns)).max(1);
         // The remainder is spread, or the head would take it all.
         let head_is_long = k_blocks - later * part_blocks > part_blocks + lead + 1;
@@ -170,23 +171,24 @@ impl Partition {
         }
     }
 
-    /// A cluster's next piece. It numbers its next whole tile and its next part, and both start at its own index.
+    /// A cluster's next piece. `passed` counts the whole tiles and the parts that it has passed, from zero.
     #[inline(always)]
-    pub(super) fn take(&self, [next_whole, next_part]: &mut [u32; 2]) -> Option<Piece> {
+    pub(super) fn take(&self, cluster: u32, passed: &mut [u32; 2]) -> Option<Piece> {
+        let [next_whole, next_part] = passed.map(|passed| cluster + passed);
         let Shares { clusters, whole, cut, parts, k_blocks, head_blocks, part_blocks, .. } = self.shares;
-        let is_whole = *next_part >= cut * parts;
-        if is_whole & (*next_whole >= whole) {
+        let is_whole = next_part >= cut * parts;
+        if is_whole & (next_whole >= whole) {
             return None;
         }
-        let (part, cut_tile) = self.cut.divide(*next_part);
-        let tile = if is_whole { *next_whole } else { whole + cut_tile };
+        let (part, cut_tile) = self.cut.divide(next_part);
+        let tile = if is_whole { next_whole } else { whole + cut_tile };
         let (start, len, step) = match (is_whole, part) {
             (true, _) => (0, k_blocks, 0),
             (false, 0) => (0, head_blocks, cut * parts),
             _ => (head_blocks + (part - 1) * part_blocks, part_blocks, clusters - cut),
         };
-        *next_whole += if is_whole { clusters } else { 0 };
-        *next_part += step;
+        passed[0] += if is_whole { clusters } else { 0 };
+        passed[1] += step;
 
         let (plane, tile) = self.plane_tiles.divide(tile);
         let (band, in_band) = self.band_tiles.divide(tile);
@@ -234,12 +236,12 @@ mod tests {
             for (resident_clusters, parts) in (1..20).flat_map(|clusters| [1, 2, 3, 16].map(|parts| (clusters, parts)))
             {
                 let tiles = Partition::tiles(tile, [planes, down * 64, across * 16]).unwrap();
-                let shares = Shares::new(tiles, k_blocks, resident_clusters, parts);
+                let shares = Shares::new(tile, tiles, k_blocks, resident_clusters, parts);
                 let partition = Partition::new(tile, [down * 64, across * 16], shares);
                 let (mut blocks, mut slots) = (HashSet::new(), HashSet::new());
                 assert!(shares.clusters <= resident_clusters);
-                for mut next in (0..shares.clusters).map(|cluster| [cluster; 2]) {
-                    while let Some(piece) = partition.take(&mut next) {
+                for (cluster, mut passed) in (0..shares.clusters).map(|cluster| (cluster, [0; 2])) {
+                    while let Some(piece) = partition.take(cluster, &mut passed) {
                         assert!(piece.plane < planes && piece.place[0] < down && piece.place[1] < across);
                         assert!(!piece.k_blocks.is_empty() && piece.k_blocks.end <= k_blocks, "{partition:?}");
                         assert!(piece.k_blocks.clone().all(|k| blocks.insert((piece.plane, piece.place, k))));

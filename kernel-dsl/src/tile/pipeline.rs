@@ -8,7 +8,7 @@ use core::marker::PhantomData;
 use super::block::{Block, Producer, lane};
 use super::task::Task;
 use super::tiling::Tiling;
-use crate::instruction::{SharedAddr, mbarrier, special};
+use crate::instruction::{SharedAddr, barrier, mbarrier, special};
 
 /// Where one side of the ring has got to.
 #[derive(Clone, Copy)]
@@ -52,7 +52,12 @@ impl Cursor {
 }
 
 /// The producer's end of a pipeline that carries `P`.
-pub struct Fill<T, P>(Cursor, PhantomData<(T, P)>);
+pub struct Fill<T, P> {
+    cursor: Cursor,
+    /// Whether it has waited for the stream's previous kernel, which it does as late as it can.
+    may_read: bool,
+    payload: PhantomData<(T, P)>,
+}
 
 /// The consumers' end of a pipeline that carries `P`.
 pub struct Drain<T, P>(Cursor, PhantomData<(T, P)>);
@@ -98,7 +103,7 @@ impl<T: Tiling> Block<T> {
                 }
             }
         }
-        (Fill(start, PhantomData), Drain(start, PhantomData))
+        (Fill { cursor: start, may_read: false, payload: PhantomData }, Drain(start, PhantomData))
     }
 }
 
@@ -107,9 +112,13 @@ impl<T: Tiling, P> Fill<T, P> {
     #[inline(always)]
     #[track_caller]
     pub fn next(&mut self, _: &Producer<T>) -> Slot<T, P> {
-        let stage = self.0.advance::<T>();
+        let stage = self.cursor.advance::<T>();
         // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
         unsafe { mbarrier::wait(stage.empty, stage.parity ^ 1) };
+        if !self.may_read {
+            barrier::wait_for_previous_kernel();
+            self.may_read = true;
+        }
         Slot { data: stage.data, full: stage.full, payload: PhantomData }
     }
 }

@@ -79,7 +79,7 @@ pub unsafe trait Scheduler: Clone {
 /// The order that the launch chose: each block stays and takes tile after tile, and the last few may be cut along K.
 pub struct Persistent<T> {
     partition: Partition,
-    next: [u32; 2],
+    passed: [u32; 2],
     tiling: PhantomData<T>,
 }
 
@@ -94,7 +94,7 @@ impl<T> Clone for Persistent<T> {
 unsafe impl<T: Tiling> Scheduler for Persistent<T> {
     #[inline(always)]
     fn next_work(&mut self) -> Option<Work> {
-        let piece = self.partition.take(&mut self.next)?;
+        let piece = self.partition.take(special::block_idx_x() / T::SPEC.cluster_blocks(), &mut self.passed)?;
         let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
         let (row, col) = ((piece.place[0] * along_m + m) * T::SPEC.rows, (piece.place[1] * along_n + n) * T::SPEC.cols);
         let whole = Work::new([piece.plane, row, col], piece.k_blocks);
@@ -150,7 +150,6 @@ impl<T: Tiling> Block<T> {
     /// The order that the launch chose.
     #[inline(always)]
     pub fn persistent(&self) -> Persistent<T> {
-        let next = [special::block_idx_x() / T::SPEC.cluster_blocks(); 2];
-        Persistent { partition: self.partition, next, tiling: PhantomData }
+        Persistent { partition: self.partition, passed: [0; 2], tiling: PhantomData }
     }
 }

@@ -59,17 +59,19 @@ impl<'a, T: Tiling> Task<'a, T> {
         let mut sums = sums.finish(&self);
         // A warp whose rows all lie beyond the output has nothing to do.
         let is_inside = sums.origin.row < sums.shape[0];
-        if is_inside && (self.parts == 1 || self.gather(sums.values.as_mut())) {
+        if is_inside
+            && (self.parts == 1 || self.gather(sums.values.as_mut(), sums.shape[1].saturating_sub(sums.origin.col)))
+        {
             store(self.claim, sums);
         }
         // SAFETY: the whole warp holds the task. Unless it meets here, ptxas treats the loop over tiles as divergent.
         unsafe { warp::sync() };
     }
 
-    /// Returns whether this warp came last, and so now holds the sums of all parts.
+    /// Returns whether this warp came last, and so now holds the sums of all parts in its first `cols` columns.
     #[inline(always)]
     #[track_caller]
-    fn gather(&self, sums: &mut [f32]) -> bool {
+    fn gather(&self, sums: &mut [f32], cols: u32) -> bool {
         let (blocks, consumer) = (T::SPEC.cluster_blocks(), self.consumer());
         let share = (self.cut * blocks + special::block_idx_x() % blocks) * T::SPEC.tile_warps() + consumer.tile_warp();
         let ticket = (consumer.tickets as *mut u32).wrapping_add(share as usize);
@@ -98,13 +100,31 @@ impl<'a, T: Tiling> Task<'a, T> {
             for sum in sums.iter_mut() {
                 *sum = if starts_the_sum { *sum } else { -0.0 };
             }
-            for index in 0..self.parts - u32::from(starts_the_sum) {
+            // Several parts at a time, as registers allow, or each would cost a round trip.
+            let (terms, together) = (self.parts - u32::from(starts_the_sum), (128 / sums.len() as u32).clamp(1, 4));
+            let (band_vectors, group_vectors) = (T::SPEC.cols as usize / 8, ((216 - sums.len().min(200)) / 4).min(16));
+            let band_groups = band_vectors.div_ceil(group_vectors);
+            let groups = T::SPEC.bands() as usize * band_groups;
+            for round in 0..terms.div_ceil(together) {
                 hint::keep_loop_rolled();
-                let part = index + u32::from(starts_the_sum && index >= self.part);
-                for (vector, sums) in sums.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-                    let terms = memory::load_global_vector(slot(part, vector));
-                    *sums = core::array::from_fn(|index| sums[index] + terms[index]);
-                    wgmma::pin(sums);
+                for index in (0..together).map(|offset| round * together + offset) {
+                    let part = index + u32::from(starts_the_sum && index >= self.part);
+                    for group in 0..groups {
+                        let (band, start) = (group / band_groups, group % band_groups * group_vectors);
+                        // The branch also keeps ptxas from starting more loads than there are registers for.
+                        if groups > 1 && 8 * start as u32 >= hint::opaque(cols) {
+                            continue;
+                        }
+                        for vector in
+                            band * band_vectors + start..band * band_vectors + band_vectors.min(start + group_vectors)
+                        {
+                            let terms =
+                                memory::load_global_vector_if(together == 1 || index < terms, slot(part, vector));
+                            let sums = &mut sums.as_chunks_mut::<4>().0[vector];
+                            *sums = core::array::from_fn(|index| sums[index] + terms[index]);
+                            wgmma::pin(sums);
+                        }
+                    }
                 }
             }
         }

@@ -45,6 +45,12 @@ impl TileSpec {
         (self.consumers + 1) * WARPGROUP_THREADS
     }
 
+    /// Whether its sums leave registers for the steps of the standard epilogue: a bias, an activation and so on.
+    #[inline(always)]
+    pub const fn has_room_to_fuse(&self) -> bool {
+        self.bands() * self.cols / 2 <= 128
+    }
+
     /// The bands of 64 rows that each consumer multiplies.
     #[inline(always)]
     pub(crate) const fn bands(&self) -> u32 {

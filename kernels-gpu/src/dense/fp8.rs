@@ -2,17 +2,38 @@
 
 tilewright_dsl::gemm! {
     pub Dense {
-        inputs: [(e4m3, e4m3), (e5m2, e4m3), (e4m3, e5m2)],
+        inputs: [(e4m3, e4m3)],
         layouts: [(RowMajor, ColMajor)],
         accumulation: [Promoted, Fast],
         tiles: [
-            { shape: [128, 256], cluster: [2, 1], accumulation: [Promoted] },
+            { shape: [128, 256], cluster: [2, 1] },
             { shape: [128, 192], stages: 5, cluster: [2, 1], accumulation: [Promoted] },
-            { shape: [128, 208], stages: 5, cluster: [2, 1], schedule: PingPong, accumulation: [Fast] },
+            { shape: [128, 192], stages: 5, cluster: [2, 1], schedule: PingPong, accumulation: [Fast] },
+            { shape: [128, 176], schedule: PingPong, accumulation: [Fast] },
             { shape: [128, 160], cluster: [2, 1], schedule: PingPong, accumulation: [Fast] },
             { shape: [128, 128], cluster: [2, 1], schedule: PingPong, accumulation: [Fast] },
+            { shape: [128, 128] },
+            { shape: [128, 112], cluster: [1, 2] },
             { shape: [128, 64] },
-            { shape: [64, 64] },
+            { shape: [64, 128] },
+            { shape: [64, 112], stages: 9 },
+            { shape: [64, 64], stages: 12 },
+            { shape: [64, 32], stages: 16 },
+            { shape: [128, 16], stages: 5 },
+            { shape: [64, 16], stages: 10 },
+        ],
+    }
+
+    /// The pairs of a backward pass, where gradients are e5m2.
+    pub Mixed {
+        inputs: [(e5m2, e4m3), (e4m3, e5m2)],
+        layouts: [(RowMajor, ColMajor)],
+        accumulation: [Promoted, Fast],
+        tiles: [
+            { shape: [128, 192], stages: 5, cluster: [2, 1], accumulation: [Promoted] },
+            { shape: [128, 128], cluster: [2, 1], schedule: PingPong, accumulation: [Fast] },
+            { shape: [128, 64] },
+            { shape: [64, 64], stages: 12 },
             { shape: [128, 128], inputs: [(e5m2, e5m2)] },
         ],
     }

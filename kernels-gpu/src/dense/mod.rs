@@ -9,5 +9,7 @@ use tilewright_dsl::descriptor::GemmVariant;
 
 /// The variants for every precision.
 pub fn variants() -> impl Iterator<Item = &'static GemmVariant> {
-    [bf16::Dense::variants(), f16::Dense::variants(), fp8::Dense::variants()].into_iter().flatten()
+    [bf16::Dense::variants(), f16::Dense::variants(), fp8::Dense::variants(), fp8::Mixed::variants()]
+        .into_iter()
+        .flatten()
 }

@@ -18,6 +18,8 @@ pub enum HostCall {
     PlannedLaunch,
     /// `Gemm::run_into`, for a problem seen before.
     UnplannedCall,
+    /// The driver's share of a launch: the same kernel and parameter, with nothing of ours around the call.
+    DriverLaunch,
 }
 
 impl HostCall {
@@ -26,7 +28,7 @@ impl HostCall {
         if device.description().is_simulated {
             &[Self::Plan]
         } else {
-            &[Self::Plan, Self::PlannedLaunch, Self::UnplannedCall]
+            &[Self::Plan, Self::PlannedLaunch, Self::UnplannedCall, Self::DriverLaunch]
         }
     }
 
@@ -36,6 +38,7 @@ impl HostCall {
             Self::Plan => "plan",
             Self::PlannedLaunch => "planned-launch",
             Self::UnplannedCall => "unplanned-call",
+            Self::DriverLaunch => "driver-launch",
         }
     }
 
@@ -49,6 +52,7 @@ impl HostCall {
         let set = &problem.sets()[0];
         let stream = set.d.device().stream();
         let plan = problem.gemm(set, &stream).plan(&set.d)?;
+        let commands = stream.record(|| problem.gemm(set, &stream).launch(&plan, &set.d))?;
         let mut total = Duration::ZERO;
         for done in (0..calls).step_by(BATCH_CALLS as usize) {
             let start = Instant::now();
@@ -58,6 +62,7 @@ impl HostCall {
                     Self::Plan => drop(std::hint::black_box(gemm.plan(&set.d)?)),
                     Self::PlannedLaunch => gemm.launch(&plan, &set.d)?,
                     Self::UnplannedCall => gemm.run_into(&set.d)?,
+                    Self::DriverLaunch => commands.replay()?,
                 }
             }
             total += start.elapsed();

@@ -23,6 +23,7 @@ mod problem;
 mod side;
 mod suite;
 mod summary;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -35,6 +36,7 @@ pub use self::problem::{Operands, Problem};
 pub use self::side::Side;
 pub use self::suite::{Case, Precision, Suite};
 pub use self::summary::Summary;
+pub use self::survey::{Sample, random_cases, survey};
 use crate::reference::Report;
 use crate::{Device, Error, Result, Stream};
 

@@ -14,7 +14,17 @@ const LEAST_ROUNDS: usize = 5;
 /// The median microseconds of one launch of each side.
 pub(super) fn interleave(stream: &Stream, problem: &Problem, sides: &[&Side], budget: Duration) -> Result<Vec<f64>> {
     let Some(first) = sides.first() else { return Ok(Vec::new()) };
-    let laps = laps(stream, problem, first)?;
+    interleave_laps(stream, problem, sides, laps(stream, problem, first)?, budget)
+}
+
+/// The same, with graphs that go through the sets so many times.
+pub(super) fn interleave_laps(
+    stream: &Stream,
+    problem: &Problem,
+    sides: &[&Side],
+    laps: usize,
+    budget: Duration,
+) -> Result<Vec<f64>> {
     let graphs = sides.iter().map(|side| side.capture(stream, problem, laps)).collect::<Result<Vec<_>>>()?;
     // A graph's first replay also uploads it.
     let round_seconds: f64 = replay(stream, &graphs, 2)?.iter().map(|seconds| seconds[1]).sum();

@@ -7,14 +7,15 @@ mod repack;
 mod select;
 
 use tilewright_dsl::GemmFamily;
-use tilewright_dsl::parameter::Kind;
+use tilewright_dsl::epilogue::{Activation, Epilogue, Standard};
+use tilewright_dsl::parameter::{Kind, Parameters};
 
 pub(crate) use self::choices::Choices;
 pub(crate) use self::family::Family;
 pub use self::plan::GemmPlan;
 use self::select::{Problem, Reach};
 use crate::kernel::{Call, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
-use crate::{Accumulation, Arguments, Element, Error, Order, Result, Stream, Tensor};
+use crate::{Accumulation, Arguments, Element, Error, GemmVariant, Order, Result, Stream, Tensor};
 
 const NAMES: &[&str] = &["A", "B", "D", "the scale of A", "the scale of B"];
 
@@ -42,6 +43,7 @@ pub struct Gemm<'a> {
     accumulation: Accumulation,
     variant: Option<&'a str>,
     split: Option<u32>,
+    swap: Option<bool>,
     family: Family,
     arguments: Values<'a>,
     stream: Option<&'a Stream>,
@@ -57,6 +59,7 @@ impl<'a> Gemm<'a> {
             accumulation: Accumulation::default(),
             variant: None,
             split: None,
+            swap: None,
             family: Family::stock(),
             arguments: [Value::Absent; MOST_ARGUMENTS],
             stream: None,
@@ -82,6 +85,12 @@ impl<'a> Gemm<'a> {
     /// none. By default the selector decides. The same variant, split and SM count always give the same bits.
     pub fn split(self, parts: u32) -> Self {
         Self { split: Some(parts), ..self }
+    }
+
+    /// Whether the kernel computes Dᵀ = Bᵀ Aᵀ, which suits a column-major D or one with few rows. By default the
+    /// selector decides. A family with an epilogue is never swapped.
+    pub fn swap_operands(self, swap: bool) -> Self {
+        Self { swap: Some(swap), ..self }
     }
 
     /// Chooses among the variants of a `gemm!`, and gives its epilogue these arguments.
@@ -124,6 +133,16 @@ impl<'a> Gemm<'a> {
         GemmPlan::new(device, choice, [self.a, self.b, d])
     }
 
+    /// Each way to compute the product into `d`, the best by the model first: its variant, swap, split and cycles.
+    pub(crate) fn ranked(&self, d: &Tensor) -> Result<Vec<(&'static GemmVariant, bool, u32, f64)>> {
+        let (candidates, mut ranked) = (self.family.candidates(self.variant)?, Vec::new());
+        select::weigh(&self.problem(d), self.a.device().description(), candidates, |cycles, choice| {
+            ranked.push((choice.variant, choice.transposed, choice.split, cycles));
+        });
+        ranked.sort_by(|a, b| a.3.total_cmp(&b.3));
+        Ok(ranked)
+    }
+
     /// Queues the product as planned. It never waits, and allocates only if the stream's workspace must grow.
     pub fn launch<D>(&self, plan: &GemmPlan, d: &Tensor<D>) -> Result<()> {
         let (variant, d) = (plan.variant, d.as_any());
@@ -151,7 +170,14 @@ impl<'a> Gemm<'a> {
     fn call<'b>(&'b self, kinds: [Kind; 5], [a, b, d]: [&'b Tensor; 3]) -> Call<'b> {
         let mut call = Call::new(self.family.name, NAMES);
         call.extend(&kinds, &[Value::Tensor(a), Value::Tensor(b), Value::Tensor(d), self.scales[0], self.scales[1]]);
-        call.extend(self.family.kinds, &self.arguments);
+        if self.family.is_plain {
+            let mut values = [Value::Absent; 9];
+            [values[0], values[4], values[6]] =
+                [1f32.to_bits(), 0, Activation::NONE].map(|bits| Value::Word(bits.into()));
+            call.extend(<Standard as Epilogue>::Arguments::KINDS, &values);
+        } else {
+            call.extend(self.family.kinds, &self.arguments);
+        }
         call
     }
 
@@ -172,7 +198,7 @@ impl<'a> Gemm<'a> {
             accumulation: self.accumulation,
             reach: [reach(Lines::of, self.a), reach(Lines::of, self.b), reach(Lines::of_output, d)],
             split: self.split,
-            may_transpose: self.family.is_plain && m > 1 && d.strides()[0] < d.strides()[1],
+            swap: if self.family.is_plain { self.swap } else { Some(false) },
         }
     }
 

@@ -85,7 +85,7 @@ impl GemmPlan {
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if self.transposed {
-            notes.push("D is column-major, so the transposed product is computed".to_owned());
+            notes.push("the operands are swapped: the kernel computes the transposed product".to_owned());
         }
         for (name, copy) in ["A", "B"].into_iter().zip(self.copies) {
             notes.extend(copy.map(|Repack { order, bytes, cause }| {

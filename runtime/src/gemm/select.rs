@@ -32,8 +32,8 @@ pub(super) struct Problem {
     pub accumulation: Accumulation,
     /// Of A, B and D.
     pub reach: [Reach; 3],
-    /// Whether the transposed product is worth a look: it has no epilogue, and D's columns are its closer axis.
-    pub may_transpose: bool,
+    /// Whether the kernel computes the transposed product, or `None` if either will do.
+    pub swap: Option<bool>,
     /// The caller's limit on the parts of a tile.
     pub split: Option<u32>,
 }
@@ -65,31 +65,40 @@ pub(super) fn select<'a>(
     device: &DeviceDescription,
     variants: &'a [GemmVariant],
 ) -> Option<Choice<'a>> {
-    let runs = |variant: &GemmVariant| variant.compiled.is_some_and(|compiled| device.runs(compiled.arch));
-    let forms = [Some((*problem, false)), problem.may_transpose.then(|| (problem.transposed(), true))];
-    let candidates = forms.into_iter().flatten().flat_map(|(form, transposed)| {
-        let eligible = variants.iter().filter(move |variant| form.accepts(variant) && runs(variant));
-        eligible.map(move |variant| {
-            let (split, cycles) = cycles(&form, device, variant);
-            (cycles, Choice { variant, transposed, split })
-        })
+    let mut best: Option<(f64, Choice<'a>)> = None;
+    weigh(problem, device, variants, |cycles, choice| {
+        if best.is_none_or(|(least, _)| cycles < least) {
+            best = Some((cycles, choice));
+        }
     });
-    candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, choice)| choice)
+    best.map(|(_, choice)| choice)
 }
 
-/// The best split for a variant, and the time with it.
-fn cycles(problem: &Problem, device: &DeviceDescription, variant: &GemmVariant) -> (u32, f64) {
-    let ([m, n, k], input) = (problem.shape, problem.inputs.0);
-    let mut workload = Workload::new(variant.tile, problem.shape, [input, problem.output]);
-    workload.promotes = input.is_fp8() && variant.accumulation == Accumulation::Promoted;
-    workload.stores_by_tma = problem.reach[2].row_major;
-    let resident = cost::resident_clusters(device, variant.tile);
-    let forced = problem.split.map(|parts| (parts, workload.cycles(resident, parts)));
-    let (split, cycles) = forced.unwrap_or_else(|| workload.best_split(resident));
-
-    let operands = [(m * k, problem.reach[0].has(variant.layouts.0)), (k * n, problem.reach[1].has(variant.layouts.1))];
-    let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
-    (split, cycles + copies.map(|(elements, _)| cost::repack_cycles(elements * input.bytes())).sum::<f64>())
+/// Calls `visit` with each way to compute the problem, and its modelled time.
+pub(super) fn weigh<'a>(
+    problem: &Problem,
+    device: &DeviceDescription,
+    variants: &'a [GemmVariant],
+    mut visit: impl FnMut(f64, Choice<'a>),
+) {
+    let runs = |variant: &GemmVariant| variant.compiled.is_some_and(|compiled| device.runs(compiled.arch));
+    for transposed in [false, true].into_iter().filter(|transposed| problem.swap != Some(!transposed)) {
+        let form = if transposed { problem.transposed() } else { *problem };
+        let ([m, n, k], input) = (form.shape, form.inputs.0);
+        for variant in variants.iter().filter(|variant| form.accepts(variant) && runs(variant)) {
+            let operands =
+                [(m * k, form.reach[0].has(variant.layouts.0)), (k * n, form.reach[1].has(variant.layouts.1))];
+            let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
+            let repack: f64 = copies.map(|(elements, _)| cost::repack_cycles(elements * input.bytes())).sum();
+            let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
+            workload.promotes = input.is_fp8() && variant.accumulation == Accumulation::Promoted;
+            workload.stores_by_tma = form.reach[2].row_major;
+            let resident = cost::resident_clusters(device, variant.tile);
+            workload.weigh_splits(resident, form.split, |split, cycles| {
+                visit(repack + cycles, Choice { variant, transposed, split });
+            });
+        }
+    }
 }
 
 #[cfg(test)]
@@ -100,8 +109,8 @@ mod tests {
     const COLS: Reach = Reach { row_major: false, col_major: true };
 
     fn choose(shape: [usize; 3], dtype: DType, accumulation: Accumulation, reach: [Reach; 3]) -> Choice<'static> {
-        let (inputs, may_transpose) = ((dtype, dtype), reach[2].col_major);
-        let problem = Problem { shape, inputs, output: DType::BF16, accumulation, reach, may_transpose, split: None };
+        let inputs = (dtype, dtype);
+        let problem = Problem { shape, inputs, output: DType::BF16, accumulation, reach, swap: None, split: None };
         select(&problem, &DeviceDescription::h100(), crate::gemm_variants()).unwrap()
     }
 

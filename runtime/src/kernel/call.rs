@@ -1,6 +1,6 @@
 //! A kernel's parameters with their arguments, and the checks that make a launch sound.
 
-use tilewright_dsl::parameter::{Kind, OutputFormat};
+use tilewright_dsl::parameter::{Format, Kind};
 
 use super::argument::{MOST_ARGUMENTS, Value};
 use super::grid::MOST_EXTENT;
@@ -72,8 +72,8 @@ impl<'a> Call<'a> {
         let is_matrix = matches!(kind, Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output);
         let reason = match (kind, element(kind)) {
             (_, Some(wanted)) if wanted != found => format!("holds {found}, but must hold {wanted}"),
-            (Kind::Output, _) if OutputFormat::of(found).is_none() => {
-                format!("holds {found}, but an output holds f32, f16 or bf16")
+            (Kind::Output, _) if Format::of(found).is_none() => {
+                format!("holds {found}, but an output holds f32, f16, bf16, e4m3 or e5m2")
             }
             _ if is_matrix && shape.len() != 2 => format!("has shape {shape:?}, but must be a matrix; reshape it"),
             _ if is_matrix && shape.iter().any(|&size| size > MOST_EXTENT) => {

@@ -1,6 +1,6 @@
 //! Turns a checked call into a kernel's parameter, and queues it.
 
-use tilewright_dsl::parameter::{Kind, OutputFormat, OutputLayout, Writer};
+use tilewright_dsl::parameter::{Format, Kind, OutputLayout, Writer};
 use tilewright_dsl::tile::{OperandBox, Partition, Strip};
 
 use super::argument::Value;
@@ -31,7 +31,7 @@ impl Call<'_> {
         let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.shape()[1], a.dtype()));
         let workload = Workload::new(tile, [output.shape()[0], output.shape()[1], k], [input, output.dtype()]);
         let resident = function.resident_clusters(tile);
-        let partition = workload.partition(resident, workload.best_split(resident).0)?;
+        let partition = workload.partition(resident, workload.best_split(resident))?;
         let bytes = partition.shares.partial_bytes(tile);
         let workspace = if bytes > 0 { Some(stream.workspace(bytes)?) } else { None };
         self.launch_partition(stream, function, (tile, partition), workspace.as_ref())
@@ -64,7 +64,7 @@ impl Call<'_> {
         (blocks, threads): ([u32; 3], [u32; 3]),
         scratch: [Option<&Tensor>; 2],
     ) -> Result<()> {
-        let mut writer = Writer::default();
+        let mut writer = Writer::new(self.pairs().iter().filter(|(kind, _)| kind.is_mapped()).count());
         if let Some((_, partition)) = tiles {
             writer.partition(partition);
         }
@@ -81,7 +81,8 @@ impl Call<'_> {
     fn encode(&self, index: usize, tile: Option<TileSpec>, writer: &mut Writer) -> Result<()> {
         match (self.pairs()[index], tile) {
             ((Kind::Scalar(_), Value::Word(word)), _) => writer.word(word),
-            ((Kind::Scale, Value::Absent), _) => writer.word(0),
+            ((Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
+            ((Kind::Spread, Value::Absent), _) => writer.spread(0, Format::F32, [0; 3]),
             ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Tensor(tensor)), _) => writer.word(address(tensor)),
             (
                 (Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::PerRow(_) | Kind::PerColumn(_), Value::Tensor(tensor)),
@@ -126,13 +127,13 @@ fn address(tensor: &Tensor) -> u64 {
 
 fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result<()> {
     let strip = Strip::of(tile.cols, output.dtype().bytes() as u32);
-    let lines = Lines::of_output(output, Order::RowMajor).ok();
+    let lines = Lines::of_output(output, Order::RowMajor).ok().filter(|_| !output.dtype().is_fp8());
     let map = lines.map(|lines| output.device().tensor_map(&lines.map([strip.cols, Strip::ROWS], strip.bytes)));
     let layout = OutputLayout {
         address: output.address(),
         shape: [0, 1].map(|axis| output.shape()[axis] as u32),
         strides: [output.strides()[0] as u64, output.strides()[1] as u64, 0],
-        format: OutputFormat::of(output.dtype()).expect("the call was checked"),
+        format: Format::of(output.dtype()).expect("the call was checked"),
         mapped: map.is_some(),
     };
     writer.output(&map.transpose()?.unwrap_or_default(), layout);

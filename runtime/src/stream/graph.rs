@@ -16,12 +16,12 @@ thread_local! {
     static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
 }
 
-pub(super) struct Recording {
+pub(crate) struct Recording {
     stream: Stream,
     commands: Vec<Recorded>,
     buffers: Vec<Arc<Buffer>>,
     /// A graph has scratch of its own, as any thread may launch it in the middle of another's operation.
-    pub workspaces: Workspaces,
+    pub(super) workspaces: Workspaces,
 }
 
 impl Recording {
@@ -63,14 +63,26 @@ pub struct Graph {
     buffers: Vec<Arc<Buffer>>,
 }
 
-impl Graph {
-    pub(super) fn capture(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
+impl Recording {
+    pub(super) fn of(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         refuse_if_capturing("start a second capture")?;
         let workspaces = Workspaces::default();
-        RECORDING.set(Some(Recording { stream: stream.clone(), commands: vec![], buffers: vec![], workspaces }));
+        RECORDING.set(Some(Self { stream: stream.clone(), commands: vec![], buffers: vec![], workspaces }));
         let _stop = StopRecording;
         work()?;
-        let Recording { stream, commands, mut buffers, workspaces } = RECORDING.take().expect("captures do not nest");
+        Ok(RECORDING.take().expect("captures do not nest"))
+    }
+
+    /// Hands the commands to the driver one by one.
+    pub fn replay(&self) -> Result<()> {
+        let queue = self.stream.queue();
+        self.commands.iter().try_for_each(|command| queue.backend.submit(queue.handle, &command.convert()))
+    }
+}
+
+impl Graph {
+    pub(super) fn capture(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let Recording { stream, commands, mut buffers, workspaces } = Recording::of(stream, work)?;
         buffers.extend(workspaces.into_buffers());
         buffers.sort_by_key(Arc::as_ptr);
         buffers.dedup_by_key(|buffer| Arc::as_ptr(buffer));

@@ -81,6 +81,11 @@ impl Stream {
         Graph::capture(self, work)
     }
 
+    /// As [`capture`](Self::capture), without making a graph.
+    pub(crate) fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Recording> {
+        Recording::of(self, work)
+    }
+
     /// Grows this stream's scratch memory now, so that no operation that needs up to `bytes` of it allocates.
     pub fn reserve_workspace(&self, bytes: usize) -> Result<()> {
         self.workspace(bytes).map(drop)

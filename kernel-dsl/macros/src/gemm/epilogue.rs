@@ -19,7 +19,7 @@ pub struct Expanded {
 pub fn expand(family: &Ident, body: &Body) -> Result<Expanded> {
     let (implementor, items, span) = match (&body.epilogue, &body.reference) {
         (None, None) => {
-            let (implementor, reference) = (quote!(::tilewright_dsl::epilogue::Plain), quote!(None));
+            let (implementor, reference) = (quote!(::tilewright_dsl::epilogue::Standard), quote!(None));
             return Ok(Expanded { implementor, items: TokenStream::new(), reference });
         }
         (None, Some(reference)) => {

@@ -42,6 +42,8 @@ fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
             items.extend(entry(variant, &implementor, &arguments));
         }
     }
+    // The standard epilogue's arguments are options of the product itself.
+    let arguments = if body.epilogue.is_some() { arguments } else { quote!(()) };
     // The device has no `f64` methods for a reference to call, and no use for descriptors.
     items.extend(match pass {
         Pass::Host(_) => {

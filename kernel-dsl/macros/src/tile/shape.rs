@@ -169,16 +169,14 @@ impl Tile {
 
     /// It mirrors the counts that `Block::specialize` asks for.
     fn registers_for_sums(&self) -> u32 {
-        [248, 240, 160][self.consumers as usize - 1] - SPARE_REGISTERS
+        [248, 232, 160][self.consumers as usize - 1] - SPARE_REGISTERS
     }
 
     /// The widest wgmma that divides the tile and whose result fits beside the sums. Below 32 columns, unless
     /// that is the whole tile, it would waste most of the tensor cores.
     pub fn promotion_cols(&self) -> Option<u32> {
         (self.cols.min(32)..=self.cols).rev().find(|&width| {
-            width % 8 == 0
-                && self.cols.is_multiple_of(width)
-                && self.sums() + width / 2 <= self.registers_for_sums().min(200)
+            width % 8 == 0 && self.cols.is_multiple_of(width) && self.sums() + width / 2 <= self.registers_for_sums()
         })
     }
 }

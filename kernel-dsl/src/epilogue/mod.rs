@@ -1,5 +1,11 @@
 //! What happens to a tile's sums between the tensor cores and memory, and the extra arguments that it can take.
 
+mod spread;
+mod standard;
+
+pub use self::spread::Spread;
+#[doc(hidden)]
+pub use self::standard::{Activation, Standard};
 use crate::instruction::{float, memory, special, warp};
 use crate::parameter::{Kind, Parameter, Parameters, Reader};
 use crate::tile::{Claim, Consumer, Fragments, Output, Position, Tiling};
@@ -31,23 +37,17 @@ pub trait Epilogue {
     fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>);
 }
 
-/// The epilogue of a plain product.
-pub struct Plain;
-
-impl Epilogue for Plain {
-    type Arguments = ();
-
-    #[inline(always)]
-    fn finish<T: Tiling>((): &(), tile: Claim<'_, T>, sums: Fragments<T>) {
-        tile.store(sums);
-    }
-}
-
 /// A factor in device memory, or none, which counts as 1.
 #[derive(Clone, Copy)]
 pub struct Scale(*const f32);
 
 impl Scale {
+    /// Whether the launch gave one.
+    #[inline(always)]
+    pub fn is_given(self) -> bool {
+        !self.0.is_null()
+    }
+
     /// Reads it. A consumer exists only once the kernel that wrote it has ended.
     #[inline(always)]
     #[track_caller]
@@ -122,14 +122,26 @@ impl AbsMax {
     #[inline(always)]
     #[track_caller]
     pub fn include<T: Tiling>(self, values: &Fragments<T>) {
-        let mut peak = values.fold(0.0, |peak, value, _| float::max_keeping_nan(peak, value.abs()));
+        self.raise(values.fold(0.0, |peak, value, _| float::max_keeping_nan(peak, value.abs())));
+    }
+
+    /// Whether the launch gave one.
+    #[inline(always)]
+    pub fn is_given(self) -> bool {
+        !self.0.is_null()
+    }
+
+    /// Takes in a magnitude from each lane of a whole warp.
+    #[inline(always)]
+    #[track_caller]
+    fn raise(self, mut peak: f32) {
         for step in 0..warp::LANES.ilog2() {
             // SAFETY: whole warps hold fragments.
             let other = unsafe { warp::shuffle_xor(peak.to_bits(), 1 << step) };
             peak = float::max_keeping_nan(peak, f32::from_bits(other));
         }
-        if special::thread_idx_x().is_multiple_of(warp::LANES) {
-            // SAFETY: the runtime passes a live `f32`. Magnitudes order as their bits do, with NaN on top.
+        if self.is_given() && special::thread_idx_x().is_multiple_of(warp::LANES) {
+            // SAFETY: the runtime passes null or a live `f32`. Magnitudes order as their bits do, with NaN on top.
             unsafe { memory::reduce_max(self.0, peak.to_bits()) }
         }
     }

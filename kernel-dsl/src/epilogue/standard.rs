@@ -1,0 +1,70 @@
+//! The epilogue of a `gemm!` that names none. Each launch chooses its steps, and one with none pays for none.
+
+use super::{AbsMax, Epilogue, Scale, Spread};
+use crate::instruction::float;
+use crate::math;
+use crate::tile::{Claim, Fragments, Run, Tiling};
+
+/// The codes of the activations.
+pub struct Activation;
+
+#[allow(missing_docs, reason = "the names say it")]
+impl Activation {
+    pub const NONE: u32 = 0;
+    pub const RELU: u32 = 1;
+    pub const GELU: u32 = 2;
+    pub const SILU: u32 = 3;
+}
+
+/// D = scale * activation(alpha * sum * first * second + bias + beta * C), with the peak taken before `scale`.
+pub struct Standard;
+
+#[inline(always)]
+fn each(run: &mut Run, f: impl Fn(f32) -> f32) {
+    for value in &mut run.values {
+        *value = f(*value);
+    }
+}
+
+impl Epilogue for Standard {
+    /// alpha, two factors, the bias, beta, C, the activation, the output's scale and its peak.
+    type Arguments = (f32, Spread, Spread, Spread, f32, Spread, u32, Scale, AbsMax);
+
+    #[inline(always)]
+    fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
+        if !T::SPEC.has_room_to_fuse() {
+            // The runtime gives such a tile only plain products.
+            return tile.store(sums);
+        }
+        let &(alpha, first, second, bias, beta, c, activation, scale, peak) = arguments;
+        let has_inputs = first.is_given() | second.is_given() | bias.is_given() | c.is_given();
+        let changes =
+            has_inputs | (alpha != 1.0) | (activation != Activation::NONE) | scale.is_given() | peak.is_given();
+        let (factor, mut largest) = (scale.get(tile.consumer()), 0.0);
+        tile.store_runs(sums, changes, |run| {
+            if !changes {
+                return;
+            }
+            each(run, |value| value * alpha);
+            first.apply(run, |value, factor| value * factor);
+            second.apply(run, |value, factor| value * factor);
+            bias.apply(run, |value, bias| value + bias);
+            c.apply(run, |value, c| math::fma(beta, c, value));
+            match activation {
+                Activation::RELU => each(run, math::relu),
+                Activation::GELU => each(run, math::gelu),
+                Activation::SILU => each(run, math::silu),
+                _ => {}
+            }
+            if peak.is_given() {
+                for (index, value) in run.values.iter().enumerate() {
+                    largest = float::max_keeping_nan(largest, if run.is_inside(index) { value.abs() } else { 0.0 });
+                }
+            }
+            each(run, |value| value * factor);
+        });
+        if peak.is_given() {
+            peak.raise(largest);
+        }
+    }
+}

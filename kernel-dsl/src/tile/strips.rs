@@ -1,0 +1,134 @@
+//! The direct way out for a tile: through TMA.
+//!
+//! Each warp stores its own rows. It writes strips into a buffer in shared memory, and TMA copies them out while the
+//! warp fills the next. No barrier wider than a warp is involved.
+
+use super::block::lane;
+use super::output::{Claim, Output};
+use super::tiling::Tiling;
+use crate::Element;
+use crate::instruction::{SharedAddr, barrier, bulk, convert, hint, memory, warp, wgmma};
+use crate::parameter::Format;
+
+pub(super) const BUFFER_BYTES: u32 = Strip::ROWS * 128;
+
+/// The piece of a tile that a warp stores at once. The host encodes the tensor map from it.
+#[derive(Clone, Copy)]
+pub struct Strip {
+    /// The width in bytes, which is also the swizzle.
+    pub bytes: u32,
+    /// The width in elements.
+    pub cols: u32,
+}
+
+impl Strip {
+    /// The rows that a warp holds of each band.
+    pub const ROWS: u32 = 16;
+
+    /// The widest strip that divides a tile's width.
+    #[inline(always)]
+    pub const fn of(tile_cols: u32, element_bytes: u32) -> Self {
+        let bytes = 1 << ((tile_cols * element_bytes) | 128).trailing_zeros();
+        Self { bytes, cols: bytes / element_bytes }
+    }
+
+    /// Where the swizzle puts a byte of a row.
+    #[inline(always)]
+    pub(super) fn offset(self, row: u32, byte: u32) -> u32 {
+        let start = row * self.bytes;
+        start + (byte ^ ((start >> 7) % (self.bytes / 16)) << 4)
+    }
+}
+
+impl<T: Tiling> Claim<'_, T> {
+    /// Stores elements of `Bits`' size.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn store_strips<Bits: Element>(&self, output: &Output, values: &[f32]) {
+        let strip = const { Strip::of(T::SPEC.cols, size_of::<Bits>() as u32) };
+        let (origin, across) = (self.origin(), T::SPEC.cols / strip.cols);
+        let (strips, strip_bytes) = (T::SPEC.bands() * across, Strip::ROWS * strip.bytes);
+        let lane = hint::opaque(lane());
+        let in_a_buffer = BUFFER_BYTES / strip_bytes;
+        for round in 0..strips.div_ceil(in_a_buffer) {
+            let buffer = self.consumer.staging + round % T::SPEC.buffers * BUFFER_BYTES;
+            let first = round * in_a_buffer;
+            let count = in_a_buffer.min(strips - first);
+            let place = |index: u32| {
+                let (band, step) = ((first + index) / across, (first + index) % across);
+                (buffer + index * strip_bytes, origin.row + band * wgmma::ROWS, origin.col + step * strip.cols)
+            };
+            // SAFETY: the whole warp holds the claim and owns the buffers. The lane that issues copies waits until
+            // the last ones from this buffer have read it, and the warp meets before and after writing.
+            unsafe {
+                if round == 0 {
+                    bulk::wait_read::<0>();
+                } else if round >= T::SPEC.buffers {
+                    wait_for_oldest(T::SPEC.buffers);
+                }
+                warp::sync();
+                let staged = |index: u32| (place(index).0, &values[((first + index) * strip.cols / 2) as usize..]);
+                if size_of::<Bits>() == 4 {
+                    for index in 0..count {
+                        stage_f32(strip, lane, staged(index));
+                    }
+                } else if output.layout.format() == Format::F16 {
+                    for index in 0..count {
+                        stage_16_bit(strip, lane, staged(index), convert::pack_f16);
+                    }
+                } else {
+                    for index in 0..count {
+                        stage_16_bit(strip, lane, staged(index), convert::pack_bf16);
+                    }
+                }
+                barrier::fence_async_proxy();
+                warp::sync();
+                if warp::elect() {
+                    for (from, row, col) in (0..count).map(place) {
+                        bulk::store(output.map, [col, row, self.plane()], from);
+                    }
+                    bulk::commit();
+                }
+            }
+        }
+    }
+}
+
+/// Waits until the oldest of so many buffers has been read. The instruction takes only a literal.
+#[inline(always)]
+#[track_caller]
+fn wait_for_oldest(buffers: u32) {
+    match buffers {
+        1 => bulk::wait_read::<0>(),
+        2 => bulk::wait_read::<1>(),
+        3 => bulk::wait_read::<2>(),
+        _ => bulk::wait_read::<3>(),
+    }
+}
+
+#[inline(always)]
+#[track_caller]
+pub(super) unsafe fn stage_f32(strip: Strip, lane: u32, (buffer, values): (SharedAddr, &[f32])) {
+    for pair in 0..strip.cols / 4 {
+        let (row, col) = (lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2);
+        let first = 2 * pair as usize;
+        // SAFETY: the caller owns the buffer.
+        unsafe { memory::store_shared_pair(buffer + strip.offset(row, 4 * col), [values[first], values[first + 1]]) };
+    }
+}
+
+#[inline(always)]
+#[track_caller]
+unsafe fn stage_16_bit(
+    strip: Strip,
+    lane: u32,
+    (buffer, values): (SharedAddr, &[f32]),
+    pack: impl Fn(f32, f32) -> u32,
+) {
+    for square in 0..strip.cols / 16 {
+        let pair = |index: usize| pack(values[8 * square as usize + index], values[8 * square as usize + index + 1]);
+        let row = buffer + strip.offset(lane % 16, 32 * square + lane / 16 * 16);
+        // SAFETY: the caller's whole warp owns the buffer.
+        unsafe { memory::store_matrices(row, [pair(0), pair(2), pair(4), pair(6)]) };
+    }
+}
