@@ -1,7 +1,8 @@
-//! A model of a tile kernel's time, in SM cycles.
+//! A model of a tile kernel's time, in microseconds.
 //!
-//! A stage takes as long as the slowest of the tensor cores, shared memory and the L2. A tile is its stages and its
-//! store, which overlap in ping-pong. The kernel is its waves of tiles, and no faster than memory.
+//! A stage takes about as long as the slowest of several things. A tile is its stages and its store, which overlap in
+//! ping-pong. The kernel is its waves of tiles, and no faster than memory. The rates were fitted on an H200, as
+//! `docs/selection.md` tells; they are effective rates, and do not each match the hardware's.
 
 use tilewright_dsl::tile::{Partition, Shares};
 
@@ -9,30 +10,65 @@ use crate::{DType, DeviceDescription, Error, Result, TileSpec};
 
 /// The numbers of parts that are worth comparing.
 const SPLITS: [u32; 8] = [2, 3, 4, 6, 8, 11, 16, 32];
-/// The depth of a stage.
-const K_BLOCK_BYTES: usize = 128;
+/// The depth of a stage, and of the L2's lines. A *line* below is so much of one row of an operand.
+const LINE_BYTES: usize = 128;
+const SECTOR_BYTES: usize = 32;
 
-/// The bytes that an SM moves in a cycle.
-const SHARED_BYTES: f64 = 128.0;
-const LOAD_BYTES: f64 = 56.0;
-const MAPPED_STORE_BYTES: f64 = 20.0;
-const STRIDED_STORE_BYTES: f64 = 8.0;
-const PART_WRITE_BYTES: f64 = 12.0;
-const PART_READ_BYTES: f64 = 48.0;
-/// The bytes that the whole device moves in a cycle.
-const L2_BYTES: f64 = 6400.0;
-const MEMORY_BYTES: f64 = 2200.0;
-const REPACK_BYTES: f64 = 400.0;
-/// In cycles.
-const LAUNCH: f64 = 3000.0;
-const CLUSTER_LAUNCH: f64 = 600.0;
-const TURNAROUND: f64 = 400.0;
-const TICKET: f64 = 3000.0;
-const PART_LATENCY: f64 = 700.0;
-/// What each promotion adds to a stage.
-const PROMOTION: f64 = 50.0;
-/// A busy card is held to its power limit, so each byte from the L2 costs this many cycles even if it is hidden.
-const LOAD_ENERGY: f64 = 0.0012;
+/// A launch, and what a cluster and ping-pong add to it.
+const LAUNCH: f64 = 1.43;
+const CLUSTER_LAUNCH: f64 = 0.129;
+const PING_PONG_LAUNCH: f64 = 0.074;
+
+/// The tensor cores' time for a stage of 1024 sums, and the least time of any stage.
+const MULTIPLY: f64 = 0.0214;
+const ISSUE: f64 = 0.0862;
+/// Each promotion, and what 64 columns add to it when no second consumer works meanwhile.
+const PROMOTION: f64 = 0.0656;
+const LONE_PROMOTION: f64 = 0.00633;
+/// The latency of a load, which the stages of a ring divide.
+const LOAD_LATENCY: f64 = 0.846;
+/// A line into an SM, and out of the L2, which all SMs share.
+const LINE_INTO_SM: f64 = 3.03e-4;
+const LINE_FROM_L2: f64 = 3.58e-6;
+/// A busy card is held to its power limit, so each line costs this much even if it is hidden.
+const LINE_ENERGY: f64 = 1.93e-5;
+/// What rows that straddle the L2's lines, or even its sectors, add to the cost of a line.
+const STRADDLED_LINES: f64 = 1.52;
+const STRADDLED_SECTORS: f64 = 1.99;
+/// Each cluster that asks for the same line, and what straddling adds to that.
+const CONTENDER: f64 = 2.03e-4;
+const STRADDLED_CONTENDER: f64 = 4.63;
+/// TMA is slow to fill in a line beyond the edge: for its own SM, for all, and for those along the same edge.
+const FILL_OWN: f64 = 1.07e-3;
+const FILL_ALL: f64 = 5.14e-5;
+const FILL_EDGE: f64 = 3.66e-5;
+
+/// Storing through TMA: each element of every block at once, and each column of a band.
+const STORE_ELEMENT: f64 = 1.52e-7;
+const STORE_COLUMN: f64 = 3.01e-3;
+/// What rows that straddle sectors add to an element, and each halving of a strip.
+const STRADDLED_STORE: f64 = 1.33;
+const NARROW_STRIP: f64 = 0.282;
+/// Storing in runs: each element, and each strip of a warp.
+const RUN_ELEMENT: f64 = 7.02e-5;
+const RUN_STRIP: f64 = 0.496;
+
+/// A part of a cut tile: its ticket, writing each byte, the trip to read it, and reading each byte.
+const TICKET: f64 = 0.864;
+const PART_WRITE: f64 = 9.81e-6;
+const PART_TRIP: f64 = 0.212;
+const PART_READ: f64 = 6.77e-6;
+/// Writing is so many times slower when a cluster takes several parts in turn.
+const TURN_WRITE: f64 = 2.36;
+/// The parts' meeting is so many times slower when whole tiles follow: in ping-pong, and otherwise.
+const BUSY_MEETING: [f64; 2] = [1.34, 2.15];
+
+/// The nominal rate of the fitted card's memory.
+const FITTED_GB_PER_S: u32 = 4814;
+/// The shares of that rate that reading, writing and repacking reach. The last is a guess.
+const READ_EFFICIENCY: f64 = 0.876;
+const WRITE_EFFICIENCY: f64 = 0.726;
+const REPACK_EFFICIENCY: f64 = 0.15;
 
 /// A product, as one tile sees it.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +77,11 @@ pub(crate) struct Workload {
     shape: [usize; 3],
     /// Of an input and of the output.
     element_bytes: [usize; 2],
+    /// The products of a batch.
+    pub planes: usize,
     pub promotes: bool,
     pub stores_by_tma: bool,
+    pub memory_gb_per_s: u32,
 }
 
 /// A cluster cannot span two groups of SMs. Pairs fill every group, and larger clusters leave about 10% idle.
@@ -52,18 +91,41 @@ pub(crate) fn resident_clusters(device: &DeviceDescription, tile: TileSpec) -> u
 }
 
 pub(crate) fn repack_cycles(bytes: usize) -> f64 {
-    LAUNCH + bytes as f64 / REPACK_BYTES
+    LAUNCH + bytes as f64 / (REPACK_EFFICIENCY * 1e3 * f64::from(FITTED_GB_PER_S))
+}
+
+pub(crate) fn microseconds(_: &DeviceDescription, time: f64) -> f64 {
+    time
+}
+
+/// The time of things that overlap, but not perfectly.
+fn overlapping<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
+    times.iter().map(|time| time.powi(3)).sum::<f64>().cbrt()
 }
 
 impl Workload {
     pub fn new(tile: TileSpec, shape: [usize; 3], types: [DType; 2]) -> Self {
-        Self { tile, shape, element_bytes: types.map(DType::bytes), promotes: false, stores_by_tma: true }
+        Self {
+            tile,
+            shape,
+            element_bytes: types.map(DType::bytes),
+            planes: 1,
+            promotes: false,
+            stores_by_tma: true,
+            memory_gb_per_s: FITTED_GB_PER_S,
+        }
     }
 
     fn shares(&self, resident: u32, parts: u32) -> Option<Shares> {
         let [m, n, k] = self.shape;
-        let k_blocks = (k * self.element_bytes[0]).div_ceil(K_BLOCK_BYTES) as u32;
-        Some(Shares::new(self.tile, Partition::tiles(self.tile, [1, m as u32, n as u32])?, k_blocks, resident, parts))
+        let k_blocks = (k * self.element_bytes[0]).div_ceil(LINE_BYTES) as u32;
+        Some(Shares::new(
+            self.tile,
+            Partition::tiles(self.tile, [self.planes, m, n].map(|size| size as u32))?,
+            k_blocks,
+            resident,
+            parts,
+        ))
     }
 
     /// What the kernel is told, when `resident` clusters run at once.
@@ -99,39 +161,115 @@ impl Workload {
         self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.cycles_of(&shares))
     }
 
-    fn stage(&self, clusters: u32) -> f64 {
-        let (tile, [m, n, _]) = (self.tile, self.shape.map(|size| size as f64));
+    /// In words: its waves, and what takes most of its time.
+    pub fn describe(&self, resident: u32, parts: u32) -> String {
+        let Some(shares) = self.shares(resident, parts) else { return "it has too many tiles".to_owned() };
+        let (limits, _) = self.stage_limits(&shares);
+        let slowest = (0..limits.len()).max_by(|&a, &b| limits[a].total_cmp(&limits[b])).unwrap_or(0);
+        let Times { busy, memory, tail } = self.times(&shares);
+        let causes = [(busy, LIMITS[slowest]), (memory, "memory"), (tail, "storing"), (LAUNCH, "the launch")];
+        let (_, cause) = causes.into_iter().fold(causes[0], |most, next| if next.0 > most.0 { next } else { most });
+        let blocks = self.tile.cluster_blocks();
+        let waves = f64::from(shares.whole + shares.cut) / f64::from(resident);
+        let cut =
+            if shares.cut > 0 { format!(", {} cut in {}", shares.cut * blocks, shares.parts) } else { String::new() };
+        format!("{} tiles in {waves:.2} waves{cut}; bound by {cause}", (shares.whole + shares.cut) * blocks)
+    }
+
+    /// The time of a stage if each of [`LIMITS`] were the only one, and the lines that a block fetches for it.
+    fn stage_limits(&self, shares: &Shares) -> ([f64; 7], f64) {
+        let (tile, [m, n, k]) = (self.tile, self.shape.map(|size| size.max(1)));
         let [rows, cols, along_m, along_n] = [tile.rows, tile.cols, tile.cluster[0], tile.cluster[1]].map(f64::from);
-        let bytes = |lines: f64| lines * K_BLOCK_BYTES as f64;
-        // Each band of 64 rows reads all of B's tile.
-        let multiply = (rows * cols / 32.0).max(rows / 64.0 * bytes(64.0 + cols) / SHARED_BYTES);
-        let promotions = if self.promotes { (rows * cols / (128.0 * 192.0)).ceil() } else { 0.0 };
-        let loaded = bytes(rows.min(m) / along_n + cols.min(n) / along_m);
-        let load = loaded / LOAD_BYTES.min(L2_BYTES / f64::from(clusters * tile.cluster_blocks()));
-        (multiply + promotions * PROMOTION).max(load) + loaded * LOAD_ENERGY
+        let (clusters, blocks) = (f64::from(shares.clusters), f64::from(shares.clusters * tile.cluster_blocks()));
+        let count =
+            |size: usize, extent: u32, along: u32| (size.div_ceil((extent * along) as usize) * along as usize) as f64;
+        let (down, across) = (count(m, tile.rows, tile.cluster[0]), count(n, tile.cols, tile.cluster[1]));
+        let straddles = |bytes: usize| f64::from(u8::from(!(k * self.element_bytes[0]).is_multiple_of(bytes)));
+
+        let lone = if tile.ping_pong || tile.consumers == 1 { LONE_PROMOTION * (1.0 + cols / 64.0) } else { 0.0 };
+        let promotion = if self.promotes { PROMOTION * f64::from(tile.cols.div_ceil(192)) + lone } else { 0.0 };
+        let inside = m as f64 / down / along_n + n as f64 / across / along_m;
+        let fetched =
+            inside * (1.0 + STRADDLED_LINES * straddles(LINE_BYTES) + STRADDLED_SECTORS * straddles(SECTOR_BYTES));
+        let missing = [(down * rows - m as f64).min(rows) / along_n, (across * cols - n as f64).min(cols) / along_m];
+        let usually_missing = rows / along_n + cols / along_m - inside;
+        let along_edge = FILL_EDGE * missing[0] * (blocks / down).min(16.0);
+        let contenders = (across / along_n).max(down / along_m).min(clusters);
+        let limits = [
+            rows * cols / 1024.0 * MULTIPLY + promotion,
+            ISSUE,
+            (rows + cols) * LINE_INTO_SM + (missing[0] + missing[1]) * FILL_OWN,
+            fetched * blocks * LINE_FROM_L2,
+            LOAD_LATENCY / f64::from(tile.stages),
+            (usually_missing * blocks * FILL_ALL).max(along_edge),
+            contenders * CONTENDER * (1.0 + STRADDLED_CONTENDER * straddles(LINE_BYTES)),
+        ];
+        (limits, fetched)
+    }
+
+    fn store(&self, blocks: u32) -> f64 {
+        let (tile, [m, n, _]) = (self.tile, self.shape.map(|size| size as f64));
+        let (rows, cols) = (f64::from(tile.rows), f64::from(tile.cols));
+        let bands = rows / 64.0 / f64::from(if tile.ping_pong { 1 } else { tile.consumers });
+        if !self.stores_by_tma {
+            return rows * cols.min(n) * RUN_ELEMENT + (cols.min(n) / 32.0).ceil() * bands * RUN_STRIP;
+        }
+        let straddles = !(self.shape[1] * self.element_bytes[1]).is_multiple_of(SECTOR_BYTES);
+        let narrowness = u8::from(!tile.cols.is_multiple_of(64)) + 2 * u8::from(!tile.cols.is_multiple_of(32));
+        let slowdown =
+            (1.0 + STRADDLED_STORE * f64::from(u8::from(straddles))) * (1.0 + NARROW_STRIP * f64::from(narrowness));
+        let size = self.element_bytes[1] as f64 / 2.0;
+        size * (rows.min(m) * cols * f64::from(blocks) * STORE_ELEMENT * slowdown + cols * bands * STORE_COLUMN)
+    }
+
+    fn times(&self, shares: &Shares) -> Times {
+        let ([m, n, k], [input, output]) =
+            (self.shape.map(|size| size as f64), self.element_bytes.map(|size| size as f64));
+        let (tile, (limits, fetched)) = (self.tile, self.stage_limits(shares));
+        let (stage, store) =
+            (overlapping(limits) + fetched * LINE_ENERGY, self.store(shares.clusters * tile.cluster_blocks()));
+        let in_turn =
+            |first: f64, second: f64| if tile.ping_pong { overlapping([first, second]) } else { first + second };
+        let (waves, whole) = (shares.whole.div_ceil(shares.clusters.max(1)), f64::from(shares.k_blocks) * stage);
+        let mut busy =
+            if waves > 1 { whole + f64::from(waves - 1) * in_turn(whole, store) } else { f64::from(waves) * whole };
+        let mut tail = store;
+        if shares.cut > 0 {
+            let bytes = 4.0 * f64::from(tile.rows).min(m) * f64::from(tile.cols);
+            let (part, write) = (f64::from(shares.part_blocks) * stage, TICKET + bytes * PART_WRITE);
+            let further =
+                if shares.turns > 1 { f64::from(shares.turns - 1) * in_turn(part, TURN_WRITE * write) } else { 0.0 };
+            busy += (part + further).max(f64::from(shares.head_blocks) * stage);
+            let meeting = write + f64::from(shares.parts - 1) * (PART_TRIP + bytes * PART_READ);
+            tail += meeting * if waves > 0 { BUSY_MEETING[usize::from(!tile.ping_pong)] } else { 1.0 };
+        }
+        let bytes = (m + n) * k * input / READ_EFFICIENCY + m * n * output / WRITE_EFFICIENCY;
+        Times { busy, memory: self.planes as f64 * bytes / (1e3 * f64::from(self.memory_gb_per_s)), tail }
     }
 
     fn cycles_of(&self, shares: &Shares) -> f64 {
-        let ([m, n, k], [input, output]) = (self.shape.map(|size| size as f64), self.element_bytes.map(|b| b as f64));
-        let (stage, area) = (self.stage(shares.clusters), f64::from(self.tile.rows).min(m) * f64::from(self.tile.cols));
-        let overlapped = |first: f64, second: f64| if self.tile.ping_pong { first.max(second) } else { first + second };
-        let store = area * output / if self.stores_by_tma { MAPPED_STORE_BYTES } else { STRIDED_STORE_BYTES };
-        let waves = f64::from(shares.whole.div_ceil(shares.clusters.max(1)));
-        let whole_tile = f64::from(shares.k_blocks) * stage;
-        let mut busy =
-            waves * overlapped(whole_tile, TURNAROUND + store) + if self.tile.ping_pong { store } else { 0.0 };
-        if shares.cut > 0 {
-            let write = TICKET + 4.0 * area / PART_WRITE_BYTES;
-            let read = f64::from(shares.parts - 1) * (PART_LATENCY + 4.0 * area / PART_READ_BYTES) + store;
-            let part = f64::from(shares.part_blocks) * stage;
-            let turns = part + f64::from(shares.turns - 1) * overlapped(part, 0.8 * write);
-            let hidden = if self.tile.ping_pong && waves > 0.0 { whole_tile } else { 0.0 };
-            let meeting = (write + read - hidden).max(0.1 * (write + read));
-            busy += turns.max(f64::from(shares.head_blocks) * stage) + meeting;
-        }
-        let memory = ((m + n) * k * input + m * n * output) / MEMORY_BYTES;
-        let launch = LAUNCH + if self.tile.cluster_blocks() > 1 { CLUSTER_LAUNCH } else { 0.0 };
-        // The two overlap, but not perfectly.
-        launch + busy.max(memory) + 0.1 * busy.min(memory)
+        let Times { busy, memory, tail } = self.times(shares);
+        let cluster = if self.tile.cluster_blocks() > 1 { CLUSTER_LAUNCH } else { 0.0 };
+        LAUNCH + cluster + if self.tile.ping_pong { PING_PONG_LAUNCH } else { 0.0 } + overlapping([busy, memory]) + tail
     }
+}
+
+/// What can hold a stage back.
+const LIMITS: [&str; 7] = [
+    "the tensor cores",
+    "issuing stages",
+    "loads into the SM",
+    "the L2",
+    "the latency of loads",
+    "filling in beyond the edge",
+    "blocks that read the same lines",
+];
+
+/// The parts of a kernel's time.
+struct Times {
+    /// That of the stages, with the stores between them.
+    busy: f64,
+    memory: f64,
+    /// The meeting of parts, and the last store.
+    tail: f64,
 }

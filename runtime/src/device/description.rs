@@ -18,6 +18,8 @@ pub struct DeviceDescription {
     pub shared_bytes_per_block: u32,
     /// The size of global memory.
     pub memory_bytes: u64,
+    /// The nominal rate of global memory.
+    pub memory_gb_per_s: u32,
     /// Whether kernels run on the CPU, so that their times mean nothing.
     pub is_simulated: bool,
     /// The newest CUDA version that the driver supports, if there is a driver.
@@ -34,6 +36,7 @@ impl DeviceDescription {
             l2_bytes: 50 << 20,
             shared_bytes_per_block: 232_448,
             memory_bytes: 80 << 30,
+            memory_gb_per_s: 3352,
             is_simulated: false,
             driver_version: None,
         }

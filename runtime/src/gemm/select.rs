@@ -93,6 +93,7 @@ pub(super) fn weigh<'a>(
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
             workload.promotes = input.is_fp8() && variant.accumulation == Accumulation::Promoted;
             workload.stores_by_tma = form.reach[2].row_major;
+            workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
             workload.weigh_splits(resident, form.split, |split, cycles| {
                 visit(repack + cycles, Choice { variant, transposed, split });

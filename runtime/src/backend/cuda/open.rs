@@ -56,6 +56,8 @@ fn describe(device: sys::CUdevice, driver_version: (u32, u32)) -> Result<DeviceD
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
         call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
     }
+    let bus_bytes = u64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8);
+    let memory_khz = u64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);
     Ok(DeviceDescription {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
         compute_capability: (
@@ -66,6 +68,7 @@ fn describe(device: sys::CUdevice, driver_version: (u32, u32)) -> Result<DeviceD
         l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
         shared_bytes_per_block: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         memory_bytes: memory_bytes as u64,
+        memory_gb_per_s: (bus_bytes * 2 * memory_khz / 1_000_000).max(1) as u32,
         is_simulated: false,
         driver_version: Some(driver_version),
     })
