@@ -8,4 +8,5 @@ mod launcher;
 mod ordering;
 mod random;
 mod refusals;
+mod same_bits;
 mod variants;

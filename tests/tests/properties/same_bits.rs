@@ -1,0 +1,45 @@
+//! Every variant on a GPU and on the simulator, bit for bit.
+
+use std::io::Write;
+
+use tilewright::{DType, Device, Gemm, GemmVariant, Order, Result, SimulatorOptions};
+
+/// The product of normal values, with an edge along each axis and K cut into at most `split` parts.
+fn bits(device: &Device, variant: &GemmVariant, (split, output): (u32, DType)) -> Result<Vec<u8>> {
+    let (m, n, k) = (variant.tile.rows as usize + 16, variant.tile.cols as usize + 16, 784);
+    let operand = |dtype, [rows, cols]: [usize; 2], order, seed| match order {
+        Order::RowMajor => device.random(dtype, [rows, cols], seed),
+        Order::ColMajor => Ok(device.random(dtype, [cols, rows], seed)?.t()),
+    };
+    let a = operand(variant.inputs.0, [m, k], variant.layouts.0, 1)?;
+    let (b, d) = (operand(variant.inputs.1, [k, n], variant.layouts.1, 2)?, device.empty(output, [m, n])?);
+    let gemm = Gemm::new(&a, &b).variant(variant.name).accumulation(variant.accumulation);
+    gemm.swap_operands(false).split(split).run_into(&d)?;
+    d.to_bytes()
+}
+
+#[test]
+fn every_variant_gives_the_same_bits_on_the_gpu_and_the_simulator() -> Result<()> {
+    let gpu = Device::best()?;
+    if gpu.description().is_simulated {
+        // Past the test harness, which hides what a passing test prints.
+        let _ = writeln!(std::io::stderr(), "SKIPPED: comparing every variant's bits with a GPU's; this needs a GPU");
+        return Ok(());
+    }
+    let options = SimulatorOptions::default().sm_count(gpu.description().sm_count).checks(false);
+    let runs = |variant: &&GemmVariant| variant.compiled.is_some_and(|it| gpu.description().runs(it.arch));
+    let variants: Vec<_> = tilewright::gemm_variants().iter().filter(runs).collect();
+    assert!(!variants.is_empty());
+    let compare = |variant: &&GemmVariant| {
+        for case in [(1, DType::F32), (3, DType::F32), (2, DType::BF16)] {
+            let simulated = bits(&Device::simulator_with(options), variant, case)?;
+            assert!(bits(&gpu, variant, case)? == simulated, "{} differs with {case:?}", variant.name);
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            variants.chunks(8).map(|some| scope.spawn(|| some.iter().try_for_each(compare))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("no variant differs"))
+    })
+}
