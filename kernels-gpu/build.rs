@@ -1,6 +1,14 @@
 //! Compiles the stock kernels. Each file is a crate of its own on the device, so an edit leaves the others cached.
 
-const FILES: &[&str] = &["src/dense/bf16.rs", "src/dense/f16.rs", "src/dense/fp8.rs", "src/random.rs", "src/repack.rs"];
+const FILES: &[&str] = &[
+    "src/dense/bf16.rs",
+    "src/dense/f16.rs",
+    "src/dense/fp8.rs",
+    "src/dense/f32.rs",
+    "src/dense/portable.rs",
+    "src/random.rs",
+    "src/repack.rs",
+];
 
 fn main() -> Result<(), tilewright_codegen::Error> {
     for file in FILES {

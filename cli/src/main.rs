@@ -35,6 +35,9 @@ struct Global {
     /// Write one JSON object to standard output
     #[arg(long, global = true)]
     json: bool,
+    /// Use only the sm_80 kernels, as a GPU other than Hopper does
+    #[arg(long, global = true)]
+    portable: bool,
 }
 
 impl Global {

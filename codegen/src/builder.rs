@@ -38,7 +38,7 @@ impl Builder {
         Self { path: path.into(), arch: Arch::Sm80, copy_to: None, rustc: None, cache: None }
     }
 
-    /// The instruction set of per-thread kernels, `sm_80` by default. Tile-level kernels need `sm_90a`.
+    /// The instruction set of per-thread kernels, `sm_80` by default. A tile names its own.
     pub fn arch(self, arch: Arch) -> Self {
         Self { arch, ..self }
     }
@@ -76,7 +76,7 @@ impl Builder {
         let only = env::var("TILEWRIGHT_ONLY").unwrap_or_default();
         let is_wanted = |entry: &&Entry| !entry.uses_tiles || only.split(',').any(|part| entry.name.contains(part));
         let kernels = parallel::map(&source.entries.iter().filter(is_wanted).collect::<Vec<_>>(), |entry| {
-            let arch = if entry.uses_tiles { Arch::Sm90a } else { self.arch };
+            let arch = if entry.uses_tiles { source.tile_arch(entry)? } else { self.arch };
             let kernel = ptx::finish(&source.compile(entry, arch)?, entry, arch).map_err(|mistake| {
                 let Mistake { place, message, way_out } = mistake;
                 Error::at(&folder, place.as_ref().unwrap_or(&entry.place), &message, &way_out)

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::Mutex;
 
-use crate::Kernel;
 use crate::error::{Doing, Error, Result};
+use crate::{Arch, Kernel};
 
 /// Where each kernel of this build script was declared: all of a package's share one namespace.
 static EMBEDDED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
@@ -25,7 +25,7 @@ pub(crate) fn write(kernels: &[Kernel], out_dir: &Path) -> Result<()> {
         if let Some(first) = embedded.insert(name.clone(), declared_at.clone()) {
             return Err(Error::new(format!("`{name}` is declared at {first} and at {declared_at}: rename one")));
         }
-        let (starts_early, code) = (threads.is_some(), folder.join(format!("{name}.ptx.z")));
+        let (starts_early, code) = (threads.is_some() && *arch == Arch::Sm90a, folder.join(format!("{name}.ptx.z")));
         let descriptor = format!(
             "::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \
              ::tilewright_dsl::descriptor::Arch::{arch:?}, ({threads:?}, {cluster_blocks}, {shared_bytes}), \

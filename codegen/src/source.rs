@@ -32,6 +32,8 @@ const ENTRY_FLAGS: [&str; 9] = [
 pub(crate) struct Entry {
     pub name: String,
     pub uses_tiles: bool,
+    /// Whether its macro saw that its tile is for `sm_80`.
+    pub is_portable: bool,
     pub place: Place,
 }
 
@@ -89,6 +91,12 @@ impl<'a> Source<'a> {
         Ok(command)
     }
 
+    /// The instruction set of a tile-level entry point. A `#[kernel]`'s tile is a type, which only its code reveals.
+    pub fn tile_arch(&self, entry: &Entry) -> Result<Arch> {
+        let is_portable = entry.is_portable || self.compile(entry, Arch::Sm90a)?.contains("// tilewright.portable");
+        Ok(if is_portable { Arch::Sm80 } else { Arch::Sm90a })
+    }
+
     /// One entry point's PTX, as rustc writes it.
     pub fn compile(&self, entry: &Entry, arch: Arch) -> Result<String> {
         let flags = [&CRATE_FLAGS[..], &ENTRY_FLAGS].concat().join(" ");
@@ -128,7 +136,8 @@ impl<'a> Source<'a> {
 /// Reads `tilewright.entry NAME LEVEL LINE COLUMN FILE`.
 fn parse_entry(line: &str) -> Option<Entry> {
     let mut fields = line.strip_prefix("tilewright.entry ")?.splitn(5, ' ');
-    let (name, uses_tiles) = (fields.next()?.to_owned(), fields.next()? == "tile");
+    let (name, level) = (fields.next()?.to_owned(), fields.next()?);
+    let (uses_tiles, is_portable) = (level != "thread", level == "portable");
     let (line, column) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-    Some(Entry { name, uses_tiles, place: Place { file: fields.next()?.to_owned(), line, column } })
+    Some(Entry { name, uses_tiles, is_portable, place: Place { file: fields.next()?.to_owned(), line, column } })
 }

@@ -50,15 +50,17 @@ pub enum Order {
     ColMajor,
 }
 
-/// How the sums of 8-bit products are kept. Wider inputs always sum in `f32`.
+/// What accuracy a product may give up for speed. 16-bit inputs always sum in `f32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Accumulation {
-    /// Added into true `f32` sums after every 128 of K.
+    /// None. 8-bit products are added into true `f32` sums after every 128 of K, and `f32` inputs are used whole.
     #[default]
     Promoted,
-    /// Left in the tensor cores, which keep 13 fraction bits. The error grows with K.
+    /// 8-bit sums are left in the tensor cores, which keep 13 fraction bits. The error grows with K.
     Fast,
+    /// `f32` inputs go through the tensor cores, which drop all but 10 of their fraction bits. Sums are `f32`.
+    Tf32,
 }
 
 /// One kernel as the builder compiled it.
@@ -128,6 +130,8 @@ pub struct TileSpec {
     /// Whether its two consumers take whole tiles in turn, so that one stores while the other multiplies. Otherwise
     /// the consumers share each tile's rows.
     pub ping_pong: bool,
+    /// The instruction set.
+    pub arch: Arch,
     /// The strips of output that a warp can have on their way out.
     #[doc(hidden)]
     pub buffers: u32,
@@ -143,7 +147,12 @@ impl TileSpec {
         ping_pong: bool,
         buffers: u32,
     ) -> Self {
-        Self { rows, cols, stages, consumers, cluster, ping_pong, buffers }
+        Self { rows, cols, stages, consumers, cluster, ping_pong, arch: Arch::Sm90a, buffers }
+    }
+
+    #[doc(hidden)]
+    pub const fn on(self, arch: Arch) -> Self {
+        Self { arch, ..self }
     }
 }
 

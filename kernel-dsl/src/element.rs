@@ -101,12 +101,15 @@ pub trait Float: Element {
     fn to_f32(self) -> f32;
 }
 
-/// An element type that tensor cores multiply.
+/// An element type that tiles multiply.
 #[diagnostic::on_unimplemented(
-    message = "tensor cores do not multiply `{Self}`",
-    label = "use f16, bf16, e4m3 or e5m2"
+    message = "tiles do not multiply `{Self}`",
+    label = "use f32, tf32, f16, bf16, e4m3 or e5m2"
 )]
-pub trait Operand: Float {}
+pub trait Operand: Float {
+    /// Whether tensor cores multiply it. They cannot take a whole `f32`.
+    const ON_TENSOR_CORES: bool = true;
+}
 
 macro_rules! element {
     ($($type:ident $dtype:ident |$value:ident| $to:expr, |$word:ident| $from:expr;)*) => {$(
@@ -147,6 +150,32 @@ impl Float for f32 {
         self
     }
 }
+
+impl Operand for f32 {
+    const ON_TENSOR_CORES: bool = false;
+}
+
+/// An `f32` of which tensor cores read only the top 10 fraction bits. An operand of this type takes `f32` tensors.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(transparent)]
+pub struct tf32(f32);
+
+element!(tf32 F32 |value| value.0.to_word(), |word| Self(f32::from_word(word)););
+
+impl Float for tf32 {
+    #[inline(always)]
+    fn from_f32(value: f32) -> Self {
+        const DROPPED: u32 = (1 << 13) - 1;
+        let bits = value.to_bits();
+        Self(if value.is_nan() { f32::NAN } else { f32::from_bits((bits + DROPPED / 2 + (bits >> 13 & 1)) & !DROPPED) })
+    }
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self.0
+    }
+}
+
+impl Operand for tf32 {}
 
 macro_rules! narrow_float {
     ($($(#[$doc:meta])* $type:ident($bits:ident) $dtype:ident $round:ident $widen:ident;)*) => {$(
@@ -308,6 +337,13 @@ mod tests {
         }
         assert_eq!([round(1e9), round(f32::INFINITY), round(f32::NEG_INFINITY)], [largest, largest, largest | 0x80]);
         assert!(T::from_f32(f32::NAN).to_f32().is_nan());
+    }
+
+    #[test]
+    fn tf32_rounds_to_nearest_even() {
+        let rounded = [2049.0, 2049.5, 2051.0, -2051.0, f32::MAX].map(|value| tf32::from_f32(value).to_f32());
+        assert_eq!(rounded, [2048.0, 2050.0, 2052.0, -2052.0, f32::INFINITY]);
+        assert!(tf32::from_f32(f32::from_bits(0x7F80_0001)).to_f32().is_nan());
     }
 
     #[test]

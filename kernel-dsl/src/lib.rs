@@ -51,7 +51,7 @@ pub mod thread;
 pub mod tile;
 
 pub use disjoint::DisjointSlice;
-pub use element::{DType, Element, Float, Operand, bf16, e4m3, e5m2, f16};
+pub use element::{DType, Element, Float, Operand, bf16, e4m3, e5m2, f16, tf32};
 #[doc(hidden)]
 pub use kernel::Context;
 pub use kernel::{GemmFamily, Kernel, SafeKernel};
@@ -70,6 +70,6 @@ pub mod prelude {
         PromotedAccumulator, Rhs, RowMajor, Tiling,
     };
     pub use crate::{
-        DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, bf16, e4m3, e5m2, f16, math, thread,
+        DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, bf16, e4m3, e5m2, f16, math, tf32, thread,
     };
 }

@@ -6,7 +6,7 @@
 use crate::descriptor::Order;
 use crate::instruction::bulk::TensorMap;
 use crate::instruction::note;
-use crate::tile::Partition;
+use crate::tile::{Partition, PlainMap};
 use crate::{DType, Element};
 
 /// A kernel parameter's type as a value.
@@ -248,6 +248,12 @@ impl<'a> Reader<'a> {
     fn pair(&mut self) -> [u32; 2] {
         let word = self.word();
         [word as u32, (word >> 32) as u32]
+    }
+
+    /// The next map's words, as a portable kernel reads them.
+    #[inline(always)]
+    pub(crate) fn plain_map(&self) -> PlainMap {
+        PlainMap::from_words(&self.words[self.maps_read * MAP_WORDS..])
     }
 
     #[inline(always)]

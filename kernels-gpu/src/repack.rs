@@ -20,7 +20,7 @@ const STAGED_PITCH: u32 = SIDE + 4;
 /// # Safety
 ///
 /// Both matrices are live and do not overlap. The grid has one block of [`THREADS`] for each square.
-#[kernel(for T in [u8, u16])]
+#[kernel(for T in [u8, u16, u32])]
 pub unsafe fn repack<T: Element>(
     mut shared: SharedMemory,
     from: *const T,

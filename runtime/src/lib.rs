@@ -30,7 +30,7 @@ mod tensor;
 pub mod testing;
 
 pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, Order, TileSpec};
-pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16};
+pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
 pub use tilewright_sim::{
     BankConflicts, Finding, FindingKind, Inexact, Inexactness, Site, SourceLocation, Summary, Traffic,
 };

@@ -20,6 +20,7 @@ pub fn kernels() -> Vec<&'static Compiled> {
     let others = [
         <repack<u8>>::compiled(),
         <repack<u16>>::compiled(),
+        <repack<u32>>::compiled(),
         <normal<f32>>::compiled(),
         <normal<f16>>::compiled(),
         <normal<bf16>>::compiled(),

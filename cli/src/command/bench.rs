@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Time this variant, on the cases that it suits
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
-    /// Also time every other variant that suits a case
+    /// Also time every other variant of the same architecture that suits a case
     #[arg(long)]
     all_variants: bool,
     /// The GPU time to spend on a case [default: 1]
@@ -167,7 +167,7 @@ fn time_host(arguments: &Arguments, global: &Global, device: &Device, budget: Du
     report(global, format!("host time of one call, with {}", device.description().name))?;
     let mut rows = Vec::new();
     for precision in arguments.precisions() {
-        let problem = Problem::new(device, HostCall::case(precision))?;
+        let problem = Problem::new(device, HostCall::case(precision))?.portable(global.portable);
         for call in &calls {
             let (name, us) = (call.name(), call.median_us(&problem, budget / 4)?);
             report(global, format!("{name:<15} {precision:<9} {us:>7.2} us"))?;
@@ -197,7 +197,7 @@ fn time_products(
     report(global, columns(["case", "dtype", "us", "TFLOP/s", "peer us", "speed", "variant"]))?;
     let mut rows = Vec::new();
     for case in cases.into_iter().take_while(|_| !console::is_closed()) {
-        let row = time_case(arguments, &bench, &Problem::new(device, case)?)?;
+        let row = time_case(arguments, &bench, &Problem::new(device, case)?.portable(global.portable))?;
         report(global, row.line(&row.name))?;
         row.others.iter().try_for_each(|other| report(global, other.line("")))?;
         rows.push(row);
@@ -208,7 +208,9 @@ fn time_products(
 fn time_case(arguments: &Arguments, bench: &Bench, problem: &Problem) -> Result<Row> {
     let case = problem.case();
     let mut sides = vec![Side::stock(problem, arguments.variant.as_deref())?];
-    for variant in tilewright::gemm_variants() {
+    let variants = tilewright::gemm_variants().iter();
+    let arch = variants.clone().find(|variant| variant.name == sides[0].name()).map(|variant| variant.tile.arch);
+    for variant in variants.filter(|variant| Some(variant.tile.arch) == arch) {
         if arguments.all_variants && case.suits(variant) && variant.name != sides[0].name() {
             sides.push(Side::stock(problem, Some(variant.name))?);
         }

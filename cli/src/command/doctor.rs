@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 use tilewright::bench::Peer;
-use tilewright::{Device, DeviceDescription};
+use tilewright::{Accumulation, Arch, DType, Device, DeviceDescription, Gemm};
 
 use crate::{Global, Verdict, console};
 
@@ -21,6 +21,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
     let tools = ["rustc", "ptxas", "compute-sanitizer"].map(|tool| (tool, find_tool(tool)));
     let kernels = tilewright::kernels();
     let runnable = |device: &Device| kernels.iter().filter(|kernel| device.description().runs(kernel.arch)).count();
+    let paths = chosen.as_ref().map_or(Vec::new(), |device| paths(device, global.portable));
 
     if global.json {
         let peer = peer.as_ref().and_then(|peer| peer.as_ref().ok());
@@ -34,6 +35,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
             "cublaslt": peer.map(|peer| json!({ "version": peer.version(), "path": peer.path().to_string_lossy() })),
             "tools": tools.iter().map(|(tool, found)| (tool.to_string(), path(found))).collect::<Value>(),
             "device": chosen.as_ref().ok().map(|device| description_json(device.description())),
+            "paths": paths.iter().map(|(precision, arch)| (*precision, json!(arch.map(Arch::name)))).collect::<Value>(),
             "kernels": kernels.len(),
             "runnable_kernels": chosen.as_ref().map_or(0, runnable),
         }))?;
@@ -58,10 +60,36 @@ pub fn run(global: &Global) -> Result<Verdict> {
             let place = if device.description().is_simulated { "on the CPU, slowly" } else { "on the GPU" };
             say("will run", format!("{} of the {} kernels, {place}", runnable(device), kernels.len()));
         }
+        for &(precision, arch) in &paths {
+            say(precision, describe_path(precision, arch).to_owned());
+        }
         console::print_table(&rows)?;
     }
     chosen?;
     Ok(Verdict::Passed)
+}
+
+/// The instruction set that each precision's products take, if any runs.
+fn paths(device: &Device, portable: bool) -> Vec<(&'static str, Option<Arch>)> {
+    let path = |dtype, accumulation| {
+        let (input, output) = (device.empty(dtype, [16, 16]).ok()?, device.empty(DType::F32, [16, 16]).ok()?);
+        let plan = Gemm::new(&input, &input.t()).accumulation(accumulation).portable(portable).plan(&output);
+        Some(plan.ok()?.variant().tile.arch)
+    };
+    let whole = [DType::F32, DType::F16, DType::BF16, DType::E4M3, DType::E5M2];
+    let mut paths = whole.map(|dtype| (dtype.name(), path(dtype, Accumulation::Promoted))).to_vec();
+    paths.insert(1, ("tf32", path(DType::F32, Accumulation::Tf32)));
+    paths
+}
+
+fn describe_path(precision: &str, arch: Option<Arch>) -> &'static str {
+    match (arch, precision) {
+        (None, _) => "no kernel runs here",
+        (Some(Arch::Sm90a), _) => "sm_90a, by wgmma",
+        (_, "f32") => "sm_80 (portable), by exact multiply-adds",
+        (_, "e4m3" | "e5m2") => "sm_80 (portable), widened to f16 for mma.sync",
+        _ => "sm_80 (portable), by mma.sync",
+    }
 }
 
 fn dotted((major, minor): (u32, u32)) -> String {

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tilewright::{DType, Device, Tensor, rounding};
+use tilewright::{DType, Device, Float, Tensor, rounding, tf32};
 
 use super::{Encoding, Header, npy, safetensors, split_name};
 use crate::console;
@@ -34,7 +34,21 @@ impl Matrix {
 
     /// The matrix on the device, each element rounded once to `dtype`. It keeps the file's order.
     pub fn upload(&self, device: &Device, dtype: DType) -> Result<Tensor> {
-        let bytes = self.read(dtype).with_context(|| format!("cannot read {}", self.spelling.display()))?;
+        self.upload_changed(device, dtype, |_| {})
+    }
+
+    /// The same as `f32` that is rounded to tf32, of which tensor cores then cut nothing.
+    pub fn upload_tf32(&self, device: &Device) -> Result<Tensor> {
+        self.upload_changed(device, DType::F32, |bytes| {
+            for element in bytes.as_chunks_mut().0 {
+                *element = tf32::from_f32(f32::from_le_bytes(*element)).to_f32().to_le_bytes();
+            }
+        })
+    }
+
+    fn upload_changed(&self, device: &Device, dtype: DType, change: impl FnOnce(&mut [u8])) -> Result<Tensor> {
+        let mut bytes = self.read(dtype).with_context(|| format!("cannot read {}", self.spelling.display()))?;
+        change(&mut bytes);
         let [rows, cols] = self.shape;
         Ok(match self.header.column_major {
             true => device.upload_bytes(dtype, &bytes, [cols, rows])?.t(),

@@ -101,7 +101,7 @@ fn problems_that_are_too_large_are_refused_at_once() {
 #[test]
 fn impossible_types_variants_and_devices_are_refused() {
     let sandbox = Sandbox::new();
-    assert_refused(&sandbox, "--shape 8x8x8 --dtype tf32", "round them with --dtype");
+    assert_refused(&sandbox, "--shape 8x8x8 --dtype tf32 --dtype-b f32", "tf32 cannot be mixed");
     assert_refused(&sandbox, "--shape 8x8x8 --dtype-b f16", "A is bf16 and B is f16");
     assert_refused(&sandbox, "--shape 8x8x8 --fast", "--fast is for e4m3 and e5m2");
     assert_refused(&sandbox, "--shape 8x8x8 --variant nonesuch", "nonesuch");

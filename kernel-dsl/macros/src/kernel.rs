@@ -168,8 +168,9 @@ fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument],
     let (compiled, this) = (pass.compiled(&name), quote!(#function<#(#values),*>));
     let safe = signature.unsafety.is_none().then(|| quote!(impl #dsl::SafeKernel for #this {}));
 
-    let entry =
-        pass.compiles(&Entry { name: &name, declared_at: function.span(), uses_tiles: *uses_tiles }).then(|| {
+    let entry = pass
+        .compiles(&Entry { name: &name, declared_at: function.span(), uses_tiles: *uses_tiles, is_portable: false })
+        .then(|| {
             let fields: Vec<_> = (0..passed.len()).map(|index| format_ident!("__argument{index}")).collect();
             let first = context.as_ref().map(|_| quote!(__context,));
             let call = quote!(|#first (#(#fields,)*): #tuple| #function::<#(#values),*>(#first #(#fields),*));

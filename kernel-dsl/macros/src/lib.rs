@@ -16,8 +16,8 @@ use proc_macro::TokenStream;
 ///
 /// | Key | Value |
 /// |---|---|
-/// | `inputs` | Pairs of element types: `(f16, f16)`, `(bf16, bf16)`, or any two of `e4m3` and `e5m2` |
-/// | `layouts` | Pairs of `RowMajor` and `ColMajor`, for A\[M, K\] and B\[K, N\]. 8-bit types need `(RowMajor, ColMajor)` |
+/// | `inputs` | Pairs of element types: two of `f16`, `bf16`, `tf32` or (on `sm_80`) `f32`, or any two of `e4m3` and `e5m2` |
+/// | `layouts` | Pairs of `RowMajor` and `ColMajor`, for A\[M, K\] and B\[K, N\]. 8- and 32-bit types need `(RowMajor, ColMajor)` |
 /// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns 8-bit types only |
 /// | `tiles` | Tiles with the keys of [`tile!`]. A tile may also replace any of the three lists above |
 /// | `epilogue` | A closure `\|sum, at, name: Type, ..\| value`, or a type that implements `Epilogue`. Optional |
@@ -36,6 +36,7 @@ pub fn gemm(input: TokenStream) -> TokenStream {
 /// | `cluster` | The blocks that share operands, along M and N: up to 4 in all | `[1, 1]` |
 /// | `consumers` | The warpgroups that multiply: 1, 2 or 3 | 1 for 64 rows, 3 for 192, else 2 |
 /// | `schedule` | `Cooperative`: the consumers share a tile's rows. `PingPong`: two take whole tiles in turn | `Cooperative` |
+/// | `arch` | `sm_90a`: Hopper. `sm_80`: every GPU from Ampere on, with no cluster and no ping-pong | `sm_90a` |
 #[proc_macro]
 pub fn tile(input: TokenStream) -> TokenStream {
     tile::expand(input.into()).into()

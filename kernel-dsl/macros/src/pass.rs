@@ -23,6 +23,8 @@ pub struct Entry<'a> {
     pub name: &'a str,
     pub declared_at: Span,
     pub uses_tiles: bool,
+    /// Whether its tile is known to be for `sm_80`. If the macro cannot see the tile, the builder finds out.
+    pub is_portable: bool,
 }
 
 impl Pass {
@@ -39,7 +41,8 @@ impl Pass {
             Self::Host(_) => false,
             Self::Entry(name) => name == entry.name,
             Self::List => {
-                let (at, level) = (entry.declared_at.unwrap(), if entry.uses_tiles { "tile" } else { "thread" });
+                let tile = if entry.is_portable { "portable" } else { "tile" };
+                let (at, level) = (entry.declared_at.unwrap(), if entry.uses_tiles { tile } else { "thread" });
                 println!("tilewright.entry {} {level} {} {} {}", entry.name, at.line(), at.column(), at.file());
                 false
             }

@@ -53,9 +53,18 @@ instructions! {
         ))
     }
 
-    /// `mbarrier.try_wait.parity`, in a loop: waits until the phase with this parity (0 or 1) is over.
+    /// `mbarrier.try_wait.parity`, in a loop: waits until the phase with this parity (0 or 1) is over. Before
+    /// Hopper it is `test_wait`, which never sleeps.
     #[allow(named_asm_labels, reason = "braces scope a PTX label")]
     pub unsafe fn wait(barrier: SharedAddr, parity: u32) {
+        if const { !super::special::is_hopper() } {
+            return located!(asm!(
+                "{{ .reg .pred over; AGAIN: mbarrier.test_wait.parity.shared::cta.b64 over, [{}], {}; @!over bra AGAIN; }}",
+                in(reg32) barrier.0,
+                in(reg32) parity,
+                options(nostack),
+            ));
+        }
         located!(asm!(
             "{{ .reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [{}], {}; @!over bra AGAIN; }}",
             in(reg32) barrier.0,

@@ -119,6 +119,23 @@ instructions! {
         load!("ld.shared", reg32, from.0, readonly, nostack)
     }
 
+    /// `ld.shared.v4.f32`, from a 16-aligned address.
+    pub unsafe fn load_shared_vector(from: SharedAddr) -> [f32; 4] {
+        located! {
+            let (x, y, z, w);
+            asm!(
+                "ld.shared.v4.f32 {{{}, {}, {}, {}}}, [{}];",
+                out(reg32) x,
+                out(reg32) y,
+                out(reg32) z,
+                out(reg32) w,
+                in(reg32) from.0,
+                options(readonly, nostack),
+            );
+            [x, y, z, w]
+        }
+    }
+
     /// `st.shared`.
     pub unsafe fn store_shared<T: Element>(to: SharedAddr, value: T) {
         store!("st.shared", reg32, to.0, value.to_word(), None)

@@ -58,12 +58,14 @@ macro_rules! collective {
 pub mod barrier;
 pub mod bulk;
 pub mod convert;
+pub mod copy;
 pub mod float;
 pub mod hint;
 #[cfg(target_arch = "nvptx64")]
 mod intrinsic;
 pub mod mbarrier;
 pub mod memory;
+pub mod mma;
 pub(crate) mod note;
 pub mod special;
 pub mod system;

@@ -25,6 +25,11 @@ instructions! {
         ))
     }
 
+    /// The kernel's tile is for `sm_80`.
+    pub fn portable() {
+        on_device!(asm!("// tilewright.portable", options(nomem, nostack)))
+    }
+
     /// A word of the kernel's one parameter, read here and now.
     pub fn parameter_word(index: u32) -> u64 {
         on_device! {

@@ -140,6 +140,8 @@ macro_rules! widths {
                         wgmma!(sums a b accumulate [$($group)*] $n "k32.f32.e{ea}m{ma}.e{eb}m{mb}" ""
                             ea = const 7 - fraction_bits(I::A::DTYPE), ma = const fraction_bits(I::A::DTYPE),
                             eb = const 7 - fraction_bits(I::B::DTYPE), mb = const fraction_bits(I::B::DTYPE),)
+                    } else if const { matches!(I::A::DTYPE, DType::F32) } {
+                        wgmma!(sums a b accumulate [$($group)*] $n "k8.f32.tf32.tf32" "")
                     } else if const { matches!(I::A::DTYPE, DType::F16) } {
                         wgmma!(sums a b accumulate [$($group)*] $n "k16.f32.f16.f16" ", {ta}, {tb}"
                             ta = const I::TRANSPOSE_A as u32, tb = const I::TRANSPOSE_B as u32,)

@@ -2,11 +2,12 @@
 
 use core::marker::PhantomData;
 
+use super::fragments::Position;
 use super::partition::Partition;
 use super::strips::BUFFER_BYTES;
 use super::tiling::{Tiling, WARPGROUP_WARPS};
 use crate::descriptor::TileSpec;
-use crate::instruction::{SharedAddr, barrier, bulk, mbarrier, note, special, warp, wgmma};
+use crate::instruction::{SharedAddr, barrier, bulk, copy, mbarrier, mma, note, special, warp, wgmma};
 use crate::kernel::Context;
 use crate::parameter::{Kind, Reader};
 use crate::shared::SharedMemory;
@@ -19,7 +20,7 @@ pub struct Block<T> {
     tiling: PhantomData<T>,
 }
 
-/// Proof that the holder is the one thread of its block that issues copies.
+/// Proof that the holder issues its block's copies: one thread does on `sm_90a`, and a warpgroup on `sm_80`.
 pub struct Producer<T>(PhantomData<T>);
 
 /// Proof that the holder belongs to a warpgroup that multiplies.
@@ -50,8 +51,12 @@ impl<T: Tiling> Context for Block<T> {
     #[inline(always)]
     unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self {
         note::launch_bounds(T::SPEC.threads(), T::SPEC.cluster_blocks());
+        if const { T::SPEC.is_portable() } {
+            note::portable();
+        }
         // Every other kind is reached through a consumer or a slot, so its wait can come after the set-up.
-        if kinds.iter().any(|kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_))) {
+        let reads_early = |kind: &Kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_));
+        if !T::SPEC.is_portable() && kinds.iter().any(reads_early) {
             barrier::wait_for_previous_kernel();
         }
         let mut shared = SharedMemory::new();
@@ -61,7 +66,7 @@ impl<T: Tiling> Context for Block<T> {
 }
 
 impl<T: Tiling> Block<T> {
-    /// Runs `produce` on one thread and `consume` on each consumer warpgroup, at the same time.
+    /// Runs `produce` on the producer and `consume` on each consumer warpgroup, at the same time.
     #[inline(always)]
     #[track_caller]
     pub fn specialize(mut self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
@@ -75,7 +80,9 @@ impl<T: Tiling> Block<T> {
                 mbarrier::init(turns, WARPGROUP_WARPS);
                 mbarrier::init(turns + mbarrier::BYTES, WARPGROUP_WARPS);
             }
-            mbarrier::fence_init();
+            if const { !T::SPEC.is_portable() } {
+                mbarrier::fence_init();
+            }
             if clustered {
                 barrier::cluster_arrive_relaxed();
                 barrier::cluster_wait();
@@ -83,7 +90,20 @@ impl<T: Tiling> Block<T> {
                 barrier::sync_block();
             }
 
-            if warp < WARPGROUP_WARPS {
+            let consumer = || {
+                let warp = warp - WARPGROUP_WARPS;
+                let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
+                let Partition { partials, tickets, .. } = self.partition;
+                Consumer { warp, staging, turns, partials, tickets, tiling: PhantomData }
+            };
+            if const { T::SPEC.is_portable() } {
+                if warp < WARPGROUP_WARPS {
+                    produce(&Producer(PhantomData));
+                    copy::wait_all();
+                } else {
+                    consume(&consumer());
+                }
+            } else if warp < WARPGROUP_WARPS {
                 match T::SPEC.consumers {
                     1 => {}
                     2 => barrier::shrink_registers::<40>(),
@@ -100,10 +120,7 @@ impl<T: Tiling> Block<T> {
                 }
                 barrier::wait_for_previous_kernel();
                 barrier::let_next_kernel_start();
-                let warp = warp - WARPGROUP_WARPS;
-                let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
-                let Partition { partials, tickets, .. } = self.partition;
-                consume(&Consumer { warp, staging, turns, partials, tickets, tiling: PhantomData });
+                consume(&consumer());
                 bulk::wait_read::<0>();
             }
 
@@ -160,10 +177,15 @@ impl<T: Tiling> Consumer<T> {
         self.tile_warp() / WARPGROUP_WARPS * T::SPEC.bands() * wgmma::ROWS
     }
 
-    /// The first row of the tile whose sums this warp holds.
+    /// The first element of the tile whose sum this warp holds.
     #[inline(always)]
-    pub(super) fn first_warp_row(&self) -> u32 {
-        self.first_row() + self.warp % WARPGROUP_WARPS * (wgmma::ROWS / WARPGROUP_WARPS)
+    pub(super) fn corner(&self) -> Position {
+        if const { T::SPEC.is_portable() } {
+            let (warp, across) = (self.tile_warp(), T::SPEC.warps_across());
+            Position { row: warp / across * mma::ROWS, col: warp % across * T::SPEC.warp_cols() }
+        } else {
+            Position { row: self.first_row() + self.warp % WARPGROUP_WARPS * mma::ROWS, col: 0 }
+        }
     }
 }
 
@@ -176,7 +198,7 @@ pub(super) fn lane() -> u32 {
 /// Starts fetching a tensor map, so that the first copy does not wait for it.
 #[inline(always)]
 pub(super) fn prefetch(map: bulk::TensorMap) {
-    if special::thread_idx_x() == 0 {
+    if special::is_hopper() && special::thread_idx_x() == 0 {
         // SAFETY: the map is a parameter of this kernel.
         unsafe { bulk::prefetch(map) }
     }

@@ -16,8 +16,8 @@ pub struct Position {
 
 /// This thread's part of a tile of `f32` values.
 ///
-/// In each band of 64 rows a warp holds 16. Of each 8 columns of those, lane `4g + t` holds columns `2t` and
-/// `2t + 1` of rows `g` and `g + 8`.
+/// A warp holds 16 rows of each band of the tile: their whole width on `sm_90a`, and maybe half on `sm_80`. Of each 8
+/// columns of those, lane `4g + t` holds columns `2t` and `2t + 1` of rows `g` and `g + 8`.
 pub struct Fragments<T: Tiling> {
     pub(super) values: T::Sums,
     /// The warp's first element.
@@ -36,13 +36,13 @@ impl<T: Tiling> Clone for Fragments<T> {
 impl<T: Tiling> Fragments<T> {
     #[inline(always)]
     fn position(&self, index: usize) -> Position {
-        let band_values = T::SPEC.cols / 2;
+        let band_values = T::SPEC.warp_cols() / 2;
         let (band, index) = (index as u32 / band_values, index as u32 % band_values);
         let (row, col) = (self.origin.row + lane() / 4, self.origin.col + lane() % 4 * 2);
         // SAFETY: coordinates are below 2^31. Knowing so, the compiler makes the steps into offsets from one address.
         unsafe {
             Position {
-                row: row.unchecked_add(band * wgmma::ROWS + index / 2 % 2 * 8),
+                row: row.unchecked_add(band * T::SPEC.band_rows() + index / 2 % 2 * 8),
                 col: col.unchecked_add(index / 4 * 8 + index % 2),
             }
         }
@@ -60,7 +60,7 @@ impl<T: Tiling> Fragments<T> {
     /// Replaces each value. `f` also sees some beyond the output's edge, which are never stored.
     #[inline(always)]
     pub fn map(mut self, mut f: impl FnMut(f32, Position) -> f32) -> Self {
-        let band_values = T::SPEC.cols as usize / 2;
+        let band_values = T::SPEC.warp_cols() as usize / 2;
         // A few columns at a time, so that what `f` loads for a column serves every band, and dies soon after.
         let step = if self.values.as_ref().len() > 160 { 8 } else { 32 };
         for first in (0..band_values.div_ceil(step)).map(|group| group * step) {

@@ -5,6 +5,8 @@
 
 mod accumulator;
 mod block;
+mod chunks;
+mod exact;
 mod fragments;
 mod operand;
 mod output;
@@ -13,6 +15,7 @@ mod pipeline;
 mod promoted;
 mod runs;
 mod schedule;
+mod slices;
 mod strips;
 mod task;
 mod tiling;
@@ -29,4 +32,4 @@ pub use schedule::{Persistent, Scheduler, Tasks, Tiles, Work};
 pub use task::Task;
 pub use tiling::Tiling;
 #[doc(hidden)]
-pub use {operand::OperandBox, partition::Partition, partition::Shares, strips::Strip};
+pub use {chunks::PlainMap, operand::OperandBox, partition::Partition, partition::Shares, strips::Strip};

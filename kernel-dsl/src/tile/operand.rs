@@ -7,15 +7,16 @@
 use core::marker::PhantomData;
 
 use super::block::{place_in_cluster, prefetch};
+use super::chunks::PlainMap;
 use super::pipeline::Slot;
 use super::schedule::Work;
 use super::tiling::{K_BLOCK_BYTES, Tiling};
 use crate::descriptor::{Order, TileSpec};
 use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::wgmma::{self, Descriptor};
-use crate::instruction::{SharedAddr, mbarrier};
+use crate::instruction::{SharedAddr, copy, mbarrier};
 use crate::parameter::{Kind, Parameter, Reader};
-use crate::{DType, Operand, bf16, e4m3, e5m2, f16};
+use crate::{DType, Operand, bf16, e4m3, e5m2, f16, tf32};
 
 /// Which axis of a matrix is contiguous, as a type.
 pub trait Layout: 'static {
@@ -44,8 +45,10 @@ pub struct OperandBox {
     pub k_major: bool,
     /// The elements of K in a stage.
     pub depth: u32,
+    /// Whether TMA loads it. If not, the kernel takes a `PlainMap`.
+    pub is_mapped: bool,
     /// The tile's rows (A) or columns (B).
-    extent: u32,
+    pub(super) extent: u32,
     /// The blocks that need the same tile. Each loads a part, and multicasts it.
     sharers: u32,
 }
@@ -55,14 +58,26 @@ impl OperandBox {
     #[inline(always)]
     pub const fn lhs(tile: TileSpec, dtype: DType, order: Order) -> Self {
         let depth = K_BLOCK_BYTES / dtype.bytes() as u32;
-        Self { k_major: matches!(order, Order::RowMajor), depth, extent: tile.rows, sharers: tile.cluster[1] }
+        Self {
+            k_major: matches!(order, Order::RowMajor),
+            depth,
+            is_mapped: !tile.is_portable(),
+            extent: tile.rows,
+            sharers: tile.cluster[1],
+        }
     }
 
     /// The boxes of B\[K, N\].
     #[inline(always)]
     pub const fn rhs(tile: TileSpec, dtype: DType, order: Order) -> Self {
         let depth = K_BLOCK_BYTES / dtype.bytes() as u32;
-        Self { k_major: matches!(order, Order::ColMajor), depth, extent: tile.cols, sharers: tile.cluster[0] }
+        Self {
+            k_major: matches!(order, Order::ColMajor),
+            depth,
+            is_mapped: !tile.is_portable(),
+            extent: tile.cols,
+            sharers: tile.cluster[0],
+        }
     }
 
     /// The sharers split the panels if they divide evenly, and otherwise each panel's depth.
@@ -126,12 +141,13 @@ impl OperandBox {
 }
 
 #[derive(Clone, Copy)]
-struct Source {
+pub(super) struct Source {
     map: TensorMap,
+    pub plain: PlainMap,
     /// The first row of A or column of B.
-    start: u32,
-    k_block: u32,
-    plane: u32,
+    pub start: u32,
+    pub k_block: u32,
+    pub plane: u32,
 }
 
 /// A tile of the matrix `M` in global memory, ready to be loaded. What lies beyond the matrix reads as zero.
@@ -142,6 +158,7 @@ macro_rules! matrices {
         $(#[$doc])*
         pub struct $name<E, L> {
             map: TensorMap,
+            plain: PlainMap,
             $extent: u32,
             planes: u32,
             types: PhantomData<(E, L)>,
@@ -159,7 +176,7 @@ macro_rules! matrices {
             pub fn tile(&self, work: &Work, k_block: u32) -> OperandTile<Self> {
                 // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
                 let plane = work.plane() * u32::from(self.planes > 1) + u32::from(self.planes == 0);
-                OperandTile(Source { map: self.map, start: work.$axis(), k_block, plane }, PhantomData)
+                OperandTile(Source { map: self.map, plain: self.plain, start: work.$axis(), k_block, plane }, PhantomData)
             }
         }
 
@@ -168,9 +185,10 @@ macro_rules! matrices {
 
             #[inline(always)]
             unsafe fn read(words: &mut Reader<'_>) -> Self {
+                let plain = words.plain_map();
                 let (map, $extent, planes) = words.operand();
                 prefetch(map);
-                Self { map, $extent, planes, types: PhantomData }
+                Self { map, plain, $extent, planes, types: PhantomData }
             }
         }
     )*};
@@ -186,7 +204,7 @@ matrices! {
 /// Holds for a pair of factors that one wgmma can take.
 #[diagnostic::on_unimplemented(
     message = "tensor cores cannot multiply `{Self}` by `{B}`",
-    label = "use f16 with f16, bf16 with bf16, or two 8-bit types with A `RowMajor` and B `ColMajor`"
+    label = "use f16 with f16, bf16 with bf16, or two 8-bit or like 32-bit types with A `RowMajor` and B `ColMajor`"
 )]
 pub trait Multiplies<B> {}
 
@@ -197,7 +215,7 @@ macro_rules! multiplies {
     };
 }
 
-multiplies!(f16, bf16; (e4m3, e4m3), (e4m3, e5m2), (e5m2, e4m3), (e5m2, e5m2));
+multiplies!(f16, bf16; (e4m3, e4m3), (e4m3, e5m2), (e5m2, e4m3), (e5m2, e5m2), (f32, f32), (tf32, tf32));
 
 /// What a pipeline carries for a product: a tile of `A`, an [`Lhs`], and a tile of `B`, an [`Rhs`].
 pub struct Operands<A, B>(PhantomData<(A, B)>);
@@ -210,7 +228,7 @@ impl<A: Operand, LA: Layout, B: Operand, LB: Layout> wgmma::Inputs for Operands<
 }
 
 #[inline(always)]
-const fn boxes<T: Tiling, I: wgmma::Inputs>() -> (OperandBox, OperandBox) {
+pub(super) const fn boxes<T: Tiling, I: wgmma::Inputs>() -> (OperandBox, OperandBox) {
     use crate::Element;
     let a_order = if I::TRANSPOSE_A { Order::ColMajor } else { Order::RowMajor };
     let b_order = if I::TRANSPOSE_B { Order::RowMajor } else { Order::ColMajor };
@@ -233,6 +251,15 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
             );
             (a_box, b_box)
         };
+        if const { T::SPEC.is_portable() } {
+            // SAFETY: the slot shows that the stage is released, and each of the producer's threads holds one.
+            unsafe {
+                a_box.copy(a.0, self.data);
+                b_box.copy(b.0, self.data + T::SPEC.rows * K_BLOCK_BYTES);
+                copy::arrive_when_done(self.full);
+            }
+            return;
+        }
         let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
         let same_rows = (0..along_n).fold(0, |mask, n| mask | 1 << (n * along_m)) << m;
         let same_cols = ((1 << along_m) - 1) << (n * along_m);

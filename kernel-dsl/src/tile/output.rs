@@ -66,7 +66,8 @@ impl<T: Tiling> Claim<'_, T> {
 
     #[inline(always)]
     pub(super) fn origin(&self) -> Position {
-        Position { row: self.row() + self.consumer.first_warp_row(), col: self.col() }
+        let corner = self.consumer.corner();
+        Position { row: self.row() + corner.row, col: self.col() + corner.col }
     }
 
     #[inline(always)]
@@ -102,7 +103,7 @@ impl<T: Tiling> Claim<'_, T> {
     #[track_caller]
     fn write(&self, output: &Output, values: &Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
         let values = values.values.as_ref();
-        if changes | !output.layout.is_mapped() {
+        if const { T::SPEC.is_portable() } || changes | !output.layout.is_mapped() {
             self.write_runs(output.layout, values, change);
         } else if output.layout.format() == Format::F32 {
             self.store_strips::<u32>(output, values);

@@ -5,10 +5,14 @@
 
 use core::marker::PhantomData;
 
-use super::block::{Block, Producer, lane};
+use super::block::{Block, Consumer, Producer, lane};
+use super::strips::BUFFER_BYTES;
 use super::task::Task;
-use super::tiling::Tiling;
-use crate::instruction::{SharedAddr, barrier, mbarrier, special};
+use super::tiling::{Tiling, WARPGROUP_THREADS};
+use crate::instruction::{SharedAddr, barrier, mbarrier, special, warp};
+
+/// The last of the named barriers, which leaves the first ones to a kernel's author.
+const KEPT_STAGE_BARRIER: u32 = 15;
 
 /// Where one side of the ring has got to.
 #[derive(Clone, Copy)]
@@ -76,8 +80,14 @@ pub struct Slot<T, P> {
 pub struct Stage<T, P> {
     pub(super) data: SharedAddr,
     pub(super) release: Release<T>,
+    /// Of its task.
+    pub(super) is_last: bool,
     payload: PhantomData<P>,
 }
+
+/// A portable task's last stage, through which its tile then leaves. Buffers of their own would cost a small GPU a
+/// whole stage.
+pub struct KeptStage<T>(SharedAddr, Release<T>);
 
 /// The duty to hand a stage back to the producers.
 pub(super) struct Release<T>(SharedAddr, PhantomData<T>);
@@ -98,7 +108,7 @@ impl<T: Tiling> Block<T> {
                 let stage = cursor.advance::<T>();
                 // SAFETY: the memory is newly allocated, and no role can use it before `specialize`'s barrier.
                 unsafe {
-                    mbarrier::init(stage.full, 1);
+                    mbarrier::init(stage.full, if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 });
                     mbarrier::init(stage.empty, readers);
                 }
             }
@@ -115,7 +125,7 @@ impl<T: Tiling, P> Fill<T, P> {
         let stage = self.cursor.advance::<T>();
         // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
         unsafe { mbarrier::wait(stage.empty, stage.parity ^ 1) };
-        if !self.may_read {
+        if !T::SPEC.is_portable() && !self.may_read {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
@@ -154,7 +164,50 @@ impl<T: Tiling, P> Iterator for Stages<'_, T, P> {
         let stage = self.cursor.advance::<T>();
         // SAFETY: the barrier was initialised.
         unsafe { mbarrier::wait(stage.full, stage.parity) };
-        Some(Stage { data: stage.data, release: Release(stage.empty, PhantomData), payload: PhantomData })
+        Some(Stage {
+            data: stage.data,
+            release: Release(stage.empty, PhantomData),
+            is_last: self.left == 0,
+            payload: PhantomData,
+        })
+    }
+}
+
+impl<T: Tiling, P> Stage<T, P> {
+    /// # Safety
+    ///
+    /// The whole warp calls it, once, after its last read of the stage.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn release_unless_last(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            warp::sync();
+            self.release.arrive_if(!self.is_last);
+        }
+    }
+}
+
+impl<T: Tiling> KeptStage<T> {
+    #[inline(always)]
+    pub(super) fn new(data: SharedAddr, release: &Release<T>) -> Self {
+        Self(data, Release(release.0, PhantomData))
+    }
+
+    /// This warp's buffer for output, once every warp has read the stage.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn buffer(&self, consumer: &Consumer<T>) -> SharedAddr {
+        // SAFETY: every consumer finishes every task.
+        unsafe { barrier::sync_some(KEPT_STAGE_BARRIER, T::SPEC.consumers * WARPGROUP_THREADS) };
+        self.0 + consumer.tile_warp() * BUFFER_BYTES
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn release(self) {
+        // SAFETY: a task calls it once, after its warp has stored the tile and met.
+        unsafe { self.1.arrive_if(true) }
     }
 }
 

@@ -20,7 +20,7 @@ pub struct PromotedAccumulator<T: Tiling> {
 /// Holds for a tile that leaves registers for a partial product beside its sums.
 #[diagnostic::on_unimplemented(
     message = "this tile leaves no registers for promoted accumulation",
-    label = "use a smaller tile, more consumers, or `Accumulator`"
+    label = "use a smaller tile, more consumers, or `Accumulator`, which is all that an `sm_80` tile needs"
 )]
 pub trait Fits {}
 
@@ -35,6 +35,7 @@ impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
     #[inline(always)]
     #[track_caller]
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
+        const { assert!(<I::A as crate::Operand>::ON_TENSOR_CORES, "f32 needs a tile with `arch: sm_80`") };
         let width = T::Narrow::COLS;
         let across = T::SPEC.cols / width;
         let pieces = T::SPEC.bands() * across;

@@ -9,7 +9,7 @@ use super::output::Claim;
 use super::strips::{Strip, stage_f32};
 use super::tiling::Tiling;
 use crate::Element;
-use crate::instruction::{SharedAddr, bulk, convert, hint, memory, warp, wgmma};
+use crate::instruction::{SharedAddr, bulk, convert, hint, memory, warp};
 use crate::parameter::{Deferred, Format};
 
 const STRIP: Strip = Strip { bytes: 128, cols: 32 };
@@ -79,10 +79,12 @@ impl<T: Tiling> Claim<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn write_runs(&self, layout: Deferred, values: &[f32], mut change: impl FnMut(&mut Run)) {
-        let (origin, buffer, across) = (self.origin(), self.consumer.staging, T::SPEC.cols.div_ceil(STRIP.cols));
+        let (origin, buffer, across) = (self.origin(), self.consumer.staging, T::SPEC.warp_cols().div_ceil(STRIP.cols));
         let is_by_rows = layout.strides()[1] <= layout.strides()[0];
         let step = if is_by_rows { Position { row: 1, col: 0 } } else { Position { row: 0, col: 2 } };
-        bulk::wait_read::<0>();
+        if const { !T::SPEC.is_portable() } {
+            bulk::wait_read::<0>();
+        }
         for strip in 0..hint::opaque(T::SPEC.bands() * across) {
             hint::keep_loop_rolled();
             let (strip, lane) = (hint::opaque(strip), hint::opaque(lane()));
@@ -91,20 +93,22 @@ impl<T: Tiling> Claim<'_, T> {
             } else {
                 Position { row: lane % Strip::ROWS, col: lane / Strip::ROWS }
             };
-            let (row, skipped) = (origin.row + strip / across * wgmma::ROWS, strip % across * STRIP.cols);
+            let (row, skipped) = (origin.row + strip / across * T::SPEC.band_rows(), strip % across * STRIP.cols);
             let rows = layout.shape()[0].saturating_sub(row).min(Strip::ROWS);
-            let cols =
-                layout.shape()[1].saturating_sub(origin.col + skipped).min(T::SPEC.cols - skipped).min(STRIP.cols);
+            let cols = layout.shape()[1]
+                .saturating_sub(origin.col + skipped)
+                .min(T::SPEC.warp_cols() - skipped)
+                .min(STRIP.cols);
             // SAFETY: the whole warp holds the claim and owns the buffer, and meets before and after writing it.
             unsafe {
                 warp::sync();
                 for candidate in 0..T::SPEC.bands() * across {
                     let skipped = candidate % across * STRIP.cols;
-                    let first = (candidate / across * T::SPEC.cols + skipped) as usize / 2;
+                    let first = (candidate / across * T::SPEC.warp_cols() + skipped) as usize / 2;
                     // Merged into one, the branches would select each register.
                     if hint::opaque(strip) == candidate {
                         stage_f32(
-                            Strip { cols: STRIP.cols.min(T::SPEC.cols - skipped), ..STRIP },
+                            Strip { cols: STRIP.cols.min(T::SPEC.warp_cols() - skipped), ..STRIP },
                             lane,
                             (buffer, &values[first..]),
                         );

@@ -54,8 +54,12 @@ impl<'a, T: Tiling> Task<'a, T> {
     /// Waits for the sums, and calls `store` with the tile's whole sums, unless another block holds its last part.
     #[inline(always)]
     #[track_caller]
-    pub fn finish(self, sums: impl Multiplier<T>, store: impl FnOnce(Claim<'a, T>, Fragments<T>)) {
+    pub fn finish(mut self, sums: impl Multiplier<T>, store: impl FnOnce(Claim<'a, T>, Fragments<T>)) {
         self.consumer().pass_turn();
+        let kept = sums.kept_stage();
+        if let Some(kept) = &kept {
+            self.claim.consumer.staging = kept.buffer(self.consumer());
+        }
         let mut sums = sums.finish(&self);
         // A warp whose rows all lie beyond the output has nothing to do.
         let is_inside = sums.origin.row < sums.shape[0];
@@ -66,6 +70,9 @@ impl<'a, T: Tiling> Task<'a, T> {
         }
         // SAFETY: the whole warp holds the task. Unless it meets here, ptxas treats the loop over tiles as divergent.
         unsafe { warp::sync() };
+        if let Some(kept) = kept {
+            kept.release();
+        }
     }
 
     /// Returns whether this warp came last, and so now holds the sums of all parts in its first `cols` columns.
@@ -102,7 +109,8 @@ impl<'a, T: Tiling> Task<'a, T> {
             }
             // Several parts at a time, as registers allow, or each would cost a round trip.
             let (terms, together) = (self.parts - u32::from(starts_the_sum), (128 / sums.len() as u32).clamp(1, 4));
-            let (band_vectors, group_vectors) = (T::SPEC.cols as usize / 8, ((216 - sums.len().min(200)) / 4).min(16));
+            let (band_vectors, group_vectors) =
+                (T::SPEC.warp_cols() as usize / 8, ((216 - sums.len().min(200)) / 4).min(16));
             let band_groups = band_vectors.div_ceil(group_vectors);
             let groups = T::SPEC.bands() as usize * band_groups;
             for round in 0..terms.div_ceil(together) {

@@ -1,6 +1,7 @@
 //! A tile's shape as a type.
 
-use crate::descriptor::TileSpec;
+use crate::descriptor::{Arch, TileSpec};
+use crate::instruction::mma;
 use crate::instruction::wgmma::{self, Registers, Wgmma};
 
 /// The depth of a stage in bytes: one row of the 128-byte swizzle.
@@ -48,13 +49,37 @@ impl TileSpec {
     /// Whether its sums leave registers for the steps of the standard epilogue: a bias, an activation and so on.
     #[inline(always)]
     pub const fn has_room_to_fuse(&self) -> bool {
-        self.bands() * self.cols / 2 <= 128
+        self.bands() * self.warp_cols() / 2 <= 128
     }
 
-    /// The bands of 64 rows that each consumer multiplies.
+    /// Whether it runs on every GPU from Ampere on.
+    #[inline(always)]
+    pub const fn is_portable(&self) -> bool {
+        matches!(self.arch, Arch::Sm80)
+    }
+
+    /// The warps that lie side by side. A portable warp loads its operands itself, and a square share needs the fewest.
+    #[inline(always)]
+    pub(crate) const fn warps_across(&self) -> u32 {
+        if self.is_portable() && self.cols >= 64 && self.cols.is_multiple_of(32) { 2 } else { 1 }
+    }
+
+    /// The columns whose sums a warp holds.
+    #[inline(always)]
+    pub(crate) const fn warp_cols(&self) -> u32 {
+        self.cols / self.warps_across()
+    }
+
+    /// The bands of which a warp holds 16 rows each.
     #[inline(always)]
     pub(crate) const fn bands(&self) -> u32 {
-        self.rows / (self.tile_warps() / WARPGROUP_WARPS) / wgmma::ROWS
+        self.rows / (self.tile_warps() / self.warps_across()) / mma::ROWS
+    }
+
+    /// The rows from one of those to the next.
+    #[inline(always)]
+    pub(crate) const fn band_rows(&self) -> u32 {
+        if self.is_portable() { self.rows / self.bands() } else { wgmma::ROWS }
     }
 
     /// The warps that hold one tile's sums.

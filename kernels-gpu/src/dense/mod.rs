@@ -2,7 +2,9 @@
 
 mod bf16;
 mod f16;
+mod f32;
 mod fp8;
+mod portable;
 
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::descriptor::GemmVariant;
@@ -11,5 +13,6 @@ use tilewright_dsl::descriptor::GemmVariant;
 pub fn variants() -> impl Iterator<Item = &'static GemmVariant> {
     [bf16::Dense::variants(), f16::Dense::variants(), fp8::Dense::variants(), fp8::Mixed::variants()]
         .into_iter()
+        .chain([f32::Dense::variants(), portable::Dense::variants()])
         .flatten()
 }

@@ -30,6 +30,7 @@ pub struct Problem {
     case: Case,
     sets: Vec<Operands>,
     check: GemmCheck<'static>,
+    portable: bool,
 }
 
 /// `count` dense matrices in one allocation, each at a multiple of 256 bytes.
@@ -63,7 +64,13 @@ impl Problem {
             check = check.scale((FP8_SCALES[0] * FP8_SCALES[1]).into());
         }
         let sets = a.into_iter().zip(b).zip(d).map(|((a, b), d)| Operands { a, b, d, scales: scales.clone() });
-        Ok(Self { case, sets: sets.collect(), check: check.budget(CHECKED_MULTIPLY_ADDS).zero_mean() })
+        Ok(Self { case, sets: sets.collect(), check: check.budget(CHECKED_MULTIPLY_ADDS).zero_mean(), portable: false })
+    }
+
+    /// Has the stock operation choose only among the `sm_80` variants.
+    #[must_use]
+    pub fn portable(self, portable: bool) -> Self {
+        Self { portable, ..self }
     }
 
     /// What it is the data of.
@@ -78,7 +85,8 @@ impl Problem {
 
     /// The stock operation on one of the sets.
     pub fn gemm<'a>(&self, set: &'a Operands, stream: &'a Stream) -> Gemm<'a> {
-        let gemm = Gemm::new(&set.a, &set.b).accumulation(self.case.precision.accumulation()).on(stream);
+        let gemm = Gemm::new(&set.a, &set.b).accumulation(self.case.precision.accumulation());
+        let gemm = gemm.portable(self.portable).on(stream);
         match &set.scales {
             Some([a, b]) => gemm.scales(a, b),
             None => gemm,

@@ -96,7 +96,7 @@ impl Case {
         let dtype = self.precision.dtype();
         variant.inputs == (dtype, dtype)
             && variant.layouts == self.layouts
-            && variant.accumulation == self.precision.accumulation()
+            && (variant.accumulation == self.precision.accumulation() || variant.tile.is_portable())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{Arch, Device, Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceName {
-    /// The first GPU that runs the stock kernels, or else the simulator.
+    /// The first Hopper GPU, or else the first from Ampere on, or else the simulator.
     #[default]
     Auto,
     /// The one simulator that the whole process shares.
@@ -52,10 +52,10 @@ fn first_usable_gpu() -> Result<Device, String> {
         Error::NoGpu { reason, .. } => reason,
         other => other.to_string(),
     })?;
-    let mut gpus = (0..).map_while(|ordinal| Device::cuda(ordinal).ok());
-    gpus.find(|gpu| gpu.description().runs(Arch::Sm90a)).ok_or_else(|| {
+    let runs = |arch| (0..).map_while(|ordinal| Device::cuda(ordinal).ok()).find(|gpu| gpu.description().runs(arch));
+    runs(Arch::Sm90a).or_else(|| runs(Arch::Sm80)).ok_or_else(|| {
         let (name, (major, minor)) = (&first.description().name, first.description().compute_capability);
-        format!("{name} (compute capability {major}.{minor}) does not run {}", Arch::Sm90a)
+        format!("{name} (compute capability {major}.{minor}) is older than Ampere, and does not run {}", Arch::Sm80)
     })
 }
 

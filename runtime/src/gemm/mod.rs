@@ -19,9 +19,9 @@ use crate::{Accumulation, Arguments, Element, Error, GemmVariant, Order, Result,
 
 const NAMES: &[&str] = &["A", "B", "D", "the scale of A", "the scale of B"];
 
-/// D\[M, N\] = A\[M, K\] B\[K, N\], on tensor cores.
+/// D\[M, N\] = A\[M, K\] B\[K, N\].
 ///
-/// A and B are both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and D is `f32`, `f16` or
+/// A and B are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and D is `f32`, `f16` or
 /// `bf16`. Every shape and stride is right; [`GemmPlan::notes`] says when one costs time.
 ///
 /// ```
@@ -44,6 +44,7 @@ pub struct Gemm<'a> {
     variant: Option<&'a str>,
     split: Option<u32>,
     swap: Option<bool>,
+    portable: bool,
     family: Family,
     arguments: Values<'a>,
     stream: Option<&'a Stream>,
@@ -60,6 +61,7 @@ impl<'a> Gemm<'a> {
             variant: None,
             split: None,
             swap: None,
+            portable: false,
             family: Family::stock(),
             arguments: [Value::Absent; MOST_ARGUMENTS],
             stream: None,
@@ -71,7 +73,8 @@ impl<'a> Gemm<'a> {
         Self { scales: [a, b].map(|scale| Value::Tensor(scale.as_any())), ..self }
     }
 
-    /// Allows [`Accumulation::Fast`] for 8-bit inputs. It changes nothing for wider ones.
+    /// Allows [`Accumulation::Fast`] for 8-bit inputs, or [`Accumulation::Tf32`] for `f32` ones. Neither changes
+    /// anything for other types.
     pub fn accumulation(self, accumulation: Accumulation) -> Self {
         Self { accumulation, ..self }
     }
@@ -91,6 +94,11 @@ impl<'a> Gemm<'a> {
     /// selector decides. A family with an epilogue is never swapped.
     pub fn swap_operands(self, swap: bool) -> Self {
         Self { swap: Some(swap), ..self }
+    }
+
+    /// Chooses only among the `sm_80` variants, as on a GPU other than Hopper.
+    pub fn portable(self, portable: bool) -> Self {
+        Self { portable, ..self }
     }
 
     /// Chooses among the variants of a `gemm!`, and gives its epilogue these arguments.
@@ -151,6 +159,10 @@ impl<'a> Gemm<'a> {
             "which is not the family or the variant asked for"
         } else if variant.accumulation == Accumulation::Fast && self.accumulation != Accumulation::Fast {
             "whose fast accumulation was not asked for"
+        } else if variant.accumulation == Accumulation::Tf32 && self.accumulation != Accumulation::Tf32 {
+            "whose rounding to tf32 was not asked for"
+        } else if self.portable && !variant.tile.is_portable() {
+            "which is not portable"
         } else {
             plan.check([self.a, self.b, d])?;
             return self.queue(plan, d);
@@ -198,6 +210,7 @@ impl<'a> Gemm<'a> {
             accumulation: self.accumulation,
             reach: [reach(Lines::of, self.a), reach(Lines::of, self.b), reach(Lines::of_output, d)],
             split: self.split,
+            portable: self.portable,
             swap: if self.family.is_plain { self.swap } else { Some(false) },
         }
     }

@@ -58,7 +58,7 @@ impl GemmPlan {
                 *copy = Some(Repack { order, bytes: repack::bytes(matrix, order), cause });
             }
         }
-        let strided_store = Lines::of_output(d, orders[2]).err();
+        let strided_store = Lines::of_output(d, orders[2]).err().filter(|_| !variant.tile.is_portable());
         let ([m, n, k], [input, _, output]) = signature(matrices);
         let workload = Workload::new(variant.tile, if transposed { [n, m, k] } else { [m, n, k] }, [input, output]);
         let partition = workload.partition(function.resident_clusters(variant.tile), split)?;

@@ -29,7 +29,8 @@ pub(super) fn bytes(matrix: &Tensor, order: Order) -> usize {
 pub(super) fn load(device: &Device, matrix: &Tensor) -> Result<()> {
     match matrix.dtype().bytes() {
         1 => device.kernel::<repack<u8>>().map(drop),
-        _ => device.kernel::<repack<u16>>().map(drop),
+        2 => device.kernel::<repack<u16>>().map(drop),
+        _ => device.kernel::<repack<u32>>().map(drop),
     }
 }
 
@@ -45,7 +46,8 @@ pub(super) fn copy(
     let to = workspace.reinterpret(dtype, from.shape(), [pitch_bytes(&from) / dtype.bytes(), 1], offset_bytes)?;
     match dtype.bytes() {
         1 => launch::<u8>(stream, &from, &to)?,
-        _ => launch::<u16>(stream, &from, &to)?,
+        2 => launch::<u16>(stream, &from, &to)?,
+        _ => launch::<u32>(stream, &from, &to)?,
     }
     Ok(by_lines(&to, order))
 }

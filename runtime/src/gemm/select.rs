@@ -36,6 +36,8 @@ pub(super) struct Problem {
     pub swap: Option<bool>,
     /// The caller's limit on the parts of a tile.
     pub split: Option<u32>,
+    /// Whether only `sm_80` variants will do.
+    pub portable: bool,
 }
 
 impl Problem {
@@ -47,8 +49,16 @@ impl Problem {
 
     /// Promoted sums also serve a caller who would accept fast ones.
     fn accepts(&self, variant: &GemmVariant) -> bool {
-        variant.inputs == self.inputs && [self.accumulation, Accumulation::Promoted].contains(&variant.accumulation)
+        variant.inputs == self.inputs
+            && [self.accumulation, Accumulation::Promoted].contains(&variant.accumulation)
+            && (variant.tile.is_portable() || !self.portable)
     }
+}
+
+/// Only the variants of the lowest tier are weighed: tensor cores come before plain arithmetic, and then Hopper's own
+/// instructions before portable ones.
+fn tier(variant: &GemmVariant) -> (bool, bool) {
+    (variant.inputs.0 == DType::F32 && variant.accumulation != Accumulation::Tf32, variant.tile.is_portable())
 }
 
 /// A way to compute a product.
@@ -85,14 +95,17 @@ pub(super) fn weigh<'a>(
     for transposed in [false, true].into_iter().filter(|transposed| problem.swap != Some(!transposed)) {
         let form = if transposed { problem.transposed() } else { *problem };
         let ([m, n, k], input) = (form.shape, form.inputs.0);
-        for variant in variants.iter().filter(|variant| form.accepts(variant) && runs(variant)) {
+        let usable = || variants.iter().filter(|variant| form.accepts(variant) && runs(variant));
+        let lowest = usable().map(tier).min();
+        for variant in usable().filter(|variant| Some(tier(variant)) == lowest) {
             let operands =
                 [(m * k, form.reach[0].has(variant.layouts.0)), (k * n, form.reach[1].has(variant.layouts.1))];
             let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
             let repack: f64 = copies.map(|(elements, _)| cost::repack_cycles(elements * input.bytes())).sum();
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
-            workload.promotes = input.is_fp8() && variant.accumulation == Accumulation::Promoted;
-            workload.stores_by_tma = form.reach[2].row_major;
+            workload.promotes =
+                input.is_fp8() && variant.accumulation == Accumulation::Promoted && !variant.tile.is_portable();
+            workload.stores_by_tma = form.reach[2].row_major && !variant.tile.is_portable();
             workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
             workload.weigh_splits(resident, form.split, |split, cycles| {
@@ -111,7 +124,16 @@ mod tests {
 
     fn choose(shape: [usize; 3], dtype: DType, accumulation: Accumulation, reach: [Reach; 3]) -> Choice<'static> {
         let inputs = (dtype, dtype);
-        let problem = Problem { shape, inputs, output: DType::BF16, accumulation, reach, swap: None, split: None };
+        let problem = Problem {
+            shape,
+            inputs,
+            output: DType::BF16,
+            accumulation,
+            reach,
+            swap: None,
+            split: None,
+            portable: false,
+        };
         select(&problem, &DeviceDescription::h100(), crate::gemm_variants()).unwrap()
     }
 
@@ -136,6 +158,24 @@ mod tests {
     fn sums_are_fast_only_when_asked() {
         for mode in [Accumulation::Promoted, Accumulation::Fast] {
             assert_eq!(choose([4096; 3], DType::E4M3, mode, [ROWS, COLS, ROWS]).variant.accumulation, mode);
+        }
+    }
+
+    #[test]
+    fn every_precision_is_portable_on_other_gpus_and_on_hopper_only_when_asked() {
+        let ampere = DeviceDescription { compute_capability: (8, 6), ..DeviceDescription::h100() };
+        for &GemmVariant { inputs, accumulation, .. } in crate::gemm_variants() {
+            let is_portable = |device, portable| {
+                let (shape, output, reach) = ([300; 3], DType::F32, [ROWS, COLS, ROWS]);
+                let problem = Problem { shape, inputs, output, accumulation, reach, swap: None, split: None, portable };
+                let variant = select(&problem, device, crate::gemm_variants()).unwrap().variant;
+                assert_eq!(variant.accumulation == Accumulation::Tf32, accumulation == Accumulation::Tf32);
+                variant.tile.is_portable()
+            };
+            let hopper = DeviceDescription::h100();
+            assert!(is_portable(&ampere, false) && is_portable(&hopper, true));
+            let is_exact_f32 = inputs.0 == DType::F32 && accumulation == Accumulation::Promoted;
+            assert_eq!(is_portable(&hopper, false), is_exact_f32);
         }
     }
 

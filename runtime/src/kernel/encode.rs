@@ -1,7 +1,7 @@
 //! Turns a checked call into a kernel's parameter, and queues it.
 
 use tilewright_dsl::parameter::{Format, Kind, OutputLayout, Writer};
-use tilewright_dsl::tile::{OperandBox, Partition, Strip};
+use tilewright_dsl::tile::{OperandBox, Partition, PlainMap, Strip};
 
 use super::argument::Value;
 use super::call::{CAPACITY, Call};
@@ -117,7 +117,13 @@ impl Call<'_> {
                 self.refuse(index, reason)
             })?,
         };
-        matrix.device().tensor_map(&lines.map(boxes.dims(), OPERAND_SWIZZLE_BYTES))
+        let map = lines.map(boxes.dims(), OPERAND_SWIZZLE_BYTES);
+        if boxes.is_mapped {
+            return matrix.device().tensor_map(&map);
+        }
+        let (dims, strides_bytes) =
+            ([0, 1, 2].map(|axis| map.dims[axis] as u32), [0, 1].map(|axis| map.strides_bytes[axis]));
+        Ok(PlainMap { address: map.address, dims, strides_bytes }.to_words())
     }
 }
 
@@ -127,7 +133,8 @@ fn address(tensor: &Tensor) -> u64 {
 
 fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result<()> {
     let strip = Strip::of(tile.cols, output.dtype().bytes() as u32);
-    let lines = Lines::of_output(output, Order::RowMajor).ok().filter(|_| !output.dtype().is_fp8());
+    let lines =
+        Lines::of_output(output, Order::RowMajor).ok().filter(|_| !output.dtype().is_fp8() && !tile.is_portable());
     let map = lines.map(|lines| output.device().tensor_map(&lines.map([strip.cols, Strip::ROWS], strip.bytes)));
     let layout = OutputLayout {
         address: output.address(),

@@ -51,18 +51,22 @@ pub(super) struct Summation {
     chain: usize,
     /// The fraction bits kept of each term, and of an instruction's result.
     kept_bits: (i32, i32),
+    /// The most that cutting its factors takes from a product, relative to it.
+    cut_inputs: f64,
 }
 
 impl Summation {
     pub fn new(input: DType, accumulation: Accumulation, k: usize) -> Self {
+        let is_tf32 = input == DType::F32 && accumulation == Accumulation::Tf32;
         let (block, kept_bits) = match input.bytes() {
+            4 if is_tf32 => (8, (25, 23)),
             1 => (32, (13, 13)),
             2 => (16, (25, 23)),
             _ => (1, (25, 23)),
         };
         let promoted = input.is_fp8() && accumulation != Accumulation::Fast;
         let chain = if promoted { k.min(PROMOTION_K) } else { k }.div_ceil(block);
-        Self { k, block, chain, kept_bits }
+        Self { k, block, chain, kept_bits, cut_inputs: if is_tf32 { 2.0 * power_of_two(-10) } else { 0.0 } }
     }
 
     /// The bound on the error of a sum, as a share of the sum of its terms' magnitudes.
@@ -70,7 +74,7 @@ impl Summation {
         let (term_bits, result_bits) = self.kept_bits;
         let instruction = (self.block + 1) as f64 * power_of_two(-term_bits) + power_of_two(-result_bits);
         let roundings = self.k.div_ceil(PROMOTION_K) + 4;
-        self.chain as f64 * instruction + roundings as f64 * power_of_two(-24)
+        self.cut_inputs + self.chain as f64 * instruction + roundings as f64 * power_of_two(-24)
     }
 
     /// What underflow can add to that.
@@ -79,9 +83,10 @@ impl Summation {
     }
 
     /// The limit on the RMS relative error when terms have random signs, so that a partial sum is no larger than a
-    /// typical result: a unit of the last kept bit for each instruction, and four for the cut terms.
+    /// typical result: a unit of the last kept bit for each instruction, and four for the cut terms. An input
+    /// loses half of what it can.
     pub fn typical(self) -> f64 {
-        (self.chain + 4) as f64 * power_of_two(-self.kept_bits.1)
+        self.cut_inputs / 2.0 + (self.chain + 4) as f64 * power_of_two(-self.kept_bits.1)
     }
 }
 

@@ -70,7 +70,7 @@ impl<'a> GemmCheck<'a> {
         Self { scale, ..self }
     }
 
-    /// Says how 8-bit products were summed.
+    /// Says how 8-bit products were summed, or that `f32` inputs were cut to tf32.
     pub fn accumulation(self, accumulation: Accumulation) -> Self {
         Self { accumulation, ..self }
     }

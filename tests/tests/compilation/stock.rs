@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use tilewright::{gemm_variants, kernels, ptx};
+use tilewright::{Accumulation, DType, gemm_variants, kernels, ptx};
 use tilewright_codegen::Ptxas;
 
 #[test]
@@ -28,17 +28,32 @@ fn ptxas_assembles_every_kernel_with_no_spills_and_no_serialised_wgmma() {
 }
 
 #[test]
-fn every_gemm_uses_wgmma_and_calls_nothing() {
+fn every_gemm_uses_its_multiplier_and_calls_nothing() {
     for variant in gemm_variants() {
         let code = ptx(variant.compiled.expect(variant.name));
-        assert!(code.contains("wgmma.mma_async"), "{}", variant.name);
+        let multiplier = match (variant.inputs.0, variant.accumulation) {
+            (DType::F32, Accumulation::Promoted) => "ld.shared.v4.f32",
+            _ if variant.tile.is_portable() => "mma.sync",
+            _ => "wgmma.mma_async",
+        };
+        assert!(code.contains(multiplier), "{}", variant.name);
         assert!(!code.split_whitespace().any(|word| word.split('.').next() == Some("call")), "{}", variant.name);
+    }
+}
+
+#[test]
+fn portable_kernels_ask_nothing_of_a_consumer_ampere_that_it_lacks() {
+    for variant in gemm_variants().iter().filter(|variant| variant.tile.is_portable()) {
+        let compiled = variant.compiled.expect(variant.name);
+        assert!(ptx(compiled).contains(".target sm_80") && !compiled.starts_early, "{}", variant.name);
+        assert!(compiled.shared_bytes <= 99 << 10, "{}", variant.name);
     }
 }
 
 /// Each costs every user compile time, in rustc and again in the driver.
 #[test]
 fn the_variants_stay_within_their_budget() {
-    assert!(gemm_variants().len() <= 120, "{} variants of the plain product", gemm_variants().len());
+    let tuned = gemm_variants().iter().filter(|variant| !variant.tile.is_portable() && variant.inputs.0 != DType::F32);
+    assert!(tuned.clone().count() <= 120, "{} 8- and 16-bit variants for Hopper", tuned.count());
     assert!(kernels().len() <= 500, "{} kernels in all", kernels().len());
 }

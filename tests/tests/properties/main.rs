@@ -6,6 +6,7 @@ mod edges;
 mod fixtures;
 mod launcher;
 mod ordering;
+mod portable;
 mod random;
 mod refusals;
 mod same_bits;

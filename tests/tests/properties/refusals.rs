@@ -21,7 +21,7 @@ fn shapes_must_make_a_product() -> Result<()> {
 fn types_must_be_those_of_a_variant() -> Result<()> {
     let device = Device::best()?;
     let [single, half, brain] = [DType::F32, DType::F16, DType::BF16].map(|dtype| device.empty(dtype, [8, 8]).unwrap());
-    assert_refused!(Gemm::new(&single, &single).run::<f32>(), NoVariant, "f32 x f32", "never rounded unasked");
+    assert_refused!(Gemm::new(&single, &half).run::<f32>(), NoVariant, "f32 x f16", "never rounded unasked");
     assert_refused!(Gemm::new(&half, &brain).run::<f32>(), NoVariant, "f16 x bf16", "bf16 x bf16");
     assert_refused!(Gemm::new(&half, &half).run::<e4m3>(), BadArgument, "D holds e4m3");
     assert_refused!(Gemm::new(&half, &half).family::<OddTiles>(()).run::<f32>(), NoVariant, "OddTiles");

@@ -34,6 +34,8 @@ pub struct Inputs {
     /// M, N and K.
     pub shape: [usize; 3],
     pub dtypes: [DType; 2],
+    /// Whether `f32` inputs are multiplied as tf32.
+    pub is_tf32: bool,
     transposed: [bool; 2],
     /// Without them, the data is random.
     files: Option<[Matrix; 2]>,
@@ -59,10 +61,8 @@ impl Inputs {
             (None, _) => DType::BF16,
         });
         let [a, b] = dtypes;
-        ensure!(
-            !dtypes.contains(&DType::F32),
-            "no kernel multiplies f32 or tf32 inputs; round them with --dtype bf16, f16, e4m3 or e5m2"
-        );
+        let [is_tf32, b_is_tf32] = asked.map(|asked| asked == Some(InputType::Tf32));
+        ensure!(is_tf32 == b_is_tf32, "tf32 cannot be mixed with another type; choose one for both with --dtype");
         ensure!(
             a == b || (a.is_fp8() && b.is_fp8()),
             "A is {a} and B is {b}, but only the two 8-bit types can be mixed; choose one for both with --dtype"
@@ -74,7 +74,7 @@ impl Inputs {
                 console::tell(format_args!("note: {name} holds {held}, and is rounded to bf16; --dtype chooses"));
             }
         }
-        Ok(Self { shape, dtypes, transposed, files, seed: arguments.seed })
+        Ok(Self { shape, dtypes, is_tf32, transposed, files, seed: arguments.seed })
     }
 
     pub fn is_random(&self) -> bool {
@@ -102,6 +102,7 @@ impl Inputs {
         let load = |operand: usize, [rows, cols]: [usize; 2]| -> Result<Tensor> {
             let (dtype, transposed) = (self.dtypes[operand], self.transposed[operand]);
             let held = match &self.files {
+                Some(files) if self.is_tf32 => files[operand].upload_tf32(device)?,
                 Some(files) => files[operand].upload(device, dtype)?,
                 None => {
                     let seed = self.seed.wrapping_mul(2).wrapping_add(operand as u64);

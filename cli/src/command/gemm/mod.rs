@@ -79,7 +79,11 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let inputs = Inputs::open(arguments)?;
     let ([m, n, k], [a_type, b_type]) = (inputs.shape, inputs.dtypes);
     ensure!(!arguments.fast || a_type.is_fp8(), "--fast is for e4m3 and e5m2; {a_type} always sums in f32");
-    let accumulation = if arguments.fast { Accumulation::Fast } else { Accumulation::Promoted };
+    let accumulation = match (arguments.fast, inputs.is_tf32) {
+        (true, _) => Accumulation::Fast,
+        (_, true) => Accumulation::Tf32,
+        _ => Accumulation::Promoted,
+    };
     let d_type = match arguments.out_dtype {
         OutputType::F32 => DType::F32,
         OutputType::F16 => DType::F16,
@@ -91,7 +95,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let ([a, b], d) = (inputs.load(&device)?, device.empty(d_type, [m, n])?);
     let [a_scale, b_scale] = [arguments.scale_a, arguments.scale_b].map(|scale| scale.unwrap_or(1.0));
     let scales = [device.upload(&[a_scale], [1])?, device.upload(&[b_scale], [1])?];
-    let mut gemm = Gemm::new(&a, &b).accumulation(accumulation);
+    let mut gemm = Gemm::new(&a, &b).accumulation(accumulation).portable(global.portable);
     if arguments.scale_a.or(arguments.scale_b).is_some() {
         gemm = gemm.scales(&scales[0], &scales[1]);
     }
@@ -110,12 +114,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     }
 
     let (card, variant) = (&device.description().name, plan.variant().name);
+    let [a_type, b_type] = [a_type, b_type].map(|dtype| if inputs.is_tf32 { "tf32" } else { dtype.name() });
     let written = arguments.output.as_ref().map(|path| path.to_string_lossy());
     if global.json {
         console::print_json(&json!({
             "device": card,
             "m": m, "n": n, "k": k,
-            "dtype": a_type.name(), "dtype_b": b_type.name(), "out_dtype": d_type.name(),
+            "dtype": a_type, "dtype_b": b_type, "out_dtype": d_type.name(),
             "fast": arguments.fast,
             "variant": variant,
             "workspace_bytes": plan.workspace_bytes(),

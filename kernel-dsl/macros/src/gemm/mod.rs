@@ -38,7 +38,12 @@ fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
 
     let pass = Pass::current();
     for variant in &variants {
-        if pass.compiles(&Entry { name: &variant.name, declared_at: variant.tile.span, uses_tiles: true }) {
+        if pass.compiles(&Entry {
+            name: &variant.name,
+            declared_at: variant.tile.span,
+            uses_tiles: true,
+            is_portable: variant.tile.portable,
+        }) {
             items.extend(entry(variant, &implementor, &arguments));
         }
     }
@@ -73,9 +78,13 @@ fn implement(name: &Ident, arguments: TokenStream, reference: TokenStream, descr
 
 fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
     let module = quote!(::tilewright_dsl::descriptor);
-    let [a, b] = variant.inputs.map(|name| format_ident!("{}", name.to_uppercase()));
+    let [a, b] = variant.inputs.map(|name| format_ident!("{}", name.replace("tf32", "f32").to_uppercase()));
     let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
-    let mode = if variant.fast { quote!(Fast) } else { quote!(Promoted) };
+    let mode = match variant.inputs[0] {
+        "tf32" => quote!(Tf32),
+        _ if variant.fast => quote!(Fast),
+        _ => quote!(Promoted),
+    };
     let (name, tile, compiled) = (&variant.name, variant.tile.spec(), pass.compiled(&variant.name));
     quote!(#module::GemmVariant::new(
         #name,
@@ -89,9 +98,12 @@ fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
 
 fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> TokenStream {
     let (dsl, tile) = (quote!(::tilewright_dsl), format_ident!("__Tile"));
-    let [a, b] = variant.inputs.map(|name| format_ident!("{name}"));
+    let [a, b] = variant
+        .inputs
+        .map(|name| format_ident!("{name}"))
+        .map(|name| if name == "f32" { quote!(f32) } else { quote!(#dsl::#name) });
     let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
-    let operands = quote!(#dsl::#a, #dsl::tile::#a_layout, #dsl::#b, #dsl::tile::#b_layout);
+    let operands = quote!(#a, #dsl::tile::#a_layout, #b, #dsl::tile::#b_layout);
     let multiplier = if variant.promotes() { quote!(PromotedAccumulator) } else { quote!(Accumulator) };
     let entry = entry_point(
         &variant.name,

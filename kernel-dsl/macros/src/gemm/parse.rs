@@ -24,7 +24,7 @@ impl Lists {
         match key {
             "inputs" => {
                 let types = |input: ParseStream<'_>| {
-                    parse_pair(input, "a type that `gemm!` multiplies", &["f16", "bf16", "e4m3", "e5m2"])
+                    parse_pair(input, "a type that `gemm!` multiplies", &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2"])
                 };
                 self.inputs = Some(parse_list(input, types)?);
             }

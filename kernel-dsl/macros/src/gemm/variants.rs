@@ -17,9 +17,9 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// Whether it adds partial products by itself, which only 8-bit types need.
+    /// Whether it adds partial products by itself, which only 8-bit wgmmas need.
     pub fn promotes(&self) -> bool {
-        is_fp8(self.inputs[0]) && !self.fast
+        is_fp8(self.inputs[0]) && !self.fast && !self.tile.portable
     }
 }
 
@@ -38,7 +38,7 @@ pub fn list(family: &Ident, body: &Body) -> Result<Vec<Variant>> {
         let modes = own.accumulation.as_ref().or(shared.accumulation.as_ref());
         let fast_or_not = modes.map_or(vec![false], |modes| modes.iter().map(|mode| mode.value == "Fast").collect());
         for (inputs, layouts) in inputs.iter().flat_map(|types| layouts.iter().map(move |layouts| (types, layouts))) {
-            for &fast in if is_fp8(inputs.value[0]) { &fast_or_not[..] } else { &[false] } {
+            for &fast in if is_fp8(inputs.value[0]) && !entry.tile.portable { &fast_or_not[..] } else { &[false] } {
                 let variant = combine(family, inputs, layouts, fast, entry.tile)?;
                 if !names.insert(variant.name.clone()) {
                     let message = format!("the variant `{}` is listed twice: remove one", variant.name);
@@ -56,7 +56,10 @@ fn combine(family: &Ident, inputs: &Pair, layouts: &Pair, fast: bool, tile: Tile
     if a != b && !(is_fp8(a) && is_fp8(b)) {
         return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two 8-bit types"));
     }
-    if is_fp8(a) && layouts.value != ["RowMajor", "ColMajor"] {
+    if a == "f32" && !tile.portable {
+        return inputs.refuse("wgmma cannot multiply f32: give the tile `arch: sm_80`, or use `tf32`");
+    }
+    if !matches!(a, "f16" | "bf16") && layouts.value != ["RowMajor", "ColMajor"] {
         return layouts.refuse(format!("tensor cores read {a} only with K contiguous: use `(RowMajor, ColMajor)`"));
     }
     if layouts.value[1] == "RowMajor" && cols % 64 != 0 {
@@ -87,6 +90,7 @@ fn name(family: &Ident, [a, b]: [&str; 2], layouts: [&str; 2], fast: bool, tile:
         (m * n > 1).then(|| format!("c{m}x{n}")),
         (consumers != Tile::default_consumers(rows) && !tile.ping_pong).then(|| format!("w{consumers}")),
         tile.ping_pong.then(|| "pp".to_owned()),
+        tile.portable.then(|| "sm80".to_owned()),
         fast.then(|| "fast".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("_")

@@ -50,8 +50,9 @@ impl Tile {
     /// An expression for its `TileSpec`.
     pub fn spec(&self) -> TokenStream {
         let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, .. } = self;
-        let buffers = self.buffers();
-        quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n], #ping_pong, #buffers))
+        let (buffers, arch) = (self.buffers(), if self.portable { quote!(Sm80) } else { quote!(Sm90a) });
+        quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n], #ping_pong, #buffers)
+            .on(::tilewright_dsl::descriptor::Arch::#arch))
     }
 
     pub fn implement_for(&self, name: &Ident) -> TokenStream {

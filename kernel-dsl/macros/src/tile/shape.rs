@@ -1,4 +1,4 @@
-//! A tile as written, and its check against Hopper's limits.
+//! A tile as written, and its check against its architecture's limits.
 
 use proc_macro2::Span;
 use syn::parse::ParseStream;
@@ -7,6 +7,8 @@ use syn::{Error, Result};
 use crate::fields::{Located, parse_choice};
 
 const SHARED_BYTES: u32 = 232_448;
+/// What the smallest GPUs that run `sm_80` give a block.
+const PORTABLE_SHARED_BYTES: u32 = 101_376;
 /// An output buffer for each of a consumer's four warps.
 const BUFFER_BYTES: u32 = 4 * 2048;
 const MOST_BUFFERS: u32 = 4;
@@ -16,7 +18,7 @@ const DEFAULT_MAX_STAGES: u32 = 8;
 /// What a consumer needs for addresses, counters and its epilogue.
 const SPARE_REGISTERS: u32 = 32;
 
-pub const KEYS: [&str; 5] = ["shape", "stages", "cluster", "consumers", "schedule"];
+pub const KEYS: [&str; 6] = ["shape", "stages", "cluster", "consumers", "schedule", "arch"];
 
 /// The keys that an author gave.
 #[derive(Default)]
@@ -26,6 +28,7 @@ pub struct TileFields {
     cluster: Option<Located<[u32; 2]>>,
     consumers: Option<Located<u32>>,
     schedule: Option<Located<&'static str>>,
+    arch: Option<Located<&'static str>>,
 }
 
 /// A tile that the hardware can run.
@@ -37,6 +40,8 @@ pub struct Tile {
     pub consumers: u32,
     pub cluster: [u32; 2],
     pub ping_pong: bool,
+    /// Whether it is for `sm_80`.
+    pub portable: bool,
     /// Where its shape is written.
     pub span: Span,
 }
@@ -49,6 +54,7 @@ impl TileFields {
             "stages" => self.stages = Some(input.parse()?),
             "cluster" => self.cluster = Some(input.parse()?),
             "schedule" => self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong"])?),
+            "arch" => self.arch = Some(parse_choice(input, "an architecture", &["sm_90a", "sm_80"])?),
             _ => self.consumers = Some(input.parse()?),
         }
         Ok(())
@@ -79,6 +85,10 @@ impl TileFields {
                 ));
             }
         }
+        if self.arch.is_some_and(|arch| arch.value == "sm_80") {
+            tile.portable = true;
+            self.check_portable(&tile)?;
+        }
         if tile.sums() > tile.registers_for_sums() {
             return shape.refuse(format!(
                 "a {rows}x{cols} tile needs {} registers a thread for its sums, and there is room for {}: use at \
@@ -97,21 +107,36 @@ impl TileFields {
         Ok(tile)
     }
 
+    fn check_portable(&self, tile: &Tile) -> Result<()> {
+        if let Some(cluster) = self.cluster.filter(|cluster| cluster.value != [1, 1]) {
+            return cluster.refuse("sm_80 has no clusters: remove `cluster`");
+        }
+        match self.schedule {
+            Some(schedule) if tile.ping_pong => schedule.refuse("ping-pong needs sm_90a: remove `schedule`"),
+            _ => Ok(()),
+        }
+    }
+
     fn check_stages(&self, tile: &Tile) -> Result<u32> {
-        let (fixed, each) = (tile.consumers * BUFFER_BYTES + BARRIER_BYTES, tile.stage_bytes());
-        let most = (SHARED_BYTES - fixed) / each;
+        // A portable tile leaves through its last stage, and so needs no buffers.
+        let (arch, limit, buffers) = match tile.portable {
+            true => ("sm_80", PORTABLE_SHARED_BYTES, 0),
+            false => ("sm_90a", SHARED_BYTES, tile.consumers * BUFFER_BYTES),
+        };
+        let (fixed, each) = (buffers + BARRIER_BYTES, tile.stage_bytes());
+        let most = (limit - fixed) / each;
         match self.stages {
-            None => Ok(((SHARED_BYTES - fixed - tile.consumers * BUFFER_BYTES) / each).min(DEFAULT_MAX_STAGES)),
+            None => Ok(((limit - fixed - buffers) / each).min(DEFAULT_MAX_STAGES)),
             Some(stages) if stages.value < 2 => {
                 stages.refuse("one stage is read while the next is filled: use at least 2 stages")
             }
             Some(stages) if stages.value > most => stages.refuse(format!(
-                "{} stages of a {}x{} tile need {} bytes of shared memory, and sm_90a has {}: at most {most} fit",
+                "{} stages of a {}x{} tile need {} bytes of shared memory, and {arch} has {}: at most {most} fit",
                 stages.value,
                 tile.rows,
                 tile.cols,
                 with_commas(u64::from(fixed) + u64::from(stages.value) * u64::from(each)),
-                with_commas(SHARED_BYTES.into()),
+                with_commas(limit.into()),
             )),
             Some(stages) => Ok(stages.value),
         }
@@ -137,7 +162,7 @@ impl TileFields {
 impl Tile {
     /// Stands in for a tile that was refused.
     pub fn placeholder(span: Span) -> Self {
-        Self { rows: 128, cols: 128, stages: 2, consumers: 2, cluster: [1, 1], ping_pong: false, span }
+        Self { rows: 128, cols: 128, stages: 2, consumers: 2, cluster: [1, 1], ping_pong: false, portable: false, span }
     }
 
     pub fn default_consumers(rows: u32) -> u32 {
@@ -163,18 +188,28 @@ impl Tile {
 
     /// The output buffers of a warp: what the stages leave room for, and no more than a 16-bit tile can fill.
     pub fn buffers(&self) -> u32 {
+        if self.portable {
+            return 0;
+        }
         let room = (SHARED_BYTES - BARRIER_BYTES - self.stages * self.stage_bytes()) / (self.consumers * BUFFER_BYTES);
         room.min(MOST_BUFFERS).min(self.sums().div_ceil(32))
     }
 
-    /// It mirrors the counts that `Block::specialize` asks for.
+    /// It mirrors the counts that `Block::specialize` asks for. A portable block shares its registers evenly, and holds
+    /// operands in them too.
     fn registers_for_sums(&self) -> u32 {
+        if self.portable {
+            return [128, 96, 48][self.consumers as usize - 1];
+        }
         [248, 232, 160][self.consumers as usize - 1] - SPARE_REGISTERS
     }
 
     /// The widest wgmma that divides the tile and whose result fits beside the sums. Below 32 columns, unless
     /// that is the whole tile, it would waste most of the tensor cores.
     pub fn promotion_cols(&self) -> Option<u32> {
+        if self.portable {
+            return None;
+        }
         (self.cols.min(32)..=self.cols).rev().find(|&width| {
             width % 8 == 0 && self.cols.is_multiple_of(width) && self.sums() + width / 2 <= self.registers_for_sums()
         })

@@ -1,0 +1,34 @@
+//! Ampere's asynchronous copies from global to shared memory, 16 aligned bytes to a thread.
+
+use super::SharedAddr;
+
+/// The size and alignment of a copy.
+pub const BYTES: u32 = 16;
+
+instructions! {
+    /// `cp.async.cg`.
+    pub unsafe fn start(to: SharedAddr, from: *const u8) {
+        located!(asm!("cp.async.cg.shared.global.L2::128B [{}], [{}], 16;", in(reg32) to.0, in(reg64) from, options(nostack)))
+    }
+
+    /// As [`start`], but it reads only the first `bytes`, and writes zeros for the rest.
+    pub unsafe fn start_prefix(to: SharedAddr, from: *const u8, bytes: u32) {
+        located!(asm!(
+            "cp.async.cg.shared.global [{}], [{}], 16, {};",
+            in(reg32) to.0,
+            in(reg64) from,
+            in(reg32) bytes,
+            options(nostack),
+        ))
+    }
+
+    /// `cp.async.mbarrier.arrive.noinc`: arrives on `barrier` once this thread's copies so far have landed.
+    pub unsafe fn arrive_when_done(barrier: SharedAddr) {
+        located!(asm!("cp.async.mbarrier.arrive.noinc.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))
+    }
+
+    /// `cp.async.wait_all`: waits until this thread's copies have landed.
+    pub fn wait_all() {
+        located!(asm!("cp.async.wait_all;", options(nostack)))
+    }
+}

@@ -1,0 +1,62 @@
+//! Ampere's matrix multiplication by one warp, and the loads that feed it.
+
+use super::SharedAddr;
+
+/// The rows of every `mma.sync`. It has 8 columns, and is 32 bytes deep.
+pub const ROWS: u32 = 16;
+
+macro_rules! products {
+    ($($(#[$doc:meta])* $name:ident = $form:literal;)*) => {
+        instructions! {$(
+            $(#[$doc])*
+            pub unsafe fn $name(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
+                collective!(asm!(
+                    concat!(
+                        "mma.sync.aligned.", $form, ".f32 {{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, ",
+                        "{{{0}, {1}, {2}, {3}}};",
+                    ),
+                    inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
+                    in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3],
+                    in(reg32) b[0], in(reg32) b[1],
+                    options(nomem, nostack),
+                ))
+            }
+        )*}
+    };
+}
+
+products! {
+    /// `mma.sync.m16n8k16` on `f16`: `sums += a * b`.
+    multiply_f16 = "m16n8k16.row.col.f32.f16.f16";
+    /// The same on `bf16`.
+    multiply_bf16 = "m16n8k16.row.col.f32.bf16.bf16";
+    /// `mma.sync.m16n8k8` on `tf32`.
+    multiply_tf32 = "m16n8k8.row.col.f32.tf32.tf32";
+}
+
+macro_rules! loads {
+    ($($(#[$doc:meta])* $name:ident = $form:literal;)*) => {
+        instructions! {$(
+            $(#[$doc])*
+            pub unsafe fn $name(row: SharedAddr) -> [u32; 4] {
+                collective! {
+                    let (first, second, third, fourth);
+                    asm!(
+                        concat!("ldmatrix.sync.aligned.m8n8.", $form, ".shared.b16 {{{}, {}, {}, {}}}, [{}];"),
+                        out(reg32) first, out(reg32) second, out(reg32) third, out(reg32) fourth,
+                        in(reg32) row.0,
+                        options(nostack),
+                    );
+                    [first, second, third, fourth]
+                }
+            }
+        )*}
+    };
+}
+
+loads! {
+    /// `ldmatrix.x4`: loads four 8x8 matrices of 16-bit values. Lane `8 * m + r` addresses row `r` of matrix `m`.
+    load_matrices = "x4";
+    /// The same, with each matrix transposed.
+    load_matrices_transposed = "x4.trans";
+}

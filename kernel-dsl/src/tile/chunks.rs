@@ -1,0 +1,91 @@
+//! How a stage is filled without TMA: each of the producer's threads copies chunks of 16 bytes into the same layout.
+
+use super::operand::{OperandBox, Source};
+use super::tiling::{K_BLOCK_BYTES, WARPGROUP_THREADS};
+use crate::instruction::{SharedAddr, copy, special};
+
+const LINE_CHUNKS: u32 = K_BLOCK_BYTES / copy::BYTES;
+/// The lines that the producer copies with one instruction.
+const PASS_LINES: u32 = WARPGROUP_THREADS / LINE_CHUNKS;
+
+/// What a portable kernel gets in the place of a tensor map: planes of contiguous lines, each 16-aligned.
+#[derive(Clone, Copy)]
+pub struct PlainMap {
+    /// Of the first element.
+    pub address: u64,
+    /// The elements of a line, the lines of a plane, and the planes.
+    pub dims: [u32; 3],
+    /// Between lines, and between planes.
+    pub strides_bytes: [u64; 2],
+}
+
+impl PlainMap {
+    /// The words that take the tensor map's place.
+    pub fn to_words(self) -> [u64; 16] {
+        let (mut words, [len, lines, planes]) = ([0; 16], self.dims.map(u64::from));
+        words[..6].copy_from_slice(&[self.address, len, lines, planes, self.strides_bytes[0], self.strides_bytes[1]]);
+        words
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_words(words: &[u64]) -> Self {
+        let dims = [words[1] as u32, words[2] as u32, words[3] as u32];
+        Self { address: words[0], dims, strides_bytes: [words[4], words[5]] }
+    }
+}
+
+/// Where the swizzle puts a chunk of a line.
+#[inline(always)]
+pub(super) fn swizzled(line: u32, chunk: u32) -> u32 {
+    line * K_BLOCK_BYTES + (chunk ^ (line % LINE_CHUNKS)) * copy::BYTES
+}
+
+impl OperandBox {
+    /// Starts this thread's copies of a tile. What lies beyond the matrix becomes zero.
+    ///
+    /// # Safety
+    ///
+    /// The caller is one of the producer's threads, which own the stage.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn copy(self, from: Source, to: SharedAddr) {
+        let PlainMap { address, dims: [len, lines, planes], strides_bytes: [pitch, plane_pitch] } = from.plain;
+        let (element_bytes, chunk_len) = (K_BLOCK_BYTES / self.depth, self.depth / LINE_CHUNKS);
+        let k = from.k_block * self.depth;
+        let ([left, top], panels, panel_lines) = if self.k_major {
+            ([k, from.start], 1, self.extent)
+        } else {
+            ([from.start, k], self.extent / self.depth, self.depth)
+        };
+        let (line, chunk) = (special::thread_idx_x() / LINE_CHUNKS, special::thread_idx_x() % LINE_CHUNKS);
+        let (along, to) = (left + chunk * chunk_len, to + swizzled(line, chunk));
+        let first = address
+            + u64::from(from.plane) * plane_pitch
+            + u64::from(top + line) * pitch
+            + u64::from(along) * u64::from(element_bytes);
+        let places = |panel: u32, passed: u32| {
+            let source = first + u64::from(passed) * pitch + u64::from(panel * K_BLOCK_BYTES);
+            (to + (panel * panel_lines + passed) * K_BLOCK_BYTES, source as *const u8)
+        };
+        let lines = if from.plane < planes { lines } else { 0 };
+        if (left + panels * self.depth <= len) & (top + panel_lines <= lines) {
+            for pass in 0..panel_lines / PASS_LINES {
+                for panel in 0..panels {
+                    let (to, source) = places(panel, pass * PASS_LINES);
+                    // SAFETY: the whole tile lies inside the matrix.
+                    unsafe { copy::start(to, source) };
+                }
+            }
+        } else {
+            for pass in 0..panel_lines / PASS_LINES {
+                for panel in 0..panels {
+                    let (to, source) = places(panel, pass * PASS_LINES);
+                    let inside = len.saturating_sub(along + panel * self.depth).min(chunk_len) * element_bytes;
+                    let bytes = if top + line + pass * PASS_LINES < lines { inside } else { 0 };
+                    // SAFETY: only the bytes inside the matrix are read.
+                    unsafe { copy::start_prefix(to, if bytes > 0 { source } else { address as *const u8 }, bytes) };
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! How a warp multiplies a stage with `mma.sync`: through its registers, a slice of 32 bytes of K at a time.
+
+use super::block::lane;
+use super::chunks::swizzled;
+use super::fragments::Position;
+use super::operand::{OperandBox, boxes};
+use super::pipeline::Stage;
+use super::tiling::{K_BLOCK_BYTES, Tiling};
+use crate::instruction::wgmma::{DEPTH_BYTES, Inputs};
+use crate::instruction::{SharedAddr, mma};
+use crate::{DType, Element};
+
+/// The most groups of 16 rows, or of 16 columns, that a warp can have. Those that it lacks cost nothing.
+const MOST_GROUPS: usize = 16;
+
+/// A warp's operands for one slice.
+#[derive(Clone, Copy)]
+pub(super) struct Slice {
+    a: [[u32; 4]; MOST_GROUPS],
+    b: [[u32; 4]; MOST_GROUPS],
+}
+
+impl Slice {
+    pub const ZERO: Self = Self { a: [[0; 4]; MOST_GROUPS], b: [[0; 4]; MOST_GROUPS] };
+
+    /// Adds a stage's product to the sums of the warp whose first element in the tile is at `corner`.
+    ///
+    /// Each slice is multiplied while the next is loaded, so a stage's last one stays in `self` until the next stage.
+    ///
+    /// # Safety
+    ///
+    /// The whole warp calls it.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn advance<T: Tiling, I: Inputs>(&mut self, sums: &mut [f32], stage: &Stage<T, I>, corner: Position) {
+        let steps = K_BLOCK_BYTES / DEPTH_BYTES;
+        // SAFETY: the caller's promise. The stage is full, and is read no more after its last slice.
+        unsafe {
+            for step in 0..steps {
+                let next = Self::load::<T, I>(stage.data, corner, step);
+                if step == steps - 1 {
+                    stage.release_unless_last();
+                }
+                self.multiply::<T, I>(sums);
+                *self = next;
+            }
+            if stage.is_last {
+                self.multiply::<T, I>(sums);
+                let factor = const { shrinkage(I::A::DTYPE) * shrinkage(I::B::DTYPE) };
+                for sum in sums {
+                    *sum *= factor;
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn load<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, step: u32) -> Self {
+        let ((a_box, b_box), mut slice) = (const { boxes::<T, I>() }, Self::ZERO);
+        let (odd, high) = (lane() / 8 % 2, lane() / 16);
+        // SAFETY: the caller's promise.
+        unsafe {
+            for band in 0..T::SPEC.bands() {
+                let row = [corner.row + 8 * odd, band * T::SPEC.band_rows()];
+                slice.a[band as usize] = load_group(a_box, stage, row, [step, high]);
+            }
+            for group in 0..T::SPEC.warp_cols() / 16 {
+                let (tile, col) = (stage + T::SPEC.rows * K_BLOCK_BYTES, [corner.col + 8 * high, 16 * group]);
+                slice.b[group as usize] = load_group(b_box, tile, col, [step, odd]);
+            }
+        }
+        slice
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn multiply<T: Tiling, I: Inputs>(&self, sums: &mut [f32]) {
+        let (sums, across) = (sums.as_chunks_mut::<4>().0, T::SPEC.warp_cols() as usize / 8);
+        // Widened, a slice of 8-bit values is two instructions deep.
+        for half in 0..if const { I::A::DTYPE.is_fp8() } { 2 } else { 1 } {
+            for eighth in 0..across {
+                for band in 0..T::SPEC.bands() as usize {
+                    let (sums, a) = (&mut sums[band * across + eighth], self.a[band]);
+                    let b = self.b[eighth / 2].as_chunks::<2>().0[eighth % 2];
+                    // SAFETY: the whole warp is here.
+                    unsafe {
+                        match const { I::A::DTYPE } {
+                            DType::F16 => mma::multiply_f16(sums, a, b),
+                            DType::BF16 => mma::multiply_bf16(sums, a, b),
+                            DType::F32 => mma::multiply_tf32(sums, a, b),
+                            _ => {
+                                let (upper, lower) = (widen::<I::A>(a[2 * half]), widen::<I::A>(a[2 * half + 1]));
+                                let a = [upper[0], lower[0], upper[1], lower[1]];
+                                mma::multiply_f16(sums, a, widen::<I::B>(b[half]));
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Loads a slice of 16 rows of A or columns of B. This lane addresses the 8 from `first + skipped`, in one `half` of
+/// the slice. `skipped` and `step` are constants, which are kept apart so that they become an instruction's offset.
+#[inline(always)]
+#[track_caller]
+unsafe fn load_group(
+    boxes: OperandBox,
+    tile: SharedAddr,
+    [first, skipped]: [u32; 2],
+    [step, half]: [u32; 2],
+) -> [u32; 4] {
+    // SAFETY: the caller's whole warp may read the tile.
+    unsafe {
+        if boxes.k_major {
+            mma::load_matrices(tile + swizzled(first + lane() % 8, 2 * step + half) + skipped * K_BLOCK_BYTES)
+        } else {
+            let (panel, along) = ((first + skipped) / boxes.depth, (first + skipped) % boxes.depth);
+            let line = panel * boxes.depth + 8 * half + lane() % 8;
+            mma::load_matrices_transposed(tile + swizzled(line, along / 8) + 16 * step * K_BLOCK_BYTES)
+        }
+    }
+}
+
+/// By how much [`widen`] makes a value too small.
+const fn shrinkage(dtype: DType) -> f32 {
+    if matches!(dtype, DType::E4M3) { 256.0 } else { 1.0 }
+}
+
+/// The even and the odd bytes of a word, as pairs of `f16`. That reorders K, but alike for A and B.
+#[inline(always)]
+fn widen<E: Element>(bytes: u32) -> [u32; 2] {
+    let widen_odd = |bytes: u32| {
+        if const { matches!(E::DTYPE, DType::E5M2) } {
+            return bytes & 0xFF00_FF00;
+        }
+        let magnitudes = (bytes >> 1) & 0x3F80_3F80;
+        // Only NaN, which is all ones, carries into the exponent's top bit.
+        let nans = (magnitudes + 0x0080_0080) & 0x4000_4000;
+        (bytes & 0x8000_8000) | magnitudes | nans
+    };
+    [widen_odd(bytes << 8), widen_odd(bytes)]
+}
