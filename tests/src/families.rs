@@ -16,6 +16,8 @@ gemm! {
             { shape: [64, 64], cluster: [2, 2], layouts: [(RowMajor, ColMajor), (ColMajor, RowMajor)] },
             { shape: [64, 192], cluster: [4, 1], layouts: [(ColMajor, RowMajor)] },
             { shape: [128, 64], cluster: [1, 4], layouts: [(ColMajor, ColMajor)] },
+            { shape: [64, 48], stages: 2, arch: sm_80, inputs: [(bf16, bf16), (f32, f32)] },
+            { shape: [192, 64], arch: sm_80, layouts: [(ColMajor, RowMajor)] },
         ],
     }
 
@@ -23,7 +25,7 @@ gemm! {
     pub Affine {
         inputs: [(f16, f16), (e4m3, e4m3)],
         layouts: [(RowMajor, ColMajor)],
-        tiles: [{ shape: [128, 64], cluster: [2, 1] }],
+        tiles: [{ shape: [128, 64], cluster: [2, 1] }, { shape: [64, 96], arch: sm_80, inputs: [(f16, f16)] }],
         epilogue: |sum, at, alpha: f32, gain: PerRow<f32>, bias: PerColumn<bf16>| {
             math::silu(alpha * sum * gain.get(at) + bias.get(at))
         },

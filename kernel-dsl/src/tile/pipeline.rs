@@ -80,8 +80,8 @@ pub struct Slot<T, P> {
 pub struct Stage<T, P> {
     pub(super) data: SharedAddr,
     pub(super) release: Release<T>,
-    /// Of its task.
-    pub(super) is_last: bool,
+    /// The stages that follow in its task. As a `bool`, it would also encode an `Option`, at a cost in the mainloop.
+    pub(super) left: u32,
     payload: PhantomData<P>,
 }
 
@@ -167,7 +167,7 @@ impl<T: Tiling, P> Iterator for Stages<'_, T, P> {
         Some(Stage {
             data: stage.data,
             release: Release(stage.empty, PhantomData),
-            is_last: self.left == 0,
+            left: self.left,
             payload: PhantomData,
         })
     }
@@ -183,7 +183,7 @@ impl<T: Tiling, P> Stage<T, P> {
         // SAFETY: the caller's promise.
         unsafe {
             warp::sync();
-            self.release.arrive_if(!self.is_last);
+            self.release.arrive_if(self.left > 0);
         }
     }
 }

@@ -44,7 +44,7 @@ impl Slice {
                 self.multiply::<T, I>(sums);
                 *self = next;
             }
-            if stage.is_last {
+            if stage.left == 0 {
                 self.multiply::<T, I>(sums);
                 let factor = const { shrinkage(I::A::DTYPE) * shrinkage(I::B::DTYPE) };
                 for sum in sums {

@@ -19,7 +19,7 @@
 //!
 //! | Inputs | n | F | R | Instructions in a chain | Error of the sum |
 //! |---|---|---|---|---|---|
-//! | f32, by fused multiply-adds | 1 | | | K | within 6 K 2^-25 S |
+//! | f32, by fused multiply-adds | 1 | | | K | 6 K 2^-25 S |
 //! | tf32, whose inputs each lose under 2^-10 | 8 | 25 | 23 | ⌈K / 8⌉ | (2^-9 + 13 ⌈K / 8⌉ 2^-25) S |
 //! | f16, bf16 | 16 | 25 | 23 | ⌈K / 16⌉ | 21 ⌈K / 16⌉ 2^-25 S |
 //! | 8-bit, promoted | 32 | 13 | 13 | at most 4, each chain with its own part of S | 136 · 2^-13 S |

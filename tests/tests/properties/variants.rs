@@ -6,12 +6,12 @@ use tilewright_tests::families::{Affine, Misdescribed, OddTiles, Saving};
 
 #[test]
 fn bf16_variants_match_the_reference() {
-    FamilyTest::stock().only(|variant| variant.inputs.0 == DType::BF16).run();
+    FamilyTest::stock().only(|variant| variant.inputs.0 == DType::BF16 && !variant.tile.is_portable()).run();
 }
 
 #[test]
 fn f16_variants_match_the_reference() {
-    FamilyTest::stock().only(|variant| variant.inputs.0 == DType::F16).run();
+    FamilyTest::stock().only(|variant| variant.inputs.0 == DType::F16 && !variant.tile.is_portable()).run();
 }
 
 #[test]
@@ -20,10 +20,20 @@ fn fast_variants_match_the_reference() {
 }
 
 #[test]
+fn tf32_variants_match_the_reference() {
+    FamilyTest::stock().only(|variant| variant.accumulation == Accumulation::Tf32 && !variant.tile.is_portable()).run();
+}
+
+#[test]
+fn portable_variants_match_the_reference() {
+    FamilyTest::stock().only(|variant| variant.tile.is_portable()).run();
+}
+
+#[test]
 fn all_other_variants_match_the_reference() {
     FamilyTest::stock()
         .only(|variant| ![DType::BF16, DType::F16].contains(&variant.inputs.0))
-        .only(|variant| variant.accumulation != Accumulation::Fast)
+        .only(|variant| variant.accumulation == Accumulation::Promoted && !variant.tile.is_portable())
         .run();
 }
 
