@@ -23,11 +23,19 @@ pub fn whereabouts(mut places: DisjointSlice<u32>) {
 tile! {
     /// The tile of [`shifted_product`].
     pub Small = { shape: [64, 64], stages: 3 };
+    /// The same for any GPU.
+    pub Portable = { shape: [64, 64], stages: 3, arch: sm_80 };
 }
 
 /// D = A B + shift.
-#[kernel]
-pub fn shifted_product(mut block: Block<Small>, shift: f32, a: Lhs<bf16, RowMajor>, b: Rhs<bf16, RowMajor>, d: Output) {
+#[kernel(for T in [Small, Portable])]
+pub fn shifted_product<T: Tiling>(
+    mut block: Block<T>,
+    shift: f32,
+    a: Lhs<bf16, RowMajor>,
+    b: Rhs<bf16, RowMajor>,
+    d: Output,
+) {
     let (mut fill, mut drain) = block.pipeline();
     let (tiles, tasks) = block.schedule(d);
     block.specialize(

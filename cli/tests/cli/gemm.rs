@@ -19,6 +19,14 @@ fn random_data_is_checked_and_follows_its_seed() {
 }
 
 #[test]
+fn f32_files_are_rounded_only_when_asked() {
+    let (sandbox, values) = (Sandbox::new(), [2049.0, 2049.5, 2051.0, 1.0, 2.0, 3.0]);
+    sandbox.write("a.npy", &npy("<f4", "(2, 3)", &f32_bytes(&values)));
+    assert_eq!(sandbox.product("--a a.npy --b eye.npy --dtype-b f32").1, values);
+    assert_eq!(sandbox.product("--a a.npy --b eye.npy --dtype tf32").1[..3], [2048.0, 2050.0, 2052.0]);
+}
+
+#[test]
 fn npy_is_read_in_every_type_order_endianness_and_version() {
     let sandbox = Sandbox::new();
     let integers = |bytes: usize| VALUES.iter().flat_map(|&v| (v as i64).to_le_bytes()[..bytes].to_vec()).collect();

@@ -14,6 +14,18 @@ fn doctor_says_what_will_run() {
 }
 
 #[test]
+fn the_portable_path_is_taken_when_asked_for() {
+    let sandbox = Sandbox::new();
+    let paths = |flag| sandbox.json(&format!("doctor --device sim {flag}"))["paths"].clone();
+    assert_eq!([&paths("")["tf32"], &paths("")["f32"], &paths("--portable")["e4m3"]], ["sm_90a", "sm_80", "sm_80"]);
+    let product = sandbox.json("gemm --shape 33x70x129 --dtype tf32 --portable --check");
+    let bench = sandbox.json("bench --shape 32x32x64 --dtype bf16 --portable --seconds 0");
+    for (variant, dtype) in [(&product["variant"], "_tf32_"), (&bench["cases"][0]["variant"], "_bf16_")] {
+        assert!(variant.as_str().is_some_and(|name| name.contains(dtype) && name.ends_with("_sm80")), "{variant}");
+    }
+}
+
+#[test]
 fn the_flag_overrides_the_environment() {
     let sandbox = Sandbox::new();
     let run = |arguments| sandbox.command(arguments).env("TILEWRIGHT_DEVICE", "tpu").output().unwrap();

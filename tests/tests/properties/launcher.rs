@@ -2,7 +2,7 @@
 
 use tilewright::reference::GemmCheck;
 use tilewright::{Device, Grid, Result, bf16};
-use tilewright_tests::kernels::{axpy, shifted_product, whereabouts};
+use tilewright_tests::kernels::{Portable, Small, axpy, shifted_product, whereabouts};
 
 use crate::fixtures::{assert_refused, filled, integers, matrix};
 
@@ -36,9 +36,13 @@ fn a_tile_kernel_takes_its_grid_from_its_output() -> Result<()> {
     let device = Device::best()?;
     let (a, b) = (integers::<bf16>(&device, [150, 264], 0), integers::<bf16>(&device, [264, 200], 1));
     let d = filled::<f32>(&device, [150, 200], f32::NAN);
-    device.kernel::<shifted_product>()?.launch_tiles((0.5f32, &a, &b, &d))?;
+    device.kernel::<shifted_product<Small>>()?.launch_tiles((0.5f32, &a, &b, &d))?;
     let report = GemmCheck::new(&a, &b).exact().epilogue(&|sum, _, _| sum + 0.5, 0.0).check(&d)?;
     assert!(report.passed, "{report}");
+
+    let portable = filled::<f32>(&device, [150, 200], f32::NAN);
+    device.kernel::<shifted_product<Portable>>()?.launch_tiles((0.5f32, &a, &b, &portable))?;
+    assert_eq!(portable.to_vec()?, d.to_vec()?);
     Ok(())
 }
 
@@ -56,7 +60,7 @@ fn slices_must_be_typed_contiguous_and_apart() -> Result<()> {
 #[test]
 fn a_grid_must_suit_the_gpu_and_the_kernel() -> Result<()> {
     let device = Device::best()?;
-    let (threads, tiles) = (device.kernel::<whereabouts>()?, device.kernel::<shifted_product>()?);
+    let (threads, tiles) = (device.kernel::<whereabouts>()?, device.kernel::<shifted_product<Small>>()?);
     let (places, a, d) = (device.zeros::<u32>([8])?, device.zeros::<bf16>([8, 8])?, device.zeros::<f32>([8, 8])?);
     for grid in [Grid::new([1], [0]), Grid::new([1], [64, 32]), Grid::new([1, 65_536], [1]), Grid::covering(usize::MAX)]
     {
@@ -70,7 +74,7 @@ fn a_grid_must_suit_the_gpu_and_the_kernel() -> Result<()> {
 #[test]
 fn a_tile_kernels_operands_must_agree_and_lie_as_declared() -> Result<()> {
     let device = Device::best()?;
-    let kernel = device.kernel::<shifted_product>()?;
+    let kernel = device.kernel::<shifted_product<Small>>()?;
     let (a, d) = (device.zeros::<bf16>([8, 8])?, device.zeros::<f32>([8, 8])?);
     assert_refused!(kernel.launch_tiles((0.0f32, &a, &a.t(), &d)), BadArgument, "argument 3", "RowMajor");
     assert_refused!(kernel.launch_tiles((0.0f32, &a.narrow(1, ..4)?, &a, &d)), BadArgument, "K = 8", "K = 4");
