@@ -1,9 +1,10 @@
 //! Float arithmetic in every PTX type and rounding mode.
 //!
 //! Operands are widened to f64. An operation gives the nearest f64 and the side on which the exact result lies, which
-//! is enough to round once, in any direction, to any type.
+//! is enough to round once, in any direction, to any type. The exceptions are f64 products and quotients, whose error
+//! can underflow: [`crate::directed`] rounds those.
 
-use crate::narrow::{CANONICAL_NAN, Cvt, Format, Rounding};
+use crate::narrow::{CANONICAL_NAN, Cvt, Format, Rounding, power_of_two};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Float {
@@ -72,7 +73,9 @@ impl Unrounded {
 
     pub fn root(a: f64) -> Self {
         let nearest = a.sqrt();
-        Self { nearest, excess: (-nearest).mul_add(nearest, a) }
+        // Scaling up keeps the residual of a small operand from underflowing.
+        let scale = if a < 1.0 { power_of_two(128) } else { 1.0 };
+        Self { nearest, excess: (-nearest * scale).mul_add(nearest * scale, a * scale * scale) }
     }
 
     /// Of the two f64s around the exact result, the one with an odd last bit. Rounding that to a narrower type gives
@@ -147,6 +150,41 @@ impl Float {
                 })
             }
         }
+    }
+
+    /// With `flush`, a tiny result becomes a zero of its sign. It is tiny if, rounded as though the exponent had no
+    /// lower limit, it is below the smallest normal value.
+    #[inline]
+    pub fn round_flushing(self, result: Unrounded, cvt: Cvt, flush: bool) -> u64 {
+        let rounded = self.round(result, cvt);
+        let (min_normal, sign) = match self {
+            _ if !flush => return rounded,
+            Self::Narrow(Format::F16) => (1 << 10, 1 << 15),
+            Self::Narrow(Format::Bf16) => (1 << 7, 1 << 15),
+            Self::Narrow(_) => return rounded,
+            Self::Single => (1 << 23, 1 << 31),
+            Self::Double => (1 << 52, 1 << 63),
+        };
+        // One binade up, the result is rounded at full precision.
+        let doubled = || self.round(Unrounded { nearest: 2.0 * result.nearest, ..result }, cvt) & !sign;
+        let magnitude = rounded & !sign;
+        let is_tiny = magnitude < min_normal || (magnitude == min_normal && doubled() < 2 * min_normal);
+        if is_tiny { rounded & sign } else { rounded }
+    }
+
+    /// What `cvt` makes of an f64 NaN: it is quiet, and keeps its sign and the top of its payload.
+    pub fn nan_from_double(self, word: u64) -> u64 {
+        let (bits, fraction_bits) = match self {
+            Self::Narrow(Format::F16) => (16, 10),
+            Self::Narrow(Format::Bf16) => (16, 7),
+            Self::Narrow(_) => return self.nearest(f64::NAN),
+            Self::Single => (32, 23),
+            Self::Double => (64, 52),
+        };
+        let sign = 1u64 << (bits - 1);
+        let (quiet_nan, payload) =
+            (sign - (1 << (fraction_bits - 1)), (word & ((1 << 52) - 1)) >> (52 - fraction_bits));
+        ((word >> 63) * sign) | quiet_nan | payload
     }
 
     /// Rounds to nearest even.

@@ -35,6 +35,7 @@
 
 mod check;
 mod decode;
+mod directed;
 mod finding;
 mod float;
 mod gpu;

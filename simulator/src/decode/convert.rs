@@ -17,8 +17,8 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         ("rmi", f64::floor),
         ("rpi", f64::ceil),
     ]);
-    // `.ftz` acts on f32 alone.
-    let flushes = s.take("ftz");
+    // `.ftz` acts on f32 alone, and the GPU ignores it on the way to f16.
+    let flushes = s.take("ftz") && to.float() != Some(Float::Narrow(Format::F16));
     let flushed = move |float: Float, word| float.flushed(word, flushes && float == Float::Single);
     let Some(target) = to.float() else {
         return match (from.float(), integral) {
@@ -39,17 +39,23 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
     let cvt = Cvt { rounding, satfinite: is_narrow && s.take("satfinite"), relu: is_narrow && s.take("relu") };
     let element = move |word: u64| {
         let value = match from.float() {
+            Some(Float::Double) if f64::from_bits(word).is_nan() && !saturate => return target.nan_from_double(word),
             Some(source) => {
                 let value = source.value(flushed(source, word));
                 Unrounded::exact(integral.map_or(value, |integral| integral(value)))
             }
             None => Unrounded::integer(from.value(word)),
         };
-        let result = flushed(target, target.round(value, cvt));
+        let result = target.round_flushing(value, cvt, flushes && target == Float::Single);
         if saturate { target.saturated(result) } else { result }
     };
     let is_shift = from.float() == Some(Float::Narrow(Format::Bf16)) && target == Float::Single;
+    let is_plain_single = from.float() == Some(Float::Single) && integral.is_none() && !saturate && !flushes;
     match (to.count, from.count) {
+        (1, 1) if is_plain_single && target == Float::Single => s.compute(1, from, |[a, ..]| a),
+        (1, 1) if is_plain_single && target == Float::Narrow(Format::Tf32) => {
+            s.compute(1, from, move |[a, ..]| Format::Tf32.narrow(f32::from_bits(a as u32), cvt).into())
+        }
         (1, 1) if is_shift && !saturate && !flushes => s.compute(1, from, |[a, ..]| a << 16),
         (1, 1) => s.compute(1, from, move |[a, ..]| element(a)),
         (2, 1) => s.compute(2, from, move |[high, low, ..]| element(high) << to.bits | element(low)),

@@ -1,6 +1,7 @@
 //! Float arithmetic: scalar, half and packed.
 
 use super::{Decoded, Statement, unknown};
+use crate::directed::Directed;
 use crate::float::{Float, Unrounded, extreme, single_bits};
 use crate::narrow::{Cvt, Rounding};
 use crate::ptx::Type;
@@ -22,6 +23,12 @@ impl Mode {
         self.float.value(self.float.flushed(word, self.flush))
     }
 
+    #[inline]
+    fn write(self, result: Unrounded) -> u64 {
+        let result = self.float.round_flushing(result, self.cvt, self.flush);
+        if self.saturate { self.float.saturated(result) } else { result }
+    }
+
     fn compute(
         self,
         s: &Statement,
@@ -29,9 +36,7 @@ impl Mode {
         function: impl Fn([f64; 3]) -> Unrounded + Send + Sync + 'static,
     ) -> Decoded {
         s.compute_each(count, self.ty, move |[a, b, c, _]| {
-            let rounded = self.float.round(function([self.read(a), self.read(b), self.read(c)]), self.cvt);
-            let result = self.float.flushed(rounded, self.flush);
-            if self.saturate { self.float.saturated(result) } else { result }
+            self.write(function([self.read(a), self.read(b), self.read(c)]))
         })
     }
 
@@ -55,6 +60,16 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
     let sign = 1 << (ty.bits - 1);
     s.ignore(&["approx", "full"]);
     let checks_outside = s.name == "fma" && ty.bits == 16 && s.take("oob");
+    if let Some(directed) = Directed::new(rounding).filter(|_| float == Float::Double && !mode.flush && !mode.saturate)
+    {
+        match s.name {
+            "mul" => return s.compute(2, ty, move |[a, b, ..]| directed.product(a, b)),
+            "div" => return s.compute(2, ty, move |[a, b, ..]| directed.quotient(a, b)),
+            "rcp" => return s.compute(1, ty, move |[a, ..]| directed.quotient(1f64.to_bits(), a)),
+            "fma" | "mad" => return s.compute(3, ty, move |[a, b, c, _]| directed.fused(a, b, c)),
+            _ => {}
+        }
+    }
     match s.name {
         "add" if is_plain => s.compute(2, ty, |[a, b, ..]| single_bits(single(a) + single(b))),
         "sub" if is_plain => s.compute(2, ty, |[a, b, ..]| single_bits(single(a) - single(b))),
@@ -91,15 +106,17 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         "min" | "max" => {
             let (greater, keeps_nan) = (s.name == "max", s.take("NaN"));
             let by_magnitude = s.take("xorsign") && s.take("abs");
-            mode.compute(s, 2, move |[a, b, _]| {
-                Unrounded::exact(if keeps_nan && (a.is_nan() || b.is_nan()) {
+            s.compute_each(2, ty, move |[a, b, ..]| {
+                // From the bits, because a NaN's sign counts and widening may lose it.
+                let xor_sign = if (a ^ b) & sign == 0 { 1.0 } else { -1.0 };
+                let (a, b) = (mode.read(a), mode.read(b));
+                mode.write(Unrounded::exact(if keeps_nan && (a.is_nan() || b.is_nan()) {
                     f64::NAN
                 } else if by_magnitude {
-                    let sign = if a.is_sign_negative() == b.is_sign_negative() { 1.0 } else { -1.0 };
-                    extreme(a.abs(), b.abs(), greater).copysign(sign)
+                    extreme(a.abs(), b.abs(), greater).copysign(xor_sign)
                 } else {
                     extreme(a, b, greater)
-                })
+                }))
             })
         }
         _ => unknown(),

@@ -87,6 +87,10 @@ fn scalar(s: &mut Statement, types: [Type; 3], selectors: [Option<&str>; 3], ope
     let ((d_part, d_shift), (a_part, a_shift), (b_part, b_shift)) = (part(0)?, part(1)?, part(2)?);
     let second = s.pick::<fn(i128, i128) -> i128>(&[("add", |x, c| x + c), ("min", i128::min), ("max", i128::max)]);
     let (saturates, count) = (s.take("sat"), 2 + usize::from(second.is_some() || selectors[0].is_some()));
+    if saturates && selectors[0].is_some() {
+        // The GPU departs from the PTX ISA here: `vsub` into `.b1` turns negative results into the largest value.
+        return Err("`.sat` into a part of the destination is not modelled".to_owned());
+    }
     s.compute(count, Type::U32, move |[a, b, c, _]| {
         let exact = operation(a_part.value(a >> a_shift), b_part.value(b >> b_shift));
         let value = if saturates { d_part.value(d_part.clamp(exact)) } else { exact };

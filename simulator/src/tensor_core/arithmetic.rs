@@ -95,7 +95,7 @@ impl Datapath {
         let sum: i64 = terms().map(|(value, _)| (value * power_of_two(-quantum)) as i64).sum();
         let sum = sum as f64 * power_of_two(quantum);
         match self.accumulator {
-            Accumulator::F16 => self.accumulator.nearest(sum),
+            Accumulator::F16 => f16_result(sum),
             Accumulator::F32 => {
                 let binade = ((sum.abs().to_bits() >> 52) as i32 - 1023).max(-126);
                 let step = power_of_two(binade - self.result_bits());
@@ -104,6 +104,12 @@ impl Datapath {
             }
         }
     }
+}
+
+/// Rounds a sum to nearest even. One that rounds to zero gives +0, whatever its sign.
+#[inline(always)]
+pub(super) fn f16_result(sum: f64) -> f32 {
+    Accumulator::F16.nearest(sum) + 0.0
 }
 
 /// Subnormals keep the lowest exponent of their format.
@@ -156,6 +162,13 @@ mod tests {
     fn f16_results_round_to_nearest_even() {
         let f16 = |c, a| dot(Format::F16, Accumulator::F16, c, &[(a, 1.0)]);
         assert_eq!([f16(2048.0, 1.0), f16(2048.0, 3.0), f16(65504.0, 16.0)], [2048.0, 2052.0, f32::INFINITY]);
+    }
+
+    #[test]
+    fn an_f16_result_that_rounds_to_zero_is_positive() {
+        let f16 = |c, a| dot(Format::F16, Accumulator::F16, c, &[(a, two(-14))]).to_bits();
+        assert_eq!([f16(0.0, -two(-14)), f16(-two(-24), 0.75 * two(-10))], [0, 0]);
+        assert_eq!(f16(0.0, -0.75 * two(-10)), (-two(-24)).to_bits());
     }
 
     #[test]

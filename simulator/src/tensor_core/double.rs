@@ -1,8 +1,8 @@
 //! `mma.sync` in f64: a chain of fused multiply-adds along K.
 
 use super::{Register, fragment};
-use crate::float::{Float, Unrounded};
-use crate::narrow::{Cvt, Rounding};
+use crate::directed::Directed;
+use crate::narrow::Rounding;
 
 /// Each f64 takes two registers, its low word first.
 fn element(registers: &[Register], index: usize, lane: usize) -> f64 {
@@ -17,8 +17,10 @@ pub(super) fn accumulate(rounding: Rounding, a: &[Register], b: &[Register], d: 
         let sum = (0..depth).fold(element(d, index, lane).to_bits(), |sum, k| {
             let a = element(a, k / 4 * row_groups + row / 8, 4 * (row % 8) + k % 4);
             let b = element(b, k / 4, 4 * column + k % 4);
-            Float::Double
-                .round(Unrounded::fused(a, b, f64::from_bits(sum), rounding), Cvt { rounding, ..Cvt::default() })
+            match Directed::new(rounding) {
+                Some(directed) => directed.fused(a.to_bits(), b.to_bits(), sum),
+                None => a.mul_add(b, f64::from_bits(sum)).to_bits(),
+            }
         });
         (d[2 * index][lane], d[2 * index + 1][lane]) = (sum as u32, (sum >> 32) as u32);
     }

@@ -3,7 +3,7 @@
 //! While exponents are moderate, a product of two narrow floats is exact in f32, aligning it is a multiplication by a
 //! power of two, and cutting it is a conversion to an integer. Columns that meet any other value go to [`Datapath::dot`].
 
-use super::arithmetic::{Accumulator, Datapath};
+use super::arithmetic::{Accumulator, Datapath, f16_result};
 use super::{LINE_BYTES, Line, SLAB_ROWS};
 use crate::narrow::{Format, power_of_two};
 
@@ -130,7 +130,7 @@ impl Slab {
         match datapath.accumulator {
             Accumulator::F16 => {
                 for row in 0..SLAB_ROWS {
-                    column[row] = Accumulator::F16.nearest(sums[row]);
+                    column[row] = f16_result(sums[row]);
                 }
             }
             Accumulator::F32 => {

@@ -162,7 +162,7 @@ fn video_instructions_select_saturate_and_merge() {
         ("vavrg2.s32.s32.s32 %r0, 0xFFFD0003, 0, 0", 0xFFFE_0002),
         ("vset4.s32.u32.lt %r0, 0xFF010203, 0x00020202, 0", 0x0101_0000),
         ("mov.b32 %r1, 0x04030201; vmax4.u32.u32.u32 %r0.b30, %r1.b0123, 0, -1", 0x01FF_FF04),
-        ("mov.b32 %r1, 0x8000FF00; vsub.s32.s32.u32.sat %r0.b2, %r1.h1, %r1.b1, -1", 0xFF80_FFFF),
+        ("mov.b32 %r1, 0x8000FF00; vsub.s32.s32.u32 %r0.b2, %r1.h1, %r1.b1, -1", 0xFF01_FFFF),
         ("vabsdiff.s32.s32.s32.max %r0, -5, 4, 3", 9),
         ("vshl.u32.u32.u32.wrap %r0, 3, 33", 6),
     ]);

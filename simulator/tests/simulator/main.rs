@@ -9,6 +9,7 @@ mod findings;
 mod hazards;
 mod kernel;
 mod reader;
+mod recorded;
 mod synchronisation;
 mod tensor_cores;
 mod tensor_maps;

@@ -137,7 +137,7 @@ const VIDEO: &str = "
     vsub2.s32.s32.u32 d.h1, a.h02, b.h13, c: u32 u32 u32 u32
     {vadd|vsub|vabsdiff|vmin|vmax}.{u32.u32.s32|s32.s32.s32.sat}: u32 u32 u32
     {vadd|vabsdiff}.s32.s32.u32.{add|min|max} d, a.b2, b.h1, c: u32 u32 u32 u32
-    vsub.{u32|s32}.s32.s32.sat d.b1, a.h0, b.b3, c: u32 u32 u32 u32
+    vsub.{u32|s32}.s32.s32 d.b1, a.h0, b.b3, c: u32 u32 u32 u32
     {vshl|vshr}.u32.u32.u32.{clamp|wrap}: u32 u32 count
     vset.s32.u32.le: u32 u32 u32";
 
