@@ -64,7 +64,7 @@ pub use tilewright_macros::{gemm, kernel, tile};
 pub mod prelude {
     pub use tilewright_macros::{gemm, kernel, tile};
 
-    pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale};
+    pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale, Spread};
     pub use crate::tile::{
         Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Position,
         PromotedAccumulator, Rhs, RowMajor, Tiling,

@@ -13,7 +13,9 @@ const PASSES: u32 = SIDE / LINES_A_PASS;
 /// The padding spreads a column of the square over the banks.
 const STAGED_PITCH: u32 = SIDE + 4;
 
-/// `to[row * pitch + col] = from[row * row_stride + col * col_stride]`, a square to a block.
+/// `to[row * pitch + col] = from[row * row_stride + col * col_stride]`, in each plane, a square to a block.
+///
+/// The source's planes are `plane_stride` apart, and the target's follow one another.
 ///
 /// A square passes through shared memory, so that reads follow the source's closer axis and writes the target's.
 ///
@@ -29,11 +31,16 @@ pub unsafe fn repack<T: Element>(
     cols: u32,
     row_stride: u64,
     col_stride: u64,
+    plane_stride: u64,
     pitch: u64,
 ) {
     let staged = shared.array::<T, { (SIDE * STAGED_PITCH) as usize }>();
     let across = cols.div_ceil(SIDE).max(1);
-    let (top, left) = (thread::block_idx_x() / across * SIDE, thread::block_idx_x() % across * SIDE);
+    let squares = (rows.div_ceil(SIDE) * across).max(1);
+    let (plane, square) = (u64::from(thread::block_idx_x() / squares), thread::block_idx_x() % squares);
+    let (top, left) = (square / across * SIDE, square % across * SIDE);
+    let from = from.wrapping_add((plane * plane_stride) as usize);
+    let to = to.wrapping_add((plane * u64::from(rows) * pitch) as usize);
     let (line, along) = (thread::thread_idx_x() / SIDE, thread::thread_idx_x() % SIDE);
     let read_place = |pass: u32| {
         let line = line + pass * LINES_A_PASS;

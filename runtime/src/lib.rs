@@ -15,6 +15,8 @@ mod backend;
 #[doc(hidden)]
 pub mod bench;
 mod cost;
+#[cfg(feature = "cust")]
+mod cust;
 mod device;
 mod error;
 mod function;
@@ -40,7 +42,7 @@ pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};
 pub use error::{Error, Result};
 pub(crate) use function::Function;
 pub use function::ptx;
-pub use gemm::{Gemm, GemmPlan};
+pub use gemm::{Activation, Gemm, GemmPlan};
 pub use kernel::{Argument, Arguments, Grid, Launcher};
 pub use stock::{built_with, gemm_variants, kernels};
 pub use stream::{Event, Graph, Stream};

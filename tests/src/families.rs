@@ -41,6 +41,15 @@ gemm! {
         reference: |sum, _, factor, _, _| math::exact::relu(sum * factor),
     }
 
+    /// The product of each sum and a gate, if there is one.
+    pub Gated {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [64, 48] }],
+        epilogue: Gate,
+        reference: |sum, _, gate| sum * gate.unwrap_or(1.0),
+    }
+
     /// Its reference is wrong in one column, which the property tests must notice.
     pub Misdescribed {
         inputs: [(bf16, bf16)],
@@ -64,5 +73,17 @@ impl Epilogue for SavingRelu {
         tile.store_beside(saved, &sums);
         peak.include(&sums);
         tile.store(sums.map(|sum, _| math::relu(sum)));
+    }
+}
+
+/// The epilogue of [`Gated`].
+pub struct Gate;
+
+impl Epilogue for Gate {
+    type Arguments = (Spread,);
+
+    #[inline(always)]
+    fn finish<T: Tiling>(&(gate,): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
+        tile.store_runs(sums, gate.is_given(), |run| gate.apply(run, |sum, gate| sum * gate));
     }
 }

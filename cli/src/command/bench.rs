@@ -1,5 +1,7 @@
 //! `tilewright bench`.
 
+mod fused;
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -42,6 +44,8 @@ enum SuiteName {
     Large,
     /// Those, and small, skinny, deep and unaligned ones
     Dense,
+    /// What a bias and GELU add to the large forward products
+    Fused,
     /// What a call costs the host
     Host,
 }
@@ -114,7 +118,12 @@ impl Arguments {
             self.shape.iter().flatten().all(|&size| size > 0),
             "an empty product cannot be timed; no size may be 0"
         );
-        let mut cases = if self.suite == SuiteName::Dense { Suite::Dense } else { Suite::Large }.cases();
+        let mut cases = match self.suite {
+            SuiteName::Dense => Suite::Dense,
+            SuiteName::Fused => Suite::Fused,
+            _ => Suite::Large,
+        }
+        .cases();
         if !self.shape.is_empty() {
             let shapes = |precision| self.shape.iter().map(move |&shape| Case::new(shape, precision));
             cases = self.precisions().flat_map(shapes).collect();
@@ -135,6 +144,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let device = global.open_device()?;
     let budget = arguments.seconds.unwrap_or(Bench::DEFAULT_BUDGET);
     let (rows, peer_version) = match arguments.suite {
+        SuiteName::Fused => return fused::run(arguments, global, &device, budget),
         SuiteName::Host => (time_host(arguments, global, &device, budget)?, None),
         _ => time_products(arguments, global, &device, budget)?,
     };

@@ -12,9 +12,11 @@ use crate::console;
 
 const CHUNK_ELEMENTS: usize = 1 << 16;
 
-/// A matrix in a file that is known to hold all of it.
+/// A matrix, or a batch of them, in a file that is known to hold all of it.
 pub struct Matrix {
     pub shape: [usize; 2],
+    /// The size of the first axis, if there are three.
+    pub batch: Option<usize>,
     pub encoding: Encoding,
     header: Header,
     file: File,
@@ -24,12 +26,29 @@ pub struct Matrix {
 
 impl Matrix {
     pub fn open(spelling: &Path) -> Result<Self> {
+        let matrix = Self::open_any(spelling)?;
+        let (file, shape) = (spelling.display(), &matrix.header.shape);
+        ensure!(shape.len() >= 2, "{file} has shape {shape:?}, and a matrix has two axes; reshape it");
+        Ok(matrix)
+    }
+
+    /// As [`open`](Self::open), but a vector or a single value will do.
+    pub fn open_any(spelling: &Path) -> Result<Self> {
         let (path, name) = split_name(spelling);
         let (file, header) = read_header(path, name).with_context(|| format!("cannot read {}", path.display()))?;
-        let Ok(shape) = <[usize; 2]>::try_from(&header.shape[..]) else {
-            bail!("{} has shape {:?}, and a matrix has two axes; reshape it", spelling.display(), header.shape);
+        let (batch, shape) = match header.shape[..] {
+            [] => (None, [1, 1]),
+            [cols] => (None, [1, cols]),
+            [rows, cols] => (None, [rows, cols]),
+            [batch, rows, cols] => (Some(batch), [rows, cols]),
+            ref shape => {
+                bail!(
+                    "{} has shape {shape:?}, and a matrix has two axes, or three in a batch; reshape it",
+                    spelling.display()
+                )
+            }
         };
-        Ok(Self { shape, encoding: header.encoding, header, file, spelling: spelling.to_owned() })
+        Ok(Self { shape, batch, encoding: header.encoding, header, file, spelling: spelling.to_owned() })
     }
 
     /// The matrix on the device, each element rounded once to `dtype`. It keeps the file's order.
@@ -49,15 +68,21 @@ impl Matrix {
     fn upload_changed(&self, device: &Device, dtype: DType, change: impl FnOnce(&mut [u8])) -> Result<Tensor> {
         let mut bytes = self.read(dtype).with_context(|| format!("cannot read {}", self.spelling.display()))?;
         change(&mut bytes);
-        let [rows, cols] = self.shape;
-        Ok(match self.header.column_major {
-            true => device.upload_bytes(dtype, &bytes, [cols, rows])?.t(),
-            false => device.upload_bytes(dtype, &bytes, [rows, cols])?,
-        })
+        let (shape, mut stride) = (&self.header.shape, 1);
+        let tensor = device.upload_bytes(dtype, &bytes, shape)?;
+        if !self.header.column_major {
+            return Ok(tensor);
+        }
+        let next = |size: &usize| {
+            let next = size.saturating_mul(stride);
+            std::mem::replace(&mut stride, next)
+        };
+        Ok(tensor.as_strided(shape, shape.iter().map(next).collect::<Vec<_>>(), 0)?)
     }
 
     fn read(&self, dtype: DType) -> Result<Vec<u8>> {
-        let (count, size, mut file) = (self.shape[0] * self.shape[1], self.encoding.bytes(), &self.file);
+        let (count, size, mut file) =
+            (self.batch.unwrap_or(1) * self.shape[0] * self.shape[1], self.encoding.bytes(), &self.file);
         let (mut bytes, needed) = (Vec::new(), count * dtype.bytes());
         ensure!(bytes.try_reserve_exact(needed).is_ok(), "out of memory: the host refused {needed} bytes for it");
         file.seek(SeekFrom::Start(self.header.offset))?;

@@ -126,3 +126,30 @@ fn a_failed_check_has_status_1() {
     let arguments = "gemm --a a.npy --b a.npy --dtype bf16 --scale-a 1e-30 --scale-b 1e-30 --check";
     assert!(sandbox.run(arguments, 1).0.contains("FAILED"));
 }
+
+#[test]
+fn options_apply_in_their_order() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.npy", &npy("<f4", "(2, 3)", &f32_bytes(&VALUES)));
+    sandbox.write("rows.npy", &npy("|u1", "(2,)", &[1, 2]));
+    sandbox.write("bias.npy", &npy("|u1", "(3,)", &[10, 20, 0]));
+    let flags = "--a a.npy --b eye.npy --dtype bf16 --row-scales rows.npy --alpha 2 --bias bias.npy --c a.npy --beta -1 \
+                 --activation relu --out-scale 0.5 --amax";
+    assert_eq!(sandbox.product(flags), (vec![2, 3], vec![5.5, 11.0, 1.5, 11.0, 17.5, 0.0]));
+    assert_eq!(sandbox.json(&format!("gemm {flags}"))["amax"], 35.0);
+    assert_eq!(sandbox.product(&format!("{flags} --out-dtype e4m3 --swap true")).1[4], 18.0);
+    assert!(sandbox.run("gemm --shape 2x3x8 --bias rows.npy", 2).1.contains("the bias has shape [2]"));
+}
+
+#[test]
+fn a_third_axis_is_a_batch() {
+    let sandbox = Sandbox::new();
+    let by_columns = [0, 3, 1, 4, 2, 5].map(|at| VALUES[at]);
+    let fortran = npy_with(1, "{'descr': '<f4', 'fortran_order': True, 'shape': (2, 1, 3)}", &f32_bytes(&by_columns));
+    for file in [npy("<f4", "(2, 1, 3)", &f32_bytes(&VALUES)), fortran] {
+        sandbox.write("a.npy", &file);
+        assert_eq!(sandbox.product("--a a.npy --b eye.npy --dtype bf16"), (vec![2, 1, 3], VALUES.into()));
+    }
+    assert_eq!(sandbox.product("--shape 5x4x300 --batch 3 --split 2").0, [3, 5, 4]);
+    assert!(sandbox.run("gemm --shape 5x4x9 --batch 3", 0).0.contains("D[3, 5, 4]"));
+}

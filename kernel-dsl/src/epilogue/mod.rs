@@ -180,7 +180,7 @@ impl From<(usize, usize)> for Index {
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(
     message = "an epilogue cannot take `{Self}`",
-    label = "use a number, `PerRow<T>`, `PerColumn<T>`, `Scale`, `Output` or `AbsMax`"
+    label = "use a number, `PerRow<T>`, `PerColumn<T>`, `Scale`, `Spread`, `Output` or `AbsMax`"
 )]
 pub trait Exact {
     type Value<'a>;
@@ -201,6 +201,15 @@ impl Exact for Scale {
 
     fn exact(values: &[f64]) -> f64 {
         values[0]
+    }
+}
+
+/// The caller of a reference passes only the value at the element in hand.
+impl Exact for Spread {
+    type Value<'a> = Option<f64>;
+
+    fn exact(values: &[f64]) -> Option<f64> {
+        values.first().copied()
     }
 }
 

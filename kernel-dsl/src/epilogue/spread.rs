@@ -7,7 +7,8 @@ use crate::tile::Run;
 
 /// A matrix of the output's shape, or none. With strides of 0 it is a vector along either axis, or a single value.
 ///
-/// Each launch chooses its strides and its type: `f32`, `f16` or `bf16`.
+/// Each launch chooses its strides and its type: `f32`, `f16` or `bf16`. It is read inside
+/// [`Claim::store_runs`](crate::tile::Claim::store_runs), and a `reference:` clause sees it as an `Option<f64>`.
 #[derive(Clone, Copy)]
 pub struct Spread(Deferred);
 

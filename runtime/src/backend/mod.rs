@@ -120,17 +120,21 @@ pub(crate) trait Backend: Send + Sync {
 pub(crate) struct Queue {
     pub backend: Arc<dyn Backend>,
     pub handle: Handle,
+    /// Whether another library made it, and will destroy it.
+    pub is_borrowed: bool,
 }
 
 impl Queue {
     pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { handle: backend.create_stream()?, backend }))
+        Ok(Arc::new(Self { handle: backend.create_stream()?, backend, is_borrowed: false }))
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.backend.destroy_stream(self.handle);
+        if !self.is_borrowed {
+            self.backend.destroy_stream(self.handle);
+        }
     }
 }
 

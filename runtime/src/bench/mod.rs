@@ -17,6 +17,7 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod fused;
 mod host;
 mod peer;
 mod problem;

@@ -5,7 +5,7 @@ use crate::reference::{GemmCheck, Report};
 use crate::{DType, Device, Gemm, Order, Result, Stream, Tensor};
 
 /// About 128 rows by 128 columns of a large product.
-const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
+pub(super) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
 /// Bounds the length of a graph. Only a product far smaller than those of the suites then stays in the L2.
 const MOST_SETS: usize = 1024;
 /// Not 1, so that a side that ignores them fails its check.

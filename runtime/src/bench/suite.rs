@@ -108,6 +108,8 @@ pub enum Suite {
     Large,
     /// Those, and small, skinny, deep and unaligned ones.
     Dense,
+    /// The five large products, in the layout of the forward pass alone.
+    Fused,
 }
 
 const LARGE: [[usize; 3]; 5] = [[4096; 3], [8192; 3], [4096, 15360, 5120], [4096, 5120, 20480], [4096, 14336, 4096]];
@@ -123,7 +125,7 @@ impl Suite {
         for precision in Precision::ALL {
             let forward = |shape| Case::new(shape, precision);
             cases.extend(LARGE.map(forward));
-            if precision == Precision::Bf16 {
+            if precision == Precision::Bf16 && self != Self::Fused {
                 for layouts in [(RowMajor, RowMajor), (ColMajor, RowMajor)] {
                     cases.extend(LARGE.map(|shape| Case { shape, layouts, precision }));
                 }

@@ -55,10 +55,13 @@ impl Family {
             let advice =
                 if a == DType::F32 || b == DType::F32 { "; f32 is never rounded unasked, so convert it" } else { "" };
             format!("A and B are {a} x {b}, and {subject} takes only {}{advice}", pairs.join(", "))
+        } else if problem.fuses && typed.clone().all(|variant| !variant.tile.has_room_to_fuse()) {
+            format!("{subject} has no registers left for a bias or any other option; choose a smaller tile")
         } else if problem.portable && !typed.clone().any(|variant| variant.tile.is_portable()) {
             format!("{subject} has no portable code for {a} x {b}; that takes a tile with `arch: sm_80`")
         } else {
-            let mut typed = typed.filter(|variant| variant.tile.is_portable() || !problem.portable);
+            let typed = typed.filter(|variant| variant.tile.is_portable() || !problem.portable);
+            let mut typed = typed.filter(|variant| !problem.fuses || variant.tile.has_room_to_fuse());
             let allowed = [problem.accumulation, Accumulation::Promoted];
             match typed.find(|variant| allowed.contains(&variant.accumulation)).map(|it| (it.name, it.compiled)) {
                 None if a == DType::F32 => format!("{subject} rounds f32 to tf32; ask for that, if it will do"),

@@ -2,27 +2,32 @@
 
 mod choices;
 mod family;
+mod options;
 mod plan;
 mod repack;
 mod select;
 
+use std::borrow::Cow;
+
 use tilewright_dsl::GemmFamily;
-use tilewright_dsl::epilogue::{Activation, Epilogue, Standard};
-use tilewright_dsl::parameter::{Kind, Parameters};
+use tilewright_dsl::parameter::Kind;
 
 pub(crate) use self::choices::Choices;
 pub(crate) use self::family::Family;
+pub use self::options::Activation;
+pub(crate) use self::options::Options;
 pub use self::plan::GemmPlan;
 use self::select::{Problem, Reach};
 use crate::kernel::{Call, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
 use crate::{Accumulation, Arguments, Element, Error, GemmVariant, Order, Result, Stream, Tensor};
 
-const NAMES: &[&str] = &["A", "B", "D", "the scale of A", "the scale of B"];
-
 /// D\[M, N\] = A\[M, K\] B\[K, N\].
 ///
-/// A and B are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and D is `f32`, `f16` or
-/// `bf16`. Every shape and stride is right; [`GemmPlan::notes`] says when one costs time.
+/// A and B are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and D is
+/// any of those. Every shape and stride is right; [`GemmPlan::notes`] says when one costs time.
+///
+/// A third axis in front makes a batch of products. An operand without it, or with a size of 1 or a stride of 0 there,
+/// is shared by all of them.
 ///
 /// ```
 /// use tilewright::{Device, Gemm, bf16};
@@ -39,7 +44,7 @@ const NAMES: &[&str] = &["A", "B", "D", "the scale of A", "the scale of B"];
 pub struct Gemm<'a> {
     a: &'a Tensor,
     b: &'a Tensor,
-    scales: [Value<'a>; 2],
+    options: Options<'a>,
     accumulation: Accumulation,
     variant: Option<&'a str>,
     split: Option<u32>,
@@ -56,7 +61,7 @@ impl<'a> Gemm<'a> {
         Self {
             a: a.as_any(),
             b: b.as_any(),
-            scales: [Value::Absent; 2],
+            options: Options::NONE,
             accumulation: Accumulation::default(),
             variant: None,
             split: None,
@@ -66,11 +71,6 @@ impl<'a> Gemm<'a> {
             arguments: [Value::Absent; MOST_ARGUMENTS],
             stream: None,
         }
-    }
-
-    /// Multiplies each sum by these two single values, which are read on the device when the product runs.
-    pub fn scales(self, a: &'a Tensor<f32>, b: &'a Tensor<f32>) -> Self {
-        Self { scales: [a, b].map(|scale| Value::Tensor(scale.as_any())), ..self }
     }
 
     /// Allows [`Accumulation::Fast`] for 8-bit inputs, or [`Accumulation::Tf32`] for `f32` ones. Neither changes
@@ -117,15 +117,18 @@ impl<'a> Gemm<'a> {
 
     /// Queues the product into a new row-major tensor.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
-        let mut operands = Call::new(self.family.name, NAMES);
+        let mut operands = Call::new(self.family.name, options::NAMES);
         operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
         operands.check()?;
-        let d = self.stream().empty(T::DTYPE, [self.a.shape()[0], self.b.shape()[1]])?;
+        let ([a_planes, m, _], [b_planes, _, n]) = (self.a.extents(), self.b.extents());
+        let shape = [if a_planes == 1 { b_planes } else { a_planes }, m, n];
+        let rank = self.a.shape().len().max(self.b.shape().len());
+        let d = self.stream().empty(T::DTYPE, &shape[3 - rank..])?;
         self.run_into(&d)?;
         d.typed()
     }
 
-    /// Queues the product into `d`, which must not overlap an input.
+    /// Queues the product into `d`, which must not overlap an input, unless that is C and the same view.
     pub fn run_into<D>(&self, d: &Tensor<D>) -> Result<()> {
         self.queue(&self.plan(d)?, d.as_any())
     }
@@ -159,6 +162,8 @@ impl<'a> Gemm<'a> {
             "which is not the family or the variant asked for"
         } else if variant.accumulation == Accumulation::Fast && self.accumulation != Accumulation::Fast {
             "whose fast accumulation was not asked for"
+        } else if !variant.tile.has_room_to_fuse() && self.options.first_fused().is_some() {
+            "which has no registers left for a bias or any other option"
         } else if variant.accumulation == Accumulation::Tf32 && self.accumulation != Accumulation::Tf32 {
             "whose rounding to tf32 was not asked for"
         } else if self.portable && !variant.tile.is_portable() {
@@ -170,8 +175,13 @@ impl<'a> Gemm<'a> {
         Err(Error::WrongPlan { reason: format!("it launches `{}`, {mismatch}", variant.name) })
     }
 
-    fn stream(&self) -> Stream {
-        self.stream.map_or_else(|| self.a.device().stream(), Stream::clone)
+    fn stream(&self) -> Cow<'a, Stream> {
+        self.stream.map_or_else(|| Cow::Owned(self.a.device().stream()), Cow::Borrowed)
+    }
+
+    /// A, B, the way that they are summed, and the options: all that the reference needs of a stock product.
+    pub(crate) fn parts(&self) -> ([&'a Tensor; 2], Accumulation, &Options<'a>) {
+        ([self.a, self.b], self.accumulation, &self.options)
     }
 
     /// The parameters ahead of the epilogue's, before any layout is chosen.
@@ -179,22 +189,40 @@ impl<'a> Gemm<'a> {
         problem_kinds((self.a, self.b), (Order::RowMajor, Order::ColMajor))
     }
 
-    fn call<'b>(&'b self, kinds: [Kind; 5], [a, b, d]: [&'b Tensor; 3]) -> Call<'b> {
-        let mut call = Call::new(self.family.name, NAMES);
-        call.extend(&kinds, &[Value::Tensor(a), Value::Tensor(b), Value::Tensor(d), self.scales[0], self.scales[1]]);
-        if self.family.is_plain {
-            let mut values = [Value::Absent; 9];
-            [values[0], values[4], values[6]] =
-                [1f32.to_bits(), 0, Activation::NONE].map(|bits| Value::Word(bits.into()));
-            call.extend(<Standard as Epilogue>::Arguments::KINDS, &values);
-        } else {
-            call.extend(self.family.kinds, &self.arguments);
-        }
+    /// A call with only the parameters ahead of the epilogue's.
+    #[inline]
+    fn bare_call<'b>(&'b self, kinds: [Kind; 5], matrices: [&'b Tensor; 3]) -> Call<'b> {
+        let mut call =
+            Call::new(self.family.name, if self.family.is_plain { options::NAMES } else { &options::NAMES[..5] });
+        let ([a, b, d], [scale_a, scale_b]) =
+            (matrices.map(Value::Tensor), self.options.single_scales.map(options::value));
+        call.extend(&kinds, &[a, b, d, scale_a, scale_b]);
         call
     }
 
+    #[inline]
+    fn add_epilogue<'b>(&'b self, call: &mut Call<'b>) {
+        if self.family.is_plain {
+            call.extend(options::KINDS, &self.options.values());
+        } else {
+            call.extend(self.family.kinds, &self.arguments);
+        }
+    }
+
     fn check(&self, d: &Tensor) -> Result<()> {
-        self.call(self.kinds(), [self.a, self.b, d]).check()
+        let mut call = self.bare_call(self.kinds(), [self.a, self.b, d]);
+        match (self.family.is_plain, self.options.first_fused()) {
+            (true, None) => return call.check(),
+            (true, Some(_)) => self.options.check_scales(self.family.name)?,
+            (false, None) => {}
+            (false, Some(option)) => {
+                let reason =
+                    "is an option of the standard epilogue, which this family replaces with its own".to_owned();
+                return Err(Error::BadArgument { kernel: self.family.name, argument: option.to_owned(), reason });
+            }
+        }
+        self.add_epilogue(&mut call);
+        call.check()
     }
 
     fn problem(&self, d: &Tensor) -> Problem {
@@ -202,9 +230,11 @@ impl<'a> Gemm<'a> {
             row_major: lines(matrix, Order::RowMajor).is_ok(),
             col_major: lines(matrix, Order::ColMajor).is_ok(),
         };
-        let [m, n] = [d.shape()[0], d.shape()[1]];
+        let [planes, m, n] = d.extents();
         Problem {
-            shape: [m, n, self.a.shape()[1]],
+            shape: [m, n, self.a.extents()[2]],
+            planes: [self.a.distinct_planes(), self.b.distinct_planes(), planes],
+            fuses: self.options.first_fused().is_some(),
             inputs: (self.a.dtype(), self.b.dtype()),
             output: d.dtype(),
             accumulation: self.accumulation,
@@ -218,7 +248,7 @@ impl<'a> Gemm<'a> {
     /// The arguments are checked, and suit the plan.
     fn queue(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
         let stream = self.stream();
-        stream.device().admit((d.len() as u64).saturating_mul(self.a.shape()[1] as u64))?;
+        stream.device().admit((d.len() as u64).saturating_mul(self.a.extents()[2] as u64))?;
         let mut copies = [None, None];
         let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };
         if let Some(workspace) = &workspace {
@@ -232,12 +262,10 @@ impl<'a> Gemm<'a> {
         let (a, b) = (copies[0].as_ref().unwrap_or(self.a), copies[1].as_ref().unwrap_or(self.b));
         let launch = |matrices: [&Tensor; 3]| {
             let kinds = problem_kinds((matrices[0], matrices[1]), plan.variant.layouts);
-            self.call(kinds, matrices).launch_partition(
-                &stream,
-                &plan.function,
-                (plan.variant.tile, plan.partition),
-                workspace.as_ref(),
-            )
+            let mut call = self.bare_call(kinds, matrices);
+            self.add_epilogue(&mut call);
+            call.swapped = plan.transposed;
+            call.launch_partition(&stream, &plan.function, (plan.variant.tile, plan.partition), workspace.as_ref())
         };
         if plan.transposed { launch([&b.t(), &a.t(), &d.t()]) } else { launch([a, b, d]) }
     }

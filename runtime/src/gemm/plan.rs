@@ -23,8 +23,8 @@ pub struct GemmPlan {
     pub(super) copies: [Option<Repack>; 2],
     /// Why D is stored without TMA, if it is.
     strided_store: Option<Obstacle>,
-    /// M, N and K, and the types of A, B and D.
-    signature: ([usize; 3], [DType; 3]),
+    /// The batch, M, N and K, and the types of A, B and D.
+    signature: ([usize; 4], [DType; 3]),
 }
 
 /// The copy of an operand into workspace.
@@ -35,8 +35,9 @@ pub(super) struct Repack {
     cause: Obstacle,
 }
 
-fn signature([a, b, d]: [&Tensor; 3]) -> ([usize; 3], [DType; 3]) {
-    ([d.shape()[0], d.shape()[1], a.shape()[1]], [a.dtype(), b.dtype(), d.dtype()])
+fn signature([a, b, d]: [&Tensor; 3]) -> ([usize; 4], [DType; 3]) {
+    let [planes, m, n] = d.extents();
+    ([planes, m, n, a.extents()[2]], [a.dtype(), b.dtype(), d.dtype()])
 }
 
 /// The layouts that a variant wants of A, B and D, as the caller sees them.
@@ -59,8 +60,9 @@ impl GemmPlan {
             }
         }
         let strided_store = Lines::of_output(d, orders[2]).err().filter(|_| !variant.tile.is_portable());
-        let ([m, n, k], [input, _, output]) = signature(matrices);
-        let workload = Workload::new(variant.tile, if transposed { [n, m, k] } else { [m, n, k] }, [input, output]);
+        let ([planes, m, n, k], [input, _, output]) = signature(matrices);
+        let mut workload = Workload::new(variant.tile, if transposed { [n, m, k] } else { [m, n, k] }, [input, output]);
+        workload.planes = planes;
         let partition = workload.partition(function.resident_clusters(variant.tile), split)?;
         Ok(Self { variant, function, partition, transposed, copies, strided_store, signature: signature(matrices) })
     }
@@ -101,9 +103,18 @@ impl GemmPlan {
     /// Refuses matrices that are unlike those it was made for.
     pub(super) fn check(&self, matrices: [&Tensor; 3]) -> Result<()> {
         if signature(matrices) != self.signature {
-            let describe = |([m, n, k], [a, b, d]): ([usize; 3], [DType; 3])| format!("{m}x{n}x{k}, {a} x {b} to {d}");
+            let describe = |([planes, m, n, k], [a, b, d]): ([usize; 4], [DType; 3])| {
+                let batch = if planes == 1 { String::new() } else { format!("a batch of {planes} of ") };
+                format!("{batch}{m}x{n}x{k}, {a} x {b} to {d}")
+            };
             let reason = format!("it is for {}, not {}", describe(self.signature), describe(signature(matrices)));
             return Err(Error::WrongPlan { reason });
+        }
+        for ((copy, matrix), name) in self.copies.iter().zip(matrices).zip(["A", "B"]) {
+            if copy.is_some_and(|copy| repack::bytes(matrix, copy.order) > copy.bytes) {
+                let reason = format!("it has room to copy one {name} for the whole batch, not one for each product");
+                return Err(Error::WrongPlan { reason });
+            }
         }
         let orders = orders(self.variant, self.transposed);
         for index in (0..2).filter(|&index| self.copies[index].is_none() && !matrices[2].is_empty()) {

@@ -27,6 +27,10 @@ impl Reach {
 pub(super) struct Problem {
     /// M, N and K.
     pub shape: [usize; 3],
+    /// The different matrices of A, B and D: 1 for one that is not a batch, or that a batch shares.
+    pub planes: [usize; 3],
+    /// Whether it has options, which only some tiles have room for.
+    pub fuses: bool,
     pub inputs: (DType, DType),
     pub output: DType,
     pub accumulation: Accumulation,
@@ -44,13 +48,21 @@ impl Problem {
     /// Dᵀ = Bᵀ Aᵀ.
     fn transposed(&self) -> Self {
         let ([m, n, k], (a, b), [reach_a, reach_b, reach_d]) = (self.shape, self.inputs, self.reach);
-        Self { shape: [n, m, k], inputs: (b, a), reach: [reach_b, reach_a, reach_d].map(Reach::transposed), ..*self }
+        let planes = [self.planes[1], self.planes[0], self.planes[2]];
+        Self {
+            shape: [n, m, k],
+            planes,
+            inputs: (b, a),
+            reach: [reach_b, reach_a, reach_d].map(Reach::transposed),
+            ..*self
+        }
     }
 
     /// Promoted sums also serve a caller who would accept fast ones.
     fn accepts(&self, variant: &GemmVariant) -> bool {
         variant.inputs == self.inputs
             && [self.accumulation, Accumulation::Promoted].contains(&variant.accumulation)
+            && (!self.fuses || variant.tile.has_room_to_fuse())
             && (variant.tile.is_portable() || !self.portable)
     }
 }
@@ -98,14 +110,18 @@ pub(super) fn weigh<'a>(
         let usable = || variants.iter().filter(|variant| form.accepts(variant) && runs(variant));
         let lowest = usable().map(tier).min();
         for variant in usable().filter(|variant| Some(tier(variant)) == lowest) {
-            let operands =
-                [(m * k, form.reach[0].has(variant.layouts.0)), (k * n, form.reach[1].has(variant.layouts.1))];
+            let operands = [
+                (form.planes[0] * m * k, form.reach[0].has(variant.layouts.0)),
+                (form.planes[1] * k * n, form.reach[1].has(variant.layouts.1)),
+            ];
             let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
-            let repack: f64 = copies.map(|(elements, _)| cost::repack_cycles(elements * input.bytes())).sum();
+            let repack: f64 =
+                copies.map(|(elements, _)| cost::repack_cycles(elements.saturating_mul(input.bytes()))).sum();
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
             workload.promotes =
                 input.is_fp8() && variant.accumulation == Accumulation::Promoted && !variant.tile.is_portable();
-            workload.stores_by_tma = form.reach[2].row_major && !variant.tile.is_portable();
+            workload.stores_by_tma = form.reach[2].row_major && !form.fuses && !variant.tile.is_portable();
+            workload.planes = form.planes[2];
             workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
             workload.weigh_splits(resident, form.split, |split, cycles| {
@@ -126,6 +142,8 @@ mod tests {
         let inputs = (dtype, dtype);
         let problem = Problem {
             shape,
+            planes: [1; 3],
+            fuses: false,
             inputs,
             output: DType::BF16,
             accumulation,
@@ -167,7 +185,18 @@ mod tests {
         for &GemmVariant { inputs, accumulation, .. } in crate::gemm_variants() {
             let is_portable = |device, portable| {
                 let (shape, output, reach) = ([300; 3], DType::F32, [ROWS, COLS, ROWS]);
-                let problem = Problem { shape, inputs, output, accumulation, reach, swap: None, split: None, portable };
+                let problem = Problem {
+                    shape,
+                    planes: [1; 3],
+                    fuses: false,
+                    inputs,
+                    output,
+                    accumulation,
+                    reach,
+                    swap: None,
+                    split: None,
+                    portable,
+                };
                 let variant = select(&problem, device, crate::gemm_variants()).unwrap().variant;
                 assert_eq!(variant.accumulation == Accumulation::Tf32, accumulation == Accumulation::Tf32);
                 variant.tile.is_portable()

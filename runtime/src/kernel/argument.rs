@@ -1,10 +1,10 @@
 //! What the host may pass for each type of kernel parameter.
 
 use tilewright_dsl::DisjointSlice;
-use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale};
+use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
 use tilewright_dsl::tile::{Lhs, Output, Rhs};
 
-use crate::{Any, Element, Tensor, bf16, f16};
+use crate::{Any, Element, Tensor, bf16, e4m3, e5m2, f16};
 
 pub(crate) const MOST_ARGUMENTS: usize = 12;
 
@@ -27,12 +27,14 @@ pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
 /// | `&[T]`, `DisjointSlice<T>` | a row-major `&Tensor<T>` of any shape |
 /// | `*const T`, `*mut T` | any `&Tensor<T>`, which stands for its first element |
 /// | `Lhs<T, _>`, `Rhs<T, _>` | a matrix `&Tensor<T>` in that layout, with 16-byte aligned rows or columns |
-/// | `Output` | a matrix `&Tensor` of `f32`, `f16` or `bf16`, with any strides |
+/// | `Output` | a matrix `&Tensor` of `f32`, `f16`, `bf16`, `e4m3` or `e5m2`, with any strides |
+/// | `Spread` | a `&Tensor` of `f32`, `f16` or `bf16` that broadcasts to the output, or an `Option<&Tensor>` |
 /// | `PerRow<T>`, `PerColumn<T>` | a row-major `&Tensor<T>` with a value for each row or column of the output |
 /// | `Scale` | a `&Tensor<f32>` of one element, or an `Option` of one |
 /// | `AbsMax` | a `&Tensor<f32>` of one element |
 ///
-/// An untyped `&Tensor` does for any of these tensors, and its type is checked at the launch.
+/// A matrix may have a third axis in front, for a batch. An untyped `&Tensor` does for any of these tensors, and its type is
+/// checked at the launch.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     label = "pass a number of exactly the parameter's type, or a `&Tensor` of its element type"
@@ -51,6 +53,12 @@ impl<'a, T: Element> Argument<'a, T> for T {
 impl<'a> Argument<'a, Scale> for Option<&'a Tensor<f32>> {
     fn value(self) -> Value<'a> {
         self.map_or(Value::Absent, |scale| Value::Tensor(scale.as_any()))
+    }
+}
+
+impl<'a> Argument<'a, Spread> for Option<&'a Tensor> {
+    fn value(self) -> Value<'a> {
+        self.map_or(Value::Absent, Value::Tensor)
     }
 }
 
@@ -80,7 +88,8 @@ tensors! {
     [T: Element, L] Rhs<T, L>: T, Any;
     [T: Element] PerRow<T>: T, Any;
     [T: Element] PerColumn<T>: T, Any;
-    [] Output: f32, f16, bf16, Any;
+    [] Output: f32, f16, bf16, e4m3, e5m2, Any;
+    [] Spread: f32, f16, bf16, Any;
     [] Scale: f32, Any;
     [] AbsMax: f32, Any;
 }

@@ -5,6 +5,7 @@ use tilewright_dsl::parameter::{Format, Kind};
 use super::argument::{MOST_ARGUMENTS, Value};
 use super::grid::MOST_EXTENT;
 use super::overlap::{may_overlap, overlaps_itself};
+use super::spread;
 use crate::{DType, Error, Result, Tensor};
 
 /// A `gemm!` takes five arguments ahead of its epilogue's.
@@ -18,12 +19,14 @@ pub(crate) struct Call<'a> {
     names: &'static [&'static str],
     pairs: [(Kind, Value<'a>); CAPACITY],
     len: usize,
+    /// Whether the matrices are those of the transposed product, while each `Spread` is as its caller gave it.
+    pub swapped: bool,
 }
 
 impl<'a> Call<'a> {
     #[inline]
     pub fn new(kernel: &'static str, names: &'static [&'static str]) -> Self {
-        Self { kernel, names, pairs: [(Kind::Scale, Value::Absent); CAPACITY], len: 0 }
+        Self { kernel, names, pairs: [(Kind::Scale, Value::Absent); CAPACITY], len: 0, swapped: false }
     }
 
     /// Adds these parameters, each with its value.
@@ -75,13 +78,17 @@ impl<'a> Call<'a> {
             (Kind::Output, _) if Format::of(found).is_none() => {
                 format!("holds {found}, but an output holds f32, f16, bf16, e4m3 or e5m2")
             }
-            _ if is_matrix && shape.len() != 2 => format!("has shape {shape:?}, but must be a matrix; reshape it"),
+            _ if is_matrix && !matches!(shape.len(), 2 | 3) => {
+                format!("has shape {shape:?}, but must be a matrix, or a batch of them with three axes; reshape it")
+            }
             _ if is_matrix && shape.iter().any(|&size| size > MOST_EXTENT) => {
                 let what = format!("{} of shape {shape:?}", self.name(index));
                 return Err(Error::TooLarge { what, limit: format!("{MOST_EXTENT} along an axis") });
             }
             (Kind::Output, _) if overlaps_itself(tensor) => {
-                format!("is written, but with shape {shape:?} and strides {strides:?} some elements share an address")
+                format!(
+                    "is written, but with shape {shape:?} and strides {strides:?} some elements may share an address"
+                )
             }
             (Kind::Scale | Kind::AbsMax, _) if tensor.len() != 1 => {
                 format!("has shape {shape:?}, but must be a single value")
@@ -100,12 +107,24 @@ impl<'a> Call<'a> {
     fn check_shapes(&self) -> Result<()> {
         // M, N and K, each with the argument that first gave it.
         let mut sizes: [Option<(usize, usize, &Tensor)>; 3] = [None; 3];
-        let has_output = self.output().is_some();
+        let output = self.output();
+        let has_output = output.is_some();
         for (index, kind, tensor) in self.tensors() {
+            let extents = tensor.extents();
+            if let (Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output, Some(output)) = (kind, output)
+                && extents[0] != output.1.extents()[0]
+                && (extents[0] != 1 || kind == Kind::Output)
+            {
+                return Err(self.refuse_batch((index, tensor), output));
+            }
             let (axes, given): (&[usize], &[usize]) = match kind {
-                Kind::Lhs(..) => (&[0, 2], tensor.shape()),
-                Kind::Rhs(..) => (&[2, 1], tensor.shape()),
-                Kind::Output => (&[0, 1], tensor.shape()),
+                Kind::Lhs(..) => (&[0, 2], &extents[1..]),
+                Kind::Rhs(..) => (&[2, 1], &extents[1..]),
+                Kind::Output => (&[0, 1], &extents[1..]),
+                Kind::Spread => match spread::fault(tensor, output.map(|(_, output)| output)) {
+                    Some(reason) => return Err(self.refuse(index, reason)),
+                    None => continue,
+                },
                 Kind::PerRow(_) | Kind::PerColumn(_) if !has_output && tensor.is_empty() => {
                     return Err(self.refuse(index, "is empty, but must have a value to read".to_owned()));
                 }
@@ -130,6 +149,20 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
+    #[cold]
+    fn refuse_batch(&self, (index, tensor): (usize, &Tensor), (source, output): (usize, &Tensor)) -> Error {
+        let reason = format!(
+            "has shape {:?}, so the batch is {}, but {} has shape {:?}, so the batch is {}; an operand has a matrix \
+             for each of the output's, or one for all",
+            tensor.shape(),
+            tensor.extents()[0],
+            self.name(source),
+            output.shape(),
+            output.extents()[0],
+        );
+        self.refuse(index, reason)
+    }
+
     /// What a kernel does through a raw pointer is its own `unsafe` business.
     fn check_overlap(&self) -> Result<()> {
         let is_written = |kind| matches!(kind, Kind::DisjointSlice(_) | Kind::Output | Kind::AbsMax);
@@ -138,7 +171,12 @@ impl<'a> Call<'a> {
                 self.tensors().filter(|&(other, kind, _)| other != index && !matches!(kind, Kind::Pointer(_)));
             // Two devices can have the same addresses; the stream refuses to mix them.
             let clashes = |tensor: &Tensor| may_overlap(written, tensor) && tensor.device() == written.device();
-            if let Some((other, ..)) = others.find(|&(_, _, tensor)| clashes(tensor)) {
+            let is_updated = |kind, tensor| {
+                kind == Kind::Spread
+                    && self.output().is_some_and(|(first, _)| first == index)
+                    && spread::is_in_place(tensor, written)
+            };
+            if let Some((other, ..)) = others.find(|&(_, kind, tensor)| clashes(tensor) && !is_updated(kind, tensor)) {
                 return Err(Error::Overlap { kernel: self.kernel, written: self.name(index), other: self.name(other) });
             }
         }

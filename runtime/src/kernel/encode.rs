@@ -7,6 +7,7 @@ use super::argument::Value;
 use super::call::{CAPACITY, Call};
 use super::grid::Grid;
 use super::matrix::Lines;
+use super::spread;
 use crate::cost::Workload;
 use crate::{DType, Error, Function, Order, Result, Stream, Tensor, TileSpec};
 
@@ -28,8 +29,10 @@ impl Call<'_> {
             return Err(Error::BadKernel { kernel: self.kernel, reason });
         };
         let lhs = self.tensors().find(|(_, kind, _)| matches!(kind, Kind::Lhs(..)));
-        let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.shape()[1], a.dtype()));
-        let workload = Workload::new(tile, [output.shape()[0], output.shape()[1], k], [input, output.dtype()]);
+        let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.extents()[2], a.dtype()));
+        let [planes, m, n] = output.extents();
+        let mut workload = Workload::new(tile, [m, n, k], [input, output.dtype()]);
+        workload.planes = planes;
         let resident = function.resident_clusters(tile);
         let partition = workload.partition(resident, workload.best_split(resident))?;
         let bytes = partition.shares.partial_bytes(tile);
@@ -83,6 +86,7 @@ impl Call<'_> {
             ((Kind::Scalar(_), Value::Word(word)), _) => writer.word(word),
             ((Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
             ((Kind::Spread, Value::Absent), _) => writer.spread(0, Format::F32, [0; 3]),
+            ((Kind::Spread, Value::Tensor(tensor)), _) => spread::encode(tensor, self.swapped, writer),
             ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Tensor(tensor)), _) => writer.word(address(tensor)),
             (
                 (Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::PerRow(_) | Kind::PerColumn(_), Value::Tensor(tensor)),
@@ -90,11 +94,11 @@ impl Call<'_> {
             ) => writer.slice(address(tensor), tensor.len() as u64),
             ((Kind::Lhs(dtype, order), Value::Tensor(a)), Some(tile)) => {
                 let map = self.operand_map(index, a, order, OperandBox::lhs(tile, dtype, order))?;
-                writer.operand(&map, a.shape()[0] as u32, u32::from(!a.is_empty()));
+                writer.operand(&map, a.extents()[1] as u32, planes(a));
             }
             ((Kind::Rhs(dtype, order), Value::Tensor(b)), Some(tile)) => {
                 let map = self.operand_map(index, b, order, OperandBox::rhs(tile, dtype, order))?;
-                writer.operand(&map, b.shape()[1] as u32, u32::from(!b.is_empty()));
+                writer.operand(&map, b.extents()[2] as u32, planes(b));
             }
             ((Kind::Output, Value::Tensor(output)), Some(tile)) => encode_output(output, tile, writer)?,
             ((kind, _), _) => {
@@ -131,15 +135,19 @@ fn address(tensor: &Tensor) -> u64 {
     if tensor.is_empty() { DANGLING } else { tensor.address() }
 }
 
+fn planes(operand: &Tensor) -> u32 {
+    if operand.is_empty() { 0 } else { operand.distinct_planes() as u32 }
+}
+
 fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result<()> {
     let strip = Strip::of(tile.cols, output.dtype().bytes() as u32);
-    let lines =
-        Lines::of_output(output, Order::RowMajor).ok().filter(|_| !output.dtype().is_fp8() && !tile.is_portable());
+    let lines = Lines::of_output(output, Order::RowMajor).ok().filter(|_| !tile.is_portable());
     let map = lines.map(|lines| output.device().tensor_map(&lines.map([strip.cols, Strip::ROWS], strip.bytes)));
+    let (extents, strides) = (output.extents(), output.axis_strides());
     let layout = OutputLayout {
         address: output.address(),
-        shape: [0, 1].map(|axis| output.shape()[axis] as u32),
-        strides: [output.strides()[0] as u64, output.strides()[1] as u64, 0],
+        shape: [extents[1] as u32, extents[2] as u32],
+        strides: [strides[1], strides[2], output.steps()[0]].map(|stride| stride as u64),
         format: Format::of(output.dtype()).expect("the call was checked"),
         mapped: map.is_some(),
     };

@@ -13,6 +13,8 @@ pub(crate) enum Obstacle {
     Address,
     Pitch,
     RaggedEnd,
+    PlanePitch,
+    EightBits,
 }
 
 impl Obstacle {
@@ -24,11 +26,13 @@ impl Obstacle {
             Self::Address => format!("its address is not a multiple of {ALIGN_BYTES}"),
             Self::Pitch => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
             Self::RaggedEnd => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes long"),
+            Self::PlanePitch => format!("its matrices are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
+            Self::EightBits => "it holds 8-bit values".to_owned(),
         }
     }
 }
 
-/// A matrix as contiguous lines, which are its rows or its columns.
+/// A matrix, or a batch of them, as contiguous lines, which are its rows or its columns.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lines {
     dtype: DType,
@@ -36,6 +40,9 @@ pub(crate) struct Lines {
     /// The length of a line, and the number of lines. Neither is 0.
     dims: [u64; 2],
     pitch_bytes: u64,
+    /// The number of different matrices, and the distance between them if there are several.
+    planes: u64,
+    plane_bytes: u64,
 }
 
 impl Lines {
@@ -43,10 +50,12 @@ impl Lines {
     #[inline]
     pub fn of(matrix: &Tensor, order: Order) -> Result<Self, Obstacle> {
         let (dtype, address) = (matrix.dtype(), matrix.address());
-        let (along, across) = if order == Order::RowMajor { (1, 0) } else { (0, 1) };
-        let [len, count] = [along, across].map(|axis| matrix.shape()[axis] as u64);
-        let [step, pitch] = [along, across].map(|axis| matrix.strides()[axis] as u64);
+        let (along, across) = if order == Order::RowMajor { (2, 1) } else { (1, 2) };
+        let (extents, strides) = (matrix.extents(), matrix.axis_strides());
+        let [len, count] = [along, across].map(|axis| extents[axis] as u64);
+        let [step, pitch] = [along, across].map(|axis| strides[axis] as u64);
         let size = dtype.bytes() as u64;
+        let (planes, plane_bytes) = (matrix.distinct_planes() as u64, (strides[0] as u64).saturating_mul(size));
         if matrix.is_empty() {
             return Ok(Self::placeholder(dtype, ALIGN_BYTES));
         }
@@ -59,14 +68,19 @@ impl Lines {
             Err(Obstacle::Address)
         } else if !pitch_bytes.is_multiple_of(ALIGN_BYTES) || pitch_bytes >= STRIDE_LIMIT_BYTES {
             Err(Obstacle::Pitch)
+        } else if planes > 1 && (!plane_bytes.is_multiple_of(ALIGN_BYTES) || plane_bytes >= STRIDE_LIMIT_BYTES) {
+            Err(Obstacle::PlanePitch)
         } else {
-            Ok(Self { dtype, address, dims: [len, count], pitch_bytes })
+            Ok(Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes })
         }
     }
 
     /// The lines of a matrix to store to. TMA moves pieces of 16 bytes, and is not trusted to clip inside one.
     #[inline]
     pub fn of_output(matrix: &Tensor, order: Order) -> Result<Self, Obstacle> {
+        if matrix.dtype().is_fp8() {
+            return Err(Obstacle::EightBits);
+        }
         let lines = Self::of(matrix, order)?;
         let is_whole = matrix.is_empty() || (lines.dims[0] * lines.dtype.bytes() as u64).is_multiple_of(ALIGN_BYTES);
         if is_whole { Ok(lines) } else { Err(Obstacle::RaggedEnd) }
@@ -74,20 +88,21 @@ impl Lines {
 
     /// Stands for an empty matrix, which no map can describe and no kernel loads from.
     pub fn placeholder(dtype: DType, near: u64) -> Self {
-        Self { dtype, address: near / ALIGN_BYTES * ALIGN_BYTES, dims: [1, 1], pitch_bytes: ALIGN_BYTES }
+        let address = near / ALIGN_BYTES * ALIGN_BYTES;
+        Self { dtype, address, dims: [1, 1], pitch_bytes: ALIGN_BYTES, planes: 1, plane_bytes: 0 }
     }
 
-    /// Kernels address three dimensions; the third has one element.
+    /// Kernels address three dimensions; the third is the batch.
     #[inline]
     pub fn map(self, [box_len, box_lines]: [u32; 2], swizzle_bytes: u32) -> TensorMapSpec {
-        let Self { dtype, address, dims: [len, count], pitch_bytes } = self;
+        let Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes } = self;
         let all_bytes = pitch_bytes.saturating_mul(count).min(STRIDE_LIMIT_BYTES - ALIGN_BYTES);
         TensorMapSpec {
             dtype,
             address,
             rank: 3,
-            dims: [len, count, 1, 1, 1],
-            strides_bytes: [pitch_bytes, all_bytes, 0, 0],
+            dims: [len, count, planes, 1, 1],
+            strides_bytes: [pitch_bytes, if planes > 1 { plane_bytes } else { all_bytes }, 0, 0],
             box_dims: [box_len, box_lines, 1, 1, 1],
             swizzle_bytes,
         }

@@ -6,6 +6,7 @@ mod encode;
 mod grid;
 mod matrix;
 mod overlap;
+mod spread;
 
 use std::fmt;
 use std::marker::PhantomData;

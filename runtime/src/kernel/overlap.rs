@@ -2,11 +2,21 @@
 
 use crate::Tensor;
 
-/// Whether two elements of a matrix have one address.
-pub(super) fn overlaps_itself(matrix: &Tensor) -> bool {
-    let (&[rows, cols], &[row_stride, col_stride]) = (matrix.shape(), matrix.strides()) else { return false };
+/// Whether two elements may have one address. For a matrix it is exact; a batch's axes must nest.
+#[inline]
+pub(super) fn overlaps_itself(tensor: &Tensor) -> bool {
+    let (extents, strides) = (tensor.extents(), tensor.axis_strides());
+    let ([planes, rows, cols], [_, row_stride, col_stride]) = (extents, strides);
+    if tensor.len() <= 1 || (planes == 1 && col_stride == 1 && row_stride >= cols) {
+        return false;
+    }
+    if planes > 1 {
+        let mut axes = [0, 1, 2].map(|axis| (strides[axis], extents[axis] - 1));
+        axes.sort_unstable();
+        let nest = |reach: usize, (stride, steps)| (steps == 0 || stride > reach).then(|| reach + stride * steps);
+        return axes.into_iter().try_fold(0, nest).is_none();
+    }
     match gcd(row_stride, col_stride) {
-        _ if matrix.len() <= 1 => false,
         0 => true,
         // The shortest step down that a step across undoes.
         unit => col_stride / unit < rows && row_stride / unit < cols,
@@ -70,6 +80,19 @@ mod tests {
                 assert!(taken.is_disjoint(&addresses(&second)), "{first:?} and {second:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_batch_is_apart_only_if_no_address_repeats() {
+        let memory = Device::simulator().empty(DType::U8, [64]).unwrap();
+        let mut apart = 0;
+        for strides in (0..13 * 13 * 13).map(|i| [i % 13, i / 13 % 13, i / 169]) {
+            let batch = memory.as_strided([2, 3, 2], strides, 0).unwrap();
+            let taken: HashSet<u64> = (0..2).flat_map(|plane| addresses(&batch.plane(plane).unwrap())).collect();
+            assert!(overlaps_itself(&batch) || taken.len() == batch.len(), "{batch:?}");
+            apart += usize::from(!overlaps_itself(&batch));
+        }
+        assert!(apart > 6, "every order of the axes is allowed");
     }
 
     #[test]

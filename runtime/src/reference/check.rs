@@ -3,16 +3,17 @@
 use std::cell::OnceCell;
 
 use super::bound::{Format, Summation, least_within};
+use super::fusion::{Fusion, Peak};
 use super::{Comparison, Report, dot, problem_shape, sample};
-use crate::{Accumulation, DType, Error, Result, Tensor, rounding};
+use crate::{Accumulation, DType, Error, Gemm, Result, Tensor, rounding};
 
 /// With fewer elements, cancellation in one of them can make the RMS relative error anything.
 const LEAST_FOR_RMS: usize = 256;
 
-/// The meaning of an epilogue: the output for a scaled sum, its row and its column.
-type Epilogue<'a> = &'a dyn Fn(f64, usize, usize) -> f64;
+/// The meaning of an epilogue: the output for a scaled sum, with its plane, row and column.
+type Epilogue<'a> = Box<dyn Fn(f64, [usize; 3]) -> f64 + 'a>;
 
-/// Checks results against the `f64` product of A\[M, K\] and B\[K, N\], within the [derived bound](super).
+/// Checks results against the `f64` product of A\[M, K\] and B\[K, N\], or of batches, within the [derived bound](super).
 ///
 /// The operands are read once, by the first [`check`](Self::check).
 #[must_use]
@@ -22,10 +23,11 @@ pub struct GemmCheck<'a> {
     scale: f64,
     accumulation: Accumulation,
     epilogue: Option<(Epilogue<'a>, f64)>,
+    fusion: Option<Fusion>,
     budget: u64,
     zero_mean: bool,
     exact: bool,
-    lines: OnceCell<[Lines; 2]>,
+    lines: OnceCell<Vec<(usize, [Lines; 2])>>,
 }
 
 /// The chosen rows of A, or columns of B.
@@ -58,11 +60,23 @@ impl<'a> GemmCheck<'a> {
             scale: 1.0,
             accumulation: Accumulation::default(),
             epilogue: None,
+            fusion: None,
             budget: 1 << 31,
             zero_mean: false,
             exact: false,
             lines: OnceCell::new(),
         }
+    }
+
+    /// A check of all that `gemm` asks for: its scales, its accumulation and its options, the amax included. A family's
+    /// own epilogue is not among them.
+    ///
+    /// The options' tensors are read now, so call it before the product runs if that has an amax or updates C in place.
+    pub fn of(gemm: &Gemm<'_>) -> Result<Self> {
+        let ([a, b], accumulation, options) = gemm.parts();
+        let scales = options.single_scales.into_iter().flatten().map(|scale| Ok(scale.to_f64()?[0]));
+        let (scale, fusion) = (scales.product::<Result<f64>>()?, Fusion::read(options)?);
+        Ok(Self { scale, accumulation, fusion, ..Self::new(a, b) })
     }
 
     /// Multiplies each sum by `scale`: the product of the operands' scales.
@@ -80,7 +94,11 @@ impl<'a> GemmCheck<'a> {
     /// A result is right if `meaning` gives it for some sum within the bound. It may turn once within that range, as
     /// GELU does. Its own arithmetic may be off by `slack * (1 + |output|)`.
     pub fn epilogue(self, meaning: &'a dyn Fn(f64, usize, usize) -> f64, slack: f64) -> Self {
-        Self { epilogue: Some((meaning, slack)), ..self }
+        self.batch_epilogue(move |sum, [_, row, col]| meaning(sum, row, col), slack)
+    }
+
+    pub(crate) fn batch_epilogue(self, meaning: impl Fn(f64, [usize; 3]) -> f64 + 'a, slack: f64) -> Self {
+        Self { epilogue: Some((Box::new(meaning), slack)), ..self }
     }
 
     /// Sets the multiply-adds to spend; by default 2^31, a few seconds. A larger product is checked where evenly spread
@@ -90,7 +108,8 @@ impl<'a> GemmCheck<'a> {
     }
 
     /// Says that the operands are independent random values of mean zero, and so also limits the RMS relative error.
-    /// For a long 8-bit sum, that notices far smaller faults than the bound on each element.
+    /// For a long 8-bit sum, that notices far smaller faults than the bound on each element. It does nothing for
+    /// a product with options or an 8-bit output.
     pub fn zero_mean(self) -> Self {
         Self { zero_mean: true, ..self }
     }
@@ -105,53 +124,69 @@ impl<'a> GemmCheck<'a> {
         self.check_any(d.as_any())
     }
 
-    fn lines(&self, shape: [usize; 3]) -> Result<&[Lines; 2]> {
+    /// For each plane that is checked.
+    fn lines(&self, planes: usize, shape: [usize; 3]) -> Result<&[(usize, [Lines; 2])]> {
         if let Some(lines) = self.lines.get() {
             return Ok(lines);
         }
-        let [rows, cols] = sample::choose(shape, self.budget);
-        let lines = [Lines::fetch(&self.a, rows)?, Lines::fetch(&self.b.t(), cols)?];
+        let planes = sample::planes(planes, shape, self.budget);
+        let fetch = |&plane: &usize| {
+            let [rows, cols] = sample::choose(shape, self.budget, planes.len());
+            Ok((plane, [Lines::fetch(&self.a.plane(plane)?, rows)?, Lines::fetch(&self.b.plane(plane)?.t(), cols)?]))
+        };
+        let lines = planes.iter().map(fetch).collect::<Result<_>>()?;
         Ok(self.lines.get_or_init(|| lines))
     }
 
     fn check_any(&self, d: &Tensor) -> Result<Report> {
-        let [m, n, k] = problem_shape(&self.a, &self.b)?;
-        if d.shape() != [m, n] {
-            return Err(Error::shape(format!("D is {:?}, but the product of A and B is [{m}, {n}]", d.shape())));
+        let (planes, [m, n, k]) = problem_shape(&self.a, &self.b)?;
+        let is_shared = planes == 1 && d.shape().len() == 3;
+        let planes = if is_shared { d.shape()[0] } else { planes };
+        if d.extents() != [planes, m, n] || !matches!(d.shape().len(), 2 | 3) {
+            let wanted = &[planes, m, n][usize::from(planes == 1)..];
+            return Err(Error::shape(format!("D is {:?}, but the product of A and B is {wanted:?}", d.shape())));
         }
+        self.fusion.as_ref().map_or(Ok(()), |fusion| fusion.check_shapes([planes, m, n]))?;
         let (output, summation) = (format(d.dtype())?, Summation::new(self.a.dtype(), self.accumulation, k));
         let bound = if self.exact { [0.0; 2] } else { [summation.relative(), summation.absolute()] };
         let judge = Judge { check: self, output, dtype: d.dtype(), bound };
-        let [a, b] = self.lines([m, n, k])?;
-        let found = sample::fetch(d, &a.indices, b.indices.iter().copied())?;
 
-        let mut tally = Tally::default();
+        let (mut tally, mut peak, mut checked) = (Tally::default(), Peak::default(), 0);
         // A few columns at a time stay in the cache while every row passes them.
         let width = ((1 << 14) / k.max(1)).max(1);
-        for first in (0..b.indices.len()).step_by(width) {
-            for (i, &row) in a.indices.iter().enumerate() {
-                for (j, &col) in b.indices.iter().enumerate().skip(first).take(width) {
-                    let sum = dot(&a.values[i * k..][..k], &b.values[j * k..][..k]);
-                    let magnitude = dot(&a.weights[i * k..][..k], &b.weights[j * k..][..k]);
-                    tally.add(judge.element([row, col], found[i * b.indices.len() + j], sum, magnitude));
+        for (plane, [a, b]) in self.lines(planes, [m, n, k])? {
+            let found = sample::fetch(&d.plane(*plane)?, &a.indices, b.indices.iter().copied())?;
+            checked += found.len();
+            for first in (0..b.indices.len()).step_by(width) {
+                for (i, &row) in a.indices.iter().enumerate() {
+                    for (j, &col) in b.indices.iter().enumerate().skip(first).take(width) {
+                        let sum = dot(&a.values[i * k..][..k], &b.values[j * k..][..k]);
+                        let magnitude = dot(&a.weights[i * k..][..k], &b.weights[j * k..][..k]);
+                        let found = found[i * b.indices.len() + j];
+                        tally.add(judge.element([*plane, row, col], found, [sum, magnitude], &mut peak));
+                    }
                 }
             }
         }
+        let amax_passed = self.fusion.as_ref().map_or(Ok(None), |it| it.judge_amax(peak, checked == d.len()))?;
 
         let Tally { failed, worst, error_squares, expected_squares } = tally;
         let rms_relative_error = if error_squares == 0.0 { 0.0 } else { (error_squares / expected_squares).sqrt() };
         // A scale can push a result into the output's subnormals, where rounding is no longer relative.
         let rounding = output.unit_roundoff() * (output.least_normal / self.scale.abs()).max(1.0);
-        let rms_limit = (self.zero_mean && found.len() >= LEAST_FOR_RMS)
-            .then(|| summation.typical() + rounding + self.epilogue.map_or(0.0, |(_, slack)| slack));
+        let rms_limit = (self.zero_mean && checked >= LEAST_FOR_RMS && self.fusion.is_none() && !d.dtype().is_fp8())
+            .then(|| summation.typical() + rounding + self.epilogue.as_ref().map_or(0.0, |(_, slack)| *slack));
         Ok(Report {
-            passed: failed == 0 && rms_limit.is_none_or(|limit| rms_relative_error <= limit),
-            checked: found.len(),
+            passed: failed == 0
+                && rms_limit.is_none_or(|limit| rms_relative_error <= limit)
+                && amax_passed != Some(false),
+            checked,
             total: d.len(),
             failed,
             worst: worst.map(|(_, comparison)| comparison),
             rms_relative_error,
             rms_limit,
+            amax_passed,
         })
     }
 }
@@ -170,19 +205,28 @@ impl Judge<'_> {
     }
 
     /// The comparison, and whether the element is right.
-    fn element(&self, [row, col]: [usize; 2], found: f64, sum: f64, magnitude: f64) -> (Comparison, bool) {
-        let (scale, [relative, absolute]) = (self.check.scale, self.bound);
-        let finish = |value| self.check.epilogue.map_or(value, |(meaning, _)| meaning(value, row, col));
-        let (scaled, reach) = (sum * scale, (relative * magnitude + absolute) * scale.abs());
+    fn element(&self, at: [usize; 3], found: f64, [sum, magnitude]: [f64; 2], peak: &mut Peak) -> (Comparison, bool) {
+        let (GemmCheck { scale, epilogue, fusion, .. }, [relative, absolute]) = (self.check, self.bound);
+        let (mut scaled, mut reach) = (sum * scale, (relative * magnitude + absolute) * scale.abs());
+        if let Some(fusion) = fusion {
+            (scaled, reach) = fusion.before_activation(at, scaled, magnitude * scale.abs(), reach);
+            fusion.include(peak, scaled, reach);
+        }
+        let finish = |value| {
+            let value = fusion.as_ref().map_or(value, |fusion| fusion.finish(value));
+            epilogue.as_ref().map_or(value, |(meaning, _)| meaning(value, at))
+        };
         let (expected, ends) = (finish(scaled), [finish(scaled - reach), finish(scaled + reach)]);
-        let slack = self.check.epilogue.filter(|_| expected.is_finite()).map_or(0.0, |(_, slack)| slack);
+        let may_turn = epilogue.is_some() || fusion.is_some();
+        let slack = epilogue.as_ref().map_or(0.0, |(_, slack)| *slack) + fusion.as_ref().map_or(0.0, Fusion::slack);
+        let slack = if expected.is_finite() { slack } else { 0.0 };
         let slack = if slack == 0.0 { 0.0 } else { slack * (1.0 + expected.abs()) };
         let (mut low, mut high) =
             (ends.into_iter().fold(expected, f64::min), ends.into_iter().fold(expected, f64::max));
         // An epilogue that turns has values between the ends that are beyond both.
-        if self.check.epilogue.is_some() && found < self.rounded(low - slack) {
+        if may_turn && found < self.rounded(low - slack) {
             low = low.min(least_within(finish, scaled, reach));
-        } else if self.check.epilogue.is_some() && found > self.rounded(high + slack) {
+        } else if may_turn && found > self.rounded(high + slack) {
             high = high.max(-least_within(|value| -finish(value), scaled, reach));
         }
         let (low, high) = (low - slack, high + slack);
@@ -205,7 +249,7 @@ impl Judge<'_> {
             error if error.is_nan() => f64::INFINITY,
             error => error,
         };
-        (Comparison { row, col, found, expected, error, bound }, right)
+        (Comparison { batch: at[0], row: at[1], col: at[2], found, expected, error, bound }, right)
     }
 }
 

@@ -27,6 +27,7 @@
 //!
 //! - A subnormal input is aligned by its type's least exponent, so in S it counts as the least normal value.
 //! - Adding partial sums and scaling take at most ⌈K / 128⌉ + 4 roundings of 2^-24 S, and underflow K 2^-149.
+//! - Options add at most 8 roundings of 2^-24 of the scaled S, the bias and beta C together, and an activation 2^-17.
 //! - Both ends of that range go through the scale, the epilogue and the output's rounding. A result must lie between.
 //! - A NaN or an infinity must appear exactly where the reference has one, unless S is large enough to overflow `f32`.
 //!
@@ -34,30 +35,39 @@
 
 mod bound;
 mod check;
+mod fusion;
 mod report;
 mod sample;
 #[cfg(test)]
 mod tests;
 
 pub use self::check::GemmCheck;
+#[cfg(feature = "testing")]
+pub(crate) use self::fusion::Broadcast;
 pub use self::report::{Comparison, Report};
 use crate::{Error, Result, Tensor};
 
-/// The product of A\[M, K\] and B\[K, N\], row by row.
+/// The product of A\[M, K\] and B\[K, N\], row by row; of a batch, one product after another.
 pub fn product<A, B>(a: &Tensor<A>, b: &Tensor<B>) -> Result<Vec<f64>> {
-    let [m, n, k] = problem_shape(a.as_any(), b.as_any())?;
-    let (rows, cols, mut product) = (a.to_f64()?, b.t().to_f64()?, Vec::new());
-    let refusal = |_| Error::OutOfHostMemory { requested_bytes: (m as u128 * n as u128).saturating_mul(8) };
-    product.try_reserve_exact(m.saturating_mul(n)).map_err(refusal)?;
-    product.extend((0..m * n).map(|index| dot(&rows[index / n * k..][..k], &cols[index % n * k..][..k])));
+    let ((planes, [m, n, k]), mut product) = (problem_shape(a.as_any(), b.as_any())?, Vec::new());
+    let count = (m as u128 * n as u128).saturating_mul(planes as u128);
+    let refusal = |_| Error::OutOfHostMemory { requested_bytes: count.saturating_mul(8) };
+    product.try_reserve_exact(usize::try_from(count).unwrap_or(usize::MAX)).map_err(refusal)?;
+    for plane in 0..planes {
+        let (rows, cols) = (a.plane(plane)?.to_f64()?, b.plane(plane)?.t().to_f64()?);
+        product.extend((0..m * n).map(|index| dot(&rows[index / n * k..][..k], &cols[index % n * k..][..k])));
+    }
     Ok(product)
 }
 
-fn problem_shape(a: &Tensor, b: &Tensor) -> Result<[usize; 3]> {
-    match (a.shape(), b.shape()) {
-        (&[m, k], &[b_k, n]) if k == b_k => Ok([m, n, k]),
-        (a, b) => Err(Error::shape(format!("A is {a:?} and B is {b:?}; a product takes [M, K] and [K, N]"))),
+/// The batch, and M, N and K.
+fn problem_shape(a: &Tensor, b: &Tensor) -> Result<(usize, [usize; 3])> {
+    let ([a_planes, m, k], [b_planes, b_k, n]) = (a.extents(), b.extents());
+    let (a, b, planes) = (a.shape(), b.shape(), if a_planes == 1 { b_planes } else { a_planes });
+    if k == b_k && [1, planes].contains(&b_planes) && [a, b].iter().all(|shape| matches!(shape.len(), 2 | 3)) {
+        return Ok((planes, [m, n, k]));
     }
+    Err(Error::shape(format!("A is {a:?} and B is {b:?}; a product takes [M, K] and [K, N], or batches of them")))
 }
 
 /// Keeps several sums, so that an addition need not wait for the one before.

@@ -6,6 +6,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Comparison {
+    /// Its place in the batch, or 0.
+    pub batch: usize,
     /// Its row.
     pub row: usize,
     /// Its column.
@@ -40,6 +42,8 @@ pub struct Report {
     pub rms_relative_error: f64,
     /// The most that this was allowed to be, if it was judged.
     pub rms_limit: Option<f64>,
+    /// Whether the amax is right, if the product has one.
+    pub amax_passed: Option<bool>,
 }
 
 impl fmt::Display for Report {
@@ -55,8 +59,15 @@ impl fmt::Display for Report {
         if let Some(limit) = self.rms_limit {
             write!(f, " (limit {limit:.2e})")?;
         }
-        if let Some(Comparison { row, col, found, expected, error, bound }) = self.worst {
-            write!(f, "; worst [{row}, {col}]: {found:.6e} for {expected:.6e}, error {error:.2e}, bound {bound:.2e}")?;
+        if let Some(Comparison { batch, row, col, found, expected, error, bound }) = self.worst {
+            let batch = if batch == 0 { String::new() } else { format!("{batch}, ") };
+            write!(
+                f,
+                "; worst [{batch}{row}, {col}]: {found:.6e} for {expected:.6e}, error {error:.2e}, bound {bound:.2e}"
+            )?;
+        }
+        if let Some(passed) = self.amax_passed {
+            write!(f, "; the amax is {}", if passed { "right" } else { "WRONG" })?;
         }
         Ok(())
     }

@@ -8,16 +8,27 @@ const EDGE_LINES: usize = 2;
 const MOST_VALUES: usize = 1 << 24;
 /// An element costs about this many multiply-adds to judge, however short its sum.
 const LEAST_K: usize = 128;
+/// A product of a batch is checked with at least so many multiply-adds, or not at all.
+const LEAST_PLANE_BUDGET: u64 = 1 << 22;
 
-/// The rows and columns whose crossings take about `budget` multiply-adds; all of them if that is enough.
-pub(super) fn choose([m, n, k]: [usize; 3], budget: u64) -> [Vec<usize>; 2] {
+/// The rows and columns whose crossings take about `budget` multiply-adds; all of them if that is enough. So many
+/// `planes` share the budget.
+pub(super) fn choose([m, n, k]: [usize; 3], budget: u64, planes: usize) -> [Vec<usize>; 2] {
     if m == 0 || n == 0 {
         return [vec![], vec![]];
     }
-    let elements = usize::try_from(budget).unwrap_or(usize::MAX) / k.max(LEAST_K);
-    let limit = |lines: usize, size: usize| lines.min(MOST_VALUES / k.max(1)).max(2 * EDGE_LINES).min(size);
+    let elements = usize::try_from(budget).unwrap_or(usize::MAX) / planes / k.max(LEAST_K);
+    let limit = |lines: usize, size: usize| lines.min(MOST_VALUES / planes / k.max(1)).max(2 * EDGE_LINES).min(size);
     let rows = limit(elements.isqrt().max(elements / n), m);
     [spread(rows, m), spread(limit(elements / rows, n), n)]
+}
+
+/// The products of a batch to check, the first and last among them.
+pub(super) fn planes(count: usize, [m, n, k]: [usize; 3], budget: u64) -> Vec<usize> {
+    let each = (m as u64).saturating_mul(n as u64).saturating_mul(k.max(LEAST_K) as u64).clamp(1, LEAST_PLANE_BUDGET);
+    let affordable =
+        usize::try_from(budget / each).unwrap_or(usize::MAX).min(MOST_VALUES / ((m + n).min(256) * k).max(1));
+    spread(affordable.max(2 * EDGE_LINES).min(count), count)
 }
 
 /// The edges, and one index from each of equal parts of the rest. Its place in its part varies, or every index would

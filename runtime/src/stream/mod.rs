@@ -42,6 +42,13 @@ impl StreamState {
     pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
         Ok(Arc::new(Self { queue: Queue::new(backend)?, workspaces: Mutex::default(), tickets: Mutex::default() }))
     }
+
+    /// The state for another library's stream.
+    #[cfg(feature = "cust")]
+    pub fn borrow(backend: Arc<dyn Backend>, handle: crate::backend::Handle) -> Arc<Self> {
+        let queue = Arc::new(Queue { backend, handle, is_borrowed: true });
+        Arc::new(Self { queue, workspaces: Mutex::default(), tickets: Mutex::default() })
+    }
 }
 
 impl Stream {

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod layout;
+mod planes;
 mod transfer;
 
 use std::fmt;

@@ -4,22 +4,31 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use tilewright_dsl::tile::OperandBox;
 
-use super::guarded::{Placement, Spacing};
+use super::fused::{Options, Spread};
+use super::guarded::{Placement, Spacing, Stacking};
 use super::values::Pattern;
 use crate::{DType, GemmVariant, Order};
 
 const OUTPUTS: &[DType] = &[DType::F32, DType::BF16, DType::F16];
+const NARROW_OUTPUTS: &[DType] = &[DType::E4M3, DType::E5M2];
 const PRIMES: &[usize] = &[2, 3, 7, 13, 31, 67, 127, 131, 257];
 
 #[derive(Clone, Debug)]
 pub(super) struct Case {
     /// M, N and K.
     pub shape: [usize; 3],
+    /// The size of the batch, if there is one.
+    pub planes: Option<usize>,
     /// Of A, B and D.
     pub placements: [Placement; 3],
     pub output: DType,
     pub pattern: Pattern,
     pub scales: Option<[f32; 2]>,
+    pub options: Option<Options>,
+    /// For each `Spread` that an epilogue takes.
+    pub spread: Option<Spread>,
+    /// Whether the product is posed as its transpose, which the kernel then swaps back.
+    pub swap: bool,
     /// The most parts that a tile is cut into, or `None` for the selector's choice.
     pub split: Option<u32>,
     /// Without guards, tensors end with their allocations, where the simulator and memcheck notice a read.
@@ -49,7 +58,7 @@ fn size(step: usize, steps: usize) -> impl Strategy<Value = usize> {
     ]
 }
 
-fn placement(order: Order, is_input: bool) -> impl Strategy<Value = Placement> {
+pub(super) fn placement(order: Order, is_input: bool) -> impl Strategy<Value = Placement> {
     let other = if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor };
     let spacing = prop_oneof![
         8 => (0..3usize).prop_map(|extra_chunks| Spacing::Aligned { extra_chunks }),
@@ -57,11 +66,18 @@ fn placement(order: Order, is_input: bool) -> impl Strategy<Value = Placement> {
         2 => (0..9usize, 1..4usize, 0..6usize).prop_map(|(offset, step, gap)| Spacing::Scattered { offset, step, gap }),
         1 => Just(if is_input { Spacing::Broadcast } else { Spacing::Dense }),
     ];
-    (prop_oneof![4 => Just(order), 1 => Just(other)], spacing).prop_map(|(order, spacing)| Placement { order, spacing })
+    let stacking = prop_oneof![
+        4 => select(&[0, 16, 3]).prop_map(|gap| Stacking::Apart { gap }),
+        1 => Just(Stacking::Interleaved),
+        2 => select(if is_input { &[Stacking::Repeated, Stacking::Shared][..] } else { &[Stacking::Apart { gap: 0 }] }),
+    ];
+    (prop_oneof![4 => Just(order), 1 => Just(other)], spacing, stacking)
+        .prop_map(|(order, spacing, stacking)| Placement { order, spacing, stacking })
 }
 
 impl Case {
-    pub fn any(variant: &GemmVariant, finite: bool) -> impl Strategy<Value = Self> + use<> {
+    /// Only a family with the standard epilogue, which `is_plain`, gets options and is swapped.
+    pub fn any(variant: &GemmVariant, is_plain: bool, finite: bool) -> impl Strategy<Value = Self> + use<> {
         let ([rows, cols], (a, b)) = (cluster_shape(variant), variant.layouts);
         let shape = (size(rows, 2), size(cols, 2), size(k_block(variant), 5));
         let placements = (placement(a, true), placement(b, true), placement(Order::RowMajor, false));
@@ -70,27 +86,43 @@ impl Case {
         let scales = proptest::option::of([select(&[0.5f32, -4.0, 0.3]), select(&[2.0f32, 0.125, 1.7])]);
         let guards = prop_oneof![3 => Just(true), 1 => Just(false)];
         let split = proptest::option::of(1..6u32);
-        (shape, placements, select(OUTPUTS), select(patterns), scales, split, guards, any::<u64>().no_shrink())
-            .prop_map(|(shape, placements, output, pattern, scales, split, guards, seed)| Self {
+        let fuses = is_plain && variant.tile.has_room_to_fuse();
+        let options = proptest::option::of(Options::any()).prop_map(move |options| options.filter(|_| fuses));
+        let planes = proptest::option::weighted(0.3, prop_oneof![8 => 2..4usize, 1 => 0..2usize]);
+        let swap = proptest::bool::weighted(0.3).prop_map(move |swap| swap && is_plain);
+        let whole = (planes, options, proptest::option::weighted(0.9, Spread::of_any_shape()), swap);
+        let output = prop_oneof![5 => select(OUTPUTS), 1 => select(NARROW_OUTPUTS)];
+        (shape, placements, output, select(patterns), scales, whole, split, guards, any::<u64>().no_shrink()).prop_map(
+            |(shape, placements, output, pattern, scales, (planes, options, spread, swap), split, guards, seed)| Self {
                 shape: shape.into(),
+                planes,
                 placements: placements.into(),
+                options,
+                spread,
+                swap,
                 output,
                 pattern,
                 scales,
                 split,
                 guards,
                 seed,
-            })
+            },
+        )
     }
 
     /// An exact product on the direct path, with at least so many cluster tiles, and a tail along each axis.
     pub fn covering(variant: &GemmVariant, tiles: u32, k_blocks: u32, seed: u64) -> Self {
         let ([rows, cols], down) = (cluster_shape(variant), tiles.isqrt() as usize);
         let across = (tiles as usize).div_ceil(down);
+        let spacing = Spacing::Aligned { extra_chunks: 0 };
         let orders = [variant.layouts.0, variant.layouts.1, Order::RowMajor];
         Self {
             shape: [down * rows - 5, (across * cols - 1) / 8 * 8, k_blocks as usize * k_block(variant) - 3],
-            placements: orders.map(|order| Placement { order, spacing: Spacing::Aligned { extra_chunks: 0 } }),
+            planes: None,
+            placements: orders.map(|order| Placement { order, spacing, stacking: Stacking::Apart { gap: 0 } }),
+            options: None,
+            spread: None,
+            swap: false,
             output: OUTPUTS[(seed % OUTPUTS.len() as u64) as usize],
             pattern: Pattern::Integers,
             scales: None,
@@ -98,6 +130,26 @@ impl Case {
             guards: true,
             seed,
         }
+    }
+
+    /// A batch of two with every option, two cluster tiles down, and a tail along each axis. It is split, and swapped
+    /// if `swap` says so.
+    pub fn fusing(variant: &GemmVariant, swap: bool, seed: u64) -> Self {
+        let ([rows, cols], case) = (cluster_shape(variant), Self::covering(variant, 1, 3, seed));
+        let (shape, options) = ([rows + 11, cols - 3, case.shape[2]], Some(Options::all(seed)));
+        Self { shape, planes: Some(2), options, swap, split: Some(2), ..case }
+    }
+
+    /// The case as the caller poses it.
+    pub fn posed(&self) -> Self {
+        let ([m, n, k], [a, b, d]) = (self.shape, self.placements);
+        let flipped = |placement: Placement| {
+            let order = if placement.order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor };
+            Placement { order, ..placement }
+        };
+        // With few rows, a row-major D is swapped too.
+        let placements = [flipped(b), flipped(a), if self.seed & 8 == 0 { d } else { flipped(d) }];
+        if self.swap { Self { shape: [n, m, k], placements, ..self.clone() } } else { self.clone() }
     }
 
     /// Whether no sum is rounded before the epilogue.
@@ -108,6 +160,8 @@ impl Case {
 
     /// Whether the operands are independent values of mean zero.
     pub fn is_zero_mean(&self) -> bool {
-        self.pattern == Pattern::Normal && self.placements.iter().all(|place| place.spacing != Spacing::Broadcast)
+        self.pattern == Pattern::Normal
+            && self.placements.iter().all(|place| place.spacing != Spacing::Broadcast)
+            && self.planes.is_none()
     }
 }

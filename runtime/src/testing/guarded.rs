@@ -22,17 +22,31 @@ pub(super) enum Spacing {
     Broadcast,
 }
 
+/// How the matrices of a batch lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stacking {
+    /// One after another, with so many elements between them.
+    Apart { gap: usize },
+    /// Line by line, as the heads of attention do.
+    Interleaved,
+    /// With a stride of 0.
+    Repeated,
+    /// There is one matrix, with two axes.
+    Shared,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Placement {
     pub order: Order,
     pub spacing: Spacing,
+    pub stacking: Stacking,
 }
 
 impl Placement {
-    pub const DENSE: Self = Self { order: Order::RowMajor, spacing: Spacing::Dense };
+    pub const DENSE: Self = Self { order: Order::RowMajor, spacing: Spacing::Dense, stacking: Stacking::Shared };
 
-    /// The strides of a matrix, and the elements before its first.
-    fn layout(self, dtype: DType, [rows, cols]: [usize; 2]) -> ([usize; 2], usize) {
+    /// The strides of a batch, and the elements before its first.
+    fn layout(self, dtype: DType, [planes, rows, cols]: [usize; 3]) -> ([usize; 3], usize) {
         let (len, chunk) = (if self.order == Order::RowMajor { cols } else { rows }, CHUNK_BYTES / dtype.bytes());
         let (pitch, step, offset) = match self.spacing {
             Spacing::Aligned { extra_chunks } => (len.next_multiple_of(chunk) + extra_chunks * chunk, 1, 0),
@@ -40,7 +54,13 @@ impl Placement {
             Spacing::Scattered { offset, step, gap } => (len * step + gap, step, offset),
             Spacing::Broadcast => (0, 1, 0),
         };
-        (if self.order == Order::RowMajor { [pitch, step] } else { [step, pitch] }, offset)
+        let lines = if self.order == Order::RowMajor { rows } else { cols };
+        let (plane, pitch) = match self.stacking {
+            Stacking::Apart { gap } => ((lines * pitch).max(len) + gap, pitch),
+            Stacking::Interleaved => (pitch, planes * pitch),
+            Stacking::Repeated | Stacking::Shared => (0, pitch),
+        };
+        (if self.order == Order::RowMajor { [plane, pitch, step] } else { [plane, step, pitch] }, offset)
     }
 }
 
@@ -66,31 +86,49 @@ pub(super) struct Guarded {
 pub(super) struct Maker<'a> {
     pub device: &'a Device,
     pub guards: bool,
+    /// The size of the batch, if there is one.
+    pub planes: Option<usize>,
 }
 
 impl Maker<'_> {
-    /// A matrix with these bits in row-major order. Elements beyond the last of them are NaN.
+    fn planes(&self, placement: Placement) -> Option<usize> {
+        self.planes.filter(|_| placement.stacking != Stacking::Shared)
+    }
+
+    /// The elements of what [`make`](Self::make) makes.
+    pub fn count(&self, [rows, cols]: [usize; 2], placement: Placement) -> usize {
+        self.planes(placement).unwrap_or(1) * rows * cols
+    }
+
+    /// A matrix or a batch with these bits in row-major order. Elements beyond the last of them are NaN.
     pub fn make(
         &self,
         (name, role): (&str, Role),
         (dtype, shape, placement): (DType, [usize; 2], Placement),
         words: impl IntoIterator<Item = u64>,
     ) -> Result<Guarded, Failure> {
+        let planes = self.planes(placement);
+        let (shape, skipped) = ([planes.unwrap_or(1), shape[0], shape[1]], usize::from(planes.is_none()));
         let (size, (strides, offset)) = (dtype.bytes(), placement.layout(dtype, shape));
         let guard = if self.guards { GUARD_BYTES / size } else { 0 };
-        let span = if shape.contains(&0) { 0 } else { (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] + 1 };
+        let span = if shape.contains(&0) {
+            0
+        } else {
+            (0..3).map(|axis| (shape[axis] - 1) * strides[axis]).sum::<usize>() + 1
+        };
         let mut before = vec![POISON; (2 * guard + offset + span) * size];
         for (place, word) in places(shape, strides, guard + offset).zip(words) {
             before[place * size..][..size].copy_from_slice(&word.to_le_bytes()[..size]);
         }
         let allocation = self.device.upload_bytes(dtype, &before, [before.len() / size])?;
-        let matrix = allocation.as_strided(shape, strides, guard + offset)?;
+        let matrix = allocation.as_strided(&shape[skipped..], &strides[skipped..], guard + offset)?;
         Ok(Guarded { matrix, name: name.to_owned(), role, allocation, before })
     }
 }
 
-fn places([rows, cols]: [usize; 2], strides: [usize; 2], first: usize) -> impl Iterator<Item = usize> {
-    (0..rows).flat_map(move |row| (0..cols).map(move |col| first + row * strides[0] + col * strides[1]))
+fn places([planes, rows, cols]: [usize; 3], strides: [usize; 3], first: usize) -> impl Iterator<Item = usize> {
+    let starts = (0..planes * rows).map(move |line| first + line / rows * strides[0] + line % rows * strides[1]);
+    starts.flat_map(move |start| (0..cols).map(move |col| start + col * strides[2]))
 }
 
 impl Guarded {
@@ -99,12 +137,13 @@ impl Guarded {
         let Self { matrix, name, role, allocation, before } = self;
         let (size, mut after) = (matrix.dtype().bytes(), allocation.to_bytes()?);
         let first = (matrix.address() - allocation.address()) as usize / size;
-        let [shape, strides] = [matrix.shape(), matrix.strides()].map(|sizes| [sizes[0], sizes[1]]);
+        let (shape, strides) = (matrix.extents(), matrix.axis_strides());
         if *role != Role::Read {
             for (index, place) in places(shape, strides, first).enumerate() {
                 let (now, then) = (&mut after[place * size..][..size], &before[place * size..][..size]);
                 if *role == Role::Written && now == then {
-                    return Err(format!("{name}[{}, {}] was never written", index / shape[1], index % shape[1]).into());
+                    let at = [index / shape[2] / shape[1], index / shape[2] % shape[1], index % shape[2]];
+                    return Err(format!("{name}{:?} was never written", &at[3 - matrix.shape().len()..]).into());
                 }
                 now.copy_from_slice(then);
             }
@@ -126,9 +165,9 @@ mod tests {
     #[test]
     fn missed_and_stray_writes_are_noticed() {
         let (device, spacing) = (Device::simulator(), Spacing::Aligned { extra_chunks: 0 });
-        let layout = (DType::F32, [2, 3], Placement { order: Order::RowMajor, spacing });
+        let layout = (DType::F32, [2, 3], Placement { spacing, ..Placement::DENSE });
         let verdict = |role, written: &[usize]| {
-            let guarded = Maker { device: &device, guards: true }.make(("D", role), layout, []).unwrap();
+            let guarded = Maker { device: &device, guards: true, planes: None }.make(("D", role), layout, []).unwrap();
             for &offset in written {
                 guarded.matrix.as_strided([1], [1], offset).unwrap().typed().unwrap().write(&[1f32]).unwrap();
             }

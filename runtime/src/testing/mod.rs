@@ -9,12 +9,14 @@
 //! FamilyTest::stock().only(|variant| variant.name == first).cases(2).run();
 //! ```
 //!
-//! Each variant runs two kinds of case, on the device that `TILEWRIGHT_DEVICE` names:
+//! Each variant runs three kinds of case, on the device that `TILEWRIGHT_DEVICE` names:
 //!
 //! - **Steady state.** Small integers, whose sums are exact, in a product that gives every block at least three tiles
 //!   and two laps of its ring. The simulator runs it with 2, 4 and 3 SMs.
+//! - **Every option**, if it has the standard epilogue and room for it: in a batch, split, and both swapped and not.
 //! - **Drawn cases.** Shapes of 0, 1, primes and beside the tile's edges; padded, unaligned, strided and broadcast
-//!   matrices; every output type; scales; and normal, integer, one-signed and non-finite values.
+//!   matrices; batches; every output type; scales and options; and normal, integer, one-signed and
+//!   non-finite values.
 //!
 //! Outputs start as NaN, and so does the memory around and between the elements of every tensor. Afterwards each
 //! output element must be written and within [its bound](crate::reference), and every other byte unchanged. An
@@ -23,6 +25,7 @@
 //! The cases are the same in every run. `TILEWRIGHT_TEST_SEED` chooses others, and `TILEWRIGHT_TEST_CASES` how many.
 
 mod case;
+mod fused;
 mod guarded;
 mod trial;
 mod values;
@@ -123,6 +126,11 @@ impl FamilyTest {
             self.trial(device, variant, &case).map_err(|failure| describe(&failure, device, &case))?;
         }
 
+        for swap in [false, true].into_iter().filter(|_| self.family.is_plain && variant.tile.has_room_to_fuse()) {
+            let (device, case) = (&devices[devices.len() - 1], Case::fusing(variant, swap, seed ^ u64::from(swap)));
+            self.trial(device, variant, &case).map_err(|failure| describe(&failure, device, &case))?;
+        }
+
         let usual = if devices[0].description().is_simulated { SIMULATED_CASES } else { GPU_CASES };
         let config = Config {
             cases: setting("TILEWRIGHT_TEST_CASES")?.or(self.cases).unwrap_or(usual),
@@ -132,10 +140,12 @@ impl FamilyTest {
             max_shrink_time: SHRINK_MILLISECONDS,
             ..Config::default()
         };
-        let outcome =
-            TestRunner::new(config).run(&(0..devices.len(), Case::any(variant, self.finite)), |(device, case)| {
+        let outcome = TestRunner::new(config).run(
+            &(0..devices.len(), Case::any(variant, self.family.is_plain, self.finite)),
+            |(device, case)| {
                 self.trial(&devices[device], variant, &case).map_err(|failure| TestCaseError::fail(failure.to_string()))
-            });
+            },
+        );
         match outcome {
             Ok(()) => Ok(()),
             Err(TestError::Fail(failure, (index, case))) => Err(describe(&failure, &devices[index], &case)),

@@ -7,7 +7,7 @@ use super::guarded::{Guarded, Maker, Placement, Role};
 use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest};
 use crate::kernel::{MOST_ARGUMENTS, Value};
-use crate::reference::GemmCheck;
+use crate::reference::{Broadcast, GemmCheck};
 use crate::{DType, Device, Element, Gemm, GemmVariant, rounding};
 
 /// Covers a drawn case whole. Of the steady state on a GPU, it samples every tile.
@@ -18,6 +18,7 @@ const SAMPLED_MULTIPLY_ADDS: u64 = 1 << 25;
 enum Supplied {
     Number(DType, u64),
     Tensor(Box<Guarded>),
+    Absent,
 }
 
 impl Supplied {
@@ -29,6 +30,10 @@ impl Supplied {
             Kind::Scale => (Role::Read, vector(DType::F32, 1), vec![values.scalar(DType::F32)]),
             Kind::PerRow(dtype) => (Role::Read, vector(dtype, m), values.floats(dtype, Pattern::Normal, m)),
             Kind::PerColumn(dtype) => (Role::Read, vector(dtype, n), values.floats(dtype, Pattern::Normal, n)),
+            Kind::Spread => {
+                let made = case.spread.map(|spread| spread.make(maker, name, case, values)).transpose()?;
+                return Ok(made.map(Box::new).map_or(Self::Absent, Self::Tensor));
+            }
             Kind::AbsMax => (Role::Updated, vector(DType::F32, 1), vec![0]),
             Kind::Output => (Role::Written, (DType::F32, [m, n], case.placements[2]), vec![]),
             other => return Err(format!("{name} is a {other:?}, for which no values can be drawn").into()),
@@ -40,29 +45,55 @@ impl Supplied {
         match self {
             Self::Number(_, word) => Value::Word(*word),
             Self::Tensor(guarded) => Value::Tensor(&guarded.matrix),
+            Self::Absent => Value::Absent,
         }
     }
 
     /// What the reference gets for it.
-    fn exact(&self, kind: Kind) -> crate::Result<Vec<f64>> {
+    fn exact(&self, kind: Kind) -> crate::Result<Exact> {
+        Ok(match self {
+            Self::Number(dtype, word) => Exact::Whole(vec![rounding::widen(*dtype, *word)]),
+            Self::Tensor(guarded) if kind == Kind::Spread => Exact::Each(Broadcast::read(&guarded.matrix)?),
+            Self::Tensor(guarded) if kind != Kind::Output => Exact::Whole(guarded.matrix.to_f64()?),
+            _ => Exact::Whole(Vec::new()),
+        })
+    }
+}
+
+/// An argument as a `reference:` clause gets it.
+enum Exact {
+    Whole(Vec<f64>),
+    /// Only the value at the element in hand.
+    Each(Broadcast),
+}
+
+impl Exact {
+    fn at(&self, at: [usize; 3]) -> &[f64] {
         match self {
-            Self::Number(dtype, word) => Ok(vec![rounding::widen(*dtype, *word)]),
-            Self::Tensor(_) if kind == Kind::Output => Ok(Vec::new()),
-            Self::Tensor(guarded) => guarded.matrix.to_f64(),
+            Self::Whole(values) => values,
+            Self::Each(values) => std::slice::from_ref(values.at(at)),
         }
     }
 }
 
 impl FamilyTest {
     pub(super) fn trial(&self, device: &Device, variant: &GemmVariant, case: &Case) -> Result<(), Failure> {
-        let (maker, mut values, [m, n, k]) = (Maker { device, guards: case.guards }, Values(case.seed), case.shape);
+        let (case, maker) = (&case.posed(), Maker { device, guards: case.guards, planes: case.planes });
+        let (mut values, [m, n, k]) = (Values(case.seed), case.shape);
+        let inputs = if case.swap { (variant.inputs.1, variant.inputs.0) } else { variant.inputs };
         let mut operand = |name, dtype, shape: [usize; 2], placement| {
-            let words = values.floats(dtype, case.pattern, shape[0] * shape[1]);
+            let words = values.floats(dtype, case.pattern, maker.count(shape, placement));
             maker.make((name, Role::Read), (dtype, shape, placement), words)
         };
-        let a = operand("A", variant.inputs.0, [m, k], case.placements[0])?;
-        let b = operand("B", variant.inputs.1, [k, n], case.placements[1])?;
-        let d = maker.make(("D", Role::Written), (case.output, [m, n], case.placements[2]), [])?;
+        let a = operand("A", inputs.0, [m, k], case.placements[0])?;
+        let b = operand("B", inputs.1, [k, n], case.placements[1])?;
+        let (role, count) = match &case.options {
+            Some(options) if options.updates(case.output) => (Role::Updated, maker.count([m, n], case.placements[2])),
+            _ => (Role::Written, 0),
+        };
+        let words = values.floats(case.output, Pattern::Normal, count);
+        let d = maker.make(("D", role), (case.output, [m, n], case.placements[2]), words)?;
+        let fused = case.options.as_ref().map(|options| options.make(&maker, case, &mut values)).transpose()?;
         let scale = |scale: &f32| {
             maker.make(("a scale", Role::Read), (DType::F32, [1, 1], Placement::DENSE), [scale.to_word()])
         };
@@ -75,36 +106,35 @@ impl FamilyTest {
         let gemm = Gemm::new(&a.matrix, &b.matrix).family_of_values(self.family, arguments);
         let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
         let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
-        match &scales[..] {
-            [a, b] => gemm.scales(&a.matrix.typed()?, &b.matrix.typed()?).run_into(&d.matrix)?,
-            _ => gemm.run_into(&d.matrix)?,
-        }
+        let factors = scales.iter().map(|scale| scale.matrix.typed()).collect::<Result<Vec<_>, _>>()?;
+        let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
+        let gemm = fused.as_ref().map_or(gemm, |fused| fused.apply(gemm, &d.matrix)).swap_operands(case.swap);
+        let check = GemmCheck::of(&gemm)?;
+        gemm.run_into(&d.matrix)?;
 
         let extras = supplied.iter().filter_map(|it| if let Supplied::Tensor(it) = it { Some(&**it) } else { None });
+        let extras = extras.chain(fused.iter().flat_map(|fused| &fused.guarded));
         [&d, &a, &b].into_iter().chain(&scales).chain(extras).try_for_each(Guarded::verify)?;
         let exact = supplied.iter().zip(self.family.kinds).map(|(argument, &kind)| argument.exact(kind));
-        let exact = exact.collect::<Result<Vec<_>, _>>()?;
-        self.judge(variant, case, [&a, &b, &d], &exact.iter().map(Vec::as_slice).collect::<Vec<_>>())
+        self.judge(check, case, &d, exact.collect::<Result<_, _>>()?)
     }
 
-    fn judge(
-        &self,
-        variant: &GemmVariant,
-        case: &Case,
-        [a, b, d]: [&Guarded; 3],
-        arguments: &[&[f64]],
-    ) -> Result<(), Failure> {
-        let scale = case.scales.into_iter().flatten().map(f64::from).product();
-        let mut check = GemmCheck::new(&a.matrix, &b.matrix).scale(scale).accumulation(variant.accumulation);
-        if case.shape.iter().product::<usize>() as u64 > CHECKED_MULTIPLY_ADDS {
+    fn judge(&self, mut check: GemmCheck<'_>, case: &Case, d: &Guarded, arguments: Vec<Exact>) -> Result<(), Failure> {
+        if (d.matrix.len() * case.shape[2]) as u64 > CHECKED_MULTIPLY_ADDS {
             check = check.budget(SAMPLED_MULTIPLY_ADDS);
         }
         if case.is_exact() {
             check = check.exact();
         }
-        let meaning = self.reference.map(|reference| move |sum, row, col| reference(sum, (row, col), arguments));
-        match &meaning {
-            Some(meaning) => check = check.epilogue(meaning, self.slack),
+        match self.reference {
+            Some(reference) => {
+                let meaning = move |sum, at: [usize; 3]| {
+                    let values: [_; MOST_ARGUMENTS] =
+                        std::array::from_fn(|index| arguments.get(index).map_or(&[][..], |argument| argument.at(at)));
+                    reference(sum, (at[1], at[2]), &values)
+                };
+                check = check.batch_epilogue(meaning, self.slack);
+            }
             None if case.is_zero_mean() => check = check.zero_mean(),
             None => {}
         }

@@ -39,7 +39,7 @@ fn a_plan_says_what_it_copies_and_why() -> Result<()> {
     let device = Device::best()?;
     let (a, b) = (integers::<e4m3>(&device, [40, 50], 0), integers::<e4m3>(&device, [50, 33], 1));
     let d = filled::<bf16>(&device, [40, 33], f32::NAN);
-    let plan = Gemm::new(&a, &b).plan(&d)?;
+    let plan = Gemm::new(&a, &b).swap_operands(false).plan(&d)?;
     let notes = plan.notes();
     assert!(notes[0].starts_with("A is first copied") && notes[0].contains("multiple of 16 bytes"), "{notes:?}");
     assert!(notes[1].starts_with("B is first copied") && notes[1].contains("columns are not contiguous"), "{notes:?}");

@@ -5,6 +5,7 @@ mod diagnostics;
 mod edges;
 mod fixtures;
 mod launcher;
+mod options;
 mod ordering;
 mod portable;
 mod random;

@@ -23,7 +23,7 @@ fn types_must_be_those_of_a_variant() -> Result<()> {
     let [single, half, brain] = [DType::F32, DType::F16, DType::BF16].map(|dtype| device.empty(dtype, [8, 8]).unwrap());
     assert_refused!(Gemm::new(&single, &half).run::<f32>(), NoVariant, "f32 x f16", "never rounded unasked");
     assert_refused!(Gemm::new(&half, &brain).run::<f32>(), NoVariant, "f16 x bf16", "bf16 x bf16");
-    assert_refused!(Gemm::new(&half, &half).run::<e4m3>(), BadArgument, "D holds e4m3");
+    assert_refused!(Gemm::new(&half, &half).run::<u8>(), BadArgument, "D holds u8");
     assert_refused!(Gemm::new(&half, &half).family::<OddTiles>(()).run::<f32>(), NoVariant, "OddTiles");
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use tilewright::testing::FamilyTest;
 use tilewright::{Accumulation, DType};
-use tilewright_tests::families::{Affine, Misdescribed, OddTiles, Saving};
+use tilewright_tests::families::{Affine, Gated, Misdescribed, OddTiles, Saving};
 
 #[test]
 fn bf16_variants_match_the_reference() {
@@ -50,6 +50,11 @@ fn an_epilogue_gets_its_numbers_and_vectors() {
 #[test]
 fn an_epilogue_writes_its_extra_outputs_and_nothing_else() {
     FamilyTest::of::<Saving>().cases(40).run();
+}
+
+#[test]
+fn an_epilogue_reads_a_spread_of_any_shape() {
+    FamilyTest::of::<Gated>().cases(40).run();
 }
 
 #[test]

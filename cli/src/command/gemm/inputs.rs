@@ -33,6 +33,8 @@ impl InputType {
 pub struct Inputs {
     /// M, N and K.
     pub shape: [usize; 3],
+    /// The number of products, if either operand has three axes.
+    pub batch: Option<usize>,
     pub dtypes: [DType; 2],
     /// Whether `f32` inputs are multiplied as tf32.
     pub is_tf32: bool,
@@ -52,6 +54,15 @@ impl Inputs {
                 (product_shape(&files, transposed)?, Some(files))
             }
             _ => bail!("give both --a and --b, or --shape for random data"),
+        };
+        let batch = match files.as_ref().map(|[a, b]| [a.batch, b.batch]) {
+            None => arguments.batch,
+            Some([None, batch] | [batch, None]) => batch,
+            Some([Some(1), batch] | [batch, Some(1)]) => batch,
+            Some([Some(a), Some(b)]) => {
+                ensure!(a == b, "A has {a} matrices and B has {b}; give both the same number, or one of them one");
+                Some(a)
+            }
         };
         let asked = [arguments.dtype, arguments.dtype_b.or(arguments.dtype)];
         let encodings = [0, 1].map(|operand| files.as_ref().map(|files| files[operand].encoding));
@@ -74,7 +85,7 @@ impl Inputs {
                 console::tell(format_args!("note: {name} holds {held}, and is rounded to bf16; --dtype chooses"));
             }
         }
-        Ok(Self { shape, dtypes, is_tf32, transposed, files, seed: arguments.seed })
+        Ok(Self { shape, batch, dtypes, is_tf32, transposed, files, seed: arguments.seed })
     }
 
     pub fn is_random(&self) -> bool {
@@ -85,7 +96,11 @@ impl Inputs {
     pub fn fit(&self, device: &Device, output: DType) -> Result<()> {
         let [m, n, k] = self.shape.map(|size| size as f64);
         let [a, b, d] = [self.dtypes[0], self.dtypes[1], output].map(|dtype| dtype.bytes() as f64);
-        let (needed, free) = (m * k * a + k * n * b + m * n * d, device.free_bytes()? as f64);
+        let batch = self.batch.unwrap_or(1) as f64;
+        let count =
+            |operand: usize| self.files.as_ref().map_or(batch, |files| files[operand].batch.unwrap_or(1) as f64);
+        let (needed, free) =
+            (count(0) * m * k * a + count(1) * k * n * b + batch * m * n * d, device.free_bytes()? as f64);
         let [needed_gib, free_gib] = [needed, free].map(|bytes| bytes / f64::from(1 << 30));
         ensure!(
             needed <= free,
@@ -93,7 +108,12 @@ impl Inputs {
              problem or narrower types",
             device.description().name
         );
-        Ok(device.admit((m * n * k) as u64)?)
+        Ok(device.admit((batch * m * n * k) as u64)?)
+    }
+
+    /// The shape of a matrix with the batch's axis, if there is one.
+    pub fn batched(&self, matrix: [usize; 2]) -> Vec<usize> {
+        self.batch.into_iter().chain(matrix).collect()
     }
 
     /// A\[M, K\] and B\[K, N\] on the device.
@@ -106,7 +126,7 @@ impl Inputs {
                 Some(files) => files[operand].upload(device, dtype)?,
                 None => {
                     let seed = self.seed.wrapping_mul(2).wrapping_add(operand as u64);
-                    device.random(dtype, if transposed { [cols, rows] } else { [rows, cols] }, seed)?
+                    device.random(dtype, self.batched(if transposed { [cols, rows] } else { [rows, cols] }), seed)?
                 }
             };
             Ok(if transposed { held.t() } else { held })

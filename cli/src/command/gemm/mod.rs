@@ -1,6 +1,7 @@
 //! `tilewright gemm`.
 
 mod inputs;
+mod options;
 
 use std::path::PathBuf;
 
@@ -11,6 +12,7 @@ use tilewright::reference::{GemmCheck, Report};
 use tilewright::{Accumulation, DType, Gemm, Tensor};
 
 use self::inputs::{InputType, Inputs};
+use self::options::{Flags, Options};
 use crate::tensor_file::Destination;
 use crate::{Global, Verdict, console, shape};
 
@@ -31,6 +33,9 @@ pub struct Arguments {
     /// Multiply standard normal data of this size instead of files
     #[arg(long, value_name = "MxNxK", value_parser = shape::parse, conflicts_with_all = ["a", "b"])]
     shape: Option<[usize; 3]>,
+    /// Multiply this many pairs of such matrices
+    #[arg(long, value_name = "COUNT", conflicts_with_all = ["a", "b"])]
+    batch: Option<usize>,
     /// The seed of that data
     #[arg(long, default_value_t = 0, conflicts_with_all = ["a", "b"])]
     seed: u64,
@@ -46,21 +51,23 @@ pub struct Arguments {
     /// Leave 8-bit sums in the tensor cores: faster, and less accurate as K grows
     #[arg(long)]
     fast: bool,
-    /// What A's values are to be multiplied by
-    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = scale)]
-    scale_a: Option<f32>,
-    /// What B's values are to be multiplied by
-    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = scale)]
-    scale_b: Option<f32>,
     /// Use this variant instead of the selector's choice
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
+    /// Cut the tiles of the last wave into at most this many parts along K
+    #[arg(long, value_name = "PARTS", value_parser = clap::value_parser!(u32).range(1..))]
+    split: Option<u32>,
+    /// Whether the kernel computes the transposed product
+    #[arg(long, value_name = "BOOL")]
+    swap: Option<bool>,
     /// Compare D with the f64 reference
     #[arg(long)]
     check: bool,
     /// Write D to FILE.npy or FILE.safetensors[:NAME]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    options: Flags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -68,10 +75,8 @@ enum OutputType {
     F32,
     F16,
     Bf16,
-}
-
-fn scale(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|scale: &f32| scale.is_finite()).ok_or("a scale is a finite f32, as in 0.25")
+    E4m3,
+    E5m2,
 }
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
@@ -88,27 +93,27 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         OutputType::F32 => DType::F32,
         OutputType::F16 => DType::F16,
         OutputType::Bf16 => DType::BF16,
+        OutputType::E4m3 => DType::E4M3,
+        OutputType::E5m2 => DType::E5M2,
     };
 
     let device = global.open_device()?;
     inputs.fit(&device, d_type)?;
-    let ([a, b], d) = (inputs.load(&device)?, device.empty(d_type, [m, n])?);
-    let [a_scale, b_scale] = [arguments.scale_a, arguments.scale_b].map(|scale| scale.unwrap_or(1.0));
-    let scales = [device.upload(&[a_scale], [1])?, device.upload(&[b_scale], [1])?];
-    let mut gemm = Gemm::new(&a, &b).accumulation(accumulation).portable(global.portable);
-    if arguments.scale_a.or(arguments.scale_b).is_some() {
-        gemm = gemm.scales(&scales[0], &scales[1]);
-    }
+    let ([a, b], d) = (inputs.load(&device)?, device.empty(d_type, inputs.batched([m, n]))?);
+    let options = Options::load(&arguments.options, &device)?;
+    let mut gemm = options.apply(Gemm::new(&a, &b).accumulation(accumulation).portable(global.portable));
+    gemm = arguments.split.map_or(gemm, |parts| gemm.split(parts));
+    gemm = arguments.swap.map_or(gemm, |swap| gemm.swap_operands(swap));
     if let Some(variant) = &arguments.variant {
         gemm = gemm.variant(variant);
     }
     let plan = gemm.plan(&d)?;
+    let check = arguments.check.then(|| GemmCheck::of(&gemm)).transpose()?;
     gemm.launch(&plan, &d)?;
     device.synchronize()?;
 
-    let check = GemmCheck::new(&a, &b).scale(f64::from(a_scale) * f64::from(b_scale)).accumulation(accumulation);
-    let check = if inputs.is_random() { check.zero_mean() } else { check };
-    let report = arguments.check.then(|| check.check(&d)).transpose()?;
+    let check = check.map(|check| if inputs.is_random() { check.zero_mean() } else { check });
+    let (report, amax) = (check.map(|check| check.check(&d)).transpose()?, options.amax()?);
     if let Some(destination) = &destination {
         destination.write(&d)?;
     }
@@ -119,19 +124,20 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     if global.json {
         console::print_json(&json!({
             "device": card,
-            "m": m, "n": n, "k": k,
+            "m": m, "n": n, "k": k, "batch": inputs.batch,
             "dtype": a_type, "dtype_b": b_type, "out_dtype": d_type.name(),
             "fast": arguments.fast,
             "variant": variant,
             "workspace_bytes": plan.workspace_bytes(),
             "notes": plan.notes(),
+            "amax": amax,
             "check": report.as_ref().map(report_json),
             "output": written,
         }))?;
     } else {
         let mut rows = Vec::new();
         let mut say = |label: &str, value: String| rows.push([label.to_owned(), value]);
-        say("product", format!("D[{m}, {n}] {d_type} = A[{m}, {k}] {a_type} x B[{k}, {n}] {b_type}"));
+        say("product", format!("D{:?} {d_type} = A{:?} {a_type} x B{:?} {b_type}", d.shape(), a.shape(), b.shape()));
         say("device", card.clone());
         say("variant", variant.to_owned());
         plan.notes().into_iter().for_each(|note| say("note", note));
@@ -141,14 +147,20 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
                 corner(&d)?.into_iter().enumerate().for_each(|(row, line)| say(if row == 0 { "D" } else { "" }, line))
             }
         }
+        amax.iter().for_each(|amax| say("amax", amax.to_string()));
         report.iter().for_each(|report| say("check", report.to_string()));
         console::print_table(&rows)?;
     }
     Ok(if report.is_none_or(|report| report.passed) { Verdict::Passed } else { Verdict::CheckFailed })
 }
 
-/// The first rows and columns of a matrix, as lines of text.
+/// The first rows and columns of a matrix, or of the first in a batch, as lines of text.
 fn corner(matrix: &Tensor) -> Result<Vec<String>> {
+    let matrix = match *matrix.shape() {
+        [0, _, _] => return Ok(Vec::new()),
+        [_, m, n] => &matrix.narrow(0, ..1)?.reshape([m, n])?,
+        _ => matrix,
+    };
     let (m, n) = (matrix.shape()[0], matrix.shape()[1]);
     let (rows, cols) = (m.min(4), n.min(6));
     let values = matrix.narrow(0, ..rows)?.narrow(1, ..cols)?.to_f64()?;
@@ -169,8 +181,9 @@ fn report_json(report: &Report) -> Value {
         "failed": report.failed,
         "rms_relative_error": report.rms_relative_error,
         "rms_limit": report.rms_limit,
+        "amax_passed": report.amax_passed,
         "worst": report.worst.map(|worst| json!({
-            "row": worst.row, "col": worst.col, "found": worst.found, "expected": worst.expected,
+            "batch": worst.batch, "row": worst.row, "col": worst.col, "found": worst.found, "expected": worst.expected,
             "error": worst.error, "bound": worst.bound,
         })),
     })

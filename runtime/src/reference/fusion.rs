@@ -1,0 +1,131 @@
+//! A product's options in `f64`.
+
+use crate::gemm::Options;
+use crate::{Activation, Error, Result, Tensor};
+
+/// The scales and alpha take five roundings, and the two additions one each.
+const ROUNDINGS: f64 = 8.0 / (1 << 24) as f64;
+/// The error of an approximate activation, as a share of 1 + |output|.
+const ACTIVATION_SLACK: f64 = 1.0 / (1 << 17) as f64;
+/// No activation is steeper.
+const STEEPEST: f64 = 1.13;
+
+/// The values of a tensor that broadcasts to the output.
+pub(crate) struct Broadcast {
+    values: Vec<f64>,
+    extents: [usize; 3],
+}
+
+impl Broadcast {
+    pub fn read(tensor: &Tensor) -> Result<Self> {
+        Ok(Self { values: tensor.to_f64()?, extents: tensor.extents() })
+    }
+
+    /// The value for a plane, row and column.
+    pub fn at(&self, at: [usize; 3]) -> &f64 {
+        let step = |index, (at, size): (usize, usize)| index * size + if size == 1 { 0 } else { at };
+        &self.values[at.into_iter().zip(self.extents).fold(0, step)]
+    }
+}
+
+pub(super) struct Fusion {
+    alpha: f64,
+    factors: Vec<Broadcast>,
+    /// The bias and C, each with its weight.
+    terms: Vec<(f64, Broadcast)>,
+    activation: Option<Activation>,
+    output_scale: f64,
+    /// With its value before the product.
+    amax: Option<(Tensor, f64)>,
+}
+
+/// The range in which the largest magnitude of some results must lie.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Peak {
+    least: f64,
+    most: f64,
+    is_nan: bool,
+}
+
+fn single(tensor: &Tensor) -> Result<f64> {
+    match tensor.to_f64()?[..] {
+        [value] => Ok(value),
+        _ => Err(Error::shape(format!("an output scale or an amax is a single value, not {:?}", tensor.shape()))),
+    }
+}
+
+impl Fusion {
+    /// `None` for a plain product.
+    pub fn read(options: &Options<'_>) -> Result<Option<Self>> {
+        if options.first_fused().is_none() {
+            return Ok(None);
+        }
+        let terms = [(1.0, options.bias), (options.beta.into(), options.c)].into_iter();
+        let terms = terms.filter_map(|(weight, term)| Some(Broadcast::read(term?).map(|term| (weight, term))));
+        Ok(Some(Self {
+            alpha: options.alpha.into(),
+            factors: options.spread_scales.into_iter().flatten().map(Broadcast::read).collect::<Result<_>>()?,
+            terms: terms.collect::<Result<_>>()?,
+            activation: options.activation,
+            output_scale: options.output_scale.map_or(Ok(1.0), single)?,
+            amax: options.amax.map(|amax| single(amax).map(|before| (amax.clone(), before))).transpose()?,
+        }))
+    }
+
+    pub fn check_shapes(&self, output: [usize; 3]) -> Result<()> {
+        let mut shapes = self.factors.iter().chain(self.terms.iter().map(|(_, term)| term)).map(|it| it.extents);
+        match shapes.find(|shape| shape.iter().zip(output).any(|(&size, whole)| size != 1 && size != whole)) {
+            Some(shape) => Err(Error::shape(format!("an option of shape {shape:?} does not broadcast to {output:?}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The activation's input and how far off it may be, for a sum, its terms' magnitude and how far off that may be.
+    pub fn before_activation(&self, at: [usize; 3], sum: f64, magnitude: f64, reach: f64) -> (f64, f64) {
+        let factor = self.factors.iter().fold(self.alpha, |product, factor| product * factor.at(at));
+        let (mut value, mut magnitude) = (sum * factor, magnitude * factor.abs());
+        for term in self.terms.iter().map(|(weight, term)| weight * term.at(at)) {
+            value += term;
+            magnitude += if term.is_finite() { term.abs() } else { 0.0 };
+        }
+        (value, reach * factor.abs() + ROUNDINGS * magnitude)
+    }
+
+    fn activate(&self, value: f64) -> f64 {
+        self.activation.map_or(value, |activation| activation.exact(value))
+    }
+
+    /// The result for an input of the activation.
+    pub fn finish(&self, value: f64) -> f64 {
+        self.activate(value) * self.output_scale
+    }
+
+    /// The error of [`finish`](Self::finish) on the device, as a share of 1 + |output|.
+    pub fn slack(&self) -> f64 {
+        if self.activation.is_none_or(|activation| activation == Activation::Relu) { 0.0 } else { ACTIVATION_SLACK }
+    }
+
+    /// Takes an input of the activation into a peak.
+    pub fn include(&self, peak: &mut Peak, value: f64, reach: f64) {
+        if self.amax.is_some() {
+            let magnitude = self.activate(value).abs();
+            let error = if magnitude.is_finite() { STEEPEST * reach + self.slack() * (1.0 + magnitude) } else { 0.0 };
+            peak.least = peak.least.max(magnitude - error);
+            peak.most = peak.most.max(magnitude + error);
+            peak.is_nan |= magnitude.is_nan();
+        }
+    }
+
+    /// Whether the amax is right, if there is one. The peak of a sample only bounds it from below.
+    pub fn judge_amax(&self, peak: Peak, is_whole: bool) -> Result<Option<bool>> {
+        let Some((amax, before)) = &self.amax else { return Ok(None) };
+        let found = single(amax)?;
+        Ok(Some(if peak.is_nan || before.is_nan() {
+            found.is_nan()
+        } else if is_whole {
+            (peak.least.max(*before)..=peak.most.max(*before)).contains(&found)
+        } else {
+            found.is_nan() || found >= peak.least.max(*before)
+        }))
+    }
+}
