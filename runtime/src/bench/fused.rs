@@ -36,3 +36,22 @@ impl Bench {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::Device;
+    use crate::bench::{Case, Precision};
+
+    #[test]
+    fn both_sides_are_right_and_timed() -> Result<()> {
+        let device = Device::best()?;
+        let problem = Problem::new(&device, Case::new([40, 48, 64], Precision::E4m3))?;
+        for side in Bench::new(&device).budget(Duration::ZERO).fused(&problem)? {
+            assert!(side.report.passed && side.us.is_some(), "{side:?}");
+        }
+        Ok(())
+    }
+}

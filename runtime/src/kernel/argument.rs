@@ -33,8 +33,8 @@ pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
 /// | `Scale` | a `&Tensor<f32>` of one element, or an `Option` of one |
 /// | `AbsMax` | a `&Tensor<f32>` of one element |
 ///
-/// A matrix may have a third axis in front, for a batch. An untyped `&Tensor` does for any of these tensors, and its type is
-/// checked at the launch.
+/// A matrix may have a third axis in front, for a batch. An untyped `&Tensor` does for any of these tensors, and its
+/// type is checked at the launch.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     label = "pass a number of exactly the parameter's type, or a `&Tensor` of its element type"
