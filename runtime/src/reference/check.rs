@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 
 use super::bound::{Format, Summation, least_within};
 use super::fusion::{Fusion, Peak};
-use super::{Comparison, Report, dot, problem_shape, sample};
+use super::sums::{self, Lines};
+use super::{Comparison, Report, problem_shape, sample};
 use crate::{Accumulation, DType, Error, Gemm, Result, Tensor, rounding};
 
 /// With fewer elements, cancellation in one of them can make the RMS relative error anything.
@@ -15,7 +16,7 @@ type Epilogue<'a> = Box<dyn Fn(f64, [usize; 3]) -> f64 + 'a>;
 
 /// Checks results against the `f64` product of A\[M, K\] and B\[K, N\], or of batches, within the [derived bound](super).
 ///
-/// The operands are read once, by the first [`check`](Self::check).
+/// The operands are read and multiplied once, by the first [`check`](Self::check).
 #[must_use]
 pub struct GemmCheck<'a> {
     a: Tensor,
@@ -27,24 +28,21 @@ pub struct GemmCheck<'a> {
     budget: u64,
     zero_mean: bool,
     exact: bool,
-    lines: OnceCell<Vec<(usize, [Lines; 2])>>,
+    crossings: OnceCell<Vec<Crossings>>,
 }
 
-/// The chosen rows of A, or columns of B.
-struct Lines {
-    indices: Vec<usize>,
-    values: Vec<f64>,
-    /// The magnitudes by which tensor cores align them; 0 for what is not finite.
-    weights: Vec<f64>,
+/// The chosen rows of A and columns of B, in one product of a batch.
+struct Crossings {
+    plane: usize,
+    rows: Vec<usize>,
+    cols: Vec<usize>,
+    /// Row by row: the sum of products, and that of their magnitudes.
+    sums: Vec<[f64; 2]>,
 }
 
-impl Lines {
-    fn fetch(matrix: &Tensor, indices: Vec<usize>) -> Result<Self> {
-        let least_normal = format(matrix.dtype())?.least_normal;
-        let values = sample::fetch(matrix, &indices, 0..matrix.shape()[1])?;
-        let weight = |&value: &f64| if value != 0.0 && value.is_finite() { value.abs().max(least_normal) } else { 0.0 };
-        Ok(Self { indices, weights: values.iter().map(weight).collect(), values })
-    }
+fn lines(matrix: &Tensor, rows: &[usize]) -> Result<Lines> {
+    let (dtype, least_normal) = (matrix.dtype(), format(matrix.dtype())?.least_normal);
+    Ok(Lines { bytes: sample::fetch_rows(matrix, rows)?, count: rows.len(), dtype, least_normal })
 }
 
 fn format(dtype: DType) -> Result<Format> {
@@ -64,7 +62,7 @@ impl<'a> GemmCheck<'a> {
             budget: 1 << 31,
             zero_mean: false,
             exact: false,
-            lines: OnceCell::new(),
+            crossings: OnceCell::new(),
         }
     }
 
@@ -104,7 +102,7 @@ impl<'a> GemmCheck<'a> {
     /// Sets the multiply-adds to spend; by default 2^31, a few seconds. A larger product is checked where evenly spread
     /// rows and columns cross, the edges among them. So is one with an operand of over 2^24 elements.
     pub fn budget(self, multiply_adds: u64) -> Self {
-        Self { budget: multiply_adds, lines: OnceCell::new(), ..self }
+        Self { budget: multiply_adds, crossings: OnceCell::new(), ..self }
     }
 
     /// Says that the operands are independent random values of mean zero, and so also limits the RMS relative error.
@@ -125,17 +123,18 @@ impl<'a> GemmCheck<'a> {
     }
 
     /// For each plane that is checked.
-    fn lines(&self, planes: usize, shape: [usize; 3]) -> Result<&[(usize, [Lines; 2])]> {
-        if let Some(lines) = self.lines.get() {
-            return Ok(lines);
+    fn crossings(&self, planes: usize, shape: [usize; 3]) -> Result<&[Crossings]> {
+        if let Some(crossings) = self.crossings.get() {
+            return Ok(crossings);
         }
         let planes = sample::planes(planes, shape, self.budget);
-        let fetch = |&plane: &usize| {
+        let cross = |&plane: &usize| {
             let [rows, cols] = sample::choose(shape, self.budget, planes.len());
-            Ok((plane, [Lines::fetch(&self.a.plane(plane)?, rows)?, Lines::fetch(&self.b.plane(plane)?.t(), cols)?]))
+            let (a, b) = (lines(&self.a.plane(plane)?, &rows)?, lines(&self.b.plane(plane)?.t(), &cols)?);
+            Ok(Crossings { plane, rows, cols, sums: sums::cross(&a, &b, shape[2]) })
         };
-        let lines = planes.iter().map(fetch).collect::<Result<_>>()?;
-        Ok(self.lines.get_or_init(|| lines))
+        let crossings = planes.iter().map(cross).collect::<Result<_>>()?;
+        Ok(self.crossings.get_or_init(|| crossings))
     }
 
     fn check_any(&self, d: &Tensor) -> Result<Report> {
@@ -152,20 +151,12 @@ impl<'a> GemmCheck<'a> {
         let judge = Judge { check: self, output, dtype: d.dtype(), bound };
 
         let (mut tally, mut peak, mut checked) = (Tally::default(), Peak::default(), 0);
-        // A few columns at a time stay in the cache while every row passes them.
-        let width = ((1 << 14) / k.max(1)).max(1);
-        for (plane, [a, b]) in self.lines(planes, [m, n, k])? {
-            let found = sample::fetch(&d.plane(*plane)?, &a.indices, b.indices.iter().copied())?;
+        for Crossings { plane, rows, cols, sums } in self.crossings(planes, [m, n, k])? {
+            let found = sample::fetch(&d.plane(*plane)?, rows, cols.iter().copied())?;
             checked += found.len();
-            for first in (0..b.indices.len()).step_by(width) {
-                for (i, &row) in a.indices.iter().enumerate() {
-                    for (j, &col) in b.indices.iter().enumerate().skip(first).take(width) {
-                        let sum = dot(&a.values[i * k..][..k], &b.values[j * k..][..k]);
-                        let magnitude = dot(&a.weights[i * k..][..k], &b.weights[j * k..][..k]);
-                        let found = found[i * b.indices.len() + j];
-                        tally.add(judge.element([*plane, row, col], found, [sum, magnitude], &mut peak));
-                    }
-                }
+            let places = rows.iter().flat_map(|&row| cols.iter().map(move |&col| [*plane, row, col]));
+            for ((place, found), &sums) in places.zip(found).zip(sums) {
+                tally.add(judge.element(place, found, sums, &mut peak));
             }
         }
         let amax_passed = self.fusion.as_ref().map_or(Ok(None), |it| it.judge_amax(peak, checked == d.len()))?;

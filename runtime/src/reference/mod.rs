@@ -38,6 +38,7 @@ mod check;
 mod fusion;
 mod report;
 mod sample;
+mod sums;
 #[cfg(test)]
 mod tests;
 
@@ -80,4 +81,11 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
         }
     }
     a_rest.iter().zip(b_rest).map(|(a, b)| a * b).chain(sums).fold(0.0, |total, term| total + term)
+}
+
+/// The values of a matrix, or of a batch's last, where about 128 rows cross 128 columns, the edges among them.
+pub(crate) fn sample_of(tensor: &Tensor) -> Result<Vec<f64>> {
+    let [planes, m, n] = tensor.extents();
+    let [rows, cols] = sample::choose([m, n, 1], 1 << 21, 1);
+    sample::fetch(&tensor.plane(planes - 1)?, &rows, cols.into_iter())
 }

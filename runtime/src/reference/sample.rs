@@ -65,3 +65,28 @@ pub(super) fn fetch(matrix: &Tensor, rows: &[usize], cols: impl Iterator<Item = 
     }
     Ok(values)
 }
+
+/// The bytes of these whole rows of a matrix, one after another.
+pub(super) fn fetch_rows(matrix: &Tensor, rows: &[usize]) -> Result<Vec<u8>> {
+    let (size, cols, [row_stride, col_stride]) =
+        (matrix.dtype().bytes(), matrix.shape()[1], [0, 1].map(|axis| matrix.strides()[axis]));
+    if cols == 0 || rows.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut bytes = Vec::with_capacity(rows.len() * cols * size);
+    // A call to the driver takes as long as copying about this much.
+    const CALL_BYTES: usize = 64 << 10;
+    if col_stride == 1 && (rows.len() * (cols * size + CALL_BYTES)) < matrix.span_bytes() as usize {
+        for &row in rows {
+            bytes.extend(matrix.narrow(0, row..=row)?.read_span()?);
+        }
+        return Ok(bytes);
+    }
+    let (span, run) = (matrix.read_span()?, if col_stride == 1 { cols } else { 1 });
+    for &row in rows {
+        for col in (0..cols).step_by(run) {
+            bytes.extend_from_slice(&span[(row * row_stride + col * col_stride) * size..][..run * size]);
+        }
+    }
+    Ok(bytes)
+}
