@@ -6,6 +6,7 @@
 
 mod command;
 mod console;
+mod product;
 mod shape;
 mod tensor_file;
 
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
-use crate::command::{bench, doctor, gemm, ptx, sim, variants};
+use crate::command::{bench, doctor, explain, gemm, ptx, sim, tune, variants};
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
 #[derive(Parser)]
@@ -60,6 +61,10 @@ enum Command {
     Variants(variants::Arguments),
     /// Print the PTX of a kernel
     Ptx(ptx::Arguments),
+    /// Rank the ways to compute a product, with reasons
+    Explain(explain::Arguments),
+    /// Time a product's likely candidates, and remember the fastest
+    Tune(product::Product),
     /// Time a suite beside cuBLASLt
     Bench(bench::Arguments),
     /// Run any PTX on the simulator, and check it
@@ -80,6 +85,8 @@ fn main() -> ExitCode {
         Command::Gemm(arguments) => gemm::run(&arguments, &global),
         Command::Variants(arguments) => variants::run(&arguments, &global),
         Command::Ptx(arguments) => ptx::run(&arguments, &global),
+        Command::Explain(arguments) => explain::run(&arguments, &global),
+        Command::Tune(product) => tune::run(&product, &global),
         Command::Bench(arguments) => bench::run(&arguments, &global),
         Command::Sim(arguments) => sim::run(&arguments, &global),
     };

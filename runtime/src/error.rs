@@ -106,6 +106,11 @@ pub enum Error {
     #[non_exhaustive]
     WrongPlan { reason: String },
 
+    /// A product's candidates cannot be timed.
+    #[error("cannot tune: {reason}")]
+    #[non_exhaustive]
+    CannotTune { reason: String },
+
     /// The simulator refused what the driver would refuse, or would not notice.
     #[error("the simulator refused: {reason}")]
     #[non_exhaustive]

@@ -41,7 +41,7 @@ impl Function {
     pub fn resident_blocks(&self, threads: u32) -> u32 {
         let Loaded { backend, kernel, residency, .. } = &*self.0;
         let known = residency.load(Ordering::Relaxed);
-        if known != 0 && known >> 32 == threads.into() {
+        if known != 0 && known >> 32 == u64::from(threads) {
             return known as u32;
         }
         let blocks = backend.resident_blocks(kernel, threads).unwrap_or(0).max(kernel.compiled.cluster_blocks).max(1);
@@ -66,8 +66,8 @@ impl fmt::Debug for Function {
 #[derive(Default)]
 pub(crate) struct Functions {
     loaded: RwLock<HashMap<usize, Function>>,
-    /// Held while the driver compiles, so that a kernel loads once and launches of the others go on.
-    loading: Mutex<()>,
+    /// A kernel's lock is held while the driver compiles it, so that it loads once and the others go on.
+    loading: Mutex<HashMap<usize, Arc<Mutex<()>>>>,
 }
 
 impl Functions {
@@ -77,10 +77,24 @@ impl Functions {
         if let Some(function) = find() {
             return Ok(function);
         }
-        let _loading = lock(&self.loading);
+        let turn = lock(&self.loading).entry(key).or_default().clone();
+        let _loading = lock(&turn);
         let function = find().map_or_else(|| load(device, compiled), Ok)?;
         self.loaded.write().unwrap_or_else(PoisonError::into_inner).insert(key, function.clone());
         Ok(function)
+    }
+
+    pub fn load_all(&self, device: &Device, mut kernels: Vec<&'static Compiled>) {
+        kernels.sort_by_key(|compiled| std::ptr::from_ref(*compiled));
+        kernels.dedup_by_key(|compiled| std::ptr::from_ref(*compiled));
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(kernels.len());
+        let waiting = Mutex::new(kernels);
+        let next = || lock(&waiting).pop();
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| std::iter::from_fn(next).for_each(|compiled| drop(self.get(device, compiled))));
+            }
+        });
     }
 }
 

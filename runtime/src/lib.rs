@@ -42,7 +42,7 @@ pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};
 pub use error::{Error, Result};
 pub(crate) use function::Function;
 pub use function::ptx;
-pub use gemm::{Activation, Gemm, GemmPlan};
+pub use gemm::{Activation, Candidate, Excluded, Explanation, Gemm, GemmPlan, Tuning};
 pub use kernel::{Argument, Arguments, Grid, Launcher};
 pub use stock::{built_with, gemm_variants, kernels};
 pub use stream::{Event, Graph, Stream};

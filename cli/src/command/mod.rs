@@ -2,7 +2,9 @@
 
 pub mod bench;
 pub mod doctor;
+pub mod explain;
 pub mod gemm;
 pub mod ptx;
 pub mod sim;
+pub mod tune;
 pub mod variants;

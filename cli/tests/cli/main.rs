@@ -4,5 +4,7 @@ mod bad_input;
 mod gemm;
 mod listing;
 mod recorded;
+mod reports;
 mod sandbox;
+mod selection;
 mod sim;

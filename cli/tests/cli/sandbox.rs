@@ -58,6 +58,7 @@ impl Sandbox {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tilewright"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).env_remove("TILEWRIGHT_SIM_UNLIMITED");
+        command.env("TILEWRIGHT_TUNING", self.path("tuning.json"));
         command
     }
 

@@ -3,15 +3,19 @@
 use std::time::{Duration, Instant};
 
 use super::{Case, Precision, Problem, timing};
-use crate::{Device, Result};
+use crate::{Device, Gemm, Result, Tensor};
 
 /// The driver's queue holds about a thousand launches, and a call that finds it full waits for the GPU.
 const BATCH_CALLS: u64 = 64;
+/// Few tiles and a long K: every split of every variant is weighed, so selection is at its slowest.
+const DEEP_SHAPE: [usize; 3] = [256, 256, 65536];
 
 /// A call whose host time is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HostCall {
+    /// The choice of a variant for a problem that the device has not seen.
+    FirstSelection,
     /// `Gemm::plan`.
     Plan,
     /// `Gemm::launch`, with a plan made before.
@@ -26,15 +30,16 @@ impl HostCall {
     /// The calls that can be timed on a device. On the simulator, a launch also runs its kernel.
     pub fn on(device: &Device) -> &'static [Self] {
         if device.description().is_simulated {
-            &[Self::Plan]
+            &[Self::FirstSelection, Self::Plan]
         } else {
-            &[Self::Plan, Self::PlannedLaunch, Self::UnplannedCall, Self::DriverLaunch]
+            &[Self::FirstSelection, Self::Plan, Self::PlannedLaunch, Self::UnplannedCall, Self::DriverLaunch]
         }
     }
 
     /// Its name in reports.
     pub fn name(self) -> &'static str {
         match self {
+            Self::FirstSelection => "first-selection",
             Self::Plan => "plan",
             Self::PlannedLaunch => "planned-launch",
             Self::UnplannedCall => "unplanned-call",
@@ -53,12 +58,17 @@ impl HostCall {
         let stream = set.d.device().stream();
         let plan = problem.gemm(set, &stream).plan(&set.d)?;
         let commands = stream.record(|| problem.gemm(set, &stream).launch(&plan, &set.d))?;
+        let (dtype, [m, n, k]) = (set.a.dtype(), DEEP_SHAPE);
+        let (a, b) = (Tensor::placeholder(dtype, [m, k])?, Tensor::placeholder(dtype, [n, k])?.t());
+        let deep = Gemm::new(&a, &b).accumulation(problem.case().precision.accumulation());
+        let deep_d = Tensor::placeholder(set.d.dtype(), [m, n])?;
         let mut total = Duration::ZERO;
         for done in (0..calls).step_by(BATCH_CALLS as usize) {
             let start = Instant::now();
             for _ in 0..BATCH_CALLS.min(calls - done) {
                 let gemm = problem.gemm(set, &stream);
                 match self {
+                    Self::FirstSelection => _ = std::hint::black_box(deep.select_afresh(&deep_d)),
                     Self::Plan => drop(std::hint::black_box(gemm.plan(&set.d)?)),
                     Self::PlannedLaunch => gemm.launch(&plan, &set.d)?,
                     Self::UnplannedCall => gemm.run_into(&set.d)?,

@@ -27,7 +27,7 @@ mod summary;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod timing;
+pub(crate) mod timing;
 
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ pub use self::suite::{Case, Precision, Suite};
 pub use self::summary::Summary;
 pub use self::survey::{Sample, random_cases, survey};
 use crate::reference::Report;
-use crate::{Device, Error, Result, Stream};
+use crate::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};
 
 /// How one side did.
 #[derive(Clone, Debug)]
@@ -84,6 +84,25 @@ impl Bench {
     #[must_use]
     pub fn budget(self, budget: Duration) -> Self {
         Self { budget, ..self }
+    }
+
+    /// Loads the kernels that selection will pick for `cases`, on several threads, and with `all_variants` every one that
+    /// suits them. The driver takes about a quarter of a second for each that is new to the machine.
+    pub fn load(&self, cases: &[Case], portable: bool, all_variants: bool) {
+        let device = self.stream.device();
+        let chosen = |&Case { shape: [m, n, k], layouts, precision }: &Case| {
+            let operand = |[rows, cols]: [usize; 2], order| match order {
+                Order::RowMajor => Tensor::placeholder(precision.dtype(), [rows, cols]),
+                Order::ColMajor => Tensor::placeholder(precision.dtype(), [cols, rows]).map(|matrix| matrix.t()),
+            };
+            let (a, b) = (operand([m, k], layouts.0)?, operand([k, n], layouts.1)?);
+            let gemm = Gemm::new(&a, &b).accumulation(precision.accumulation()).portable(portable);
+            let explanation = gemm.explain_for(&Tensor::placeholder(DType::BF16, [m, n])?, device.description())?;
+            Ok::<_, Error>(explanation.candidates[0].variant)
+        };
+        let suits = |it: &&GemmVariant| it.tile.is_portable() == portable && cases.iter().any(|case| case.suits(it));
+        let others = crate::gemm_variants().iter().filter(|it| all_variants && suits(it));
+        device.load(cases.iter().flat_map(chosen).chain(others).filter_map(|variant| variant.compiled));
     }
 
     /// The peer, or why there is none.

@@ -38,6 +38,7 @@ pub fn survey(problem: &Problem, reach: f64, most: usize) -> Result<Vec<Sample>>
             }
         }
     }
+    stream.device().load(samples.iter().filter_map(|sample| sample.variant.compiled));
     let side = |sample: &Sample| {
         let gemm = problem.gemm(first, &stream).variant(sample.variant.name);
         let plan = gemm.swap_operands(sample.swapped).split(sample.split).plan(&first.d)?;

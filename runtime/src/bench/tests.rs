@@ -11,7 +11,7 @@ fn suites_have_their_cases_once_each() {
             cases.map(|case| case.name()).collect::<std::collections::HashSet<_>>().len()
         };
         assert_eq!(Precision::ALL.map(distinct), counts);
-        assert_eq!(suite.cases().len(), counts.iter().sum());
+        assert_eq!(suite.cases().len(), counts.iter().sum::<usize>());
     }
 }
 

@@ -26,13 +26,17 @@ pub(super) fn interleave_laps(
     budget: Duration,
 ) -> Result<Vec<f64>> {
     let graphs = sides.iter().map(|side| side.capture(stream, problem, laps)).collect::<Result<Vec<_>>>()?;
+    medians(stream, &graphs, laps * problem.sets().len(), budget)
+}
+
+/// The median microseconds of a launch in each of these graphs, which have `launches` each.
+pub(crate) fn medians(stream: &Stream, graphs: &[Graph], launches: usize, budget: Duration) -> Result<Vec<f64>> {
     // A graph's first replay also uploads it.
-    let round_seconds: f64 = replay(stream, &graphs, 2)?.iter().map(|seconds| seconds[1]).sum();
+    let round_seconds: f64 = replay(stream, graphs, 2)?.iter().map(|seconds| seconds[1]).sum();
     let rounds = ((budget.as_secs_f64() / round_seconds.max(REPLAY_SECONDS)) as usize).max(LEAST_ROUNDS);
-    let launches = (laps * problem.sets().len()) as f64;
     // The first fifth runs on a card that is still cool.
-    let settled = |mut seconds: Vec<f64>| median(&mut seconds[rounds / 5..]) * 1e6 / launches;
-    Ok(replay(stream, &graphs, rounds)?.into_iter().map(settled).collect())
+    let settled = |mut seconds: Vec<f64>| median(&mut seconds[rounds / 5..]) * 1e6 / launches as f64;
+    Ok(replay(stream, graphs, rounds)?.into_iter().map(settled).collect())
 }
 
 /// How many times a graph should go through the sets.

@@ -1,5 +1,6 @@
 //! Devices, and making tensors on them.
 
+mod cards;
 mod description;
 mod name;
 mod random;
@@ -148,6 +149,11 @@ impl Device {
     /// Loads a kernel, the first time that it is asked for.
     pub(crate) fn function(&self, compiled: &'static Compiled) -> Result<Function> {
         self.0.functions.get(self, compiled)
+    }
+
+    /// Loads kernels on several threads. One that fails does so again, with its error, when it is used.
+    pub(crate) fn load(&self, kernels: impl IntoIterator<Item = &'static Compiled>) {
+        self.0.functions.load_all(self, kernels.into_iter().collect());
     }
 
     /// The bytes of a tensor map, to pass in a kernel's parameter.

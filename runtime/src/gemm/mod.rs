@@ -1,11 +1,14 @@
 //! The matrix product.
 
 mod choices;
+mod explain;
 mod family;
 mod options;
 mod plan;
 mod repack;
 mod select;
+mod shortlist;
+mod tune;
 
 use std::borrow::Cow;
 
@@ -13,11 +16,13 @@ use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::Kind;
 
 pub(crate) use self::choices::Choices;
+pub use self::explain::{Candidate, Excluded, Explanation};
 pub(crate) use self::family::Family;
 pub use self::options::Activation;
 pub(crate) use self::options::Options;
 pub use self::plan::GemmPlan;
-use self::select::{Problem, Reach};
+use self::select::{Choice, Problem, Reach};
+pub use self::tune::Tuning;
 use crate::kernel::{Call, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
 use crate::{Accumulation, Arguments, Element, Error, GemmVariant, Order, Result, Stream, Tensor};
 
@@ -138,19 +143,20 @@ impl<'a> Gemm<'a> {
         let (device, d) = (self.a.device(), d.as_any());
         self.check(d)?;
         let (problem, candidates) = (self.problem(d), self.family.candidates(self.variant)?);
-        let choice =
-            device.choices().get(&problem, candidates, || select::select(&problem, device.description(), candidates));
+        let choice = device.choices().get(&problem, candidates, || self.choose(&problem, candidates));
         let choice = choice.ok_or_else(|| self.family.refusal(candidates, &problem, device.description()))?;
         GemmPlan::new(device, choice, [self.a, self.b, d])
     }
 
-    /// Each way to compute the product into `d`, the best by the model first: its variant, swap, split and cycles.
+    /// Each way to compute the product into `d`, the model's choice first: its variant, swap, split and cycles.
     pub(crate) fn ranked(&self, d: &Tensor) -> Result<Vec<(&'static GemmVariant, bool, u32, f64)>> {
         let (candidates, mut ranked) = (self.family.candidates(self.variant)?, Vec::new());
-        select::weigh(&self.problem(d), self.a.device().description(), candidates, |cycles, choice| {
+        select::weigh(&self.problem(d), self.a.device().description(), candidates, |cycles, choice, _| {
             ranked.push((choice.variant, choice.transposed, choice.split, cycles));
         });
         ranked.sort_by(|a, b| a.3.total_cmp(&b.3));
+        let chosen = shortlist::select(&self.problem(d), self.a.device().description(), candidates);
+        ranked.sort_by_key(|&(variant, transposed, split, _)| chosen != Some(Choice { variant, transposed, split }));
         Ok(ranked)
     }
 

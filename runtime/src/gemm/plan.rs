@@ -41,7 +41,7 @@ fn signature([a, b, d]: [&Tensor; 3]) -> ([usize; 4], [DType; 3]) {
 }
 
 /// The layouts that a variant wants of A, B and D, as the caller sees them.
-fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
+pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
     let flipped = |order| if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor };
     let (lhs, rhs) = variant.layouts;
     if transposed { [rhs, lhs, Order::RowMajor].map(flipped) } else { [lhs, rhs, Order::RowMajor] }

@@ -3,7 +3,7 @@
 //! Each candidate gets a modelled time: that of its tiles, plus the copies that it needs first.
 
 use crate::cost::{self, Workload};
-use crate::{Accumulation, DType, DeviceDescription, GemmVariant, Order};
+use crate::{Accumulation, Compiled, DType, DeviceDescription, GemmVariant, Order};
 
 /// The layouts in which TMA can reach a matrix where it lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +58,23 @@ impl Problem {
         }
     }
 
+    /// Those of the lowest tier that copy the fewest operands, as a copy costs more than a better tile gains. Of them,
+    /// the ones with fast sums if there are any.
+    fn worth_weighing<'a>(&self, variants: impl Iterator<Item = &'a GemmVariant>) -> Vec<&'a GemmVariant> {
+        let (mut best, mut kept) = (None, Vec::with_capacity(32));
+        for variant in variants {
+            let copies =
+                u8::from(!self.reach[0].has(variant.layouts.0)) + u8::from(!self.reach[1].has(variant.layouts.1));
+            let rank = (tier(variant), copies, variant.accumulation != Accumulation::Fast);
+            if best.is_none_or(|best| rank < best) {
+                best = Some(rank);
+                kept.clear();
+            }
+            kept.extend((best == Some(rank)).then_some(variant));
+        }
+        kept
+    }
+
     /// Promoted sums also serve a caller who would accept fast ones.
     fn accepts(&self, variant: &GemmVariant) -> bool {
         variant.inputs == self.inputs
@@ -69,7 +86,7 @@ impl Problem {
 
 /// Only the variants of the lowest tier are weighed: tensor cores come before plain arithmetic, and then Hopper's own
 /// instructions before portable ones.
-fn tier(variant: &GemmVariant) -> (bool, bool) {
+pub(super) fn tier(variant: &GemmVariant) -> (bool, bool) {
     (variant.inputs.0 == DType::F32 && variant.accumulation != Accumulation::Tf32, variant.tile.is_portable())
 }
 
@@ -81,6 +98,12 @@ pub(super) struct Choice<'a> {
     pub split: u32,
 }
 
+impl PartialEq for Choice<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.variant, other.variant) && (self.transposed, self.split) == (other.transposed, other.split)
+    }
+}
+
 /// The fastest of `variants` that has the problem's types and runs on the device. The first wins a tie.
 pub(super) fn select<'a>(
     problem: &Problem,
@@ -88,7 +111,7 @@ pub(super) fn select<'a>(
     variants: &'a [GemmVariant],
 ) -> Option<Choice<'a>> {
     let mut best: Option<(f64, Choice<'a>)> = None;
-    weigh(problem, device, variants, |cycles, choice| {
+    weigh(problem, device, variants, |cycles, choice, _| {
         if best.is_none_or(|(least, _)| cycles < least) {
             best = Some((cycles, choice));
         }
@@ -96,20 +119,21 @@ pub(super) fn select<'a>(
     best.map(|(_, choice)| choice)
 }
 
-/// Calls `visit` with each way to compute the problem, and its modelled time.
+/// Calls `visit` with each way to compute the problem, its modelled time, and the workload behind that.
 pub(super) fn weigh<'a>(
     problem: &Problem,
     device: &DeviceDescription,
     variants: &'a [GemmVariant],
-    mut visit: impl FnMut(f64, Choice<'a>),
+    mut visit: impl FnMut(f64, Choice<'a>, &Workload),
 ) {
-    let runs = |variant: &GemmVariant| variant.compiled.is_some_and(|compiled| device.runs(compiled.arch));
+    let fits = |compiled: &Compiled| compiled.shared_bytes <= device.shared_bytes_per_block;
+    let runs =
+        |variant: &GemmVariant| variant.compiled.is_some_and(|compiled| device.runs(compiled.arch) && fits(compiled));
     for transposed in [false, true].into_iter().filter(|transposed| problem.swap != Some(!transposed)) {
         let form = if transposed { problem.transposed() } else { *problem };
         let ([m, n, k], input) = (form.shape, form.inputs.0);
-        let usable = || variants.iter().filter(|variant| form.accepts(variant) && runs(variant));
-        let lowest = usable().map(tier).min();
-        for variant in usable().filter(|variant| Some(tier(variant)) == lowest) {
+        let eligible = variants.iter().filter(|variant| form.accepts(variant) && runs(variant));
+        for variant in form.worth_weighing(eligible) {
             let operands = [
                 (form.planes[0] * m * k, form.reach[0].has(variant.layouts.0)),
                 (form.planes[1] * k * n, form.reach[1].has(variant.layouts.1)),
@@ -125,7 +149,7 @@ pub(super) fn weigh<'a>(
             workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
             workload.weigh_splits(resident, form.split, |split, cycles| {
-                visit(repack + cycles, Choice { variant, transposed, split });
+                visit(repack + cycles, Choice { variant, transposed, split }, &workload);
             });
         }
     }

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod layout;
+mod placeholder;
 mod planes;
 mod transfer;
 

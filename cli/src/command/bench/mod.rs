@@ -1,16 +1,20 @@
 //! `tilewright bench`.
 
+mod chart;
 mod fused;
+mod progress;
+mod report;
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use serde::Serialize;
-use serde_json::json;
 use tilewright::Device;
-use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side, Suite, Summary};
+use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side, Suite};
 
+use self::progress::Progress;
+use self::report::{Report, Row};
 use crate::{Global, Verdict, console, shape};
 
 #[derive(clap::Args)]
@@ -36,6 +40,13 @@ pub struct Arguments {
     /// The GPU time to spend on a case [default: 1]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
+    /// Keep bench.md, bench.json and bench.svg in this folder up to date, case by case
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Time nothing, and redraw the table and the chart of this earlier run
+    #[arg(long, value_name = "FILE.json")]
+    #[arg(conflicts_with_all = ["suite", "shape", "case", "dtype", "variant", "all_variants", "seconds"])]
+    from: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -53,43 +64,6 @@ enum SuiteName {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.0..=3600.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0 to 3600")
-}
-
-/// One line of results. A side that failed its check has no time.
-#[derive(Default, Serialize)]
-struct Row {
-    name: String,
-    dtype: &'static str,
-    variant: Option<String>,
-    us: Option<f64>,
-    tflops: Option<f64>,
-    peer: Option<&'static str>,
-    peer_us: Option<f64>,
-    speed: Option<f64>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    others: Vec<Row>,
-}
-
-/// Writes a line as soon as it is known, out of the way of the JSON if there is any.
-fn report(global: &Global, line: String) -> Result<()> {
-    if global.json {
-        console::tell(line.trim_end());
-        return Ok(());
-    }
-    console::print(line.trim_end())
-}
-
-fn columns([name, dtype, us, tflops, peer_us, speed, variant]: [&str; 7]) -> String {
-    format!("{name:<22} {dtype:<9} {us:>10} {tflops:>8} {peer_us:>10} {speed:>6}  {variant}")
-}
-
-impl Row {
-    fn line(&self, name: &str) -> String {
-        let cell = |value: Option<f64>, digits: usize| value.map_or("-".into(), |value| format!("{value:.digits$}"));
-        let [us, tflops, peer_us, speed] =
-            [cell(self.us, 2), cell(self.tflops, 1), cell(self.peer_us, 2), cell(self.speed, 3)];
-        columns([name, self.dtype, &us, &tflops, &peer_us, &speed, self.variant.as_deref().unwrap_or("")])
-    }
 }
 
 impl Arguments {
@@ -141,81 +115,77 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
+    if let Some(path) = &arguments.from {
+        return redraw(path, arguments.out.as_deref(), global).map(|()| Verdict::Passed);
+    }
     let device = global.open_device()?;
     let budget = arguments.seconds.unwrap_or(Bench::DEFAULT_BUDGET);
-    let (rows, peer_version) = match arguments.suite {
-        SuiteName::Fused => return fused::run(arguments, global, &device, budget),
-        SuiteName::Host => (time_host(arguments, global, &device, budget)?, None),
-        _ => time_products(arguments, global, &device, budget)?,
+    let (report, peer_is_right) = match arguments.suite {
+        SuiteName::Fused => fused::time(arguments, global, &device, budget)?,
+        SuiteName::Host => (time_host(arguments, global, &device, budget)?, true),
+        _ => (time_products(arguments, global, &device, budget)?, true),
     };
-
-    let (card, mut summaries) = (&device.description().name, Vec::new());
-    for dtype in Precision::ALL.map(Precision::name) {
-        let speeds = rows.iter().filter(|row| row.dtype == dtype).filter_map(|row| Some((&*row.name, row.speed?)));
-        let Some(Summary { cases, geometric_mean, worst, worst_case, .. }) = Summary::of(speeds) else { continue };
-        let mean = format!("geometric mean {geometric_mean:.3}x cuBLASLt over {cases} cases");
-        report(global, format!("{dtype:<9} {mean}, worst {worst:.3}x ({worst_case}), on {card}"))?;
-        summaries.push(json!({
-            "dtype": dtype, "cases": cases, "geometric_mean": geometric_mean, "worst": worst, "worst_case": worst_case,
-        }));
-    }
-    if global.json {
-        console::print_json(
-            &json!({ "device": card, "peer_version": peer_version, "cases": rows, "summary": summaries }),
-        )?;
-    }
-    let all_timed = rows.iter().flat_map(|row| row.others.iter().chain([row])).all(|row| row.us.is_some());
-    Ok(if all_timed { Verdict::Passed } else { Verdict::CheckFailed })
+    let all_timed = report.cases.iter().flat_map(|row| row.others.iter().chain([row])).all(|row| row.us.is_some());
+    Ok(if all_timed && peer_is_right { Verdict::Passed } else { Verdict::CheckFailed })
 }
 
-fn time_host(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Vec<Row>> {
+fn redraw(path: &Path, folder: Option<&Path>, global: &Global) -> Result<()> {
+    let mut report = Report::read(path)?;
+    folder.map(|folder| report.draw(folder)).transpose()?;
+    let rows = std::mem::take(&mut report.cases);
+    let mut progress = Progress::start(report, rows.len(), None, global.json)?;
+    rows.into_iter().try_for_each(|row| progress.add(row))?;
+    progress.finish().map(drop)
+}
+
+fn time_host(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
     ensure!(arguments.variant.is_none() && !arguments.all_variants, "the host suite times only the selector's choice");
     let calls = arguments.choose(HostCall::on(device).to_vec(), |call| call.name().to_owned())?;
     if device.description().is_simulated {
-        console::tell("note: there is no GPU to launch on, so only planning is timed");
+        console::tell("note: there is no GPU to launch on, so only selection and planning are timed");
     }
-    report(global, format!("host time of one call, with {}", device.description().name))?;
-    let mut rows = Vec::new();
+    let report = Report { device: device.description().name.clone(), peer_version: None, cases: Vec::new() };
+    let count = calls.len() * arguments.precisions().count();
+    let mut progress = Progress::start(report, count, arguments.out.as_deref(), global.json)?;
     for precision in arguments.precisions() {
         let problem = Problem::new(device, HostCall::case(precision))?.portable(global.portable);
         for call in &calls {
-            let (name, us) = (call.name(), call.median_us(&problem, budget / 4)?);
-            report(global, format!("{name:<15} {precision:<9} {us:>7.2} us"))?;
-            rows.push(Row { name: name.to_owned(), dtype: precision.name(), us: Some(us), ..Row::default() });
+            progress.working_on(format!("{} in {precision}", call.name()));
+            let us = Some(call.median_us(&problem, budget / 4)?);
+            progress.add(Row { name: call.name().to_owned(), dtype: precision.to_string(), us, ..Row::default() })?;
         }
     }
-    Ok(rows)
+    progress.finish()
 }
 
-/// The rows, and the peer's version.
-fn time_products(
-    arguments: &Arguments,
-    global: &Global,
-    device: &Device,
-    budget: Duration,
-) -> Result<(Vec<Row>, Option<String>)> {
+fn time_products(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
     let cases = arguments.cases()?;
     ensure!(
         !device.description().is_simulated || !arguments.shape.is_empty(),
         "this suite needs a GPU, and the device is the simulator; `--suite host`, or a small `--shape`, runs without one"
     );
-    let (bench, card) = (Bench::new(device).budget(budget), &device.description().name);
-    match bench.peer() {
-        Ok(peer) => report(global, format!("{card}, beside cuBLASLt {}; speed is its time over ours", peer.version()))?,
-        Err(missing) => report(global, format!("{card}, with no peer ({missing})"))?,
+    let bench = Bench::new(device).budget(budget);
+    let peer = bench.peer().inspect_err(|missing| console::tell(format_args!("note: there is no peer ({missing})")));
+    let peer_version = peer.ok().map(|peer| peer.version().to_owned());
+    let report = Report { device: device.description().name.clone(), peer_version, cases: Vec::new() };
+    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json)?;
+    if arguments.variant.is_none() || arguments.all_variants {
+        progress.working_on("loading kernels".to_owned());
+        bench.load(&cases, global.portable, arguments.all_variants);
     }
-    report(global, columns(["case", "dtype", "us", "TFLOP/s", "peer us", "speed", "variant"]))?;
-    let mut rows = Vec::new();
     for case in cases.into_iter().take_while(|_| !console::is_closed()) {
-        let row = time_case(arguments, &bench, &Problem::new(device, case)?.portable(global.portable))?;
-        report(global, row.line(&row.name))?;
-        row.others.iter().try_for_each(|other| report(global, other.line("")))?;
-        rows.push(row);
+        progress.working_on(format!("{} in {}", case.name(), case.precision));
+        progress.add(time_case(
+            arguments,
+            &bench,
+            &Problem::new(device, case)?.portable(global.portable),
+            &progress,
+        )?)?;
     }
-    Ok((rows, bench.peer().ok().map(|peer| peer.version().to_owned())))
+    progress.finish()
 }
 
-fn time_case(arguments: &Arguments, bench: &Bench, problem: &Problem) -> Result<Row> {
+fn time_case(arguments: &Arguments, bench: &Bench, problem: &Problem, progress: &Progress) -> Result<Row> {
     let case = problem.case();
     let mut sides = vec![Side::stock(problem, arguments.variant.as_deref())?];
     let variants = tilewright::gemm_variants().iter();
@@ -227,21 +197,22 @@ fn time_case(arguments: &Arguments, bench: &Bench, problem: &Problem) -> Result<
     }
     let results = bench.compare(problem, &sides)?;
     if let (Ok(_), Err(reason)) = (bench.peer(), &results.peer_us) {
-        console::tell(format_args!("note: {reason}"));
+        progress.tell(format_args!("note: {reason}"));
     }
     let peer_us = results.peer_us.ok();
     let mut rows = Vec::new();
     for side in results.sides {
         if !side.report.passed {
-            console::tell(format_args!("{} on {}: check {}", side.name, case.name(), side.report));
+            progress.tell(format_args!("{} on {}: check {}", side.name, case.name(), side.report));
         }
         rows.push(Row {
             name: case.name(),
-            dtype: case.precision.name(),
+            dtype: case.precision.to_string(),
             variant: Some(side.name),
             us: side.us,
             tflops: side.us.map(|us| case.flops() / us / 1e6),
-            peer: peer_us.map(|_| Peer::NAME),
+            peer: peer_us.map(|_| Peer::NAME.to_owned()),
+            peer_variant: None,
             peer_us,
             speed: peer_us.zip(side.us).map(|(peer_us, us)| peer_us / us),
             others: Vec::new(),

@@ -1,0 +1,66 @@
+//! Shows and saves results as they come.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::report::{HEADINGS, Report, Row, columns};
+use crate::console;
+
+pub struct Progress<'a> {
+    report: Report,
+    /// It shows only if standard error is a terminal.
+    bar: ProgressBar,
+    folder: Option<&'a Path>,
+    json: bool,
+}
+
+impl<'a> Progress<'a> {
+    /// Prints the heading of a run of so many cases, which is to be saved in `folder`.
+    pub fn start(report: Report, cases: usize, folder: Option<&'a Path>, json: bool) -> Result<Self> {
+        // A folder that cannot be written is found before any time is spent.
+        folder.map(|folder| report.save(folder)).transpose()?;
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}")?;
+        let bar = ProgressBar::new(cases as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        bar.enable_steady_tick(Duration::from_millis(500));
+        let progress = Self { report, bar, folder, json };
+        progress.print(&progress.report.title())?;
+        progress.print(&columns(HEADINGS))?;
+        Ok(progress)
+    }
+
+    /// Writes a line of the table, out of the way of the JSON if there is any.
+    fn print(&self, line: &str) -> Result<()> {
+        if self.json {
+            self.tell(line.trim_end());
+            return Ok(());
+        }
+        self.bar.suspend(|| console::print(line.trim_end()))
+    }
+
+    pub fn tell(&self, line: impl std::fmt::Display) {
+        self.bar.suspend(|| console::tell(line));
+    }
+
+    pub fn working_on(&self, what: String) {
+        self.bar.set_message(what);
+    }
+
+    pub fn add(&mut self, row: Row) -> Result<()> {
+        row.cells().try_for_each(|cells| self.print(&columns(cells)))?;
+        self.report.cases.push(row);
+        self.bar.inc(1);
+        self.folder.map_or(Ok(()), |folder| self.report.save(folder))
+    }
+
+    pub fn finish(self) -> Result<Report> {
+        self.bar.finish_and_clear();
+        self.report.summary_lines().try_for_each(|line| self.print(&line))?;
+        if self.json {
+            console::print_json(&self.report.json())?;
+        }
+        Ok(self.report)
+    }
+}

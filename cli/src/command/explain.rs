@@ -1,0 +1,120 @@
+//! `tilewright explain`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde_json::{Value, json};
+use tilewright::{Candidate, DeviceDescription, Explanation, Tensor};
+
+use crate::product::Product;
+use crate::{Global, Verdict, console};
+
+/// The candidates that are listed unless all are asked for.
+const LISTED: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    product: Product,
+    /// Explain for this card, which need not be present, and not for the device
+    #[arg(long, ignore_case = true)]
+    gpu: Option<Card>,
+    /// List every candidate, and every excluded variant by name
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Card {
+    H100,
+    H200,
+    A100,
+    Rtx3090,
+}
+
+pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
+    let Arguments { product, gpu, all } = arguments;
+    let device = match gpu {
+        Some(Card::H100) => DeviceDescription::h100(),
+        Some(Card::H200) => DeviceDescription::h200(),
+        Some(Card::A100) => DeviceDescription::a100(),
+        Some(Card::Rtx3090) => DeviceDescription::rtx3090(),
+        None => global.open_device()?.description().clone(),
+    };
+    let [a, b, d] = product.matrices(|dtype, shape| Tensor::placeholder(dtype, shape))?;
+    let explanation = product.gemm(&a, &b, global).explain_for(&d, &device)?;
+    if global.json {
+        console::print_json(&to_json(&device, &explanation))?;
+        return Ok(Verdict::Passed);
+    }
+    print_choice(product, &device, &explanation)?;
+    let (candidates, excluded) = (&explanation.candidates, &explanation.excluded);
+    let listed = if *all { candidates.len() } else { LISTED.min(candidates.len()) };
+    print_candidates(&candidates[..listed])?;
+    if listed < candidates.len() {
+        console::print(format_args!("and {} more, which --all lists", candidates.len() - listed))?;
+    }
+
+    let mut rows = vec![["excluded".to_owned(), "why".to_owned()]];
+    if *all {
+        rows.extend(excluded.iter().map(|it| [it.variant.name.to_owned(), it.reason.clone()]));
+    } else {
+        let mut counts = BTreeMap::<&str, usize>::new();
+        excluded.iter().for_each(|it| *counts.entry(&it.reason).or_default() += 1);
+        rows.extend(counts.into_iter().map(|(reason, count)| [count.to_string(), reason.to_owned()]));
+    }
+    if !excluded.is_empty() {
+        console::print("")?;
+        console::print_table(&rows)?;
+    }
+    Ok(Verdict::Passed)
+}
+
+pub fn print_choice(product: &Product, device: &DeviceDescription, explanation: &Explanation) -> Result<()> {
+    let basis = if explanation.is_tuned { "the fastest when it was tuned" } else { "by the cost model" };
+    let stands_for = if device.is_simulated { ", modelled as an H100" } else { "" };
+    let mut rows = vec![
+        ("product", product.to_string()),
+        ("device", format!("{}{stands_for}", device.name)),
+        ("choice", format!("{} ({basis})", explanation.candidates[0])),
+    ];
+    rows.extend(explanation.notes.iter().map(|note| ("note", note.clone())));
+    console::print_table(&rows.into_iter().map(|(label, text)| [label.to_owned(), text]).collect::<Vec<_>>())
+}
+
+/// Each beside the first: by measured times if both have one, and otherwise by the model's.
+pub fn print_candidates(candidates: &[Candidate]) -> Result<()> {
+    let mut rows = vec![["candidate", "model us", "measured", "time", "why"].map(str::to_owned)];
+    rows.extend(candidates.iter().map(|it| {
+        let measured = it.measured_us.zip(candidates[0].measured_us);
+        let (us, first_us) = measured.unwrap_or((it.modelled_us, candidates[0].modelled_us));
+        [
+            it.to_string(),
+            format!("{:8.1}", it.modelled_us),
+            format!("{:>8}", it.measured_us.map_or("-".to_owned(), |us| format!("{us:.1}"))),
+            format!("{:.2}x", us / first_us),
+            it.reason.clone(),
+        ]
+    }));
+    console::print("")?;
+    console::print_table(&rows)
+}
+
+pub fn candidate_json(it: &Candidate) -> Value {
+    json!({
+        "variant": it.variant.name, "swapped": it.swapped, "split": it.split,
+        "modelled_us": it.modelled_us, "measured_us": it.measured_us, "reason": it.reason,
+    })
+}
+
+pub fn to_json(device: &DeviceDescription, explanation: &Explanation) -> Value {
+    let excluded = explanation.excluded.iter().map(|it| json!({ "variant": it.variant.name, "reason": it.reason }));
+    json!({
+        "device": device.name,
+        "tuned": explanation.is_tuned,
+        "notes": explanation.notes,
+        "candidates": explanation.candidates.iter().map(candidate_json).collect::<Value>(),
+        "excluded": excluded.collect::<Value>(),
+    })
+}

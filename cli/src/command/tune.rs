@@ -1,0 +1,33 @@
+//! `tilewright tune`.
+
+use anyhow::Result;
+use serde_json::json;
+use tilewright::{Tensor, Tuning};
+
+use super::explain;
+use crate::product::Product;
+use crate::{Global, Verdict, console};
+
+pub fn run(product: &Product, global: &Global) -> Result<Verdict> {
+    let device = global.open_device()?;
+    // The simulator is refused whatever the size, so it should not run out of memory first.
+    let [a, b, d] = product.matrices(|dtype, shape| {
+        if device.description().is_simulated { Tensor::placeholder(dtype, shape) } else { device.empty(dtype, shape) }
+    })?;
+    let Tuning { mut explanation, rejected, file, .. } = product.gemm(&a, &b, global).tune(&d)?;
+    for (candidate, complaint) in &rejected {
+        console::tell(format_args!("{candidate} was not timed: check {complaint}"));
+    }
+    if global.json {
+        let mut report = explain::to_json(device.description(), &explanation);
+        report["file"] = json!(file.map(|path| path.to_string_lossy().into_owned()));
+        report["rejected"] = rejected.iter().map(|(candidate, _)| explain::candidate_json(candidate)).collect();
+        console::print_json(&report)?;
+    } else {
+        explanation.notes.extend(file.map(|path| format!("the timings are saved in {}", path.display())));
+        explanation.candidates.retain(|candidate| candidate.measured_us.is_some());
+        explain::print_choice(product, device.description(), &explanation)?;
+        explain::print_candidates(&explanation.candidates)?;
+    }
+    Ok(if rejected.is_empty() { Verdict::Passed } else { Verdict::CheckFailed })
+}

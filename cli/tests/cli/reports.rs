@@ -1,0 +1,43 @@
+//! The files that `bench` writes.
+
+use serde_json::{Value, json};
+
+use crate::sandbox::Sandbox;
+
+fn text(sandbox: &Sandbox, name: &str) -> String {
+    String::from_utf8(sandbox.read(name)).unwrap()
+}
+
+#[test]
+fn a_run_saves_its_table_json_and_chart() {
+    let sandbox = Sandbox::new();
+    let printed = sandbox.json("bench --suite host --dtype bf16 --case first-selection --seconds 0 --out new/run");
+    assert!(printed["cases"][0]["us"].as_f64().unwrap() > 0.0);
+    assert_eq!(serde_json::from_slice::<Value>(&sandbox.read("new/run/bench.json")).unwrap(), printed);
+    sandbox.run("bench --from new/run/bench.json --out again", 0);
+    for name in ["bench.md", "bench.svg"] {
+        let first = text(&sandbox, &format!("new/run/{name}"));
+        assert!(first.contains("first-selection") && first == text(&sandbox, &format!("again/{name}")));
+    }
+}
+
+#[test]
+fn a_redrawn_report_shows_losses_and_failures() {
+    let sandbox = Sandbox::new();
+    let case = |name, us: Value| json!({ "name": name, "dtype": "bf16", "us": us, "peer": "cublaslt", "peer_us": 8.0 });
+    let cases = [case("won", 1.into()), case("lost", 16.into()), case("a<b", Value::Null)];
+    sandbox.write("old.json", json!({ "device": "card", "cases": cases }).to_string().as_bytes());
+    let printed = sandbox.run("bench --from old.json --out . --device cuda:99", 0).0;
+    assert!(printed.contains("geometric mean 2.000x") && printed.contains("worst 0.500x (lost)"), "{printed}");
+    assert!(text(&sandbox, "bench.md").contains("| lost | bf16 | 16.00 | - | 8.00 | 0.500 |"));
+    let chart = text(&sandbox, "bench.svg");
+    assert!(["8.00x", "0.50x", "failed its check", "a&lt;b"].iter().all(|words| chart.contains(words)), "{chart}");
+}
+
+#[test]
+fn bad_paths_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("other.json", b"{}");
+    assert!(sandbox.run("bench --from other.json", 2).1.contains("is not the JSON of"));
+    assert!(sandbox.run("bench --suite host --out eye.npy", 2).1.contains("cannot write"));
+}

@@ -1,0 +1,114 @@
+//! `explain` and `tune`, and snapshots of what selection picks on described cards.
+
+use std::fmt::Write;
+
+use tilewright::{Accumulation, DType, DeviceDescription, Gemm, Tensor};
+
+use crate::sandbox::Sandbox;
+
+const SHAPES: [[usize; 3]; 12] = [
+    [1, 4096, 4096],
+    [16, 14336, 4096],
+    [128, 4096, 14336],
+    [512, 4096, 4096],
+    [512, 512, 512],
+    [1000, 1008, 1008],
+    [2048, 2048, 2048],
+    [4224, 4224, 4096],
+    [8192, 8192, 8192],
+    [8192, 8192, 512],
+    [256, 256, 65536],
+    [4096, 50257, 768],
+];
+
+fn choices(device: &DeviceDescription) -> String {
+    let mut text = String::new();
+    for (title, dtype, accumulation, is_wgrad) in [
+        ("bf16", DType::BF16, Accumulation::Promoted, false),
+        ("bf16, wgrad layout", DType::BF16, Accumulation::Promoted, true),
+        ("e4m3", DType::E4M3, Accumulation::Promoted, false),
+        ("e4m3, fast", DType::E4M3, Accumulation::Fast, false),
+    ] {
+        writeln!(text, "{title}").unwrap();
+        for [m, n, k] in SHAPES {
+            let matrix = |dtype, shape: [usize; 2]| Tensor::placeholder(dtype, shape).unwrap();
+            let lines = |count| if is_wgrad { matrix(dtype, [k, count]).t() } else { matrix(dtype, [count, k]) };
+            let (a, b, d) = (lines(m), lines(n).t(), matrix(DType::BF16, [m, n]));
+            let explanation = Gemm::new(&a, &b).accumulation(accumulation).explain_for(&d, device).unwrap();
+            let choice = &explanation.candidates[0];
+            writeln!(text, "  {:<16} {choice}", format!("{m}x{n}x{k}")).unwrap();
+        }
+    }
+    text
+}
+
+#[test]
+fn choices_on_described_cards() {
+    let cards = [
+        ("h100", DeviceDescription::h100()),
+        ("h200", DeviceDescription::h200()),
+        ("a100", DeviceDescription::a100()),
+        ("rtx3090", DeviceDescription::rtx3090()),
+    ];
+    for (name, mut device) in cards {
+        // No remembered timing is filed under this name.
+        device.name = format!("a described {name}");
+        insta::assert_snapshot!(name, choices(&device));
+    }
+}
+
+#[test]
+fn explain_accounts_for_every_variant_and_names_the_one_that_runs() {
+    let (sandbox, product) = (Sandbox::new(), "--shape 24x72x136 --dtype e4m3");
+    let report = sandbox.json(&format!("explain {product}"));
+    let [candidates, excluded] = ["candidates", "excluded"].map(|list| report[list].as_array().unwrap());
+    assert_eq!(candidates[0]["variant"], sandbox.json(&format!("gemm {product}"))["variant"]);
+    assert!(candidates[1..].is_sorted_by_key(|it| it["modelled_us"].as_f64().unwrap()));
+    for variant in tilewright::gemm_variants() {
+        let [is_in, is_out] = [candidates, excluded].map(|list| list.iter().any(|it| it["variant"] == variant.name));
+        assert!(is_in != is_out, "{}", variant.name);
+    }
+    let text = sandbox.run(&format!("explain {product}"), 0).0;
+    for words in ["B is first copied", "padding", "takes bf16 x bf16", "fast accumulation", "by the cost model"] {
+        assert!(text.contains(words), "no `{words}` in\n{text}");
+    }
+}
+
+#[test]
+fn explain_needs_neither_the_card_nor_the_memory() {
+    let sandbox = Sandbox::new();
+    let text = sandbox.run("explain --shape 1000000x1000000x1000000 --gpu H200", 0).0;
+    assert!(text.contains("NVIDIA H200") && text.contains("that other variants read in place"), "{text}");
+    assert!(sandbox.run("explain --shape 9999999999x9999999999x64 --gpu h100", 2).1.contains("too large"));
+    assert!(sandbox.run("explain --shape 8x8x8 --dtype f16 --dtype-b bf16 --gpu h100", 2).1.contains("takes only"));
+    let consumer = sandbox.run("explain --shape 64x64x64 --gpu rtx3090", 0).0;
+    assert!(consumer.contains("which compute capability 8.6 does not run"), "{consumer}");
+    let fused = sandbox.run("explain --shape 64x64x64 --transpose-b --batch 3 --fused --gpu h100", 0).0;
+    assert!(fused.contains("3 times") && fused.contains("no registers left"), "{fused}");
+    assert!(sandbox.run("explain --shape 0x8x0 --gpu h100", 0).0.contains("choice"));
+}
+
+#[test]
+fn a_damaged_file_of_timings_is_reported_and_fails_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tuning.json", b"{\"version\": 1, \"timi");
+    assert!(sandbox.run("explain --shape 64x64x64 --gpu h100", 0).0.contains("it is damaged"));
+}
+
+#[test]
+fn tune_refuses_the_simulator() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.run("tune --shape 65536x65536x65536 --device sim", 2).1.contains("mean nothing"));
+    assert!(!sandbox.path("tuning.json").exists());
+}
+
+#[test]
+fn tune_on_a_gpu_is_remembered_by_the_next_process() {
+    if tilewright::Device::best().unwrap().description().is_simulated {
+        return;
+    }
+    let (sandbox, product) = (Sandbox::new(), "--shape 48x1024x2048 --transpose-b");
+    let (tuned, explained) = (sandbox.json(&format!("tune {product}")), sandbox.json(&format!("explain {product}")));
+    assert_eq!((&explained["tuned"], &explained["candidates"][0]), (&true.into(), &tuned["candidates"][0]));
+    assert_eq!(sandbox.json(&format!("gemm {product} --check"))["variant"], tuned["candidates"][0]["variant"]);
+}

@@ -1,0 +1,198 @@
+//! Why a product is computed as it is.
+
+use std::{fmt, ptr};
+
+use super::select::{self, Choice, Problem};
+use super::{Gemm, plan, repack, shortlist, tune};
+use crate::kernel::Lines;
+use crate::{Accumulation, DeviceDescription, GemmVariant, Result, Tensor, cost};
+
+/// The ways to compute a product on one device, and the variants that offer none. Its wording may change in any release.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The choice, and then the others: those with a measured time by that, and the rest by the model's. Never empty.
+    pub candidates: Vec<Candidate>,
+    /// The family's other variants.
+    pub excluded: Vec<Excluded>,
+    /// Whether remembered timings made the choice, and not the model.
+    pub is_tuned: bool,
+    /// What the choice copies or pads, and any trouble with remembered timings.
+    pub notes: Vec<String>,
+}
+
+/// One way to compute a product.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// The kernel.
+    pub variant: &'static GemmVariant,
+    /// Whether it computes Dᵀ = Bᵀ Aᵀ.
+    pub swapped: bool,
+    /// The parts along K into which it cuts the tiles of its last wave, or 1.
+    pub split: u32,
+    /// Its time by the cost model, copies included.
+    pub modelled_us: f64,
+    /// Its time as [`Gemm::tune`] measured it, if the kernel is still the same.
+    pub measured_us: Option<f64>,
+    /// Where its time goes: its waves, what bounds it, and its copies.
+    pub reason: String,
+}
+
+/// A variant that is not a candidate.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Excluded {
+    /// The kernel.
+    pub variant: &'static GemmVariant,
+    /// What rules it out.
+    pub reason: String,
+}
+
+impl Candidate {
+    pub(super) fn choice(&self) -> Choice<'static> {
+        Choice { variant: self.variant, transposed: self.swapped, split: self.split }
+    }
+}
+
+/// The variant's name, with the swap and the split if there are any.
+impl fmt::Display for Candidate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.variant.name, if self.swapped { ", swapped" } else { "" })?;
+        if self.split > 1 { write!(f, ", split {}", self.split) } else { Ok(()) }
+    }
+}
+
+impl Gemm<'_> {
+    /// Ranks the ways to compute the product into `d`, with reasons. It loads and runs nothing.
+    pub fn explain<D>(&self, d: &Tensor<D>) -> Result<Explanation> {
+        self.explain_for(d, self.a.device().description())
+    }
+
+    /// The same for a device that need not be present. The tensors may be placeholders.
+    ///
+    /// ```
+    /// use tilewright::{DType, DeviceDescription, Gemm, Tensor};
+    ///
+    /// let matrix = |shape: [usize; 2]| Tensor::placeholder(DType::BF16, shape);
+    /// let (x, weight, y) = (matrix([16, 4096])?, matrix([14336, 4096])?, matrix([16, 14336])?);
+    /// let explanation = Gemm::new(&x, &weight.t()).explain_for(&y, &DeviceDescription::h200())?;
+    /// let chosen = &explanation.candidates[0];
+    /// println!("{chosen}: {:.1} us, {}", chosen.modelled_us, chosen.reason);
+    /// # Ok::<(), tilewright::Error>(())
+    /// ```
+    pub fn explain_for<D>(&self, d: &Tensor<D>, device: &DeviceDescription) -> Result<Explanation> {
+        let d = d.as_any();
+        self.check(d)?;
+        let (problem, variants) = (self.problem(d), self.family.candidates(self.variant)?);
+        let mut candidates = Vec::new();
+        select::weigh(&problem, device, variants, |cycles, choice, workload| {
+            let Choice { variant, transposed: swapped, split } = choice;
+            let mut reason = workload.describe(cost::resident_clusters(device, variant.tile), split);
+            reason.extend(self.detours(d, choice).into_iter().map(|(brief, _)| format!("; {brief}")));
+            let modelled_us = cost::microseconds(device, cycles);
+            candidates.push(Candidate { variant, swapped, split, modelled_us, measured_us: None, reason });
+        });
+        if candidates.is_empty() {
+            return Err(self.family.refusal(variants, &problem, device));
+        }
+        candidates.sort_by(|a, b| a.modelled_us.total_cmp(&b.modelled_us));
+        let modelled = shortlist::select(&problem, device, variants);
+        candidates.sort_by_key(|candidate| Some(candidate.choice()) != modelled);
+
+        let (mut remarks, mut winner) = (Vec::new(), None);
+        if let Some(store) = self.a.device().choices().store(device) {
+            let timings = store.timings(&tune::Key::new(device, self.family.name, &problem));
+            for candidate in &mut candidates {
+                candidate.measured_us = timings.of(candidate.choice());
+            }
+            winner = timings.winner(&candidates.iter().map(Candidate::choice).collect::<Vec<_>>());
+            let stale = timings.len().saturating_sub(candidates.iter().filter(|it| it.measured_us.is_some()).count());
+            if stale > 0 {
+                remarks.push(format!(
+                    "{stale} remembered timings are ignored: their kernels have changed or are not candidates"
+                ));
+            }
+            remarks.extend(store.trouble());
+        }
+        if winner.is_some() {
+            let measured = |candidate: &Candidate| candidate.measured_us.unwrap_or(f64::INFINITY);
+            candidates.sort_by(|a, b| measured(a).total_cmp(&measured(b)));
+            candidates.sort_by_key(|candidate| Some(candidate.choice()) != winner);
+        }
+
+        let chosen = candidates[0].choice();
+        let detours = self.detours(d, chosen).into_iter().map(|(_, note)| note);
+        let notes = detours.chain(padding(&problem, chosen)).chain(remarks).collect();
+        let is_out = |variant: &&GemmVariant| !candidates.iter().any(|candidate| ptr::eq(candidate.variant, *variant));
+        let exclude = |variant| Excluded { variant, reason: self.exclusion(&problem, device, variant, chosen.variant) };
+        let excluded = self.family.variants.iter().filter(is_out).map(exclude).collect();
+        Ok(Explanation { candidates, excluded, is_tuned: winner.is_some(), notes })
+    }
+
+    /// Each matrix that `choice` cannot reach by TMA where it lies: in brief, and with the cause.
+    fn detours(&self, d: &Tensor, choice: Choice<'_>) -> Vec<(String, String)> {
+        let [of_a, of_b, of_d] = plan::orders(choice.variant, choice.transposed);
+        let copies = [("A", self.a, of_a), ("B", self.b, of_b)].into_iter().filter_map(|(name, matrix, order)| {
+            let (cause, bytes) = (Lines::of(matrix, order).err()?.describe(order), repack::bytes(matrix, order));
+            Some((
+                format!("copies {name}"),
+                format!("{name} is first copied into {bytes} bytes of workspace, as {cause}"),
+            ))
+        });
+        let store = Lines::of_output(d, of_d).err().map(|cause| {
+            ("stores D without TMA".to_owned(), format!("D is stored by a slower path, as {}", cause.describe(of_d)))
+        });
+        copies.chain(store).collect()
+    }
+
+    /// Why selection passed over `variant` for `chosen`.
+    fn exclusion(
+        &self,
+        problem: &Problem,
+        device: &DeviceDescription,
+        variant: &GemmVariant,
+        chosen: &GemmVariant,
+    ) -> String {
+        let ((a, b), (major, minor)) = (variant.inputs, device.compute_capability);
+        let Some(compiled) = variant.compiled else { return "not compiled for the device".to_owned() };
+        if self.variant.is_some() {
+            "another variant was asked for".to_owned()
+        } else if (a, b) != problem.inputs && ((b, a) != problem.inputs || problem.swap == Some(false)) {
+            format!("takes {a} x {b}")
+        } else if variant.accumulation == Accumulation::Fast && problem.accumulation != Accumulation::Fast {
+            "sums with fast accumulation, which was not asked for".to_owned()
+        } else if variant.accumulation == Accumulation::Tf32 && problem.accumulation != Accumulation::Tf32 {
+            "rounds f32 to tf32, which was not asked for".to_owned()
+        } else if problem.portable && !variant.tile.is_portable() {
+            "not portable, which was asked for".to_owned()
+        } else if problem.fuses && !variant.tile.has_room_to_fuse() {
+            "has no registers left for a bias or any other option".to_owned()
+        } else if !device.runs(compiled.arch) {
+            format!("compiled for {}, which compute capability {major}.{minor} does not run", compiled.arch)
+        } else if compiled.shared_bytes > device.shared_bytes_per_block {
+            format!("needs more shared memory than a block's {} bytes", device.shared_bytes_per_block)
+        } else if select::tier(variant).0 != select::tier(chosen).0 {
+            "multiplies exactly, without tensor cores, where tf32 will do".to_owned()
+        } else if select::tier(variant) != select::tier(chosen) {
+            "portable, where a variant with Hopper's own instructions runs".to_owned()
+        } else if (chosen.accumulation, variant.accumulation) == (Accumulation::Fast, Accumulation::Promoted) {
+            "promotes its sums, where fast ones will do".to_owned()
+        } else {
+            "needs a copy of an operand that other variants read in place".to_owned()
+        }
+    }
+}
+
+/// What the tiles cover beyond D. That takes time and no memory.
+fn padding(problem: &Problem, choice: Choice<'_>) -> Option<String> {
+    let (tile, [m, n, _]) = (choice.variant.tile, problem.shape);
+    let mut steps = [tile.rows * tile.cluster[0], tile.cols * tile.cluster[1]].map(|step| step as usize);
+    if choice.transposed {
+        steps.reverse();
+    }
+    let [rows, cols] = [m.next_multiple_of(steps[0]), n.next_multiple_of(steps[1])];
+    let wasted = 100.0 * (1.0 - (m as f64 * n as f64) / (rows as f64 * cols as f64));
+    (wasted > 0.0)
+        .then(|| format!("the tiles cover {rows}x{cols} for a D of {m}x{n}: {wasted:.1}% of their work is padding"))
+}

@@ -1,0 +1,100 @@
+//! Runs candidates on random stand-ins for the caller's matrices.
+
+use super::super::{Candidate, Gemm};
+use crate::reference::{self, GemmCheck};
+use crate::{Graph, Result, Stream, Tensor};
+
+/// About 128 rows by 128 columns of a large product.
+const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
+const MOST_SETS: usize = 256;
+const ALLOCATION_BYTES: usize = 256;
+/// Two right results differ by their roundings, which in an 8-bit output is a few percent.
+const MOST_RMS_DIFFERENCE: f64 = 0.05;
+
+pub(super) struct Trial<'a> {
+    gemm: Gemm<'a>,
+    stream: &'a Stream,
+    /// A, B and D, often enough to exceed twice the L2.
+    sets: Vec<[Tensor; 3]>,
+}
+
+/// `count` tensors with the shape, strides and alignment of `model`. They are random if there is a seed.
+fn stand_ins(model: &Tensor, count: usize, seed: Option<u64>) -> Result<Vec<Tensor>> {
+    let (device, dtype) = (model.device(), model.dtype());
+    let lead_bytes = model.address() as usize % ALLOCATION_BYTES;
+    let pitch = (lead_bytes + model.span_bytes() as usize).next_multiple_of(ALLOCATION_BYTES) / dtype.bytes();
+    let shape = [count, pitch];
+    let all = seed.map_or_else(|| device.empty(dtype, shape), |seed| device.random(dtype, shape, seed))?;
+    let view = |index| all.as_strided(model.shape(), model.strides(), index * pitch + lead_bytes / dtype.bytes());
+    (0..count).map(view).collect()
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(gemm: Gemm<'a>, d: &Tensor, stream: &'a Stream) -> Result<Self> {
+        let description = d.device().description();
+        let cache_bytes = if description.is_simulated { 0 } else { description.l2_bytes };
+        let [input_bytes, output_bytes] = [gemm.a.span_bytes() + gemm.b.span_bytes(), d.span_bytes()];
+        // A shallow product's outputs would otherwise fill the memory long before its inputs fill the cache.
+        let count = ((2 * cache_bytes / input_bytes.max(output_bytes / 4).max(1)) as usize + 1).min(MOST_SETS);
+        let (a, b) = (stand_ins(gemm.a, count, Some(1))?, stand_ins(gemm.b, count, Some(2))?);
+        let sets = a.into_iter().zip(b).zip(stand_ins(d, count, None)?).map(|((a, b), d)| [a, b, d]);
+        Ok(Self { gemm: gemm.on(stream), stream, sets: sets.collect() })
+    }
+
+    /// What is wrong with each candidate's result, if anything is.
+    ///
+    /// The bare product is held to the `f64` reference. A family's epilogue cannot be taken off, so there each result
+    /// is held to the first candidate's.
+    pub fn check(&self, candidates: &[Candidate]) -> Result<Vec<Option<String>>> {
+        let ([a, b, d], Gemm { accumulation, family, .. }) = (&self.sets[0], self.gemm);
+        let bare = Gemm { accumulation, family, ..Gemm::new(a, b) }.on(self.stream);
+        let gemm = if family.is_plain { bare } else { Gemm { a, b, ..self.gemm } };
+        let check = GemmCheck::new(a, b).accumulation(accumulation).budget(CHECKED_MULTIPLY_ADDS).zero_mean();
+        let mut first = None;
+        let judge = |candidate: &Candidate| {
+            self.stream.fill(d, 0xFF)?;
+            forced(gemm, candidate).run_into(d)?;
+            if family.is_plain {
+                let report = check.check(d)?;
+                return Ok((!report.passed).then(|| report.to_string()));
+            }
+            let values = reference::sample_of(d)?;
+            let difference = rms_difference(&values, first.get_or_insert_with(|| values.clone()));
+            let complaint = || format!("it differs from {} by {difference:.1e} RMS", candidates[0]);
+            Ok((difference > MOST_RMS_DIFFERENCE).then(complaint))
+        };
+        candidates.iter().map(judge).collect()
+    }
+
+    /// `least` launches, rounded up so that each set has the same number.
+    pub fn launches(&self, least: usize) -> usize {
+        least.next_multiple_of(self.sets.len())
+    }
+
+    /// A graph of the whole operation, on the sets in turn.
+    pub fn capture(&self, candidate: &Candidate, launches: usize) -> Result<Graph> {
+        let on = |a, b| forced(Gemm { a, b, ..self.gemm }, candidate);
+        let [a, b, d] = &self.sets[0];
+        let plan = on(a, b).plan(d)?;
+        let sets = self.sets.iter().cycle();
+        self.stream.capture(|| sets.take(launches).try_for_each(|[a, b, d]| on(a, b).launch(&plan, d)))
+    }
+}
+
+fn forced<'a>(gemm: Gemm<'a>, candidate: &Candidate) -> Gemm<'a> {
+    gemm.variant(candidate.variant.name).swap_operands(candidate.swapped).split(candidate.split)
+}
+
+/// Relative to `expected`. A value that is finite in only one of them makes it infinite.
+fn rms_difference(found: &[f64], expected: &[f64]) -> f64 {
+    let (mut differences, mut squares) = (0.0, f64::MIN_POSITIVE);
+    for (found, expected) in found.iter().zip(expected) {
+        if found.is_finite() != expected.is_finite() {
+            return f64::INFINITY;
+        } else if found.is_finite() {
+            differences += (found - expected).powi(2);
+            squares += expected * expected;
+        }
+    }
+    (differences / squares).sqrt()
+}
