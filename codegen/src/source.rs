@@ -13,14 +13,13 @@ use crate::toolchain::rustc::run;
 const CRATE_FLAGS: [&str; 3] = ["--crate-name=kernels", "-Zcrate-attr=no_std", "-Zcrate-attr=feature(abi_ptx)"];
 
 /// No linker is needed: with `link` among the outputs, LTO writes the whole program as PTX.
-///
+const ENTRY_FLAGS: [&str; 4] = ["--crate-type=staticlib", "--emit=asm,link", "-Clto=fat", "-Ccodegen-units=1"];
+
 /// Rust has no way to ask for unrolling, and an array stays in registers only if every loop over it is unrolled and
 /// every closure that holds it is inlined. Loops of unknown length stay rolled, so that a mainloop is not copied.
-const ENTRY_FLAGS: [&str; 9] = [
-    "--crate-type=staticlib",
-    "--emit=asm,link",
-    "-Clto=fat",
-    "-Ccodegen-units=1",
+///
+/// Per-thread kernels go without: they may format a float, which would grow to half a minute's work for the driver.
+const TILE_FLAGS: [&str; 5] = [
     "-Cllvm-args=-inline-threshold=1000000",
     "-Cllvm-args=-inlinehint-threshold=1000000",
     "-Cllvm-args=-unroll-threshold=100000",
@@ -35,6 +34,12 @@ pub(crate) struct Entry {
     /// Whether its macro saw that its tile is for `sm_80`.
     pub is_portable: bool,
     pub place: Place,
+}
+
+impl Entry {
+    fn flags(&self) -> Vec<&'static str> {
+        [&ENTRY_FLAGS[..], if self.uses_tiles { &TILE_FLAGS } else { &[] }].concat()
+    }
 }
 
 pub(crate) struct Source<'a> {
@@ -99,11 +104,11 @@ impl<'a> Source<'a> {
 
     /// One entry point's PTX, as rustc writes it.
     pub fn compile(&self, entry: &Entry, arch: Arch) -> Result<String> {
-        let flags = [&CRATE_FLAGS[..], &ENTRY_FLAGS].concat().join(" ");
+        let flags = [&CRATE_FLAGS[..], &entry.flags()].concat().join(" ");
         let key = self.toolchain.key.clone().with(flags).with(&self.inputs).with(&entry.name).with(arch.name());
         let folder = self.toolchain.cache.entry("kernel", &key, |to| {
             let mut command = self.rustc(arch, &format!("entry:{}", entry.name), to)?;
-            run(command.args(ENTRY_FLAGS), &format!("compile the kernel `{}`", entry.name))
+            run(command.args(entry.flags()), &format!("compile the kernel `{}`", entry.name))
                 .map_err(|failure| self.explain(failure, entry))?;
             // The code of an edited file must not be filed under the old text's key.
             if self.hash_inputs()? != self.inputs {
@@ -127,7 +132,7 @@ impl<'a> Source<'a> {
     pub fn orders_an_atomic_update(&self, entry: &Entry, arch: Arch) -> Result<bool> {
         let scratch = self.toolchain.cache.scratch()?;
         let mut command = self.rustc(arch, &format!("entry:{}", entry.name), scratch.path())?;
-        run(command.args(ENTRY_FLAGS).arg("--emit=llvm-ir"), &format!("compile the kernel `{}`", entry.name))?;
+        run(command.args(entry.flags()).arg("--emit=llvm-ir"), &format!("compile the kernel `{}`", entry.name))?;
         let ir = fs::read_to_string(scratch.path().join("kernels.ll")).doing("read the IR in", scratch.path())?;
         Ok(ir.lines().any(|line| line.contains(" = atomicrmw ") && !line.contains(" monotonic")))
     }

@@ -12,6 +12,7 @@ use crate::{Compiled, DType, Error, Result};
 /// The module stays loaded for good, as its device stays open.
 pub(super) fn load(compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
     let bad = |reason: String| Error::BadKernel { kernel: compiled.name, reason };
+    reserve_stack(ptx)?;
     let terminated = |text: &str| CString::new(text).map_err(|error| bad(error.to_string()));
     let (ptx, name) = (terminated(ptx)?, terminated(compiled.name)?);
     let mut log = [0u8; 4096];
@@ -35,6 +36,22 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
     };
     prepared.map_err(|error| bad(error.to_string()))?;
     Ok(Handle(function as usize))
+}
+
+/// The driver sizes a stack by itself only if it can follow every call, and Rust's formatting calls through pointers.
+fn reserve_stack(ptx: &str) -> Result<()> {
+    let (limit, wanted, mut bytes) = (sys::CUlimit::CU_LIMIT_STACK_SIZE, stack_bytes(ptx), 0);
+    // SAFETY: the driver writes one integer.
+    unsafe {
+        call!(cuCtxGetLimit(&mut bytes, limit))?;
+        if wanted > bytes { call!(cuCtxSetLimit(limit, wanted)) } else { Ok(()) }
+    }
+}
+
+/// Every frame of a module that calls through pointers, and half as much again for what ptxas adds.
+fn stack_bytes(ptx: &str) -> usize {
+    let frame = |line: &str| line.trim().strip_prefix(".local")?.split(['[', ']']).nth(1)?.parse::<usize>().ok();
+    if ptx.contains(".callprototype") { ptx.lines().filter_map(frame).sum::<usize>() * 3 / 2 } else { 0 }
 }
 
 fn attribute(id: CUlaunchAttributeID) -> sys::CUlaunchAttribute {
@@ -150,4 +167,14 @@ fn span_bytes(spec: &TensorMapSpec) -> u64 {
     let outer = spec.dims[1..spec.rank].iter().zip(spec.strides_bytes);
     let row_bytes = spec.dims[0] * spec.dtype.bytes() as u64;
     outer.fold(row_bytes, |span, (dim, stride)| span.saturating_add((dim - 1).saturating_mul(stride)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_calls_through_pointers_need_a_larger_stack() {
+        let frames = "\t.local .align 8 .b8 \t__local_depot0[1000];\n\t.local .align 4 .b8 \t__local_depot1[200];\n";
+        assert_eq!(super::stack_bytes(frames), 0);
+        assert_eq!(super::stack_bytes(&format!("{frames}prototype_0 : .callprototype ()_ ();")), 1800);
+    }
 }
