@@ -16,6 +16,7 @@ tilewright_dsl::gemm! {
             { shape: [128, 160], cluster: [2, 1], schedule: PingPong, layouts: [(RowMajor, ColMajor)] },
             { shape: [128, 128], layouts: [(RowMajor, ColMajor)] },
             { shape: [128, 112], cluster: [1, 2], layouts: [(RowMajor, ColMajor)] },
+            { shape: [128, 64], cluster: [1, 2], layouts: [(RowMajor, ColMajor)] },
             { shape: [64, 112], stages: 9, layouts: [(RowMajor, ColMajor)] },
             { shape: [64, 32], stages: 16, layouts: [(RowMajor, ColMajor)] },
             { shape: [128, 16], stages: 5, layouts: [(RowMajor, ColMajor)] },

@@ -16,6 +16,7 @@ tilewright_dsl::gemm! {
             { shape: [128, 112], cluster: [1, 2] },
             { shape: [128, 64] },
             { shape: [64, 128] },
+            { shape: [128, 64], cluster: [1, 2] },
             { shape: [64, 112], stages: 9 },
             { shape: [64, 64], stages: 12 },
             { shape: [64, 32], stages: 16 },

@@ -10,7 +10,7 @@ use crate::product::{CLUSTERED, PING_PONG, PLAIN, PROMOTED, finding_of, options,
 const SOURCES: [(&str, &str); 3] = [
     ("engine/mainloop.rs", include_str!("../../../kernel-dsl/src/engine/mainloop.rs")),
     ("engine/dense.rs", include_str!("../../../kernel-dsl/src/engine/dense.rs")),
-    ("epilogue.rs", include_str!("../../../kernel-dsl/src/epilogue.rs")),
+    ("epilogue/standard.rs", include_str!("../../../kernel-dsl/src/epilogue/standard.rs")),
 ];
 
 // Parts of those lines.
@@ -21,7 +21,7 @@ const LOAD: &str = "slot.load(";
 const DRAIN: &str = "drain.stages(";
 pub const MULTIPLY: &str = "sums.mma(";
 const FINISH: &str = "task.finish(";
-const STORE: &str = ".store(";
+const STORE: &str = "tile.store";
 const ANYWHERE: &str = "";
 
 fn source(file: &str, line: u32) -> &'static str {
