@@ -90,12 +90,8 @@ pub(crate) fn resident_clusters(device: &DeviceDescription, tile: TileSpec) -> u
     (usable / tile.cluster_blocks()).max(1)
 }
 
-pub(crate) fn repack_cycles(bytes: usize) -> f64 {
+pub(crate) fn repack_us(bytes: usize) -> f64 {
     LAUNCH + bytes as f64 / (REPACK_EFFICIENCY * 1e3 * f64::from(FITTED_GB_PER_S))
-}
-
-pub(crate) fn microseconds(_: &DeviceDescription, time: f64) -> f64 {
-    time
 }
 
 /// The time of things that overlap, but not perfectly.
@@ -141,11 +137,11 @@ impl Workload {
     /// Calls `visit` with each number of parts that is worth a look, or with the one that is `forced`, and its time.
     pub fn weigh_splits(&self, resident: u32, forced: Option<u32>, mut visit: impl FnMut(u32, f64)) {
         let first = forced.unwrap_or(1);
-        visit(first, self.cycles(resident, first));
+        visit(first, self.us(resident, first));
         let mut last = 1;
         for parts in SPLITS.into_iter().filter(|_| forced.is_none()) {
             let Some(shares) = self.shares(resident, parts).filter(|shares| shares.parts > last) else { break };
-            visit(shares.parts, self.cycles_of(&shares));
+            visit(shares.parts, self.us_of(&shares));
             last = shares.parts;
         }
     }
@@ -153,12 +149,12 @@ impl Workload {
     /// The number of parts that ends first.
     pub fn best_split(&self, resident: u32) -> u32 {
         let mut best = (1, f64::INFINITY);
-        self.weigh_splits(resident, None, |parts, cycles| best = if cycles < best.1 { (parts, cycles) } else { best });
+        self.weigh_splits(resident, None, |parts, us| best = if us < best.1 { (parts, us) } else { best });
         best.0
     }
 
-    pub fn cycles(&self, resident: u32, parts: u32) -> f64 {
-        self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.cycles_of(&shares))
+    pub fn us(&self, resident: u32, parts: u32) -> f64 {
+        self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.us_of(&shares))
     }
 
     /// In words: its waves, and what takes most of its time.
@@ -247,7 +243,7 @@ impl Workload {
         Times { busy, memory: self.planes as f64 * bytes / (1e3 * f64::from(self.memory_gb_per_s)), tail }
     }
 
-    fn cycles_of(&self, shares: &Shares) -> f64 {
+    fn us_of(&self, shares: &Shares) -> f64 {
         let Times { busy, memory, tail } = self.times(shares);
         let cluster = if self.tile.cluster_blocks() > 1 { CLUSTER_LAUNCH } else { 0.0 };
         LAUNCH + cluster + if self.tile.ping_pong { PING_PONG_LAUNCH } else { 0.0 } + overlapping([busy, memory]) + tail

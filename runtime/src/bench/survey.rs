@@ -30,10 +30,10 @@ pub fn survey(problem: &Problem, reach: f64, most: usize) -> Result<Vec<Sample>>
     let ranked = problem.gemm(first, &stream).ranked(&first.d)?;
     let mut samples: Vec<Sample> = Vec::new();
     for allowed in 1..=3 {
-        for &(variant, swapped, split, cycles) in &ranked {
+        for &(variant, swapped, split, modelled_us) in &ranked {
             let siblings = || samples.iter().filter(|it| it.variant.name == variant.name && it.swapped == swapped);
             let is_new = siblings().count() < allowed && siblings().all(|it| it.split != split);
-            if is_new && cycles <= reach * ranked[0].3 && samples.len() <= most && problem.case().suits(variant) {
+            if is_new && modelled_us <= reach * ranked[0].3 && samples.len() <= most && problem.case().suits(variant) {
                 samples.push(Sample { variant, swapped, split, us: 0.0 });
             }
         }

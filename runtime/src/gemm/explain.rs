@@ -86,11 +86,11 @@ impl Gemm<'_> {
         self.check(d)?;
         let (problem, variants) = (self.problem(d), self.family.candidates(self.variant)?);
         let mut candidates = Vec::new();
-        select::weigh(&problem, device, variants, |cycles, choice, workload| {
+        select::weigh(&problem, device, variants, |us, choice, workload| {
             let Choice { variant, transposed: swapped, split } = choice;
             let mut reason = workload.describe(cost::resident_clusters(device, variant.tile), split);
             reason.extend(self.detours(d, choice).into_iter().map(|(brief, _)| format!("; {brief}")));
-            let modelled_us = cost::microseconds(device, cycles);
+            let modelled_us = us;
             candidates.push(Candidate { variant, swapped, split, modelled_us, measured_us: None, reason });
         });
         if candidates.is_empty() {

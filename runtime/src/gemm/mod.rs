@@ -148,11 +148,11 @@ impl<'a> Gemm<'a> {
         GemmPlan::new(device, choice, [self.a, self.b, d])
     }
 
-    /// Each way to compute the product into `d`, the model's choice first: its variant, swap, split and cycles.
+    /// Each way to compute the product into `d`, the model's choice first: its variant, swap, split and time.
     pub(crate) fn ranked(&self, d: &Tensor) -> Result<Vec<(&'static GemmVariant, bool, u32, f64)>> {
         let (candidates, mut ranked) = (self.family.candidates(self.variant)?, Vec::new());
-        select::weigh(&self.problem(d), self.a.device().description(), candidates, |cycles, choice, _| {
-            ranked.push((choice.variant, choice.transposed, choice.split, cycles));
+        select::weigh(&self.problem(d), self.a.device().description(), candidates, |us, choice, _| {
+            ranked.push((choice.variant, choice.transposed, choice.split, us));
         });
         ranked.sort_by(|a, b| a.3.total_cmp(&b.3));
         let chosen = shortlist::select(&self.problem(d), self.a.device().description(), candidates);

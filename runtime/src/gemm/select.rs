@@ -111,9 +111,9 @@ pub(super) fn select<'a>(
     variants: &'a [GemmVariant],
 ) -> Option<Choice<'a>> {
     let mut best: Option<(f64, Choice<'a>)> = None;
-    weigh(problem, device, variants, |cycles, choice, _| {
-        if best.is_none_or(|(least, _)| cycles < least) {
-            best = Some((cycles, choice));
+    weigh(problem, device, variants, |us, choice, _| {
+        if best.is_none_or(|(least, _)| us < least) {
+            best = Some((us, choice));
         }
     });
     best.map(|(_, choice)| choice)
@@ -139,8 +139,7 @@ pub(super) fn weigh<'a>(
                 (form.planes[1] * k * n, form.reach[1].has(variant.layouts.1)),
             ];
             let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
-            let repack: f64 =
-                copies.map(|(elements, _)| cost::repack_cycles(elements.saturating_mul(input.bytes()))).sum();
+            let repack: f64 = copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()))).sum();
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
             workload.promotes =
                 input.is_fp8() && variant.accumulation == Accumulation::Promoted && !variant.tile.is_portable();
@@ -148,8 +147,8 @@ pub(super) fn weigh<'a>(
             workload.planes = form.planes[2];
             workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
-            workload.weigh_splits(resident, form.split, |split, cycles| {
-                visit(repack + cycles, Choice { variant, transposed, split }, &workload);
+            workload.weigh_splits(resident, form.split, |split, us| {
+                visit(repack + us, Choice { variant, transposed, split }, &workload);
             });
         }
     }

@@ -20,25 +20,25 @@ pub(super) fn select<'a>(
     }
     let mut shortlist: Vec<(f64, Choice<'a>)> = Vec::with_capacity(2 * LENGTH + 1);
     let mut best: Option<(f64, Choice<'a>)> = None;
-    let mut consider = |cycles: f64, choice| {
-        if best.is_none_or(|(least, _)| cycles < least) {
-            best = Some((cycles, choice));
+    let mut consider = |us: f64, choice| {
+        if best.is_none_or(|(least, _)| us < least) {
+            best = Some((us, choice));
         }
     };
     for parts in PROBES {
-        select::weigh(&Problem { split: Some(parts), ..*problem }, device, variants, |cycles, choice, _| {
+        select::weigh(&Problem { split: Some(parts), ..*problem }, device, variants, |us, choice, _| {
             let is_same =
                 |other: &Choice<'_>| ptr::eq(other.variant, choice.variant) && other.transposed == choice.transposed;
-            if !shortlist.iter().any(|(least, other)| is_same(other) && *least <= cycles) {
+            if !shortlist.iter().any(|(least, other)| is_same(other) && *least <= us) {
                 shortlist.retain(|(_, other)| !is_same(other));
-                shortlist.insert(shortlist.partition_point(|(other, _)| *other <= cycles), (cycles, choice));
+                shortlist.insert(shortlist.partition_point(|(other, _)| *other <= us), (us, choice));
                 shortlist.truncate(LENGTH);
             }
         });
     }
     for (_, Choice { variant, transposed, .. }) in shortlist {
         let problem = Problem { swap: Some(transposed), ..*problem };
-        select::weigh(&problem, device, slice::from_ref(variant), |cycles, choice, _| consider(cycles, choice));
+        select::weigh(&problem, device, slice::from_ref(variant), |us, choice, _| consider(us, choice));
     }
     best.map(|(_, choice)| choice)
 }
