@@ -1,7 +1,7 @@
 //! The epilogue of a `gemm!` that names none. Each launch chooses its steps, and one with none pays for none.
 
 use super::{AbsMax, Epilogue, Scale, Spread};
-use crate::instruction::float;
+use crate::instruction::{float, hint};
 use crate::math;
 use crate::tile::{Claim, Fragments, Run, Tiling};
 
@@ -26,20 +26,56 @@ fn each(run: &mut Run, f: impl Fn(f32) -> f32) {
     }
 }
 
+/// Applies two factors, a bias and an activation, with the same roundings as in runs.
+#[inline(always)]
+fn in_registers<T: Tiling>(
+    tile: &Claim<'_, T>,
+    mut sums: Fragments<T>,
+    vectors: [Spread; 3],
+    activation: u32,
+) -> Fragments<T> {
+    for step in 0..hint::opaque(3) {
+        hint::keep_loop_rolled();
+        let vector = Spread::pick(vectors, step);
+        if vector.is_given() {
+            sums = vector.apply_vector(tile, sums, hint::opaque(step) == 2);
+        }
+    }
+    // As arms of one `match`, each would get a set of registers of its own.
+    if hint::opaque(activation) == Activation::RELU {
+        sums = sums.map(|sum, _| math::relu(sum));
+    }
+    if hint::opaque(activation) == Activation::GELU {
+        sums = sums.map(|sum, _| math::gelu(sum));
+    }
+    if hint::opaque(activation) == Activation::SILU {
+        sums = sums.map(|sum, _| math::silu(sum));
+    }
+    sums
+}
+
 impl Epilogue for Standard {
     /// alpha, two factors, the bias, beta, C, the activation, the output's scale and its peak.
     type Arguments = (f32, Spread, Spread, Spread, f32, Spread, u32, Scale, AbsMax);
 
     #[inline(always)]
-    fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
+    fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, mut sums: Fragments<T>) {
         if !T::SPEC.has_room_to_fuse() {
             // The runtime gives such a tile only plain products.
             return tile.store(sums);
         }
         let &(alpha, first, second, bias, beta, c, activation, scale, peak) = arguments;
         let has_inputs = first.is_given() | second.is_given() | bias.is_given() | c.is_given();
-        let changes =
+        let mut changes =
             has_inputs | (alpha != 1.0) | (activation != Activation::NONE) | scale.is_given() | peak.is_given();
+        // Runs would hold a large tile up, so it does the usual steps in its registers, at the price of long code.
+        if const { T::SPEC.fuses_in_registers() } && changes {
+            let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
+            if has_vectors & !(c.is_given() | scale.is_given() | peak.is_given()) {
+                sums = in_registers(&tile, sums.scaled(alpha), [first, second, bias], activation);
+                changes = false;
+            }
+        }
         let (factor, mut largest) = (scale.get(tile.consumer()), 0.0);
         tile.store_runs(sums, changes, |run| {
             if !changes {

@@ -48,6 +48,12 @@ impl<T: Tiling> Fragments<T> {
         }
     }
 
+    /// The whole output's rows and columns.
+    #[inline(always)]
+    pub(crate) fn shape(&self) -> [u32; 2] {
+        self.shape
+    }
+
     /// Multiplies each value by `factor`.
     #[inline(always)]
     pub fn scaled(mut self, factor: f32) -> Self {
@@ -74,6 +80,46 @@ impl<T: Tiling> Fragments<T> {
                     self.values.as_mut()[index] = f(self.values.as_ref()[index], self.position(index));
                 }
                 wgmma::pin(&mut self.values.as_mut()[group]);
+            }
+        }
+        self
+    }
+
+    /// As [`map`](Self::map), with what `fetch` gave for the value's column. It is asked once for each.
+    #[inline(always)]
+    pub(crate) fn map_columns(mut self, fetch: impl Fn(u32) -> f32, f: impl Fn(f32, f32) -> f32) -> Self {
+        const STEP: usize = 32;
+        let band_values = T::SPEC.warp_cols() as usize / 2;
+        for first in (0..band_values.div_ceil(STEP)).map(|group| group * STEP) {
+            if self.origin.col + 2 * first as u32 >= self.shape[1] {
+                continue;
+            }
+            for column in 0..STEP.min(band_values - first) / 2 {
+                let upper = first + column / 2 * 4 + column % 2;
+                let fetched = fetch(self.position(upper).col);
+                for row in 0..2 * T::SPEC.bands() as usize {
+                    let index = upper + row / 2 * band_values + row % 2 * 2;
+                    let value = &mut self.values.as_mut()[index..=index];
+                    value[0] = f(value[0], fetched);
+                    wgmma::pin(value);
+                }
+            }
+        }
+        self
+    }
+
+    /// The same for rows.
+    #[inline(always)]
+    pub(crate) fn map_rows(mut self, fetch: impl Fn(u32) -> f32, f: impl Fn(f32, f32) -> f32) -> Self {
+        let band_values = T::SPEC.warp_cols() as usize / 2;
+        for row in 0..2 * T::SPEC.bands() as usize {
+            let first = row / 2 * band_values + row % 2 * 2;
+            let fetched = fetch(self.position(first).row);
+            for column in 0..band_values / 2 {
+                let index = first + column / 2 * 4 + column % 2;
+                let value = &mut self.values.as_mut()[index..=index];
+                value[0] = f(value[0], fetched);
+                wgmma::pin(value);
             }
         }
         self

@@ -52,6 +52,13 @@ impl TileSpec {
         self.bands() * self.warp_cols() / 2 <= 128
     }
 
+    /// Whether it also applies vectors and an activation to its sums where they lie, and then stores through TMA.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn fuses_in_registers(&self) -> bool {
+        self.has_room_to_fuse() && !self.is_portable() && self.rows * self.cols >= 128 * 128
+    }
+
     /// Whether it runs on every GPU from Ampere on.
     #[inline(always)]
     pub const fn is_portable(&self) -> bool {

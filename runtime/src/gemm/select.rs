@@ -143,7 +143,9 @@ pub(super) fn weigh<'a>(
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
             workload.promotes =
                 input.is_fp8() && variant.accumulation == Accumulation::Promoted && !variant.tile.is_portable();
-            workload.stores_by_tma = form.reach[2].row_major && !form.fuses && !variant.tile.is_portable();
+            workload.stores_by_tma = form.reach[2].row_major
+                && (!form.fuses || variant.tile.fuses_in_registers())
+                && !variant.tile.is_portable();
             workload.planes = form.planes[2];
             workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
