@@ -49,6 +49,8 @@ const STORE_COLUMN: f64 = 3.01e-3;
 /// What rows that straddle sectors add to an element, and each halving of a strip.
 const STRADDLED_STORE: f64 = 1.33;
 const NARROW_STRIP: f64 = 0.282;
+/// A bias and GELU on each element, in registers.
+const ACTIVATE_ELEMENT: f64 = 1.5e-4;
 /// Storing in runs: each element, and each strip of a warp.
 const RUN_ELEMENT: f64 = 7.02e-5;
 const RUN_STRIP: f64 = 0.496;
@@ -81,6 +83,8 @@ pub(crate) struct Workload {
     pub planes: usize,
     pub promotes: bool,
     pub stores_by_tma: bool,
+    /// Whether the sums pass through a bias, an activation or the like.
+    pub activates: bool,
     pub memory_gb_per_s: u32,
 }
 
@@ -96,7 +100,14 @@ pub(crate) fn repack_us(bytes: usize) -> f64 {
 
 /// The time of things that overlap, but not perfectly.
 fn overlapping<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
-    times.iter().map(|time| time.powi(3)).sum::<f64>().cbrt()
+    cube_root(times.iter().map(|time| time * time * time).sum())
+}
+
+/// Good to about 1e-9, and several times quicker than `f64::cbrt`, which would be most of a selection's time.
+fn cube_root(value: f64) -> f64 {
+    // A third of the bits, with the exponent's bias put back, is within a few percent. Two of Halley's steps follow.
+    let step = |root: f64| root * (root * root * root + 2.0 * value) / (2.0 * root * root * root + value);
+    if value > 0.0 { step(step(f64::from_bits(value.to_bits() / 3 + (682 << 52)))) } else { 0.0 }
 }
 
 impl Workload {
@@ -108,6 +119,7 @@ impl Workload {
             planes: 1,
             promotes: false,
             stores_by_tma: true,
+            activates: false,
             memory_gb_per_s: FITTED_GB_PER_S,
         }
     }
@@ -215,7 +227,8 @@ impl Workload {
         let slowdown =
             (1.0 + STRADDLED_STORE * f64::from(u8::from(straddles))) * (1.0 + NARROW_STRIP * f64::from(narrowness));
         let size = self.element_bytes[1] as f64 / 2.0;
-        size * (rows.min(m) * cols * f64::from(blocks) * STORE_ELEMENT * slowdown + cols * bands * STORE_COLUMN)
+        let steps = if self.activates { rows * cols * ACTIVATE_ELEMENT } else { 0.0 };
+        steps + size * (rows.min(m) * cols * f64::from(blocks) * STORE_ELEMENT * slowdown + cols * bands * STORE_COLUMN)
     }
 
     fn times(&self, shares: &Shares) -> Times {
@@ -268,4 +281,14 @@ struct Times {
     memory: f64,
     /// The meeting of parts, and the last store.
     tail: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_cube_root_is_close_over_the_whole_range_of_times() {
+        for value in (-300..900).map(|step| 1.07f64.powi(step)) {
+            assert!((super::cube_root(value) / value.cbrt() - 1.0).abs() < 1e-9, "{value}");
+        }
+    }
 }

@@ -53,6 +53,23 @@ instructions! {
         ))
     }
 
+    /// As [`wait`], for a thread that is usually early. Before Hopper it sleeps between tries, as each would take a
+    /// turn at shared memory from those who work.
+    #[allow(named_asm_labels, reason = "braces scope a PTX label")]
+    pub unsafe fn wait_idly(barrier: SharedAddr, parity: u32) {
+        if const { super::special::is_hopper() } {
+            // SAFETY: the caller's promise.
+            return unsafe { wait(barrier, parity) };
+        }
+        located!(asm!(
+            "{{ .reg .pred over; AGAIN: mbarrier.test_wait.parity.shared::cta.b64 over, [{}], {}; \
+             @!over nanosleep.u32 40; @!over bra AGAIN; }}",
+            in(reg32) barrier.0,
+            in(reg32) parity,
+            options(nostack),
+        ))
+    }
+
     /// `mbarrier.try_wait.parity`, in a loop: waits until the phase with this parity (0 or 1) is over. Before
     /// Hopper it is `test_wait`, which never sleeps.
     #[allow(named_asm_labels, reason = "braces scope a PTX label")]

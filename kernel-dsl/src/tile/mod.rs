@@ -10,6 +10,7 @@ mod exact;
 mod fragments;
 mod operand;
 mod output;
+mod pairs;
 mod partition;
 mod pipeline;
 mod promoted;

@@ -5,6 +5,7 @@ use core::ops::Deref;
 
 use super::block::{Consumer, prefetch};
 use super::fragments::{Fragments, Position};
+use super::pairs::takes_pairs;
 use super::runs::Run;
 use super::schedule::Work;
 use super::tiling::Tiling;
@@ -103,7 +104,9 @@ impl<T: Tiling> Claim<'_, T> {
     #[track_caller]
     fn write(&self, output: &Output, values: &Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
         let values = values.values.as_ref();
-        if const { T::SPEC.is_portable() } || changes | !output.layout.is_mapped() {
+        if const { T::SPEC.is_portable() } && !changes & takes_pairs(output.layout) {
+            self.write_pairs(output.layout, values);
+        } else if const { T::SPEC.is_portable() } || changes | !output.layout.is_mapped() {
             self.write_runs(output.layout, values, change);
         } else if output.layout.format() == Format::F32 {
             self.store_strips::<u32>(output, values);

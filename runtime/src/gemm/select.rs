@@ -149,6 +149,7 @@ pub(super) fn weigh<'a>(
             workload.planes = form.planes[2];
             workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
+            workload.activates = form.fuses;
             workload.weigh_splits(resident, form.split, |split, us| {
                 visit(repack + us, Choice { variant, transposed, split }, &workload);
             });

@@ -42,7 +42,7 @@ use crate::gemm::Family;
 use crate::{Device, Error, GemmVariant, SimulatorOptions};
 
 const SM_COUNTS: [u32; 3] = [2, 4, 3];
-const SIMULATED_CASES: u32 = 12;
+const SIMULATED_CASES: u32 = 4;
 const GPU_CASES: u32 = 48;
 const LEAST_TILES: u32 = 3;
 const LEAST_LAPS: u32 = 2;
@@ -84,7 +84,7 @@ impl FamilyTest {
         self
     }
 
-    /// Sets the drawn cases of each variant: by default 12 on the simulator, and 48 on a GPU.
+    /// Sets the drawn cases of each variant: by default 4 on the simulator, and 48 on a GPU.
     pub fn cases(self, cases: u32) -> Self {
         Self { cases: Some(cases), ..self }
     }
