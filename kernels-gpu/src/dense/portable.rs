@@ -7,9 +7,9 @@ tilewright_dsl::gemm! {
         tiles: [
             {
                 shape: [128, 128], arch: sm_80,
-                layouts: [(RowMajor, ColMajor), (RowMajor, RowMajor), (ColMajor, ColMajor), (ColMajor, RowMajor)],
+                layouts: [(RowMajor, RowMajor), (ColMajor, ColMajor), (ColMajor, RowMajor)],
             },
-            { shape: [128, 128], consumers: 1, arch: sm_80, inputs: [(bf16, bf16)] },
+            { shape: [128, 128], consumers: 1, arch: sm_80 },
             { shape: [64, 64], arch: sm_80, inputs: [(bf16, bf16), (f16, f16), (e4m3, e4m3)] },
             { shape: [128, 16], arch: sm_80 },
             {
