@@ -34,7 +34,8 @@ macro_rules! call_in {
 impl Cuda {
     /// `None` if the memory is not there.
     fn try_allocate(&self, stream: Handle, bytes: usize) -> Result<Option<u64>> {
-        let mut address = 0;
+        // compute-sanitizer counts all 16 bytes of a `cp.async` that is told to read fewer at a matrix's end.
+        let (bytes, mut address) = (bytes.checked_next_multiple_of(16).unwrap_or(bytes), 0);
         // SAFETY: the pool and the stream are live, and the driver writes one address.
         let outcome = unsafe {
             match self.pool {
