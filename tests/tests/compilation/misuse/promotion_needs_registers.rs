@@ -4,7 +4,7 @@ gemm! {
     Product {
         inputs: [(e4m3, e4m3)],
         layouts: [(RowMajor, ColMajor)],
-        tiles: [{ shape: [128, 208], schedule: PingPong }],
+        tiles: [{ shape: [128, 192], schedule: PingPong }],
     }
 }
 
