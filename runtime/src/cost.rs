@@ -49,7 +49,7 @@ const STORE_COLUMN: f64 = 3.01e-3;
 /// What rows that straddle sectors add to an element, and each halving of a strip.
 const STRADDLED_STORE: f64 = 1.33;
 const NARROW_STRIP: f64 = 0.282;
-/// A bias and GELU on each element, in registers.
+/// A bias and GELU on each element, in registers. It is an estimate, and was not fitted.
 const ACTIVATE_ELEMENT: f64 = 1.5e-4;
 /// Storing in runs: each element, and each strip of a warp.
 const RUN_ELEMENT: f64 = 7.02e-5;
@@ -100,14 +100,7 @@ pub(crate) fn repack_us(bytes: usize) -> f64 {
 
 /// The time of things that overlap, but not perfectly.
 fn overlapping<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
-    cube_root(times.iter().map(|time| time * time * time).sum())
-}
-
-/// Good to about 1e-9, and several times quicker than `f64::cbrt`, which would be most of a selection's time.
-fn cube_root(value: f64) -> f64 {
-    // A third of the bits, with the exponent's bias put back, is within a few percent. Two of Halley's steps follow.
-    let step = |root: f64| root * (root * root * root + 2.0 * value) / (2.0 * root * root * root + value);
-    if value > 0.0 { step(step(f64::from_bits(value.to_bits() / 3 + (682 << 52)))) } else { 0.0 }
+    times.iter().map(|time| time * time * time).sum::<f64>().cbrt()
 }
 
 impl Workload {
@@ -281,14 +274,4 @@ struct Times {
     memory: f64,
     /// The meeting of parts, and the last store.
     tail: f64,
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_cube_root_is_close_over_the_whole_range_of_times() {
-        for value in (-300..900).map(|step| 1.07f64.powi(step)) {
-            assert!((super::cube_root(value) / value.cbrt() - 1.0).abs() < 1e-9, "{value}");
-        }
-    }
 }
