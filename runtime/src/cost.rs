@@ -103,6 +103,15 @@ fn overlapping<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
     times.iter().map(|time| time * time * time).sum::<f64>().cbrt()
 }
 
+/// Just under [`overlapping`], without its cube root: by less than 1% for two times.
+fn overlapping_floor<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
+    // Unlike `f64::max`, this is one instruction. The start keeps the divisor above zero.
+    let most = times.into_iter().fold(1e-30, |most, time| if time > most { time } else { most });
+    let (cube, sum) = (most * most * most, times.iter().map(|time| time * time * time).sum::<f64>());
+    // One of Halley's steps towards the root, which from below never overshoots.
+    most * (cube + 2.0 * sum) / (2.0 * cube + sum)
+}
+
 impl Workload {
     pub fn new(tile: TileSpec, shape: [usize; 3], types: [DType; 2]) -> Self {
         Self {
@@ -117,16 +126,17 @@ impl Workload {
         }
     }
 
+    fn tiles(&self) -> Option<u32> {
+        let [m, n, _] = self.shape;
+        Partition::tiles(self.tile, [self.planes, m, n].map(|size| size as u32))
+    }
+
+    fn k_blocks(&self) -> u32 {
+        (self.shape[2] * self.element_bytes[0]).div_ceil(LINE_BYTES) as u32
+    }
+
     fn shares(&self, resident: u32, parts: u32) -> Option<Shares> {
-        let [m, n, k] = self.shape;
-        let k_blocks = (k * self.element_bytes[0]).div_ceil(LINE_BYTES) as u32;
-        Some(Shares::new(
-            self.tile,
-            Partition::tiles(self.tile, [self.planes, m, n].map(|size| size as u32))?,
-            k_blocks,
-            resident,
-            parts,
-        ))
+        Some(Shares::new(self.tile, self.tiles()?, self.k_blocks(), resident, parts))
     }
 
     /// What the kernel is told, when `resident` clusters run at once.
@@ -151,6 +161,36 @@ impl Workload {
         }
     }
 
+    /// Calls `visit` with the splits of [`Self::weigh_splits`], and for each a time that the model's is not under, but
+    /// for rounding. All of them together cost about as much as weighing one.
+    pub fn bound_splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) {
+        let Some(tiles) = self.tiles() else { return visit(1, f64::INFINITY) };
+        let (resident, k_blocks) = (resident.max(1), self.k_blocks().max(1));
+        let (waves, cut) = if tiles < resident { (0, tiles) } else { (tiles / resident, tiles % resident) };
+        // Cutting only adds clusters, and more clusters make neither a stage nor a store quicker.
+        let clusters = tiles.min(resident);
+        let ((limits, fetched), store) = (self.stage_limits(clusters), self.store(clusters));
+        let whole = f64::from(k_blocks) * (overlapping_floor(limits) + fetched * LINE_ENERGY);
+        let next = if self.tile.ping_pong { overlapping_floor([whole, store]) } else { whole + store };
+        let of_waves = |waves: u32| if waves > 0 { whole + f64::from(waves - 1) * next } else { 0.0 };
+        let (memory, ends) = (self.memory(), self.launch() + store);
+        visit(1, ends + overlapping_floor([of_waves(waves + u32::from(cut > 0)), memory]));
+        if cut == 0 || k_blocks == 1 {
+            return;
+        }
+        // The limit of `Shares::new`, whose other divisions are slow and not needed here.
+        let most = k_blocks.min(resident / cut).max(2);
+        let (uncut, even_share, meeting) = (of_waves(waves), f64::from(cut) / f64::from(resident), self.meeting(waves));
+        for parts in SPLITS.map(|parts| parts.min(most)) {
+            // Some cluster takes at least an average part, and some at least an even share of all the cut tiles.
+            let share = if 2 * cut > resident { even_share } else { 1.0 / f64::from(parts) };
+            visit(parts, ends + overlapping_floor([uncut + share * whole, memory]) + meeting(parts));
+            if parts == most {
+                break;
+            }
+        }
+    }
+
     /// The number of parts that ends first.
     pub fn best_split(&self, resident: u32) -> u32 {
         let mut best = (1, f64::INFINITY);
@@ -165,7 +205,7 @@ impl Workload {
     /// In words: its waves, and what takes most of its time.
     pub fn describe(&self, resident: u32, parts: u32) -> String {
         let Some(shares) = self.shares(resident, parts) else { return "it has too many tiles".to_owned() };
-        let (limits, _) = self.stage_limits(&shares);
+        let (limits, _) = self.stage_limits(shares.clusters);
         let slowest = (0..limits.len()).max_by(|&a, &b| limits[a].total_cmp(&limits[b])).unwrap_or(0);
         let Times { busy, memory, tail } = self.times(&shares);
         let causes = [(busy, LIMITS[slowest]), (memory, "memory"), (tail, "storing"), (LAUNCH, "the launch")];
@@ -178,10 +218,10 @@ impl Workload {
     }
 
     /// The time of a stage if each of [`LIMITS`] were the only one, and the lines that a block fetches for it.
-    fn stage_limits(&self, shares: &Shares) -> ([f64; 7], f64) {
+    fn stage_limits(&self, clusters: u32) -> ([f64; 7], f64) {
         let (tile, [m, n, k]) = (self.tile, self.shape.map(|size| size.max(1)));
         let [rows, cols, along_m, along_n] = [tile.rows, tile.cols, tile.cluster[0], tile.cluster[1]].map(f64::from);
-        let (clusters, blocks) = (f64::from(shares.clusters), f64::from(shares.clusters * tile.cluster_blocks()));
+        let (clusters, blocks) = (f64::from(clusters), f64::from(clusters * tile.cluster_blocks()));
         let count =
             |size: usize, extent: u32, along: u32| (size.div_ceil((extent * along) as usize) * along as usize) as f64;
         let (down, across) = (count(m, tile.rows, tile.cluster[0]), count(n, tile.cols, tile.cluster[1]));
@@ -208,7 +248,8 @@ impl Workload {
         (limits, fetched)
     }
 
-    fn store(&self, blocks: u32) -> f64 {
+    fn store(&self, clusters: u32) -> f64 {
+        let blocks = clusters * self.tile.cluster_blocks();
         let (tile, [m, n, _]) = (self.tile, self.shape.map(|size| size as f64));
         let (rows, cols) = (f64::from(tile.rows), f64::from(tile.cols));
         let bands = rows / 64.0 / f64::from(if tile.ping_pong { 1 } else { tile.consumers });
@@ -224,12 +265,36 @@ impl Workload {
         steps + size * (rows.min(m) * cols * f64::from(blocks) * STORE_ELEMENT * slowdown + cols * bands * STORE_COLUMN)
     }
 
-    fn times(&self, shares: &Shares) -> Times {
+    fn part_bytes(&self) -> f64 {
+        4.0 * f64::from(self.tile.rows).min(self.shape[0] as f64) * f64::from(self.tile.cols)
+    }
+
+    fn part_write(&self) -> f64 {
+        TICKET + self.part_bytes() * PART_WRITE
+    }
+
+    /// The time for a number of parts to meet, when `waves` of whole tiles follow.
+    fn meeting(&self, waves: u32) -> impl Fn(u32) -> f64 {
+        let (write, read) = (self.part_write(), PART_TRIP + self.part_bytes() * PART_READ);
+        let slowdown = if waves > 0 { BUSY_MEETING[usize::from(!self.tile.ping_pong)] } else { 1.0 };
+        move |parts| (write + f64::from(parts - 1) * read) * slowdown
+    }
+
+    fn memory(&self) -> f64 {
         let ([m, n, k], [input, output]) =
             (self.shape.map(|size| size as f64), self.element_bytes.map(|size| size as f64));
-        let (tile, (limits, fetched)) = (self.tile, self.stage_limits(shares));
-        let (stage, store) =
-            (overlapping(limits) + fetched * LINE_ENERGY, self.store(shares.clusters * tile.cluster_blocks()));
+        let bytes = (m + n) * k * input / READ_EFFICIENCY + m * n * output / WRITE_EFFICIENCY;
+        self.planes as f64 * bytes / (1e3 * f64::from(self.memory_gb_per_s))
+    }
+
+    fn launch(&self) -> f64 {
+        let cluster = if self.tile.cluster_blocks() > 1 { CLUSTER_LAUNCH } else { 0.0 };
+        LAUNCH + cluster + if self.tile.ping_pong { PING_PONG_LAUNCH } else { 0.0 }
+    }
+
+    fn times(&self, shares: &Shares) -> Times {
+        let (tile, (limits, fetched)) = (self.tile, self.stage_limits(shares.clusters));
+        let (stage, store) = (overlapping(limits) + fetched * LINE_ENERGY, self.store(shares.clusters));
         let in_turn =
             |first: f64, second: f64| if tile.ping_pong { overlapping([first, second]) } else { first + second };
         let (waves, whole) = (shares.whole.div_ceil(shares.clusters.max(1)), f64::from(shares.k_blocks) * stage);
@@ -237,22 +302,18 @@ impl Workload {
             if waves > 1 { whole + f64::from(waves - 1) * in_turn(whole, store) } else { f64::from(waves) * whole };
         let mut tail = store;
         if shares.cut > 0 {
-            let bytes = 4.0 * f64::from(tile.rows).min(m) * f64::from(tile.cols);
-            let (part, write) = (f64::from(shares.part_blocks) * stage, TICKET + bytes * PART_WRITE);
+            let (part, write) = (f64::from(shares.part_blocks) * stage, self.part_write());
             let further =
                 if shares.turns > 1 { f64::from(shares.turns - 1) * in_turn(part, TURN_WRITE * write) } else { 0.0 };
             busy += (part + further).max(f64::from(shares.head_blocks) * stage);
-            let meeting = write + f64::from(shares.parts - 1) * (PART_TRIP + bytes * PART_READ);
-            tail += meeting * if waves > 0 { BUSY_MEETING[usize::from(!tile.ping_pong)] } else { 1.0 };
+            tail += self.meeting(waves)(shares.parts);
         }
-        let bytes = (m + n) * k * input / READ_EFFICIENCY + m * n * output / WRITE_EFFICIENCY;
-        Times { busy, memory: self.planes as f64 * bytes / (1e3 * f64::from(self.memory_gb_per_s)), tail }
+        Times { busy, memory: self.memory(), tail }
     }
 
     fn us_of(&self, shares: &Shares) -> f64 {
         let Times { busy, memory, tail } = self.times(shares);
-        let cluster = if self.tile.cluster_blocks() > 1 { CLUSTER_LAUNCH } else { 0.0 };
-        LAUNCH + cluster + if self.tile.ping_pong { PING_PONG_LAUNCH } else { 0.0 } + overlapping([busy, memory]) + tail
+        self.launch() + overlapping([busy, memory]) + tail
     }
 }
 
@@ -274,4 +335,18 @@ struct Times {
     memory: f64,
     /// The meeting of parts, and the last store.
     tail: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_floor_of_an_overlap_is_just_under_it() {
+        for times in (0..=3000).map(|step| [1000.0, f64::from(step)]) {
+            let ratio = overlapping_floor(times) / overlapping(times);
+            assert!((0.99..1.0 + 1e-12).contains(&ratio), "{ratio} for {times:?}");
+        }
+        assert!(overlapping_floor([1.0; 7]) < overlapping([1.0; 7]) && overlapping_floor([0.0; 2]) < 1e-20);
+    }
 }

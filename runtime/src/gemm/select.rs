@@ -104,6 +104,32 @@ impl PartialEq for Choice<'_> {
     }
 }
 
+/// A variant that is worth weighing, swapped or not, at any split.
+pub(super) struct Contender<'a> {
+    variant: &'a GemmVariant,
+    transposed: bool,
+    /// Of the copies that it needs first.
+    repack_us: f64,
+    resident: u32,
+    workload: Workload,
+}
+
+impl<'a> Contender<'a> {
+    pub fn choice(&self, split: u32) -> Choice<'a> {
+        Choice { variant: self.variant, transposed: self.transposed, split }
+    }
+
+    pub fn us(&self, split: u32) -> f64 {
+        self.repack_us + self.workload.us(self.resident, split)
+    }
+
+    /// Calls `visit` with each split, and a time that [`Self::us`] is not under.
+    pub fn bound_splits(&self, mut visit: impl FnMut(u32, f64)) {
+        // A bound may equal the time, and is rounded differently.
+        self.workload.bound_splits(self.resident, |split, us| visit(split, (self.repack_us + us) * (1.0 - 1e-12)));
+    }
+}
+
 /// The fastest of `variants` that has the problem's types and runs on the device. The first wins a tie.
 pub(super) fn select<'a>(
     problem: &Problem,
@@ -126,6 +152,20 @@ pub(super) fn weigh<'a>(
     variants: &'a [GemmVariant],
     mut visit: impl FnMut(f64, Choice<'a>, &Workload),
 ) {
+    for contender in contenders(problem, device, variants) {
+        let Contender { repack_us, resident, workload, .. } = &contender;
+        workload.weigh_splits(*resident, problem.split, |split, us| {
+            visit(repack_us + us, contender.choice(split), workload);
+        });
+    }
+}
+
+pub(super) fn contenders<'a>(
+    problem: &Problem,
+    device: &DeviceDescription,
+    variants: &'a [GemmVariant],
+) -> Vec<Contender<'a>> {
+    let mut contenders = Vec::with_capacity(variants.len().min(32));
     let fits = |compiled: &Compiled| compiled.shared_bytes <= device.shared_bytes_per_block;
     let runs =
         |variant: &GemmVariant| variant.compiled.is_some_and(|compiled| device.runs(compiled.arch) && fits(compiled));
@@ -139,7 +179,7 @@ pub(super) fn weigh<'a>(
                 (form.planes[1] * k * n, form.reach[1].has(variant.layouts.1)),
             ];
             let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
-            let repack: f64 = copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()))).sum();
+            let repack_us = copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()))).sum();
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
             workload.promotes =
                 input.is_fp8() && variant.accumulation == Accumulation::Promoted && !variant.tile.is_portable();
@@ -150,11 +190,10 @@ pub(super) fn weigh<'a>(
             workload.memory_gb_per_s = device.memory_gb_per_s;
             let resident = cost::resident_clusters(device, variant.tile);
             workload.activates = form.fuses;
-            workload.weigh_splits(resident, form.split, |split, us| {
-                visit(repack + us, Choice { variant, transposed, split }, &workload);
-            });
+            contenders.push(Contender { variant, transposed, repack_us, resident, workload });
         }
     }
+    contenders
 }
 
 #[cfg(test)]

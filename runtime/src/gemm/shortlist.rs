@@ -1,68 +1,108 @@
-//! The model's choice in a fraction of the time: every kernel is weighed at two splits, and only the best few at all.
-
-use std::{ptr, slice};
+//! The model's choice in a fraction of the time: a candidate is weighed only if a cheap lower bound leaves it a chance.
 
 use super::select::{self, Choice, Problem};
 use crate::{DeviceDescription, GemmVariant};
 
-/// No split, and as many parts as are usually worth having.
-const PROBES: [u32; 2] = [1, 11];
-const LENGTH: usize = 5;
-
-/// What [`select::select`] finds, or rarely something that is modelled to be a little slower.
+/// Exactly what [`select::select`] finds.
 pub(super) fn select<'a>(
     problem: &Problem,
     device: &DeviceDescription,
     variants: &'a [GemmVariant],
 ) -> Option<Choice<'a>> {
-    if problem.split.is_some() || variants.len() <= LENGTH {
+    // With one split for each kernel, bounding costs as much as weighing.
+    if problem.split.is_some() {
         return select::select(problem, device, variants);
     }
-    let mut shortlist: Vec<(f64, Choice<'a>)> = Vec::with_capacity(2 * LENGTH + 1);
-    let mut best: Option<(f64, Choice<'a>)> = None;
-    let mut consider = |us: f64, choice| {
-        if best.is_none_or(|(least, _)| us < least) {
-            best = Some((us, choice));
-        }
-    };
-    for parts in PROBES {
-        select::weigh(&Problem { split: Some(parts), ..*problem }, device, variants, |us, choice, _| {
-            let is_same =
-                |other: &Choice<'_>| ptr::eq(other.variant, choice.variant) && other.transposed == choice.transposed;
-            if !shortlist.iter().any(|(least, other)| is_same(other) && *least <= us) {
-                shortlist.retain(|(_, other)| !is_same(other));
-                shortlist.insert(shortlist.partition_point(|(other, _)| *other <= us), (us, choice));
-                shortlist.truncate(LENGTH);
+    let contenders = select::contenders(problem, device, variants);
+    let mut bounds = Vec::with_capacity(8 * contenders.len());
+    let mut likeliest = (f64::INFINITY, 0);
+    for contender in &contenders {
+        contender.bound_splits(|split, floor_us| {
+            if floor_us < likeliest.0 {
+                likeliest = (floor_us, bounds.len());
             }
+            bounds.push((floor_us, contender, split));
         });
     }
-    for (_, Choice { variant, transposed, .. }) in shortlist {
-        let problem = Problem { swap: Some(transposed), ..*problem };
-        select::weigh(&problem, device, slice::from_ref(variant), |us, choice, _| consider(us, choice));
+    // The least bound is usually the winner's or close to it, so its time rules out nearly all the others.
+    let &(_, contender, split) = bounds.get(likeliest.1)?;
+    let mut best = (contender.us(split), likeliest.1);
+    for (at, &(floor_us, contender, split)) in bounds.iter().enumerate() {
+        if floor_us <= best.0 && at != likeliest.1 {
+            // The place breaks a tie in favour of the first.
+            let next = (contender.us(split), at);
+            best = if next < best { next } else { best };
+        }
     }
-    best.map(|(_, choice)| choice)
+    let (_, contender, split) = bounds[best.1];
+    Some(contender.choice(split))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::select::Reach;
+    use super::*;
     use crate::bench::{Suite, random_cases};
-    use crate::{DType, DeviceDescription, Gemm, Tensor};
+    use crate::{Accumulation, DType, gemm_variants};
+
+    /// Usual, empty and oversized products, each plain and with other settings, on four cards and a tiny one.
+    fn for_each_problem(mut check: impl FnMut(&Problem, &DeviceDescription)) {
+        use DeviceDescription as Card;
+        let cards = [Card::h100(), Card::h200(), Card::a100(), Card::rtx3090(), Card { sm_count: 3, ..Card::h100() }];
+        let cases = Suite::Dense.cases().into_iter().chain(random_cases(1).take(400));
+        let usual = cases.map(|case| (case.shape, case.precision.dtype(), case.precision.accumulation()));
+        let extremes = [[0, 8, 8], [8, 8, 0], [1; 3], [256, 256, 65536], [1 << 21, 1 << 21, 64], [1 << 30; 3]];
+        let extremes = extremes.map(|shape| (shape, DType::BF16, Accumulation::Promoted));
+        let reach = |bits: usize| Reach { row_major: bits & 1 != 0, col_major: bits & 2 != 0 };
+        for (at, (shape, input, accumulation)) in usual.chain(extremes).enumerate() {
+            let plain = Problem {
+                shape,
+                planes: [1; 3],
+                fuses: false,
+                inputs: (input, input),
+                output: DType::BF16,
+                accumulation,
+                reach: [1, 2, 1].map(reach),
+                swap: None,
+                split: None,
+                portable: false,
+            };
+            let other = Problem {
+                planes: [1 + at % 7; 3],
+                fuses: at % 3 == 0,
+                output: DType::F32,
+                reach: [at, at >> 2, at >> 4].map(reach),
+                swap: (at % 5 < 2).then_some(at % 5 == 0),
+                ..plain
+            };
+            for card in &cards {
+                check(&plain, card);
+                check(&other, card);
+            }
+        }
+    }
 
     #[test]
-    fn the_shortlist_loses_next_to_nothing() {
-        let mut losses = Vec::new();
-        for case in Suite::Dense.cases().into_iter().chain(random_cases(1).take(400)) {
-            let ([m, n, k], dtype) = (case.shape, case.precision.dtype());
-            let [a, b, d] = [(dtype, [m, k]), (dtype, [n, k]), (DType::BF16, [m, n])]
-                .map(|(dtype, shape)| Tensor::placeholder(dtype, shape).unwrap());
-            let device = DeviceDescription { is_simulated: true, ..DeviceDescription::h100() };
-            let explanation =
-                Gemm::new(&a, &b.t()).accumulation(case.precision.accumulation()).explain_for(&d, &device);
-            let times: Vec<_> = explanation.unwrap().candidates.iter().map(|it| it.modelled_us).collect();
-            losses.push(times[0] / times.iter().copied().fold(f64::INFINITY, f64::min) - 1.0);
-        }
-        let (mean, worst) = (losses.iter().sum::<f64>() / losses.len() as f64, losses.into_iter().fold(0.0, f64::max));
-        println!("mean {mean}, worst {worst}");
-        assert!(mean < 0.002 && worst < 0.05, "a mean loss of {mean}, and {worst} at worst");
+    fn the_choice_is_the_exhaustive_one() {
+        for_each_problem(|problem, card| {
+            let exhaustive = select::select(problem, card, gemm_variants());
+            assert!(exhaustive.is_some() && select(problem, card, gemm_variants()) == exhaustive, "{problem:?}");
+        });
+    }
+
+    #[test]
+    fn every_candidate_has_a_bound_that_is_not_above_its_time() {
+        for_each_problem(|problem, card| {
+            let mut bounds = Vec::new();
+            for contender in select::contenders(problem, card, gemm_variants()) {
+                contender.bound_splits(|split, floor_us| bounds.push((floor_us, contender.choice(split))));
+            }
+            let mut bounds = bounds.into_iter();
+            select::weigh(problem, card, gemm_variants(), |us, choice, _| {
+                let (floor_us, bounded) = bounds.next().unwrap();
+                assert!(bounded == choice && floor_us <= us, "{floor_us} > {us} for {problem:?} on {}", card.name);
+            });
+            assert!(bounds.next().is_none());
+        });
     }
 }
