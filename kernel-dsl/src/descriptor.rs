@@ -130,6 +130,8 @@ pub struct TileSpec {
     /// Whether its two consumers take whole tiles in turn, so that one stores while the other multiplies. Otherwise
     /// the consumers share each tile's rows.
     pub ping_pong: bool,
+    /// Whether its one consumer loads its own stages. With no producer's registers, two blocks fit an SM.
+    pub unified: bool,
     /// The instruction set.
     pub arch: Arch,
     /// The strips of output that a warp can have on their way out.
@@ -147,12 +149,12 @@ impl TileSpec {
         ping_pong: bool,
         buffers: u32,
     ) -> Self {
-        Self { rows, cols, stages, consumers, cluster, ping_pong, arch: Arch::Sm90a, buffers }
+        Self { rows, cols, stages, consumers, cluster, ping_pong, unified: false, arch: Arch::Sm90a, buffers }
     }
 
     #[doc(hidden)]
-    pub const fn on(self, arch: Arch) -> Self {
-        Self { arch, ..self }
+    pub const fn on(self, arch: Arch, unified: bool) -> Self {
+        Self { arch, unified, ..self }
     }
 }
 

@@ -22,6 +22,8 @@ const PING_PONG_LAUNCH: f64 = 0.074;
 /// The tensor cores' time for a stage of 1024 sums, and the least time of any stage.
 const MULTIPLY: f64 = 0.0214;
 const ISSUE: f64 = 0.0862;
+/// `mma.sync` takes so many times as long: beside a producer, in each of two unified blocks on an SM, and in a lone one.
+const PORTABLE_MULTIPLY: [f64; 3] = [2.5, 3.8, 3.0];
 /// Each promotion, and what 64 columns add to it when no second consumer works meanwhile.
 const PROMOTION: f64 = 0.0656;
 const LONE_PROMOTION: f64 = 0.00633;
@@ -49,8 +51,9 @@ const STORE_COLUMN: f64 = 3.01e-3;
 /// What rows that straddle sectors add to an element, and each halving of a strip.
 const STRADDLED_STORE: f64 = 1.33;
 const NARROW_STRIP: f64 = 0.282;
-/// A bias and GELU on each element, in registers. It is an estimate, and was not fitted.
+/// A bias and GELU on each element, in registers and in runs. They come from a few products, and were not fitted.
 const ACTIVATE_ELEMENT: f64 = 1.5e-4;
+const ACTIVATE_RUN_ELEMENT: f64 = 3e-4;
 /// Storing in runs: each element, and each strip of a warp.
 const RUN_ELEMENT: f64 = 7.02e-5;
 const RUN_STRIP: f64 = 0.496;
@@ -86,12 +89,15 @@ pub(crate) struct Workload {
     /// Whether the sums pass through a bias, an activation or the like.
     pub activates: bool,
     pub memory_gb_per_s: u32,
+    pub sm_count: u32,
 }
 
 /// A cluster cannot span two groups of SMs. Pairs fill every group, and larger clusters leave about 10% idle.
 pub(crate) fn resident_clusters(device: &DeviceDescription, tile: TileSpec) -> u32 {
     let usable = if tile.cluster_blocks() > 2 { device.sm_count * 10 / 11 } else { device.sm_count };
-    (usable / tile.cluster_blocks()).max(1)
+    // The driver keeps a kilobyte for each block, and barriers take a little.
+    let fitting = (device.shared_bytes_per_block + 1024) / (tile.stages * (tile.rows + tile.cols) * 128 + 2048);
+    (usable * tile.blocks_an_sm().min(fitting.max(1)) / tile.cluster_blocks()).max(1)
 }
 
 pub(crate) fn repack_us(bytes: usize) -> f64 {
@@ -123,6 +129,7 @@ impl Workload {
             stores_by_tma: true,
             activates: false,
             memory_gb_per_s: FITTED_GB_PER_S,
+            sm_count: u32::MAX,
         }
     }
 
@@ -236,8 +243,13 @@ impl Workload {
         let usually_missing = rows / along_n + cols / along_m - inside;
         let along_edge = FILL_EDGE * missing[0] * (blocks / down).min(16.0);
         let contenders = (across / along_n).max(down / along_m).min(clusters);
+        let slowdown = match (tile.is_portable(), tile.unified) {
+            (false, _) => 1.0,
+            (true, false) => PORTABLE_MULTIPLY[0],
+            (true, true) => PORTABLE_MULTIPLY[if blocks > f64::from(self.sm_count) { 1 } else { 2 }],
+        };
         let limits = [
-            rows * cols / 1024.0 * MULTIPLY + promotion,
+            rows * cols / 1024.0 * MULTIPLY * slowdown + promotion,
             ISSUE,
             (rows + cols) * LINE_INTO_SM + (missing[0] + missing[1]) * FILL_OWN,
             fetched * blocks * LINE_FROM_L2,
@@ -254,7 +266,8 @@ impl Workload {
         let (rows, cols) = (f64::from(tile.rows), f64::from(tile.cols));
         let bands = rows / 64.0 / f64::from(if tile.ping_pong { 1 } else { tile.consumers });
         if !self.stores_by_tma {
-            return rows * cols.min(n) * RUN_ELEMENT + (cols.min(n) / 32.0).ceil() * bands * RUN_STRIP;
+            let element = RUN_ELEMENT + if self.activates { ACTIVATE_RUN_ELEMENT } else { 0.0 };
+            return rows * cols.min(n) * element + (cols.min(n) / 32.0).ceil() * bands * RUN_STRIP;
         }
         let straddles = !(self.shape[1] * self.element_bytes[1]).is_multiple_of(SECTOR_BYTES);
         let narrowness = u8::from(!tile.cols.is_multiple_of(64)) + 2 * u8::from(!tile.cols.is_multiple_of(32));

@@ -49,10 +49,10 @@ impl Function {
         blocks
     }
 
-    /// How many clusters a tile kernel's grid has at most: one block to an SM, even if more fit. The rest of the room is
-    /// for the stream's next kernel, which then sets itself up meanwhile.
+    /// How many clusters a tile kernel's grid has at most. Room on an SM beyond what the tile asks for is for the
+    /// stream's next kernel, which then sets itself up meanwhile.
     pub fn resident_clusters(&self, tile: TileSpec) -> u32 {
-        (self.resident_blocks(tile.threads()).min(self.0.sm_count) / tile.cluster_blocks()).max(1)
+        (self.resident_blocks(tile.threads()).min(self.0.sm_count * tile.blocks_an_sm()) / tile.cluster_blocks()).max(1)
     }
 }
 

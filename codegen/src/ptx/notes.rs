@@ -81,9 +81,17 @@ pub(super) fn resolve<'a>(
     for function in lines.split_inclusive(|line| line.text == "}") {
         let constants = Constants::of(function);
         let (mut current, mut noted) = (None, None);
+        // What registers were given since the last label. LLVM may go on to use a constant's register for a counter.
+        let mut latest: HashMap<&str, Option<u32>> = HashMap::new();
         for line in function {
             let words: Vec<_> = line.words().take(4).collect();
-            let number = |register| constants.value(register).and_then(|text| text.parse::<u32>().ok());
+            if line.text.starts_with("$L__BB") {
+                latest.clear();
+            } else if let (true, Some(written)) = (line.is_instruction(), words.get(1)) {
+                latest.insert(written, line.copy().and_then(|(_, from)| from.parse().ok()));
+            }
+            let everywhere = |register| constants.value(register).and_then(|text| text.parse::<u32>().ok());
+            let number = |register| latest.get(register).copied().flatten().or_else(|| everywhere(register));
             match words[..] {
                 ["tilewright.line", register] => {
                     noted = constants.value(register).and_then(|symbol| locations.get(symbol)).cloned();

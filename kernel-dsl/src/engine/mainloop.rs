@@ -1,7 +1,8 @@
 //! The mainloop.
 
+use crate::instruction::hint;
 use crate::instruction::wgmma::Inputs;
-use crate::tile::{Block, Claim, Consumer, Fragments, Multiplier, Output, Scheduler, Slot, Tiling, Work};
+use crate::tile::{Block, Claim, Consumer, Drain, Fragments, Multiplier, Output, Scheduler, Slot, Tasks, Tiling, Work};
 
 /// How operands reach shared memory.
 pub trait Loader<T: Tiling> {
@@ -22,25 +23,50 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, F: Fn(Claim<'_, T>, Fragments<T>)>(
     output: Output,
     prepare: impl FnOnce(&Consumer<T>) -> F,
 ) {
-    let (mut fill, mut drain) = block.pipeline();
+    let (mut fill, drain) = block.pipeline();
     let (tiles, tasks) = block.schedule_by(scheduler, output);
-    block.specialize(
-        |producer| {
-            for work in tiles {
-                for k_block in work.k_blocks() {
+    if const { T::SPEC.unified } {
+        block.unify(|producer, consumer| {
+            let mut stages = tiles.stages();
+            let mut load_next = || {
+                if let Some((work, k_block)) = stages.next() {
                     loader.load(fill.next(producer), &work, k_block);
                 }
+            };
+            for _ in 1..hint::opaque(T::SPEC.stages) {
+                hint::keep_loop_rolled();
+                load_next();
             }
-        },
-        |consumer| {
-            let store = prepare(consumer);
-            for task in tasks.of(consumer) {
-                let mut sums = M::zero(consumer);
-                for stage in drain.stages(&task) {
-                    sums.mma(stage);
+            consume::<T, M, _>(consumer, tasks, drain, prepare(consumer), load_next);
+        });
+    } else {
+        block.specialize(
+            |producer| {
+                for work in tiles {
+                    for k_block in work.k_blocks() {
+                        loader.load(fill.next(producer), &work, k_block);
+                    }
                 }
-                task.finish(sums, &store);
-            }
-        },
-    );
+            },
+            |consumer| consume::<T, M, _>(consumer, tasks, drain, prepare(consumer), || {}),
+        );
+    }
+}
+
+#[inline(always)]
+fn consume<T: Tiling, M: Multiplier<T>, I: Inputs>(
+    consumer: &Consumer<T>,
+    tasks: Tasks<impl Scheduler>,
+    mut drain: Drain<T, I>,
+    store: impl Fn(Claim<'_, T>, Fragments<T>),
+    mut before_stage: impl FnMut(),
+) {
+    for task in tasks.of(consumer) {
+        let mut sums = M::zero(consumer);
+        for stage in drain.stages(&task) {
+            before_stage();
+            sums.mma(stage);
+        }
+        task.finish(sums, &store);
+    }
 }

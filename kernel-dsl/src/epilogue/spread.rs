@@ -4,9 +4,8 @@ use core::hint::select_unpredictable;
 
 use crate::Element;
 use crate::instruction::{convert, hint, memory};
-use crate::math::fma;
 use crate::parameter::{Deferred, Format, Kind, Parameter, Reader};
-use crate::tile::{Claim, Fragments, Run, Tiling};
+use crate::tile::{Claim, Fragments, Run, Tiling, VectorShare};
 
 /// A matrix of the output's shape, or none. With strides of 0 it is a vector along either axis, or a single value.
 ///
@@ -39,59 +38,56 @@ impl Spread {
         }
     }
 
-    /// Whether it is absent, or a contiguous vector along either axis.
+    /// Whether it is absent, a contiguous vector along either axis, or one value for a whole matrix.
     #[inline(always)]
     pub(super) fn is_vector(self) -> bool {
         let [rows, cols, _] = self.0.strides();
-        !self.is_given() | (rows + cols == 1)
+        !self.is_given() | (rows + cols <= 1)
     }
 
-    /// One of three spreads.
-    #[inline(always)]
-    pub(super) fn pick(all: [Self; 3], index: u32) -> Self {
-        if index == 0 {
-            all[0]
-        } else if index == 1 {
-            all[1]
-        } else {
-            all[2]
-        }
-    }
-
-    /// Adds a given vector to a tile's sums where they lie, or else multiplies them by it.
+    /// Starts loading the bits of this lane's share of a vector, if it is given. Nothing here waits for them.
     #[inline(always)]
     #[track_caller]
+    pub(super) fn fetch_vector<T: Tiling>(self, tile: &Claim<'_, T>, sums: &Fragments<T>) -> VectorShare {
+        if !self.is_given() {
+            return VectorShare::default();
+        }
+        let ([row_stride, col_stride, plane_stride], [rows, cols]) = (self.0.strides(), sums.shape());
+        let (is_wide, is_by_column) = (self.0.format() == Format::F32, col_stride != 0);
+        let bytes = select_unpredictable(is_wide, 4, 2);
+        let first = self.0.address() + u64::from(tile.plane()) * plane_stride * u64::from(bytes);
+        let (step, last) =
+            ((row_stride + col_stride) as u32 * bytes, select_unpredictable(is_by_column, cols, rows) - 1);
+        // SAFETY: the runtime passes a live vector of this length and type, and the output is not empty.
+        sums.fetch_vector(is_by_column, |index| unsafe {
+            memory::load_global_word_or_half(is_wide, first + u64::from(index.min(last)) * u64::from(step))
+        })
+    }
+
+    /// Replaces a tile's sums, where they lie, by `combine` of each and its value in the vector that was fetched.
+    #[inline(always)]
     pub(super) fn apply_vector<T: Tiling>(
         self,
-        tile: &Claim<'_, T>,
+        mut share: VectorShare,
         mut sums: Fragments<T>,
-        adds: bool,
+        combine: impl Fn(f32, f32) -> f32,
     ) -> Fragments<T> {
-        let ([row_stride, _, plane_stride], format, [rows, cols]) = (self.0.strides(), self.0.format(), sums.shape());
-        let (is_wide, skipped) = (format == Format::F32, (u64::from(tile.plane()) * plane_stride) as usize);
-        let wide = (self.0.address() as *const f32).wrapping_add(skipped);
-        let narrow = (self.0.address() as *const u16).wrapping_add(skipped);
-        let fetch = |index: u32, len: u32| {
-            // SAFETY: the runtime passes a live vector of this length and type.
-            let (value, bits) = unsafe {
-                (
-                    memory::load_global_if(is_wide & (index < len), wide.wrapping_add(index as usize)),
-                    memory::load_global_if(!is_wide & (index < len), narrow.wrapping_add(index as usize)),
-                )
-            };
-            let (half, brain) = (convert::widen_f16(bits), convert::widen_bf16(bits));
-            let narrow = select_unpredictable(format == Format::F16, half, brain);
-            select_unpredictable(is_wide, value, narrow)
-        };
-        // Either way there is one rounding, so the two can share their code.
-        let apply =
-            |sum, value| fma(sum, select_unpredictable(adds, 1.0, value), select_unpredictable(adds, value, -0.0));
-        let is_by_column = u32::from(row_stride == 0);
+        if !self.is_given() {
+            return sums;
+        }
+        let format = self.0.format();
+        for word in &mut share {
+            let (half, brain) = (convert::widen_f16(*word as u16), convert::widen_bf16(*word as u16));
+            let narrow = select_unpredictable(format == Format::F16, half, brain).to_bits();
+            *word = select_unpredictable(format == Format::F32, *word, narrow);
+        }
+        let apply = |sum, word| combine(sum, f32::from_bits(word));
+        let is_by_column = u32::from(self.0.strides()[1] != 0);
         if hint::opaque(is_by_column) != 0 {
-            sums = sums.map_columns(|col| fetch(col, cols), apply);
+            sums = sums.map_columns(share, apply);
         }
         if hint::opaque(is_by_column) == 0 {
-            sums = sums.map_rows(|row| fetch(row, rows), apply);
+            sums = sums.map_rows(share, apply);
         }
         sums
     }

@@ -26,21 +26,23 @@ fn each(run: &mut Run, f: impl Fn(f32) -> f32) {
     }
 }
 
-/// Applies two factors, a bias and an activation, with the same roundings as in runs.
+/// Applies alpha, two factors, a bias and an activation, with the same roundings as in runs.
 #[inline(always)]
 fn in_registers<T: Tiling>(
     tile: &Claim<'_, T>,
     mut sums: Fragments<T>,
-    vectors: [Spread; 3],
+    alpha: f32,
+    [first, second, bias]: [Spread; 3],
     activation: u32,
 ) -> Fragments<T> {
-    for step in 0..hint::opaque(3) {
-        hint::keep_loop_rolled();
-        let vector = Spread::pick(vectors, step);
-        if vector.is_given() {
-            sums = vector.apply_vector(tile, sums, hint::opaque(step) == 2);
-        }
+    // All three are on their way before the first is used, so the tile waits for memory once.
+    let shares = (first.fetch_vector(tile, &sums), second.fetch_vector(tile, &sums), bias.fetch_vector(tile, &sums));
+    if alpha != 1.0 {
+        sums = sums.map(|sum, _| sum * alpha);
     }
+    sums = first.apply_vector(shares.0, sums, |sum, factor| sum * factor);
+    sums = second.apply_vector(shares.1, sums, |sum, factor| sum * factor);
+    sums = bias.apply_vector(shares.2, sums, |sum, bias| sum + bias);
     // As arms of one `match`, each would get a set of registers of its own.
     if hint::opaque(activation) == Activation::RELU {
         sums = sums.map(|sum, _| math::relu(sum));
@@ -72,7 +74,7 @@ impl Epilogue for Standard {
         if const { T::SPEC.fuses_in_registers() } && changes {
             let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
             if has_vectors & !(c.is_given() | scale.is_given() | peak.is_given()) {
-                sums = in_registers(&tile, sums.scaled(alpha), [first, second, bias], activation);
+                sums = in_registers(&tile, sums, alpha, [first, second, bias], activation);
                 changes = false;
             }
         }

@@ -104,6 +104,21 @@ instructions! {
         }
     }
 
+    /// `ld.global` of 32 bits if `is_word`, and otherwise of 16, as predicated instructions.
+    pub unsafe fn load_global_word_or_half(is_word: bool, from: u64) -> u32 {
+        located! {
+            let bits;
+            asm!(
+                "{{ .reg .pred p; setp.ne.u32 p, {1}, 0; @p ld.global.u32 {0}, [{2}]; @!p ld.global.u16 {0}, [{2}]; }}",
+                out(reg32) bits,
+                in(reg32) u32::from(is_word),
+                in(reg64) from,
+                options(readonly, nostack),
+            );
+            bits
+        }
+    }
+
     /// `st.global`.
     pub unsafe fn store_global<T: Element>(to: *mut T, value: T) {
         store!("st.global", reg64, to, value.to_word(), None)
@@ -162,11 +177,6 @@ instructions! {
     /// `red.relaxed.gpu.global.max.u32`.
     pub unsafe fn reduce_max(at: *mut u32, value: u32) {
         located!(asm!("red.relaxed.gpu.global.max.u32 [{}], {};", in(reg64) at, in(reg32) value, options(nostack)))
-    }
-
-    /// `red.relaxed.gpu.global.add.f32`. It flushes subnormals, and the order of the additions is not fixed.
-    pub unsafe fn reduce_add(at: *mut f32, value: f32) {
-        located!(asm!("red.relaxed.gpu.global.add.f32 [{}], {};", in(reg64) at, in(reg32) value, options(nostack)))
     }
 
     /// `atom.acq_rel.gpu.global.add.u32`: returns the value before.

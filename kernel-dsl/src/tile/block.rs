@@ -90,12 +90,7 @@ impl<T: Tiling> Block<T> {
                 barrier::sync_block();
             }
 
-            let consumer = || {
-                let warp = warp - WARPGROUP_WARPS;
-                let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
-                let Partition { partials, tickets, .. } = self.partition;
-                Consumer { warp, staging, turns, partials, tickets, tiling: PhantomData }
-            };
+            let consumer = || self.consumer(warp - WARPGROUP_WARPS, turns);
             if const { T::SPEC.is_portable() } {
                 if warp < WARPGROUP_WARPS {
                     produce(&Producer(PhantomData));
@@ -130,6 +125,26 @@ impl<T: Tiling> Block<T> {
                 barrier::cluster_wait();
             }
         }
+    }
+
+    /// Runs `work` on every thread of a `Unified` tile, in both roles. It must fill each stage before it drains it, and
+    /// stay less than a whole ring ahead.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn unify(self, work: impl FnOnce(&Producer<T>, &Consumer<T>)) {
+        // SAFETY: every thread holds the block.
+        let warp = unsafe {
+            barrier::sync_block();
+            warp::shuffle(special::thread_idx_x() / warp::LANES, 0)
+        };
+        work(&Producer(PhantomData), &self.consumer(warp, self.staging));
+    }
+
+    #[inline(always)]
+    fn consumer(&self, warp: u32, turns: SharedAddr) -> Consumer<T> {
+        let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
+        let Partition { partials, tickets, .. } = self.partition;
+        Consumer { warp, staging, turns, partials, tickets, tiling: PhantomData }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::operand::{OperandBox, Source};
 use super::tiling::{K_BLOCK_BYTES, WARPGROUP_THREADS};
-use crate::instruction::{SharedAddr, copy, special};
+use crate::instruction::{SharedAddr, copy, hint, special};
 
 const LINE_CHUNKS: u32 = K_BLOCK_BYTES / copy::BYTES;
 /// The lines that the producer copies with one instruction.
@@ -77,7 +77,9 @@ impl OperandBox {
                 }
             }
         } else {
-            for pass in 0..panel_lines / PASS_LINES {
+            // Unrolled, ptxas would predicate both arms and run them one after the other.
+            for pass in 0..hint::opaque(panel_lines / PASS_LINES) {
+                hint::keep_loop_rolled();
                 for panel in 0..panels {
                     let (to, source) = places(panel, pass * PASS_LINES);
                     let inside = len.saturating_sub(along + panel * self.depth).min(chunk_len) * element_bytes;

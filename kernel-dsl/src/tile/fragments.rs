@@ -1,8 +1,10 @@
 //! A tile's values, spread over the registers of its consumer threads.
 
+use core::hint::select_unpredictable;
+
 use super::block::lane;
 use super::tiling::Tiling;
-use crate::instruction::wgmma;
+use crate::instruction::{hint, warp, wgmma};
 
 /// The place of an element in the whole output.
 #[derive(Clone, Copy)]
@@ -13,6 +15,9 @@ pub struct Position {
     /// Its column.
     pub col: u32,
 }
+
+/// A lane's share of a vector that lies along a tile's rows or columns.
+pub(crate) type VectorShare = [u32; 8];
 
 /// This thread's part of a tile of `f32` values.
 ///
@@ -85,24 +90,33 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
-    /// As [`map`](Self::map), with what `fetch` gave for the value's column. It is asked once for each.
+    /// Calls `fetch` with this lane's share of the warp's columns, or else with its rows.
     #[inline(always)]
-    pub(crate) fn map_columns(mut self, fetch: impl Fn(u32) -> f32, f: impl Fn(f32, f32) -> f32) -> Self {
-        const STEP: usize = 32;
-        let band_values = T::SPEC.warp_cols() as usize / 2;
-        for first in (0..band_values.div_ceil(STEP)).map(|group| group * STEP) {
-            if self.origin.col + 2 * first as u32 >= self.shape[1] {
-                continue;
-            }
-            for column in 0..STEP.min(band_values - first) / 2 {
-                let upper = first + column / 2 * 4 + column % 2;
-                let fetched = fetch(self.position(upper).col);
-                for row in 0..2 * T::SPEC.bands() as usize {
-                    let index = upper + row / 2 * band_values + row % 2 * 2;
-                    let value = &mut self.values.as_mut()[index..=index];
-                    value[0] = f(value[0], fetched);
-                    wgmma::pin(value);
-                }
+    pub(crate) fn fetch_vector(&self, is_by_column: bool, fetch: impl Fn(u32) -> u32) -> VectorShare {
+        let (mut share, lane) = (VectorShare::default(), hint::opaque(lane()));
+        let (groups, rows) = (T::SPEC.warp_cols().div_ceil(warp::LANES), 2 * T::SPEC.bands());
+        for index in 0..groups.max(rows) {
+            let (group, line) = (index.min(groups - 1), index.min(rows - 1));
+            let col = self.origin.col + group * warp::LANES + lane;
+            let row = self.origin.row + lane / 4 + line / 2 * T::SPEC.band_rows() + line % 2 * 8;
+            share[index as usize] = fetch(select_unpredictable(is_by_column, col, row));
+        }
+        share
+    }
+
+    /// Replaces each value by `f` of it and its column's word in `share`.
+    #[inline(always)]
+    pub(crate) fn map_columns(mut self, share: VectorShare, f: impl Fn(f32, u32) -> f32) -> Self {
+        let (band_values, first) = (T::SPEC.warp_cols() as usize / 2, hint::opaque(lane()) % 4 * 2);
+        for column in 0..band_values / 2 {
+            let (upper, col) = (column / 2 * 4 + column % 2, (column / 2 * 8 + column % 2) as u32);
+            // SAFETY: whole warps hold fragments.
+            let word = unsafe { warp::shuffle(share[(col / warp::LANES) as usize], first + col % warp::LANES) };
+            for row in 0..2 * T::SPEC.bands() as usize {
+                let index = upper + row / 2 * band_values + row % 2 * 2;
+                let value = &mut self.values.as_mut()[index..=index];
+                value[0] = f(value[0], word);
+                wgmma::pin(value);
             }
         }
         self
@@ -110,15 +124,14 @@ impl<T: Tiling> Fragments<T> {
 
     /// The same for rows.
     #[inline(always)]
-    pub(crate) fn map_rows(mut self, fetch: impl Fn(u32) -> f32, f: impl Fn(f32, f32) -> f32) -> Self {
+    pub(crate) fn map_rows(mut self, share: VectorShare, f: impl Fn(f32, u32) -> f32) -> Self {
         let band_values = T::SPEC.warp_cols() as usize / 2;
-        for row in 0..2 * T::SPEC.bands() as usize {
+        for (row, &word) in share[..2 * T::SPEC.bands() as usize].iter().enumerate() {
             let first = row / 2 * band_values + row % 2 * 2;
-            let fetched = fetch(self.position(first).row);
             for column in 0..band_values / 2 {
                 let index = first + column / 2 * 4 + column % 2;
                 let value = &mut self.values.as_mut()[index..=index];
-                value[0] = f(value[0], fetched);
+                value[0] = f(value[0], word);
                 wgmma::pin(value);
             }
         }

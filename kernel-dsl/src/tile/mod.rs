@@ -23,6 +23,7 @@ mod tiling;
 
 pub use accumulator::{Accumulator, Multiplier};
 pub use block::{Block, Consumer, Producer};
+pub(crate) use fragments::VectorShare;
 pub use fragments::{Fragments, Position};
 pub use operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs, RowMajor};
 pub use output::{Claim, Output};

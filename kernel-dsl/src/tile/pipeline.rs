@@ -124,7 +124,13 @@ impl<T: Tiling, P> Fill<T, P> {
     pub fn next(&mut self, _: &Producer<T>) -> Slot<T, P> {
         let stage = self.cursor.advance::<T>();
         // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
-        unsafe { mbarrier::wait_idly(stage.empty, stage.parity ^ 1) };
+        unsafe {
+            if const { T::SPEC.unified } {
+                mbarrier::wait(stage.empty, stage.parity ^ 1);
+            } else {
+                mbarrier::wait_idly(stage.empty, stage.parity ^ 1);
+            }
+        }
         if !T::SPEC.is_portable() && !self.may_read {
             barrier::wait_for_previous_kernel();
             self.may_read = true;

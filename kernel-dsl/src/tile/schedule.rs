@@ -114,6 +114,23 @@ impl<S: Scheduler> Iterator for Tiles<S> {
     }
 }
 
+impl<S: Scheduler> Tiles<S> {
+    /// Each tile's work with each of its blocks of K, for a producer that loads one stage at a time.
+    #[inline(always)]
+    pub(crate) fn stages(mut self) -> impl Iterator<Item = (Work, u32)> {
+        let (mut work, mut left) = (Work::new([0; 3], 0..0), 0);
+        core::iter::from_fn(move || {
+            if left == 0 {
+                work = self.0.next_work()?;
+                left = work.stages();
+            }
+            left -= 1;
+            work.k_start += 1;
+            Some((work, work.k_start - 1))
+        })
+    }
+}
+
 /// The consumers' view of a schedule. It owns the output.
 pub struct Tasks<S>(S, Output);
 

@@ -43,7 +43,13 @@ impl TileSpec {
     /// The threads of a block.
     #[inline(always)]
     pub const fn threads(&self) -> u32 {
-        (self.consumers + 1) * WARPGROUP_THREADS
+        (self.consumers + !self.unified as u32) * WARPGROUP_THREADS
+    }
+
+    /// The blocks that share an SM, if they fit. A lone warpgroup cannot keep the tensor cores busy while it loads.
+    #[doc(hidden)]
+    pub const fn blocks_an_sm(&self) -> u32 {
+        1 + self.unified as u32
     }
 
     /// Whether its sums leave registers for the steps of the standard epilogue: a bias, an activation and so on.

@@ -10,6 +10,11 @@ tilewright_dsl::gemm! {
                 layouts: [(RowMajor, RowMajor), (ColMajor, ColMajor), (ColMajor, RowMajor)],
             },
             { shape: [128, 128], consumers: 1, arch: sm_80 },
+            // For GPUs with the shared memory for two blocks an SM.
+            {
+                shape: [128, 128], schedule: Unified, arch: sm_80,
+                layouts: [(RowMajor, ColMajor), (RowMajor, RowMajor), (ColMajor, RowMajor)],
+            },
             { shape: [64, 64], arch: sm_80, inputs: [(bf16, bf16), (f16, f16), (e4m3, e4m3)] },
             { shape: [128, 16], arch: sm_80 },
             {

@@ -187,7 +187,7 @@ pub(super) fn contenders<'a>(
                 && (!form.fuses || variant.tile.fuses_in_registers())
                 && !variant.tile.is_portable();
             workload.planes = form.planes[2];
-            workload.memory_gb_per_s = device.memory_gb_per_s;
+            (workload.memory_gb_per_s, workload.sm_count) = (device.memory_gb_per_s, device.sm_count);
             let resident = cost::resident_clusters(device, variant.tile);
             workload.activates = form.fuses;
             contenders.push(Contender { variant, transposed, repack_us, resident, workload });

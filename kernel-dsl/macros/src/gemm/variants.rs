@@ -88,8 +88,10 @@ fn name(family: &Ident, [a, b]: [&str; 2], layouts: [&str; 2], fast: bool, tile:
         Some(layouts.map(|layout| layout[..1].to_lowercase()).concat()),
         Some(format!("{rows}x{cols}_s{stages}")),
         (m * n > 1).then(|| format!("c{m}x{n}")),
-        (consumers != Tile::default_consumers(rows) && !tile.ping_pong).then(|| format!("w{consumers}")),
+        (consumers != Tile::default_consumers(rows) && !tile.ping_pong && !tile.unified)
+            .then(|| format!("w{consumers}")),
         tile.ping_pong.then(|| "pp".to_owned()),
+        tile.unified.then(|| "u".to_owned()),
         tile.portable.then(|| "sm80".to_owned()),
         fast.then(|| "fast".to_owned()),
     ];

@@ -31,6 +31,7 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
     let checked = |input: ParseStream<'_>| {
         let mut fields = TileFields::default();
         let braces = parse_fields(input, &KEYS, |key, input| fields.parse_value(key, input))?;
+        fields.check_has_producer()?;
         fields.check(braces)
     };
     let (tile, error) = match checked.parse2(body.into()) {
@@ -49,10 +50,10 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
 impl Tile {
     /// An expression for its `TileSpec`.
     pub fn spec(&self) -> TokenStream {
-        let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, .. } = self;
+        let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, .. } = self;
         let (buffers, arch) = (self.buffers(), if self.portable { quote!(Sm80) } else { quote!(Sm90a) });
         quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n], #ping_pong, #buffers)
-            .on(::tilewright_dsl::descriptor::Arch::#arch))
+            .on(::tilewright_dsl::descriptor::Arch::#arch, #unified))
     }
 
     pub fn implement_for(&self, name: &Ident) -> TokenStream {

@@ -40,6 +40,8 @@ pub struct Tile {
     pub consumers: u32,
     pub cluster: [u32; 2],
     pub ping_pong: bool,
+    /// Whether its consumer loads its own stages.
+    pub unified: bool,
     /// Whether it is for `sm_80`.
     pub portable: bool,
     /// Where its shape is written.
@@ -53,7 +55,9 @@ impl TileFields {
             "shape" => self.shape = Some(input.parse()?),
             "stages" => self.stages = Some(input.parse()?),
             "cluster" => self.cluster = Some(input.parse()?),
-            "schedule" => self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong"])?),
+            "schedule" => {
+                self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong", "Unified"])?)
+            }
             "arch" => self.arch = Some(parse_choice(input, "an architecture", &["sm_90a", "sm_80"])?),
             _ => self.consumers = Some(input.parse()?),
         }
@@ -89,6 +93,15 @@ impl TileFields {
             tile.portable = true;
             self.check_portable(&tile)?;
         }
+        if let Some(schedule) = self.schedule.filter(|schedule| schedule.value == "Unified") {
+            (tile.unified, tile.consumers) = (true, 1);
+            if !tile.portable {
+                return schedule.refuse("on sm_90a one thread loads for all: remove `schedule`, or add `arch: sm_80`");
+            }
+            if let Some(consumers) = self.consumers.filter(|consumers| consumers.value != 1) {
+                return consumers.refuse("a unified tile has 1 consumer: remove `consumers`");
+            }
+        }
         if tile.sums() > tile.registers_for_sums() {
             return shape.refuse(format!(
                 "a {rows}x{cols} tile needs {} registers a thread for its sums, and there is room for {}: use at \
@@ -105,6 +118,16 @@ impl TileFields {
         tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
         Ok(tile)
+    }
+
+    /// A tile-level kernel gives the producer a loop of its own, which a unified tile has no threads for.
+    pub fn check_has_producer(&self) -> Result<()> {
+        match self.schedule.filter(|schedule| schedule.value == "Unified") {
+            Some(schedule) => {
+                schedule.refuse("only a family can join the two roles: remove `schedule`, or use `gemm!`")
+            }
+            None => Ok(()),
+        }
     }
 
     fn check_portable(&self, tile: &Tile) -> Result<()> {
@@ -162,7 +185,17 @@ impl TileFields {
 impl Tile {
     /// Stands in for a tile that was refused.
     pub fn placeholder(span: Span) -> Self {
-        Self { rows: 128, cols: 128, stages: 2, consumers: 2, cluster: [1, 1], ping_pong: false, portable: false, span }
+        Self {
+            rows: 128,
+            cols: 128,
+            stages: 2,
+            consumers: 2,
+            cluster: [1, 1],
+            ping_pong: false,
+            unified: false,
+            portable: false,
+            span,
+        }
     }
 
     pub fn default_consumers(rows: u32) -> u32 {
