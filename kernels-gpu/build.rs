@@ -6,8 +6,14 @@ const FILES: &[&str] = &[
     "src/dense/fp8.rs",
     "src/dense/f32.rs",
     "src/dense/portable.rs",
+    "src/grouped/bf16.rs",
+    "src/grouped/f16.rs",
+    "src/grouped/fp8.rs",
+    "src/grouped/portable.rs",
+    "src/column_sums.rs",
     "src/random.rs",
     "src/repack.rs",
+    "src/transpose.rs",
 ];
 
 fn main() -> Result<(), tilewright_codegen::Error> {

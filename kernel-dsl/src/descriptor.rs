@@ -63,6 +63,16 @@ pub enum Accumulation {
     Tf32,
 }
 
+/// The axis of D\[M, N\] = A\[M, K\] B\[K, N\] that the groups of a grouped product share out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GroupAxis {
+    /// Each group has its own rows of A and D, and its own B: the forward pass and the input's gradient.
+    M,
+    /// Each group has its own part of the sum, and its own D: the weight's gradient.
+    K,
+}
+
 /// One kernel as the builder compiled it.
 #[non_exhaustive]
 pub struct Compiled {
@@ -158,7 +168,7 @@ impl TileSpec {
     }
 }
 
-/// One precision, layout and tile of a `gemm!`. Names and counts of variants may change in any release.
+/// One precision, layout and tile of a `gemm!` or a `grouped_gemm!`. Names and counts of variants may change in any release.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GemmVariant {
@@ -170,6 +180,8 @@ pub struct GemmVariant {
     pub layouts: (Order, Order),
     /// How it sums. Always `Promoted` for 16-bit inputs.
     pub accumulation: Accumulation,
+    /// What its groups share out, if it has any.
+    pub groups: Option<GroupAxis>,
     /// Its tile.
     pub tile: TileSpec,
     /// Its code, or `None` if no build script compiled its crate for the device.
@@ -183,9 +195,10 @@ impl GemmVariant {
         inputs: (DType, DType),
         layouts: (Order, Order),
         accumulation: Accumulation,
+        groups: Option<GroupAxis>,
         tile: TileSpec,
         compiled: Option<&'static Compiled>,
     ) -> Self {
-        Self { name, inputs, layouts, accumulation, tile, compiled }
+        Self { name, inputs, layouts, accumulation, groups, tile, compiled }
     }
 }

@@ -29,7 +29,7 @@ pub trait Kernel {
 )]
 pub trait SafeKernel: Kernel {}
 
-/// The variants of one `gemm!`.
+/// The variants of one `gemm!` or `grouped_gemm!`.
 pub trait GemmFamily {
     /// What its epilogue takes.
     type Arguments: Parameters;

@@ -1,6 +1,6 @@
 //! Tiled tensor-core GPU kernels in safe Rust: what a kernel author writes against.
 //!
-//! There are three levels, each written in the one below: families ([`gemm!`]), [`kernel`](macro@kernel) functions
+//! There are three levels, each written in the one below: families ([`gemm!`], [`grouped_gemm!`]), [`kernel`](macro@kernel) functions
 //! over [`tile`](mod@tile)s or single [`thread`]s, and [`instruction`]s. A crate of kernels compiles for the host
 //! like any other, and its build script has `tilewright-codegen` compile it to PTX.
 //!
@@ -58,11 +58,11 @@ pub use kernel::{GemmFamily, Kernel, SafeKernel};
 #[doc(hidden)]
 pub use print::print_formatted;
 pub use shared::{SharedArray, SharedMemory};
-pub use tilewright_macros::{gemm, kernel, tile};
+pub use tilewright_macros::{gemm, grouped_gemm, kernel, tile};
 
 /// What most kernels use.
 pub mod prelude {
-    pub use tilewright_macros::{gemm, kernel, tile};
+    pub use tilewright_macros::{gemm, grouped_gemm, kernel, tile};
 
     pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale, Spread};
     pub use crate::tile::{

@@ -6,7 +6,7 @@
 use crate::descriptor::Order;
 use crate::instruction::bulk::TensorMap;
 use crate::instruction::note;
-use crate::tile::{Partition, PlainMap};
+use crate::tile::{GroupsLayout, Partition, PlainMap};
 use crate::{DType, Element};
 
 /// A kernel parameter's type as a value.
@@ -40,6 +40,9 @@ pub enum Kind {
     /// What a [`Block`](crate::tile::Block) learns from its launch.
     #[doc(hidden)]
     Partition,
+    /// The sizes of a grouped product's groups.
+    #[doc(hidden)]
+    Groups,
 }
 
 const MAP_WORDS: usize = 16;
@@ -57,6 +60,7 @@ impl Kind {
             Self::Scalar(_) | Self::Pointer(_) | Self::Scale | Self::AbsMax | Self::Lhs(..) | Self::Rhs(..) => 1,
             Self::Slice(_) | Self::DisjointSlice(_) | Self::PerRow(_) | Self::PerColumn(_) => 2,
             Self::Partition => Partition::WORDS,
+            Self::Groups => GroupsLayout::WORDS,
             Self::Spread => 4,
             Self::Output => 6,
         }
@@ -182,6 +186,11 @@ impl Writer {
     }
 
     #[inline]
+    pub fn groups(&mut self, layout: GroupsLayout) {
+        layout.to_words().into_iter().for_each(|word| self.word(word));
+    }
+
+    #[inline]
     pub fn output(&mut self, map: &[u64; MAP_WORDS], layout: OutputLayout) {
         self.map(map);
         let OutputLayout { address, shape: [rows, cols], strides, format, mapped } = layout;
@@ -275,7 +284,7 @@ pub(crate) struct Deferred(u32);
 
 impl Deferred {
     #[inline(always)]
-    fn word(self, index: u32) -> u64 {
+    pub fn word(self, index: u32) -> u64 {
         note::parameter_word(self.0 + index)
     }
 

@@ -8,9 +8,12 @@
 //! ```
 #![no_std]
 
+pub mod column_sums;
 pub mod dense;
+pub mod grouped;
 pub mod random;
 pub mod repack;
+pub mod transpose;
 
 /// The compiler that made the kernels, such as `rustc 1.95.0`.
 pub const BUILT_WITH: &str = env!("TILEWRIGHT_BUILT_WITH");

@@ -138,7 +138,7 @@ impl Workload {
         Partition::tiles(self.tile, [self.planes, m, n].map(|size| size as u32))
     }
 
-    fn k_blocks(&self) -> u32 {
+    pub fn k_blocks(&self) -> u32 {
         (self.shape[2] * self.element_bytes[0]).div_ceil(LINE_BYTES) as u32
     }
 

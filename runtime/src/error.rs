@@ -91,6 +91,14 @@ pub enum Error {
     #[non_exhaustive]
     Overlap { kernel: &'static str, written: String, other: String },
 
+    /// A grouped product that has run met a size that it could not honour. It stayed within its tensors.
+    #[error(
+        "a grouped product was given a size for group {group} that {}; sizes count each group's rows, and are not offsets",
+        if *.is_negative { "is below 0, and took it as 0" } else { "passes the last row, and cut it there" }
+    )]
+    #[non_exhaustive]
+    BadGroupSize { group: usize, is_negative: bool },
+
     /// A matrix is beyond what kernels can index.
     #[error("{what} is too large: the limit is {limit}; compute it in parts")]
     #[non_exhaustive]

@@ -31,7 +31,7 @@ mod tensor;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, Order, TileSpec};
+pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, GroupAxis, Order, TileSpec};
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
 pub use tilewright_sim::{
     BankConflicts, Finding, FindingKind, Inexact, Inexactness, Site, SourceLocation, Summary, Traffic,
@@ -42,8 +42,8 @@ pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};
 pub use error::{Error, Result};
 pub(crate) use function::Function;
 pub use function::ptx;
-pub use gemm::{Activation, Candidate, Excluded, Explanation, Gemm, GemmPlan, Tuning};
+pub use gemm::{Activation, Candidate, Excluded, Explanation, Gemm, GemmPlan, GroupedGemm, Tuning};
 pub use kernel::{Argument, Arguments, Grid, Launcher};
-pub use stock::{built_with, gemm_variants, kernels};
+pub use stock::{built_with, gemm_variants, grouped_variants, kernels};
 pub use stream::{Event, Graph, Stream};
 pub use tensor::{Any, Tensor};

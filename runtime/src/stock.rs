@@ -3,8 +3,10 @@
 use std::sync::LazyLock;
 
 use tilewright_dsl::Kernel;
+use tilewright_kernels::column_sums::column_sums;
 use tilewright_kernels::random::normal;
 use tilewright_kernels::repack::repack;
+use tilewright_kernels::transpose::{transpose_bytes, transpose_groups};
 
 use crate::{Compiled, GemmVariant, bf16, e4m3, e5m2, f16};
 
@@ -15,19 +17,34 @@ pub fn gemm_variants() -> &'static [GemmVariant] {
     &VARIANTS
 }
 
-/// Every stock kernel, the variants of the product first.
+/// The variants of the grouped product. Their names and number may change in any release.
+pub fn grouped_variants() -> &'static [GemmVariant] {
+    static VARIANTS: LazyLock<Vec<GemmVariant>> =
+        LazyLock::new(|| tilewright_kernels::grouped::variants().cloned().collect());
+    &VARIANTS
+}
+
+/// Every stock kernel, the variants of the products first.
 pub fn kernels() -> Vec<&'static Compiled> {
     let others = [
         <repack<u8>>::compiled(),
         <repack<u16>>::compiled(),
         <repack<u32>>::compiled(),
+        transpose_bytes::compiled(),
+        <transpose_groups<u8>>::compiled(),
+        <transpose_groups<u32>>::compiled(),
+        <column_sums<f32>>::compiled(),
+        <column_sums<f16>>::compiled(),
+        <column_sums<bf16>>::compiled(),
+        <column_sums<e4m3>>::compiled(),
+        <column_sums<e5m2>>::compiled(),
         <normal<f32>>::compiled(),
         <normal<f16>>::compiled(),
         <normal<bf16>>::compiled(),
         <normal<e4m3>>::compiled(),
         <normal<e5m2>>::compiled(),
     ];
-    gemm_variants().iter().map(|variant| variant.compiled).chain(others).flatten().collect()
+    gemm_variants().iter().chain(grouped_variants()).map(|variant| variant.compiled).chain(others).flatten().collect()
 }
 
 /// The version of the rustc that compiled the stock kernels.

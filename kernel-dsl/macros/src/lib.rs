@@ -24,7 +24,19 @@ use proc_macro::TokenStream;
 /// | `reference` | What the epilogue means, as a closure with the same parameters in `f64`. Tests compare with it |
 #[proc_macro]
 pub fn gemm(input: TokenStream) -> TokenStream {
-    gemm::expand(input.into()).into()
+    gemm::expand(input.into(), false).into()
+}
+
+/// Declares a family of grouped products, whose group sizes lie on the device. It takes the keys of [`gemm!`], and one
+/// more list, which a tile may also replace.
+///
+/// | `groups` | Serves | Layouts |
+/// |---|---|---|
+/// | `[M]`, the default | The forward pass, masked or not, and the input's gradient | As in `gemm!` |
+/// | `[K]` | The weight's gradient | `(ColMajor, RowMajor)` for 16-bit types, and `(RowMajor, ColMajor)` for others |
+#[proc_macro]
+pub fn grouped_gemm(input: TokenStream) -> TokenStream {
+    gemm::expand(input.into(), true).into()
 }
 
 /// Declares tile shapes as types, such as `pub Wide = { shape: [128, 256], cluster: [2, 1] };`.
@@ -35,7 +47,7 @@ pub fn gemm(input: TokenStream) -> TokenStream {
 /// | `stages` | The slots of the operand ring, at least 2 | As many as fit, up to 8 |
 /// | `cluster` | The blocks that share operands, along M and N: up to 4 in all | `[1, 1]` |
 /// | `consumers` | The warpgroups that multiply: 1, 2 or 3 | 1 for 64 rows, 3 for 192, else 2 |
-/// | `schedule` | `Cooperative`: the consumers share a tile's rows. `PingPong`: two take whole tiles in turn | `Cooperative` |
+/// | `schedule` | `Cooperative`: the consumers share a tile's rows. `PingPong`: two take whole tiles in turn. `Unified`, in an `sm_80` family: one also loads | `Cooperative` |
 /// | `arch` | `sm_90a`: Hopper. `sm_80`: every GPU from Ampere on, with no cluster and no ping-pong | `sm_90a` |
 #[proc_macro]
 pub fn tile(input: TokenStream) -> TokenStream {

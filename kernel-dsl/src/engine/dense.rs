@@ -4,7 +4,7 @@ use super::{Loader, mainloop};
 use crate::Operand;
 use crate::epilogue::{Epilogue, Scale};
 use crate::tile::{
-    Block, Claim, Fragments, Layout, Lhs, Multiplier, Multiplies, Operands, Output, Rhs, Slot, Tiling, Work,
+    Block, Claim, Fragments, Layout, Lhs, Multiplier, Multiplies, Operands, Output, Rhs, Scheduler, Slot, Tiling, Work,
 };
 
 /// What every variant takes, ahead of its epilogue's arguments.
@@ -26,13 +26,26 @@ where
 #[inline(always)]
 pub fn gemm<T: Tiling, M: Multiplier<T>, E: Epilogue, A: Operand, LA: Layout, B: Operand, LB: Layout>(
     block: Block<T>,
-    (a, b, d, scale_a, scale_b): Problem<A, LA, B, LB>,
+    problem: Problem<A, LA, B, LB>,
     arguments: E::Arguments,
 ) where
     Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
 {
     let scheduler = block.persistent();
-    mainloop::<T, M, _>(block, scheduler, (a, b), d, |consumer| {
+    product::<T, M, E, A, LA, B, LB>(block, scheduler, problem, arguments);
+}
+
+/// The same, on the work that `scheduler` deals.
+#[inline(always)]
+pub(super) fn product<T: Tiling, M: Multiplier<T>, E: Epilogue, A: Operand, LA: Layout, B: Operand, LB: Layout>(
+    block: Block<T>,
+    scheduler: impl Scheduler,
+    (a, b, d, scale_a, scale_b): Problem<A, LA, B, LB>,
+    arguments: E::Arguments,
+) where
+    Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
+{
+    mainloop::<T, M, _, _>(block, scheduler, (a, b), d, |consumer| {
         let scale = scale_a.get(consumer) * scale_b.get(consumer);
         move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.scaled(scale))
     });

@@ -16,9 +16,9 @@ pub trait Loader<T: Tiling> {
 /// Computes the work that `scheduler` gives this block. Each consumer calls `prepare` once, for the function to which
 /// it then hands each finished tile.
 #[inline(always)]
-pub fn mainloop<T: Tiling, M: Multiplier<T>, F: Fn(Claim<'_, T>, Fragments<T>)>(
+pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, Fragments<T>)>(
     mut block: Block<T>,
-    scheduler: impl Scheduler,
+    scheduler: S,
     loader: impl Loader<T>,
     output: Output,
     prepare: impl FnOnce(&Consumer<T>) -> F,
@@ -40,7 +40,8 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, F: Fn(Claim<'_, T>, Fragments<T>)>(
             consume::<T, M, _>(consumer, tasks, drain, prepare(consumer), load_next);
         });
     } else {
-        block.specialize(
+        block.specialize_with(
+            S::IS_COLLECTIVE,
             |producer| {
                 for work in tiles {
                     for k_block in work.k_blocks() {

@@ -7,6 +7,8 @@
 
 #[doc(hidden)]
 pub mod dense;
+#[doc(hidden)]
+pub mod grouped;
 mod mainloop;
 
 pub use mainloop::{Loader, mainloop};

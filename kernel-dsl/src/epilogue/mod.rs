@@ -140,10 +140,9 @@ impl AbsMax {
             let other = unsafe { warp::shuffle_xor(peak.to_bits(), 1 << step) };
             peak = float::max_keeping_nan(peak, f32::from_bits(other));
         }
-        if self.is_given() && special::thread_idx_x().is_multiple_of(warp::LANES) {
-            // SAFETY: the runtime passes null or a live `f32`. Magnitudes order as their bits do, with NaN on top.
-            unsafe { memory::reduce_max(self.0, peak.to_bits()) }
-        }
+        let is_first_lane = special::thread_idx_x().is_multiple_of(warp::LANES);
+        // SAFETY: the runtime passes null or a live `f32`. Magnitudes order as their bits do, with NaN on top.
+        unsafe { memory::reduce_max_if(self.is_given() & is_first_lane, self.0, peak.to_bits()) }
     }
 }
 

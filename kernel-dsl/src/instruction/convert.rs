@@ -66,6 +66,22 @@ instructions! {
         f32::from_bits(u32::from(bits) << 16)
     }
 
+    /// `prmt`: byte `i` of the result is the one of `low` (0 to 3) or `high` (4 to 7) that digit `i` of `order` names.
+    pub fn pick_bytes(low: u32, high: u32, order: u32) -> u32 {
+        on_device! {
+            let bytes;
+            asm!(
+                "prmt.b32 {}, {}, {}, {};",
+                out(reg32) bytes,
+                in(reg32) low,
+                in(reg32) high,
+                in(reg32) order,
+                options(pure, nomem, nostack),
+            );
+            bytes
+        }
+    }
+
     /// Widens an e4m3: its bits, placed in an f16, give the value over 256.
     pub fn widen_e4m3(bits: u8) -> f32 {
         let (sign, magnitude) = (u16::from(bits & 0x80), u16::from(bits & 0x7F));

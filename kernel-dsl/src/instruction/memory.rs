@@ -174,9 +174,15 @@ instructions! {
         ))
     }
 
-    /// `red.relaxed.gpu.global.max.u32`.
-    pub unsafe fn reduce_max(at: *mut u32, value: u32) {
-        located!(asm!("red.relaxed.gpu.global.max.u32 [{}], {};", in(reg64) at, in(reg32) value, options(nostack)))
+    /// `red.relaxed.gpu.global.max.u32` if `condition` holds, as a predicated instruction.
+    pub unsafe fn reduce_max_if(condition: bool, at: *mut u32, value: u32) {
+        located!(asm!(
+            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p red.relaxed.gpu.global.max.u32 [{}], {}; }}",
+            in(reg32) u32::from(condition),
+            in(reg64) at,
+            in(reg32) value,
+            options(nostack),
+        ))
     }
 
     /// `atom.acq_rel.gpu.global.add.u32`: returns the value before.
@@ -233,6 +239,20 @@ instructions! {
     pub unsafe fn store_global_vector(to: *mut [f32; 4], [x, y, z, w]: [f32; 4]) {
         located!(asm!(
             "st.global.cg.v4.f32 [{}], {{{}, {}, {}, {}}};",
+            in(reg64) to,
+            in(reg32) x,
+            in(reg32) y,
+            in(reg32) z,
+            in(reg32) w,
+            options(nostack),
+        ))
+    }
+
+    /// The same if `condition` holds, as a predicated instruction.
+    pub unsafe fn store_global_vector_if(condition: bool, to: *mut [f32; 4], [x, y, z, w]: [f32; 4]) {
+        located!(asm!(
+            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p st.global.cg.v4.f32 [{}], {{{}, {}, {}, {}}}; }}",
+            in(reg32) u32::from(condition),
             in(reg64) to,
             in(reg32) x,
             in(reg32) y,

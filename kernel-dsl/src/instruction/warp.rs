@@ -22,6 +22,11 @@ instructions! {
         located!(intrinsic::shuffle_xor(u32::MAX, value, lanes, LANES - 1))
     }
 
+    /// `redux.sync.min`: the least value that any lane passed.
+    pub unsafe fn least(value: u32) -> u32 {
+        located!(intrinsic::least(value, u32::MAX))
+    }
+
     /// `elect.sync`: true in one lane, the same every time. ptxas then knows that a single thread takes the branch.
     pub unsafe fn elect() -> bool {
         collective! {

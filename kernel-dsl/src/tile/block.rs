@@ -21,7 +21,11 @@ pub struct Block<T> {
 }
 
 /// Proof that the holder issues its block's copies: one thread does on `sm_90a`, and a warpgroup on `sm_80`.
-pub struct Producer<T>(PhantomData<T>);
+pub struct Producer<T> {
+    /// On `sm_90a`, whether that thread's whole warp holds it, and so must elect one to issue.
+    pub(super) is_whole_warp: bool,
+    tiling: PhantomData<T>,
+}
 
 /// Proof that the holder belongs to a warpgroup that multiplies.
 pub struct Consumer<T> {
@@ -69,7 +73,20 @@ impl<T: Tiling> Block<T> {
     /// Runs `produce` on the producer and `consume` on each consumer warpgroup, at the same time.
     #[inline(always)]
     #[track_caller]
-    pub fn specialize(mut self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
+    pub fn specialize(self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
+        self.specialize_with(false, produce, consume);
+    }
+
+    /// The same, with a choice of whether the producer is at least a whole warp, and so may use collectives.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn specialize_with(
+        mut self,
+        is_whole_warp: bool,
+        produce: impl FnOnce(&Producer<T>),
+        consume: impl FnOnce(&Consumer<T>),
+    ) {
+        let producer = Producer { is_whole_warp, tiling: PhantomData };
         let clustered = T::SPEC.cluster_blocks() > 1;
         let turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: every thread holds the block, and each branch below is taken by whole warpgroups.
@@ -93,7 +110,7 @@ impl<T: Tiling> Block<T> {
             let consumer = || self.consumer(warp - WARPGROUP_WARPS, turns);
             if const { T::SPEC.is_portable() } {
                 if warp < WARPGROUP_WARPS {
-                    produce(&Producer(PhantomData));
+                    produce(&producer);
                     copy::wait_all();
                 } else {
                     consume(&consumer());
@@ -104,8 +121,8 @@ impl<T: Tiling> Block<T> {
                     2 => barrier::shrink_registers::<40>(),
                     _ => barrier::shrink_registers::<32>(),
                 }
-                if warp == 0 && warp::elect() {
-                    produce(&Producer(PhantomData));
+                if warp == 0 && (is_whole_warp || warp::elect()) {
+                    produce(&producer);
                 }
             } else {
                 match T::SPEC.consumers {
@@ -137,7 +154,7 @@ impl<T: Tiling> Block<T> {
             barrier::sync_block();
             warp::shuffle(special::thread_idx_x() / warp::LANES, 0)
         };
-        work(&Producer(PhantomData), &self.consumer(warp, self.staging));
+        work(&Producer { is_whole_warp: true, tiling: PhantomData }, &self.consumer(warp, self.staging));
     }
 
     #[inline(always)]
@@ -153,6 +170,12 @@ impl<T: Tiling> Consumer<T> {
     #[inline(always)]
     pub(super) fn alias(&self) -> Self {
         Self { ..*self }
+    }
+
+    /// Which of the block's consumer warps this is.
+    #[inline(always)]
+    pub(super) fn warp(&self) -> u32 {
+        self.warp
     }
 
     /// Which of the block's consumers it is.

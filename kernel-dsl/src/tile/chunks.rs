@@ -51,7 +51,7 @@ impl OperandBox {
     pub(super) unsafe fn copy(self, from: Source, to: SharedAddr) {
         let PlainMap { address, dims: [len, lines, planes], strides_bytes: [pitch, plane_pitch] } = from.plain;
         let (element_bytes, chunk_len) = (K_BLOCK_BYTES / self.depth, self.depth / LINE_CHUNKS);
-        let k = from.k_block * self.depth;
+        let [k, plane] = self.k_and_plane(from);
         let ([left, top], panels, panel_lines) = if self.k_major {
             ([k, from.start], 1, self.extent)
         } else {
@@ -59,16 +59,15 @@ impl OperandBox {
         };
         let (line, chunk) = (special::thread_idx_x() / LINE_CHUNKS, special::thread_idx_x() % LINE_CHUNKS);
         let (along, to) = (left + chunk * chunk_len, to + swizzled(line, chunk));
-        let first = address
-            + u64::from(from.plane) * plane_pitch
-            + u64::from(top + line) * pitch
-            + u64::from(along) * u64::from(element_bytes);
+        // A window's last stage starts above the first line.
+        let first = (address + u64::from(plane) * plane_pitch + u64::from(along) * u64::from(element_bytes))
+            .wrapping_add_signed(i64::from(top.wrapping_add(line) as i32) * pitch as i64);
         let places = |panel: u32, passed: u32| {
-            let source = first + u64::from(passed) * pitch + u64::from(panel * K_BLOCK_BYTES);
+            let source = first.wrapping_add(u64::from(passed) * pitch + u64::from(panel * K_BLOCK_BYTES));
             (to + (panel * panel_lines + passed) * K_BLOCK_BYTES, source as *const u8)
         };
-        let lines = if from.plane < planes { lines } else { 0 };
-        if (left + panels * self.depth <= len) & (top + panel_lines <= lines) {
+        let lines = if plane < planes { lines } else { 0 };
+        if (left + panels * self.depth <= len) & (top < lines) & (top.wrapping_add(panel_lines) <= lines) {
             for pass in 0..panel_lines / PASS_LINES {
                 for panel in 0..panels {
                     let (to, source) = places(panel, pass * PASS_LINES);
@@ -83,7 +82,7 @@ impl OperandBox {
                 for panel in 0..panels {
                     let (to, source) = places(panel, pass * PASS_LINES);
                     let inside = len.saturating_sub(along + panel * self.depth).min(chunk_len) * element_bytes;
-                    let bytes = if top + line + pass * PASS_LINES < lines { inside } else { 0 };
+                    let bytes = if top.wrapping_add(line + pass * PASS_LINES) < lines { inside } else { 0 };
                     // SAFETY: only the bytes inside the matrix are read.
                     unsafe { copy::start_prefix(to, if bytes > 0 { source } else { address as *const u8 }, bytes) };
                 }

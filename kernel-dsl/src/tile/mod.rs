@@ -8,6 +8,8 @@ mod block;
 mod chunks;
 mod exact;
 mod fragments;
+mod grouped;
+mod groups;
 mod operand;
 mod output;
 mod pairs;
@@ -17,6 +19,7 @@ mod promoted;
 mod runs;
 mod schedule;
 mod slices;
+mod spare;
 mod strips;
 mod task;
 mod tiling;
@@ -25,6 +28,8 @@ pub use accumulator::{Accumulator, Multiplier};
 pub use block::{Block, Consumer, Producer};
 pub(crate) use fragments::VectorShare;
 pub use fragments::{Fragments, Position};
+#[doc(hidden)]
+pub use groups::{Cutting, Group, GroupCursor, GroupFault, Groups, GroupsLayout};
 pub use operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs, RowMajor};
 pub use output::{Claim, Output};
 pub use pipeline::{Drain, Fill, Slot, Stage, Stages};
@@ -34,4 +39,7 @@ pub use schedule::{Persistent, Scheduler, Tasks, Tiles, Work};
 pub use task::Task;
 pub use tiling::Tiling;
 #[doc(hidden)]
-pub use {chunks::PlainMap, operand::OperandBox, partition::Partition, partition::Shares, strips::Strip};
+pub use {
+    chunks::PlainMap, grouped::is_padded_along_k, operand::OperandBox, partition::Partition, partition::Shares,
+    strips::Strip,
+};

@@ -9,12 +9,12 @@ use core::marker::PhantomData;
 use super::block::{place_in_cluster, prefetch};
 use super::chunks::PlainMap;
 use super::pipeline::Slot;
-use super::schedule::Work;
+use super::schedule::{Window, Work};
 use super::tiling::{K_BLOCK_BYTES, Tiling};
 use crate::descriptor::{Order, TileSpec};
 use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::wgmma::{self, Descriptor};
-use crate::instruction::{SharedAddr, copy, mbarrier};
+use crate::instruction::{SharedAddr, copy, mbarrier, warp};
 use crate::parameter::{Kind, Parameter, Reader};
 use crate::{DType, Operand, bf16, e4m3, e5m2, f16, tf32};
 
@@ -96,11 +96,27 @@ impl OperandBox {
         }
     }
 
-    /// Issues this block's `part` of the tile, to itself and the other blocks in `mask`.
+    /// The coordinates of a tile along K and along the map's third axis.
+    ///
+    /// For a window with a line to each index of K, the map has one stage's lines in a plane, and a plane starts at every
+    /// line. A stage that the window does not fill starts before the plane does, so that zeros come first in it.
+    #[inline(always)]
+    pub(super) fn k_and_plane(self, from: Source) -> [u32; 2] {
+        let done = from.k_block * self.depth;
+        match from.window {
+            None => [done, from.plane],
+            Some(window) if self.k_major => [window.first + done, u32::from(done >= window.len)],
+            Some(window) => {
+                [window.len.saturating_sub(done).min(self.depth).wrapping_sub(self.depth), window.first + done]
+            }
+        }
+    }
+
+    /// Issues a `part` of the tile, to this block alone or to those in `mask`.
     #[inline(always)]
     #[track_caller]
-    unsafe fn load(self, from: Source, to: SharedAddr, full: SharedAddr, (part, mask): (u32, u16)) {
-        let (k, box_rows) = (from.k_block * self.depth, self.dims()[1]);
+    unsafe fn load(self, from: Source, to: SharedAddr, full: SharedAddr, part: u32, mask: Option<u16>) {
+        let ([k, plane], box_rows) = (self.k_and_plane(from), self.dims()[1]);
         let panels = self.extent / self.depth;
         let boxes = match (self.k_major, self.splits_panels()) {
             (true, _) => 1,
@@ -109,18 +125,17 @@ impl OperandBox {
         };
         for index in 0..boxes {
             let (row, at) = if self.k_major {
-                (part * box_rows, [k, from.start + part * box_rows, from.plane])
+                (part * box_rows, [k, from.start + part * box_rows, plane])
             } else {
                 let (panel, k_row) =
                     if self.splits_panels() { (part * boxes + index, 0) } else { (index, part * box_rows) };
-                (panel * self.depth + k_row, [from.start + panel * self.depth, k + k_row, from.plane])
+                (panel * self.depth + k_row, [from.start + panel * self.depth, k.wrapping_add(k_row), plane])
             };
             // SAFETY: the caller owns the stage in every block of the mask, and TMA clips to the tensor.
             unsafe {
-                if self.sharers == 1 {
-                    bulk::load(to + row * K_BLOCK_BYTES, from.map, at, full);
-                } else {
-                    bulk::load_multicast(to + row * K_BLOCK_BYTES, from.map, at, full, mask);
+                match mask.filter(|_| self.sharers > 1) {
+                    Some(mask) => bulk::load_multicast(to + row * K_BLOCK_BYTES, from.map, at, full, mask),
+                    None => bulk::load(to + row * K_BLOCK_BYTES, from.map, at, full),
                 }
             }
         }
@@ -146,8 +161,10 @@ pub(super) struct Source {
     pub plain: PlainMap,
     /// The first row of A or column of B.
     pub start: u32,
-    pub k_block: u32,
-    pub plane: u32,
+    k_block: u32,
+    plane: u32,
+    window: Option<Window>,
+    shares_b: bool,
 }
 
 /// A tile of the matrix `M` in global memory, ready to be loaded. What lies beyond the matrix reads as zero.
@@ -176,7 +193,8 @@ macro_rules! matrices {
             pub fn tile(&self, work: &Work, k_block: u32) -> OperandTile<Self> {
                 // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
                 let plane = work.plane() * u32::from(self.planes > 1) + u32::from(self.planes == 0);
-                OperandTile(Source { map: self.map, plain: self.plain, start: work.$axis(), k_block, plane }, PhantomData)
+                let (start, window, shares_b) = (work.$axis(), work.window(), work.shares_b());
+                OperandTile(Source { map: self.map, plain: self.plain, start, k_block, plane, window, shares_b }, PhantomData)
             }
         }
 
@@ -266,9 +284,19 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
         // SAFETY: the slot shows that the whole cluster has released the stage. The count is of whole boxes, with
         // their zero fill, whichever block sends them.
         unsafe {
+            if self.is_whole_warp && !warp::elect() {
+                return;
+            }
             mbarrier::arrive_expecting(self.full, T::SPEC.stage_bytes());
-            a_box.load(a.0, self.data, self.full, (n, same_rows));
-            b_box.load(b.0, self.data + T::SPEC.rows * K_BLOCK_BYTES, self.full, (m, same_cols));
+            a_box.load(a.0, self.data, self.full, n, Some(same_rows));
+            let b_data = self.data + T::SPEC.rows * K_BLOCK_BYTES;
+            if along_m == 1 || b.0.shares_b {
+                b_box.load(b.0, b_data, self.full, m, Some(same_cols));
+            } else {
+                for part in 0..along_m {
+                    b_box.load(b.0, b_data, self.full, part, None);
+                }
+            }
         }
     }
 }

@@ -71,9 +71,16 @@ impl<T: Tiling> Claim<'_, T> {
         Position { row: self.row() + corner.row, col: self.col() + corner.col }
     }
 
+    /// The rows and columns of an output, as far as this tile's group reaches.
+    #[inline(always)]
+    pub(super) fn bounds(&self, layout: Deferred) -> [u32; 2] {
+        let [rows, cols] = layout.shape();
+        [self.row_end().unwrap_or(rows), cols]
+    }
+
     #[inline(always)]
     pub(super) fn fragments(&self, values: T::Sums) -> Fragments<T> {
-        Fragments { values, origin: self.origin(), shape: self.output.layout.shape() }
+        Fragments { values, origin: self.origin(), shape: self.bounds(self.output.layout) }
     }
 
     /// Rounds the values to the output's type and stores them, without what lies beyond its edges.

@@ -21,7 +21,7 @@ impl<T: Tiling> Claim<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn write_pairs(&self, layout: Deferred, values: &[f32]) {
-        let ([row_stride, _, plane_stride], [rows, cols]) = (layout.strides(), layout.shape());
+        let ([row_stride, _, plane_stride], [rows, cols]) = (layout.strides(), self.bounds(layout));
         let (origin, lane, is_f16) = (self.origin(), hint::opaque(lane()), layout.format() == Format::F16);
         let (col, across) = (origin.col + lane % 4 * 2, T::SPEC.warp_cols() / 8);
         for line in 0..2 * T::SPEC.bands() {

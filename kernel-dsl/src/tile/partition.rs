@@ -199,6 +199,23 @@ impl Partition {
         Some(Piece { plane, place, k_blocks: start..start + len, cut: cut_tile, part, parts })
     }
 
+    /// The tiles in a row of the output.
+    #[inline(always)]
+    pub(super) fn across(&self) -> u32 {
+        self.across
+    }
+
+    /// Where a tile lies in an output that is only `down` tiles high, and the rows of tiles in its band.
+    #[inline(always)]
+    pub(super) fn place_among(&self, down: u32, tile: u32) -> ([u32; 2], Range<u32>) {
+        let (band, in_band) = self.band_tiles.divide(tile);
+        let top = band * self.band_height.value;
+        let height = (down - top).min(self.band_height.value).max(1);
+        let step = in_band / height;
+        let across = if band.is_multiple_of(2) { step } else { self.across - 1 - step };
+        ([top + in_band - step * height, across], top..top + height)
+    }
+
     #[inline(always)]
     pub(crate) fn from_words(words: [u64; Self::WORDS]) -> Self {
         // SAFETY: it is made of integers.

@@ -71,6 +71,7 @@ pub struct Drain<T, P>(Cursor, PhantomData<(T, P)>);
 pub struct Slot<T, P> {
     pub(super) data: SharedAddr,
     pub(super) full: SharedAddr,
+    pub(super) is_whole_warp: bool,
     payload: PhantomData<(T, P)>,
 }
 
@@ -121,7 +122,7 @@ impl<T: Tiling, P> Fill<T, P> {
     /// Waits until the next stage is empty.
     #[inline(always)]
     #[track_caller]
-    pub fn next(&mut self, _: &Producer<T>) -> Slot<T, P> {
+    pub fn next(&mut self, producer: &Producer<T>) -> Slot<T, P> {
         let stage = self.cursor.advance::<T>();
         // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
         unsafe {
@@ -135,7 +136,7 @@ impl<T: Tiling, P> Fill<T, P> {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
-        Slot { data: stage.data, full: stage.full, payload: PhantomData }
+        Slot { data: stage.data, full: stage.full, is_whole_warp: producer.is_whole_warp, payload: PhantomData }
     }
 }
 

@@ -94,7 +94,7 @@ impl<T: Tiling> Claim<'_, T> {
                 Position { row: lane % Strip::ROWS, col: lane / Strip::ROWS }
             };
             let (row, skipped) = (origin.row + strip / across * T::SPEC.band_rows(), strip % across * STRIP.cols);
-            let rows = layout.shape()[0].saturating_sub(row).min(Strip::ROWS);
+            let rows = self.bounds(layout)[0].saturating_sub(row).min(Strip::ROWS);
             let cols = layout.shape()[1]
                 .saturating_sub(origin.col + skipped)
                 .min(T::SPEC.warp_cols() - skipped)

@@ -22,6 +22,22 @@ pub struct Work {
     pub(super) cut: u32,
     pub(super) part: u32,
     pub(super) parts: u32,
+    /// Which of the fields below count. An enum or a `bool` would also encode an `Option<Work>`, and then not fold away.
+    groups: u32,
+    row_end: u32,
+    shares_b: u32,
+    window: Window,
+}
+
+const NO_GROUPS: u32 = 0;
+const GROUPS_ALONG_M: u32 = 1;
+const GROUPS_ALONG_K: u32 = 2;
+
+/// A range of K, beyond which the operands read as zero.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub first: u32,
+    pub len: u32,
 }
 
 impl Work {
@@ -31,7 +47,41 @@ impl Work {
     #[inline(always)]
     pub fn new([plane, row, col]: [u32; 3], k_blocks: Range<u32>) -> Self {
         let (k_start, k_count) = (k_blocks.start, k_blocks.end.saturating_sub(k_blocks.start));
-        Self { plane, row, col, k_start, k_count, cut: 0, part: 0, parts: 1 }
+        let (groups, window) = (NO_GROUPS, Window { first: 0, len: 0 });
+        Self { plane, row, col, k_start, k_count, cut: 0, part: 0, parts: 1, groups, row_end: 0, shares_b: 1, window }
+    }
+
+    #[inline(always)]
+    pub(super) fn above(self, row_end: u32, shares_b: bool) -> Self {
+        Self { groups: GROUPS_ALONG_M, row_end, shares_b: shares_b.into(), ..self }
+    }
+
+    /// Where its group's rows end, if groups share out M.
+    #[inline(always)]
+    pub(super) fn row_end(&self) -> Option<u32> {
+        (self.groups == GROUPS_ALONG_M).then_some(self.row_end)
+    }
+
+    /// Whether the blocks beside it along M in its cluster need the same tile of B.
+    #[inline(always)]
+    pub(super) fn shares_b(&self) -> bool {
+        self.shares_b != 0
+    }
+
+    /// Its group's part of K, if groups share that out. Its blocks count from there.
+    #[inline(always)]
+    pub(super) fn window(&self) -> Option<Window> {
+        (self.groups == GROUPS_ALONG_K).then_some(self.window)
+    }
+
+    #[inline(always)]
+    pub(super) fn within(self, window: Window, k_blocks: Range<u32>) -> Self {
+        Self { k_start: k_blocks.start, k_count: k_blocks.end - k_blocks.start, groups: GROUPS_ALONG_K, window, ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn k_range(&self) -> Range<u32> {
+        self.k_start..self.k_start + self.k_count
     }
 
     /// The tile's matrix in a batch.
@@ -72,8 +122,17 @@ impl Work {
 /// Every thread of a block gets the same sequence, and no work comes twice in the grid. The blocks of a cluster get
 /// neighbouring tiles with the same range of K. Coordinates are below 2^31.
 pub unsafe trait Scheduler: Clone {
+    /// Whether only a whole warp may ask for work. The engine's producer then is one.
+    const IS_COLLECTIVE: bool = false;
+
     /// This block's next piece of work.
     fn next_work(&mut self) -> Option<Work>;
+
+    /// Once the work has run out: the first of the output's last rows that no work of the grid covers, which become zero.
+    #[inline(always)]
+    fn first_spare_row(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// The order that the launch chose: each block stays and takes tile after tile, and the last few may be cut along K.
@@ -143,8 +202,15 @@ impl<S: Scheduler> Tasks<S> {
         let mut taken = 0;
         core::iter::from_fn(move || {
             let follows_the_other = T::SPEC.ping_pong && (taken > 0 || consumer.index() > 0);
-            let skipped = if follows_the_other { scheduler.next_work()?.stages() } else { 0 };
-            let task = Task::new(scheduler.next_work()?, [taken, skipped], &output, &consumer);
+            let mut next_work = || {
+                let work = scheduler.next_work();
+                if let (None, Some(first)) = (work, scheduler.first_spare_row()) {
+                    output.zero_rows(first, &consumer);
+                }
+                work
+            };
+            let skipped = if follows_the_other { next_work()?.stages() } else { 0 };
+            let task = Task::new(next_work()?, [taken, skipped], &output, &consumer);
             taken += 1;
             Some(task)
         })

@@ -8,7 +8,7 @@ use super::output::{Claim, Output};
 use super::tiling::Tiling;
 use crate::Element;
 use crate::instruction::{SharedAddr, barrier, bulk, convert, hint, memory, warp, wgmma};
-use crate::parameter::Format;
+use crate::parameter::{Deferred, Format};
 
 pub(super) const BUFFER_BYTES: u32 = Strip::ROWS * 128;
 
@@ -49,6 +49,9 @@ impl<T: Tiling> Claim<'_, T> {
         let (origin, across) = (self.origin(), T::SPEC.cols / strip.cols);
         let (strips, strip_bytes) = (T::SPEC.bands() * across, Strip::ROWS * strip.bytes);
         let lane = hint::opaque(lane());
+        let is_whole = |row: u32| self.row_end().is_none_or(|end| row + Strip::ROWS <= end);
+        // Groups along M may share one plane.
+        let plane = if self.row_end().is_some() && output.layout.strides()[2] == 0 { 0 } else { self.plane() };
         let in_a_buffer = BUFFER_BYTES / strip_bytes;
         for round in 0..strips.div_ceil(in_a_buffer) {
             let buffer = self.consumer.staging + round % T::SPEC.buffers * BUFFER_BYTES;
@@ -85,10 +88,43 @@ impl<T: Tiling> Claim<'_, T> {
                 warp::sync();
                 if warp::elect() {
                     for (from, row, col) in (0..count).map(place) {
-                        bulk::store(output.map, [col, row, self.plane()], from);
+                        if is_whole(row) {
+                            bulk::store(output.map, [col, row, plane], from);
+                        }
                     }
                     bulk::commit();
                 }
+                for index in 0..count {
+                    if !is_whole(place(index).1) {
+                        self.store_cut_strip::<Bits>(output.layout, strip, place(index));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Copies out a staged strip in which a group ends. TMA would write on into the next group.
+    ///
+    /// # Safety
+    ///
+    /// The whole warp calls it, once it has met after staging the strip. The output is mapped.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn store_cut_strip<Bits>(&self, layout: Deferred, strip: Strip, (from, top, left): (SharedAddr, u32, u32)) {
+        const CHUNK_BYTES: u32 = 16;
+        let (row_chunks, size) = (strip.bytes / CHUNK_BYTES, size_of::<Bits>() as u32);
+        for pass in 0..hint::opaque(Strip::ROWS * row_chunks / warp::LANES) {
+            hint::keep_loop_rolled();
+            let ([row_stride, _, plane_stride], [rows, cols]) = (layout.strides(), self.bounds(layout));
+            let chunk = hint::opaque(pass) * warp::LANES + hint::opaque(lane());
+            let (line, byte) = (chunk / row_chunks, chunk % row_chunks * CHUNK_BYTES);
+            let (row, col) = (top + line, left + byte / size);
+            let element = u64::from(self.plane()) * plane_stride + u64::from(row) * row_stride + u64::from(col);
+            let to = (layout.address() + element * u64::from(size)) as *mut [f32; 4];
+            // SAFETY: a mapped output's rows are whole, aligned chunks, and the claim covers those that are inside.
+            unsafe {
+                let values = memory::load_shared_vector(from + strip.offset(line, byte));
+                memory::store_global_vector_if((row < rows) & (col < cols), to, values);
             }
         }
     }

@@ -103,10 +103,11 @@ impl Device {
         Ok(Stream::new(self.clone(), StreamState::new(self.backend().clone())?))
     }
 
-    /// Waits for the work of every stream.
+    /// Waits for the work of every stream, and reports a bad group size that the default one met.
     pub fn synchronize(&self) -> Result<()> {
         crate::stream::refuse_if_capturing("wait for the device")?;
-        self.backend().synchronize(None)
+        self.backend().synchronize(None)?;
+        self.stream().report_faults()
     }
 
     /// The name and the counters of each kernel that the simulator has run since the last call, oldest first.

@@ -3,9 +3,9 @@
 use std::{fmt, ptr};
 
 use super::select::{self, Choice, Problem};
-use super::{Gemm, plan, repack, shortlist, tune};
+use super::{Gemm, family, plan, shortlist, tune};
 use crate::kernel::Lines;
-use crate::{Accumulation, DeviceDescription, GemmVariant, Result, Tensor, cost};
+use crate::{Accumulation, DeviceDescription, GemmVariant, GroupAxis, Result, Tensor, cost};
 
 /// The ways to compute a product on one device, and the variants that offer none. Its wording may change in any release.
 #[derive(Clone, Debug)]
@@ -133,15 +133,16 @@ impl Gemm<'_> {
     /// Each matrix that `choice` cannot reach by TMA where it lies: in brief, and with the cause.
     fn detours(&self, d: &Tensor, choice: Choice<'_>) -> Vec<(String, String)> {
         let [of_a, of_b, of_d] = plan::orders(choice.variant, choice.transposed);
-        let copies = [("A", self.a, of_a), ("B", self.b, of_b)].into_iter().filter_map(|(name, matrix, order)| {
-            let (cause, bytes) = (Lines::of(matrix, order).err()?.describe(order), repack::bytes(matrix, order));
-            Some((
-                format!("copies {name}"),
-                format!("{name} is first copied into {bytes} bytes of workspace, as {cause}"),
-            ))
+        let copies = [of_a, of_b].into_iter().enumerate().filter_map(|(operand, order)| {
+            let name = self.names[operand];
+            Some((format!("copies {name}"), self.repack(operand, order)?.describe(name)))
         });
+        let name = self.names[2];
         let store = Lines::of_output(d, of_d).err().map(|cause| {
-            ("stores D without TMA".to_owned(), format!("D is stored by a slower path, as {}", cause.describe(of_d)))
+            (
+                format!("stores {name} without TMA"),
+                format!("{name} is stored by a slower path, as {}", cause.describe(of_d)),
+            )
         });
         copies.chain(store).collect()
     }
@@ -158,6 +159,8 @@ impl Gemm<'_> {
         let Some(compiled) = variant.compiled else { return "not compiled for the device".to_owned() };
         if self.variant.is_some() {
             "another variant was asked for".to_owned()
+        } else if variant.groups != problem.groups {
+            family::describe_groups(variant.groups).to_owned()
         } else if (a, b) != problem.inputs && ((b, a) != problem.inputs || problem.swap == Some(false)) {
             format!("takes {a} x {b}")
         } else if variant.accumulation == Accumulation::Fast && problem.accumulation != Accumulation::Fast {
@@ -188,11 +191,15 @@ impl Gemm<'_> {
 fn padding(problem: &Problem, choice: Choice<'_>) -> Option<String> {
     let (tile, [m, n, _]) = (choice.variant.tile, problem.shape);
     let mut steps = [tile.rows * tile.cluster[0], tile.cols * tile.cluster[1]].map(|step| step as usize);
+    if problem.groups == Some(GroupAxis::M) {
+        steps[0] = tile.rows as usize;
+    }
     if choice.transposed {
         steps.reverse();
     }
     let [rows, cols] = [m.next_multiple_of(steps[0]), n.next_multiple_of(steps[1])];
     let wasted = 100.0 * (1.0 - (m as f64 * n as f64) / (rows as f64 * cols as f64));
+    let what = if problem.groups.is_some() { "a typical group" } else { "a D" };
     (wasted > 0.0)
-        .then(|| format!("the tiles cover {rows}x{cols} for a D of {m}x{n}: {wasted:.1}% of their work is padding"))
+        .then(|| format!("the tiles cover {rows}x{cols} for {what} of {m}x{n}: {wasted:.1}% of their work is padding"))
 }

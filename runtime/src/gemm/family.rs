@@ -4,9 +4,20 @@ use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::{Kind, Parameters};
 
 use super::select::Problem;
-use crate::{Accumulation, DType, DeviceDescription, Error, GemmVariant, Result, gemm_variants};
+use crate::{
+    Accumulation, DType, DeviceDescription, Error, GemmVariant, GroupAxis, Result, gemm_variants, grouped_variants,
+};
 
-/// A `gemm!` as a value.
+/// A clause about a variant or a product.
+pub(super) fn describe_groups(groups: Option<GroupAxis>) -> &'static str {
+    match groups {
+        None => "has no groups",
+        Some(GroupAxis::M) => "has groups along M, as in the forward pass and dgrad",
+        Some(_) => "has groups along K, as in wgrad",
+    }
+}
+
+/// A `gemm!` or a `grouped_gemm!` as a value.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Family {
     pub name: &'static str,
@@ -20,6 +31,10 @@ pub(crate) struct Family {
 impl Family {
     pub fn stock() -> Self {
         Self { name: "Gemm", variants: gemm_variants(), kinds: &[], is_plain: true }
+    }
+
+    pub fn stock_grouped() -> Self {
+        Self { name: "GroupedGemm", variants: grouped_variants(), kinds: &[], is_plain: true }
     }
 
     pub fn of<F: GemmFamily>() -> Self {
@@ -46,9 +61,12 @@ impl Family {
     pub(super) fn refusal(&self, candidates: &[GemmVariant], problem: &Problem, device: &DeviceDescription) -> Error {
         let (a, b) = problem.inputs;
         let subject = if let [only] = candidates { format!("`{}`", only.name) } else { "it".to_owned() };
-        let mut typed = candidates.iter().filter(|variant| variant.inputs == (a, b)).peekable();
-        let reason = if typed.peek().is_none() {
-            let mut pairs: Vec<_> = candidates.iter().map(|variant| variant.inputs).collect();
+        let suited = || candidates.iter().filter(|variant| variant.groups == problem.groups);
+        let mut typed = suited().filter(|variant| variant.inputs == (a, b)).peekable();
+        let reason = if let (None, Some(first)) = (suited().next(), candidates.first()) {
+            format!("{subject} {}, and this product {}", describe_groups(first.groups), describe_groups(problem.groups))
+        } else if typed.peek().is_none() {
+            let mut pairs: Vec<_> = suited().map(|variant| variant.inputs).collect();
             pairs.sort();
             pairs.dedup();
             let pairs: Vec<_> = pairs.iter().map(|(a, b)| format!("{a} x {b}")).collect();

@@ -3,6 +3,7 @@
 mod choices;
 mod explain;
 mod family;
+mod grouped;
 mod options;
 mod plan;
 mod repack;
@@ -18,13 +19,15 @@ use tilewright_dsl::parameter::Kind;
 pub(crate) use self::choices::Choices;
 pub use self::explain::{Candidate, Excluded, Explanation};
 pub(crate) use self::family::Family;
+pub(crate) use self::grouped::BiasGradient;
+pub use self::grouped::GroupedGemm;
 pub use self::options::Activation;
 pub(crate) use self::options::Options;
 pub use self::plan::GemmPlan;
 use self::select::{Choice, Problem, Reach};
 pub use self::tune::Tuning;
-use crate::kernel::{Call, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
-use crate::{Accumulation, Arguments, Element, Error, GemmVariant, Order, Result, Stream, Tensor};
+use crate::kernel::{Call, Grouping, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
+use crate::{Accumulation, Arguments, Element, Error, GemmVariant, GroupAxis, Order, Result, Stream, Tensor};
 
 /// D\[M, N\] = A\[M, K\] B\[K, N\].
 ///
@@ -58,6 +61,10 @@ pub struct Gemm<'a> {
     family: Family,
     arguments: Values<'a>,
     stream: Option<&'a Stream>,
+    names: &'static options::Names,
+    /// Only a [`GroupedGemm`] sets these two.
+    groups: Option<Grouping<'a>>,
+    bias_gradient: Option<&'a Tensor>,
 }
 
 impl<'a> Gemm<'a> {
@@ -75,6 +82,9 @@ impl<'a> Gemm<'a> {
             family: Family::stock(),
             arguments: [Value::Absent; MOST_ARGUMENTS],
             stream: None,
+            names: &options::NAMES,
+            groups: None,
+            bias_gradient: None,
         }
     }
 
@@ -122,7 +132,7 @@ impl<'a> Gemm<'a> {
 
     /// Queues the product into a new row-major tensor.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
-        let mut operands = Call::new(self.family.name, options::NAMES);
+        let mut operands = Call::new(self.family.name, self.names);
         operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
         operands.check()?;
         let ([a_planes, m, _], [b_planes, _, n]) = (self.a.extents(), self.b.extents());
@@ -145,7 +155,7 @@ impl<'a> Gemm<'a> {
         let (problem, candidates) = (self.problem(d), self.family.candidates(self.variant)?);
         let choice = device.choices().get(&problem, candidates, || self.choose(&problem, candidates));
         let choice = choice.ok_or_else(|| self.family.refusal(candidates, &problem, device.description()))?;
-        GemmPlan::new(device, choice, [self.a, self.b, d])
+        GemmPlan::new(self, &problem, choice, d)
     }
 
     /// Each way to compute the product into `d`, the model's choice first: its variant, swap, split and time.
@@ -175,7 +185,7 @@ impl<'a> Gemm<'a> {
         } else if self.portable && !variant.tile.is_portable() {
             "which is not portable"
         } else {
-            plan.check([self.a, self.b, d])?;
+            plan.check(self, d)?;
             return self.queue(plan, d);
         };
         Err(Error::WrongPlan { reason: format!("it launches `{}`, {mismatch}", variant.name) })
@@ -190,6 +200,10 @@ impl<'a> Gemm<'a> {
         ([self.a, self.b], self.accumulation, &self.options)
     }
 
+    pub(crate) fn grouping(&self) -> Option<Grouping<'a>> {
+        self.groups
+    }
+
     /// The parameters ahead of the epilogue's, before any layout is chosen.
     fn kinds(&self) -> [Kind; 5] {
         problem_kinds((self.a, self.b), (Order::RowMajor, Order::ColMajor))
@@ -198,37 +212,41 @@ impl<'a> Gemm<'a> {
     /// A call with only the parameters ahead of the epilogue's.
     #[inline]
     fn bare_call<'b>(&'b self, kinds: [Kind; 5], matrices: [&'b Tensor; 3]) -> Call<'b> {
-        let mut call =
-            Call::new(self.family.name, if self.family.is_plain { options::NAMES } else { &options::NAMES[..5] });
+        let mut call = Call::new(self.family.name, if self.family.is_plain { self.names } else { &self.names[..5] });
         let ([a, b, d], [scale_a, scale_b]) =
             (matrices.map(Value::Tensor), self.options.single_scales.map(options::value));
         call.extend(&kinds, &[a, b, d, scale_a, scale_b]);
         call
     }
 
+    /// Adds the epilogue's parameters, and any groups.
     #[inline]
-    fn add_epilogue<'b>(&'b self, call: &mut Call<'b>) {
+    fn complete<'b>(&'b self, call: &mut Call<'b>) {
         if self.family.is_plain {
             call.extend(options::KINDS, &self.options.values());
         } else {
             call.extend(self.family.kinds, &self.arguments);
+        }
+        if let Some(groups) = self.groups {
+            call.add_groups(groups);
         }
     }
 
     fn check(&self, d: &Tensor) -> Result<()> {
         let mut call = self.bare_call(self.kinds(), [self.a, self.b, d]);
         match (self.family.is_plain, self.options.first_fused()) {
-            (true, None) => return call.check(),
+            (true, None) if self.groups.is_none() => return call.check(),
             (true, Some(_)) => self.options.check_scales(self.family.name)?,
-            (false, None) => {}
+            (_, None) => {}
             (false, Some(option)) => {
                 let reason =
                     "is an option of the standard epilogue, which this family replaces with its own".to_owned();
                 return Err(Error::BadArgument { kernel: self.family.name, argument: option.to_owned(), reason });
             }
         }
-        self.add_epilogue(&mut call);
-        call.check()
+        self.complete(&mut call);
+        call.check()?;
+        self.bias_gradient().map_or(Ok(()), |gradient| gradient.check(&call))
     }
 
     fn problem(&self, d: &Tensor) -> Problem {
@@ -237,7 +255,7 @@ impl<'a> Gemm<'a> {
             col_major: lines(matrix, Order::ColMajor).is_ok(),
         };
         let [planes, m, n] = d.extents();
-        Problem {
+        let mut problem = Problem {
             shape: [m, n, self.a.extents()[2]],
             planes: [self.a.distinct_planes(), self.b.distinct_planes(), planes],
             fuses: self.options.first_fused().is_some(),
@@ -248,20 +266,36 @@ impl<'a> Gemm<'a> {
             split: self.split,
             portable: self.portable,
             swap: if self.family.is_plain { self.swap } else { Some(false) },
+            groups: self.groups.map(|groups| groups.axis),
+        };
+        if let Some(groups) = self.groups {
+            let [count, rows] = groups.typical();
+            (problem.planes, problem.swap) = ([count; 3], Some(false));
+            if groups.axis == GroupAxis::M {
+                (problem.shape[0], problem.split) = (rows, Some(1));
+            } else {
+                problem.shape[2] = rows;
+            }
+            if self.pads_groups() {
+                problem.reach[..2].fill(Reach { row_major: false, col_major: false });
+            }
         }
+        problem
     }
 
     /// The arguments are checked, and suit the plan.
     fn queue(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
         let stream = self.stream();
-        stream.device().admit((d.len() as u64).saturating_mul(self.a.extents()[2] as u64))?;
+        let sharing_k = self.groups.filter(|groups| groups.axis == GroupAxis::K).map_or(1, |groups| groups.count());
+        stream.device().admit(((d.len() / sharing_k) as u64).saturating_mul(self.a.extents()[2] as u64))?;
+        self.bias_gradient().map(|gradient| gradient.queue(Some(&stream))).transpose()?;
         let mut copies = [None, None];
         let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };
         if let Some(workspace) = &workspace {
             let mut used = plan.partition.shares.partial_bytes(plan.variant.tile);
             for ((copy, matrix), planned) in copies.iter_mut().zip([self.a, self.b]).zip(plan.copies) {
                 let Some(planned) = planned else { continue };
-                *copy = Some(repack::copy(&stream, matrix, planned.order, workspace, used)?);
+                *copy = Some(planned.queue(&stream, matrix, self.groups, workspace, used)?);
                 used += planned.bytes;
             }
         }
@@ -269,7 +303,7 @@ impl<'a> Gemm<'a> {
         let launch = |matrices: [&Tensor; 3]| {
             let kinds = problem_kinds((matrices[0], matrices[1]), plan.variant.layouts);
             let mut call = self.bare_call(kinds, matrices);
-            self.add_epilogue(&mut call);
+            self.complete(&mut call);
             call.swapped = plan.transposed;
             call.launch_partition(&stream, &plan.function, (plan.variant.tile, plan.partition), workspace.as_ref())
         };

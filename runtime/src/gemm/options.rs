@@ -12,22 +12,28 @@ use crate::{Error, Result, Tensor};
 pub(super) const KINDS: &[Kind] = <Standard as Epilogue>::Arguments::KINDS;
 
 /// What errors call a product's own five arguments, and then those of the standard epilogue.
-pub(super) const NAMES: &[&str] = &[
-    "A",
-    "B",
-    "D",
-    "the scale of A",
-    "the scale of B",
-    "alpha",
-    "the scale of A",
-    "the scale of B",
-    "the bias",
-    "beta",
-    "C",
-    "the activation",
-    "the output scale",
-    "the amax",
-];
+pub(super) type Names = [&'static str; 14];
+
+pub(super) const NAMES: Names = names(["A", "B", "D"], ["the scale of A", "the scale of B"]);
+
+pub(super) const fn names([a, b, d]: [&'static str; 3], [of_a, of_b]: [&'static str; 2]) -> Names {
+    [
+        a,
+        b,
+        d,
+        of_a,
+        of_b,
+        "alpha",
+        of_a,
+        of_b,
+        "the bias",
+        "beta",
+        "C",
+        "the activation",
+        "the output scale",
+        "the amax",
+    ]
+}
 
 /// A function of each element of a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,6 +98,11 @@ impl<'a> Options<'a> {
         amax: None,
     };
 
+    pub(super) fn set_scales(&mut self, scales: [&'a Tensor; 2]) {
+        self.single_scales = scales.map(|scale| (scale.len() == 1).then_some(scale));
+        self.spread_scales = scales.map(|scale| (scale.len() != 1).then_some(scale));
+    }
+
     /// The name of the first option that needs the standard epilogue, and so a tile with room for it.
     #[inline]
     pub fn first_fused(&self) -> Option<&'static str> {
@@ -151,9 +162,7 @@ impl<'a> Gemm<'a> {
     /// Each is a single value, or has one for each row of A (shape `[M, 1]`) or column of B (shape `[1, N]`). In a
     /// batch it may have the batch's axis in front. A bare vector is refused, as it could lie along either axis.
     pub fn scales(mut self, a: &'a Tensor<f32>, b: &'a Tensor<f32>) -> Self {
-        let scales = [a, b].map(Tensor::as_any);
-        self.options.single_scales = scales.map(|scale| (scale.len() == 1).then_some(scale));
-        self.options.spread_scales = scales.map(|scale| (scale.len() != 1).then_some(scale));
+        self.options.set_scales([a, b].map(Tensor::as_any));
         self
     }
 

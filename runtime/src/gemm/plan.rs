@@ -1,12 +1,13 @@
 //! How a product will be computed.
 
-use tilewright_dsl::tile::Partition;
+use tilewright_dsl::tile::{Partition, Shares};
 
-use super::repack;
-use super::select::Choice;
+use super::repack::{self, Repack};
+use super::select::{Choice, Problem};
+use super::{Gemm, options};
 use crate::cost::Workload;
-use crate::kernel::{Lines, Obstacle};
-use crate::{DType, Device, Error, Function, GemmVariant, Order, Result, Tensor};
+use crate::kernel::{Grouping, Lines, Obstacle};
+use crate::{DType, Error, Function, GemmVariant, GroupAxis, Order, Result, Tensor, TileSpec};
 
 /// A chosen and loaded variant, and what must be copied for it.
 ///
@@ -23,21 +24,52 @@ pub struct GemmPlan {
     pub(super) copies: [Option<Repack>; 2],
     /// Why D is stored without TMA, if it is.
     strided_store: Option<Obstacle>,
-    /// The batch, M, N and K, and the types of A, B and D.
-    signature: ([usize; 4], [DType; 3]),
+    signature: Signature,
+    names: &'static options::Names,
 }
 
-/// The copy of an operand into workspace.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Repack {
-    pub order: Order,
-    pub bytes: usize,
-    cause: Obstacle,
+/// What all the products that a plan serves have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Signature {
+    /// The batch, M, N and K.
+    shape: [usize; 4],
+    /// Of A, B and D.
+    types: [DType; 3],
+    groups: Option<(usize, GroupAxis)>,
 }
 
-fn signature([a, b, d]: [&Tensor; 3]) -> ([usize; 4], [DType; 3]) {
-    let [planes, m, n] = d.extents();
-    ([planes, m, n, a.extents()[2]], [a.dtype(), b.dtype(), d.dtype()])
+impl Signature {
+    fn of(gemm: &Gemm<'_>, d: &Tensor) -> Self {
+        let ([planes, m, n], groups) = (d.extents(), gemm.groups.map(|groups| (groups.count(), groups.axis)));
+        Self { shape: [planes, m, n, gemm.a.extents()[2]], types: [gemm.a.dtype(), gemm.b.dtype(), d.dtype()], groups }
+    }
+
+    fn describe(self) -> String {
+        let Self { shape: [planes, m, n, k], types: [a, b, d], groups } = self;
+        let batch = if planes == 1 { String::new() } else { format!("a batch of {planes} of ") };
+        let groups = groups.map_or(String::new(), |(count, axis)| format!(", in {count} groups along {axis:?}"));
+        format!("{batch}{m}x{n}x{k}, {a} x {b} to {d}{groups}")
+    }
+}
+
+/// The work of groups along M. The device counts the tiles, so the host only bounds them.
+fn partition_of_rows(
+    groups: &Grouping<'_>,
+    tile: TileSpec,
+    cols: usize,
+    k_blocks: u32,
+    resident: u32,
+) -> Result<Partition> {
+    let across = cols.div_ceil((tile.cols * tile.cluster[1]) as usize);
+    let most = groups.most_pieces(tile.rows as usize).saturating_mul(across);
+    if most >= 1 << 30 {
+        let what = format!("an output of {} rows and {cols} columns in {} groups", groups.rows, groups.count());
+        return Err(Error::TooLarge { what, limit: "2^30 tiles".to_owned() });
+    }
+    let shares = Shares::new(tile, (most as u32).div_ceil(tile.cluster[0]), k_blocks, resident, 1);
+    let mut alone = tile;
+    alone.cluster[0] = 1;
+    Ok(Partition::new(alone, [groups.rows as u32, cols as u32], shares))
 }
 
 /// The layouts that a variant wants of A, B and D, as the caller sees them.
@@ -48,23 +80,26 @@ pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
 }
 
 impl GemmPlan {
-    pub(super) fn new(device: &Device, choice: Choice<'static>, matrices: [&Tensor; 3]) -> Result<Self> {
-        let Choice { variant, transposed, split } = choice;
+    pub(super) fn new(gemm: &Gemm<'_>, problem: &Problem, choice: Choice<'static>, d: &Tensor) -> Result<Self> {
+        let (Choice { variant, transposed, split }, device) = (choice, gemm.a.device());
         let function = device.function(variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?)?;
-        let (orders, d) = (orders(variant, transposed), matrices[2]);
-        let mut copies = [None; 2];
-        for ((copy, matrix), order) in copies.iter_mut().zip(matrices).zip(orders) {
-            if let (Err(cause), false) = (Lines::of(matrix, order), d.is_empty()) {
-                repack::load(device, matrix)?;
-                *copy = Some(Repack { order, bytes: repack::bytes(matrix, order), cause });
-            }
+        let orders = orders(variant, transposed);
+        let copies = [0, 1].map(|operand| gemm.repack(operand, orders[operand]).filter(|_| !d.is_empty()));
+        for (copy, matrix) in copies.iter().zip([gemm.a, gemm.b]) {
+            copy.map(|copy| copy.load(matrix)).transpose()?;
         }
+        gemm.bias_gradient().map(|gradient| gradient.queue(None)).transpose()?;
         let strided_store = Lines::of_output(d, orders[2]).err().filter(|_| !variant.tile.is_portable());
-        let ([planes, m, n, k], [input, _, output]) = signature(matrices);
-        let mut workload = Workload::new(variant.tile, if transposed { [n, m, k] } else { [m, n, k] }, [input, output]);
-        workload.planes = planes;
-        let partition = workload.partition(function.resident_clusters(variant.tile), split)?;
-        Ok(Self { variant, function, partition, transposed, copies, strided_store, signature: signature(matrices) })
+        let ([m, n, k], tile, resident) = (problem.shape, variant.tile, function.resident_clusters(variant.tile));
+        let mut workload =
+            Workload::new(tile, if transposed { [n, m, k] } else { [m, n, k] }, [gemm.a.dtype(), d.dtype()]);
+        workload.planes = problem.planes[2];
+        let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
+            Some(groups) => partition_of_rows(&groups, tile, n, workload.k_blocks(), resident)?,
+            None => workload.partition(resident, split)?,
+        };
+        let (signature, names) = (Signature::of(gemm, d), gemm.names);
+        Ok(Self { variant, function, partition, transposed, copies, strided_store, signature, names })
     }
 
     /// The variant that it launches.
@@ -89,28 +124,22 @@ impl GemmPlan {
         if self.transposed {
             notes.push("the operands are swapped: the kernel computes the transposed product".to_owned());
         }
-        for (name, copy) in ["A", "B"].into_iter().zip(self.copies) {
-            notes.extend(copy.map(|Repack { order, bytes, cause }| {
-                format!("{name} is first copied into {bytes} bytes of workspace, as {}", cause.describe(order))
-            }));
-        }
+        notes.extend(self.names.iter().zip(self.copies).filter_map(|(name, copy)| Some(copy?.describe(name))));
         let order = orders(self.variant, self.transposed)[2];
-        let slower = |cause: Obstacle| format!("D is stored by a slower path, as {}", cause.describe(order));
+        let slower =
+            |cause: Obstacle| format!("{} is stored by a slower path, as {}", self.names[2], cause.describe(order));
         notes.extend(self.strided_store.map(slower));
         notes
     }
 
     /// Refuses matrices that are unlike those it was made for.
-    pub(super) fn check(&self, matrices: [&Tensor; 3]) -> Result<()> {
-        if signature(matrices) != self.signature {
-            let describe = |([planes, m, n, k], [a, b, d]): ([usize; 4], [DType; 3])| {
-                let batch = if planes == 1 { String::new() } else { format!("a batch of {planes} of ") };
-                format!("{batch}{m}x{n}x{k}, {a} x {b} to {d}")
-            };
-            let reason = format!("it is for {}, not {}", describe(self.signature), describe(signature(matrices)));
+    pub(super) fn check(&self, gemm: &Gemm<'_>, d: &Tensor) -> Result<()> {
+        let (matrices, signature) = ([gemm.a, gemm.b, d], Signature::of(gemm, d));
+        if signature != self.signature {
+            let reason = format!("it is for {}, not {}", self.signature.describe(), signature.describe());
             return Err(Error::WrongPlan { reason });
         }
-        for ((copy, matrix), name) in self.copies.iter().zip(matrices).zip(["A", "B"]) {
+        for ((copy, matrix), name) in self.copies.iter().zip(matrices).zip(gemm.names) {
             if copy.is_some_and(|copy| repack::bytes(matrix, copy.order) > copy.bytes) {
                 let reason = format!("it has room to copy one {name} for the whole batch, not one for each product");
                 return Err(Error::WrongPlan { reason });
@@ -120,7 +149,7 @@ impl GemmPlan {
         for index in (0..2).filter(|&index| self.copies[index].is_none() && !matrices[2].is_empty()) {
             if let Err(obstacle) = Lines::of(matrices[index], orders[index]) {
                 let reason =
-                    format!("it reads {} in place, but {}", ["A", "B"][index], obstacle.describe(orders[index]));
+                    format!("it reads {} in place, but {}", gemm.names[index], obstacle.describe(orders[index]));
                 return Err(Error::WrongPlan { reason });
             }
         }

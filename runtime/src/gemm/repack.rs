@@ -1,13 +1,102 @@
 //! Copies of operands that a variant cannot read where they lie.
 
 use tilewright_dsl::Kernel;
+use tilewright_dsl::parameter::Parameters;
+use tilewright_dsl::tile::is_padded_along_k;
 use tilewright_kernels::repack::{SIDE, THREADS, repack};
+use tilewright_kernels::transpose::{self, SIDE_BYTES, transpose_bytes, transpose_groups};
 
-use crate::kernel::ALIGN_BYTES;
-use crate::{Device, Element, Grid, Order, Result, Stream, Tensor};
+use super::Gemm;
+use crate::kernel::{ALIGN_BYTES, Call, Grouping, Lines, Obstacle, Value};
+use crate::{Element, Error, Grid, GroupAxis, Order, Result, Stream, Tensor};
 
 /// Long lines start on the L2's own, so that no box reads more of them than it must.
 const CACHE_LINE_BYTES: usize = 128;
+
+/// The blocks of a transposing kernel that an SM holds at once.
+const TRANSPOSING_BLOCKS: usize = 8;
+
+/// The copy of an operand into workspace.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Repack {
+    pub order: Order,
+    pub bytes: usize,
+    cause: Obstacle,
+}
+
+impl Gemm<'_> {
+    /// Whether both operands must be copied with each group's part of K padded to whole stages.
+    pub(super) fn pads_groups(&self) -> bool {
+        self.groups.is_some_and(|groups| groups.axis == GroupAxis::K) && is_padded_along_k(self.a.dtype())
+    }
+
+    /// The copy that A (0) or B (1) needs, to be read in `order`.
+    pub(super) fn repack(&self, operand: usize, order: Order) -> Option<Repack> {
+        let matrix = [self.a, self.b][operand];
+        match self.groups.filter(|_| self.pads_groups() && !matrix.is_empty()) {
+            Some(groups) => {
+                let bytes = measure(matrix, order)[1].saturating_mul(padded_bytes(matrix, &groups));
+                Some(Repack { order, bytes, cause: Obstacle::Unpadded })
+            }
+            None => Lines::of(matrix, order).err().map(|cause| Repack { order, bytes: bytes(matrix, order), cause }),
+        }
+    }
+}
+
+impl Repack {
+    pub fn describe(self, name: &str) -> String {
+        format!("{name} is first copied into {} bytes of workspace, as {}", self.bytes, self.cause.describe(self.order))
+    }
+
+    /// Loads the kernel that [`queue`](Self::queue) will need.
+    pub fn load(self, matrix: &Tensor) -> Result<()> {
+        let device = matrix.device();
+        match (self.cause == Obstacle::Unpadded, matrix.dtype().bytes()) {
+            (true, 1) => device.function_of::<transpose_groups<u8>>(),
+            (true, _) => device.function_of::<transpose_groups<u32>>(),
+            _ if is_byte_transpose(&by_lines(matrix, self.order)) => device.function_of::<transpose_bytes>(),
+            (_, 1) => device.function_of::<repack<u8>>(),
+            (_, 2) => device.function_of::<repack<u16>>(),
+            _ => device.function_of::<repack<u32>>(),
+        }
+        .map(drop)
+    }
+
+    /// Queues the copy into `workspace` from `offset_bytes` on, and returns it. A shared matrix is copied once.
+    pub fn queue(
+        self,
+        stream: &Stream,
+        matrix: &Tensor,
+        groups: Option<Grouping<'_>>,
+        workspace: &Tensor<u8>,
+        offset_bytes: usize,
+    ) -> Result<Tensor> {
+        let (from, dtype, groups) =
+            (by_lines(matrix, self.order), matrix.dtype(), groups.filter(|_| self.cause == Obstacle::Unpadded));
+        let [planes, lines, pitch_bytes] = measure(matrix, self.order);
+        let pitch = groups.map_or(pitch_bytes, |groups| padded_bytes(matrix, &groups)) / dtype.bytes();
+        let shape = [planes, lines, if groups.is_some() { pitch } else { from.extents()[2] }];
+        let to = workspace.reinterpret(dtype, shape, [lines * pitch, pitch, 1], offset_bytes)?;
+        match (groups, dtype.bytes()) {
+            (Some(groups), 1) => launch_padding::<u8>(stream, &from, &to, groups)?,
+            (Some(groups), _) => launch_padding::<u32>(stream, &from, &to, groups)?,
+            _ if is_byte_transpose(&from) => launch_transpose(stream, &from, &to)?,
+            (_, 1) => launch::<u8>(stream, &from, &to)?,
+            (_, 2) => launch::<u16>(stream, &from, &to)?,
+            _ => launch::<u32>(stream, &from, &to)?,
+        }
+        Ok(by_lines(&to, self.order))
+    }
+}
+
+/// The most that a line can take once each group in it is padded.
+fn padded_bytes(matrix: &Tensor, groups: &Grouping<'_>) -> usize {
+    groups.most_pieces(SIDE_BYTES as usize / matrix.dtype().bytes()) * SIDE_BYTES as usize
+}
+
+fn is_byte_transpose(lines: &Tensor) -> bool {
+    lines.dtype().bytes() == 1 && lines.steps()[1] == 1
+}
 
 /// The matrix whose rows are the lines of `matrix` in `order`, or the other way round.
 fn by_lines(matrix: &Tensor, order: Order) -> Tensor {
@@ -29,45 +118,50 @@ pub(super) fn bytes(matrix: &Tensor, order: Order) -> usize {
     bytes.checked_next_multiple_of(CACHE_LINE_BYTES).unwrap_or(usize::MAX)
 }
 
-/// Loads the kernel that [`copy`] will need.
-pub(super) fn load(device: &Device, matrix: &Tensor) -> Result<()> {
-    match matrix.dtype().bytes() {
-        1 => device.kernel::<repack<u8>>().map(drop),
-        2 => device.kernel::<repack<u16>>().map(drop),
-        _ => device.kernel::<repack<u32>>().map(drop),
-    }
+fn bits<Bits: Element>(matrix: &Tensor) -> Result<Tensor> {
+    matrix.reinterpret(Bits::DTYPE, matrix.shape(), matrix.strides(), 0)
 }
 
-/// Queues a copy of an operand into `workspace` from `offset_bytes` on, and returns it. A shared matrix is copied once.
-pub(super) fn copy(
-    stream: &Stream,
-    matrix: &Tensor,
-    order: Order,
-    workspace: &Tensor<u8>,
-    offset_bytes: usize,
-) -> Result<Tensor> {
-    let (from, dtype) = (by_lines(matrix, order), matrix.dtype());
-    let [planes, lines, pitch_bytes] = measure(matrix, order);
-    let (shape, pitch) = ([planes, lines, from.extents()[2]], pitch_bytes / dtype.bytes());
-    let to = workspace.reinterpret(dtype, shape, [lines * pitch, pitch, 1], offset_bytes)?;
-    match dtype.bytes() {
-        1 => launch::<u8>(stream, &from, &to)?,
-        2 => launch::<u16>(stream, &from, &to)?,
-        _ => launch::<u32>(stream, &from, &to)?,
+fn launch_transpose(stream: &Stream, from: &Tensor, to: &Tensor) -> Result<()> {
+    let [planes, cols, rows] = to.extents().map(|size| size as u32);
+    let [plane_stride, _, row_stride] = from.axis_strides().map(|stride| stride as u64);
+    let squares = rows.div_ceil(SIDE_BYTES).saturating_mul(cols.div_ceil(SIDE_BYTES)).saturating_mul(planes);
+    let (grid, pitch) = (Grid::new([squares], [transpose::THREADS]), to.strides()[1] as u64);
+    let arguments = (&bits::<u8>(from)?, &bits::<u8>(to)?, rows, cols, row_stride, plane_stride, pitch);
+    // SAFETY: both are live views of this shape, nobody else holds the workspace, and each square has its block.
+    unsafe { stream.device().kernel::<transpose_bytes>()?.on(stream).launch_unchecked(grid, arguments) }
+}
+
+fn launch_padding<Bits>(stream: &Stream, from: &Tensor, to: &Tensor, groups: Grouping<'_>) -> Result<()>
+where
+    transpose_groups<Bits>: Kernel,
+    Bits: Element,
+{
+    let ([_, cols, pitch], [_, col_stride, row_stride]) = (to.extents(), from.axis_strides());
+    let (side, device) = (SIDE_BYTES as usize / size_of::<Bits>(), stream.device());
+    let squares = pitch / side * cols.div_ceil(side);
+    if pitch >= 1 << 31 || squares >= 1 << 30 {
+        let what = format!("an operand of {pitch} rows and {cols} columns, once its groups are padded,");
+        return Err(Error::TooLarge { what, limit: format!("2^31 rows, and 2^30 squares of {side} a side") });
     }
-    Ok(by_lines(&to, order))
+    let mut call = Call::new(<transpose_groups<Bits>>::NAME, &[]);
+    let [cols, row_stride, col_stride, pitch] = [cols, row_stride, col_stride, pitch].map(|it| Value::Word(it as u64));
+    let values = [Value::Tensor(from), Value::Tensor(to), cols, row_stride, col_stride, pitch];
+    call.extend(<transpose_groups<Bits> as Kernel>::Parameters::KINDS, &values);
+    call.add_groups(groups);
+    let blocks = squares.min(TRANSPOSING_BLOCKS * device.description().sm_count as usize) as u32;
+    call.launch(stream, &device.function_of::<transpose_groups<Bits>>()?, Grid::new([blocks], [transpose::THREADS]))
 }
 
 fn launch<Bits: Element>(stream: &Stream, from: &Tensor, to: &Tensor) -> Result<()>
 where
     repack<Bits>: Kernel<Parameters = (*const Bits, *mut Bits, u32, u32, u64, u64, u64, u64)>,
 {
-    let bits = |matrix: &Tensor| matrix.reinterpret(Bits::DTYPE, matrix.shape(), matrix.strides(), 0);
     let [planes, rows, cols] = to.extents().map(|size| size as u32);
     let [plane_stride, row_stride, col_stride] = from.axis_strides().map(|stride| stride as u64);
     let squares = rows.div_ceil(SIDE).saturating_mul(cols.div_ceil(SIDE)).saturating_mul(planes);
     let (grid, pitch) = (Grid::new([squares], [THREADS]), to.strides()[1] as u64);
-    let arguments = (&bits(from)?, &bits(to)?, rows, cols, row_stride, col_stride, plane_stride, pitch);
+    let arguments = (&bits::<Bits>(from)?, &bits::<Bits>(to)?, rows, cols, row_stride, col_stride, plane_stride, pitch);
     // SAFETY: both are live views of this shape, nobody else holds the workspace, and each square has its block.
     unsafe { stream.device().kernel::<repack<Bits>>()?.on(stream).launch_unchecked(grid, arguments) }
 }

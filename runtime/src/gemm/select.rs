@@ -3,7 +3,7 @@
 //! Each candidate gets a modelled time: that of its tiles, plus the copies that it needs first.
 
 use crate::cost::{self, Workload};
-use crate::{Accumulation, Compiled, DType, DeviceDescription, GemmVariant, Order};
+use crate::{Accumulation, Compiled, DType, DeviceDescription, GemmVariant, GroupAxis, Order};
 
 /// The layouts in which TMA can reach a matrix where it lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,8 @@ pub(super) struct Problem {
     pub split: Option<u32>,
     /// Whether only `sm_80` variants will do.
     pub portable: bool,
+    /// With groups, the shape is a typical one's, and they are the planes.
+    pub groups: Option<GroupAxis>,
 }
 
 impl Problem {
@@ -78,6 +80,7 @@ impl Problem {
     /// Promoted sums also serve a caller who would accept fast ones.
     fn accepts(&self, variant: &GemmVariant) -> bool {
         variant.inputs == self.inputs
+            && variant.groups == self.groups
             && [self.accumulation, Accumulation::Promoted].contains(&variant.accumulation)
             && (!self.fuses || variant.tile.has_room_to_fuse())
             && (variant.tile.is_portable() || !self.portable)
@@ -216,6 +219,7 @@ mod tests {
             swap: None,
             split: None,
             portable: false,
+            groups: None,
         };
         select(&problem, &DeviceDescription::h100(), crate::gemm_variants()).unwrap()
     }
@@ -261,6 +265,7 @@ mod tests {
                     swap: None,
                     split: None,
                     portable,
+                    groups: None,
                 };
                 let variant = select(&problem, device, crate::gemm_variants()).unwrap().variant;
                 assert_eq!(variant.accumulation == Accumulation::Tf32, accumulation == Accumulation::Tf32);

@@ -66,6 +66,7 @@ mod tests {
                 swap: None,
                 split: None,
                 portable: false,
+                groups: None,
             };
             let other = Problem {
                 planes: [1 + at % 7; 3],

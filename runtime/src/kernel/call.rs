@@ -4,29 +4,31 @@ use tilewright_dsl::parameter::{Format, Kind};
 
 use super::argument::{MOST_ARGUMENTS, Value};
 use super::grid::MOST_EXTENT;
+use super::groups::Grouping;
 use super::overlap::{may_overlap, overlaps_itself};
 use super::spread;
 use crate::{DType, Error, Result, Tensor};
 
-/// A `gemm!` takes five arguments ahead of its epilogue's.
-pub(super) const CAPACITY: usize = MOST_ARGUMENTS + 5;
+/// A `gemm!` takes five arguments ahead of its epilogue's, and a `grouped_gemm!` one more after them.
+pub(super) const CAPACITY: usize = MOST_ARGUMENTS + 6;
 
 /// The arguments of one launch. It lives on the stack.
 pub(crate) struct Call<'a> {
     /// What errors call the kernel.
-    pub(super) kernel: &'static str,
+    pub kernel: &'static str,
     /// What they call its first parameters. The others are numbered from 1.
     names: &'static [&'static str],
     pairs: [(Kind, Value<'a>); CAPACITY],
     len: usize,
     /// Whether the matrices are those of the transposed product, while each `Spread` is as its caller gave it.
     pub swapped: bool,
+    pub(super) groups: Option<Grouping<'a>>,
 }
 
 impl<'a> Call<'a> {
     #[inline]
     pub fn new(kernel: &'static str, names: &'static [&'static str]) -> Self {
-        Self { kernel, names, pairs: [(Kind::Scale, Value::Absent); CAPACITY], len: 0, swapped: false }
+        Self { kernel, names, pairs: [(Kind::Scale, Value::Absent); CAPACITY], len: 0, swapped: false, groups: None }
     }
 
     /// Adds these parameters, each with its value.
@@ -38,11 +40,18 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Adds the groups, which are a kernel's last parameter.
+    #[inline]
+    pub fn add_groups(&mut self, groups: Grouping<'a>) {
+        self.extend(&[Kind::Groups], &[Value::Tensor(groups.sizes)]);
+        self.groups = Some(groups);
+    }
+
     pub(super) fn pairs(&self) -> &[(Kind, Value<'a>)] {
         &self.pairs[..self.len]
     }
 
-    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, Kind, &'a Tensor)> {
+    pub fn tensors(&self) -> impl Iterator<Item = (usize, Kind, &'a Tensor)> {
         self.pairs().iter().enumerate().filter_map(|(index, &(kind, value))| match value {
             Value::Tensor(tensor) => Some((index, kind, tensor)),
             _ => None,
@@ -54,7 +63,10 @@ impl<'a> Call<'a> {
         self.tensors().find(|(_, kind, _)| *kind == Kind::Output).map(|(index, _, tensor)| (index, tensor))
     }
 
-    fn name(&self, index: usize) -> String {
+    pub fn name(&self, index: usize) -> String {
+        if self.pairs[index].0 == Kind::Groups {
+            return "the list of sizes".to_owned();
+        }
         self.names.get(index).map_or_else(|| format!("argument {}", index + 1 - self.names.len()), |&name| name.into())
     }
 
@@ -109,11 +121,13 @@ impl<'a> Call<'a> {
         let mut sizes: [Option<(usize, usize, &Tensor)>; 3] = [None; 3];
         let output = self.output();
         let has_output = output.is_some();
+        // Groups are a batch, even where their rows lie in one matrix.
+        let batch = self.groups.map(|groups| groups.count()).or(output.map(|(_, output)| output.extents()[0]));
         for (index, kind, tensor) in self.tensors() {
             let extents = tensor.extents();
             if let (Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output, Some(output)) = (kind, output)
                 && extents[0] != output.1.extents()[0]
-                && (extents[0] != 1 || kind == Kind::Output)
+                && (kind == Kind::Output || (extents[0] != 1 && Some(extents[0]) != batch))
             {
                 return Err(self.refuse_batch((index, tensor), output));
             }
@@ -121,7 +135,7 @@ impl<'a> Call<'a> {
                 Kind::Lhs(..) => (&[0, 2], &extents[1..]),
                 Kind::Rhs(..) => (&[2, 1], &extents[1..]),
                 Kind::Output => (&[0, 1], &extents[1..]),
-                Kind::Spread => match spread::fault(tensor, output.map(|(_, output)| output)) {
+                Kind::Spread => match spread::fault(tensor, output.map(|(_, output)| output).zip(batch)) {
                     Some(reason) => return Err(self.refuse(index, reason)),
                     None => continue,
                 },
@@ -189,6 +203,7 @@ pub(crate) fn element(kind: Kind) -> Option<DType> {
     match kind {
         Kind::Scalar(dtype) | Kind::Slice(dtype) | Kind::DisjointSlice(dtype) | Kind::Pointer(dtype) => Some(dtype),
         Kind::Lhs(dtype, _) | Kind::Rhs(dtype, _) | Kind::PerRow(dtype) | Kind::PerColumn(dtype) => Some(dtype),
+        Kind::Groups => Some(DType::I32),
         Kind::Scale | Kind::AbsMax => Some(DType::F32),
         _ => None,
     }

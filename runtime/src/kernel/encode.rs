@@ -9,7 +9,7 @@ use super::grid::Grid;
 use super::matrix::Lines;
 use super::spread;
 use crate::cost::Workload;
-use crate::{DType, Error, Function, Order, Result, Stream, Tensor, TileSpec};
+use crate::{DType, Error, Function, GroupAxis, Order, Result, Stream, Tensor, TileSpec};
 
 const OPERAND_SWIZZLE_BYTES: u32 = 128;
 /// An empty slice has no memory, and Rust allows it any aligned address but null.
@@ -71,14 +71,24 @@ impl Call<'_> {
         if let Some((_, partition)) = tiles {
             writer.partition(partition);
         }
-        (0..self.pairs().len()).try_for_each(|index| self.encode(index, tiles.map(|(tile, _)| tile), &mut writer))?;
+        let others = self.pairs().len() - usize::from(self.groups.is_some());
+        (0..others).try_for_each(|index| self.encode(index, tiles.map(|(tile, _)| tile), &mut writer))?;
+        let faults = self.groups.map(|_| stream.fault_word()).transpose()?;
+        let faults = faults.as_ref().map(Tensor::as_any);
+        if let Some((groups, faults)) = self.groups.zip(faults) {
+            writer.groups(groups.layout(faults));
+        }
         let Some((_, _, first)) = self.tensors().next() else {
             return stream.launch(function, blocks, threads, writer.finish(), &[]);
         };
-        let mut uses = [first; CAPACITY + 2];
-        let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten());
+        let mut uses = [first; CAPACITY + 3];
+        let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten()).chain(faults);
         let count = uses.iter_mut().zip(tensors).map(|(slot, tensor)| *slot = tensor).count();
-        stream.launch(function, blocks, threads, writer.finish(), &uses[..count])
+        stream.launch(function, blocks, threads, writer.finish(), &uses[..count])?;
+        if faults.is_some() {
+            stream.expect_faults();
+        }
+        Ok(())
     }
 
     fn encode(&self, index: usize, tile: Option<TileSpec>, writer: &mut Writer) -> Result<()> {
@@ -121,6 +131,8 @@ impl Call<'_> {
                 self.refuse(index, reason)
             })?,
         };
+        let is_windowed = !boxes.k_major && self.groups.is_some_and(|groups| groups.axis == GroupAxis::K);
+        let lines = if is_windowed && !matrix.is_empty() { lines.windows(boxes.depth) } else { lines };
         let map = lines.map(boxes.dims(), OPERAND_SWIZZLE_BYTES);
         if boxes.is_mapped {
             return matrix.device().tensor_map(&map);

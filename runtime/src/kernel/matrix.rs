@@ -15,6 +15,7 @@ pub(crate) enum Obstacle {
     RaggedEnd,
     PlanePitch,
     EightBits,
+    Unpadded,
 }
 
 impl Obstacle {
@@ -27,6 +28,7 @@ impl Obstacle {
             Self::Pitch => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
             Self::RaggedEnd => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes long"),
             Self::PlanePitch => format!("its matrices are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
+            Self::Unpadded => "tensor cores need its groups transposed, and padded with zeros".to_owned(),
             Self::EightBits => "it holds 8-bit values".to_owned(),
         }
     }
@@ -90,6 +92,12 @@ impl Lines {
     pub fn placeholder(dtype: DType, near: u64) -> Self {
         let address = near / ALIGN_BYTES * ALIGN_BYTES;
         Self { dtype, address, dims: [1, 1], pitch_bytes: ALIGN_BYTES, planes: 1, plane_bytes: 0 }
+    }
+
+    /// One matrix as overlapping planes of `height` lines, of which one starts at each line. The last ones reach beyond
+    /// the matrix, and a kernel reads only those of their lines that do not.
+    pub fn windows(self, height: u32) -> Self {
+        Self { dims: [self.dims[0], height.into()], planes: self.dims[1], plane_bytes: self.pitch_bytes, ..self }
     }
 
     /// Kernels address three dimensions; the third is the batch.

@@ -4,6 +4,7 @@ mod argument;
 mod call;
 mod encode;
 mod grid;
+mod groups;
 mod matrix;
 mod overlap;
 mod spread;
@@ -18,7 +19,9 @@ pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MOST_ARGUMENTS, Value, Values};
 pub(crate) use self::call::Call;
 pub use self::grid::Grid;
+pub(crate) use self::groups::{Grouping, MOST_GROUPS};
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
+pub(crate) use self::overlap::{may_overlap, overlaps_itself};
 use crate::{Device, Error, Function, Result, Stream};
 
 /// The kernel `K`, loaded on a device. See [`Argument`] for what each type of parameter takes.
@@ -57,8 +60,11 @@ pub struct Launcher<K> {
 impl Device {
     /// Loads a `#[kernel]` function, the first time that it is asked for. It launches on the default stream.
     pub fn kernel<K: Kernel>(&self) -> Result<Launcher<K>> {
-        let function = self.function(K::compiled().ok_or(Error::NotCompiled { kernel: K::NAME })?)?;
-        Ok(Launcher { function, stream: self.stream(), kernel: PhantomData })
+        Ok(Launcher { function: self.function_of::<K>()?, stream: self.stream(), kernel: PhantomData })
+    }
+
+    pub(crate) fn function_of<K: Kernel>(&self) -> Result<Function> {
+        self.function(K::compiled().ok_or(Error::NotCompiled { kernel: K::NAME })?)
     }
 }
 

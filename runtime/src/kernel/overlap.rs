@@ -4,7 +4,7 @@ use crate::Tensor;
 
 /// Whether two elements may have one address. For a matrix it is exact; a batch's axes must nest.
 #[inline]
-pub(super) fn overlaps_itself(tensor: &Tensor) -> bool {
+pub(crate) fn overlaps_itself(tensor: &Tensor) -> bool {
     let (extents, strides) = (tensor.extents(), tensor.axis_strides());
     let ([planes, rows, cols], [_, row_stride, col_stride]) = (extents, strides);
     if tensor.len() <= 1 || (planes == 1 && col_stride == 1 && row_stride >= cols) {
@@ -29,7 +29,7 @@ fn gcd(a: usize, b: usize) -> usize {
 
 /// Whether two tensors may share a byte. Of those that interleave, only blocks of one matrix are known to be apart.
 #[inline]
-pub(super) fn may_overlap(first: &Tensor, second: &Tensor) -> bool {
+pub(crate) fn may_overlap(first: &Tensor, second: &Tensor) -> bool {
     let (low, high) = if first.address() <= second.address() { (first, second) } else { (second, first) };
     let distance = high.address() - low.address();
     if distance >= low.span_bytes() || high.is_empty() {

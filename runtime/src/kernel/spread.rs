@@ -4,18 +4,17 @@ use tilewright_dsl::parameter::{Format, Writer};
 
 use crate::{DType, Tensor};
 
-/// Why a tensor cannot be a `Spread` of this output, if it cannot.
-pub(super) fn fault(spread: &Tensor, output: Option<&Tensor>) -> Option<String> {
+/// Why a tensor cannot be a `Spread` of this output in a batch of so many, if it cannot.
+pub(super) fn fault(spread: &Tensor, output: Option<(&Tensor, usize)>) -> Option<String> {
     if !matches!(spread.dtype(), DType::F32 | DType::F16 | DType::BF16) {
         return Some(format!("holds {}, but must hold f32, f16 or bf16", spread.dtype()));
     }
-    let Some(output) = output else {
+    let Some((output, batch)) = output else {
         return Some("takes its shape from an `Output`, and the kernel has none".to_owned());
     };
-    let (shape, whole) = (spread.shape(), output.shape());
-    let fits = shape.len() <= 3 && spread.extents().iter().zip(output.extents()).all(|(&n, of)| n == 1 || n == of);
+    let (shape, whole, [_, m, n]) = (spread.shape(), output.shape(), output.extents());
+    let fits = shape.len() <= 3 && spread.extents().iter().zip([batch, m, n]).all(|(&n, of)| n == 1 || n == of);
     (!fits).then(|| {
-        let [_, m, n] = output.extents();
         format!(
             "has shape {shape:?}, which does not broadcast to the output's {whole:?}; a value for each column has \
              shape [1, {n}], and one for each row [{m}, 1]"

@@ -6,6 +6,7 @@ use super::bound::{Format, Summation, least_within};
 use super::fusion::{Fusion, Peak};
 use super::sums::{self, Lines};
 use super::{Comparison, Report, problem_shape, sample};
+use crate::gemm::Options;
 use crate::{Accumulation, DType, Error, Gemm, Result, Tensor, rounding};
 
 /// With fewer elements, cancellation in one of them can make the RMS relative error anything.
@@ -50,6 +51,8 @@ fn format(dtype: DType) -> Result<Format> {
 }
 
 impl<'a> GemmCheck<'a> {
+    pub(super) const DEFAULT_BUDGET: u64 = 1 << 31;
+
     /// A check of the plain product, with promoted sums.
     pub fn new<A, B>(a: &Tensor<A>, b: &Tensor<B>) -> Self {
         Self {
@@ -59,7 +62,7 @@ impl<'a> GemmCheck<'a> {
             accumulation: Accumulation::default(),
             epilogue: None,
             fusion: None,
-            budget: 1 << 31,
+            budget: Self::DEFAULT_BUDGET,
             zero_mean: false,
             exact: false,
             crossings: OnceCell::new(),
@@ -71,7 +74,11 @@ impl<'a> GemmCheck<'a> {
     ///
     /// The options' tensors are read now, so call it before the product runs if that has an amax or updates C in place.
     pub fn of(gemm: &Gemm<'_>) -> Result<Self> {
-        let ([a, b], accumulation, options) = gemm.parts();
+        let (operands, accumulation, options) = gemm.parts();
+        Self::of_parts(operands, accumulation, options)
+    }
+
+    pub(super) fn of_parts([a, b]: [&Tensor; 2], accumulation: Accumulation, options: &Options<'_>) -> Result<Self> {
         let scales = options.single_scales.into_iter().flatten().map(|scale| Ok(scale.to_f64()?[0]));
         let (scale, fusion) = (scales.product::<Result<f64>>()?, Fusion::read(options)?);
         Ok(Self { scale, accumulation, fusion, ..Self::new(a, b) })

@@ -36,6 +36,7 @@
 mod bound;
 mod check;
 mod fusion;
+mod grouped;
 mod report;
 mod sample;
 mod sums;
@@ -45,6 +46,7 @@ mod tests;
 pub use self::check::GemmCheck;
 #[cfg(feature = "testing")]
 pub(crate) use self::fusion::Broadcast;
+pub use self::grouped::GroupedCheck;
 pub use self::report::{Comparison, Report};
 use crate::{Error, Result, Tensor};
 

@@ -46,6 +46,51 @@ pub struct Report {
     pub amax_passed: Option<bool>,
 }
 
+impl Report {
+    /// Of no elements.
+    pub(super) fn empty() -> Self {
+        let (rms_relative_error, rms_limit) = (0.0, None);
+        Self {
+            passed: true,
+            checked: 0,
+            total: 0,
+            failed: 0,
+            worst: None,
+            rms_relative_error,
+            rms_limit,
+            amax_passed: None,
+        }
+    }
+
+    /// Of one element.
+    pub(super) fn of_one([batch, row, col]: [usize; 3], found: f64, [expected, bound]: [f64; 2]) -> Self {
+        let is_due = found == expected || (found.is_nan() && expected.is_nan());
+        // `min` turns a NaN into infinity.
+        let error = if is_due { 0.0 } else { (found - expected).abs().min(f64::INFINITY) };
+        let passed = is_due || (error.is_finite() && error <= bound);
+        let worst = Some(Comparison { batch, row, col, found, expected, error, bound });
+        Self { passed, checked: 1, total: 1, failed: usize::from(!passed), worst, ..Self::empty() }
+    }
+
+    /// Takes in the report of another part of the result. The RMS error stays that of the part where it is worst.
+    pub(super) fn merge(&mut self, other: Self) {
+        let share = |error: f64, bound: f64| if error == 0.0 { 0.0 } else { error / bound };
+        let rank = |report: &Self| report.worst.map(|worst| (report.failed > 0, share(worst.error, worst.bound)));
+        if rank(&other) > rank(self) {
+            self.worst = other.worst;
+        }
+        let rms = |report: &Self| {
+            (report.rms_limit.map(|limit| report.rms_relative_error / limit), report.rms_relative_error)
+        };
+        if rms(&other) > rms(self) {
+            (self.rms_relative_error, self.rms_limit) = (other.rms_relative_error, other.rms_limit);
+        }
+        self.passed &= other.passed;
+        (self.checked, self.total, self.failed) =
+            (self.checked + other.checked, self.total + other.total, self.failed + other.failed);
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { checked, total, failed, .. } = *self;

@@ -95,7 +95,9 @@ impl Graph {
     pub fn launch(&self) -> Result<()> {
         refuse_if_capturing("launch a graph")?;
         let queue = self.stream.queue();
-        queue.backend.launch_graph(queue.handle, *lock(&self.handle))
+        queue.backend.launch_graph(queue.handle, *lock(&self.handle))?;
+        self.stream.expect_faults();
+        Ok(())
     }
 }
 

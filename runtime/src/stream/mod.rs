@@ -1,6 +1,7 @@
 //! Queues of work.
 
 mod event;
+mod faults;
 mod graph;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 pub use self::event::Event;
+use self::faults::Faults;
 pub use self::graph::Graph;
 use self::graph::Recording;
 pub(crate) use self::graph::refuse_if_capturing;
@@ -36,18 +38,22 @@ pub(crate) struct StreamState {
     pub queue: Arc<Queue>,
     workspaces: Mutex<Workspaces>,
     tickets: Mutex<Option<Arc<Buffer>>>,
+    faults: Faults,
 }
 
 impl StreamState {
     pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { queue: Queue::new(backend)?, workspaces: Mutex::default(), tickets: Mutex::default() }))
+        Ok(Self::of(Queue::new(backend)?))
+    }
+
+    fn of(queue: Arc<Queue>) -> Arc<Self> {
+        Arc::new(Self { queue, workspaces: Mutex::default(), tickets: Mutex::default(), faults: Faults::default() })
     }
 
     /// The state for another library's stream.
     #[cfg(feature = "cust")]
     pub fn borrow(backend: Arc<dyn Backend>, handle: crate::backend::Handle) -> Arc<Self> {
-        let queue = Arc::new(Queue { backend, handle, is_borrowed: true });
-        Arc::new(Self { queue, workspaces: Mutex::default(), tickets: Mutex::default() })
+        Self::of(Arc::new(Queue { backend, handle, is_borrowed: true }))
     }
 }
 
@@ -61,10 +67,11 @@ impl Stream {
         &self.device
     }
 
-    /// Waits for the work queued so far.
+    /// Waits for the work queued so far, and reports a bad group size that it met.
     pub fn synchronize(&self) -> Result<()> {
         refuse_if_capturing("wait for a stream")?;
-        self.queue().backend.synchronize(Some(self.queue().handle))
+        self.queue().backend.synchronize(Some(self.queue().handle))?;
+        self.report_faults()
     }
 
     /// Makes later work on this stream wait for the work now queued on `other`. The host does not wait.
@@ -118,11 +125,7 @@ impl Stream {
     pub(crate) fn tickets(&self, count: usize) -> Result<Tensor<u8>> {
         let (mut tickets, bytes) = (lock(&self.state.tickets), count * size_of::<u32>());
         if tickets.as_ref().is_none_or(|buffer| buffer.bytes < bytes as u64) {
-            let fresh = self.empty(DType::U8, [bytes.max(USUAL_TICKET_BYTES)])?;
-            // Even during a capture this happens now, and once.
-            let fill = Command::Fill { address: fresh.address(), byte: 0, bytes: fresh.span_bytes() };
-            self.queue().backend.submit(self.queue().handle, &fill)?;
-            *tickets = Some(fresh.buffer().clone());
+            *tickets = Some(self.zeroed_now(bytes.max(USUAL_TICKET_BYTES))?);
         }
         Tensor::prefix(&self.device, tickets.clone().expect("they were just made"), bytes)
     }

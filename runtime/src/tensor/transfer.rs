@@ -73,6 +73,7 @@ impl<T> Tensor<T> {
 
     fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
         self.settle("read a tensor")?;
+        self.device().stream().report_faults()?;
         if self.is_empty() {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! `gemm!`.
+//! `gemm!` and `grouped_gemm!`.
 
 mod epilogue;
 mod parse;
@@ -13,13 +13,13 @@ use self::parse::Body;
 use self::variants::Variant;
 use crate::pass::{Entry, Pass, entry_point};
 
-pub fn expand(input: TokenStream) -> TokenStream {
+pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
     let families = |input: ParseStream<'_>| {
         let mut output = TokenStream::new();
         while !input.is_empty() {
             let (attributes, visibility): (_, Visibility) = (Attribute::parse_outer(input)?, input.parse()?);
             let (name, body): (Ident, TokenTree) = (input.parse()?, input.parse()?);
-            let items = family(&name, body).unwrap_or_else(|error| {
+            let items = family(&name, body, is_grouped).unwrap_or_else(|error| {
                 let (error, stub) = (error.into_compile_error(), implement(&name, quote!(()), quote!(None), &[]));
                 quote!(#error #stub)
             });
@@ -30,8 +30,8 @@ pub fn expand(input: TokenStream) -> TokenStream {
     families.parse2(input).unwrap_or_else(Error::into_compile_error)
 }
 
-fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
-    let body = (|input: ParseStream<'_>| Body::parse(input, name.span())).parse2(body.into())?;
+fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream> {
+    let body = (|input: ParseStream<'_>| Body::parse(input, name.span(), is_grouped)).parse2(body.into())?;
     let variants = variants::list(name, &body)?;
     let epilogue::Expanded { implementor, mut items, reference } = epilogue::expand(name, &body)?;
     let arguments = quote!(<#implementor as ::tilewright_dsl::epilogue::Epilogue>::Arguments);
@@ -85,12 +85,17 @@ fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
         _ if variant.fast => quote!(Fast),
         _ => quote!(Promoted),
     };
+    let groups = match variant.groups.map(|axis| format_ident!("{axis}")) {
+        Some(axis) => quote!(Some(#module::GroupAxis::#axis)),
+        None => quote!(None),
+    };
     let (name, tile, compiled) = (&variant.name, variant.tile.spec(), pass.compiled(&variant.name));
     quote!(#module::GemmVariant::new(
         #name,
         (::tilewright_dsl::DType::#a, ::tilewright_dsl::DType::#b),
         (#module::Order::#a_layout, #module::Order::#b_layout),
         #module::Accumulation::#mode,
+        #groups,
         #tile,
         #compiled,
     ))
@@ -105,11 +110,18 @@ fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> 
     let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
     let operands = quote!(#a, #dsl::tile::#a_layout, #b, #dsl::tile::#b_layout);
     let multiplier = if variant.promotes() { quote!(PromotedAccumulator) } else { quote!(Accumulator) };
+    let mut lists = vec![quote!(#dsl::engine::dense::Problem<#operands>), arguments.clone()];
+    lists.extend(variant.groups.map(|_| quote!((#dsl::tile::Groups,))));
+    let kernel = match variant.groups {
+        None => quote!(dense::gemm),
+        Some("M") => quote!(grouped::along_m),
+        Some(_) => quote!(grouped::along_k),
+    };
     let entry = entry_point(
         &variant.name,
         Some(quote!(#dsl::tile::Block<#tile>)),
-        &[quote!(#dsl::engine::dense::Problem<#operands>), arguments.clone()],
-        quote!(#dsl::engine::dense::gemm::<#tile, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>),
+        &lists,
+        quote!(#dsl::engine::#kernel::<#tile, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>),
     );
     let tiling = variant.tile.implement_for(&tile);
     quote!(const _: () = { struct #tile; #tiling #entry };)

@@ -1,7 +1,7 @@
 //! A `gemm!` as written.
 
 use proc_macro2::Span;
-use syn::parse::{Parse, ParseStream};
+use syn::parse::ParseStream;
 use syn::{Error, ExprClosure, Result, Token, Type};
 
 use crate::fields::{Located, parse_choice, parse_fields, parse_list, parse_pair};
@@ -15,9 +15,15 @@ pub struct Lists {
     pub inputs: Option<Vec<Pair>>,
     pub layouts: Option<Vec<Pair>>,
     pub accumulation: Option<Vec<Located<&'static str>>>,
+    pub groups: Option<Vec<Located<&'static str>>>,
 }
 
-const LIST_KEYS: [&str; 3] = ["inputs", "layouts", "accumulation"];
+const LIST_KEYS: [&str; 4] = ["inputs", "layouts", "accumulation", "groups"];
+
+/// Only a grouped family has the last.
+fn list_keys(is_grouped: bool) -> &'static [&'static str] {
+    &LIST_KEYS[..LIST_KEYS.len() - usize::from(!is_grouped)]
+}
 
 impl Lists {
     fn parse_value(&mut self, key: &str, input: ParseStream<'_>) -> Result<()> {
@@ -31,6 +37,10 @@ impl Lists {
             "layouts" => {
                 let layouts = |input: ParseStream<'_>| parse_pair(input, "a layout", &["RowMajor", "ColMajor"]);
                 self.layouts = Some(parse_list(input, layouts)?);
+            }
+            "groups" => {
+                let axis = |input: ParseStream<'_>| parse_choice(input, "an axis that groups share out", &["M", "K"]);
+                self.groups = Some(parse_list(input, axis)?);
             }
             _ => {
                 let mode = |input: ParseStream<'_>| parse_choice(input, "a way to accumulate", &["Promoted", "Fast"]);
@@ -46,10 +56,10 @@ pub struct TileEntry {
     pub lists: Lists,
 }
 
-impl Parse for TileEntry {
-    fn parse(input: ParseStream<'_>) -> Result<Self> {
+impl TileEntry {
+    fn parse<const IS_GROUPED: bool>(input: ParseStream<'_>) -> Result<Self> {
         let (mut fields, mut lists) = (TileFields::default(), Lists::default());
-        let braces = parse_fields(input, &[&tile::KEYS[..], &LIST_KEYS].concat(), |key, input| {
+        let braces = parse_fields(input, &[&tile::KEYS[..], list_keys(IS_GROUPED)].concat(), |key, input| {
             if LIST_KEYS.contains(&key) { lists.parse_value(key, input) } else { fields.parse_value(key, input) }
         })?;
         Ok(Self { tile: fields.check(braces)?, lists })
@@ -64,6 +74,7 @@ pub enum Epilogue {
 /// What stands between a family's braces.
 #[derive(Default)]
 pub struct Body {
+    pub is_grouped: bool,
     pub lists: Lists,
     pub tiles: Vec<TileEntry>,
     pub epilogue: Option<Epilogue>,
@@ -72,11 +83,12 @@ pub struct Body {
 
 impl Body {
     /// `name` is where to report what is missing.
-    pub fn parse(input: ParseStream<'_>, name: Span) -> Result<Self> {
-        let mut body = Self::default();
-        parse_fields(input, &[&LIST_KEYS[..], &["tiles", "epilogue", "reference"]].concat(), |key, input| {
+    pub fn parse(input: ParseStream<'_>, name: Span, is_grouped: bool) -> Result<Self> {
+        let mut body = Self { is_grouped, ..Self::default() };
+        let entry = if is_grouped { TileEntry::parse::<true> } else { TileEntry::parse::<false> };
+        parse_fields(input, &[list_keys(is_grouped), &["tiles", "epilogue", "reference"]].concat(), |key, input| {
             match key {
-                "tiles" => body.tiles = parse_list(input, TileEntry::parse)?,
+                "tiles" => body.tiles = parse_list(input, entry)?,
                 "epilogue" if input.peek(Token![|]) => body.epilogue = Some(Epilogue::Closure(input.parse()?)),
                 "epilogue" => body.epilogue = Some(Epilogue::Type(input.parse()?)),
                 "reference" => body.reference = Some(input.parse()?),

@@ -13,6 +13,8 @@ pub struct Variant {
     pub inputs: [&'static str; 2],
     pub layouts: [&'static str; 2],
     pub fast: bool,
+    /// The axis that groups share out.
+    pub groups: Option<&'static str>,
     pub tile: Tile,
 }
 
@@ -37,9 +39,14 @@ pub fn list(family: &Ident, body: &Body) -> Result<Vec<Variant>> {
         let layouts = layouts.ok_or_else(|| missing("layouts: [(RowMajor, ColMajor)]"))?;
         let modes = own.accumulation.as_ref().or(shared.accumulation.as_ref());
         let fast_or_not = modes.map_or(vec![false], |modes| modes.iter().map(|mode| mode.value == "Fast").collect());
-        for (inputs, layouts) in inputs.iter().flat_map(|types| layouts.iter().map(move |layouts| (types, layouts))) {
+        let axes = match own.groups.as_ref().or(shared.groups.as_ref()) {
+            Some(axes) => axes.iter().map(|axis| Some(axis.value)).collect(),
+            None => vec![body.is_grouped.then_some("M")],
+        };
+        let pairs = || inputs.iter().flat_map(|types| layouts.iter().map(move |layouts| (types, layouts)));
+        for (groups, (inputs, layouts)) in axes.into_iter().flat_map(|axis| pairs().map(move |pair| (axis, pair))) {
             for &fast in if is_fp8(inputs.value[0]) && !entry.tile.portable { &fast_or_not[..] } else { &[false] } {
-                let variant = combine(family, inputs, layouts, fast, entry.tile)?;
+                let variant = combine(family, [inputs, layouts], fast, groups, entry.tile)?;
                 if !names.insert(variant.name.clone()) {
                     let message = format!("the variant `{}` is listed twice: remove one", variant.name);
                     return Err(Error::new(entry.tile.span, message));
@@ -51,7 +58,13 @@ pub fn list(family: &Ident, body: &Body) -> Result<Vec<Variant>> {
     Ok(variants)
 }
 
-fn combine(family: &Ident, inputs: &Pair, layouts: &Pair, fast: bool, tile: Tile) -> Result<Variant> {
+fn combine(
+    family: &Ident,
+    [inputs, layouts]: [&Pair; 2],
+    fast: bool,
+    groups: Option<&'static str>,
+    tile: Tile,
+) -> Result<Variant> {
     let ([a, b], Tile { rows, cols, .. }) = (inputs.value, tile);
     if a != b && !(is_fp8(a) && is_fp8(b)) {
         return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two 8-bit types"));
@@ -62,12 +75,16 @@ fn combine(family: &Ident, inputs: &Pair, layouts: &Pair, fast: bool, tile: Tile
     if !matches!(a, "f16" | "bf16") && layouts.value != ["RowMajor", "ColMajor"] {
         return layouts.refuse(format!("tensor cores read {a} only with K contiguous: use `(RowMajor, ColMajor)`"));
     }
+    if groups == Some("K") && matches!(a, "f16" | "bf16") && layouts.value != ["ColMajor", "RowMajor"] {
+        return layouts
+            .refuse(format!("groups along K read {a} with a line to each token: use `(ColMajor, RowMajor)`"));
+    }
     if layouts.value[1] == "RowMajor" && cols % 64 != 0 {
         let message = format!("a `RowMajor` B is loaded 64 columns at a time: use a multiple of 64, not {cols}");
         return Err(Error::new(tile.span, message));
     }
-    let name = name(family, inputs.value, layouts.value, fast, &tile);
-    let variant = Variant { name, inputs: inputs.value, layouts: layouts.value, fast, tile };
+    let name = name(family, inputs.value, layouts.value, fast, groups, &tile);
+    let variant = Variant { name, inputs: inputs.value, layouts: layouts.value, fast, groups, tile };
     if variant.promotes() && tile.promotion_cols().is_none() {
         let message = format!(
             "a {rows}x{cols} tile leaves no registers for promoted accumulation: use a smaller tile, or give this one \
@@ -79,13 +96,21 @@ fn combine(family: &Ident, inputs: &Pair, layouts: &Pair, fast: bool, tile: Tile
 }
 
 /// Such as `dense_e4m3_e5m2_rc_128x256_s4_c2x1_fast`.
-fn name(family: &Ident, [a, b]: [&str; 2], layouts: [&str; 2], fast: bool, tile: &Tile) -> String {
+fn name(
+    family: &Ident,
+    [a, b]: [&str; 2],
+    layouts: [&str; 2],
+    fast: bool,
+    groups: Option<&str>,
+    tile: &Tile,
+) -> String {
     let Tile { rows, cols, stages, consumers, cluster: [m, n], .. } = *tile;
     let parts = [
         Some(family.to_string().to_snake_case()),
         Some(a.to_owned()),
         (a != b).then(|| b.to_owned()),
         Some(layouts.map(|layout| layout[..1].to_lowercase()).concat()),
+        groups.map(|axis| format!("g{}", axis.to_lowercase())),
         Some(format!("{rows}x{cols}_s{stages}")),
         (m * n > 1).then(|| format!("c{m}x{n}")),
         (consumers != Tile::default_consumers(rows) && !tile.ping_pong && !tile.unified)

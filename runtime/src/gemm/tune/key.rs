@@ -25,8 +25,19 @@ impl Key {
 fn spell(problem: &Problem) -> String {
     // Every field is named, so that a new one cannot be forgotten. It must add nothing at its default value, or the
     // timings in users' files would no longer be found.
-    let Problem { shape: [m, n, k], planes, fuses, inputs: (a, b), output, accumulation, reach, swap, split, portable } =
-        *problem;
+    let Problem {
+        shape: [m, n, k],
+        planes,
+        fuses,
+        inputs: (a, b),
+        output,
+        accumulation,
+        reach,
+        swap,
+        split,
+        portable,
+        groups,
+    } = *problem;
     let [of_a, of_b, of_d] = reach.map(|Reach { row_major, col_major }| match (row_major, col_major) {
         (true, true) => "both",
         (true, false) => "row",
@@ -36,6 +47,7 @@ fn spell(problem: &Problem) -> String {
     let mut words = vec![format!("{m}x{n}x{k} a={a}:{of_a} b={b}:{of_b} d={output}:{of_d}")];
     words.extend((accumulation != Accumulation::Promoted).then(|| format!("{accumulation:?}").to_lowercase()));
     words.extend((planes != [1; 3]).then(|| format!("planes={},{},{}", planes[0], planes[1], planes[2])));
+    words.extend(groups.map(|axis| format!("groups={axis:?}")));
     words.extend(fuses.then(|| "fused".to_owned()));
     words.extend(portable.then(|| "portable".to_owned()));
     words.extend(swap.map(|swap| format!("swap={swap}")));

@@ -1,7 +1,7 @@
 //! Runs candidates on random stand-ins for the caller's matrices.
 
 use super::super::{Candidate, Gemm};
-use crate::reference::{self, GemmCheck};
+use crate::reference::{self, GemmCheck, GroupedCheck};
 use crate::{Graph, Result, Stream, Tensor};
 
 /// About 128 rows by 128 columns of a large product.
@@ -46,16 +46,18 @@ impl<'a> Trial<'a> {
     /// The bare product is held to the `f64` reference. A family's epilogue cannot be taken off, so there each result
     /// is held to the first candidate's.
     pub fn check(&self, candidates: &[Candidate]) -> Result<Vec<Option<String>>> {
-        let ([a, b, d], Gemm { accumulation, family, .. }) = (&self.sets[0], self.gemm);
-        let bare = Gemm { accumulation, family, ..Gemm::new(a, b) }.on(self.stream);
+        let ([a, b, d], Gemm { accumulation, family, groups, .. }) = (&self.sets[0], self.gemm);
+        let bare = Gemm { accumulation, family, groups, ..Gemm::new(a, b) }.on(self.stream);
         let gemm = if family.is_plain { bare } else { Gemm { a, b, ..self.gemm } };
         let check = GemmCheck::new(a, b).accumulation(accumulation).budget(CHECKED_MULTIPLY_ADDS).zero_mean();
+        let grouped = groups.map(|_| GroupedCheck::of_gemm(&bare, d)).transpose()?;
+        let grouped = grouped.map(|check| check.budget(CHECKED_MULTIPLY_ADDS).zero_mean());
         let mut first = None;
         let judge = |candidate: &Candidate| {
             self.stream.fill(d, 0xFF)?;
             forced(gemm, candidate).run_into(d)?;
             if family.is_plain {
-                let report = check.check(d)?;
+                let report = grouped.as_ref().map_or_else(|| check.check(d), |grouped| grouped.check(d))?;
                 return Ok((!report.passed).then(|| report.to_string()));
             }
             let values = reference::sample_of(d)?;

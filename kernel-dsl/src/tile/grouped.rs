@@ -1,0 +1,129 @@
+//! The orders of work for groups: where they share out M, and where they share out K.
+
+use core::hint::select_unpredictable;
+use core::marker::PhantomData;
+
+use super::block::{Block, place_in_cluster};
+use super::groups::{Cutting, GroupCursor, Groups};
+use super::partition::Partition;
+use super::schedule::{Persistent, Scheduler, Window, Work};
+use super::tiling::{K_BLOCK_BYTES, Tiling};
+use crate::instruction::special;
+use crate::{DType, Operand};
+
+/// Each group has its own rows of A and of the output, and its own plane of B.
+///
+/// Tiles are numbered through the groups, and in each down its bands. A cluster takes neighbouring numbers, and shares
+/// B only where they lie in one column: to round a group up to whole clusters would waste twice the rows.
+pub(crate) struct AlongM<T> {
+    partition: Partition,
+    cursor: GroupCursor,
+    passed: u32,
+    tiling: PhantomData<T>,
+}
+
+/// Each group has its own range of K, and its own plane of the output.
+pub(crate) struct AlongK<T> {
+    tiles: Persistent<T>,
+    /// The blocks of K that the launch assumed, and by which it cut its last tiles.
+    assumed_blocks: u32,
+    cursor: GroupCursor,
+    depth: u32,
+    is_padded: bool,
+}
+
+impl<T> Clone for AlongM<T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
+impl<T> Clone for AlongK<T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { tiles: self.tiles.clone(), ..*self }
+    }
+}
+
+/// Whether operands of this type come with K contiguous, and each group padded with zeros to whole stages. Others have
+/// a line for each index of K, as their callers hold them.
+#[inline(always)]
+pub const fn is_padded_along_k(dtype: DType) -> bool {
+    dtype.bytes() != 2
+}
+
+impl<T: Tiling> Block<T> {
+    #[inline(always)]
+    pub(crate) fn along_m(&self, groups: Groups) -> AlongM<T> {
+        AlongM { partition: self.partition, cursor: groups.cursor(), passed: 0, tiling: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn along_k<E: Operand>(&self, groups: Groups) -> AlongK<T> {
+        AlongK {
+            tiles: self.persistent(),
+            assumed_blocks: self.partition.shares.k_blocks,
+            cursor: groups.cursor(),
+            depth: K_BLOCK_BYTES / const { E::DTYPE.bytes() } as u32,
+            is_padded: const { is_padded_along_k(E::DTYPE) },
+        }
+    }
+}
+
+// SAFETY: each number goes to one block, and no two give the same rows and columns. All have the same range of K.
+unsafe impl<T: Tiling> Scheduler for AlongM<T> {
+    const IS_COLLECTIVE: bool = true;
+
+    #[inline(always)]
+    #[track_caller]
+    fn next_work(&mut self) -> Option<Work> {
+        let ([along_m, along_n], [m, n], shares) = (T::SPEC.cluster, place_in_cluster::<T>(), self.partition.shares);
+        let first = special::block_idx_x() / T::SPEC.cluster_blocks() * along_m + self.passed;
+        self.passed += shares.clusters * along_m;
+        let group = self.cursor.seek_piece(first + m, Cutting { rows: T::SPEC.rows, across: self.partition.across() });
+        if first >= self.cursor.pieces_end() {
+            return None;
+        }
+        // A block beyond the last tile still keeps its cluster in step, and stores nothing.
+        let exists = first + m < self.cursor.pieces_end();
+        let number = select_unpredictable(exists, first + m - group.first_piece, 0);
+        let ([down, across], run) = self.partition.place_among(group.len.div_ceil(T::SPEC.rows), number);
+        let corner = [group.index, group.start + down * T::SPEC.rows, (across * along_n + n) * T::SPEC.cols];
+        let shares_b = exists & (down >= run.start + m) & (down + along_m <= run.end + m);
+        let row_end = select_unpredictable(exists, group.start + group.len, 0);
+        Some(Work::new(corner, 0..shares.k_blocks).above(row_end, shares_b))
+    }
+
+    #[inline(always)]
+    fn first_spare_row(&self) -> Option<u32> {
+        Some(self.cursor.first_spare_row())
+    }
+}
+
+// SAFETY: the tiles and parts are those of the partition, and the parts of a tile meet end to end.
+unsafe impl<T: Tiling> Scheduler for AlongK<T> {
+    const IS_COLLECTIVE: bool = true;
+
+    #[inline(always)]
+    #[track_caller]
+    fn next_work(&mut self) -> Option<Work> {
+        let work = self.tiles.next_work()?;
+        // Cut tiles come first, though they are the last planes'.
+        if work.plane() + 1 < self.cursor.passed() {
+            self.cursor.rewind();
+        }
+        let group = self.cursor.seek_group(work.plane(), Cutting { rows: self.depth, across: 1 });
+        let blocks = group.len.div_ceil(self.depth);
+        let mut range = 0..blocks;
+        if work.parts > 1 {
+            let (assumed, step) = (work.k_range(), u32::MAX / self.assumed_blocks.max(1));
+            let scaled = |block: u32| ((u64::from(block * step) * u64::from(blocks + 1)) >> 32) as u32;
+            range =
+                scaled(assumed.start)..if assumed.end == self.assumed_blocks { blocks } else { scaled(assumed.end) };
+        }
+        let first = if self.is_padded { group.first_piece * self.depth } else { group.start };
+        let len = group.len.min(range.end * self.depth);
+        Some(work.within(Window { first, len }, range))
+    }
+}

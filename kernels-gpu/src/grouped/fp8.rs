@@ -1,0 +1,29 @@
+//! Grouped products of 8-bit matrices.
+
+tilewright_dsl::grouped_gemm! {
+    pub Grouped {
+        inputs: [(e4m3, e4m3)],
+        layouts: [(RowMajor, ColMajor)],
+        accumulation: [Promoted, Fast],
+        tiles: [
+            { shape: [128, 256], cluster: [2, 1] },
+            { shape: [128, 192], stages: 5, cluster: [2, 1], accumulation: [Promoted] },
+            { shape: [128, 176], stages: 5, cluster: [2, 1], accumulation: [Promoted] },
+            { shape: [128, 128], cluster: [2, 1], accumulation: [Promoted], groups: [M, K] },
+            { shape: [128, 128], cluster: [2, 1], schedule: PingPong, accumulation: [Fast], groups: [M, K] },
+            { shape: [64, 128] },
+        ],
+    }
+
+    /// The pairs of a backward pass, where gradients are e5m2.
+    pub GroupedMixed {
+        inputs: [(e5m2, e4m3)],
+        layouts: [(RowMajor, ColMajor)],
+        groups: [M, K],
+        tiles: [
+            { shape: [128, 192], stages: 5, cluster: [2, 1] },
+            { shape: [128, 128], cluster: [2, 1], schedule: PingPong, accumulation: [Fast] },
+            { shape: [128, 128], inputs: [(e4m3, e5m2), (e5m2, e5m2)] },
+        ],
+    }
+}

@@ -1,0 +1,182 @@
+//! Judges a grouped product: each group as a product of its own.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::{Comparison, GemmCheck, Report, sample};
+use crate::gemm::BiasGradient;
+use crate::kernel::Grouping;
+use crate::{Error, Gemm, GroupAxis, GroupedGemm, Result, Tensor};
+
+/// Checks the results of a [`GroupedGemm`] within the [derived bound](super): every group, the zeros after the last, and
+/// the bias's gradient. The rows that a mask leaves out are not looked at.
+///
+/// In a report, `batch` is the group, and `row` counts as the output does.
+#[must_use]
+pub struct GroupedCheck<'a> {
+    axis: GroupAxis,
+    shape: Vec<usize>,
+    /// Each group's rows and its check.
+    groups: Vec<(Range<usize>, GemmCheck<'a>)>,
+    spare_rows: Range<usize>,
+    /// The gradient's tensor, and what each element should be, give or take so much.
+    bias_gradient: Option<(Tensor, Vec<[f64; 2]>)>,
+    typical: [usize; 3],
+    budget: u64,
+}
+
+/// Each group's rows. A bad size counts as it does on the device.
+fn ranges(groups: &Grouping<'_>) -> Result<Vec<Range<usize>>> {
+    let mut end = 0;
+    let range = |size: f64| {
+        let start = if groups.is_masked { 0 } else { end };
+        end = (start + size as usize).min(groups.rows);
+        start..end
+    };
+    Ok(groups.sizes.to_f64()?.into_iter().map(range).collect())
+}
+
+/// A group's part of something that has the output's axes, or broadcasts to them.
+fn part(tensor: &Tensor, axis: GroupAxis, group: usize, rows: &Range<usize>) -> Result<Tensor> {
+    let plane = tensor.plane(group)?;
+    if axis == GroupAxis::M && plane.shape()[0] >= rows.end { plane.narrow(0, rows.clone()) } else { Ok(plane) }
+}
+
+/// As [`part`], but a single row stands for all.
+fn spread_part(tensor: &Tensor, axis: GroupAxis, group: usize, rows: &Range<usize>) -> Result<Tensor> {
+    if tensor.extents()[1] == 1 { tensor.plane(group) } else { part(tensor, axis, group, rows) }
+}
+
+fn check_of_group<'a>(gemm: &Gemm<'_>, axis: GroupAxis, group: usize, rows: &Range<usize>) -> Result<GemmCheck<'a>> {
+    let ([a, b], accumulation, options) = gemm.parts();
+    let (a, b) = match axis {
+        GroupAxis::M => (part(a, axis, group, rows)?, b.plane(group)?),
+        _ => (a.narrow(1, rows.clone())?, b.narrow(0, rows.clone())?),
+    };
+    let view = |tensor: Option<&Tensor>| tensor.map(|tensor| spread_part(tensor, axis, group, rows)).transpose();
+    let (first, second) = (view(options.spread_scales[0])?, view(options.spread_scales[1])?);
+    let (bias, c) = (view(options.bias)?, view(options.c)?);
+    let mut options = *options;
+    (options.spread_scales, options.bias, options.c) = ([first.as_ref(), second.as_ref()], bias.as_ref(), c.as_ref());
+    GemmCheck::of_parts([&a, &b], accumulation, &options)
+}
+
+/// Each of the `len` additions, and the one that scales, rounds by at most 2^-24 of the terms' magnitudes.
+fn bias_gradient(gradient: BiasGradient<'_>, ranges: &[Range<usize>]) -> Result<(Tensor, Vec<[f64; 2]>)> {
+    let ([_, cols, rows], dy, before) = (gradient.dy.extents(), gradient.dy.to_f64()?, gradient.sums.to_f64()?);
+    let scale = gradient.scale.map(super::fusion::Broadcast::read).transpose()?;
+    let expect = |index: usize| {
+        let (group, col) = (index / cols, index % cols);
+        let (terms, factor) =
+            (&dy[col * rows..][ranges[group].clone()], scale.as_ref().map_or(1.0, |it| *it.at([group, col, 0])));
+        let kept = if gradient.adds { before[index] } else { 0.0 };
+        let magnitude = terms.iter().map(|term| term.abs()).sum::<f64>() * factor.abs() + kept.abs();
+        [terms.iter().sum::<f64>() * factor + kept, magnitude * (terms.len() + 1) as f64 / f64::from(1 << 24)]
+    };
+    Ok((gradient.sums.clone(), (0..before.len()).map(expect).collect()))
+}
+
+impl<'a> GroupedCheck<'a> {
+    /// A check of all that `gemm` asks for when it runs into `output`, but a family's own epilogue.
+    ///
+    /// The sizes and the options' tensors are read now, so call it before the product runs if that adds to its output.
+    pub fn of<D>(gemm: &GroupedGemm<'_>, output: &Tensor<D>) -> Result<Self> {
+        gemm.as_gemm(output.as_any(), |gemm| Self::of_gemm(gemm, output.as_any()))
+    }
+
+    pub(crate) fn of_gemm(gemm: &Gemm<'_>, output: &Tensor) -> Result<Self> {
+        let grouping = gemm.grouping().expect("the product has groups");
+        let (axis, ranges, [_, m, n]) = (grouping.axis, ranges(&grouping)?, output.extents());
+        let end = ranges.last().map_or(0, |rows| rows.end);
+        let (k, rows) = (gemm.parts().0[0].extents()[2], ranges.iter().map(Range::len).max().unwrap_or(0));
+        let check =
+            |(group, rows): (usize, &Range<usize>)| Ok((rows.clone(), check_of_group(gemm, axis, group, rows)?));
+        Ok(Self {
+            axis,
+            shape: output.shape().to_vec(),
+            groups: ranges.iter().enumerate().map(check).collect::<Result<_>>()?,
+            spare_rows: if axis == GroupAxis::M && !grouping.is_masked { end..m } else { 0..0 },
+            bias_gradient: gemm.bias_gradient().map(|gradient| bias_gradient(gradient, &ranges)).transpose()?,
+            typical: if axis == GroupAxis::M { [rows, n, k] } else { [m, n, rows] },
+            budget: 0,
+        }
+        .budget(GemmCheck::DEFAULT_BUDGET))
+    }
+
+    fn map(mut self, change: impl Fn(usize, &Range<usize>, GemmCheck<'a>) -> GemmCheck<'a>) -> Self {
+        let groups = self.groups.into_iter().enumerate();
+        self.groups = groups.map(|(group, (rows, check))| (rows.clone(), change(group, &rows, check))).collect();
+        self
+    }
+
+    fn chosen_groups(&self) -> Vec<usize> {
+        let counts = |&group: &usize| self.axis != GroupAxis::M || !self.groups[group].0.is_empty();
+        let groups: Vec<_> = (0..self.groups.len()).filter(counts).collect();
+        sample::planes(groups.len(), self.typical, self.budget).into_iter().map(|at| groups[at]).collect()
+    }
+
+    /// As [`GemmCheck::budget`]. The groups share it, and if it is too small for all, evenly spread ones do.
+    pub fn budget(mut self, multiply_adds: u64) -> Self {
+        self.budget = multiply_adds;
+        let each = multiply_adds / self.chosen_groups().len().max(1) as u64;
+        self.map(|_, _, check| check.budget(each))
+    }
+
+    /// As [`GemmCheck::zero_mean`].
+    pub fn zero_mean(self) -> Self {
+        self.map(|_, _, check| check.zero_mean())
+    }
+
+    /// As [`GemmCheck::exact`].
+    pub fn exact(self) -> Self {
+        self.map(|_, _, check| check.exact())
+    }
+
+    /// As [`GemmCheck::epilogue`]. `meaning` gets the group, and the output's row and column.
+    pub fn epilogue(self, meaning: impl Fn(f64, [usize; 3]) -> f64 + 'a, slack: f64) -> Self {
+        let (meaning, axis) = (Rc::new(meaning), self.axis);
+        self.map(|group, rows, check| {
+            let (meaning, top) = (meaning.clone(), if axis == GroupAxis::M { rows.start } else { 0 });
+            check.batch_epilogue(move |sum, [_, row, col]| meaning(sum, [group, top + row, col]), slack)
+        })
+    }
+
+    /// Compares `output` with the reference. A wrong result is a report that has not passed, not an error.
+    pub fn check<D>(&self, output: &Tensor<D>) -> Result<Report> {
+        let output = output.as_any();
+        if output.shape() != self.shape {
+            return Err(Error::shape(format!(
+                "the output is {:?}, but the product is {:?}",
+                output.shape(),
+                self.shape
+            )));
+        }
+        let (mut report, cols) = (Report::empty(), output.extents()[2]);
+        for group in self.chosen_groups() {
+            let (rows, check) = &self.groups[group];
+            let top = if self.axis == GroupAxis::M { rows.start } else { 0 };
+            let mut next = check.check(&part(output, self.axis, group, rows)?)?;
+            next.worst = next.worst.map(|worst| Comparison { batch: group, row: top + worst.row, ..worst });
+            report.merge(next);
+        }
+        if !self.spare_rows.is_empty() {
+            let [rows, cols] = sample::choose([self.spare_rows.len(), cols, 1], self.budget, 1);
+            let found = sample::fetch(&output.narrow(0, self.spare_rows.clone())?, &rows, cols.iter().copied())?;
+            for (index, found) in found.into_iter().enumerate() {
+                let row = self.spare_rows.start + rows[index / cols.len()];
+                report.merge(Report::of_one([self.groups.len(), row, cols[index % cols.len()]], found, [0.0; 2]));
+            }
+        }
+        let masked_rows = || self.groups.iter().map(|(rows, _)| rows.len()).sum::<usize>();
+        report.total =
+            if self.axis == GroupAxis::M { (masked_rows() + self.spare_rows.len()) * cols } else { output.len() };
+        if let Some((gradient, expected)) = &self.bias_gradient {
+            for (index, (found, &expected)) in gradient.to_f64()?.into_iter().zip(expected).enumerate() {
+                let len = gradient.shape()[1];
+                // As if it were one more column of the weight's.
+                report.merge(Report::of_one([index / len, index % len, cols], found, expected));
+            }
+        }
+        Ok(report)
+    }
+}

@@ -1,0 +1,63 @@
+//! What kernels found wrong with their group sizes. The host learns of it when it next waits for their stream.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use tilewright_dsl::tile::GroupFault;
+
+use super::Stream;
+use crate::backend::Command;
+use crate::tensor::Buffer;
+use crate::{DType, Error, Result, Tensor};
+
+const WORD_BYTES: usize = size_of::<u32>();
+
+#[derive(Default)]
+pub(super) struct Faults {
+    word: OnceLock<Arc<Buffer>>,
+    /// Whether a kernel may have written it since it was read. If not, a wait is spared the copy.
+    is_stale: AtomicBool,
+}
+
+impl Stream {
+    /// The word in which this stream's kernels leave a [`GroupFault`].
+    pub(crate) fn fault_word(&self) -> Result<Tensor<u8>> {
+        let word = match self.state.faults.word.get() {
+            Some(word) => word,
+            None => {
+                let fresh = self.zeroed_now(WORD_BYTES)?;
+                self.state.faults.word.get_or_init(|| fresh)
+            }
+        };
+        Tensor::prefix(&self.device, word.clone(), WORD_BYTES)
+    }
+
+    /// To be called once a kernel that may have the word is queued.
+    pub(crate) fn expect_faults(&self) {
+        self.state.faults.is_stale.store(true, Ordering::Relaxed);
+    }
+
+    /// Reports, once, the first bad size of the work queued so far.
+    pub(crate) fn report_faults(&self) -> Result<()> {
+        let (faults, queue, mut bytes) = (&self.state.faults, self.queue(), [0; WORD_BYTES]);
+        let Some(word) = faults.word.get().filter(|_| faults.is_stale.swap(false, Ordering::Relaxed)) else {
+            return Ok(());
+        };
+        queue.backend.read(queue.handle, word.address, &mut bytes)?;
+        let Some(GroupFault { group, is_negative }) = GroupFault::from_word(u32::from_le_bytes(bytes)) else {
+            return Ok(());
+        };
+        queue
+            .backend
+            .submit(queue.handle, &Command::Fill { address: word.address, byte: 0, bytes: WORD_BYTES as u64 })?;
+        Err(Error::BadGroupSize { group: group as usize, is_negative })
+    }
+
+    /// Even during a capture, the zeroing happens now, and once.
+    pub(super) fn zeroed_now(&self, bytes: usize) -> Result<Arc<Buffer>> {
+        let fresh = self.empty(DType::U8, [bytes])?;
+        let fill = Command::Fill { address: fresh.address(), byte: 0, bytes: fresh.span_bytes() };
+        self.queue().backend.submit(self.queue().handle, &fill)?;
+        Ok(fresh.buffer().clone())
+    }
+}
