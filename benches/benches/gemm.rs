@@ -1,10 +1,10 @@
-//! The `host` and `dense` suites.
+//! The `host`, `dense` and `grouped` suites.
 
 use std::time::Duration;
 
 use criterion::Criterion;
 use tilewright::Device;
-use tilewright::bench::Suite;
+use tilewright::bench::{GroupedCase, Suite};
 
 fn main() -> tilewright::Result<()> {
     let device = Device::best()?;
@@ -20,6 +20,7 @@ fn main() -> tilewright::Result<()> {
         eprintln!("there is no GPU to time, so only planning on the host was measured");
     } else {
         tilewright_benches::gemm(&mut criterion, &device, &Suite::Dense.cases());
+        tilewright_benches::grouped(&mut criterion, &device, &GroupedCase::suite());
     }
     criterion.final_summary();
     Ok(())

@@ -11,10 +11,11 @@
 //! ```
 
 use std::cell::LazyCell;
+use std::time::Duration;
 
 use criterion::{Bencher, Criterion, SamplingMode, Throughput};
 use tilewright::Device;
-use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side};
+use tilewright::bench::{Bench, Case, GroupedCase, GroupedProblem, HostCall, Peer, Precision, Problem, Side};
 
 /// Times what each kind of call costs the host.
 pub fn host(criterion: &mut Criterion, device: &Device) {
@@ -44,19 +45,43 @@ pub fn gemm(criterion: &mut Criterion, device: &Device, cases: &[Case]) {
             let side = Side::stock(&problem, None).expect("planning");
             let report = bench.check(&problem, &side).expect("checking");
             assert!(report.passed, "{report}");
-            bench.timer(&problem, &side).expect("capturing")
+            bench.timer(problem.sets(), &side).expect("capturing")
         });
         group.bench_function("tilewright", |bencher| replay(bencher, &*ours));
         if bench.peer().is_ok() {
             let peer = LazyCell::new(|| {
                 let side = bench.peer_side(&problem).expect("timing the heuristics").expect("choosing an algorithm");
-                bench.timer(&problem, &side).expect("capturing")
+                bench.timer(problem.sets(), &side).expect("capturing")
             });
             group.bench_function(Peer::NAME, |bencher| replay(bencher, &*peer));
         }
     }
 }
 
-fn replay(bencher: &mut Bencher, timer: &impl Fn(u64) -> tilewright::Result<std::time::Duration>) {
+/// Times the stock grouped GEMM on each case: its kernel on the device, and apart from that its call on the host.
+pub fn grouped(criterion: &mut Criterion, device: &Device, cases: &[GroupedCase]) {
+    let (bench, stream) = (Bench::new(device), device.stream());
+    for &case in cases {
+        let mut group = criterion.benchmark_group(format!("grouped/{}/{}", case.precision, case.name()));
+        group.throughput(Throughput::Elements(case.flops() as u64)).sampling_mode(SamplingMode::Flat);
+        let problem = LazyCell::new(|| GroupedProblem::new(device, case, false).expect("making the data"));
+        let ours = LazyCell::new(|| {
+            let side = problem.side(None).expect("planning");
+            let report = problem.checker(&stream).and_then(|check| check(&side)).expect("checking");
+            assert!(report.passed, "{report}");
+            bench.timer(problem.sets(), &side).expect("capturing")
+        });
+        group.bench_function("kernel", |bencher| replay(bencher, &*ours));
+        group.throughput(Throughput::Elements(1)).bench_function("host", |bencher| {
+            let problem = &*problem;
+            // A few calls stand for all, as each also keeps the GPU busy for far longer than the host.
+            bencher.iter_custom(|calls| {
+                Duration::from_secs_f64(bench.grouped_host_us(problem, 9).expect("calling") * 1e-6 * calls as f64)
+            });
+        });
+    }
+}
+
+fn replay(bencher: &mut Bencher, timer: &impl Fn(u64) -> tilewright::Result<Duration>) {
     bencher.iter_custom(|launches| timer(launches).expect("replaying"));
 }

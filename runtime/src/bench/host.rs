@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Case, Precision, Problem, timing};
+use super::{Case, GroupedCase, GroupedProblem, Pass, Precision, Problem, timing};
 use crate::{Device, Gemm, Result, Tensor};
 
 /// The driver's queue holds about a thousand launches, and a call that finds it full waits for the GPU.
@@ -24,6 +24,8 @@ pub enum HostCall {
     UnplannedCall,
     /// The driver's share of a launch: the same kernel and parameter, with nothing of ours around the call.
     DriverLaunch,
+    /// `GroupedGemm::run_into` for a forward pass seen before, in so many groups.
+    GroupedCall(usize),
 }
 
 impl HostCall {
@@ -32,19 +34,22 @@ impl HostCall {
         if device.description().is_simulated {
             &[Self::FirstSelection, Self::Plan]
         } else {
-            &[Self::FirstSelection, Self::Plan, Self::PlannedLaunch, Self::UnplannedCall, Self::DriverLaunch]
+            use HostCall::*;
+            &[FirstSelection, Plan, PlannedLaunch, UnplannedCall, DriverLaunch, GroupedCall(2), GroupedCall(1024)]
         }
     }
 
     /// Its name in reports.
-    pub fn name(self) -> &'static str {
+    pub fn name(self) -> String {
         match self {
+            Self::GroupedCall(groups) => return format!("grouped-call-{groups}"),
             Self::FirstSelection => "first-selection",
             Self::Plan => "plan",
             Self::PlannedLaunch => "planned-launch",
             Self::UnplannedCall => "unplanned-call",
             Self::DriverLaunch => "driver-launch",
         }
+        .to_owned()
     }
 
     /// A product so small that the GPU keeps up with the host.
@@ -62,6 +67,13 @@ impl HostCall {
         let (a, b) = (Tensor::placeholder(dtype, [m, k])?, Tensor::placeholder(dtype, [n, k])?.t());
         let deep = Gemm::new(&a, &b).accumulation(problem.case().precision.accumulation());
         let deep_d = Tensor::placeholder(set.d.dtype(), [m, n])?;
+        let grouped = match self {
+            Self::GroupedCall(groups) => {
+                let case = GroupedCase::new([groups, 1, 64, 64], Pass::Forward, problem.case().precision);
+                Some(GroupedProblem::new(stream.device(), case, false)?)
+            }
+            _ => None,
+        };
         let mut total = Duration::ZERO;
         for done in (0..calls).step_by(BATCH_CALLS as usize) {
             let start = Instant::now();
@@ -73,6 +85,10 @@ impl HostCall {
                     Self::PlannedLaunch => gemm.launch(&plan, &set.d)?,
                     Self::UnplannedCall => gemm.run_into(&set.d)?,
                     Self::DriverLaunch => commands.replay()?,
+                    Self::GroupedCall(_) => {
+                        let grouped = grouped.as_ref().expect("it was made for this call");
+                        grouped.gemm(&grouped.sets()[0], &stream).run_into(&grouped.sets()[0].d)?;
+                    }
                 }
             }
             total += start.elapsed();

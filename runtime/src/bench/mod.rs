@@ -18,6 +18,7 @@
 //! ```
 
 mod fused;
+mod grouped;
 mod host;
 mod peer;
 mod problem;
@@ -31,6 +32,7 @@ pub(crate) mod timing;
 
 use std::time::Duration;
 
+pub use self::grouped::{GroupedCase, GroupedProblem, GroupedResults, Pass, Rival, Torch};
 pub use self::host::HostCall;
 pub use self::peer::Peer;
 pub use self::problem::{Operands, Problem};
@@ -102,7 +104,12 @@ impl Bench {
         };
         let suits = |it: &&GemmVariant| it.tile.is_portable() == portable && cases.iter().any(|case| case.suits(it));
         let others = crate::gemm_variants().iter().filter(|it| all_variants && suits(it));
-        device.load(cases.iter().flat_map(chosen).chain(others).filter_map(|variant| variant.compiled));
+        self.load_variants(cases.iter().flat_map(chosen).chain(others));
+    }
+
+    /// Loads these variants, on several threads.
+    pub fn load_variants(&self, variants: impl Iterator<Item = &'static GemmVariant>) {
+        self.stream.device().load(variants.filter_map(|variant| variant.compiled));
     }
 
     /// The peer, or why there is none.
@@ -144,9 +151,9 @@ impl Bench {
 
     /// A timer of one side alone, for a harness that keeps its own statistics: given a number of launches, it returns
     /// their time on the device.
-    pub fn timer(&self, problem: &Problem, side: &Side) -> Result<impl Fn(u64) -> Result<Duration> + use<>> {
-        let (stream, laps) = (self.stream.clone(), timing::laps(&self.stream, problem, side)?);
-        let (graph, captured) = (side.capture(&stream, problem, laps)?, (laps * problem.sets().len()) as u64);
+    pub fn timer(&self, sets: &[Operands], side: &Side) -> Result<impl Fn(u64) -> Result<Duration> + use<>> {
+        let (stream, laps) = (self.stream.clone(), timing::laps(&self.stream, sets, side)?);
+        let (graph, captured) = (side.capture(&stream, sets, laps)?, (laps * sets.len()) as u64);
         Ok(move |launches: u64| {
             let replays = launches.div_ceil(captured).max(1);
             let start = stream.event()?;

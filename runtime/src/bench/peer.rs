@@ -10,7 +10,7 @@ use crate::reference::Report;
 use crate::{Device, Error, Result, Stream};
 
 /// The vendor's library, started on a GPU.
-pub struct Peer(Arc<CublasLt>);
+pub struct Peer(pub(super) Arc<CublasLt>);
 
 impl Peer {
     /// Its name in reports.
@@ -58,7 +58,7 @@ impl Peer {
 }
 
 /// The peer is not held to our bounds: it may round the parts of a split sum to the output's type.
-fn is_the_same_product(report: &Report) -> bool {
+pub(super) fn is_the_same_product(report: &Report) -> bool {
     let is_finite = report.worst.is_none_or(|worst| worst.error.is_finite());
     report.passed || (is_finite && report.rms_relative_error <= report.rms_limit.map_or(0.05, |limit| 4.0 * limit))
 }

@@ -39,7 +39,7 @@ impl<'a> Side<'a> {
     }
 
     /// A graph of `laps` launches on each set, taking the sets in turn.
-    pub fn capture(&self, stream: &Stream, problem: &Problem, laps: usize) -> Result<Graph> {
-        stream.capture(|| (0..laps).flat_map(|_| problem.sets()).try_for_each(|set| self.launch(stream, set)))
+    pub fn capture(&self, stream: &Stream, sets: &[Operands], laps: usize) -> Result<Graph> {
+        stream.capture(|| (0..laps).flat_map(|_| sets).try_for_each(|set| self.launch(stream, set)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Problem, Side};
+use super::{Operands, Problem, Side};
 use crate::{Graph, Result, Stream};
 
 /// A replay lasts this long, so that the few microseconds between two graphs do not count.
@@ -14,7 +14,7 @@ const LEAST_ROUNDS: usize = 5;
 /// The median microseconds of one launch of each side.
 pub(super) fn interleave(stream: &Stream, problem: &Problem, sides: &[&Side], budget: Duration) -> Result<Vec<f64>> {
     let Some(first) = sides.first() else { return Ok(Vec::new()) };
-    interleave_laps(stream, problem, sides, laps(stream, problem, first)?, budget)
+    interleave_laps(stream, problem, sides, laps(stream, problem.sets(), first)?, budget)
 }
 
 /// The same, with graphs that go through the sets so many times.
@@ -25,7 +25,7 @@ pub(super) fn interleave_laps(
     laps: usize,
     budget: Duration,
 ) -> Result<Vec<f64>> {
-    let graphs = sides.iter().map(|side| side.capture(stream, problem, laps)).collect::<Result<Vec<_>>>()?;
+    let graphs = sides.iter().map(|side| side.capture(stream, problem.sets(), laps)).collect::<Result<Vec<_>>>()?;
     medians(stream, &graphs, laps * problem.sets().len(), budget)
 }
 
@@ -40,9 +40,8 @@ pub(crate) fn medians(stream: &Stream, graphs: &[Graph], launches: usize, budget
 }
 
 /// How many times a graph should go through the sets.
-pub(super) fn laps(stream: &Stream, problem: &Problem, side: &Side) -> Result<usize> {
-    let sets = problem.sets().len();
-    let lap_seconds = replay(stream, &[side.capture(stream, problem, 1)?], 2)?[0][1];
+pub(super) fn laps(stream: &Stream, sets: &[Operands], side: &Side) -> Result<usize> {
+    let (lap_seconds, sets) = (replay(stream, &[side.capture(stream, sets, 1)?], 2)?[0][1], sets.len());
     let laps = ((REPLAY_SECONDS / lap_seconds).ceil() as usize).min(MOST_LAUNCHES / sets);
     Ok(laps.max(LEAST_LAUNCHES.div_ceil(sets)))
 }

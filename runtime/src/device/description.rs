@@ -24,6 +24,8 @@ pub struct DeviceDescription {
     pub is_simulated: bool,
     /// The newest CUDA version that the driver supports, if there is a driver.
     pub driver_version: Option<(u32, u32)>,
+    /// The driver's number for it, if it is a GPU that is present.
+    pub ordinal: Option<usize>,
 }
 
 impl DeviceDescription {
@@ -39,6 +41,7 @@ impl DeviceDescription {
             memory_gb_per_s: 3352,
             is_simulated: false,
             driver_version: None,
+            ordinal: None,
         }
     }
 

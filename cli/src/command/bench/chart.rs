@@ -1,37 +1,37 @@
-//! A bar for each case, and a panel for each type.
+//! A bar for each case, and a panel for each type and peer.
 
 use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::report::{Report, Row};
+use super::report::{Report, Row, Series};
 
 /// In pixels.
 const WIDTH: u32 = 760;
 const TITLE_HEIGHT: u32 = 36;
 const ROW_HEIGHT: u32 = 16;
 const PANEL_EXTRA_HEIGHT: u32 = 84;
-const NAMES_WIDTH: u32 = 190;
+const LEAST_NAMES_WIDTH: u32 = 190;
+const LETTER_WIDTH: u32 = 7;
 /// Apart for colour-blind readers too.
 const AHEAD: RGBColor = RGBColor(0, 114, 178);
 const BEHIND: RGBColor = RGBColor(213, 94, 0);
 const FONT: &str = "sans-serif";
 
 pub fn svg(report: &Report) -> Result<String> {
-    let rows_of = |dtype| (dtype, report.cases.iter().filter(|row| row.dtype == dtype).collect::<Vec<_>>());
-    let panels: Vec<_> = report.dtypes().into_iter().map(rows_of).collect();
+    let panels = report.series();
     let height = |rows: &[&Row]| PANEL_EXTRA_HEIGHT + ROW_HEIGHT * rows.len() as u32;
-    let total_height = TITLE_HEIGHT + panels.iter().map(|(_, rows)| height(rows)).sum::<u32>();
+    let total_height = TITLE_HEIGHT + panels.iter().map(|series| height(&series.rows)).sum::<u32>();
     let mut svg = String::new();
     {
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, total_height)).into_drawing_area();
         whole.fill(&WHITE)?;
         whole.draw(&Text::new(report.title(), (12, 12), (FONT, 18)))?;
         let mut rest = whole.split_vertically(TITLE_HEIGHT).1;
-        for (dtype, rows) in &panels {
-            let (panel, below) = rest.split_vertically(height(rows));
-            draw_panel(&panel, report, dtype, rows)?;
+        for series in &panels {
+            let (panel, below) = rest.split_vertically(height(&series.rows));
+            draw_panel(&panel, series)?;
             rest = below;
         }
         whole.present()?;
@@ -40,16 +40,19 @@ pub fn svg(report: &Report) -> Result<String> {
 }
 
 /// Speeds grow from 1, either way. Without a peer, the bars are our times.
-fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, report: &Report, dtype: &str, rows: &[&Row]) -> Result<()> {
-    let summary = report.summary(dtype);
+fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, series: &Series<'_>) -> Result<()> {
+    let (summary, Series { dtype, rows, .. }) = (series.summary(), series);
+    let names_width =
+        rows.iter().map(|row| row.name.len().min(40) as u32 * LETTER_WIDTH).fold(LEAST_NAMES_WIDTH, u32::max);
     let value =
         |row: &Row| if summary.is_some() { row.speed } else { row.us }.filter(|value| (1e-9..1e12).contains(value));
     let (caption, axis, base, unit) = match &summary {
         Some(it) => {
-            let caption = format!("{dtype}: geometric mean {:.3}x, worst {:.3}x", it.geometric_mean, it.worst);
+            let caption =
+                format!("{dtype}: geometric mean {:.3}x {}, worst {:.3}x", it.geometric_mean, series.rival(), it.worst);
             (caption, "speed: the peer's time over ours", 1.0, "x")
         }
-        None => (dtype.to_owned(), "microseconds", 0.0, " us"),
+        None => (dtype.to_string(), "microseconds", 0.0, " us"),
     };
     let values = || rows.iter().filter_map(|row| value(row));
     let (least, most) = (values().fold(0.95 * base, f64::min), values().fold(base + 0.05, f64::max));
@@ -58,7 +61,7 @@ fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, report: &Report, dtype
     let mut chart = ChartBuilder::on(panel)
         .caption(caption, (FONT, 17))
         .margin(8)
-        .margin_left(NAMES_WIDTH)
+        .margin_left(names_width)
         .x_label_area_size(38)
         .build_cartesian_2d(left..most + room, 0.0..rows.len() as f64)?;
     let mut mesh = chart.configure_mesh();

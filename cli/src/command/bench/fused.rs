@@ -19,9 +19,9 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
     ensure!(arguments.variant.is_none() && !arguments.all_variants, "the fused suite times only the selector's choice");
     ensure!(!device.description().is_simulated, "this suite needs a GPU, and the device is the simulator");
     let (bench, cases, mut peer_is_right) = (Bench::new(device).budget(budget), arguments.cases()?, true);
-    let report = Report { device: device.description().name.clone(), peer_version: None, cases: Vec::new() };
+    let report = Report::on(device);
     console::tell("note: each case has a bias and GELU, and its peer is our plain product");
-    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json)?;
+    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, false)?;
     for case in cases.into_iter().take_while(|_| !console::is_closed()) {
         progress.working_on(format!("{} in {}", case.name(), case.precision));
         let [plain, fused] = bench.fused(&Problem::new(device, case)?.portable(global.portable))?;
@@ -39,7 +39,7 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
             peer_variant: Some(plain.name),
             peer_us: plain.us,
             speed: plain.us.zip(fused.us).map(|(plain_us, us)| plain_us / us),
-            others: Vec::new(),
+            ..Row::default()
         })?;
     }
     Ok((progress.finish()?, peer_is_right))

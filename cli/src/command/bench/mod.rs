@@ -2,6 +2,7 @@
 
 mod chart;
 mod fused;
+mod grouped;
 mod progress;
 mod report;
 
@@ -37,7 +38,10 @@ pub struct Arguments {
     /// Also time every other variant of the same architecture that suits a case
     #[arg(long)]
     all_variants: bool,
-    /// The GPU time to spend on a case [default: 1]
+    /// In the grouped suite, also time PyTorch through this script: benches/torch_peer.py
+    #[arg(long, value_name = "SCRIPT")]
+    torch: Option<PathBuf>,
+    /// The GPU time to spend on a case [default: 1, and 0.12 in the grouped suite]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Keep bench.md, bench.json and bench.svg in this folder up to date, case by case
@@ -45,7 +49,7 @@ pub struct Arguments {
     out: Option<PathBuf>,
     /// Time nothing, and redraw the table and the chart of this earlier run
     #[arg(long, value_name = "FILE.json")]
-    #[arg(conflicts_with_all = ["suite", "shape", "case", "dtype", "variant", "all_variants", "seconds"])]
+    #[arg(conflicts_with_all = ["suite", "shape", "case", "dtype", "variant", "all_variants", "torch", "seconds"])]
     from: Option<PathBuf>,
 }
 
@@ -57,6 +61,8 @@ enum SuiteName {
     Dense,
     /// What a bias and GELU add to the large forward products
     Fused,
+    /// The experts of a mixture: forward, dgrad and wgrad
+    Grouped,
     /// What a call costs the host
     Host,
 }
@@ -119,9 +125,12 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         return redraw(path, arguments.out.as_deref(), global).map(|()| Verdict::Passed);
     }
     let device = global.open_device()?;
-    let budget = arguments.seconds.unwrap_or(Bench::DEFAULT_BUDGET);
+    let is_grouped = arguments.suite == SuiteName::Grouped;
+    ensure!(is_grouped || arguments.torch.is_none(), "PyTorch is a peer only in `--suite grouped`");
+    let budget = arguments.seconds.unwrap_or(if is_grouped { grouped::DEFAULT_BUDGET } else { Bench::DEFAULT_BUDGET });
     let (report, peer_is_right) = match arguments.suite {
         SuiteName::Fused => fused::time(arguments, global, &device, budget)?,
+        SuiteName::Grouped => (grouped::time(arguments, global, &device, budget)?, true),
         SuiteName::Host => (time_host(arguments, global, &device, budget)?, true),
         _ => (time_products(arguments, global, &device, budget)?, true),
     };
@@ -133,26 +142,27 @@ fn redraw(path: &Path, folder: Option<&Path>, global: &Global) -> Result<()> {
     let mut report = Report::read(path)?;
     folder.map(|folder| report.draw(folder)).transpose()?;
     let rows = std::mem::take(&mut report.cases);
-    let mut progress = Progress::start(report, rows.len(), None, global.json)?;
+    let mut progress =
+        Progress::start(report, rows.len(), None, global.json, rows.iter().any(|row| row.host_us.is_some()))?;
     rows.into_iter().try_for_each(|row| progress.add(row))?;
     progress.finish().map(drop)
 }
 
 fn time_host(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
     ensure!(arguments.variant.is_none() && !arguments.all_variants, "the host suite times only the selector's choice");
-    let calls = arguments.choose(HostCall::on(device).to_vec(), |call| call.name().to_owned())?;
+    let calls = arguments.choose(HostCall::on(device).to_vec(), |call| call.name())?;
     if device.description().is_simulated {
         console::tell("note: there is no GPU to launch on, so only selection and planning are timed");
     }
-    let report = Report { device: device.description().name.clone(), peer_version: None, cases: Vec::new() };
+    let report = Report::on(device);
     let count = calls.len() * arguments.precisions().count();
-    let mut progress = Progress::start(report, count, arguments.out.as_deref(), global.json)?;
+    let mut progress = Progress::start(report, count, arguments.out.as_deref(), global.json, false)?;
     for precision in arguments.precisions() {
         let problem = Problem::new(device, HostCall::case(precision))?.portable(global.portable);
         for call in &calls {
             progress.working_on(format!("{} in {precision}", call.name()));
             let us = Some(call.median_us(&problem, budget / 4)?);
-            progress.add(Row { name: call.name().to_owned(), dtype: precision.to_string(), us, ..Row::default() })?;
+            progress.add(Row { name: call.name(), dtype: precision.to_string(), us, ..Row::default() })?;
         }
     }
     progress.finish()
@@ -167,8 +177,8 @@ fn time_products(arguments: &Arguments, global: &Global, device: &Device, budget
     let bench = Bench::new(device).budget(budget);
     let peer = bench.peer().inspect_err(|missing| console::tell(format_args!("note: there is no peer ({missing})")));
     let peer_version = peer.ok().map(|peer| peer.version().to_owned());
-    let report = Report { device: device.description().name.clone(), peer_version, cases: Vec::new() };
-    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json)?;
+    let report = Report { peer_version, ..Report::on(device) };
+    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, false)?;
     if arguments.variant.is_none() || arguments.all_variants {
         progress.working_on("loading kernels".to_owned());
         bench.load(&cases, global.portable, arguments.all_variants);
@@ -212,10 +222,9 @@ fn time_case(arguments: &Arguments, bench: &Bench, problem: &Problem, progress: 
             us: side.us,
             tflops: side.us.map(|us| case.flops() / us / 1e6),
             peer: peer_us.map(|_| Peer::NAME.to_owned()),
-            peer_variant: None,
             peer_us,
             speed: peer_us.zip(side.us).map(|(peer_us, us)| peer_us / us),
-            others: Vec::new(),
+            ..Row::default()
         });
     }
     let chosen = rows.remove(0);

@@ -20,6 +20,8 @@ const DESC_TRANSB: c_int = 4;
 const DESC_A_SCALE_POINTER: c_int = 17;
 const DESC_B_SCALE_POINTER: c_int = 18;
 const DESC_FAST_ACCUM: c_int = 25;
+const LAYOUT_BATCH_COUNT: c_int = 5;
+const LAYOUT_BATCH_STRIDE: c_int = 6;
 const PREF_MAX_WORKSPACE_BYTES: c_int = 1;
 
 /// One of the library's opaque pointers, or a device address.
@@ -66,6 +68,7 @@ api! {
     cublasLtMatmulDescSetAttribute(Raw, c_int, *const c_void, usize) -> c_int;
     cublasLtMatmulDescDestroy(Raw) -> c_int;
     cublasLtMatrixLayoutCreate(*mut Raw, c_int, u64, u64, i64) -> c_int;
+    cublasLtMatrixLayoutSetAttribute(Raw, c_int, *const c_void, usize) -> c_int;
     cublasLtMatrixLayoutDestroy(Raw) -> c_int;
     cublasLtMatmulPreferenceCreate(*mut Raw) -> c_int;
     cublasLtMatmulPreferenceSetAttribute(Raw, c_int, *const c_void, usize) -> c_int;
@@ -144,13 +147,24 @@ impl CublasLt {
             DType::E5M2 => 29,
             other => return Err(failure(format!("it is not set up for {other}"))),
         };
-        let (inner, outer) = if order == Order::RowMajor { (1, 0) } else { (0, 1) };
-        let (rows, cols, pitch) = (matrix.shape()[inner], matrix.shape()[outer], matrix.strides()[outer]);
+        let (inner, outer) = if order == Order::RowMajor { (2, 1) } else { (1, 2) };
+        let (extents, strides) = (matrix.extents(), matrix.axis_strides());
+        let (rows, cols, pitch) = (extents[inner], extents[outer], strides[outer]);
         let mut layout = Owned(0, self.api.cublasLtMatrixLayoutDestroy);
-        // SAFETY: the library writes one pointer.
+        // SAFETY: the library writes one pointer, and each attribute is given with its length.
         unsafe {
-            call!(self.api, cublasLtMatrixLayoutCreate(&mut layout.0, dtype, rows as u64, cols as u64, pitch as i64))
-        }?;
+            call!(self.api, cublasLtMatrixLayoutCreate(&mut layout.0, dtype, rows as u64, cols as u64, pitch as i64))?;
+            let set = |attribute, value: &[u8]| {
+                call!(
+                    self.api,
+                    cublasLtMatrixLayoutSetAttribute(layout.0, attribute, value.as_ptr().cast(), value.len())
+                )
+            };
+            if extents[0] > 1 {
+                set(LAYOUT_BATCH_COUNT, &(extents[0] as i32).to_ne_bytes())?;
+                set(LAYOUT_BATCH_STRIDE, &(strides[0] as i64).to_ne_bytes())?;
+            }
+        }
         Ok(layout)
     }
 

@@ -36,7 +36,7 @@ impl Cuda {
         }
         // SAFETY: the driver writes one integer.
         unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }?;
-        let description = describe(device, (major, minor))?;
+        let description = describe(device, ordinal, (major, minor))?;
         let context = Context::retain(device).map_err(|error| no_gpu(error.to_string()))?;
         let _current = context.enter()?;
         let pool = create_pool(ordinal).ok();
@@ -44,7 +44,7 @@ impl Cuda {
     }
 }
 
-fn describe(device: sys::CUdevice, driver_version: (u32, u32)) -> Result<DeviceDescription> {
+fn describe(device: sys::CUdevice, ordinal: usize, driver_version: (u32, u32)) -> Result<DeviceDescription> {
     let attribute = |attribute| {
         let mut value = 0;
         // SAFETY: the driver writes one integer.
@@ -71,6 +71,7 @@ fn describe(device: sys::CUdevice, driver_version: (u32, u32)) -> Result<DeviceD
         memory_gb_per_s: (bus_bytes * 2 * memory_khz / 1_000_000).max(1) as u32,
         is_simulated: false,
         driver_version: Some(driver_version),
+        ordinal: Some(ordinal),
     })
 }
 

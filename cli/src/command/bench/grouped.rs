@@ -1,0 +1,105 @@
+//! `tilewright bench --suite grouped`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tilewright::bench::{Bench, GroupedCase, GroupedProblem, GroupedResults, Torch};
+use tilewright::{Device, grouped_variants};
+
+use super::Arguments;
+use super::progress::Progress;
+use super::report::{Report, Row};
+use crate::{Global, console};
+
+/// The suite has about 400 cases, and must end within three minutes.
+pub const DEFAULT_BUDGET: Duration = Duration::from_millis(120);
+
+fn cases(arguments: &Arguments) -> Result<Vec<GroupedCase>> {
+    let mut cases = GroupedCase::suite();
+    if !arguments.dtype.is_empty() {
+        // Types and passes that the suite leaves out can be asked for.
+        let bf16 = cases.iter().filter(|case| !case.precision.dtype().is_fp8()).copied().collect::<Vec<_>>();
+        let in_precision = |precision| bf16.iter().copied().map(move |mut case| (case.precision = precision, case).1);
+        cases = arguments.precisions().flat_map(in_precision).collect();
+    }
+    let mut cases = arguments.choose(cases, GroupedCase::name)?;
+    if let Some(name) = &arguments.variant {
+        let variant = grouped_variants().iter().find(|variant| variant.name == name);
+        ensure!(variant.is_some(), "no grouped variant is named `{name}`; `tilewright variants` lists them");
+        cases.retain(|case| variant.is_some_and(|variant| case.suits(variant)));
+        ensure!(!cases.is_empty(), "`{name}` has the types and layouts of none of these cases");
+    }
+    Ok(cases)
+}
+
+/// A row for each peer, or one with none. The other variants go with the first.
+fn rows(case: &GroupedCase, results: GroupedResults, progress: &Progress) -> Vec<Row> {
+    for side in results.sides.iter().filter(|side| !side.report.passed) {
+        progress.tell(format_args!("{} on {}: check {}", side.name, case.name(), side.report));
+    }
+    let mut peers = Vec::new();
+    for rival in results.rivals {
+        match rival.us {
+            Ok(us) => peers.push((Some(rival.name.to_owned()), Some(us), rival.host_us)),
+            Err(reason) => progress.tell(format_args!("note: on {}, {reason}", case.name())),
+        }
+    }
+    peers.extend(peers.is_empty().then_some((None, None, None)));
+    let rows_beside = |(index, (peer, peer_us, peer_host_us)): (usize, (Option<String>, Option<f64>, _))| {
+        let mut rows = results.sides.iter().map(|side| Row {
+            name: case.name(),
+            dtype: case.precision.to_string(),
+            variant: Some(side.name.clone()),
+            us: side.us,
+            tflops: side.us.map(|us| case.flops() / us / 1e6),
+            peer: peer.clone(),
+            peer_us,
+            speed: peer_us.zip(side.us).map(|(peer_us, us)| peer_us / us),
+            ..Row::default()
+        });
+        let chosen = rows.next().expect("the first side is the chosen one");
+        let mut others: Vec<_> = rows.filter(|_| index == 0).collect();
+        others.sort_by(|a, b| a.us.unwrap_or(f64::INFINITY).total_cmp(&b.us.unwrap_or(f64::INFINITY)));
+        Row { host_us: Some(results.host_us), peer_host_us, others, ..chosen }
+    };
+    peers.into_iter().enumerate().map(rows_beside).collect()
+}
+
+pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
+    let cases = cases(arguments)?;
+    let Some(ordinal) = device.description().ordinal else {
+        anyhow::bail!("this suite needs a GPU, and the device is the simulator; `--suite host` runs without one");
+    };
+    let bench = Bench::new(device).budget(budget);
+    let cublas =
+        bench.peer().inspect_err(|missing| console::tell(format_args!("note: there is no cuBLASLt ({missing})")));
+    let mut torch = arguments.torch.as_deref().map(|script| Torch::start(script, ordinal)).transpose()?;
+    if torch.is_none() {
+        console::tell("note: PyTorch is not timed; `--torch benches/torch_peer.py` has it take part");
+    }
+    let report = Report {
+        peer_version: cublas.ok().map(|peer| peer.version().to_owned()),
+        torch_version: torch.as_ref().map(|torch| torch.version().to_owned()),
+        ..Report::on(device)
+    };
+    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, true)?;
+    let is_usable = |variant: &&tilewright::GemmVariant| {
+        variant.tile.is_portable() == (global.portable || !device.description().runs(tilewright::Arch::Sm90a))
+    };
+    let usable = || grouped_variants().iter().filter(is_usable).filter(|variant| variant.compiled.is_some());
+    progress.working_on("loading kernels".to_owned());
+    bench.load_variants(usable().filter(|variant| cases.iter().any(|case| case.suits(variant))));
+    for case in cases.into_iter().take_while(|_| !console::is_closed()) {
+        progress.working_on(format!("{} in {}", case.name(), case.precision));
+        let problem = GroupedProblem::new(device, case, global.portable)?;
+        let mut sides = vec![problem.side(arguments.variant.as_deref())?];
+        for variant in usable().filter(|variant| arguments.all_variants && case.suits(variant)) {
+            if variant.name != sides[0].name() {
+                sides.push(problem.side(Some(variant.name))?);
+            }
+        }
+        let rows = rows(&case, bench.grouped(&problem, &sides, torch.as_mut())?, &progress);
+        progress.add_all(rows)?;
+    }
+    progress.finish()
+}

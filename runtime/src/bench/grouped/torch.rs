@@ -1,0 +1,88 @@
+//! PyTorch's grouped products, in a Python process that takes its turn on the same card.
+//!
+//! Each request and each answer is a line of JSON. `benches/torch_peer.py` is the other end.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::GroupedProblem;
+use crate::{Error, Result};
+
+/// The script, running.
+pub struct Torch {
+    child: Child,
+    answers: BufReader<ChildStdout>,
+    version: String,
+}
+
+fn failure(reason: impl ToString) -> Error {
+    Error::Library { library: "PyTorch", reason: reason.to_string() }
+}
+
+fn number(answer: &Value, key: &str) -> Result<f64> {
+    answer[key].as_f64().ok_or_else(|| failure(format!("its answer `{answer}` has no `{key}`")))
+}
+
+impl Torch {
+    /// Its name in reports.
+    pub const NAME: &str = "torch";
+
+    /// Runs `script` with `python3`, on the GPU of this number.
+    pub fn start(script: &Path, ordinal: usize) -> Result<Self> {
+        let mut command = Command::new("python3");
+        command.arg(script).arg(ordinal.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().map_err(|cause| failure(format!("cannot run python3: {cause}")))?;
+        let answers = BufReader::new(child.stdout.take().expect("it is piped"));
+        let mut torch = Self { child, answers, version: String::new() };
+        torch.version = torch.answer()?["version"].as_str().unwrap_or("unknown").to_owned();
+        Ok(torch)
+    }
+
+    /// As in `2.11.0+cu130`.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    fn answer(&mut self) -> Result<Value> {
+        let mut line = String::new();
+        if self.answers.read_line(&mut line).map_err(failure)? == 0 {
+            return Err(failure("the script has ended; its own message is above"));
+        }
+        let answer: Value =
+            serde_json::from_str(&line).map_err(|_| failure(format!("the script said `{}`", line.trim())))?;
+        answer["error"].as_str().map_or(Ok(()), |error| Err(failure(error)))?;
+        Ok(answer)
+    }
+
+    fn ask(&mut self, request: Value) -> Result<Value> {
+        writeln!(self.child.stdin.as_mut().expect("it is piped"), "{request}").map_err(failure)?;
+        self.answer()
+    }
+
+    /// Has it make like data, check its result, and capture a graph of `laps` through the sets. Returns the host's
+    /// microseconds for a call.
+    pub(super) fn prepare(&mut self, problem: &GroupedProblem, laps: usize, calls: usize) -> Result<f64> {
+        let (case, sets) = (problem.case, problem.sets.len());
+        let request = json!({
+            "do": "prepare", "pass": case.pass.name(), "dtype": case.precision.name(), "sizes": case.sizes(),
+            "n": case.shape[2], "k": case.shape[3], "sets": sets, "laps": laps, "calls": calls,
+        });
+        number(&self.ask(request)?, "host_us")
+    }
+
+    /// The seconds of one replay of that graph, after another if it `warms`.
+    pub(super) fn turn(&mut self, warms: bool) -> Result<f64> {
+        number(&self.ask(json!({ "do": "turn", "warms": warms }))?, "seconds")
+    }
+}
+
+impl Drop for Torch {
+    fn drop(&mut self) {
+        // It may have ended already.
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
