@@ -6,6 +6,10 @@
 
 mod command;
 mod console;
+mod epilogue;
+mod groups;
+mod outcome;
+mod precision;
 mod product;
 mod shape;
 mod tensor_file;
@@ -15,7 +19,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
-use crate::command::{bench, doctor, explain, gemm, ptx, sim, tune, variants};
+use crate::command::{bench, doctor, explain, gemm, grouped, ptx, sim, tune, variants};
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
 #[derive(Parser)]
@@ -57,6 +61,8 @@ enum Command {
     Doctor,
     /// Compute D[M,N] = A[M,K] B[K,N]
     Gemm(gemm::Arguments),
+    /// Compute a product for each group of rows, as a mixture of experts does
+    Grouped(grouped::Arguments),
     /// List the GEMM variants with their resources
     Variants(variants::Arguments),
     /// Print the PTX of a kernel
@@ -64,7 +70,7 @@ enum Command {
     /// Rank the ways to compute a product, with reasons
     Explain(explain::Arguments),
     /// Time a product's likely candidates, and remember the fastest
-    Tune(product::Product),
+    Tune(product::ProductFlags),
     /// Time a suite beside cuBLASLt
     Bench(bench::Arguments),
     /// Run any PTX on the simulator, and check it
@@ -83,6 +89,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Doctor => doctor::run(&global),
         Command::Gemm(arguments) => gemm::run(&arguments, &global),
+        Command::Grouped(arguments) => grouped::run(&arguments, &global),
         Command::Variants(arguments) => variants::run(&arguments, &global),
         Command::Ptx(arguments) => ptx::run(&arguments, &global),
         Command::Explain(arguments) => explain::run(&arguments, &global),

@@ -1,7 +1,29 @@
 //! The size of a product on the command line.
 
+pub const TIMES: [char; 3] = ['x', 'X', '×'];
+
+fn sizes(text: &str) -> Option<Vec<usize>> {
+    text.split(|sign| sign == ',' || TIMES.contains(&sign)).map(|size| size.trim().parse().ok()).collect()
+}
+
 /// Reads `MxNxK`.
 pub fn parse(text: &str) -> Result<[usize; 3], &'static str> {
-    let sizes: Option<Vec<usize>> = text.split(['x', 'X', '×', ',']).map(|size| size.trim().parse().ok()).collect();
-    sizes.and_then(|sizes| sizes.try_into().ok()).ok_or("a shape is MxNxK, as in 512x512x512")
+    sizes(text).and_then(|sizes| sizes.try_into().ok()).ok_or("a shape is MxNxK, as in 512x512x512")
+}
+
+/// A shape whose rows the sizes of its groups may decide.
+#[derive(Clone, Copy)]
+pub struct OpenShape {
+    pub rows: Option<usize>,
+    pub n: usize,
+    pub k: usize,
+}
+
+/// Reads `NxK`, with or without the rows in front.
+pub fn parse_open(text: &str) -> Result<OpenShape, &'static str> {
+    match sizes(text).as_deref() {
+        Some(&[n, k]) => Ok(OpenShape { rows: None, n, k }),
+        Some(&[rows, n, k]) => Ok(OpenShape { rows: Some(rows), n, k }),
+        _ => Err("a shape is ROWSxNxK, as in 512x512x512; beside --sizes, NxK will do"),
+    }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use tilewright::{Candidate, DeviceDescription, Explanation, Tensor};
+use tilewright::{Candidate, DeviceDescription, Explanation};
 
-use crate::product::Product;
+use crate::product::{Product, ProductFlags};
 use crate::{Global, Verdict, console};
 
 /// The candidates that are listed unless all are asked for.
@@ -16,7 +16,7 @@ const LISTED: usize = 10;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    product: Product,
+    product: ProductFlags,
     /// Explain for this card, which need not be present, and not for the device
     #[arg(long, ignore_case = true)]
     gpu: Option<Card>,
@@ -35,6 +35,7 @@ enum Card {
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let Arguments { product, gpu, all } = arguments;
+    let product = Product::new(product, global)?;
     let device = match gpu {
         Some(Card::H100) => DeviceDescription::h100(),
         Some(Card::H200) => DeviceDescription::h200(),
@@ -42,13 +43,12 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         Some(Card::Rtx3090) => DeviceDescription::rtx3090(),
         None => global.open_device()?.description().clone(),
     };
-    let [a, b, d] = product.matrices(|dtype, shape| Tensor::placeholder(dtype, shape))?;
-    let explanation = product.gemm(&a, &b, global).explain_for(&d, &device)?;
+    let explanation = product.explain(&device)?;
     if global.json {
         console::print_json(&to_json(&device, &explanation))?;
         return Ok(Verdict::Passed);
     }
-    print_choice(product, &device, &explanation)?;
+    print_choice(&product, &device, &explanation)?;
     let (candidates, excluded) = (&explanation.candidates, &explanation.excluded);
     let listed = if *all { candidates.len() } else { LISTED.min(candidates.len()) };
     print_candidates(&candidates[..listed])?;
@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     Ok(Verdict::Passed)
 }
 
-pub fn print_choice(product: &Product, device: &DeviceDescription, explanation: &Explanation) -> Result<()> {
+pub fn print_choice(product: &Product<'_>, device: &DeviceDescription, explanation: &Explanation) -> Result<()> {
     let basis = if explanation.is_tuned { "the fastest when it was tuned" } else { "by the cost model" };
     let stands_for = if device.is_simulated { ", modelled as an H100" } else { "" };
     let mut rows = vec![

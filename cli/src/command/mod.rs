@@ -4,6 +4,7 @@ pub mod bench;
 pub mod doctor;
 pub mod explain;
 pub mod gemm;
+pub mod grouped;
 pub mod ptx;
 pub mod sim;
 pub mod tune;

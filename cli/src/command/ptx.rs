@@ -13,7 +13,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { name }: &Arguments, global: &Global) -> Result<Verdict> {
     let kernels = tilewright::kernels();
-    let variant = tilewright::gemm_variants().iter().find(|variant| variant.name == name);
+    let variant = tilewright::gemm_variants().iter().chain(tilewright::grouped_variants()).find(|it| it.name == name);
     let by_entry_point = || kernels.iter().copied().find(|kernel| kernel.name == name);
     let Some(kernel) = variant.and_then(|variant| variant.compiled).or_else(by_entry_point) else {
         let near: Vec<_> = kernels.iter().map(|kernel| kernel.name).filter(|known| known.contains(name)).collect();

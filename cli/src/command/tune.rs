@@ -2,19 +2,15 @@
 
 use anyhow::Result;
 use serde_json::json;
-use tilewright::{Tensor, Tuning};
+use tilewright::Tuning;
 
 use super::explain;
-use crate::product::Product;
+use crate::product::{Product, ProductFlags};
 use crate::{Global, Verdict, console};
 
-pub fn run(product: &Product, global: &Global) -> Result<Verdict> {
-    let device = global.open_device()?;
-    // The simulator is refused whatever the size, so it should not run out of memory first.
-    let [a, b, d] = product.matrices(|dtype, shape| {
-        if device.description().is_simulated { Tensor::placeholder(dtype, shape) } else { device.empty(dtype, shape) }
-    })?;
-    let Tuning { mut explanation, rejected, file, .. } = product.gemm(&a, &b, global).tune(&d)?;
+pub fn run(flags: &ProductFlags, global: &Global) -> Result<Verdict> {
+    let (product, device) = (Product::new(flags, global)?, global.open_device()?);
+    let Tuning { mut explanation, rejected, file, .. } = product.tune(&device)?;
     for (candidate, complaint) in &rejected {
         console::tell(format_args!("{candidate} was not timed: check {complaint}"));
     }
@@ -26,7 +22,7 @@ pub fn run(product: &Product, global: &Global) -> Result<Verdict> {
     } else {
         explanation.notes.extend(file.map(|path| format!("the timings are saved in {}", path.display())));
         explanation.candidates.retain(|candidate| candidate.measured_us.is_some());
-        explain::print_choice(product, device.description(), &explanation)?;
+        explain::print_choice(&product, device.description(), &explanation)?;
         explain::print_candidates(&explanation.candidates)?;
     }
     Ok(if rejected.is_empty() { Verdict::Passed } else { Verdict::CheckFailed })

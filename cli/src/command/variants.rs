@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tilewright::{Accumulation, Compiled, GemmVariant, Order};
+use tilewright::{Accumulation, Compiled, GemmVariant, GroupAxis, Order};
 
 use crate::{Global, Verdict, console};
 
@@ -14,30 +14,42 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict> {
-    let all = tilewright::gemm_variants();
-    let variants: Vec<_> = all.iter().filter(|variant| variant.name.contains(filter)).collect();
-    let is_gemm =
-        |kernel: &Compiled| all.iter().filter_map(|variant| variant.compiled).any(|it| it.name == kernel.name);
+    let families = [tilewright::gemm_variants(), tilewright::grouped_variants()];
+    let [dense, grouped] = families.map(|all| all.iter().filter(|it| it.name.contains(filter)).collect::<Vec<_>>());
+    let is_gemm = |kernel: &Compiled| {
+        families.into_iter().flatten().filter_map(|variant| variant.compiled).any(|it| it.name == kernel.name)
+    };
     let mut others = tilewright::kernels();
     others.retain(|kernel| !is_gemm(kernel) && kernel.name.contains(filter));
-    ensure!(variants.len() + others.len() > 0, "no kernel's name contains `{filter}`; leave it out to list them all");
+    let count = dense.len() + grouped.len() + others.len();
+    ensure!(count > 0, "no kernel's name contains `{filter}`; leave it out to list them all");
 
     if global.json {
-        let variants: Vec<_> = variants.into_iter().map(variant_json).collect();
+        let [dense, grouped] = [dense, grouped].map(|list| list.into_iter().map(variant_json).collect::<Value>());
         let others: Vec<_> = others.into_iter().map(kernel_json).collect();
-        console::print_json(&json!({ "variants": variants, "other_kernels": others }))?;
+        console::print_json(&json!({ "variants": dense, "grouped_variants": grouped, "other_kernels": others }))?;
         return Ok(Verdict::Passed);
     }
-    let header = ["name", "inputs", "layouts", "sums", "tile", "stages", "cluster", "threads", "shared bytes", "arch"];
+    let header =
+        ["name", "for", "inputs", "layouts", "sums", "tile", "stages", "cluster", "threads", "shared bytes", "arch"];
     let mut rows = vec![header.map(String::from)];
-    rows.extend(variants.into_iter().map(variant_row));
-    rows.extend(others.into_iter().map(|kernel| row(kernel.name, ["-"; 6].map(String::from), Some(kernel))));
+    rows.extend(dense.into_iter().chain(grouped).map(variant_row));
+    rows.extend(others.into_iter().map(|kernel| row(kernel.name, ["-"; 7].map(String::from), Some(kernel))));
     console::print_table(&rows)?;
     Ok(Verdict::Passed)
 }
 
 fn order(order: Order) -> &'static str {
     if order == Order::RowMajor { "row" } else { "col" }
+}
+
+/// `gemm`, or the passes of `grouped` that it runs.
+fn uses(variant: &GemmVariant) -> &'static [&'static str] {
+    match variant.groups {
+        None => &["gemm"],
+        Some(GroupAxis::M) => &["forward", "dgrad"],
+        Some(_) => &["wgrad"],
+    }
 }
 
 fn sums(variant: &GemmVariant) -> &'static str {
@@ -48,9 +60,10 @@ fn sums(variant: &GemmVariant) -> &'static str {
     }
 }
 
-fn variant_row(variant: &GemmVariant) -> [String; 10] {
+fn variant_row(variant: &GemmVariant) -> [String; 11] {
     let GemmVariant { inputs, layouts, tile, .. } = variant;
     let product = [
+        uses(variant).join(","),
         format!("{},{}", inputs.0, inputs.1),
         format!("{},{}", order(layouts.0), order(layouts.1)),
         sums(variant).to_owned(),
@@ -61,12 +74,12 @@ fn variant_row(variant: &GemmVariant) -> [String; 10] {
     row(variant.name, product, variant.compiled)
 }
 
-fn row(name: &str, product: [String; 6], kernel: Option<&Compiled>) -> [String; 10] {
-    let [inputs, layouts, sums, tile, stages, cluster] = product;
+fn row(name: &str, product: [String; 7], kernel: Option<&Compiled>) -> [String; 11] {
+    let [uses, inputs, layouts, sums, tile, stages, cluster] = product;
     let number = |value: Option<u32>| value.map_or("-".to_owned(), |value| value.to_string());
     let (threads, shared) = (number(kernel.and_then(|it| it.threads)), number(kernel.map(|it| it.shared_bytes)));
     let arch = kernel.map_or("not built", |kernel| kernel.arch.name()).to_owned();
-    [name.to_owned(), inputs, layouts, sums, tile, stages, cluster, threads, shared, arch]
+    [name.to_owned(), uses, inputs, layouts, sums, tile, stages, cluster, threads, shared, arch]
 }
 
 fn kernel_json(kernel: &Compiled) -> Value {
@@ -83,6 +96,7 @@ fn variant_json(variant: &GemmVariant) -> Value {
     let GemmVariant { inputs, layouts, tile, .. } = variant;
     let mut object = variant.compiled.map_or_else(|| json!({}), kernel_json);
     object["name"] = json!(variant.name);
+    object["for"] = json!(uses(variant));
     object["inputs"] = json!([inputs.0.name(), inputs.1.name()]);
     object["layouts"] = json!([order(layouts.0), order(layouts.1)]);
     object["sums"] = json!(sums(variant));

@@ -51,6 +51,17 @@ impl Matrix {
         Ok(Self { shape, batch, encoding: header.encoding, header, file, spelling: spelling.to_owned() })
     }
 
+    /// The shape as the file has it.
+    pub fn axes(&self) -> &[usize] {
+        &self.header.shape
+    }
+
+    /// The elements on the host, in the file's order.
+    pub fn values(&self) -> Result<Vec<f64>> {
+        let bytes = self.read(DType::F64).with_context(|| format!("cannot read {}", self.spelling.display()))?;
+        Ok(bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
+    }
+
     /// The matrix on the device, each element rounded once to `dtype`. It keeps the file's order.
     pub fn upload(&self, device: &Device, dtype: DType) -> Result<Tensor> {
         self.upload_changed(device, dtype, |_| {})

@@ -23,6 +23,11 @@ impl WholeFile {
         Ok(file)
     }
 
+    /// The same for every spelling of the path, though the file may not exist yet.
+    pub fn identity(&self) -> Option<PathBuf> {
+        Some(fs::canonicalize(self.0.parent()?).ok()?.join(self.0.file_name()?))
+    }
+
     /// In the same folder, so that a rename can put it in place.
     fn temporary(&self) -> Result<NamedTempFile> {
         let folder = self.0.parent().context("it has no folder")?;

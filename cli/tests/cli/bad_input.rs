@@ -6,12 +6,7 @@ use crate::sandbox::{Sandbox, npy, npy_with, safetensors};
 
 #[track_caller]
 fn assert_refused(sandbox: &Sandbox, arguments: &str, expected: &str) {
-    sandbox.write("old.npy", b"precious");
-    let files = sandbox.file_count();
-    let (stdout, stderr) = sandbox.run(&format!("gemm {arguments} -o old.npy"), 2);
-    let messages: Vec<_> = stderr.lines().filter(|line| !line.starts_with("tilewright: ")).collect();
-    assert!(matches!(messages[..], [only] if only.starts_with("error: ") && only.contains(expected)), "{stderr}");
-    assert_eq!((&stdout[..], &sandbox.read("old.npy")[..], sandbox.file_count()), ("", &b"precious"[..], files));
+    sandbox.assert_refused(&format!("gemm {arguments}"), expected);
 }
 
 #[track_caller]

@@ -37,13 +37,19 @@ fn the_flag_overrides_the_environment() {
 
 #[test]
 fn every_variant_is_listed_and_has_ptx() {
-    let (sandbox, variants) = (Sandbox::new(), tilewright::gemm_variants());
+    let sandbox = Sandbox::new();
     let (table, listed) = (sandbox.run("variants", 0).0, sandbox.json("variants"));
-    for (index, variant) in variants.iter().enumerate() {
-        assert!(table.contains(variant.name));
-        assert_eq!(listed["variants"][index]["name"], variant.name);
+    let families = [("variants", tilewright::gemm_variants()), ("grouped_variants", tilewright::grouped_variants())];
+    for (list, variants) in families {
+        for (index, variant) in variants.iter().enumerate() {
+            let is_wgrad = variant.groups == Some(tilewright::GroupAxis::K);
+            assert!(table.contains(variant.name));
+            assert_eq!(listed[list][index]["name"], variant.name);
+            assert_eq!(listed[list][index]["for"][0] == "wgrad", is_wgrad);
+        }
+        assert!(sandbox.run(&format!("ptx {}", variants[0].name), 0).0.contains(".entry"));
     }
-    assert!(sandbox.run(&format!("ptx {}", variants[0].name), 0).0.contains(".entry"));
+    assert_eq!(table.lines().count(), 1 + tilewright::kernels().len());
     assert!(sandbox.run("ptx nonesuch", 2).1.contains("`tilewright variants` lists them"));
 }
 

@@ -2,6 +2,9 @@
 
 mod bad_input;
 mod gemm;
+mod grouped;
+mod grouped_bad_input;
+mod grouped_selection;
 mod listing;
 mod recorded;
 mod reports;

@@ -74,10 +74,25 @@ impl Sandbox {
         serde_json::from_str(&self.run(&format!("{arguments} --json"), 0).0).unwrap()
     }
 
-    /// The shape and values of a product, as another library reads them from the output file.
+    /// The command gives one message and status 2, and leaves its output, `old.npy`, alone.
+    #[track_caller]
+    pub fn assert_refused(&self, arguments: &str, expected: &str) {
+        self.write("old.npy", b"precious");
+        let files = self.file_count();
+        let (stdout, stderr) = self.run(&format!("{arguments} -o old.npy"), 2);
+        let messages: Vec<_> = stderr.lines().filter(|line| !line.starts_with("tilewright: ")).collect();
+        assert!(matches!(messages[..], [only] if only.starts_with("error: ") && only.contains(expected)), "{stderr}");
+        assert_eq!((&stdout[..], &self.read("old.npy")[..], self.file_count()), ("", &b"precious"[..], files));
+    }
+
+    /// The shape and values in a `.npy` file, as another library reads them.
+    pub fn array(&self, name: &str) -> (Vec<u64>, Vec<f32>) {
+        let file = npyz::NpyFile::new(fs::File::open(self.path(name)).unwrap()).unwrap();
+        (file.shape().to_vec(), file.into_vec().unwrap())
+    }
+
     pub fn product(&self, arguments: &str) -> (Vec<u64>, Vec<f32>) {
         self.run(&format!("gemm {arguments} --check -o d.npy"), 0);
-        let file = npyz::NpyFile::new(fs::File::open(self.path("d.npy")).unwrap()).unwrap();
-        (file.shape().to_vec(), file.into_vec().unwrap())
+        self.array("d.npy")
     }
 }

@@ -80,7 +80,7 @@ fn explain_needs_neither_the_card_nor_the_memory() {
     let text = sandbox.run("explain --shape 1000000x1000000x1000000 --gpu H200", 0).0;
     assert!(text.contains("NVIDIA H200") && text.contains("that other variants read in place"), "{text}");
     assert!(sandbox.run("explain --shape 9999999999x9999999999x64 --gpu h100", 2).1.contains("too large"));
-    assert!(sandbox.run("explain --shape 8x8x8 --dtype f16 --dtype-b bf16 --gpu h100", 2).1.contains("takes only"));
+    assert!(sandbox.run("explain --shape 8x8x8 --dtype f16 --dtype-b bf16 --gpu h100", 2).1.contains("B is bf16"));
     let consumer = sandbox.run("explain --shape 64x64x64 --gpu rtx3090", 0).0;
     assert!(consumer.contains("which compute capability 8.6 does not run"), "{consumer}");
     let fused = sandbox.run("explain --shape 64x64x64 --transpose-b --batch 3 --fused --gpu h100", 0).0;

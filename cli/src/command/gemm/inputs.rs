@@ -1,43 +1,20 @@
 //! Where A and B come from. All that can be wrong with them is found before any data is read.
 
 use anyhow::{Result, bail, ensure};
-use clap::ValueEnum;
-use tilewright::{DType, Device, Tensor};
+use tilewright::{Device, Tensor};
 
 use super::Arguments;
-use crate::console;
-use crate::tensor_file::{Encoding, Matrix};
+use crate::precision::Precision;
+use crate::tensor_file::Matrix;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum InputType {
-    F32,
-    Tf32,
-    F16,
-    Bf16,
-    E4m3,
-    E5m2,
-}
-
-impl InputType {
-    fn dtype(self) -> DType {
-        match self {
-            Self::F32 | Self::Tf32 => DType::F32,
-            Self::F16 => DType::F16,
-            Self::Bf16 => DType::BF16,
-            Self::E4m3 => DType::E4M3,
-            Self::E5m2 => DType::E5M2,
-        }
-    }
-}
+pub const NAMES: [&str; 3] = ["A", "B", "D"];
 
 pub struct Inputs {
     /// M, N and K.
     pub shape: [usize; 3],
     /// The number of products, if either operand has three axes.
     pub batch: Option<usize>,
-    pub dtypes: [DType; 2],
-    /// Whether `f32` inputs are multiplied as tf32.
-    pub is_tf32: bool,
+    pub precision: Precision,
     transposed: [bool; 2],
     /// Without them, the data is random.
     files: Option<[Matrix; 2]>,
@@ -64,28 +41,8 @@ impl Inputs {
                 Some(a)
             }
         };
-        let asked = [arguments.dtype, arguments.dtype_b.or(arguments.dtype)];
-        let encodings = [0, 1].map(|operand| files.as_ref().map(|files| files[operand].encoding));
-        let dtypes = [0, 1].map(|operand| match (asked[operand], encodings[operand]) {
-            (Some(asked), _) => asked.dtype(),
-            (None, Some(Encoding::Float(dtype))) if dtype != DType::F64 => dtype,
-            (None, _) => DType::BF16,
-        });
-        let [a, b] = dtypes;
-        let [is_tf32, b_is_tf32] = asked.map(|asked| asked == Some(InputType::Tf32));
-        ensure!(is_tf32 == b_is_tf32, "tf32 cannot be mixed with another type; choose one for both with --dtype");
-        ensure!(
-            a == b || (a.is_fp8() && b.is_fp8()),
-            "A is {a} and B is {b}, but only the two 8-bit types can be mixed; choose one for both with --dtype"
-        );
-        for (operand, name) in ["A", "B"].into_iter().enumerate() {
-            if let (None, Some(held)) = (asked[operand], encodings[operand])
-                && held != Encoding::Float(dtypes[operand])
-            {
-                console::tell(format_args!("note: {name} holds {held}, and is rounded to bf16; --dtype chooses"));
-            }
-        }
-        Ok(Self { shape, batch, dtypes, is_tf32, transposed, files, seed: arguments.seed })
+        let precision = arguments.precision.resolve([NAMES[0], NAMES[1]], files.as_ref())?;
+        Ok(Self { shape, batch, precision, transposed, files, seed: arguments.seed })
     }
 
     pub fn is_random(&self) -> bool {
@@ -93,22 +50,19 @@ impl Inputs {
     }
 
     /// Refuses a product that the device cannot hold or would take too long over.
-    pub fn fit(&self, device: &Device, output: DType) -> Result<()> {
-        let [m, n, k] = self.shape.map(|size| size as f64);
-        let [a, b, d] = [self.dtypes[0], self.dtypes[1], output].map(|dtype| dtype.bytes() as f64);
-        let batch = self.batch.unwrap_or(1) as f64;
-        let count =
-            |operand: usize| self.files.as_ref().map_or(batch, |files| files[operand].batch.unwrap_or(1) as f64);
-        let (needed, free) =
-            (count(0) * m * k * a + count(1) * k * n * b + batch * m * n * d, device.free_bytes()? as f64);
-        let [needed_gib, free_gib] = [needed, free].map(|bytes| bytes / f64::from(1 << 30));
-        ensure!(
-            needed <= free,
-            "out of memory: A, B and D need {needed_gib:.1} GiB, and {} has {free_gib:.1} GiB free; use a smaller \
-             problem or narrower types",
-            device.description().name
-        );
-        Ok(device.admit((batch * m * n * k) as u64)?)
+    pub fn fit(&self, device: &Device) -> Result<()> {
+        let ([m, n, k], [a, b]) = (self.shape, self.held_shapes());
+        self.precision.fit(device, NAMES, [&a, &b, &self.batched([m, n])])?;
+        let sizes = [self.batch.unwrap_or(1), m, n, k];
+        Ok(device.admit(sizes.into_iter().fold(1, |product: u64, size| product.saturating_mul(size as u64)))?)
+    }
+
+    fn held_shapes(&self) -> [Vec<usize>; 2] {
+        let [m, n, k] = self.shape;
+        [(0, [m, k]), (1, [k, n])].map(|(operand, [rows, cols])| match &self.files {
+            Some(files) => files[operand].axes().to_vec(),
+            None => self.batched(if self.transposed[operand] { [cols, rows] } else { [rows, cols] }),
+        })
     }
 
     /// The shape of a matrix with the batch's axis, if there is one.
@@ -118,20 +72,9 @@ impl Inputs {
 
     /// A\[M, K\] and B\[K, N\] on the device.
     pub fn load(&self, device: &Device) -> Result<[Tensor; 2]> {
-        let [m, n, k] = self.shape;
-        let load = |operand: usize, [rows, cols]: [usize; 2]| -> Result<Tensor> {
-            let (dtype, transposed) = (self.dtypes[operand], self.transposed[operand]);
-            let held = match &self.files {
-                Some(files) if self.is_tf32 => files[operand].upload_tf32(device)?,
-                Some(files) => files[operand].upload(device, dtype)?,
-                None => {
-                    let seed = self.seed.wrapping_mul(2).wrapping_add(operand as u64);
-                    device.random(dtype, self.batched(if transposed { [cols, rows] } else { [rows, cols] }), seed)?
-                }
-            };
-            Ok(if transposed { held.t() } else { held })
-        };
-        Ok([load(0, [m, k])?, load(1, [k, n])?])
+        let [a, b] = self.held_shapes();
+        let [a, b] = self.precision.load(device, self.files.as_ref(), [&a, &b], self.seed)?;
+        Ok([(a, 0), (b, 1)].map(|(held, operand)| if self.transposed[operand] { held.t() } else { held }))
     }
 }
 

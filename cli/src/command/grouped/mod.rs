@@ -1,0 +1,146 @@
+//! `tilewright grouped`.
+
+mod options;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use tilewright::reference::GroupedCheck;
+
+use self::options::{Flags, Options};
+use crate::groups::{GroupFlags, Groups, Pass};
+use crate::outcome::Outcome;
+use crate::precision::PrecisionFlags;
+use crate::shape::{self, OpenShape};
+use crate::tensor_file::{Destination, Matrix};
+use crate::{Global, Verdict, console};
+
+#[derive(clap::Args)]
+#[command(mut_arg("pass", |pass| pass.required(true)))]
+pub struct Arguments {
+    #[command(flatten)]
+    groups: GroupFlags,
+    /// X[T,K], or X[G,R,K] for the masked form, as FILE.npy or FILE.safetensors[:NAME]
+    #[arg(long, value_name = "TENSOR")]
+    x: Option<PathBuf>,
+    /// W[G,N,K], likewise
+    #[arg(long, value_name = "TENSOR")]
+    w: Option<PathBuf>,
+    /// DY[T,N], likewise
+    #[arg(long, value_name = "TENSOR")]
+    dy: Option<PathBuf>,
+    /// Multiply standard normal data instead of files. T, or R if masked, is by default the least that holds the groups
+    #[arg(long, value_name = "[Tx]NxK", value_parser = shape::parse_open, conflicts_with_all = ["x", "w", "dy"])]
+    shape: Option<OpenShape>,
+    /// The seed of that data
+    #[arg(long, default_value_t = 0, conflicts_with_all = ["x", "w", "dy"])]
+    seed: u64,
+    #[command(flatten)]
+    precision: PrecisionFlags,
+    /// Use this variant instead of the selector's choice
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
+    /// In wgrad, cut the tiles of the last wave into at most this many parts along a group's rows
+    #[arg(long, value_name = "PARTS", value_parser = clap::value_parser!(u32).range(1..))]
+    split: Option<u32>,
+    /// Compare the results with the f64 reference
+    #[arg(long)]
+    check: bool,
+    /// Write the result to FILE.npy or FILE.safetensors[:NAME]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    options: Flags,
+}
+
+impl Arguments {
+    fn given(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        [("X", &self.x), ("W", &self.w), ("DY", &self.dy)]
+            .into_iter()
+            .filter_map(|(name, it)| Some((name, it.as_ref()?)))
+    }
+
+    /// The groups, and the files of the two operands unless those are random.
+    fn open(&self, pass: Pass) -> Result<(Groups, Option<[Matrix; 2]>)> {
+        if let Some(shape) = self.shape {
+            return Ok((self.groups.with_shape(shape)?, None));
+        }
+        let [first, second, _] = pass.tensors();
+        let [Some(a), Some(b)] = [first, second].map(|name| self.given().find(|it| it.0 == name)) else {
+            let [first, second] = [first, second].map(str::to_lowercase);
+            bail!("--pass {} takes both --{first} and --{second}, or --shape for random data", pass.name());
+        };
+        let files = [Matrix::open_any(a.1)?, Matrix::open_any(b.1)?];
+        Ok((self.groups.with_files(&files)?, Some(files)))
+    }
+
+    fn tell_what_is_unused(&self, groups: &Groups) {
+        let (names, pass, spare) = (groups.pass.tensors(), groups.pass.name(), groups.used_rows()..groups.rows);
+        for (name, _) in self.given().filter(|(name, _)| !names.contains(name)) {
+            console::tell(format_args!("note: --{} is ignored, as --pass {pass} takes no {name}", name.to_lowercase()));
+        }
+        if !groups.is_masked && !spare.is_empty() {
+            let fate = if groups.pass == Pass::Wgrad { "add nothing to" } else { "are zero in" };
+            console::tell(format_args!(
+                "note: the sizes sum to {} of {} rows; the remaining {} {fate} {}",
+                spare.start,
+                spare.end,
+                spare.len(),
+                names[2]
+            ));
+        }
+    }
+}
+
+pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
+    let pass = arguments.groups.pass.context("give --pass")?;
+    arguments.options.check(pass)?;
+    ensure!(arguments.split.is_none() || pass == Pass::Wgrad, "--split is for wgrad, not {}", pass.name());
+    let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
+    let bias_destination = arguments.options.bias_gradient.as_deref().map(Destination::new).transpose()?;
+    if let (Some(first), Some(second)) = (&destination, &bias_destination) {
+        ensure!(!first.shares_file_with(second), "-o {first} and --bias-gradient {second} are one file; name two");
+    }
+    let (groups, files) = arguments.open(pass)?;
+    let (names, shapes) = (pass.tensors(), groups.shapes());
+    let shapes = shapes.each_ref().map(Vec::as_slice);
+    let precision = arguments.precision.resolve([names[0], names[1]], files.as_ref())?;
+
+    let device = global.open_device()?;
+    precision.fit(&device, names, shapes)?;
+    device.admit(groups.multiply_adds()).context("with each group padded to whole tiles")?;
+    let options = Options::load(&arguments.options, &groups, &device)?;
+    let result = arguments.options.start_result(&groups, precision.output, &device)?;
+    let operands = groups.orient(precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?);
+    let sizes = device.upload(&groups.sizes, [groups.sizes.len()])?;
+    let mut gemm = groups.gemm(&operands, &sizes).accumulation(precision.accumulation).portable(global.portable);
+    gemm = options.apply(arguments.split.map_or(gemm, |parts| gemm.split(parts)));
+    gemm = arguments.variant.as_deref().map_or(gemm, |variant| gemm.variant(variant));
+    let plan = gemm.plan(&result)?;
+    arguments.tell_what_is_unused(&groups);
+    let check = arguments.check.then(|| GroupedCheck::of(&gemm, &result)).transpose()?;
+    gemm.launch(&plan, &result)?;
+    device.synchronize()?;
+
+    let check = check.map(|check| if files.is_none() { check.zero_mean() } else { check });
+    let report = check.map(|check| check.check(&result)).transpose()?;
+    let bias_gradient = bias_destination.as_ref().zip(options.bias_gradient.as_ref().map(|it| it.as_any()));
+    Destination::write_all(destination.iter().map(|it| (it, &result)).chain(bias_gradient))?;
+
+    let bias_file = bias_destination.as_ref().map(Destination::to_string);
+    let outcome = Outcome {
+        equation: format!("{}, {groups}", precision.equation(names, shapes)),
+        precision,
+        plan: &plan,
+        result: (names[2], &result),
+        destination: destination.as_ref(),
+        report,
+        entries: json!({
+            "pass": pass.name(), "masked": groups.is_masked, "groups": groups.sizes.len(), "sizes": groups.sizes,
+            "rows": groups.rows, "n": groups.n, "k": groups.k, "bias_gradient": bias_file,
+        }),
+        rows: bias_file.into_iter().map(|file| ("wrote", file)).collect(),
+    };
+    outcome.print(global)
+}

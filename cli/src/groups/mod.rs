@@ -1,0 +1,175 @@
+//! The shape of a grouped product. All that can be wrong with it is found before any operand is read.
+
+mod pass;
+mod sizes;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use tilewright::{GroupedGemm, Tensor};
+
+pub use self::pass::Pass;
+use crate::shape::OpenShape;
+use crate::tensor_file::Matrix;
+
+#[derive(clap::Args)]
+pub struct GroupFlags {
+    /// Which product of a mixture of experts
+    #[arg(long, requires = "sizes")]
+    pub pass: Option<Pass>,
+    /// The rows of each group: 3,0,130, or 8x512 for eight of 512, or a tensor of integers
+    #[arg(long, requires = "pass", allow_hyphen_values = true)]
+    sizes: Option<PathBuf>,
+    /// In the forward pass, X is [G,R,K], and only the first rows of each group count
+    #[arg(long, requires = "pass")]
+    masked: bool,
+    /// W is held as [G,K,N]
+    #[arg(long, requires = "pass")]
+    transpose_w: bool,
+    /// The rows of a usual group, for the selector [default: T/G, or R if masked]
+    #[arg(long, value_name = "ROWS", requires = "pass")]
+    expected_rows: Option<usize>,
+}
+
+pub struct Groups {
+    pub pass: Pass,
+    pub sizes: Vec<i32>,
+    pub is_masked: bool,
+    /// T, or R if the groups are masked.
+    pub rows: usize,
+    pub n: usize,
+    pub k: usize,
+    transposes_w: bool,
+    expected_rows: Option<usize>,
+}
+
+/// Such as `[G, N, K]`.
+fn spelled(axes: &str) -> String {
+    format!("[{}]", axes.chars().map(String::from).collect::<Vec<_>>().join(", "))
+}
+
+impl GroupFlags {
+    /// Groups whose axes are still empty.
+    fn start(&self, is_masked: bool) -> Result<Groups> {
+        let (pass, sizes) = self.pass.zip(self.sizes.as_deref()).context("give both --pass and --sizes")?;
+        ensure!(!is_masked || pass == Pass::Forward, "--masked is for the forward pass, not {}", pass.name());
+        // One command line may serve all three passes, and wgrad reads no W.
+        let (transposes_w, expected_rows) = (self.transpose_w && pass != Pass::Wgrad, self.expected_rows);
+        Ok(Groups { pass, sizes: sizes::read(sizes)?, is_masked, rows: 0, n: 0, k: 0, transposes_w, expected_rows })
+    }
+
+    pub fn with_shape(&self, OpenShape { rows, n, k }: OpenShape) -> Result<Groups> {
+        let groups = self.start(self.masked)?;
+        let least_rows = if groups.is_masked { groups.largest().1 } else { groups.used_rows() };
+        Groups { rows: rows.unwrap_or(least_rows), n, k, ..groups }.within_rows()
+    }
+
+    /// For the files of the pass's two operands.
+    pub fn with_files(&self, files: &[Matrix; 2]) -> Result<Groups> {
+        let groups = self.start(self.masked || (self.pass == Some(Pass::Forward) && files[0].batch.is_some()))?;
+        let (names, axes, count) = (groups.pass.tensors(), groups.held_axes(), groups.sizes.len());
+        let size = |operand: usize, letter: char| Some(files[operand].axes()[axes[operand].find(letter)?]);
+        let describe = |at: usize| format!("{} is {} = {:?}", names[at], spelled(axes[at]), files[at].axes());
+        for (operand, file) in files.iter().enumerate() {
+            let (name, shape, wanted) = (names[operand], file.axes(), spelled(axes[operand]));
+            ensure!(shape.len() == axes[operand].len(), "{name} has shape {shape:?}, but must be {wanted}; reshape it");
+            if let Some(held) = size(operand, 'G').filter(|&held| held != count) {
+                bail!("{}, so G = {held}, but --sizes has {count}; give one size for each group", describe(operand));
+            }
+        }
+        let summed = groups.pass.summed();
+        if let [Some(first), Some(second)] = [0, 1].map(|operand| size(operand, summed))
+            && first != second
+        {
+            let would_fit = groups.pass != Pass::Wgrad && files[1].shape.contains(&first);
+            let toggle = if groups.transposes_w { "without" } else { "with" };
+            bail!(
+                "{} and {}, so {summed} is both {first} and {second}{}",
+                describe(0),
+                describe(1),
+                if would_fit { format!("; they would fit {toggle} --transpose-w") } else { String::new() }
+            );
+        }
+        let [rows, n, k] = [if groups.is_masked { 'R' } else { 'T' }, 'N', 'K']
+            .map(|letter| size(0, letter).or(size(1, letter)).expect("the operands have every axis between them"));
+        Groups { rows, n, k, ..groups }.within_rows()
+    }
+}
+
+impl Groups {
+    fn within_rows(self) -> Result<Self> {
+        let (rows, used, (group, largest)) = (self.rows, self.used_rows(), self.largest());
+        if self.is_masked {
+            ensure!(largest <= rows, "--sizes gives group {group} {largest} rows, but each has only R = {rows}");
+        } else {
+            ensure!(used <= rows, "--sizes sum to {used} rows, but there are only T = {rows}");
+        }
+        Ok(self)
+    }
+
+    pub fn used_rows(&self) -> usize {
+        self.sizes.iter().fold(0, |sum: usize, &size| sum.saturating_add(size as usize))
+    }
+
+    /// The group with the most rows, and those.
+    fn largest(&self) -> (usize, usize) {
+        self.sizes.iter().map(|&size| size as usize).enumerate().max_by_key(|&(_, size)| size).unwrap_or_default()
+    }
+
+    /// The shape that has the axes of these letters.
+    pub fn shape(&self, axes: &str) -> Vec<usize> {
+        let size = |letter| match letter {
+            'G' => self.sizes.len(),
+            'N' => self.n,
+            'K' => self.k,
+            _ => self.rows,
+        };
+        axes.chars().map(size).collect()
+    }
+
+    fn held_axes(&self) -> [&'static str; 3] {
+        let [first, second, result] = self.pass.axes(self.is_masked);
+        [first, if self.transposes_w { "GKN" } else { second }, result]
+    }
+
+    /// Of the two operands and the result, as they are held.
+    pub fn shapes(&self) -> [Vec<usize>; 3] {
+        self.held_axes().map(|axes| self.shape(axes))
+    }
+
+    /// Roughly, and with padding: however small a group is, it takes whole tiles.
+    pub fn multiply_adds(&self) -> u64 {
+        const LEAST_TILE: usize = 64;
+        let padded = |size: usize| size.div_ceil(LEAST_TILE) as f64 * LEAST_TILE as f64;
+        // An empty group's gradient is still written.
+        let least_rows = usize::from(self.pass == Pass::Wgrad);
+        let grouped_rows: f64 = self.sizes.iter().map(|&size| padded(least_rows.max(size as usize))).sum();
+        let held_rows = self.rows as f64 * if self.is_masked { self.sizes.len() as f64 } else { 1.0 };
+        (grouped_rows.max(held_rows) * padded(self.n.max(1)) * padded(self.k.max(1))) as u64
+    }
+
+    /// Operands as they are held, with the axes that the library takes.
+    pub fn orient(&self, [first, second]: [Tensor; 2]) -> [Tensor; 2] {
+        [first, if self.transposes_w { second.t() } else { second }]
+    }
+
+    pub fn gemm<'a>(&self, [first, second]: &'a [Tensor; 2], sizes: &'a Tensor<i32>) -> GroupedGemm<'a> {
+        let gemm = match self.pass {
+            Pass::Forward if self.is_masked => GroupedGemm::masked(first, second, sizes),
+            Pass::Forward => GroupedGemm::forward(first, second, sizes),
+            Pass::Dgrad => GroupedGemm::dgrad(first, second, sizes),
+            Pass::Wgrad => GroupedGemm::wgrad(first, second, sizes),
+        };
+        self.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows))
+    }
+}
+
+impl fmt::Display for Groups {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, least, most) = (self.sizes.len(), *self.sizes.iter().min().unwrap_or(&0), self.largest().1);
+        write!(f, "{} of {count}{} ", self.pass.name(), if self.is_masked { " masked" } else { "" })?;
+        write!(f, "{} of {least}", if count == 1 { "group" } else { "groups" })?;
+        if least as usize == most { write!(f, " rows") } else { write!(f, " to {most} rows") }
+    }
+}

@@ -1,0 +1,171 @@
+//! The types of a product's two operands and of its result, and how it sums.
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use tilewright::{Accumulation, DType, Device, Tensor};
+
+use crate::console;
+use crate::tensor_file::{Encoding, Matrix};
+
+#[derive(clap::Args)]
+pub struct PrecisionFlags {
+    /// Round the operands to this type, unscaled [default: a file's own, or bf16]
+    #[arg(long)]
+    dtype: Option<InputType>,
+    /// The type of the second operand alone, to mix e4m3 and e5m2
+    #[arg(long, value_name = "DTYPE")]
+    dtype_b: Option<InputType>,
+    /// The type of the result
+    #[arg(long, value_name = "DTYPE", default_value = "f32")]
+    out_dtype: OutputType,
+    /// Leave 8-bit sums in the tensor cores: faster, and less accurate as they grow longer
+    #[arg(long)]
+    fast: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum InputType {
+    F32,
+    Tf32,
+    F16,
+    Bf16,
+    E4m3,
+    E5m2,
+}
+
+impl InputType {
+    fn dtype(self) -> DType {
+        match self {
+            Self::F32 | Self::Tf32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::Bf16 => DType::BF16,
+            Self::E4m3 => DType::E4M3,
+            Self::E5m2 => DType::E5M2,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OutputType {
+    F32,
+    F16,
+    Bf16,
+    E4m3,
+    E5m2,
+}
+
+impl OutputType {
+    fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::Bf16 => DType::BF16,
+            Self::E4m3 => DType::E4M3,
+            Self::E5m2 => DType::E5M2,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Precision {
+    pub inputs: [DType; 2],
+    pub output: DType,
+    pub accumulation: Accumulation,
+}
+
+impl PrecisionFlags {
+    /// For the operands of these names. What the flags leave open, their files decide.
+    pub fn resolve(&self, names: [&str; 2], files: Option<&[Matrix; 2]>) -> Result<Precision> {
+        let asked = [self.dtype, self.dtype_b.or(self.dtype)];
+        let encodings = [0, 1].map(|operand| files.map(|files| files[operand].encoding));
+        let inputs = [0, 1].map(|operand| match (asked[operand], encodings[operand]) {
+            (Some(asked), _) => asked.dtype(),
+            (None, Some(Encoding::Float(dtype))) if dtype != DType::F64 => dtype,
+            (None, _) => DType::BF16,
+        });
+        let ([a, b], [first, second]) = (inputs, names);
+        let [is_tf32, b_is_tf32] = asked.map(|asked| asked == Some(InputType::Tf32));
+        ensure!(is_tf32 == b_is_tf32, "tf32 cannot be mixed with another type; choose one for both with --dtype");
+        ensure!(
+            a == b || (a.is_fp8() && b.is_fp8()),
+            "{first} is {a} and {second} is {b}, but only the two 8-bit types can be mixed; choose one for both with \
+             --dtype"
+        );
+        ensure!(!self.fast || a.is_fp8(), "--fast is for e4m3 and e5m2; {a} always sums in f32");
+        for (operand, name) in names.into_iter().enumerate() {
+            if let (None, Some(held)) = (asked[operand], encodings[operand])
+                && held != Encoding::Float(inputs[operand])
+            {
+                console::tell(format_args!("note: {name} holds {held}, and is rounded to bf16; --dtype chooses"));
+            }
+        }
+        let accumulation = match (self.fast, is_tf32) {
+            (true, _) => Accumulation::Fast,
+            (_, true) => Accumulation::Tf32,
+            _ => Accumulation::Promoted,
+        };
+        Ok(Precision { inputs, output: self.out_dtype.dtype(), accumulation })
+    }
+}
+
+impl Precision {
+    pub fn is_fast(self) -> bool {
+        self.accumulation == Accumulation::Fast
+    }
+
+    pub fn is_tf32(self) -> bool {
+        self.accumulation == Accumulation::Tf32
+    }
+
+    /// Of the two operands and the result.
+    pub fn dtypes(self) -> [DType; 3] {
+        [self.inputs[0], self.inputs[1], self.output]
+    }
+
+    /// The same as the flags spell them.
+    pub fn names(self) -> [&'static str; 3] {
+        let [a, b] = self.inputs.map(|dtype| if self.is_tf32() { "tf32" } else { dtype.name() });
+        [a, b, self.output.name()]
+    }
+
+    /// A product of tensors with these names and shapes, the result's last, in one line.
+    pub fn equation(self, names: [&str; 3], shapes: [&[usize]; 3]) -> String {
+        let [a, b, d] = [0, 1, 2].map(|at| format!("{}{:?} {}", names[at], shapes[at], self.names()[at]));
+        format!("{d} = {a} x {b}")
+    }
+
+    /// Refuses tensors of these names and shapes if the device cannot hold them.
+    pub fn fit(self, device: &Device, [a, b, d]: [&str; 3], shapes: [&[usize]; 3]) -> Result<()> {
+        let bytes = |(shape, dtype): (&[usize], DType)| {
+            shape.iter().fold(dtype.bytes() as f64, |bytes, &size| bytes * size as f64)
+        };
+        let (needed, free): (f64, _) = (shapes.into_iter().zip(self.dtypes()).map(bytes).sum(), device.free_bytes()?);
+        let [needed_gib, free_gib] = [needed, free as f64].map(|bytes| bytes / f64::from(1 << 30));
+        ensure!(
+            needed <= free as f64,
+            "out of memory: {a}, {b} and {d} need {needed_gib:.1} GiB, and {} has {free_gib:.1} GiB free; use a \
+             smaller problem or narrower types",
+            device.description().name
+        );
+        Ok(())
+    }
+
+    /// Both operands on the device: from their files, or else random, with these shapes.
+    pub fn load(
+        self,
+        device: &Device,
+        files: Option<&[Matrix; 2]>,
+        shapes: [&[usize]; 2],
+        seed: u64,
+    ) -> Result<[Tensor; 2]> {
+        let load = |operand: usize| match files {
+            Some(files) if self.is_tf32() => files[operand].upload_tf32(device),
+            Some(files) => files[operand].upload(device, self.inputs[operand]),
+            None => {
+                let seed = seed.wrapping_mul(2).wrapping_add(operand as u64);
+                Ok(device.random(self.inputs[operand], shapes[operand], seed)?)
+            }
+        };
+        Ok([load(0)?, load(1)?])
+    }
+}
