@@ -8,7 +8,7 @@ use crate::shape::TIMES;
 use crate::tensor_file::{Encoding, Matrix};
 
 /// The library's limit, known here so that a longer list is never built.
-const MOST_GROUPS: usize = 65_535;
+const MOST_GROUPS: usize = tilewright::GroupedGemm::MOST_GROUPS;
 
 /// At least one size, and none below 0.
 pub fn read(spelling: &Path) -> Result<Vec<i32>> {

@@ -93,7 +93,6 @@ fn options_must_suit_the_pass_and_the_shapes() {
     for (flags, expected) in [
         ("--c w.npy", "--c is for wgrad, not forward"),
         ("--bias-gradient db.npy", "--bias-gradient is for wgrad"),
-        ("--split 2", "--split is for wgrad"),
         ("--bias eye.npy", "has shape [3, 3], but must be [2, 4]"),
         ("--col-scales eye.npy", "--col-scales has shape [3, 3], but must be [N] = [4], [G, N] = [2, 4], or"),
         ("--fast", "--fast is for e4m3 and e5m2"),

@@ -2,7 +2,9 @@
 
 use crate::instruction::hint;
 use crate::instruction::wgmma::Inputs;
-use crate::tile::{Block, Claim, Consumer, Drain, Fragments, Multiplier, Output, Scheduler, Slot, Tasks, Tiling, Work};
+use crate::tile::{
+    Backlog, Block, Claim, Consumer, Drain, Fragments, Multiplier, Output, Scheduler, Slot, Stages, Tasks, Tiling, Work,
+};
 
 /// How operands reach shared memory.
 pub trait Loader<T: Tiling> {
@@ -27,17 +29,27 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
     let (tiles, tasks) = block.schedule_by(scheduler, output);
     if const { T::SPEC.unified } {
         block.unify(|producer, consumer| {
-            let mut stages = tiles.stages();
-            let mut load_next = || {
-                if let Some((work, k_block)) = stages.next() {
-                    loader.load(fill.next(producer), &work, k_block);
-                }
-            };
+            let mut backlog = Backlog::of(tiles);
             for _ in 1..hint::opaque(T::SPEC.stages) {
                 hint::keep_loop_rolled();
-                load_next();
+                let (work, k_blocks) = backlog.take(1);
+                if !k_blocks.is_empty() {
+                    loader.load(fill.next(producer), &work, k_blocks.start);
+                }
             }
-            consume::<T, M, _>(consumer, tasks, drain, prepare(consumer), load_next);
+            // While the loads stay with one work, its addresses are worked out only once.
+            consume(consumer, tasks, drain, prepare(consumer), |sums: &mut M, mut stages| {
+                while stages.left() > 0 {
+                    let (work, k_blocks) = backlog.take(stages.left());
+                    let count = if k_blocks.is_empty() { stages.left() } else { k_blocks.end - k_blocks.start };
+                    for k_block in k_blocks.start..k_blocks.start + count {
+                        if !k_blocks.is_empty() {
+                            loader.load(fill.next(producer), &work, k_block);
+                        }
+                        sums.mma(stages.take_one());
+                    }
+                }
+            });
         });
     } else {
         block.specialize_with(
@@ -49,7 +61,13 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
                     }
                 }
             },
-            |consumer| consume::<T, M, _>(consumer, tasks, drain, prepare(consumer), || {}),
+            |consumer| {
+                consume(consumer, tasks, drain, prepare(consumer), |sums: &mut M, stages| {
+                    for stage in stages {
+                        sums.mma(stage);
+                    }
+                });
+            },
         );
     }
 }
@@ -60,14 +78,11 @@ fn consume<T: Tiling, M: Multiplier<T>, I: Inputs>(
     tasks: Tasks<impl Scheduler>,
     mut drain: Drain<T, I>,
     store: impl Fn(Claim<'_, T>, Fragments<T>),
-    mut before_stage: impl FnMut(),
+    mut multiply: impl FnMut(&mut M, Stages<'_, T, I>),
 ) {
     for task in tasks.of(consumer) {
         let mut sums = M::zero(consumer);
-        for stage in drain.stages(&task) {
-            before_stage();
-            sums.mma(stage);
-        }
+        multiply(&mut sums, drain.stages(&task));
         task.finish(sums, &store);
     }
 }

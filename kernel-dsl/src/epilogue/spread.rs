@@ -45,6 +45,33 @@ impl Spread {
         !self.is_given() | (rows + cols <= 1)
     }
 
+    /// Whether it is absent, or `f32` in contiguous rows.
+    #[inline(always)]
+    pub(super) fn is_plain_matrix(self) -> bool {
+        !self.is_given() | ((self.0.format() == Format::F32) & (self.0.strides()[1] == 1))
+    }
+
+    /// Replaces a tile's sums, where they lie, by `combine` of each and its value in a plain matrix, if that is given.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn apply_matrix<T: Tiling>(
+        self,
+        tile: &Claim<'_, T>,
+        sums: Fragments<T>,
+        combine: impl Fn(f32, f32) -> f32,
+    ) -> Fragments<T> {
+        if !self.is_given() {
+            return sums;
+        }
+        let ([row_stride, _, plane_stride], [rows, cols]) = (self.0.strides(), sums.shape());
+        let first = (self.0.address() as *const f32).wrapping_add((u64::from(tile.plane()) * plane_stride) as usize);
+        sums.map(|sum, at| {
+            let from = first.wrapping_add(at.row as usize * row_stride as usize).wrapping_add(at.col as usize);
+            // SAFETY: the runtime passes a live view of the output's shape, and only what is inside that is read.
+            combine(sum, unsafe { memory::load_global_if((at.row < rows) & (at.col < cols), from) })
+        })
+    }
+
     /// Starts loading the bits of this lane's share of a vector, if it is given. Nothing here waits for them.
     #[inline(always)]
     #[track_caller]

@@ -26,13 +26,13 @@ fn each(run: &mut Run, f: impl Fn(f32) -> f32) {
     }
 }
 
-/// Applies alpha, two factors, a bias and an activation, with the same roundings as in runs.
+/// Applies alpha, two factors, a bias, C and an activation, with the same roundings as in runs.
 #[inline(always)]
 fn in_registers<T: Tiling>(
     tile: &Claim<'_, T>,
     mut sums: Fragments<T>,
-    alpha: f32,
-    [first, second, bias]: [Spread; 3],
+    [alpha, beta]: [f32; 2],
+    [first, second, bias, c]: [Spread; 4],
     activation: u32,
 ) -> Fragments<T> {
     // All three are on their way before the first is used, so the tile waits for memory once.
@@ -43,6 +43,7 @@ fn in_registers<T: Tiling>(
     sums = first.apply_vector(shares.0, sums, |sum, factor| sum * factor);
     sums = second.apply_vector(shares.1, sums, |sum, factor| sum * factor);
     sums = bias.apply_vector(shares.2, sums, |sum, bias| sum + bias);
+    sums = c.apply_matrix(tile, sums, |sum, c| math::fma(beta, c, sum));
     // As arms of one `match`, each would get a set of registers of its own.
     if hint::opaque(activation) == Activation::RELU {
         sums = sums.map(|sum, _| math::relu(sum));
@@ -73,8 +74,8 @@ impl Epilogue for Standard {
         // Runs would hold a large tile up, so it does the usual steps in its registers, at the price of long code.
         if const { T::SPEC.fuses_in_registers() } && changes {
             let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
-            if has_vectors & !(c.is_given() | scale.is_given() | peak.is_given()) {
-                sums = in_registers(&tile, sums, alpha, [first, second, bias], activation);
+            if has_vectors & c.is_plain_matrix() & !(scale.is_given() | peak.is_given()) {
+                sums = in_registers(&tile, sums, [alpha, beta], [first, second, bias, c], activation);
                 changes = false;
             }
         }

@@ -24,6 +24,8 @@ unsafe extern "unadjusted" {
     pub fn shuffle_xor(mask: u32, value: u32, lanes: u32, clamp: u32) -> u32;
     #[link_name = "llvm.nvvm.redux.sync.umin"]
     pub fn least(value: u32, mask: u32) -> u32;
+    #[link_name = "llvm.nvvm.redux.sync.add"]
+    pub fn sum(value: u32, mask: u32) -> u32;
     #[link_name = "llvm.nvvm.wgmma.fence.sync.aligned"]
     pub fn wgmma_fence();
     #[link_name = "llvm.nvvm.wgmma.commit_group.sync.aligned"]

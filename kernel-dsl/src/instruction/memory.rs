@@ -82,6 +82,11 @@ instructions! {
         }
     }
 
+    /// `prefetch.global.L2`. It never faults, and no load sees a value through it that it would not have seen.
+    pub fn prefetch_to_l2(address: u64) {
+        located!(asm!("prefetch.global.L2 [{}];", in(reg64) address, options(nostack)))
+    }
+
     /// `ld.global`.
     pub unsafe fn load_global<T: Element>(from: *const T) -> T {
         load!("ld.global", reg64, from, pure, readonly, nostack)

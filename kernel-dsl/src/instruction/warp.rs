@@ -27,6 +27,11 @@ instructions! {
         located!(intrinsic::least(value, u32::MAX))
     }
 
+    /// `redux.sync.add`: the sum of the values that the lanes passed, wrapping.
+    pub unsafe fn sum(value: u32) -> u32 {
+        located!(intrinsic::sum(value, u32::MAX))
+    }
+
     /// `elect.sync`: true in one lane, the same every time. ptxas then knows that a single thread takes the branch.
     pub unsafe fn elect() -> bool {
         collective! {

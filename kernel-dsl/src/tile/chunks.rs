@@ -57,35 +57,45 @@ impl OperandBox {
         } else {
             ([from.start, k], self.extent / self.depth, self.depth)
         };
-        let (line, chunk) = (special::thread_idx_x() / LINE_CHUNKS, special::thread_idx_x() % LINE_CHUNKS);
-        let (along, to) = (left + chunk * chunk_len, to + swizzled(line, chunk));
-        // A window's last stage starts above the first line.
-        let first = (address + u64::from(plane) * plane_pitch + u64::from(along) * u64::from(element_bytes))
-            .wrapping_add_signed(i64::from(top.wrapping_add(line) as i32) * pitch as i64);
-        let places = |panel: u32, passed: u32| {
-            let source = first.wrapping_add(u64::from(passed) * pitch + u64::from(panel * K_BLOCK_BYTES));
-            (to + (panel * panel_lines + passed) * K_BLOCK_BYTES, source as *const u8)
+        // A thread's first chunk: its line, its place along that, and its address in the stage and in the matrix.
+        let first_chunk = |thread: u32| {
+            let (line, chunk) = (thread / LINE_CHUNKS, thread % LINE_CHUNKS);
+            let (in_plane, along) = (top.wrapping_add(line), left + chunk * chunk_len);
+            // A window's last stage starts above the first line.
+            let source = (address + u64::from(plane) * plane_pitch + u64::from(along) * u64::from(element_bytes))
+                .wrapping_add_signed(i64::from(in_plane as i32) * pitch as i64);
+            (in_plane, along, to + swizzled(line, chunk), source)
+        };
+        let staged = |first: SharedAddr, panel: u32, pass: u32| {
+            first + (panel * panel_lines + pass * PASS_LINES) * K_BLOCK_BYTES
         };
         let lines = if plane < planes { lines } else { 0 };
         if (left + panels * self.depth <= len) & (top < lines) & (top.wrapping_add(panel_lines) <= lines) {
+            let (_, _, to, mut source) = first_chunk(special::thread_idx_x());
             for pass in 0..panel_lines / PASS_LINES {
+                // Otherwise each pass's address would be kept in registers from stage to stage.
+                source = hint::opaque_wide(source);
                 for panel in 0..panels {
-                    let (to, source) = places(panel, pass * PASS_LINES);
                     // SAFETY: the whole tile lies inside the matrix.
-                    unsafe { copy::start(to, source) };
+                    unsafe {
+                        copy::start(staged(to, panel, pass), (source + u64::from(panel * K_BLOCK_BYTES)) as *const u8)
+                    };
                 }
+                source += u64::from(PASS_LINES) * pitch;
             }
         } else {
+            let (line, along, to, mut source) = first_chunk(hint::opaque(special::thread_idx_x()));
             // Unrolled, ptxas would predicate both arms and run them one after the other.
             for pass in 0..hint::opaque(panel_lines / PASS_LINES) {
                 hint::keep_loop_rolled();
                 for panel in 0..panels {
-                    let (to, source) = places(panel, pass * PASS_LINES);
                     let inside = len.saturating_sub(along + panel * self.depth).min(chunk_len) * element_bytes;
-                    let bytes = if top.wrapping_add(line + pass * PASS_LINES) < lines { inside } else { 0 };
+                    let bytes = if line.wrapping_add(pass * PASS_LINES) < lines { inside } else { 0 };
+                    let from = if bytes > 0 { source.wrapping_add(u64::from(panel * K_BLOCK_BYTES)) } else { address };
                     // SAFETY: only the bytes inside the matrix are read.
-                    unsafe { copy::start_prefix(to, if bytes > 0 { source } else { address as *const u8 }, bytes) };
+                    unsafe { copy::start_prefix(staged(to, panel, pass), from as *const u8, bytes) };
                 }
+                source = source.wrapping_add(u64::from(PASS_LINES) * pitch);
             }
         }
     }

@@ -8,17 +8,20 @@ use super::groups::{Cutting, GroupCursor, Groups};
 use super::partition::Partition;
 use super::schedule::{Persistent, Scheduler, Window, Work};
 use super::tiling::{K_BLOCK_BYTES, Tiling};
-use crate::instruction::special;
+use crate::instruction::{hint, special};
 use crate::{DType, Operand};
 
 /// Each group has its own rows of A and of the output, and its own plane of B.
 ///
 /// Tiles are numbered through the groups, and in each down its bands. A cluster takes neighbouring numbers, and shares
-/// B only where they lie in one column: to round a group up to whole clusters would waste twice the rows.
+/// B only where they lie in one column: to round a group up to whole clusters would waste twice the rows. If the last
+/// wave would leave half of the clusters idle, its tiles are cut along K.
 pub(crate) struct AlongM<T> {
     partition: Partition,
     cursor: GroupCursor,
+    /// In the tiles of whole clusters, as is `total`.
     passed: u32,
+    total: u32,
     tiling: PhantomData<T>,
 }
 
@@ -56,7 +59,7 @@ pub const fn is_padded_along_k(dtype: DType) -> bool {
 impl<T: Tiling> Block<T> {
     #[inline(always)]
     pub(crate) fn along_m(&self, groups: Groups) -> AlongM<T> {
-        AlongM { partition: self.partition, cursor: groups.cursor(), passed: 0, tiling: PhantomData }
+        AlongM { partition: self.partition, cursor: groups.cursor(), passed: 0, total: 0, tiling: PhantomData }
     }
 
     #[inline(always)]
@@ -71,7 +74,8 @@ impl<T: Tiling> Block<T> {
     }
 }
 
-// SAFETY: each number goes to one block, and no two give the same rows and columns. All have the same range of K.
+// SAFETY: each number goes to one block, or each of its parts does, and no two give the same rows and columns.
+// A cluster has one range of K. `total` is never too low, so nothing follows the wave that is cut.
 unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     const IS_COLLECTIVE: bool = true;
 
@@ -79,9 +83,22 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     #[track_caller]
     fn next_work(&mut self) -> Option<Work> {
         let ([along_m, along_n], [m, n], shares) = (T::SPEC.cluster, place_in_cluster::<T>(), self.partition.shares);
-        let first = special::block_idx_x() / T::SPEC.cluster_blocks() * along_m + self.passed;
-        self.passed += shares.clusters * along_m;
-        let group = self.cursor.seek_piece(first + m, Cutting { rows: T::SPEC.rows, across: self.partition.across() });
+        let cutting = Cutting { rows: T::SPEC.rows, across: self.partition.across() };
+        // Counting would hold up the first load, so it waits for the second wave unless the first is likely to be cut.
+        let counts_at = select_unpredictable(shares.whole <= shares.cut, 0, shares.clusters);
+        if (self.passed == counts_at) & (shares.parts > 1) {
+            self.total = self.cursor.most_pieces(cutting).div_ceil(along_m);
+        }
+        let (cluster, left) = (special::block_idx_x() / T::SPEC.cluster_blocks(), self.total.wrapping_sub(self.passed));
+        let (mut cut, mut part, mut parts, mut k_blocks) = (cluster, 0, 1, 0..shares.k_blocks);
+        if (left > 0) & (left <= shares.cut) {
+            (part, parts) = (cluster / left, (shares.clusters / left).clamp(1, hint::opaque(shares.parts).max(1)));
+            cut = if part < parts { cluster - part * left } else { shares.clusters };
+            k_blocks = part * shares.k_blocks / parts..(part + 1) * shares.k_blocks / parts;
+        }
+        let first = (self.passed + cut) * along_m;
+        self.passed += shares.clusters;
+        let group = self.cursor.seek_piece(first + m, cutting);
         if first >= self.cursor.pieces_end() {
             return None;
         }
@@ -92,7 +109,7 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
         let corner = [group.index, group.start + down * T::SPEC.rows, (across * along_n + n) * T::SPEC.cols];
         let shares_b = exists & (down >= run.start + m) & (down + along_m <= run.end + m);
         let row_end = select_unpredictable(exists, group.start + group.len, 0);
-        Some(Work::new(corner, 0..shares.k_blocks).above(row_end, shares_b))
+        Some(Work::new(corner, k_blocks).above(row_end, shares_b).as_part([cut, part, parts]))
     }
 
     #[inline(always)]
@@ -116,7 +133,7 @@ unsafe impl<T: Tiling> Scheduler for AlongK<T> {
         let group = self.cursor.seek_group(work.plane(), Cutting { rows: self.depth, across: 1 });
         let blocks = group.len.div_ceil(self.depth);
         let mut range = 0..blocks;
-        if work.parts > 1 {
+        if work.part()[2] > 1 {
             let (assumed, step) = (work.k_range(), u32::MAX / self.assumed_blocks.max(1));
             let scaled = |block: u32| ((u64::from(block * step) * u64::from(blocks + 1)) >> 32) as u32;
             range =

@@ -63,7 +63,10 @@ impl Parameter for Groups {
 
     #[inline(always)]
     unsafe fn read(words: &mut Reader<'_>) -> Self {
-        Self(words.defer(Kind::Groups))
+        let groups = Self(words.defer(Kind::Groups));
+        // Nothing else can be loaded before the sizes are, and this need not wait for the previous kernel.
+        memory::prefetch_to_l2(groups.layout().sizes);
+        groups
     }
 }
 
@@ -121,6 +124,15 @@ pub struct GroupCursor {
     pieces_end: u32,
 }
 
+/// A Hopper kernel may start while the one that writes the sizes still runs.
+#[inline(always)]
+#[track_caller]
+fn wait_for_sizes() {
+    if const { special::is_hopper() } {
+        barrier::wait_for_previous_kernel();
+    }
+}
+
 /// The sum of this lane's value and those of the lanes before it, as `add` makes it.
 #[inline(always)]
 #[track_caller]
@@ -146,6 +158,30 @@ impl GroupCursor {
     #[track_caller]
     pub fn seek_piece(&mut self, piece: u32, cutting: Cutting) -> Group {
         self.seek(cutting, |_, pieces_end| pieces_end > piece)
+    }
+
+    /// The pieces of all groups, or more if some size is bad or they are very many. It is far quicker than seeking.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn most_pieces(&self, cutting: Cutting) -> u32 {
+        const AT_ONCE: u32 = 4;
+        const MANY: u32 = 1 << 26;
+        wait_for_sizes();
+        let (GroupsLayout { sizes, count, rows, .. }, mut down) = (self.groups.layout(), 0);
+        for round in 0..count.div_ceil(AT_ONCE * warp::LANES) {
+            hint::keep_loop_rolled();
+            for index in 0..AT_ONCE {
+                let group = (round * AT_ONCE + index) * warp::LANES + hint::opaque(lane());
+                // SAFETY: the runtime passes `count` sizes.
+                let size = unsafe {
+                    memory::load_global_if(group < count, (sizes as *const i32).wrapping_add(group as usize))
+                };
+                down = (down + (size.max(0) as u32).min(rows).div_ceil(cutting.rows)).min(MANY);
+            }
+        }
+        // SAFETY: a whole warp shares the cursor.
+        let down = unsafe { warp::sum(down) };
+        select_unpredictable(down < MANY, down.saturating_mul(cutting.across), u32::MAX).min(1 << 31)
     }
 
     /// The pieces of the groups up to and with the one that it is at.
@@ -176,9 +212,7 @@ impl GroupCursor {
     fn seek(&mut self, cutting: Cutting, is_reached: impl Fn(u32, u32) -> bool) -> Group {
         while !is_reached(self.passed, self.pieces_end) & (self.passed < self.groups.layout().count) {
             hint::keep_loop_rolled();
-            if const { special::is_hopper() } {
-                barrier::wait_for_previous_kernel();
-            }
+            wait_for_sizes();
             let GroupsLayout { sizes, faults, count, rows, is_masked } = self.groups.layout();
             let lane = hint::opaque(lane());
             let group = self.passed + lane;

@@ -35,6 +35,7 @@ pub use output::{Claim, Output};
 pub use pipeline::{Drain, Fill, Slot, Stage, Stages};
 pub use promoted::PromotedAccumulator;
 pub use runs::Run;
+pub(crate) use schedule::Backlog;
 pub use schedule::{Persistent, Scheduler, Tasks, Tiles, Work};
 pub use task::Task;
 pub use tiling::Tiling;

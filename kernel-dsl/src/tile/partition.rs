@@ -66,6 +66,9 @@ pub struct Shares {
 /// lines of operands, so the head gets so many more.
 const HEAD_START_LINES: u32 = 768;
 
+/// So that a part's number fits a byte, and that times the blocks of K fits 32 bits.
+const MOST_PARTS: u32 = 32;
+
 impl Shares {
     /// Shares `tiles` among at most `resident` clusters, and cuts those of a partial wave into at most `parts`.
     pub fn new(tile: TileSpec, tiles: u32, k_blocks: u32, resident: u32, parts: u32) -> Self {
@@ -83,7 +86,7 @@ impl Shares {
                 part_blocks: 0,
             };
         }
-        let later = parts.min(k_blocks).min(resident / cut).max(2) - 1;
+        let later = parts.min(MOST_PARTS).min(k_blocks).min(resident / cut).max(2) - 1;
         let turns = (cut * later).div_ceil(resident - cut);
         let lead = (HEAD_START_LINES / (tile.rows + tile.cols)).min(k_blocks / (later + turns) / 4) * turns;
         let mut part_blocks = ((k_blocks - lead) / (later + turns)).max(1);
@@ -95,9 +98,20 @@ impl Shares {
         Self { clusters, whole: tiles - cut, cut, parts, turns, k_blocks, head_blocks, part_blocks }
     }
 
+    /// For tiles that only the device can count. `whole` is then a guess, `cut` and `parts` are limits, and no cluster
+    /// takes two parts.
+    pub fn of_unknown([likely, most]: [u32; 2], k_blocks: u32, resident: u32, parts: u32) -> Self {
+        let (k_blocks, parts) = (k_blocks.max(1), parts.clamp(1, k_blocks.clamp(1, MOST_PARTS)));
+        let clusters = most.saturating_mul(parts).min(resident.max(1));
+        let cut = if parts > 1 { clusters / 2 } else { 0 };
+        let parts = if cut > 0 { parts } else { 1 };
+        Self { clusters, whole: likely, cut, parts, turns: 0, k_blocks, head_blocks: 0, part_blocks: 0 }
+    }
+
     /// The memory that holds the sums of every part.
     pub fn partial_bytes(&self, tile: TileSpec) -> usize {
-        (self.cut * self.parts * tile.cluster_blocks()) as usize * (tile.rows * tile.cols) as usize * size_of::<f32>()
+        let slots = if self.turns == 0 { self.clusters.min(self.cut * self.parts) } else { self.cut * self.parts };
+        (slots * tile.cluster_blocks()) as usize * (tile.rows * tile.cols) as usize * size_of::<f32>()
     }
 
     /// The `u32` counters that it needs: one for each warp's share of a cut tile.
@@ -180,7 +194,7 @@ impl Partition {
         if is_whole & (next_whole >= whole) {
             return None;
         }
-        let (part, cut_tile) = self.cut.divide(next_part);
+        let (part, cut_tile) = self.cut.divide(if is_whole { 0 } else { next_part });
         let tile = if is_whole { next_whole } else { whole + cut_tile };
         let (start, len, step) = match (is_whole, part) {
             (true, _) => (0, k_blocks, 0),

@@ -161,22 +161,31 @@ pub struct Stages<'a, T, P> {
     payload: PhantomData<(T, P)>,
 }
 
+impl<T: Tiling, P> Stages<'_, T, P> {
+    #[inline(always)]
+    pub(crate) fn left(&self) -> u32 {
+        self.left
+    }
+
+    /// The next stage, for a loop that has counted them itself.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn take_one(&mut self) -> Stage<T, P> {
+        self.left -= 1;
+        let stage = self.cursor.advance::<T>();
+        // SAFETY: the barrier was initialised.
+        unsafe { mbarrier::wait(stage.full, stage.parity) };
+        Stage { data: stage.data, release: Release(stage.empty, PhantomData), left: self.left, payload: PhantomData }
+    }
+}
+
 impl<T: Tiling, P> Iterator for Stages<'_, T, P> {
     type Item = Stage<T, P>;
 
     #[inline(always)]
     #[track_caller]
     fn next(&mut self) -> Option<Stage<T, P>> {
-        self.left = self.left.checked_sub(1)?;
-        let stage = self.cursor.advance::<T>();
-        // SAFETY: the barrier was initialised.
-        unsafe { mbarrier::wait(stage.full, stage.parity) };
-        Some(Stage {
-            data: stage.data,
-            release: Release(stage.empty, PhantomData),
-            left: self.left,
-            payload: PhantomData,
-        })
+        if self.left == 0 { None } else { Some(self.take_one()) }
     }
 }
 
@@ -214,7 +223,11 @@ impl<T: Tiling> KeptStage<T> {
     #[track_caller]
     pub(super) fn release(self) {
         // SAFETY: a task calls it once, after its warp has stored the tile and met.
-        unsafe { self.1.arrive_if(true) }
+        unsafe {
+            self.1.arrive_if(true);
+            // Unless the warp meets again, ptxas treats the loop over tiles as divergent.
+            warp::sync();
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::output::Output;
 use super::partition::Partition;
 use super::task::Task;
 use super::tiling::Tiling;
-use crate::instruction::special;
+use crate::instruction::{hint, special};
 
 /// One tile of the output, and the blocks of K to sum for it.
 #[derive(Clone, Copy)]
@@ -18,10 +18,8 @@ pub struct Work {
     col: u32,
     k_start: u32,
     k_count: u32,
-    /// Which of the launch's cut tiles it is a part of, if there are several parts.
-    pub(super) cut: u32,
-    pub(super) part: u32,
-    pub(super) parts: u32,
+    /// See [`Self::part`]. The largest tiles have no registers to spare for three numbers.
+    packed_part: u32,
     /// Which of the fields below count. An enum or a `bool` would also encode an `Option<Work>`, and then not fold away.
     groups: u32,
     row_end: u32,
@@ -48,7 +46,18 @@ impl Work {
     pub fn new([plane, row, col]: [u32; 3], k_blocks: Range<u32>) -> Self {
         let (k_start, k_count) = (k_blocks.start, k_blocks.end.saturating_sub(k_blocks.start));
         let (groups, window) = (NO_GROUPS, Window { first: 0, len: 0 });
-        Self { plane, row, col, k_start, k_count, cut: 0, part: 0, parts: 1, groups, row_end: 0, shares_b: 1, window }
+        Self { plane, row, col, k_start, k_count, packed_part: 1, groups, row_end: 0, shares_b: 1, window }
+    }
+
+    #[inline(always)]
+    pub(super) fn as_part(self, [cut, part, parts]: [u32; 3]) -> Self {
+        Self { packed_part: hint::opaque(cut << 16 | part << 8 | parts), ..self }
+    }
+
+    /// Which of the launch's cut tiles it belongs to, which of that one's parts it is, and their number, which may be 1.
+    #[inline(always)]
+    pub(super) fn part(&self) -> [u32; 3] {
+        [self.packed_part >> 16, self.packed_part >> 8 & 0xFF, self.packed_part & 0xFF]
     }
 
     #[inline(always)]
@@ -156,8 +165,7 @@ unsafe impl<T: Tiling> Scheduler for Persistent<T> {
         let piece = self.partition.take(special::block_idx_x() / T::SPEC.cluster_blocks(), &mut self.passed)?;
         let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
         let (row, col) = ((piece.place[0] * along_m + m) * T::SPEC.rows, (piece.place[1] * along_n + n) * T::SPEC.cols);
-        let whole = Work::new([piece.plane, row, col], piece.k_blocks);
-        Some(Work { cut: piece.cut, part: piece.part, parts: piece.parts, ..whole })
+        Some(Work::new([piece.plane, row, col], piece.k_blocks).as_part([piece.cut, piece.part, piece.parts]))
     }
 }
 
@@ -173,20 +181,30 @@ impl<S: Scheduler> Iterator for Tiles<S> {
     }
 }
 
-impl<S: Scheduler> Tiles<S> {
-    /// Each tile's work with each of its blocks of K, for a producer that loads one stage at a time.
+/// The same, for a producer that loads a few stages at a time.
+pub(crate) struct Backlog<S> {
+    scheduler: S,
+    /// What is left of the work in hand.
+    work: Work,
+}
+
+impl<S: Scheduler> Backlog<S> {
     #[inline(always)]
-    pub(crate) fn stages(mut self) -> impl Iterator<Item = (Work, u32)> {
-        let (mut work, mut left) = (Work::new([0; 3], 0..0), 0);
-        core::iter::from_fn(move || {
-            if left == 0 {
-                work = self.0.next_work()?;
-                left = work.stages();
-            }
-            left -= 1;
-            work.k_start += 1;
-            Some((work, work.k_start - 1))
-        })
+    pub fn of(tiles: Tiles<S>) -> Self {
+        Self { scheduler: tiles.0, work: Work::new([0; 3], 0..0) }
+    }
+
+    /// Up to `most` of the next stages, all of one work, by their blocks of K. There are none only at the end.
+    #[inline(always)]
+    pub fn take(&mut self, most: u32) -> (Work, Range<u32>) {
+        if self.work.k_count == 0
+            && let Some(work) = self.scheduler.next_work()
+        {
+            self.work = Work { k_count: work.stages(), ..work };
+        }
+        let (start, count) = (self.work.k_start, self.work.k_count.min(most));
+        (self.work.k_start, self.work.k_count) = (start + count, self.work.k_count - count);
+        (self.work, start..start + count)
     }
 }
 

@@ -15,11 +15,11 @@ impl Output {
         let (format, warps) = (self.layout.format(), T::SPEC.consumers * WARPGROUP_WARPS);
         let (is_wide, is_narrow) = (format == Format::F32, (format == Format::E4M3) | (format == Format::E5M2));
         let bytes = 2 << u32::from(is_wide) >> u32::from(is_narrow);
-        let mut row = first.min(rows) + special::block_idx_x() * warps + consumer.warp();
+        let mut row = first.min(rows) + hint::opaque(special::block_idx_x()) * warps + hint::opaque(consumer.warp());
         while row < rows {
             for group in 0..cols.div_ceil(warp::LANES) {
                 hint::keep_loop_rolled();
-                let col = group * warp::LANES + lane();
+                let col = group * warp::LANES + hint::opaque(lane());
                 let at = self.layout.address() + (u64::from(row) * row_stride + u64::from(col) * col_stride) * bytes;
                 // SAFETY: the element is inside the output, and no tile covers it.
                 unsafe {

@@ -64,7 +64,7 @@ impl<'a, T: Tiling> Task<'a, T> {
         // A warp whose rows all lie beyond the output has nothing to do.
         let is_inside = sums.origin.row < sums.shape[0];
         if is_inside
-            && (self.parts == 1 || self.gather(sums.values.as_mut(), sums.shape[1].saturating_sub(sums.origin.col)))
+            && (self.part()[2] == 1 || self.gather(sums.values.as_mut(), sums.shape[1].saturating_sub(sums.origin.col)))
         {
             store(self.claim, sums);
         }
@@ -79,26 +79,28 @@ impl<'a, T: Tiling> Task<'a, T> {
     #[inline(always)]
     #[track_caller]
     fn gather(&self, sums: &mut [f32], cols: u32) -> bool {
-        let (blocks, consumer) = (T::SPEC.cluster_blocks(), self.consumer());
-        let share = (self.cut * blocks + special::block_idx_x() % blocks) * T::SPEC.tile_warps() + consumer.tile_warp();
+        let (blocks, consumer, [cut, own, parts]) = (T::SPEC.cluster_blocks(), self.consumer(), self.part());
+        // Worked out here, it holds no register while the tile is multiplied.
+        let (block, warp) = (hint::opaque(special::block_idx_x()), hint::opaque(consumer.warp()));
+        let share = (cut * blocks + block % blocks) * T::SPEC.tile_warps() + warp % T::SPEC.tile_warps();
         let ticket = (consumer.tickets as *mut u32).wrapping_add(share as usize);
         let (share_vectors, lanes) = (sums.len() / 4 * warp::LANES as usize, warp::LANES as usize);
         let first = (consumer.partials as *mut [f32; 4])
-            .wrapping_add((share * self.parts) as usize * share_vectors + hint::opaque(lane()) as usize);
+            .wrapping_add((share * parts) as usize * share_vectors + hint::opaque(lane()) as usize);
         let slot = |part: u32, vector: usize| first.wrapping_add(part as usize * share_vectors + vector * lanes);
         // The first two terms of a sum can change places, so these parts need not go through memory.
-        let starts_the_sum = self.part <= 1;
+        let starts_the_sum = own <= 1;
 
         // SAFETY: the runtime provides the slots and tickets. A slot is written by one warp, which then draws its
         // ticket with release, and is read only after an acquire has seen all tickets drawn.
         unsafe {
-            let is_last = starts_the_sum && warp::shuffle(memory::load_acquire(ticket), 0) == self.parts - 1;
+            let is_last = starts_the_sum && warp::shuffle(memory::load_acquire(ticket), 0) == parts - 1;
             if !is_last {
                 for (vector, values) in sums.as_chunks().0.iter().enumerate() {
-                    memory::store_global_vector(slot(self.part, vector), *values);
+                    memory::store_global_vector(slot(own, vector), *values);
                 }
                 warp::sync();
-                if warp::shuffle(memory::fetch_add_if(lane() == 0, ticket, 1), 0) != self.parts - 1 {
+                if warp::shuffle(memory::fetch_add_if(lane() == 0, ticket, 1), 0) != parts - 1 {
                     return false;
                 }
             }
@@ -108,7 +110,7 @@ impl<'a, T: Tiling> Task<'a, T> {
                 *sum = if starts_the_sum { *sum } else { -0.0 };
             }
             // Several parts at a time, as registers allow, or each would cost a round trip.
-            let (terms, together) = (self.parts - u32::from(starts_the_sum), (128 / sums.len() as u32).clamp(1, 4));
+            let (terms, together) = (parts - u32::from(starts_the_sum), (128 / sums.len() as u32).clamp(1, 4));
             let (band_vectors, group_vectors) =
                 (T::SPEC.warp_cols() as usize / 8, ((216 - sums.len().min(200)) / 4).min(16));
             let band_groups = band_vectors.div_ceil(group_vectors);
@@ -116,7 +118,7 @@ impl<'a, T: Tiling> Task<'a, T> {
             for round in 0..terms.div_ceil(together) {
                 hint::keep_loop_rolled();
                 for index in (0..together).map(|offset| round * together + offset) {
-                    let part = index + u32::from(starts_the_sum && index >= self.part);
+                    let part = index + u32::from(starts_the_sum && index >= own);
                     for group in 0..groups {
                         let (band, start) = (group / band_groups, group % band_groups * group_vectors);
                         // The branch also keeps ptxas from starting more loads than there are registers for.

@@ -99,7 +99,7 @@ impl<'a> Gemm<'a> {
         Self { variant: Some(name), ..self }
     }
 
-    /// Cuts each tile of a last, partial wave into at most this many parts along K, which idle SMs then share. 1 cuts
+    /// Cuts each tile of a last, partial wave into at most this many parts along K (up to 32), which idle SMs then share. 1 cuts
     /// none. By default the selector decides. The same variant, split and SM count always give the same bits.
     pub fn split(self, parts: u32) -> Self {
         Self { split: Some(parts), ..self }
@@ -272,7 +272,7 @@ impl<'a> Gemm<'a> {
             let [count, rows] = groups.typical();
             (problem.planes, problem.swap) = ([count; 3], Some(false));
             if groups.axis == GroupAxis::M {
-                (problem.shape[0], problem.split) = (rows, Some(1));
+                problem.shape[0] = rows;
             } else {
                 problem.shape[2] = rows;
             }
@@ -286,8 +286,14 @@ impl<'a> Gemm<'a> {
     /// The arguments are checked, and suit the plan.
     fn queue(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
         let stream = self.stream();
-        let sharing_k = self.groups.filter(|groups| groups.axis == GroupAxis::K).map_or(1, |groups| groups.count());
-        stream.device().admit(((d.len() / sharing_k) as u64).saturating_mul(self.a.extents()[2] as u64))?;
+        let ([planes, m, n], k) = (d.extents(), self.a.extents()[2]);
+        // However few rows a group has, it takes a whole tile or stage.
+        let work = match self.groups.map(|groups| (groups.axis, groups.most_pieces(64).saturating_mul(64))) {
+            None => [planes, m, n, k],
+            Some((GroupAxis::M, rows)) => [1, rows, n, k],
+            Some((_, rows)) => [1, m, n, rows.max(64 * planes)],
+        };
+        stream.device().admit(work.into_iter().fold(1, |work, size| work.saturating_mul(size as u64)))?;
         self.bias_gradient().map(|gradient| gradient.queue(Some(&stream))).transpose()?;
         let mut copies = [None, None];
         let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };

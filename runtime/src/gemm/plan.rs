@@ -58,7 +58,7 @@ fn partition_of_rows(
     tile: TileSpec,
     cols: usize,
     k_blocks: u32,
-    resident: u32,
+    [resident, parts]: [u32; 2],
 ) -> Result<Partition> {
     let across = cols.div_ceil((tile.cols * tile.cluster[1]) as usize);
     let most = groups.most_pieces(tile.rows as usize).saturating_mul(across);
@@ -66,7 +66,15 @@ fn partition_of_rows(
         let what = format!("an output of {} rows and {cols} columns in {} groups", groups.rows, groups.count());
         return Err(Error::TooLarge { what, limit: "2^30 tiles".to_owned() });
     }
-    let shares = Shares::new(tile, (most as u32).div_ceil(tile.cluster[0]), k_blocks, resident, 1);
+    // Masked groups are often nearly empty.
+    let [count, rows] = groups.typical();
+    let likely = if groups.is_masked { 0 } else { most.min(count * rows.div_ceil(tile.rows as usize) * across) };
+    let shares = Shares::of_unknown(
+        [likely, most].map(|tiles| (tiles as u32).div_ceil(tile.cluster[0])),
+        k_blocks,
+        resident,
+        parts,
+    );
     let mut alone = tile;
     alone.cluster[0] = 1;
     Ok(Partition::new(alone, [groups.rows as u32, cols as u32], shares))
@@ -95,7 +103,7 @@ impl GemmPlan {
             Workload::new(tile, if transposed { [n, m, k] } else { [m, n, k] }, [gemm.a.dtype(), d.dtype()]);
         workload.planes = problem.planes[2];
         let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
-            Some(groups) => partition_of_rows(&groups, tile, n, workload.k_blocks(), resident)?,
+            Some(groups) => partition_of_rows(&groups, tile, n, workload.k_blocks(), [resident, split])?,
             None => workload.partition(resident, split)?,
         };
         let (signature, names) = (Signature::of(gemm, d), gemm.names);

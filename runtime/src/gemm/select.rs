@@ -192,6 +192,7 @@ pub(super) fn contenders<'a>(
             workload.planes = form.planes[2];
             (workload.memory_gb_per_s, workload.sm_count) = (device.memory_gb_per_s, device.sm_count);
             let resident = cost::resident_clusters(device, variant.tile);
+            workload.groups = form.groups;
             workload.activates = form.fuses;
             contenders.push(Contender { variant, transposed, repack_us, resident, workload });
         }

@@ -8,7 +8,7 @@ const MOST_BLOCK_THREADS: u32 = 1024;
 const DEFAULT_THREADS: u32 = 256;
 
 /// The longest axis of a matrix. TMA's coordinates are `i32`, and a cluster's tiles may reach past the edge.
-pub(super) const MOST_EXTENT: usize = (1 << 31) - (1 << 16);
+pub(crate) const MOST_EXTENT: usize = (1 << 31) - (1 << 16);
 
 /// The blocks and threads that run a per-thread kernel. A grid with no blocks launches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,6 +19,7 @@ pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MOST_ARGUMENTS, Value, Values};
 pub(crate) use self::call::Call;
 pub use self::grid::Grid;
+pub(crate) use self::grid::MOST_EXTENT;
 pub(crate) use self::groups::{Grouping, MOST_GROUPS};
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
 pub(crate) use self::overlap::{may_overlap, overlaps_itself};

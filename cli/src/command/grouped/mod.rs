@@ -96,7 +96,6 @@ impl Arguments {
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let pass = arguments.groups.pass.context("give --pass")?;
     arguments.options.check(pass)?;
-    ensure!(arguments.split.is_none() || pass == Pass::Wgrad, "--split is for wgrad, not {}", pass.name());
     let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
     let bias_destination = arguments.options.bias_gradient.as_deref().map(Destination::new).transpose()?;
     if let (Some(first), Some(second)) = (&destination, &bias_destination) {

@@ -49,6 +49,9 @@ pub struct GroupedGemm<'a> {
 }
 
 impl<'a> GroupedGemm<'a> {
+    /// The most groups that a product can have.
+    pub const MOST_GROUPS: usize = crate::kernel::MOST_GROUPS;
+
     /// y\[T, N\]: each group's rows of x\[T, K\] times its w\[g\]ᵀ.
     pub fn forward<X, W>(x: &'a Tensor<X>, w: &'a Tensor<W>, sizes: &'a Tensor<i32>) -> Self {
         Self::new(Pass::Forward, Gemm::new(x, w), sizes)
@@ -126,7 +129,7 @@ impl<'a> GroupedGemm<'a> {
         Self { given: self.given.variant(name), ..self }
     }
 
-    /// As [`Gemm::split`]. Only wgrad cuts tiles.
+    /// As [`Gemm::split`]. Outside wgrad, a wave is cut only if it would leave half of the SMs idle.
     pub fn split(self, parts: u32) -> Self {
         Self { given: self.given.split(parts), ..self }
     }

@@ -2,7 +2,7 @@
 
 use super::GroupedGemm;
 use crate::gemm::{Gemm, options};
-use crate::kernel::{Grouping, MOST_GROUPS};
+use crate::kernel::{Grouping, MOST_EXTENT, MOST_GROUPS};
 use crate::{Error, GroupAxis, Result, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +77,12 @@ impl<'a> GroupedGemm<'a> {
         let shape = tensor.shape();
         if shape.len() != axes.len() {
             return Err(self.refuse(name, format!("has shape {shape:?}, but must be {}; reshape it", spelled(axes))));
+        }
+        if shape.iter().any(|&size| size > MOST_EXTENT) {
+            return Err(Error::TooLarge {
+                what: format!("{name} of shape {shape:?}"),
+                limit: format!("{MOST_EXTENT} along an axis"),
+            });
         }
         for (letter, &size) in axes.bytes().zip(shape) {
             let (known, source, other) = *letters.0[Letters::place(letter)].get_or_insert((size, name, tensor));

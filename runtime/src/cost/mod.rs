@@ -4,9 +4,11 @@
 //! ping-pong. The kernel is its waves of tiles, and no faster than memory. The rates were fitted on an H200, as
 //! `docs/selection.md` tells; they are effective rates, and do not each match the hardware's.
 
+mod ragged;
+
 use tilewright_dsl::tile::{Partition, Shares};
 
-use crate::{DType, DeviceDescription, Error, Result, TileSpec};
+use crate::{DType, DeviceDescription, Error, GroupAxis, Result, TileSpec};
 
 /// The numbers of parts that are worth comparing.
 const SPLITS: [u32; 8] = [2, 3, 4, 6, 8, 11, 16, 32];
@@ -22,8 +24,9 @@ const PING_PONG_LAUNCH: f64 = 0.074;
 /// The tensor cores' time for a stage of 1024 sums, and the least time of any stage.
 const MULTIPLY: f64 = 0.0214;
 const ISSUE: f64 = 0.0862;
-/// `mma.sync` takes so many times as long: beside a producer, in each of two unified blocks on an SM, and in a lone one.
-const PORTABLE_MULTIPLY: [f64; 3] = [2.5, 3.8, 3.0];
+/// `mma.sync` takes so many times as long: beside a producer, in each of two unified blocks on an SM, in a lone one, and
+/// in a small tile, whose warps load more for each product.
+const PORTABLE_MULTIPLY: [f64; 4] = [2.5, 3.8, 3.0, 3.7];
 /// Each promotion, and what 64 columns add to it when no second consumer works meanwhile.
 const PROMOTION: f64 = 0.0656;
 const LONE_PROMOTION: f64 = 0.00633;
@@ -68,6 +71,9 @@ const TURN_WRITE: f64 = 2.36;
 /// The parts' meeting is so many times slower when whole tiles follow: in ping-pong, and otherwise.
 const BUSY_MEETING: [f64; 2] = [1.34, 2.15];
 
+/// What finding its group adds to a tile. It comes from the `grouped` suite.
+const GROUP_SEEK: f64 = 0.45;
+
 /// The nominal rate of the fitted card's memory.
 const FITTED_GB_PER_S: u32 = 4814;
 /// The shares of that rate that reading, writing and repacking reach. The last is a guess.
@@ -90,6 +96,8 @@ pub(crate) struct Workload {
     pub activates: bool,
     pub memory_gb_per_s: u32,
     pub sm_count: u32,
+    /// With groups, they are the planes, and the shape is a typical one's.
+    pub groups: Option<GroupAxis>,
 }
 
 /// A cluster cannot span two groups of SMs. Pairs fill every group, and larger clusters leave about 10% idle.
@@ -130,6 +138,7 @@ impl Workload {
             activates: false,
             memory_gb_per_s: FITTED_GB_PER_S,
             sm_count: u32::MAX,
+            groups: None,
         }
     }
 
@@ -143,6 +152,9 @@ impl Workload {
     }
 
     fn shares(&self, resident: u32, parts: u32) -> Option<Shares> {
+        if self.is_ragged() {
+            return self.ragged_shares(resident, parts, false);
+        }
         Some(Shares::new(self.tile, self.tiles()?, self.k_blocks(), resident, parts))
     }
 
@@ -158,10 +170,10 @@ impl Workload {
 
     /// Calls `visit` with each number of parts that is worth a look, or with the one that is `forced`, and its time.
     pub fn weigh_splits(&self, resident: u32, forced: Option<u32>, mut visit: impl FnMut(u32, f64)) {
-        let first = forced.unwrap_or(1);
+        let first = forced.unwrap_or(if self.is_ragged() { self.most_ragged_parts() } else { 1 });
         visit(first, self.us(resident, first));
         let mut last = 1;
-        for parts in SPLITS.into_iter().filter(|_| forced.is_none()) {
+        for parts in SPLITS.into_iter().filter(|_| forced.is_none() && !self.is_ragged()) {
             let Some(shares) = self.shares(resident, parts).filter(|shares| shares.parts > last) else { break };
             visit(shares.parts, self.us_of(&shares));
             last = shares.parts;
@@ -171,6 +183,9 @@ impl Workload {
     /// Calls `visit` with the splits of [`Self::weigh_splits`], and for each a time that the model's is not under, but
     /// for rounding. All of them together cost about as much as weighing one.
     pub fn bound_splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) {
+        if self.is_ragged() {
+            return self.weigh_splits(resident, None, visit);
+        }
         let Some(tiles) = self.tiles() else { return visit(1, f64::INFINITY) };
         let (resident, k_blocks) = (resident.max(1), self.k_blocks().max(1));
         let (waves, cut) = if tiles < resident { (0, tiles) } else { (tiles / resident, tiles % resident) };
@@ -206,6 +221,9 @@ impl Workload {
     }
 
     pub fn us(&self, resident: u32, parts: u32) -> f64 {
+        if self.is_ragged() {
+            return self.ragged_us(resident, parts);
+        }
         self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.us_of(&shares))
     }
 
@@ -231,7 +249,11 @@ impl Workload {
         let (clusters, blocks) = (f64::from(clusters), f64::from(clusters * tile.cluster_blocks()));
         let count =
             |size: usize, extent: u32, along: u32| (size.div_ceil((extent * along) as usize) * along as usize) as f64;
-        let (down, across) = (count(m, tile.rows, tile.cluster[0]), count(n, tile.cols, tile.cluster[1]));
+        let stacked = if self.is_ragged() { 1 } else { tile.cluster[0] };
+        let (down, across) = (count(m, tile.rows, stacked), count(n, tile.cols, tile.cluster[1]));
+        // What lies below a group is the next one, and is loaded like any other row.
+        let m = if self.is_ragged() { (down * rows) as usize } else { m };
+        let along_m = along_m.min(down);
         let straddles = |bytes: usize| f64::from(u8::from(!(k * self.element_bytes[0]).is_multiple_of(bytes)));
 
         let lone = if tile.ping_pong || tile.consumers == 1 { LONE_PROMOTION * (1.0 + cols / 64.0) } else { 0.0 };
@@ -245,6 +267,7 @@ impl Workload {
         let contenders = (across / along_n).max(down / along_m).min(clusters);
         let slowdown = match (tile.is_portable(), tile.unified) {
             (false, _) => 1.0,
+            (true, false) if rows * cols < 128.0 * 128.0 => PORTABLE_MULTIPLY[3],
             (true, false) => PORTABLE_MULTIPLY[0],
             (true, true) => PORTABLE_MULTIPLY[if blocks > f64::from(self.sm_count) { 1 } else { 2 }],
         };
@@ -300,6 +323,10 @@ impl Workload {
         self.planes as f64 * bytes / (1e3 * f64::from(self.memory_gb_per_s))
     }
 
+    fn seeking(&self) -> f64 {
+        if self.groups.is_some() { GROUP_SEEK } else { 0.0 }
+    }
+
     fn launch(&self) -> f64 {
         let cluster = if self.tile.cluster_blocks() > 1 { CLUSTER_LAUNCH } else { 0.0 };
         LAUNCH + cluster + if self.tile.ping_pong { PING_PONG_LAUNCH } else { 0.0 }
@@ -310,7 +337,8 @@ impl Workload {
         let (stage, store) = (overlapping(limits) + fetched * LINE_ENERGY, self.store(shares.clusters));
         let in_turn =
             |first: f64, second: f64| if tile.ping_pong { overlapping([first, second]) } else { first + second };
-        let (waves, whole) = (shares.whole.div_ceil(shares.clusters.max(1)), f64::from(shares.k_blocks) * stage);
+        let (waves, whole) =
+            (shares.whole.div_ceil(shares.clusters.max(1)), f64::from(shares.k_blocks) * stage + self.seeking());
         let mut busy =
             if waves > 1 { whole + f64::from(waves - 1) * in_turn(whole, store) } else { f64::from(waves) * whole };
         let mut tail = store;
