@@ -13,6 +13,7 @@ const FILES: &[&str] = &[
     "src/column_sums.rs",
     "src/random.rs",
     "src/repack.rs",
+    "src/sum_planes.rs",
     "src/transpose.rs",
 ];
 

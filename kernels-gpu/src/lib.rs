@@ -13,6 +13,7 @@ pub mod dense;
 pub mod grouped;
 pub mod random;
 pub mod repack;
+pub mod sum_planes;
 pub mod transpose;
 
 /// The compiler that made the kernels, such as `rustc 1.95.0`.

@@ -6,6 +6,7 @@ use tilewright_dsl::Kernel;
 use tilewright_kernels::column_sums::column_sums;
 use tilewright_kernels::random::normal;
 use tilewright_kernels::repack::repack;
+use tilewright_kernels::sum_planes::sum_planes;
 use tilewright_kernels::transpose::{transpose_bytes, transpose_groups};
 
 use crate::{Compiled, GemmVariant, bf16, e4m3, e5m2, f16};
@@ -38,6 +39,11 @@ pub fn kernels() -> Vec<&'static Compiled> {
         <column_sums<bf16>>::compiled(),
         <column_sums<e4m3>>::compiled(),
         <column_sums<e5m2>>::compiled(),
+        <sum_planes<f32>>::compiled(),
+        <sum_planes<f16>>::compiled(),
+        <sum_planes<bf16>>::compiled(),
+        <sum_planes<e4m3>>::compiled(),
+        <sum_planes<e5m2>>::compiled(),
         <normal<f32>>::compiled(),
         <normal<f16>>::compiled(),
         <normal<bf16>>::compiled(),

@@ -32,7 +32,7 @@ pub fn gemm(input: TokenStream) -> TokenStream {
 ///
 /// | `groups` | Serves | Layouts |
 /// |---|---|---|
-/// | `[M]`, the default | The forward pass, masked or not, and the input's gradient | As in `gemm!` |
+/// | `[M]`, the default | The forward pass, masked or not, and the input's gradient | As in `gemm!`, with a `RowMajor` A |
 /// | `[K]` | The weight's gradient | `(ColMajor, RowMajor)` for 16-bit types, and `(RowMajor, ColMajor)` for others |
 #[proc_macro]
 pub fn grouped_gemm(input: TokenStream) -> TokenStream {

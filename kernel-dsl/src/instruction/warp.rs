@@ -17,6 +17,15 @@ instructions! {
         located!(intrinsic::shuffle_index(u32::MAX, value, lane, LANES - 1))
     }
 
+    /// The first lane's value, in a way that tells ptxas that all lanes have the same. For `sm_80` a shuffle does not.
+    pub unsafe fn broadcast(value: u32) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let first = shuffle(value, 0);
+            if const { super::special::is_hopper() } { first } else { least(first) }
+        }
+    }
+
     /// `shfl.sync.bfly`: the value passed by the lane whose number differs from this one's in the bits of `lanes`.
     pub unsafe fn shuffle_xor(value: u32, lanes: u32) -> u32 {
         located!(intrinsic::shuffle_xor(u32::MAX, value, lanes, LANES - 1))

@@ -91,8 +91,8 @@ impl<T: Tiling> Block<T> {
         let turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: every thread holds the block, and each branch below is taken by whole warpgroups.
         unsafe {
-            // The shuffle tells ptxas that the number is uniform, which keeps descriptors in uniform registers.
-            let warp = warp::shuffle(special::thread_idx_x() / warp::LANES, 0);
+            // The number is then known to be uniform, which keeps descriptors in uniform registers.
+            let warp = warp::broadcast(special::thread_idx_x() / warp::LANES);
             if T::SPEC.ping_pong && special::thread_idx_x() == 0 {
                 mbarrier::init(turns, WARPGROUP_WARPS);
                 mbarrier::init(turns + mbarrier::BYTES, WARPGROUP_WARPS);
@@ -152,7 +152,7 @@ impl<T: Tiling> Block<T> {
         // SAFETY: every thread holds the block.
         let warp = unsafe {
             barrier::sync_block();
-            warp::shuffle(special::thread_idx_x() / warp::LANES, 0)
+            warp::broadcast(special::thread_idx_x() / warp::LANES)
         };
         work(&Producer { is_whole_warp: true, tiling: PhantomData }, &self.consumer(warp, self.staging));
     }

@@ -140,7 +140,8 @@ pub struct Partition {
     last_height: Divisor,
     full_bands: u32,
     across: u32,
-    padding: u32,
+    /// How far along K each plane starts after the one before.
+    plane_blocks: u32,
 }
 
 /// One cluster's next piece of work.
@@ -181,8 +182,13 @@ impl Partition {
             last_height: Divisor::new(down % height),
             full_bands: down / height,
             across,
-            padding: 0,
+            plane_blocks: 0,
         }
+    }
+
+    /// Makes the planes of the output the parts of one product: each sums the next [`Shares::k_blocks`] of K.
+    pub fn with_planes_along_k(self) -> Self {
+        Self { plane_blocks: self.shares.k_blocks, ..self }
     }
 
     /// A cluster's next piece. `passed` counts the whole tiles and the parts that it has passed, from zero.
@@ -205,6 +211,7 @@ impl Partition {
         passed[1] += step;
 
         let (plane, tile) = self.plane_tiles.divide(tile);
+        let start = start + plane * self.plane_blocks;
         let (band, in_band) = self.band_tiles.divide(tile);
         let (full, last) = (self.band_height.divide(in_band), self.last_height.divide(in_band));
         let (step, down) = if band < self.full_bands { full } else { last };

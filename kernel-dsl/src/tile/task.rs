@@ -94,13 +94,13 @@ impl<'a, T: Tiling> Task<'a, T> {
         // SAFETY: the runtime provides the slots and tickets. A slot is written by one warp, which then draws its
         // ticket with release, and is read only after an acquire has seen all tickets drawn.
         unsafe {
-            let is_last = starts_the_sum && warp::shuffle(memory::load_acquire(ticket), 0) == parts - 1;
+            let is_last = starts_the_sum && warp::broadcast(memory::load_acquire(ticket)) == parts - 1;
             if !is_last {
                 for (vector, values) in sums.as_chunks().0.iter().enumerate() {
                     memory::store_global_vector(slot(own, vector), *values);
                 }
                 warp::sync();
-                if warp::shuffle(memory::fetch_add_if(lane() == 0, ticket, 1), 0) != parts - 1 {
+                if warp::broadcast(memory::fetch_add_if(lane() == 0, ticket, 1)) != parts - 1 {
                     return false;
                 }
             }

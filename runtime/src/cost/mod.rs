@@ -5,6 +5,7 @@
 //! `docs/selection.md` tells; they are effective rates, and do not each match the hardware's.
 
 mod ragged;
+mod spread;
 
 use tilewright_dsl::tile::{Partition, Shares};
 
@@ -98,6 +99,8 @@ pub(crate) struct Workload {
     pub sm_count: u32,
     /// With groups, they are the planes, and the shape is a typical one's.
     pub groups: Option<GroupAxis>,
+    /// Whether a second kernel may add up its parts, which takes one product and no epilogue.
+    pub may_spread: bool,
 }
 
 /// A cluster cannot span two groups of SMs. Pairs fill every group, and larger clusters leave about 10% idle.
@@ -139,6 +142,7 @@ impl Workload {
             memory_gb_per_s: FITTED_GB_PER_S,
             sm_count: u32::MAX,
             groups: None,
+            may_spread: false,
         }
     }
 
@@ -172,12 +176,23 @@ impl Workload {
     pub fn weigh_splits(&self, resident: u32, forced: Option<u32>, mut visit: impl FnMut(u32, f64)) {
         let first = forced.unwrap_or(if self.is_ragged() { self.most_ragged_parts() } else { 1 });
         visit(first, self.us(resident, first));
+        if forced.is_some() || self.is_ragged() {
+            return;
+        }
         let mut last = 1;
-        for parts in SPLITS.into_iter().filter(|_| forced.is_none() && !self.is_ragged()) {
+        for parts in self.splits(resident, &mut visit) {
             let Some(shares) = self.shares(resident, parts).filter(|shares| shares.parts > last) else { break };
             visit(shares.parts, self.us_of(&shares));
             last = shares.parts;
         }
+    }
+
+    /// The numbers of parts that meet within the kernel. If more can be spread, `visit` gets the most, with their time.
+    fn splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) -> impl Iterator<Item = u32> + 'static {
+        let batch =
+            self.spread(resident, u32::MAX).inspect(|batch| visit(batch.planes as u32, batch.spread_us(resident)));
+        let limit = if batch.is_some() { spread::LEAST_PARTS } else { u32::MAX };
+        SPLITS.into_iter().filter(move |&parts| parts < limit)
     }
 
     /// Calls `visit` with the splits of [`Self::weigh_splits`], and for each a time that the model's is not under, but
@@ -203,7 +218,7 @@ impl Workload {
         // The limit of `Shares::new`, whose other divisions are slow and not needed here.
         let most = k_blocks.min(resident / cut).max(2);
         let (uncut, even_share, meeting) = (of_waves(waves), f64::from(cut) / f64::from(resident), self.meeting(waves));
-        for parts in SPLITS.map(|parts| parts.min(most)) {
+        for parts in self.splits(resident, &mut visit).map(|parts| parts.min(most)) {
             // Some cluster takes at least an average part, and some at least an even share of all the cut tiles.
             let share = if 2 * cut > resident { even_share } else { 1.0 / f64::from(parts) };
             visit(parts, ends + overlapping_floor([uncut + share * whole, memory]) + meeting(parts));
@@ -223,12 +238,17 @@ impl Workload {
     pub fn us(&self, resident: u32, parts: u32) -> f64 {
         if self.is_ragged() {
             return self.ragged_us(resident, parts);
+        } else if let Some(batch) = self.spread(resident, parts) {
+            return batch.spread_us(resident);
         }
         self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.us_of(&shares))
     }
 
     /// In words: its waves, and what takes most of its time.
     pub fn describe(&self, resident: u32, parts: u32) -> String {
+        if let Some(batch) = self.spread(resident, parts) {
+            return format!("{}; a second kernel adds up {} parts", batch.describe(resident, 1), batch.planes);
+        }
         let Some(shares) = self.shares(resident, parts) else { return "it has too many tiles".to_owned() };
         let (limits, _) = self.stage_limits(shares.clusters);
         let slowest = (0..limits.len()).max_by(|&a, &b| limits[a].total_cmp(&limits[b])).unwrap_or(0);

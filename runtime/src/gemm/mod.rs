@@ -5,6 +5,7 @@ mod explain;
 mod family;
 mod grouped;
 mod options;
+mod parts;
 mod plan;
 mod repack;
 mod select;
@@ -99,7 +100,7 @@ impl<'a> Gemm<'a> {
         Self { variant: Some(name), ..self }
     }
 
-    /// Cuts each tile of a last, partial wave into at most this many parts along K (up to 32), which idle SMs then share. 1 cuts
+    /// Cuts each tile of a last, partial wave into at most this many parts along K, which idle SMs then share. 1 cuts
     /// none. By default the selector decides. The same variant, split and SM count always give the same bits.
     pub fn split(self, parts: u32) -> Self {
         Self { split: Some(parts), ..self }
@@ -180,6 +181,8 @@ impl<'a> Gemm<'a> {
             "whose fast accumulation was not asked for"
         } else if !variant.tile.has_room_to_fuse() && self.options.first_fused().is_some() {
             "which has no registers left for a bias or any other option"
+        } else if plan.parts.is_some() && self.options.first_fused().is_some() {
+            "whose parts a second kernel adds up, with no bias or any other option"
         } else if variant.accumulation == Accumulation::Tf32 && self.accumulation != Accumulation::Tf32 {
             "whose rounding to tf32 was not asked for"
         } else if self.portable && !variant.tile.is_portable() {
@@ -267,6 +270,7 @@ impl<'a> Gemm<'a> {
             portable: self.portable,
             swap: if self.family.is_plain { self.swap } else { Some(false) },
             groups: self.groups.map(|groups| groups.axis),
+            is_plain: self.family.is_plain,
         };
         if let Some(groups) = self.groups {
             let [count, rows] = groups.typical();
@@ -298,7 +302,7 @@ impl<'a> Gemm<'a> {
         let mut copies = [None, None];
         let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };
         if let Some(workspace) = &workspace {
-            let mut used = plan.partition.shares.partial_bytes(plan.variant.tile);
+            let mut used = plan.partial_bytes();
             for ((copy, matrix), planned) in copies.iter_mut().zip([self.a, self.b]).zip(plan.copies) {
                 let Some(planned) = planned else { continue };
                 *copy = Some(planned.queue(&stream, matrix, self.groups, workspace, used)?);
@@ -313,7 +317,15 @@ impl<'a> Gemm<'a> {
             call.swapped = plan.transposed;
             call.launch_partition(&stream, &plan.function, (plan.variant.tile, plan.partition), workspace.as_ref())
         };
-        if plan.transposed { launch([&b.t(), &a.t(), &d.t()]) } else { launch([a, b, d]) }
+        let compute = |[a, b, d]: [&Tensor; 3]| match plan.parts.zip(workspace.as_ref()) {
+            Some((parts, workspace)) => {
+                let parts = parts.view(workspace)?;
+                launch([a, b, &parts])?;
+                parts::sum(Some((&stream, &parts)), d)
+            }
+            None => launch([a, b, d]),
+        };
+        if plan.transposed { compute([&b.t(), &a.t(), &d.t()]) } else { compute([a, b, d]) }
     }
 }
 

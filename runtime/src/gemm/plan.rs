@@ -2,6 +2,7 @@
 
 use tilewright_dsl::tile::{Partition, Shares};
 
+use super::parts::{self, Parts};
 use super::repack::{self, Repack};
 use super::select::{Choice, Problem};
 use super::{Gemm, options};
@@ -18,6 +19,8 @@ pub struct GemmPlan {
     pub(super) variant: &'static GemmVariant,
     pub(super) function: Function,
     pub(super) partition: Partition,
+    /// Those that a second kernel adds up, if one does.
+    pub(super) parts: Option<Parts>,
     /// Whether the kernel computes Dᵀ = Bᵀ Aᵀ.
     pub(super) transposed: bool,
     /// Of A and B.
@@ -97,17 +100,19 @@ impl GemmPlan {
             copy.map(|copy| copy.load(matrix)).transpose()?;
         }
         gemm.bias_gradient().map(|gradient| gradient.queue(None)).transpose()?;
-        let strided_store = Lines::of_output(d, orders[2]).err().filter(|_| !variant.tile.is_portable());
         let ([m, n, k], tile, resident) = (problem.shape, variant.tile, function.resident_clusters(variant.tile));
-        let mut workload =
-            Workload::new(tile, if transposed { [n, m, k] } else { [m, n, k] }, [gemm.a.dtype(), d.dtype()]);
-        workload.planes = problem.planes[2];
+        let [m, n] = if transposed { [n, m] } else { [m, n] };
+        let mut workload = Workload::new(tile, [m, n, k], [gemm.a.dtype(), d.dtype()]);
+        (workload.planes, workload.may_spread) = (problem.planes[2], problem.may_spread());
+        let spread = workload.spread_partition(resident, split)?;
+        let parts = spread.map(|(count, _)| parts::sum(None, d).map(|()| Parts::new(count, [m, n]))).transpose()?;
+        let strided_store = Lines::of_output(d, orders[2]).err().filter(|_| !tile.is_portable() && parts.is_none());
         let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
             Some(groups) => partition_of_rows(&groups, tile, n, workload.k_blocks(), [resident, split])?,
-            None => workload.partition(resident, split)?,
+            None => spread.map_or_else(|| workload.partition(resident, split), |(_, partition)| Ok(partition))?,
         };
         let (signature, names) = (Signature::of(gemm, d), gemm.names);
-        Ok(Self { variant, function, partition, transposed, copies, strided_store, signature, names })
+        Ok(Self { variant, function, partition, parts, transposed, copies, strided_store, signature, names })
     }
 
     /// The variant that it launches.
@@ -117,13 +122,17 @@ impl GemmPlan {
 
     /// The parts along K into which it cuts the tiles of the last wave, or 1.
     pub fn split(&self) -> u32 {
-        self.partition.shares.parts
+        self.parts.map_or(self.partition.shares.parts, |parts| parts.count() as u32)
+    }
+
+    /// What the parts take, at the start of the workspace.
+    pub(super) fn partial_bytes(&self) -> usize {
+        self.parts.map_or_else(|| self.partition.shares.partial_bytes(self.variant.tile), Parts::bytes)
     }
 
     /// The scratch memory that a launch takes from its stream. See [`crate::Stream::reserve_workspace`].
     pub fn workspace_bytes(&self) -> usize {
-        let partials = self.partition.shares.partial_bytes(self.variant.tile);
-        self.copies.iter().flatten().fold(partials, |total, copy| total.saturating_add(copy.bytes))
+        self.copies.iter().flatten().fold(self.partial_bytes(), |total, copy| total.saturating_add(copy.bytes))
     }
 
     /// Each departure from the direct path, with its cause, in words.
@@ -133,6 +142,7 @@ impl GemmPlan {
             notes.push("the operands are swapped: the kernel computes the transposed product".to_owned());
         }
         notes.extend(self.names.iter().zip(self.copies).filter_map(|(name, copy)| Some(copy?.describe(name))));
+        notes.extend(self.parts.map(|parts| format!("a second kernel adds up {} parts of the sum", parts.count())));
         let order = orders(self.variant, self.transposed)[2];
         let slower =
             |cause: Obstacle| format!("{} is stored by a slower path, as {}", self.names[2], cause.describe(order));

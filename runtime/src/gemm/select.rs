@@ -44,9 +44,15 @@ pub(super) struct Problem {
     pub portable: bool,
     /// With groups, the shape is a typical one's, and they are the planes.
     pub groups: Option<GroupAxis>,
+    /// Whether its family has no epilogue of its own.
+    pub is_plain: bool,
 }
 
 impl Problem {
+    pub fn may_spread(&self) -> bool {
+        self.is_plain && !self.fuses && self.groups.is_none() && self.planes[2] == 1
+    }
+
     /// Dᵀ = Bᵀ Aᵀ.
     fn transposed(&self) -> Self {
         let ([m, n, k], (a, b), [reach_a, reach_b, reach_d]) = (self.shape, self.inputs, self.reach);
@@ -192,7 +198,7 @@ pub(super) fn contenders<'a>(
             workload.planes = form.planes[2];
             (workload.memory_gb_per_s, workload.sm_count) = (device.memory_gb_per_s, device.sm_count);
             let resident = cost::resident_clusters(device, variant.tile);
-            workload.groups = form.groups;
+            (workload.groups, workload.may_spread) = (form.groups, form.may_spread());
             workload.activates = form.fuses;
             contenders.push(Contender { variant, transposed, repack_us, resident, workload });
         }
@@ -221,6 +227,7 @@ mod tests {
             split: None,
             portable: false,
             groups: None,
+            is_plain: true,
         };
         select(&problem, &DeviceDescription::h100(), crate::gemm_variants()).unwrap()
     }
@@ -267,6 +274,7 @@ mod tests {
                     split: None,
                     portable,
                     groups: None,
+                    is_plain: true,
                 };
                 let variant = select(&problem, device, crate::gemm_variants()).unwrap().variant;
                 assert_eq!(variant.accumulation == Accumulation::Tf32, accumulation == Accumulation::Tf32);

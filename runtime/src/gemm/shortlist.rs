@@ -67,6 +67,7 @@ mod tests {
                 split: None,
                 portable: false,
                 groups: None,
+                is_plain: true,
             };
             let other = Problem {
                 planes: [1 + at % 7; 3],

@@ -79,6 +79,10 @@ fn combine(
         return layouts
             .refuse(format!("groups along K read {a} with a line to each token: use `(ColMajor, RowMajor)`"));
     }
+    if groups == Some("M") && layouts.value[0] != "RowMajor" {
+        return layouts
+            .refuse("a group along M may start at any row, so A must be `RowMajor`; wgrad takes `groups: [K]`");
+    }
     if layouts.value[1] == "RowMajor" && cols % 64 != 0 {
         let message = format!("a `RowMajor` B is loaded 64 columns at a time: use a multiple of 64, not {cols}");
         return Err(Error::new(tile.span, message));

@@ -37,6 +37,8 @@ fn spell(problem: &Problem) -> String {
         split,
         portable,
         groups,
+        // The family's name says it.
+        is_plain: _,
     } = *problem;
     let [of_a, of_b, of_d] = reach.map(|Reach { row_major, col_major }| match (row_major, col_major) {
         (true, true) => "both",
