@@ -14,4 +14,5 @@
 pub mod casts;
 pub mod diagnostics;
 pub mod families;
+pub mod grouped;
 pub mod kernels;

@@ -1,5 +1,5 @@
-use super::{GemmCheck, product};
-use crate::{Accumulation, DType, Device, Tensor, rounding};
+use super::{GemmCheck, GroupedCheck, Report, product};
+use crate::{Accumulation, DType, Device, GroupedGemm, Tensor, rounding};
 
 fn tensor(dtype: DType, values: &[f64], shape: [usize; 2]) -> Tensor {
     let bytes = |&value| rounding::round(dtype, value).unwrap().to_le_bytes().into_iter().take(dtype.bytes());
@@ -131,4 +131,55 @@ fn a_sample_includes_every_corner() {
         values[corner] += 1.0;
         assert_eq!(check.check(&tensor(DType::F32, &values, [200, 300])).unwrap().failed, 1);
     }
+}
+
+/// The group, row and column of the one element that a check found wrong.
+#[track_caller]
+fn the_wrong_one(report: Report) -> [usize; 3] {
+    assert_eq!((report.passed, report.failed), (false, 1), "{report}");
+    report.worst.map(|worst| [worst.batch, worst.row, worst.col]).unwrap()
+}
+
+#[test]
+fn a_wrong_element_of_a_group_and_a_spare_row_that_is_not_zero_are_found() {
+    let x = tensor(DType::BF16, &[1.0, 2.0, 3.0, f64::NAN], [4, 1]);
+    let w = tensor(DType::BF16, &[10.0, 20.0, 30.0], [3, 1]).reshape([3, 1, 1]).unwrap();
+    let (sizes, y) =
+        (x.device().upload(&[1, 0, 2], [3]).unwrap(), |values: [f64; 4]| tensor(DType::F32, &values, [4, 1]));
+    let check = GroupedCheck::of(&GroupedGemm::forward(&x, &w, &sizes), &y([0.0; 4])).unwrap();
+    let report = check.check(&y([10.0, 60.0, 90.0, 0.0])).unwrap();
+    assert!(report.passed && (report.checked, report.total) == (4, 4), "{report}");
+    assert_eq!(the_wrong_one(check.check(&y([10.0, 60.0, 90.01, 0.0])).unwrap()), [2, 2, 0]);
+    assert_eq!(the_wrong_one(check.check(&y([10.0, 40.0, 90.0, 0.0])).unwrap()), [2, 1, 0]);
+    for spare in [1e-30, f64::NAN] {
+        assert_eq!(the_wrong_one(check.check(&y([10.0, 60.0, 90.0, spare])).unwrap()), [3, 3, 0]);
+    }
+    assert!(check.check(&tensor(DType::F32, &[10.0, 60.0, 90.0], [3, 1])).is_err());
+}
+
+#[test]
+fn only_the_rows_within_a_mask_are_judged() {
+    let stack =
+        |dtype, values: &[f64]| tensor(dtype, values, [1, values.len()]).reshape([2, values.len() / 2, 1]).unwrap();
+    let (x, w) = (stack(DType::F16, &[1.0, 2.0, 3.0, 4.0]), stack(DType::F16, &[10.0, 20.0]));
+    let (sizes, y) = (x.device().upload(&[1, 2], [2]).unwrap(), stack(DType::F32, &[10.0, f64::NAN, 60.0, 80.0]));
+    let check = GroupedCheck::of(&GroupedGemm::masked(&x, &w, &sizes), &y).unwrap();
+    assert!(check.check(&y).unwrap().passed);
+    assert_eq!(the_wrong_one(check.check(&stack(DType::F32, &[10.0, 20.0, 60.0, 0.0])).unwrap()), [1, 1, 0]);
+}
+
+#[test]
+fn a_wrong_gradient_of_a_weight_or_a_bias_is_found() {
+    let x = tensor(DType::BF16, &[1.0, 2.0, 3.0, f64::NAN], [4, 1]);
+    let sizes = x.device().upload(&[2, 0, 1], [3]).unwrap();
+    let verdict = |dw: [f64; 3], db: [f64; 3]| {
+        let dw = tensor(DType::F32, &dw, [3, 1]).reshape([3, 1, 1]).unwrap();
+        let db = tensor(DType::F32, &db, [3, 1]).typed().unwrap();
+        GroupedCheck::of(&GroupedGemm::wgrad(&x, &x, &sizes).bias_gradient(&db), &dw).unwrap().check(&dw).unwrap()
+    };
+    let (dw, db) = ([5.0, 0.0, 9.0], [3.0, 0.0, 3.0]);
+    assert!(verdict(dw, db).passed);
+    assert_eq!(the_wrong_one(verdict([5.0, 1e-30, 9.0], db)), [1, 0, 0]);
+    assert_eq!(the_wrong_one(verdict(dw, [3.0, 0.0, 3.00001])), [2, 0, 1]);
+    assert_eq!(the_wrong_one(verdict(dw, [3.0, f64::NAN, 3.0])), [1, 0, 1]);
 }

@@ -5,6 +5,7 @@ use proptest::sample::select;
 use tilewright_dsl::tile::OperandBox;
 
 use super::fused::{Options, Spread};
+use super::groups::{Groups, Pass};
 use super::guarded::{Placement, Spacing, Stacking};
 use super::values::Pattern;
 use crate::{DType, GemmVariant, Order};
@@ -17,8 +18,9 @@ const PRIMES: &[usize] = &[2, 3, 7, 13, 31, 67, 127, 131, 257];
 pub(super) struct Case {
     /// M, N and K.
     pub shape: [usize; 3],
-    /// The size of the batch, if there is one.
+    /// The size of the batch, or the number of groups.
     pub planes: Option<usize>,
+    pub groups: Option<Groups>,
     /// Of A, B and D.
     pub placements: [Placement; 3],
     pub output: DType,
@@ -47,7 +49,7 @@ pub(super) fn cluster_shape(GemmVariant { tile, .. }: &GemmVariant) -> [usize; 2
 }
 
 /// A size of up to about `steps` times `step`.
-fn size(step: usize, steps: usize) -> impl Strategy<Value = usize> {
+pub(super) fn size(step: usize, steps: usize) -> impl Strategy<Value = usize> {
     prop_oneof![
         6 => 1..=step * steps,
         6 => (1..=step * steps / 16).prop_map(|chunks| 16 * chunks),
@@ -96,6 +98,7 @@ impl Case {
             |(shape, placements, output, pattern, scales, (planes, options, spread, swap), split, guards, seed)| Self {
                 shape: shape.into(),
                 planes,
+                groups: None,
                 placements: placements.into(),
                 options,
                 spread,
@@ -119,6 +122,7 @@ impl Case {
         Self {
             shape: [down * rows - 5, (across * cols - 1) / 8 * 8, k_blocks as usize * k_block(variant) - 3],
             planes: None,
+            groups: None,
             placements: orders.map(|order| Placement { order, spacing, stacking: Stacking::Apart { gap: 0 } }),
             options: None,
             spread: None,
@@ -140,6 +144,25 @@ impl Case {
         Self { shape, planes: Some(2), options, swap, split: Some(2), ..case }
     }
 
+    /// The fewest whole tiles with at least `k_blocks` of K that a block gets, if there are so many clusters.
+    pub fn deep_tiles_a_block(&self, variant: &GemmVariant, clusters: u32, k_blocks: u32) -> u32 {
+        let ([m, n, k], [rows, cols], tile) = (self.shape, cluster_shape(variant), variant.tile);
+        let (across, is_deep) = (n.div_ceil(cols), |k: usize| k.div_ceil(k_block(variant)) >= k_blocks as usize);
+        let of_a_plane = m.div_ceil(rows) * across;
+        let tiles = match &self.groups {
+            None => vec![is_deep(k); of_a_plane],
+            Some(Groups { pass: Pass::Wgrad, sizes, .. }) => {
+                sizes.iter().flat_map(|&size| vec![is_deep(size); of_a_plane]).collect()
+            }
+            Some(Groups { sizes, .. }) => {
+                let down: usize = sizes.iter().map(|size| size.div_ceil(tile.rows as usize)).sum();
+                vec![is_deep(k); down * across / tile.cluster[0] as usize]
+            }
+        };
+        let of = |cluster| tiles.chunks_exact(clusters as usize).filter(|wave| wave[cluster]).count() as u32;
+        (0..clusters as usize).map(of).min().unwrap_or(0)
+    }
+
     /// The case as the caller poses it.
     pub fn posed(&self) -> Self {
         let ([m, n, k], [a, b, d]) = (self.shape, self.placements);
@@ -150,6 +173,11 @@ impl Case {
         // With few rows, a row-major D is swapped too.
         let placements = [flipped(b), flipped(a), if self.seed & 8 == 0 { d } else { flipped(d) }];
         if self.swap { Self { shape: [n, m, k], placements, ..self.clone() } } else { self.clone() }
+    }
+
+    /// Whether D starts with values that the product adds to.
+    pub fn updates(&self) -> bool {
+        self.options.as_ref().is_some_and(|options| options.updates(self.output))
     }
 
     /// Whether no sum is rounded before the epilogue.

@@ -6,9 +6,10 @@ use proptest::sample::select;
 
 use super::Failure;
 use super::case::{Case, placement};
+use super::groups::Pass;
 use super::guarded::{Guarded, Maker, Placement, Role, Stacking};
 use super::values::{Pattern, Values};
-use crate::{Activation, DType, Element, Gemm, Order, Tensor};
+use crate::{Activation, DType, Element, Gemm, GroupedGemm, Order, Tensor};
 
 const WIDE_TYPES: &[DType] = &[DType::F32, DType::BF16, DType::F16];
 const ACTIVATIONS: &[Activation] = &[Activation::Relu, Activation::Gelu, Activation::Silu];
@@ -35,9 +36,16 @@ impl Spread {
         Self::any(WIDE_TYPES, any::<[bool; 2]>())
     }
 
+    /// The same, with no axis of groups if it has a value for each row.
+    pub fn with_shared_rows(self) -> Self {
+        let stacking = if self.varies[0] { Stacking::Shared } else { self.placement.stacking };
+        Self { placement: Placement { stacking, ..self.placement }, ..self }
+    }
+
     pub fn make(self, maker: &Maker, name: &str, case: &Case, values: &mut Values) -> Result<Guarded, Failure> {
         let shape = [0, 1].map(|axis| if self.varies[axis] { case.shape[axis] } else { 1 });
         let words = values.floats(self.dtype, Pattern::Normal, maker.count(shape, self.placement));
+        let words = case.blank_unused(words, shape, [0, 1].map(|axis| self.varies[axis].then_some(axis)));
         maker.make((name, Role::Read), (self.dtype, shape, self.placement), words)
     }
 }
@@ -95,6 +103,20 @@ impl Options {
         }
     }
 
+    /// Those that a grouped pass has.
+    pub fn for_pass(self, pass: Pass, shares_rows: bool) -> Self {
+        let is_wgrad = pass == Pass::Wgrad;
+        Self {
+            alpha: None,
+            scales: self.scales.map(|[a, b]| [if shares_rows { a.with_shared_rows() } else { a }, b]),
+            bias: self.bias.filter(|_| !is_wgrad).map(|bias| Spread { varies: [false, true], ..bias }),
+            c: self.c.filter(|_| is_wgrad).map(|_| (1.0, None)),
+            activation: self.activation,
+            output_scale: None,
+            amax: false,
+        }
+    }
+
     /// Whether D starts with values, which are C. An 8-bit D cannot be.
     pub fn updates(&self, output: DType) -> bool {
         matches!(self.c, Some((_, None))) && !output.is_fp8()
@@ -144,5 +166,28 @@ impl Fused {
         let gemm = self.options.activation.map_or(gemm, |activation| gemm.activation(activation));
         let gemm = self.output_scale.as_ref().map_or(gemm, |scale| gemm.output_scale(scale));
         self.amax.as_ref().map_or(gemm, |amax| gemm.amax(amax))
+    }
+
+    /// Gives the scales and the bias the axes that the caller of `pass` has.
+    pub fn pose(&mut self, pass: Pass) -> crate::Result<()> {
+        self.scales = self.scales.as_ref().map(|[a, b]| pass.pose([a, b]));
+        if let Some(bias) = &mut self.bias {
+            let ([groups, _, cols], [between, _, along], skipped) =
+                (bias.extents(), bias.axis_strides(), 3 - bias.shape().len());
+            *bias = bias.as_strided(&[groups, cols][skipped..], &[between, along][skipped..], 0)?;
+        }
+        Ok(())
+    }
+
+    pub fn apply_to_groups<'a>(&'a self, gemm: GroupedGemm<'a>, d: &Tensor) -> GroupedGemm<'a> {
+        let gemm = self.scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
+        let gemm = self.bias.as_ref().map_or(gemm, |bias| gemm.bias(bias));
+        let gemm = self.options.activation.map_or(gemm, |activation| gemm.activation(activation));
+        gemm.add_to_output(self.options.updates(d.dtype()))
+    }
+
+    /// Whether its scales are two single values. They round the sums, and a check does not count them as options.
+    pub fn has_single_scales(&self) -> bool {
+        self.scales.as_ref().is_some_and(|scales| scales.iter().all(|scale| scale.len() == 1))
     }
 }

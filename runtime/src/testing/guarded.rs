@@ -8,6 +8,8 @@ const POISON: u8 = 0xFF;
 /// More than a row of any tile.
 const GUARD_BYTES: usize = 2048;
 const CHUNK_BYTES: usize = 16;
+/// Stands for an element that gets no value, and so is NaN unless it shares its address with another.
+pub(super) const BLANK: u64 = u64::MAX;
 
 /// How the contiguous lines of a matrix are spaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,8 @@ pub(super) struct Guarded {
     pub matrix: Tensor,
     name: String,
     role: Role,
+    /// The rows of each plane that the role covers, if that is not all. The others must stay as they are.
+    pub rows: Option<Vec<usize>>,
     allocation: Tensor,
     before: Vec<u8>,
 }
@@ -117,12 +121,12 @@ impl Maker<'_> {
             (0..3).map(|axis| (shape[axis] - 1) * strides[axis]).sum::<usize>() + 1
         };
         let mut before = vec![POISON; (2 * guard + offset + span) * size];
-        for (place, word) in places(shape, strides, guard + offset).zip(words) {
+        for (place, word) in places(shape, strides, guard + offset).zip(words).filter(|&(_, word)| word != BLANK) {
             before[place * size..][..size].copy_from_slice(&word.to_le_bytes()[..size]);
         }
         let allocation = self.device.upload_bytes(dtype, &before, [before.len() / size])?;
         let matrix = allocation.as_strided(&shape[skipped..], &strides[skipped..], guard + offset)?;
-        Ok(Guarded { matrix, name: name.to_owned(), role, allocation, before })
+        Ok(Guarded { matrix, name: name.to_owned(), role, rows: None, allocation, before })
     }
 }
 
@@ -134,12 +138,15 @@ fn places([planes, rows, cols]: [usize; 3], strides: [usize; 3], first: usize) -
 impl Guarded {
     /// Checks which bytes have changed.
     pub fn verify(&self) -> Result<(), Failure> {
-        let Self { matrix, name, role, allocation, before } = self;
+        let Self { matrix, name, role, rows, allocation, before } = self;
         let (size, mut after) = (matrix.dtype().bytes(), allocation.to_bytes()?);
         let first = (matrix.address() - allocation.address()) as usize / size;
         let (shape, strides) = (matrix.extents(), matrix.axis_strides());
         if *role != Role::Read {
-            for (index, place) in places(shape, strides, first).enumerate() {
+            let is_covered = |&(index, _): &(usize, usize)| {
+                rows.as_ref().is_none_or(|rows| index / shape[2] % shape[1] < rows[index / shape[2] / shape[1]])
+            };
+            for (index, place) in places(shape, strides, first).enumerate().filter(is_covered) {
                 let (now, then) = (&mut after[place * size..][..size], &before[place * size..][..size]);
                 if *role == Role::Written && now == then {
                     let at = [index / shape[2] / shape[1], index / shape[2] % shape[1], index % shape[2]];
@@ -178,5 +185,18 @@ mod tests {
         assert!(verdict(Role::Updated, &[3]).unwrap_err().contains("3 elements after"));
         assert!(verdict(Role::Updated, &[100]).unwrap_err().contains("100 elements after"));
         assert!(verdict(Role::Read, &[0]).is_err());
+    }
+
+    #[test]
+    fn a_write_to_a_masked_row_is_noticed() {
+        let (device, placement) =
+            (Device::simulator(), Placement { stacking: Stacking::Apart { gap: 0 }, ..Placement::DENSE });
+        let maker = Maker { device: &device, guards: true, planes: Some(2) };
+        let mut guarded = maker.make(("D", Role::Written), (DType::F32, [2, 1], placement), []).unwrap();
+        guarded.rows = Some(vec![2, 1]);
+        for (written, is_right) in [(2, false), (3, true), (4, false)] {
+            guarded.matrix.as_strided([written], [1], 0).unwrap().typed().unwrap().write(&vec![1f32; written]).unwrap();
+            assert_eq!(guarded.verify().is_ok(), is_right, "{written} elements");
+        }
     }
 }

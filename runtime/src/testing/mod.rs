@@ -1,4 +1,5 @@
-//! Property tests for a `gemm!`, against its `reference:` clause. It needs the cargo feature `testing`.
+//! Property tests for a `gemm!` or a `grouped_gemm!`, against its `reference:` clause. It needs the cargo feature
+//! `testing`.
 //!
 //! In a crate that declares `BiasGelu`, the whole test is `FamilyTest::of::<BiasGelu>().run()`.
 //!
@@ -22,10 +23,16 @@
 //! output element must be written and within [its bound](crate::reference), and every other byte unchanged. An
 //! epilogue's extra `Output` and `AbsMax` have no stated meaning, so only where they are written is checked.
 //!
+//! A grouped variant runs the same kinds of case in each pass that it serves, and is never swapped. Its groups are
+//! empty, single rows, beside the tile's edges or very uneven, and there are up to 65 of them, or 1,025 on a GPU. Rows
+//! that belong to no group hold NaN in every input. Masked rows of the output must stay as they are, and so must the
+//! rows after the last group in an extra `Output`.
+//!
 //! The cases are the same in every run. `TILEWRIGHT_TEST_SEED` chooses others, and `TILEWRIGHT_TEST_CASES` how many.
 
 mod case;
 mod fused;
+mod groups;
 mod guarded;
 mod trial;
 mod values;
@@ -33,13 +40,14 @@ mod values;
 use std::fmt::Display;
 use std::str::FromStr;
 
+use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::epilogue::Reference;
 
 use self::case::Case;
 use crate::gemm::Family;
-use crate::{Device, Error, GemmVariant, SimulatorOptions};
+use crate::{Device, Error, GemmVariant, GroupAxis, SimulatorOptions};
 
 const SM_COUNTS: [u32; 3] = [2, 4, 3];
 const SIMULATED_CASES: u32 = 4;
@@ -51,6 +59,14 @@ const SHRINK_MILLISECONDS: u32 = 20_000;
 /// Why a case failed.
 type Failure = Box<dyn std::error::Error>;
 
+/// How much a variant is put through.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    Quick,
+    Simulated,
+    Gpu,
+}
+
 /// The property tests of one family.
 #[must_use = "nothing is tested until `run`"]
 pub struct FamilyTest {
@@ -60,6 +76,7 @@ pub struct FamilyTest {
     cases: Option<u32>,
     slack: f64,
     finite: bool,
+    quick: bool,
 }
 
 impl FamilyTest {
@@ -73,9 +90,14 @@ impl FamilyTest {
         Self::new(Family::stock(), None)
     }
 
+    /// Tests every variant of the grouped product.
+    pub fn stock_grouped() -> Self {
+        Self::new(Family::stock_grouped(), None)
+    }
+
     fn new(family: Family, reference: Option<Reference>) -> Self {
         let variants = family.variants.iter().collect();
-        Self { family, reference, variants, cases: None, slack: 2f64.powi(-17), finite: false }
+        Self { family, reference, variants, cases: None, slack: 2f64.powi(-17), finite: false, quick: false }
     }
 
     /// Keeps only some variants. At least one must be left.
@@ -100,6 +122,12 @@ impl FamilyTest {
         Self { finite: true, ..self }
     }
 
+    /// Spares the simulator, for a family of many variants: each gets one of the SM counts, and by default one drawn
+    /// case, with few groups. It changes nothing on a GPU, or when `TILEWRIGHT_TEST_CASES` is set.
+    pub fn quick(self) -> Self {
+        Self { quick: true, ..self }
+    }
+
     /// Runs the tests.
     ///
     /// # Panics
@@ -120,32 +148,49 @@ impl FamilyTest {
         let seed = variant.name.bytes().fold(setting("TILEWRIGHT_TEST_SEED")?.unwrap_or(0), |hash: u64, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
         });
-        let devices = devices(variant)?;
+        let (mut devices, asked_cases) = (devices(variant)?, setting("TILEWRIGHT_TEST_CASES")?);
+        let (effort, usual_cases) = if !devices[0].description().is_simulated {
+            (Effort::Gpu, GPU_CASES)
+        } else if self.quick && asked_cases.is_none() {
+            devices = vec![devices.swap_remove((seed >> 32) as usize % devices.len())];
+            (Effort::Quick, 1)
+        } else {
+            (Effort::Simulated, SIMULATED_CASES)
+        };
         for (index, device) in devices.iter().enumerate() {
-            let case = steady_state(device, variant, seed.wrapping_add(index as u64))?;
+            // Seeds take the three passes along M in turn, and a GPU is only one device.
+            let passes = if effort == Effort::Gpu && variant.groups == Some(GroupAxis::M) { 3 } else { 1 };
+            for turn in index..index + passes {
+                let case = steady_state(device, variant, seed.wrapping_add(turn as u64))?;
+                self.trial(device, variant, &case).map_err(|failure| describe(&failure, device, &case))?;
+            }
+        }
+
+        let fusing = match variant.groups {
+            Some(_) => vec![Case::fusing_groups(variant, seed.wrapping_add(1))],
+            None => [false, true].map(|swap| Case::fusing(variant, swap, seed ^ u64::from(swap))).into(),
+        };
+        for case in fusing.into_iter().filter(|_| self.family.is_plain && variant.tile.has_room_to_fuse()) {
+            let device = &devices[devices.len() - 1];
             self.trial(device, variant, &case).map_err(|failure| describe(&failure, device, &case))?;
         }
 
-        for swap in [false, true].into_iter().filter(|_| self.family.is_plain && variant.tile.has_room_to_fuse()) {
-            let (device, case) = (&devices[devices.len() - 1], Case::fusing(variant, swap, seed ^ u64::from(swap)));
-            self.trial(device, variant, &case).map_err(|failure| describe(&failure, device, &case))?;
-        }
-
-        let usual = if devices[0].description().is_simulated { SIMULATED_CASES } else { GPU_CASES };
         let config = Config {
-            cases: setting("TILEWRIGHT_TEST_CASES")?.or(self.cases).unwrap_or(usual),
+            cases: asked_cases.or(self.cases).unwrap_or(usual_cases),
             rng_seed: RngSeed::Fixed(seed),
             failure_persistence: None,
             max_shrink_iters: u32::MAX - 1,
             max_shrink_time: SHRINK_MILLISECONDS,
             ..Config::default()
         };
-        let outcome = TestRunner::new(config).run(
-            &(0..devices.len(), Case::any(variant, self.family.is_plain, self.finite)),
-            |(device, case)| {
-                self.trial(&devices[device], variant, &case).map_err(|failure| TestCaseError::fail(failure.to_string()))
-            },
-        );
+        let dense = Case::any(variant, self.family.is_plain, self.finite);
+        let cases = match variant.groups {
+            Some(_) => Case::any_grouped(dense, variant, effort).boxed(),
+            None => dense.boxed(),
+        };
+        let outcome = TestRunner::new(config).run(&(0..devices.len(), cases), |(device, case)| {
+            self.trial(&devices[device], variant, &case).map_err(|failure| TestCaseError::fail(failure.to_string()))
+        });
         match outcome {
             Ok(()) => Ok(()),
             Err(TestError::Fail(failure, (index, case))) => Err(describe(&failure, &devices[index], &case)),
@@ -181,17 +226,14 @@ fn steady_state(device: &Device, variant: &GemmVariant, seed: u64) -> Result<Cas
     let clusters = device.function(compiled)?.resident_clusters(tile);
     // A K that is no divisor of the ring starts each tile at another stage.
     let k_blocks = (LEAST_LAPS * tile.stages / LEAST_TILES + 1..).find(|blocks| !tile.stages.is_multiple_of(*blocks));
-    let case = Case::covering(
-        variant,
-        LEAST_TILES * clusters * if tile.ping_pong { 2 } else { 1 },
-        k_blocks.expect("the range has no end"),
-        seed,
-    );
+    let (turns, k_blocks) = (LEAST_TILES * if tile.ping_pong { 2 } else { 1 }, k_blocks.expect("the range has no end"));
+    let case = match variant.groups {
+        Some(_) => Case::covering_groups(variant, [clusters, turns], k_blocks, seed),
+        None => Case::covering(variant, clusters * turns, k_blocks, seed),
+    };
 
-    let [m, n, k] = case.shape;
-    let [rows, cols] = case::cluster_shape(variant);
-    let tiles = (m.div_ceil(rows) * n.div_ceil(cols)) as u32 / clusters;
-    let laps = tiles * k.div_ceil(case::k_block(variant)) as u32 / tile.stages;
-    assert!(tiles >= LEAST_TILES && laps >= LEAST_LAPS, "{m}x{n}x{k} gives a block {tiles} tiles and {laps} laps");
+    let tiles = case.deep_tiles_a_block(variant, clusters, k_blocks);
+    let laps = tiles * k_blocks / tile.stages;
+    assert!(tiles >= LEAST_TILES && laps >= LEAST_LAPS, "a block gets {tiles} tiles and {laps} laps of {case:?}");
     Ok(case)
 }

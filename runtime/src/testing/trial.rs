@@ -3,16 +3,20 @@
 use tilewright_dsl::parameter::Kind;
 
 use super::case::Case;
+use super::fused::Fused;
+use super::groups::{Groups, Pass};
 use super::guarded::{Guarded, Maker, Placement, Role};
 use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest};
 use crate::kernel::{MOST_ARGUMENTS, Value};
-use crate::reference::{Broadcast, GemmCheck};
-use crate::{DType, Device, Element, Gemm, GemmVariant, rounding};
+use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
+use crate::{DType, Device, Element, Gemm, GemmVariant, Tensor, rounding};
 
 /// Covers a drawn case whole. Of the steady state on a GPU, it samples every tile.
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 28;
 const SAMPLED_MULTIPLY_ADDS: u64 = 1 << 25;
+/// With less, a check would leave out whole groups.
+const SAMPLED_OF_A_GROUP: u64 = 1 << 22;
 
 /// An argument of an epilogue.
 enum Supplied {
@@ -28,7 +32,10 @@ impl Supplied {
         let (role, layout, words) = match kind {
             Kind::Scalar(dtype) => return Ok(Self::Number(dtype, values.scalar(dtype))),
             Kind::Scale => (Role::Read, vector(DType::F32, 1), vec![values.scalar(DType::F32)]),
-            Kind::PerRow(dtype) => (Role::Read, vector(dtype, m), values.floats(dtype, Pattern::Normal, m)),
+            Kind::PerRow(dtype) => {
+                let words = case.blank_unused(values.floats(dtype, Pattern::Normal, m), [1, m], [None, Some(0)]);
+                (Role::Read, vector(dtype, m), words)
+            }
             Kind::PerColumn(dtype) => (Role::Read, vector(dtype, n), values.floats(dtype, Pattern::Normal, n)),
             Kind::Spread => {
                 let made = case.spread.map(|spread| spread.make(maker, name, case, values)).transpose()?;
@@ -38,7 +45,9 @@ impl Supplied {
             Kind::Output => (Role::Written, (DType::F32, [m, n], case.placements[2]), vec![]),
             other => return Err(format!("{name} is a {other:?}, for which no values can be drawn").into()),
         };
-        maker.make((name, role), layout, words).map(Box::new).map(Self::Tensor)
+        let mut made = maker.make((name, role), layout, words)?;
+        made.rows = case.groups.as_ref().filter(|_| kind == Kind::Output).and_then(Groups::output_rows);
+        Ok(Self::Tensor(Box::new(made)))
     }
 
     fn value(&self) -> Value<'_> {
@@ -76,69 +85,155 @@ impl Exact {
     }
 }
 
+/// The tensors of one case.
+struct Trial<'a> {
+    test: &'a FamilyTest,
+    variant: &'a GemmVariant,
+    case: &'a Case,
+    maker: Maker<'a>,
+    /// A, B and D.
+    matrices: [Guarded; 3],
+    scales: Vec<Guarded>,
+    fused: Option<Fused>,
+    supplied: Vec<Supplied>,
+}
+
 impl FamilyTest {
     pub(super) fn trial(&self, device: &Device, variant: &GemmVariant, case: &Case) -> Result<(), Failure> {
-        let (case, maker) = (&case.posed(), Maker { device, guards: case.guards, planes: case.planes });
-        let (mut values, [m, n, k]) = (Values(case.seed), case.shape);
+        let (case, mut values) = (&case.posed(), Values(case.seed));
+        let mut trial = Trial::new(self, device, variant, case, &mut values)?;
+        let report = match &case.groups {
+            Some(groups) => {
+                trial.fused.as_mut().map(|fused| fused.pose(groups.pass)).transpose()?;
+                trial.run_grouped(groups, &mut values)?
+            }
+            None => trial.run_dense()?,
+        };
+        if report.passed { Ok(()) } else { Err(format!("the check {report}").into()) }
+    }
+}
+
+impl<'a> Trial<'a> {
+    fn new(
+        test: &'a FamilyTest,
+        device: &'a Device,
+        variant: &'a GemmVariant,
+        case: &'a Case,
+        values: &mut Values,
+    ) -> Result<Self, Failure> {
+        let (maker, [m, n, _]) = (Maker { device, guards: case.guards, planes: case.planes }, case.shape);
         let inputs = if case.swap { (variant.inputs.1, variant.inputs.0) } else { variant.inputs };
-        let mut operand = |name, dtype, shape: [usize; 2], placement| {
+        let mut operand = |name, dtype, axes: [usize; 2], placement| {
+            let shape = axes.map(|axis| case.shape[axis]);
             let words = values.floats(dtype, case.pattern, maker.count(shape, placement));
-            maker.make((name, Role::Read), (dtype, shape, placement), words)
+            maker.make((name, Role::Read), (dtype, shape, placement), case.blank_unused(words, shape, axes.map(Some)))
         };
-        let a = operand("A", inputs.0, [m, k], case.placements[0])?;
-        let b = operand("B", inputs.1, [k, n], case.placements[1])?;
-        let (role, count) = match &case.options {
-            Some(options) if options.updates(case.output) => (Role::Updated, maker.count([m, n], case.placements[2])),
-            _ => (Role::Written, 0),
-        };
+        let a = operand("A", inputs.0, [0, 2], case.placements[0])?;
+        let b = operand("B", inputs.1, [2, 1], case.placements[1])?;
+        let (role, count) =
+            if case.updates() { (Role::Updated, maker.count([m, n], case.placements[2])) } else { (Role::Written, 0) };
         let words = values.floats(case.output, Pattern::Normal, count);
-        let d = maker.make(("D", role), (case.output, [m, n], case.placements[2]), words)?;
-        let fused = case.options.as_ref().map(|options| options.make(&maker, case, &mut values)).transpose()?;
+        let mut d = maker.make(("D", role), (case.output, [m, n], case.placements[2]), words)?;
+        d.rows = case.groups.as_ref().filter(|groups| groups.pass == Pass::Masked).and_then(Groups::output_rows);
+        let fused = case.options.as_ref().map(|options| options.make(&maker, case, values)).transpose()?;
         let scale = |scale: &f32| {
             maker.make(("a scale", Role::Read), (DType::F32, [1, 1], Placement::DENSE), [scale.to_word()])
         };
-        let scales = case.scales.iter().flatten().map(scale).collect::<Result<Vec<_>, _>>()?;
-        let supply = |(number, &kind)| Supplied::new(&maker, (&format!("argument {number}"), kind), case, &mut values);
-        let supplied = (1..).zip(self.family.kinds).map(supply).collect::<Result<Vec<_>, _>>()?;
-
-        let arguments: [_; MOST_ARGUMENTS] =
-            std::array::from_fn(|i| supplied.get(i).map_or(Value::Absent, Supplied::value));
-        let gemm = Gemm::new(&a.matrix, &b.matrix).family_of_values(self.family, arguments);
-        let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
-        let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
-        let factors = scales.iter().map(|scale| scale.matrix.typed()).collect::<Result<Vec<_>, _>>()?;
-        let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
-        let gemm = fused.as_ref().map_or(gemm, |fused| fused.apply(gemm, &d.matrix)).swap_operands(case.swap);
-        let check = GemmCheck::of(&gemm)?;
-        gemm.run_into(&d.matrix)?;
-
-        let extras = supplied.iter().filter_map(|it| if let Supplied::Tensor(it) = it { Some(&**it) } else { None });
-        let extras = extras.chain(fused.iter().flat_map(|fused| &fused.guarded));
-        [&d, &a, &b].into_iter().chain(&scales).chain(extras).try_for_each(Guarded::verify)?;
-        let exact = supplied.iter().zip(self.family.kinds).map(|(argument, &kind)| argument.exact(kind));
-        self.judge(check, case, &d, exact.collect::<Result<_, _>>()?)
+        let scales = case.scales.iter().flatten().map(scale).collect::<Result<_, _>>()?;
+        let supply = |(number, &kind)| Supplied::new(&maker, (&format!("argument {number}"), kind), case, values);
+        let supplied = (1..).zip(test.family.kinds).map(supply).collect::<Result<_, _>>()?;
+        Ok(Self { test, variant, case, maker, matrices: [a, b, d], scales, fused, supplied })
     }
 
-    fn judge(&self, mut check: GemmCheck<'_>, case: &Case, d: &Guarded, arguments: Vec<Exact>) -> Result<(), Failure> {
-        if (d.matrix.len() * case.shape[2]) as u64 > CHECKED_MULTIPLY_ADDS {
+    fn arguments(&self) -> [Value<'_>; MOST_ARGUMENTS] {
+        std::array::from_fn(|index| self.supplied.get(index).map_or(Value::Absent, Supplied::value))
+    }
+
+    fn factors(&self) -> crate::Result<Vec<Tensor<f32>>> {
+        self.scales.iter().map(|scale| scale.matrix.typed()).collect()
+    }
+
+    fn verify(&self) -> Result<(), Failure> {
+        let extras =
+            self.supplied.iter().filter_map(|it| if let Supplied::Tensor(it) = it { Some(&**it) } else { None });
+        let extras = extras.chain(self.fused.iter().flat_map(|fused| &fused.guarded));
+        self.matrices.iter().rev().chain(&self.scales).chain(extras).try_for_each(Guarded::verify)
+    }
+
+    /// The family's `reference:` clause, with this case's arguments.
+    fn meaning(&self) -> crate::Result<Option<impl Fn(f64, [usize; 3]) -> f64 + use<>>> {
+        let exact = self.supplied.iter().zip(self.test.family.kinds).map(|(argument, &kind)| argument.exact(kind));
+        let arguments = exact.collect::<crate::Result<Vec<_>>>()?;
+        Ok(self.test.reference.map(|reference| {
+            move |sum, at: [usize; 3]| {
+                let values: [_; MOST_ARGUMENTS] =
+                    std::array::from_fn(|index| arguments.get(index).map_or(&[][..], |argument| argument.at(at)));
+                reference(sum, (at[1], at[2]), &values)
+            }
+        }))
+    }
+
+    fn run_dense(&self) -> Result<Report, Failure> {
+        let (Self { test, variant, case, .. }, factors) = (self, self.factors()?);
+        let [a, b, d] = self.matrices.each_ref().map(|guarded| &guarded.matrix);
+        let gemm = Gemm::new(a, b).family_of_values(test.family, self.arguments());
+        let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
+        let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
+        let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
+        let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply(gemm, d)).swap_operands(case.swap);
+        let mut check = GemmCheck::of(&gemm)?;
+        gemm.run_into(d)?;
+        self.verify()?;
+
+        if (d.len() * case.shape[2]) as u64 > CHECKED_MULTIPLY_ADDS {
             check = check.budget(SAMPLED_MULTIPLY_ADDS);
         }
         if case.is_exact() {
             check = check.exact();
         }
-        match self.reference {
-            Some(reference) => {
-                let meaning = move |sum, at: [usize; 3]| {
-                    let values: [_; MOST_ARGUMENTS] =
-                        std::array::from_fn(|index| arguments.get(index).map_or(&[][..], |argument| argument.at(at)));
-                    reference(sum, (at[1], at[2]), &values)
-                };
-                check = check.batch_epilogue(meaning, self.slack);
-            }
+        match self.meaning()? {
+            Some(meaning) => check = check.batch_epilogue(meaning, test.slack),
             None if case.is_zero_mean() => check = check.zero_mean(),
             None => {}
         }
-        let report = check.check(&d.matrix)?;
-        if report.passed { Ok(()) } else { Err(format!("the check {report}").into()) }
+        Ok(check.check(d)?)
+    }
+
+    fn run_grouped(&self, groups: &Groups, values: &mut Values) -> Result<Report, Failure> {
+        let (Self { test, variant, case, maker, .. }, factors) = (self, self.factors()?);
+        let ([a, b, d], count) = (self.matrices.each_ref().map(|guarded| &guarded.matrix), groups.sizes.len());
+        let words = groups.sizes.iter().map(|&size| size as u64);
+        let list = maker.make(("the sizes", Role::Read), (DType::I32, [1, count], Placement::DENSE), words)?;
+        let gradient = groups.bias_gradient.then(|| {
+            let (role, len) = if case.updates() { (Role::Updated, count * case.shape[0]) } else { (Role::Written, 0) };
+            let layout = (DType::F32, [count, case.shape[0]], Placement::DENSE);
+            maker.make(("the bias's gradient", role), layout, values.floats(DType::F32, Pattern::Normal, len))
+        });
+        let gradient = gradient.transpose()?;
+        let sums = gradient.as_ref().map(|gradient| gradient.matrix.typed()).transpose()?;
+        let (operands, sizes) = (groups.pass.pose([a, b]), list.matrix.reshape([count])?.typed()?);
+
+        let gemm = groups.pass.product(&operands, &sizes).family_of_values(test.family, self.arguments());
+        let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
+        let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
+        let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
+        let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply_to_groups(gemm, d));
+        let gemm = groups.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows));
+        let gemm = sums.as_ref().map_or(gemm, |sums| gemm.bias_gradient(sums));
+        let mut check = GroupedCheck::of(&gemm, d)?;
+        gemm.run_into(d)?;
+        self.verify()?;
+        gradient.iter().chain([&list]).try_for_each(Guarded::verify)?;
+
+        if case.shape.iter().product::<usize>() as u64 > CHECKED_MULTIPLY_ADDS {
+            check = check.budget(SAMPLED_MULTIPLY_ADDS.max(count as u64 * SAMPLED_OF_A_GROUP));
+        }
+        if case.is_exact() && !self.fused.as_ref().is_some_and(Fused::has_single_scales) {
+            check = check.exact();
+        }
+        if let Some(meaning) = self.meaning()? {
+            check = check.epilogue(meaning, test.slack);
+        }
+        Ok(check.check(d)?)
     }
 }

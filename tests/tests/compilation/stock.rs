@@ -1,9 +1,14 @@
 //! The stock kernels' code.
 
+use std::collections::HashSet;
 use std::io::Write;
 
-use tilewright::{Accumulation, DType, gemm_variants, kernels, ptx};
+use tilewright::{Accumulation, DType, GemmVariant, GroupAxis, gemm_variants, grouped_variants, kernels, ptx};
 use tilewright_codegen::Ptxas;
+
+fn variants() -> impl Iterator<Item = &'static GemmVariant> {
+    gemm_variants().iter().chain(grouped_variants())
+}
 
 #[test]
 fn ptxas_assembles_every_kernel_with_no_spills_and_no_serialised_wgmma() {
@@ -29,7 +34,7 @@ fn ptxas_assembles_every_kernel_with_no_spills_and_no_serialised_wgmma() {
 
 #[test]
 fn every_gemm_uses_its_multiplier_and_calls_nothing() {
-    for variant in gemm_variants() {
+    for variant in variants() {
         let code = ptx(variant.compiled.expect(variant.name));
         let multiplier = match (variant.inputs.0, variant.accumulation) {
             (DType::F32, Accumulation::Promoted) => "ld.shared.v4.f32",
@@ -43,10 +48,32 @@ fn every_gemm_uses_its_multiplier_and_calls_nothing() {
 
 #[test]
 fn portable_kernels_ask_nothing_of_a_consumer_ampere_that_it_lacks() {
-    for variant in gemm_variants().iter().filter(|variant| variant.tile.is_portable()) {
+    for variant in variants().filter(|variant| variant.tile.is_portable()) {
         let compiled = variant.compiled.expect(variant.name);
         assert!(ptx(compiled).contains(".target sm_80") && !compiled.starts_early, "{}", variant.name);
         assert!(compiled.shared_bytes <= 99 << 10, "{}", variant.name);
+    }
+}
+
+#[test]
+fn only_grouped_variants_have_groups_and_each_name_is_one_kernels() {
+    assert!(gemm_variants().iter().all(|variant| variant.groups.is_none()));
+    assert!(grouped_variants().iter().all(|variant| variant.groups.is_some()));
+    let names: HashSet<_> = kernels().iter().map(|kernel| kernel.name).collect();
+    assert!(names.len() == kernels().len() && variants().all(|variant| names.contains(variant.name)));
+}
+
+#[test]
+fn every_precision_of_the_dense_product_has_both_grouped_forms_on_both_architectures() {
+    for (dense, axis) in gemm_variants().iter().flat_map(|dense| [(dense, GroupAxis::M), (dense, GroupAxis::K)]) {
+        // Any GPU can serve a request for tf32 with whole `f32` products.
+        let serves = |variant: &GemmVariant| {
+            (variant.inputs, variant.groups) == (dense.inputs, Some(axis))
+                && [dense.accumulation, Accumulation::Promoted].contains(&variant.accumulation)
+                && (variant.tile.is_portable() || !dense.tile.is_portable())
+                && variant.tile.has_room_to_fuse()
+        };
+        assert!(grouped_variants().iter().any(serves), "{} has no form with groups along {axis:?}", dense.name);
     }
 }
 

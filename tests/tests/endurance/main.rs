@@ -1,12 +1,13 @@
 //! Sizes, threads and repeats that only a GPU can afford. The simulator runs each scaled down, and says so.
 //!
-//! They have a process of their own and run one at a time, as one of them watches the device's free memory.
+//! They have a process of their own and run one at a time, as one of them watches the device's free memory, and
+//! another leaves an error on the default stream, which all threads share.
 
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tilewright::reference::GemmCheck;
-use tilewright::{Activation, DType, Device, Gemm, Result, Tensor, bf16};
+use tilewright::{Activation, DType, Device, Error, Gemm, GroupedGemm, Result, Tensor, bf16};
 
 /// The device, and the turn to use it.
 fn take_turn() -> Result<(Device, MutexGuard<'static, ()>)> {
@@ -52,6 +53,45 @@ fn an_operand_and_an_output_may_have_over_two_to_the_31_elements() -> Result<()>
             let gemm = if fuses { Gemm::new(&a, &b).bias(&bias) } else { Gemm::new(&a, &b) };
             assert_right(&GemmCheck::of(&gemm)?, &part(&d)?);
         }
+    }
+    Ok(())
+}
+
+/// On a GPU the last of these experts is the first to start beyond element 2^31.
+#[test]
+fn an_expert_may_lie_beyond_two_to_the_31_elements() -> Result<()> {
+    const EXPERTS: usize = 38;
+    let (device, _turn) = take_turn()?;
+    let k = effort(&device, "inputs to each of 38 experts, and 3.5 times as many outputs", 16, 4096);
+    let n = k * 7 / 2;
+    let (w, ones) = (device.zeros::<bf16>([EXPERTS, n, k])?, vec![bf16::from_f32(1.0); n * k]);
+    let expert = |index: usize| w.narrow(0, index..=index);
+    expert(EXPERTS - 1)?.write(&ones)?;
+    let sizes = device.upload(&std::array::from_fn::<_, EXPERTS, _>(|at| i32::from(at == EXPERTS - 1)), [EXPERTS])?;
+    let (x, dy) = (device.upload(&ones[..k], [1, k])?, device.upload(&ones[..n], [1, n])?);
+    for portable in [false, true] {
+        assert!(GroupedGemm::forward(&x, &w, &sizes).portable(portable).run::<f32>()?.to_vec()? == vec![k as f32; n]);
+        assert!(GroupedGemm::dgrad(&dy, &w, &sizes).portable(portable).run::<f32>()?.to_vec()? == vec![n as f32; k]);
+    }
+    GroupedGemm::wgrad(&dy, &x, &sizes).add_to_output(true).run_into(&w)?;
+    for (index, value) in [(0, 0.0), (EXPERTS - 2, 0.0), (EXPERTS - 1, 2.0)] {
+        let expected = bf16::from_f32(value).to_bits().to_le_bytes().repeat(n * k);
+        assert!(expert(index)?.to_bytes()? == expected, "the gradient of expert {index}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bad_group_size_on_the_default_stream_is_reported_by_the_next_read_or_wait() -> Result<()> {
+    let (device, _turn) = take_turn()?;
+    let ones = |shape: &[usize]| device.upload(&vec![bf16::from_f32(1.0); shape.iter().product()], shape);
+    let (x, w, sizes) = (ones(&[3, 8])?, ones(&[2, 1, 8])?, device.upload(&[2, -1], [2])?);
+    let waits: [&dyn Fn() -> Result<()>; 3] =
+        [&|| x.to_vec().map(drop), &|| device.synchronize(), &|| device.stream().synchronize()];
+    for wait in waits {
+        let y = GroupedGemm::forward(&x, &w, &sizes).run::<f32>()?;
+        assert!(matches!(wait(), Err(Error::BadGroupSize { group: 1, is_negative: true, .. })));
+        assert_eq!(y.to_vec()?, [8.0, 8.0, 0.0]);
     }
     Ok(())
 }

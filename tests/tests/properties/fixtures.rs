@@ -1,7 +1,28 @@
 //! Tensors with known values, and assertions on results.
 
+use std::io::Write;
+
 use tilewright::reference::GemmCheck;
-use tilewright::{Device, Float, Result, Tensor};
+use tilewright::{Device, Float, Result, SimulatorOptions, Tensor};
+
+/// The GPU, or a simulator with so few SMs that a small product gives a block several tiles.
+pub fn small_device() -> Result<Device> {
+    let best = Device::best()?;
+    Ok(if best.description().is_simulated {
+        Device::simulator_with(SimulatorOptions::default().sm_count(4))
+    } else {
+        best
+    })
+}
+
+/// Whether the device is a GPU. If not, it says what the test runs in place of its full size.
+pub fn is_full_size(device: &Device, what: &str) -> bool {
+    if device.description().is_simulated {
+        // The test harness would hide `eprintln!`.
+        let _ = writeln!(std::io::stderr(), "SCALED DOWN on the simulator: {what}");
+    }
+    !device.description().is_simulated
+}
 
 pub fn matrix<T: Float>(device: &Device, [rows, cols]: [usize; 2], value: impl Fn(usize, usize) -> f32) -> Tensor<T> {
     let values: Vec<T> = (0..rows * cols).map(|index| T::from_f32(value(index / cols, index % cols))).collect();

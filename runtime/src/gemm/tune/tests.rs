@@ -7,7 +7,9 @@ use tempfile::TempDir;
 use super::file::{self, Entry};
 use super::{Key, Store, Tuning, key, store, time_graphs};
 use crate::gemm::{Candidate, Family};
-use crate::{Accumulation, DType, Device, DeviceDescription, Error, Gemm, GemmVariant, SimulatorOptions, Tensor};
+use crate::{
+    Accumulation, DType, Device, DeviceDescription, Error, Gemm, GemmVariant, GroupedGemm, SimulatorOptions, Tensor,
+};
 
 const VERSION_1: &str = include_str!("../../../tests/fixtures/tuning-v1.json");
 
@@ -141,6 +143,57 @@ fn a_batch_with_options_is_tuned_apart_from_the_plain_one() {
     assert!(tuning.explanation.is_tuned && tuning.rejected.is_empty());
     assert!(!process.gemm().explain(&process.d).unwrap().is_tuned);
     assert!(read(&path)["timings"][0]["problem"].as_str().unwrap().ends_with("planes=2,1,2 fused"));
+}
+
+#[test]
+fn a_grouped_winner_serves_any_sizes_and_only_its_own_pass() {
+    let (_folder, path) = scratch();
+    let device = Process::start(&path, Vec::new()).a.device().clone();
+    let zeros = |shape: &[usize]| device.zeros::<crate::bf16>(shape).unwrap();
+    let (x, w, y, dw) = (zeros(&[24, 16]), zeros(&[3, 16, 16]), zeros(&[24, 16]), zeros(&[3, 16, 16]));
+    let sizes = device.upload(&[15, 0, 6], [3]).unwrap();
+    let passes = [(GroupedGemm::forward(&x, &w, &sizes), &y), (GroupedGemm::wgrad(&x, &x, &sizes), &dw)];
+    for ((gemm, output), axis) in passes.into_iter().zip(["groups=M", "groups=K"]) {
+        let modelled = gemm.explain(output).unwrap();
+        assert!(!modelled.is_tuned);
+        // A remembered time makes a candidate likely, whatever the model says of it.
+        let slowest = modelled.candidates.last().unwrap();
+        assert_ne!(slowest.variant.name, modelled.candidates[0].variant.name);
+        let times =
+            |all: &[Candidate]| all.iter().map(|it| if it.choice() == slowest.choice() { 1.0 } else { 9.0 }).collect();
+        let tuning = gemm.as_gemm(output.as_any(), |gemm| {
+            let key = Key::new(device.description(), gemm.family.name, &gemm.problem(output.as_any()));
+            device.choices().store(device.description()).unwrap().remember(&key, &[(slowest.choice(), 99.0)]);
+            gemm.tune_with(output.as_any(), &|_, _, all| Ok(times(all)))
+        });
+        assert!(tuning.unwrap().rejected.is_empty());
+        sizes.write(&[1, 20, 0]).unwrap();
+        assert_eq!(gemm.plan(output).unwrap().variant().name, slowest.variant.name);
+        assert!(fs::read_to_string(&path).unwrap().contains(axis));
+        assert!(output.to_f64().unwrap().iter().all(|&value| value == 0.0), "only stand-ins are written");
+    }
+}
+
+#[test]
+fn a_grouped_candidate_with_a_wrong_result_is_not_timed() {
+    let (_folder, path) = scratch();
+    let device = Process::start(&path, Vec::new()).a.device().clone();
+    let empty = |shape: &[usize]| device.empty(DType::BF16, shape).unwrap();
+    let (x, w, y, sizes) =
+        (empty(&[2, 9, 16]), empty(&[2, 16, 16]), empty(&[2, 9, 16]), device.upload(&[9, 2], [2]).unwrap());
+    let gemm = GroupedGemm::masked(&x, &w, &sizes);
+    let right = gemm.plan(&y).unwrap().variant();
+    let is_twin = |it: &&GemmVariant| {
+        it.inputs.0 == DType::F16 && (it.tile, it.layouts, it.groups) == (right.tile, right.layouts, right.groups)
+    };
+    let twin = crate::grouped_variants().iter().find(is_twin).unwrap();
+    let mut wrong = twin.clone();
+    wrong.inputs = right.inputs;
+    let family = Family { variants: vec![wrong, right.clone()].leak(), ..Family::stock_grouped() };
+    let tune = |gemm: &Gemm<'_>| Gemm { family, ..*gemm }.tune_with(&y, &|_, _, all| Ok(vec![1.0; all.len()]));
+    let tuning = gemm.as_gemm(&y, tune).unwrap();
+    assert!(matches!(&tuning.rejected[..], [(candidate, _)] if candidate.variant.name == twin.name));
+    assert_eq!(tuning.explanation.candidates[0].variant.name, right.name);
 }
 
 #[test]

@@ -1,0 +1,198 @@
+//! Turns a case into a grouped one. Its A, B and D stay those of the kernel, and a pass gets views of them.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::Effort;
+use super::case::{Case, cluster_shape, k_block, size};
+use super::guarded::{BLANK, Stacking};
+use crate::{GemmVariant, GroupAxis, GroupedGemm, Tensor};
+
+/// A warp looks at 32 groups at a time.
+const MANY: &[usize] = &[31, 32, 33, 64, 65];
+const VERY_MANY: &[usize] = &[96, 257, 1024, 1025];
+/// With more drawn groups than this, each is kept to [`NARROW`] along its other axes.
+const FEW: usize = 6;
+const NARROW: usize = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pass {
+    Forward,
+    Masked,
+    Dgrad,
+    Wgrad,
+}
+
+impl Pass {
+    fn served_by(variant: &GemmVariant) -> &'static [Self] {
+        if variant.groups == Some(GroupAxis::K) { &[Self::Wgrad] } else { &[Self::Forward, Self::Masked, Self::Dgrad] }
+    }
+
+    /// Three seeds in a row give each pass once. Which output type it then meets differs between variants.
+    fn by_seed(variant: &GemmVariant, seed: u64) -> Self {
+        let (passes, seed) = (Self::served_by(variant), seed.wrapping_add(variant.name.len() as u64));
+        passes[(seed % passes.len() as u64) as usize]
+    }
+
+    /// Whether the groups share out M or K, as an index of a case's shape.
+    fn axis(self) -> usize {
+        if self == Self::Wgrad { 2 } else { 0 }
+    }
+
+    /// Whether A, B and D have a matrix for each group.
+    fn stacks(self) -> [bool; 3] {
+        [self == Self::Masked, self != Self::Wgrad, matches!(self, Self::Masked | Self::Wgrad)]
+    }
+
+    /// A and B, or their scales, as the caller holds them.
+    pub fn pose<T>(self, [a, b]: [&Tensor<T>; 2]) -> [Tensor<T>; 2] {
+        match self {
+            Self::Forward | Self::Masked => [a.clone(), b.t()],
+            Self::Dgrad => [a.clone(), b.clone()],
+            Self::Wgrad => [a.t(), b.clone()],
+        }
+    }
+
+    pub fn product<'a>(self, [first, second]: &'a [Tensor; 2], sizes: &'a Tensor<i32>) -> GroupedGemm<'a> {
+        match self {
+            Self::Forward => GroupedGemm::forward(first, second, sizes),
+            Self::Masked => GroupedGemm::masked(first, second, sizes),
+            Self::Dgrad => GroupedGemm::dgrad(first, second, sizes),
+            Self::Wgrad => GroupedGemm::wgrad(first, second, sizes),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Groups {
+    pub pass: Pass,
+    pub sizes: Vec<usize>,
+    pub bias_gradient: bool,
+    pub expected_rows: Option<usize>,
+}
+
+impl Groups {
+    fn plain(pass: Pass, sizes: Vec<usize>) -> Self {
+        Self { pass, sizes, bias_gradient: false, expected_rows: None }
+    }
+
+    /// The rows up to the last that any group uses.
+    fn end(&self) -> usize {
+        let sizes = self.sizes.iter().copied();
+        if self.pass == Pass::Masked { sizes.max().unwrap_or(0) } else { sizes.sum() }
+    }
+
+    /// The rows of each plane of the output that belong to a group, unless that is all of them.
+    pub fn output_rows(&self) -> Option<Vec<usize>> {
+        match self.pass {
+            Pass::Forward | Pass::Dgrad => Some(vec![self.end()]),
+            Pass::Masked => Some(self.sizes.clone()),
+            Pass::Wgrad => None,
+        }
+    }
+}
+
+impl Case {
+    /// The same case in groups, with so many rows after the last.
+    fn grouped(mut self, groups: Groups, spare_rows: usize) -> Self {
+        let (pass, count) = (groups.pass, groups.sizes.len());
+        self.shape[pass.axis()] = groups.end() + spare_rows;
+        for (placement, is_stacked) in self.placements.iter_mut().zip(pass.stacks()) {
+            placement.stacking = match (is_stacked, placement.stacking) {
+                (false, _) => Stacking::Shared,
+                (true, Stacking::Shared) => Stacking::Apart { gap: 0 },
+                (true, stacking) => stacking,
+            };
+        }
+        // A value for each row of all groups, again for each group, would be the largest tensor by far.
+        let shares_rows = count > FEW && !pass.stacks()[2];
+        let spread = self.spread.map(|spread| if shares_rows { spread.with_shared_rows() } else { spread });
+        let options = self.options.map(|options| options.for_pass(pass, shares_rows));
+        Self { planes: Some(count), groups: Some(groups), options, spread, swap: false, ..self }
+    }
+
+    /// Cases like `dense`, in a few groups of any size, or in many of which most are nearly empty.
+    pub fn any_grouped<S>(dense: S, variant: &GemmVariant, effort: Effort) -> impl Strategy<Value = Self> + use<S>
+    where
+        S: Strategy<Value = Self>,
+    {
+        let passes = Pass::served_by(variant);
+        let step = if passes == [Pass::Wgrad] { k_block(variant) } else { variant.tile.rows as usize };
+        let (counts, most, steps) = match effort {
+            Effort::Quick => (vec![FEW + 1], 2, 2),
+            Effort::Simulated => (MANY.to_vec(), FEW, 3),
+            Effort::Gpu => ([MANY, VERY_MANY].concat(), FEW, 3),
+        };
+        let few = vec(prop_oneof![2 => Just(0), 2 => 1..8usize, 5 => size(step, steps)], 1..=most);
+        let many = select(counts).prop_flat_map(move |count| {
+            let largest = if count > 100 { 20 } else { 2 * step + 1 };
+            vec(prop_oneof![24 => Just(0), 6 => 1..4usize, 1 => 1..=largest], count)
+        });
+        let groups = (
+            select(passes),
+            prop_oneof![3 => few, 1 => many],
+            any::<bool>(),
+            proptest::option::weighted(0.3, select(&[0, 1, 100, 1000, usize::MAX])),
+        );
+        let spare_rows = prop_oneof![2 => Just(0), 2 => 1..20usize, 1 => 1..2 * step];
+        (dense, groups, spare_rows).prop_map(|(mut case, (pass, sizes, sums, expected_rows), spare_rows)| {
+            if sizes.len() > FEW {
+                case.shape = case.shape.map(|size| if size > NARROW { 1 + (size - 1) % NARROW } else { size });
+            }
+            case.grouped(Groups { pass, sizes, bias_gradient: sums && pass == Pass::Wgrad, expected_rows }, spare_rows)
+        })
+    }
+
+    /// As [`covering`](Self::covering), so that each of the clusters has so many turns. Some groups are empty, some have
+    /// one row, and some an odd number of tiles.
+    pub fn covering_groups(variant: &GemmVariant, [clusters, turns]: [u32; 2], k_blocks: u32, seed: u64) -> Self {
+        let (pass, tiles) = (Pass::by_seed(variant, seed), clusters * turns);
+        let (rows, depth) = (variant.tile.rows as usize, k_blocks as usize * k_block(variant));
+        // Each group has about the square root of all tiles, but only one in the simulator's small waves.
+        let (base, mut sizes, mut next) = if pass == Pass::Wgrad {
+            let base = Self::covering(variant, if clusters > 8 { tiles.isqrt() } else { 1 }, k_blocks, seed);
+            (Self { split: Some(2 + (seed % 2) as u32), ..base }, vec![0, 1], vec![depth - 3, depth, depth + 1])
+        } else {
+            let base = Self::covering(variant, 1, k_blocks, seed);
+            let n = base.shape[1] + (tiles.isqrt() as usize - 1) * cluster_shape(variant)[1];
+            let base = Self { shape: [0, n, base.shape[2]], ..base };
+            (base, vec![1, 0, 3 * rows - 5], vec![rows + 17, rows, 0, 1, 3 * rows - 5])
+        };
+        loop {
+            let case = base.clone().grouped(Groups::plain(pass, sizes.clone()), 7);
+            let may_cut_nothing = pass == Pass::Wgrad && clusters > 1 && sizes.len().is_multiple_of(clusters as usize);
+            if case.deep_tiles_a_block(variant, clusters, k_blocks) >= turns && !may_cut_nothing {
+                return case;
+            }
+            sizes.push(next[0]);
+            next.rotate_left(1);
+        }
+    }
+
+    /// As [`fusing`](Self::fusing), with every option of a pass.
+    pub fn fusing_groups(variant: &GemmVariant, seed: u64) -> Self {
+        let (pass, mut case) = (Pass::by_seed(variant, seed), Self::fusing(variant, false, seed));
+        // Each 32 rows of a weight's gradient take a block of the bias's, which is slow to simulate.
+        case.shape[0] = 27;
+        let sizes =
+            if pass == Pass::Wgrad { vec![0, case.shape[2]] } else { vec![5, 0, variant.tile.rows as usize - 3] };
+        case.grouped(Groups { bias_gradient: pass == Pass::Wgrad, ..Groups::plain(pass, sizes) }, 3)
+    }
+
+    /// Takes the values from the rows that no group uses. `axes` says whether a matrix's are M, N, K or none of them.
+    pub fn blank_unused(&self, mut words: Vec<u64>, [rows, cols]: [usize; 2], axes: [Option<usize>; 2]) -> Vec<u64> {
+        let Some(groups) = &self.groups else { return words };
+        let Some(axis) = axes.iter().position(|&axis| axis == Some(groups.pass.axis())) else { return words };
+        let has_own_rows = groups.pass == Pass::Masked && words.len() > rows * cols;
+        for (plane, words) in words.chunks_mut((rows * cols).max(1)).enumerate() {
+            let end = if has_own_rows { groups.sizes[plane] } else { groups.end() };
+            if axis == 0 {
+                words[end * cols..].fill(BLANK);
+            } else {
+                words.chunks_mut(cols).for_each(|row| row[end..].fill(BLANK));
+            }
+        }
+        words
+    }
+}
