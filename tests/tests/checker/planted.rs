@@ -15,10 +15,10 @@ const SOURCES: [(&str, &str); 3] = [
 
 // Parts of those lines.
 const PIPELINE: &str = "block.pipeline(";
-const ROLES: &str = "block.specialize(";
+const ROLES: &str = "block.specialize_with(";
 const FILL: &str = "fill.next(";
 const LOAD: &str = "slot.load(";
-const DRAIN: &str = "drain.stages(";
+const DRAIN: &str = "for stage in ";
 pub const MULTIPLY: &str = "sums.mma(";
 const FINISH: &str = "task.finish(";
 const STORE: &str = "tile.store";
