@@ -128,6 +128,17 @@ fn a_cut_tile_is_right_however_far_its_group_is_from_the_expected_size() -> Resu
 }
 
 #[test]
+fn a_deep_product_that_may_be_cut_is_right_however_full_its_last_wave_is() -> Result<()> {
+    let mut experts = Experts::new(&small_device()?, Pass::Forward, DType::BF16, &[2; 6], [12, 16, 520])?;
+    for tiles in [1, 2, 3, 5, 0] {
+        experts.resize(&std::array::from_fn::<_, 6, _>(|group| if group < tiles { 2 } else { 0 }))?;
+        experts.gemm().split(4).run_into(&experts.output.view)?;
+        experts.assert_right();
+    }
+    Ok(())
+}
+
+#[test]
 fn normal_values_give_the_same_bits_every_time_and_in_any_order_of_warps() -> Result<()> {
     let palette: Vec<_> = (0..257).map(|at| (f64::from(at * at) * 0.7).sin() * 3.0).collect();
     let bits = |device: &Device, pass, dtype| -> Result<Vec<u8>> {
