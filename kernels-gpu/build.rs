@@ -1,25 +1,13 @@
 //! Compiles the stock kernels. Each file is a crate of its own on the device, so an edit leaves the others cached.
 
-const FILES: &[&str] = &[
-    "src/dense/bf16.rs",
-    "src/dense/f16.rs",
-    "src/dense/fp8.rs",
-    "src/dense/f32.rs",
-    "src/dense/portable.rs",
-    "src/grouped/bf16.rs",
-    "src/grouped/f16.rs",
-    "src/grouped/fp8.rs",
-    "src/grouped/portable.rs",
-    "src/column_sums.rs",
-    "src/random.rs",
-    "src/repack.rs",
-    "src/sum_planes.rs",
-    "src/transpose.rs",
-];
+const DENSE: &[&str] = &["dense/bf16", "dense/f16", "dense/fp8", "dense/f32", "dense/portable"];
+const GROUPED: &[&str] = &["grouped/bf16", "grouped/f16", "grouped/fp8", "grouped/portable"];
+const PER_THREAD: &[&str] = &["column_sums", "random", "repack", "sum_planes", "transpose"];
 
 fn main() -> Result<(), tilewright_codegen::Error> {
-    for file in FILES {
-        tilewright_codegen::Builder::new(file).build()?;
+    let wanted = [(PER_THREAD, true), (DENSE, cfg!(feature = "dense")), (GROUPED, cfg!(feature = "grouped"))];
+    for file in wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).flat_map(|(files, _)| files) {
+        tilewright_codegen::Builder::new(format!("src/{file}.rs")).build()?;
     }
     Ok(())
 }

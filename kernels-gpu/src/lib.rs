@@ -9,7 +9,9 @@
 #![no_std]
 
 pub mod column_sums;
+#[cfg(feature = "dense")]
 pub mod dense;
+#[cfg(feature = "grouped")]
 pub mod grouped;
 pub mod random;
 pub mod repack;

@@ -76,7 +76,8 @@ impl<T: Element> Source<T> {
 /// One byte of each of the first four words.
 #[inline(always)]
 fn bytes_of_column(words: &[u32], column: usize) -> u32 {
-    let (half, byte) = (if column < 2 { 0x5140 } else { 0x7362 }, if column % 2 == 0 { 0x5410 } else { 0x7632 });
+    let (half, byte) =
+        (if column < 2 { 0x5140 } else { 0x7362 }, if column.is_multiple_of(2) { 0x5410 } else { 0x7632 });
     convert::pick_bytes(
         convert::pick_bytes(words[0], words[1], half),
         convert::pick_bytes(words[2], words[3], half),

@@ -13,15 +13,23 @@ use crate::{Compiled, GemmVariant, bf16, e4m3, e5m2, f16};
 
 /// The variants of the plain product. Their names and number may change in any release.
 pub fn gemm_variants() -> &'static [GemmVariant] {
-    static VARIANTS: LazyLock<Vec<GemmVariant>> =
-        LazyLock::new(|| tilewright_kernels::dense::variants().cloned().collect());
+    static VARIANTS: LazyLock<Vec<GemmVariant>> = LazyLock::new(|| {
+        cfg_select! {
+            feature = "dense" => tilewright_kernels::dense::variants().cloned().collect(),
+            _ => Vec::new(),
+        }
+    });
     &VARIANTS
 }
 
 /// The variants of the grouped product. Their names and number may change in any release.
 pub fn grouped_variants() -> &'static [GemmVariant] {
-    static VARIANTS: LazyLock<Vec<GemmVariant>> =
-        LazyLock::new(|| tilewright_kernels::grouped::variants().cloned().collect());
+    static VARIANTS: LazyLock<Vec<GemmVariant>> = LazyLock::new(|| {
+        cfg_select! {
+            feature = "grouped" => tilewright_kernels::grouped::variants().cloned().collect(),
+            _ => Vec::new(),
+        }
+    });
     &VARIANTS
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::shape::TIMES;
 use crate::tensor_file::{Encoding, Matrix};
 
-/// The library's limit, known here so that a longer list is never built.
+/// It is checked here too, so that a longer list is never built.
 const MOST_GROUPS: usize = tilewright::GroupedGemm::MOST_GROUPS;
 
 /// At least one size, and none below 0.

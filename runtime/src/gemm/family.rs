@@ -63,7 +63,10 @@ impl Family {
         let subject = if let [only] = candidates { format!("`{}`", only.name) } else { "it".to_owned() };
         let suited = || candidates.iter().filter(|variant| variant.groups == problem.groups);
         let mut typed = suited().filter(|variant| variant.inputs == (a, b)).peekable();
-        let reason = if let (None, Some(first)) = (suited().next(), candidates.first()) {
+        let reason = if candidates.is_empty() {
+            let feature = if problem.groups.is_some() { "grouped" } else { "dense" };
+            format!("it has no variants; the stock ones need the cargo feature `{feature}` of `tilewright`")
+        } else if let (None, Some(first)) = (suited().next(), candidates.first()) {
             format!("{subject} {}, and this product {}", describe_groups(first.groups), describe_groups(problem.groups))
         } else if typed.peek().is_none() {
             let mut pairs: Vec<_> = suited().map(|variant| variant.inputs).collect();

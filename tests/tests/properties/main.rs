@@ -12,5 +12,6 @@ mod portable;
 mod random;
 mod refusals;
 mod same_bits;
+mod spreading;
 mod transposing;
 mod variants;

@@ -41,7 +41,7 @@ pub struct Arguments {
     /// Use this variant instead of the selector's choice
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
-    /// In wgrad, cut the tiles of the last wave into at most this many parts along a group's rows
+    /// Cut the tiles of the last wave into at most this many parts along the axis that is summed
     #[arg(long, value_name = "PARTS", value_parser = clap::value_parser!(u32).range(1..))]
     split: Option<u32>,
     /// Compare the results with the f64 reference
