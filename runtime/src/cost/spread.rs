@@ -16,7 +16,9 @@ const SUMMED_BYTE: f64 = 2e-7;
 impl Workload {
     /// The batch of at most so many parts, if that is how they are computed.
     pub(super) fn spread(&self, resident: u32, parts: u32) -> Option<Self> {
-        let tiles = self.tiles().filter(|&tiles| self.may_spread && parts >= LEAST_PARTS && tiles > 0)?;
+        // A cluster's blocks wait for each other's loads, which is slow when all come from memory.
+        let may_spread = self.may_spread && self.tile.cluster_blocks() == 1;
+        let tiles = self.tiles().filter(|&tiles| may_spread && parts >= LEAST_PARTS && tiles > 0)?;
         let part_blocks = self.k_blocks().div_ceil(parts.min(resident / tiles).max(1)).max(1);
         let (planes, [m, n, _]) = (self.k_blocks().div_ceil(part_blocks), self.shape);
         (planes >= LEAST_PARTS).then(|| Self {

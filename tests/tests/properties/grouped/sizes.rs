@@ -44,7 +44,7 @@ fn the_most_groups_that_are_allowed_are_right() -> Result<()> {
     let device = small_device()?;
     let count = if is_full_size(&device, "4,095 groups, where a GPU runs 65,535") { 65_535 } else { 4095 };
     let mut sizes = vec![0; count];
-    (sizes[0], sizes[count / 3 * 2 + 1], sizes[count - 1]) = (1, 2, 3);
+    (sizes[0], sizes[count / 6 * 3 + 1], sizes[count - 1]) = (1, 2, 3);
     let (x, w) = (
         painted(&device, DType::BF16, &[7, 8], &[1.0], |_| 0)?,
         painted(&device, DType::BF16, &[count, 1, 8], &[1.0, 2.0, 3.0], |[group, ..]| group % 3)?,
