@@ -37,16 +37,16 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
                     loader.load(fill.next(producer), &work, k_blocks.start);
                 }
             }
-            // While the loads stay with one work, its addresses are worked out only once.
             consume(consumer, tasks, drain, prepare(consumer), |sums: &mut M, mut stages| {
                 while stages.left() > 0 {
                     let (work, k_blocks) = backlog.take(stages.left());
                     let count = if k_blocks.is_empty() { stages.left() } else { k_blocks.end - k_blocks.start };
                     for k_block in k_blocks.start..k_blocks.start + count {
+                        let stage = stages.take_one(); // After the copies, its wait would queue behind them.
                         if !k_blocks.is_empty() {
                             loader.load(fill.next(producer), &work, k_block);
                         }
-                        sums.mma(stages.take_one());
+                        sums.mma(stage);
                     }
                 }
             });

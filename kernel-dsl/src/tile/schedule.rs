@@ -181,7 +181,7 @@ impl<S: Scheduler> Iterator for Tiles<S> {
     }
 }
 
-/// The same, for a producer that loads a few stages at a time.
+/// The same, for a producer that loads a run of stages at a time, and so works out their addresses only once.
 pub(crate) struct Backlog<S> {
     scheduler: S,
     /// What is left of the work in hand.
