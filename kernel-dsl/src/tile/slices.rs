@@ -7,7 +7,7 @@ use super::operand::{OperandBox, boxes};
 use super::pipeline::Stage;
 use super::tiling::{K_BLOCK_BYTES, Tiling};
 use crate::instruction::wgmma::{DEPTH_BYTES, Inputs};
-use crate::instruction::{SharedAddr, mma};
+use crate::instruction::{SharedAddr, hint, mma};
 use crate::{DType, Element};
 
 /// The most groups of 16 rows, or of 16 columns, that a warp can have. Those that it lacks cost nothing.
@@ -44,10 +44,12 @@ impl Slice {
                 self.multiply::<T, I>(sums);
                 *self = next;
             }
-            if stage.left == 0 {
+            // As an `if`, ptxas would predicate these instructions, and every stage would pay to issue them.
+            for _ in 0..hint::opaque(u32::from(stage.left == 0)) {
+                hint::keep_loop_rolled();
                 self.multiply::<T, I>(sums);
                 let factor = const { shrinkage(I::A::DTYPE) * shrinkage(I::B::DTYPE) };
-                for sum in sums {
+                for sum in &mut *sums {
                     *sum *= factor;
                 }
             }
