@@ -42,7 +42,7 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
                     let (work, k_blocks) = backlog.take(stages.left());
                     let count = if k_blocks.is_empty() { stages.left() } else { k_blocks.end - k_blocks.start };
                     for k_block in k_blocks.start..k_blocks.start + count {
-                        let stage = stages.take_one(); // After the copies, its wait would queue behind them.
+                        let stage = stages.take_one();
                         if !k_blocks.is_empty() {
                             loader.load(fill.next(producer), &work, k_block);
                         }
