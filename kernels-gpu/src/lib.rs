@@ -8,6 +8,7 @@
 //! ```
 #![no_std]
 
+#[doc(hidden)]
 pub mod column_sums;
 #[cfg(feature = "dense")]
 pub mod dense;
@@ -15,7 +16,9 @@ pub mod dense;
 pub mod grouped;
 pub mod random;
 pub mod repack;
+#[doc(hidden)]
 pub mod sum_planes;
+#[doc(hidden)]
 pub mod transpose;
 
 /// The compiler that made the kernels, such as `rustc 1.95.0`.

@@ -132,12 +132,14 @@ impl Work {
 /// neighbouring tiles with the same range of K. Coordinates are below 2^31.
 pub unsafe trait Scheduler: Clone {
     /// Whether only a whole warp may ask for work. The engine's producer then is one.
+    #[doc(hidden)]
     const IS_COLLECTIVE: bool = false;
 
     /// This block's next piece of work.
     fn next_work(&mut self) -> Option<Work>;
 
     /// Once the work has run out: the first of the output's last rows that no work of the grid covers, which become zero.
+    #[doc(hidden)]
     #[inline(always)]
     fn first_spare_row(&self) -> Option<u32> {
         None

@@ -22,6 +22,8 @@ pub use self::explain::{Candidate, Excluded, Explanation};
 pub(crate) use self::family::Family;
 pub(crate) use self::grouped::BiasGradient;
 pub use self::grouped::GroupedGemm;
+#[cfg(feature = "testing")]
+pub(crate) use self::grouped::Pass;
 pub use self::options::Activation;
 pub(crate) use self::options::Options;
 pub use self::plan::GemmPlan;

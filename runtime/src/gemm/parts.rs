@@ -3,10 +3,8 @@
 use tilewright_dsl::Kernel;
 use tilewright_kernels::sum_planes::{ELEMENTS, THREADS, WIDTH, sum_planes};
 
+use super::repack::CACHE_LINE_BYTES;
 use crate::{DType, Float, Grid, Result, Stream, Tensor, bf16, e4m3, e5m2, f16};
-
-/// So that what follows them in workspace starts on a line of the L2.
-const ALIGN_BYTES: usize = 128;
 
 /// A plane of `f32` for each part, as the kernel sees D, with its rows padded to whole vectors.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +19,9 @@ impl Parts {
         self.0[0]
     }
 
+    /// A copy of an operand can follow them.
     pub fn bytes(self) -> usize {
-        (self.0.iter().product::<usize>() * size_of::<f32>()).next_multiple_of(ALIGN_BYTES)
+        (self.0.iter().product::<usize>() * size_of::<f32>()).next_multiple_of(CACHE_LINE_BYTES)
     }
 
     /// They lie at the start of the workspace.

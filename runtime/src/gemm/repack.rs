@@ -11,7 +11,7 @@ use crate::kernel::{ALIGN_BYTES, Call, Grouping, Lines, Obstacle, Value};
 use crate::{Element, Error, Grid, GroupAxis, Order, Result, Stream, Tensor};
 
 /// Long lines start on the L2's own, so that no box reads more of them than it must.
-const CACHE_LINE_BYTES: usize = 128;
+pub(super) const CACHE_LINE_BYTES: usize = 128;
 
 /// The blocks of a transposing kernel that an SM holds at once.
 const TRANSPOSING_BLOCKS: usize = 8;

@@ -7,6 +7,7 @@ use proptest::sample::select;
 use super::Effort;
 use super::case::{Case, cluster_shape, k_block, size};
 use super::guarded::{BLANK, Stacking};
+pub(super) use crate::gemm::Pass;
 use crate::{GemmVariant, GroupAxis, GroupedGemm, Tensor};
 
 /// A warp looks at 32 groups at a time.
@@ -15,14 +16,6 @@ const VERY_MANY: &[usize] = &[96, 257, 1024, 1025];
 /// With more drawn groups than this, each is kept to [`NARROW`] along its other axes.
 const FEW: usize = 6;
 const NARROW: usize = 48;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Pass {
-    Forward,
-    Masked,
-    Dgrad,
-    Wgrad,
-}
 
 impl Pass {
     fn served_by(variant: &GemmVariant) -> &'static [Self] {

@@ -6,7 +6,7 @@ mod pass;
 use tilewright_dsl::GemmFamily;
 
 pub(crate) use self::bias_gradient::BiasGradient;
-use self::pass::Pass;
+pub(crate) use self::pass::Pass;
 use super::{Activation, Explanation, Family, Gemm, GemmPlan, Tuning};
 use crate::kernel::Values;
 use crate::{Accumulation, Arguments, DeviceDescription, Element, Result, Stream, Tensor};

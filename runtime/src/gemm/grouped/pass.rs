@@ -6,7 +6,7 @@ use crate::kernel::{Grouping, MOST_EXTENT, MOST_GROUPS};
 use crate::{Error, GroupAxis, Result, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Pass {
+pub(crate) enum Pass {
     Forward,
     Masked,
     Dgrad,
