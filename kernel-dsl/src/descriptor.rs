@@ -73,6 +73,47 @@ pub enum GroupAxis {
     K,
 }
 
+/// The order of the axes of a batch of images: N images, H rows, W columns and C channels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ImageLayout {
+    /// Channels last.
+    #[default]
+    Nhwc,
+    /// The batch last.
+    Chwn,
+    /// Each channel of an image is a matrix.
+    Nchw,
+}
+
+impl ImageLayout {
+    /// Puts values for N, H, W and C into this layout's order.
+    pub fn arrange<T: Copy>(self, [n, h, w, c]: [T; 4]) -> [T; 4] {
+        match self {
+            Self::Nhwc => [n, h, w, c],
+            Self::Chwn => [c, h, w, n],
+            Self::Nchw => [n, c, h, w],
+        }
+    }
+
+    /// The values for N, H, W and C, from those in this layout's order.
+    pub fn to_nhwc<T: Copy>(self, arranged: [T; 4]) -> [T; 4] {
+        match (self, arranged) {
+            (Self::Nhwc, [n, h, w, c]) | (Self::Chwn, [c, h, w, n]) | (Self::Nchw, [n, c, h, w]) => [n, h, w, c],
+        }
+    }
+}
+
+impl fmt::Display for ImageLayout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Nhwc => "nhwc",
+            Self::Chwn => "chwn",
+            Self::Nchw => "nchw",
+        })
+    }
+}
+
 /// One kernel as the builder compiled it.
 #[non_exhaustive]
 pub struct Compiled {
@@ -147,6 +188,12 @@ pub struct TileSpec {
     /// The strips of output that a warp can have on their way out.
     #[doc(hidden)]
     pub buffers: u32,
+    /// The size of a convolution's stage, which each launch fills in its own way. It is 0 for a product.
+    #[doc(hidden)]
+    pub patch_bytes: u32,
+    /// Whether the producer's spare warps rewrite each stage before the consumers get it.
+    #[doc(hidden)]
+    pub rewrites: bool,
 }
 
 impl TileSpec {
@@ -159,12 +206,18 @@ impl TileSpec {
         ping_pong: bool,
         buffers: u32,
     ) -> Self {
-        Self { rows, cols, stages, consumers, cluster, ping_pong, unified: false, arch: Arch::Sm90a, buffers }
+        let (unified, arch, patch_bytes, rewrites) = (false, Arch::Sm90a, 0, false);
+        Self { rows, cols, stages, consumers, cluster, ping_pong, unified, arch, buffers, patch_bytes, rewrites }
     }
 
     #[doc(hidden)]
     pub const fn on(self, arch: Arch, unified: bool) -> Self {
         Self { arch, unified, ..self }
+    }
+
+    #[doc(hidden)]
+    pub const fn of_patches(self, patch_bytes: u32, rewrites: bool) -> Self {
+        Self { patch_bytes, rewrites, ..self }
     }
 }
 
@@ -200,5 +253,37 @@ impl GemmVariant {
         compiled: Option<&'static Compiled>,
     ) -> Self {
         Self { name, inputs, layouts, accumulation, groups, tile, compiled }
+    }
+}
+
+/// One precision, layout and tile of a `conv_wgrad!`. Names and counts of variants may change in any release.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WgradVariant {
+    /// A name that is unique in its crate.
+    pub name: &'static str,
+    /// The element types of x and dy.
+    pub inputs: (DType, DType),
+    /// The layout in which it reads both.
+    pub layout: ImageLayout,
+    /// How it sums. Always `Promoted` for 16-bit inputs.
+    pub accumulation: Accumulation,
+    /// Its tile: rows for pairs of a filter tap and a channel of x, and columns for the channels of dy.
+    pub tile: TileSpec,
+    /// Its code, or `None` if no build script compiled its crate for the device.
+    pub compiled: Option<&'static Compiled>,
+}
+
+impl WgradVariant {
+    #[doc(hidden)]
+    pub const fn new(
+        name: &'static str,
+        inputs: (DType, DType),
+        layout: ImageLayout,
+        accumulation: Accumulation,
+        tile: TileSpec,
+        compiled: Option<&'static Compiled>,
+    ) -> Self {
+        Self { name, inputs, layout, accumulation, tile, compiled }
     }
 }

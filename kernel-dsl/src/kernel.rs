@@ -1,6 +1,6 @@
-//! What `#[kernel]` and `gemm!` implement, and what their entry points call.
+//! What `#[kernel]` and the families implement, and what their entry points call.
 
-use crate::descriptor::{Compiled, GemmVariant, TileSpec};
+use crate::descriptor::{Compiled, GemmVariant, TileSpec, WgradVariant};
 use crate::epilogue::Reference;
 use crate::parameter::{Kind, Parameters, Reader};
 use crate::shared::SharedMemory;
@@ -40,6 +40,15 @@ pub trait GemmFamily {
 
     /// Every combination of its inputs, layouts, accumulation modes and tiles.
     fn variants() -> &'static [GemmVariant];
+}
+
+/// The variants of one `conv_wgrad!`.
+pub trait WgradFamily {
+    /// Its name.
+    const NAME: &'static str;
+
+    /// Every combination of its inputs, layouts, accumulation modes and tiles.
+    fn variants() -> &'static [WgradVariant];
 }
 
 /// A kernel's first parameter, made on the device.

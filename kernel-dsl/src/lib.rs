@@ -1,8 +1,8 @@
 //! Tiled tensor-core GPU kernels in safe Rust: what a kernel author writes against.
 //!
-//! There are three levels, each written in the one below: families ([`gemm!`], [`grouped_gemm!`]), [`kernel`](macro@kernel) functions
-//! over [`tile`](mod@tile)s or single [`thread`]s, and [`instruction`]s. A crate of kernels compiles for the host
-//! like any other, and its build script has `tilewright-codegen` compile it to PTX.
+//! There are three levels, each written in the one below: families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`]),
+//! [`kernel`](macro@kernel) functions over [`tile`](mod@tile)s or single [`thread`]s, and [`instruction`]s. A crate of
+//! kernels compiles for the host like any other, and its build script has `tilewright-codegen` compile it to PTX.
 //!
 //! ```
 //! use tilewright_dsl::prelude::*;
@@ -36,12 +36,14 @@ extern crate std;
 
 pub mod descriptor;
 mod disjoint;
+mod divisor;
 mod element;
 pub mod engine;
 pub mod epilogue;
 pub mod instruction;
 mod kernel;
 pub mod math;
+mod packed;
 #[cfg(target_arch = "nvptx64")]
 mod panic;
 pub mod parameter;
@@ -54,15 +56,17 @@ pub use disjoint::DisjointSlice;
 pub use element::{DType, Element, Float, Operand, bf16, e4m3, e5m2, f16, tf32};
 #[doc(hidden)]
 pub use kernel::Context;
-pub use kernel::{GemmFamily, Kernel, SafeKernel};
+pub use kernel::{GemmFamily, Kernel, SafeKernel, WgradFamily};
 #[doc(hidden)]
 pub use print::print_formatted;
 pub use shared::{SharedArray, SharedMemory};
-pub use tilewright_macros::{gemm, grouped_gemm, kernel, tile};
+pub use tilewright_macros::{conv_wgrad, gemm, grouped_gemm, kernel, tile};
+#[doc(hidden)]
+pub use {divisor::Divisor, packed::Packed, packed::Plain};
 
 /// What most kernels use.
 pub mod prelude {
-    pub use tilewright_macros::{gemm, grouped_gemm, kernel, tile};
+    pub use tilewright_macros::{conv_wgrad, gemm, grouped_gemm, kernel, tile};
 
     pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale, Spread};
     pub use crate::tile::{
@@ -70,6 +74,7 @@ pub mod prelude {
         PromotedAccumulator, Rhs, RowMajor, Tiling,
     };
     pub use crate::{
-        DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, bf16, e4m3, e5m2, f16, math, tf32, thread,
+        DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, WgradFamily, bf16, e4m3, e5m2, f16, math,
+        tf32, thread,
     };
 }

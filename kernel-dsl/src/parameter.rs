@@ -43,6 +43,12 @@ pub enum Kind {
     /// The sizes of a grouped product's groups.
     #[doc(hidden)]
     Groups,
+    /// A struct of so many words.
+    #[doc(hidden)]
+    Packed(u16),
+    /// An operand of a convolution.
+    #[doc(hidden)]
+    Images,
 }
 
 const MAP_WORDS: usize = 16;
@@ -51,7 +57,7 @@ impl Kind {
     /// Whether it has a tensor map.
     #[doc(hidden)]
     pub const fn is_mapped(self) -> bool {
-        matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output)
+        matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output | Self::Images)
     }
 
     /// Its words, apart from a map.
@@ -63,6 +69,8 @@ impl Kind {
             Self::Groups => GroupsLayout::WORDS,
             Self::Spread => 4,
             Self::Output => 6,
+            Self::Packed(words) => words as usize,
+            Self::Images => 0,
         }
     }
 }
@@ -160,7 +168,12 @@ impl Writer {
     }
 
     #[inline]
-    fn map(&mut self, map: &[u64; MAP_WORDS]) {
+    pub fn packed(&mut self, halves: &[u32]) {
+        halves.chunks(2).for_each(|halves| self.word(pair(halves[0], halves.get(1).copied().unwrap_or(0))));
+    }
+
+    #[inline]
+    pub fn map(&mut self, map: &[u64; MAP_WORDS]) {
         self.words[self.maps_written * MAP_WORDS..][..MAP_WORDS].copy_from_slice(map);
         self.maps_written += 1;
     }
@@ -271,6 +284,12 @@ impl<'a> Reader<'a> {
         (self.map(), extent, planes)
     }
 
+    /// The next map, and the same as words.
+    #[inline(always)]
+    pub(crate) fn images(&mut self) -> (TensorMap, Deferred) {
+        (self.map(), Deferred((MAP_WORDS * (self.maps_read - 1)) as u32))
+    }
+
     #[inline(always)]
     pub(crate) fn output(&mut self) -> (TensorMap, Deferred) {
         (self.map(), self.defer(Kind::Output))
@@ -286,6 +305,11 @@ impl Deferred {
     #[inline(always)]
     pub fn word(self, index: u32) -> u64 {
         note::parameter_word(self.0 + index)
+    }
+
+    #[inline(always)]
+    pub fn first_byte(self) -> u32 {
+        8 * self.0
     }
 
     /// The first word of a spread or an output.

@@ -4,11 +4,13 @@
 //! points. None writes kernel logic: that is ordinary Rust in the DSL. After a mistake a macro still emits the type
 //! that it was asked for, so that one mistake gives one message.
 
+mod family;
 mod fields;
 mod gemm;
 mod kernel;
 mod pass;
 mod tile;
+mod wgrad;
 
 use proc_macro::TokenStream;
 
@@ -37,6 +39,26 @@ pub fn gemm(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn grouped_gemm(input: TokenStream) -> TokenStream {
     gemm::expand(input.into(), true).into()
+}
+
+/// Declares a family of kernels for a convolution's weight gradient: one variant for each combination of its lists.
+///
+/// | Key | Value |
+/// |---|---|
+/// | `inputs` | The element types of x and dy: two of `f16` or `bf16`, any two of `e4m3` and `e5m2`, or on `sm_80` two of `f32` or `tf32` |
+/// | `layouts` | `Nhwc`, `Chwn` or both. 32-bit types need `Nhwc` |
+/// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns 8-bit types only |
+/// | `tiles` | Tiles with the keys below. A tile may also replace any of the three lists above |
+///
+/// | Key of a tile | Value | Default |
+/// |---|---|---|
+/// | `shape` | Rows, for pairs of a tap and a channel of x (a multiple of 64, up to 1024), and columns, for the channels of dy (32, 64 or 128). A launch may leave rows unused at no cost | |
+/// | `stages` | The equal parts into which shared memory is cut: 2 to 8 | 4, and 3 on `sm_80` |
+/// | `consumers` | The warpgroups that multiply: 1, 2 or 3 | The most that share the rows evenly; 2 on `sm_80` |
+/// | `arch` | `sm_90a` or `sm_80` | `sm_90a` |
+#[proc_macro]
+pub fn conv_wgrad(input: TokenStream) -> TokenStream {
+    wgrad::expand(input.into()).into()
 }
 
 /// Declares tile shapes as types, such as `pub Wide = { shape: [128, 256], cluster: [2, 1] };`.

@@ -45,7 +45,7 @@ pub(super) fn product<T: Tiling, M: Multiplier<T>, E: Epilogue, A: Operand, LA: 
 ) where
     Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
 {
-    mainloop::<T, M, _, _>(block, scheduler, (a, b), d, |consumer| {
+    mainloop::<T, M, _, _>(block, scheduler, (a, b), d, M::zero, |consumer| {
         let scale = scale_a.get(consumer) * scale_b.get(consumer);
         move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.scaled(scale))
     });

@@ -3,7 +3,8 @@
 use crate::instruction::hint;
 use crate::instruction::wgmma::Inputs;
 use crate::tile::{
-    Backlog, Block, Claim, Consumer, Drain, Fragments, Multiplier, Output, Scheduler, Slot, Stages, Tasks, Tiling, Work,
+    Backlog, Block, Claim, Consumer, Drain, Fragments, Landed, Multiplier, Output, Scheduler, Slot, Stages, Tasks,
+    Tiling, Work,
 };
 
 /// How operands reach shared memory.
@@ -13,16 +14,22 @@ pub trait Loader<T: Tiling> {
 
     /// Fills a stage with one block of K for `work`.
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32);
+
+    /// Turns what has landed into what the tensor cores read, if the tile rewrites its stages.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn rewrite(&self, _stage: Landed<T, Self::Payload>) {}
 }
 
 /// Computes the work that `scheduler` gives this block. Each consumer calls `prepare` once, for the function to which
-/// it then hands each finished tile.
+/// it then hands each finished tile, and `zero` for the sums of each.
 #[inline(always)]
 pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, Fragments<T>)>(
     mut block: Block<T>,
     scheduler: S,
     loader: impl Loader<T>,
     output: Output,
+    zero: impl Fn(&Consumer<T>) -> M,
     prepare: impl FnOnce(&Consumer<T>) -> F,
 ) {
     let (mut fill, drain) = block.pipeline();
@@ -37,7 +44,7 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
                     loader.load(fill.next(producer), &work, k_blocks.start);
                 }
             }
-            consume(consumer, tasks, drain, prepare(consumer), |sums: &mut M, mut stages| {
+            consume(consumer, tasks, drain, zero, prepare(consumer), |sums: &mut M, mut stages| {
                 while stages.left() > 0 {
                     let (work, k_blocks) = backlog.take(stages.left());
                     let count = if k_blocks.is_empty() { stages.left() } else { k_blocks.end - k_blocks.start };
@@ -52,6 +59,7 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
             });
         });
     } else {
+        let (mut relay, relayed) = (drain.relay(), tiles.clone());
         block.specialize_with(
             S::IS_COLLECTIVE,
             |producer| {
@@ -61,8 +69,15 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
                     }
                 }
             },
+            |warp| {
+                for work in relayed {
+                    for _ in work.k_blocks() {
+                        relay.pass(warp, |stage| loader.rewrite(stage));
+                    }
+                }
+            },
             |consumer| {
-                consume(consumer, tasks, drain, prepare(consumer), |sums: &mut M, stages| {
+                consume(consumer, tasks, drain, zero, prepare(consumer), |sums: &mut M, stages| {
                     for stage in stages {
                         sums.mma(stage);
                     }
@@ -77,11 +92,12 @@ fn consume<T: Tiling, M: Multiplier<T>, I: Inputs>(
     consumer: &Consumer<T>,
     tasks: Tasks<impl Scheduler>,
     mut drain: Drain<T, I>,
+    zero: impl Fn(&Consumer<T>) -> M,
     store: impl Fn(Claim<'_, T>, Fragments<T>),
     mut multiply: impl FnMut(&mut M, Stages<'_, T, I>),
 ) {
     for task in tasks.of(consumer) {
-        let mut sums = M::zero(consumer);
+        let mut sums = zero(consumer);
         multiply(&mut sums, drain.stages(&task));
         task.finish(sums, &store);
     }

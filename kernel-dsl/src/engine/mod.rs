@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 #[doc(hidden)]
+pub mod conv;
+#[doc(hidden)]
 pub mod dense;
 #[doc(hidden)]
 pub mod grouped;

@@ -2,7 +2,7 @@
 
 use super::SharedAddr;
 
-/// The generic address of a tensor map of rank 3. Coordinates go innermost first.
+/// The generic address of a tensor map. Coordinates go innermost first.
 #[derive(Clone, Copy)]
 pub struct TensorMap(pub u64);
 
@@ -21,6 +21,22 @@ instructions! {
             in(reg32) at[0],
             in(reg32) at[1],
             in(reg32) at[2],
+            in(reg32) barrier.0,
+            options(nostack),
+        ))
+    }
+
+    /// As [`load`], from a tensor of rank 4.
+    pub unsafe fn load_4d(to: SharedAddr, map: TensorMap, at: [u32; 4], barrier: SharedAddr) {
+        located!(asm!(
+            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes \
+             [{}], [{}, {{{}, {}, {}, {}}}], [{}];",
+            in(reg32) to.0,
+            in(reg64) map.0,
+            in(reg32) at[0],
+            in(reg32) at[1],
+            in(reg32) at[2],
+            in(reg32) at[3],
             in(reg32) barrier.0,
             options(nostack),
         ))

@@ -44,6 +44,20 @@ instructions! {
         }
     }
 
+    /// The 32 bits at this byte of the same.
+    pub fn parameter_half(byte: u32) -> u32 {
+        on_device! {
+            let half;
+            asm!(
+                "{{ .reg .b64 at; mov.b64 at, tilewright_parameters; add.u64 at, at, {}; ld.param.u32 {}, [at]; }}",
+                in(reg64) u64::from(byte),
+                out(reg32) half,
+                options(nomem, nostack),
+            );
+            half
+        }
+    }
+
     /// The generic address of the kernel's one parameter, to which the builder gives this name. Taking it in Rust
     /// would copy the parameter to local memory.
     pub fn parameters_address() -> u64 {

@@ -12,7 +12,8 @@ pub const ROWS: u32 = 64;
 pub const DEPTH_BYTES: u32 = 32;
 
 /// Where wgmma finds an operand in shared memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct Descriptor {
     low: u32,
     high: u32,
@@ -23,7 +24,14 @@ impl Descriptor {
     /// between 128-byte-wide boxes, which matters only if M or N is the contiguous axis.
     #[inline(always)]
     pub fn swizzled(start: SharedAddr, leading_bytes: u32, stride_bytes: u32) -> Self {
-        Self { low: (start.0 & 0x3FFFF) >> 4 | (leading_bytes >> 4) << 16, high: stride_bytes >> 4 | 1 << 30 }
+        Self::new(start, 128, leading_bytes, stride_bytes)
+    }
+
+    /// An operand in lines of `line_bytes`: 32, 64 or 128 with the swizzle of that width, or 16 with none.
+    #[inline(always)]
+    pub fn new(start: SharedAddr, line_bytes: u32, leading_bytes: u32, stride_bytes: u32) -> Self {
+        let mode = (8 - line_bytes.ilog2()) % 4;
+        Self { low: (start.0 & 0x3FFFF) >> 4 | (leading_bytes >> 4) << 16, high: stride_bytes >> 4 | mode << 30 }
     }
 
     /// The same layout, starting `bytes` further on.
@@ -57,6 +65,12 @@ pub trait Wgmma {
 
     /// `wgmma.mma_async`: starts `sums = a * b`, plus the old sums if `accumulate`.
     unsafe fn multiply<I: Inputs>(sums: &mut [f32], a: Descriptor, b: Descriptor, accumulate: bool);
+}
+
+/// The same with A in registers, laid out as for `mma.sync`, for 8- and 16-bit types and a few widths.
+pub trait WgmmaOfRegisters: Wgmma {
+    /// `wgmma.mma_async`. The registers of `a` too are in use until the wait.
+    unsafe fn multiply_registers<I: Inputs>(sums: &mut [f32], a: [u32; 4], b: Descriptor, accumulate: bool);
 }
 
 /// An array of `f32` that lives in registers, so every index into it must fold to a constant.
@@ -97,26 +111,34 @@ const fn fraction_bits(dtype: DType) -> u32 {
     if matches!(dtype, DType::E4M3) { 3 } else { 2 }
 }
 
-/// One wgmma over the listed groups of four registers.
+/// One wgmma over the listed groups of four registers. A is a descriptor, or four registers in brackets.
 macro_rules! wgmma {
-    ($sums:ident $a:ident $b:ident $accumulate:ident [$($group:literal)*] $n:literal $types:literal $tail:literal $($constants:tt)*) => {
+    ($sums:ident [$a:ident] $b:ident $accumulate:ident $groups:tt $n:literal $types:literal $tail:literal $($constants:tt)*) => {
+        wgmma!(@with "" "{{{a0}, {a1}, {a2}, {a3}}}" $sums $b $accumulate $groups $n $types $tail
+            a0 = in(reg32) $a[0], a1 = in(reg32) $a[1], a2 = in(reg32) $a[2], a3 = in(reg32) $a[3], $($constants)*)
+    };
+    ($sums:ident $a:ident $b:ident $accumulate:ident $groups:tt $n:literal $types:literal $tail:literal $($constants:tt)*) => {
+        wgmma!(@with "mov.b64 a, {{{a_low}, {a_high}}}; " "a" $sums $b $accumulate $groups $n $types $tail
+            a_low = in(reg32) $a.low, a_high = in(reg32) $a.high, $($constants)*)
+    };
+    (@with $prelude:literal $a:literal $sums:ident $b:ident $accumulate:ident [$($group:literal)*] $n:literal
+        $types:literal $tail:literal $($operands:tt)*) => {
         asm!(
             concat!(
                 "{{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, {accumulate}, 0; ",
-                "mov.b64 a, {{{a_low}, {a_high}}}; mov.b64 b, {{{b_low}, {b_high}}}; ",
+                $prelude, "mov.b64 b, {{{b_low}, {b_high}}}; ",
                 "wgmma.mma_async.sync.aligned.m64n", $n, $types, " {{{}, {}, {}, {}",
                 $(wgmma!(@more $group),)*
-                "}}, a, b, p, 1, 1", $tail, "; }}",
+                "}}, ", $a, ", b, p, 1, 1", $tail, "; }}",
             ),
             inout(reg32) $sums[0], inout(reg32) $sums[1], inout(reg32) $sums[2], inout(reg32) $sums[3],
             $(
                 inout(reg32) $sums[4 * $group], inout(reg32) $sums[4 * $group + 1],
                 inout(reg32) $sums[4 * $group + 2], inout(reg32) $sums[4 * $group + 3],
             )*
-            a_low = in(reg32) $a.low, a_high = in(reg32) $a.high,
+            $($operands)*
             b_low = in(reg32) $b.low, b_high = in(reg32) $b.high,
             accumulate = in(reg32) u32::from($accumulate),
-            $($constants)*
             options(nostack),
         )
     };
@@ -160,4 +182,35 @@ widths! {
     []
     8:1 16:2 24:3 32:4 40:5 48:6 56:7 64:8 72:9 80:10 88:11 96:12 104:13 112:14 120:15 128:16
     136:17 144:18 152:19 160:20 168:21 176:22 184:23 192:24 200:25 208:26 216:27 224:28 232:29 240:30 248:31 256:32
+}
+
+macro_rules! widths_of_registers {
+    ($($n:literal $groups:tt)*) => {$(
+        impl WgmmaOfRegisters for Columns<$n> {
+            #[inline(always)]
+            #[track_caller]
+            unsafe fn multiply_registers<I: Inputs>(sums: &mut [f32], a: [u32; 4], b: Descriptor, accumulate: bool) {
+                collective! {
+                    let Some(sums) = sums.first_chunk_mut::<{ $n / 2 }>() else { panic!("too few sums") };
+                    if const { I::A::DTYPE.is_fp8() } {
+                        wgmma!(sums [a] b accumulate $groups $n "k32.f32.e{ea}m{ma}.e{eb}m{mb}" ""
+                            ea = const 7 - fraction_bits(I::A::DTYPE), ma = const fraction_bits(I::A::DTYPE),
+                            eb = const 7 - fraction_bits(I::B::DTYPE), mb = const fraction_bits(I::B::DTYPE),)
+                    } else if const { matches!(I::A::DTYPE, DType::F16) } {
+                        wgmma!(sums [a] b accumulate $groups $n "k16.f32.f16.f16" ", {tb}"
+                            tb = const I::TRANSPOSE_B as u32,)
+                    } else {
+                        wgmma!(sums [a] b accumulate $groups $n "k16.f32.bf16.bf16" ", {tb}"
+                            tb = const I::TRANSPOSE_B as u32,)
+                    }
+                }
+            }
+        }
+    )*};
+}
+
+widths_of_registers! {
+    32 [1 2 3]
+    64 [1 2 3 4 5 6 7]
+    128 [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]
 }

@@ -74,16 +74,18 @@ impl<T: Tiling> Block<T> {
     #[inline(always)]
     #[track_caller]
     pub fn specialize(self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
-        self.specialize_with(false, produce, consume);
+        self.specialize_with(false, produce, |_| {}, consume);
     }
 
-    /// The same, with a choice of whether the producer is at least a whole warp, and so may use collectives.
+    /// The same, with a choice of whether the producer is at least a whole warp, and so may use collectives. If the
+    /// tile rewrites its stages, the producer's spare warps run `rewrite`, each with its number.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn specialize_with(
         mut self,
         is_whole_warp: bool,
         produce: impl FnOnce(&Producer<T>),
+        rewrite: impl FnOnce(u32),
         consume: impl FnOnce(&Consumer<T>),
     ) {
         let producer = Producer { is_whole_warp, tiling: PhantomData };
@@ -121,7 +123,9 @@ impl<T: Tiling> Block<T> {
                     2 => barrier::shrink_registers::<40>(),
                     _ => barrier::shrink_registers::<32>(),
                 }
-                if warp == 0 && (is_whole_warp || warp::elect()) {
+                if T::SPEC.rewrites && warp > 0 {
+                    rewrite(warp - 1);
+                } else if warp == 0 && (is_whole_warp || warp::elect()) {
                     produce(&producer);
                 }
             } else {
@@ -218,7 +222,7 @@ impl<T: Tiling> Consumer<T> {
     /// The first element of the tile whose sum this warp holds.
     #[inline(always)]
     pub(super) fn corner(&self) -> Position {
-        if const { T::SPEC.is_portable() } {
+        if const { T::SPEC.interleaves() } {
             let (warp, across) = (self.tile_warp(), T::SPEC.warps_across());
             Position { row: warp / across * mma::ROWS, col: warp % across * T::SPEC.warp_cols() }
         } else {

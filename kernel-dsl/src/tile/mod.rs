@@ -6,6 +6,8 @@
 mod accumulator;
 mod block;
 mod chunks;
+#[doc(hidden)]
+pub mod conv;
 mod exact;
 mod fragments;
 mod grouped;
@@ -42,5 +44,5 @@ pub use tiling::Tiling;
 #[doc(hidden)]
 pub use {
     chunks::PlainMap, grouped::is_padded_along_k, operand::OperandBox, partition::Partition, partition::Shares,
-    strips::Strip,
+    pipeline::Landed, strips::Strip,
 };

@@ -274,7 +274,7 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
             unsafe {
                 a_box.copy(a.0, self.data);
                 b_box.copy(b.0, self.data + T::SPEC.rows * K_BLOCK_BYTES);
-                copy::arrive_when_done(self.full);
+                copy::arrive_when_done(self.landed);
             }
             return;
         }
@@ -287,14 +287,14 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
             if self.is_whole_warp && !warp::elect() {
                 return;
             }
-            mbarrier::arrive_expecting(self.full, T::SPEC.stage_bytes());
-            a_box.load(a.0, self.data, self.full, n, Some(same_rows));
+            mbarrier::arrive_expecting(self.landed, T::SPEC.stage_bytes());
+            a_box.load(a.0, self.data, self.landed, n, Some(same_rows));
             let b_data = self.data + T::SPEC.rows * K_BLOCK_BYTES;
             if along_m == 1 || b.0.shares_b {
-                b_box.load(b.0, b_data, self.full, m, Some(same_cols));
+                b_box.load(b.0, b_data, self.landed, m, Some(same_cols));
             } else {
                 for part in 0..along_m {
-                    b_box.load(b.0, b_data, self.full, part, None);
+                    b_box.load(b.0, b_data, self.landed, part, None);
                 }
             }
         }

@@ -2,17 +2,22 @@
 //!
 //! Each stage has two mbarriers. `full` ends a phase when the stage's bytes have landed, and `empty` when every
 //! warp of the cluster that multiplies it is done: a peer's multicast writes into this block's stage too.
+//!
+//! A tile that rewrites its stages has a third, `landed`, for the bytes. `full` then waits for the rewriting warps.
 
 use core::marker::PhantomData;
 
 use super::block::{Block, Consumer, Producer, lane};
 use super::strips::BUFFER_BYTES;
 use super::task::Task;
-use super::tiling::{Tiling, WARPGROUP_THREADS};
+use super::tiling::{Tiling, WARPGROUP_THREADS, WARPGROUP_WARPS};
 use crate::instruction::{SharedAddr, barrier, mbarrier, special, warp};
 
 /// The last of the named barriers, which leaves the first ones to a kernel's author.
 const KEPT_STAGE_BARRIER: u32 = 15;
+
+/// The producer's warps that issue no copies.
+pub(super) const REWRITING_WARPS: u32 = WARPGROUP_WARPS - 1;
 
 /// Where one side of the ring has got to.
 #[derive(Clone, Copy)]
@@ -27,6 +32,7 @@ struct Cursor {
 #[derive(Clone, Copy)]
 struct Place {
     data: SharedAddr,
+    landed: SharedAddr,
     full: SharedAddr,
     empty: SharedAddr,
     parity: u32,
@@ -38,6 +44,7 @@ impl Cursor {
         let full = self.barriers + self.index * mbarrier::BYTES;
         let place = Place {
             data: self.stages + self.index * T::SPEC.stage_bytes(),
+            landed: full + 2 * u32::from(T::SPEC.rewrites) * T::SPEC.stages * mbarrier::BYTES,
             full,
             empty: full + T::SPEC.stages * mbarrier::BYTES,
             parity: self.parity,
@@ -66,11 +73,22 @@ pub struct Fill<T, P> {
 /// The consumers' end of a pipeline that carries `P`.
 pub struct Drain<T, P>(Cursor, PhantomData<(T, P)>);
 
+/// The rewriting warps' place in a pipeline that carries `P`.
+pub(crate) struct Relay<T, P>(Cursor, PhantomData<(T, P)>);
+
+/// A stage whose copies have landed, as one of the rewriting warps has it.
+#[doc(hidden)]
+pub struct Landed<T, P> {
+    pub(super) data: SharedAddr,
+    pub(super) warp: u32,
+    payload: PhantomData<(T, P)>,
+}
+
 /// An empty stage, which the producer must load.
 #[must_use = "the consumers wait for this stage until it is loaded"]
 pub struct Slot<T, P> {
     pub(super) data: SharedAddr,
-    pub(super) full: SharedAddr,
+    pub(super) landed: SharedAddr,
     pub(super) is_whole_warp: bool,
     payload: PhantomData<(T, P)>,
 }
@@ -100,7 +118,8 @@ impl<T: Tiling> Block<T> {
     pub fn pipeline<P>(&mut self) -> (Fill<T, P>, Drain<T, P>) {
         let count = T::SPEC.stages;
         let stages = self.shared.allocate(count * T::SPEC.stage_bytes(), 1024);
-        let barriers = self.shared.allocate(2 * count * mbarrier::BYTES, mbarrier::BYTES);
+        let barriers =
+            self.shared.allocate((2 + u32::from(T::SPEC.rewrites)) * count * mbarrier::BYTES, mbarrier::BYTES);
         let start = Cursor { stages, barriers, index: 0, parity: 0 };
         if special::thread_idx_x() == 0 {
             let readers = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
@@ -109,7 +128,10 @@ impl<T: Tiling> Block<T> {
                 let stage = cursor.advance::<T>();
                 // SAFETY: the memory is newly allocated, and no role can use it before `specialize`'s barrier.
                 unsafe {
-                    mbarrier::init(stage.full, if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 });
+                    mbarrier::init(stage.landed, if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 });
+                    if T::SPEC.rewrites {
+                        mbarrier::init(stage.full, REWRITING_WARPS);
+                    }
                     mbarrier::init(stage.empty, readers);
                 }
             }
@@ -136,11 +158,34 @@ impl<T: Tiling, P> Fill<T, P> {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
-        Slot { data: stage.data, full: stage.full, is_whole_warp: producer.is_whole_warp, payload: PhantomData }
+        Slot { data: stage.data, landed: stage.landed, is_whole_warp: producer.is_whole_warp, payload: PhantomData }
+    }
+}
+
+impl<T: Tiling, P> Relay<T, P> {
+    /// Waits for the next stage's copies, has `rewrite` do this warp's share, and passes the stage on.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn pass(&mut self, warp: u32, rewrite: impl FnOnce(Landed<T, P>)) {
+        let stage = self.0.advance::<T>();
+        // SAFETY: the barriers were initialised, and the whole warp is here.
+        unsafe {
+            mbarrier::wait(stage.landed, stage.parity);
+            rewrite(Landed { data: stage.data, warp, payload: PhantomData });
+            barrier::fence_async_proxy();
+            warp::sync();
+            mbarrier::arrive_if(lane() == 0, stage.full);
+            warp::sync();
+        }
     }
 }
 
 impl<T: Tiling, P> Drain<T, P> {
+    #[inline(always)]
+    pub(crate) fn relay(&self) -> Relay<T, P> {
+        Relay(self.0, PhantomData)
+    }
+
     /// The stages of a task, each once it is full.
     #[inline(always)]
     #[track_caller]

@@ -172,6 +172,7 @@ unsafe impl<T: Tiling> Scheduler for Persistent<T> {
 }
 
 /// The producer's view of a schedule.
+#[derive(Clone)]
 pub struct Tiles<S>(S);
 
 impl<S: Scheduler> Iterator for Tiles<S> {

@@ -1,5 +1,7 @@
 //! How a warp multiplies a stage with `mma.sync`: through its registers, a slice of 32 bytes of K at a time.
 
+use core::ops::Range;
+
 use super::block::lane;
 use super::chunks::swizzled;
 use super::fragments::Position;
@@ -16,8 +18,8 @@ const MOST_GROUPS: usize = 16;
 /// A warp's operands for one slice.
 #[derive(Clone, Copy)]
 pub(super) struct Slice {
-    a: [[u32; 4]; MOST_GROUPS],
-    b: [[u32; 4]; MOST_GROUPS],
+    pub a: [[u32; 4]; MOST_GROUPS],
+    pub b: [[u32; 4]; MOST_GROUPS],
 }
 
 impl Slice {
@@ -41,13 +43,13 @@ impl Slice {
                 if step == steps - 1 {
                     stage.release_unless_last();
                 }
-                self.multiply::<T, I>(sums);
+                self.multiply::<T, I>(sums, 0..T::SPEC.bands());
                 *self = next;
             }
             // As an `if`, ptxas would predicate these instructions, and every stage would pay to issue them.
             for _ in 0..hint::opaque(u32::from(stage.left == 0)) {
                 hint::keep_loop_rolled();
-                self.multiply::<T, I>(sums);
+                self.multiply::<T, I>(sums, 0..T::SPEC.bands());
                 let factor = const { shrinkage(I::A::DTYPE) * shrinkage(I::B::DTYPE) };
                 for sum in &mut *sums {
                     *sum *= factor;
@@ -75,14 +77,15 @@ impl Slice {
         slice
     }
 
+    /// Adds its product to the sums of these bands. 8-bit products come out too small by their types' [`shrinkage`].
     #[inline(always)]
     #[track_caller]
-    unsafe fn multiply<T: Tiling, I: Inputs>(&self, sums: &mut [f32]) {
+    pub unsafe fn multiply<T: Tiling, I: Inputs>(&self, sums: &mut [f32], bands: Range<u32>) {
         let (sums, across) = (sums.as_chunks_mut::<4>().0, T::SPEC.warp_cols() as usize / 8);
         // Widened, a slice of 8-bit values is two instructions deep.
         for half in 0..if const { I::A::DTYPE.is_fp8() } { 2 } else { 1 } {
             for eighth in 0..across {
-                for band in 0..T::SPEC.bands() as usize {
+                for band in bands.start as usize..bands.end as usize {
                     let (sums, a) = (&mut sums[band * across + eighth], self.a[band]);
                     let b = self.b[eighth / 2].as_chunks::<2>().0[eighth % 2];
                     // SAFETY: the whole warp is here.
@@ -127,7 +130,7 @@ unsafe fn load_group(
 }
 
 /// By how much [`widen`] makes a value too small.
-const fn shrinkage(dtype: DType) -> f32 {
+pub(super) const fn shrinkage(dtype: DType) -> f32 {
     if matches!(dtype, DType::E4M3) { 256.0 } else { 1.0 }
 }
 

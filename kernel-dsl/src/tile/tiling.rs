@@ -92,7 +92,14 @@ impl TileSpec {
     /// The rows from one of those to the next.
     #[inline(always)]
     pub(crate) const fn band_rows(&self) -> u32 {
-        if self.is_portable() { self.rows / self.bands() } else { wgmma::ROWS }
+        if self.interleaves() { self.rows / self.bands() } else { wgmma::ROWS }
+    }
+
+    /// Whether each band passes through all warps. A convolution may leave its last rows unused, and then still
+    /// gives every consumer its share.
+    #[inline(always)]
+    pub(crate) const fn interleaves(&self) -> bool {
+        self.is_portable() || self.patch_bytes > 0
     }
 
     /// The warps that hold one tile's sums.
@@ -103,6 +110,6 @@ impl TileSpec {
 
     #[inline(always)]
     pub(crate) const fn stage_bytes(&self) -> u32 {
-        (self.rows + self.cols) * K_BLOCK_BYTES
+        if self.patch_bytes > 0 { self.patch_bytes } else { (self.rows + self.cols) * K_BLOCK_BYTES }
     }
 }

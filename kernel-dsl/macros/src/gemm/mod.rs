@@ -7,27 +7,16 @@ mod variants;
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{format_ident, quote};
 use syn::parse::{ParseStream, Parser};
-use syn::{Attribute, Error, Ident, Result, Visibility};
+use syn::{Ident, Result};
 
 use self::parse::Body;
 use self::variants::Variant;
+use crate::family::{declare, element, precision};
 use crate::pass::{Entry, Pass, entry_point};
 
 pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
-    let families = |input: ParseStream<'_>| {
-        let mut output = TokenStream::new();
-        while !input.is_empty() {
-            let (attributes, visibility): (_, Visibility) = (Attribute::parse_outer(input)?, input.parse()?);
-            let (name, body): (Ident, TokenTree) = (input.parse()?, input.parse()?);
-            let items = family(&name, body, is_grouped).unwrap_or_else(|error| {
-                let (error, stub) = (error.into_compile_error(), implement(&name, quote!(()), quote!(None), &[]));
-                quote!(#error #stub)
-            });
-            output.extend(quote!(#(#attributes)* #visibility struct #name; #items));
-        }
-        Ok(output)
-    };
-    families.parse2(input).unwrap_or_else(Error::into_compile_error)
+    let stub = |name: &Ident| implement(name, quote!(()), quote!(None), &[]);
+    declare(input, |name, body| family(name, body, is_grouped), stub)
 }
 
 fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream> {
@@ -78,13 +67,8 @@ fn implement(name: &Ident, arguments: TokenStream, reference: TokenStream, descr
 
 fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
     let module = quote!(::tilewright_dsl::descriptor);
-    let [a, b] = variant.inputs.map(|name| format_ident!("{}", name.replace("tf32", "f32").to_uppercase()));
+    let [inputs, mode] = precision(variant.inputs, variant.fast);
     let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
-    let mode = match variant.inputs[0] {
-        "tf32" => quote!(Tf32),
-        _ if variant.fast => quote!(Fast),
-        _ => quote!(Promoted),
-    };
     let groups = match variant.groups.map(|axis| format_ident!("{axis}")) {
         Some(axis) => quote!(Some(#module::GroupAxis::#axis)),
         None => quote!(None),
@@ -92,9 +76,9 @@ fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
     let (name, tile, compiled) = (&variant.name, variant.tile.spec(), pass.compiled(&variant.name));
     quote!(#module::GemmVariant::new(
         #name,
-        (::tilewright_dsl::DType::#a, ::tilewright_dsl::DType::#b),
+        #inputs,
         (#module::Order::#a_layout, #module::Order::#b_layout),
-        #module::Accumulation::#mode,
+        #mode,
         #groups,
         #tile,
         #compiled,
@@ -103,10 +87,7 @@ fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
 
 fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> TokenStream {
     let (dsl, tile) = (quote!(::tilewright_dsl), format_ident!("__Tile"));
-    let [a, b] = variant
-        .inputs
-        .map(|name| format_ident!("{name}"))
-        .map(|name| if name == "f32" { quote!(f32) } else { quote!(#dsl::#name) });
+    let [a, b] = variant.inputs.map(element);
     let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
     let operands = quote!(#a, #dsl::tile::#a_layout, #b, #dsl::tile::#b_layout);
     let multiplier = if variant.promotes() { quote!(PromotedAccumulator) } else { quote!(Accumulator) };

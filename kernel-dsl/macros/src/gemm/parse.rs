@@ -4,10 +4,9 @@ use proc_macro2::Span;
 use syn::parse::ParseStream;
 use syn::{Error, ExprClosure, Result, Token, Type};
 
+use crate::family::{Pair, parse_accumulation, parse_inputs};
 use crate::fields::{Located, parse_choice, parse_fields, parse_list, parse_pair};
 use crate::tile::{self, Tile, TileFields};
-
-pub type Pair = Located<[&'static str; 2]>;
 
 /// The lists that a family gives, and that each of its tiles may replace.
 #[derive(Default)]
@@ -28,12 +27,7 @@ fn list_keys(is_grouped: bool) -> &'static [&'static str] {
 impl Lists {
     fn parse_value(&mut self, key: &str, input: ParseStream<'_>) -> Result<()> {
         match key {
-            "inputs" => {
-                let types = |input: ParseStream<'_>| {
-                    parse_pair(input, "a type that `gemm!` multiplies", &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2"])
-                };
-                self.inputs = Some(parse_list(input, types)?);
-            }
+            "inputs" => self.inputs = Some(parse_inputs(input)?),
             "layouts" => {
                 let layouts = |input: ParseStream<'_>| parse_pair(input, "a layout", &["RowMajor", "ColMajor"]);
                 self.layouts = Some(parse_list(input, layouts)?);
@@ -42,10 +36,7 @@ impl Lists {
                 let axis = |input: ParseStream<'_>| parse_choice(input, "an axis that groups share out", &["M", "K"]);
                 self.groups = Some(parse_list(input, axis)?);
             }
-            _ => {
-                let mode = |input: ParseStream<'_>| parse_choice(input, "a way to accumulate", &["Promoted", "Fast"]);
-                self.accumulation = Some(parse_list(input, mode)?);
-            }
+            _ => self.accumulation = Some(parse_accumulation(input)?),
         }
         Ok(())
     }

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use heck::ToSnakeCase;
 use syn::{Error, Ident, Result};
 
-use super::parse::{Body, Pair};
+use super::parse::Body;
+use crate::family::{Pair, check_pair, fast_or_not, is_fp8, missing_list};
 use crate::tile::Tile;
 
 pub struct Variant {
@@ -25,12 +26,8 @@ impl Variant {
     }
 }
 
-fn is_fp8(name: &str) -> bool {
-    matches!(name, "e4m3" | "e5m2")
-}
-
 pub fn list(family: &Ident, body: &Body) -> Result<Vec<Variant>> {
-    let missing = |example: &str| Error::new(family.span(), format!("this family lacks a list: add `{example}`"));
+    let missing = |example: &str| missing_list(family, example);
     let (mut variants, mut names) = (Vec::new(), HashSet::new());
     for entry in &body.tiles {
         let (own, shared) = (&entry.lists, &body.lists);
@@ -38,14 +35,13 @@ pub fn list(family: &Ident, body: &Body) -> Result<Vec<Variant>> {
         let layouts = own.layouts.as_ref().or(shared.layouts.as_ref());
         let layouts = layouts.ok_or_else(|| missing("layouts: [(RowMajor, ColMajor)]"))?;
         let modes = own.accumulation.as_ref().or(shared.accumulation.as_ref());
-        let fast_or_not = modes.map_or(vec![false], |modes| modes.iter().map(|mode| mode.value == "Fast").collect());
         let axes = match own.groups.as_ref().or(shared.groups.as_ref()) {
             Some(axes) => axes.iter().map(|axis| Some(axis.value)).collect(),
             None => vec![body.is_grouped.then_some("M")],
         };
         let pairs = || inputs.iter().flat_map(|types| layouts.iter().map(move |layouts| (types, layouts)));
         for (groups, (inputs, layouts)) in axes.into_iter().flat_map(|axis| pairs().map(move |pair| (axis, pair))) {
-            for &fast in if is_fp8(inputs.value[0]) && !entry.tile.portable { &fast_or_not[..] } else { &[false] } {
+            for fast in fast_or_not(modes, inputs.value[0], entry.tile.portable) {
                 let variant = combine(family, [inputs, layouts], fast, groups, entry.tile)?;
                 if !names.insert(variant.name.clone()) {
                     let message = format!("the variant `{}` is listed twice: remove one", variant.name);
@@ -65,10 +61,8 @@ fn combine(
     groups: Option<&'static str>,
     tile: Tile,
 ) -> Result<Variant> {
-    let ([a, b], Tile { rows, cols, .. }) = (inputs.value, tile);
-    if a != b && !(is_fp8(a) && is_fp8(b)) {
-        return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two 8-bit types"));
-    }
+    let ([a, _], Tile { rows, cols, .. }) = (inputs.value, tile);
+    check_pair(inputs)?;
     if a == "f32" && !tile.portable {
         return inputs.refuse("wgmma cannot multiply f32: give the tile `arch: sm_80`, or use `tf32`");
     }

@@ -1,5 +1,6 @@
 //! `tile!`.
 
+mod patches;
 mod shape;
 
 use proc_macro2::{Span, TokenStream};
@@ -7,6 +8,7 @@ use quote::quote;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Error, Ident, Result, Token, Visibility};
 
+pub use self::patches::KEYS as PATCH_KEYS;
 pub use self::shape::{KEYS, Tile, TileFields};
 use crate::fields::parse_fields;
 
@@ -50,10 +52,11 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
 impl Tile {
     /// An expression for its `TileSpec`.
     pub fn spec(&self) -> TokenStream {
-        let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, .. } = self;
+        let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, patch_bytes, rewrites, .. } =
+            self;
         let (buffers, arch) = (self.buffers(), if self.portable { quote!(Sm80) } else { quote!(Sm90a) });
         quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n], #ping_pong, #buffers)
-            .on(::tilewright_dsl::descriptor::Arch::#arch, #unified))
+            .on(::tilewright_dsl::descriptor::Arch::#arch, #unified).of_patches(#patch_bytes, #rewrites))
     }
 
     pub fn implement_for(&self, name: &Ident) -> TokenStream {

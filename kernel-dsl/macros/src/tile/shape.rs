@@ -6,9 +6,9 @@ use syn::{Error, Result};
 
 use crate::fields::{Located, parse_choice};
 
-const SHARED_BYTES: u32 = 232_448;
+pub(super) const SHARED_BYTES: u32 = 232_448;
 /// What the smallest GPUs that run `sm_80` give a block.
-const PORTABLE_SHARED_BYTES: u32 = 101_376;
+pub(super) const PORTABLE_SHARED_BYTES: u32 = 101_376;
 /// An output buffer for each of a consumer's four warps.
 const BUFFER_BYTES: u32 = 4 * 2048;
 const MOST_BUFFERS: u32 = 4;
@@ -23,12 +23,12 @@ pub const KEYS: [&str; 6] = ["shape", "stages", "cluster", "consumers", "schedul
 /// The keys that an author gave.
 #[derive(Default)]
 pub struct TileFields {
-    shape: Option<Located<[u32; 2]>>,
-    stages: Option<Located<u32>>,
+    pub(super) shape: Option<Located<[u32; 2]>>,
+    pub(super) stages: Option<Located<u32>>,
     cluster: Option<Located<[u32; 2]>>,
-    consumers: Option<Located<u32>>,
+    pub(super) consumers: Option<Located<u32>>,
     schedule: Option<Located<&'static str>>,
-    arch: Option<Located<&'static str>>,
+    pub(super) arch: Option<Located<&'static str>>,
 }
 
 /// A tile that the hardware can run.
@@ -44,6 +44,9 @@ pub struct Tile {
     pub unified: bool,
     /// Whether it is for `sm_80`.
     pub portable: bool,
+    /// The size of a convolution's stage, or 0, and whether that is rewritten once it has landed.
+    pub patch_bytes: u32,
+    pub rewrites: bool,
     /// Where its shape is written.
     pub span: Span,
 }
@@ -194,6 +197,8 @@ impl Tile {
             ping_pong: false,
             unified: false,
             portable: false,
+            patch_bytes: 0,
+            rewrites: false,
             span,
         }
     }
@@ -221,7 +226,7 @@ impl Tile {
 
     /// The output buffers of a warp: what the stages leave room for, and no more than a 16-bit tile can fill.
     pub fn buffers(&self) -> u32 {
-        if self.portable {
+        if self.portable || self.patch_bytes > 0 {
             return 0;
         }
         let room = (SHARED_BYTES - BARRIER_BYTES - self.stages * self.stage_bytes()) / (self.consumers * BUFFER_BYTES);
@@ -230,7 +235,7 @@ impl Tile {
 
     /// It mirrors the counts that `Block::specialize` asks for. A portable block shares its registers evenly, and holds
     /// operands in them too.
-    fn registers_for_sums(&self) -> u32 {
+    pub fn registers_for_sums(&self) -> u32 {
         if self.portable {
             return [128, 96, 48][self.consumers as usize - 1];
         }

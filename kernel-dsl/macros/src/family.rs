@@ -1,0 +1,84 @@
+//! What the macros for families have in common.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{format_ident, quote};
+use syn::parse::{ParseStream, Parser};
+use syn::{Attribute, Error, Ident, Result, Visibility};
+
+use crate::fields::{Located, parse_choice, parse_list, parse_pair};
+
+pub type Pair = Located<[&'static str; 2]>;
+
+/// Declares a type for each `Name { .. }`, with what `family` makes of the braces, or else with an error and `stub`.
+pub fn declare(
+    input: TokenStream,
+    family: impl Fn(&Ident, TokenTree) -> Result<TokenStream>,
+    stub: impl Fn(&Ident) -> TokenStream,
+) -> TokenStream {
+    let families = |input: ParseStream<'_>| {
+        let mut output = TokenStream::new();
+        while !input.is_empty() {
+            let (attributes, visibility): (_, Visibility) = (Attribute::parse_outer(input)?, input.parse()?);
+            let (name, body): (Ident, TokenTree) = (input.parse()?, input.parse()?);
+            let items = family(&name, body).unwrap_or_else(|error| {
+                let (error, stub) = (error.into_compile_error(), stub(&name));
+                quote!(#error #stub)
+            });
+            output.extend(quote!(#(#attributes)* #visibility struct #name; #items));
+        }
+        Ok(output)
+    };
+    families.parse2(input).unwrap_or_else(Error::into_compile_error)
+}
+
+pub fn parse_inputs(input: ParseStream<'_>) -> Result<Vec<Pair>> {
+    parse_list(input, |input| {
+        parse_pair(input, "a type that a family multiplies", &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2"])
+    })
+}
+
+pub fn parse_accumulation(input: ParseStream<'_>) -> Result<Vec<Located<&'static str>>> {
+    parse_list(input, |input| parse_choice(input, "a way to accumulate", &["Promoted", "Fast"]))
+}
+
+pub fn is_fp8(name: &str) -> bool {
+    matches!(name, "e4m3" | "e5m2")
+}
+
+pub fn check_pair(inputs: &Pair) -> Result<()> {
+    let [a, b] = inputs.value;
+    if a != b && !(is_fp8(a) && is_fp8(b)) {
+        return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two 8-bit types"));
+    }
+    Ok(())
+}
+
+/// For each of `modes`, whether it is fast. Only 8-bit wgmmas have a choice.
+pub fn fast_or_not(modes: Option<&Vec<Located<&'static str>>>, input: &str, is_portable: bool) -> Vec<bool> {
+    let modes = modes.filter(|_| is_fp8(input) && !is_portable);
+    modes.map_or(vec![false], |modes| modes.iter().map(|mode| mode.value == "Fast").collect())
+}
+
+pub fn missing_list(family: &Ident, example: &str) -> Error {
+    Error::new(family.span(), format!("this family lacks a list: add `{example}`"))
+}
+
+/// The type of this name.
+pub fn element(name: &str) -> TokenStream {
+    let name = format_ident!("{name}");
+    if name == "f32" { quote!(f32) } else { quote!(::tilewright_dsl::#name) }
+}
+
+/// Expressions for a variant's pair of `DType`s, and for its `Accumulation`.
+pub fn precision(inputs: [&str; 2], is_fast: bool) -> [TokenStream; 2] {
+    let [a, b] = inputs.map(|name| format_ident!("{}", name.replace("tf32", "f32").to_uppercase()));
+    let mode = match inputs[0] {
+        "tf32" => quote!(Tf32),
+        _ if is_fast => quote!(Fast),
+        _ => quote!(Promoted),
+    };
+    [
+        quote!((::tilewright_dsl::DType::#a, ::tilewright_dsl::DType::#b)),
+        quote!(::tilewright_dsl::descriptor::Accumulation::#mode),
+    ]
+}

@@ -1,0 +1,54 @@
+//! The check of a convolution's tile, whose stages hold patches of pixels and not the tile's own rows.
+
+use proc_macro2::Span;
+use syn::{Error, Result};
+
+use super::shape::{PORTABLE_SHARED_BYTES, SHARED_BYTES, Tile, TileFields};
+
+pub const KEYS: [&str; 4] = ["shape", "stages", "consumers", "arch"];
+
+const MOST_ROWS: u32 = 1024;
+/// The period of the widest swizzle, which also leaves room for the barriers.
+const STAGE_ALIGN_BYTES: u32 = 1024;
+
+impl TileFields {
+    pub fn check_patches(&self, braces: Span) -> Result<Tile> {
+        let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [576, 64]`"))?;
+        let ([rows, cols], portable) = (shape.value, self.arch.is_some_and(|arch| arch.value == "sm_80"));
+        if !(64..=MOST_ROWS).contains(&rows) || rows % 64 != 0 {
+            return shape.refuse(format!("a tile cannot have {rows} rows: use a multiple of 64, up to {MOST_ROWS}"));
+        }
+        if !matches!(cols, 32 | 64 | 128) {
+            return shape.refuse(format!("a tile cannot have {cols} columns: use 32, 64 or 128"));
+        }
+        // Portable warps lie two abreast in a tile that is wide enough.
+        let shares = |consumers: u32| rows % (consumers * if portable && cols >= 64 { 32 } else { 64 }) == 0;
+        let usual = (1..=if portable { 2 } else { 3 }).rev().find(|&consumers| shares(consumers)).unwrap_or(1);
+        if let Some(given) = self.consumers.filter(|given| !(1..=3).contains(&given.value) || !shares(given.value)) {
+            return given.refuse(format!("{} consumers cannot share {rows} rows evenly: use {usual}", given.value));
+        }
+        if let Some(stages) = self.stages.filter(|stages| !(2..=8).contains(&stages.value)) {
+            return stages.refuse(format!("a ring cannot have {} stages: use 2 to 8", stages.value));
+        }
+        let stages = self.stages.map_or(if portable { 3 } else { 4 }, |stages| stages.value);
+        let room = if portable { PORTABLE_SHARED_BYTES } else { SHARED_BYTES } - STAGE_ALIGN_BYTES;
+        let tile = Tile {
+            rows,
+            cols,
+            stages,
+            consumers: self.consumers.map_or(usual, |consumers| consumers.value),
+            portable,
+            patch_bytes: room / stages / STAGE_ALIGN_BYTES * STAGE_ALIGN_BYTES,
+            ..Tile::placeholder(shape.span)
+        };
+        if tile.sums() > tile.registers_for_sums() {
+            return shape.refuse(format!(
+                "a {rows}x{cols} tile needs {} registers a thread for its sums, and there is room for {}: use fewer \
+                 rows or columns",
+                tile.sums(),
+                tile.registers_for_sums(),
+            ));
+        }
+        Ok(tile)
+    }
+}

@@ -1,0 +1,66 @@
+//! A struct as a kernel's parameter.
+
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+
+use crate::instruction::note;
+use crate::parameter::{Kind, Parameter, Reader};
+
+/// A type that travels as its bytes.
+///
+/// # Safety
+///
+/// It is made of integers of 32 or 64 bits, in a fixed order and with no gaps.
+pub unsafe trait Plain: Copy {
+    /// What the host passes.
+    fn as_halves(&self) -> &[u32] {
+        // SAFETY: the trait's promise.
+        unsafe { core::slice::from_raw_parts(core::ptr::from_ref(self).cast(), size_of::<Self>() / 4) }
+    }
+}
+
+// SAFETY: it is one such integer.
+unsafe impl Plain for u32 {}
+
+/// A `T` that stays in the parameter array, and so holds no register until it is read.
+#[derive(Clone, Copy)]
+pub struct Packed<T> {
+    first_byte: u32,
+    contents: PhantomData<T>,
+}
+
+impl<T: Plain> Packed<T> {
+    #[inline(always)]
+    pub(crate) fn at(first_byte: u32) -> Self {
+        Self { first_byte, contents: PhantomData }
+    }
+
+    /// Reads all of it, here and now. ptxas drops what is not used.
+    #[inline(always)]
+    pub fn get(self) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: every byte is written, and any bits make a `T`.
+        unsafe {
+            for index in 0..size_of::<T>() / 4 {
+                let half = note::parameter_half(self.first_byte + 4 * index as u32);
+                value.as_mut_ptr().cast::<u32>().add(index).write(half);
+            }
+            value.assume_init()
+        }
+    }
+
+    /// The `U` that lies `offset_bytes` into it.
+    #[inline(always)]
+    pub(crate) fn field<U: Plain>(self, offset_bytes: usize) -> Packed<U> {
+        Packed::at(self.first_byte + offset_bytes as u32)
+    }
+}
+
+impl<T: Plain> Parameter for Packed<T> {
+    const KIND: Kind = Kind::Packed(size_of::<T>().div_ceil(8) as u16);
+
+    #[inline(always)]
+    unsafe fn read(words: &mut Reader<'_>) -> Self {
+        Self::at(words.defer(Self::KIND).first_byte())
+    }
+}

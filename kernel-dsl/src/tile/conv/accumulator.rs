@@ -1,0 +1,155 @@
+//! Sums of a stage's patch, gathered tap by tap, times its box of dy.
+
+use super::gather::{self, swizzled};
+use super::geometry::{DY, Geometry, Reading, SLOT_CHANNELS, X};
+use crate::instruction::wgmma::{self, Inputs, Registers, Wgmma, WgmmaOfRegisters};
+use crate::instruction::{SharedAddr, hint, warp};
+use crate::tile::block::lane;
+use crate::tile::slices::shrinkage;
+use crate::tile::tiling::WARPGROUP_WARPS;
+use crate::tile::{Consumer, Fragments, Multiplier, Stage, Task, Tiling};
+use crate::{Element, Packed};
+
+/// Those of the tallest and narrowest tile.
+const MOST_BANDS: usize = 16;
+/// The steps that run at once, and after which 8-bit sums are promoted.
+const RUN_STEPS: u32 = 4;
+
+/// The sums of a convolution's tile. If it `PROMOTES`, each run of steps is added by ordinary `f32` additions.
+///
+/// A warpgroup waits for each band's run, since wgmma reads A from its registers all the while. The other consumers
+/// keep the tensor cores busy meanwhile.
+pub struct PatchAccumulator<T: Tiling, const PROMOTES: bool> {
+    pub(super) sums: T::Sums,
+    pub(super) geometry: Packed<Geometry>,
+    /// This lane's line of each band's slot, in the first step.
+    pub(super) lines: [u32; MOST_BANDS],
+    /// The bands in which this warpgroup has slots; of a portable tile, this warp.
+    pub(super) bands: u32,
+    pub(super) first_col: u32,
+    /// What makes up for the way that a portable tile widens 8-bit values.
+    factor: f32,
+}
+
+impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
+    /// Sums of zero, for stages that are laid out as `geometry` says.
+    #[inline(always)]
+    pub(crate) fn over<I: Inputs>(consumer: &Consumer<T>, geometry: Packed<Geometry>) -> Self {
+        let (slot, band_slots) = (consumer.corner().row / SLOT_CHANNELS, T::SPEC.band_rows() / SLOT_CHANNELS);
+        let mut sums = Self { geometry, ..Self::zero(consumer) };
+        let line = geometry.lane_offset(X, lane());
+        for band in 0..T::SPEC.bands() {
+            sums.lines[band as usize] = line + geometry.slot_offset(slot + band * band_slots);
+        }
+        let first = if T::SPEC.is_portable() { slot } else { consumer.index() * WARPGROUP_WARPS };
+        sums.bands = geometry.reading().slots.saturating_sub(first).div_ceil(band_slots);
+        if const { T::SPEC.is_portable() } {
+            sums.factor = const { shrinkage(I::A::DTYPE) * shrinkage(I::B::DTYPE) };
+        }
+        sums
+    }
+
+    /// Multiplies `STEPS` steps from `first` on, a band at a time.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn run<I: Inputs, const STEPS: usize>(&mut self, stage: SharedAddr, reading: &Reading, first: u32) {
+        let (mut patches, mut boxes) = ([stage; STEPS], [reading.descriptor; STEPS]);
+        for step in 0..STEPS {
+            patches[step] = stage + self.geometry.step_offset(X, first + step as u32);
+            boxes[step] = boxes[step].offset((stage.0 & 0x3FFFF) + self.geometry.step_offset(DY, first + step as u32));
+        }
+        let (lines, band_sums) = (self.lines, T::SPEC.cols as usize / 2);
+        // SAFETY: the caller's whole warpgroup may read the stage. Nothing that a wgmma uses is touched before its wait.
+        unsafe {
+            let load = |band: u32| {
+                let mut words = [[0; 4]; STEPS];
+                for step in 0..STEPS {
+                    words[step] = gather::load::<I>(swizzled(patches[step] + lines[band as usize], reading.swizzles[0]));
+                }
+                words
+            };
+            let mut words = load(0);
+            for band in 0..T::SPEC.bands() {
+                // With a `break`, the loop would not be unrolled.
+                if band > 0 && band >= self.bands {
+                    continue;
+                }
+                let sums = &mut self.sums.as_mut()[band as usize * band_sums..][..band_sums];
+                let (mut a, mut partial) = (words, <T::Wide as Wgmma>::Registers::ZERO);
+                let has_next = band + 1 < T::SPEC.bands() && band + 1 < self.bands;
+                for step in 0..STEPS {
+                    a[step] = gather::arrange::<I>(a[step]);
+                    // The words must be ready before the fence.
+                    for word in 0..4 {
+                        a[step][word] = hint::opaque(a[step][word]);
+                    }
+                }
+                wgmma::fence();
+                for step in 0..STEPS {
+                    let (sums, adds) = if PROMOTES { (partial.as_mut(), step > 0) } else { (&mut *sums, true) };
+                    T::Wide::multiply_registers::<I>(sums, a[step], boxes[step], adds);
+                }
+                wgmma::commit();
+                if has_next && !PROMOTES {
+                    words = load(band + 1);
+                }
+                wgmma::wait::<0>();
+                if PROMOTES {
+                    // The partial sums leave no room for the next band's words until now.
+                    if has_next {
+                        words = load(band + 1);
+                    }
+                    wgmma::pin(partial.as_mut());
+                    sums.iter_mut().zip(partial.as_ref()).for_each(|(sum, term)| *sum += term);
+                }
+                wgmma::pin(sums);
+            }
+        }
+    }
+}
+
+impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Multiplier<T> for PatchAccumulator<T, PROMOTES> {
+    /// With no geometry it has no bands, and so reads nothing.
+    #[inline(always)]
+    fn zero(consumer: &Consumer<T>) -> Self {
+        let (sums, first_col) = (T::Sums::ZERO, consumer.corner().col);
+        Self { sums, geometry: Packed::at(0), lines: [0; MOST_BANDS], bands: 0, first_col, factor: 1.0 }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
+        let reading = self.geometry.reading();
+        let (mut done, steps) = (0, if self.bands > 0 { reading.steps } else { 0 });
+        // SAFETY: the stage is full until it is released, and a warpgroup agrees on every branch.
+        unsafe {
+            if const { T::SPEC.is_portable() } {
+                for step in 0..steps {
+                    hint::keep_loop_rolled();
+                    self.step::<I>(stage.data, &reading, step);
+                }
+            } else {
+                while done + RUN_STEPS <= steps {
+                    hint::keep_loop_rolled();
+                    self.run::<I, { RUN_STEPS as usize }>(stage.data, &reading, done);
+                    done += RUN_STEPS;
+                }
+                if steps - done == 3 {
+                    self.run::<I, 3>(stage.data, &reading, done);
+                } else if steps - done == 2 {
+                    self.run::<I, 2>(stage.data, &reading, done);
+                } else if steps - done == 1 {
+                    self.run::<I, 1>(stage.data, &reading, done);
+                }
+            }
+            warp::sync();
+            stage.release.arrive_if(true);
+            warp::sync();
+        }
+    }
+
+    #[inline(always)]
+    fn finish(self, task: &Task<'_, T>) -> Fragments<T> {
+        task.fragments(self.sums).scaled(self.factor)
+    }
+}
