@@ -1,6 +1,6 @@
 //! How far a right result can be from the exact one. The parent module derives it.
 
-use crate::{Accumulation, DType};
+use crate::{Accumulation, DType, Error, Result};
 
 /// The K after which 8-bit sums are promoted.
 const PROMOTION_K: usize = 128;
@@ -17,16 +17,16 @@ pub(super) struct Format {
 }
 
 impl Format {
-    pub fn of(dtype: DType) -> Option<Self> {
+    pub fn of(dtype: DType) -> Result<Self> {
         let (fraction_bits, least_exponent) = match dtype {
             DType::F32 => (23, -126),
             DType::F16 => (10, -14),
             DType::BF16 => (7, -126),
             DType::E4M3 => (3, -6),
             DType::E5M2 => (2, -14),
-            _ => return None,
+            _ => return Err(Error::WrongDType { expected: DType::F32, found: dtype }),
         };
-        Some(Self { fraction_bits, least_normal: power_of_two(least_exponent) })
+        Ok(Self { fraction_bits, least_normal: power_of_two(least_exponent) })
     }
 
     /// The most that rounding moves a value, relative to it.
@@ -47,8 +47,13 @@ pub(super) struct Summation {
     k: usize,
     /// The products that one instruction takes.
     block: usize,
-    /// The instructions that add into one accumulator.
+    /// Whether a chain ends after [`PROMOTION_K`].
+    is_promoted: bool,
+    /// The instructions that add into one accumulator, and their products.
     chain: usize,
+    products: usize,
+    /// The additions of partial sums that one term can pass through.
+    additions: usize,
     /// The fraction bits kept of each term, and of an instruction's result.
     kept_bits: (i32, i32),
     /// The most that cutting its factors takes from a product, relative to it.
@@ -64,17 +69,28 @@ impl Summation {
             2 => (16, (25, 23)),
             _ => (1, (25, 23)),
         };
-        let promoted = input.is_fp8() && accumulation != Accumulation::Fast;
-        let chain = if promoted { k.min(PROMOTION_K) } else { k }.div_ceil(block);
-        Self { k, block, chain, kept_bits, cut_inputs: if is_tf32 { 2.0 * power_of_two(-10) } else { 0.0 } }
+        let is_promoted = input.is_fp8() && accumulation != Accumulation::Fast;
+        let chain = if is_promoted { k.min(PROMOTION_K) } else { k }.div_ceil(block);
+        let (products, additions) = (chain.saturating_mul(block), k.div_ceil(PROMOTION_K));
+        let cut_inputs = if is_tf32 { 2.0 * power_of_two(-10) } else { 0.0 };
+        Self { k, block, is_promoted, chain, products, additions, kept_bits, cut_inputs }
+    }
+
+    /// The same terms anywhere among zeros, in so many parts of at most `part_len` products, the zeros included.
+    pub fn among_zeros(self, parts: usize, part_len: usize) -> Self {
+        let Self { k, block, is_promoted, .. } = self;
+        let steps = part_len.div_ceil(block).min(k);
+        let (chain, promotions) = if is_promoted { (steps.min(PROMOTION_K / block), steps) } else { (steps, 0) };
+        let (products, additions) = (chain.saturating_mul(block).min(k), parts.saturating_add(promotions).min(k));
+        Self { chain, products, additions, ..self }
     }
 
     /// The bound on the error of a sum, as a share of the sum of its terms' magnitudes.
     pub fn relative(self) -> f64 {
         let (term_bits, result_bits) = self.kept_bits;
-        let instruction = (self.block + 1) as f64 * power_of_two(-term_bits) + power_of_two(-result_bits);
-        let roundings = self.k.div_ceil(PROMOTION_K) + 4;
-        self.cut_inputs + self.chain as f64 * instruction + roundings as f64 * power_of_two(-24)
+        let [chain, products, additions] = [self.chain, self.products, self.additions].map(|count| count as f64);
+        let cuts = (products + chain) * power_of_two(-term_bits) + chain * power_of_two(-result_bits);
+        self.cut_inputs + cuts + (additions + 4.0) * power_of_two(-24)
     }
 
     /// What underflow can add to that.

@@ -47,10 +47,10 @@ pub(super) struct Peak {
     is_nan: bool,
 }
 
-fn single(tensor: &Tensor) -> Result<f64> {
+pub(super) fn single(tensor: &Tensor) -> Result<f64> {
     match tensor.to_f64()?[..] {
         [value] => Ok(value),
-        _ => Err(Error::shape(format!("an output scale or an amax is a single value, not {:?}", tensor.shape()))),
+        _ => Err(Error::shape(format!("a scale or an amax is a single value, not {:?}", tensor.shape()))),
     }
 }
 
@@ -70,6 +70,12 @@ impl Fusion {
             output_scale: options.output_scale.map_or(Ok(1.0), single)?,
             amax: options.amax.map(|amax| single(amax).map(|before| (amax.clone(), before))).transpose()?,
         }))
+    }
+
+    /// Of a sum that is added to these values of a matrix, row by row.
+    pub fn adding(values: Vec<f64>, [rows, cols]: [usize; 2]) -> Self {
+        let terms = vec![(1.0, Broadcast { values, extents: [1, rows, cols] })];
+        Self { alpha: 1.0, factors: Vec::new(), terms, activation: None, output_scale: 1.0, amax: None }
     }
 
     pub fn check_shapes(&self, output: [usize; 3]) -> Result<()> {

@@ -32,22 +32,43 @@
 //! - A NaN or an infinity must appear exactly where the reference has one, unless S is large enough to overflow `f32`.
 //!
 //! This is the worst case, and for long 8-bit sums it is wide: see [`GemmCheck::zero_mean`].
+//!
+//! # A convolution's sums
+//!
+//! An element of a weight gradient has K = N P Q terms. A kernel pads them with zeros to whole boxes of pixels, and cuts
+//! them into parts, so an instruction may hold as few as one. A zero is not cut and sets no exponent, and an accumulator
+//! already has only R bits. So an instruction of zeros adds no error, and a chain of L others that hold J terms between
+//! them is off by less than ((J + L) 2^-F + L 2^-R) S. At worst, each term has an instruction to itself:
+//!
+//! | Inputs | L | J | Error of the sum |
+//! |---|---|---|---|
+//! | f32, f16, bf16; and tf32, with its 2^-9 S | K | K | 6 K 2^-25 S |
+//! | 8-bit, promoted | min(K, 4) | min(K, 128) | at most 136 · 2^-13 S |
+//! | 8-bit, fast | K | K | 3 K 2^-13 S |
+//!
+//! Adding partial sums and scaling take at most K + 4 roundings, as adding a zero is exact.
+//!
+//! [`WgradCheck::plan`] narrows this to the parts that were run: L is then at most the instructions of one part, and a
+//! term passes through one addition for each part and each promotion. Long fast sums need that for a useful bound.
 
 mod bound;
 mod check;
 mod fusion;
 mod grouped;
+mod judge;
 mod report;
 mod sample;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod wgrad;
 
 pub use self::check::GemmCheck;
 #[cfg(feature = "testing")]
 pub(crate) use self::fusion::Broadcast;
 pub use self::grouped::GroupedCheck;
 pub use self::report::{Comparison, Report};
+pub use self::wgrad::WgradCheck;
 use crate::{Error, Result, Tensor};
 
 /// The product of A\[M, K\] and B\[K, N\], row by row; of a batch, one product after another.

@@ -7,7 +7,7 @@ const EDGE_LINES: usize = 2;
 /// Keeps the `f64` copy of one operand's lines to 128 MiB.
 const MOST_VALUES: usize = 1 << 24;
 /// An element costs about this many multiply-adds to judge, however short its sum.
-const LEAST_K: usize = 128;
+pub(super) const LEAST_K: usize = 128;
 /// A product of a batch is checked with at least so many multiply-adds, or not at all.
 const LEAST_PLANE_BUDGET: u64 = 1 << 22;
 
@@ -29,6 +29,21 @@ pub(super) fn planes(count: usize, [m, n, k]: [usize; 3], budget: u64) -> Vec<us
     let affordable =
         usize::try_from(budget / each).unwrap_or(usize::MAX).min(MOST_VALUES / ((m + n).min(256) * k).max(1));
     spread(affordable.max(2 * EDGE_LINES).min(count), count)
+}
+
+/// Indices along each of these axes: all of them, or else as many as have a `cost` within the budget, the edges among
+/// them. The longest list is shortened first.
+pub(super) fn thin<const AXES: usize>(
+    sizes: [usize; AXES],
+    cost: impl Fn([f64; AXES]) -> f64,
+    budget: u64,
+) -> [Vec<usize>; AXES] {
+    let mut counts = sizes;
+    while cost(counts.map(|count| count as f64)) > budget as f64 {
+        let Some(most) = counts.iter_mut().max().filter(|most| **most > 2 * EDGE_LINES) else { break };
+        *most -= most.div_ceil(8);
+    }
+    std::array::from_fn(|axis| spread(counts[axis], sizes[axis]))
 }
 
 /// The edges, and one index from each of equal parts of the rest. Its place in its part varies, or every index would

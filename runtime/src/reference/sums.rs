@@ -7,7 +7,7 @@ use super::dot;
 use crate::{DType, rounding};
 
 /// Less work than this is not worth a thread.
-const MULTIPLY_ADDS_A_THREAD: usize = 1 << 21;
+pub(super) const MULTIPLY_ADDS_A_THREAD: usize = 1 << 21;
 /// So many values stay in the cache while every line of the other operand passes them.
 const BLOCK_VALUES: usize = 1 << 14;
 
@@ -36,11 +36,15 @@ impl Lines {
     }
 }
 
+pub(super) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
 /// For each line of `a` and each of `b`, row by row: their sum of products, and that of their magnitudes.
-pub(super) fn cross(a: &Lines, b: &Lines, k: usize) -> Vec<[f64; 2]> {
+pub(super) fn cross(a: &Lines, b: &Lines, k: usize, most_threads: usize) -> Vec<[f64; 2]> {
     if a.count < b.count {
         // Threads share out the operand that has more lines.
-        let sums = cross(b, a, k);
+        let sums = cross(b, a, k, most_threads);
         return (0..sums.len()).map(|at| sums[at % b.count * a.count + at / b.count]).collect();
     }
     let mut sums = vec![[0.0; 2]; a.count * b.count];
@@ -59,10 +63,10 @@ pub(super) fn cross(a: &Lines, b: &Lines, k: usize) -> Vec<[f64; 2]> {
             }
         }
     };
-    match sums.len().saturating_mul(k) / MULTIPLY_ADDS_A_THREAD {
+    match most_threads.min(sums.len().saturating_mul(k) / MULTIPLY_ADDS_A_THREAD) {
         0 | 1 => work(&a.bytes, &mut sums),
-        worthwhile => thread::scope(|scope| {
-            let lines = a.count.div_ceil(thread::available_parallelism().map_or(1, NonZero::get).min(worthwhile));
+        threads => thread::scope(|scope| {
+            let lines = a.count.div_ceil(threads);
             for (bytes, sums) in a.bytes.chunks(lines * line_bytes).zip(sums.chunks_mut(lines * b.count)) {
                 scope.spawn(move || work(bytes, sums));
             }
@@ -84,7 +88,7 @@ mod tests {
         };
         for [m, n] in [[67, 23], [23, 67]] {
             let expected: Vec<_> = (0..m * n).map(|at| [(at / n * (at % n * 2) * K) as f64; 2]).collect();
-            assert!(cross(&lines(m, 1), &lines(n, 2), K) == expected);
+            assert!(cross(&lines(m, 1), &lines(n, 2), K, 2) == expected);
         }
     }
 }

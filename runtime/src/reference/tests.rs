@@ -1,18 +1,18 @@
 use super::{GemmCheck, GroupedCheck, Report, product};
 use crate::{Accumulation, DType, Device, GroupedGemm, Tensor, rounding};
 
-fn tensor(dtype: DType, values: &[f64], shape: [usize; 2]) -> Tensor {
+pub(super) fn tensor(dtype: DType, values: &[f64], shape: impl AsRef<[usize]>) -> Tensor {
     let bytes = |&value| rounding::round(dtype, value).unwrap().to_le_bytes().into_iter().take(dtype.bytes());
     Device::simulator().upload_bytes(dtype, &values.iter().flat_map(bytes).collect::<Vec<_>>(), shape).unwrap()
 }
 
 /// Values spread evenly over -2 to 2.
-fn noise(dtype: DType, shape: [usize; 2], mut state: u64) -> Tensor {
+pub(super) fn noise<const AXES: usize>(dtype: DType, shape: [usize; AXES], mut state: u64) -> Tensor {
     let next = || {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 40) as f64 / f64::from(1 << 22) - 2.0
     };
-    tensor(dtype, &std::iter::repeat_with(next).take(shape[0] * shape[1]).collect::<Vec<_>>(), shape)
+    tensor(dtype, &std::iter::repeat_with(next).take(shape.iter().product()).collect::<Vec<_>>(), shape)
 }
 
 /// Whether `found` passes as the dot product of `a` and `b`.

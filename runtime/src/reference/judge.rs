@@ -1,0 +1,161 @@
+//! Judges a result element by element, given the reference's sums.
+
+use super::bound::{Format, Summation, least_within};
+use super::fusion::{Fusion, Peak, single};
+use super::{Comparison, Report};
+use crate::{DType, Result, Tensor, rounding};
+
+/// With fewer elements, cancellation in one of them can make the RMS relative error anything.
+const LEAST_FOR_RMS: usize = 256;
+
+/// The meaning of an epilogue: the output for a scaled sum, with its plane, row and column.
+type Epilogue<'a> = Box<dyn Fn(f64, [usize; 3]) -> f64 + 'a>;
+
+/// What becomes of the sums, and what is known of their terms.
+pub(super) struct Claim<'a> {
+    pub scale: f64,
+    /// With its slack.
+    pub epilogue: Option<(Epilogue<'a>, f64)>,
+    pub fusion: Option<Fusion>,
+    pub zero_mean: bool,
+    pub exact: bool,
+}
+
+impl Claim<'_> {
+    pub const PLAIN: Self = Self { scale: 1.0, epilogue: None, fusion: None, zero_mean: false, exact: false };
+
+    pub fn read(scales: [Option<&Tensor>; 2], fusion: Option<Fusion>) -> Result<Self> {
+        let scale = scales.into_iter().flatten().map(single).product::<Result<f64>>()?;
+        Ok(Self { scale, fusion, ..Self::PLAIN })
+    }
+}
+
+pub(super) struct Judge<'a> {
+    claim: &'a Claim<'a>,
+    summation: Summation,
+    output: Format,
+    dtype: DType,
+    /// The error of a sum: relative to its terms' magnitudes, and absolute.
+    bound: [f64; 2],
+    tally: Tally,
+    peak: Peak,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(claim: &'a Claim<'a>, summation: Summation, dtype: DType) -> Result<Self> {
+        let bound = if claim.exact { [0.0; 2] } else { [summation.relative(), summation.absolute()] };
+        let (tally, peak) = Default::default();
+        Ok(Self { claim, summation, output: Format::of(dtype)?, dtype, bound, tally, peak })
+    }
+
+    /// Takes in an element, with the sum of its terms and that of their magnitudes.
+    pub fn add(&mut self, at: [usize; 3], found: f64, sums: [f64; 2]) {
+        let verdict = self.element(at, found, sums);
+        self.tally.add(verdict, sums[1] > 0.0);
+    }
+
+    /// The verdict on a result of `total` elements.
+    pub fn report(self, total: usize) -> Result<Report> {
+        let Claim { scale, epilogue, fusion, zero_mean, .. } = self.claim;
+        let Tally { checked, with_terms, failed, worst, error_squares, expected_squares } = self.tally;
+        let amax_passed = fusion.as_ref().map_or(Ok(None), |it| it.judge_amax(self.peak, checked == total))?;
+        let rms_relative_error = if error_squares == 0.0 { 0.0 } else { (error_squares / expected_squares).sqrt() };
+        // A scale can push a result into the output's subnormals, where rounding is no longer relative.
+        let rounding = self.output.unit_roundoff() * (self.output.least_normal / scale.abs()).max(1.0);
+        let rms_limit = (*zero_mean && with_terms >= LEAST_FOR_RMS && fusion.is_none() && !self.dtype.is_fp8())
+            .then(|| self.summation.typical() + rounding + epilogue.as_ref().map_or(0.0, |(_, slack)| *slack));
+        Ok(Report {
+            passed: failed == 0
+                && rms_limit.is_none_or(|limit| rms_relative_error <= limit)
+                && amax_passed != Some(false),
+            checked,
+            total,
+            failed,
+            worst: worst.map(|(_, comparison)| comparison),
+            rms_relative_error,
+            rms_limit,
+            amax_passed,
+        })
+    }
+
+    fn rounded(&self, value: f64) -> f64 {
+        rounding::round(self.dtype, value).map_or(value, |word| rounding::widen(self.dtype, word))
+    }
+
+    /// The comparison, and whether the element is right.
+    fn element(&mut self, at: [usize; 3], found: f64, [sum, magnitude]: [f64; 2]) -> (Comparison, bool) {
+        let (Claim { scale, epilogue, fusion, .. }, [relative, absolute]) = (self.claim, self.bound);
+        let (mut scaled, mut reach) = (sum * scale, (relative * magnitude + absolute) * scale.abs());
+        if let Some(fusion) = fusion {
+            (scaled, reach) = fusion.before_activation(at, scaled, magnitude * scale.abs(), reach);
+            fusion.include(&mut self.peak, scaled, reach);
+        }
+        let finish = |value| {
+            let value = fusion.as_ref().map_or(value, |fusion| fusion.finish(value));
+            epilogue.as_ref().map_or(value, |(meaning, _)| meaning(value, at))
+        };
+        let (expected, ends) = (finish(scaled), [finish(scaled - reach), finish(scaled + reach)]);
+        let may_turn = epilogue.is_some() || fusion.is_some();
+        let slack = epilogue.as_ref().map_or(0.0, |(_, slack)| *slack) + fusion.as_ref().map_or(0.0, Fusion::slack);
+        let slack = if expected.is_finite() { slack } else { 0.0 };
+        let slack = if slack == 0.0 { 0.0 } else { slack * (1.0 + expected.abs()) };
+        let (mut low, mut high) =
+            (ends.into_iter().fold(expected, f64::min), ends.into_iter().fold(expected, f64::max));
+        // An epilogue that turns has values between the ends that are beyond both.
+        if may_turn && found < self.rounded(low - slack) {
+            low = low.min(least_within(finish, scaled, reach));
+        } else if may_turn && found > self.rounded(high + slack) {
+            high = high.max(-least_within(|value| -finish(value), scaled, reach));
+        }
+        let (low, high) = (low - slack, high + slack);
+
+        // Rounding is monotonic, so this also decides when a result may overflow or saturate. The scaled sum is an
+        // `f32` on the way, which matters where that is subnormal.
+        let (least, most) = (self.rounded(low), self.rounded(high));
+        let through_f32 = |value: f64| self.rounded(f64::from(value as f32));
+        let within = found >= least.min(through_f32(low)) && found <= most.max(through_f32(high));
+        // Whether a partial sum overflows, and to which side, depends on the order of the terms.
+        let may_overflow = magnitude * (1.0 + relative) * scale.abs().max(1.0) >= f64::from(f32::MAX);
+        let could_be = |value: f64| self.rounded(value) == found || (value.is_nan() && found.is_nan());
+        let overflowed = || [f64::INFINITY, f64::NEG_INFINITY, f64::NAN].map(finish).into_iter().any(could_be);
+        let right = if expected.is_nan() { found.is_nan() } else { within || (may_overflow && overflowed()) };
+
+        let spread = if expected.is_finite() { (high - expected).max(expected - low) } else { 0.0 };
+        let bound = if expected.is_finite() { spread + self.output.half_step(expected.abs() + spread) } else { 0.0 };
+        let error = match (found - expected).abs() {
+            error if right && (error.is_nan() || error > 2.0 * bound) => 0.0,
+            error if error.is_nan() => f64::INFINITY,
+            error => error,
+        };
+        (Comparison { batch: at[0], row: at[1], col: at[2], found, expected, error, bound }, right)
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    checked: usize,
+    /// Those with a term that is not zero. A tap that meets only padding has none.
+    with_terms: usize,
+    failed: usize,
+    /// Ranked by being wrong, then by the share of its bound that it takes.
+    worst: Option<((bool, f64), Comparison)>,
+    error_squares: f64,
+    expected_squares: f64,
+}
+
+impl Tally {
+    fn add(&mut self, (comparison, right): (Comparison, bool), has_terms: bool) {
+        let Comparison { error, bound, expected, .. } = comparison;
+        self.checked += 1;
+        self.with_terms += usize::from(has_terms);
+        self.failed += usize::from(!right);
+        let rank = (!right, if error == 0.0 { 0.0 } else { error / bound });
+        if self.worst.is_none_or(|(worst, _)| rank > worst) {
+            self.worst = Some((rank, comparison));
+        }
+        if expected.is_finite() && error.is_finite() {
+            self.error_squares += error * error;
+            self.expected_squares += expected * expected;
+        }
+    }
+}
