@@ -16,3 +16,4 @@ pub mod diagnostics;
 pub mod families;
 pub mod grouped;
 pub mod kernels;
+pub mod wgrad;

@@ -10,7 +10,7 @@ use super::guarded::{Placement, Spacing, Stacking};
 use super::values::Pattern;
 use crate::{DType, GemmVariant, Order};
 
-const OUTPUTS: &[DType] = &[DType::F32, DType::BF16, DType::F16];
+pub(super) const OUTPUTS: &[DType] = &[DType::F32, DType::BF16, DType::F16];
 const NARROW_OUTPUTS: &[DType] = &[DType::E4M3, DType::E5M2];
 const PRIMES: &[usize] = &[2, 3, 7, 13, 31, 67, 127, 131, 257];
 
@@ -48,6 +48,10 @@ pub(super) fn cluster_shape(GemmVariant { tile, .. }: &GemmVariant) -> [usize; 2
     [tile.rows * tile.cluster[0], tile.cols * tile.cluster[1]].map(|size| size as usize)
 }
 
+pub(super) fn is_power_of_two(scale: &f32) -> bool {
+    scale.to_bits().trailing_zeros() >= f32::MANTISSA_DIGITS - 1
+}
+
 /// A size of up to about `steps` times `step`.
 pub(super) fn size(step: usize, steps: usize) -> impl Strategy<Value = usize> {
     prop_oneof![
@@ -60,20 +64,23 @@ pub(super) fn size(step: usize, steps: usize) -> impl Strategy<Value = usize> {
     ]
 }
 
-pub(super) fn placement(order: Order, is_input: bool) -> impl Strategy<Value = Placement> {
-    let other = if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor };
-    let spacing = prop_oneof![
+pub(super) fn spacing(is_input: bool) -> impl Strategy<Value = Spacing> {
+    prop_oneof![
         8 => (0..3usize).prop_map(|extra_chunks| Spacing::Aligned { extra_chunks }),
         4 => Just(Spacing::Dense),
         2 => (0..9usize, 1..4usize, 0..6usize).prop_map(|(offset, step, gap)| Spacing::Scattered { offset, step, gap }),
         1 => Just(if is_input { Spacing::Broadcast } else { Spacing::Dense }),
-    ];
+    ]
+}
+
+pub(super) fn placement(order: Order, is_input: bool) -> impl Strategy<Value = Placement> {
+    let other = if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor };
     let stacking = prop_oneof![
         4 => select(&[0, 16, 3]).prop_map(|gap| Stacking::Apart { gap }),
         1 => Just(Stacking::Interleaved),
         2 => select(if is_input { &[Stacking::Repeated, Stacking::Shared][..] } else { &[Stacking::Apart { gap: 0 }] }),
     ];
-    (prop_oneof![4 => Just(order), 1 => Just(other)], spacing, stacking)
+    (prop_oneof![4 => Just(order), 1 => Just(other)], spacing(is_input), stacking)
         .prop_map(|(order, spacing, stacking)| Placement { order, spacing, stacking })
 }
 
@@ -182,7 +189,6 @@ impl Case {
 
     /// Whether no sum is rounded before the epilogue.
     pub fn is_exact(&self) -> bool {
-        let is_power_of_two = |scale: &f32| scale.to_bits().trailing_zeros() >= f32::MANTISSA_DIGITS - 1;
         self.pattern == Pattern::Integers && self.scales.iter().flatten().all(is_power_of_two)
     }
 

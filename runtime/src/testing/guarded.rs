@@ -1,10 +1,10 @@
-//! Matrices with NaN all around them, and between their elements.
+//! Tensors with NaN all around them, and between their elements.
 
 use super::Failure;
-use crate::{DType, Device, Order, Tensor, rounding};
+use crate::{DType, Device, Element, Order, Tensor, rounding};
 
 /// Repeated, it is a NaN in every float type, and not the one that arithmetic makes.
-const POISON: u8 = 0xFF;
+pub(super) const POISON: u8 = 0xFF;
 /// More than a row of any tile.
 const GUARD_BYTES: usize = 2048;
 const CHUNK_BYTES: usize = 16;
@@ -22,6 +22,19 @@ pub(super) enum Spacing {
     Scattered { offset: usize, step: usize, gap: usize },
     /// All are the same memory.
     Broadcast,
+}
+
+impl Spacing {
+    /// The distances between lines of `len` elements and within one, and the elements before the first.
+    pub fn lines(self, dtype: DType, len: usize) -> (usize, usize, usize) {
+        let chunk = CHUNK_BYTES / dtype.bytes();
+        match self {
+            Self::Aligned { extra_chunks } => (len.next_multiple_of(chunk) + extra_chunks * chunk, 1, 0),
+            Self::Dense => (len, 1, 0),
+            Self::Scattered { offset, step, gap } => (len * step + gap, step, offset),
+            Self::Broadcast => (0, 1, 0),
+        }
+    }
 }
 
 /// How the matrices of a batch lie.
@@ -49,13 +62,8 @@ impl Placement {
 
     /// The strides of a batch, and the elements before its first.
     fn layout(self, dtype: DType, [planes, rows, cols]: [usize; 3]) -> ([usize; 3], usize) {
-        let (len, chunk) = (if self.order == Order::RowMajor { cols } else { rows }, CHUNK_BYTES / dtype.bytes());
-        let (pitch, step, offset) = match self.spacing {
-            Spacing::Aligned { extra_chunks } => (len.next_multiple_of(chunk) + extra_chunks * chunk, 1, 0),
-            Spacing::Dense => (len, 1, 0),
-            Spacing::Scattered { offset, step, gap } => (len * step + gap, step, offset),
-            Spacing::Broadcast => (0, 1, 0),
-        };
+        let len = if self.order == Order::RowMajor { cols } else { rows };
+        let (pitch, step, offset) = self.spacing.lines(dtype, len);
         let lines = if self.order == Order::RowMajor { rows } else { cols };
         let (plane, pitch) = match self.stacking {
             Stacking::Apart { gap } => ((lines * pitch).max(len) + gap, pitch),
@@ -113,26 +121,50 @@ impl Maker<'_> {
     ) -> Result<Guarded, Failure> {
         let planes = self.planes(placement);
         let (shape, skipped) = ([planes.unwrap_or(1), shape[0], shape[1]], usize::from(planes.is_none()));
-        let (size, (strides, offset)) = (dtype.bytes(), placement.layout(dtype, shape));
+        let (strides, offset) = placement.layout(dtype, shape);
+        self.make_strided((name, role), dtype, (&shape[skipped..], &strides[skipped..], offset), words)
+    }
+
+    /// The same for any shape and strides, with `offset` elements before the first.
+    pub fn make_strided(
+        &self,
+        (name, role): (&str, Role),
+        dtype: DType,
+        (shape, strides, offset): (&[usize], &[usize], usize),
+        words: impl IntoIterator<Item = u64>,
+    ) -> Result<Guarded, Failure> {
+        let size = dtype.bytes();
         let guard = if self.guards { GUARD_BYTES / size } else { 0 };
-        let span = if shape.contains(&0) {
-            0
-        } else {
-            (0..3).map(|axis| (shape[axis] - 1) * strides[axis]).sum::<usize>() + 1
-        };
+        let reach = |(size, stride): (&usize, &usize)| (size - 1) * stride;
+        let span = if shape.contains(&0) { 0 } else { shape.iter().zip(strides).map(reach).sum::<usize>() + 1 };
         let mut before = vec![POISON; (2 * guard + offset + span) * size];
         for (place, word) in places(shape, strides, guard + offset).zip(words).filter(|&(_, word)| word != BLANK) {
             before[place * size..][..size].copy_from_slice(&word.to_le_bytes()[..size]);
         }
         let allocation = self.device.upload_bytes(dtype, &before, [before.len() / size])?;
-        let matrix = allocation.as_strided(&shape[skipped..], &strides[skipped..], guard + offset)?;
+        let matrix = allocation.as_strided(shape, strides, guard + offset)?;
         Ok(Guarded { matrix, name: name.to_owned(), role, rows: None, allocation, before })
+    }
+
+    /// One `f32` that is only read.
+    pub fn scale(&self, value: f32) -> Result<Guarded, Failure> {
+        self.make(("a scale", Role::Read), (DType::F32, [1, 1], Placement::DENSE), [value.to_word()])
     }
 }
 
-fn places([planes, rows, cols]: [usize; 3], strides: [usize; 3], first: usize) -> impl Iterator<Item = usize> {
-    let starts = (0..planes * rows).map(move |line| first + line / rows * strides[0] + line % rows * strides[1]);
-    starts.flat_map(move |start| (0..cols).map(move |col| start + col * strides[2]))
+/// The indices, last axis first, of the element that is at `index` in row-major order.
+fn indices(shape: &[usize], index: usize) -> impl Iterator<Item = usize> {
+    shape.iter().rev().scan(index, |rest, size| Some(std::mem::replace(rest, *rest / size) % size))
+}
+
+fn places(shape: &[usize], strides: &[usize], first: usize) -> impl Iterator<Item = usize> {
+    let last = shape.len() - 1;
+    let start = move |line| {
+        let steps = indices(&shape[..last], line).zip(strides[..last].iter().rev());
+        steps.fold(first, |place, (index, stride)| place + index * stride)
+    };
+    let starts = (0..shape[..last].iter().product()).map(start);
+    starts.flat_map(move |start| (0..shape[last]).map(move |index| start + index * strides[last]))
 }
 
 impl Guarded {
@@ -141,16 +173,20 @@ impl Guarded {
         let Self { matrix, name, role, rows, allocation, before } = self;
         let (size, mut after) = (matrix.dtype().bytes(), allocation.to_bytes()?);
         let first = (matrix.address() - allocation.address()) as usize / size;
-        let (shape, strides) = (matrix.extents(), matrix.axis_strides());
+        let (shape, strides) = (matrix.shape(), matrix.strides());
         if *role != Role::Read {
             let is_covered = |&(index, _): &(usize, usize)| {
-                rows.as_ref().is_none_or(|rows| index / shape[2] % shape[1] < rows[index / shape[2] / shape[1]])
+                rows.as_ref().is_none_or(|rows| {
+                    let [_, height, width] = matrix.extents();
+                    index / width % height < rows[index / width / height]
+                })
             };
             for (index, place) in places(shape, strides, first).enumerate().filter(is_covered) {
                 let (now, then) = (&mut after[place * size..][..size], &before[place * size..][..size]);
                 if *role == Role::Written && now == then {
-                    let at = [index / shape[2] / shape[1], index / shape[2] % shape[1], index % shape[2]];
-                    return Err(format!("{name}{:?} was never written", &at[3 - matrix.shape().len()..]).into());
+                    let mut at: Vec<_> = indices(shape, index).collect();
+                    at.reverse();
+                    return Err(format!("{name}{at:?} was never written").into());
                 }
                 now.copy_from_slice(then);
             }

@@ -1,5 +1,5 @@
-//! Property tests for a `gemm!` or a `grouped_gemm!`, against its `reference:` clause. It needs the cargo feature
-//! `testing`.
+//! Property tests for a `gemm!` or a `grouped_gemm!`, against its `reference:` clause; [`WgradTest`] has those for a
+//! `conv_wgrad!`. It needs the cargo feature `testing`.
 //!
 //! In a crate that declares `BiasGelu`, the whole test is `FamilyTest::of::<BiasGelu>().run()`.
 //!
@@ -34,27 +34,26 @@ mod case;
 mod fused;
 mod groups;
 mod guarded;
+mod search;
 mod trial;
 mod values;
-
-use std::fmt::Display;
-use std::str::FromStr;
+mod wgrad;
 
 use proptest::strategy::Strategy;
-use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::epilogue::Reference;
 
 use self::case::Case;
+use self::search::describe;
+pub use self::wgrad::WgradTest;
 use crate::gemm::Family;
-use crate::{Device, Error, GemmVariant, GroupAxis, SimulatorOptions};
+use crate::{Device, Error, GemmVariant, GroupAxis};
 
 const SM_COUNTS: [u32; 3] = [2, 4, 3];
 const SIMULATED_CASES: u32 = 4;
 const GPU_CASES: u32 = 48;
 const LEAST_TILES: u32 = 3;
 const LEAST_LAPS: u32 = 2;
-const SHRINK_MILLISECONDS: u32 = 20_000;
 
 /// Why a case failed.
 type Failure = Box<dyn std::error::Error>;
@@ -144,11 +143,8 @@ impl FamilyTest {
     }
 
     fn test(&self, variant: &'static GemmVariant) -> Result<(), Failure> {
-        // Each variant has cases of its own, which stay the same when others are added.
-        let seed = variant.name.bytes().fold(setting("TILEWRIGHT_TEST_SEED")?.unwrap_or(0), |hash: u64, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
-        });
-        let (mut devices, asked_cases) = (devices(variant)?, setting("TILEWRIGHT_TEST_CASES")?);
+        let (seed, asked_cases) = (search::seed(variant.name)?, search::asked_cases()?);
+        let mut devices = search::devices(&SM_COUNTS, variant.tile.cluster_blocks())?;
         let (effort, usual_cases) = if !devices[0].description().is_simulated {
             (Effort::Gpu, GPU_CASES)
         } else if self.quick && asked_cases.is_none() {
@@ -175,50 +171,14 @@ impl FamilyTest {
             self.trial(device, variant, &case).map_err(|failure| describe(&failure, device, &case))?;
         }
 
-        let config = Config {
-            cases: asked_cases.or(self.cases).unwrap_or(usual_cases),
-            rng_seed: RngSeed::Fixed(seed),
-            failure_persistence: None,
-            max_shrink_iters: u32::MAX - 1,
-            max_shrink_time: SHRINK_MILLISECONDS,
-            ..Config::default()
-        };
         let dense = Case::any(variant, self.family.is_plain, self.finite);
         let cases = match variant.groups {
             Some(_) => Case::any_grouped(dense, variant, effort).boxed(),
             None => dense.boxed(),
         };
-        let outcome = TestRunner::new(config).run(&(0..devices.len(), cases), |(device, case)| {
-            self.trial(&devices[device], variant, &case).map_err(|failure| TestCaseError::fail(failure.to_string()))
-        });
-        match outcome {
-            Ok(()) => Ok(()),
-            Err(TestError::Fail(failure, (index, case))) => Err(describe(&failure, &devices[index], &case)),
-            Err(other) => Err(other.to_string().into()),
-        }
+        let count = asked_cases.or(self.cases).unwrap_or(usual_cases);
+        search::run(&devices, cases, count, seed, |device, case| self.trial(device, variant, case))
     }
-}
-
-fn describe(failure: &dyn Display, device: &Device, case: &Case) -> Failure {
-    let description = device.description();
-    format!("{failure}\non {} with {} SMs, for {case:?}", description.name, description.sm_count).into()
-}
-
-fn setting<T: FromStr>(name: &str) -> Result<Option<T>, Failure> {
-    let parse = |text: String| text.parse().map_err(|_| format!("{name} is `{text}`, and must be a whole number"));
-    Ok(std::env::var(name).ok().map(parse).transpose()?)
-}
-
-/// The GPU, or simulators so small that small products keep them busy, each with its own order of warps.
-fn devices(variant: &GemmVariant) -> Result<Vec<Device>, Failure> {
-    let best = Device::best()?;
-    if !best.description().is_simulated {
-        return Ok(vec![best]);
-    }
-    let options = |(seed, sm_count): (u64, u32)| {
-        SimulatorOptions::default().sm_count(sm_count.max(variant.tile.cluster_blocks())).seed(seed)
-    };
-    Ok((0..).zip(SM_COUNTS).map(options).map(Device::simulator_with).collect())
 }
 
 fn steady_state(device: &Device, variant: &GemmVariant, seed: u64) -> Result<Case, Failure> {

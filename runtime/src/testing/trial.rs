@@ -10,10 +10,10 @@ use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest};
 use crate::kernel::{MOST_ARGUMENTS, Value};
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
-use crate::{DType, Device, Element, Gemm, GemmVariant, Tensor, rounding};
+use crate::{DType, Device, Gemm, GemmVariant, Tensor, rounding};
 
 /// Covers a drawn case whole. Of the steady state on a GPU, it samples every tile.
-const CHECKED_MULTIPLY_ADDS: u64 = 1 << 28;
+pub(super) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 28;
 const SAMPLED_MULTIPLY_ADDS: u64 = 1 << 25;
 /// With less, a check would leave out whole groups.
 const SAMPLED_OF_A_GROUP: u64 = 1 << 22;
@@ -136,10 +136,7 @@ impl<'a> Trial<'a> {
         let mut d = maker.make(("D", role), (case.output, [m, n], case.placements[2]), words)?;
         d.rows = case.groups.as_ref().filter(|groups| groups.pass == Pass::Masked).and_then(Groups::output_rows);
         let fused = case.options.as_ref().map(|options| options.make(&maker, case, values)).transpose()?;
-        let scale = |scale: &f32| {
-            maker.make(("a scale", Role::Read), (DType::F32, [1, 1], Placement::DENSE), [scale.to_word()])
-        };
-        let scales = case.scales.iter().flatten().map(scale).collect::<Result<_, _>>()?;
+        let scales = case.scales.iter().flatten().map(|&scale| maker.scale(scale)).collect::<Result<_, _>>()?;
         let supply = |(number, &kind)| Supplied::new(&maker, (&format!("argument {number}"), kind), case, values);
         let supplied = (1..).zip(test.family.kinds).map(supply).collect::<Result<_, _>>()?;
         Ok(Self { test, variant, case, maker, matrices: [a, b, d], scales, fused, supplied })

@@ -15,3 +15,4 @@ mod same_bits;
 mod spreading;
 mod transposing;
 mod variants;
+mod wgrad;

@@ -1,0 +1,11 @@
+use tilewright_dsl::conv_wgrad;
+
+conv_wgrad! {
+    pub Family {
+        inputs: [(bf16, bf16)],
+        layouts: [Nhwc],
+        tiles: [{ shape: [576, 64], cluster: [2, 1] }],
+    }
+}
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! A convolution's weight gradient.
+
+mod variants;
