@@ -1,12 +1,12 @@
-//! What every product can do to its sums: scale them, and apply a function.
+//! What every product can do to its sums: scale them, add them to a tensor, and apply a function.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use tilewright::{Activation, DType, Device, Tensor};
+use tilewright::{Activation, DType, Device, Tensor, bf16, e4m3, e5m2, f16};
 
-use crate::tensor_file::Matrix;
+use crate::tensor_file::TensorFile;
 
 #[derive(clap::Args)]
 pub struct ScaleFlags {
@@ -61,5 +61,22 @@ pub fn finite(text: &str) -> Result<f32, &'static str> {
 }
 
 pub fn read_f32(path: &Path, device: &Device) -> Result<Tensor<f32>> {
-    Ok(Matrix::open_any(path)?.upload(device, DType::F32)?.typed()?)
+    Ok(TensorFile::open_up_to_batch(path)?.upload(device, DType::F32)?.typed()?)
+}
+
+/// A row-major tensor to add to: the file's, or zeros.
+pub fn start(flag: &str, path: Option<&Path>, dtype: DType, shape: &[usize], device: &Device) -> Result<Tensor> {
+    let Some(path) = path else {
+        return Ok(match dtype {
+            DType::F16 => device.zeros::<f16>(shape)?.erase(),
+            DType::BF16 => device.zeros::<bf16>(shape)?.erase(),
+            DType::E4M3 => device.zeros::<e4m3>(shape)?.erase(),
+            DType::E5M2 => device.zeros::<e5m2>(shape)?.erase(),
+            _ => device.zeros::<f32>(shape)?.erase(),
+        });
+    };
+    let file = TensorFile::open(path)?;
+    ensure!(file.axes() == shape, "{flag} has shape {:?}, but the gradient that it adds to is {shape:?}", file.axes());
+    let held = file.upload(device, dtype)?;
+    Ok(if held.is_row_major() { held } else { device.upload_bytes(dtype, &held.to_bytes()?, shape)? })
 }

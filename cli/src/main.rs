@@ -1,16 +1,18 @@
 //! The `tilewright` command: files and flags in, tables out.
 //!
-//! It multiplies matrices from `.npy` and `.safetensors` files, lists and prints the stock kernels, times them beside
-//! cuBLASLt, simulates PTX from any compiler, and says what a machine will run. Every number in its output comes from
-//! the `tilewright` and `tilewright-sim` crates.
+//! It computes products and gradients from `.npy` and `.safetensors` files, lists and prints the stock kernels, times
+//! them beside their peers, simulates PTX from any compiler, and says what a machine will run. Every number in its
+//! output comes from the `tilewright` and `tilewright-sim` crates.
 
 mod command;
 mod console;
+mod convolution;
 mod epilogue;
 mod groups;
 mod outcome;
 mod precision;
 mod product;
+mod ranking;
 mod shape;
 mod tensor_file;
 
@@ -19,7 +21,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
-use crate::command::{bench, doctor, explain, gemm, grouped, ptx, sim, tune, variants};
+use crate::command::{bench, doctor, explain, gemm, grouped, ptx, sim, tune, variants, wgrad};
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
 #[derive(Parser)]
@@ -63,7 +65,9 @@ enum Command {
     Gemm(gemm::Arguments),
     /// Compute a product for each group of rows, as a mixture of experts does
     Grouped(grouped::Arguments),
-    /// List the GEMM variants with their resources
+    /// Compute the gradient of a convolution's weights, DW[K,R,S,C/groups]
+    Wgrad(wgrad::Arguments),
+    /// List the variants with their resources
     Variants(variants::Arguments),
     /// Print the PTX of a kernel
     Ptx(ptx::Arguments),
@@ -90,6 +94,7 @@ fn main() -> ExitCode {
         Command::Doctor => doctor::run(&global),
         Command::Gemm(arguments) => gemm::run(&arguments, &global),
         Command::Grouped(arguments) => grouped::run(&arguments, &global),
+        Command::Wgrad(arguments) => wgrad::run(&arguments, &global),
         Command::Variants(arguments) => variants::run(&arguments, &global),
         Command::Ptx(arguments) => ptx::run(&arguments, &global),
         Command::Explain(arguments) => explain::run(&arguments, &global),

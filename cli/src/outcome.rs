@@ -3,16 +3,35 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use tilewright::reference::Report;
-use tilewright::{GemmPlan, Tensor};
+use tilewright::{GemmPlan, Tensor, WgradPlan};
 
 use crate::precision::Precision;
 use crate::tensor_file::Destination;
 use crate::{Global, Verdict, console};
 
+/// What is told of any operation's plan.
+pub struct Planned {
+    variant: &'static str,
+    workspace_bytes: usize,
+    notes: Vec<String>,
+}
+
+impl From<GemmPlan> for Planned {
+    fn from(plan: GemmPlan) -> Self {
+        Self { variant: plan.variant().name, workspace_bytes: plan.workspace_bytes(), notes: plan.notes() }
+    }
+}
+
+impl From<WgradPlan> for Planned {
+    fn from(plan: WgradPlan) -> Self {
+        Self { variant: plan.variant().name, workspace_bytes: plan.workspace_bytes(), notes: plan.notes() }
+    }
+}
+
 pub struct Outcome<'a> {
     pub equation: String,
     pub precision: Precision,
-    pub plan: &'a GemmPlan,
+    pub plan: Planned,
     /// With its name.
     pub result: (&'a str, &'a Tensor),
     pub destination: Option<&'a Destination>,
@@ -40,9 +59,9 @@ impl Outcome<'_> {
         object["dtype_b"] = json!(b_type);
         object["out_dtype"] = json!(d_type);
         object["fast"] = json!(self.precision.is_fast());
-        object["variant"] = json!(self.plan.variant().name);
-        object["workspace_bytes"] = json!(self.plan.workspace_bytes());
-        object["notes"] = json!(self.plan.notes());
+        object["variant"] = json!(self.plan.variant);
+        object["workspace_bytes"] = json!(self.plan.workspace_bytes);
+        object["notes"] = json!(self.plan.notes);
         object["check"] = json!(self.report.as_ref().map(report_json));
         object["output"] = json!(self.destination.map(Destination::to_string));
         object
@@ -53,8 +72,8 @@ impl Outcome<'_> {
         let mut say = |label: &str, value: String| rows.push([label.to_owned(), value]);
         say("product", self.equation.clone());
         say("device", result.device().description().name.clone());
-        say("variant", self.plan.variant().name.to_owned());
-        self.plan.notes().into_iter().for_each(|note| say("note", note));
+        say("variant", self.plan.variant.to_owned());
+        self.plan.notes.iter().for_each(|note| say("note", note.clone()));
         match self.destination {
             Some(destination) => say("wrote", destination.to_string()),
             None => {
@@ -69,11 +88,13 @@ impl Outcome<'_> {
     }
 }
 
-/// The first rows and columns of a matrix, or of the first in a batch, as lines of text.
+/// The first rows and columns of a matrix, or of the first in a batch, as lines of text. A filter is one row.
 fn corner(matrix: &Tensor) -> Result<Vec<String>> {
     let matrix = match *matrix.shape() {
         [0, _, _] => return Ok(Vec::new()),
         [_, m, n] => &matrix.narrow(0, ..1)?.reshape([m, n])?,
+        [0, _, _, _] => return Ok(Vec::new()),
+        [filters, _, _, _] => &matrix.reshape([filters, matrix.len() / filters])?,
         _ => matrix,
     };
     let (m, n) = (matrix.shape()[0], matrix.shape()[1]);

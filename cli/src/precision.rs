@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use tilewright::{Accumulation, DType, Device, Tensor};
 
 use crate::console;
-use crate::tensor_file::{Encoding, Matrix};
+use crate::tensor_file::{Encoding, TensorFile};
 
 #[derive(clap::Args)]
 pub struct PrecisionFlags {
@@ -75,7 +75,7 @@ pub struct Precision {
 
 impl PrecisionFlags {
     /// For the operands of these names. What the flags leave open, their files decide.
-    pub fn resolve(&self, names: [&str; 2], files: Option<&[Matrix; 2]>) -> Result<Precision> {
+    pub fn resolve(&self, names: [&str; 2], files: Option<&[TensorFile; 2]>) -> Result<Precision> {
         let asked = [self.dtype, self.dtype_b.or(self.dtype)];
         let encodings = [0, 1].map(|operand| files.map(|files| files[operand].encoding));
         let inputs = [0, 1].map(|operand| match (asked[operand], encodings[operand]) {
@@ -154,7 +154,7 @@ impl Precision {
     pub fn load(
         self,
         device: &Device,
-        files: Option<&[Matrix; 2]>,
+        files: Option<&[TensorFile; 2]>,
         shapes: [&[usize]; 2],
         seed: u64,
     ) -> Result<[Tensor; 2]> {

@@ -2,30 +2,35 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result};
-use tilewright::{Activation, DType, Device, DeviceDescription, Explanation, Gemm, GroupedGemm, Tensor, Tuning};
+use anyhow::{Context, Result, bail};
+use tilewright::{Activation, ConvWgrad, DType, Device, DeviceDescription, Gemm, GroupedGemm, Tensor};
 
 use crate::Global;
+use crate::convolution::{self, ConvolutionFlags, Layer};
 use crate::groups::{GroupFlags, Groups};
 use crate::precision::{Precision, PrecisionFlags};
-use crate::shape::{self, OpenShape};
+use crate::ranking::{Ranking, Timed};
+use crate::shape::{self, AnyShape, OpenShape};
 
 #[derive(clap::Args)]
+#[command(mut_arg("filter", |filter| filter.conflicts_with_all(["GroupFlags", "fused"])))]
 pub struct ProductFlags {
-    /// The size of D[M,N] = A[M,K] B[K,N]; with --pass, NxK or TxNxK
-    #[arg(long, value_name = "MxNxK", value_parser = shape::parse_open)]
-    shape: OpenShape,
+    /// The size of D[M,N] = A[M,K] B[K,N]; with --pass, NxK or TxNxK; with --filter, NxHxWxCxK
+    #[arg(long, value_name = "MxNxK", value_parser = shape::parse_any)]
+    shape: AnyShape,
     /// The number of such products
-    #[arg(long, value_name = "COUNT", conflicts_with = "GroupFlags")]
+    #[arg(long, value_name = "COUNT", conflicts_with_all = ["GroupFlags", "filter"])]
     batch: Option<usize>,
     /// A is held as [K,M]
-    #[arg(long, conflicts_with = "GroupFlags")]
+    #[arg(long, conflicts_with_all = ["GroupFlags", "filter"])]
     transpose_a: bool,
     /// B is held as [N,K], as the weight of a linear layer is
-    #[arg(long, conflicts_with = "GroupFlags")]
+    #[arg(long, conflicts_with_all = ["GroupFlags", "filter"])]
     transpose_b: bool,
     #[command(flatten)]
     groups: GroupFlags,
+    #[command(flatten)]
+    convolution: ConvolutionFlags,
     #[command(flatten)]
     precision: PrecisionFlags,
     /// The product has a bias, an activation or any other option
@@ -40,6 +45,7 @@ enum Form {
     /// M, N and K.
     Dense([usize; 3]),
     Grouped(Groups),
+    Wgrad(Layer),
 }
 
 pub struct Product<'a> {
@@ -51,10 +57,11 @@ pub struct Product<'a> {
 
 impl<'a> Product<'a> {
     pub fn new(flags: &'a ProductFlags, global: &Global) -> Result<Self> {
-        let OpenShape { rows, n, k } = flags.shape;
-        let (form, [first, second, _]) = match flags.groups.pass {
-            Some(pass) => (Form::Grouped(flags.groups.with_shape(flags.shape)?), pass.tensors()),
-            None => {
+        let (form, [first, second, _]) = match (flags.shape, flags.groups.pass) {
+            (AnyShape::Convolution(shape), _) => (Form::Wgrad(flags.convolution.with_shape(shape)?), convolution::NAMES),
+            _ if flags.convolution.filter.is_some() => bail!(shape::CONVOLUTION),
+            (AnyShape::Product(shape), Some(pass)) => (Form::Grouped(flags.groups.with_shape(shape)?), pass.tensors()),
+            (AnyShape::Product(OpenShape { rows, n, k }), None) => {
                 let m = rows.context("a shape is MxNxK, as in 512x512x512; NxK needs --pass and --sizes")?;
                 (Form::Dense([m, n, k]), ["A", "B", "D"])
             }
@@ -62,14 +69,19 @@ impl<'a> Product<'a> {
         Ok(Self { flags, form, precision: flags.precision.resolve([first, second], None)?, portable: global.portable })
     }
 
-    pub fn explain(&self, device: &DeviceDescription) -> Result<Explanation> {
-        self.build(None, |gemm, d| gemm.explain_for(d, device), |gemm, d| gemm.explain_for(d, device))
+    pub fn explain(&self, device: &DeviceDescription) -> Result<Ranking> {
+        self.build(
+            None,
+            |gemm, d| gemm.explain_for(d, device).map(Ranking::from),
+            |gemm, d| gemm.explain_for(d, device).map(Ranking::from),
+            |wgrad, dw| wgrad.explain_for(dw, device).map(Ranking::from),
+        )
     }
 
-    pub fn tune(&self, device: &Device) -> Result<Tuning> {
+    pub fn tune(&self, device: &Device) -> Result<Timed> {
         // The simulator is refused whatever the size, so it should not run out of memory first.
         let device = Some(device).filter(|device| !device.description().is_simulated);
-        self.build(device, |gemm, d| gemm.tune(d), |gemm, d| gemm.tune(d))
+        self.build(device, |gemm, d| gemm.tune(d).map(Timed::from), |gemm, d| gemm.tune(d).map(Timed::from), |wgrad, dw| wgrad.tune(dw).map(Timed::from))
     }
 
     /// Hands the operation and its output to whichever function takes its form. With no device, they have no memory.
@@ -78,6 +90,7 @@ impl<'a> Product<'a> {
         device: Option<&Device>,
         dense: impl FnOnce(Gemm<'_>, &Tensor) -> tilewright::Result<R>,
         grouped: impl FnOnce(GroupedGemm<'_>, &Tensor) -> tilewright::Result<R>,
+        conv: impl FnOnce(ConvWgrad<'_>, &Tensor) -> tilewright::Result<R>,
     ) -> Result<R> {
         let (Self { flags, precision, portable, .. }, [a_type, b_type, d_type]) = (self, self.precision.dtypes());
         let make = |dtype, shape: &[usize]| match device {
@@ -106,6 +119,12 @@ impl<'a> Product<'a> {
                 let gemm = flags.variant.as_deref().map_or(gemm, |variant| gemm.variant(variant));
                 Ok(grouped(gemm, &make(d_type, &d)?)?)
             }
+            Form::Wgrad(Layer { convolution, shapes: [x, dy, dw] }) => {
+                let (x, dy) = (make(a_type, &x)?, make(b_type, &dy)?);
+                let wgrad = ConvWgrad::new(&x, &dy, convolution).accumulation(precision.accumulation).portable(*portable);
+                let wgrad = flags.variant.as_deref().map_or(wgrad, |variant| wgrad.variant(variant));
+                Ok(conv(wgrad, &make(d_type, &dw)?)?)
+            }
         }
     }
 }
@@ -119,6 +138,7 @@ impl fmt::Display for Product<'_> {
                 let [a, b, d] = groups.shapes();
                 write!(f, "{}, {groups}", precision.equation(groups.pass.tensors(), [&a, &b, &d]))?;
             }
+            Form::Wgrad(layer) => f.write_str(&layer.equation(*precision))?,
         }
         flags.batch.iter().try_for_each(|count| write!(f, ", {count} times"))?;
         write!(

@@ -2,7 +2,7 @@
 
 pub const TIMES: [char; 3] = ['x', 'X', '×'];
 
-fn sizes(text: &str) -> Option<Vec<usize>> {
+pub fn sizes(text: &str) -> Option<Vec<usize>> {
     text.split(|sign| sign == ',' || TIMES.contains(&sign)).map(|size| size.trim().parse().ok()).collect()
 }
 
@@ -26,4 +26,23 @@ pub fn parse_open(text: &str) -> Result<OpenShape, &'static str> {
         Some(&[rows, n, k]) => Ok(OpenShape { rows: Some(rows), n, k }),
         _ => Err("a shape is ROWSxNxK, as in 512x512x512; beside --sizes, NxK will do"),
     }
+}
+
+/// Reads `NxHxWxCxK`.
+pub fn parse_convolution(text: &str) -> Result<[usize; 5], &'static str> {
+    sizes(text).and_then(|sizes| sizes.try_into().ok()).ok_or(CONVOLUTION)
+}
+
+pub const CONVOLUTION: &str = "a convolution's shape is NxHxWxCxK in every layout, as in 64x56x56x64x128";
+
+/// The shape of any operation.
+#[derive(Clone, Copy)]
+pub enum AnyShape {
+    Product(OpenShape),
+    Convolution([usize; 5]),
+}
+
+pub fn parse_any(text: &str) -> Result<AnyShape, String> {
+    let product = |_| parse_open(text).map(AnyShape::Product).map_err(|product| format!("{product}; {CONVOLUTION}"));
+    parse_convolution(text).map(AnyShape::Convolution).or_else(product)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 use tilewright::bench::Peer;
-use tilewright::{Accumulation, Arch, DType, Device, DeviceDescription, Gemm};
+use tilewright::{Accumulation, Arch, ConvWgrad, Convolution, DType, Device, DeviceDescription, Gemm};
 
 use crate::{Global, Verdict, console};
 
@@ -21,7 +21,8 @@ pub fn run(global: &Global) -> Result<Verdict> {
     let tools = ["rustc", "ptxas", "compute-sanitizer"].map(|tool| (tool, find_tool(tool)));
     let kernels = tilewright::kernels();
     let runnable = |device: &Device| kernels.iter().filter(|kernel| device.description().runs(kernel.arch)).count();
-    let paths = chosen.as_ref().map_or(Vec::new(), |device| paths(device, global.portable));
+    let [paths, wgrad_paths] = [gemm_path, wgrad_path]
+        .map(|path| chosen.as_ref().map_or(Vec::new(), |device| paths(device, global.portable, path)));
 
     if global.json {
         let peer = peer.as_ref().and_then(|peer| peer.as_ref().ok());
@@ -35,7 +36,8 @@ pub fn run(global: &Global) -> Result<Verdict> {
             "cublaslt": peer.map(|peer| json!({ "version": peer.version(), "path": peer.path().to_string_lossy() })),
             "tools": tools.iter().map(|(tool, found)| (tool.to_string(), path(found))).collect::<Value>(),
             "device": chosen.as_ref().ok().map(|device| description_json(device.description())),
-            "paths": paths.iter().map(|(precision, arch)| (*precision, json!(arch.map(Arch::name)))).collect::<Value>(),
+            "paths": paths_json(&paths),
+            "wgrad_paths": paths_json(&wgrad_paths),
             "kernels": kernels.len(),
             "runnable_kernels": chosen.as_ref().map_or(0, runnable),
         }))?;
@@ -63,19 +65,37 @@ pub fn run(global: &Global) -> Result<Verdict> {
         for &(precision, arch) in &paths {
             say(precision, describe_path(precision, arch).to_owned());
         }
+        for &(precision, arch) in &wgrad_paths {
+            say(&format!("{precision} wgrad"), describe_path(precision, arch).to_owned());
+        }
         console::print_table(&rows)?;
     }
     chosen?;
     Ok(Verdict::Passed)
 }
 
-/// The instruction set that each precision's products take, if any runs.
-fn paths(device: &Device, portable: bool) -> Vec<(&'static str, Option<Arch>)> {
-    let path = |dtype, accumulation| {
-        let (input, output) = (device.empty(dtype, [16, 16]).ok()?, device.empty(DType::F32, [16, 16]).ok()?);
-        let plan = Gemm::new(&input, &input.t()).accumulation(accumulation).portable(portable).plan(&output);
-        Some(plan.ok()?.variant().tile.arch)
-    };
+/// The instruction set that an operation takes with these inputs and this accumulation, portable or not, if it runs.
+type Path = fn(&Device, DType, Accumulation, bool) -> Option<Arch>;
+
+fn gemm_path(device: &Device, dtype: DType, accumulation: Accumulation, portable: bool) -> Option<Arch> {
+    let (input, output) = (device.empty(dtype, [16, 16]).ok()?, device.empty(DType::F32, [16, 16]).ok()?);
+    let plan = Gemm::new(&input, &input.t()).accumulation(accumulation).portable(portable).plan(&output);
+    Some(plan.ok()?.variant().tile.arch)
+}
+
+fn wgrad_path(device: &Device, dtype: DType, accumulation: Accumulation, portable: bool) -> Option<Arch> {
+    let (input, output) = (device.empty(dtype, [16; 4]).ok()?, device.empty(DType::F32, [16, 1, 1, 16]).ok()?);
+    let wgrad = ConvWgrad::new(&input, &input, Convolution::new([1, 1])).accumulation(accumulation).portable(portable);
+    Some(wgrad.plan(&output).ok()?.variant().tile.arch)
+}
+
+fn paths_json(paths: &[(&str, Option<Arch>)]) -> Value {
+    paths.iter().map(|(precision, arch)| (*precision, json!(arch.map(Arch::name)))).collect()
+}
+
+/// For each precision.
+fn paths(device: &Device, portable: bool, path: Path) -> Vec<(&'static str, Option<Arch>)> {
+    let path = |dtype, accumulation| path(device, dtype, accumulation, portable);
     let whole = [DType::F32, DType::F16, DType::BF16, DType::E4M3, DType::E5M2];
     let mut paths = whole.map(|dtype| (dtype.name(), path(dtype, Accumulation::Promoted))).to_vec();
     paths.insert(1, ("tf32", path(DType::F32, Accumulation::Tf32)));

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use tilewright::{Candidate, DeviceDescription, Explanation};
+use tilewright::DeviceDescription;
 
 use crate::product::{Product, ProductFlags};
+use crate::ranking::{Ranked, Ranking};
 use crate::{Global, Verdict, console};
 
 /// The candidates that are listed unless all are asked for.
@@ -43,13 +44,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         Some(Card::Rtx3090) => DeviceDescription::rtx3090(),
         None => global.open_device()?.description().clone(),
     };
-    let explanation = product.explain(&device)?;
+    let ranking = product.explain(&device)?;
     if global.json {
-        console::print_json(&to_json(&device, &explanation))?;
+        console::print_json(&to_json(&device, &ranking))?;
         return Ok(Verdict::Passed);
     }
-    print_choice(&product, &device, &explanation)?;
-    let (candidates, excluded) = (&explanation.candidates, &explanation.excluded);
+    print_choice(&product, &device, &ranking)?;
+    let (candidates, excluded) = (&ranking.candidates, &ranking.excluded);
     let listed = if *all { candidates.len() } else { LISTED.min(candidates.len()) };
     print_candidates(&candidates[..listed])?;
     if listed < candidates.len() {
@@ -58,10 +59,10 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let mut rows = vec![["excluded".to_owned(), "why".to_owned()]];
     if *all {
-        rows.extend(excluded.iter().map(|it| [it.variant.name.to_owned(), it.reason.clone()]));
+        rows.extend(excluded.iter().map(|(variant, reason)| [(*variant).to_owned(), reason.clone()]));
     } else {
         let mut counts = BTreeMap::<&str, usize>::new();
-        excluded.iter().for_each(|it| *counts.entry(&it.reason).or_default() += 1);
+        excluded.iter().for_each(|(_, reason)| *counts.entry(reason).or_default() += 1);
         rows.extend(counts.into_iter().map(|(reason, count)| [count.to_string(), reason.to_owned()]));
     }
     if !excluded.is_empty() {
@@ -71,26 +72,26 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     Ok(Verdict::Passed)
 }
 
-pub fn print_choice(product: &Product<'_>, device: &DeviceDescription, explanation: &Explanation) -> Result<()> {
-    let basis = if explanation.is_tuned { "the fastest when it was tuned" } else { "by the cost model" };
+pub fn print_choice(product: &Product<'_>, device: &DeviceDescription, ranking: &Ranking) -> Result<()> {
+    let basis = if ranking.is_tuned { "the fastest when it was tuned" } else { "by the cost model" };
     let stands_for = if device.is_simulated { ", modelled as an H100" } else { "" };
     let mut rows = vec![
         ("product", product.to_string()),
         ("device", format!("{}{stands_for}", device.name)),
-        ("choice", format!("{} ({basis})", explanation.candidates[0])),
+        ("choice", format!("{} ({basis})", ranking.candidates[0].label)),
     ];
-    rows.extend(explanation.notes.iter().map(|note| ("note", note.clone())));
+    rows.extend(ranking.notes.iter().map(|note| ("note", note.clone())));
     console::print_table(&rows.into_iter().map(|(label, text)| [label.to_owned(), text]).collect::<Vec<_>>())
 }
 
 /// Each beside the first: by measured times if both have one, and otherwise by the model's.
-pub fn print_candidates(candidates: &[Candidate]) -> Result<()> {
+pub fn print_candidates(candidates: &[Ranked]) -> Result<()> {
     let mut rows = vec![["candidate", "model us", "measured", "time", "why"].map(str::to_owned)];
     rows.extend(candidates.iter().map(|it| {
         let measured = it.measured_us.zip(candidates[0].measured_us);
         let (us, first_us) = measured.unwrap_or((it.modelled_us, candidates[0].modelled_us));
         [
-            it.to_string(),
+            it.label.clone(),
             format!("{:8.1}", it.modelled_us),
             format!("{:>8}", it.measured_us.map_or("-".to_owned(), |us| format!("{us:.1}"))),
             format!("{:.2}x", us / first_us),
@@ -101,20 +102,13 @@ pub fn print_candidates(candidates: &[Candidate]) -> Result<()> {
     console::print_table(&rows)
 }
 
-pub fn candidate_json(it: &Candidate) -> Value {
-    json!({
-        "variant": it.variant.name, "swapped": it.swapped, "split": it.split,
-        "modelled_us": it.modelled_us, "measured_us": it.measured_us, "reason": it.reason,
-    })
-}
-
-pub fn to_json(device: &DeviceDescription, explanation: &Explanation) -> Value {
-    let excluded = explanation.excluded.iter().map(|it| json!({ "variant": it.variant.name, "reason": it.reason }));
+pub fn to_json(device: &DeviceDescription, ranking: &Ranking) -> Value {
+    let excluded = ranking.excluded.iter().map(|(variant, reason)| json!({ "variant": variant, "reason": reason }));
     json!({
         "device": device.name,
-        "tuned": explanation.is_tuned,
-        "notes": explanation.notes,
-        "candidates": explanation.candidates.iter().map(candidate_json).collect::<Value>(),
+        "tuned": ranking.is_tuned,
+        "notes": ranking.notes,
+        "candidates": ranking.candidates.iter().map(Ranked::to_json).collect::<Value>(),
         "excluded": excluded.collect::<Value>(),
     })
 }

@@ -9,3 +9,4 @@ pub mod ptx;
 pub mod sim;
 pub mod tune;
 pub mod variants;
+pub mod wgrad;

@@ -13,9 +13,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { name }: &Arguments, global: &Global) -> Result<Verdict> {
     let kernels = tilewright::kernels();
-    let variant = tilewright::gemm_variants().iter().chain(tilewright::grouped_variants()).find(|it| it.name == name);
-    let by_entry_point = || kernels.iter().copied().find(|kernel| kernel.name == name);
-    let Some(kernel) = variant.and_then(|variant| variant.compiled).or_else(by_entry_point) else {
+    let Some(kernel) = kernels.iter().find(|kernel| kernel.name == name) else {
         let near: Vec<_> = kernels.iter().map(|kernel| kernel.name).filter(|known| known.contains(name)).collect();
         match near.len() {
             1..=8 => bail!("no kernel is named `{name}`; did you mean {}?", near.join(" or ")),

@@ -2,28 +2,28 @@
 
 use anyhow::Result;
 use serde_json::json;
-use tilewright::Tuning;
 
 use super::explain;
 use crate::product::{Product, ProductFlags};
+use crate::ranking::Timed;
 use crate::{Global, Verdict, console};
 
 pub fn run(flags: &ProductFlags, global: &Global) -> Result<Verdict> {
     let (product, device) = (Product::new(flags, global)?, global.open_device()?);
-    let Tuning { mut explanation, rejected, file, .. } = product.tune(&device)?;
+    let Timed { mut ranking, rejected, file } = product.tune(&device)?;
     for (candidate, complaint) in &rejected {
-        console::tell(format_args!("{candidate} was not timed: check {complaint}"));
+        console::tell(format_args!("{} was not timed: check {complaint}", candidate.label));
     }
     if global.json {
-        let mut report = explain::to_json(device.description(), &explanation);
+        let mut report = explain::to_json(device.description(), &ranking);
         report["file"] = json!(file.map(|path| path.to_string_lossy().into_owned()));
-        report["rejected"] = rejected.iter().map(|(candidate, _)| explain::candidate_json(candidate)).collect();
+        report["rejected"] = rejected.iter().map(|(candidate, _)| candidate.to_json()).collect();
         console::print_json(&report)?;
     } else {
-        explanation.notes.extend(file.map(|path| format!("the timings are saved in {}", path.display())));
-        explanation.candidates.retain(|candidate| candidate.measured_us.is_some());
-        explain::print_choice(&product, device.description(), &explanation)?;
-        explain::print_candidates(&explanation.candidates)?;
+        ranking.notes.extend(file.map(|path| format!("the timings are saved in {}", path.display())));
+        ranking.candidates.retain(|candidate| candidate.measured_us.is_some());
+        explain::print_choice(&product, device.description(), &ranking)?;
+        explain::print_candidates(&ranking.candidates)?;
     }
     Ok(if rejected.is_empty() { Verdict::Passed } else { Verdict::CheckFailed })
 }

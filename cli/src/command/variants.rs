@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tilewright::{Accumulation, Compiled, GemmVariant, GroupAxis, Order};
+use tilewright::{Accumulation, Compiled, DType, GemmVariant, GroupAxis, Order, TileSpec, WgradVariant};
 
 use crate::{Global, Verdict, console};
 
@@ -13,46 +13,66 @@ pub struct Arguments {
     filter: String,
 }
 
+/// A variant of any operation.
+struct Listed {
+    name: &'static str,
+    /// `gemm`, `conv`, or the passes of `grouped` that it runs.
+    uses: &'static [&'static str],
+    inputs: (DType, DType),
+    layouts: [String; 2],
+    accumulation: Accumulation,
+    tile: TileSpec,
+    compiled: Option<&'static Compiled>,
+}
+
+impl From<&GemmVariant> for Listed {
+    fn from(&GemmVariant { name, inputs, layouts, accumulation, groups, tile, compiled, .. }: &GemmVariant) -> Self {
+        let uses: &[_] = match groups {
+            None => &["gemm"],
+            Some(GroupAxis::M) => &["forward", "dgrad"],
+            Some(_) => &["wgrad"],
+        };
+        let layouts = [layouts.0, layouts.1].map(|order| if order == Order::RowMajor { "row" } else { "col" }.into());
+        Self { name, uses, inputs, layouts, accumulation, tile, compiled }
+    }
+}
+
+impl From<&WgradVariant> for Listed {
+    fn from(&WgradVariant { name, inputs, layout, accumulation, tile, compiled, .. }: &WgradVariant) -> Self {
+        Self { name, uses: &["conv"], inputs, layouts: [layout; 2].map(|it| it.to_string()), accumulation, tile, compiled }
+    }
+}
+
 pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict> {
-    let families = [tilewright::gemm_variants(), tilewright::grouped_variants()];
-    let [dense, grouped] = families.map(|all| all.iter().filter(|it| it.name.contains(filter)).collect::<Vec<_>>());
-    let is_gemm = |kernel: &Compiled| {
-        families.into_iter().flatten().filter_map(|variant| variant.compiled).any(|it| it.name == kernel.name)
-    };
+    let mut families: [Vec<Listed>; 3] = [
+        tilewright::gemm_variants().iter().map(Listed::from).collect(),
+        tilewright::grouped_variants().iter().map(Listed::from).collect(),
+        tilewright::wgrad_variants().iter().map(Listed::from).collect(),
+    ];
+    families.iter_mut().for_each(|family| family.retain(|variant| variant.name.contains(filter)));
     let mut others = tilewright::kernels();
-    others.retain(|kernel| !is_gemm(kernel) && kernel.name.contains(filter));
-    let count = dense.len() + grouped.len() + others.len();
+    others.retain(|kernel| kernel.name.contains(filter) && families.iter().flatten().all(|it| it.name != kernel.name));
+    let count = families.iter().flatten().count() + others.len();
     ensure!(count > 0, "no kernel's name contains `{filter}`; leave it out to list them all");
 
     if global.json {
-        let [dense, grouped] = [dense, grouped].map(|list| list.into_iter().map(variant_json).collect::<Value>());
+        let [dense, grouped, wgrad] = families.map(|list| list.iter().map(variant_json).collect::<Value>());
         let others: Vec<_> = others.into_iter().map(kernel_json).collect();
-        console::print_json(&json!({ "variants": dense, "grouped_variants": grouped, "other_kernels": others }))?;
+        console::print_json(&json!({
+            "variants": dense, "grouped_variants": grouped, "wgrad_variants": wgrad, "other_kernels": others,
+        }))?;
         return Ok(Verdict::Passed);
     }
     let header =
         ["name", "for", "inputs", "layouts", "sums", "tile", "stages", "cluster", "threads", "shared bytes", "arch"];
     let mut rows = vec![header.map(String::from)];
-    rows.extend(dense.into_iter().chain(grouped).map(variant_row));
+    rows.extend(families.iter().flatten().map(variant_row));
     rows.extend(others.into_iter().map(|kernel| row(kernel.name, ["-"; 7].map(String::from), Some(kernel))));
     console::print_table(&rows)?;
     Ok(Verdict::Passed)
 }
 
-fn order(order: Order) -> &'static str {
-    if order == Order::RowMajor { "row" } else { "col" }
-}
-
-/// `gemm`, or the passes of `grouped` that it runs.
-fn uses(variant: &GemmVariant) -> &'static [&'static str] {
-    match variant.groups {
-        None => &["gemm"],
-        Some(GroupAxis::M) => &["forward", "dgrad"],
-        Some(_) => &["wgrad"],
-    }
-}
-
-fn sums(variant: &GemmVariant) -> &'static str {
+fn sums(variant: &Listed) -> &'static str {
     match variant.accumulation {
         Accumulation::Fast => "fast",
         _ if variant.inputs.0.is_fp8() => "promoted",
@@ -60,12 +80,12 @@ fn sums(variant: &GemmVariant) -> &'static str {
     }
 }
 
-fn variant_row(variant: &GemmVariant) -> [String; 11] {
-    let GemmVariant { inputs, layouts, tile, .. } = variant;
+fn variant_row(variant: &Listed) -> [String; 11] {
+    let Listed { uses, inputs, layouts, tile, .. } = variant;
     let product = [
-        uses(variant).join(","),
+        uses.join(","),
         format!("{},{}", inputs.0, inputs.1),
-        format!("{},{}", order(layouts.0), order(layouts.1)),
+        layouts.join(","),
         sums(variant).to_owned(),
         format!("{}x{}", tile.rows, tile.cols),
         tile.stages.to_string(),
@@ -92,13 +112,13 @@ fn kernel_json(kernel: &Compiled) -> Value {
     })
 }
 
-fn variant_json(variant: &GemmVariant) -> Value {
-    let GemmVariant { inputs, layouts, tile, .. } = variant;
+fn variant_json(variant: &Listed) -> Value {
+    let Listed { uses, inputs, layouts, tile, .. } = variant;
     let mut object = variant.compiled.map_or_else(|| json!({}), kernel_json);
     object["name"] = json!(variant.name);
-    object["for"] = json!(uses(variant));
+    object["for"] = json!(uses);
     object["inputs"] = json!([inputs.0.name(), inputs.1.name()]);
-    object["layouts"] = json!([order(layouts.0), order(layouts.1)]);
+    object["layouts"] = json!(layouts);
     object["sums"] = json!(sums(variant));
     object["tile"] = json!([tile.rows, tile.cols]);
     object["stages"] = json!(tile.stages);

@@ -11,7 +11,7 @@ use tilewright::{GroupedGemm, Tensor};
 
 pub use self::pass::Pass;
 use crate::shape::OpenShape;
-use crate::tensor_file::Matrix;
+use crate::tensor_file::TensorFile;
 
 #[derive(clap::Args)]
 pub struct GroupFlags {
@@ -66,8 +66,8 @@ impl GroupFlags {
     }
 
     /// For the files of the pass's two operands.
-    pub fn with_files(&self, files: &[Matrix; 2]) -> Result<Groups> {
-        let groups = self.start(self.masked || (self.pass == Some(Pass::Forward) && files[0].batch.is_some()))?;
+    pub fn with_files(&self, files: &[TensorFile; 2]) -> Result<Groups> {
+        let groups = self.start(self.masked || (self.pass == Some(Pass::Forward) && files[0].batch().is_some()))?;
         let (names, axes, count) = (groups.pass.tensors(), groups.held_axes(), groups.sizes.len());
         let size = |operand: usize, letter: char| Some(files[operand].axes()[axes[operand].find(letter)?]);
         let describe = |at: usize| format!("{} is {} = {:?}", names[at], spelled(axes[at]), files[at].axes());
@@ -82,7 +82,7 @@ impl GroupFlags {
         if let [Some(first), Some(second)] = [0, 1].map(|operand| size(operand, summed))
             && first != second
         {
-            let would_fit = groups.pass != Pass::Wgrad && files[1].shape.contains(&first);
+            let would_fit = groups.pass != Pass::Wgrad && files[1].matrix_shape().contains(&first);
             let toggle = if groups.transposes_w { "without" } else { "with" };
             bail!(
                 "{} and {}, so {summed} is both {first} and {second}{}",

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::shape::TIMES;
-use crate::tensor_file::{Encoding, Matrix};
+use crate::tensor_file::{Encoding, TensorFile};
 
 /// It is checked here too, so that a longer list is never built.
 const MOST_GROUPS: usize = tilewright::GroupedGemm::MOST_GROUPS;
@@ -40,7 +40,7 @@ fn parse(text: &str) -> Result<Vec<i32>> {
 }
 
 fn read_file(spelling: &Path) -> Result<Vec<i32>> {
-    let (file, name) = (Matrix::open_any(spelling)?, spelling.display());
+    let (file, name) = (TensorFile::open_up_to_batch(spelling)?, spelling.display());
     let axes = file.axes();
     ensure!(axes.len() <= 1, "{name} has shape {axes:?}, and a list of sizes has one axis; reshape it");
     ensure!(file.encoding != Encoding::Bool, "{name} holds bool; save the number of rows of each group");

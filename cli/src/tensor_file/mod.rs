@@ -2,17 +2,17 @@
 
 mod destination;
 mod encoding;
-mod matrix;
 mod npy;
 mod raw;
 mod safetensors;
+mod source;
 mod whole_file;
 
 use std::path::Path;
 
 pub use self::destination::Destination;
 pub use self::encoding::Encoding;
-pub use self::matrix::Matrix;
+pub use self::source::TensorFile;
 pub use self::raw::RawArray;
 pub use self::whole_file::WholeFile;
 

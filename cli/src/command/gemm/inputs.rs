@@ -5,7 +5,7 @@ use tilewright::{Device, Tensor};
 
 use super::Arguments;
 use crate::precision::Precision;
-use crate::tensor_file::Matrix;
+use crate::tensor_file::TensorFile;
 
 pub const NAMES: [&str; 3] = ["A", "B", "D"];
 
@@ -17,7 +17,7 @@ pub struct Inputs {
     pub precision: Precision,
     transposed: [bool; 2],
     /// Without them, the data is random.
-    files: Option<[Matrix; 2]>,
+    files: Option<[TensorFile; 2]>,
     seed: u64,
 }
 
@@ -27,12 +27,12 @@ impl Inputs {
         let (shape, files) = match (arguments.shape, &arguments.a, &arguments.b) {
             (Some(shape), ..) => (shape, None),
             (None, Some(a), Some(b)) => {
-                let files = [Matrix::open(a)?, Matrix::open(b)?];
+                let files = [TensorFile::open_matrix(a)?, TensorFile::open_matrix(b)?];
                 (product_shape(&files, transposed)?, Some(files))
             }
             _ => bail!("give both --a and --b, or --shape for random data"),
         };
-        let batch = match files.as_ref().map(|[a, b]| [a.batch, b.batch]) {
+        let batch = match files.as_ref().map(|[a, b]| [a.batch(), b.batch()]) {
             None => arguments.batch,
             Some([None, batch] | [batch, None]) => batch,
             Some([Some(1), batch] | [batch, Some(1)]) => batch,
@@ -78,8 +78,8 @@ impl Inputs {
     }
 }
 
-fn product_shape(files: &[Matrix; 2], transposed: [bool; 2]) -> Result<[usize; 3]> {
-    let [[m, k], [b_k, n]] = [0, 1].map(|operand| match files[operand].shape {
+fn product_shape(files: &[TensorFile; 2], transposed: [bool; 2]) -> Result<[usize; 3]> {
+    let [[m, k], [b_k, n]] = [0, 1].map(|operand| match files[operand].matrix_shape() {
         [rows, cols] if transposed[operand] => [cols, rows],
         shape => shape,
     });

@@ -88,7 +88,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let outcome = Outcome {
         equation: precision.equation(NAMES, [a.shape(), b.shape(), d.shape()]),
         precision,
-        plan: &plan,
+        plan: plan.into(),
         result: (NAMES[2], &d),
         destination: destination.as_ref(),
         report,

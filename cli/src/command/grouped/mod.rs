@@ -13,7 +13,7 @@ use crate::groups::{GroupFlags, Groups, Pass};
 use crate::outcome::Outcome;
 use crate::precision::PrecisionFlags;
 use crate::shape::{self, OpenShape};
-use crate::tensor_file::{Destination, Matrix};
+use crate::tensor_file::{Destination, TensorFile};
 use crate::{Global, Verdict, console};
 
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ impl Arguments {
     }
 
     /// The groups, and the files of the two operands unless those are random.
-    fn open(&self, pass: Pass) -> Result<(Groups, Option<[Matrix; 2]>)> {
+    fn open(&self, pass: Pass) -> Result<(Groups, Option<[TensorFile; 2]>)> {
         if let Some(shape) = self.shape {
             return Ok((self.groups.with_shape(shape)?, None));
         }
@@ -71,7 +71,7 @@ impl Arguments {
             let [first, second] = [first, second].map(str::to_lowercase);
             bail!("--pass {} takes both --{first} and --{second}, or --shape for random data", pass.name());
         };
-        let files = [Matrix::open_any(a.1)?, Matrix::open_any(b.1)?];
+        let files = [TensorFile::open_up_to_batch(a.1)?, TensorFile::open_up_to_batch(b.1)?];
         Ok((self.groups.with_files(&files)?, Some(files)))
     }
 
@@ -131,7 +131,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let outcome = Outcome {
         equation: format!("{}, {groups}", precision.equation(names, shapes)),
         precision,
-        plan: &plan,
+        plan: plan.into(),
         result: (names[2], &result),
         destination: destination.as_ref(),
         report,

@@ -1,13 +1,12 @@
 //! The flags that say what happens to the sums of a grouped product.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use tilewright::{DType, Device, GroupedGemm, Tensor, bf16, e4m3, e5m2, f16};
+use tilewright::{DType, Device, GroupedGemm, Tensor};
 
-use crate::epilogue::{Function, ScaleFlags, read_f32};
+use crate::epilogue::{Function, ScaleFlags, read_f32, start};
 use crate::groups::{Groups, Pass};
-use crate::tensor_file::Matrix;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "activation(scales * sums + bias + C), of operands X and W, DY and W, or DY and X")]
@@ -49,23 +48,6 @@ impl Flags {
         ensure!(self.c.is_none() || !dtype.is_fp8(), "--c needs an --out-dtype of f32, f16 or bf16, not {dtype}");
         start("--c", self.c.as_deref(), dtype, &shape, device)
     }
-}
-
-/// A row-major tensor to add to: the file's, or zeros.
-fn start(flag: &str, path: Option<&Path>, dtype: DType, shape: &[usize], device: &Device) -> Result<Tensor> {
-    let Some(path) = path else {
-        return Ok(match dtype {
-            DType::F16 => device.zeros::<f16>(shape)?.erase(),
-            DType::BF16 => device.zeros::<bf16>(shape)?.erase(),
-            DType::E4M3 => device.zeros::<e4m3>(shape)?.erase(),
-            DType::E5M2 => device.zeros::<e5m2>(shape)?.erase(),
-            _ => device.zeros::<f32>(shape)?.erase(),
-        });
-    };
-    let file = Matrix::open_any(path)?;
-    ensure!(file.axes() == shape, "{flag} has shape {:?}, but the gradient that it adds to is {shape:?}", file.axes());
-    let held = file.upload(device, dtype)?;
-    Ok(if held.is_row_major() { held } else { device.upload_bytes(dtype, &held.to_bytes()?, shape)? })
 }
 
 /// Gives the scales of operand 0 or 1 the axis that the pass sums over, which their file leaves out.

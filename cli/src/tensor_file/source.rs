@@ -1,4 +1,4 @@
-//! Reading a matrix: its header at once, and its elements when they are wanted.
+//! Reading a tensor: its header at once, and its elements when they are wanted.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
@@ -12,11 +12,8 @@ use crate::console;
 
 const CHUNK_ELEMENTS: usize = 1 << 16;
 
-/// A matrix, or a batch of them, in a file that is known to hold all of it.
-pub struct Matrix {
-    pub shape: [usize; 2],
-    /// The size of the first axis, if there are three.
-    pub batch: Option<usize>,
+/// A tensor in a file that is known to hold all of it.
+pub struct TensorFile {
     pub encoding: Encoding,
     header: Header,
     file: File,
@@ -24,36 +21,42 @@ pub struct Matrix {
     spelling: PathBuf,
 }
 
-impl Matrix {
+impl TensorFile {
     pub fn open(spelling: &Path) -> Result<Self> {
-        let matrix = Self::open_any(spelling)?;
-        let (file, shape) = (spelling.display(), &matrix.header.shape);
-        ensure!(shape.len() >= 2, "{file} has shape {shape:?}, and a matrix has two axes; reshape it");
-        Ok(matrix)
-    }
-
-    /// As [`open`](Self::open), but a vector or a single value will do.
-    pub fn open_any(spelling: &Path) -> Result<Self> {
         let (path, name) = split_name(spelling);
         let (file, header) = read_header(path, name).with_context(|| format!("cannot read {}", path.display()))?;
-        let (batch, shape) = match header.shape[..] {
-            [] => (None, [1, 1]),
-            [cols] => (None, [1, cols]),
-            [rows, cols] => (None, [rows, cols]),
-            [batch, rows, cols] => (Some(batch), [rows, cols]),
-            ref shape => {
-                bail!(
-                    "{} has shape {shape:?}, and a matrix has two axes, or three in a batch; reshape it",
-                    spelling.display()
-                )
-            }
-        };
-        Ok(Self { shape, batch, encoding: header.encoding, header, file, spelling: spelling.to_owned() })
+        Ok(Self { encoding: header.encoding, header, file, spelling: spelling.to_owned() })
+    }
+
+    /// A single value, a vector, a matrix or a batch of them.
+    pub fn open_up_to_batch(spelling: &Path) -> Result<Self> {
+        let tensor = Self::open(spelling)?;
+        let (file, shape) = (spelling.display(), tensor.axes());
+        ensure!(shape.len() <= 3, "{file} has shape {shape:?}, and a matrix has two axes, or three in a batch; reshape it");
+        Ok(tensor)
+    }
+
+    /// A matrix, or a batch of them.
+    pub fn open_matrix(spelling: &Path) -> Result<Self> {
+        let matrix = Self::open_up_to_batch(spelling)?;
+        let (file, shape) = (spelling.display(), matrix.axes());
+        ensure!(shape.len() >= 2, "{file} has shape {shape:?}, and a matrix has two axes; reshape it");
+        Ok(matrix)
     }
 
     /// The shape as the file has it.
     pub fn axes(&self) -> &[usize] {
         &self.header.shape
+    }
+
+    /// The sizes of the last two axes, which it must have.
+    pub fn matrix_shape(&self) -> [usize; 2] {
+        *self.axes().last_chunk().expect("it is a matrix")
+    }
+
+    /// The size of the first axis, if there are three.
+    pub fn batch(&self) -> Option<usize> {
+        (self.axes().len() == 3).then(|| self.axes()[0])
     }
 
     /// The elements on the host, in the file's order.
@@ -62,7 +65,7 @@ impl Matrix {
         Ok(bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
     }
 
-    /// The matrix on the device, each element rounded once to `dtype`. It keeps the file's order.
+    /// The tensor on the device, each element rounded once to `dtype`. It keeps the file's order.
     pub fn upload(&self, device: &Device, dtype: DType) -> Result<Tensor> {
         self.upload_changed(device, dtype, |_| {})
     }
@@ -92,8 +95,9 @@ impl Matrix {
     }
 
     fn read(&self, dtype: DType) -> Result<Vec<u8>> {
-        let (count, size, mut file) =
-            (self.batch.unwrap_or(1) * self.shape[0] * self.shape[1], self.encoding.bytes(), &self.file);
+        // The header was checked against the file's length, so a product that wraps on the way ends in a zero.
+        let count = self.axes().iter().fold(1, |count: usize, &size| count.wrapping_mul(size));
+        let (size, mut file) = (self.encoding.bytes(), &self.file);
         let (mut bytes, needed) = (Vec::new(), count * dtype.bytes());
         ensure!(bytes.try_reserve_exact(needed).is_ok(), "out of memory: the host refused {needed} bytes for it");
         file.seek(SeekFrom::Start(self.header.offset))?;

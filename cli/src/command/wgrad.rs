@@ -1,0 +1,114 @@
+//! `tilewright wgrad`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use tilewright::reference::WgradCheck;
+use tilewright::{ConvWgrad, Convolution};
+
+use crate::convolution::{ConvolutionFlags, Layer, NAMES};
+use crate::epilogue::{finite, start};
+use crate::outcome::Outcome;
+use crate::precision::PrecisionFlags;
+use crate::tensor_file::{Destination, TensorFile};
+use crate::{Global, Verdict, shape};
+
+#[derive(clap::Args)]
+#[command(mut_arg("filter", |filter| filter.required(true)))]
+#[command(mut_arg("dtype_b", |dtype| dtype.help("The type of DY alone, to mix e4m3 and e5m2")))]
+pub struct Arguments {
+    /// The convolution's input, with its axes in the layout's order, as FILE.npy or FILE.safetensors[:NAME]
+    #[arg(long, value_name = "TENSOR")]
+    x: Option<PathBuf>,
+    /// The gradient of its output, likewise
+    #[arg(long, value_name = "TENSOR")]
+    dy: Option<PathBuf>,
+    /// Use standard normal data instead of files: N images of H by W with C channels, and K filters
+    #[arg(long, value_name = "NxHxWxCxK", value_parser = shape::parse_convolution, conflicts_with_all = ["x", "dy"])]
+    shape: Option<[usize; 5]>,
+    /// The seed of that data
+    #[arg(long, default_value_t = 0, conflicts_with_all = ["x", "dy"])]
+    seed: u64,
+    #[command(flatten)]
+    convolution: ConvolutionFlags,
+    #[command(flatten)]
+    precision: PrecisionFlags,
+    /// What the values of X are to be multiplied by
+    #[arg(long, value_name = "SCALE", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
+    scale_a: f32,
+    /// What the values of DY are to be multiplied by
+    #[arg(long, value_name = "SCALE", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
+    scale_b: f32,
+    /// Add to this existing gradient, [K,R,S,C/groups]
+    #[arg(long, value_name = "TENSOR")]
+    c: Option<PathBuf>,
+    /// Use this variant instead of the selector's choice
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
+    /// Cut the sum over the pixels into at most this many parts
+    #[arg(long, value_name = "PARTS", value_parser = clap::value_parser!(u32).range(1..))]
+    split: Option<u32>,
+    /// Compare DW with a direct f64 convolution
+    #[arg(long)]
+    check: bool,
+    /// Write DW[K,R,S,C/groups] to FILE.npy or FILE.safetensors[:NAME]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Arguments {
+    /// The layer, and the files of X and DY unless those are random.
+    fn open(&self) -> Result<(Layer, Option<[TensorFile; 2]>)> {
+        match (self.shape, &self.x, &self.dy) {
+            (Some(shape), ..) => Ok((self.convolution.with_shape(shape)?, None)),
+            (None, Some(x), Some(dy)) => {
+                let [x, dy] = [TensorFile::open(x)?, TensorFile::open(dy)?];
+                Ok((self.convolution.with_operands(x.axes(), dy.axes())?, Some([x, dy])))
+            }
+            _ => bail!("give both --x and --dy, or --shape for random data"),
+        }
+    }
+}
+
+pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
+    let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
+    let (layer, files) = arguments.open()?;
+    let (precision, shapes) = (arguments.precision.resolve([NAMES[0], NAMES[1]], files.as_ref())?, layer.shapes());
+    ensure!(!precision.output.is_fp8(), "a gradient has an --out-dtype of f32, f16 or bf16, not {}", precision.output);
+
+    let device = global.open_device()?;
+    precision.fit(&device, NAMES, shapes)?;
+    device.admit(layer.multiply_adds()).context("with its copies, and its channels padded to whole tiles")?;
+    let dw = start("--c", arguments.c.as_deref(), precision.output, shapes[2], &device)?;
+    let [x, dy] = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
+    let scales = [device.upload(&[arguments.scale_a], [1])?, device.upload(&[arguments.scale_b], [1])?];
+    let mut wgrad = ConvWgrad::new(&x, &dy, layer.convolution).accumulation(precision.accumulation);
+    wgrad = wgrad.scale_x(&scales[0]).scale_dy(&scales[1]).accumulate(arguments.c.is_some()).portable(global.portable);
+    wgrad = arguments.split.map_or(wgrad, |parts| wgrad.split(parts));
+    wgrad = arguments.variant.as_deref().map_or(wgrad, |variant| wgrad.variant(variant));
+    let plan = wgrad.plan(&dw)?;
+    let check = arguments.check.then(|| WgradCheck::of(&wgrad, &dw)).transpose()?;
+    wgrad.launch(&plan, &dw)?;
+    device.synchronize()?;
+
+    let check = check.map(|check| if files.is_none() { check.zero_mean() } else { check });
+    let report = check.map(|check| check.plan(&plan).check(&dw)).transpose()?;
+    Destination::write_all(destination.iter().map(|it| (it, &dw)))?;
+
+    let Convolution { filter, stride, dilation, padding, groups, layout, .. } = layer.convolution;
+    let outcome = Outcome {
+        equation: layer.equation(precision),
+        precision,
+        entries: json!({
+            "x": shapes[0], "dy": shapes[1], "dw": shapes[2], "layout": layout.to_string(), "filter": filter,
+            "stride": stride, "pad": padding.as_flattened(), "dilation": dilation, "groups": groups, "split": plan.split(),
+        }),
+        plan: plan.into(),
+        result: (NAMES[2], &dw),
+        destination: destination.as_ref(),
+        report,
+        rows: Vec::new(),
+    };
+    outcome.print(global)
+}
