@@ -54,6 +54,26 @@ fn every_variant_is_listed_and_has_ptx() {
 }
 
 #[test]
+fn every_convolution_is_listed_and_has_ptx() {
+    let (sandbox, variants) = (Sandbox::new(), tilewright::wgrad_variants());
+    let listed = sandbox.json("variants");
+    for (index, variant) in variants.iter().enumerate() {
+        let entry = &listed["wgrad_variants"][index];
+        let expected = [variant.name, "conv", &variant.layout.to_string()];
+        assert_eq!([&entry["name"], &entry["for"][0], &entry["layouts"][0]], expected);
+    }
+    assert!(sandbox.run(&format!("ptx {}", variants[0].name), 0).0.contains(".entry"));
+}
+
+#[test]
+fn doctor_says_which_path_a_convolution_takes() {
+    let sandbox = Sandbox::new();
+    let [usual, portable] =
+        ["", "--portable"].map(|flag| sandbox.json(&format!("doctor --device sim {flag}"))["wgrad_paths"].clone());
+    assert_eq!([&usual["e4m3"], &usual["tf32"], &portable["e4m3"]], ["sm_90a", "sm_80", "sm_80"]);
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

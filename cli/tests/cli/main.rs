@@ -11,3 +11,6 @@ mod reports;
 mod sandbox;
 mod selection;
 mod sim;
+mod wgrad;
+mod wgrad_bad_input;
+mod wgrad_selection;

@@ -7,6 +7,7 @@ use std::process::{Command, Output};
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::Value;
 use tempfile::TempDir;
+use tilewright::DeviceDescription;
 
 pub struct Sandbox(TempDir);
 
@@ -29,6 +30,18 @@ pub fn safetensors(tensors: &[(&str, Dtype, [usize; 2], &[u8])]) -> Vec<u8> {
     let views =
         tensors.iter().map(|&(name, dtype, shape, data)| (name, TensorView::new(dtype, shape.into(), data).unwrap()));
     safetensors::serialize(views, None).unwrap()
+}
+
+/// With names under which no timing is remembered.
+pub fn described_cards() -> [(&'static str, DeviceDescription); 4] {
+    let mut cards = [
+        ("h100", DeviceDescription::h100()),
+        ("h200", DeviceDescription::h200()),
+        ("a100", DeviceDescription::a100()),
+        ("rtx3090", DeviceDescription::rtx3090()),
+    ];
+    cards.iter_mut().for_each(|(name, device)| device.name = format!("a described {name}"));
+    cards
 }
 
 impl Sandbox {

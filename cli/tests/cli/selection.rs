@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use tilewright::{Accumulation, DType, DeviceDescription, Gemm, Tensor};
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, described_cards};
 
 const SHAPES: [[usize; 3]; 12] = [
     [1, 4096, 4096],
@@ -44,15 +44,7 @@ fn choices(device: &DeviceDescription) -> String {
 
 #[test]
 fn choices_on_described_cards() {
-    let cards = [
-        ("h100", DeviceDescription::h100()),
-        ("h200", DeviceDescription::h200()),
-        ("a100", DeviceDescription::a100()),
-        ("rtx3090", DeviceDescription::rtx3090()),
-    ];
-    for (name, mut device) in cards {
-        // No remembered timing is filed under this name.
-        device.name = format!("a described {name}");
+    for (name, device) in described_cards() {
         insta::assert_snapshot!(name, choices(&device));
     }
 }

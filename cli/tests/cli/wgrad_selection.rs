@@ -1,0 +1,108 @@
+//! `explain` and `tune` for convolutions, and snapshots of their choices on described cards.
+
+use std::fmt::Write;
+
+use tilewright::{Accumulation, ConvWgrad, Convolution, DType, DeviceDescription, ImageLayout, Tensor};
+
+use crate::sandbox::{Sandbox, described_cards};
+
+/// N, the side of an image, C, K, the side of the filter, its stride, and the groups. The padding is half a filter.
+const LAYERS: [[usize; 7]; 10] = [
+    [64, 56, 64, 64, 3, 1, 1],
+    [64, 28, 128, 128, 3, 1, 1],
+    [64, 7, 512, 512, 3, 1, 1],
+    [64, 56, 128, 128, 3, 2, 1],
+    [64, 56, 64, 256, 1, 1, 1],
+    [64, 14, 1024, 256, 1, 1, 1],
+    [64, 224, 3, 64, 7, 2, 1],
+    [100, 14, 2048, 2048, 3, 2, 32],
+    [64, 56, 144, 144, 3, 1, 144],
+    [3, 512, 32, 32, 3, 1, 1],
+];
+
+fn choices(device: &DeviceDescription) -> String {
+    let mut text = String::new();
+    for layout in [ImageLayout::Nhwc, ImageLayout::Chwn] {
+        for (title, dtype, accumulation) in [
+            ("f16", DType::F16, Accumulation::Promoted),
+            ("e4m3", DType::E4M3, Accumulation::Promoted),
+            ("e4m3, fast", DType::E4M3, Accumulation::Fast),
+        ] {
+            writeln!(text, "{layout}, {title}").unwrap();
+            for [n, side, c, k, taps, stride, groups] in LAYERS {
+                let convolution = Convolution::new([taps; 2]).padding([taps / 2; 2]).stride([stride; 2]);
+                let (convolution, x) = (convolution.groups(groups).layout(layout), layout.arrange([n, side, side, c]));
+                let [x, dy] = [x, convolution.output_shape(&x, k).unwrap()].map(|it| Tensor::placeholder(dtype, it).unwrap());
+                let dw = Tensor::placeholder(DType::F32, [k, taps, taps, c / groups]).unwrap();
+                let wgrad = ConvWgrad::new(&x, &dy, convolution).accumulation(accumulation);
+                let layer = format!("{n}x{side}x{side}x{c}x{k} {taps}x{taps} s{stride} g{groups}");
+                writeln!(text, "  {layer:<30} {}", wgrad.explain_for(&dw, device).unwrap().candidates[0]).unwrap();
+            }
+        }
+    }
+    text
+}
+
+#[test]
+fn choices_on_described_cards() {
+    for (name, device) in described_cards() {
+        insta::assert_snapshot!(name, choices(&device));
+    }
+}
+
+#[test]
+fn explain_accounts_for_every_variant_and_names_the_one_that_runs() {
+    let sandbox = Sandbox::new();
+    for flags in ["--dtype e4m3", "--dtype e4m3 --fast --layout chwn", "--layout nchw --groups 3 --portable"] {
+        let layer = format!("--shape 3x9x9x6x24 --filter 3 --pad 1 {flags}");
+        let [report, run] = ["explain", "wgrad"].map(|command| sandbox.json(&format!("{command} {layer}")));
+        let [candidates, excluded] = ["candidates", "excluded"].map(|list| report[list].as_array().unwrap());
+        assert_eq!([&candidates[0]["variant"], &candidates[0]["split"]], [&run["variant"], &run["split"]]);
+        assert!(candidates[1..].is_sorted_by_key(|it| it["modelled_us"].as_f64().unwrap()));
+        for variant in tilewright::wgrad_variants() {
+            let [is_in, is_out] =
+                [candidates, excluded].map(|list| list.iter().any(|it| it["variant"] == variant.name));
+            assert!(is_in != is_out, "{}", variant.name);
+        }
+    }
+}
+
+#[test]
+fn explain_needs_neither_the_card_nor_the_memory() {
+    let sandbox = Sandbox::new();
+    let text = sandbox.run("explain --shape 4096x512x512x256x256 --filter 3 --layout nchw --gpu h200", 0).0;
+    for words in ["NVIDIA H200", "DY[4096, 256, 510, 510]", "first copied", "by the cost model"] {
+        assert!(text.contains(words), "no `{words}` in\n{text}");
+    }
+    assert!(sandbox.run("explain --shape 0x4x4x8x8 --filter 3 --gpu rtx3090", 0).0.contains("sm80"));
+}
+
+#[test]
+fn explain_and_tune_refuse_half_a_convolution() {
+    let sandbox = Sandbox::new();
+    for (flags, expected) in [
+        ("--shape 1x8x8x8x8", "give its --filter"),
+        ("--shape 8x8x8 --filter 3", "NxHxWxCxK"),
+        ("--shape 8x8x8 --stride 2", "--filter"),
+        ("--shape 1x8x8x8x8 --filter 3 --batch 2", "cannot be used with"),
+        ("--shape 1x8x8x8x8 --filter 3 --fused", "cannot be used with"),
+        ("--shape 1x8x8x8x8 --filter 3 --pass wgrad --sizes 8", "cannot be used with"),
+    ] {
+        for command in ["explain", "tune"] {
+            let message = sandbox.run(&format!("{command} {flags}"), 2).1;
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}
+
+#[test]
+fn tune_is_remembered_by_the_next_process_and_refuses_the_simulator() {
+    let (sandbox, layer) = (Sandbox::new(), "--shape 32x28x28x64x64 --filter 3 --pad 1 --dtype e4m3");
+    assert!(sandbox.run(&format!("tune {layer} --device sim"), 2).1.contains("mean nothing"));
+    assert!(!sandbox.path("tuning.json").exists());
+    if !tilewright::Device::best().unwrap().description().is_simulated {
+        let [tuned, explained] = ["tune", "explain"].map(|command| sandbox.json(&format!("{command} {layer}")));
+        assert_eq!((&explained["tuned"], &explained["candidates"][0]), (&true.into(), &tuned["candidates"][0]));
+        assert_eq!(sandbox.json(&format!("wgrad {layer} --check"))["variant"], tuned["candidates"][0]["variant"]);
+    }
+}
