@@ -1,10 +1,10 @@
-//! The `host`, `dense` and `grouped` suites.
+//! The `host`, `dense`, `grouped` and `wgrad` suites.
 
 use std::time::Duration;
 
 use criterion::Criterion;
 use tilewright::Device;
-use tilewright::bench::{GroupedCase, Suite};
+use tilewright::bench::{GroupedCase, Suite, WgradCase};
 
 fn main() -> tilewright::Result<()> {
     let device = Device::best()?;
@@ -21,6 +21,7 @@ fn main() -> tilewright::Result<()> {
     } else {
         tilewright_benches::gemm(&mut criterion, &device, &Suite::Dense.cases());
         tilewright_benches::grouped(&mut criterion, &device, &GroupedCase::suite());
+        tilewright_benches::wgrad(&mut criterion, &device, &WgradCase::suite());
     }
     criterion.final_summary();
     Ok(())

@@ -1,7 +1,7 @@
 //! Tilewright's suites as criterion benchmarks: `cargo bench -p tilewright-benches -- FILTER`.
 //!
 //! The cases, their data, the checks and the peer are those of `tilewright bench`. Criterion times one side after the
-//! other, which suits following one side from commit to commit; for a ratio to cuBLASLt use `tilewright bench`, which
+//! other, which suits following one side from commit to commit; for a ratio to a peer use `tilewright bench`, which
 //! makes them take turns.
 //!
 //! ```
@@ -15,7 +15,10 @@ use std::time::Duration;
 
 use criterion::{Bencher, Criterion, SamplingMode, Throughput};
 use tilewright::Device;
-use tilewright::bench::{Bench, Case, GroupedCase, GroupedProblem, HostCall, Peer, Precision, Problem, Side};
+use tilewright::bench::{
+    Bench, Case, CudnnPeer, GroupedCase, GroupedProblem, HostCall, Peer, Precision, Problem, Side, WgradCase,
+    WgradProblem,
+};
 
 /// Times what each kind of call costs the host.
 pub fn host(criterion: &mut Criterion, device: &Device) {
@@ -79,6 +82,36 @@ pub fn grouped(criterion: &mut Criterion, device: &Device, cases: &[GroupedCase]
                 Duration::from_secs_f64(bench.grouped_host_us(problem, 9).expect("calling") * 1e-6 * calls as f64)
             });
         });
+    }
+}
+
+/// Times the stock weight gradient on each case, and cuDNN's in f16. An element of throughput is one floating-point
+/// operation.
+pub fn wgrad(criterion: &mut Criterion, device: &Device, cases: &[WgradCase]) {
+    let (bench, stream) = (Bench::new(device), device.stream());
+    let mut cudnn = CudnnPeer::open(device).inspect_err(|missing| eprintln!("timing Tilewright alone: {missing}")).ok();
+    for &case in cases {
+        let mut group = criterion.benchmark_group(format!("wgrad/{}/{}", case.precision, case.name()));
+        group.throughput(Throughput::Elements(case.flops() as u64)).sampling_mode(SamplingMode::Flat);
+        let problem = LazyCell::new(|| WgradProblem::new(device, case, false).expect("making the data"));
+        let ours = LazyCell::new(|| {
+            let plan = problem.plan(None).expect("planning");
+            let side = problem.side(plan.clone());
+            let report =
+                problem.result(&stream, &side).and_then(|dw| problem.check(&dw, Some(&plan))).expect("checking");
+            assert!(report.passed, "{report}");
+            bench.timer(problem.sets(), &side).expect("capturing")
+        });
+        group.bench_function("tilewright", |bencher| replay(bencher, &*ours));
+        // In fp8 it has no plan for some cases, and criterion cannot skip a benchmark that it has begun.
+        if let Some(cudnn) = cudnn.as_mut().filter(|_| case == case.baseline()) {
+            let peer = LazyCell::new(|| {
+                cudnn.prepare(&[case], CudnnPeer::DEFAULT_PATIENCE);
+                let side = cudnn.fastest(&stream, &problem).expect("choosing a plan");
+                bench.timer(problem.sets(), &side).expect("capturing")
+            });
+            group.bench_function(CudnnPeer::F16, |bencher| replay(bencher, &*peer));
+        }
     }
 }
 

@@ -41,3 +41,31 @@ fn bad_paths_are_refused() {
     assert!(sandbox.run("bench --from other.json", 2).1.contains("is not the JSON of"));
     assert!(sandbox.run("bench --suite host --out eye.npy", 2).1.contains("cannot write"));
 }
+
+#[test]
+fn wgrad_layouts_and_peers_are_summarised_apart() {
+    let sandbox = Sandbox::new();
+    let case = |layout, peer, us: f64| json!({ "name": "conv", "dtype": "e4m3", "layout": layout, "us": us, "peer": peer, "peer_us": 8.0 });
+    let cases = [case("nhwc", "cudnn-f16", 4.0), case("chwn", "cudnn-f16", 2.0), case("nhwc", "own-f16", 10.0)];
+    sandbox.write("old.json", json!({ "device": "card", "cases": cases }).to_string().as_bytes());
+    let printed = sandbox.run("bench --from old.json", 0).0.split_whitespace().collect::<Vec<_>>().join(" ");
+    for (layout, speed) in [("nhwc", "2.000x cuDNN's f16"), ("chwn", "4.000x cuDNN's f16"), ("nhwc", "0.800x our own")]
+    {
+        assert!(printed.contains(&format!("e4m3 {layout} geometric mean {speed}")), "{printed}");
+    }
+}
+
+#[test]
+fn the_wgrad_suites_say_what_they_cannot_time() {
+    let sandbox = Sandbox::new();
+    for (flags, words) in [
+        ("--suite wgrad", "needs a GPU"),
+        ("--suite wgrad --case nchw", "64x56x56x64-k64-3x3-chwn"),
+        ("--suite wgrad --dtype bf16", "its 16-bit type is f16"),
+        ("--suite wgrad-random --dtype e4m3-fast", "only f16 and e4m3"),
+        ("--suite dense --dtype f16", "its 16-bit type is bf16"),
+    ] {
+        let message = sandbox.run(&format!("bench {flags} --device sim"), 2).1;
+        assert!(message.contains(words), "{message}");
+    }
+}

@@ -29,6 +29,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 pub(crate) mod timing;
+mod wgrad;
 
 use std::time::Duration;
 
@@ -40,6 +41,7 @@ pub use self::side::Side;
 pub use self::suite::{Case, Precision, Suite};
 pub use self::summary::Summary;
 pub use self::survey::{Sample, random_cases, survey};
+pub use self::wgrad::{CudnnPeer, PlanCounts, WgradCase, WgradProblem, WgradResults, WgradTiming, random_convolutions};
 use crate::reference::Report;
 use crate::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};
 

@@ -9,7 +9,7 @@ pub(super) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
 /// Bounds the length of a graph. Only a product far smaller than those of the suites then stays in the L2.
 const MOST_SETS: usize = 1024;
 /// Not 1, so that a side that ignores them fails its check.
-const FP8_SCALES: [f32; 2] = [0.5, 0.25];
+pub(super) const FP8_SCALES: [f32; 2] = [0.5, 0.25];
 
 /// One set of a case's tensors.
 #[derive(Clone, Debug)]

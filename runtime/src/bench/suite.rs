@@ -6,12 +6,14 @@ use std::str::FromStr;
 use crate::Order::{ColMajor, RowMajor};
 use crate::{Accumulation, DType, GemmVariant, Order};
 
-/// The type of a case's inputs and the way that they are summed. Outputs are always bf16.
+/// The type of a case's inputs and the way that they are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
     /// `bf16`.
     Bf16,
+    /// `f16`, which only convolutions are timed in.
+    F16,
     /// `e4m3`: promoted sums.
     E4m3,
     /// `e4m3-fast`: fast accumulation.
@@ -19,13 +21,14 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// Every precision, in the order of reports.
+    /// Every precision of products, in the order of reports.
     pub const ALL: [Self; 3] = [Self::Bf16, Self::E4m3, Self::E4m3Fast];
 
     /// Its name in reports and on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bf16 => "bf16",
+            Self::F16 => "f16",
             Self::E4m3 => "e4m3",
             Self::E4m3Fast => "e4m3-fast",
         }
@@ -33,7 +36,11 @@ impl Precision {
 
     /// The type of A and B.
     pub fn dtype(self) -> DType {
-        if self == Self::Bf16 { DType::BF16 } else { DType::E4M3 }
+        match self {
+            Self::Bf16 => DType::BF16,
+            Self::F16 => DType::F16,
+            Self::E4m3 | Self::E4m3Fast => DType::E4M3,
+        }
     }
 
     /// How products are summed.
@@ -52,11 +59,12 @@ impl FromStr for Precision {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::ALL.into_iter().find(|precision| precision.name() == name).ok_or("use bf16, e4m3 or e4m3-fast")
+        let mut known = Self::ALL.into_iter().chain([Self::F16]);
+        known.find(|precision| precision.name() == name).ok_or("use bf16, e4m3 or e4m3-fast, or f16 for a convolution")
     }
 }
 
-/// One product to time.
+/// One product to time. Its output is always bf16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Case {

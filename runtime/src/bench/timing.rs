@@ -29,6 +29,17 @@ pub(super) fn interleave_laps(
     medians(stream, &graphs, laps * problem.sets().len(), budget)
 }
 
+/// The median microseconds of one launch of each side, on sets of its own.
+pub(super) fn interleave_apart(stream: &Stream, sides: &[(&Side, &[Operands])], budget: Duration) -> Result<Vec<f64>> {
+    let (mut graphs, mut launches) = (Vec::new(), Vec::new());
+    for &(side, sets) in sides {
+        let laps = laps(stream, sets, side)?;
+        graphs.push(side.capture(stream, sets, laps)?);
+        launches.push((laps * sets.len()) as f64);
+    }
+    Ok(medians(stream, &graphs, 1, budget)?.into_iter().zip(launches).map(|(us, launches)| us / launches).collect())
+}
+
 /// The median microseconds of a launch in each of these graphs, which have `launches` each.
 pub(crate) fn medians(stream: &Stream, graphs: &[Graph], launches: usize, budget: Duration) -> Result<Vec<f64>> {
     // A graph's first replay also uploads it.

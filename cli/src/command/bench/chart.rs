@@ -41,7 +41,7 @@ pub fn svg(report: &Report) -> Result<String> {
 
 /// Speeds grow from 1, either way. Without a peer, the bars are our times.
 fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, series: &Series<'_>) -> Result<()> {
-    let (summary, Series { dtype, rows, .. }) = (series.summary(), series);
+    let (summary, dtype, rows) = (series.summary(), series.label(), &series.rows);
     let names_width =
         rows.iter().map(|row| row.name.len().min(40) as u32 * LETTER_WIDTH).fold(LEAST_NAMES_WIDTH, u32::max);
     let value =
@@ -52,7 +52,7 @@ fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, series: &Series<'_>) -
                 format!("{dtype}: geometric mean {:.3}x {}, worst {:.3}x", it.geometric_mean, series.rival(), it.worst);
             (caption, "speed: the peer's time over ours", 1.0, "x")
         }
-        None => (dtype.to_string(), "microseconds", 0.0, " us"),
+        None => (dtype, "microseconds", 0.0, " us"),
     };
     let values = || rows.iter().filter_map(|row| value(row));
     let (least, most) = (values().fold(0.95 * base, f64::min), values().fold(base + 0.05, f64::max));

@@ -9,6 +9,7 @@ use tilewright::bench::{Bench, Problem};
 use super::Arguments;
 use super::progress::Progress;
 use super::report::{Report, Row};
+use super::table::Table;
 use crate::{Global, console};
 
 /// The peer of this suite: our own product with no options.
@@ -21,7 +22,7 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
     let (bench, cases, mut peer_is_right) = (Bench::new(device).budget(budget), arguments.cases()?, true);
     let report = Report::on(device);
     console::tell("note: each case has a bias and GELU, and its peer is our plain product");
-    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, false)?;
+    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, Table::Plain)?;
     for case in cases.into_iter().take_while(|_| !console::is_closed()) {
         progress.working_on(format!("{} in {}", case.name(), case.precision));
         let [plain, fused] = bench.fused(&Problem::new(device, case)?.portable(global.portable))?;

@@ -9,6 +9,7 @@ use tilewright::{Device, grouped_variants};
 use super::Arguments;
 use super::progress::Progress;
 use super::report::{Report, Row};
+use super::table::Table;
 use crate::{Global, console};
 
 /// The suite has about 400 cases, and must end within three minutes.
@@ -82,7 +83,7 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
         torch_version: torch.as_ref().map(|torch| torch.version().to_owned()),
         ..Report::on(device)
     };
-    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, true)?;
+    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, Table::Grouped)?;
     let is_usable = |variant: &&tilewright::GemmVariant| {
         variant.tile.is_portable() == (global.portable || !device.description().runs(tilewright::Arch::Sm90a))
     };

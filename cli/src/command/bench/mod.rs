@@ -5,6 +5,8 @@ mod fused;
 mod grouped;
 mod progress;
 mod report;
+mod table;
+mod wgrad;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +18,7 @@ use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side, S
 
 use self::progress::Progress;
 use self::report::{Report, Row};
+use self::table::Table;
 use crate::{Global, Verdict, console, shape};
 
 #[derive(clap::Args)]
@@ -29,7 +32,7 @@ pub struct Arguments {
     /// Only the cases with these names, or failing that, whose names contain them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     case: Vec<String>,
-    /// Only these of bf16, e4m3 and e4m3-fast
+    /// Only these of bf16 (f16 in the wgrad suites), e4m3 and e4m3-fast
     #[arg(long, value_delimiter = ',')]
     dtype: Vec<Precision>,
     /// Time this variant, on the cases that it suits
@@ -41,7 +44,10 @@ pub struct Arguments {
     /// In the grouped suite, also time PyTorch through this script: benches/torch_peer.py
     #[arg(long, value_name = "SCRIPT")]
     torch: Option<PathBuf>,
-    /// The GPU time to spend on a case [default: 1, and 0.12 in the grouped suite]
+    /// In the wgrad suites, the time that cuDNN may spend compiling plans for all cases together [default: 20]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    plan_seconds: Option<Duration>,
+    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, and 0.15 in wgrad-random]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Keep bench.md, bench.json and bench.svg in this folder up to date, case by case
@@ -49,7 +55,8 @@ pub struct Arguments {
     out: Option<PathBuf>,
     /// Time nothing, and redraw the table and the chart of this earlier run
     #[arg(long, value_name = "FILE.json")]
-    #[arg(conflicts_with_all = ["suite", "shape", "case", "dtype", "variant", "all_variants", "torch", "seconds"])]
+    #[arg(conflicts_with_all = ["suite", "shape", "case", "dtype", "variant", "all_variants", "torch"])]
+    #[arg(conflicts_with_all = ["plan_seconds", "seconds"])]
     from: Option<PathBuf>,
 }
 
@@ -63,6 +70,10 @@ enum SuiteName {
     Fused,
     /// The experts of a mixture: forward, dgrad and wgrad
     Grouped,
+    /// The weight gradients of nine convolutions, in f16 and fp8, NHWC and CHWN
+    Wgrad,
+    /// Those of 50 seeded random convolutions, awkward ones among them
+    WgradRandom,
     /// What a call costs the host
     Host,
 }
@@ -127,10 +138,19 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let device = global.open_device()?;
     let is_grouped = arguments.suite == SuiteName::Grouped;
     ensure!(is_grouped || arguments.torch.is_none(), "PyTorch is a peer only in `--suite grouped`");
-    let budget = arguments.seconds.unwrap_or(if is_grouped { grouped::DEFAULT_BUDGET } else { Bench::DEFAULT_BUDGET });
+    let is_wgrad = matches!(arguments.suite, SuiteName::Wgrad | SuiteName::WgradRandom);
+    ensure!(is_wgrad || arguments.plan_seconds.is_none(), "only the wgrad suites have plans of cuDNN's to compile");
+    let (timed, untimed) = if is_wgrad { (Precision::F16, Precision::Bf16) } else { (Precision::Bf16, Precision::F16) };
+    ensure!(!arguments.dtype.contains(&untimed), "this suite has no {untimed} cases; its 16-bit type is {timed}");
+    let budget = arguments.seconds.unwrap_or(match arguments.suite {
+        SuiteName::Grouped => grouped::DEFAULT_BUDGET,
+        SuiteName::WgradRandom => wgrad::RANDOM_BUDGET,
+        _ => Bench::DEFAULT_BUDGET,
+    });
     let (report, peer_is_right) = match arguments.suite {
         SuiteName::Fused => fused::time(arguments, global, &device, budget)?,
         SuiteName::Grouped => (grouped::time(arguments, global, &device, budget)?, true),
+        _ if is_wgrad => (wgrad::time(arguments, global, &device, budget)?, true),
         SuiteName::Host => (time_host(arguments, global, &device, budget)?, true),
         _ => (time_products(arguments, global, &device, budget)?, true),
     };
@@ -142,8 +162,7 @@ fn redraw(path: &Path, folder: Option<&Path>, global: &Global) -> Result<()> {
     let mut report = Report::read(path)?;
     folder.map(|folder| report.draw(folder)).transpose()?;
     let rows = std::mem::take(&mut report.cases);
-    let mut progress =
-        Progress::start(report, rows.len(), None, global.json, rows.iter().any(|row| row.host_us.is_some()))?;
+    let mut progress = Progress::start(report, rows.len(), None, global.json, Table::of(&rows))?;
     rows.into_iter().try_for_each(|row| progress.add(row))?;
     progress.finish().map(drop)
 }
@@ -156,7 +175,7 @@ fn time_host(arguments: &Arguments, global: &Global, device: &Device, budget: Du
     }
     let report = Report::on(device);
     let count = calls.len() * arguments.precisions().count();
-    let mut progress = Progress::start(report, count, arguments.out.as_deref(), global.json, false)?;
+    let mut progress = Progress::start(report, count, arguments.out.as_deref(), global.json, Table::Plain)?;
     for precision in arguments.precisions() {
         let problem = Problem::new(device, HostCall::case(precision))?.portable(global.portable);
         for call in &calls {
@@ -178,7 +197,7 @@ fn time_products(arguments: &Arguments, global: &Global, device: &Device, budget
     let peer = bench.peer().inspect_err(|missing| console::tell(format_args!("note: there is no peer ({missing})")));
     let peer_version = peer.ok().map(|peer| peer.version().to_owned());
     let report = Report { peer_version, ..Report::on(device) };
-    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, false)?;
+    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, Table::Plain)?;
     if arguments.variant.is_none() || arguments.all_variants {
         progress.working_on("loading kernels".to_owned());
         bench.load(&cases, global.portable, arguments.all_variants);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::report::{Report, Row, columns, headings};
+use super::report::{Report, Row};
+use super::table::Table;
 use crate::console;
 
 pub struct Progress<'a> {
@@ -15,21 +16,20 @@ pub struct Progress<'a> {
     bar: ProgressBar,
     folder: Option<&'a Path>,
     json: bool,
-    /// Whether the table has columns for the peer's name and the host's times.
-    is_wide: bool,
+    table: Table,
 }
 
 impl<'a> Progress<'a> {
     /// Prints the heading of a run of so many cases, which is to be saved in `folder`.
-    pub fn start(report: Report, cases: usize, folder: Option<&'a Path>, json: bool, is_wide: bool) -> Result<Self> {
+    pub fn start(report: Report, cases: usize, folder: Option<&'a Path>, json: bool, table: Table) -> Result<Self> {
         // A folder that cannot be written is found before any time is spent.
         folder.map(|folder| report.save(folder)).transpose()?;
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}")?;
         let bar = ProgressBar::new(cases as u64).with_style(style).with_finish(ProgressFinish::AndClear);
         bar.enable_steady_tick(Duration::from_millis(500));
-        let progress = Self { report, bar, folder, json, is_wide };
+        let progress = Self { report, bar, folder, json, table };
         progress.print(&progress.report.title())?;
-        progress.print(&columns(&headings(is_wide)))?;
+        progress.print(&table.line(&table.headings()))?;
         Ok(progress)
     }
 
@@ -56,7 +56,7 @@ impl<'a> Progress<'a> {
 
     /// Adds the rows of one case.
     pub fn add_all(&mut self, rows: Vec<Row>) -> Result<()> {
-        rows.iter().flat_map(|row| row.cells(self.is_wide)).try_for_each(|cells| self.print(&columns(&cells)))?;
+        rows.iter().flat_map(|row| self.table.cells(row)).try_for_each(|cells| self.print(&self.table.line(&cells)))?;
         self.report.cases.extend(rows);
         self.bar.inc(1);
         self.folder.map_or(Ok(()), |folder| self.report.save(folder))

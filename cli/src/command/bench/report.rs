@@ -7,16 +7,21 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tilewright::Device;
-use tilewright::bench::{Summary, Torch};
+use tilewright::bench::{CudnnPeer, Summary, Torch};
 
-use super::{chart, fused};
+use super::table::Table;
+use super::{chart, fused, wgrad};
 
 /// One line of results. A side that failed its check has no time.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Row {
     pub name: String,
     pub dtype: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<String>,
     pub variant: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<u32>,
     pub us: Option<f64>,
     pub tflops: Option<f64>,
     pub peer: Option<String>,
@@ -37,72 +42,14 @@ pub struct Report {
     pub device: String,
     pub peer_version: Option<String>,
     pub torch_version: Option<String>,
+    pub cudnn_version: Option<String>,
     pub cases: Vec<Row>,
 }
 
-/// Each column's heading, and its width: positive for numbers, and negative for text.
-const COLUMNS: [(&str, isize); 10] = [
-    ("case", -22),
-    ("dtype", -9),
-    ("us", 10),
-    ("TFLOP/s", 8),
-    ("peer us", 10),
-    ("speed", 6),
-    ("peer", -15),
-    ("host us", 8),
-    ("peer's", 7),
-    ("variant", -1),
-];
-/// Those that only a wide table has.
-const WIDE_ONLY: std::ops::Range<usize> = 6..9;
-const WIDE_NAME_WIDTH: isize = -34;
-
-fn shown<T>(all: [T; COLUMNS.len()], is_wide: bool) -> Vec<T> {
-    all.into_iter().enumerate().filter(|(at, _)| is_wide || !WIDE_ONLY.contains(at)).map(|(_, cell)| cell).collect()
-}
-
-pub fn headings(is_wide: bool) -> Vec<String> {
-    shown(COLUMNS.map(|(heading, _)| heading.to_owned()), is_wide)
-}
-
-pub fn columns(cells: &[String]) -> String {
-    let (is_wide, mut widths) = (cells.len() == COLUMNS.len(), COLUMNS.map(|(_, width)| width));
-    widths[0] = if is_wide { WIDE_NAME_WIDTH } else { widths[0] };
-    let (mut line, mut follows_number) = (String::new(), false);
-    for (cell, width) in cells.iter().zip(shown(widths, is_wide)) {
-        let (room, gap) = (width.unsigned_abs(), if follows_number { " " } else { "" });
-        line += &if width > 0 { format!("{cell:>room$} ") } else { format!("{gap}{cell:<room$} ") };
-        follows_number = width > 0;
-    }
-    line
-}
-
-impl Row {
-    /// Its cells, and then those of the other variants.
-    pub fn cells(&self, is_wide: bool) -> impl Iterator<Item = Vec<String>> {
-        let number = |value: Option<f64>, digits: usize| value.map_or("-".into(), |value| format!("{value:.digits$}"));
-        let named = [(self, self.name.as_str())].into_iter().chain(self.others.iter().map(|other| (other, "")));
-        named.map(move |(row, name)| {
-            let cells = [
-                name.to_owned(),
-                row.dtype.clone(),
-                number(row.us, 2),
-                number(row.tflops, 1),
-                number(row.peer_us, 2),
-                number(row.speed, 3),
-                row.peer.clone().unwrap_or("-".to_owned()),
-                number(row.host_us, 1),
-                number(row.peer_host_us, 1),
-                row.variant.clone().unwrap_or_default(),
-            ];
-            shown(cells, is_wide)
-        })
-    }
-}
-
-/// The rows of one type beside one peer.
+/// The rows of one type and layout beside one peer.
 pub struct Series<'a> {
     pub dtype: &'a str,
+    pub layout: Option<&'a str>,
     pub peer: Option<&'a str>,
     pub rows: Vec<&'a Row>,
 }
@@ -112,6 +59,11 @@ impl Series<'_> {
         Summary::of(self.rows.iter().filter_map(|row| Some((&*row.name, row.speed?))))
     }
 
+    /// The type, and any layout.
+    pub fn label(&self) -> String {
+        self.layout.map_or(self.dtype.to_owned(), |layout| format!("{} {layout}", self.dtype))
+    }
+
     /// The peer, in words.
     pub fn rival(&self) -> &str {
         match self.peer {
@@ -119,6 +71,9 @@ impl Series<'_> {
             Some("equal") => "equal groups",
             Some("cublas-batched") => "cuBLASLt's batch",
             Some(Torch::NAME) => "PyTorch",
+            Some(CudnnPeer::F16) => "cuDNN's f16",
+            Some(CudnnPeer::FP8) => "cuDNN's fp8",
+            Some(wgrad::OWN_F16) => "our own f16",
             _ => "cuBLASLt",
         }
     }
@@ -127,7 +82,13 @@ impl Series<'_> {
 impl Report {
     /// With no peers and no cases yet.
     pub fn on(device: &Device) -> Self {
-        Self { device: device.description().name.clone(), peer_version: None, torch_version: None, cases: Vec::new() }
+        Self {
+            device: device.description().name.clone(),
+            peer_version: None,
+            torch_version: None,
+            cudnn_version: None,
+            cases: Vec::new(),
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -145,15 +106,16 @@ impl Report {
     pub fn series(&self) -> Vec<Series<'_>> {
         let mut all: Vec<Series<'_>> = Vec::new();
         for row in &self.cases {
-            let (dtype, peer) = (row.dtype.as_str(), row.peer.as_deref());
-            let fits =
-                |series: &&mut Series<'_>| series.dtype == dtype && series.peer.zip(peer).is_none_or(|(a, b)| a == b);
+            let (dtype, layout, peer) = (row.dtype.as_str(), row.layout.as_deref(), row.peer.as_deref());
+            let fits = |series: &&mut Series<'_>| {
+                (series.dtype, series.layout) == (dtype, layout) && series.peer.zip(peer).is_none_or(|(a, b)| a == b)
+            };
             match all.iter_mut().find(fits) {
                 Some(series) => {
                     series.peer = series.peer.or(peer);
                     series.rows.push(row);
                 }
-                None => all.push(Series { dtype, peer, rows: vec![row] }),
+                None => all.push(Series { dtype, layout, peer, rows: vec![row] }),
             }
         }
         all
@@ -164,7 +126,8 @@ impl Report {
     }
 
     pub fn title(&self) -> String {
-        let peers = [("cuBLASLt", &self.peer_version), ("PyTorch", &self.torch_version)];
+        let peers =
+            [("cuBLASLt", &self.peer_version), ("PyTorch", &self.torch_version), ("cuDNN", &self.cudnn_version)];
         let peers: Vec<_> =
             peers.iter().filter_map(|(name, version)| Some(format!("{name} {}", version.as_ref()?))).collect();
         match &peers[..] {
@@ -177,30 +140,30 @@ impl Report {
     pub fn summary_lines(&self) -> impl Iterator<Item = String> {
         self.summaries().map(move |(Summary { cases, geometric_mean, worst, worst_case, .. }, series)| {
             let mean = format!("geometric mean {geometric_mean:.3}x {} over {cases} cases", series.rival());
-            format!("{:<9} {mean}, worst {worst:.3}x ({worst_case}), on {}", series.dtype, self.device)
+            let width = if series.layout.is_some() { 14 } else { 9 };
+            format!("{:<width$} {mean}, worst {worst:.3}x ({worst_case}), on {}", series.label(), self.device)
         })
     }
 
     pub fn json(&self) -> Value {
         let summaries = self.summaries().map(|(Summary { cases, geometric_mean, worst, worst_case, .. }, series)| {
             json!({
-                "dtype": series.dtype, "peer": series.peer, "cases": cases, "geometric_mean": geometric_mean,
-                "worst": worst, "worst_case": worst_case,
+                "dtype": series.dtype, "layout": series.layout, "peer": series.peer, "cases": cases,
+                "geometric_mean": geometric_mean, "worst": worst, "worst_case": worst_case,
             })
         });
         json!({
             "device": self.device, "peer_version": self.peer_version, "torch_version": self.torch_version,
-            "cases": self.cases, "summary": summaries.collect::<Value>(),
+            "cudnn_version": self.cudnn_version, "cases": self.cases, "summary": summaries.collect::<Value>(),
         })
     }
 
     fn markdown(&self) -> String {
-        let is_wide = self.cases.iter().any(|row| row.host_us.is_some());
-        let mut lines = vec![self.title(), String::new(), format!("| {} |", headings(is_wide).join(" | "))];
-        let rules = COLUMNS.map(|(_, width)| if width > 0 { "--:" } else { "---" });
-        lines.push(format!("|{}|", shown(rules, is_wide).join("|")));
+        let table = Table::of(&self.cases);
+        let mut lines = vec![self.title(), String::new(), format!("| {} |", table.headings().join(" | "))];
+        lines.push(format!("|{}|", table.rules().join("|")));
         lines.extend(
-            self.cases.iter().flat_map(|row| row.cells(is_wide)).map(|cells| format!("| {} |", cells.join(" | "))),
+            self.cases.iter().flat_map(|row| table.cells(row)).map(|cells| format!("| {} |", cells.join(" | "))),
         );
         lines.push(String::new());
         lines.extend(self.summary_lines().map(|line| format!("- {line}")));

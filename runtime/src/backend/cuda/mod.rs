@@ -1,6 +1,7 @@
 //! An NVIDIA GPU as a device. Every call into NVIDIA's libraries is in this module tree.
 
 pub(crate) mod cublaslt;
+pub(crate) mod cudnn;
 mod driver;
 mod kernel;
 mod map_cache;

@@ -1,0 +1,93 @@
+//! The columns in which results are shown.
+
+use super::report::Row;
+
+/// Each column's heading, and its width: positive for numbers, and negative for text.
+const COLUMNS: [(&str, isize); 11] = [
+    ("case", -22),
+    ("dtype", -9),
+    ("us", 10),
+    ("TFLOP/s", 8),
+    ("peer us", 10),
+    ("speed", 6),
+    ("peer", -15),
+    ("host us", 8),
+    ("peer's", 7),
+    ("split", 5),
+    ("variant", -1),
+];
+
+/// Which columns a suite has.
+#[derive(Clone, Copy)]
+pub enum Table {
+    Plain,
+    /// Also the peer's name and the host's times.
+    Grouped,
+    /// Also the peer's name and the split.
+    Wgrad,
+}
+
+impl Table {
+    pub fn of(rows: &[Row]) -> Self {
+        match rows {
+            _ if rows.iter().any(|row| row.host_us.is_some()) => Self::Grouped,
+            _ if rows.iter().any(|row| row.layout.is_some()) => Self::Wgrad,
+            _ => Self::Plain,
+        }
+    }
+
+    fn shown<T>(self, all: [T; COLUMNS.len()]) -> Vec<T> {
+        let hidden: &[&str] = match self {
+            Self::Plain => &["peer", "host us", "peer's", "split"],
+            Self::Grouped => &["split"],
+            Self::Wgrad => &["host us", "peer's"],
+        };
+        all.into_iter().zip(COLUMNS).filter(|(_, (heading, _))| !hidden.contains(heading)).map(|(it, _)| it).collect()
+    }
+
+    pub fn headings(self) -> Vec<String> {
+        self.shown(COLUMNS.map(|(heading, _)| heading.to_owned()))
+    }
+
+    /// The cells under the headings of a Markdown table.
+    pub fn rules(self) -> Vec<&'static str> {
+        self.shown(COLUMNS.map(|(_, width)| if width > 0 { "--:" } else { "---" }))
+    }
+
+    pub fn line(self, cells: &[String]) -> String {
+        let mut widths = COLUMNS.map(|(_, width)| width);
+        widths[0] = match self {
+            Self::Plain => widths[0],
+            Self::Grouped => -34,
+            Self::Wgrad => -42,
+        };
+        let (mut line, mut follows_number) = (String::new(), false);
+        for (cell, width) in cells.iter().zip(self.shown(widths)) {
+            let (room, gap) = (width.unsigned_abs(), if follows_number { " " } else { "" });
+            line += &if width > 0 { format!("{cell:>room$} ") } else { format!("{gap}{cell:<room$} ") };
+            follows_number = width > 0;
+        }
+        line
+    }
+
+    /// A row's cells, and then those of its other variants.
+    pub fn cells(self, row: &Row) -> impl Iterator<Item = Vec<String>> {
+        let number = |value: Option<f64>, digits: usize| value.map_or("-".into(), |value| format!("{value:.digits$}"));
+        let named = [(row, row.name.as_str())].into_iter().chain(row.others.iter().map(|other| (other, "")));
+        named.map(move |(row, name)| {
+            self.shown([
+                name.to_owned(),
+                row.dtype.clone(),
+                number(row.us, 2),
+                number(row.tflops, 1),
+                number(row.peer_us, 2),
+                number(row.speed, 3),
+                row.peer.clone().unwrap_or("-".to_owned()),
+                number(row.host_us, 1),
+                number(row.peer_host_us, 1),
+                number(row.split.map(f64::from), 0),
+                row.variant.clone().unwrap_or_default(),
+            ])
+        })
+    }
+}

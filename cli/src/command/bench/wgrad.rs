@@ -1,0 +1,143 @@
+//! `tilewright bench --suite wgrad` and `--suite wgrad-random`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tilewright::bench::{Bench, CudnnPeer, PlanCounts, Precision, WgradCase, WgradResults, WgradTiming};
+use tilewright::{Device, wgrad_variants};
+
+use super::progress::Progress;
+use super::report::{Report, Row};
+use super::table::Table;
+use super::{Arguments, SuiteName};
+use crate::{Global, console};
+
+/// The random suite has 50 convolutions, and should end within a minute.
+pub const RANDOM_BUDGET: Duration = Duration::from_millis(150);
+/// The peer that shows whether fp8 is ever the slower choice.
+pub const OWN_F16: &str = "own-f16";
+
+fn cases(arguments: &Arguments) -> Result<Vec<WgradCase>> {
+    ensure!(!arguments.all_variants, "the wgrad suites time one variant of a case; `tilewright tune` times them all");
+    let mut cases = if arguments.suite == SuiteName::Wgrad { WgradCase::suite() } else { WgradCase::random_suite() };
+    cases.retain(|case| arguments.dtype.is_empty() || arguments.dtype.contains(&case.precision));
+    ensure!(!cases.is_empty(), "this suite has only f16 and e4m3 cases");
+    let mut cases = arguments.choose(cases, WgradCase::name)?;
+    if let Some(name) = &arguments.variant {
+        let variant = wgrad_variants().iter().find(|variant| variant.name == name);
+        ensure!(variant.is_some(), "no wgrad variant is named `{name}`; `tilewright variants` lists them");
+        cases.retain(|case| variant.is_some_and(|variant| case.suits(variant)));
+        ensure!(!cases.is_empty(), "`{name}` has the types and layout of none of these cases");
+    }
+    Ok(cases)
+}
+
+/// The cases in which cuDNN's fp8 competes with this one. Promoted sums will do for a caller who allows fast ones.
+fn fp8_rivals(case: &WgradCase) -> Vec<WgradCase> {
+    let promoted = case.in_mode((Precision::E4m3, case.convolution.layout));
+    match case.precision {
+        Precision::E4m3 => vec![promoted],
+        Precision::E4m3Fast => vec![promoted, *case],
+        _ => Vec::new(),
+    }
+}
+
+fn row(case: &WgradCase) -> Row {
+    let layout = Some(case.convolution.layout.to_string());
+    Row { name: case.name(), dtype: case.precision.to_string(), layout, ..Row::default() }
+}
+
+/// For each of our cases, a row for each of its peers, or one with none.
+fn rows(results: &WgradResults, beside_own_f16: bool) -> Vec<Row> {
+    let fastest = |timings: &[WgradTiming], cases: &[WgradCase]| {
+        let timed = timings.iter().filter(|timing| cases.contains(&timing.case));
+        timed.filter_map(|it| Some((*it.us.as_ref().ok()?, it.name.clone()))).min_by(|a, b| a.0.total_cmp(&b.0))
+    };
+    let mut rows = Vec::new();
+    for WgradTiming { case, name, split, us, .. } in &results.ours {
+        let us = us.as_ref().ok().copied();
+        let alone = || Row {
+            variant: name.clone(),
+            split: *split,
+            us,
+            tflops: us.map(|us| case.flops() / us / 1e6),
+            ..row(case)
+        };
+        let own_f16 = fastest(&results.ours, &[case.baseline()]).filter(|_| beside_own_f16 && *case != case.baseline());
+        let peers = [
+            (CudnnPeer::F16, fastest(&results.peers, &[case.baseline()])),
+            (CudnnPeer::FP8, fastest(&results.peers, &fp8_rivals(case))),
+            (OWN_F16, own_f16),
+        ];
+        let before = rows.len();
+        rows.extend(peers.into_iter().filter_map(|(peer, timing)| {
+            let (peer_us, peer_variant) = timing?;
+            let (peer, speed) = (Some(peer.to_owned()), us.map(|us| peer_us / us));
+            Some(Row { peer, peer_variant, peer_us: Some(peer_us), speed, ..alone() })
+        }));
+        rows.extend((rows.len() == before).then(alone));
+    }
+    rows
+}
+
+fn tell_failures(results: &WgradResults, progress: &Progress) {
+    for (who, timings) in [("error:", &results.ours), ("note: cuDNN", &results.peers)] {
+        for WgradTiming { case, us, .. } in timings {
+            if let Err(reason) = us {
+                progress.tell(format_args!("{who} on {} in {}: {reason}", case.name(), case.precision));
+            }
+        }
+    }
+}
+
+fn prepare(peer: &mut CudnnPeer, cases: &[WgradCase], arguments: &Arguments, progress: &Progress) {
+    progress.working_on("building cuDNN's plans".to_owned());
+    let mut rivals: Vec<_> = cases.iter().map(WgradCase::baseline).collect();
+    if arguments.suite == SuiteName::Wgrad {
+        rivals.extend(cases.iter().flat_map(fp8_rivals));
+    }
+    let (start, patience) = (Instant::now(), arguments.plan_seconds.unwrap_or(CudnnPeer::DEFAULT_PATIENCE));
+    let PlanCounts { built, refused, skipped, .. } = peer.prepare(&rivals, patience);
+    let seconds = start.elapsed().as_secs_f64();
+    progress.tell(format_args!("note: cuDNN built {built} plans and refused {refused} in {seconds:.1} s"));
+    if skipped > 0 {
+        progress.tell(format_args!("note: its {skipped} lowest ranked were not compiled; raise `--plan-seconds`"));
+    }
+}
+
+pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
+    let cases = cases(arguments)?;
+    ensure!(
+        !device.description().is_simulated,
+        "this suite needs a GPU, and the device is the simulator; `--suite host` runs without one"
+    );
+    let bench = Bench::new(device).budget(budget);
+    let peer = CudnnPeer::open(device);
+    let mut peer = peer.inspect_err(|missing| console::tell(format_args!("note: there is no peer ({missing})"))).ok();
+    let report = Report { cudnn_version: peer.as_ref().map(|peer| peer.version().to_owned()), ..Report::on(device) };
+    let convolutions: Vec<_> = cases.chunk_by(|a, b| a.baseline() == b.baseline()).collect();
+    let mut progress =
+        Progress::start(report, convolutions.len(), arguments.out.as_deref(), global.json, Table::Wgrad)?;
+    if arguments.variant.is_none() {
+        progress.working_on("loading kernels".to_owned());
+        bench.load_wgrad(&cases, global.portable);
+    }
+    if let Some(peer) = &mut peer {
+        prepare(peer, &cases, arguments, &progress);
+    }
+    for cases in convolutions.into_iter().take_while(|_| !console::is_closed()) {
+        progress.working_on(cases[0].name());
+        let rows = match bench.wgrad(cases, arguments.variant.as_deref(), global.portable, peer.as_ref()) {
+            Ok(results) => {
+                tell_failures(&results, &progress);
+                rows(&results, arguments.suite == SuiteName::WgradRandom)
+            }
+            Err(error) => {
+                progress.tell(format_args!("error: on {}: {error}", cases[0].name()));
+                cases.iter().map(row).collect()
+            }
+        };
+        progress.add_all(rows)?;
+    }
+    progress.finish()
+}
