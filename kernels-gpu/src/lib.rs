@@ -14,12 +14,18 @@ pub mod column_sums;
 pub mod dense;
 #[cfg(feature = "grouped")]
 pub mod grouped;
+#[doc(hidden)]
+pub mod pack_images;
 pub mod random;
 pub mod repack;
 #[doc(hidden)]
 pub mod sum_planes;
 #[doc(hidden)]
+pub mod sum_tiles;
+#[doc(hidden)]
 pub mod transpose;
+#[cfg(feature = "wgrad")]
+pub mod wgrad;
 
 /// The compiler that made the kernels, such as `rustc 1.95.0`.
 pub const BUILT_WITH: &str = env!("TILEWRIGHT_BUILT_WITH");

@@ -14,6 +14,7 @@
 mod backend;
 #[doc(hidden)]
 pub mod bench;
+mod conv;
 mod cost;
 #[cfg(feature = "cust")]
 mod cust;
@@ -30,20 +31,22 @@ mod stream;
 mod tensor;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod tuning;
 
-pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, GroupAxis, Order, TileSpec};
+pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, TileSpec, WgradVariant};
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
 pub use tilewright_sim::{
     BankConflicts, Finding, FindingKind, Inexact, Inexactness, Site, SourceLocation, Summary, Traffic,
 };
 
 pub(crate) use backend::TensorMapSpec;
+pub use conv::{ConvWgrad, Convolution, WgradCandidate, WgradExcluded, WgradExplanation, WgradPlan, WgradTuning};
 pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};
 pub use error::{Error, Result};
 pub(crate) use function::Function;
 pub use function::ptx;
 pub use gemm::{Activation, Candidate, Excluded, Explanation, Gemm, GemmPlan, GroupedGemm, Tuning};
 pub use kernel::{Argument, Arguments, Grid, Launcher};
-pub use stock::{built_with, gemm_variants, grouped_variants, kernels};
+pub use stock::{built_with, gemm_variants, grouped_variants, kernels, wgrad_variants};
 pub use stream::{Event, Graph, Stream};
 pub use tensor::{Any, Tensor};

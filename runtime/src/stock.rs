@@ -9,7 +9,7 @@ use tilewright_kernels::repack::repack;
 use tilewright_kernels::sum_planes::sum_planes;
 use tilewright_kernels::transpose::{transpose_bytes, transpose_groups};
 
-use crate::{Compiled, GemmVariant, bf16, e4m3, e5m2, f16};
+use crate::{Compiled, GemmVariant, WgradVariant, bf16, e4m3, e5m2, f16};
 
 /// The variants of the plain product. Their names and number may change in any release.
 pub fn gemm_variants() -> &'static [GemmVariant] {
@@ -27,6 +27,17 @@ pub fn grouped_variants() -> &'static [GemmVariant] {
     static VARIANTS: LazyLock<Vec<GemmVariant>> = LazyLock::new(|| {
         cfg_select! {
             feature = "grouped" => tilewright_kernels::grouped::variants().cloned().collect(),
+            _ => Vec::new(),
+        }
+    });
+    &VARIANTS
+}
+
+/// The variants of a convolution's weight gradient. Their names and number may change in any release.
+pub fn wgrad_variants() -> &'static [WgradVariant] {
+    static VARIANTS: LazyLock<Vec<WgradVariant>> = LazyLock::new(|| {
+        cfg_select! {
+            feature = "wgrad" => tilewright_kernels::wgrad::variants().cloned().collect(),
             _ => Vec::new(),
         }
     });
@@ -58,7 +69,9 @@ pub fn kernels() -> Vec<&'static Compiled> {
         <normal<e4m3>>::compiled(),
         <normal<e5m2>>::compiled(),
     ];
-    gemm_variants().iter().chain(grouped_variants()).map(|variant| variant.compiled).chain(others).flatten().collect()
+    let products = gemm_variants().iter().chain(grouped_variants()).map(|variant| variant.compiled);
+    let gradients = wgrad_variants().iter().map(|variant| variant.compiled).chain(crate::conv::helper_kernels());
+    products.chain(gradients).chain(others).flatten().collect()
 }
 
 /// The version of the rustc that compiled the stock kernels.

@@ -22,6 +22,8 @@ pub(crate) struct TensorMapSpec {
     /// The strides of dimensions 1 and up.
     pub strides_bytes: [u64; 4],
     pub box_dims: [u32; 5],
+    /// A box takes every so-manyth of the elements that it spans.
+    pub element_strides: [u32; 5],
     /// 0, 32, 64 or 128.
     pub swizzle_bytes: u32,
 }

@@ -4,6 +4,7 @@
 //! ping-pong. The kernel is its waves of tiles, and no faster than memory. The rates were fitted on an H200, as
 //! `docs/selection.md` tells; they are effective rates, and do not each match the hardware's.
 
+pub(crate) mod conv;
 mod ragged;
 mod spread;
 

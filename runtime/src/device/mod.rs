@@ -15,7 +15,7 @@ use crate::backend::cuda::Cuda;
 use crate::backend::simulator::{Edit, Simulator};
 use crate::backend::{Backend, Command, Queue, lock};
 use crate::function::Functions;
-use crate::gemm::Choices;
+use crate::tuning::Choices;
 use crate::stream::StreamState;
 use crate::tensor::{bytes_of, check_length};
 use crate::{Compiled, DType, Element, Error, Function, Result, Stream, Summary, Tensor, TensorMapSpec};

@@ -102,17 +102,12 @@ impl Gemm<'_> {
 
         let (mut remarks, mut winner) = (Vec::new(), None);
         if let Some(store) = self.a.device().choices().store(device) {
-            let timings = store.timings(&tune::Key::new(device, self.family.name, &problem));
+            let timings = store.timings(&tune::key(device, self.family.name, &problem));
             for candidate in &mut candidates {
                 candidate.measured_us = timings.of(candidate.choice());
             }
             winner = timings.winner(&candidates.iter().map(Candidate::choice).collect::<Vec<_>>());
-            let stale = timings.len().saturating_sub(candidates.iter().filter(|it| it.measured_us.is_some()).count());
-            if stale > 0 {
-                remarks.push(format!(
-                    "{stale} remembered timings are ignored: their kernels have changed or are not candidates"
-                ));
-            }
+            remarks.extend(timings.stale(candidates.iter().filter(|it| it.measured_us.is_some()).count()));
             remarks.extend(store.trouble());
         }
         if winner.is_some() {

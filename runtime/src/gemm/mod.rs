@@ -1,6 +1,5 @@
 //! The matrix product.
 
-mod choices;
 mod explain;
 mod family;
 mod grouped;
@@ -17,7 +16,6 @@ use std::borrow::Cow;
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::Kind;
 
-pub(crate) use self::choices::Choices;
 pub use self::explain::{Candidate, Excluded, Explanation};
 pub(crate) use self::family::Family;
 pub(crate) use self::grouped::BiasGradient;
@@ -27,7 +25,8 @@ pub(crate) use self::grouped::Pass;
 pub use self::options::Activation;
 pub(crate) use self::options::Options;
 pub use self::plan::GemmPlan;
-use self::select::{Choice, Problem, Reach};
+use self::select::Reach;
+pub(crate) use self::select::{Choice, Problem};
 pub use self::tune::Tuning;
 use crate::kernel::{Call, Grouping, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
 use crate::{Accumulation, Arguments, Element, Error, GemmVariant, GroupAxis, Order, Result, Stream, Tensor};
@@ -156,7 +155,7 @@ impl<'a> Gemm<'a> {
         let (device, d) = (self.a.device(), d.as_any());
         self.check(d)?;
         let (problem, candidates) = (self.problem(d), self.family.candidates(self.variant)?);
-        let choice = device.choices().get(&problem, candidates, || self.choose(&problem, candidates));
+        let choice = device.choices().products.get(&problem, candidates, || self.choose(&problem, candidates));
         let choice = choice.ok_or_else(|| self.family.refusal(candidates, &problem, device.description()))?;
         GemmPlan::new(self, &problem, choice, d)
     }

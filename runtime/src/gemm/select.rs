@@ -7,7 +7,7 @@ use crate::{Accumulation, Compiled, DType, DeviceDescription, GemmVariant, Group
 
 /// The layouts in which TMA can reach a matrix where it lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Reach {
+pub(crate) struct Reach {
     pub row_major: bool,
     pub col_major: bool,
 }
@@ -24,7 +24,7 @@ impl Reach {
 
 /// All that selection knows of a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     /// M, N and K.
     pub shape: [usize; 3],
     /// The different matrices of A, B and D: 1 for one that is not a batch, or that a batch shares.
@@ -101,7 +101,7 @@ pub(super) fn tier(variant: &GemmVariant) -> (bool, bool) {
 
 /// A way to compute a product.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Choice<'a> {
+pub(crate) struct Choice<'a> {
     pub variant: &'a GemmVariant,
     pub transposed: bool,
     pub split: u32,

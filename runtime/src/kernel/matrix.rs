@@ -112,6 +112,7 @@ impl Lines {
             dims: [len, count, planes, 1, 1],
             strides_bytes: [pitch_bytes, if planes > 1 { plane_bytes } else { all_bytes }, 0, 0],
             box_dims: [box_len, box_lines, 1, 1, 1],
+            element_strides: [1; 5],
             swizzle_bytes,
         }
     }

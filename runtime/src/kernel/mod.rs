@@ -22,7 +22,7 @@ pub use self::grid::Grid;
 pub(crate) use self::grid::MOST_EXTENT;
 pub(crate) use self::groups::{Grouping, MOST_GROUPS};
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
-pub(crate) use self::overlap::{may_overlap, overlaps_itself};
+pub(crate) use self::overlap::{gcd, may_overlap, overlaps_itself};
 use crate::{Device, Error, Function, Result, Stream};
 
 /// The kernel `K`, loaded on a device. See [`Argument`] for what each type of parameter takes.

@@ -5,16 +5,16 @@ use crate::Tensor;
 /// Whether two elements may have one address. For a matrix it is exact; a batch's axes must nest.
 #[inline]
 pub(crate) fn overlaps_itself(tensor: &Tensor) -> bool {
+    if tensor.shape().len() > 3 {
+        return !tensor.is_empty() && !nests(steps_bytes(tensor).collect());
+    }
     let (extents, strides) = (tensor.extents(), tensor.axis_strides());
     let ([planes, rows, cols], [_, row_stride, col_stride]) = (extents, strides);
     if tensor.len() <= 1 || (planes == 1 && col_stride == 1 && row_stride >= cols) {
         return false;
     }
     if planes > 1 {
-        let mut axes = [0, 1, 2].map(|axis| (strides[axis], extents[axis] - 1));
-        axes.sort_unstable();
-        let nest = |reach: usize, (stride, steps)| (steps == 0 || stride > reach).then(|| reach + stride * steps);
-        return axes.into_iter().try_fold(0, nest).is_none();
+        return !nests(steps_bytes(tensor).collect());
     }
     match gcd(row_stride, col_stride) {
         0 => true,
@@ -23,7 +23,13 @@ pub(crate) fn overlaps_itself(tensor: &Tensor) -> bool {
     }
 }
 
-fn gcd(a: usize, b: usize) -> usize {
+/// Whether each stride reaches past all that the shorter ones cover.
+fn nests(mut axes: Vec<(u64, u64)>) -> bool {
+    axes.sort_unstable_by_key(|&(_, stride)| stride);
+    axes.into_iter().try_fold(0, |reach, (steps, stride)| (stride > reach).then(|| reach + stride * steps)).is_some()
+}
+
+pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 

@@ -56,7 +56,7 @@ fn line(case: &WgradCase, rank: usize, candidate: &WgradCandidate, us: tilewrigh
         "x": case.x, "dy": case.dy().ok(),
         "filter": filter, "stride": stride, "dilation": dilation, "padding": padding, "groups": groups,
         "rank": rank, "variant": candidate.variant.name, "cut": candidate.cut, "split": candidate.split,
-        "modelled_us": candidate.modelled_us, "reason": candidate.reason,
+        "modelled_us": candidate.modelled_us, "reason": candidate.reason, "workload": candidate.workload(),
         "us": us.as_ref().ok(), "error": us.as_ref().err().map(ToString::to_string),
     })
 }

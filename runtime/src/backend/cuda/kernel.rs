@@ -137,7 +137,7 @@ pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u
         64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
         _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
     };
-    let (mut map, element_strides) = (Aligned([0; 16]), [1u32; 5]);
+    let mut map = Aligned([0; 16]);
     // SAFETY: the map has the size and alignment wanted, and each array is long enough for any rank that is accepted.
     unsafe {
         call!(cuTensorMapEncodeTiled(
@@ -148,7 +148,7 @@ pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u
             spec.dims.as_ptr(),
             spec.strides_bytes.as_ptr(),
             spec.box_dims.as_ptr(),
-            element_strides.as_ptr(),
+            spec.element_strides.as_ptr(),
             sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle,
             sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

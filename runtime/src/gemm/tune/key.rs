@@ -1,24 +1,17 @@
-//! What a timing is filed under. These spellings are part of the file's format.
+//! What a product's timings are filed under. These spellings are part of the file's format.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
+use crate::gemm::select::{Choice, Problem, Reach};
+use crate::tuning::{Key, Label, Timed};
+use crate::{Accumulation, DeviceDescription};
 
-use crate::backend::lock;
-use crate::gemm::select::{Problem, Reach};
-use crate::{Accumulation, Compiled, DeviceDescription};
-
-/// A device and a problem.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(in crate::gemm) struct Key {
-    pub device: String,
-    pub problem: String,
+pub(in crate::gemm) fn key(device: &DeviceDescription, family: &str, problem: &Problem) -> Key {
+    Key::new(device, family, &spell(problem))
 }
 
-impl Key {
-    pub fn new(device: &DeviceDescription, family: &str, problem: &Problem) -> Self {
-        let (major, minor) = device.compute_capability;
-        let device = format!("{}, sm_{major}{minor}, {} SMs", device.name, device.sm_count);
-        Self { device, problem: format!("{family} {}", spell(problem)) }
+impl Timed for Choice<'static> {
+    fn label(&self) -> Label {
+        let Self { variant, transposed: swapped, split } = *self;
+        Label { variant: variant.name, compiled: variant.compiled, swapped, split, cut: String::new() }
     }
 }
 
@@ -55,18 +48,4 @@ fn spell(problem: &Problem) -> String {
     words.extend(swap.map(|swap| format!("swap={swap}")));
     words.extend(split.map(|split| format!("split={split}")));
     words.join(" ")
-}
-
-/// A digest of a kernel's code.
-pub(super) fn identity(compiled: &'static Compiled) -> String {
-    static KNOWN: Mutex<BTreeMap<usize, String>> = Mutex::new(BTreeMap::new());
-    lock(&KNOWN).entry(std::ptr::from_ref(compiled).addr()).or_insert_with(|| digest(&crate::ptx(compiled))).clone()
-}
-
-/// 64-bit FNV-1a, of all but the source markers: moving a line of Rust makes no other kernel.
-pub(super) fn digest(ptx: &str) -> String {
-    let code =
-        ptx.split_inclusive('\n').filter(|line| !matches!(line.split_whitespace().next(), Some(".loc" | ".file")));
-    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
-    format!("{:016x}", code.flat_map(str::bytes).fold(0xCBF2_9CE4_8422_2325, mix))
 }

@@ -1,32 +1,23 @@
 //! Measures a product's likely candidates, and remembers their times for selection.
 
-mod file;
 mod key;
-mod store;
 #[cfg(test)]
 mod tests;
 mod trial;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-pub(super) use self::key::Key;
-pub(super) use self::store::Store;
+pub(super) use self::key::key;
 use self::trial::Trial;
 use super::select::{self, Choice, Problem};
 use super::{Candidate, Explanation, Gemm, shortlist};
 use crate::bench::timing;
+use crate::tuning::{self, BUDGET, REACH};
 use crate::{Error, GemmVariant, Result, Stream, Tensor};
 
-/// A candidate is likely if the model puts it within this factor of the best.
-const REACH: f64 = 1.6;
 const MOST_CANDIDATES: usize = 12;
 /// Of one variant and swap, so that one kernel's splits do not crowd out the other kernels.
 const MOST_SPLITS: usize = 3;
-/// The GPU time for all candidates together.
-const BUDGET: Duration = Duration::from_millis(400);
-/// A graph runs for about this long, so that the gap between two does not count.
-const GRAPH_US: f64 = 1000.0;
 
 /// What [`Gemm::tune`] found.
 #[derive(Clone, Debug)]
@@ -76,12 +67,11 @@ impl Gemm<'_> {
         if let (Some((candidate, complaint)), true) = (rejected.first(), right.is_empty()) {
             return Err(refuse(&format!("no candidate gives a right result; {candidate}: {complaint}")));
         }
-        // A nanosecond is finer than the timer, and short numbers survive being read and written again.
-        let times = timer(&stream, &trial, &right)?.into_iter().map(|us| (us * 1e3).round().max(1.0) / 1e3);
+        let times = timer(&stream, &trial, &right)?.into_iter().map(tuning::rounded);
         let times: Vec<_> = right.iter().map(Candidate::choice).zip(times).collect();
         let (file, remark) =
-            store.remember(&Key::new(device.description(), self.family.name, &self.problem(d)), &times);
-        device.choices().forget();
+            store.remember(&key(device.description(), self.family.name, &self.problem(d)), &times);
+        device.choices().products.forget();
         let mut explanation = self.explain(d)?;
         explanation.notes.extend(remark);
         Ok(Tuning { explanation, rejected, file })
@@ -91,7 +81,7 @@ impl Gemm<'_> {
     pub(super) fn choose(&self, problem: &Problem, variants: &'static [GemmVariant]) -> Option<Choice<'static>> {
         let device = self.a.device().description();
         let store = self.a.device().choices().store(device).filter(|store| !store.is_empty());
-        let timings = store.map(|store| store.timings(&Key::new(device, self.family.name, problem)));
+        let timings = store.map(|store| store.timings(&key(device, self.family.name, problem)));
         let modelled = shortlist::select(problem, device, variants)?;
         let Some(timings) = timings.filter(|timings| !timings.is_empty()) else { return Some(modelled) };
         let mut choices = vec![modelled];
@@ -122,7 +112,7 @@ fn likely(mut ranked: Vec<Candidate>) -> Vec<Candidate> {
 }
 
 fn time_graphs(stream: &Stream, trial: &Trial<'_>, candidates: &[Candidate]) -> Result<Vec<f64>> {
-    let launches = trial.launches(((GRAPH_US / candidates[0].modelled_us) as usize).clamp(4, 512));
+    let launches = trial.launches(tuning::launches(candidates[0].modelled_us));
     let graphs = candidates.iter().map(|candidate| trial.capture(candidate, launches)).collect::<Result<Vec<_>>>()?;
     timing::medians(stream, &graphs, launches, BUDGET)
 }

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::file::{self, Entry};
-use super::{Key, Store, Tuning, key, store, time_graphs};
+use super::{Tuning, time_graphs};
+use crate::tuning::file::{self, Entry};
+use crate::tuning::{Store, key, store};
 use crate::gemm::{Candidate, Family};
 use crate::{
     Accumulation, DType, Device, DeviceDescription, Error, Gemm, GemmVariant, GroupedGemm, SimulatorOptions, Tensor,
@@ -162,7 +163,7 @@ fn a_grouped_winner_serves_any_sizes_and_only_its_own_pass() {
         let times =
             |all: &[Candidate]| all.iter().map(|it| if it.choice() == slowest.choice() { 1.0 } else { 9.0 }).collect();
         let tuning = gemm.as_gemm(output.as_any(), |gemm| {
-            let key = Key::new(device.description(), gemm.family.name, &gemm.problem(output.as_any()));
+            let key = super::key(device.description(), gemm.family.name, &gemm.problem(output.as_any()));
             device.choices().store(device.description()).unwrap().remember(&key, &[(slowest.choice(), 99.0)]);
             gemm.tune_with(output.as_any(), &|_, _, all| Ok(times(all)))
         });
@@ -270,7 +271,7 @@ fn a_version_1_file_opens_and_its_problems_are_found() {
             let [a, b, d] = [(dtype, 16), (dtype, 4096), (DType::BF16, 16)]
                 .map(|(dtype, rows)| Tensor::placeholder(dtype, [rows, 4096]).unwrap());
             let problem = Gemm::new(&a, &b.t()).accumulation(accumulation).problem(&d);
-            store.timings(&Key::new(&device, "Gemm", &problem)).len()
+            store.timings(&super::key(&device, "Gemm", &problem)).len()
         };
         assert_eq!(found(DeviceDescription::h100(), DType::BF16, Accumulation::Promoted), 2);
         assert_eq!(found(DeviceDescription::h200(), DType::E4M3, Accumulation::Fast), 1);

@@ -2,12 +2,10 @@
 
 use super::super::{Candidate, Gemm};
 use crate::reference::{self, GemmCheck, GroupedCheck};
-use crate::{Graph, Result, Stream, Tensor};
+use crate::{Graph, Result, Stream, Tensor, tuning};
 
 /// About 128 rows by 128 columns of a large product.
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
-const MOST_SETS: usize = 256;
-const ALLOCATION_BYTES: usize = 256;
 /// Two right results differ by their roundings, which in an 8-bit output is a few percent.
 const MOST_RMS_DIFFERENCE: f64 = 0.05;
 
@@ -18,27 +16,9 @@ pub(super) struct Trial<'a> {
     sets: Vec<[Tensor; 3]>,
 }
 
-/// `count` tensors with the shape, strides and alignment of `model`. They are random if there is a seed.
-fn stand_ins(model: &Tensor, count: usize, seed: Option<u64>) -> Result<Vec<Tensor>> {
-    let (device, dtype) = (model.device(), model.dtype());
-    let lead_bytes = model.address() as usize % ALLOCATION_BYTES;
-    let pitch = (lead_bytes + model.span_bytes() as usize).next_multiple_of(ALLOCATION_BYTES) / dtype.bytes();
-    let shape = [count, pitch];
-    let all = seed.map_or_else(|| device.empty(dtype, shape), |seed| device.random(dtype, shape, seed))?;
-    let view = |index| all.as_strided(model.shape(), model.strides(), index * pitch + lead_bytes / dtype.bytes());
-    (0..count).map(view).collect()
-}
-
 impl<'a> Trial<'a> {
     pub fn new(gemm: Gemm<'a>, d: &Tensor, stream: &'a Stream) -> Result<Self> {
-        let description = d.device().description();
-        let cache_bytes = if description.is_simulated { 0 } else { description.l2_bytes };
-        let [input_bytes, output_bytes] = [gemm.a.span_bytes() + gemm.b.span_bytes(), d.span_bytes()];
-        // A shallow product's outputs would otherwise fill the memory long before its inputs fill the cache.
-        let count = ((2 * cache_bytes / input_bytes.max(output_bytes / 4).max(1)) as usize + 1).min(MOST_SETS);
-        let (a, b) = (stand_ins(gemm.a, count, Some(1))?, stand_ins(gemm.b, count, Some(2))?);
-        let sets = a.into_iter().zip(b).zip(stand_ins(d, count, None)?).map(|((a, b), d)| [a, b, d]);
-        Ok(Self { gemm: gemm.on(stream), stream, sets: sets.collect() })
+        Ok(Self { gemm: gemm.on(stream), stream, sets: tuning::sets([gemm.a, gemm.b, d])? })
     }
 
     /// What is wrong with each candidate's result, if anything is.

@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
 use super::file::{self, Entry};
-use super::key::{Key, identity};
+use super::key::{Key, Label, Timed, identity};
 use crate::backend::lock;
-use crate::gemm::select::Choice;
 
-pub(in crate::gemm) struct Store {
+pub(crate) struct Store {
     path: Option<PathBuf>,
     timings: Mutex<HashMap<Key, Timings>>,
     /// What was wrong with the file when it was read.
@@ -19,10 +18,10 @@ pub(in crate::gemm) struct Store {
 
 /// The entries of one key, the fastest first.
 #[derive(Clone, Default)]
-pub(in crate::gemm) struct Timings(Vec<Entry>);
+pub(crate) struct Timings(Vec<Entry>);
 
 /// The file that these environment variables name.
-pub(super) fn locate(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
+pub(crate) fn locate(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     let path = |name: &str| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if let Some(named) = path("TILEWRIGHT_TUNING") {
         return (!named.as_os_str().eq_ignore_ascii_case("off")).then_some(named);
@@ -78,12 +77,12 @@ impl Store {
     }
 
     /// Keeps these times for this process, and in the file if it can. Returns that file, and anything worth saying.
-    pub(super) fn remember(&self, key: &Key, times: &[(Choice<'static>, f64)]) -> (Option<PathBuf>, Option<String>) {
-        let entry = |&(Choice { variant, transposed, split }, us): &(Choice<'static>, f64)| {
-            let (Key { device, problem }, kernel) = (key.clone(), identity(variant.compiled?));
-            Some(Entry { device, problem, variant: variant.name.to_owned(), kernel, swapped: transposed, split, us })
+    pub fn remember(&self, key: &Key, times: &[(impl Timed, f64)]) -> (Option<PathBuf>, Option<String>) {
+        let entry = |Label { variant, compiled, swapped, split, cut }, us| {
+            let (Key { device, problem }, kernel) = (key.clone(), identity(compiled?));
+            Some(Entry { device, problem, variant: variant.to_owned(), kernel, swapped, split, cut, us })
         };
-        let entries: Vec<_> = times.iter().filter_map(entry).collect();
+        let entries: Vec<_> = times.iter().filter_map(|(choice, us)| entry(choice.label(), *us)).collect();
         self.learn(entries.clone());
         let unsaved = |cause: String| (None, Some(format!("the timings last only as long as this process: {cause}")));
         let Some(path) = &self.path else { return unsaved("TILEWRIGHT_TUNING names no file".to_owned()) };
@@ -100,9 +99,10 @@ impl Store {
     }
 }
 
-fn is_of(entry: &Entry, Choice { variant, transposed, split }: Choice<'static>) -> bool {
-    (&*entry.variant, entry.swapped, entry.split) == (variant.name, transposed, split)
-        && variant.compiled.is_some_and(|compiled| identity(compiled) == entry.kernel)
+fn is_of(entry: &Entry, choice: impl Timed) -> bool {
+    let Label { variant, compiled, swapped, split, cut } = choice.label();
+    (&*entry.variant, entry.swapped, entry.split, &entry.cut) == (variant, swapped, split, &cut)
+        && compiled.is_some_and(|compiled| identity(compiled) == entry.kernel)
 }
 
 impl Timings {
@@ -115,14 +115,20 @@ impl Timings {
     }
 
     /// The microseconds of `choice`, unless its kernel has changed since.
-    pub fn of(&self, choice: Choice<'static>) -> Option<f64> {
+    pub fn of(&self, choice: impl Timed) -> Option<f64> {
         self.0.iter().find(|entry| is_of(entry, choice)).map(|entry| entry.us)
+    }
+
+    /// A remark on those that are not among the `current` ones.
+    pub fn stale(&self, current: usize) -> Option<String> {
+        let stale = self.len().saturating_sub(current);
+        (stale > 0).then(|| format!("{stale} remembered timings are ignored: their kernels have changed or are not candidates"))
     }
 
     /// The fastest timed one of `ranked`, which begins with the model's choice.
     ///
     /// When the winner has gone stale, the next best counts only if it is known to be no slower than the model's choice.
-    pub fn winner(&self, ranked: &[Choice<'static>]) -> Option<Choice<'static>> {
+    pub fn winner<C: Timed>(&self, ranked: &[C]) -> Option<C> {
         let current = |entry: &Entry| ranked.iter().copied().find(|&choice| is_of(entry, choice));
         current(self.0.first()?).or_else(|| self.of(*ranked.first()?).and_then(|_| self.0.iter().find_map(current)))
     }

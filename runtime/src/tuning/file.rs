@@ -11,13 +11,16 @@ const VERSION: u64 = 1;
 
 /// The time of one candidate on one device and problem.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub device: String,
     pub problem: String,
     pub variant: String,
     pub kernel: String,
     pub swapped: bool,
     pub split: u32,
+    /// How a weight gradient is cut into tiles and boxes.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cut: String,
     pub us: f64,
 }
 
@@ -42,7 +45,7 @@ struct Document {
 
 /// Why a file's timings cannot be used.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Trouble {
+pub(crate) enum Trouble {
     #[error("it has version {0}, and this release knows only {VERSION}; upgrade, or name another in TILEWRIGHT_TUNING")]
     Newer(u64),
     #[error("it is damaged ({0}); the next tuning sets it aside")]
@@ -96,7 +99,7 @@ fn decode(bytes: Vec<u8>) -> Option<String> {
 }
 
 /// The well-formed entries, and the number of others. It needs no lock, as writers replace the file whole.
-pub(super) fn read(path: &Path) -> Result<(Vec<Entry>, usize), Trouble> {
+pub(crate) fn read(path: &Path) -> Result<(Vec<Entry>, usize), Trouble> {
     let timings = Document::read(path)?.timings;
     let entries: Vec<_> = timings.iter().filter_map(Entry::parse).collect();
     let malformed = timings.len() - entries.len();
@@ -104,7 +107,7 @@ pub(super) fn read(path: &Path) -> Result<(Vec<Entry>, usize), Trouble> {
 }
 
 /// Adds `entries` to whatever the file holds by now. Returns where a damaged file was put.
-pub(super) fn merge(path: &Path, entries: &[Entry]) -> Result<Option<PathBuf>, Trouble> {
+pub(crate) fn merge(path: &Path, entries: &[Entry]) -> Result<Option<PathBuf>, Trouble> {
     // Writing through a link replaces what it points to, not the link.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let beside = |suffix: &str| path.with_added_extension(suffix);

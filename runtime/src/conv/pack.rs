@@ -1,0 +1,125 @@
+//! Copies of x or dy, for those that TMA cannot read where they lie.
+
+use tilewright_dsl::parameter::Writer;
+use tilewright_dsl::{Divisor, Kernel, Plain};
+use tilewright_kernels::pack_images::{CHUNK_BYTES, Job, THREADS, pack_images};
+
+use super::images::Images;
+use super::problem::Shape;
+use crate::{Compiled, Device, DeviceDescription, Error, ImageLayout, Result, Stream, Tensor, cost};
+
+/// A dense copy, whose lines are filled up to whole chunks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pack {
+    pub layout: ImageLayout,
+    /// Its N, H, W and C.
+    pub sizes: [usize; 4],
+    pub element_bytes: usize,
+    /// If it is folded, the convolution as it was.
+    pub folded: Option<Shape>,
+}
+
+/// For loads of 1, 2, 4 and 8 bytes: without folding, and with it.
+pub(super) fn kernels() -> [[Option<&'static Compiled>; 2]; 4] {
+    [
+        [<pack_images<u8, 0>>::compiled(), <pack_images<u8, 1>>::compiled()],
+        [<pack_images<u16, 0>>::compiled(), <pack_images<u16, 1>>::compiled()],
+        [<pack_images<u32, 0>>::compiled(), <pack_images<u32, 1>>::compiled()],
+        [<pack_images<u64, 0>>::compiled(), <pack_images<u64, 1>>::compiled()],
+    ]
+}
+
+impl Pack {
+    fn line_bytes(&self) -> usize {
+        self.layout.arrange(self.sizes)[3] * self.element_bytes
+    }
+
+    fn chunks(&self) -> usize {
+        self.line_bytes().div_ceil(CHUNK_BYTES as usize)
+    }
+
+    fn lines(&self) -> usize {
+        self.layout.arrange(self.sizes)[..3].iter().fold(1, |lines, &size| size.saturating_mul(lines))
+    }
+
+    /// Whether the kernel can number its chunks, and the bytes of a line.
+    pub fn is_possible(&self) -> bool {
+        self.lines().saturating_mul(self.chunks().next_multiple_of(2)) < (1 << 31) - THREADS as usize && self.line_bytes() < 1 << 31
+    }
+
+    /// Another can follow it at the start of a line of the L2.
+    pub fn bytes(&self) -> usize {
+        (self.lines() * self.chunks() * CHUNK_BYTES as usize).next_multiple_of(128)
+    }
+
+    pub fn us(&self, device: &DeviceDescription) -> f64 {
+        let (bytes, line_bytes) = (self.bytes() as f64, self.line_bytes());
+        // Lines of whole chunks are copied only because their elements lie apart.
+        let is_gathered = self.folded.is_some() || line_bytes.is_multiple_of(CHUNK_BYTES as usize);
+        let load_bytes = if is_gathered { self.element_bytes } else { 1 << line_bytes.trailing_zeros() };
+        cost::conv::pack_us(bytes / load_bytes as f64, bytes, device.memory_gb_per_s)
+    }
+
+    pub fn describe(&self, name: &str) -> String {
+        let (layout, bytes) = (self.layout, self.bytes());
+        let cause = match self.folded {
+            Some(_) => "with each stride's pixels folded into its channels, which are too few to fill a tile",
+            None => "as TMA needs the innermost axis contiguous, and the address and other strides in multiples of 16 bytes",
+        };
+        format!("{name} is copied to {layout} ({bytes} bytes), {cause}")
+    }
+
+    /// The widest load that suits every granule of `from`.
+    fn granule_bytes(&self, from: &Images) -> u64 {
+        let (sizes, [outer, down, across, inner]) = (self.layout.arrange(from.sizes), self.layout.arrange(from.strides_bytes));
+        if sizes[3] > 1 && inner != self.element_bytes as u64 {
+            return self.element_bytes as u64;
+        }
+        1 << (from.address | outer | down | across | (sizes[3] * self.element_bytes) as u64 | 8).trailing_zeros()
+    }
+
+    fn kernel(&self, granule_bytes: u64) -> Result<&'static Compiled> {
+        let kernel = kernels()[granule_bytes.ilog2() as usize][usize::from(self.folded.is_some())];
+        kernel.ok_or(Error::NotCompiled { kernel: "pack_images" })
+    }
+
+    /// Loads the kernel that copies `from`, so that no launch has to.
+    pub fn load(&self, device: &Device, from: &Images) -> Result<()> {
+        device.function(self.kernel(self.granule_bytes(from))?).map(drop)
+    }
+
+    /// Queues the copy to the address `to`. `uses` holds both ends.
+    pub fn queue(&self, stream: &Stream, from: &Images, to: u64, uses: &[&Tensor]) -> Result<Images> {
+        let (granule_bytes, chunks) = (self.granule_bytes(from), self.chunks() as u32);
+        let [outer, height, width, _] = self.layout.arrange(self.sizes).map(|size| size as u32);
+        let mut strides_bytes = self.layout.arrange(from.strides_bytes);
+        strides_bytes.reverse();
+        let is_contiguous = strides_bytes[0] <= self.element_bytes as u64 && strides_bytes[0] > 0;
+        strides_bytes[0] *= granule_bytes / self.element_bytes as u64;
+        // Where a line is scattered, neighbours along W make better reads. Two chunks still write a whole sector.
+        let near = if is_contiguous { chunks } else { chunks.min(2) };
+        let granules = |bytes: usize| (bytes as u64 / granule_bytes) as u32;
+        let job = Job {
+            from: from.address,
+            to,
+            strides_bytes,
+            counts: [near, width, height, outer].map(Divisor::new),
+            chunks,
+            granules: granules(self.line_bytes()),
+            pixel_granules: Divisor::new(granules(from.sizes[3] * self.element_bytes)),
+            phases: Divisor::new(self.folded.map_or(1, |shape| shape.phases()[0])),
+            stride: self.folded.map_or([1; 2], |shape| shape.stride),
+            padding: self.folded.map_or([0; 2], |shape| shape.padding),
+            extents: [from.sizes[2] as u32, from.sizes[1] as u32],
+        };
+        let (function, mut words) = (stream.device().function(self.kernel(granule_bytes)?)?, Writer::new(0));
+        words.packed(job.as_halves());
+        let blocks = (self.lines() as u32 * chunks.next_multiple_of(near)).div_ceil(THREADS);
+        stream.launch(&function, [blocks, 1, 1], [THREADS, 1, 1], words.finish(), uses)?;
+
+        let across = u64::from(chunks) * u64::from(CHUNK_BYTES);
+        let down = across * u64::from(width);
+        let strides_bytes = self.layout.to_nhwc([down * u64::from(height), down, across, self.element_bytes as u64]);
+        Ok(Images { address: to, dtype: from.dtype, sizes: self.sizes, strides_bytes })
+    }
+}
