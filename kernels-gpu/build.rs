@@ -6,7 +6,12 @@ const WGRAD: &[&str] = &["wgrad/half", "wgrad/fp8", "wgrad/portable"];
 const PER_THREAD: &[&str] = &["column_sums", "pack_images", "random", "repack", "sum_planes", "sum_tiles", "transpose"];
 
 fn main() -> Result<(), tilewright_codegen::Error> {
-    let wanted = [(PER_THREAD, true), (DENSE, cfg!(feature = "dense")), (GROUPED, cfg!(feature = "grouped")), (WGRAD, cfg!(feature = "wgrad"))];
+    let wanted = [
+        (PER_THREAD, true),
+        (DENSE, cfg!(feature = "dense")),
+        (GROUPED, cfg!(feature = "grouped")),
+        (WGRAD, cfg!(feature = "wgrad")),
+    ];
     for file in wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).flat_map(|(files, _)| files) {
         tilewright_codegen::Builder::new(format!("src/{file}.rs")).build()?;
     }

@@ -76,7 +76,8 @@ pub struct Layer {
 
 impl ConvolutionFlags {
     fn convolution(&self) -> Result<Convolution> {
-        let convolution = Convolution::new(self.filter.context("NxHxWxCxK is a convolution's shape; give its --filter")?);
+        let convolution =
+            Convolution::new(self.filter.context("NxHxWxCxK is a convolution's shape; give its --filter")?);
         let convolution = convolution.stride(self.stride).dilation(self.dilation).uneven_padding(self.pad);
         Ok(convolution.groups(self.groups).layout((&self.layout).into()))
     }

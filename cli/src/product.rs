@@ -58,7 +58,9 @@ pub struct Product<'a> {
 impl<'a> Product<'a> {
     pub fn new(flags: &'a ProductFlags, global: &Global) -> Result<Self> {
         let (form, [first, second, _]) = match (flags.shape, flags.groups.pass) {
-            (AnyShape::Convolution(shape), _) => (Form::Wgrad(flags.convolution.with_shape(shape)?), convolution::NAMES),
+            (AnyShape::Convolution(shape), _) => {
+                (Form::Wgrad(flags.convolution.with_shape(shape)?), convolution::NAMES)
+            }
             _ if flags.convolution.filter.is_some() => bail!(shape::CONVOLUTION),
             (AnyShape::Product(shape), Some(pass)) => (Form::Grouped(flags.groups.with_shape(shape)?), pass.tensors()),
             (AnyShape::Product(OpenShape { rows, n, k }), None) => {
@@ -81,7 +83,12 @@ impl<'a> Product<'a> {
     pub fn tune(&self, device: &Device) -> Result<Timed> {
         // The simulator is refused whatever the size, so it should not run out of memory first.
         let device = Some(device).filter(|device| !device.description().is_simulated);
-        self.build(device, |gemm, d| gemm.tune(d).map(Timed::from), |gemm, d| gemm.tune(d).map(Timed::from), |wgrad, dw| wgrad.tune(dw).map(Timed::from))
+        self.build(
+            device,
+            |gemm, d| gemm.tune(d).map(Timed::from),
+            |gemm, d| gemm.tune(d).map(Timed::from),
+            |wgrad, dw| wgrad.tune(dw).map(Timed::from),
+        )
     }
 
     /// Hands the operation and its output to whichever function takes its form. With no device, they have no memory.
@@ -121,7 +128,8 @@ impl<'a> Product<'a> {
             }
             Form::Wgrad(Layer { convolution, shapes: [x, dy, dw] }) => {
                 let (x, dy) = (make(a_type, &x)?, make(b_type, &dy)?);
-                let wgrad = ConvWgrad::new(&x, &dy, convolution).accumulation(precision.accumulation).portable(*portable);
+                let wgrad =
+                    ConvWgrad::new(&x, &dy, convolution).accumulation(precision.accumulation).portable(*portable);
                 let wgrad = flags.variant.as_deref().map_or(wgrad, |variant| wgrad.variant(variant));
                 Ok(conv(wgrad, &make(d_type, &dw)?)?)
             }

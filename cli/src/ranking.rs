@@ -35,7 +35,8 @@ impl From<Candidate> for Ranked {
 
 impl From<WgradCandidate> for Ranked {
     fn from(it: WgradCandidate) -> Self {
-        let (label, identity) = (it.to_string(), json!({ "variant": it.variant.name, "cut": it.cut, "split": it.split }));
+        let (label, identity) =
+            (it.to_string(), json!({ "variant": it.variant.name, "cut": it.cut, "split": it.split }));
         Self { label, modelled_us: it.modelled_us, measured_us: it.measured_us, reason: it.reason, identity }
     }
 }

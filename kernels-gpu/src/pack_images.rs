@@ -55,7 +55,8 @@ pub unsafe fn pack_images<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<
         if FOLDS != 0 {
             let (phase, within) = job.pixel_granules.divide(granule);
             let (lower, later) = job.phases.divide(phase);
-            let under = |axis: usize, phase: u32| (place[axis] * job.stride[axis] + phase).wrapping_sub(job.padding[axis]);
+            let under =
+                |axis: usize, phase: u32| (place[axis] * job.stride[axis] + phase).wrapping_sub(job.padding[axis]);
             (granule, place) = (within, [under(0, later), under(1, lower)]);
             exists &= (place[0] < job.extents[0]) & (place[1] < job.extents[1]);
         }

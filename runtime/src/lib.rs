@@ -33,7 +33,9 @@ mod tensor;
 pub mod testing;
 mod tuning;
 
-pub use tilewright_dsl::descriptor::{Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, TileSpec, WgradVariant};
+pub use tilewright_dsl::descriptor::{
+    Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, TileSpec, WgradVariant,
+};
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
 pub use tilewright_sim::{
     BankConflicts, Finding, FindingKind, Inexact, Inexactness, Site, SourceLocation, Summary, Traffic,

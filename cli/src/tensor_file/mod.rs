@@ -12,8 +12,8 @@ use std::path::Path;
 
 pub use self::destination::Destination;
 pub use self::encoding::Encoding;
-pub use self::source::TensorFile;
 pub use self::raw::RawArray;
+pub use self::source::TensorFile;
 pub use self::whole_file::WholeFile;
 
 /// How and where a file holds a tensor.

@@ -32,7 +32,10 @@ impl TensorFile {
     pub fn open_up_to_batch(spelling: &Path) -> Result<Self> {
         let tensor = Self::open(spelling)?;
         let (file, shape) = (spelling.display(), tensor.axes());
-        ensure!(shape.len() <= 3, "{file} has shape {shape:?}, and a matrix has two axes, or three in a batch; reshape it");
+        ensure!(
+            shape.len() <= 3,
+            "{file} has shape {shape:?}, and a matrix has two axes, or three in a batch; reshape it"
+        );
         Ok(tensor)
     }
 

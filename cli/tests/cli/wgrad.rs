@@ -23,7 +23,8 @@ fn indices(shape: [usize; 4]) -> impl Iterator<Item = [usize; 4]> {
 
 /// The shape and values of an image whose axes are these of N, H, W and C.
 fn permuted(nhwc: [usize; 4], axes: [usize; 4]) -> ([usize; 4], Vec<f32>) {
-    let (shape, places) = (axes.map(|axis| nhwc[axis]), [0, 1, 2, 3].map(|axis| axes.iter().position(|&it| it == axis)));
+    let (shape, places) =
+        (axes.map(|axis| nhwc[axis]), [0, 1, 2, 3].map(|axis| axes.iter().position(|&it| it == axis)));
     (shape, indices(shape).map(|at| value(places.map(|place| at[place.unwrap()]))).collect())
 }
 

@@ -32,7 +32,8 @@ fn choices(device: &DeviceDescription) -> String {
             for [n, side, c, k, taps, stride, groups] in LAYERS {
                 let convolution = Convolution::new([taps; 2]).padding([taps / 2; 2]).stride([stride; 2]);
                 let (convolution, x) = (convolution.groups(groups).layout(layout), layout.arrange([n, side, side, c]));
-                let [x, dy] = [x, convolution.output_shape(&x, k).unwrap()].map(|it| Tensor::placeholder(dtype, it).unwrap());
+                let [x, dy] =
+                    [x, convolution.output_shape(&x, k).unwrap()].map(|it| Tensor::placeholder(dtype, it).unwrap());
                 let dw = Tensor::placeholder(DType::F32, [k, taps, taps, c / groups]).unwrap();
                 let wgrad = ConvWgrad::new(&x, &dy, convolution).accumulation(accumulation);
                 let layer = format!("{n}x{side}x{side}x{c}x{k} {taps}x{taps} s{stride} g{groups}");

@@ -158,7 +158,8 @@ impl Backend for Simulator {
         };
         let (dims, strides) = (&spec.dims[..spec.rank], &spec.strides_bytes[..spec.rank - 1]);
         let map = TensorMap::new(element, spec.address, dims, strides, &spec.box_dims[..spec.rank]);
-        let bytes = map.element_strides(&spec.element_strides[..spec.rank]).swizzle(swizzle).encode().map_err(refused)?;
+        let bytes =
+            map.element_strides(&spec.element_strides[..spec.rank]).swizzle(swizzle).encode().map_err(refused)?;
         Ok(std::array::from_fn(|index| rounding::word(&bytes[8 * index..][..8])))
     }
 

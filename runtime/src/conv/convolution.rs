@@ -86,7 +86,9 @@ impl Convolution {
         }
         for (name, count) in [("x", channels), ("dy", filters)] {
             if !count.is_multiple_of(groups) {
-                return Err(Error::shape(format!("{groups} groups cannot share the {count} channels of {name} evenly")));
+                return Err(Error::shape(format!(
+                    "{groups} groups cannot share the {count} channels of {name} evenly"
+                )));
             }
         }
         Ok(self.layout.arrange([images, self.outputs(0, height)?, self.outputs(1, width)?, filters]))
@@ -97,7 +99,9 @@ impl Convolution {
         let (channels, filters) = (self.sizes("x", x)?[3], self.sizes("dy", dy)?[3]);
         let expected = self.output_shape(x, filters)?;
         if expected != dy {
-            return Err(Error::shape(format!("dy must be {expected:?} for an x of {x:?} under {self}, but it is {dy:?}")));
+            return Err(Error::shape(format!(
+                "dy must be {expected:?} for an x of {x:?} under {self}, but it is {dy:?}"
+            )));
         }
         Ok([filters, self.filter[0], self.filter[1], channels / self.groups])
     }

@@ -85,7 +85,8 @@ impl Cut {
 
     /// Their number, unless it is beyond the limit.
     pub fn tiles(&self, shape: &Shape, variant: &WgradVariant) -> Option<u32> {
-        let tiles = self.counts(shape, variant).into_iter().try_fold(shape.groups.div_ceil(self.bundle), u32::checked_mul);
+        let tiles =
+            self.counts(shape, variant).into_iter().try_fold(shape.groups.div_ceil(self.bundle), u32::checked_mul);
         tiles.filter(|&tiles| u64::from(tiles) * u64::from(self.slots()) <= MOST_SLOTS)
     }
 

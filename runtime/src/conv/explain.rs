@@ -105,16 +105,26 @@ impl ConvWgrad<'_> {
             candidates.sort_by_key(|candidate| Some(candidate.weighed.choice) != winner);
         }
         let chosen = candidates[0].weighed;
-        let copies = NAMES.iter().zip(chosen.choice.packs(&problem)).filter_map(|(name, pack)| Some(pack?.describe(name)));
+        let copies =
+            NAMES.iter().zip(chosen.choice.packs(&problem)).filter_map(|(name, pack)| Some(pack?.describe(name)));
         let notes = copies.chain(padding(&problem, &chosen)).chain(remarks).collect();
         let is_out = |variant: &&WgradVariant| !candidates.iter().any(|candidate| ptr::eq(candidate.variant, *variant));
-        let exclude = |variant| WgradExcluded { variant, reason: self.exclusion(&problem, device, variant, chosen.choice.variant) };
+        let exclude = |variant| WgradExcluded {
+            variant,
+            reason: self.exclusion(&problem, device, variant, chosen.choice.variant),
+        };
         let excluded = self.family.variants.iter().filter(is_out).map(exclude).collect();
         Ok(WgradExplanation { candidates, excluded, is_tuned: winner.is_some(), notes })
     }
 
     /// Why the search passed over `variant` for `chosen`.
-    fn exclusion(&self, problem: &Problem, device: &DeviceDescription, variant: &WgradVariant, chosen: &WgradVariant) -> String {
+    fn exclusion(
+        &self,
+        problem: &Problem,
+        device: &DeviceDescription,
+        variant: &WgradVariant,
+        chosen: &WgradVariant,
+    ) -> String {
         if self.variant.is_some() {
             return "another variant was asked for".to_owned();
         }

@@ -36,7 +36,8 @@ impl Family {
     #[cold]
     pub(super) fn refusal(&self, candidates: &[WgradVariant], problem: &Problem, device: &DeviceDescription) -> Error {
         if candidates.iter().any(|variant| obstacle(problem, device, variant).is_none()) {
-            let what = format!("a weight gradient of x {:?} and dy {:?}", problem.shape.sizes(0), problem.shape.sizes(1));
+            let what =
+                format!("a weight gradient of x {:?} and dy {:?}", problem.shape.sizes(0), problem.shape.sizes(1));
             let limit = "2^30 sums of dW for each 32 filters, 2^31 boxes of pixels, and copies of 16 GiB".to_owned();
             return Error::TooLarge { what, limit };
         }
@@ -44,7 +45,8 @@ impl Family {
         let subject = if let [only] = candidates { format!("`{}`", only.name) } else { "it".to_owned() };
         let typed = || candidates.iter().filter(|variant| variant.inputs == (x, dy));
         let portable = || typed().filter(|variant| variant.tile.is_portable() || !problem.portable);
-        let allowed = portable().find(|variant| [problem.accumulation, Accumulation::Promoted].contains(&variant.accumulation));
+        let allowed =
+            portable().find(|variant| [problem.accumulation, Accumulation::Promoted].contains(&variant.accumulation));
         let reason = match (allowed, portable().next()) {
             (Some(WgradVariant { name, compiled: None, .. }), _) => return Error::NotCompiled { kernel: name },
             (Some(WgradVariant { name, compiled: Some(compiled), .. }), _) => {
@@ -54,7 +56,9 @@ impl Family {
             (_, Some(variant)) if variant.accumulation == Accumulation::Tf32 => {
                 format!("{subject} rounds f32 to tf32; ask for that, if it will do")
             }
-            (_, Some(_)) => format!("{subject} sums {x} x {dy} only with fast accumulation; ask for that, if it will do"),
+            (_, Some(_)) => {
+                format!("{subject} sums {x} x {dy} only with fast accumulation; ask for that, if it will do")
+            }
             _ if candidates.is_empty() => {
                 "it has no variants; the stock ones need the cargo feature `wgrad` of `tilewright`".to_owned()
             }

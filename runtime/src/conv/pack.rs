@@ -44,7 +44,8 @@ impl Pack {
 
     /// Whether the kernel can number its chunks, and the bytes of a line.
     pub fn is_possible(&self) -> bool {
-        self.lines().saturating_mul(self.chunks().next_multiple_of(2)) < (1 << 31) - THREADS as usize && self.line_bytes() < 1 << 31
+        self.lines().saturating_mul(self.chunks().next_multiple_of(2)) < (1 << 31) - THREADS as usize
+            && self.line_bytes() < 1 << 31
     }
 
     /// Another can follow it at the start of a line of the L2.
@@ -64,14 +65,17 @@ impl Pack {
         let (layout, bytes) = (self.layout, self.bytes());
         let cause = match self.folded {
             Some(_) => "with each stride's pixels folded into its channels, which are too few to fill a tile",
-            None => "as TMA needs the innermost axis contiguous, and the address and other strides in multiples of 16 bytes",
+            None => {
+                "as TMA needs the innermost axis contiguous, and the address and other strides in multiples of 16 bytes"
+            }
         };
         format!("{name} is copied to {layout} ({bytes} bytes), {cause}")
     }
 
     /// The widest load that suits every granule of `from`.
     fn granule_bytes(&self, from: &Images) -> u64 {
-        let (sizes, [outer, down, across, inner]) = (self.layout.arrange(from.sizes), self.layout.arrange(from.strides_bytes));
+        let (sizes, [outer, down, across, inner]) =
+            (self.layout.arrange(from.sizes), self.layout.arrange(from.strides_bytes));
         if sizes[3] > 1 && inner != self.element_bytes as u64 {
             return self.element_bytes as u64;
         }

@@ -82,7 +82,8 @@ impl ConvWgrad<'_> {
     pub(super) fn images(&self) -> [Images; 2] {
         let convolution = &self.convolution;
         let both = [self.x, self.dy].map(|tensor| Images::of(tensor, convolution.layout));
-        let is_pointwise = (convolution.filter, convolution.stride, convolution.padding) == ([1; 2], [1; 2], [[0; 2]; 2]);
+        let is_pointwise =
+            (convolution.filter, convolution.stride, convolution.padding) == ([1; 2], [1; 2], [[0; 2]; 2]);
         if is_pointwise && !self.sums_nothing() { Images::flattened(both) } else { both }
     }
 
@@ -95,7 +96,8 @@ impl ConvWgrad<'_> {
         let pair = |[down, across]: [usize; 2]| [across as u32, down as u32];
         let [x, dy] = both.map(|images| images.sizes.map(|size| size.max(1)));
         let (filter, outputs) = (convolution.filter, [dy[1], dy[2]]);
-        let if_used = |steps: [usize; 2], counts: [usize; 2]| [0, 1].map(|axis| if counts[axis] > 1 { steps[axis] } else { 1 });
+        let if_used =
+            |steps: [usize; 2], counts: [usize; 2]| [0, 1].map(|axis| if counts[axis] > 1 { steps[axis] } else { 1 });
         let groups = if self.sums_nothing() && both.iter().any(|it| it.sizes[3] == 0) { 1 } else { convolution.groups };
         let shape = Shape {
             images: x[0] as u32,

@@ -170,7 +170,10 @@ fn boxes(shape: &Shape, variant: &WgradVariant) -> Vec<[u32; 3]> {
     let batches: Vec<u32> = match (variant.layout, width) {
         (ImageLayout::Nhwc, 1) => powers(step).chain(in_units(shape.images, step, most_pixels)).collect(),
         (ImageLayout::Nhwc, _) => powers(2 * step).collect(),
-        _ => [step, 2 * step, 4 * step].into_iter().filter(|&images| images == step || images < 2 * shape.images).collect(),
+        _ => [step, 2 * step, 4 * step]
+            .into_iter()
+            .filter(|&images| images == step || images < 2 * shape.images)
+            .collect(),
     };
     for images in batches {
         let unit = (step / images).max(1);
@@ -186,7 +189,9 @@ fn boxes(shape: &Shape, variant: &WgradVariant) -> Vec<[u32; 3]> {
 fn outline(problem: &Problem, device: &DeviceDescription, choice: &Choice) -> Workload {
     let (Choice { variant, cut, .. }, shape) = (choice, choice.shape(problem));
     let (element_bytes, group) = (problem.inputs.0.bytes() as u32, shape.group());
-    let bytes = |operand: usize| shape.sizes(operand).map(|size| size as f64).iter().product::<f64>() * f64::from(element_bytes);
+    let bytes = |operand: usize| {
+        shape.sizes(operand).map(|size| size as f64).iter().product::<f64>() * f64::from(element_bytes)
+    };
     let read = [0, 1].map(|axis| f64::from(shape.phases()[axis]) / f64::from(shape.stride[axis]));
     let is_hopper_fp8 = element_bytes == 1 && !variant.tile.is_portable();
     // The columns that a slot's own groups have.

@@ -63,7 +63,8 @@ impl Patch {
             }
             let common = gcd(stride as usize, dilation as usize).max(1);
             every[axis] = (1..=MOST_EVERY.min(common)).rfind(|&every| common.is_multiple_of(every))? as u32;
-            (counts[axis], moves[axis]) = (last as u32 / every[axis] + 1, [stride, dilation].map(|it| it / every[axis]));
+            (counts[axis], moves[axis]) =
+                (last as u32 / every[axis] + 1, [stride, dilation].map(|it| it / every[axis]));
         }
         let element_bytes = variant.inputs.0.bytes() as u32;
         let (line_bytes, panel_channels, place_lines, image_bytes) = if variant.layout == ImageLayout::Nhwc {
@@ -79,7 +80,10 @@ impl Patch {
             count: channels.div_ceil(panel_channels),
             channels: panel_channels,
             first_byte: after.next_multiple_of(swizzle_bytes),
-            pitch_bytes: lines.checked_mul(line_bytes).filter(|&bytes| bytes < 1 << 20)?.next_multiple_of(swizzle_bytes),
+            pitch_bytes: lines
+                .checked_mul(line_bytes)
+                .filter(|&bytes| bytes < 1 << 20)?
+                .next_multiple_of(swizzle_bytes),
         };
         let pixel_bytes = [image_bytes, moves[0][0] * place_bytes[0], moves[1][0] * place_bytes[1]];
         let tap_bytes = [0, 1].map(|axis| moves[axis][1] * place_bytes[axis]);

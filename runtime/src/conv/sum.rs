@@ -82,6 +82,12 @@ impl Sum {
         };
         let (mut words, [of_x, of_dy]) = (Writer::new(0), scales.map(|scale| scale.unwrap_or(dw)));
         words.packed(job.as_halves());
-        stream.launch(&self.function, [self.blocks, 1, 1], [32 * WARPS, 1, 1], words.finish(), &[workspace, dw, of_x, of_dy])
+        stream.launch(
+            &self.function,
+            [self.blocks, 1, 1],
+            [32 * WARPS, 1, 1],
+            words.finish(),
+            &[workspace, dw, of_x, of_dy],
+        )
     }
 }

@@ -32,7 +32,8 @@ impl Tiles {
             shares: parts * cuts.tiles.value,
             part_boxes: boxes / parts,
             longer_parts: boxes % parts,
-            counts: if variant.layout == ImageLayout::Nhwc { [across, down] } else { [images, across] }.map(Divisor::new),
+            counts: if variant.layout == ImageLayout::Nhwc { [across, down] } else { [images, across] }
+                .map(Divisor::new),
             extents,
             stride: shape.stride,
             dilation: shape.dilation,
@@ -40,7 +41,8 @@ impl Tiles {
             panels: stage.patches.map(|patch| patch.panels),
             bytes: stage.patches.iter().map(Patch::bytes).sum(),
         };
-        let geometry = Geometry { cuts, walk, reading: stage.reading(variant, &cut), tables: stage.tables(variant, &cut) };
+        let geometry =
+            Geometry { cuts, walk, reading: stage.reading(variant, &cut), tables: stage.tables(variant, &cut) };
         let blocks = function.resident_clusters(variant.tile).min(walk.shares);
         Ok(Self { variant, function, patches: stage.patches, geometry, blocks })
     }

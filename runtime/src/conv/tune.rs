@@ -88,7 +88,8 @@ impl ConvWgrad<'_> {
         let graphs = right.iter().map(|it| self.capture(it, &sets, launches)).collect::<Result<Vec<_>>>()?;
         let times = timing::medians(&self.stream(), &graphs, launches, BUDGET)?.into_iter().map(tuning::rounded);
         let times: Vec<_> = right.iter().map(|candidate| candidate.weighed.choice).zip(times).collect();
-        let (file, remark) = store.remember(&key(device.description(), self.family.name, &self.problem(dw.dtype())), &times);
+        let (file, remark) =
+            store.remember(&key(device.description(), self.family.name, &self.problem(dw.dtype())), &times);
         device.choices().gradients.forget();
         let mut explanation = self.explain(dw)?;
         explanation.notes.extend(remark);

@@ -76,7 +76,12 @@ impl Workload {
         let chain = 100.0 + own_bands * (steps * cols / 2.0 + runs * (110.0 + if self.promotes { cols } else { 0.0 }));
         let line = |operand: usize| f64::from(lines[operand]) * (f64::from(line_bytes[operand]) / 32.0).max(1.5);
         let loads = 30.0 * f64::from(copies) + line(0) + line(1);
-        [("the tensor cores", steps * self.step_clocks()), ("shared memory", shared), ("latency", chain), ("loads", loads)]
+        [
+            ("the tensor cores", steps * self.step_clocks()),
+            ("shared memory", shared),
+            ("latency", chain),
+            ("loads", loads),
+        ]
     }
 
     fn memory_us(&self) -> f64 {
@@ -127,6 +132,8 @@ impl Workload {
         let loops_us = f64::from(shares.div_ceil(self.sm_count)) * f64::from(stages) * stage_us;
         let bound = if self.memory_us() > loops_us { "memory" } else { slowest };
         let rest = store + sum;
-        format!("{shares} tasks of {stages} stages: {main:.1} us bound by {bound}, {rest:.1} us to store and add the parts")
+        format!(
+            "{shares} tasks of {stages} stages: {main:.1} us bound by {bound}, {rest:.1} us to store and add the parts"
+        )
     }
 }

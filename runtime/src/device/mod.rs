@@ -15,9 +15,9 @@ use crate::backend::cuda::Cuda;
 use crate::backend::simulator::{Edit, Simulator};
 use crate::backend::{Backend, Command, Queue, lock};
 use crate::function::Functions;
-use crate::tuning::Choices;
 use crate::stream::StreamState;
 use crate::tensor::{bytes_of, check_length};
+use crate::tuning::Choices;
 use crate::{Compiled, DType, Element, Error, Function, Result, Stream, Summary, Tensor, TensorMapSpec};
 
 /// A GPU, or the simulator. Clones are cheap, name the same device, and work on any thread.

@@ -122,7 +122,9 @@ impl Timings {
     /// A remark on those that are not among the `current` ones.
     pub fn stale(&self, current: usize) -> Option<String> {
         let stale = self.len().saturating_sub(current);
-        (stale > 0).then(|| format!("{stale} remembered timings are ignored: their kernels have changed or are not candidates"))
+        (stale > 0).then(|| {
+            format!("{stale} remembered timings are ignored: their kernels have changed or are not candidates")
+        })
     }
 
     /// The fastest timed one of `ranked`, which begins with the model's choice.

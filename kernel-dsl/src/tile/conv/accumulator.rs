@@ -64,7 +64,8 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
             let load = |band: u32| {
                 let mut words = [[0; 4]; STEPS];
                 for step in 0..STEPS {
-                    words[step] = gather::load::<I>(swizzled(patches[step] + lines[band as usize], reading.swizzles[0]));
+                    words[step] =
+                        gather::load::<I>(swizzled(patches[step] + lines[band as usize], reading.swizzles[0]));
                 }
                 words
             };

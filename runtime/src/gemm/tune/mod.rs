@@ -69,8 +69,7 @@ impl Gemm<'_> {
         }
         let times = timer(&stream, &trial, &right)?.into_iter().map(tuning::rounded);
         let times: Vec<_> = right.iter().map(Candidate::choice).zip(times).collect();
-        let (file, remark) =
-            store.remember(&key(device.description(), self.family.name, &self.problem(d)), &times);
+        let (file, remark) = store.remember(&key(device.description(), self.family.name, &self.problem(d)), &times);
         device.choices().products.forget();
         let mut explanation = self.explain(d)?;
         explanation.notes.extend(remark);

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Tuning, time_graphs};
+use crate::gemm::{Candidate, Family};
 use crate::tuning::file::{self, Entry};
 use crate::tuning::{Store, key, store};
-use crate::gemm::{Candidate, Family};
 use crate::{
     Accumulation, DType, Device, DeviceDescription, Error, Gemm, GemmVariant, GroupedGemm, SimulatorOptions, Tensor,
 };

@@ -6,7 +6,7 @@ use std::thread;
 use crate::reference::bound::Format;
 use crate::reference::sample;
 use crate::reference::sums::{self, Lines, MULTIPLY_ADDS_A_THREAD};
-use crate::{Convolution, DType, ImageLayout, Result, Tensor, rounding};
+use crate::{Convolution, DType, Result, Tensor, rounding};
 
 /// So many pixels stay in the cache while their channels are gathered one by one.
 const BLOCK_PIXELS: usize = 1024;
@@ -97,9 +97,8 @@ impl Direct {
         let pixels: Vec<_> = pixels.map(|index| [index / cols / rows, index / cols % rows, index % cols]).collect();
         let of_dy: Vec<_> = pixels.iter().map(|&[n, p, q]| Some(self.dy.offset([n, p, q, 0]))).collect();
         let under = |&[r, s]: &[usize; 2]| -> Vec<_> {
-            let offset = |[n, p, q]: [usize; 3]| {
-                Some(self.x.offset([n, self.source(0, p, r)?, self.source(1, q, s)?, 0]))
-            };
+            let offset =
+                |[n, p, q]: [usize; 3]| Some(self.x.offset([n, self.source(0, p, r)?, self.source(1, q, s)?, 0]));
             pixels.iter().copied().map(offset).collect()
         };
         let (of_x, each): (Vec<_>, _) = (self.taps.iter().map(under).collect(), sums.len() / self.groups.len());
@@ -145,11 +144,7 @@ pub(super) struct Sample {
 impl Sample {
     /// The shapes must suit the convolution, and the gradient must not be empty.
     pub fn take([x, dy]: [&Tensor; 2], convolution: Convolution, budget: u64) -> Result<Self> {
-        let axes = match convolution.layout {
-            ImageLayout::Nhwc => [0, 1, 2, 3],
-            ImageLayout::Chwn => [3, 1, 2, 0],
-            ImageLayout::Nchw => [0, 2, 3, 1],
-        };
+        let axes = convolution.layout.to_nhwc([0, 1, 2, 3]);
         let (x, dy, Convolution { filter, groups, .. }) = (Held::read(x, axes)?, Held::read(dy, axes)?, convolution);
         let (pixels, each) = (dy.shape[..3].iter().product::<usize>(), [&dy, &x].map(|it| it.shape[3] / groups));
         let cost = |[rows, cols, groups, filters, channels]: [f64; 5]| {
@@ -172,7 +167,8 @@ impl Sample {
         let each = x.shape[3] / convolution.groups;
         let lines = groups.iter().flat_map(|group| group.filters.iter().map(move |&k| (k, &group.channels)));
         let lines = lines.flat_map(|(k, channels)| taps.iter().map(move |&[r, s]| ([k, r, s], channels)));
-        let places = lines.flat_map(move |([k, r, s], channels)| channels.iter().map(move |&c| ([k, r, s, c % each], c)));
+        let places =
+            lines.flat_map(move |([k, r, s], channels)| channels.iter().map(move |&c| ([k, r, s, c % each], c)));
         places.zip(&self.sums).map(|((at, channel), &sums)| (at, sums, channel))
     }
 

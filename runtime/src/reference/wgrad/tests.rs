@@ -129,7 +129,8 @@ fn a_plan_of_short_parts_narrows_a_fast_sums_bound() {
 fn a_nan_is_excused_only_in_a_channel_that_is_not_finite() {
     let x = tensor(DType::F16, &[1.0, 2.0, f64::INFINITY, 3.0], [1, 1, 2, 2]);
     let dy = tensor(DType::F16, &[1.0], [1; 4]);
-    let accepts = |values: [f64; 4]| judge(ConvWgrad::new(&x, &dy, Convolution::new([1, 2])), &values, [1, 1, 2, 2]).passed;
+    let accepts =
+        |values: [f64; 4]| judge(ConvWgrad::new(&x, &dy, Convolution::new([1, 2])), &values, [1, 1, 2, 2]).passed;
     let (infinity, nan) = (f64::INFINITY, f64::NAN);
     assert!(accepts([1.0, 2.0, infinity, 3.0]) && accepts([nan, 2.0, nan, 3.0]));
     assert!(!accepts([1.0, nan, infinity, 3.0]) && !accepts([1.0, 2.0, 0.0, 3.0]));

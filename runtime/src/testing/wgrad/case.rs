@@ -62,7 +62,14 @@ impl Axis {
         let dilation = prop_oneof![6 => Just(1), 2 => 2..5usize, 1 => 5..40usize, 1 => select(&[64, 129, 300])];
         let padding = || prop_oneof![3 => Just(0), 5 => 1..4usize, 2 => 4..20usize];
         (outputs, taps, stride, dilation, [padding(), padding()], 0..4usize).prop_map(
-            |(outputs, taps, stride, dilation, padding, spare)| Self { outputs, taps, stride, dilation, padding, spare },
+            |(outputs, taps, stride, dilation, padding, spare)| Self {
+                outputs,
+                taps,
+                stride,
+                dilation,
+                padding,
+                spare,
+            },
         )
     }
 
@@ -103,9 +110,7 @@ pub(super) struct Case {
 /// Groups, and the channels and filters of one.
 fn widths(tile: TileSpec) -> impl Strategy<Value = (usize, usize, usize)> {
     let cols = tile.cols as usize;
-    let width = |most: usize| {
-        prop_oneof![1 => Just(1), 1 => Just(3), 3 => 1..=most, 3 => (1..=most / 16).prop_map(|chunks| 16 * chunks)]
-    };
+    let width = |most: usize| prop_oneof![1 => Just(1), 1 => Just(3), 3 => 1..=most, 3 => (1..=most / 16).prop_map(|chunks| 16 * chunks)];
     prop_oneof![
         5 => (Just(1), width(144), prop_oneof![3 => width(cols.max(16) + 32), 1 => cols - 1..=cols + 1]),
         3 => (2..10usize, width(40), width(40)),
@@ -117,7 +122,8 @@ fn widths(tile: TileSpec) -> impl Strategy<Value = (usize, usize, usize)> {
 impl Case {
     /// Most have the layout that is `native`. None has a [`work`](Self::work) of much over `most_work`.
     pub fn any(tile: TileSpec, native: ImageLayout, most_work: usize) -> impl Strategy<Value = Self> {
-        let images = prop_oneof![10 => 1..5usize, 4 => 5..40usize, 6 => select(&[8, 16, 32, 48, 64, 144]), 1 => Just(0)];
+        let images =
+            prop_oneof![10 => 1..5usize, 4 => 5..40usize, 6 => select(&[8, 16, 32, 48, 64, 144]), 1 => Just(0)];
         let layout = prop_oneof![1 => Just(native), 1 => select(LAYOUTS)];
         let square = Axis::any().prop_map(|axis| [axis; 2]);
         let axes = prop_oneof![2 => [Axis::any(), Axis::any()], 1 => square];
@@ -156,7 +162,7 @@ impl Case {
 
     /// Halves sizes in turn. The seed says which is first, so that each stays large in some cases.
     fn within(mut self, most_work: usize) -> Self {
-        for turn in (0..128).map(|turn| turn + self.seed as usize % 64) {
+        for turn in (self.seed as usize % 64..).take(128) {
             if self.work() <= most_work {
                 break;
             }

@@ -123,7 +123,9 @@ impl WgradTest {
             subject.trial(device, &case).map_err(|failure| describe(&failure, device, &case))?;
         }
         let count = asked_cases.or(self.cases).unwrap_or(usual_cases);
-        search::run(&devices, Case::any(tile, layout, most_work), count, seed, |device, case| subject.trial(device, case))
+        search::run(&devices, Case::any(tile, layout, most_work), count, seed, |device, case| {
+            subject.trial(device, case)
+        })
     }
 }
 
@@ -136,7 +138,8 @@ fn steady_state(device: &Device, subject: Subject, seed: u64) -> Result<Case, Fa
         let plan = subject.plan(device, &case).map_err(|failure| describe(&failure, device, &case))?;
         let [tasks, blocks, stages] = plan.work();
         // A depth that is no divisor of the ring starts each tile at another stage.
-        if plan.split() < parts || LEAST_TILES * stages < LEAST_LAPS * tile.stages || tile.stages.is_multiple_of(stages) {
+        if plan.split() < parts || LEAST_TILES * stages < LEAST_LAPS * tile.stages || tile.stages.is_multiple_of(stages)
+        {
             case.deepen();
         } else if tasks / blocks >= LEAST_TILES {
             return Ok(case);

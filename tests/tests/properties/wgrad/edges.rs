@@ -48,10 +48,12 @@ fn the_model_sees_no_cliff_in_fp8_or_in_groups() -> Result<()> {
         Ok(ConvWgrad::new(&x, &dy, convolution).explain_for(&dw, &DeviceDescription::h100())?.candidates[0].modelled_us)
     };
     for layout in LAYOUTS {
-        let [narrow, wide] = [DType::E4M3, DType::F16].map(|dtype| us(dtype, same_3x3().layout(layout), [64, 56, 56, 64]));
+        let [narrow, wide] =
+            [DType::E4M3, DType::F16].map(|dtype| us(dtype, same_3x3().layout(layout), [64, 56, 56, 64]));
         assert!(narrow? <= wide?, "{layout}");
     }
-    let [grouped, dense] = [32, 1].map(|groups| us(DType::F16, same_3x3().stride([2, 2]).groups(groups), [100, 14, 14, 2048]));
+    let [grouped, dense] =
+        [32, 1].map(|groups| us(DType::F16, same_3x3().stride([2, 2]).groups(groups), [100, 14, 14, 2048]));
     assert!(grouped? < dense? / 4.0);
     Ok(())
 }

@@ -21,7 +21,8 @@ fn threads_share_one_plan_on_their_own_streams_and_on_one() -> Result<()> {
     let work = |thread: usize| -> Result<()> {
         let stream = if thread < 2 { device.new_stream()? } else { device.stream() };
         for round in 0..rounds {
-            let ([x, dy], dw) = (operands(&device, same_3x3(), 4 * round + thread), full::<f32>(&device, GRADIENT, f32::NAN));
+            let ([x, dy], dw) =
+                (operands(&device, same_3x3(), 4 * round + thread), full::<f32>(&device, GRADIENT, f32::NAN));
             let wgrad = ConvWgrad::new(&x, &dy, same_3x3()).on(&stream);
             wgrad.launch(&plan, &dw)?;
             assert_exact(wgrad, &dw);
@@ -59,7 +60,8 @@ fn each_launch_sees_the_operand_and_the_scale_that_the_ones_before_wrote() -> Re
     let (device, pointwise) = (small_device()?, Convolution::new([1, 1]));
     let (ones, column) = (full::<e4m3>(&device, [2, 4, 4, 16], 1.0), full::<e4m3>(&device, [1, 2, 2, 1], 1.0));
     for _ in 0..if device.description().is_simulated { 1 } else { 100 } {
-        let (scale, between) = (full::<f32>(&device, [1; 4], f32::NAN), full::<bf16>(&device, [16, 1, 1, 16], f32::NAN));
+        let (scale, between) =
+            (full::<f32>(&device, [1; 4], f32::NAN), full::<bf16>(&device, [16, 1, 1, 16], f32::NAN));
         let dw = full::<f32>(&device, [16, 1, 1, 16], f32::NAN);
         let graph = device.stream().capture(|| {
             ConvWgrad::new(&column, &column, pointwise).run_into(&scale)?;

@@ -6,7 +6,7 @@ use tilewright::{
 };
 use tilewright_tests::wgrad::OddWgrad;
 
-use super::fixtures::{LAYOUTS, full, same_3x3, shapes};
+use super::fixtures::{LAYOUTS, full, same_3x3};
 use crate::fixtures::assert_refused;
 
 fn run(convolution: Convolution, x: &[usize], dy: &[usize]) -> Result<Tensor<f32>> {
@@ -143,8 +143,8 @@ fn everything_must_be_on_one_device() -> Result<()> {
 #[test]
 fn sizes_beyond_the_limits_are_refused_before_any_work() -> Result<()> {
     let (value, pointwise) = (Device::simulator().zeros::<bf16>([1])?, Convolution::new([1, 1]));
-    let run = |nhwc, filters| {
-        let [x, dy] = shapes(pointwise, nhwc, filters).map(|shape| value.as_strided(shape, [0; 4], 0).unwrap());
+    let run = |nhwc @ [n, h, w, _]: [usize; 4], filters| {
+        let [x, dy] = [nhwc, [n, h, w, filters]].map(|shape| value.as_strided(shape, [0; 4], 0).unwrap());
         ConvWgrad::new(&x, &dy, pointwise).run::<f32>()
     };
     assert_refused!(run([1 << 32, 1, 1, 1], 1), TooLarge, "4294967296");
