@@ -1,9 +1,11 @@
 //! Compiles the stock kernels. Each file is a crate of its own on the device, so an edit leaves the others cached.
 
+use tilewright_codegen::{Arch, Builder};
+
 const DENSE: &[&str] = &["dense/bf16", "dense/f16", "dense/fp8", "dense/f32", "dense/portable"];
 const GROUPED: &[&str] = &["grouped/bf16", "grouped/f16", "grouped/fp8", "grouped/portable"];
 const WGRAD: &[&str] = &["wgrad/half", "wgrad/fp8", "wgrad/portable"];
-const PER_THREAD: &[&str] = &["column_sums", "pack_images", "random", "repack", "sum_planes", "sum_tiles", "transpose"];
+const PER_THREAD: &[&str] = &["column_sums", "random", "repack", "sum_planes", "transpose"];
 
 fn main() -> Result<(), tilewright_codegen::Error> {
     let wanted = [
@@ -13,7 +15,12 @@ fn main() -> Result<(), tilewright_codegen::Error> {
         (WGRAD, cfg!(feature = "wgrad")),
     ];
     for file in wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).flat_map(|(files, _)| files) {
-        tilewright_codegen::Builder::new(format!("src/{file}.rs")).build()?;
+        Builder::new(format!("src/{file}.rs")).build()?;
+    }
+    for (file, arch) in
+        [("portable", Arch::Sm80), ("hopper", Arch::Sm90a)].into_iter().filter(|_| cfg!(feature = "wgrad"))
+    {
+        Builder::new(format!("src/around_wgrad/{file}.rs")).arch(arch).unroll(true).build()?;
     }
     Ok(())
 }

@@ -24,6 +24,7 @@ const VARIABLES: [&str; 5] =
 pub struct Builder {
     path: PathBuf,
     arch: Arch,
+    unrolls: bool,
     copy_to: Option<PathBuf>,
     rustc: Option<OsString>,
     cache: Option<PathBuf>,
@@ -35,12 +36,18 @@ impl Builder {
     /// For the device it is `no_std`, of edition 2024, and can use `core` and `tilewright_dsl`. Put anything else
     /// under `#[cfg(not(target_arch = "nvptx64"))]`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), arch: Arch::Sm80, copy_to: None, rustc: None, cache: None }
+        Self { path: path.into(), arch: Arch::Sm80, unrolls: false, copy_to: None, rustc: None, cache: None }
     }
 
     /// The instruction set of per-thread kernels, `sm_80` by default. A tile names its own.
     pub fn arch(self, arch: Arch) -> Self {
         Self { arch, ..self }
+    }
+
+    /// Compiles per-thread kernels as tile kernels are: every loop of a fixed length is unrolled, and one that would
+    /// still keep values in local memory is refused. A kernel that reads a large `Packed` needs that to be fast.
+    pub fn unroll(self, unrolls: bool) -> Self {
+        Self { unrolls, ..self }
     }
 
     /// Also writes each kernel to `NAME.ptx` in this folder.
@@ -65,7 +72,8 @@ impl Builder {
         if !TESTED_RELEASES.contains(&toolchain.rustc.release()) {
             crate::canary::check(&toolchain, &TESTED_RELEASES)?;
         }
-        let source = Source::read(&toolchain, &folder, &root, self.arch)?;
+        let mut source = Source::read(&toolchain, &folder, &root, self.arch)?;
+        source.entries.iter_mut().for_each(|entry| entry.unrolls |= self.unrolls);
         for (index, entry) in source.entries.iter().enumerate() {
             if let Some(first) = source.entries[..index].iter().find(|other| other.name == entry.name) {
                 let message = format!("`{}` is also declared at {}:{}", entry.name, first.place.file, first.place.line);

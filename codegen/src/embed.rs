@@ -25,7 +25,8 @@ pub(crate) fn write(kernels: &[Kernel], out_dir: &Path) -> Result<()> {
         if let Some(first) = embedded.insert(name.clone(), declared_at.clone()) {
             return Err(Error::new(format!("`{name}` is declared at {first} and at {declared_at}: rename one")));
         }
-        let (starts_early, code) = (threads.is_some() && *arch == Arch::Sm90a, folder.join(format!("{name}.ptx.z")));
+        let overlaps = threads.is_some() || ptx.contains("griddepcontrol.launch_dependents; griddepcontrol.wait;");
+        let (starts_early, code) = (overlaps && *arch == Arch::Sm90a, folder.join(format!("{name}.ptx.z")));
         let descriptor = format!(
             "::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \
              ::tilewright_dsl::descriptor::Arch::{arch:?}, ({threads:?}, {cluster_blocks}, {shared_bytes}), \

@@ -18,7 +18,7 @@ const ENTRY_FLAGS: [&str; 4] = ["--crate-type=staticlib", "--emit=asm,link", "-C
 /// Rust has no way to ask for unrolling, and an array stays in registers only if every loop over it is unrolled and
 /// every closure that holds it is inlined. Loops of unknown length stay rolled, so that a mainloop is not copied.
 ///
-/// Per-thread kernels go without: they may format a float, which would grow to half a minute's work for the driver.
+/// Per-thread kernels go without unless they ask: they may format a float, which would grow to half a minute's work for the driver.
 const TILE_FLAGS: [&str; 5] = [
     "-Cllvm-args=-inline-threshold=1000000",
     "-Cllvm-args=-inlinehint-threshold=1000000",
@@ -31,6 +31,8 @@ const TILE_FLAGS: [&str; 5] = [
 pub(crate) struct Entry {
     pub name: String,
     pub uses_tiles: bool,
+    /// Whether it must keep every array in registers.
+    pub unrolls: bool,
     /// Whether its macro saw that its tile is for `sm_80`.
     pub is_portable: bool,
     pub place: Place,
@@ -38,7 +40,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     fn flags(&self) -> Vec<&'static str> {
-        [&ENTRY_FLAGS[..], if self.uses_tiles { &TILE_FLAGS } else { &[] }].concat()
+        [&ENTRY_FLAGS[..], if self.unrolls { &TILE_FLAGS } else { &[] }].concat()
     }
 }
 
@@ -144,5 +146,11 @@ fn parse_entry(line: &str) -> Option<Entry> {
     let (name, level) = (fields.next()?.to_owned(), fields.next()?);
     let (uses_tiles, is_portable) = (level != "thread", level == "portable");
     let (line, column) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-    Some(Entry { name, uses_tiles, is_portable, place: Place { file: fields.next()?.to_owned(), line, column } })
+    Some(Entry {
+        name,
+        uses_tiles,
+        unrolls: uses_tiles,
+        is_portable,
+        place: Place { file: fields.next()?.to_owned(), line, column },
+    })
 }

@@ -35,7 +35,8 @@ impl<T: Plain> Packed<T> {
         Self { first_byte, contents: PhantomData }
     }
 
-    /// Reads all of it, here and now. ptxas drops what is not used.
+    /// Reads all of it, here and now. ptxas drops what is not used. In a per-thread kernel, a large one stays out of
+    /// local memory only under the builder's `unroll`.
     #[inline(always)]
     pub fn get(self) -> T {
         let mut value = MaybeUninit::<T>::uninit();

@@ -9,19 +9,17 @@
 #![no_std]
 
 #[doc(hidden)]
+pub mod around_wgrad;
+#[doc(hidden)]
 pub mod column_sums;
 #[cfg(feature = "dense")]
 pub mod dense;
 #[cfg(feature = "grouped")]
 pub mod grouped;
-#[doc(hidden)]
-pub mod pack_images;
 pub mod random;
 pub mod repack;
 #[doc(hidden)]
 pub mod sum_planes;
-#[doc(hidden)]
-pub mod sum_tiles;
 #[doc(hidden)]
 pub mod transpose;
 #[cfg(feature = "wgrad")]

@@ -37,7 +37,7 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Mis
     let (mut lines, resources) = notes::resolve(&raw, &entry.name, shared_limit(arch))?;
     prune::remove_unused(&mut lines);
     refuse_missing_functions(&lines, &entry.name)?;
-    if entry.uses_tiles {
+    if entry.unrolls {
         refuse_local_memory(&lines, &entry.name)?;
     }
     let notes::Resources { threads, cluster_blocks, shared_bytes } = resources;

@@ -54,6 +54,15 @@ instructions! {
         located!(asm!("griddepcontrol.launch_dependents;", options(nostack)))
     }
 
+    /// Both of those. A per-thread kernel for `sm_90a` that has it is launched before the previous one ends.
+    ///
+    /// # Safety
+    ///
+    /// Every thread calls it before it touches global memory.
+    pub unsafe fn overlap_neighbours() {
+        located!(asm!("griddepcontrol.launch_dependents; griddepcontrol.wait;", options(nostack)))
+    }
+
     /// `setmaxnreg.dec`: the warpgroup gives up all but `COUNT` registers a thread.
     pub unsafe fn shrink_registers<const COUNT: u32>() {
         collective!(asm!("setmaxnreg.dec.sync.aligned.u32 {};", const COUNT, options(nostack)))

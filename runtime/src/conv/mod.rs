@@ -26,13 +26,20 @@ pub use self::plan::WgradPlan;
 pub(crate) use self::problem::Problem;
 pub(crate) use self::search::Choice;
 pub use self::tune::WgradTuning;
-use crate::{Accumulation, Compiled, Element, Error, Result, Stream, Tensor};
+use crate::{Accumulation, Arch, Compiled, Device, Element, Error, Function, Result, Stream, Tensor};
 
 const NAMES: [&str; 2] = ["x", "dy"];
 
 /// The kernels that run before and after a variant.
 pub(crate) fn helper_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
-    pack::kernels().into_iter().chain(sum::kernels()).flatten()
+    pack::kernels().into_iter().chain(sum::kernels()).flatten().flatten()
+}
+
+/// One of those, compiled for any GPU and for Hopper.
+type Forms = [Option<&'static Compiled>; 2];
+
+fn load_form(device: &Device, kernel: &'static str, forms: Forms) -> Result<Function> {
+    device.function(forms[usize::from(device.description().runs(Arch::Sm90a))].ok_or(Error::NotCompiled { kernel })?)
 }
 
 /// dW\[K, R, S, C / groups\]: the sum, over all images and pixels, of dy times the pixel of x under each tap.

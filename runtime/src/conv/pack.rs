@@ -2,11 +2,14 @@
 
 use tilewright_dsl::parameter::Writer;
 use tilewright_dsl::{Divisor, Kernel, Plain};
-use tilewright_kernels::pack_images::{CHUNK_BYTES, Job, THREADS, pack_images};
+use tilewright_kernels::around_wgrad::hopper::pack_images_early;
+use tilewright_kernels::around_wgrad::pack::{CHUNK_BYTES, Job, THREADS};
+use tilewright_kernels::around_wgrad::portable::pack_images;
 
 use super::images::Images;
 use super::problem::Shape;
-use crate::{Compiled, Device, DeviceDescription, Error, ImageLayout, Result, Stream, Tensor, cost};
+use super::{Forms, load_form};
+use crate::{Device, DeviceDescription, Function, ImageLayout, Result, Stream, Tensor, cost};
 
 /// A dense copy, whose lines are filled up to whole chunks.
 #[derive(Clone, Copy, Debug)]
@@ -19,14 +22,15 @@ pub(super) struct Pack {
     pub folded: Option<Shape>,
 }
 
-/// For loads of 1, 2, 4 and 8 bytes: without folding, and with it.
-pub(super) fn kernels() -> [[Option<&'static Compiled>; 2]; 4] {
-    [
-        [<pack_images<u8, 0>>::compiled(), <pack_images<u8, 1>>::compiled()],
-        [<pack_images<u16, 0>>::compiled(), <pack_images<u16, 1>>::compiled()],
-        [<pack_images<u32, 0>>::compiled(), <pack_images<u32, 1>>::compiled()],
-        [<pack_images<u64, 0>>::compiled(), <pack_images<u64, 1>>::compiled()],
-    ]
+/// For loads of 1, 2, 4 and 8 bytes: without folding and with it, and each for any GPU and for Hopper.
+pub(super) fn kernels() -> [[Forms; 2]; 4] {
+    macro_rules! forms {
+        ($($load:ty),*) => {[$([
+            [<pack_images<$load, 0>>::compiled(), <pack_images_early<$load, 0>>::compiled()],
+            [<pack_images<$load, 1>>::compiled(), <pack_images_early<$load, 1>>::compiled()],
+        ]),*]};
+    }
+    forms!(u8, u16, u32, u64)
 }
 
 impl Pack {
@@ -82,14 +86,10 @@ impl Pack {
         1 << (from.address | outer | down | across | (sizes[3] * self.element_bytes) as u64 | 8).trailing_zeros()
     }
 
-    fn kernel(&self, granule_bytes: u64) -> Result<&'static Compiled> {
-        let kernel = kernels()[granule_bytes.ilog2() as usize][usize::from(self.folded.is_some())];
-        kernel.ok_or(Error::NotCompiled { kernel: "pack_images" })
-    }
-
-    /// Loads the kernel that copies `from`, so that no launch has to.
-    pub fn load(&self, device: &Device, from: &Images) -> Result<()> {
-        device.function(self.kernel(self.granule_bytes(from))?).map(drop)
+    /// Loads the kernel that copies `from`.
+    pub fn load(&self, device: &Device, from: &Images) -> Result<Function> {
+        let forms = kernels()[self.granule_bytes(from).ilog2() as usize][usize::from(self.folded.is_some())];
+        load_form(device, "pack_images", forms)
     }
 
     /// Queues the copy to the address `to`. `uses` holds both ends.
@@ -116,7 +116,7 @@ impl Pack {
             padding: self.folded.map_or([0; 2], |shape| shape.padding),
             extents: [from.sizes[2] as u32, from.sizes[1] as u32],
         };
-        let (function, mut words) = (stream.device().function(self.kernel(granule_bytes)?)?, Writer::new(0));
+        let (function, mut words) = (self.load(stream.device(), from)?, Writer::new(0));
         words.packed(job.as_halves());
         let blocks = (self.lines() as u32 * chunks.next_multiple_of(near)).div_ceil(THREADS);
         stream.launch(&function, [blocks, 1, 1], [THREADS, 1, 1], words.finish(), uses)?;

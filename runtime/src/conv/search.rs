@@ -12,8 +12,8 @@ use crate::cost::conv::{self as cost, Workload};
 use crate::{Accumulation, DeviceDescription, ImageLayout, WgradVariant};
 
 /// What a variant's list keeps: so many ways, of which so many may share a cut.
-const MOST_KEPT: usize = 9;
-const MOST_OF_A_CUT: usize = 3;
+const MOST_KEPT: usize = 16;
+const MOST_OF_A_CUT: usize = 2;
 /// A cut is passed over if its multiplications alone take this many times as long as the variant's best way.
 const REACH: f64 = 1.2;
 

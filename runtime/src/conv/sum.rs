@@ -3,11 +3,14 @@
 use tilewright_dsl::parameter::Writer;
 use tilewright_dsl::tile::conv::Cuts;
 use tilewright_dsl::{Divisor, Kernel, Plain};
-use tilewright_kernels::sum_tiles::{Job, WARPS, WIDE, sum_tiles};
+use tilewright_kernels::around_wgrad::hopper::sum_tiles_early;
+use tilewright_kernels::around_wgrad::portable::sum_tiles;
+use tilewright_kernels::around_wgrad::sum::{Job, WARPS, WIDE};
 
 use super::problem::Problem;
 use super::search::Choice;
-use crate::{Compiled, DType, Device, Error, Function, ImageLayout, Result, Stream, Tensor, bf16, f16};
+use super::{Forms, load_form};
+use crate::{DType, Device, Function, ImageLayout, Result, Stream, Tensor, bf16, f16};
 
 /// The types that dW may have.
 pub(super) const OUTPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
@@ -15,12 +18,14 @@ pub(super) const OUTPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 const BUSY_WARPS: u32 = 16;
 
 /// For each of [`OUTPUTS`]: the narrow one and the wide one.
-pub(super) fn kernels() -> [[Option<&'static Compiled>; 2]; 3] {
-    [
-        [<sum_tiles<f32, 1>>::compiled(), <sum_tiles<f32, 4>>::compiled()],
-        [<sum_tiles<f16, 1>>::compiled(), <sum_tiles<f16, 4>>::compiled()],
-        [<sum_tiles<bf16, 1>>::compiled(), <sum_tiles<bf16, 4>>::compiled()],
-    ]
+pub(super) fn kernels() -> [[Forms; 2]; 3] {
+    macro_rules! forms {
+        ($($output:ty),*) => {[$([
+            [<sum_tiles<$output, 1>>::compiled(), <sum_tiles_early<$output, 1>>::compiled()],
+            [<sum_tiles<$output, 4>>::compiled(), <sum_tiles_early<$output, 4>>::compiled()],
+        ]),*]};
+    }
+    forms!(f32, f16, bf16)
 }
 
 #[derive(Clone, Debug)]
@@ -35,11 +40,11 @@ impl Sum {
     /// With no `parts`, every sum is zero.
     pub fn new(device: &Device, problem: &Problem, choice: &Choice, cuts: Cuts, parts: u32) -> Result<Self> {
         let (slots, busy) = (cuts.tiles.value * cuts.slots, BUSY_WARPS * device.description().sm_count);
-        let is_wide = parts <= 6 && slots * (cuts.cols / 8 / WIDE) >= busy / 2;
+        let is_wide = parts <= 9 && slots * (cuts.cols / 8 / WIDE) >= busy / 2;
         let spans = cuts.cols / 8 / if is_wide { WIDE } else { 1 };
         let sharing = parts.div_ceil(9).next_power_of_two().min(WARPS);
         let output = OUTPUTS.iter().position(|&dtype| dtype == problem.output).unwrap_or(0);
-        let compiled = kernels()[output][usize::from(is_wide)].ok_or(Error::NotCompiled { kernel: "sum_tiles" })?;
+        let function = load_form(device, "sum_tiles", kernels()[output][usize::from(is_wide)])?;
         let shape = &problem.shape;
         let job = Job {
             from: 0,
@@ -60,7 +65,7 @@ impl Sum {
             filter: shape.filter,
             unused: 0,
         };
-        Ok(Self { function: device.function(compiled)?, blocks: slots.div_ceil(WARPS / sharing) * spans, job })
+        Ok(Self { function, blocks: slots.div_ceil(WARPS / sharing) * spans, job })
     }
 
     /// The parts lie at the start of the workspace.

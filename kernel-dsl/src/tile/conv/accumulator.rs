@@ -61,23 +61,18 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
         let (lines, band_sums) = (self.lines, T::SPEC.cols as usize / 2);
         // SAFETY: the caller's whole warpgroup may read the stage. Nothing that a wgmma uses is touched before its wait.
         unsafe {
-            let load = |band: u32| {
-                let mut words = [[0; 4]; STEPS];
-                for step in 0..STEPS {
-                    words[step] =
-                        gather::load::<I>(swizzled(patches[step] + lines[band as usize], reading.swizzles[0]));
-                }
-                words
-            };
-            let mut words = load(0);
             for band in 0..T::SPEC.bands() {
                 // With a `break`, the loop would not be unrolled.
                 if band > 0 && band >= self.bands {
                     continue;
                 }
                 let sums = &mut self.sums.as_mut()[band as usize * band_sums..][..band_sums];
-                let (mut a, mut partial) = (words, <T::Wide as Wgmma>::Registers::ZERO);
-                let has_next = band + 1 < T::SPEC.bands() && band + 1 < self.bands;
+                let (mut a, mut partial) = ([[0; 4]; STEPS], <T::Wide as Wgmma>::Registers::ZERO);
+                // These loads must not move ahead of the last band's wait. ptxas 13.0 has then given them
+                // the registers that the running wgmmas still read, which no check of the PTX can see.
+                for step in 0..STEPS {
+                    a[step] = gather::load::<I>(swizzled(patches[step] + lines[band as usize], reading.swizzles[0]));
+                }
                 for step in 0..STEPS {
                     a[step] = gather::arrange::<I>(a[step]);
                     // The words must be ready before the fence.
@@ -91,15 +86,8 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
                     T::Wide::multiply_registers::<I>(sums, a[step], boxes[step], adds);
                 }
                 wgmma::commit();
-                if has_next && !PROMOTES {
-                    words = load(band + 1);
-                }
                 wgmma::wait::<0>();
                 if PROMOTES {
-                    // The partial sums leave no room for the next band's words until now.
-                    if has_next {
-                        words = load(band + 1);
-                    }
                     wgmma::pin(partial.as_mut());
                     sums.iter_mut().zip(partial.as_ref()).for_each(|(sum, term)| *sum += term);
                 }
@@ -135,9 +123,10 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Multiplier<T> for 
                     self.run::<I, { RUN_STEPS as usize }>(stage.data, &reading, done);
                     done += RUN_STEPS;
                 }
-                if steps - done == 3 {
+                // A plain `match` would become a jump through a table, which takes as long as a step.
+                if hint::opaque(steps - done) == 3 {
                     self.run::<I, 3>(stage.data, &reading, done);
-                } else if steps - done == 2 {
+                } else if hint::opaque(steps - done) == 2 {
                     self.run::<I, 2>(stage.data, &reading, done);
                 } else if steps - done == 1 {
                     self.run::<I, 1>(stage.data, &reading, done);

@@ -34,13 +34,14 @@ pub struct Job {
 // SAFETY: it is made of integers, and those of 32 bits come in an even number.
 unsafe impl Plain for Job {}
 
-/// Loads `T`s, and fills up each line with zeros. If it `FOLDS`, a line gathers a square of neighbouring pixels.
+/// Loads `T`s, and fills up each line with zeros. If it `FOLDS`, a line gathers a square of neighbouring pixels. It
+/// calls `wait` before it touches global memory.
 ///
 /// # Safety
 ///
 /// Both batches are live and apart, and the source's granules are aligned. The grid has under 2^31 threads.
-#[kernel(for T in [u8, u16, u32, u64], for FOLDS in [0, 1])]
-pub unsafe fn pack_images<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<Job>) {
+#[inline(always)]
+pub unsafe fn run<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<Job>, wait: impl FnOnce()) {
     let (job, size) = (job.get(), size_of::<T>() as u32);
     let (mut far, mut digits) = (thread::block_idx_x() * THREADS + thread::thread_idx_x(), [0; 4]);
     for (digit, count) in digits.iter_mut().zip(&job.counts) {
@@ -49,6 +50,7 @@ pub unsafe fn pack_images<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<
     let ([near, across, down, outer], strides) = (digits, job.strides_bytes);
     let chunk = far * job.counts[0].value + near;
     let (image, mut halves) = (job.from + u64::from(outer) * strides[3], [0u64; 2]);
+    wait();
     for index in 0..CHUNK_BYTES / size {
         let (mut granule, mut place) = (chunk * (CHUNK_BYTES / size) + index, [across, down]);
         let mut exists = granule < job.granules;
