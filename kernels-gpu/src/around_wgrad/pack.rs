@@ -10,7 +10,7 @@ pub const THREADS: u32 = 256;
 pub const CHUNK_BYTES: u32 = 16;
 
 /// The target is dense, with the axes outer, H, W and inner. Pairs are along W and then H.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
     pub from: u64,
@@ -29,21 +29,36 @@ pub struct Job {
     pub padding: [u32; 2],
     /// The source's.
     pub extents: [u32; 2],
+    pub blocks: u32,
+    pub unused: u32,
 }
 
 // SAFETY: it is made of integers, and those of 32 bits come in an even number.
 unsafe impl Plain for Job {}
 
-/// Loads `T`s, and fills up each line with zeros. If it `FOLDS`, a line gathers a square of neighbouring pixels. It
-/// calls `wait` before it touches global memory.
+/// Loads `T`s, and fills up each line with zeros. If it `FOLDS`, a line gathers a square of neighbouring pixels. Blocks
+/// beyond the first job's do the second, unless it folds. It calls `wait` before it touches global memory.
 ///
 /// # Safety
 ///
-/// Both batches are live and apart, and the source's granules are aligned. The grid has under 2^31 threads.
+/// All batches are live and apart, and the sources' granules are aligned. A job has under 2^31 threads.
 #[inline(always)]
-pub unsafe fn run<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<Job>, wait: impl FnOnce()) {
+pub unsafe fn run<T: Element + Into<u64>, const FOLDS: u32>(jobs: [Packed<Job>; 2], wait: impl Fn()) {
+    let (block, first_blocks) = (thread::block_idx_x(), jobs[0].get().blocks);
+    // SAFETY: the caller's promise.
+    unsafe {
+        if FOLDS != 0 || block < first_blocks {
+            copy::<T, FOLDS>(jobs[0], block, wait);
+        } else {
+            copy::<T, 0>(jobs[1], block - first_blocks, wait);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn copy<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<Job>, block: u32, wait: impl Fn()) {
     let (job, size) = (job.get(), size_of::<T>() as u32);
-    let (mut far, mut digits) = (thread::block_idx_x() * THREADS + thread::thread_idx_x(), [0; 4]);
+    let (mut far, mut digits) = (block * THREADS + thread::thread_idx_x(), [0; 4]);
     for (digit, count) in digits.iter_mut().zip(&job.counts) {
         (far, *digit) = count.divide(far);
     }

@@ -15,9 +15,12 @@ use super::{pack, sum};
 ///
 /// As for [`pack::run`].
 #[kernel(for T in [u8, u16, u32, u64], for FOLDS in [0, 1])]
-pub unsafe fn pack_images<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<pack::Job>) {
+pub unsafe fn pack_images<T: Element + Into<u64>, const FOLDS: u32>(
+    first: Packed<pack::Job>,
+    second: Packed<pack::Job>,
+) {
     // SAFETY: the caller's promise.
-    unsafe { pack::run::<T, FOLDS>(job, || {}) }
+    unsafe { pack::run::<T, FOLDS>([first, second], || {}) }
 }
 
 /// # Safety

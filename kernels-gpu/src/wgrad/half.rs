@@ -5,12 +5,12 @@ tilewright_dsl::conv_wgrad! {
         inputs: [(f16, f16), (bf16, bf16)],
         layouts: [Nhwc, Chwn],
         tiles: [
-            { shape: [576, 64], consumers: 3 },
-            { shape: [576, 64], consumers: 3, stages: 3 },
-            { shape: [576, 64], consumers: 3, stages: 6 },
-            { shape: [192, 128], consumers: 3 },
-            { shape: [256, 128], consumers: 2 },
-            { shape: [960, 32], consumers: 3 },
+            { shape: [576, 64], layouts: [Nhwc] },
+            // A patch of CHWN has a whole line of images at each place of its halo.
+            { shape: [576, 64], stages: 3, layouts: [Chwn] },
+            { shape: [192, 128] },
+            { shape: [256, 128] },
+            { shape: [960, 32] },
         ],
     }
 }

@@ -86,15 +86,9 @@ impl Pack {
         1 << (from.address | outer | down | across | (sizes[3] * self.element_bytes) as u64 | 8).trailing_zeros()
     }
 
-    /// Loads the kernel that copies `from`.
-    pub fn load(&self, device: &Device, from: &Images) -> Result<Function> {
-        let forms = kernels()[self.granule_bytes(from).ilog2() as usize][usize::from(self.folded.is_some())];
-        load_form(device, "pack_images", forms)
-    }
-
-    /// Queues the copy to the address `to`. `uses` holds both ends.
-    pub fn queue(&self, stream: &Stream, from: &Images, to: u64, uses: &[&Tensor]) -> Result<Images> {
-        let (granule_bytes, chunks) = (self.granule_bytes(from), self.chunks() as u32);
+    /// The job that copies `from` to the address `to`, and the copy.
+    fn job(&self, from: &Images, to: u64, granule_bytes: u64) -> (Job, Images) {
+        let chunks = self.chunks() as u32;
         let [outer, height, width, _] = self.layout.arrange(self.sizes).map(|size| size as u32);
         let mut strides_bytes = self.layout.arrange(from.strides_bytes);
         strides_bytes.reverse();
@@ -115,15 +109,47 @@ impl Pack {
             stride: self.folded.map_or([1; 2], |shape| shape.stride),
             padding: self.folded.map_or([0; 2], |shape| shape.padding),
             extents: [from.sizes[2] as u32, from.sizes[1] as u32],
+            blocks: (self.lines() as u32 * chunks.next_multiple_of(near)).div_ceil(THREADS),
+            unused: 0,
         };
-        let (function, mut words) = (self.load(stream.device(), from)?, Writer::new(0));
-        words.packed(job.as_halves());
-        let blocks = (self.lines() as u32 * chunks.next_multiple_of(near)).div_ceil(THREADS);
-        stream.launch(&function, [blocks, 1, 1], [THREADS, 1, 1], words.finish(), uses)?;
-
         let across = u64::from(chunks) * u64::from(CHUNK_BYTES);
         let down = across * u64::from(width);
         let strides_bytes = self.layout.to_nhwc([down * u64::from(height), down, across, self.element_bytes as u64]);
-        Ok(Images { address: to, dtype: from.dtype, sizes: self.sizes, strides_bytes })
+        (job, Images { address: to, dtype: from.dtype, sizes: self.sizes, strides_bytes })
+    }
+}
+
+/// The copies of x and dy. Two with the same kernel share a launch.
+pub(super) struct Copies {
+    launches: Vec<(Function, Vec<Job>)>,
+    /// Each operand or its copy.
+    pub operands: [Images; 2],
+}
+
+impl Copies {
+    /// Loads their kernels. The copies follow one another from the address `to` on.
+    pub fn new(device: &Device, packs: &[Option<Pack>; 2], mut operands: [Images; 2], mut to: u64) -> Result<Self> {
+        let (mut launches, mut last) = (Vec::<(Function, Vec<Job>)>::new(), None);
+        for (images, pack) in operands.iter_mut().zip(packs) {
+            let Some(pack) = pack else { continue };
+            let (granule_bytes, folds) = (pack.granule_bytes(images), pack.folded.is_some());
+            if last.replace((granule_bytes, folds)) != Some((granule_bytes, folds)) {
+                let forms = kernels()[granule_bytes.ilog2() as usize][usize::from(folds)];
+                launches.push((load_form(device, "pack_images", forms)?, Vec::new()));
+            }
+            let (job, copy) = pack.job(images, to, granule_bytes);
+            launches.last_mut().into_iter().for_each(|(_, jobs)| jobs.push(job));
+            (*images, to) = (copy, to + pack.bytes() as u64);
+        }
+        Ok(Self { launches, operands })
+    }
+
+    /// `uses` holds both ends of each copy.
+    pub fn queue(&self, stream: &Stream, uses: &[&Tensor]) -> Result<()> {
+        self.launches.iter().try_for_each(|(function, jobs)| {
+            let (mut words, blocks) = (Writer::new(0), jobs.iter().map(|job| job.blocks).sum());
+            jobs.iter().cycle().take(2).for_each(|job| words.packed(job.as_halves()));
+            stream.launch(function, [blocks, 1, 1], [THREADS, 1, 1], words.finish(), uses)
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! How a weight gradient will be computed.
 
-use super::pack::Pack;
+use super::pack::{Copies, Pack};
 use super::problem::Problem;
 use super::search::Choice;
 use super::sum::Sum;
@@ -50,9 +50,8 @@ impl WgradPlan {
     pub(super) fn new(wgrad: &ConvWgrad<'_>, problem: Problem, choice: Choice, dw: &Tensor) -> Result<Self> {
         let (device, shape, has_work) = (wgrad.x.device(), choice.shape(&problem), !wgrad.sums_nothing());
         let packs = choice.packs(&problem).map(|pack| pack.filter(|_| has_work));
-        for (pack, images) in packs.iter().zip(wgrad.images()) {
-            pack.map(|pack| pack.load(device, &images)).transpose()?;
-        }
+        // So that no launch has to load a kernel.
+        Copies::new(device, &packs, wgrad.images(), 0)?;
         let tiles = has_work.then(|| Tiles::new(device, &shape, &choice)).transpose()?;
         let cuts = choice.cut.cuts(&shape, choice.variant);
         let sum = Sum::new(device, &problem, &choice, cuts, if has_work { choice.parts } else { 0 })?;
@@ -119,13 +118,10 @@ impl WgradPlan {
         let sums = (tiles.bytes() / size_of::<f32>()) as u64;
         stream.device().admit(sums.saturating_mul(self.part_len() as u64))?;
         let workspace = stream.workspace(self.workspace_bytes())?;
-        let (mut operands, mut used, uses) = (wgrad.images(), tiles.bytes(), [wgrad.x, wgrad.dy, workspace.as_any()]);
-        for (images, pack) in operands.iter_mut().zip(&self.packs) {
-            let Some(pack) = pack else { continue };
-            *images = pack.queue(&stream, images, workspace.address() + used as u64, &uses)?;
-            used += pack.bytes();
-        }
-        tiles.queue(&stream, &operands, workspace.address(), &uses)?;
+        let (to, uses) = (workspace.address(), [wgrad.x, wgrad.dy, workspace.as_any()]);
+        let copies = Copies::new(stream.device(), &self.packs, wgrad.images(), to + tiles.bytes() as u64)?;
+        copies.queue(&stream, &uses)?;
+        tiles.queue(&stream, &copies.operands, to, &uses)?;
         self.sum.queue(&stream, workspace.as_any(), wgrad.scales, wgrad.accumulates, dw)
     }
 }

@@ -14,6 +14,8 @@ use crate::{Element, Packed};
 const MOST_BANDS: usize = 16;
 /// The steps that run at once, and after which 8-bit sums are promoted.
 const RUN_STEPS: u32 = 4;
+/// A thread with no more sums than this, and no partial ones, has the registers for runs twice as long.
+const LONG_RUN_SUMS: u32 = 96;
 
 /// The sums of a convolution's tile. If it `PROMOTES`, each run of steps is added by ordinary `f32` additions.
 ///
@@ -118,6 +120,18 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Multiplier<T> for 
                     self.step::<I>(stage.data, &reading, step);
                 }
             } else {
+                if const { !PROMOTES && T::SPEC.bands() * T::SPEC.cols / 2 <= LONG_RUN_SUMS } {
+                    while done + 8 <= steps {
+                        hint::keep_loop_rolled();
+                        self.run::<I, 8>(stage.data, &reading, done);
+                        done += 8;
+                    }
+                    // The sides of most images are multiples of 7.
+                    if steps - done == 7 {
+                        self.run::<I, 7>(stage.data, &reading, done);
+                        done += 7;
+                    }
+                }
                 while done + RUN_STEPS <= steps {
                     hint::keep_loop_rolled();
                     self.run::<I, { RUN_STEPS as usize }>(stage.data, &reading, done);
