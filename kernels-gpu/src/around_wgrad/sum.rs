@@ -42,50 +42,82 @@ pub struct Job {
     pub phases: Divisor,
     pub steps: [u32; 2],
     pub filter: [u32; 2],
-    pub unused: u32,
+    /// Whether every column of every slot was stored.
+    pub is_whole: u32,
 }
 
 // SAFETY: it is made of integers, and those of 32 bits come in an even number.
 unsafe impl Plain for Job {}
 
-/// One warp's sums of `SPAN` eighths of a slot, over every so-manyth part from `first_part` on.
-#[inline(always)]
-unsafe fn gather<const SPAN: u32>(
-    job: &Job,
-    flat_slot: u32,
+/// What a warp loads at once: `SPAN` eighths of a slot, from several parts.
+type Batch = [[f32; 4]; 12];
+
+/// A warp's way through every so-manyth part.
+struct Reader<const SPAN: u32> {
+    at: u64,
+    part: u32,
+    /// The parts from one load to the next, and their bytes.
+    step: u32,
+    step_bytes: u64,
     first_eighth: u32,
-    (first_part, sharing_log): (u32, u32),
-    wait: impl FnOnce(),
-) -> [[f32; 4]; 4] {
-    let (tile, slot) = job.slots.divide(flat_slot);
-    let needed = if tile < job.cuts.tiles.value { job.cuts.needed(&job.cuts.corner(tile), slot) } else { 0..0 };
-    let slot_bytes = u64::from(job.cuts.cols * SLOT_CHANNELS * 4);
-    let part_bytes = u64::from(job.cuts.tiles.value * job.slots.value) * slot_bytes;
-    let within = (first_eighth * 32 + thread::thread_idx_x() % 32) * 16;
-    let mut at = job.from + u64::from(first_part) * part_bytes + u64::from(flat_slot) * slot_bytes + u64::from(within);
-    let (mut sums, mut part, batch) = ([[0.0; 4]; WIDE as usize], first_part, if SPAN == 1 { 9 } else { 3 });
-    wait();
-    while part < job.parts {
-        let mut loaded = [[0.0; 4]; 12];
-        for index in 0..batch {
-            for eighth in 0..SPAN {
-                let col = (first_eighth + eighth) / 2 * 16;
-                let counts = (part < job.parts) & (col < needed.end) & (col + 16 > needed.start);
-                // SAFETY: the tiles' kernel stored these columns.
-                loaded[(index * SPAN + eighth) as usize] =
-                    unsafe { memory::load_global_vector_if(counts, (at + u64::from(eighth * 512)) as *const _) };
-            }
-            part += 1 << sharing_log;
-            at += part_bytes << sharing_log;
-        }
-        // With the last load first, ptxas cannot wait for one before it starts the next.
-        for index in (0..batch * SPAN).rev() {
-            for word in 0..4 {
-                sums[(index % SPAN) as usize][word] += loaded[index as usize][word];
-            }
-        }
+    needed: Range<u32>,
+}
+
+impl<const SPAN: u32> Reader<SPAN> {
+    const PARTS: u32 = if SPAN == 1 { 9 } else { 3 };
+
+    #[inline(always)]
+    fn new(job: &Job, flat_slot: u32, first_eighth: u32, part: u32, step: u32) -> Self {
+        let (tile, slot) = job.slots.divide(flat_slot);
+        let needed = match (tile < job.cuts.tiles.value, job.is_whole != 0) {
+            (false, _) => 0..0,
+            (true, true) => 0..job.cuts.cols,
+            (true, false) => job.cuts.needed(&job.cuts.corner(hint::opaque(tile)), slot),
+        };
+        let slot_bytes = u64::from(job.cuts.cols * SLOT_CHANNELS * 4);
+        let part_bytes = u64::from(job.cuts.tiles.value * job.slots.value) * slot_bytes;
+        let within = (first_eighth * 32 + thread::thread_idx_x() % 32) * 16;
+        let at = job.from + u64::from(part) * part_bytes + u64::from(flat_slot) * slot_bytes + u64::from(within);
+        Self { at, part, step, step_bytes: part_bytes * u64::from(step), first_eighth, needed }
     }
-    sums
+
+    #[inline(always)]
+    unsafe fn load(&mut self, parts: u32) -> Batch {
+        let mut batch = [[0.0; 4]; 12];
+        for index in 0..Self::PARTS {
+            for eighth in 0..SPAN {
+                let (col, at) = ((self.first_eighth + eighth) / 2 * 16, self.at + u64::from(eighth * 512));
+                let counts = (self.part < parts) & (col < self.needed.end) & (col + 16 > self.needed.start);
+                // SAFETY: the tiles' kernel stored these columns.
+                batch[(index * SPAN + eighth) as usize] =
+                    unsafe { memory::load_global_vector_if(counts, at as *const _) };
+            }
+            self.part += self.step;
+            self.at += self.step_bytes;
+        }
+        batch
+    }
+
+    /// Adds up a batch that is on its way, and all later ones.
+    #[inline(always)]
+    unsafe fn sum(mut self, mut batch: Batch, parts: u32) -> [[f32; 4]; WIDE as usize] {
+        let (mut sums, mut has_batch) = ([[0.0; 4]; WIDE as usize], parts > 0);
+        // Without a branch between loads and additions, ptxas saves registers by waiting for each load in turn.
+        while hint::opaque(has_batch.into()) != 0 {
+            hint::keep_loop_rolled();
+            for index in 0..Self::PARTS * SPAN {
+                for word in 0..4 {
+                    sums[(index % SPAN) as usize][word] += batch[index as usize][word];
+                }
+            }
+            has_batch = self.part < parts;
+            if has_batch {
+                // SAFETY: the caller's promise.
+                batch = unsafe { self.load(parts) };
+            }
+        }
+        sums
+    }
 }
 
 /// A block takes `SPAN` eighths of some consecutive slots. The order of the additions is fixed. It calls `wait`
@@ -102,9 +134,17 @@ pub unsafe fn run<T: Float, const SPAN: u32>(mut shared: SharedMemory, job: Pack
     let (warp, lane, slots_log) = (thread / 32, thread % 32, WARPS.ilog2() - sharing_log);
     let (first_slot, slot_mask) = (run << slots_log, (1 << slots_log) - 1);
 
+    let mut reader =
+        Reader::<SPAN>::new(&job, first_slot + (warp & slot_mask), span * SPAN, warp >> slots_log, 1 << sharing_log);
+    wait();
+    // The rest of the index arithmetic hides behind these loads.
+    // SAFETY: the caller's promise.
+    let (batch, scales) =
+        unsafe { (reader.load(job.parts), job.scales.map(|at| memory::load_global_if(at != 0, at as *const f32))) };
+
     // A thread ends with one row of a slot, in every so-manyth column.
     let (row, own_slot, first_col) = (thread % 16, (thread / 16) & slot_mask, (thread / 16) >> slots_log);
-    let (first, filters, first_filter) = row_of(&job, first_slot + own_slot, row);
+    let (first, filters, first_filter) = row_of(&job, hint::opaque(first_slot + own_slot), row);
     let is_permuted = job.is_transposed_bytes != 0;
     // A wide block puts its columns in order as it stages them. A narrow one has only half of each 16.
     let filter = match SPAN {
@@ -122,12 +162,7 @@ pub unsafe fn run<T: Float, const SPAN: u32>(mut shared: SharedMemory, job: Pack
 
     // SAFETY: each lane stages its own sums before the barrier, and each element of dW belongs to one thread.
     unsafe {
-        let mut scales = [1.0; 2];
-        let parts = (warp >> slots_log, sharing_log);
-        let sums = gather::<SPAN>(&job, first_slot + (warp & slot_mask), span * SPAN, parts, || {
-            wait();
-            scales = job.scales.map(|at| memory::load_global_if(at != 0, at as *const f32));
-        });
+        let sums = reader.sum(batch, job.parts);
         for eighth in 0..SPAN {
             for word in 0..4 {
                 let (col, place) = (eighth % 2 * 8 + lane % 4 * 2 + word % 2, lane / 4 + word / 2 * 8);

@@ -11,6 +11,22 @@ const STRIDE_LIMIT_BYTES: u64 = 1 << 40;
 /// The layouts that variants read.
 pub(super) const NATIVE: [ImageLayout; 2] = [ImageLayout::Nhwc, ImageLayout::Chwn];
 
+/// How a tensor lies for one layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Access {
+    /// TMA can read it.
+    InPlace,
+    /// Its lines are contiguous, but do not start at multiples of 16 bytes.
+    Unaligned,
+    /// A line's elements lie apart, and neighbouring lines so many bytes, up to [`Access::FAR_BYTES`].
+    Gathered { gap_bytes: u8 },
+}
+
+impl Access {
+    /// From here on, a wider gap costs no more.
+    pub const FAR_BYTES: u8 = 16;
+}
+
 /// A batch of images. Its axes are N, H, W and C.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Images {
@@ -30,13 +46,20 @@ impl Images {
         Self { address: tensor.address(), dtype, sizes, strides_bytes: [0, 1, 2, 3].map(bytes) }
     }
 
-    /// Whether TMA can read it in this layout where it lies.
-    pub fn is_readable_as(&self, layout: ImageLayout) -> bool {
+    /// What it takes to read it in this layout.
+    pub fn access(&self, layout: ImageLayout) -> Access {
         let (sizes, strides) = (layout.arrange(self.sizes), layout.arrange(self.strides_bytes));
         let suits = |stride: u64| stride.is_multiple_of(ALIGN_BYTES) && (1..STRIDE_LIMIT_BYTES).contains(&stride);
-        self.address.is_multiple_of(ALIGN_BYTES)
-            && (sizes[3] <= 1 || strides[3] == self.dtype.bytes() as u64)
+        if sizes[3] > 1 && strides[3] != self.dtype.bytes() as u64 {
+            let next = (0..3).rfind(|&axis| sizes[axis] > 1).map_or(strides[3], |axis| strides[axis]);
+            Access::Gathered { gap_bytes: next.min(Access::FAR_BYTES.into()) as u8 }
+        } else if self.address.is_multiple_of(ALIGN_BYTES)
             && (0..3).all(|axis| sizes[axis] <= 1 || suits(strides[axis]))
+        {
+            Access::InPlace
+        } else {
+            Access::Unaligned
+        }
     }
 
     /// The size and stride of these axes as one, the fastest first, if their elements are evenly spaced.

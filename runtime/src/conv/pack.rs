@@ -6,10 +6,11 @@ use tilewright_kernels::around_wgrad::hopper::pack_images_early;
 use tilewright_kernels::around_wgrad::pack::{CHUNK_BYTES, Job, THREADS};
 use tilewright_kernels::around_wgrad::portable::pack_images;
 
-use super::images::Images;
+use super::images::{Access, Images};
 use super::problem::Shape;
 use super::{Forms, load_form};
-use crate::{Device, DeviceDescription, Function, ImageLayout, Result, Stream, Tensor, cost};
+use crate::cost::conv::Packing;
+use crate::{Device, Function, ImageLayout, Result, Stream, Tensor};
 
 /// A dense copy, whose lines are filled up to whole chunks.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,8 @@ pub(super) struct Pack {
     /// Its N, H, W and C.
     pub sizes: [usize; 4],
     pub element_bytes: usize,
+    /// To the source.
+    pub access: Access,
     /// If it is folded, the convolution as it was.
     pub folded: Option<Shape>,
 }
@@ -57,12 +60,15 @@ impl Pack {
         (self.lines() * self.chunks() * CHUNK_BYTES as usize).next_multiple_of(128)
     }
 
-    pub fn us(&self, device: &DeviceDescription) -> f64 {
-        let (bytes, line_bytes) = (self.bytes() as f64, self.line_bytes());
-        // Lines of whole chunks are copied only because their elements lie apart.
-        let is_gathered = self.folded.is_some() || line_bytes.is_multiple_of(CHUNK_BYTES as usize);
-        let load_bytes = if is_gathered { self.element_bytes } else { 1 << line_bytes.trailing_zeros() };
-        cost::conv::pack_us(bytes / load_bytes as f64, bytes, device.memory_gb_per_s)
+    pub fn packing(&self) -> Packing {
+        let (bytes, size) = (self.bytes() as f64, self.element_bytes);
+        let source_line_bytes = self.folded.map_or(self.line_bytes(), |shape| shape.channels[0] as usize * size);
+        let (load_bytes, scattered) = match self.access {
+            Access::Gathered { gap_bytes } => (size, f64::from(gap_bytes) / f64::from(Access::FAR_BYTES)),
+            _ => (1 << source_line_bytes.trailing_zeros().min(3), 0.0),
+        };
+        let scattered_loads = scattered * self.lines() as f64 * (self.line_bytes() / size) as f64;
+        Packing { bytes, loads: bytes / load_bytes as f64, folds: self.folded.is_some(), scattered_loads }
     }
 
     pub fn describe(&self, name: &str) -> String {

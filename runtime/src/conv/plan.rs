@@ -1,5 +1,6 @@
 //! How a weight gradient will be computed.
 
+use super::images::Access;
 use super::pack::{Copies, Pack};
 use super::problem::Problem;
 use super::search::Choice;
@@ -94,7 +95,8 @@ impl WgradPlan {
     /// Refuses tensors that are unlike those it was made for.
     pub(super) fn check(&self, wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Result<()> {
         let (signature, problem, layout) = (Signature::of(wgrad, dw), wgrad.problem(dw.dtype()), self.variant().layout);
-        let is_unreadable = |&operand: &usize| self.packs[operand].is_none() && !problem.reaches(operand, layout);
+        let is_unreadable =
+            |&operand: &usize| self.packs[operand].is_none() && problem.access(operand, layout) != Access::InPlace;
         let reason = if signature != self.signature {
             format!("it is for {}, not {}", self.signature.describe(), signature.describe())
         } else if problem.shape != self.problem.shape {

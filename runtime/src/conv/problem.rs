@@ -3,7 +3,7 @@
 use tilewright_dsl::tile::conv::SLOT_CHANNELS;
 
 use super::ConvWgrad;
-use super::images::{Images, NATIVE};
+use super::images::{Access, Images, NATIVE};
 use crate::{Accumulation, DType, ImageLayout};
 
 /// A convolution's sizes. None is 0, and a stride or a dilation that makes no difference is 1.
@@ -63,8 +63,8 @@ pub(crate) struct Problem {
     pub inputs: (DType, DType),
     pub output: DType,
     pub accumulation: Accumulation,
-    /// Whether each operand can be read in place as NHWC, and as CHWN.
-    pub reach: [[bool; 2]; 2],
+    /// To each operand as NHWC, and as CHWN.
+    pub access: [[Access; 2]; 2],
     /// The caller's limit on the parts of a tile.
     pub split: Option<u32>,
     /// Whether only `sm_80` variants will do.
@@ -72,8 +72,8 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub fn reaches(&self, operand: usize, layout: ImageLayout) -> bool {
-        self.reach[operand][usize::from(layout != NATIVE[0])]
+    pub fn access(&self, operand: usize, layout: ImageLayout) -> Access {
+        self.access[operand][usize::from(layout != NATIVE[0])]
     }
 }
 
@@ -111,7 +111,7 @@ impl ConvWgrad<'_> {
             padding: pair(convolution.padding.map(|[before, _]| before)),
         };
         let (inputs, Self { accumulation, split, portable, .. }) = ((self.x.dtype(), self.dy.dtype()), *self);
-        let reach = both.map(|images| NATIVE.map(|layout| images.is_readable_as(layout)));
-        Problem { shape, inputs, output, accumulation, reach, split, portable }
+        let access = both.map(|images| NATIVE.map(|layout| images.access(layout)));
+        Problem { shape, inputs, output, accumulation, access, split, portable }
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use tilewright_dsl::tile::conv::{MOST_STEPS, SLOT_CHANNELS};
 
 use super::cut::{Cut, even_sizes};
+use super::images::Access;
 use super::pack::Pack;
 use super::problem::{Problem, Shape};
 use super::stage::{MOST_SIDE, Stage, step_pixels};
@@ -12,7 +13,7 @@ use crate::cost::conv::{self as cost, Workload};
 use crate::{Accumulation, DeviceDescription, ImageLayout, WgradVariant};
 
 /// What a variant's list keeps: so many ways, of which so many may share a cut.
-const MOST_KEPT: usize = 16;
+const MOST_KEPT: usize = 10;
 const MOST_OF_A_CUT: usize = 2;
 /// A cut is passed over if its multiplications alone take this many times as long as the variant's best way.
 const REACH: f64 = 1.2;
@@ -65,8 +66,9 @@ impl Choice {
         let (shape, layout) = (self.shape(problem), self.variant.layout);
         [0, 1].map(|operand| {
             let folded = (self.folds && operand == 0).then_some(problem.shape);
-            let pack = Pack { layout, sizes: shape.sizes(operand), element_bytes: problem.inputs.0.bytes(), folded };
-            (folded.is_some() || !problem.reaches(operand, layout)).then_some(pack)
+            let (access, element_bytes) = (problem.access(operand, layout), problem.inputs.0.bytes());
+            let pack = Pack { layout, sizes: shape.sizes(operand), element_bytes, access, folded };
+            (folded.is_some() || access != Access::InPlace).then_some(pack)
         })
     }
 }
@@ -206,7 +208,7 @@ fn outline(problem: &Problem, device: &DeviceDescription, choice: &Choice) -> Wo
         stored_cols: partners.min(variant.tile.cols),
         tiles: cut.tiles(&shape, variant).unwrap_or(u32::MAX),
         input_bytes: bytes(0) * read[0] * read[1] + bytes(1),
-        copies_us: choice.packs(problem).iter().flatten().map(|pack| pack.us(device)).sum(),
+        copies_us: cost::copies_us(choice.packs(problem).iter().flatten().map(Pack::packing), device.memory_gb_per_s),
         sm_count: device.sm_count,
         memory_gb_per_s: device.memory_gb_per_s,
         stage: cost::Stage::default(),

@@ -1,7 +1,7 @@
 //! The second kernel of a weight gradient, which adds up the parts of its tiles.
 
 use tilewright_dsl::parameter::Writer;
-use tilewright_dsl::tile::conv::Cuts;
+use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS};
 use tilewright_dsl::{Divisor, Kernel, Plain};
 use tilewright_kernels::around_wgrad::hopper::sum_tiles_early;
 use tilewright_kernels::around_wgrad::portable::sum_tiles;
@@ -46,6 +46,9 @@ impl Sum {
         let output = OUTPUTS.iter().position(|&dtype| dtype == problem.output).unwrap_or(0);
         let function = load_form(device, "sum_tiles", kernels()[output][usize::from(is_wide)])?;
         let shape = &problem.shape;
+        let sizes = [cuts.channels, cuts.filter[0], cuts.filter[1], shape.channels[1]];
+        let sides = [cuts.tap_slots.value * SLOT_CHANNELS, cuts.taps[0].value, cuts.taps[1].value, cuts.cols];
+        let is_whole = shape.groups == 1 && sizes.into_iter().zip(sides).all(|(size, side)| size.is_multiple_of(side));
         let job = Job {
             from: 0,
             to: 0,
@@ -63,7 +66,7 @@ impl Sum {
             phases: Divisor::new(shape.phases()[0]),
             steps: if choice.folds { shape.stride } else { [1; 2] },
             filter: shape.filter,
-            unused: 0,
+            is_whole: is_whole.into(),
         };
         Ok(Self { function, blocks: slots.div_ceil(WARPS / sharing) * spans, job })
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::images::Access;
 use super::problem::{Problem, Shape};
 use super::search::{self, Choice};
 use super::{ConvWgrad, WgradCandidate, WgradExplanation};
@@ -38,16 +39,16 @@ impl Timed for Choice {
 pub(super) fn key(device: &DeviceDescription, family: &str, problem: &Problem) -> Key {
     // Every field is named, so that a new one cannot be forgotten. It must add nothing at its default value, or the
     // timings in users' files would no longer be found.
-    let Problem { shape, inputs: (x, dy), output: dw, accumulation, reach, split, portable } = *problem;
+    let Problem { shape, inputs: (x, dy), output: dw, accumulation, access, split, portable } = *problem;
     let Shape { images, input, output, channels: [c, k], groups, filter, stride, dilation, padding } = shape;
     let [input, output, filter, stride, dilation, padding] =
         [input, output, filter, stride, dilation, padding].map(|[across, down]| format!("{down}x{across}"));
-    let [of_x, of_dy] = reach.map(|reach| match reach {
-        [true, true] => "both",
-        [true, false] => "nhwc",
-        [false, true] => "chwn",
-        [false, false] => "strided",
-    });
+    let spell = |access| match access {
+        Access::InPlace => "direct".to_owned(),
+        Access::Unaligned => "unaligned".to_owned(),
+        Access::Gathered { gap_bytes } => format!("gap{gap_bytes}"),
+    };
+    let [of_x, of_dy] = access.map(|as_each| as_each.map(spell).join(","));
     let mut words = vec![
         format!("x={images}x{input}x{c}:{x}:{of_x} dy={images}x{output}x{k}:{dy}:{of_dy} dw={filter}:{dw}"),
         format!("stride={stride} dilation={dilation} padding={padding} groups={groups}"),
