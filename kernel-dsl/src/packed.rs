@@ -3,8 +3,11 @@
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
-use crate::instruction::note;
+use crate::instruction::{hint, note, special, warp};
 use crate::parameter::{Kind, Parameter, Reader};
+
+/// Of the constant cache.
+const LINE_BYTES: u32 = 64;
 
 /// A type that travels as its bytes.
 ///
@@ -48,6 +51,14 @@ impl<T: Plain> Packed<T> {
             }
             value.assume_init()
         }
+    }
+
+    /// Has each warp of the block fetch one line of it into the constant cache. A kernel that reads it soon after its
+    /// launch would otherwise wait for one line after another.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        let offset_bytes = (special::thread_idx_x() / warp::LANES * LINE_BYTES).min(size_of::<T>() as u32 - 4);
+        hint::keep(note::parameter_half(self.first_byte + offset_bytes));
     }
 
     /// The `U` that lies `offset_bytes` into it.

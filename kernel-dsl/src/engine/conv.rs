@@ -29,6 +29,7 @@ pub fn wgrad<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool, X: Operand
     block: Block<T>,
     (x, dy, parts, geometry): Problem,
 ) {
+    geometry.prefetch();
     let zero = |consumer: &Consumer<T>| PatchAccumulator::<T, PROMOTES>::over::<Patches<X, Y, L>>(consumer, geometry);
     mainloop(block, Shares::of(geometry), Patches::<X, Y, L>::new(x, dy, geometry), parts, zero, |_| {
         move |tile: Claim<'_, T>, sums: Fragments<T>| tile.store_part(sums, geometry)

@@ -22,4 +22,13 @@ instructions! {
     pub fn keep_loop_rolled() {
         on_device!(asm!(".pragma \"nounroll\";", options(nomem, nostack)))
     }
+
+    /// Makes ptxas compute a value that nothing else uses. If it is all ones, the thread yields for a moment.
+    pub fn keep(value: u32) {
+        on_device!(asm!(
+            "{{ .reg .pred ones; setp.eq.u32 ones, {}, 0xFFFFFFFF; @ones nanosleep.u32 0; }}",
+            in(reg32) value,
+            options(nostack),
+        ))
+    }
 }

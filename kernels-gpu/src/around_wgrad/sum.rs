@@ -128,6 +128,7 @@ impl<const SPAN: u32> Reader<SPAN> {
 /// The parts are those that a kernel stored under the same cuts. dW and the scales are live, and nothing overlaps.
 #[inline(always)]
 pub unsafe fn run<T: Float, const SPAN: u32>(mut shared: SharedMemory, job: Packed<Job>, wait: impl FnOnce()) {
+    job.prefetch();
     let (staged, job) = (shared.array::<f32, { (WARPS * WARP_PITCH) as usize }>(), job.get());
     let (thread, (run, span)) = (thread::thread_idx_x(), job.spans.divide(thread::block_idx_x()));
     let sharing_log = if SPAN == 1 { job.sharing_log } else { 0 };
