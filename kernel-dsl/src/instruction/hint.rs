@@ -24,7 +24,7 @@ instructions! {
     }
 
     /// Makes ptxas compute a value that nothing else uses. If it is all ones, the thread yields for a moment.
-    pub fn keep(value: u32) {
+    pub(crate) fn keep(value: u32) {
         on_device!(asm!(
             "{{ .reg .pred ones; setp.eq.u32 ones, {}, 0xFFFFFFFF; @ones nanosleep.u32 0; }}",
             in(reg32) value,

@@ -147,7 +147,7 @@ impl<'a> ConvWgrad<'a> {
 
     /// Queues the gradient into a new dense tensor.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
-        let dw = self.stream().empty(T::DTYPE, &self.convolution.gradient_shape(self.x.shape(), self.dy.shape())?)?;
+        let dw = self.stream().empty(T::DTYPE, self.convolution.gradient_shape(self.x.shape(), self.dy.shape())?)?;
         self.accumulate(false).run_into(&dw)?;
         dw.typed()
     }

@@ -75,13 +75,8 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
                 for step in 0..STEPS {
                     a[step] = gather::load::<I>(swizzled(patches[step] + lines[band as usize], reading.swizzles[0]));
                 }
-                for step in 0..STEPS {
-                    a[step] = gather::arrange::<I>(a[step]);
-                    // The words must be ready before the fence.
-                    for word in 0..4 {
-                        a[step][word] = hint::opaque(a[step][word]);
-                    }
-                }
+                // The words must be ready before the fence.
+                let a = a.map(|words| gather::arrange::<I>(words).map(hint::opaque));
                 wgmma::fence();
                 for step in 0..STEPS {
                     let (sums, adds) = if PROMOTES { (partial.as_mut(), step > 0) } else { (&mut *sums, true) };

@@ -72,8 +72,8 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> Slot<T, Patches<X, Y, L>> 
             if const { !T::SPEC.is_portable() } {
                 mbarrier::arrive_expecting(self.landed, walk.bytes);
             }
-            for operand in 0..2 {
-                let (panels, [left, top]) = (walk.panels[operand], starts[operand]);
+            for (operand, &[left, top]) in starts.iter().enumerate() {
+                let panels = walk.panels[operand];
                 for panel in 0..panels.count {
                     hint::keep_loop_rolled();
                     let channel = corner.channels[operand] + panel * panels.channels;
