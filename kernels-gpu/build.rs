@@ -4,6 +4,7 @@ use tilewright_codegen::{Arch, Builder};
 
 const DENSE: &[&str] = &["dense/bf16", "dense/f16", "dense/fp8", "dense/f32", "dense/portable"];
 const GROUPED: &[&str] = &["grouped/bf16", "grouped/f16", "grouped/fp8", "grouped/portable"];
+const SCALED: &[&str] = &["scaled/dense", "scaled/grouped"];
 const WGRAD: &[&str] = &["wgrad/half", "wgrad/fp8", "wgrad/portable"];
 const PER_THREAD: &[&str] = &["column_sums", "random", "repack", "sum_planes", "transpose"];
 
@@ -12,6 +13,7 @@ fn main() -> Result<(), tilewright_codegen::Error> {
         (PER_THREAD, true),
         (DENSE, cfg!(feature = "dense")),
         (GROUPED, cfg!(feature = "grouped")),
+        (SCALED, cfg!(feature = "scaled")),
         (WGRAD, cfg!(feature = "wgrad")),
     ];
     for file in wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).flat_map(|(files, _)| files) {

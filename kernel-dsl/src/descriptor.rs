@@ -194,6 +194,18 @@ pub struct TileSpec {
     /// Whether the producer's spare warps rewrite each stage before the consumers get it.
     #[doc(hidden)]
     pub rewrites: bool,
+    /// If each 128 values along K have a scale, the blocks of B that it takes. Those of A may be of either kind.
+    pub scales: Option<ScaleBlock>,
+}
+
+/// The values of an 8-bit matrix that share a scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ScaleBlock {
+    /// 128 along K, in one row of A or column of B. A kernel that takes these takes squares too.
+    Line,
+    /// The same in 128 neighbouring rows or columns.
+    Square,
 }
 
 impl TileSpec {
@@ -207,7 +219,25 @@ impl TileSpec {
         buffers: u32,
     ) -> Self {
         let (unified, arch, patch_bytes, rewrites) = (false, Arch::Sm90a, 0, false);
-        Self { rows, cols, stages, consumers, cluster, ping_pong, unified, arch, buffers, patch_bytes, rewrites }
+        Self {
+            rows,
+            cols,
+            stages,
+            consumers,
+            cluster,
+            ping_pong,
+            unified,
+            arch,
+            buffers,
+            patch_bytes,
+            rewrites,
+            scales: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub const fn scaled(self, scales: Option<ScaleBlock>) -> Self {
+        Self { scales, ..self }
     }
 
     #[doc(hidden)]

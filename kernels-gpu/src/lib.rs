@@ -18,6 +18,8 @@ pub mod dense;
 pub mod grouped;
 pub mod random;
 pub mod repack;
+#[cfg(feature = "scaled")]
+pub mod scaled;
 #[doc(hidden)]
 pub mod sum_planes;
 #[doc(hidden)]

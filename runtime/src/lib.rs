@@ -34,7 +34,7 @@ pub mod testing;
 mod tuning;
 
 pub use tilewright_dsl::descriptor::{
-    Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, TileSpec, WgradVariant,
+    Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, ScaleBlock, TileSpec, WgradVariant,
 };
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
 pub use tilewright_sim::{
@@ -49,6 +49,6 @@ pub(crate) use function::Function;
 pub use function::ptx;
 pub use gemm::{Activation, Candidate, Excluded, Explanation, Gemm, GemmPlan, GroupedGemm, Tuning};
 pub use kernel::{Argument, Arguments, Grid, Launcher};
-pub use stock::{built_with, gemm_variants, grouped_variants, kernels, wgrad_variants};
+pub use stock::{block_scaled_variants, built_with, gemm_variants, grouped_variants, kernels, wgrad_variants};
 pub use stream::{Event, Graph, Stream};
 pub use tensor::{Any, Tensor};

@@ -33,6 +33,17 @@ pub fn grouped_variants() -> &'static [GemmVariant] {
     &VARIANTS
 }
 
+/// The variants of both products with block scales, the dense ones first. Their names and number may change in any release.
+pub fn block_scaled_variants() -> &'static [GemmVariant] {
+    static VARIANTS: LazyLock<Vec<GemmVariant>> = LazyLock::new(|| {
+        cfg_select! {
+            feature = "scaled" => tilewright_kernels::scaled::variants().cloned().collect(),
+            _ => Vec::new(),
+        }
+    });
+    &VARIANTS
+}
+
 /// The variants of a convolution's weight gradient. Their names and number may change in any release.
 pub fn wgrad_variants() -> &'static [WgradVariant] {
     static VARIANTS: LazyLock<Vec<WgradVariant>> = LazyLock::new(|| {
@@ -69,7 +80,8 @@ pub fn kernels() -> Vec<&'static Compiled> {
         <normal<e4m3>>::compiled(),
         <normal<e5m2>>::compiled(),
     ];
-    let products = gemm_variants().iter().chain(grouped_variants()).map(|variant| variant.compiled);
+    let products =
+        gemm_variants().iter().chain(grouped_variants()).chain(block_scaled_variants()).map(|variant| variant.compiled);
     let gradients = wgrad_variants().iter().map(|variant| variant.compiled).chain(crate::conv::helper_kernels());
     products.chain(gradients).chain(others).flatten().collect()
 }

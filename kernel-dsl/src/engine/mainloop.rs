@@ -15,6 +15,13 @@ pub trait Loader<T: Tiling> {
     /// Fills a stage with one block of K for `work`.
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32);
 
+    /// Whether it needs at least a whole warp.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn is_collective(&self) -> bool {
+        false
+    }
+
     /// Turns what has landed into what the tensor cores read, if the tile rewrites its stages.
     #[doc(hidden)]
     #[inline(always)]
@@ -61,7 +68,7 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
     } else {
         let (mut relay, relayed) = (drain.relay(), tiles.clone());
         block.specialize_with(
-            S::IS_COLLECTIVE,
+            S::IS_COLLECTIVE || loader.is_collective(),
             |producer| {
                 for work in tiles {
                     for k_block in work.k_blocks() {
@@ -98,6 +105,7 @@ fn consume<T: Tiling, M: Multiplier<T>, I: Inputs>(
 ) {
     for task in tasks.of(consumer) {
         let mut sums = zero(consumer);
+        sums.begin(&task);
         multiply(&mut sums, drain.stages(&task));
         task.finish(sums, &store);
     }

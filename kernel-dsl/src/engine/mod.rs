@@ -12,5 +12,7 @@ pub mod dense;
 #[doc(hidden)]
 pub mod grouped;
 mod mainloop;
+#[doc(hidden)]
+pub mod scaled;
 
 pub use mainloop::{Loader, mainloop};

@@ -1,4 +1,4 @@
-//! Ampere's asynchronous copies from global to shared memory, 16 aligned bytes to a thread.
+//! Ampere's asynchronous copies from global to shared memory, as a rule 16 aligned bytes to a thread.
 
 use super::SharedAddr;
 
@@ -25,6 +25,22 @@ instructions! {
     /// `cp.async.mbarrier.arrive.noinc`: arrives on `barrier` once this thread's copies so far have landed.
     pub unsafe fn arrive_when_done(barrier: SharedAddr) {
         located!(asm!("cp.async.mbarrier.arrive.noinc.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))
+    }
+
+    /// `cp.async.ca` of 4 aligned bytes. It writes zero instead unless the word `exists`.
+    pub unsafe fn start_word(to: SharedAddr, from: *const u8, exists: bool) {
+        located!(asm!(
+            "cp.async.ca.shared.global [{}], [{}], 4, {};",
+            in(reg32) to.0,
+            in(reg64) from,
+            in(reg32) 4 * u32::from(exists),
+            options(nostack),
+        ))
+    }
+
+    /// `cp.async.mbarrier.arrive`: holds the phase of `barrier` open until this thread's copies so far have landed.
+    pub unsafe fn hold_until_done(barrier: SharedAddr) {
+        located!(asm!("cp.async.mbarrier.arrive.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))
     }
 
     /// `cp.async.wait_all`: waits until this thread's copies have landed.

@@ -156,6 +156,19 @@ instructions! {
         }
     }
 
+    /// `st.shared.v4.f32`, to a 16-aligned address.
+    pub unsafe fn store_shared_vector(to: SharedAddr, [x, y, z, w]: [f32; 4]) {
+        located!(asm!(
+            "st.shared.v4.f32 [{}], {{{}, {}, {}, {}}};",
+            in(reg32) to.0,
+            in(reg32) x,
+            in(reg32) y,
+            in(reg32) z,
+            in(reg32) w,
+            options(nostack),
+        ))
+    }
+
     /// `st.shared`.
     pub unsafe fn store_shared<T: Element>(to: SharedAddr, value: T) {
         store!("st.shared", reg32, to.0, value.to_word(), None)

@@ -5,6 +5,7 @@ use super::exact;
 use super::fragments::{Fragments, Position};
 use super::operand::multiply;
 use super::pipeline::{KeptStage, Release, Stage};
+use super::schedule::Work;
 use super::slices::Slice;
 use super::task::Task;
 use super::tiling::Tiling;
@@ -22,6 +23,11 @@ pub trait Multiplier<T: Tiling>: Sized {
 
     /// Waits for the sums. [`Task::finish`] calls it.
     fn finish(self, task: &Task<'_, T>) -> Fragments<T>;
+
+    /// Learns what it is about to sum.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn begin(&mut self, _work: &Work) {}
 
     /// The stage that it has not handed back, for a portable tile to be stored through.
     #[doc(hidden)]

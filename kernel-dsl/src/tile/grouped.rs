@@ -69,7 +69,7 @@ impl<T: Tiling> Block<T> {
             assumed_blocks: self.partition.shares.k_blocks,
             cursor: groups.cursor(),
             depth: K_BLOCK_BYTES / const { E::DTYPE.bytes() } as u32,
-            is_padded: const { is_padded_along_k(E::DTYPE) },
+            is_padded: const { is_padded_along_k(E::DTYPE) && T::SPEC.scales.is_none() },
         }
     }
 }
@@ -131,7 +131,8 @@ unsafe impl<T: Tiling> Scheduler for AlongK<T> {
             self.cursor.rewind();
         }
         let group = self.cursor.seek_group(work.plane(), Cutting { rows: self.depth, across: 1 });
-        let blocks = group.len.div_ceil(self.depth);
+        let lead = if T::SPEC.scales.is_some() && group.len > 0 { group.start % self.depth } else { 0 };
+        let blocks = (lead + group.len).div_ceil(self.depth);
         let mut range = 0..blocks;
         if work.part()[2] > 1 {
             let (assumed, step) = (work.k_range(), u32::MAX / self.assumed_blocks.max(1));
@@ -140,7 +141,9 @@ unsafe impl<T: Tiling> Scheduler for AlongK<T> {
                 scaled(assumed.start)..if assumed.end == self.assumed_blocks { blocks } else { scaled(assumed.end) };
         }
         let first = if self.is_padded { group.first_piece * self.depth } else { group.start };
-        let len = group.len.min(range.end * self.depth);
-        Some(work.within(Window { first, len }, range))
+        // Even an empty group's copies must start at a multiple of 16 bytes.
+        let first = if T::SPEC.scales.is_some() { first - first % self.depth } else { first };
+        let len = (lead + group.len).min(range.end * self.depth);
+        Some(work.within(Window { first, len, lead }, range))
     }
 }

@@ -19,6 +19,8 @@ mod partition;
 mod pipeline;
 mod promoted;
 mod runs;
+#[doc(hidden)]
+pub mod scaled;
 mod schedule;
 mod slices;
 mod spare;

@@ -287,7 +287,7 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
             if self.is_whole_warp && !warp::elect() {
                 return;
             }
-            mbarrier::arrive_expecting(self.landed, T::SPEC.stage_bytes());
+            mbarrier::arrive_expecting(self.landed, T::SPEC.operand_bytes());
             a_box.load(a.0, self.data, self.landed, n, Some(same_rows));
             let b_data = self.data + T::SPEC.rows * K_BLOCK_BYTES;
             if along_m == 1 || b.0.shares_b {

@@ -36,6 +36,8 @@ const GROUPS_ALONG_K: u32 = 2;
 pub(super) struct Window {
     pub first: u32,
     pub len: u32,
+    /// With block scales it starts where a block does, and so many first values belong to other groups.
+    pub lead: u32,
 }
 
 impl Work {
@@ -45,7 +47,7 @@ impl Work {
     #[inline(always)]
     pub fn new([plane, row, col]: [u32; 3], k_blocks: Range<u32>) -> Self {
         let (k_start, k_count) = (k_blocks.start, k_blocks.end.saturating_sub(k_blocks.start));
-        let (groups, window) = (NO_GROUPS, Window { first: 0, len: 0 });
+        let (groups, window) = (NO_GROUPS, Window { first: 0, len: 0, lead: 0 });
         Self { plane, row, col, k_start, k_count, packed_part: 1, groups, row_end: 0, shares_b: 1, window }
     }
 

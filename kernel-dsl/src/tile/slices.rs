@@ -60,7 +60,7 @@ impl Slice {
 
     #[inline(always)]
     #[track_caller]
-    unsafe fn load<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, step: u32) -> Self {
+    pub unsafe fn load<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, step: u32) -> Self {
         let ((a_box, b_box), mut slice) = (const { boxes::<T, I>() }, Self::ZERO);
         let (odd, high) = (lane() / 8 % 2, lane() / 16);
         // SAFETY: the caller's promise.

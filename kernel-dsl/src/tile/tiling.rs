@@ -110,6 +110,13 @@ impl TileSpec {
 
     #[inline(always)]
     pub(crate) const fn stage_bytes(&self) -> u32 {
-        if self.patch_bytes > 0 { self.patch_bytes } else { (self.rows + self.cols) * K_BLOCK_BYTES }
+        let scale_bytes = if self.scales.is_some() { (4 * (self.rows + self.cols)).next_multiple_of(1024) } else { 0 };
+        if self.patch_bytes > 0 { self.patch_bytes } else { self.operand_bytes() + scale_bytes }
+    }
+
+    /// Those of a product's two tiles. Any block scales follow them.
+    #[inline(always)]
+    pub(crate) const fn operand_bytes(&self) -> u32 {
+        (self.rows + self.cols) * K_BLOCK_BYTES
     }
 }

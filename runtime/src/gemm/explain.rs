@@ -156,6 +156,8 @@ impl Gemm<'_> {
             "another variant was asked for".to_owned()
         } else if variant.groups != problem.groups {
             family::describe_groups(variant.groups).to_owned()
+        } else if !select::takes_blocks(variant, problem.blocks.map(|[_, b]| b)) {
+            variant.tile.scales.map_or("takes no block scales", |_| "takes other block scales").to_owned()
         } else if (a, b) != problem.inputs && ((b, a) != problem.inputs || problem.swap == Some(false)) {
             format!("takes {a} x {b}")
         } else if variant.accumulation == Accumulation::Fast && problem.accumulation != Accumulation::Fast {

@@ -3,9 +3,10 @@
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::{Kind, Parameters};
 
-use super::select::Problem;
+use super::select::{self, Problem};
 use crate::{
-    Accumulation, DType, DeviceDescription, Error, GemmVariant, GroupAxis, Result, gemm_variants, grouped_variants,
+    Accumulation, DType, DeviceDescription, Error, GemmVariant, GroupAxis, Result, block_scaled_variants,
+    gemm_variants, grouped_variants,
 };
 
 /// A clause about a variant or a product.
@@ -37,6 +38,18 @@ impl Family {
         Self { name: "GroupedGemm", variants: grouped_variants(), kinds: &[], is_plain: true }
     }
 
+    /// A stock family has other variants for block scales. Any other must have its own.
+    pub fn with_block_scales(self) -> Self {
+        let (dense, grouped) =
+            block_scaled_variants().split_at(block_scaled_variants().partition_point(|it| it.groups.is_none()));
+        let is = |stock: Self| self.name == stock.name && std::ptr::eq(self.variants, stock.variants);
+        match (is(Self::stock()), is(Self::stock_grouped())) {
+            (true, _) => Self { variants: dense, ..self },
+            (_, true) => Self { variants: grouped, ..self },
+            _ => self,
+        }
+    }
+
     pub fn of<F: GemmFamily>() -> Self {
         Self { name: F::NAME, variants: F::variants(), kinds: F::Arguments::KINDS, is_plain: F::REFERENCE.is_none() }
     }
@@ -63,8 +76,9 @@ impl Family {
         let subject = if let [only] = candidates { format!("`{}`", only.name) } else { "it".to_owned() };
         let suited = || candidates.iter().filter(|variant| variant.groups == problem.groups);
         let mut typed = suited().filter(|variant| variant.inputs == (a, b)).peekable();
+        let takes_blocks = |variant: &GemmVariant| select::takes_blocks(variant, problem.blocks.map(|[_, b]| b));
         let reason = if candidates.is_empty() {
-            let feature = if problem.groups.is_some() { "grouped" } else { "dense" };
+            let feature = problem.blocks.map(|_| "scaled").or(problem.groups.map(|_| "grouped")).unwrap_or("dense");
             format!("it has no variants; the stock ones need the cargo feature `{feature}` of `tilewright`")
         } else if let (None, Some(first)) = (suited().next(), candidates.first()) {
             format!("{subject} {}, and this product {}", describe_groups(first.groups), describe_groups(problem.groups))
@@ -76,12 +90,18 @@ impl Family {
             let advice =
                 if a == DType::F32 || b == DType::F32 { "; f32 is never rounded unasked, so convert it" } else { "" };
             format!("A and B are {a} x {b}, and {subject} takes only {}{advice}", pairs.join(", "))
+        } else if !typed.clone().any(takes_blocks) {
+            match problem.blocks {
+                None => format!("{subject} needs block scales for {a} x {b}"),
+                Some(_) => format!("{subject} takes no such block scales; a tile with `scales: Line` takes any"),
+            }
         } else if problem.fuses && typed.clone().all(|variant| !variant.tile.has_room_to_fuse()) {
             format!("{subject} has no registers left for a bias or any other option; choose a smaller tile")
         } else if problem.portable && !typed.clone().any(|variant| variant.tile.is_portable()) {
             format!("{subject} has no portable code for {a} x {b}; that takes a tile with `arch: sm_80`")
         } else {
-            let typed = typed.filter(|variant| variant.tile.is_portable() || !problem.portable);
+            let typed =
+                typed.filter(|variant| takes_blocks(variant) && (variant.tile.is_portable() || !problem.portable));
             let mut typed = typed.filter(|variant| !problem.fuses || variant.tile.has_room_to_fuse());
             let allowed = [problem.accumulation, Accumulation::Promoted];
             match typed.find(|variant| allowed.contains(&variant.accumulation)).map(|it| (it.name, it.compiled)) {

@@ -1,5 +1,6 @@
 //! The matrix product.
 
+mod blocks;
 mod explain;
 mod family;
 mod grouped;
@@ -55,6 +56,7 @@ pub struct Gemm<'a> {
     a: &'a Tensor,
     b: &'a Tensor,
     options: Options<'a>,
+    block_scales: Option<[&'a Tensor; 2]>,
     accumulation: Accumulation,
     variant: Option<&'a str>,
     split: Option<u32>,
@@ -76,6 +78,7 @@ impl<'a> Gemm<'a> {
             a: a.as_any(),
             b: b.as_any(),
             options: Options::NONE,
+            block_scales: None,
             accumulation: Accumulation::default(),
             variant: None,
             split: None,
@@ -180,6 +183,8 @@ impl<'a> Gemm<'a> {
             "which is not the family or the variant asked for"
         } else if variant.accumulation == Accumulation::Fast && self.accumulation != Accumulation::Fast {
             "whose fast accumulation was not asked for"
+        } else if !select::takes_blocks(variant, self.blocks().map(|both| both[usize::from(!plan.transposed)].kind())) {
+            "which takes other block scales than these, or none"
         } else if !variant.tile.has_room_to_fuse() && self.options.first_fused().is_some() {
             "which has no registers left for a bias or any other option"
         } else if plan.parts.is_some() && self.options.first_fused().is_some() {
@@ -237,6 +242,11 @@ impl<'a> Gemm<'a> {
     }
 
     fn check(&self, d: &Tensor) -> Result<()> {
+        self.check_call(d)?;
+        self.check_blocks(d)
+    }
+
+    fn check_call(&self, d: &Tensor) -> Result<()> {
         let mut call = self.bare_call(self.kinds(), [self.a, self.b, d]);
         match (self.family.is_plain, self.options.first_fused()) {
             (true, None) if self.groups.is_none() => return call.check(),
@@ -272,6 +282,7 @@ impl<'a> Gemm<'a> {
             swap: if self.family.is_plain { self.swap } else { Some(false) },
             groups: self.groups.map(|groups| groups.axis),
             is_plain: self.family.is_plain,
+            blocks: self.blocks().map(|both| both.map(|blocks| blocks.kind())),
         };
         if let Some(groups) = self.groups {
             let [count, rows] = groups.typical();
@@ -316,6 +327,7 @@ impl<'a> Gemm<'a> {
             let mut call = self.bare_call(kinds, matrices);
             self.complete(&mut call);
             call.swapped = plan.transposed;
+            call.blocks = self.blocks().map(|[a, b]| if plan.transposed { [b, a] } else { [a, b] });
             call.launch_partition(&stream, &plan.function, (plan.variant.tile, plan.partition), workspace.as_ref())
         };
         let compute = |[a, b, d]: [&Tensor; 3]| match plan.parts.zip(workspace.as_ref()) {

@@ -27,7 +27,9 @@ pub(super) struct Repack {
 impl Gemm<'_> {
     /// Whether both operands must be copied with each group's part of K padded to whole stages.
     pub(super) fn pads_groups(&self) -> bool {
-        self.groups.is_some_and(|groups| groups.axis == GroupAxis::K) && is_padded_along_k(self.a.dtype())
+        self.groups.is_some_and(|groups| groups.axis == GroupAxis::K)
+            && self.block_scales.is_none()
+            && is_padded_along_k(self.a.dtype())
     }
 
     /// The copy that A (0) or B (1) needs, to be read in `order`.

@@ -3,7 +3,7 @@
 //! Each candidate gets a modelled time: that of its tiles, plus the copies that it needs first.
 
 use crate::cost::{self, Workload};
-use crate::{Accumulation, Compiled, DType, DeviceDescription, GemmVariant, GroupAxis, Order};
+use crate::{Accumulation, Compiled, DType, DeviceDescription, GemmVariant, GroupAxis, Order, ScaleBlock};
 
 /// The layouts in which TMA can reach a matrix where it lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,11 +46,21 @@ pub(crate) struct Problem {
     pub groups: Option<GroupAxis>,
     /// Whether its family has no epilogue of its own.
     pub is_plain: bool,
+    /// Those that have a scale each, in A and in B.
+    pub blocks: Option<[ScaleBlock; 2]>,
+}
+
+/// What scaling each column by itself adds to a product's time.
+const LINE_SCALES: f64 = 0.15;
+
+/// Whether a variant can take such blocks as its B's.
+pub(super) fn takes_blocks(variant: &GemmVariant, blocks: Option<ScaleBlock>) -> bool {
+    variant.tile.scales == blocks || (variant.tile.scales == Some(ScaleBlock::Line) && blocks.is_some())
 }
 
 impl Problem {
     pub fn may_spread(&self) -> bool {
-        self.is_plain && !self.fuses && self.groups.is_none() && self.planes[2] == 1
+        self.is_plain && !self.fuses && self.groups.is_none() && self.planes[2] == 1 && self.blocks.is_none()
     }
 
     /// Dᵀ = Bᵀ Aᵀ.
@@ -61,6 +71,7 @@ impl Problem {
             shape: [n, m, k],
             planes,
             inputs: (b, a),
+            blocks: self.blocks.map(|[a, b]| [b, a]),
             reach: [reach_b, reach_a, reach_d].map(Reach::transposed),
             ..*self
         }
@@ -87,6 +98,7 @@ impl Problem {
     fn accepts(&self, variant: &GemmVariant) -> bool {
         variant.inputs == self.inputs
             && variant.groups == self.groups
+            && takes_blocks(variant, self.blocks.map(|[_, b]| b))
             && [self.accumulation, Accumulation::Promoted].contains(&variant.accumulation)
             && (!self.fuses || variant.tile.has_room_to_fuse())
             && (variant.tile.is_portable() || !self.portable)
@@ -117,8 +129,8 @@ impl PartialEq for Choice<'_> {
 pub(super) struct Contender<'a> {
     variant: &'a GemmVariant,
     transposed: bool,
-    /// Of the copies that it needs first.
-    repack_us: f64,
+    /// Of the copies that it needs first, and of any scales for each column.
+    extra_us: f64,
     resident: u32,
     workload: Workload,
 }
@@ -129,13 +141,13 @@ impl<'a> Contender<'a> {
     }
 
     pub fn us(&self, split: u32) -> f64 {
-        self.repack_us + self.workload.us(self.resident, split)
+        self.extra_us + self.workload.us(self.resident, split)
     }
 
     /// Calls `visit` with each split, and a time that [`Self::us`] is not under.
     pub fn bound_splits(&self, mut visit: impl FnMut(u32, f64)) {
         // A bound may equal the time, and is rounded differently.
-        self.workload.bound_splits(self.resident, |split, us| visit(split, (self.repack_us + us) * (1.0 - 1e-12)));
+        self.workload.bound_splits(self.resident, |split, us| visit(split, (self.extra_us + us) * (1.0 - 1e-12)));
     }
 }
 
@@ -162,9 +174,9 @@ pub(super) fn weigh<'a>(
     mut visit: impl FnMut(f64, Choice<'a>, &Workload),
 ) {
     for contender in contenders(problem, device, variants) {
-        let Contender { repack_us, resident, workload, .. } = &contender;
+        let Contender { extra_us, resident, workload, .. } = &contender;
         workload.weigh_splits(*resident, problem.split, |split, us| {
-            visit(repack_us + us, contender.choice(split), workload);
+            visit(extra_us + us, contender.choice(split), workload);
         });
     }
 }
@@ -188,7 +200,8 @@ pub(super) fn contenders<'a>(
                 (form.planes[1] * k * n, form.reach[1].has(variant.layouts.1)),
             ];
             let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
-            let repack_us = copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()))).sum();
+            let mut extra_us: f64 =
+                copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()))).sum();
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
             workload.promotes =
                 input.is_fp8() && variant.accumulation == Accumulation::Promoted && !variant.tile.is_portable();
@@ -200,7 +213,10 @@ pub(super) fn contenders<'a>(
             let resident = cost::resident_clusters(device, variant.tile);
             (workload.groups, workload.may_spread) = (form.groups, form.may_spread());
             workload.activates = form.fuses;
-            contenders.push(Contender { variant, transposed, repack_us, resident, workload });
+            if variant.tile.scales == Some(ScaleBlock::Line) {
+                extra_us += LINE_SCALES * workload.us(resident, 1);
+            }
+            contenders.push(Contender { variant, transposed, extra_us, resident, workload });
         }
     }
     contenders
@@ -228,6 +244,7 @@ mod tests {
             portable: false,
             groups: None,
             is_plain: true,
+            blocks: None,
         };
         select(&problem, &DeviceDescription::h100(), crate::gemm_variants()).unwrap()
     }
@@ -275,6 +292,7 @@ mod tests {
                     portable,
                     groups: None,
                     is_plain: true,
+                    blocks: None,
                 };
                 let variant = select(&problem, device, crate::gemm_variants()).unwrap().variant;
                 assert_eq!(variant.accumulation == Accumulation::Tf32, accumulation == Accumulation::Tf32);

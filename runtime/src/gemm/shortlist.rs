@@ -68,6 +68,7 @@ mod tests {
                 portable: false,
                 groups: None,
                 is_plain: true,
+                blocks: None,
             };
             let other = Problem {
                 planes: [1 + at % 7; 3],

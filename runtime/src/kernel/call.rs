@@ -3,6 +3,7 @@
 use tilewright_dsl::parameter::{Format, Kind};
 
 use super::argument::{MOST_ARGUMENTS, Value};
+use super::blocks::Blocks;
 use super::grid::MOST_EXTENT;
 use super::groups::Grouping;
 use super::overlap::{may_overlap, overlaps_itself};
@@ -23,12 +24,22 @@ pub(crate) struct Call<'a> {
     /// Whether the matrices are those of the transposed product, while each `Spread` is as its caller gave it.
     pub swapped: bool,
     pub(super) groups: Option<Grouping<'a>>,
+    /// Of the kernel's own A and B. They come just ahead of any groups.
+    pub blocks: Option<[Blocks<'a>; 2]>,
 }
 
 impl<'a> Call<'a> {
     #[inline]
     pub fn new(kernel: &'static str, names: &'static [&'static str]) -> Self {
-        Self { kernel, names, pairs: [(Kind::Scale, Value::Absent); CAPACITY], len: 0, swapped: false, groups: None }
+        Self {
+            kernel,
+            names,
+            pairs: [(Kind::Scale, Value::Absent); CAPACITY],
+            len: 0,
+            swapped: false,
+            groups: None,
+            blocks: None,
+        }
     }
 
     /// Adds these parameters, each with its value.

@@ -1,9 +1,11 @@
 //! Turns a checked call into a kernel's parameter, and queues it.
 
+use tilewright_dsl::Plain;
 use tilewright_dsl::parameter::{Format, Kind, OutputLayout, Writer};
 use tilewright_dsl::tile::{OperandBox, Partition, PlainMap, Strip};
 
 use super::argument::Value;
+use super::blocks::Blocks;
 use super::call::{CAPACITY, Call};
 use super::grid::Grid;
 use super::matrix::Lines;
@@ -73,6 +75,9 @@ impl Call<'_> {
         }
         let others = self.pairs().len() - usize::from(self.groups.is_some());
         (0..others).try_for_each(|index| self.encode(index, tiles.map(|(tile, _)| tile), &mut writer))?;
+        if let Some((blocks, (_, output))) = self.blocks.zip(self.output()) {
+            writer.packed(Blocks::layout(blocks, output.address() & !3).as_halves());
+        }
         let faults = self.groups.map(|_| stream.fault_word()).transpose()?;
         let faults = faults.as_ref().map(Tensor::as_any);
         if let Some((groups, faults)) = self.groups.zip(faults) {
@@ -81,8 +86,9 @@ impl Call<'_> {
         let Some((_, _, first)) = self.tensors().next() else {
             return stream.launch(function, blocks, threads, writer.finish(), &[]);
         };
-        let mut uses = [first; CAPACITY + 3];
+        let mut uses = [first; CAPACITY + 5];
         let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten()).chain(faults);
+        let tensors = tensors.chain(self.blocks.iter().flatten().map(|blocks| blocks.scales));
         let count = uses.iter_mut().zip(tensors).map(|(slot, tensor)| *slot = tensor).count();
         stream.launch(function, blocks, threads, writer.finish(), &uses[..count])?;
         if faults.is_some() {

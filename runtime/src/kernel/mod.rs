@@ -1,6 +1,7 @@
 //! Launching `#[kernel]` functions with typed arguments.
 
 mod argument;
+mod blocks;
 mod call;
 mod encode;
 mod grid;
@@ -17,6 +18,7 @@ use tilewright_dsl::{Kernel, SafeKernel};
 
 pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MOST_ARGUMENTS, Value, Values};
+pub(crate) use self::blocks::{Blocks, SCALE_SIDE};
 pub(crate) use self::call::Call;
 pub use self::grid::Grid;
 pub(crate) use self::grid::MOST_EXTENT;

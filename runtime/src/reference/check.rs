@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use super::bound::{Format, Summation};
+use super::factors::{BlockScales, Factors};
 use super::fusion::Fusion;
 use super::judge::{Claim, Judge};
 use super::sums::{self, Lines};
@@ -17,6 +18,7 @@ use crate::{Accumulation, Error, Gemm, Result, Tensor};
 pub struct GemmCheck<'a> {
     a: Tensor,
     b: Tensor,
+    pub(super) blocks: Option<[BlockScales; 2]>,
     accumulation: Accumulation,
     claim: Claim<'a>,
     budget: u64,
@@ -32,9 +34,9 @@ struct Crossings {
     sums: Vec<[f64; 2]>,
 }
 
-fn lines(matrix: &Tensor, rows: &[usize]) -> Result<Lines> {
+fn lines(matrix: &Tensor, rows: &[usize], factors: Option<Factors>) -> Result<Lines> {
     let (dtype, least_normal) = (matrix.dtype(), Format::of(matrix.dtype())?.least_normal);
-    Ok(Lines { bytes: sample::fetch_rows(matrix, rows)?, count: rows.len(), dtype, least_normal })
+    Ok(Lines { bytes: sample::fetch_rows(matrix, rows)?, count: rows.len(), dtype, least_normal, factors })
 }
 
 impl<'a> GemmCheck<'a> {
@@ -45,6 +47,7 @@ impl<'a> GemmCheck<'a> {
         Self {
             a: a.erase(),
             b: b.erase(),
+            blocks: None,
             accumulation: Accumulation::default(),
             claim: Claim::PLAIN,
             budget: Self::DEFAULT_BUDGET,
@@ -58,7 +61,10 @@ impl<'a> GemmCheck<'a> {
     /// The options' tensors are read now, so call it before the product runs if that has an amax or updates C in place.
     pub fn of(gemm: &Gemm<'_>) -> Result<Self> {
         let (operands, accumulation, options) = gemm.parts();
-        Self::of_parts(operands, accumulation, options)
+        let blocks = gemm.blocks().map(|both| both.map(BlockScales::of));
+        // Whatever was asked for, sums under block scales are promoted.
+        let accumulation = if blocks.is_some() { Accumulation::Promoted } else { accumulation };
+        Ok(Self { blocks, ..Self::of_parts(operands, accumulation, options)? })
     }
 
     pub(super) fn of_parts([a, b]: [&Tensor; 2], accumulation: Accumulation, options: &Options<'_>) -> Result<Self> {
@@ -119,7 +125,10 @@ impl<'a> GemmCheck<'a> {
         let planes = sample::planes(planes, shape, self.budget);
         let cross = |&plane: &usize| {
             let [rows, cols] = sample::choose(shape, self.budget, planes.len());
-            let (a, b) = (lines(&self.a.plane(plane)?, &rows)?, lines(&self.b.plane(plane)?.t(), &cols)?);
+            let factors =
+                |at: usize, lines| self.blocks.as_ref().map(|both| both[at].fetch(plane, lines, shape[2])).transpose();
+            let a = lines(&self.a.plane(plane)?, &rows, factors(0, &rows)?)?;
+            let b = lines(&self.b.plane(plane)?.t(), &cols, factors(1, &cols)?)?;
             Ok(Crossings { plane, rows, cols, sums: sums::cross(&a, &b, shape[2], sums::cores()) })
         };
         let crossings = planes.iter().map(cross).collect::<Result<_>>()?;

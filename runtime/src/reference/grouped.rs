@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::factors::BlockScales;
 use super::{Comparison, GemmCheck, Report, sample};
 use crate::gemm::BiasGradient;
 use crate::kernel::Grouping;
-use crate::{Error, Gemm, GroupAxis, GroupedGemm, Result, Tensor};
+use crate::{Accumulation, Error, Gemm, GroupAxis, GroupedGemm, Result, Tensor};
 
 /// Checks the results of a [`GroupedGemm`] within the [derived bound](super): every group, the zeros after the last, and
 /// the bias's gradient. The rows that a mask leaves out are not looked at.
@@ -58,7 +59,15 @@ fn check_of_group<'a>(gemm: &Gemm<'_>, axis: GroupAxis, group: usize, rows: &Ran
     let (bias, c) = (view(options.bias)?, view(options.c)?);
     let mut options = *options;
     (options.spread_scales, options.bias, options.c) = ([first.as_ref(), second.as_ref()], bias.as_ref(), c.as_ref());
-    GemmCheck::of_parts([&a, &b], accumulation, &options)
+    let mut check = GemmCheck::of_parts([&a, &b], accumulation, &options)?;
+    if let Some(both) = gemm.blocks() {
+        let [mut of_a, mut of_b] = both.map(BlockScales::of);
+        [of_a.origin, of_b.origin] =
+            if axis == GroupAxis::M { [[group, rows.start, 0], [group, 0, 0]] } else { [[0, 0, rows.start]; 2] };
+        check.blocks = Some([of_a, of_b]);
+        check = check.accumulation(Accumulation::Promoted);
+    }
+    Ok(check)
 }
 
 /// Each of the `len` additions, and the one that scales, rounds by at most 2^-24 of the terms' magnitudes.

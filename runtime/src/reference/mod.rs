@@ -53,6 +53,7 @@
 
 mod bound;
 mod check;
+mod factors;
 mod fusion;
 mod grouped;
 mod judge;

@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::thread;
 
 use super::dot;
+use super::factors::Factors;
 use crate::{DType, rounding};
 
 /// Less work than this is not worth a thread.
@@ -17,13 +18,14 @@ pub(super) struct Lines {
     pub count: usize,
     pub dtype: DType,
     pub least_normal: f64,
+    pub factors: Option<Factors>,
 }
 
 impl Lines {
     /// The values of some of its bytes, and the magnitudes by which tensor cores align them: 0 for what is not finite.
     fn decode(&self, bytes: &[u8]) -> [Vec<f64>; 2] {
         let widen = |element: &[u8]| rounding::widen(self.dtype, rounding::word(element));
-        let values: Vec<f64> = if self.dtype.bytes() == 1 {
+        let mut values: Vec<f64> = if self.dtype.bytes() == 1 {
             let table: [f64; 256] = std::array::from_fn(|byte| widen(&[byte as u8]));
             bytes.iter().map(|&byte| table[usize::from(byte)]).collect()
         } else {
@@ -31,7 +33,14 @@ impl Lines {
         };
         let weight =
             |&value: &f64| if value != 0.0 && value.is_finite() { value.abs().max(self.least_normal) } else { 0.0 };
-        let weights = values.iter().map(weight).collect();
+        let mut weights: Vec<f64> = values.iter().map(weight).collect();
+        if let Some(factors) = &self.factors {
+            let first = (bytes.as_ptr().addr() - self.bytes.as_ptr().addr()) / self.dtype.bytes();
+            for (index, (value, weight)) in values.iter_mut().zip(&mut weights).enumerate() {
+                let factor = factors.at(first + index);
+                (*value, *weight) = (*value * factor, if factor.is_finite() { *weight * factor.abs() } else { 0.0 });
+            }
+        }
         [values, weights]
     }
 }
@@ -84,7 +93,7 @@ mod tests {
         const K: usize = 3000;
         let lines = |count: usize, step: usize| {
             let bytes = (0..count * K).flat_map(|at| ((at / K * step) as f32).to_le_bytes()).collect();
-            Lines { bytes, count, dtype: DType::F32, least_normal: 0.0 }
+            Lines { bytes, count, dtype: DType::F32, least_normal: 0.0, factors: None }
         };
         for [m, n] in [[67, 23], [23, 67]] {
             let expected: Vec<_> = (0..m * n).map(|at| [(at / n * (at % n * 2) * K) as f64; 2]).collect();

@@ -30,6 +30,7 @@
 //!
 //! The cases are the same in every run. `TILEWRIGHT_TEST_SEED` chooses others, and `TILEWRIGHT_TEST_CASES` how many.
 
+mod blocks;
 mod case;
 mod fused;
 mod groups;
@@ -92,6 +93,11 @@ impl FamilyTest {
     /// Tests every variant of the grouped product.
     pub fn stock_grouped() -> Self {
         Self::new(Family::stock_grouped(), None)
+    }
+
+    /// The stock variants with block scales: the dense ones, and the grouped ones.
+    pub fn stock_block_scaled() -> [Self; 2] {
+        [Family::stock(), Family::stock_grouped()].map(|family| Self::new(family.with_block_scales(), None))
     }
 
     fn new(family: Family, reference: Option<Reference>) -> Self {

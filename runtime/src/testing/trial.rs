@@ -7,7 +7,7 @@ use super::fused::Fused;
 use super::groups::{Groups, Pass};
 use super::guarded::{Guarded, Maker, Placement, Role};
 use super::values::{Pattern, Values};
-use super::{Failure, FamilyTest};
+use super::{Failure, FamilyTest, blocks};
 use crate::kernel::{MOST_ARGUMENTS, Value};
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
 use crate::{DType, Device, Gemm, GemmVariant, Tensor, rounding};
@@ -83,6 +83,10 @@ impl Exact {
             Self::Each(values) => std::slice::from_ref(values.at(at)),
         }
     }
+}
+
+fn typed(scales: Option<[Tensor; 2]>) -> crate::Result<Vec<Tensor<f32>>> {
+    scales.iter().flatten().map(Tensor::typed).collect()
 }
 
 /// The tensors of one case.
@@ -177,6 +181,8 @@ impl<'a> Trial<'a> {
         let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
         let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
+        let blocks = typed(blocks::make(variant, case, [a, b])?)?;
+        let gemm = if let [a, b] = &blocks[..] { gemm.block_scales(a, b) } else { gemm };
         let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply(gemm, d)).swap_operands(case.swap);
         let mut check = GemmCheck::of(&gemm)?;
         gemm.run_into(d)?;
@@ -201,7 +207,7 @@ impl<'a> Trial<'a> {
         let ([a, b, d], count) = (self.matrices.each_ref().map(|guarded| &guarded.matrix), groups.sizes.len());
         let words = groups.sizes.iter().map(|&size| size as u64);
         let list = maker.make(("the sizes", Role::Read), (DType::I32, [1, count], Placement::DENSE), words)?;
-        let gradient = groups.bias_gradient.then(|| {
+        let gradient = (groups.bias_gradient && variant.tile.scales.is_none()).then(|| {
             let (role, len) = if case.updates() { (Role::Updated, count * case.shape[0]) } else { (Role::Written, 0) };
             let layout = (DType::F32, [count, case.shape[0]], Placement::DENSE);
             maker.make(("the bias's gradient", role), layout, values.floats(DType::F32, Pattern::Normal, len))
@@ -214,6 +220,8 @@ impl<'a> Trial<'a> {
         let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
         let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
+        let blocks = typed(blocks::make(variant, case, [a, b])?.map(|both| groups.pass.pose(both.each_ref())))?;
+        let gemm = if let [a, b] = &blocks[..] { gemm.block_scales(a, b) } else { gemm };
         let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply_to_groups(gemm, d));
         let gemm = groups.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows));
         let gemm = sums.as_ref().map_or(gemm, |sums| gemm.bias_gradient(sums));

@@ -92,18 +92,18 @@ fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> 
     let operands = quote!(#a, #dsl::tile::#a_layout, #b, #dsl::tile::#b_layout);
     let multiplier = if variant.promotes() { quote!(PromotedAccumulator) } else { quote!(Accumulator) };
     let mut lists = vec![quote!(#dsl::engine::dense::Problem<#operands>), arguments.clone()];
+    lists.extend(variant.tile.scales.map(|_| quote!(#dsl::engine::scaled::Scales)));
     lists.extend(variant.groups.map(|_| quote!((#dsl::tile::Groups,))));
-    let kernel = match variant.groups {
-        None => quote!(dense::gemm),
-        Some("M") => quote!(grouped::along_m),
-        Some(_) => quote!(grouped::along_k),
+    let (module, function) = match variant.groups {
+        None => (quote!(dense), quote!(gemm)),
+        Some("M") => (quote!(grouped), quote!(along_m)),
+        Some(_) => (quote!(grouped), quote!(along_k)),
     };
-    let entry = entry_point(
-        &variant.name,
-        Some(quote!(#dsl::tile::Block<#tile>)),
-        &lists,
-        quote!(#dsl::engine::#kernel::<#tile, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>),
-    );
+    let kernel = match variant.tile.scales {
+        Some(_) => quote!(#dsl::engine::scaled::#function::<#tile, #epilogue, #a, #b>),
+        None => quote!(#dsl::engine::#module::#function::<#tile, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>),
+    };
+    let entry = entry_point(&variant.name, Some(quote!(#dsl::tile::Block<#tile>)), &lists, kernel);
     let tiling = variant.tile.implement_for(&tile);
     quote!(const _: () = { struct #tile; #tiling #entry };)
 }

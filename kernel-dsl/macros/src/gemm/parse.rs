@@ -50,9 +50,10 @@ pub struct TileEntry {
 impl TileEntry {
     fn parse<const IS_GROUPED: bool>(input: ParseStream<'_>) -> Result<Self> {
         let (mut fields, mut lists) = (TileFields::default(), Lists::default());
-        let braces = parse_fields(input, &[&tile::KEYS[..], list_keys(IS_GROUPED)].concat(), |key, input| {
-            if LIST_KEYS.contains(&key) { lists.parse_value(key, input) } else { fields.parse_value(key, input) }
-        })?;
+        let braces =
+            parse_fields(input, &[&tile::KEYS[..], &["scales"], list_keys(IS_GROUPED)].concat(), |key, input| {
+                if LIST_KEYS.contains(&key) { lists.parse_value(key, input) } else { fields.parse_value(key, input) }
+            })?;
         Ok(Self { tile: fields.check(braces)?, lists })
     }
 }

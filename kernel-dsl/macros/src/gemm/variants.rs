@@ -41,7 +41,7 @@ pub fn list(family: &Ident, body: &Body) -> Result<Vec<Variant>> {
         };
         let pairs = || inputs.iter().flat_map(|types| layouts.iter().map(move |layouts| (types, layouts)));
         for (groups, (inputs, layouts)) in axes.into_iter().flat_map(|axis| pairs().map(move |pair| (axis, pair))) {
-            for fast in fast_or_not(modes, inputs.value[0], entry.tile.portable) {
+            for fast in fast_or_not(modes, inputs.value[0], entry.tile.portable || entry.tile.scales.is_some()) {
                 let variant = combine(family, [inputs, layouts], fast, groups, entry.tile)?;
                 if !names.insert(variant.name.clone()) {
                     let message = format!("the variant `{}` is listed twice: remove one", variant.name);
@@ -63,6 +63,9 @@ fn combine(
 ) -> Result<Variant> {
     let ([a, _], Tile { rows, cols, .. }) = (inputs.value, tile);
     check_pair(inputs)?;
+    if tile.scales.is_some() && !is_fp8(a) {
+        return inputs.refuse(format!("a tile with `scales` takes 8-bit inputs, not {a}: give it its own `inputs`"));
+    }
     if a == "f32" && !tile.portable {
         return inputs.refuse("wgmma cannot multiply f32: give the tile `arch: sm_80`, or use `tf32`");
     }
@@ -109,6 +112,7 @@ fn name(
         (a != b).then(|| b.to_owned()),
         Some(layouts.map(|layout| layout[..1].to_lowercase()).concat()),
         groups.map(|axis| format!("g{}", axis.to_lowercase())),
+        tile.scales.map(str::to_lowercase),
         Some(format!("{rows}x{cols}_s{stages}")),
         (m * n > 1).then(|| format!("c{m}x{n}")),
         (consumers != Tile::default_consumers(rows) && !tile.ping_pong && !tile.unified)

@@ -55,8 +55,12 @@ impl Tile {
         let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, patch_bytes, rewrites, .. } =
             self;
         let (buffers, arch) = (self.buffers(), if self.portable { quote!(Sm80) } else { quote!(Sm90a) });
+        let scales = match self.scales.map(|block| quote::format_ident!("{block}")) {
+            Some(block) => quote!(Some(::tilewright_dsl::descriptor::ScaleBlock::#block)),
+            None => quote!(None),
+        };
         quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n], #ping_pong, #buffers)
-            .on(::tilewright_dsl::descriptor::Arch::#arch, #unified).of_patches(#patch_bytes, #rewrites))
+            .on(::tilewright_dsl::descriptor::Arch::#arch, #unified).of_patches(#patch_bytes, #rewrites).scaled(#scales))
     }
 
     pub fn implement_for(&self, name: &Ident) -> TokenStream {

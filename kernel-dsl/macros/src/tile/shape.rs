@@ -29,6 +29,7 @@ pub struct TileFields {
     pub(super) consumers: Option<Located<u32>>,
     schedule: Option<Located<&'static str>>,
     pub(super) arch: Option<Located<&'static str>>,
+    scales: Option<Located<&'static str>>,
 }
 
 /// A tile that the hardware can run.
@@ -47,12 +48,14 @@ pub struct Tile {
     /// The size of a convolution's stage, or 0, and whether that is rewritten once it has landed.
     pub patch_bytes: u32,
     pub rewrites: bool,
+    /// The blocks of B that have a scale each, if any do.
+    pub scales: Option<&'static str>,
     /// Where its shape is written.
     pub span: Span,
 }
 
 impl TileFields {
-    /// Parses the value of one of [`KEYS`].
+    /// Parses the value of one of [`KEYS`], or of a family's `scales`.
     pub fn parse_value(&mut self, key: &str, input: ParseStream<'_>) -> Result<()> {
         match key {
             "shape" => self.shape = Some(input.parse()?),
@@ -62,6 +65,7 @@ impl TileFields {
                 self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong", "Unified"])?)
             }
             "arch" => self.arch = Some(parse_choice(input, "an architecture", &["sm_90a", "sm_80"])?),
+            "scales" => self.scales = Some(parse_choice(input, "a block of scales", &["Line", "Square"])?),
             _ => self.consumers = Some(input.parse()?),
         }
         Ok(())
@@ -118,6 +122,7 @@ impl TileFields {
             // ptxas wants every instruction to fit the 128 registers with which such a block starts.
             return shape.refuse(format!("3 consumers lack the registers for {cols} columns: use at most 192"));
         }
+        tile.scales = self.check_scales(&tile)?;
         tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
         Ok(tile)
@@ -141,6 +146,24 @@ impl TileFields {
             Some(schedule) if tile.ping_pong => schedule.refuse("ping-pong needs sm_90a: remove `schedule`"),
             _ => Ok(()),
         }
+    }
+
+    fn check_scales(&self, tile: &Tile) -> Result<Option<&'static str>> {
+        let Some(scales) = self.scales else { return Ok(None) };
+        if tile.unified {
+            return scales.refuse("a unified tile has no producer to copy the scales: remove `schedule`");
+        }
+        // A thread reads the scales of 16 columns at once.
+        let has_room = match tile.portable {
+            true => 2 * tile.sums() <= tile.registers_for_sums(),
+            false => tile.promotion_cols().is_some_and(|width| width % 16 == 0),
+        };
+        if !has_room {
+            let Tile { rows, cols, .. } = tile;
+            return scales
+                .refuse(format!("a {rows}x{cols} tile leaves no registers for a block's own sums: use a smaller one"));
+        }
+        Ok(Some(scales.value))
     }
 
     fn check_stages(&self, tile: &Tile) -> Result<u32> {
@@ -199,6 +222,7 @@ impl Tile {
             portable: false,
             patch_bytes: 0,
             rewrites: false,
+            scales: None,
             span,
         }
     }
@@ -221,7 +245,8 @@ impl Tile {
     }
 
     fn stage_bytes(&self) -> u32 {
-        (self.rows + self.cols) * 128 + BARRIER_BYTES
+        let scale_bytes = self.scales.map_or(0, |_| (4 * (self.rows + self.cols)).next_multiple_of(1024));
+        (self.rows + self.cols) * 128 + scale_bytes + BARRIER_BYTES
     }
 
     /// The output buffers of a warp: what the stages leave room for, and no more than a 16-bit tile can fill.

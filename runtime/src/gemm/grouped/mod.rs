@@ -92,6 +92,14 @@ impl<'a> GroupedGemm<'a> {
         Self { scales: Some([first.as_any(), second.as_any()]), ..self }
     }
 
+    /// Gives each 128 values along the summed axis of 8-bit operands a scale, as [`Gemm::block_scales`] does. Each tensor has
+    /// the axes of its operand, in their order.
+    ///
+    /// Blocks of tokens are counted from the first row, whatever the groups. So in wgrad two groups may share one.
+    pub fn block_scales(self, first: &'a Tensor<f32>, second: &'a Tensor<f32>) -> Self {
+        Self { given: self.given.block_scales(first, second), ..self }
+    }
+
     /// Adds a value to each column: of shape `[G, N]` for a bias to each group, or `[N]` for one to all. Not in wgrad.
     pub fn bias<T>(self, bias: &'a Tensor<T>) -> Self {
         Self { given: self.given.bias(bias), ..self }

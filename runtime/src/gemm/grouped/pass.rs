@@ -175,10 +175,14 @@ impl<'a> GroupedGemm<'a> {
             None => None,
         };
         let bias = self.given.options.bias.map(|bias| self.bias_view(bias, output)).transpose()?;
+        let view =
+            |both: [&Tensor; 2], at: usize| if self.pass.transposes()[at] { both[at].t() } else { both[at].clone() };
+        let blocks = self.given.block_scales.map(|both| [view(both, 0), view(both, 1)]);
         let is_masked = self.pass == Pass::Masked;
         let mut gemm = Gemm {
             a: a.as_ref().unwrap_or(self.given.a),
             b: b.as_ref().unwrap_or(self.given.b),
+            block_scales: blocks.as_ref().map(<[Tensor; 2]>::each_ref),
             names,
             groups: Some(Grouping {
                 sizes: self.sizes,

@@ -26,10 +26,10 @@ impl<'a> Trial<'a> {
     /// The bare product is held to the `f64` reference. A family's epilogue cannot be taken off, so there each result
     /// is held to the first candidate's.
     pub fn check(&self, candidates: &[Candidate]) -> Result<Vec<Option<String>>> {
-        let ([a, b, d], Gemm { accumulation, family, groups, .. }) = (&self.sets[0], self.gemm);
-        let bare = Gemm { accumulation, family, groups, ..Gemm::new(a, b) }.on(self.stream);
+        let ([a, b, d], Gemm { accumulation, family, groups, block_scales, .. }) = (&self.sets[0], self.gemm);
+        let bare = Gemm { accumulation, family, groups, block_scales, ..Gemm::new(a, b) }.on(self.stream);
         let gemm = if family.is_plain { bare } else { Gemm { a, b, ..self.gemm } };
-        let check = GemmCheck::new(a, b).accumulation(accumulation).budget(CHECKED_MULTIPLY_ADDS).zero_mean();
+        let check = GemmCheck::of(&bare)?.budget(CHECKED_MULTIPLY_ADDS).zero_mean();
         let grouped = groups.map(|_| GroupedCheck::of_gemm(&bare, d)).transpose()?;
         let grouped = grouped.map(|check| check.budget(CHECKED_MULTIPLY_ADDS).zero_mean());
         let mut first = None;

@@ -42,7 +42,7 @@ impl Held {
     }
 
     fn no_lines(&self) -> Lines {
-        Lines { bytes: Vec::new(), count: 0, dtype: self.dtype, least_normal: self.least_normal }
+        Lines { bytes: Vec::new(), count: 0, dtype: self.dtype, least_normal: self.least_normal, factors: None }
     }
 
     /// Adds a line for each channel, with its values at the pixels that have these offsets, and zeros for padding.

@@ -1,0 +1,14 @@
+//! Block-scaled products of a mixture of experts.
+
+tilewright_dsl::grouped_gemm! {
+    pub Scaled {
+        inputs: [(e4m3, e4m3)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [
+            { shape: [128, 192], scales: Square, stages: 5, cluster: [2, 1] },
+            { shape: [64, 128], scales: Square },
+            { shape: [128, 128], scales: Line, cluster: [2, 1], groups: [M, K], inputs: [(e4m3, e4m3), (e5m2, e4m3)] },
+            { shape: [64, 64], scales: Line, arch: sm_80, groups: [M, K], inputs: [(e4m3, e4m3), (e5m2, e4m3)] },
+        ],
+    }
+}
