@@ -15,6 +15,16 @@ pub enum Error {
     #[non_exhaustive]
     UnknownDevice { name: String },
 
+    /// A recipe's name could not be read.
+    #[error("`{name}` names no recipe; use delayed, current, block, mxfp8 or nvfp4")]
+    #[non_exhaustive]
+    UnknownRecipe { name: String },
+
+    /// A recipe's settings make no sense, or do not suit what it was given.
+    #[error("cannot use the {recipe} recipe: {reason}")]
+    #[non_exhaustive]
+    BadRecipe { recipe: &'static str, reason: String },
+
     /// The driver or the GPU is missing.
     #[error("cannot use cuda:{ordinal}: {reason}; the device `sim` needs no GPU")]
     #[non_exhaustive]

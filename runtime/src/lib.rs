@@ -23,6 +23,7 @@ mod error;
 mod function;
 mod gemm;
 mod kernel;
+pub mod recipe;
 pub mod reference;
 #[doc(hidden)]
 pub mod rounding;
