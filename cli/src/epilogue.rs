@@ -17,10 +17,10 @@ pub struct ScaleFlags {
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     scale_b: Option<f32>,
     /// Scales of the first operand, one for each row of the result
-    #[arg(long, value_name = "TENSOR", conflicts_with = "scale_a")]
+    #[arg(long, value_name = "TENSOR", conflicts_with_all = ["scale_a", "recipe"])]
     row_scales: Option<PathBuf>,
     /// Scales of the second operand, one for each column of the result
-    #[arg(long, value_name = "TENSOR", conflicts_with = "scale_b")]
+    #[arg(long, value_name = "TENSOR", conflicts_with_all = ["scale_b", "recipe"])]
     col_scales: Option<PathBuf>,
 }
 

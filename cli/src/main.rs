@@ -13,6 +13,7 @@ mod outcome;
 mod precision;
 mod product;
 mod ranking;
+mod recipe;
 mod shape;
 mod tensor_file;
 

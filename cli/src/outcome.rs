@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use tilewright::recipe::Recipe;
 use tilewright::reference::Report;
 use tilewright::{GemmPlan, Tensor, WgradPlan};
 
 use crate::precision::Precision;
 use crate::tensor_file::Destination;
-use crate::{Global, Verdict, console};
+use crate::{Global, Verdict, console, recipe};
 
 /// What is told of any operation's plan.
 pub struct Planned {
@@ -59,6 +60,8 @@ impl Outcome<'_> {
         object["dtype_b"] = json!(b_type);
         object["out_dtype"] = json!(d_type);
         object["fast"] = json!(self.precision.is_fast());
+        object["recipe"] = json!(self.precision.recipe.map(Recipe::name));
+        object["emulated"] = json!(self.precision.recipe.is_some_and(Recipe::is_emulated));
         object["variant"] = json!(self.plan.variant);
         object["workspace_bytes"] = json!(self.plan.workspace_bytes);
         object["notes"] = json!(self.plan.notes);
@@ -72,6 +75,7 @@ impl Outcome<'_> {
         let mut say = |label: &str, value: String| rows.push([label.to_owned(), value]);
         say("product", self.equation.clone());
         say("device", result.device().description().name.clone());
+        self.precision.recipe.iter().for_each(|&it| say("recipe", recipe::describe(it, self.report.is_some())));
         say("variant", self.plan.variant.to_owned());
         self.plan.notes.iter().for_each(|note| say("note", note.clone()));
         match self.destination {

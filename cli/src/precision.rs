@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use tilewright::recipe::Recipe;
 use tilewright::{Accumulation, DType, Device, Tensor};
 
 use crate::console;
@@ -21,6 +22,19 @@ pub struct PrecisionFlags {
     /// Leave 8-bit sums in the tensor cores: faster, and less accurate as they grow longer
     #[arg(long)]
     fast: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RecipeFlag {
+    /// Quantise the operands with scales: delayed, current, block, mxfp8 or nvfp4. The last two are emulated
+    #[arg(long, conflicts_with_all = ["fast", "dtype_b", "scale_a", "scale_b"])]
+    recipe: Option<Recipe>,
+}
+
+impl RecipeFlag {
+    pub fn add_to(&self, precision: Precision) -> Precision {
+        Precision { recipe: self.recipe, ..precision }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -71,6 +85,8 @@ pub struct Precision {
     pub inputs: [DType; 2],
     pub output: DType,
     pub accumulation: Accumulation,
+    /// What the inputs are then quantised by.
+    pub recipe: Option<Recipe>,
 }
 
 impl PrecisionFlags {
@@ -104,7 +120,7 @@ impl PrecisionFlags {
             (_, true) => Accumulation::Tf32,
             _ => Accumulation::Promoted,
         };
-        Ok(Precision { inputs, output: self.out_dtype.dtype(), accumulation })
+        Ok(Precision { inputs, output: self.out_dtype.dtype(), accumulation, recipe: None })
     }
 }
 

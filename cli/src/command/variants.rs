@@ -52,9 +52,10 @@ impl From<&WgradVariant> for Listed {
 }
 
 pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict> {
-    let mut families: [Vec<Listed>; 3] = [
+    let mut families: [Vec<Listed>; 4] = [
         tilewright::gemm_variants().iter().map(Listed::from).collect(),
         tilewright::grouped_variants().iter().map(Listed::from).collect(),
+        tilewright::block_scaled_variants().iter().map(Listed::from).collect(),
         tilewright::wgrad_variants().iter().map(Listed::from).collect(),
     ];
     families.iter_mut().for_each(|family| family.retain(|variant| variant.name.contains(filter)));
@@ -64,10 +65,11 @@ pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict>
     ensure!(count > 0, "no kernel's name contains `{filter}`; leave it out to list them all");
 
     if global.json {
-        let [dense, grouped, wgrad] = families.map(|list| list.iter().map(variant_json).collect::<Value>());
+        let [dense, grouped, scaled, wgrad] = families.map(|list| list.iter().map(variant_json).collect::<Value>());
         let others: Vec<_> = others.into_iter().map(kernel_json).collect();
         console::print_json(&json!({
-            "variants": dense, "grouped_variants": grouped, "wgrad_variants": wgrad, "other_kernels": others,
+            "variants": dense, "grouped_variants": grouped, "block_scaled_variants": scaled,
+            "wgrad_variants": wgrad, "other_kernels": others,
         }))?;
         return Ok(Verdict::Passed);
     }
@@ -83,6 +85,7 @@ pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict>
 fn sums(variant: &Listed) -> &'static str {
     match variant.accumulation {
         Accumulation::Fast => "fast",
+        _ if variant.tile.scales.is_some() => "scaled",
         _ if variant.inputs.0.is_fp8() => "promoted",
         _ => "f32",
     }

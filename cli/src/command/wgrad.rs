@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
+use tilewright::recipe::{Pass, Role};
 use tilewright::reference::WgradCheck;
-use tilewright::{ConvWgrad, Convolution};
+use tilewright::{ConvWgrad, Convolution, Tensor};
 
 use crate::convolution::{ConvolutionFlags, Layer, NAMES};
 use crate::epilogue::{finite, start};
 use crate::outcome::Outcome;
-use crate::precision::PrecisionFlags;
+use crate::precision::{PrecisionFlags, RecipeFlag};
+use crate::recipe::Quantizing;
 use crate::tensor_file::{Destination, TensorFile};
 use crate::{Global, Verdict, shape};
 
@@ -34,6 +36,8 @@ pub struct Arguments {
     convolution: ConvolutionFlags,
     #[command(flatten)]
     precision: PrecisionFlags,
+    #[command(flatten)]
+    recipe: RecipeFlag,
     /// What the values of X are to be multiplied by
     #[arg(long, value_name = "SCALE", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
     scale_a: f32,
@@ -77,14 +81,22 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let (precision, shapes) = (arguments.precision.resolve([NAMES[0], NAMES[1]], files.as_ref())?, layer.shapes());
     ensure!(!precision.output.is_fp8(), "a gradient has an --out-dtype of f32, f16 or bf16, not {}", precision.output);
 
+    let precision = arguments.recipe.add_to(precision);
+    let quantizing = Quantizing::of(precision, Pass::Wgrad)?;
+
     let device = global.open_device()?;
     precision.fit(&device, NAMES, shapes)?;
     device.admit(layer.multiply_adds()).context("with its copies, and its channels padded to whole tiles")?;
     let dw = start("--c", arguments.c.as_deref(), precision.output, shapes[2], &device)?;
     let [x, dy] = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
-    let scales = [device.upload(&[arguments.scale_a], [1])?, device.upload(&[arguments.scale_b], [1])?];
+    let scaled = |tensor: Tensor, role, scale: f32| match quantizing {
+        Some(quantizing) => quantizing.images(&tensor, role),
+        None => Ok((tensor, device.upload(&[scale], [1])?)),
+    };
+    let ((x, of_x), (dy, of_dy)) =
+        (scaled(x, Role::Input, arguments.scale_a)?, scaled(dy, Role::Gradient, arguments.scale_b)?);
     let mut wgrad = ConvWgrad::new(&x, &dy, layer.convolution).accumulation(precision.accumulation);
-    wgrad = wgrad.scale_x(&scales[0]).scale_dy(&scales[1]).accumulate(arguments.c.is_some()).portable(global.portable);
+    wgrad = wgrad.scale_x(&of_x).scale_dy(&of_dy).accumulate(arguments.c.is_some()).portable(global.portable);
     wgrad = arguments.split.map_or(wgrad, |parts| wgrad.split(parts));
     wgrad = arguments.variant.as_deref().map_or(wgrad, |variant| wgrad.variant(variant));
     let plan = wgrad.plan(&dw)?;

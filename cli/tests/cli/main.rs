@@ -6,6 +6,7 @@ mod grouped;
 mod grouped_bad_input;
 mod grouped_selection;
 mod listing;
+mod recipes;
 mod recorded;
 mod reports;
 mod sandbox;

@@ -13,6 +13,8 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod factors;
+mod product;
 mod quantized;
 mod quantizer;
 mod scaled;
@@ -21,6 +23,9 @@ mod settings;
 use std::fmt;
 use std::str::FromStr;
 
+#[doc(hidden)]
+pub use self::factors::Factors;
+pub use self::product::{ScaledGemm, ScaledPlan};
 pub use self::quantized::{Copies, Quantized};
 pub use self::quantizer::Quantizer;
 pub use self::scaled::{Scaled, Scales};

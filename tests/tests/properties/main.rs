@@ -13,6 +13,7 @@ mod portable;
 mod random;
 mod refusals;
 mod same_bits;
+mod scaled_products;
 mod spreading;
 mod transposing;
 mod variants;

@@ -8,12 +8,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 use tilewright::Gemm;
+use tilewright::recipe::{Factors, Pass};
 use tilewright::reference::GemmCheck;
 
 use self::inputs::{Inputs, NAMES};
 use self::options::{Flags, Options};
 use crate::outcome::Outcome;
-use crate::precision::PrecisionFlags;
+use crate::precision::{Precision, PrecisionFlags, RecipeFlag};
+use crate::recipe::Quantizing;
 use crate::tensor_file::Destination;
 use crate::{Global, Verdict, shape};
 
@@ -42,6 +44,8 @@ pub struct Arguments {
     seed: u64,
     #[command(flatten)]
     precision: PrecisionFlags,
+    #[command(flatten)]
+    recipe: RecipeFlag,
     /// Use this variant instead of the selector's choice
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
@@ -64,13 +68,22 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
     let inputs = Inputs::open(arguments)?;
-    let ([m, n, k], precision) = (inputs.shape, inputs.precision);
+    let ([m, n, k], precision) = (inputs.shape, arguments.recipe.add_to(inputs.precision));
+    let quantizing = Quantizing::of(precision, Pass::Fprop)?;
+    let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
 
     let device = global.open_device()?;
     inputs.fit(&device)?;
     let ([a, b], d) = (inputs.load(&device)?, device.empty(precision.output, inputs.batched([m, n]))?);
     let options = Options::load(&arguments.options, &device)?;
-    let mut gemm = options.apply(Gemm::new(&a, &b).accumulation(precision.accumulation).portable(global.portable));
+    let factors = quantizing.map(|it| it.factors([&a, &b.t()])).transpose()?.map(|factors| factors.transposed(1));
+    let [first, second] = factors.as_ref().map_or([&a, &b], |factors| factors.operands.each_ref());
+    let mut gemm =
+        options.apply(Gemm::new(first, second).accumulation(precision.accumulation).portable(global.portable));
+    if let Some(Factors { scales, blocks, .. }) = &factors {
+        gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
+        gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
+    }
     gemm = arguments.split.map_or(gemm, |parts| gemm.split(parts));
     gemm = arguments.swap.map_or(gemm, |swap| gemm.swap_operands(swap));
     if let Some(variant) = &arguments.variant {

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
+use tilewright::recipe::{self, Factors, Recipe};
 use tilewright::reference::GroupedCheck;
 
 use self::options::{Flags, Options};
 use crate::groups::{GroupFlags, Groups, Pass};
 use crate::outcome::Outcome;
-use crate::precision::PrecisionFlags;
+use crate::precision::{Precision, PrecisionFlags, RecipeFlag};
+use crate::recipe::Quantizing;
 use crate::shape::{self, OpenShape};
 use crate::tensor_file::{Destination, TensorFile};
 use crate::{Global, Verdict, console};
@@ -38,6 +40,8 @@ pub struct Arguments {
     seed: u64,
     #[command(flatten)]
     precision: PrecisionFlags,
+    #[command(flatten)]
+    recipe: RecipeFlag,
     /// Use this variant instead of the selector's choice
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
@@ -105,6 +109,26 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let (names, shapes) = (pass.tensors(), groups.shapes());
     let shapes = shapes.each_ref().map(Vec::as_slice);
     let precision = arguments.precision.resolve([names[0], names[1]], files.as_ref())?;
+    let (precision, layer_pass) = (
+        arguments.recipe.add_to(precision),
+        match pass {
+            Pass::Forward => recipe::Pass::Fprop,
+            Pass::Dgrad => recipe::Pass::Dgrad,
+            Pass::Wgrad => recipe::Pass::Wgrad,
+        },
+    );
+    let quantizing = Quantizing::of(precision, layer_pass)?;
+    let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
+    if pass == Pass::Wgrad && matches!(precision.recipe, Some(Recipe::Nvfp4(_))) {
+        let odd = groups.sizes.iter().position(|size| size % 16 != 0);
+        odd.map_or(Ok(()), |at| {
+            bail!("group {at} has {} rows, but nvfp4's transform mixes every 16; pad it", groups.sizes[at])
+        })?;
+    }
+    ensure!(
+        quantizing.is_none() || bias_destination.is_none(),
+        "--bias-gradient sums DY unquantised; run it without --recipe"
+    );
 
     let device = global.open_device()?;
     precision.fit(&device, names, shapes)?;
@@ -113,8 +137,16 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let result = arguments.options.start_result(&groups, precision.output, &device)?;
     let operands = groups.orient(precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?);
     let sizes = device.upload(&groups.sizes, [groups.sizes.len()])?;
-    let mut gemm = groups.gemm(&operands, &sizes).accumulation(precision.accumulation).portable(global.portable);
+    let factors = quantizing.map(|it| it.factors(operands.each_ref())).transpose()?;
+    let mut gemm = groups
+        .gemm(factors.as_ref().map_or(&operands, |it| &it.operands), &sizes)
+        .accumulation(precision.accumulation)
+        .portable(global.portable);
     gemm = options.apply(arguments.split.map_or(gemm, |parts| gemm.split(parts)));
+    if let Some(Factors { scales, blocks, .. }) = &factors {
+        gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
+        gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
+    }
     gemm = arguments.variant.as_deref().map_or(gemm, |variant| gemm.variant(variant));
     let plan = gemm.plan(&result)?;
     arguments.tell_what_is_unused(&groups);
