@@ -44,7 +44,7 @@ fn read_file(spelling: &Path) -> Result<Vec<i32>> {
     let axes = file.axes();
     ensure!(axes.len() <= 1, "{name} has shape {axes:?}, and a list of sizes has one axis; reshape it");
     ensure!(file.encoding != Encoding::Bool, "{name} holds bool; save the number of rows of each group");
-    check_count(file.matrix_shape()[1] as u128)?;
+    check_count(axes.first().map_or(1, |&count| count as u128))?;
     file.values()?.into_iter().enumerate().map(|(group, size)| checked(group, size)).collect()
 }
 

@@ -71,7 +71,7 @@ fn files_have_the_layouts_axes_and_the_gradient_always_has_its_own() {
 #[test]
 fn every_precision_gives_the_gradient() {
     let sandbox = layer([0, 1, 2, 3]);
-    for precision in ["tf32", "bf16 --portable", "e5m2 --out-dtype f16", "e4m3 --dtype-b e5m2 --fast --split 2"] {
+    for precision in ["tf32", "bf16 --portable", "e5m2 --out-dtype bf16", "e4m3 --dtype-b e5m2 --fast --split 2"] {
         let flags = format!("--x x.npy --dy dy.npy {LAYER} --dtype {precision}");
         assert_eq!(wgrad(&sandbox, &flags), gradient(), "{flags}");
     }

@@ -71,10 +71,15 @@ fn explain_accounts_for_every_variant_and_names_the_one_that_runs() {
 #[test]
 fn explain_needs_neither_the_card_nor_the_memory() {
     let sandbox = Sandbox::new();
-    let text = sandbox.run("explain --shape 4096x512x512x256x256 --filter 3 --layout nchw --gpu h200", 0).0;
-    for words in ["NVIDIA H200", "DY[4096, 256, 510, 510]", "first copied", "by the cost model"] {
+    let text = sandbox.run("explain --shape 64x512x512x256x256 --filter 3 --layout nchw --gpu h200", 0).0;
+    for words in ["NVIDIA H200", "DY[64, 256, 510, 510]", "is copied to", "by the cost model"] {
         assert!(text.contains(words), "no `{words}` in\n{text}");
     }
+    let huge = "explain --shape 4096x512x512x256x256 --filter 3 --gpu h200";
+    assert!(
+        sandbox.run(huge, 0).0.contains("choice")
+            && sandbox.run(&format!("{huge} --layout nchw"), 2).1.contains("16 GiB")
+    );
     assert!(sandbox.run("explain --shape 0x4x4x8x8 --filter 3 --gpu rtx3090", 0).0.contains("sm80"));
 }
 
