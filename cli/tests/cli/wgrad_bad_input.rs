@@ -49,13 +49,13 @@ fn operands_must_be_two_whole_images() {
 fn options_must_suit_the_types_and_the_shapes() {
     let sandbox = layer();
     for (flags, expected) in [
-        ("--c x.npy --dtype bf16", "--c has shape [2, 7, 8, 3], but the gradient that it adds to is [4, 3, 3, 3]"),
+        ("--c x.npy", "--c has shape [2, 7, 8, 3], but the gradient that it adds to is [4, 3, 3, 3]"),
         ("--out-dtype e4m3", "an --out-dtype of f32, f16 or bf16"),
         ("--dtype-b f16", "X is bf16 and DY is f16"),
         ("--fast", "--fast is for e4m3 and e5m2"),
-        ("--variant nonesuch --dtype bf16", "nonesuch"),
+        ("--variant nonesuch", "nonesuch"),
     ] {
-        sandbox.assert_refused(&format!("{FILES} --filter 3 {flags}"), expected);
+        sandbox.assert_refused(&format!("{FILES} --filter 3 --dtype bf16 {flags}"), expected);
     }
 }
 

@@ -24,36 +24,46 @@ pub struct ScaledAccumulator<T: Tiling> {
     in_flight: Release<T>,
 }
 
-/// The scales of this thread's two rows in a band.
-#[inline(always)]
-#[track_caller]
-unsafe fn row_scales<T: Tiling>(stage: SharedAddr, first_row: u32) -> [f32; 2] {
-    let at = stage + (T::SPEC.operand_bytes() + 4 * (first_row + lane() / 4));
-    // SAFETY: the caller may read the stage.
-    unsafe { [memory::load_shared(at), memory::load_shared(at + 32)] }
+/// The scales of a piece of a band, as far as they fit in registers.
+struct Factors {
+    /// For this thread's two rows. With squares they are multiplied by the scale of each run of `step` columns.
+    rows: [[f32; 2]; 16],
+    step: u32,
+    /// Without squares, where this thread's scales of the first 16 columns lie.
+    cols: SharedAddr,
 }
 
-/// Adds the `partial` sums of a band's columns from `first_col` on, times their scales.
-#[inline(always)]
-#[track_caller]
-unsafe fn promote<T: Tiling>(sums: &mut [f32], partial: &[f32], stage: SharedAddr, rows: [f32; 2], first_col: u32) {
-    let (at, step) = (stage + (T::SPEC.operand_bytes() + 4 * T::SPEC.rows), T::SPEC.scale_cols());
-    let (mut of_cols, mut of_square) = ([0.0; 4], [0.0; 2]);
-    for eighth in 0..partial.len() / 4 {
-        let col = first_col + 8 * eighth as u32;
+impl Factors {
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn load<T: Tiling>(stage: SharedAddr, first: Position, width: u32) -> Self {
+        let (at, scale_cols) = (stage + T::SPEC.operand_bytes(), T::SPEC.scale_cols());
+        let (of_row, cols) = (at + 4 * (first.row + lane() / 4), at + 4 * T::SPEC.rows);
+        let step = if scale_cols > 1 { 1 << (scale_cols | width).trailing_zeros() } else { width };
         // SAFETY: the caller may read the stage.
         unsafe {
-            if step == 1 && eighth % 2 == 0 {
-                of_cols = memory::load_shared_vector(at + 4 * (col + lane() % 4 * 4));
-            } else if step > 1 && (eighth == 0 || col.is_multiple_of(step)) {
-                let scale: f32 = memory::load_shared(at + 4 * (col / step));
-                of_square = [rows[0] * scale, rows[1] * scale];
+            let mut rows = [[memory::load_shared(of_row), memory::load_shared(of_row + 32)]; 16];
+            for run in (0..width / step).filter(|_| scale_cols > 1) {
+                let scale: f32 = memory::load_shared(cols + 4 * ((first.col + run * step) / scale_cols));
+                rows[run as usize] = rows[run as usize].map(|of_row: f32| of_row * scale);
             }
+            Self { rows, step, cols: cols + 4 * (first.col + lane() % 4 * 4) }
         }
-        for word in 0..4 {
-            let scale =
-                if step == 1 { rows[word / 2] * of_cols[eighth % 2 * 2 + word % 2] } else { of_square[word / 2] };
-            sums[4 * eighth + word] = float::fma(partial[4 * eighth + word], scale, sums[4 * eighth + word]);
+    }
+
+    /// Adds the `partial` sums times their scales. Without squares it reads the stage.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn promote<T: Tiling>(&self, sums: &mut [f32], partial: &[f32]) {
+        for sixteenth in 0..partial.len() / 8 {
+            let (col, has_squares) = (16 * sixteenth as u32, T::SPEC.scale_cols() > 1);
+            // SAFETY: the caller's promise.
+            let cols = if has_squares { [1.0; 4] } else { unsafe { memory::load_shared_vector(self.cols + 4 * col) } };
+            for word in 0..8 {
+                let (at, of_row) = (8 * sixteenth + word, self.rows[(col / self.step) as usize][word / 2 % 2]);
+                let scale = if has_squares { of_row } else { of_row * cols[word / 4 * 2 + word % 2] };
+                sums[at] = float::fma(partial[at], scale, sums[at]);
+            }
         }
     }
 }
@@ -72,18 +82,21 @@ impl<T: Tiling> ScaledAccumulator<T> {
                 wgmma::fence();
                 multiply::<T, I, T::Narrow>(partial.as_mut(), stage.data, [self.first_row + row, col], false);
                 wgmma::commit();
-                let rows = row_scales::<T>(stage.data, self.corner.row + row);
+                let factors = Factors::load::<T>(stage.data, Position { row: self.corner.row + row, col }, width);
                 wgmma::wait::<0>();
                 wgmma::pin(partial.as_mut());
-                promote::<T>(sums, partial.as_ref(), stage.data, rows, col);
+                let release = |is_due: bool| {
+                    if is_due && piece + 1 == T::SPEC.bands() * across {
+                        warp::sync();
+                        stage.release.arrive_if(true);
+                    }
+                };
+                release(T::SPEC.scale_cols() > 1);
+                factors.promote::<T>(sums, partial.as_ref());
+                release(T::SPEC.scale_cols() == 1);
             }
             // The additions must end here, or two partial products would be alive at once.
             wgmma::pin(sums);
-        }
-        // SAFETY: the whole warp is done with the stage.
-        unsafe {
-            warp::sync();
-            stage.release.arrive_if(true);
         }
     }
 
@@ -100,12 +113,10 @@ impl<T: Tiling> ScaledAccumulator<T> {
             }
             partial.as_mut().iter_mut().for_each(|sum| *sum *= factor);
             for band in 0..T::SPEC.bands() {
-                let (rows, first) = (
-                    row_scales::<T>(stage.data, self.corner.row + band * T::SPEC.band_rows()),
-                    band as usize * band_sums,
-                );
-                let (sums, partial) = (&mut self.sums.as_mut()[first..], &partial.as_ref()[first..][..band_sums]);
-                promote::<T>(sums, partial, stage.data, rows, self.corner.col);
+                let corner = Position { row: self.corner.row + band * T::SPEC.band_rows(), col: self.corner.col };
+                let (factors, first) =
+                    (Factors::load::<T>(stage.data, corner, T::SPEC.warp_cols()), band as usize * band_sums);
+                factors.promote::<T>(&mut self.sums.as_mut()[first..], &partial.as_ref()[first..][..band_sums]);
             }
             stage.release_unless_last();
         }
