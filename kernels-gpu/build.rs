@@ -17,10 +17,11 @@ fn main() -> Result<(), tilewright_codegen::Error> {
     for file in wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).flat_map(|(files, _)| files) {
         Builder::new(format!("src/{file}.rs")).build()?;
     }
-    for (file, arch) in
-        [("portable", Arch::Sm80), ("hopper", Arch::Sm90a)].into_iter().filter(|_| cfg!(feature = "wgrad"))
-    {
-        Builder::new(format!("src/around_wgrad/{file}.rs")).arch(arch).unroll(true).build()?;
+    let compiled_twice = [("around_wgrad", cfg!(feature = "wgrad")), ("quantize", cfg!(feature = "recipes"))];
+    for (folder, _) in compiled_twice.into_iter().filter(|&(_, is_wanted)| is_wanted) {
+        for (file, arch) in [("portable", Arch::Sm80), ("hopper", Arch::Sm90a)] {
+            Builder::new(format!("src/{folder}/{file}.rs")).arch(arch).unroll(true).build()?;
+        }
     }
     Ok(())
 }

@@ -16,6 +16,8 @@ pub mod column_sums;
 pub mod dense;
 #[cfg(feature = "grouped")]
 pub mod grouped;
+#[doc(hidden)]
+pub mod quantize;
 pub mod random;
 pub mod repack;
 #[doc(hidden)]

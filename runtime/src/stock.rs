@@ -71,7 +71,7 @@ pub fn kernels() -> Vec<&'static Compiled> {
     ];
     let products = gemm_variants().iter().chain(grouped_variants()).map(|variant| variant.compiled);
     let gradients = wgrad_variants().iter().map(|variant| variant.compiled).chain(crate::conv::helper_kernels());
-    products.chain(gradients).chain(others).flatten().collect()
+    products.chain(gradients).chain(crate::recipe::quantizing_kernels()).chain(others).flatten().collect()
 }
 
 /// The version of the rustc that compiled the stock kernels.

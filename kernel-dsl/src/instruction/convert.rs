@@ -30,6 +30,10 @@ conversions! {
     pack_e4m3(low: f32, reg32, high: f32, reg32) -> u16, reg16 = "cvt.rn.satfinite.e4m3x2.f32 {0}, {2}, {1};";
     /// `cvt.rn.satfinite.e5m2x2.f32`. It needs sm_89 or later.
     pack_e5m2(low: f32, reg32, high: f32, reg32) -> u16, reg16 = "cvt.rn.satfinite.e5m2x2.f32 {0}, {2}, {1};";
+    /// `cvt.rn.f16x2.e4m3x2`. It needs sm_89 or later.
+    unpack_e4m3(bits: u16, reg16) -> u32, reg32 = "cvt.rn.f16x2.e4m3x2 {}, {};";
+    /// `mov.b32`: two halves as a word. ptxas merges it into the conversions that made them.
+    join(low: u16, reg16, high: u16, reg16) -> u32, reg32 = "mov.b32 {}, {{{}, {}}};";
 }
 
 /// Rounds to an 8-bit float in integer arithmetic, for architectures with no instruction for it.

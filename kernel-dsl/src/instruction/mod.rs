@@ -67,8 +67,10 @@ pub mod mbarrier;
 pub mod memory;
 pub mod mma;
 pub(crate) mod note;
+pub mod pair;
 pub mod special;
 pub mod system;
+pub mod vector;
 pub mod warp;
 pub mod wgmma;
 

@@ -22,6 +22,7 @@ mod grouped;
 mod host;
 mod peer;
 mod problem;
+mod quantize;
 mod side;
 mod suite;
 mod summary;
@@ -37,6 +38,7 @@ pub use self::grouped::{GroupedCase, GroupedProblem, GroupedResults, Pass, Rival
 pub use self::host::HostCall;
 pub use self::peer::Peer;
 pub use self::problem::{Operands, Problem};
+pub use self::quantize::{Conversion, QuantizeCase, QuantizeResults};
 pub use self::side::Side;
 pub use self::suite::{Case, Precision, Suite};
 pub use self::summary::Summary;

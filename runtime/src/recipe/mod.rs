@@ -13,14 +13,18 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod cast;
+mod kernels;
 mod quantized;
 mod quantizer;
 mod scaled;
 mod settings;
+mod widen;
 
 use std::fmt;
 use std::str::FromStr;
 
+pub(crate) use self::kernels::quantizing_kernels;
 pub use self::quantized::{Copies, Quantized};
 pub use self::quantizer::Quantizer;
 pub use self::scaled::{Scaled, Scales};

@@ -69,15 +69,19 @@ impl Quantized {
                 return Err(Error::shape(reason));
             }
         };
-        if shape.iter().any(|&extent| extent > MOST_EXTENT) {
-            let (what, limit) = (format!("a tensor of {shape:?}"), format!("{MOST_EXTENT} along an axis"));
-            return Err(Error::TooLarge { what, limit });
-        }
+        check_extents(shape)?;
         let batch = Batch { stream, planes };
         let rowwise = (copies != Copies::Columnwise).then(|| form.allocate(batch, rows, cols, false));
         let columnwise = (copies != Copies::Rowwise).then(|| form.allocate(batch, cols, rows, form.transforms));
         Ok(Self { copies: [rowwise.transpose()?, columnwise.transpose()?], shape: shape.to_vec(), form })
     }
+}
+
+pub(super) fn check_extents(shape: &[usize]) -> Result<()> {
+    if shape.iter().all(|&extent| extent <= MOST_EXTENT) {
+        return Ok(());
+    }
+    Err(Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: format!("{MOST_EXTENT} along an axis") })
 }
 
 impl Form {

@@ -1,63 +1,133 @@
 //! One tensor's recipe and state.
 
+use tilewright_dsl::Plain;
+use tilewright_kernels::quantize::amax::State;
+use tilewright_kernels::quantize::update::{Delayed, Job, MOST_TENSORS};
+
 use super::quantized::Form;
-use super::{Copies, Quantized, Recipe, Role};
-use crate::{Device, Error, Result, Stream, Tensor};
+use super::{AmaxRule, Copies, Quantized, Recipe, Role, kernels};
+use crate::{DType, Device, Result, Stream, Tensor};
 
 /// Quantises one tensor of a layer, step after step. All its state is on the device.
+///
+/// Its calls share that state, so threads must take turns with it, and graphs that hold its work must not overlap.
+///
+/// ```
+/// use tilewright::recipe::{Copies, DelayedScaling, Quantizer, Role};
+///
+/// let device = tilewright::Device::best()?;
+/// let quantizer = Quantizer::new(&device, DelayedScaling::new().history_len(3).into(), Role::Input)?;
+/// let x = device.upload(&[1.0f32, -2.0], [1, 2])?;
+/// let quantized = quantizer.allocate(x.shape(), Copies::Both)?;
+/// quantizer.quantize_into(&x, &quantized)?;
+/// quantizer.update()?;
+/// assert_eq!(quantizer.scale().unwrap().to_vec()?, [224.0]);
+/// # Ok::<(), tilewright::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Quantizer {
-    recipe: Recipe,
-    role: Role,
-    stream: Stream,
+    pub(super) recipe: Recipe,
+    pub(super) role: Role,
+    pub(super) stream: Stream,
+    pub(super) is_portable: bool,
+    pub(super) state: Option<Tensor>,
+    /// Views of a delayed recipe's state: the scale, and the history.
+    delayed: Option<[Tensor<f32>; 2]>,
 }
 
 impl Quantizer {
     /// A quantiser at its first step.
     pub fn new(device: &Device, recipe: Recipe, role: Role) -> Result<Self> {
         recipe.check()?;
-        Ok(Self { recipe, role, stream: device.stream() })
+        let (state, delayed) = match recipe {
+            Recipe::Delayed(settings) => {
+                let mut first = vec![0.0f32; 1 + settings.history_len];
+                first[0] = 1.0;
+                let state = device.upload(&first, [first.len()])?;
+                (Some(state.erase()), Some([state.narrow(0, ..1)?, state.narrow(0, 1..)?]))
+            }
+            Recipe::Current(_) | Recipe::Nvfp4(_) => (Some(device.zeros::<u8>([size_of::<State>()])?.erase()), None),
+            Recipe::Block(_) | Recipe::Mxfp8(_) => (None, None),
+        };
+        Ok(Self { recipe, role, stream: device.stream(), is_portable: false, state, delayed })
     }
 
-    /// Queues its work on this stream, and not the device's own.
+    /// Queues its work on this stream, and not on the device's own.
     #[must_use]
     pub fn on(self, stream: &Stream) -> Self {
         Self { stream: stream.clone(), ..self }
     }
 
-    /// Room for the copies of a tensor of this shape.
+    /// Uses the kernels for Ampere even on Hopper. They give the same bits.
+    #[must_use]
+    pub fn portable(self, is_portable: bool) -> Self {
+        Self { is_portable, ..self }
+    }
+
+    /// Its recipe.
+    pub fn recipe(&self) -> Recipe {
+        self.recipe
+    }
+
+    /// Its tensor's role.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// Room for the copies of a tensor \[R, C\] or \[G, R, C\]. A scale of the whole tensor covers all G matrices.
     pub fn allocate(&self, shape: &[usize], copies: Copies) -> Result<Quantized> {
         Quantized::allocate(&self.stream, Form::of(self.recipe, self.role), shape, copies)
     }
 
-    /// Quantises `x` into `to`.
-    pub fn quantize_into<T>(&self, _x: &Tensor<T>, _to: &Quantized) -> Result<()> {
-        Err(Error::NotCompiled { kernel: "quantize" })
-    }
-
-    /// Quantises `x` into new memory.
+    /// As [`quantize_into`](Self::quantize_into), into new memory.
     pub fn quantize<T>(&self, x: &Tensor<T>, copies: Copies) -> Result<Quantized> {
         let to = self.allocate(x.shape(), copies)?;
         self.quantize_into(x, &to).map(|()| to)
     }
 
-    /// Ends a step.
+    /// Ends a step of delayed scaling: makes the next scale, and moves the history on. If all that was quantised since
+    /// the last update is zero, nothing changes. Other recipes have nothing to do.
     pub fn update(&self) -> Result<()> {
         Self::update_all(&[self])
     }
 
-    /// Ends a step of each.
-    pub fn update_all(_quantizers: &[&Self]) -> Result<()> {
-        Err(Error::NotCompiled { kernel: "update_scales" })
+    /// As [`update`](Self::update), once for each, with one launch for every 32 that share a stream.
+    pub fn update_all(quantizers: &[&Self]) -> Result<()> {
+        let mut waiting: Vec<(&Self, Delayed)> = quantizers.iter().filter_map(|&it| Some((it, it.entry()?))).collect();
+        waiting.sort_by_key(|&(quantizer, _)| std::ptr::from_ref(quantizer));
+        waiting.dedup_by_key(|&mut (quantizer, _)| std::ptr::from_ref(quantizer));
+        while let Some(&(first, _)) = waiting.first() {
+            let (mut job, mut uses) = (Job([Delayed::default(); MOST_TENSORS]), Vec::new());
+            let together = waiting.extract_if(.., |(quantizer, _)| quantizer.stream == first.stream);
+            for (slot, (quantizer, entry)) in job.0.iter_mut().zip(together) {
+                *slot = entry;
+                uses.extend(&quantizer.state);
+            }
+            let function = kernels::update().load(first.stream.device(), first.is_portable)?;
+            kernels::launch(&first.stream, &function, uses.len() as u32, job.as_halves(), &uses)?;
+        }
+        Ok(())
     }
 
-    /// The delayed scale.
+    fn entry(&self) -> Option<Delayed> {
+        let Recipe::Delayed(settings) = self.recipe else { return None };
+        let largest = if self.recipe.dtype(self.role) == DType::E5M2 { 57_344.0 } else { 448.0 };
+        let goal = largest / (1u128 << settings.margin) as f32;
+        Some(Delayed {
+            state: self.state.as_ref()?.address(),
+            history_len: settings.history_len as u32,
+            goal: if settings.amax_rule == AmaxRule::MostRecent { -goal } else { goal }.to_bits(),
+        })
+    }
+
+    /// In delayed scaling, what the next tensor is multiplied by before it is rounded: \[1\]. Write it, and the history,
+    /// to resume from a checkpoint.
     pub fn scale(&self) -> Option<&Tensor<f32>> {
-        None
+        self.delayed.as_ref().map(|[scale, _]| scale)
     }
 
-    /// The delayed history.
+    /// In delayed scaling, the largest magnitude of this step, and then those of earlier steps from the oldest on.
     pub fn amax_history(&self) -> Option<&Tensor<f32>> {
-        None
+        self.delayed.as_ref().map(|[_, history]| history)
     }
 }

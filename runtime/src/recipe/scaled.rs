@@ -1,6 +1,6 @@
 //! A matrix in low precision, with its scales.
 
-use crate::{DType, Error, Result, Stream, Tensor, e4m3};
+use crate::{DType, Error, Result, Tensor, e4m3};
 
 /// The magnitudes of E2M1. The fourth bit of a code is its sign.
 const E2M1: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
@@ -153,12 +153,16 @@ impl Scaled {
         std::iter::once(&self.data).chain(scales.into_iter().flatten())
     }
 
-    #[allow(dead_code)]
-    pub(crate) fn widen_into(&self, _: &Stream, _: &Tensor) -> Result<()> {
-        self.load_widening()
-    }
-
-    pub(crate) fn load_widening(&self) -> Result<()> {
-        Err(Error::NotCompiled { kernel: "widen" })
+    /// The view of at most so many of a matrix's first rows.
+    pub(crate) fn top(&self, rows: usize) -> Result<Self> {
+        let rows = rows.min(self.data.shape()[0]);
+        let scales = match &self.scales {
+            Scales::Tensor(tensor) => Scales::Tensor(tensor.clone()),
+            Scales::Lines(scales) => Scales::Lines(scales.narrow(0, ..rows)?),
+            Scales::Squares(scales) => Scales::Squares(scales.narrow(0, ..rows.div_ceil(128))?),
+            Scales::Mx(scales) => Scales::Mx(scales.narrow(0, ..rows)?),
+            Scales::Nv { blocks, tensor } => Scales::Nv { blocks: blocks.narrow(0, ..rows)?, tensor: tensor.clone() },
+        };
+        Ok(Self { data: self.data.narrow(0, ..rows)?, scales, ..*self })
     }
 }

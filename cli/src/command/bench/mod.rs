@@ -4,6 +4,7 @@ mod chart;
 mod fused;
 mod grouped;
 mod progress;
+mod quantize;
 mod report;
 mod table;
 mod wgrad;
@@ -47,7 +48,7 @@ pub struct Arguments {
     /// In the wgrad suites, the time that cuDNN may spend compiling plans for all cases together [default: 20]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     plan_seconds: Option<Duration>,
-    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, and 0.15 in wgrad-random]
+    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, 0.15 in wgrad-random, and 0.1 in quantize]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Keep bench.md, bench.json and bench.svg in this folder up to date, case by case
@@ -74,6 +75,8 @@ enum SuiteName {
     Wgrad,
     /// Those of 50 seeded random convolutions, awkward ones among them
     WgradRandom,
+    /// Quantising and widening in every recipe, beside a copy
+    Quantize,
     /// What a call costs the host
     Host,
 }
@@ -145,12 +148,14 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let budget = arguments.seconds.unwrap_or(match arguments.suite {
         SuiteName::Grouped => grouped::DEFAULT_BUDGET,
         SuiteName::WgradRandom => wgrad::RANDOM_BUDGET,
+        SuiteName::Quantize => quantize::DEFAULT_BUDGET,
         _ => Bench::DEFAULT_BUDGET,
     });
     let (report, peer_is_right) = match arguments.suite {
         SuiteName::Fused => fused::time(arguments, global, &device, budget)?,
         SuiteName::Grouped => (grouped::time(arguments, global, &device, budget)?, true),
         _ if is_wgrad => (wgrad::time(arguments, global, &device, budget)?, true),
+        SuiteName::Quantize => (quantize::time(arguments, global, &device, budget)?, true),
         SuiteName::Host => (time_host(arguments, global, &device, budget)?, true),
         _ => (time_products(arguments, global, &device, budget)?, true),
     };

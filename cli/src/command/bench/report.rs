@@ -10,7 +10,7 @@ use tilewright::Device;
 use tilewright::bench::{CudnnPeer, Summary, Torch};
 
 use super::table::Table;
-use super::{chart, fused, wgrad};
+use super::{chart, fused, quantize, wgrad};
 
 /// One line of results. A side that failed its check has no time.
 #[derive(Default, Deserialize, Serialize)]
@@ -24,6 +24,8 @@ pub struct Row {
     pub split: Option<u32>,
     pub us: Option<f64>,
     pub tflops: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gb_per_s: Option<f64>,
     pub peer: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer_variant: Option<String>,
@@ -68,6 +70,7 @@ impl Series<'_> {
     pub fn rival(&self) -> &str {
         match self.peer {
             Some(fused::PEER) => "the plain product",
+            Some(quantize::PEER) => "a copy",
             Some("equal") => "equal groups",
             Some("cublas-batched") => "cuBLASLt's batch",
             Some(Torch::NAME) => "PyTorch",

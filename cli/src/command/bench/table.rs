@@ -3,11 +3,12 @@
 use super::report::Row;
 
 /// Each column's heading, and its width: positive for numbers, and negative for text.
-const COLUMNS: [(&str, isize); 11] = [
+const COLUMNS: [(&str, isize); 12] = [
     ("case", -22),
     ("dtype", -9),
     ("us", 10),
     ("TFLOP/s", 8),
+    ("GB/s", 6),
     ("peer us", 10),
     ("speed", 6),
     ("peer", -15),
@@ -25,6 +26,8 @@ pub enum Table {
     Grouped,
     /// Also the peer's name and the split.
     Wgrad,
+    /// Bytes in place of operations, and no variant.
+    Bandwidth,
 }
 
 impl Table {
@@ -32,15 +35,17 @@ impl Table {
         match rows {
             _ if rows.iter().any(|row| row.host_us.is_some()) => Self::Grouped,
             _ if rows.iter().any(|row| row.layout.is_some()) => Self::Wgrad,
+            _ if rows.iter().any(|row| row.gb_per_s.is_some()) => Self::Bandwidth,
             _ => Self::Plain,
         }
     }
 
     fn shown<T>(self, all: [T; COLUMNS.len()]) -> Vec<T> {
         let hidden: &[&str] = match self {
-            Self::Plain => &["peer", "host us", "peer's", "split"],
-            Self::Grouped => &["split"],
-            Self::Wgrad => &["host us", "peer's"],
+            Self::Plain => &["GB/s", "peer", "host us", "peer's", "split"],
+            Self::Grouped => &["GB/s", "split"],
+            Self::Wgrad => &["GB/s", "host us", "peer's"],
+            Self::Bandwidth => &["TFLOP/s", "peer", "host us", "peer's", "split", "variant"],
         };
         all.into_iter().zip(COLUMNS).filter(|(_, (heading, _))| !hidden.contains(heading)).map(|(it, _)| it).collect()
     }
@@ -60,6 +65,7 @@ impl Table {
             Self::Plain => widths[0],
             Self::Grouped => -34,
             Self::Wgrad => -42,
+            Self::Bandwidth => -26,
         };
         let (mut line, mut follows_number) = (String::new(), false);
         for (cell, width) in cells.iter().zip(self.shown(widths)) {
@@ -80,6 +86,7 @@ impl Table {
                 row.dtype.clone(),
                 number(row.us, 2),
                 number(row.tflops, 1),
+                number(row.gb_per_s, 0),
                 number(row.peer_us, 2),
                 number(row.speed, 3),
                 row.peer.clone().unwrap_or("-".to_owned()),

@@ -1,5 +1,6 @@
 //! An NVIDIA GPU as a device. Every call into NVIDIA's libraries is in this module tree.
 
+mod copy;
 pub(crate) mod cublaslt;
 pub(crate) mod cudnn;
 mod driver;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult};
 
+pub(crate) use self::copy::queue_copy;
 pub(crate) use self::driver::Current;
 use self::driver::{Context, call};
 use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec};

@@ -1,0 +1,44 @@
+//! Arithmetic on two 16-bit floats in one word, the first in its low half.
+
+use super::special::is_hopper;
+
+/// The bits of a pair that are not signs.
+pub const MAGNITUDES: u32 = 0x7FFF_7FFF;
+
+macro_rules! operations {
+    ($($(#[$doc:meta])* $visibility:vis $name:ident = $template:literal;)*) => {
+        instructions! {$(
+            $(#[$doc])*
+            $visibility fn $name(a: u32, b: u32) -> u32 {
+                on_device! {
+                    let result;
+                    asm!($template, out(reg32) result, in(reg32) a, in(reg32) b, options(pure, nomem, nostack));
+                    result
+                }
+            }
+        )*}
+    };
+}
+
+operations! {
+    /// `min.f16x2`. Of a number and NaN, it gives the number.
+    pub min_f16 = "min.f16x2 {}, {}, {};";
+    /// `mul.rn.f16x2`.
+    pub multiply_f16 = "mul.rn.f16x2 {}, {}, {};";
+    max_f16 = "max.NaN.f16x2 {}, {}, {};";
+    max_bf16 = "max.NaN.bf16x2 {}, {}, {};";
+    max_abs_f16 = "max.NaN.xorsign.abs.f16x2 {}, {}, {};";
+    max_abs_bf16 = "max.NaN.xorsign.abs.bf16x2 {}, {}, {};";
+}
+
+instructions! {
+    /// The larger magnitudes of two pairs of `f16`, or NaN where either is NaN. Their signs are unspecified.
+    pub fn larger_f16(a: u32, b: u32) -> u32 {
+        if const { is_hopper() } { max_abs_f16(a, b) } else { max_f16(a & MAGNITUDES, b & MAGNITUDES) }
+    }
+
+    /// The same for `bf16`.
+    pub fn larger_bf16(a: u32, b: u32) -> u32 {
+        if const { is_hopper() } { max_abs_bf16(a, b) } else { max_bf16(a & MAGNITUDES, b & MAGNITUDES) }
+    }
+}

@@ -1,0 +1,125 @@
+//! Sixteen neighbouring values in a thread's registers.
+
+use core::marker::PhantomData;
+
+use tilewright_dsl::DType;
+use tilewright_dsl::instruction::{convert, float, pair, special};
+use tilewright_dsl::prelude::*;
+
+/// The values of a run.
+pub const LEN: usize = 16;
+
+/// 16-bit values stay in pairs, and fill only the first half of the words.
+#[derive(Clone, Copy)]
+pub struct Run<T> {
+    words: [u32; LEN],
+    element: PhantomData<T>,
+}
+
+/// An array of `each(index)`. Unlike `core::array::from_fn`, it is always inlined.
+#[inline(always)]
+pub fn array<U: Copy + Default, const N: usize>(mut each: impl FnMut(usize) -> U) -> [U; N] {
+    let mut all = [U::default(); N];
+    for (index, one) in all.iter_mut().enumerate() {
+        *one = each(index);
+    }
+    all
+}
+
+impl<T: Float> Run<T> {
+    const WORDS: usize = LEN * size_of::<T>() / 4;
+
+    /// From its pieces of 16 bytes.
+    #[inline(always)]
+    pub fn of_chunks(mut chunk: impl FnMut(u32) -> [u32; 4]) -> Self {
+        let mut words = [0; LEN];
+        for index in 0..Self::WORDS / 4 {
+            [words[4 * index], words[4 * index + 1], words[4 * index + 2], words[4 * index + 3]] = chunk(index as u32);
+        }
+        Self { words, element: PhantomData }
+    }
+
+    /// Rounds to nearest even.
+    #[inline(always)]
+    pub fn of_values(values: [f32; LEN]) -> Self {
+        let mut words = [0; LEN];
+        for index in 0..Self::WORDS {
+            words[index] = match T::DTYPE {
+                DType::BF16 => convert::pack_bf16(values[2 * index], values[2 * index + 1]),
+                DType::F16 => convert::pack_f16(values[2 * index], values[2 * index + 1]),
+                _ => values[index].to_bits(),
+            };
+        }
+        Self { words, element: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn values(self) -> [f32; LEN] {
+        array(|index| match T::DTYPE {
+            DType::F32 => f32::from_bits(self.words[index]),
+            _ => Self::half(self.words[index / 2], index % 2),
+        })
+    }
+
+    #[inline(always)]
+    fn half(word: u32, which: usize) -> f32 {
+        match (T::DTYPE, which) {
+            (DType::BF16, 0) => f32::from_bits(word << 16),
+            (DType::BF16, _) => f32::from_bits(word & 0xFFFF_0000),
+            _ => convert::widen_f16((word >> (16 * which)) as u16),
+        }
+    }
+
+    /// A word whose bits 15 and 31 are the signs of a pair of values.
+    #[inline(always)]
+    pub fn signs(self, pair: usize) -> u32 {
+        match T::DTYPE {
+            DType::F32 => convert::pick_bytes(self.words[2 * pair], self.words[2 * pair + 1], 0x7632),
+            _ => self.words[pair],
+        }
+    }
+
+    #[inline(always)]
+    fn larger(a: u32, b: u32) -> u32 {
+        match T::DTYPE {
+            DType::BF16 => pair::larger_bf16(a, b),
+            DType::F16 => pair::larger_f16(a, b),
+            _ => float::max_keeping_nan(f32::from_bits(a).abs(), f32::from_bits(b).abs()).to_bits(),
+        }
+    }
+
+    /// The bits of the largest magnitude as an `f32`. Such bits order as integers, with NaN above all.
+    #[inline(always)]
+    pub fn amax(self) -> u32 {
+        let mut most = self.words[0];
+        for index in 1..Self::WORDS {
+            most = Self::larger(most, self.words[index]);
+        }
+        match T::DTYPE {
+            DType::F32 => most,
+            _ => Self::half(Self::larger(most, most.rotate_left(16)) & pair::MAGNITUDES, 0).to_bits(),
+        }
+    }
+
+    /// The values times `scale`, as fp8.
+    #[inline(always)]
+    pub fn to_fp8<const IS_E5M2: bool>(self, scale: f32) -> [u32; 4] {
+        let values = self.values();
+        let mut words = [0; 4];
+        for (index, word) in words.iter_mut().enumerate() {
+            let [a, b, c, d] = array(|within| values[4 * index + within] * scale);
+            *word = convert::join(two_fp8::<IS_E5M2>(a, b), two_fp8::<IS_E5M2>(c, d));
+        }
+        words
+    }
+}
+
+#[inline(always)]
+fn two_fp8<const IS_E5M2: bool>(low: f32, high: f32) -> u16 {
+    match (special::has_fp8(), IS_E5M2) {
+        (true, false) => convert::pack_e4m3(low, high),
+        (true, true) => convert::pack_e5m2(low, high),
+        (false, false) => u16::from_le_bytes([convert::round_to_e4m3(low), convert::round_to_e4m3(high)]),
+        (false, true) => u16::from_le_bytes([convert::round_to_e5m2(low), convert::round_to_e5m2(high)]),
+    }
+}

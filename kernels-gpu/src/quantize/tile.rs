@@ -1,0 +1,223 @@
+//! A square of the source in shared memory, from which threads take runs along either axis.
+
+use core::marker::PhantomData;
+
+use tilewright_dsl::Divisor;
+use tilewright_dsl::instruction::{SharedAddr, copy, hint, memory, mma, vector, warp};
+use tilewright_dsl::prelude::*;
+
+use super::run::{LEN, Run, array};
+
+/// The threads that a block must have.
+pub const THREADS: u32 = 256;
+/// The rows and the columns of a tile.
+pub const SIDE: u32 = 128;
+const WARPS: u32 = THREADS / warp::LANES;
+
+/// A batch of matrices, cut into tiles.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Source {
+    pub address: u64,
+    pub strides_bytes: [u64; 3],
+    /// Planes, rows and columns. There is at least one plane.
+    pub extents: [u32; 3],
+    /// Whether rows are contiguous, and start at multiples of 16 bytes.
+    pub is_aligned: u32,
+    /// Tiles are numbered down a band of so many, and then across, so that neighbours in the transpose run together.
+    pub band: Divisor,
+    /// The tiles of a plane, along each axis.
+    pub across: Divisor,
+    pub down: Divisor,
+    /// Those of the last band may lie beyond the last plane.
+    pub tiles: u32,
+}
+
+/// Runs `body` for each index below `count`, with one copy of its code.
+macro_rules! rolled {
+    ($index:ident in $count:expr => $body:block) => {
+        for $index in 0..tilewright_dsl::instruction::hint::opaque($count) {
+            tilewright_dsl::instruction::hint::keep_loop_rolled();
+            $body
+        }
+    };
+}
+pub(super) use rolled;
+
+/// Zeros stand for what lies beyond the source.
+#[derive(Clone, Copy)]
+pub(super) struct Tile<T> {
+    start: SharedAddr,
+    pub plane: u32,
+    /// The first row and column.
+    pub corner: [u32; 2],
+    element: PhantomData<T>,
+}
+
+/// The line of a tile that this thread has in one of two turns. Four neighbouring lanes share it.
+#[inline(always)]
+pub(super) fn line(turn: u32) -> u32 {
+    let thread = thread::thread_idx_x();
+    thread / warp::LANES * 16 + turn * 8 + thread % warp::LANES / 4
+}
+
+/// Where along its line the first or the second of this thread's runs starts.
+#[inline(always)]
+pub(super) fn run_start(half: usize) -> u32 {
+    half as u32 * (SIDE / 2) + thread::thread_idx_x() % 4 * LEN as u32
+}
+
+impl<T: Float> Tile<T> {
+    const SIZE: u32 = size_of::<T>() as u32;
+    const ROW_BYTES: u32 = SIDE * Self::SIZE;
+    const ROW_CHUNKS: u32 = Self::ROW_BYTES / copy::BYTES;
+    const CHUNK_LEN: u32 = copy::BYTES / Self::SIZE;
+    /// The rows that the block loads at once.
+    const SWEEP_ROWS: u32 = THREADS / Self::ROW_CHUNKS;
+    const SWEEPS: u32 = SIDE / Self::SWEEP_ROWS;
+
+    #[inline(always)]
+    pub fn new(shared: &mut SharedMemory, source: &Source, number: u32) -> Self {
+        let (rest, within) = source.band.divide(number);
+        let (band, col) = source.across.divide(rest);
+        let (plane, row) = source.down.divide(band * source.band.value + within);
+        let start = shared.allocate(SIDE * Self::ROW_BYTES, 128);
+        Self { start, plane, corner: [row * SIDE, col * SIDE], element: PhantomData }
+    }
+
+    /// The swizzle spreads over all banks both two neighbouring rows, and such pairs from four neighbouring runs.
+    #[inline(always)]
+    fn chunk(self, row: u32, chunk: u32) -> SharedAddr {
+        self.start + (row * Self::ROW_BYTES + (chunk ^ (row & 1 | row >> 3 & 6)) * copy::BYTES)
+    }
+
+    /// The row and the chunk that this thread loads in a sweep.
+    #[inline(always)]
+    fn own(sweep: u32) -> (u32, u32) {
+        let thread = thread::thread_idx_x() % THREADS;
+        (sweep * Self::SWEEP_ROWS + thread / Self::ROW_CHUNKS, thread % Self::ROW_CHUNKS)
+    }
+
+    /// Starts this thread's part of the load, which `copy::wait_all` ends.
+    ///
+    /// # Safety
+    ///
+    /// The source is live, and has the tile's plane.
+    #[inline(always)]
+    pub unsafe fn load(self, source: &Source) {
+        let ([_, rows, cols], [plane_bytes, row_bytes, col_bytes]) = (source.extents, source.strides_bytes);
+        let (first_row, chunk) = Self::own(0);
+        let (top, col) = (self.corner[0] + first_row, self.corner[1] + chunk * Self::CHUNK_LEN);
+        let first = (source.address + u64::from(self.plane) * plane_bytes)
+            .wrapping_add(u64::from(top).wrapping_mul(row_bytes))
+            .wrapping_add(u64::from(col).wrapping_mul(col_bytes));
+        let from = |sweep: u32| first.wrapping_add(u64::from(sweep * Self::SWEEP_ROWS).wrapping_mul(row_bytes));
+        if (source.is_aligned != 0) & (self.corner[0] + SIDE <= rows) & (self.corner[1] + SIDE <= cols) {
+            for sweep in 0..Self::SWEEPS {
+                // SAFETY: the whole tile is inside the source.
+                unsafe { copy::start(self.chunk(Self::own(sweep).0, chunk), from(sweep) as *const u8) };
+            }
+            return;
+        }
+        rolled!(sweep in Self::SWEEPS => {
+            let is_inside = top + sweep * Self::SWEEP_ROWS < rows;
+            let count = if is_inside { cols.saturating_sub(col).min(Self::CHUNK_LEN) } else { 0 };
+            let to = self.chunk(Self::own(sweep).0, chunk);
+            // SAFETY: only `count` elements are read, and the chunk is this thread's.
+            unsafe {
+                if source.is_aligned != 0 {
+                    let from = if count == 0 { source.address } else { from(sweep) };
+                    copy::start_prefix(to, from as *const u8, count * Self::SIZE);
+                } else {
+                    let at = |index: u32| from(sweep).wrapping_add(u64::from(index).wrapping_mul(col_bytes));
+                    let values: [T; 8] = array(|index| {
+                        let index = index as u32 % Self::CHUNK_LEN;
+                        memory::load_global_if(index < count, at(index) as *const T)
+                    });
+                    for index in 0..Self::CHUNK_LEN {
+                        memory::store_shared(to + index * Self::SIZE, values[index as usize]);
+                    }
+                }
+            }
+        });
+    }
+
+    /// The largest magnitude among what this thread loaded, which it can read before any barrier.
+    ///
+    /// # Safety
+    ///
+    /// Its load has ended.
+    #[inline(always)]
+    pub unsafe fn own_amax(self) -> u32 {
+        let (mut most, run_chunks) = (0, LEN as u32 / Self::CHUNK_LEN);
+        for run in 0..Self::SWEEPS / run_chunks {
+            let run = Run::<T>::of_chunks(|index| {
+                let (row, chunk) = Self::own(run * run_chunks + index);
+                // SAFETY: the caller's promise.
+                unsafe { vector::load_shared_four(self.chunk(row, chunk)) }
+            });
+            most = most.max(run.amax());
+        }
+        most
+    }
+
+    /// This thread's two runs of [`line`]`(turn)`, which is a row, or else a column.
+    ///
+    /// # Safety
+    ///
+    /// A barrier has followed the load, and the whole warp calls it alike.
+    #[inline(always)]
+    pub unsafe fn runs(self, is_column: bool, turn: u32) -> [Run<T>; 2] {
+        // Addresses that are worked out here hold no registers between turns.
+        let line = hint::opaque(line(turn));
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_column {
+                [self.down(line, 0), self.down(line, 1)]
+            } else {
+                [self.along(line, 0), self.along(line, 1)]
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn along(self, row: u32, half: usize) -> Run<T> {
+        let (first, skipped_bytes) = (run_start(0) / Self::CHUNK_LEN, half as u32 * Self::ROW_BYTES / 2);
+        // SAFETY: the caller's promise.
+        Run::of_chunks(|index| unsafe { vector::load_shared_four(self.chunk(row, first + index) + skipped_bytes) })
+    }
+
+    #[inline(always)]
+    unsafe fn down(self, col: u32, half: usize) -> Run<T> {
+        let (lane, chunk) = (thread::thread_idx_x() % warp::LANES, col / Self::CHUNK_LEN);
+        let below = |first: SharedAddr, rows: u32| first + (half as u32 * (SIDE / 2) + rows) * Self::ROW_BYTES;
+        if Self::SIZE == 2 {
+            // A lane gets two rows of each matrix, so a matrix is made of two rows from each of four runs.
+            let first = self.chunk(lane % 8 / 2 * LEN as u32 + lane / 8 * 2 + lane % 2, chunk);
+            // SAFETY: the caller's promise.
+            return Run::of_chunks(|index| unsafe { mma::load_matrices_transposed(below(first, index * 8)) });
+        }
+        let first = |odd: usize| self.chunk(run_start(0) + odd as u32, chunk) + col % Self::CHUNK_LEN * Self::SIZE;
+        // SAFETY: the caller's promise.
+        Run::of_values(array(|row| unsafe { memory::load_shared(below(first(row % 2), row as u32 & !1)) }))
+    }
+}
+
+/// The largest value that any thread of the block passed. It is a barrier.
+///
+/// # Safety
+///
+/// Every thread of the block calls it, once.
+#[inline(always)]
+pub(super) unsafe fn block_max(shared: &mut SharedMemory, value: u32) -> u32 {
+    let (of_warps, thread) = (shared.array::<u32, { WARPS as usize }>(), thread::thread_idx_x());
+    // SAFETY: the caller's promise. Each element has one writer.
+    unsafe {
+        let of_warp = !warp::least(!value);
+        if thread.is_multiple_of(warp::LANES) {
+            of_warps.write(thread / warp::LANES, of_warp);
+        }
+        thread::sync_threads();
+        !warp::least(!of_warps.read(thread % WARPS))
+    }
+}

@@ -1,0 +1,66 @@
+//! The end of a step of delayed scaling: a new scale, and the history moved on by one.
+
+use tilewright_dsl::instruction::memory;
+use tilewright_dsl::prelude::*;
+use tilewright_dsl::{Packed, Plain};
+
+use super::rule;
+use super::tile::{THREADS, block_max, rolled};
+
+/// The tensors that one launch takes.
+pub const MOST_TENSORS: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Delayed {
+    /// Of the scale. The history follows it: this step's, then the others from the oldest to the newest.
+    pub state: u64,
+    pub history_len: u32,
+    /// The bits of the `f32` that the largest magnitude is scaled to, negated if only the most recent counts.
+    pub goal: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Job(pub [Delayed; MOST_TENSORS]);
+
+// SAFETY: it is made of integers, and those of 32 bits come in even numbers.
+unsafe impl Plain for Job {}
+
+/// A block to a tensor. It calls `wait` before it touches global memory.
+///
+/// # Safety
+///
+/// The states are live and apart, and nothing else uses them meanwhile.
+#[inline(always)]
+pub unsafe fn run(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
+    let (all, thread) = (job.get().0, thread::thread_idx_x());
+    let mut own = all[0];
+    for (index, other) in all.iter().enumerate() {
+        own = if index as u32 == thread::block_idx_x() { *other } else { own };
+    }
+    let (len, goal) = (own.history_len, f32::from_bits(own.goal));
+    let slot = |index: u32| (own.state + 4 + 4 * u64::from(index)) as *mut f32;
+    wait();
+    // SAFETY: the caller's promise. A barrier lies between each slot's read and its write.
+    unsafe {
+        let latest = memory::load_global(slot(0));
+        // A tensor that was not used, or was all zeros, leaves no trace.
+        if latest == 0.0 {
+            return;
+        }
+        let mut most = latest.max(0.0);
+        rolled!(sweep in len.div_ceil(THREADS) => {
+            let index = sweep * THREADS + thread;
+            let next = memory::load_global_if(index + 1 < len, slot(index + 1));
+            most = most.max(next);
+            thread::sync_threads();
+            let moved = if index + 1 == len { latest } else { next };
+            memory::store_global_if(index < len, slot(index), if index == 0 { 0.0 } else { moved });
+        });
+        let most = f32::from_bits(block_max(&mut shared, most.to_bits()));
+        let amax = if goal < 0.0 { latest } else { most };
+        let scale = rule::fp8_scale(amax, goal.abs(), f32::MAX, false);
+        memory::store_global_if((thread == 0) & rule::is_usable(amax), own.state as *mut f32, scale);
+    }
+}
