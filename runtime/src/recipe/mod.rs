@@ -13,18 +13,22 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod cast;
 mod factors;
+mod kernels;
 mod product;
 mod quantized;
 mod quantizer;
 mod scaled;
 mod settings;
+mod widen;
 
 use std::fmt;
 use std::str::FromStr;
 
 #[doc(hidden)]
 pub use self::factors::Factors;
+pub(crate) use self::kernels::quantizing_kernels;
 pub use self::product::{ScaledGemm, ScaledPlan};
 pub use self::quantized::{Copies, Quantized};
 pub use self::quantizer::Quantizer;
