@@ -9,6 +9,7 @@ mod console;
 mod convolution;
 mod epilogue;
 mod groups;
+mod model;
 mod outcome;
 mod precision;
 mod product;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
-use crate::command::{bench, doctor, explain, gemm, grouped, ptx, sim, tune, variants, wgrad};
+use crate::command::{bench, doctor, explain, gemm, grouped, profile, ptx, sim, tune, variants, wgrad};
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
 #[derive(Parser)]
@@ -77,6 +78,8 @@ enum Command {
     Tune(product::ProductFlags),
     /// Time a suite beside cuBLASLt
     Bench(bench::Arguments),
+    /// List a model's GEMMs, time them in each precision, and say which to train in
+    Profile(profile::Arguments),
     /// Run any PTX on the simulator, and check it
     Sim(sim::Arguments),
 }
@@ -100,6 +103,7 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => explain::run(&arguments, &global),
         Command::Tune(product) => tune::run(&product, &global),
         Command::Bench(arguments) => bench::run(&arguments, &global),
+        Command::Profile(arguments) => profile::run(&arguments, &global),
         Command::Sim(arguments) => sim::run(&arguments, &global),
     };
     match outcome {

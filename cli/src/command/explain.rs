@@ -27,21 +27,29 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Card {
+pub enum Card {
     H100,
     H200,
     A100,
     Rtx3090,
 }
 
+impl Card {
+    pub fn description(self) -> DeviceDescription {
+        match self {
+            Self::H100 => DeviceDescription::h100(),
+            Self::H200 => DeviceDescription::h200(),
+            Self::A100 => DeviceDescription::a100(),
+            Self::Rtx3090 => DeviceDescription::rtx3090(),
+        }
+    }
+}
+
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let Arguments { product, gpu, all } = arguments;
     let product = Product::new(product, global)?;
     let device = match gpu {
-        Some(Card::H100) => DeviceDescription::h100(),
-        Some(Card::H200) => DeviceDescription::h200(),
-        Some(Card::A100) => DeviceDescription::a100(),
-        Some(Card::Rtx3090) => DeviceDescription::rtx3090(),
+        Some(card) => card.description(),
         None => global.open_device()?.description().clone(),
     };
     let ranking = product.explain(&device)?;

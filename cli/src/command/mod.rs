@@ -5,6 +5,7 @@ pub mod doctor;
 pub mod explain;
 pub mod gemm;
 pub mod grouped;
+pub mod profile;
 pub mod ptx;
 pub mod sim;
 pub mod tune;

@@ -20,6 +20,7 @@
 mod fused;
 mod grouped;
 mod host;
+mod linear;
 mod peer;
 mod problem;
 mod side;
@@ -35,6 +36,7 @@ use std::time::Duration;
 
 pub use self::grouped::{GroupedCase, GroupedProblem, GroupedResults, Pass, Rival, Torch};
 pub use self::host::HostCall;
+pub use self::linear::{LinearCase, LinearTimes, RecipeTimes, Untimed, estimate_linear, linear_errors};
 pub use self::peer::Peer;
 pub use self::problem::{Operands, Problem};
 pub use self::side::Side;

@@ -1,0 +1,59 @@
+//! What is profiled: a model, and one rank's share of a step of it.
+
+use anyhow::{Result, ensure};
+use tilewright::bench::LinearCase;
+
+use crate::model::{Model, ModelFlags, Step, Tokens, Use, positive};
+
+#[derive(clap::Args)]
+pub struct StepFlags {
+    /// The tokens of a step: the micro-batch times the sequence length
+    #[arg(long, value_name = "N", value_parser = positive, default_value = "8192")]
+    tokens: usize,
+    /// Those of an encoder-decoder's encoder [default: as many]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    encoder_tokens: Option<usize>,
+    /// Profile one of so many tensor-parallel ranks
+    #[arg(long, value_name = "N", value_parser = positive, default_value = "1", visible_alias = "tensor-parallel")]
+    tp: usize,
+}
+
+pub struct Subject {
+    pub name: String,
+    /// All of it, whatever the ranks.
+    pub model: Model,
+    pub tokens: usize,
+    /// If it has an encoder and a decoder.
+    pub encoder_tokens: Option<usize>,
+    pub ranks: usize,
+    pub step: Step,
+}
+
+impl Subject {
+    pub fn new(model: &ModelFlags, &StepFlags { tokens, encoder_tokens, tp }: &StepFlags) -> Result<Self> {
+        let (name, model) = model.load()?;
+        let has_encoder = model.linears().any(|linear| linear.reads_encoder);
+        ensure!(has_encoder || encoder_tokens.is_none(), "`--encoder-tokens` is for encoder-decoders; use `--tokens`");
+        let encoder = encoder_tokens.unwrap_or(tokens);
+        let step = Step::new(&model.shard(tp)?, Tokens { all: tokens, encoder })?;
+        Ok(Self { name, model, tokens, encoder_tokens: has_encoder.then_some(encoder), ranks: tp, step })
+    }
+
+    pub fn assumed(&self) -> impl Iterator<Item = &String> {
+        self.model.assumed.iter().chain(&self.step.assumed)
+    }
+
+    /// As in `8192 tokens, one of 4 tensor-parallel ranks`.
+    pub fn workload(&self) -> String {
+        let encoder = self.encoder_tokens.map(|tokens| format!(", {tokens} in the encoder"));
+        let ranks = (self.ranks > 1).then(|| format!(", one of {} tensor-parallel ranks", self.ranks));
+        format!("{} tokens{}{}", self.tokens, encoder.unwrap_or_default(), ranks.unwrap_or_default())
+    }
+}
+
+impl Use {
+    pub(super) fn case(&self, portable: bool) -> LinearCase {
+        let (linear, experts) = (&self.linear, self.linear.routing.map(|routing| routing.experts));
+        LinearCase { rows: self.rows, inputs: linear.inputs, outputs: linear.outputs, experts, portable }
+    }
+}
