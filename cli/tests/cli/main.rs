@@ -11,6 +11,7 @@ mod profile_configs;
 mod profile_families;
 mod profile_shapes;
 mod profile_times;
+mod recipes;
 mod recorded;
 mod reports;
 mod sandbox;
