@@ -111,7 +111,14 @@ impl<'a> Keys<'a> {
     }
 
     pub fn layers(&self, key: &str, nested_default: usize) -> Result<usize> {
-        let layers = self.size(key, nested_default)?;
+        self.few_enough(key, self.size(key, nested_default)?)
+    }
+
+    pub fn required_layers(&self, key: &str) -> Result<usize> {
+        self.few_enough(key, self.required(key)?)
+    }
+
+    fn few_enough(&self, key: &str, layers: usize) -> Result<usize> {
         ensure!(layers <= MOST_LAYERS, "{} is {layers}, but at most {MOST_LAYERS} layers are read", self.spelled(key));
         Ok(layers)
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::PASSES;
 use super::advice::advise;
 use super::subject::Subject;
-use super::timings::{Column, Mode, Timings};
+use super::timings::{Column, Mode, Precision, Timings};
 use crate::model::Step;
 
 pub fn report(subject: &Subject, timings: Option<&Timings>) -> Value {
@@ -31,7 +31,7 @@ pub fn report(subject: &Subject, timings: Option<&Timings>) -> Value {
     });
     if let Some(timings) = timings {
         let advice = advise(step, timings);
-        let failure = |(precision, why): (super::timings::Precision, String)| json!({ "name": precision.name(), "emulated": precision.is_emulated(), "reason": why });
+        let failure = |(precision, why): (Precision, String)| json!({ "name": precision.name(), "emulated": precision.is_emulated(), "reason": why });
         report["basis"] = json!(timings.basis.name());
         report["device"] = json!(timings.device);
         report["baseline"] = json!(timings.baseline().precision.name());

@@ -15,7 +15,7 @@ fn stack(keys: &Keys<'_>, [hidden, heads, width, layers]: [&str; 4], is_gated: b
     let (hidden, queries) = (keys.required(hidden)?, keys.required(heads)?);
     let mlp = Mlp { width: keys.required(width)?, is_gated };
     let layer = Layer::plain(hidden, Heads::across(hidden, queries, queries)?, mlp).uncached();
-    Ok(Model { hidden, layers: vec![layer; keys.layers(layers, 12)?], ..Model::default() })
+    Ok(Model { hidden, layers: vec![layer; keys.required_layers(layers)?], ..Model::default() })
 }
 
 /// A masked LM's head has a square layer before the vocabulary.

@@ -18,7 +18,7 @@ pub fn gpt2(source: &Source<'_>) -> Result<Model> {
     let (hidden, queries) = (keys.required("n_embd|hidden_size")?, keys.required("n_head|num_attention_heads")?);
     let is_multi_query = source.family == "gpt_bigcode" && keys.flag("multi_query")? != Some(false);
     let heads = Heads::across(hidden, queries, if is_multi_query { 1 } else { queries })?;
-    let mut model = stack(hidden, keys.layers("n_layer|num_hidden_layers", 12)?, heads, keys.optional("n_inner")?);
+    let mut model = stack(hidden, keys.required_layers("n_layer|num_hidden_layers")?, heads, keys.optional("n_inner")?);
     let is_rotary = matches!(source.family, "gptj" | "codegen");
     if !is_rotary {
         model.add_table(keys.or_default("n_positions|max_position_embeddings", 1024)?, hidden);
@@ -34,7 +34,7 @@ pub fn neo(source: &Source<'_>) -> Result<Model> {
     let keys = &source.keys;
     let (hidden, queries) = (keys.required("hidden_size")?, keys.required("num_heads")?);
     let heads = Heads::across(hidden, queries, queries)?;
-    let mut model = stack(hidden, keys.layers("num_layers", 24)?, heads, keys.optional("intermediate_size")?);
+    let mut model = stack(hidden, keys.required_layers("num_layers")?, heads, keys.optional("intermediate_size")?);
     model.add_table(keys.or_default("max_position_embeddings", 2048)?, hidden);
     model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
     Ok(model)
@@ -59,7 +59,7 @@ pub fn opt(source: &Source<'_>) -> Result<Model> {
 pub fn bloom(source: &Source<'_>) -> Result<Model> {
     let keys = &source.keys;
     let (hidden, queries) = (keys.required("n_embed|hidden_size")?, keys.required("n_head|num_attention_heads")?);
-    let layers = keys.layers("n_layer|num_hidden_layers", 2)?;
+    let layers = keys.required_layers("n_layer|num_hidden_layers")?;
     let mut model = stack(hidden, layers, Heads::across(hidden, queries, queries)?, None);
     model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
     Ok(model)
@@ -75,7 +75,7 @@ pub fn falcon(source: &Source<'_>) -> Result<Model> {
     } else {
         1
     };
-    let (layers, heads) = (keys.layers("num_hidden_layers|n_layer", 32)?, Heads::across(hidden, queries, key_heads)?);
+    let (layers, heads) = (keys.required_layers("num_hidden_layers|n_layer")?, Heads::across(hidden, queries, key_heads)?);
     let mut model = stack(hidden, layers, heads, keys.optional("ffn_hidden_size")?);
     model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
     Ok(model)
@@ -90,7 +90,7 @@ pub fn mpt(source: &Source<'_>) -> Result<Model> {
         None => queries,
     };
     let width = keys.ratio("expansion_ratio")?.map(|ratio| (ratio * hidden as f64) as usize);
-    let mut model = stack(hidden, keys.layers("n_layers", 24)?, Heads::across(hidden, queries, key_heads)?, width);
+    let mut model = stack(hidden, keys.required_layers("n_layers")?, Heads::across(hidden, queries, key_heads)?, width);
     model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
     Ok(model)
 }
@@ -104,7 +104,7 @@ pub fn dbrx(source: &Source<'_>) -> Result<Model> {
     let routing = experts.routing("moe_num_experts", "moe_top_k", [4, 1])?;
     let mlp = Mlp { width: experts.size("ffn_hidden_size", 3584)?, is_gated: true };
     let layer = Layer::default().attention(hidden, heads).router(hidden, routing).experts(hidden, routing, mlp);
-    let mut model = Model { hidden, layers: vec![layer; keys.layers("n_layers", 24)?], ..Model::default() };
+    let mut model = Model { hidden, layers: vec![layer; keys.required_layers("n_layers")?], ..Model::default() };
     model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(false));
     Ok(model)
 }
@@ -116,7 +116,7 @@ pub fn chatglm(source: &Source<'_>) -> Result<Model> {
     let key_heads = if is_grouped { keys.required("multi_query_group_num")? } else { queries };
     let heads = Heads::new(queries, key_heads, keys.required("kv_channels")?)?;
     let layer = Layer::plain(hidden, heads, Mlp { width: keys.required("ffn_hidden_size")?, is_gated: true });
-    let mut model = Model { hidden, layers: vec![layer; keys.layers("num_layers", 28)?], ..Model::default() };
+    let mut model = Model { hidden, layers: vec![layer; keys.required_layers("num_layers")?], ..Model::default() };
     model.add_vocabulary(keys.required("padded_vocab_size")?, hidden, source.head(false));
     Ok(model)
 }

@@ -51,15 +51,15 @@ pub fn heads(
 }
 
 fn latent(keys: &Keys<'_>, hidden: usize, queries: usize) -> Result<Layer> {
-    let (rank, rotary) = (keys.size("kv_lora_rank", 512)?, keys.size("qk_rope_head_dim", 64)?);
-    let (plain, value) = (keys.size("qk_nope_head_dim", 128)?, keys.size("v_head_dim", 128)?);
+    let (rank, rotary) = (keys.required("kv_lora_rank")?, keys.required("qk_rope_head_dim")?);
+    let (plain, value) = (keys.required("qk_nope_head_dim")?, keys.required("v_head_dim")?);
     let heads = Heads::new(queries, queries, plain + rotary)?;
     let layer = Layer { heads: Some(heads), cached_values: rank + rotary, ..Layer::default() };
     // A null rank means that queries have no latent.
     let layer = if keys.is_null("q_lora_rank") || keys.count("q_lora_rank")? == Some(0) {
         layer.linear("attn.q", hidden, heads.query_width(), Split::Outputs)
     } else {
-        let rank = keys.size("q_lora_rank", 1536)?;
+        let rank = keys.required("q_lora_rank")?;
         let layer = layer.linear("attn.q_down", hidden, rank, Split::Nothing);
         layer.linear("attn.q_up", rank, heads.query_width(), Split::Outputs)
     };
@@ -72,7 +72,7 @@ fn latent(keys: &Keys<'_>, hidden: usize, queries: usize) -> Result<Layer> {
 fn indexed(keys: &Keys<'_>, hidden: usize, latent: Layer, layers: usize) -> Result<Vec<Layer>> {
     let (heads, size) = (keys.required("index_n_heads")?, keys.required("index_head_dim")?);
     let with_indexer = Layer { cached_values: latent.cached_values + size, ..latent.clone() }
-        .linear("indexer.q", keys.size("q_lora_rank", 1536)?, heads * size, Split::Nothing)
+        .linear("indexer.q", keys.required("q_lora_rank")?, heads * size, Split::Nothing)
         .linear("indexer.k", hidden, size, Split::Nothing)
         .linear("indexer.weights", hidden, heads, Split::Nothing);
     let (listed, pattern) =

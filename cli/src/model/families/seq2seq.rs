@@ -19,7 +19,7 @@ pub fn t5(source: &Source<'_>) -> Result<Model> {
     let encoders = keys.layers("num_layers", if is_first { 6 } else { 8 })?;
     let decoders = match keys.optional("num_decoder_layers")? {
         _ if source.class.ends_with("EncoderModel") => 0,
-        Some(_) => keys.layers("num_decoder_layers", encoders)?,
+        Some(_) => keys.required_layers("num_decoder_layers")?,
         None => encoders,
     };
     let mut layers = vec![Layer::plain(hidden, heads, mlp).in_encoder(); encoders];
@@ -38,7 +38,7 @@ pub fn bart(source: &Source<'_>) -> Result<Model> {
     let sizes = |stack: &str| {
         let queries = keys.required(&format!("{stack}_attention_heads"))?;
         let mlp = Mlp { width: keys.required(&format!("{stack}_ffn_dim"))?, is_gated: false };
-        anyhow::Ok((keys.layers(&format!("{stack}_layers"), 12)?, Heads::across(hidden, queries, queries)?, mlp))
+        anyhow::Ok((keys.required_layers(&format!("{stack}_layers"))?, Heads::across(hidden, queries, queries)?, mlp))
     };
     let (encoders, heads, mlp) = sizes("encoder")?;
     let mut layers = vec![Layer::plain(hidden, heads, mlp).in_encoder(); encoders];
