@@ -1,6 +1,11 @@
 //! `profile` with times: modelled for a described card, and run on the device.
 
+use std::time::Duration;
+
 use serde_json::Value;
+use tilewright::bench::{Bench, LinearCase, Untimed};
+use tilewright::recipe::Recipe;
+use tilewright::{Device, SimulatorOptions};
 
 use crate::sandbox::Sandbox;
 
@@ -61,4 +66,16 @@ fn dense_and_grouped_products_run_in_every_recipe_and_add_up_to_the_step() {
         assert!((number(&sums["layer_ms"][0]) / layer_ms - 1.0).abs() < 1e-9);
         assert!((number(&sums["step_ms"]) / layer_ms - 3.0).abs() < 1e-9);
     }
+}
+
+#[test]
+fn recipes_that_do_not_fit_in_memory_together_are_timed_in_turn() {
+    let case = LinearCase { rows: 128, inputs: 128, outputs: 128, experts: None, portable: false };
+    // The bf16 tensors take 192 KiB, and each recipe's copies over 96 more.
+    let time = |kib: u64| {
+        let device = Device::simulator_with(SimulatorOptions::default().memory_bytes(kib << 10));
+        Bench::new(&device).budget(Duration::ZERO).linear(case, &[Recipe::ALL[1]; 2]).unwrap().recipes
+    };
+    assert!(matches!(time(350)[..], [Ok(_), Ok(_)]));
+    assert!(matches!(&time(250)[..], [Err(Untimed::CannotRun(why)), Err(_)] if why.contains("out of memory")));
 }

@@ -33,7 +33,7 @@ pub fn advise(step: &Step, timings: &Timings) -> Advice {
         format!("{:.2}x bf16{}", speedup(column), error.unwrap_or_default())
     };
     let (name, share) = (fastest.precision.name(), 100.0 * fastest.quantizing_share(step));
-    if speedup(fastest) < LEAST_SPEEDUP {
+    if mixed_with_bf16(step, timings, fastest).1 < LEAST_SPEEDUP {
         return bf16(format!(
             "the fastest recipe, {name}, runs at only {:.2}x bf16, and spends {share:.0}% of its time quantising",
             speedup(fastest)
@@ -52,22 +52,31 @@ pub fn advise(step: &Step, timings: &Timings) -> Advice {
             let other = careful.map(|it| format!("; {} is more accurate, at {}", it.precision.name(), figures(it)));
             (
                 fastest,
-                format!("it is the fastest with quantisation, at {}{}", figures(fastest), other.unwrap_or_default()),
+                format!(
+                    "it is the fastest recipe with quantisation, at {}{}",
+                    figures(fastest),
+                    other.unwrap_or_default()
+                ),
             )
         }
     };
 
-    let (mut keep_in_bf16, mut mixed_ms) = (Vec::new(), 0.0);
-    for (index, it) in step.uses.iter().enumerate() {
-        let [plain, quantized] = [timings.baseline(), chosen].map(|column| column.layer_ms(&[index], Mode::Autocast));
-        keep_in_bf16.extend((plain < quantized).then(|| it.linear.name.clone()));
-        mixed_ms += plain.min(quantized) * it.count as f64;
-    }
+    let (keep_in_bf16, mixed) = mixed_with_bf16(step, timings, chosen);
     if !keep_in_bf16.is_empty() {
-        let mixed = timings.baseline().step_ms(step, Mode::Autocast) / mixed_ms;
         reason += &format!("; leaving {} in bf16 gives {mixed:.2}x", keep_in_bf16.join(", "));
     }
     Advice { precision: chosen.precision, reason, keep_in_bf16 }
+}
+
+/// The linears that are faster in bf16, and the speed-up if they stay in it.
+fn mixed_with_bf16(step: &Step, timings: &Timings, column: &Column) -> (Vec<String>, f64) {
+    let (mut slowed, mut mixed_ms) = (Vec::new(), 0.0);
+    for (index, it) in step.uses.iter().enumerate() {
+        let [plain, quantized] = [timings.baseline(), column].map(|column| column.layer_ms(&[index], Mode::Autocast));
+        slowed.extend((plain < quantized).then(|| it.linear.name.clone()));
+        mixed_ms += plain.min(quantized) * it.count as f64;
+    }
+    (slowed, timings.baseline().step_ms(step, Mode::Autocast) / mixed_ms)
 }
 
 #[cfg(test)]
@@ -113,7 +122,7 @@ mod tests {
 
     #[test]
     fn a_linear_that_the_recipe_slows_stays_in_bf16() {
-        let advice = advice(&[("delayed", [49.0, 11.0], 0.06)]);
+        let advice = advice(&[("delayed", [49.0, 60.0], 0.06)]);
         assert_eq!(advice.keep_in_bf16, ["small"]);
         assert!(advice.reason.ends_with("leaving small in bf16 gives 2.00x"), "{}", advice.reason);
     }

@@ -24,7 +24,13 @@ const PARTS: [(&str, RGBColor); 4] = [
     ("wgrad", RGBColor(0, 158, 115)),
     ("quantising", RGBColor(230, 159, 0)),
 ];
+const NAME_LETTERS: usize = 44;
 const FONT: &str = "sans-serif";
+
+/// The end of a long path says the most.
+fn last_letters(name: &str) -> String {
+    name.char_indices().rev().nth(NAME_LETTERS).map_or(name.to_owned(), |(at, _)| format!("...{}", &name[at..]))
+}
 
 pub fn svg(subject: &Subject, timings: &Timings) -> Result<String> {
     let (step, columns) = (&subject.step, &timings.columns);
@@ -40,7 +46,11 @@ pub fn svg(subject: &Subject, timings: &Timings) -> Result<String> {
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
         whole.fill(&WHITE)?;
         let recommended = advise(step, timings).precision.name();
-        whole.draw(&Text::new(format!("{}: {}", subject.name, subject.workload()), (12, 12), (FONT, 20)))?;
+        whole.draw(&Text::new(
+            format!("{}: {}", last_letters(&subject.name), subject.workload()),
+            (12, 12),
+            (FONT, 20),
+        ))?;
         whole.draw(&Text::new(format!("{}. Recommended: {recommended}", timings.source()), (12, 40), (FONT, 16)))?;
         for ((name, colour), x) in PARTS.into_iter().zip((NAMES_WIDTH as i32..).step_by(KEY_WIDTH as usize)) {
             whole.draw(&Rectangle::new([(x, 70), (x + 12, 82)], colour.filled()))?;

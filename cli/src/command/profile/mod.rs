@@ -11,11 +11,11 @@ mod timings;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tilewright::bench::{Bench, Untimed, estimate_linear};
 use tilewright::recipe::Recipe;
-use tilewright::{Device, DeviceDescription};
+use tilewright::{Device, DeviceDescription, Error};
 
 use self::files::FileFlags;
 use self::subject::{StepFlags, Subject};
@@ -91,10 +91,9 @@ fn time(subject: &Subject, arguments: &Arguments, global: &Global) -> Result<Tim
         let case = it.case(global.portable);
         let outcome =
             bench.as_ref().map_or_else(|| estimate_linear(&card, case, &recipes), |it| it.linear(case, &recipes));
-        times.push(outcome.map_err(|error| {
-            anyhow::Error::new(error)
-                .context(format!("cannot time {} (fewer `--tokens`, or `--tp`, shrink it)", it.linear.name))
-        })?);
+        let is_too_large = matches!(outcome, Err(Error::OutOfMemory { .. } | Error::TooLarge { .. }));
+        let way_out = if is_too_large { " at this size (give fewer `--tokens`, or a larger `--tp`)" } else { "" };
+        times.push(outcome.with_context(|| format!("cannot time {}{way_out}", it.linear.name))?);
         bar.inc(1);
     }
     bar.set_message("numerical errors");

@@ -75,7 +75,8 @@ pub fn falcon(source: &Source<'_>) -> Result<Model> {
     } else {
         1
     };
-    let (layers, heads) = (keys.required_layers("num_hidden_layers|n_layer")?, Heads::across(hidden, queries, key_heads)?);
+    let (layers, heads) =
+        (keys.required_layers("num_hidden_layers|n_layer")?, Heads::across(hidden, queries, key_heads)?);
     let mut model = stack(hidden, layers, heads, keys.optional("ffn_hidden_size")?);
     model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
     Ok(model)
