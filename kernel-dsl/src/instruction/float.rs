@@ -20,6 +20,10 @@ operations! {
     fma(a, b, c) = "fma.rn.f32 {}, {}, {}, {};";
     /// The square root, correctly rounded.
     sqrt(x) = "sqrt.rn.f32 {}, {};";
+    /// The magnitude. ptxas folds it into the instruction that uses it, where `f32::abs` may become a mask.
+    abs(x) = "abs.f32 {}, {};";
+    /// `-x`, which ptxas folds in likewise.
+    negate(x) = "neg.f32 {}, {};";
     /// The larger value, or NaN if either is NaN.
     max_keeping_nan(a, b) = "max.NaN.f32 {}, {}, {};";
     /// 2 to the `x`, within 2 ulp. Subnormal results become zero.

@@ -6,10 +6,9 @@ use super::special::is_hopper;
 pub const MAGNITUDES: u32 = 0x7FFF_7FFF;
 
 macro_rules! operations {
-    ($($(#[$doc:meta])* $visibility:vis $name:ident = $template:literal;)*) => {
+    ($($name:ident = $template:literal;)*) => {
         instructions! {$(
-            $(#[$doc])*
-            $visibility fn $name(a: u32, b: u32) -> u32 {
+            fn $name(a: u32, b: u32) -> u32 {
                 on_device! {
                     let result;
                     asm!($template, out(reg32) result, in(reg32) a, in(reg32) b, options(pure, nomem, nostack));
@@ -21,10 +20,8 @@ macro_rules! operations {
 }
 
 operations! {
-    /// `min.f16x2`. Of a number and NaN, it gives the number.
-    pub min_f16 = "min.f16x2 {}, {}, {};";
-    /// `mul.rn.f16x2`.
-    pub multiply_f16 = "mul.rn.f16x2 {}, {}, {};";
+    min_f16 = "min.f16x2 {}, {}, {};";
+    min_abs_f16 = "min.xorsign.abs.f16x2 {}, {}, {};";
     max_f16 = "max.NaN.f16x2 {}, {}, {};";
     max_bf16 = "max.NaN.bf16x2 {}, {}, {};";
     max_abs_f16 = "max.NaN.xorsign.abs.f16x2 {}, {}, {};";
@@ -32,6 +29,15 @@ operations! {
 }
 
 instructions! {
+    /// Two `f16` with their signs, and magnitudes of at most the positive `limits`. NaN becomes the limit.
+    pub fn clamp_f16(values: u32, limits: u32) -> u32 {
+        if const { is_hopper() } {
+            min_abs_f16(values, limits)
+        } else {
+            min_f16(values & MAGNITUDES, limits) | values & !MAGNITUDES
+        }
+    }
+
     /// The larger magnitudes of two pairs of `f16`, or NaN where either is NaN. Their signs are unspecified.
     pub fn larger_f16(a: u32, b: u32) -> u32 {
         if const { is_hopper() } { max_abs_f16(a, b) } else { max_f16(a & MAGNITUDES, b & MAGNITUDES) }

@@ -8,7 +8,7 @@ use tilewright_dsl::{DType, Packed, Plain};
 
 use super::fp4;
 use super::run::{Run, array};
-use super::tile::{Source, Tile, block_max, rolled};
+use super::tile::{self, Source, Tile, block_max, rolled};
 
 /// What this pass and the cast hand to each other. It starts as zeros.
 ///
@@ -25,7 +25,6 @@ pub struct State {
 }
 
 /// What the cast reads of the state.
-#[derive(Clone, Copy, Default)]
 pub(super) struct Found {
     pub maxima: [f32; 2],
     pub call: u32,
@@ -100,8 +99,9 @@ pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: im
         if job.transforms != 0 {
             let mut most = 0;
             rolled!(turn in 2 => {
-                let [first, second] = tile.runs(job.is_column != 0, turn);
-                most = most.max(transformed_amax(first)).max(transformed_amax(second));
+                let line = tile::line(turn);
+                let of_run = |half| transformed_amax(tile.run(job.is_column != 0, line, half));
+                most = most.max(of_run(0)).max(of_run(1));
             });
             memory::reduce_max_if(leads, maximum(job.state, call, 1), block_max(&mut shared, most));
         }

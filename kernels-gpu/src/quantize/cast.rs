@@ -2,9 +2,9 @@
 
 use tilewright_dsl::instruction::{copy, memory, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{DType, Packed, Plain};
+use tilewright_dsl::{DType, Packed, Plain, SharedArray};
 
-use super::amax::{Found, State};
+use super::amax::State;
 use super::fp4;
 use super::rule::{self, NvScale};
 use super::run::{Run, array};
@@ -76,6 +76,48 @@ impl Job {
     }
 }
 
+/// What the whole tensor's largest magnitude leads to. One thread works it out for its block.
+#[derive(Clone, Copy)]
+struct Whole(SharedArray<f32, 5>);
+
+impl Whole {
+    /// Where the number of the call is kept. Before it lie the fp8 scale, or each target's [`NvScale`].
+    const CALL: u32 = 4;
+
+    /// Also writes the copies' inverse scales, if this is the grid's first block.
+    #[inline(always)]
+    unsafe fn settle<const SCALES: u32>(self, job: &Job) {
+        let is_first = thread::block_idx_x() == 0;
+        let store_inverse = |axis: usize, inverse: f32| {
+            let to = job.targets[axis].inverse;
+            // SAFETY: the caller's promise that the targets are live.
+            unsafe { memory::store_global_if(is_first & (to != 0), to as *mut f32, inverse) }
+        };
+        // SAFETY: the caller's promise that the state is live, and that a barrier follows.
+        unsafe {
+            if SCALES == NV {
+                let found = State::take(job.state, is_first);
+                self.0.write(Self::CALL, f32::from_bits(found.call));
+                for axis in 0..2 {
+                    let amax = if job.targets[axis].transforms != 0 { found.maxima[1] } else { found.maxima[0] };
+                    let scale = NvScale::new(amax);
+                    self.0.write(2 * axis as u32, scale.inverse);
+                    self.0.write(2 * axis as u32 + 1, scale.sixth);
+                    store_inverse(axis, scale.inverse);
+                }
+            } else {
+                let scale = match job.is_delayed {
+                    0 => job.scale(State::take(job.state, is_first).maxima[0]),
+                    _ => memory::load_global(job.state as *const f32),
+                };
+                self.0.write(0, scale);
+                store_inverse(0, 1.0 / scale);
+                store_inverse(1, 1.0 / scale);
+            }
+        }
+    }
+}
+
 /// A block to a tile. It calls `wait` before it touches global memory.
 ///
 /// # Safety
@@ -84,79 +126,69 @@ impl Job {
 #[inline(always)]
 pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
     let job = &job.get();
-    let (tile, leads) = (Tile::<T>::new(&mut shared, &job.source, thread::block_idx_x()), thread::thread_idx_x() == 0);
-    let is_first = leads & (thread::block_idx_x() == 0);
+    let (tile, whole) = (Tile::<T>::new(&mut shared, &job.source, thread::block_idx_x()), Whole(shared.array()));
+    let leads = thread::thread_idx_x() == 0;
     wait();
     if tile.plane >= job.source.extents[0] {
         return;
     }
-    let is_delayed = SCALES == PER_TENSOR && job.is_delayed != 0;
-    // SAFETY: the caller's promise. Every branch is the whole block's.
+    // SAFETY: the caller's promise. Every branch around a barrier is the whole block's.
     unsafe {
         tile.load(&job.source);
-        let (found, mut scale) = match SCALES {
-            PER_TENSOR if is_delayed => (Found::default(), memory::load_global(job.state as *const f32)),
-            PER_TENSOR => (Found::default(), job.scale(State::take(job.state, is_first).maxima[0])),
-            NV => (State::take(job.state, is_first), 1.0),
-            _ => (Found::default(), 1.0),
-        };
+        if matches!(SCALES, PER_TENSOR | NV) && leads {
+            whole.settle::<SCALES>(job);
+        }
         copy::wait_all();
-        if is_delayed || SCALES == PER_BLOCK && job.has_squares != 0 {
-            let amax = block_max(&mut shared, tile.own_amax());
-            match SCALES {
-                PER_TENSOR => memory::reduce_max_if(leads, (job.state + 4) as *mut u32, amax),
-                _ => scale = job.scale(f32::from_bits(amax)),
-            }
+        let mut scale = 1.0;
+        if SCALES == PER_TENSOR && job.is_delayed != 0 {
+            memory::reduce_max_if(leads, (job.state + 4) as *mut u32, block_max(&mut shared, tile.own_amax()));
+        } else if SCALES == PER_BLOCK && job.has_squares != 0 {
+            scale = job.scale(f32::from_bits(block_max(&mut shared, tile.own_amax())));
         } else {
             thread::sync_threads();
         }
-        write_copy::<T, SCALES>(job, tile, false, found, scale, is_first);
-        write_copy::<T, SCALES>(job, tile, true, found, scale, is_first);
+        if SCALES == PER_TENSOR {
+            scale = whole.0.read(0);
+        }
+        write_copy::<T, SCALES>(job, tile, false, whole, scale);
+        write_copy::<T, SCALES>(job, tile, true, whole, scale);
     }
 }
 
-/// `scale` is that of the tensor, or of a square.
+/// `scale` is that of the tensor, or of a 128x128 block.
 #[inline(always)]
-unsafe fn write_copy<T: Float, const SCALES: u32>(
-    job: &Job,
-    tile: Tile<T>,
-    is_column: bool,
-    found: Found,
-    scale: f32,
-    is_first: bool,
-) {
+unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_column: bool, whole: Whole, scale: f32) {
     let (axis, [_, rows, cols]) = (usize::from(is_column), job.source.extents);
     let (target, extents) = (&job.targets[axis], [rows, cols]);
-    if (target.data | target.inverse) == 0 {
+    if target.data == 0 {
         return;
     }
-    let nv = NvScale::new(if target.transforms != 0 { found.maxima[1] } else { found.maxima[0] });
     // SAFETY: the caller's promise.
     unsafe {
-        if matches!(SCALES, PER_TENSOR | NV) && is_first {
-            memory::store_global(target.inverse as *mut f32, if SCALES == NV { nv.inverse } else { 1.0 / scale });
+        let mut of_squares = [0; 2];
+        if SCALES == NV && job.has_squares != 0 {
+            let lines = [tile::line(0), tile::line(1)];
+            let amax = |turn: usize, half| tile.run(is_column, lines[turn], half).amax();
+            of_squares = array(|half| lanes_max(amax(0, half).max(amax(1, half)), [4, 8, 16]));
         }
         rolled!(turn in 2 => {
-            let number = tile.corner[axis] + tile::line(turn);
+            let within = tile::line(turn);
+            let (number, run) = (tile.corner[axis] + within, |half| tile.run(is_column, within, half));
             let starts = array(|half| tile.corner[1 - axis] + tile::run_start(half));
             let exists = array(|half| (number < extents[axis]) & (starts[half] < extents[1 - axis]));
-            let (line, runs) = (Line { job, target, plane: tile.plane, number, starts, exists }, tile.runs(is_column, turn));
+            let line = Line { job, target, plane: tile.plane, number, starts, exists };
             match SCALES {
-                PER_TENSOR => line.write_fp8(runs, [scale; 2]),
-                PER_BLOCK => line.write_block(runs, scale),
-                MX => line.write_mx(runs),
+                PER_TENSOR => line.write_fp8([run(0), run(1)], [scale; 2]),
+                PER_BLOCK => line.write_block([run(0), run(1)], scale),
+                MX => line.write_mx([run(0), run(1)]),
                 _ => {
-                    let mut of_squares = [0; 2];
-                    if job.has_squares != 0 {
-                        let others = tile.runs(is_column, turn ^ 1);
-                        of_squares = array(|half| lanes_max(runs[half].amax().max(others[half].amax()), [4, 8, 16]));
-                    }
-                    if T::DTYPE == DType::F16 {
-                        let wide = [Run::<f32>::of_values(runs[0].values()), Run::of_values(runs[1].values())];
-                        line.write_nv(wide, of_squares, nv, found.call);
-                    } else {
-                        line.write_nv(runs, of_squares, nv, found.call);
-                    }
+                    let nv = NvScale { inverse: whole.0.read(2 * axis as u32), sixth: whole.0.read(2 * axis as u32 + 1) };
+                    let write = |half: usize| match T::DTYPE {
+                        DType::F16 => line.write_nv(half, Run::<f32>::of_values(run(half).values()), of_squares[half], nv, whole),
+                        _ => line.write_nv(half, run(half), of_squares[half], nv, whole),
+                    };
+                    write(0);
+                    write(1);
                 }
             }
         });
@@ -244,33 +276,28 @@ impl Line<'_> {
         }
     }
 
-    /// `least_maxima` are those of the squares that the runs lie in, or zeros.
+    /// `of_square` is the largest magnitude of the 16x16 block around the run, if there are such.
     #[inline(always)]
-    unsafe fn write_nv<T: Float>(&self, mut runs: [Run<T>; 2], least_maxima: [u32; 2], nv: NvScale, call: u32) {
+    unsafe fn write_nv<T: Float>(&self, half: usize, mut run: Run<T>, of_square: u32, nv: NvScale, whole: Whole) {
         if self.target.transforms != 0 {
-            runs = [fp4::transform(runs[0]), fp4::transform(runs[1])];
+            run = fp4::transform(run);
         }
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.write_nv_run(0, runs[0], least_maxima[0], nv, call);
-            self.write_nv_run(1, runs[1], least_maxima[1], nv, call);
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn write_nv_run<T: Float>(&self, half: usize, run: Run<T>, least_amax: u32, nv: NvScale, call: u32) {
-        let ((stored, scale), block) =
-            (nv.of_block(f32::from_bits(run.amax().max(least_amax))), self.starts[half] / 16);
-        let pairs = if self.job.is_stochastic != 0 {
-            let counter = [block | self.target.stream, self.number, self.plane, call];
-            fp4::stochastic(run.values(), scale, fp4::philox(counter, &self.job.keys))
-        } else {
-            fp4::nearest(run.values(), scale)
-        };
+        let amax = f32::from_bits(if self.job.has_squares != 0 { of_square } else { run.amax() });
+        let ((stored, scale), first_block) = (nv.of_block(amax), self.starts[0] / 16);
+        let later_blocks = half as u32 * SIDE / 2 / 16;
         // SAFETY: the block is this thread's.
         unsafe {
-            memory::store_global_if(self.exists[half], self.scale(self.number, block) as *mut e4m3, stored);
-            vector::store_two_if(self.exists[half], self.data(half, 2), fp4::pack(pairs, run));
+            let to =
+                self.scale(self.number, first_block) + u64::from(later_blocks) * self.target.scale_strides_bytes[2];
+            memory::store_global_if(self.exists[half], to as *mut e4m3, stored);
+            let codes = if self.job.is_stochastic != 0 {
+                let (block, call) = (first_block + later_blocks, whole.0.read(Whole::CALL).to_bits());
+                let random = fp4::philox([block | self.target.stream, self.number, self.plane, call], &self.job.keys);
+                fp4::stochastic(run, scale, random)
+            } else {
+                fp4::nearest(run, amax, scale)
+            };
+            vector::store_two_if(self.exists[half], self.data(half, 2), codes);
         }
     }
 }

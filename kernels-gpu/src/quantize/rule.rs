@@ -45,7 +45,7 @@ pub fn from_e8m0(byte: u32) -> f32 {
 #[derive(Clone, Copy)]
 pub struct NvScale {
     pub inverse: f32,
-    sixth: f32,
+    pub sixth: f32,
 }
 
 impl NvScale {

@@ -58,7 +58,8 @@ pub(super) struct Tile<T> {
 #[inline(always)]
 pub(super) fn line(turn: u32) -> u32 {
     let thread = thread::thread_idx_x();
-    thread / warp::LANES * 16 + turn * 8 + thread % warp::LANES / 4
+    // Addresses that are worked out from it then hold no registers between turns.
+    hint::opaque(thread / warp::LANES * 16 + turn * 8 + thread % warp::LANES / 4)
 }
 
 /// Where along its line the first or the second of this thread's runs starts.
@@ -161,23 +162,15 @@ impl<T: Float> Tile<T> {
         most
     }
 
-    /// This thread's two runs of [`line`]`(turn)`, which is a row, or else a column.
+    /// One of this thread's two runs of its [`line`], which is a row, or else a column.
     ///
     /// # Safety
     ///
     /// A barrier has followed the load, and the whole warp calls it alike.
     #[inline(always)]
-    pub unsafe fn runs(self, is_column: bool, turn: u32) -> [Run<T>; 2] {
-        // Addresses that are worked out here hold no registers between turns.
-        let line = hint::opaque(line(turn));
+    pub unsafe fn run(self, is_column: bool, line: u32, half: usize) -> Run<T> {
         // SAFETY: the caller's promise.
-        unsafe {
-            if is_column {
-                [self.down(line, 0), self.down(line, 1)]
-            } else {
-                [self.along(line, 0), self.along(line, 1)]
-            }
-        }
+        unsafe { if is_column { self.down(line, half) } else { self.along(line, half) } }
     }
 
     #[inline(always)]

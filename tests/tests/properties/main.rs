@@ -10,6 +10,7 @@ mod options;
 mod ordering;
 mod portable;
 mod random;
+mod recipes;
 mod refusals;
 mod same_bits;
 mod spreading;
