@@ -11,6 +11,7 @@ mod options;
 mod ordering;
 mod portable;
 mod random;
+mod recipes;
 mod refusals;
 mod same_bits;
 mod scaled_products;
