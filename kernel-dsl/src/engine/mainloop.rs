@@ -15,12 +15,10 @@ pub trait Loader<T: Tiling> {
     /// Fills a stage with one block of K for `work`.
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32);
 
-    /// Whether it needs at least a whole warp.
+    /// Does the share of the producer's spare warps, if the tile has block scales.
     #[doc(hidden)]
     #[inline(always)]
-    fn is_collective(&self) -> bool {
-        false
-    }
+    fn assist(&self, _slot: Slot<T, Self::Payload>, _work: &Work, _k_block: u32) {}
 
     /// Turns what has landed into what the tensor cores read, if the tile rewrites its stages.
     #[doc(hidden)]
@@ -66,9 +64,9 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
             });
         });
     } else {
-        let (mut relay, relayed) = (drain.relay(), tiles.clone());
+        let (mut relay, mut spare, relayed) = (drain.relay(), fill.twin(), tiles.clone());
         block.specialize_with(
-            S::IS_COLLECTIVE || loader.is_collective(),
+            S::IS_COLLECTIVE,
             |producer| {
                 for work in tiles {
                     for k_block in work.k_blocks() {
@@ -78,8 +76,12 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
             },
             |warp| {
                 for work in relayed {
-                    for _ in work.k_blocks() {
-                        relay.pass(warp, |stage| loader.rewrite(stage));
+                    for k_block in work.k_blocks() {
+                        if const { T::SPEC.rewrites } {
+                            relay.pass(warp, |stage| loader.rewrite(stage));
+                        } else {
+                            loader.assist(spare.next_slot(true), &work, k_block);
+                        }
                     }
                 }
             },

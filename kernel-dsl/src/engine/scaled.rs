@@ -23,13 +23,15 @@ where
 
     #[inline(always)]
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
-        slot.load_scales(self.1, work, k_block);
+        if const { T::SPEC.is_portable() } {
+            slot.load_scales(self.1, work, k_block);
+        }
         self.0.load(slot, work, k_block);
     }
 
     #[inline(always)]
-    fn is_collective(&self) -> bool {
-        true
+    fn assist(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
+        slot.load_scales(self.1, work, k_block);
     }
 }
 

@@ -38,11 +38,6 @@ instructions! {
         ))
     }
 
-    /// `cp.async.mbarrier.arrive`: holds the phase of `barrier` open until this thread's copies so far have landed.
-    pub unsafe fn hold_until_done(barrier: SharedAddr) {
-        located!(asm!("cp.async.mbarrier.arrive.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))
-    }
-
     /// `cp.async.wait_all`: waits until this thread's copies have landed.
     pub fn wait_all() {
         located!(asm!("cp.async.wait_all;", options(nostack)))

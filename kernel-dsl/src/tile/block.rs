@@ -78,7 +78,7 @@ impl<T: Tiling> Block<T> {
     }
 
     /// The same, with a choice of whether the producer is at least a whole warp, and so may use collectives. If the
-    /// tile rewrites its stages, the producer's spare warps run `rewrite`, each with its number.
+    /// tile rewrites its stages or has block scales, the producer's spare warps run `rewrite`, each with its number.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn specialize_with(
@@ -123,7 +123,7 @@ impl<T: Tiling> Block<T> {
                     2 => barrier::shrink_registers::<40>(),
                     _ => barrier::shrink_registers::<32>(),
                 }
-                if T::SPEC.rewrites && warp > 0 {
+                if (T::SPEC.rewrites || T::SPEC.scales.is_some()) && warp > 0 {
                     rewrite(warp - 1);
                 } else if warp == 0 && (is_whole_warp || warp::elect()) {
                     produce(&producer);

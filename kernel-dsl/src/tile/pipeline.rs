@@ -16,7 +16,7 @@ use crate::instruction::{SharedAddr, barrier, mbarrier, special, warp};
 /// The last of the named barriers, which leaves the first ones to a kernel's author.
 const KEPT_STAGE_BARRIER: u32 = 15;
 
-/// The producer's warps that issue no copies.
+/// The producer's warps that issue no TMA copies.
 pub(super) const REWRITING_WARPS: u32 = WARPGROUP_WARPS - 1;
 
 /// Where one side of the ring has got to.
@@ -123,12 +123,13 @@ impl<T: Tiling> Block<T> {
         let start = Cursor { stages, barriers, index: 0, parity: 0 };
         if special::thread_idx_x() == 0 {
             let readers = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
+            let copiers = if T::SPEC.scales.is_some() { REWRITING_WARPS * warp::LANES } else { 0 };
             let mut cursor = start;
             for _ in 0..count {
                 let stage = cursor.advance::<T>();
                 // SAFETY: the memory is newly allocated, and no role can use it before `specialize`'s barrier.
                 unsafe {
-                    mbarrier::init(stage.landed, if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 });
+                    mbarrier::init(stage.landed, if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 + copiers });
                     if T::SPEC.rewrites {
                         mbarrier::init(stage.full, REWRITING_WARPS);
                     }
@@ -145,6 +146,18 @@ impl<T: Tiling, P> Fill<T, P> {
     #[inline(always)]
     #[track_caller]
     pub fn next(&mut self, producer: &Producer<T>) -> Slot<T, P> {
+        self.next_slot(producer.is_whole_warp)
+    }
+
+    /// The same end, for the spare warps that copy block scales.
+    #[inline(always)]
+    pub(crate) fn twin(&self) -> Self {
+        Self { ..*self }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn next_slot(&mut self, is_whole_warp: bool) -> Slot<T, P> {
         let stage = self.cursor.advance::<T>();
         // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
         unsafe {
@@ -158,7 +171,7 @@ impl<T: Tiling, P> Fill<T, P> {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
-        Slot { data: stage.data, landed: stage.landed, is_whole_warp: producer.is_whole_warp, payload: PhantomData }
+        Slot { data: stage.data, landed: stage.landed, is_whole_warp, payload: PhantomData }
     }
 }
 

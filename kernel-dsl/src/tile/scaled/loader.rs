@@ -1,6 +1,8 @@
 //! How a stage gets its scales. They may have any strides, so threads copy them, and not TMA.
 
-use crate::instruction::{SharedAddr, copy, special, warp};
+use core::hint::select_unpredictable;
+
+use crate::instruction::{copy, special, warp};
 use crate::tile::tiling::{K_BLOCK_BYTES, WARPGROUP_THREADS};
 use crate::tile::{Slot, Tiling, Work};
 use crate::{Packed, Plain};
@@ -31,33 +33,17 @@ pub struct BlockScales {
 unsafe impl Plain for BlockScales {}
 
 impl ScaleLayout {
-    /// Copies `count` scales, of which each belongs to the row or column that `line` gives.
+    /// The address of the scale of a row or column.
     #[inline(always)]
-    #[track_caller]
-    unsafe fn copy<T: Tiling>(
-        &self,
-        to: SharedAddr,
-        count: u32,
-        [plane, block]: [u32; 2],
-        exists: bool,
-        line: impl Fn(u32) -> u32,
-    ) {
-        let (threads, [between, across, along]) =
-            (if T::SPEC.is_portable() { WARPGROUP_THREADS } else { warp::LANES }, self.strides_bytes);
-        let first = self.address + u64::from(plane) * between + u64::from(block * u32::from(exists)) * along;
-        for pass in 0..count.div_ceil(threads) {
-            let place = pass * threads + special::thread_idx_x();
-            let from = first + u64::from(line(place).min(self.last) >> self.shift) * across;
-            if (pass + 1) * threads <= count || place < count {
-                // SAFETY: the caller owns the stage, and the scale is inside its tensor.
-                unsafe { copy::start_word(to + 4 * place, from as *const u8, exists) };
-            }
-        }
+    fn of(&self, plane: u32, line: u32, block: u32) -> u64 {
+        let ([between, across, along], line) = (self.strides_bytes, line.min(self.last) >> self.shift);
+        self.address + u64::from(plane) * between + u64::from(line) * across + u64::from(block) * along
     }
 }
 
 impl<T: Tiling, P> Slot<T, P> {
-    /// Starts copying the scales of one block of K. The whole producer calls it, before it loads the operands.
+    /// Starts copying the scales of one block of K. A portable producer calls it before it loads the operands. On
+    /// Hopper the spare warps do: each such copy holds a warp up for long, and TMA's would fall behind.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn load_scales(&self, scales: Packed<BlockScales>, work: &Work, k_block: u32) {
@@ -65,17 +51,33 @@ impl<T: Tiling, P> Slot<T, P> {
         let block = window.map_or(0, |window| window.first / K_BLOCK_BYTES) + k_block;
         // A stage of zeros gets scales of zero, whatever lies there.
         let exists = window.map_or(block < blocks as u32, |window| k_block * K_BLOCK_BYTES < window.len);
-        let (to, at, step) = (self.data + T::SPEC.operand_bytes(), [work.plane(), block], T::SPEC.scale_cols());
+        let (block, step, rows) = (block * u32::from(exists), T::SPEC.scale_cols(), T::SPEC.rows);
         // A thread's four columns of each 16 lie together, so that it reads them at once.
         let col = |place: u32| {
             if step > 1 { place * step } else { place & !15 | (place & 2) << 2 | (place & 12) >> 1 | place & 1 }
         };
-        // SAFETY: the slot shows that the stage is released. Its phase cannot end before the operands' arrival.
-        unsafe {
-            a.copy::<T>(to, T::SPEC.rows, at, exists, |place| work.row() + place);
-            b.copy::<T>(to + 4 * T::SPEC.rows, T::SPEC.cols / step, at, exists, |place| work.col() + col(place));
-            if const { !T::SPEC.is_portable() } {
-                copy::hold_until_done(self.landed);
+        let (first_thread, count) = (if T::SPEC.is_portable() { 0 } else { warp::LANES }, rows + T::SPEC.cols / step);
+        let threads = WARPGROUP_THREADS - first_thread;
+        for first in (0..count.div_ceil(threads)).map(|pass| pass * threads) {
+            let place = first + special::thread_idx_x() - first_thread;
+            let is_row = first + threads <= rows || (first < rows && place < rows);
+            let of_col = b.of(
+                work.plane(),
+                work.col() + col(place.wrapping_sub(rows) % T::SPEC.cols.next_power_of_two()),
+                block,
+            );
+            let from = select_unpredictable(is_row, a.of(work.plane(), work.row() + place, block), of_col);
+            if first + threads <= count || place < count {
+                // SAFETY: the slot shows that the stage is released, and the scale is inside its tensor.
+                unsafe {
+                    copy::start_word(self.data + (T::SPEC.operand_bytes() + 4 * place), from as *const u8, exists)
+                };
+            }
+        }
+        if const { !T::SPEC.is_portable() } {
+            // SAFETY: the barrier counts each of these threads.
+            unsafe {
+                copy::arrive_when_done(self.landed);
                 warp::sync();
             }
         }
