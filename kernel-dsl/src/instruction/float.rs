@@ -7,7 +7,8 @@ macro_rules! operations {
             pub fn $name($($input: f32),*) -> f32 {
                 on_device! {
                     let result;
-                    asm!($template, out(reg32) result, $(in(reg32) $input,)* options(pure, nomem, nostack));
+                    // With `out`, a sum in a loop could not keep its register, and ptxas would copy it on each lap.
+                    asm!($template, lateout(reg32) result, $(in(reg32) $input,)* options(pure, nomem, nostack));
                     result
                 }
             }

@@ -51,7 +51,7 @@ pub(crate) struct Problem {
 }
 
 /// What scaling each column by itself adds to a product's time.
-const LINE_SCALES: f64 = 0.15;
+const LINE_SCALES: f64 = 0.2;
 
 /// Whether a variant can take such blocks as its B's.
 pub(super) fn takes_blocks(variant: &GemmVariant, blocks: Option<ScaleBlock>) -> bool {
