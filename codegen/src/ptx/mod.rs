@@ -40,7 +40,7 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Mis
     if entry.unrolls {
         refuse_local_memory(&lines, &entry.name)?;
     }
-    let notes::Resources { threads, cluster_blocks, shared_bytes } = resources;
+    let notes::Resources { threads, cluster_blocks, shared_bytes, .. } = resources;
     Ok(Kernel {
         name: entry.name.clone(),
         declared_at: format!("{}:{}", entry.place.file, entry.place.line),
@@ -114,6 +114,8 @@ fn write(lines: &[Line<'_>], resources: &notes::Resources) -> String {
             in_entry_head = false;
             if let Some(threads) = resources.threads {
                 let _ = writeln!(ptx, ".maxntid {threads}, 1, 1\n.minnctapersm 1");
+            } else if let Some(count) = resources.most_registers {
+                let _ = writeln!(ptx, ".maxnreg {count}");
             }
             if resources.cluster_blocks > 1 {
                 let _ = writeln!(ptx, ".explicitcluster\n.reqnctapercluster {}, 1, 1", resources.cluster_blocks);

@@ -13,6 +13,7 @@ pub(super) struct Resources {
     pub threads: Option<u32>,
     pub cluster_blocks: u32,
     pub shared_bytes: u32,
+    pub most_registers: Option<u32>,
 }
 
 /// The constants and symbols that one function's registers hold.
@@ -77,7 +78,8 @@ pub(super) fn resolve<'a>(
 ) -> Result<(Vec<Line<'a>>, Resources), Mistake> {
     let lines: Vec<_> = raw.lines().map(Line::new).collect();
     let (locations, files) = (locations(&lines), author_files(&lines));
-    let (mut kept, mut resources) = (Vec::new(), Resources { threads: None, cluster_blocks: 1, shared_bytes: 0 });
+    let (mut kept, mut resources) =
+        (Vec::new(), Resources { threads: None, cluster_blocks: 1, shared_bytes: 0, most_registers: None });
     for function in lines.split_inclusive(|line| line.text == "}") {
         let constants = Constants::of(function);
         let (mut current, mut noted) = (None, None);
@@ -104,6 +106,7 @@ pub(super) fn resolve<'a>(
                 ["tilewright.bounds", threads, blocks] => {
                     (resources.threads, resources.cluster_blocks) = (number(threads), number(blocks).unwrap_or(1));
                 }
+                ["tilewright.registers", count] => resources.most_registers = count.parse().ok(),
                 [".loc", file, line, column] => {
                     let own = files.get(file).zip(line.parse().ok().filter(|line| *line > 0));
                     let column = column.parse().unwrap_or(0);

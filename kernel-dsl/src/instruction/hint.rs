@@ -23,6 +23,11 @@ instructions! {
         on_device!(asm!(".pragma \"nounroll\";", options(nomem, nostack)))
     }
 
+    /// `.maxnreg`: a per-thread kernel gets at most `COUNT` registers a thread, so that more of its blocks share an SM.
+    pub fn limit_registers<const COUNT: u32>() {
+        on_device!(asm!("// tilewright.registers {}", const COUNT, options(nomem, nostack)))
+    }
+
     /// Makes ptxas compute a value that nothing else uses. If it is all ones, the thread yields for a moment.
     pub(crate) fn keep(value: u32) {
         on_device!(asm!(

@@ -7,7 +7,7 @@ use tilewright_dsl::prelude::*;
 use tilewright_dsl::{DType, Packed, Plain};
 
 use super::fp4;
-use super::run::{Run, array};
+use super::run::array;
 use super::tile::{self, Source, Tile, block_max, rolled};
 
 /// What this pass and the cast hand to each other. It starts as zeros.
@@ -100,19 +100,14 @@ pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: im
             let mut most = 0;
             rolled!(turn in 2 => {
                 let line = tile::line(turn);
-                let of_run = |half| transformed_amax(tile.run(job.is_column != 0, line, half));
+                let of_run = |half| fp4::transformed_amax(tile.run(job.is_column != 0, line, half)).to_bits();
                 most = most.max(of_run(0)).max(of_run(1));
             });
+            // The transform of `f16` values stays in `f32`, where it cannot overflow.
+            if T::DTYPE == DType::BF16 {
+                most = T::from_f32(f32::from_bits(most)).to_f32().to_bits();
+            }
             memory::reduce_max_if(leads, maximum(job.state, call, 1), block_max(&mut shared, most));
         }
-    }
-}
-
-/// The transform of `f16` values stays in `f32`, where it cannot overflow.
-#[inline(always)]
-fn transformed_amax<T: Float>(run: Run<T>) -> u32 {
-    match T::DTYPE {
-        DType::F16 => fp4::transform(Run::<f32>::of_values(run.values())).amax(),
-        _ => fp4::transform(run).amax(),
     }
 }

@@ -2,10 +2,11 @@
 
 use tilewright_dsl::instruction::{copy, memory, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{DType, Packed, Plain, SharedArray};
+use tilewright_dsl::{Packed, Plain, SharedArray};
 
 use super::amax::State;
-use super::fp4;
+use super::dice::Keys;
+use super::nv;
 use super::rule::{self, NvScale};
 use super::run::{Run, array};
 use super::tile::{self, SIDE, Source, Tile, block_max, rolled};
@@ -15,9 +16,6 @@ pub const PER_TENSOR: u32 = 0;
 pub const PER_BLOCK: u32 = 1;
 pub const MX: u32 = 2;
 pub const NV: u32 = 3;
-
-/// Philox's usual number of rounds.
-const ROUNDS: usize = 10;
 
 /// A copy. Its lines start at multiples of 16 bytes, and have room for whole runs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,17 +53,11 @@ pub struct Job {
     /// What stands for a scale that overflows.
     pub cap: u32,
     pub unused: u32,
-    pub keys: [[u32; 2]; ROUNDS],
+    pub keys: Keys,
 }
 
 // SAFETY: it is made of integers, and those of 32 bits come in even numbers.
 unsafe impl Plain for Job {}
-
-/// The key of each of Philox's rounds.
-pub fn round_keys(seed: u64) -> [[u32; 2]; ROUNDS] {
-    let key = |first: u32, step: u32, round: usize| first.wrapping_add(step.wrapping_mul(round as u32));
-    array(|round| [key(seed as u32, 0x9E37_79B9, round), key((seed >> 32) as u32, 0xBB67_AE85, round)])
-}
 
 impl Job {
     #[inline(always)]
@@ -158,38 +150,24 @@ pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Pa
 /// `scale` is that of the tensor, or of a 128x128 block.
 #[inline(always)]
 unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_column: bool, whole: Whole, scale: f32) {
-    let (axis, [_, rows, cols]) = (usize::from(is_column), job.source.extents);
-    let (target, extents) = (&job.targets[axis], [rows, cols]);
-    if target.data == 0 {
+    let axis = u32::from(is_column);
+    if job.targets[axis as usize].data == 0 {
         return;
     }
     // SAFETY: the caller's promise.
     unsafe {
-        let mut of_squares = [0; 2];
-        if SCALES == NV && job.has_squares != 0 {
-            let lines = [tile::line(0), tile::line(1)];
-            let amax = |turn: usize, half| tile.run(is_column, lines[turn], half).amax();
-            of_squares = array(|half| lanes_max(amax(0, half).max(amax(1, half)), [4, 8, 16]));
+        if SCALES == NV {
+            let scale = NvScale { inverse: whole.0.read(2 * axis), sixth: whole.0.read(2 * axis + 1) };
+            return nv::write_copy(job, tile, is_column, scale, whole.0.read(Whole::CALL).to_bits());
         }
         rolled!(turn in 2 => {
             let within = tile::line(turn);
-            let (number, run) = (tile.corner[axis] + within, |half| tile.run(is_column, within, half));
-            let starts = array(|half| tile.corner[1 - axis] + tile::run_start(half));
-            let exists = array(|half| (number < extents[axis]) & (starts[half] < extents[1 - axis]));
-            let line = Line { job, target, plane: tile.plane, number, starts, exists };
+            let line = Line::new(job, tile, is_column, within);
+            let runs = [tile.run(is_column, within, 0), tile.run(is_column, within, 1)];
             match SCALES {
-                PER_TENSOR => line.write_fp8([run(0), run(1)], [scale; 2]),
-                PER_BLOCK => line.write_block([run(0), run(1)], scale),
-                MX => line.write_mx([run(0), run(1)]),
-                _ => {
-                    let nv = NvScale { inverse: whole.0.read(2 * axis as u32), sixth: whole.0.read(2 * axis as u32 + 1) };
-                    let write = |half: usize| match T::DTYPE {
-                        DType::F16 => line.write_nv(half, Run::<f32>::of_values(run(half).values()), of_squares[half], nv, whole),
-                        _ => line.write_nv(half, run(half), of_squares[half], nv, whole),
-                    };
-                    write(0);
-                    write(1);
-                }
+                PER_TENSOR => line.write_fp8(runs, [scale; 2]),
+                PER_BLOCK => line.write_block(runs, scale),
+                _ => line.write_mx(runs),
             }
         });
     }
@@ -197,7 +175,7 @@ unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_c
 
 /// The largest value among the lanes whose numbers differ only in these bits.
 #[inline(always)]
-unsafe fn lanes_max<const N: usize>(mut value: u32, bits: [u32; N]) -> u32 {
+pub(super) unsafe fn lanes_max<const N: usize>(mut value: u32, bits: [u32; N]) -> u32 {
     for &bit in &bits {
         // SAFETY: the caller's promise that the whole warp is here.
         value = value.max(unsafe { warp::shuffle_xor(value, bit) });
@@ -206,21 +184,31 @@ unsafe fn lanes_max<const N: usize>(mut value: u32, bits: [u32; N]) -> u32 {
 }
 
 /// Where a thread's two runs go. The methods that write need the whole warp, and a live target.
-struct Line<'a> {
-    job: &'a Job,
-    target: &'a Target,
+pub(super) struct Line<'a> {
+    pub job: &'a Job,
+    pub target: &'a Target,
     plane: u32,
-    number: u32,
-    starts: [u32; 2],
-    exists: [bool; 2],
+    pub number: u32,
+    pub starts: [u32; 2],
+    pub exists: [bool; 2],
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
+    /// The line `within` a tile.
     #[inline(always)]
-    fn data(&self, half: usize, per_byte: u32) -> u64 {
+    pub fn new<T>(job: &'a Job, tile: Tile<T>, is_column: bool, within: u32) -> Self {
+        let (axis, [_, rows, cols]) = (usize::from(is_column), job.source.extents);
+        let (number, extents) = (tile.corner[axis] + within, [rows, cols]);
+        let starts = array(|half| tile.corner[1 - axis] + tile::run_start(half));
+        let exists = array(|half| (number < extents[axis]) & (starts[half] < extents[1 - axis]));
+        Self { job, target: &job.targets[axis], plane: tile.plane, number, starts, exists }
+    }
+
+    #[inline(always)]
+    fn data(&self, half: usize) -> u64 {
         let [plane_bytes, line_bytes] = self.target.data_strides_bytes;
         let line = self.target.data + u64::from(self.plane) * plane_bytes + u64::from(self.number) * line_bytes;
-        line + u64::from(self.starts[0] / per_byte) + u64::from(half as u32 * SIDE / 2 / per_byte)
+        line + u64::from(self.starts[0]) + u64::from(half as u32 * SIDE / 2)
     }
 
     #[inline(always)]
@@ -238,8 +226,8 @@ impl Line<'_> {
         };
         // SAFETY: the runs are this thread's.
         unsafe {
-            vector::store_four_if(self.exists[0], self.data(0, 1), words[0]);
-            vector::store_four_if(self.exists[1], self.data(1, 1), words[1]);
+            vector::store_four_if(self.exists[0], self.data(0), words[0]);
+            vector::store_four_if(self.exists[1], self.data(1), words[1]);
         }
     }
 
@@ -273,31 +261,6 @@ impl Line<'_> {
                 *scale = rule::mx_scale(exponent);
             }
             self.write_fp8(runs, scales);
-        }
-    }
-
-    /// `of_square` is the largest magnitude of the 16x16 block around the run, if there are such.
-    #[inline(always)]
-    unsafe fn write_nv<T: Float>(&self, half: usize, mut run: Run<T>, of_square: u32, nv: NvScale, whole: Whole) {
-        if self.target.transforms != 0 {
-            run = fp4::transform(run);
-        }
-        let amax = f32::from_bits(if self.job.has_squares != 0 { of_square } else { run.amax() });
-        let ((stored, scale), first_block) = (nv.of_block(amax), self.starts[0] / 16);
-        let later_blocks = half as u32 * SIDE / 2 / 16;
-        // SAFETY: the block is this thread's.
-        unsafe {
-            let to =
-                self.scale(self.number, first_block) + u64::from(later_blocks) * self.target.scale_strides_bytes[2];
-            memory::store_global_if(self.exists[half], to as *mut e4m3, stored);
-            let codes = if self.job.is_stochastic != 0 {
-                let (block, call) = (first_block + later_blocks, whole.0.read(Whole::CALL).to_bits());
-                let random = fp4::philox([block | self.target.stream, self.number, self.plane, call], &self.job.keys);
-                fp4::stochastic(run, scale, random)
-            } else {
-                fp4::nearest(run, amax, scale)
-            };
-            vector::store_two_if(self.exists[half], self.data(half, 2), codes);
         }
     }
 }

@@ -5,7 +5,11 @@ mod amax;
 #[cfg(target_arch = "nvptx64")]
 mod cast;
 #[cfg(target_arch = "nvptx64")]
+mod dice;
+#[cfg(target_arch = "nvptx64")]
 mod fp4;
+#[cfg(target_arch = "nvptx64")]
+mod nv;
 #[cfg(target_arch = "nvptx64")]
 mod rule;
 #[cfg(target_arch = "nvptx64")]

@@ -2,8 +2,10 @@
 
 pub mod amax;
 pub mod cast;
+pub mod dice;
 mod fp4;
 pub mod hopper;
+mod nv;
 pub mod portable;
 mod rule;
 mod run;

@@ -1,6 +1,7 @@
 //! From a largest magnitude to a scale, in each recipe. Every operation is correctly rounded.
 
-use tilewright_dsl::prelude::*;
+use super::run::{array, two_fp8};
+use super::widen::two_e4m3;
 
 const FRACTION: u32 = (1 << 23) - 1;
 /// The largest e4m3 times the largest E2M1.
@@ -55,10 +56,11 @@ impl NvScale {
         Self { inverse: 1.0 / scale, sixth: scale * (1.0 / 6.0) }
     }
 
-    /// A block's stored scale, and what its values are multiplied by. The cap keeps a block of zeros at zero.
+    /// Two blocks' stored scales, and what their values are multiplied by. The cap keeps a block of zeros at zero.
     #[inline(always)]
-    pub fn of_block(self, amax: f32) -> (e4m3, f32) {
-        let stored = e4m3::from_f32(amax * self.sixth);
-        (stored, (1.0 / (super::widen::two_e4m3(stored.to_bits().into())[0] * self.inverse)).min(f32::MAX))
+    pub fn of_blocks(self, amax: [f32; 2]) -> (u16, [f32; 2]) {
+        let stored = two_fp8::<false>(amax[0] * self.sixth, amax[1] * self.sixth);
+        let values = two_e4m3(stored.into());
+        (stored, array(|block| (1.0 / (values[block] * self.inverse)).min(f32::MAX)))
     }
 }

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use tilewright_dsl::DType;
-use tilewright_dsl::instruction::{convert, float, pair, special};
+use tilewright_dsl::instruction::{convert, float, hint, pair, special};
 use tilewright_dsl::prelude::*;
 
 /// The values of a run.
@@ -53,6 +53,15 @@ impl<T: Float> Run<T> {
         Self { words, element: PhantomData }
     }
 
+    /// The same run. Its values cannot be unpacked any earlier, where they would hold twice the registers.
+    #[inline(always)]
+    pub fn pinned(mut self) -> Self {
+        for word in &mut self.words[..Self::WORDS] {
+            *word = hint::opaque(*word);
+        }
+        self
+    }
+
     #[inline(always)]
     pub fn values(self) -> [f32; LEN] {
         array(|index| match T::DTYPE {
@@ -88,17 +97,34 @@ impl<T: Float> Run<T> {
         }
     }
 
-    /// The bits of the largest magnitude as an `f32`. Such bits order as integers, with NaN above all.
     #[inline(always)]
-    pub fn amax(self) -> u32 {
+    fn largest_word(self) -> u32 {
         let mut most = self.words[0];
         for index in 1..Self::WORDS {
             most = Self::larger(most, self.words[index]);
         }
+        most
+    }
+
+    /// The bits of the largest magnitude as an `f32`. Such bits order as integers, with NaN above all.
+    #[inline(always)]
+    pub fn amax(self) -> u32 {
+        let most = self.largest_word();
         match T::DTYPE {
             DType::F32 => most,
             _ => Self::half(Self::larger(most, most.rotate_left(16)) & pair::MAGNITUDES, 0).to_bits(),
         }
+    }
+
+    /// The largest magnitudes of two runs, in fewer instructions than one by one.
+    #[inline(always)]
+    pub fn both_amax([first, second]: [Self; 2]) -> [u32; 2] {
+        if T::DTYPE == DType::F32 {
+            return [first.amax(), second.amax()];
+        }
+        let gathered = |order| convert::pick_bytes(first.largest_word(), second.largest_word(), order);
+        let both = Self::larger(gathered(0x5410), gathered(0x7632));
+        array(|which| float::abs(Self::half(both, which)).to_bits())
     }
 
     /// The values times `scale`, as fp8.
@@ -115,7 +141,7 @@ impl<T: Float> Run<T> {
 }
 
 #[inline(always)]
-fn two_fp8<const IS_E5M2: bool>(low: f32, high: f32) -> u16 {
+pub fn two_fp8<const IS_E5M2: bool>(low: f32, high: f32) -> u16 {
     match (special::has_fp8(), IS_E5M2) {
         (true, false) => convert::pack_e4m3(low, high),
         (true, true) => convert::pack_e5m2(low, high),

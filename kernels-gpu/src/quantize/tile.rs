@@ -13,6 +13,8 @@ pub const THREADS: u32 = 256;
 /// The rows and the columns of a tile.
 pub const SIDE: u32 = 128;
 const WARPS: u32 = THREADS / warp::LANES;
+/// From a thread's first [`line`] to its second.
+pub(super) const TURN_LINES: u32 = 8;
 
 /// A batch of matrices, cut into tiles.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +61,7 @@ pub(super) struct Tile<T> {
 pub(super) fn line(turn: u32) -> u32 {
     let thread = thread::thread_idx_x();
     // Addresses that are worked out from it then hold no registers between turns.
-    hint::opaque(thread / warp::LANES * 16 + turn * 8 + thread % warp::LANES / 4)
+    hint::opaque(thread / warp::LANES * 16 + turn * TURN_LINES + thread % warp::LANES / 4)
 }
 
 /// Where along its line the first or the second of this thread's runs starts.
@@ -114,9 +116,11 @@ impl<T: Float> Tile<T> {
             .wrapping_add(u64::from(col).wrapping_mul(col_bytes));
         let from = |sweep: u32| first.wrapping_add(u64::from(sweep * Self::SWEEP_ROWS).wrapping_mul(row_bytes));
         if (source.is_aligned != 0) & (self.corner[0] + SIDE <= rows) & (self.corner[1] + SIDE <= cols) {
+            let mut from = first;
             for sweep in 0..Self::SWEEPS {
                 // SAFETY: the whole tile is inside the source.
-                unsafe { copy::start(self.chunk(Self::own(sweep).0, chunk), from(sweep) as *const u8) };
+                unsafe { copy::start(self.chunk(Self::own(sweep).0, chunk), from as *const u8) };
+                from = hint::opaque_wide(from + u64::from(Self::SWEEP_ROWS) * row_bytes);
             }
             return;
         }

@@ -2,7 +2,8 @@
 
 use tilewright_dsl::{Divisor, Plain};
 use tilewright_kernels::quantize::amax;
-use tilewright_kernels::quantize::cast::{Job, Target, round_keys};
+use tilewright_kernels::quantize::cast::{Job, Target};
+use tilewright_kernels::quantize::dice::round_keys;
 use tilewright_kernels::quantize::tile::{SIDE, Source};
 
 use super::kernels::{self, INPUTS, count_blocks, is_aligned, strides_bytes};

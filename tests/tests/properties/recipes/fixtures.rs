@@ -14,7 +14,7 @@ pub fn recipe(name: &str) -> Recipe {
 
 /// Values of both signs, whose sizes change by powers of two from one stretch to the next.
 pub fn noise(count: usize, seed: u32) -> Vec<f32> {
-    let bits = |index: usize, stream| philox([index as u32, stream, 0, 0], [seed, 0])[0];
+    let bits = |index: usize, stream| philox::<10>([index as u32, stream, 0, 0], [seed, 0])[0];
     let value = |index| bits(index, 0) as i32 as f32 * 2f32.powi((bits(index / 23, 1) % 12) as i32 - 38);
     (0..count).map(value).collect()
 }

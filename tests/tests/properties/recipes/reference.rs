@@ -91,8 +91,8 @@ fn hadamard(run: &[f32], dtype: DType) -> [f32; 16] {
     })
 }
 
-pub fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
-    for _ in 0..10 {
+pub fn philox<const ROUNDS: usize>(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+    for _ in 0..ROUNDS {
         let [a, b, c, d] = counter;
         let ((low_a, high_a), (low_c, high_c)) = (a.carrying_mul(0xD251_1F53, 0), c.carrying_mul(0xCD9E_8D57, 0));
         counter = [high_c ^ b ^ key[0], low_c, high_a ^ d ^ key[1], low_a];
@@ -199,9 +199,16 @@ impl Call {
         };
         let code = match self.recipe {
             Recipe::Nvfp4(it) if it.stochastic_rounding && self.role == Role::Gradient => {
-                let counter = [k as u32 / 16 + (u32::from(is_columnwise) << 31), row as u32, plane as u32, self.number];
-                let word = philox(counter, [it.seed as u32, (it.seed >> 32) as u32])[k % 16 / 8 * 2 + k % 2];
-                let (random, (below, way)) = ((word >> [0, 16, 7, 23][k % 8 / 2]) % 512, E2M1.locate(magnitude));
+                let counter = [
+                    (k as u32 & !64) / 16 + (u32::from(is_columnwise) << 31),
+                    row as u32 & !8,
+                    plane as u32,
+                    self.number,
+                ];
+                let words = philox::<7>(counter, [it.seed as u32, (it.seed >> 32) as u32]);
+                let terms = [1, 4, 8, 64].into_iter().zip(words).filter(|(bit, _)| k & bit != 0);
+                let word = terms.fold(words[row / 8 % 2] >> 7, |sum, (_, term)| sum ^ term);
+                let (random, (below, way)) = ((word >> (k / 2 % 2 * 16)) % 512, E2M1.locate(magnitude));
                 below + u8::from((way * 512.0).round_ties_even() as u32 + random >= 512)
             }
             _ => E2M1.nearest(magnitude),

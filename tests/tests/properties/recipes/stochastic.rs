@@ -38,6 +38,25 @@ fn the_mean_is_the_value_and_neighbours_are_independent() -> Result<()> {
 }
 
 #[test]
+fn values_that_share_a_draw_round_independently() -> Result<()> {
+    const TILES: usize = 512;
+    // Half way between two codes. A draw serves two blocks, 64 apart, of two rows, 8 apart.
+    let values: Vec<f32> = (0..TILES * 16 * 80).map(|at| if at % 16 == 15 { 6.0 } else { 2.5 }).collect();
+    let (device, places) = (Device::best()?, [0, 64, 8 * 80, 8 * 80 + 64].map(|first| first..first + 15));
+    let x = upload(&device, DType::BF16, &values, &[TILES * 16, 80])?;
+    let quantized = Quantizer::new(&device, recipe("nvfp4"), Role::Gradient)?.quantize(&x, Copies::Rowwise)?;
+    let (restored, places) = (quantized.rowwise().unwrap().to_f64()?, places.into_iter().flatten().collect::<Vec<_>>());
+    for (index, first) in places.iter().enumerate() {
+        for second in &places[..index] {
+            let agreeing = restored.chunks(16 * 80).filter(|tile| tile[*first] == tile[*second]).count() as f64;
+            // Five standard errors of a fair coin.
+            assert!((agreeing - TILES as f64 / 2.0).abs() < 2.5 * (TILES as f64).sqrt(), "{first} and {second}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn the_seed_alone_decides_the_bits() -> Result<()> {
     let codes = |seed| bits(&quantize_row(Nvfp4Scaling::new().seed(seed), Role::Gradient, DType::BF16, &noise(99, 1))?);
     assert_eq!(codes(7)?, codes(7)?);

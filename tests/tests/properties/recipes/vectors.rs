@@ -110,6 +110,6 @@ fn the_transform_of_the_identity_is_the_signed_hadamard_matrix() -> Result<()> {
 /// The known answers of Random123, which the kernels meet through the reference.
 #[test]
 fn the_reference_generator_is_philox() {
-    assert_eq!(philox([0; 4], [0; 2]), [0x6627_E8D5, 0xE169_C58D, 0xBC57_AC4C, 0x9B00_DBD8]);
-    assert_eq!(philox([u32::MAX; 4], [u32::MAX; 2]), [0x408F_276D, 0x41C8_3B0E, 0xA20B_C7C6, 0x6D54_51FD]);
+    assert_eq!(philox::<10>([0; 4], [0; 2]), [0x6627_E8D5, 0xE169_C58D, 0xBC57_AC4C, 0x9B00_DBD8]);
+    assert_eq!(philox::<10>([u32::MAX; 4], [u32::MAX; 2]), [0x408F_276D, 0x41C8_3B0E, 0xA20B_C7C6, 0x6D54_51FD]);
 }

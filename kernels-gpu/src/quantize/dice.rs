@@ -1,0 +1,59 @@
+//! The random numbers of stochastic rounding.
+//!
+//! Philox's multiplications are slow, so one draw serves a thread's 64 values. Each gets another sum of its pieces,
+//! modulo 2. Such sums are uniform, and the top 7 bits of any two are independent, which is what the mean and the
+//! variance of a sum of rounding errors depend on.
+
+use super::run::array;
+
+/// The fewest with which Philox passes the BigCrush tests.
+const ROUNDS: usize = 7;
+/// Two numbers below 512.
+const PAIR: u32 = 0x01FF_01FF;
+
+/// The key of each of Philox's rounds.
+pub type Keys = [[u32; 2]; ROUNDS];
+
+pub fn round_keys(seed: u64) -> Keys {
+    let key = |first: u32, step: u32, round: usize| first.wrapping_add(step.wrapping_mul(round as u32));
+    array(|round| [key(seed as u32, 0x9E37_79B9, round), key((seed >> 32) as u32, 0xBB67_AE85, round)])
+}
+
+/// Enough for two turns of 16 pairs.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Dice {
+    terms: [u32; 4],
+    of_turn: u32,
+    /// What makes it the next turn's.
+    change: u32,
+}
+
+impl Dice {
+    /// From Philox4x32.
+    #[inline(always)]
+    pub fn roll(mut counter: [u32; 4], keys: &Keys) -> Self {
+        for key in keys {
+            let (first, second) = (u64::from(counter[0]) * 0xD251_1F53, u64::from(counter[2]) * 0xCD9E_8D57);
+            counter = [
+                (second >> 32) as u32 ^ counter[1] ^ key[0],
+                second as u32,
+                (first >> 32) as u32 ^ counter[3] ^ key[1],
+                first as u32,
+            ];
+        }
+        let [of_turn, next] = array(|turn| counter[turn] >> 7 & PAIR);
+        Self { terms: array(|word| counter[word] & PAIR), of_turn, change: of_turn ^ next }
+    }
+
+    /// One of this turn's pairs.
+    #[inline(always)]
+    pub fn pair(&self, number: usize) -> u32 {
+        let term = |bit: usize| if number >> bit & 1 == 0 { 0 } else { self.terms[bit] };
+        self.of_turn ^ term(3) ^ term(2) ^ term(1) ^ term(0)
+    }
+
+    #[inline(always)]
+    pub fn end_turn(&mut self) {
+        self.of_turn ^= self.change;
+    }
+}

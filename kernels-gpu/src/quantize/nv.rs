@@ -1,0 +1,104 @@
+//! Writes an NVFP4 copy of a tile. Arithmetic bounds its speed, so what a thread's runs share is worked out once.
+
+use tilewright_dsl::DType;
+use tilewright_dsl::instruction::{hint, memory, special, vector};
+use tilewright_dsl::prelude::*;
+
+use super::cast::{Job, Line, lanes_max};
+use super::dice::Dice;
+use super::fp4;
+use super::rule::NvScale;
+use super::run::{LEN, Run, array};
+use super::tile::{self, SIDE, THREADS, TURN_LINES, Tile, rolled};
+
+/// The blocks from a thread's first run to its second.
+const BLOCKS_APART: u32 = SIDE / 2 / LEN as u32;
+
+/// A block does not load while it rounds, so others must.
+const FOUR_BLOCKS_AN_SM: u32 = 65_536 / (4 * THREADS);
+
+/// `call` counts the quantiser's calls, for the random bits.
+///
+/// # Safety
+///
+/// The whole block calls it, after a barrier has followed the tile's load. The target is live.
+#[inline(always)]
+pub(super) unsafe fn write_copy<T: Float>(job: &Job, tile: Tile<T>, is_column: bool, nv: NvScale, call: u32) {
+    if const { special::has_fp8() && matches!(T::DTYPE, DType::BF16) } {
+        hint::limit_registers::<FOUR_BLOCKS_AN_SM>();
+    }
+    // SAFETY: the caller's promise. Each run has one thread.
+    unsafe {
+        let mut of_squares = [0; 2];
+        if job.has_squares != 0 {
+            let lines = [tile::line(0), tile::line(1)];
+            let amax = |turn: usize, half| tile.run(is_column, lines[turn], half).amax();
+            of_squares = array(|half| lanes_max(amax(0, half).max(amax(1, half)), [4, 8, 16]));
+        }
+        let first = Line::new(job, tile, is_column, tile::line(0));
+        let (target, block) = (first.target, first.starts[0] / LEN as u32);
+        // A line's codes and its scales are under 2^31 bytes, so these products need no wide factors.
+        let times = |count: u32, stride_bytes: u64| u64::from(count) * u64::from(stride_bytes as u32);
+        let ([data_plane, data_line], [scale_plane, scale_line, scale_block]) =
+            (target.data_strides_bytes, target.scale_strides_bytes);
+        let mut data = target.data
+            + u64::from(tile.plane) * data_plane
+            + u64::from(first.starts[0] / 2)
+            + times(first.number, data_line);
+        let mut scales = target.scales
+            + u64::from(tile.plane) * scale_plane
+            + times(first.number, scale_line)
+            + times(block, scale_block);
+        let mut dice = Dice::default();
+        if job.is_stochastic != 0 {
+            dice = Dice::roll([block | target.stream, first.number, tile.plane, call], &job.keys);
+        }
+        let top = tile::line(0);
+        rolled!(turn in 2 => {
+            // Otherwise each address is worked out again from the start.
+            (data, scales) = (hint::opaque_wide(data), hint::opaque_wide(scales));
+            let within = top + turn * TURN_LINES;
+            let (line, run) = (Line::new(job, tile, is_column, within), |half| tile.run(is_column, within, half));
+            let widened = |half| Run::<f32>::of_values(run(half).values());
+            let to = [data, scales, scales + times(BLOCKS_APART, scale_block)];
+            match T::DTYPE {
+                DType::F16 => write_runs(&line, [widened(0), widened(1)], of_squares, nv, dice, to),
+                _ => write_runs(&line, [run(0), run(1)], of_squares, nv, dice, to),
+            }
+            (data, scales) = (data + times(TURN_LINES, data_line), scales + times(TURN_LINES, scale_line));
+            dice.end_turn();
+        });
+    }
+}
+
+/// Each step takes both runs, so that a branch is paid for once. `data` is the first run's place.
+#[inline(always)]
+unsafe fn write_runs<T: Float>(
+    line: &Line<'_>,
+    mut runs: [Run<T>; 2],
+    of_squares: [u32; 2],
+    nv: NvScale,
+    dice: Dice,
+    [data, scales @ ..]: [u64; 3],
+) {
+    if line.target.transforms != 0 {
+        runs = [fp4::transform(runs[0]), fp4::transform(runs[1])];
+    }
+    let amax = if line.job.has_squares != 0 { of_squares } else { Run::both_amax(runs) };
+    let amax: [f32; 2] = array(|half| f32::from_bits(amax[half]));
+    // SAFETY: the blocks are this thread's.
+    unsafe {
+        let (stored, factors) = nv.of_blocks(amax);
+        memory::store_global_if(line.exists[0], scales[0] as *mut u8, stored as u8);
+        memory::store_global_if(line.exists[1], scales[1] as *mut u8, (stored >> 8) as u8);
+        let codes: [[u32; 2]; 2] = if line.job.is_stochastic != 0 {
+            array(|half| fp4::stochastic(runs[half].pinned(), factors[half], |pair| dice.pair(8 * half + pair)))
+        } else if fp4::is_ordinary(amax[0], factors[0]) & fp4::is_ordinary(amax[1], factors[1]) {
+            array(|half| fp4::nearest_ordinary(runs[half].pinned(), factors[half]))
+        } else {
+            array(|half| fp4::nearest(runs[half].pinned(), factors[half]))
+        };
+        vector::store_two_if(line.exists[0], data, codes[0]);
+        vector::store_two_if(line.exists[1], data + u64::from(SIDE / 4), codes[1]);
+    }
+}
