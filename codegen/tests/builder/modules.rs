@@ -69,3 +69,14 @@ fn relaxed_updates_and_ordered_loads_and_stores_keep_their_meaning() {
         assert!(ptx.contains(instruction), "no {instruction} in {ptx}");
     }
 }
+
+#[test]
+fn a_limit_on_registers_becomes_a_directive() {
+    let kernel = "
+        use tilewright_dsl::prelude::*;
+        #[kernel]
+        fn thrifty() {
+            tilewright_dsl::instruction::hint::limit_registers::<48>();
+        }";
+    assert!(Project::new(kernel).ptx().contains(")\n.maxnreg 48\n"));
+}

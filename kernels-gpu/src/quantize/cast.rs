@@ -6,7 +6,7 @@ use tilewright_dsl::{Packed, Plain, SharedArray};
 
 use super::amax::State;
 use super::dice::Keys;
-use super::nv;
+use super::nv::{self, Factors};
 use super::rule::{self, NvScale};
 use super::run::{Run, array};
 use super::tile::{self, SIDE, Source, Tile, block_max, rolled};
@@ -76,6 +76,12 @@ impl Whole {
     /// Where the number of the call is kept. Before it lie the fp8 scale, or each target's [`NvScale`].
     const CALL: u32 = 4;
 
+    #[inline(always)]
+    unsafe fn nv_scale(self, axis: u32) -> NvScale {
+        // SAFETY: the caller's promise that a barrier has followed `settle`.
+        unsafe { NvScale { inverse: self.0.read(2 * axis), sixth: self.0.read(2 * axis + 1) } }
+    }
+
     /// Also writes the copies' inverse scales, if this is the grid's first block.
     #[inline(always)]
     unsafe fn settle<const SCALES: u32>(self, job: &Job) {
@@ -130,6 +136,15 @@ pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Pa
         if matches!(SCALES, PER_TENSOR | NV) && leads {
             whole.settle::<SCALES>(job);
         }
+        if SCALES == NV {
+            thread::sync_threads();
+            let factors = Factors::fill(&mut shared, |axis| whole.nv_scale(axis));
+            copy::wait_all();
+            thread::sync_threads();
+            let call = whole.0.read(Whole::CALL).to_bits();
+            nv::write_copy(job, tile, false, whole.nv_scale(0), factors, call);
+            return nv::write_copy(job, tile, true, whole.nv_scale(1), factors, call);
+        }
         copy::wait_all();
         let mut scale = 1.0;
         if SCALES == PER_TENSOR && job.is_delayed != 0 {
@@ -142,24 +157,19 @@ pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Pa
         if SCALES == PER_TENSOR {
             scale = whole.0.read(0);
         }
-        write_copy::<T, SCALES>(job, tile, false, whole, scale);
-        write_copy::<T, SCALES>(job, tile, true, whole, scale);
+        write_copy::<T, SCALES>(job, tile, false, scale);
+        write_copy::<T, SCALES>(job, tile, true, scale);
     }
 }
 
 /// `scale` is that of the tensor, or of a 128x128 block.
 #[inline(always)]
-unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_column: bool, whole: Whole, scale: f32) {
-    let axis = u32::from(is_column);
-    if job.targets[axis as usize].data == 0 {
+unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_column: bool, scale: f32) {
+    if job.targets[usize::from(is_column)].data == 0 {
         return;
     }
     // SAFETY: the caller's promise.
     unsafe {
-        if SCALES == NV {
-            let scale = NvScale { inverse: whole.0.read(2 * axis), sixth: whole.0.read(2 * axis + 1) };
-            return nv::write_copy(job, tile, is_column, scale, whole.0.read(Whole::CALL).to_bits());
-        }
         rolled!(turn in 2 => {
             let within = tile::line(turn);
             let line = Line::new(job, tile, is_column, within);

@@ -1,14 +1,14 @@
 //! Writes an NVFP4 copy of a tile. Arithmetic bounds its speed, so what a thread's runs share is worked out once.
 
-use tilewright_dsl::DType;
 use tilewright_dsl::instruction::{hint, memory, special, vector};
 use tilewright_dsl::prelude::*;
+use tilewright_dsl::{DType, SharedArray};
 
 use super::cast::{Job, Line, lanes_max};
 use super::dice::Dice;
 use super::fp4;
 use super::rule::NvScale;
-use super::run::{LEN, Run, array};
+use super::run::{LEN, Run, array, two_fp8};
 use super::tile::{self, SIDE, THREADS, TURN_LINES, Tile, rolled};
 
 /// The blocks from a thread's first run to its second.
@@ -17,15 +17,46 @@ const BLOCKS_APART: u32 = SIDE / 2 / LEN as u32;
 /// A block does not load while it rounds, so others must.
 const FOUR_BLOCKS_AN_SM: u32 = 65_536 / (4 * THREADS);
 
+/// The e4m3 codes without a sign.
+const STORED_SCALES: u32 = 128;
+
+/// [`NvScale::factor`] of every stored scale, for both copies. Looking one up is quicker than dividing.
+#[derive(Clone, Copy)]
+pub(super) struct Factors(SharedArray<f32, { 2 * STORED_SCALES as usize }>);
+
+impl Factors {
+    /// # Safety
+    ///
+    /// The whole block calls it, and a barrier follows.
+    #[inline(always)]
+    pub unsafe fn fill(shared: &mut SharedMemory, of_copy: impl Fn(u32) -> NvScale) -> Self {
+        const { assert!(THREADS == 2 * STORED_SCALES) };
+        let (table, thread) = (shared.array(), thread::thread_idx_x());
+        // SAFETY: each thread has its own element.
+        unsafe { table.write(thread, of_copy(thread / STORED_SCALES).factor((thread % STORED_SCALES) as u8)) };
+        Self(table)
+    }
+}
+
 /// `call` counts the quantiser's calls, for the random bits.
 ///
 /// # Safety
 ///
 /// The whole block calls it, after a barrier has followed the tile's load. The target is live.
 #[inline(always)]
-pub(super) unsafe fn write_copy<T: Float>(job: &Job, tile: Tile<T>, is_column: bool, nv: NvScale, call: u32) {
+pub(super) unsafe fn write_copy<T: Float>(
+    job: &Job,
+    tile: Tile<T>,
+    is_column: bool,
+    nv: NvScale,
+    factors: Factors,
+    call: u32,
+) {
     if const { special::has_fp8() && matches!(T::DTYPE, DType::BF16) } {
         hint::limit_registers::<FOUR_BLOCKS_AN_SM>();
+    }
+    if job.targets[usize::from(is_column)].data == 0 {
+        return;
     }
     // SAFETY: the caller's promise. Each run has one thread.
     unsafe {
@@ -54,6 +85,11 @@ pub(super) unsafe fn write_copy<T: Float>(job: &Job, tile: Tile<T>, is_column: b
             dice = Dice::roll([block | target.stream, first.number, tile.plane, call], &job.keys);
         }
         let top = tile::line(0);
+        let scale_blocks = |amax: [f32; 2]| {
+            let stored = two_fp8::<false>(amax[0] * nv.sixth, amax[1] * nv.sixth);
+            let code = |half: usize| u32::from(stored) >> (8 * half) & (STORED_SCALES - 1);
+            array(|half| (code(half) as u8, factors.0.read(u32::from(is_column) * STORED_SCALES + code(half))))
+        };
         rolled!(turn in 2 => {
             // Otherwise each address is worked out again from the start.
             (data, scales) = (hint::opaque_wide(data), hint::opaque_wide(scales));
@@ -62,8 +98,8 @@ pub(super) unsafe fn write_copy<T: Float>(job: &Job, tile: Tile<T>, is_column: b
             let widened = |half| Run::<f32>::of_values(run(half).values());
             let to = [data, scales, scales + times(BLOCKS_APART, scale_block)];
             match T::DTYPE {
-                DType::F16 => write_runs(&line, [widened(0), widened(1)], of_squares, nv, dice, to),
-                _ => write_runs(&line, [run(0), run(1)], of_squares, nv, dice, to),
+                DType::F16 => write_runs(&line, [widened(0), widened(1)], of_squares, scale_blocks, dice, to),
+                _ => write_runs(&line, [run(0), run(1)], of_squares, scale_blocks, dice, to),
             }
             (data, scales) = (data + times(TURN_LINES, data_line), scales + times(TURN_LINES, scale_line));
             dice.end_turn();
@@ -77,7 +113,7 @@ unsafe fn write_runs<T: Float>(
     line: &Line<'_>,
     mut runs: [Run<T>; 2],
     of_squares: [u32; 2],
-    nv: NvScale,
+    scale_blocks: impl Fn([f32; 2]) -> [(u8, f32); 2],
     dice: Dice,
     [data, scales @ ..]: [u64; 3],
 ) {
@@ -88,9 +124,11 @@ unsafe fn write_runs<T: Float>(
     let amax: [f32; 2] = array(|half| f32::from_bits(amax[half]));
     // SAFETY: the blocks are this thread's.
     unsafe {
-        let (stored, factors) = nv.of_blocks(amax);
-        memory::store_global_if(line.exists[0], scales[0] as *mut u8, stored as u8);
-        memory::store_global_if(line.exists[1], scales[1] as *mut u8, (stored >> 8) as u8);
+        let scaled = scale_blocks(amax);
+        let factors: [f32; 2] = array(|half| {
+            memory::store_global_if(line.exists[half], scales[half] as *mut u8, scaled[half].0);
+            scaled[half].1
+        });
         let codes: [[u32; 2]; 2] = if line.job.is_stochastic != 0 {
             array(|half| fp4::stochastic(runs[half].pinned(), factors[half], |pair| dice.pair(8 * half + pair)))
         } else if fp4::is_ordinary(amax[0], factors[0]) & fp4::is_ordinary(amax[1], factors[1]) {

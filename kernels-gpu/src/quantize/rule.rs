@@ -1,6 +1,5 @@
 //! From a largest magnitude to a scale, in each recipe. Every operation is correctly rounded.
 
-use super::run::{array, two_fp8};
 use super::widen::two_e4m3;
 
 const FRACTION: u32 = (1 << 23) - 1;
@@ -56,11 +55,9 @@ impl NvScale {
         Self { inverse: 1.0 / scale, sixth: scale * (1.0 / 6.0) }
     }
 
-    /// Two blocks' stored scales, and what their values are multiplied by. The cap keeps a block of zeros at zero.
+    /// What the values of a block with this stored scale are multiplied by. The cap keeps a block of zeros at zero.
     #[inline(always)]
-    pub fn of_blocks(self, amax: [f32; 2]) -> (u16, [f32; 2]) {
-        let stored = two_fp8::<false>(amax[0] * self.sixth, amax[1] * self.sixth);
-        let values = two_e4m3(stored.into());
-        (stored, array(|block| (1.0 / (values[block] * self.inverse)).min(f32::MAX)))
+    pub fn factor(self, stored: u8) -> f32 {
+        (1.0 / (two_e4m3(stored.into())[0] * self.inverse)).min(f32::MAX)
     }
 }
