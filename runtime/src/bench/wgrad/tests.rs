@@ -36,7 +36,7 @@ fn the_random_suite_has_every_awkward_kind() {
     has("100 channels", |case| case.x[3] == 100);
     has("a side of 512", |case| case.x[1] == 512);
     has("an oblong image", |case| case.x[1] != case.x[2]);
-    has("a 1x7 filter", |case| case.convolution.filter == [1, 7]);
+    has("a 7x1 filter", |case| case.convolution.filter == [7, 1]);
     has("a 5x5 filter", |case| case.convolution.filter == [5, 5]);
     has("a stride of 4", |case| case.convolution.stride == [4, 4]);
     has("dilation", |case| case.convolution.dilation != [1, 1]);
