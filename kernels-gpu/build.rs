@@ -15,11 +15,19 @@ fn main() -> Result<(), tilewright_codegen::Error> {
         (GROUPED, cfg!(feature = "grouped")),
         (SCALED, cfg!(feature = "scaled")),
         (WGRAD, cfg!(feature = "wgrad")),
+        (&["mlp"], cfg!(feature = "layers")),
     ];
     for file in wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).flat_map(|(files, _)| files) {
         Builder::new(format!("src/{file}.rs")).build()?;
     }
-    let compiled_twice = [("around_wgrad", cfg!(feature = "wgrad")), ("quantize", cfg!(feature = "recipes"))];
+    if cfg!(feature = "layers") {
+        Builder::new("src/layers/mod.rs").unroll(true).build()?;
+    }
+    let compiled_twice = [
+        ("around_wgrad", cfg!(feature = "wgrad")),
+        ("quantize", cfg!(feature = "recipes")),
+        ("attention", cfg!(feature = "layers")),
+    ];
     for (folder, _) in compiled_twice.into_iter().filter(|&(_, is_wanted)| is_wanted) {
         for (file, arch) in [("portable", Arch::Sm80), ("hopper", Arch::Sm90a)] {
             Builder::new(format!("src/{folder}/{file}.rs")).arch(arch).unroll(true).build()?;

@@ -1,8 +1,8 @@
 //! Tiled tensor-core GPU kernels in safe Rust: what a kernel author writes against.
 //!
 //! There are three levels, each written in the one below: families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`]),
-//! [`kernel`](macro@kernel) functions over [`tile`](mod@tile)s or single [`thread`]s, and [`instruction`]s. A crate of
-//! kernels compiles for the host like any other, and its build script has `tilewright-codegen` compile it to PTX.
+//! [`kernel`](macro@kernel) functions over [`tile`](mod@tile)s, [`chain`]s or single [`thread`]s, and [`instruction`]s.
+//! A crate of kernels compiles for the host like any other, and its build script has `tilewright-codegen` compile it to PTX.
 //!
 //! ```
 //! use tilewright_dsl::prelude::*;
@@ -34,6 +34,8 @@
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
 
+pub mod chain;
+mod chunk;
 pub mod descriptor;
 mod disjoint;
 mod divisor;
@@ -62,7 +64,7 @@ pub use print::print_formatted;
 pub use shared::{SharedArray, SharedMemory};
 pub use tilewright_macros::{conv_wgrad, gemm, grouped_gemm, kernel, tile};
 #[doc(hidden)]
-pub use {divisor::Divisor, packed::Packed, packed::Plain};
+pub use {chunk::Chunk, divisor::Divisor, packed::Packed, packed::Plain};
 
 /// What most kernels use.
 pub mod prelude {

@@ -11,10 +11,10 @@ pub fn exp(x: f32) -> f32 {
     float::exp2_approx(x * LOG2_E)
 }
 
-/// `x / (1 + 2^exponent)`.
+/// `1 / (1 + 2^exponent)`.
 #[inline(always)]
-fn gate(x: f32, exponent: f32) -> f32 {
-    x * float::recip_approx(1.0 + float::exp2_approx(exponent))
+fn gate(exponent: f32) -> f32 {
+    float::recip_approx(1.0 + float::exp2_approx(exponent))
 }
 
 /// `max(x, 0)`, keeping NaN.
@@ -26,18 +26,38 @@ pub fn relu(x: f32) -> f32 {
 /// `x * sigmoid(x)`.
 #[inline(always)]
 pub fn silu(x: f32) -> f32 {
-    gate(x, -LOG2_E * x)
+    x * gate(-LOG2_E * x)
+}
+
+/// The derivative of [`silu`].
+#[inline(always)]
+pub fn silu_slope(x: f32) -> f32 {
+    let sigmoid = gate(-LOG2_E * x);
+    fma(x * sigmoid, 1.0 - sigmoid, sigmoid)
 }
 
 const GELU_LINEAR: f64 = 0.797_884_560_802_865_4;
 const GELU_CUBIC: f64 = 0.044_715 * GELU_LINEAR;
 
+/// (1 + tanh(u)) / 2 is sigmoid(2u), and the exponential is far more exact than `tanh.approx`.
+#[inline(always)]
+fn gelu_gate(x: f32) -> f32 {
+    const SCALE: f64 = -2.0 * core::f64::consts::LOG2_E;
+    gate(x * fma(x * x, (SCALE * GELU_CUBIC) as f32, (SCALE * GELU_LINEAR) as f32))
+}
+
 /// GELU in its tanh form, as GPT-2 and cuBLASLt have it.
 #[inline(always)]
 pub fn gelu(x: f32) -> f32 {
-    // (1 + tanh(u)) / 2 is sigmoid(2u), and the exponential is far more exact than `tanh.approx`.
-    const SCALE: f64 = -2.0 * core::f64::consts::LOG2_E;
-    gate(x, x * fma(x * x, (SCALE * GELU_CUBIC) as f32, (SCALE * GELU_LINEAR) as f32))
+    x * gelu_gate(x)
+}
+
+/// The derivative of [`gelu`].
+#[inline(always)]
+pub fn gelu_slope(x: f32) -> f32 {
+    // The gate is exactly 0 or 1 long before this cap, which keeps an infinite square from making that NaN.
+    let (sigmoid, inner) = (gelu_gate(x), fma((x * x).min(1e4), (6.0 * GELU_CUBIC) as f32, (2.0 * GELU_LINEAR) as f32));
+    fma(x * (sigmoid * (1.0 - sigmoid)), inner, sigmoid)
 }
 
 /// The same functions in `f64`, for a `reference:` clause.
@@ -56,5 +76,11 @@ pub mod exact {
     /// GELU in its tanh form.
     pub fn gelu(x: f64) -> f64 {
         0.5 * x * (1.0 + (super::GELU_LINEAR * x + super::GELU_CUBIC * x.powi(3)).tanh())
+    }
+
+    /// The derivative of [`gelu`].
+    pub fn gelu_slope(x: f64) -> f64 {
+        let tanh = (super::GELU_LINEAR * x + super::GELU_CUBIC * x.powi(3)).tanh();
+        0.5 * (1.0 + tanh + x * (1.0 - tanh * tanh) * (super::GELU_LINEAR + 3.0 * super::GELU_CUBIC * x * x))
     }
 }

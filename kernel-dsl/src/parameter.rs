@@ -37,6 +37,8 @@ pub enum Kind {
     AbsMax,
     /// [`Spread`](crate::epilogue::Spread).
     Spread,
+    /// [`Panels`](crate::chain::Panels).
+    Panels,
     /// What a [`Block`](crate::tile::Block) learns from its launch.
     #[doc(hidden)]
     Partition,
@@ -57,7 +59,7 @@ impl Kind {
     /// Whether it has a tensor map.
     #[doc(hidden)]
     pub const fn is_mapped(self) -> bool {
-        matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output | Self::Images)
+        matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output | Self::Images | Self::Panels)
     }
 
     /// Its words, apart from a map.
@@ -70,7 +72,7 @@ impl Kind {
             Self::Spread => 4,
             Self::Output => 6,
             Self::Packed(words) => words as usize,
-            Self::Images => 0,
+            Self::Images | Self::Panels => 0,
         }
     }
 }

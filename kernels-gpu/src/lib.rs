@@ -10,12 +10,21 @@
 
 #[doc(hidden)]
 pub mod around_wgrad;
+#[cfg(feature = "layers")]
+#[doc(hidden)]
+pub mod attention;
 #[doc(hidden)]
 pub mod column_sums;
 #[cfg(feature = "dense")]
 pub mod dense;
 #[cfg(feature = "grouped")]
 pub mod grouped;
+#[cfg(feature = "layers")]
+#[doc(hidden)]
+pub mod layers;
+#[cfg(feature = "layers")]
+#[doc(hidden)]
+pub mod mlp;
 #[doc(hidden)]
 pub mod quantize;
 pub mod random;

@@ -32,7 +32,7 @@ impl Parse for Choices {
 
 /// A kernel's parameter types.
 struct Inputs {
-    /// A leading `Block` or `SharedMemory`, which the host does not pass.
+    /// A leading `Block`, `Team` or `SharedMemory`, which the host does not pass.
     context: Option<Type>,
     uses_tiles: bool,
     passed: Vec<Type>,
@@ -117,10 +117,10 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
         let mut kind = (*input.ty).clone();
         let last = if let Type::Path(path) = &kind { path.path.segments.last() } else { None };
         match last.map(|segment| segment.ident.to_string()).as_deref() {
-            Some(name @ ("Block" | "SharedMemory")) if index == 0 => {
+            Some(name @ ("Block" | "Team" | "SharedMemory")) if index == 0 => {
                 (inputs.uses_tiles, inputs.context) = (name == "Block", Some(kind));
             }
-            Some(name @ ("Block" | "SharedMemory")) => {
+            Some(name @ ("Block" | "Team" | "SharedMemory")) => {
                 return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
             }
             Some(name @ ("Lhs" | "Rhs" | "Output")) if !inputs.uses_tiles => {

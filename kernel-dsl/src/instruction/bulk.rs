@@ -26,6 +26,18 @@ instructions! {
         ))
     }
 
+    /// `cp.async.bulk`: as [`load`], for contiguous bytes. Their count and both addresses are multiples of 16.
+    pub unsafe fn load_bytes(to: SharedAddr, from: *const u8, bytes: u32, barrier: SharedAddr) {
+        located!(asm!(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [{}], {}, [{}];",
+            in(reg32) to.0,
+            in(reg64) from,
+            in(reg32) bytes,
+            in(reg32) barrier.0,
+            options(nostack),
+        ))
+    }
+
     /// As [`load`], from a tensor of rank 4.
     pub unsafe fn load_4d(to: SharedAddr, map: TensorMap, at: [u32; 4], barrier: SharedAddr) {
         located!(asm!(

@@ -28,6 +28,17 @@ instructions! {
         on_device!(asm!("// tilewright.registers {}", const COUNT, options(nomem, nostack)))
     }
 
+    /// Ends a block of straight code, so that ptxas moves no later instruction ahead of this point. It is a loop that runs
+    /// only if `never` is all ones, which it must not be, and which ptxas must not be able to rule out.
+    #[allow(named_asm_labels, reason = "braces scope a PTX label")]
+    pub(crate) fn end_block(never: u32) {
+        on_device!(asm!(
+            "{{ .reg .pred ones; setp.eq.u32 ones, {}, 0xFFFFFFFF; AGAIN: @ones nanosleep.u32 0; @ones bra.uni AGAIN; }}",
+            in(reg32) never,
+            options(nostack),
+        ))
+    }
+
     /// Makes ptxas compute a value that nothing else uses. If it is all ones, the thread yields for a moment.
     pub(crate) fn keep(value: u32) {
         on_device!(asm!(

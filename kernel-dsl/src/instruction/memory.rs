@@ -139,6 +139,15 @@ instructions! {
         load!("ld.shared", reg32, from.0, readonly, nostack)
     }
 
+    /// `ld.shared.v2.f32`, from an 8-aligned address.
+    pub unsafe fn load_shared_pair(from: SharedAddr) -> [f32; 2] {
+        located! {
+            let (x, y);
+            asm!("ld.shared.v2.f32 {{{}, {}}}, [{}];", out(reg32) x, out(reg32) y, in(reg32) from.0, options(readonly, nostack));
+            [x, y]
+        }
+    }
+
     /// `ld.shared.v4.f32`, from a 16-aligned address.
     pub unsafe fn load_shared_vector(from: SharedAddr) -> [f32; 4] {
         located! {

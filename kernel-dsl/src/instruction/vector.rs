@@ -19,6 +19,23 @@ instructions! {
         }
     }
 
+    /// `ld.global.v4.u32`.
+    pub unsafe fn load_four(from: u64) -> [u32; 4] {
+        located! {
+            let (x, y, z, w);
+            asm!(
+                "ld.global.v4.u32 {{{}, {}, {}, {}}}, [{}];",
+                out(reg32) x,
+                out(reg32) y,
+                out(reg32) z,
+                out(reg32) w,
+                in(reg64) from,
+                options(readonly, nostack),
+            );
+            [x, y, z, w]
+        }
+    }
+
     /// `st.global.v2.u32` if `condition` holds, as a predicated instruction.
     pub unsafe fn store_two_if(condition: bool, to: u64, [x, y]: [u32; 2]) {
         located!(asm!(

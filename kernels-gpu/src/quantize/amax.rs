@@ -7,6 +7,7 @@ use tilewright_dsl::prelude::*;
 use tilewright_dsl::{DType, Packed, Plain};
 
 use super::fp4;
+use super::prelude::Prelude;
 use super::run::array;
 use super::tile::{self, Source, Tile, block_max, rolled};
 
@@ -63,6 +64,7 @@ impl State {
 #[repr(C)]
 pub struct Job {
     pub source: Source,
+    pub prelude: Prelude,
     pub state: u64,
     /// Whether the transform's largest magnitude is wanted too, and whether that runs down the columns.
     pub transforms: u32,
@@ -95,6 +97,7 @@ pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: im
         memory::store_global_if(is_first, (job.state + offset_of!(State, call) as u64) as *mut u32, call);
         memory::store_global_if(is_first, maximum(job.state, !call, 0).cast::<u64>(), 0);
         copy::wait_all();
+        job.prelude.apply(tile, job.source.extents);
         memory::reduce_max_if(leads, maximum(job.state, call, 0), block_max(&mut shared, tile.own_amax()));
         if job.transforms != 0 {
             let mut most = 0;

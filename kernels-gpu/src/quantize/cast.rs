@@ -7,6 +7,7 @@ use tilewright_dsl::{Packed, Plain, SharedArray};
 use super::amax::State;
 use super::dice::Keys;
 use super::nv::{self, Factors};
+use super::prelude::Prelude;
 use super::rule::{self, NvScale};
 use super::run::{Run, array};
 use super::tile::{self, SIDE, Source, Tile, block_max, rolled};
@@ -40,6 +41,7 @@ pub struct Target {
 #[repr(C)]
 pub struct Job {
     pub source: Source,
+    pub prelude: Prelude,
     /// Those whose lines are the source's rows, and its columns.
     pub targets: [Target; 2],
     /// What [`super::amax`] left, or the delayed scale with the history behind it.
@@ -140,12 +142,14 @@ pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Pa
             thread::sync_threads();
             let factors = Factors::fill(&mut shared, |axis| whole.nv_scale(axis));
             copy::wait_all();
+            job.prelude.apply(tile, job.source.extents);
             thread::sync_threads();
             let call = whole.0.read(Whole::CALL).to_bits();
             nv::write_copy(job, tile, false, whole.nv_scale(0), factors, call);
             return nv::write_copy(job, tile, true, whole.nv_scale(1), factors, call);
         }
         copy::wait_all();
+        job.prelude.apply(tile, job.source.extents);
         let mut scale = 1.0;
         if SCALES == PER_TENSOR && job.is_delayed != 0 {
             memory::reduce_max_if(leads, (job.state + 4) as *mut u32, block_max(&mut shared, tile.own_amax()));

@@ -7,6 +7,7 @@ mod fp4;
 pub mod hopper;
 mod nv;
 pub mod portable;
+pub mod prelude;
 mod rule;
 mod run;
 pub mod tile;

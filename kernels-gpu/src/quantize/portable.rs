@@ -11,6 +11,8 @@ mod fp4;
 #[cfg(target_arch = "nvptx64")]
 mod nv;
 #[cfg(target_arch = "nvptx64")]
+mod prelude;
+#[cfg(target_arch = "nvptx64")]
 mod rule;
 #[cfg(target_arch = "nvptx64")]
 mod run;

@@ -2,9 +2,9 @@
 
 use core::marker::PhantomData;
 
-use tilewright_dsl::Divisor;
 use tilewright_dsl::instruction::{SharedAddr, copy, hint, memory, mma, vector, warp};
 use tilewright_dsl::prelude::*;
+use tilewright_dsl::{Chunk, Divisor};
 
 use super::run::{LEN, Run, array};
 
@@ -145,6 +145,29 @@ impl<T: Float> Tile<T> {
                 }
             }
         });
+    }
+
+    /// The source's column at which each of this thread's chunks starts.
+    #[inline(always)]
+    pub fn own_col(self) -> u32 {
+        self.corner[1] + Self::own(0).1 * Self::CHUNK_LEN
+    }
+
+    /// Replaces each chunk of `bf16` that this thread loaded by `change` of its row in the source and itself.
+    ///
+    /// # Safety
+    ///
+    /// Its load has ended, and no barrier has followed yet.
+    #[inline(always)]
+    pub unsafe fn rewrite_own(self, change: impl Fn(u32, Chunk) -> Chunk) {
+        for sweep in 0..Self::SWEEPS {
+            let (row, chunk) = Self::own(sweep);
+            // SAFETY: the caller's promise.
+            unsafe {
+                let changed = change(self.corner[0] + row, Chunk(vector::load_shared_four(self.chunk(row, chunk))));
+                memory::store_shared_vector(self.chunk(row, chunk), array(|index| f32::from_bits(changed.0[index])));
+            }
+        }
     }
 
     /// The largest magnitude among what this thread loaded, which it can read before any barrier.

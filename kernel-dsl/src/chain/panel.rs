@@ -1,0 +1,154 @@
+//! What rings carry, and how it is copied in.
+
+use super::ring::{Feed, Held, Payload, sealed};
+use super::team::{GROUP_THREADS, Loader};
+use crate::instruction::bulk::{self, TensorMap};
+use crate::instruction::special::{self, is_hopper};
+use crate::instruction::{SharedAddr, copy, mbarrier};
+use crate::parameter::{Deferred, Kind, Parameter, Reader};
+use crate::tile::PlainMap;
+
+/// The rows and the columns of a box, which TMA copies at once.
+const SIDE: u32 = Panels::BOX_SIDE;
+/// A row of a box, which is one row of the swizzle.
+pub(super) const LINE_BYTES: u32 = 2 * SIDE;
+const LINE_CHUNKS: u32 = LINE_BYTES / copy::BYTES;
+
+/// A row-major `bf16` matrix, or a batch of them, to copy panels from. Zeros stand for what lies beyond its edges.
+#[derive(Clone, Copy)]
+pub struct Panels {
+    map: TensorMap,
+    /// The same words, which on `sm_80` are a [`PlainMap`].
+    words: Deferred,
+}
+
+impl Panels {
+    #[doc(hidden)]
+    pub const BOX_SIDE: u32 = 64;
+}
+
+impl Parameter for Panels {
+    const KIND: Kind = Kind::Panels;
+
+    #[inline(always)]
+    unsafe fn read(words: &mut Reader<'_>) -> Self {
+        let (map, words) = words.images();
+        Self { map, words }
+    }
+}
+
+/// `ROWS` x `COLS` values of a matrix, in shared memory. Each is 64 or 128.
+pub struct Panel<const ROWS: u32, const COLS: u32>;
+
+/// `LEN` values of `f32`, in shared memory. `LEN` is a multiple of 4, up to 512.
+pub struct Values<const LEN: u32>;
+
+impl<const ROWS: u32, const COLS: u32> sealed::Sealed for Panel<ROWS, COLS> {}
+impl<const LEN: u32> sealed::Sealed for Values<LEN> {}
+
+impl<const ROWS: u32, const COLS: u32> Payload for Panel<ROWS, COLS> {
+    const BYTES: u32 = {
+        assert!(matches!(ROWS, 64 | 128) && matches!(COLS, 64 | 128), "a panel has 64 or 128 rows and columns");
+        2 * ROWS * COLS
+    };
+    const IS_READ_BY_THREADS: bool = !is_hopper();
+}
+
+impl<const LEN: u32> Payload for Values<LEN> {
+    const BYTES: u32 = {
+        assert!(LEN.is_multiple_of(4) && 0 < LEN && LEN <= 512, "values come in fours, up to 512");
+        4 * LEN
+    };
+    const IS_READ_BY_THREADS: bool = true;
+}
+
+/// A held panel, or a reference to one. A product that owns one drops it as soon as it has been read.
+pub trait AsPanel<const ROWS: u32, const COLS: u32> {
+    #[doc(hidden)]
+    fn held(&self) -> &Held<Panel<ROWS, COLS>>;
+}
+
+impl<const ROWS: u32, const COLS: u32> AsPanel<ROWS, COLS> for Held<Panel<ROWS, COLS>> {
+    #[inline(always)]
+    fn held(&self) -> &Self {
+        self
+    }
+}
+
+impl<const ROWS: u32, const COLS: u32> AsPanel<ROWS, COLS> for &Held<Panel<ROWS, COLS>> {
+    #[inline(always)]
+    fn held(&self) -> &Held<Panel<ROWS, COLS>> {
+        self
+    }
+}
+
+/// Where 8 values of a row lie in a panel of `rows`: each 64 columns are together, in the 128-byte swizzle.
+#[inline(always)]
+pub(super) fn chunk_address(panel: SharedAddr, rows: u32, row: u32, chunk: u32) -> SharedAddr {
+    panel + ((chunk / LINE_CHUNKS * rows + row) * LINE_BYTES + ((chunk % LINE_CHUNKS) ^ (row % 8)) * copy::BYTES)
+}
+
+impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>, STAGES> {
+    /// Waits for an empty stage, and starts copying the panel that begins at this plane, row and column. The column is
+    /// rounded down to a multiple of 8.
+    #[inline(always)]
+    #[track_caller]
+    pub fn load(&mut self, _: &Loader, from: Panels, [plane, row, col]: [u32; 3]) {
+        let (stage, col) = (self.next(), col & !7);
+        if const { is_hopper() } {
+            // SAFETY: the stage is empty, the map is a parameter, and TMA reads nothing beyond its edges.
+            unsafe {
+                mbarrier::arrive_expecting(stage.full, <Panel<ROWS, COLS>>::BYTES);
+                for across in 0..COLS / SIDE {
+                    for down in 0..ROWS / SIDE {
+                        let to = stage.data + (across * ROWS + down * SIDE) * LINE_BYTES;
+                        bulk::load(to, from.map, [col + across * SIDE, row + down * SIDE, plane], stage.full);
+                    }
+                }
+            }
+            return;
+        }
+        let word = |index| from.words.word(index);
+        let PlainMap { address, dims: [cols, rows, planes], strides_bytes: [row_bytes, plane_bytes] } =
+            PlainMap::from_words(&[word(0), word(1), word(2), word(3), word(4), word(5)]);
+        let (thread, row_chunks) = (special::thread_idx_x() % GROUP_THREADS, COLS / 8);
+        let (chunk, sweep_rows) = (thread % row_chunks, GROUP_THREADS / row_chunks);
+        let bytes = if plane < planes { 2 * cols.saturating_sub(col).saturating_sub(8 * chunk).min(8) } else { 0 };
+        let first = address + u64::from(plane) * plane_bytes + 2 * (u64::from(col) + 8 * u64::from(chunk));
+        // SAFETY: the stage is empty, and only bytes inside the matrix are read.
+        unsafe {
+            for sweep in 0..ROWS / sweep_rows {
+                let line = sweep * sweep_rows + thread / row_chunks;
+                let bytes = if line < rows.saturating_sub(row) { bytes } else { 0 };
+                let source = if bytes == 0 { address } else { first + u64::from(row + line) * row_bytes };
+                copy::start_prefix(chunk_address(stage.data, ROWS, line, chunk), source as *const u8, bytes);
+            }
+            copy::arrive_when_done(stage.full);
+        }
+    }
+}
+
+impl<const LEN: u32, const STAGES: u32> Feed<Values<LEN>, STAGES> {
+    /// Waits for an empty stage, and starts copying values into it.
+    ///
+    /// # Safety
+    ///
+    /// `from` is a multiple of 16 bytes, and points to `LEN` values that nothing writes meanwhile.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn load(&mut self, _: &Loader, from: *const f32) {
+        let (stage, bytes) = (self.next(), <Values<LEN>>::BYTES);
+        // SAFETY: the stage is empty, and the caller's promise.
+        unsafe {
+            if const { is_hopper() } {
+                mbarrier::arrive_expecting(stage.full, bytes);
+                return bulk::load_bytes(stage.data, from.cast(), bytes, stage.full);
+            }
+            let skipped = special::thread_idx_x() % GROUP_THREADS * copy::BYTES;
+            if skipped < bytes {
+                copy::start(stage.data + skipped, from.cast::<u8>().add(skipped as usize));
+            }
+            copy::arrive_when_done(stage.full);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! softmax(scale Q Kᵀ) V, one panel of keys at a time.
+
+use tilewright_dsl::Packed;
+use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Rows, Team};
+use tilewright_dsl::instruction::{float, memory};
+use tilewright_dsl::prelude::*;
+
+use super::job::{Job, for_each_tile};
+
+/// A softmax over the keys so far.
+struct Softmax {
+    /// What takes a score to an exponent of 2.
+    scale: f32,
+    /// The largest exponent of each row, to which all weights are relative.
+    peaks: Rows,
+    /// This thread's share of each row's sum of weights.
+    sums: Rows,
+}
+
+impl Softmax {
+    /// Takes in more scores. Returns their weights, and the factor that earlier weights now need.
+    #[inline(always)]
+    fn take(&mut self, scores: Band<ROWS>) -> (Band<ROWS>, Rows) {
+        let largest = scores.fold_rows(f32::max).across(f32::max);
+        let peaks = self.peaks.zip(largest, |peak, largest| peak.max(largest * self.scale));
+        let factors = self.peaks.zip(peaks, |old, new| float::exp2_approx(old - new));
+        let weights = scores.map_rows(peaks, |score, peak| float::exp2_approx(math::fma(score, self.scale, -peak)));
+        let kept = self.sums.zip(factors, |sum, factor| sum * factor);
+        (self.peaks, self.sums) = (peaks, kept.zip(weights.fold_rows(|a, b| a + b), |a, b| a + b));
+        (weights, factors)
+    }
+}
+
+/// Also writes the logarithm to base 2 of each query's sum of exponentials, in \[planes, heads, queries\].
+///
+/// # Safety
+///
+/// The outputs are live, have the job's shape, and overlap nothing.
+#[inline(always)]
+pub unsafe fn run<const D: u32>(
+    mut team: Team,
+    [q, k, v]: [Panels; 3],
+    output: *mut bf16,
+    log_sums: *mut f32,
+    job: Packed<Job>,
+) {
+    let (mut feed_q, mut take_q) = team.ring::<Panel<ROWS, D>, 2>();
+    let (mut feed_k, mut take_k) = team.ring::<Panel<ROWS, D>, 2>();
+    let (mut feed_v, mut take_v) = team.ring::<Panel<ROWS, D>, 2>();
+    team.split(
+        |loader| {
+            for_each_tile(job, |tile| {
+                let job = job.get();
+                feed_q.load(loader, q, [tile.plane, tile.row, tile.head * D]);
+                for panel in 0..job.key_panels(tile) {
+                    let corner = [tile.plane, panel * ROWS, job.share.divide(tile.head).0 * D];
+                    feed_k.load(loader, k, corner);
+                    feed_v.load(loader, v, corner);
+                }
+            });
+        },
+        |member| {
+            for_each_tile(job, |tile| {
+                let (job, q) = (job.get(), take_q.next(member));
+                let mut softmax =
+                    Softmax { scale: job.exponent_scale(), peaks: Rows::all(f32::NEG_INFINITY), sums: Rows::all(0.0) };
+                let scores = member.run(q.times_transposed(take_k.next(member)));
+                let mut weights = softmax.take(job.mask(member, tile, 0, scores)).0.round();
+                let mut sums = Band::<D>::zero(member);
+                for panel in 1..job.key_panels(tile) {
+                    let ((next, factors), summed) = member.overlap_in_turn(
+                        q.times_transposed(take_k.next(member)),
+                        sums.plus(&weights, take_v.next(member)),
+                        |scores| softmax.take(job.mask(member, tile, panel, scores)),
+                    );
+                    (weights, sums) = (next.round(), summed.map_rows(factors, |sum, factor| sum * factor));
+                }
+                drop(q);
+                let sums = member.run(sums.plus(&weights, take_v.next(member)));
+
+                let totals = softmax.sums.across(|a, b| a + b);
+                let sums = sums.map_rows(totals.map(float::recip_approx), |sum, inverse| sum * inverse);
+                let rows = job.queries - tile.row;
+                let first = log_sums.wrapping_add(tile.number as usize * job.queries as usize + tile.row as usize);
+                let logs = softmax.peaks.zip(totals, |peak, total| peak + float::log2_approx(total));
+                // SAFETY: the tile is this block's, and the caller's promise.
+                unsafe {
+                    sums.store(member, job.corner::<D>(output, tile, job.queries), job.pitch, rows);
+                    member.rows().zip(logs, |row, log| {
+                        memory::store_global_if(
+                            member.leads_rows() & (row < rows),
+                            first.wrapping_add(row as usize),
+                            log,
+                        );
+                    });
+                }
+            });
+        },
+    );
+}

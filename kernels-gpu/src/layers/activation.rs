@@ -1,0 +1,51 @@
+//! GELU and SwiGLU, where no product's epilogue applies them. A gated row holds the gates, and then the values.
+
+use tilewright_dsl::Packed;
+use tilewright_dsl::prelude::*;
+
+use super::cells::Cells;
+
+/// # Safety
+///
+/// The cells are y's. Both are live and apart.
+#[kernel]
+pub unsafe fn swiglu(x: *const bf16, y: *mut bf16, cells: Packed<Cells>) {
+    let cells = cells.get();
+    // SAFETY: the caller's promise.
+    cells.with_own(|cell| unsafe {
+        let (gates, values) = (cell.load(x, 2 * cells.cols), cell.load(x.add(cells.cols as usize), 2 * cells.cols));
+        cell.store(y, cells.cols, |index| math::silu(gates.get(index)) * values.get(index));
+    });
+}
+
+/// Replaces x by its gradient.
+///
+/// # Safety
+///
+/// The cells are dy's. Both are live and apart.
+#[kernel]
+pub unsafe fn swiglu_gradient(x: *mut bf16, dy: *const bf16, cells: Packed<Cells>) {
+    let cells = cells.get();
+    // SAFETY: the caller's promise.
+    cells.with_own(|cell| unsafe {
+        let (second, pitch) = (x.add(cells.cols as usize), 2 * cells.cols);
+        let (gates, values, dy) = (cell.load(x, pitch), cell.load(second, pitch), cell.load(dy, cells.cols));
+        cell.store(x, pitch, |index| dy.get(index) * values.get(index) * math::silu_slope(gates.get(index)));
+        cell.store(second, pitch, |index| dy.get(index) * math::silu(gates.get(index)));
+    });
+}
+
+/// Replaces x by its gradient.
+///
+/// # Safety
+///
+/// The cells are those of both, which are live and apart.
+#[kernel]
+pub unsafe fn gelu_gradient(x: *mut bf16, dy: *const bf16, cells: Packed<Cells>) {
+    let cells = cells.get();
+    // SAFETY: the caller's promise.
+    cells.with_own(|cell| unsafe {
+        let (before, dy) = (cell.load(x, cells.cols), cell.load(dy, cells.cols));
+        cell.store(x, cells.cols, |index| dy.get(index) * math::gelu_slope(before.get(index)));
+    });
+}

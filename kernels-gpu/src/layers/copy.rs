@@ -1,0 +1,72 @@
+//! Copies, and sums of two tensors.
+
+use tilewright_dsl::instruction::memory;
+use tilewright_dsl::prelude::*;
+use tilewright_dsl::{Chunk, Divisor, Packed, Plain};
+
+use super::cells::Cells;
+
+/// Two views with five axes. The rows of the cells count through the first four.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Views {
+    pub from_strides: [u64; 5],
+    /// The last axis is contiguous.
+    pub to_strides: [u64; 4],
+    pub extents: [Divisor; 4],
+}
+
+// SAFETY: it is made of integers, and those of 32 bits come in an even number.
+unsafe impl Plain for Views {}
+
+/// # Safety
+///
+/// Both views are live and apart, and no two elements of `to` share an address.
+#[kernel]
+pub unsafe fn copy_view(from: *const bf16, to: *mut bf16, views: Packed<Views>, cells: Packed<Cells>) {
+    let views = views.get();
+    cells.get().with_own(|cell| {
+        let (mut rest, step) = (cell.row, views.from_strides[4] as usize);
+        let (mut from, mut to) = (from.wrapping_add(cell.col as usize * step), to.wrapping_add(cell.col as usize));
+        for axis in (0..4).rev() {
+            let index;
+            (rest, index) = views.extents[axis].divide(rest);
+            from = from.wrapping_add(index as usize * views.from_strides[axis] as usize);
+            to = to.wrapping_add(index as usize * views.to_strides[axis] as usize);
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            let chunk = if step == 1 { Chunk::load(from, cell.left) } else { Chunk::gather(from, step, cell.left) };
+            chunk.store(to, cell.left);
+        }
+    });
+}
+
+/// `sum += term`.
+///
+/// # Safety
+///
+/// The cells are those of both, which are live and apart.
+#[kernel]
+pub unsafe fn add_to(sum: *mut bf16, term: *const bf16, cells: Packed<Cells>) {
+    let cells = cells.get();
+    // SAFETY: the caller's promise.
+    cells.with_own(|cell| unsafe {
+        let (a, b) = (cell.load(sum, cells.cols), cell.load(term, cells.cols));
+        cell.store(sum, cells.cols, |index| a.get(index) + b.get(index));
+    });
+}
+
+/// `to = factor * from`, rounded.
+///
+/// # Safety
+///
+/// Both are live and apart, and have `len` values, which the grid covers.
+#[kernel]
+pub unsafe fn round_scaled(from: *const f32, factor: f32, to: *mut bf16, len: u64) {
+    let index = thread::index_1d().get();
+    if index < len as usize {
+        // SAFETY: the caller's promise.
+        unsafe { memory::store_global(to.add(index), bf16::from_f32(factor * memory::load_global(from.add(index)))) };
+    }
+}

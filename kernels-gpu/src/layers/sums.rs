@@ -1,0 +1,106 @@
+//! Sums down the columns, which are the gradients of biases and gains. Two kernels share the rows out in a fixed order.
+
+use tilewright_dsl::instruction::memory;
+use tilewright_dsl::prelude::*;
+use tilewright_dsl::{Chunk, Packed};
+
+use super::cells::Cells;
+
+/// The rows and the parts that a thread has in flight.
+const ROWS_AT_ONCE: usize = 4;
+const PARTS_AT_ONCE: usize = 16;
+
+/// The first row of the grid's group, and the row after its last. Sizes are cut as a grouped product cuts them.
+#[inline(always)]
+unsafe fn group_rows(sizes: *const i32, rows: u32) -> (u32, u32) {
+    if sizes.is_null() {
+        return (0, rows);
+    }
+    let (mut start, mut end) = (0, 0);
+    for group in 0..thread::block_idx_y() + 1 {
+        // SAFETY: the caller's promise that there is a size for each group.
+        let size = unsafe { memory::load_global(sizes.add(group as usize)) };
+        (start, end) = (end, rows.min(end + size.max(0) as u32));
+    }
+    (start, end)
+}
+
+/// Sums every so-manyth row of `dy` into each row of `parts`, which is \[groups, parts, cols\]. If `x` is given, each value is
+/// first multiplied by x's, as normalised by `moments`. `sizes` may be left out, for one group of all rows.
+///
+/// # Safety
+///
+/// The cells are those of one group's parts, and the grid's y is the group. All are live, and `parts` overlaps nothing.
+#[kernel]
+pub unsafe fn sum_rows(
+    dy: *const bf16,
+    x: *const bf16,
+    moments: *const f32,
+    sizes: *const i32,
+    rows: u32,
+    parts: *mut f32,
+    cells: Packed<Cells>,
+) {
+    let cells = cells.get();
+    // SAFETY: the caller's promise. A row beyond the group is not read.
+    cells.with_own(|cell| unsafe {
+        let ((start, end), mut sums) = (group_rows(sizes, rows), [0.0; 8]);
+        let mut first = start + cell.row;
+        while first < end {
+            let mut loaded = [(Chunk::default(), Chunk::default(), -1.0, 1.0); ROWS_AT_ONCE];
+            for (index, (of_dy, of_x, mean, inverse)) in loaded.iter_mut().enumerate() {
+                let row = first + index as u32 * cells.rows;
+                if row < end {
+                    *of_dy = cell.in_row(row).load(dy, cells.cols);
+                    if !x.is_null() {
+                        *of_x = cell.in_row(row).load(x, cells.cols);
+                        *mean = memory::load_global(moments.add(2 * row as usize));
+                        *inverse = memory::load_global(moments.add(2 * row as usize + 1));
+                    }
+                }
+            }
+            for &(dy, x, mean, inverse) in &loaded {
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    *sum = math::fma(dy.get(index), (x.get(index) - mean) * inverse, *sum);
+                }
+            }
+            first += ROWS_AT_ONCE as u32 * cells.rows;
+        }
+        let to = parts.add(cell.in_row(thread::block_idx_y() * cells.rows + cell.row).offset(cells.cols));
+        for (index, &sum) in sums.iter().enumerate() {
+            memory::store_global_if((index as u32) < cell.left, to.wrapping_add(index), sum);
+        }
+    });
+}
+
+/// Adds up the rows of \[groups, count, cols\] into \[groups, cols\], on top of what that holds if `keeps` is not 0.
+///
+/// # Safety
+///
+/// The grid's x covers the columns, and its y is the group. Both are live and apart.
+#[kernel]
+pub unsafe fn add_parts(parts: *const f32, count: u32, cols: u32, sums: *mut f32, keeps: u32) {
+    let (group, col) =
+        (thread::block_idx_y() as usize, thread::block_idx_x() * thread::block_dim_x() + thread::thread_idx_x());
+    if col >= cols {
+        return;
+    }
+    let at = |row: usize| row * cols as usize + col as usize;
+    // SAFETY: the caller's promise. A part beyond the last is not read.
+    unsafe {
+        let mut sum = 0.0;
+        for batch in 0..count.div_ceil(PARTS_AT_ONCE as u32) {
+            let mut values = [0.0; PARTS_AT_ONCE];
+            for (index, value) in values.iter_mut().enumerate() {
+                let part = batch as usize * PARTS_AT_ONCE + index;
+                *value = memory::load_global_if(
+                    part < count as usize,
+                    parts.wrapping_add(at(group * count as usize + part)),
+                );
+            }
+            values.iter().for_each(|value| sum += value);
+        }
+        let to = sums.add(at(group));
+        memory::store_global(to, sum + memory::load_global_if(keeps != 0, to));
+    }
+}

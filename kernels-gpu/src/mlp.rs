@@ -1,0 +1,59 @@
+//! The two products of an MLP that have GELU in their epilogue.
+
+use tilewright_dsl::prelude::*;
+
+gemm! {
+    /// GELU of x Wᵀ + bias. It also stores what GELU was given, for the backward pass.
+    pub FusedGelu {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [
+            { shape: [128, 176], stages: 5, cluster: [2, 1], schedule: PingPong },
+            { shape: [128, 128], cluster: [2, 1], schedule: PingPong },
+            { shape: [64, 64], stages: 12 },
+            { shape: [128, 128], arch: sm_80 },
+        ],
+        epilogue: SavingGelu,
+        reference: |sum, at, bias, _| math::exact::gelu(sum + bias[at.col]),
+    }
+
+    /// dy W, times GELU's slope at what that was given. The result may replace those values.
+    pub FusedGeluGradient {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, RowMajor)],
+        tiles: [
+            { shape: [128, 192], stages: 5, cluster: [2, 1], schedule: PingPong },
+            { shape: [128, 128], cluster: [2, 1], schedule: PingPong },
+            { shape: [64, 64], stages: 12 },
+            { shape: [128, 128], arch: sm_80 },
+        ],
+        epilogue: ThroughGelu,
+        reference: |sum, _, before| sum * before.map_or(1.0, math::exact::gelu_slope),
+    }
+}
+
+/// The epilogue of [`FusedGelu`].
+pub struct SavingGelu;
+
+impl Epilogue for SavingGelu {
+    type Arguments = (PerColumn<bf16>, Output);
+
+    #[inline(always)]
+    fn finish<T: Tiling>((bias, before): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
+        let sums = sums.map(|sum, at| sum + bias.get(at));
+        tile.store_beside(before, &sums);
+        tile.store(sums.map(|sum, _| math::gelu(sum)));
+    }
+}
+
+/// The epilogue of [`FusedGeluGradient`].
+pub struct ThroughGelu;
+
+impl Epilogue for ThroughGelu {
+    type Arguments = (Spread,);
+
+    #[inline(always)]
+    fn finish<T: Tiling>(&(before,): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
+        tile.store_runs(sums, true, |run| before.apply(run, |sum, before| sum * math::gelu_slope(before)));
+    }
+}
