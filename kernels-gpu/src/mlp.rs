@@ -8,7 +8,8 @@ gemm! {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, ColMajor)],
         tiles: [
-            { shape: [128, 176], stages: 5, cluster: [2, 1], schedule: PingPong },
+            { shape: [128, 160], stages: 5, cluster: [2, 1], schedule: PingPong },
+            { shape: [128, 256], stages: 4, cluster: [2, 1] },
             { shape: [128, 128], cluster: [2, 1], schedule: PingPong },
             { shape: [64, 64], stages: 12 },
             { shape: [128, 128], arch: sm_80 },

@@ -45,7 +45,7 @@ mod warps;
 
 pub use band::{Band, Rounded};
 pub use panel::{AsPanel, Panel, Panels, Values};
-pub use product::{Cross, Plus, Product};
+pub use product::{Cross, Outcome, Plus, Product};
 pub use ring::{Feed, Held, Payload, Take};
 pub use rows::Rows;
 pub use team::{Loader, Member, ROWS, Team, rows_on};

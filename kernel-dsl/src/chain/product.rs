@@ -3,6 +3,7 @@
 use super::band::{Band, Rounded};
 use super::panel::{AsPanel, LINE_BYTES, Panel};
 use super::ring::{Held, sealed};
+use super::rows::Rows;
 use super::team::{Member, ROWS};
 use super::warps;
 use crate::bf16;
@@ -37,6 +38,40 @@ pub trait Product: sealed::Sealed {
     unsafe fn finish(self) -> Self::Sums;
 }
 
+/// What work beside a product can give: a band, a value for each row, or a pair of those.
+pub trait Outcome: sealed::Sealed {
+    /// Makes the compiler finish it here. LLVM would otherwise put the work off until after the wait.
+    #[doc(hidden)]
+    fn pin(&mut self);
+}
+
+impl<const COLS: u32> sealed::Sealed for Band<COLS> {}
+impl sealed::Sealed for Rows {}
+
+impl<const COLS: u32> Outcome for Band<COLS> {
+    #[inline(always)]
+    fn pin(&mut self) {
+        if const { is_hopper() } {
+            wgmma::pin(&mut self.0[..Self::LEN]);
+        }
+    }
+}
+
+impl Outcome for Rows {
+    #[inline(always)]
+    fn pin(&mut self) {
+        wgmma::pin(&mut self.0);
+    }
+}
+
+impl<R: Outcome, S: Outcome> Outcome for (R, S) {
+    #[inline(always)]
+    fn pin(&mut self) {
+        self.0.pin();
+        self.1.pin();
+    }
+}
+
 /// A Bᵀ, of two panels.
 #[must_use = "nothing is multiplied until a member runs it"]
 pub struct Cross<'a, B, const COLS: u32, const DEPTH: u32> {
@@ -66,13 +101,6 @@ impl<const COLS: u32> Band<COLS> {
     #[inline(always)]
     pub fn plus<const DEPTH: u32, B: AsPanel<DEPTH, COLS>>(self, a: &Rounded<DEPTH>, b: B) -> Plus<B, COLS, DEPTH> {
         Plus { a: *a, b, sums: self }
-    }
-
-    #[inline(always)]
-    fn pin(&mut self) {
-        if const { is_hopper() } {
-            wgmma::pin(&mut self.0[..Self::LEN]);
-        }
     }
 }
 
@@ -229,7 +257,7 @@ impl Member {
     /// Runs two products, and has `work` use the first one's sums while the tensor cores are busy with the second.
     #[inline(always)]
     #[track_caller]
-    pub fn overlap<P: Product, Q: Product, R>(
+    pub fn overlap<P: Product, Q: Product, R: Outcome>(
         &self,
         first: P,
         second: Q,
@@ -242,7 +270,7 @@ impl Member {
     /// member must call it equally often.
     #[inline(always)]
     #[track_caller]
-    pub fn overlap_in_turn<P: Product, Q: Product, R>(
+    pub fn overlap_in_turn<P: Product, Q: Product, R: Outcome>(
         &self,
         first: P,
         second: Q,
@@ -254,7 +282,7 @@ impl Member {
 
     #[inline(always)]
     #[track_caller]
-    fn overlap_and<P: Product, Q: Product, R>(
+    fn overlap_and<P: Product, Q: Product, R: Outcome>(
         &self,
         mut first: P,
         mut second: Q,
@@ -276,7 +304,8 @@ impl Member {
             wgmma::commit();
             once_started();
             wgmma::wait::<1>();
-            let result = work(first.finish());
+            let mut result = work(first.finish());
+            result.pin();
             // ptxas would otherwise move the wait ahead of the work.
             hint::end_block(self.warp);
             wgmma::wait::<0>();
