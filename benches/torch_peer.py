@@ -1,4 +1,4 @@
-"""Times PyTorch's grouped products for `tilewright bench --suite grouped --torch benches/torch_peer.py`.
+"""Times PyTorch for the grouped and layer suites of `tilewright bench --torch benches/torch_peer.py`.
 
 The command starts this script with the GPU's number, and sends it a line of JSON for each request. So the two take
 turns on one card, in one run.
@@ -13,6 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import gelu, scaled_dot_product_attention
 
 Message = dict[str, Any]
 Product = Callable[[], torch.Tensor]
@@ -20,6 +22,7 @@ Product = Callable[[], torch.Tensor]
 # A result rounded to bf16 is off by about 0.2%, and fast 8-bit sums add as much.
 MOST_RMS_ERROR = 0.02
 CHECKED_LINES = 64
+FUSED_ATTENTION = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION]
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -102,14 +105,84 @@ class Case:
         self.turn(warms=False)
 
     def turn(self, warms: bool) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         if warms:
             self.graph.replay()
-        start.record()
-        self.graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3
+        return seconds(self.graph.replay, 1)
+
+
+class Layer:
+    """An eager step of a transformer layer, or of its attention alone, with the fastest fused attention."""
+
+    def __init__(self, request: Message) -> None:
+        others_bytes = torch.cuda.memory_allocated()
+        shape, hidden = request["shape"], request["shape"][2]
+        self.heads, self.causal = request["heads"], request["causal"]
+        self.steps: int = request["steps"]
+        self.modules = torch.nn.ModuleList()
+        if request["whole"]:
+            place = {"device": "cuda", "dtype": torch.bfloat16}
+            sizes = [(1, 3), (1, 1), (1, 4), (4, 1)]
+            self.modules += [torch.nn.LayerNorm(hidden, **place) for _ in range(2)]
+            self.modules += [
+                torch.nn.Linear(inputs * hidden, outputs * hidden, **place)
+                for inputs, outputs in sizes
+            ]
+            for linear in self.modules[2:]:
+                torch.nn.init.normal_(linear.weight, std=0.01)
+        count = 1 if request["whole"] else 3
+        self.inputs = [normal(*shape).requires_grad_() for _ in range(count)]
+        self.dy = normal(*shape)
+        self.backend = min(FUSED_ATTENTION, key=self.try_backend)
+        print(f"note: PyTorch's fastest is {self.backend.name}", file=sys.stderr)
+        self.clear()
+        torch.cuda.reset_peak_memory_stats()
+        self.turn(warms=False)
+        self.peak_bytes = torch.cuda.max_memory_allocated() - others_bytes
+
+    def try_backend(self, backend: SDPBackend) -> float:
+        self.backend = backend
+        try:
+            return min(self.turn(warms=True) for _ in range(2))
+        except RuntimeError as error:
+            print(f"note: {backend.name} cannot run: {error}", file=sys.stderr)
+            return float("inf")
+
+    def attend(self, *inputs: torch.Tensor) -> torch.Tensor:
+        q, k, v = (it.unflatten(2, (self.heads, -1)).transpose(1, 2) for it in inputs)
+        y = scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        return y.transpose(1, 2).flatten(2)
+
+    def forward(self) -> torch.Tensor:
+        if not self.modules:
+            return self.attend(*self.inputs)
+        (first_norm, second_norm, qkv, proj, fc1, fc2), x = self.modules, self.inputs[0]
+        x = x + proj(self.attend(*qkv(first_norm(x)).chunk(3, dim=2)))
+        return x + fc2(gelu(fc1(second_norm(x)), approximate="tanh"))
+
+    def clear(self) -> None:
+        for tensor in [*self.inputs, *self.modules.parameters()]:
+            tensor.grad = None
+
+    def step(self) -> None:
+        self.clear()
+        self.forward().backward(self.dy)
+
+    def turn(self, warms: bool) -> float:
+        with sdpa_kernel(self.backend):
+            if warms:
+                self.step()
+            return seconds(self.step, self.steps)
+
+
+def seconds(work: Callable[[], None], count: int) -> float:
+    """The GPU's time for one of so many calls."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(count):
+        work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3 / count
 
 
 def say(answer: Message) -> None:
@@ -121,7 +194,7 @@ def main() -> None:
         sys.exit(__doc__)
     torch.cuda.set_device(int(sys.argv[1]))
     say({"version": torch.__version__})
-    case: Case | None = None
+    case: Case | Layer | None = None
     for line in sys.stdin:
         request = json.loads(line)
         try:
@@ -129,6 +202,10 @@ def main() -> None:
                 case = None
                 case = Case(request)
                 say({"host_us": case.host_us})
+            elif request["do"] == "prepare-layer":
+                case = None
+                case = Layer(request)
+                say({"peak_bytes": case.peak_bytes})
             elif case is None:
                 say({"error": "no case is prepared"})
             else:

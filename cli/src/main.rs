@@ -2,7 +2,7 @@
 //!
 //! It computes products and gradients from `.npy` and `.safetensors` files, lists and prints the stock kernels, times
 //! them beside their peers, simulates PTX from any compiler, and says what a machine will run. Every number in its
-//! output comes from the `tilewright` and `tilewright-sim` crates.
+//! output comes from the `tilewright`, `tilewright-nn` and `tilewright-sim` crates.
 
 mod command;
 mod console;
@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
-use crate::command::{bench, doctor, explain, gemm, grouped, profile, ptx, sim, tune, variants, wgrad};
+use crate::command::{bench, doctor, explain, gemm, grouped, profile, ptx, sim, train, tune, variants, wgrad};
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
 #[derive(Parser)]
@@ -81,6 +81,8 @@ enum Command {
     Bench(bench::Arguments),
     /// List a model's GEMMs, time them in each precision, and say which to train in
     Profile(profile::Arguments),
+    /// Train a small GPT in bf16 and fp8, and compare the runs
+    Train(train::Arguments),
     /// Run any PTX on the simulator, and check it
     Sim(sim::Arguments),
 }
@@ -105,6 +107,7 @@ fn main() -> ExitCode {
         Command::Tune(product) => tune::run(&product, &global),
         Command::Bench(arguments) => bench::run(&arguments, &global),
         Command::Profile(arguments) => profile::run(&arguments, &global),
+        Command::Train(arguments) => train::run(&arguments, &global),
         Command::Sim(arguments) => sim::run(&arguments, &global),
     };
     match outcome {

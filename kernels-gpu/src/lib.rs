@@ -33,6 +33,9 @@ pub mod repack;
 pub mod scaled;
 #[doc(hidden)]
 pub mod sum_planes;
+#[cfg(feature = "layers")]
+#[doc(hidden)]
+pub mod transformer;
 #[doc(hidden)]
 pub mod transpose;
 #[cfg(feature = "wgrad")]

@@ -83,7 +83,11 @@ pub fn kernels() -> Vec<&'static Compiled> {
     let products =
         gemm_variants().iter().chain(grouped_variants()).chain(block_scaled_variants()).map(|variant| variant.compiled);
     let gradients = wgrad_variants().iter().map(|variant| variant.compiled).chain(crate::conv::helper_kernels());
-    products.chain(gradients).chain(crate::recipe::quantizing_kernels()).chain(others).flatten().collect()
+    let layers = cfg_select! {
+        feature = "layers" => tilewright_kernels::transformer::kernels(),
+        _ => [],
+    };
+    products.chain(gradients).chain(crate::recipe::quantizing_kernels()).chain(layers).chain(others).flatten().collect()
 }
 
 /// The version of the rustc that compiled the stock kernels.

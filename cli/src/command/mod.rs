@@ -8,6 +8,7 @@ pub mod grouped;
 pub mod profile;
 pub mod ptx;
 pub mod sim;
+pub mod train;
 pub mod tune;
 pub mod variants;
 pub mod wgrad;

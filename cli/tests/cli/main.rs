@@ -17,6 +17,7 @@ mod reports;
 mod sandbox;
 mod selection;
 mod sim;
+mod train;
 mod wgrad;
 mod wgrad_bad_input;
 mod wgrad_selection;

@@ -37,6 +37,9 @@ fn maximum(state: u64, call: u32, which: usize) -> *mut u32 {
 }
 
 impl State {
+    /// Where the count of calls lies, in words.
+    pub const CALLS_WORD: usize = offset_of!(Self, calls) / size_of::<u32>();
+
     /// Reads what this pass found, and ends the call if this thread `is_first`.
     ///
     /// # Safety

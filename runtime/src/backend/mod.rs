@@ -2,10 +2,12 @@
 
 pub(crate) mod cuda;
 pub(crate) mod simulator;
+mod usage;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub(crate) use self::usage::Usage;
 use crate::{Compiled, DType, Result, Summary};
 
 /// A backend's name for one of its streams, events, graphs or kernels.
@@ -83,6 +85,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Frees once the work now queued on `stream` has ended.
     fn free(&self, stream: Handle, address: u64) -> Result<()>;
     fn free_bytes(&self) -> Result<u64>;
+    fn usage(&self) -> &Usage;
+    /// Sets how much freed memory stays mapped, if this backend keeps any.
+    fn keep_freed_bytes(&self, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
     /// Copies after the work queued on `stream`, and waits for the copy.
     fn write(&self, stream: Handle, address: u64, bytes: &[u8]) -> Result<()>;
     /// Copies after the work queued on `stream`, and waits for the copy.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Summary, Swizzle, TensorMap};
 
-use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, lock};
+use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, Usage, lock};
 use crate::{Compiled, DType, Error, Result, SimulatorOptions, rounding};
 
 const MULTIPLY_ADDS_A_SECOND: u64 = 1_000_000_000;
@@ -17,6 +17,7 @@ const MAX_SUMMARIES: usize = 64;
 pub(crate) type Edit = Box<dyn Fn(&str) -> String + Send + Sync>;
 
 pub(crate) struct Simulator {
+    usage: Usage,
     edit: Option<Edit>,
     options: SimulatorOptions,
     gpu: Mutex<Gpu>,
@@ -60,6 +61,7 @@ impl Simulator {
         let step_limit = options.step_limit.or(options.unlimited.then_some(u64::MAX));
         let gpu = Gpu::new(step_limit.map_or(config, |limit| config.step_limit(limit)).checks(options.checks));
         Self {
+            usage: Usage::default(),
             edit,
             options,
             gpu: Mutex::new(gpu),
@@ -111,6 +113,10 @@ impl Backend for Simulator {
 
     fn free(&self, _: Handle, address: u64) -> Result<()> {
         lock(&self.gpu).free(address).map_err(refused)
+    }
+
+    fn usage(&self) -> &Usage {
+        &self.usage
     }
 
     fn free_bytes(&self) -> Result<u64> {

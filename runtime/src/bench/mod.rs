@@ -31,11 +31,12 @@ mod survey;
 #[cfg(test)]
 mod tests;
 pub(crate) mod timing;
+mod torch;
 mod wgrad;
 
 use std::time::Duration;
 
-pub use self::grouped::{GroupedCase, GroupedProblem, GroupedResults, Pass, Rival, Torch};
+pub use self::grouped::{GroupedCase, GroupedProblem, GroupedResults, Pass, Rival};
 pub use self::host::HostCall;
 pub use self::linear::{LinearCase, LinearTimes, RecipeTimes, Untimed, estimate_linear, linear_errors};
 pub use self::peer::Peer;
@@ -45,6 +46,8 @@ pub use self::side::Side;
 pub use self::suite::{Case, Precision, Suite};
 pub use self::summary::Summary;
 pub use self::survey::{Sample, random_cases, survey};
+pub use self::timing::{median, turns};
+pub use self::torch::Torch;
 pub use self::wgrad::{CudnnPeer, PlanCounts, WgradCase, WgradProblem, WgradResults, WgradTiming, random_convolutions};
 use crate::reference::Report;
 use crate::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};

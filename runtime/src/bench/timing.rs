@@ -73,11 +73,12 @@ fn replay(stream: &Stream, graphs: &[Graph], rounds: usize) -> Result<Vec<Vec<f6
 }
 
 /// Forwards and then backwards, starting one side later each time, so that every side has every place equally often.
-pub(super) fn turns(sides: usize, round: usize) -> impl Iterator<Item = usize> {
+pub fn turns(sides: usize, round: usize) -> impl Iterator<Item = usize> {
     (0..sides).map(move |turn| (round / 2 + if round.is_multiple_of(2) { turn } else { sides - 1 - turn }) % sides)
 }
 
-pub(super) fn median(values: &mut [f64]) -> f64 {
+/// Sorts some values, and gives the middle one.
+pub fn median(values: &mut [f64]) -> f64 {
     values.sort_by(f64::total_cmp);
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }

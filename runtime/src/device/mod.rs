@@ -93,6 +93,22 @@ impl Device {
         self.backend().free_bytes()
     }
 
+    /// The memory that its tensors and its streams' workspaces hold.
+    pub fn held_bytes(&self) -> u64 {
+        self.backend().usage().held_bytes()
+    }
+
+    /// The most that they have held at once since the last call.
+    pub fn take_peak_bytes(&self) -> u64 {
+        self.backend().usage().take_peak_bytes()
+    }
+
+    /// Sets how much freed memory is kept for later tensors: 1 GiB by default. The rest goes back to the driver whenever the
+    /// host waits, and takes time to get again.
+    pub fn keep_freed_bytes(&self, bytes: u64) -> Result<()> {
+        self.backend().keep_freed_bytes(bytes)
+    }
+
     /// The stream that copies, and operations that name no other, are queued on.
     pub fn stream(&self) -> Stream {
         Stream::new(self.clone(), self.0.default_stream.clone())

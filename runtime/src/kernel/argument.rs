@@ -1,17 +1,21 @@
 //! What the host may pass for each type of kernel parameter.
 
-use tilewright_dsl::DisjointSlice;
+use tilewright_dsl::chain::Panels;
 use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
 use tilewright_dsl::tile::{Lhs, Output, Rhs};
+use tilewright_dsl::{DisjointSlice, Packed, Plain};
 
 use crate::{Any, Element, Tensor, bf16, e4m3, e5m2, f16};
 
 pub(crate) const MOST_ARGUMENTS: usize = 12;
+/// The size of an `Output`, for which the parameter array has room in every place.
+const MOST_PACKED_BYTES: usize = 176;
 
 /// An argument without its type. Only this crate can make one, which seals the traits below.
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
     Word(u64),
+    Halves(&'a [u32]),
     Tensor(&'a Tensor),
     Absent,
 }
@@ -25,7 +29,9 @@ pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
 /// |---|---|
 /// | a number | that number |
 /// | `&[T]`, `DisjointSlice<T>` | a row-major `&Tensor<T>` of any shape |
-/// | `*const T`, `*mut T` | any `&Tensor<T>`, which stands for its first element |
+/// | `*const T`, `*mut T` | any `&Tensor<T>`, which stands for its first element, or an `Option` of one, for null |
+/// | `Packed<T>` | a `&T` |
+/// | `Panels` | a matrix `&Tensor<bf16>`, with contiguous, 16-byte aligned rows |
 /// | `Lhs<T, _>`, `Rhs<T, _>` | a matrix `&Tensor<T>` in that layout, with 16-byte aligned rows or columns |
 /// | `Output` | a matrix `&Tensor` of `f32`, `f16`, `bf16`, `e4m3` or `e5m2`, with any strides |
 /// | `Spread` | a `&Tensor` of `f32`, `f16` or `bf16` that broadcasts to the output, or an `Option<&Tensor>` |
@@ -62,6 +68,28 @@ impl<'a> Argument<'a, Spread> for Option<&'a Tensor> {
     }
 }
 
+#[diagnostic::do_not_recommend]
+impl<'a, T: Element> Argument<'a, *const T> for Option<&'a Tensor<T>> {
+    fn value(self) -> Value<'a> {
+        self.map_or(Value::Absent, |tensor| Value::Tensor(tensor.as_any()))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: Element> Argument<'a, *mut T> for Option<&'a Tensor<T>> {
+    fn value(self) -> Value<'a> {
+        Argument::<*const T>::value(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: Plain> Argument<'a, Packed<T>> for &'a T {
+    fn value(self) -> Value<'a> {
+        const { assert!(size_of::<T>() <= MOST_PACKED_BYTES, "a `Packed` parameter has at most 176 bytes") };
+        Value::Halves(self.as_halves())
+    }
+}
+
 macro_rules! tensors {
     ($([$($generics:tt)*] $parameter:ty: $($element:ty),*;)*) => {
         $(tensors!(@each [$($generics)*] $parameter: $($element),*);)*
@@ -90,6 +118,7 @@ tensors! {
     [T: Element] PerColumn<T>: T, Any;
     [] Output: f32, f16, bf16, e4m3, e5m2, Any;
     [] Spread: f32, f16, bf16, Any;
+    [] Panels: bf16, Any;
     [] Scale: f32, Any;
     [] AbsMax: f32, Any;
 }

@@ -95,7 +95,7 @@ impl<'a> Call<'a> {
 
     fn check_alone(&self, index: usize, kind: Kind, tensor: &Tensor) -> Result<()> {
         let (found, shape, strides) = (tensor.dtype(), tensor.shape(), tensor.strides());
-        let is_matrix = matches!(kind, Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output);
+        let is_matrix = matches!(kind, Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output | Kind::Panels);
         let reason = match (kind, element(kind)) {
             (_, Some(wanted)) if wanted != found => format!("holds {found}, but must hold {wanted}"),
             (Kind::Output, _) if Format::of(found).is_none() => {
@@ -112,6 +112,9 @@ impl<'a> Call<'a> {
                 format!(
                     "is written, but with shape {shape:?} and strides {strides:?} some elements may share an address"
                 )
+            }
+            (Kind::Panels, _) if tensor.is_empty() || tensor.distinct_planes() != tensor.extents()[0] => {
+                format!("has shape {shape:?} and strides {strides:?}, but must not be empty or repeat a matrix")
             }
             (Kind::Scale | Kind::AbsMax, _) if tensor.len() != 1 => {
                 format!("has shape {shape:?}, but must be a single value")
@@ -215,6 +218,7 @@ pub(crate) fn element(kind: Kind) -> Option<DType> {
         Kind::Scalar(dtype) | Kind::Slice(dtype) | Kind::DisjointSlice(dtype) | Kind::Pointer(dtype) => Some(dtype),
         Kind::Lhs(dtype, _) | Kind::Rhs(dtype, _) | Kind::PerRow(dtype) | Kind::PerColumn(dtype) => Some(dtype),
         Kind::Groups => Some(DType::I32),
+        Kind::Panels => Some(DType::BF16),
         Kind::Scale | Kind::AbsMax => Some(DType::F32),
         _ => None,
     }

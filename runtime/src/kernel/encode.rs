@@ -1,6 +1,7 @@
 //! Turns a checked call into a kernel's parameter, and queues it.
 
 use tilewright_dsl::Plain;
+use tilewright_dsl::chain::Panels;
 use tilewright_dsl::parameter::{Format, Kind, OutputLayout, Writer};
 use tilewright_dsl::tile::{OperandBox, Partition, PlainMap, Strip};
 
@@ -11,7 +12,7 @@ use super::grid::Grid;
 use super::matrix::Lines;
 use super::spread;
 use crate::cost::Workload;
-use crate::{DType, Error, Function, GroupAxis, Order, Result, Stream, Tensor, TileSpec};
+use crate::{Arch, DType, Error, Function, GroupAxis, Order, Result, Stream, Tensor, TensorMapSpec, TileSpec};
 
 const OPERAND_SWIZZLE_BYTES: u32 = 128;
 /// An empty slice has no memory, and Rust allows it any aligned address but null.
@@ -74,7 +75,7 @@ impl Call<'_> {
             writer.partition(partition);
         }
         let others = self.pairs().len() - usize::from(self.groups.is_some());
-        (0..others).try_for_each(|index| self.encode(index, tiles.map(|(tile, _)| tile), &mut writer))?;
+        (0..others).try_for_each(|index| self.encode(index, function, tiles.map(|(tile, _)| tile), &mut writer))?;
         if let Some((blocks, (_, output))) = self.blocks.zip(self.output()) {
             writer.packed(Blocks::layout(blocks, output.address() & !3).as_halves());
         }
@@ -97,10 +98,15 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn encode(&self, index: usize, tile: Option<TileSpec>, writer: &mut Writer) -> Result<()> {
+    fn encode(&self, index: usize, function: &Function, tile: Option<TileSpec>, writer: &mut Writer) -> Result<()> {
         match (self.pairs()[index], tile) {
             ((Kind::Scalar(_), Value::Word(word)), _) => writer.word(word),
-            ((Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
+            ((Kind::Packed(_), Value::Halves(halves)), _) => writer.packed(halves),
+            ((Kind::Panels, Value::Tensor(matrix)), _) => {
+                let map = self.lines(index, matrix, Order::RowMajor)?.map([Panels::BOX_SIDE; 2], OPERAND_SWIZZLE_BYTES);
+                writer.map(&map_words(matrix, &map, function.kernel().compiled.arch == Arch::Sm90a)?);
+            }
+            ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
             ((Kind::Spread, Value::Absent), _) => writer.spread(0, Format::F32, [0; 3]),
             ((Kind::Spread, Value::Tensor(tensor)), _) => spread::encode(tensor, self.swapped, writer),
             ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Tensor(tensor)), _) => writer.word(address(tensor)),
@@ -127,26 +133,33 @@ impl Call<'_> {
     fn operand_map(&self, index: usize, matrix: &Tensor, order: Order, boxes: OperandBox) -> Result<[u64; 16]> {
         let lines = match self.output() {
             Some((_, output)) if matrix.is_empty() => Lines::placeholder(matrix.dtype(), output.address()),
-            _ => Lines::of(matrix, order).map_err(|obstacle| {
-                let reason = format!(
-                    "with strides {:?} cannot be read as {order:?}: {}; copy it into that layout, or use `Gemm`, \
-                     which does",
-                    matrix.strides(),
-                    obstacle.describe(order)
-                );
-                self.refuse(index, reason)
-            })?,
+            _ => self.lines(index, matrix, order)?,
         };
         let is_windowed = !boxes.k_major && self.groups.is_some_and(|groups| groups.axis == GroupAxis::K);
         let lines = if is_windowed && !matrix.is_empty() { lines.windows(boxes.depth) } else { lines };
-        let map = lines.map(boxes.dims(), OPERAND_SWIZZLE_BYTES);
-        if boxes.is_mapped {
-            return matrix.device().tensor_map(&map);
-        }
-        let (dims, strides_bytes) =
-            ([0, 1, 2].map(|axis| map.dims[axis] as u32), [0, 1].map(|axis| map.strides_bytes[axis]));
-        Ok(PlainMap { address: map.address, dims, strides_bytes }.to_words())
+        map_words(matrix, &lines.map(boxes.dims(), OPERAND_SWIZZLE_BYTES), boxes.is_mapped)
     }
+
+    fn lines(&self, index: usize, matrix: &Tensor, order: Order) -> Result<Lines> {
+        Lines::of(matrix, order).map_err(|obstacle| {
+            let reason = format!(
+                "with strides {:?} cannot be read as {order:?}: {}; copy it into that layout, or use `Gemm`, which does",
+                matrix.strides(),
+                obstacle.describe(order)
+            );
+            self.refuse(index, reason)
+        })
+    }
+}
+
+/// A tensor map for TMA, or else the same facts for a kernel's own copies.
+fn map_words(matrix: &Tensor, map: &TensorMapSpec, is_for_tma: bool) -> Result<[u64; 16]> {
+    if is_for_tma {
+        return matrix.device().tensor_map(map);
+    }
+    let (dims, strides_bytes) =
+        ([0, 1, 2].map(|axis| map.dims[axis] as u32), [0, 1].map(|axis| map.strides_bytes[axis]));
+    Ok(PlainMap { address: map.address, dims, strides_bytes }.to_words())
 }
 
 fn address(tensor: &Tensor) -> u64 {

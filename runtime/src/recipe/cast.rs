@@ -8,7 +8,7 @@ use tilewright_kernels::quantize::tile::{SIDE, Source};
 
 use super::kernels::{self, INPUTS, count_blocks, is_aligned, strides_bytes};
 use super::quantized::Form;
-use super::{BlockScaling, CurrentScaling, Quantized, Quantizer, Recipe, Role, Scaled};
+use super::{BlockScaling, CurrentScaling, Prelude, Quantized, Quantizer, Recipe, Role, Scaled};
 use crate::kernel::may_overlap;
 use crate::{DType, Error, Result, Tensor, bf16};
 
@@ -22,7 +22,13 @@ impl Quantizer {
     /// It neither allocates nor waits, and can be captured in a graph. It is fast if rows or columns are contiguous, and
     /// start at multiples of 16 bytes.
     pub fn quantize_into<T>(&self, x: &Tensor<T>, to: &Quantized) -> Result<()> {
-        let (x, device) = (x.as_any(), self.stream.device());
+        self.quantize_after(Prelude::None, x.as_any(), to)
+    }
+
+    /// As [`quantize_into`](Self::quantize_into), of what `prelude` makes of x.
+    #[doc(hidden)]
+    pub fn quantize_after(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<()> {
+        let device = self.stream.device();
         let input = self.check(x, to)?;
         let mut uses: Vec<&Tensor> = to.copies.iter().flatten().flat_map(Scaled::tensors).collect();
         uses.extend(&self.state);
@@ -30,13 +36,19 @@ impl Quantizer {
             return Err(Error::Overlap { kernel: KERNEL, written: "the result".into(), other: "x".into() });
         }
         uses.push(x);
-        let job = self.job(x, to)?;
+        uses.extend(prelude.tensors());
+        let job = self.job(prelude, x, to)?;
         let copy = to.copies.iter().flatten().next().expect("there is at least one copy");
         let cast = kernels::casts()[kernels::kind_of(&copy.scales)][input].load(device, self.is_portable)?;
         if matches!(self.recipe, Recipe::Current(_) | Recipe::Nvfp4(_)) {
             let [of_rows, of_cols] = job.targets.map(|target| target.transforms);
-            let first =
-                amax::Job { source: job.source, state: job.state, transforms: of_rows | of_cols, is_column: of_cols };
+            let first = amax::Job {
+                source: job.source,
+                prelude: job.prelude,
+                state: job.state,
+                transforms: of_rows | of_cols,
+                is_column: of_cols,
+            };
             let find_amax = kernels::amax()[input].load(device, self.is_portable)?;
             kernels::launch(&self.stream, &find_amax, job.source.tiles, first.as_halves(), &uses)?;
         }
@@ -61,7 +73,7 @@ impl Quantizer {
         input.ok_or_else(|| bad("x", format!("holds {}, and must hold f32, f16 or bf16", x.dtype())))
     }
 
-    fn job(&self, x: &Tensor, to: &Quantized) -> Result<Job> {
+    fn job(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<Job> {
         let mut targets = [0, 1].map(|index| to.copies[index].as_ref().map(|copy| target(copy, index as u32)));
         // The kernels read along rows, and make either copy from them.
         let [_, row_step, col_step] = x.steps();
@@ -85,6 +97,7 @@ impl Quantizer {
         let caps_at_bf16 = matches!(self.recipe, Recipe::Block(_)) && x.dtype() == DType::BF16;
         Ok(Job {
             source: if is_transposed { source(&x.t(), band) } else { source(x, band) }?,
+            prelude: prelude.of(x)?,
             targets: targets.map(Option::unwrap_or_default),
             state: self.state.as_ref().map_or(0, Tensor::address),
             is_delayed: matches!(self.recipe, Recipe::Delayed(_)).into(),

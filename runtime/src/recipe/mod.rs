@@ -16,6 +16,7 @@
 mod cast;
 mod factors;
 mod kernels;
+mod prelude;
 mod product;
 mod quantized;
 mod quantizer;
@@ -29,6 +30,8 @@ use std::str::FromStr;
 #[doc(hidden)]
 pub use self::factors::Factors;
 pub(crate) use self::kernels::quantizing_kernels;
+#[doc(hidden)]
+pub use self::prelude::Prelude;
 pub use self::product::{ScaledGemm, ScaledPlan};
 pub use self::quantized::{Copies, Quantized};
 pub use self::quantizer::Quantizer;

@@ -22,6 +22,9 @@ pub struct ScaledGemm<'a> {
     both: [&'a Scaled; 2],
     groups: Groups<'a>,
     has_whole_transforms: bool,
+    bias: Option<&'a Tensor>,
+    plus: Option<(f32, &'a Tensor)>,
+    adds: bool,
     accumulation: Accumulation,
     portable: bool,
     stream: Option<&'a Stream>,
@@ -67,14 +70,15 @@ macro_rules! on_product {
             ($product:expr) => {{
                 let product = $product.accumulation($self.accumulation).portable($self.portable).on($stream);
                 let product = scales.as_ref().map_or(product, |[a, b]| product.scales(a, b));
+                let product = $self.bias.map_or(product, |bias| product.bias(bias));
                 let $gemm = blocks.as_ref().map_or(product, |[a, b]| product.block_scales(a, b));
                 $call
             }};
         }
         match $self.groups {
-            Groups::None => finish!(Gemm::new(a, b)),
-            Groups::Rows(sizes) => finish!(GroupedGemm::forward(a, b, sizes)),
-            Groups::Sums(sizes) => finish!(GroupedGemm::wgrad(a, b, sizes)),
+            Groups::None => finish!($self.plus.iter().fold(Gemm::new(a, b), |gemm, &(beta, c)| gemm.plus(beta, c))),
+            Groups::Rows(sizes) => finish!(GroupedGemm::forward(a, b, sizes).add_to_output($self.adds)),
+            Groups::Sums(sizes) => finish!(GroupedGemm::wgrad(a, b, sizes).add_to_output($self.adds)),
         }
     }};
 }
@@ -87,6 +91,9 @@ impl<'a> ScaledGemm<'a> {
             both: [a, b],
             groups: Groups::None,
             has_whole_transforms: false,
+            bias: None,
+            plus: None,
+            adds: false,
             accumulation,
             portable: false,
             stream: None,
@@ -108,6 +115,21 @@ impl<'a> ScaledGemm<'a> {
     /// Promises that of every group. The sizes are on the device, so it is not checked.
     pub fn sizes_are_multiples_of_16(self, promised: bool) -> Self {
         Self { has_whole_transforms: promised, ..self }
+    }
+
+    /// As [`Gemm::bias`], or [`GroupedGemm::bias`].
+    pub fn bias<T>(self, bias: &'a Tensor<T>) -> Self {
+        Self { bias: Some(bias.as_any()), ..self }
+    }
+
+    /// As [`Gemm::plus`], for a product without groups.
+    pub fn plus<T>(self, beta: f32, c: &'a Tensor<T>) -> Self {
+        Self { plus: Some((beta, c.as_any())), ..self }
+    }
+
+    /// As [`GroupedGemm::add_to_output`], for [grouped sums](Self::grouped_sums).
+    pub fn add_to_output(self, adds: bool) -> Self {
+        Self { adds, ..self }
     }
 
     /// Allows [`Accumulation::Fast`] where each operand has one scale. See [`super::Recipe::accumulation`].
@@ -170,14 +192,20 @@ impl<'a> ScaledGemm<'a> {
 
     /// Nothing is widened yet.
     fn factors(&self, d: Option<&Tensor>, stream: &Stream) -> Result<Factors> {
+        let refuse = |argument: &str, reason: &str| {
+            Err(Error::BadArgument { kernel: "ScaledGemm", argument: argument.to_owned(), reason: reason.to_owned() })
+        };
         if matches!(self.groups, Groups::Sums(_)) && self.both[0].is_transformed && !self.has_whole_transforms {
             let reason = "must be multiples of 16, as the Hadamard transform mixes so many tokens; pad them, and say so with \
                 `sizes_are_multiples_of_16`, or turn the transform off";
-            return Err(Error::BadArgument {
-                kernel: "ScaledGemm",
-                argument: "the sizes".to_owned(),
-                reason: reason.to_owned(),
-            });
+            return refuse("the sizes", reason);
+        }
+        match self.groups {
+            Groups::None if self.adds => return refuse("the output", "is added to only with groups; use `plus`"),
+            Groups::Rows(_) | Groups::Sums(_) if self.plus.is_some() => {
+                return refuse("C", "is added only without groups; grouped sums have `add_to_output`");
+            }
+            _ => {}
         }
         for (scaled, name) in self.both.into_iter().zip(["A", "B"]) {
             if d.is_some_and(|d| scaled.tensors().any(|tensor| tensor.device() == d.device() && may_overlap(d, tensor)))

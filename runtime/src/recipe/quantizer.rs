@@ -8,9 +8,11 @@ use super::quantized::Form;
 use super::{AmaxRule, Copies, Quantized, Recipe, Role, kernels};
 use crate::{DType, Device, Result, Stream, Tensor};
 
+const STATE_WORDS: usize = size_of::<State>() / size_of::<u32>();
+
 /// Quantises one tensor of a layer, step after step. All its state is on the device.
 ///
-/// Its calls share that state, so threads must take turns with it, and graphs that hold its work must not overlap.
+/// Its calls and its clones share that state, so threads must take turns with it, and graphs that hold its work must not overlap.
 ///
 /// ```
 /// use tilewright::recipe::{Copies, DelayedScaling, Quantizer, Role};
@@ -24,7 +26,7 @@ use crate::{DType, Device, Result, Stream, Tensor};
 /// assert_eq!(quantizer.scale().unwrap().to_vec()?, [224.0]);
 /// # Ok::<(), tilewright::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Quantizer {
     pub(super) recipe: Recipe,
     pub(super) role: Role,
@@ -46,7 +48,7 @@ impl Quantizer {
                 let state = device.upload(&first, [first.len()])?;
                 (Some(state.erase()), Some([state.narrow(0, ..1)?, state.narrow(0, 1..)?]))
             }
-            Recipe::Current(_) | Recipe::Nvfp4(_) => (Some(device.zeros::<u8>([size_of::<State>()])?.erase()), None),
+            Recipe::Current(_) | Recipe::Nvfp4(_) => (Some(device.zeros::<u32>([STATE_WORDS])?.erase()), None),
             Recipe::Block(_) | Recipe::Mxfp8(_) => (None, None),
         };
         Ok(Self { recipe, role, stream: device.stream(), is_portable: false, state, delayed })
@@ -94,8 +96,10 @@ impl Quantizer {
     /// As [`update`](Self::update), once for each, with one launch for every 32 that share a stream.
     pub fn update_all(quantizers: &[&Self]) -> Result<()> {
         let mut waiting: Vec<(&Self, Delayed)> = quantizers.iter().filter_map(|&it| Some((it, it.entry()?))).collect();
-        waiting.sort_by_key(|&(quantizer, _)| std::ptr::from_ref(quantizer));
-        waiting.dedup_by_key(|&mut (quantizer, _)| std::ptr::from_ref(quantizer));
+        waiting.sort_by_key(|(quantizer, entry)| {
+            (std::ptr::from_ref(quantizer.stream.device().description()), entry.state)
+        });
+        waiting.dedup_by_key(|(quantizer, entry)| (quantizer.stream.device().clone(), entry.state));
         while let Some(&(first, _)) = waiting.first() {
             let (mut job, mut uses) = (Job([Delayed::default(); MOST_TENSORS]), Vec::new());
             let together = waiting.extract_if(.., |(quantizer, _)| quantizer.stream == first.stream);
@@ -129,5 +133,21 @@ impl Quantizer {
     /// In delayed scaling, the largest magnitude of this step, and then those of earlier steps from the oldest on.
     pub fn amax_history(&self) -> Option<&Tensor<f32>> {
         self.delayed.as_ref().map(|[_, history]| history)
+    }
+
+    /// In NVFP4, how many tensors it has quantised, which decides the next one's random bits. Reading it waits for the device.
+    pub fn calls(&self) -> Result<Option<u32>> {
+        self.counted_state().map(|state| Ok(state.to_vec()?[State::CALLS_WORD])).transpose()
+    }
+
+    /// Sets that count, to resume from a checkpoint. Other recipes have none, and nothing changes.
+    pub fn set_calls(&self, calls: u32) -> Result<()> {
+        let mut words = [0; STATE_WORDS];
+        words[State::CALLS_WORD] = calls;
+        self.counted_state().map_or(Ok(()), |state| state.write(&words))
+    }
+
+    fn counted_state(&self) -> Option<Tensor<u32>> {
+        self.state.as_ref().filter(|_| matches!(self.recipe, Recipe::Nvfp4(_)))?.typed().ok()
     }
 }

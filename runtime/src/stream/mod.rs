@@ -18,7 +18,7 @@ pub(crate) use self::graph::refuse_if_capturing;
 use self::workspace::Workspaces;
 use crate::backend::{Backend, Command, Queue, lock};
 use crate::tensor::Buffer;
-use crate::{DType, Device, Error, Function, Result, Tensor};
+use crate::{DType, Device, Element, Error, Function, Result, Tensor};
 
 /// A counter for each warp that a large GPU can hold.
 const USUAL_TICKET_BYTES: usize = 64 << 10;
@@ -131,8 +131,15 @@ impl Stream {
     }
 
     /// As [`Device::empty`], but allocated and freed in this stream's order, so that it waits for no other.
-    pub(crate) fn empty(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+    pub fn empty(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         Tensor::allocate(&self.device, self.queue(), dtype, shape.as_ref())
+    }
+
+    /// As [`Device::zeros`], in this stream's order. A graph zeroes it again at each launch.
+    pub fn zeros<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
+        let tensor = self.empty(T::DTYPE, shape)?;
+        self.fill(&tensor, 0)?;
+        tensor.typed()
     }
 
     /// Queues a kernel whose one parameter is `parameters`. `uses` lists every tensor that it touches.

@@ -20,6 +20,7 @@ impl Buffer {
             return Ok(Self::borrow(0, 0));
         }
         let address = queue.backend.allocate(queue.handle, bytes)?;
+        queue.backend.usage().add(bytes);
         Ok(Arc::new(Self { address, bytes, home: Some(queue.clone()), visitors: Mutex::default() }))
     }
 
@@ -59,6 +60,7 @@ impl Drop for Buffer {
             && self.settle_on(home).is_ok()
         {
             let _ = home.backend.free(home.handle, self.address);
+            home.backend.usage().remove(self.bytes);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tilewright::bench::{Bench, GroupedCase, GroupedProblem, GroupedResults, Torch};
+use tilewright::bench::{Bench, GroupedCase, GroupedProblem, GroupedResults};
 use tilewright::{Device, grouped_variants};
 
 use super::Arguments;
@@ -74,10 +74,7 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
     let bench = Bench::new(device).budget(budget);
     let cublas =
         bench.peer().inspect_err(|missing| console::tell(format_args!("note: there is no cuBLASLt ({missing})")));
-    let mut torch = arguments.torch.as_deref().map(|script| Torch::start(script, ordinal)).transpose()?;
-    if torch.is_none() {
-        console::tell("note: PyTorch is not timed; `--torch benches/torch_peer.py` has it take part");
-    }
+    let mut torch = arguments.start_torch(ordinal)?;
     let report = Report {
         peer_version: cublas.ok().map(|peer| peer.version().to_owned()),
         torch_version: torch.as_ref().map(|torch| torch.version().to_owned()),

@@ -3,6 +3,7 @@
 mod chart;
 mod fused;
 mod grouped;
+mod layer;
 mod progress;
 mod quantize;
 mod report;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use tilewright::Device;
-use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side, Suite};
+use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side, Suite, Torch};
 
 use self::progress::Progress;
 use self::report::{Report, Row};
@@ -42,7 +43,7 @@ pub struct Arguments {
     /// Also time every other variant of the same architecture that suits a case
     #[arg(long)]
     all_variants: bool,
-    /// In the grouped suite, also time PyTorch through this script: benches/torch_peer.py
+    /// In the grouped and layer suites, also time PyTorch through this script: benches/torch_peer.py
     #[arg(long, value_name = "SCRIPT")]
     torch: Option<PathBuf>,
     /// In the wgrad suites, the time that cuDNN may spend compiling plans for all cases together [default: 20]
@@ -77,6 +78,8 @@ enum SuiteName {
     WgradRandom,
     /// Quantising and widening in every recipe, beside a copy
     Quantize,
+    /// A transformer layer and its attention, forward and backward
+    Layer,
     /// What a call costs the host
     Host,
 }
@@ -89,6 +92,13 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 impl Arguments {
     fn precisions(&self) -> impl Iterator<Item = Precision> {
         Precision::ALL.into_iter().filter(|precision| self.dtype.is_empty() || self.dtype.contains(precision))
+    }
+
+    fn start_torch(&self, ordinal: usize) -> Result<Option<Torch>> {
+        if self.torch.is_none() {
+            console::tell("note: PyTorch is not timed; `--torch benches/torch_peer.py` has it take part");
+        }
+        Ok(self.torch.as_deref().map(|script| Torch::start(script, ordinal)).transpose()?)
     }
 
     /// Applies `--case`. A whole name picks that case alone, though it begins the names of its other layouts.
@@ -139,8 +149,8 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         return redraw(path, arguments.out.as_deref(), global).map(|()| Verdict::Passed);
     }
     let device = global.open_device()?;
-    let is_grouped = arguments.suite == SuiteName::Grouped;
-    ensure!(is_grouped || arguments.torch.is_none(), "PyTorch is a peer only in `--suite grouped`");
+    let has_torch = matches!(arguments.suite, SuiteName::Grouped | SuiteName::Layer);
+    ensure!(has_torch || arguments.torch.is_none(), "PyTorch is a peer only in `--suite grouped` and `--suite layer`");
     let is_wgrad = matches!(arguments.suite, SuiteName::Wgrad | SuiteName::WgradRandom);
     ensure!(is_wgrad || arguments.plan_seconds.is_none(), "only the wgrad suites have plans of cuDNN's to compile");
     let (timed, untimed) = if is_wgrad { (Precision::F16, Precision::Bf16) } else { (Precision::Bf16, Precision::F16) };
@@ -156,6 +166,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         SuiteName::Grouped => (grouped::time(arguments, global, &device, budget)?, true),
         _ if is_wgrad => (wgrad::time(arguments, global, &device, budget)?, true),
         SuiteName::Quantize => (quantize::time(arguments, global, &device, budget)?, true),
+        SuiteName::Layer => (layer::time(arguments, global, &device, budget)?, true),
         SuiteName::Host => (time_host(arguments, global, &device, budget)?, true),
         _ => (time_products(arguments, global, &device, budget)?, true),
     };

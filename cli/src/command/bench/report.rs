@@ -35,6 +35,10 @@ pub struct Row {
     pub host_us: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer_host_us: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_peak_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Row>,
 }

@@ -3,7 +3,7 @@
 use super::report::Row;
 
 /// Each column's heading, and its width: positive for numbers, and negative for text.
-const COLUMNS: [(&str, isize); 12] = [
+const COLUMNS: [(&str, isize); 14] = [
     ("case", -22),
     ("dtype", -9),
     ("us", 10),
@@ -14,6 +14,8 @@ const COLUMNS: [(&str, isize); 12] = [
     ("peer", -15),
     ("host us", 8),
     ("peer's", 7),
+    ("peak MB", 8),
+    ("peer MB", 8),
     ("split", 5),
     ("variant", -1),
 ];
@@ -28,6 +30,8 @@ pub enum Table {
     Wgrad,
     /// Bytes in place of operations, and no variant.
     Bandwidth,
+    /// Also the peak memory, and no variant.
+    Layer,
 }
 
 impl Table {
@@ -36,6 +40,7 @@ impl Table {
             _ if rows.iter().any(|row| row.host_us.is_some()) => Self::Grouped,
             _ if rows.iter().any(|row| row.layout.is_some()) => Self::Wgrad,
             _ if rows.iter().any(|row| row.gb_per_s.is_some()) => Self::Bandwidth,
+            _ if rows.iter().any(|row| row.peak_bytes.is_some()) => Self::Layer,
             _ => Self::Plain,
         }
     }
@@ -46,8 +51,11 @@ impl Table {
             Self::Grouped => &["GB/s", "split"],
             Self::Wgrad => &["GB/s", "host us", "peer's"],
             Self::Bandwidth => &["TFLOP/s", "peer", "host us", "peer's", "split", "variant"],
+            Self::Layer => &["GB/s", "peer", "host us", "peer's", "split", "variant"],
         };
-        all.into_iter().zip(COLUMNS).filter(|(_, (heading, _))| !hidden.contains(heading)).map(|(it, _)| it).collect()
+        let shows =
+            |heading: &str| !hidden.contains(&heading) && (matches!(self, Self::Layer) || !heading.ends_with(" MB"));
+        all.into_iter().zip(COLUMNS).filter(|(_, (heading, _))| shows(heading)).map(|(it, _)| it).collect()
     }
 
     pub fn headings(self) -> Vec<String> {
@@ -62,7 +70,7 @@ impl Table {
     pub fn line(self, cells: &[String]) -> String {
         let mut widths = COLUMNS.map(|(_, width)| width);
         widths[0] = match self {
-            Self::Plain => widths[0],
+            Self::Plain | Self::Layer => widths[0],
             Self::Grouped => -34,
             Self::Wgrad => -42,
             Self::Bandwidth => -26,
@@ -92,6 +100,8 @@ impl Table {
                 row.peer.clone().unwrap_or("-".to_owned()),
                 number(row.host_us, 1),
                 number(row.peer_host_us, 1),
+                number(row.peak_bytes.map(|bytes| bytes as f64 / 1e6), 0),
+                number(row.peer_peak_bytes.map(|bytes| bytes as f64 / 1e6), 0),
                 number(row.split.map(f64::from), 0),
                 row.variant.clone().unwrap_or_default(),
             ])

@@ -16,10 +16,11 @@ use cudarc::driver::sys::{self, CUresult};
 pub(crate) use self::copy::queue_copy;
 pub(crate) use self::driver::Current;
 use self::driver::{Context, call};
-use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec};
+use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, Usage};
 use crate::{Compiled, DeviceDescription, Error, Result};
 
 pub(crate) struct Cuda {
+    usage: Usage,
     context: Context,
     /// Some virtual GPUs have no pools. There, a free waits for its stream.
     pool: Option<usize>,
@@ -129,6 +130,16 @@ impl Backend for Cuda {
                 None => self.synchronize(Some(stream)).and_then(|()| call_in!(self, cuMemFree_v2(address))),
             }
         }
+    }
+
+    fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    fn keep_freed_bytes(&self, bytes: u64) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: the pool is live.
+        self.pool.map_or(Ok(()), |pool| unsafe { open::set_threshold(pool as _, bytes) })
     }
 
     fn free_bytes(&self) -> Result<u64> {

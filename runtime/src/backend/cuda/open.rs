@@ -40,7 +40,8 @@ impl Cuda {
         let context = Context::retain(device).map_err(|error| no_gpu(error.to_string()))?;
         let _current = context.enter()?;
         let pool = create_pool(ordinal).ok();
-        Ok((Self { context, pool, driver_version: version, description: description.clone() }, description))
+        let usage = Default::default();
+        Ok((Self { usage, context, pool, driver_version: version, description: description.clone() }, description))
     }
 }
 
@@ -78,16 +79,24 @@ fn describe(device: sys::CUdevice, ordinal: usize, driver_version: (u32, u32)) -
 /// A pool of our own, as the settings of the default one are shared with the rest of the process.
 fn create_pool(ordinal: usize) -> Result<usize> {
     let mut properties = mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
-    let (mut pool, mut keep) = (ptr::null_mut(), POOL_KEEPS_BYTES);
-    // SAFETY: the driver wants the other properties zero, and the threshold is a 64-bit integer.
+    let mut pool = ptr::null_mut();
+    // SAFETY: the driver wants the other properties zero, and the pool has just been made.
     unsafe {
         let properties = properties.as_mut_ptr();
         (*properties).allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
         (*properties).location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
         (*properties).location.id = ordinal as i32;
         call!(cuMemPoolCreate(&mut pool, properties))?;
-        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut keep).cast()))?;
+        set_threshold(pool, POOL_KEEPS_BYTES)?;
     }
     Ok(pool as usize)
+}
+
+/// # Safety
+///
+/// The pool is live.
+pub(super) unsafe fn set_threshold(pool: sys::CUmemoryPool, mut bytes: u64) -> Result<()> {
+    let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    // SAFETY: the caller's promise, and the threshold is a 64-bit integer.
+    unsafe { call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut bytes).cast())) }
 }

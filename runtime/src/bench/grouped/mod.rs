@@ -5,14 +5,12 @@
 
 mod problem;
 mod suite;
-mod torch;
 
 use std::time::Instant;
 
 pub use self::problem::GroupedProblem;
 pub use self::suite::{GroupedCase, Pass};
-pub use self::torch::Torch;
-use super::{Bench, Measurement, Operands, Side, peer, timing};
+use super::{Bench, Measurement, Operands, Side, Torch, peer, timing};
 use crate::{Accumulation, Error, Graph, Order, Result, Stream, Tensor};
 
 const GRAPH_SECONDS: f64 = 2e-3;
@@ -57,6 +55,17 @@ fn as_batch(set: &Operands) -> Result<[Tensor; 3]> {
     let groups = set.b.shape()[0];
     let batch = |matrix: &Tensor| matrix.reshape([groups, matrix.shape()[0] / groups, matrix.shape()[1]]);
     Ok([batch(&set.a)?, set.b.t(), batch(&set.d)?])
+}
+
+/// Has PyTorch make like data, check its result, and capture a graph of `laps` through the sets. Returns the host's
+/// microseconds for a call.
+fn prepare(torch: &mut Torch, problem: &GroupedProblem, laps: usize, calls: usize) -> Result<f64> {
+    let (case, sets) = (problem.case, problem.sets.len());
+    let request = serde_json::json!({
+        "do": "prepare", "pass": case.pass.name(), "dtype": case.precision.name(), "sizes": case.sizes(),
+        "n": case.shape[2], "k": case.shape[3], "sets": sets, "laps": laps, "calls": calls,
+    });
+    Ok(torch.ask(request, ["host_us"])?[0])
 }
 
 impl Bench {
@@ -127,7 +136,7 @@ impl Bench {
         }
         // It takes no empty or unaligned groups in every pass.
         let mut torch = torch.filter(|_| !case.is_skewed).and_then(|torch| {
-            let host_us = torch.prepare(problem, laps, calls);
+            let host_us = prepare(torch, problem, laps, calls);
             let is_ready = host_us.is_ok();
             enter(Torch::NAME, host_us.map(Some));
             is_ready.then_some(torch)

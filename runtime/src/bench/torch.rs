@@ -1,4 +1,4 @@
-//! PyTorch's grouped products, in a Python process that takes its turn on the same card.
+//! PyTorch, in a Python process that takes its turn on the same card.
 //!
 //! Each request and each answer is a line of JSON. `benches/torch_peer.py` is the other end.
 
@@ -8,7 +8,6 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::GroupedProblem;
 use crate::{Error, Result};
 
 /// The script, running.
@@ -20,10 +19,6 @@ pub struct Torch {
 
 fn failure(reason: impl ToString) -> Error {
     Error::Library { library: "PyTorch", reason: reason.to_string() }
-}
-
-fn number(answer: &Value, key: &str) -> Result<f64> {
-    answer[key].as_f64().ok_or_else(|| failure(format!("its answer `{answer}` has no `{key}`")))
 }
 
 impl Torch {
@@ -57,25 +52,19 @@ impl Torch {
         Ok(answer)
     }
 
-    fn ask(&mut self, request: Value) -> Result<Value> {
+    /// Sends a request, and gives these numbers of the answer.
+    pub fn ask<const N: usize>(&mut self, request: Value, keys: [&str; N]) -> Result<[f64; N]> {
         writeln!(self.child.stdin.as_mut().expect("it is piped"), "{request}").map_err(failure)?;
-        self.answer()
+        let (answer, mut numbers) = (self.answer()?, [0.0; N]);
+        for (number, key) in numbers.iter_mut().zip(keys) {
+            *number = answer[key].as_f64().ok_or_else(|| failure(format!("its answer `{answer}` has no `{key}`")))?;
+        }
+        Ok(numbers)
     }
 
-    /// Has it make like data, check its result, and capture a graph of `laps` through the sets. Returns the host's
-    /// microseconds for a call.
-    pub(super) fn prepare(&mut self, problem: &GroupedProblem, laps: usize, calls: usize) -> Result<f64> {
-        let (case, sets) = (problem.case, problem.sets.len());
-        let request = json!({
-            "do": "prepare", "pass": case.pass.name(), "dtype": case.precision.name(), "sizes": case.sizes(),
-            "n": case.shape[2], "k": case.shape[3], "sets": sets, "laps": laps, "calls": calls,
-        });
-        number(&self.ask(request)?, "host_us")
-    }
-
-    /// The seconds of one replay of that graph, after another if it `warms`.
-    pub(super) fn turn(&mut self, warms: bool) -> Result<f64> {
-        number(&self.ask(json!({ "do": "turn", "warms": warms }))?, "seconds")
+    /// The seconds of one run of what it has prepared, after another if it `warms`.
+    pub fn turn(&mut self, warms: bool) -> Result<f64> {
+        Ok(self.ask(json!({ "do": "turn", "warms": warms }), ["seconds"])?[0])
     }
 }
 

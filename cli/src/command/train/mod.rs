@@ -1,0 +1,173 @@
+//! `tilewright train`.
+
+mod chart;
+mod progress;
+mod report;
+mod run;
+mod settings;
+mod task;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use tilewright::recipe::Recipe;
+use tilewright::{Arch, Device, DeviceDescription};
+
+use self::progress::Progress;
+use self::run::{Outcome, Run, Saving};
+use self::settings::SettingFlags;
+use crate::tensor_file::WholeFile;
+use crate::{Global, Verdict, console};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The runs to compare: any of bf16, delayed, current, block, mxfp8 and nvfp4
+    #[arg(long, value_delimiter = ',', default_value = "bf16,delayed", value_parser = precision)]
+    recipe: Vec<Precision>,
+    /// Keep each run's checkpoint in this folder, and resume from those that are there
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// The steps between checkpoints; the last step has one too [default: 10 on the simulator, and 100 on a GPU]
+    #[arg(long, value_name = "STEPS", requires = "checkpoint", value_parser = clap::value_parser!(u32).range(1..))]
+    checkpoint_every: Option<u32>,
+    /// Draw the losses, the step times and the peak memory in this file
+    #[arg(long, value_name = "FILE.svg")]
+    chart: Option<PathBuf>,
+    /// Write train.json and train.svg to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+/// A recipe, or bf16.
+#[derive(Clone, Copy, PartialEq)]
+struct Precision(Option<Recipe>);
+
+fn precision(name: &str) -> Result<Precision, &'static str> {
+    match name.to_lowercase().as_str() {
+        "bf16" => Ok(Precision(None)),
+        name => name
+            .parse()
+            .map(|recipe| Precision(Some(recipe)))
+            .or(Err("use bf16, delayed, current, block, mxfp8 or nvfp4")),
+    }
+}
+
+impl Precision {
+    fn name(self) -> &'static str {
+        self.0.map_or("bf16", Recipe::name)
+    }
+
+    fn is_emulated(self) -> bool {
+        self.0.is_some_and(Recipe::is_emulated)
+    }
+
+    fn label(self) -> String {
+        format!("{}{}", self.name(), if self.is_emulated() { " (emulated)" } else { "" })
+    }
+}
+
+/// Which kernels run, and what that means for fp8.
+fn path(device: &DeviceDescription, is_portable: bool) -> String {
+    const WIDENS: &str = "widen fp8 to f16, with the same scales and rounding and no gain in speed";
+    let card = if device.is_simulated { "a simulated H100, whose times are the CPU's" } else { &device.name };
+    match device.compute_capability {
+        _ if device.runs(Arch::Sm90a) && !is_portable => format!("{card}: the sm_90a kernels, with fp8 tensor cores"),
+        capability if capability < (8, 9) => {
+            format!("{card} has no fp8 tensor cores: falling back to the sm_80 kernels, which {WIDENS}")
+        }
+        _ => format!("{card}: the portable sm_80 kernels, which {WIDENS}"),
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Chart,
+}
+
+impl Arguments {
+    /// Finds a place that cannot be written before any time is spent.
+    fn files(&self) -> Result<Vec<(Format, PathBuf, WholeFile)>> {
+        let is_svg = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg"));
+        ensure!(
+            self.chart.as_deref().is_none_or(is_svg),
+            "the chart is an SVG; give `--chart` a name that ends in .svg"
+        );
+        for folder in self.out.iter().chain(&self.checkpoint) {
+            fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        }
+        let in_folder =
+            |folder: &PathBuf| [(Format::Json, folder.join("train.json")), (Format::Chart, folder.join("train.svg"))];
+        let wanted = self.out.iter().flat_map(in_folder).chain(self.chart.clone().map(|path| (Format::Chart, path)));
+        wanted.map(|(format, path)| writable(&path).map(|file| (format, path, file))).collect()
+    }
+
+    fn saving(&self, precision: Precision, is_simulated: bool) -> Result<Option<Saving>> {
+        let Some(folder) = &self.checkpoint else { return Ok(None) };
+        let path = folder.join(precision.name()).with_extension("safetensors");
+        writable(&path)?;
+        Ok(Some(Saving { path, every: self.checkpoint_every.unwrap_or(if is_simulated { 10 } else { 100 }) as usize }))
+    }
+}
+
+fn writable(path: &Path) -> Result<WholeFile> {
+    WholeFile::new(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
+    let (device, precisions) = (global.open_device()?, &arguments.recipe);
+    let is_simulated = device.description().is_simulated;
+    let settings = arguments.settings.on(&device)?;
+    for (index, precision) in precisions.iter().enumerate() {
+        ensure!(!precisions[..index].contains(precision), "`--recipe` names {} twice", precision.name());
+    }
+    let (files, path) = (arguments.files()?, path(device.description(), global.portable));
+    let plan = |&precision| Run::new(settings, precision, arguments.saving(precision, is_simulated)?);
+    let runs = precisions.iter().map(plan).collect::<Result<Vec<_>>>()?;
+    console::tell(format_args!("device: {path}\n{settings}"));
+
+    let progress = Progress::new(settings.steps * runs.len())?;
+    let outcomes: Vec<Outcome> = if is_simulated {
+        // A simulator keeps one core busy, so each run has its own.
+        let train = |run: Run| run.train(&Device::simulator(), global.portable, &progress);
+        thread::scope(|scope| {
+            let threads: Vec<_> = runs.into_iter().map(|run| scope.spawn(|| train(run))).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        })
+    } else {
+        runs.into_iter().map(|run| run.train(&device, global.portable, &progress)).collect::<Result<_>>()
+    }?;
+    drop(progress);
+
+    let json = report::json(device.description(), &path, &settings, &outcomes);
+    if global.json { console::print_json(&json) } else { report::print_all(&outcomes) }?;
+    for (format, path, file) in &files {
+        let text = match format {
+            Format::Json => format!("{json:#}\n"),
+            Format::Chart => chart::svg(device.description(), &outcomes)?,
+        };
+        file.replace(file.stage(|writer| Ok(writer.write_all(text.as_bytes())?))?)?;
+        console::tell(format_args!("wrote {}", path.display()));
+    }
+    Ok(Verdict::Passed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_without_fp8_is_told_that_it_falls_back() {
+        assert!(path(&DeviceDescription::a100(), false).contains("has no fp8 tensor cores: falling back"));
+        assert!(path(&DeviceDescription::h200(), false).ends_with("with fp8 tensor cores"));
+        assert!(path(&DeviceDescription::h200(), true).contains("the portable sm_80 kernels, which widen"));
+    }
+}

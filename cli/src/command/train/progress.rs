@@ -1,0 +1,33 @@
+//! Shows how far the runs are.
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::console;
+
+/// The lines that a run leaves in a log.
+const LINES: usize = 10;
+
+/// Its bar shows only if standard error is a terminal.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    /// For so many steps of all runs together.
+    pub fn new(steps: usize) -> Result<Self> {
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} steps, {eta} left")?;
+        Ok(Self(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear)))
+    }
+
+    pub fn resumed(&self, run: &str, steps: usize) {
+        self.0.inc(steps as u64);
+        self.0.reset_eta();
+        self.0.suspend(|| console::tell(format_args!("{run:8} resumed after step {steps}")));
+    }
+
+    pub fn step(&self, run: &str, done: usize, steps: usize, loss: f32) {
+        self.0.inc(1);
+        if done == 1 || done == steps || done.is_multiple_of(steps.div_ceil(LINES)) {
+            self.0.suspend(|| console::tell(format_args!("{run:8} step {done:4}/{steps}  loss {loss:.4}")));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The model and the schedule.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use serde::Serialize;
+use tilewright::Device;
+use tilewright_nn::GptShape;
+
+/// A batch is made on the host for every step.
+const MOST_BATCH_TOKENS: usize = 1 << 22;
+const WARM_UP_STEPS: f32 = 5.0;
+
+fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The model and its training [defaults: on the simulator, and on a GPU]")]
+pub struct SettingFlags {
+    /// The optimiser's steps [60, 300]
+    #[arg(long, value_parser = within(1, 1_000_000))]
+    steps: Option<usize>,
+    /// The sequences of a step [8, 64]
+    #[arg(long, value_parser = within(1, 1 << 20))]
+    batch: Option<usize>,
+    /// The tokens that the model reads of a sequence [8, 128]
+    #[arg(long, value_parser = within(2, 1 << 20))]
+    sequence: Option<usize>,
+    /// The number of different tokens [8, 256]
+    #[arg(long, value_parser = within(2, 1 << 20))]
+    vocabulary: Option<usize>,
+    /// The size of a token's vector, a multiple of 64 [64, 1024]
+    #[arg(long, value_parser = within(64, 1 << 16))]
+    hidden_size: Option<usize>,
+    /// The size inside an MLP [the hidden size, four times that]
+    #[arg(long, value_parser = within(1, 1 << 18))]
+    ffn_hidden_size: Option<usize>,
+    /// The transformer layers [1, 4]
+    #[arg(long, value_parser = within(1, 1024))]
+    layers: Option<usize>,
+    /// AdamW's, at its highest [0.01, 0.0003]
+    #[arg(long)]
+    learning_rate: Option<f32>,
+    /// Of the first weights and of the data
+    #[arg(long, default_value = "0")]
+    seed: u64,
+}
+
+/// Nothing in a step depends on `steps`, so a finished run can be resumed with more.
+#[derive(Clone, Copy, Serialize)]
+pub struct Settings {
+    pub steps: usize,
+    pub batch: usize,
+    pub sequence: usize,
+    pub vocabulary: usize,
+    pub hidden_size: usize,
+    pub ffn_hidden_size: usize,
+    pub layers: usize,
+    pub learning_rate: f32,
+    pub seed: u64,
+}
+
+impl SettingFlags {
+    pub fn on(&self, device: &Device) -> Result<Settings> {
+        let which = usize::from(!device.description().is_simulated);
+        let hidden_size = self.hidden_size.unwrap_or([64, 1024][which]);
+        let settings = Settings {
+            steps: self.steps.unwrap_or([60, 300][which]),
+            batch: self.batch.unwrap_or([8, 64][which]),
+            sequence: self.sequence.unwrap_or([8, 128][which]),
+            vocabulary: self.vocabulary.unwrap_or([8, 256][which]),
+            hidden_size,
+            ffn_hidden_size: self.ffn_hidden_size.unwrap_or(hidden_size * [1, 4][which]),
+            layers: self.layers.unwrap_or([1, 4][which]),
+            learning_rate: self.learning_rate.unwrap_or([0.01, 0.0003][which]),
+            seed: self.seed,
+        };
+        let (rate, tokens) = (settings.learning_rate, settings.batch * settings.sequence);
+        ensure!(rate > 0.0 && rate.is_finite(), "the learning rate is {rate}, and must be finite and above 0");
+        ensure!(
+            hidden_size.is_multiple_of(64),
+            "the hidden size is {hidden_size}, and must be a multiple of 64, the size of a head"
+        );
+        ensure!(
+            tokens <= MOST_BATCH_TOKENS,
+            "a step has {tokens} tokens, and may have {MOST_BATCH_TOKENS}; lower --batch or --sequence"
+        );
+        let (needed, memory) = (settings.weights() * Settings::BYTES_A_WEIGHT, device.description().memory_bytes);
+        ensure!(
+            needed <= memory,
+            "the weights and the optimiser need {needed} bytes, and the device has {memory}; make the model smaller"
+        );
+        // The simulator spends more on a step's small kernels than on its products: about this many multiply-adds for each weight.
+        let scores = (settings.layers * settings.sequence * hidden_size) as u64;
+        device.admit((settings.weights() + scores).saturating_mul(3 * tokens as u64 + 1000))?;
+        Ok(settings)
+    }
+}
+
+impl Settings {
+    /// Itself, its gradient, its master and two moments.
+    const BYTES_A_WEIGHT: u64 = 18;
+
+    pub fn shape(&self) -> GptShape {
+        GptShape {
+            vocabulary: self.vocabulary,
+            positions: self.sequence,
+            hidden_size: self.hidden_size,
+            ffn_hidden_size: self.ffn_hidden_size,
+            num_attention_heads: self.hidden_size / if self.hidden_size.is_multiple_of(128) { 128 } else { 64 },
+            num_layers: self.layers,
+        }
+    }
+
+    /// Those of the matrices.
+    fn weights(&self) -> u64 {
+        let layer = 4 * self.hidden_size + 2 * self.ffn_hidden_size;
+        ((self.layers * layer + self.vocabulary + self.sequence) * self.hidden_size) as u64
+    }
+
+    /// It rises for a few steps, and then slowly falls.
+    pub fn rate_at(&self, step: usize) -> f32 {
+        let step = (step + 1) as f32;
+        self.learning_rate * (step / WARM_UP_STEPS).min(1.0) / (1.0 + step / 100.0)
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { steps, batch, sequence, vocabulary, hidden_size, ffn_hidden_size, layers, .. } = self;
+        writeln!(
+            f,
+            "model: {layers} layer(s), hidden size {hidden_size}, MLP {ffn_hidden_size}, {} weights",
+            self.weights()
+        )?;
+        write!(
+            f,
+            "task: each of {vocabulary} tokens decides the one two places later; {steps} steps of {batch} sequences of {sequence}"
+        )
+    }
+}

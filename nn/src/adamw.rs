@@ -1,0 +1,113 @@
+//! The optimiser.
+
+use std::collections::BTreeMap;
+
+use tilewright::Tensor;
+use tilewright_kernels::layers::adamw::Job;
+
+use crate::error::require;
+use crate::{Context, Module, Result, launch};
+
+const NAME: &str = "AdamW";
+
+/// Adam with decoupled weight decay, for one module. It keeps the weights in `f32`, so that steps too small for bf16 add up.
+///
+/// The rule and the defaults are PyTorch's. The fields may change between steps.
+#[derive(Debug)]
+pub struct AdamW {
+    /// The size of a step.
+    pub learning_rate: f32,
+    /// How slowly the two moments forget. 0.9 and 0.999 by default.
+    pub betas: [f32; 2],
+    /// What is added to the root of the second moment. 1e-8 by default.
+    pub eps: f32,
+    /// Times the learning rate, the share of every parameter that a step takes away. 0.01 by default.
+    pub weight_decay: f32,
+    /// By the parameter's name.
+    pub(crate) states: BTreeMap<String, State>,
+}
+
+/// What is kept for a parameter that has had a gradient.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub steps: u64,
+    /// The master weights, and the two moments.
+    pub tensors: [Tensor<f32>; 3],
+}
+
+impl AdamW {
+    /// Before its first step.
+    pub fn new(learning_rate: f32) -> Self {
+        Self { learning_rate, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.01, states: BTreeMap::new() }
+    }
+
+    /// Moves each parameter that has a gradient, clears the gradients, and [updates the scales](Module::update_scales).
+    ///
+    /// It does not wait for the device. Its factors change from step to step, so it should not be captured in a graph.
+    pub fn step(&mut self, context: &Context, module: &(impl Module + ?Sized)) -> Result<()> {
+        self.check()?;
+        let parameters = module.parameters();
+        // Whatever can be refused is refused before any weight moves.
+        for (index, (name, parameter)) in parameters.iter().enumerate().filter(|(_, (_, it))| it.gradient().is_some()) {
+            let shape = parameter.value().shape();
+            require!(
+                parameters[..index].iter().all(|(other, _)| other != name),
+                BadInput(NAME),
+                "two parameters are named `{name}`"
+            );
+            if !self.states.contains_key(name) {
+                let zeros = || context.stream.zeros(shape);
+                self.states.insert(name.clone(), State { steps: 0, tensors: [zeros()?, zeros()?, zeros()?] });
+            }
+            let known = self.states[name].tensors[0].shape();
+            require!(
+                known == shape,
+                BadInput(NAME),
+                "`{name}` has shape {shape:?}, and had {known:?}; each module needs its own optimiser"
+            );
+        }
+        for (name, parameter) in parameters {
+            let Some(gradient) = parameter.take_gradient() else { continue };
+            let job = self.job(self.states[&name].steps + 1);
+            let state = self.states.get_mut(&name).expect("it was just made");
+            launch::adamw::step(context, &job, parameter.value(), &gradient, &state.tensors)?;
+            state.steps += 1;
+        }
+        module.update_scales(context)
+    }
+
+    fn check(&self) -> Result<()> {
+        for (name, value) in [("learning_rate", self.learning_rate), ("weight_decay", self.weight_decay)] {
+            require!(
+                value >= 0.0 && value.is_finite(),
+                BadInput(NAME),
+                "{name} is {value}, and must be finite and at least 0"
+            );
+        }
+        let Self { betas, eps, .. } = *self;
+        require!(eps > 0.0 && eps.is_finite(), BadInput(NAME), "eps is {eps}, and must be finite and above 0");
+        require!(
+            betas.iter().all(|beta| (0.0..1.0).contains(beta)),
+            BadInput(NAME),
+            "betas are {betas:?}, and must be from 0 to below 1"
+        );
+        Ok(())
+    }
+
+    fn job(&self, step: u64) -> Job {
+        let (rate, bits) = (f64::from(self.learning_rate), |value: f64| (value as f32).to_bits());
+        let [first, second] = self.betas.map(|beta| 1.0 - power(beta.into(), step));
+        Job {
+            blends: self.betas.map(|beta| [beta, 1.0 - beta].map(f32::to_bits)),
+            kept: bits(1.0 - rate * f64::from(self.weight_decay)),
+            rate: bits(rate / first),
+            correction: bits(second.sqrt().recip()),
+            epsilon: self.eps.to_bits(),
+        }
+    }
+}
+
+/// `powf` and `powi` may differ from one machine to the next, and a resumed run must not.
+fn power(base: f64, exponent: u64) -> f64 {
+    (0..u64::BITS).rev().fold(1.0, |power, bit| power * power * if exponent >> bit & 1 == 1 { base } else { 1.0 })
+}

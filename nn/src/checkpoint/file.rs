@@ -1,0 +1,127 @@
+//! The format: safetensors, with a manifest that covers every byte that matters.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const VERSION: u64 = 1;
+/// All is under one key, as the order of several would change from run to run.
+const KEY: &str = "tilewright";
+
+/// What is not a tensor.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub(super) struct Facts {
+    pub notes: BTreeMap<String, String>,
+    /// The optimiser's steps for each parameter, if it was saved.
+    pub steps: Option<BTreeMap<String, u64>>,
+    /// The recipe's name for each quantiser.
+    pub recipes: BTreeMap<String, String>,
+    /// The count of each of NVFP4's quantisers.
+    pub calls: BTreeMap<String, u32>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Manifest {
+    version: u64,
+    /// Of `facts`, which stay text so that it is of the very bytes.
+    crc32: u32,
+    facts: String,
+    /// Of each tensor's type, shape and values.
+    tensors: BTreeMap<String, u32>,
+}
+
+/// A tensor on the host.
+pub(super) struct Stored {
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub bytes: Vec<u8>,
+}
+
+pub(super) type Tensors = BTreeMap<String, Stored>;
+
+impl Stored {
+    fn crc32(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&(self.dtype.bitsize() as u64).to_le_bytes());
+        self.shape.iter().for_each(|&size| hasher.update(&(size as u64).to_le_bytes()));
+        hasher.update(&self.bytes);
+        hasher.finalize()
+    }
+}
+
+fn text(cause: impl ToString) -> String {
+    cause.to_string()
+}
+
+/// Writes beside `path`, and then renames.
+pub(super) fn write(path: &Path, facts: &Facts, tensors: &Tensors) -> Result<(), String> {
+    // Writing through a link replaces what it points to, not the link.
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(text)?;
+    let folder = path.parent().filter(|folder| folder.is_dir()).ok_or("its folder does not exist")?;
+    let existing = fs::metadata(&path).ok();
+    if existing.as_ref().is_some_and(|it| !it.is_file() || it.permissions().readonly()) {
+        return Err("it is read-only, or is a folder, a pipe or a device".to_owned());
+    }
+    let facts = serde_json::to_string(facts).map_err(text)?;
+    let sums = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.crc32())).collect();
+    let manifest = Manifest { version: VERSION, crc32: crc32fast::hash(facts.as_bytes()), facts, tensors: sums };
+    let metadata = HashMap::from([(KEY.to_owned(), serde_json::to_string(&manifest).map_err(text)?)]);
+    let views = tensors
+        .iter()
+        .map(|(name, it)| TensorView::new(it.dtype, it.shape.clone(), &it.bytes).map(|view| (name, view)));
+    let bytes =
+        safetensors::serialize(views.collect::<Result<Vec<_>, _>>().map_err(text)?, Some(metadata)).map_err(text)?;
+
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let temporary = builder.prefix(".tilewright-").tempfile_in(folder).map_err(|error| text(error.kind()))?;
+    std::io::Write::write_all(&mut temporary.as_file(), &bytes).map_err(text)?;
+    existing.map(|it| temporary.as_file().set_permissions(it.permissions())).transpose().map_err(text)?;
+    temporary.as_file().sync_all().map_err(text)?;
+    temporary.persist(&path).map(drop).map_err(|error| text(error.error))
+}
+
+/// Reads all of it, and checks every sum.
+pub(super) fn read(path: &Path) -> Result<(Facts, Tensors), String> {
+    let damaged = |cause: String| format!("it is damaged: {cause}");
+    let (about, mut start) = (fs::metadata(path).map_err(text)?, [0; 9]);
+    if !about.is_file() {
+        return Err("it is a folder, a pipe or a device".to_owned());
+    }
+    // A large file of another kind is refused before it is read.
+    let mut file = File::open(path).map_err(text)?;
+    if file.read_exact(&mut start).is_err() || start[8] != b'{' {
+        return Err("it is damaged, or is no safetensors file".to_owned());
+    }
+    let bytes = fs::read(path).map_err(text)?;
+    let unreadable = |cause| damaged(format!("it is cut short, or its header is wrong ({cause})"));
+    let (_, header) = SafeTensors::read_metadata(&bytes).map_err(unreadable)?;
+    let manifest = header.metadata().as_ref().and_then(|metadata| metadata.get(KEY));
+    let manifest = manifest.ok_or("it has no manifest, so it is damaged, or another program wrote it")?;
+    let manifest: Value = serde_json::from_str(manifest).map_err(|_| damaged("its manifest is no JSON".to_owned()))?;
+    if let Some(version) = manifest["version"].as_u64().filter(|&version| version != VERSION) {
+        return Err(format!("its format has version {version}, and this release reads {VERSION}; use a later release"));
+    }
+    let manifest = Manifest::deserialize(manifest).map_err(|cause| damaged(format!("in its manifest, {cause}")))?;
+    let facts = serde_json::from_str(&manifest.facts)
+        .ok()
+        .filter(|_| crc32fast::hash(manifest.facts.as_bytes()) == manifest.crc32);
+    let facts = facts.ok_or_else(|| damaged("its manifest does not match its checksum".to_owned()))?;
+
+    let (all, mut tensors) = (SafeTensors::deserialize(&bytes).map_err(unreadable)?, Tensors::new());
+    for (name, crc32) in manifest.tensors {
+        let view = all.tensor(&name).map_err(|_| damaged(format!("`{name}` is missing")))?;
+        let tensor = Stored { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() };
+        if tensor.crc32() != crc32 {
+            return Err(damaged(format!("`{name}` does not match its checksum")));
+        }
+        tensors.insert(name, tensor);
+    }
+    Ok((facts, tensors))
+}

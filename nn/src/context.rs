@@ -1,0 +1,76 @@
+//! Where layers run.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tilewright::{Arch, Device, Element, Gemm, Launcher, Stream, Tensor};
+use tilewright_dsl::Kernel;
+
+use crate::Result;
+
+/// The stream that layers queue their work on, and the seed of their first weights. Clones are cheap.
+///
+/// No layer waits for the device, so a forward and a backward pass can be captured in a graph.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub(crate) stream: Stream,
+    pub(crate) is_portable: bool,
+    next_seed: Arc<AtomicU64>,
+}
+
+impl Context {
+    /// On the device's own stream, with seed 0. Every step needs the memory that the last one freed, so from now on the
+    /// device [keeps all of that](Device::keep_freed_bytes).
+    pub fn new(device: &Device) -> Result<Self> {
+        device.keep_freed_bytes(u64::MAX)?;
+        Ok(Self { stream: device.stream(), is_portable: false, next_seed: Arc::default() })
+    }
+
+    /// The same on another stream.
+    #[must_use]
+    pub fn on(&self, stream: &Stream) -> Self {
+        Self { stream: stream.clone(), ..self.clone() }
+    }
+
+    /// Uses only the `sm_80` kernels, as on a GPU other than Hopper.
+    #[must_use]
+    pub fn portable(self, is_portable: bool) -> Self {
+        Self { is_portable, ..self }
+    }
+
+    /// Layers that are made in the same order from the same seed have the same weights, on any device.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { next_seed: Arc::new(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15).into()), ..self }
+    }
+
+    /// Its stream.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Its stream's device.
+    pub fn device(&self) -> &Device {
+        self.stream.device()
+    }
+
+    pub(crate) fn draw_seed(&self) -> u64 {
+        self.next_seed.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub(crate) fn arch(&self) -> Arch {
+        if !self.is_portable && self.device().description().runs(Arch::Sm90a) { Arch::Sm90a } else { Arch::Sm80 }
+    }
+
+    pub(crate) fn empty<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
+        Ok(self.stream.empty(T::DTYPE, shape)?.typed()?)
+    }
+
+    pub(crate) fn kernel<K: Kernel>(&self) -> Result<Launcher<K>> {
+        Ok(self.device().kernel()?.on(&self.stream))
+    }
+
+    pub(crate) fn gemm<'a, A, B>(&'a self, a: &'a Tensor<A>, b: &'a Tensor<B>) -> Gemm<'a> {
+        Gemm::new(a, b).portable(self.is_portable).on(&self.stream)
+    }
+}

@@ -1,0 +1,134 @@
+//! Flash attention, and rotary positions.
+
+use tilewright::{Arch, Grid, Tensor, bf16};
+use tilewright_dsl::chain::rows_on;
+use tilewright_dsl::{Divisor, Kernel};
+use tilewright_kernels::attention::{hopper, job, portable};
+use tilewright_kernels::layers::{deltas, rotary};
+
+use super::{assert_dense, cells};
+use crate::rows::{self, Matrix};
+use crate::{Attention, Context, Result};
+
+/// Launches the form of a kernel for the context's architecture and the layer's head size.
+macro_rules! launch {
+    ($context:ident, $layer:ident, $job:ident, $hopper:ident or $portable:ident, $arguments:expr) => {
+        match ($context.arch(), $layer.head_size) {
+            (Arch::Sm90a, 64) => launch!($context, $job, hopper::$hopper<64>, $arguments),
+            (Arch::Sm90a, _) => launch!($context, $job, hopper::$hopper<128>, $arguments),
+            (_, 64) => launch!($context, $job, portable::$portable<64>, $arguments),
+            _ => launch!($context, $job, portable::$portable<128>, $arguments),
+        }
+    };
+    ($context:ident, $job:ident, $kernel:ty, $arguments:expr) => {
+        $context.kernel::<$kernel>()?.launch_unchecked(grid::<$kernel>($context, &$job), $arguments)
+    };
+}
+
+/// On Hopper a block fills an SM, and loads its next tile while it ends the last.
+fn grid<K: Kernel>(context: &Context, job: &job::Job) -> Grid {
+    let most = if context.arch() == Arch::Sm90a { context.device().description().sm_count } else { u32::MAX };
+    Grid::new([job.units.min(most)], [K::compiled().and_then(|compiled| compiled.threads).unwrap_or(1)])
+}
+
+/// The job that fills `output`, whose matrices follow each other with no gap, and whose rows may have gaps between them.
+fn job(context: &Context, layer: &Attention, [q, k, v]: [&Tensor<bf16>; 3], output: &Tensor<bf16>) -> job::Job {
+    let ([planes, len, cols], [queries, keys]) = (sides(output), [q, k].map(|it| it.shape()[1]));
+    let (pitch, heads) = (output.strides()[1], cols / layer.head_size);
+    assert_eq!(sides(q), [planes, queries, layer.heads * layer.head_size]);
+    assert!(sides(k) == [planes, keys, layer.groups * layer.head_size] && sides(v) == sides(k));
+    assert!(
+        [sides(q), sides(k)].contains(&sides(output)) && output.strides() == [len * pitch, pitch, 1] && pitch >= cols
+    );
+    let tiles = len.div_ceil(rows_on(context.arch()) as usize);
+    let is_paired = layer.is_causal && planes * heads * tiles >= 2 * context.device().description().sm_count as usize;
+    let head_units = if is_paired { tiles.div_ceil(2) } else { tiles };
+    job::Job {
+        queries: queries as u32,
+        keys: keys as u32,
+        lead: if layer.is_causal { keys - queries } else { keys } as u32,
+        scale: layer.scale.to_bits(),
+        pitch: pitch as u32,
+        share: Divisor::new((layer.heads / layer.groups) as u32),
+        heads: Divisor::new(heads as u32),
+        tiles: tiles as u32,
+        head_units: Divisor::new(head_units as u32),
+        units: (planes * heads * head_units) as u32,
+    }
+}
+
+fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {
+    tensor.shape().try_into().expect("it has three axes")
+}
+
+/// y, and the logarithm of each query's sum of exponentials.
+pub fn attend(context: &Context, layer: &Attention, inputs: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Tensor<f32>)> {
+    let [q, k, v] = inputs;
+    let [planes, queries, cols] = sides(q);
+    // Tiles are fewer than cells, so their count fits too.
+    cells([planes * queries.max(k.shape()[1]).next_multiple_of(deltas::GROUP_ROWS as usize), cols])?;
+    let (y, log_sums) = (context.empty(q.shape())?, context.empty([planes, layer.heads, queries])?);
+    if !y.is_empty() {
+        let job = job(context, layer, inputs, &y);
+        // SAFETY: the job is that of the inputs, and the outputs are new.
+        unsafe { launch!(context, layer, job, attend_hopper or attend, (q, k, v, &y, &log_sums, &job)) }?;
+    }
+    Ok((y, log_sums))
+}
+
+/// Fills the gradients of the inputs, which are apart from all else. `y` and `log_sums` are what [`attend`] gave.
+pub fn gradients(
+    context: &Context,
+    layer: &Attention,
+    inputs: [&Tensor<bf16>; 3],
+    (y, log_sums): (&Tensor<bf16>, &Tensor<f32>),
+    dy: &Tensor<bf16>,
+    [dq, dk, dv]: [&Tensor<bf16>; 3],
+) -> Result<()> {
+    let [q, k, v] = inputs;
+    let [planes, queries, cols] = sides(q);
+    assert_dense([y, dy], q.len());
+    assert_dense([log_sums], planes * layer.heads * queries);
+    assert!(dy.shape() == q.shape() && dq.shape() == q.shape() && dk.shape() == k.shape());
+    assert!(dv.shape() == dk.shape() && dv.strides() == dk.strides());
+    if dy.is_empty() {
+        return Ok(());
+    }
+    let padded = queries.next_multiple_of(deltas::GROUP_ROWS as usize);
+    let (statistics, (cells, blocks)) =
+        (context.empty::<f32>([planes, layer.heads, 2 * padded])?, cells([planes * padded, cols])?);
+    let [of_q, of_k] = [dq, dk].map(|output| job(context, layer, inputs, output));
+    // SAFETY: the sizes have been checked, and each job is that of its outputs.
+    unsafe {
+        let arguments = (y, dy, log_sums, &statistics, queries as u32, layer.head_size as u32, &cells);
+        context.kernel::<deltas::attention_statistics>()?.launch_unchecked(blocks, arguments)?;
+        launch!(context, layer, of_q, query_gradients_hopper or query_gradients, (q, k, v, dy, &statistics, dq, &of_q))?;
+        Ok(
+            launch!(context, layer, of_k, key_gradients_hopper or key_gradients, (q, k, v, dy, &statistics, dk, dv, &of_k))?,
+        )
+    }
+}
+
+/// Turns the first `heads` of each row in place. Rows come in sequences, each of which has these `positions`.
+pub fn rotate(
+    context: &Context,
+    x: &Matrix,
+    heads: usize,
+    rates: &Tensor<u64>,
+    positions: std::ops::Range<usize>,
+    is_backward: bool,
+) -> Result<()> {
+    let ([rows, pitch], half) = (rows::sides(x), rates.len());
+    assert_dense([x], x.len());
+    assert!(rates.is_row_major() && half.is_multiple_of(8) && 2 * heads * half <= pitch);
+    let (cells, grid) = cells([rows, heads * half])?;
+    let job = rotary::Job {
+        pitch: pitch as u32,
+        half: Divisor::new(half as u32),
+        sequence: Divisor::new(positions.len() as u32),
+        first_position: positions.start as u32,
+        is_backward: is_backward.into(),
+    };
+    // SAFETY: each row has those heads.
+    Ok(unsafe { context.kernel::<rotary::rotate>()?.launch_unchecked(grid, (x, rates, &job, &cells)) }?)
+}

@@ -1,0 +1,42 @@
+//! Safe launches of the kernels that take raw pointers. All of this crate's `unsafe` is here.
+//!
+//! Layers check what users give them, so a tensor of the wrong shape is a fault of this crate, and panics.
+
+pub(crate) mod activation;
+pub(crate) mod adamw;
+pub(crate) mod attention;
+pub(crate) mod copy;
+pub(crate) mod norm;
+pub(crate) mod sums;
+pub(crate) mod tokens;
+
+use tilewright::{Grid, Tensor};
+use tilewright_kernels::layers::cells::Cells;
+
+use crate::Result;
+use crate::error::require;
+
+/// The cells of a matrix, and the grid that covers them.
+fn cells([rows, cols]: [usize; 2]) -> Result<(Cells, Grid)> {
+    let cells = Cells::new(rows, cols);
+    require!(
+        cells.is_some(),
+        BadInput("a layer"),
+        "{rows} rows of {cols} values are too many: the limit is {} runs of 8; use a smaller batch",
+        Cells::MOST
+    );
+    Ok(cells.map(|cells| (cells, Grid::covering(cells.count as usize))).expect("it was just checked"))
+}
+
+/// A block of whole warps for each row, with a thread for so many values.
+fn block_a_row([rows, cols]: [usize; 2], values_a_thread: usize) -> Result<Grid> {
+    let threads = cols.div_ceil(values_a_thread).next_multiple_of(32).clamp(32, 512);
+    Ok(Grid::new([cells([rows, cols])?.0.rows], [threads as u32]))
+}
+
+#[track_caller]
+fn assert_dense<'a, T: 'a>(tensors: impl IntoIterator<Item = &'a Tensor<T>>, len: usize) {
+    for tensor in tensors {
+        assert!(tensor.is_row_major() && tensor.len() == len, "{tensor:?} should have {len} contiguous values");
+    }
+}

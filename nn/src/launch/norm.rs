@@ -1,0 +1,48 @@
+//! LayerNorm and RMSNorm.
+
+use tilewright::{Tensor, bf16};
+use tilewright_kernels::layers::norm::{self as kernels, Job};
+
+use super::{assert_dense, block_a_row};
+use crate::rows::{self, Matrix};
+use crate::{Context, Result};
+
+const VALUES_A_THREAD: usize = 16;
+
+/// Each row's mean and inverse deviation, and if it is wanted, the normalised matrix.
+pub fn normalize(
+    context: &Context,
+    job: &Job,
+    x: &Matrix,
+    (gain, bias): (&Tensor<bf16>, Option<&Tensor<bf16>>),
+    wants_y: bool,
+) -> Result<(Tensor<f32>, Option<Matrix>)> {
+    let (sides @ [rows, _], cols) = (rows::sides(x), job.cols as usize);
+    assert_dense([x], rows * cols);
+    assert_dense(bias.into_iter().chain([gain]), cols);
+    let (moments, y) = (context.empty([rows, 2])?, wants_y.then(|| context.empty(sides)).transpose()?);
+    let (grid, arguments) = (block_a_row(sides, VALUES_A_THREAD)?, (x, gain, bias, y.as_ref(), &moments, job));
+    // SAFETY: the sizes have been checked, and what is written is new.
+    unsafe { context.kernel::<kernels::normalize>()?.launch_unchecked(grid, arguments) }?;
+    Ok((moments, y))
+}
+
+/// The gradient of x, plus `skipped`.
+pub fn gradient(
+    context: &Context,
+    job: &Job,
+    (x, moments): (&Matrix, &Tensor<f32>),
+    gain: &Tensor<bf16>,
+    dy: &Matrix,
+    skipped: Option<&Matrix>,
+) -> Result<Matrix> {
+    let (sides @ [rows, _], cols) = (rows::sides(x), job.cols as usize);
+    assert_dense(skipped.into_iter().chain([x, dy]), rows * cols);
+    assert_dense([gain], cols);
+    assert_dense([moments], 2 * rows);
+    let (dx, grid) = (context.empty(sides)?, block_a_row(sides, VALUES_A_THREAD)?);
+    let arguments = (x, gain, moments, dy, skipped, &dx, job);
+    // SAFETY: the sizes have been checked, and dx is new.
+    unsafe { context.kernel::<kernels::normalize_gradient>()?.launch_unchecked(grid, arguments) }?;
+    Ok(dx)
+}

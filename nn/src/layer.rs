@@ -1,0 +1,113 @@
+//! The passes of a layer with one input and one output.
+
+use std::any::Any;
+use std::fmt;
+
+use tilewright::{Tensor, bf16};
+
+use crate::error::require;
+use crate::rows::{self, Matrix};
+use crate::{Context, Error, Module, Parameter, Result};
+
+/// A layer from \[.., in\] to \[.., out\]. Tensors may have any strides, and are fastest when contiguous.
+pub trait Layer: Module {
+    /// y, and what the backward pass needs. That may include x and the weights themselves, so change neither meanwhile.
+    fn forward(&self, context: &Context, x: &Tensor<bf16>) -> Result<(Tensor<bf16>, Saved)>;
+
+    /// The gradient of x, from that of y. It adds to the gradients of the parameters.
+    fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>>;
+
+    /// y alone, which takes less time and memory.
+    fn infer(&self, context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>>;
+}
+
+/// What one forward pass keeps for its backward pass. Dropping it frees that memory.
+pub struct Saved {
+    /// A parameter of the layer that made it. While this is held, no other has its address.
+    owner: Option<Tensor<bf16>>,
+    output_shape: Vec<usize>,
+    kept: Box<dyn Any + Send + Sync>,
+}
+
+impl Saved {
+    pub(crate) fn new<T>(owner: Option<&Parameter>, y: &Tensor<T>, kept: impl Any + Send + Sync) -> Self {
+        Self { owner: owner.map(|owner| owner.value().clone()), output_shape: y.shape().to_vec(), kept: Box::new(kept) }
+    }
+
+    /// What was kept, if this layer kept it and `dy` suits it.
+    pub(crate) fn open<K: Any>(self, layer: &'static str, owner: Option<&Parameter>, dy: &Tensor<bf16>) -> Result<K> {
+        let place = |value: &Tensor<bf16>| (value.device().clone(), value.address());
+        let is_own = self.owner.as_ref().map(place) == owner.map(|owner| place(owner.value()));
+        let reason = "what was saved comes from another layer's forward pass".to_owned();
+        let kept = self.kept.downcast().ok().filter(|_| is_own).ok_or(Error::BadInput { layer, reason })?;
+        let (found, wanted) = (dy.shape(), self.output_shape);
+        require!(found == wanted, BadInput(layer), "dy has shape {found:?}, but the forward pass gave {wanted:?}");
+        Ok(*kept)
+    }
+}
+
+impl fmt::Debug for Saved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Saved").field("output_shape", &self.output_shape).finish_non_exhaustive()
+    }
+}
+
+/// Whether a backward pass will follow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Train,
+    Infer,
+}
+
+/// A [`Layer`] on matrices that are known to suit it.
+pub(crate) trait Passes {
+    const NAME: &'static str;
+    type Kept: Any + Send + Sync;
+
+    /// A parameter whose last axis is as long as the input's.
+    fn first(&self) -> &Parameter;
+
+    /// `outer` are the axes that x's rows stand for.
+    fn run(&self, context: &Context, mode: Mode, x: &Matrix, outer: &[usize]) -> Result<(Matrix, Self::Kept)>;
+
+    fn run_back(&self, context: &Context, kept: Self::Kept, dy: &Matrix) -> Result<Matrix>;
+
+    fn run_checked(&self, context: &Context, mode: Mode, x: &Tensor<bf16>) -> Result<(Tensor<bf16>, Self::Kept)> {
+        let (cols, outer) = (*self.first().value().shape().last().expect("it has an axis"), rows::outer(x));
+        let (y, kept) = self.run(context, mode, &rows::of(context, Self::NAME, x, cols)?, outer)?;
+        Ok((rows::spread(&y, outer)?, kept))
+    }
+
+    fn run_back_checked(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>> {
+        let (kept, outer) = (saved.open(Self::NAME, Some(self.first()), dy)?, rows::outer(dy));
+        let dy = rows::of(context, Self::NAME, dy, dy.shape()[outer.len()])?;
+        rows::spread(&self.run_back(context, kept, &dy)?, outer)
+    }
+}
+
+/// Implements [`Layer`] for a type with [`Passes`].
+macro_rules! layer {
+    ($name:ident) => {
+        const _: () = {
+            use tilewright::{Tensor, bf16};
+            use $crate::layer::{Mode, Passes};
+            use $crate::{Context, Result, Saved};
+
+            impl $crate::Layer for $name {
+                fn forward(&self, context: &Context, x: &Tensor<bf16>) -> Result<(Tensor<bf16>, Saved)> {
+                    let (y, kept) = self.run_checked(context, Mode::Train, x)?;
+                    Ok((y.clone(), Saved::new(Some(self.first()), &y, kept)))
+                }
+
+                fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>> {
+                    self.run_back_checked(context, saved, dy)
+                }
+
+                fn infer(&self, context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>> {
+                    Ok(self.run_checked(context, Mode::Infer, x)?.0)
+                }
+            }
+        };
+    };
+}
+pub(crate) use layer;

@@ -1,0 +1,128 @@
+//! A norm, and an MLP after it.
+
+use tilewright::recipe::Prelude;
+use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
+
+use crate::launch::activation;
+use crate::layer::{Mode, Passes, layer};
+use crate::norm::{self, Norm};
+use crate::projection::{self, Beside, Input, Projection};
+use crate::rows::Matrix;
+use crate::{Activation, Context, Module, Options, Parameter, Parts, Result};
+
+/// A norm, a product, an activation and a product back to the input's size. Its parameters are `layer_norm_weight`,
+/// `layer_norm_bias`, `fc1_weight`, `fc1_bias`, `fc2_weight` and `fc2_bias`.
+#[derive(Debug)]
+pub struct LayerNormMLP {
+    norm: Norm,
+    fc1: Projection,
+    fc2: Projection,
+    activation: Activation,
+}
+
+pub(crate) struct Kept {
+    norm: norm::Kept,
+    fc1: projection::Kept,
+    /// What the activation was given.
+    before: Matrix,
+    fc2: projection::Kept,
+}
+
+impl LayerNormMLP {
+    /// It reads the option `activation`, and those of [`LayerNormLinear`](crate::LayerNormLinear).
+    pub fn new(context: &Context, hidden_size: usize, ffn_hidden_size: usize, options: Options) -> Result<Self> {
+        options.check(Self::NAME, &[("hidden_size", hidden_size), ("ffn_hidden_size", ffn_hidden_size)])?;
+        let halves = if options.activation == Activation::SwiGlu { 2 } else { 1 };
+        Ok(Self {
+            fc1: Projection::new(context, &[halves * ffn_hidden_size, hidden_size], options)?,
+            fc2: Projection::new(context, &[hidden_size, ffn_hidden_size], options)?,
+            norm: Norm::new(context, hidden_size, options)?,
+            activation: options.activation,
+        })
+    }
+
+    pub(crate) fn run_beside(
+        &self,
+        context: &Context,
+        mode: Mode,
+        x: &Matrix,
+        beside: Beside<'_>,
+    ) -> Result<(Matrix, Kept)> {
+        let quantizers = self.fc2.quantizers();
+        let is_fused = quantizers.is_none() && self.activation == Activation::Gelu;
+        let (((before, fc1), after), norm) = self.norm.feed(context, x, &self.fc1, |input| match input {
+            Input::Wide(x) if is_fused => {
+                let [before, after] = self.fused_gelu(context, &x)?;
+                Ok(((before, projection::Kept::wide(x)), Some(after)))
+            }
+            input => Ok((self.fc1.forward(context, mode, input, Beside::Nothing)?, None)),
+        })?;
+        let (y, fc2) = match (after, quantizers) {
+            (Some(after), _) => self.fc2.forward(context, mode, Input::Wide(after), beside),
+            (None, Some(quantizers)) if self.activation == Activation::Gelu => {
+                self.fc2.forward(context, mode, Input::Narrow(Prelude::Gelu, &before, Box::new(quantizers)), beside)
+            }
+            _ => self.fc2.forward(context, mode, self.fc2.input(&activation::swiglu(context, &before)?), beside),
+        }?;
+        Ok((y, Kept { norm, fc1, before, fc2 }))
+    }
+
+    /// What GELU is given, and what it gives.
+    fn fused_gelu(&self, context: &Context, x: &Matrix) -> Result<[Matrix; 2]> {
+        let weight = self.fc1.weight.value().t();
+        let cols = weight.shape()[1];
+        let bias =
+            self.fc1.bias.as_ref().map_or_else(|| context.stream.zeros([cols]), |bias| Ok(bias.value().clone()))?;
+        let before: Matrix = context.empty([x.shape()[0], cols])?;
+        let after = context.gemm(x, &weight).family::<FusedGelu>((&bias, &before)).run()?;
+        Ok([before, after])
+    }
+
+    /// The gradient of x, plus what a residual connection brings it.
+    pub(crate) fn run_back_beside(
+        &self,
+        context: &Context,
+        kept: Kept,
+        dy: &Matrix,
+        skipped: Option<&Matrix>,
+    ) -> Result<Matrix> {
+        // The gradient of what the activation was given takes its place.
+        let Kept { norm, fc1, before: slope, fc2 } = kept;
+        let dgrad = self.fc2.learn(context, fc2, dy)?;
+        if dgrad.is_wide() && self.activation == Activation::Gelu {
+            context.gemm(dy, self.fc2.weight.value()).family::<FusedGeluGradient>((&slope,)).run_into(&slope)?;
+        } else {
+            activation::gradient(context, self.activation, &slope, &dgrad.run(context)?)?;
+        }
+        let of_normalized = self.fc1.backward(context, fc1, &slope)?;
+        drop(slope);
+        self.norm.backward(context, norm, &of_normalized, skipped)
+    }
+}
+
+impl Module for LayerNormMLP {
+    fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
+        parts.add_behind("layer_norm_", &self.norm);
+        parts.add_behind("fc1_", &self.fc1);
+        parts.add_behind("fc2_", &self.fc2);
+    }
+}
+
+impl Passes for LayerNormMLP {
+    const NAME: &'static str = "LayerNormMLP";
+    type Kept = Kept;
+
+    fn first(&self) -> &Parameter {
+        &self.norm.gain
+    }
+
+    fn run(&self, context: &Context, mode: Mode, x: &Matrix, _: &[usize]) -> Result<(Matrix, Kept)> {
+        self.run_beside(context, mode, x, Beside::Nothing)
+    }
+
+    fn run_back(&self, context: &Context, kept: Kept, dy: &Matrix) -> Result<Matrix> {
+        self.run_back_beside(context, kept, dy, None)
+    }
+}
+
+layer!(LayerNormMLP);

@@ -1,0 +1,105 @@
+//! Whatever has parameters.
+
+use tilewright::recipe::{Quantizer, Recipe};
+
+use crate::projection::Projection;
+use crate::{Context, Parameter, Result};
+
+/// A layer, or a model made of layers. Only [`parts`](Self::parts) needs writing.
+///
+/// ```
+/// use tilewright_nn::{Context, LayerNorm, Linear, Module, Options, Parts};
+///
+/// struct Head {
+///     norm: LayerNorm,
+///     out: Linear,
+/// }
+///
+/// impl Module for Head {
+///     fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
+///         parts.add("norm", &self.norm);
+///         parts.add("out", &self.out);
+///     }
+/// }
+///
+/// let (context, options) = (Context::new(&tilewright::Device::best()?)?, Options::new());
+/// let head = Head { norm: LayerNorm::new(&context, 8, options)?, out: Linear::new(&context, 8, 2, options)? };
+/// let names: Vec<_> = head.parameters().into_iter().map(|(name, _)| name).collect();
+/// assert_eq!(names, ["norm.weight", "norm.bias", "out.weight", "out.bias"]);
+/// # Ok::<(), tilewright_nn::Error>(())
+/// ```
+pub trait Module {
+    /// Lists what it is made of. Names must differ.
+    fn parts<'a>(&'a self, parts: &mut Parts<'a>);
+
+    /// Each parameter with its name, as in `layernorm_mlp.fc1_weight`.
+    fn parameters(&self) -> Vec<(String, &Parameter)> {
+        Parts::of(self).parameters
+    }
+
+    /// Each product's three quantisers with their names, as in `layernorm_mlp.fc1_input`. There are none in bf16.
+    fn quantizers(&self) -> Vec<(String, Quantizer)> {
+        let named = |(prefix, projection): (String, &Projection)| {
+            let quantizers = projection.quantizers().into_iter().flatten();
+            quantizers.map(move |quantizer| (format!("{prefix}{}", quantizer.role()), quantizer))
+        };
+        Parts::of(self).projections.into_iter().flat_map(named).collect()
+    }
+
+    /// Runs its linear layers' products under a recipe from now on, with fresh scales, or with `None` in bf16.
+    ///
+    /// Each product adds its place in the module to NVFP4's seed.
+    fn set_recipe(&self, context: &Context, recipe: Option<Recipe>) -> Result<()> {
+        let mut projections = Parts::of(self).projections.into_iter().zip(0..);
+        projections.try_for_each(|((_, projection), place)| projection.set_recipe(context, recipe, place))
+    }
+
+    /// Ends a step of delayed scaling, after the backward pass. [`AdamW::step`](crate::AdamW::step) calls it.
+    fn update_scales(&self, context: &Context) -> Result<()> {
+        let place = |(_, quantizer): (_, Quantizer)| quantizer.on(&context.stream).portable(context.is_portable);
+        let quantizers: Vec<_> = self.quantizers().into_iter().map(place).collect();
+        Ok(Quantizer::update_all(&quantizers.iter().collect::<Vec<_>>())?)
+    }
+
+    /// Frees every gradient, so that the next backward pass starts from zero. [`AdamW::step`](crate::AdamW::step) does so too.
+    fn clear_gradients(&self) {
+        self.parameters().into_iter().for_each(|(_, parameter)| drop(parameter.take_gradient()));
+    }
+}
+
+/// The list that a [`Module`] fills.
+#[derive(Debug)]
+pub struct Parts<'a> {
+    prefix: String,
+    parameters: Vec<(String, &'a Parameter)>,
+    projections: Vec<(String, &'a Projection)>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(module: &'a (impl Module + ?Sized)) -> Self {
+        let mut parts = Self { prefix: String::new(), parameters: Vec::new(), projections: Vec::new() };
+        module.parts(&mut parts);
+        parts
+    }
+
+    /// Adds a module, whose own names then follow `name` and a dot.
+    pub fn add(&mut self, name: &str, module: &'a (impl Module + ?Sized)) {
+        self.add_behind(&format!("{name}."), module);
+    }
+
+    pub(crate) fn add_behind(&mut self, prefix: &str, module: &'a (impl Module + ?Sized)) {
+        let outer_len = self.prefix.len();
+        self.prefix.push_str(prefix);
+        module.parts(self);
+        self.prefix.truncate(outer_len);
+    }
+
+    pub(crate) fn weight_and_bias(&mut self, weight: &'a Parameter, bias: Option<&'a Parameter>) {
+        self.parameters.push((format!("{}weight", self.prefix), weight));
+        self.parameters.extend(bias.map(|bias| (format!("{}bias", self.prefix), bias)));
+    }
+
+    pub(crate) fn projection(&mut self, projection: &'a Projection) {
+        self.projections.push((self.prefix.clone(), projection));
+    }
+}

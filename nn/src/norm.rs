@@ -1,0 +1,142 @@
+//! LayerNorm and RMSNorm.
+
+use tilewright::Tensor;
+use tilewright::recipe::Prelude;
+use tilewright_kernels::layers::norm::Job;
+
+use crate::launch::norm as launch;
+use crate::launch::sums::{self, Terms};
+use crate::layer::{Mode, Passes, layer};
+use crate::projection::{Input, Projection};
+use crate::rows::Matrix;
+use crate::{Context, Module, Normalization, Options, Parameter, Parts, Result};
+
+/// Either kind.
+#[derive(Debug)]
+pub(crate) struct Norm {
+    pub gain: Parameter,
+    bias: Option<Parameter>,
+    job: Job,
+}
+
+pub(crate) struct Kept {
+    x: Matrix,
+    moments: Tensor<f32>,
+}
+
+impl Norm {
+    pub fn new(context: &Context, cols: usize, options: Options) -> Result<Self> {
+        let centres = options.normalization == Normalization::LayerNorm;
+        Ok(Self {
+            gain: if options.zero_centered_gamma {
+                Parameter::zeros(context, &[cols])
+            } else {
+                Parameter::ones(context, cols)
+            }?,
+            bias: centres.then(|| Parameter::zeros(context, &[cols])).transpose()?,
+            job: Job {
+                cols: cols as u32,
+                centres: centres.into(),
+                epsilon: options.eps.to_bits(),
+                gain_offset: f32::from(options.zero_centered_gamma).to_bits(),
+            },
+        })
+    }
+
+    fn vectors(&self) -> (&Matrix, Option<&Matrix>) {
+        (self.gain.value(), self.bias.as_ref().map(Parameter::value))
+    }
+
+    pub fn forward(&self, context: &Context, x: &Matrix) -> Result<(Matrix, Kept)> {
+        let (moments, y) = launch::normalize(context, &self.job, x, self.vectors(), true)?;
+        Ok((y.expect("it was asked for"), Kept { x: x.clone(), moments }))
+    }
+
+    /// Gives `product` the normalised x as an input of `projection`. Under a recipe that is never stored in bf16.
+    pub fn feed<R>(
+        &self,
+        context: &Context,
+        x: &Matrix,
+        projection: &Projection,
+        product: impl FnOnce(Input<'_>) -> Result<R>,
+    ) -> Result<(R, Kept)> {
+        let Some(quantizers) = projection.quantizers() else {
+            let (y, kept) = self.forward(context, x)?;
+            return Ok((product(Input::Wide(y))?, kept));
+        };
+        let ((gain, bias), gain_offset) = (self.vectors(), f32::from_bits(self.job.gain_offset));
+        let (moments, _) = launch::normalize(context, &self.job, x, (gain, bias), false)?;
+        let prelude = Prelude::Norm { moments: &moments, gain, gain_offset, bias };
+        Ok((product(Input::Narrow(prelude, x, Box::new(quantizers)))?, Kept { x: x.clone(), moments }))
+    }
+
+    /// The gradient of x, plus what a residual connection brings it.
+    pub fn backward(
+        &self,
+        context: &Context,
+        Kept { x, moments }: Kept,
+        dy: &Matrix,
+        skipped: Option<&Matrix>,
+    ) -> Result<Matrix> {
+        for (parameter, terms) in
+            self.bias.iter().map(|bias| (bias, Terms::All)).chain([(&self.gain, Terms::Times(&x, &moments))])
+        {
+            parameter.accumulate(context, |gradient, keeps| sums::sum(context, dy, terms, gradient, keeps))?;
+        }
+        launch::gradient(context, &self.job, (&x, &moments), self.gain.value(), dy, skipped)
+    }
+}
+
+impl Module for Norm {
+    fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
+        parts.weight_and_bias(&self.gain, self.bias.as_ref());
+    }
+}
+
+macro_rules! norms {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $name(Norm);
+
+        impl $name {
+            /// For rows of this size. It reads the options `eps` and `zero_centered_gamma`.
+            pub fn new(context: &Context, hidden_size: usize, options: Options) -> Result<Self> {
+                options.check(Self::NAME, &[("hidden_size", hidden_size)])?;
+                Norm::new(context, hidden_size, options.normalization(Normalization::$name)).map(Self)
+            }
+        }
+
+        impl Module for $name {
+            fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
+                self.0.parts(parts);
+            }
+        }
+
+        impl Passes for $name {
+            const NAME: &'static str = stringify!($name);
+            type Kept = Kept;
+
+            fn first(&self) -> &Parameter {
+                &self.0.gain
+            }
+
+            fn run(&self, context: &Context, _: Mode, x: &Matrix, _: &[usize]) -> Result<(Matrix, Kept)> {
+                self.0.forward(context, x)
+            }
+
+            fn run_back(&self, context: &Context, kept: Kept, dy: &Matrix) -> Result<Matrix> {
+                self.0.backward(context, kept, dy, None)
+            }
+        }
+
+        layer!($name);
+    )*};
+}
+
+norms! {
+    /// (x - mean) / √(variance + eps) · `weight` + `bias`, over the last axis.
+    LayerNorm
+    /// x / √(mean of x² + eps) · `weight`, over the last axis.
+    RMSNorm
+}

@@ -1,0 +1,70 @@
+//! A norm, and a linear layer after it.
+
+use crate::layer::{Mode, Passes, layer};
+use crate::norm::{self, Norm};
+use crate::projection::{self, Beside, Projection};
+use crate::rows::Matrix;
+use crate::{Context, Module, Options, Parameter, Parts, Result};
+
+/// A norm and a [`Linear`](crate::Linear), with the parameters `layer_norm_weight`, `layer_norm_bias`, `weight` and `bias`.
+///
+/// Under a recipe one kernel normalises, casts, transposes and finds the largest magnitude, with the same bits as the two
+/// layers apart.
+#[derive(Debug)]
+pub struct LayerNormLinear {
+    norm: Norm,
+    projection: Projection,
+}
+
+pub(crate) type Kept = (norm::Kept, projection::Kept);
+
+impl LayerNormLinear {
+    /// It reads the option `normalization`, and those of both layers.
+    pub fn new(context: &Context, in_features: usize, out_features: usize, options: Options) -> Result<Self> {
+        options.check(Self::NAME, &[("in_features", in_features), ("out_features", out_features)])?;
+        let projection = Projection::new(context, &[out_features, in_features], options)?;
+        Ok(Self { norm: Norm::new(context, in_features, options)?, projection })
+    }
+
+    /// The gradient of x, plus what a residual connection brings it. `dy` is freed as early as it can be.
+    pub(crate) fn run_back_beside(
+        &self,
+        context: &Context,
+        kept: Kept,
+        dy: Matrix,
+        skipped: Option<&Matrix>,
+    ) -> Result<Matrix> {
+        let of_normalized = self.projection.backward(context, kept.1, &dy)?;
+        drop(dy);
+        self.norm.backward(context, kept.0, &of_normalized, skipped)
+    }
+}
+
+impl Module for LayerNormLinear {
+    fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
+        parts.add_behind("layer_norm_", &self.norm);
+        self.projection.parts(parts);
+    }
+}
+
+impl Passes for LayerNormLinear {
+    const NAME: &'static str = "LayerNormLinear";
+    type Kept = Kept;
+
+    fn first(&self) -> &Parameter {
+        &self.norm.gain
+    }
+
+    fn run(&self, context: &Context, mode: Mode, x: &Matrix, _: &[usize]) -> Result<(Matrix, Kept)> {
+        let ((y, of_product), of_norm) = self.norm.feed(context, x, &self.projection, |input| {
+            self.projection.forward(context, mode, input, Beside::Nothing)
+        })?;
+        Ok((y, (of_norm, of_product)))
+    }
+
+    fn run_back(&self, context: &Context, kept: Kept, dy: &Matrix) -> Result<Matrix> {
+        self.run_back_beside(context, kept, dy.clone(), None)
+    }
+}
+
+layer!(LayerNormLinear);

@@ -1,0 +1,121 @@
+//! What can be chosen about a layer, apart from its sizes.
+
+use crate::Result;
+use crate::error::require;
+
+/// How a layer normalises its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Normalization {
+    /// As [`LayerNorm`](crate::LayerNorm).
+    LayerNorm,
+    /// As [`RMSNorm`](crate::RMSNorm).
+    RMSNorm,
+}
+
+/// What an MLP does between its products.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Activation {
+    /// GELU, in its tanh form.
+    Gelu,
+    /// SiLU of the first half of each row, times the second half. The first product is twice as wide.
+    SwiGlu,
+}
+
+macro_rules! options {
+    ($($(#[$doc:meta])* $field:ident: $type:ty = $default:expr,)*) => {
+        /// A layer reads the options that concern it, so one value can serve a whole model.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct Options {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl Options {
+            /// Transformer Engine's defaults.
+            pub const fn new() -> Self {
+                Self { $($field: $default,)* }
+            }
+
+            $(
+                $(#[$doc])*
+                #[must_use]
+                pub const fn $field(mut self, $field: $type) -> Self {
+                    self.$field = $field;
+                    self
+                }
+            )*
+        }
+    };
+}
+
+options! {
+    /// Whether products have a bias, which starts at 0. On by default.
+    bias: bool = true,
+    /// The deviation of the first weights, which are normal. 0.023 by default; 0 is quick, for weights that will be loaded.
+    init_std: f32 = 0.023,
+    /// LayerNorm by default.
+    normalization: Normalization = Normalization::LayerNorm,
+    /// What a norm adds to the variance. 1e-5 by default.
+    eps: f32 = 1e-5,
+    /// Whether a norm multiplies by 1 + its weight, which then starts at 0. Off by default.
+    zero_centered_gamma: bool = false,
+    /// GELU by default.
+    activation: Activation = Activation::Gelu,
+    /// Whether a token sees no later one. On by default.
+    causal: bool = true,
+    /// The heads of keys and values, each of which some heads of queries share. By default there is one for each.
+    num_gqa_groups: Option<usize> = None,
+    /// The size of a head: 64 or 128. By default the hidden size over the number of heads.
+    kv_channels: Option<usize> = None,
+    /// What attention's scores are multiplied by. By default 1 over the root of a head's size.
+    softmax_scale: Option<f32> = None,
+    /// Gives queries and keys rotary positions with this base, often 10,000. A head's halves turn together, as in Llama. Off by
+    /// default.
+    rotary_base: Option<f64> = None,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Kernels count a row's values in 31 bits, and twice a gated row's.
+pub(crate) const MOST_SIZE: usize = 1 << 28;
+
+impl Options {
+    /// Also checks the layer's sizes.
+    pub(crate) fn check(&self, layer: &'static str, sizes: &[(&str, usize)]) -> Result<()> {
+        for (name, size) in sizes {
+            require!(
+                (1..=MOST_SIZE).contains(size),
+                BadLayer(layer),
+                "{name} is {size}, and must be from 1 to {MOST_SIZE}"
+            );
+        }
+        for (name, value) in [("init_std", self.init_std), ("eps", self.eps)] {
+            require!(
+                value >= 0.0 && value.is_finite(),
+                BadLayer(layer),
+                "{name} is {value}, and must be finite and at least 0"
+            );
+        }
+        if let Some(scale) = self.softmax_scale {
+            require!(
+                scale > 0.0 && scale.is_normal(),
+                BadLayer(layer),
+                "softmax_scale is {scale}, and must be finite and above 0"
+            );
+        }
+        if let Some(base) = self.rotary_base {
+            require!(
+                base >= 1.0 && base.is_finite(),
+                BadLayer(layer),
+                "rotary_base is {base}, and must be finite and at least 1"
+            );
+        }
+        Ok(())
+    }
+}

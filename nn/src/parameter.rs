@@ -1,0 +1,75 @@
+//! A tensor that is learnt.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tilewright::{DType, Tensor, bf16};
+
+use crate::{Context, Result, launch};
+
+/// `bf16` values, and their gradient in `f32`, which takes memory only from a backward pass until it is cleared.
+#[derive(Debug)]
+pub struct Parameter {
+    value: Tensor<bf16>,
+    gradient: Mutex<Option<Tensor<f32>>>,
+}
+
+impl Parameter {
+    pub(crate) fn normal(context: &Context, shape: &[usize], deviation: f32) -> Result<Self> {
+        let (parameter, seed) = (Self::zeros(context, shape)?, context.draw_seed());
+        if deviation != 0.0 {
+            let unit = context.device().random(DType::F32, shape, seed)?.typed()?;
+            launch::copy::round_scaled(context, &unit, deviation, &parameter.value)?;
+        }
+        Ok(parameter)
+    }
+
+    pub(crate) fn zeros(context: &Context, shape: &[usize]) -> Result<Self> {
+        Ok(Self { value: context.stream.zeros(shape)?, gradient: Mutex::default() })
+    }
+
+    pub(crate) fn ones(context: &Context, len: usize) -> Result<Self> {
+        Ok(Self { value: context.device().upload(&vec![bf16::from_f32(1.0); len], [len])?, gradient: Mutex::default() })
+    }
+
+    /// Its row-major values. [Write](Tensor::write) them to load weights.
+    pub fn value(&self) -> &Tensor<bf16> {
+        &self.value
+    }
+
+    /// The sum over the backward passes since it was last cleared, if there was one.
+    pub fn gradient(&self) -> Option<Tensor<f32>> {
+        self.slot().clone()
+    }
+
+    /// Clears the gradient, and returns it.
+    pub fn take_gradient(&self) -> Option<Tensor<f32>> {
+        self.slot().take()
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Option<Tensor<f32>>> {
+        self.gradient.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `work` is told whether the gradient holds anything yet. It adds to it if so, and else writes all of it.
+    pub(crate) fn accumulate(
+        &self,
+        context: &Context,
+        work: impl FnOnce(&Tensor<f32>, bool) -> Result<()>,
+    ) -> Result<()> {
+        let mut slot = self.slot();
+        match &*slot {
+            Some(gradient) => work(gradient, true),
+            None => {
+                let gradient = context.empty(self.value.shape())?;
+                work(&gradient, false).map(|()| *slot = Some(gradient))
+            }
+        }
+    }
+
+    /// The gradient, for work that adds to some of it.
+    pub(crate) fn gradient_or_zeros(&self, context: &Context) -> Result<Tensor<f32>> {
+        let mut slot = self.slot();
+        let gradient = slot.take().map_or_else(|| context.stream.zeros(self.value.shape()), Ok)?;
+        Ok(slot.insert(gradient).clone())
+    }
+}

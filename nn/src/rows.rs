@@ -1,0 +1,50 @@
+//! A layer's tensors as matrices with a row for each token.
+
+use tilewright::{Tensor, bf16};
+
+use crate::error::require;
+use crate::{Context, Result, launch};
+
+/// Contiguous, unless its use says otherwise.
+pub(crate) type Matrix = Tensor<bf16>;
+
+/// A contiguous matrix with the values of a tensor \[.., `cols`\], which is copied only if it must be.
+pub(crate) fn of(context: &Context, layer: &'static str, x: &Tensor<bf16>, cols: usize) -> Result<Matrix> {
+    let shape = x.shape();
+    require!(
+        shape.last() == Some(&cols),
+        BadInput(layer),
+        "x has shape {shape:?}, but its last axis must have {cols} values"
+    );
+    Ok(contiguous(context, x)?.reshape([x.len() / cols, cols])?)
+}
+
+pub(crate) fn contiguous(context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>> {
+    if x.is_row_major() { Ok(x.clone()) } else { launch::copy::copy_of(context, x) }
+}
+
+/// The same as a view, whose contiguous rows may have gaps between them, if there is one.
+pub(crate) fn view<T>(x: &Tensor<T>) -> Option<Tensor<T>> {
+    let ((&cols, outer), strides) = (x.shape().split_last()?, x.strides());
+    let mut axes = outer.iter().zip(strides).rev().filter(|&(&size, _)| size > 1).peekable();
+    let pitch = axes.peek().map_or(cols, |&(_, &stride)| stride);
+    let nests = axes.try_fold(pitch, |next, (size, &stride)| (stride == next).then(|| next * size)).is_some();
+    let is_view = x.is_empty() || (nests && (cols == 1 || strides[outer.len()] == 1));
+    is_view.then(|| x.as_strided([outer.iter().product(), cols], [pitch, 1], 0).ok())?
+}
+
+/// A matrix with the axes `outer` in place of its rows, which may have gaps between them.
+pub(crate) fn spread<T>(matrix: &Tensor<T>, outer: &[usize]) -> Result<Tensor<T>> {
+    let strides = (0..outer.len()).map(|axis| outer[axis + 1..].iter().product::<usize>() * matrix.strides()[0]);
+    Ok(matrix.as_strided([outer, &matrix.shape()[1..]].concat(), strides.chain([1]).collect::<Vec<_>>(), 0)?)
+}
+
+/// All axes but the last.
+pub(crate) fn outer<T>(x: &Tensor<T>) -> &[usize] {
+    x.shape().split_last().map_or(&[], |(_, outer)| outer)
+}
+
+/// A matrix's rows and columns.
+pub(crate) fn sides<T>(matrix: &Tensor<T>) -> [usize; 2] {
+    matrix.shape().try_into().expect("it is a matrix")
+}

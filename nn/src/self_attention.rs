@@ -1,0 +1,113 @@
+//! The first half of a transformer layer: x + proj(attention(qkv(norm(x)))).
+
+use tilewright::{Tensor, bf16};
+
+use crate::launch::attention::rotate;
+use crate::layer::{Mode, Passes};
+use crate::projection::{self, Beside, Projection};
+use crate::rows::{self, Matrix};
+use crate::{Attention, Context, KvCache, LayerNormLinear, Module, Options, Parts, Result, attention, norm_linear};
+
+#[derive(Debug)]
+pub(crate) struct SelfAttention {
+    /// Its rows give all queries, then all keys, then all values.
+    pub qkv: LayerNormLinear,
+    attention: Attention,
+    proj: Projection,
+    /// For each pair of a head's values, the angle from one position to the next, in 2^-64 of a turn.
+    rates: Option<Tensor<u64>>,
+}
+
+pub(crate) struct Kept {
+    /// The sequences, and the tokens of each.
+    outer: [usize; 2],
+    qkv: norm_linear::Kept,
+    attention: attention::Kept,
+    proj: projection::Kept,
+}
+
+impl SelfAttention {
+    pub fn new(context: &Context, hidden_size: usize, attention: Attention, options: Options) -> Result<Self> {
+        let (Attention { heads, groups, head_size, .. }, half) = (attention, attention.head_size / 2);
+        let rates = options.rotary_base.map(|base| {
+            let rate = |pair: usize| base.powf(-(pair as f64) / half as f64) / std::f64::consts::TAU * 2f64.powi(64);
+            context.device().upload(&(0..half).map(|pair| rate(pair) as u64).collect::<Vec<_>>(), [half])
+        });
+        Ok(Self {
+            qkv: LayerNormLinear::new(context, hidden_size, (heads + 2 * groups) * head_size, options)?,
+            attention,
+            proj: Projection::new(context, &[hidden_size, heads * head_size], options)?,
+            rates: rates.transpose()?,
+        })
+    }
+
+    /// The values of a token's queries, and of its keys.
+    pub fn widths(&self) -> [usize; 2] {
+        [self.attention.heads, self.attention.groups].map(|heads| heads * self.attention.head_size)
+    }
+
+    fn turn(
+        &self,
+        context: &Context,
+        qkv: &Matrix,
+        positions: std::ops::Range<usize>,
+        is_backward: bool,
+    ) -> Result<()> {
+        let heads = self.attention.heads + self.attention.groups;
+        self.rates.as_ref().map_or(Ok(()), |rates| rotate(context, qkv, heads, rates, positions, is_backward))
+    }
+
+    /// The queries, and the keys with the values.
+    fn split(&self, qkv: &Matrix, outer: [usize; 2]) -> Result<[Tensor<bf16>; 2]> {
+        halves(&rows::spread(qkv, &outer)?, self.widths()[0])
+    }
+
+    /// With a cache, x follows the tokens that it holds, and joins them.
+    pub fn run(
+        &self,
+        context: &Context,
+        mode: Mode,
+        x: &Matrix,
+        outer: [usize; 2],
+        cache: Option<&mut KvCache>,
+    ) -> Result<(Matrix, Kept)> {
+        let (all, qkv) = self.qkv.run(context, mode, x, &outer)?;
+        let first = cache.as_ref().map_or(0, |cache| cache.len());
+        self.turn(context, &all, first..first + outer[1], false)?;
+        let [q, new] = self.split(&all, outer)?;
+        let [k, v] = halves(&cache.map_or(Ok(new.clone()), |cache| cache.push(context, &new))?, self.widths()[1])?;
+        let (mixed, attention) = self.attention.run(context, [&q, &k, &v])?;
+        let mixed = mixed.reshape([x.shape()[0], self.widths()[0]])?;
+        let (y, proj) = self.proj.forward(context, mode, self.proj.input(&mixed), Beside::Residual(x))?;
+        Ok((y, Kept { outer, qkv, attention, proj }))
+    }
+
+    pub fn run_back(
+        &self,
+        context: &Context,
+        Kept { outer, qkv, attention, proj }: Kept,
+        dy: &Matrix,
+    ) -> Result<Matrix> {
+        let ([width, shared_width], of_mixed) = (self.widths(), self.proj.backward(context, proj, dy)?);
+        let all = context.empty([dy.shape()[0], width + 2 * shared_width])?;
+        {
+            let ([dq, rest], of_mixed) = (self.split(&all, outer)?, of_mixed);
+            let [dk, dv] = halves(&rest, shared_width)?;
+            attention.run_back(context, &rows::spread(&of_mixed, &outer)?, [&dq, &dk, &dv])?;
+        }
+        self.turn(context, &all, 0..outer[1], true)?;
+        self.qkv.run_back_beside(context, qkv, all, Some(dy))
+    }
+}
+
+/// The first `cols` of each row, and the others.
+fn halves(x: &Tensor<bf16>, cols: usize) -> Result<[Tensor<bf16>; 2]> {
+    Ok([x.narrow(2, ..cols)?, x.narrow(2, cols..)?])
+}
+
+impl Module for SelfAttention {
+    fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
+        parts.add("layernorm_qkv", &self.qkv);
+        parts.add("proj", &self.proj);
+    }
+}

@@ -1,0 +1,143 @@
+//! Saving and resuming.
+
+use std::fs;
+use std::path::Path;
+
+use tilewright::recipe::{DelayedScaling, Recipe};
+use tilewright_nn::{AdamW, Checkpoint, Context, LayerNormLinear, Linear, Module, Options};
+
+use crate::comparison::both_passes;
+use crate::fixtures::{assert_refused, context, random};
+
+fn layer(context: &Context, recipe: Option<Recipe>) -> LayerNormLinear {
+    let layer = LayerNormLinear::new(context, 4, 2, Options::new()).unwrap();
+    layer.set_recipe(context, recipe).unwrap();
+    layer
+}
+
+fn train(context: &Context, layer: &LayerNormLinear, optimizer: &mut AdamW, steps: std::ops::Range<u64>) {
+    for step in steps {
+        both_passes(context, layer, &random(context, &[16, 4], step), &random(context, &[16, 2], 50 + step));
+        optimizer.step(context, layer).unwrap();
+    }
+}
+
+fn bytes(module: &impl Module, optimizer: &AdamW) -> Vec<u8> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Checkpoint::of(module, Some(optimizer)).unwrap().with_note("by", "a test").save(file.path()).unwrap();
+    fs::read(file.path()).unwrap()
+}
+
+fn open(bytes: &[u8]) -> tilewright_nn::Result<Checkpoint> {
+    let file = tempfile::Builder::new().suffix("-run.safetensors").tempfile().unwrap();
+    fs::write(file.path(), bytes).unwrap();
+    Checkpoint::open(file.path())
+}
+
+fn short_history() -> Option<Recipe> {
+    Some(DelayedScaling::new().history_len(3).into())
+}
+
+#[test]
+fn a_resumed_run_has_the_bits_of_an_unbroken_one_in_every_precision() {
+    let context = context();
+    for recipe in [None].into_iter().chain(Recipe::ALL.map(Some)) {
+        let (unbroken, mut optimizer) = (layer(&context, recipe), AdamW::new(0.01));
+        train(&context, &unbroken, &mut optimizer, 0..3);
+        let checkpoint = open(&bytes(&unbroken, &optimizer)).unwrap();
+        train(&context, &unbroken, &mut optimizer, 3..5);
+
+        let (resumed, mut other) = (layer(&context, recipe), AdamW::new(0.01));
+        train(&context, &resumed, &mut other, 8..10);
+        checkpoint.restore(&resumed, &mut other).unwrap();
+        train(&context, &resumed, &mut other, 3..5);
+        assert!(bytes(&resumed, &other) == bytes(&unbroken, &optimizer), "{recipe:?}");
+        assert_eq!(checkpoint.note("by"), Some("a test"));
+    }
+}
+
+#[test]
+fn a_file_of_version_1_opens_whole() {
+    let (context, path) = (context(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoint-v1.safetensors"));
+    let (layer, mut optimizer) = (layer(&context, short_history()), AdamW::new(0.01));
+    if std::env::var_os("WRITE_FIXTURE").is_some() {
+        train(&context, &layer, &mut optimizer, 0..2);
+        fs::write(path, bytes(&layer, &optimizer)).unwrap();
+    }
+    let released = include_bytes!("../checkpoint-v1.safetensors");
+    open(released).unwrap().restore(&layer, &mut optimizer).unwrap();
+    assert!(bytes(&layer, &optimizer) == released);
+    let names = safetensors::SafeTensors::deserialize(released)
+        .unwrap()
+        .names()
+        .into_iter()
+        .map(str::to_owned)
+        .collect::<Vec<_>>();
+    assert!(
+        ["weight", "weight:master", "bias:exp_avg_sq", "gradient:amax_history"]
+            .iter()
+            .all(|&name| names.contains(&name.into()))
+    );
+}
+
+#[test]
+fn a_change_to_any_byte_and_any_cut_are_refused_by_name() {
+    let whole = include_bytes!("../checkpoint-v1.safetensors");
+    for index in 0..whole.len() {
+        let mut changed = whole.to_vec();
+        changed[index] ^= 1;
+        assert_refused(open(&changed), "-run.safetensors: it");
+        assert_refused(open(&whole[..index]), "-run.safetensors: it is damaged");
+    }
+    assert_refused(open(&[whole, &b"\n"[..]].concat()), "it is damaged");
+    assert_refused(open(&[&whole[..whole.len() - 2], &[1, 2]].concat()), "`weight` does not match its checksum");
+}
+
+#[test]
+fn another_kind_of_file_and_a_later_version_are_refused() {
+    let whole = include_bytes!("../checkpoint-v1.safetensors").to_vec();
+    let at = whole.windows(10).position(|window| window == br#"version\":"#).unwrap() + 10;
+    assert_refused(open(&[&whole[..at], b"7", &whole[at + 1..]].concat()), "has version 7, and this release reads 1");
+    let plain = safetensors::serialize(safetensors::SafeTensors::deserialize(&whole).unwrap().tensors(), None).unwrap();
+    assert_refused(open(&plain), "another program wrote it");
+    assert_refused(open(b"PK\x03\x04 a pickle in a zip file"), "is no safetensors file");
+    assert_refused(Checkpoint::open(std::env::temp_dir()), "it is a folder");
+}
+
+#[test]
+fn a_checkpoint_that_does_not_suit_changes_nothing() {
+    let (context, checkpoint) = (context(), open(include_bytes!("../checkpoint-v1.safetensors")).unwrap());
+    let wider = LayerNormLinear::new(&context, 4, 3, Options::new()).unwrap();
+    wider.set_recipe(&context, short_history()).unwrap();
+    for (module, expected) in [
+        (wider, "its `weight` is BF16 [2, 4], and the module's is BF16 [3, 4]"),
+        (layer(&context, None), "was saved in delayed, and is now in bf16"),
+        (layer(&context, Some(Recipe::ALL[0])), "`input:amax_history` is F32 [3], and the module's is F32 [1024]"),
+    ] {
+        let mut optimizer = AdamW::new(0.01);
+        let before = bytes(&module, &optimizer);
+        assert_refused(checkpoint.restore(&module, &mut optimizer), expected);
+        assert!(bytes(&module, &optimizer) == before);
+    }
+    assert_refused(
+        checkpoint.restore_weights(&Linear::new(&context, 4, 2, Options::new()).unwrap()),
+        "has the parameter `layer_norm_bias`",
+    );
+
+    let plain = layer(&context, None);
+    let before = plain.parameters()[2].1.value().to_vec().unwrap();
+    checkpoint.restore_weights(&plain).unwrap();
+    assert_ne!(plain.parameters()[2].1.value().to_vec().unwrap(), before);
+    assert_refused(
+        Checkpoint::of(&plain, None).unwrap().restore(&plain, &mut AdamW::new(0.1)),
+        "saved without an optimiser",
+    );
+}
+
+#[test]
+fn a_save_that_fails_leaves_nothing_behind() {
+    let (folder, checkpoint) = (tempfile::tempdir().unwrap(), Checkpoint::of(&layer(&context(), None), None).unwrap());
+    assert_refused(checkpoint.save(folder.path().join("missing/run")), "missing/run: its folder does not exist");
+    assert_refused(checkpoint.save(folder.path()), "is a folder");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}

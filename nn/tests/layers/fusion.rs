@@ -1,0 +1,76 @@
+//! Fused kernels against the same steps apart.
+
+use tilewright::recipe::{Copies, Quantizer, Recipe, Role, ScaledGemm};
+use tilewright::testing::FamilyTest;
+use tilewright::{Tensor, bf16};
+use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
+use tilewright_nn::{Layer, LayerNorm, LayerNormLinear, Linear, Module, Options};
+
+use crate::comparison::both_passes;
+use crate::fixtures::{both_paths, context, gradient_bytes, random, scramble};
+
+#[test]
+fn every_variant_with_gelu_matches_its_reference() {
+    FamilyTest::of::<FusedGelu>().run();
+}
+
+#[test]
+fn every_variant_with_gelus_slope_matches_its_reference() {
+    FamilyTest::of::<FusedGeluGradient>().finite().run();
+}
+
+#[test]
+fn a_norm_inside_the_cast_gives_the_bits_of_two_layers() {
+    for (context, recipe) in both_paths().iter().flat_map(|context| Recipe::ALL.map(|recipe| (context, recipe))) {
+        let options = Options::new().zero_centered_gamma(true);
+        let fused = LayerNormLinear::new(context, 133, 24, options).unwrap();
+        let (norm, linear) =
+            (LayerNorm::new(context, 133, options).unwrap(), Linear::new(context, 133, 24, options).unwrap());
+        scramble(&fused);
+        for ((_, from), (_, to)) in
+            fused.parameters().into_iter().zip(norm.parameters().into_iter().chain(linear.parameters()))
+        {
+            to.value().write(&from.value().to_vec().unwrap()).unwrap();
+        }
+        fused.set_recipe(context, Some(recipe)).and(linear.set_recipe(context, Some(recipe))).unwrap();
+        let (x, dy) = (random(context, &[131, 133], 1), random(context, &[131, 24], 2));
+        let found = both_passes(context, &fused, &x, &dy);
+        let (middle, saved) = norm.forward(context, &x).unwrap();
+        let [y, of_middle] = both_passes(context, &linear, &middle, &dy);
+        let expected = [y, norm.backward(context, saved, &of_middle).unwrap()];
+        assert!(found.map(|it| it.to_bytes().unwrap()) == expected.map(|it| it.to_bytes().unwrap()), "{recipe}");
+        assert!(gradient_bytes(&fused) == [gradient_bytes(&norm), gradient_bytes(&linear)].concat(), "{recipe}");
+        let amax = |module: &dyn Module| module.quantizers()[0].1.amax_history().map(|it| it.to_vec().unwrap());
+        assert_eq!(amax(&fused), amax(&linear));
+    }
+}
+
+#[test]
+fn a_linear_layer_is_the_recipes_three_products() {
+    let context = context();
+    for recipe in Recipe::ALL {
+        let layer = Linear::new(&context, 136, 40, Options::new().bias(false)).unwrap();
+        layer.set_recipe(&context, Some(recipe)).unwrap();
+        let (x, dy) = (random(&context, &[48, 136], 1), random(&context, &[48, 40], 2));
+        let [y, dx] = both_passes(&context, &layer, &x, &dy);
+        let quantize = |tensor: &Tensor<bf16>, role| {
+            Quantizer::new(context.device(), recipe, role).unwrap().quantize(tensor, Copies::Both).unwrap()
+        };
+        let (x, w, dy) = (
+            quantize(&x, Role::Input),
+            quantize(layer.parameters()[0].1.value(), Role::Weight),
+            quantize(&dy, Role::Gradient),
+        );
+        let pairs = [(x.rowwise(), w.rowwise()), (dy.rowwise(), w.columnwise()), (dy.columnwise(), x.columnwise())];
+        let product = |pass: usize| {
+            let accumulation = recipe.accumulation(tilewright::recipe::Pass::ALL[pass]);
+            ScaledGemm::new(pairs[pass].0.unwrap(), pairs[pass].1.unwrap()).accumulation(accumulation)
+        };
+        assert!(
+            [y, dx].map(|it| it.to_vec().unwrap())
+                == [0, 1].map(|pass| product(pass).run::<bf16>().unwrap().to_vec().unwrap()),
+            "{recipe}"
+        );
+        assert!(gradient_bytes(&layer) == [product(2).run::<f32>().unwrap().to_bytes().unwrap()], "{recipe}");
+    }
+}

@@ -1,0 +1,14 @@
+//! The layers against an f64 reference, on the device that `TILEWRIGHT_DEVICE` names.
+
+mod attention;
+mod checkpoints;
+mod comparison;
+mod differences;
+mod fixtures;
+mod fusion;
+mod generation;
+mod gradients;
+mod models;
+mod optimizer;
+mod refusals;
+mod tape;
