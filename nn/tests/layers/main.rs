@@ -12,3 +12,4 @@ mod models;
 mod optimizer;
 mod refusals;
 mod tape;
+mod tutorial;
