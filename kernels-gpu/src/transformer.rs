@@ -30,7 +30,6 @@ pub fn kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
         activation::gelu_gradient,
         adamw::adamw,
         copy::copy_view,
-        copy::add_to,
         copy::round_scaled,
         deltas::attention_statistics,
         embedding::embed,

@@ -162,7 +162,7 @@ impl Work {
     fn new(context: &Context, case: &LayerCase) -> Result<Self> {
         let (hidden, options) = (case.shape[2], Options::new().causal(case.is_causal()).init_std(0.01));
         let is_whole = matches!(case.subject, Subject::Layer(_));
-        let random = |seed| Ok(context.device().random(DType::BF16, case.shape, 1000 + seed)?.typed()?);
+        let random = |seed: u64| Ok(context.device().random(DType::BF16, case.shape, 1000 + seed)?.typed()?);
         Ok(Self {
             layer: is_whole
                 .then(|| TransformerLayer::new(context, hidden, 4 * hidden, case.heads, options))

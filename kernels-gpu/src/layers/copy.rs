@@ -1,4 +1,4 @@
-//! Copies, and sums of two tensors.
+//! Copies.
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
@@ -39,21 +39,6 @@ pub unsafe fn copy_view(from: *const bf16, to: *mut bf16, views: Packed<Views>, 
             let chunk = if step == 1 { Chunk::load(from, cell.left) } else { Chunk::gather(from, step, cell.left) };
             chunk.store(to, cell.left);
         }
-    });
-}
-
-/// `sum += term`.
-///
-/// # Safety
-///
-/// The cells are those of both, which are live and apart.
-#[kernel]
-pub unsafe fn add_to(sum: *mut bf16, term: *const bf16, cells: Packed<Cells>) {
-    let cells = cells.get();
-    // SAFETY: the caller's promise.
-    cells.with_own(|cell| unsafe {
-        let (a, b) = (cell.load(sum, cells.cols), cell.load(term, cells.cols));
-        cell.store(sum, cells.cols, |index| a.get(index) + b.get(index));
     });
 }
 

@@ -1,11 +1,10 @@
-//! Copies, and sums of two tensors.
+//! Copies.
 
 use tilewright::{Grid, Tensor, bf16};
 use tilewright_dsl::Divisor;
 use tilewright_kernels::layers::copy as kernels;
 
 use super::{assert_dense, cells};
-use crate::rows::{self, Matrix};
 use crate::{Context, Result};
 
 /// A row-major copy.
@@ -33,14 +32,6 @@ pub fn copy_view(context: &Context, from: &Tensor<bf16>, to: &Tensor<bf16>) -> R
     };
     // SAFETY: the views are those of the tensors.
     Ok(unsafe { context.kernel::<kernels::copy_view>()?.launch_unchecked(grid, (from, to, &views, &cells)) }?)
-}
-
-/// `sum += term`, for another tensor than `sum`.
-pub fn add_to(context: &Context, sum: &Matrix, term: &Matrix) -> Result<()> {
-    assert_dense([sum, term], sum.len());
-    let (cells, grid) = cells(rows::sides(sum))?;
-    // SAFETY: both have the cells.
-    Ok(unsafe { context.kernel::<kernels::add_to>()?.launch_unchecked(grid, (sum, term, &cells)) }?)
 }
 
 /// `to = factor * from`.

@@ -1,7 +1,6 @@
 //! Saving and resuming.
 
 use std::fs;
-use std::path::Path;
 
 use tilewright::recipe::{DelayedScaling, Recipe};
 use tilewright_nn::{AdamW, Checkpoint, Context, LayerNormLinear, Linear, Module, Options};
@@ -58,12 +57,7 @@ fn a_resumed_run_has_the_bits_of_an_unbroken_one_in_every_precision() {
 
 #[test]
 fn a_file_of_version_1_opens_whole() {
-    let (context, path) = (context(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/checkpoint-v1.safetensors"));
-    let (layer, mut optimizer) = (layer(&context, short_history()), AdamW::new(0.01));
-    if std::env::var_os("WRITE_FIXTURE").is_some() {
-        train(&context, &layer, &mut optimizer, 0..2);
-        fs::write(path, bytes(&layer, &optimizer)).unwrap();
-    }
+    let (layer, mut optimizer) = (layer(&context(), short_history()), AdamW::new(0.01));
     let released = include_bytes!("../checkpoint-v1.safetensors");
     open(released).unwrap().restore(&layer, &mut optimizer).unwrap();
     assert!(bytes(&layer, &optimizer) == released);

@@ -3,7 +3,7 @@
 use tilewright_nn::{Gpt, GptShape, Module, Options, Tokens, TransformerLayer};
 
 use crate::comparison::{Reference, fault, values};
-use crate::fixtures::{SMALL_GPT, assert_refused, both_paths, context, ids, matrix, random, scramble};
+use crate::fixtures::{SMALL_GPT, assert_refused, both_paths, context, ids, matrix, noise, random, scramble, tensor};
 use crate::tape::{Matrix, Precision};
 
 #[test]
@@ -47,6 +47,18 @@ fn each_generated_token_is_the_likeliest_after_all_before_it() {
         let (model, prompts) =
             (Gpt::new(&context, GptShape { num_layers: 2, ..SMALL_GPT }, options).unwrap(), ids(9, 13, 1));
         scramble(&model);
+        // Biases, or a head that favours the last token, would make the model repeat itself.
+        for (name, parameter) in
+            model.parameters().into_iter().filter(|(name, _)| name.ends_with("bias") || name == "norm.weight")
+        {
+            let values =
+                tensor(
+                    &context,
+                    parameter.value().shape(),
+                    |index| if name == "norm.weight" { noise(1, index) } else { 0.0 },
+                );
+            parameter.value().write(&values.to_vec().unwrap()).unwrap();
+        }
         let generated =
             model.generate(&context, &Tokens::new(context.device(), &prompts, [3, 3]).unwrap(), 10).unwrap();
         let whole: Vec<u32> =
@@ -59,6 +71,9 @@ fn each_generated_token_is_the_likeliest_after_all_before_it() {
             // The two ways round differently, by a few units of bf16 in logits of about 1.
             assert!(best - chosen <= 2f64.powi(-5), "{chosen} was chosen over {best}");
         }
-        assert!(generated.concat().iter().any(|&token| token != generated[0][0]) && model.quantizers().is_empty());
+        assert!(
+            generated.iter().any(|tokens| tokens.windows(2).filter(|pair| pair[0] != pair[1]).count() >= 3),
+            "{generated:?}"
+        );
     }
 }

@@ -84,9 +84,8 @@ impl Model<'_> {
             };
             let scores = part(q, queries, head).times(&part(k, keys, head / share), true);
             let mask = scores.constant(|i, j| if self.options.causal && j + queries > i + keys { -1e9 } else { 0.0 });
-            let logs = scores.zip(&mask, move |score, mask| [scale * score + mask, scale, 0.0]).log_softmax();
-            let weights = logs.zip(&logs, |log, _| [log.exp(), log.exp(), 0.0]).stored();
-            let y = weights.times(&part(v, keys, head / share).transposed(), true);
+            let scores = scores.zip(&mask, move |score, mask| [scale * score + mask, scale, 0.0]);
+            let y = scores.attend(&part(v, keys, head / share));
             y.placed([plane * queries, head * size], [q.value.rows, q.value.cols])
         });
         parts.reduce(|a, b| a.plus(&b)).unwrap().stored()

@@ -190,10 +190,6 @@ impl Node {
         self.pick(rows, cols, move |i, j| (down.contains(&i) && across.contains(&j)).then(|| (i - row, j - col)))
     }
 
-    pub fn transposed(&self) -> Self {
-        self.pick(self.value.cols, self.value.rows, |i, j| Some((j, i)))
-    }
-
     pub fn constant(&self, value: impl Fn(usize, usize) -> f64) -> Self {
         self.tape.leaf(Matrix::of(self.value.rows, self.value.cols, value))
     }
@@ -212,6 +208,20 @@ impl Node {
         self.then(&[], y.clone(), move |dy| {
             let along: Vec<f64> = (0..y.rows).map(|i| dot(dy.row(i), y.row(i)) / len).collect();
             vec![centred(dy).map(|i, j, slope| (slope - y.at(i, j) * along[i]) / roots[i])]
+        })
+    }
+
+    /// softmax(these scores) V, rounded where flash attention rounds: the weights, the result, from which the backward pass takes each
+    /// row's mean slope, and the scores' gradient.
+    pub fn attend(&self, v: &Self) -> Self {
+        let (precision, values) = (self.tape.precision, v.value.clone());
+        let weights = self.log_softmax().value.map(|_, _, log| log.exp());
+        let rounded = precision.stored(weights.clone());
+        let y = precision.stored(rounded.cross(&values.t()));
+        self.then(&[v], y.clone(), move |dy| {
+            let means: Vec<f64> = (0..y.rows).map(|i| dot(y.row(i), dy.row(i))).collect();
+            let of_scores = dy.cross(&values).map(|i, j, slope| weights.at(i, j) * (slope - means[i]));
+            vec![precision.stored(of_scores), rounded.t().cross(&dy.t())]
         })
     }
 

@@ -95,7 +95,6 @@ impl Run {
         let (settings, name, others_bytes) = (self.settings, self.precision.name(), device.held_bytes());
         let (context, task) = (Context::new(device)?.portable(is_portable).seed(settings.seed), Task::new(settings));
         let (model, mut optimizer) = (Gpt::new(&context, settings.shape(), Options::new())?, AdamW::new(0.0));
-        optimizer.betas = [0.9, 0.95];
         model.set_recipe(&context, self.precision.0)?;
         if let Some(checkpoint) = self.checkpoint.take() {
             checkpoint.restore(&model, &mut optimizer)?;
