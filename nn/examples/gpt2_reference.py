@@ -26,7 +26,9 @@ def main() -> None:
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     folder = Path(sys.argv[1])
-    prompt = sys.argv[2] if len(sys.argv) == 3 else "The capital of France is the city of"
+    prompt = (
+        sys.argv[2] if len(sys.argv) == 3 else "The capital of France is the city of"
+    )
     hf_hub_download(MODEL, "model.safetensors", local_dir=folder)
     ids = AutoTokenizer.from_pretrained(MODEL)(prompt, return_tensors="pt").input_ids
     tensors = {

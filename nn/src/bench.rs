@@ -205,3 +205,20 @@ impl Work {
         Ok(context.stream.event()?.since(&start)?.as_secs_f64() / steps as f64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_cases_are_checked_and_timed() {
+        let context = Context::new(&tilewright::Device::simulator()).unwrap();
+        for subject in [Subject::Layer(Some(Recipe::ALL[0])), Subject::Attention { is_causal: true }] {
+            let results =
+                LayerCase { subject, shape: [1, 3, 64], heads: 1 }.time(&context, None, Duration::ZERO).unwrap();
+            let step = results.ours.expect("its check passes");
+            assert!(step.us > 0.0 && step.peak_bytes >= 8 * 2 * 3 * 64 && results.torch.is_none(), "{results:?}");
+            assert!(matches!(subject, Subject::Attention { .. }) || results.distance > 0.0, "fp8 is not bf16");
+        }
+    }
+}

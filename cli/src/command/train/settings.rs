@@ -19,7 +19,7 @@ fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The model and its training [defaults: on the simulator, and on a GPU]")]
 pub struct SettingFlags {
-    /// The optimiser's steps [60, 300]
+    /// The optimiser's steps [70, 300]
     #[arg(long, value_parser = within(1, 1_000_000))]
     steps: Option<usize>,
     /// The sequences of a step [8, 64]
@@ -40,7 +40,7 @@ pub struct SettingFlags {
     /// The transformer layers [1, 4]
     #[arg(long, value_parser = within(1, 1024))]
     layers: Option<usize>,
-    /// AdamW's, at its highest [0.01, 0.0003]
+    /// AdamW's, at its highest [0.005, 0.0003]
     #[arg(long)]
     learning_rate: Option<f32>,
     /// Of the first weights and of the data
@@ -67,14 +67,14 @@ impl SettingFlags {
         let which = usize::from(!device.description().is_simulated);
         let hidden_size = self.hidden_size.unwrap_or([64, 1024][which]);
         let settings = Settings {
-            steps: self.steps.unwrap_or([60, 300][which]),
+            steps: self.steps.unwrap_or([70, 300][which]),
             batch: self.batch.unwrap_or([8, 64][which]),
             sequence: self.sequence.unwrap_or([8, 128][which]),
             vocabulary: self.vocabulary.unwrap_or([8, 256][which]),
             hidden_size,
             ffn_hidden_size: self.ffn_hidden_size.unwrap_or(hidden_size * [1, 4][which]),
             layers: self.layers.unwrap_or([1, 4][which]),
-            learning_rate: self.learning_rate.unwrap_or([0.01, 0.0003][which]),
+            learning_rate: self.learning_rate.unwrap_or([0.005, 0.0003][which]),
             seed: self.seed,
         };
         let (rate, tokens) = (settings.learning_rate, settings.batch * settings.sequence);
