@@ -25,7 +25,9 @@ pub(crate) fn write(kernels: &[Kernel], out_dir: &Path) -> Result<()> {
         if let Some(first) = embedded.insert(name.clone(), declared_at.clone()) {
             return Err(Error::new(format!("`{name}` is declared at {first} and at {declared_at}: rename one")));
         }
-        let overlaps = threads.is_some() || ptx.contains("griddepcontrol.launch_dependents; griddepcontrol.wait;");
+        // A block's roles wait by themselves, if they wait at all. Any other kernel must ask to start early.
+        let asked = "griddepcontrol.launch_dependents; griddepcontrol.wait;";
+        let overlaps = ptx.contains(if threads.is_some() { "griddepcontrol.wait;" } else { asked });
         let (starts_early, code) = (overlaps && *arch == Arch::Sm90a, folder.join(format!("{name}.ptx.z")));
         let descriptor = format!(
             "::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \

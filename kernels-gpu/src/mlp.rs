@@ -8,8 +8,6 @@ gemm! {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, ColMajor)],
         tiles: [
-            { shape: [128, 160], stages: 5, cluster: [2, 1], schedule: PingPong },
-            { shape: [128, 256], stages: 4, cluster: [2, 1] },
             { shape: [128, 128], cluster: [2, 1], schedule: PingPong },
             { shape: [64, 64], stages: 12 },
             { shape: [128, 128], arch: sm_80 },
@@ -23,7 +21,6 @@ gemm! {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, RowMajor)],
         tiles: [
-            { shape: [128, 192], stages: 5, cluster: [2, 1], schedule: PingPong },
             { shape: [128, 128], cluster: [2, 1], schedule: PingPong },
             { shape: [64, 64], stages: 12 },
             { shape: [128, 128], arch: sm_80 },
@@ -55,6 +52,12 @@ impl Epilogue for ThroughGelu {
 
     #[inline(always)]
     fn finish<T: Tiling>(&(before,): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
-        tile.store_runs(sums, true, |run| before.apply(run, |sum, before| sum * math::gelu_slope(before)));
+        let (combine, has_pairs) = (|sum, before| sum * math::gelu_slope(before), before.has_pairs(&sums));
+        let sums = before.apply_pairs(&tile, sums, combine);
+        tile.store_runs(sums, !has_pairs, |run| {
+            if !has_pairs {
+                before.apply(run, combine);
+            }
+        });
     }
 }

@@ -5,7 +5,7 @@ use core::hint::select_unpredictable;
 use crate::Element;
 use crate::instruction::{convert, hint, memory};
 use crate::parameter::{Deferred, Format, Kind, Parameter, Reader};
-use crate::tile::{Claim, Fragments, Run, Tiling, VectorShare};
+use crate::tile::{Claim, Fragments, Position, Run, Tiling, VectorShare};
 
 /// A matrix of the output's shape, or none. With strides of 0 it is a vector along either axis, or a single value.
 ///
@@ -45,13 +45,44 @@ impl Spread {
         !self.is_given() | (rows + cols <= 1)
     }
 
-    /// Whether it is absent, or `f32` in contiguous rows.
+    /// Whether it is absent, or `f32` or pairs of `bf16` in contiguous rows.
     #[inline(always)]
-    pub(super) fn is_plain_matrix(self) -> bool {
-        !self.is_given() | ((self.0.format() == Format::F32) & (self.0.strides()[1] == 1))
+    pub(super) fn is_plain_matrix<T: Tiling>(self, sums: &Fragments<T>) -> bool {
+        !self.is_given() | ((self.0.format() == Format::F32) & (self.0.strides()[1] == 1)) | self.has_pairs(sums)
     }
 
-    /// Replaces a tile's sums, where they lie, by `combine` of each and its value in a plain matrix, if that is given.
+    /// Whether it is `bf16` in contiguous rows of whole, aligned pairs, which [`apply_pairs`](Self::apply_pairs) reads.
+    #[inline(always)]
+    pub fn has_pairs<T: Tiling>(self, sums: &Fragments<T>) -> bool {
+        let [row_stride, col_stride, plane_stride] = self.0.strides();
+        let is_even = (self.0.address() / 2 | row_stride | plane_stride | u64::from(sums.shape()[1])) & 1 == 0;
+        self.is_given() & (self.0.format() == Format::BF16) & (col_stride == 1) & is_even
+    }
+
+    /// If it [has pairs](Self::has_pairs), replaces a tile's sums, where they lie, by `combine` of each and this input's value.
+    /// That is several times faster than runs, and repeats the code of `combine` for each value. It needs 32 spare registers.
+    #[inline(always)]
+    #[track_caller]
+    pub fn apply_pairs<T: Tiling>(
+        self,
+        tile: &Claim<'_, T>,
+        sums: Fragments<T>,
+        combine: impl Fn(f32, f32) -> f32,
+    ) -> Fragments<T> {
+        if !self.has_pairs(&sums) {
+            return sums;
+        }
+        let ([row_stride, _, plane_stride], [rows, cols]) = (self.0.strides(), sums.shape());
+        let first = (self.0.address() as *const u16).wrapping_add((u64::from(tile.plane()) * plane_stride) as usize);
+        let fetch = |at: Position| {
+            let from = first.wrapping_add(at.row as usize * row_stride as usize).wrapping_add(at.col as usize);
+            // SAFETY: the runtime passes a live view of the output's shape, and a pair is all inside that or all outside.
+            unsafe { memory::load_global_if((at.row < rows) & (at.col < cols), from.cast()) }
+        };
+        sums.map_pairs(fetch, |sum, bits| combine(sum, convert::widen_bf16(bits)))
+    }
+
+    /// The same for any plain matrix, if that is given.
     #[inline(always)]
     #[track_caller]
     pub(super) fn apply_matrix<T: Tiling>(
@@ -60,7 +91,8 @@ impl Spread {
         sums: Fragments<T>,
         combine: impl Fn(f32, f32) -> f32,
     ) -> Fragments<T> {
-        if !self.is_given() {
+        let sums = self.apply_pairs(tile, sums, &combine);
+        if hint::opaque(u32::from(self.is_given() & (self.0.format() == Format::F32))) == 0 {
             return sums;
         }
         let ([row_stride, _, plane_stride], [rows, cols]) = (self.0.strides(), sums.shape());

@@ -74,7 +74,7 @@ impl Epilogue for Standard {
         // Runs would hold a large tile up, so it does the usual steps in its registers, at the price of long code.
         if const { T::SPEC.fuses_in_registers() } && changes {
             let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
-            if has_vectors & c.is_plain_matrix() & !(scale.is_given() | peak.is_given()) {
+            if has_vectors & c.is_plain_matrix(&sums) & !(scale.is_given() | peak.is_given()) {
                 sums = in_registers(&tile, sums, [alpha, beta], [first, second, bias, c], activation);
                 changes = false;
             }

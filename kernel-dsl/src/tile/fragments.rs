@@ -90,6 +90,34 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
+    /// Replaces each value by `f` of it and its half of the word that `fetch` gives for its pair of columns.
+    ///
+    /// Many words are on their way at once, so a large tile waits for memory only twice.
+    #[inline(always)]
+    pub(crate) fn map_pairs(mut self, fetch: impl Fn(Position) -> u32, f: impl Fn(f32, u16) -> f32) -> Self {
+        const WORDS: usize = 32;
+        let (bands, band_pairs) = (T::SPEC.bands() as usize, T::SPEC.warp_cols() as usize / 4);
+        let step = (WORDS / bands).min(band_pairs) & !1;
+        for first in (0..band_pairs.div_ceil(step)).map(|group| group * step) {
+            if self.origin.col + 4 * first as u32 >= self.shape[1] {
+                continue;
+            }
+            let (mut words, count) = ([0; WORDS], step.min(band_pairs - first));
+            let value = |word: usize| 2 * (word / count * band_pairs + first + word % count);
+            for (index, word) in words[..bands * count].iter_mut().enumerate() {
+                *word = fetch(self.position(value(index)));
+            }
+            // ptxas would otherwise wait for each word before it loads the next.
+            hint::end_block(self.origin.col);
+            for (index, &word) in words[..bands * count].iter().enumerate() {
+                let (pair, word) = (&mut self.values.as_mut()[value(index)..][..2], hint::opaque(word));
+                (pair[0], pair[1]) = (f(pair[0], word as u16), f(pair[1], (word >> 16) as u16));
+                wgmma::pin(pair);
+            }
+        }
+        self
+    }
+
     /// Calls `fetch` with this lane's share of the warp's columns, or else with its rows.
     #[inline(always)]
     pub(crate) fn fetch_vector(&self, is_by_column: bool, fetch: impl Fn(u32) -> u32) -> VectorShare {

@@ -2,7 +2,8 @@
 
 use tilewright::recipe::{Copies, Quantizer, Recipe, Role, ScaledGemm};
 use tilewright::testing::FamilyTest;
-use tilewright::{Tensor, bf16};
+use tilewright::{Gemm, Tensor, bf16};
+use tilewright_dsl::GemmFamily;
 use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
 use tilewright_nn::{Layer, LayerNorm, LayerNormLinear, Linear, Module, Options};
 
@@ -17,6 +18,25 @@ fn every_variant_with_gelu_matches_its_reference() {
 #[test]
 fn every_variant_with_gelus_slope_matches_its_reference() {
     FamilyTest::of::<FusedGeluGradient>().finite().run();
+}
+
+#[test]
+fn gelus_slope_has_the_same_bits_in_place_and_from_unaligned_values() {
+    let context = context();
+    let (dy, weight, before) =
+        (random(&context, &[150, 16], 1), random(&context, &[16, 200], 2), random(&context, &[150, 201], 3));
+    let unaligned = before.narrow(1, 1..).unwrap();
+    for variant in
+        FusedGeluGradient::variants().iter().filter(|variant| context.device().description().runs(variant.tile.arch))
+    {
+        let (product, in_place) = (
+            Gemm::new(&dy, &weight).variant(variant.name),
+            context.device().upload(&unaligned.to_vec().unwrap(), [150, 200]).unwrap(),
+        );
+        product.family::<FusedGeluGradient>((&in_place,)).run_into(&in_place).unwrap();
+        let expected = product.family::<FusedGeluGradient>((&unaligned,)).run::<bf16>().unwrap();
+        assert!(in_place.to_vec().unwrap() == expected.to_vec().unwrap(), "{}", variant.name);
+    }
 }
 
 #[test]

@@ -56,7 +56,7 @@ pub(crate) fn decode(mut statement: Statement) -> Decoded {
         "cp" | "st" | "red" | "tensormap" => copy::decode(s),
         "ldmatrix" | "stmatrix" | "movmatrix" | "mma" | "wgmma" => matrix::decode(s),
         "fence" | "membar" => return Ok(Op::Fence),
-        // Launches run one after another, so the previous one has always ended.
+        "griddepcontrol" if s.has("wait") => return Ok(Op::WaitForPreviousKernel),
         "griddepcontrol" | "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" => return Ok(Op::Hint),
         "nanosleep" => return Ok(Op::Hint),
         "createpolicy" => return Ok(Op::Compute { inputs: Vec::new(), outputs: vec![(s.register(0)?, lanes(|_| 0))] }),

@@ -24,6 +24,8 @@ pub(super) struct Block {
     pub wgmmas: Vec<u64>,
     /// For each thread that has used any, its `cp.async` and its bulk commit groups.
     pub groups: BTreeMap<usize, [Groups; 2]>,
+    /// Whether any of its warps has waited for the previous kernel.
+    pub has_waited: bool,
     pub watch: BlockWatch,
 }
 
@@ -67,6 +69,7 @@ impl Cluster {
             spare_registers: 0,
             wgmmas: vec![0; threads.div_ceil(32) as usize],
             groups: BTreeMap::new(),
+            has_waited: false,
             watch: BlockWatch::new(),
         };
         let blocks: Vec<_> = (0..volume(geometry.cluster)).map(block).collect();

@@ -54,6 +54,8 @@ struct Grid<'a> {
     watch: GridWatch,
     /// Whether registers are checked from the start, as a `wgmma` needs.
     tracks_registers: bool,
+    /// Whether each block is checked for waiting for the previous kernel.
+    must_wait: bool,
 }
 
 /// A cluster on the device. Its warps lie apart from it, so that one of them can run against the rest.
@@ -91,6 +93,7 @@ pub(crate) fn run(
         banks: Banks::default(),
         watch: GridWatch::new(config.checks),
         tracks_registers: config.checks && has_wgmma,
+        must_wait: config.checks && launch.starts_early,
     };
     let outcome = grid.run();
     match grid.watch.conclude(outcome) {

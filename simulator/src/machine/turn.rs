@@ -113,16 +113,33 @@ impl<'t, 'a> Turn<'t, 'a> {
                 }
             }
             Op::Control(control) => self.control(control)?,
-            Op::Access(access) => self.access(access)?,
-            Op::Copy(copy) => self.copy(copy)?,
+            Op::Access(access) => self.after_previous_kernel(|turn| turn.access(access))?,
+            Op::Copy(copy) => self.after_previous_kernel(|turn| turn.copy(copy))?,
             Op::Exchange { members, exchange } => return self.exchange(*members, exchange),
             Op::Barrier(barrier) => return self.barrier(barrier),
             Op::Mbarrier { address, op } => return self.mbarrier(*address, op),
             Op::Matrix(matrix) => return self.matrix(matrix),
+            // Launches run one after another, so it has always ended.
+            Op::WaitForPreviousKernel => self.block().has_waited = true,
             Op::Fence | Op::Hint => {}
             Op::Unsupported(reason) => fault!(Unsupported, "{reason}"),
         }
         Ok(Flow::Next)
+    }
+
+    /// Does `work`, which may touch global memory only if no earlier kernel can still be running.
+    #[inline]
+    fn after_previous_kernel(&mut self, work: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        let before = self.grid.summary.global;
+        work(self)?;
+        if self.grid.must_wait && self.grid.summary.global != before && !self.block().has_waited {
+            fault!(
+                Race,
+                "the launch may start before the previous kernel ends, and this block touches global memory ahead of any \
+                 `griddepcontrol.wait`"
+            );
+        }
+        Ok(())
     }
 
     /// Takes some of the running lanes off on a path of their own.

@@ -34,6 +34,8 @@ pub(crate) enum Op {
     Matrix(Matrix),
     /// Memory is sequentially consistent here, so a fence matters only to the checker.
     Fence,
+    /// `griddepcontrol.wait`.
+    WaitForPreviousKernel,
     /// A prefetch, or another instruction that affects only speed.
     Hint,
     Unsupported(String),

@@ -106,6 +106,7 @@ const FLIP: Change = Operand("xor.b32 x, x, 1");
 
 faults! {
     no_wait_for_a_full_stage: PLAIN, (DRAIN, WAIT, Remove) => ReadBeforeCopy at MULTIPLY;
+    no_wait_for_the_previous_kernel: PLAIN, (ANYWHERE, "griddepcontrol.wait", Remove) => Race at LOAD;
     no_wait_for_an_empty_stage: PLAIN, (FILL, WAIT, Remove) => Phase at LOAD or OperandOverwritten at LOAD;
     consumer_starts_on_the_wrong_parity: PLAIN, (DRAIN, WAIT, FLIP) => Phase at DRAIN;
     consumer_never_flips_its_parity: PLAIN, (DRAIN, WAIT, Operand("mov.b32 x, 0")) => Phase at DRAIN;

@@ -56,6 +56,13 @@ fn portable_kernels_ask_nothing_of_a_consumer_ampere_that_it_lacks() {
 }
 
 #[test]
+fn a_kernel_starts_early_only_if_it_waits_for_the_previous_one() {
+    for kernel in kernels() {
+        assert_eq!(kernel.starts_early, ptx(kernel).contains("griddepcontrol.wait;"), "{}", kernel.name);
+    }
+}
+
+#[test]
 fn only_grouped_variants_have_groups_and_each_name_is_one_kernels() {
     assert!(gemm_variants().iter().all(|variant| variant.groups.is_none()));
     assert!(grouped_variants().iter().all(|variant| variant.groups.is_some()));

@@ -231,3 +231,26 @@ fn a_tile_with_no_room_for_options_is_never_given_any() -> Result<()> {
     assert_refused!(gemm.launch(&plan, &d), WrongPlan, full.name, "no registers left");
     Ok(())
 }
+
+#[test]
+fn every_large_tile_adds_a_bf16_matrix_whether_or_not_its_pairs_are_aligned() -> Result<()> {
+    let device = crate::fixtures::small_device()?;
+    let suits =
+        |variant: &&tilewright::GemmVariant| variant.tile.fuses_in_registers() && variant.inputs.0 == DType::BF16;
+    for variant in gemm_variants().iter().filter(suits) {
+        // The first column of C, its columns, and whether it is D.
+        for (first, cols, is_in_place) in
+            [(0, 328, false), (2, 74, false), (8, 200, true), (1, 74, false), (0, 73, false)]
+        {
+            let (a, b) = ones::<bf16>(&device, [150, cols, 8]);
+            let value = |row: usize, col: usize| (7 * row + 3 * col) % 101;
+            let c = matrix::<bf16>(&device, [300, 328], |row, col| value(row, col) as f32).reshape([2, 150, 328])?;
+            let c = c.narrow(2, first..first + cols)?;
+            let d = if is_in_place { c.clone() } else { device.zeros([2, 150, cols])? };
+            Gemm::new(&a, &b).plus(2.0, &c).variant(variant.name).swap_operands(false).run_into(&d)?;
+            assert_values(&d, |row, col| 8 + 2 * value(row, first + col));
+        }
+    }
+    assert!(gemm_variants().iter().filter(suits).count() >= 2);
+    Ok(())
+}

@@ -22,13 +22,13 @@ pub struct SettingFlags {
     /// The optimiser's steps [70, 300]
     #[arg(long, value_parser = within(1, 1_000_000))]
     steps: Option<usize>,
-    /// The sequences of a step [8, 64]
+    /// The sequences of a step [8, 256]
     #[arg(long, value_parser = within(1, 1 << 20))]
     batch: Option<usize>,
-    /// The tokens that the model reads of a sequence [8, 128]
+    /// The tokens that the model reads of a sequence [8, 32]
     #[arg(long, value_parser = within(2, 1 << 20))]
     sequence: Option<usize>,
-    /// The number of different tokens [8, 256]
+    /// The number of different tokens [8, 64]
     #[arg(long, value_parser = within(2, 1 << 20))]
     vocabulary: Option<usize>,
     /// The size of a token's vector, a multiple of 64 [64, 1024]
@@ -68,9 +68,9 @@ impl SettingFlags {
         let hidden_size = self.hidden_size.unwrap_or([64, 1024][which]);
         let settings = Settings {
             steps: self.steps.unwrap_or([70, 300][which]),
-            batch: self.batch.unwrap_or([8, 64][which]),
-            sequence: self.sequence.unwrap_or([8, 128][which]),
-            vocabulary: self.vocabulary.unwrap_or([8, 256][which]),
+            batch: self.batch.unwrap_or([8, 256][which]),
+            sequence: self.sequence.unwrap_or([8, 32][which]),
+            vocabulary: self.vocabulary.unwrap_or([8, 64][which]),
             hidden_size,
             ffn_hidden_size: self.ffn_hidden_size.unwrap_or(hidden_size * [1, 4][which]),
             layers: self.layers.unwrap_or([1, 4][which]),
