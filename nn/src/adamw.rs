@@ -43,10 +43,16 @@ impl AdamW {
 
     /// Moves each parameter that has a gradient, clears the gradients, and [updates the scales](Module::update_scales).
     ///
-    /// It does not wait for the device. Its factors change from step to step, so it should not be captured in a graph.
+    /// It does not wait for the device. Its factors change from step to step, so it should not be captured in a graph. Nor
+    /// can it follow a captured backward pass twice, as it takes that pass's gradients away.
     pub fn step(&mut self, context: &Context, module: &(impl Module + ?Sized)) -> Result<()> {
         self.check()?;
         let parameters = module.parameters();
+        require!(
+            parameters.iter().any(|(_, parameter)| parameter.gradient().is_some()),
+            BadInput(NAME),
+            "no parameter has a gradient; run a backward pass before each step, and not in a graph"
+        );
         // Whatever can be refused is refused before any weight moves.
         for (index, (name, parameter)) in parameters.iter().enumerate().filter(|(_, (_, it))| it.gradient().is_some()) {
             let shape = parameter.value().shape();
@@ -55,7 +61,13 @@ impl AdamW {
                 BadInput(NAME),
                 "two parameters are named `{name}`"
             );
-            if !self.states.contains_key(name) {
+            let state = self.states.get(name).map(|state| state.tensors[0].device());
+            require!(
+                state.into_iter().chain([parameter.value().device()]).all(|device| device == context.device()),
+                BadInput(NAME),
+                "`{name}` or its state is on another device than the context"
+            );
+            if state.is_none() {
                 let zeros = || context.stream.zeros(shape);
                 self.states.insert(name.clone(), State { steps: 0, tensors: [zeros()?, zeros()?, zeros()?] });
             }
@@ -67,11 +79,12 @@ impl AdamW {
             );
         }
         for (name, parameter) in parameters {
-            let Some(gradient) = parameter.take_gradient() else { continue };
+            let Some(gradient) = parameter.gradient() else { continue };
             let job = self.job(self.states[&name].steps + 1);
             let state = self.states.get_mut(&name).expect("it was just made");
             launch::adamw::step(context, &job, parameter.value(), &gradient, &state.tensors)?;
             state.steps += 1;
+            parameter.take_gradient();
         }
         module.update_scales(context)
     }

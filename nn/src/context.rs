@@ -26,7 +26,7 @@ impl Context {
         Ok(Self { stream: device.stream(), is_portable: false, next_seed: Arc::default() })
     }
 
-    /// The same on another stream.
+    /// The same on another stream. Where two streams use one layer, order them with [`Stream::wait_for`].
     #[must_use]
     pub fn on(&self, stream: &Stream) -> Self {
         Self { stream: stream.clone(), ..self.clone() }

@@ -37,6 +37,7 @@ pub struct GptShape {
 #[derive(Debug)]
 pub struct Gpt {
     shape: GptShape,
+    is_causal: bool,
     embedding: Embedding,
     positions: Option<Embedding>,
     layers: Vec<TransformerLayer>,
@@ -63,6 +64,7 @@ impl Gpt {
         let layer = |_| TransformerLayer::new(context, hidden_size, ffn_hidden_size, num_attention_heads, options);
         Ok(Self {
             shape,
+            is_causal: options.causal,
             layers: (0..num_layers).map(layer).collect::<Result<_>>()?,
             embedding: Embedding::new(context, vocabulary, hidden_size, options)?,
             positions: options
@@ -122,6 +124,7 @@ impl Gpt {
     /// gives the new tokens of each sequence.
     pub fn generate(&self, context: &Context, prompts: &Tokens, count: usize) -> Result<Vec<Vec<u32>>> {
         let [batch, given] = self.check(prompts, count.saturating_sub(1))?;
+        require!(self.is_causal, BadInput(NAME), "only a causal model can generate, and this one has `causal` off");
         require!(given > 0, BadInput(NAME), "a prompt needs at least one token");
         let caches = self.layers.iter().map(|layer| layer.cache(context, batch, given + count.saturating_sub(1)));
         let (mut caches, mut tokens) = (caches.collect::<Result<Vec<_>>>()?, prompts.clone());

@@ -10,16 +10,19 @@ use crate::rows::{self, Matrix};
 use crate::{Context, Error, Module, Parameter, Result};
 
 /// A layer from \[.., in\] to \[.., out\]. Tensors may have any strides, and are fastest when contiguous.
-pub trait Layer: Module {
+pub trait Layer: Module + Sealed {
     /// y, and what the backward pass needs. That may include x and the weights themselves, so change neither meanwhile.
     fn forward(&self, context: &Context, x: &Tensor<bf16>) -> Result<(Tensor<bf16>, Saved)>;
 
     /// The gradient of x, from that of y. It adds to the gradients of the parameters.
     fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>>;
 
-    /// y alone, which takes less time and memory.
+    /// y alone, with nothing kept. Under delayed scaling its largest magnitudes count towards the next scales too.
     fn infer(&self, context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>>;
 }
+
+/// Only this crate can make a [`Saved`], so only its layers implement [`Layer`].
+pub trait Sealed {}
 
 /// What one forward pass keeps for its backward pass. Dropping it frees that memory.
 pub struct Saved {
@@ -92,6 +95,8 @@ macro_rules! layer {
             use tilewright::{Tensor, bf16};
             use $crate::layer::{Mode, Passes};
             use $crate::{Context, Result, Saved};
+
+            impl $crate::layer::Sealed for $name {}
 
             impl $crate::Layer for $name {
                 fn forward(&self, context: &Context, x: &Tensor<bf16>) -> Result<(Tensor<bf16>, Saved)> {

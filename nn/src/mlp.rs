@@ -52,7 +52,7 @@ impl LayerNormMLP {
         let is_fused = quantizers.is_none() && self.activation == Activation::Gelu;
         let (((before, fc1), after), norm) = self.norm.feed(context, x, &self.fc1, |input| match input {
             Input::Wide(x) if is_fused => {
-                let [before, after] = self.fused_gelu(context, &x)?;
+                let [before, after] = self.fused_gelu(context, mode, &x)?;
                 Ok(((before, projection::Kept::wide(x)), Some(after)))
             }
             input => Ok((self.fc1.forward(context, mode, input, Beside::Nothing)?, None)),
@@ -67,12 +67,16 @@ impl LayerNormMLP {
         Ok((y, Kept { norm, fc1, before, fc2 }))
     }
 
-    /// What GELU is given, and what it gives.
-    fn fused_gelu(&self, context: &Context, x: &Matrix) -> Result<[Matrix; 2]> {
+    /// What GELU is given, if a backward pass will need that, and what it gives.
+    fn fused_gelu(&self, context: &Context, mode: Mode, x: &Matrix) -> Result<[Matrix; 2]> {
         let weight = self.fc1.weight.value().t();
         let cols = weight.shape()[1];
         let bias =
             self.fc1.bias.as_ref().map_or_else(|| context.stream.zeros([cols]), |bias| Ok(bias.value().clone()))?;
+        if mode == Mode::Infer {
+            let after = context.gemm(x, &weight).bias(&bias).activation(tilewright::Activation::Gelu).run()?;
+            return Ok([context.empty([0, cols])?, after]);
+        }
         let before: Matrix = context.empty([x.shape()[0], cols])?;
         let after = context.gemm(x, &weight).family::<FusedGelu>((&bias, &before)).run()?;
         Ok([before, after])

@@ -28,15 +28,21 @@ pub(crate) fn view<T>(x: &Tensor<T>) -> Option<Tensor<T>> {
     let ((&cols, outer), strides) = (x.shape().split_last()?, x.strides());
     let mut axes = outer.iter().zip(strides).rev().filter(|&(&size, _)| size > 1).peekable();
     let pitch = axes.peek().map_or(cols, |&(_, &stride)| stride);
-    let nests = axes.try_fold(pitch, |next, (size, &stride)| (stride == next).then(|| next * size)).is_some();
+    let nests =
+        axes.try_fold(pitch, |next, (size, &stride)| (stride == next).then(|| next.saturating_mul(*size))).is_some();
     let is_view = x.is_empty() || (nests && (cols == 1 || strides[outer.len()] == 1));
-    is_view.then(|| x.as_strided([outer.iter().product(), cols], [pitch, 1], 0).ok())?
+    is_view.then(|| x.as_strided([product(outer), cols], [pitch, 1], 0).ok())?
 }
 
 /// A matrix with the axes `outer` in place of its rows, which may have gaps between them.
 pub(crate) fn spread<T>(matrix: &Tensor<T>, outer: &[usize]) -> Result<Tensor<T>> {
-    let strides = (0..outer.len()).map(|axis| outer[axis + 1..].iter().product::<usize>() * matrix.strides()[0]);
+    let strides = (0..outer.len()).map(|axis| product(&outer[axis + 1..]).saturating_mul(matrix.strides()[0]));
     Ok(matrix.as_strided([outer, &matrix.shape()[1..]].concat(), strides.chain([1]).collect::<Vec<_>>(), 0)?)
+}
+
+/// The other axes of an empty tensor may be of any size.
+fn product(sizes: &[usize]) -> usize {
+    sizes.iter().copied().fold(1, usize::saturating_mul)
 }
 
 /// All axes but the last.

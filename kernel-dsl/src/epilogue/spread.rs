@@ -55,7 +55,7 @@ impl Spread {
     #[inline(always)]
     pub fn has_pairs<T: Tiling>(self, sums: &Fragments<T>) -> bool {
         let [row_stride, col_stride, plane_stride] = self.0.strides();
-        let is_even = (self.0.address() / 2 | row_stride | plane_stride | u64::from(sums.shape()[1])) & 1 == 0;
+        let is_even = ((self.0.address() / 2) | row_stride | plane_stride | u64::from(sums.shape()[1])) & 1 == 0;
         self.is_given() & (self.0.format() == Format::BF16) & (col_stride == 1) & is_even
     }
 

@@ -94,6 +94,7 @@ impl<T: Tiling> Fragments<T> {
     ///
     /// Many words are on their way at once, so a large tile waits for memory only twice.
     #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "LLVM does not always unroll a slice's iterator here")]
     pub(crate) fn map_pairs(mut self, fetch: impl Fn(Position) -> u32, f: impl Fn(f32, u16) -> f32) -> Self {
         const WORDS: usize = 32;
         let (bands, band_pairs) = (T::SPEC.bands() as usize, T::SPEC.warp_cols() as usize / 4);
@@ -102,17 +103,23 @@ impl<T: Tiling> Fragments<T> {
             if self.origin.col + 4 * first as u32 >= self.shape[1] {
                 continue;
             }
-            let (mut words, count) = ([0; WORDS], step.min(band_pairs - first));
-            let value = |word: usize| 2 * (word / count * band_pairs + first + word % count);
-            for (index, word) in words[..bands * count].iter_mut().enumerate() {
-                *word = fetch(self.position(value(index)));
+            // Loops of a fixed length unroll, though the last group may be shorter.
+            let exists = |word: usize| word / step < bands && first + word % step < band_pairs;
+            let value = |word: usize| 2 * (word / step * band_pairs + first + word % step);
+            let mut words = [0; WORDS];
+            for index in 0..WORDS {
+                if exists(index) {
+                    words[index] = fetch(self.position(value(index)));
+                }
             }
             // ptxas would otherwise wait for each word before it loads the next.
             hint::end_block(self.origin.col);
-            for (index, &word) in words[..bands * count].iter().enumerate() {
-                let (pair, word) = (&mut self.values.as_mut()[value(index)..][..2], hint::opaque(word));
-                (pair[0], pair[1]) = (f(pair[0], word as u16), f(pair[1], (word >> 16) as u16));
-                wgmma::pin(pair);
+            for index in 0..WORDS {
+                if exists(index) {
+                    let (pair, word) = (&mut self.values.as_mut()[value(index)..][..2], hint::opaque(words[index]));
+                    (pair[0], pair[1]) = (f(pair[0], word as u16), f(pair[1], (word >> 16) as u16));
+                    wgmma::pin(pair);
+                }
             }
         }
         self

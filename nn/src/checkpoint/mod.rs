@@ -49,6 +49,10 @@ impl Checkpoint {
             this.facts.recipes.insert(name, quantizer.recipe().name().to_owned());
         }
         for (name, state) in optimizer.iter().flat_map(|optimizer| &optimizer.states) {
+            if this.find(name, Dtype::BF16, state.tensors[0].shape()).is_err() {
+                let reason = format!("the optimiser's `{name}` is not the module's; give the module that it steps");
+                return Err(this.refusal("take", reason));
+            }
             STATE_NAMES
                 .iter()
                 .zip(&state.tensors)

@@ -57,6 +57,11 @@ fn job(context: &Context, layer: &Attention, [q, k, v]: [&Tensor<bf16>; 3], outp
     }
 }
 
+/// Refuses so many products for each head if they would keep the simulator busy for too long.
+fn admit(context: &Context, [q, k, _]: [&Tensor<bf16>; 3], products: u64) -> Result<()> {
+    Ok(context.device().admit((q.len() as u64).saturating_mul(products * k.shape()[1] as u64))?)
+}
+
 fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {
     tensor.shape().try_into().expect("it has three axes")
 }
@@ -64,9 +69,12 @@ fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {
 /// y, and the logarithm of each query's sum of exponentials.
 pub fn attend(context: &Context, layer: &Attention, inputs: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Tensor<f32>)> {
     let [q, k, v] = inputs;
-    let [planes, queries, cols] = sides(q);
+    let [planes, queries, _] = sides(q);
     // Tiles are fewer than cells, so their count fits too.
-    cells([planes * queries.max(k.shape()[1]).next_multiple_of(deltas::GROUP_ROWS as usize), cols])?;
+    for [planes, len, cols] in [q, k].map(sides) {
+        cells([planes.saturating_mul(len.next_multiple_of(deltas::GROUP_ROWS as usize)), cols])?;
+    }
+    admit(context, inputs, 2)?;
     let (y, log_sums) = (context.empty(q.shape())?, context.empty([planes, layer.heads, queries])?);
     if !y.is_empty() {
         let job = job(context, layer, inputs, &y);
@@ -94,6 +102,7 @@ pub fn gradients(
     if dy.is_empty() {
         return Ok(());
     }
+    admit(context, inputs, 7)?;
     let padded = queries.next_multiple_of(deltas::GROUP_ROWS as usize);
     let (statistics, (cells, blocks)) =
         (context.empty::<f32>([planes, layer.heads, 2 * padded])?, cells([planes * padded, cols])?);

@@ -255,3 +255,13 @@ fn no_tokens_give_no_output_and_zero_gradients() {
         );
     }
 }
+
+#[test]
+fn an_empty_tensor_may_have_a_huge_axis() {
+    let context = context();
+    let x = context.device().zeros([0, 1 << 62, 8]).unwrap();
+    assert_eq!(
+        Linear::new(&context, 8, 16, Options::new()).unwrap().infer(&context, &x).unwrap().shape(),
+        [0, 1 << 62, 16]
+    );
+}

@@ -1,9 +1,9 @@
 //! Bad sizes, options and arguments.
 
-use tilewright::Device;
+use tilewright::{Device, SimulatorOptions};
 use tilewright_nn::{
-    AdamW, Attention, Context, Embedding, Gpt, GptShape, GroupedLinear, Layer, LayerNorm, Linear, Options, Tokens,
-    TransformerLayer, cross_entropy,
+    AdamW, Attention, Checkpoint, Context, Embedding, Gpt, GptShape, GroupedLinear, Layer, LayerNorm, Linear, Options,
+    Tokens, TransformerLayer, cross_entropy,
 };
 
 use crate::comparison::both_passes;
@@ -76,10 +76,19 @@ fn a_token_beyond_the_vocabulary_or_the_positions_is_refused() {
     assert_refused(model.infer(&context, &tokens(&[0; 13])), "13 tokens is beyond the model's 12 positions");
     assert_refused(model.generate(&context, &tokens(&[0; 3]), usize::MAX), "beyond the model's 12 positions");
     assert_refused(model.generate(&context, &tokens(&[]), 1), "at least one token");
+    let unmasked = Gpt::new(&context, SMALL_GPT, options.causal(false)).unwrap();
+    assert_refused(unmasked.generate(&context, &tokens(&[0]), 1), "only a causal model");
     let logits = context.device().zeros([1, 2, 4]).unwrap();
     assert_refused(cross_entropy(&context, &logits, &tokens(&[1, 4])), "the id 4, and the last is 3");
     assert_refused(cross_entropy(&context, &logits, &tokens(&[1])), "the logits have shape [1, 2, 4]");
     assert_refused(cross_entropy(&context, &logits.t(), &tokens(&[1; 4])), "their rows must be contiguous");
+}
+
+#[test]
+fn attention_that_would_take_the_simulator_hours_is_refused() {
+    let context = Context::new(&Device::simulator_with(SimulatorOptions::default().unlimited(false))).unwrap();
+    let x = context.device().zeros([1, 1 << 17, 64]).unwrap();
+    assert_refused(Attention::new(1, 64, Options::new()).unwrap().forward(&context, &x, &x, &x), "use a GPU");
 }
 
 #[test]
@@ -92,6 +101,9 @@ fn an_optimiser_refuses_bad_settings_and_another_module() {
     });
     assert_refused(optimizer.step(&context, &narrow), "learning_rate is NaN");
     optimizer.learning_rate = 0.1;
+    assert_refused(optimizer.step(&Context::new(&Device::simulator()).unwrap(), &narrow), "on another device");
     optimizer.step(&context, &narrow).unwrap();
+    assert_refused(optimizer.step(&context, &narrow), "no parameter has a gradient");
+    assert_refused(Checkpoint::of(&wide, Some(&optimizer)), "the optimiser's `weight` is not the module's");
     assert_refused(optimizer.step(&context, &wide), "`weight` has shape [1, 3], and had [1, 2]");
 }

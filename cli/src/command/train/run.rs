@@ -151,7 +151,7 @@ fn scales(model: &Gpt, steps: usize) -> Result<Vec<Scale>> {
     Ok(scales)
 }
 
-/// The share of right tokens when the model continues fresh prompts by itself, and a sample.
+/// The share of right tokens when the model continues random prompts by itself, and a sample.
 fn score(context: &Context, model: &Gpt, task: &Task) -> Result<(f64, [Vec<u32>; 2])> {
     let expected = task.sequences(Draw::Test, TEST_SEQUENCES);
     let prompts: Vec<u32> = expected.iter().flat_map(|tokens| &tokens[..PROMPT_LEN]).copied().collect();
