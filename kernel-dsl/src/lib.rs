@@ -36,6 +36,7 @@ extern crate std;
 
 pub mod chain;
 mod chunk;
+mod cursor;
 pub mod descriptor;
 mod disjoint;
 mod divisor;

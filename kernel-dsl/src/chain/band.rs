@@ -5,9 +5,10 @@ use core::hint::select_unpredictable;
 use super::panel::Values;
 use super::ring::Held;
 use super::rows::Rows;
-use super::team::{Member, lane};
+use super::team::Member;
 use crate::bf16;
 use crate::instruction::{convert, memory, vector, warp};
+use crate::tile::lane;
 
 /// A thread's part of the widest band. Stable Rust cannot size an array by `COLS / 2`, and what is unused costs nothing.
 const MOST_VALUES: usize = 64;

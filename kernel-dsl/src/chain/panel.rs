@@ -1,12 +1,12 @@
 //! What rings carry, and how it is copied in.
 
 use super::ring::{Feed, Held, Payload, sealed};
-use super::team::{GROUP_THREADS, Loader};
+use super::team::Loader;
 use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::special::{self, is_hopper};
 use crate::instruction::{SharedAddr, copy, mbarrier};
 use crate::parameter::{Deferred, Kind, Parameter, Reader};
-use crate::tile::PlainMap;
+use crate::tile::{PlainMap, WARPGROUP_THREADS};
 
 /// The rows and the columns of a box, which TMA copies at once.
 const SIDE: u32 = Panels::BOX_SIDE;
@@ -111,8 +111,8 @@ impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>
         let word = |index| from.words.word(index);
         let PlainMap { address, dims: [cols, rows, planes], strides_bytes: [row_bytes, plane_bytes] } =
             PlainMap::from_words(&[word(0), word(1), word(2), word(3), word(4), word(5)]);
-        let (thread, row_chunks) = (special::thread_idx_x() % GROUP_THREADS, COLS / 8);
-        let (chunk, sweep_rows) = (thread % row_chunks, GROUP_THREADS / row_chunks);
+        let (thread, row_chunks) = (special::thread_idx_x() % WARPGROUP_THREADS, COLS / 8);
+        let (chunk, sweep_rows) = (thread % row_chunks, WARPGROUP_THREADS / row_chunks);
         let bytes = if plane < planes { 2 * cols.saturating_sub(col).saturating_sub(8 * chunk).min(8) } else { 0 };
         let first = address + u64::from(plane) * plane_bytes + 2 * (u64::from(col) + 8 * u64::from(chunk));
         // SAFETY: the stage is empty, and only bytes inside the matrix are read.
@@ -144,7 +144,7 @@ impl<const LEN: u32, const STAGES: u32> Feed<Values<LEN>, STAGES> {
                 mbarrier::arrive_expecting(stage.full, bytes);
                 return bulk::load_bytes(stage.data, from.cast(), bytes, stage.full);
             }
-            let skipped = special::thread_idx_x() % GROUP_THREADS * copy::BYTES;
+            let skipped = special::thread_idx_x() % WARPGROUP_THREADS * copy::BYTES;
             if skipped < bytes {
                 copy::start(stage.data + skipped, from.cast::<u8>().add(skipped as usize));
             }

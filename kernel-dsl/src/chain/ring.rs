@@ -2,9 +2,11 @@
 
 use core::marker::PhantomData;
 
-use super::team::{GROUP_THREADS, GROUP_WARPS, MEMBERS, Member, Team, lane};
+use super::team::{MEMBERS, Member, Team};
+use crate::cursor::{Cursor, Place};
 use crate::instruction::special::{self, is_hopper};
 use crate::instruction::{SharedAddr, mbarrier, warp};
+use crate::tile::{WARPGROUP_THREADS, WARPGROUP_WARPS, lane};
 
 pub(super) mod sealed {
     pub trait Sealed {}
@@ -17,35 +19,6 @@ pub trait Payload: sealed::Sealed {
     /// Whether threads load from it, and not only the tensor cores.
     #[doc(hidden)]
     const IS_READ_BY_THREADS: bool;
-}
-
-/// Where one side of a ring has got to.
-#[derive(Clone, Copy)]
-struct Cursor {
-    stages: SharedAddr,
-    barriers: SharedAddr,
-    index: u32,
-    parity: u32,
-}
-
-pub(super) struct Place {
-    pub data: SharedAddr,
-    pub full: SharedAddr,
-    empty: SharedAddr,
-    parity: u32,
-}
-
-impl Cursor {
-    #[inline(always)]
-    fn advance(&mut self, stages: u32, bytes: u32) -> Place {
-        let index = if stages == 1 { 0 } else { self.index };
-        let (data, full) = (self.stages + index * bytes, self.barriers + index * mbarrier::BYTES);
-        let place = Place { data, full, empty: full + stages * mbarrier::BYTES, parity: self.parity };
-        let wraps = index == stages - 1;
-        self.index = if wraps { 0 } else { index + 1 };
-        self.parity ^= u32::from(wraps);
-        place
-    }
 }
 
 /// The loader's end of a ring.
@@ -68,15 +41,15 @@ impl Team {
     pub fn ring<P: Payload, const STAGES: u32>(&mut self) -> (Feed<P, STAGES>, Take<P, STAGES>) {
         const { assert!(STAGES > 0, "a ring needs a stage") };
         let stages = self.shared.allocate(STAGES * P::BYTES, 1024);
-        let start = Cursor { stages, barriers: self.barriers(2 * STAGES), index: 0, parity: 0 };
+        let start = Cursor::new(stages, self.barriers(2 * STAGES));
         if special::thread_idx_x() == 0 {
             let mut cursor = start;
             for _ in 0..STAGES {
                 let stage = cursor.advance(STAGES, P::BYTES);
                 // SAFETY: the memory is newly allocated, and no role can use it before `split`'s barrier.
                 unsafe {
-                    mbarrier::init(stage.full, if is_hopper() { 1 } else { GROUP_THREADS });
-                    mbarrier::init(stage.empty, MEMBERS * GROUP_WARPS);
+                    mbarrier::init(stage.full, if is_hopper() { 1 } else { WARPGROUP_THREADS });
+                    mbarrier::init(stage.empty, MEMBERS * WARPGROUP_WARPS);
                 }
             }
         }

@@ -7,9 +7,8 @@ use crate::instruction::{SharedAddr, barrier, copy, mbarrier, mma, note, warp, w
 use crate::kernel::Context;
 use crate::parameter::{Kind, Reader};
 use crate::shared::SharedMemory;
+use crate::tile::{WARPGROUP_THREADS, WARPGROUP_WARPS, lane};
 
-pub(super) const GROUP_WARPS: u32 = 4;
-pub(super) const GROUP_THREADS: u32 = GROUP_WARPS * warp::LANES;
 pub(super) const MEMBERS: u32 = ROWS / wgmma::ROWS;
 /// The first panel starts here anyway, for its swizzle.
 const BARRIER_BYTES: u32 = 1024;
@@ -48,7 +47,7 @@ impl Context for Team {
 
     #[inline(always)]
     unsafe fn enter(_: &mut Reader<'_>, _: &[Kind]) -> Self {
-        note::launch_bounds((MEMBERS + 1) * GROUP_THREADS, 1);
+        note::launch_bounds((MEMBERS + 1) * WARPGROUP_THREADS, 1);
         let mut shared = SharedMemory::new();
         Self { barriers: shared.allocate(BARRIER_BYTES, mbarrier::BYTES), barrier_bytes: 0, shared }
     }
@@ -75,8 +74,8 @@ impl Team {
                 mbarrier::fence_init();
             }
             barrier::sync_block();
-            if warp >= GROUP_WARPS {
-                let member = Member { warp: warp - GROUP_WARPS };
+            if warp >= WARPGROUP_WARPS {
+                let member = Member { warp: warp - WARPGROUP_WARPS };
                 if const { is_hopper() } {
                     barrier::grow_registers::<240>();
                 }
@@ -104,7 +103,7 @@ impl Team {
 impl Member {
     #[inline(always)]
     fn index(&self) -> u32 {
-        if const { MEMBERS == 1 } { 0 } else { self.warp / GROUP_WARPS }
+        if const { MEMBERS == 1 } { 0 } else { self.warp / WARPGROUP_WARPS }
     }
 
     /// The first of its 64 rows, among the team's.
@@ -131,7 +130,7 @@ impl Member {
     pub(super) fn wait_for_turn(&self) {
         if const { MEMBERS == 2 } {
             // SAFETY: whole warpgroups hold members.
-            unsafe { barrier::sync_some(FIRST_TURN_BARRIER + self.index(), 2 * GROUP_THREADS) }
+            unsafe { barrier::sync_some(FIRST_TURN_BARRIER + self.index(), 2 * WARPGROUP_THREADS) }
         }
     }
 
@@ -140,12 +139,7 @@ impl Member {
     pub(super) fn pass_turn(&self) {
         if const { MEMBERS == 2 } {
             // SAFETY: whole warpgroups hold members.
-            unsafe { barrier::arrive_some(FIRST_TURN_BARRIER + (self.index() ^ 1), 2 * GROUP_THREADS) }
+            unsafe { barrier::arrive_some(FIRST_TURN_BARRIER + (self.index() ^ 1), 2 * WARPGROUP_THREADS) }
         }
     }
-}
-
-#[inline(always)]
-pub(super) fn lane() -> u32 {
-    special::thread_idx_x() % warp::LANES
 }

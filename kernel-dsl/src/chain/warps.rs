@@ -3,8 +3,9 @@
 use super::band::{Band, Rounded};
 use super::panel::{LINE_BYTES, chunk_address};
 use super::product::STEP;
-use super::team::{Member, ROWS, lane};
+use super::team::{Member, ROWS};
 use crate::instruction::{SharedAddr, hint, mma};
+use crate::tile::lane;
 
 /// Adds to the 16 columns of this `pair` of instructions.
 #[inline(always)]

@@ -60,7 +60,7 @@ impl Spread {
     }
 
     /// If it [has pairs](Self::has_pairs), replaces a tile's sums, where they lie, by `combine` of each and this input's value.
-    /// That is several times faster than runs, and repeats the code of `combine` for each value. It needs 32 spare registers.
+    /// It waits for memory less often than runs do, but repeats the code of `combine` for each value. It needs 32 spare registers.
     #[inline(always)]
     #[track_caller]
     pub fn apply_pairs<T: Tiling>(

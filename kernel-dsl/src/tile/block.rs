@@ -233,7 +233,7 @@ impl<T: Tiling> Consumer<T> {
 
 /// This thread's number in its warp.
 #[inline(always)]
-pub(super) fn lane() -> u32 {
+pub(crate) fn lane() -> u32 {
     special::thread_idx_x() % warp::LANES
 }
 

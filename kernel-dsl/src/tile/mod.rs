@@ -29,6 +29,7 @@ mod task;
 mod tiling;
 
 pub use accumulator::{Accumulator, Multiplier};
+pub(crate) use block::lane;
 pub use block::{Block, Consumer, Producer};
 pub(crate) use fragments::VectorShare;
 pub use fragments::{Fragments, Position};
@@ -43,6 +44,7 @@ pub(crate) use schedule::Backlog;
 pub use schedule::{Persistent, Scheduler, Tasks, Tiles, Work};
 pub use task::Task;
 pub use tiling::Tiling;
+pub(crate) use tiling::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 #[doc(hidden)]
 pub use {
     chunks::PlainMap, grouped::is_padded_along_k, operand::OperandBox, partition::Partition, partition::Shares,

@@ -11,6 +11,7 @@ use super::block::{Block, Consumer, Producer, lane};
 use super::strips::BUFFER_BYTES;
 use super::task::Task;
 use super::tiling::{Tiling, WARPGROUP_THREADS, WARPGROUP_WARPS};
+use crate::cursor::{Cursor, Place};
 use crate::instruction::{SharedAddr, barrier, mbarrier, special, warp};
 
 /// The last of the named barriers, which leaves the first ones to a kernel's author.
@@ -19,47 +20,16 @@ const KEPT_STAGE_BARRIER: u32 = 15;
 /// The producer's warps that issue no TMA copies.
 pub(super) const REWRITING_WARPS: u32 = WARPGROUP_WARPS - 1;
 
-/// Where one side of the ring has got to.
-#[derive(Clone, Copy)]
-struct Cursor {
-    stages: SharedAddr,
-    barriers: SharedAddr,
-    index: u32,
-    parity: u32,
+/// The next stage of a tile's ring.
+#[inline(always)]
+fn advance<T: Tiling>(cursor: &mut Cursor) -> Place {
+    cursor.advance(T::SPEC.stages, T::SPEC.stage_bytes())
 }
 
-/// One stage's addresses.
-#[derive(Clone, Copy)]
-struct Place {
-    data: SharedAddr,
-    landed: SharedAddr,
-    full: SharedAddr,
-    empty: SharedAddr,
-    parity: u32,
-}
-
-impl Cursor {
-    #[inline(always)]
-    fn advance<T: Tiling>(&mut self) -> Place {
-        let full = self.barriers + self.index * mbarrier::BYTES;
-        let place = Place {
-            data: self.stages + self.index * T::SPEC.stage_bytes(),
-            landed: full + 2 * u32::from(T::SPEC.rewrites) * T::SPEC.stages * mbarrier::BYTES,
-            full,
-            empty: full + T::SPEC.stages * mbarrier::BYTES,
-            parity: self.parity,
-        };
-        let wraps = self.index == T::SPEC.stages - 1;
-        self.index = if wraps { 0 } else { self.index + 1 };
-        self.parity ^= u32::from(wraps);
-        place
-    }
-
-    #[inline(always)]
-    fn skip<T: Tiling>(&mut self, stages: u32) {
-        let ahead = self.index + stages;
-        (self.index, self.parity) = (ahead % T::SPEC.stages, self.parity ^ (ahead / T::SPEC.stages % 2));
-    }
+/// The barrier that a stage's bytes are counted on.
+#[inline(always)]
+fn landed<T: Tiling>(stage: Place) -> SharedAddr {
+    stage.full + 2 * u32::from(T::SPEC.rewrites) * T::SPEC.stages * mbarrier::BYTES
 }
 
 /// The producer's end of a pipeline that carries `P`.
@@ -120,16 +90,19 @@ impl<T: Tiling> Block<T> {
         let stages = self.shared.allocate(count * T::SPEC.stage_bytes(), 1024);
         let barriers =
             self.shared.allocate((2 + u32::from(T::SPEC.rewrites)) * count * mbarrier::BYTES, mbarrier::BYTES);
-        let start = Cursor { stages, barriers, index: 0, parity: 0 };
+        let start = Cursor::new(stages, barriers);
         if special::thread_idx_x() == 0 {
             let readers = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
             let copiers = if T::SPEC.scales.is_some() { REWRITING_WARPS * warp::LANES } else { 0 };
             let mut cursor = start;
             for _ in 0..count {
-                let stage = cursor.advance::<T>();
+                let stage = advance::<T>(&mut cursor);
                 // SAFETY: the memory is newly allocated, and no role can use it before `specialize`'s barrier.
                 unsafe {
-                    mbarrier::init(stage.landed, if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 + copiers });
+                    mbarrier::init(
+                        landed::<T>(stage),
+                        if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 + copiers },
+                    );
                     if T::SPEC.rewrites {
                         mbarrier::init(stage.full, REWRITING_WARPS);
                     }
@@ -158,7 +131,7 @@ impl<T: Tiling, P> Fill<T, P> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn next_slot(&mut self, is_whole_warp: bool) -> Slot<T, P> {
-        let stage = self.cursor.advance::<T>();
+        let stage = advance::<T>(&mut self.cursor);
         // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
         unsafe {
             if const { T::SPEC.unified } {
@@ -171,7 +144,7 @@ impl<T: Tiling, P> Fill<T, P> {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
-        Slot { data: stage.data, landed: stage.landed, is_whole_warp, payload: PhantomData }
+        Slot { data: stage.data, landed: landed::<T>(stage), is_whole_warp, payload: PhantomData }
     }
 }
 
@@ -180,10 +153,10 @@ impl<T: Tiling, P> Relay<T, P> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn pass(&mut self, warp: u32, rewrite: impl FnOnce(Landed<T, P>)) {
-        let stage = self.0.advance::<T>();
+        let stage = advance::<T>(&mut self.0);
         // SAFETY: the barriers were initialised, and the whole warp is here.
         unsafe {
-            mbarrier::wait(stage.landed, stage.parity);
+            mbarrier::wait(landed::<T>(stage), stage.parity);
             rewrite(Landed { data: stage.data, warp, payload: PhantomData });
             barrier::fence_async_proxy();
             warp::sync();
@@ -204,7 +177,7 @@ impl<T: Tiling, P> Drain<T, P> {
     #[track_caller]
     pub fn stages(&mut self, task: &Task<'_, T>) -> Stages<'_, T, P> {
         if T::SPEC.ping_pong {
-            self.0.skip::<T>(task.skipped);
+            self.0.skip(T::SPEC.stages, task.skipped);
         }
         task.consumer().wait_for_turn(task.number);
         Stages { cursor: &mut self.0, left: task.stages(), payload: PhantomData }
@@ -230,7 +203,7 @@ impl<T: Tiling, P> Stages<'_, T, P> {
     #[track_caller]
     pub(crate) fn take_one(&mut self) -> Stage<T, P> {
         self.left -= 1;
-        let stage = self.cursor.advance::<T>();
+        let stage = advance::<T>(self.cursor);
         // SAFETY: the barrier was initialised.
         unsafe { mbarrier::wait(stage.full, stage.parity) };
         Stage { data: stage.data, release: Release(stage.empty, PhantomData), left: self.left, payload: PhantomData }
