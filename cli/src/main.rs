@@ -15,6 +15,7 @@ mod precision;
 mod product;
 mod ranking;
 mod recipe;
+mod report_file;
 mod shape;
 mod tensor_file;
 

@@ -33,6 +33,8 @@ mod tensor;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod tuning;
+#[doc(hidden)]
+pub mod whole_file;
 
 pub use tilewright_dsl::descriptor::{
     Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, ScaleBlock, TileSpec, WgradVariant,

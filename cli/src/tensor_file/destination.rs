@@ -25,10 +25,11 @@ impl Destination {
     /// Finds out now, before any work is done, whether the file can be written.
     pub fn new(spelling: &Path) -> Result<Self> {
         let (path, name) = split_name(spelling);
-        Self::probe(spelling, path, name).with_context(|| format!("cannot write {}", path.display()))
+        let format = Self::format(path, name).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { file: WholeFile::new(path)?, format, spelling: spelling.to_owned() })
     }
 
-    fn probe(spelling: &Path, path: &Path, name: Option<&str>) -> Result<Self> {
+    fn format(path: &Path, name: Option<&str>) -> Result<Format> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let format = match (extension.to_str(), name) {
             (Some("npy"), None) => Format::Npy,
@@ -36,7 +37,7 @@ impl Destination {
             _ => bail!("an output is FILE.npy or FILE.safetensors[:NAME]"),
         };
         ensure!(name != Some("__metadata__"), "the format reserves that name; choose another");
-        Ok(Self { file: WholeFile::new(path)?, format, spelling: spelling.to_owned() })
+        Ok(format)
     }
 
     pub fn shares_file_with(&self, other: &Self) -> bool {

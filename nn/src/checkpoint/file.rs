@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tilewright::whole_file::WholeFile;
 
 const VERSION: u64 = 1;
 /// All is under one key, as the order of several would change from run to run.
@@ -58,15 +59,11 @@ fn text(cause: impl ToString) -> String {
     cause.to_string()
 }
 
-/// Writes beside `path`, and then renames.
 pub(super) fn write(path: &Path, facts: &Facts, tensors: &Tensors) -> Result<(), String> {
-    // Writing through a link replaces what it points to, not the link.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(text)?;
-    let folder = path.parent().filter(|folder| folder.is_dir()).ok_or("its folder does not exist")?;
-    let existing = fs::metadata(&path).ok();
-    if existing.as_ref().is_some_and(|it| !it.is_file() || it.permissions().readonly()) {
-        return Err("it is read-only, or is a folder, a pipe or a device".to_owned());
-    }
+    let file = WholeFile::new(path).map_err(|cause| match cause.kind() {
+        ErrorKind::NotFound => "its folder does not exist".to_owned(),
+        _ => text(cause),
+    })?;
     let facts = serde_json::to_string(facts).map_err(text)?;
     let sums = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.crc32())).collect();
     let manifest = Manifest { version: VERSION, crc32: crc32fast::hash(facts.as_bytes()), facts, tensors: sums };
@@ -76,15 +73,7 @@ pub(super) fn write(path: &Path, facts: &Facts, tensors: &Tensors) -> Result<(),
         .map(|(name, it)| TensorView::new(it.dtype, it.shape.clone(), &it.bytes).map(|view| (name, view)));
     let bytes =
         safetensors::serialize(views.collect::<Result<Vec<_>, _>>().map_err(text)?, Some(metadata)).map_err(text)?;
-
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let temporary = builder.prefix(".tilewright-").tempfile_in(folder).map_err(|error| text(error.kind()))?;
-    std::io::Write::write_all(&mut temporary.as_file(), &bytes).map_err(text)?;
-    existing.map(|it| temporary.as_file().set_permissions(it.permissions())).transpose().map_err(text)?;
-    temporary.as_file().sync_all().map_err(text)?;
-    temporary.persist(&path).map(drop).map_err(|error| text(error.error))
+    file.stage(|writer| writer.write_all(&bytes)).and_then(|staged| file.replace(staged)).map_err(text)
 }
 
 /// Reads all of it, and checks every sum.

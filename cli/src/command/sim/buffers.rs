@@ -9,6 +9,7 @@ use serde::Serialize;
 use tilewright_sim::Gpu;
 
 use crate::console;
+use crate::report_file::make_folder;
 use crate::tensor_file::{RawArray, WholeFile};
 
 struct Buffer {
@@ -70,13 +71,13 @@ impl Buffers {
     pub fn destinations(&self, folder: &Path) -> Result<Vec<WholeFile>> {
         let expected = self.0.iter().filter_map(|buffer| Some(&buffer.expected.as_ref()?.0));
         let inputs: Vec<_> = self.0.iter().map(|buffer| &buffer.input).chain(expected).collect();
-        fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        make_folder(folder)?;
         let destination = |buffer: &Buffer| {
             let path = folder.join(&buffer.name);
             if fs::canonicalize(&path).is_ok_and(|path| inputs.contains(&&path)) {
                 bail!("saving {} would replace an input; give --out another folder", path.display());
             }
-            WholeFile::new(&path).with_context(|| format!("cannot write {}", path.display()))
+            WholeFile::new(&path)
         };
         self.0.iter().map(destination).collect()
     }

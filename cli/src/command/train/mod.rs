@@ -7,18 +7,17 @@ mod run;
 mod settings;
 mod task;
 
-use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tilewright::recipe::Recipe;
 use tilewright::{Arch, Device, DeviceDescription};
 
 use self::progress::Progress;
 use self::run::{Outcome, Run, Saving};
 use self::settings::SettingFlags;
+use crate::report_file::{ReportFile, check_chart_name, make_folder};
 use crate::tensor_file::WholeFile;
 use crate::{Global, Verdict, console};
 
@@ -92,31 +91,21 @@ enum Format {
 
 impl Arguments {
     /// Finds a place that cannot be written before any time is spent.
-    fn files(&self) -> Result<Vec<(Format, PathBuf, WholeFile)>> {
-        let is_svg = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg"));
-        ensure!(
-            self.chart.as_deref().is_none_or(is_svg),
-            "the chart is an SVG; give `--chart` a name that ends in .svg"
-        );
-        for folder in self.out.iter().chain(&self.checkpoint) {
-            fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
-        }
+    fn files(&self) -> Result<Vec<(Format, ReportFile)>> {
+        check_chart_name(self.chart.as_deref())?;
+        self.out.iter().chain(&self.checkpoint).try_for_each(|folder| make_folder(folder))?;
         let in_folder =
             |folder: &PathBuf| [(Format::Json, folder.join("train.json")), (Format::Chart, folder.join("train.svg"))];
         let wanted = self.out.iter().flat_map(in_folder).chain(self.chart.clone().map(|path| (Format::Chart, path)));
-        wanted.map(|(format, path)| writable(&path).map(|file| (format, path, file))).collect()
+        wanted.map(|(format, path)| Ok((format, ReportFile::new(path)?))).collect()
     }
 
     fn saving(&self, precision: Precision, is_simulated: bool) -> Result<Option<Saving>> {
         let Some(folder) = &self.checkpoint else { return Ok(None) };
         let path = folder.join(precision.name()).with_extension("safetensors");
-        writable(&path)?;
+        WholeFile::new(&path)?;
         Ok(Some(Saving { path, every: self.checkpoint_every.unwrap_or(if is_simulated { 10 } else { 100 }) as usize }))
     }
-}
-
-fn writable(path: &Path) -> Result<WholeFile> {
-    WholeFile::new(path).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
@@ -149,13 +138,12 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let json = report::json(device.description(), &path, &settings, &outcomes);
     if global.json { console::print_json(&json) } else { report::print_all(&outcomes) }?;
-    for (format, path, file) in &files {
+    for (format, file) in &files {
         let text = match format {
             Format::Json => format!("{json:#}\n"),
             Format::Chart => chart::svg(device.description(), &outcomes)?,
         };
-        file.replace(file.stage(|writer| Ok(writer.write_all(text.as_bytes())?))?)?;
-        console::tell(format_args!("wrote {}", path.display()));
+        file.write(&text)?;
     }
     Ok(Verdict::Passed)
 }

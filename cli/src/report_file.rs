@@ -1,0 +1,38 @@
+//! The files that `--out` and `--chart` ask for. Each is tried before any time is spent, and written whole.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::console;
+use crate::tensor_file::WholeFile;
+
+pub struct ReportFile {
+    /// As the user spelt it.
+    path: PathBuf,
+    file: WholeFile,
+}
+
+impl ReportFile {
+    pub fn new(path: PathBuf) -> Result<Self> {
+        Ok(Self { file: WholeFile::new(&path)?, path })
+    }
+
+    pub fn write(&self, text: &str) -> Result<()> {
+        self.file.replace(self.file.stage(|writer| Ok(writer.write_all(text.as_bytes())?))?)?;
+        console::tell(format_args!("wrote {}", self.path.display()));
+        Ok(())
+    }
+}
+
+pub fn check_chart_name(path: Option<&Path>) -> Result<()> {
+    let is_svg = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg"));
+    ensure!(path.is_none_or(is_svg), "the chart is an SVG; give `--chart` a name that ends in .svg");
+    Ok(())
+}
+
+pub fn make_folder(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))
+}
