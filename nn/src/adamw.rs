@@ -1,6 +1,6 @@
 //! The optimiser.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use tilewright::Tensor;
 use tilewright_kernels::layers::adamw::Job;
@@ -54,13 +54,13 @@ impl AdamW {
             "no parameter has a gradient; run a backward pass before each step, and not in a graph"
         );
         // Whatever can be refused is refused before any weight moves.
-        for (index, (name, parameter)) in parameters.iter().enumerate().filter(|(_, (_, it))| it.gradient().is_some()) {
-            let shape = parameter.value().shape();
-            require!(
-                parameters[..index].iter().all(|(other, _)| other != name),
-                BadInput(NAME),
-                "two parameters are named `{name}`"
-            );
+        let mut names = HashSet::new();
+        for (name, parameter) in &parameters {
+            let (is_new_name, shape) = (names.insert(name), parameter.value().shape());
+            if parameter.gradient().is_none() {
+                continue;
+            }
+            require!(is_new_name, BadInput(NAME), "two parameters are named `{name}`");
             let state = self.states.get(name).map(|state| state.tensors[0].device());
             require!(
                 state.into_iter().chain([parameter.value().device()]).all(|device| device == context.device()),

@@ -68,7 +68,9 @@ impl Attention {
     /// The gradients of the queries, the keys and the values.
     pub fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<[Tensor<bf16>; 3]> {
         let kept: Kept = saved.open(NAME, None, dy)?;
-        require!(kept.layer == *self, BadInput(NAME), "what was saved comes from another layer's forward pass");
+        if kept.layer != *self {
+            return Err(Saved::foreign(NAME));
+        }
         // With no queries, no kernel runs.
         let room = |index: usize| {
             let shape = kept.inputs[index].shape();
@@ -79,9 +81,14 @@ impl Attention {
         Ok(gradients)
     }
 
+    /// The values of a token's queries, and of its keys.
+    pub(crate) fn widths(&self) -> [usize; 2] {
+        [self.heads, self.groups].map(|heads| heads * self.head_size)
+    }
+
     pub(crate) fn run(&self, context: &Context, [q, k, v]: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Kept)> {
         let (of_q, of_k, of_v) = (q.shape(), k.shape(), v.shape());
-        let [width, shared_width] = [self.heads, self.groups].map(|heads| heads * self.head_size);
+        let [width, shared_width] = self.widths();
         require!(
             matches!((of_q, of_k), (&[a, _, b], &[c, _, d]) if (a, b, d) == (c, width, shared_width)) && of_k == of_v,
             BadInput(NAME),

@@ -124,7 +124,7 @@ impl LayerCase {
             "do": "prepare-layer", "whole": work.layer.is_some(), "causal": self.is_causal(), "shape": self.shape,
             "heads": self.heads, "steps": steps,
         });
-        let torch_bytes = torch.as_mut().map(|torch| torch.ask(request, ["peak_bytes"])).transpose()?;
+        let torch_bytes = torch.as_mut().map(|torch| torch.ask(request, "peak_bytes")).transpose()?;
         let rounds = ((budget.as_secs_f64() / (2.0 * once * (steps + 1) as f64)) as usize).max(LEAST_ROUNDS);
         let mut seconds = [Vec::new(), Vec::new()];
         for side in (0..rounds).flat_map(|round| turns(2, round)) {
@@ -141,7 +141,7 @@ impl LayerCase {
         Ok(LayerResults {
             distance,
             ours: is_right.then(|| step(0, peak_bytes)),
-            torch: torch_bytes.map(|[bytes]| step(1, bytes as u64)),
+            torch: torch_bytes.map(|bytes| step(1, bytes as u64)),
         })
     }
 }

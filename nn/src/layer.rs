@@ -37,12 +37,15 @@ impl Saved {
         Self { owner: owner.map(|owner| owner.value().clone()), output_shape: y.shape().to_vec(), kept: Box::new(kept) }
     }
 
+    pub(crate) fn foreign(layer: &'static str) -> Error {
+        Error::BadInput { layer, reason: "what was saved comes from another layer's forward pass".to_owned() }
+    }
+
     /// What was kept, if this layer kept it and `dy` suits it.
     pub(crate) fn open<K: Any>(self, layer: &'static str, owner: Option<&Parameter>, dy: &Tensor<bf16>) -> Result<K> {
         let place = |value: &Tensor<bf16>| (value.device().clone(), value.address());
         let is_own = self.owner.as_ref().map(place) == owner.map(|owner| place(owner.value()));
-        let reason = "what was saved comes from another layer's forward pass".to_owned();
-        let kept = self.kept.downcast().ok().filter(|_| is_own).ok_or(Error::BadInput { layer, reason })?;
+        let kept = self.kept.downcast().ok().filter(|_| is_own).ok_or_else(|| Self::foreign(layer))?;
         let (found, wanted) = (dy.shape(), self.output_shape);
         require!(found == wanted, BadInput(layer), "dy has shape {found:?}, but the forward pass gave {wanted:?}");
         Ok(*kept)

@@ -43,7 +43,7 @@ impl SelfAttention {
 
     /// The values of a token's queries, and of its keys.
     pub fn widths(&self) -> [usize; 2] {
-        [self.attention.heads, self.attention.groups].map(|heads| heads * self.attention.head_size)
+        self.attention.widths()
     }
 
     fn turn(

@@ -13,19 +13,17 @@ pub(crate) mod tokens;
 use tilewright::{Grid, Tensor};
 use tilewright_kernels::layers::cells::Cells;
 
-use crate::Result;
-use crate::error::require;
+use crate::{Error, Result};
 
 /// The cells of a matrix, and the grid that covers them.
 fn cells([rows, cols]: [usize; 2]) -> Result<(Cells, Grid)> {
-    let cells = Cells::new(rows, cols);
-    require!(
-        cells.is_some(),
-        BadInput("a layer"),
-        "{rows} rows of {cols} values are too many: the limit is {} runs of 8; use a smaller batch",
-        Cells::MOST
-    );
-    Ok(cells.map(|cells| (cells, Grid::covering(cells.count as usize))).expect("it was just checked"))
+    let cells = Cells::new(rows, cols).ok_or_else(|| {
+        let most = Cells::MOST;
+        let reason =
+            format!("{rows} rows of {cols} values are too many: the limit is {most} runs of 8; use a smaller batch");
+        Error::BadInput { layer: "a layer", reason }
+    })?;
+    Ok((cells, Grid::covering(cells.count as usize)))
 }
 
 /// A block of whole warps for each row, with a thread for so many values.

@@ -52,19 +52,16 @@ impl Torch {
         Ok(answer)
     }
 
-    /// Sends a request, and gives these numbers of the answer.
-    pub fn ask<const N: usize>(&mut self, request: Value, keys: [&str; N]) -> Result<[f64; N]> {
+    /// Sends a request, and gives the answer's number under `key`.
+    pub fn ask(&mut self, request: Value, key: &str) -> Result<f64> {
         writeln!(self.child.stdin.as_mut().expect("it is piped"), "{request}").map_err(failure)?;
-        let (answer, mut numbers) = (self.answer()?, [0.0; N]);
-        for (number, key) in numbers.iter_mut().zip(keys) {
-            *number = answer[key].as_f64().ok_or_else(|| failure(format!("its answer `{answer}` has no `{key}`")))?;
-        }
-        Ok(numbers)
+        let answer = self.answer()?;
+        answer[key].as_f64().ok_or_else(|| failure(format!("its answer `{answer}` has no `{key}`")))
     }
 
     /// The seconds of one run of what it has prepared, after another if it `warms`.
     pub fn turn(&mut self, warms: bool) -> Result<f64> {
-        Ok(self.ask(json!({ "do": "turn", "warms": warms }), ["seconds"])?[0])
+        self.ask(json!({ "do": "turn", "warms": warms }), "seconds")
     }
 }
 

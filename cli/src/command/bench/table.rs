@@ -47,15 +47,13 @@ impl Table {
 
     fn shown<T>(self, all: [T; COLUMNS.len()]) -> Vec<T> {
         let hidden: &[&str] = match self {
-            Self::Plain => &["GB/s", "peer", "host us", "peer's", "split"],
-            Self::Grouped => &["GB/s", "split"],
-            Self::Wgrad => &["GB/s", "host us", "peer's"],
-            Self::Bandwidth => &["TFLOP/s", "peer", "host us", "peer's", "split", "variant"],
+            Self::Plain => &["GB/s", "peer", "host us", "peer's", "split", "peak MB", "peer MB"],
+            Self::Grouped => &["GB/s", "split", "peak MB", "peer MB"],
+            Self::Wgrad => &["GB/s", "host us", "peer's", "peak MB", "peer MB"],
+            Self::Bandwidth => &["TFLOP/s", "peer", "host us", "peer's", "split", "variant", "peak MB", "peer MB"],
             Self::Layer => &["GB/s", "peer", "host us", "peer's", "split", "variant"],
         };
-        let shows =
-            |heading: &str| !hidden.contains(&heading) && (matches!(self, Self::Layer) || !heading.ends_with(" MB"));
-        all.into_iter().zip(COLUMNS).filter(|(_, (heading, _))| shows(heading)).map(|(it, _)| it).collect()
+        all.into_iter().zip(COLUMNS).filter(|(_, (heading, _))| !hidden.contains(heading)).map(|(it, _)| it).collect()
     }
 
     pub fn headings(self) -> Vec<String> {

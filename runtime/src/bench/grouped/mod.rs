@@ -65,7 +65,7 @@ fn prepare(torch: &mut Torch, problem: &GroupedProblem, laps: usize, calls: usiz
         "do": "prepare", "pass": case.pass.name(), "dtype": case.precision.name(), "sizes": case.sizes(),
         "n": case.shape[2], "k": case.shape[3], "sets": sets, "laps": laps, "calls": calls,
     });
-    Ok(torch.ask(request, ["host_us"])?[0])
+    torch.ask(request, "host_us")
 }
 
 impl Bench {
