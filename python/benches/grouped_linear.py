@@ -24,7 +24,7 @@ Step = Callable[[], Sequence[Tensor]]
 
 REPLAY_SECONDS = 2e-3
 LEAST_ROUNDS = 5
-HOST_ROUNDS, HOST_STEPS = 5, 3
+HOST_ROUNDS, HOST_STEPS = 8, 3
 # Two results rounded to bf16 differ by about 0.2%.
 MOST_RMS_ERROR = 0.01
 HOSTS = {

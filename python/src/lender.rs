@@ -21,6 +21,8 @@ pub struct Books {
     pub lent: Vec<(Tensor, Option<Py<PyAny>>)>,
     /// Allocations of an earlier call, which are to be given again.
     pub recalled: VecDeque<Tensor>,
+    /// Whether the stream may keep a workspace. Not in an operator, as a compiler's graphs must account for all that it allocates.
+    pub may_keep: bool,
     /// Why the last one failed.
     pub failure: Option<Failure>,
 }
@@ -59,5 +61,11 @@ impl Allocator for Lender {
             self.books().failure = Some(failure);
             "Python has an exception for it".to_owned()
         })
+    }
+
+    fn keep(&self, tensor: &Tensor) -> Option<Box<dyn Send>> {
+        let books = self.books();
+        let (_, owner) = books.lent.iter().rfind(|(lent, _)| books.may_keep && lent.address() == tensor.address())?;
+        Some(Box::new(Python::attach(|py| owner.as_ref().map(|owner| owner.clone_ref(py)))))
     }
 }

@@ -53,7 +53,7 @@ pub fn plain_forward<'py>(
     weights: Bound<'py, PyTuple>,
     biases: Bound<'py, PyTuple>,
 ) -> Result<(Py<PyAny>, Option<Py<PyAny>>)> {
-    Scope::run(&place, |scope| {
+    Scope::run_eagerly(&place, |scope| {
         let join = |parts, axes| Joined::of(scope, place.get(), parts, axes + usize::from(sizes.is_some()));
         let (weight, bias) = (join(&weights, 2)?, (!biases.is_empty()).then(|| join(&biases, 1)).transpose()?);
         let listed = bias.as_ref().filter(|bias| bias.is_listed);
@@ -79,7 +79,7 @@ pub fn plain_backward<'py>(
     let places = [X_AT..X_AT + 1, X_AT + 1..biases_at, biases_at..needs.len()];
     let is_needed = |at| needs.get_item(at).is_ok_and(|it| it.is_truthy().unwrap_or(true));
     let wanted = places.clone().map(|mut range| range.any(is_needed));
-    let (mut found, lists_weights) = Scope::run(&place, |scope| {
+    let (mut found, lists_weights) = Scope::run_eagerly(&place, |scope| {
         let weight = Joined::of(scope, place.get(), &weights, 2 + usize::from(sizes.is_some()))?;
         let (dy, x, whole) = (scope.import(&dy)?, scope.import(&x)?, &weight.tensor);
         let factors = [Factors::Wide(dy.clone(), x), Factors::Wide(dy.clone(), whole.clone())];

@@ -52,6 +52,14 @@ impl<'py> Scope<'py> {
         work(&scope).map_err(|failure| scope.lender.books().failure.take().unwrap_or(failure))
     }
 
+    /// As [`Self::run`], for a call that no compiler has made. The stream keeps its workspace for the next.
+    pub fn run_eagerly<T>(place: &Array<'py>, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        Self::run(place, |scope| {
+            scope.lender.books().may_keep = true;
+            work(scope)
+        })
+    }
+
     pub fn stream(&self) -> &Stream {
         self.context.stream()
     }

@@ -294,6 +294,15 @@ def test_an_expert_of_another_type_is_named(device, recipe):
         layer(x, [1, 1, 1])
 
 
+@pytest.mark.parametrize("odd", [lambda it: it.float(), lambda it: it[:2]])
+def test_moving_or_copying_leaves_unlike_experts_as_they_are(device, odd):
+    layer = GroupedLinear(3, 8, 4, params_dtype=BF16, device=device)
+    layer.weight2 = torch.nn.Parameter(odd(layer.weight2.detach()))
+    before = [it.detach().clone() for it in layer.parameters()]
+    for moved in [copy.deepcopy(layer), layer.to(device)]:
+        torch.testing.assert_close(list(moved.parameters()), before, rtol=0, atol=0)
+
+
 def test_wrong_arguments_are_named(device):
     layer, experts = Linear(8, 4, device=device), GroupedLinear(2, 8, 4, device=device)
     x = torch.zeros(3, 8, device=device)

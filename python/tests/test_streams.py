@@ -39,6 +39,26 @@ def test_only_the_result_is_allocated_and_by_pytorch(gpu):
     assert torch.cuda.max_memory_allocated() - before < d.nbytes + a.nbytes // 2
 
 
+def test_a_layer_reuses_its_workspace_but_a_graph_has_its_own(gpu):
+    # So deep and narrow a product has its tiles cut.
+    layer = Linear(8192, 128, params_dtype=BF16, device=gpu).requires_grad_(False)
+    x, graph = torch.randn(200, 8192, dtype=BF16, device=gpu), torch.cuda.CUDAGraph()
+
+    def counted():
+        before, y = torch.cuda.memory_stats()["allocation.all.allocated"], layer(x)
+        return torch.cuda.memory_stats()["allocation.all.allocated"] - before, y
+
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        side.wait_stream(torch.cuda.default_stream())
+        first, (eager_count, second) = layer(x), counted()
+    with torch.cuda.graph(graph, stream=side):
+        graph_count, replayed = counted()
+    graph.replay()
+    assert (eager_count, graph_count) == (1, 2)
+    assert_product(first, x, layer.weight.T)
+    assert torch.equal(first, second) and torch.equal(first, replayed)
+
+
 @pytest.mark.parametrize("recipe", [None, "delayed", "current", "block", "nvfp4"])
 def test_a_graph_follows_new_values_and_sizes(gpu, recipe):
     place = {"params_dtype": BF16, "device": gpu}

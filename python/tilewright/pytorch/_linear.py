@@ -32,6 +32,11 @@ _UNSUPPORTED: dict[str, object] = {
 """Transformer Engine's other arguments, which are taken only at their defaults."""
 
 
+def _kind(part: Tensor) -> tuple[object, ...]:
+    """What parameters have in common if they can share an allocation as they are."""
+    return part.dtype, part.device, part.shape
+
+
 class _Projection(Stateful):
     """What the two share."""
 
@@ -229,7 +234,10 @@ class GroupedLinear(_Projection):
         """Moving or copying a module gives each parameter an allocation of its own."""
         for parts in (self._named(self._weight_names), self._named(self._bias_names)):
             is_plain = all(
-                type(part) is Parameter and not part.is_meta for part in parts
+                type(part) is Parameter
+                and not part.is_meta
+                and _kind(part) == _kind(parts[0])
+                for part in parts
             )
             if len(parts) > 1 and is_plain and not is_packed(tuple(parts)):
                 for part, place in zip(parts, torch.stack([it.data for it in parts])):

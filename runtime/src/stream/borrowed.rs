@@ -1,18 +1,30 @@
 //! Working on another library's stream, with its memory, and inside its graphs.
 
+use std::mem;
 use std::sync::{Arc, Mutex};
 
+use super::workspace::is_idle;
 use super::{Stream, StreamState};
 use crate::backend::{Handle, Queue, lock};
 use crate::tensor::Buffer;
 use crate::{DType, Device, Error, Result, Tensor};
+
+/// The most workspace that a stream keeps from an allocator.
+const MOST_KEPT_BYTES: usize = 32 << 20;
 
 /// A source of memory for results and workspace.
 #[doc(hidden)]
 pub trait Allocator: Send + Sync {
     /// A row-major tensor, or why there is none.
     fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Tensor, String>;
+
+    /// What keeps a tensor that it gave from being freed, if the stream may hold on to that for later calls.
+    fn keep(&self, tensor: &Tensor) -> Option<Box<dyn Send>>;
 }
+
+/// A workspace from an earlier call, with its owner. Allocating one costs the host about as much as a launch.
+#[derive(Default)]
+pub(super) struct KeptWorkspace(Mutex<Option<(Arc<Buffer>, Box<dyn Send>)>>);
 
 /// The tickets of the owner's latest capture, with its number.
 #[derive(Default)]
@@ -52,6 +64,27 @@ impl Stream {
         Some(outcome.map_err(|reason| Error::Library { library: "the stream's allocator", reason }))
     }
 
+    /// `None` if it has no allocator. That may wait for another thread, so it is never called, nor an owner dropped, under the lock.
+    pub(super) fn lent_workspace(&self, bytes: usize) -> Result<Option<Tensor<u8>>> {
+        let Some(allocator) = &self.allocator else { return Ok(None) };
+        // A graph may be replayed on any stream, so it needs its own.
+        let (kept, may_keep) =
+            (&self.state.kept_workspace.0, bytes <= MOST_KEPT_BYTES && self.owners_capture()?.is_none());
+        let suits = |buffer: &&Arc<Buffer>| may_keep && is_idle(buffer) && buffer.bytes >= bytes as u64;
+        if let Some(buffer) = lock(kept).as_ref().map(|(buffer, _)| buffer).filter(suits) {
+            return Tensor::prefix(&self.device, buffer.clone(), bytes).map(Some);
+        }
+        let fresh = self.lent(DType::U8, &[bytes]).expect("there is an allocator")?;
+        let mut spare = may_keep.then(|| allocator.keep(&fresh)).flatten().map(|owner| (fresh.buffer().clone(), owner));
+        let mut kept = lock(kept);
+        // Whoever holds the old one has yet to queue its work.
+        if spare.is_some() && kept.as_ref().is_none_or(|(old, _)| is_idle(old)) {
+            mem::swap(&mut *kept, &mut spare);
+        }
+        drop(kept);
+        fresh.typed().map(Some)
+    }
+
     /// The number of the capture that its owner is making, if any.
     pub(super) fn owners_capture(&self) -> Result<Option<u64>> {
         let queue = self.queue();
@@ -74,7 +107,7 @@ impl Stream {
         let buffer = own.zeroed_now(bytes)?;
         backend.synchronize(Some(own.queue().handle))?;
         let view = Buffer::borrow(buffer.address, buffer.bytes);
-        std::mem::forget(buffer);
+        mem::forget(buffer);
         Ok(view)
     }
 }

@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 pub use self::borrowed::Allocator;
-use self::borrowed::CapturedTickets;
+use self::borrowed::{CapturedTickets, KeptWorkspace};
 pub use self::event::Event;
 use self::faults::Faults;
 pub use self::graph::Graph;
@@ -41,6 +41,7 @@ pub struct Stream {
 pub(crate) struct StreamState {
     pub queue: Arc<Queue>,
     workspaces: Mutex<Workspaces>,
+    kept_workspace: KeptWorkspace,
     tickets: Mutex<Option<Arc<Buffer>>>,
     captured_tickets: CapturedTickets,
     faults: Faults,
@@ -52,8 +53,8 @@ impl StreamState {
     }
 
     fn of(queue: Arc<Queue>) -> Arc<Self> {
-        let (workspaces, tickets, captured_tickets, faults) = Default::default();
-        Arc::new(Self { queue, workspaces, tickets, captured_tickets, faults })
+        let (workspaces, kept_workspace, tickets, captured_tickets, faults) = Default::default();
+        Arc::new(Self { queue, workspaces, kept_workspace, tickets, captured_tickets, faults })
     }
 }
 
@@ -113,8 +114,8 @@ impl Stream {
 
     /// Scratch for work on this stream, with unspecified contents. Nobody else gets it while a view of it is held.
     pub(crate) fn workspace(&self, bytes: usize) -> Result<Tensor<u8>> {
-        if let Some(lent) = self.lent(DType::U8, &[bytes]) {
-            return lent?.typed();
+        if let Some(lent) = self.lent_workspace(bytes)? {
+            return Ok(lent);
         }
         let recorded = Recording::with(self, |Recording { workspaces, .. }| {
             workspaces.find(bytes).map_or_else(|| workspaces.add(self, bytes), Ok)

@@ -1,4 +1,6 @@
-use crate::{Arch, Compiled, Device, Error, Result, SimulatorOptions, Stream, Tensor};
+use std::sync::Arc;
+
+use crate::{Allocator, Arch, Compiled, DType, Device, Error, Result, SimulatorOptions, Stream, Tensor};
 
 /// Each thread adds the parameter's second word to its own `u32` of the array at the first.
 const ADD: &str = "
@@ -92,6 +94,59 @@ fn a_workspace_is_reused_but_never_shared() -> Result<()> {
     let held = stream.workspace(4096)?;
     assert_eq!(held.address(), first);
     assert_ne!(stream.workspace(100)?.address(), first);
+    Ok(())
+}
+
+/// Each owner that it gives out holds the counter.
+struct Lender {
+    device: Device,
+    owners: Option<Arc<()>>,
+}
+
+impl Allocator for Lender {
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Tensor, String> {
+        self.device.empty(dtype, shape).map_err(|error| error.to_string())
+    }
+
+    fn keep(&self, _: &Tensor) -> Option<Box<dyn Send>> {
+        Some(Box::new(self.owners.clone()?))
+    }
+}
+
+fn lending(device: &Device, owners: Option<&Arc<()>>) -> Stream {
+    // SAFETY: the device's own tensors are aligned, and free for its stream.
+    unsafe { device.stream().allocating_from(Arc::new(Lender { device: device.clone(), owners: owners.cloned() })) }
+}
+
+#[test]
+fn a_lent_workspace_is_kept_only_if_it_is_small_and_the_allocator_agrees() -> Result<()> {
+    let (device, owners) = (Device::simulator(), Arc::new(()));
+    let (agrees, refuses, free) = (lending(&device, Some(&owners)), lending(&device, None), device.free_bytes()?);
+    for (stream, bytes, kept) in [
+        (&refuses, 300, 0),
+        (&agrees, (32 << 20) + 1, 0),
+        (&agrees, 300, 300),
+        (&agrees, 100, 300),
+        (&agrees, 500, 500),
+    ] {
+        stream.reserve_workspace(bytes)?;
+        assert_eq!(free - device.free_bytes()?, kept, "after {bytes}");
+        assert_eq!(Arc::strong_count(&owners), 2 + usize::from(kept > 0));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kept_workspace_in_use_is_neither_shared_nor_given_back() -> Result<()> {
+    let (device, first, second) = (Device::simulator(), Arc::new(()), Arc::new(()));
+    let held = lending(&device, Some(&first)).workspace(300)?;
+    let (stream, address) = (lending(&device, Some(&second)), held.address());
+    for bytes in [100, 500] {
+        assert_ne!(stream.workspace(bytes)?.address(), address);
+        assert_eq!(Arc::strong_count(&first), 2);
+    }
+    drop(held);
+    assert_eq!(stream.workspace(100)?.address(), address);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use crate::{DType, Result, Stream, Tensor};
 #[derive(Default)]
 pub(super) struct Workspaces(Vec<Arc<Buffer>>);
 
-fn is_idle(buffer: &Arc<Buffer>) -> bool {
+pub(super) fn is_idle(buffer: &Arc<Buffer>) -> bool {
     Arc::strong_count(buffer) == 1
 }
 
