@@ -12,19 +12,22 @@ use crate::{DType, Device, Error, Result, Tensor};
 /// The most workspace that a stream keeps from an allocator.
 const MOST_KEPT_BYTES: usize = 32 << 20;
 
+/// An allocator's tensor is not freed while this lives.
+type Owner = Box<dyn Send>;
+
 /// A source of memory for results and workspace.
 #[doc(hidden)]
 pub trait Allocator: Send + Sync {
     /// A row-major tensor, or why there is none.
     fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Tensor, String>;
 
-    /// What keeps a tensor that it gave from being freed, if the stream may hold on to that for later calls.
-    fn keep(&self, tensor: &Tensor) -> Option<Box<dyn Send>>;
+    /// The owner of a tensor that it gave, if the stream may hold on to that for later calls.
+    fn keep(&self, tensor: &Tensor) -> Option<Owner>;
 }
 
 /// A workspace from an earlier call, with its owner. Allocating one costs the host about as much as a launch.
 #[derive(Default)]
-pub(super) struct KeptWorkspace(Mutex<Option<(Arc<Buffer>, Box<dyn Send>)>>);
+pub(super) struct KeptWorkspace(Mutex<Option<(Arc<Buffer>, Owner)>>);
 
 /// The tickets of the owner's latest capture, with its number.
 #[derive(Default)]
