@@ -29,13 +29,7 @@ impl Quantizing {
 
     /// The copy of `tensor` whose last axis is the summed one.
     fn quantize(&self, tensor: &Tensor, role: Role, copies: Copies) -> Result<Scaled> {
-        let quantizer = Quantizer::new(tensor.device(), self.recipe, role)?;
-        let quantized = quantizer.quantize(tensor, copies)?;
-        // A delayed scale comes from earlier steps, and the very first would not scale at all.
-        if let Recipe::Delayed(_) = self.recipe {
-            quantizer.update()?;
-            quantizer.quantize_into(tensor, &quantized)?;
-        }
+        let quantized = Quantizer::new(tensor.device(), self.recipe, role)?.quantize(tensor, copies)?;
         Ok(quantized.rowwise().or(quantized.columnwise()).expect("one copy was asked for").clone())
     }
 

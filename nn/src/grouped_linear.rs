@@ -13,7 +13,7 @@ const NAME: &str = "GroupedLinear";
 /// \[groups, out\].
 ///
 /// Rows are sorted by group. The groups' sizes lie on the device, and follow the rules of [`GroupedGemm`]. Under a recipe,
-/// a scale of a whole tensor serves all groups, rows after the last group must be finite, and NVFP4 has no Hadamard transform.
+/// each group has scales of its own, no block of scales spans two groups, and rows after the last group are never read.
 #[derive(Debug)]
 pub struct GroupedLinear(Projection);
 

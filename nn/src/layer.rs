@@ -17,7 +17,7 @@ pub trait Layer: Module + Sealed {
     /// The gradient of x, from that of y. It adds to the gradients of the parameters.
     fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>>;
 
-    /// y alone, with nothing kept. Under delayed scaling its largest magnitudes count towards the next scales too.
+    /// y alone, with nothing kept. It changes no recipe's state, so later steps give the bits that they would without it.
     fn infer(&self, context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>>;
 }
 

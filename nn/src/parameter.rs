@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use tilewright::recipe::Quantizer;
 use tilewright::{DType, Tensor, bf16};
 
 use crate::error::require;
@@ -14,6 +15,8 @@ pub struct Parameter {
     value: Tensor<bf16>,
     gradient: Mutex<Option<Tensor<f32>>>,
     share: Option<Share>,
+    /// Of the input, the weight and the gradient, in the linear layer whose weight it is.
+    quantizers: Mutex<Option<[Quantizer; 3]>>,
 }
 
 impl Parameter {
@@ -27,13 +30,19 @@ impl Parameter {
     }
 
     pub(crate) fn zeros(context: &Context, shape: &[usize]) -> Result<Self> {
-        Ok(Self { value: context.stream.zeros(shape)?, gradient: Mutex::default(), share: None })
+        Ok(Self {
+            value: context.stream.zeros(shape)?,
+            gradient: Mutex::default(),
+            quantizers: Mutex::default(),
+            share: None,
+        })
     }
 
     pub(crate) fn ones(context: &Context, len: usize) -> Result<Self> {
         Ok(Self {
             value: context.device().upload(&vec![bf16::from_f32(1.0); len], [len])?,
             gradient: Mutex::default(),
+            quantizers: Mutex::default(),
             share: None,
         })
     }
@@ -46,7 +55,7 @@ impl Parameter {
             .views(&self.value, &value)?
             .iter()
             .try_for_each(|[from, to]| launch::copy::copy_view(context, from, to))?;
-        Ok(Self { value, gradient: Mutex::default(), share: Some(share) })
+        Ok(Self { value, gradient: Mutex::default(), quantizers: Mutex::default(), share: Some(share) })
     }
 
     /// What it is of the whole parameter, if that is shared out among ranks.
@@ -54,16 +63,27 @@ impl Parameter {
         self.share.as_ref()
     }
 
-    /// Writes the row-major values of the whole parameter, or a rank's share of them.
+    /// Writes the row-major values of the whole parameter, or a rank's share of them. A linear layer's delayed scales suited its
+    /// old weight, and start afresh.
     pub fn load(&self, whole: &[bf16]) -> Result<()> {
-        let Some(share) = &self.share else { return Ok(self.value.write(whole)?) };
+        let Some(share) = &self.share else { return self.replace(whole) };
         let (shape, given) = (&share.whole_shape, whole.len());
         require!(
             shape.iter().product::<usize>() == given,
             BadInput("a parameter"),
             "the whole has shape {shape:?}, and {given} values were given"
         );
-        Ok(self.value.write(&share.gather(whole))?)
+        self.replace(&share.gather(whole))
+    }
+
+    /// As [`load`](Self::load), of this rank's own values.
+    pub(crate) fn replace(&self, values: &[bf16]) -> Result<()> {
+        self.value.write(values)?;
+        Ok(self.quantizers().iter().flatten().try_for_each(Quantizer::forget_history)?)
+    }
+
+    pub(crate) fn quantizers(&self) -> MutexGuard<'_, Option<[Quantizer; 3]>> {
+        self.quantizers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Its row-major values.

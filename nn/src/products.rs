@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use tilewright::recipe::{Copies, Pass, Prelude, Quantized, Quantizer, Recipe, Scaled, ScaledGemm};
+use tilewright::recipe::{Copies, Pass, Prelude, Quantized, Quantizer, Recipe, Role, Scaled, ScaledGemm};
 use tilewright::{DType, Gemm, GroupedGemm, QuantizedWeights, Tensor};
 
 use crate::launch::sums::Partial;
@@ -20,40 +20,59 @@ pub enum Factors {
 }
 
 impl Factors {
-    /// Quantises what `prelude` makes of x, and W. If it `trains`, their transposes come too, for [`Self::backward`].
+    /// Quantises what `prelude` makes of x, and W. The transposes of those that it `keeps` come too, for [`Self::backward`].
+    ///
+    /// W is scaled by its own amax in every recipe: nothing tells a layer that its weight has been replaced.
     pub fn forward(
         context: &Context,
         [of_x, of_weight]: [Quantizer; 2],
         prelude: Prelude<'_>,
         [x, weight]: [&Tensor; 2],
-        trains: bool,
-    ) -> Result<(Self, Option<[Scaled; 2]>)> {
-        let (recipe, copies) = (of_x.recipe(), if trains { Copies::Both } else { Copies::Rowwise });
-        let both = [
-            quantize(context, of_x, prelude, x, copies)?,
-            quantize(context, of_weight, Prelude::None, weight, copies)?,
-        ];
-        let copy = |pick: fn(&Quantized) -> Option<&Scaled>| Some([pick(&both[0])?.clone(), pick(&both[1])?.clone()]);
-        Ok((
-            Self::Narrow(recipe, Box::new(copy(Quantized::rowwise).expect("it was asked for"))),
-            copy(Quantized::columnwise),
-        ))
+        keeps: [bool; 2],
+    ) -> Result<(Self, [Option<Scaled>; 2])> {
+        let recipe = of_x.recipe();
+        let copies = keeps.map(|is_kept| if is_kept { Copies::Both } else { Copies::Rowwise });
+        let cast_x = || quantize(context, of_x, prelude, x, copies[0]);
+        let cast_weight = || quantize(context, of_weight.ignoring_history(), Prelude::None, weight, copies[1]);
+        // x is likely to be in L2, and so goes first. But with a ledger, W's amax says whether x's history still holds.
+        let both = match recipe {
+            Recipe::Delayed(_) => cast_weight().and_then(|weight| Ok([cast_x()?, weight]))?,
+            _ => [cast_x()?, cast_weight()?],
+        };
+        let rowwise = both.each_ref().map(|it| it.rowwise().expect("it was asked for").clone());
+        Ok((Self::Narrow(recipe, Box::new(rowwise)), both.each_ref().map(|it| it.columnwise().cloned())))
     }
 
-    /// Quantises dy, and gives the factors of wgrad and of dgrad.
-    pub fn backward(context: &Context, of_dy: Quantizer, [x, weight]: [Scaled; 2], dy: &Tensor) -> Result<[Self; 2]> {
-        let (recipe, dy) = (of_dy.recipe(), quantize(context, of_dy, Prelude::None, dy, Copies::Both)?);
+    /// Quantises dy. It gives the factors of wgrad if it has x's transpose, and those of dgrad if it has W's.
+    pub fn backward(
+        context: &Context,
+        of_dy: Quantizer,
+        [x, weight]: [Option<Scaled>; 2],
+        dy: &Tensor,
+    ) -> Result<[Option<Self>; 2]> {
+        let copies = match (&x, &weight) {
+            (None, None) => return Ok([None, None]),
+            (Some(_), None) => Copies::Columnwise,
+            (None, Some(_)) => Copies::Rowwise,
+            (Some(_), Some(_)) => Copies::Both,
+        };
+        let (recipe, dy) = (of_dy.recipe(), quantize(context, of_dy, Prelude::None, dy, copies)?);
         let pair =
-            |dy: Option<&Scaled>, other| Self::Narrow(recipe, Box::new([dy.expect("it was asked for").clone(), other]));
+            |dy: Option<&Scaled>, other: Option<Scaled>| Some(Self::Narrow(recipe, Box::new([dy?.clone(), other?])));
         Ok([pair(dy.columnwise(), x), pair(dy.rowwise(), weight)])
     }
 }
 
-/// The recipe that a layer with a weight of so many axes runs under, at this place in its module.
-pub fn adapted(recipe: Recipe, weight_axes: usize, place: u64) -> Recipe {
-    let Recipe::Nvfp4(settings) = recipe else { return recipe };
-    // The transform mixes every 16 tokens, and a group may end among them.
-    settings.seed(settings.seed.wrapping_add(place)).hadamard(settings.hadamard && weight_axes == 2).into()
+/// The recipe that a layer runs under, at this place in its module.
+pub(crate) fn adapted(recipe: Recipe, is_grouped: bool, place: u64) -> Recipe {
+    match recipe {
+        Recipe::Nvfp4(settings) => settings.seed(settings.seed.wrapping_add(place)).into(),
+        // A square of tokens could span two groups.
+        Recipe::Block(settings) if is_grouped => {
+            settings.squares(settings.squares.filter(|&role| role == Role::Weight)).into()
+        }
+        _ => recipe,
+    }
 }
 
 /// What a product does besides multiplying.

@@ -1,10 +1,8 @@
 //! A linear layer's parameters, quantisers and share of the work, around its [products](crate::products).
 
-use std::sync::{Mutex, PoisonError};
-
 use tilewright::Tensor;
 use tilewright::collective::Communicator;
-use tilewright::recipe::{Pass, Prelude, Quantizer, Recipe, Role, Scaled};
+use tilewright::recipe::{Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scaled};
 
 use crate::frozen::Frozen;
 use crate::launch::sums::Partial;
@@ -22,8 +20,6 @@ pub(crate) struct Projection {
     pub frozen: Option<Frozen>,
     shard: Option<Shard>,
     pub bias: Option<Parameter>,
-    /// Of the input, the weight and the gradient.
-    quantizers: Mutex<Option<[Quantizer; 3]>>,
 }
 
 /// x, as the products will read it.
@@ -42,7 +38,7 @@ pub(crate) struct Kept {
 enum Operands {
     Wide(Matrix),
     /// The transposes of x and W, if a backward pass will follow, and the quantiser of dy.
-    Narrow(Box<(Option<[Scaled; 2]>, Quantizer)>),
+    Narrow(Box<([Option<Scaled>; 2], Quantizer)>),
 }
 
 /// The product that gives the gradient of x, which has yet to run.
@@ -65,7 +61,7 @@ impl Projection {
             }
         }
         let frozen = Frozen::replace(context, &mut weight, options)?;
-        Ok(Self { weight, frozen, shard, bias, quantizers: Mutex::default() })
+        Ok(Self { weight, frozen, shard, bias })
     }
 
     /// The rows of the weight that this rank has.
@@ -80,12 +76,13 @@ impl Projection {
     }
 
     pub fn quantizers(&self) -> Option<[Quantizer; 3]> {
-        self.quantizers.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.weight.quantizers().clone()
     }
 
     pub fn set_recipe(&self, context: &Context, recipe: Option<Recipe>, place: u64) -> Result<()> {
-        let axes = self.weight.value().shape().len();
-        let recipe = recipe.filter(|_| self.frozen.is_none()).map(|recipe| products::adapted(recipe, axes, place));
+        let groups = if let &[groups, _, _] = self.weight.value().shape() { Some(groups) } else { None };
+        let recipe =
+            recipe.filter(|_| self.frozen.is_none()).map(|recipe| products::adapted(recipe, groups.is_some(), place));
         let all = |recipe| -> Result<_> {
             let one = |role| -> Result<_> {
                 // A tensor that every rank has whole has the same largest magnitude on each.
@@ -94,11 +91,13 @@ impl Projection {
                     Role::Gradient => self.ranks(ParallelMode::Column),
                     _ => self.shard.as_ref().map(|shard| &shard.ranks),
                 };
-                Ok(ranks.into_iter().fold(Quantizer::new(context.device(), recipe, role)?, Quantizer::among))
+                Ok(ranks
+                    .into_iter()
+                    .fold(Quantizer::grouped(context.device(), recipe, role, groups)?, Quantizer::among))
             };
             Ok([one(Role::Input)?, one(Role::Weight)?, one(Role::Gradient)?])
         };
-        *self.quantizers.lock().unwrap_or_else(PoisonError::into_inner) = recipe.map(all).transpose()?;
+        *self.weight.quantizers() = recipe.map(all).transpose()?;
         Ok(())
     }
 
@@ -125,9 +124,12 @@ impl Projection {
                 (x.shape()[0], Factors::Frozen(x.erase(), frozen.get()), Operands::Wide(x))
             }
             (Input::Narrow(prelude, x, quantizers), _) => {
-                let ([of_x, of_weight, of_dy], both) = (*quantizers, [x.as_any(), weight.as_any()]);
-                let (factors, transposes) =
-                    Factors::forward(context, [of_x, of_weight], prelude, both, mode == Mode::Train)?;
+                let trains = mode == Mode::Train;
+                let [of_x, of_weight, of_dy] = quantizers.map(|it| if trains { it } else { it.read_only() });
+                let groups = sizes.map(|sizes| RowGroups::new(&context.stream, sizes, x.shape()[0])).transpose()?;
+                let [of_x, of_dy] = [of_x, of_dy].map(|it| it.by_rows(groups.as_ref()));
+                let both = [x.as_any(), weight.as_any()];
+                let (factors, transposes) = Factors::forward(context, [of_x, of_weight], prelude, both, [trains; 2])?;
                 (x.shape()[0], factors, Operands::Narrow(Box::new((transposes, of_dy))))
             }
         };
@@ -148,8 +150,8 @@ impl Projection {
             Operands::Wide(x) => (Factors::Wide(dy.erase(), x.erase()), None),
             Operands::Narrow(narrow) => {
                 let (transposes, of_dy) = *narrow;
-                let [wgrad, dgrad] = Factors::backward(context, of_dy, transposes.expect("it trained"), dy.as_any())?;
-                (wgrad, Some(dgrad))
+                let [wgrad, dgrad] = Factors::backward(context, of_dy, transposes, dy.as_any())?;
+                (wgrad.expect("it trained"), dgrad)
             }
         };
         if self.frozen.is_none() {

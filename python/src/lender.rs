@@ -23,8 +23,17 @@ pub struct Books {
     pub recalled: VecDeque<Tensor>,
     /// Whether the stream may keep a workspace. Not in an operator, as a compiler's graphs must account for all that it allocates.
     pub may_keep: bool,
+    /// Whether fp8 arrays are made as plain bytes. PyTorch's checks and hooks cannot compute with fp8, and would try to.
+    pub gives_bytes: bool,
     /// Why the last one failed.
     pub failure: Option<Failure>,
+}
+
+impl Books {
+    /// The type of the array that holds a tensor of `dtype`.
+    pub fn shown(&self, dtype: DType) -> DType {
+        if self.gives_bytes && dtype.is_fp8() { DType::U8 } else { dtype }
+    }
 }
 
 impl Lender {
@@ -42,10 +51,11 @@ impl Lender {
             }
             return Ok(old);
         }
+        let shown = self.books().shown(dtype);
         let (tensor, owner) = if self.device.description().is_simulated {
             (self.device.empty(dtype, shape)?, None)
         } else {
-            let (owner, address) = Python::attach(|py| self.place.empty(py, dtype, shape))?;
+            let (owner, address) = Python::attach(|py| self.place.empty(py, shown, shape))?;
             // SAFETY: the array is new and row-major, and the books keep it until the call has queued all its work.
             let all = unsafe { Tensor::from_raw_parts(&self.device, dtype, address, [shape.iter().product()], [1]) }?;
             (all.reshape(shape)?, Some(owner))

@@ -5,6 +5,7 @@ mod dlpack;
 mod failure;
 mod lender;
 mod linear;
+mod live;
 mod operations;
 mod place;
 mod plain;
@@ -26,6 +27,7 @@ fn grouped_suite() -> Vec<([usize; 4], Vec<i32>)> {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<live::Live>()?;
     module.add_class::<torch::TorchPlace>()?;
     for function in [
         wrap_pyfunction!(grouped_suite, module),
@@ -39,7 +41,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         wrap_pyfunction!(operations::quantize, module),
         wrap_pyfunction!(operations::scaled_gemm, module),
         wrap_pyfunction!(operations::synchronize, module),
-        wrap_pyfunction!(settings::first_state, module),
+        wrap_pyfunction!(settings::check_recipe, module),
     ] {
         module.add_function(function?)?;
     }

@@ -1,148 +1,178 @@
-//! The passes of `Linear` and `GroupedLinear`. Python has checked the shapes. With an empty `recipe` there is none, and no `state`.
+//! The passes of `Linear` and `GroupedLinear`. Python has checked the shapes. With an empty `recipe` there is none.
+//!
+//! A forward pass writes only its results. A backward pass alone moves a recipe's state on.
 #![allow(clippy::too_many_arguments, reason = "they are the arguments of PyTorch's operators")]
 
 use pyo3::prelude::*;
-use tilewright::recipe::{Copies, Pass, Prelude, Quantizer, Role};
+use tilewright::recipe::{Copies, Ledger, Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scaled};
 use tilewright::{DType, Tensor};
 use tilewright_nn::products::{self, Extras, Factors};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::place::Array;
 use crate::scope::Scope;
 use crate::settings;
 
-/// A layer's quantisers, on the three rows of its state.
-struct Quantizers<'py> {
-    array: Array<'py>,
-    state: Tensor,
-    all: [Quantizer; 3],
+/// An odd number with no pattern, which takes each rank's seed far from the others'.
+const RANK_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
+
+type Arrays = Vec<Py<PyAny>>;
+
+/// The quantisers of x, W and dy, with no state yet.
+fn quantizers(scope: &Scope<'_>, recipe: Recipe, sizes: Option<&Tensor<i32>>, rows: usize) -> Result<[Quantizer; 3]> {
+    let groups = sizes.map(|sizes| RowGroups::new(scope.stream(), sizes, rows)).transpose()?;
+    let one = |role| Quantizer::stateless(scope.stream(), recipe, role, sizes.map(Tensor::len));
+    let by_rows = |role| one(role).map(|it| it.by_rows(groups.as_ref()));
+    Ok([by_rows(Role::Input)?, one(Role::Weight)?, by_rows(Role::Gradient)?])
 }
 
-impl<'py> Quantizers<'py> {
-    fn of(scope: &Scope<'py>, recipe: &str, array: Array<'py>, weight_axes: usize) -> Result<Self> {
-        let (recipe, state) = (products::adapted(settings::recipe(recipe)?, weight_axes, 0), scope.import(&array)?);
-        let (words, pitch) = (Quantizer::state_words(recipe)?, state.len() / 3);
-        let one = |row: usize, role| -> Result<_> {
-            let words = state.reshape([state.len()])?.narrow(0, row * pitch..row * pitch + words)?;
-            Ok(Quantizer::over(&words, recipe, role)?.on(scope.stream()))
-        };
-        Ok(Self { all: [one(0, Role::Input)?, one(1, Role::Weight)?, one(2, Role::Gradient)?], array, state })
-    }
-
-    /// Ends a step for those that a pass has used.
-    fn update(&self, scope: &Scope<'py>, used: &[&Quantizer]) -> Result<()> {
-        Quantizer::update_all(used)?;
-        scope.write_back(&self.array, &self.state)
-    }
+/// Sizes or state.
+pub fn words<'py>(scope: &Scope<'py>, array: Option<&Array<'py>>) -> Result<Option<Tensor<i32>>> {
+    Ok(scope.optional(array)?.map(|it| it.typed()).transpose()?)
 }
 
-/// y. If it `trains` under a recipe, the buffers of x's transpose follow, and then those of W's.
+fn lacking(what: &str) -> Failure {
+    Failure::value(format!("delayed scaling needs the layer's {what}"))
+}
+
+/// y; the snapshots of a delayed `history`; and under a recipe, the buffers of x's and W's transposes, if it `keeps` them.
 #[pyfunction]
 pub fn linear_forward<'py>(
     place: Array<'py>,
+    is_eager: bool,
     x: Array<'py>,
     weight: Array<'py>,
     bias: Option<Array<'py>>,
     sizes: Option<Array<'py>>,
-    state: Option<Array<'py>>,
+    history: Option<Array<'py>>,
     recipe: &str,
-    trains: bool,
-) -> Result<Vec<Py<PyAny>>> {
-    Scope::run(&place, |scope| {
+    keeps: [bool; 2],
+) -> Result<(Py<PyAny>, Arrays, Arrays, Arrays)> {
+    Scope::run_as(&place, is_eager, |scope| {
         let (x, weight, bias) = (scope.import(&x)?, scope.import(&weight)?, scope.optional(bias.as_ref())?);
-        forward(scope, [x, weight], bias, sizes, state.map(|state| (recipe, state)), trains)
+        let sizes = words(scope, sizes.as_ref())?;
+        if recipe.is_empty() {
+            let y = forward(
+                scope,
+                [&x, &weight],
+                &Factors::Wide(x.clone(), weight.clone()),
+                bias.as_ref(),
+                sizes.as_ref(),
+            )?;
+            return Ok((y, Vec::new(), Vec::new(), Vec::new()));
+        }
+        let recipe = settings::recipe(recipe)?;
+        scope.give_bytes();
+        let [of_x, of_weight, _] = quantizers(scope, recipe, sizes.as_ref(), x.shape()[0])?;
+        // An operator's results are compared and cached whole.
+        let (mut of_x, mut of_weight) = (of_x.zeroing_padding(!is_eager), of_weight.zeroing_padding(!is_eager));
+        let mut snapshots = None;
+        if let Recipe::Delayed(settings) = recipe {
+            let histories = words(scope, history.as_ref())?.ok_or_else(|| lacking("history"))?;
+            let taken = scope.output(DType::I32, [sizes.as_ref().map_or(1, Tensor::len), Ledger::SNAPSHOT_WORDS])?;
+            let ledger = Ledger::new(settings, &histories, &taken.typed()?)?;
+            (of_x, of_weight, snapshots) = (ledger.attach(of_x)?, ledger.attach(of_weight)?, Some(taken));
+        }
+        let (factors, [x_t, weight_t]) =
+            Factors::forward(&scope.context, [of_x, of_weight], Prelude::None, [&x, &weight], keeps)?;
+        let y = forward(scope, [&x, &weight], &factors, bias.as_ref(), sizes.as_ref())?;
+        let buffers = |copy: Option<Scaled>| scope.export_all(copy.iter().flat_map(Scaled::tensors));
+        Ok((y, scope.export_all(&snapshots)?, buffers(x_t)?, buffers(weight_t)?))
     })
 }
 
-/// [`linear_forward`] on imported tensors. `scaling` is a recipe and its state.
-pub fn forward<'py>(
-    scope: &Scope<'py>,
-    [x, weight]: [Tensor; 2],
-    bias: Option<Tensor>,
-    sizes: Option<Array<'py>>,
-    scaling: Option<(&str, Array<'py>)>,
-    trains: bool,
-) -> Result<Vec<Py<PyAny>>> {
-    let (sizes, axes) = (scope.optional(sizes.as_ref())?.map(|it| it.typed()).transpose()?, weight.shape().len());
-    let (y, mut kept) = (scope.output(x.dtype(), [x.shape()[0], weight.shape()[axes - 2]])?, Vec::new());
-    let factors = match scaling {
-        None => Factors::Wide(x, weight),
-        Some((recipe, state)) => {
-            let (quantizers, first) = (Quantizers::of(scope, recipe, state, axes)?, scope.count());
-            let [of_x, of_weight, _] = &quantizers.all;
-            let both = [of_x.clone(), of_weight.clone()];
-            let (factors, _) = Factors::forward(&scope.context, both, Prelude::None, [&x, &weight], trains)?;
-            // It has allocated x, its transpose, W and its transpose, each in as many buffers.
-            let each = (scope.count() - first) / 4;
-            for copy in [1, 3].into_iter().filter(|_| trains) {
-                kept.extend(scope.export_range(first + copy * each..first + (copy + 1) * each)?);
-            }
-            quantizers.update(scope, &[of_x, of_weight])?;
-            factors
-        }
-    };
-    let extras = Extras { bias: bias.as_ref(), ..Extras::default() };
-    products::multiply(&scope.context, (Pass::Fprop, &factors), sizes.as_ref(), extras, &y.0)?;
-    kept.insert(0, scope.export(&y)?);
-    Ok(kept)
+/// y, from the factors that stand for x and W.
+pub fn forward(
+    scope: &Scope<'_>,
+    [x, weight]: [&Tensor; 2],
+    factors: &Factors,
+    bias: Option<&Tensor>,
+    sizes: Option<&Tensor<i32>>,
+) -> Result<Py<PyAny>> {
+    let y = scope.output(x.dtype(), [x.shape()[0], weight.shape()[weight.shape().len() - 2]])?;
+    products::multiply(&scope.context, (Pass::Fprop, factors), sizes, Extras { bias, ..Extras::default() }, &y)?;
+    scope.export(&y)
 }
 
-/// The [`gradients`]. `kept` is x and W, or under a recipe what the forward pass gave.
+/// The [`gradients`]: dx unless `weight` is empty, and dW unless `x` is.
+///
+/// Each of those is the tensor itself, or under a recipe the buffers that the forward pass gave. A lone weight is quantised again.
+/// `random` is where NVFP4's count of calls starts if `state` has none, and this process's rank.
 #[pyfunction]
 pub fn linear_backward<'py>(
     place: Array<'py>,
+    is_eager: bool,
+    random: (u32, u64),
     dy: Array<'py>,
-    kept: Vec<Array<'py>>,
+    x: Vec<Array<'py>>,
+    weight: Vec<Array<'py>>,
+    snapshots: Option<Array<'py>>,
     sizes: Option<Array<'py>>,
     state: Option<Array<'py>>,
     recipe: &str,
     weight_shape: Vec<usize>,
     weight_dtype: &str,
-    wanted: [bool; 3],
-) -> Result<Vec<Py<PyAny>>> {
-    Scope::run(&place, |scope| {
-        let (dy, context, axes) = (scope.import(&dy)?, &scope.context, weight_shape.len());
-        let x_shape = [dy.shape()[0], weight_shape[axes - 1]];
-        let factors = match state {
-            None => {
-                [Factors::Wide(dy.clone(), scope.import(&kept[0])?), Factors::Wide(dy.clone(), scope.import(&kept[1])?)]
-            }
-            Some(state) => {
-                let quantizers = Quantizers::of(scope, recipe, state, axes)?;
-                let ([of_x, of_weight, of_dy], (x, weight)) = (&quantizers.all, kept.split_at(kept.len() / 2));
-                let x = scope.recall(of_x, &x_shape, Copies::Columnwise, x)?;
-                let weight = scope.recall(of_weight, &weight_shape, Copies::Columnwise, weight)?;
-                let factors = Factors::backward(context, of_dy.clone(), [x, weight], &dy)?;
-                quantizers.update(scope, &[of_dy])?;
-                factors
-            }
+    sums_biases: bool,
+) -> Result<[Option<Py<PyAny>>; 3]> {
+    Scope::run_as(&place, is_eager, |scope| {
+        let (dy, sizes) = (scope.import(&dy)?, words(scope, sizes.as_ref())?);
+        let factors = if recipe.is_empty() {
+            let wide =
+                |kept: &[Array<'py>]| scope.optional(kept.first()).map(|it| it.map(|it| Factors::Wide(dy.clone(), it)));
+            [wide(&x)?, wide(&weight)?]
+        } else {
+            let ((first_call, rank), imported) = (random, words(scope, state.as_ref())?);
+            let recipe = match settings::recipe(recipe)? {
+                Recipe::Nvfp4(settings) => {
+                    settings.seed(settings.seed.wrapping_add(rank.wrapping_mul(RANK_STEP))).into()
+                }
+                other => other,
+            };
+            let [of_x, of_weight, of_dy] = quantizers(scope, recipe, sizes.as_ref(), dy.shape()[0])?;
+            let of_dy = match (recipe, &imported) {
+                (Recipe::Delayed(settings), histories) => {
+                    let snapshots = words(scope, snapshots.as_ref())?.ok_or_else(|| lacking("snapshots"))?;
+                    Ledger::new(settings, histories.as_ref().ok_or_else(|| lacking("history"))?, &snapshots)?
+                        .attach(of_dy)?
+                }
+                (_, Some(calls)) => of_dy.counting_in(calls, first_call)?,
+                (_, None) => of_dy,
+            };
+            let x_shape = [dy.shape()[0], weight_shape[weight_shape.len() - 1]];
+            let x = (!x.is_empty()).then(|| scope.recall(&of_x, &x_shape, Copies::Columnwise, &x)).transpose()?;
+            let weight = match &weight[..] {
+                [] => None,
+                [wide] => of_weight.quantize(&scope.import(wide)?, Copies::Columnwise)?.columnwise().cloned(),
+                buffers => Some(scope.recall(&of_weight, &weight_shape, Copies::Columnwise, buffers)?),
+            };
+            let factors = Factors::backward(&scope.context, of_dy, [x, weight], &dy)?;
+            state.iter().zip(&imported).try_for_each(|(array, tensor)| scope.write_back(array, tensor.as_any()))?;
+            factors
         };
-        gradients(scope, &dy, &factors, sizes.as_ref(), (&weight_shape, settings::dtype(weight_dtype)?), wanted)
+        let summed = sizes.as_ref().filter(|_| sums_biases);
+        gradients(scope, &dy, &factors, [sizes.as_ref(), summed], (&weight_shape, settings::dtype(weight_dtype)?))
     })
 }
 
-/// Those that are `wanted` of dx, dW, and the f32 gradient of grouped biases.
-pub fn gradients<'py>(
-    scope: &Scope<'py>,
+/// dx and dW, where their factors are given, and the f32 gradient of the biases of the groups that are `summed`.
+pub fn gradients(
+    scope: &Scope<'_>,
     dy: &Tensor,
-    [wgrad, dgrad]: &[Factors; 2],
-    sizes: Option<&Array<'py>>,
+    [wgrad, dgrad]: &[Option<Factors>; 2],
+    [sizes, summed]: [Option<&Tensor<i32>>; 2],
     (weight_shape, weight_dtype): (&[usize], DType),
-    wanted: [bool; 3],
-) -> Result<Vec<Py<PyAny>>> {
-    let (context, sizes) = (&scope.context, scope.optional(sizes)?.map(|it| it.typed()).transpose()?);
-    let x_shape = [dy.shape()[0], weight_shape[weight_shape.len() - 1]];
-    let passes = [(Pass::Dgrad, dgrad, dy.dtype(), &x_shape[..]), (Pass::Wgrad, wgrad, weight_dtype, weight_shape)];
-    let mut gradients = Vec::new();
-    for ((pass, factors, dtype, shape), _) in passes.into_iter().zip(wanted).filter(|&(_, is_wanted)| is_wanted) {
+) -> Result<[Option<Py<PyAny>>; 3]> {
+    let product = |pass, factors: &Option<Factors>, dtype, shape: &[usize]| -> Result<_> {
+        let Some(factors) = factors else { return Ok(None) };
         let to = scope.output(dtype, shape)?;
-        products::multiply(context, (pass, factors), sizes.as_ref(), Extras::default(), &to.0)?;
-        gradients.push(scope.export(&to)?);
-    }
-    if let Some(sizes) = sizes.filter(|_| wanted[2]) {
+        products::multiply(&scope.context, (pass, factors), sizes, Extras::default(), &to)?;
+        scope.export(&to).map(Some)
+    };
+    let sum = |sizes| {
         let to = scope.output(DType::F32, &weight_shape[..2])?;
-        products::bias_gradients(context, dy, &sizes, &to.0.typed()?)?;
-        gradients.push(scope.export(&to)?);
-    }
-    Ok(gradients)
+        products::bias_gradients(&scope.context, dy, sizes, &to.typed()?)?;
+        scope.export(&to)
+    };
+    let dx = product(Pass::Dgrad, dgrad, dy.dtype(), &[dy.shape()[0], weight_shape[weight_shape.len() - 1]])?;
+    Ok([dx, product(Pass::Wgrad, wgrad, weight_dtype, weight_shape)?, summed.map(sum).transpose()?])
 }

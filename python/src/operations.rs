@@ -3,7 +3,7 @@
 
 use pyo3::prelude::*;
 use tilewright::recipe::{Copies, Quantizer, ScaledGemm};
-use tilewright::{ConvWgrad, Convolution, DType, Gemm, GroupedGemm, ImageLayout, Tensor};
+use tilewright::{ConvWgrad, Convolution, Gemm, GroupedGemm, ImageLayout, Tensor};
 
 use crate::failure::Result;
 use crate::place::Array;
@@ -39,7 +39,7 @@ pub fn gemm<'py>(
         let gemm = c.iter().fold(bias.iter().fold(gemm, Gemm::bias), |gemm, c| gemm.plus(beta, c));
         let gemm = activation.map(settings::activation).transpose()?.into_iter().fold(gemm, Gemm::activation);
         let d = scope.output(settings::dtype(dtype)?, shape)?;
-        gemm.on(scope.stream()).run_into(&d.0)?;
+        gemm.on(scope.stream()).run_into(&d)?;
         scope.export(&d)
     })
 }
@@ -70,7 +70,7 @@ pub fn grouped_gemm<'py>(
         let gemm = bias.iter().fold(scales.iter().fold(gemm, |gemm, [a, b]| gemm.scales(a, b)), GroupedGemm::bias);
         let gemm = activation.map(settings::activation).transpose()?.into_iter().fold(gemm, GroupedGemm::activation);
         let d = scope.output(settings::dtype(dtype)?, shape)?;
-        gemm.accumulation(settings::accumulation(accumulation)?).on(scope.stream()).run_into(&d.0)?;
+        gemm.accumulation(settings::accumulation(accumulation)?).on(scope.stream()).run_into(&d)?;
         scope.export(&d)
     })
 }
@@ -97,17 +97,13 @@ pub fn conv_wgrad<'py>(
         let convolution = convolution.groups(groups).layout(ImageLayout::Nchw);
         let dw = scope.output(settings::dtype(dtype)?, convolution.gradient_shape(x.shape(), dy.shape())?)?;
         let wgrad = ConvWgrad::new(&x, &dy, convolution).accumulation(settings::accumulation(accumulation)?);
-        scales.iter().fold(wgrad, |wgrad, [x, dy]| wgrad.scale_x(x).scale_dy(dy)).on(scope.stream()).run_into(&dw.0)?;
+        scales.iter().fold(wgrad, |wgrad, [x, dy]| wgrad.scale_x(x).scale_dy(dy)).on(scope.stream()).run_into(&dw)?;
         scope.export(&dw)
     })
 }
 
-/// A quantiser at its first step, for any recipe but delayed scaling: their state starts as zeros.
-fn fresh(scope: &Scope<'_>, recipe: &str, role: &str, is_used: bool) -> Result<Quantizer> {
-    let (recipe, stream) = (settings::recipe(recipe)?, scope.stream());
-    let shape = [Quantizer::state_words(recipe)?];
-    let state = if is_used { stream.zeros::<i32>(shape)?.erase() } else { stream.empty(DType::I32, shape)? };
-    Ok(Quantizer::over(&state, recipe, settings::role(role)?)?.on(stream))
+fn fresh(scope: &Scope<'_>, recipe: &str, role: &str) -> Result<Quantizer> {
+    Ok(Quantizer::stateless(scope.stream(), settings::recipe(recipe)?, settings::role(role)?, None)?)
 }
 
 fn copy(is_transposed: bool) -> Copies {
@@ -124,10 +120,10 @@ pub fn quantize<'py>(
     transpose: bool,
 ) -> Result<Vec<Py<PyAny>>> {
     Scope::run(&place, |scope| {
-        let (x, quantizer) = (scope.import(&x)?, fresh(scope, recipe, role, true)?);
-        let first = scope.count();
-        quantizer.quantize(&x, copy(transpose))?;
-        scope.export_range(first..scope.count())
+        scope.give_bytes();
+        let quantized =
+            fresh(scope, recipe, role)?.zeroing_padding(true).quantize(&scope.import(&x)?, copy(transpose))?;
+        scope.export_all(quantized.rowwise().or(quantized.columnwise()).expect("there is one copy").tensors())
     })
 }
 
@@ -151,11 +147,11 @@ pub fn scaled_gemm<'py>(
     shape: Vec<usize>,
 ) -> Result<Py<PyAny>> {
     Scope::run(&place, |scope| {
-        let a = scope.recall(&fresh(scope, a_recipe, a_role, false)?, &a_shape, copy(a_transpose), &a)?;
-        let b = scope.recall(&fresh(scope, b_recipe, b_role, false)?, &b_shape, copy(b_transpose), &b)?;
+        let a = scope.recall(&fresh(scope, a_recipe, a_role)?, &a_shape, copy(a_transpose), &a)?;
+        let b = scope.recall(&fresh(scope, b_recipe, b_role)?, &b_shape, copy(b_transpose), &b)?;
         let (bias, d) = (scope.optional(bias.as_ref())?, scope.output(settings::dtype(dtype)?, shape)?);
         let gemm = ScaledGemm::new(&a, &b).accumulation(settings::accumulation(accumulation)?);
-        bias.iter().fold(gemm, ScaledGemm::bias).on(scope.stream()).run_into(&d.0)?;
+        bias.iter().fold(gemm, ScaledGemm::bias).on(scope.stream()).run_into(&d)?;
         scope.export(&d)
     })
 }

@@ -53,18 +53,20 @@ pub fn plain_forward<'py>(
     weights: Bound<'py, PyTuple>,
     biases: Bound<'py, PyTuple>,
 ) -> Result<(Py<PyAny>, Option<Py<PyAny>>)> {
-    Scope::run_eagerly(&place, |scope| {
+    Scope::run_as(&place, true, |scope| {
         let join = |parts, axes| Joined::of(scope, place.get(), parts, axes + usize::from(sizes.is_some()));
         let (weight, bias) = (join(&weights, 2)?, (!biases.is_empty()).then(|| join(&biases, 1)).transpose()?);
         let listed = bias.as_ref().filter(|bias| bias.is_listed);
         let bias_type = listed.map(|bias| place.get().their_type(bias.tensor.dtype())).transpose()?;
-        let (factors, added) = ([scope.import(&x)?, weight.tensor.clone()], bias.as_ref().map(|it| it.tensor.clone()));
-        let y = linear::forward(scope, factors, added, sizes, None, false)?.remove(0);
+        let (x, sizes) = (scope.import(&x)?, linear::words(scope, sizes.as_ref())?);
+        let (factors, added) = (Factors::Wide(x.clone(), weight.tensor.clone()), bias.as_ref().map(|it| &it.tensor));
+        let y = linear::forward(scope, [&x, &weight.tensor], &factors, added, sizes.as_ref())?;
         Ok((y, bias_type.map(|it| it.clone_ref(place.py()))))
     })
 }
 
-/// A result for each of autograd's inputs. `saved` is the sizes, x and the weights, and `bias_type` is the forward pass's.
+/// A result for each of autograd's inputs. `saved` is the sizes, x if a weight needs its gradient, and the weights,
+/// and `bias_type` is the forward pass's.
 #[pyfunction]
 pub fn plain_backward<'py>(
     place: Bound<'py, TorchPlace>,
@@ -79,24 +81,26 @@ pub fn plain_backward<'py>(
     let places = [X_AT..X_AT + 1, X_AT + 1..biases_at, biases_at..needs.len()];
     let is_needed = |at| needs.get_item(at).is_ok_and(|it| it.is_truthy().unwrap_or(true));
     let wanted = places.clone().map(|mut range| range.any(is_needed));
-    let (mut found, lists_weights) = Scope::run_eagerly(&place, |scope| {
+    let (mut found, lists_weights) = Scope::run_as(&place, true, |scope| {
         let weight = Joined::of(scope, place.get(), &weights, 2 + usize::from(sizes.is_some()))?;
-        let (dy, x, whole) = (scope.import(&dy)?, scope.import(&x)?, &weight.tensor);
-        let factors = [Factors::Wide(dy.clone(), x), Factors::Wide(dy.clone(), whole.clone())];
-        let found = linear::gradients(scope, &dy, &factors, sizes.as_ref(), (whole.shape(), whole.dtype()), wanted)?;
+        let (dy, sizes, whole) = (scope.import(&dy)?, linear::words(scope, sizes.as_ref())?, &weight.tensor);
+        let others = [scope.optional(wanted[1].then_some(&x))?, wanted[0].then(|| whole.clone())];
+        let factors = others.map(|other| Some(Factors::Wide(dy.clone(), other?)));
+        let groups = [sizes.as_ref(), sizes.as_ref().filter(|_| wanted[2])];
+        let found = linear::gradients(scope, &dy, &factors, groups, (whole.shape(), whole.dtype()))?;
         Ok((found, weight.is_listed))
     })?;
     if wanted[2] && sizes.is_none() {
         let in_f32 = [(intern!(py, "dtype"), place.get().their_type(DType::F32)?)].into_py_dict(py)?;
-        found.push(dy.call_method(intern!(py, "sum"), (0,), Some(&in_f32))?.unbind());
+        found[2] = Some(dy.call_method(intern!(py, "sum"), (0,), Some(&in_f32))?.unbind());
     }
-    if let (true, Some(dtype), Some(db)) = (wanted[2], &bias_type, found.last_mut()) {
+    if let (Some(dtype), Some(db)) = (&bias_type, &mut found[2]) {
         // Autograd would cast each group's by a launch of its own.
         *db = db.call_method1(py, intern!(py, "to"), (dtype,))?;
     }
-    let (mut found, mut results) = (found.into_iter(), vec![None; X_AT]);
-    for ((range, is_wanted), is_listed) in iter::zip(places, wanted).zip([false, lists_weights, bias_type.is_some()]) {
-        match is_wanted.then(|| found.next()).flatten().map(|it| it.into_bound(py)) {
+    let mut results = vec![None; X_AT];
+    for ((range, gradient), is_listed) in iter::zip(places, found).zip([false, lists_weights, bias_type.is_some()]) {
+        match gradient.map(|it| it.into_bound(py)) {
             Some(whole) if is_listed => {
                 let parts = whole.call_method0(intern!(py, "unbind"))?.cast_into::<PyTuple>().map_err(PyErr::from)?;
                 results.extend(parts.iter().map(Some));

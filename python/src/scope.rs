@@ -1,16 +1,16 @@
 //! One call: where it runs, and how arrays get in and out. Those on a GPU are used in place. The host's are copied to the simulator.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use tilewright::recipe::{Copies, Quantizer, Scaled};
+use tilewright::recipe::{Copies, Quantizer, Recipe, Scaled};
 use tilewright::{DType, Device, Stream, Tensor};
 use tilewright_nn::Context;
 
 use crate::failure::{Failure, Result};
-use crate::lender::Lender;
+use crate::lender::{Books, Lender};
 use crate::place::{Array, Place, Queue, View};
 
 pub struct Scope<'py> {
@@ -19,45 +19,63 @@ pub struct Scope<'py> {
     pub context: Context,
 }
 
-/// A result, and its place in the lender's books.
-pub struct Output(pub Tensor, usize);
+/// A GPU, a stream's handle, and [which stream](Stream::id_of_raw) has that handle.
+type StreamKey = (usize, usize, Option<u64>);
+
+/// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
 
 fn context_of(queue: Queue) -> Result<Context> {
-    static KNOWN: Mutex<BTreeMap<Queue, Context>> = Mutex::new(BTreeMap::new());
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(context) = known.get(&queue) {
+    static DEVICES: Mutex<BTreeMap<Option<usize>, Context>> = Mutex::new(BTreeMap::new());
+    static STREAMS: Mutex<BTreeMap<StreamKey, Context>> = Mutex::new(BTreeMap::new());
+    let ordinal = queue.map(|(ordinal, _)| ordinal);
+    // A new context sets its device up, which cannot be done during a capture.
+    let first = match DEVICES.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal) {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(place) => {
+            place.insert(Context::new(&ordinal.map_or_else(|| Ok(Device::simulator()), Device::cuda)?)?).clone()
+        }
+    };
+    let Some((ordinal, handle)) = queue else { return Ok(first) };
+    // SAFETY: it is PyTorch's current stream, and PyTorch works in the primary context. The legacy default stream is never replaced.
+    let id = if handle == 0 { None } else { unsafe { Stream::id_of_raw(first.device(), handle) }? };
+    let (key, mut streams) = ((ordinal, handle, id), STREAMS.lock().unwrap_or_else(PoisonError::into_inner));
+    if let Some(context) = streams.get(&key) {
         return Ok(context.clone());
     }
-    // A new context sets its device up, which cannot be done during a capture.
-    let ordinal = |queue: &Queue| queue.map(|(ordinal, _)| ordinal);
-    let first = match (known.iter().find(|(other, _)| ordinal(other) == ordinal(&queue)), ordinal(&queue)) {
-        (Some((_, context)), _) => context.clone(),
-        (_, Some(ordinal)) => Context::new(&Device::cuda(ordinal)?)?,
-        (_, None) => Context::new(&Device::simulator())?,
-    };
-    // SAFETY: PyTorch works in the primary context, and never destroys its streams.
-    let stream = queue.map(|(_, stream)| unsafe { Stream::from_raw(first.device(), stream) }).transpose()?;
-    Ok(known.entry(queue).or_insert(stream.map_or(first.clone(), |stream| first.on(&stream))).clone())
+    // SAFETY: as above. Work is queued on it only while it is current, and it is dropped only once its handle is live again.
+    let context = first.on(&unsafe { Stream::from_raw(first.device(), handle) }?);
+    let is_replaced = id.is_some() && handle != PER_THREAD_STREAM;
+    let earlier = (ordinal, handle, Some(0))..=(ordinal, handle, Some(u64::MAX));
+    let destroyed: Vec<_> = streams.extract_if(earlier, |_, _| is_replaced).collect();
+    streams.insert(key, context.clone());
+    // Freeing their workspace runs Python, which may let another thread in.
+    drop(streams);
+    drop(destroyed);
+    Ok(context)
 }
 
 impl<'py> Scope<'py> {
     /// Runs `work` where `place` says.
     pub fn run<T>(place: &Array<'py>, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        Self::run_as(place, false, work)
+    }
+
+    /// The same. If no compiler has made the call, so that it `is_eager`, the stream keeps its workspace for the next.
+    pub fn run_as<T>(place: &Array<'py>, is_eager: bool, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let (py, place) = (place.py(), Place::of(place));
         let context = context_of(place.queue(py)?)?;
-        let lender = Arc::new(Lender { device: context.device().clone(), place, books: Mutex::default() });
+        let books = Mutex::new(Books { may_keep: is_eager, ..Books::default() });
+        let lender = Arc::new(Lender { device: context.device().clone(), place, books });
         // SAFETY: both allocators give whole, aligned tensors, and PyTorch's gives them for its current stream, which this is.
         let context = context.on(&unsafe { context.stream().allocating_from(lender.clone()) });
         let scope = Self { py, lender, context };
         work(&scope).map_err(|failure| scope.lender.books().failure.take().unwrap_or(failure))
     }
 
-    /// As [`Self::run`], for a call that no compiler has made. The stream keeps its workspace for the next.
-    pub fn run_eagerly<T>(place: &Array<'py>, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        Self::run(place, |scope| {
-            scope.lender.books().may_keep = true;
-            work(scope)
-        })
+    /// From now on, quantised buffers leave as plain bytes. [`Self::recall`] takes them back.
+    pub fn give_bytes(&self) {
+        self.lender.books().gives_bytes = true;
     }
 
     pub fn stream(&self) -> &Stream {
@@ -109,32 +127,29 @@ impl<'py> Scope<'py> {
         Ok(())
     }
 
-    /// How many allocations there have been.
-    pub fn count(&self) -> usize {
+    fn allocations(&self) -> usize {
         self.lender.books().lent.len()
     }
 
-    pub fn output(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Output> {
-        let index = self.count();
-        Ok(Output(self.stream().empty(dtype, shape)?, index))
+    pub fn output(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        Ok(self.stream().empty(dtype, shape)?)
     }
 
-    pub fn export(&self, &Output(_, index): &Output) -> Result<Py<PyAny>> {
-        Ok(self.export_range(index..index + 1)?.remove(0))
-    }
-
-    /// These allocations as arrays, once all their work is queued.
-    pub fn export_range(&self, range: Range<usize>) -> Result<Vec<Py<PyAny>>> {
-        let py = self.py;
-        let export = |(tensor, owner): &(Tensor, Option<Py<PyAny>>)| match owner {
-            Some(owner) => Ok(owner.clone_ref(py)),
-            None => {
+    /// The whole allocation that `view` is part of, as an array, once all its work is queued. This call has made it.
+    pub fn export(&self, view: &Tensor) -> Result<Py<PyAny>> {
+        let (py, books) = (self.py, self.lender.books());
+        match books.lent.iter().rfind(|(whole, _)| whole.shares_allocation(view)).expect("the stream allocated it") {
+            (_, Some(owner)) => Ok(owner.clone_ref(py)),
+            (whole, None) => {
                 self.stream().synchronize()?;
-                let (array, _) = self.lender.place.empty(py, tensor.dtype(), tensor.shape())?;
-                self.write_back(array.bind(py), tensor).map(|()| array)
+                let (array, _) = self.lender.place.empty(py, books.shown(whole.dtype()), whole.shape())?;
+                self.write_back(array.bind(py), whole).map(|()| array)
             }
-        };
-        self.lender.books().lent[range].iter().map(export).collect()
+        }
+    }
+
+    pub fn export_all<'a>(&self, views: impl IntoIterator<Item = &'a Tensor>) -> Result<Vec<Py<PyAny>>> {
+        views.into_iter().map(|view| self.export(view)).collect()
     }
 
     /// One copy of a tensor of this shape, from the buffers that the quantiser allocated for it in an earlier call.
@@ -145,10 +160,21 @@ impl<'py> Scope<'py> {
         copy: Copies,
         buffers: &[Array<'py>],
     ) -> Result<Scaled> {
-        let (tensors, before) = (buffers.iter().map(|array| self.import(array)).collect::<Result<_>>()?, self.count());
+        let typed = |(at, array)| {
+            // SAFETY: importing it calls no Python, and the caller holds the array.
+            let view = unsafe { self.lender.place.view(array) }?;
+            let dtype = match (at, view.dtype, quantizer.recipe()) {
+                (0, DType::U8, recipe) => recipe.dtype(quantizer.role()),
+                (1, DType::U8, Recipe::Nvfp4(_)) => DType::E4M3,
+                (_, other, _) => other,
+            };
+            // SAFETY: as above, and both types have one byte.
+            unsafe { self.import_view(View { dtype, ..view }) }
+        };
+        let (tensors, before) = (buffers.iter().enumerate().map(typed).collect::<Result<_>>()?, self.allocations());
         self.lender.books().recalled = tensors;
         let quantized = quantizer.clone().on(self.stream()).allocate(shape, copy)?;
-        if self.count() > before || !self.lender.books().recalled.is_empty() {
+        if self.allocations() > before || !self.lender.books().recalled.is_empty() {
             return Err(Failure::value(format!("{} buffers are not those of one quantised tensor", buffers.len())));
         }
         Ok(quantized.rowwise().or(quantized.columnwise()).expect("there is one copy").clone())

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use pyo3::prelude::*;
-use tilewright::recipe::{AmaxRule, Fp8Format, Quantizer, Recipe, Role};
+use tilewright::recipe::{AmaxRule, Fp8Format, Recipe, Role};
 use tilewright::{Accumulation, Activation, DType};
 
 use crate::failure::{Failure, Result};
@@ -59,6 +59,7 @@ fn apply(recipe: Recipe, setting: &str) -> Result<Recipe> {
         (Recipe::Current(it), "power_of_two") => it.power_of_two(parse(key, value)?).into(),
         (Recipe::Block(it), "format") => it.format(format()?).into(),
         (Recipe::Block(it), "power_of_two") => it.power_of_two(parse(key, value)?).into(),
+        (Recipe::Block(it), "square_weights") => it.squares(parse::<bool>(key, value)?.then_some(Role::Weight)).into(),
         (Recipe::Mxfp8(it), "format") => it.format(format()?).into(),
         (Recipe::Nvfp4(it), "hadamard") => it.hadamard(parse(key, value)?).into(),
         (Recipe::Nvfp4(it), "stochastic_rounding") => it.stochastic_rounding(parse(key, value)?).into(),
@@ -68,8 +69,8 @@ fn apply(recipe: Recipe, setting: &str) -> Result<Recipe> {
     })
 }
 
-/// The words of a quantiser's state at its first step.
+/// Raises if the text names no recipe, or has a setting that is out of range.
 #[pyfunction]
-pub fn first_state(text: &str) -> Result<Vec<i32>> {
-    Ok(Quantizer::first_state(recipe(text)?)?.into_iter().map(u32::cast_signed).collect())
+pub fn check_recipe(text: &str) -> Result<()> {
+    Ok(recipe(text)?.check()?)
 }

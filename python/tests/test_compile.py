@@ -1,71 +1,119 @@
-import copy
-
 import pytest
 import tilewright as tw
 import torch
-from tilewright.pytorch import Conv2d, GroupedLinear, Linear, autocast
+from tilewright.pytorch import Conv2d, Linear, autocast
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
+from training import BF16, Net, assert_same, batch, matrix, scoped, step, train, usual
 
 
-class Model(torch.nn.Module):
-    def __init__(self, device):
-        super().__init__()
-        place = {"params_dtype": torch.bfloat16, "device": device}
-        self.first, self.experts = (
-            Linear(16, 32, **place),
-            GroupedLinear(2, 32, 16, **place),
-        )
-
-    def forward(self, x, sizes):
-        return self.experts(self.first(x).relu(), sizes)
-
-
-def step(model, recipe, rows, device):
-    x = torch.randn(rows, 16, generator=torch.Generator().manual_seed(rows))
-    x = x.to(device, torch.bfloat16).requires_grad_()
-    with autocast(recipe, enabled=recipe is not None):
-        y = model(x, torch.tensor([5, rows - 5], device=device))
-    # Sums of these are exact in any order.
-    dy = torch.ones_like(y) * rows
-    return [
-        it.clone() for it in (y, *torch.autograd.grad(y, [x, *model.parameters()], dy))
-    ]
-
-
-@pytest.mark.parametrize("recipe", [None, "delayed", "nvfp4"])
-def test_compiled_layers_give_the_same_bits_and_state_in_one_graph(device, recipe):
+@pytest.fixture(autouse=True)
+def fresh_compiler():
     torch.compiler.reset()
-    eager = Model(device)
-    step(eager, recipe, 8, device)
-    twin = copy.deepcopy(eager)
-    compiled = torch.compile(
-        twin, fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor"
-    )
-    for rows in (9, 20, 33):
-        torch.testing.assert_close(
-            step(compiled, recipe, rows, device),
-            step(eager, recipe, rows, device),
-            rtol=0,
-            atol=0,
-        )
-    torch.testing.assert_close(twin.state_dict(), eager.state_dict(), rtol=0, atol=0)
+
+
+def without_biases(steps):
+    """Inductor may sum those gradients in another order."""
+    return [[it for it in found if it.ndim > 1] for found in steps]
+
+
+@matrix
+def test_a_new_model_compiles_to_one_graph_with_the_same_bits(device, kind, recipe):
+    expected, net = usual(kind, recipe, device), Net(kind, recipe, device)
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(net, fullgraph=True, backend=counter)
+    assert_same(train(net, scoped(net, compiled)), expected)
+    assert counter.frame_count == 1
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_a_recipe_can_start_inside_a_compiled_model(device, mode):
+@pytest.mark.parametrize(
+    "kind, recipe",
+    [("converted", "delayed"), ("grouped", "delayed"), ("linear", "nvfp4")],
+)
+def test_inductor_gives_the_same_bits_and_state(device, kind, recipe, mode):
     if device == "cpu" and mode != "default":
         pytest.skip("it needs a GPU")
-    torch.compiler.reset()
-    eager = Model(device)
-    twin = copy.deepcopy(eager)
-    compiled = torch.compile(twin, mode=mode)
-    for _ in range(5):
+    eager = Net(kind, recipe, device)
+    expected, net = train(eager, steps=range(5)), Net(kind, recipe, device)
+    compiled = scoped(net, torch.compile(net, mode=mode, fullgraph=True))
+
+    def run(x):
         torch.compiler.cudagraph_mark_step_begin()
-        found, expected = (
-            step(compiled, "delayed", 9, device),
-            step(eager, "delayed", 9, device),
-        )
-        torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    torch.testing.assert_close(twin.state_dict(), eager.state_dict(), rtol=0, atol=0)
+        return compiled(x)
+
+    found = [[it.clone() for it in step(net, number, run)] for number in range(5)]
+    assert_same(without_biases(found), without_biases(expected))
+    assert_same(net.state_dict(), eager.state_dict())
+
+
+@pytest.mark.parametrize("kind", ["linear", "grouped"])
+def test_autocast_and_checkpoints_inside_the_compiled_code(device, kind):
+    net = Net(kind, "delayed", device)
+    net.call = lambda block, x: checkpoint(block, x, use_reentrant=False)
+    compiled = torch.compile(scoped(net, net), fullgraph=True, backend="aot_eager")
+    assert_same(train(net, compiled), usual(kind, "delayed", device))
+
+
+def test_a_layer_that_is_used_twice_with_changing_shapes(device):
+    def results(wrap):
+        torch.manual_seed(0)
+        layer, found = Linear(32, 32, dtype=BF16, device=device), []
+        twice = wrap(lambda x: layer(x) + layer(x))
+        for number, rows in enumerate([2, 3, 130, 6]):
+            x = batch(number, device)[0].detach()[0].repeat(30, 1)[:rows].clone()
+            with autocast("delayed"):
+                y = twice(x.requires_grad_())
+            found.append([y, *torch.autograd.grad(y, [x, layer.weight], y)])
+        return found
+
+    compiled = results(
+        lambda it: torch.compile(it, fullgraph=True, backend="aot_eager")
+    )
+    assert_same(compiled, results(lambda it: it))
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps the first call of each of our operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, operator, types, arguments=(), named=None):
+        if operator.namespace == "tilewright" and operator not in self.calls:
+            self.calls[operator] = tree_map_only(torch.Tensor, torch.clone, arguments)
+        return operator(*arguments, **(named or {}))
+
+
+@pytest.mark.parametrize("kind", ["linear", "grouped"])
+@pytest.mark.parametrize(
+    "recipe", [None, "delayed", "current", "block", "mxfp8", "nvfp4"]
+)
+def test_the_layers_operators_pass_opcheck(device, kind, recipe):
+    net = Net(kind, recipe, device)
+    step(net, 0)
+    with Recorder() as recorder:
+        step(net, 1)
+    assert len(recorder.calls) == 2
+    for operator, arguments in recorder.calls.items():
+        torch.library.opcheck(operator, arguments)
+
+
+def test_the_other_operators_pass_opcheck(device):
+    x = torch.randn(2, 8, 5, 5, device=device).to(BF16)
+    rows = x.flatten(1)
+    with Recorder() as recorder:
+        narrow = tw.quantize(rows, "block")
+        tw.scaled_gemm(narrow, narrow)
+        tw.gemm(rows, rows.T)
+        tw.grouped_gemm(rows, rows[None], [2])
+        tw.conv_wgrad(x, x, 1)
+    assert len(recorder.calls) == 5
+    for operator, arguments in recorder.calls.items():
+        torch.library.opcheck(operator, arguments)
 
 
 def test_operations_and_the_convolution_compile_whole(device):

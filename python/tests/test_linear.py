@@ -78,9 +78,10 @@ def test_under_a_recipe_it_multiplies_the_quantised_values(device, name, is_grou
         if is_grouped
         else Linear(40, 24, **place)
     )
-    x, y, dy, dx = passes(scrambled(layer), BF16, *[SIZES] * is_grouped, recipe=name)
-    has_no_transform = is_grouped and name == "nvfp4"
-    recipe = tw.recipe.NVFP4BlockScaling(disable_rht=True) if has_no_transform else name
+    # A layer's random bits are its own.
+    nearest = tw.recipe.NVFP4BlockScaling(disable_stochastic_rounding=True)
+    recipe, sizes = nearest if name == "nvfp4" else name, [SIZES] * is_grouped
+    x, y, dy, dx = passes(scrambled(layer), BF16, *sizes, recipe=recipe)
 
     def copies(tensor, role):
         both = (
@@ -88,13 +89,16 @@ def test_under_a_recipe_it_multiplies_the_quantised_values(device, name, is_grou
         )
         return [restored(it, name, role == "weight") for it in both]
 
-    (x, x_t), (dy, dy_t) = copies(x, "input"), copies(dy, "gradient")
-    (w, w_t), dw = copies(layer.weight.detach(), "weight"), layer.weight.grad
-    narrow = name in ("current", "block")
+    narrow, dw = name in ("current", "block"), layer.weight.grad
     for group, rows in groups() if is_grouped else [(..., slice(None))]:
-        assert_product(y[rows], x[rows], w[group].T, narrow=narrow)
-        assert_product(dx[rows], dy[rows], w_t[group].T, narrow=narrow)
-        assert_product(dw[group], dy_t[:, rows], x_t[:, rows].T, narrow=narrow)
+        (own_x, x_t), (own_dy, dy_t) = (
+            copies(x[rows], "input"),
+            copies(dy[rows], "gradient"),
+        )
+        w, w_t = copies(layer.weight.detach()[group], "weight")
+        assert_product(y[rows], own_x, w.T, narrow=narrow)
+        assert_product(dx[rows], own_dy, w_t.T, narrow=narrow)
+        assert_product(dw[group], dy_t, x_t.T, narrow=narrow)
 
 
 def test_delayed_scales_come_from_the_step_before(device):
@@ -315,7 +319,7 @@ def test_wrong_arguments_are_named(device):
         (ValueError, "has 3 sizes", lambda: experts(x, [1, 1, 1])),
         (TypeError, "whole numbers", lambda: experts(x, x[0, :2])),
         (NotImplementedError, "tp_size", lambda: Linear(8, 4, tp_size=2)),
-        (TypeError, "no argument `dtype`", lambda: Linear(8, 4, dtype=BF16)),
+        (TypeError, "no argument `type`", lambda: Linear(8, 4, type=BF16)),
         (ValueError, "num_gemms is 0", lambda: GroupedLinear(0, 8, 4)),
         (
             RuntimeError,

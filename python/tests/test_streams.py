@@ -1,6 +1,8 @@
 """What only a GPU has: streams, graphs and PyTorch's allocator."""
 
 import copy
+import ctypes
+import threading
 
 import pytest
 import tilewright as tw
@@ -80,9 +82,11 @@ def test_a_graph_follows_new_values_and_sizes(gpu, recipe):
         return [y.detach(), *torch.autograd.grad(y, [x, *model.parameters()], y)]
 
     side.wait_stream(torch.cuda.current_stream())
+    torch.default_generator.manual_seed(0)
     with torch.cuda.stream(side):
         step(twin)
     torch.cuda.synchronize()
+    torch.default_generator.manual_seed(0)
     step(eager)
     with torch.cuda.graph(graph):
         found = step(twin)
@@ -113,6 +117,59 @@ def test_a_bad_size_on_the_gpu_is_reported_once(gpu):
     with pytest.raises(ValueError, match="group 1 that passes the last row"):
         tw.synchronize()
     tw.synchronize()
+
+
+@pytest.mark.parametrize("recipe", [None, "current"])
+def test_a_bad_size_in_a_replayed_graph_is_reported_each_time(gpu, recipe):
+    layer, graph = (
+        GroupedLinear(2, 8, 8, dtype=BF16, device=gpu),
+        torch.cuda.CUDAGraph(),
+    )
+    x = torch.ones(4, 8, dtype=BF16, device=gpu)
+    sizes = torch.tensor([2, 2], dtype=torch.int32, device=gpu)
+    with autocast(recipe, enabled=recipe is not None), torch.no_grad():
+        layer(x, sizes)
+        with torch.cuda.graph(graph):
+            layer(x, sizes)
+    for _ in range(2):
+        graph.replay()
+        tw.synchronize()
+        sizes[0] = -1
+        graph.replay()
+        with pytest.raises(ValueError, match="group 0"):
+            tw.synchronize()
+        sizes[0] = 2
+
+
+def test_streams_that_share_a_handle_have_their_own_workspace(gpu):
+    """A stream's first split-K product allocates its workspace, and later ones do not."""
+    layer = Linear(8192, 128, params_dtype=BF16, device=gpu).requires_grad_(False)
+    x, driver = (
+        torch.randn(200, 8192, dtype=BF16, device=gpu),
+        ctypes.CDLL("libcuda.so.1"),
+    )
+    expected, counts = layer(x), []
+    torch.cuda.synchronize()
+
+    def run_twice(handle):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.ExternalStream(handle)):
+            for _ in range(2):
+                before = torch.cuda.memory_stats()["allocation.all.allocated"]
+                y = layer(x)
+                after = torch.cuda.memory_stats()["allocation.all.allocated"]
+                counts.append(after - before if torch.equal(y, expected) else None)
+
+    per_thread_default_stream = 2
+    for _ in range(2):
+        thread = threading.Thread(target=run_twice, args=[per_thread_default_stream])
+        thread.start()
+        thread.join()
+    for _ in range(3):
+        assert driver.cuStreamCreate(ctypes.byref(handle := ctypes.c_void_p()), 1) == 0
+        run_twice(handle.value)
+        assert driver.cuStreamDestroy_v2(handle) == 0
+    assert counts == [2, 1] * 5
 
 
 def test_the_wrong_device_and_too_much_memory_raise_pytorchs_usual_errors(gpu):

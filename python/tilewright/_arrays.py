@@ -31,6 +31,9 @@ class Library(Protocol):
     def call(self, name: str, *arguments: Any) -> Any:
         """Runs a native operation."""
 
+    def dtype(self, name: str) -> Any:
+        """The library's type for one of our names."""
+
     def vector(self, values: Sequence[float], dtype: str, like: Any) -> Any:
         """Numbers from the host, on the device of `like`."""
 
@@ -62,13 +65,15 @@ class _NumPy:
 
     def empty(self, dtype: str, shape: Sequence[int]) -> tuple[Any, int]:
         """A new row-major array, and its address."""
-        name = LIBRARY_NAMES[dtype]
-        if not hasattr(np, name):
-            import ml_dtypes
-
-            name = getattr(ml_dtypes, name)
-        array = np.empty(shape, name)
+        array = np.empty(shape, self.dtype(dtype))
         return array, array.ctypes.data
+
+    def dtype(self, name: str) -> Any:
+        if hasattr(np, LIBRARY_NAMES[name]):
+            return LIBRARY_NAMES[name]
+        import ml_dtypes
+
+        return getattr(ml_dtypes, LIBRARY_NAMES[name])
 
     def call(self, name: str, *arguments: Any) -> Any:
         return getattr(_native, name)(self, *arguments)

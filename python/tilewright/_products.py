@@ -134,10 +134,10 @@ def grouped_wgrad(
 
 
 def synchronize() -> None:
-    """Waits for PyTorch's current stream, and raises if a bad group size was met on it.
+    """Waits for PyTorch's current stream, and raises if it met a bad group size.
 
     Sizes on a GPU are read only there: one below 0 counts as 0, and one that passes the
-    last row is cut.
+    last row is cut. One that a CUDA graph met is raised on any stream of its GPU.
     """
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():

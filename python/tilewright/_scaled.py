@@ -23,7 +23,10 @@ class Scaled(Generic[Array]):
     def _view(self, index: int) -> Array:
         shape, recipe, role, transpose = self._origin
         buffer = _layout.buffers(recipe, role, shape, transpose)[index]
-        view = self._buffers[index][..., : buffer.used]
+        whole = self._buffers[index]
+        view = whole.view(library_of(whole=whole).dtype(buffer.dtype))[
+            ..., : buffer.used
+        ]
         return view.swapaxes(-1, -2) if buffer.is_transposed else view
 
     @property

@@ -22,8 +22,9 @@ __all__ = [
 
 
 class Format(enum.Enum):
-    """The 8-bit types: e4m3 for all, or with e5m2 for gradients."""
+    """The 8-bit types: e4m3 for all, or with e5m2 for gradients. E2M1 is NVFP4's."""
 
+    E2M1 = "e2m1"
     E4M3 = "e4m3"
     HYBRID = "hybrid"
 
@@ -33,18 +34,27 @@ class Recipe:
     """The base of all recipes."""
 
     _text: str = field(init=False, repr=False, compare=False)
+    fp8_dpa: bool = field(default=False, repr=False)
+    fp8_mha: bool = field(default=False, repr=False)
+
+    def _require(self, **only: object) -> None:
+        """Transformer Engine's other settings are taken only at these values."""
+        for name, value in only.items():
+            if getattr(self, name) != value:
+                raise NotImplementedError(f"`{name}` can only be {value}")
 
     def _describe(self, name: str, **settings: object) -> None:
         """Spells it out for the native part, which checks it."""
+        self._require(fp8_dpa=False, fp8_mha=False)
         values = (
             it.value if isinstance(it, Format) else it for it in settings.values()
         )
         words = (f"{key}={value}".lower() for key, value in zip(settings, values))
         object.__setattr__(self, "_text", " ".join([name, *words]))
-        _native.first_state(self._text)
+        _native.check_recipe(self._text)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DelayedScaling(Recipe):
     """fp8, with one scale from the largest magnitudes of earlier steps."""
 
@@ -52,8 +62,15 @@ class DelayedScaling(Recipe):
     fp8_format: Format = Format.HYBRID
     amax_history_len: int = 1024
     amax_compute_algo: Literal["max", "most_recent"] = "max"
+    scaling_factor_compute_algo: None = field(default=None, repr=False)
+    reduce_amax: bool = True
 
     def __post_init__(self) -> None:
+        self._require(scaling_factor_compute_algo=None)
+        if callable(self.amax_compute_algo):
+            raise NotImplementedError(
+                '`amax_compute_algo` can be "max" or "most_recent"'
+            )
         self._describe(
             "delayed",
             format=self.fp8_format,
@@ -82,10 +99,21 @@ class Float8BlockScaling(Recipe):
 
     fp8_format: Format = Format.E4M3
     use_f32_scales: bool = False
+    x_block_scaling_dim: int = field(default=1, repr=False)
+    w_block_scaling_dim: int = 2
+    grad_block_scaling_dim: int = field(default=1, repr=False)
 
     def __post_init__(self) -> None:
+        self._require(x_block_scaling_dim=1, grad_block_scaling_dim=1)
+        if self.w_block_scaling_dim not in (1, 2):
+            raise ValueError(
+                f"w_block_scaling_dim is {self.w_block_scaling_dim}, and must be 1 or 2"
+            )
         self._describe(
-            "block", format=self.fp8_format, power_of_two=not self.use_f32_scales
+            "block",
+            format=self.fp8_format,
+            power_of_two=not self.use_f32_scales,
+            square_weights=self.w_block_scaling_dim == 2,
         )
 
 
@@ -94,8 +122,10 @@ class MXFP8BlockScaling(Recipe):
     """fp8, with a power of two for every 32 values. Its products are emulated."""
 
     fp8_format: Format = Format.E4M3
+    margin: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
+        self._require(margin=0)
         self._describe("mxfp8", format=self.fp8_format)
 
 
@@ -107,8 +137,11 @@ class NVFP4BlockScaling(Recipe):
     disable_stochastic_rounding: bool = False
     disable_2d_quantization: bool = False
     seed: int = 0
+    fp4_format: Format = field(default=Format.E2M1, repr=False)
+    fp8_format: Format = field(default=Format.E4M3, repr=False)
 
     def __post_init__(self) -> None:
+        self._require(fp4_format=Format.E2M1, fp8_format=Format.E4M3)
         self._describe(
             "nvfp4",
             hadamard=not self.disable_rht,

@@ -1,65 +1,87 @@
-//! The pass that finds a tensor's largest magnitude, for the recipes that scale by it in the same step.
+//! The launch ahead of a cast with one scale to a tensor or a group. It finds the amax of each that has no scale yet.
 
-use core::mem::offset_of;
-
-use tilewright_dsl::instruction::{copy, memory};
+use tilewright_dsl::instruction::{copy, hint, memory, vector, warp};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{DType, Packed, Plain};
 
 use super::fp4;
+use super::history::Ledger;
 use super::prelude::Prelude;
-use super::run::array;
-use super::tile::{self, Source, Tile, block_max, rolled};
+use super::tile::{self, BlockMax, Source, THREADS, Tile, rolled};
 
-/// What this pass and the cast hand to each other. It starts as zeros.
-///
-/// Calls use the two sets of maxima in turn, and each clears the other, so that no launch is spent on that. No kernel
-/// writes a word that its other blocks read.
+/// The blocks that it is launched with, unless there are more groups. They keep enough loads in flight to saturate the memory,
+/// and each block of the cast can reduce their results with two loads a thread.
+pub const MOST_BLOCKS: u32 = 2 * THREADS;
+
+/// A slot has the bits of two `f32`: an amax of the tensor, and one of its Hadamard transform.
+pub const SLOT_WORDS: usize = 2;
+
+/// A word for each group.
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct State {
-    /// Of the tensor, and of its transform.
-    maxima: [[u32; 2]; 2],
-    /// The calls that have ended. The cast writes it.
-    calls: u32,
-    /// Its value when this pass began.
-    call: u32,
+pub struct PerGroup {
+    /// 0 if there are none.
+    pub address: u64,
+    pub stride_bytes: u64,
 }
 
-/// What the cast reads of the state.
-pub(super) struct Found {
-    pub maxima: [f32; 2],
-    pub call: u32,
+impl PerGroup {
+    #[inline(always)]
+    pub(super) fn at(self, group: u32) -> *mut u32 {
+        (self.address + u64::from(group) * self.stride_bytes) as *mut u32
+    }
 }
 
-#[inline(always)]
-fn maximum(state: u64, call: u32, which: usize) -> *mut u32 {
-    (state + u64::from(call % 2) * 8 + which as u64 * 4) as *mut u32
+/// Where the cast finds each group's scale.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Scaling {
+    /// Scales from earlier steps. Where there is none, or it is 0, the scale comes from the group's slots.
+    pub given: PerGroup,
+    /// Each block of this launch stores its result in a slot of its own, so nothing has to be zeroed for it. Groups of rows are the
+    /// exception: they have one slot each, which starts at zero and is raised atomically.
+    pub slots: u64,
+    pub slots_per_group: u32,
+    pub unused: u32,
+    /// Of a count of calls, which this launch raises, or 0.
+    pub calls: u64,
 }
 
-impl State {
-    /// Where the count of calls lies, in words.
-    pub const CALLS_WORD: usize = offset_of!(Self, calls) / size_of::<u32>();
+impl Scaling {
+    #[inline(always)]
+    fn slot(&self, index: u32) -> u64 {
+        self.slots + u64::from(index) * 4 * SLOT_WORDS as u64
+    }
 
-    /// Reads what this pass found, and ends the call if this thread `is_first`.
+    /// The group's scale from earlier steps, or 0.
     ///
     /// # Safety
     ///
-    /// `state` is live, and one thread of the grid is first.
+    /// The scales are live, if the group `exists`.
     #[inline(always)]
-    pub(super) unsafe fn take(state: u64, is_first: bool) -> Found {
+    pub(super) unsafe fn given(&self, group: u32, exists: bool) -> f32 {
         // SAFETY: the caller's promise.
-        unsafe {
-            let call: u32 = memory::load_global((state + offset_of!(Self, call) as u64) as *const u32);
-            let both: [u32; 4] = array(|index| memory::load_global(maximum(state, index as u32 / 2, index % 2)));
-            memory::store_global_if(
-                is_first,
-                (state + offset_of!(Self, calls) as u64) as *mut u32,
-                call.wrapping_add(1),
-            );
-            let maxima =
-                array(|which| f32::from_bits(if call.is_multiple_of(2) { both[which] } else { both[2 + which] }));
-            Found { maxima, call }
-        }
+        f32::from_bits(unsafe { memory::load_global_if(exists & (self.given.address != 0), self.given.at(group)) })
+    }
+
+    /// This thread's share of the group's slots, or zeros unless they are `wanted`. The block's largest are the group's amaxes.
+    ///
+    /// # Safety
+    ///
+    /// The slots are live and written, if they are `wanted`.
+    #[inline(always)]
+    pub(super) unsafe fn found(&self, group: u32, wanted: bool) -> [u32; 2] {
+        let load = |index: u32| {
+            // SAFETY: the caller's promise.
+            unsafe {
+                vector::load_two_if(
+                    wanted & (index < self.slots_per_group),
+                    self.slot(group * self.slots_per_group + index),
+                )
+            }
+        };
+        let (first, second) = (load(thread::thread_idx_x()), load(thread::thread_idx_x() + THREADS));
+        [first[0].max(second[0]), first[1].max(second[1])]
     }
 }
 
@@ -68,52 +90,135 @@ impl State {
 pub struct Job {
     pub source: Source,
     pub prelude: Prelude,
-    pub state: u64,
+    pub scaling: Scaling,
+    /// Snapshots to record in their histories.
+    pub ledger: Ledger,
+    /// The copies' inverse scales, to be zeroed as the cast writes none for an empty group, or 0.
+    pub inverses: [u64; 2],
     /// Whether the transform's largest magnitude is wanted too, and whether that runs down the columns.
     pub transforms: u32,
     pub is_column: u32,
+    /// What a count of calls that is 0 stands for.
+    pub first_call: u32,
+    pub unused: u32,
 }
 
 // SAFETY: it is made of integers, and those of 32 bits come in even numbers.
 unsafe impl Plain for Job {}
 
-/// A block to a tile, from the last to the first: the cast then starts with what is still in L2. It calls `wait` before
-/// it touches global memory.
+impl Job {
+    /// The small jobs that must come before the cast, with a thread of the grid to each group.
+    #[inline(always)]
+    unsafe fn prepare(&self) {
+        let mut group = thread::block_idx_x() * THREADS + thread::thread_idx_x();
+        // SAFETY: the caller's promise that all these are live.
+        unsafe {
+            if (group == 0) & (self.scaling.calls != 0) {
+                let calls = memory::load_global(self.scaling.calls as *const u32);
+                let next = if calls == 0 { self.first_call } else { calls }.wrapping_add(1);
+                memory::store_global(self.scaling.calls as *mut u32, next);
+            }
+            while group < self.source.groups {
+                hint::keep_loop_rolled();
+                for &inverse in &self.inverses {
+                    memory::store_global_if(inverse != 0, (inverse as *mut u32).wrapping_add(group as usize), 0);
+                }
+                if self.ledger.histories != 0 {
+                    self.ledger.commit(group);
+                }
+                group += thread::grid_dim_x() * THREADS;
+            }
+        }
+    }
+
+    /// Whether every group has a scale from earlier steps. It is a barrier.
+    #[inline(always)]
+    unsafe fn has_all_scales(&self, block_max: BlockMax) -> bool {
+        let mut lacks_one = false;
+        // SAFETY: the caller's promise that the scales are live, and that the whole block is here.
+        unsafe {
+            rolled!(sweep in self.source.groups.div_ceil(THREADS) => {
+                let group = sweep * THREADS + thread::thread_idx_x();
+                let exists = group < self.source.groups;
+                lacks_one |= exists & (self.scaling.given(group, exists) == 0.0);
+            });
+            block_max.of(lacks_one.into()) == 0
+        }
+    }
+
+    /// This thread's share of a tile's amaxes.
+    #[inline(always)]
+    unsafe fn scan<T: Float>(&self, tile: Tile<T>) -> [u32; 2] {
+        // SAFETY: the caller's promise that the source is live, and that the whole block is here.
+        unsafe {
+            tile.load(&self.source);
+            copy::wait_all();
+            self.prelude.apply(tile, self.source.extents);
+            let (own, mut transformed) = (tile.own_amax(), 0);
+            if self.transforms != 0 {
+                thread::sync_threads();
+                rolled!(turn in 2 => {
+                    let line = tile::line(turn);
+                    let of_run = |half| fp4::transformed_amax(tile.run(self.is_column != 0, line, half)).to_bits();
+                    transformed = transformed.max(of_run(0)).max(of_run(1));
+                });
+                // The transform of `f16` values stays in `f32`, where it cannot overflow.
+                if T::DTYPE == DType::BF16 {
+                    transformed = T::from_f32(f32::from_bits(transformed)).to_f32().to_bits();
+                }
+                thread::sync_threads();
+            }
+            [own, transformed]
+        }
+    }
+}
+
+/// The blocks that share a group take its tiles in turn, from the last to the first: the cast then starts with what is still in L2.
+/// It calls `wait` before it touches global memory.
 ///
 /// # Safety
 ///
-/// The source and the state are live, and nothing else uses the state meanwhile.
+/// All that the job names is live, and nothing else uses what it writes meanwhile. The source's band is 1. Unless its rows are in
+/// groups, there is a block for each slot.
 #[inline(always)]
 pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
-    let job = job.get();
-    let (number, leads) = (job.source.tiles - 1 - thread::block_idx_x(), thread::thread_idx_x() == 0);
-    let tile = Tile::<T>::new(&mut shared, &job.source, number);
+    let job = &job.get();
+    let (source, scaling) = (&job.source, &job.scaling);
+    let has_pieces = source.pieces != 0;
+    let (step, tiles) = match has_pieces {
+        true => (thread::grid_dim_x(), source.tiles),
+        false => (scaling.slots_per_group, source.tiles / source.groups.max(1)),
+    };
+    let (earlier_groups, mut taken) = (thread::block_idx_x() / step.max(1), thread::block_idx_x() % step.max(1));
+    let room = Tile::<T>::room(&mut shared);
+    let (of_scales, maxima) = (BlockMax::new(&mut shared), [BlockMax::new(&mut shared), BlockMax::new(&mut shared)]);
     wait();
-    if tile.plane >= job.source.extents[0] {
-        return;
-    }
-    // SAFETY: the caller's promise. Every branch is the whole block's.
+    // SAFETY: the caller's promise. Every branch around a barrier or a warp's reduction is the whole block's.
     unsafe {
-        tile.load(&job.source);
-        let call = memory::load_global((job.state + offset_of!(State, calls) as u64) as *const u32);
-        let is_first = leads & (number == 0);
-        memory::store_global_if(is_first, (job.state + offset_of!(State, call) as u64) as *mut u32, call);
-        memory::store_global_if(is_first, maximum(job.state, !call, 0).cast::<u64>(), 0);
-        copy::wait_all();
-        job.prelude.apply(tile, job.source.extents);
-        memory::reduce_max_if(leads, maximum(job.state, call, 0), block_max(&mut shared, tile.own_amax()));
-        if job.transforms != 0 {
-            let mut most = 0;
-            rolled!(turn in 2 => {
-                let line = tile::line(turn);
-                let of_run = |half| fp4::transformed_amax(tile.run(job.is_column != 0, line, half)).to_bits();
-                most = most.max(of_run(0)).max(of_run(1));
-            });
-            // The transform of `f16` values stays in `f32`, where it cannot overflow.
-            if T::DTYPE == DType::BF16 {
-                most = T::from_f32(f32::from_bits(most)).to_f32().to_bits();
+        job.prepare();
+        if scaling.given.address != 0 && job.has_all_scales(of_scales) {
+            return;
+        }
+        let mut most = [0; 2];
+        while taken < tiles {
+            hint::keep_loop_rolled();
+            let tile = Tile::<T>::new(room, source, (earlier_groups + 1) * tiles - 1 - taken).within_group(source);
+            taken += step;
+            if tile.group >= source.groups || scaling.given(tile.group, true) != 0.0 {
+                continue;
             }
-            memory::reduce_max_if(leads, maximum(job.state, call, 1), block_max(&mut shared, most));
+            let found = job.scan(tile);
+            if has_pieces {
+                let leads = thread::thread_idx_x().is_multiple_of(warp::LANES);
+                let slot = scaling.slot(tile.group) as *mut u32;
+                memory::reduce_max_if(leads, slot, !warp::least(!found[0]));
+                memory::reduce_max_if(leads & (job.transforms != 0), slot.wrapping_add(1), !warp::least(!found[1]));
+            }
+            most = [most[0].max(found[0]), most[1].max(found[1])];
+        }
+        if !has_pieces {
+            let most = [maxima[0].of(most[0]), maxima[1].of(most[1])];
+            vector::store_two_if(thread::thread_idx_x() == 0, scaling.slot(thread::block_idx_x()), most);
         }
     }
 }

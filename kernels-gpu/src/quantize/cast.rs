@@ -1,22 +1,26 @@
 //! Scales and rounds a tensor, its transpose or both, in one pass over it.
 
-use tilewright_dsl::instruction::{copy, memory, vector, warp};
+use tilewright_dsl::instruction::{copy, hint, memory, special, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{Packed, Plain, SharedArray};
+use tilewright_dsl::{DType, Packed, Plain, SharedArray};
 
-use super::amax::State;
+use super::amax::{PerGroup, Scaling};
 use super::dice::Keys;
+use super::history::Ledger;
 use super::nv::{self, Factors};
-use super::prelude::Prelude;
+use super::prelude::{self, Prelude};
 use super::rule::{self, NvScale};
 use super::run::{Run, array};
-use super::tile::{self, SIDE, Source, Tile, block_max, rolled};
+use super::tile::{self, BlockMax, SIDE, Source, Tile, rolled};
 
 /// The kinds of scale: one for the tensor, an `f32` for each block, MXFP8's and NVFP4's.
 pub const PER_TENSOR: u32 = 0;
 pub const PER_BLOCK: u32 = 1;
 pub const MX: u32 = 2;
 pub const NV: u32 = 3;
+
+/// The registers that leave room for five blocks on an SM, so that some load while others store.
+const FIVE_BLOCKS_AN_SM: u32 = 48;
 
 /// A copy. Its lines start at multiples of 16 bytes, and have room for whole runs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +33,7 @@ pub struct Target {
     pub scales: u64,
     /// Between planes, lines of blocks, and blocks.
     pub scale_strides_bytes: [u64; 3],
-    /// Where the inverse of the tensor's scale goes, or 0.
+    /// Where the inverse of each group's tensor scale goes, or 0.
     pub inverse: u64,
     pub transforms: u32,
     /// Joins the random counter's first word, so that the copies draw different bits.
@@ -44,9 +48,13 @@ pub struct Job {
     pub prelude: Prelude,
     /// Those whose lines are the source's rows, and its columns.
     pub targets: [Target; 2],
-    /// What [`super::amax`] left, or the delayed scale with the history behind it.
-    pub state: u64,
-    pub is_delayed: u32,
+    pub scaling: Scaling,
+    /// Words to raise to each group's amax, unless that is infinite or NaN.
+    pub record: PerGroup,
+    /// Histories to take snapshots of, if the source is their layer's weight.
+    pub ledger: Ledger,
+    /// The `f32` that an amax is scaled to.
+    pub goal: u32,
     pub is_e5m2: u32,
     pub has_squares: u32,
     pub is_power_of_two: u32,
@@ -64,57 +72,92 @@ unsafe impl Plain for Job {}
 impl Job {
     #[inline(always)]
     fn scale(&self, amax: f32) -> f32 {
-        let (epsilon, largest) = (f32::from_bits(self.epsilon), if self.is_e5m2 != 0 { 57_344.0 } else { 448.0 });
+        let epsilon = f32::from_bits(self.epsilon);
         let amax = if amax < epsilon { epsilon } else { amax };
-        rule::fp8_scale(amax, largest, f32::from_bits(self.cap), self.is_power_of_two != 0)
+        rule::fp8_scale(amax, f32::from_bits(self.goal), f32::from_bits(self.cap), self.is_power_of_two != 0)
+    }
+
+    /// Stores the inverse of a copy's tensor scale, if this is the first thread of its group's first tile.
+    #[inline(always)]
+    unsafe fn store_inverse<T: Float>(&self, tile: Tile<T>, axis: usize, inverse: f32) {
+        let all = self.targets[axis].inverse;
+        let stores = tile.is_first & (thread::thread_idx_x() == 0) & (all != 0);
+        // SAFETY: the caller's promise that the targets are live.
+        unsafe { memory::store_global_if(stores, (all as *mut f32).wrapping_add(tile.group as usize), inverse) }
+    }
+
+    /// The scale of a loading tile's tensor or group. It ends the load, and is a barrier.
+    #[inline(always)]
+    unsafe fn tensor_scale<T: Float>(&self, shared: &mut SharedMemory, tile: Tile<T>) -> f32 {
+        let exists = tile.group < self.source.groups;
+        let records = exists & (self.record.address != 0);
+        let (block_max, of_history) = (BlockMax::new(shared), [BlockMax::new(shared), BlockMax::new(shared)]);
+        // SAFETY: the caller's promise. Every branch around a barrier is the whole block's.
+        unsafe {
+            // A prelude needs every register. Without one, the next loads overlap the tile's.
+            if self.prelude.kind != prelude::NONE {
+                copy::wait_all();
+                self.prelude.apply(tile, self.source.extents);
+            }
+            let given = self.scaling.given(tile.group, exists);
+            let [mut share, _] = self.scaling.found(tile.group, exists & (given == 0.0));
+            copy::wait_all();
+            if records & (given != 0.0) {
+                share = tile.own_amax();
+            }
+            let amax = f32::from_bits(block_max.of(share));
+            let raises = records & (thread::thread_idx_x() == 0) & rule::is_usable(amax);
+            memory::reduce_max_if(raises, self.record.at(tile.group), amax.to_bits());
+            let scale = if given != 0.0 { given } else { self.scale(amax) };
+            if tile.is_first {
+                self.store_inverse(tile, 0, 1.0 / scale);
+                self.store_inverse(tile, 1, 1.0 / scale);
+                if self.ledger.histories != 0 {
+                    self.ledger.open(of_history, tile.group, amax);
+                }
+            }
+            scale
+        }
     }
 }
 
-/// What the whole tensor's largest magnitude leads to. One thread works it out for its block.
+/// What NVFP4's tensor amaxes lead to. One thread works it out for its block, and it holds no register until it is needed.
 #[derive(Clone, Copy)]
-struct Whole(SharedArray<f32, 5>);
+struct NvScales(SharedArray<f32, 5>);
 
-impl Whole {
-    /// Where the number of the call is kept. Before it lie the fp8 scale, or each target's [`NvScale`].
+impl NvScales {
+    /// Where the number of the call is kept. Before it lies each target's [`NvScale`].
     const CALL: u32 = 4;
 
+    /// It is a barrier.
     #[inline(always)]
-    unsafe fn nv_scale(self, axis: u32) -> NvScale {
-        // SAFETY: the caller's promise that a barrier has followed `settle`.
-        unsafe { NvScale { inverse: self.0.read(2 * axis), sixth: self.0.read(2 * axis + 1) } }
+    unsafe fn new<T: Float>(shared: &mut SharedMemory, job: &Job, tile: Tile<T>) -> Self {
+        let this = Self(shared.array());
+        // SAFETY: the caller's promise that all the job names is live, and that the whole block is here.
+        unsafe {
+            let calls = memory::load_global_if(job.scaling.calls != 0, job.scaling.calls as *const u32);
+            let shares = job.scaling.found(tile.group, tile.group < job.source.groups);
+            let found = [BlockMax::new(shared).of(shares[0]), BlockMax::new(shared).of(shares[1])];
+            if thread::thread_idx_x() == 0 {
+                // The launch before this one has counted the call.
+                this.0.write(Self::CALL, f32::from_bits(calls.wrapping_sub(u32::from(job.scaling.calls != 0))));
+                for axis in 0..2 {
+                    let amax = if job.targets[axis].transforms != 0 { found[1] } else { found[0] };
+                    let scale = NvScale::new(f32::from_bits(amax));
+                    this.0.write(2 * axis as u32, scale.inverse);
+                    this.0.write(2 * axis as u32 + 1, scale.sixth);
+                    job.store_inverse(tile, axis, scale.inverse);
+                }
+            }
+            thread::sync_threads();
+        }
+        this
     }
 
-    /// Also writes the copies' inverse scales, if this is the grid's first block.
     #[inline(always)]
-    unsafe fn settle<const SCALES: u32>(self, job: &Job) {
-        let is_first = thread::block_idx_x() == 0;
-        let store_inverse = |axis: usize, inverse: f32| {
-            let to = job.targets[axis].inverse;
-            // SAFETY: the caller's promise that the targets are live.
-            unsafe { memory::store_global_if(is_first & (to != 0), to as *mut f32, inverse) }
-        };
-        // SAFETY: the caller's promise that the state is live, and that a barrier follows.
-        unsafe {
-            if SCALES == NV {
-                let found = State::take(job.state, is_first);
-                self.0.write(Self::CALL, f32::from_bits(found.call));
-                for axis in 0..2 {
-                    let amax = if job.targets[axis].transforms != 0 { found.maxima[1] } else { found.maxima[0] };
-                    let scale = NvScale::new(amax);
-                    self.0.write(2 * axis as u32, scale.inverse);
-                    self.0.write(2 * axis as u32 + 1, scale.sixth);
-                    store_inverse(axis, scale.inverse);
-                }
-            } else {
-                let scale = match job.is_delayed {
-                    0 => job.scale(State::take(job.state, is_first).maxima[0]),
-                    _ => memory::load_global(job.state as *const f32),
-                };
-                self.0.write(0, scale);
-                store_inverse(0, 1.0 / scale);
-                store_inverse(1, 1.0 / scale);
-            }
-        }
+    unsafe fn of_copy(self, axis: u32) -> NvScale {
+        // SAFETY: `new` ends with a barrier, and the caller's `axis` is 0 or 1.
+        unsafe { NvScale { inverse: self.0.read(2 * axis), sixth: self.0.read(2 * axis + 1) } }
     }
 }
 
@@ -122,44 +165,45 @@ impl Whole {
 ///
 /// # Safety
 ///
-/// The source, the targets and the state are live and apart, and nothing else uses the state meanwhile.
+/// All that the job names is live and apart, and nothing else uses what it writes meanwhile. If the scales are [`PER_TENSOR`] or
+/// [`NV`], [`super::amax`] has run.
 #[inline(always)]
 pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
+    if const { SCALES == PER_TENSOR && special::has_fp8() && matches!(T::DTYPE, DType::BF16) } {
+        hint::limit_registers::<FIVE_BLOCKS_AN_SM>();
+    }
     let job = &job.get();
-    let (tile, whole) = (Tile::<T>::new(&mut shared, &job.source, thread::block_idx_x()), Whole(shared.array()));
-    let leads = thread::thread_idx_x() == 0;
+    let tile = Tile::<T>::new(Tile::<T>::room(&mut shared), &job.source, thread::block_idx_x());
     wait();
     if tile.plane >= job.source.extents[0] {
         return;
     }
     // SAFETY: the caller's promise. Every branch around a barrier is the whole block's.
     unsafe {
+        let tile = tile.within_group(&job.source);
         tile.load(&job.source);
-        if matches!(SCALES, PER_TENSOR | NV) && leads {
-            whole.settle::<SCALES>(job);
-        }
         if SCALES == NV {
-            thread::sync_threads();
-            let factors = Factors::fill(&mut shared, |axis| whole.nv_scale(axis));
+            let scales = NvScales::new(&mut shared, job, tile);
+            let factors = Factors::fill(&mut shared, |axis| scales.of_copy(axis));
             copy::wait_all();
             job.prelude.apply(tile, job.source.extents);
             thread::sync_threads();
-            let call = whole.0.read(Whole::CALL).to_bits();
-            nv::write_copy(job, tile, false, whole.nv_scale(0), factors, call);
-            return nv::write_copy(job, tile, true, whole.nv_scale(1), factors, call);
+            let call = scales.0.read(NvScales::CALL).to_bits();
+            nv::write_copy(job, tile, false, scales.of_copy(0), factors, call);
+            return nv::write_copy(job, tile, true, scales.of_copy(1), factors, call);
         }
-        copy::wait_all();
-        job.prelude.apply(tile, job.source.extents);
         let mut scale = 1.0;
-        if SCALES == PER_TENSOR && job.is_delayed != 0 {
-            memory::reduce_max_if(leads, (job.state + 4) as *mut u32, block_max(&mut shared, tile.own_amax()));
-        } else if SCALES == PER_BLOCK && job.has_squares != 0 {
-            scale = job.scale(f32::from_bits(block_max(&mut shared, tile.own_amax())));
-        } else {
-            thread::sync_threads();
-        }
         if SCALES == PER_TENSOR {
-            scale = whole.0.read(0);
+            scale = job.tensor_scale(&mut shared, tile);
+        } else {
+            copy::wait_all();
+            job.prelude.apply(tile, job.source.extents);
+            let block_max = BlockMax::new(&mut shared);
+            if SCALES == PER_BLOCK && job.has_squares != 0 {
+                scale = job.scale(f32::from_bits(block_max.of(tile.own_amax())));
+            } else {
+                thread::sync_threads();
+            }
         }
         write_copy::<T, SCALES>(job, tile, false, scale);
         write_copy::<T, SCALES>(job, tile, true, scale);
@@ -212,9 +256,13 @@ impl<'a> Line<'a> {
     #[inline(always)]
     pub fn new<T>(job: &'a Job, tile: Tile<T>, is_column: bool, within: u32) -> Self {
         let (axis, [_, rows, cols]) = (usize::from(is_column), job.source.extents);
-        let (number, extents) = (tile.corner[axis] + within, [rows, cols]);
-        let starts = array(|half| tile.corner[1 - axis] + tile::run_start(half));
-        let exists = array(|half| (number < extents[axis]) & (starts[half] < extents[1 - axis]));
+        // A piece is padded to a whole tile in the columnwise copy.
+        let padded_rows = if job.source.pieces != 0 { u32::MAX } else { rows };
+        let (lines, first, len) =
+            if is_column { (cols, tile.padded_row, padded_rows) } else { (tile.rows_end, tile.corner[1], cols) };
+        let number = tile.corner[axis] + within;
+        let starts = array(|half| first + tile::run_start(half));
+        let exists = array(|half| (number < lines) & (starts[half] < len));
         Self { job, target: &job.targets[axis], plane: tile.plane, number, starts, exists }
     }
 

@@ -9,7 +9,11 @@ mod dice;
 #[cfg(target_arch = "nvptx64")]
 mod fp4;
 #[cfg(target_arch = "nvptx64")]
+mod history;
+#[cfg(target_arch = "nvptx64")]
 mod nv;
+#[cfg(target_arch = "nvptx64")]
+mod pieces;
 #[cfg(target_arch = "nvptx64")]
 mod prelude;
 #[cfg(target_arch = "nvptx64")]

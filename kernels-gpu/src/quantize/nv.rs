@@ -8,7 +8,7 @@ use super::cast::{Job, Line, lanes_max};
 use super::dice::Dice;
 use super::fp4;
 use super::rule::NvScale;
-use super::run::{LEN, Run, array, two_fp8};
+use super::run::{LEN, Run, array, scaled, two_fp8};
 use super::tile::{self, SIDE, THREADS, TURN_LINES, Tile, rolled};
 
 /// The blocks from a thread's first run to its second.
@@ -86,7 +86,7 @@ pub(super) unsafe fn write_copy<T: Float>(
         }
         let top = tile::line(0);
         let scale_blocks = |amax: [f32; 2]| {
-            let stored = two_fp8::<false>(amax[0] * nv.sixth, amax[1] * nv.sixth);
+            let stored = two_fp8::<false>(scaled(amax[0], nv.sixth), scaled(amax[1], nv.sixth));
             let code = |half: usize| u32::from(stored) >> (8 * half) & (STORED_SCALES - 1);
             array(|half| (code(half) as u8, factors.0.read(u32::from(is_column) * STORED_SCALES + code(half))))
         };
@@ -124,10 +124,10 @@ unsafe fn write_runs<T: Float>(
     let amax: [f32; 2] = array(|half| f32::from_bits(amax[half]));
     // SAFETY: the blocks are this thread's.
     unsafe {
-        let scaled = scale_blocks(amax);
+        let blocks = scale_blocks(amax);
         let factors: [f32; 2] = array(|half| {
-            memory::store_global_if(line.exists[half], scales[half] as *mut u8, scaled[half].0);
-            scaled[half].1
+            memory::store_global_if(line.exists[half], scales[half] as *mut u8, blocks[half].0);
+            blocks[half].1
         });
         let codes: [[u32; 2]; 2] = if line.job.is_stochastic != 0 {
             array(|half| fp4::stochastic(runs[half].pinned(), factors[half], |pair| dice.pair(8 * half + pair)))

@@ -9,7 +9,11 @@ mod dice;
 #[cfg(target_arch = "nvptx64")]
 mod fp4;
 #[cfg(target_arch = "nvptx64")]
+mod history;
+#[cfg(target_arch = "nvptx64")]
 mod nv;
+#[cfg(target_arch = "nvptx64")]
+mod pieces;
 #[cfg(target_arch = "nvptx64")]
 mod prelude;
 #[cfg(target_arch = "nvptx64")]
@@ -25,9 +29,10 @@ mod widen;
 
 use tilewright_dsl::Packed;
 use tilewright_dsl::prelude::*;
+use tilewright_dsl::tile::Groups;
 
 #[cfg(not(target_arch = "nvptx64"))]
-use super::{amax, cast, update, widen};
+use super::{amax, cast, pieces, update, widen};
 
 /// # Safety
 ///
@@ -63,4 +68,22 @@ pub unsafe fn update_scales(shared: SharedMemory, job: Packed<update::Job>) {
 pub unsafe fn widen_scaled<const SCALES: u32>(job: Packed<widen::Job>) {
     // SAFETY: the caller's promise.
     unsafe { widen::run::<SCALES>(job, || {}) }
+}
+
+/// It is too small to need a form for Hopper.
+///
+/// # Safety
+///
+/// As for [`pieces::run`].
+#[kernel]
+pub unsafe fn cut_groups(
+    table: *mut u32,
+    padded_sizes: *mut u32,
+    count: u32,
+    group_count: u32,
+    rows: u32,
+    groups: Groups,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { pieces::run(table as u64, padded_sizes, [count, group_count, rows], groups) }
 }

@@ -4,8 +4,9 @@ use core::marker::PhantomData;
 
 use tilewright_dsl::instruction::{SharedAddr, copy, hint, memory, mma, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{Chunk, Divisor};
+use tilewright_dsl::{Chunk, Divisor, SharedArray};
 
+use super::pieces::Piece;
 use super::run::{LEN, Run, array};
 
 /// The threads that a block must have.
@@ -33,6 +34,11 @@ pub struct Source {
     pub down: Divisor,
     /// Those of the last band may lie beyond the last plane.
     pub tiles: u32,
+    /// The table of [`Piece`]s, each of which is one row of tiles, or 0 if the rows are not in groups.
+    pub pieces: u64,
+    /// Each has a tensor scale of its own. Unless the rows are in groups, there is one for each plane, or one in all.
+    pub groups: u32,
+    pub unused: u32,
 }
 
 /// Runs `body` for each index below `count`, with one copy of its code.
@@ -53,6 +59,14 @@ pub(super) struct Tile<T> {
     pub plane: u32,
     /// The first row and column.
     pub corner: [u32; 2],
+    /// Where its first row goes along the lines of the columnwise copy.
+    pub padded_row: u32,
+    /// The first row that is not its group's.
+    pub rows_end: u32,
+    /// The number of groups, if it lies after the last one.
+    pub group: u32,
+    /// Whether it is its group's first.
+    pub is_first: bool,
     element: PhantomData<T>,
 }
 
@@ -79,13 +93,45 @@ impl<T: Float> Tile<T> {
     const SWEEP_ROWS: u32 = THREADS / Self::ROW_CHUNKS;
     const SWEEPS: u32 = SIDE / Self::SWEEP_ROWS;
 
+    /// Shared memory for one tile at a time.
     #[inline(always)]
-    pub fn new(shared: &mut SharedMemory, source: &Source, number: u32) -> Self {
+    pub fn room(shared: &mut SharedMemory) -> SharedAddr {
+        shared.allocate(SIDE * Self::ROW_BYTES, 128)
+    }
+
+    /// It reads no memory, so [`within_group`](Self::within_group) must follow.
+    #[inline(always)]
+    pub fn new(room: SharedAddr, source: &Source, number: u32) -> Self {
         let (rest, within) = source.band.divide(number);
         let (band, col) = source.across.divide(rest);
         let (plane, row) = source.down.divide(band * source.band.value + within);
-        let start = shared.allocate(SIDE * Self::ROW_BYTES, 128);
-        Self { start, plane, corner: [row * SIDE, col * SIDE], element: PhantomData }
+        let group = if source.groups > 1 { plane } else { 0 };
+        Self {
+            start: room,
+            plane,
+            corner: [row * SIDE, col * SIDE],
+            padded_row: row * SIDE,
+            rows_end: source.extents[1],
+            group,
+            is_first: (plane == group) & (row == 0) & (col == 0),
+            element: PhantomData,
+        }
+    }
+
+    /// Moves it to the rows of its piece, if the source's rows are in groups.
+    ///
+    /// # Safety
+    ///
+    /// The source's table is live, and the source has the tile's plane.
+    #[inline(always)]
+    pub unsafe fn within_group(self, source: &Source) -> Self {
+        if source.pieces == 0 {
+            return self;
+        }
+        // SAFETY: the caller's promise.
+        let Piece { group, first_row, rows, is_first } = unsafe { Piece::load(source.pieces, self.padded_row / SIDE) };
+        let is_first = (is_first != 0) & (self.corner[1] == 0) & (group < source.groups);
+        Self { corner: [first_row, self.corner[1]], rows_end: first_row + rows, group, is_first, ..self }
     }
 
     /// The swizzle spreads over all banks both two neighbouring rows, and such pairs from four neighbouring runs.
@@ -108,7 +154,8 @@ impl<T: Float> Tile<T> {
     /// The source is live, and has the tile's plane.
     #[inline(always)]
     pub unsafe fn load(self, source: &Source) {
-        let ([_, rows, cols], [plane_bytes, row_bytes, col_bytes]) = (source.extents, source.strides_bytes);
+        let ([_, _, cols], [plane_bytes, row_bytes, col_bytes]) = (source.extents, source.strides_bytes);
+        let rows = if self.group < source.groups { self.rows_end } else { 0 };
         let (first_row, chunk) = Self::own(0);
         let (top, col) = (self.corner[0] + first_row, self.corner[1] + chunk * Self::CHUNK_LEN);
         let first = (source.address + u64::from(self.plane) * plane_bytes)
@@ -223,21 +270,32 @@ impl<T: Float> Tile<T> {
     }
 }
 
-/// The largest value that any thread of the block passed. It is a barrier.
-///
-/// # Safety
-///
-/// Every thread of the block calls it, once.
-#[inline(always)]
-pub(super) unsafe fn block_max(shared: &mut SharedMemory, value: u32) -> u32 {
-    let (of_warps, thread) = (shared.array::<u32, { WARPS as usize }>(), thread::thread_idx_x());
-    // SAFETY: the caller's promise. Each element has one writer.
-    unsafe {
-        let of_warp = !warp::least(!value);
-        if thread.is_multiple_of(warp::LANES) {
-            of_warps.write(thread / warp::LANES, of_warp);
+/// Shared memory for one reduction over the block. It is allocated outside any branch.
+#[derive(Clone, Copy)]
+pub(super) struct BlockMax(SharedArray<u32, { WARPS as usize }>);
+
+impl BlockMax {
+    #[inline(always)]
+    pub fn new(shared: &mut SharedMemory) -> Self {
+        Self(shared.array())
+    }
+
+    /// The largest value that any thread of the block passed. It is a barrier.
+    ///
+    /// # Safety
+    ///
+    /// Every thread of the block calls it, once.
+    #[inline(always)]
+    pub unsafe fn of(self, value: u32) -> u32 {
+        let thread = thread::thread_idx_x();
+        // SAFETY: the caller's promise. Each element has one writer.
+        unsafe {
+            let of_warp = !warp::least(!value);
+            if thread.is_multiple_of(warp::LANES) {
+                self.0.write(thread / warp::LANES, of_warp);
+            }
+            thread::sync_threads();
+            !warp::least(!self.0.read(thread % WARPS))
         }
-        thread::sync_threads();
-        !warp::least(!of_warps.read(thread % WARPS))
     }
 }

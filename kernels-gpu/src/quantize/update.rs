@@ -5,7 +5,7 @@ use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Packed, Plain};
 
 use super::rule;
-use super::tile::{THREADS, block_max, rolled};
+use super::tile::{BlockMax, THREADS, rolled};
 
 /// The tensors that one launch takes.
 pub const MOST_TENSORS: usize = 32;
@@ -13,8 +13,10 @@ pub const MOST_TENSORS: usize = 32;
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Delayed {
-    /// Of the scale. The history follows it: this step's, then the others from the oldest to the newest.
+    /// Of each group's scale. Their histories follow, each with this step's amax and then the others from the oldest to the newest.
     pub state: u64,
+    pub groups: u32,
+    pub unused: u32,
     pub history_len: u32,
     /// The bits of the `f32` that the largest magnitude is scaled to, negated if only the most recent counts.
     pub goal: u32,
@@ -27,7 +29,7 @@ pub struct Job(pub [Delayed; MOST_TENSORS]);
 // SAFETY: it is made of integers, and those of 32 bits come in even numbers.
 unsafe impl Plain for Job {}
 
-/// A block to a tensor. It calls `wait` before it touches global memory.
+/// The grid has a block for each tensor along x, and for each of its groups along y. It calls `wait` before it touches global memory.
 ///
 /// # Safety
 ///
@@ -40,8 +42,14 @@ pub unsafe fn run(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
         own = if index as u32 == thread::block_idx_x() { *other } else { own };
     }
     let (len, goal) = (own.history_len, f32::from_bits(own.goal));
-    let slot = |index: u32| (own.state + 4 + 4 * u64::from(index)) as *mut f32;
+    let (scales, group) = (own.state as *mut f32, thread::block_idx_y());
+    let history = scales.wrapping_add(own.groups as usize + group as usize * len as usize);
+    let slot = |index: u32| history.wrapping_add(index as usize);
+    let block_max = BlockMax::new(&mut shared);
     wait();
+    if group >= own.groups {
+        return;
+    }
     // SAFETY: the caller's promise. A barrier lies between each slot's read and its write.
     unsafe {
         let latest = memory::load_global(slot(0));
@@ -49,18 +57,20 @@ pub unsafe fn run(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
         if latest == 0.0 {
             return;
         }
-        let mut most = latest.max(0.0);
+        // The casts record only finite amaxes, but the history may have been written from elsewhere.
+        let usable = |amax: f32| if rule::is_usable(amax) { amax } else { 0.0 };
+        let mut most = usable(latest);
         rolled!(sweep in len.div_ceil(THREADS) => {
             let index = sweep * THREADS + thread;
             let next = memory::load_global_if(index + 1 < len, slot(index + 1));
-            most = most.max(next);
+            most = most.max(usable(next));
             thread::sync_threads();
             let moved = if index + 1 == len { latest } else { next };
             memory::store_global_if(index < len, slot(index), if index == 0 { 0.0 } else { moved });
         });
-        let most = f32::from_bits(block_max(&mut shared, most.to_bits()));
+        let most = f32::from_bits(block_max.of(most.to_bits()));
         let amax = if goal < 0.0 { latest } else { most };
         let scale = rule::fp8_scale(amax, goal.abs(), f32::MAX, false);
-        memory::store_global_if((thread == 0) & rule::is_usable(amax), own.state as *mut f32, scale);
+        memory::store_global_if((thread == 0) & rule::is_usable(amax), scales.wrapping_add(group as usize), scale);
     }
 }

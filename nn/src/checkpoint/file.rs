@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tilewright::whole_file::WholeFile;
 
-const VERSION: u64 = 1;
+/// Version 1 had one delayed scale for all of a layer's experts, and a scale of 1 where no data had been seen.
+pub(super) const VERSION: u64 = 2;
 /// All is under one key, as the order of several would change from run to run.
 const KEY: &str = "tilewright";
 
@@ -62,14 +63,14 @@ fn text(cause: impl ToString) -> String {
     cause.to_string()
 }
 
-pub(super) fn write(path: &Path, facts: &Facts, tensors: &Tensors) -> Result<(), String> {
+pub(super) fn write(path: &Path, version: u64, facts: &Facts, tensors: &Tensors) -> Result<(), String> {
     let file = WholeFile::new(path).map_err(|cause| match cause.kind() {
         ErrorKind::NotFound => "its folder does not exist".to_owned(),
         _ => text(cause),
     })?;
     let facts = serde_json::to_string(facts).map_err(text)?;
     let sums = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.crc32())).collect();
-    let manifest = Manifest { version: VERSION, crc32: crc32fast::hash(facts.as_bytes()), facts, tensors: sums };
+    let manifest = Manifest { version, crc32: crc32fast::hash(facts.as_bytes()), facts, tensors: sums };
     let metadata = HashMap::from([(KEY.to_owned(), serde_json::to_string(&manifest).map_err(text)?)]);
     let views = tensors
         .iter()
@@ -79,8 +80,8 @@ pub(super) fn write(path: &Path, facts: &Facts, tensors: &Tensors) -> Result<(),
     file.stage(|writer| writer.write_all(&bytes)).and_then(|staged| file.replace(staged)).map_err(text)
 }
 
-/// Reads all of it, and checks every sum.
-pub(super) fn read(path: &Path) -> Result<(Facts, Tensors), String> {
+/// Reads all of it, and checks every sum. The version comes first.
+pub(super) fn read(path: &Path) -> Result<(u64, Facts, Tensors), String> {
     let damaged = |cause: String| format!("it is damaged: {cause}");
     let (about, mut start) = (fs::metadata(path).map_err(text)?, [0; 9]);
     if !about.is_file() {
@@ -97,8 +98,10 @@ pub(super) fn read(path: &Path) -> Result<(Facts, Tensors), String> {
     let manifest = header.metadata().as_ref().and_then(|metadata| metadata.get(KEY));
     let manifest = manifest.ok_or("it has no manifest, so it is damaged, or another program wrote it")?;
     let manifest: Value = serde_json::from_str(manifest).map_err(|_| damaged("its manifest is no JSON".to_owned()))?;
-    if let Some(version) = manifest["version"].as_u64().filter(|&version| version != VERSION) {
-        return Err(format!("its format has version {version}, and this release reads {VERSION}; use a later release"));
+    if let Some(version) = manifest["version"].as_u64().filter(|version| !(1..=VERSION).contains(version)) {
+        return Err(format!(
+            "its format has version {version}, and this release reads 1 to {VERSION}; use a later release"
+        ));
     }
     let manifest = Manifest::deserialize(manifest).map_err(|cause| damaged(format!("in its manifest, {cause}")))?;
     let facts = serde_json::from_str(&manifest.facts)
@@ -115,5 +118,5 @@ pub(super) fn read(path: &Path) -> Result<(Facts, Tensors), String> {
         }
         tensors.insert(name, tensor);
     }
-    Ok((facts, tensors))
+    Ok((manifest.version, facts, tensors))
 }

@@ -25,6 +25,8 @@ const STATE_NAMES: [&str; 3] = ["master", "exp_avg", "exp_avg_sq"];
 /// those in its [notes](Self::with_note).
 pub struct Checkpoint {
     path: PathBuf,
+    /// Of the format that its tensors are in.
+    version: u64,
     facts: Facts,
     tensors: Tensors,
 }
@@ -46,7 +48,8 @@ fn dtype_of<T>(tensor: &Tensor<T>) -> Dtype {
 impl Checkpoint {
     /// Copies them from the device.
     pub fn of(module: &(impl Module + ?Sized), optimizer: Option<&AdamW>) -> Result<Self> {
-        let mut this = Self { path: "in memory".into(), facts: Facts::default(), tensors: Tensors::new() };
+        let mut this =
+            Self { path: "in memory".into(), version: file::VERSION, facts: Facts::default(), tensors: Tensors::new() };
         module.parameters().into_iter().try_for_each(|(name, parameter)| this.add(name, parameter.value()))?;
         this.facts.shares = shares(module);
         for (name, quantizer) in module.quantizers() {
@@ -92,7 +95,7 @@ impl Checkpoint {
     /// Writes it whole or not at all. The same state always gives the same bytes.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        file::write(path, &self.facts, &self.tensors).map_err(|reason| Error::Checkpoint {
+        file::write(path, self.version, &self.facts, &self.tensors).map_err(|reason| Error::Checkpoint {
             action: "write",
             path: path.into(),
             reason,
@@ -103,12 +106,13 @@ impl Checkpoint {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         match file::read(&path) {
-            Ok((facts, tensors)) => Ok(Self { path, facts, tensors }),
+            Ok((version, facts, tensors)) => Ok(Self { path, version, facts, tensors }),
             Err(reason) => Err(Error::Checkpoint { action: "open", path, reason }),
         }
     }
 
-    /// Writes the module's parameters alone, whatever its recipe. If one does not suit, none is changed.
+    /// Writes the module's parameters alone, whatever its recipe, and drops the delayed scales that suited the old ones. If one
+    /// does not suit, none is changed.
     pub fn restore_weights(&self, module: &(impl Module + ?Sized)) -> Result<()> {
         let parameters = module.parameters();
         let mut stored = self.tensors.iter().filter(|(_, tensor)| tensor.dtype == Dtype::BF16);
@@ -130,7 +134,7 @@ impl Checkpoint {
         for (bytes, (_, parameter)) in found.collect::<Result<Vec<_>>>()?.into_iter().zip(&parameters) {
             let values: Vec<_> =
                 bytes.as_chunks().0.iter().map(|&pair| bf16::from_bits(u16::from_le_bytes(pair))).collect();
-            parameter.value().write(&values)?;
+            parameter.replace(&values)?;
         }
         Ok(())
     }
@@ -140,19 +144,37 @@ impl Checkpoint {
     pub fn restore(&self, module: &(impl Module + ?Sized), optimizer: &mut AdamW) -> Result<()> {
         let quantizers = module.quantizers();
         self.check_recipes(&quantizers)?;
-        let scales = quantizers.iter().flat_map(|(name, quantizer)| scales(name, quantizer));
-        let scales = scales.map(|(name, tensor)| Ok((tensor, self.find(&name, Dtype::F32, tensor.shape())?)));
+        let scales = quantizers.iter().map(|(name, quantizer)| self.delayed_state(name, quantizer));
         let (scales, states) = (scales.collect::<Result<Vec<_>>>()?, self.states(module)?);
         self.restore_weights(module)?;
-        for (tensor, bytes) in scales {
-            tensor.write(&bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect::<Vec<_>>())?;
-        }
+        scales.iter().flatten().try_for_each(|(tensor, values)| tensor.write(values))?;
         for (name, quantizer) in &quantizers {
             self.facts.calls.get(name).map(|&calls| quantizer.set_calls(calls)).transpose()?;
         }
         module.clear_gradients();
         optimizer.states = states;
         Ok(())
+    }
+
+    /// A delayed quantiser's scale and history, each with the values to write to it.
+    fn delayed_state<'a>(&self, name: &str, quantizer: &'a Quantizer) -> Result<Vec<(&'a Tensor<f32>, Vec<f32>)>> {
+        let groups = quantizer.scale().map_or(1, Tensor::len);
+        let mut state = Vec::new();
+        for (name, tensor) in scales(name, quantizer) {
+            // In version 1 all experts shared one scale and one history. Each now starts from those.
+            let shared = [tensor.len() / groups];
+            let (shape, copies) = if self.version == 1 { (&shared[..], groups) } else { (tensor.shape(), 1) };
+            let words = self.find(&name, Dtype::F32, shape)?.as_chunks().0;
+            state.push((tensor, words.iter().copied().map(f32::from_le_bytes).collect::<Vec<_>>().repeat(copies)));
+        }
+        // In version 1 a scale that had seen no data was 1.
+        if let (1, [(_, scales), (_, history)]) = (self.version, &mut state[..])
+            && scales[0] == 1.0
+            && history.iter().all(|&amax| amax == 0.0)
+        {
+            scales.fill(0.0);
+        }
+        Ok(state)
     }
 
     fn check_recipes(&self, quantizers: &[(String, Quantizer)]) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use tilewright::recipe::{DelayedScaling, Recipe};
-use tilewright_nn::{AdamW, Checkpoint, Context, LayerNormLinear, Linear, Module, Options};
+use tilewright_nn::{AdamW, Checkpoint, Context, GroupedLinear, LayerNormLinear, Linear, Module, Options};
 
 use crate::comparison::both_passes;
 use crate::fixtures::{assert_refused, context, random};
@@ -33,6 +33,10 @@ fn open(bytes: &[u8]) -> tilewright_nn::Result<Checkpoint> {
     Checkpoint::open(file.path())
 }
 
+fn version_at(file: &[u8]) -> usize {
+    file.windows(10).position(|window| window == br#"version\":"#).unwrap() + 10
+}
+
 fn short_history() -> Option<Recipe> {
     Some(DelayedScaling::new().history_len(3).into())
 }
@@ -60,7 +64,10 @@ fn a_file_of_version_1_opens_whole() {
     let (layer, mut optimizer) = (layer(&context(), short_history()), AdamW::new(0.01));
     let released = include_bytes!("../checkpoint-v1.safetensors");
     open(released).unwrap().restore(&layer, &mut optimizer).unwrap();
-    assert!(bytes(&layer, &optimizer) == released);
+    let mut saved = bytes(&layer, &optimizer);
+    let at = version_at(&saved);
+    assert_eq!(std::mem::replace(&mut saved[at], b'1'), b'2');
+    assert!(saved == released);
     let names = safetensors::SafeTensors::deserialize(released)
         .unwrap()
         .names()
@@ -72,6 +79,23 @@ fn a_file_of_version_1_opens_whole() {
             .iter()
             .all(|&name| names.contains(&name.into()))
     );
+}
+
+/// Three experts of 4 by 2, after one step with an x of 2 and a dy of 4 throughout, and before any step.
+#[test]
+fn experts_of_version_1_each_get_the_scales_that_they_shared_and_an_unused_scale_is_dropped() {
+    let context = context();
+    let trained = (&include_bytes!("../grouped-v1.safetensors")[..], [224.0, 14_336.0], [2.0, 4.0]);
+    for (file, scales, amaxes) in [trained, (include_bytes!("../grouped-untrained-v1.safetensors"), [0.0; 2], [0.0; 2])]
+    {
+        let layer = GroupedLinear::new(&context, 3, 4, 2, Options::new()).unwrap();
+        layer.set_recipe(&context, short_history()).unwrap();
+        open(file).unwrap().restore(&layer, &mut AdamW::new(0.01)).unwrap();
+        for (which, (_, quantizer)) in layer.quantizers().iter().step_by(2).enumerate() {
+            assert_eq!(quantizer.scale().unwrap().to_vec().unwrap(), [scales[which]; 3]);
+            assert_eq!(quantizer.amax_history().unwrap().to_vec().unwrap(), [0.0, 0.0, amaxes[which]].repeat(3));
+        }
+    }
 }
 
 #[test]
@@ -90,7 +114,7 @@ fn a_change_to_any_byte_and_any_cut_are_refused_by_name() {
 #[test]
 fn another_kind_of_file_and_a_later_version_are_refused() {
     let whole = include_bytes!("../checkpoint-v1.safetensors").to_vec();
-    let at = whole.windows(10).position(|window| window == br#"version\":"#).unwrap() + 10;
+    let at = version_at(&whole);
     assert_refused(open(&[&whole[..at], b"7", &whole[at + 1..]].concat()), "has version 7, and this release reads 1");
     let plain = safetensors::serialize(safetensors::SafeTensors::deserialize(&whole).unwrap().tensors(), None).unwrap();
     assert_refused(open(&plain), "another program wrote it");

@@ -101,6 +101,7 @@ pub fn trial<M: Module>(
     scramble(module);
     module.set_recipe(context, recipe).unwrap();
     let (x, dy) = (random(context, shapes[0], 1), random(context, shapes[1], 2));
+    // The first step of delayed scaling is current scaling.
     if matches!(recipe, Some(Recipe::Delayed(_))) {
         passes(&x, &dy);
         module.update_scales(context).unwrap();

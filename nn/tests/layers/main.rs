@@ -13,6 +13,7 @@ mod optimizer;
 mod parallel;
 mod quantized;
 mod ranks;
+mod recipes;
 mod refusals;
 mod tape;
 mod tutorial;

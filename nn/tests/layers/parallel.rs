@@ -201,14 +201,15 @@ fn every_rank_scales_by_the_largest_magnitude_on_any() {
             .unwrap();
         let weight: Vec<_> = (0..8 * 96).map(|at| bf16::from_f32(f32::from(at % 96 < 64))).collect();
         layer.parameters()[0].1.load(&weight).unwrap();
-        layer.infer(context, &x).and_then(|_| layer.update_scales(context)).unwrap();
+        let first = layer.forward(context, &x).unwrap().0.to_f64().unwrap();
+        layer.update_scales(context).unwrap();
         let scales: Vec<_> =
             layer.quantizers().iter().flat_map(|(_, it)| it.scale().map(|it| it.to_vec().unwrap())).collect();
-        (layer.infer(context, &x).unwrap().to_f64().unwrap(), scales)
+        ([first, layer.infer(context, &x).unwrap().to_f64().unwrap()].concat(), scales)
     };
     for recipe in [Recipe::ALL[0], Recipe::ALL[1]] {
         let expected = run(&context(), options.parallel_mode(None), recipe, 0..96);
-        assert_eq!(expected.0, [0.0; 32]);
+        assert_eq!(expected.0, [0.0; 64]);
         let found =
             on_ranks(3, |context, ranks| run(&context, options, recipe, 32 * ranks.rank()..32 * ranks.rank() + 32));
         assert!(found.iter().all(|found| *found == expected), "{recipe}: {found:?}");

@@ -1,38 +1,119 @@
-"""Which recipe the modules run under."""
+"""Which recipe the modules run under, and in which type."""
 
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
+from torch.compiler import is_compiling
 
-from ..recipe import Recipe, _text_of
+from .._native import Live
+from ..recipe import DelayedScaling, Recipe, _text_of
+from ._recompute import Region, locate, regions_of
 
 
-class _Current(threading.local):
+class Scope(NamedTuple):
+    """One `autocast`."""
+
+    recipe: str
+    """Empty for plain precision."""
+    ranks: Any
+    """The process group that shares delayed amaxes, or None."""
+    replayed: Region | None
+    """The region that was running again when it was entered."""
+
+
+class _Thread(threading.local):
     def __init__(self) -> None:
-        self.recipe = ""
+        self.scope: Scope | None = None
+        self.traced_recipe: str | None = None
+        """That of an `autocast` inside the code that is being compiled."""
 
 
-CURRENT = _Current()
+_THREAD = _Thread()
+
+
+def situation() -> tuple[Scope | None, list[Region], Region | None]:
+    """The scope in force, the regions that may run again, and the one that is doing so."""
+    holders, replayed = locate()
+    scope = _THREAD.scope
+    if replayed is not None and (scope is None or scope.replayed is not replayed):
+        scope = replayed.scope
+    return scope, regions_of(holders, scope) if holders else [], replayed
+
+
+def _scoped_recipe(_: str = "") -> str | None:
+    scope = situation()[0]
+    return None if scope is None else scope.recipe
+
+
+_LIVE = Live(torch.compiler.disable(_scoped_recipe))
+
+
+def recipe_in_force(own: str) -> str:
+    """That of the innermost `autocast`, or else the module's own."""
+    if not is_compiling():
+        scoped = _scoped_recipe()
+    elif (scoped := _THREAD.traced_recipe) is None:
+        scoped = getattr(_LIVE, "of recipe")
+    return own if scoped is None else scoped
 
 
 @contextlib.contextmanager
 def autocast(
-    recipe: Recipe | str | None = None, *, enabled: bool = True
+    enabled_or_recipe: bool | Recipe | str | None = None,
+    /,
+    calibrating: bool = False,
+    recipe: Recipe | str | None = None,
+    amax_reduction_group: Any = None,
+    *,
+    enabled: bool = True,
 ) -> Iterator[None]:
     """Runs the forward passes of `Linear` and `GroupedLinear` under a recipe.
 
-    The default is delayed scaling. Their backward passes follow, wherever they run.
+    The first argument is the recipe, or `enabled` as in Transformer Engine. The default
+    is current scaling, and `enabled=False` gives plain precision. Either takes the place
+    of a converted layer's own recipe. Backward passes and the recomputation of activation
+    checkpointing follow, wherever they run.
+
+    Under delayed scaling, the ranks of `amax_reduction_group` share their amaxes at the
+    end of each backward pass. `calibrating` changes nothing, as no scale needs it.
     """
-    outer = CURRENT.recipe
-    CURRENT.recipe = (
-        _text_of("delayed" if recipe is None else recipe) if enabled else ""
-    )
+    if isinstance(enabled_or_recipe, bool):
+        enabled = enabled and enabled_or_recipe
+    elif enabled_or_recipe is not None:
+        if recipe is not None:
+            raise TypeError(
+                "autocast has two recipes: its first argument, and `recipe`"
+            )
+        recipe = enabled_or_recipe
+    if not isinstance(calibrating, bool):
+        raise TypeError(
+            f"autocast's second argument is `calibrating`, not {calibrating!r}; "
+            "name the recipe with `recipe=`"
+        )
+    text = _text_of("current" if recipe is None else recipe) if enabled else ""
+    if isinstance(recipe, DelayedScaling) and not recipe.reduce_amax:
+        amax_reduction_group = None
+    if is_compiling():
+        if amax_reduction_group is not None:
+            raise NotImplementedError(
+                "enter an autocast with `amax_reduction_group` outside the compiled code"
+            )
+        outer_recipe, _THREAD.traced_recipe = _THREAD.traced_recipe, text
+        try:
+            yield
+        finally:
+            _THREAD.traced_recipe = outer_recipe
+        return
+    # This also has the regions around it note the scope that they began under.
+    replayed = situation()[2]
+    outer, _THREAD.scope = _THREAD.scope, Scope(text, amax_reduction_group, replayed)
     try:
         yield
     finally:
-        CURRENT.recipe = outer
+        _THREAD.scope = outer
 
 
 def compute_type(x: torch.Tensor, weight: torch.Tensor) -> torch.dtype:

@@ -8,11 +8,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import _layout, _native
+from . import _ranks
+from ._history import is_delayed
 from ._place import DTYPES, is_capturing, place_of
 
 Operation = Callable[..., Any]
+
+_SNAPSHOT_WORDS = 6
 
 
 def _first(arguments: Sequence[Any]) -> Tensor:
@@ -29,9 +34,6 @@ def _operator(schema: str) -> Callable[[Operation], Operation]:
         def run(*arguments: Any) -> Any:
             return native(place_of(_first(arguments).device), *arguments)
 
-        # A recipe's state is written, and that is left undeclared. Only these operators
-        # read it, each pass its own rows, so a compiler has nothing to order; and it is a
-        # module's buffer, which a compiler never copies.
         torch.library.custom_op(
             f"tilewright::{name}", run, mutates_args=(), schema=schema
         ).register_fake(fake)
@@ -40,10 +42,19 @@ def _operator(schema: str) -> Callable[[Operation], Operation]:
     return register
 
 
+def _is_watched(first: Tensor) -> bool:
+    """Whether something may be tracing. If not, a call goes past the slow dispatcher."""
+    return (
+        torch.compiler.is_compiling()
+        or type(first) is not Tensor
+        or first.is_meta
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
 def call(name: str, *arguments: Any) -> Any:
-    """Goes past the dispatcher, which is slow, unless something may be tracing."""
     first = _first(arguments)
-    if torch.compiler.is_compiling() or type(first) is not Tensor or first.is_meta:
+    if _is_watched(first):
         return getattr(torch.ops.tilewright, name)(*arguments)
     return getattr(_native, name)(place_of(first.device), *arguments)
 
@@ -67,6 +78,9 @@ class _Torch:
         ):
             return getattr(torch.ops.tilewright, name)(*arguments)
         return call(name, *arguments)
+
+    def dtype(self, name: str) -> torch.dtype:
+        return DTYPES[name]
 
     def vector(self, values: Sequence[float], dtype: str, like: Tensor) -> Tensor:
         if len(values) == 1:
@@ -128,7 +142,7 @@ def conv_wgrad(x: Tensor, dy: Tensor, *others: Any) -> Tensor:
 @_operator("(Tensor x, str recipe, str role, bool transpose) -> Tensor[]")
 def quantize(x: Tensor, recipe: str, role: str, transpose: bool) -> list[Tensor]:
     buffers = _layout.buffers(recipe, role, x.shape, transpose)
-    return [_shaped(x, buffer.dtype, buffer.shape) for buffer in buffers]
+    return [_shaped(x, buffer.stored, buffer.shape) for buffer in buffers]
 
 
 @_operator(
@@ -141,29 +155,92 @@ def scaled_gemm(a: list[Tensor], *others: Any) -> Tensor:
     return _shaped(a[0], *others[-2:])
 
 
-@_operator(
-    "(Tensor x, Tensor weight, Tensor? bias, Tensor? sizes, Tensor? state, str recipe, "
-    "bool trains) -> Tensor[]"
-)
-def linear_forward(x: Tensor, weight: Tensor, *others: Any) -> list[Tensor]:
-    _, sizes, _, recipe, trains = others
-    results = [x.new_empty([x.shape[0], weight.shape[-2]])]
-    if recipe and trains:
-        recipe = recipe if sizes is None else recipe.replace("hadamard=true", "")
-        results += quantize(x, recipe, "input", True)
-        results += quantize(weight, recipe, "weight", True)
-    return results
+def _run_forward(x: Tensor, *others: Any, is_eager: bool = False) -> Any:
+    return _native.linear_forward(place_of(x.device), is_eager, x, *others)
 
 
-@_operator(
-    "(Tensor dy, Tensor[] kept, Tensor? sizes, Tensor? state, str recipe, "
-    "SymInt[] weight_shape, str weight_dtype, bool[] wanted) -> Tensor[]"
+@torch.library.custom_op(
+    "tilewright::linear_forward",
+    mutates_args=(),
+    schema="(Tensor x, Tensor weight, Tensor? bias, Tensor? sizes, Tensor? history, "
+    "str recipe, bool[] keeps) -> (Tensor, Tensor[], Tensor[], Tensor[])",
 )
-def linear_backward(dy: Tensor, *others: Any) -> list[Tensor]:
-    shape, dtype, wanted = others[-3:]
-    gradients = [
-        dy.new_empty([dy.shape[0], shape[-1]]),
-        _shaped(dy, dtype, shape),
-        _shaped(dy, "f32", shape[:2]),
-    ]
-    return [gradient for gradient, is_wanted in zip(gradients, wanted) if is_wanted]
+def linear_forward(*arguments: Any) -> Any:
+    return _run_forward(*arguments)
+
+
+@linear_forward.register_fake
+def _(x: Tensor, weight: Tensor, *others: Any) -> Any:
+    _, sizes, history, recipe, keeps = others
+    groups = None if sizes is None else weight.shape[0]
+
+    def transposed(role: str, shape: Sequence[int], is_kept: bool) -> list[Tensor]:
+        found = _layout.buffers(recipe, role, shape, True, groups) if is_kept else []
+        return [_shaped(x, buffer.stored, buffer.shape) for buffer in found]
+
+    return (
+        x.new_empty([x.shape[0], weight.shape[-2]]),
+        [] if history is None else [_shaped(x, "i32", [groups or 1, _SNAPSHOT_WORDS])],
+        transposed("input", x.shape, bool(recipe) and keeps[0]),
+        transposed("weight", weight.shape, bool(recipe) and keeps[1]),
+    )
+
+
+def _run_backward(dy: Tensor, *others: Any, is_eager: bool = False) -> Any:
+    state, recipe = others[4:6]
+    first_call = 0
+    if state is not None and not is_delayed(recipe):
+        # Only the device knows whether this is the layer's first pass, which keeps it.
+        with _disable_current_modes():
+            first_call = int(torch.randint(1, 2**32, (), device="cpu"))
+    random = (first_call, _ranks.rank() or 0 if first_call else 0)
+    found = _native.linear_backward(place_of(dy.device), is_eager, random, dy, *others)
+    if state is not None:
+        _ranks.reduce_after_backward(state)
+    return found
+
+
+@torch.library.custom_op(
+    "tilewright::linear_backward",
+    mutates_args=["state"],
+    schema="(Tensor dy, Tensor[] x, Tensor[] weight, Tensor? snapshots, Tensor? sizes, "
+    "Tensor(a!)? state, str recipe, SymInt[] weight_shape, str weight_dtype, "
+    "bool sums_biases) -> (Tensor, Tensor, Tensor)",
+)
+def linear_backward(dy: Tensor, *others: Any) -> Any:
+    """A gradient that is not wanted is empty: a mutating operator has no optional results."""
+    return tuple(
+        dy.new_empty(0) if it is None else it for it in _run_backward(dy, *others)
+    )
+
+
+@linear_backward.register_fake
+def _(dy: Tensor, x: list[Tensor], weight: list[Tensor], *others: Any) -> Any:
+    shape, dtype, sums_biases = others[-3:]
+    return (
+        dy.new_empty([dy.shape[0], shape[-1]] if weight else [0]),
+        _shaped(dy, dtype, shape) if x else dy.new_empty(0),
+        _shaped(dy, "f32", shape[:2]) if sums_biases else dy.new_empty(0),
+    )
+
+
+def _detached(argument: Any) -> Any:
+    """The passes are autograd's business, and their operators have no gradients."""
+    if isinstance(argument, list):
+        return [_detached(it) for it in argument]
+    is_tracked = isinstance(argument, Tensor) and argument.requires_grad
+    return argument.detach() if is_tracked else argument
+
+
+def forward_pass(x: Tensor, *others: Any) -> Any:
+    """`linear_forward`."""
+    if _is_watched(x):
+        return torch.ops.tilewright.linear_forward(*_detached([x, *others]))
+    return _run_forward(x, *others, is_eager=True)
+
+
+def backward_pass(dy: Tensor, *others: Any) -> Any:
+    """`linear_backward`."""
+    if _is_watched(dy):
+        return torch.ops.tilewright.linear_backward(*_detached([dy, *others]))
+    return _run_backward(dy, *others, is_eager=True)

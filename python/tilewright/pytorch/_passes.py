@@ -1,32 +1,45 @@
 """A linear layer's forward and backward passes, for autograd."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ._derivatives import refuse_second_derivative
-from ._operators import call
+from ._history import is_delayed
+from ._operators import backward_pass, forward_pass
 from ._place import NAMES, place_of, stack
 
 
 def is_packed(parts: tuple[Tensor, ...]) -> bool:
     """Whether they lie one after another in one allocation."""
     first = parts[0]
-    if first.is_meta or not place_of(first.device).are_adjacent(parts):
+    if type(first) not in (Tensor, torch.nn.Parameter) or first.is_meta:
+        return False
+    if not place_of(first.device).are_adjacent(parts):
         return False
     end = first.storage_offset() * first.itemsize + len(parts) * first.nbytes
     return end <= first.untyped_storage().nbytes()
 
 
-def _joined(parts: tuple[Tensor, ...]) -> Tensor:
+def _joined(parts: tuple[Tensor, ...], is_listed: bool) -> Tensor:
     """One tensor for all groups, with no copy if that can be."""
     first = parts[0]
+    if not is_listed:
+        return first
     if torch.compiler.is_compiling() or not is_packed(parts):
         return stack(parts)
     return first.as_strided(
         [len(parts), *first.shape], [first.numel(), *first.stride()]
     )
+
+
+class _Call(NamedTuple):
+    recipe: str
+    weight_count: int
+    """The biases follow so many of the parameters."""
+    wants_dx: bool
+    wants_dw: bool
 
 
 class _Passes(torch.autograd.Function):
@@ -36,60 +49,80 @@ class _Passes(torch.autograd.Function):
         x: Tensor,
         sizes: Tensor | None,
         state: Tensor | None,
-        facts: tuple[str, bool, int],
+        earlier_state: Tensor | None,
+        call: _Call,
         *parameters: Tensor,
     ) -> Tensor:
-        recipe, trains, count = facts
-        weight, bias = (
-            parameters[0],
-            parameters[count] if len(parameters) > count else None,
-        )
-        lists_weights = sizes is not None and weight.ndim == 2
-        lists_biases = sizes is not None and bias is not None and bias.ndim == 1
-        if lists_weights:
-            weight = _joined(parameters[:count])
-        bias_type = None
-        if lists_biases:
-            bias = _joined(parameters[count:])
-            bias_type = bias.dtype
-        dtype = weight.dtype
-        is_cast = dtype != x.dtype and not recipe
-        # Autograd notices a change only in a tensor that is itself saved. A copy is safe.
-        is_copied = recipe or is_cast or torch.compiler.is_compiling()
-        rejoins = lists_weights and not is_copied
-        ctx.facts = (recipe, weight.shape, NAMES[dtype], count)
-        ctx.lists = (lists_weights, rejoins, bias_type)
+        recipe, count, wants_dx, wants_dw = call
+        weights, biases = parameters[:count], parameters[count:]
+        lists_weights = sizes is not None and weights[0].ndim == 2
+        lists_biases = sizes is not None and len(biases) > 0 and biases[0].ndim == 1
+        weight = _joined(weights, lists_weights)
+        bias = _joined(biases, lists_biases) if biases else None
+        ctx.call, ctx.weight_facts = call, (weight.shape, NAMES[weight.dtype])
+        ctx.listed = (lists_weights, biases[0].dtype if lists_biases else None)
+        is_cast = weight.dtype != x.dtype and not recipe
         if is_cast:
             weight = weight.to(x.dtype)
-        y, *kept = call("linear_forward", x, weight, bias, sizes, state, recipe, trains)
-        weights = parameters[:count] if rejoins else (weight,)
-        ctx.save_for_backward(sizes, state, *(kept or (x, *weights)))
+        history = state if earlier_state is None else earlier_state
+        # A frozen weight is quantised again, so that it costs no memory between the passes.
+        keeps = [wants_dw, wants_dx and wants_dw]
+        y, snapshots, of_x, of_weight = forward_pass(
+            x,
+            weight,
+            bias,
+            sizes,
+            history if is_delayed(recipe) else None,
+            recipe,
+            keeps,
+        )
+        if wants_dw and not recipe:
+            of_x = [x]
+        ctx.rejoins = False
+        if wants_dx and not of_weight:
+            # Autograd notices a change only in a tensor that is itself saved.
+            ctx.rejoins = not (is_cast or torch.compiler.is_compiling())
+            of_weight = list(weights) if ctx.rejoins else [weight]
+        ctx.x_count = len(of_x)
+        ctx.save_for_backward(
+            sizes, snapshots[0] if snapshots else None, *of_x, *of_weight
+        )
+        # A saved-tensor hook would hand the backward pass a copy to write to.
+        ctx.state = state
         return y
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivative()
-        recipe, shape, dtype, count = ctx.facts
-        lists_weights, rejoins, bias_type = ctx.lists
-        dy, needs = gradients[0], ctx.needs_input_grad
-        sizes, state, *kept = ctx.saved_tensors
-        if rejoins:
-            kept = [kept[0], _joined(tuple(kept[1:]))]
-        of_weights, of_biases = needs[4 : 4 + count], needs[4 + count :]
-        wanted = [needs[0], any(of_weights), any(of_biases) and sizes is not None]
-        found = call(
-            "linear_backward", dy, kept, sizes, state, recipe, shape, dtype, wanted
+        recipe, count, _, _ = ctx.call
+        lists_weights, listed_bias_type = ctx.listed
+        dy, of_biases = gradients[0], ctx.needs_input_grad[5 + count :]
+        sizes, snapshots, *kept = ctx.saved_tensors
+        of_x, of_weight = kept[: ctx.x_count], kept[ctx.x_count :]
+        if ctx.rejoins:
+            of_weight = [_joined(tuple(of_weight), lists_weights)]
+        sums_biases = any(of_biases) and sizes is not None
+        dx, dw, db = backward_pass(
+            dy,
+            of_x,
+            of_weight,
+            snapshots,
+            sizes,
+            ctx.state,
+            recipe,
+            *ctx.weight_facts,
+            sums_biases,
         )
-        results = (found[0] if wanted[0] else None, None, None, None)
         dws, dbs = (None,) * count, (None,) * len(of_biases)
-        if wanted[1]:
-            dw = found[int(wanted[0])]
+        if of_x:
             dws = dw.unbind() if lists_weights else (dw,)
         if any(of_biases):
-            db = found[-1] if wanted[2] else dy.sum(0, dtype=torch.float32)
+            db = db if sums_biases else dy.sum(0, dtype=torch.float32)
             # Autograd would cast each group's by a launch of its own.
-            dbs = (db,) if bias_type is None else db.to(bias_type).unbind()
-        return results + dws + dbs
+            dbs = (
+                (db,) if listed_bias_type is None else db.to(listed_bias_type).unbind()
+            )
+        return (dx if of_weight else None, None, None, None, None) + dws + dbs
 
 
 # `Function.apply` only prepares for `torch.func`, and takes as long as a launch.
@@ -99,12 +132,15 @@ _apply = super(torch.autograd.Function, _Passes).apply
 def project(
     x: Tensor,
     sizes: Tensor | None,
-    state: Tensor | None,
+    states: tuple[Tensor | None, Tensor | None],
     recipe: str,
     weights: list[Tensor],
     biases: list[Tensor],
 ) -> Tensor:
-    facts = (recipe, torch.is_grad_enabled(), len(weights))
+    """`states` are the recipe's state, and any earlier copy of it to scale by."""
+    trains = torch.is_grad_enabled()
+    wants_dw = trains and any(weight.requires_grad for weight in weights)
+    call = _Call(recipe, len(weights), trains and x.requires_grad, wants_dw)
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        return _Passes.apply(x, sizes, state, facts, *weights, *biases)
-    return _apply(x, sizes, state, facts, *weights, *biases)
+        return _Passes.apply(x, sizes, *states, call, *weights, *biases)
+    return _apply(x, sizes, *states, call, *weights, *biases)

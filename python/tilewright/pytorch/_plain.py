@@ -4,7 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _len_torch_dispatch_stack,
+)
 
 from .._native import TorchPlace, plain_backward, plain_forward
 from ._derivatives import refuse_second_derivative
@@ -22,7 +26,8 @@ class _Plain(torch.autograd.Function):
         *parameters: Tensor,
     ) -> Tensor:
         ctx.place, weights = place, parameters[:count]
-        ctx.save_for_backward(sizes, x, *weights)
+        is_frozen = not any(ctx.needs_input_grad[4 : 4 + count])
+        ctx.save_for_backward(sizes, None if is_frozen else x, *weights)
         y, ctx.bias_type = plain_forward(place, sizes, x, weights, parameters[count:])
         return y
 
@@ -47,6 +52,7 @@ def project_plainly(
         or not (x.is_cuda or x.is_cpu)
         or _is_any_autocast_enabled()
         or _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
     ):
         return None
     place = place_of(x.device)

@@ -1,95 +1,127 @@
-"""A module's quantisers' state, and its place in a state dict."""
+"""The state that a module keeps for each recipe that it has run under."""
 
-import struct
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
-from .. import _native
-from ._place import is_capturing
-
-_MAGIC, _VERSION = b"tilewright", 1
-_HEAD = struct.Struct(f"<{len(_MAGIC)}sHI")
-"""The magic, the version and the length of the recipe's text. The words follow that."""
-
-
-def _first_state(recipe: str) -> Tensor:
-    """A row for the input, the weight and the gradient."""
-    words = _native.first_state(recipe) if recipe else []
-    return torch.tensor([words] * 3, dtype=torch.int32, device="cpu")
+from .._native import Live
+from . import _history, _ranks
+from ._autocast import situation
+from ._extra_state import Entry
 
 
-class Stateful(torch.nn.Module):
-    """It keeps the state of the last recipe that it ran under."""
+@contextlib.contextmanager
+def _unobserved() -> Iterator[None]:
+    """For bookkeeping, which no tracer or selective checkpoint should take for the model."""
+    with _disable_current_modes(), torch.inference_mode(False):
+        yield
 
-    _state: Tensor | None
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._recipe = ""
-        # As whole numbers, so that `to(dtype)` leaves it alone.
-        self.register_buffer("_state", None, persistent=False)
+class RecipeStates:
+    """They are neither parameters nor buffers, so that nothing casts, averages, shards or
+    broadcasts them. Each is made at its first use, and keeps its address from then on.
+    """
 
-    def _is_started(self, recipe: str, x: Tensor) -> bool:
-        state = self._state
-        return state is not None and recipe == self._recipe and state.device == x.device
+    def __init__(self, groups: int, tensors: Any = ()) -> None:
+        self.groups = groups
+        self._tensors: dict[tuple[str, str], Tensor] = {}
+        """By recipe and device. A replica of `DataParallel` has its own."""
+        self._live = Live(torch.compiler.disable(self._for_key))
+        for recipe, tensor in tensors:
+            self._keep(recipe, tensor)
 
-    @torch.compiler.disable
-    def _start(self, recipe: str, x: Tensor) -> None:
-        if is_capturing(x):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecipeStates, (self.groups, list(self._latest().items()))
+
+    def for_call(
+        self, recipe: str, device: torch.device
+    ) -> tuple[Tensor, Tensor | None]:
+        """The state, and any copy of it that this forward pass must read instead."""
+        if torch.compiler.is_compiling():
+            index = "" if device.index is None else f":{device.index}"
+            return getattr(self._live, f"of {device.type}{index} {recipe}")
+        return self._for_call(recipe, str(device))
+
+    def _for_key(self, key: str) -> tuple[Tensor, Tensor | None]:
+        device, _, recipe = key.partition(" ")
+        return self._for_call(recipe, device)
+
+    def _for_call(self, recipe: str, device: str) -> tuple[Tensor, Tensor | None]:
+        state = self.ensure(recipe, device)
+        if not _history.is_delayed(recipe):
+            return state, None
+        scope, regions, replayed = situation()
+        _ranks.share(state, None if scope is None else scope.ranks)
+        known = [
+            it.histories.get(state) for it in [replayed, *regions] if it is not None
+        ]
+        copy = next((it for it in known if it is not None), None)
+        if regions and copy is None:
+            with _unobserved():
+                copy = state.clone()
+        for region in regions:
+            region.histories.setdefault(state, copy)
+        return state, copy
+
+    def ensure(self, recipe: str, device: str) -> Tensor:
+        """It starts as zeros, or as what it was on the module's last device."""
+        state = self._tensors.get((recipe, device))
+        if state is not None:
+            return state
+        if device.startswith("cuda") and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
-                "a graph cannot start a recipe; run one step under it before the capture"
+                "a CUDA graph cannot allocate a recipe's state; "
+                "run one forward pass under the recipe before the capture"
             )
-        old = self._state if recipe == self._recipe else None
-        self._keep(recipe, _first_state(recipe) if old is None else old, x.device)
+        earlier, shape = self._latest().get(recipe), _history.shape(recipe, self.groups)
+        with _unobserved():
+            state = torch.zeros(shape, dtype=torch.int32, device=device)
+            return self._keep(
+                recipe, state if earlier is None else state.copy_(earlier)
+            )
 
-    def _keep(self, recipe: str, state: Tensor, device: torch.device) -> None:
-        with torch.inference_mode(False):
-            self._recipe, self._state = recipe, state.to(device, copy=True)
+    def _keep(self, recipe: str, state: Tensor) -> Tensor:
         # A compiler's CUDA graph would otherwise work on a copy.
-        torch._dynamo.mark_static_address(self._state)
+        state._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
+        self._tensors[recipe, str(state.device)] = state
+        return state
 
-    def get_extra_state(self) -> Tensor:
-        text = self._recipe.encode()
-        words = b"" if self._state is None else self._state.cpu().numpy().tobytes()
-        data = bytearray(_HEAD.pack(_MAGIC, _VERSION, len(text)) + text + words)
-        return torch.frombuffer(data, dtype=torch.uint8)
+    def _latest(self) -> dict[str, Tensor]:
+        return {key[0]: it for key, it in self._tensors.items() if not it.is_meta}
 
-    def set_extra_state(self, state: Any) -> None:
-        is_bytes = isinstance(state, Tensor) and state.dtype == torch.uint8
-        data = state.cpu().numpy().tobytes() if is_bytes else b""
-        if len(data) < _HEAD.size or not data.startswith(_MAGIC):
-            raise ValueError(
-                "`_extra_state` is not Tilewright's; leave it out to load the weights alone"
-            )
-        _, version, length = _HEAD.unpack_from(data)
-        if version != _VERSION:
-            raise ValueError(
-                f"`_extra_state` has version {version}, and this release reads {_VERSION}"
-            )
-        start = _HEAD.size + length
-        recipe = data[_HEAD.size : start].decode(errors="replace")
-        loaded = _first_state(recipe)
-        if len(data) != start + loaded.nbytes:
-            raise ValueError(
-                f"`_extra_state` is damaged: it has {len(data)} bytes, "
-                f"not {start + loaded.nbytes}"
-            )
-        loaded.numpy().reshape(-1)[:] = np.frombuffer(data[start:], "<i4")
-        if self._state is not None and recipe == self._recipe:
-            # A captured graph has its address.
-            self._state.copy_(loaded)
-        elif recipe:
-            first = next(self.parameters())
-            self._keep(recipe, loaded, loaded.device if first.is_meta else first.device)
-        else:
-            self._recipe, self._state = "", None
+    def moved(self) -> None:
+        """Drops the copies that the module left on earlier devices."""
+        latest = self._latest().items()
+        self._tensors = {(recipe, str(it.device)): it for recipe, it in latest}
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *others: Any
-    ) -> None:
-        # The weights of a `torch.nn.Linear` come without it.
-        own = {f"{prefix}_extra_state": self.get_extra_state()}
-        super()._load_from_state_dict(own | state_dict, prefix, *others)
+    def entries(self) -> list[Entry]:
+        """Those that have seen a backward pass."""
+        found = []
+        for recipe, state in self._latest().items():
+            ranks = _ranks.holders(state) if _history.is_delayed(recipe) else None
+            found.append(Entry(recipe, state.cpu().numpy(), ranks))
+        return [entry for entry in found if entry.words.any()]
+
+    def replace(self, entries: list[Entry], device: torch.device) -> None:
+        """In place, as a captured graph has the addresses.
+
+        Amaxes of another rank's data are left out: they could clip this rank's.
+        """
+        rank = _ranks.rank()
+        own = {
+            it.recipe: torch.from_numpy(it.words)
+            for it in entries
+            if rank is None or it.ranks is None or rank in it.ranks
+        }
+        for recipe in own:
+            self.ensure(recipe, "cpu" if device.type == "meta" else str(device))
+        with _unobserved():
+            for (recipe, _), state in self._tensors.items():
+                if recipe in own:
+                    state.copy_(own[recipe])
+                else:
+                    state.zero_()

@@ -133,6 +133,10 @@ pub(crate) trait Backend: Send + Sync {
     fn capture_number(&self, _stream: Handle) -> Result<Option<u64>> {
         Ok(None)
     }
+    /// A number that no other stream of this process has had, as a handle may. The stream is not being captured.
+    fn stream_id(&self, stream: Handle) -> Result<u64> {
+        Ok(stream.0 as u64)
+    }
     /// Lets this thread allocate and wait on other streams meanwhile.
     fn relax_captures(&self) -> Result<Option<cuda::Relaxed>> {
         Ok(None)

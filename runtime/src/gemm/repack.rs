@@ -27,7 +27,7 @@ pub(super) struct Repack {
 impl Gemm<'_> {
     /// Whether both operands must be copied with each group's part of K padded to whole stages.
     pub(super) fn pads_groups(&self) -> bool {
-        self.groups.is_some_and(|groups| groups.axis == GroupAxis::K)
+        self.groups.is_some_and(|groups| groups.axis == GroupAxis::K && !groups.is_padded)
             && self.block_scales.is_none()
             && is_padded_along_k(self.a.dtype())
     }

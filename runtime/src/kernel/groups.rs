@@ -13,6 +13,8 @@ pub(crate) struct Grouping<'a> {
     /// Of all groups together, or of each if they are masked.
     pub rows: usize,
     pub is_masked: bool,
+    /// Whether every size is a multiple of 128, so that groups along K need no padding.
+    pub is_padded: bool,
     /// The caller's guess at a group's rows.
     pub expected_rows: Option<usize>,
 }
@@ -20,7 +22,12 @@ pub(crate) struct Grouping<'a> {
 /// What a grid's second axis can count.
 pub(crate) const MOST_GROUPS: usize = 65_535;
 
-impl Grouping<'_> {
+impl<'a> Grouping<'a> {
+    /// Groups of any size that follow one another.
+    pub fn of_rows(sizes: &'a Tensor, axis: GroupAxis, rows: usize) -> Self {
+        Self { sizes, axis, rows, is_masked: false, is_padded: false, expected_rows: None }
+    }
+
     pub fn count(&self) -> usize {
         self.sizes.len()
     }

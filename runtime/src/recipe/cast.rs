@@ -1,20 +1,23 @@
 //! The launches that quantise a tensor.
 
 use tilewright_dsl::{Divisor, Plain};
-use tilewright_kernels::quantize::amax;
+use tilewright_kernels::quantize::amax::{self, MOST_BLOCKS, PerGroup, SLOT_WORDS, Scaling};
 use tilewright_kernels::quantize::cast::{Job, Target};
 use tilewright_kernels::quantize::dice::round_keys;
 use tilewright_kernels::quantize::tile::{SIDE, Source};
 
 use super::kernels::{self, INPUTS, count_blocks, is_aligned, strides_bytes};
 use super::quantized::Form;
-use super::{BlockScaling, CurrentScaling, Prelude, Quantized, Quantizer, Recipe, Role, Scaled};
+use super::{BlockScaling, CurrentScaling, Ledger, Prelude, Quantized, Quantizer, Recipe, Role, Scaled, peaks};
+use crate::collective::Reduction;
 use crate::kernel::may_overlap;
 use crate::{DType, Error, Result, Tensor, bf16};
 
 const KERNEL: &str = "quantize";
 /// The tiles down a band, where a transpose is written.
 const BAND: usize = 8;
+/// The blocks that look for an amax where scales from earlier steps usually leave them nothing to do.
+const STANDBY_BLOCKS: usize = 128;
 
 impl Quantizer {
     /// Quantises `x`, which is `f32`, `f16` or `bf16` with any strides, into copies from [`allocate`](Self::allocate).
@@ -31,29 +34,76 @@ impl Quantizer {
         let device = self.stream.device();
         let input = self.check(x, to)?;
         let mut uses: Vec<&Tensor> = to.copies.iter().flatten().flat_map(Scaled::tensors).collect();
-        uses.extend(&self.state);
+        uses.extend(self.links.tensors());
         if uses.iter().any(|written| may_overlap(written, x)) {
             return Err(Error::Overlap { kernel: KERNEL, written: "the result".into(), other: "x".into() });
         }
         uses.push(x);
         uses.extend(prelude.tensors());
-        let job = self.job(prelude, x, to)?;
+        uses.extend(self.rows.as_ref().map(|rows| &rows.table));
+        let mut job = self.job(prelude, x, to)?;
         let copy = to.copies.iter().flatten().next().expect("there is at least one copy");
         let cast = kernels::casts()[kernels::kind_of(&copy.scales)][input].load(device, self.is_portable)?;
-        if matches!(self.recipe, Recipe::Current(_) | Recipe::Nvfp4(_)) {
-            let [of_rows, of_cols] = job.targets.map(|target| target.transforms);
-            let first = amax::Job {
-                source: job.source,
-                prelude: job.prelude,
-                state: job.state,
-                transforms: of_rows | of_cols,
-                is_column: of_cols,
-            };
-            let find_amax = kernels::amax()[input].load(device, self.is_portable)?;
-            kernels::launch(&self.stream, &find_amax, job.source.tiles, first.as_halves(), &uses)?;
-            super::peaks::share_current(self)?;
+        let slots = self.recipe.has_tensor_scale().then(|| self.slots()).transpose()?;
+        if let Some(slots) = &slots {
+            uses.push(slots);
+            job.scaling = self.find_amaxes(&job, (x, input), slots, &uses)?;
         }
-        kernels::launch(&self.stream, &cast, job.source.tiles, job.as_halves(), &uses)
+        kernels::launch(&self.stream, &cast, [job.source.tiles, 1], job.as_halves(), &uses)
+    }
+
+    fn slots(&self) -> Result<Tensor> {
+        let words = self.group_count().max(MOST_BLOCKS as usize) * SLOT_WORDS;
+        match &self.slots {
+            Some(own) => Ok(own.erase()),
+            None => self.stream.workspace(words * size_of::<u32>())?.reinterpret(DType::U32, [words], [1], 0),
+        }
+    }
+
+    /// Queues the launch ahead of a cast with tensor scales, and says where the cast finds them.
+    fn find_amaxes(
+        &self,
+        cast: &Job,
+        (x, input): (&Tensor, usize),
+        slots: &Tensor,
+        uses: &[&Tensor],
+    ) -> Result<Scaling> {
+        let (source, groups, ranks) = (self.source(x, 1)?, self.group_count(), peaks::sharing_now(self));
+        let (tiles, most) = (source.tiles as usize, MOST_BLOCKS as usize);
+        let slots_per_group = match (&self.rows, ranks) {
+            (Some(_), _) => 1,
+            // Their shares may differ in size, and they must reduce as many slots.
+            (_, Some(_)) => most,
+            _ => (if self.links.scales.is_some() { STANDBY_BLOCKS } else { most } / groups).clamp(1, tiles / groups),
+        };
+        let used = slots.narrow(0, ..groups * slots_per_group * SLOT_WORDS)?;
+        if self.rows.is_some() {
+            self.stream.fill(&used, 0)?;
+        }
+        let calls = self.links.calls.as_ref();
+        let [of_rows, of_cols] = cast.targets.map(|target| target.transforms);
+        let job = amax::Job {
+            source,
+            prelude: cast.prelude,
+            scaling: Scaling {
+                given: per_group(self.links.scales.as_ref()),
+                slots: slots.address(),
+                slots_per_group: slots_per_group as u32,
+                unused: 0,
+                calls: calls.map_or(0, |(calls, _)| calls.address()),
+            },
+            ledger: self.links.commits.as_ref().map(Ledger::layout).unwrap_or_default(),
+            inverses: cast.targets.map(|target| if self.rows.is_some() { target.inverse } else { 0 }),
+            transforms: of_rows | of_cols,
+            is_column: of_cols,
+            first_call: calls.map_or(0, |&(_, first)| first),
+            unused: 0,
+        };
+        let blocks = if self.rows.is_some() { tiles.min(most) } else { groups * slots_per_group };
+        let function = kernels::amax()[input].load(self.stream.device(), self.is_portable)?;
+        kernels::launch(&self.stream, &function, [blocks as u32, 1], job.as_halves(), uses)?;
+        ranks.map(|ranks| ranks.all_reduce(&self.stream, &used, Reduction::Max)).transpose()?;
+        Ok(job.scaling)
     }
 
     /// The place of x's type among [`INPUTS`].
@@ -63,7 +113,7 @@ impl Quantizer {
             let reason = format!("has shape {:?}, but the result was allocated for {:?}", x.shape(), to.shape);
             return Err(bad("x", reason));
         }
-        if to.form != Form::of(self.recipe, self.role) {
+        if to.form != Form::of(self.recipe, self.role) || to.groups != (self.group_count(), self.rows.is_some()) {
             let (recipe, role) = (self.recipe, self.role);
             let reason = format!(
                 "has not the types and blocks of the {recipe} recipe's {role}; allocate it with this quantiser"
@@ -77,8 +127,7 @@ impl Quantizer {
     fn job(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<Job> {
         let mut targets = [0, 1].map(|index| to.copies[index].as_ref().map(|copy| target(copy, index as u32)));
         // The kernels read along rows, and make either copy from them.
-        let [_, row_step, col_step] = x.steps();
-        let is_transposed = (1..col_step).contains(&row_step);
+        let is_transposed = self.is_read_transposed(x);
         if is_transposed {
             targets.reverse();
         }
@@ -97,11 +146,13 @@ impl Quantizer {
         // A block's scale is capped at its input's largest value. No f16 is small enough to need that.
         let caps_at_bf16 = matches!(self.recipe, Recipe::Block(_)) && x.dtype() == DType::BF16;
         Ok(Job {
-            source: if is_transposed { source(&x.t(), band) } else { source(x, band) }?,
+            source: self.source(x, band)?,
             prelude: prelude.of(x)?,
             targets: targets.map(Option::unwrap_or_default),
-            state: self.state.as_ref().map_or(0, Tensor::address),
-            is_delayed: matches!(self.recipe, Recipe::Delayed(_)).into(),
+            scaling: Scaling::default(),
+            record: per_group(self.links.record.as_ref()),
+            ledger: self.links.opens.as_ref().map(Ledger::layout).unwrap_or_default(),
+            goal: self.recipe.goal(self.role).to_bits(),
             is_e5m2: (self.recipe.dtype(self.role) == DType::E5M2).into(),
             has_squares: self.recipe.has_squares(self.role).into(),
             is_power_of_two: is_power_of_two.into(),
@@ -112,23 +163,39 @@ impl Quantizer {
             keys: round_keys(seed.unwrap_or(0)),
         })
     }
+
+    /// Whether x's columns are contiguous, so that the kernels take them for its rows. Groups cut only true rows.
+    fn is_read_transposed(&self, x: &Tensor) -> bool {
+        let [_, row_step, col_step] = x.steps();
+        self.rows.is_none() && (1..col_step).contains(&row_step)
+    }
+
+    /// An empty tensor still gets a tile, whose block writes the scales of the whole.
+    fn source(&self, x: &Tensor, band: usize) -> Result<Source> {
+        let x = &if self.is_read_transposed(x) { x.t() } else { x.clone() };
+        let [planes, rows, cols] = if x.is_empty() { [1, 0, 0] } else { x.extents() };
+        let [down, across] = [rows, cols].map(|extent| extent.div_ceil(SIDE as usize).max(1));
+        let down = self.rows.as_ref().map_or(down, |rows| rows.pieces);
+        let band = band.min(planes * down);
+        Ok(Source {
+            tiles: count_blocks([(planes * down).div_ceil(band), band, across], x.shape())?,
+            address: x.address(),
+            strides_bytes: strides_bytes(x),
+            extents: [planes, rows, cols].map(|extent| extent as u32),
+            is_aligned: (!x.is_empty() && is_aligned(x)).into(),
+            band: Divisor::new(band as u32),
+            across: Divisor::new(across as u32),
+            down: Divisor::new(down as u32),
+            pieces: self.rows.as_ref().map_or(0, |rows| rows.table.address()),
+            groups: self.group_count() as u32,
+            unused: 0,
+        })
+    }
 }
 
-/// An empty tensor still gets a tile, whose block writes the scales of the whole.
-fn source(x: &Tensor, band: usize) -> Result<Source> {
-    let [planes, rows, cols] = if x.is_empty() { [1, 0, 0] } else { x.extents() };
-    let [down, across] = [rows, cols].map(|extent| extent.div_ceil(SIDE as usize).max(1));
-    let band = band.min(planes * down);
-    Ok(Source {
-        tiles: count_blocks([(planes * down).div_ceil(band), band, across], x.shape())?,
-        address: x.address(),
-        strides_bytes: strides_bytes(x),
-        extents: [planes, rows, cols].map(|extent| extent as u32),
-        is_aligned: (!x.is_empty() && is_aligned(x)).into(),
-        band: Divisor::new(band as u32),
-        across: Divisor::new(across as u32),
-        down: Divisor::new(down as u32),
-    })
+fn per_group(words: Option<&Tensor<f32>>) -> PerGroup {
+    let of = |words: &Tensor<f32>| PerGroup { address: words.address(), stride_bytes: 4 * words.strides()[0] as u64 };
+    words.map(of).unwrap_or_default()
 }
 
 fn target(copy: &Scaled, index: u32) -> Target {

@@ -4,7 +4,7 @@ use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Writer;
 use tilewright_kernels::quantize::cast::{MX, NV, PER_BLOCK, PER_TENSOR};
 use tilewright_kernels::quantize::hopper::{find_amax_early, quantize_early, update_scales_early, widen_scaled_early};
-use tilewright_kernels::quantize::portable::{find_amax, quantize, update_scales, widen_scaled};
+use tilewright_kernels::quantize::portable::{cut_groups, find_amax, quantize, update_scales, widen_scaled};
 use tilewright_kernels::quantize::tile::THREADS;
 
 use super::Scales;
@@ -65,7 +65,8 @@ pub(super) fn kind_of(scales: &Scales) -> usize {
 /// The kernels that quantise and widen.
 pub(crate) fn quantizing_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     let (casts, widenings) = (casts().into_iter().flatten(), widenings().into_iter().skip(1));
-    amax().into_iter().chain(casts).chain([update()]).chain(widenings).flat_map(|Forms(_, forms)| forms)
+    let twice = amax().into_iter().chain(casts).chain([update()]).chain(widenings);
+    twice.flat_map(|Forms(_, forms)| forms).chain([cut_groups::compiled()])
 }
 
 impl Forms {
@@ -77,10 +78,16 @@ impl Forms {
 }
 
 /// Queues one of these kernels.
-pub(super) fn launch(stream: &Stream, function: &Function, blocks: u32, job: &[u32], uses: &[&Tensor]) -> Result<()> {
+pub(super) fn launch(
+    stream: &Stream,
+    function: &Function,
+    [across, down]: [u32; 2],
+    job: &[u32],
+    uses: &[&Tensor],
+) -> Result<()> {
     let mut words = Writer::new(0);
     words.packed(job);
-    stream.launch(function, [blocks, 1, 1], [THREADS, 1, 1], words.finish(), uses)
+    stream.launch(function, [across, down, 1], [THREADS, 1, 1], words.finish(), uses)
 }
 
 /// The blocks of a grid with these extents, for a tensor of `shape`.

@@ -16,11 +16,13 @@
 mod cast;
 mod factors;
 mod kernels;
+mod ledger;
 mod peaks;
 mod prelude;
 mod product;
 mod quantized;
 mod quantizer;
+mod row_groups;
 mod scaled;
 mod settings;
 mod widen;
@@ -32,10 +34,14 @@ use std::str::FromStr;
 pub use self::factors::Factors;
 pub(crate) use self::kernels::quantizing_kernels;
 #[doc(hidden)]
+pub use self::ledger::Ledger;
+#[doc(hidden)]
 pub use self::prelude::Prelude;
 pub use self::product::{ScaledGemm, ScaledPlan};
 pub use self::quantized::{Copies, Quantized};
 pub use self::quantizer::Quantizer;
+#[doc(hidden)]
+pub use self::row_groups::RowGroups;
 pub use self::scaled::{Scaled, Scales};
 pub use self::settings::{
     AmaxRule, BlockScaling, CurrentScaling, DelayedScaling, Fp8Format, Mxfp8Scaling, Nvfp4Scaling,

@@ -1,20 +1,19 @@
 //! The largest magnitudes of tensors that ranks share out.
 
-use tilewright_kernels::quantize::amax::State;
+use std::sync::atomic::Ordering;
 
 use super::Quantizer;
-use crate::collective::Reduction;
+use crate::collective::{Communicator, Reduction};
 use crate::{DType, Result, Tensor};
 
 fn words(tensor: &Tensor, count: usize) -> Result<Tensor> {
     tensor.reinterpret(DType::U32, [count], [1], 0)
 }
 
-/// Between the two launches of a recipe that scales by the step's own.
-pub(super) fn share_current(quantizer: &Quantizer) -> Result<()> {
-    let Some((ranks, state)) = quantizer.ranks.as_ref().zip(quantizer.state.as_ref()) else { return Ok(()) };
-    // The maxima come first, and the count of calls after them.
-    ranks.all_reduce(&quantizer.stream, &words(state, State::CALLS_WORD)?, Reduction::Max)
+/// The ranks that must agree on an amax between the two launches of a cast. Delayed scales agree from their first update on.
+pub(super) fn sharing_now(quantizer: &Quantizer) -> Option<&Communicator> {
+    let is_delayed = quantizer.links.scales.is_some() && quantizer.has_updated.load(Ordering::Relaxed);
+    quantizer.ranks.as_ref().filter(|_| !is_delayed)
 }
 
 /// Before an update, with one reduction for each group of ranks and stream.

@@ -84,7 +84,15 @@ macro_rules! on_product {
                     .fold(Gemm::new(a, b).spare_sms($self.spare_sms), |gemm, &(beta, c)| gemm.plus(beta, c))
             ),
             Groups::Rows(sizes) => finish!(GroupedGemm::forward(a, b, sizes).add_to_output($self.adds)),
-            Groups::Sums(sizes) => finish!(GroupedGemm::wgrad(a, b, sizes).add_to_output($self.adds)),
+            Groups::Sums(sizes) => finish!(
+                match &$self.both[0].padding {
+                    Some(groups) => GroupedGemm::wgrad(a, b, &groups.padded_sizes)
+                        .padded()
+                        .expected_rows(groups.rows.div_ceil(groups.count())),
+                    None => GroupedGemm::wgrad(a, b, sizes),
+                }
+                .add_to_output($self.adds)
+            ),
         }
     }};
 }
@@ -207,7 +215,8 @@ impl<'a> ScaledGemm<'a> {
         let refuse = |argument: &str, reason: &str| {
             Err(Error::BadArgument { kernel: "ScaledGemm", argument: argument.to_owned(), reason: reason.to_owned() })
         };
-        if matches!(self.groups, Groups::Sums(_)) && self.both[0].is_transformed && !self.has_whole_transforms {
+        let has_whole_transforms = self.has_whole_transforms || self.both[0].padding.is_some();
+        if matches!(self.groups, Groups::Sums(_)) && self.both[0].is_transformed && !has_whole_transforms {
             let reason = "must be multiples of 16, as the Hadamard transform mixes so many tokens; pad them, and say so with \
                 `sizes_are_multiples_of_16`, or turn the transform off";
             return refuse("the sizes", reason);

@@ -1,6 +1,6 @@
 //! The copies that a quantiser makes of a tensor, and their layout in memory.
 
-use super::{Recipe, Role, Scaled, Scales};
+use super::{Recipe, Role, RowGroups, Scaled, Scales};
 use crate::{DType, Error, Result, Stream, Tensor};
 
 /// Kernels count rows, columns and planes in 31 bits.
@@ -25,6 +25,15 @@ pub struct Quantized {
     /// The source's.
     pub(super) shape: Vec<usize>,
     pub(super) form: Form,
+    /// How many tensor scales it has room for, and whether its rows are in groups.
+    pub(super) groups: (usize, bool),
+}
+
+/// Groups with scales of their own: of these rows, or else the planes.
+#[derive(Clone, Copy)]
+pub(super) struct Grouped<'a> {
+    pub count: usize,
+    pub rows: Option<&'a RowGroups>,
 }
 
 /// All of a recipe and a role that decides the types and shapes of the copies.
@@ -60,7 +69,13 @@ impl Quantized {
         &self.shape
     }
 
-    pub(super) fn allocate(stream: &Stream, form: Form, shape: &[usize], copies: Copies) -> Result<Self> {
+    pub(super) fn allocate(
+        (stream, zeroes_padding): (&Stream, bool),
+        form: Form,
+        shape: &[usize],
+        grouped: Option<Grouped<'_>>,
+        copies: Copies,
+    ) -> Result<Self> {
         let (planes, rows, cols) = match *shape {
             [rows, cols] => (None, rows, cols),
             [planes, rows, cols] => (Some(planes), rows, cols),
@@ -70,10 +85,26 @@ impl Quantized {
             }
         };
         check_extents(shape)?;
-        let batch = Batch { stream, planes };
+        let (groups, row_groups) = (grouped.map(|it| it.count), grouped.and_then(|it| it.rows));
+        let fits = match row_groups {
+            Some(it) => {
+                planes.is_none() && (it.rows, Some(it.count())) == (rows, groups) && form.blocks != Blocks::Squares
+            }
+            None => groups.is_none_or(|count| planes == Some(count) && !shape.contains(&0)),
+        };
+        if !fits {
+            return Err(Error::shape(format!("a tensor of {shape:?} does not have the groups of its quantiser")));
+        }
+        let batch = Batch { stream, planes, groups, zeroes_padding };
+        let padded_rows = row_groups.map_or(rows, |it| RowGroups::padded_rows(rows, it.count()));
         let rowwise = (copies != Copies::Columnwise).then(|| form.allocate(batch, rows, cols, false));
-        let columnwise = (copies != Copies::Rowwise).then(|| form.allocate(batch, cols, rows, form.transforms));
-        Ok(Self { copies: [rowwise.transpose()?, columnwise.transpose()?], shape: shape.to_vec(), form })
+        let columnwise = (copies != Copies::Rowwise).then(|| {
+            let padding = row_groups.cloned();
+            Ok(Scaled { padding, ..form.allocate(batch, cols, padded_rows, form.transforms)? })
+        });
+        let [rowwise, columnwise] = [rowwise, columnwise].map(Option::transpose);
+        let groups = (groups.unwrap_or(1), row_groups.is_some());
+        Ok(Self { copies: [rowwise?, columnwise?], shape: shape.to_vec(), form, groups })
     }
 }
 
@@ -102,7 +133,10 @@ impl Form {
         let data = batch.matrices(self.dtype, [rows, bytes], if bytes >= 128 { 128 } else { 16 })?;
         // With rows contiguous, the scales of a tile fill whole sectors of memory.
         let of_lines = |dtype, long, align| batch.matrices(dtype, [len.div_ceil(long), rows], align).map(|all| all.t());
-        let single = || batch.stream.empty(DType::F32, [1])?.typed();
+        let single = || match batch.groups {
+            Some(count) => batch.stream.empty(DType::F32, [count, 1, 1])?.typed(),
+            None => batch.stream.empty(DType::F32, [1])?.typed(),
+        };
         let scales = match self.blocks {
             Blocks::Tensor => Scales::Tensor(single()?),
             Blocks::Lines => Scales::Lines(of_lines(DType::F32, 128, 4)?.typed()?),
@@ -112,7 +146,7 @@ impl Form {
             Blocks::Mx => Scales::Mx(of_lines(DType::U8, 32, 32)?.typed()?),
             Blocks::Nv => Scales::Nv { blocks: of_lines(DType::E4M3, 16, 32)?.typed()?, tensor: single()? },
         };
-        Ok(Scaled { data, scales, len, is_transformed })
+        Ok(Scaled { data, scales, len, is_transformed, padding: None })
     }
 }
 
@@ -120,12 +154,18 @@ impl Form {
 struct Batch<'a> {
     stream: &'a Stream,
     planes: Option<usize>,
+    groups: Option<usize>,
+    zeroes_padding: bool,
 }
 
 impl Batch<'_> {
     /// Row-major, with a pitch that is a multiple of `align` elements.
     fn matrices(self, dtype: DType, [rows, cols]: [usize; 2], align: usize) -> Result<Tensor> {
         let shape: Vec<usize> = self.planes.into_iter().chain([rows, cols.max(1).next_multiple_of(align)]).collect();
-        self.stream.empty(dtype, &shape)?.narrow(shape.len() - 1, ..cols)
+        let whole = self.stream.empty(dtype, &shape)?;
+        if self.zeroes_padding && shape[shape.len() - 1] != cols {
+            self.stream.fill(&whole, 0)?;
+        }
+        whole.narrow(shape.len() - 1, ..cols)
     }
 }

@@ -1,15 +1,16 @@
 //! One tensor's recipe and state.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tilewright_dsl::Plain;
-use tilewright_kernels::quantize::amax::State;
+use tilewright_kernels::quantize::amax::{MOST_BLOCKS, SLOT_WORDS};
 use tilewright_kernels::quantize::update::{Delayed, Job, MOST_TENSORS};
 
-use super::quantized::Form;
-use super::{AmaxRule, Copies, Quantized, Recipe, Role, kernels};
+use super::quantized::{Form, Grouped};
+use super::{AmaxRule, Copies, Ledger, Quantized, Recipe, Role, RowGroups, kernels};
 use crate::collective::Communicator;
-use crate::{DType, Device, Error, Result, Stream, Tensor};
-
-const STATE_WORDS: usize = size_of::<State>() / size_of::<u32>();
+use crate::{DType, Device, Result, Stream, Tensor};
 
 /// Quantises one tensor of a layer, step after step. All its state is on the device.
 ///
@@ -33,54 +34,128 @@ pub struct Quantizer {
     pub(super) role: Role,
     pub(super) stream: Stream,
     pub(super) is_portable: bool,
-    pub(super) state: Option<Tensor>,
-    /// Views of a delayed recipe's state: the scale, and the history.
+    /// How many groups have tensor scales of their own: the planes of a weight, or groups of rows.
+    pub(super) groups: Option<usize>,
+    pub(super) rows: Option<RowGroups>,
+    /// Its own state under delayed scaling: each group's scale, and their histories, which follow in memory.
     delayed: Option<[Tensor<f32>; 2]>,
+    pub(super) links: Links,
+    /// Where amaxes pass from a cast's first launch to its second. Without it they use the stream's workspace.
+    pub(super) slots: Option<Tensor<u32>>,
+    pub(super) zeroes_padding: bool,
     pub(super) ranks: Option<Communicator>,
+    pub(super) has_updated: Arc<AtomicBool>,
+}
+
+/// The state that a cast reads and writes.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Links {
+    /// Each group's scale from earlier steps. Without one, or where it is 0, the scale comes from the tensor itself.
+    pub scales: Option<Tensor<f32>>,
+    /// What is raised to each group's amax.
+    pub record: Option<Tensor<f32>>,
+    /// NVFP4's count of calls, and what a count of 0 stands for.
+    pub calls: Option<(Tensor<u32>, u32)>,
+    pub opens: Option<Ledger>,
+    pub commits: Option<Ledger>,
+}
+
+impl Links {
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        let floats = self.scales.iter().chain(&self.record).map(Tensor::as_any);
+        let ledgers = self.opens.iter().chain(&self.commits).flat_map(Ledger::tensors);
+        floats.chain(self.calls.iter().map(|(calls, _)| calls.as_any())).chain(ledgers)
+    }
 }
 
 impl Quantizer {
     /// A quantiser at its first step.
     pub fn new(device: &Device, recipe: Recipe, role: Role) -> Result<Self> {
-        let first = Self::first_state(recipe)?;
-        Self::over(&device.upload(&first, [first.len()])?, recipe, role)
+        Self::grouped(device, recipe, role, None)
     }
 
-    /// How many words a quantiser's state has, unless the recipe is refused.
+    /// The same with tensor scales for each of `groups`, if there are any. Those are a weight's planes, and otherwise
+    /// [groups of rows](Self::by_rows).
     #[doc(hidden)]
-    pub fn state_words(recipe: Recipe) -> Result<usize> {
+    pub fn grouped(device: &Device, recipe: Recipe, role: Role, groups: Option<usize>) -> Result<Self> {
+        let mut this = Self::stateless(&device.stream(), recipe, role, groups)?;
+        let count = this.group_count();
+        if recipe.has_tensor_scale() {
+            this.slots = Some(device.zeros([count.max(MOST_BLOCKS as usize) * SLOT_WORDS])?);
+        }
+        match recipe {
+            Recipe::Delayed(settings) => {
+                let len = settings.history_len;
+                let state = device.zeros::<f32>([count * (1 + len)])?;
+                let (scales, histories) = (state.narrow(0, ..count)?, state.narrow(0, count..)?);
+                this.links.scales = Some(scales.clone());
+                this.links.record = Some(histories.as_strided([count], [len], 0)?);
+                let shape: Vec<usize> = groups.into_iter().chain([len]).collect();
+                this.delayed = Some([scales, histories.reshape(shape)?]);
+            }
+            Recipe::Nvfp4(_) => this.links.calls = Some((device.zeros([1])?, 0)),
+            _ => {}
+        }
+        Ok(this)
+    }
+
+    /// A quantiser that is at its first step in every call, and owns no memory.
+    #[doc(hidden)]
+    pub fn stateless(stream: &Stream, recipe: Recipe, role: Role, groups: Option<usize>) -> Result<Self> {
         recipe.check()?;
-        Ok(match recipe {
-            Recipe::Delayed(settings) => 1 + settings.history_len,
-            Recipe::Current(_) | Recipe::Nvfp4(_) => STATE_WORDS,
-            Recipe::Block(_) | Recipe::Mxfp8(_) => 0,
+        Ok(Self {
+            recipe,
+            role,
+            stream: stream.clone(),
+            is_portable: false,
+            groups,
+            rows: None,
+            delayed: None,
+            links: Links::default(),
+            slots: None,
+            zeroes_padding: false,
+            ranks: None,
+            has_updated: Arc::default(),
         })
     }
 
-    /// The words of a quantiser's state at its first step.
+    /// Says where its groups' rows lie in the next tensor.
     #[doc(hidden)]
-    pub fn first_state(recipe: Recipe) -> Result<Vec<u32>> {
-        let mut words = vec![0; Self::state_words(recipe)?];
-        if let Recipe::Delayed(_) = recipe {
-            words[0] = 1.0f32.to_bits();
-        }
-        Ok(words)
+    #[must_use]
+    pub fn by_rows(self, rows: Option<&RowGroups>) -> Self {
+        Self { rows: rows.cloned(), ..self }
     }
 
-    /// A quantiser whose state is these words, which began as [`Self::first_state`].
+    /// Scales by the tensor's own amax even under delayed scaling, for a tensor that may have been replaced since the last step.
     #[doc(hidden)]
-    pub fn over<T>(words: &Tensor<T>, recipe: Recipe, role: Role) -> Result<Self> {
-        let count = Self::state_words(recipe)?;
-        if words.shape() != [count] || words.dtype().bytes() != size_of::<u32>() || !words.is_row_major() {
-            let reason = format!("its state is {count} contiguous words, not {:?} of {}", words.shape(), words.dtype());
-            return Err(Error::BadRecipe { recipe: recipe.name(), reason });
-        }
-        let is_delayed = matches!(recipe, Recipe::Delayed(_));
-        let state = words.reinterpret(if is_delayed { DType::F32 } else { DType::U32 }, [count], [1], 0)?;
-        let delayed =
-            if is_delayed { Some([state.narrow(0, ..1)?.typed()?, state.narrow(0, 1..)?.typed()?]) } else { None };
-        let (stream, state) = (words.device().stream(), (count > 0).then_some(state));
-        Ok(Self { recipe, role, stream, is_portable: false, state, delayed, ranks: None })
+    #[must_use]
+    pub fn ignoring_history(self) -> Self {
+        Self { links: Links { scales: None, ..self.links }, ..self }
+    }
+
+    /// Leaves its state as it is.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self { links: Links { record: None, calls: None, ..self.links }, ..self }
+    }
+
+    /// Counts NVFP4's calls in this one word. If that is 0, the count starts at `first`.
+    #[doc(hidden)]
+    pub fn counting_in(self, calls: &Tensor<i32>, first: u32) -> Result<Self> {
+        let calls = calls.reshape([1])?.reinterpret(DType::U32, [1], [1], 0)?.typed()?;
+        Ok(Self { links: Links { calls: Some((calls, first)), ..self.links }, ..self })
+    }
+
+    /// Whether [`allocate`](Self::allocate) zeroes the bytes that no cast writes, so that equal tensors give equal buffers.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn zeroing_padding(self, zeroes_padding: bool) -> Self {
+        Self { zeroes_padding, ..self }
+    }
+
+    pub(super) fn group_count(&self) -> usize {
+        self.groups.unwrap_or(1)
     }
 
     /// Queues its work on this stream, and not on the device's own.
@@ -114,7 +189,9 @@ impl Quantizer {
 
     /// Room for the copies of a tensor \[R, C\] or \[G, R, C\]. A scale of the whole tensor covers all G matrices.
     pub fn allocate(&self, shape: &[usize], copies: Copies) -> Result<Quantized> {
-        Quantized::allocate(&self.stream, Form::of(self.recipe, self.role), shape, copies)
+        let grouped = self.groups.map(|count| Grouped { count, rows: self.rows.as_ref() });
+        let form = Form::of(self.recipe, self.role);
+        Quantized::allocate((&self.stream, self.zeroes_padding), form, shape, grouped, copies)
     }
 
     /// As [`quantize_into`](Self::quantize_into), into new memory.
@@ -132,6 +209,7 @@ impl Quantizer {
     /// As [`update`](Self::update), once for each, with one launch for every 32 that share a stream.
     pub fn update_all(quantizers: &[&Self]) -> Result<()> {
         super::peaks::share_delayed(quantizers)?;
+        quantizers.iter().for_each(|it| it.has_updated.store(true, Ordering::Relaxed));
         let mut waiting: Vec<(&Self, Delayed)> = quantizers.iter().filter_map(|&it| Some((it, it.entry()?))).collect();
         waiting.sort_by_key(|(quantizer, entry)| {
             (std::ptr::from_ref(quantizer.stream.device().description()), entry.state)
@@ -142,49 +220,54 @@ impl Quantizer {
             let together = waiting.extract_if(.., |(quantizer, _)| quantizer.stream == first.stream);
             for (slot, (quantizer, entry)) in job.0.iter_mut().zip(together) {
                 *slot = entry;
-                uses.extend(&quantizer.state);
+                uses.extend(quantizer.scale().map(Tensor::as_any));
             }
+            let grid = [uses.len() as u32, job.0.iter().map(|entry| entry.groups).max().unwrap_or(1)];
             let function = kernels::update().load(first.stream.device(), first.is_portable)?;
-            kernels::launch(&first.stream, &function, uses.len() as u32, job.as_halves(), &uses)?;
+            kernels::launch(&first.stream, &function, grid, job.as_halves(), &uses)?;
         }
         Ok(())
     }
 
     fn entry(&self) -> Option<Delayed> {
         let Recipe::Delayed(settings) = self.recipe else { return None };
-        let largest = if self.recipe.dtype(self.role) == DType::E5M2 { 57_344.0 } else { 448.0 };
-        let goal = largest / (1u128 << settings.margin) as f32;
+        let goal = self.recipe.goal(self.role);
         Some(Delayed {
-            state: self.state.as_ref()?.address(),
+            state: self.scale()?.address(),
+            groups: self.group_count() as u32,
+            unused: 0,
             history_len: settings.history_len as u32,
             goal: if settings.amax_rule == AmaxRule::MostRecent { -goal } else { goal }.to_bits(),
         })
     }
 
-    /// In delayed scaling, what the next tensor is multiplied by before it is rounded: \[1\]. Write it, and the history,
-    /// to resume from a checkpoint.
+    /// In delayed scaling, what the next tensor is multiplied by before it is rounded: \[1\], or one for each expert of a
+    /// grouped layer. It is 0 until an update has seen data, and the tensor's own amax then gives the scale. Write it, and the
+    /// history, to resume from a checkpoint.
     pub fn scale(&self) -> Option<&Tensor<f32>> {
         self.delayed.as_ref().map(|[scale, _]| scale)
     }
 
-    /// In delayed scaling, the largest magnitude of this step, and then those of earlier steps from the oldest on.
+    /// In delayed scaling, the largest magnitude of this step, and then those of earlier steps from the oldest on. A grouped
+    /// layer has a row for each expert.
     pub fn amax_history(&self) -> Option<&Tensor<f32>> {
         self.delayed.as_ref().map(|[_, history]| history)
     }
 
     /// In NVFP4, how many tensors it has quantised, which decides the next one's random bits. Reading it waits for the device.
     pub fn calls(&self) -> Result<Option<u32>> {
-        self.counted_state().map(|state| Ok(state.to_vec()?[State::CALLS_WORD])).transpose()
+        self.links.calls.as_ref().map(|(calls, _)| Ok(calls.to_vec()?[0])).transpose()
     }
 
     /// Sets that count, to resume from a checkpoint. Other recipes have none, and nothing changes.
     pub fn set_calls(&self, calls: u32) -> Result<()> {
-        let mut words = [0; STATE_WORDS];
-        words[State::CALLS_WORD] = calls;
-        self.counted_state().map_or(Ok(()), |state| state.write(&words))
+        self.links.calls.as_ref().map_or(Ok(()), |(word, _)| word.write(&[calls]))
     }
 
-    fn counted_state(&self) -> Option<Tensor<u32>> {
-        self.state.as_ref().filter(|_| matches!(self.recipe, Recipe::Nvfp4(_)))?.typed().ok()
+    /// Drops the scale and the history of delayed scaling, so that the next scale comes from the tensor itself. Call it when that
+    /// tensor changes for good, as when other weights are loaded.
+    pub fn forget_history(&self) -> Result<()> {
+        self.has_updated.store(false, Ordering::Relaxed);
+        self.delayed.iter().flatten().try_for_each(|part| part.write(&vec![0.0; part.len()]))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::RowGroups;
 use crate::{DType, Error, Result, Tensor, e4m3};
 
 /// The magnitudes of E2M1. The fourth bit of a code is its sign.
@@ -59,6 +60,8 @@ pub struct Scaled {
     /// K.
     pub(crate) len: usize,
     pub(crate) is_transformed: bool,
+    /// The groups along K, if each is padded with zeros.
+    pub(super) padding: Option<RowGroups>,
 }
 
 impl Scaled {
@@ -74,7 +77,7 @@ impl Scaled {
             return Err(Error::WrongDType { expected, found: data.dtype() });
         }
         let len = if is_packed { cols.saturating_mul(2) } else { cols };
-        let scaled = Self { data, scales, len, is_transformed: false };
+        let scaled = Self { data, scales, len, is_transformed: false, padding: None };
         scaled.check_scales().map(|()| scaled)
     }
 
@@ -143,14 +146,21 @@ impl Scaled {
             }
         }
         if let Some(tensor) = self.scales.of_tensor() {
-            let factor = tensor.to_f64()?[0];
-            values.iter_mut().for_each(|value| *value *= factor);
+            let factors = tensor.to_f64()?;
+            if factors.len() != 1 && factors.len() != self.data.extents()[0] {
+                return Err(Error::shape(
+                    "groups of rows have a scale each, and only a product knows their sizes".to_owned(),
+                ));
+            }
+            let each = (values.len() / factors.len()).max(1);
+            values.iter_mut().enumerate().for_each(|(at, value)| *value *= factors[at / each]);
         }
         Ok(values)
     }
 
     /// The data and the scales.
-    pub(crate) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+    #[doc(hidden)]
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
         let scales = [self.scales.of_blocks().map(|(scales, _)| scales), self.scales.of_tensor().map(Tensor::as_any)];
         std::iter::once(&self.data).chain(scales.into_iter().flatten())
     }
@@ -171,7 +181,7 @@ impl Scaled {
             Scales::Mx(scales) => Scales::Mx(scales.narrow(axis, rows)?),
             Scales::Nv { blocks, tensor } => Scales::Nv { blocks: blocks.narrow(axis, rows)?, tensor: tensor.clone() },
         };
-        Ok(Self { data, scales, ..*self })
+        Ok(Self { data, scales, ..self.clone() })
     }
 
     /// At most so many of the first.

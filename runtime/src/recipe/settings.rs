@@ -1,7 +1,7 @@
 //! The settings of each recipe.
 
 use super::{Recipe, Role};
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// With a larger margin the largest value of e4m3, divided by 2 to the margin, is no normal `f32`.
 const MOST_MARGIN: u32 = 126;
@@ -100,7 +100,9 @@ recipes_from! {
 }
 
 impl Recipe {
-    pub(super) fn check(self) -> Result<()> {
+    /// Refuses settings that are out of range.
+    #[doc(hidden)]
+    pub fn check(self) -> Result<()> {
         let reason = match self {
             Self::Delayed(DelayedScaling { margin, .. }) if margin > MOST_MARGIN => {
                 format!("its margin is {margin}, and must be at most {MOST_MARGIN}")
@@ -116,6 +118,18 @@ impl Recipe {
             _ => return Ok(()),
         };
         Err(Error::BadRecipe { recipe: self.name(), reason })
+    }
+
+    /// What an fp8 tensor's or block's amax is scaled to.
+    pub(super) fn goal(self, role: Role) -> f32 {
+        let largest = if self.dtype(role) == DType::E5M2 { 57_344.0 } else { 448.0 };
+        let margin = if let Self::Delayed(settings) = self { settings.margin } else { 0 };
+        largest / (1u128 << margin) as f32
+    }
+
+    /// Whether it has a scale for a whole tensor or group.
+    pub(super) fn has_tensor_scale(self) -> bool {
+        matches!(self, Self::Delayed(_) | Self::Current(_) | Self::Nvfp4(_))
     }
 
     /// Whether a tensor's blocks are as tall as they are long.

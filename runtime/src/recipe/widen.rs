@@ -64,6 +64,6 @@ impl Scaled {
             unused: 0,
         };
         let uses = [&self.data, scales.map_or(to, |(scales, _)| scales), to];
-        kernels::launch(stream, &self.widening(portable)?, blocks, job.as_halves(), &uses)
+        kernels::launch(stream, &self.widening(portable)?, [blocks, 1], job.as_halves(), &uses)
     }
 }

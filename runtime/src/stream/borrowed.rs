@@ -49,6 +49,18 @@ impl Stream {
         Ok(Self::new(device.clone(), StreamState::of(Arc::new(queue))))
     }
 
+    /// Tells apart the streams that one handle can name: each thread's default stream, and those made after one is destroyed.
+    /// `None` during a capture, whose workspace and split-K counters are the graph's own.
+    ///
+    /// # Safety
+    ///
+    /// The stream is live, and belongs to the primary context of `device`.
+    #[doc(hidden)]
+    pub unsafe fn id_of_raw(device: &Device, stream: usize) -> Result<Option<u64>> {
+        let (backend, handle) = (device.backend(), Handle(stream));
+        backend.capture_number(handle)?.is_none().then(|| backend.stream_id(handle)).transpose()
+    }
+
     /// The same queue, whose operations take all results and workspace from `allocator`. They can then be captured by the
     /// stream's owner.
     ///

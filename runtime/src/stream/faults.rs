@@ -17,16 +17,20 @@ pub(super) struct Faults {
     word: OnceLock<Arc<Buffer>>,
     /// Whether a kernel may have written it since it was read. If not, a wait is spared the copy.
     is_stale: AtomicBool,
+    /// In a device's default stream, the word of other libraries' graphs. They are replayed on any stream, and nobody says when.
+    of_graphs: OnceLock<Arc<Buffer>>,
 }
 
 impl Stream {
     /// The word in which this stream's kernels leave a [`GroupFault`].
     pub(crate) fn fault_word(&self) -> Result<Tensor<u8>> {
-        let word = match self.state.faults.word.get() {
+        let default = self.owners_capture()?.map(|_| self.device.stream());
+        let cell = default.as_ref().map_or(&self.state.faults.word, |default| &default.state.faults.of_graphs);
+        let word = match cell.get() {
             Some(word) => word,
             None => {
                 let fresh = self.zeroed_now(WORD_BYTES)?;
-                self.state.faults.word.get_or_init(|| fresh)
+                cell.get_or_init(|| fresh)
             }
         };
         Tensor::prefix(&self.device, word.clone(), WORD_BYTES)
@@ -37,12 +41,20 @@ impl Stream {
         self.state.faults.is_stale.store(true, Ordering::Relaxed);
     }
 
-    /// Reports, once, the first bad size of the work queued so far.
+    /// Reports, once, the first bad size of the work queued so far. Another library's stream also reports those of its graphs.
     pub(crate) fn report_faults(&self) -> Result<()> {
-        let (faults, queue, mut bytes) = (&self.state.faults, self.queue(), [0; WORD_BYTES]);
-        let Some(word) = faults.word.get().filter(|_| faults.is_stale.swap(false, Ordering::Relaxed)) else {
+        let faults = &self.state.faults;
+        if let Some(word) = faults.word.get().filter(|_| faults.is_stale.swap(false, Ordering::Relaxed)) {
+            self.report(word)?;
+        }
+        if !self.queue().is_borrowed {
             return Ok(());
-        };
+        }
+        self.device.stream().state.faults.of_graphs.get().map_or(Ok(()), |word| self.report(word))
+    }
+
+    fn report(&self, word: &Buffer) -> Result<()> {
+        let (queue, mut bytes) = (self.queue(), [0; WORD_BYTES]);
         queue.backend.read(queue.handle, word.address, &mut bytes)?;
         let Some(GroupFault { group, is_negative }) = GroupFault::from_word(u32::from_le_bytes(bytes)) else {
             return Ok(());

@@ -235,6 +235,12 @@ impl<T> Tensor<T> {
         self.view_as(dtype, Layout::new(shape.as_ref(), strides.as_ref())?, offset_bytes / size)
     }
 
+    /// Whether both are views of one allocation.
+    #[doc(hidden)]
+    pub fn shares_allocation<U>(&self, other: &Tensor<U>) -> bool {
+        Arc::ptr_eq(self.buffer(), other.buffer())
+    }
+
     /// The bytes from the start of the first element to the end of the last.
     #[inline]
     pub(crate) fn span_bytes(&self) -> u64 {

@@ -253,6 +253,12 @@ impl Backend for Cuda {
         Ok((status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE).then_some(number))
     }
 
+    fn stream_id(&self, stream: Handle) -> Result<u64> {
+        let mut id = 0;
+        // SAFETY: the stream is live, and the driver writes one integer.
+        unsafe { call_in!(self, cuStreamGetId(stream.0 as _, &mut id)) }.map(|()| id)
+    }
+
     fn relax_captures(&self) -> Result<Option<Relaxed>> {
         Relaxed::start().map(Some)
     }

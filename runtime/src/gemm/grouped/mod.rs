@@ -45,6 +45,7 @@ pub struct GroupedGemm<'a> {
     scales: Option<[&'a Tensor; 2]>,
     bias_gradient: Option<&'a Tensor>,
     adds: bool,
+    is_padded: bool,
     expected_rows: Option<usize>,
 }
 
@@ -89,7 +90,16 @@ impl<'a> GroupedGemm<'a> {
 
     fn new(pass: Pass, gemm: Gemm<'a>, sizes: &'a Tensor<i32>) -> Self {
         let (given, sizes) = (Gemm { family: Family::stock_grouped(), ..gemm }, sizes.as_any());
-        Self { pass, given, sizes, scales: None, bias_gradient: None, adds: false, expected_rows: None }
+        Self {
+            pass,
+            given,
+            sizes,
+            scales: None,
+            bias_gradient: None,
+            adds: false,
+            is_padded: false,
+            expected_rows: None,
+        }
     }
 
     /// Multiplies each sum by a scale of each operand, in the order in which those were given.
@@ -133,6 +143,11 @@ impl<'a> GroupedGemm<'a> {
     /// In wgrad, whether the gradients are added to what the output and the bias's gradient hold.
     pub fn add_to_output(self, adds: bool) -> Self {
         Self { adds, ..self }
+    }
+
+    /// Promises that every size is a multiple of 128. An 8-bit wgrad then reads operands with K contiguous where they lie.
+    pub(crate) fn padded(self) -> Self {
+        Self { is_padded: true, ..self }
     }
 
     /// Tells the selector how many rows a group usually has. By default it assumes that all rows are shared out evenly,

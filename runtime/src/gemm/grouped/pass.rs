@@ -189,6 +189,7 @@ impl<'a> GroupedGemm<'a> {
                 axis: if is_wgrad { GroupAxis::K } else { GroupAxis::M },
                 rows: letters.size(if is_masked { b'R' } else { b'T' }),
                 is_masked,
+                is_padded: self.is_padded,
                 expected_rows: self.expected_rows,
             }),
             bias_gradient: self.bias_gradient,

@@ -23,13 +23,13 @@ fn scales(settings: DelayedScaling, role: Role, maxima: &[f32]) -> Result<Vec<f3
 }
 
 #[test]
-fn six_steps_of_a_captured_graph_follow_transformer_engine() -> Result<()> {
+fn six_steps_of_a_captured_graph_follow_transformer_engine_but_for_the_first() -> Result<()> {
     let device = Device::best()?;
     let quantizer = Quantizer::new(&device, DelayedScaling::new().history_len(3).into(), Role::Input)?;
     let (x, quantized) = (device.zeros::<f32>([1, 1])?, quantizer.allocate(&[1, 1], Copies::Both)?);
     let step = device.stream().capture(|| quantizer.quantize_into(&x, &quantized).and_then(|()| quantizer.update()))?;
     for (amax, used, element, history, scale) in [
-        (2.0, 1.0, 2.0, [0.0, 0.0, 2.0], 224.0),
+        (2.0, 224.0, 448.0, [0.0, 0.0, 2.0], 224.0),
         (8.0, 224.0, 448.0, [0.0, 2.0, 8.0], 56.0),
         (1.0, 56.0, 56.0, [0.0, 8.0, 1.0], 56.0),
         (1.0, 56.0, 56.0, [0.0, 1.0, 1.0], 56.0),
@@ -57,11 +57,36 @@ fn the_margin_the_rule_and_the_format_set_the_scale() -> Result<()> {
 }
 
 #[test]
-fn infinity_freezes_the_scale_while_it_is_in_the_history_and_nan_is_skipped() -> Result<()> {
-    let (short, infinity, nan) = (DelayedScaling::new().history_len(3), f32::INFINITY, f32::NAN);
-    assert_eq!(scales(short, Role::Input, &[2.0, infinity, 1.0, 1.0, 1.0])?, [224.0, 224.0, 224.0, 224.0, 448.0]);
-    assert_eq!(scales(short, Role::Input, &[nan, 2.0, nan, 4.0])?, [1.0, 224.0, 224.0, 112.0]);
-    assert_eq!(scales(short.amax_rule(AmaxRule::MostRecent), Role::Input, &[2.0, nan, 4.0])?, [224.0, 224.0, 112.0]);
+fn infinity_and_nan_leave_no_trace() -> Result<()> {
+    let short = DelayedScaling::new().history_len(3);
+    for odd in [f32::INFINITY, f32::NAN] {
+        assert_eq!(scales(short, Role::Input, &[2.0, odd, 4.0, 1.0])?, [224.0, 224.0, 112.0, 112.0]);
+        assert_eq!(scales(short, Role::Input, &[odd, 2.0])?, [0.0, 224.0]);
+        assert_eq!(
+            scales(short.amax_rule(AmaxRule::MostRecent), Role::Input, &[2.0, odd, 4.0])?,
+            [224.0, 224.0, 112.0]
+        );
+    }
+    let quantizer = Quantizer::new(&Device::best()?, short.into(), Role::Input)?;
+    quantizer.amax_history().unwrap().write(&[2.0, f32::INFINITY, f32::NAN])?;
+    quantizer.update()?;
+    assert_eq!(state(&quantizer)?.0, 224.0, "nor in a history that was written from elsewhere");
+    Ok(())
+}
+
+#[test]
+fn a_scale_that_has_seen_no_data_comes_from_the_tensor_itself() -> Result<()> {
+    let (device, tiny) = (Device::best()?, 2f32.powi(-40));
+    let quantizer = Quantizer::new(&device, recipe("delayed"), Role::Gradient)?;
+    let step = |value: f32| -> Result<f64> {
+        let quantized = quantizer.quantize(&device.upload(&[value], [1, 1])?, Copies::Rowwise)?;
+        quantizer.update()?;
+        Ok((quantized.rowwise().unwrap().to_f64()?[0] as f32).into())
+    };
+    assert_eq!([step(0.0)?, step(7.0 * tiny)?], [0.0, f64::from(7.0 * tiny)], "zeros are no data");
+    assert_eq!(step(7.0)?, f64::from(7.0 * tiny), "the history now clips");
+    quantizer.forget_history()?;
+    assert_eq!(step(28.0)?, 28.0);
     Ok(())
 }
 
@@ -72,7 +97,7 @@ fn calls_between_updates_share_a_slot_and_cast_with_the_stored_scale() -> Result
     quantizer.scale().unwrap().write(&[37.3])?;
     for rows in [130, 1] {
         let x = upload(&device, DType::F32, &values[..rows * 24], &[rows, 24])?;
-        let call = Call { delayed_scale: 37.3, ..Call::first(recipe, Role::Input) };
+        let call = Call { delayed_scale: Some(37.3), ..Call::first(recipe, Role::Input) };
         assert_matches(call, &x, &quantizer.quantize(&x, Copies::Columnwise)?);
     }
     assert_eq!(state(&quantizer)?.1[..2], [amax(values), 0.0]);

@@ -45,11 +45,13 @@ fn a_nan_in_any_position_reaches_its_blocks_scale() -> Result<()> {
 }
 
 #[test]
-fn no_recipe_turns_nan_into_a_number() -> Result<()> {
+fn no_recipe_turns_nan_or_infinity_into_a_number() -> Result<()> {
     for (recipe, role) in Recipe::ALL.into_iter().flat_map(|recipe| ROLES.map(|role| (recipe, role))) {
-        let restored =
-            quantize_row(recipe, role, DType::BF16, &[&[1.0, f32::NAN][..], &[1.0; 38]].concat())?.to_f64()?;
-        assert!(restored[1].is_nan() && restored[39].is_finite(), "{recipe} of the {role}: {restored:?}");
+        for odd in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            let restored =
+                quantize_row(recipe, role, DType::BF16, &[&[1.0, odd][..], &[1.0; 38]].concat())?.to_f64()?;
+            assert!(restored[1].is_nan() && restored[39].is_finite(), "{recipe} of the {role}: {restored:?}");
+        }
     }
     Ok(())
 }
@@ -67,8 +69,9 @@ fn huge_subnormal_and_infinite_values_match_the_reference() -> Result<()> {
 
 #[test]
 fn fp8_is_rounded_once_and_ties_go_to_even() -> Result<()> {
-    let unscaled = |role, value| quantize_row(recipe("delayed"), role, DType::F32, &[value])?.to_f64();
-    assert_eq!([unscaled(Role::Gradient, 1.125)?, unscaled(Role::Input, 1.062_500_1)?], [[1.0], [1.125]]);
+    let unscaled = |role, values: [f32; 2]| quantize_row(recipe("current"), role, DType::F32, &values)?.to_f64();
+    assert_eq!(unscaled(Role::Gradient, [1.125, 57_344.0])?[0], 1.0);
+    assert_eq!(unscaled(Role::Input, [1.062_500_1, 448.0])?[0], 1.125);
     Ok(())
 }
 
@@ -77,7 +80,7 @@ fn every_16_bit_pattern_is_cast_as_the_reference_casts_it() -> Result<()> {
     let (device, patterns) = (Device::best()?, (0..=u16::MAX).flat_map(u16::to_le_bytes).collect::<Vec<u8>>());
     for dtype in [DType::F16, DType::BF16] {
         let x = device.upload_bytes(dtype, &patterns, [512, 128])?;
-        // A delayed scale starts at 1.
+        // With NaN among them, the scale is 1.
         for (role, portable) in [Role::Input, Role::Gradient].into_iter().flat_map(|it| [(it, false), (it, true)]) {
             check(recipe("delayed"), role, &x, Copies::Rowwise, portable);
         }

@@ -60,13 +60,18 @@ pub struct Bits {
 pub struct Call {
     pub recipe: Recipe,
     pub role: Role,
-    pub delayed_scale: f32,
+    /// `None` until an update has seen data.
+    pub delayed_scale: Option<f32>,
     /// The calls before it.
     pub number: u32,
 }
 
 pub fn amax(values: impl IntoIterator<Item = f32>) -> f32 {
     values.into_iter().fold(0.0, |most, value| if value.is_nan() || value.abs() > most { value.abs() } else { most })
+}
+
+fn finite_or_nan(value: f32) -> f32 {
+    if value.is_finite() { value } else { f32::NAN }
 }
 
 fn scale(amax: f32, epsilon: f32, largest: f32, cap: f32, is_power_of_two: bool) -> f32 {
@@ -109,7 +114,7 @@ enum Rounding {
 
 impl Call {
     pub fn first(recipe: Recipe, role: Role) -> Self {
-        Self { recipe, role, delayed_scale: 1.0, number: 0 }
+        Self { recipe, role, delayed_scale: None, number: 0 }
     }
 
     pub fn transforms(&self, is_columnwise: bool) -> bool {
@@ -137,7 +142,10 @@ impl Call {
         }
         let (whole, largest) = (amax(values.iter().copied()), self.format().largest());
         let (tensor_scale, block) = match self.recipe {
-            Recipe::Delayed(_) => (Some(self.delayed_scale), None),
+            Recipe::Delayed(it) => {
+                let own = scale(whole, 0.0, largest / 2f32.powi(it.margin as i32), f32::MAX, false);
+                (self.delayed_scale.or(Some(own)), None)
+            }
             Recipe::Current(it) => (Some(scale(whole, it.epsilon, largest, f32::MAX, it.power_of_two)), None),
             Recipe::Block(it) => (None, Some([if it.squares == Some(self.role) { 128 } else { 1 }, 128])),
             Recipe::Nvfp4(it) => {
@@ -184,7 +192,7 @@ impl Call {
                 (Some(exponent as u32), Rounding::Fp8(2f64.powi(127 - exponent) as f32))
             }
             Recipe::Nvfp4(_) => {
-                let code = E4M3.to_fp8(amax * (tensor_scale * (1.0 / 6.0)));
+                let code = E4M3.to_fp8(finite_or_nan(amax) * (tensor_scale * (1.0 / 6.0)));
                 let rounded = E4M3.0.get(usize::from(code)).unwrap_or(&f32::NAN);
                 (Some(code.into()), Rounding::Fp4((1.0 / (rounded * (1.0 / tensor_scale))).min(f32::MAX)))
             }
@@ -194,7 +202,7 @@ impl Call {
 
     fn round(&self, value: f32, rounding: &Rounding, [plane, row, k]: [usize; 3], is_columnwise: bool) -> u8 {
         let magnitude = match *rounding {
-            Rounding::Fp8(scale) => return self.format().to_fp8(value * scale),
+            Rounding::Fp8(scale) => return self.format().to_fp8(finite_or_nan(value) * scale),
             Rounding::Fp4(scale) => value.abs() * scale,
         };
         let code = match self.recipe {

@@ -1,0 +1,141 @@
+//! Delayed scaling for a layer whose caller never says where a step ends, as under PyTorch's autograd.
+//!
+//! A forward pass only reads the layer's [`History`], and leaves a [`Snapshot`] for its backward pass. The backward pass records
+//! the amaxes of x and dy. So a forward pass can be repeated or dropped, and nothing changes. A step is all the calls that read
+//! the same history: the first of their backward passes starts a new entry, and the others raise it, in any order.
+//!
+//! Both ride in launches that the layer makes anyway.
+
+use tilewright_dsl::instruction::memory;
+use tilewright_dsl::prelude::*;
+
+use super::rule;
+use super::run::array;
+use super::tile::{BlockMax, THREADS, rolled};
+
+/// An optimiser moves a weight's amax by far less than this factor in one step. A larger change means that the weight was loaded
+/// or initialised again, and that the history is another layer's.
+const JUMP: f32 = 2.0;
+
+/// One group's history, which starts as zeros. Amaxes are the bits of an `f32`, and 0 stands for none.
+///
+/// Two rings of earlier amaxes follow it, x's and then dy's.
+#[repr(C)]
+pub struct History {
+    /// The steps that have been recorded.
+    pub steps: u32,
+    /// The entries that each ring has been given. The next goes to this index, modulo the ring's length.
+    pub filled: u32,
+    pub weight_amax: u32,
+    /// The last step's amaxes of x and dy.
+    pub newest: [u32; 2],
+}
+
+/// What one group's forward pass read and found.
+#[repr(C)]
+pub struct Snapshot {
+    /// The scales of x and dy, or 0 where the history has none.
+    pub scales: [f32; 2],
+    pub input_amax: u32,
+    pub weight_amax: u32,
+    pub steps: u32,
+    /// Whether the weight's amax had jumped.
+    pub restarts: u32,
+}
+
+/// A layer's histories and the snapshots of one call.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Ledger {
+    /// 0 if the launch has nothing to do with one.
+    pub histories: u64,
+    pub snapshots: u64,
+    /// The entries of each ring.
+    pub ring_len: u32,
+    /// The bits of the `f32` that the amaxes of x and dy are scaled to.
+    pub goals: [u32; 2],
+    pub unused: u32,
+}
+
+impl Ledger {
+    #[inline(always)]
+    fn of_group(&self, group: u32) -> (*mut History, *mut Snapshot) {
+        let pitch_bytes = size_of::<History>() as u64 + 8 * u64::from(self.ring_len);
+        let history = (self.histories + u64::from(group) * pitch_bytes) as *mut History;
+        (history, (self.snapshots as *mut Snapshot).wrapping_add(group as usize))
+    }
+
+    #[inline(always)]
+    fn ring(&self, history: *mut History, which: usize, index: u32) -> *mut u32 {
+        history.wrapping_add(1).cast::<u32>().wrapping_add(which * self.ring_len as usize + index as usize)
+    }
+
+    /// Writes a group's snapshot, given the amax of its weight.
+    ///
+    /// # Safety
+    ///
+    /// One whole block calls it for the group. The history and the snapshot are live.
+    #[inline(always)]
+    pub(super) unsafe fn open(&self, maxima: [BlockMax; 2], group: u32, weight_amax: f32) {
+        let (history, snapshot) = self.of_group(group);
+        let thread = thread::thread_idx_x();
+        // SAFETY: the caller's promise.
+        unsafe {
+            let earlier = f32::from_bits(memory::load_global(&raw const (*history).weight_amax));
+            let restarts = (weight_amax > JUMP * earlier) & (earlier != 0.0) | (JUMP * weight_amax < earlier);
+            let count = memory::load_global(&raw const (*history).filled).min(self.ring_len);
+            let mut most: [u32; 2] = array(|which| memory::load_global(&raw const (*history).newest[which]));
+            rolled!(sweep in count.div_ceil(THREADS) => {
+                let index = sweep * THREADS + thread;
+                most = array(|which| most[which].max(memory::load_global_if(index < count, self.ring(history, which, index))));
+            });
+            let most = [maxima[0].of(most[0]), maxima[1].of(most[1])];
+            if thread != 0 {
+                return;
+            }
+            for (which, &amax) in most.iter().enumerate() {
+                let scale = rule::fp8_scale(f32::from_bits(amax), f32::from_bits(self.goals[which]), f32::MAX, false);
+                memory::store_global(
+                    &raw mut (*snapshot).scales[which],
+                    if restarts | (amax == 0) { 0.0 } else { scale },
+                );
+            }
+            let usable = if rule::is_usable(weight_amax) { weight_amax.to_bits() } else { 0 };
+            memory::store_global(&raw mut (*snapshot).input_amax, 0);
+            memory::store_global(&raw mut (*snapshot).weight_amax, usable);
+            memory::store_global(&raw mut (*snapshot).steps, memory::load_global(&raw const (*history).steps));
+            memory::store_global(&raw mut (*snapshot).restarts, u32::from(restarts));
+        }
+    }
+
+    /// Records a group's snapshot in its history. The cast of dy then raises the newest entry.
+    ///
+    /// # Safety
+    ///
+    /// One thread calls it for the group. The history and the snapshot are live.
+    #[inline(always)]
+    pub(super) unsafe fn commit(&self, group: u32) {
+        let (history, snapshot) = self.of_group(group);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let steps = memory::load_global(&raw const (*history).steps);
+            let filled = memory::load_global(&raw const (*history).filled);
+            let newest: [u32; 2] = array(|which| memory::load_global(&raw const (*history).newest[which]));
+            let input_amax = memory::load_global(&raw const (*snapshot).input_amax);
+            let weight_amax = memory::load_global(&raw const (*snapshot).weight_amax);
+            let restarts = memory::load_global(&raw const (*snapshot).restarts) != 0;
+            if steps != memory::load_global(&raw const (*snapshot).steps) {
+                return memory::store_global(&raw mut (*history).newest[0], newest[0].max(input_amax));
+            }
+            for (which, &amax) in newest.iter().enumerate() {
+                let slot = self.ring(history, which, filled % self.ring_len.max(1));
+                memory::store_global_if(self.ring_len > 0, slot, amax);
+            }
+            memory::store_global(&raw mut (*history).steps, steps.wrapping_add(1));
+            memory::store_global(&raw mut (*history).filled, if restarts { 0 } else { filled.wrapping_add(1) });
+            memory::store_global(&raw mut (*history).weight_amax, weight_amax);
+            memory::store_global(&raw mut (*history).newest[0], input_amax);
+            memory::store_global(&raw mut (*history).newest[1], 0);
+        }
+    }
+}

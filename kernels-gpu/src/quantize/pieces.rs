@@ -1,0 +1,73 @@
+//! Cuts groups of rows into pieces of at most one tile's height, so that no tile, and so no block of scales, spans two groups.
+//!
+//! Piece `p` fills columns `128 p..128 (p + 1)` of the columnwise copy, with zeros after its last row. The rows after the last
+//! group make up one more group, which is never read and is quantised as zeros.
+
+use tilewright_dsl::instruction::{memory, vector, warp};
+use tilewright_dsl::prelude::*;
+use tilewright_dsl::tile::{Cutting, Groups};
+
+use super::run::array;
+use super::tile::SIDE;
+
+/// One entry of the table.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(16))]
+pub struct Piece {
+    /// The number of groups, for the rows after the last.
+    pub group: u32,
+    pub first_row: u32,
+    pub rows: u32,
+    /// Whether its group starts with it.
+    pub is_first: u32,
+}
+
+impl Piece {
+    /// # Safety
+    ///
+    /// `table` is live, and has more than `number` entries.
+    #[inline(always)]
+    pub(super) unsafe fn load(table: u64, number: u32) -> Self {
+        let entry = (table as *const Self).wrapping_add(number as usize);
+        // SAFETY: the caller's promise.
+        let words = unsafe { memory::load_global_vector_if(true, entry.cast()) };
+        let [group, first_row, rows, is_first] = array(|at| words[at].to_bits());
+        Self { group, first_row, rows, is_first }
+    }
+}
+
+/// Fills the table, and gives each group's size rounded up to whole pieces. Each warp takes every so-manyth entry of both.
+///
+/// # Safety
+///
+/// `table` has `pieces` entries, which are enough for any sizes, and `padded_sizes` has `group_count`. The groups share `rows` rows.
+#[inline(always)]
+pub unsafe fn run(table: u64, padded_sizes: *mut u32, [pieces, group_count, rows]: [u32; 3], groups: Groups) {
+    let cutting = Cutting { rows: SIDE, across: 1 };
+    let warps = thread::grid_dim_x() * thread::block_dim_x() / warp::LANES;
+    let first = thread::index_1d().get() as u32 / warp::LANES;
+    let leads = thread::thread_idx_x().is_multiple_of(warp::LANES);
+
+    let (mut cursor, mut number) = (groups.cursor(), first);
+    while number < pieces {
+        let group = cursor.seek_piece(number, cutting);
+        let (index, skipped, start, end) = if number < cursor.pieces_end() {
+            (group.index, number - group.first_piece, group.start, group.start + group.len)
+        } else {
+            (group_count, number - cursor.pieces_end(), group.start + group.len, rows)
+        };
+        let first_row = start.saturating_add(skipped * SIDE).min(end);
+        let entry = [index, first_row, (end - first_row).min(SIDE), u32::from(skipped == 0)];
+        // SAFETY: the entry exists, and is this warp's.
+        unsafe { vector::store_four_if(leads, table + u64::from(number) * size_of::<Piece>() as u64, entry) };
+        number += warps;
+    }
+
+    let (mut cursor, mut index) = (groups.cursor(), first);
+    while index < group_count {
+        let padded = cursor.seek_group(index, cutting).len.div_ceil(SIDE) * SIDE;
+        // SAFETY: the entry exists, and is this warp's.
+        unsafe { memory::store_global_if(leads, padded_sizes.wrapping_add(index as usize), padded) };
+        index += warps;
+    }
+}

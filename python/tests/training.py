@@ -1,0 +1,127 @@
+"""A small model and its training loop, for the matrix of feature by recipe by module."""
+
+import contextlib
+import functools
+
+import pytest
+import torch
+from tilewright.pytorch import GroupedLinear, Linear, autocast, convert
+from torch import nn
+
+BF16 = torch.bfloat16
+WIDTH, ROWS = 32, 12
+RECIPES = ["delayed", "current", "block", "mxfp8", "nvfp4"]
+KINDS = ["converted", "linear", "grouped"]
+
+
+def matrix(test):
+    test = pytest.mark.parametrize("recipe", [None, *RECIPES])(test)
+    return pytest.mark.parametrize("kind", KINDS)(test)
+
+
+def under(recipe):
+    return autocast(recipe, enabled=recipe is not None)
+
+
+def call_plainly(block, x):
+    return block(x)
+
+
+class Block(nn.Module):
+    def __init__(self, kind, device):
+        super().__init__()
+        make = {
+            "converted": nn.Linear,
+            "linear": Linear,
+            "grouped": functools.partial(GroupedLinear, 2),
+        }[kind]
+        self.layer = make(WIDTH, WIDTH, device=device, dtype=BF16)
+        if kind == "grouped":
+            sizes = torch.tensor([5, ROWS - 5], dtype=torch.int32, device=device)
+            self.register_buffer("sizes", sizes, persistent=False)
+
+    def forward(self, x):
+        sizes = [self.sizes] if hasattr(self, "sizes") else []
+        return self.layer(x, *sizes).relu()
+
+
+class Net(nn.Module):
+    """Its first block runs twice. Only a converted one needs no `autocast`."""
+
+    def __init__(self, kind, recipe, device, seed=0):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.blocks = nn.ModuleList(Block(kind, device) for _ in range(2))
+        self.register_buffer("other", torch.zeros(1, device=device))
+        self.kind, self.recipe, self.call = kind, recipe, call_plainly
+        if kind == "converted":
+            convert(self, recipe)
+
+    def scope(self):
+        is_converted = self.kind == "converted"
+        return contextlib.nullcontext() if is_converted else under(self.recipe)
+
+    def forward(self, x):
+        for at in (0, 1, 0):
+            x = self.call(self.blocks[at], x)
+        return x
+
+
+def batch(number, device, size=1.0):
+    """x and dy. Each is larger than the last, so that delayed scales clip."""
+    source = torch.Generator().manual_seed(number)
+    both = torch.randn(2, 2, ROWS // 2, WIDTH, generator=source) * size * 3**number
+    x, dy = both.to(device, BF16)
+    return x.clone().requires_grad_(), dy * 1e-6
+
+
+def whole(tensor):
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def take_gradients(net):
+    found = [whole(it.grad).clone() for it in net.parameters()]
+    net.zero_grad()
+    return found
+
+
+def step(net, number, run=None, size=1.0):
+    """y and every gradient. `run` stands for the model under its scope."""
+    x, dy = batch(number, net.other.device, size)
+    if run is None:
+        with net.scope():
+            y = net(x)
+    else:
+        y = run(x)
+    y.backward(dy)
+    return [y.detach().clone(), x.grad, *take_gradients(net)]
+
+
+def train(net, run=None, steps=range(3), size=1.0):
+    return [step(net, number, run, size) for number in steps]
+
+
+def scoped(net, model):
+    def run(x):
+        with net.scope():
+            return model(x)
+
+    return run
+
+
+@functools.cache
+def usual(kind, recipe, device):
+    """The results with no feature in use."""
+    return train(Net(kind, recipe, device))
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def differ(first, second):
+    return not all(map(torch.equal, first, second))
+
+
+def relative_error(found, exact):
+    return ((found.double() - exact.double()).norm() / exact.double().norm()).item()

@@ -1,0 +1,56 @@
+"""The words of a recipe's state, as the kernels' `quantize::history` lays them out.
+
+Delayed scaling has a row for each group: two counters, the weight's amax, the newest
+amaxes of x and dy, and a ring of earlier ones for each. NVFP4 has a count of calls.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Words: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
+
+_FILLED, _WEIGHT_AMAX, _NEWEST, _RINGS = 1, 2, 3, 5
+
+
+def is_delayed(recipe: str) -> bool:
+    return recipe.startswith("delayed")
+
+
+def has_state(recipe: str) -> bool:
+    return is_delayed(recipe) or "stochastic_rounding=true" in recipe
+
+
+def settings(recipe: str) -> dict[str, str]:
+    return dict(word.split("=") for word in recipe.split()[1:])
+
+
+def depth(recipe: str) -> int:
+    """The steps whose amaxes make a delayed scale."""
+    given = settings(recipe)
+    return 1 if given["amax_rule"] == "most_recent" else int(given["history_len"])
+
+
+def shape(recipe: str, groups: int) -> tuple[int, int]:
+    return (groups, _RINGS + 2 * (depth(recipe) - 1)) if is_delayed(recipe) else (1, 1)
+
+
+def amaxes(words: Words) -> tuple[Words, Words]:
+    """The weight's [groups], and those of x and dy [groups, 2, depth], oldest first."""
+    rings = words[:, _RINGS:].reshape(len(words), 2, (words.shape[1] - _RINGS) // 2)
+    length = rings.shape[2]
+    # The entry that was given at this time, counted from the last restart.
+    times = words[:, _FILLED, None, None].astype(np.int64) + np.arange(-length, 0)
+    earlier = np.take_along_axis(rings, times % max(length, 1), 2) * (times >= 0)
+    newest = words[:, _NEWEST:_RINGS, None]
+    return words[:, _WEIGHT_AMAX], np.concatenate([earlier, newest], 2)
+
+
+def from_amaxes(of_weight: Words, of_steps: Words) -> Words:
+    """The other way round."""
+    groups, _, steps = of_steps.shape
+    words = np.zeros((groups, _RINGS + 2 * (steps - 1)), np.int32)
+    words[:, _FILLED], words[:, _WEIGHT_AMAX] = steps - 1, of_weight
+    words[:, _NEWEST:_RINGS] = of_steps[:, :, -1]
+    words[:, _RINGS:] = of_steps[:, :, :-1].reshape(groups, 2 * (steps - 1))
+    return words

@@ -1,0 +1,217 @@
+"""What `Linear` and `GroupedLinear` share: the choice of a path, and the recipe's state."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.nn import Parameter
+
+from . import _extra_state
+from ._autocast import compute_type, recipe_in_force
+from ._history import has_state
+from ._passes import project
+from ._plain import project_plainly
+from ._state import RecipeStates
+
+Device: TypeAlias = torch.device | str | int | None
+InitMethod = Callable[[Tensor], object]
+
+_INIT_STD = 0.023
+_ONLY_DEFAULTS: dict[str, object] = {
+    "delay_wgrad_compute": False,
+    "fuse_wgrad_accumulation": False,
+    "get_rng_state_tracker": None,
+    "parameters_split": None,
+    "symmetric_ar_type": None,
+    "tp_group": None,
+    "tp_size": 1,
+    "ub_bulk_dgrad": False,
+    "ub_bulk_wgrad": False,
+    "ub_overlap_ag": False,
+    "ub_overlap_rs": False,
+    "ub_overlap_rs_dgrad": False,
+}
+"""Transformer Engine's arguments that are taken only at their defaults."""
+_WITHOUT_EFFECT = {
+    "name",
+    "parallel_mode",
+    "rng_tracker_name",
+    "save_original_input",
+    "sequence_parallel",
+    "ub_name",
+}
+"""Those that change no result on one rank."""
+
+# A view would forbid an in-place change of y under FSDP2, and `nn.Linear` makes none.
+_reshaped = torch.ops.aten._unsafe_view.default
+
+
+class Projection(torch.nn.Module):
+    in_features: int
+    out_features: int
+
+    def _create(
+        self, in_features: int, out_features: int, others: dict[str, Any]
+    ) -> None:
+        """Starts a module with no parameters, as `nn.Linear` would make its own."""
+        torch.nn.Module.__init__(self)
+        for name in others.keys() - _WITHOUT_EFFECT:
+            if name not in _ONLY_DEFAULTS:
+                raise TypeError(f"{type(self).__name__} has no argument `{name}`")
+            if others[name] != _ONLY_DEFAULTS[name]:
+                raise NotImplementedError(
+                    f"`{name}` can only be {_ONLY_DEFAULTS[name]}"
+                )
+        if min(in_features, out_features) < 1:
+            raise ValueError(
+                f"in_features and out_features are {in_features} and {out_features}, "
+                "and must be at least 1"
+            )
+        self.in_features, self.out_features = in_features, out_features
+
+    def _set_up(
+        self, return_bias: bool, init_method: InitMethod | None, groups: int
+    ) -> None:
+        self.return_bias, self.init_method = return_bias, init_method
+        self._own_recipe, self._recipe_states = "", RecipeStates(groups)
+
+    def _adopt(self, recipe: str) -> None:
+        self._own_recipe = recipe
+        if has_state(recipe) and self._device().type == "cuda":
+            # A CUDA graph can then capture the first step.
+            self._recipe_states.ensure(recipe, str(self._device()))
+
+    def _add(
+        self, name: str, shape: list[int], is_listed: bool, dtype: Any, device: Device
+    ) -> list[str]:
+        """Adds one parameter, or one for each entry along the first axis."""
+        if device is None:
+            usual = torch.get_default_device()
+            device = (
+                "cuda" if usual.type == "cpu" and torch.cuda.is_available() else usual
+            )
+        whole = torch.empty(shape, dtype=dtype, device=device)
+        parts = (
+            {f"{name}{at}": it for at, it in enumerate(whole)}
+            if is_listed
+            else {name: whole}
+        )
+        for key, part in parts.items():
+            self.register_parameter(key, Parameter(part))
+        return list(parts)
+
+    def _named(self, names: list[str]) -> list[Any]:
+        # A module's `__getattr__` is slow, but wrappers may have moved a parameter.
+        known = self._parameters
+        return [known[name] if name in known else getattr(self, name) for name in names]
+
+    def _weights_and_biases(self) -> tuple[list[Tensor], list[Tensor]]:
+        raise NotImplementedError
+
+    def _device(self) -> torch.device:
+        first = next(self.parameters(), None)
+        return torch.device("meta") if first is None else first.device
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        weights, biases = self._weights_and_biases()
+        for weight in weights:
+            for matrix in weight.unbind() if weight.ndim == 3 else [weight]:
+                if self.init_method is None:
+                    matrix.normal_(std=_INIT_STD)
+                else:
+                    self.init_method(matrix)
+        for bias in biases:
+            bias.zero_()
+        self._recipe_states.replace([], self._device())
+
+    def _project(
+        self, inp: Tensor, sizes_for: Callable[[Tensor], Tensor] | None = None
+    ) -> Any:
+        """`sizes_for` gives the groups' sizes, from the input as a matrix."""
+        weights, biases = self._weights_and_biases()
+        x = _as_rows(inp, weights[0].shape[-1])
+        sizes = None if sizes_for is None else sizes_for(x)
+        added = [] if self.return_bias else biases
+        recipe, y = recipe_in_force(self._own_recipe), None
+        if not (recipe or is_compiling()):
+            y = project_plainly(x, sizes, weights + added, len(weights))
+        if y is None:
+            dtype = compute_type(x, weights[0])
+            states: tuple[Tensor | None, Tensor | None] = (None, None)
+            if has_state(recipe):
+                states = self._recipe_states.for_call(recipe, x.device)
+            cast = x if x.dtype == dtype else x.to(dtype)
+            y = project(cast, sizes, states, recipe, weights, added)
+        if inp.ndim != 2:
+            y = _reshaped(y, [*inp.shape[:-1], y.shape[1]])
+        return y, biases
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)
+        self._recipe_states.moved()
+        self._adopt(self._own_recipe)
+        return self
+
+    def get_extra_state(self) -> Tensor:
+        states = self._recipe_states
+        return _extra_state.encode(states.entries(), states.groups)
+
+    def set_extra_state(self, state: Any) -> None:
+        entries = _extra_state.decode(state, self._recipe_states.groups, "")
+        self._recipe_states.replace(entries, self._device())
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        *others: Any,
+    ) -> None:
+        """`_extra_state` may be left out. Weights without it start every recipe afresh."""
+        key, states = f"{prefix}_extra_state", self._recipe_states
+        is_loaded = any(name.startswith(prefix) for name in state_dict)
+        entries = _extra_state.decode(state_dict.pop(key, None), states.groups, prefix)
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, *others
+        )
+        if missing_keys[-1:] == [key]:
+            missing_keys.pop()
+        if is_loaded:
+            states.replace(entries, self._device())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_recipe_states" in state:
+            return
+        # A module that was pickled with version 1 of the state has that in a buffer.
+        recipe, words = vars(self).pop("_recipe"), self._buffers.pop("_state")
+        self._non_persistent_buffers_set.discard("_state")
+        groups = state.get("num_gemms", 1)
+        self._set_up(self.return_bias, self.init_method, groups)
+        data = b"" if words is None else words.cpu().numpy().tobytes()
+        entries = _extra_state.from_version_1(recipe, data, groups, "")
+        self._recipe_states.replace(entries, self._device())
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        recipe = f", recipe={self._own_recipe.split()[0]}" if self._own_recipe else ""
+        return f"{sizes}, bias={bool(self._weights_and_biases()[1])}{recipe}"
+
+
+def _as_rows(inp: Tensor, features: int) -> Tensor:
+    if not isinstance(inp, Tensor):
+        raise TypeError(f"the input is a {type(inp).__name__}, not a torch.Tensor")
+    shape = inp.shape
+    if not shape or shape[-1] != features:
+        raise ValueError(
+            f"the input has shape {tuple(shape)}, "
+            f"but its last axis must have {features} values"
+        )
+    if len(shape) == 2:
+        return inp
+    return inp.flatten(0, -2) if len(shape) > 2 else inp.unsqueeze(0)

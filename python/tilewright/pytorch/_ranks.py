@@ -1,0 +1,62 @@
+"""What a recipe's state has to do with other processes."""
+
+import threading
+import weakref
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_GROUPS: dict[int, Any] = {}
+"""The process group that shares each delayed history, by the history's address."""
+
+
+class _Waiting(threading.local):
+    def __init__(self) -> None:
+        self.histories: dict[int, Tensor] = {}
+
+
+_WAITING = _Waiting()
+
+
+def rank() -> int | None:
+    """This process's, if it is one of several."""
+    return dist.get_rank() if dist.is_available() and dist.is_initialized() else None
+
+
+def share(history: Tensor, group: Any) -> None:
+    """From now on its backward passes share it with `group`, or with nobody."""
+    address = history.data_ptr()
+    if address not in _GROUPS and group is not None:
+        weakref.finalize(history, _GROUPS.pop, address, None)
+    if address in _GROUPS or group is not None:
+        _GROUPS[address] = group
+
+
+def holders(history: Tensor) -> list[int]:
+    """The ranks whose data it has seen."""
+    group = _GROUPS.get(history.data_ptr())
+    return [rank() or 0] if group is None else dist.get_process_group_ranks(group)
+
+
+def reduce_after_backward(history: Tensor) -> None:
+    """If it is shared, it joins one all-reduce at the end of the running backward pass."""
+    if _GROUPS.get(history.data_ptr()) is None or torch._C._current_graph_task_id() < 0:
+        return
+    waiting = _WAITING.histories
+    waiting[history.data_ptr()] = history
+    # The first of these does all the work. Any one may be lost to an exception.
+    torch.autograd.Variable._execution_engine.queue_callback(lambda: _reduce(waiting))
+
+
+def _reduce(waiting: dict[int, Tensor]) -> None:
+    """Amaxes order as their bits do, and ranks in step have equal counters."""
+    by_group: dict[Any, list[Tensor]] = {}
+    for address, history in waiting.items():
+        by_group.setdefault(_GROUPS[address], []).append(history.view(-1))
+    waiting.clear()
+    for group, histories in by_group.items():
+        words = torch.cat(histories)
+        dist.all_reduce(words, dist.ReduceOp.MAX, group)
+        torch._foreach_copy_(histories, words.split([len(it) for it in histories]))
