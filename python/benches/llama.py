@@ -11,7 +11,6 @@ import gc
 import json
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +31,7 @@ CONVERSIONS: dict[str, Conversion] = {
     },
 }
 VOCABULARY, SEQUENCES, TOKENS = 32_000, 4, 2048
-ROUNDS, LOSS_STEPS = 12, 20
+ROUNDS, LOSS_STEPS = 16, 20
 
 
 def make_model() -> Any:
@@ -86,13 +85,13 @@ def step_us(conversions: dict[str, Conversion], compiles: bool) -> dict[str, flo
     times: dict[str, list[float]] = {name: [] for name in models}
     for turn in range(ROUNDS):
         for name in list(models)[:: 1 if turn % 2 else -1]:
-            step(models[name], optimizer, ids)
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(2):
+            # The first step lets the host get ahead, as it is in a long run.
+            marks = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+            for mark in marks:
                 step(models[name], optimizer, ids)
-            torch.cuda.synchronize()
-            times[name].append((time.perf_counter() - start) / 2 * 1e6)
+                mark.record()
+            marks[1].synchronize()
+            times[name].append(marks[0].elapsed_time(marks[1]) * 1e3)
     return {name: statistics.median(found) for name, found in times.items()}
 
 

@@ -1,6 +1,5 @@
 //! The memory of one call. On a GPU it is PyTorch's, whose allocator knows its own streams and graphs.
 
-use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
@@ -20,7 +19,7 @@ pub struct Books {
     /// Every allocation so far, with its owner if that is on a GPU.
     pub lent: Vec<(Tensor, Option<Py<PyAny>>)>,
     /// Allocations of an earlier call, which are to be given again.
-    pub recalled: VecDeque<Tensor>,
+    pub recalled: Vec<Tensor>,
     /// Whether the stream may keep a workspace. Not in an operator, as a compiler's graphs must account for all that it allocates.
     pub may_keep: bool,
     /// Whether fp8 arrays are made as plain bytes. PyTorch's checks and hooks cannot compute with fp8, and would try to.
@@ -42,16 +41,14 @@ impl Lender {
     }
 
     fn lend(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        if let Some(old) = self.books().recalled.pop_front() {
-            let (found, old_shape) = (old.dtype(), old.shape());
-            if (found, old_shape) != (dtype, shape) || !old.is_row_major() {
-                let reason =
-                    format!("a quantised tensor needs a buffer of {dtype} {shape:?}, and has {found} {old_shape:?}");
-                return Err(Failure::value(reason));
-            }
-            return Ok(old);
+        let mut books = self.books();
+        if let Some(at) =
+            books.recalled.iter().position(|old| (old.dtype(), old.shape()) == (dtype, shape) && old.is_row_major())
+        {
+            return Ok(books.recalled.remove(at));
         }
-        let shown = self.books().shown(dtype);
+        let shown = books.shown(dtype);
+        drop(books);
         let (tensor, owner) = if self.device.description().is_simulated {
             (self.device.empty(dtype, shape)?, None)
         } else {

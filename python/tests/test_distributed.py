@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import faulthandler
 import functools
 import pickle
 import traceback
@@ -18,6 +19,7 @@ from torch.distributed.checkpoint.state_dict import (
 )
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.multiprocessing.spawn import ProcessException
 from torch.nn.parallel import DistributedDataParallel
 from training import (
     BF16,
@@ -27,6 +29,7 @@ from training import (
     assert_same,
     batch,
     differ,
+    gathered,
     relative_error,
     scoped,
     step,
@@ -36,12 +39,6 @@ from training import (
 
 def own_size():
     return 20.0 ** dist.get_rank()
-
-
-def gathered(tensor):
-    both = [torch.empty_like(tensor, device="cpu") for _ in range(2)]
-    dist.all_gather(both, tensor.cpu())
-    return [it.to(tensor.device) for it in both]
 
 
 @functools.cache
@@ -164,6 +161,7 @@ CASES = {
 
 
 def run_rank(rank, device, folder):
+    faulthandler.enable()
     torch.set_num_threads(1)
     dist.init_process_group(
         "gloo",
@@ -191,7 +189,7 @@ def outcomes(device, root):
     (folder := root / "ranks").mkdir()
     with (
         pytest.MonkeyPatch.context() as patch,
-        contextlib.suppress(torch.multiprocessing.ProcessRaisedException),
+        contextlib.suppress(ProcessException),
     ):
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         torch.multiprocessing.spawn(run_rank, (device, folder), nprocs=2)

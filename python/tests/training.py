@@ -75,8 +75,16 @@ def batch(number, device, size=1.0):
     return x.clone().requires_grad_(), dy * 1e-6
 
 
+def gathered(tensor):
+    """Both ranks' tensors, by way of the host."""
+    both = [torch.empty_like(tensor, device="cpu") for _ in range(2)]
+    torch.distributed.all_gather(both, tensor.cpu())
+    return [it.to(tensor.device) for it in both]
+
+
 def whole(tensor):
-    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+    is_sharded = hasattr(tensor, "to_local")
+    return torch.cat(gathered(tensor.to_local())) if is_sharded else tensor
 
 
 def take_gradients(net):

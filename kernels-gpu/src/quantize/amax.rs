@@ -9,12 +9,11 @@ use super::history::Ledger;
 use super::prelude::Prelude;
 use super::tile::{self, BlockMax, Source, THREADS, Tile, rolled};
 
-/// The blocks that it is launched with, unless there are more groups. They keep enough loads in flight to saturate the memory,
-/// and each block of the cast can reduce their results with two loads a thread.
-pub const MOST_BLOCKS: u32 = 2 * THREADS;
-
-/// A slot has the bits of two `f32`: an amax of the tensor, and one of its Hadamard transform.
-pub const SLOT_WORDS: usize = 2;
+/// The slots that a thread loads at once. A group has a multiple of so many.
+pub const SLOTS_A_LOAD: u32 = 4;
+const LOADS: u32 = 8;
+/// The most slots that a group has, and so the most blocks that share it. One warp of each block of the cast reads them all.
+pub const MOST_SLOTS: u32 = LOADS * SLOTS_A_LOAD * warp::LANES;
 
 /// A word for each group.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,9 +37,11 @@ impl PerGroup {
 pub struct Scaling {
     /// Scales from earlier steps. Where there is none, or it is 0, the scale comes from the group's slots.
     pub given: PerGroup,
+    /// Of the slots for the tensor's amaxes, and of those for its Hadamard transform's, or 0. A slot has the bits of an `f32`.
+    ///
     /// Each block of this launch stores its result in a slot of its own, so nothing has to be zeroed for it. Groups of rows are the
-    /// exception: they have one slot each, which starts at zero and is raised atomically.
-    pub slots: u64,
+    /// exception: their slots start at zero, and each group's first is raised atomically.
+    pub slots: [u64; 2],
     pub slots_per_group: u32,
     pub unused: u32,
     /// Of a count of calls, which this launch raises, or 0.
@@ -49,8 +50,8 @@ pub struct Scaling {
 
 impl Scaling {
     #[inline(always)]
-    fn slot(&self, index: u32) -> u64 {
-        self.slots + u64::from(index) * 4 * SLOT_WORDS as u64
+    fn slot(&self, which: usize, index: u32) -> *mut u32 {
+        (self.slots[which] as *mut u32).wrapping_add(index as usize)
     }
 
     /// The group's scale from earlier steps, or 0.
@@ -64,24 +65,27 @@ impl Scaling {
         f32::from_bits(unsafe { memory::load_global_if(exists & (self.given.address != 0), self.given.at(group)) })
     }
 
-    /// This thread's share of the group's slots, or zeros unless they are `wanted`. The block's largest are the group's amaxes.
+    /// The largest of the group's slots, or 0 unless they are `wanted`.
     ///
     /// # Safety
     ///
-    /// The slots are live and written, if they are `wanted`.
+    /// The block's first warp calls it alike. The slots are live and written, if they are `wanted`.
     #[inline(always)]
-    pub(super) unsafe fn found(&self, group: u32, wanted: bool) -> [u32; 2] {
-        let load = |index: u32| {
-            // SAFETY: the caller's promise.
-            unsafe {
-                vector::load_two_if(
-                    wanted & (index < self.slots_per_group),
-                    self.slot(group * self.slots_per_group + index),
-                )
+    pub(super) unsafe fn found(&self, which: usize, group: u32, wanted: bool) -> f32 {
+        let mut most = 0;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if wanted & (self.slots[which] != 0) {
+                for load in 0..LOADS {
+                    // Every block reads the same slots, so these loads go through L1. A lane past the end reads the last again.
+                    let index = (load * warp::LANES + thread::thread_idx_x()) * SLOTS_A_LOAD;
+                    let index = group * self.slots_per_group + index.min(self.slots_per_group - SLOTS_A_LOAD);
+                    let [a, b, c, d] = vector::load_four(self.slot(which, index) as u64);
+                    most = most.max(a).max(b).max(c).max(d);
+                }
             }
-        };
-        let (first, second) = (load(thread::thread_idx_x()), load(thread::thread_idx_x() + THREADS));
-        [first[0].max(second[0]), first[1].max(second[1])]
+            f32::from_bits(!warp::least(!most))
+        }
     }
 }
 
@@ -95,12 +99,10 @@ pub struct Job {
     pub ledger: Ledger,
     /// The copies' inverse scales, to be zeroed as the cast writes none for an empty group, or 0.
     pub inverses: [u64; 2],
-    /// Whether the transform's largest magnitude is wanted too, and whether that runs down the columns.
-    pub transforms: u32,
+    /// Whether the transform runs down the columns, if its amax is wanted.
     pub is_column: u32,
     /// What a count of calls that is 0 stands for.
     pub first_call: u32,
-    pub unused: u32,
 }
 
 // SAFETY: it is made of integers, and those of 32 bits come in even numbers.
@@ -155,7 +157,7 @@ impl Job {
             copy::wait_all();
             self.prelude.apply(tile, self.source.extents);
             let (own, mut transformed) = (tile.own_amax(), 0);
-            if self.transforms != 0 {
+            if self.scaling.slots[1] != 0 {
                 thread::sync_threads();
                 rolled!(turn in 2 => {
                     let line = tile::line(turn);
@@ -210,15 +212,18 @@ pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: im
             let found = job.scan(tile);
             if has_pieces {
                 let leads = thread::thread_idx_x().is_multiple_of(warp::LANES);
-                let slot = scaling.slot(tile.group) as *mut u32;
-                memory::reduce_max_if(leads, slot, !warp::least(!found[0]));
-                memory::reduce_max_if(leads & (job.transforms != 0), slot.wrapping_add(1), !warp::least(!found[1]));
+                for (which, &amax) in found.iter().enumerate() {
+                    let slot = scaling.slot(which, tile.group * scaling.slots_per_group);
+                    memory::reduce_max_if(leads & (scaling.slots[which] != 0), slot, !warp::least(!amax));
+                }
             }
             most = [most[0].max(found[0]), most[1].max(found[1])];
         }
-        if !has_pieces {
-            let most = [maxima[0].of(most[0]), maxima[1].of(most[1])];
-            vector::store_two_if(thread::thread_idx_x() == 0, scaling.slot(thread::block_idx_x()), most);
+        for which in 0..2 {
+            if !has_pieces & (scaling.slots[which] != 0) {
+                let slot = scaling.slot(which, thread::block_idx_x());
+                memory::store_global_if(thread::thread_idx_x() == 0, slot, maxima[which].of(most[which]));
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use super::amax::{PerGroup, Scaling};
 use super::dice::Keys;
 use super::history::Ledger;
 use super::nv::{self, Factors};
-use super::prelude::{self, Prelude};
+use super::prelude::Prelude;
 use super::rule::{self, NvScale};
 use super::run::{Run, array};
 use super::tile::{self, BlockMax, SIDE, Source, Tile, rolled};
@@ -38,6 +38,16 @@ pub struct Target {
     pub transforms: u32,
     /// Joins the random counter's first word, so that the copies draw different bits.
     pub stream: u32,
+}
+
+impl Target {
+    /// Stores the inverse of its tensor scale, if this is its group's first tile. One thread of the block calls it.
+    #[inline(always)]
+    unsafe fn store_inverse<T: Float>(&self, tile: Tile<T>, inverse: f32) {
+        let to = (self.inverse as *mut f32).wrapping_add(tile.group as usize);
+        // SAFETY: the caller's promise that the target is live.
+        unsafe { memory::store_global_if(tile.is_first & (self.inverse != 0), to, inverse) }
+    }
 }
 
 /// Floats travel as their bits.
@@ -77,46 +87,39 @@ impl Job {
         rule::fp8_scale(amax, f32::from_bits(self.goal), f32::from_bits(self.cap), self.is_power_of_two != 0)
     }
 
-    /// Stores the inverse of a copy's tensor scale, if this is the first thread of its group's first tile.
+    /// The scale of a loading tile's tensor or group, and an amax that is at least the tile's. It ends the load, and is a barrier.
     #[inline(always)]
-    unsafe fn store_inverse<T: Float>(&self, tile: Tile<T>, axis: usize, inverse: f32) {
-        let all = self.targets[axis].inverse;
-        let stores = tile.is_first & (thread::thread_idx_x() == 0) & (all != 0);
-        // SAFETY: the caller's promise that the targets are live.
-        unsafe { memory::store_global_if(stores, (all as *mut f32).wrapping_add(tile.group as usize), inverse) }
-    }
-
-    /// The scale of a loading tile's tensor or group. It ends the load, and is a barrier.
-    #[inline(always)]
-    unsafe fn tensor_scale<T: Float>(&self, shared: &mut SharedMemory, tile: Tile<T>) -> f32 {
-        let exists = tile.group < self.source.groups;
-        let records = exists & (self.record.address != 0);
+    unsafe fn tensor_scale<T: Float>(&self, shared: &mut SharedMemory, tile: Tile<T>) -> [f32; 2] {
+        let (exists, leads) = (tile.group < self.source.groups, thread::thread_idx_x() == 0);
+        let settled = shared.array::<f32, 2>();
         let (block_max, of_history) = (BlockMax::new(shared), [BlockMax::new(shared), BlockMax::new(shared)]);
-        // SAFETY: the caller's promise. Every branch around a barrier is the whole block's.
+        // SAFETY: the caller's promise. Every branch around a barrier is the whole block's, and one follows the leader's writes.
         unsafe {
-            // A prelude needs every register. Without one, the next loads overlap the tile's.
-            if self.prelude.kind != prelude::NONE {
-                copy::wait_all();
-                self.prelude.apply(tile, self.source.extents);
-            }
-            let given = self.scaling.given(tile.group, exists);
-            let [mut share, _] = self.scaling.found(tile.group, exists & (given == 0.0));
-            copy::wait_all();
-            if records & (given != 0.0) {
-                share = tile.own_amax();
-            }
-            let amax = f32::from_bits(block_max.of(share));
-            let raises = records & (thread::thread_idx_x() == 0) & rule::is_usable(amax);
-            memory::reduce_max_if(raises, self.record.at(tile.group), amax.to_bits());
-            let scale = if given != 0.0 { given } else { self.scale(amax) };
-            if tile.is_first {
-                self.store_inverse(tile, 0, 1.0 / scale);
-                self.store_inverse(tile, 1, 1.0 / scale);
-                if self.ledger.histories != 0 {
-                    self.ledger.open(of_history, tile.group, amax);
+            if thread::thread_idx_x() < warp::LANES {
+                let given = self.scaling.given(tile.group, exists);
+                let found = self.scaling.found(0, tile.group, exists & (given == 0.0));
+                if leads {
+                    let scale = if given != 0.0 { given } else { self.scale(found) };
+                    settled.write(0, scale);
+                    settled.write(1, found);
+                    self.targets[0].store_inverse(tile, 1.0 / scale);
+                    self.targets[1].store_inverse(tile, 1.0 / scale);
                 }
             }
-            scale
+            copy::wait_all();
+            self.prelude.apply(tile, self.source.extents);
+            let amax = if self.scaling.given.address != 0 {
+                f32::from_bits(block_max.of(tile.own_amax()))
+            } else {
+                thread::sync_threads();
+                settled.read(1)
+            };
+            let records = leads & exists & (self.record.address != 0) & rule::is_usable(amax);
+            memory::reduce_max_if(records, self.record.at(tile.group), amax.to_bits());
+            if tile.is_first & (self.ledger.histories != 0) {
+                self.ledger.open(of_history, tile.group, amax);
+            }
+            [settled.read(0), amax]
         }
     }
 }
@@ -132,21 +135,21 @@ impl NvScales {
     /// It is a barrier.
     #[inline(always)]
     unsafe fn new<T: Float>(shared: &mut SharedMemory, job: &Job, tile: Tile<T>) -> Self {
-        let this = Self(shared.array());
+        let (this, scaling) = (Self(shared.array()), &job.scaling);
         // SAFETY: the caller's promise that all the job names is live, and that the whole block is here.
         unsafe {
-            let calls = memory::load_global_if(job.scaling.calls != 0, job.scaling.calls as *const u32);
-            let shares = job.scaling.found(tile.group, tile.group < job.source.groups);
-            let found = [BlockMax::new(shared).of(shares[0]), BlockMax::new(shared).of(shares[1])];
-            if thread::thread_idx_x() == 0 {
-                // The launch before this one has counted the call.
-                this.0.write(Self::CALL, f32::from_bits(calls.wrapping_sub(u32::from(job.scaling.calls != 0))));
-                for axis in 0..2 {
-                    let amax = if job.targets[axis].transforms != 0 { found[1] } else { found[0] };
-                    let scale = NvScale::new(f32::from_bits(amax));
-                    this.0.write(2 * axis as u32, scale.inverse);
-                    this.0.write(2 * axis as u32 + 1, scale.sixth);
-                    job.store_inverse(tile, axis, scale.inverse);
+            if thread::thread_idx_x() < warp::LANES {
+                let calls = memory::load_global_if(scaling.calls != 0, scaling.calls as *const u32);
+                let found: [f32; 2] = array(|which| scaling.found(which, tile.group, tile.group < job.source.groups));
+                if thread::thread_idx_x() == 0 {
+                    // The launch before this one has counted the call.
+                    this.0.write(Self::CALL, f32::from_bits(calls.wrapping_sub(u32::from(scaling.calls != 0))));
+                    for (axis, target) in job.targets.iter().enumerate() {
+                        let scale = NvScale::new(if target.transforms != 0 { found[1] } else { found[0] });
+                        this.0.write(2 * axis as u32, scale.inverse);
+                        this.0.write(2 * axis as u32 + 1, scale.sixth);
+                        target.store_inverse(tile, scale.inverse);
+                    }
                 }
             }
             thread::sync_threads();
@@ -192,27 +195,28 @@ pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Pa
             nv::write_copy(job, tile, false, scales.of_copy(0), factors, call);
             return nv::write_copy(job, tile, true, scales.of_copy(1), factors, call);
         }
-        let mut scale = 1.0;
+        let (mut scale, mut amax) = (1.0, 0.0);
         if SCALES == PER_TENSOR {
-            scale = job.tensor_scale(&mut shared, tile);
+            [scale, amax] = job.tensor_scale(&mut shared, tile);
         } else {
             copy::wait_all();
             job.prelude.apply(tile, job.source.extents);
             let block_max = BlockMax::new(&mut shared);
             if SCALES == PER_BLOCK && job.has_squares != 0 {
-                scale = job.scale(f32::from_bits(block_max.of(tile.own_amax())));
+                amax = f32::from_bits(block_max.of(tile.own_amax()));
+                scale = job.scale(amax);
             } else {
                 thread::sync_threads();
             }
         }
-        write_copy::<T, SCALES>(job, tile, false, scale);
-        write_copy::<T, SCALES>(job, tile, true, scale);
+        write_copy::<T, SCALES>(job, tile, false, scale, amax);
+        write_copy::<T, SCALES>(job, tile.renumbered(&job.source, thread::block_idx_x()), true, scale, amax);
     }
 }
 
-/// `scale` is that of the tensor, or of a 128x128 block.
+/// `scale` and `amax` are those of the tensor, or of a 128x128 block.
 #[inline(always)]
-unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_column: bool, scale: f32) {
+unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_column: bool, scale: f32, amax: f32) {
     if job.targets[usize::from(is_column)].data == 0 {
         return;
     }
@@ -223,8 +227,8 @@ unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_c
             let line = Line::new(job, tile, is_column, within);
             let runs = [tile.run(is_column, within, 0), tile.run(is_column, within, 1)];
             match SCALES {
-                PER_TENSOR => line.write_fp8(runs, [scale; 2]),
-                PER_BLOCK => line.write_block(runs, scale),
+                PER_TENSOR => line.write_fp8(runs, [scale; 2], amax.to_bits()),
+                PER_BLOCK => line.write_block(runs, scale, amax.to_bits()),
                 _ => line.write_mx(runs),
             }
         });
@@ -279,8 +283,12 @@ impl<'a> Line<'a> {
         self.target.scales + u64::from(self.plane) * planes + u64::from(line) * lines + u64::from(block) * blocks
     }
 
+    /// `amax` is the bits of a bound on the runs' magnitudes.
     #[inline(always)]
-    unsafe fn write_fp8<T: Float>(&self, runs: [Run<T>; 2], scales: [f32; 2]) {
+    unsafe fn write_fp8<T: Float>(&self, mut runs: [Run<T>; 2], scales: [f32; 2], amax: u32) {
+        if amax >= f32::INFINITY.to_bits() {
+            runs = [runs[0].without_infinities(), runs[1].without_infinities()];
+        }
         let words = if self.job.is_e5m2 != 0 {
             [runs[0].to_fp8::<true>(scales[0]), runs[1].to_fp8::<true>(scales[1])]
         } else {
@@ -294,35 +302,37 @@ impl<'a> Line<'a> {
     }
 
     #[inline(always)]
-    unsafe fn write_block<T: Float>(&self, runs: [Run<T>; 2], of_square: f32) {
+    unsafe fn write_block<T: Float>(&self, runs: [Run<T>; 2], of_square: f32, mut amax: u32) {
         // SAFETY: the thread that has a block's first value stores its scale.
         unsafe {
             let (scale, line, is_top) = if self.job.has_squares != 0 {
                 (of_square, self.number / SIDE, self.number.is_multiple_of(SIDE))
             } else {
-                let amax = lanes_max(runs[0].amax().max(runs[1].amax()), [1, 2]);
+                amax = lanes_max(runs[0].amax().max(runs[1].amax()), [1, 2]);
                 (self.job.scale(f32::from_bits(amax)), self.number, true)
             };
             let stores = self.exists[0] & is_top & self.starts[0].is_multiple_of(SIDE);
             memory::store_global_if(stores, self.scale(line, self.starts[0] / SIDE) as *mut f32, 1.0 / scale);
-            self.write_fp8(runs, [scale; 2]);
+            self.write_fp8(runs, [scale; 2], amax);
         }
     }
 
     #[inline(always)]
     unsafe fn write_mx<T: Float>(&self, runs: [Run<T>; 2]) {
         let inverse_largest = if self.job.is_e5m2 != 0 { 1.0 / 57_344.0 } else { 1.0 / 448.0 };
-        let mut scales = [0.0; 2];
+        let (mut scales, mut most) = ([0.0; 2], 0);
         // SAFETY: the thread that has a block's first value stores its scale.
         unsafe {
             for (half, scale) in scales.iter_mut().enumerate() {
-                let exponent = rule::mx_exponent(f32::from_bits(lanes_max(runs[half].amax(), [1])), inverse_largest);
+                let amax = lanes_max(runs[half].amax(), [1]);
+                let exponent = rule::mx_exponent(f32::from_bits(amax), inverse_largest);
+                most = most.max(amax);
                 let stores = self.exists[half] & self.starts[half].is_multiple_of(32);
                 let to = self.scale(self.number, self.starts[half] / 32);
                 memory::store_global_if(stores, to as *mut u8, exponent as u8);
                 *scale = rule::mx_scale(exponent);
             }
-            self.write_fp8(runs, scales);
+            self.write_fp8(runs, scales, most);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::cast::{Job, Line, lanes_max};
 use super::dice::Dice;
 use super::fp4;
 use super::rule::NvScale;
-use super::run::{LEN, Run, array, scaled, two_fp8};
+use super::run::{LEN, Run, array, nan_if_infinite, two_fp8};
 use super::tile::{self, SIDE, THREADS, TURN_LINES, Tile, rolled};
 
 /// The blocks from a thread's first run to its second.
@@ -86,7 +86,7 @@ pub(super) unsafe fn write_copy<T: Float>(
         }
         let top = tile::line(0);
         let scale_blocks = |amax: [f32; 2]| {
-            let stored = two_fp8::<false>(scaled(amax[0], nv.sixth), scaled(amax[1], nv.sixth));
+            let stored = two_fp8::<false>(nan_if_infinite(amax[0]) * nv.sixth, nan_if_infinite(amax[1]) * nv.sixth);
             let code = |half: usize| u32::from(stored) >> (8 * half) & (STORED_SCALES - 1);
             array(|half| (code(half) as u8, factors.0.read(u32::from(is_column) * STORED_SCALES + code(half))))
         };

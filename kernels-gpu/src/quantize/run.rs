@@ -127,23 +127,30 @@ impl<T: Float> Run<T> {
         array(|which| float::abs(Self::half(both, which)).to_bits())
     }
 
-    /// The values times `scale`, as fp8. An infinity becomes NaN.
+    /// Each infinity becomes NaN.
+    #[inline(always)]
+    pub fn without_infinities(self) -> Self {
+        let values = self.pinned().values();
+        Self::of_values(array(|index| nan_if_infinite(values[index]))).pinned()
+    }
+
+    /// The values times `scale`, as fp8.
     #[inline(always)]
     pub fn to_fp8<const IS_E5M2: bool>(self, scale: f32) -> [u32; 4] {
         let values = self.values();
         let mut words = [0; 4];
         for (index, word) in words.iter_mut().enumerate() {
-            let [a, b, c, d] = array(|within| scaled(values[4 * index + within], scale));
+            let [a, b, c, d] = array(|within| values[4 * index + within] * scale);
             *word = convert::join(two_fp8::<IS_E5M2>(a, b), two_fp8::<IS_E5M2>(c, d));
         }
         words
     }
 }
 
-/// `value * scale`, but NaN for an infinite value. The conversions saturate, and would make a plausible number of it.
+/// The conversions saturate, and would make a plausible number of an infinity.
 #[inline(always)]
-pub fn scaled(value: f32, scale: f32) -> f32 {
-    math::fma(value, 0.0, value) * scale
+pub fn nan_if_infinite(value: f32) -> f32 {
+    math::fma(value, 0.0, value)
 }
 
 #[inline(always)]

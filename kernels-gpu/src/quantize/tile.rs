@@ -134,6 +134,13 @@ impl<T: Float> Tile<T> {
         Self { corner: [first_row, self.corner[1]], rows_end: first_row + rows, group, is_first, ..self }
     }
 
+    /// The same tile, with what its `number` says worked out again, so that no register has had to keep that.
+    #[inline(always)]
+    pub fn renumbered(self, source: &Source, number: u32) -> Self {
+        let Self { plane, padded_row, .. } = Self::new(self.start, source, hint::opaque(number));
+        Self { plane, padded_row, ..self }
+    }
+
     /// The swizzle spreads over all banks both two neighbouring rows, and such pairs from four neighbouring runs.
     #[inline(always)]
     fn chunk(self, row: u32, chunk: u32) -> SharedAddr {

@@ -34,30 +34,40 @@ class _Thread(threading.local):
 _THREAD = _Thread()
 
 
-def situation() -> tuple[Scope | None, list[Region], Region | None]:
-    """The scope in force, the regions that may run again, and the one that is doing so."""
+class Situation(NamedTuple):
+    scope: Scope | None
+    """The innermost `autocast`, as the first run of this code saw it."""
+    regions: list[Region]
+    """Those that may run this code again."""
+    replayed: Region | None
+    """The one that is doing so now."""
+
+
+_USUAL = Situation(None, [], None)
+
+
+def situation() -> Situation:
     holders, replayed = locate()
     scope = _THREAD.scope
+    if not (holders or replayed or scope):
+        return _USUAL
     if replayed is not None and (scope is None or scope.replayed is not replayed):
         scope = replayed.scope
-    return scope, regions_of(holders, scope) if holders else [], replayed
+    return Situation(scope, regions_of(holders, scope) if holders else [], replayed)
 
 
-def _scoped_recipe(_: str = "") -> str | None:
-    scope = situation()[0]
+def _scoped_recipe(_: str) -> str | None:
+    scope = situation().scope
     return None if scope is None else scope.recipe
 
 
 _LIVE = Live(torch.compiler.disable(_scoped_recipe))
 
 
-def recipe_in_force(own: str) -> str:
-    """That of the innermost `autocast`, or else the module's own."""
-    if not is_compiling():
-        scoped = _scoped_recipe()
-    elif (scoped := _THREAD.traced_recipe) is None:
-        scoped = getattr(_LIVE, "of recipe")
-    return own if scoped is None else scoped
+def traced_recipe() -> str | None:
+    """In code that is being compiled, the recipe of the innermost `autocast`."""
+    inside = _THREAD.traced_recipe
+    return getattr(_LIVE, "of recipe") if inside is None else inside
 
 
 @contextlib.contextmanager
@@ -108,7 +118,7 @@ def autocast(
             _THREAD.traced_recipe = outer_recipe
         return
     # This also has the regions around it note the scope that they began under.
-    replayed = situation()[2]
+    replayed = situation().replayed
     outer, _THREAD.scope = _THREAD.scope, Scope(text, amax_reduction_group, replayed)
     try:
         yield

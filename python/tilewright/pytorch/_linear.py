@@ -10,7 +10,8 @@ from torch.nn import Parameter
 from .._arguments import group_sizes
 from ._operators import TORCH, is_ready
 from ._passes import is_packed
-from ._projection import Device, InitMethod, Projection
+from ._projection import Device, InitMethod, Projection, check_input
+from ._rows import as_rows
 
 _MOST_GROUPS = 65_535
 
@@ -77,7 +78,10 @@ class Linear(Projection, nn.Linear):
         """
         if fp8_output or fp8_grad:
             raise NotImplementedError("`fp8_output` and `fp8_grad` can only be False")
-        y, biases = self._project(inp if input is None else input)
+        x = inp if input is None else input
+        weights, biases = self._weights_and_biases()
+        check_input(x, weights[0])
+        y = self._project(x, None, weights, biases)
         return (y, biases[0] if biases else None) if self.return_bias else y
 
 
@@ -160,19 +164,16 @@ class GroupedLinear(Projection):
         is_first_microbatch: bool | None = None,
     ) -> Any:
         """`m_splits` counts each group's rows. A tensor on the GPU is read only there."""
-
-        def sizes_for(x: Tensor) -> Tensor:
-            sizes: Any = m_splits
-            if not is_ready(sizes, x):
-                sizes = group_sizes(TORCH, sizes, x, "m_splits", fills=True)
-            if sizes.shape[0] != self.num_gemms:
-                raise ValueError(
-                    f"m_splits has {sizes.shape[0]} sizes, "
-                    f"but there are {self.num_gemms} groups"
-                )
-            return sizes
-
-        y, biases = self._project(inp, sizes_for)
+        weights, biases = self._weights_and_biases()
+        check_input(inp, weights[0])
+        sizes: Any = m_splits
+        if not is_ready(sizes, inp):
+            sizes = group_sizes(TORCH, sizes, as_rows(inp), "m_splits", fills=True)
+        if sizes.shape[0] != self.num_gemms:
+            raise ValueError(
+                f"m_splits has {sizes.shape[0]} sizes, but there are {self.num_gemms} groups"
+            )
+        y = self._project(inp, sizes, weights, biases)
         return (y, biases) if self.return_bias else y
 
     def _pack(self) -> None:

@@ -155,18 +155,14 @@ def scaled_gemm(a: list[Tensor], *others: Any) -> Tensor:
     return _shaped(a[0], *others[-2:])
 
 
-def _run_forward(x: Tensor, *others: Any, is_eager: bool = False) -> Any:
-    return _native.linear_forward(place_of(x.device), is_eager, x, *others)
-
-
 @torch.library.custom_op(
     "tilewright::linear_forward",
     mutates_args=(),
     schema="(Tensor x, Tensor weight, Tensor? bias, Tensor? sizes, Tensor? history, "
     "str recipe, bool[] keeps) -> (Tensor, Tensor[], Tensor[], Tensor[])",
 )
-def linear_forward(*arguments: Any) -> Any:
-    return _run_forward(*arguments)
+def linear_forward(x: Tensor, *others: Any) -> Any:
+    return _native.linear_forward(place_of(x.device), False, x, *others)
 
 
 @linear_forward.register_fake
@@ -236,7 +232,7 @@ def forward_pass(x: Tensor, *others: Any) -> Any:
     """`linear_forward`."""
     if _is_watched(x):
         return torch.ops.tilewright.linear_forward(*_detached([x, *others]))
-    return _run_forward(x, *others, is_eager=True)
+    return _native.linear_forward(place_of(x.device), True, x, *others)
 
 
 def backward_pass(dy: Tensor, *others: Any) -> Any:

@@ -9,6 +9,7 @@ from ._derivatives import refuse_second_derivative
 from ._history import is_delayed
 from ._operators import backward_pass, forward_pass
 from ._place import NAMES, place_of, stack
+from ._rows import as_rows, with_axes
 
 
 def is_packed(parts: tuple[Tensor, ...]) -> bool:
@@ -55,6 +56,7 @@ class _Passes(torch.autograd.Function):
     ) -> Tensor:
         recipe, count, wants_dx, wants_dw = call
         weights, biases = parameters[:count], parameters[count:]
+        leading, x = x.shape[:-1], as_rows(x)
         lists_weights = sizes is not None and weights[0].ndim == 2
         lists_biases = sizes is not None and len(biases) > 0 and biases[0].ndim == 1
         weight = _joined(weights, lists_weights)
@@ -89,14 +91,15 @@ class _Passes(torch.autograd.Function):
         )
         # A saved-tensor hook would hand the backward pass a copy to write to.
         ctx.state = state
-        return y
+        return with_axes(y, leading)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivative()
         recipe, count, _, _ = ctx.call
         lists_weights, listed_bias_type = ctx.listed
-        dy, of_biases = gradients[0], ctx.needs_input_grad[5 + count :]
+        leading, dy = gradients[0].shape[:-1], as_rows(gradients[0])
+        of_biases = ctx.needs_input_grad[5 + count :]
         sizes, snapshots, *kept = ctx.saved_tensors
         of_x, of_weight = kept[: ctx.x_count], kept[ctx.x_count :]
         if ctx.rejoins:
@@ -122,7 +125,8 @@ class _Passes(torch.autograd.Function):
             dbs = (
                 (db,) if listed_bias_type is None else db.to(listed_bias_type).unbind()
             )
-        return (dx if of_weight else None, None, None, None, None) + dws + dbs
+        dx = dx.view(*leading, dx.shape[1]) if of_weight else None
+        return (dx, None, None, None, None) + dws + dbs
 
 
 # `Function.apply` only prepares for `torch.func`, and takes as long as a launch.
@@ -139,7 +143,9 @@ def project(
 ) -> Tensor:
     """`states` are the recipe's state, and any earlier copy of it to scale by."""
     trains = torch.is_grad_enabled()
-    wants_dw = trains and any(weight.requires_grad for weight in weights)
+    wants_dw = trains and (
+        weights[0].requires_grad or any(it.requires_grad for it in weights)
+    )
     call = _Call(recipe, len(weights), trains and x.requires_grad, wants_dw)
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return _Passes.apply(x, sizes, *states, call, *weights, *biases)

@@ -13,6 +13,7 @@ from torch._C import (
 from .._native import TorchPlace, plain_backward, plain_forward
 from ._derivatives import refuse_second_derivative
 from ._place import place_of
+from ._rows import as_rows, with_axes
 
 
 class _Plain(torch.autograd.Function):
@@ -26,17 +27,25 @@ class _Plain(torch.autograd.Function):
         *parameters: Tensor,
     ) -> Tensor:
         ctx.place, weights = place, parameters[:count]
+        leading, x = x.shape[:-1], as_rows(x)
         is_frozen = not any(ctx.needs_input_grad[4 : 4 + count])
         ctx.save_for_backward(sizes, None if is_frozen else x, *weights)
         y, ctx.bias_type = plain_forward(place, sizes, x, weights, parameters[count:])
-        return y
+        return with_axes(y, leading)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivative()
-        return plain_backward(
-            ctx.place, dy, ctx.saved_tensors, ctx.needs_input_grad, ctx.bias_type
+        found = plain_backward(
+            ctx.place,
+            as_rows(dy),
+            ctx.saved_tensors,
+            ctx.needs_input_grad,
+            ctx.bias_type,
         )
+        if dy.ndim == 2 or (dx := found[3]) is None:
+            return found
+        return (*found[:3], dx.view(*dy.shape[:-1], dx.shape[1]), *found[4:])
 
 
 # `Function.apply` only prepares for `torch.func`, and takes as long as a launch.

@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 
 from . import _extra_state
-from ._autocast import compute_type, recipe_in_force
+from ._autocast import compute_type, situation, traced_recipe
 from ._history import has_state
 from ._passes import project
 from ._plain import project_plainly
@@ -43,9 +43,6 @@ _WITHOUT_EFFECT = {
     "ub_name",
 }
 """Those that change no result on one rank."""
-
-# A view would forbid an in-place change of y under FSDP2, and `nn.Linear` makes none.
-_reshaped = torch.ops.aten._unsafe_view.default
 
 
 class Projection(torch.nn.Module):
@@ -81,7 +78,7 @@ class Projection(torch.nn.Module):
         self._own_recipe = recipe
         if has_state(recipe) and self._device().type == "cuda":
             # A CUDA graph can then capture the first step.
-            self._recipe_states.ensure(recipe, str(self._device()))
+            self._recipe_states.ensure(recipe, self._device())
 
     def _add(
         self, name: str, shape: list[int], is_listed: bool, dtype: Any, device: Device
@@ -128,26 +125,30 @@ class Projection(torch.nn.Module):
         self._recipe_states.replace([], self._device())
 
     def _project(
-        self, inp: Tensor, sizes_for: Callable[[Tensor], Tensor] | None = None
-    ) -> Any:
-        """`sizes_for` gives the groups' sizes, from the input as a matrix."""
-        weights, biases = self._weights_and_biases()
-        x = _as_rows(inp, weights[0].shape[-1])
-        sizes = None if sizes_for is None else sizes_for(x)
-        added = [] if self.return_bias else biases
-        recipe, y = recipe_in_force(self._own_recipe), None
-        if not (recipe or is_compiling()):
-            y = project_plainly(x, sizes, weights + added, len(weights))
-        if y is None:
-            dtype = compute_type(x, weights[0])
-            states: tuple[Tensor | None, Tensor | None] = (None, None)
-            if has_state(recipe):
-                states = self._recipe_states.for_call(recipe, x.device)
-            cast = x if x.dtype == dtype else x.to(dtype)
-            y = project(cast, sizes, states, recipe, weights, added)
-        if inp.ndim != 2:
-            y = _reshaped(y, [*inp.shape[:-1], y.shape[1]])
-        return y, biases
+        self,
+        x: Tensor,
+        sizes: Tensor | None,
+        weights: list[Tensor],
+        biases: list[Tensor],
+    ) -> Tensor:
+        """x has been checked."""
+        biases, now = [] if self.return_bias else biases, None
+        if is_compiling():
+            scoped = traced_recipe()
+        else:
+            scope = (now := situation()).scope
+            scoped = None if scope is None else scope.recipe
+        recipe = self._own_recipe if scoped is None else scoped
+        if now is not None and not recipe:
+            y = project_plainly(x, sizes, weights + biases, len(weights))
+            if y is not None:
+                return y
+        dtype = compute_type(x, weights[0])
+        states: tuple[Tensor | None, Tensor | None] = (None, None)
+        if has_state(recipe):
+            states = self._recipe_states.for_call(recipe, x.device, now)
+        x = x if x.dtype == dtype else x.to(dtype)
+        return project(x, sizes, states, recipe, weights, biases)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         super()._apply(fn, recurse)
@@ -203,15 +204,12 @@ class Projection(torch.nn.Module):
         return f"{sizes}, bias={bool(self._weights_and_biases()[1])}{recipe}"
 
 
-def _as_rows(inp: Tensor, features: int) -> Tensor:
+def check_input(inp: Tensor, weight: Tensor) -> None:
     if not isinstance(inp, Tensor):
         raise TypeError(f"the input is a {type(inp).__name__}, not a torch.Tensor")
-    shape = inp.shape
+    shape, features = inp.shape, weight.shape[-1]
     if not shape or shape[-1] != features:
         raise ValueError(
             f"the input has shape {tuple(shape)}, "
             f"but its last axis must have {features} values"
         )
-    if len(shape) == 2:
-        return inp
-    return inp.flatten(0, -2) if len(shape) > 2 else inp.unsqueeze(0)

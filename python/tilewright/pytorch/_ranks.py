@@ -27,6 +27,8 @@ def rank() -> int | None:
 
 def share(history: Tensor, group: Any) -> None:
     """From now on its backward passes share it with `group`, or with nobody."""
+    if group is None and not _GROUPS:
+        return
     address = history.data_ptr()
     if address not in _GROUPS and group is not None:
         weakref.finalize(history, _GROUPS.pop, address, None)

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .._native import Live
 from . import _history, _ranks
-from ._autocast import situation
+from ._autocast import Situation, situation
 from ._extra_state import Entry
 
 
@@ -28,7 +28,7 @@ class RecipeStates:
 
     def __init__(self, groups: int, tensors: Any = ()) -> None:
         self.groups = groups
-        self._tensors: dict[tuple[str, str], Tensor] = {}
+        self._tensors: dict[tuple[str, torch.device], Tensor] = {}
         """By recipe and device. A replica of `DataParallel` has its own."""
         self._live = Live(torch.compiler.disable(self._for_key))
         for recipe, tensor in tensors:
@@ -38,24 +38,22 @@ class RecipeStates:
         return RecipeStates, (self.groups, list(self._latest().items()))
 
     def for_call(
-        self, recipe: str, device: torch.device
+        self, recipe: str, device: torch.device, now: Situation | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The state, and any copy of it that this forward pass must read instead."""
-        if torch.compiler.is_compiling():
+        """The state, and any copy of it that this forward pass must read instead.
+
+        Code that is being compiled has no situation until it runs.
+        """
+        if now is None:
             index = "" if device.index is None else f":{device.index}"
             return getattr(self._live, f"of {device.type}{index} {recipe}")
-        return self._for_call(recipe, str(device))
-
-    def _for_key(self, key: str) -> tuple[Tensor, Tensor | None]:
-        device, _, recipe = key.partition(" ")
-        return self._for_call(recipe, device)
-
-    def _for_call(self, recipe: str, device: str) -> tuple[Tensor, Tensor | None]:
         state = self.ensure(recipe, device)
         if not _history.is_delayed(recipe):
             return state, None
-        scope, regions, replayed = situation()
+        scope, regions, replayed = now
         _ranks.share(state, None if scope is None else scope.ranks)
+        if not regions and replayed is None:
+            return state, None
         known = [
             it.histories.get(state) for it in [replayed, *regions] if it is not None
         ]
@@ -67,12 +65,16 @@ class RecipeStates:
             region.histories.setdefault(state, copy)
         return state, copy
 
-    def ensure(self, recipe: str, device: str) -> Tensor:
+    def _for_key(self, key: str) -> tuple[Tensor, Tensor | None]:
+        device, _, recipe = key.partition(" ")
+        return self.for_call(recipe, torch.device(device), situation())
+
+    def ensure(self, recipe: str, device: torch.device) -> Tensor:
         """It starts as zeros, or as what it was on the module's last device."""
         state = self._tensors.get((recipe, device))
         if state is not None:
             return state
-        if device.startswith("cuda") and torch.cuda.is_current_stream_capturing():
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "a CUDA graph cannot allocate a recipe's state; "
                 "run one forward pass under the recipe before the capture"
@@ -87,7 +89,7 @@ class RecipeStates:
     def _keep(self, recipe: str, state: Tensor) -> Tensor:
         # A compiler's CUDA graph would otherwise work on a copy.
         state._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
-        self._tensors[recipe, str(state.device)] = state
+        self._tensors[recipe, state.device] = state
         return state
 
     def _latest(self) -> dict[str, Tensor]:
@@ -96,7 +98,7 @@ class RecipeStates:
     def moved(self) -> None:
         """Drops the copies that the module left on earlier devices."""
         latest = self._latest().items()
-        self._tensors = {(recipe, str(it.device)): it for recipe, it in latest}
+        self._tensors = {(recipe, it.device): it for recipe, it in latest}
 
     def entries(self) -> list[Entry]:
         """Those that have seen a backward pass."""
@@ -118,7 +120,9 @@ class RecipeStates:
             if rank is None or it.ranks is None or rank in it.ranks
         }
         for recipe in own:
-            self.ensure(recipe, "cpu" if device.type == "meta" else str(device))
+            self.ensure(
+                recipe, torch.device("cpu") if device.type == "meta" else device
+            )
         with _unobserved():
             for (recipe, _), state in self._tensors.items():
                 if recipe in own:

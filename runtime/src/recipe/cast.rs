@@ -1,7 +1,7 @@
 //! The launches that quantise a tensor.
 
 use tilewright_dsl::{Divisor, Plain};
-use tilewright_kernels::quantize::amax::{self, MOST_BLOCKS, PerGroup, SLOT_WORDS, Scaling};
+use tilewright_kernels::quantize::amax::{self, MOST_SLOTS, PerGroup, SLOTS_A_LOAD, Scaling};
 use tilewright_kernels::quantize::cast::{Job, Target};
 use tilewright_kernels::quantize::dice::round_keys;
 use tilewright_kernels::quantize::tile::{SIDE, Source};
@@ -52,8 +52,13 @@ impl Quantizer {
         kernels::launch(&self.stream, &cast, [job.source.tiles, 1], job.as_halves(), &uses)
     }
 
+    /// The most that a cast can need, for a tensor's amaxes and its transform's.
+    pub(super) fn slot_count(&self) -> usize {
+        2 * (self.group_count() * SLOTS_A_LOAD as usize).max(MOST_SLOTS as usize)
+    }
+
     fn slots(&self) -> Result<Tensor> {
-        let words = self.group_count().max(MOST_BLOCKS as usize) * SLOT_WORDS;
+        let words = self.slot_count();
         match &self.slots {
             Some(own) => Ok(own.erase()),
             None => self.stream.workspace(words * size_of::<u32>())?.reinterpret(DType::U32, [words], [1], 0),
@@ -69,37 +74,37 @@ impl Quantizer {
         uses: &[&Tensor],
     ) -> Result<Scaling> {
         let (source, groups, ranks) = (self.source(x, 1)?, self.group_count(), peaks::sharing_now(self));
-        let (tiles, most) = (source.tiles as usize, MOST_BLOCKS as usize);
+        let (tiles, fewest) = (source.tiles as usize, SLOTS_A_LOAD as usize);
+        let most = if self.links.scales.is_some() { STANDBY_BLOCKS } else { MOST_SLOTS as usize };
         let slots_per_group = match (&self.rows, ranks) {
-            (Some(_), _) => 1,
+            (Some(_), _) => fewest,
             // Their shares may differ in size, and they must reduce as many slots.
-            (_, Some(_)) => most,
-            _ => (if self.links.scales.is_some() { STANDBY_BLOCKS } else { most } / groups).clamp(1, tiles / groups),
+            (_, Some(_)) => MOST_SLOTS as usize,
+            _ => (most / groups / fewest * fewest).clamp(fewest, (tiles / groups).next_multiple_of(fewest)),
         };
-        let used = slots.narrow(0, ..groups * slots_per_group * SLOT_WORDS)?;
+        let [of_rows, of_cols] = cast.targets.map(|target| target.transforms);
+        let (count, transforms) = (groups * slots_per_group, of_rows | of_cols != 0);
+        let used = slots.narrow(0, ..count * (1 + usize::from(transforms)))?;
         if self.rows.is_some() {
             self.stream.fill(&used, 0)?;
         }
         let calls = self.links.calls.as_ref();
-        let [of_rows, of_cols] = cast.targets.map(|target| target.transforms);
         let job = amax::Job {
             source,
             prelude: cast.prelude,
             scaling: Scaling {
                 given: per_group(self.links.scales.as_ref()),
-                slots: slots.address(),
+                slots: [used.address(), if transforms { used.narrow(0, count..)?.address() } else { 0 }],
                 slots_per_group: slots_per_group as u32,
                 unused: 0,
                 calls: calls.map_or(0, |(calls, _)| calls.address()),
             },
             ledger: self.links.commits.as_ref().map(Ledger::layout).unwrap_or_default(),
             inverses: cast.targets.map(|target| if self.rows.is_some() { target.inverse } else { 0 }),
-            transforms: of_rows | of_cols,
             is_column: of_cols,
             first_call: calls.map_or(0, |&(_, first)| first),
-            unused: 0,
         };
-        let blocks = if self.rows.is_some() { tiles.min(most) } else { groups * slots_per_group };
+        let blocks = if self.rows.is_some() { tiles.min(MOST_SLOTS as usize) } else { count };
         let function = kernels::amax()[input].load(self.stream.device(), self.is_portable)?;
         kernels::launch(&self.stream, &function, [blocks as u32, 1], job.as_halves(), uses)?;
         ranks.map(|ranks| ranks.all_reduce(&self.stream, &used, Reduction::Max)).transpose()?;

@@ -96,11 +96,13 @@ impl Quantized {
             return Err(Error::shape(format!("a tensor of {shape:?} does not have the groups of its quantiser")));
         }
         let batch = Batch { stream, planes, groups, zeroes_padding };
+        // Both copies have the same scale.
+        let single = (form.blocks == Blocks::Tensor).then(|| batch.tensor_scales()).transpose()?;
         let padded_rows = row_groups.map_or(rows, |it| RowGroups::padded_rows(rows, it.count()));
-        let rowwise = (copies != Copies::Columnwise).then(|| form.allocate(batch, rows, cols, false));
+        let rowwise = (copies != Copies::Columnwise).then(|| form.allocate(batch, single.as_ref(), rows, cols, false));
         let columnwise = (copies != Copies::Rowwise).then(|| {
             let padding = row_groups.cloned();
-            Ok(Scaled { padding, ..form.allocate(batch, cols, padded_rows, form.transforms)? })
+            Ok(Scaled { padding, ..form.allocate(batch, single.as_ref(), cols, padded_rows, form.transforms)? })
         });
         let [rowwise, columnwise] = [rowwise, columnwise].map(Option::transpose);
         let groups = (groups.unwrap_or(1), row_groups.is_some());
@@ -127,24 +129,29 @@ impl Form {
         Self { blocks, dtype: recipe.dtype(role), transforms: recipe.transforms(role) }
     }
 
-    fn allocate(self, batch: Batch<'_>, rows: usize, len: usize, is_transformed: bool) -> Result<Scaled> {
+    fn allocate(
+        self,
+        batch: Batch<'_>,
+        single: Option<&Tensor<f32>>,
+        rows: usize,
+        len: usize,
+        is_transformed: bool,
+    ) -> Result<Scaled> {
         let len = if is_transformed { len.next_multiple_of(16) } else { len };
         let bytes = if self.blocks == Blocks::Nv { len.div_ceil(2) } else { len };
         let data = batch.matrices(self.dtype, [rows, bytes], if bytes >= 128 { 128 } else { 16 })?;
         // With rows contiguous, the scales of a tile fill whole sectors of memory.
         let of_lines = |dtype, long, align| batch.matrices(dtype, [len.div_ceil(long), rows], align).map(|all| all.t());
-        let single = || match batch.groups {
-            Some(count) => batch.stream.empty(DType::F32, [count, 1, 1])?.typed(),
-            None => batch.stream.empty(DType::F32, [1])?.typed(),
-        };
         let scales = match self.blocks {
-            Blocks::Tensor => Scales::Tensor(single()?),
+            Blocks::Tensor => Scales::Tensor(single.expect("the caller has made it").clone()),
             Blocks::Lines => Scales::Lines(of_lines(DType::F32, 128, 4)?.typed()?),
             Blocks::Squares => {
                 Scales::Squares(batch.matrices(DType::F32, [rows.div_ceil(128), len.div_ceil(128)], 4)?.typed()?)
             }
             Blocks::Mx => Scales::Mx(of_lines(DType::U8, 32, 32)?.typed()?),
-            Blocks::Nv => Scales::Nv { blocks: of_lines(DType::E4M3, 16, 32)?.typed()?, tensor: single()? },
+            Blocks::Nv => {
+                Scales::Nv { blocks: of_lines(DType::E4M3, 16, 32)?.typed()?, tensor: batch.tensor_scales()? }
+            }
         };
         Ok(Scaled { data, scales, len, is_transformed, padding: None })
     }
@@ -159,6 +166,13 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
+    fn tensor_scales(self) -> Result<Tensor<f32>> {
+        match self.groups {
+            Some(count) => self.stream.empty(DType::F32, [count, 1, 1])?.typed(),
+            None => self.stream.empty(DType::F32, [1])?.typed(),
+        }
+    }
+
     /// Row-major, with a pitch that is a multiple of `align` elements.
     fn matrices(self, dtype: DType, [rows, cols]: [usize; 2], align: usize) -> Result<Tensor> {
         let shape: Vec<usize> = self.planes.into_iter().chain([rows, cols.max(1).next_multiple_of(align)]).collect();

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tilewright_dsl::Plain;
-use tilewright_kernels::quantize::amax::{MOST_BLOCKS, SLOT_WORDS};
 use tilewright_kernels::quantize::update::{Delayed, Job, MOST_TENSORS};
 
 use super::quantized::{Form, Grouped};
@@ -81,7 +80,7 @@ impl Quantizer {
         let mut this = Self::stateless(&device.stream(), recipe, role, groups)?;
         let count = this.group_count();
         if recipe.has_tensor_scale() {
-            this.slots = Some(device.zeros([count.max(MOST_BLOCKS as usize) * SLOT_WORDS])?);
+            this.slots = Some(device.zeros([this.slot_count()])?);
         }
         match recipe {
             Recipe::Delayed(settings) => {

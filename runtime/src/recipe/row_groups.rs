@@ -47,7 +47,9 @@ impl RowGroups {
         check_extents(&[padded_rows])?;
         let pieces = (padded_rows / SIDE as usize).max(1);
         let table_words = pieces * size_of::<Piece>() / size_of::<u32>();
-        let words = stream.empty(DType::U32, [table_words + count])?;
+        // An allocator of another library may have no unsigned words.
+        let signed = stream.empty(DType::I32, [table_words + count])?;
+        let words = signed.reinterpret(DType::U32, signed.shape(), [1], 0)?;
         let (table, padded) = (words.narrow(0, ..table_words)?, words.narrow(0, table_words..)?);
 
         let mut call = Call::new(cut_groups::NAME, &[]);
@@ -57,7 +59,7 @@ impl RowGroups {
         call.add_groups(Grouping::of_rows(sizes.as_any(), GroupAxis::M, rows));
         let blocks = pieces.max(count).div_ceil(BLOCK_WARPS).min(MOST_BLOCKS) as u32;
         call.launch(stream, &stream.device().function_of::<cut_groups>()?, Grid::new([blocks], [THREADS]))?;
-        let padded_sizes = padded.reinterpret(DType::I32, [count], [1], 0)?.typed()?;
+        let padded_sizes = signed.narrow(0, table_words..)?.typed()?;
         Ok(Self { table, padded_sizes, rows, pieces })
     }
 
