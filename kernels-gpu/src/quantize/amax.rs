@@ -2,7 +2,7 @@
 
 use tilewright_dsl::instruction::{copy, hint, memory, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{DType, Packed, Plain};
+use tilewright_dsl::{DType, Divisor, Packed, Plain};
 
 use super::fp4;
 use super::history::Ledger;
@@ -103,6 +103,9 @@ pub struct Job {
     pub is_column: u32,
     /// What a count of calls that is 0 stands for.
     pub first_call: u32,
+    /// The blocks that share a run of tiles, and its length. A run is a group's tiles, or all if the groups are of rows.
+    pub sharing: Divisor,
+    pub run_tiles: u32,
 }
 
 // SAFETY: it is made of integers, and those of 32 bits come in even numbers.
@@ -187,17 +190,16 @@ pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: im
     let job = &job.get();
     let (source, scaling) = (&job.source, &job.scaling);
     let has_pieces = source.pieces != 0;
-    let (step, tiles) = match has_pieces {
-        true => (thread::grid_dim_x(), source.tiles),
-        false => (scaling.slots_per_group, source.tiles / source.groups.max(1)),
-    };
-    let (earlier_groups, mut taken) = (thread::block_idx_x() / step.max(1), thread::block_idx_x() % step.max(1));
+    let (step, tiles) = (job.sharing.value, job.run_tiles);
+    let (earlier_groups, mut taken) = job.sharing.divide(thread::block_idx_x());
     let room = Tile::<T>::room(&mut shared);
     let (of_scales, maxima) = (BlockMax::new(&mut shared), [BlockMax::new(&mut shared), BlockMax::new(&mut shared)]);
     wait();
     // SAFETY: the caller's promise. Every branch around a barrier or a warp's reduction is the whole block's.
     unsafe {
-        job.prepare();
+        if thread::block_idx_x() * THREADS < source.groups {
+            job.prepare();
+        }
         if scaling.given.address != 0 && job.has_all_scales(of_scales) {
             return;
         }

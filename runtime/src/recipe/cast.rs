@@ -89,6 +89,8 @@ impl Quantizer {
             self.stream.fill(&used, 0)?;
         }
         let calls = self.links.calls.as_ref();
+        let (runs, sharing) =
+            if self.rows.is_some() { (1, tiles.min(MOST_SLOTS as usize)) } else { (groups, slots_per_group) };
         let job = amax::Job {
             source,
             prelude: cast.prelude,
@@ -103,10 +105,11 @@ impl Quantizer {
             inverses: cast.targets.map(|target| if self.rows.is_some() { target.inverse } else { 0 }),
             is_column: of_cols,
             first_call: calls.map_or(0, |&(_, first)| first),
+            sharing: Divisor::new(sharing as u32),
+            run_tiles: (tiles / runs) as u32,
         };
-        let blocks = if self.rows.is_some() { tiles.min(MOST_SLOTS as usize) } else { count };
         let function = kernels::amax()[input].load(self.stream.device(), self.is_portable)?;
-        kernels::launch(&self.stream, &function, [blocks as u32, 1], job.as_halves(), uses)?;
+        kernels::launch(&self.stream, &function, [(runs * sharing) as u32, 1], job.as_halves(), uses)?;
         ranks.map(|ranks| ranks.all_reduce(&self.stream, &used, Reduction::Max)).transpose()?;
         Ok(job.scaling)
     }
