@@ -10,6 +10,8 @@ import numpy as np
 
 Words: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
 
+SNAPSHOT_WORDS = 6
+"""What a forward pass under delayed scaling leaves for its backward pass, for each group."""
 _FILLED, _WEIGHT_AMAX, _NEWEST, _RINGS = 1, 2, 3, 5
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._derivatives import refuse_second_derivative
 from ._history import is_delayed
-from ._operators import backward_pass, forward_pass
+from ._pass_operators import backward_pass, forward_pass
 from ._place import NAMES, place_of, stack
 from ._rows import as_rows, with_axes
 
