@@ -57,6 +57,26 @@ def test_autocast_and_checkpoints_inside_the_compiled_code(device, kind):
     assert_same(train(net, compiled), usual(kind, "delayed", device))
 
 
+def test_a_compiled_checkpoint_recomputes_with_its_own_scales_after_another_step(
+    device,
+):
+    def results(wrap):
+        net = Net("converted", "delayed", device)
+        net.call = lambda block, x: checkpoint(block, x, use_reentrant=False)
+        model, batches = wrap(net), [batch(number, device) for number in range(3)]
+        step(net, -1, model)
+        outputs = [model(x) for x, _ in batches]
+        return [
+            torch.autograd.grad(y, [x, *net.parameters()], dy)
+            for y, (x, dy) in zip(outputs, batches)
+        ]
+
+    compiled = results(
+        lambda it: torch.compile(it, fullgraph=True, backend="aot_eager")
+    )
+    assert_same(compiled, results(lambda it: it))
+
+
 def test_a_layer_that_is_used_twice_with_changing_shapes(device):
     def results(wrap):
         torch.manual_seed(0)

@@ -151,7 +151,7 @@ def test_bad_arguments_are_named_and_change_nothing(layer):
     for kind, message, arguments in [
         (TypeError, "not a torch.nn.Module", [model.state_dict]),
         (ValueError, "names no recipe", [model, "fp8"]),
-        (ValueError, "`1` is lazy", [model]),
+        (TypeError, "`1` is lazy", [model]),
     ]:
         with pytest.raises(kind, match=message):
             convert(*arguments)

@@ -59,7 +59,8 @@ def test_a_long_history_and_several_recipes_resume_from_a_distributed_checkpoint
 
     def steps(net, number):
         found = []
-        for net.recipe in recipes:  # noqa: B020
+        for recipe in recipes:
+            net.recipe = recipe
             found.append(step(net, number))
         return found
 

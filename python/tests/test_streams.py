@@ -166,7 +166,8 @@ def test_streams_that_share_a_handle_have_their_own_workspace(gpu):
         thread.start()
         thread.join()
     for _ in range(3):
-        assert driver.cuStreamCreate(ctypes.byref(handle := ctypes.c_void_p()), 1) == 0
+        handle = ctypes.c_void_p()
+        assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0
         run_twice(handle.value)
         assert driver.cuStreamDestroy_v2(handle) == 0
     assert counts == [2, 1] * 5

@@ -1,8 +1,10 @@
 """Gives a model's linear layers our kernels, in place."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, TypeVar
 
 from torch import nn
@@ -42,7 +44,7 @@ def convert(
     }
     for name, layer in layers.items():
         if isinstance(layer, LazyModuleMixin):
-            raise ValueError(
+            raise TypeError(
                 f"`{name}` is lazy; run the model once before converting it"
             )
     for layer in layers.values():
@@ -86,8 +88,9 @@ def _convert_layer(layer: Any, recipe: str) -> None:
     if is_new:
         layer._set_up(return_bias=False, init_method=None, groups=1)
         # accelerate's hooks call the `forward` that they found.
-        if getattr(vars(layer).get("_old_forward"), "__self__", None) is layer:
-            layer._old_forward = type(layer).forward.__get__(layer)
+        found = vars(layer).get("_old_forward")
+        if inspect.ismethod(found) and found.__func__ is nn.Linear.forward:
+            layer._old_forward = MethodType(Linear.forward, layer)
     layer._adopt(recipe)
 
 

@@ -207,7 +207,7 @@ class GroupedLinear(Projection):
         """
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for name in self._weight_names + self._bias_names:
-            part = destination.get(prefix + name)
+            part: Any = destination.get(prefix + name)
             if type(part) is not Tensor or part.is_meta or not part.is_contiguous():
                 continue
             whole, start = part.untyped_storage(), part.storage_offset() * part.itemsize

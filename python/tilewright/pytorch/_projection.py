@@ -190,7 +190,7 @@ class Projection(torch.nn.Module):
         if "_recipe_states" in state:
             return
         # A module that was pickled with version 1 of the state has that in a buffer.
-        recipe, words = vars(self).pop("_recipe"), self._buffers.pop("_state")
+        recipe, words = self.__dict__.pop("_recipe"), self._buffers.pop("_state")
         self._non_persistent_buffers_set.discard("_state")
         groups = state.get("num_gemms", 1)
         self._set_up(self.return_bias, self.init_method, groups)

@@ -22,6 +22,7 @@ from torch._C._autograd import (
     _push_saved_tensors_default_hooks,
     _top_saved_tensors_default_hooks,
 )
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.autograd.function import BackwardCFunction
 
 _ATTRIBUTE = "_tilewright_region"
@@ -55,7 +56,7 @@ def _pack_hooks() -> list[Any]:
 
 def _checkpoint_frames() -> tuple[list[Any], Any]:
     """The non-reentrant checkpoints in their first run, and the one in its second."""
-    running = []
+    running: list[Any] = []
     for hook in _pack_hooks():
         if getattr(hook, "__module__", None) != "torch.utils.checkpoint":
             continue
@@ -80,6 +81,12 @@ def _running_functions() -> list[Any]:
             found.append(first if isinstance(first, BackwardCFunction) else code)
         frame = frame.f_back
     return found
+
+
+@torch.compiler.assume_constant_result
+def is_tracing_a_subgraph() -> bool:
+    """Whether Dynamo is inside a checkpoint or the like, which the graph may run again."""
+    return not InstructionTranslator.current_tx().output.is_root_tracer()
 
 
 def locate() -> tuple[list[Any], Region | None]:

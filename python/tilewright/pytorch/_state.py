@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .._native import Live
 from . import _history, _ranks
 from ._autocast import Situation, situation
 from ._extra_state import Entry
+from ._recompute import Region, is_tracing_a_subgraph, regions_of
 
 
 @contextlib.contextmanager
@@ -30,6 +32,8 @@ class RecipeStates:
         self.groups = groups
         self._tensors: dict[tuple[str, torch.device], Tensor] = {}
         """By recipe and device. A replica of `DataParallel` has its own."""
+        self._given: dict[str, tuple[Tensor, Tensor | None]] = {}
+        """Dynamo's guards tell tensors apart by address, so a copy must outlive its read."""
         self._live = Live(torch.compiler.disable(self._for_key))
         for recipe, tensor in tensors:
             self._keep(recipe, tensor)
@@ -46,7 +50,8 @@ class RecipeStates:
         """
         if now is None:
             index = "" if device.index is None else f":{device.index}"
-            return getattr(self._live, f"of {device.type}{index} {recipe}")
+            may_repeat = is_dynamo_compiling() and is_tracing_a_subgraph()
+            return getattr(self._live, f"of {device.type}{index} {may_repeat} {recipe}")
         state = self.ensure(recipe, device)
         if not _history.is_delayed(recipe):
             return state, None
@@ -66,8 +71,15 @@ class RecipeStates:
         return state, copy
 
     def _for_key(self, key: str) -> tuple[Tensor, Tensor | None]:
-        device, _, recipe = key.partition(" ")
-        return self.for_call(recipe, torch.device(device), situation())
+        device, may_repeat, recipe = key.split(" ", 2)
+        now = situation()
+        if may_repeat == "True":
+            # A graph keeps its copy as an input. While tracing, each read must give the same.
+            tracing = torch._guards.TracingContext.try_get()
+            own = regions_of([tracing], None) if tracing else [Region(None)]
+            now = now._replace(regions=[*now.regions, *own])
+        self._given[key] = self.for_call(recipe, torch.device(device), now)
+        return self._given[key]
 
     def ensure(self, recipe: str, device: torch.device) -> Tensor:
         """It starts as zeros, or as what it was on the module's last device."""

@@ -16,7 +16,8 @@ const BLOCK: usize = 128;
 pub fn estimate_linear(device: &DeviceDescription, case: LinearCase, recipes: &[Recipe]) -> Result<LinearTimes> {
     let recipe_times = |&recipe: &Recipe| {
         let prequantized_us @ [fprop, dgrad, wgrad] = each_pass(|pass| recipe_us(device, case, recipe, pass))?;
-        let [x, w, dy] = case.elements().map(|elements| quantize_us(device, recipe, elements));
+        let roles = [Role::Input, Role::Weight, Role::Gradient];
+        let [x, w, dy] = std::array::from_fn(|at| quantize_us(device, recipe, roles[at], case.elements()[at]));
         Ok(RecipeTimes { prequantized_us, autocast_us: [fprop + x + w, dgrad + dy, wgrad] })
     };
     Ok(LinearTimes {
@@ -82,10 +83,10 @@ fn stored_bytes(recipe: Recipe) -> f64 {
 }
 
 /// A scale that comes from the whole tensor takes a first reading of it.
-fn quantize_us(device: &DeviceDescription, recipe: Recipe, elements: f64) -> f64 {
+fn quantize_us(device: &DeviceDescription, recipe: Recipe, role: Role, elements: f64) -> f64 {
     let (readings, launches) = match recipe {
         Recipe::Current(_) | Recipe::Nvfp4(_) => (2.0, 2),
-        Recipe::Delayed(_) => (1.0, 2),
+        Recipe::Delayed(_) => (if role == Role::Weight { 2.0 } else { 1.0 }, 2),
         Recipe::Block(_) | Recipe::Mxfp8(_) => (1.0, 1),
     };
     streaming_us(device, elements * 2.0 * (readings + stored_bytes(recipe)), launches)
