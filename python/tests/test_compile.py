@@ -77,6 +77,36 @@ def test_a_compiled_checkpoint_recomputes_with_its_own_scales_after_another_step
     assert_same(compiled, results(lambda it: it))
 
 
+@matrix
+def test_inference_and_frozen_layers_compile(device, kind, recipe):
+    net, x = Net(kind, recipe, device), batch(0, device)[0].detach()
+    compiled = torch.compile(net, fullgraph=True, backend="aot_eager")
+    with net.scope():
+        expected = net(x)
+        with torch.no_grad():
+            assert_same([compiled(x), net(x)], [expected] * 2)
+        net.blocks[0].requires_grad_(False)
+        assert_same(compiled(x), expected)
+
+
+def test_an_exported_model_infers_and_refuses_to_train(device):
+    net, (x, dy) = Net("converted", "delayed", device), batch(1, device)
+    step(net, 0)
+    y = torch.export.export(net, (x,)).module()(x)
+    assert_same(y, net(x))
+    with pytest.raises(RuntimeError, match="tilewright.linear"):
+        y.backward(dy)
+
+
+def test_sizes_in_a_list_do_not_compile_a_graph_each(device):
+    layer, x = Net("grouped", None, device).blocks[0].layer, batch(0, device)[0]
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(layer, fullgraph=True, backend=counter)
+    for first in range(2, 8):
+        assert_same(compiled(x, [first, 12 - first]), layer(x, [first, 12 - first]))
+    assert counter.frame_count <= 2
+
+
 def test_a_layer_that_is_used_twice_with_changing_shapes(device):
     def results(wrap):
         torch.manual_seed(0)

@@ -69,6 +69,19 @@ def test_a_long_history_and_several_recipes_resume_from_a_distributed_checkpoint
     assert_same(steps(new, 1), steps(net, 1))
 
 
+@pytest.mark.parametrize("kind", ["converted", "grouped"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_shards_load_in_any_order(device, kind, order):
+    net, new = (Net(kind, "delayed", device, seed) for seed in range(2))
+    step(net, 0), step(new, 1)
+    for name, tensor in list(net.state_dict().items())[::order]:
+        new.load_state_dict({name: tensor}, strict=False)
+    assert_same(step(new, 2), step(net, 2))
+    biases = {name: it for name, it in net.state_dict().items() if "bias" in name}
+    new.load_state_dict(biases, strict=False)
+    assert_same(step(new, 3), step(net, 3))
+
+
 def test_a_stateless_conversion_saves_the_state_of_an_autocast(device):
     net, new = (Net("converted", "current", device, seed) for seed in range(2))
     with under("delayed"):

@@ -53,13 +53,19 @@ def reset(net):
         block.layer.reset_parameters()
 
 
+def redraw(net):
+    """Other values with the same amax."""
+    for it in net.parameters():
+        it.data.copy_(it.flatten()[torch.randperm(it.numel())].view_as(it))
+
+
 def initialise(deviation):
     return lambda net: [it.data.normal_(std=deviation) for it in net.parameters()]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    "change", [load_weights_alone, reset, initialise(10), initialise(1e-4)]
+    "change", [load_weights_alone, reset, initialise(10), initialise(1e-4), redraw]
 )
 def test_new_weights_start_delayed_scaling_afresh(device, kind, change):
     net = Net(kind, "delayed", device)
@@ -89,6 +95,17 @@ def test_the_history_has_the_length_and_rule_that_were_asked_for(
         both = ones(2, 1, 1, device=device) * value
         found.append([it.item() for it in passes(layer, recipe, *both)[:2]])
     assert found == [[it, it] for it in clipped]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_optimisers_step_keeps_the_history(device, kind):
+    net = Net(kind, "delayed", device)
+    step(net, 0)
+    for it in net.parameters():
+        it.data += torch.randn_like(it) * it.std() / 4
+    found = step(net, 2)
+    with under("current"):
+        assert relative_error(found[0], net(batch(2, device)[0])) > 0.5, "it clips"
 
 
 def test_an_expert_without_tokens_or_gradients_gets_its_scales_when_they_come(device):

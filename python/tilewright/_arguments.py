@@ -42,8 +42,9 @@ def group_sizes(library: Library, sizes: Any, like: Any, name: str, fills: bool)
     if on_device is not None:
         return on_device
     try:
+        # A compiler would fix each size that went through `index`.
         listed = sizes.tolist() if hasattr(sizes, "tolist") else sizes
-        values = [operator.index(size) for size in listed]
+        values = [it if isinstance(it, int) else operator.index(it) for it in listed]
     except TypeError:
         raise TypeError(f"{name} must be a sequence of whole numbers") from None
     if any(size < 0 for size in values):

@@ -6,7 +6,7 @@ use tilewright_dsl::{DType, Packed, Plain, SharedArray};
 
 use super::amax::{PerGroup, Scaling};
 use super::dice::Keys;
-use super::history::Ledger;
+use super::history::{Ledger, Scratch};
 use super::nv::{self, Factors};
 use super::prelude::Prelude;
 use super::rule::{self, NvScale};
@@ -92,7 +92,7 @@ impl Job {
     unsafe fn tensor_scale<T: Float>(&self, shared: &mut SharedMemory, tile: Tile<T>) -> [f32; 2] {
         let (exists, leads) = (tile.group < self.source.groups, thread::thread_idx_x() == 0);
         let settled = shared.array::<f32, 2>();
-        let (block_max, of_history) = (BlockMax::new(shared), [BlockMax::new(shared), BlockMax::new(shared)]);
+        let (block_max, of_history) = (BlockMax::new(shared), Scratch::new(shared));
         // SAFETY: the caller's promise. Every branch around a barrier is the whole block's, and one follows the leader's writes.
         unsafe {
             if thread::thread_idx_x() < warp::LANES {
@@ -117,7 +117,7 @@ impl Job {
             let records = leads & exists & (self.record.address != 0) & rule::is_usable(amax);
             memory::reduce_max_if(records, self.record.at(tile.group), amax.to_bits());
             if tile.is_first & (self.ledger.histories != 0) {
-                self.ledger.open(of_history, tile.group, amax);
+                self.ledger.open::<T>(of_history, &self.source, tile.group, amax);
             }
             [settled.read(0), amax]
         }

@@ -6,16 +6,21 @@
 //!
 //! Both ride in launches that the layer makes anyway.
 
-use tilewright_dsl::instruction::memory;
+use tilewright_dsl::SharedArray;
+use tilewright_dsl::instruction::{memory, warp};
 use tilewright_dsl::prelude::*;
 
 use super::rule;
 use super::run::array;
-use super::tile::{BlockMax, THREADS, rolled};
+use super::tile::{BlockMax, Source, THREADS, rolled};
 
 /// An optimiser moves a weight's amax by far less than this factor in one step. A larger change means that the weight was loaded
 /// or initialised again, and that the history is another layer's.
 const JUMP: f32 = 2.0;
+/// So does a change of sign in more than this many of the weight's values that the threads sample, one each. New values from the
+/// same distribution change 128, with a deviation of 8.
+const MOST_FLIPS: u32 = 90;
+const SIGN_WORDS: usize = (THREADS / warp::LANES) as usize;
 
 /// One group's history, which starts as zeros. Amaxes are the bits of an `f32`, and 0 stands for none.
 ///
@@ -29,6 +34,8 @@ pub struct History {
     pub weight_amax: u32,
     /// The last step's amaxes of x and dy.
     pub newest: [u32; 2],
+    /// A bit for each sampled value of the weight that is negative. With none, the signs say nothing.
+    pub signs: [u32; SIGN_WORDS],
 }
 
 /// What one group's forward pass read and found.
@@ -39,8 +46,34 @@ pub struct Snapshot {
     pub input_amax: u32,
     pub weight_amax: u32,
     pub steps: u32,
-    /// Whether the weight's amax had jumped.
+    /// Whether the weight was new.
     pub restarts: u32,
+    pub signs: [u32; SIGN_WORDS],
+}
+
+/// The shared memory that a snapshot is worked out in. It is allocated outside any branch.
+#[derive(Clone, Copy)]
+pub(super) struct Scratch {
+    maxima: [BlockMax; 2],
+    signs: SharedArray<u32, SIGN_WORDS>,
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn new(shared: &mut SharedMemory) -> Self {
+        Self { maxima: [BlockMax::new(shared), BlockMax::new(shared)], signs: shared.array() }
+    }
+}
+
+/// Whether this thread's sample of a plane is negative. The samples run down a diagonal, which moves right as it wraps.
+#[inline(always)]
+unsafe fn is_sample_negative<T: Float>(weight: &Source, plane: u32) -> bool {
+    let (thread, [_, rows, cols]) = (thread::thread_idx_x(), weight.extents);
+    let (row, col) = (thread % rows.max(1), (thread % rows.max(1) + thread / rows.max(1)) % cols.max(1));
+    let step = |axis: usize, count: u32| u64::from(count) * weight.strides_bytes[axis];
+    let at = weight.address + step(0, plane) + step(1, row) + step(2, col);
+    // SAFETY: the caller's promise that the source is live, and has the plane.
+    unsafe { memory::load_global_if(rows > 0, at as *const T) }.to_f32() < 0.0
 }
 
 /// A layer's histories and the snapshots of one call.
@@ -70,19 +103,30 @@ impl Ledger {
         history.wrapping_add(1).cast::<u32>().wrapping_add(which * self.ring_len as usize + index as usize)
     }
 
-    /// Writes a group's snapshot, given the amax of its weight.
+    /// Writes a group's snapshot, given its plane of the weight and the amax of that.
     ///
     /// # Safety
     ///
-    /// One whole block calls it for the group. The history and the snapshot are live.
+    /// One whole block calls it for the group. The weight, the history and the snapshot are live.
     #[inline(always)]
-    pub(super) unsafe fn open(&self, maxima: [BlockMax; 2], group: u32, weight_amax: f32) {
+    pub(super) unsafe fn open<T: Float>(
+        &self,
+        Scratch { maxima, signs }: Scratch,
+        weight: &Source,
+        group: u32,
+        weight_amax: f32,
+    ) {
         let (history, snapshot) = self.of_group(group);
         let thread = thread::thread_idx_x();
         // SAFETY: the caller's promise.
         unsafe {
             let earlier = f32::from_bits(memory::load_global(&raw const (*history).weight_amax));
-            let restarts = (weight_amax > JUMP * earlier) & (earlier != 0.0) | (JUMP * weight_amax < earlier);
+            let lane = thread % warp::LANES;
+            let of_warp = warp::sum(u32::from(is_sample_negative::<T>(weight, group)) << lane);
+            if lane == 0 {
+                signs.write(thread / warp::LANES, of_warp);
+            }
+            let has_jumped = (weight_amax > JUMP * earlier) & (earlier != 0.0) | (JUMP * weight_amax < earlier);
             let count = memory::load_global(&raw const (*history).filled).min(self.ring_len);
             let mut most: [u32; 2] = array(|which| memory::load_global(&raw const (*history).newest[which]));
             rolled!(sweep in count.div_ceil(THREADS) => {
@@ -93,6 +137,13 @@ impl Ledger {
             if thread != 0 {
                 return;
             }
+            let (mut flips, mut any_known) = (0, 0);
+            for word in 0..SIGN_WORDS {
+                let (now, then) = (signs.read(word as u32), memory::load_global(&raw const (*history).signs[word]));
+                (flips, any_known) = (flips + (now ^ then).count_ones(), any_known | then);
+                memory::store_global(&raw mut (*snapshot).signs[word], now);
+            }
+            let restarts = has_jumped | (any_known != 0) & (flips > MOST_FLIPS);
             for (which, &amax) in most.iter().enumerate() {
                 let scale = rule::fp8_scale(f32::from_bits(amax), f32::from_bits(self.goals[which]), f32::MAX, false);
                 memory::store_global(
@@ -124,6 +175,7 @@ impl Ledger {
             let input_amax = memory::load_global(&raw const (*snapshot).input_amax);
             let weight_amax = memory::load_global(&raw const (*snapshot).weight_amax);
             let restarts = memory::load_global(&raw const (*snapshot).restarts) != 0;
+            let signs: [u32; SIGN_WORDS] = array(|word| memory::load_global(&raw const (*snapshot).signs[word]));
             if steps != memory::load_global(&raw const (*snapshot).steps) {
                 return memory::store_global(&raw mut (*history).newest[0], newest[0].max(input_amax));
             }
@@ -136,6 +188,9 @@ impl Ledger {
             memory::store_global(&raw mut (*history).weight_amax, weight_amax);
             memory::store_global(&raw mut (*history).newest[0], input_amax);
             memory::store_global(&raw mut (*history).newest[1], 0);
+            for (word, &bits) in signs.iter().enumerate() {
+                memory::store_global(&raw mut (*history).signs[word], bits);
+            }
         }
     }
 }

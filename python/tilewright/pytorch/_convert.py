@@ -49,6 +49,8 @@ def convert(
             )
     for layer in layers.values():
         _convert_layer(layer, text)
+    if not layers:
+        warnings.warn("`convert` has found no nn.Linear to take", stacklevel=2)
     forwards = (Linear.forward, GroupedLinear.forward)
     if own := [name for name, it in layers.items() if type(it).forward not in forwards]:
         warnings.warn(

@@ -18,7 +18,7 @@ _HEAD = struct.Struct(f"<{len(_MAGIC)}sHI")
 """The magic, the version, and the length of what comes next."""
 _BYTES_OF_MODULE, _BYTES_OF_GROUP = 1024, 8192
 """A distributed checkpoint loads into a new model's tensors, so their size must not
-depend on what a module has run. This holds 1024 steps of amaxes that do not compress."""
+depend on what a module has run. This is about what 1024 steps of amaxes take uncompressed."""
 _V1_CALLS_WORD, _V1_NVFP4_WORDS = 4, 6
 
 
@@ -31,21 +31,16 @@ class Entry(NamedTuple):
     """Those whose data it suits, or None for any."""
 
 
-def _canonical(entry: Entry) -> Words:
-    """Equal for states that will give equal scales."""
-    if not _history.is_delayed(entry.recipe):
-        return entry.words
-    of_weight, of_steps = _history.amaxes(entry.words)
-    # An amax below a later one never makes a scale again. Raised to that, it compresses.
-    of_steps = np.maximum.accumulate(of_steps[..., ::-1], 2)[..., ::-1]
-    return _history.from_amaxes(of_weight, of_steps)
+def _stored(entry: Entry) -> bytes:
+    is_delayed = _history.is_delayed(entry.recipe)
+    words = _history.canonical(entry.words) if is_delayed else entry.words
+    return words.astype("<i4").tobytes()
 
 
 def encode(entries: list[Entry], groups: int) -> Tensor:
     entries = sorted(entries, key=lambda it: it.recipe)
     listing = json.dumps([{"recipe": it.recipe, "ranks": it.ranks} for it in entries])
-    words = (_canonical(it).astype("<i4").tobytes() for it in entries)
-    body = zlib.compress(b"".join([listing.encode(), b"\n", *words]))
+    body = zlib.compress(b"".join([listing.encode(), b"\n", *map(_stored, entries)]))
     data = _HEAD.pack(_MAGIC, _VERSION, len(body)) + body
     data = data.ljust(_BYTES_OF_MODULE + groups * _BYTES_OF_GROUP, b"\0")
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)

@@ -1,7 +1,8 @@
 """The words of a recipe's state, as the kernels' `quantize::history` lays them out.
 
 Delayed scaling has a row for each group: two counters, the weight's amax, the newest
-amaxes of x and dy, and a ring of earlier ones for each. NVFP4 has a count of calls.
+amaxes of x and dy, the signs of a sample of the weight, and a ring of earlier amaxes for
+each of x and dy. NVFP4 has a count of calls.
 """
 
 from typing import Any, TypeAlias
@@ -10,9 +11,9 @@ import numpy as np
 
 Words: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
 
-SNAPSHOT_WORDS = 6
+SNAPSHOT_WORDS = 14
 """What a forward pass under delayed scaling leaves for its backward pass, for each group."""
-_FILLED, _WEIGHT_AMAX, _NEWEST, _RINGS = 1, 2, 3, 5
+_FILLED, _WEIGHT_AMAX, _NEWEST, _SIGNS, _RINGS = 1, 2, 3, 5, 13
 
 
 def is_delayed(recipe: str) -> bool:
@@ -37,22 +38,26 @@ def shape(recipe: str, groups: int) -> tuple[int, int]:
     return (groups, _RINGS + 2 * (depth(recipe) - 1)) if is_delayed(recipe) else (1, 1)
 
 
-def amaxes(words: Words) -> tuple[Words, Words]:
-    """The weight's [groups], and those of x and dy [groups, 2, depth], oldest first."""
+def canonical(words: Words) -> Words:
+    """Equal for histories that will give equal scales."""
     rings = words[:, _RINGS:].reshape(len(words), 2, (words.shape[1] - _RINGS) // 2)
     length = rings.shape[2]
     # The entry that was given at this time, counted from the last restart.
     times = words[:, _FILLED, None, None].astype(np.int64) + np.arange(-length, 0)
     earlier = np.take_along_axis(rings, times % max(length, 1), 2) * (times >= 0)
-    newest = words[:, _NEWEST:_RINGS, None]
-    return words[:, _WEIGHT_AMAX], np.concatenate([earlier, newest], 2)
+    of_steps = np.concatenate([earlier, words[:, _NEWEST:_SIGNS, None]], 2)
+    # An amax below a later one never makes a scale again. Raised to that, it compresses.
+    of_steps = np.maximum.accumulate(of_steps[..., ::-1], 2)[..., ::-1]
+    found = from_amaxes(words[:, _WEIGHT_AMAX], of_steps)
+    found[:, _SIGNS:_RINGS] = words[:, _SIGNS:_RINGS]
+    return found
 
 
 def from_amaxes(of_weight: Words, of_steps: Words) -> Words:
-    """The other way round."""
+    """From the weight's [groups], and those of x and dy [groups, 2, depth], oldest first."""
     groups, _, steps = of_steps.shape
     words = np.zeros((groups, _RINGS + 2 * (steps - 1)), np.int32)
     words[:, _FILLED], words[:, _WEIGHT_AMAX] = steps - 1, of_weight
-    words[:, _NEWEST:_RINGS] = of_steps[:, :, -1]
+    words[:, _NEWEST:_SIGNS] = of_steps[:, :, -1]
     words[:, _RINGS:] = of_steps[:, :, :-1].reshape(groups, 2 * (steps - 1))
     return words

@@ -16,6 +16,7 @@ from . import _ranks
 from ._history import SNAPSHOT_WORDS, is_delayed
 from ._operators import is_watched, shaped
 from ._place import place_of
+from ._rows import as_rows, with_axes
 
 _LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 _LIBRARY.define(
@@ -99,6 +100,35 @@ def forward_pass(x: Tensor, *others: Any) -> Any:
     if is_watched(x):
         return torch.ops.tilewright.linear_forward(*_detached([x, *others]))
     return _native.linear_forward(place_of(x.device), True, x, *others)
+
+
+@torch.library.custom_op(
+    "tilewright::linear",
+    mutates_args=(),
+    schema="(Tensor x, Tensor weight, Tensor? bias, Tensor? sizes, Tensor? history, "
+    "str recipe) -> Tensor",
+)
+def _exported(x: Tensor, *others: Any) -> Tensor:
+    """An exported graph has no `autograd.Function`. A backward pass through this raises."""
+    return with_axes(_forward(as_rows(x), *others, [False, False])[0], x.shape[:-1])
+
+
+@_exported.register_fake
+def _(x: Tensor, weight: Tensor, *others: Any) -> Tensor:
+    return x.new_empty([*x.shape[:-1], weight.shape[-2]])
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Asked outside the trace: within it, PyTorch 2.11 says yes to `torch.compile` too."""
+    return torch.compiler.is_exporting()
+
+
+def inference(x: Tensor, *others: Any) -> Tensor:
+    """y alone, for an x with any leading axes."""
+    if is_exporting():
+        return _exported(x, *others)
+    return with_axes(forward_pass(as_rows(x), *others, [False, False])[0], x.shape[:-1])
 
 
 def backward_pass(dy: Tensor, *others: Any) -> Any:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._derivatives import refuse_second_derivative
 from ._history import is_delayed
-from ._pass_operators import backward_pass, forward_pass
+from ._pass_operators import backward_pass, forward_pass, inference, is_exporting
 from ._place import NAMES, place_of, stack
 from ._rows import as_rows, with_axes
 
@@ -33,6 +33,33 @@ def _joined(parts: tuple[Tensor, ...], is_listed: bool) -> Tensor:
     return first.as_strided(
         [len(parts), *first.shape], [first.numel(), *first.stride()]
     )
+
+
+def _history(
+    state: Tensor | None, earlier: Tensor | None, recipe: str
+) -> Tensor | None:
+    """What a forward pass scales by."""
+    if not is_delayed(recipe):
+        return None
+    return state if earlier is None else earlier
+
+
+def _infer(
+    x: Tensor,
+    sizes: Tensor | None,
+    history: Tensor | None,
+    recipe: str,
+    weights: list[Tensor],
+    biases: list[Tensor],
+) -> Tensor:
+    """y, where no backward pass will follow."""
+    is_grouped = sizes is not None
+    weight = _joined(tuple(weights), is_grouped and weights[0].ndim == 2)
+    bias = (
+        _joined(tuple(biases), is_grouped and biases[0].ndim == 1) if biases else None
+    )
+    weight = weight if recipe else weight.to(x.dtype)
+    return inference(x, weight, bias, sizes, history, recipe)
 
 
 class _Call(NamedTuple):
@@ -66,7 +93,6 @@ class _Passes(torch.autograd.Function):
         is_cast = weight.dtype != x.dtype and not recipe
         if is_cast:
             weight = weight.to(x.dtype)
-        history = state if earlier_state is None else earlier_state
         # A frozen weight is quantised again, so that it costs no memory between the passes.
         keeps = [wants_dw, wants_dx and wants_dw]
         y, snapshots, of_x, of_weight = forward_pass(
@@ -74,7 +100,7 @@ class _Passes(torch.autograd.Function):
             weight,
             bias,
             sizes,
-            history if is_delayed(recipe) else None,
+            _history(state, earlier_state, recipe),
             recipe,
             keeps,
         )
@@ -142,10 +168,10 @@ def project(
     biases: list[Tensor],
 ) -> Tensor:
     """`states` are the recipe's state, and any earlier copy of it to scale by."""
-    trains = torch.is_grad_enabled()
-    wants_dw = trains and (
-        weights[0].requires_grad or any(it.requires_grad for it in weights)
-    )
+    trains = torch.is_grad_enabled() and not is_exporting()
+    wants_dw = trains and any(it.requires_grad for it in weights)
+    if not (wants_dw or (trains and any(it.requires_grad for it in [x, *biases]))):
+        return _infer(x, sizes, _history(*states, recipe), recipe, weights, biases)
     call = _Call(recipe, len(weights), trains and x.requires_grad, wants_dw)
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return _Passes.apply(x, sizes, *states, call, *weights, *biases)

@@ -175,15 +175,23 @@ class Projection(torch.nn.Module):
     ) -> None:
         """`_extra_state` may be left out. Weights without it start every recipe afresh."""
         key, states = f"{prefix}_extra_state", self._recipe_states
-        is_loaded = any(name.startswith(prefix) for name in state_dict)
+        brings_state = key in state_dict
+        names = (
+            name.removeprefix(prefix) for name in state_dict if name.startswith(prefix)
+        )
+        weights = {name for name in names if "weight" in name}
         entries = _extra_state.decode(state_dict.pop(key, None), states.groups, prefix)
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, *others
         )
         if missing_keys[-1:] == [key]:
             missing_keys.pop()
-        if is_loaded:
+        # The shards of a checkpoint come in any order, and may part a weight from its state.
+        if brings_state or not weights <= states.awaited_weights:
             states.replace(entries, self._device())
+        if brings_state:
+            states.awaited_weights = {name for name, _ in self.named_parameters()}
+        states.awaited_weights -= weights
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

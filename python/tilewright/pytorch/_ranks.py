@@ -53,7 +53,7 @@ def reduce_after_backward(history: Tensor) -> None:
 
 
 def _reduce(waiting: dict[int, Tensor]) -> None:
-    """Amaxes order as their bits do, and ranks in step have equal counters."""
+    """Amaxes order as their bits do, and ranks in step have equal counters and weights."""
     by_group: dict[Any, list[Tensor]] = {}
     for address, history in waiting.items():
         by_group.setdefault(_GROUPS[address], []).append(history.view(-1))

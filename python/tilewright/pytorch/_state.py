@@ -32,6 +32,8 @@ class RecipeStates:
         self.groups = groups
         self._tensors: dict[tuple[str, torch.device], Tensor] = {}
         """By recipe and device. A replica of `DataParallel` has its own."""
+        self.awaited_weights: set[str] = set()
+        """Those that a loaded state came without, until the next pass."""
         self._given: dict[str, tuple[Tensor, Tensor | None]] = {}
         """Dynamo's guards tell tensors apart by address, so a copy must outlive its read."""
         self._live = Live(torch.compiler.disable(self._for_key))
@@ -53,6 +55,7 @@ class RecipeStates:
             may_repeat = is_dynamo_compiling() and is_tracing_a_subgraph()
             return getattr(self._live, f"of {device.type}{index} {may_repeat} {recipe}")
         state = self.ensure(recipe, device)
+        self.awaited_weights.clear()
         if not _history.is_delayed(recipe):
             return state, None
         scope, regions, replayed = now

@@ -17,7 +17,8 @@ impl<'a> QuantizedLinear<'a> {
     pub fn new(operands: &'a Operands, recipe: Recipe) -> Result<Self> {
         let stream = &operands.stream;
         let quantizer = |role| Quantizer::new(stream.device(), recipe, role).map(|it| it.on(stream));
-        let quantizers = [quantizer(Role::Input)?, quantizer(Role::Weight)?.ignoring_history(), quantizer(Role::Gradient)?];
+        let quantizers =
+            [quantizer(Role::Input)?, quantizer(Role::Weight)?.ignoring_history(), quantizer(Role::Gradient)?];
         let allocate = |which: usize| quantizers[which].allocate(operands.inputs[which].shape(), Copies::Both);
         let copies = [allocate(0)?, allocate(1)?, allocate(2)?];
         let linear = Self { operands, recipe, quantizers, copies };
