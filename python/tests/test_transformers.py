@@ -20,6 +20,8 @@ def config(layers=1):
         num_key_value_heads=1,
         use_cache=False,
         pad_token_id=0,
+        # Its other attention takes another path when it is compiled, with any linear layer.
+        attn_implementation="eager",
     )
 
 
