@@ -143,7 +143,7 @@ def measure(conversions: dict[str, Conversion], parts: list[str]) -> dict[str, A
     if "numerics" in parts:
         report["gradient_errors"] = gradient_errors(conversions)
         report["losses"] = {name: losses(it) for name, it in conversions.items()}
-    for mode in {"eager", "compiled"}.intersection(parts):
+    for mode in (it for it in ("eager", "compiled") if it in parts):
         with torch._dynamo.config.patch(recompile_limit=len(conversions) + 1):
             times = step_us(conversions, mode == "compiled")
         report["cases"] += [

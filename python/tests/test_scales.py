@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from tilewright.pytorch import GroupedLinear, Linear, autocast, convert
+from tilewright.pytorch._history import SNAPSHOT_WORDS
 from tilewright.recipe import DelayedScaling, NVFP4BlockScaling
 from torch import nn
 from training import (
@@ -246,7 +247,10 @@ def test_a_frozen_layer_keeps_only_its_weight(device, recipe, sizes, casts):
     ):
         y = layer.requires_grad_(False)(x, *sizes)
     own = {it.data_ptr() for it in layer.parameters()}
-    assert sum(it.nbytes for it in saved if it.data_ptr() not in own) <= 64
+    experts = len(sizes[0]) if sizes else 0
+    of_scales = 4 * SNAPSHOT_WORDS * max(experts, 1) if recipe == "delayed" else 0
+    others = sum(it.nbytes for it in saved if it.data_ptr() not in own)
+    assert others == of_scales + 4 * experts
     torch.manual_seed(1)
     assert_same([y, *torch.autograd.grad(y, x, dy)], expected)
 
