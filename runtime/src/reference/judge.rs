@@ -35,6 +35,8 @@ pub(super) struct Judge<'a> {
     summation: Summation,
     output: Format,
     dtype: DType,
+    /// The magnitude at which an 8-bit output saturates. It is infinite for the other types.
+    largest: f64,
     /// The error of a sum: relative to its terms' magnitudes, and absolute.
     bound: [f64; 2],
     tally: Tally,
@@ -45,7 +47,8 @@ impl<'a> Judge<'a> {
     pub fn new(claim: &'a Claim<'a>, summation: Summation, dtype: DType) -> Result<Self> {
         let bound = if claim.exact { [0.0; 2] } else { [summation.relative(), summation.absolute()] };
         let (tally, peak) = Default::default();
-        Ok(Self { claim, summation, output: Format::of(dtype)?, dtype, bound, tally, peak })
+        let largest = rounding::round(dtype, f64::INFINITY).map_or(f64::INFINITY, |word| rounding::widen(dtype, word));
+        Ok(Self { claim, summation, output: Format::of(dtype)?, dtype, largest, bound, tally, peak })
     }
 
     /// Takes in an element, with the sum of its terms and that of their magnitudes.
@@ -57,7 +60,7 @@ impl<'a> Judge<'a> {
     /// The verdict on a result of `total` elements.
     pub fn report(self, total: usize) -> Result<Report> {
         let Claim { scale, epilogue, fusion, zero_mean, .. } = self.claim;
-        let Tally { checked, with_terms, failed, worst, error_squares, expected_squares } = self.tally;
+        let Tally { checked, with_terms, failed, out_of_range, worst, error_squares, expected_squares } = self.tally;
         let amax_passed = fusion.as_ref().map_or(Ok(None), |it| it.judge_amax(self.peak, checked == total))?;
         let rms_relative_error = if error_squares == 0.0 { 0.0 } else { (error_squares / expected_squares).sqrt() };
         // A scale can push a result into the output's subnormals, where rounding is no longer relative.
@@ -71,6 +74,7 @@ impl<'a> Judge<'a> {
             checked,
             total,
             failed,
+            out_of_range,
             worst: worst.map(|(_, comparison)| comparison),
             rms_relative_error,
             rms_limit,
@@ -111,21 +115,31 @@ impl<'a> Judge<'a> {
 
         // Rounding is monotonic, so this also decides when a result may overflow or saturate. The scaled sum is an
         // `f32` on the way, which matters where that is subnormal.
-        let (least, most) = (self.rounded(low), self.rounded(high));
         let through_f32 = |value: f64| self.rounded(f64::from(value as f32));
-        let within = found >= least.min(through_f32(low)) && found <= most.max(through_f32(high));
+        let (least, most) = (self.rounded(low).min(through_f32(low)), self.rounded(high).max(through_f32(high)));
+        let within = found >= least && found <= most;
         // Whether a partial sum overflows, and to which side, depends on the order of the terms.
         let may_overflow = magnitude * (1.0 + relative) * scale.abs().max(1.0) >= f64::from(f32::MAX);
         let could_be = |value: f64| self.rounded(value) == found || (value.is_nan() && found.is_nan());
         let overflowed = || [f64::INFINITY, f64::NEG_INFINITY, f64::NAN].map(finish).into_iter().any(could_be);
         let right = if expected.is_nan() { found.is_nan() } else { within || (may_overflow && overflowed()) };
 
+        let has_overflowed = expected.is_finite() && found.is_infinite();
+        self.tally.out_of_range += usize::from(right && (expected.abs() > self.largest || has_overflowed));
+        let [expected, low, high] = [expected, low, high].map(|value| value.clamp(-self.largest, self.largest));
         let spread = if expected.is_finite() { (high - expected).max(expected - low) } else { 0.0 };
         let bound = if expected.is_finite() { spread + self.output.half_step(expected.abs() + spread) } else { 0.0 };
         let error = match (found - expected).abs() {
-            error if right && (error.is_nan() || error > 2.0 * bound) => 0.0,
+            error if right && !(within && error.is_finite()) => 0.0,
             error if error.is_nan() => f64::INFINITY,
             error => error,
+        };
+        // The range above gave the verdict, and the bound only describes it. The formula is symmetric and rounds once,
+        // where the range may be lopsided and rounds twice, so the range prevails where the two disagree.
+        let bound = match (right, error <= bound) {
+            (true, false) => error,
+            (false, true) => if found > expected { most - expected } else { expected - least }.max(0.0),
+            _ => bound,
         };
         (Comparison { batch: at[0], row: at[1], col: at[2], found, expected, error, bound }, right)
     }
@@ -137,6 +151,7 @@ struct Tally {
     /// Those with a term that is not zero. A tap that meets only padding has none.
     with_terms: usize,
     failed: usize,
+    out_of_range: usize,
     /// Ranked by being wrong, then by the share of its bound that it takes.
     worst: Option<((bool, f64), Comparison)>,
     error_squares: f64,

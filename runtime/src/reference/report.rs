@@ -14,10 +14,9 @@ pub struct Comparison {
     pub col: usize,
     /// What the result holds.
     pub found: f64,
-    /// The reference's value, not rounded.
+    /// The reference's value, not rounded. For an 8-bit output it saturates, as the result must.
     pub expected: f64,
-    /// The distance between the two: 0 for a NaN, infinity or saturated value that is due, and infinite for a NaN or
-    /// infinity that is not.
+    /// The distance between the two: 0 for a NaN or infinity that is due, and infinite for one that is not.
     pub error: f64,
     /// The largest error that a right result can have here.
     pub bound: f64,
@@ -36,6 +35,8 @@ pub struct Report {
     pub total: usize,
     /// How many were outside their bounds.
     pub failed: usize,
+    /// How many rightly saturated or overflowed.
+    pub(super) out_of_range: usize,
     /// The element with the largest error for its bound, unless the result is empty.
     pub worst: Option<Comparison>,
     /// The root mean square of the errors over that of the reference, for the finite elements.
@@ -55,6 +56,7 @@ impl Report {
             checked: 0,
             total: 0,
             failed: 0,
+            out_of_range: 0,
             worst: None,
             rms_relative_error,
             rms_limit,
@@ -86,6 +88,7 @@ impl Report {
             (self.rms_relative_error, self.rms_limit) = (other.rms_relative_error, other.rms_limit);
         }
         self.passed &= other.passed;
+        self.out_of_range += other.out_of_range;
         (self.checked, self.total, self.failed) =
             (self.checked + other.checked, self.total + other.total, self.failed + other.failed);
     }
@@ -99,6 +102,9 @@ impl fmt::Display for Report {
             0 if checked == total => write!(f, "all {total} elements are within their bounds")?,
             0 => write!(f, "{checked} sampled elements of {total} are within their bounds")?,
             _ => write!(f, "{failed} of the {checked} elements checked are outside their bounds")?,
+        }
+        if self.out_of_range > 0 {
+            write!(f, "; {} exceed the range of the output's type", self.out_of_range)?;
         }
         write!(f, "; RMS relative error {:.2e}", self.rms_relative_error)?;
         if let Some(limit) = self.rms_limit {
