@@ -10,10 +10,10 @@ use crate::tensor_file::TensorFile;
 
 #[derive(clap::Args)]
 pub struct ScaleFlags {
-    /// What the first operand's values are to be multiplied by
+    /// What the first operand's values are to be multiplied by, in place of a scale stored beside it
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     scale_a: Option<f32>,
-    /// What the second operand's values are to be multiplied by
+    /// What the second operand's values are to be multiplied by, likewise
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     scale_b: Option<f32>,
     /// Scales of the first operand, one for each row of the result
@@ -25,17 +25,35 @@ pub struct ScaleFlags {
 }
 
 impl ScaleFlags {
-    /// The scales of both operands. `arrange` gives those in the file of operand 0 or 1 the axes that the library takes.
+    /// For each operand, the flag that gives its scale.
+    pub fn given(&self) -> [Option<&'static str>; 2] {
+        [
+            self.scale_a.map(|_| "--scale-a").or(self.row_scales.as_ref().map(|_| "--row-scales")),
+            self.scale_b.map(|_| "--scale-b").or(self.col_scales.as_ref().map(|_| "--col-scales")),
+        ]
+    }
+
+    /// The scales of both operands: the flags', or else the `stored` ones. `arrange` gives those in the flag's file for
+    /// operand 0 or 1 the axes that the library takes.
     pub fn load(
         &self,
         device: &Device,
+        stored: &[Option<Tensor<f32>>; 2],
         arrange: impl Fn(usize, Tensor<f32>) -> Result<Tensor<f32>>,
     ) -> Result<[Tensor<f32>; 2]> {
-        let load = |operand: usize, file: &Option<PathBuf>, value: Option<f32>| {
-            let Some(path) = file else { return Ok(device.upload(&[value.unwrap_or(1.0)], [1])?) };
-            arrange(operand, read_f32(path, device)?)
+        let load = |operand: usize, file: &Option<PathBuf>, value: Option<f32>| match file {
+            Some(path) => arrange(operand, read_f32(path, device)?),
+            None => scale_or_one(value, stored[operand].as_ref(), device),
         };
         Ok([load(0, &self.row_scales, self.scale_a)?, load(1, &self.col_scales, self.scale_b)?])
+    }
+}
+
+/// A flag's scale, or else the stored one, or else 1.
+pub fn scale_or_one(flag: Option<f32>, stored: Option<&Tensor<f32>>, device: &Device) -> Result<Tensor<f32>> {
+    match (flag, stored) {
+        (None, Some(stored)) => Ok(stored.clone()),
+        _ => Ok(device.upload(&[flag.unwrap_or(1.0)], [1])?),
     }
 }
 
@@ -57,11 +75,14 @@ impl From<Function> for Activation {
 }
 
 pub fn finite(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|scale: &f32| scale.is_finite()).ok_or("a scale is a finite f32, as in 0.25")
+    let scale =
+        text.parse().ok().filter(|scale: &f32| scale.is_finite()).ok_or("a scale is a finite f32, as in 0.25")?;
+    let underflows = scale == 0.0 && text.parse::<f64>() != Ok(0.0);
+    if underflows { Err("it is too small for f32, and would be zero") } else { Ok(scale) }
 }
 
 pub fn read_f32(path: &Path, device: &Device) -> Result<Tensor<f32>> {
-    Ok(TensorFile::open_up_to_batch(path)?.upload(device, DType::F32)?.typed()?)
+    Ok(TensorFile::open(path)?.up_to_batch()?.upload(device, DType::F32)?.typed()?)
 }
 
 /// A row-major tensor to add to: the file's, or zeros.

@@ -29,12 +29,24 @@ impl From<WgradPlan> for Planned {
     }
 }
 
+/// Writes the outputs unless the check failed, and says whether they were written.
+pub fn save(outputs: &[(&Destination, &Tensor)], report: Option<&Report>) -> Result<bool> {
+    if report.is_none_or(|report| report.passed) {
+        return Destination::write_all(outputs).map(|()| true);
+    }
+    for (destination, _) in outputs {
+        console::tell(format_args!("note: {destination} is not written, as the check failed"));
+    }
+    Ok(false)
+}
+
 pub struct Outcome<'a> {
     pub equation: String,
     pub precision: Precision,
     pub plan: Planned,
     /// With its name.
     pub result: (&'a str, &'a Tensor),
+    /// Where it was written.
     pub destination: Option<&'a Destination>,
     pub report: Option<Report>,
     /// The command's own entries of the JSON object.

@@ -1,7 +1,6 @@
 //! The files that `--out` and `--chart` ask for. Each is tried before any time is spent, and written whole.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +20,7 @@ impl ReportFile {
     }
 
     pub fn write(&self, text: &str) -> Result<()> {
-        self.file.replace(self.file.stage(|writer| Ok(writer.write_all(text.as_bytes())?))?)?;
+        self.file.write_text(text)?;
         console::tell(format_args!("wrote {}", self.path.display()));
         Ok(())
     }
@@ -31,6 +30,11 @@ pub fn check_chart_name(path: Option<&Path>) -> Result<()> {
     let is_svg = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg"));
     ensure!(path.is_none_or(is_svg), "the chart is an SVG; give `--chart` a name that ends in .svg");
     Ok(())
+}
+
+/// A name from outside, as one line that a table or an SVG can hold: XML forbids most control characters.
+pub fn printable(name: &str) -> String {
+    name.replace(|letter: char| letter.is_control() || matches!(letter, '\u{FFFE}' | '\u{FFFF}'), " ")
 }
 
 pub fn make_folder(folder: &Path) -> Result<()> {

@@ -9,9 +9,9 @@ use tilewright::reference::WgradCheck;
 use tilewright::{ConvWgrad, Convolution, Tensor};
 
 use crate::convolution::{ConvolutionFlags, Layer, NAMES, NO_WEIGHTS};
-use crate::epilogue::{finite, start};
-use crate::outcome::Outcome;
-use crate::precision::{PrecisionFlags, RecipeFlag};
+use crate::epilogue::{finite, scale_or_one, start};
+use crate::outcome::{Outcome, save};
+use crate::precision::{PrecisionFlags, RecipeFlag, StoredScales};
 use crate::recipe::Quantizing;
 use crate::tensor_file::{Destination, TensorFile};
 use crate::{Global, Verdict, shape};
@@ -20,7 +20,7 @@ use crate::{Global, Verdict, shape};
 #[command(mut_arg("filter", |filter| filter.required(true)))]
 #[command(mut_arg("dtype_b", |dtype| dtype.help("The type of DY alone, to mix e4m3 and e5m2")))]
 pub struct Arguments {
-    /// The convolution's input, with its axes in the layout's order, as FILE.npy or FILE.safetensors[:NAME]
+    /// The convolution's input, with its axes in the layout's order, as FILE.npy, FILE.npz[:NAME] or FILE.safetensors[:NAME]
     #[arg(long, value_name = "TENSOR")]
     x: Option<PathBuf>,
     /// The gradient of its output, likewise
@@ -38,12 +38,12 @@ pub struct Arguments {
     precision: PrecisionFlags,
     #[command(flatten)]
     recipe: RecipeFlag,
-    /// What the values of X are to be multiplied by
-    #[arg(long, value_name = "SCALE", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
-    scale_a: f32,
-    /// What the values of DY are to be multiplied by
-    #[arg(long, value_name = "SCALE", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
-    scale_b: f32,
+    /// What the values of X are to be multiplied by, in place of a scale stored beside it
+    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
+    scale_a: Option<f32>,
+    /// What the values of DY are to be multiplied by, likewise
+    #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
+    scale_b: Option<f32>,
     /// Add to this existing gradient, [K,R,S,C/groups]
     #[arg(long, value_name = "TENSOR")]
     c: Option<PathBuf>,
@@ -56,7 +56,7 @@ pub struct Arguments {
     /// Compare DW with a direct f64 convolution
     #[arg(long)]
     check: bool,
-    /// Write DW[K,R,S,C/groups] to FILE.npy or FILE.safetensors[:NAME]
+    /// Write DW[K,R,S,C/groups] to FILE.npy, FILE.npz[:NAME] or FILE.safetensors[:NAME], whose other tensors are kept
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
@@ -67,7 +67,8 @@ impl Arguments {
         match (self.shape, &self.x, &self.dy) {
             (Some(shape), ..) => Ok((self.convolution.with_shape(shape)?, None)),
             (None, Some(x), Some(dy)) => {
-                let [x, dy] = [TensorFile::open(x)?, TensorFile::open(dy)?];
+                let x = TensorFile::open_operand(x, self.scale_a.map(|_| "--scale-a"))?;
+                let dy = TensorFile::open_operand(dy, self.scale_b.map(|_| "--scale-b"))?;
                 Ok((self.convolution.with_operands(x.axes(), dy.axes())?, Some([x, dy])))
             }
             _ => bail!("give both --x and --dy, or --shape for random data"),
@@ -77,12 +78,13 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
-    let (layer, files) = arguments.open()?;
+    let (layer, mut files) = arguments.open()?;
     let (precision, shapes) =
         (arguments.precision.resolve([NAMES[0], NAMES[1]], files.as_ref(), Some(NO_WEIGHTS))?, layer.shapes());
     ensure!(!precision.output.is_fp8(), "a gradient has an --out-dtype of f32, f16 or bf16, not {}", precision.output);
 
-    let precision = arguments.recipe.add_to(precision);
+    let mut precision = arguments.recipe.add_to(precision);
+    let stored = StoredScales::take(files.as_mut(), [None; 2], &arguments.precision, &mut precision)?;
     let quantizing = Quantizing::of(precision, Pass::Wgrad)?;
 
     let device = global.open_device()?;
@@ -90,12 +92,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     device.admit(layer.multiply_adds()).context("with its copies, and its channels padded to whole tiles")?;
     let dw = start("--c", arguments.c.as_deref(), precision.output, shapes[2], &device)?;
     let ([x, dy], _) = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
-    let scaled = |tensor: Tensor, role, scale: f32| match quantizing {
+    let [stored_x, stored_dy] = stored.load(&device)?.epilogue;
+    let scaled = |tensor: Tensor, role, flag, stored: Option<Tensor<f32>>| match quantizing {
         Some(quantizing) => quantizing.images(&tensor, role),
-        None => Ok((tensor, device.upload(&[scale], [1])?)),
+        None => Ok((tensor, scale_or_one(flag, stored.as_ref(), &device)?)),
     };
-    let ((x, of_x), (dy, of_dy)) =
-        (scaled(x, Role::Input, arguments.scale_a)?, scaled(dy, Role::Gradient, arguments.scale_b)?);
+    let (x, of_x) = scaled(x, Role::Input, arguments.scale_a, stored_x)?;
+    let (dy, of_dy) = scaled(dy, Role::Gradient, arguments.scale_b, stored_dy)?;
     let mut wgrad = ConvWgrad::new(&x, &dy, layer.convolution).accumulation(precision.accumulation);
     wgrad = wgrad.scale_x(&of_x).scale_dy(&of_dy).add_to_output(arguments.c.is_some()).portable(global.portable);
     wgrad = arguments.split.map_or(wgrad, |parts| wgrad.split(parts));
@@ -107,7 +110,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let check = check.map(|check| if files.is_none() { check.zero_mean() } else { check });
     let report = check.map(|check| check.plan(&plan).check(&dw)).transpose()?;
-    Destination::write_all(destination.iter().map(|it| (it, &dw)))?;
+    let is_saved = save(destination.as_ref().map(|it| (it, &dw)).as_slice(), report.as_ref())?;
 
     let Convolution { filter, stride, dilation, padding, groups, layout, .. } = layer.convolution;
     let outcome = Outcome {
@@ -119,7 +122,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         }),
         plan: plan.into(),
         result: (NAMES[2], &dw),
-        destination: destination.as_ref(),
+        destination: destination.as_ref().filter(|_| is_saved),
         report,
         rows: Vec::new(),
     };

@@ -151,7 +151,17 @@ impl Groups {
 
     /// Operands as they are held, with the axes that the library takes.
     pub fn orient(&self, [first, second]: [Tensor; 2]) -> [Tensor; 2] {
-        [first, if self.transposes_w { second.t() } else { second }]
+        [first, self.orient_one(1, &second)]
+    }
+
+    /// The same for a tensor that has the axes of operand 0 or 1, as its scales do.
+    pub fn orient_one<T>(&self, operand: usize, held: &Tensor<T>) -> Tensor<T> {
+        if operand == 1 && self.transposes_w { held.t() } else { held.clone() }
+    }
+
+    /// Which axis of each operand, as it is held, the pass sums over.
+    pub fn summed_axes(&self) -> [Option<usize>; 2] {
+        [0, 1].map(|operand| self.held_axes()[operand].find(self.pass.summed()))
     }
 
     /// Why the second operand cannot be quantised, if it cannot.

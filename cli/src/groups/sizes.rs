@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::shape::TIMES;
-use crate::tensor_file::{Encoding, TensorFile};
+use crate::tensor_file::{Encoding, TensorFile, names_a_file};
 
 /// It is checked here too, so that a longer list is never built.
 const MOST_GROUPS: usize = tilewright::GroupedGemm::MOST_GROUPS;
@@ -13,9 +13,8 @@ const MOST_GROUPS: usize = tilewright::GroupedGemm::MOST_GROUPS;
 /// At least one size, and none below 0.
 pub fn read(spelling: &Path) -> Result<Vec<i32>> {
     let text = spelling.to_string_lossy();
-    let has_extension = || [".npy", ".safetensors", ".gguf"].iter().any(|it| text.to_lowercase().contains(it));
     let sizes = match parse(&text) {
-        Err(_) if spelling.exists() || has_extension() => read_file(spelling),
+        Err(_) if names_a_file(spelling) => read_file(spelling),
         listed => listed,
     };
     sizes.context("--sizes")
@@ -40,7 +39,7 @@ fn parse(text: &str) -> Result<Vec<i32>> {
 }
 
 fn read_file(spelling: &Path) -> Result<Vec<i32>> {
-    let (file, name) = (TensorFile::open_up_to_batch(spelling)?, spelling.display());
+    let (file, name) = (TensorFile::open(spelling)?, spelling.display());
     let axes = file.axes();
     ensure!(axes.len() <= 1, "{name} has shape {axes:?}, and a list of sizes has one axis; reshape it");
     ensure!(file.encoding != Encoding::Bool, "{name} holds bool; save the number of rows of each group");

@@ -1,60 +1,137 @@
-//! Where an output tensor goes, and in which format.
+//! Where an output tensor goes. A file of named tensors keeps all else that it holds.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::fs::File;
+use std::io::{BufWriter, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tilewright::Tensor;
 
-use super::{WholeFile, npy, safetensors, split_name};
+use super::container::Format;
+use super::scale::scale_names;
+use super::shards::Shards;
+use super::spelling::{has_extension, split_name};
+use super::whole_file::{WholeFile, cannot_write};
+use super::{npy, npz, safetensors};
 
-enum Format {
-    Npy,
-    Safetensors { name: String },
-}
+const DEFAULT_NAME: &str = "d";
 
 /// A place that a tensor could be written to when it was last tried.
 pub struct Destination {
     file: WholeFile,
     format: Format,
+    name: Option<String>,
     /// As the user spelt it.
     spelling: PathBuf,
 }
 
 impl Destination {
-    /// Finds out now, before any work is done, whether the file can be written.
+    /// Finds out now, before any work is done, whether the file can be written with nothing lost.
     pub fn new(spelling: &Path) -> Result<Self> {
         let (path, name) = split_name(spelling);
-        let format = Self::format(path, name).with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self { file: WholeFile::new(path)?, format, spelling: spelling.to_owned() })
+        let format = format_of(path, name).with_context(|| cannot_write(path))?;
+        let (file, name) = (WholeFile::new(path)?, name.map(str::to_owned));
+        let destination = Self { file, format, name, spelling: spelling.to_owned() };
+        destination.check_what_is_kept(path).with_context(|| cannot_write(path))?;
+        Ok(destination)
     }
 
-    fn format(path: &Path, name: Option<&str>) -> Result<Format> {
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        let format = match (extension.to_str(), name) {
-            (Some("npy"), None) => Format::Npy,
-            (Some("safetensors"), _) => Format::Safetensors { name: name.unwrap_or("d").to_owned() },
-            _ => bail!("an output is FILE.npy or FILE.safetensors[:NAME]"),
+    fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(DEFAULT_NAME)
+    }
+
+    /// The file as it is now, if it has anything to keep.
+    fn existing(&self) -> Result<Option<File>> {
+        let file = match File::open(self.file.path()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
         };
-        ensure!(name != Some("__metadata__"), "the format reserves that name; choose another");
-        Ok(format)
+        match Format::of(&file) {
+            // `mktemp` leaves an empty file.
+            _ if file.metadata()?.len() == 0 => Ok(None),
+            Ok(Format::Npy) | Err(_) if self.format == Format::Npy => Ok(None),
+            Ok(format) if format == self.format => Ok(Some(file)),
+            Ok(format) => {
+                bail!("it is really a .{} file, whose tensors would be lost; name another", format.extension())
+            }
+            Err(error) => Err(error.context(CANNOT_KEEP)),
+        }
+    }
+
+    fn check_what_is_kept(&self, path: &Path) -> Result<()> {
+        let is_blob = self.file.path().parent().is_some_and(|folder| folder.ends_with("blobs"));
+        ensure!(
+            !(is_blob && path.is_symlink()),
+            "it is a link into a Hugging Face cache, whose files are named by their hashes and shared by revisions; \
+             name a file outside the cache"
+        );
+        let Some(file) = self.existing()? else { return Ok(()) };
+        let owned = |names: Vec<&str>| names.into_iter().map(str::to_owned).collect::<Vec<_>>();
+        let names = match self.format {
+            Format::Npz => npz::Table::read(&file).map(|table| owned(table.names())),
+            _ => safetensors::Table::read(&file).map(|table| owned(table.names())),
+        };
+        let (names, name) = (names.context(CANNOT_KEEP)?, self.name());
+        let is_replaced = names.iter().any(|held| held == name);
+        ensure!(
+            self.name.is_some() || !is_replaced || names.len() == 1,
+            "it holds a tensor `{name}` among others; to replace that, say {}:{name}, or else give a new name",
+            path.display()
+        );
+        // A shard that is missing hides no scale that a reader could apply.
+        let shards = is_replaced.then(|| Shards::around(path, name).ok()).flatten().flatten();
+        let is_held = |scale: &String| names.contains(scale) || shards.as_ref().is_some_and(|all| all.holds(scale));
+        match scale_names(name).into_iter().find(is_held) {
+            Some(scale) => bail!("`{scale}` would be taken for the scale of the new `{name}`; give another name"),
+            None => Ok(()),
+        }
     }
 
     pub fn shares_file_with(&self, other: &Self) -> bool {
         self.file.identity() == other.file.identity()
     }
 
-    /// Replaces no file until every tensor is on the disk.
-    pub fn write_all<'a>(outputs: impl Iterator<Item = (&'a Self, &'a Tensor)>) -> Result<()> {
-        let stage = |(Self { file, format, .. }, tensor): (&'a Self, &Tensor)| {
-            let staged = file.stage(|writer| match format {
-                Format::Npy => npy::write(writer, tensor),
-                Format::Safetensors { name } => safetensors::write(writer, name, tensor),
-            })?;
-            Ok((file, staged))
-        };
-        outputs.map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|(file, staged)| file.replace(staged))
+    fn write(&self, writer: &mut BufWriter<&File>, tensor: &Tensor) -> Result<()> {
+        match self.format {
+            Format::Npz => npz::write(writer, self.existing()?.as_ref(), self.name(), tensor),
+            Format::Safetensors => safetensors::write(writer, self.existing()?.as_ref(), self.name(), tensor),
+            _ => npy::write(writer, tensor),
+        }
     }
+
+    /// Replaces no file until every tensor is on the disk.
+    pub fn write_all(outputs: &[(&Self, &Tensor)]) -> Result<()> {
+        let _turn = lock_folders(outputs.iter().map(|it| it.0).filter(|it| it.format != Format::Npy));
+        let staged = outputs.iter().map(|(to, tensor)| to.file.stage(|writer| to.write(writer, tensor)));
+        let staged = staged.collect::<Result<Vec<_>>>()?;
+        outputs.iter().zip(staged).try_for_each(|((to, _), staged)| to.file.replace(staged))
+    }
+}
+
+const CANNOT_KEEP: &str = "what it holds cannot be kept, so remove it or name another";
+
+fn format_of(path: &Path, name: Option<&str>) -> Result<Format> {
+    let format =
+        [Format::Npy, Format::Npz, Format::Safetensors].into_iter().find(|it| has_extension(path, it.extension()));
+    let Some(format) = format.filter(|&format| format != Format::Npy || name.is_none()) else {
+        let cause = match () {
+            () if path.is_dir() || has_extension(path, "json") => "a model's folder or index is only read; ",
+            () if has_extension(path, "gguf") => "a GGUF file is only read; ",
+            () => "",
+        };
+        bail!("{cause}an output is FILE.npy or FILE.safetensors[:NAME] or FILE.npz[:NAME]");
+    };
+    ensure!(name != Some(safetensors::METADATA), "the format reserves that name; choose another");
+    Ok(format)
+}
+
+/// Makes runs that add to one file take turns, so that each copies what the one before it wrote. The lock is on the
+/// folder, as the file is replaced. A file system that cannot lock a folder is still written to.
+fn lock_folders<'a>(destinations: impl Iterator<Item = &'a Destination>) -> Vec<File> {
+    let folders: BTreeSet<_> = destinations.filter_map(|it| Some(it.file.identity()?.parent()?.to_owned())).collect();
+    folders.iter().filter_map(|folder| File::open(folder).ok()).filter(|folder| folder.lock().is_ok()).collect()
 }
 
 impl fmt::Display for Destination {

@@ -25,7 +25,7 @@ impl Encoding {
         }
     }
 
-    /// The bits of the `target` nearest to the number in `word`, and that number's magnitude.
+    /// The bits of the `target` nearest to the number in `word`, and that number.
     pub(super) fn round(self, word: u64, target: DType) -> (u64, f64) {
         let integer = |value: i128| (rounding::round_integer(target, value), value as f64);
         let (rounded, value) = match self {
@@ -38,7 +38,41 @@ impl Encoding {
             Self::Unsigned(_) => integer(word.into()),
             Self::Bool => integer((word != 0).into()),
         };
-        (rounded.expect("inputs are rounded to float types"), value.abs())
+        (rounded.expect("inputs are rounded to float types"), value)
+    }
+}
+
+/// Counts the values that are beyond the range of the float type that they are rounded to.
+pub(super) struct Losses {
+    dtype: DType,
+    /// An 8-bit type saturates at it, and in the others it comes just before infinity.
+    largest: f64,
+    too_large: usize,
+    too_small: usize,
+}
+
+impl Losses {
+    pub fn new(dtype: DType) -> Self {
+        let top = rounding::round(dtype, f64::INFINITY).expect("inputs are rounded to float types");
+        Self { dtype, largest: rounding::widen(dtype, top - u64::from(!dtype.is_fp8())), too_large: 0, too_small: 0 }
+    }
+
+    /// Takes in a value, and the bits that it was rounded to.
+    pub fn count(&mut self, value: f64, rounded: u64) {
+        let sign = 1 << (8 * self.dtype.bytes() - 1);
+        self.too_large += usize::from(value.abs() > self.largest && (value.is_finite() || self.dtype.is_fp8()));
+        self.too_small += usize::from(value != 0.0 && rounded & !sign == 0);
+    }
+
+    pub fn notes(&self, file: &impl fmt::Display) -> Vec<String> {
+        let Self { dtype, too_large, too_small, .. } = *self;
+        let fate = if dtype.is_fp8() { "saturate" } else { "may become infinite" };
+        let notes = [
+            (too_large, format!("exceed the range of {dtype}, and {fate}")),
+            (too_small, format!("are too small for {dtype}, and underflow to zero")),
+        ];
+        let notes = notes.into_iter().filter(|(count, _)| *count > 0);
+        notes.map(|(count, what)| format!("{count} value(s) of {file} {what}")).collect()
     }
 }
 

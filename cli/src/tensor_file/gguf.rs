@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use tilewright::DType;
-use tilewright::gguf::{Gguf, GgufTensor};
+use tilewright::gguf::Gguf;
 
-use super::{Encoding, Header};
+use super::array::{Array, Storage};
+use super::encoding::Encoding;
+use super::header::Header;
 
-/// The file is the part that holds the tensor.
-pub fn read_header(path: &Path, name: Option<&str>) -> Result<(File, Header, GgufTensor)> {
-    let model = Gguf::open(path)?;
+/// The tensor of this name, or the only one, in whichever part of the model holds it.
+pub fn array(model: &Gguf, path: &Path, name: Option<&str>) -> Result<Array> {
     let tensor = match (name, model.tensors()) {
         (None, [only]) => only,
         (None, all @ [first, _, ..]) => {
@@ -30,5 +31,5 @@ pub fn read_header(path: &Path, name: Option<&str>) -> Result<(File, Header, Ggu
     let (part, offset) = tensor.location();
     let file = File::open(part).with_context(|| format!("cannot read {}", part.display()))?;
     let header = Header { encoding, big_endian: false, column_major: false, shape: tensor.shape().to_vec(), offset };
-    Ok((file, header, tensor.clone()))
+    Ok(Array { header, file, storage: Storage::Gguf(tensor.clone()) })
 }

@@ -1,41 +1,27 @@
-//! Tensors in `.npy`, `.safetensors` and `.gguf` files.
+//! Tensors in `.npy`, `.npz`, `.safetensors` and `.gguf` files, and in the folders of models.
 
+mod array;
+mod container;
 mod destination;
 mod encoding;
 mod gguf;
+mod header;
 mod npy;
+mod npz;
 mod raw;
 mod safetensors;
+mod scale;
+mod shards;
 mod source;
+mod spelling;
+mod text;
 mod whole_file;
-
-use std::path::Path;
 
 pub use self::destination::Destination;
 pub use self::encoding::Encoding;
 pub use self::raw::RawArray;
+pub use self::scale::{BLOCK, Span, StoredScale};
 pub use self::source::TensorFile;
+pub use self::spelling::names_a_file;
+pub use self::text::read_text;
 pub use self::whole_file::WholeFile;
-
-/// How and where a file holds a tensor.
-struct Header {
-    encoding: Encoding,
-    big_endian: bool,
-    column_major: bool,
-    shape: Vec<usize>,
-    /// Of the first element, from the start of the file.
-    offset: u64,
-}
-
-/// Splits `FILE:NAME`. Either part may hold colons, so a file that exists decides, and failing that the extension.
-fn split_name(spelling: &Path) -> (&Path, Option<&str>) {
-    let Some(text) = spelling.to_str().filter(|_| !spelling.exists()) else { return (spelling, None) };
-    let splits = || text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), &text[at + 1..]));
-    let has_extension = |path: &Path| {
-        path.extension().is_some_and(|it| ["safetensors", "gguf"].iter().any(|known| it.eq_ignore_ascii_case(known)))
-    };
-    match splits().find(|(path, _)| path.is_file()).or_else(|| splits().find(|(path, _)| has_extension(path))) {
-        Some((path, name)) => (path, Some(name).filter(|name| !name.is_empty())),
-        None => (spelling, None),
-    }
-}

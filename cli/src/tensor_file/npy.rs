@@ -6,34 +6,38 @@ use anyhow::{Context, Result, bail, ensure};
 use py_literal::Value;
 use tilewright::{DType, Tensor, rounding};
 
-use super::{Encoding, Header};
+use super::encoding::Encoding;
+use super::header::Header;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// A plain array's header is about a hundred bytes, and NumPy itself refuses one of over 10,000.
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 
 pub fn read_header(file: impl Read, file_bytes: u64) -> Result<Header> {
-    read(file, file_bytes, false)
+    Ok(read(file, file_bytes, false)?.0)
 }
 
-/// Also takes the nameless types in which NumPy saves bf16 and fp8, as unsigned integers.
-pub fn read_opaque_header(file: impl Read, file_bytes: u64) -> Result<Header> {
+/// Also takes the nameless types in which NumPy saves bf16 and fp8, as unsigned integers. It comes with
+/// NumPy's name for the type.
+pub fn read_opaque_header(file: impl Read, file_bytes: u64) -> Result<(Header, String)> {
     read(file, file_bytes, true)
 }
 
-fn read(mut file: impl Read, file_bytes: u64, is_opaque: bool) -> Result<Header> {
+fn read(mut file: impl Read, file_bytes: u64, is_opaque: bool) -> Result<(Header, String)> {
     let mut take = |bytes: u64| {
         let mut buffer = vec![0; bytes as usize];
         file.read_exact(&mut buffer).map(|()| buffer).ok().context("it is truncated: it ends within its header")
     };
-    let length_bytes = match take(8)?[6..] {
+    ensure!(take(MAGIC.len() as u64)? == MAGIC, "it is no .npy file");
+    let length_bytes = match take(2)?[..] {
         [1, 0] => 2,
         [2 | 3, 0] => 4,
         ref version => bail!("it is .npy version {}.{}, and only 1.0 to 3.0 are known", version[0], version[1]),
     };
     let text_bytes = rounding::word(&take(length_bytes)?);
     ensure!(text_bytes <= MOST_HEADER_BYTES, "its header claims to be {text_bytes} bytes long, which no matrix's is");
-    let header = parse(&String::from_utf8_lossy(&take(text_bytes)?), 8 + length_bytes + text_bytes, is_opaque)?;
+    let (header, descr) =
+        parse(&String::from_utf8_lossy(&take(text_bytes)?), 8 + length_bytes + text_bytes, is_opaque)?;
 
     let Header { encoding, shape, offset, .. } = &header;
     let claimed = shape.iter().fold(encoding.bytes() as u128, |bytes, &size| bytes.saturating_mul(size as u128));
@@ -43,10 +47,10 @@ fn read(mut file: impl Read, file_bytes: u64, is_opaque: bool) -> Result<Header>
         "its header says {shape:?} of {encoding}, which is {claimed} bytes, but {present} follow it; {}",
         if claimed > present.into() { "it is truncated or damaged" } else { "it is damaged, or holds several arrays" }
     );
-    Ok(header)
+    Ok((header, descr))
 }
 
-fn parse(text: &str, offset: u64, is_opaque: bool) -> Result<Header> {
+fn parse(text: &str, offset: u64, is_opaque: bool) -> Result<(Header, String)> {
     ensure!(!text.contains('['), "it holds records; save a plain array of numbers");
     // The parser's time is exponential in the depth of brackets, and a plain array has two pairs. Python 2 wrote `3L`.
     let is_flat = text.matches(['(', '{']).count() <= 2;
@@ -73,20 +77,24 @@ fn parse(text: &str, offset: u64, is_opaque: bool) -> Result<Header> {
         _ => bail!("it holds `{descr}`, which is no real number type; save it as floats or integers"),
     };
     let big_endian = descr.starts_with('>');
-    Ok(Header { encoding, big_endian, column_major, shape: shape.with_context(|| damaged("shape"))?, offset })
+    let shape = shape.with_context(|| damaged("shape"))?;
+    Ok((Header { encoding, big_endian, column_major, shape, offset }, descr.clone()))
+}
+
+/// All that comes before the elements of a row-major array.
+pub fn header(descr: &str, shape: &[usize]) -> Result<Vec<u8>> {
+    let shape: String = shape.iter().map(|size| format!("{size}, ")).collect();
+    let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
+    // The data starts at a multiple of 64 bytes, after the 10 before the text and the newline that ends it.
+    let width = (text.len() + 11).next_multiple_of(64) - 11;
+    let length = u16::try_from(width + 1).context("it has too many axes")?;
+    Ok([MAGIC, &[1, 0], &length.to_le_bytes(), format!("{text:width$}\n").as_bytes()].concat())
 }
 
 /// A type that the format lacks is widened to `f32`.
 pub fn write(file: &mut impl Write, tensor: &Tensor) -> Result<()> {
     let dtype = tensor.dtype();
-    let descr = if dtype == DType::F16 { "<f2" } else { "<f4" };
-    let shape: String = tensor.shape().iter().map(|size| format!("{size}, ")).collect();
-    let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
-    // The data starts at a multiple of 64 bytes, after the 10 before the text and the newline that ends it.
-    let width = (text.len() + 11).next_multiple_of(64) - 11;
-    file.write_all(&[MAGIC, &[1, 0], &(width as u16 + 1).to_le_bytes()].concat())?;
-    writeln!(file, "{text:width$}")?;
-
+    file.write_all(&header(if dtype == DType::F16 { "<f2" } else { "<f4" }, tensor.shape())?)?;
     let bytes = tensor.to_bytes()?;
     if matches!(dtype, DType::F16 | DType::F32) {
         return Ok(file.write_all(&bytes)?);

@@ -6,20 +6,16 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::array::{Array, Storage, reserve};
+use super::header::sum_over_axes;
 use super::npy;
 
-/// An array of any shape and type, in the order in which it is stored.
+/// An array of any shape and type, row-major and little-endian however its file holds it.
 pub struct RawArray {
+    /// That of a file with these elements.
     pub header: Vec<u8>,
     pub elements: Vec<u8>,
     pub element_bytes: usize,
-}
-
-fn take(file: &File, bytes: u64) -> Result<Vec<u8>> {
-    let mut taken = Vec::new();
-    ensure!(taken.try_reserve_exact(bytes.try_into()?).is_ok(), "there is no memory for its {bytes} bytes");
-    file.take(bytes).read_to_end(&mut taken)?;
-    Ok(taken)
 }
 
 impl RawArray {
@@ -27,13 +23,28 @@ impl RawArray {
         let metadata = fs::metadata(path)?;
         ensure!(metadata.is_file(), "it is a folder, a pipe or a device");
         let mut file = File::open(path)?;
-        ensure!(take(&file, npy::MAGIC.len() as u64)? == npy::MAGIC, "it is no .npy file");
-        file.rewind()?;
-        let header = npy::read_opaque_header(&file, metadata.len())?;
-        let (bytes, element_bytes) = (metadata.len() - header.offset, header.encoding.bytes());
-        ensure!(!header.big_endian || element_bytes == 1, "it is big-endian, and a GPU is not; save it little-endian");
+        let (layout, descr) = npy::read_opaque_header(&file, metadata.len())?;
+        let (bytes, element_bytes) = (metadata.len() - layout.offset, layout.encoding.bytes());
         ensure!(bytes <= most_bytes, "it holds {bytes} bytes, and the simulated device has {most_bytes} left");
-        file.rewind()?;
-        Ok(Self { header: take(&file, header.offset)?, elements: take(&file, bytes)?, element_bytes })
+
+        let mut header = Vec::new();
+        if layout.column_major || layout.big_endian {
+            header = npy::header(&descr.replace('>', "<"), &layout.shape)?;
+        } else {
+            file.rewind()?;
+            (&file).take(layout.offset).read_to_end(&mut header)?;
+        }
+        let (array, mut stored) =
+            (Array { header: layout, file, storage: Storage::Plain }, reserve(bytes.try_into()?)?);
+        array.for_each_chunk(|chunk| stored.extend_from_slice(chunk))?;
+        if !array.header.column_major {
+            return Ok(Self { header, elements: stored, element_bytes });
+        }
+        let (mut elements, strides) = (reserve(stored.len())?, array.header.strides());
+        for position in 0..array.header.count() {
+            let at = sum_over_axes(&array.header.shape, false, position, |axis, index| index * strides[axis]);
+            elements.extend_from_slice(&stored[at * element_bytes..][..element_bytes]);
+        }
+        Ok(Self { header, elements, element_bytes })
     }
 }

@@ -1,7 +1,7 @@
 //! The runtime's whole files, with errors that name them.
 
 use std::fs::{self, File};
-use std::io::BufWriter;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,13 +11,18 @@ use tilewright::whole_file;
 /// A place that could be written to when it was last tried.
 pub struct WholeFile(whole_file::WholeFile);
 
-fn failure(path: &Path) -> String {
+pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
 impl WholeFile {
     pub fn new(path: &Path) -> Result<Self> {
-        whole_file::WholeFile::new(path).map(Self).with_context(|| failure(path))
+        whole_file::WholeFile::new(path).map(Self).with_context(|| cannot_write(path))
+    }
+
+    /// Absolute, and past any links.
+    pub fn path(&self) -> &Path {
+        self.0.path()
     }
 
     /// The same for every spelling of the path, though the file may not exist yet.
@@ -27,10 +32,14 @@ impl WholeFile {
 
     /// Writes the new contents beside the file. Dropping the result discards them.
     pub fn stage(&self, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<TempPath> {
-        self.0.stage(write).with_context(|| failure(self.0.path()))
+        self.0.stage(write).with_context(|| cannot_write(self.0.path()))
+    }
+
+    pub fn write_text(&self, text: &str) -> Result<()> {
+        self.replace(self.stage(|writer| Ok(writer.write_all(text.as_bytes())?))?)
     }
 
     pub fn replace(&self, staged: TempPath) -> Result<()> {
-        self.0.replace(staged).with_context(|| failure(self.0.path()))
+        self.0.replace(staged).with_context(|| cannot_write(self.0.path()))
     }
 }

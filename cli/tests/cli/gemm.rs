@@ -52,10 +52,10 @@ fn wide_values_are_rounded_once_with_a_notice() {
     let sandbox = Sandbox::new();
     let above_a_tie = 1.0 + 2f64.powi(-8) + 2f64.powi(-40);
     sandbox.write("f.npy", &npy("<f8", "(1, 3)", &[above_a_tie, 0.0, 0.0].map(f64::to_le_bytes).concat()));
-    assert_eq!(sandbox.product("--a f.npy --b eye.npy").1[0], 1.0 + 2f32.powi(-7));
+    assert_eq!(sandbox.product("--a f.npy --b eye.npy --dtype bf16").1[0], 1.0 + 2f32.powi(-7));
     sandbox.write("u.npy", &npy("<u8", "(1, 3)", &[(1 << 63) + (1 << 55) + 1, 0, 0].map(u64::to_le_bytes).concat()));
-    assert_eq!(sandbox.product("--a u.npy --b eye.npy").1[0], 2f32.powi(63) + 2f32.powi(56));
-    assert!(sandbox.run("gemm --a u.npy --b eye.npy", 0).1.contains("A holds u64, and is rounded to bf16"));
+    assert_eq!(sandbox.product("--a u.npy --b eye.npy --dtype bf16").1[0], 2f32.powi(63) + 2f32.powi(56));
+    assert!(sandbox.run("gemm --a u.npy --b eye.npy", 0).1.contains("A holds u64, and is rounded to f32"));
     assert!(sandbox.run("gemm --a u.npy --b eye.npy --dtype e4m3", 0).1.contains("1 value(s) of u.npy exceed"));
 }
 

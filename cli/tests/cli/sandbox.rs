@@ -1,6 +1,7 @@
 //! A folder of input files, and the command run in it.
 
 use std::fs;
+use std::io::{Cursor, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -8,6 +9,8 @@ use safetensors::tensor::{Dtype, TensorView};
 use serde_json::Value;
 use tempfile::TempDir;
 use tilewright::DeviceDescription;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 pub struct Sandbox(TempDir);
 
@@ -26,10 +29,19 @@ pub fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     npy_with(1, &format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}"), data)
 }
 
-pub fn safetensors(tensors: &[(&str, Dtype, [usize; 2], &[u8])]) -> Vec<u8> {
+pub fn safetensors<S: Copy + Into<Vec<usize>>>(tensors: &[(&str, Dtype, S, &[u8])]) -> Vec<u8> {
     let views =
         tensors.iter().map(|&(name, dtype, shape, data)| (name, TensorView::new(dtype, shape.into(), data).unwrap()));
     safetensors::serialize(views, None).unwrap()
+}
+
+pub fn zip(method: CompressionMethod, entries: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, bytes) in entries {
+        writer.start_file(name, SimpleFileOptions::default().compression_method(method)).unwrap();
+        writer.write_all(bytes).unwrap();
+    }
+    writer.finish().unwrap().into_inner()
 }
 
 /// With names under which no timing is remembered.
@@ -57,6 +69,7 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
     }
 

@@ -13,6 +13,7 @@ mod table;
 mod wgrad;
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -23,6 +24,7 @@ use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side, S
 use self::progress::Progress;
 use self::report::{Report, Row};
 use self::table::Table;
+use crate::precision::AnySpelling;
 use crate::{Global, Verdict, console, shape};
 
 #[derive(clap::Args)]
@@ -37,7 +39,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     case: Vec<String>,
     /// Only these of bf16 (f16 in the wgrad suites), e4m3 and e4m3-fast
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',', value_parser = AnySpelling(Precision::from_str))]
     dtype: Vec<Precision>,
     /// Time this variant, on the cases that it suits
     #[arg(long, value_name = "NAME")]

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use tilewright::{Device, QuantizedWeights, Tensor};
 
 use super::Arguments;
-use crate::precision::{Precision, weights_obstacle};
+use crate::precision::{KernelScales, Precision, StoredScales, weights_obstacle};
 use crate::tensor_file::TensorFile;
 
 pub const NAMES: [&str; 3] = ["A", "B", "D"];
@@ -18,16 +18,19 @@ pub struct Inputs {
     transposed: [bool; 2],
     /// Without them, the data is random.
     files: Option<[TensorFile; 2]>,
+    scales: StoredScales,
     seed: u64,
 }
 
 impl Inputs {
     pub fn open(arguments: &Arguments) -> Result<Self> {
         let transposed = [arguments.transpose_a, arguments.transpose_b];
-        let (shape, files) = match (arguments.shape, &arguments.a, &arguments.b) {
+        let (shape, mut files) = match (arguments.shape, &arguments.a, &arguments.b) {
             (Some(shape), ..) => (shape, None),
             (None, Some(a), Some(b)) => {
-                let files = [TensorFile::open_matrix(a)?, TensorFile::open_matrix(b)?];
+                let [of_a, of_b] = arguments.options.scales.given();
+                let files =
+                    [TensorFile::open_operand(a, of_a)?.matrix()?, TensorFile::open_operand(b, of_b)?.matrix()?];
                 (product_shape(&files, transposed)?, Some(files))
             }
             _ => bail!("give both --a and --b, or --shape for random data"),
@@ -43,7 +46,11 @@ impl Inputs {
         };
         let obstacle = arguments.recipe.obstacle().or(weights_obstacle(transposed[1]));
         let precision = arguments.precision.resolve([NAMES[0], NAMES[1]], files.as_ref(), obstacle)?;
-        Ok(Self { shape, batch, precision, transposed, files, seed: arguments.seed })
+        let mut precision = arguments.recipe.add_to(precision);
+        let is_k_last = [!transposed[0], transposed[1]];
+        let summed = [0, 1].map(|at| Some(files.as_ref()?[at].axes().len() - 2 + usize::from(is_k_last[at])));
+        let scales = StoredScales::take(files.as_mut(), summed, &arguments.precision, &mut precision)?;
+        Ok(Self { shape, batch, precision, transposed, files, scales, seed: arguments.seed })
     }
 
     pub fn is_random(&self) -> bool {
@@ -75,7 +82,16 @@ impl Inputs {
     pub fn load(&self, device: &Device) -> Result<([Tensor; 2], Option<QuantizedWeights>)> {
         let [a, b] = self.held_shapes();
         let ([a, b], weights) = self.precision.load(device, self.files.as_ref(), [&a, &b], self.seed)?;
-        Ok(([(a, 0), (b, 1)].map(|(held, operand)| if self.transposed[operand] { held.t() } else { held }), weights))
+        Ok(([self.orient(0, &a), self.orient(1, &b)], weights))
+    }
+
+    /// The scales that are stored beside the files, with the axes of A and B.
+    pub fn load_scales(&self, device: &Device) -> Result<KernelScales> {
+        Ok(self.scales.load(device)?.map(|operand, scales| self.orient(operand, scales)))
+    }
+
+    fn orient<T>(&self, operand: usize, held: &Tensor<T>) -> Tensor<T> {
+        if self.transposed[operand] { held.t() } else { held.clone() }
     }
 }
 

@@ -13,7 +13,7 @@ use tilewright::reference::GemmCheck;
 
 use self::inputs::{Inputs, NAMES};
 use self::options::{Flags, Options};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, save};
 use crate::precision::{Precision, PrecisionFlags, RecipeFlag};
 use crate::recipe::Quantizing;
 use crate::tensor_file::Destination;
@@ -21,7 +21,7 @@ use crate::{Global, Verdict, shape};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A[M,K], as FILE.npy, FILE.safetensors[:NAME] or FILE.gguf:NAME
+    /// A[M,K], as FILE.npy, FILE.npz[:NAME], FILE.safetensors[:NAME], FILE.gguf:NAME or MODEL_FOLDER:NAME
     #[arg(long, value_name = "TENSOR")]
     a: Option<PathBuf>,
     /// B[K,N], likewise
@@ -58,7 +58,7 @@ pub struct Arguments {
     /// Compare D with the f64 reference
     #[arg(long)]
     check: bool,
-    /// Write D to FILE.npy or FILE.safetensors[:NAME]
+    /// Write D to FILE.npy, FILE.npz[:NAME] or FILE.safetensors[:NAME], whose other tensors are kept
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -68,18 +68,20 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
     let inputs = Inputs::open(arguments)?;
-    let ([m, n, k], precision) = (inputs.shape, arguments.recipe.add_to(inputs.precision));
+    let ([m, n, k], precision) = (inputs.shape, inputs.precision);
     let quantizing = Quantizing::of(precision, Pass::Fprop)?;
     let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
 
     let device = global.open_device()?;
     inputs.fit(&device)?;
     let (([a, b], weights), d) = (inputs.load(&device)?, device.empty(precision.output, inputs.batched([m, n]))?);
-    let options = Options::load(&arguments.options, &device)?;
+    let stored = inputs.load_scales(&device)?;
+    let options = Options::load(&arguments.options, &stored.epilogue, &device)?;
     let factors = quantizing.map(|it| it.factors([&a, &b.t()])).transpose()?.map(|factors| factors.transposed(1));
     let [first, second] = factors.as_ref().map_or([&a, &b], |factors| factors.operands.each_ref());
     let gemm = weights.as_ref().map_or(Gemm::new(first, second), |weights| Gemm::quantized(first, weights));
     let mut gemm = options.apply(gemm.accumulation(precision.accumulation).portable(global.portable));
+    gemm = stored.blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
     if let Some(Factors { scales, blocks, .. }) = &factors {
         gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
         gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
@@ -96,14 +98,14 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let check = check.map(|check| if inputs.is_random() { check.zero_mean() } else { check });
     let (report, amax) = (check.map(|check| check.check(&d)).transpose()?, options.amax()?);
-    Destination::write_all(destination.iter().map(|it| (it, &d)))?;
+    let is_saved = save(destination.as_ref().map(|it| (it, &d)).as_slice(), report.as_ref())?;
 
     let outcome = Outcome {
         equation: precision.equation(NAMES, [a.shape(), b.shape(), d.shape()]),
         precision,
         plan: plan.into(),
         result: (NAMES[2], &d),
-        destination: destination.as_ref(),
+        destination: destination.as_ref().filter(|_| is_saved),
         report,
         entries: json!({ "m": m, "n": n, "k": k, "batch": inputs.batch, "amax": amax }),
         rows: amax.iter().map(|amax| ("amax", amax.to_string())).collect(),

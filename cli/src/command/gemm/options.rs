@@ -11,7 +11,7 @@ use crate::epilogue::{Function, ScaleFlags, finite, read_f32};
 #[command(next_help_heading = "D = out-scale * activation(alpha * scales * A B + bias + beta * C)")]
 pub struct Flags {
     #[command(flatten)]
-    scales: ScaleFlags,
+    pub scales: ScaleFlags,
     /// What each sum is multiplied by
     #[arg(long, default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
     alpha: f32,
@@ -46,19 +46,21 @@ pub struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    pub fn load(flags: &'a Flags, device: &Device) -> Result<Self> {
+    pub fn load(flags: &'a Flags, stored_scales: &[Option<Tensor<f32>>; 2], device: &Device) -> Result<Self> {
         let single = |value: f32| device.upload(&[value], [1]);
         let read = |path: &PathBuf| read_f32(path, device);
         let arrange = |operand: usize, scales: Tensor<f32>| {
             ensure!(!scales.is_empty(), "--{}-scales holds no scales", ["row", "col"][operand]);
             Ok(match *scales.shape() {
                 [len] => scales.reshape(if operand == 0 { [len, 1] } else { [1, len] })?,
+                // A checkpoint holds the scales of a weight's output channels as [N, 1].
+                [_, 1] if operand == 1 => scales.t(),
                 _ => scales,
             })
         };
         Ok(Self {
             flags,
-            scales: flags.scales.load(device, arrange)?,
+            scales: flags.scales.load(device, stored_scales, arrange)?,
             bias: flags.bias.as_ref().map(read).transpose()?,
             c: flags.c.as_ref().map(read).transpose()?,
             out_scale: flags.out_scale.map(single).transpose()?,

@@ -11,8 +11,8 @@ use tilewright::reference::GroupedCheck;
 
 use self::options::{Flags, Options};
 use crate::groups::{GroupFlags, Groups, Pass};
-use crate::outcome::Outcome;
-use crate::precision::{Precision, PrecisionFlags, RecipeFlag};
+use crate::outcome::{Outcome, save};
+use crate::precision::{Precision, PrecisionFlags, RecipeFlag, StoredScales};
 use crate::recipe::Quantizing;
 use crate::shape::{self, OpenShape};
 use crate::tensor_file::{Destination, TensorFile};
@@ -23,7 +23,7 @@ use crate::{Global, Verdict, console};
 pub struct Arguments {
     #[command(flatten)]
     groups: GroupFlags,
-    /// X[T,K], or X[G,R,K] for the masked form, as FILE.npy, FILE.safetensors[:NAME] or FILE.gguf:NAME
+    /// X[T,K], or X[G,R,K] for the masked form, as FILE.npy, FILE.npz[:NAME], FILE.safetensors[:NAME], FILE.gguf:NAME or MODEL_FOLDER:NAME
     #[arg(long, value_name = "TENSOR")]
     x: Option<PathBuf>,
     /// W[G,N,K], likewise
@@ -51,7 +51,7 @@ pub struct Arguments {
     /// Compare the results with the f64 reference
     #[arg(long)]
     check: bool,
-    /// Write the result to FILE.npy or FILE.safetensors[:NAME]
+    /// Write the result to FILE.npy, FILE.npz[:NAME] or FILE.safetensors[:NAME], whose other tensors are kept
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -75,7 +75,9 @@ impl Arguments {
             let [first, second] = [first, second].map(str::to_lowercase);
             bail!("--pass {} takes both --{first} and --{second}, or --shape for random data", pass.name());
         };
-        let files = [TensorFile::open_up_to_batch(a.1)?, TensorFile::open_up_to_batch(b.1)?];
+        let [of_a, of_b] = self.options.scales.given();
+        let open = |path, scale_flag| TensorFile::open_operand(path, scale_flag)?.up_to_batch();
+        let files = [open(a.1, of_a)?, open(b.1, of_b)?];
         Ok((self.groups.with_files(&files)?, Some(files)))
     }
 
@@ -105,12 +107,12 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     if let (Some(first), Some(second)) = (&destination, &bias_destination) {
         ensure!(!first.shares_file_with(second), "-o {first} and --bias-gradient {second} are one file; name two");
     }
-    let (groups, files) = arguments.open(pass)?;
+    let (groups, mut files) = arguments.open(pass)?;
     let (names, shapes) = (pass.tensors(), groups.shapes());
     let shapes = shapes.each_ref().map(Vec::as_slice);
     let obstacle = arguments.recipe.obstacle().or(groups.weights_obstacle());
     let precision = arguments.precision.resolve([names[0], names[1]], files.as_ref(), obstacle)?;
-    let (precision, layer_pass) = (
+    let (mut precision, layer_pass) = (
         arguments.recipe.add_to(precision),
         match pass {
             Pass::Forward => recipe::Pass::Fprop,
@@ -118,6 +120,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
             Pass::Wgrad => recipe::Pass::Wgrad,
         },
     );
+    let stored = StoredScales::take(files.as_mut(), groups.summed_axes(), &arguments.precision, &mut precision)?;
     let quantizing = Quantizing::of(precision, layer_pass)?;
     let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
     if pass == Pass::Wgrad && matches!(precision.recipe, Some(Recipe::Nvfp4(_))) {
@@ -134,7 +137,8 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let device = global.open_device()?;
     precision.fit(&device, names, shapes)?;
     device.admit(groups.multiply_adds()).context("with each group padded to whole tiles")?;
-    let options = Options::load(&arguments.options, &groups, &device)?;
+    let stored = stored.load(&device)?.map(|operand, scales| groups.orient_one(operand, scales));
+    let options = Options::load(&arguments.options, &groups, &stored.epilogue, &device)?;
     let result = arguments.options.start_result(&groups, precision.output, &device)?;
     let (operands, weights) = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
     let operands = groups.orient(operands);
@@ -145,6 +149,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         .accumulation(precision.accumulation)
         .portable(global.portable);
     gemm = options.apply(arguments.split.map_or(gemm, |parts| gemm.split(parts)));
+    gemm = stored.blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
     if let Some(Factors { scales, blocks, .. }) = &factors {
         gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
         gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
@@ -159,15 +164,16 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let check = check.map(|check| if files.is_none() { check.zero_mean() } else { check });
     let report = check.map(|check| check.check(&result)).transpose()?;
     let bias_gradient = bias_destination.as_ref().zip(options.bias_gradient.as_ref().map(|it| it.as_any()));
-    Destination::write_all(destination.iter().map(|it| (it, &result)).chain(bias_gradient))?;
+    let outputs: Vec<_> = destination.iter().map(|it| (it, &result)).chain(bias_gradient).collect();
+    let is_saved = save(&outputs, report.as_ref())?;
 
-    let bias_file = bias_destination.as_ref().map(Destination::to_string);
+    let bias_file = bias_destination.as_ref().filter(|_| is_saved).map(Destination::to_string);
     let outcome = Outcome {
         equation: format!("{}, {groups}", precision.equation(names, shapes)),
         precision,
         plan: plan.into(),
         result: (names[2], &result),
-        destination: destination.as_ref(),
+        destination: destination.as_ref().filter(|_| is_saved),
         report,
         entries: json!({
             "pass": pass.name(), "masked": groups.is_masked, "groups": groups.sizes.len(), "sizes": groups.sizes,

@@ -12,7 +12,7 @@ use crate::groups::{Groups, Pass};
 #[command(next_help_heading = "activation(scales * sums + bias + C), of operands X and W, DY and W, or DY and X")]
 pub struct Flags {
     #[command(flatten)]
-    scales: ScaleFlags,
+    pub scales: ScaleFlags,
     /// Add a value to each column: [G,N] for a bias to each group, or [N] for one to all. Not in wgrad
     #[arg(long, value_name = "TENSOR")]
     bias: Option<PathBuf>,
@@ -83,13 +83,18 @@ pub struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    pub fn load(flags: &'a Flags, groups: &Groups, device: &Device) -> Result<Self> {
+    pub fn load(
+        flags: &'a Flags,
+        groups: &Groups,
+        stored_scales: &[Option<Tensor<f32>>; 2],
+        device: &Device,
+    ) -> Result<Self> {
         let start_sums = |_| -> Result<_> {
             Ok(start("--c-bias", flags.c_bias.as_deref(), DType::F32, &groups.shape("GN"), device)?.typed()?)
         };
         Ok(Self {
             flags,
-            scales: flags.scales.load(device, |operand, scales| arrange(groups, operand, scales))?,
+            scales: flags.scales.load(device, stored_scales, |operand, scales| arrange(groups, operand, scales))?,
             bias: flags.bias.as_ref().map(|path| read_f32(path, device)).transpose()?,
             bias_gradient: flags.bias_gradient.as_ref().map(start_sums).transpose()?,
         })

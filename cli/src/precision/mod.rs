@@ -1,24 +1,30 @@
 //! The types of a product's two operands and of its result, and how it sums.
 
+mod spelling;
+mod stored_scales;
+
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{EnumValueParser, PossibleValuesParser, TypedValueParser};
 use tilewright::recipe::Recipe;
 use tilewright::{Accumulation, DType, Device, QuantizedWeights, Tensor, WeightFormat};
 
+pub use self::spelling::{AnySpelling, own_name};
+pub use self::stored_scales::{KernelScales, StoredScales};
 use crate::console;
 use crate::tensor_file::{Encoding, TensorFile};
 
 #[derive(clap::Args)]
 pub struct PrecisionFlags {
-    /// Round the operands to this type, unscaled [default: a file's own, or bf16]
-    #[arg(long)]
+    /// Round the operands to this type, unscaled [default: a file's own; bf16 for random data]
+    #[arg(long, value_parser = AnySpelling(EnumValueParser::<InputType>::new()))]
     dtype: Option<InputType>,
     /// The type of the second operand alone, to mix e4m3 and e5m2, or to quantise weights to q4_0 or q8_0
-    #[arg(long, value_name = "DTYPE", value_parser = second_types())]
+    #[arg(long, value_name = "DTYPE", value_parser = AnySpelling(second_types()))]
     dtype_b: Option<SecondType>,
     /// The type of the result
     #[arg(long, value_name = "DTYPE", default_value = "f32")]
+    #[arg(value_parser = AnySpelling(EnumValueParser::<OutputType>::new()))]
     out_dtype: OutputType,
     /// Leave 8-bit sums in the tensor cores, or round quantised weights to the other operand's type: faster, and less accurate
     #[arg(long)]
@@ -141,11 +147,7 @@ impl PrecisionFlags {
             _ => self.dtype,
         };
         let asked = [self.dtype, of_second];
-        let inputs = [0, 1].map(|operand| match (asked[operand], encodings[operand]) {
-            (Some(asked), _) => asked.dtype(),
-            (None, Some(Encoding::Float(dtype))) if dtype != DType::F64 => dtype,
-            (None, _) => DType::BF16,
-        });
+        let inputs = input_types(asked.map(|asked| asked.map(InputType::dtype)), files);
         let ([a, b], [first, second]) = (inputs, names);
         let [is_tf32, b_is_tf32] = asked.map(|asked| asked == Some(InputType::Tf32));
         ensure!(is_tf32 == b_is_tf32, "tf32 cannot be mixed with another type; choose one for both with --dtype");
@@ -159,7 +161,7 @@ impl PrecisionFlags {
             if let (None, Some(held)) = (asked[operand], encodings[operand])
                 && held != Encoding::Float(inputs[operand])
             {
-                tell_rounded(name, held);
+                tell_rounded(name, held, inputs[operand]);
             }
         }
         let accumulation = match (self.fast, is_tf32) {
@@ -175,7 +177,7 @@ impl PrecisionFlags {
             (Some(asked), _) => asked.dtype(),
             (None, Some(Encoding::Float(dtype @ (DType::F16 | DType::BF16)))) => dtype,
             (None, held) => {
-                held.inspect(|held| tell_rounded(name, *held));
+                held.inspect(|held| tell_rounded(name, *held, DType::BF16));
                 DType::BF16
             }
         };
@@ -195,8 +197,29 @@ pub fn weights_obstacle(transposes_b: bool) -> Option<&'static str> {
     (!transposes_b).then_some("blocks must lie along K, as they do with --transpose-b")
 }
 
-fn tell_rounded(name: &str, held: Encoding) {
-    console::tell(format_args!("note: {name} holds {held}, and is rounded to bf16; --dtype chooses"));
+/// An operand with no type that a kernel takes, as with f64 or integers, follows the other. If neither has one, they are
+/// f32, or bf16 where that holds every value.
+fn input_types(asked: [Option<DType>; 2], files: Option<&[TensorFile; 2]>) -> [DType; 2] {
+    let Some(files) = files else { return asked.map(|asked| asked.unwrap_or(DType::BF16)) };
+    let held = [0, 1].map(|operand| match files[operand].encoding {
+        Encoding::Float(dtype) if dtype != DType::F64 => asked[operand].or(Some(dtype)),
+        _ => asked[operand],
+    });
+    // A weight with a scale is stored in 8 bits only to save room, and is widened for an input that is not.
+    let is_widened = |operand: usize| {
+        asked[operand].is_none() && files[operand].scale.is_some() && !held[1 - operand].is_some_and(DType::is_fp8)
+    };
+    let own = [0, 1].map(|operand| held[operand].filter(|_| !is_widened(operand)));
+    let fits_bf16 = files.iter().all(|file| file.encoding.bytes() == 1 && file.scale.is_none());
+    let shared = own.into_iter().flatten().find(|dtype| !dtype.is_fp8());
+    own.map(|own| own.or(shared).unwrap_or(if fits_bf16 { DType::BF16 } else { DType::F32 }))
+}
+
+fn tell_rounded(name: &str, held: Encoding, dtype: DType) {
+    // Every wider type holds all the values of a byte.
+    if held.bytes() > 1 {
+        console::tell(format_args!("note: {name} holds {held}, and is rounded to {dtype}; --dtype chooses"));
+    }
 }
 
 impl Precision {
