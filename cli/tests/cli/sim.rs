@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Sandbox, f32_bytes, npy};
+use crate::sandbox::{Sandbox, f32_bytes, npy, npy_with};
 
 const HEADER: &str = ".version 8.0\n.target sm_90a\n.address_size 64\n";
 const SCALE: &str = ".entry scale(.param .u64 x, .param .f32 by) {
@@ -88,7 +88,6 @@ fn bad_input_gets_one_message_and_changes_nothing() {
     sandbox.write("out/x.npy", b"precious");
     sandbox.write("short.npy", &npy("<f4", "(4,)", &[0; 15]));
     sandbox.write("huge.npy", &npy("<f4", "(4000000000000, 9)", &[0; 16]));
-    sandbox.write("swapped.npy", &npy(">f4", "(4,)", &[0; 16]));
     sandbox.write("torn.ptx", format!("{HEADER}{}", &SCALE[..70]).as_bytes());
     sandbox.write("new.ptx", format!("{HEADER}{}", SCALE.replace("div.full", "tcgen05")).as_bytes());
     for (from, to, message) in [
@@ -111,7 +110,6 @@ fn bad_input_gets_one_message_and_changes_nothing() {
         ("x.npy", "y.npy", "cannot read y.npy"),
         ("x.npy", "short.npy", "truncated"),
         ("x.npy", "huge.npy", "truncated"),
-        ("x.npy", "swapped.npy", "big-endian"),
         ("x.npy", "k.ptx", "no .npy file"),
         ("halves.npy", "eye.npy", "x.npy holds 16 bytes, but eye.npy holds 9"),
         (r#"{"f32": 2}"#, r#"{"buffer": "out/x.npy"}"#, "two files are named x.npy"),
@@ -131,4 +129,46 @@ fn an_input_is_never_replaced() {
     let sandbox = sandbox(LAUNCH);
     assert!(sandbox.run("sim launch.json --out .", 2).1.contains("would replace an input"));
     assert_eq!(sandbox.read("x.npy"), floats([2.0, 4.0, 6.0, 8.0]));
+}
+
+#[test]
+fn no_misspelling_lets_a_launch_pass_unchecked() {
+    let sandbox = sandbox(LAUNCH);
+    let map = r#""tensor_map": {"type": "f32", "dims": [4], "box": [4], "swizle": 32}, "expect""#;
+    for (from, to, message) in [
+        ("halves.npy", "halfs.npy", "`expect`: cannot read halfs.npy"),
+        (r#""grid""#, r#""expect": "halves.npy", "grid""#, "unknown field `expect`"),
+        (r#""grid""#, r#""shared_byte": 16, "grid""#, "unknown field `shared_byte`"),
+        (r#""expect""#, map, "unknown field `swizle`"),
+        (r#""f32": 2"#, r#""f32": 2, "expect": "halves.npy""#, "one buffer or one value"),
+        (r#"{"f32": 2}"#, r#"{"buffer": "x.npy", "expect": "x.npy"}"#, "another `expect` for x.npy"),
+    ] {
+        sandbox.write("launch.json", LAUNCH.replace(from, to).as_bytes());
+        let (stdout, stderr) = sandbox.run(&format!("{RUN} --json"), 2);
+        assert!(stdout.is_empty() && stderr.contains(message), "{to}: {stderr}");
+    }
+    sandbox.write("launch.json", LAUNCH.replace('{', r#"{"about": "halving", "#).as_bytes());
+    assert_eq!(sandbox.run(RUN, 0).1, "");
+}
+
+#[test]
+fn buffers_and_expectations_have_their_arrays_logical_order_and_values() {
+    // Only the first four elements are halved, so the order shows.
+    let (before, after) = ([2f32, 4.0, 6.0, 8.0, 10.0, 12.0], [1f32, 2.0, 3.0, 4.0, 10.0, 12.0]);
+    let file = |values: [f32; 6], (is_fortran, is_big): (bool, bool)| {
+        let stored = if is_fortran { [0, 3, 1, 4, 2, 5].map(|at| values[at]) } else { values };
+        let (order, descr) = (if is_fortran { "True" } else { "False" }, if is_big { ">f4" } else { "<f4" });
+        let text = format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': (2, 1, 3)}}");
+        npy_with(1, &text, &stored.map(if is_big { f32::to_be_bytes } else { f32::to_le_bytes }).concat())
+    };
+    let (sandbox, plain) = (sandbox(LAUNCH), (false, false));
+    for form in [(true, false), (false, true), (true, true)] {
+        for (of_buffer, of_expectation) in [(form, plain), (plain, form)] {
+            sandbox.write("x.npy", &file(before, of_buffer));
+            sandbox.write("halves.npy", &file(after, of_expectation));
+            sandbox.run(RUN, 0);
+            assert_eq!(sandbox.array("out/x.npy"), (vec![2, 1, 3], after.into()));
+            assert_eq!(npyz::NpyFile::new(&sandbox.read("out/x.npy")[..]).unwrap().order(), npyz::Order::C);
+        }
+    }
 }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use tilewright_sim::Gpu;
 
-use crate::console;
 use crate::report_file::make_folder;
 use crate::tensor_file::{RawArray, WholeFile};
 
@@ -53,16 +52,13 @@ impl Buffers {
             self.0.push(Buffer { input, name, address, array, expected: None });
         }
         let buffer = &mut self.0[index];
-        match expected {
-            Some(expected) if !expected.exists() => {
-                console::tell(format_args!("note: there is no {}, so nothing is compared with it", expected.display()));
-            }
-            Some(expected) => {
-                let (_, wanted) = buffer.expected.insert(read(expected, gpu.free_bytes())?);
-                let (has, wants) = (buffer.array.elements.len(), wanted.elements.len());
-                ensure!(has == wants, "{} holds {has} bytes, but {} holds {wants}", path.display(), expected.display());
-            }
-            None => {}
+        if let Some(expected) = expected {
+            let (source, wanted) = read(expected, gpu.free_bytes()).context("`expect`")?;
+            let (has, wants) = (buffer.array.elements.len(), wanted.elements.len());
+            ensure!(has == wants, "{} holds {has} bytes, but {} holds {wants}", path.display(), expected.display());
+            let is_only = buffer.expected.as_ref().is_none_or(|(earlier, _)| *earlier == source);
+            ensure!(is_only, "an earlier argument has another `expect` for {}; keep one", path.display());
+            buffer.expected = Some((source, wanted));
         }
         Ok(buffer.address)
     }

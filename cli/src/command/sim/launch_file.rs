@@ -1,8 +1,5 @@
 //! The JSON file that describes a launch.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,12 +8,11 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
 use tilewright_sim::{ElementType, Launch, OobFill, Swizzle, TensorMap};
 
-use crate::console;
-
-const MOST_TEXT_BYTES: u64 = 256 << 20;
+use crate::precision::own_name;
+pub use crate::tensor_file::read_text;
 
 #[derive(Deserialize)]
-#[serde(expecting = "an object with `ptx`, `entry`, `grid`, `block` and `args`")]
+#[serde(deny_unknown_fields, expecting = "an object with `ptx`, `entry`, `grid`, `block` and `args`")]
 struct Fields {
     ptx: PathBuf,
     entry: String,
@@ -27,8 +23,8 @@ struct Fields {
     shared_bytes: u32,
     #[serde(default)]
     args: Vec<Map<String, Value>>,
-    #[serde(flatten)]
-    others: BTreeMap<String, IgnoredAny>,
+    #[serde(rename = "about")]
+    _about: Option<IgnoredAny>,
 }
 
 /// A launch, with its paths resolved against the file's folder.
@@ -69,15 +65,6 @@ pub struct MapFields {
     nan_fill: bool,
 }
 
-/// Reads UTF-8, with or without the byte-order mark that some editors add.
-pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MOST_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MOST_TEXT_BYTES, "it is larger than {} MiB", MOST_TEXT_BYTES >> 20);
-    ensure!(!matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]), "it is UTF-16; save it as UTF-8");
-    Ok(String::from_utf8_lossy(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes)).into_owned())
-}
-
 impl LaunchFile {
     pub fn read(path: &Path) -> Result<Self> {
         let fields: Fields = serde_json::from_str(&read_text(path)?)?;
@@ -90,9 +77,6 @@ impl LaunchFile {
         let numbered = fields.args.into_iter().enumerate();
         let arguments = numbered.map(|(at, keys)| argument(keys, folder).with_context(|| format!("`args[{at}]`")));
         let arguments = arguments.collect::<Result<_>>()?;
-        for key in fields.others.keys().filter(|key| *key != "about") {
-            console::tell(format_args!("note: {} has the key `{key}`, which means nothing here", path.display()));
-        }
         let volume = |extents: [u32; 3]| extents.map(u128::from).iter().product::<u128>();
         let warps = volume(grid).saturating_mul(volume(block).div_ceil(32));
         Ok(Self { ptx: folder.join(fields.ptx), entry: fields.entry, launch, warps, arguments })
@@ -141,7 +125,8 @@ impl MapFields {
         use ElementType::*;
         let elements = [U8, U16, U32, I32, U64, I64, F16, Bf16, Tf32, F32, F64];
         let names = elements.map(|element| format!("{element:?}").to_lowercase());
-        let Some(element) = names.iter().position(|name| *name == self.element).map(|at| elements[at]) else {
+        let Some(element) = names.iter().position(|name| *name == own_name(&self.element)).map(|at| elements[at])
+        else {
             bail!("`{}` is no type of a tensor map; there are {}", self.element, names.join(", "));
         };
         let swizzle = match self.swizzle {
