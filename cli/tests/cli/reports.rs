@@ -69,3 +69,27 @@ fn the_wgrad_suites_say_what_they_cannot_time() {
         assert!(message.contains(words), "{message}");
     }
 }
+
+#[test]
+fn names_stay_text_in_the_table_and_the_chart() {
+    let sandbox = Sandbox::new();
+    let name = "a|<b>*c*\n_d_ e_f\u{1}[g](h)\\";
+    let case = json!({ "name": name, "dtype": "x|y", "variant": "`v`", "us": 1.0, "peer": "p", "peer_us": 8.0 });
+    sandbox.write("old.json", json!({ "device": "# <i>\ncard", "cases": [case] }).to_string().as_bytes());
+    sandbox.run("bench --from old.json --out .", 0);
+    let (table, escaped) = (text(&sandbox, "bench.md"), r"a\|&lt;b&gt;\*c\* \_d\_ e_f \[g\](h)\\");
+    let lines: Vec<_> = table.lines().collect();
+    assert_eq!(lines[0], r"\# &lt;i&gt; card");
+    assert_eq!(lines[4], format!(r"| {escaped} | x\|y | 1.00 | - | 8.00 | 8.000 | \`v\` |"));
+    assert!(lines.len() == 7 && lines[6].contains(escaped), "{table}");
+    let chart = text(&sandbox, "bench.svg");
+    assert!(chart.contains("a|&lt;b&gt;*c* _d_") && !chart.contains('\u{1}'), "{chart}");
+}
+
+#[test]
+fn a_run_that_times_nothing_leaves_an_earlier_one_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.write("run/bench.json", b"precious");
+    sandbox.run("bench --shape 1000000x1000000x16 --device sim --out run", 2);
+    assert_eq!(sandbox.read("run/bench.json"), b"precious");
+}

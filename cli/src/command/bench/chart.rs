@@ -6,6 +6,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::report::{Report, Row, Series};
+use crate::report_file::printable;
 
 /// In pixels.
 const WIDTH: u32 = 760;
@@ -77,7 +78,7 @@ fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, series: &Series<'_>) -
     let plot = chart.plotting_area();
     for (index, row) in rows.iter().enumerate() {
         let y = (rows.len() - index) as f64 - 0.5;
-        plot.draw(&(EmptyElement::at((left, y)) + Text::new(row.name.clone(), (-8, 0), text(HPos::Right))))?;
+        plot.draw(&(EmptyElement::at((left, y)) + Text::new(printable(&row.name), (-8, 0), text(HPos::Right))))?;
         let (end, label) = match value(row) {
             Some(value) => (value, format!("{value:.2}{unit}")),
             None => (base, if row.us.is_some() { "no peer" } else { "failed its check" }.to_owned()),

@@ -4,6 +4,7 @@ mod chart;
 mod fused;
 mod grouped;
 mod layer;
+mod markdown;
 mod progress;
 mod q4;
 mod quantize;

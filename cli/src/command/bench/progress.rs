@@ -23,7 +23,7 @@ impl<'a> Progress<'a> {
     /// Prints the heading of a run of so many cases, which is to be saved in `folder`.
     pub fn start(report: Report, cases: usize, folder: Option<&'a Path>, json: bool, table: Table) -> Result<Self> {
         // A folder that cannot be written is found before any time is spent.
-        folder.map(|folder| report.save(folder)).transpose()?;
+        folder.map(Report::try_folder).transpose()?;
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}")?;
         let bar = ProgressBar::new(cases as u64).with_style(style).with_finish(ProgressFinish::AndClear);
         bar.enable_steady_tick(Duration::from_millis(500));

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tilewright::Device;
 use tilewright::bench::{CudnnPeer, Summary, Torch};
 
-use super::table::Table;
-use super::{chart, fused, quantize, wgrad};
+use super::{chart, fused, markdown, quantize, wgrad};
+use crate::report_file::printable;
+use crate::tensor_file::{WholeFile, read_text};
 
 /// One line of results. A side that failed its check has no time.
 #[derive(Default, Deserialize, Serialize)]
@@ -67,7 +68,7 @@ impl Series<'_> {
 
     /// The type, and any layout.
     pub fn label(&self) -> String {
-        self.layout.map_or(self.dtype.to_owned(), |layout| format!("{} {layout}", self.dtype))
+        printable(&self.layout.map_or(self.dtype.to_owned(), |layout| format!("{} {layout}", self.dtype)))
     }
 
     /// The peer, in words.
@@ -99,8 +100,8 @@ impl Report {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let mut report: Self = serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
+        let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let mut report: Self = serde_json::from_str(&text)
             .with_context(|| format!("{} is not the JSON of `tilewright bench`", path.display()))?;
         for row in &mut report.cases {
             let speed = row.speed.or(row.peer_us.zip(row.us).map(|(peer_us, us)| peer_us / us));
@@ -137,18 +138,22 @@ impl Report {
             [("cuBLASLt", &self.peer_version), ("PyTorch", &self.torch_version), ("cuDNN", &self.cudnn_version)];
         let peers: Vec<_> =
             peers.iter().filter_map(|(name, version)| Some(format!("{name} {}", version.as_ref()?))).collect();
-        match &peers[..] {
+        printable(&match &peers[..] {
             [] => self.device.clone(),
             [peer] => format!("{}, beside {peer}; speed is its time over ours", self.device),
             _ => format!("{}, beside {}", self.device, peers.join(" and ")),
-        }
+        })
     }
 
     pub fn summary_lines(&self) -> impl Iterator<Item = String> {
         self.summaries().map(move |(Summary { cases, geometric_mean, worst, worst_case, .. }, series)| {
             let mean = format!("geometric mean {geometric_mean:.3}x {} over {cases} cases", series.rival());
             let width = if series.layout.is_some() { 14 } else { 9 };
-            format!("{:<width$} {mean}, worst {worst:.3}x ({worst_case}), on {}", series.label(), self.device)
+            printable(&format!(
+                "{:<width$} {mean}, worst {worst:.3}x ({worst_case}), on {}",
+                series.label(),
+                self.device
+            ))
         })
     }
 
@@ -165,38 +170,26 @@ impl Report {
         })
     }
 
-    fn markdown(&self) -> String {
-        let table = Table::of(&self.cases);
-        let mut lines = vec![self.title(), String::new(), format!("| {} |", table.headings().join(" | "))];
-        lines.push(format!("|{}|", table.rules().join("|")));
-        lines.extend(
-            self.cases.iter().flat_map(|row| table.cells(row)).map(|cells| format!("| {} |", cells.join(" | "))),
-        );
-        lines.push(String::new());
-        lines.extend(self.summary_lines().map(|line| format!("- {line}")));
-        lines.join("\n").trim_end().to_owned() + "\n"
+    /// Finds out whether a run could be saved in `folder`, and leaves an earlier run's files as they are.
+    pub fn try_folder(folder: &Path) -> Result<()> {
+        ["bench.json", "bench.md", "bench.svg"].into_iter().try_for_each(|name| file_in(folder, name).map(drop))
     }
 
     /// Writes the table and the chart into `folder`.
     pub fn draw(&self, folder: &Path) -> Result<()> {
-        replace(&folder.join("bench.md"), &self.markdown())?;
-        replace(&folder.join("bench.svg"), &chart::svg(self)?)
+        file_in(folder, "bench.md")?.write_text(&markdown::text(self))?;
+        file_in(folder, "bench.svg")?.write_text(&chart::svg(self)?)
     }
 
     /// Writes the JSON as well.
     pub fn save(&self, folder: &Path) -> Result<()> {
-        replace(&folder.join("bench.json"), &format!("{:#}\n", self.json()))?;
+        file_in(folder, "bench.json")?.write_text(&format!("{:#}\n", self.json()))?;
         self.draw(folder)
     }
 }
 
-/// A run that is interrupted leaves whole files.
-fn replace(path: &Path, text: &str) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        path.parent().map(fs::create_dir_all).transpose()?;
-        let temporary = path.with_added_extension(format!("{}.new", std::process::id()));
-        let written = fs::write(&temporary, text);
-        written.and_then(|()| fs::rename(&temporary, path)).inspect_err(|_| drop(fs::remove_file(&temporary)))
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+/// Makes the folder if need be.
+fn file_in(folder: &Path, name: &str) -> Result<WholeFile> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+    WholeFile::new(&folder.join(name))
 }

@@ -1,6 +1,7 @@
 //! The columns in which results are shown.
 
 use super::report::Row;
+use crate::report_file::printable;
 
 /// Each column's heading, and its width: positive for numbers, and negative for text.
 const COLUMNS: [(&str, isize); 14] = [
@@ -92,20 +93,20 @@ impl Table {
         let named = [(row, row.name.as_str())].into_iter().chain(row.others.iter().map(|other| (other, "")));
         named.map(move |(row, name)| {
             self.shown([
-                name.to_owned(),
-                row.dtype.clone(),
+                printable(name),
+                printable(&row.dtype),
                 number(row.us, 2),
                 number(row.tflops, 1),
                 number(row.gb_per_s, 0),
                 number(row.peer_us, 2),
                 number(row.speed, 3),
-                row.peer.clone().unwrap_or("-".to_owned()),
+                printable(row.peer.as_deref().unwrap_or("-")),
                 number(row.host_us, 1),
                 number(row.peer_host_us, 1),
                 number(row.peak_bytes.map(|bytes| bytes as f64 / 1e6), 0),
                 number(row.peer_peak_bytes.map(|bytes| bytes as f64 / 1e6), 0),
                 number(row.split.map(f64::from), 0),
-                row.variant.clone().unwrap_or_default(),
+                printable(row.variant.as_deref().unwrap_or_default()),
             ])
         })
     }

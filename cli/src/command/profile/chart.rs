@@ -8,6 +8,7 @@ use super::advice::advise;
 use super::subject::Subject;
 use super::table::figure;
 use super::timings::{Column, Mode, Timings};
+use crate::report_file::printable;
 
 /// In pixels.
 const WIDTH: u32 = 860;
@@ -47,7 +48,7 @@ pub fn svg(subject: &Subject, timings: &Timings) -> Result<String> {
         whole.fill(&WHITE)?;
         let recommended = advise(step, timings).precision.name();
         whole.draw(&Text::new(
-            format!("{}: {}", last_letters(&subject.name), subject.workload()),
+            format!("{}: {}", last_letters(&printable(&subject.name)), subject.workload()),
             (12, 12),
             (FONT, 20),
         ))?;
