@@ -197,8 +197,8 @@ pub fn weights_obstacle(transposes_b: bool) -> Option<&'static str> {
     (!transposes_b).then_some("blocks must lie along K, as they do with --transpose-b")
 }
 
-/// An operand with no type that a kernel takes, as with f64 or integers, follows the other. If neither has one, they are
-/// f32, or bf16 where that holds every value.
+/// An operand with no type that a kernel takes, as with f64 or integers, follows the other. If neither has one,
+/// they are f32, or bf16 where that holds every value.
 fn input_types(asked: [Option<DType>; 2], files: Option<&[TensorFile; 2]>) -> [DType; 2] {
     let Some(files) = files else { return asked.map(|asked| asked.unwrap_or(DType::BF16)) };
     let held = [0, 1].map(|operand| match files[operand].encoding {

@@ -80,7 +80,7 @@ pub fn read_entry(
     read_whole().context("the archive is damaged")
 }
 
-/// Writes `tensor` under `name`, with the comment and all the other entries of `old`, which stay as they are compressed.
+/// Writes `tensor` under `name`, with the comment and all the other entries of `old`, which are copied raw.
 pub fn write(out: &mut (impl Write + Seek), old: Option<&File>, name: &str, tensor: &Tensor) -> Result<()> {
     let (mut writer, name) = (ZipWriter::new(out), format!("{name}.npy"));
     if let Some(mut old) = old.map(archive).transpose()? {
