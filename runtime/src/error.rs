@@ -30,6 +30,14 @@ pub enum Error {
     #[non_exhaustive]
     NoGpu { ordinal: usize, reason: String },
 
+    /// A driver is installed, but is broken or too old, or cannot open the GPU. The simulator never stands in unasked.
+    #[error(
+        "cannot use cuda:{ordinal}: {reason}; repair or update the driver, or choose another device, such as the \
+         simulator with TILEWRIGHT_DEVICE=sim"
+    )]
+    #[non_exhaustive]
+    UnusableGpu { ordinal: usize, reason: String },
+
     /// The driver refused a call, or reported the fault of an earlier kernel.
     #[error("the CUDA driver's {call} failed: {message}")]
     #[non_exhaustive]

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 use tilewright::bench::Peer;
-use tilewright::{Accumulation, Arch, ConvWgrad, Convolution, DType, Device, DeviceDescription, Gemm};
+use tilewright::{Accumulation, Arch, ConvWgrad, Convolution, DType, Device, DeviceDescription, Error, Gemm};
 
 use crate::{Global, Verdict, console};
 
 pub fn run(global: &Global) -> Result<Verdict> {
     let gpus: Vec<Device> = (0..).map_while(|ordinal| Device::cuda(ordinal).ok()).collect();
     let no_gpu = Device::cuda(0).err().map(|error| match error {
-        tilewright::Error::NoGpu { reason, .. } => reason,
+        Error::NoGpu { reason, .. } | Error::UnusableGpu { reason, .. } => reason,
         other => other.to_string(),
     });
     let driver = gpus.first().and_then(|gpu| gpu.description().driver_version).map(dotted);

@@ -33,7 +33,7 @@ struct State {
 
 impl Device {
     /// The device that `TILEWRIGHT_DEVICE` names. By default that is a GPU that runs the stock kernels, or else the
-    /// simulator, which is then said once on standard error.
+    /// simulator, which is then said once on standard error. A driver that is broken or too old is an error.
     pub fn best() -> Result<Self> {
         DeviceName::from_env()?.open()
     }

@@ -11,7 +11,8 @@ use crate::{Arch, Device, Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceName {
-    /// The first Hopper GPU, or else the first from Ampere on, or else the simulator.
+    /// The first Hopper GPU, or else the first from Ampere on, or else the simulator. A driver that is installed
+    /// but broken or too old is an error.
     #[default]
     Auto,
     /// The one simulator that the whole process shares.
@@ -32,31 +33,37 @@ impl DeviceName {
     /// Opens the device. The same name always gives the same one.
     pub fn open(self) -> Result<Device> {
         static SIMULATOR: OnceLock<Device> = OnceLock::new();
-        static NOTICE: Once = Once::new();
         match self {
             Self::Cuda(ordinal) => Device::cuda(ordinal),
             Self::Simulator => Ok(SIMULATOR.get_or_init(Device::simulator).clone()),
-            Self::Auto => first_usable_gpu().or_else(|reason| {
-                NOTICE.call_once(|| {
-                    let _ = writeln!(std::io::stderr(), "tilewright: {reason}, so kernels run on the CPU simulator");
-                });
-                Self::Simulator.open()
-            }),
+            Self::Auto => best_device(),
         }
     }
 }
 
-/// The error is what is wrong with the first GPU.
-fn first_usable_gpu() -> Result<Device, String> {
-    let first = Device::cuda(0).map_err(|error| match error {
-        Error::NoGpu { reason, .. } => reason,
-        other => other.to_string(),
-    })?;
-    let runs = |arch| (0..).map_while(|ordinal| Device::cuda(ordinal).ok()).find(|gpu| gpu.description().runs(arch));
-    runs(Arch::Sm90a).or_else(|| runs(Arch::Sm80)).ok_or_else(|| {
+/// The simulator stands in for a GPU that is absent or older than Ampere, and never for one that fails to open.
+fn best_device() -> Result<Device> {
+    static NOTICE: Once = Once::new();
+    let mut gpus = Vec::new();
+    let failure = loop {
+        match Device::cuda(gpus.len()) {
+            Ok(gpu) if gpu.description().runs(Arch::Sm90a) => return Ok(gpu),
+            Ok(gpu) => gpus.push(gpu),
+            Err(error) => break error,
+        }
+    };
+    if let Some(gpu) = gpus.iter().find(|gpu| gpu.description().runs(Arch::Sm80)) {
+        return Ok(gpu.clone());
+    }
+    let Error::NoGpu { reason, .. } = failure else { return Err(failure) };
+    let reason = gpus.first().map_or(reason, |first| {
         let (name, (major, minor)) = (&first.description().name, first.description().compute_capability);
         format!("{name} (compute capability {major}.{minor}) is older than Ampere, and does not run {}", Arch::Sm80)
-    })
+    });
+    NOTICE.call_once(|| {
+        let _ = writeln!(std::io::stderr(), "tilewright: {reason}, so kernels run on the CPU simulator");
+    });
+    DeviceName::Simulator.open()
 }
 
 impl FromStr for DeviceName {

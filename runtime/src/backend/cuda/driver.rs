@@ -27,6 +27,24 @@ pub(super) fn is_installed() -> bool {
     *INSTALLED.get_or_init(|| unsafe { sys::is_culib_present() })
 }
 
+/// Why the driver's library does not load, if there is one.
+pub(super) fn load_failure() -> Option<String> {
+    const LIBRARY: &str = "libcuda.so.1";
+    if !cfg!(all(target_os = "linux", target_env = "gnu")) {
+        return None;
+    }
+    // SAFETY: loading NVIDIA's driver runs only its own initialisers.
+    let error = unsafe { libloading::Library::new(LIBRARY) }.err()?;
+    let cause = std::error::Error::source(&error)?.to_string();
+    // In any language, glibc starts with the file at fault: the bare name if it found none, or else a path or a dependency.
+    (!cause.starts_with(LIBRARY)).then_some(cause)
+}
+
+/// The major and minor CUDA version in what `cuDriverGetVersion` gives.
+pub(super) fn cuda_version(driver_version: i32) -> (u32, u32) {
+    (driver_version as u32 / 1000, driver_version as u32 % 1000 / 10)
+}
+
 pub(super) fn exports(name: &str) -> bool {
     // SAFETY: the library is known to load, and the symbol is not used.
     is_installed() && unsafe { sys::culib().get::<*const ()>(name.as_bytes()).is_ok() }

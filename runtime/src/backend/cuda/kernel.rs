@@ -5,16 +5,16 @@ use std::{mem, ptr};
 
 use cudarc::driver::sys::{self, CUlaunchAttributeID, CUtensorMapDataType as MapType, CUtensorMapSwizzle as Swizzle};
 
-use super::driver::call;
+use super::driver::{call, cuda_version};
 use crate::backend::{Handle, Kernel, TensorMapSpec};
 use crate::{Compiled, DType, Error, Result};
 
 /// The module stays loaded for good, as its device stays open.
-pub(super) fn load(compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
+pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) -> Result<Handle> {
     let bad = |reason: String| Error::BadKernel { kernel: compiled.name, reason };
     reserve_stack(ptx)?;
     let terminated = |text: &str| CString::new(text).map_err(|error| bad(error.to_string()));
-    let (ptx, name) = (terminated(ptx)?, terminated(compiled.name)?);
+    let (text, name) = (terminated(ptx)?, terminated(compiled.name)?);
     let mut log = [0u8; 4096];
     let mut options =
         [sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER, sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
@@ -22,11 +22,11 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
     let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
     // SAFETY: the PTX ends in a zero, and the log is as long as the second option says.
     let loaded = unsafe {
-        call!(cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
+        call!(cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
     };
     loaded.map_err(|error| {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        bad(format!("{error}\n{log}").trim_end().to_owned())
+        bad(refusal(&error, &log, ptx, driver_version))
     })?;
     let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     // SAFETY: the module was just loaded, and the name ends in a zero.
@@ -36,6 +36,27 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
     };
     prepared.map_err(|error| bad(error.to_string()))?;
     Ok(Handle(function as usize))
+}
+
+/// Why the driver refused a module.
+fn refusal(error: &Error, log: &str, ptx: &str, driver_version: i32) -> String {
+    const TOO_NEW: u32 = sys::CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION as u32;
+    let (Error::Driver { code: TOO_NEW, .. }, Some((major, minor))) = (error, ptx_version(ptx)) else {
+        return format!("{error}\n{log}").trim_end().to_owned();
+    };
+    // PTX 8.0 came with CUDA 12.0, and the two rise together, except that CUDA 12.6 brought no new PTX.
+    let (needed_major, needed_minor) = (major + 4, minor + u32::from(major == 8 && minor >= 6));
+    let (driver_major, driver_minor) = cuda_version(driver_version);
+    format!(
+        "its PTX is version {major}.{minor}, which is too new for this NVIDIA driver, for CUDA \
+         {driver_major}.{driver_minor}; install a driver for CUDA {needed_major}.{needed_minor} or later"
+    )
+}
+
+fn ptx_version(ptx: &str) -> Option<(u32, u32)> {
+    let declared = ptx.lines().find_map(|line| line.trim().strip_prefix(".version"))?;
+    let (major, minor) = declared.split_whitespace().next()?.split_once('.')?;
+    major.parse().ok().zip(minor.parse().ok())
 }
 
 /// The driver sizes a stack by itself only if it can follow every call, and Rust's formatting calls through pointers.
@@ -171,6 +192,20 @@ fn span_bytes(spec: &TensorMapSpec) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn ptx_that_is_too_new_is_named_with_the_driver_that_it_needs() {
+        let refusal = |code, version: &str| {
+            let error = crate::Error::Driver { call: "cuModuleLoadDataEx", code, message: "refused".to_owned() };
+            super::refusal(&error, "the log", &format!("// a comment\n.version {version}\n.target sm_90a\n"), 12_020)
+        };
+        for (version, cuda) in [("8.3", "12.3"), ("8.7", "12.8"), ("9.0", "13.0")] {
+            let message = refusal(222, version);
+            assert!(message.contains(&format!("PTX is version {version}")), "{message}");
+            assert!(message.ends_with(&format!("CUDA 12.2; install a driver for CUDA {cuda} or later")), "{message}");
+        }
+        assert!(refusal(218, "8.0").ends_with("refused\nthe log"));
+    }
+
     #[test]
     fn only_calls_through_pointers_need_a_larger_stack() {
         let frames = "\t.local .align 8 .b8 \t__local_depot0[1000];\n\t.local .align 4 .b8 \t__local_depot1[200];\n";

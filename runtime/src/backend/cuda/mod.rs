@@ -165,7 +165,7 @@ impl Backend for Cuda {
 
     fn load(&self, compiled: &'static Compiled, ptx: &str) -> Result<Handle> {
         let (_current, _relaxed) = (self.context.enter()?, Relaxed::start()?);
-        kernel::load(compiled, ptx)
+        kernel::load(compiled, ptx, self.driver_version)
     }
 
     fn resident_blocks(&self, kernel: &Kernel, threads: u32) -> Result<u32> {

@@ -9,6 +9,7 @@ use super::Cuda;
 use super::driver::{self, Context, call};
 use crate::{DeviceDescription, Error, Result};
 
+/// CUDA 12.0 is the first with tensor maps, and with version 8.0 of PTX.
 const OLDEST_DRIVER: i32 = 12_000;
 /// Freed memory up to this size stays in the pool, so that a loop of calls does not map and unmap its outputs.
 const POOL_KEEPS_BYTES: u64 = 1 << 30;
@@ -16,8 +17,12 @@ const POOL_KEEPS_BYTES: u64 = 1 << 30;
 impl Cuda {
     pub fn open(ordinal: usize) -> Result<(Self, DeviceDescription)> {
         let no_gpu = |reason| Error::NoGpu { ordinal, reason };
+        let unusable = |reason| Error::UnusableGpu { ordinal, reason };
         if !driver::is_installed() {
-            return Err(no_gpu("no NVIDIA driver (libcuda) was found".to_owned()));
+            return Err(match driver::load_failure() {
+                Some(cause) => unusable(format!("the NVIDIA driver is installed, but does not load: {cause}")),
+                None => no_gpu("no NVIDIA driver (libcuda) was found".to_owned()),
+            });
         }
         let (mut version, mut count, mut device) = (0, 0, 0);
         // SAFETY: each call writes at most one integer.
@@ -26,18 +31,25 @@ impl Cuda {
                 .and_then(|()| call!(cuDriverGetVersion(&mut version)))
                 .and_then(|()| call!(cuDeviceGetCount(&mut count)))
         };
-        started.map_err(|error| no_gpu(error.to_string()))?;
-        let (major, minor) = (version as u32 / 1000, version as u32 % 1000 / 10);
-        if version < OLDEST_DRIVER {
-            return Err(no_gpu(format!("the driver is for CUDA {major}.{minor}, and 12.0 or later is needed")));
+        match started {
+            Ok(()) => {}
+            Err(Error::Driver { code, .. }) if code == sys::CUresult::CUDA_ERROR_NO_DEVICE as u32 => count = 0,
+            Err(error) => return Err(unusable(format!("the NVIDIA driver is installed, but does not start: {error}"))),
         }
         if ordinal >= count as usize {
             return Err(no_gpu(format!("the driver sees {count} GPU(s), numbered from 0")));
         }
+        let (major, minor) = driver::cuda_version(version);
+        if version < OLDEST_DRIVER {
+            return Err(unusable(format!(
+                "the NVIDIA driver is for CUDA {major}.{minor}, and R525 (CUDA 12.0) or later is needed"
+            )));
+        }
+        let failed = |error| unusable(format!("the GPU does not open: {error}"));
         // SAFETY: the driver writes one integer.
-        unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }?;
-        let description = describe(device, ordinal, (major, minor))?;
-        let context = Context::retain(device).map_err(|error| no_gpu(error.to_string()))?;
+        unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.map_err(failed)?;
+        let description = describe(device, ordinal, (major, minor)).map_err(failed)?;
+        let context = Context::retain(device).map_err(failed)?;
         let _current = context.enter()?;
         let pool = create_pool(ordinal).ok();
         let usage = Default::default();
