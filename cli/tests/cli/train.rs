@@ -1,5 +1,6 @@
 //! `tilewright train`.
 
+use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -60,6 +61,23 @@ fn a_killed_run_resumes_to_the_bits_of_an_unbroken_one() {
             .all(|key| finished["runs"][0][key] == unbroken["runs"][0][key])
     );
     assert!(finished["runs"][0]["step_ms"].is_null());
+}
+
+#[test]
+fn a_second_command_on_the_same_checkpoints_is_refused_until_the_first_is_killed() {
+    let (sandbox, arguments) = (Sandbox::new(), format!("{TINY} --recipe bf16 --checkpoint saved"));
+    let mut command = sandbox.command(&format!("{arguments} --steps 1000000 --checkpoint-every 1000000"));
+    let mut first = command.env("TILEWRIGHT_SIM_UNLIMITED", "1").stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(first.stderr.take().unwrap()).lines();
+    let has_started = lines.any(|line| line.unwrap().contains(" loss "));
+    let second = sandbox.command(&format!("{arguments} --steps 1")).output().unwrap();
+    first.kill().and(first.wait()).unwrap();
+
+    let stderr = String::from_utf8(second.stderr).unwrap();
+    assert!(has_started && second.status.code() == Some(2), "{stderr}");
+    assert!(stderr.contains("another `tilewright train` is using the checkpoints in saved"), "{stderr}");
+    assert!(!sandbox.path("saved/bf16.safetensors").exists());
+    sandbox.run(&format!("{arguments} --steps 1"), 0);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `tilewright train`.
 
 mod chart;
+mod lock;
 mod progress;
 mod report;
 mod run;
@@ -26,7 +27,7 @@ pub struct Arguments {
     /// The runs to compare: any of bf16, delayed, current, block, mxfp8 and nvfp4
     #[arg(long, value_delimiter = ',', default_value = "bf16,delayed", value_parser = precision)]
     recipe: Vec<Precision>,
-    /// Keep each run's checkpoint in this folder, and resume from those that are there
+    /// Keep each run's checkpoint in this folder, and resume from those that are there; one command at a time
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
     /// The steps between checkpoints; the last step has one too [default: 10 on the simulator, and 100 on a GPU]
@@ -116,6 +117,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         ensure!(!precisions[..index].contains(precision), "`--recipe` names {} twice", precision.name());
     }
     let (files, path) = (arguments.files()?, path(device.description(), global.portable));
+    let _lock = arguments.checkpoint.as_deref().map(lock::take).transpose()?;
     let plan = |&precision| Run::new(settings, precision, arguments.saving(precision, is_simulated)?);
     let runs = precisions.iter().map(plan).collect::<Result<Vec<_>>>()?;
     console::tell(format_args!("device: {path}\n{settings}"));
