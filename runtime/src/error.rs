@@ -157,11 +157,10 @@ pub enum Error {
     #[non_exhaustive]
     Fault { kernel: &'static str, finding: Box<Finding> },
 
-    /// A problem would keep the simulator busy for too long.
+    /// A problem would keep the simulator busy for too long. Its `multiply_adds` include the padding of tiles.
     #[error(
-        "simulating {:.1e} multiply-adds would take about {}; use a GPU or a smaller problem, or set \
+        "simulating this would take about {}, and the limit is a minute; use a GPU or a smaller problem, or set \
          TILEWRIGHT_SIM_UNLIMITED=1 to wait for it",
-        *.multiply_adds as f64,
         duration(*.estimated_seconds)
     )]
     #[non_exhaustive]

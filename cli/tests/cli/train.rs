@@ -39,8 +39,8 @@ fn the_text_has_the_path_the_scales_a_sample_and_the_table() {
 #[test]
 fn a_killed_run_resumes_to_the_bits_of_an_unbroken_one() {
     let (sandbox, arguments) = (Sandbox::new(), format!("{TINY} --recipe delayed --checkpoint-every 1 --checkpoint"));
-    let mut child =
-        sandbox.command(&format!("{arguments} broken --steps 100000")).stderr(Stdio::null()).spawn().unwrap();
+    let mut command = sandbox.command(&format!("{arguments} broken --steps 100000"));
+    let mut child = command.env("TILEWRIGHT_SIM_UNLIMITED", "1").stderr(Stdio::null()).spawn().unwrap();
     while !sandbox.path("broken/delayed.safetensors").exists() {
         assert!(child.try_wait().unwrap().is_none(), "it ended with no checkpoint");
         std::thread::sleep(Duration::from_millis(5));

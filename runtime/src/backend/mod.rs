@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(crate) use self::usage::Usage;
+use crate::device::Work;
 use crate::{Compiled, DType, Result, Summary};
 
 /// A backend's name for one of its streams, events, graphs or kernels.
@@ -105,7 +106,13 @@ pub(crate) trait Backend: Send + Sync {
     fn resident_blocks(&self, kernel: &Kernel, threads: u32) -> Result<u32>;
     fn tensor_map(&self, spec: &TensorMapSpec) -> Result<[u64; 16]>;
     /// Refuses a problem that would take this backend unreasonably long.
-    fn admit(&self, multiply_adds: u64) -> Result<()>;
+    fn admit(&self, _work: Work) -> Result<()> {
+        Ok(())
+    }
+    /// The longest estimate of a problem that was admitted, if this backend makes any.
+    fn longest_estimate(&self) -> Duration {
+        Duration::ZERO
+    }
     /// The counters of the launches since the last call, if this backend keeps any.
     fn take_summaries(&self) -> Vec<(&'static str, Summary)> {
         Vec::new()

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Summary, Swizzle, TensorMap};
 
 use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, Usage, lock};
+use crate::device::Work;
 use crate::{Compiled, DType, Error, Result, SimulatorOptions, rounding};
 
-const MULTIPLY_ADDS_A_SECOND: u64 = 1_000_000_000;
-const PATIENCE_SECONDS: u64 = 60;
+const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_SUMMARIES: usize = 64;
 
 /// Changes a kernel's PTX as it is loaded.
@@ -21,6 +21,7 @@ pub(crate) struct Simulator {
     edit: Option<Edit>,
     options: SimulatorOptions,
     gpu: Mutex<Gpu>,
+    longest_estimate: Mutex<Duration>,
     summaries: Mutex<VecDeque<(&'static str, Summary)>>,
     modules: Table<Module>,
     events: Table<Instant>,
@@ -65,6 +66,7 @@ impl Simulator {
             edit,
             options,
             gpu: Mutex::new(gpu),
+            longest_estimate: Mutex::default(),
             summaries: Mutex::default(),
             modules: Table::new(),
             events: Table::new(),
@@ -169,12 +171,21 @@ impl Backend for Simulator {
         Ok(std::array::from_fn(|index| rounding::word(&bytes[8 * index..][..8])))
     }
 
-    fn admit(&self, multiply_adds: u64) -> Result<()> {
-        let estimated_seconds = multiply_adds / MULTIPLY_ADDS_A_SECOND;
-        if estimated_seconds > PATIENCE_SECONDS && !self.options.unlimited {
-            return Err(Error::TooSlowToSimulate { multiply_adds, estimated_seconds });
+    fn admit(&self, work: Work) -> Result<()> {
+        let time = work.time();
+        if time > PATIENCE && !self.options.unlimited {
+            return Err(Error::TooSlowToSimulate {
+                multiply_adds: work.multiply_adds(),
+                estimated_seconds: time.as_secs(),
+            });
         }
+        let mut longest = lock(&self.longest_estimate);
+        *longest = time.max(*longest);
         Ok(())
+    }
+
+    fn longest_estimate(&self) -> Duration {
+        *lock(&self.longest_estimate)
     }
 
     fn take_summaries(&self) -> Vec<(&'static str, Summary)> {

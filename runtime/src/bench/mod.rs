@@ -51,6 +51,7 @@ pub use self::survey::{Sample, random_cases, survey};
 pub use self::timing::{median, turns};
 pub use self::torch::Torch;
 pub use self::wgrad::{CudnnPeer, PlanCounts, WgradCase, WgradProblem, WgradResults, WgradTiming, random_convolutions};
+pub use crate::device::{Multiplier, Tiling, Work};
 use crate::reference::Report;
 use crate::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};
 
@@ -97,6 +98,16 @@ impl Bench {
     #[must_use]
     pub fn budget(self, budget: Duration) -> Self {
         Self { budget, ..self }
+    }
+
+    /// Refuses `cases` if together they would keep the simulator busy for too long.
+    pub fn admit(&self, cases: &[Case], portable: bool, all_variants: bool) -> Result<()> {
+        let work = |case: &Case| {
+            let suits = |it: &&GemmVariant| all_variants && it.tile.is_portable() == portable && case.suits(it);
+            let others = crate::gemm_variants().iter().filter(suits).map(|it| problem::launches(case, Tiling::of(it)));
+            problem::work(case, portable) + others.sum()
+        };
+        self.stream.device().admit_work(cases.iter().map(work).sum())
     }
 
     /// Loads the kernels that selection will pick for `cases`, on several threads, and with `all_variants` every one that

@@ -1,6 +1,6 @@
 //! The data of a case, which every side shares.
 
-use super::Case;
+use super::{Case, Multiplier, Tiling, Work};
 use crate::reference::{GemmCheck, Report};
 use crate::{DType, Device, Gemm, Order, Result, Stream, Tensor};
 
@@ -45,11 +45,24 @@ fn matrices(
     (0..count).map(|index| all.as_strided([rows, cols], strides, index * pitch)).collect()
 }
 
+/// What one side costs the simulator, which launches it once to check it and once to time it.
+pub(super) fn launches(case: &Case, tiling: Tiling) -> Work {
+    let [m, n, k] = case.shape;
+    tiling.gemm([1, m, n, k]) * 2.0
+}
+
+/// What drawing a case's inputs and timing the selector's choice cost the simulator.
+pub(super) fn work(case: &Case, portable: bool) -> Work {
+    let ([m, n, k], dtype) = (case.shape, case.precision.dtype());
+    let tiling = Tiling::typical(Multiplier::new(dtype, case.precision.accumulation(), portable), dtype, [m, n]);
+    Work::pass(&[m, k]) + Work::pass(&[k, n]) + launches(case, tiling)
+}
+
 impl Problem {
     /// Makes enough sets of standard normal inputs to exceed twice the L2.
     pub fn new(device: &Device, case: Case) -> Result<Self> {
         let ([m, n, k], dtype, description) = (case.shape, case.precision.dtype(), device.description());
-        device.admit((case.flops() / 2.0) as u64)?;
+        device.admit_work(work(&case, false))?;
         let input_bytes = m.saturating_add(n).saturating_mul(k).saturating_mul(dtype.bytes());
         let cache_bytes = if description.is_simulated { 0 } else { description.l2_bytes as usize };
         let count = (2 * cache_bytes / input_bytes.max(1) + 1).min(MOST_SETS);

@@ -1,5 +1,7 @@
 //! How a weight gradient will be computed.
 
+use tilewright_dsl::tile::conv::{Geometry, SLOT_CHANNELS};
+
 use super::images::Access;
 use super::pack::{Copies, Pack};
 use super::problem::Problem;
@@ -7,6 +9,7 @@ use super::search::Choice;
 use super::sum::Sum;
 use super::tiles::Tiles;
 use super::{ConvWgrad, Convolution, NAMES};
+use crate::device::{Multiplier, Work};
 use crate::{DType, Error, Result, Tensor, WgradVariant};
 
 /// A chosen and loaded variant, and what must be copied for it.
@@ -110,6 +113,17 @@ impl WgradPlan {
         Err(Error::WrongPlan { reason })
     }
 
+    fn simulated_work(&self, tiles: &Tiles) -> Work {
+        let (WgradVariant { inputs, accumulation, tile, .. }, Geometry { cuts, walk, .. }) =
+            (self.variant(), &tiles.geometry);
+        let multiplier = Multiplier::new(inputs.0, *accumulation, tile.is_portable());
+        let sums = [cuts.slots * SLOT_CHANNELS, cuts.cols].map(|side| side as usize);
+        let copies = self.packs.iter().flatten().map(|pack| Work::pass(&[pack.bytes() / pack.element_bytes])).sum();
+        // Partial sums are stored, and then read, added and stored by a second kernel.
+        let part = Work::wgrad(multiplier, sums, self.part_len() as f64) + Work::pass(&sums) * 3.0;
+        part * f64::from(walk.shares) + copies
+    }
+
     /// The arguments are checked, and suit it.
     pub(super) fn queue(&self, wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Result<()> {
         let stream = wgrad.stream();
@@ -117,8 +131,7 @@ impl WgradPlan {
             return Ok(());
         }
         let Some(tiles) = &self.tiles else { return self.sum.queue(&stream, dw, wgrad.scales, wgrad.accumulates, dw) };
-        let sums = (tiles.bytes() / size_of::<f32>()) as u64;
-        stream.device().admit(sums.saturating_mul(self.part_len() as u64))?;
+        stream.device().admit_work(self.simulated_work(tiles))?;
         let workspace = stream.workspace(self.workspace_bytes())?;
         let (to, uses) = (workspace.address(), [wgrad.x, wgrad.dy, workspace.as_any()]);
         let copies = Copies::new(stream.device(), &self.packs, wgrad.images(), to + tiles.bytes() as u64)?;

@@ -4,13 +4,16 @@ mod cards;
 mod description;
 mod name;
 mod random;
+mod work;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub use self::description::{DeviceDescription, SimulatorOptions};
 pub use self::name::DeviceName;
+pub use self::work::{Multiplier, Tiling, Work};
 use crate::backend::cuda::Cuda;
 use crate::backend::simulator::{Edit, Simulator};
 use crate::backend::{Backend, Command, Queue, lock};
@@ -183,8 +186,20 @@ impl Device {
 
     /// Refuses a problem that would take this device over about a minute only because it is simulated.
     #[doc(hidden)]
+    pub fn admit_work(&self, work: Work) -> Result<()> {
+        self.backend().admit(work)
+    }
+
+    /// The same, for so many multiply-adds on tensor cores.
+    #[doc(hidden)]
     pub fn admit(&self, multiply_adds: u64) -> Result<()> {
-        self.backend().admit(multiply_adds)
+        self.admit_work(Work::products(multiply_adds as f64, 1.0))
+    }
+
+    /// The longest estimate that [`admit_work`](Self::admit_work) has accepted. On a GPU it is zero.
+    #[doc(hidden)]
+    pub fn longest_estimate(&self) -> Duration {
+        self.backend().longest_estimate()
     }
 
     pub(crate) fn choices(&self) -> &Choices {

@@ -163,7 +163,8 @@ fn bad_launches_are_errors() -> Result<()> {
 
 #[test]
 fn the_simulator_refuses_hours_of_work_unless_forced() {
-    let admit = |unlimited| Device::simulator_with(SimulatorOptions::default().unlimited(unlimited)).admit(1 << 39);
+    let work = crate::device::Work::launches(550_000);
+    let admit = |unlimited| Device::simulator_with(SimulatorOptions::default().unlimited(unlimited)).admit_work(work);
     let message = admit(false).unwrap_err().to_string();
     assert!(message.contains("9 minutes") && message.contains("TILEWRIGHT_SIM_UNLIMITED=1"), "{message}");
     assert!(admit(true).is_ok());

@@ -7,6 +7,7 @@ mod report;
 mod run;
 mod settings;
 mod task;
+mod work;
 
 use std::path::PathBuf;
 use std::thread;
@@ -120,6 +121,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let _lock = arguments.checkpoint.as_deref().map(lock::take).transpose()?;
     let plan = |&precision| Run::new(settings, precision, arguments.saving(precision, is_simulated)?);
     let runs = precisions.iter().map(plan).collect::<Result<Vec<_>>>()?;
+    runs.iter().try_for_each(|run| run.admit(&device, global.portable))?;
     console::tell(format_args!("device: {path}\n{settings}"));
 
     let progress = Progress::new(settings.steps * runs.len())?;

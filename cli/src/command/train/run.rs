@@ -17,9 +17,9 @@ use super::task::{Draw, PROMPT_LEN, Task};
 /// The keys of a checkpoint's notes. Each holds JSON.
 const SETTINGS: &str = "settings";
 const LOSSES: &str = "losses";
-const TEST_SEQUENCES: usize = 32;
+pub const TEST_SEQUENCES: usize = 32;
 /// A longer continuation is cut, as each token is a pass through the model.
-const MOST_GENERATED: usize = 256;
+pub const MOST_GENERATED: usize = 256;
 
 pub struct Saving {
     pub path: PathBuf,
@@ -89,6 +89,15 @@ impl Run {
         );
         (run.losses, run.checkpoint) = (losses.into_iter().map(f32::from_bits).collect(), Some(checkpoint));
         Ok(run)
+    }
+
+    /// Refuses the steps that are left if they would keep the simulator busy for too long.
+    pub fn admit(&self, device: &Device, is_portable: bool) -> Result<()> {
+        let steps = self.settings.steps - self.losses.len();
+        let work = super::work::of_run(&self.settings, self.precision, is_portable, steps);
+        device
+            .admit_work(work)
+            .with_context(|| format!("cannot run {steps} step(s) of this model in {}", self.precision.name()))
     }
 
     pub fn train(mut self, device: &Device, is_portable: bool, progress: &Progress) -> Result<Outcome> {

@@ -92,9 +92,6 @@ impl SettingFlags {
             needed <= memory,
             "the weights and the optimiser need {needed} bytes, and the device has {memory}; make the model smaller"
         );
-        // The simulator spends more on a step's small kernels than on its products: about this many multiply-adds for each weight.
-        let scores = (settings.layers * settings.sequence * hidden_size) as u64;
-        device.admit((settings.weights() + scores).saturating_mul(3 * tokens as u64 + 1000))?;
         Ok(settings)
     }
 }

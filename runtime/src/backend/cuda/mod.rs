@@ -177,10 +177,6 @@ impl Backend for Cuda {
         map_cache::get(spec, || self.context.enter().and_then(|_current| kernel::tensor_map(spec, self.driver_version)))
     }
 
-    fn admit(&self, _: u64) -> Result<()> {
-        Ok(())
-    }
-
     fn create_stream(&self) -> Result<Handle> {
         let mut stream = ptr::null_mut();
         // SAFETY: the driver writes one handle.

@@ -2,6 +2,7 @@
 
 use super::{GroupedCase, Pass};
 use crate::bench::{Operands, Side};
+use crate::device::{Multiplier, Tiling, Work};
 use crate::reference::{GroupedCheck, Report};
 use crate::{DType, Device, GroupedGemm, Result, Stream, Tensor};
 
@@ -21,7 +22,6 @@ impl GroupedProblem {
     /// Makes enough sets of standard normal inputs to exceed twice the L2.
     pub fn new(device: &Device, case: GroupedCase, portable: bool) -> Result<Self> {
         let ([groups, rows, n, k], dtype, description) = (case.shape, case.precision.dtype(), device.description());
-        device.admit((case.flops() / 2.0) as u64)?;
         let tokens = groups.saturating_mul(rows);
         let (x, w, y): (&[usize], &[usize], &[usize]) = (&[tokens, k], &[groups, n, k], &[tokens, n]);
         let ([a, b, d], scales): (_, [&[usize]; 2]) = match case.pass {
@@ -29,6 +29,8 @@ impl GroupedProblem {
             Pass::Dgrad => ([y, w, x], [&[tokens, 1], &[groups, 1, k]]),
             Pass::Wgrad => ([y, x, w], [&[groups, 1, n], &[groups, 1, k]]),
         };
+        let tiling = Tiling::typical(Multiplier::new(dtype, case.precision.accumulation(), portable), dtype, [rows, n]);
+        device.admit_work(Work::pass(a) + Work::pass(b) + tiling.gemm([groups, rows, n, k]))?;
         let (mut sets, mut cached_bytes) = (Vec::new(), 0);
         while sets.is_empty()
             || (!description.is_simulated && cached_bytes <= 2 * description.l2_bytes && sets.len() < MOST_SETS)

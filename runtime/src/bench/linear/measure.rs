@@ -5,8 +5,9 @@ use super::operands::Operands;
 use super::quantized::QuantizedLinear;
 use super::{LinearCase, LinearTimes, RecipeTimes, Untimed, excuse, peer};
 use crate::bench::{Bench, timing};
+use crate::device::{Multiplier, Tiling, Work};
 use crate::recipe::{Pass, Recipe};
-use crate::{Error, Graph, Result, Stream};
+use crate::{Accumulation, DType, Error, Graph, Result, Stream};
 
 /// A replay lasts about this long, so that the few microseconds between two graphs do not count.
 const REPLAY_US: f64 = 2000.0;
@@ -34,8 +35,7 @@ struct Trial {
 
 impl Trial {
     fn new(stream: &Stream, case: LinearCase) -> Result<Self> {
-        let (device, description) = (stream.device(), stream.device().description());
-        device.admit((case.elements()[1] * case.rows as f64) as u64)?;
+        let description = stream.device().description();
         let (mut count, mut laps) = (1, 1);
         if !description.is_simulated {
             // In fp8 an element is a byte.
@@ -74,14 +74,38 @@ impl Trial {
     }
 }
 
+/// The part of a layer that is timed: enough of its experts, with their rows padded.
+fn sampled(case: LinearCase) -> LinearCase {
+    let enough = SAMPLED_WEIGHTS.div_ceil(case.inputs.saturating_mul(case.outputs)).max(2);
+    let rows = if case.experts.is_some() { case.rows.next_multiple_of(EXPERT_PADDING) } else { case.rows };
+    LinearCase { rows, experts: case.experts.map(|experts| experts.min(enough)), ..case }
+}
+
+/// What timing a layer in bf16 and in so many recipes costs the simulator.
+fn work(case: LinearCase, recipes: usize) -> Work {
+    /// A recipe runs each GEMM once to check it, and five more in all to time them.
+    const RECIPE_ROUNDS: f64 = 8.0 / 3.0;
+    /// Each operand is quantised two or three times, into two copies, with a pass for the amax.
+    const RECIPE_PASSES: f64 = 8.0;
+    let multiplier = Multiplier::new(DType::BF16, Accumulation::Promoted, case.portable);
+    let gemm = |[m, n, k]: [usize; 3]| Tiling::typical(multiplier, DType::BF16, [m, n]).gemm([case.groups(), m, n, k]);
+    let round: Work = Pass::ALL.into_iter().map(|pass| gemm(case.shape(pass))).sum();
+    let pass: Work = case.elements().into_iter().map(|elements| Work::pass(&[elements as usize])).sum();
+    pass + round * 2.0 + (pass * RECIPE_PASSES + round * RECIPE_ROUNDS) * recipes as f64
+}
+
 impl Bench {
+    /// Refuses layers that together would keep the simulator busy for too long.
+    pub fn admit_linears(&self, cases: impl IntoIterator<Item = LinearCase>, recipes: &[Recipe]) -> Result<()> {
+        self.stream.device().admit_work(cases.into_iter().map(|case| work(sampled(case), recipes.len())).sum())
+    }
+
     /// Times a linear layer in bf16 and in each recipe. Recipes that do not fit in memory together take turns with bf16
     /// in several rounds.
     pub fn linear(&self, case: LinearCase, recipes: &[Recipe]) -> Result<LinearTimes> {
-        let enough = SAMPLED_WEIGHTS.div_ceil(case.inputs.saturating_mul(case.outputs)).max(2);
-        let sampled_experts = case.experts.filter(|&experts| experts > enough).map(|_| enough);
-        let rows = if case.experts.is_some() { case.rows.next_multiple_of(EXPERT_PADDING) } else { case.rows };
-        let trial = Trial::new(&self.stream, LinearCase { rows, experts: sampled_experts.or(case.experts), ..case })?;
+        self.admit_linears([case], recipes)?;
+        let trial = Trial::new(&self.stream, sampled(case))?;
+        let sampled_experts = trial.sets[0].case.experts.filter(|&experts| Some(experts) != case.experts);
         let scale = case.groups() as f64 / trial.sets[0].case.groups() as f64;
 
         let ours = Pass::ALL.iter().map(|&pass| trial.graph(&trial.sets, |set| set.multiply(pass)));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::WgradCase;
 use crate::bench::problem::{CHECKED_MULTIPLY_ADDS, FP8_SCALES};
 use crate::bench::{Operands, Side};
+use crate::device::{Multiplier, Work};
 use crate::reference::{Report, WgradCheck};
 use crate::{ConvWgrad, DType, Device, Result, Stream, Tensor, WgradPlan};
 
@@ -29,7 +30,10 @@ impl WgradProblem {
         let (dtype, description) = (case.precision.dtype(), device.description());
         let [x, dy] = [case.x, case.dy()?].map(|shape| case.convolution.layout.arrange(shape));
         let dw = case.convolution.gradient_shape(&x, &dy)?;
-        device.admit((case.flops() / 2.0) as u64)?;
+        let ([n, p, q, filters], weights) = (case.dy()?, dw[1..].iter().product());
+        let multiplier = Multiplier::new(dtype, case.precision.accumulation(), portable);
+        let products = Work::wgrad(multiplier, [weights, filters], n as f64 * p as f64 * q as f64);
+        device.admit_work(Work::pass(&x) + Work::pass(&dy) + products)?;
         let cache_bytes = if description.is_simulated { 0.0 } else { description.l2_bytes as f64 };
         let count = ((2.0 * cache_bytes / case.input_bytes().max(1.0)) as usize + 1).min(MOST_SETS);
         let [x_scale, dy_scale] = FP8_SCALES.map(|scale| device.upload(&[scale], [1]));
