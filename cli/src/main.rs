@@ -9,6 +9,7 @@ mod console;
 mod convolution;
 mod epilogue;
 mod groups;
+mod heartbeat;
 mod model;
 mod outcome;
 mod precision;
@@ -58,7 +59,11 @@ impl Global {
     }
 
     fn open_device(&self) -> tilewright::Result<Device> {
-        self.device_name()?.open()
+        let device = self.device_name()?.open()?;
+        if device.description().is_simulated {
+            heartbeat::of_device(device.clone());
+        }
+        Ok(device)
     }
 }
 

@@ -54,6 +54,7 @@ mod tma;
 pub use finding::{Finding, FindingKind, Site, SourceLocation};
 pub use gpu::{Config, Gpu};
 pub use launch::Launch;
+pub use machine::total_steps;
 pub use memory::global::{BadAddress, OutOfMemory};
 pub use module::{Entry, Module, ParseError};
 pub use summary::{BankConflicts, Inexact, Inexactness, Summary, Traffic};

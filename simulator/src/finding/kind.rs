@@ -84,6 +84,9 @@ impl FindingKind {
             Self::Divergence => "move it out of the branch, or make the condition the same for all of them",
             Self::EarlyExit => "end the kernel with a cluster barrier, or wait for the peers' last arrivals",
             Self::Deadlock => "look for a missing arrival or copy, and check the parity that each side starts with",
+            Self::StepLimit => {
+                "look for a loop that never ends, or raise `step_limit`, which is --step-limit in `tilewright sim`"
+            }
             _ => return None,
         })
     }

@@ -27,6 +27,7 @@ use self::cluster::Cluster;
 use self::count::{Banks, Tally};
 use self::geometry::Geometry;
 use self::schedule::Schedule;
+pub use self::schedule::total_steps;
 use self::turn::Turn;
 use self::warp::{RegisterFile, Warp};
 use self::watch::{GridWatch, WarpWatch};

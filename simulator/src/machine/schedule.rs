@@ -1,5 +1,7 @@
 //! Time, the seeded choices, and whether the launch is getting anywhere.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::Config;
 use crate::finding::{Outcome, fault};
 
@@ -8,6 +10,15 @@ const LATENCY_ROUNDS: usize = 3;
 const MAX_LATENCY_ROUNDS: usize = 24;
 /// A suspended `try_wait` gives up at least this often, however busy the other warps are.
 const TIMEOUT_ROUNDS: u64 = 64;
+
+static TOTAL_STEPS: AtomicU64 = AtomicU64::new(0);
+
+/// The steps that all launches of this process have run so far, as [`Config::step_limit`] counts them.
+///
+/// It rises during a launch, so another thread can show progress.
+pub fn total_steps() -> u64 {
+    TOTAL_STEPS.load(Ordering::Relaxed)
+}
 
 pub(super) struct Schedule {
     pub round: u64,
@@ -19,6 +30,8 @@ pub(super) struct Schedule {
     /// The round from which turns have their full length, unless there is another change first.
     shuffle_until: u64,
     spent_steps: u64,
+    /// The part of `spent_steps` that has been added to [`total_steps`].
+    published_steps: u64,
     step_limit: u64,
 }
 
@@ -32,6 +45,7 @@ impl Schedule {
             progressed: false,
             shuffle_until: TIMEOUT_ROUNDS,
             spent_steps: 0,
+            published_steps: 0,
             step_limit: config.step_limit,
         }
     }
@@ -78,6 +92,8 @@ impl Schedule {
 
     /// Says whether the round made progress.
     pub fn end_round(&mut self) -> bool {
+        TOTAL_STEPS.fetch_add(self.spent_steps - self.published_steps, Ordering::Relaxed);
+        self.published_steps = self.spent_steps;
         self.round += 1;
         self.times_out = !self.progressed || self.round.is_multiple_of(TIMEOUT_ROUNDS);
         std::mem::take(&mut self.progressed)
@@ -87,11 +103,7 @@ impl Schedule {
     pub fn spend(&mut self, steps: u64) -> Outcome {
         self.spent_steps = self.spent_steps.saturating_add(steps);
         if self.spent_steps > self.step_limit {
-            fault!(
-                StepLimit,
-                "the launch has not ended after {} steps; `Config::step_limit` allows more",
-                self.step_limit
-            );
+            fault!(StepLimit, "the launch has not ended after {} steps", self.step_limit);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use tilewright_sim::{Config, FindingKind, Gpu, Module};
 
 use self::buffers::Buffers;
 use self::launch_file::{Argument, LaunchFile, read_text};
-use crate::{Global, Verdict};
+use crate::{Global, Verdict, heartbeat};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -63,6 +63,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let destinations = buffers.destinations(out)?;
 
     let parameters: Vec<&[u8]> = parameters.iter().map(Vec::as_slice).collect();
+    heartbeat::of_launch(step_limit);
     let summary = match gpu.launch(&module, &file.entry, &file.launch, &parameters) {
         Ok(summary) => summary,
         Err(finding) if finding.kind() == FindingKind::IllegalLaunch => {
