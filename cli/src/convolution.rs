@@ -110,15 +110,4 @@ impl Layer {
     pub fn equation(&self, precision: Precision) -> String {
         format!("{}, {}", precision.equation(NAMES, self.shapes()), self.convolution)
     }
-
-    /// Roughly, and with padding: however narrow a group is, it takes whole tiles. Making or copying an element counts
-    /// as several, as a long stride leaves most of X out of the sums.
-    pub fn multiply_adds(&self) -> u64 {
-        const OF_AN_ELEMENT: f64 = 64.0;
-        let Convolution { filter: [r, s], groups, layout, .. } = self.convolution;
-        let ([.., channels], [n, p, q, filters]) = (layout.to_nhwc(self.shapes[0]), layout.to_nhwc(self.shapes[1]));
-        let count = |sizes: &[usize]| sizes.iter().map(|&size| size as f64).product::<f64>();
-        let products = count(&[n, p, q, r, s, channels.div_ceil(16), 16, (filters / groups).div_ceil(32), 32]);
-        (products + OF_AN_ELEMENT * self.shapes().map(count).iter().sum::<f64>()) as u64
-    }
 }

@@ -8,6 +8,7 @@ mod command;
 mod console;
 mod convolution;
 mod epilogue;
+mod estimate;
 mod groups;
 mod heartbeat;
 mod model;

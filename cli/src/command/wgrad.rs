@@ -9,6 +9,7 @@ use tilewright::reference::WgradCheck;
 use tilewright::{ConvWgrad, Convolution, Tensor};
 
 use crate::convolution::{ConvolutionFlags, Layer, NAMES, NO_WEIGHTS};
+use crate::estimate::Estimate;
 use crate::epilogue::{finite, scale_or_one, start};
 use crate::outcome::{Outcome, save};
 use crate::precision::{PrecisionFlags, RecipeFlag, StoredScales};
@@ -89,7 +90,9 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let device = global.open_device()?;
     precision.fit(&device, NAMES, shapes)?;
-    device.admit(layer.multiply_adds()).context("with its copies, and its channels padded to whole tiles")?;
+    let estimate =
+        Estimate { precision, is_portable: global.portable, is_random: files.is_none(), is_checked: arguments.check };
+    device.admit_work(estimate.wgrad(&layer)).context("with its copies, and its channels padded to whole tiles")?;
     let dw = start("--c", arguments.c.as_deref(), precision.output, shapes[2], &device)?;
     let ([x, dy], _) = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
     let [stored_x, stored_dy] = stored.load(&device)?.epilogue;

@@ -138,17 +138,6 @@ impl Groups {
         self.held_axes().map(|axes| self.shape(axes))
     }
 
-    /// Roughly, and with padding: however small a group is, it takes whole tiles.
-    pub fn multiply_adds(&self) -> u64 {
-        const LEAST_TILE: usize = 64;
-        let padded = |size: usize| size.div_ceil(LEAST_TILE) as f64 * LEAST_TILE as f64;
-        // An empty group's gradient is still written.
-        let least_rows = usize::from(self.pass == Pass::Wgrad);
-        let grouped_rows: f64 = self.sizes.iter().map(|&size| padded(least_rows.max(size as usize))).sum();
-        let held_rows = self.rows as f64 * if self.is_masked { self.sizes.len() as f64 } else { 1.0 };
-        (grouped_rows.max(held_rows) * padded(self.n.max(1)) * padded(self.k.max(1))) as u64
-    }
-
     /// Operands as they are held, with the axes that the library takes.
     pub fn orient(&self, [first, second]: [Tensor; 2]) -> [Tensor; 2] {
         [first, self.orient_one(1, &second)]

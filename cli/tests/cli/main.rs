@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod driver;
 mod gemm;
 mod gguf;
 mod grouped;
@@ -11,6 +12,7 @@ mod listing;
 mod model_files;
 mod new;
 mod outputs;
+mod patience;
 mod plan;
 mod profile_bad_input;
 mod profile_configs;

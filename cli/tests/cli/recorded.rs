@@ -12,7 +12,8 @@ fn replay(folder: &Path, flags: &str) {
     let output = sandbox.command(&format!("sim --json --out out {flags}")).arg(folder.join("launch.json")).output();
     let output = output.unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success() && stderr.is_empty(), "{} {flags}\n{stdout}{stderr}", folder.display());
+    let has_only_progress = stderr.lines().all(|line| line.starts_with("tilewright: simulated "));
+    assert!(output.status.success() && has_only_progress, "{} {flags}\n{stdout}{stderr}", folder.display());
     let report: Value = serde_json::from_str(&stdout).unwrap();
     let buffers = report["buffers"].as_array().unwrap();
     assert!(buffers.iter().any(|buffer| buffer["differing"] == 0), "{} records no output", folder.display());

@@ -58,8 +58,8 @@ fn job(context: &Context, layer: &Attention, [q, k, v]: [&Tensor<bf16>; 3], outp
 }
 
 /// Refuses so many products for each head if they would keep the simulator busy for too long.
-fn admit(context: &Context, [q, k, _]: [&Tensor<bf16>; 3], products: u64) -> Result<()> {
-    Ok(context.device().admit((q.len() as u64).saturating_mul(products * k.shape()[1] as u64))?)
+fn admit(context: &Context, [q, k, _]: [&Tensor<bf16>; 3], products: usize) -> Result<()> {
+    Ok(context.device().admit_work(tilewright::bench::Work::attention(sides(q), k.shape()[1], products))?)
 }
 
 fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {

@@ -190,12 +190,6 @@ impl Device {
         self.backend().admit(work)
     }
 
-    /// The same, for so many multiply-adds on tensor cores.
-    #[doc(hidden)]
-    pub fn admit(&self, multiply_adds: u64) -> Result<()> {
-        self.admit_work(Work::products(multiply_adds as f64, 1.0))
-    }
-
     /// The longest estimate that [`admit_work`](Self::admit_work) has accepted. On a GPU it is zero.
     #[doc(hidden)]
     pub fn longest_estimate(&self) -> Duration {

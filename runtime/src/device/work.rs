@@ -74,7 +74,7 @@ impl Work {
         Self { nanoseconds, multiply_adds: 0.0 }
     }
 
-    pub(super) fn products(multiply_adds: f64, each_ns: f64) -> Self {
+    fn products(multiply_adds: f64, each_ns: f64) -> Self {
         Self { nanoseconds: multiply_adds * each_ns, multiply_adds }
     }
 

@@ -1,5 +1,6 @@
 //! The matrix product.
 
+mod admit;
 mod blocks;
 mod explain;
 mod family;
@@ -327,14 +328,7 @@ impl<'a> Gemm<'a> {
     /// The arguments are checked, and suit the plan.
     fn queue(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
         let stream = self.stream();
-        let ([planes, m, n], k) = (d.extents(), self.a.extents()[2]);
-        // However few rows a group has, it takes a whole tile or stage.
-        let work = match self.groups.map(|groups| (groups.axis, groups.most_pieces(64).saturating_mul(64))) {
-            None => [planes, m, n, k],
-            Some((GroupAxis::M, rows)) => [1, rows, n, k],
-            Some((_, rows)) => [1, m, n, rows.max(64 * planes)],
-        };
-        stream.device().admit(work.into_iter().fold(1, |work, size| work.saturating_mul(size as u64)))?;
+        self.admit(plan, d)?;
         self.bias_gradient().map(|gradient| gradient.queue(Some(&stream))).transpose()?;
         let mut copies = [None, None];
         let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };

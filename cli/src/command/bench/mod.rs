@@ -218,6 +218,7 @@ fn time_products(arguments: &Arguments, global: &Global, device: &Device, budget
         "this suite needs a GPU, and the device is the simulator; `--suite host`, or a small `--shape`, runs without one"
     );
     let bench = Bench::new(device).budget(budget);
+    bench.admit(&cases, global.portable, arguments.all_variants)?;
     let peer = bench.peer().inspect_err(|missing| console::tell(format_args!("note: there is no peer ({missing})")));
     let peer_version = peer.ok().map(|peer| peer.version().to_owned());
     let report = Report { peer_version, ..Report::on(device) };

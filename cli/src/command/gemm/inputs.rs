@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use tilewright::{Device, QuantizedWeights, Tensor};
 
 use super::Arguments;
+use crate::estimate::Estimate;
 use crate::precision::{KernelScales, Precision, StoredScales, weights_obstacle};
 use crate::tensor_file::TensorFile;
 
@@ -58,11 +59,11 @@ impl Inputs {
     }
 
     /// Refuses a product that the device cannot hold or would take too long over.
-    pub fn fit(&self, device: &Device) -> Result<()> {
+    pub fn fit(&self, device: &Device, estimate: Estimate) -> Result<()> {
         let ([m, n, k], [a, b]) = (self.shape, self.held_shapes());
         self.precision.fit(device, NAMES, [&a, &b, &self.batched([m, n])])?;
         let sizes = [self.batch.unwrap_or(1), m, n, k];
-        Ok(device.admit(sizes.into_iter().fold(1, |product: u64, size| product.saturating_mul(size as u64)))?)
+        Ok(device.admit_work(estimate.gemm(sizes, [&a, &b, &self.batched([m, n])], self.transposed))?)
     }
 
     fn held_shapes(&self) -> [Vec<usize>; 2] {

@@ -13,6 +13,7 @@ use tilewright::reference::GemmCheck;
 
 use self::inputs::{Inputs, NAMES};
 use self::options::{Flags, Options};
+use crate::estimate::Estimate;
 use crate::outcome::{Outcome, save};
 use crate::precision::{Precision, PrecisionFlags, RecipeFlag};
 use crate::recipe::Quantizing;
@@ -73,7 +74,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
 
     let device = global.open_device()?;
-    inputs.fit(&device)?;
+    let estimate = Estimate {
+        precision,
+        is_portable: global.portable,
+        is_random: inputs.is_random(),
+        is_checked: arguments.check,
+    };
+    inputs.fit(&device, estimate)?;
     let (([a, b], weights), d) = (inputs.load(&device)?, device.empty(precision.output, inputs.batched([m, n]))?);
     let stored = inputs.load_scales(&device)?;
     let options = Options::load(&arguments.options, &stored.epilogue, &device)?;

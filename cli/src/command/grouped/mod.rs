@@ -10,6 +10,7 @@ use tilewright::recipe::{self, Factors, Recipe};
 use tilewright::reference::GroupedCheck;
 
 use self::options::{Flags, Options};
+use crate::estimate::Estimate;
 use crate::groups::{GroupFlags, Groups, Pass};
 use crate::outcome::{Outcome, save};
 use crate::precision::{Precision, PrecisionFlags, RecipeFlag, StoredScales};
@@ -136,7 +137,9 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let device = global.open_device()?;
     precision.fit(&device, names, shapes)?;
-    device.admit(groups.multiply_adds()).context("with each group padded to whole tiles")?;
+    let estimate =
+        Estimate { precision, is_portable: global.portable, is_random: files.is_none(), is_checked: arguments.check };
+    device.admit_work(estimate.grouped(&groups)).context("with each group padded to whole tiles")?;
     let stored = stored.load(&device)?.map(|operand, scales| groups.orient_one(operand, scales));
     let options = Options::load(&arguments.options, &groups, &stored.epilogue, &device)?;
     let result = arguments.options.start_result(&groups, precision.output, &device)?;

@@ -85,6 +85,7 @@ fn time(subject: &Subject, arguments: &Arguments, global: &Global) -> Result<Tim
     };
     let budget = if is_simulated { Duration::ZERO } else { arguments.seconds };
     let bench = (basis != Basis::Modelled).then(|| Bench::new(&device).budget(budget));
+    bench.iter().try_for_each(|bench| bench.admit_linears(uses.iter().map(|it| it.case(global.portable)), &recipes))?;
     let mut times = Vec::new();
     for it in uses {
         bar.set_message(it.linear.name.clone());

@@ -1,0 +1,34 @@
+//! Refuses a planned GEMM that would keep the simulator busy for too long.
+
+use super::select::Choice;
+use super::{Gemm, GemmPlan, plan};
+use crate::device::{Tiling, Work};
+use crate::{GroupAxis, Result, Tensor};
+
+impl Gemm<'_> {
+    pub(super) fn admit(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
+        if !d.device().description().is_simulated {
+            return Ok(());
+        }
+        let (tiling, [batch, m, n], k) = (Tiling::of(plan.variant), d.extents(), self.a.extents()[2]);
+        let whole = |pieces: usize, size: usize| pieces.saturating_mul(size);
+        // However few rows a group has, it takes a whole tile or stage.
+        let tiles = tiling.gemm(match self.groups {
+            None if plan.transposed => [batch, n, m, k],
+            None => [batch, m, n, k],
+            Some(groups) if groups.axis == GroupAxis::M => {
+                [1, whole(groups.most_pieces(tiling.tile[0]), tiling.tile[0]), n, k]
+            }
+            Some(groups) => [batch, m, n, whole(groups.most_pieces(64), 64) / batch.max(1)],
+        });
+        let copy = |(matrix, _): (&Tensor, _)| {
+            let [_, rows, cols] = matrix.extents();
+            Work::copy([matrix.distinct_planes(), rows, cols])
+        };
+        let copies = [self.a, self.b].into_iter().zip(plan.copies).filter(|(_, copy)| copy.is_some()).map(copy).sum();
+        let choice = Choice { variant: plan.variant, transposed: plan.transposed, split: 1 };
+        let has_slow_store = self.options.first_fused().is_some() || plan::strided_store(d, choice, false).is_some();
+        let store = if has_slow_store { Work::pass(d.shape()) } else { Work::default() };
+        d.device().admit_work(tiles + copies + store)
+    }
+}
