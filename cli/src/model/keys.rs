@@ -147,6 +147,19 @@ impl<'a> Keys<'a> {
         self.typed(key, "a list of strings", |value| value.as_array()?.iter().map(Value::as_str).collect())
     }
 
+    /// A list such as `[[["a", "b"], 2]]`, written out as far as a model has layers.
+    pub fn repeated_texts(&self, key: &str) -> Result<Option<Vec<&'a str>>> {
+        self.typed(key, "a list of pairs, each a list of strings and a count", |value| {
+            let mut all = Vec::new();
+            for pair in value.as_array()? {
+                let words: Vec<_> = pair.get(0)?.as_array()?.iter().map(Value::as_str).collect::<Option<_>>()?;
+                let count = (words.len() * whole(pair.get(1)?)?).min(MOST_LAYERS - all.len());
+                all.extend(words.into_iter().cycle().take(count));
+            }
+            Some(all)
+        })
+    }
+
     pub fn indices(&self, key: &str) -> Result<Option<Vec<usize>>> {
         self.typed(key, "a list of layer numbers", |value| value.as_array()?.iter().map(whole).collect())
     }

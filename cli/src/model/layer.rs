@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::linear::{Linear, Routing, Split};
+use super::window::Window;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layer {
@@ -13,6 +14,7 @@ pub struct Layer {
     pub heads: Option<Heads>,
     /// The keys and values that it keeps of each token while generating.
     pub cached_values: usize,
+    pub window: Window,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,6 +8,7 @@ mod layer;
 mod linear;
 mod presets;
 mod step;
+mod window;
 
 use anyhow::{Context, Result, ensure};
 
@@ -15,6 +16,7 @@ pub use self::flags::{ModelFlags, positive};
 pub use self::layer::Layer;
 pub use self::linear::{Linear, Split};
 pub use self::step::{Step, Tokens, Use};
+pub use self::window::Window;
 
 const MOST_LAYERS: usize = 4096;
 /// Counts up to this are exact in any reader of JSON.
@@ -57,9 +59,9 @@ impl Model {
         self.layers.iter().map(|layer| layer.cached_values as u128).sum()
     }
 
-    /// Each distinct layer, with how often it occurs.
-    pub fn layer_kinds(&self) -> Vec<(&Layer, usize)> {
-        tally(&self.layers)
+    /// Each layer with distinct matrices or heads, with how often it occurs.
+    pub fn layer_kinds(&self) -> Vec<(Layer, usize)> {
+        tally(self.layers.iter().map(|layer| Layer { window: Window::Full, ..layer.clone() }))
     }
 
     /// The linears that one of so many tensor-parallel ranks holds.

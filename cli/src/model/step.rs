@@ -58,7 +58,7 @@ impl Step {
             uses.push(Use { linear: linear.clone(), rows, count });
         }
         assumed.dedup();
-        let kind = |(layer, count): (&Layer, usize)| {
+        let kind = |(layer, count): (Layer, usize)| {
             let place = |linear| uses.iter().position(|it| &it.linear == linear);
             LayerKind { label: layer.label(), count, uses: layer.linears.iter().filter_map(place).collect() }
         };

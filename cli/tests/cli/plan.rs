@@ -1,6 +1,6 @@
 //! `tilewright plan`, against llama.cpp's published speeds on RTX 3090s. The Qwen3 row played no part in its fit.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
 
@@ -66,6 +66,79 @@ fn memory_follows_the_cache_and_what_does_not_fit_is_not_recommended() {
         table.contains("Modelled, not measured") && table.contains("8 heads of keys cannot be shared among 16"),
         "{table}"
     );
+}
+
+/// One GPU's plan for twelve layers that each cache 1 KiB a token, with these further keys.
+fn plan_of(family: &str, keys: &Value, flags: &str) -> Value {
+    let mut config = json!({
+        "model_type": family, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 12, "vocab_size": 256,
+        "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64, "global_head_dim": 64,
+        "num_layers": 12, "num_heads": 4,
+    });
+    config.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    let sandbox = Sandbox::new();
+    sandbox.write("config.json", config.to_string().as_bytes());
+    sandbox.json(&format!("plan config.json --gpus 1 --splits layer {flags}"))["splits"][0].clone()
+}
+
+/// These keys, and those of a few experts.
+fn with_experts(mut keys: Value) -> Value {
+    let experts = json!({
+        "num_local_experts": 2, "num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 256,
+        "shared_expert_intermediate_size": 256, "intermediate_size_mlp": 256,
+    });
+    keys.as_object_mut().unwrap().extend(experts.as_object().unwrap().clone());
+    keys
+}
+
+#[test]
+fn only_layers_with_full_attention_cache_more_as_the_context_grows() {
+    let listed = ["sliding_attention", "chunked_attention", "full_attention"].repeat(4);
+    for (family, keys, full_layers) in [
+        ("llama", json!({}), 12),
+        ("llama", json!({"layer_types": listed, "sliding_window": 64, "attention_chunk_size": 64}), 4),
+        ("mistral", json!({}), 0),
+        ("mistral", json!({"sliding_window": null}), 12),
+        ("mixtral", with_experts(json!({})), 12),
+        ("phi3", json!({"sliding_window": 2047}), 0),
+        ("starcoder2", json!({"sliding_window": 4096}), 0),
+        ("gemma2", json!({}), 6),
+        ("gemma3_text", json!({"sliding_window": 1024}), 2),
+        ("gemma3_text", json!({"sliding_window_pattern": 3}), 4),
+        ("gemma4_text", json!({"sliding_window": 1024}), 2),
+        ("gpt_oss", with_experts(json!({})), 6),
+        ("cohere2", json!({}), 3),
+        ("olmo3", json!({}), 3),
+        ("exaone4", json!({"sliding_window_pattern": "LLG"}), 4),
+        ("qwen2", json!({"sliding_window": 4096, "use_sliding_window": false, "max_window_layers": 5}), 12),
+        ("qwen3", json!({"sliding_window": 4096, "use_sliding_window": true, "max_window_layers": 5}), 5),
+        ("qwen2_moe", with_experts(json!({"use_sliding_window": true, "max_window_layers": 4})), 10),
+        ("smollm3", json!({"sliding_window": 4096, "use_sliding_window": true}), 9),
+        ("llama4_text", with_experts(json!({"no_rope_layers": []})), 3),
+        ("gpt_neo", json!({}), 6),
+        ("gpt_neo", json!({"attention_types": [[["global", "local", "local"], 4]]}), 4),
+    ] {
+        let [short, long] = [8192, 8192 + 1024].map(|context| {
+            plan_of(family, &keys, &format!("--context {context}"))["memory_bytes_per_gpu"].as_u64().unwrap()
+        });
+        assert_eq!(long - short, full_layers << 20, "{family} with {keys}");
+    }
+}
+
+#[test]
+fn a_window_bounds_the_time_of_a_token() {
+    let assert_same = |found: Value, expected: Value, field: &str| {
+        let ratio = found[field].as_f64().unwrap() / expected[field].as_f64().unwrap();
+        assert!((ratio - 1.0).abs() < 1e-9, "{field}: {found} against {expected}");
+    };
+    let full = |flags: &str| plan_of("llama", &json!({}), flags);
+    // Full attention looks back 1024 tokens on average over a phase that has position 1024 in its middle.
+    let sliding = |flags: &str| plan_of("mistral", &json!({"sliding_window": 1024}), flags);
+    assert_same(sliding("--context 131072"), full("--context 1088"), "generated_tokens_per_s");
+    assert_same(sliding("--context 131072"), full("--context 1408"), "prompt_tokens_per_s");
+    assert_same(sliding("--context 1000"), full("--context 1000"), "request_s");
+    let chunks = json!({"layer_types": vec!["chunked_attention"; 12], "attention_chunk_size": 8192});
+    assert_same(plan_of("llama", &chunks, "--context 82920"), full("--context 1000"), "request_s");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The memory and the time of one sequence under each split. `docs/parallel.md` gives the reasoning, and the errors.
 
+use std::ops::Range;
+
 use clap::ValueEnum;
 use tilewright::WeightFormat;
 
@@ -79,6 +81,11 @@ pub struct Setting<'a> {
     pub split: Split,
 }
 
+/// The values that a layer's attention reads of each token. A layer that caches none reads an earlier layer's.
+fn read_values(layer: &Layer) -> usize {
+    layer.heads.filter(|_| layer.cached_values == 0).map_or(layer.cached_values, |heads| 2 * heads.key_width())
+}
+
 impl Setting<'_> {
     /// Or why this split cannot serve the model.
     pub fn predict(&self, Request { context, prompt, generated }: Request) -> Result<Prediction, String> {
@@ -93,13 +100,13 @@ impl Setting<'_> {
             }
             _ => {}
         }
-        // Attention's work grows with the depth, so each phase is taken at its middle.
         let run = prompt.clamp(1, RUN_TOKENS);
-        let prompt_rate = run as f64 / self.seconds(run as f64, (context - generated) as f64 - prompt as f64 / 2.0);
-        let generation_rate = self.seconds(1.0, context as f64 - generated as f64 / 2.0).recip();
+        let prompt_end = context - generated;
+        let prompt_rate = run as f64 / self.seconds(run as f64, prompt_end - prompt..prompt_end);
+        let generation_rate = self.seconds(1.0, prompt_end..context).recip();
         let request_seconds = prompt as f64 / prompt_rate + generated as f64 / generation_rate;
         Ok(Prediction {
-            memory_bytes: self.memory_bytes(context as f64, run as f64),
+            memory_bytes: self.memory_bytes(context, run as f64),
             prompt_rate,
             generation_rate,
             request_seconds,
@@ -121,7 +128,7 @@ impl Setting<'_> {
 
     /// The same of its cache. A latent one serves all heads, so each GPU needs all of it.
     fn cache_share(&self, layer: &Layer) -> f64 {
-        let is_latent = layer.heads.is_some_and(|heads| layer.cached_values != 2 * heads.key_width());
+        let is_latent = layer.heads.is_some_and(|heads| read_values(layer) != 2 * heads.key_width());
         if is_latent { 1.0 } else { self.head_share(layer) }
     }
 
@@ -136,7 +143,7 @@ impl Setting<'_> {
         }
     }
 
-    fn memory_bytes(&self, context: f64, run: f64) -> f64 {
+    fn memory_bytes(&self, context: usize, run: f64) -> f64 {
         let (model, gpus) = (self.model, self.machine.gpus);
         let mut held = vec![0.0; gpus];
         let mut place = |home: usize, bytes: f64, share: Option<f64>| match share {
@@ -145,7 +152,8 @@ impl Setting<'_> {
         };
         let bytes = |linear: &Linear| linear.weights() as f64 * self.weights.bytes();
         for (index, layer) in model.layers.iter().enumerate() {
-            let (home, cache) = (index * gpus / model.layers.len(), layer.cached_values as f64 * context * HALF_BYTES);
+            let home = index * gpus / model.layers.len();
+            let cache = layer.cached_values as f64 * layer.window.cached_tokens(context) as f64 * HALF_BYTES;
             layer.linears.iter().for_each(|linear| place(home, bytes(linear), self.share(linear, Some(layer))));
             match self.split {
                 Split::Layer => place(home, cache, None),
@@ -165,20 +173,21 @@ impl Setting<'_> {
         held.into_iter().fold(0.0, f64::max) + activations + RESERVED_BYTES
     }
 
-    /// Of one pass of so many tokens, which each attend to `depth` others. Only the last one goes through the head.
-    fn seconds(&self, tokens: f64, depth: f64) -> f64 {
+    /// The mean of one pass of so many tokens, over these positions. Only the last one goes through the head.
+    fn seconds(&self, tokens: f64, positions: Range<usize>) -> f64 {
         let Self { model, machine, .. } = self;
         let of_layer = |layer: &Layer| {
             let products: f64 =
                 layer.linears.iter().map(|linear| self.product_seconds(linear, Some(layer), tokens)).sum();
+            let depth = layer.window.mean_depth(positions.start, positions.end);
             let reading =
-                layer.cached_values as f64 * depth * HALF_BYTES * self.cache_share(layer) / machine.memory_rate;
+                read_values(layer) as f64 * depth * HALF_BYTES * self.cache_share(layer) / machine.memory_rate;
             let width =
                 layer.heads.map_or(model.hidden * usize::from(layer.cached_values > 0), |heads| heads.query_width());
             let attending = 4.0 * tokens * depth * width as f64 * self.head_share(layer) / machine.half_rate;
             LAYER_SECONDS + products + reading.max(attending)
         };
-        let layers: f64 = model.layer_kinds().into_iter().map(|(layer, count)| count as f64 * of_layer(layer)).sum();
+        let layers: f64 = model.layers.iter().map(of_layer).sum();
         let (hops, hidden) = (self.gpus() - 1.0, tokens * model.hidden as f64);
         let talk = match self.split {
             Split::Layer => hops * (machine.hop_seconds + hidden * GATHERED_BYTES / machine.link_rate),

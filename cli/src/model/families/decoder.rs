@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail};
 
-use super::Source;
 use super::decoders::Decoder;
 use super::experts::{EXPERTS, Experts};
+use super::{Source, windows};
 use crate::model::Model;
-use crate::model::layer::Mlp;
+use crate::model::layer::{Layer, Mlp};
 
 pub fn read(source: &Source<'_>, family: Decoder) -> Result<Model> {
     let (keys, [hidden, width, layers, _, vocabulary]) = (&source.keys, family.sizes);
@@ -23,7 +23,8 @@ pub fn read(source: &Source<'_>, family: Decoder) -> Result<Model> {
     let width_key = if is_llama4 { "intermediate_size_mlp" } else { "intermediate_size" };
 
     let mut model = Model { hidden, ..Model::default() };
-    for (index, layer) in mixers.into_iter().enumerate() {
+    for (index, (mixer, window)) in mixers.into_iter().zip(windows::read(source, layers)?).enumerate() {
+        let layer = Layer { window, ..mixer };
         model.layers.push(match mixture.as_ref().filter(|mixture| mixture.is_in[index]) {
             Some(mixture) => mixture.add_to(layer, hidden),
             None => layer.mlp("mlp", hidden, Mlp { width: keys.size(width_key, width)?, is_gated: family.is_gated }),

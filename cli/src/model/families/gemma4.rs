@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Source;
+use super::{Source, windows};
 use crate::model::Model;
 use crate::model::keys::Keys;
 use crate::model::layer::{Heads, Layer, Mlp};
@@ -27,6 +27,9 @@ pub fn read(source: &Source<'_>) -> Result<Model> {
         let borrows_keys = index >= first_borrower;
         let width = if borrows_keys && borrowers_are_wide { 2 * width } else { width };
         let mut layer = attention(keys, hidden, index, is_global, borrows_keys)?;
+        if !is_global {
+            layer.window = windows::sliding(keys, "gemma4")?;
+        }
         layer = layer.mlp("mlp", hidden, Mlp { width, is_gated: true });
         if keys.flag("enable_moe_block")? == Some(true) {
             let mlp = Mlp { width: keys.required("moe_intermediate_size|expert_intermediate_size")?, is_gated: true };

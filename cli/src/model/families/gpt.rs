@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Source;
+use super::{Source, windows};
 use crate::model::Model;
 use crate::model::layer::{Heads, Layer, Mlp};
 use crate::model::linear::{Linear, Split};
@@ -35,6 +35,8 @@ pub fn neo(source: &Source<'_>) -> Result<Model> {
     let (hidden, queries) = (keys.required("hidden_size")?, keys.required("num_heads")?);
     let heads = Heads::across(hidden, queries, queries)?;
     let mut model = stack(hidden, keys.required_layers("num_layers")?, heads, keys.optional("intermediate_size")?);
+    let windows = windows::of_gpt_neo(keys, model.layers.len())?;
+    model.layers.iter_mut().zip(windows).for_each(|(layer, window)| layer.window = window);
     model.add_table(keys.or_default("max_position_embeddings", 2048)?, hidden);
     model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
     Ok(model)

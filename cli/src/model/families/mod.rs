@@ -9,6 +9,7 @@ mod gpt;
 mod mixer;
 mod nemotron_h;
 mod seq2seq;
+mod windows;
 
 use std::cell::RefCell;
 
