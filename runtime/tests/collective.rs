@@ -1,6 +1,6 @@
 //! Reductions across threads and sockets, and each way in which a group can fail.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,6 +9,11 @@ use tilewright::collective::{Communicator, Connector, Reduction, Route};
 use tilewright::{Device, Result, bf16};
 
 const SHORT: Duration = Duration::from_millis(400);
+
+/// With a secret of the tests' own, so that none is written to the home folder.
+fn connector(limit: Duration) -> Connector {
+    Connector::new().secret("of the tests").job("ours").time_limit(limit)
+}
 
 fn on_each<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     thread::scope(|scope| {
@@ -32,7 +37,7 @@ fn join(connector: &Connector, claims: &[[usize; 2]]) -> Vec<Result<Communicator
 
 /// Three ranks as threads, and three over sockets.
 fn groups(limit: Duration) -> [Vec<Communicator>; 2] {
-    let connector = Connector::new().time_limit(limit);
+    let connector = connector(limit);
     let joined = join(&connector, &[[0, 3], [1, 3], [2, 3]]).into_iter().map(Result::unwrap).collect();
     [connector.threads(&vec![Device::best().unwrap(); 3]).unwrap(), joined]
 }
@@ -106,7 +111,7 @@ fn a_rank_that_hangs_is_named_at_the_time_limit() {
 
 #[test]
 fn a_group_that_does_not_assemble_says_why() {
-    let patient = Connector::new().time_limit(5 * SHORT);
+    let patient = connector(5 * SHORT);
     join(&patient, &[[0, 3], [1, 3]]).into_iter().for_each(|it| assert_fails(it, "rank 2 did not join within 2s"));
     join(&patient, &[[0, 2], [1, 4]])
         .into_iter()
@@ -117,6 +122,50 @@ fn a_group_that_does_not_assemble_says_why() {
     assert_fails(join(&patient.clone().time_limit(SHORT), &[[1, 2]]).remove(0), "rank 0 did not come within 400ms");
     assert_fails(join(&patient, &[[2, 2]]).remove(0), "numbered from 0, and this one has 2");
     assert_fails(patient.threads(&[]), "a group has 1 to 1024 ranks");
+}
+
+#[test]
+fn the_tensor_of_a_failed_reduction_cannot_be_read_on_either_kind_of_meeting() {
+    for mut group in groups(Duration::from_secs(60)) {
+        group.pop();
+        on_each(group, |rank| {
+            let [term, other] = [(); 2].map(|()| rank.device().upload(&[1.0f32], [1, 1]).unwrap());
+            assert_fails(rank.all_reduce(&rank.device().stream(), &term, Reduction::Sum), "rank 2 has left");
+            assert_fails(term.to_vec(), "rank 2 has left");
+            assert_fails(tilewright::Gemm::new(&term, &term).run::<f32>().unwrap().to_vec(), "rank 2 has left");
+            assert_eq!(other.to_vec().unwrap(), [1.0]);
+        });
+    }
+}
+
+#[test]
+fn strays_and_ranks_of_other_jobs_are_turned_away_and_spoil_nothing() {
+    let (ours, device) = (connector(Duration::from_secs(60)), Device::simulator());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::scope(|scope| {
+        let leader = scope.spawn(|| sum(&ours.lead(&device, 2, listener)?, &[1.0]));
+        let stray = |bytes: &[u8]| {
+            let mut stray = TcpStream::connect(address).unwrap();
+            stray.write_all(bytes).map(|()| stray).unwrap()
+        };
+        let mut silent: Vec<_> = (0..100).map(|_| stray(b"")).collect();
+        let _slow = stray(b"tilewrt2\x01");
+        let _garbage = stray(&[0xff; 4096]);
+        drop(stray(b"tile"));
+        let _unproven = stray(&[&b"tilewrt2"[..], &1u64.to_le_bytes(), &2u64.to_le_bytes(), &[0; 64]].concat());
+        // So many cannot all be kept: the oldest gets its challenge, and is closed.
+        assert_eq!(silent[0].read_to_end(&mut Vec::new()).unwrap(), 40);
+
+        for other in [ours.clone().job("theirs"), ours.clone().secret("a guess")] {
+            assert_fails(other.join(&device, 1, 2, address), "belongs to another job, or has another secret");
+        }
+        assert_fails(ours.join(&device, 1, 4, address), "rank 0 is one of 2, but rank 1 one of 4");
+        assert_eq!(sum(&ours.join(&device, 1, 2, address).unwrap(), &[2.0]).unwrap(), [3.0]);
+        assert_eq!(leader.join().unwrap().unwrap(), [3.0]);
+    });
+    assert_fails(ours.clone().secret(" ").join(&device, 1, 2, address), "the secret is empty");
+    assert!(!format!("{ours:?}").contains("of the tests"));
 }
 
 #[test]
@@ -143,8 +192,9 @@ fn nccl_runs_with_one_rank_in_a_graph_too_and_is_stopped_at_the_time_limit() {
         // The test harness would swallow `eprintln!`.
         return std::io::stderr().write_all(b"\nSKIPPED: NCCL needs a GPU\n").unwrap();
     }
+    // The first communicator also loads NCCL's kernels, which may take longer than the short limit.
+    let led = Connector::new().lead(&device, 1, TcpListener::bind("127.0.0.1:0").unwrap()).unwrap();
     let connector = Connector::new().time_limit(Duration::from_secs(8));
-    let led = connector.lead(&device, 1, TcpListener::bind("127.0.0.1:0").unwrap()).unwrap();
     let (rank, stream) =
         (connector.threads(std::slice::from_ref(&device)).unwrap().remove(0), device.new_stream().unwrap());
     assert_eq!((rank.route(), led.route()), (Route::Nccl, Route::Nccl));
@@ -153,16 +203,31 @@ fn nccl_runs_with_one_rank_in_a_graph_too_and_is_stopped_at_the_time_limit() {
     stream.capture(|| rank.all_reduce(&stream, &values, Reduction::Sum)).unwrap().launch().unwrap();
     rank.synchronize(&stream).unwrap();
     assert_eq!(values.to_vec().unwrap(), [5.0]);
+    let start = Instant::now();
+    drop(led);
+    assert!(start.elapsed() < Duration::from_secs(9), "NCCL did not finalise");
 
-    // One rank cannot lose another, so slow products hold the reduction up.
     let square = device.random(tilewright::DType::F32, [8192, 8192], 1).unwrap();
     let (slow, product) =
         (tilewright::Gemm::new(&square, &square).on(&stream), device.zeros::<f32>([8192, 8192]).unwrap());
-    let graph = stream.capture(|| (0..10).try_for_each(|_| slow.run_into(&product))).unwrap();
-    let start = Instant::now();
-    graph.launch().and_then(|()| stream.synchronize()).unwrap();
-    (0..(11.0 / start.elapsed().as_secs_f64()) as usize).for_each(|_| graph.launch().unwrap());
-    rank.all_reduce(&stream, &values, Reduction::Sum).unwrap();
-    assert_fails(rank.synchronize(&stream), "a reduction did not end within 8s");
-    assert_fails(sum(&rank, &[1.0]), "a reduction did not end within 8s");
+    let multiply = |count: usize| (0..count).try_for_each(|_| slow.run_into(&product));
+    multiply(10).and_then(|()| stream.synchronize()).unwrap();
+    let start = stream.event().unwrap();
+    multiply(10).unwrap();
+    let seconds_each = stream.event().unwrap().since(&start).unwrap().as_secs_f64() / 10.0;
+    let beyond_the_limit = || {
+        multiply((12.0 / seconds_each) as usize)?;
+        rank.all_reduce(&stream, &values, Reduction::Sum)
+    };
+    beyond_the_limit().and_then(|()| rank.synchronize(&stream)).unwrap();
+    assert_eq!(values.to_vec().unwrap(), [5.0]);
+
+    // One rank cannot lose another, but a replay counts as one reduction, and this one outlasts the limit.
+    let graph = stream.capture(beyond_the_limit).unwrap();
+    graph.launch().unwrap();
+    let stuck = "a reduction did not end within 8s";
+    assert_fails(values.to_vec(), stuck);
+    assert_fails(rank.synchronize(&stream), stuck);
+    assert_fails(graph.launch(), stuck);
+    assert_fails(sum(&rank, &[1.0]), stuck);
 }

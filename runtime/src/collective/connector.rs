@@ -1,13 +1,15 @@
 //! How ranks find each other.
 
-use std::net::{TcpListener, ToSocketAddrs};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::nccl::{ID_BYTES, Library};
+use super::address::{self, Address};
+use super::key::{Key, Secret};
+use super::nccl::{ID_BYTES, Id, Library};
 use super::watchdog::Watched;
-use super::{Communicator, Meeting, Rank, agree, sockets, threads};
+use super::{Communicator, Meeting, Rank, admission, agree, sockets, threads};
 use crate::{Device, Error, Result};
 
 /// The way that values travel between ranks.
@@ -27,6 +29,8 @@ pub struct Connector {
     limit: Duration,
     route: Option<Route>,
     library: Option<PathBuf>,
+    secret: Option<Secret>,
+    job: String,
 }
 
 impl Default for Connector {
@@ -42,10 +46,15 @@ impl Connector {
     /// With a time limit of two minutes. It takes NCCL where it can, and loads what `TILEWRIGHT_NCCL` names, or `libnccl.so.2`.
     pub fn new() -> Self {
         let library = std::env::var_os("TILEWRIGHT_NCCL").filter(|path| !path.is_empty()).map(PathBuf::from);
-        Self { limit: Duration::from_secs(120), route: None, library }
+        let text = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
+        let secret = text("TILEWRIGHT_SECRET").map(Secret);
+        let job = text("TILEWRIGHT_JOB").or_else(|| text("SLURM_JOB_ID")).unwrap_or_default();
+        Self { limit: Duration::from_secs(120), route: None, library, secret, job }
     }
 
-    /// How long a rank waits for the others: at the start, at each call, and for each queued reduction. At most a day.
+    /// How long a rank waits for the others: at the start, at each call, and in each queued reduction. At most a day.
+    ///
+    /// A reduction's time counts from when its stream reaches it. A replay of a graph that holds reductions counts as one.
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { limit: limit.clamp(Duration::from_millis(1), Duration::from_secs(24 * 60 * 60)), ..self }
     }
@@ -58,6 +67,18 @@ impl Connector {
     /// Loads NCCL from this file.
     pub fn library(self, path: impl Into<PathBuf>) -> Self {
         Self { library: Some(path.into()), ..self }
+    }
+
+    /// What a process must know to [`join`](Self::join). It is never sent. By default it is `TILEWRIGHT_SECRET`, or else the
+    /// text of `~/.config/tilewright/secret`, which is filled with random digits at its first use.
+    pub fn secret(self, secret: impl Into<String>) -> Self {
+        Self { secret: Some(Secret(secret.into())), ..self }
+    }
+
+    /// Tells apart jobs that share a secret: a rank [joins](Self::join) only a rank 0 with the same name. By default it is
+    /// `TILEWRIGHT_JOB`, or else `SLURM_JOB_ID`, or else empty.
+    pub fn job(self, name: impl Into<String>) -> Self {
+        Self { job: name.into(), ..self }
     }
 
     /// A rank for each device, in one process. Give each to a thread of its own. A device may come several times.
@@ -80,8 +101,11 @@ impl Connector {
 
     /// One of `size` ranks that are processes, on any machines. Rank 0 listens at `address`, and the others connect to it.
     ///
-    /// Nothing is authenticated or encrypted, here or in NCCL, so use a network that you trust.
-    pub fn join(&self, device: &Device, rank: usize, size: usize, address: impl ToSocketAddrs) -> Result<Communicator> {
+    /// If the host is a machine's name that resolves to loopback on rank 0's machine, rank 0 listens on every interface. An IP
+    /// address, or `localhost`, is taken as it is.
+    ///
+    /// Only processes with the same [`secret`](Self::secret) and [`job`](Self::job) are let in. Traffic is not encrypted.
+    pub fn join(&self, device: &Device, rank: usize, size: usize, address: impl Address) -> Result<Communicator> {
         check_rank(rank, size)?;
         let failure = |reason| Error::Collective { rank, reason };
         let addresses: Vec<_> = address
@@ -89,12 +113,14 @@ impl Connector {
             .map_err(|cause| failure(format!("rank 0's address is no HOST:PORT that can be found: {cause}")))?
             .collect();
         if rank == 0 {
+            let addresses = address::listening(address.host(), &addresses);
             let listener = TcpListener::bind(&addresses[..])
                 .map_err(|cause| failure(format!("it cannot listen at {addresses:?}: {cause}")))?;
             return self.lead(device, size, listener);
         }
         let library = self.load(rank, std::slice::from_ref(device), false)?;
-        let meeting = sockets::Member::connect(&addresses, [rank, size], self.limit).map_err(failure)?;
+        let leader = self.key().and_then(|key| admission::apply(&addresses, &key, [rank, size], self.limit));
+        let meeting = sockets::Member { leader: leader.map_err(failure)?, size, limit: self.limit };
         self.start(device, [rank, size], Box::new(meeting), library)
     }
 
@@ -102,9 +128,17 @@ impl Connector {
     pub fn lead(&self, device: &Device, size: usize, listener: TcpListener) -> Result<Communicator> {
         check_rank(0, size)?;
         let library = self.load(0, std::slice::from_ref(device), false)?;
-        let meeting = sockets::Leader::accept(&listener, size, self.limit)
-            .map_err(|reason| Error::Collective { rank: 0, reason })?;
-        self.start(device, [0, size], Box::new(meeting), library)
+        let members = match size {
+            1 => Ok(Vec::new()),
+            _ => self.key().and_then(|key| admission::admit(&listener, &key, size, self.limit)),
+        };
+        drop(listener);
+        let members = members.map_err(|reason| Error::Collective { rank: 0, reason })?;
+        self.start(device, [0, size], Box::new(sockets::Leader { members, limit: self.limit }), library)
+    }
+
+    fn key(&self) -> Result<Key, String> {
+        Key::new(&self.secret.clone().map_or_else(Secret::of_user, Ok)?, &self.job)
     }
 
     /// NCCL, if that is the route.
@@ -126,12 +160,12 @@ impl Connector {
         library: Option<Library>,
     ) -> Result<Communicator> {
         let (route, id) = match library {
-            Some(library) => ("NCCL\n", if rank == 0 { library.new_id()? } else { [0; ID_BYTES] }),
+            Some(library) => ("NCCL\n", if rank == 0 { library.new_id()?.0 } else { [0; ID_BYTES] }),
             None => ("the route through the host\n", [0; ID_BYTES]),
         };
         let all = agree(&mut *meeting, [route.as_bytes(), &id].concat())
             .map_err(|reason| Error::Collective { rank, reason })?;
-        let id = *all[0].last_chunk().expect("all messages have one length");
+        let id = Id(*all[0].last_chunk().expect("all messages have one length"));
         let nccl = library.map(|library| Watched::start(library, device, id, [rank, size], self.limit)).transpose()?;
         Ok(Communicator(Arc::new(Rank {
             rank,

@@ -18,20 +18,28 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod address;
+mod admission;
 mod connector;
 mod host;
+mod key;
+#[cfg(test)]
+mod mock;
 mod nccl;
 mod sockets;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod watchdog;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+pub use self::address::Address;
 pub use self::connector::{Connector, Route};
 use self::watchdog::Watched;
 use crate::backend::lock;
-use crate::stream::refuse_if_capturing;
+use crate::stream::{Dependency, refuse_if_capturing};
 use crate::{DType, Device, Error, Result, Stream, Tensor};
 
 /// How the ranks' hosts talk. A failure is a clause that names the rank at fault.
@@ -66,6 +74,7 @@ pub struct Counts {
 ///
 /// All ranks must make the same calls in the same order. Their hosts compare each call before it is queued, so one that
 /// differs, or a rank that has gone or is late, is an [`Error::Collective`] on the others within the time limit.
+/// So is reading the tensor of a reduction that has failed, or one that was computed from it.
 #[derive(Clone)]
 pub struct Communicator(Arc<Rank>);
 
@@ -73,9 +82,10 @@ struct Rank {
     rank: usize,
     size: usize,
     device: Device,
-    nccl: Option<Arc<Watched>>,
     /// Or why there is none any more. Dropping it tells the others.
     meeting: Mutex<Result<Box<dyn Meeting>, String>>,
+    /// Dropped after `meeting`, as closing NCCL may wait for the others.
+    nccl: Option<Arc<Watched>>,
     counts: Mutex<Counts>,
     side_stream: Stream,
 }
@@ -118,20 +128,15 @@ impl Communicator {
     pub fn all_reduce<T>(&self, stream: &Stream, tensor: &Tensor<T>, reduction: Reduction) -> Result<()> {
         let tensor = tensor.as_any();
         self.check(stream, tensor, reduction)?;
-        let (len, dtype) = (tensor.len(), tensor.dtype());
-        let call =
-            format!("the {} of {len} {dtype} values", if reduction == Reduction::Sum { "sum" } else { "maximum" });
-        match &self.0.nccl {
-            Some(nccl) => {
-                self.agree(&call, &[])?;
-                nccl.all_reduce(stream, tensor, reduction)?;
+        if self.0.nccl.is_none() {
+            refuse_if_capturing("sum across ranks through the host")?;
+        }
+        if let Err(error) = self.reduce(stream, tensor, reduction) {
+            // The tensor holds this rank's term, or a part of the sum, and must not pass for the result.
+            if let (Error::Collective { rank, reason }, false) = (&error, stream.is_capturing()) {
+                tensor.buffer().dependencies.add(&[Dependency::failed(*rank, reason.clone())]);
             }
-            None => {
-                refuse_if_capturing("sum across ranks through the host")?;
-                let all = self.agree(&call, &tensor.to_bytes()?)?;
-                let values: Vec<_> = all.iter().map(|message| &message[call.len() + 1..]).collect();
-                host::write(stream, tensor, &host::reduce(dtype, &values))?;
-            }
+            return Err(error);
         }
         let mut counts = lock(&self.0.counts);
         match reduction {
@@ -143,12 +148,23 @@ impl Communicator {
         Ok(())
     }
 
-    /// Waits for `stream`, and says whether the reductions on it ended. If a rank is lost after one was queued, NCCL is stopped at
-    /// the time limit and leaves garbage; so call this before you trust a result, and after replaying a graph.
+    fn reduce(&self, stream: &Stream, tensor: &Tensor, reduction: Reduction) -> Result<()> {
+        let (len, dtype) = (tensor.len(), tensor.dtype());
+        let call =
+            format!("the {} of {len} {dtype} values", if reduction == Reduction::Sum { "sum" } else { "maximum" });
+        if let Some(nccl) = &self.0.nccl {
+            self.agree(&call, &[])?;
+            return nccl.all_reduce(stream, tensor, reduction);
+        }
+        let all = self.agree(&call, &tensor.to_bytes()?)?;
+        let values: Vec<_> = all.iter().map(|message| &message[call.len() + 1..]).collect();
+        host::write(stream, tensor, &host::reduce(dtype, &values))
+    }
+
+    /// Waits for `stream`, and says whether this rank's reductions have all gone well so far.
     pub fn synchronize(&self, stream: &Stream) -> Result<()> {
-        self.0.nccl.iter().try_for_each(|nccl| nccl.watch(stream))?;
         let waited = stream.synchronize();
-        self.0.nccl.iter().try_for_each(|nccl| nccl.check())?;
+        self.0.nccl.iter().try_for_each(|nccl| nccl.progress.check())?;
         lock(&self.0.meeting).as_ref().map_err(|reason| self.failure(reason))?;
         waited
     }
@@ -174,7 +190,7 @@ impl Communicator {
 
     /// Each rank's message: the call, a line feed and its values.
     fn agree(&self, call: &str, values: &[u8]) -> Result<Arc<[Vec<u8>]>> {
-        self.0.nccl.iter().try_for_each(|nccl| nccl.check())?;
+        self.0.nccl.iter().try_for_each(|nccl| nccl.progress.check())?;
         let (mut meeting, message) = (lock(&self.0.meeting), [call.as_bytes(), b"\n", values].concat());
         let outcome =
             meeting.as_mut().map_err(|reason| reason.clone()).and_then(|meeting| agree(&mut **meeting, message));

@@ -1,6 +1,6 @@
 //! The few calls of NCCL that are used, loaded at run time.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::path::Path;
 
 use super::Reduction;
@@ -8,30 +8,69 @@ use crate::backend::Handle;
 use crate::{DType, Error, Result};
 
 pub(super) const ID_BYTES: usize = 128;
+pub(super) const SUCCESS: c_int = 0;
+/// `ncclInProgress`: the call goes on in a thread of NCCL's.
+pub(super) const IN_PROGRESS: c_int = 7;
 
 /// What names a group to its ranks.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Id([u8; ID_BYTES]);
+pub(super) struct Id(pub [u8; ID_BYTES]);
+
+/// `ncclConfig_t` as of NCCL 2.14, the first version to have it. A later NCCL copies `size` bytes over its own defaults.
+#[repr(C)]
+pub(super) struct Config {
+    size: usize,
+    magic: c_uint,
+    version: c_uint,
+    blocking: c_int,
+    /// Padding in 2.14, and `cgaClusterSize` from 2.17 on.
+    next_field: c_int,
+}
+
+/// Only a non-blocking communicator may be aborted while it connects, queues a reduction or finalises.
+const NON_BLOCKING: Config = Config {
+    size: size_of::<Config>(),
+    magic: 0xcafe_beef,
+    version: 2_14_00,
+    blocking: 0,
+    // `NCCL_CONFIG_UNDEF_INT`
+    next_field: c_int::MIN,
+};
 
 /// One of the library's opaque pointers, or a device address.
-type Raw = usize;
+pub(super) type Raw = usize;
 
 #[derive(Clone, Copy)]
 pub(super) struct Library {
-    new_id: unsafe extern "C" fn(*mut Id) -> c_int,
-    join: unsafe extern "C" fn(*mut Raw, c_int, Id, c_int) -> c_int,
-    all_reduce: unsafe extern "C" fn(Raw, Raw, usize, c_int, c_int, Raw, Raw) -> c_int,
-    status: unsafe extern "C" fn(Raw, *mut c_int) -> c_int,
-    abort: unsafe extern "C" fn(Raw) -> c_int,
-    describe: unsafe extern "C" fn(c_int) -> *const c_char,
+    pub new_id: unsafe extern "C" fn(*mut Id) -> c_int,
+    pub join: unsafe extern "C" fn(*mut Raw, c_int, Id, c_int, *mut Config) -> c_int,
+    pub all_reduce: unsafe extern "C" fn(Raw, Raw, usize, c_int, c_int, Raw, Raw) -> c_int,
+    pub status: unsafe extern "C" fn(Raw, *mut c_int) -> c_int,
+    pub finalize: unsafe extern "C" fn(Raw) -> c_int,
+    pub destroy: unsafe extern "C" fn(Raw) -> c_int,
+    pub abort: unsafe extern "C" fn(Raw) -> c_int,
+    pub describe: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
-/// An `ncclComm_t`.
-#[derive(Clone, Copy)]
+/// A non-blocking `ncclComm_t`. After each call, [`is_busy`](Self::is_busy) must give `false` before the next.
+///
+/// Dropping it aborts it: its kernels end whatever they wait for. The drop returns once every graph that holds one of its
+/// reductions is destroyed.
 pub(super) struct Group {
     library: Library,
+    /// Null before it has joined, and once it is destroyed.
     handle: Raw,
+}
+
+/// The arguments of one reduction in place.
+#[derive(Clone, Copy)]
+pub(super) struct AllReduce {
+    pub stream: Handle,
+    pub address: u64,
+    pub len: usize,
+    pub dtype: DType,
+    pub reduction: Reduction,
 }
 
 fn failure(reason: String) -> Error {
@@ -41,14 +80,16 @@ fn failure(reason: String) -> Error {
 impl Library {
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let path = path.unwrap_or(Path::new("libnccl.so.2"));
-        // SAFETY: the signatures are those of `nccl.h` from version 2.10 on, and the library is never unloaded.
+        // SAFETY: the signatures are those of `nccl.h` from version 2.14 on, and the library is never unloaded.
         let load = || unsafe {
             let library = std::mem::ManuallyDrop::new(libloading::Library::new(path.as_os_str())?);
             Ok(Self {
                 new_id: *library.get(&b"ncclGetUniqueId"[..])?,
-                join: *library.get(&b"ncclCommInitRank"[..])?,
+                join: *library.get(&b"ncclCommInitRankConfig"[..])?,
                 all_reduce: *library.get(&b"ncclAllReduce"[..])?,
                 status: *library.get(&b"ncclCommGetAsyncError"[..])?,
+                finalize: *library.get(&b"ncclCommFinalize"[..])?,
+                destroy: *library.get(&b"ncclCommDestroy"[..])?,
                 abort: *library.get(&b"ncclCommAbort"[..])?,
                 describe: *library.get(&b"ncclGetErrorString"[..])?,
             })
@@ -56,14 +97,15 @@ impl Library {
         load().map_err(|cause: libloading::Error| {
             let cause = std::error::Error::source(&cause).map_or_else(|| cause.to_string(), ToString::to_string);
             failure(format!(
-                "cannot load {} ({cause}); add its folder to LD_LIBRARY_PATH, or name it in TILEWRIGHT_NCCL",
+                "cannot load {} ({cause}); add the folder of NCCL 2.14 or later to LD_LIBRARY_PATH, or name the file in \
+                 TILEWRIGHT_NCCL",
                 path.display()
             ))
         })
     }
 
     fn check(&self, call: &str, code: c_int) -> Result<()> {
-        if code == 0 {
+        if matches!(code, SUCCESS | IN_PROGRESS) {
             return Ok(());
         }
         // SAFETY: it gives a static string for any code.
@@ -71,31 +113,33 @@ impl Library {
         Err(failure(format!("{call} failed: {message}; NCCL_DEBUG=WARN tells more")))
     }
 
-    pub fn new_id(&self) -> Result<[u8; ID_BYTES]> {
+    pub fn new_id(&self) -> Result<Id> {
         let mut id = Id([0; ID_BYTES]);
         // SAFETY: it writes one id.
-        self.check("ncclGetUniqueId", unsafe { (self.new_id)(&mut id) }).map(|()| id.0)
-    }
-
-    /// On the thread's current GPU. It waits for all ranks, with no limit.
-    pub fn join(self, id: [u8; ID_BYTES], [rank, size]: [usize; 2]) -> Result<Group> {
-        let mut handle = 0;
-        // SAFETY: it writes one pointer.
-        self.check("ncclCommInitRank", unsafe { (self.join)(&mut handle, size as c_int, Id(id), rank as c_int) })?;
-        Ok(Group { library: self, handle })
+        self.check("ncclGetUniqueId", unsafe { (self.new_id)(&mut id) }).map(|()| id)
     }
 }
 
 impl Group {
+    /// One that has yet to [`join`](Self::join).
+    pub fn new(library: Library) -> Self {
+        Self { library, handle: 0 }
+    }
+
+    /// Starts to connect to the other ranks, on the thread's current GPU.
+    pub fn join(&mut self, id: Id, [rank, size]: [usize; 2]) -> Result<()> {
+        let mut config = NON_BLOCKING;
+        // SAFETY: it writes one pointer, and reads as much of the config as that says it has.
+        let code = unsafe { (self.library.join)(&mut self.handle, size as c_int, id, rank as c_int, &mut config) };
+        self.library.check("ncclCommInitRankConfig", code)
+    }
+
+    /// Starts to queue a reduction. It is on its stream, or in that stream's capture, once the group is no longer busy.
+    ///
     /// # Safety
     ///
-    /// It has not been aborted, and the values stay allocated until the work has ended.
-    pub unsafe fn all_reduce(
-        self,
-        stream: Handle,
-        (address, len, dtype): (u64, usize, DType),
-        reduction: Reduction,
-    ) -> Result<()> {
+    /// The stream is live until then, and the values stay allocated until the work has ended.
+    pub unsafe fn all_reduce(&mut self, AllReduce { stream, address, len, dtype, reduction }: AllReduce) -> Result<()> {
         let kind = match dtype {
             DType::U32 => 3,
             DType::F16 => 6,
@@ -109,25 +153,32 @@ impl Group {
         })
     }
 
-    /// Whether its connections still hold.
-    ///
-    /// # Safety
-    ///
-    /// It has not been aborted.
-    pub unsafe fn status(self) -> Result<()> {
-        let mut code = 0;
-        // SAFETY: the caller's promise, and it writes one code.
+    /// Whether the last call is still in progress. An error says that `activity` has failed.
+    pub fn is_busy(&mut self, activity: &str) -> Result<bool> {
+        let mut code = SUCCESS;
+        // SAFETY: the handle is live, and it writes one code.
         self.library.check("ncclCommGetAsyncError", unsafe { (self.library.status)(self.handle, &mut code) })?;
-        self.library.check("a queued reduction", code)
+        self.library.check(activity, code).map(|()| code == IN_PROGRESS)
     }
 
-    /// Ends its kernels and calls, whatever they wait for, and frees it.
-    ///
-    /// # Safety
-    ///
-    /// No call on it follows.
-    pub unsafe fn abort(self) {
-        // SAFETY: the caller's promise. Nothing can be done about a failure.
-        _ = unsafe { (self.library.abort)(self.handle) };
+    /// Starts to flush its work and close its connections.
+    pub fn finalize(&mut self) -> Result<()> {
+        // SAFETY: the handle is live.
+        self.library.check("ncclCommFinalize", unsafe { (self.library.finalize)(self.handle) })
+    }
+
+    /// Frees a group that has finalised.
+    pub fn destroy(mut self) {
+        // SAFETY: the handle is live, and is not used again. Nothing can be done about a failure.
+        _ = unsafe { (self.library.destroy)(std::mem::take(&mut self.handle)) };
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if self.handle != 0 {
+            // SAFETY: the handle is live, no other call on it is running, and none follows.
+            _ = unsafe { (self.library.abort)(self.handle) };
+        }
     }
 }

@@ -1,143 +1,192 @@
 //! A time limit on NCCL, which by itself waits for ever for a rank that is lost: in its calls, and in its kernels.
+//!
+//! One thread makes every call on a group. NCCL allows an abort only while no thread is in a call, and early versions find the
+//! call to abort in thread-local state.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Reduction;
-use super::nccl::{Group, ID_BYTES, Library};
-use crate::backend::{Command, Handle, lock};
-use crate::{DType, Device, Error, Event, Result, Stream, Tensor};
+use super::nccl::{AllReduce, Group, Id, Library};
+use crate::backend::{Handle, lock};
+use crate::stream::{Oldest, Progress};
+use crate::{Device, Error, Result, Stream, Tensor};
 
+/// Between two looks at the queued reductions.
 const PAUSE: Duration = Duration::from_millis(20);
+/// NCCL queues a reduction within microseconds unless it has to connect first, so a call is polled without sleeping for this long.
+const SPIN: Duration = Duration::from_millis(1);
+/// How long a failed call waits for the abort to stop NCCL's thread, which may still hold the call's stream. An abort also
+/// waits for the caller's graphs to be destroyed, so this wait needs a limit.
+const ABORT_GRACE: Duration = Duration::from_secs(1);
+/// How long a drop waits for NCCL to close. That may wait for ranks that are dropped later, and then ends in the background.
+const CLOSING_GRACE: Duration = Duration::from_secs(10);
+/// `CU_STREAM_PER_THREAD`, which in NCCL's thread would name another stream.
+const PER_THREAD_STREAM: Handle = Handle(2);
 
-/// A group of NCCL's, which a thread aborts when it fails or stalls.
-pub(super) struct Watched {
-    rank: usize,
-    device: Device,
-    limit: Duration,
-    state: Mutex<State>,
+enum Request {
+    AllReduce(AllReduce),
+    Close,
 }
 
-struct State {
-    /// Or why it was aborted.
-    group: Result<Group, String>,
-    is_in_call: bool,
-    /// The ends of queued reductions, the oldest first.
-    pending: VecDeque<Event>,
-    /// When the wait for the call, or for the oldest of those, began.
-    since: Instant,
+/// A group of NCCL's, whose thread aborts it when it fails or stalls.
+pub(super) struct Watched {
+    pub progress: Arc<Progress>,
+    /// The thread replies once it has joined, and once it has queued each reduction. It hangs up when the group is freed.
+    channels: Mutex<(Sender<Request>, Receiver<()>)>,
 }
 
 impl Watched {
     pub fn start(
         library: Library,
         device: &Device,
-        id: [u8; ID_BYTES],
+        id: Id,
         [rank, size]: [usize; 2],
         limit: Duration,
     ) -> Result<Arc<Self>> {
-        let ((sender, receiver), own) = (mpsc::channel(), device.clone());
-        // The call cannot be interrupted, so its thread is left behind if it never returns.
-        thread::spawn(move || {
-            _ = sender.send(own.backend().enter().and_then(|_current| library.join(id, [rank, size])))
-        });
-        let late = |_| Error::Collective { rank, reason: format!("NCCL did not connect the ranks within {limit:?}") };
-        let group = Ok(receiver.recv_timeout(limit).map_err(late)??);
-        let state = Mutex::new(State { group, is_in_call: false, pending: VecDeque::new(), since: Instant::now() });
-        let watched = Arc::new(Self { rank, device: device.clone(), limit, state });
-        let weak = Arc::downgrade(&watched);
-        thread::spawn(move || {
-            while Weak::upgrade(&weak).is_some_and(|watched| watched.inspect().is_some()) {
-                thread::sleep(PAUSE);
-            }
-        });
-        Ok(watched)
-    }
-
-    /// Aborts the group if it must. Otherwise it gives the reductions that are still queued.
-    fn inspect(&self) -> Option<usize> {
-        let mut state = lock(&self.state);
-        let group = *state.group.as_ref().ok()?;
-        while !state.is_in_call && state.pending.front().is_some_and(|event| event.has_passed().unwrap_or(true)) {
-            state.pending.pop_front();
-            state.since = Instant::now();
-        }
-        let failure = if (state.is_in_call || !state.pending.is_empty()) && state.since.elapsed() > self.limit {
-            format!(
-                "a reduction did not end within {:?}, so a rank is lost or stuck; results since then are garbage",
-                self.limit
-            )
-        } else if state.is_in_call {
-            return Some(state.pending.len());
-        } else {
-            // SAFETY: it has not been aborted, which happens only under the lock.
-            let Err(error) = (unsafe { group.status() }) else { return Some(state.pending.len()) };
-            error.to_string()
-        };
-        state.group = Err(failure);
-        drop(state);
-        self.abort(group);
-        None
-    }
-
-    fn abort(&self, group: Group) {
-        let _current = self.device.backend().enter();
-        // SAFETY: the caller has taken it out of the state, or is dropping that.
-        unsafe { group.abort() }
-    }
-
-    pub fn check(&self) -> Result<()> {
-        self.group(&lock(&self.state)).map(drop)
-    }
-
-    fn group(&self, state: &State) -> Result<Group> {
-        state.group.clone().map_err(|reason| Error::Collective { rank: self.rank, reason })
-    }
-
-    /// Puts the work now queued on `stream` under the time limit.
-    pub fn watch(&self, stream: &Stream) -> Result<()> {
-        let (event, mut state) = (stream.event()?, lock(&self.state));
-        if state.pending.is_empty() {
-            state.since = Instant::now();
-        }
-        state.pending.push_back(event);
-        Ok(())
+        let (to_thread, requests) = mpsc::channel();
+        let (replies, from_thread) = mpsc::channel();
+        let watched = Self { progress: Progress::new(rank), channels: Mutex::new((to_thread, from_thread)) };
+        let watchdog =
+            Watchdog { group: Group::new(library), progress: watched.progress.clone(), limit, since: Instant::now() };
+        let device = device.clone();
+        thread::spawn(move || watchdog.run(&device, id, [rank, size], &requests, &replies));
+        watched.wait_for_reply(&lock(&watched.channels).1)?;
+        Ok(Arc::new(watched))
     }
 
     pub fn all_reduce(self: &Arc<Self>, stream: &Stream, tensor: &Tensor, reduction: Reduction) -> Result<()> {
         if tensor.is_empty() {
             return Ok(());
         }
-        let (watched, values) = (self.clone(), (tensor.address(), tensor.len(), tensor.dtype()));
-        stream.submit(&Command::Foreign(Arc::new(move |stream| watched.call(stream, values, reduction))), &[tensor])?;
-        if stream.is_capturing() { Ok(()) } else { self.watch(stream) }
+        let (address, len, dtype) = (tensor.address(), tensor.len(), tensor.dtype());
+        let watched = self.clone();
+        let call = move |stream| watched.call(AllReduce { stream, address, len, dtype, reduction });
+        stream.submit_reduction(&self.progress, Arc::new(call), tensor)
     }
 
-    fn call(&self, stream: Handle, values: (u64, usize, DType), reduction: Reduction) -> Result<()> {
-        let group = {
-            let mut state = lock(&self.state);
-            let group = self.group(&state)?;
-            if std::mem::replace(&mut state.is_in_call, true) {
-                return Err(Error::Collective { rank: self.rank, reason: "two threads use it at once".to_owned() });
+    /// Returns once the reduction is on its stream, so that later work, or the end of a capture, follows it.
+    fn call(&self, all_reduce: AllReduce) -> Result<()> {
+        if all_reduce.stream == PER_THREAD_STREAM {
+            let reason = "is the per-thread default stream, which NCCL's own thread cannot reach; use another".into();
+            return Err(Error::BadArgument { kernel: "all_reduce", argument: "the stream".into(), reason });
+        }
+        self.progress.check()?;
+        let channels = lock(&self.channels);
+        _ = channels.0.send(Request::AllReduce(all_reduce));
+        self.progress.wake_watchdog();
+        self.wait_for_reply(&channels.1)
+    }
+
+    fn wait_for_reply(&self, replies: &Receiver<()>) -> Result<()> {
+        loop {
+            let before = self.progress.check();
+            match replies.recv_timeout(ABORT_GRACE) {
+                Ok(()) => return Ok(()),
+                Err(RecvTimeoutError::Timeout) => before?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    self.progress.fail("NCCL's thread has ended".to_owned());
+                    return self.progress.check();
+                }
             }
-            state.since = Instant::now();
-            group
-        };
-        // SAFETY: it is aborted during a call only to end that, and the stream keeps the tensor alive.
-        let outcome = unsafe { group.all_reduce(stream, values, reduction) };
-        lock(&self.state).is_in_call = false;
-        self.check().and(outcome)
+        }
     }
 }
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        while self.inspect().is_some_and(|pending| pending > 0) {
-            thread::sleep(PAUSE / 10);
-        }
-        let group = lock(&self.state).group.clone();
-        group.into_iter().for_each(|group| self.abort(group));
+        _ = self.progress.wait_for_all();
+        let channels = lock(&self.channels);
+        _ = channels.0.send(Request::Close);
+        self.progress.wake_watchdog();
+        _ = channels.1.recv_timeout(CLOSING_GRACE);
     }
+}
+
+/// The thread's side.
+struct Watchdog {
+    group: Group,
+    progress: Arc<Progress>,
+    limit: Duration,
+    /// When this rank last made progress, or was last seen not to be waiting for another.
+    since: Instant,
+}
+
+impl Watchdog {
+    fn run(mut self, device: &Device, id: Id, place: [usize; 2], requests: &Receiver<Request>, replies: &Sender<()>) {
+        self.progress.watch_from_this_thread();
+        // Another library's capture must not forbid this thread's queries.
+        let backend = device.backend();
+        let entered = backend.enter().and_then(|current| Ok((current, backend.relax_captures()?)));
+        let outcome = entered.as_ref().map_err(text).and_then(|_| self.serve(id, place, requests, replies));
+        match outcome {
+            Ok(()) => self.group.destroy(),
+            Err(reason) => {
+                // The abort releases the streams, so whoever waits for one must find the failure already there.
+                self.progress.fail(reason);
+                drop(self.group);
+            }
+        }
+    }
+
+    fn serve(
+        &mut self,
+        id: Id,
+        place: [usize; 2],
+        requests: &Receiver<Request>,
+        replies: &Sender<()>,
+    ) -> Result<(), String> {
+        self.group.join(id, place).map_err(text)?;
+        self.finish_call("connecting the ranks")?;
+        _ = replies.send(());
+        loop {
+            match requests.try_recv() {
+                Ok(Request::AllReduce(all_reduce)) => {
+                    // SAFETY: the caller holds the stream until the reply, and the stream keeps the tensor alive.
+                    unsafe { self.group.all_reduce(all_reduce) }.map_err(text)?;
+                    self.finish_call("a reduction")?;
+                    _ = replies.send(());
+                }
+                Ok(Request::Close) => {
+                    self.group.finalize().map_err(text)?;
+                    return self.finish_call("closing the connections");
+                }
+                Err(_) => {
+                    self.inspect("a reduction")?;
+                    thread::park_timeout(PAUSE);
+                }
+            }
+        }
+    }
+
+    /// Polls until the call that was just made has ended.
+    fn finish_call(&mut self, activity: &str) -> Result<(), String> {
+        let start = Instant::now();
+        while self.inspect(activity)? {
+            if start.elapsed() < SPIN { thread::yield_now() } else { thread::sleep(SPIN) }
+        }
+        Ok(())
+    }
+
+    /// Whether a call is in progress, unless the group must be aborted.
+    fn inspect(&mut self, activity: &str) -> Result<bool, String> {
+        // A reduction may end because NCCL has failed, so the status is read after the events.
+        let (ended, oldest) = self.progress.survey().map_err(text)?;
+        let is_busy = self.group.is_busy(activity).map_err(text)?;
+        self.progress.confirm(ended);
+        let waits_for_others = oldest.map_or(is_busy, |oldest| matches!(oldest, Oldest::Running));
+        if ended > 0 || !waits_for_others {
+            self.since = Instant::now();
+        }
+        if self.since.elapsed() > self.limit {
+            return Err(format!("{activity} did not end within {:?}, so a rank is lost or stuck", self.limit));
+        }
+        Ok(is_busy)
+    }
+}
+
+fn text(error: impl ToString) -> String {
+    error.to_string()
 }

@@ -14,7 +14,7 @@ const WORD_BYTES: usize = size_of::<u32>();
 
 #[derive(Default)]
 pub(super) struct Faults {
-    word: OnceLock<Arc<Buffer>>,
+    pub word: OnceLock<Arc<Buffer>>,
     /// Whether a kernel may have written it since it was read. If not, a wait is spared the copy.
     is_stale: AtomicBool,
     /// In a device's default stream, the word of other libraries' graphs. They are replayed on any stream, and nobody says when.
@@ -33,7 +33,7 @@ impl Stream {
                 cell.get_or_init(|| fresh)
             }
         };
-        Tensor::prefix(&self.device, word.clone(), WORD_BYTES)
+        self.scratch(word.clone(), WORD_BYTES)
     }
 
     /// To be called once a kernel that may have the word is queued.

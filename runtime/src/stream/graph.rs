@@ -7,6 +7,8 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::progress::Progress;
+use super::reductions::share_dependencies;
 use super::workspace::Workspaces;
 use crate::backend::{Command, Foreign, Handle, Recorded, lock};
 use crate::tensor::Buffer;
@@ -16,12 +18,18 @@ thread_local! {
     static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
 }
 
+/// What the host does before a replay. An error says why the graph is out of date.
+type HostStep = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
+
 pub(crate) struct Recording {
     stream: Stream,
     commands: Vec<Recorded>,
     buffers: Vec<Arc<Buffer>>,
     /// A graph has scratch of its own, as any thread may launch it in the middle of another's operation.
     pub(super) workspaces: Workspaces,
+    pub(super) host_steps: Vec<HostStep>,
+    /// Of each communicator whose reductions it holds, in the order of their addresses, which is the order to lock them in.
+    ranks: Vec<Arc<Progress>>,
 }
 
 impl Recording {
@@ -39,6 +47,12 @@ impl Recording {
         self.commands.push(command.convert());
         let tensors = uses.iter().filter(|tensor| !self.workspaces.holds(tensor));
         self.buffers.extend(tensors.map(|tensor| tensor.buffer().clone()));
+    }
+
+    pub(super) fn add_ranks(&mut self, progress: &Arc<Progress>) {
+        if let Err(place) = self.ranks.binary_search_by_key(&Arc::as_ptr(progress), Arc::as_ptr) {
+            self.ranks.insert(place, progress.clone());
+        }
     }
 }
 
@@ -61,6 +75,8 @@ pub struct Graph {
     /// The driver's graphs must not be used by two threads at once.
     handle: Mutex<Handle>,
     buffers: Vec<Arc<Buffer>>,
+    host_steps: Vec<HostStep>,
+    ranks: Vec<Arc<Progress>>,
     /// These hold what other libraries' kernels in it need.
     _foreign: Vec<Foreign>,
 }
@@ -68,8 +84,8 @@ pub struct Graph {
 impl Recording {
     pub(super) fn of(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         refuse_if_capturing("start a second capture")?;
-        let workspaces = Workspaces::default();
-        RECORDING.set(Some(Self { stream: stream.clone(), commands: vec![], buffers: vec![], workspaces }));
+        let (commands, buffers, workspaces, host_steps, ranks) = Default::default();
+        RECORDING.set(Some(Self { stream: stream.clone(), commands, buffers, workspaces, host_steps, ranks }));
         let _stop = StopRecording;
         work()?;
         Ok(RECORDING.take().expect("captures do not nest"))
@@ -84,22 +100,28 @@ impl Recording {
 
 impl Graph {
     pub(super) fn capture(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
-        let Recording { stream, commands, mut buffers, workspaces } = Recording::of(stream, work)?;
+        let Recording { stream, commands, mut buffers, workspaces, host_steps, ranks } = Recording::of(stream, work)?;
         buffers.extend(workspaces.into_buffers());
         buffers.sort_by_key(Arc::as_ptr);
         buffers.dedup_by_key(|buffer| Arc::as_ptr(buffer));
         buffers.iter().try_for_each(|buffer| buffer.use_on(stream.queue()))?;
         let foreign = |command: &Recorded| if let Command::Foreign(call) = command { Some(call.clone()) } else { None };
         let _foreign = commands.iter().filter_map(foreign).collect();
-        let handle = Mutex::new(stream.queue().backend.create_graph(commands)?);
-        Ok(Self { stream, handle, buffers, _foreign })
+        // NCCL connects at its first reduction, even in a capture, and that may wait for the work that is queued.
+        let (handle, _) = stream.in_spans(&ranks, || stream.queue().backend.create_graph(commands))?;
+        Ok(Self { stream, handle: Mutex::new(handle), buffers, host_steps, ranks, _foreign })
     }
 
     /// Queues the work on the stream that captured it. It sees the values that its tensors hold when it runs.
     pub fn launch(&self) -> Result<()> {
         refuse_if_capturing("launch a graph")?;
         let queue = self.stream.queue();
-        queue.backend.launch_graph(queue.handle, *lock(&self.handle))?;
+        let outdated = |reason| Error::BadKernel { kernel: "Graph::launch", reason };
+        self.host_steps.iter().try_for_each(|step| step().map_err(outdated))?;
+        let launch = || queue.backend.launch_graph(queue.handle, *lock(&self.handle));
+        let ((), reductions) = self.stream.in_spans(&self.ranks, launch)?;
+        self.stream.reset_shared_scratch();
+        share_dependencies(self.buffers.iter(), reductions);
         self.stream.expect_faults();
         Ok(())
     }

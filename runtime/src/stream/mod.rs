@@ -4,6 +4,8 @@ mod borrowed;
 mod event;
 mod faults;
 mod graph;
+mod progress;
+mod reductions;
 #[cfg(test)]
 mod tests;
 mod workspace;
@@ -18,6 +20,9 @@ use self::faults::Faults;
 pub use self::graph::Graph;
 use self::graph::Recording;
 pub(crate) use self::graph::refuse_if_capturing;
+pub(crate) use self::progress::{Oldest, Progress};
+use self::reductions::share_dependencies;
+pub(crate) use self::reductions::{Dependencies, Dependency};
 use self::workspace::Workspaces;
 use crate::backend::{Backend, Command, Queue, lock};
 use crate::tensor::Buffer;
@@ -45,6 +50,7 @@ pub(crate) struct StreamState {
     tickets: Mutex<Option<Arc<Buffer>>>,
     captured_tickets: CapturedTickets,
     faults: Faults,
+    reductions: Dependencies,
 }
 
 impl StreamState {
@@ -53,8 +59,8 @@ impl StreamState {
     }
 
     fn of(queue: Arc<Queue>) -> Arc<Self> {
-        let (workspaces, kept_workspace, tickets, captured_tickets, faults) = Default::default();
-        Arc::new(Self { queue, workspaces, kept_workspace, tickets, captured_tickets, faults })
+        let (workspaces, kept_workspace, tickets, captured_tickets, faults, reductions) = Default::default();
+        Arc::new(Self { queue, workspaces, kept_workspace, tickets, captured_tickets, faults, reductions })
     }
 }
 
@@ -68,10 +74,11 @@ impl Stream {
         &self.device
     }
 
-    /// Waits for the work queued so far, and reports a bad group size that it met.
+    /// Waits for the work queued so far, and reports a bad group size that it met, or a reduction of it that failed.
     pub fn synchronize(&self) -> Result<()> {
         refuse_if_capturing("wait for a stream")?;
         self.queue().backend.synchronize(Some(self.queue().handle))?;
+        self.report_reductions()?;
         self.report_faults()
     }
 
@@ -102,6 +109,19 @@ impl Stream {
         matches!(Recording::with(self, |_| ()), Ok(Some(())))
     }
 
+    /// Whether work that is queued now goes into a graph: one of ours, or one of the library that owns the stream.
+    #[doc(hidden)]
+    pub fn is_in_any_capture(&self) -> Result<bool> {
+        Ok(self.is_capturing() || self.owners_capture()?.is_some())
+    }
+
+    /// During a [`capture`](Self::capture), has each launch of the graph first run `step` on the host. If that gives a reason,
+    /// the launch is refused. At other times it does nothing.
+    #[doc(hidden)]
+    pub fn before_each_replay(&self, step: impl Fn() -> Result<(), String> + Send + Sync + 'static) -> Result<()> {
+        Recording::with(self, |recording| recording.host_steps.push(Box::new(step))).map(drop)
+    }
+
     /// As [`capture`](Self::capture), without making a graph.
     pub(crate) fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Recording> {
         Recording::of(self, work)
@@ -115,6 +135,7 @@ impl Stream {
     /// Scratch for work on this stream, with unspecified contents. Nobody else gets it while a view of it is held.
     pub(crate) fn workspace(&self, bytes: usize) -> Result<Tensor<u8>> {
         if let Some(lent) = self.lent_workspace(bytes)? {
+            lent.buffer().dependencies.clear();
             return Ok(lent);
         }
         let recorded = Recording::with(self, |Recording { workspaces, .. }| {
@@ -128,6 +149,12 @@ impl Stream {
             }
             found.map_or_else(|| workspaces.add(self, bytes), Ok)
         })?;
+        self.scratch(buffer, bytes)
+    }
+
+    /// The first `bytes` of memory that operations use in turn. One's values never reach the next, so nor do its failures.
+    fn scratch(&self, buffer: Arc<Buffer>, bytes: usize) -> Result<Tensor<u8>> {
+        buffer.dependencies.clear();
         Tensor::prefix(&self.device, buffer, bytes)
     }
 
@@ -145,7 +172,7 @@ impl Stream {
         if tickets.as_ref().is_none_or(|buffer| buffer.bytes < bytes as u64) {
             *tickets = Some(self.zeroed_now(bytes.max(USUAL_TICKET_BYTES))?);
         }
-        Tensor::prefix(&self.device, tickets.clone().expect("they were just made"), bytes)
+        self.scratch(tickets.clone().expect("they were just made"), bytes)
     }
 
     /// As [`Device::empty`], but allocated and freed in this stream's order, so that it waits for no other.
@@ -205,7 +232,14 @@ impl Stream {
         }
         let queue = self.queue();
         uses.iter().try_for_each(|tensor| tensor.buffer().use_on(queue))?;
+        share_dependencies(uses.iter().map(|tensor| tensor.buffer()), Vec::new());
         queue.backend.submit(queue.handle, command)
+    }
+
+    /// Makes the counters that this stream's graphs share with its other work forget the failures of that work.
+    fn reset_shared_scratch(&self) {
+        let tickets = lock(&self.state.tickets);
+        tickets.iter().chain(self.state.faults.word.get()).for_each(|buffer| buffer.dependencies.clear());
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::Result;
 use crate::backend::{Queue, lock};
+use crate::stream::Dependencies;
 
 pub(crate) struct Buffer {
     pub address: u64,
@@ -12,6 +13,8 @@ pub(crate) struct Buffer {
     home: Option<Arc<Queue>>,
     /// The other streams that have used it.
     visitors: Mutex<Vec<Arc<Queue>>>,
+    /// The reductions that its values come from, or may come from.
+    pub dependencies: Dependencies,
 }
 
 impl Buffer {
@@ -21,11 +24,15 @@ impl Buffer {
         }
         let address = queue.backend.allocate(queue.handle, bytes)?;
         queue.backend.usage().add(bytes);
-        Ok(Arc::new(Self { address, bytes, home: Some(queue.clone()), visitors: Mutex::default() }))
+        Ok(Self::new(address, bytes, Some(queue.clone())))
     }
 
     pub fn borrow(address: u64, bytes: u64) -> Arc<Self> {
-        Arc::new(Self { address, bytes, home: None, visitors: Mutex::default() })
+        Self::new(address, bytes, None)
+    }
+
+    fn new(address: u64, bytes: u64, home: Option<Arc<Queue>>) -> Arc<Self> {
+        Arc::new(Self { address, bytes, home, visitors: Mutex::default(), dependencies: Dependencies::default() })
     }
 
     /// Notes that work on `queue` is about to use this memory.

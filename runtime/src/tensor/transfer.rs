@@ -38,6 +38,8 @@ fn host_vec<T: Element>(count: usize, each: usize) -> Result<Vec<T>> {
 }
 
 /// Copies are queued on the default stream, behind the work of every stream that has used the tensor.
+///
+/// Reading values that come from a failed [reduction](crate::collective) is an error, until the whole tensor is written.
 impl<T> Tensor<T> {
     /// The little-endian bytes of the elements, in row-major order.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -73,6 +75,7 @@ impl<T> Tensor<T> {
 
     fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
         self.settle("read a tensor")?;
+        self.buffer().dependencies.wait()?;
         self.device().stream().report_faults()?;
         if self.is_empty() {
             return Ok(());
@@ -103,6 +106,9 @@ impl<T: Element> Tensor<T> {
     pub fn write(&self, values: &[T]) -> Result<()> {
         check_length(T::DTYPE, self.shape(), size_of_val(values))?;
         self.settle("write a tensor from the host")?;
+        if self.is_row_major() && self.span_bytes() == self.buffer().bytes {
+            self.buffer().dependencies.clear();
+        }
         if self.is_empty() {
             return Ok(());
         }
