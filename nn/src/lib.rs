@@ -69,7 +69,7 @@ pub use mlp::LayerNormMLP;
 pub use module::{Module, Parts};
 pub use norm::{LayerNorm, RMSNorm};
 pub use norm_linear::LayerNormLinear;
-pub use options::{Activation, Normalization, Options};
+pub use options::{Activation, Normalization, Options, RotaryPairs};
 pub use parallel::{ParallelMode, Share};
 pub use parameter::Parameter;
 pub use tokens::Tokens;

@@ -3,6 +3,7 @@
 use tilewright::recipe::{Quantizer, Recipe};
 use tilewright::{QuantizedWeights, WeightBlocks};
 
+use crate::error::require;
 use crate::frozen::Frozen;
 use crate::projection::Projection;
 use crate::{Context, Error, Parameter, Result};
@@ -46,11 +47,20 @@ pub trait Module {
 
     /// Replaces the quantised weight of this name. `parts` are the whole weight's rows in their order, as a file has those of the queries,
     /// keys and values apart. A rank keeps its share. They may be in either format.
+    ///
+    /// Queries and keys with rotary positions need the option [`rotary_pairs`](crate::Options::rotary_pairs).
     fn load_quantized(&self, name: &str, parts: &[WeightBlocks]) -> Result<()> {
         let (all, reason) =
             (Parts::of(self), format!("it has no quantised weight named `{name}`; `quantized_weights` lists them"));
         let found = all.frozen().find(|(known, _)| known == name);
-        found.ok_or(Error::BadInput { layer: "a module", reason })?.1.load(name, parts)
+        let (_, frozen) = found.ok_or(Error::BadInput { layer: "a module", reason })?;
+        require!(
+            all.unnamed_rotary_pairs.iter().all(|known| known != name),
+            BadInput("a module"),
+            "`{name}` has rotary positions, and files pair a head's values in two ways; set the option `rotary_pairs` to \
+             `Interleaved` for a GGUF file of Llama or Mistral, or to `Halves` for one of Qwen or Gemma, or for Hugging Face's order"
+        );
+        frozen.load(name, parts)
     }
 
     /// Each product's three quantisers with their names, as in `layernorm_mlp.fc1_input`. There are none in bf16.
@@ -89,11 +99,14 @@ pub struct Parts<'a> {
     prefix: String,
     parameters: Vec<(String, &'a Parameter)>,
     projections: Vec<(String, &'a Projection)>,
+    /// The weights that give rotary queries and keys, in layers whose options do not say how those are paired.
+    unnamed_rotary_pairs: Vec<String>,
 }
 
 impl<'a> Parts<'a> {
     fn of(module: &'a (impl Module + ?Sized)) -> Self {
-        let mut parts = Self { prefix: String::new(), parameters: Vec::new(), projections: Vec::new() };
+        let (prefix, parameters, projections, unnamed_rotary_pairs) = Default::default();
+        let mut parts = Self { prefix, parameters, projections, unnamed_rotary_pairs };
         module.parts(&mut parts);
         parts
     }
@@ -117,6 +130,10 @@ impl<'a> Parts<'a> {
     pub(crate) fn weight_and_bias(&mut self, weight: impl Into<Option<&'a Parameter>>, bias: Option<&'a Parameter>) {
         self.parameters.extend(weight.into().map(|weight| (format!("{}weight", self.prefix), weight)));
         self.parameters.extend(bias.map(|bias| (format!("{}bias", self.prefix), bias)));
+    }
+
+    pub(crate) fn with_unnamed_rotary_pairs(&mut self, weight: &str) {
+        self.unnamed_rotary_pairs.push(format!("{}{weight}", self.prefix));
     }
 
     pub(crate) fn projection(&mut self, projection: &'a Projection) {

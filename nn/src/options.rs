@@ -25,6 +25,18 @@ pub enum Activation {
     SwiGlu,
 }
 
+/// Which two of a head's values rotary positions turn together. Weights work only with the pairs that they were stored for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RotaryPairs {
+    /// Value `i` of a head's first half, and value `i` of its second: Hugging Face's Llama, and GGUF files of Qwen and Gemma.
+    #[doc(alias = "neox", alias = "rotate_half")]
+    Halves,
+    /// Values `2 * i` and `2 * i + 1`: GGUF files of Llama and Mistral, and Meta's own checkpoints.
+    #[doc(alias = "rotary_interleaved")]
+    Interleaved,
+}
+
 tilewright::settings! {
     /// A layer reads the options that concern it, so one value can serve a whole model.
     Options {
@@ -48,9 +60,11 @@ tilewright::settings! {
         kv_channels: Option<usize> = None,
         /// What attention's scores are multiplied by. By default 1 over the root of a head's size.
         softmax_scale: Option<f32> = None,
-        /// Gives queries and keys rotary positions with this base, often 10,000. A head's halves turn together, as in Llama. Off by
-        /// default.
+        /// Gives queries and keys rotary positions with this base, often 10,000. Off by default.
         rotary_base: Option<f64> = None,
+        /// The values that those turn together. By default they are halves, and
+        /// [`load_quantized`](crate::Module::load_quantized) refuses queries and keys, as GGUF files have either kind.
+        rotary_pairs: Option<RotaryPairs> = None,
         /// Shares a `Linear` or a `LayerNormLinear` out among the [context's ranks](crate::Context::among). Off by default.
         parallel_mode: Option<ParallelMode> = None,
         /// Does so for an MLP or a transformer layer, which then takes and gives whole tensors on every rank. Off by default.

@@ -8,7 +8,8 @@ use crate::parallel::Cut;
 use crate::projection::{self, Beside, Projection};
 use crate::rows::{self, Matrix};
 use crate::{
-    Attention, Context, KvCache, LayerNormLinear, Module, Options, ParallelMode, Parts, Result, attention, norm_linear,
+    Attention, Context, KvCache, LayerNormLinear, Module, Options, ParallelMode, Parts, Result, RotaryPairs, attention,
+    norm_linear,
 };
 
 #[derive(Debug)]
@@ -19,6 +20,8 @@ pub(crate) struct SelfAttention {
     proj: Projection,
     /// For each pair of a head's values, the angle from one position to the next, in 2^-64 of a turn.
     rates: Option<Tensor<u64>>,
+    /// As the options name them.
+    pairs: Option<RotaryPairs>,
 }
 
 pub(crate) struct Kept {
@@ -56,6 +59,7 @@ impl SelfAttention {
             attention: Attention { heads: heads / groups * own_groups, groups: own_groups, ..attention },
             proj: Projection::new(context, &[hidden_size, width], shard(ParallelMode::Row, 1), options)?,
             rates: rates.transpose()?,
+            pairs: options.rotary_pairs,
         })
     }
 
@@ -72,7 +76,8 @@ impl SelfAttention {
         is_backward: bool,
     ) -> Result<()> {
         let heads = self.attention.heads + self.attention.groups;
-        self.rates.as_ref().map_or(Ok(()), |rates| rotate(context, qkv, heads, rates, positions, is_backward))
+        let pairs = self.pairs.unwrap_or(RotaryPairs::Halves);
+        self.rates.as_ref().map_or(Ok(()), |rates| rotate(context, qkv, heads, rates, pairs, positions, is_backward))
     }
 
     /// The queries, and the keys with the values.
@@ -126,6 +131,9 @@ fn halves(x: &Tensor<bf16>, cols: usize) -> Result<[Tensor<bf16>; 2]> {
 impl Module for SelfAttention {
     fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
         parts.add("layernorm_qkv", &self.qkv);
+        if self.rates.is_some() && self.pairs.is_none() {
+            parts.with_unnamed_rotary_pairs("layernorm_qkv.weight");
+        }
         parts.add("proj", &self.proj);
     }
 }

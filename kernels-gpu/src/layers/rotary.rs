@@ -1,4 +1,4 @@
-//! Rotary positions: value `i` of a head's first half turns with value `i` of its second.
+//! Rotary positions: pair `i` of a head is its values `i` and `i + half`, or if interleaved, `2 * i` and `2 * i + 1`.
 
 use tilewright_dsl::instruction::{float, memory};
 use tilewright_dsl::prelude::*;
@@ -17,6 +17,7 @@ pub struct Job {
     pub first_position: u32,
     /// Whether it turns the other way, as a gradient does.
     pub is_backward: u32,
+    pub is_interleaved: u32,
 }
 
 // SAFETY: it is made of integers of 32 bits.
@@ -36,8 +37,11 @@ pub unsafe fn rotate(x: *mut bf16, rates: *const u64, job: Packed<Job>, cells: P
     cells.get().with_own(|cell| unsafe {
         let ((head, within), position) =
             (job.half.divide(cell.col), job.first_position + job.sequence.divide(cell.row).1);
-        let first = Cell { col: 2 * head * job.half.value + within, ..cell };
-        let second = Cell { col: first.col + job.half.value, ..cell };
+        // A thread has eight pairs, which lie in two chunks.
+        let is_interleaved = job.is_interleaved != 0;
+        let (offset, gap) = if is_interleaved { (2 * within, 8) } else { (within, job.half.value) };
+        let first = Cell { col: 2 * head * job.half.value + offset, ..cell };
+        let second = Cell { col: first.col + gap, ..cell };
         let (a, b, mut turns) = (first.load(x, job.pitch), second.load(x, job.pitch), [(0.0, 0.0); 8]);
         let unit = if job.is_backward != 0 { -1.0 } else { 1.0 } * core::f32::consts::TAU / (1u64 << 32) as f32;
         for (index, turn) in turns.iter_mut().enumerate() {
@@ -45,7 +49,15 @@ pub unsafe fn rotate(x: *mut bf16, rates: *const u64, job: Packed<Job>, cells: P
             let angle = (rate.wrapping_mul(position.into()) >> 32) as i32 as f32 * unit;
             *turn = (float::cos_approx(angle), float::sin_approx(angle));
         }
-        first.store(x, job.pitch, |index| math::fma(a.get(index), turns[index].0, -b.get(index) * turns[index].1));
-        second.store(x, job.pitch, |index| math::fma(b.get(index), turns[index].0, a.get(index) * turns[index].1));
+        let turned = |own: f32, partner: f32, (cos, sin): (f32, f32), is_second: bool| {
+            math::fma(own, cos, if is_second { partner } else { -partner } * sin)
+        };
+        if is_interleaved {
+            first.store(x, job.pitch, |at| turned(a.get(at), a.get(at ^ 1), turns[at / 2], at % 2 == 1));
+            second.store(x, job.pitch, |at| turned(b.get(at), b.get(at ^ 1), turns[4 + at / 2], at % 2 == 1));
+        } else {
+            first.store(x, job.pitch, |at| turned(a.get(at), b.get(at), turns[at], false));
+            second.store(x, job.pitch, |at| turned(b.get(at), a.get(at), turns[at], true));
+        }
     });
 }

@@ -8,7 +8,7 @@ use tilewright_kernels::layers::{deltas, rotary};
 
 use super::{assert_dense, cells};
 use crate::rows::{self, Matrix};
-use crate::{Attention, Context, Result};
+use crate::{Attention, Context, Result, RotaryPairs};
 
 /// Launches the form of a kernel for the context's architecture and the layer's head size.
 macro_rules! launch {
@@ -124,6 +124,7 @@ pub fn rotate(
     x: &Matrix,
     heads: usize,
     rates: &Tensor<u64>,
+    pairs: RotaryPairs,
     positions: std::ops::Range<usize>,
     is_backward: bool,
 ) -> Result<()> {
@@ -137,6 +138,7 @@ pub fn rotate(
         sequence: Divisor::new(positions.len() as u32),
         first_position: positions.start as u32,
         is_backward: is_backward.into(),
+        is_interleaved: (pairs == RotaryPairs::Interleaved).into(),
     };
     // SAFETY: each row has those heads.
     Ok(unsafe { context.kernel::<rotary::rotate>()?.launch_unchecked(grid, (x, rates, &job, &cells)) }?)

@@ -94,9 +94,13 @@ impl Model<'_> {
     fn rotated(&self, x: &Node, tokens: usize, size: usize) -> Node {
         let Some(base) = self.options.rotary_base else { return x.clone() };
         let (half, product) = (size / 2, |a: f64, b: f64| [a * b, b, a]);
-        let angle = |i: usize, j: usize| (i % tokens) as f64 * base.powf(-2.0 * (j % half) as f64 / size as f64);
-        let partners = x.pick(x.value.rows, x.value.cols, move |i, j| Some((i, j ^ half)));
-        let sines = x.constant(|i, j| angle(i, j).sin() * if j % size < half { -1.0 } else { 1.0 });
+        let is_interleaved = self.options.rotary_pairs == Some(tilewright_nn::RotaryPairs::Interleaved);
+        // The bit in which the columns of a pair differ.
+        let side = if is_interleaved { 1 } else { half };
+        let pair = |j: usize| if is_interleaved { j % size / 2 } else { j % half };
+        let angle = |i: usize, j: usize| (i % tokens) as f64 * base.powf(-2.0 * pair(j) as f64 / size as f64);
+        let partners = x.pick(x.value.rows, x.value.cols, move |i, j| Some((i, j ^ side)));
+        let sines = x.constant(|i, j| angle(i, j).sin() * if j & side == 0 { -1.0 } else { 1.0 });
         x.zip(&x.constant(|i, j| angle(i, j).cos()), product).plus(&partners.zip(&sines, product)).stored()
     }
 

@@ -1,7 +1,7 @@
 //! Layers with quantised weights, against the reference with the values that those stand for.
 
 use tilewright::{WeightBlocks, WeightFormat, bf16, f16};
-use tilewright_nn::{Context, GroupedLinear, Layer, Linear, Module, Options, TransformerLayer};
+use tilewright_nn::{Context, GroupedLinear, Layer, Linear, Module, Options, RotaryPairs, TransformerLayer};
 
 use crate::comparison::{Named, Reference, both_passes, fault, gradients, values};
 use crate::fixtures::{assert_refused, both_paths, context, ids, llama, matrix, random, scramble};
@@ -28,8 +28,9 @@ fn as_matrix(blocks: &WeightBlocks) -> Matrix {
 
 #[test]
 fn a_transformer_layer_matches_alone_and_on_uneven_ranks() {
+    let of_gguf = llama().rotary_pairs(Some(RotaryPairs::Interleaved));
     for ((options, format), single) in
-        [(llama(), WeightFormat::Q4_0), (Options::new(), WeightFormat::Q8_0)].into_iter().zip(both_paths())
+        [(of_gguf, WeightFormat::Q4_0), (Options::new(), WeightFormat::Q8_0)].into_iter().zip(both_paths())
     {
         let options = options.kv_channels(Some(64)).weight_format(Some(format));
         let make = |context: &Context, options| TransformerLayer::new(context, 64, 160, 4, options).unwrap();
@@ -63,6 +64,35 @@ fn a_transformer_layer_matches_alone_and_on_uneven_ranks() {
         for (name, found) in all.iter().flatten() {
             assert_eq!(fault(found, &exact[name], &rounded[name]), None, "{name} in {format}");
         }
+    }
+}
+
+#[test]
+fn a_llamas_queries_and_keys_in_gguf_order_match_the_same_in_hugging_faces_order() {
+    const QKV: &str = "self_attention.layernorm_qkv.weight";
+    let context = context();
+    for size in [64, 128] {
+        let options = llama().kv_channels(Some(size)).num_gqa_groups(Some(1)).weight_format(Some(WeightFormat::Q8_0));
+        let (original, x) = (blocks(WeightFormat::Q8_0, &[4 * size, 64], 1), random(&context, &[1, 9, 64], 2));
+        // llama.cpp's converter interleaves the halves of each head of queries and keys, and leaves the values.
+        let source =
+            |row: usize| if row < 3 * size { row / size * size + row % 2 * size / 2 + row % size / 2 } else { row };
+        let rows: Vec<_> = (0..4 * size).map(|row| source(row)..source(row) + 1).collect();
+        let converted = original.gather(0, &rows).unwrap();
+        let infer = |pairs, weights: &WeightBlocks| {
+            let layer = TransformerLayer::new(&context.clone().seed(1), 64, 32, 2, options.rotary_pairs(pairs))?;
+            layer.load_quantized(QKV, std::slice::from_ref(weights))?;
+            Ok(layer.infer(&context, &x)?.to_f64()?)
+        };
+        assert_refused(infer(None, &converted), "set the option `rotary_pairs`");
+        let expected = infer(Some(RotaryPairs::Halves), &original).unwrap();
+        // A score's terms are summed in another order, which may move a result by one unit of bf16.
+        let largest = expected.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
+        let matches = |pairs| {
+            let found = infer(Some(pairs), &converted).unwrap();
+            found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() <= largest / 128.0)
+        };
+        assert_eq!([RotaryPairs::Interleaved, RotaryPairs::Halves].map(matches), [true, false]);
     }
 }
 
