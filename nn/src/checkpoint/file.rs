@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
@@ -78,6 +78,15 @@ pub(super) fn write(path: &Path, version: u64, facts: &Facts, tensors: &Tensors)
     let bytes =
         safetensors::serialize(views.collect::<Result<Vec<_>, _>>().map_err(text)?, Some(metadata)).map_err(text)?;
     file.stage(|writer| writer.write_all(&bytes)).and_then(|staged| file.replace(staged)).map_err(text)
+}
+
+/// The facts of the checkpoint at `path`, if there is one. Only its header is read.
+pub(super) fn facts_at(path: &Path) -> Option<Facts> {
+    let (mut file, mut len) = (File::open(path.is_file().then_some(path)?).ok()?, [0; 8]);
+    file.read_exact(&mut len).ok()?;
+    let header: Value = serde_json::from_reader(BufReader::new(file.take(u64::from_le_bytes(len)))).ok()?;
+    let manifest: Manifest = serde_json::from_str(header["__metadata__"][KEY].as_str()?).ok()?;
+    serde_json::from_str(&manifest.facts).ok()
 }
 
 /// Reads all of it, and checks every sum. The version comes first.

@@ -93,13 +93,19 @@ impl Checkpoint {
     }
 
     /// Writes it whole or not at all. The same state always gives the same bytes.
+    ///
+    /// One rank's checkpoint does not replace another's.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        file::write(path, self.version, &self.facts, &self.tensors).map_err(|reason| Error::Checkpoint {
-            action: "write",
-            path: path.into(),
-            reason,
-        })
+        let (path, own) = (path.as_ref(), &self.facts.shares);
+        let failure = |reason| Error::Checkpoint { action: "write", path: path.into(), reason };
+        let existing = if own.is_empty() { None } else { file::facts_at(path) };
+        let is_other = |(name, ranges): &(String, _)| own.get(name).is_some_and(|own| own != ranges);
+        if let Some((name, ranges)) = existing.into_iter().flat_map(|facts| facts.shares).find(is_other) {
+            return Err(failure(format!(
+                "it holds another rank's share, {ranges:?} of `{name}`; give each rank its own file, or delete this one"
+            )));
+        }
+        file::write(path, self.version, &self.facts, &self.tensors).map_err(failure)
     }
 
     /// Reads a file, and checks all of it against its checksums.

@@ -235,6 +235,11 @@ fn ranks_start_from_shares_of_the_same_weights_and_keep_their_own_checkpoints() 
         taken[0].0.restore_weights(&taken[1].1),
         "it has [0..1152, 2304..3456] of `fc1_weight`, and this rank [1152..2304, 3456..4608]",
     );
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rank.safetensors");
+    (0..2).for_each(|_| taken[0].0.save(&path).unwrap());
+    assert_refused(taken[1].0.save(&path), "it holds another rank's share");
+    Checkpoint::open(&path).unwrap().restore_weights(&taken[0].1).unwrap();
 }
 
 #[test]
