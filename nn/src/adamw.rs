@@ -43,15 +43,21 @@ impl AdamW {
 
     /// Moves each parameter that has a gradient, clears the gradients, and [updates the scales](Module::update_scales).
     ///
-    /// It does not wait for the device. Its factors change from step to step, so it should not be captured in a graph. Nor
-    /// can it follow a captured backward pass twice, as it takes that pass's gradients away.
+    /// It does not wait for the device. To train with a graph, capture the forward and backward passes, and call this after each
+    /// launch. The step itself cannot be captured, as replays would not see the fields change.
     pub fn step(&mut self, context: &Context, module: &(impl Module + ?Sized)) -> Result<()> {
         self.check()?;
+        require!(
+            !context.stream.is_in_any_capture()?,
+            BadInput(NAME),
+            "a graph would repeat this step's learning rate and bias correction; capture only the forward and backward \
+             passes, and call `step` after each launch"
+        );
         let parameters = module.parameters();
         require!(
             parameters.iter().any(|(_, parameter)| parameter.gradient().is_some()),
             BadInput(NAME),
-            "no parameter has a gradient; run a backward pass before each step, and not in a graph"
+            "no parameter has a gradient; run a backward pass, or launch a graph of one, before each step"
         );
         // Whatever can be refused is refused before any weight moves.
         let mut names = HashSet::new();

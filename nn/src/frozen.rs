@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use tilewright::{QuantizedWeights, WeightBlocks};
 
 use crate::error::require;
+use crate::revision::Revision;
 use crate::{Context, Options, Parameter, Result, Share};
 
 const NAME: &str = "a quantised weight";
@@ -14,6 +15,7 @@ const NAME: &str = "a quantised weight";
 pub(crate) struct Frozen {
     weights: Mutex<QuantizedWeights>,
     share: Option<Share>,
+    pub revision: Revision,
 }
 
 impl Frozen {
@@ -26,7 +28,7 @@ impl Frozen {
         let rows = shape.len() - 2;
         shape[rows] = 1;
         *learnt = Parameter::zeros(context, &shape)?;
-        Ok(Some(Self { weights: Mutex::new(weights), share }))
+        Ok(Some(Self { weights: Mutex::new(weights), share, revision: Revision::default() }))
     }
 
     pub fn get(&self) -> QuantizedWeights {
@@ -48,6 +50,7 @@ impl Frozen {
             None => whole,
         };
         *self.weights.lock().unwrap_or_else(PoisonError::into_inner) = QuantizedWeights::upload(own.device(), &blocks)?;
+        self.revision.advance();
         Ok(())
     }
 }

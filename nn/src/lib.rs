@@ -48,6 +48,7 @@ mod parameter;
 #[doc(hidden)]
 pub mod products;
 mod projection;
+mod revision;
 mod rows;
 mod self_attention;
 mod tokens;

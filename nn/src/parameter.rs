@@ -1,7 +1,7 @@
 //! A tensor that is learnt.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tilewright::recipe::Quantizer;
 use tilewright::{DType, Tensor, bf16};
@@ -13,7 +13,8 @@ use crate::{Context, Result, Share, launch};
 #[derive(Debug)]
 pub struct Parameter {
     value: Tensor<bf16>,
-    gradient: Mutex<Option<Tensor<f32>>>,
+    /// Shared with the graphs that fill it.
+    gradient: Arc<Mutex<Option<Tensor<f32>>>>,
     share: Option<Share>,
     /// Of the input, the weight and the gradient, in the linear layer whose weight it is.
     quantizers: Mutex<Option<[Quantizer; 3]>>,
@@ -32,7 +33,7 @@ impl Parameter {
     pub(crate) fn zeros(context: &Context, shape: &[usize]) -> Result<Self> {
         Ok(Self {
             value: context.stream.zeros(shape)?,
-            gradient: Mutex::default(),
+            gradient: Arc::default(),
             quantizers: Mutex::default(),
             share: None,
         })
@@ -41,7 +42,7 @@ impl Parameter {
     pub(crate) fn ones(context: &Context, len: usize) -> Result<Self> {
         Ok(Self {
             value: context.device().upload(&vec![bf16::from_f32(1.0); len], [len])?,
-            gradient: Mutex::default(),
+            gradient: Arc::default(),
             quantizers: Mutex::default(),
             share: None,
         })
@@ -55,7 +56,7 @@ impl Parameter {
             .views(&self.value, &value)?
             .iter()
             .try_for_each(|[from, to]| launch::copy::copy_view(context, from, to))?;
-        Ok(Self { value, gradient: Mutex::default(), quantizers: Mutex::default(), share: Some(share) })
+        Ok(Self { value, gradient: Arc::default(), quantizers: Mutex::default(), share: Some(share) })
     }
 
     /// What it is of the whole parameter, if that is shared out among ranks.
@@ -113,10 +114,11 @@ impl Parameter {
     ) -> Result<()> {
         let mut slot = self.slot();
         match &*slot {
-            Some(gradient) => work(gradient, true),
+            Some(gradient) => work(gradient, true).and_then(|()| self.replays_add_to(context, gradient)),
             None => {
                 let gradient = context.empty(self.value.shape())?;
-                work(&gradient, false).map(|()| *slot = Some(gradient))
+                work(&gradient, false)?;
+                self.replays_overwrite(context, slot.insert(gradient))
             }
         }
     }
@@ -124,7 +126,29 @@ impl Parameter {
     /// The gradient, for work that adds to some of it.
     pub(crate) fn gradient_or_zeros(&self, context: &Context) -> Result<Tensor<f32>> {
         let mut slot = self.slot();
-        let gradient = slot.take().map_or_else(|| context.stream.zeros(self.value.shape()), Ok)?;
-        Ok(slot.insert(gradient).clone())
+        if let Some(gradient) = &*slot {
+            return self.replays_add_to(context, gradient).map(|()| gradient.clone());
+        }
+        let gradient = slot.insert(context.stream.zeros(self.value.shape())?);
+        self.replays_overwrite(context, gradient).map(|()| gradient.clone())
+    }
+
+    /// Makes each replay of the graph that is being captured hand this gradient to the parameter, as a step takes it away.
+    fn replays_overwrite(&self, context: &Context, gradient: &Tensor<f32>) -> Result<()> {
+        let (slot, gradient) = (self.gradient.clone(), gradient.clone());
+        Ok(context.stream.before_each_replay(move || {
+            *slot.lock().unwrap_or_else(PoisonError::into_inner) = Some(gradient.clone());
+            Ok(())
+        })?)
+    }
+
+    /// Makes each replay check that this gradient is still the parameter's.
+    fn replays_add_to(&self, context: &Context, gradient: &Tensor<f32>) -> Result<()> {
+        let (slot, address) = (self.gradient.clone(), gradient.address());
+        let reason = "the graph adds to a gradient that has been cleared since; capture it after `clear_gradients`";
+        Ok(context.stream.before_each_replay(move || {
+            let current = slot.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(Tensor::address);
+            if current == Some(address) { Ok(()) } else { Err(reason.to_owned()) }
+        })?)
     }
 }

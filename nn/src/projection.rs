@@ -9,6 +9,7 @@ use crate::launch::sums::Partial;
 use crate::layer::Mode;
 use crate::parallel::{Run, Shard, summed};
 use crate::products::{self, Extras, Factors};
+use crate::revision::Revision;
 use crate::rows::Matrix;
 use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result};
 
@@ -20,6 +21,8 @@ pub(crate) struct Projection {
     pub frozen: Option<Frozen>,
     shard: Option<Shard>,
     pub bias: Option<Parameter>,
+    /// Of its quantisers, which frozen weights do not have.
+    revision: Revision,
 }
 
 /// x, as the products will read it.
@@ -61,7 +64,7 @@ impl Projection {
             }
         }
         let frozen = Frozen::replace(context, &mut weight, options)?;
-        Ok(Self { weight, frozen, shard, bias })
+        Ok(Self { weight, frozen, shard, bias, revision: Revision::default() })
     }
 
     /// The rows of the weight that this rank has.
@@ -97,8 +100,16 @@ impl Projection {
             };
             Ok([one(Role::Input)?, one(Role::Weight)?, one(Role::Gradient)?])
         };
-        *self.weight.quantizers() = recipe.map(all).transpose()?;
+        let old = std::mem::replace(&mut *self.weight.quantizers(), recipe.map(all).transpose()?);
+        if old.is_some() || recipe.is_some() {
+            self.revision.advance();
+        }
         Ok(())
+    }
+
+    /// Ties the graph that is being captured, if any, to the present quantisers or quantised weights.
+    fn pin(&self, context: &Context) -> Result<()> {
+        self.frozen.as_ref().map_or(&self.revision, |frozen| &frozen.revision).pin(context)
     }
 
     /// x itself as an input.
@@ -108,6 +119,7 @@ impl Projection {
 
     /// y, plus `residual`.
     pub fn forward(&self, context: &Context, mode: Mode, x: Input<'_>, beside: Beside<'_>) -> Result<(Matrix, Kept)> {
+        self.pin(context)?;
         let (residual, sizes) = match beside {
             Beside::Nothing => (None, None),
             Beside::Residual(residual) => (Some(residual), None),
@@ -143,6 +155,7 @@ impl Projection {
 
     /// Adds to the gradients of the parameters. x is then freed, so that its gradient can have its memory.
     pub fn learn<'a>(&'a self, context: &Context, Kept { operands, sizes }: Kept, dy: &'a Matrix) -> Result<Dgrad<'a>> {
+        self.pin(context)?;
         if let Some(bias) = &self.bias {
             Partial::of(context, dy, sizes.as_ref())?.add_to(context, bias)?;
         }

@@ -55,7 +55,14 @@ impl TransformerLayer {
     }
 
     /// As [`infer`](crate::Layer::infer), for tokens that follow those in `cache`. They join it, unless there is an error.
+    ///
+    /// It cannot be captured in a graph, as the position moves on with each call.
     pub fn extend(&self, context: &Context, x: &Tensor<bf16>, cache: &mut KvCache) -> Result<Tensor<bf16>> {
+        require!(
+            !context.stream.is_in_any_capture()?,
+            BadInput(Self::NAME),
+            "each replay of a graph would write to the same position of the cache; call `extend` outside the capture"
+        );
         let (flat, len) = (rows::of(context, Self::NAME, x, self.first().value().len())?, cache.len());
         let outer @ [batch, tokens] = sequences(rows::outer(x))?;
         cache.check(Self::NAME, [batch, tokens, 2 * self.attention.widths()[1]])?;

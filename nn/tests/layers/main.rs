@@ -8,6 +8,7 @@ mod fixtures;
 mod fusion;
 mod generation;
 mod gradients;
+mod graphs;
 mod models;
 mod optimizer;
 mod parallel;
