@@ -20,3 +20,24 @@ def gpu(device):
     if device == "cpu":
         pytest.skip("it needs a GPU")
     return device
+
+
+def forbid_skip(report):
+    """`TILEWRIGHT_NO_SKIP` is `all`, or lists the needs whose lack is a failure."""
+    if report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        need = "gpu" if "needs a GPU" in reason else "packages"
+        if {"all", need} & set(os.environ.get("TILEWRIGHT_NO_SKIP", "").split(",")):
+            report.outcome = "failed"
+            report.longrepr = f"{reason}, and TILEWRIGHT_NO_SKIP forbids that"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return forbid_skip((yield))

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tilewright::collective::{Communicator, Connector, Reduction, Route};
 use tilewright::{Device, Result, bf16};
+use tilewright_skip::{Need, skip_if};
 
 const SHORT: Duration = Duration::from_millis(400);
 
@@ -188,13 +189,12 @@ fn tensors_that_cannot_be_reduced_are_refused_and_harm_nothing() {
 #[test]
 fn nccl_runs_with_one_rank_in_a_graph_too_and_is_stopped_at_the_time_limit() {
     let device = Device::best().unwrap();
-    if device.description().is_simulated {
-        // The test harness would swallow `eprintln!`.
-        return std::io::stderr().write_all(b"\nSKIPPED: NCCL needs a GPU\n").unwrap();
+    if skip_if(device.description().is_simulated, Need::Gpu) {
+        return;
     }
     // The first communicator also loads NCCL's kernels, which may take longer than the short limit.
     let led = Connector::new().lead(&device, 1, TcpListener::bind("127.0.0.1:0").unwrap()).unwrap();
-    let connector = Connector::new().time_limit(Duration::from_secs(8));
+    let connector = Connector::new().time_limit(Duration::from_secs(4));
     let (rank, stream) =
         (connector.threads(std::slice::from_ref(&device)).unwrap().remove(0), device.new_stream().unwrap());
     assert_eq!((rank.route(), led.route()), (Route::Nccl, Route::Nccl));
@@ -216,7 +216,7 @@ fn nccl_runs_with_one_rank_in_a_graph_too_and_is_stopped_at_the_time_limit() {
     multiply(10).unwrap();
     let seconds_each = stream.event().unwrap().since(&start).unwrap().as_secs_f64() / 10.0;
     let beyond_the_limit = || {
-        multiply((12.0 / seconds_each) as usize)?;
+        multiply((6.0 / seconds_each) as usize)?;
         rank.all_reduce(&stream, &values, Reduction::Sum)
     };
     beyond_the_limit().and_then(|()| rank.synchronize(&stream)).unwrap();
@@ -225,7 +225,7 @@ fn nccl_runs_with_one_rank_in_a_graph_too_and_is_stopped_at_the_time_limit() {
     // One rank cannot lose another, but a replay counts as one reduction, and this one outlasts the limit.
     let graph = stream.capture(beyond_the_limit).unwrap();
     graph.launch().unwrap();
-    let stuck = "a reduction did not end within 8s";
+    let stuck = "a reduction did not end within 4s";
     assert_fails(values.to_vec(), stuck);
     assert_fails(rank.synchronize(&stream), stuck);
     assert_fails(graph.launch(), stuck);

@@ -2,12 +2,13 @@
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
-use std::io::Write;
 use std::process::{Command, Output};
+
+use tilewright_skip::{Need, skip};
 
 use crate::sandbox::Sandbox;
 
-const NAMES: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
+const NAME: &str = "libcuda.so.1";
 /// `STUB` holds the status of `cuInit`, the version and the number of GPUs.
 const STUB: &str = r#"
     fn setting(at: usize) -> i32 { std::env::var("STUB").unwrap().split(' ').nth(at).unwrap().parse().unwrap() }
@@ -39,7 +40,7 @@ fn assert_is_an_error(sandbox: &Sandbox, stub: &str, cause: &str) {
 #[test]
 fn a_driver_that_does_not_load_is_an_error() {
     let sandbox = Sandbox::new();
-    NAMES.iter().for_each(|name| sandbox.write(name, b"cut short"));
+    sandbox.write(NAME, b"cut short");
     assert_is_an_error(&sandbox, "", "is installed, but does not load");
 }
 
@@ -47,10 +48,9 @@ fn a_driver_that_does_not_load_is_an_error() {
 fn a_broken_or_old_driver_is_an_error_and_one_with_no_gpu_is_not() {
     let sandbox = Sandbox::new();
     sandbox.write("stub.rs", STUB.as_bytes());
-    let flags = ["--crate-type=cdylib", "stub.rs", "-o", NAMES[0]];
-    let Ok(built) = Command::new("rustc").args(flags).current_dir(sandbox.path("")).status() else {
-        return std::io::stderr().write_all(b"\nSKIPPED: the stub driver needs rustc\n").unwrap();
-    };
+    let flags = ["--crate-type=cdylib", "stub.rs", "-o", NAME];
+    let built = Command::new("rustc").args(flags).current_dir(sandbox.path("")).status();
+    let Some(built) = built.ok().or_else(|| skip(Need::Rustc)) else { return };
     assert!(built.success());
 
     assert_is_an_error(&sandbox, "803 12040 1", "cuInit failed: unknown error (error 803)");

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, lacks_a_gpu};
 
 /// `--sizes` and `--shape`.
 const LAYERS: [(&str, &str); 6] = [
@@ -87,7 +87,7 @@ fn tune_refuses_the_simulator() {
 
 #[test]
 fn tune_on_a_gpu_is_remembered_by_the_next_process() {
-    if tilewright::Device::best().unwrap().description().is_simulated {
+    if lacks_a_gpu() {
         return;
     }
     for pass in ["forward", "forward --masked", "dgrad", "wgrad"] {

@@ -1,8 +1,5 @@
 //! The configs of published models, held to those models' parameter counts.
 
-use std::io::Write;
-use std::path::PathBuf;
-
 use serde_json::Value;
 
 use crate::profile_shapes::{fprops, shapes_of};
@@ -70,13 +67,9 @@ const KNOWN: [Known; 10] = [
 
 #[test]
 fn the_products_of_published_configs_add_up_to_their_parameters() {
-    let Some(data) = std::env::var_os("TILEWRIGHT_TEST_DATA") else {
-        // Written directly, because the test harness hides what a passing test prints.
-        let notice = "SKIPPED: published configs; set TILEWRIGHT_TEST_DATA to the folder that holds `configs`";
-        return writeln!(std::io::stderr(), "{notice}").unwrap();
-    };
+    let Some(data) = tilewright_skip::test_data() else { return };
     for Known { file, parameters, in_matrices, in_tables, fprops: expected, left_out } in KNOWN {
-        let text = std::fs::read(PathBuf::from(&data).join(format!("configs/{file}.json"))).unwrap();
+        let text = std::fs::read(data.join(format!("configs/{file}.json"))).unwrap();
         let report = shapes_of(&serde_json::from_slice(&text).unwrap(), "--tokens 1024");
         let size =
             |it: &Value| ["m", "n", "groups", "count"].iter().map(|key| it[key].as_u64().unwrap()).product::<u64>();

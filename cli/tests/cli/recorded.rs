@@ -1,6 +1,5 @@
 //! Launches whose outputs were recorded on an H100.
 
-use std::io::Write;
 use std::path::Path;
 
 use serde_json::Value;
@@ -21,11 +20,7 @@ fn replay(folder: &Path, flags: &str) {
 
 #[test]
 fn recorded_launches_give_the_bits_of_an_h100() {
-    let Some(data) = std::env::var_os("TILEWRIGHT_TEST_DATA") else {
-        // Written directly, because the test harness hides what a passing test prints.
-        let notice = "SKIPPED: recorded H100 launches; set TILEWRIGHT_TEST_DATA to the folder that holds `launches`";
-        return writeln!(std::io::stderr(), "{notice}").unwrap();
-    };
+    let Some(data) = tilewright_skip::test_data() else { return };
     let entries = std::fs::read_dir(std::path::absolute(data).unwrap().join("launches")).unwrap();
     let folders: Vec<_> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert!(!folders.is_empty());

@@ -124,3 +124,8 @@ impl Sandbox {
         self.array("d.npy")
     }
 }
+
+/// Whether the test must be skipped, which it then says.
+pub fn lacks_a_gpu() -> bool {
+    tilewright_skip::skip_if(tilewright::Device::best().unwrap().description().is_simulated, tilewright_skip::Need::Gpu)
+}

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use tilewright::{Accumulation, DType, DeviceDescription, Gemm, Tensor};
 
-use crate::sandbox::{Sandbox, described_cards};
+use crate::sandbox::{Sandbox, described_cards, lacks_a_gpu};
 
 const SHAPES: [[usize; 3]; 12] = [
     [1, 4096, 4096],
@@ -96,7 +96,7 @@ fn tune_refuses_the_simulator() {
 
 #[test]
 fn tune_on_a_gpu_is_remembered_by_the_next_process() {
-    if tilewright::Device::best().unwrap().description().is_simulated {
+    if lacks_a_gpu() {
         return;
     }
     let (sandbox, product) = (Sandbox::new(), "--shape 48x1024x2048 --transpose-b");

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use tilewright::{Accumulation, ConvWgrad, Convolution, DType, DeviceDescription, ImageLayout, Tensor};
 
-use crate::sandbox::{Sandbox, described_cards};
+use crate::sandbox::{Sandbox, described_cards, lacks_a_gpu};
 
 /// N, the side of an image, C, K, the side of the filter, its stride, and the groups. The padding is half a filter.
 const LAYERS: [[usize; 7]; 10] = [
@@ -106,7 +106,7 @@ fn tune_is_remembered_by_the_next_process_and_refuses_the_simulator() {
     let (sandbox, layer) = (Sandbox::new(), "--shape 32x28x28x64x64 --filter 3 --pad 1 --dtype e4m3");
     assert!(sandbox.run(&format!("tune {layer} --device sim"), 2).1.contains("mean nothing"));
     assert!(!sandbox.path("tuning.json").exists());
-    if !tilewright::Device::best().unwrap().description().is_simulated {
+    if !lacks_a_gpu() {
         let [tuned, explained] = ["tune", "explain"].map(|command| sandbox.json(&format!("{command} {layer}")));
         assert_eq!((&explained["tuned"], &explained["candidates"][0]), (&true.into(), &tuned["candidates"][0]));
         assert_eq!(sandbox.json(&format!("wgrad {layer} --check"))["variant"], tuned["candidates"][0]["variant"]);

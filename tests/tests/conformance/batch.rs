@@ -1,9 +1,8 @@
 //! Kernels that share a module and an input, and how they run on the simulator.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
-
+use tilewright_codegen::{Arch, Ptxas};
 use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Swizzle, TensorMap};
+use tilewright_skip::{Need, skip};
 
 pub const SHARED_BYTES: u32 = 16 << 10;
 /// What the output holds before a kernel runs.
@@ -103,14 +102,7 @@ impl Batch {
     }
 
     pub fn assemble(&self) {
-        let Some(ptxas) = std::env::var_os("TILEWRIGHT_PTXAS") else { return };
-        let cubin = std::env::temp_dir().join(format!("tilewright-conformance-{}.cubin", std::process::id()));
-        let mut command = Command::new(ptxas);
-        command.args(["-arch=sm_90a", "-", "-o"]).arg(&cubin).stdin(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(self.ptx().as_bytes()).unwrap();
-        let output = child.wait_with_output().unwrap();
-        assert!(output.status.success(), "{}: {}", self.name, String::from_utf8_lossy(&output.stderr));
-        std::fs::remove_file(cubin).unwrap();
+        let Some(ptxas) = Ptxas::find().or_else(|| skip(Need::Ptxas)) else { return };
+        ptxas.assemble(&self.ptx(), Arch::Sm90a).expect(self.name);
     }
 }

@@ -1,7 +1,7 @@
 //! The simulator against a Hopper GPU, instruction by instruction.
 //!
 //! Generated PTX runs on both, and every form whose bits differ is listed with its first differing operands. Without
-//! a GPU the PTX still has to run on the simulator, and to assemble if `TILEWRIGHT_PTXAS` names a ptxas.
+//! a GPU the PTX still has to run on the simulator, and to assemble if there is a ptxas.
 
 mod batch;
 mod copies;
@@ -13,6 +13,8 @@ mod values;
 
 use std::io::Write;
 
+use tilewright_skip::{Need, skip};
+
 use self::hardware::Hardware;
 
 /// Written directly, because the test harness hides what a passing test prints.
@@ -23,10 +25,7 @@ fn tell(line: &str) {
 /// One test, since a kernel that faults ends every later use of the GPU by the process.
 #[test]
 fn every_form_gives_the_bits_of_the_gpu() {
-    let hardware = Hardware::open();
-    if hardware.is_none() {
-        tell("SKIPPED: comparing the simulator's instructions with a GPU's; this needs a Hopper GPU");
-    }
+    let hardware = Hardware::open().or_else(|| skip(Need::Hopper));
     let mut differing = 0;
     for batch in [scalar::batch(), products::batch(), copies::batch()] {
         let simulated = batch.simulate();

@@ -1,8 +1,7 @@
 //! Every variant on a GPU and on the simulator, bit for bit.
 
-use std::io::Write;
-
 use tilewright::{DType, Device, Gemm, GemmVariant, GroupAxis, GroupedGemm, Order, Result, SimulatorOptions};
+use tilewright_skip::{Need, skip_if};
 
 /// The product of normal values, with an edge along each axis and K cut into at most `split` parts.
 fn bits(device: &Device, variant: &GemmVariant, (split, output): (u32, DType)) -> Result<Vec<u8>> {
@@ -40,9 +39,7 @@ fn grouped_bits(device: &Device, variant: &GemmVariant, (split, output): (u32, D
 #[test]
 fn every_variant_gives_the_same_bits_on_the_gpu_and_the_simulator() -> Result<()> {
     let gpu = Device::best()?;
-    if gpu.description().is_simulated {
-        // Past the test harness, which hides what a passing test prints.
-        let _ = writeln!(std::io::stderr(), "SKIPPED: comparing every variant's bits with a GPU's; this needs a GPU");
+    if skip_if(gpu.description().is_simulated, Need::Gpu) {
         return Ok(());
     }
     let options = SimulatorOptions::default().sm_count(gpu.description().sm_count).checks(false);

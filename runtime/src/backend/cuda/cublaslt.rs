@@ -1,6 +1,4 @@
 //! cuBLASLt, as a peer in benchmarks. No operation calls it.
-//!
-//! cudarc's bindings look only for the library of the CUDA version that they were compiled for, so this loads its own.
 
 use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};

@@ -1,53 +1,37 @@
-//! Calls into the driver that return an error where cudarc would panic, and the context that they need.
+//! Checked calls into the driver, and the context that they need.
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
-use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUresult};
-
+use super::sys::{self, CUresult};
 use crate::{Error, Result};
 
 /// Calls a driver function, if this driver has it. It needs an `unsafe` block, as the function itself does.
 macro_rules! call {
-    ($name:ident($($argument:expr),* $(,)?)) => {{
-        static PRESENT: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-        if *PRESENT.get_or_init(|| $crate::backend::cuda::driver::exports(stringify!($name))) {
-            $crate::backend::cuda::driver::check(stringify!($name), cudarc::driver::sys::$name($($argument),*))
-        } else {
-            Err($crate::backend::cuda::driver::missing(stringify!($name)))
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        match $crate::backend::cuda::sys::$name() {
+            Some(function) => $crate::backend::cuda::driver::check(stringify!($name), function($($argument),*)),
+            None => Err($crate::backend::cuda::driver::missing(stringify!($name))),
         }
-    }};
+    };
 }
 pub(super) use call;
 
 pub(super) fn is_installed() -> bool {
-    static INSTALLED: OnceLock<bool> = OnceLock::new();
-    // SAFETY: loading NVIDIA's driver runs only its own initialisers.
-    *INSTALLED.get_or_init(|| unsafe { sys::is_culib_present() })
+    sys::LIBRARY.is_ok()
 }
 
 /// Why the driver's library does not load, if there is one.
 pub(super) fn load_failure() -> Option<String> {
-    const LIBRARY: &str = "libcuda.so.1";
-    if !cfg!(all(target_os = "linux", target_env = "gnu")) {
-        return None;
-    }
-    // SAFETY: loading NVIDIA's driver runs only its own initialisers.
-    let error = unsafe { libloading::Library::new(LIBRARY) }.err()?;
-    let cause = std::error::Error::source(&error)?.to_string();
+    let error = sys::LIBRARY.as_ref().err().filter(|_| cfg!(all(target_os = "linux", target_env = "gnu")))?;
+    let cause = std::error::Error::source(error)?.to_string();
     // In any language, glibc starts with the file at fault: the bare name if it found none, or else a path or a dependency.
-    (!cause.starts_with(LIBRARY)).then_some(cause)
+    (!cause.starts_with(sys::LIBRARY_NAME)).then_some(cause)
 }
 
 /// The major and minor CUDA version in what `cuDriverGetVersion` gives.
 pub(super) fn cuda_version(driver_version: i32) -> (u32, u32) {
     (driver_version as u32 / 1000, driver_version as u32 % 1000 / 10)
-}
-
-pub(super) fn exports(name: &str) -> bool {
-    // SAFETY: the library is known to load, and the symbol is not used.
-    is_installed() && unsafe { sys::culib().get::<*const ()>(name.as_bytes()).is_ok() }
 }
 
 #[cold]
@@ -57,19 +41,18 @@ pub(super) fn missing(name: &str) -> Error {
 
 #[inline]
 pub(super) fn check(call: &'static str, status: CUresult) -> Result<()> {
-    if status as u32 == CUresult::CUDA_SUCCESS as u32 { Ok(()) } else { Err(failure(call, status)) }
+    if status == sys::CUDA_SUCCESS { Ok(()) } else { Err(failure(call, status)) }
 }
 
 #[cold]
-fn failure(call: &'static str, status: CUresult) -> Error {
+fn failure(call: &'static str, code: CUresult) -> Error {
     let mut text: *const c_char = ptr::null();
-    if exports("cuGetErrorString") {
-        // SAFETY: the function exists, and writes one pointer.
-        unsafe { sys::cuGetErrorString(status, &mut text) };
+    if let Some(describe) = sys::cuGetErrorString() {
+        // SAFETY: the driver writes one pointer.
+        unsafe { describe(code, &mut text) };
     }
     // SAFETY: a pointer that is not null is to one of the driver's static strings.
     let text = if text.is_null() { c"unknown error" } else { unsafe { CStr::from_ptr(text) } };
-    let code = status as u32;
     Error::Driver { call, code, message: format!("{} (error {code})", text.to_string_lossy()) }
 }
 
@@ -91,7 +74,7 @@ impl Context {
 
     #[inline]
     pub fn enter(&self) -> Result<Current> {
-        let (ours, mut current) = (self.0 as sys::CUcontext, ptr::null_mut());
+        let (ours, mut current) = (self.0 as sys::Raw, ptr::null_mut());
         // SAFETY: our context is retained for good, and the driver writes one pointer.
         unsafe {
             call!(cuCtxGetCurrent(&mut current))?;
@@ -116,11 +99,11 @@ impl Drop for Current {
 }
 
 /// While it lives, the driver lets this thread make calls that it refuses during another library's capture.
-pub(crate) struct Relaxed(sys::CUstreamCaptureMode);
+pub(crate) struct Relaxed(u32);
 
 impl Relaxed {
     pub(super) fn start() -> Result<Self> {
-        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the driver swaps one mode.
         unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|()| Self(mode))
     }

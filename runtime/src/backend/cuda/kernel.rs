@@ -1,11 +1,10 @@
 //! Loading and launching kernels, and the tensor maps that they take. Our context must be current.
 
 use std::ffi::{CStr, CString, c_void};
-use std::{mem, ptr};
-
-use cudarc::driver::sys::{self, CUlaunchAttributeID, CUtensorMapDataType as MapType, CUtensorMapSwizzle as Swizzle};
+use std::ptr;
 
 use super::driver::{call, cuda_version};
+use super::sys;
 use crate::backend::{Handle, Kernel, TensorMapSpec};
 use crate::{Compiled, DType, Error, Result};
 
@@ -16,8 +15,7 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) 
     let terminated = |text: &str| CString::new(text).map_err(|error| bad(error.to_string()));
     let (text, name) = (terminated(ptx)?, terminated(compiled.name)?);
     let mut log = [0u8; 4096];
-    let mut options =
-        [sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER, sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut options = [sys::CU_JIT_ERROR_LOG_BUFFER, sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
     let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
     // SAFETY: the PTX ends in a zero, and the log is as long as the second option says.
@@ -28,7 +26,7 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) 
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         bad(refusal(&error, &log, ptx, driver_version))
     })?;
-    let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    let limit = sys::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     // SAFETY: the module was just loaded, and the name ends in a zero.
     let prepared = unsafe {
         call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))
@@ -40,7 +38,7 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) 
 
 /// Why the driver refused a module.
 fn refusal(error: &Error, log: &str, ptx: &str, driver_version: i32) -> String {
-    const TOO_NEW: u32 = sys::CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION as u32;
+    const TOO_NEW: u32 = sys::CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     let (Error::Driver { code: TOO_NEW, .. }, Some((major, minor))) = (error, ptx_version(ptx)) else {
         return format!("{error}\n{log}").trim_end().to_owned();
     };
@@ -61,7 +59,7 @@ fn ptx_version(ptx: &str) -> Option<(u32, u32)> {
 
 /// The driver sizes a stack by itself only if it can follow every call, and Rust's formatting calls through pointers.
 fn reserve_stack(ptx: &str) -> Result<()> {
-    let (limit, wanted, mut bytes) = (sys::CUlimit::CU_LIMIT_STACK_SIZE, stack_bytes(ptx), 0);
+    let (limit, wanted, mut bytes) = (sys::CU_LIMIT_STACK_SIZE, stack_bytes(ptx), 0);
     // SAFETY: the driver writes one integer.
     unsafe {
         call!(cuCtxGetLimit(&mut bytes, limit))?;
@@ -75,30 +73,27 @@ fn stack_bytes(ptx: &str) -> usize {
     if ptx.contains(".callprototype") { ptx.lines().filter_map(frame).sum::<usize>() * 3 / 2 } else { 0 }
 }
 
-fn attribute(id: CUlaunchAttributeID) -> sys::CUlaunchAttribute {
-    // SAFETY: all zeros is the attribute that the driver ignores.
-    sys::CUlaunchAttribute { id, ..unsafe { mem::zeroed() } }
+fn attribute(id: u32, first_words: &[u32]) -> sys::CUlaunchAttribute {
+    let mut value = [0; 16];
+    value[..first_words.len()].copy_from_slice(first_words);
+    sys::CUlaunchAttribute { id, pad: 0, value }
 }
 
 #[inline]
 fn config(kernel: &Kernel, grid: [u32; 3], block: [u32; 3], stream: Handle) -> sys::CUlaunchConfig {
     sys::CUlaunchConfig {
-        gridDimX: grid[0],
-        gridDimY: grid[1],
-        gridDimZ: grid[2],
-        blockDimX: block[0],
-        blockDimY: block[1],
-        blockDimZ: block[2],
+        gridDim: grid,
+        blockDim: block,
         sharedMemBytes: kernel.compiled.shared_bytes,
         hStream: stream.0 as _,
-        attrs: ptr::null_mut(),
+        attrs: ptr::null(),
         numAttrs: 0,
     }
 }
 
 pub(super) fn resident_blocks(kernel: &Kernel, threads: u32, sm_count: u32) -> Result<u32> {
     let Compiled { cluster_blocks, shared_bytes, .. } = *kernel.compiled;
-    let (function, mut count) = (kernel.handle.0 as sys::CUfunction, 0);
+    let (function, mut count) = (kernel.handle.0 as sys::Raw, 0);
     if cluster_blocks <= 1 {
         let (threads, shared_bytes) = (threads as i32, shared_bytes as usize);
         // SAFETY: the function is loaded, and the driver writes one integer.
@@ -106,10 +101,9 @@ pub(super) fn resident_blocks(kernel: &Kernel, threads: u32, sm_count: u32) -> R
         return Ok(count as u32 * sm_count);
     }
     // A cluster cannot span two groups of SMs, so fewer fit than the SM count suggests.
-    let mut cluster = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-    cluster.value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x: cluster_blocks, y: 1, z: 1 };
+    let cluster = attribute(sys::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &[cluster_blocks, 1, 1]);
     let mut config = config(kernel, [cluster_blocks * sm_count, 1, 1], [threads, 1, 1], Handle(0));
-    (config.attrs, config.numAttrs) = (&raw mut cluster, 1);
+    (config.attrs, config.numAttrs) = (&raw const cluster, 1);
     // SAFETY: the function is loaded, the attribute outlives the call, and the driver writes one integer.
     unsafe { call!(cuOccupancyMaxActiveClusters(&mut count, function, &config)) }?;
     Ok(count as u32 * cluster_blocks)
@@ -125,10 +119,9 @@ pub(super) fn launch(
     overlap: bool,
 ) -> Result<()> {
     let mut config = config(kernel, grid, block, stream);
-    let mut early = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
-    early.value.programmaticStreamSerializationAllowed = 1;
+    let early = attribute(sys::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &[1]);
     if overlap {
-        (config.attrs, config.numAttrs) = (&raw mut early, 1);
+        (config.attrs, config.numAttrs) = (&raw const early, 1);
     }
     let mut parameters = [parameter.as_ptr().cast_mut().cast::<c_void>()];
     // SAFETY: the kernel has at most one parameter, which these words cover, and the driver copies it at once.
@@ -141,22 +134,22 @@ pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u
     struct Aligned([u64; 16]);
 
     let element = match spec.dtype {
-        DType::F16 => MapType::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-        DType::BF16 => MapType::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-        DType::F32 => MapType::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
-        DType::F64 => MapType::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
-        DType::I32 => MapType::CU_TENSOR_MAP_DATA_TYPE_INT32,
-        DType::I64 => MapType::CU_TENSOR_MAP_DATA_TYPE_INT64,
-        DType::U16 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        DType::U32 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
-        DType::U64 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT64,
-        _ => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        DType::F16 => sys::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+        DType::BF16 => sys::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        DType::F32 => sys::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        DType::F64 => sys::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
+        DType::I32 => sys::CU_TENSOR_MAP_DATA_TYPE_INT32,
+        DType::I64 => sys::CU_TENSOR_MAP_DATA_TYPE_INT64,
+        DType::U16 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        DType::U32 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        DType::U64 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT64,
+        _ => sys::CU_TENSOR_MAP_DATA_TYPE_UINT8,
     };
     let swizzle = match spec.swizzle_bytes {
-        0 => Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
-        32 => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
-        64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
-        _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+        0 => sys::CU_TENSOR_MAP_SWIZZLE_NONE,
+        32 => sys::CU_TENSOR_MAP_SWIZZLE_32B,
+        64 => sys::CU_TENSOR_MAP_SWIZZLE_64B,
+        _ => sys::CU_TENSOR_MAP_SWIZZLE_128B,
     };
     let mut map = Aligned([0; 16]);
     // SAFETY: the map has the size and alignment wanted, and each array is long enough for any rank that is accepted.
@@ -170,10 +163,10 @@ pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u
             spec.strides_bytes.as_ptr(),
             spec.box_dims.as_ptr(),
             spec.element_strides.as_ptr(),
-            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+            sys::CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            sys::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            sys::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         ))
     }
     .map_err(|error| Error::shape(format!("{error}, for {spec:?}")))?;

@@ -6,11 +6,10 @@ mod driver;
 mod kernel;
 mod map_cache;
 mod open;
+mod sys;
 
 use std::ptr;
 use std::time::Duration;
-
-use cudarc::driver::sys::{self, CUresult};
 
 use self::driver::{Context, call};
 pub(crate) use self::driver::{Current, Relaxed};
@@ -46,16 +45,16 @@ impl Cuda {
             }
         };
         match outcome {
-            Err(Error::Driver { code, .. }) if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => Ok(None),
+            Err(Error::Driver { code, .. }) if code == sys::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
             other => other.map(|()| Some(address)),
         }
     }
 
-    fn record(&self, stream: Handle, flags: sys::CUevent_flags) -> Result<Handle> {
+    fn record(&self, stream: Handle, flags: u32) -> Result<Handle> {
         let mut event = ptr::null_mut();
         // SAFETY: the stream is live, and the driver writes one handle.
         unsafe {
-            call_in!(self, cuEventCreate(&mut event, flags as u32))?;
+            call_in!(self, cuEventCreate(&mut event, flags))?;
             call_in!(self, cuEventRecord(event, stream.0 as _))
                 .inspect_err(|_| self.destroy_event(Handle(event as usize)))?;
         }
@@ -64,10 +63,10 @@ impl Cuda {
 
     fn capture(&self, stream: Handle, commands: &[Recorded]) -> Result<Handle> {
         let _current = self.context.enter()?;
-        let (raw, mut graph, mut executable) = (stream.0 as sys::CUstream, ptr::null_mut(), ptr::null_mut());
+        let (raw, mut graph, mut executable) = (stream.0 as sys::Raw, ptr::null_mut(), ptr::null_mut());
         // SAFETY: nothing else knows this stream, its capture always ends, and the graph is destroyed once.
         unsafe {
-            call!(cuStreamBeginCapture_v2(raw, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
+            call!(cuStreamBeginCapture_v2(raw, sys::CU_STREAM_CAPTURE_MODE_RELAXED))?;
             let queued = commands.iter().try_for_each(|command| self.queue(stream, &command.convert(), true));
             let ended = call!(cuStreamEndCapture(raw, &mut graph));
             let built = queued.and(ended).and_then(|()| call!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)));
@@ -180,7 +179,7 @@ impl Backend for Cuda {
     fn create_stream(&self) -> Result<Handle> {
         let mut stream = ptr::null_mut();
         // SAFETY: the driver writes one handle.
-        unsafe { call_in!(self, cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        unsafe { call_in!(self, cuStreamCreate(&mut stream, sys::CU_STREAM_NON_BLOCKING)) }?;
         Ok(Handle(stream as usize))
     }
 
@@ -194,7 +193,7 @@ impl Backend for Cuda {
     }
 
     fn wait(&self, stream: Handle, other: Handle) -> Result<()> {
-        let event = self.record(other, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        let event = self.record(other, sys::CU_EVENT_DISABLE_TIMING)?;
         // SAFETY: both handles are live. An event may be destroyed while a stream waits for it.
         let waited = unsafe { call_in!(self, cuStreamWaitEvent(stream.0 as _, event.0 as _, 0)) };
         self.destroy_event(event);
@@ -212,7 +211,7 @@ impl Backend for Cuda {
     }
 
     fn record_event(&self, stream: Handle) -> Result<Handle> {
-        self.record(stream, sys::CUevent_flags::CU_EVENT_DEFAULT)
+        self.record(stream, sys::CU_EVENT_DEFAULT)
     }
 
     fn elapsed(&self, start: Handle, end: Handle) -> Result<Duration> {
@@ -229,7 +228,7 @@ impl Backend for Cuda {
     fn has_passed(&self, event: Handle) -> Result<bool> {
         // SAFETY: the event is live.
         match unsafe { call_in!(self, cuEventQuery(event.0 as _)) } {
-            Err(Error::Driver { code, .. }) if code == sys::CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
+            Err(Error::Driver { code, .. }) if code == sys::CUDA_ERROR_NOT_READY => Ok(false),
             other => other.map(|()| true),
         }
     }
@@ -240,13 +239,13 @@ impl Backend for Cuda {
     }
 
     fn capture_number(&self, stream: Handle) -> Result<Option<u64>> {
-        let (mut status, mut number) = (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0);
+        let (mut status, mut number) = (sys::CU_STREAM_CAPTURE_STATUS_NONE, 0);
         let (graph, nodes, count) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: the stream is live, and the driver writes only what has an address.
         unsafe {
             call_in!(self, cuStreamGetCaptureInfo_v2(stream.0 as _, &mut status, &mut number, graph, nodes, count))
         }?;
-        Ok((status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE).then_some(number))
+        Ok((status != sys::CU_STREAM_CAPTURE_STATUS_NONE).then_some(number))
     }
 
     fn stream_id(&self, stream: Handle) -> Result<u64> {

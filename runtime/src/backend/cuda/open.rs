@@ -1,12 +1,10 @@
 //! Finds a GPU and reads its properties.
 
 use std::ffi::CStr;
-use std::{mem, ptr};
+use std::ptr;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-
-use super::Cuda;
 use super::driver::{self, Context, call};
+use super::{Cuda, sys};
 use crate::{DeviceDescription, Error, Result};
 
 /// CUDA 12.0 is the first with tensor maps, and with version 8.0 of PTX.
@@ -33,7 +31,7 @@ impl Cuda {
         };
         match started {
             Ok(()) => {}
-            Err(Error::Driver { code, .. }) if code == sys::CUresult::CUDA_ERROR_NO_DEVICE as u32 => count = 0,
+            Err(Error::Driver { code, .. }) if code == sys::CUDA_ERROR_NO_DEVICE => count = 0,
             Err(error) => return Err(unusable(format!("the NVIDIA driver is installed, but does not start: {error}"))),
         }
         if ordinal >= count as usize {
@@ -69,17 +67,17 @@ fn describe(device: sys::CUdevice, ordinal: usize, driver_version: (u32, u32)) -
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
         call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
     }
-    let bus_bytes = u64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8);
-    let memory_khz = u64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);
+    let bus_bytes = u64::from(attribute(sys::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8);
+    let memory_khz = u64::from(attribute(sys::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);
     Ok(DeviceDescription {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
         compute_capability: (
-            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ),
-        sm_count: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
-        shared_bytes_per_block: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        sm_count: attribute(sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        l2_bytes: attribute(sys::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+        shared_bytes_per_block: attribute(sys::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         memory_bytes: memory_bytes as u64,
         memory_gb_per_s: (bus_bytes * 2 * memory_khz / 1_000_000).max(1) as u32,
         is_simulated: false,
@@ -90,15 +88,16 @@ fn describe(device: sys::CUdevice, ordinal: usize, driver_version: (u32, u32)) -
 
 /// A pool of our own, as the settings of the default one are shared with the rest of the process.
 fn create_pool(ordinal: usize) -> Result<usize> {
-    let mut properties = mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
+    let properties = sys::CUmemPoolProps {
+        allocType: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
+        locationType: sys::CU_MEM_LOCATION_TYPE_DEVICE,
+        locationId: ordinal as i32,
+        ..Default::default()
+    };
     let mut pool = ptr::null_mut();
-    // SAFETY: the driver wants the other properties zero, and the pool has just been made.
+    // SAFETY: the driver writes one handle, and the pool has then just been made.
     unsafe {
-        let properties = properties.as_mut_ptr();
-        (*properties).allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-        (*properties).location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-        (*properties).location.id = ordinal as i32;
-        call!(cuMemPoolCreate(&mut pool, properties))?;
+        call!(cuMemPoolCreate(&mut pool, &properties))?;
         set_threshold(pool, POOL_KEEPS_BYTES)?;
     }
     Ok(pool as usize)
@@ -107,8 +106,8 @@ fn create_pool(ordinal: usize) -> Result<usize> {
 /// # Safety
 ///
 /// The pool is live.
-pub(super) unsafe fn set_threshold(pool: sys::CUmemoryPool, mut bytes: u64) -> Result<()> {
-    let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+pub(super) unsafe fn set_threshold(pool: sys::Raw, mut bytes: u64) -> Result<()> {
+    let threshold = sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
     // SAFETY: the caller's promise, and the threshold is a 64-bit integer.
     unsafe { call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut bytes).cast())) }
 }

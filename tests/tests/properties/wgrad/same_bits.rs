@@ -1,8 +1,7 @@
 //! The same bits each time, in any order of warps, and on a GPU and the simulator.
 
-use std::io::Write;
-
 use tilewright::{ConvWgrad, DType, Device, Result, SimulatorOptions, WgradVariant, wgrad_variants};
+use tilewright_skip::{Need, skip_if};
 
 use super::fixtures::{same_3x3, shapes};
 use crate::fixtures::small_device;
@@ -38,9 +37,7 @@ fn a_split_sum_has_the_same_bits_every_time_and_in_any_order_of_warps() -> Resul
 #[test]
 fn every_variant_gives_the_same_bits_on_the_gpu_and_the_simulator() -> Result<()> {
     let gpu = Device::best()?;
-    if gpu.description().is_simulated {
-        // Past the test harness, which hides what a passing test prints.
-        let _ = writeln!(std::io::stderr(), "SKIPPED: comparing every wgrad's bits with a GPU's; this needs a GPU");
+    if skip_if(gpu.description().is_simulated, Need::Gpu) {
         return Ok(());
     }
     let options = SimulatorOptions::default().sm_count(gpu.description().sm_count).checks(false);

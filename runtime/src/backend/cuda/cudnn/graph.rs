@@ -183,6 +183,8 @@ impl Drop for Operations {
 
 #[cfg(test)]
 mod tests {
+    use tilewright_skip::{Need, skip};
+
     use super::*;
 
     #[test]
@@ -194,7 +196,7 @@ mod tests {
     /// Operations are checked without a GPU, so this needs only the library.
     #[test]
     fn the_library_takes_every_form_and_refuses_a_wrong_dy() -> Result<()> {
-        let Ok(api) = Api::find() else { return Ok(()) };
+        let Some(api) = Api::find().ok().or_else(|| skip(Need::Cudnn)) else { return Ok(()) };
         let convolution = Convolution::new([3, 5]).stride([2, 1]).dilation([1, 2]).uneven_padding([[0, 1], [4, 3]]);
         for (dtype, accumulation, layout) in [
             (DType::F16, Accumulation::Promoted, ImageLayout::Nhwc),
