@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::cache::{Cache, Key};
+use crate::conditions::Conditions;
 use crate::error::{Doing, Error, Result};
 use crate::prebuilt::{Built, Shelf};
 use crate::ptx::{self, Mistake};
@@ -32,6 +33,7 @@ pub struct Builder {
     path: PathBuf,
     arch: Arch,
     unrolls: bool,
+    conditions: Vec<String>,
     copy_to: Option<PathBuf>,
     rustc: Option<OsString>,
     cache: Option<PathBuf>,
@@ -42,12 +44,13 @@ impl Builder {
     /// The kernels at `path`: a crate's folder, or a file that is compiled as a crate's root.
     ///
     /// For the device it is `no_std`, of edition 2024, and can use `core` and `tilewright_dsl`. Put anything else
-    /// under `#[cfg(not(target_arch = "nvptx64"))]`.
+    /// under `#[cfg(not(target_arch = "nvptx64"))]`. In a build script, it has its package's cargo features.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
             arch: Arch::Sm80,
             unrolls: false,
+            conditions: Vec::new(),
             copy_to: None,
             rustc: None,
             cache: None,
@@ -64,6 +67,12 @@ impl Builder {
     /// still keep values in local memory is refused. A kernel that reads a large `Packed` needs that to be fast.
     pub fn unroll(self, unrolls: bool) -> Self {
         Self { unrolls, ..self }
+    }
+
+    /// Sets a condition, such as `wide` or `lanes="8"`, for the device and, in a build script, for the host too.
+    pub fn cfg(mut self, condition: impl Into<String>) -> Self {
+        self.conditions.push(condition.into());
+        self
     }
 
     /// Also writes each kernel to `NAME.ptx` in this folder.
@@ -91,22 +100,29 @@ impl Builder {
     /// Compiles and checks every kernel. In a build script it also embeds them in the package being built.
     pub fn build(&self) -> Result<Vec<Kernel>> {
         let (folder, root) = self.locate()?;
+        let mut conditions = build_script_out_dir().map(|_| Conditions::of_package()).unwrap_or_default();
+        conditions.0.extend(self.conditions.iter().cloned());
         let shelf = self.prebuilt.as_ref().map(|all| Shelf {
             folder: all.join(root.to_string_lossy().replace(|it: char| !it.is_alphanumeric(), "_")),
             source: &folder,
             settings: format!("{} {}", self.arch, self.unrolls),
+            conditions: &conditions,
         });
         let prebuilds = env::var_os("TILEWRIGHT_PREBUILD").is_some_and(|value| value == "1");
         let only = env::var("TILEWRIGHT_ONLY").ok().filter(|_| !prebuilds).unwrap_or_default();
         let built = match shelf.as_ref().filter(|_| !prebuilds).and_then(Shelf::load) {
             Some(built) => built.kernels.iter().try_for_each(|kernel| self.copy(kernel)).map(|()| built)?,
-            None => self.compile(&folder, &root, &only)?,
+            None => self.compile(&folder, &root, &only, &conditions)?,
         };
         shelf.filter(|_| prebuilds).map(|shelf| shelf.save(&built)).transpose()?;
 
         if let Some(out_dir) = build_script_out_dir() {
             embed::write(&built, &out_dir)?;
             println!("cargo::rustc-env=TILEWRIGHT_BUILT_WITH=rustc {}", built.release);
+            for condition in &self.conditions {
+                let name = condition.split('=').next().unwrap_or_default();
+                println!("cargo::rustc-check-cfg=cfg({name}, values(any()))\ncargo::rustc-cfg={condition}");
+            }
             for file in &built.files {
                 println!("cargo::rerun-if-changed={}", folder.join(file).display());
             }
@@ -117,12 +133,12 @@ impl Builder {
         Ok(built.kernels)
     }
 
-    fn compile(&self, folder: &Path, root: &Path, only: &str) -> Result<Built> {
+    fn compile(&self, folder: &Path, root: &Path, only: &str, conditions: &Conditions) -> Result<Built> {
         let toolchain = Toolchain::prepare(Rustc::find(self.rustc.clone())?, Cache::open(&self.cache_folder())?)?;
         if !TESTED_RELEASES.contains(&toolchain.rustc.release()) {
             crate::canary::check(&toolchain, &TESTED_RELEASES)?;
         }
-        let mut source = Source::read(&toolchain, folder, root, self.arch)?;
+        let mut source = Source::read(&toolchain, folder, root, self.arch, conditions.clone())?;
         source.entries.iter_mut().for_each(|entry| entry.unrolls |= self.unrolls);
         for (index, entry) in source.entries.iter().enumerate() {
             if let Some(first) = source.entries[..index].iter().find(|other| other.name == entry.name) {
@@ -151,8 +167,8 @@ impl Builder {
             Ok((kernel, code))
         })?;
         let (kernels, code) = kernels.into_iter().unzip();
-        let Source { files, variables, .. } = source;
-        Ok(Built { kernels, code, release: toolchain.rustc.release().to_owned(), files, variables })
+        let Source { files, variables, unset, .. } = source;
+        Ok(Built { kernels, code, release: toolchain.rustc.release().to_owned(), files, variables, unset })
     }
 
     fn copy(&self, kernel: &Kernel) -> Result<()> {

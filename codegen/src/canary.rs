@@ -18,7 +18,7 @@ const COLLECTIVES: [(&str, &str); 4] =
 pub(crate) fn check(toolchain: &Toolchain, tested: &[&str]) -> Result<()> {
     let (scratch, root) = (toolchain.cache.scratch()?, Path::new("barriers.rs"));
     fs::write(scratch.path().join(root), KERNELS).doing("write to", scratch.path())?;
-    let source = Source::read(toolchain, scratch.path(), root, Arch::Sm90a)?;
+    let source = Source::read(toolchain, scratch.path(), root, Arch::Sm90a, Default::default())?;
     for (name, collective) in COLLECTIVES {
         let entry = source.entries.iter().find(|entry| entry.name == name).expect("the trial declares it");
         let copies = source.compile(entry, Arch::Sm90a)?.matches(collective).count();

@@ -22,19 +22,29 @@ pub(crate) fn write(built: &Built, out_dir: &Path) -> Result<()> {
     fs::create_dir_all(&folder).doing("create", &folder)?;
     println!("cargo::rustc-env=TILEWRIGHT_COMPILED={}", folder.display());
 
+    // A build script's own `cargo::rustc-cfg` reaches only the host.
+    let guard = |name| {
+        format!(
+            "::core::assert!(!::core::cfg!({name}), \"`cfg({name})` is on for the host \
+             and off for the device: set it in build.rs with `Builder::cfg`\");"
+        )
+    };
+    let guards: String = built.unset.iter().map(guard).collect();
+
     for (kernel, compressed) in built.kernels.iter().zip(&built.code) {
-        let Kernel { name, declared_at, arch, threads, cluster_blocks, shared_bytes, ptx } = kernel;
+        let Kernel { name, declared_at, arch, threads, cluster_blocks, shared_bytes, accumulators, ptx } = kernel;
         if let Some(first) = embedded.insert(name.clone(), declared_at.clone()) {
             return Err(Error::new(format!("`{name}` is declared at {first} and at {declared_at}: rename one")));
         }
-        // A block's roles wait by themselves, if they wait at all. Any other kernel must ask to start early.
-        let asked = "griddepcontrol.launch_dependents; griddepcontrol.wait;";
-        let overlaps = ptx.contains(if threads.is_some() { "griddepcontrol.wait;" } else { asked });
-        let (starts_early, code) = (overlaps && *arch == Arch::Sm90a, folder.join(format!("{name}.ptx.z")));
+        // Only `overlap_neighbours` promises that every thread waits. A bare wait, which safe code may have anywhere, does not.
+        let starts_early =
+            *arch == Arch::Sm90a && ptx.contains("griddepcontrol.wait; griddepcontrol.launch_dependents;");
+        let code = folder.join(format!("{name}.ptx.z"));
         let descriptor = format!(
-            "::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \
+            "{{ #[allow(unexpected_cfgs)] const _: () = {{ {guards} }}; ::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \
              ::tilewright_dsl::descriptor::Arch::{arch:?}, ({threads:?}, {cluster_blocks}, {shared_bytes}), \
-             {starts_early}, include_bytes!({code:?})).built_in(env!(\"CARGO_MANIFEST_DIR\"))"
+             {starts_early}, include_bytes!({code:?})).with_accumulators({accumulators})\
+             .built_in(env!(\"CARGO_MANIFEST_DIR\")) }}"
         );
         fs::write(&code, compressed).doing("write", &code)?;
         fs::write(folder.join(format!("{name}.rs")), descriptor).doing("write to", &folder)?;

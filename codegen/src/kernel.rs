@@ -18,6 +18,8 @@ pub struct Kernel {
     pub cluster_blocks: u32,
     /// The dynamic shared memory of a block.
     pub shared_bytes: u32,
+    /// The accumulators of a tile, each of which has partial sums of its own under split-K.
+    pub accumulators: u32,
     /// The module.
     pub ptx: String,
 }

@@ -23,6 +23,7 @@
 mod builder;
 mod cache;
 mod canary;
+mod conditions;
 mod embed;
 mod error;
 mod kernel;

@@ -7,7 +7,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::cache::Key;
+use crate::conditions::Conditions;
 use crate::error::{Doing, Result};
+use crate::source::with_inputs;
 use crate::toolchain::library_key;
 use crate::{Arch, Kernel};
 
@@ -22,6 +24,8 @@ pub(crate) struct Built {
     pub files: Vec<PathBuf>,
     /// The environment variables that the source read.
     pub variables: Vec<String>,
+    /// The author's conditions that the source tested, and that were off.
+    pub unset: Vec<String>,
 }
 
 /// Where one `Builder`'s lie.
@@ -30,27 +34,28 @@ pub(crate) struct Shelf<'a> {
     /// The crate's folder.
     pub source: &'a Path,
     pub settings: String,
+    pub conditions: &'a Conditions,
 }
 
 impl Shelf<'_> {
     fn key(&self, files: &[PathBuf], variables: &[String]) -> Result<String> {
-        let mut key = library_key(Key::default())?.with(env!("CARGO_PKG_VERSION")).with(&self.settings);
-        for file in files {
-            key = key.with(fs::read(self.source.join(file)).doing("read", file)?);
-        }
-        Ok(variables.iter().fold(key, |key, name| key.with(format!("{:?}", std::env::var_os(name)))).hex())
+        let key = library_key(Key::default())?.with(env!("CARGO_PKG_VERSION")).with(&self.settings);
+        Ok(with_inputs(key, self.source, files, variables, self.conditions)?.hex())
     }
 
-    pub fn save(&self, Built { kernels, code, release, files, variables }: &Built) -> Result<()> {
+    pub fn save(&self, Built { kernels, code, release, files, variables, unset }: &Built) -> Result<()> {
         fs::create_dir_all(&self.folder).doing("create", &self.folder)?;
         let mut lines = vec![self.key(files, variables)?, release.clone()];
         lines.extend(files.iter().map(|file| format!("file {}", file.display())));
         lines.extend(variables.iter().map(|name| format!("variable {name}")));
-        for (Kernel { name, declared_at, arch, threads, cluster_blocks, shared_bytes, .. }, code) in
+        lines.extend(unset.iter().map(|name| format!("unset {name}")));
+        for (Kernel { name, declared_at, arch, threads, cluster_blocks, shared_bytes, accumulators, .. }, code) in
             kernels.iter().zip(code)
         {
             let threads = threads.unwrap_or(0);
-            lines.push(format!("kernel {name} {arch} {threads} {cluster_blocks} {shared_bytes} {declared_at}"));
+            lines.push(format!(
+                "kernel {name} {arch} {threads} {cluster_blocks} {shared_bytes} {accumulators} {declared_at}"
+            ));
             fs::write(self.folder.join(format!("{name}.ptx.z")), code).doing("write to", &self.folder)?;
         }
         fs::write(self.folder.join("index"), lines.join("\n")).doing("write to", &self.folder)
@@ -67,12 +72,13 @@ impl Shelf<'_> {
             return None;
         }
         let (kernels, code) = listed("kernel ").map(|line| self.kernel(line)).collect::<Option<_>>()?;
-        Some(Built { kernels, code, release: head.next()?.to_owned(), files, variables })
+        let unset = listed("unset ").map(str::to_owned).collect();
+        Some(Built { kernels, code, release: head.next()?.to_owned(), files, variables, unset })
     }
 
     fn kernel(&self, line: &str) -> Option<(Kernel, Vec<u8>)> {
-        let [name, arch, threads, cluster_blocks, shared_bytes, declared_at] =
-            line.splitn(6, ' ').collect::<Vec<_>>().try_into().ok()?;
+        let [name, arch, threads, cluster_blocks, shared_bytes, accumulators, declared_at] =
+            line.splitn(7, ' ').collect::<Vec<_>>().try_into().ok()?;
         let code = fs::read(self.folder.join(format!("{name}.ptx.z"))).ok()?;
         let kernel = Kernel {
             name: name.to_owned(),
@@ -81,6 +87,7 @@ impl Shelf<'_> {
             threads: Some(threads.parse().ok()?).filter(|&threads| threads > 0),
             cluster_blocks: cluster_blocks.parse().ok()?,
             shared_bytes: shared_bytes.parse().ok()?,
+            accumulators: accumulators.parse().ok()?,
             ptx: String::from_utf8(miniz_oxide::inflate::decompress_to_vec_zlib(&code).ok()?).ok()?,
         };
         Some((kernel, code))

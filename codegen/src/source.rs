@@ -6,9 +6,10 @@ use std::process::Command;
 
 use crate::Arch;
 use crate::cache::Key;
+use crate::conditions::{CHECK_FLAGS, Conditions};
 use crate::error::{Doing, Error, Place, Result};
 use crate::toolchain::Toolchain;
-use crate::toolchain::rustc::run;
+use crate::toolchain::rustc::{run, run_with_warnings};
 
 const CRATE_FLAGS: [&str; 3] = ["--crate-name=kernels", "-Zcrate-attr=no_std", "-Zcrate-attr=feature(abi_ptx)"];
 
@@ -54,21 +55,31 @@ pub(crate) struct Source<'a> {
     pub files: Vec<PathBuf>,
     /// The environment variables that it read.
     pub variables: Vec<String>,
-    /// A hash of those files and variables.
+    conditions: Conditions,
+    /// The names of the author's own conditions that it tests, and that are off.
+    pub unset: Vec<String>,
+    /// A hash of those files, variables and conditions.
     inputs: String,
 }
 
 impl<'a> Source<'a> {
     /// Type-checks the crate for the device.
-    pub fn read(toolchain: &'a Toolchain, folder: &'a Path, root: &'a Path, arch: Arch) -> Result<Self> {
-        let (entries, files, variables, inputs) = Default::default();
-        let mut source = Self { toolchain, folder, root, entries, files, variables, inputs };
+    pub fn read(
+        toolchain: &'a Toolchain,
+        folder: &'a Path,
+        root: &'a Path,
+        arch: Arch,
+        conditions: Conditions,
+    ) -> Result<Self> {
+        let (entries, files, variables, unset, inputs) = Default::default();
+        let mut source = Self { toolchain, folder, root, entries, files, variables, conditions, unset, inputs };
 
         let scratch = toolchain.cache.scratch()?;
         let mut command = source.rustc(arch, "list", scratch.path())?;
-        command.args(["--crate-type=rlib", "--emit=metadata,dep-info"]);
-        let listing = run(&mut command, &format!("compile {} for the GPU", root.display()))?;
+        command.args(["--crate-type=rlib", "--emit=metadata,dep-info"]).args(CHECK_FLAGS);
+        let [listing, warnings] = run_with_warnings(&mut command, &format!("compile {} for the GPU", root.display()))?;
         source.entries = listing.lines().filter_map(parse_entry).collect();
+        source.unset = source.conditions.unset(&warnings);
 
         let depended = scratch.path().join("kernels.d");
         for line in fs::read_to_string(&depended).doing("read", &depended)?.lines() {
@@ -83,18 +94,14 @@ impl<'a> Source<'a> {
     }
 
     fn hash_inputs(&self) -> Result<String> {
-        let mut key = Key::default();
-        for file in &self.files {
-            let text = fs::read(self.folder.join(file)).doing("read", file)?;
-            key = key.with(file.as_os_str().as_encoded_bytes()).with(text);
-        }
-        Ok(self.variables.iter().fold(key, |key, name| key.with(format!("{name}={:?}", std::env::var_os(name)))).hex())
+        Ok(with_inputs(Key::default(), self.folder, &self.files, &self.variables, &self.conditions)?.hex())
     }
 
     fn rustc(&self, arch: Arch, pass: &str, to: &Path) -> Result<Command> {
         let mut command = self.toolchain.with_dsl(arch)?;
         command.current_dir(self.folder).env("TILEWRIGHT_DEVICE_PASS", pass);
-        command.arg(self.root).args(CRATE_FLAGS).arg("--out-dir").arg(to).arg("-Zremap-cwd-prefix=");
+        command.arg(self.root).args(CRATE_FLAGS).args(self.conditions.flags());
+        command.arg("--out-dir").arg(to).arg("-Zremap-cwd-prefix=");
         Ok(command)
     }
 
@@ -140,16 +147,32 @@ impl<'a> Source<'a> {
     }
 }
 
+/// Takes in all that a kernel crate's code depends on, but the toolchain. `files` are relative to `folder`.
+pub(crate) fn with_inputs(
+    mut key: Key,
+    folder: &Path,
+    files: &[PathBuf],
+    variables: &[String],
+    conditions: &Conditions,
+) -> Result<Key> {
+    let texts = files.iter().map(|file| fs::read(folder.join(file)).doing("read", file)).collect::<Result<Vec<_>>>()?;
+    for (file, text) in files.iter().zip(&texts) {
+        key = key.with(file.as_os_str().as_encoded_bytes()).with(text);
+    }
+    let variables = variables.iter().map(|name| format!("{name}={:?}", std::env::var_os(name)));
+    Ok(variables.chain(conditions.named_in(&texts).flags()).fold(key, Key::with))
+}
+
 /// Reads `tilewright.entry NAME LEVEL LINE COLUMN FILE`.
 fn parse_entry(line: &str) -> Option<Entry> {
     let mut fields = line.strip_prefix("tilewright.entry ")?.splitn(5, ' ');
     let (name, level) = (fields.next()?.to_owned(), fields.next()?);
-    let (uses_tiles, is_portable) = (level != "thread", level == "portable");
+    let (uses_tiles, is_portable) = (matches!(level, "tile" | "portable"), level == "portable");
     let (line, column) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
     Some(Entry {
         name,
         uses_tiles,
-        unrolls: uses_tiles,
+        unrolls: level != "thread",
         is_portable,
         place: Place { file: fields.next()?.to_owned(), line, column },
     })

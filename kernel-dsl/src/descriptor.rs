@@ -127,6 +127,8 @@ pub struct Compiled {
     pub cluster_blocks: u32,
     /// The dynamic shared memory of a block.
     pub shared_bytes: u32,
+    /// The accumulators of a tile, each of which has partial sums of its own under split-K.
+    pub accumulators: u32,
     /// Whether it waits for the previous kernel of its stream by itself, and so may be launched before that ends.
     pub starts_early: bool,
     /// Where its author declared it, as `file:line`.
@@ -148,7 +150,24 @@ impl Compiled {
         starts_early: bool,
         zlib_ptx: &'static [u8],
     ) -> Self {
-        Self { name, arch, threads, cluster_blocks, shared_bytes, starts_early, declared_at, zlib_ptx, folders: None }
+        let (accumulators, folders) = (1, None);
+        Self {
+            name,
+            arch,
+            threads,
+            cluster_blocks,
+            shared_bytes,
+            accumulators,
+            starts_early,
+            declared_at,
+            zlib_ptx,
+            folders,
+        }
+    }
+
+    #[doc(hidden)]
+    pub const fn with_accumulators(self, accumulators: u32) -> Self {
+        Self { accumulators, ..self }
     }
 
     #[doc(hidden)]

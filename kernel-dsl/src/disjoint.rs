@@ -43,7 +43,8 @@ impl<T: Element> DisjointSlice<T> {
     }
 }
 
-impl<T: Element> Parameter for DisjointSlice<T> {
+// SAFETY: it reads the words of its kind.
+unsafe impl<T: Element> Parameter for DisjointSlice<T> {
     const KIND: Kind = Kind::DisjointSlice(T::DTYPE);
 
     #[inline(always)]

@@ -6,11 +6,15 @@ use crate::parameter::{Kind, Parameters, Reader};
 use crate::shared::SharedMemory;
 
 /// One instantiation of a `#[kernel]` function, named by a type with the function's name.
+///
+/// # Safety
+///
+/// Only `#[kernel]` implements it: a launch trusts that the code takes these parameters and has this tile.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a compiled kernel",
     label = "a generic kernel has only the instantiations that its `#[kernel(for T in [..])]` lists"
 )]
-pub trait Kernel {
+pub unsafe trait Kernel {
     /// What it takes, after any [`Block`](crate::tile::Block) or [`SharedMemory`].
     type Parameters: Parameters;
     /// Its name.
@@ -23,14 +27,22 @@ pub trait Kernel {
 }
 
 /// A [`Kernel`] whose function is not `unsafe`.
+///
+/// # Safety
+///
+/// Only `#[kernel]` implements it: safe code may launch the kernel with any arguments of the right types.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is an unsafe kernel",
     label = "check its safety conditions, and call `launch_unchecked`"
 )]
-pub trait SafeKernel: Kernel {}
+pub unsafe trait SafeKernel: Kernel {}
 
 /// The variants of one `gemm!` or `grouped_gemm!`.
-pub trait GemmFamily {
+///
+/// # Safety
+///
+/// Only those macros implement it: a launch trusts that each variant's code is as described, and takes these arguments.
+pub unsafe trait GemmFamily {
     /// What its epilogue takes.
     type Arguments: Parameters;
     /// Its name.
@@ -43,7 +55,11 @@ pub trait GemmFamily {
 }
 
 /// The variants of one `conv_wgrad!`.
-pub trait WgradFamily {
+///
+/// # Safety
+///
+/// Only that macro implements it: a launch trusts that each variant's code is as described.
+pub unsafe trait WgradFamily {
     /// Its name.
     const NAME: &'static str;
 
@@ -52,8 +68,12 @@ pub trait WgradFamily {
 }
 
 /// A kernel's first parameter, made on the device.
+///
+/// # Safety
+///
+/// `enter` reads exactly the words of `KINDS`.
 #[doc(hidden)]
-pub trait Context {
+pub unsafe trait Context {
     const TILE: Option<TileSpec>;
     /// What the runtime passes for it, ahead of the kernel's arguments.
     const KINDS: &'static [Kind];
@@ -64,7 +84,8 @@ pub trait Context {
     unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self;
 }
 
-impl Context for SharedMemory {
+// SAFETY: it reads no words.
+unsafe impl Context for SharedMemory {
     const TILE: Option<TileSpec> = None;
     const KINDS: &'static [Kind] = &[];
 

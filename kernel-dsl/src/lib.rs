@@ -46,6 +46,8 @@ pub mod epilogue;
 pub mod instruction;
 mod kernel;
 pub mod math;
+#[doc(hidden)]
+pub mod misuse;
 mod packed;
 #[cfg(target_arch = "nvptx64")]
 mod panic;

@@ -68,7 +68,8 @@ impl<T: Plain> Packed<T> {
     }
 }
 
-impl<T: Plain> Parameter for Packed<T> {
+// SAFETY: it reads the words of its kind.
+unsafe impl<T: Plain> Parameter for Packed<T> {
     const KIND: Kind = Kind::Packed(size_of::<T>().div_ceil(8) as u16);
 
     #[inline(always)]

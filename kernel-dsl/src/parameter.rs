@@ -352,11 +352,15 @@ impl Deferred {
 }
 
 /// A type that a kernel can take.
+///
+/// # Safety
+///
+/// Only this crate implements it: `read` takes exactly the words that the runtime writes for `KIND`.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot take `{Self}`",
     label = "use a number, `&[T]`, `DisjointSlice<T>`, `Lhs`, `Rhs`, `Output` or a type from `epilogue`"
 )]
-pub trait Parameter: Sized {
+pub unsafe trait Parameter: Sized {
     /// This type as a value.
     const KIND: Kind;
 
@@ -367,7 +371,8 @@ pub trait Parameter: Sized {
     unsafe fn read(words: &mut Reader<'_>) -> Self;
 }
 
-impl<T: Element> Parameter for T {
+// SAFETY: it reads the words of its kind.
+unsafe impl<T: Element> Parameter for T {
     const KIND: Kind = Kind::Scalar(T::DTYPE);
 
     #[inline(always)]
@@ -376,7 +381,8 @@ impl<T: Element> Parameter for T {
     }
 }
 
-impl<T: Element> Parameter for &[T] {
+// SAFETY: it reads the words of its kind.
+unsafe impl<T: Element> Parameter for &[T] {
     const KIND: Kind = Kind::Slice(T::DTYPE);
 
     #[inline(always)]
@@ -389,7 +395,8 @@ impl<T: Element> Parameter for &[T] {
 
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
-        impl<T: Element> Parameter for $pointer {
+        // SAFETY: it reads the words of its kind.
+        unsafe impl<T: Element> Parameter for $pointer {
             const KIND: Kind = Kind::Pointer(T::DTYPE);
 
             #[inline(always)]
@@ -403,7 +410,11 @@ macro_rules! pointers {
 pointers!(*const T, *mut T);
 
 /// A tuple of up to 12 [`Parameter`]s.
-pub trait Parameters: Sized {
+///
+/// # Safety
+///
+/// As for [`Parameter`].
+pub unsafe trait Parameters: Sized {
     /// Their types as values.
     const KINDS: &'static [Kind];
 
@@ -432,7 +443,8 @@ macro_rules! for_each_tuple {
 
 macro_rules! tuple {
     ($($name:ident $unused:ident)*) => {
-        impl<$($name: Parameter),*> Parameters for ($($name,)*) {
+        // SAFETY: it reads the words of its kind.
+        unsafe impl<$($name: Parameter),*> Parameters for ($($name,)*) {
             const KINDS: &'static [Kind] = &[$($name::KIND),*];
 
             #[inline(always)]

@@ -13,7 +13,10 @@ gemm! {
             { shape: [128, 128], arch: sm_80 },
         ],
         epilogue: SavingGelu,
-        reference: |sum, at, bias, _| math::exact::gelu(sum + bias[at.col]),
+        reference: |sum, at, bias, before| {
+            before.expect(sum + bias[at.col]);
+            math::exact::gelu(sum + bias[at.col])
+        },
     }
 
     /// dy W, times GELU's slope at what that was given. The result may replace those values.

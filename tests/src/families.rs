@@ -38,7 +38,11 @@ gemm! {
         layouts: [(RowMajor, ColMajor)],
         tiles: [{ shape: [128, 128] }],
         epilogue: SavingRelu,
-        reference: |sum, _, factor, _, _| math::exact::relu(sum * factor),
+        reference: |sum, _, factor, saved, peak| {
+            saved.expect(sum * factor);
+            peak.expect(sum * factor);
+            math::exact::relu(sum * factor)
+        },
     }
 
     /// The product of each sum and a gate, if there is one.
@@ -65,7 +69,11 @@ gemm! {
         layouts: [(RowMajor, ColMajor)],
         tiles: [{ shape: [64, 64] }],
         epilogue: SavingRelu,
-        reference: |sum, _, factor, _, _| math::exact::relu(sum * factor),
+        reference: |sum, _, factor, saved, peak| {
+            saved.expect(sum * factor);
+            peak.expect(sum * factor);
+            math::exact::relu(sum * factor)
+        },
     }
 
     /// Its reference is wrong in one column, which the property tests must notice.
@@ -75,6 +83,41 @@ gemm! {
         tiles: [{ shape: [64, 32] }],
         epilogue: |sum, _| sum,
         reference: |sum, at| if at.col == 17 { sum + 1.0 } else { sum },
+    }
+
+    /// Its second output is not what its reference expects.
+    pub WrongOutput {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [64, 16], stages: 2 }],
+        epilogue: SavingRelu,
+        reference: |sum, _, factor, saved, peak| {
+            saved.expect(-1000.0 * sum * factor);
+            peak.expect(sum * factor);
+            math::exact::relu(sum * factor)
+        },
+    }
+
+    /// Its amax is twice what its reference expects.
+    pub WrongAmax {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [64, 16], stages: 2 }],
+        epilogue: SavingRelu,
+        reference: |sum, _, factor, saved, peak| {
+            saved.expect(sum * factor);
+            peak.expect(0.5 * sum * factor);
+            math::exact::relu(sum * factor)
+        },
+    }
+
+    /// Its reference says nothing of two outputs.
+    pub SilentReference {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [64, 16], stages: 2 }],
+        epilogue: SavingRelu,
+        reference: |sum, _, factor, _, _| math::exact::relu(sum * factor),
     }
 }
 

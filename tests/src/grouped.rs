@@ -40,7 +40,11 @@ grouped_gemm! {
         layouts: [(RowMajor, ColMajor)],
         tiles: [{ shape: [64, 64], stages: 3 }],
         epilogue: SavingRelu,
-        reference: |sum, _, factor, _, _| math::exact::relu(sum * factor),
+        reference: |sum, _, factor, saved, peak| {
+            saved.expect(sum * factor);
+            peak.expect(sum * factor);
+            math::exact::relu(sum * factor)
+        },
     }
 
     /// The product of each sum and a gate, which may differ between groups.

@@ -20,6 +20,15 @@ pub fn whereabouts(mut places: DisjointSlice<u32>) {
     }
 }
 
+/// Conditions that cargo and the build script set, as either side sees them.
+pub const CONDITIONS: [bool; 4] = [cfg!(feature = "on"), cfg!(feature = "off"), cfg!(debug_assertions), cfg!(scripted)];
+
+/// Writes [`CONDITIONS`].
+#[kernel]
+pub fn conditions(mut seen: DisjointSlice<u32>) {
+    seen.iter_mut().for_each(|(index, seen)| *seen = CONDITIONS[index].into());
+}
+
 tile! {
     /// The tile of `shifted_product`.
     pub Small = { shape: [64, 64], stages: 3 };

@@ -11,7 +11,9 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod accumulators;
 pub mod casts;
+pub mod chains;
 pub mod diagnostics;
 pub mod families;
 pub mod grouped;

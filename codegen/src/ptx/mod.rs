@@ -6,6 +6,7 @@
 mod lines;
 mod notes;
 mod prune;
+mod version;
 
 use std::fmt::Write;
 
@@ -40,7 +41,7 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Mis
     if entry.unrolls {
         refuse_local_memory(&lines, &entry.name)?;
     }
-    let notes::Resources { threads, cluster_blocks, shared_bytes, .. } = resources;
+    let notes::Resources { threads, cluster_blocks, shared_bytes, accumulators, .. } = resources;
     Ok(Kernel {
         name: entry.name.clone(),
         declared_at: format!("{}:{}", entry.place.file, entry.place.line),
@@ -48,6 +49,7 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Mis
         threads,
         cluster_blocks,
         shared_bytes,
+        accumulators: accumulators.unwrap_or(1),
         ptx: write(&lines, &resources),
     })
 }
@@ -106,7 +108,11 @@ fn write(lines: &[Line<'_>], resources: &notes::Resources) -> String {
             current = Some(place);
         }
         in_entry_head |= line.text.contains(".entry ");
-        ptx += &if in_entry_head { line.text.replace(".align 16", ".align 64") } else { line.text.to_owned() };
+        ptx += &match line.text {
+            text if text.starts_with(".version ") => format!(".version {}", version::lowest(lines)),
+            text if in_entry_head => text.replace(".align 16", ".align 64"),
+            text => text.to_owned(),
+        };
         ptx.push('\n');
         if line.text.starts_with(".address_size") {
             ptx += ".extern .shared .align 1024 .b8 tilewright_shared[];\n";

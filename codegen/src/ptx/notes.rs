@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use tilewright_dsl::misuse;
+
 use super::Mistake;
 use super::lines::Line;
 use crate::error::Place;
@@ -14,6 +16,7 @@ pub(super) struct Resources {
     pub cluster_blocks: u32,
     pub shared_bytes: u32,
     pub most_registers: Option<u32>,
+    pub accumulators: Option<u32>,
 }
 
 /// The constants and symbols that one function's registers hold.
@@ -78,8 +81,10 @@ pub(super) fn resolve<'a>(
 ) -> Result<(Vec<Line<'a>>, Resources), Mistake> {
     let lines: Vec<_> = raw.lines().map(Line::new).collect();
     let (locations, files) = (locations(&lines), author_files(&lines));
-    let (mut kept, mut resources) =
-        (Vec::new(), Resources { threads: None, cluster_blocks: 1, shared_bytes: 0, most_registers: None });
+    let (mut kept, mut resources) = (
+        Vec::new(),
+        Resources { threads: None, cluster_blocks: 1, shared_bytes: 0, most_registers: None, accumulators: None },
+    );
     for function in lines.split_inclusive(|line| line.text == "}") {
         let constants = Constants::of(function);
         let (mut current, mut noted) = (None, None);
@@ -96,7 +101,9 @@ pub(super) fn resolve<'a>(
             let number = |register| latest.get(register).copied().flatten().or_else(|| everywhere(register));
             match words[..] {
                 ["tilewright.line", register] => {
-                    noted = constants.value(register).and_then(|symbol| locations.get(symbol)).cloned();
+                    // An iterator's adapter in `core` is no place to point at.
+                    let caller = constants.value(register).and_then(|symbol| locations.get(symbol));
+                    noted = caller.filter(|place| !place.file.starts_with(LIBRARY_PREFIXES[1])).cloned();
                     current = noted.clone().or(current);
                 }
                 ["tilewright.shared", register] => {
@@ -105,6 +112,19 @@ pub(super) fn resolve<'a>(
                 }
                 ["tilewright.bounds", threads, blocks] => {
                     (resources.threads, resources.cluster_blocks) = (number(threads), number(blocks).unwrap_or(1));
+                }
+                ["tilewright.accumulators", count] => {
+                    let count = count.parse().ok();
+                    if resources.accumulators.is_some_and(|other| Some(other) != count) {
+                        let message = format!("`{kernel}` finishes its tasks with different numbers of accumulators");
+                        let way_out = "give every `finish` as many, as the parts of one tile must match under split-K";
+                        return Err(Mistake::new(current.as_ref(), message, way_out));
+                    }
+                    resources.accumulators = count;
+                }
+                ["tilewright.misuse", code] => {
+                    let [wrong, way_out] = misuse::describe(code.parse().expect("the DSL writes a number"));
+                    return Err(Mistake::new(current.as_ref(), format!("`{kernel}` {wrong}"), way_out));
                 }
                 ["tilewright.registers", count] => resources.most_registers = count.parse().ok(),
                 [".loc", file, line, column] => {

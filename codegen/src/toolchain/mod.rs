@@ -18,6 +18,9 @@ use crate::parallel;
 const DSL_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_SOURCE");
 const MACROS_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_MACROS");
 
+/// PTX 8.0 is the first with wgmma and TMA, and CUDA 12.0's drivers read it. LLVM then also works round their ptxas's faults.
+const PTX_FEATURE: &str = "-Ctarget-feature=+ptx80";
+
 /// What the paths of library files begin with in the PTX.
 pub(crate) const LIBRARY_PREFIXES: [&str; 2] = ["tilewright-dsl", "/rustc/"];
 
@@ -42,14 +45,14 @@ impl Toolchain {
         type Make = fn(&Rustc, &Path) -> Result<()>;
         let jobs: [(&str, &Key, Make); 2] = [("core", &compiler, build_core), ("macros", &macros, build_macros)];
         let built = parallel::map(&jobs, |(label, key, make)| cache.entry(label, key, |to| make(&rustc, to)))?;
-        let key = library_key(compiler)?;
+        let key = library_key(compiler)?.with(PTX_FEATURE);
         Ok(Self { rustc, cache, sysroot: built[0].clone(), macros: built[1].clone(), key })
     }
 
     fn for_arch(&self, arch: Arch) -> Command {
         let mut command = self.rustc.for_device();
         command.arg("--sysroot").arg(&self.sysroot).arg("-L").arg(&self.macros);
-        command.args([&format!("-Ctarget-cpu={arch}"), "-Ctarget-feature=+ptx83", "-Cdebuginfo=line-directives-only"]);
+        command.args([&format!("-Ctarget-cpu={arch}"), PTX_FEATURE, "-Cdebuginfo=line-directives-only"]);
         command
     }
 

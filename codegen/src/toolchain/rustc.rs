@@ -47,14 +47,20 @@ impl Rustc {
 
 /// Runs a command to its end and returns its output. A failure carries its diagnostics whole.
 pub(crate) fn run(command: &mut Command, purpose: &str) -> Result<String> {
+    run_with_warnings(command, purpose).map(|[output, _]| output)
+}
+
+/// The same, and also returns the diagnostics of a success.
+pub(crate) fn run_with_warnings(command: &mut Command, purpose: &str) -> Result<[String; 2]> {
     let output = command
         .output()
         .map_err(|cause| Error::new(format!("cannot {purpose}: {}: {cause}", command.get_program().display())))?;
+    let [listing, diagnostics] = [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
     if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        return Ok([listing, diagnostics]);
     }
-    let diagnostics = String::from_utf8_lossy(&output.stderr);
-    // Selecting a PTX version always draws this warning, and the author can do nothing about it.
-    let relevant: Vec<_> = diagnostics.split("\n\n").filter(|part| !part.contains("`-Ctarget-feature`")).collect();
+    // The builder's own flags draw these warnings, and the author can do nothing about them.
+    let is_ours = |part: &str| part.contains("`-Ctarget-feature`") || part.starts_with("warning: unexpected `cfg`");
+    let relevant: Vec<_> = diagnostics.split("\n\n").filter(|part| !is_ours(part)).collect();
     Err(Error::new(format!("cannot {purpose} ({})\n{}", output.status, relevant.join("\n\n").trim_end())))
 }

@@ -1,6 +1,7 @@
 //! What a kernel's PTX holds.
 
-use tilewright_codegen::Arch;
+use tilewright_codegen::{Arch, Ptxas};
+use tilewright_skip::{Need, skip};
 
 use crate::project::{FILL, Project};
 
@@ -79,4 +80,37 @@ fn a_limit_on_registers_becomes_a_directive() {
             tilewright_dsl::instruction::hint::limit_registers::<48>();
         }";
     assert!(Project::new(kernel).ptx().contains(")\n.maxnreg 48\n"));
+}
+
+#[test]
+fn a_module_declares_the_lowest_ptx_version_that_has_its_instructions() {
+    let project = Project::new(FILL);
+    assert!(project.ptx().contains(".version 8.0\n"));
+    project.write(
+        r#"#![feature(asm_experimental_arch)]
+        #[tilewright_dsl::kernel]
+        unsafe fn later(to: *mut f32) {
+            unsafe { core::arch::asm!("red.global.add.v2.f32 [{}], {{{1}, {1}}};", in(reg64) to, in(reg32) 1f32) }
+        }"#,
+    );
+    let ptx = project.builder().arch(Arch::Sm90a).build().unwrap().remove(0).ptx;
+    assert!(ptx.contains(".version 8.1\n"), "{ptx}");
+    if let Some(ptxas) = Ptxas::find().or_else(|| skip(Need::Ptxas)) {
+        assert!(ptxas.assemble(&ptx.replace(".version 8.1", ".version 8.0"), Arch::Sm90a).is_err());
+    }
+}
+
+#[test]
+fn only_the_features_that_a_crate_names_recompile_it_and_a_condition_of_the_host_alone_is_refused() {
+    let project =
+        Project::new(&FILL.replace("12345", r#"if cfg!(any(feature = "big", other)) { 54321 } else { 12345 }"#));
+    let build = |features: &str| {
+        let mut script = project.child();
+        script.env("NUM_JOBS", "1").env("OUT_DIR", project.path("out")).env("CARGO_CFG_FEATURE", features);
+        assert!(script.output().unwrap().status.success());
+        project.compilations()
+    };
+    assert_eq!(["", "unnamed", "big,unnamed", "big"].map(build), [1, 1, 2, 2]);
+    let descriptor = std::fs::read_to_string(project.path("out/tilewright/fill.rs")).unwrap();
+    assert!(descriptor.contains("assert!(!::core::cfg!(other)"), "{descriptor}");
 }

@@ -1,8 +1,7 @@
 //! Mistakes that only the builder sees. Each file in `misuse` marks the line that the message must name.
 
-use std::io::Write;
-
 use tilewright_codegen::Ptxas;
+use tilewright_skip::{Need, skip_if};
 
 use crate::project::Project;
 
@@ -38,9 +37,49 @@ misuses! {
 
 #[test]
 fn tile_kernels_never_spill() {
-    if Ptxas::find().is_none() {
-        // The test harness would swallow `eprintln!`.
-        return std::io::stderr().write_all(b"\nSKIPPED: the refusal of spills needs ptxas\n").unwrap();
+    if skip_if(Ptxas::find().is_none(), Need::Ptxas) {
+        return;
     }
     assert_refused(include_str!("misuse/tile_kernels_never_spill.rs"), &["spills", "use a smaller tile"]);
+}
+
+/// A right kernel, which each case below spoils.
+const PRODUCT: &str = include_str!("misuse/product.rs");
+
+#[test]
+fn a_tile_kernel_uses_up_its_slots_accumulators_tasks_and_claims() {
+    let project = Project::new(PRODUCT);
+    project.build().unwrap();
+    for (right, wrong, name) in [
+        ("slot.load(a.tile(&tile, k), b.tile(&tile, k));", "if k < n { RIGHT }", "`Slot`"),
+        ("task.finish(sums,", "task.finish(Accumulator::zero(consumer),", "`Accumulator`"),
+        ("let mut sums", "if task.row() > n { continue; } RIGHT", "`Task`"),
+        ("tile.store(sums)", "tile.store_beside(&e, &sums)", "`Claim`"),
+    ] {
+        project.write(&PRODUCT.replace(right, &wrong.replace("RIGHT", right)));
+        let message = project.build().map(drop).expect_err(name).to_string();
+        assert!(message.contains("may drop") && message.contains(name) && message.contains("kernels.rs:"), "{message}");
+    }
+}
+
+#[test]
+fn a_kernel_has_one_schedule() {
+    let second = "    let _ = block.schedule(e); // Here.\n    block.specialize(";
+    assert_refused(&PRODUCT.replace("    block.specialize(", second), &["second schedule", "store_beside"]);
+}
+
+#[test]
+fn a_task_takes_its_stages_once_from_each_pipeline() {
+    let drained = "for stage in drain.stages(&task) { sums.mma(stage); }";
+    let twice = PRODUCT.replace(drained, &format!("{drained}\n{drained} // Here."));
+    assert_refused(&twice, &["twice from one pipeline", "make a pipeline for each"]);
+    let sometimes = PRODUCT.replace(drained, &format!("if task.row() < n {{ {drained} }}"));
+    assert_refused(&sometimes.replace("tile.store(sums));", "tile.store(sums)); // Here."), &["ping-pong task"]);
+}
+
+#[test]
+fn every_task_ends_with_as_many_accumulators() {
+    let pair = "task.finish((sums, Accumulator::zero(consumer)), |tile, (sums, _)| tile.store(sums))";
+    let mixed = PRODUCT.replace("task.finish(", &format!("if n > 0 {{ {pair}; continue; }} task.finish("));
+    assert_refused(&mixed.replace("tile.store(sums));\n", "tile.store(sums)); // Here.\n"), &["different numbers"]);
 }

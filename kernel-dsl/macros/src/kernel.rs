@@ -9,7 +9,7 @@ use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, GenericArgument, GenericParam, Ident, ItemFn, Result, ReturnType, Signature, Token, Type};
 
 use crate::fields::parse_list;
-use crate::pass::{Entry, Pass, entry_point};
+use crate::pass::{Entry, Level, Pass, entry_point};
 
 const MAX_PARAMETERS: usize = 12;
 
@@ -34,7 +34,7 @@ impl Parse for Choices {
 struct Inputs {
     /// A leading `Block`, `Team` or `SharedMemory`, which the host does not pass.
     context: Option<Type>,
-    uses_tiles: bool,
+    level: Level,
     passed: Vec<Type>,
 }
 
@@ -109,7 +109,7 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
     if let Some(keyword) = signature.asyncness {
         return Err(Error::new(keyword.span, "a kernel cannot be `async`: its launch already is"));
     }
-    let mut inputs = Inputs { context: None, uses_tiles: false, passed: Vec::new() };
+    let mut inputs = Inputs { context: None, level: Level::Thread, passed: Vec::new() };
     for (index, input) in signature.inputs.iter().enumerate() {
         let FnArg::Typed(input) = input else {
             return Err(Error::new_spanned(input, "a kernel is a free function: remove `self`"));
@@ -118,12 +118,17 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
         let last = if let Type::Path(path) = &kind { path.path.segments.last() } else { None };
         match last.map(|segment| segment.ident.to_string()).as_deref() {
             Some(name @ ("Block" | "Team" | "SharedMemory")) if index == 0 => {
-                (inputs.uses_tiles, inputs.context) = (name == "Block", Some(kind));
+                inputs.level = match name {
+                    "Block" => Level::Tile,
+                    "Team" => Level::Chain,
+                    _ => Level::Thread,
+                };
+                inputs.context = Some(kind);
             }
             Some(name @ ("Block" | "Team" | "SharedMemory")) => {
                 return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
             }
-            Some(name @ ("Lhs" | "Rhs" | "Output")) if !inputs.uses_tiles => {
+            Some(name @ ("Lhs" | "Rhs" | "Output")) if inputs.level != Level::Tile => {
                 let message = format!("`{name}` is cut into tiles: take `block: Block<YourTile>` first");
                 return Err(Error::new_spanned(kind, message));
             }
@@ -162,26 +167,24 @@ fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument],
         GenericParam::Type(syn::TypeParam { ident, .. }) => quote!(type #ident = #value;),
         GenericParam::Lifetime(_) => TokenStream::new(),
     });
-    let Inputs { context, uses_tiles, passed } = inputs;
+    let Inputs { context, level, passed } = inputs;
     let tuple = quote_spanned!(signature.inputs.span()=> (#(#passed,)*));
     let tile = context.as_ref().map_or(quote!(None), |context| quote!(<#context as #dsl::Context>::TILE));
     let (compiled, this) = (pass.compiled(&name), quote!(#function<#(#values),*>));
-    let safe = signature.unsafety.is_none().then(|| quote!(impl #dsl::SafeKernel for #this {}));
+    let safe = signature.unsafety.is_none().then(|| quote!(unsafe impl #dsl::SafeKernel for #this {}));
 
-    let entry = pass
-        .compiles(&Entry { name: &name, declared_at: function.span(), uses_tiles: *uses_tiles, is_portable: false })
-        .then(|| {
-            let fields: Vec<_> = (0..passed.len()).map(|index| format_ident!("__argument{index}")).collect();
-            let first = context.as_ref().map(|_| quote!(__context,));
-            let call = quote!(|#first (#(#fields,)*): #tuple| #function::<#(#values),*>(#first #(#fields),*));
-            entry_point(&name, context.as_ref().map(Type::to_token_stream), std::slice::from_ref(&tuple), call)
-        });
+    let entry = pass.compiles(&Entry { name: &name, declared_at: function.span(), level: *level }).then(|| {
+        let fields: Vec<_> = (0..passed.len()).map(|index| format_ident!("__argument{index}")).collect();
+        let first = context.as_ref().map(|_| quote!(__context,));
+        let call = quote!(|#first (#(#fields,)*): #tuple| #function::<#(#values),*>(#first #(#fields),*));
+        entry_point(&name, context.as_ref().map(Type::to_token_stream), std::slice::from_ref(&tuple), call)
+    });
     quote! {
         #[allow(dead_code)]
         const _: () = {
             #(#aliases)*
 
-            impl #dsl::Kernel for #this {
+            unsafe impl #dsl::Kernel for #this {
                 type Parameters = #tuple;
                 const NAME: &'static str = #name;
                 const TILE: Option<#dsl::descriptor::TileSpec> = #tile;

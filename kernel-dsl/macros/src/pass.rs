@@ -22,9 +22,32 @@ pub enum Pass {
 pub struct Entry<'a> {
     pub name: &'a str,
     pub declared_at: Span,
-    pub uses_tiles: bool,
-    /// Whether its tile is known to be for `sm_80`. If the macro cannot see the tile, the builder finds out.
-    pub is_portable: bool,
+    pub level: Level,
+}
+
+/// What an entry point works on, which decides how it is compiled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    Thread,
+    Chain,
+    /// If the macro cannot see the tile, the builder finds out whether it is portable.
+    Tile,
+    PortableTile,
+}
+
+impl Level {
+    pub fn of_tile(is_portable: bool) -> Self {
+        if is_portable { Self::PortableTile } else { Self::Tile }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Thread => "thread",
+            Self::Chain => "chain",
+            Self::Tile => "tile",
+            Self::PortableTile => "portable",
+        }
+    }
 }
 
 impl Pass {
@@ -41,8 +64,7 @@ impl Pass {
             Self::Host(_) => false,
             Self::Entry(name) => name == entry.name,
             Self::List => {
-                let tile = if entry.is_portable { "portable" } else { "tile" };
-                let (at, level) = (entry.declared_at.unwrap(), if entry.uses_tiles { tile } else { "thread" });
+                let (at, level) = (entry.declared_at.unwrap(), entry.level.name());
                 println!("tilewright.entry {} {level} {} {} {}", entry.name, at.line(), at.column(), at.file());
                 false
             }

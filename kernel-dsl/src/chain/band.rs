@@ -4,7 +4,7 @@ use core::hint::select_unpredictable;
 
 use super::panel::Values;
 use super::ring::Held;
-use super::rows::Rows;
+use super::rows::{RowParts, Rows};
 use super::team::Member;
 use crate::bf16;
 use crate::instruction::{convert, memory, vector, warp};
@@ -108,15 +108,22 @@ impl<const COLS: u32> Band<COLS> {
         })
     }
 
-    /// Combines this thread's values of each row, in a fixed order. [`Rows::across`] finishes the work.
+    /// Combines all values of each row, in a fixed order.
     #[inline(always)]
+    #[track_caller]
     pub fn fold_rows(&self, combine: impl Fn(f32, f32) -> f32) -> Rows {
+        self.fold_parts(&combine).merge(combine)
+    }
+
+    /// Combines only this thread's values of each row, so that a fold over many bands needs one [`RowParts::merge`].
+    #[inline(always)]
+    pub fn fold_parts(&self, combine: impl Fn(f32, f32) -> f32) -> RowParts {
         // Four chains, so that each step need not wait for the last.
         let mut chains = [self.0[0], self.0[1], self.0[2], self.0[3]];
         for index in 4..Self::LEN {
             chains[index % 4] = combine(chains[index % 4], self.0[index]);
         }
-        Rows([combine(chains[0], chains[1]), combine(chains[2], chains[3])])
+        RowParts(Rows([combine(chains[0], chains[1]), combine(chains[2], chains[3])]))
     }
 
     /// Rounds to nearest even.

@@ -2,7 +2,7 @@
 //!
 //! A [`Team`] splits into a [`Loader`], which copies [`Panel`]s of `bf16` matrices into rings of shared memory, and
 //! [`Member`]s, which each hold a [`Band`] of 64 rows of every product. The same source compiles for `sm_90a` and for
-//! `sm_80`, as the builder's `arch` says. The builder's `unroll` must be on.
+//! `sm_80`, as the builder's `arch` says.
 //!
 //! ```
 //! use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Team};
@@ -47,5 +47,5 @@ pub use band::{Band, Rounded};
 pub use panel::{AsPanel, Panel, Panels, Values};
 pub use product::{Cross, Outcome, Plus, Product};
 pub use ring::{Feed, Held, Payload, Take};
-pub use rows::Rows;
+pub use rows::{RowParts, Rows};
 pub use team::{Loader, Member, ROWS, Team, rows_on};

@@ -27,7 +27,8 @@ impl Panels {
     pub const BOX_SIDE: u32 = 64;
 }
 
-impl Parameter for Panels {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for Panels {
     const KIND: Kind = Kind::Panels;
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! A value for each row of a band.
 
+use super::team::Member;
 use crate::instruction::warp;
 
 /// A value for each of the two rows of a band that a thread has a part of. Four threads share those rows.
@@ -26,17 +27,39 @@ impl<T: Copy> Rows<T> {
     }
 }
 
-impl Rows {
-    /// Combines the values of the four threads of each row. If `combine` commutes, all four get the same bits.
+/// A thread's part of a fold along each of its rows. The part can be read only once it is merged with the other three threads'.
+#[derive(Clone, Copy)]
+pub struct RowParts(pub(super) Rows);
+
+impl RowParts {
+    /// All zeros.
+    #[inline(always)]
+    pub fn zero(_: &Member) -> Self {
+        Self(Rows::all(0.0))
+    }
+
+    /// Multiplies each part by its row's factor.
+    #[inline(always)]
+    pub fn scaled(self, factors: Rows) -> Self {
+        Self(self.0.zip(factors, |part, factor| part * factor))
+    }
+
+    /// Combines each part with the other's part of the same row.
+    #[inline(always)]
+    pub fn zip(self, other: Self, combine: impl FnMut(f32, f32) -> f32) -> Self {
+        Self(self.0.zip(other.0, combine))
+    }
+
+    /// Combines the parts of the four threads of each row. If `combine` commutes, all four get the same bits.
     #[inline(always)]
     #[track_caller]
-    pub fn across(mut self, combine: impl Fn(f32, f32) -> f32) -> Self {
+    pub fn merge(mut self, combine: impl Fn(f32, f32) -> f32) -> Rows {
         for step in 0..2 {
-            for value in &mut self.0 {
-                // SAFETY: whole warps hold rows.
+            for value in &mut self.0.0 {
+                // SAFETY: only a member makes parts, so whole warps hold them.
                 *value = combine(*value, f32::from_bits(unsafe { warp::shuffle_xor(value.to_bits(), 1 << step) }));
             }
         }
-        self
+        self.0
     }
 }

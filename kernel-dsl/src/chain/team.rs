@@ -25,7 +25,7 @@ pub const ROWS: u32 = rows_on(if is_hopper() { Arch::Sm90a } else { Arch::Sm80 }
 
 /// A block, before it splits into roles. Take it as the kernel's first parameter.
 ///
-/// The launch gives the number of blocks, and the threads that the kernel's `Compiled` names.
+/// The launch gives the number of blocks, and the threads that the kernel's `Compiled` names. It refuses any other number.
 pub struct Team {
     pub(super) shared: SharedMemory,
     barriers: SharedAddr,
@@ -41,7 +41,8 @@ pub struct Member {
     pub(super) warp: u32,
 }
 
-impl Context for Team {
+// SAFETY: it reads no words.
+unsafe impl Context for Team {
     const TILE: Option<TileSpec> = None;
     const KINDS: &'static [Kind] = &[];
 

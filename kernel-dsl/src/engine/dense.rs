@@ -4,7 +4,8 @@ use super::{Loader, mainloop};
 use crate::Operand;
 use crate::epilogue::{Epilogue, Scale};
 use crate::tile::{
-    Block, Claim, Fragments, Layout, Lhs, Multiplier, Multiplies, Operands, Output, Rhs, Scheduler, Slot, Tiling, Work,
+    Block, Claim, Consumer, Fragments, Layout, Lhs, Multiplier, Multiplies, Operands, Output, PipelinedAccumulator,
+    Rhs, Scheduler, Slot, Tiling, Work,
 };
 
 /// What every variant takes, ahead of its epilogue's arguments.
@@ -22,7 +23,7 @@ where
     }
 }
 
-/// D = epilogue(scale_a * scale_b * A B).
+/// D = epilogue(scale_a * scale_b * A B). `M` is the accumulator on `sm_90a`.
 #[inline(always)]
 pub fn gemm<T: Tiling, M: Multiplier<T>, E: Epilogue, A: Operand, LA: Layout, B: Operand, LB: Layout>(
     block: Block<T>,
@@ -45,8 +46,13 @@ pub(super) fn product<T: Tiling, M: Multiplier<T>, E: Epilogue, A: Operand, LA: 
 ) where
     Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
 {
-    mainloop::<T, M, _, _>(block, scheduler, (a, b), d, M::zero, |consumer| {
+    let prepare = |consumer: &Consumer<T>| {
         let scale = scale_a.get(consumer) * scale_b.get(consumer);
         move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.scaled(scale))
-    });
+    };
+    if const { T::SPEC.is_portable() } {
+        mainloop(block, scheduler, (a, b), d, PipelinedAccumulator::zero, prepare);
+    } else {
+        mainloop(block, scheduler, (a, b), d, M::zero, prepare);
+    }
 }

@@ -23,7 +23,9 @@ pub trait Loader<T: Tiling> {
     /// Does the share of the producer's spare warps, if the tile has block scales.
     #[doc(hidden)]
     #[inline(always)]
-    fn assist(&self, _slot: Slot<T, Self::Payload>, _work: &Work, _k_block: u32) {}
+    fn assist(&self, slot: Slot<T, Self::Payload>, _work: &Work, _k_block: u32) {
+        slot.duty.done();
+    }
 
     /// Turns what has landed into what the tensor cores read, if the tile rewrites its stages.
     #[doc(hidden)]

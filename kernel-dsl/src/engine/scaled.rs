@@ -32,6 +32,7 @@ where
     #[inline(always)]
     fn assist(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
         slot.load_scales(self.1, work, k_block);
+        slot.duty.done();
     }
 }
 

@@ -1,15 +1,19 @@
 //! What happens to a tile's sums between the tensor cores and memory, and the extra arguments that it can take.
 
+mod reference;
 mod spread;
 mod standard;
 
+#[doc(hidden)]
+pub use self::reference::{AllExact, Exact, Given};
+pub use self::reference::{Expected, Index, Reference};
 pub use self::spread::Spread;
 #[doc(hidden)]
 pub use self::standard::{Activation, Standard};
+use crate::Float;
 use crate::instruction::{float, memory, special, warp};
 use crate::parameter::{Kind, Parameter, Parameters, Reader};
-use crate::tile::{Claim, Consumer, Fragments, Output, Position, Tiling};
-use crate::{Element, Float};
+use crate::tile::{Claim, Consumer, Fragments, Position, Tiling};
 
 /// The last step of a `gemm!`. A closure there is sugar for one that maps each element and stores the tile.
 ///
@@ -29,6 +33,8 @@ use crate::{Element, Float};
 ///     }
 /// }
 /// ```
+///
+/// Its family's `reference:` clause returns D's value, and gives each other output its own with [`Expected::expect`].
 pub trait Epilogue {
     /// A tuple of extra inputs and outputs, which each launch supplies.
     type Arguments: Parameters;
@@ -57,7 +63,8 @@ impl Scale {
     }
 }
 
-impl Parameter for Scale {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for Scale {
     const KIND: Kind = Kind::Scale;
 
     #[inline(always)]
@@ -86,21 +93,14 @@ macro_rules! vectors {
             }
         }
 
-        impl<T: Float> Parameter for $name<T> {
+        // SAFETY: it reads the words of its kind.
+        unsafe impl<T: Float> Parameter for $name<T> {
             const KIND: Kind = Kind::$name(T::DTYPE);
 
             #[inline(always)]
             unsafe fn read(words: &mut Reader<'_>) -> Self {
                 let (start, len) = words.slice();
                 Self { start, len: len as u32 }
-            }
-        }
-
-        impl<T: Float> Exact for $name<T> {
-            type Value<'a> = &'a [f64];
-
-            fn exact(values: &[f64]) -> &[f64] {
-                values
             }
         }
     )*};
@@ -146,7 +146,8 @@ impl AbsMax {
     }
 }
 
-impl Parameter for AbsMax {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for AbsMax {
     const KIND: Kind = Kind::AbsMax;
 
     #[inline(always)]
@@ -154,96 +155,3 @@ impl Parameter for AbsMax {
         Self(words.word() as *mut u32)
     }
 }
-
-/// The place of an element, in a `reference:` clause.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Index {
-    /// Its row.
-    pub row: usize,
-    /// Its column.
-    pub col: usize,
-}
-
-/// An epilogue's meaning: the output for a scaled sum at a row and column, given the values of each argument.
-pub type Reference = fn(f64, (usize, usize), &[&[f64]]) -> f64;
-
-#[doc(hidden)]
-impl From<(usize, usize)> for Index {
-    fn from((row, col): (usize, usize)) -> Self {
-        Self { row, col }
-    }
-}
-
-/// How an epilogue's argument appears in its `reference:` clause.
-#[doc(hidden)]
-#[diagnostic::on_unimplemented(
-    message = "an epilogue cannot take `{Self}`",
-    label = "use a number, `PerRow<T>`, `PerColumn<T>`, `Scale`, `Spread`, `Output` or `AbsMax`"
-)]
-pub trait Exact {
-    type Value<'a>;
-
-    fn exact(values: &[f64]) -> Self::Value<'_>;
-}
-
-impl<T: Element> Exact for T {
-    type Value<'a> = f64;
-
-    fn exact(values: &[f64]) -> f64 {
-        values[0]
-    }
-}
-
-impl Exact for Scale {
-    type Value<'a> = f64;
-
-    fn exact(values: &[f64]) -> f64 {
-        values[0]
-    }
-}
-
-/// The caller of a reference passes only the value at the element in hand.
-impl Exact for Spread {
-    type Value<'a> = Option<f64>;
-
-    fn exact(values: &[f64]) -> Option<f64> {
-        values.first().copied()
-    }
-}
-
-impl Exact for Output {
-    type Value<'a> = ();
-
-    fn exact(_: &[f64]) {}
-}
-
-impl Exact for AbsMax {
-    type Value<'a> = ();
-
-    fn exact(_: &[f64]) {}
-}
-
-/// [`Exact`], for a tuple.
-#[doc(hidden)]
-pub trait AllExact {
-    type Values<'a>;
-
-    fn exact<'a>(arguments: &[&'a [f64]]) -> Self::Values<'a>;
-}
-
-macro_rules! tuple {
-    ($($name:ident $unused:ident)*) => {
-        impl<$($name: Exact),*> AllExact for ($($name,)*) {
-            type Values<'a> = ($($name::Value<'a>,)*);
-
-            #[allow(unused, clippy::unused_unit, reason = "the empty tuple takes nothing")]
-            fn exact<'a>(arguments: &[&'a [f64]]) -> Self::Values<'a> {
-                let mut arguments = arguments.iter();
-                ($($name::exact(arguments.next().expect("values for each argument")),)*)
-            }
-        }
-    };
-}
-
-crate::for_each_tuple!(tuple);

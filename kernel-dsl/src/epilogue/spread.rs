@@ -166,14 +166,46 @@ impl Spread {
             *word = select_unpredictable(format == Format::F32, *word, narrow);
         }
         let apply = |sum, word| combine(sum, f32::from_bits(word));
-        let is_by_column = u32::from((self.0.strides()[1] != 0) != T::SPEC.is_turned());
+        let is_by_column = u32::from(self.is_by_column::<T>());
         if hint::opaque(is_by_column) != 0 {
-            sums = sums.map_columns(share, apply);
+            sums = sums.map_columns(share, |sum, word, _| apply(sum, word));
         }
         if hint::opaque(is_by_column) == 0 {
             sums = sums.map_rows(share, apply);
         }
         sums
+    }
+
+    /// Whether a vector lies along the columns of the registers.
+    #[inline(always)]
+    fn is_by_column<T: Tiling>(self) -> bool {
+        (self.0.strides()[1] != 0) != T::SPEC.is_turned()
+    }
+
+    /// Multiplies a tile's sums, where they lie, by the product of two `f32` vectors that were fetched, and of `factor`.
+    #[inline(always)]
+    pub(super) fn scale_by_vectors<T: Tiling>(
+        vectors: [(Self, VectorShare); 2],
+        factor: f32,
+        sums: Fragments<T>,
+    ) -> Fragments<T> {
+        let product = |index: usize, is_by_column: bool| {
+            let [first, second] = vectors.map(|(vector, share)| {
+                let counts = vector.is_given() & (vector.is_by_column::<T>() == is_by_column);
+                select_unpredictable(counts, f32::from_bits(share[index]), 1.0)
+            });
+            first * second
+        };
+        let rows: [f32; 8] = core::array::from_fn(|index| product(index, false));
+        let cols = core::array::from_fn(|index| product(index, true).to_bits());
+        sums.map_columns(cols, |sum, col, row| sum * (rows[row] * f32::from_bits(col) * factor))
+    }
+
+    /// A run's values of an `f32` input, or ones if there is none.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn factors(self, run: &Run) -> [f32; Run::LEN] {
+        if self.is_given() { self.load(run, |value: f32| value) } else { [1.0; Run::LEN] }
     }
 
     #[inline(always)]
@@ -188,7 +220,8 @@ impl Spread {
     }
 }
 
-impl Parameter for Spread {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for Spread {
     const KIND: Kind = Kind::Spread;
 
     #[inline(always)]

@@ -16,7 +16,10 @@ impl Activation {
     pub const SILU: u32 = 3;
 }
 
-/// D = scale * activation(alpha * sum * first * second + bias + beta * C), with the peak taken before `scale`.
+/// D = scale * activation(sum * factors + bias + beta * C), with the peak taken before `scale`.
+///
+/// The factors are alpha and the scales of A and B, each a single value or a vector. They are multiplied by each other first,
+/// as a large one and a small one may cancel where the sum times either would overflow or underflow.
 pub struct Standard;
 
 #[inline(always)]
@@ -26,22 +29,21 @@ fn each(run: &mut Run, f: impl Fn(f32) -> f32) {
     }
 }
 
-/// Applies alpha, two factors, a bias, C and an activation, with the same roundings as in runs.
+/// Applies the factors, a bias, C and an activation, with the same roundings as in runs.
 #[inline(always)]
 fn in_registers<T: Tiling>(
     tile: &Claim<'_, T>,
     mut sums: Fragments<T>,
-    [alpha, beta]: [f32; 2],
+    (alpha, is_scaled): (f32, bool),
+    beta: f32,
     [first, second, bias, c]: [Spread; 4],
     activation: u32,
 ) -> Fragments<T> {
     // All three are on their way before the first is used, so the tile waits for memory once.
     let shares = (first.fetch_vector(tile, &sums), second.fetch_vector(tile, &sums), bias.fetch_vector(tile, &sums));
-    if alpha != 1.0 {
-        sums = sums.map(|sum, _| sum * alpha);
+    if is_scaled {
+        sums = Spread::scale_by_vectors([(first, shares.0), (second, shares.1)], alpha, sums);
     }
-    sums = first.apply_vector(shares.0, sums, |sum, factor| sum * factor);
-    sums = second.apply_vector(shares.1, sums, |sum, factor| sum * factor);
     sums = bias.apply_vector(shares.2, sums, |sum, bias| sum + bias);
     sums = c.apply_matrix(tile, sums, |sum, c| math::fma(beta, c, sum));
     // As arms of one `match`, each would get a set of registers of its own.
@@ -58,7 +60,8 @@ fn in_registers<T: Tiling>(
 }
 
 impl Epilogue for Standard {
-    /// alpha, two factors, the bias, beta, C, the activation, the output's scale and its peak.
+    /// alpha, the scales of A and B, the bias, beta, C, the activation, the output's scale and its peak. A single scale
+    /// comes here only beside alpha or a vector: otherwise the engine has applied it.
     type Arguments = (f32, Spread, Spread, Spread, f32, Spread, u32, Scale, AbsMax);
 
     #[inline(always)]
@@ -68,14 +71,14 @@ impl Epilogue for Standard {
             return tile.store(sums);
         }
         let &(alpha, first, second, bias, beta, c, activation, scale, peak) = arguments;
-        let has_inputs = first.is_given() | second.is_given() | bias.is_given() | c.is_given();
-        let mut changes =
-            has_inputs | (alpha != 1.0) | (activation != Activation::NONE) | scale.is_given() | peak.is_given();
+        let is_scaled = first.is_given() | second.is_given() | (alpha != 1.0);
+        let has_terms = bias.is_given() | c.is_given();
+        let mut changes = is_scaled | has_terms | (activation != Activation::NONE) | scale.is_given() | peak.is_given();
         // Runs would hold a large tile up, so it does the usual steps in its registers, at the price of long code.
         if const { T::SPEC.fuses_in_registers() } && changes {
             let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
             if has_vectors & c.is_plain_matrix(&sums) & !(scale.is_given() | peak.is_given()) {
-                sums = in_registers(&tile, sums, [alpha, beta], [first, second, bias, c], activation);
+                sums = in_registers(&tile, sums, (alpha, is_scaled), beta, [first, second, bias, c], activation);
                 changes = false;
             }
         }
@@ -84,9 +87,10 @@ impl Epilogue for Standard {
             if !changes {
                 return;
             }
-            each(run, |value| value * alpha);
-            first.apply(run, |value, factor| value * factor);
-            second.apply(run, |value, factor| value * factor);
+            let (of_a, of_b) = (first.factors(run), second.factors(run));
+            for (index, value) in run.values.iter_mut().enumerate() {
+                *value *= of_a[index] * of_b[index] * alpha;
+            }
             bias.apply(run, |value, bias| value + bias);
             c.apply(run, |value, c| math::fma(beta, c, value));
             match activation {

@@ -50,17 +50,26 @@ instructions! {
     }
 
     /// `griddepcontrol.launch_dependents`: lets the stream's next kernel start its set-up.
-    pub fn let_next_kernel_start() {
-        located!(asm!("griddepcontrol.launch_dependents;", options(nostack)))
-    }
-
-    /// Both of those. A per-thread kernel for `sm_90a` that has it is launched before the previous one ends.
     ///
     /// # Safety
     ///
-    /// Every thread calls it before it touches global memory.
+    /// The thread has waited for the previous kernel: see [`overlap_neighbours`].
+    pub unsafe fn let_next_kernel_start() {
+        located!(asm!("griddepcontrol.launch_dependents;", options(nostack)))
+    }
+
+    /// Programmatic dependent launch (PDL): waits for the stream's previous kernel, and then lets the next one start. A
+    /// kernel for `sm_90a` that has it is launched before the previous one ends.
+    ///
+    /// The wait comes first. The PTX ISA lets a dependent start as soon as every block has triggered it, and another library's
+    /// kernel may read, ahead of its own wait, whatever this kernel does not write. Were the trigger first, that kernel could read
+    /// the output of the kernel before this one while it is still being written.
+    ///
+    /// # Safety
+    ///
+    /// Every thread calls it, or [`wait_for_previous_kernel`], before it touches global memory.
     pub unsafe fn overlap_neighbours() {
-        located!(asm!("griddepcontrol.launch_dependents; griddepcontrol.wait;", options(nostack)))
+        located!(asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)))
     }
 
     /// `setmaxnreg.dec`: the warpgroup gives up all but `COUNT` registers a thread.

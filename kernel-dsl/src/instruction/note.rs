@@ -30,6 +30,16 @@ instructions! {
         on_device!(asm!("// tilewright.portable", options(nomem, nostack)))
     }
 
+    /// A task ends with so many accumulators, each of which needs workspace under split-K.
+    pub fn accumulators<T: crate::tile::Tiling, S: crate::tile::Sums<T>>() {
+        located!(asm!("// tilewright.accumulators {}", const S::COUNT, options(nomem, nostack)))
+    }
+
+    /// The builder refuses the kernel, unless the optimiser proves that this point is never reached.
+    pub fn misuse<const CODE: u32>() {
+        on_device!(asm!("// tilewright.misuse {}", const CODE, options(nomem, nostack)))
+    }
+
     /// A word of the kernel's one parameter, read here and now.
     pub fn parameter_word(index: u32) -> u64 {
         on_device! {

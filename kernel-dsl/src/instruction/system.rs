@@ -14,6 +14,13 @@ instructions! {
         }
     }
 
+    /// `trap`: stops the kernel with no message. Unlike a panic it is no call, and so may stand between wgmmas.
+    pub fn trap_if(condition: bool) {
+        if condition {
+            located!(asm!("trap;", options(nomem, nostack)))
+        }
+    }
+
     /// `__assertfail`: stops the kernel with a message, which the driver prints and the simulator reports.
     pub fn fail(message: &CStr, file: &CStr, line: u32) -> ! {
         on_device! {

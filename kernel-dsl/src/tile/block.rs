@@ -17,6 +17,9 @@ pub struct Block<T> {
     pub(super) shared: SharedMemory,
     pub(super) partition: Partition,
     staging: SharedAddr,
+    /// The pipelines made so far.
+    pub(super) rings: u32,
+    pub(super) is_scheduled: bool,
     tiling: PhantomData<T>,
 }
 
@@ -38,6 +41,8 @@ pub struct Consumer<T> {
     /// Those of the launch's partition.
     pub(super) partials: u64,
     pub(super) tickets: u64,
+    /// The block's pipelines.
+    pub(super) rings: u32,
     tiling: PhantomData<T>,
 }
 
@@ -48,7 +53,8 @@ pub(super) fn place_in_cluster<T: Tiling>() -> [u32; 2] {
     [rank % T::SPEC.cluster[0], rank / T::SPEC.cluster[0]]
 }
 
-impl<T: Tiling> Context for Block<T> {
+// SAFETY: it reads a partition.
+unsafe impl<T: Tiling> Context for Block<T> {
     const TILE: Option<TileSpec> = Some(T::SPEC);
     const KINDS: &'static [Kind] = &[Kind::Partition];
 
@@ -65,7 +71,7 @@ impl<T: Tiling> Context for Block<T> {
         }
         let mut shared = SharedMemory::new();
         let staging = shared.allocate(T::SPEC.consumers * WARPGROUP_WARPS * T::SPEC.buffers * BUFFER_BYTES, 1024);
-        Self { shared, partition: words.partition(), staging, tiling: PhantomData }
+        Self { shared, partition: words.partition(), staging, rings: 0, is_scheduled: false, tiling: PhantomData }
     }
 }
 
@@ -134,8 +140,7 @@ impl<T: Tiling> Block<T> {
                     2 => barrier::grow_registers::<232>(),
                     _ => barrier::grow_registers::<160>(),
                 }
-                barrier::wait_for_previous_kernel();
-                barrier::let_next_kernel_start();
+                barrier::overlap_neighbours();
                 consume(&consumer());
                 bulk::wait_read::<0>();
             }
@@ -165,7 +170,7 @@ impl<T: Tiling> Block<T> {
     fn consumer(&self, warp: u32, turns: SharedAddr) -> Consumer<T> {
         let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
         let Partition { partials, tickets, .. } = self.partition;
-        Consumer { warp, staging, turns, partials, tickets, tiling: PhantomData }
+        Consumer { warp, staging, turns, partials, tickets, rings: self.rings, tiling: PhantomData }
     }
 }
 

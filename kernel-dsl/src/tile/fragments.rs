@@ -91,6 +91,15 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
+    /// Replaces each value by `f` of it and the other's value in the same place.
+    #[inline(always)]
+    pub fn zip(mut self, other: Self, mut f: impl FnMut(f32, f32) -> f32) -> Self {
+        for index in 0..self.values.as_ref().len() {
+            self.values.as_mut()[index] = f(self.values.as_ref()[index], other.values.as_ref()[index]);
+        }
+        self
+    }
+
     /// Replaces each value by `f` of it and its half of the word that `fetch` gives for its pair of columns.
     ///
     /// Many words are on their way at once, so a large tile waits for memory only twice.
@@ -140,9 +149,9 @@ impl<T: Tiling> Fragments<T> {
         share
     }
 
-    /// Replaces each value by `f` of it and its column's word in `share`.
+    /// Replaces each value by `f` of it and its column's word in `share`, and its row's index in a share of rows.
     #[inline(always)]
-    pub(crate) fn map_columns(mut self, share: VectorShare, f: impl Fn(f32, u32) -> f32) -> Self {
+    pub(crate) fn map_columns(mut self, share: VectorShare, f: impl Fn(f32, u32, usize) -> f32) -> Self {
         let (band_values, first) = (T::SPEC.warp_cols() as usize / 2, hint::opaque(lane()) % 4 * 2);
         for column in 0..band_values / 2 {
             let (upper, col) = (column / 2 * 4 + column % 2, (column / 2 * 8 + column % 2) as u32);
@@ -151,14 +160,14 @@ impl<T: Tiling> Fragments<T> {
             for row in 0..2 * T::SPEC.bands() as usize {
                 let index = upper + row / 2 * band_values + row % 2 * 2;
                 let value = &mut self.values.as_mut()[index..=index];
-                value[0] = f(value[0], word);
+                value[0] = f(value[0], word, row);
                 wgmma::pin(value);
             }
         }
         self
     }
 
-    /// The same for rows.
+    /// Replaces each value by `f` of it and its row's word in `share`.
     #[inline(always)]
     pub(crate) fn map_rows(mut self, share: VectorShare, f: impl Fn(f32, u32) -> f32) -> Self {
         let band_values = T::SPEC.warp_cols() as usize / 2;

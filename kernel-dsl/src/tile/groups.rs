@@ -58,7 +58,8 @@ impl GroupsLayout {
     }
 }
 
-impl Parameter for Groups {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for Groups {
     const KIND: Kind = Kind::Groups;
 
     #[inline(always)]

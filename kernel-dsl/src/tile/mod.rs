@@ -9,14 +9,17 @@ mod chunks;
 #[doc(hidden)]
 pub mod conv;
 mod exact;
+mod fix_up;
 mod fragments;
 mod grouped;
 mod groups;
+mod multiplier;
 mod operand;
 mod output;
 mod pairs;
 mod partition;
 mod pipeline;
+mod pipelined;
 mod promoted;
 mod runs;
 #[doc(hidden)]
@@ -30,16 +33,19 @@ mod tiling;
 #[doc(hidden)]
 pub mod weights;
 
-pub use accumulator::{Accumulator, Multiplier};
+pub use accumulator::Accumulator;
 pub(crate) use block::lane;
 pub use block::{Block, Consumer, Producer};
+pub(crate) use fix_up::Sums;
 pub(crate) use fragments::VectorShare;
 pub use fragments::{Fragments, Position};
 #[doc(hidden)]
 pub use groups::{Cutting, Group, GroupCursor, GroupFault, Groups, GroupsLayout};
+pub use multiplier::{Accumulators, Multiplier};
 pub use operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs, RowMajor};
 pub use output::{Claim, Output};
 pub use pipeline::{Drain, Fill, Slot, Stage, Stages};
+pub(crate) use pipelined::PipelinedAccumulator;
 pub use promoted::PromotedAccumulator;
 pub use runs::Run;
 pub(crate) use schedule::Backlog;

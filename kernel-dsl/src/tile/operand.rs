@@ -205,7 +205,8 @@ macro_rules! matrices {
             }
         }
 
-        impl<E: Operand, L: Layout> Parameter for $name<E, L> {
+        // SAFETY: it reads the words of its kind.
+        unsafe impl<E: Operand, L: Layout> Parameter for $name<E, L> {
             const KIND: Kind = Kind::$name(E::DTYPE, L::ORDER);
 
             #[inline(always)]
@@ -268,6 +269,7 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
     where
         Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
     {
+        self.duty.done();
         let (a_box, b_box) = const {
             let (a_box, b_box) = boxes::<T, Operands<Lhs<A, LA>, Rhs<B, LB>>>();
             assert!(

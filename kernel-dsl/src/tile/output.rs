@@ -11,6 +11,7 @@ use super::schedule::Work;
 use super::tiling::Tiling;
 use super::weights::takes_turned;
 use crate::instruction::bulk::TensorMap;
+use crate::misuse::{DROPPED_CLAIM, Duty};
 use crate::parameter::{Deferred, Format, Kind, Parameter, Reader};
 
 /// A matrix that tiles are stored into. Each launch chooses its strides and its float type.
@@ -19,7 +20,8 @@ pub struct Output {
     pub(super) layout: Deferred,
 }
 
-impl Parameter for Output {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for Output {
     const KIND: Kind = Kind::Output;
 
     #[inline(always)]
@@ -47,6 +49,7 @@ pub struct Claim<'a, T> {
     pub(super) output: Output,
     /// A copy: behind a reference, it would be kept in local memory.
     pub(super) consumer: Consumer<T>,
+    pub(super) duty: Duty<DROPPED_CLAIM>,
     pub(super) role: PhantomData<&'a Consumer<T>>,
 }
 
@@ -90,6 +93,7 @@ impl<T: Tiling> Claim<'_, T> {
     #[track_caller]
     pub fn store(self, values: Fragments<T>) {
         self.store_beside(&self.output, &values);
+        self.duty.done();
     }
 
     /// Stores the same tile of another output, such as a saved pre-activation.
@@ -107,6 +111,7 @@ impl<T: Tiling> Claim<'_, T> {
     #[track_caller]
     pub fn store_runs(self, values: Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
         self.write(&self.output, &values, changes, change);
+        self.duty.done();
     }
 
     #[inline(always)]

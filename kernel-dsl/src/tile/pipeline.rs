@@ -12,7 +12,8 @@ use super::strips::BUFFER_BYTES;
 use super::task::Task;
 use super::tiling::{Tiling, WARPGROUP_THREADS, WARPGROUP_WARPS};
 use crate::cursor::{Cursor, Place};
-use crate::instruction::{SharedAddr, barrier, mbarrier, special, warp};
+use crate::instruction::{SharedAddr, barrier, mbarrier, special, system, warp};
+use crate::misuse::{DROPPED_SLOT, Duty};
 
 /// The last of the named barriers, which leaves the first ones to a kernel's author.
 const KEPT_STAGE_BARRIER: u32 = 15;
@@ -41,7 +42,12 @@ pub struct Fill<T, P> {
 }
 
 /// The consumers' end of a pipeline that carries `P`.
-pub struct Drain<T, P>(Cursor, PhantomData<(T, P)>);
+pub struct Drain<T, P> {
+    cursor: Cursor,
+    /// Which of the block's pipelines it is.
+    ring: u32,
+    payload: PhantomData<(T, P)>,
+}
 
 /// The rewriting warps' place in a pipeline that carries `P`.
 pub(crate) struct Relay<T, P>(Cursor, PhantomData<(T, P)>);
@@ -60,6 +66,7 @@ pub struct Slot<T, P> {
     pub(super) data: SharedAddr,
     pub(super) landed: SharedAddr,
     pub(super) is_whole_warp: bool,
+    pub(crate) duty: Duty<DROPPED_SLOT>,
     payload: PhantomData<(T, P)>,
 }
 
@@ -71,12 +78,36 @@ pub struct Stage<T, P> {
     pub(super) release: Release<T>,
     /// The stages that follow in its task. As a `bool`, it would also encode an `Option`, at a cost in the mainloop.
     pub(super) left: u32,
+    pub(super) duty: Unread,
     payload: PhantomData<P>,
+}
+
+/// The duty to multiply a stage. It is checked as the kernel runs, as the optimiser cannot always prove that the stages of two
+/// pipelines end together.
+pub(super) struct Unread;
+
+impl Unread {
+    #[inline(always)]
+    pub fn done(self) {
+        core::mem::forget(self);
+    }
+}
+
+impl Drop for Unread {
+    #[inline(always)]
+    fn drop(&mut self) {
+        system::trap_if(true); // Every stage must go to an accumulator, or the producer would wait for ever.
+    }
 }
 
 /// A portable task's last stage, through which its tile then leaves. Buffers of their own would cost a small GPU a
 /// whole stage.
-pub struct KeptStage<T>(SharedAddr, Release<T>);
+pub struct KeptStage<T> {
+    data: SharedAddr,
+    release: Release<T>,
+    /// False for an accumulator that was given no pipeline's last stage.
+    exists: bool,
+}
 
 /// The duty to hand a stage back to the producers.
 pub(super) struct Release<T>(SharedAddr, PhantomData<T>);
@@ -110,7 +141,9 @@ impl<T: Tiling> Block<T> {
                 }
             }
         }
-        (Fill { cursor: start, may_read: false, payload: PhantomData }, Drain(start, PhantomData))
+        let drain = Drain { cursor: start, ring: self.rings, payload: PhantomData };
+        self.rings += 1;
+        (Fill { cursor: start, may_read: false, payload: PhantomData }, drain)
     }
 }
 
@@ -144,7 +177,7 @@ impl<T: Tiling, P> Fill<T, P> {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
-        Slot { data: stage.data, landed: landed::<T>(stage), is_whole_warp, payload: PhantomData }
+        Slot { data: stage.data, landed: landed::<T>(stage), is_whole_warp, duty: Duty, payload: PhantomData }
     }
 }
 
@@ -169,18 +202,19 @@ impl<T: Tiling, P> Relay<T, P> {
 impl<T: Tiling, P> Drain<T, P> {
     #[inline(always)]
     pub(crate) fn relay(&self) -> Relay<T, P> {
-        Relay(self.0, PhantomData)
+        Relay(self.cursor, PhantomData)
     }
 
-    /// The stages of a task, each once it is full.
+    /// The stages of a task, each once it is full. A task takes them once from each pipeline.
     #[inline(always)]
     #[track_caller]
     pub fn stages(&mut self, task: &Task<'_, T>) -> Stages<'_, T, P> {
+        task.drains(self.ring);
         if T::SPEC.ping_pong {
-            self.0.skip(T::SPEC.stages, task.skipped);
+            self.cursor.skip(T::SPEC.stages, task.skipped);
         }
         task.consumer().wait_for_turn(task.number);
-        Stages { cursor: &mut self.0, left: task.stages(), payload: PhantomData }
+        Stages { cursor: &mut self.cursor, left: task.stages(), payload: PhantomData }
     }
 }
 
@@ -206,7 +240,15 @@ impl<T: Tiling, P> Stages<'_, T, P> {
         let stage = advance::<T>(self.cursor);
         // SAFETY: the barrier was initialised.
         unsafe { mbarrier::wait(stage.full, stage.parity) };
-        Stage { data: stage.data, release: Release(stage.empty, PhantomData), left: self.left, payload: PhantomData }
+        let release = Release(stage.empty, PhantomData);
+        Stage { data: stage.data, release, left: self.left, duty: Unread, payload: PhantomData }
+    }
+}
+
+impl<T, P> Drop for Stages<'_, T, P> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        system::trap_if(self.left > 0); // A task must take all its stages, or the next task would sum the rest.
     }
 }
 
@@ -237,17 +279,31 @@ impl<T: Tiling, P> Stage<T, P> {
 
 impl<T: Tiling> KeptStage<T> {
     #[inline(always)]
-    pub(super) fn new(data: SharedAddr, release: &Release<T>) -> Self {
-        Self(data, Release(release.0, PhantomData))
+    pub(super) fn new(data: SharedAddr, release: &Release<T>, exists: bool) -> Self {
+        Self { data, release: Release(release.0, PhantomData), exists }
+    }
+
+    /// Keeps one of two stages, and hands the other back.
+    ///
+    /// # Safety
+    ///
+    /// The whole warp calls it, after its last read of both.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn or(self, other: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { other.release.arrive_if(self.exists & other.exists) };
+        if self.exists { self } else { other }
     }
 
     /// This warp's buffer for output, once every warp has read the stage.
     #[inline(always)]
     #[track_caller]
     pub(super) fn buffer(&self, consumer: &Consumer<T>) -> SharedAddr {
+        system::trap_if(!self.exists); // An `sm_80` tile is stored through its last stage, so a task must have one.
         // SAFETY: every consumer finishes every task.
         unsafe { barrier::sync_some(KEPT_STAGE_BARRIER, T::SPEC.consumers * WARPGROUP_THREADS) };
-        self.0 + consumer.tile_warp() * BUFFER_BYTES
+        self.data + consumer.tile_warp() * BUFFER_BYTES
     }
 
     #[inline(always)]
@@ -255,7 +311,7 @@ impl<T: Tiling> KeptStage<T> {
     pub(super) fn release(self) {
         // SAFETY: a task calls it once, after its warp has stored the tile and met.
         unsafe {
-            self.1.arrive_if(true);
+            self.release.arrive_if(true);
             // Unless the warp meets again, ptxas treats the loop over tiles as divergent.
             warp::sync();
         }

@@ -1,8 +1,8 @@
 //! Sums of 8-bit products that are promoted to true `f32`.
 
-use super::accumulator::Multiplier;
 use super::block::Consumer;
 use super::fragments::Fragments;
+use super::multiplier::{Accumulators, Multiplier};
 use super::operand::multiply;
 use super::pipeline::Stage;
 use super::task::Task;
@@ -60,10 +60,16 @@ impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
             // The additions must end here, or two partial products would be alive at once.
             wgmma::pin(sums);
         }
+        stage.duty.done();
     }
+}
+
+// SAFETY: it has handed back every stage that it does not report as kept.
+unsafe impl<T: Tiling<Promotion: Fits>> Accumulators<T> for PromotedAccumulator<T> {
+    type Sums = Fragments<T>;
 
     #[inline(always)]
-    fn finish(self, task: &Task<'_, T>) -> Fragments<T> {
+    unsafe fn wait(self, task: &Task<'_, T>) -> Fragments<T> {
         task.fragments(self.sums)
     }
 }

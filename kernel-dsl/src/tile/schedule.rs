@@ -9,6 +9,7 @@ use super::partition::Partition;
 use super::task::Task;
 use super::tiling::Tiling;
 use crate::instruction::{hint, special};
+use crate::misuse::{SECOND_SCHEDULE, refuse_if};
 
 /// One tile of the output, and the blocks of K to sum for it.
 #[derive(Clone, Copy)]
@@ -241,15 +242,19 @@ impl<S: Scheduler> Tasks<S> {
 }
 
 impl<T: Tiling> Block<T> {
-    /// Deals out the tiles of `output`, in the order that the launch chose.
+    /// Deals out the tiles of `output`, in the order that the launch chose. A kernel has one schedule.
     #[inline(always)]
-    pub fn schedule(&self, output: Output) -> (Tiles<Persistent<T>>, Tasks<Persistent<T>>) {
+    #[track_caller]
+    pub fn schedule(&mut self, output: Output) -> (Tiles<Persistent<T>>, Tasks<Persistent<T>>) {
         self.schedule_by(self.persistent(), output)
     }
 
     /// Deals out the tiles of `output` in the order of `scheduler`.
     #[inline(always)]
-    pub fn schedule_by<S: Scheduler>(&self, scheduler: S, output: Output) -> (Tiles<S>, Tasks<S>) {
+    #[track_caller]
+    pub fn schedule_by<S: Scheduler>(&mut self, scheduler: S, output: Output) -> (Tiles<S>, Tasks<S>) {
+        refuse_if::<SECOND_SCHEDULE>(self.is_scheduled);
+        self.is_scheduled = true;
         (Tiles(scheduler.clone()), Tasks(scheduler, output))
     }
 

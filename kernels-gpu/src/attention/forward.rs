@@ -1,7 +1,7 @@
 //! softmax(scale Q Kᵀ) V, one panel of keys at a time.
 
 use tilewright_dsl::Packed;
-use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Rows, Team};
+use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, RowParts, Rows, Team};
 use tilewright_dsl::instruction::{float, memory};
 use tilewright_dsl::prelude::*;
 
@@ -14,19 +14,19 @@ struct Softmax {
     /// The largest exponent of each row, to which all weights are relative.
     peaks: Rows,
     /// This thread's share of each row's sum of weights.
-    sums: Rows,
+    sums: RowParts,
 }
 
 impl Softmax {
     /// Takes in more scores. Returns their weights, and the factor that earlier weights now need.
     #[inline(always)]
     fn take(&mut self, scores: Band<ROWS>) -> (Band<ROWS>, Rows) {
-        let largest = scores.fold_rows(f32::max).across(f32::max);
+        let largest = scores.fold_rows(f32::max);
         let peaks = self.peaks.zip(largest, |peak, largest| peak.max(largest * self.scale));
         let factors = self.peaks.zip(peaks, |old, new| float::exp2_approx(old - new));
         let weights = scores.map_rows(peaks, |score, peak| float::exp2_approx(math::fma(score, self.scale, -peak)));
-        let kept = self.sums.zip(factors, |sum, factor| sum * factor);
-        (self.peaks, self.sums) = (peaks, kept.zip(weights.fold_rows(|a, b| a + b), |a, b| a + b));
+        let kept = self.sums.scaled(factors);
+        (self.peaks, self.sums) = (peaks, kept.zip(weights.fold_parts(|a, b| a + b), |a, b| a + b));
         (weights, factors)
     }
 }
@@ -62,8 +62,11 @@ pub unsafe fn run<const D: u32>(
         |member| {
             for_each_tile(job, |tile| {
                 let (job, q) = (job.get(), take_q.next(member));
-                let mut softmax =
-                    Softmax { scale: job.exponent_scale(), peaks: Rows::all(f32::NEG_INFINITY), sums: Rows::all(0.0) };
+                let mut softmax = Softmax {
+                    scale: job.exponent_scale(),
+                    peaks: Rows::all(f32::NEG_INFINITY),
+                    sums: RowParts::zero(member),
+                };
                 let scores = member.run(q.times_transposed(take_k.next(member)));
                 let mut weights = softmax.take(job.mask(member, tile, 0, scores)).0.round();
                 let mut sums = Band::<D>::zero(member);
@@ -78,7 +81,7 @@ pub unsafe fn run<const D: u32>(
                 drop(q);
                 let sums = member.run(sums.plus(&weights, take_v.next(member)));
 
-                let totals = softmax.sums.across(|a, b| a + b);
+                let totals = softmax.sums.merge(|a, b| a + b);
                 let sums = sums.map_rows(totals.map(float::recip_approx), |sum, inverse| sum * inverse);
                 let rows = job.queries - tile.row;
                 let first = log_sums.wrapping_add(tile.number as usize * job.queries as usize + tile.row as usize);

@@ -242,8 +242,7 @@ impl<'a> Gemm<'a> {
     #[inline]
     fn bare_call<'b>(&'b self, kinds: [Kind; 5], matrices: [&'b Tensor; 3]) -> Call<'b> {
         let mut call = Call::new(self.family.name, if self.family.is_plain { self.names } else { &self.names[..5] });
-        let ([a, b, d], [scale_a, scale_b]) =
-            (matrices.map(Value::Tensor), self.options.single_scales.map(options::value));
+        let ([a, b, d], [[scale_a, scale_b], _]) = (matrices.map(Value::Tensor), self.options.dealt_scales());
         call.extend(&kinds, &[a, b, d, scale_a, scale_b]);
         call
     }

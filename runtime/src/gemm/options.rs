@@ -81,7 +81,7 @@ pub(crate) struct Options<'a> {
     pub amax: Option<&'a Tensor>,
 }
 
-pub(super) fn value(tensor: Option<&Tensor>) -> Value<'_> {
+fn value(tensor: Option<&Tensor>) -> Value<'_> {
     tensor.map_or(Value::Absent, Value::Tensor)
 }
 
@@ -119,14 +119,24 @@ impl<'a> Options<'a> {
         })
     }
 
+    /// The scales for the engine, and those for the epilogue. A single scale goes wherever the other factors are, so that all are
+    /// multiplied by each other before any meets a sum.
+    #[inline]
+    pub(super) fn dealt_scales(&self) -> [[Value<'a>; 2]; 2] {
+        let given = [0, 1].map(|operand| value(self.single_scales[operand].or(self.spread_scales[operand])));
+        let none = [Value::Absent; 2];
+        if self.alpha != 1.0 || self.spread_scales.iter().any(Option::is_some) { [none, given] } else { [given, none] }
+    }
+
     /// The arguments for [`KINDS`].
     #[inline]
     pub(super) fn values(&self) -> [Value<'a>; 9] {
+        let [_, [of_a, of_b]] = self.dealt_scales();
         let word = |bits: u32| Value::Word(bits.into());
         [
             word(self.alpha.to_bits()),
-            value(self.spread_scales[0]),
-            value(self.spread_scales[1]),
+            of_a,
+            of_b,
             value(self.bias),
             word(self.beta.to_bits()),
             value(self.c),

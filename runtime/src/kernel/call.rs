@@ -193,7 +193,6 @@ impl<'a> Call<'a> {
 
     /// What a kernel does through a raw pointer is its own `unsafe` business.
     fn check_overlap(&self) -> Result<()> {
-        let is_written = |kind| matches!(kind, Kind::DisjointSlice(_) | Kind::Output | Kind::AbsMax);
         for (index, _, written) in self.tensors().filter(|&(_, kind, _)| is_written(kind)) {
             let mut others =
                 self.tensors().filter(|&(other, kind, _)| other != index && !matches!(kind, Kind::Pointer(_)));
@@ -210,6 +209,10 @@ impl<'a> Call<'a> {
         }
         Ok(())
     }
+}
+
+pub(crate) fn is_written(kind: Kind) -> bool {
+    matches!(kind, Kind::DisjointSlice(_) | Kind::Output | Kind::AbsMax)
 }
 
 /// The one element type that a parameter takes, if it has one.

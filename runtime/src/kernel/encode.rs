@@ -22,6 +22,10 @@ impl Call<'_> {
     /// Queues a per-thread kernel.
     pub fn launch(&self, stream: &Stream, function: &Function, grid: Grid) -> Result<()> {
         let (blocks, threads) = grid.checked(self.kernel)?;
+        if let Some(wanted) = function.kernel().compiled.threads.filter(|&wanted| threads != [wanted, 1, 1]) {
+            let reason = format!("its blocks have {wanted} threads along x, and the grid gives them {threads:?}");
+            return Err(Error::BadKernel { kernel: self.kernel, reason });
+        }
         if blocks.contains(&0) { Ok(()) } else { self.queue(stream, function, None, (blocks, threads), [None; 2]) }
     }
 
@@ -38,7 +42,7 @@ impl Call<'_> {
         workload.planes = planes;
         let resident = function.resident_clusters(tile);
         let partition = workload.partition(resident, workload.best_split(resident))?;
-        let bytes = partition.shares.partial_bytes(tile);
+        let bytes = partition.shares.partial_bytes(tile) * function.kernel().compiled.accumulators as usize;
         let workspace = if bytes > 0 { Some(stream.workspace(bytes)?) } else { None };
         self.launch_partition(stream, function, (tile, partition), workspace.as_ref())
     }
@@ -101,7 +105,9 @@ impl Call<'_> {
     fn encode(&self, index: usize, function: &Function, tile: Option<TileSpec>, writer: &mut Writer) -> Result<()> {
         match (self.pairs()[index], tile) {
             ((Kind::Scalar(_), Value::Word(word)), _) => writer.word(word),
-            ((Kind::Packed(_), Value::Halves(halves)), _) => writer.packed(halves),
+            ((Kind::Packed(words), Value::Halves(halves)), _) if halves.len().div_ceil(2) == usize::from(words) => {
+                writer.packed(halves)
+            }
             ((Kind::Weights, Value::Tensor(outline)), _) => writer.packed(weights::matrix_of(outline).as_halves()),
             ((Kind::Panels, Value::Tensor(matrix)), _) => {
                 let map = self.lines(index, matrix, Order::RowMajor)?.map([Panels::BOX_SIDE; 2], OPERAND_SWIZZLE_BYTES);

@@ -19,7 +19,7 @@ use tilewright_dsl::{Kernel, SafeKernel};
 pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MOST_ARGUMENTS, Value, Values};
 pub(crate) use self::blocks::{Blocks, SCALE_SIDE};
-pub(crate) use self::call::Call;
+pub(crate) use self::call::{Call, is_written};
 pub use self::grid::Grid;
 pub(crate) use self::grid::MOST_EXTENT;
 pub(crate) use self::groups::{Grouping, MOST_GROUPS};

@@ -14,7 +14,7 @@ pub(super) fn fault(spread: &Tensor, output: Option<(&Tensor, usize)>) -> Option
     };
     let (shape, whole, [_, m, n]) = (spread.shape(), output.shape(), output.extents());
     let fits = shape.len() <= 3 && spread.extents().iter().zip([batch, m, n]).all(|(&n, of)| n == 1 || n == of);
-    (!fits).then(|| {
+    (!fits && spread.len() != 1).then(|| {
         format!(
             "has shape {shape:?}, which does not broadcast to the output's {whole:?}; a value for each column has \
              shape [1, {n}], and one for each row [{m}, 1]"

@@ -158,6 +158,19 @@ impl<'a> GroupedCheck<'a> {
         })
     }
 
+    /// Compares only the groups' own rows, which are all that an epilogue writes of a further output.
+    pub(crate) fn check_groups(&self, output: &Tensor) -> Result<Report> {
+        let mut report = Report::empty();
+        for group in self.chosen_groups() {
+            let (rows, check) = &self.groups[group];
+            let top = if self.axis == GroupAxis::M { rows.start } else { 0 };
+            let mut next = check.check(&part(output, self.axis, group, rows)?)?;
+            next.worst = next.worst.map(|worst| Comparison { batch: group, row: top + worst.row, ..worst });
+            report.merge(next);
+        }
+        Ok(report)
+    }
+
     /// Compares `output` with the reference. A wrong result is a report that has not passed, not an error.
     pub fn check<D>(&self, output: &Tensor<D>) -> Result<Report> {
         let output = output.as_any();
@@ -168,14 +181,7 @@ impl<'a> GroupedCheck<'a> {
                 self.shape
             )));
         }
-        let (mut report, cols) = (Report::empty(), output.extents()[2]);
-        for group in self.chosen_groups() {
-            let (rows, check) = &self.groups[group];
-            let top = if self.axis == GroupAxis::M { rows.start } else { 0 };
-            let mut next = check.check(&part(output, self.axis, group, rows)?)?;
-            next.worst = next.worst.map(|worst| Comparison { batch: group, row: top + worst.row, ..worst });
-            report.merge(next);
-        }
+        let (mut report, cols) = (self.check_groups(output)?, output.extents()[2]);
         if !self.spare_rows.is_empty() {
             let [rows, cols] = sample::choose([self.spare_rows.len(), cols, 1], self.budget, 1);
             let found = sample::fetch(&output.narrow(0, self.spare_rows.clone())?, &rows, cols.iter().copied())?;

@@ -21,7 +21,7 @@
 //!
 //! Outputs start as NaN, and so does the memory around and between the elements of every tensor. Afterwards each
 //! output element must be written and within [its bound](crate::reference), and every other byte unchanged. An
-//! epilogue's extra `Output` and `AbsMax` have no stated meaning, so only where they are written is checked.
+//! epilogue's extra `Output` and `AbsMax` are held to what the `reference:` clause expects of them, and fail if it says nothing.
 //!
 //! A grouped variant runs the same kinds of case in each pass that it serves, and is never swapped. Its groups are
 //! empty, single rows, beside the tile's edges or very uneven, and there are up to 65 of them, or 1,025 on a GPU. Rows
@@ -37,6 +37,7 @@ mod case;
 mod fused;
 mod groups;
 mod guarded;
+mod outputs;
 mod search;
 mod trial;
 mod values;

@@ -1,14 +1,17 @@
 //! Runs one case, and judges it.
 
+use std::rc::Rc;
+
 use tilewright_dsl::parameter::Kind;
 
 use super::case::Case;
 use super::fused::Fused;
 use super::groups::{Groups, Pass};
 use super::guarded::{Guarded, Maker, Placement, Role};
+use super::outputs::{Clause, Exact};
 use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest, blocks, weights};
-use crate::kernel::{MOST_ARGUMENTS, Value};
+use crate::kernel::{MOST_ARGUMENTS, Value, is_written};
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
 use crate::{DType, Device, Gemm, GemmVariant, GroupedGemm, Tensor, rounding};
 
@@ -17,9 +20,6 @@ pub(super) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 28;
 const SAMPLED_MULTIPLY_ADDS: u64 = 1 << 25;
 /// With less, a check would leave out whole groups.
 const SAMPLED_OF_A_GROUP: u64 = 1 << 22;
-
-const EPILOGUE_HELP: &str = "\nhelp: what was found is the `epilogue`'s value, and what was expected is the `reference`'s. Make the \
-                             two agree, or, if the epilogue only approximates, state its error with `slack`";
 
 /// An argument of an epilogue.
 enum Supplied {
@@ -66,25 +66,10 @@ impl Supplied {
         Ok(match self {
             Self::Number(dtype, word) => Exact::Whole(vec![rounding::widen(*dtype, *word)]),
             Self::Tensor(guarded) if kind == Kind::Spread => Exact::Each(Broadcast::read(&guarded.matrix)?),
-            Self::Tensor(guarded) if kind != Kind::Output => Exact::Whole(guarded.matrix.to_f64()?),
-            _ => Exact::Whole(Vec::new()),
+            Self::Tensor(guarded) if is_written(kind) => Exact::Written(kind, guarded.matrix.clone()),
+            Self::Tensor(guarded) => Exact::Whole(guarded.matrix.to_f64()?),
+            Self::Absent => Exact::Whole(Vec::new()),
         })
-    }
-}
-
-/// An argument as a `reference:` clause gets it.
-enum Exact {
-    Whole(Vec<f64>),
-    /// Only the value at the element in hand.
-    Each(Broadcast),
-}
-
-impl Exact {
-    fn at(&self, at: [usize; 3]) -> &[f64] {
-        match self {
-            Self::Whole(values) => values,
-            Self::Each(values) => std::slice::from_ref(values.at(at)),
-        }
     }
 }
 
@@ -109,16 +94,18 @@ impl FamilyTest {
     pub(super) fn trial(&self, device: &Device, variant: &GemmVariant, case: &Case) -> Result<(), Failure> {
         let (case, mut values) = (&case.suited_to(variant).posed(), Values(case.seed));
         let mut trial = Trial::new(self, device, variant, case, &mut values)?;
-        let report = match &case.groups {
+        match &case.groups {
             Some(groups) => {
                 trial.fused.as_mut().map(|fused| fused.pose(groups.pass)).transpose()?;
-                trial.run_grouped(groups, &mut values)?
+                trial.run_grouped(groups, &mut values)
             }
-            None => trial.run_dense()?,
-        };
-        let help = if self.reference.is_some() { EPILOGUE_HELP } else { "" };
-        if report.passed { Ok(()) } else { Err(format!("the check {report}{help}").into()) }
+            None => trial.run_dense(),
+        }
     }
+}
+
+fn verdict(report: &Report) -> Result<(), Failure> {
+    if report.passed { Ok(()) } else { Err(format!("the check {report}").into()) }
 }
 
 impl<'a> Trial<'a> {
@@ -166,19 +153,13 @@ impl<'a> Trial<'a> {
     }
 
     /// The family's `reference:` clause, with this case's arguments.
-    fn meaning(&self) -> crate::Result<Option<impl Fn(f64, [usize; 3]) -> f64 + use<>>> {
+    fn clause(&self) -> crate::Result<Option<Rc<Clause>>> {
         let exact = self.supplied.iter().zip(self.test.family.kinds).map(|(argument, &kind)| argument.exact(kind));
-        let arguments = exact.collect::<crate::Result<Vec<_>>>()?;
-        Ok(self.test.reference.map(|reference| {
-            move |sum, at: [usize; 3]| {
-                let values: [_; MOST_ARGUMENTS] =
-                    std::array::from_fn(|index| arguments.get(index).map_or(&[][..], |argument| argument.at(at)));
-                reference(sum, (at[1], at[2]), &values)
-            }
-        }))
+        let arguments = exact.collect::<crate::Result<_>>()?;
+        Ok(self.test.reference.map(|reference| Clause::new(reference, arguments, self.test.slack)))
     }
 
-    fn run_dense(&self) -> Result<Report, Failure> {
+    fn run_dense(&self) -> Result<(), Failure> {
         let (Self { test, variant, case, .. }, factors) = (self, self.factors()?);
         let [a, b, d] = self.matrices.each_ref().map(|guarded| &guarded.matrix);
         let weights = weights::make(variant, case, b)?;
@@ -200,15 +181,17 @@ impl<'a> Trial<'a> {
         if case.is_exact() {
             check = check.exact();
         }
-        match self.meaning()? {
-            Some(meaning) => check = check.batch_epilogue(meaning, test.slack),
-            None if case.is_zero_mean() => check = check.zero_mean(),
-            None => {}
-        }
-        Ok(check.check(d)?)
+        let Some(clause) = self.clause()? else {
+            return verdict(&if case.is_zero_mean() { check.zero_mean() } else { check }.check(d)?);
+        };
+        let mut check = Some(check);
+        clause.judge(d, |output, _, meaning| {
+            check = check.take().map(|check| check.batch_epilogue(meaning, test.slack));
+            check.as_ref().expect("it was just put back").check(output)
+        })
     }
 
-    fn run_grouped(&self, groups: &Groups, values: &mut Values) -> Result<Report, Failure> {
+    fn run_grouped(&self, groups: &Groups, values: &mut Values) -> Result<(), Failure> {
         let (Self { test, variant, case, maker, .. }, factors) = (self, self.factors()?);
         let ([a, b, d], count) = (self.matrices.each_ref().map(|guarded| &guarded.matrix), groups.sizes.len());
         let words = groups.sizes.iter().map(|&size| size as u64);
@@ -248,9 +231,12 @@ impl<'a> Trial<'a> {
         if case.is_exact() && !self.fused.as_ref().is_some_and(Fused::has_single_scales) {
             check = check.exact();
         }
-        if let Some(meaning) = self.meaning()? {
-            check = check.epilogue(meaning, test.slack);
-        }
-        Ok(check.check(d)?)
+        let Some(clause) = self.clause()? else { return verdict(&check.check(d)?) };
+        let mut check = Some(check);
+        clause.judge(d, |output, is_d, meaning| {
+            check = check.take().map(|check| check.epilogue(meaning, test.slack));
+            let check = check.as_ref().expect("it was just put back");
+            if is_d { check.check(output) } else { check.check_groups(output) }
+        })
     }
 }

@@ -1,10 +1,10 @@
 //! The stock kernels' code.
 
 use std::collections::HashSet;
-use std::io::Write;
 
 use tilewright::{Accumulation, DType, GemmVariant, GroupAxis, gemm_variants, grouped_variants, kernels, ptx};
 use tilewright_codegen::Ptxas;
+use tilewright_skip::{Need, skip};
 
 fn variants() -> impl Iterator<Item = &'static GemmVariant> {
     gemm_variants().iter().chain(grouped_variants()).chain(tilewright::quantized_variants())
@@ -12,11 +12,7 @@ fn variants() -> impl Iterator<Item = &'static GemmVariant> {
 
 #[test]
 fn ptxas_assembles_every_kernel_with_no_spills_and_no_serialised_wgmma() {
-    let Some(ptxas) = Ptxas::find() else {
-        // The test harness would swallow `eprintln!`.
-        let notice = b"\nSKIPPED: no ptxas checked the kernels for spills. Put one on PATH, or set TILEWRIGHT_PTXAS\n";
-        return std::io::stderr().write_all(notice).unwrap();
-    };
+    let Some(ptxas) = Ptxas::find().or_else(|| skip(Need::Ptxas)) else { return };
     let (kernels, ptxas) = (kernels(), &ptxas);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
@@ -61,6 +57,23 @@ fn portable_kernels_ask_nothing_of_a_consumer_ampere_that_it_lacks() {
 fn a_kernel_starts_early_only_if_it_waits_for_the_previous_one() {
     for kernel in kernels() {
         assert_eq!(kernel.starts_early, ptx(kernel).contains("griddepcontrol.wait;"), "{}", kernel.name);
+    }
+}
+
+/// Another library's kernel may start at the trigger, and read what the kernel before ours wrote.
+#[test]
+fn no_kernel_triggers_its_dependents_before_its_own_wait() {
+    for kernel in kernels() {
+        let code = ptx(kernel).replace("griddepcontrol.wait; griddepcontrol.launch_dependents;", "");
+        assert!(!code.contains("launch_dependents"), "{}", kernel.name);
+    }
+}
+
+/// ptxas holds each to the version that it declares.
+#[test]
+fn every_kernel_loads_on_a_driver_for_cuda_12_0() {
+    for kernel in kernels() {
+        assert!(ptx(kernel).lines().any(|line| line == ".version 8.0"), "{}", kernel.name);
     }
 }
 

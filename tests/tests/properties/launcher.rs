@@ -2,7 +2,9 @@
 
 use tilewright::reference::GemmCheck;
 use tilewright::{Device, Grid, Result, bf16};
-use tilewright_tests::kernels::{Portable, Small, axpy, shifted_product, whereabouts};
+use tilewright_dsl::Kernel;
+use tilewright_tests::chains::row_sums;
+use tilewright_tests::kernels::{CONDITIONS, Portable, Small, axpy, conditions, shifted_product, whereabouts};
 
 use crate::fixtures::{assert_refused, filled, integers, matrix};
 
@@ -79,6 +81,31 @@ fn a_tile_kernels_operands_must_agree_and_lie_as_declared() -> Result<()> {
     assert_refused!(kernel.launch_tiles((0.0f32, &a, &a.t(), &d)), BadArgument, "argument 3", "RowMajor");
     assert_refused!(kernel.launch_tiles((0.0f32, &a.narrow(1, ..4)?, &a, &d)), BadArgument, "K = 8", "K = 4");
     assert_refused!(kernel.launch_tiles((0.0f32, &a, &a, &d.narrow(0, ..4)?)), BadArgument, "M = 4", "M = 8");
+    Ok(())
+}
+
+#[test]
+fn the_device_sees_the_hosts_features_and_conditions() -> Result<()> {
+    let device = Device::best()?;
+    let seen = device.zeros::<u32>([4])?;
+    device.kernel::<conditions>()?.launch(Grid::covering(4), (&seen,))?;
+    assert!(CONDITIONS[0] && CONDITIONS[3]);
+    assert_eq!(seen.to_vec()?, CONDITIONS.map(u32::from));
+    Ok(())
+}
+
+#[test]
+fn a_chain_needs_no_flag_folds_whole_rows_and_refuses_another_block_size() -> Result<()> {
+    let (device, compiled) = (Device::best()?, row_sums::compiled().expect("the build script compiles it"));
+    assert!(!tilewright::ptx(compiled).contains(".local"));
+    let (a, b) = (matrix::<bf16>(&device, [64, 64], |row, _| row as f32), filled::<bf16>(&device, [64, 64], 1.0));
+    let (kernel, sums) = (device.kernel::<row_sums>()?, device.zeros::<f32>([256])?);
+    for threads in [[128, 1], [384, 1], [128, 2]] {
+        assert_refused!(kernel.launch(Grid::new([1], threads), (&a, &b, &sums)), BadKernel, "have 256 threads");
+    }
+    kernel.launch(Grid::new([1], [256]), (&a, &b, &sums))?;
+    let expected: Vec<_> = (0..128).map(|thread| (64 * 64 * (thread / 32 * 16 + thread % 32 / 4)) as f32).collect();
+    assert_eq!(sums.to_vec()?[128..], expected);
     Ok(())
 }
 

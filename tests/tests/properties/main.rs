@@ -1,5 +1,6 @@
 //! Every kernel against the reference, on the device that `TILEWRIGHT_DEVICE` names.
 
+mod accumulators;
 mod block_scales;
 mod casts;
 mod diagnostics;

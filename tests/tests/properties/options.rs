@@ -254,3 +254,30 @@ fn every_large_tile_adds_a_bf16_matrix_whether_or_not_its_pairs_are_aligned() ->
     assert!(gemm_variants().iter().filter(suits).count() >= 2);
     Ok(())
 }
+
+#[test]
+fn factors_that_cancel_neither_overflow_nor_underflow() -> Result<()> {
+    let device = Device::best()?;
+    let ([m, n], huge) = ([130, 136], 2f32.powi(122));
+    let (a, b) = ones::<e4m3>(&device, [m, n, 256]);
+    let suits = |variant: &&tilewright::GemmVariant| {
+        variant.inputs == (DType::E4M3, DType::E4M3) && variant.tile.has_room_to_fuse() && variant.compiled.is_some()
+    };
+    // One scales its sums in its registers, and the other on their way out.
+    let variants =
+        [true, false].map(|it| gemm_variants().iter().filter(suits).find(|v| v.tile.fuses_in_registers() == it));
+    for (variant, swap) in variants.into_iter().flat_map(|it| [false, true].map(|swap| (it.unwrap(), swap))) {
+        for (shapes, [of_a, of_b, alpha]) in [
+            ([[m, 1], [1, n]], [huge, 1.0 / huge, 1.0]),
+            ([[m, 1], [1, n]], [1.0 / huge, huge, 1.0]),
+            ([[1, 1], [1, n]], [huge, 1.0 / huge, 1.0]),
+            ([[1, 1], [1, 1]], [huge, 1.0, 1.0 / huge]),
+            ([[m, 1], [1, 1]], [1.0 / huge, 1.0, huge]),
+        ] {
+            let (of_a, of_b) = (filled::<f32>(&device, shapes[0], of_a), filled::<f32>(&device, shapes[1], of_b));
+            let gemm = Gemm::new(&a, &b).variant(variant.name).accumulation(variant.accumulation).swap_operands(swap);
+            assert_values(&gemm.scales(&of_a, &of_b).alpha(alpha).run::<f32>()?, |_, _| 256);
+        }
+    }
+    Ok(())
+}

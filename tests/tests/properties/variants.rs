@@ -2,7 +2,9 @@
 
 use tilewright::testing::FamilyTest;
 use tilewright::{Accumulation, DType};
-use tilewright_tests::families::{Affine, Gated, Misdescribed, OddTiles, Saving};
+use tilewright_tests::families::{
+    Affine, Gated, Misdescribed, OddTiles, Saving, SilentReference, WrongAmax, WrongOutput,
+};
 
 #[test]
 fn bf16_variants_match_the_reference() {
@@ -62,6 +64,19 @@ fn an_epilogue_that_differs_from_its_reference_fails_and_both_are_named() {
     let panic = std::panic::catch_unwind(|| FamilyTest::of::<Misdescribed>().run()).unwrap_err();
     let said = panic.downcast_ref::<String>().unwrap();
     for words in ["outside their bounds", ": found ", ", expected ", "the `epilogue`'s", "the `reference`'s"] {
+        assert!(said.contains(words), "{said}");
+    }
+}
+
+#[test]
+fn every_further_output_is_held_to_the_reference_which_must_describe_it() {
+    for (test, words) in [
+        (FamilyTest::of::<WrongOutput>(), "in argument 2, the check"),
+        (FamilyTest::of::<WrongAmax>(), "in argument 3, the amax is"),
+        (FamilyTest::of::<SilentReference>(), "argument 2 is written, and the `reference` does not say"),
+    ] {
+        let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test.run())).unwrap_err();
+        let said = panic.downcast_ref::<String>().unwrap();
         assert!(said.contains(words), "{said}");
     }
 }

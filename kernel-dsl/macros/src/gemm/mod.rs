@@ -12,7 +12,7 @@ use syn::{Ident, Result};
 use self::parse::Body;
 use self::variants::Variant;
 use crate::family::{declare, element, precision};
-use crate::pass::{Entry, Pass, entry_point};
+use crate::pass::{Entry, Level, Pass, entry_point};
 
 pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
     let stub = |name: &Ident| implement(name, quote!(()), quote!(None), &[]);
@@ -30,8 +30,7 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
         if pass.compiles(&Entry {
             name: &variant.name,
             declared_at: variant.tile.span,
-            uses_tiles: true,
-            is_portable: variant.tile.portable,
+            level: Level::of_tile(variant.tile.portable),
         }) {
             items.extend(entry(variant, &implementor, &arguments));
         }
@@ -52,7 +51,7 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
 fn implement(name: &Ident, arguments: TokenStream, reference: TokenStream, descriptors: &[TokenStream]) -> TokenStream {
     let (text, count) = (name.to_string(), descriptors.len());
     quote! {
-        impl ::tilewright_dsl::GemmFamily for #name {
+        unsafe impl ::tilewright_dsl::GemmFamily for #name {
             type Arguments = #arguments;
             const NAME: &'static str = #text;
             const REFERENCE: Option<::tilewright_dsl::epilogue::Reference> = #reference;

@@ -9,7 +9,7 @@ use syn::{Ident, Result};
 
 use self::parse::Variant;
 use crate::family::{declare, element, precision};
-use crate::pass::{Entry, Pass, entry_point};
+use crate::pass::{Entry, Level, Pass, entry_point};
 
 pub fn expand(input: TokenStream) -> TokenStream {
     declare(input, family, |name| implement(name, &[]))
@@ -19,8 +19,8 @@ fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
     let variants = (|input: ParseStream<'_>| parse::variants(name, input)).parse2(body.into())?;
     let (pass, mut items, mut descriptors) = (Pass::current(), TokenStream::new(), Vec::new());
     for variant in &variants {
-        let (declared_at, is_portable) = (variant.tile.span, variant.tile.portable);
-        if pass.compiles(&Entry { name: &variant.name, declared_at, uses_tiles: true, is_portable }) {
+        let (declared_at, level) = (variant.tile.span, Level::of_tile(variant.tile.portable));
+        if pass.compiles(&Entry { name: &variant.name, declared_at, level }) {
             items.extend(entry(variant));
         }
         descriptors.extend(matches!(pass, Pass::Host(_)).then(|| descriptor(variant, &pass)));
@@ -32,7 +32,7 @@ fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
 fn implement(name: &Ident, descriptors: &[TokenStream]) -> TokenStream {
     let (text, count) = (name.to_string(), descriptors.len());
     quote! {
-        impl ::tilewright_dsl::WgradFamily for #name {
+        unsafe impl ::tilewright_dsl::WgradFamily for #name {
             const NAME: &'static str = #text;
 
             fn variants() -> &'static [::tilewright_dsl::descriptor::WgradVariant] {

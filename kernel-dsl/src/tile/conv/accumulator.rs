@@ -7,7 +7,7 @@ use crate::instruction::{SharedAddr, hint, warp};
 use crate::tile::block::lane;
 use crate::tile::slices::shrinkage;
 use crate::tile::tiling::WARPGROUP_WARPS;
-use crate::tile::{Consumer, Fragments, Multiplier, Stage, Task, Tiling};
+use crate::tile::{Accumulators, Consumer, Fragments, Multiplier, Stage, Task, Tiling};
 use crate::{Element, Packed};
 
 /// Those of the tallest and narrowest tile.
@@ -145,10 +145,16 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Multiplier<T> for 
             stage.release.arrive_if(true);
             warp::sync();
         }
+        stage.duty.done();
     }
+}
+
+// SAFETY: it has handed back every stage that it does not report as kept.
+unsafe impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Accumulators<T> for PatchAccumulator<T, PROMOTES> {
+    type Sums = Fragments<T>;
 
     #[inline(always)]
-    fn finish(self, task: &Task<'_, T>) -> Fragments<T> {
+    unsafe fn wait(self, task: &Task<'_, T>) -> Fragments<T> {
         task.fragments(self.sums).scaled(self.factor)
     }
 }

@@ -36,7 +36,8 @@ pub struct Images {
     plain: Packed<PlainBoxes>,
 }
 
-impl Parameter for Images {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for Images {
     const KIND: Kind = Kind::Images;
 
     #[inline(always)]

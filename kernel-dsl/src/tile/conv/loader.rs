@@ -55,6 +55,7 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> Slot<T, Patches<X, Y, L>> 
     #[inline(always)]
     #[track_caller]
     pub(crate) fn load_patch(self, from: &Patches<X, Y, L>, work: &Work, number: u32) {
+        self.duty.done();
         let cuts = from.geometry.cuts();
         let corner = cuts.corner(cuts.tiles.divide(work.plane()).1);
         let walk = from.geometry.walk();

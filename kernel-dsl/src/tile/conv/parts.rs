@@ -68,5 +68,6 @@ impl<T: Tiling> Claim<'_, T> {
                 };
             }
         }
+        self.duty.done();
     }
 }

@@ -9,7 +9,7 @@ use crate::tile::operand::multiply;
 use crate::tile::pipeline::{KeptStage, Release};
 use crate::tile::slices::{Slice, shrinkage};
 use crate::tile::tiling::K_BLOCK_BYTES;
-use crate::tile::{Consumer, Fragments, Multiplier, Position, Stage, Task, Tiling, Work};
+use crate::tile::{Accumulators, Consumer, Fragments, Multiplier, Position, Stage, Task, Tiling, Work};
 
 /// A [`PromotedAccumulator`](crate::tile::PromotedAccumulator) whose additions multiply too, on either architecture.
 pub struct ScaledAccumulator<T: Tiling> {
@@ -151,15 +151,25 @@ impl<T: Tiling> Multiplier<T> for ScaledAccumulator<T> {
             if const { T::SPEC.is_portable() } { self.by_warp(&stage) } else { self.by_warpgroup(&stage) }
         }
         (self.last_stage, self.in_flight) = (stage.data, stage.release);
+        stage.duty.done();
     }
+}
+
+// SAFETY: it has handed back every stage that it does not report as kept.
+unsafe impl<T: Tiling> Accumulators<T> for ScaledAccumulator<T> {
+    type Sums = Fragments<T>;
 
     #[inline(always)]
-    fn finish(self, task: &Task<'_, T>) -> Fragments<T> {
+    unsafe fn wait(self, task: &Task<'_, T>) -> Fragments<T> {
         task.fragments(self.sums)
     }
 
     #[inline(always)]
-    fn kept_stage(&self) -> Option<KeptStage<T>> {
-        if const { T::SPEC.is_portable() } { Some(KeptStage::new(self.last_stage, &self.in_flight)) } else { None }
+    unsafe fn kept_stage(&self) -> Option<KeptStage<T>> {
+        if const { T::SPEC.is_portable() } {
+            Some(KeptStage::new(self.last_stage, &self.in_flight, true))
+        } else {
+            None
+        }
     }
 }

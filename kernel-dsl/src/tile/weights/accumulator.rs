@@ -8,7 +8,7 @@ use crate::tile::block::lane;
 use crate::tile::chunks::swizzled;
 use crate::tile::operand::boxes;
 use crate::tile::tiling::{K_BLOCK_BYTES, WARPGROUP_THREADS};
-use crate::tile::{Consumer, Fragments, Multiplier, Stage, Task, Tiling, Work};
+use crate::tile::{Accumulators, Consumer, Fragments, Multiplier, Stage, Task, Tiling, Work};
 use crate::{DType, Element};
 
 const LOWEST_ROWS: u32 = 16;
@@ -186,10 +186,16 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Multiplier<T> for Dec
                 self.multiply_by_warps(&stage, T::SPEC.rows);
             }
         }
+        stage.duty.done();
     }
+}
+
+// SAFETY: it has handed back every stage that it does not report as kept.
+unsafe impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Accumulators<T> for DecodingAccumulator<T, EXACT> {
+    type Sums = Fragments<T>;
 
     #[inline(always)]
-    fn finish(self, task: &Task<'_, T>) -> Fragments<T> {
+    unsafe fn wait(self, task: &Task<'_, T>) -> Fragments<T> {
         task.fragments(self.sums)
     }
 }

@@ -33,7 +33,8 @@ unsafe impl Plain for WeightMatrix {}
 #[derive(Clone, Copy)]
 pub struct Weights(Packed<WeightMatrix>);
 
-impl Parameter for Weights {
+// SAFETY: it reads the words of its kind.
+unsafe impl Parameter for Weights {
     const KIND: Kind = Kind::Weights;
 
     #[inline(always)]
@@ -72,6 +73,7 @@ impl<T: Tiling, X: Operand> Slot<T, Payload<X>> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn load_weights(self, a: &Lhs<X, RowMajor>, weights: Weights, work: &Work, k_block: u32) {
+        self.duty.done();
         let (a_box, slabs, box_bytes) =
             (const { boxes::<T, Payload<X>>().0 }, T::SPEC.slabs(), T::SPEC.rows * K_BLOCK_BYTES);
         let run_bytes = slabs * const { slab::<T>().bytes() };

@@ -231,6 +231,6 @@ impl<'a> GroupedGemm<'a> {
 
     /// As [`Gemm::tune`], on the sizes that the device holds now. The winner then serves all sizes.
     pub fn tune<D>(&self, output: &Tensor<D>) -> Result<Tuning> {
-        self.as_gemm(output.as_any(), |gemm| Gemm { bias_gradient: None, ..*gemm }.tune(output))
+        self.as_gemm(output.as_any(), |gemm| gemm.tune(output))
     }
 }

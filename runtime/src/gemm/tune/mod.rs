@@ -38,8 +38,8 @@ impl Gemm<'_> {
     /// Checks and times the likely candidates for the product into `d`, and remembers the times. From then on, this
     /// problem gets the fastest, in later processes too. It waits for the device, and takes about a second.
     ///
-    /// Random stand-ins take the place of A, B and D, which are neither read nor written. Any other argument is used as
-    /// it is given. The environment variable `TILEWRIGHT_TUNING` names the file of timings, or is `off` for none; a file
+    /// Random stand-ins take the place of A, B, D and every other output, which are neither read nor written. Any other
+    /// input is used as it is given. The environment variable `TILEWRIGHT_TUNING` names the file of timings, or is `off` for none; a file
     /// that cannot be written is no error. The simulator is refused, as its times mean nothing.
     pub fn tune<D>(&self, d: &Tensor<D>) -> Result<Tuning> {
         self.tune_with(d.as_any(), &time_graphs)

@@ -296,3 +296,17 @@ fn the_environment_names_or_disables_the_file() {
     assert_eq!(locate(""), Some("/home/me/.cache/tilewright/tuning.json".into()));
     assert_eq!((locate("mine.json"), locate("off")), (Some("mine.json".into()), None));
 }
+
+#[test]
+fn tuning_leaves_the_callers_outputs_untouched() {
+    let (_folder, path) = scratch();
+    let process = Process::start(&path, variants(2));
+    let device = process.d.device();
+    let (amax, saved) = (device.zeros::<f32>([1]).unwrap(), device.zeros::<f32>([16, 32]).unwrap());
+    let bias = device.zeros::<crate::bf16>([32]).unwrap();
+    let saving = Gemm::new(&process.a, &process.b).family::<tilewright_kernels::mlp::FusedGelu>((&bias, &saved));
+    for gemm in [process.gemm().amax(&amax), saving] {
+        gemm.tune_with(&process.d, &time_graphs).unwrap();
+    }
+    assert_eq!((amax.to_vec().unwrap(), saved.to_vec().unwrap()), (vec![0.0], vec![0.0; 16 * 32]));
+}

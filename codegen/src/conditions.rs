@@ -1,0 +1,45 @@
+//! Conditional compilation, which must come out the same on the device as on the host.
+
+use std::env;
+
+/// Makes rustc warn of each condition that a crate tests and that neither it nor cargo defines.
+pub(crate) const CHECK_FLAGS: [&str; 3] =
+    ["--check-cfg=cfg(test, docsrs)", "--check-cfg=cfg(feature, values(any()))", "--force-warn=unexpected_cfgs"];
+
+/// Settings for `--cfg`, such as `feature="fast"`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Conditions(pub Vec<String>);
+
+impl Conditions {
+    /// Those that cargo gives the package whose build script this is: its features, its profile's and those of `RUSTFLAGS`.
+    pub fn of_package() -> Self {
+        let (features, flags) = (env::var("CARGO_CFG_FEATURE"), env::var("CARGO_ENCODED_RUSTFLAGS"));
+        let (features, flags) =
+            (features.unwrap_or_default(), flags.unwrap_or_default().replace("--cfg\x1f", "--cfg="));
+        let features = features.split_terminator(',').map(|name| format!("feature={name:?}"));
+        let of_flags = flags.split('\x1f').filter_map(|flag| flag.strip_prefix("--cfg=")).map(str::to_owned);
+        let of_profile = env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").map(|_| "debug_assertions".to_owned());
+        Self(features.chain(of_flags).chain(of_profile).collect())
+    }
+
+    /// Those that these files could test. The others are left out, so that they change no key of the cache.
+    pub fn named_in(&self, files: &[Vec<u8>]) -> Self {
+        let is_named = |part: &str| files.iter().any(|text| String::from_utf8_lossy(text).contains(part.trim()));
+        Self(self.0.iter().filter(|setting| setting.split('=').all(is_named)).cloned().collect())
+    }
+
+    pub fn flags(&self) -> Vec<String> {
+        self.0.iter().map(|setting| format!("--cfg={setting}")).collect()
+    }
+
+    /// The names in rustc's `warnings` under [`CHECK_FLAGS`] that are off on the device.
+    pub fn unset(&self, warnings: &str) -> Vec<String> {
+        let tested =
+            warnings.lines().filter_map(|line| line.strip_prefix("warning: unexpected `cfg` condition name: "));
+        let is_off = |name: &&str| !self.0.iter().any(|setting| setting == name);
+        let mut names: Vec<_> = tested.map(|name| name.trim_matches('`')).filter(is_off).map(str::to_owned).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+}
