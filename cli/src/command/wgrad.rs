@@ -9,8 +9,8 @@ use tilewright::reference::WgradCheck;
 use tilewright::{ConvWgrad, Convolution, Tensor};
 
 use crate::convolution::{ConvolutionFlags, Layer, NAMES, NO_WEIGHTS};
-use crate::estimate::Estimate;
 use crate::epilogue::{finite, scale_or_one, start};
+use crate::estimate::Estimate;
 use crate::outcome::{Outcome, save};
 use crate::precision::{PrecisionFlags, RecipeFlag, StoredScales};
 use crate::recipe::Quantizing;

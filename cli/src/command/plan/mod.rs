@@ -19,6 +19,7 @@ const CLOSE: f64 = 1.15;
 pub struct Arguments {
     /// The type of the weights
     #[arg(long, default_value = "q4_0", ignore_case = true, visible_alias = "dtype")]
+    #[arg(value_parser = crate::precision::AnySpelling(clap::builder::EnumValueParser::<Weights>::new()))]
     weights: Weights,
     /// The tokens that the cache holds when the request ends [default: the request's own]
     #[arg(long, value_name = "N", value_parser = positive)]

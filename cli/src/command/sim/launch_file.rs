@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use tilewright_sim::{ElementType, Launch, OobFill, Swizzle, TensorMap};
 
 use crate::precision::own_name;
-pub use crate::tensor_file::read_text;
+use crate::tensor_file::read_text;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `ptx`, `entry`, `grid`, `block` and `args`")]

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use tilewright_sim::{Config, FindingKind, Gpu, Module};
 
 use self::buffers::Buffers;
-use self::launch_file::{Argument, LaunchFile, read_text};
+use self::launch_file::{Argument, LaunchFile};
+use crate::tensor_file::read_text;
 use crate::{Global, Verdict, heartbeat};
 
 #[derive(clap::Args)]

@@ -49,7 +49,7 @@ pub struct Arguments {
 struct Precision(Option<Recipe>);
 
 fn precision(name: &str) -> Result<Precision, &'static str> {
-    match name.to_lowercase().as_str() {
+    match crate::precision::own_name(name).as_str() {
         "bf16" => Ok(Precision(None)),
         name => name
             .parse()
