@@ -228,7 +228,7 @@ fn assemble(cache: &Cache, ptxas: (&Ptxas, &str), kernel: &Kernel, (folder, entr
     let assembly = Assembly::from_log(&fs::read_to_string(logged.join("log")).doing("read", &logged)?);
     if entry.uses_tiles && assembly.spilled_bytes > 0 {
         let message = format!("`{}` runs out of registers, and spills {} bytes", kernel.name, assembly.spilled_bytes);
-        return Err(refuse(message, "use a smaller tile, or keep fewer values alive beside its sums"));
+        return Err(refuse(message, "use a smaller tile, or keep fewer values and possible panics beside its sums"));
     }
     match assembly.serialized.first() {
         Some(note) => Err(refuse(

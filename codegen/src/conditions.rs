@@ -24,7 +24,11 @@ impl Conditions {
 
     /// Those that these files could test. The others are left out, so that they change no key of the cache.
     pub fn named_in(&self, files: &[Vec<u8>]) -> Self {
-        let is_named = |part: &str| files.iter().any(|text| String::from_utf8_lossy(text).contains(part.trim()));
+        let is_named = |part: &str| {
+            // `debug_assert!` tests the condition without naming it.
+            let part = part.trim().replace("debug_assertions", "debug_assert");
+            files.iter().any(|text| String::from_utf8_lossy(text).contains(&part))
+        };
         Self(self.0.iter().filter(|setting| setting.split('=').all(is_named)).cloned().collect())
     }
 
@@ -32,14 +36,12 @@ impl Conditions {
         self.0.iter().map(|setting| format!("--cfg={setting}")).collect()
     }
 
-    /// The names in rustc's `warnings` under [`CHECK_FLAGS`] that are off on the device.
+    /// The conditions in rustc's `warnings` under [`CHECK_FLAGS`] that are off on the device.
     pub fn unset(&self, warnings: &str) -> Vec<String> {
-        let tested =
-            warnings.lines().filter_map(|line| line.strip_prefix("warning: unexpected `cfg` condition name: "));
-        let is_off = |name: &&str| !self.0.iter().any(|setting| setting == name);
-        let mut names: Vec<_> = tested.map(|name| name.trim_matches('`')).filter(is_off).map(str::to_owned).collect();
-        names.sort();
-        names.dedup();
-        names
+        // Each warning advises `--check-cfg=cfg(NAME)` or `--check-cfg=cfg(NAME, values("VALUE"))`.
+        let advice = warnings.lines().filter_map(|line| line.split_once("`--check-cfg=cfg(")?.1.strip_suffix(")`"));
+        let tested = advice.map(|it| it.trim_end_matches(')').replace(", values(", "="));
+        let is_off = |tested: &String| !self.0.iter().any(|it| it.replace(' ', "") == tested.replace(' ', ""));
+        tested.filter(is_off).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 }

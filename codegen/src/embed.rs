@@ -23,11 +23,11 @@ pub(crate) fn write(built: &Built, out_dir: &Path) -> Result<()> {
     println!("cargo::rustc-env=TILEWRIGHT_COMPILED={}", folder.display());
 
     // A build script's own `cargo::rustc-cfg` reaches only the host.
-    let guard = |name| {
-        format!(
-            "::core::assert!(!::core::cfg!({name}), \"`cfg({name})` is on for the host \
-             and off for the device: set it in build.rs with `Builder::cfg`\");"
-        )
+    let guard = |condition| {
+        let message = format!(
+            "`cfg({condition})` is on for the host and off for the device: set it in build.rs with `Builder::cfg`"
+        );
+        format!("::core::assert!(!::core::cfg!({condition}), {message:?});")
     };
     let guards: String = built.unset.iter().map(guard).collect();
 

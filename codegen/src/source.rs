@@ -56,7 +56,7 @@ pub(crate) struct Source<'a> {
     /// The environment variables that it read.
     pub variables: Vec<String>,
     conditions: Conditions,
-    /// The names of the author's own conditions that it tests, and that are off.
+    /// The author's own conditions that it tests, and that are off.
     pub unset: Vec<String>,
     /// A hash of those files, variables and conditions.
     inputs: String,
@@ -77,6 +77,8 @@ impl<'a> Source<'a> {
         let scratch = toolchain.cache.scratch()?;
         let mut command = source.rustc(arch, "list", scratch.path())?;
         command.args(["--crate-type=rlib", "--emit=metadata,dep-info"]).args(CHECK_FLAGS);
+        // Where this is set, rustc words its advice for cargo.
+        command.env_remove("CARGO_CRATE_NAME");
         let [listing, warnings] = run_with_warnings(&mut command, &format!("compile {} for the GPU", root.display()))?;
         source.entries = listing.lines().filter_map(parse_entry).collect();
         source.unset = source.conditions.unset(&warnings);

@@ -11,7 +11,9 @@ pub(crate) const DROPPED_TASK: u32 = 2;
 pub(crate) const DROPPED_CLAIM: u32 = 3;
 pub(crate) const SECOND_SCHEDULE: u32 = 4;
 pub(crate) const DRAINED_TWICE: u32 = 5;
-pub(crate) const NOT_DRAINED: u32 = 6;
+pub(crate) const STORED_TWICE: u32 = 6;
+pub(crate) const NO_STAGE_TO_KEEP: u32 = 7;
+pub(crate) const NOT_DRAINED: u32 = 8;
 
 /// What the kernel does wrong, and the way out, for the code in a note.
 pub const fn describe(code: u32) -> [&'static str; 2] {
@@ -32,6 +34,13 @@ pub const fn describe(code: u32) -> [&'static str; 2] {
         DRAINED_TWICE => [
             "takes one task's stages twice from one pipeline",
             "make a pipeline for each pair of operands, and call `stages` once on each",
+        ],
+        STORED_TWICE => {
+            ["may store one tile of an output twice, and TMA would do so in either order", "store each output once"]
+        }
+        NO_STAGE_TO_KEEP => [
+            "may finish an `sm_80` task without stages, and such a tile is stored through its last stage",
+            "call `stages` for every task",
         ],
         _ => [
             "may finish a ping-pong task without its stages, and would lose its place in the ring",

@@ -319,6 +319,12 @@ impl Deferred {
         8 * self.0
     }
 
+    /// A number that no other parameter of this kind has.
+    #[inline(always)]
+    pub fn number(self, kind: Kind) -> u32 {
+        self.0 / kind.words() as u32
+    }
+
     /// The first word of a spread or an output.
     #[inline(always)]
     pub fn address(self) -> u64 {

@@ -56,11 +56,7 @@ impl Epilogue for ThroughGelu {
     #[inline(always)]
     fn finish<T: Tiling>(&(before,): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
         let (combine, has_pairs) = (|sum, before| sum * math::gelu_slope(before), before.has_pairs(&sums));
-        let sums = before.apply_pairs(&tile, sums, combine);
-        tile.store_runs(sums, !has_pairs, |run| {
-            if !has_pairs {
-                before.apply(run, combine);
-            }
-        });
+        let sums = if has_pairs { before.apply_pairs(&tile, sums, combine) } else { sums };
+        tile.store_runs(sums, !has_pairs, |run| before.apply(run, combine));
     }
 }

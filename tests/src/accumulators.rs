@@ -104,37 +104,38 @@ pub fn shared_out(mut block: Block<Anywhere>, a: Lhs<bf16, RowMajor>, b: Rhs<bf1
     );
 }
 
-/// D = A B + A C, in one accumulator. On `sm_80` the two pairs are widened with different factors.
+/// D = A B + X W, in one accumulator. A stage holds twice as much of K of the first pair as of the second.
 #[kernel(for T in [Narrow, Anywhere])]
 pub fn two_pairs<T: Tiling>(
     mut block: Block<T>,
     a: Lhs<e4m3, RowMajor>,
     b: Rhs<e4m3, ColMajor>,
-    c: Rhs<e5m2, ColMajor>,
+    x: Lhs<bf16, RowMajor>,
+    w: Rhs<bf16, ColMajor>,
     d: Output,
 ) {
     let (mut fill_b, mut drain_b) = block.pipeline();
-    let (mut fill_c, mut drain_c) = block.pipeline();
+    let (mut fill_w, mut drain_w) = block.pipeline();
     let (tiles, tasks) = block.schedule(d);
     block.specialize(
         |producer| {
             for tile in tiles {
                 tile.k_blocks().for_each(|k| fill_b.next(producer).load(a.tile(&tile, k), b.tile(&tile, k)));
-                tile.k_blocks().for_each(|k| fill_c.next(producer).load(a.tile(&tile, k), c.tile(&tile, k)));
+                tile.k_blocks().for_each(|k| fill_w.next(producer).load(x.tile(&tile, k), w.tile(&tile, k)));
             }
         },
         |consumer| {
             for task in tasks.of(consumer) {
                 let mut sums = Accumulator::zero(consumer);
                 drain_b.stages(&task).for_each(|stage| sums.mma(stage));
-                drain_c.stages(&task).for_each(|stage| sums.mma(stage));
+                drain_w.stages(&task).for_each(|stage| sums.mma(stage));
                 task.finish(sums, |tile, sums| tile.store(sums));
             }
         },
     );
 }
 
-/// Its consumer takes only so many stages of each task, and multiplies only the first.
+/// Its consumer takes only its first task and so many of that one's stages, and multiplies only the first.
 #[kernel]
 pub fn hasty(mut block: Block<Narrow>, taken: u32, a: Lhs<bf16, RowMajor>, b: Rhs<bf16, ColMajor>, d: Output) {
     let (mut fill, mut drain) = block.pipeline();
@@ -146,7 +147,7 @@ pub fn hasty(mut block: Block<Narrow>, taken: u32, a: Lhs<bf16, RowMajor>, b: Rh
             }
         },
         |consumer| {
-            for task in tasks.of(consumer) {
+            for task in tasks.of(consumer).take(1) {
                 let mut sums = Accumulator::zero(consumer);
                 let mut stages = drain.stages(&task);
                 if let Some(stage) = stages.next() {
@@ -154,6 +155,32 @@ pub fn hasty(mut block: Block<Narrow>, taken: u32, a: Lhs<bf16, RowMajor>, b: Rh
                 }
                 stages.take(taken as usize - 1).for_each(drop);
                 task.finish(sums, |tile, sums| tile.store(sums));
+            }
+        },
+    );
+}
+
+/// Each stage is loaded from one block of K earlier, so the first lies before the matrices. C is added from its pairs.
+#[kernel]
+pub fn lagging(mut block: Block<Anywhere>, a: Lhs<bf16, RowMajor>, b: Rhs<bf16, ColMajor>, d: Output, c: Spread) {
+    let (mut fill, mut drain) = block.pipeline();
+    let (tiles, tasks) = block.schedule(d);
+    block.specialize(
+        |producer| {
+            for tile in tiles {
+                for k in tile.k_blocks().map(|k| k.wrapping_sub(1)) {
+                    fill.next(producer).load(a.tile(&tile, k), b.tile(&tile, k));
+                }
+            }
+        },
+        |consumer| {
+            for task in tasks.of(consumer) {
+                let mut sums = Accumulator::zero(consumer);
+                drain.stages(&task).for_each(|stage| sums.mma(stage));
+                task.finish(sums, |tile, sums| {
+                    let sums = c.apply_pairs(&tile, sums, |sum, c| sum + c);
+                    tile.store_runs(sums, false, |run| run.values.fill(f32::NAN));
+                });
             }
         },
     );

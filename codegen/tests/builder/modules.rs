@@ -102,8 +102,9 @@ fn a_module_declares_the_lowest_ptx_version_that_has_its_instructions() {
 
 #[test]
 fn only_the_features_that_a_crate_names_recompile_it_and_a_condition_of_the_host_alone_is_refused() {
-    let project =
-        Project::new(&FILL.replace("12345", r#"if cfg!(any(feature = "big", other)) { 54321 } else { 12345 }"#));
+    let project = Project::new(
+        &FILL.replace("12345", r#"if cfg!(any(feature = "big", other, lanes = "8")) { 54321 } else { 12345 }"#),
+    );
     let build = |features: &str| {
         let mut script = project.child();
         script.env("NUM_JOBS", "1").env("OUT_DIR", project.path("out")).env("CARGO_CFG_FEATURE", features);
@@ -112,5 +113,14 @@ fn only_the_features_that_a_crate_names_recompile_it_and_a_condition_of_the_host
     };
     assert_eq!(["", "unnamed", "big,unnamed", "big"].map(build), [1, 1, 2, 2]);
     let descriptor = std::fs::read_to_string(project.path("out/tilewright/fill.rs")).unwrap();
-    assert!(descriptor.contains("assert!(!::core::cfg!(other)"), "{descriptor}");
+    for condition in ["other", r#"lanes="8""#] {
+        assert!(descriptor.contains(&format!("assert!(!::core::cfg!({condition}),")), "{descriptor}");
+    }
+}
+
+#[test]
+fn a_debug_assertion_is_compiled_for_each_profile() {
+    let project = Project::new(&FILL.replace("    thread::", "    debug_assert!(values.len() > 3);\n    thread::"));
+    let [release, debug] = [project.builder(), project.builder().cfg("debug_assertions")].map(|it| it.build().unwrap());
+    assert!(!release[0].ptx.contains("__assertfail") && debug[0].ptx.contains("__assertfail"));
 }

@@ -83,3 +83,17 @@ fn every_task_ends_with_as_many_accumulators() {
     let mixed = PRODUCT.replace("task.finish(", &format!("if n > 0 {{ {pair}; continue; }} task.finish("));
     assert_refused(&mixed.replace("tile.store(sums));\n", "tile.store(sums)); // Here.\n"), &["different numbers"]);
 }
+
+#[test]
+fn a_portable_task_has_a_stage_to_be_stored_through() {
+    let drained = "for stage in drain.stages(&task) { sums.mma(stage); }";
+    let sometimes = PRODUCT.replace(drained, &format!("if task.row() < n {{ {drained} }}"));
+    let portable = sometimes.replace("schedule: PingPong", "arch: sm_80");
+    assert_refused(&portable.replace("tile.store(sums));", "tile.store(sums)); // Here."), &["`sm_80` task"]);
+}
+
+#[test]
+fn a_tile_of_a_further_output_is_stored_once() {
+    let twice = "{ tile.store_beside(&e, &sums);\ntile.store_beside(&e, &sums); // Here.\ntile.store(sums) }";
+    assert_refused(&PRODUCT.replace("tile.store(sums)", twice), &["twice", "store each output once"]);
+}

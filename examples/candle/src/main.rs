@@ -20,7 +20,9 @@ fn passes(multiply: fn(&Tensor, &Tensor) -> Result<Tensor>, [x, w]: [&Var; 2], d
 
 fn main() -> Result<()> {
     let device = Device::new_cuda(0)?;
-    for (dtype, [m, n, k]) in [(DType::BF16, [200, 136, 248]), (DType::F16, [3, 64, 2040]), (DType::F32, [77, 129, 1001])] {
+    for (dtype, [m, n, k]) in
+        [(DType::BF16, [200, 136, 248]), (DType::F16, [3, 64, 2040]), (DType::F32, [77, 129, 1001])]
+    {
         let x = Var::from_tensor(&integers([m + 1, k], 0, dtype, &device)?)?;
         let (w, dy) = (Var::from_tensor(&integers([n, k], 1, dtype, &device)?)?, integers([m, n], 2, dtype, &device)?);
         let (found, expected) = (passes(matmul::matmul, [&x, &w], &dy)?, passes(Tensor::matmul, [&x, &w], &dy)?);

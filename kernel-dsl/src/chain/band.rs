@@ -108,7 +108,8 @@ impl<const COLS: u32> Band<COLS> {
         })
     }
 
-    /// Combines all values of each row, in a fixed order.
+    /// Combines all values of each row, as a fixed tree with no initial value. So `combine` must be associative and commutative:
+    /// for a sum of squares, [`map`](Self::map) first.
     #[inline(always)]
     #[track_caller]
     pub fn fold_rows(&self, combine: impl Fn(f32, f32) -> f32) -> Rows {

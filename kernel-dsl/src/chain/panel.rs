@@ -4,7 +4,7 @@ use super::ring::{Feed, Held, Payload, sealed};
 use super::team::Loader;
 use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::special::{self, is_hopper};
-use crate::instruction::{SharedAddr, copy, mbarrier};
+use crate::instruction::{SharedAddr, copy, mbarrier, system};
 use crate::parameter::{Deferred, Kind, Parameter, Reader};
 use crate::tile::{PlainMap, WARPGROUP_THREADS};
 
@@ -90,12 +90,13 @@ pub(super) fn chunk_address(panel: SharedAddr, rows: u32, row: u32, chunk: u32) 
 }
 
 impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>, STAGES> {
-    /// Waits for an empty stage, and starts copying the panel that begins at this plane, row and column. The column is
-    /// rounded down to a multiple of 8.
+    /// Waits for an empty stage, and starts copying the panel that begins at this plane, row and column. The kernel traps
+    /// unless the column is a multiple of 8.
     #[inline(always)]
     #[track_caller]
     pub fn load(&mut self, _: &Loader, from: Panels, [plane, row, col]: [u32; 3]) {
-        let (stage, col) = (self.next(), col & !7);
+        system::trap_if(!col.is_multiple_of(8)); // A panel starts at a multiple of 8 columns.
+        let stage = self.next();
         if const { is_hopper() } {
             // SAFETY: the stage is empty, the map is a parameter, and TMA reads nothing beyond its edges.
             unsafe {

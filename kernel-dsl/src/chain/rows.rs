@@ -32,10 +32,10 @@ impl<T: Copy> Rows<T> {
 pub struct RowParts(pub(super) Rows);
 
 impl RowParts {
-    /// All zeros.
+    /// The start of a fold. All four parts of a row get `identity`: 0 for a sum, or minus infinity for a maximum.
     #[inline(always)]
-    pub fn zero(_: &Member) -> Self {
-        Self(Rows::all(0.0))
+    pub fn new(_: &Member, identity: f32) -> Self {
+        Self(Rows::all(identity))
     }
 
     /// Multiplies each part by its row's factor.

@@ -117,7 +117,7 @@ fn consume<T: Tiling, M: Multiplier<T>, I: Inputs>(
     store: impl Fn(Claim<'_, T>, Fragments<T>),
     mut multiply: impl FnMut(&mut M, Stages<'_, T, I>),
 ) {
-    for task in tasks.of(consumer) {
+    for task in tasks.all_of(consumer) {
         let mut sums = zero(consumer);
         sums.begin(&task);
         multiply(&mut sums, drain.stages(&task));

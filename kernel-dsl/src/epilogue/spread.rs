@@ -3,7 +3,7 @@
 use core::hint::select_unpredictable;
 
 use crate::Element;
-use crate::instruction::{convert, hint, memory};
+use crate::instruction::{convert, hint, memory, system};
 use crate::parameter::{Deferred, Format, Kind, Parameter, Reader};
 use crate::tile::{Claim, Fragments, Position, Run, Tiling, VectorShare};
 
@@ -69,11 +69,25 @@ impl Spread {
         !T::SPEC.is_turned() && self.is_given() & (self.0.format() == Format::BF16) & (col_stride == 1) & is_even
     }
 
-    /// If it [has pairs](Self::has_pairs), replaces a tile's sums, where they lie, by `combine` of each and this input's value.
+    /// Replaces a tile's sums, where they lie, by `combine` of each and this input's value, if there is an input. The kernel traps
+    /// unless that [has pairs](Self::has_pairs).
     /// It waits for memory less often than runs do, but repeats the code of `combine` for each value. It needs 32 spare registers.
     #[inline(always)]
     #[track_caller]
     pub fn apply_pairs<T: Tiling>(
+        self,
+        tile: &Claim<'_, T>,
+        sums: Fragments<T>,
+        combine: impl Fn(f32, f32) -> f32,
+    ) -> Fragments<T> {
+        system::trap_if(self.is_given() & !self.has_pairs(&sums)); // `apply_pairs` needs `has_pairs`: use `apply`.
+        self.apply_any_pairs(tile, sums, combine)
+    }
+
+    /// The same, but it does nothing for an input without pairs.
+    #[inline(always)]
+    #[track_caller]
+    fn apply_any_pairs<T: Tiling>(
         self,
         tile: &Claim<'_, T>,
         sums: Fragments<T>,
@@ -101,7 +115,7 @@ impl Spread {
         sums: Fragments<T>,
         combine: impl Fn(f32, f32) -> f32,
     ) -> Fragments<T> {
-        let mut sums = self.apply_pairs(tile, sums, &combine);
+        let mut sums = self.apply_any_pairs(tile, sums, &combine);
         if T::SPEC.is_turned() && hint::opaque(u32::from(self.has_singles::<T>())) != 0 {
             sums = self.apply_each(tile, sums, |sum, bits| combine(sum, convert::widen_bf16(bits)));
         }

@@ -84,9 +84,6 @@ impl Epilogue for Standard {
         }
         let (factor, mut largest) = (scale.get(tile.consumer()), 0.0);
         tile.store_runs(sums, changes, |run| {
-            if !changes {
-                return;
-            }
             let (of_a, of_b) = (first.factors(run), second.factors(run));
             for (index, value) in run.values.iter_mut().enumerate() {
                 *value *= of_a[index] * of_b[index] * alpha;

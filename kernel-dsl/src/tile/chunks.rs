@@ -70,7 +70,8 @@ impl OperandBox {
             first + (panel * panel_lines + pass * PASS_LINES) * K_BLOCK_BYTES
         };
         let lines = if plane < planes { lines } else { 0 };
-        if (left + panels * self.depth <= len) & (top < lines) & (top.wrapping_add(panel_lines) <= lines) {
+        if (panels * self.depth <= len.saturating_sub(left)) & (top < lines) & (top.wrapping_add(panel_lines) <= lines)
+        {
             let (_, _, to, mut source) = first_chunk(special::thread_idx_x());
             for pass in 0..panel_lines / PASS_LINES {
                 // Otherwise each pass's address would be kept in registers from stage to stage.

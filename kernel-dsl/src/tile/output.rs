@@ -1,5 +1,6 @@
 //! Output matrices, and the right to store a tile.
 
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::Deref;
 
@@ -11,7 +12,7 @@ use super::schedule::Work;
 use super::tiling::Tiling;
 use super::weights::takes_turned;
 use crate::instruction::bulk::TensorMap;
-use crate::misuse::{DROPPED_CLAIM, Duty};
+use crate::misuse::{DROPPED_CLAIM, Duty, STORED_TWICE, refuse_if};
 use crate::parameter::{Deferred, Format, Kind, Parameter, Reader};
 
 /// A matrix that tiles are stored into. Each launch chooses its strides and its float type.
@@ -50,6 +51,8 @@ pub struct Claim<'a, T> {
     /// A copy: behind a reference, it would be kept in local memory.
     pub(super) consumer: Consumer<T>,
     pub(super) duty: Duty<DROPPED_CLAIM>,
+    /// A bit for each output whose tile it has stored.
+    pub(super) stored: Cell<u64>,
     pub(super) role: PhantomData<&'a Consumer<T>>,
 }
 
@@ -92,7 +95,7 @@ impl<T: Tiling> Claim<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub fn store(self, values: Fragments<T>) {
-        self.store_beside(&self.output, &values);
+        self.write(&self.output, &values, false, |_| {});
         self.duty.done();
     }
 
@@ -100,17 +103,24 @@ impl<T: Tiling> Claim<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub fn store_beside(&self, output: &Output, values: &Fragments<T>) {
+        let bit = 1 << output.layout.number(Kind::Output);
+        refuse_if::<STORED_TWICE>(self.stored.get() & bit != 0);
+        self.stored.set(self.stored.get() | bit);
         self.write(output, values, false, |_| {});
     }
 
-    /// Stores the values as `change` leaves them, a [`Run`] at a time. If `changes` is false it may not be called.
+    /// Stores the values as `change` leaves them, a [`Run`] at a time. If `changes` is false it is not called.
     ///
     /// Unlike that of [`Fragments::map`], its code is not repeated for each value, so it may be long and have branches.
     /// It is slower, which ping-pong hides.
     #[inline(always)]
     #[track_caller]
-    pub fn store_runs(self, values: Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
-        self.write(&self.output, &values, changes, change);
+    pub fn store_runs(self, values: Fragments<T>, changes: bool, mut change: impl FnMut(&mut Run)) {
+        self.write(&self.output, &values, changes, |run| {
+            if changes {
+                change(run);
+            }
+        });
         self.duty.done();
     }
 

@@ -8,7 +8,7 @@ use super::output::Output;
 use super::partition::Partition;
 use super::task::Task;
 use super::tiling::Tiling;
-use crate::instruction::{hint, special};
+use crate::instruction::{hint, special, system};
 use crate::misuse::{SECOND_SCHEDULE, refuse_if};
 
 /// One tile of the output, and the blocks of K to sum for it.
@@ -217,11 +217,44 @@ impl<S: Scheduler> Backlog<S> {
 /// The consumers' view of a schedule. It owns the output.
 pub struct Tasks<S>(S, Output);
 
+/// The end of a consumer's tasks. One that stopped early would leave tiles unwritten, and arrival counters that are not zero
+/// for the stream's next launch.
+struct End {
+    is_reached: bool,
+}
+
+impl End {
+    #[inline(always)]
+    fn reach_if(&mut self, is_reached: bool) {
+        self.is_reached = is_reached;
+    }
+}
+
+impl Drop for End {
+    #[inline(always)]
+    fn drop(&mut self) {
+        system::trap_if(!self.is_reached); // A consumer must take all its tasks: a block has many tiles.
+    }
+}
+
 impl<S: Scheduler> Tasks<S> {
-    /// This consumer's tasks, in the producer's order: all of them, or in ping-pong every other one.
+    /// This consumer's tasks, in the producer's order: all of them, or in ping-pong every other one. The kernel traps if
+    /// the consumer stops before their end.
     #[inline(always)]
     #[track_caller]
     pub fn of<T: Tiling>(self, consumer: &Consumer<T>) -> impl Iterator<Item = Task<'_, T>> {
+        let (mut tasks, mut end) = (self.all_of(consumer), End { is_reached: false });
+        core::iter::from_fn(move || {
+            let task = tasks.next();
+            end.reach_if(task.is_none());
+            task
+        })
+    }
+
+    /// The same with no check, for the engine, whose largest tiles have no register to spare.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn all_of<T: Tiling>(self, consumer: &Consumer<T>) -> impl Iterator<Item = Task<'_, T>> {
         let (Self(mut scheduler, output), consumer) = (self, consumer.alias());
         let mut taken = 0;
         core::iter::from_fn(move || {

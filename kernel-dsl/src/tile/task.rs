@@ -12,7 +12,7 @@ use super::output::{Claim, Output};
 use super::schedule::Work;
 use super::tiling::Tiling;
 use crate::instruction::{note, warp};
-use crate::misuse::{DRAINED_TWICE, DROPPED_TASK, Duty, NOT_DRAINED, refuse_if};
+use crate::misuse::{DRAINED_TWICE, DROPPED_TASK, Duty, NO_STAGE_TO_KEEP, NOT_DRAINED, refuse_if};
 
 /// The duty to sum the stages of one [`Work`]. Only a schedule makes one.
 #[must_use = "the tile is written, and the other consumer gets its turn, only through `finish`"]
@@ -39,7 +39,14 @@ impl<T> Deref for Task<'_, T> {
 impl<T: Tiling> Task<'_, T> {
     #[inline(always)]
     pub(super) fn new(work: Work, [number, skipped]: [u32; 2], output: &Output, consumer: &Consumer<T>) -> Self {
-        let claim = Claim { work, output: output.alias(), consumer: consumer.alias(), duty: Duty, role: PhantomData };
+        let claim = Claim {
+            work,
+            output: output.alias(),
+            consumer: consumer.alias(),
+            duty: Duty,
+            stored: Cell::new(0),
+            role: PhantomData,
+        };
         Self { duty: Duty, claim, number, skipped, drained: Cell::new(0) }
     }
 
@@ -63,11 +70,13 @@ impl<T: Tiling> Task<'_, T> {
 
     /// Waits for an accumulator, or a tuple of them, and calls `store` with the sums over all of K: the [`Fragments`] of each.
     ///
-    /// Under split-K several blocks have a task for one tile, and only the last to finish calls `store`.
+    /// Each warp calls it for its own rows, unless they lie beyond the output. Under split-K several blocks have a task for
+    /// one tile, and of their warps with the same rows only the last to finish calls it.
     #[inline(always)]
     #[track_caller]
     pub fn finish<A: Accumulators<T>>(mut self, accumulators: A, store: impl FnOnce(Claim<'_, T>, A::Sums)) {
         refuse_if::<NOT_DRAINED>(T::SPEC.ping_pong && self.drained.get() + 1 != 1 << self.consumer().rings);
+        refuse_if::<NO_STAGE_TO_KEEP>(T::SPEC.is_portable() && self.drained.get() == 0);
         note::accumulators::<T, A::Sums>();
         self.consumer().pass_turn();
         // SAFETY: the whole warp holds the task. The stage is released below, and the sums are merged.

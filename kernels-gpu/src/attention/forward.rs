@@ -65,7 +65,7 @@ pub unsafe fn run<const D: u32>(
                 let mut softmax = Softmax {
                     scale: job.exponent_scale(),
                     peaks: Rows::all(f32::NEG_INFINITY),
-                    sums: RowParts::zero(member),
+                    sums: RowParts::new(member, 0.0),
                 };
                 let scores = member.run(q.times_transposed(take_k.next(member)));
                 let mut weights = softmax.take(job.mask(member, tile, 0, scores)).0.round();

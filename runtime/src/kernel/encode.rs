@@ -35,7 +35,9 @@ impl Call<'_> {
             let reason = "a tile kernel's grid comes from its `Output`, and it takes none".to_owned();
             return Err(Error::BadKernel { kernel: self.kernel, reason });
         };
-        let lhs = self.tensors().find(|(_, kind, _)| matches!(kind, Kind::Lhs(..)));
+        // A stage is 128 bytes deep, so the widest type needs the most. A narrower operand then reads zeros beyond its K.
+        let all = self.tensors().filter(|(_, kind, _)| matches!(kind, Kind::Lhs(..)));
+        let lhs = all.max_by_key(|(_, _, a)| a.dtype().bytes());
         let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.extents()[2], a.dtype()));
         let [planes, m, n] = output.extents();
         let mut workload = Workload::new(tile, [m, n, k], [input, output.dtype()]);

@@ -1,7 +1,9 @@
 //! Several accumulators or pipelines in one tile kernel, with and without split-K.
 
-use tilewright::{Device, Float, Result, SimulatorOptions, Tensor, bf16, e4m3, e5m2};
-use tilewright_tests::accumulators::{Anywhere, Narrow, Turns, Wide, gated, gated_fp8, hasty, shared_out, two_pairs};
+use tilewright::{Device, Float, Result, SimulatorOptions, Tensor, bf16, e4m3};
+use tilewright_tests::accumulators::{
+    Anywhere, Narrow, Turns, Wide, gated, gated_fp8, hasty, lagging, shared_out, two_pairs,
+};
 
 use crate::fixtures::{error_of, filled, integers, small_device};
 
@@ -58,14 +60,14 @@ fn two_accumulators_may_share_out_one_pipelines_stages() -> Result<()> {
 }
 
 #[test]
-fn one_accumulator_may_sum_two_pipelines() -> Result<()> {
+fn one_accumulator_may_sum_two_pipelines_of_different_widths() -> Result<()> {
     let device = small_device()?;
     for shape @ [m, n, _] in SHAPES {
-        let ((a, b), c) = (operands::<e4m3>(&device, shape), operands::<e5m2>(&device, shape).1(2));
-        let (b, [d, portable]) = (b(1), [0; 2].map(|_| filled::<f32>(&device, [m, n], f32::NAN)));
-        device.kernel::<two_pairs<Narrow>>()?.launch_tiles((&a, &b, &c, &d))?;
-        device.kernel::<two_pairs<Anywhere>>()?.launch_tiles((&a, &b, &c, &portable))?;
-        let expected: Vec<_> = product(&a, &b)?.iter().zip(product(&a, &c)?).map(|(b, c)| b + c).collect();
+        let ((a, b), (x, w)) = (operands::<e4m3>(&device, shape), operands::<bf16>(&device, shape));
+        let (b, w, [d, portable]) = (b(1), w(2), [0; 2].map(|_| filled::<f32>(&device, [m, n], f32::NAN)));
+        device.kernel::<two_pairs<Narrow>>()?.launch_tiles((&a, &b, &x, &w, &d))?;
+        device.kernel::<two_pairs<Anywhere>>()?.launch_tiles((&a, &b, &x, &w, &portable))?;
+        let expected: Vec<_> = product(&a, &b)?.iter().zip(product(&x, &w)?).map(|(b, w)| b + w).collect();
         assert!(d.to_f64()? == expected && portable.to_f64()? == expected, "{shape:?}");
     }
     Ok(())
@@ -73,13 +75,30 @@ fn one_accumulator_may_sum_two_pipelines() -> Result<()> {
 
 /// On a GPU the trap would spoil the context for the other tests.
 #[test]
-fn a_task_that_leaves_stages_behind_stops_the_kernel() -> Result<()> {
-    for (taken, words) in [(1u32, "A task must take all its stages"), (2, "Every stage must go to an accumulator")] {
+fn a_task_that_leaves_work_behind_stops_the_kernel() -> Result<()> {
+    for (taken, k, words) in [
+        (1u32, 128, "A task must take all its stages"),
+        (2, 128, "Every stage must go to an accumulator"),
+        (1, 64, "A consumer must take all its tasks"),
+    ] {
         let device = Device::simulator_with(SimulatorOptions::default().sm_count(1));
-        let (a, b) = operands::<bf16>(&device, [64, 32, 128]);
+        let (a, b) = operands::<bf16>(&device, [64, 32, k]);
         let launched = device.kernel::<hasty>()?.launch_tiles((taken, &a, &b(1), &device.zeros::<f32>([64, 32])?));
         let error = error_of(launched.and_then(|()| device.synchronize())).to_string();
         assert!(error.contains(words), "{error}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_tile_before_the_matrix_is_zero_and_an_input_without_pairs_stops_the_kernel() -> Result<()> {
+    let device = Device::simulator();
+    let (kernel, ones) = (device.kernel::<lagging>()?, filled::<bf16>(&device, [64, 128], 1.0));
+    let d = filled::<f32>(&device, [64, 64], 0.0);
+    kernel.launch_tiles((&ones, &ones.t(), &d, &filled::<bf16>(&device, [64, 64], 2.0)))?;
+    assert_eq!(d.to_vec()?, [66.0; 64 * 64]);
+    let launched = kernel.launch_tiles((&ones, &ones.t(), &d, &filled::<f32>(&device, [64, 64], 2.0)));
+    let error = error_of(launched.and_then(|()| device.synchronize())).to_string();
+    assert!(error.contains("apply_pairs"), "{error}");
     Ok(())
 }
