@@ -1,6 +1,7 @@
 //! The configs of published models, held to those models' parameter counts.
 
 use serde_json::Value;
+use tilewright::bench::{Precision, Suite};
 
 use crate::profile_shapes::{fprops, shapes_of};
 
@@ -82,5 +83,25 @@ fn the_products_of_published_configs_add_up_to_their_parameters() {
         assert!(expected.iter().all(|line| found.iter().any(|it| it == line)), "{file}: {found:#?}");
         let named = report["left_out"][0].as_str().unwrap_or_default();
         assert!(named.contains(left_out) && named.is_empty() == left_out.is_empty(), "{file}: {named}");
+    }
+}
+
+#[test]
+fn the_models_suite_has_every_pass_of_every_dense_layer_of_the_published_configs() {
+    let Some(data) = tilewright_skip::test_data() else { return };
+    let cases = Suite::Models.cases().into_iter().filter(|case| case.precision == Precision::Bf16);
+    let names: Vec<_> = cases.map(|case| case.name()).collect();
+    for Known { file, .. } in KNOWN {
+        let text = std::fs::read(data.join(format!("configs/{file}.json"))).unwrap();
+        let report = shapes_of(&serde_json::from_slice(&text).unwrap(), "--tokens 1024");
+        let layers = report["gemms"].as_array().unwrap().iter().filter(|it| it["pass"] == "fprop" && it["groups"] == 1);
+        for (n, k) in layers.map(|it| (&it["n"], &it["k"])) {
+            let has_passes = |tokens: &usize| {
+                [format!("{tokens}x{n}x{k}"), format!("{tokens}x{k}x{n}-dgrad"), format!("{n}x{k}x{tokens}-wgrad")]
+                    .iter()
+                    .all(|name| names.contains(name))
+            };
+            assert!([1000, 2048, 4096].iter().any(has_passes), "{file}: {n}x{k}");
+        }
     }
 }

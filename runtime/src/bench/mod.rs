@@ -21,6 +21,7 @@ mod fused;
 mod grouped;
 mod host;
 mod linear;
+mod models;
 mod peer;
 mod problem;
 mod q4;

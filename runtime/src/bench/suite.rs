@@ -118,6 +118,8 @@ pub enum Suite {
     Dense,
     /// The five large products, in the layout of the forward pass alone.
     Fused,
+    /// The three passes of published models' dense layers, output heads included, at 1,000 to 32,768 tokens.
+    Models,
 }
 
 const LARGE: [[usize; 3]; 5] = [[4096; 3], [8192; 3], [4096, 15360, 5120], [4096, 5120, 20480], [4096, 14336, 4096]];
@@ -129,6 +131,9 @@ const VOCABULARY: [usize; 3] = [4096, 50257, 768];
 impl Suite {
     /// Its cases, a precision at a time.
     pub fn cases(self) -> Vec<Case> {
+        if self == Self::Models {
+            return Precision::ALL.into_iter().flat_map(super::models::cases).collect();
+        }
         let mut cases = Vec::new();
         for precision in Precision::ALL {
             let forward = |shape| Case::new(shape, precision);

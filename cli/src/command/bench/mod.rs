@@ -28,6 +28,9 @@ use self::table::Table;
 use crate::precision::AnySpelling;
 use crate::{Global, Verdict, console, shape};
 
+/// The `models` suite has about a thousand cases.
+const MODELS_BUDGET: Duration = Duration::from_millis(150);
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The cases to time
@@ -54,7 +57,7 @@ pub struct Arguments {
     /// In the wgrad suites, the time that cuDNN may spend compiling plans for all cases together [default: 20]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     plan_seconds: Option<Duration>,
-    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, 0.15 in wgrad-random, and 0.1 in quantize]
+    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, 0.15 in models and wgrad-random, and 0.1 in quantize]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Keep bench.md, bench.json and bench.svg in this folder up to date, case by case
@@ -73,6 +76,8 @@ enum SuiteName {
     Large,
     /// Those, and small, skinny, deep and unaligned ones
     Dense,
+    /// The three passes of published models' dense layers, at 1,000 to 32,768 tokens
+    Models,
     /// What a bias and GELU add to the large forward products
     Fused,
     /// The experts of a mixture: forward, dgrad and wgrad
@@ -131,6 +136,7 @@ impl Arguments {
         );
         let mut cases = match self.suite {
             SuiteName::Dense => Suite::Dense,
+            SuiteName::Models => Suite::Models,
             SuiteName::Fused => Suite::Fused,
             _ => Suite::Large,
         }
@@ -163,6 +169,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let (timed, untimed) = if is_wgrad { (Precision::F16, Precision::Bf16) } else { (Precision::Bf16, Precision::F16) };
     ensure!(!arguments.dtype.contains(&untimed), "this suite has no {untimed} cases; its 16-bit type is {timed}");
     let budget = arguments.seconds.unwrap_or(match arguments.suite {
+        SuiteName::Models => MODELS_BUDGET,
         SuiteName::Grouped => grouped::DEFAULT_BUDGET,
         SuiteName::WgradRandom => wgrad::RANDOM_BUDGET,
         SuiteName::Quantize => quantize::DEFAULT_BUDGET,

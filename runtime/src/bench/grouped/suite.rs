@@ -1,4 +1,4 @@
-//! The experts of four open models, at several degrees of expert parallelism.
+//! The experts of six open models, at several degrees of expert parallelism.
 
 use crate::bench::Precision;
 use crate::{GemmVariant, GroupAxis, Order};
@@ -37,10 +37,28 @@ pub struct GroupedCase {
     pub is_skewed: bool,
 }
 
-/// The experts on one GPU, the hidden size and an expert's width: DeepSeek-V2-Lite, -V2 and -V3, and Grok-2.
-const MODELS: [(&[usize], usize, usize); 4] =
-    [(&[2, 4, 8], 2048, 1408), (&[5, 10, 20], 5120, 1536), (&[8, 16, 32], 7168, 2048), (&[1], 8192, 16384)];
-const ROWS: [usize; 4] = [512, 1024, 2048, 4096];
+struct Model {
+    /// The numbers of experts on one GPU.
+    counts: &'static [usize],
+    hidden: usize,
+    /// Of one expert's MLP.
+    width: usize,
+    /// The mean rows of one expert.
+    rows: [usize; 4],
+}
+
+const MODELS: [Model; 6] = [
+    // DeepSeek-V2-Lite, -V2 and -V3
+    Model { counts: &[2, 4, 8], hidden: 2048, width: 1408, rows: USUAL_ROWS },
+    Model { counts: &[5, 10, 20], hidden: 5120, width: 1536, rows: USUAL_ROWS },
+    Model { counts: &[8, 16, 32], hidden: 7168, width: 2048, rows: USUAL_ROWS },
+    // Grok-2
+    Model { counts: &[1], hidden: 8192, width: 16384, rows: USUAL_ROWS },
+    // Mixtral-8x7B and Qwen3-30B-A3B, each with all its experts and 4,096 to 32,768 tokens
+    Model { counts: &[8], hidden: 4096, width: 14336, rows: [1024, 2048, 4096, 8192] },
+    Model { counts: &[128], hidden: 2048, width: 768, rows: [256, 512, 1024, 2048] },
+];
+const USUAL_ROWS: [usize; 4] = [512, 1024, 2048, 4096];
 const SKEWED_ROWS: usize = 1024;
 
 impl GroupedCase {
@@ -52,9 +70,9 @@ impl GroupedCase {
     /// Each expert's two layers: in bf16 all passes, and in promoted e4m3 the forward one.
     pub fn suite() -> Vec<Self> {
         let mut shapes = Vec::new();
-        for (counts, hidden, width) in MODELS {
+        for Model { counts, hidden, width, rows } in MODELS {
             for [n, k] in [[2 * width, hidden], [hidden, width]] {
-                shapes.extend(counts.iter().flat_map(|&groups| ROWS.map(|rows| [groups, rows, n, k])));
+                shapes.extend(counts.iter().flat_map(|&groups| rows.map(|rows| [groups, rows, n, k])));
             }
         }
         let passes = [Pass::Forward, Pass::Dgrad, Pass::Wgrad].map(|pass| (pass, Precision::Bf16));
@@ -114,7 +132,7 @@ mod tests {
     #[test]
     fn skewed_sizes_keep_the_total_and_leave_some_groups_empty() {
         let cases = GroupedCase::suite();
-        assert_eq!(cases.iter().filter(|case| !case.is_skewed).count(), 4 * 80);
+        assert_eq!(cases.iter().filter(|case| !case.is_skewed).count(), 4 * 96);
         for case in cases.iter().filter(|case| case.is_skewed) {
             let (sizes, [groups, rows, ..]) = (case.sizes(), case.shape);
             assert_eq!(sizes.iter().sum::<i32>() as usize, groups * rows);
