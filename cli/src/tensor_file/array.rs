@@ -8,7 +8,7 @@ use tilewright::gguf::GgufTensor;
 use tilewright::{DType, WeightBlocks, WeightFormat, rounding};
 
 use super::encoding::Encoding;
-use super::header::{Header, sum_over_axes};
+use super::header::Header;
 use super::npz;
 
 const CHUNK_ELEMENTS: usize = 1 << 16;
@@ -68,13 +68,12 @@ impl Array {
 
     /// The elements in row-major order.
     pub fn values(&self) -> Result<Vec<f64>> {
-        let (Header { encoding, shape, .. }, strides) = (&self.header, self.header.strides());
+        let encoding = self.header.encoding;
         let mut stored = reserve(self.header.count())?;
         self.for_each_chunk(|chunk| {
             let words = chunk.chunks_exact(encoding.bytes()).map(rounding::word);
             stored.extend(words.map(|word| encoding.round(word, DType::F64).1));
         })?;
-        let value = |position| stored[sum_over_axes(shape, false, position, |axis, index| index * strides[axis])];
-        Ok((0..stored.len()).map(value).collect())
+        Ok(self.header.stored_indices().map(|at| stored[at]).collect())
     }
 }

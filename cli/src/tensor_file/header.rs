@@ -26,6 +26,13 @@ impl Header {
         };
         (0..self.shape.len()).map(stride).collect()
     }
+
+    /// For each element in row-major order, its index among the elements as they are stored.
+    pub fn stored_indices(&self) -> impl Iterator<Item = usize> {
+        let strides = self.strides();
+        let stored = move |position| sum_over_axes(&self.shape, false, position, |axis, index| index * strides[axis]);
+        (0..self.count()).map(stored)
+    }
 }
 
 /// Sums `term(axis, index)` over the axes of the element at `position` in an array of this shape and order.

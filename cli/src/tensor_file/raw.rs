@@ -7,7 +7,6 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::array::{Array, Storage, reserve};
-use super::header::sum_over_axes;
 use super::npy;
 
 /// An array of any shape and type, row-major and little-endian however its file holds it.
@@ -40,9 +39,8 @@ impl RawArray {
         if !array.header.column_major {
             return Ok(Self { header, elements: stored, element_bytes });
         }
-        let (mut elements, strides) = (reserve(stored.len())?, array.header.strides());
-        for position in 0..array.header.count() {
-            let at = sum_over_axes(&array.header.shape, false, position, |axis, index| index * strides[axis]);
+        let mut elements = reserve(stored.len())?;
+        for at in array.header.stored_indices() {
             elements.extend_from_slice(&stored[at * element_bytes..][..element_bytes]);
         }
         Ok(Self { header, elements, element_bytes })

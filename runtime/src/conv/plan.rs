@@ -131,7 +131,9 @@ impl WgradPlan {
             return Ok(());
         }
         let Some(tiles) = &self.tiles else { return self.sum.queue(&stream, dw, wgrad.scales, wgrad.accumulates, dw) };
-        stream.device().admit_work(self.simulated_work(tiles))?;
+        if stream.device().description().is_simulated {
+            stream.device().admit_work(self.simulated_work(tiles))?;
+        }
         let workspace = stream.workspace(self.workspace_bytes())?;
         let (to, uses) = (workspace.address(), [wgrad.x, wgrad.dy, workspace.as_any()]);
         let copies = Copies::new(stream.device(), &self.packs, wgrad.images(), to + tiles.bytes() as u64)?;

@@ -41,7 +41,7 @@ struct Model {
     /// The numbers of experts on one GPU.
     counts: &'static [usize],
     hidden: usize,
-    /// Of one expert's MLP.
+    /// The intermediate size of one expert's MLP.
     width: usize,
     /// The mean rows of one expert.
     rows: [usize; 4],
