@@ -124,3 +124,32 @@ fn a_debug_assertion_is_compiled_for_each_profile() {
     let [release, debug] = [project.builder(), project.builder().cfg("debug_assertions")].map(|it| it.build().unwrap());
     assert!(!release[0].ptx.contains("__assertfail") && debug[0].ptx.contains("__assertfail"));
 }
+
+#[test]
+fn a_wide_chain_stays_in_registers_with_no_flag() {
+    let project = Project::new(
+        "use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Team};
+        use tilewright_dsl::prelude::*;
+        #[kernel]
+        unsafe fn two_layers(mut team: Team, a: Panels, b: Panels, d: *mut bf16) {
+            let (mut feed_a, mut take_a) = team.ring::<Panel<ROWS, 128>, 1>();
+            let (mut feed, mut take) = team.ring::<Panel<128, 128>, 2>();
+            team.split(
+                |loader| {
+                    feed_a.load(loader, a, [0; 3]);
+                    feed.load(loader, b, [0; 3]);
+                    feed.load(loader, b, [1, 0, 0]);
+                },
+                |member| {
+                    let hidden = member.run(take_a.next(member).times_transposed(take.next(member)));
+                    let hidden = hidden.map(math::gelu).round();
+                    let sums = member.run(Band::zero(member).plus(&hidden, take.next(member)));
+                    unsafe { sums.store(member, d, 128, ROWS) };
+                },
+            );
+        }",
+    );
+    for arch in [Arch::Sm80, Arch::Sm90a] {
+        assert!(!project.builder().arch(arch).build().unwrap()[0].ptx.contains(".local"), "{arch} has a stack frame");
+    }
+}
