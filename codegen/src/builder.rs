@@ -163,8 +163,9 @@ impl Builder {
             if let Some((ptxas, version)) = &ptxas {
                 assemble(&toolchain.cache, (ptxas, version), &kernel, (folder, entry))?;
             }
-            let code = miniz_oxide::deflate::compress_to_vec_zlib(kernel.ptx.as_bytes(), 6);
-            Ok((kernel, code))
+            let mut deltas = Vec::new();
+            tilewright_dsl::ptx_deltas::encode(&kernel.ptx, |piece| deltas.extend_from_slice(piece));
+            Ok((kernel, miniz_oxide::deflate::compress_to_vec_zlib(&deltas, 6)))
         })?;
         let (kernels, code) = kernels.into_iter().unzip();
         let Source { files, variables, unset, .. } = source;

@@ -80,6 +80,8 @@ impl Shelf<'_> {
         let [name, arch, threads, cluster_blocks, shared_bytes, accumulators, declared_at] =
             line.splitn(7, ' ').collect::<Vec<_>>().try_into().ok()?;
         let code = fs::read(self.folder.join(format!("{name}.ptx.z"))).ok()?;
+        let (deltas, mut ptx) = (miniz_oxide::inflate::decompress_to_vec_zlib(&code).ok()?, Vec::new());
+        tilewright_dsl::ptx_deltas::decode(&deltas, |piece| ptx.extend_from_slice(piece));
         let kernel = Kernel {
             name: name.to_owned(),
             declared_at: declared_at.to_owned(),
@@ -88,7 +90,7 @@ impl Shelf<'_> {
             cluster_blocks: cluster_blocks.parse().ok()?,
             shared_bytes: shared_bytes.parse().ok()?,
             accumulators: accumulators.parse().ok()?,
-            ptx: String::from_utf8(miniz_oxide::inflate::decompress_to_vec_zlib(&code).ok()?).ok()?,
+            ptx: String::from_utf8(ptx).ok()?,
         };
         Some((kernel, code))
     }

@@ -133,7 +133,7 @@ pub struct Compiled {
     pub starts_early: bool,
     /// Where its author declared it, as `file:line`.
     pub declared_at: &'static str,
-    /// The PTX, as a zlib stream.
+    /// The PTX, as a zlib stream of what `ptx_deltas::encode` makes of it.
     #[doc(hidden)]
     pub zlib_ptx: &'static [u8],
     /// The folders of its crate and of this one when they were built, where reports look for source lines.

@@ -53,6 +53,9 @@ mod packed;
 mod panic;
 pub mod parameter;
 mod print;
+#[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+pub mod ptx_deltas;
 mod shared;
 pub mod thread;
 pub mod tile;

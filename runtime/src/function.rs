@@ -5,13 +5,17 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
+use tilewright_dsl::ptx_deltas;
+
 use crate::backend::{Backend, Kernel, lock};
 use crate::{Compiled, Device, Error, Result, TileSpec};
 
 /// The PTX of a kernel.
 pub fn ptx(compiled: &Compiled) -> String {
     let bytes = miniz_oxide::inflate::decompress_to_vec_zlib(compiled.zlib_ptx);
-    String::from_utf8_lossy(&bytes.expect("the builder embeds a whole zlib stream")).into_owned()
+    let mut text = Vec::new();
+    ptx_deltas::decode(&bytes.expect("the builder embeds a whole zlib stream"), |piece| text.extend_from_slice(piece));
+    String::from_utf8_lossy(&text).into_owned()
 }
 
 /// A kernel that is ready to launch on one device.
