@@ -247,6 +247,46 @@ instructions! {
         }
     }
 
+    /// `red.relaxed.gpu.global.add.u64` if `condition` holds, as a predicated instruction.
+    pub unsafe fn reduce_add_if(condition: bool, at: *mut u64, value: u64) {
+        located!(asm!(
+            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p red.relaxed.gpu.global.add.u64 [{}], {}; }}",
+            in(reg32) u32::from(condition),
+            in(reg64) at,
+            in(reg64) value,
+            options(nostack),
+        ))
+    }
+
+    /// `atom.relaxed.gpu.global.add.u64`: returns the value before.
+    pub unsafe fn fetch_add_relaxed(at: *mut u64, value: u64) -> u64 {
+        located! {
+            let before;
+            asm!(
+                "atom.relaxed.gpu.global.add.u64 {}, [{}], {};",
+                out(reg64) before,
+                in(reg64) at,
+                in(reg64) value,
+                options(nostack),
+            );
+            before
+        }
+    }
+
+    /// `ld.relaxed.gpu.global.u64`.
+    pub unsafe fn load_relaxed(from: *const u64) -> u64 {
+        located! {
+            let value;
+            asm!("ld.relaxed.gpu.global.u64 {}, [{}];", out(reg64) value, in(reg64) from, options(nostack));
+            value
+        }
+    }
+
+    /// `st.relaxed.gpu.global.u64`.
+    pub unsafe fn store_relaxed(to: *mut u64, value: u64) {
+        located!(asm!("st.relaxed.gpu.global.u64 [{}], {};", in(reg64) to, in(reg64) value, options(nostack)))
+    }
+
     /// `ld.acquire.gpu.global.u32`.
     pub unsafe fn load_acquire(from: *const u32) -> u32 {
         located! {

@@ -3,6 +3,7 @@
 use core::marker::PhantomData;
 
 use super::fragments::Position;
+use super::pacing::Pacer;
 use super::partition::Partition;
 use super::strips::BUFFER_BYTES;
 use super::tiling::{Tiling, WARPGROUP_WARPS};
@@ -27,6 +28,7 @@ pub struct Block<T> {
 pub struct Producer<T> {
     /// On `sm_90a`, whether that thread's whole warp holds it, and so must elect one to issue.
     pub(super) is_whole_warp: bool,
+    pub(super) pacer: Pacer,
     tiling: PhantomData<T>,
 }
 
@@ -94,7 +96,6 @@ impl<T: Tiling> Block<T> {
         rewrite: impl FnOnce(u32),
         consume: impl FnOnce(&Consumer<T>),
     ) {
-        let producer = Producer { is_whole_warp, tiling: PhantomData };
         let clustered = T::SPEC.cluster_blocks() > 1;
         let turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: every thread holds the block, and each branch below is taken by whole warpgroups.
@@ -118,7 +119,7 @@ impl<T: Tiling> Block<T> {
             let consumer = || self.consumer(warp - WARPGROUP_WARPS, turns);
             if const { T::SPEC.is_portable() } {
                 if warp < WARPGROUP_WARPS {
-                    produce(&producer);
+                    produce(&self.producer(is_whole_warp));
                     copy::wait_all();
                 } else {
                     consume(&consumer());
@@ -132,7 +133,9 @@ impl<T: Tiling> Block<T> {
                 if (T::SPEC.rewrites || T::SPEC.scales.is_some()) && warp > 0 {
                     rewrite(warp - 1);
                 } else if warp == 0 && (is_whole_warp || warp::elect()) {
+                    let producer = self.producer(is_whole_warp);
                     produce(&producer);
+                    producer.pacer.depart(T::SPEC);
                 }
             } else {
                 match T::SPEC.consumers {
@@ -163,7 +166,13 @@ impl<T: Tiling> Block<T> {
             barrier::sync_block();
             warp::broadcast(special::thread_idx_x() / warp::LANES)
         };
-        work(&Producer { is_whole_warp: true, tiling: PhantomData }, &self.consumer(warp, self.staging));
+        work(&self.producer(true), &self.consumer(warp, self.staging));
+    }
+
+    #[inline(always)]
+    fn producer(&self, is_whole_warp: bool) -> Producer<T> {
+        let pacer = Pacer::new(T::SPEC, self.partition.pacing, is_whole_warp);
+        Producer { is_whole_warp, pacer, tiling: PhantomData }
     }
 
     #[inline(always)]

@@ -13,7 +13,7 @@ use crate::{DType, Operand};
 
 /// Each group has its own rows of A and of the output, and its own plane of B.
 ///
-/// Tiles are numbered through the groups, and in each down its bands. A cluster takes neighbouring numbers, and shares
+/// Tiles are numbered through the groups, and in each by an order that groups rows. A cluster takes neighbouring numbers, and shares
 /// B only where they lie in one column: to round a group up to whole clusters would waste twice the rows. If the last
 /// wave would leave half of the clusters idle, its tiles are cut along K.
 pub(crate) struct AlongM<T> {
@@ -83,7 +83,7 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     #[track_caller]
     fn next_work(&mut self) -> Option<Work> {
         let ([along_m, along_n], [m, n], shares) = (T::SPEC.cluster, place_in_cluster::<T>(), self.partition.shares);
-        let cutting = Cutting { rows: T::SPEC.rows, across: self.partition.across() };
+        let cutting = Cutting { rows: T::SPEC.rows, across: self.partition.raster.across() };
         // Counting would hold up the first load, so it waits for the second wave unless the first is likely to be cut.
         let counts_at = select_unpredictable(shares.whole <= shares.cut, 0, shares.clusters);
         if (self.passed == counts_at) & (shares.parts > 1) {
@@ -105,7 +105,7 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
         // A block beyond the last tile still keeps its cluster in step, and stores nothing.
         let exists = first + m < self.cursor.pieces_end();
         let number = select_unpredictable(exists, first + m - group.first_piece, 0);
-        let ([down, across], run) = self.partition.place_among(group.len.div_ceil(T::SPEC.rows), number);
+        let ([down, across], run) = self.partition.raster.place_among(group.len.div_ceil(T::SPEC.rows), number);
         let corner = [group.index, group.start + down * T::SPEC.rows, (across * along_n + n) * T::SPEC.cols];
         let shares_b = exists & (down >= run.start + m) & (down + along_m <= run.end + m);
         let row_end = select_unpredictable(exists, group.start + group.len, 0);

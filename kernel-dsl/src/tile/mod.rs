@@ -16,11 +16,13 @@ mod groups;
 mod multiplier;
 mod operand;
 mod output;
+mod pacing;
 mod pairs;
 mod partition;
 mod pipeline;
 mod pipelined;
 mod promoted;
+mod raster;
 mod runs;
 #[doc(hidden)]
 pub mod scaled;
@@ -30,6 +32,7 @@ mod spare;
 mod strips;
 mod task;
 mod tiling;
+mod transposed;
 #[doc(hidden)]
 pub mod weights;
 
@@ -56,5 +59,5 @@ pub(crate) use tiling::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 #[doc(hidden)]
 pub use {
     chunks::PlainMap, grouped::is_padded_along_k, operand::OperandBox, partition::Partition, partition::Shares,
-    pipeline::Landed, strips::Strip,
+    pipeline::Landed, raster::RasterOrder, strips::Strip,
 };

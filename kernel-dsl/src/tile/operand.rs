@@ -1,8 +1,8 @@
 //! Input matrices, and how their tiles lie in a stage.
 //!
-//! A stage holds A's tile and then B's, each 128 bytes deep and in the 128-byte swizzle. If K is contiguous, a tile
-//! is one row of 128 bytes for each row of A or column of B. Otherwise it is a series of panels, each 128 bytes of
-//! M or N wide and one K block high.
+//! A stage holds A's tile and then B's, each 128 bytes deep. If K is contiguous, a tile is one row of 128 bytes for each row
+//! of A or column of B. Otherwise it is a series of panels, each one K block high and 128 bytes of M or N wide; or 64 or 32
+//! bytes, if only that divides the tile. The swizzle is as wide as a row or a panel.
 
 use core::marker::PhantomData;
 
@@ -80,10 +80,22 @@ impl OperandBox {
         }
     }
 
+    /// A box's extent along the contiguous axis.
+    #[inline(always)]
+    const fn width(self) -> u32 {
+        if self.k_major { self.depth } else { 1 << (self.extent | self.depth).trailing_zeros() }
+    }
+
+    /// A box's width in bytes.
+    #[inline(always)]
+    pub const fn swizzle_bytes(self) -> u32 {
+        self.width() * (K_BLOCK_BYTES / self.depth)
+    }
+
     /// The sharers split the panels if they divide evenly, and otherwise each panel's depth.
     #[inline(always)]
     const fn splits_panels(self) -> bool {
-        (self.extent / self.depth).is_multiple_of(self.sharers)
+        (self.extent / self.width()).is_multiple_of(self.sharers)
     }
 
     /// A box's extent along the contiguous axis, and along the other.
@@ -91,8 +103,8 @@ impl OperandBox {
     pub const fn dims(self) -> [u32; 2] {
         match (self.k_major, self.splits_panels()) {
             (true, _) => [self.depth, self.extent / self.sharers],
-            (false, true) => [self.depth, self.depth],
-            (false, false) => [self.depth, self.depth / self.sharers],
+            (false, true) => [self.width(), self.depth],
+            (false, false) => [self.width(), self.depth / self.sharers],
         }
     }
 
@@ -117,7 +129,7 @@ impl OperandBox {
     #[track_caller]
     pub(super) unsafe fn load(self, from: Source, to: SharedAddr, full: SharedAddr, part: u32, mask: Option<u16>) {
         let ([k, plane], box_rows) = (self.k_and_plane(from), self.dims()[1]);
-        let panels = self.extent / self.depth;
+        let (panels, row_bytes) = (self.extent / self.width(), self.swizzle_bytes());
         let boxes = match (self.k_major, self.splits_panels()) {
             (true, _) => 1,
             (false, true) => panels / self.sharers,
@@ -129,13 +141,13 @@ impl OperandBox {
             } else {
                 let (panel, k_row) =
                     if self.splits_panels() { (part * boxes + index, 0) } else { (index, part * box_rows) };
-                (panel * self.depth + k_row, [from.start + panel * self.depth, k.wrapping_add(k_row), plane])
+                (panel * self.depth + k_row, [from.start + panel * self.width(), k.wrapping_add(k_row), plane])
             };
             // SAFETY: the caller owns the stage in every block of the mask, and TMA clips to the tensor.
             unsafe {
                 match mask.filter(|_| self.sharers > 1) {
-                    Some(mask) => bulk::load_multicast(to + row * K_BLOCK_BYTES, from.map, at, full, mask),
-                    None => bulk::load(to + row * K_BLOCK_BYTES, from.map, at, full),
+                    Some(mask) => bulk::load_multicast(to + row * row_bytes, from.map, at, full, mask),
+                    None => bulk::load(to + row * row_bytes, from.map, at, full),
                 }
             }
         }
@@ -144,14 +156,14 @@ impl OperandBox {
     /// The wgmma operand at the start of a tile.
     #[inline(always)]
     pub(super) fn descriptor(self, tile: SharedAddr) -> Descriptor {
-        let panel_bytes = if self.k_major { 16 } else { self.depth * K_BLOCK_BYTES };
-        Descriptor::swizzled(tile, panel_bytes, 8 * K_BLOCK_BYTES)
+        let panel_bytes = if self.k_major { 16 } else { self.depth * self.swizzle_bytes() };
+        Descriptor::new(tile, self.swizzle_bytes(), panel_bytes, 8 * self.swizzle_bytes())
     }
 
     /// The bytes from one wgmma's slice of K to the next.
     #[inline(always)]
     const fn step_bytes(self) -> u32 {
-        if self.k_major { wgmma::DEPTH_BYTES } else { self.depth * wgmma::DEPTH_BYTES }
+        if self.k_major { wgmma::DEPTH_BYTES } else { self.width() * wgmma::DEPTH_BYTES }
     }
 }
 
@@ -273,8 +285,8 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
         let (a_box, b_box) = const {
             let (a_box, b_box) = boxes::<T, Operands<Lhs<A, LA>, Rhs<B, LB>>>();
             assert!(
-                b_box.k_major || b_box.extent.is_multiple_of(b_box.depth),
-                "a `RowMajor` B needs a tile whose width is a multiple of 64: change the tile, or use `ColMajor`"
+                b_box.is_mapped || b_box.swizzle_bytes() == K_BLOCK_BYTES,
+                "on sm_80 a `RowMajor` B needs a tile whose width is a multiple of 64: change the tile, or use `ColMajor`"
             );
             (a_box, b_box)
         };
@@ -323,7 +335,14 @@ pub(super) unsafe fn multiply<T: Tiling, I: wgmma::Inputs, W: wgmma::Wgmma>(
     [row, col]: [u32; 2],
     accumulate: bool,
 ) {
-    let (a_box, b_box) = const { boxes::<T, I>() };
+    let (a_box, b_box) = const {
+        let (a_box, b_box) = boxes::<T, I>();
+        assert!(
+            b_box.k_major || W::COLS.is_multiple_of(b_box.width()),
+            "this tile is promoted in pieces that would split the TMA boxes of a `RowMajor` B: use another width, or `ColMajor`"
+        );
+        (a_box, b_box)
+    };
     let a = a_box.descriptor(stage).offset(row * K_BLOCK_BYTES);
     let b = b_box.descriptor(stage).offset((T::SPEC.rows + col) * K_BLOCK_BYTES);
     for step in 0..K_BLOCK_BYTES / wgmma::DEPTH_BYTES {

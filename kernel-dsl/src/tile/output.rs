@@ -10,7 +10,6 @@ use super::pairs::takes_pairs;
 use super::runs::Run;
 use super::schedule::Work;
 use super::tiling::Tiling;
-use super::weights::takes_turned;
 use crate::instruction::bulk::TensorMap;
 use crate::misuse::{DROPPED_CLAIM, Duty, STORED_TWICE, refuse_if};
 use crate::parameter::{Deferred, Format, Kind, Parameter, Reader};
@@ -128,12 +127,10 @@ impl<T: Tiling> Claim<'_, T> {
     #[track_caller]
     fn write(&self, output: &Output, values: &Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
         let values = values.values.as_ref();
-        if const { T::SPEC.is_turned() } {
-            if const { !T::SPEC.is_portable() } && !changes & takes_turned(output.layout) {
-                self.write_turned(output.layout, values);
-            } else {
-                self.write_runs(output.layout, values, change);
-            }
+        if const { T::SPEC.stores_transposed() } && !changes & self.takes_transposed(output.layout) {
+            self.write_transposed(output.layout, values);
+        } else if const { T::SPEC.is_turned() } {
+            self.write_runs(output.layout, values, change);
         } else if const { T::SPEC.is_portable() } && !changes & takes_pairs(output.layout) {
             self.write_pairs(output.layout, values);
         } else if const { T::SPEC.is_portable() } || changes | !output.layout.is_mapped() {

@@ -1,7 +1,6 @@
 //! How the tiles of a product are dealt among the clusters of a grid. The host works it out, and the device follows.
 //!
-//! Cluster `c` takes tiles `c`, `c + clusters` and so on. Tiles are numbered down bands of rows that are walked back
-//! and forth, so that those in flight cover a near square and share their operands in L2.
+//! Cluster `c` takes tiles `c`, `c + clusters` and so on. `raster.rs` gives each number its place in the output.
 //!
 //! The tiles of a last, partial wave may be cut along K, so that no cluster idles. Each one's head goes to a cluster
 //! of its own, and the remaining clusters take the other parts in turn. All heads, and all parts of one number, cover
@@ -10,6 +9,8 @@
 
 use core::ops::Range;
 
+use super::pacing::Pacing;
+use super::raster::{Raster, RasterOrder};
 use crate::Divisor;
 use crate::descriptor::TileSpec;
 
@@ -93,9 +94,6 @@ impl Shares {
     }
 }
 
-/// The height of a band. On 132 SMs the tiles in flight then cover a near square.
-const BAND_ROWS: u32 = 2048;
-
 /// The work of a grid. Tiles here are those of whole clusters.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -106,15 +104,14 @@ pub struct Partition {
     pub tickets: u64,
     /// Who takes how much.
     pub shares: Shares,
+    /// How the clusters are kept in step.
+    pub pacing: Pacing,
     cut: Divisor,
-    plane_tiles: Divisor,
-    band_tiles: Divisor,
-    band_height: Divisor,
-    last_height: Divisor,
-    full_bands: u32,
-    across: u32,
+    pub(super) raster: Raster,
     /// How far along K each plane starts after the one before.
     plane_blocks: u32,
+    /// Fills the last word.
+    unused: u32,
 }
 
 /// One cluster's next piece of work.
@@ -140,22 +137,17 @@ impl Partition {
     }
 
     /// Orders the tiles of outputs of `rows` by `cols`. `shares` must be of as many as [`tiles`](Self::tiles) counts.
-    pub fn new(tile: TileSpec, [rows, cols]: [u32; 2], shares: Shares) -> Self {
-        let cluster_rows = tile.rows * tile.cluster[0];
-        let (down, across) = (rows.div_ceil(cluster_rows), cols.div_ceil(tile.cols * tile.cluster[1]));
-        let height = (BAND_ROWS / cluster_rows).min(down.max(1));
+    pub fn new(tile: TileSpec, [rows, cols]: [u32; 2], shares: Shares, order: RasterOrder) -> Self {
+        let (down, across) = (rows.div_ceil(tile.rows * tile.cluster[0]), cols.div_ceil(tile.cols * tile.cluster[1]));
         Self {
             partials: 0,
             tickets: 0,
             shares,
+            pacing: Pacing { counter: 0, period: 0, clusters: shares.clusters },
             cut: Divisor::new(shares.cut),
-            plane_tiles: Divisor::new(down * across),
-            band_tiles: Divisor::new(height * across),
-            band_height: Divisor::new(height),
-            last_height: Divisor::new(down % height),
-            full_bands: down / height,
-            across,
+            raster: Raster::new([down, across], order),
             plane_blocks: 0,
+            unused: 0,
         }
     }
 
@@ -183,31 +175,9 @@ impl Partition {
         passed[0] += if is_whole { clusters } else { 0 };
         passed[1] += step;
 
-        let (plane, tile) = self.plane_tiles.divide(tile);
-        let start = start + plane * self.plane_blocks;
-        let (band, in_band) = self.band_tiles.divide(tile);
-        let (full, last) = (self.band_height.divide(in_band), self.last_height.divide(in_band));
-        let (step, down) = if band < self.full_bands { full } else { last };
-        let across = if band.is_multiple_of(2) { step } else { self.across - 1 - step };
-        let (place, parts) = ([band * self.band_height.value + down, across], if is_whole { 1 } else { parts });
+        let (plane, place) = self.raster.place(tile);
+        let (start, parts) = (start + plane * self.plane_blocks, if is_whole { 1 } else { parts });
         Some(Piece { plane, place, k_blocks: start..start + len, cut: cut_tile, part, parts })
-    }
-
-    /// The tiles in a row of the output.
-    #[inline(always)]
-    pub(super) fn across(&self) -> u32 {
-        self.across
-    }
-
-    /// Where a tile lies in an output that is only `down` tiles high, and the rows of tiles in its band.
-    #[inline(always)]
-    pub(super) fn place_among(&self, down: u32, tile: u32) -> ([u32; 2], Range<u32>) {
-        let (band, in_band) = self.band_tiles.divide(tile);
-        let top = band * self.band_height.value;
-        let height = (down - top).min(self.band_height.value).max(1);
-        let step = in_band / height;
-        let across = if band.is_multiple_of(2) { step } else { self.across - 1 - step };
-        ([top + in_band - step * height, across], top..top + height)
     }
 
     #[inline(always)]
@@ -238,7 +208,8 @@ mod tests {
             {
                 let tiles = Partition::tiles(tile, [planes, down * 64, across * 16]).unwrap();
                 let shares = Shares::new(tile, tiles, k_blocks, resident_clusters, parts);
-                let partition = Partition::new(tile, [down * 64, across * 16], shares);
+                let order = RasterOrder { groups_columns: k_blocks % 2 == 0, group: resident_clusters % 7 };
+                let partition = Partition::new(tile, [down * 64, across * 16], shares, order);
                 let (mut blocks, mut slots) = (HashSet::new(), HashSet::new());
                 assert!(shares.clusters <= resident_clusters);
                 for (cluster, mut passed) in (0..shares.clusters).map(|cluster| (cluster, [0; 2])) {

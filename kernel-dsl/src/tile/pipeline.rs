@@ -152,6 +152,9 @@ impl<T: Tiling, P> Fill<T, P> {
     #[inline(always)]
     #[track_caller]
     pub fn next(&mut self, producer: &Producer<T>) -> Slot<T, P> {
+        if const { T::SPEC.can_be_paced() } {
+            producer.pacer.count_stage();
+        }
         self.next_slot(producer.is_whole_warp)
     }
 

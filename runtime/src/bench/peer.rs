@@ -9,6 +9,9 @@ use crate::backend::cuda::cublaslt::CublasLt;
 use crate::reference::Report;
 use crate::{Device, Error, Result, Stream};
 
+/// An algorithm that is this much slower than the best in a brief trial is not timed further.
+const FINALIST_REACH: f64 = 1.12;
+
 /// The vendor's library, started on a GPU.
 pub struct Peer(pub(super) Arc<CublasLt>);
 
@@ -31,8 +34,8 @@ impl Peer {
         &self.0.path
     }
 
-    /// The fastest of its first heuristics that computes the problem, found in about `budget`.
-    pub fn fastest(&self, stream: &Stream, problem: &Problem, budget: Duration) -> Result<Side<'static>> {
+    /// Those of its first heuristics that launch on this problem. There is at least one.
+    pub fn sides(&self, stream: &Stream, problem: &Problem) -> Result<Vec<Side<'static>>> {
         let (case, first) = (problem.case(), &problem.sets()[0]);
         let (tensors, accumulation) = ([&first.a, &first.b, &first.d], case.precision.accumulation());
         let algorithms = self.0.algorithms(tensors, case.layouts, first.scales.as_ref(), accumulation)?;
@@ -42,10 +45,25 @@ impl Peer {
         let mut reason = format!("it has no algorithm for {} in {}", case.name(), case.precision);
         let mut sides: Vec<_> = algorithms.into_iter().map(side).collect();
         sides.retain(|side| side.launch(stream, first).map_err(|error| reason = error.to_string()).is_ok());
+        if sides.is_empty() { Err(Error::Library { library: "cuBLASLt", reason }) } else { Ok(sides) }
+    }
 
-        let times = timing::interleave(stream, problem, &sides.iter().collect::<Vec<_>>(), budget)?;
-        let mut ranked: Vec<_> = times.into_iter().zip(sides).collect();
+    /// The fastest of those that computes the problem, found in about `budget`.
+    pub fn fastest(&self, stream: &Stream, problem: &Problem, budget: Duration) -> Result<Side<'static>> {
+        let (case, sides) = (problem.case(), self.sides(stream, problem)?);
+        let laps = timing::laps(stream, problem.sets(), &sides[0])?.div_ceil(4);
+        let graphs = sides.iter().map(|side| side.capture(stream, problem.sets(), laps)).collect::<Result<Vec<_>>>()?;
+        let quickest = |seconds: Vec<f64>| seconds.into_iter().fold(f64::INFINITY, f64::min);
+        let mut ranked: Vec<_> = timing::replay(stream, &graphs, 3)?.into_iter().map(quickest).zip(sides).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let finalists = ranked.partition_point(|(seconds, _)| *seconds <= FINALIST_REACH * ranked[0].0);
+        if finalists > 1 {
+            let sides: Vec<_> = ranked[..finalists].iter().map(|(_, side)| side).collect();
+            let times = timing::interleave(stream, problem, &sides, budget)?;
+            ranked.iter_mut().zip(times).for_each(|(entry, us)| entry.0 = us);
+            ranked[..finalists].sort_by(|a, b| a.0.total_cmp(&b.0));
+        }
+        let mut reason = String::new();
         for (_, side) in ranked {
             let report = problem.check(stream, |set| side.launch(stream, set))?;
             if is_the_same_product(&report) {

@@ -34,7 +34,8 @@ impl<'a> Side<'a> {
         &self.name
     }
 
-    pub(super) fn launch(&self, stream: &Stream, set: &Operands) -> Result<()> {
+    /// Queues it once, on one set.
+    pub fn launch(&self, stream: &Stream, set: &Operands) -> Result<()> {
         (self.launch)(stream, set)
     }
 

@@ -7,24 +7,16 @@ use crate::{Graph, Result, Stream};
 
 /// A replay lasts this long, so that the few microseconds between two graphs do not count.
 const REPLAY_SECONDS: f64 = 2e-3;
+/// Launches overlap their neighbours, so a replay has several, unless it would then outlast `LONG_REPLAY_SECONDS`.
 const LEAST_LAUNCHES: usize = 4;
+const LONG_REPLAY_SECONDS: f64 = 4e-3;
 const MOST_LAUNCHES: usize = 1024;
 const LEAST_ROUNDS: usize = 5;
 
 /// The median microseconds of one launch of each side.
 pub(super) fn interleave(stream: &Stream, problem: &Problem, sides: &[&Side], budget: Duration) -> Result<Vec<f64>> {
     let Some(first) = sides.first() else { return Ok(Vec::new()) };
-    interleave_laps(stream, problem, sides, laps(stream, problem.sets(), first)?, budget)
-}
-
-/// The same, with graphs that go through the sets so many times.
-pub(super) fn interleave_laps(
-    stream: &Stream,
-    problem: &Problem,
-    sides: &[&Side],
-    laps: usize,
-    budget: Duration,
-) -> Result<Vec<f64>> {
+    let laps = laps(stream, problem.sets(), first)?;
     let graphs = sides.iter().map(|side| side.capture(stream, problem.sets(), laps)).collect::<Result<Vec<_>>>()?;
     medians(stream, &graphs, laps * problem.sets().len(), budget)
 }
@@ -60,7 +52,7 @@ pub(super) fn laps(stream: &Stream, sets: &[Operands], side: &Side) -> Result<us
     }
     let (lap_seconds, sets) = (replay(stream, &[side.capture(stream, sets, 1)?], 2)?[0][1], sets.len());
     let laps = ((REPLAY_SECONDS / lap_seconds).ceil() as usize).min(MOST_LAUNCHES / sets);
-    Ok(laps.max(LEAST_LAUNCHES.div_ceil(sets)))
+    Ok(laps.max(LEAST_LAUNCHES.div_ceil(sets).min((LONG_REPLAY_SECONDS / lap_seconds).ceil() as usize)))
 }
 
 /// The simulator is slow and never throttles, so one launch is timed.
@@ -69,7 +61,7 @@ fn is_simulated(stream: &Stream) -> bool {
 }
 
 /// The seconds of each graph in each round. Nothing waits until all are queued, so the card never rests.
-fn replay(stream: &Stream, graphs: &[Graph], rounds: usize) -> Result<Vec<Vec<f64>>> {
+pub fn replay(stream: &Stream, graphs: &[Graph], rounds: usize) -> Result<Vec<Vec<f64>>> {
     let order: Vec<usize> = (0..rounds).flat_map(|round| turns(graphs.len(), round)).collect();
     let mut events = vec![stream.event()?];
     for &index in &order {

@@ -2,7 +2,7 @@
 
 use tilewright_dsl::parameter::{Format, OutputLayout, Writer};
 use tilewright_dsl::tile::conv::{Geometry, PlainBoxes, SLOT_CHANNELS, Walk};
-use tilewright_dsl::tile::{Partition, Shares};
+use tilewright_dsl::tile::{Partition, RasterOrder, Shares};
 use tilewright_dsl::{Divisor, Plain};
 
 use super::images::Images;
@@ -94,7 +94,8 @@ impl Tiles {
     pub fn queue(&self, stream: &Stream, operands: &[Images; 2], to: u64, uses: &[&Tensor]) -> Result<()> {
         let (tile, cuts, mut words) = (self.variant.tile, &self.geometry.cuts, Writer::new(3));
         // Every tile kernel takes a partition, but this one follows the geometry's.
-        words.partition(Partition::new(tile, [tile.rows, tile.cols], Shares::new(tile, 1, 1, 1, 1)));
+        let order = RasterOrder { groups_columns: false, group: 1 };
+        words.partition(Partition::new(tile, [tile.rows, tile.cols], Shares::new(tile, 1, 1, 1, 1), order));
         for (images, patch) in operands.iter().zip(&self.patches) {
             words.map(&self.map(stream.device(), images, patch)?);
         }

@@ -11,7 +11,7 @@ use crate::GroupAxis;
 /// A part's share of the meeting, in stages. The best number of parts is the root of the stages over this.
 const STAGES_A_PART: f64 = 1.6;
 
-impl Workload {
+impl Workload<'_> {
     pub(super) fn is_ragged(&self) -> bool {
         self.groups == Some(GroupAxis::M)
     }

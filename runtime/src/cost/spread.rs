@@ -4,16 +4,13 @@
 
 use tilewright_dsl::tile::Partition;
 
-use super::Workload;
+use super::{Store, Workload};
 use crate::Result;
 
 /// Fewer parts meet within the kernel.
 pub(super) const LEAST_PARTS: u32 = 12;
-/// The second kernel's launch, and each byte that it reads. They come from a few products, and were not fitted.
-const SUMMING: f64 = 2.0;
-const SUMMED_BYTE: f64 = 2e-7;
 
-impl Workload {
+impl Workload<'_> {
     /// The batch of at most so many parts, if that is how they are computed.
     pub(super) fn spread(&self, resident: u32, parts: u32) -> Option<Self> {
         // A cluster's blocks wait for each other's loads, which is slow when all come from memory.
@@ -25,7 +22,7 @@ impl Workload {
             shape: [m, n, part_blocks as usize * self.depth()],
             element_bytes: [self.element_bytes[0], size_of::<f32>()],
             planes: planes as usize,
-            stores_by_tma: !self.tile.is_portable(),
+            store: if self.tile.is_portable() { Store::Staged } else { Store::Tma },
             may_spread: false,
             ..*self
         })
@@ -39,7 +36,7 @@ impl Workload {
     /// For that batch: its time with the second kernel's.
     pub(super) fn spread_us(&self, resident: u32) -> f64 {
         let bytes = self.planes * self.shape[0] * self.shape[1] * size_of::<f32>();
-        self.us(resident, 1) + SUMMING + bytes as f64 * SUMMED_BYTE
+        self.us(resident, 1) + self.rates.reduction + bytes as f64 * self.rates.reduced_byte
     }
 
     /// The number of parts, and what the kernel is told, if that is how at most so many are computed.

@@ -1,8 +1,40 @@
-//! The time of a stage with quantised weights. The rates were set by hand from the `q4` suite on an H200.
+//! Tiles of quantised weights. No survey times them: their rates were chosen to match the `q4` suite on an H200.
 
 use tilewright_dsl::tile::weights::Slab;
 
-use super::{ISSUE, LINE_BYTES, LOAD_LATENCY, Workload};
+use super::{FITTED, LIMITS, Rates, Workload};
+
+/// The rates beside which those of decoding were chosen. A refit must not move them.
+pub(super) const RATES: Rates = Rates {
+    launch: 1.43,
+    cluster_launch: 0.129,
+    first_line: 0.0,
+    tile: 0.0,
+    issue: 0.0862,
+    idle_gain: 0.0,
+    load_latency: 0.846,
+    store_element: 1.52e-7,
+    store_column: 3.01e-3,
+    straddled_store: 1.33,
+    store_between: 1.0,
+    staged_element: 7.02e-5,
+    staged_columns: 0.496,
+    ticket: 0.864,
+    part_write: 9.81e-6,
+    part_trip: 0.212,
+    part_read: 6.77e-6,
+    turn_write: 2.36,
+    busy_fix_up: 2.15,
+    reduction: 2.0,
+    reduced_byte: 2e-7,
+    group_seek: 0.45,
+    group_launch: 0.0,
+    read_efficiency: 0.876,
+    cluster_memory: 0.0,
+    reread: 0.0,
+    shared_read: 0.0,
+    ..FITTED
+};
 
 /// Decoding a slab, and multiplying it by a row of A, which hardly overlap: where weights are rounded, and where blocks are scaled.
 const ROUNDED: [f64; 2] = [0.062, 0.00124];
@@ -12,14 +44,14 @@ const PORTABLE_ROW: f64 = 0.003;
 /// What is left of a slab's time when a consumer has two bands, which share their loads of A.
 const TWO_BANDS: f64 = 0.92;
 
-impl Workload {
+impl Workload<'_> {
     /// Reading a part is charged once for each of a consumer's bands of weights.
     pub(super) fn part_trips(&self) -> f64 {
         if self.tile.weights.is_some() { f64::from(self.tile.cols / Slab::SIDE / self.tile.consumers) } else { 1.0 }
     }
 
     /// As [`Self::stage_limits`].
-    pub(super) fn decoding_limits(&self) -> ([f64; 7], f64) {
+    pub(super) fn decoding_limits(&self) -> [f64; LIMITS.len()] {
         let (tile, bands) = (self.tile, self.tile.cols / Slab::SIDE);
         let [decode, row] = match (tile.is_portable(), self.promotes) {
             (true, _) => [EXACT[0], PORTABLE_ROW],
@@ -28,7 +60,7 @@ impl Workload {
         };
         let slab = (decode + f64::from(tile.rows) * row) * if bands > tile.consumers { TWO_BANDS } else { 1.0 };
         let (busy, latency) =
-            (f64::from(tile.depth / Slab::SIDE * bands) * slab, LOAD_LATENCY / f64::from(tile.stages));
-        ([busy, ISSUE, 0.0, 0.0, latency, 0.0, 0.0], f64::from(tile.stage_bytes()) / LINE_BYTES as f64)
+            (f64::from(tile.depth / Slab::SIDE * bands) * slab, self.rates.load_latency / f64::from(tile.stages));
+        [busy, 0.0, self.rates.issue, 0.0, 0.0, latency, 0.0, 0.0]
     }
 }

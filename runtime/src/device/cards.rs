@@ -5,7 +5,13 @@ use super::DeviceDescription;
 impl DeviceDescription {
     /// An H200 SXM5: an H100 with more and faster memory.
     pub fn h200() -> Self {
-        Self { name: "NVIDIA H200".to_owned(), memory_bytes: 141 << 30, memory_gb_per_s: 4800, ..Self::h100() }
+        Self {
+            name: "NVIDIA H200".to_owned(),
+            l2_bytes: 60 << 20,
+            memory_bytes: 141 << 30,
+            memory_gb_per_s: 4814,
+            ..Self::h100()
+        }
     }
 
     /// An A100 SXM4 of 80 GB.

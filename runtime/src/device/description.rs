@@ -55,6 +55,7 @@ impl DeviceDescription {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SimulatorOptions {
     pub(crate) sm_count: u32,
+    pub(crate) l2_bytes: u64,
     pub(crate) memory_bytes: u64,
     pub(crate) seed: u64,
     pub(crate) unlimited: bool,
@@ -67,6 +68,7 @@ impl Default for SimulatorOptions {
         let unlimited = std::env::var_os("TILEWRIGHT_SIM_UNLIMITED").is_some_and(|value| value == "1");
         Self {
             sm_count: DeviceDescription::h100().sm_count,
+            l2_bytes: DeviceDescription::h100().l2_bytes,
             memory_bytes: 8 << 30,
             seed: 0,
             unlimited,
@@ -82,6 +84,13 @@ impl SimulatorOptions {
     #[must_use]
     pub fn sm_count(self, sm_count: u32) -> Self {
         Self { sm_count: sm_count.max(1), ..self }
+    }
+
+    /// Sets the size of the L2 that launches are planned for; no cache is simulated. The default is an H100's 50 MiB. With a
+    /// few KiB, small problems are rasterised and paced as large ones are.
+    #[must_use]
+    pub fn l2_bytes(self, l2_bytes: u64) -> Self {
+        Self { l2_bytes, ..self }
     }
 
     /// Sets the size of global memory. The default is 8 GiB; only what is allocated takes host memory.
@@ -119,6 +128,7 @@ impl SimulatorOptions {
         DeviceDescription {
             name: "simulator".to_owned(),
             sm_count: self.sm_count,
+            l2_bytes: self.l2_bytes,
             memory_bytes: self.memory_bytes,
             is_simulated: true,
             ..DeviceDescription::h100()

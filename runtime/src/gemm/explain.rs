@@ -4,6 +4,7 @@ use std::{fmt, ptr};
 
 use super::select::{self, Choice, Problem};
 use super::{Gemm, family, plan, shortlist, tune};
+use crate::cost::{Rates, Workload};
 use crate::{Accumulation, DeviceDescription, GemmVariant, GroupAxis, Result, Tensor, cost};
 
 /// The ways to compute a product on one device, and the variants that offer none. Its wording may change in any release.
@@ -36,6 +37,8 @@ pub struct Candidate {
     pub measured_us: Option<f64>,
     /// Where its time goes: its waves, what bounds it, and its copies.
     pub reason: String,
+    pub(super) workload: Workload<'static>,
+    pub(super) resident: u32,
 }
 
 /// A variant that is not a candidate.
@@ -49,6 +52,12 @@ pub struct Excluded {
 }
 
 impl Candidate {
+    /// Its kernel's time, without any copies, if the cost model had these rates. For the fitter.
+    #[doc(hidden)]
+    pub fn kernel_us_at(&self, rates: &Rates) -> f64 {
+        self.workload.us_at(rates, self.resident, self.split)
+    }
+
     pub(super) fn choice(&self) -> Choice<'static> {
         Choice { variant: self.variant, transposed: self.swapped, split: self.split }
     }
@@ -92,7 +101,16 @@ impl Gemm<'_> {
             spread.extend(is_spread.then_some(choice));
             reason.extend(self.detours(d, choice, is_spread).into_iter().map(|(brief, _)| format!("; {brief}")));
             let modelled_us = us;
-            candidates.push(Candidate { variant, swapped, split, modelled_us, measured_us: None, reason });
+            candidates.push(Candidate {
+                variant,
+                swapped,
+                split,
+                modelled_us,
+                measured_us: None,
+                reason,
+                workload: *workload,
+                resident,
+            });
         });
         if candidates.is_empty() {
             return Err(self.family.refusal(variants, &problem, device));

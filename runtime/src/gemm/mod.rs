@@ -35,9 +35,7 @@ use self::select::Reach;
 pub(crate) use self::select::{Choice, Problem};
 pub use self::tune::Tuning;
 use crate::kernel::{Call, Grouping, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
-use crate::{
-    Accumulation, Arguments, Element, Error, GemmVariant, GroupAxis, Order, QuantizedWeights, Result, Stream, Tensor,
-};
+use crate::{Accumulation, Arguments, Element, Error, GroupAxis, Order, QuantizedWeights, Result, Stream, Tensor};
 
 /// D\[M, N\] = A\[M, K\] B\[K, N\].
 ///
@@ -179,18 +177,6 @@ impl<'a> Gemm<'a> {
         let choice = device.choices().products.get(&problem, candidates, || self.choose(&problem, candidates));
         let choice = choice.ok_or_else(|| self.family.refusal(candidates, &problem, device.description()))?;
         GemmPlan::new(self, &problem, choice, d)
-    }
-
-    /// Each way to compute the product into `d`, the model's choice first: its variant, swap, split and time.
-    pub(crate) fn ranked(&self, d: &Tensor) -> Result<Vec<(&'static GemmVariant, bool, u32, f64)>> {
-        let (candidates, mut ranked) = (self.family.candidates(self.variant)?, Vec::new());
-        select::weigh(&self.problem(d), self.a.device().description(), candidates, |us, choice, _| {
-            ranked.push((choice.variant, choice.transposed, choice.split, us));
-        });
-        ranked.sort_by(|a, b| a.3.total_cmp(&b.3));
-        let chosen = shortlist::select(&self.problem(d), self.a.device().description(), candidates);
-        ranked.sort_by_key(|&(variant, transposed, split, _)| chosen != Some(Choice { variant, transposed, split }));
-        Ok(ranked)
     }
 
     /// Queues the product as planned. It never waits, and allocates only if the stream's workspace must grow.

@@ -6,7 +6,7 @@ use super::parts::{self, Parts};
 use super::repack::{self, Repack};
 use super::select::{Choice, Problem};
 use super::{Gemm, options};
-use crate::cost::Workload;
+use crate::cost::{self, Workload};
 use crate::kernel::{Grouping, Lines, Obstacle};
 use crate::{DType, Error, Function, GemmVariant, GroupAxis, Order, Result, Tensor, TileSpec};
 
@@ -60,7 +60,7 @@ fn partition_of_rows(
     groups: &Grouping<'_>,
     tile: TileSpec,
     cols: usize,
-    k_blocks: u32,
+    workload: &Workload<'_>,
     [resident, parts]: [u32; 2],
 ) -> Result<Partition> {
     let across = cols.div_ceil((tile.cols * tile.cluster[1]) as usize);
@@ -74,13 +74,11 @@ fn partition_of_rows(
     let likely = if groups.is_masked { 0 } else { most.min(count * rows.div_ceil(tile.rows as usize) * across) };
     let shares = Shares::of_unknown(
         [likely, most].map(|tiles| (tiles as u32).div_ceil(tile.cluster[0])),
-        k_blocks,
+        workload.k_blocks(),
         resident,
         parts,
     );
-    let mut alone = tile;
-    alone.cluster[0] = 1;
-    Ok(Partition::new(alone, [groups.rows as u32, cols as u32], shares))
+    Ok(workload.ordered([groups.rows as u32, cols as u32], shares))
 }
 
 /// The layouts that a variant wants of A, B and D, as the caller sees them.
@@ -93,7 +91,13 @@ pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
 /// Why D takes the slower of two stores, if it does. A portable kernel has only one, and a second kernel writes the sum of parts.
 pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, is_spread: bool) -> Option<Obstacle> {
     let order = orders(choice.variant, choice.transposed)[2];
-    Lines::of_output(d, order).err().filter(|_| !choice.variant.tile.is_portable() && !is_spread)
+    let (tile, other) = (choice.variant.tile, if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor });
+    let is_transposed = || {
+        cost::stores_transposed(tile, d.dtype())
+            && choice.variant.groups != Some(GroupAxis::M)
+            && Lines::of_output(d, other).is_ok()
+    };
+    Lines::of_output(d, order).err().filter(|_| !tile.is_portable() && !is_spread && !is_transposed())
 }
 
 impl GemmPlan {
@@ -110,13 +114,14 @@ impl GemmPlan {
         let resident =
             (function.resident_clusters(tile) * sm_count.saturating_sub(gemm.spare_sms) / sm_count.max(1)).max(1);
         let [m, n] = if transposed { [n, m] } else { [m, n] };
-        let mut workload = Workload::new(tile, [m, n, k], [gemm.a.dtype(), d.dtype()]);
+        let mut workload = Workload::new(tile, [m, n, k], [gemm.a.dtype(), d.dtype()], device.description());
+        workload.groups = problem.groups;
         (workload.planes, workload.may_spread) = (problem.planes[2], problem.may_spread());
         let spread = workload.spread_partition(resident, split)?;
         let parts = spread.map(|(count, _)| parts::sum(None, d).map(|()| Parts::new(count, [m, n]))).transpose()?;
         let strided_store = strided_store(d, choice, parts.is_some());
         let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
-            Some(groups) => partition_of_rows(&groups, tile, n, workload.k_blocks(), [resident, split])?,
+            Some(groups) => partition_of_rows(&groups, tile, n, &workload, [resident, split])?,
             None => spread.map_or_else(|| workload.partition(resident, split), |(_, partition)| Ok(partition))?,
         };
         let (signature, names) = (Signature::of(gemm, d), gemm.names);
@@ -155,6 +160,9 @@ impl GemmPlan {
         let slower =
             |cause: Obstacle| format!("{} is stored by a slower path, as {}", self.names[2], cause.describe(order));
         notes.extend(self.strided_store.map(slower));
+        if self.partition.pacing.period > 0 {
+            notes.push("the blocks are paced, as the operands exceed the L2".to_owned());
+        }
         notes
     }
 

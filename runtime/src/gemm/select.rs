@@ -2,9 +2,9 @@
 //!
 //! Each candidate gets a modelled time: that of its tiles, plus the copies that it needs first.
 
-use crate::cost::{self, Workload};
+use crate::cost::{self, Store, Workload};
 use crate::{
-    Accumulation, Compiled, DType, DeviceDescription, GemmVariant, GroupAxis, Order, ScaleBlock, WeightFormat,
+    Accumulation, Compiled, DType, DeviceDescription, GemmVariant, GroupAxis, Order, ScaleBlock, TileSpec, WeightFormat,
 };
 
 /// The layouts in which TMA can reach a matrix where it lies.
@@ -98,6 +98,22 @@ impl Problem {
         kept
     }
 
+    /// The path by which a tile stores its output.
+    fn store(&self, tile: TileSpec) -> Store {
+        if tile.is_portable() || (self.fuses && !tile.fuses_in_registers()) {
+            Store::Staged
+        } else if self.reach[2].row_major {
+            Store::Tma
+        } else if self.reach[2].col_major
+            && self.groups != Some(GroupAxis::M)
+            && cost::stores_transposed(tile, self.output)
+        {
+            Store::Transposed
+        } else {
+            Store::Staged
+        }
+    }
+
     /// Promoted sums also serve a caller who would accept fast ones.
     fn accepts(&self, variant: &GemmVariant) -> bool {
         variant.inputs == self.inputs
@@ -137,7 +153,7 @@ pub(super) struct Contender<'a> {
     /// Of the copies that it needs first, and of any scales for each column.
     extra_us: f64,
     resident: u32,
-    workload: Workload,
+    workload: Workload<'static>,
 }
 
 impl<'a> Contender<'a> {
@@ -176,7 +192,7 @@ pub(super) fn weigh<'a>(
     problem: &Problem,
     device: &DeviceDescription,
     variants: &'a [GemmVariant],
-    mut visit: impl FnMut(f64, Choice<'a>, &Workload),
+    mut visit: impl FnMut(f64, Choice<'a>, &Workload<'static>),
 ) {
     for contender in contenders(problem, device, variants) {
         let Contender { extra_us, resident, workload, .. } = &contender;
@@ -206,16 +222,14 @@ pub(super) fn contenders<'a>(
             ];
             let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
             let mut extra_us: f64 =
-                copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()))).sum();
-            let mut workload = Workload::new(variant.tile, form.shape, [input, form.output]);
+                copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()), device)).sum();
+            let mut workload = Workload::new(variant.tile, form.shape, [input, form.output], device);
             workload.promotes = (input.is_fp8() || form.weights.is_some())
                 && variant.accumulation == Accumulation::Promoted
                 && !variant.tile.is_portable();
-            workload.stores_by_tma = form.reach[2].row_major
-                && (!form.fuses || variant.tile.fuses_in_registers())
-                && !variant.tile.is_portable();
+            workload.k_major = [variant.layouts.0 == Order::RowMajor, variant.layouts.1 == Order::ColMajor];
+            workload.store = form.store(variant.tile);
             workload.planes = form.planes[2];
-            (workload.memory_gb_per_s, workload.sm_count) = (device.memory_gb_per_s, device.sm_count);
             let resident = cost::resident_clusters(device, variant.tile);
             (workload.groups, workload.may_spread) = (form.groups, form.may_spread());
             workload.activates = form.fuses;

@@ -42,19 +42,22 @@ pub(super) fn select<'a>(
 mod tests {
     use super::select::Reach;
     use super::*;
-    use crate::bench::{Suite, random_cases};
+    use crate::bench::Suite;
     use crate::{Accumulation, DType, gemm_variants};
 
     /// Usual, empty and oversized products, each plain and with other settings, on four cards and a tiny one.
     fn for_each_problem(mut check: impl FnMut(&Problem, &DeviceDescription)) {
         use DeviceDescription as Card;
         let cards = [Card::h100(), Card::h200(), Card::a100(), Card::rtx3090(), Card { sm_count: 3, ..Card::h100() }];
-        let cases = Suite::Dense.cases().into_iter().chain(random_cases(1).take(400));
+        let cases = Suite::Dense.cases().into_iter().chain(Suite::Models.cases().into_iter().step_by(5));
         let usual = cases.map(|case| (case.shape, case.precision.dtype(), case.precision.accumulation()));
+        // Multiplicative hashes, scaled to sizes of 1 to 2^14 with every alignment.
+        let size = |seed: u64| ((seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 50 >> (seed % 11)) + 1) as usize;
+        let odd = (0..200).map(|at| ([0, 1, 2].map(|axis| size(3 * at + axis)), DType::BF16, Accumulation::Promoted));
         let extremes = [[0, 8, 8], [8, 8, 0], [1; 3], [256, 256, 65536], [1 << 21, 1 << 21, 64], [1 << 30; 3]];
         let extremes = extremes.map(|shape| (shape, DType::BF16, Accumulation::Promoted));
         let reach = |bits: usize| Reach { row_major: bits & 1 != 0, col_major: bits & 2 != 0 };
-        for (at, (shape, input, accumulation)) in usual.chain(extremes).enumerate() {
+        for (at, (shape, input, accumulation)) in usual.chain(odd).chain(extremes).enumerate() {
             let plain = Problem {
                 shape,
                 planes: [1; 3],

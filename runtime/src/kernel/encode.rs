@@ -14,7 +14,9 @@ use super::spread;
 use crate::cost::Workload;
 use crate::{Arch, DType, Error, Function, GroupAxis, Order, Result, Stream, Tensor, TensorMapSpec, TileSpec, weights};
 
-const OPERAND_SWIZZLE_BYTES: u32 = 128;
+const PANEL_SWIZZLE_BYTES: u32 = 128;
+/// The `u32` counters in a line of the L2.
+const COUNTERS_A_LINE: usize = 32;
 /// An empty slice has no memory, and Rust allows it any aligned address but null.
 const DANGLING: u64 = 256;
 
@@ -40,7 +42,7 @@ impl Call<'_> {
         let lhs = all.max_by_key(|(_, _, a)| a.dtype().bytes());
         let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.extents()[2], a.dtype()));
         let [planes, m, n] = output.extents();
-        let mut workload = Workload::new(tile, [m, n, k], [input, output.dtype()]);
+        let mut workload = Workload::new(tile, [m, n, k], [input, output.dtype()], stream.device().description());
         workload.planes = planes;
         let resident = function.resident_clusters(tile);
         let partition = workload.partition(resident, workload.best_split(resident))?;
@@ -60,10 +62,13 @@ impl Call<'_> {
         if partition.shares.clusters == 0 {
             return Ok(());
         }
-        let tickets =
-            if partition.shares.cut > 0 { Some(stream.tickets(partition.shares.tickets(tile))?) } else { None };
-        let scratch = [workspace.map(Tensor::as_any), tickets.as_ref().map(Tensor::as_any)];
-        [partition.partials, partition.tickets] = scratch.map(|tensor| tensor.map_or(0, Tensor::address));
+        // The pacing counter has the first line to itself, and the arrival counters of split-K follow.
+        let needs_counters = partition.shares.cut > 0 || partition.pacing.period > 0;
+        let count = COUNTERS_A_LINE + partition.shares.tickets(tile);
+        let counters = needs_counters.then(|| stream.tickets(count)).transpose()?;
+        let scratch = [workspace.map(Tensor::as_any), counters.as_ref().map(Tensor::as_any)];
+        [partition.partials, partition.pacing.counter] = scratch.map(|tensor| tensor.map_or(0, Tensor::address));
+        partition.tickets = partition.pacing.counter + (COUNTERS_A_LINE * size_of::<u32>()) as u64;
         let grid = ([partition.shares.clusters * tile.cluster_blocks(), 1, 1], [tile.threads(), 1, 1]);
         self.queue(stream, function, Some((tile, partition)), grid, scratch)
     }
@@ -112,7 +117,7 @@ impl Call<'_> {
             }
             ((Kind::Weights, Value::Tensor(outline)), _) => writer.packed(weights::matrix_of(outline).as_halves()),
             ((Kind::Panels, Value::Tensor(matrix)), _) => {
-                let map = self.lines(index, matrix, Order::RowMajor)?.map([Panels::BOX_SIDE; 2], OPERAND_SWIZZLE_BYTES);
+                let map = self.lines(index, matrix, Order::RowMajor)?.map([Panels::BOX_SIDE; 2], PANEL_SWIZZLE_BYTES);
                 writer.map(&map_words(matrix, &map, function.kernel().compiled.arch == Arch::Sm90a)?);
             }
             ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
@@ -146,7 +151,7 @@ impl Call<'_> {
         };
         let is_windowed = !boxes.k_major && self.groups.is_some_and(|groups| groups.axis == GroupAxis::K);
         let lines = if is_windowed && !matrix.is_empty() { lines.windows(boxes.depth) } else { lines };
-        map_words(matrix, &lines.map(boxes.dims(), OPERAND_SWIZZLE_BYTES), boxes.is_mapped)
+        map_words(matrix, &lines.map(boxes.dims(), boxes.swizzle_bytes()), boxes.is_mapped)
     }
 
     fn lines(&self, index: usize, matrix: &Tensor, order: Order) -> Result<Lines> {

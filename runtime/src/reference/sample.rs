@@ -97,6 +97,22 @@ pub(super) fn fetch_rows(matrix: &Tensor, rows: &[usize]) -> Result<Vec<u8>> {
         }
         return Ok(bytes);
     }
+    // A column-major matrix is read a few columns at a time, so that it is never on the host whole.
+    const CHUNK_BYTES: usize = 4 << 20;
+    if col_stride > row_stride && matrix.span_bytes() as usize > CHUNK_BYTES {
+        let chunk_cols = (CHUNK_BYTES / (col_stride * size)).max(1);
+        bytes.resize(rows.len() * cols * size, 0);
+        for first in (0..cols).step_by(chunk_cols) {
+            let chunk = first..cols.min(first + chunk_cols);
+            let span = matrix.narrow(1, chunk.clone())?.read_span()?;
+            for (&row, line) in rows.iter().zip(bytes.chunks_exact_mut(cols * size)) {
+                for (col, value) in line[first * size..chunk.end * size].chunks_exact_mut(size).enumerate() {
+                    value.copy_from_slice(&span[(row * row_stride + col * col_stride) * size..][..size]);
+                }
+            }
+        }
+        return Ok(bytes);
+    }
     let (span, run) = (matrix.read_span()?, if col_stride == 1 { cols } else { 1 });
     for &row in rows {
         for col in (0..cols).step_by(run) {
@@ -104,4 +120,19 @@ pub(super) fn fetch_rows(matrix: &Tensor, rows: &[usize]) -> Result<Vec<u8>> {
         }
     }
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_of_a_large_column_major_matrix_come_whole_from_several_chunks() -> Result<()> {
+        let ([rows, cols], wanted) = ([1500, 1501], [0, 700, 1499]);
+        let values: Vec<f32> = (0..rows * cols).map(|index| index as f32).collect();
+        let matrix = crate::Device::simulator().upload(&values, [cols, rows])?.t();
+        let of_row = |row: usize| (0..cols).flat_map(move |col| ((col * rows + row) as f32).to_le_bytes());
+        assert!(fetch_rows(matrix.as_any(), &wanted)? == wanted.into_iter().flat_map(of_row).collect::<Vec<_>>());
+        Ok(())
+    }
 }

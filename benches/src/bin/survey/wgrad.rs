@@ -1,50 +1,57 @@
 //! Times the candidates of many weight gradients, and prints a line of JSON for each. `rank` 0 is the selector's choice.
 
 use std::collections::HashMap;
-use std::error::Error;
 
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tilewright::bench::{Bench, Precision, WgradCase, WgradProblem, random_convolutions};
 use tilewright::{Convolution, Device, WgradCandidate};
 
-const USAGE: &str = "usage: survey wgrad [--suite wgrad|wgrad-random] [--case PART,...] [--dtype f16,e4m3,e4m3-fast] \
-    [--layout nhwc|chwn] [--candidates 12] [--per-variant N] [--seed 1] [--count 50] [--portable true]";
-const FLAGS: [&str; 9] =
-    ["--suite", "--case", "--dtype", "--layout", "--candidates", "--per-variant", "--seed", "--count", "--portable"];
-const USUAL_CANDIDATES: usize = 12;
+const SUITES: [&str; 2] = ["wgrad", "wgrad-random"];
 
-struct Flags<'a>(HashMap<&'a str, &'a str>);
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The suites whose cases are timed
+    #[arg(long, value_delimiter = ',', value_parser = SUITES, default_values = SUITES)]
+    suite: Vec<String>,
+    /// Only the cases whose names contain one of these
+    #[arg(long, value_delimiter = ',')]
+    case: Vec<String>,
+    /// Only these of f16, e4m3 and e4m3-fast
+    #[arg(long, value_delimiter = ',')]
+    dtype: Vec<Precision>,
+    /// Only this layout
+    #[arg(long, value_parser = ["nhwc", "chwn"])]
+    layout: Option<String>,
+    /// The most candidates of a case
+    #[arg(long, default_value_t = 12)]
+    candidates: usize,
+    /// The most candidates of one variant
+    #[arg(long)]
+    per_variant: Option<usize>,
+    /// Draws the random convolutions
+    #[arg(long, default_value_t = WgradCase::SEED)]
+    seed: u64,
+    /// The number of random convolutions
+    #[arg(long, default_value_t = WgradCase::RANDOM_COUNT)]
+    count: usize,
+    /// Times the sm_80 variants
+    #[arg(long)]
+    portable: bool,
+}
 
-impl<'a> Flags<'a> {
-    fn parse(words: &'a [String]) -> Result<Self, &'static str> {
-        let pair = |pair: &'a [String]| match pair {
-            [flag, value] if FLAGS.contains(&flag.as_str()) => Ok((flag.as_str(), value.as_str())),
-            _ => Err(USAGE),
-        };
-        words.chunks(2).map(pair).collect::<Result<_, _>>().map(Self)
-    }
-
-    fn value<T: std::str::FromStr>(&self, flag: &str, default: T) -> Result<T, &'static str> {
-        self.0.get(flag).map_or(Ok(default), |value| value.parse().map_err(|_| USAGE))
-    }
-
-    /// Whether a filter is absent, or one of its items passes `test`.
-    fn allow(&self, flag: &str, test: impl Fn(&str) -> bool) -> bool {
-        self.0.get(flag).is_none_or(|items| items.split(',').any(test))
-    }
-
-    fn cases(&self) -> Result<Vec<WgradCase>, &'static str> {
-        let (seed, count) = (self.value("--seed", WgradCase::SEED)?, self.value("--count", WgradCase::RANDOM_COUNT)?);
-        let has = |suite: &str| self.allow("--suite", |name| name == suite);
+impl Arguments {
+    fn cases(&self) -> Vec<WgradCase> {
+        let has = |suite: &str| self.suite.iter().any(|name| name == suite);
         let layers = WgradCase::layers().into_iter().filter(|_| has("wgrad"));
-        let random = random_convolutions(seed).take(count).filter(|_| has("wgrad-random"));
+        let random = random_convolutions(self.seed).take(self.count).filter(|_| has("wgrad-random"));
         let cases = layers.chain(random).flat_map(|case| WgradCase::MODES.map(|mode| case.in_mode(mode)));
         let is_wanted = |case: &WgradCase| {
-            self.allow("--case", |part| case.name().contains(part))
-                && self.allow("--dtype", |name| name.parse::<Precision>() == Ok(case.precision))
-                && self.allow("--layout", |name| name == case.convolution.layout.to_string())
+            (self.case.is_empty() || self.case.iter().any(|part| case.name().contains(part)))
+                && (self.dtype.is_empty() || self.dtype.contains(&case.precision))
+                && self.layout.as_ref().is_none_or(|name| *name == case.convolution.layout.to_string())
         };
-        Some(cases.filter(is_wanted).collect::<Vec<_>>()).filter(|cases| !cases.is_empty()).ok_or("no case matches")
+        cases.filter(is_wanted).collect()
     }
 }
 
@@ -61,11 +68,11 @@ fn line(case: &WgradCase, rank: usize, candidate: &WgradCandidate, us: tilewrigh
     })
 }
 
-pub fn run(words: &[String]) -> Result<(), Box<dyn Error>> {
-    let flags = Flags::parse(words)?;
-    let (most, per_variant) =
-        (flags.value("--candidates", USUAL_CANDIDATES)?, flags.value("--per-variant", usize::MAX)?);
-    let (cases, portable, device) = (flags.cases()?, flags.value("--portable", false)?, Device::cuda(0)?);
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (cases, portable) = (arguments.cases(), arguments.portable);
+    ensure!(!cases.is_empty(), "no case matches");
+    let (most, per_variant) = (arguments.candidates, arguments.per_variant.unwrap_or(usize::MAX));
+    let device = Device::cuda(0)?;
     Bench::new(&device).load_wgrad(&cases, portable);
     for case in cases {
         let mut seen = HashMap::new();

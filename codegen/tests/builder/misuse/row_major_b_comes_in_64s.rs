@@ -1,6 +1,6 @@
 use tilewright_dsl::prelude::*;
 
-tile! { Narrow = { shape: [64, 48] }; }
+tile! { Narrow = { shape: [64, 48], arch: sm_80 }; }
 
 #[kernel]
 fn load(mut block: Block<Narrow>, a: Lhs<bf16, RowMajor>, b: Rhs<bf16, RowMajor>, d: Output) {

@@ -98,8 +98,9 @@ fn combine(
         return layouts
             .refuse("a group along M may start at any row, so A must be `RowMajor`; wgrad takes `groups: [K]`");
     }
-    if layouts.value[1] == "RowMajor" && cols % 64 != 0 {
-        let message = format!("a `RowMajor` B is loaded 64 columns at a time: use a multiple of 64, not {cols}");
+    if layouts.value[1] == "RowMajor" && tile.portable && cols % 64 != 0 {
+        let message =
+            format!("on sm_80 a `RowMajor` B is loaded 64 columns at a time: use a multiple of 64, not {cols}");
         return Err(Error::new(tile.span, message));
     }
     let name = name(family, inputs.value, layouts.value, fast, groups, &tile);

@@ -8,10 +8,8 @@ mod accumulator;
 mod codes;
 mod loader;
 mod slab;
-mod store;
 
 pub(crate) use accumulator::DecodingAccumulator;
 pub(crate) use loader::Payload;
 pub use loader::{WeightMatrix, Weights};
 pub use slab::Slab;
-pub(super) use store::takes_turned;

@@ -18,35 +18,56 @@ pub struct GroupedProblem {
     portable: bool,
 }
 
+/// The shapes of a pass's operands and output, and of the operands' scales.
+fn shapes(case: &GroupedCase) -> ([Vec<usize>; 3], [Vec<usize>; 2]) {
+    let [groups, rows, n, k] = case.shape;
+    let tokens = groups.saturating_mul(rows);
+    let (x, w, y) = (vec![tokens, k], vec![groups, n, k], vec![tokens, n]);
+    match case.pass {
+        Pass::Forward => ([x, w, y], [vec![tokens, 1], vec![groups, n, 1]]),
+        Pass::Dgrad => ([y, w, x], [vec![tokens, 1], vec![groups, 1, k]]),
+        Pass::Wgrad => ([y, x, w], [vec![groups, 1, n], vec![groups, 1, k]]),
+    }
+}
+
 impl GroupedProblem {
     /// Makes enough sets of standard normal inputs to exceed twice the L2.
     pub fn new(device: &Device, case: GroupedCase, portable: bool) -> Result<Self> {
         let ([groups, rows, n, k], dtype, description) = (case.shape, case.precision.dtype(), device.description());
-        let tokens = groups.saturating_mul(rows);
-        let (x, w, y): (&[usize], &[usize], &[usize]) = (&[tokens, k], &[groups, n, k], &[tokens, n]);
-        let ([a, b, d], scales): (_, [&[usize]; 2]) = match case.pass {
-            Pass::Forward => ([x, w, y], [&[tokens, 1], &[groups, n, 1]]),
-            Pass::Dgrad => ([y, w, x], [&[tokens, 1], &[groups, 1, k]]),
-            Pass::Wgrad => ([y, x, w], [&[groups, 1, n], &[groups, 1, k]]),
-        };
+        let ([a, b, d], scales) = shapes(&case);
         let tiling = Tiling::typical(Multiplier::new(dtype, case.precision.accumulation(), portable), dtype, [rows, n]);
-        device.admit_work(Work::pass(a) + Work::pass(b) + tiling.gemm([groups, rows, n, k]))?;
+        device.admit_work(Work::pass(&a) + Work::pass(&b) + tiling.gemm([groups, rows, n, k]))?;
         let (mut sets, mut cached_bytes) = (Vec::new(), 0);
         while sets.is_empty()
             || (!description.is_simulated && cached_bytes <= 2 * description.l2_bytes && sets.len() < MOST_SETS)
         {
             let seed = 4 * sets.len() as u64;
-            let scale = |operand: usize| device.random(DType::F32, scales[operand], seed + 2 + operand as u64)?.typed();
+            let scale =
+                |operand: usize| device.random(DType::F32, &scales[operand], seed + 2 + operand as u64)?.typed();
             let set = Operands {
-                a: device.random(dtype, a, seed)?,
-                b: device.random(dtype, b, seed + 1)?,
-                d: device.empty(DType::BF16, d)?,
+                a: device.random(dtype, &a, seed)?,
+                b: device.random(dtype, &b, seed + 1)?,
+                d: device.empty(DType::BF16, &d)?,
                 scales: if dtype.is_fp8() { Some([scale(0)?, scale(1)?]) } else { None },
             };
             cached_bytes += set.a.span_bytes() + set.b.span_bytes();
             sets.push(set);
         }
         Ok(Self { case, sets, sizes: device.upload(&case.sizes(), [groups])?, portable })
+    }
+
+    /// One set with no memory, which can be explained and not run.
+    pub fn of_placeholders(case: GroupedCase) -> Result<Self> {
+        let (([a, b, d], scales), dtype) = (shapes(&case), case.precision.dtype());
+        let scale = |operand: usize| Tensor::placeholder(DType::F32, &scales[operand])?.typed();
+        let set = Operands {
+            a: Tensor::placeholder(dtype, a)?,
+            b: Tensor::placeholder(dtype, b)?,
+            d: Tensor::placeholder(DType::BF16, d)?,
+            scales: if dtype.is_fp8() { Some([scale(0)?, scale(1)?]) } else { None },
+        };
+        let sizes = Tensor::placeholder(DType::I32, [case.shape[0]])?.typed()?;
+        Ok(Self { case, sets: vec![set], sizes, portable: false })
     }
 
     /// The same data in equal groups.

@@ -4,7 +4,7 @@ gemm! {
     Product {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, RowMajor)],
-        tiles: [{ shape: [128, 48] }],
+        tiles: [{ shape: [128, 48], arch: sm_80 }],
     }
 }
 

@@ -1,0 +1,184 @@
+//! The GEMMs of a survey: what a line of a timings file describes, and seeded random ones.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde::{Deserialize, Serialize};
+use tilewright::Order::{ColMajor, RowMajor};
+use tilewright::bench::{Case, GroupedCase, GroupedProblem, Pass, Precision};
+use tilewright::{Candidate, DType, DeviceDescription, Gemm, Tensor};
+
+/// One GEMM with a bf16 output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Subject {
+    /// M, N and K; or for a grouped GEMM the groups, the rows of each, and the layer's N and K.
+    pub shape: Vec<usize>,
+    /// `forward`, `dgrad` or `wgrad`, which gives the operands' layouts.
+    pub pass: String,
+    /// `bf16`, `e4m3` or `e4m3-fast`.
+    pub dtype: String,
+}
+
+/// A subject as the benchmark suites know it.
+pub enum AnyCase {
+    Dense(Case),
+    Grouped(GroupedCase),
+}
+
+const PASSES: [Pass; 3] = [Pass::Forward, Pass::Dgrad, Pass::Wgrad];
+/// About 3 ms in bf16. A GEMM of several waves that overflows the L2 already behaves as larger ones do.
+const MOST_FLOPS: f64 = 2e12;
+/// Smaller operands would need thousands of sets to leave the L2.
+const LEAST_VALUES: usize = 1 << 19;
+
+fn layouts(pass: Pass) -> (tilewright::Order, tilewright::Order) {
+    match pass {
+        Pass::Forward => (RowMajor, ColMajor),
+        Pass::Dgrad => (RowMajor, RowMajor),
+        Pass::Wgrad => (ColMajor, RowMajor),
+    }
+}
+
+impl Subject {
+    fn new(shape: &[usize], pass: Pass, precision: Precision) -> Self {
+        Self { shape: shape.to_vec(), pass: pass.name().to_owned(), dtype: precision.name().to_owned() }
+    }
+
+    /// `None` for a layout that no pass has.
+    pub fn of(case: &Case) -> Option<Self> {
+        let pass = PASSES.into_iter().find(|&pass| layouts(pass) == case.layouts)?;
+        Some(Self::new(&case.shape, pass, case.precision))
+    }
+
+    pub fn of_grouped(case: &GroupedCase) -> Self {
+        Self::new(&case.shape, case.pass, case.precision)
+    }
+
+    pub fn case(&self) -> anyhow::Result<AnyCase> {
+        let precision: Precision = self.dtype.parse().map_err(anyhow::Error::msg)?;
+        match (&self.shape[..], PASSES.into_iter().find(|pass| pass.name() == self.pass)) {
+            (&[m, n, k], Some(pass)) => {
+                let mut case = Case::new([m, n, k], precision);
+                case.layouts = layouts(pass);
+                Ok(AnyCase::Dense(case))
+            }
+            (&[groups, rows, n, k], Some(pass)) => {
+                Ok(AnyCase::Grouped(GroupedCase::new([groups, rows, n, k], pass, precision)))
+            }
+            _ => anyhow::bail!("{self:?} needs a shape of 3 or 4 sizes, and a pass of forward, dgrad or wgrad"),
+        }
+    }
+
+    /// What selection weighs for it on a card, which need not be present.
+    pub fn candidates(&self, card: &DeviceDescription) -> anyhow::Result<Vec<Candidate>> {
+        let output = |shape: &[usize]| Tensor::placeholder(DType::BF16, shape);
+        let explanation = match self.case()? {
+            AnyCase::Dense(Case { shape: [m, n, k], layouts, precision, .. }) => {
+                let operand = |[rows, cols]: [usize; 2], order| match order {
+                    RowMajor => Tensor::placeholder(precision.dtype(), [rows, cols]),
+                    ColMajor => Tensor::placeholder(precision.dtype(), [cols, rows]).map(|matrix| matrix.t()),
+                };
+                let (a, b) = (operand([m, k], layouts.0)?, operand([k, n], layouts.1)?);
+                Gemm::new(&a, &b).accumulation(precision.accumulation()).explain_for(&output(&[m, n])?, card)?
+            }
+            AnyCase::Grouped(case) => {
+                let problem = GroupedProblem::of_placeholders(case)?;
+                let set = &problem.sets()[0];
+                problem.gemm(set, &set.d.device().stream()).explain_for(&set.d, card)?
+            }
+        };
+        Ok(explanation.candidates)
+    }
+
+    pub fn flops(&self) -> f64 {
+        self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let sizes: Vec<String> = self.shape.iter().map(usize::to_string).collect();
+        write!(f, "{}-{} in {}", sizes.join("x"), self.pass, self.dtype)
+    }
+}
+
+struct Draws(StdRng);
+
+impl Draws {
+    fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
+        *choices.choose(&mut self.0).expect("there are choices")
+    }
+
+    /// Log-uniform, and rounded to one of these steps, if that is not most of the size.
+    fn size(&mut self, [least, most]: [f64; 2], steps: &[usize]) -> usize {
+        let (size, step) = (self.0.random_range(least.ln()..most.ln()).exp(), self.one_of(steps));
+        let step = step.min((size as usize).next_power_of_two() / 2).max(steps[0]);
+        ((size / step as f64).round() as usize).max(1) * step
+    }
+
+    /// A layer's width. Most are multiples of a large power of two.
+    fn width(&mut self, range: [f64; 2]) -> usize {
+        self.size(range, &[16, 64, 128, 128, 256, 256, 512, 1024, 1024, 4096])
+    }
+
+    /// A forward pass at any batch size, with ragged edges.
+    fn inference(&mut self) -> Subject {
+        let shape = [
+            self.size([1.0, 8192.0], &[1]),
+            self.size([256.0, 16384.0], &[8, 512]),
+            self.size([256.0, 16384.0], &[16, 512]),
+        ];
+        Subject::new(&shape, Pass::Forward, self.one_of(&Precision::ALL))
+    }
+
+    /// One pass of a linear layer, a router or an output head. In fp8 every pass has the forward layout.
+    fn training(&mut self) -> Subject {
+        let precision =
+            self.one_of(&[Precision::Bf16, Precision::Bf16, Precision::Bf16, Precision::E4m3, Precision::E4m3Fast]);
+        let (is_fp8, pass) = (precision.dtype().is_fp8(), self.one_of(&PASSES));
+        let tokens = self.size([800.0, 36000.0], &[if is_fp8 { 16 } else { 8 }, 256, 1024, 4096, 16384]);
+        let (hidden, range) =
+            (self.width([450.0, 8500.0]), self.one_of(&[[450.0, 8500.0], [450.0, 40000.0], [40.0, 200_000.0]]));
+        let other = self.width(range);
+        let [outputs, inputs] = self.one_of(&[[other, hidden], [other, hidden], [hidden, other.min(32768)]]);
+        let shape = match pass {
+            Pass::Forward => [tokens, outputs, inputs],
+            Pass::Dgrad => [tokens, inputs, outputs],
+            Pass::Wgrad => [outputs, inputs, tokens],
+        };
+        Subject::new(&shape, if is_fp8 { Pass::Forward } else { pass }, precision)
+    }
+
+    fn experts(&mut self) -> Subject {
+        let shape = [
+            self.size([1.5, 128.0], &[1]),
+            self.size([100.0, 8192.0], &[16, 128, 512, 4096]),
+            self.size([700.0, 20000.0], &[128, 256, 1024]),
+            self.size([700.0, 10000.0], &[128, 256, 1024]),
+        ];
+        let (pass, precision) = self.one_of(&[
+            (Pass::Forward, Precision::Bf16),
+            (Pass::Dgrad, Precision::Bf16),
+            (Pass::Wgrad, Precision::Bf16),
+            (Pass::Forward, Precision::E4m3),
+        ]);
+        Subject::new(&shape, pass, precision)
+    }
+}
+
+/// GEMMs of training, inference and mixtures of experts, in the proportions 6, 2 and 1.
+pub fn random(seed: u64) -> impl Iterator<Item = Subject> {
+    let mut draws = Draws(StdRng::seed_from_u64(seed));
+    let is_affordable = |subject: &Subject| match subject.shape[..] {
+        [m, n, k] => subject.flops() <= MOST_FLOPS && (m + n) * k >= LEAST_VALUES,
+        _ => subject.flops() <= MOST_FLOPS,
+    };
+    (0..9).cycle().filter_map(move |turn| {
+        let draw = match turn {
+            1 | 5 => Draws::inference,
+            3 => Draws::experts,
+            _ => Draws::training,
+        };
+        std::iter::repeat_with(|| draw(&mut draws)).find(is_affordable)
+    })
+}

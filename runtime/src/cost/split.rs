@@ -1,0 +1,88 @@
+//! Split-K: the numbers of splits that are worth weighing, the time of their fix-up, and cheap lower bounds on each one's time.
+
+use super::{Workload, overlapping_floor, spread};
+
+/// The numbers of splits that are worth comparing.
+const SPLITS: [u32; 8] = [2, 3, 4, 6, 8, 11, 16, 32];
+
+impl Workload<'_> {
+    /// Calls `visit` with each number of parts that is worth a look, or with the one that is `forced`, and its time.
+    pub fn weigh_splits(&self, resident: u32, forced: Option<u32>, mut visit: impl FnMut(u32, f64)) {
+        let first = forced.unwrap_or(if self.is_ragged() { self.most_ragged_parts() } else { 1 });
+        visit(first, self.us(resident, first));
+        if forced.is_some() || self.is_ragged() {
+            return;
+        }
+        let mut last = 1;
+        for parts in self.splits(resident, &mut visit) {
+            let Some(shares) = self.shares(resident, parts).filter(|shares| shares.parts > last) else { break };
+            visit(shares.parts, self.us_of(&shares));
+            last = shares.parts;
+        }
+    }
+
+    /// The numbers of parts that meet within the kernel. If more can be spread, `visit` gets the most, with their time.
+    fn splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) -> impl Iterator<Item = u32> + 'static {
+        let batch =
+            self.spread(resident, u32::MAX).inspect(|batch| visit(batch.planes as u32, batch.spread_us(resident)));
+        let limit = if batch.is_some() { spread::LEAST_PARTS } else { u32::MAX };
+        SPLITS.into_iter().filter(move |&parts| parts < limit)
+    }
+
+    /// Calls `visit` with the splits of [`Self::weigh_splits`], and for each a time that the model's is not under, but
+    /// for rounding. All of them together cost about as much as weighing one.
+    pub fn bound_splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) {
+        if self.is_ragged() {
+            return self.weigh_splits(resident, None, visit);
+        }
+        let Some(tiles) = self.tiles() else { return visit(1, f64::INFINITY) };
+        let (resident, k_blocks) = (resident.max(1), self.k_blocks().max(1));
+        let (waves, cut) = if tiles < resident { (0, tiles) } else { (tiles / resident, tiles % resident) };
+        // Cutting only adds clusters, and more clusters make neither a stage nor a store quicker.
+        let clusters = tiles.min(resident);
+        let stages = f64::from(k_blocks) * overlapping_floor(self.stage_limits(clusters));
+        let (whole, store) = (stages + self.tile_overhead(), self.store_us(clusters));
+        let next = self.in_turn(whole, store, overlapping_floor);
+        let (memory, ends) = (self.memory_us(0.0), self.launch() + store);
+        visit(1, ends + overlapping_floor([self.waves_us(tiles, clusters, [whole, next]), memory]));
+        if cut == 0 || k_blocks == 1 {
+            return;
+        }
+        // The limit of `Shares::new`, whose other divisions are slow and not needed here.
+        let most = k_blocks.min(resident / cut).max(2);
+        let uncut = self.waves_us(tiles - cut, clusters, [whole, next]);
+        let (even_share, fix_up) = (f64::from(cut) / f64::from(resident), self.fix_up(waves));
+        for parts in self.splits(resident, &mut visit).map(|parts| parts.min(most)) {
+            // Some cluster takes at least an average part, and some at least an even share of all the cut tiles.
+            let share = if 2 * cut > resident { even_share } else { 1.0 / f64::from(parts) };
+            visit(parts, ends + overlapping_floor([uncut + share * stages, memory]) + fix_up(parts));
+            if parts == most {
+                break;
+            }
+        }
+    }
+
+    /// The number of parts that ends first.
+    pub fn best_split(&self, resident: u32) -> u32 {
+        let mut best = (1, f64::INFINITY);
+        self.weigh_splits(resident, None, |parts, us| best = if us < best.1 { (parts, us) } else { best });
+        best.0
+    }
+
+    fn part_bytes(&self) -> f64 {
+        4.0 * f64::from(self.tile.rows).min(self.shape[0] as f64) * f64::from(self.tile.cols)
+    }
+
+    pub(super) fn part_write(&self) -> f64 {
+        self.rates.ticket + self.part_bytes() * self.rates.part_write
+    }
+
+    /// The time of the fix-up for a number of splits, when `waves` of whole tiles follow.
+    pub(super) fn fix_up(&self, waves: u32) -> impl Fn(u32) -> f64 {
+        let (write, read) =
+            (self.part_write(), self.part_trips() * self.rates.part_trip + self.part_bytes() * self.rates.part_read);
+        // In ping-pong the other consumer works meanwhile.
+        let slowdown = if waves > 0 && !self.tile.ping_pong { self.rates.busy_fix_up } else { 1.0 };
+        move |parts| (write + f64::from(parts - 1) * read) * slowdown
+    }
+}
