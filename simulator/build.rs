@@ -1,4 +1,4 @@
-//! Tells the crate how far it is optimised, which no `cfg` does.
+//! Passes the optimisation level to the crate, which warns if it is 0. No `cfg` option gives the level.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -3,66 +3,13 @@
 use std::io::Write;
 use std::sync::{Arc, Once, Weak};
 
+use crate::config::{Config, Launch};
 use crate::finding::Finding;
-use crate::launch::Launch;
-use crate::machine::{self, Storage};
+use crate::machine;
 use crate::memory::global::{BadAddress, Heap, OutOfMemory, Region, Regions};
 use crate::module::Module;
 use crate::program::{Program, Variable};
 use crate::summary::Summary;
-
-/// The properties of a simulated device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Config {
-    pub(crate) sm_count: u32,
-    pub(crate) memory_bytes: u64,
-    pub(crate) step_limit: u64,
-    pub(crate) seed: u64,
-    pub(crate) checks: bool,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { sm_count: 4, memory_bytes: 8 << 30, step_limit: 2_000_000_000, seed: 0, checks: true }
-    }
-}
-
-impl Config {
-    /// Sets the number of multiprocessors, and so how many blocks are resident at once. The default is 4.
-    #[must_use]
-    pub fn sm_count(self, sm_count: u32) -> Self {
-        Self { sm_count, ..self }
-    }
-
-    /// Sets the size of global memory. The default is 8 GiB; only what is allocated takes host memory.
-    #[must_use]
-    pub fn memory_bytes(self, memory_bytes: u64) -> Self {
-        Self { memory_bytes, ..self }
-    }
-
-    /// Sets how many warp instructions a launch may run. The default is two billion.
-    ///
-    /// Tensor-core instructions and bulk copies count as several, by their size.
-    #[must_use]
-    pub fn step_limit(self, step_limit: u64) -> Self {
-        Self { step_limit, ..self }
-    }
-
-    /// Chooses the schedule. Seed 0, the default, runs warps in turn; others shuffle them.
-    #[must_use]
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// Sets whether races, missing fences and uses of unwritten memory are looked for, which they are by default.
-    ///
-    /// Bad addresses, illegal operands and deadlocks are found either way.
-    #[must_use]
-    pub fn checks(self, checks: bool) -> Self {
-        Self { checks, ..self }
-    }
-}
 
 /// A simulated Hopper GPU and its global memory.
 #[derive(Debug)]
@@ -140,8 +87,7 @@ impl Gpu {
             self.variables.push((Arc::downgrade(program), Regions(program.variables.iter().map(initialise).collect())));
             self.variables.len() - 1
         });
-        let storage = Storage { heap: &mut self.heap.regions, variables: &mut self.variables[index].1 };
-        machine::run(program, entry, launch, params, &self.config, storage)
+        machine::run(program, entry, launch, params, &self.config, &mut self.heap.regions, &mut self.variables[index].1)
     }
 }
 

@@ -32,18 +32,27 @@
 //! assert_eq!(one_too_many.unwrap_err().kind(), FindingKind::OutOfBounds);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Where things are
+//!
+//! | In `src/` | Job |
+//! |---|---|
+//! | `ptx/`, `decode/`, `program/` | Parse the text, and decode each instruction into an operation |
+//! | `machine/` | Schedules warps (`mod.rs`), runs instructions (`execute/`) and reports them to the checker (`hooks/`) |
+//! | `check/` | The checker. **A race is detected in `check/race.rs`**, by `RaceCheck::find_conflict` |
+//! | `finding/` | The kinds of finding, and their reports |
+//! | `memory/` | State spaces, bounds checks and mbarrier state |
+//! | `numeric/`, `tensor_core/`, `tma.rs` | Pure functions: rounding, MMA arithmetic and the bytes of a TMA box |
 
 mod check;
+mod config;
 mod decode;
-mod directed;
 mod finding;
-mod float;
 mod gpu;
-mod launch;
 mod machine;
 mod memory;
 mod module;
-mod narrow;
+mod numeric;
 mod program;
 mod ptx;
 mod summary;
@@ -51,11 +60,13 @@ mod tensor_core;
 mod tensor_map;
 mod tma;
 
+pub use config::{Config, Launch};
 pub use finding::{Finding, FindingKind, Site, SourceLocation};
-pub use gpu::{Config, Gpu};
-pub use launch::Launch;
+pub use gpu::Gpu;
 pub use machine::total_steps;
 pub use memory::global::{BadAddress, OutOfMemory};
-pub use module::{Entry, Module, ParseError};
+pub use module::Module;
+pub use program::Entry;
+pub use ptx::ParseError;
 pub use summary::{BankConflicts, Inexact, Inexactness, Summary, Traffic};
 pub use tensor_map::{ElementType, OobFill, Swizzle, TensorMap, TensorMapError};

@@ -38,11 +38,11 @@ pub struct Traffic {
 pub struct BankConflicts {
     /// The source line.
     pub location: Option<SourceLocation>,
-    /// The first of its PTX lines that accessed shared memory.
+    /// The source line's first PTX line that accessed shared memory.
     pub ptx_line: u32,
-    /// The passes through shared memory that its accesses would take with no conflict.
+    /// The wavefronts (passes through shared memory) that the line's accesses would take with no conflict.
     pub ideal_passes: u64,
-    /// The passes that conflicts added.
+    /// The wavefronts that bank conflicts added.
     pub extra_passes: u64,
 }
 
@@ -50,13 +50,13 @@ pub struct BankConflicts {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Inexact {
-    /// Why it may.
+    /// Why the result may differ.
     pub reason: Inexactness,
-    /// Its name and modifiers, such as `ex2.approx.f32`.
+    /// The instruction's name and modifiers, such as `ex2.approx.f32`.
     pub opcode: String,
-    /// Its line in the PTX text, from 1.
+    /// The line in the PTX text, from 1.
     pub ptx_line: u32,
-    /// Its source line.
+    /// The source line, from `.loc` directives.
     pub location: Option<SourceLocation>,
 }
 
@@ -66,7 +66,7 @@ pub struct Inexact {
 pub enum Inexactness {
     /// The GPU approximates the function, and the simulator rounds the exact one.
     Approximation,
-    /// A product and a sum of it, neither with a rounding modifier. ptxas may fuse them.
+    /// A `mul` that feeds an `add` or `sub`, neither with a rounding modifier. ptxas may fuse them into an FMA.
     Fusable,
     /// A float atomic or reduction, whose sum depends on the order of arrival.
     UnorderedSum,

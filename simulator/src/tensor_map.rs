@@ -1,5 +1,7 @@
 //! Tensor maps: the descriptors that TMA copies go through.
 
+use crate::memory::word;
+
 const MAGIC: [u8; 4] = *b"TWtm";
 pub(crate) const MAX_RANK: usize = 5;
 
@@ -92,6 +94,15 @@ pub struct TensorMapError {
     pub reason: String,
 }
 
+/// Returns early with a [`TensorMapError`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($reason:tt)*) => {
+        if !$condition {
+            return Err(TensorMapError { reason: format!($($reason)*) });
+        }
+    };
+}
+
 /// The arguments of `cuTensorMapEncodeTiled` or `cuTensorMapEncodeIm2col`. Dimension 0 is the contiguous one.
 ///
 /// ```
@@ -170,21 +181,14 @@ impl TensorMap {
     /// Checks the driver's limits and returns the bytes to hand to a kernel. Only the simulator can read them.
     pub fn encode(&self) -> Result<[u8; 128], TensorMapError> {
         let rank = self.dims.len();
-        let refuse = |reason| Err(TensorMapError { reason });
-        if !(1..=MAX_RANK).contains(&rank) {
-            return refuse(format!("the rank is {rank}; it must be 1 to {MAX_RANK}"));
-        }
-        if let Some(corners) = self.corners.as_ref().filter(|corners| rank < 3 || corners.len() != rank - 2) {
-            let count = corners.len();
-            return refuse(format!("im2col takes rank 3 to 5 and two fewer pairs of corners, not {rank} and {count}"));
+        require!((1..=MAX_RANK).contains(&rank), "the rank is {rank}; it must be 1 to {MAX_RANK}");
+        if let Some(count) = self.corners.as_ref().map(Vec::len) {
+            let is_legal = rank >= 3 && count == rank - 2;
+            require!(is_legal, "im2col takes rank 3 to 5 and two fewer pairs of corners, not {rank} and {count}");
         }
         let given = [self.strides.len(), self.box_dims.len(), self.element_strides.len()];
-        if given != [rank - 1, rank, rank] {
-            let wanted = [rank - 1, rank, rank];
-            return refuse(format!(
-                "rank {rank} takes {wanted:?} strides, box sizes and element strides, not {given:?}"
-            ));
-        }
+        let wanted = [rank - 1, rank, rank];
+        require!(given == wanted, "rank {rank} takes {wanted:?} strides, box sizes and element strides, not {given:?}");
         let Self { element, address, swizzle, oob_fill, .. } = *self;
         let mut fields = MapFields { element, rank, address, swizzle, oob_fill, ..MapFields::BLANK };
         if let Some(corners) = &self.corners {
@@ -211,12 +215,12 @@ pub(crate) struct MapFields {
     pub element_strides: [u32; MAX_RANK],
     pub swizzle: Swizzle,
     pub oob_fill: OobFill,
-    /// Those of an im2col map, by dimension. Its box has the channels first and the pixels last, with ones between.
+    /// An im2col map's corners, by dimension. Its `box_dims` are the channels, then ones, then the pixels.
     pub corners: Option<[[i32; 2]; MAX_RANK]>,
 }
 
 impl MapFields {
-    /// What zeroed memory means, as the hardware stores each size less one.
+    /// The map that zeroed memory encodes, because the hardware stores each size minus one.
     pub const BLANK: Self = Self {
         element: ElementType::U8,
         rank: 1,
@@ -242,55 +246,35 @@ impl MapFields {
     }
 
     fn check_corners(&self, corners: &[[i32; 2]; MAX_RANK]) -> Result<(), TensorMapError> {
-        let (refuse, limit) = (|reason| Err(TensorMapError { reason }), 1 << (self.corner_bits() - 1));
+        let limit = 1 << (self.corner_bits() - 1);
         for (axis, pair) in corners.iter().enumerate().take(self.rank - 1).skip(1) {
-            if pair.iter().any(|corner| !(-limit..limit).contains(corner)) {
-                return refuse(format!(
-                    "dimension {axis} has corners {pair:?}; they must be -{limit} to {}",
-                    limit - 1
-                ));
-            }
+            let fits = pair.iter().all(|corner| (-limit..limit).contains(corner));
+            require!(fits, "dimension {axis} has corners {pair:?}; they must be -{limit} to {}", limit - 1);
             let [first, last] = self.bounding_box(axis);
-            if first > last {
-                return refuse(format!("the corners {pair:?} leave no pixels along dimension {axis}"));
-            }
+            require!(first <= last, "the corners {pair:?} leave no pixels along dimension {axis}");
         }
         Ok(())
     }
 
+    /// Checks the limits that the driver puts on a tensor map.
     pub fn check(&self) -> Result<(), TensorMapError> {
-        let refuse = |reason| Err(TensorMapError { reason });
-        if !self.address.is_multiple_of(16) {
-            return refuse(format!("the address {:#x} is not a multiple of 16", self.address));
-        }
+        require!(self.address.is_multiple_of(16), "the address {:#x} is not a multiple of 16", self.address);
         for axis in 0..self.rank {
             let (dim, stride) = (self.dims[axis], self.strides[axis]);
             let (size, step) = (self.box_dims[axis], self.element_strides[axis]);
-            if !(1..=1 << 32).contains(&dim) {
-                return refuse(format!("dimension {axis} is {dim}; it must be 1 to 2^32"));
-            }
-            if !stride.is_multiple_of(16) || stride >= 1 << 40 {
-                return refuse(format!("dimension {axis} has stride {stride}; it must be a multiple of 16 below 2^40"));
-            }
-            let most = if self.corners.is_some() && axis == self.rank - 1 { 1024 } else { 256 };
-            if !(1..=most).contains(&size) {
-                return refuse(format!("the box is {size} along dimension {axis}; it must be 1 to {most}"));
-            }
-            if !(1..=8).contains(&step) {
-                return refuse(format!("dimension {axis} has element stride {step}; it must be 1 to 8"));
-            }
+            require!((1..=1 << 32).contains(&dim), "dimension {axis} is {dim}; it must be 1 to 2^32");
+            let is_legal = stride.is_multiple_of(16) && stride < 1 << 40;
+            require!(is_legal, "dimension {axis} has stride {stride}; it must be a multiple of 16 below 2^40");
+            let limit = if self.corners.is_some() && axis == self.rank - 1 { 1024 } else { 256 };
+            require!((1..=limit).contains(&size), "the box is {size} along dimension {axis}; it must be 1 to {limit}");
+            require!((1..=8).contains(&step), "dimension {axis} has element stride {step}; it must be 1 to 8");
         }
-        let row_bytes = self.box_dims[0] * self.element.bytes();
-        if !row_bytes.is_multiple_of(16) {
-            return refuse(format!("a row of the box is {row_bytes} bytes, which is not a multiple of 16"));
-        }
-        if self.swizzle != Swizzle::None && row_bytes > self.swizzle.width() {
-            let width = self.swizzle.width();
-            return refuse(format!("a row of the box is {row_bytes} bytes, wider than the {width}-byte swizzle"));
-        }
-        if self.oob_fill == OobFill::Nan && !self.element.is_float() {
-            return refuse(format!("NaN fill needs a float type, not {:?}", self.element));
-        }
+        let (row_bytes, width) = (self.box_dims[0] * self.element.bytes(), self.swizzle.width());
+        require!(row_bytes.is_multiple_of(16), "a row of the box is {row_bytes} bytes, which is not a multiple of 16");
+        let fits = self.swizzle == Swizzle::None || row_bytes <= width;
+        require!(fits, "a row of the box is {row_bytes} bytes, wider than the {width}-byte swizzle");
+        let can_fill = self.oob_fill != OobFill::Nan || self.element.is_float();
+        require!(can_fill, "NaN fill needs a float type, not {:?}", self.element);
         self.corners.as_ref().map_or(Ok(()), |corners| self.check_corners(corners))
     }
 
@@ -313,7 +297,7 @@ impl MapFields {
 
     /// The inverse of [`to_bytes`](Self::to_bytes); `None` if these bytes never were a map.
     pub fn from_bytes(bytes: &[u8; 128]) -> Option<Self> {
-        let number = |at: usize, len: usize| bytes[at..at + len].iter().rfold(0, |n, &byte| n << 8 | u64::from(byte));
+        let number = |at: usize, len: usize| word(&bytes[at..at + len]);
         let column =
             |offset, len| -> [u64; MAX_RANK] { std::array::from_fn(|axis| number(16 + 22 * axis + offset, len)) };
         let rank = usize::from(bytes[13]);

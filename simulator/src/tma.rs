@@ -8,7 +8,7 @@ use crate::tensor_map::{MAX_RANK, MapFields, OobFill, Swizzle};
 const CHUNK_BYTES: u32 = 16;
 const SHARED_ALIGNMENT: u32 = 128;
 /// Repeated, these 16 bits are a NaN in every float type.
-pub(crate) const OUTSIDE_NAN: u16 = 0x7FF7;
+pub(crate) const OOB_NAN: u16 = 0x7FF7;
 
 /// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +38,10 @@ pub(crate) enum IllegalCopy {
     TooLarge { address: u32, bytes: u64 },
 }
 
-/// Bytes that are contiguous both in shared and in global memory. A run holds whole elements.
+/// Whole elements that are contiguous both in shared and in global memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Run {
-    /// `None` outside the tensor, where a load [fills](TiledCopy::fill) the bytes. A store has no such runs.
+pub(crate) struct Segment {
+    /// `None` outside the tensor, where a load [fills](TiledCopy::fill) the bytes. A store skips such bytes.
     pub global: Option<u64>,
     pub shared: u32,
     pub bytes: u32,
@@ -113,7 +113,7 @@ impl TiledCopy {
         Ok(copy)
     }
 
-    /// What a load signals on its barrier: the whole box, however much of it lies outside the tensor.
+    /// The bytes that a load completes on its mbarrier: the whole box, however much of it lies outside the tensor.
     pub fn transaction_bytes(&self) -> u32 {
         self.rows() * self.row_bytes()
     }
@@ -130,21 +130,21 @@ impl TiledCopy {
         [0, tensor_bytes].map(|edge| (edge - self.inner_start()).clamp(0, self.row_bytes().into()) as u32)
     }
 
-    /// A range of shared memory that holds every run.
+    /// A range of shared memory that holds every segment.
     pub fn shared_span(&self) -> Range<u32> {
         self.shared..self.shared + self.rows() * self.pitch()
     }
 
-    /// Writes what a load gives for a run outside the tensor.
-    pub fn fill(&self, run: &mut [u8]) {
+    /// Writes what a load gives for a segment outside the tensor.
+    pub fn fill(&self, segment: &mut [u8]) {
         match self.map.oob_fill {
-            OobFill::Zero => run.fill(0),
-            OobFill::Nan => run.as_chunks_mut().0.fill(OUTSIDE_NAN.to_le_bytes()),
+            OobFill::Zero => segment.fill(0),
+            OobFill::Nan => segment.as_chunks_mut().0.fill(OOB_NAN.to_le_bytes()),
         }
     }
 
-    /// Calls `visit` with each run, row by row, until it fails.
-    pub fn try_for_each_run<E>(&self, mut visit: impl FnMut(Run) -> Result<(), E>) -> Result<(), E> {
+    /// Calls `visit` with each segment, row by row, until it fails.
+    pub fn try_for_each_segment<E>(&self, mut visit: impl FnMut(Segment) -> Result<(), E>) -> Result<(), E> {
         let (row_bytes, inside) = (self.row_bytes(), self.inside());
         for row in 0..self.rows() {
             let global = self.row_address(row);
@@ -157,7 +157,7 @@ impl TiledCopy {
                         _ => end.min((offset + 1).next_multiple_of(CHUNK_BYTES)),
                     };
                     if global.is_some() || self.direction == Direction::Load {
-                        visit(Run {
+                        visit(Segment {
                             global: global.map(|address| address.wrapping_add(offset.into())),
                             shared: self.map.swizzle.apply(self.shared + row * self.pitch() + offset),
                             bytes: piece_end - offset,
@@ -240,32 +240,32 @@ mod tests {
         TensorMap::new(ElementType::Bf16, BASE, &[10, 3], &[32], &[16, 2])
     }
 
-    fn runs(copy: &TiledCopy) -> Vec<(Option<u64>, u32, u32)> {
-        let mut runs = Vec::new();
-        let Ok(()) = copy.try_for_each_run::<std::convert::Infallible>(|run| {
-            runs.push((run.global, run.shared, run.bytes));
+    fn segments(copy: &TiledCopy) -> Vec<(Option<u64>, u32, u32)> {
+        let mut segments = Vec::new();
+        let Ok(()) = copy.try_for_each_segment::<std::convert::Infallible>(|segment| {
+            segments.push((segment.global, segment.shared, segment.bytes));
             Ok(())
         });
-        runs
+        segments
     }
 
     #[test]
     fn a_load_fills_what_is_outside_and_signals_the_whole_box() {
         let copy = TiledCopy::new(&fields(small()), Load, &[-8, -1], 128).unwrap();
-        assert_eq!(runs(&copy), [(None, 128, 32), (None, 160, 16), (Some(BASE), 176, 16)]);
+        assert_eq!(segments(&copy), [(None, 128, 32), (None, 160, 16), (Some(BASE), 176, 16)]);
         assert_eq!((copy.transaction_bytes(), copy.shared_span()), (64, 128..192));
     }
 
     #[test]
     fn a_store_is_clipped_to_the_element() {
         let copy = TiledCopy::new(&fields(small()), Store, &[0, 2], 0).unwrap();
-        assert_eq!(runs(&copy), [(Some(BASE + 64), 0, 20)]);
+        assert_eq!(segments(&copy), [(Some(BASE + 64), 0, 20)]);
     }
 
     #[test]
     fn the_swizzle_acts_on_the_shared_address() {
         let copy = TiledCopy::new(&fields(small().swizzle(Swizzle::Bytes32)), Store, &[0, 2], 128).unwrap();
-        assert_eq!(runs(&copy), [(Some(BASE + 64), 144, 16), (Some(BASE + 80), 128, 4)]);
+        assert_eq!(segments(&copy), [(Some(BASE + 64), 144, 16), (Some(BASE + 80), 128, 4)]);
     }
 
     #[test]
@@ -274,7 +274,7 @@ mod tests {
         let (dims, strides) = ([16, big, (1 << 31) - 1, (1 << 31) - 1], [stride, (1 << 34) - stride, stride]);
         let map = fields(TensorMap::new(ElementType::U8, BASE, &dims, &strides, &[16, 2, 1, 1]));
         let copy = TiledCopy::new(&map, Load, &[0, big as i32 - length, big as i32, offset + length], 0).unwrap();
-        assert_eq!(runs(&copy), [(Some(BASE + 5 * 16), 0, 16), (None, 16, 16)]);
+        assert_eq!(segments(&copy), [(Some(BASE + 5 * 16), 0, 16), (None, 16, 16)]);
     }
 
     #[test]
@@ -303,7 +303,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn runs_cover_the_box_as_a_walk_by_bytes_does(
+        fn segments_cover_the_box_as_a_walk_by_bytes_does(
             element in select(vec![ElementType::U8, ElementType::F16, ElementType::F64]),
             swizzle in select(vec![Swizzle::None, Swizzle::Bytes32, Swizzle::Bytes64, Swizzle::Bytes128]),
             (inner_dim, inner_chunk) in (1..100u64, -2..3i32),
@@ -332,7 +332,7 @@ mod tests {
             prop_assert_eq!(copy.transaction_bytes() as usize, expected.len());
 
             let mut moved = BTreeMap::new();
-            for (global, shared, bytes) in runs(&copy) {
+            for (global, shared, bytes) in segments(&copy) {
                 for byte in 0..bytes {
                     prop_assert!(copy.shared_span().contains(&(shared + byte)));
                     let source = global.map(|address| address + u64::from(byte));

@@ -1,7 +1,7 @@
-//! Vector clocks, as trees that share what they have in common.
+//! Vector clocks, stored as persistent trees that share their common subtrees.
 //!
-//! A launch can have millions of agents, and a ticket that every block draws knows them all. With shared subtrees a
-//! copy costs nothing, and a join costs only as much as the two clocks differ.
+//! A launch can have millions of agents, and the clock of an arrival counter that every block increments has an entry
+//! for each. With shared subtrees a copy is free, and a join costs only as much as the two clocks differ.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use crate::program::Proxy;
 const FAN_BITS: u32 = 3;
 const FAN: usize = 1 << FAN_BITS;
 
-/// For each lane of an agent, the time up to which its reads are over, and then the same for its writes.
+/// For each lane of an agent, the time up to which its reads (index 0) and its writes (index 1) are complete.
 pub(crate) type Times = [[u32; 32]; 2];
 
 type Link = Option<Rc<Node>>;
@@ -25,7 +25,7 @@ fn is_same(a: &Link, b: &Link) -> bool {
     a.as_ref().map(Rc::as_ptr) == b.as_ref().map(Rc::as_ptr)
 }
 
-/// Returns one of the two wherever it can, so that they go on sharing.
+/// The elementwise maximum of two trees. Where it equals an input, that input is returned, so subtrees stay shared.
 fn join(ours: &Link, theirs: &Link) -> Link {
     let (Some(a), Some(b)) = (ours, theirs) else { return ours.as_ref().or(theirs.as_ref()).cloned() };
     let node = match (&**a, &**b) {
@@ -53,7 +53,7 @@ fn join(ours: &Link, theirs: &Link) -> Link {
     Some(Rc::new(node))
 }
 
-/// The times of every agent. Those that it lacks are zero.
+/// A map from agent to [`Times`]. The times of an absent agent are zero.
 #[derive(Clone, Default)]
 pub(crate) struct Tree {
     height: u32,
@@ -120,11 +120,11 @@ impl Tree {
     }
 }
 
-/// What a thread knows to be over.
+/// A thread's vector clock: the accesses that happen before its current instruction.
 #[derive(Clone, Default)]
 pub(crate) struct Clock {
     pub seen: Tree,
-    /// For each [`Proxy`], the part of `seen` that came before a fence for it.
+    /// For each [`Proxy`], the part of `seen` that a fence for that proxy has covered.
     pub fenced: [Tree; Proxy::COUNT],
 }
 
@@ -134,7 +134,7 @@ impl Clock {
         self.fenced.iter_mut().zip(&other.fenced).for_each(|(ours, theirs)| ours.join(theirs));
     }
 
-    /// May say no of equal clocks.
+    /// Compares by pointer, so equal clocks that were built separately count as different.
     pub fn is_same(&self, other: &Self) -> bool {
         is_same(&self.seen.root, &other.seen.root)
             && self.fenced.iter().zip(&other.fenced).all(|(ours, theirs)| is_same(&ours.root, &theirs.root))

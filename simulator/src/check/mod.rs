@@ -1,19 +1,22 @@
-//! The hazard rules: what orders two accesses, and what it means when nothing does.
+//! The checker's rules: a happens-before race detector on vector clocks, and checks of mbarriers and registers.
 //!
-//! An *agent* is anything that accesses memory: a warp, a warp's queue of copies, a warpgroup's tensor cores, or the
-//! copies that signal one mbarrier. Each counts its own time. A thread's [`Clock`](clock::Clock) says up to what time
-//! it knows each agent's accesses to be over, and synchronisation passes clocks on. An access leaves a
-//! [`Record`](history::Record) on its bytes, and a later one that conflicts with it must know of it.
+//! An *agent* is anything that accesses memory: a warp, a warp's queue of asynchronous copies, a warpgroup's tensor
+//! cores, or the copies that signal one mbarrier. Each agent counts its own logical time. A thread's vector clock
+//! ([`clock`]) says up to what time each agent's accesses happen before the thread, and synchronisation joins clocks
+//! ([`ordering`]). Every access leaves a [`record`] in shadow memory. A new access races if it conflicts with a record
+//! that its clock does not cover: [`race`] detects that, and [`diagnose`] words the finding.
 //!
-//! Asynchronous work is checked and recorded when it is issued, with a time that only its wait makes known. So no
-//! verdict depends on when the work happens to complete. `machine/watch` applies these rules as a kernel runs.
+//! An asynchronous operation is checked and recorded when it is issued, with a time that only its wait adds to a clock.
+//! So no verdict depends on when the operation happens to complete. `machine/hooks` calls these rules as a kernel runs.
 
 pub(crate) mod clock;
-pub(crate) mod conflict;
-pub(crate) mod history;
-pub(crate) mod phases;
-pub(crate) mod registers;
-pub(crate) mod threads;
+pub(crate) mod diagnose;
+pub(crate) mod mbarrier;
+pub(crate) mod ordering;
+pub(crate) mod race;
+pub(crate) mod record;
+pub(crate) mod scoreboard;
+pub(crate) mod state;
 
 use crate::finding::{Outcome, Site, fault};
 use crate::program::{Program, Scope};
@@ -21,17 +24,7 @@ use crate::program::{Program, Scope};
 /// Enough for a billion threads. A loop that initialises mbarriers for ever must not exhaust the host.
 const MAX_AGENTS: usize = 1 << 25;
 
-/// The lanes whose bits are set, in order.
-#[inline]
-pub(crate) fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 32);
-        mask &= mask.wrapping_sub(1);
-        lane
-    })
-}
-
-/// Where an agent is.
+/// The cluster and the block that an agent belongs to.
 #[derive(Clone, Copy)]
 pub(crate) struct Home {
     pub cluster: [u32; 3],
@@ -65,8 +58,8 @@ impl Agents {
     }
 }
 
-/// An instruction, as one warp of the launch ran it.
-#[derive(Clone, Copy)]
+/// One execution of an instruction by a warp, identified within the launch.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Step {
     pub block: [u32; 3],
     pub warp: usize,

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{Decoded, Statement};
-use crate::float::{Float, Unrounded, extreme};
 use crate::memory::space::{RANK_SHIFT, Space};
-use crate::narrow::{Cvt, Rounding};
+use crate::numeric::float::{Float, Unrounded, extreme};
+use crate::numeric::narrow::{Cvt, Rounding};
+use crate::numeric::types::Type;
 use crate::program::{Access, Combine, Op, Reduction, Source};
-use crate::ptx::Type;
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     let (polls, space) = (s.take_ordering(), s.space());
@@ -58,7 +58,7 @@ pub(super) fn reduction(s: &mut Statement) -> Option<Reduction> {
     ])
 }
 
-/// What `reduction` does to values of type `ty`. `flush` applies to f32 alone.
+/// The function that applies `reduction` to values of type `ty`. `flush` flushes f32 subnormals to zero.
 pub(crate) fn combine(reduction: Reduction, ty: Type, flush: bool) -> Combine {
     let greater = reduction == Reduction::Max;
     let element = move |[old, value, second, _]: [u64; 4]| match (reduction, ty.float()) {

@@ -1,10 +1,10 @@
 //! Moves, logic, shifts and bit fields.
 
 use super::{Decoded, Statement, lanes, unknown};
+use crate::numeric::types::Type;
 use crate::program::Op;
-use crate::ptx::Type;
 
-/// `count` ones, for any count.
+/// A mask of the low `count` bits. `count` may exceed 64.
 fn ones(count: u64) -> u64 {
     if count >= 64 { u64::MAX } else { (1 << count) - 1 }
 }

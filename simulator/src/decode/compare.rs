@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use super::{Decoded, Statement, lanes, unknown};
+use crate::numeric::types::Type;
 use crate::program::Op;
-use crate::ptx::Type;
 
 const LESS: u8 = 1;
 const EQUAL: u8 = 2;
@@ -27,7 +27,7 @@ fn outcomes(name: &str) -> Option<u8> {
     })
 }
 
-/// Takes a comparison of two integers.
+/// Consumes a comparison modifier, and returns that comparison on integers.
 pub(super) fn integer_test(s: &mut Statement) -> Decoded<impl Fn(i128, i128) -> bool + use<>> {
     let outcomes = s.take_with(outcomes).ok_or("it needs a comparison")?;
     Ok(move |a: i128, b: i128| outcomes & outcome(Some(a.cmp(&b))) != 0)
@@ -53,7 +53,7 @@ struct Comparison {
 }
 
 impl Comparison {
-    /// Also returns the number of inputs.
+    /// Consumes the modifiers of a comparison. Returns the comparison and its number of inputs.
     fn take(s: &mut Statement) -> Decoded<(Self, usize)> {
         let outcomes = s.take_with(outcomes).ok_or("it needs a comparison")?;
         let join = s.pick(&[("and", 0b1000), ("or", 0b1110), ("xor", 0b0110)]);
@@ -121,7 +121,7 @@ fn set_predicates(s: &mut Statement) -> Decoded {
 fn classify(s: &mut Statement) -> Decoded {
     let ty = s.ty()?;
     let Some(float) = ty.float() else { return unknown() };
-    // Each takes the value, and whether it is subnormal. PTX counts zero as normal.
+    // Each test takes the value, and whether it is subnormal. PTX counts zero as normal.
     let test = s.pick::<fn(f64, bool) -> bool>(&[
         ("finite", |x, _| x.is_finite()),
         ("infinite", |x, _| x.is_infinite()),

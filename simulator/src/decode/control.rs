@@ -1,8 +1,8 @@
-//! Branches, calls and the ways out of a kernel.
+//! Branches, calls, returns, exits and traps.
 
-use super::{Decoded, Statement};
+use super::{Decoded, Operand, Statement};
+use crate::numeric::types::Type;
 use crate::program::{Control, Op, Source};
-use crate::ptx::{Operand, Type};
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     s.ignore(&["uni", "idx", "b32", "u32"]);

@@ -1,9 +1,9 @@
 //! `cvt`.
 
 use super::{Decoded, Statement, unknown};
-use crate::float::{Float, Unrounded};
-use crate::narrow::{Cvt, Format, Rounding};
-use crate::ptx::Type;
+use crate::numeric::float::{Float, Unrounded};
+use crate::numeric::narrow::{Cvt, Format, Rounding};
+use crate::numeric::types::Type;
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     if s.take("pack") {
@@ -65,10 +65,7 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
 }
 
 fn pack(s: &mut Statement) -> Decoded {
-    let part = s.take_with(|name| {
-        let bits = name.strip_prefix(['u', 's'])?.parse().ok().filter(|bits| matches!(bits, 2 | 4 | 8 | 16))?;
-        Some(Type { bits, ..Type::named(&format!("{}32", &name[..1]))? })
-    });
+    let part = s.take_with(|name| Type::packed_integer(name, &["u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16"]));
     let (Some(part), from) = (part, s.ty()?) else { return unknown() };
     s.ignore(&["sat", "b32"]);
     s.compute(if part.bits == 16 { 2 } else { 3 }, from, move |[high, low, rest, _]| {

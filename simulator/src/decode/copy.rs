@@ -1,10 +1,10 @@
 //! Asynchronous copies, and edits of tensor maps.
 
 use super::access::{combine, reduction};
-use super::{Decoded, Statement, unknown};
+use super::{Decoded, Operand, Statement, unknown};
 use crate::memory::space::Space;
-use crate::program::{AsyncCopy, MapField, Mbarrier, Op, Prefix, Queue, Signal, Source, TensorPlace};
-use crate::ptx::{Operand, Type};
+use crate::numeric::types::Type;
+use crate::program::{AsyncCopy, MapField, Mbarrier, Op, Prefix, Queue, Signal, Source, TensorCoords};
 use crate::tensor_map::MAX_RANK;
 
 const SIGNALS: &str = "mbarrier::complete_tx::bytes";
@@ -26,7 +26,7 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         return Ok(Op::Mbarrier { address: s.address(0, space)?, op });
     }
     s.ignore_caching();
-    let queue = if s.take("bulk") { Queue::Bulk } else { Queue::Small };
+    let queue = if s.take("bulk") { Queue::Bulk } else { Queue::CpAsync };
     Ok(Op::Copy(match s.take_any(&["commit_group", "wait_group", "wait_all"]) {
         Some("commit_group") => AsyncCopy::Commit(queue),
         Some("wait_group") => {
@@ -35,12 +35,12 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         }
         Some(_) => AsyncCopy::Wait { queue, pending: 0, commits: true },
         None if s.name != "cp" => remote(s)?,
-        None if queue == Queue::Small => small(s)?,
+        None if queue == Queue::CpAsync => cp_async(s)?,
         None => bulk(s)?,
     }))
 }
 
-fn small(s: &mut Statement) -> Decoded<AsyncCopy> {
+fn cp_async(s: &mut Statement) -> Decoded<AsyncCopy> {
     let (to, from) = (s.space(), s.space());
     let bytes @ (4 | 8 | 16) = s.constant(2)? else { return Err("it copies 4, 8 or 16 bytes".to_owned()) };
     let prefix = match s.operands.get(3) {
@@ -48,7 +48,7 @@ fn small(s: &mut Statement) -> Decoded<AsyncCopy> {
         Some(&Operand::Value(source)) if source.is_predicate() => Prefix::NoneIf(source),
         Some(_) => Prefix::Bytes(s.source(3)?),
     };
-    Ok(AsyncCopy::Small { to: s.address(0, to)?, from: s.address(1, from)?, bytes: bytes as u32, prefix })
+    Ok(AsyncCopy::CpAsync { to: s.address(0, to)?, from: s.address(1, from)?, bytes: bytes as u32, prefix })
 }
 
 fn bulk(s: &mut Statement) -> Decoded<AsyncCopy> {
@@ -82,7 +82,7 @@ fn bulk(s: &mut Statement) -> Decoded<AsyncCopy> {
         Some(_) => Some(vec![Source::Constant(0); rank - 2]),
         None => None,
     };
-    let at = TensorPlace { coordinates, offsets };
+    let at = TensorCoords { coordinates, offsets };
     match (signal, reduce) {
         (Some(signal), None) => Ok(AsyncCopy::TensorLoad { to: s.address(0, to)?, map, at, signal }),
         (None, reduce) => Ok(AsyncCopy::TensorStore { map, at, from: s.address(1, from)?, reduce }),

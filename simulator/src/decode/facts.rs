@@ -1,8 +1,7 @@
 //! Reads an instruction's [`Facts`] from its text.
 
-use super::Statement;
+use super::{Operand, Statement};
 use crate::program::{Facts, Fence, SINK, Scope, Source};
-use crate::ptx::Operand;
 use crate::summary::Inexactness;
 
 fn rows(operand: &Operand, found: &mut Vec<u32>) {
@@ -83,7 +82,7 @@ pub(crate) fn facts(s: &Statement, opcode: &str) -> Facts {
         accumulates: is_atomic && !s.has("exch"),
         awaits_reads: s.has("read"),
         fence: fence(s),
-        is_product: s.name == "mul",
+        is_mul: s.name == "mul",
         inexact: inexactness(s).map(|why| (why, opcode.into())),
     }
 }

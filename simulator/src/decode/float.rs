@@ -1,11 +1,11 @@
 //! Float arithmetic: scalar, half and packed.
 
 use super::{Decoded, Statement, unknown};
-use crate::directed::Directed;
-use crate::float::{Float, Unrounded, extreme, single_bits};
-use crate::narrow::{Cvt, Rounding};
-use crate::ptx::Type;
-use crate::tma::OUTSIDE_NAN;
+use crate::numeric::directed::Directed;
+use crate::numeric::float::{Float, Unrounded, extreme, single_bits};
+use crate::numeric::narrow::{Cvt, Rounding};
+use crate::numeric::types::Type;
+use crate::tma::OOB_NAN;
 
 /// The modifiers that say how operands are read and a result is written.
 #[derive(Clone, Copy)]
@@ -80,15 +80,9 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         "mul" => mode.compute(s, 2, |[a, b, _]| Unrounded::product(a, b)),
         // The NaN that TMA fills in outside a tensor forces the result to zero.
         "fma" if checks_outside => s.compute_each(3, ty, move |[a, b, c, _]| {
-            let is_outside = [a, b].iter().any(|&word| word as u16 & 0x7FFF == OUTSIDE_NAN);
-            let result = float.round(Unrounded::fused(mode.read(a), mode.read(b), mode.read(c), rounding), cvt);
-            if is_outside {
-                0
-            } else if mode.saturate {
-                float.saturated(result)
-            } else {
-                result
-            }
+            let is_outside = [a, b].iter().any(|&word| word as u16 & 0x7FFF == OOB_NAN);
+            let result = Unrounded::fused(mode.read(a), mode.read(b), mode.read(c), rounding);
+            if is_outside { 0 } else { Mode { flush: false, ..mode }.write(result) }
         }),
         "fma" | "mad" => mode.compute(s, 3, move |[a, b, c]| Unrounded::fused(a, b, c, rounding)),
         "div" => mode.compute(s, 2, |[a, b, _]| Unrounded::quotient(a, b)),

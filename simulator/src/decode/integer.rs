@@ -1,8 +1,8 @@
 //! Integer arithmetic.
 
 use super::{Decoded, Statement, lanes, unknown};
+use crate::numeric::types::Type;
 use crate::program::{CARRY, Op, Source};
-use crate::ptx::Type;
 
 const INSTRUCTIONS: [&str; 18] = [
     "add", "sub", "mul", "mad", "addc", "subc", "madc", "mul24", "mad24", "div", "rem", "abs", "neg", "min", "max",

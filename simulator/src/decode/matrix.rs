@@ -1,16 +1,16 @@
 //! Tensor-core instructions, and the moves that feed them.
 
 use super::{Decoded, Statement, unknown};
-use crate::float::Float;
-use crate::narrow::Format;
+use crate::numeric::float::Float;
+use crate::numeric::narrow::Format;
+use crate::numeric::types::Type;
 use crate::program::{Matrix, MatrixA, Op, Register, Source, Width};
-use crate::ptx::Type;
 use crate::tensor_core::{Accumulator, Datapath, Inputs, IntegerPath, Mma, MmaSync, Term, Wgmma};
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     s.ignore(&["sync", "aligned"]);
     if s.has("sp") || s.has("sp::ordered_metadata") {
-        return Err("sparse products are not modelled".to_owned());
+        return Err("sparse MMA is not modelled".to_owned());
     }
     Ok(Op::Matrix(match s.name {
         "mma" => mma(s)?,
@@ -64,16 +64,8 @@ fn narrow_input(s: &mut Statement) -> Decoded<Format> {
 }
 
 fn integer_input(s: &mut Statement) -> Decoded<Type> {
-    let signed = Type::named("s32").unwrap_or(Type::U32);
-    let types = [
-        ("u8", (Type::U32, 8)),
-        ("s8", (signed, 8)),
-        ("u4", (Type::U32, 4)),
-        ("s4", (signed, 4)),
-        ("b1", (Type::U32, 1)),
-    ];
-    let (ty, bits) = s.pick(&types).ok_or("an s32 accumulator needs inputs of 8, 4 or 1 bits")?;
-    Ok(Type { bits, ..ty })
+    let ty = s.take_with(|name| Type::packed_integer(name, &["u8", "s8", "u4", "s4", "b1"]));
+    ty.ok_or_else(|| "an s32 accumulator needs inputs of 8, 4 or 1 bits".to_owned())
 }
 
 /// Takes the types of D, A and B.

@@ -1,4 +1,4 @@
-//! From an opcode and its operands to an [`Op`].
+//! The decoder: turns an opcode and its operands into an [`Op`].
 //!
 //! An instruction that only computes gets its meaning here, as a closure over one lane. Every modifier must be
 //! consumed, so a form that is not modelled is refused instead of being run as another.
@@ -19,7 +19,7 @@ mod video;
 
 pub(crate) use access::combine;
 pub(crate) use facts::facts;
-pub(crate) use statement::Statement;
+pub(crate) use statement::{Operand, Statement};
 
 use crate::program::{LaneFunction, Op};
 
@@ -30,7 +30,7 @@ fn unknown<T>() -> Decoded<T> {
     Err("the simulator does not know this instruction".to_owned())
 }
 
-/// Spreads a function of one lane's operands over a warp.
+/// Lifts a function of one lane's operands to a whole warp.
 fn lanes(function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> LaneFunction {
     Box::new(move |[a, b, c, d], results| {
         for (lane, result) in results.iter_mut().enumerate() {

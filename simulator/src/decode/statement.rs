@@ -2,13 +2,51 @@
 
 use super::{Decoded, lanes};
 use crate::memory::space::Space;
-use crate::narrow::Rounding;
+use crate::numeric::narrow::Rounding;
+use crate::numeric::types::Type;
 use crate::program::{Address, Op, Register, SINK, Source};
-use crate::ptx::{Operand, Type};
+
+/// An operand with its names looked up.
+#[derive(Clone, Debug)]
+pub(crate) enum Operand<'a> {
+    /// A register, an integer or the address of a variable.
+    Value(Source),
+    /// A `0f` literal.
+    Single(f32),
+    /// A `0d` or decimal literal.
+    Double(f64),
+    /// `a.b0` or `a.h10`, which only video instructions take.
+    Part(Register, &'a str),
+    /// `_`
+    Sink,
+    /// `{a, b}`, or a call's `(a, b)`.
+    List(Vec<Self>),
+    /// `a|b`
+    Pair(Box<[Self; 2]>),
+    /// `[base + offset]`, or a tensor's `[map, {x, y}]`.
+    Address { base: Source, offset: u64, coordinates: Vec<Self> },
+    /// A name that is not declared, which is right only for a label.
+    Name(&'a str),
+}
+
+impl Operand<'_> {
+    /// The operand as a value of type `ty`, if it is a single value.
+    pub fn source(&self, ty: Type) -> Option<Source> {
+        Some(match *self {
+            Self::Value(source) => source,
+            Self::Single(x) if ty.bits == 64 => Source::Constant(f64::from(x).to_bits()),
+            Self::Single(x) => Source::Constant(x.to_bits().into()),
+            Self::Double(x) if ty.bits == 64 => Source::Constant(x.to_bits()),
+            Self::Double(x) => Source::Constant((x as f32).to_bits().into()),
+            Self::List(ref items) if items.len() == 1 => items[0].source(ty)?,
+            _ => return None,
+        })
+    }
+}
 
 pub(crate) struct Statement<'a> {
     pub name: &'a str,
-    /// Those not yet taken, in order.
+    /// The modifiers that no decoder has taken yet, in order.
     modifiers: Vec<&'a str>,
     pub(super) operands: Vec<Operand<'a>>,
 }
@@ -60,7 +98,7 @@ impl<'a> Statement<'a> {
         self.modifiers.contains(&modifier)
     }
 
-    /// Takes the first modifier to which `meaning` gives one.
+    /// Takes the first modifier for which `meaning` returns a value, and returns that value.
     pub(super) fn take_with<T>(&mut self, meaning: impl Fn(&'a str) -> Option<T>) -> Option<T> {
         let mut modifiers = self.modifiers.iter().enumerate();
         let (index, found) = modifiers.find_map(|(index, modifier)| Some((index, meaning(modifier)?)))?;

@@ -1,10 +1,10 @@
-//! Exchanges within a warp, and barriers of every kind.
+//! Warp-level collectives (`shfl`, `vote`, `redux`, `match`, `elect`), and barriers of every kind.
 
 use super::access::{combine, reduction};
 use super::{Decoded, Statement, unknown};
 use crate::memory::mbarrier::State;
-use crate::program::{Barrier, Exchange, Mbarrier, Op, SINK, Shuffle, Source, Tally, Visit, Vote};
-use crate::ptx::Type;
+use crate::numeric::types::Type;
+use crate::program::{Barrier, BarrierMode, BarrierReduction, Exchange, Mbarrier, Op, SINK, Shuffle, Source, Vote};
 
 pub(super) fn exchange(s: &mut Statement) -> Decoded {
     if !s.take("sync") {
@@ -16,17 +16,8 @@ pub(super) fn exchange(s: &mut Statement) -> Decoded {
             use Shuffle::*;
             let mode = s.pick(&[("up", Up), ("down", Down), ("bfly", Butterfly), ("idx", Index)]);
             let (value, lane, clamp) = (s.source(1)?, s.source(2)?, s.source(3)?);
-            (
-                Exchange::Shuffle {
-                    mode: mode.ok_or("it needs a mode")?,
-                    result,
-                    in_range: second,
-                    value,
-                    lane,
-                    clamp,
-                },
-                4,
-            )
+            let mode = mode.ok_or("it needs a mode")?;
+            (Exchange::Shuffle { mode, result, in_range: second, value, lane, clamp }, 4)
         }
         "vote" => {
             use Vote::*;
@@ -61,21 +52,25 @@ pub(super) fn barrier(s: &mut Statement) -> Decoded {
     }
     let is_cluster = s.take("cluster");
     s.take_ordering();
-    let (visit, first, extra) = match s.take_any(&["arrive", "wait", "sync", "red"]) {
+    let (mode, first, extra) = match s.take_any(&["arrive", "wait", "sync", "red"]) {
         Some("arrive") if is_cluster => return Ok(Op::Barrier(Barrier::ClusterArrive { aligned })),
         Some("wait") if is_cluster => return Ok(Op::Barrier(Barrier::ClusterWait { aligned })),
-        Some("arrive") => (Visit::Arrive, 0, 0),
-        Some("sync") if !is_cluster => (Visit::Sync, 0, 0),
+        Some("arrive") => (BarrierMode::Arrive, 0, 0),
+        Some("sync") if !is_cluster => (BarrierMode::Sync, 0, 0),
         Some("red") if !is_cluster => {
-            let tally = s.pick(&[("popc", Tally::Count), ("and", Tally::All), ("or", Tally::Any)]);
-            let (tally, result) = (tally.ok_or("it needs an operation")?, s.register(0)?);
+            let op = s.pick(&[
+                ("popc", BarrierReduction::Count),
+                ("and", BarrierReduction::All),
+                ("or", BarrierReduction::Any),
+            ]);
+            let (op, result) = (op.ok_or("it needs an operation")?, s.register(0)?);
             s.ignore(&["u32", "pred"]);
-            (Visit::Reduce { tally, result, predicate: s.source(s.operands.len() - 1)? }, 1, 1)
+            (BarrierMode::Reduce { op, result, predicate: s.source(s.operands.len() - 1)? }, 1, 1)
         }
         _ => return unknown(),
     };
     let threads = if s.operands.len() > first + 1 + extra { Some(s.source(first + 1)?) } else { None };
-    Ok(Op::Barrier(Barrier::Named { id: s.source(first)?, threads, visit, aligned }))
+    Ok(Op::Barrier(Barrier::Named { id: s.source(first)?, threads, mode, aligned }))
 }
 
 pub(super) fn mbarrier(s: &mut Statement) -> Decoded {

@@ -1,9 +1,9 @@
 //! The video instructions: arithmetic on chosen bytes and halves of words.
 
 use super::compare::integer_test;
-use super::{Decoded, Statement, lanes, unknown};
+use super::{Decoded, Operand, Statement, lanes, unknown};
+use crate::numeric::types::Type;
 use crate::program::{Op, Register, Source};
-use crate::ptx::{Operand, Type};
 
 const OPERATIONS: [&str; 9] = ["vadd", "vsub", "vabsdiff", "vavrg", "vmin", "vmax", "vset", "vshl", "vshr"];
 
@@ -39,7 +39,7 @@ pub(super) fn is_video(name: &str) -> bool {
     OPERATIONS.contains(&name.trim_end_matches(['2', '4']))
 }
 
-/// Leaves the operand as a plain register.
+/// Removes the selector from an operand, which becomes a plain register, and returns the selector.
 fn take_selector<'a>(s: &mut Statement<'a>, index: usize) -> Option<&'a str> {
     let operand = s.operands.get_mut(index)?;
     let Operand::Part(register, selector) = *operand else { return None };

@@ -6,7 +6,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FindingKind {
-    /// Two accesses to the same bytes, at least one a write, that nothing orders.
+    /// A data race: two accesses to the same bytes, at least one a write, and neither happens before the other.
     Race,
     /// A read of what an asynchronous copy writes, before a wait that covers the copy.
     ReadBeforeCopy,
@@ -20,11 +20,11 @@ pub enum FindingKind {
     MissingProxyFence,
     /// A `wgmma` takes registers that no `wgmma.fence` has ordered.
     MissingWgmmaFence,
-    /// An mbarrier is told to expect other bytes than its copies bring.
+    /// An mbarrier's `expect_tx` count differs from the bytes that its copies transfer.
     ByteCount,
     /// A barrier gets more or fewer arrivals than it counts.
     ArrivalCount,
-    /// A thread waits for, or arrives in, another phase of an mbarrier than it means to.
+    /// A thread waits for, or arrives in, the wrong phase of an mbarrier.
     Phase,
     /// A collective instruction is reached by only part of its threads.
     Divergence,
@@ -64,24 +64,22 @@ impl FindingKind {
             Self::RegisterInFlight => "a wgmma owns its registers until a wait has covered its group",
             Self::MissingProxyFence => "wgmma and TMA see what a thread wrote only after a proxy fence",
             Self::MissingWgmmaFence => "a wgmma sees what was written to its registers only after `wgmma.fence`",
-            Self::ByteCount => "a phase ends when exactly the bytes that were announced have landed",
-            Self::ArrivalCount => "a barrier opens after exactly as many arrivals as it counts",
-            Self::Phase => "a wait passes whenever the phase in progress has the other parity than the one it names",
+            Self::ByteCount => "a phase completes when its copies have transferred exactly the `expect_tx` bytes",
+            Self::ArrivalCount => "a barrier completes after exactly as many arrivals as its count",
+            Self::Phase => "a wait passes whenever the parity that it names differs from the current phase's",
             Self::Divergence => "every thread that takes part in a collective must reach the same instruction",
             Self::EarlyExit => "a block's shared memory is gone once its last thread has exited",
             _ => return None,
         })
     }
 
-    /// The usual fix, for a finding that knows no better one.
+    /// The usual fix, shown when a finding has no more specific one.
     pub(super) fn help(self) -> Option<&'static str> {
         Some(match self {
-            Self::ByteCount => "announce the sum of the phase's copies: whole boxes, and the peers' multicasts too",
+            Self::ByteCount => "`expect_tx` the bytes of all the phase's copies: whole boxes, and peers' multicasts",
             Self::ArrivalCount => "make the count equal to the number of threads that arrive in each phase",
-            Self::Phase => {
-                "wait once in each lap and flip the parity after it; a consumer starts at 0, a producer at 1"
-            }
-            Self::Divergence => "move it out of the branch, or make the condition the same for all of them",
+            Self::Phase => "flip the parity when the stage index wraps; a consumer starts at 0, a producer at 1",
+            Self::Divergence => "move the collective out of the branch, or make the condition uniform",
             Self::EarlyExit => "end the kernel with a cluster barrier, or wait for the peers' last arrivals",
             Self::Deadlock => "look for a missing arrival or copy, and check the parity that each side starts with",
             Self::StepLimit => {

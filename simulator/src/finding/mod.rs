@@ -1,4 +1,4 @@
-//! What stops a launch, and where.
+//! Findings: the faults that stop a launch, with the instructions involved.
 
 mod kind;
 mod report;
@@ -30,7 +30,7 @@ impl fmt::Display for SourceLocation {
     }
 }
 
-/// An instruction that has a part in a [`Finding`], and the warp that ran it.
+/// An instruction involved in a [`Finding`], and the warp that ran it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Site {
@@ -75,7 +75,7 @@ pub struct Finding {
 /// The result of anything that can stop a launch.
 pub(crate) type Outcome<T = ()> = Result<T, Box<Finding>>;
 
-/// Returns a [`Finding`] with no place yet: the interpreter adds the place as the error passes through it.
+/// Returns early with a [`Finding`] that has no site yet. The interpreter adds the site as the error propagates.
 macro_rules! fault {
     ($kind:ident, $($message:tt)*) => {
         return Err($crate::finding::Finding::new($crate::finding::FindingKind::$kind, format!($($message)*)))
@@ -126,9 +126,9 @@ impl Finding {
         self.declaration = Some(SourceLocation { file: file.to_owned(), line, column: 0 });
     }
 
-    /// Has the report look in `folder` for source paths that start with `prefix`, which may be empty.
+    /// Makes the report look in `folder` for source paths that start with `prefix`, which may be empty.
     ///
-    /// The first prefix that fits decides. Other paths are looked for from the working directory upwards.
+    /// The first matching prefix is used. Other paths are looked for from the working directory upwards.
     pub fn add_source_folder(&mut self, prefix: impl Into<PathBuf>, folder: impl Into<PathBuf>) {
         self.source_folders.push((prefix.into(), folder.into()));
     }
@@ -138,7 +138,7 @@ impl Finding {
         self.kind
     }
 
-    /// What went wrong, without the place. For a panic, the kernel's own message.
+    /// What went wrong, without the location. For a panic, the kernel's own message.
     pub fn message(&self) -> &str {
         &self.message
     }
@@ -163,12 +163,12 @@ impl Finding {
         self.site.as_ref()?.location.as_ref()
     }
 
-    /// The other instruction that has a part in it, such as the earlier access of a race.
+    /// The other instruction involved, such as the earlier access of a race.
     pub fn other(&self) -> Option<&Site> {
         self.other.as_ref()
     }
 
-    /// The seed of the schedule that found it.
+    /// The seed of the schedule under which the fault occurred.
     pub fn seed(&self) -> u64 {
         self.seed
     }
@@ -179,7 +179,7 @@ impl Finding {
     }
 }
 
-/// The report again, as that is what `unwrap` and a failing test show.
+/// Prints the same report as `Display`, because `unwrap` and a failing test show `Debug`.
 impl fmt::Debug for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\n{self}\n")

@@ -1,12 +1,11 @@
-//! Says who waits for what, once nothing can move.
+//! Diagnoses a deadlock: lists which warps wait for what, and infers the likely cause.
 
-use super::Resident;
-use super::cluster::{Cluster, Origin};
-use super::matrix::WARPGROUP_WARPS;
-use super::warp::Wait;
+use super::state::cluster::Cluster;
+use super::state::warp::{WARPGROUP_WARPS, Wait};
+use super::state::{Origin, Resident};
 use crate::check::Step;
 use crate::finding::{Finding, FindingKind};
-use crate::memory::space::Place;
+use crate::memory::space::Pointer;
 use crate::program::Program;
 
 const MAX_NOTES: usize = 16;
@@ -17,7 +16,8 @@ struct Waiters<'a> {
     origin: Origin,
     wait: Wait,
     warps: Vec<usize>,
-    /// Whether other lanes of the first warp, or of its warpgroup, wait for data, and so may yet be on their way.
+    /// Whether other lanes of the first warp, or of its warpgroup, wait for data. If so, this is no proof of
+    /// divergence.
     is_held_up: bool,
 }
 
@@ -33,10 +33,8 @@ impl Waiters<'_> {
                 format!("on barrier {id}, which {arrived} of {needed} threads have reached")
             }
             Wait::Cluster => {
-                format!(
-                    "on the cluster barrier, which {} threads have not reached",
-                    self.cluster.barrier.pending_threads
-                )
+                let pending = self.cluster.barrier.pending_threads;
+                format!("on the cluster barrier, which {pending} threads have not reached")
             }
             Wait::Mbarrier { offset } => {
                 let state = block.shared.mbarrier(offset).map(|state| format!(", where {state}")).unwrap_or_default();
@@ -44,47 +42,36 @@ impl Waiters<'_> {
             }
             Wait::Wgmma => "for the rest of the warpgroup to issue a wgmma".to_owned(),
             Wait::Registers(count) => format!("for other warps to free enough for {count} registers a thread"),
-            Wait::Memory(Place::Shared(place)) => format!("for a change at shared address {:#x}", place.offset),
-            Wait::Memory(Place::Device(address) | Place::Local(address)) => format!("for a change at {address:#x}"),
+            Wait::Memory(Pointer::Shared(ptr)) => format!("for a change at shared address {:#x}", ptr.offset),
+            Wait::Memory(Pointer::Device(address) | Pointer::Local(address)) => format!("for a change at {address:#x}"),
         }
     }
 
-    /// The mistake that this wait shows, if it shows one, with a rank that is lower for surer signs.
+    /// The mistake that this wait points to, if any, with a priority. The surest diagnosis has the lowest number.
     fn diagnose(&self, program: &Program) -> Option<(u32, Box<Finding>)> {
         let block = &self.cluster.blocks[self.origin.rank];
-        let site = |step: Step, label| step.site(program, label);
-        let waiter = || site(self.cluster.step(self.origin), "waits for ever");
-        let found = |kind| Finding::new(kind, format!("a warp waits for ever {}", self.reason()));
+        let waiter = || self.cluster.step(self.origin).site(program, "waits for ever");
+        let found = |kind| Finding::new(kind, format!("a warp waits for ever {}", self.reason())).at(waiter());
+        let blame = |kind, culprit: Step, label| found(kind).at(culprit.site(program, label)).beside(waiter());
         match self.wait {
             Wait::Lanes(_) | Wait::WarpSync(_) | Wait::Wgmma if !self.is_held_up => {
-                Some((1, found(FindingKind::Divergence).at(waiter())))
+                Some((1, found(FindingKind::Divergence)))
             }
             Wait::Named { id, .. }
                 if block.barriers[id].needed_threads(&block.live_lanes) as usize > 32 * block.live_lanes.len() =>
             {
-                Some((0, found(FindingKind::ArrivalCount).at(waiter())))
+                Some((0, found(FindingKind::ArrivalCount)))
             }
             Wait::Mbarrier { offset } => {
-                let (state, phases) = (block.shared.mbarrier(offset).ok()?, block.watch.mbarriers.get(&offset)?);
+                let (state, phases) = (block.shared.mbarrier(offset).ok()?, block.checker.mbarriers.get(&offset)?);
                 if state.pending == 0 {
-                    let finding = found(FindingKind::ByteCount);
-                    Some((
-                        0,
-                        match phases.announced {
-                            Some(step) => finding.at(site(step, "announces the bytes")).beside(waiter()),
-                            None => finding.at(waiter()),
-                        },
-                    ))
+                    let blamed = phases.expect_tx.map(|step| blame(FindingKind::ByteCount, step, "expects the bytes"));
+                    Some((0, blamed.unwrap_or_else(|| found(FindingKind::ByteCount))))
                 } else if phases.observed < phases.completed {
-                    let note = "the phase before has ended, and no wait has passed on it".to_owned();
-                    Some((2, found(FindingKind::Phase).at(waiter()).note(note)))
+                    let note = "the previous phase has completed, and no wait has observed it".to_owned();
+                    Some((2, found(FindingKind::Phase).note(note)))
                 } else if phases.completed == 0 && state.pending < state.expected && state.bytes == 0 {
-                    Some((
-                        3,
-                        found(FindingKind::ArrivalCount)
-                            .at(site(phases.initialised, "sets the count"))
-                            .beside(waiter()),
-                    ))
+                    Some((3, blame(FindingKind::ArrivalCount, phases.initialised, "sets the count")))
                 } else {
                     None
                 }

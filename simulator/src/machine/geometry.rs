@@ -1,9 +1,9 @@
-//! Checks a launch as the driver would, and works out how much of it is resident at once.
+//! Validates a launch as the driver would, and computes its occupancy.
 
+use crate::config::Launch;
 use crate::finding::{Outcome, fault};
 use crate::memory::space::SHARED_BASE;
-use crate::program::{Bounds, Program};
-use crate::{Entry, Launch};
+use crate::program::{Bounds, Entry, Program};
 
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
@@ -17,7 +17,7 @@ const SM_THREADS: u32 = 2048;
 const SM_BLOCKS: u32 = 32;
 const SM_REGISTERS: u64 = 65_536;
 
-pub(super) struct Geometry {
+pub(crate) struct Geometry {
     pub function: usize,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -25,7 +25,7 @@ pub(super) struct Geometry {
     pub is_explicit_cluster: bool,
     pub dynamic_start: u32,
     pub shared_end: u32,
-    /// What each thread has before any `setmaxnreg`.
+    /// The registers of each thread before any `setmaxnreg`.
     pub registers: u32,
     pub sm_count: u32,
     pub resident_clusters: u32,
@@ -35,7 +35,7 @@ pub(super) fn volume(extents: [u32; 3]) -> u64 {
     extents.iter().fold(1, |product, &extent| product.saturating_mul(extent.into()))
 }
 
-/// The point of a box that comes `index`th, with x running fastest.
+/// Converts a linear index within `extents` to coordinates, with x running fastest.
 pub(super) fn coordinates(index: u64, extents: [u32; 3]) -> [u32; 3] {
     let [x, y, _] = extents.map(u64::from);
     [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
@@ -125,7 +125,7 @@ impl Geometry {
             fault!(IllegalLaunch, "a thread needs {frame_bytes} bytes of local memory; the limit is {MAX_STACK_BYTES}");
         }
         if sm_count == 0 {
-            fault!(IllegalLaunch, "the device has no multiprocessors");
+            fault!(IllegalLaunch, "the device has no SMs; set `sm_count` to 1 or more");
         }
 
         // ptxas gives a kernel that uses `setmaxnreg` all the registers that its launch bounds allow.
@@ -152,13 +152,13 @@ impl Geometry {
         })
     }
 
-    /// The grid, measured in clusters.
-    /// The place in the grid of a cluster's block.
+    /// The `%ctaid` of the block with `rank` in `cluster`.
     pub fn block_index(&self, cluster: [u32; 3], rank: u64) -> [u32; 3] {
         let within = coordinates(rank, self.cluster);
         std::array::from_fn(|axis| cluster[axis] * self.cluster[axis] + within[axis])
     }
 
+    /// The grid, measured in clusters.
     pub fn clusters(&self) -> [u32; 3] {
         std::array::from_fn(|axis| self.grid[axis] / self.cluster[axis])
     }

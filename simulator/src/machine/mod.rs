@@ -1,75 +1,41 @@
 //! The interpreter: runs one launch.
 //!
-//! Time passes in rounds. In each, every resident warp gets a turn, and the asynchronous copies that are due land. A
-//! blocked instruction is simply tried again on its warp's next turn.
+//! Time passes in *rounds*. In each round, the asynchronous copies that are due land, and every resident warp gets a
+//! *turn*: a time slice of up to 256 instructions. A blocked instruction is retried on its warp's next turn.
+//!
+//! [`state`] holds the data, [`execute`] runs instructions on it, and [`hooks`] reports each one to the checker.
 
-mod access;
-mod barrier;
-mod cluster;
-mod control;
-mod copy;
-mod count;
+mod counters;
 mod deadlock;
-mod exchange;
+mod execute;
 mod geometry;
-mod matrix;
-mod mbarrier;
-mod operand;
-mod printf;
+mod hooks;
 mod schedule;
-mod system;
-mod transfer;
+mod state;
 mod turn;
-mod warp;
-mod watch;
 
-use self::cluster::Cluster;
-use self::count::{Banks, Tally};
+use self::counters::{BankCounter, Counters};
 use self::geometry::Geometry;
 use self::schedule::Schedule;
 pub use self::schedule::total_steps;
+use self::state::cluster::Cluster;
+use self::state::warp::{Path, RegisterFile, Warp};
+use self::state::{Grid, Resident};
 use self::turn::Turn;
-use self::warp::{RegisterFile, Warp};
-use self::watch::{GridWatch, WarpWatch};
 use crate::check::Home;
+use crate::check::ordering::WarpClocks;
+use crate::check::state::GridChecker;
+use crate::config::{Config, Launch};
 use crate::finding::Outcome;
+use crate::memory::POISON;
 use crate::memory::device::DeviceMemory;
 use crate::memory::global::Regions;
 use crate::program::{Matrix, Op, Program};
-use crate::{Config, Launch, Summary};
+use crate::summary::Summary;
 
 /// How many turns in a row, over all warps, may change nothing before that counts as a deadlock.
 const PATIENCE_TURNS: usize = 1 << 18;
 const MIN_PATIENCE_ROUNDS: usize = 256;
-
-/// What all clusters of a launch share.
-struct Grid<'a> {
-    program: &'a Program,
-    geometry: Geometry,
-    memory: DeviceMemory<'a>,
-    schedule: Schedule,
-    summary: Summary,
-    /// One for each instruction.
-    tallies: Vec<Tally>,
-    banks: Banks,
-    watch: GridWatch,
-    /// Whether registers are checked from the start, as a `wgmma` needs.
-    tracks_registers: bool,
-    /// Whether each block is checked for waiting for the previous kernel.
-    must_wait: bool,
-}
-
-/// A cluster on the device. Its warps lie apart from it, so that one of them can run against the rest.
-struct Resident {
-    cluster: Cluster,
-    warps: Vec<Warp>,
-}
-
-/// The global memory that a launch runs on.
-pub(crate) struct Storage<'a> {
-    pub heap: &'a mut Regions,
-    pub variables: &'a mut Regions,
-}
 
 pub(crate) fn run(
     program: &Program,
@@ -77,7 +43,8 @@ pub(crate) fn run(
     launch: &Launch,
     params: &[&[u8]],
     config: &Config,
-    Storage { heap, variables }: Storage,
+    heap: &mut Regions,
+    variables: &mut Regions,
 ) -> Outcome<Summary> {
     let entry = geometry::find_entry(program, entry)?;
     let memory = DeviceMemory { heap, variables, params: geometry::pack_params(entry, params)? };
@@ -90,16 +57,16 @@ pub(crate) fn run(
         memory,
         schedule: Schedule::new(config),
         summary: Summary::default(),
-        tallies: vec![Tally::default(); program.instructions.len()],
-        banks: Banks::default(),
-        watch: GridWatch::new(config.checks),
+        counters: vec![Counters::default(); program.instructions.len()],
+        banks: BankCounter::default(),
+        checker: GridChecker { is_on: config.checks, ..GridChecker::default() },
         tracks_registers: config.checks && has_wgmma,
-        must_wait: config.checks && launch.starts_early,
+        checks_pdl: config.checks && launch.is_pdl,
     };
     let outcome = grid.run();
-    match grid.watch.conclude(outcome) {
+    match grid.checker.conclude(outcome) {
         Ok(()) => {
-            grid.summary.add_tallies(program, &grid.tallies);
+            grid.summary.add_counters(program, &grid.counters);
             Ok(grid.summary)
         }
         Err(mut finding) => {
@@ -144,13 +111,18 @@ impl Grid<'_> {
         let mut warps = Vec::new();
         for (rank, block) in cluster.blocks.iter().enumerate() {
             for (index, &lanes) in block.live_lanes.iter().enumerate() {
-                let registers = spare_files.pop().unwrap_or_else(|| RegisterFile::new(self.program.rows));
-                let home = Home { cluster: cluster.index, block: block.index };
-                let mut watch = WarpWatch::new(if self.watch.is_on { self.watch.agents.add(home)? } else { 0 });
-                if self.tracks_registers {
-                    watch.registers.track(self.program.rows);
+                let mut warp = Warp { rank, index, register_allowance: self.geometry.registers, ..Warp::default() };
+                warp.registers = spare_files.pop().unwrap_or_else(|| RegisterFile::new(self.program.rows));
+                warp.paths.push(Path { pc: kernel.start.unwrap_or_default(), lanes, ..Path::default() });
+                warp.stacks.iter_mut().for_each(|stack| stack.bytes = vec![POISON; kernel.frame_bytes as usize]);
+                if self.checker.is_on {
+                    let home = Home { cluster: cluster.index, block: block.index };
+                    warp.checker.clocks = WarpClocks::new(self.checker.agents.add(home)?);
                 }
-                warps.push(Warp::new(rank, index, lanes, kernel, registers, self.geometry.registers, watch));
+                if self.tracks_registers {
+                    warp.checker.scoreboard.track(self.program.rows);
+                }
+                warps.push(warp);
             }
         }
         Ok(Resident { cluster, warps })

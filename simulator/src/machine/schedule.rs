@@ -1,8 +1,8 @@
-//! Time, the seeded choices, and whether the launch is getting anywhere.
+//! The scheduler's state: the round, its seeded random choices, the step budget and the detection of progress.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::Config;
+use crate::config::Config;
 use crate::finding::{Outcome, fault};
 
 const TURN_STEPS: usize = 256;
@@ -15,16 +15,17 @@ static TOTAL_STEPS: AtomicU64 = AtomicU64::new(0);
 
 /// The steps that all launches of this process have run so far, as [`Config::step_limit`] counts them.
 ///
-/// It rises during a launch, so another thread can show progress.
+/// The count rises during a launch, so another thread can show progress.
 pub fn total_steps() -> u64 {
     TOTAL_STEPS.load(Ordering::Relaxed)
 }
 
-pub(super) struct Schedule {
+#[derive(Default)]
+pub(crate) struct Schedule {
     pub round: u64,
     /// Whether suspended `try_wait`s give up in this round.
     pub times_out: bool,
-    /// `None` for seed 0, which makes every choice the same way.
+    /// The RNG's state. It is `None` for seed 0, which always takes the first choice.
     random: Option<u64>,
     progressed: bool,
     /// The round from which turns have their full length, unless there is another change first.
@@ -38,16 +39,7 @@ pub(super) struct Schedule {
 impl Schedule {
     pub fn new(config: &Config) -> Self {
         let random = (config.seed != 0).then_some(config.seed);
-        Self {
-            round: 0,
-            times_out: false,
-            random,
-            progressed: false,
-            shuffle_until: TIMEOUT_ROUNDS,
-            spent_steps: 0,
-            published_steps: 0,
-            step_limit: config.step_limit,
-        }
+        Self { random, shuffle_until: TIMEOUT_ROUNDS, step_limit: config.step_limit, ..Self::default() }
     }
 
     /// A number below `count`, by SplitMix64; always 0 for seed 0.
@@ -66,8 +58,8 @@ impl Schedule {
         order
     }
 
-    /// A turn that runs out of steps counts as progress. Turns are therefore short only while something else does
-    /// too: otherwise the spin-waits of a deadlock would never be seen whole.
+    /// The length of the next turn. A turn that uses all its steps counts as progress, so turns are shortened only soon
+    /// after a real change. Otherwise a deadlock's spin-waits would look like progress for ever.
     pub fn turn_steps(&mut self) -> usize {
         if self.round < self.shuffle_until { TURN_STEPS >> self.choose(9) } else { TURN_STEPS }
     }
@@ -90,7 +82,7 @@ impl Schedule {
         self.progressed = true;
     }
 
-    /// Says whether the round made progress.
+    /// Starts the next round, and returns whether the last one made progress.
     pub fn end_round(&mut self) -> bool {
         TOTAL_STEPS.fetch_add(self.spent_steps - self.published_steps, Ordering::Relaxed);
         self.published_steps = self.spent_steps;

@@ -1,4 +1,4 @@
-//! The memory that all blocks of a launch see. Every access to it passes through here.
+//! Global, constant and parameter memory, which all blocks of a launch see. Every access to them passes through here.
 
 use super::global::Regions;
 use super::space::{PARAM_BASE, Space, is_variable};

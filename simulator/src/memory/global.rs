@@ -58,7 +58,7 @@ impl Regions {
         region.bytes.get(usize::try_from(address - region.base).ok()?..)?.get(..len)
     }
 
-    /// The bytes count as written from now on.
+    /// Also marks the bytes as written.
     #[inline]
     pub fn get_mut(&mut self, address: u64, len: usize) -> Option<&mut [u8]> {
         let index = self.at_or_below(address)?;

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::finding::{Outcome, fault};
 
 const MAX_COUNT: u32 = (1 << 20) - 1;
-/// The top two bits. Neither zeroed nor fresh memory has them.
+/// The top two bits of an initialised mbarrier. Neither zeroed nor fresh memory has this pattern.
 const TAG: u64 = 0b01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(crate) struct State {
     pub parity: bool,
     pub expected: u32,
     pub pending: u32,
-    /// Bytes expected less bytes landed. A copy may land before it is announced.
+    /// The tx-count: bytes expected less bytes landed. It is negative if a copy lands before its `expect_tx`.
     pub bytes: i32,
 }
 
@@ -68,7 +68,7 @@ impl fmt::Display for State {
         match bytes {
             0 => Ok(()),
             1.. => write!(f, " and {bytes} bytes"),
-            _ => write!(f, " and got {} bytes more than announced", -bytes),
+            _ => write!(f, " and got {} bytes more than expected", -bytes),
         }
     }
 }

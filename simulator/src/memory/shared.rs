@@ -7,8 +7,9 @@ use super::space::SHARED_BASE;
 use super::{POISON, set_word, word};
 use crate::finding::{Outcome, fault};
 
+#[derive(Default)]
 pub(crate) struct SharedMemory {
-    /// From address 0, the system's part included.
+    /// The bytes from shared address 0, including the KiB that the system reserves.
     bytes: Vec<u8>,
 }
 
@@ -39,7 +40,7 @@ impl SharedMemory {
         Ok(&mut self.bytes[range])
     }
 
-    /// All of it, for the tensor cores.
+    /// The whole of shared memory, for `wgmma`'s descriptors to address.
     pub fn whole(&self) -> &[u8] {
         &self.bytes
     }

@@ -8,6 +8,8 @@ const PARAM_WINDOW: u64 = 3 << WINDOW_BITS;
 pub(crate) const VARIABLE_WINDOW: u64 = 4 << WINDOW_BITS;
 pub(crate) const CONSTANT_WINDOW: u64 = 5 << WINDOW_BITS;
 pub(crate) const FUNCTION_WINDOW: u64 = 6 << WINDOW_BITS;
+/// The distance between the addresses of consecutive functions.
+pub(crate) const FUNCTION_BYTES: u64 = 16;
 
 /// Kernel parameters start here in the parameter space. What is below belongs to functions, and is local memory.
 pub(crate) const PARAM_BASE: u64 = 1 << 31;
@@ -30,7 +32,7 @@ pub(crate) enum Space {
 }
 
 impl Space {
-    /// What turns an address in this space into a generic one.
+    /// The offset that turns an address in this space into a generic address.
     pub fn window(self) -> u64 {
         match self {
             Self::Generic | Self::Global | Self::Constant => 0,
@@ -53,19 +55,19 @@ impl Space {
     }
 }
 
-/// A byte of some block's shared memory.
+/// An address in the shared memory of the block with `rank` in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SharedPlace {
+pub(crate) struct SharedPointer {
     pub rank: usize,
     pub offset: u32,
 }
 
-/// A byte, whichever way it was addressed.
+/// A resolved address, which is the same whether the instruction used a generic address or a state space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum Pointer {
     /// In an allocation, a module variable or the kernel's parameters, by generic address.
     Device(u64),
-    Shared(SharedPlace),
+    Shared(SharedPointer),
     Local(u64),
 }
 

@@ -15,7 +15,7 @@ impl Scope {
     pub const ALL: [Self; Self::COUNT] = [Self::Block, Self::Cluster, Self::Device];
 }
 
-/// A way to memory that sees a thread's writes only after a fence.
+/// A memory proxy other than the generic one. It sees a thread's writes only after a proxy fence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Proxy {
     AsyncShared,
@@ -32,19 +32,19 @@ pub(crate) struct Fence {
     pub scope: Scope,
     pub acquires: bool,
     pub releases: bool,
-    /// Whether it is one for each [`Proxy`].
+    /// For each [`Proxy`], whether this is a fence for that proxy.
     pub proxies: [bool; Proxy::COUNT],
 }
 
 #[derive(Default)]
 pub(crate) struct Facts {
-    /// The first rows of the registers that it reads, and of those that it writes.
+    /// The first row of each register that the instruction reads. `writes` has those that it writes.
     pub reads: Vec<u32>,
     pub writes: Vec<u32>,
     pub is_move: bool,
-    /// It may discard an operand.
+    /// The instruction may discard an operand, as `selp` does, so an uninitialised operand is no fault.
     pub is_selection: bool,
-    /// That of an atomic, volatile, relaxed, acquiring or releasing access.
+    /// The scope of a strong access: an atomic, volatile, relaxed, acquire or release one.
     pub scope: Option<Scope>,
     pub acquires: bool,
     pub releases: bool,
@@ -54,7 +54,7 @@ pub(crate) struct Facts {
     /// A wait that covers only the reads of its copies.
     pub awaits_reads: bool,
     pub fence: Option<Fence>,
-    pub is_product: bool,
-    /// Why its bits may differ on a GPU, and its opcode. A fusable one is inexact only if it has a partner.
+    pub is_mul: bool,
+    /// Why the result may differ on a GPU, and the opcode. A fusable one counts only where a `mul` feeds an `add`.
     pub inexact: Option<(Inexactness, Box<str>)>,
 }

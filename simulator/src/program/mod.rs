@@ -13,10 +13,19 @@ pub(crate) use special::Special;
 
 use crate::finding::SourceLocation;
 use crate::memory::space::Space;
-use crate::module::Entry;
 
 /// One value for each lane of a warp.
 pub(crate) type Lanes = [u64; 32];
+
+/// The lanes whose bits are set, in order.
+#[inline]
+pub(crate) fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 32);
+        mask &= mask.wrapping_sub(1);
+        lane
+    })
+}
 
 /// A row of the register file, or two rows for 64 bits. A predicate is the lowest bit of its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +42,7 @@ pub(crate) enum Width {
     Double,
 }
 
-/// Takes what is written to `_`.
+/// The register that receives what is written to `_`.
 pub(crate) const SINK: Register = Register { row: 0, width: Width::Word };
 /// The carry flag of `add.cc` and its like.
 pub(crate) const CARRY: Register = Register { row: 1, width: Width::Word };
@@ -104,7 +113,7 @@ pub(crate) struct Function {
     pub frame_bytes: u32,
 }
 
-/// What a kernel's directives ask of a launch.
+/// A kernel's launch bounds, from directives such as `.maxntid`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Bounds {
     pub max_block: Option<[u32; 3]>,
@@ -116,7 +125,31 @@ pub(crate) struct Bounds {
     pub blocks_per_sm: Option<u32>,
 }
 
-/// A `.global` or `.const` variable. Past `initial` it is zero.
+/// A kernel that can be launched.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub(crate) name: String,
+    pub(crate) param_sizes: Vec<usize>,
+    pub(crate) param_offsets: Vec<usize>,
+    pub(crate) function: usize,
+    pub(crate) bounds: Bounds,
+    /// The end of the static shared variables.
+    pub(crate) shared_end: u32,
+}
+
+impl Entry {
+    /// The kernel's name, as [`Gpu::launch`](crate::Gpu::launch) takes it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The size in bytes of each parameter.
+    pub fn param_sizes(&self) -> &[usize] {
+        &self.param_sizes
+    }
+}
+
+/// A `.global` or `.const` variable. Its bytes after `initial` are zero.
 pub(crate) struct Variable {
     pub address: u64,
     pub bytes: u32,
@@ -125,7 +158,7 @@ pub(crate) struct Variable {
 
 #[derive(Default)]
 pub(crate) struct Program {
-    /// The code of all functions. Each one's ends with a return.
+    /// The code of all functions. Each function ends with a return.
     pub instructions: Vec<Instruction>,
     pub functions: Vec<Function>,
     pub entries: Vec<Entry>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Address, Lanes, Register, Source};
-use crate::ptx::Type;
+use crate::numeric::types::Type;
 use crate::tensor_core::{Mma, Wgmma};
 
 /// Computes a result for all 32 lanes, active or not, so it must be total.
@@ -14,79 +14,55 @@ pub(crate) type Combine = Arc<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
 
 pub(crate) enum Op {
     /// Any instruction whose results depend only on up to four operands of the same lane.
-    Compute {
-        inputs: Vec<Source>,
-        outputs: Vec<(Register, LaneFunction)>,
-    },
+    Compute { inputs: Vec<Source>, outputs: Vec<(Register, LaneFunction)> },
+    /// A branch, call, return or exit.
     Control(Control),
+    /// A synchronous load, store or atomic.
     Access(Access),
-    /// An exchange among the lanes in `members`.
-    Exchange {
-        members: Source,
-        exchange: Exchange,
-    },
+    /// A warp-level collective among the lanes in the mask `members`.
+    Exchange { members: Source, exchange: Exchange },
+    /// `bar`, `barrier` or `setmaxnreg`.
     Barrier(Barrier),
-    Mbarrier {
-        address: Address,
-        op: Mbarrier,
-    },
+    /// An operation on the mbarrier at `address`.
+    Mbarrier { address: Address, op: Mbarrier },
+    /// `cp.async`, a bulk or TMA copy, or an edit of a tensor map.
     Copy(AsyncCopy),
+    /// A tensor-core instruction, or a matrix load or store.
     Matrix(Matrix),
-    /// Memory is sequentially consistent here, so a fence matters only to the checker.
+    /// `fence` or `membar`. Memory is sequentially consistent here, so a fence matters only to the checker.
     Fence,
-    /// `griddepcontrol.wait`.
+    /// `griddepcontrol.wait`, the wait of programmatic dependent launch (PDL).
     WaitForPreviousKernel,
     /// A prefetch, or another instruction that affects only speed.
     Hint,
+    /// An instruction that is not modelled, with the reason.
     Unsupported(String),
 }
 
 pub(crate) enum Control {
     /// `bra`, or with an index `brx.idx`.
-    Branch {
-        index: Option<Source>,
-        targets: Vec<u32>,
-    },
-    Call {
-        callee: Source,
-        arguments: Vec<Source>,
-        results: Vec<Source>,
-    },
+    Branch { index: Option<Source>, targets: Vec<u32> },
+    /// `call`, direct or indirect.
+    Call { callee: Source, arguments: Vec<Source>, results: Vec<Source> },
+    /// `ret`, which in a kernel's own body ends the thread.
     Return,
+    /// `exit`
     Exit,
+    /// `trap` or `brkpt`.
     Trap,
+    /// `activemask`
     ActiveMask(Register),
 }
 
 pub(crate) enum Access {
-    /// `polls` marks the loads that a spin-wait is made of: volatile, relaxed and acquiring ones.
-    Load {
-        results: Vec<Register>,
-        address: Address,
-        ty: Type,
-        polls: bool,
-    },
-    Store {
-        address: Address,
-        values: Vec<Source>,
-        ty: Type,
-    },
-    /// `red` has no results, and only `cas` a second operand.
-    Atomic {
-        results: Vec<Register>,
-        address: Address,
-        values: Vec<Source>,
-        second: Source,
-        ty: Type,
-        combine: Combine,
-    },
+    /// `ld` or `ldu`. `polls` marks the loads that a spin-wait is made of: volatile, relaxed and acquire loads.
+    Load { results: Vec<Register>, address: Address, ty: Type, polls: bool },
+    /// `st`
+    Store { address: Address, values: Vec<Source>, ty: Type },
+    /// `atom`, or with no results `red`. Only `cas` has a `second` operand.
+    Atomic { results: Vec<Register>, address: Address, values: Vec<Source>, second: Source, ty: Type, combine: Combine },
     /// A 128-bit `atom.exch`, or with `expected` an `atom.cas`. Each operand is two halves.
-    WideSwap {
-        results: Vec<Register>,
-        address: Address,
-        expected: Option<Vec<Source>>,
-        values: Vec<Source>,
-    },
+    WideSwap { results: Vec<Register>, address: Address, expected: Option<Vec<Source>>, values: Vec<Source> },
 }
 
 #[derive(Clone, Copy)]
@@ -114,8 +90,9 @@ pub(crate) enum Exchange {
     Elect { leader: Register, elected: Register },
 }
 
+/// The operation of a `bar.red`.
 #[derive(Clone, Copy)]
-pub(crate) enum Tally {
+pub(crate) enum BarrierReduction {
     Count,
     All,
     Any,
@@ -123,64 +100,45 @@ pub(crate) enum Tally {
 
 /// What a thread does at a named barrier.
 #[derive(Clone, Copy)]
-pub(crate) enum Visit {
+pub(crate) enum BarrierMode {
     Arrive,
     Sync,
-    Reduce { tally: Tally, result: Register, predicate: Source },
+    Reduce { op: BarrierReduction, result: Register, predicate: Source },
 }
 
 pub(crate) enum Barrier {
-    Named {
-        id: Source,
-        threads: Option<Source>,
-        visit: Visit,
-        aligned: bool,
-    },
-    ClusterArrive {
-        aligned: bool,
-    },
-    ClusterWait {
-        aligned: bool,
-    },
+    /// `bar` or `barrier`, on one of the block's 16 barriers.
+    Named { id: Source, threads: Option<Source>, mode: BarrierMode, aligned: bool },
+    /// `barrier.cluster.arrive`
+    ClusterArrive { aligned: bool },
+    /// `barrier.cluster.wait`
+    ClusterWait { aligned: bool },
     /// `setmaxnreg`
     Registers(u32),
 }
 
 pub(crate) enum Mbarrier {
-    Init {
-        count: Source,
-    },
+    /// `mbarrier.init`
+    Init { count: Source },
+    /// `mbarrier.inval`
     Invalidate,
-    /// With `drops`, later phases expect `count` fewer arrivals.
-    Arrive {
-        state: Register,
-        count: Source,
-        expected_bytes: Source,
-        drops: bool,
-    },
-    Expect {
-        bytes: Source,
-    },
-    Complete {
-        bytes: Source,
-    },
-    /// `phase` is a parity or a state; in both, the lowest bit is the parity. Only `try_wait` suspends.
-    Wait {
-        result: Register,
-        phase: Source,
-        suspends: bool,
-    },
-    /// `cp.async.mbarrier.arrive`
-    ArriveAfterCopies {
-        counted: bool,
-    },
+    /// `mbarrier.arrive`, or with `drops` `arrive_drop`, after which each phase expects `count` fewer arrivals.
+    Arrive { state: Register, count: Source, expected_bytes: Source, drops: bool },
+    /// `mbarrier.expect_tx`
+    Expect { bytes: Source },
+    /// `mbarrier.complete_tx`
+    Complete { bytes: Source },
+    /// `test_wait`, or with `suspends` `try_wait`. `phase` is a parity or a state, whose lowest bit is the parity.
+    Wait { result: Register, phase: Source, suspends: bool },
+    /// `cp.async.mbarrier.arrive`. `counted` stands for `.noinc`: the arrival is part of the initial count.
+    ArriveAfterCopies { counted: bool },
 }
 
 /// A thread's two independent sequences of commit groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Queue {
     /// `cp.async`
-    Small,
+    CpAsync,
     /// `cp.async.bulk`
     Bulk,
 }
@@ -207,7 +165,7 @@ pub(crate) enum Reduction {
     CompareAndSwap,
 }
 
-/// The barrier that a bulk copy signals, and with `multicast`, the mask of blocks that get both.
+/// The mbarrier that a bulk copy signals. `multicast` is the mask of the blocks that get the data and the signal.
 #[derive(Clone, Copy)]
 pub(crate) struct Signal {
     pub barrier: Address,
@@ -215,64 +173,31 @@ pub(crate) struct Signal {
 }
 
 /// Where in a tensor a copy starts.
-pub(crate) struct TensorPlace {
+pub(crate) struct TensorCoords {
     pub coordinates: Vec<Source>,
     /// In im2col mode, the filter tap's offset along each spatial dimension.
     pub offsets: Option<Vec<Source>>,
 }
 
 pub(crate) enum AsyncCopy {
-    Small {
-        to: Address,
-        from: Address,
-        bytes: u32,
-        prefix: Prefix,
-    },
-    /// Without a signal, it joins the thread's bulk group.
-    Bulk {
-        to: Address,
-        from: Address,
-        bytes: Source,
-        reduce: Option<(Type, Combine)>,
-        signal: Option<Signal>,
-    },
-    TensorLoad {
-        to: Address,
-        map: Address,
-        at: TensorPlace,
-        signal: Signal,
-    },
-    TensorStore {
-        map: Address,
-        at: TensorPlace,
-        from: Address,
-        reduce: Option<Reduction>,
-    },
-    /// `st.async` and `red.async`
-    Remote {
-        to: Address,
-        values: Vec<Source>,
-        ty: Type,
-        combine: Option<Combine>,
-        barrier: Address,
-    },
+    /// `cp.async` of 4, 8 or 16 bytes.
+    CpAsync { to: Address, from: Address, bytes: u32, prefix: Prefix },
+    /// A linear `cp.async.bulk`. Without a signal, it joins the thread's bulk commit group.
+    Bulk { to: Address, from: Address, bytes: Source, reduce: Option<(Type, Combine)>, signal: Option<Signal> },
+    /// A TMA load: `cp.async.bulk.tensor` to shared memory.
+    TensorLoad { to: Address, map: Address, at: TensorCoords, signal: Signal },
+    /// A TMA store, or with `reduce` a TMA reduction.
+    TensorStore { map: Address, at: TensorCoords, from: Address, reduce: Option<Reduction> },
+    /// `st.async` or `red.async`, to distributed shared memory.
+    Remote { to: Address, values: Vec<Source>, ty: Type, combine: Option<Combine>, barrier: Address },
+    /// `commit_group`
     Commit(Queue),
-    Wait {
-        queue: Queue,
-        pending: u64,
-        commits: bool,
-    },
+    /// `wait_group`, or with `commits` `wait_all`.
+    Wait { queue: Queue, pending: u64, commits: bool },
     /// `tensormap.replace`
-    EditMap {
-        map: Address,
-        field: MapField,
-        value: Source,
-    },
+    EditMap { map: Address, field: MapField, value: Source },
     /// `tensormap.cp_fenceproxy`
-    PublishMap {
-        to: Address,
-        from: Address,
-    },
+    PublishMap { to: Address, from: Address },
 }
 
 /// A field of a tensor map. The number is the dimension.

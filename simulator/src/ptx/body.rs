@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use super::lexer::Token;
 use super::reader::Reader;
-use super::{Operand, Parsed};
-use crate::ParseError;
-use crate::decode::{self, Statement};
+use super::{ParseError, Parsed};
+use crate::decode::{self, Operand, Statement};
 use crate::program::{Control, Instruction, Op, Position, Source};
 
 const MAX_NESTING: usize = 256;
@@ -30,7 +29,7 @@ struct Body<'a> {
     /// Each branch, with the block that it stands in and the label that it names.
     branches: Vec<(usize, usize, &'a str)>,
     position: Option<Position>,
-    /// What was last reported for each position that a `.loc` named.
+    /// For each position that a `.loc` named, the position that findings report for it, which may be a caller's.
     reported: HashMap<Position, Position>,
 }
 
@@ -50,7 +49,7 @@ impl<'a> Body<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Reads up to the closing brace. `frame_end` is what the parameters take of the frame; the result is its size.
+    /// Reads a body up to its closing brace, and returns the frame's size. The parameters end at `frame_end`.
     pub(super) fn body(&mut self, mut frame_end: u32) -> Parsed<u32> {
         let root = Braces { parent: None, labels: HashMap::new() };
         let mut body =
@@ -68,14 +67,9 @@ impl<'a> Reader<'a> {
                 self.scopes.enter();
             } else if self.tokens.take('}') {
                 let (Some(parent), Some(end)) = (body.braces[body.current].parent, outer_frame_ends.pop()) else {
-                    let (op, facts) = (Op::Control(Control::Return), Default::default());
-                    self.program.instructions.push(Instruction {
-                        op,
-                        facts,
-                        guard: None,
-                        line,
-                        position: body.position,
-                    });
+                    let (op, position) = (Op::Control(Control::Return), body.position);
+                    let instruction = Instruction { op, facts: Default::default(), guard: None, line, position };
+                    self.program.instructions.push(instruction);
                     return self.link(&body).map(|()| frame_bytes);
                 };
                 (body.current, frame_end) = (parent, end);
@@ -142,11 +136,7 @@ impl<'a> Reader<'a> {
             return self.tokens.skip_past(';');
         }
         let label = if self.tokens.take_word(".branchtargets") {
-            let mut names = vec![self.tokens.name()?];
-            while self.tokens.take(',') {
-                names.push(self.tokens.name()?);
-            }
-            Label::Table(names)
+            Label::Table(self.tokens.names()?)
         } else {
             Label::Code(self.program.instructions.len() as u32)
         };
@@ -165,11 +155,8 @@ impl<'a> Reader<'a> {
             operands.push(self.operand()?);
         }
         let mut statement = Statement::new(opcode, operands);
-        match statement.take_label() {
-            Some(label) if statement.name != "call" => {
-                body.branches.push((self.program.instructions.len(), body.current, label));
-            }
-            _ => {}
+        if let Some(label) = statement.take_label().filter(|_| statement.name != "call") {
+            body.branches.push((self.program.instructions.len(), body.current, label));
         }
         if let Some(name) = statement.undeclared() {
             return Err(ParseError { line, message: format!("`{name}` is not declared") });

@@ -1,17 +1,19 @@
 //! Variables: their types, sizes and initial values.
 
+use super::Parsed;
 use super::lexer::Token;
 use super::reader::Reader;
 use super::scope::Symbol;
-use super::{Operand, Parsed, Type};
+use crate::decode::Operand;
 use crate::memory::space::{CONSTANT_WINDOW, VARIABLE_WINDOW};
+use crate::numeric::types::Type;
 use crate::program::{Source, Variable, Width};
 
 const MAX_VARIABLE_BYTES: u32 = 1 << 30;
 /// Module variables lie this far apart, so that an overrun of one does not land in the next.
 const VARIABLE_GAP_BYTES: u64 = 1 << 16;
 
-/// What stands between a state space and a name.
+/// The type, vector length and alignment of a declaration.
 #[derive(Clone, Copy)]
 pub(super) struct Element {
     pub ty: Type,
@@ -35,7 +37,7 @@ impl<'a> Reader<'a> {
             self.tokens.next();
             match word {
                 "align" => match self.tokens.count()? {
-                    // After `.ptr` it describes what is pointed to.
+                    // After `.ptr`, `.align` describes the pointee.
                     _ if is_pointer => {}
                     bytes if bytes.is_power_of_two() && bytes <= 1 << 16 => alignment = bytes,
                     bytes => return self.tokens.error(format!("{bytes} is not a power of two up to 65536")),

@@ -1,7 +1,6 @@
 //! Text to tokens.
 
-use super::Parsed;
-use crate::ParseError;
+use super::{ParseError, Parsed};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'a> {
@@ -171,6 +170,15 @@ impl<'a> Tokens<'a> {
             }
             _ => self.expected("a name"),
         }
+    }
+
+    /// One or more names, with commas between them.
+    pub fn names(&mut self) -> Parsed<Vec<&'a str>> {
+        let mut names = vec![self.name()?];
+        while self.take(',') {
+            names.push(self.name()?);
+        }
+        Ok(names)
     }
 
     pub fn integer(&mut self) -> Parsed<u64> {

@@ -1,4 +1,4 @@
-//! The PTX reader: text to a [`Program`](crate::program::Program).
+//! The PTX parser, which turns text into a [`Program`](crate::program::Program).
 
 mod body;
 mod declaration;
@@ -6,10 +6,18 @@ mod lexer;
 mod operand;
 mod reader;
 mod scope;
-mod types;
 
-pub(crate) use operand::Operand;
 pub(crate) use reader::read;
-pub(crate) use types::Type;
 
-type Parsed<T = ()> = Result<T, crate::ParseError>;
+/// PTX text that is malformed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("PTX line {line}: {message}")]
+#[non_exhaustive]
+pub struct ParseError {
+    /// The line of the PTX text, from 1.
+    pub line: u32,
+    /// What is wrong there.
+    pub message: String,
+}
+
+type Parsed<T = ()> = Result<T, ParseError>;

@@ -1,34 +1,11 @@
-//! The operands of an instruction.
+//! Parses the operands of an instruction.
 
+use super::Parsed;
 use super::lexer::Token;
 use super::reader::Reader;
 use super::scope::Symbol;
-use super::{Parsed, Type};
-use crate::program::{Register, Source, Special};
-
-/// An operand with its names looked up.
-#[derive(Clone, Debug)]
-pub(crate) enum Operand<'a> {
-    Value(Source),
-    Single(f32),
-    Double(f64),
-    /// `a.b0` or `a.h10`, which only video instructions take.
-    Part(Register, &'a str),
-    /// `_`
-    Sink,
-    /// `{a, b}`, or a call's `(a, b)`.
-    List(Vec<Self>),
-    /// `a|b`
-    Pair(Box<[Self; 2]>),
-    /// `[base + offset]`, or a tensor's `[map, {x, y}]`.
-    Address {
-        base: Source,
-        offset: u64,
-        coordinates: Vec<Self>,
-    },
-    /// A name that is not declared, which is right only for a label.
-    Name(&'a str),
-}
+use crate::decode::Operand;
+use crate::program::{Source, Special};
 
 impl<'a> Reader<'a> {
     pub(super) fn operand(&mut self) -> Parsed<Operand<'a>> {
@@ -131,20 +108,5 @@ impl<'a> Reader<'a> {
             "WARP_SZ" => Operand::Value(Source::Constant(32)),
             _ => Special::named(name).map_or(Operand::Name(name), |special| Operand::Value(Source::Special(special))),
         }
-    }
-}
-
-impl Operand<'_> {
-    /// The operand as a value of type `ty`, if it is a single value.
-    pub fn source(&self, ty: Type) -> Option<Source> {
-        Some(match *self {
-            Self::Value(source) => source,
-            Self::Single(x) if ty.bits == 64 => Source::Constant(f64::from(x).to_bits()),
-            Self::Single(x) => Source::Constant(x.to_bits().into()),
-            Self::Double(x) if ty.bits == 64 => Source::Constant(x.to_bits()),
-            Self::Double(x) => Source::Constant((x as f32).to_bits().into()),
-            Self::List(ref items) if items.len() == 1 => items[0].source(ty)?,
-            _ => return None,
-        })
     }
 }

@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use super::Parsed;
 use super::lexer::{Token, Tokens};
 use super::scope::{Scopes, Symbol};
-use crate::memory::space::{FUNCTION_WINDOW, PARAM_BASE, SHARED_BASE};
-use crate::module::Entry;
-use crate::program::{Bounds, CARRY, Function, Program, Slot, Source};
+use crate::memory::space::{FUNCTION_BYTES, FUNCTION_WINDOW, PARAM_BASE, SHARED_BASE};
+use crate::program::{Bounds, CARRY, Entry, Function, Program, Slot, Source};
 
 pub(super) struct Reader<'a> {
     pub tokens: Tokens<'a>,
@@ -54,12 +53,7 @@ impl<'a> Reader<'a> {
         self.tokens.next();
         match directive {
             ".version" => _ = self.tokens.next(),
-            ".target" => {
-                self.tokens.name()?;
-                while self.tokens.take(',') {
-                    self.tokens.name()?;
-                }
-            }
+            ".target" => _ = self.tokens.names()?,
             ".address_size" if self.tokens.integer()? == 64 => {}
             ".address_size" => return self.tokens.error("only 64-bit addresses are supported"),
             ".visible" | ".weak" | ".common" => {}
@@ -170,7 +164,8 @@ impl<'a> Reader<'a> {
         let index = *self.functions.entry(name).or_insert(next);
         if index == next {
             self.program.functions.push(Function { name: name.to_owned(), ..Function::default() });
-            self.scopes.declare(name, Symbol::Value(Source::Constant(FUNCTION_WINDOW + 16 * index as u64)));
+            let address = FUNCTION_WINDOW + FUNCTION_BYTES * index as u64;
+            self.scopes.declare(name, Symbol::Value(Source::Constant(address)));
         }
         index
     }

@@ -1,9 +1,9 @@
-//! What one output element of one instruction is. This is the definition; `slab` is the fast way to the same bits.
+//! The definition of one output element of a tensor-core instruction. `fast_path` computes the same bits faster.
 //!
 //! The products are exact and are not renormalised. They and the accumulator are aligned to the largest exponent among
-//! them and cut toward zero to a fixed number of fraction bits. The exact sum of those terms is rounded once.
+//! them and truncated to a fixed number of fraction bits. The exact sum of those terms is rounded once.
 
-use crate::narrow::{CANONICAL_NAN, Cvt, Format, power_of_two};
+use crate::numeric::narrow::{CANONICAL_NAN, Cvt, Format, power_of_two};
 
 /// The type of C and D.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! `mma.sync` in f64: a chain of fused multiply-adds along K.
 
 use super::{Register, fragment};
-use crate::directed::Directed;
-use crate::narrow::Rounding;
+use crate::numeric::directed::Directed;
+use crate::numeric::narrow::Rounding;
 
 /// Each f64 takes two registers, its low word first.
 fn element(registers: &[Register], index: usize, lane: usize) -> f64 {

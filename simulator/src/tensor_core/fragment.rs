@@ -1,9 +1,9 @@
 //! Which lane and register hold each element of A, B and D. `wgmma` and `mma.sync` agree on these.
 
 use super::arithmetic::Accumulator;
-use super::slab::Column;
-use super::{LINE_BYTES, Line, Register, SLAB_ROWS};
-use crate::narrow::{Cvt, Format};
+use super::fast_path::Column;
+use super::{LINE_BYTES, Line, Register, WARP_ROWS};
+use crate::numeric::narrow::{Cvt, Format};
 
 /// Each quad holds 16 bytes of one line.
 fn unpack(register: &Register, half: usize, lines: &mut [Line]) {
@@ -13,8 +13,8 @@ fn unpack(register: &Register, half: usize, lines: &mut [Line]) {
 }
 
 /// The rows in four registers of A. With two registers the second half of each row is zero.
-pub(super) fn a_rows(registers: &[Register]) -> [Line; SLAB_ROWS] {
-    let mut rows = [[0; LINE_BYTES]; SLAB_ROWS];
+pub(super) fn a_rows(registers: &[Register]) -> [Line; WARP_ROWS] {
+    let mut rows = [[0; LINE_BYTES]; WARP_ROWS];
     for (index, register) in registers.iter().enumerate() {
         unpack(register, index / 2, &mut rows[8 * (index % 2)..]);
     }
@@ -32,7 +32,7 @@ pub(super) fn b_columns(registers: &[Register]) -> [Line; 8] {
 
 /// The eight columns in [`Accumulator::registers_per_group`] registers.
 pub(super) fn read_accumulators(accumulator: Accumulator, registers: &[Register]) -> [Column; 8] {
-    let mut columns = [[0.0; SLAB_ROWS]; 8];
+    let mut columns = [[0.0; WARP_ROWS]; 8];
     for index in 0..4 {
         let values = match accumulator {
             Accumulator::F32 => registers[index].map(f32::from_bits),

@@ -1,7 +1,7 @@
-//! Products of integers and of single bits, which are exact.
+//! MMA on integers and on single bits, which is exact.
 
-use super::{Line, Register, SLAB_ROWS, fragment};
-use crate::ptx::Type;
+use super::{Line, Register, WARP_ROWS, fragment};
+use crate::numeric::types::Type;
 
 /// How a pair of elements becomes a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl IntegerPath {
     }
 
     /// Adds the products with eight columns to the four registers of `d`, or to two for eight rows.
-    pub(super) fn accumulate(self, rows: &[Line; SLAB_ROWS], columns: &[Line; 8], d: &mut [Register]) {
+    pub(super) fn accumulate(self, rows: &[Line; WARP_ROWS], columns: &[Line; 8], d: &mut [Register]) {
         for (index, register) in d.iter_mut().enumerate() {
             for (lane, word) in register.iter_mut().enumerate() {
                 let (column, row) = fragment::position(index, lane);

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use super::arithmetic::{Accumulator, Datapath};
-use super::slab::{Column, Slab};
-use super::{IntegerPath, LINE_BYTES, Line, Register, SLAB_ROWS, double, fragment};
-use crate::narrow::{Cvt, Format, Rounding};
+use super::fast_path::{Column, DecodedA};
+use super::{IntegerPath, LINE_BYTES, Line, Register, WARP_ROWS, double, fragment};
+use crate::numeric::narrow::{Cvt, Format, Rounding};
 
-/// What the text of an `mma.sync` fixes. N is always 8.
+/// The shape and types of an `mma.sync`. N is always 8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mma {
     Narrow(MmaSync),
@@ -80,19 +80,19 @@ impl MmaSync {
         if self.a.bytes() == 1 {
             self.accumulate_fp8(&a, &b, &mut columns);
         } else {
-            Slab::new(self.datapath(), &a, false).accumulate(&b, &mut columns);
+            DecodedA::new(self.datapath(), &a, false).accumulate(&b, &mut columns);
         }
         fragment::write_accumulators(self.accumulator, &columns, d);
     }
 
     /// Hopper has no fp8 `mma.sync`. ptxas chains two f16 ones from zero, and adds C with an ordinary addition.
-    fn accumulate_fp8(&self, a: &[Line; SLAB_ROWS], b: &[Line; 8], columns: &mut [Column; 8]) {
+    fn accumulate_fp8(&self, a: &[Line; WARP_ROWS], b: &[Line; 8], columns: &mut [Column; 8]) {
         let datapath = Datapath { a: Format::F16, b: Format::F16, accumulator: self.accumulator };
-        let mut products = [[0.0; SLAB_ROWS]; 8];
+        let mut products = [[0.0; WARP_ROWS]; 8];
         for pair in 0..2 {
             let a = a.map(|row| pairs_as_f16(self.a, &row, pair));
             let b = b.map(|column| pairs_as_f16(self.b, &column, pair));
-            Slab::new(datapath, &a, false).accumulate(&b, &mut products);
+            DecodedA::new(datapath, &a, false).accumulate(&b, &mut products);
         }
         for (c, &product) in columns.as_flattened_mut().iter_mut().zip(products.as_flattened()) {
             *c = self.accumulator.nearest(f64::from(*c) + f64::from(product));

@@ -6,11 +6,11 @@
 mod arithmetic;
 mod descriptor;
 mod double;
+mod fast_path;
 mod fragment;
 mod integer;
 mod matrix_move;
 mod mma_sync;
-mod slab;
 #[cfg(test)]
 mod tests;
 mod wgmma;
@@ -25,7 +25,7 @@ pub(crate) use wgmma::{Inputs, OperandA, Wgmma};
 pub(crate) type Register = [u32; 32];
 
 /// The rows of A and D that one warp holds.
-const SLAB_ROWS: usize = 16;
+const WARP_ROWS: usize = 16;
 
 /// The extent of an instruction along K, whatever the type.
 const LINE_BYTES: usize = 32;

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::narrow::{Cvt, Format, Format::*};
+use crate::numeric::narrow::{Cvt, Format, Format::*};
 
 /// Rows of A or columns of B, each as its elements' bits along K.
 type Lines = Vec<Vec<u32>>;
@@ -88,7 +88,7 @@ fn run_wgmma(op: Wgmma, a: &Lines, b: &Lines, a_width: Option<usize>, b_width: u
     let mut shared = vec![0xFF; 16];
     let a_steps = a_width.map(|width| place(&mut shared, types.a, a, width, op.transpose_a));
     let b_steps = place(&mut shared, types.b, b, b_width, op.transpose_b);
-    let slab = |(warp, rows): (u32, &[Vec<u32>])| {
+    let decoded = |(warp, rows): (u32, &[Vec<u32>])| {
         let mut d = vec![[u32::MAX; 32]; op.accumulator_registers()];
         for (step, &b) in b_steps.iter().enumerate() {
             let registers = std::array::from_fn(|index| a_register(types.a, rows, 32 * step, index));
@@ -97,7 +97,7 @@ fn run_wgmma(op: Wgmma, a: &Lines, b: &Lines, a_width: Option<usize>, b_width: u
         }
         accumulator_rows(types.accumulator, &d)
     };
-    (0..).zip(a.chunks(16)).flat_map(slab).collect()
+    (0..).zip(a.chunks(16)).flat_map(decoded).collect()
 }
 
 /// Chains `op` along K, for 16 rows and 8 columns.

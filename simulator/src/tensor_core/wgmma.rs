@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use super::arithmetic::{Accumulator, Datapath};
 use super::descriptor::{OperandOutOfRange, SharedOperand};
-use super::slab::Slab;
-use super::{IntegerPath, LINE_BYTES, Register, SLAB_ROWS, fragment};
+use super::fast_path::DecodedA;
+use super::{IntegerPath, LINE_BYTES, Register, WARP_ROWS, fragment};
 
-/// What is multiplied.
+/// The types of A, B and the accumulator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Inputs {
     Floats(Datapath),
     Integers(IntegerPath),
 }
 
-/// What the text of a `wgmma` fixes. The other methods may be called only once [`check`](Self::check) has passed.
+/// The shape, types and immediates of a `wgmma`. Call the other methods only after [`check`](Self::check) has passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Wgmma {
     pub n: u32,
@@ -70,7 +70,7 @@ impl Wgmma {
     /// Computes the 16 rows of D that belong to warp `warp` (0 to 3) of the warpgroup.
     ///
     /// `shared` starts at shared address 0, and `d` is [`accumulator_registers`](Self::accumulator_registers) long.
-    /// Without `scale_d` its old values are discarded. After an error, part of it may have been updated.
+    /// Without `scale_d`, the old values of `d` are discarded. After an error, part of `d` may have been updated.
     pub fn run_warp(
         &self,
         warp: u32,
@@ -101,11 +101,12 @@ impl Wgmma {
                 });
             }
         };
-        let (slab, accumulator) = (Slab::new(datapath, &rows, self.negate_a != self.negate_b), datapath.accumulator);
+        let (decoded, accumulator) =
+            (DecodedA::new(datapath, &rows, self.negate_a != self.negate_b), datapath.accumulator);
         for (group, registers) in (0..).zip(d.chunks_exact_mut(accumulator.registers_per_group())) {
             let mut columns =
-                if scale_d { fragment::read_accumulators(accumulator, registers) } else { [[0.0; SLAB_ROWS]; 8] };
-            slab.accumulate(&b.read_group(group, shared)?, &mut columns);
+                if scale_d { fragment::read_accumulators(accumulator, registers) } else { [[0.0; WARP_ROWS]; 8] };
+            decoded.accumulate(&b.read_group(group, shared)?, &mut columns);
             fragment::write_accumulators(accumulator, &columns, registers);
         }
         Ok(())

@@ -15,14 +15,14 @@ fn counting_matrix(kernel: &mut Kernel, swizzle: Swizzle) -> u64 {
     address
 }
 
-/// Thread 0 sets up a barrier after the tile, and announces 1024 bytes.
+/// Thread 0 sets up a barrier after the tile, and expects 1024 bytes.
 const EXPECT: &str = "setp.eq.u32 %p0, tid, 0; add.u32 %r9, smem, 2048; mad.lo.u32 %r8, tid, 4, smem;
     @%p0 mbarrier.init.shared.b64 [%r9], 1; @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [%r9], 1024;
     barrier.cluster.arrive; barrier.cluster.wait;";
 const LOAD: &str = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes";
 
 #[test]
-fn a_small_copy_lands_at_its_wait_and_zeroes_its_tail() {
+fn a_cp_async_lands_at_its_wait_and_zeroes_its_tail() {
     let body = |waits: &str| {
         format!(
             "st.global.v2.u32 [out+16], {{7, 8}};
@@ -38,7 +38,7 @@ fn a_small_copy_lands_at_its_wait_and_zeroes_its_tail() {
 }
 
 #[test]
-fn small_copies_can_signal_an_mbarrier() {
+fn cp_async_can_signal_an_mbarrier() {
     let body = format!(
         "mbarrier.init.shared.b64 [smem], 1; st.global.u32 [out+16], 7; cp.async.ca.shared.global [smem+8], [out+16], 4;
         cp.async.mbarrier.arrive.shared.b64 [smem]; mbarrier.arrive.shared.b64 _, [smem];

@@ -119,7 +119,7 @@ fn a_flag_orders_blocks_only_with_a_release_and_an_acquire_that_reach_both() {
 }
 
 #[test]
-fn the_last_ticket_knows_every_block_however_many_have_left() {
+fn the_last_arrival_at_a_counter_is_ordered_after_every_block() {
     let body = "st.global.u32 [mine+4096], cta;
         atom.acq_rel.gpu.global.add.u32 %r1, [out+8192], 1; setp.ne.u32 %p3, %r1, 599; @%p3 exit;
         SUM: mad.wide.u32 %d0, %r1, 4, out;
@@ -153,7 +153,7 @@ fn a_cluster_barrier_orders_remote_accesses_and_exits() {
 }
 
 #[test]
-fn a_small_copy_is_known_to_its_own_warp_after_its_group_is_waited_for() {
+fn a_cp_async_is_visible_to_its_own_warp_after_its_group_is_waited_for() {
     let body = "xor.b32 %r8, %r9, 128;
         cp.async.ca.shared.global [%r9], [mine+4096], 4; cp.async.commit_group;
         cp.async.ca.shared.global [%r9+512], [mine+4096], 4; cp.async.commit_group;

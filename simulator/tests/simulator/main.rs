@@ -4,7 +4,7 @@ mod arithmetic;
 mod control;
 mod copies;
 mod counters;
-mod exact_products;
+mod exact_mma;
 mod findings;
 mod hazards;
 mod kernel;

@@ -21,7 +21,7 @@ pub struct Map {
     pub swizzle: Swizzle,
 }
 
-/// One kernel. Its body finds `in`, `out`, `map`, `tid`, `cta`, `index` (in the grid) and `smem` set.
+/// One kernel. The registers `in`, `out`, `map`, `tid`, `cta`, `index` (in the grid) and `smem` are set for its body.
 pub struct Case {
     pub body: String,
     pub blocks: u32,
@@ -61,7 +61,7 @@ impl Map {
 }
 
 impl Batch {
-    /// Case n is the entry `case_n`.
+    /// The module, in which case n is the entry `case_n`.
     pub fn ptx(&self) -> String {
         let entries = self.cases.iter().enumerate().map(|(index, Case { body, .. })| {
             format!(

@@ -7,7 +7,7 @@ const ROUND: &str = "{rn|rz|rm|rp}";
 /// at `[slot]` in global memory and at `[own]` in shared memory.
 pub struct Form {
     pub code: String,
-    /// Those of `d` and of each operand. `count` is mostly a small number, and `byte` is below 256.
+    /// The types of `d` and of each operand. `count` is mostly a small number, and `byte` is below 256.
     pub types: Vec<String>,
     /// For an approximation, how many units in the last place the GPU may be from the rounded exact result.
     pub tolerance: u64,
@@ -150,7 +150,7 @@ const WARP: &str = "
     match.{any|all}.sync.b{32|64} d, a, -1: u32 u$2
     movmatrix.sync.aligned.m8n8.trans.b16: u32 u32";
 
-/// What each leaves in memory. `[AT]` is in the space `SPACE`.
+/// Atomics, whose result is what they leave in memory. Each runs with `[AT]` in global and in shared memory.
 const ATOMIC: &str = "
     {add|min|max}.{u32|s32|u64} d, [AT], b: $2 $2 $2
     {min|max}.s64 d, [AT], b: s64 s64 s64

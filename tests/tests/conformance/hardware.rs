@@ -32,7 +32,7 @@ fn encode(map: &Map, address: u64) -> Encoded {
     let (dims, strides, sizes, steps) = (map.dims.as_ptr(), strides.as_ptr(), &map.box_dims, map.steps.as_ptr());
     let side = |side: usize| map.corners.iter().flatten().map(|pair| pair[side]).collect::<Vec<_>>();
     let (lower, upper) = (side(0), side(1));
-    // SAFETY: the simulator has accepted the same arrays, so each has the length that the rank calls for.
+    // SAFETY: `to` points to a whole aligned map. The simulator has checked each array's length against `rank`.
     #[rustfmt::skip]
     let status = unsafe {
         match map.corners {
@@ -50,7 +50,7 @@ fn encode(map: &Map, address: u64) -> Encoded {
 }
 
 fn upload(bytes: &[u8]) -> u64 {
-    // SAFETY: the allocation is as long as what is copied to it.
+    // SAFETY: the copy writes `bytes.len()` bytes to a new allocation of that size.
     unsafe {
         let address = result::malloc_sync(bytes.len()).unwrap();
         result::memcpy_htod_sync(address, bytes).unwrap();
@@ -59,7 +59,7 @@ fn upload(bytes: &[u8]) -> u64 {
 }
 
 impl Hardware {
-    /// The GPU that `TILEWRIGHT_DEVICE` leads to, if it leads to a Hopper.
+    /// Opens the GPU that `TILEWRIGHT_DEVICE` selects, if that is a Hopper GPU.
     pub fn open() -> Option<Self> {
         let device = Device::best().unwrap();
         let is_hopper = !device.description().is_simulated && device.description().compute_capability == (9, 0);
@@ -67,11 +67,11 @@ impl Hardware {
         is_hopper.then(|| Self(CudaContext::new(ordinal).unwrap()))
     }
 
-    /// The output of each case. Each runs when it is asked for, so a fault loses no earlier comparison.
+    /// The output of each case. The cases run lazily, so a fault loses no earlier comparison.
     pub fn run<'a>(&self, batch: &'a Batch) -> impl Iterator<Item = Vec<u8>> + 'a {
         self.0.bind_to_thread().unwrap();
         let ptx = CString::new(batch.ptx()).unwrap();
-        // SAFETY: the text ends with a zero.
+        // SAFETY: `ptx` is a NUL-terminated string that outlives the call.
         let module = unsafe { result::module::load_data(ptx.as_ptr().cast()) };
         let (module, mut input) = (module.expect("the driver should be for CUDA 12.8 or later"), upload(&batch.input));
         batch.cases.iter().enumerate().map(move |(index, Case { body, blocks, threads, output_bytes, map, .. })| {
@@ -81,7 +81,8 @@ impl Hardware {
             let mut parameters = [(&raw mut input).cast(), (&raw mut output).cast(), map.0.as_mut_ptr().cast()];
             let (grid, block, name) =
                 ((*blocks, 1, 1), (*threads, 1, 1), CString::new(format!("case_{index}")).unwrap());
-            // SAFETY: the parameters are the entry's, and the simulator has found its accesses within these buffers.
+            // SAFETY: `parameters` matches the entry's signature. The simulator has run the entry, and found it in
+            // bounds.
             let outcome = unsafe {
                 let function = result::module::get_function(module, name).unwrap();
                 result::launch_kernel(function, grid, block, SHARED_BYTES, result::stream::null(), &mut parameters)

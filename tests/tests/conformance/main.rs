@@ -7,8 +7,8 @@ mod batch;
 mod copies;
 mod forms;
 mod hardware;
-mod products;
 mod scalar;
+mod tensor_cores;
 mod values;
 
 use std::io::Write;
@@ -27,7 +27,7 @@ fn tell(line: &str) {
 fn every_form_gives_the_bits_of_the_gpu() {
     let hardware = Hardware::open().or_else(|| skip(Need::Hopper));
     let mut differing = 0;
-    for batch in [scalar::batch(), products::batch(), copies::batch()] {
+    for batch in [scalar::batch(), tensor_cores::batch(), copies::batch()] {
         let simulated = batch.simulate();
         let Some(hardware) = &hardware else {
             batch.assemble();

@@ -1,4 +1,4 @@
-//! Applies each of [`forms`] to a table of operands, one row a thread.
+//! Applies each of [`forms`] to a table of operands, with one thread for each row.
 
 use std::collections::BTreeMap;
 

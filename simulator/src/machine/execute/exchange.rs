@@ -1,0 +1,93 @@
+//! Warp-level collectives: `shfl`, `vote`, `redux`, `match`, `elect` and `bar.warp.sync`.
+
+use crate::finding::{Outcome, fault};
+use crate::machine::state::warp::{Path, Wait};
+use crate::machine::turn::{Flow, Turn};
+use crate::program::{Exchange, SINK, Shuffle, Source, Vote, lanes_of};
+
+/// The lane that `lane` reads from, if it is in range.
+fn shuffle_source(mode: Shuffle, lane: usize, operand: u64, clamp: u64) -> Option<usize> {
+    let (lane, operand, segment) = (lane as i32, operand as i32 & 31, (clamp >> 8) as i32 & 31);
+    let (first, bound) = (lane & segment, lane & segment | clamp as i32 & 31 & !segment);
+    let source = match mode {
+        Shuffle::Up => return (lane - operand >= bound).then_some((lane - operand) as usize),
+        Shuffle::Down => lane + operand,
+        Shuffle::Butterfly => lane ^ operand,
+        Shuffle::Index => first | operand & !segment,
+    };
+    (source <= bound).then_some(source as usize)
+}
+
+impl Turn<'_, '_> {
+    pub fn exchange(&mut self, members: Source, exchange: &Exchange) -> Outcome<Flow> {
+        let members = self.row(members).map(|mask| mask & self.live_lanes());
+        if let Some(lane) = lanes_of(self.active).find(|&lane| members[lane] >> lane & 1 == 0) {
+            fault!(IllegalInstruction, "lane {lane} is not in its own member mask");
+        }
+        let missing = lanes_of(self.active).fold(0, |all, lane| all | members[lane]) & !self.active;
+        let (result, flag) = match *exchange {
+            Exchange::Sync => return Ok(self.sync_lanes(missing)),
+            _ if missing != 0 => return Ok(Flow::Blocked(Wait::Lanes(missing))),
+            Exchange::Shuffle { result, in_range: flag, .. }
+            | Exchange::Match { result, agreed: flag, .. }
+            | Exchange::Elect { leader: result, elected: flag } => (result, flag),
+            Exchange::Vote { result, .. } | Exchange::Reduce { result, .. } => (result, SINK),
+        };
+        self.on_warp_sync(self.active);
+        let (mut results, mut flags) = ([0; 32], [0; 32]);
+        for lane in lanes_of(self.active) {
+            let (value, holds) = self.exchanged(exchange, lane, members[lane]);
+            (results[lane], flags[lane]) = (value, holds.into());
+        }
+        self.warp.registers.write(result, self.active, &results);
+        self.warp.registers.write(flag, self.active, &flags);
+        Ok(Flow::Next)
+    }
+
+    /// One lane's result and its predicate.
+    fn exchanged(&self, exchange: &Exchange, lane: usize, members: u32) -> (u64, bool) {
+        let those = |test: &dyn Fn(usize) -> bool| lanes_of(members).fold(0, |all, i| all | u32::from(test(i)) << i);
+        match *exchange {
+            Exchange::Sync => (0, false),
+            Exchange::Shuffle { mode, value, lane: operand, clamp, .. } => {
+                let source = shuffle_source(mode, lane, self.value(operand, lane), self.value(clamp, lane));
+                (self.value(value, source.unwrap_or(lane)), source.is_some())
+            }
+            Exchange::Vote { mode, predicate, .. } => {
+                let trues = self.truths(predicate) & members;
+                let result = match mode {
+                    Vote::All => (trues == members).into(),
+                    Vote::Any => (trues != 0).into(),
+                    Vote::Uniform => (trues == members || trues == 0).into(),
+                    Vote::Ballot => trues.into(),
+                };
+                (result, false)
+            }
+            Exchange::Reduce { value, ref combine, .. } => {
+                let values = lanes_of(members).map(|member| self.value(value, member));
+                (values.reduce(|all, value| combine(all, value, 0)).unwrap_or(0), false)
+            }
+            Exchange::Match { all, value, ty, .. } => {
+                let same = those(&|other| ty.extend(self.value(value, other)) == ty.extend(self.value(value, lane)));
+                (if all && same != members { 0 } else { same.into() }, same == members)
+            }
+            Exchange::Elect { .. } => (members.trailing_zeros().into(), members.trailing_zeros() as usize == lane),
+        }
+    }
+
+    /// Lanes may meet at different `bar.warp.sync` instructions. The last lanes to arrive release the others.
+    fn sync_lanes(&mut self, missing: u32) -> Flow {
+        let is_partner = |path: &Path| matches!(path.wait, Some(Wait::WarpSync(_))) && path.lanes & missing != 0;
+        let absent =
+            self.warp.paths.iter().filter(|path| is_partner(path)).fold(missing, |rest, path| rest & !path.lanes);
+        if absent != 0 {
+            return Flow::Blocked(Wait::WarpSync(absent));
+        }
+        let partners: Vec<_> = self.warp.paths.extract_if(.., |path| is_partner(path)).collect();
+        self.on_warp_sync(partners.iter().fold(self.active, |lanes, path| lanes | path.lanes));
+        for path in partners {
+            self.warp.park(Path { pc: path.pc + 1, wait: None, yielded: false, ..path });
+        }
+        Flow::Next
+    }
+}

@@ -1,0 +1,139 @@
+//! Tensor-core instructions, and the moves that feed them.
+//!
+//! A `wgmma`'s result is computed when it is issued, because compilers copy accumulators that are in flight and leave
+//! it to ptxas to remove the copies. For the checker, the `wgmma` stays in flight until a wait covers it.
+
+use crate::finding::{Finding, FindingKind, Outcome, fault};
+use crate::machine::state::copy::MAX_GROUPS;
+use crate::machine::state::warp::{WARPGROUP_WARPS, Wait};
+use crate::machine::turn::{Flow, Turn};
+use crate::memory::space::Pointer;
+use crate::program::{Address, Matrix, MatrixA, Register, Source};
+use crate::tensor_core::{OperandA, Wgmma, load_matrix, store_matrix};
+
+impl Turn<'_, '_> {
+    pub fn matrix(&mut self, matrix: &Matrix) -> Outcome<Flow> {
+        if let Some(blocked) = self.await_convergence()? {
+            return Ok(blocked);
+        }
+        if self.active != u32::MAX {
+            fault!(Divergence, "the instruction needs a whole warp, and has only lanes {:#010x}", self.active);
+        }
+        self.on_warp_sync(self.active);
+        match *matrix {
+            Matrix::Load { ref results, address, transpose } => {
+                let mut matrices = [[[0; 16]; 8]; 4];
+                for (lane, row) in matrices[..results.len()].as_flattened_mut().iter_mut().enumerate() {
+                    self.load(self.matrix_row(address, lane)?, lane, row)?;
+                }
+                self.set_rows(results, &matrices.map(|rows| load_matrix(&rows, transpose)));
+            }
+            Matrix::Store { address, ref values, transpose } => {
+                let matrices: Vec<_> = self.rows(values).iter().map(|row| store_matrix(row, transpose)).collect();
+                for (lane, row) in matrices.as_flattened().iter().enumerate() {
+                    self.store(self.matrix_row(address, lane)?, lane, row)?;
+                }
+            }
+            Matrix::Transpose { result, value } => {
+                self.set_rows(&[result], &[load_matrix(&store_matrix(&self.row(value), false), true)]);
+            }
+            Matrix::Mma { form, ref d, ref a, ref b, ref c } => {
+                let mut sums = self.rows(c);
+                form.run(&self.rows(a), &self.rows(b), &mut sums);
+                self.set_rows(d, &sums);
+                self.grid.summary.tensor_core_instructions += 1;
+                self.grid.schedule.spend(8)?;
+            }
+            Matrix::Wgmma { form, ref d, ref a, b, scale_d } => self.wgmma(form, d, a, b, scale_d)?,
+            Matrix::WgmmaFence => self.warp.checker.scoreboard.fence(),
+            Matrix::WgmmaCommit => {
+                self.warp.checker.scoreboard.commit();
+                let group = (self.cluster.blocks[self.warp.rank].wgmmas[self.warp.index], self.grid.schedule.due());
+                if self.warp.wgmma_groups.len() == MAX_GROUPS {
+                    self.warp.wgmma_groups.pop_front();
+                }
+                self.warp.wgmma_groups.push_back(group);
+            }
+            Matrix::WgmmaWait { pending } => return Ok(self.wait_for_wgmma(pending)),
+        }
+        Ok(Flow::Next)
+    }
+
+    fn matrix_row(&self, address: Address, lane: usize) -> Outcome<Pointer> {
+        self.shared_pointer(address, lane, 16).map(Pointer::Shared)
+    }
+
+    fn rows(&self, sources: &[Source]) -> Vec<[u32; 32]> {
+        sources.iter().map(|&source| self.row(source)).collect()
+    }
+
+    fn set_rows(&mut self, registers: &[Register], rows: &[[u32; 32]]) {
+        registers.iter().zip(rows).for_each(|(register, row)| self.warp.registers.0[register.row as usize] = *row);
+    }
+
+    fn uniform(&self, source: Source) -> Outcome<u64> {
+        let value = self.value(source, 0);
+        match (1..32).find(|&lane| self.value(source, lane) != value) {
+            Some(lane) => fault!(IllegalInstruction, "lanes 0 and {lane} give a wgmma different descriptors"),
+            None => Ok(value),
+        }
+    }
+
+    /// How many `wgmma`s each warp of this warpgroup has issued.
+    fn warpgroup_counts(&self) -> &[u64] {
+        let counts = &self.cluster.blocks[self.warp.rank].wgmmas;
+        counts.chunks(WARPGROUP_WARPS).nth(self.warp.index / WARPGROUP_WARPS).unwrap_or_default()
+    }
+
+    fn wgmma(&mut self, form: Wgmma, d: &[Register], a: &MatrixA, b: Source, scale_d: Source) -> Outcome {
+        let (index, counts) = (self.warp.index, self.warpgroup_counts());
+        let (warpgroup, quarter) = (index / WARPGROUP_WARPS, index % WARPGROUP_WARPS);
+        if counts.len() < WARPGROUP_WARPS {
+            fault!(IllegalInstruction, "a wgmma needs 4 warps, and warpgroup {warpgroup} has {}", counts.len());
+        }
+        let serial = counts[quarter] + 1;
+        let a_registers = if let MatrixA::Registers(sources) = a { &sources[..] } else { &[] };
+
+        let fragment;
+        let a = match *a {
+            MatrixA::Descriptor(descriptor) => OperandA::Shared(self.uniform(descriptor)?),
+            MatrixA::Registers(sources) => {
+                fragment = sources.map(|source| self.row(source));
+                OperandA::Registers(&fragment)
+            }
+        };
+        let b = self.uniform(b)?;
+        let scale_d = self.value(scale_d, 0) & 1 == 1;
+        let mut sums: Vec<_> = d.iter().map(|&register| self.row(Source::Register(register))).collect();
+
+        if self.grid.checker.is_on {
+            let a = if let OperandA::Shared(a) = a { Some(form.a_footprint(quarter as u32, a)) } else { None };
+            let footprints: Vec<_> = a.into_iter().chain([form.b_footprint(b)]).collect();
+            self.on_wgmma(serial, d, a_registers, &footprints)?;
+        }
+        self.grid.summary.tensor_core_instructions += u64::from(quarter == 0);
+        let block = self.block();
+        block.wgmmas[index] = serial;
+        form.run_warp(quarter as u32, a, b, block.shared.whole(), scale_d, &mut sums)
+            .map_err(|error| Finding::new(FindingKind::OutOfBounds, error.to_string()))?;
+        self.set_rows(d, &sums);
+        self.grid.schedule.change();
+        self.grid.schedule.spend(form.n.into())
+    }
+
+    /// The four warps multiply together, so a wait in any one of them covers the shares of all four.
+    fn wait_for_wgmma(&mut self, pending: u64) -> Flow {
+        let finished = (self.warp.wgmma_groups.len() as u64).saturating_sub(pending) as usize;
+        let Some(&(serial, due)) = self.warp.wgmma_groups.range(..finished).next_back() else { return Flow::Next };
+        if due > self.grid.schedule.round {
+            self.grid.schedule.progress();
+            return Flow::Blocked(Wait::Wgmma);
+        }
+        if self.warpgroup_counts().iter().any(|&count| count < serial) {
+            return Flow::Blocked(Wait::Wgmma);
+        }
+        self.warp.wgmma_groups.drain(..finished);
+        self.on_wgmma_wait(serial);
+        Flow::Next
+    }
+}
