@@ -1,4 +1,4 @@
-//! Records where the DSL's source is. Cargo allows one copy of it in a build, so this is the one the host uses.
+//! Records where the DSL's source is. Cargo allows one copy of the DSL in a build, so the host uses this same copy.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -1,13 +1,16 @@
-//! Build products, filed under a hash of everything that went into them.
+//! The on-disk cache of build products, keyed by a hash of their inputs.
 //!
-//! An entry is a folder. It is made under a lock and another name, and renamed when whole, so concurrent builds make
-//! it once and a killed build leaves nothing that looks finished.
+//! An entry is a folder. It is built under a file lock in a temporary folder, and renamed when complete. So concurrent
+//! builds make an entry once, and a killed build leaves nothing that looks finished.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
+use std::{env, io};
 
-use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::error::{Doing, Result};
 
@@ -16,38 +19,54 @@ const SCRATCH_PREFIX: &str = "partial-";
 /// No step of a build takes this long, so a scratch folder of this age is a killed build's.
 const ABANDONED_AFTER: Duration = Duration::from_secs(6 * 60 * 60);
 
-/// A hash of a list of inputs.
+/// The 128-bit XXH3 hash of a list of inputs. The inputs are the author's own, so it need not be cryptographic.
 #[derive(Clone, Default)]
-pub(crate) struct Key(Sha256);
+pub(crate) struct Key(Xxh3Default);
 
 impl Key {
     pub fn with(mut self, input: impl AsRef<[u8]>) -> Self {
-        self.0.update((input.as_ref().len() as u64).to_le_bytes());
-        self.0.update(input);
+        self.0.update(&(input.as_ref().len() as u64).to_le_bytes());
+        self.0.update(input.as_ref());
         self
     }
 
-    /// Takes in the names and contents of all files under `folder`.
+    /// Adds the relative path and the contents of every file under `folder`.
     pub fn with_tree(mut self, folder: &Path) -> Result<Self> {
-        let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<std::io::Result<Vec<_>>>());
-        let mut entries = entries.doing("list", folder)?;
-        entries.sort_by_key(fs::DirEntry::file_name);
-        for entry in entries {
-            let (path, key) = (entry.path(), self.with(entry.file_name().as_encoded_bytes()));
-            self = if path.is_dir() { key.with_tree(&path)? } else { key.with(fs::read(&path).doing("read", &path)?) };
+        for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name() {
+            let path = entry.map_err(io::Error::from).doing("list", folder)?.into_path();
+            if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(folder)) {
+                self = self.with(name.as_os_str().as_encoded_bytes()).with(fs::read(&path).doing("read", &path)?);
+            }
         }
         Ok(self)
     }
 
     pub fn hex(&self) -> String {
-        self.0.clone().finalize()[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+        format!("{:032x}", self.0.digest128())
     }
+}
+
+/// `OUT_DIR`, if this process is a build script. Cargo sets it for some tests too, but `NUM_JOBS` only for scripts.
+pub(crate) fn build_script_out_dir() -> Option<PathBuf> {
+    env::var_os("NUM_JOBS").and(env::var_os("OUT_DIR")).map(PathBuf::from)
+}
+
+/// `tilewright` in cargo's target folder, so that `check`, `clippy` and all profiles, each with its own `OUT_DIR`,
+/// share one cache. Where target folders nest, as trybuild's does, the outermost serves all.
+fn default_folder() -> PathBuf {
+    let is_target = |path: &&Path| fs::read_to_string(path.join("CACHEDIR.TAG")).is_ok_and(|tag| tag.contains("cargo"));
+    let inside = build_script_out_dir().or_else(|| env::current_exe().ok()).unwrap_or_default();
+    let target = inside.ancestors().filter(is_target).last().map(Path::to_owned);
+    target.or_else(build_script_out_dir).unwrap_or_else(|| "target".into()).join("tilewright")
 }
 
 pub(crate) struct Cache(PathBuf);
 
 impl Cache {
-    pub fn open(folder: &Path) -> Result<Self> {
+    /// Opens the cache in `folder`, or else in `TILEWRIGHT_CACHE`, or else in the default folder.
+    pub fn open(folder: Option<&Path>) -> Result<Self> {
+        let named = folder.map(Path::to_owned).or_else(|| env::var_os("TILEWRIGHT_CACHE").map(PathBuf::from));
+        let folder = &named.unwrap_or_else(default_folder);
         fs::create_dir_all(folder).doing("create the kernel cache", folder)?;
         let cache = Self(std::path::absolute(folder).doing("find", folder)?);
         cache.sweep();
@@ -88,30 +107,10 @@ impl Cache {
         Ok(finished)
     }
 
-    /// An empty folder that no other build uses. Its name is new each time, because the compiler of a killed build
-    /// may still be writing to the old one.
-    pub fn scratch(&self) -> Result<Scratch> {
-        let thread = std::thread::current().id();
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let key = Key::default().with(format!("{} {thread:?} {now:?}", std::process::id()));
-        let path = self.0.join(format!("{SCRATCH_PREFIX}{}", key.hex()));
-        fs::create_dir(&path).doing("create", &path)?;
-        Ok(Scratch(path))
-    }
-}
-
-/// A folder that is removed when dropped.
-pub(crate) struct Scratch(PathBuf);
-
-impl Scratch {
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+    /// An empty folder that is removed when dropped. Its name is new each time, because the compiler of a killed build
+    /// may still be writing to an old one.
+    pub fn scratch(&self) -> Result<TempDir> {
+        TempDir::with_prefix_in(SCRATCH_PREFIX, &self.0).doing("create a folder in", &self.0)
     }
 }
 
@@ -120,7 +119,7 @@ mod tests {
     use std::sync::atomic::{AtomicU32, Ordering};
 
     use super::*;
-    use crate::Error;
+    use crate::error::Error;
 
     #[test]
     fn concurrent_builds_make_an_entry_once_and_all_see_it_whole() {
@@ -128,7 +127,7 @@ mod tests {
         std::thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| {
-                    let entry = Cache::open(folder.path()).unwrap().entry("kernel", &Key::default(), |to| {
+                    let entry = Cache::open(Some(folder.path())).unwrap().entry("kernel", &Key::default(), |to| {
                         makers.fetch_add(1, Ordering::Relaxed);
                         std::thread::sleep(Duration::from_millis(50));
                         fs::write(to.join("ptx"), "whole").doing("write", to)
@@ -143,7 +142,7 @@ mod tests {
     #[test]
     fn a_failed_attempt_is_not_remembered() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = Cache::open(folder.path()).unwrap();
+        let cache = Cache::open(Some(folder.path())).unwrap();
         let failed = cache.entry("kernel", &Key::default(), |to| {
             fs::write(to.join("half"), "").unwrap();
             Err(Error::new("stopped"))

@@ -1,17 +1,18 @@
-//! A trial of an untested compiler on the case that rustc is known to get wrong: a barrier between two branches on
-//! the same condition comes out as one barrier in each arm.
+//! Checks an untested rustc for a known miscompilation: a barrier between two branches on the same condition is
+//! duplicated into each arm, so the threads of a block wait at different barriers.
 
 use std::fs;
 use std::path::Path;
 
-use crate::Arch;
+use tilewright_dsl::descriptor::Arch;
+
 use crate::error::{Doing, Error, Result};
 use crate::source::Source;
 use crate::toolchain::Toolchain;
 
 const KERNELS: &str = include_str!("../canary/barriers.rs");
 
-/// Each kernel of the trial, and the collective that it has exactly once.
+/// Each canary kernel, and the collective instruction that its PTX must contain exactly once.
 const COLLECTIVES: [(&str, &str); 4] =
     [("bare", "bar.sync"), ("block", "bar.sync"), ("warp", "stmatrix"), ("warpgroup", "wgmma.wait_group")];
 
@@ -20,7 +21,7 @@ pub(crate) fn check(toolchain: &Toolchain, tested: &[&str]) -> Result<()> {
     fs::write(scratch.path().join(root), KERNELS).doing("write to", scratch.path())?;
     let source = Source::read(toolchain, scratch.path(), root, Arch::Sm90a, Default::default())?;
     for (name, collective) in COLLECTIVES {
-        let entry = source.entries.iter().find(|entry| entry.name == name).expect("the trial declares it");
+        let entry = source.entries.iter().find(|entry| entry.name == name).expect("the canary declares it");
         let copies = source.compile(entry, Arch::Sm90a)?.matches(collective).count();
         if copies != 1 {
             return Err(Error::new(format!(

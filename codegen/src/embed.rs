@@ -1,15 +1,17 @@
-//! Handing kernels to the host's compilation, whose macros include a descriptor for each.
+//! Writes each kernel and its descriptor to `OUT_DIR`, from where the DSL's macros include them in the host's build.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Mutex;
 
-use crate::error::{Doing, Error, Result};
-use crate::prebuilt::Built;
-use crate::{Arch, Kernel};
+use tilewright_dsl::descriptor::Arch;
 
-/// Where each kernel of this build script was declared: all of a package's share one namespace.
+use crate::error::{Doing, Error, Result};
+use crate::kernel::Kernel;
+use crate::prebuilt::Built;
+
+/// Where each kernel of this build script was declared. All kernels of a package share one namespace.
 static EMBEDDED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 pub(crate) fn write(built: &Built, out_dir: &Path) -> Result<()> {
@@ -36,7 +38,8 @@ pub(crate) fn write(built: &Built, out_dir: &Path) -> Result<()> {
         if let Some(first) = embedded.insert(name.clone(), declared_at.clone()) {
             return Err(Error::new(format!("`{name}` is declared at {first} and at {declared_at}: rename one")));
         }
-        // Only `overlap_neighbours` promises that every thread waits. A bare wait, which safe code may have anywhere, does not.
+        // Programmatic dependent launch (PDL) is safe only if every thread waits for the previous kernel. The DSL's PDL
+        // call, which emits this pair, promises that. A lone `griddepcontrol.wait` may stand anywhere.
         let starts_early =
             *arch == Arch::Sm90a && ptx.contains("griddepcontrol.wait; griddepcontrol.launch_dependents;");
         let code = folder.join(format!("{name}.ptx.z"));

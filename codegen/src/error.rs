@@ -10,9 +10,9 @@ pub struct Error(String);
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
-/// A place in the source, as rustc counts: from 1, in characters.
+/// A position in a source file. As in rustc, lines and columns count from 1, and columns count characters.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub file: String,
     pub line: usize,
     pub column: usize,
@@ -23,17 +23,17 @@ impl Error {
         Self(message.into())
     }
 
-    /// A mistake at `place`, whose file is relative to `folder`, shown as rustc would.
-    pub(crate) fn at(folder: &Path, place: &Place, message: &str, way_out: &str) -> Self {
-        let source = std::fs::read_to_string(folder.join(&place.file)).unwrap_or_default();
-        let Some(line) = source.lines().nth(place.line.saturating_sub(1)) else {
-            return Self(format!("{message}\n --> {}:{}:{}: {way_out}", place.file, place.line, place.column));
+    /// An error that quotes the source at `location`, as rustc would. The location's file is relative to `folder`.
+    pub(crate) fn at(folder: &Path, location: &Location, message: &str, help: &str) -> Self {
+        let source = std::fs::read_to_string(folder.join(&location.file)).unwrap_or_default();
+        let Some(line) = source.lines().nth(location.line.saturating_sub(1)) else {
+            return Self(format!("{message}\n --> {}:{}:{}: {help}", location.file, location.line, location.column));
         };
-        let start = line.char_indices().nth(place.column.saturating_sub(1)).map_or(0, |(byte, _)| byte);
+        let start = line.char_indices().nth(location.column.saturating_sub(1)).map_or(0, |(byte, _)| byte);
         let snippet = Snippet::source(line)
-            .line_start(place.line)
-            .path(&place.file)
-            .annotation(AnnotationKind::Primary.span(start..start).label(way_out));
+            .line_start(location.line)
+            .path(&location.file)
+            .annotation(AnnotationKind::Primary.span(start..start).label(help));
         let report = [Level::ERROR.primary_title(message).element(snippet)];
         Self(format!("a kernel cannot be built\n{}", Renderer::plain().term_width(400).render(&report)))
     }

@@ -16,14 +16,14 @@
 //! | `TILEWRIGHT_CACHE` | The cache's folder. By default `tilewright` in cargo's target folder |
 //! | `TILEWRIGHT_RUSTC` | Another rustc than the host's, for the device |
 //! | `TILEWRIGHT_RUST_SRC` | The `library` folder of that rustc's source |
-//! | `TILEWRIGHT_ONLY` | While editing: compile only the tile kernels whose names contain one of these, with commas between |
+//! | `TILEWRIGHT_ONLY` | Compile only tile kernels whose names contain one of these comma-separated strings |
 //! | `TILEWRIGHT_PREBUILD` | If it is `1`, fill the folder of [`Builder::prebuilt`], for a package |
 //! | `TILEWRIGHT_PTXAS` | A ptxas to check each kernel with. By default the one on `PATH`, if any |
 
 mod builder;
 mod cache;
 mod canary;
-mod conditions;
+mod cfg;
 mod embed;
 mod error;
 mod kernel;

@@ -1,43 +1,45 @@
 //! Kernels that were compiled when their crate was packaged.
 //!
-//! A folder has `index`, and each kernel's compressed PTX. The index starts with a hash of the source that they came from. If that
-//! differs now, they are not used, so its format needs no version.
+//! A folder holds each kernel's compressed PTX, and a file `index` that starts with a hash of the kernels' source and
+//! the builder's version. A folder with another hash is ignored, so the format needs no version of its own.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tilewright_dsl::descriptor::Arch;
+
 use crate::cache::Key;
-use crate::conditions::Conditions;
+use crate::cfg::Cfgs;
 use crate::error::{Doing, Result};
+use crate::kernel::Kernel;
 use crate::source::with_inputs;
 use crate::toolchain::library_key;
-use crate::{Arch, Kernel};
 
 /// The kernels of one `Builder`, with what they were made from.
 pub(crate) struct Built {
     pub kernels: Vec<Kernel>,
-    /// Each one's PTX, compressed.
+    /// Each kernel's PTX, compressed.
     pub code: Vec<Vec<u8>>,
-    /// That of rustc.
+    /// The release of the rustc that compiled the kernels.
     pub release: String,
-    /// Relative to the crate's folder.
+    /// The source files that rustc read, relative to the crate's folder.
     pub files: Vec<PathBuf>,
     /// The environment variables that the source read.
     pub variables: Vec<String>,
-    /// The author's conditions that the source tested, and that were off.
+    /// The author's own `cfg` options that the source tested, and that were off.
     pub unset: Vec<String>,
 }
 
-/// Where one `Builder`'s lie.
-pub(crate) struct Shelf<'a> {
+/// The folder of one `Builder`'s prebuilt kernels, and the inputs that they must match.
+pub(crate) struct Prebuilt<'a> {
     pub folder: PathBuf,
     /// The crate's folder.
     pub source: &'a Path,
     pub settings: String,
-    pub conditions: &'a Conditions,
+    pub conditions: &'a Cfgs,
 }
 
-impl Shelf<'_> {
+impl Prebuilt<'_> {
     fn key(&self, files: &[PathBuf], variables: &[String]) -> Result<String> {
         let key = library_key(Key::default())?.with(env!("CARGO_PKG_VERSION")).with(&self.settings);
         Ok(with_inputs(key, self.source, files, variables, self.conditions)?.hex())
@@ -49,9 +51,8 @@ impl Shelf<'_> {
         lines.extend(files.iter().map(|file| format!("file {}", file.display())));
         lines.extend(variables.iter().map(|name| format!("variable {name}")));
         lines.extend(unset.iter().map(|name| format!("unset {name}")));
-        for (Kernel { name, declared_at, arch, threads, cluster_blocks, shared_bytes, accumulators, .. }, code) in
-            kernels.iter().zip(code)
-        {
+        for (kernel, code) in kernels.iter().zip(code) {
+            let Kernel { name, declared_at, arch, threads, cluster_blocks, shared_bytes, accumulators, .. } = kernel;
             let threads = threads.unwrap_or(0);
             lines.push(format!(
                 "kernel {name} {arch} {threads} {cluster_blocks} {shared_bytes} {accumulators} {declared_at}"
@@ -61,7 +62,7 @@ impl Shelf<'_> {
         fs::write(self.folder.join("index"), lines.join("\n")).doing("write to", &self.folder)
     }
 
-    /// `None` if they are missing, damaged or out of date.
+    /// Returns `None` if the prebuilt kernels are missing, damaged or out of date.
     pub fn load(&self) -> Option<Built> {
         let index = fs::read_to_string(self.folder.join("index")).ok()?;
         let listed = |kind| index.lines().filter_map(move |line| line.strip_prefix(kind));

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::Arch;
+use tilewright_dsl::descriptor::Arch;
+
 use crate::cache::Key;
-use crate::conditions::{CHECK_FLAGS, Conditions};
-use crate::error::{Doing, Error, Place, Result};
+use crate::cfg::{CHECK_FLAGS, Cfgs};
+use crate::error::{Doing, Error, Location, Result};
 use crate::toolchain::Toolchain;
 use crate::toolchain::rustc::{run, run_with_warnings};
 
@@ -19,7 +20,8 @@ const ENTRY_FLAGS: [&str; 4] = ["--crate-type=staticlib", "--emit=asm,link", "-C
 /// Rust has no way to ask for unrolling, and an array stays in registers only if every loop over it is unrolled and
 /// every closure that holds it is inlined. Loops of unknown length stay rolled, so that a mainloop is not copied.
 ///
-/// Per-thread kernels go without unless they ask: they may format a float, which would grow to half a minute's work for the driver.
+/// Per-thread kernels get these flags only on request. They may format a float, and unrolled, that code takes the
+/// driver half a minute to compile.
 const TILE_FLAGS: [&str; 5] = [
     "-Cllvm-args=-inline-threshold=1000000",
     "-Cllvm-args=-inlinehint-threshold=1000000",
@@ -32,11 +34,11 @@ const TILE_FLAGS: [&str; 5] = [
 pub(crate) struct Entry {
     pub name: String,
     pub uses_tiles: bool,
-    /// Whether it must keep every array in registers.
+    /// Whether the kernel must keep every array in registers.
     pub unrolls: bool,
     /// Whether its macro saw that its tile is for `sm_80`.
     pub is_portable: bool,
-    pub place: Place,
+    pub location: Location,
 }
 
 impl Entry {
@@ -51,12 +53,12 @@ pub(crate) struct Source<'a> {
     folder: &'a Path,
     root: &'a Path,
     pub entries: Vec<Entry>,
-    /// What it read, relative to the folder.
+    /// The files that rustc read, relative to the folder.
     pub files: Vec<PathBuf>,
-    /// The environment variables that it read.
+    /// The environment variables that the source reads.
     pub variables: Vec<String>,
-    conditions: Conditions,
-    /// The author's own conditions that it tests, and that are off.
+    conditions: Cfgs,
+    /// The author's own `cfg` options that the source tests, and that are off.
     pub unset: Vec<String>,
     /// A hash of those files, variables and conditions.
     inputs: String,
@@ -69,7 +71,7 @@ impl<'a> Source<'a> {
         folder: &'a Path,
         root: &'a Path,
         arch: Arch,
-        conditions: Conditions,
+        conditions: Cfgs,
     ) -> Result<Self> {
         let (entries, files, variables, unset, inputs) = Default::default();
         let mut source = Self { toolchain, folder, root, entries, files, variables, conditions, unset, inputs };
@@ -136,10 +138,10 @@ impl<'a> Source<'a> {
             return failure;
         }
         let message = format!("`{}` needs a library routine that does not exist on the GPU", entry.name);
-        Error::at(self.folder, &entry.place, &message, "avoid conversions between floats and 128-bit integers")
+        Error::at(self.folder, &entry.location, &message, "avoid conversions between floats and 128-bit integers")
     }
 
-    /// Whether an entry point asks `core::sync::atomic` for an update that is more than relaxed. Only its LLVM IR tells.
+    /// Whether an entry point has an atomic update that is stronger than `Relaxed`. Only the LLVM IR shows that.
     pub fn orders_an_atomic_update(&self, entry: &Entry, arch: Arch) -> Result<bool> {
         let scratch = self.toolchain.cache.scratch()?;
         let mut command = self.rustc(arch, &format!("entry:{}", entry.name), scratch.path())?;
@@ -149,13 +151,13 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Takes in all that a kernel crate's code depends on, but the toolchain. `files` are relative to `folder`.
+/// Adds to `key` all inputs of a kernel crate but the toolchain. `files` are relative to `folder`.
 pub(crate) fn with_inputs(
     mut key: Key,
     folder: &Path,
     files: &[PathBuf],
     variables: &[String],
-    conditions: &Conditions,
+    conditions: &Cfgs,
 ) -> Result<Key> {
     let texts = files.iter().map(|file| fs::read(folder.join(file)).doing("read", file)).collect::<Result<Vec<_>>>()?;
     for (file, text) in files.iter().zip(&texts) {
@@ -176,6 +178,6 @@ fn parse_entry(line: &str) -> Option<Entry> {
         uses_tiles,
         unrolls: level != "thread",
         is_portable,
-        place: Place { file: fields.next()?.to_owned(), line, column },
+        location: Location { file: fields.next()?.to_owned(), line, column },
     })
 }

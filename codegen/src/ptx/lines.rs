@@ -1,16 +1,16 @@
 //! PTX as LLVM prints it: one statement a line, with a function's closing brace alone in the first column.
 
-use crate::error::Place;
+use crate::error::Location;
 
 pub(super) struct Line<'a> {
     pub text: &'a str,
-    /// The author's line that it came from.
-    pub place: Option<Place>,
+    /// The author's source line that this PTX line came from.
+    pub location: Option<Location>,
 }
 
 impl<'a> Line<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, place: None }
+        Self { text, location: None }
     }
 
     /// Opcodes, directives, registers, symbols and numbers.
@@ -48,7 +48,7 @@ impl<'a> Line<'a> {
         (copies && words.next().is_none() && !self.text.contains('{')).then_some((to, from))
     }
 
-    /// The name of the module's variable that it declares, and its initial values.
+    /// The name and the initial values of the global variable that this line declares, if it declares one.
     pub fn variable(&self) -> Option<(&'a str, impl Iterator<Item = &'a str> + use<'a>)> {
         let mut words = self.words();
         (self.text.starts_with(".global ")).then_some(())?;

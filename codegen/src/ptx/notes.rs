@@ -1,21 +1,21 @@
-//! Reading the DSL's notes, whose operands are registers that hold constants.
+//! Reads the DSL's notes: PTX comments such as `// tilewright.shared %r7`, whose registers hold constants.
 
 use std::collections::HashMap;
 
 use tilewright_dsl::misuse;
 
-use super::Mistake;
+use super::Diagnostic;
 use super::lines::Line;
-use crate::error::Place;
+use crate::error::Location;
 use crate::toolchain::LIBRARY_PREFIXES;
 
 /// What a launch has to provide.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Resources {
     pub threads: Option<u32>,
     pub cluster_blocks: u32,
     pub shared_bytes: u32,
-    pub most_registers: Option<u32>,
+    pub max_registers: Option<u32>,
     pub accumulators: Option<u32>,
 }
 
@@ -50,17 +50,17 @@ impl<'a> Constants<'a> {
 }
 
 /// The module's `core::panic::Location`s: a pointer to a file's name, its length, and the line and column.
-fn locations<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, Place> {
+fn locations<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, Location> {
     let variables: HashMap<_, Vec<_>> =
         lines.iter().filter_map(Line::variable).map(|(name, values)| (name, values.collect())).collect();
-    let place = |values: &[&str]| {
+    let location = |values: &[&str]| {
         let [file, _, position] = values else { return None };
         let bytes = variables.get(file)?.iter().map(|byte| byte.parse().ok()).collect::<Option<Vec<u8>>>()?;
         let (file, position) = (String::from_utf8(bytes).ok()?, position.parse::<u64>().ok()?);
         let (line, column) = (position as u32 as usize, (position >> 32) as usize);
-        Some(Place { file: file.trim_end_matches('\0').to_owned(), line, column })
+        Some(Location { file: file.trim_end_matches('\0').to_owned(), line, column })
     };
-    variables.iter().filter_map(|(name, values)| Some((*name, place(values)?))).collect()
+    variables.iter().filter_map(|(name, values)| Some((*name, location(values)?))).collect()
 }
 
 /// The files of rustc's own line table that are not a library's, by number.
@@ -70,25 +70,23 @@ fn author_files<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, &'a str> {
     named.filter(|(_, file)| !LIBRARY_PREFIXES.iter().any(|prefix| file.starts_with(prefix))).collect()
 }
 
-/// The module without its notes, comments and line table, each line with its author's place.
+/// Returns the module's lines without notes, comments and line table, each with its location in the author's source.
 ///
-/// rustc's line table names the innermost inlined function. That serves for the author's own code; for a library's,
-/// the last note names the caller.
+/// rustc's line table names the innermost inlined function. That is right for the author's own code. For library code,
+/// the latest `tilewright.line` note names the caller.
 pub(super) fn resolve<'a>(
     raw: &'a str,
     kernel: &str,
     shared_limit: u32,
-) -> Result<(Vec<Line<'a>>, Resources), Mistake> {
+) -> Result<(Vec<Line<'a>>, Resources), Diagnostic> {
     let lines: Vec<_> = raw.lines().map(Line::new).collect();
     let (locations, files) = (locations(&lines), author_files(&lines));
-    let (mut kept, mut resources) = (
-        Vec::new(),
-        Resources { threads: None, cluster_blocks: 1, shared_bytes: 0, most_registers: None, accumulators: None },
-    );
+    let mut kept = Vec::new();
+    let mut resources = Resources { cluster_blocks: 1, ..Resources::default() };
     for function in lines.split_inclusive(|line| line.text == "}") {
         let constants = Constants::of(function);
         let (mut current, mut noted) = (None, None);
-        // What registers were given since the last label. LLVM may go on to use a constant's register for a counter.
+        // Each register's latest constant in this basic block. LLVM may later reuse such a register as a counter.
         let mut latest: HashMap<&str, Option<u32>> = HashMap::new();
         for line in function {
             let words: Vec<_> = line.words().take(4).collect();
@@ -101,9 +99,9 @@ pub(super) fn resolve<'a>(
             let number = |register| latest.get(register).copied().flatten().or_else(|| everywhere(register));
             match words[..] {
                 ["tilewright.line", register] => {
-                    // An iterator's adapter in `core` is no place to point at.
+                    // A caller in `core`, such as an iterator adapter, would mean nothing to the author.
                     let caller = constants.value(register).and_then(|symbol| locations.get(symbol));
-                    noted = caller.filter(|place| !place.file.starts_with(LIBRARY_PREFIXES[1])).cloned();
+                    noted = caller.filter(|location| !location.file.starts_with(LIBRARY_PREFIXES[1])).cloned();
                     current = noted.clone().or(current);
                 }
                 ["tilewright.shared", register] => {
@@ -117,20 +115,20 @@ pub(super) fn resolve<'a>(
                     let count = count.parse().ok();
                     if resources.accumulators.is_some_and(|other| Some(other) != count) {
                         let message = format!("`{kernel}` finishes its tasks with different numbers of accumulators");
-                        let way_out = "give every `finish` as many, as the parts of one tile must match under split-K";
-                        return Err(Mistake::new(current.as_ref(), message, way_out));
+                        let help = "pass every `finish` as many, because a tile's split-K partial sums must match";
+                        return Err(Diagnostic::new(current.as_ref(), message, help));
                     }
                     resources.accumulators = count;
                 }
                 ["tilewright.misuse", code] => {
-                    let [wrong, way_out] = misuse::describe(code.parse().expect("the DSL writes a number"));
-                    return Err(Mistake::new(current.as_ref(), format!("`{kernel}` {wrong}"), way_out));
+                    let [wrong, help] = misuse::describe(code.parse().expect("the DSL writes a number"));
+                    return Err(Diagnostic::new(current.as_ref(), format!("`{kernel}` {wrong}"), help));
                 }
-                ["tilewright.registers", count] => resources.most_registers = count.parse().ok(),
+                ["tilewright.registers", count] => resources.max_registers = count.parse().ok(),
                 [".loc", file, line, column] => {
                     let own = files.get(file).zip(line.parse().ok().filter(|line| *line > 0));
                     let column = column.parse().unwrap_or(0);
-                    let own = own.map(|(file, line)| Place { file: (*file).to_owned(), line, column });
+                    let own = own.map(|(file, line)| Location { file: (*file).to_owned(), line, column });
                     current = own.or(noted.clone()).or(current);
                 }
                 [] if line.text.trim().is_empty() => {}
@@ -141,7 +139,7 @@ pub(super) fn resolve<'a>(
                     if line.text.starts_with("$L__") {
                         noted = None;
                     }
-                    kept.push(Line { text: line.text, place: current.clone() });
+                    kept.push(Line { text: line.text, location: current.clone() });
                 }
             }
         }
@@ -149,16 +147,18 @@ pub(super) fn resolve<'a>(
     Ok((kept, resources))
 }
 
-fn check_shared(end: Option<u32>, limit: u32, kernel: &str, place: Option<&Place>) -> Result<u32, Mistake> {
+fn check_shared(end: Option<u32>, limit: u32, kernel: &str, location: Option<&Location>) -> Result<u32, Diagnostic> {
     match end {
         Some(end) if end <= limit => Ok(end),
-        Some(end) => Err(Mistake::new(
-            place,
-            format!("with this, `{kernel}` needs {end} bytes of shared memory, and its architecture has {limit}"),
+        Some(end) => Err(Diagnostic::new(
+            location,
+            format!(
+                "with this allocation, `{kernel}` needs {end} bytes of shared memory, and its architecture has {limit}"
+            ),
             format!("take {} bytes less", end - limit),
         )),
-        None => Err(Mistake::new(
-            place,
+        None => Err(Diagnostic::new(
+            location,
             format!("the shared memory of `{kernel}` must be known at compile time"),
             "allocate a constant size, outside any loop or branch",
         )),

@@ -1,4 +1,4 @@
-//! Removing what only the notes used, so that a moved comment changes nothing in a kernel but its line table.
+//! Removes the registers and variables that only notes used, so that moving source lines changes only the line table.
 
 use std::collections::HashSet;
 

@@ -2,10 +2,10 @@
 
 use super::lines::Line;
 
-/// What rustc writes, and the oldest that a driver with tensor maps reads.
+/// The version that rustc writes, which is also the first that has TMA and wgmma.
 const BASE: &str = "8.0";
 
-/// Forms that came later, and that only an author's own `asm!` can have. Each is the parts of an opcode, the latest first.
+/// Instructions of later versions, latest first, each as the parts of its opcode. Only an author's `asm!` has them.
 const LATER: [(&str, &[&str]); 17] = [
     ("8.3", &["tensormap", "replace"]),
     ("8.3", &["tensormap", "cp_fenceproxy"]),

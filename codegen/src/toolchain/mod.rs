@@ -9,8 +9,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use tilewright_dsl::descriptor::Arch;
+
 use self::rustc::{DEVICE_FLAGS, Rustc, TARGET, run};
-use crate::Arch;
 use crate::cache::{Cache, Key};
 use crate::error::{Doing, Result};
 use crate::parallel;
@@ -18,7 +19,8 @@ use crate::parallel;
 const DSL_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_SOURCE");
 const MACROS_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_MACROS");
 
-/// PTX 8.0 is the first with wgmma and TMA, and CUDA 12.0's drivers read it. LLVM then also works round their ptxas's faults.
+/// PTX 8.0 is the first with wgmma and TMA, and CUDA 12.0's drivers read it. At this version, LLVM also works around
+/// the bugs of those drivers' ptxas.
 const PTX_FEATURE: &str = "-Ctarget-feature=+ptx80";
 
 /// What the paths of library files begin with in the PTX.
@@ -29,11 +31,11 @@ pub(crate) struct Toolchain {
     pub cache: Cache,
     sysroot: PathBuf,
     macros: PathBuf,
-    /// Covers the compiler and every library.
+    /// A hash of the compiler and every library.
     pub key: Key,
 }
 
-/// Takes in the source of the DSL and of its macros.
+/// Adds to `key` the source of the DSL and of its macros.
 pub(crate) fn library_key(key: Key) -> Result<Key> {
     [MACROS_SOURCE, DSL_SOURCE].into_iter().try_fold(key, |key, folder| key.with_tree(&Path::new(folder).join("src")))
 }
@@ -56,7 +58,7 @@ impl Toolchain {
         command
     }
 
-    /// A compilation of a kernel crate, which can use the DSL.
+    /// A rustc command for a kernel crate. The DSL is first compiled for `arch`, unless it is cached.
     pub fn with_dsl(&self, arch: Arch) -> Result<Command> {
         let folder = self.cache.entry("dsl", &self.key.clone().with(arch.name()), |to| {
             let mut command = self.for_arch(arch);
@@ -76,7 +78,7 @@ fn build_core(rustc: &Rustc, sysroot: &Path) -> Result<()> {
     let (download, libraries) = (sysroot.join("source"), sysroot.join("lib/rustlib").join(TARGET).join("lib"));
     fs::create_dir_all(&download).doing("create", &download)?;
     let source = rust_src::find(rustc, &download)?;
-    // It has no routines: the builder refuses a kernel that would call one.
+    // This `compiler_builtins` is empty: the builder refuses a kernel that would call into it.
     let builtins = download.join("builtins.rs");
     fs::write(&builtins, "#![feature(compiler_builtins)] #![compiler_builtins] #![no_builtins] #![no_std]")
         .doing("write", &builtins)?;
@@ -110,7 +112,7 @@ fn build_macros(rustc: &Rustc, to: &Path) -> Result<()> {
         cargo.envs(["CARGO_ENCODED_RUSTFLAGS", "RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER"].map(|name| (name, "")));
         run(&mut cargo, "compile tilewright-macros")
     };
-    // The outer build has usually fetched all that they need.
+    // The outer build has usually fetched the macros' dependencies.
     build(&["--offline"]).or_else(|failure| {
         if rust_src::offline() {
             return Err(failure);

@@ -25,7 +25,7 @@ pub(super) fn offline() -> bool {
     env::var("CARGO_NET_OFFLINE").is_ok_and(|value| value == "true")
 }
 
-/// The `library` folder. If it has to be fetched without rustup, it goes under `scratch`.
+/// Returns rust-src's `library` folder. If it has to be fetched without rustup, it goes under `scratch`.
 pub(super) fn find(rustc: &Rustc, scratch: &Path) -> Result<PathBuf> {
     if let Some(named) = env::var_os("TILEWRIGHT_RUST_SRC").map(PathBuf::from) {
         let lacking = || format!("TILEWRIGHT_RUST_SRC is {}, which has no core/src/lib.rs", named.display());
@@ -48,9 +48,9 @@ pub(super) fn find(rustc: &Rustc, scratch: &Path) -> Result<PathBuf> {
         for (mut command, root) in [(rustup, &sysroot), (micromamba, &prefix)] {
             let tool = command.get_program().display().to_string();
             println!("cargo::warning=fetching rust-src {} with {tool}, to build GPU kernels", rustc.release());
-            match run(&mut command, &format!("fetch it with {tool}")) {
+            match run(&mut command, &format!("fetch rust-src with {tool}")) {
                 Ok(_) if holds_core(&root.join(LIBRARY)) => return Ok(root.join(LIBRARY)),
-                Ok(_) => attempts += &format!("\n{tool} did not bring it"),
+                Ok(_) => attempts += &format!("\n{tool} did not install rust-src"),
                 Err(failure) => attempts += &format!("\n{failure}"),
             }
         }

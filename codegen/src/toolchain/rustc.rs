@@ -8,11 +8,11 @@ use crate::error::{Error, Result};
 
 pub(crate) const TARGET: &str = "nvptx64-nvidia-cuda";
 
-/// Every device crate needs them. MIR jump threading copies a barrier into both arms of a branch.
+/// The flags of every device crate. MIR jump threading is off because it copies a barrier into both arms of a branch.
 pub(crate) const DEVICE_FLAGS: [&str; 5] =
     ["--edition=2024", "-Copt-level=3", "-Zmir-enable-passes=-JumpThreading", "--cap-lints=allow", "--color=never"];
 
-/// A rustc that runs.
+/// The rustc that compiles for the device.
 pub(crate) struct Rustc {
     pub program: OsString,
     /// All of `rustc -vV`.
@@ -27,7 +27,7 @@ impl Rustc {
         Ok(Self { program, identity })
     }
 
-    /// Such as `1.95.0`.
+    /// The version, such as `1.95.0`.
     pub fn release(&self) -> &str {
         self.identity.lines().find_map(|line| line.strip_prefix("release: ")).unwrap_or("unknown")
     }
@@ -36,7 +36,7 @@ impl Rustc {
         Ok(run(Command::new(&self.program).arg("--print=sysroot"), "ask rustc for its sysroot")?.trim().into())
     }
 
-    /// A compilation for the device. Unstable features are unlocked in this child process only.
+    /// A rustc command for the device. Unstable features are unlocked in this child process only.
     pub fn for_device(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.env("RUSTC_BOOTSTRAP", "1").env_remove("TILEWRIGHT_DEVICE_PASS");
@@ -50,7 +50,7 @@ pub(crate) fn run(command: &mut Command, purpose: &str) -> Result<String> {
     run_with_warnings(command, purpose).map(|[output, _]| output)
 }
 
-/// The same, and also returns the diagnostics of a success.
+/// Like [`run`], but returns both standard output and standard error.
 pub(crate) fn run_with_warnings(command: &mut Command, purpose: &str) -> Result<[String; 2]> {
     let output = command
         .output()

@@ -5,6 +5,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
+use tilewright_codegen::{Arch, Ptxas};
+
 use crate::project::{FILL, Project};
 
 #[test]
@@ -35,6 +37,33 @@ fn concurrent_builds_compile_a_kernel_once() {
     }
     assert!(project.ptx().contains("12345"));
     assert_eq!(project.compilations(), 1);
+}
+
+#[test]
+fn compilations_overlap_only_if_the_jobserver_has_a_token() {
+    for tokens in [0, 1] {
+        let project = Project::new(&format!("{FILL} mod other {{ {} }}", FILL.replace("fill", "other")));
+        let probe = r#"mkdir "$0.busy" || touch "$0.overlap"; sleep 2; rmdir "$0.busy""#;
+        project.before_rustc(&format!("case $TILEWRIGHT_DEVICE_PASS in entry:*) {probe};; esac"));
+        let (jobserver, mut build) = (jobserver::Client::new(tokens).unwrap(), project.child());
+        jobserver.configure(&mut build);
+        assert!(build.output().unwrap().status.success());
+        assert_eq!(project.path("device rustc.overlap").exists(), tokens == 1);
+    }
+}
+
+#[test]
+fn a_module_that_the_builder_has_checked_is_not_assembled_again() {
+    if let Ok(ptx) = std::env::var("ASSEMBLE") {
+        return assert_eq!(Ptxas::find().unwrap().assemble(&ptx, Arch::Sm80).unwrap().registers, 7);
+    }
+    let project = Project::new(FILL);
+    project.script("ptxas", r#"[ "$1" = --version ] || { echo run >> "$0.runs"; echo Used 7 registers >&2; }"#);
+    let mut child = project.child();
+    child.env("TILEWRIGHT_PTXAS", project.path("ptxas")).env("TILEWRIGHT_CACHE", project.path("the cache"));
+    assert!(child.output().unwrap().status.success());
+    assert!(child.env("ASSEMBLE", project.ptx()).output().unwrap().status.success());
+    assert_eq!(std::fs::read_to_string(project.path("ptxas.runs")).unwrap(), "run\n");
 }
 
 #[test]

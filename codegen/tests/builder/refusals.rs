@@ -43,7 +43,7 @@ fn tile_kernels_never_spill() {
     assert_refused(include_str!("misuse/tile_kernels_never_spill.rs"), &["spills", "use a smaller tile"]);
 }
 
-/// A right kernel, which each case below spoils.
+/// A correct kernel, into which each test below plants one mistake.
 const PRODUCT: &str = include_str!("misuse/product.rs");
 
 #[test]

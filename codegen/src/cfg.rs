@@ -1,4 +1,4 @@
-//! Conditional compilation, which must come out the same on the device as on the host.
+//! `cfg` options, which must be the same in the device's compilation as in the host's.
 
 use std::env;
 
@@ -8,10 +8,10 @@ pub(crate) const CHECK_FLAGS: [&str; 3] =
 
 /// Settings for `--cfg`, such as `feature="fast"`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Conditions(pub Vec<String>);
+pub(crate) struct Cfgs(pub Vec<String>);
 
-impl Conditions {
-    /// Those that cargo gives the package whose build script this is: its features, its profile's and those of `RUSTFLAGS`.
+impl Cfgs {
+    /// The options that cargo gives this build script's package, from its features, its profile and `RUSTFLAGS`.
     pub fn of_package() -> Self {
         let (features, flags) = (env::var("CARGO_CFG_FEATURE"), env::var("CARGO_ENCODED_RUSTFLAGS"));
         let (features, flags) =
@@ -22,7 +22,7 @@ impl Conditions {
         Self(features.chain(of_flags).chain(of_profile).collect())
     }
 
-    /// Those that these files could test. The others are left out, so that they change no key of the cache.
+    /// The options that these files mention. Leaving out the others keeps them from changing a cache key.
     pub fn named_in(&self, files: &[Vec<u8>]) -> Self {
         let is_named = |part: &str| {
             // `debug_assert!` tests the condition without naming it.
