@@ -38,7 +38,7 @@ impl Gpu {
 
     /// The bytes that can still be allocated.
     pub fn free_bytes(&self) -> u64 {
-        self.heap.free_bytes()
+        self.heap.free_bytes
     }
 
     /// Copies `bytes` to the device.

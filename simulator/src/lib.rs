@@ -1,8 +1,8 @@
 //! Runs PTX on the CPU, as a Hopper GPU would, and says where a kernel goes wrong.
 //!
-//! The simulator interprets PTX from any compiler, a warp at a time. Tensor cores, TMA, barriers and clusters are
-//! modelled natively, and results have the GPU's bits. A race, a bad access, a deadlock or a panic ends the launch with a
-//! [`Finding`] that names the block, the warp and the line.
+//! The simulator interprets PTX from any compiler, a warp at a time. It models tensor cores, TMA, barriers and
+//! clusters, and its results match the GPU's bit for bit. A race, a bad access, a deadlock or a panic ends the launch
+//! with a [`Finding`] that names the block, the warp and the line.
 //!
 //! ```
 //! use tilewright_sim::{Config, FindingKind, Gpu, Launch, Module};
@@ -38,7 +38,7 @@
 //! | In `src/` | Job |
 //! |---|---|
 //! | `ptx/`, `decode/`, `program/` | Parse the text, and decode each instruction into an operation |
-//! | `machine/` | Schedules warps (`mod.rs`), runs instructions (`execute/`) and reports them to the checker (`hooks/`) |
+//! | `machine/` | Schedules warps, runs instructions (`execute/`) and reports them to the checker (`hooks/`) |
 //! | `check/` | The checker. **A race is detected in `check/race.rs`**, by `RaceCheck::find_conflict` |
 //! | `finding/` | The kinds of finding, and their reports |
 //! | `memory/` | State spaces, bounds checks and mbarrier state |

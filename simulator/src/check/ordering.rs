@@ -76,8 +76,7 @@ impl WarpClocks {
         clock
     }
 
-    /// The clock that a `.relaxed` arrival publishes. It covers the lanes' reads, but only those writes that were
-    /// fenced.
+    /// The clock that a `.relaxed` arrival publishes. It covers the lanes' reads, but only their fenced writes.
     pub fn release_relaxed(&self, lanes: u32) -> Clock {
         let mut clock = self.known.pooled(lanes);
         clock.join(&self.released[Scope::Block as usize].pooled(lanes));

@@ -101,6 +101,7 @@ impl<'a> RaceCheck<'a> {
         Ok(())
     }
 
+    /// Adds this access to the history of a chunk.
     #[inline]
     fn add(&self, chunk: &mut Chunk) {
         let ours = self.access.record;

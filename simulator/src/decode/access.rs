@@ -35,7 +35,7 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
                 second: if swaps { s.typed_source(at + 2, ty)? } else { Source::Constant(0) },
                 ty,
                 // An f32 addition flushes subnormals in global memory, and keeps them in shared memory.
-                combine: combine(reduction, ty, !matches!(space, Space::Shared | Space::Cluster)),
+                op: combine(reduction, ty, !matches!(space, Space::Shared | Space::Cluster)),
             }
         }
     }))

@@ -30,8 +30,12 @@ fn unknown<T>() -> Decoded<T> {
     Err("the simulator does not know this instruction".to_owned())
 }
 
+/// A function from one lane's operands to its result.
+trait PerLane: Fn([u64; 4]) -> u64 + Send + Sync + 'static {}
+impl<F: Fn([u64; 4]) -> u64 + Send + Sync + 'static> PerLane for F {}
+
 /// Lifts a function of one lane's operands to a whole warp.
-fn lanes(function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> LaneFunction {
+fn lanes(function: impl PerLane) -> LaneFunction {
     Box::new(move |[a, b, c, d], results| {
         for (lane, result) in results.iter_mut().enumerate() {
             *result = function([a[lane], b[lane], c[lane], d[lane]]);

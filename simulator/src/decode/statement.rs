@@ -1,6 +1,6 @@
 //! An instruction as written, from which a decoder takes modifiers and operands.
 
-use super::{Decoded, lanes};
+use super::{Decoded, PerLane, lanes};
 use crate::memory::space::Space;
 use crate::numeric::narrow::Rounding;
 use crate::numeric::types::Type;
@@ -262,22 +262,12 @@ impl<'a> Statement<'a> {
     }
 
     /// The instruction that sets its first operand to a function of the `count` others.
-    pub(super) fn compute(
-        &self,
-        count: usize,
-        ty: Type,
-        function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
-    ) -> Decoded {
+    pub(super) fn compute(&self, count: usize, ty: Type, function: impl PerLane) -> Decoded {
         Ok(Op::Compute { inputs: self.inputs(count, ty)?, outputs: vec![(self.register(0)?, lanes(function))] })
     }
 
     /// [`compute`](Self::compute), applied to each element of a packed type.
-    pub(super) fn compute_each(
-        &self,
-        count: usize,
-        ty: Type,
-        element: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
-    ) -> Decoded {
+    pub(super) fn compute_each(&self, count: usize, ty: Type, element: impl PerLane) -> Decoded {
         self.compute(count, ty, move |operands| ty.each(operands, &element))
     }
 }

@@ -1,9 +1,9 @@
 //! The video instructions: arithmetic on chosen bytes and halves of words.
 
 use super::compare::integer_test;
-use super::{Decoded, Operand, Statement, lanes, unknown};
+use super::{Decoded, Operand, Statement, unknown};
 use crate::numeric::types::Type;
-use crate::program::{Op, Register, Source};
+use crate::program::Source;
 
 const OPERATIONS: [&str; 9] = ["vadd", "vsub", "vabsdiff", "vavrg", "vmin", "vmax", "vset", "vshl", "vshr"];
 
@@ -74,10 +74,10 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
     if types.iter().any(|ty| ty.bits != 32 || ty.float().is_some()) {
         return unknown();
     }
-    let (operation, result) = (operation(s)?, s.register(0)?);
+    let operation = operation(s)?;
     match s.name.chars().last() {
-        Some('2') => packed(s, 16, types, selectors, operation, result),
-        Some('4') => packed(s, 8, types, selectors, operation, result),
+        Some('2') => simd(s, 16, types, selectors, operation),
+        Some('4') => simd(s, 8, types, selectors, operation),
         _ => scalar(s, types, selectors, operation),
     }
 }
@@ -99,14 +99,7 @@ fn scalar(s: &mut Statement, types: [Type; 3], selectors: [Option<&str>; 3], ope
     })
 }
 
-fn packed(
-    s: &mut Statement,
-    bits: u32,
-    types: [Type; 3],
-    selectors: [Option<&str>; 3],
-    operation: Operation,
-    result: Register,
-) -> Decoded {
+fn simd(s: &mut Statement, bits: u32, types: [Type; 3], selectors: [Option<&str>; 3], operation: Operation) -> Decoded {
     let count = 32 / bits;
     let positions = |index: usize, words: u32, first: u32| match selectors[index] {
         None => Ok((first..first + count).collect()),
@@ -120,7 +113,7 @@ fn packed(
     let (written, from_a, from_b) = (positions(0, 1, 0)?, positions(1, 2, 0)?, positions(2, 2, count)?);
     let [d_part, a_part, b_part] = types.map(|ty| Type { bits, ..ty });
     let (saturates, sums) = (s.take("sat"), s.take("add"));
-    let function = lanes(move |[a, b, c, _]| {
+    s.compute(3, Type::U32, move |[a, b, c, _]| {
         let both = b << 32 | a & u64::from(u32::MAX);
         written.iter().fold(c, |all, &at| {
             let [a, b] = [&from_a, &from_b].map(|from| both >> (from[at as usize] * bits));
@@ -129,6 +122,5 @@ fn packed(
             let mask = d_part.mask() << (at * bits);
             if sums { all.wrapping_add(value) } else { all & !mask | value << (at * bits) & mask }
         })
-    });
-    Ok(Op::Compute { inputs: s.inputs(3, Type::U32)?, outputs: vec![(result, function)] })
+    })
 }

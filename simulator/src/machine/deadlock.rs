@@ -16,8 +16,7 @@ struct Waiters<'a> {
     origin: Origin,
     wait: Wait,
     warps: Vec<usize>,
-    /// Whether other lanes of the first warp, or of its warpgroup, wait for data. If so, this is no proof of
-    /// divergence.
+    /// Whether other lanes of the first warp, or of its warpgroup, wait for data, and so may still converge.
     is_held_up: bool,
 }
 

@@ -78,12 +78,10 @@ fn check_block(block: [u32; 3], bounds: &Bounds) -> Outcome {
     if threads > limit {
         fault!(IllegalLaunch, "the block has {threads} threads; this kernel takes at most {limit}");
     }
-    match bounds.block {
-        Some(required) if required != block => {
-            fault!(IllegalLaunch, "the block is {block:?}; the kernel requires {required:?}")
-        }
-        _ => Ok(()),
+    if let Some(required) = bounds.block.filter(|&required| required != block) {
+        fault!(IllegalLaunch, "the block is {block:?}; the kernel requires {required:?}");
     }
+    Ok(())
 }
 
 fn choose_cluster(launch: &Launch, bounds: &Bounds) -> Outcome<Option<[u32; 3]>> {

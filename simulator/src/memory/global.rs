@@ -96,16 +96,12 @@ impl Regions {
 pub(crate) struct Heap {
     pub regions: Regions,
     next_address: u64,
-    free_bytes: u64,
+    pub free_bytes: u64,
 }
 
 impl Heap {
     pub fn new(capacity: u64) -> Self {
         Self { regions: Regions::default(), next_address: FIRST_ADDRESS, free_bytes: capacity }
-    }
-
-    pub fn free_bytes(&self) -> u64 {
-        self.free_bytes
     }
 
     pub fn alloc(&mut self, requested: u64) -> Result<u64, OutOfMemory> {

@@ -60,7 +60,7 @@ pub(crate) enum Access {
     /// `st`
     Store { address: Address, values: Vec<Source>, ty: Type },
     /// `atom`, or with no results `red`. Only `cas` has a `second` operand.
-    Atomic { results: Vec<Register>, address: Address, values: Vec<Source>, second: Source, ty: Type, combine: Combine },
+    Atomic { results: Vec<Register>, address: Address, values: Vec<Source>, second: Source, ty: Type, op: Combine },
     /// A 128-bit `atom.exch`, or with `expected` an `atom.cas`. Each operand is two halves.
     WideSwap { results: Vec<Register>, address: Address, expected: Option<Vec<Source>>, values: Vec<Source> },
 }

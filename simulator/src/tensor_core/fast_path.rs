@@ -108,8 +108,7 @@ impl DecodedA {
         for row in 0..WARP_ROWS {
             scale[row] = f32::from_bits(numerator.wrapping_sub(top[row].to_bits()));
         }
-        // SAFETY: each term is finite and its magnitude is below 4 * `top`, so scaled, it is below 2^27 and fits an
-        // i32.
+        // SAFETY: each term is finite and below 4 * `top` in magnitude, so the scaled term is below 2^27 and fits i32.
         let align = |term: f32, row: usize| unsafe { (term * scale[row]).to_int_unchecked::<i32>() };
 
         // The products alone fit an i32, but not always with the accumulator.

@@ -76,12 +76,10 @@ fn lanes_need_a_warp_sync_that_includes_both() {
         st.shared.u32 [%r9], tid;
         bar.warp.sync -1;
         ld.shared.u32 %r0, [%r8];";
-    Correct::new([1, 32, 1], body).breaks("bar.warp.sync -1;", "", Race, "ld.shared").breaks(
-        "bar.warp.sync -1;",
-        "@%p3 bar.warp.sync %r7; @!%p3 bar.warp.sync %r7;",
-        Race,
-        "ld.shared",
-    );
+    let by_halves = "@%p3 bar.warp.sync %r7; @!%p3 bar.warp.sync %r7;";
+    let correct = Correct::new([1, 32, 1], body);
+    correct.breaks("bar.warp.sync -1;", "", Race, "ld.shared");
+    correct.breaks("bar.warp.sync -1;", by_halves, Race, "ld.shared");
 }
 
 #[test]
@@ -131,12 +129,9 @@ fn the_last_arrival_at_a_counter_is_ordered_after_every_block() {
 #[test]
 fn atomics_must_come_after_the_store_that_clears_them() {
     let body = "@%p0 st.shared.u32 [smem], 0;\n bar.sync 0;\n red.shared.add.u32 [smem], 1;";
-    Correct::new([1, 128, 1], body).breaks("bar.sync 0;", "", Race, "st.shared").breaks(
-        "@%p0 st.shared.u32 [smem], 0;",
-        "",
-        Uninitialised,
-        "red.shared",
-    );
+    let correct = Correct::new([1, 128, 1], body);
+    correct.breaks("bar.sync 0;", "", Race, "st.shared");
+    correct.breaks("@%p0 st.shared.u32 [smem], 0;", "", Uninitialised, "red.shared");
 }
 
 #[test]
@@ -199,12 +194,8 @@ fn an_mbarrier_must_count_the_bytes_of_its_copies() {
     for bytes in ["], 128;", "], 240;", "], 272;"] {
         correct.breaks("], 256;", bytes, ByteCount, "expect_tx");
     }
-    correct.breaks("[smem+1024], 1;", "[smem+1024], 2;", ArrivalCount, "mbarrier.init").breaks(
-        "[smem+1024], 0;",
-        "[smem+1024], 1;",
-        Phase,
-        "try_wait",
-    );
+    correct.breaks("[smem+1024], 1;", "[smem+1024], 2;", ArrivalCount, "mbarrier.init");
+    correct.breaks("[smem+1024], 0;", "[smem+1024], 1;", Phase, "try_wait");
 }
 
 #[test]
@@ -232,6 +223,7 @@ fn a_wgmma_holds_its_registers_and_moves_carry_that_along() {
         add.f32 %r2, %r6, %r6;
         wgmma.fence.sync.aligned; /* again */
         wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%r1, %r2, %r3, %r4}, %d0, %d0, 1, 1, 1, 0, 0;";
+    let in_even_lanes = "and.b32 %r11, tid, 1; setp.eq.u32 %p3, %r11, 0; @%p3 wgmma.commit_group";
     Correct::new([1, 128, 1], body)
         .breaks("aligned 0;", "aligned 1;", RegisterInFlight, "add.f32")
         .breaks("add.u32 %r10, %r5, 1", "add.u32 %r5, %r5, 1", RegisterInFlight, "%r5, %r5, 1")
@@ -239,12 +231,7 @@ fn a_wgmma_holds_its_registers_and_moves_carry_that_along() {
         .breaks("wgmma.fence.sync.aligned;", "", MissingWgmmaFence, "{%r5")
         .breaks("wgmma.fence.sync.aligned; /* again */", "", MissingWgmmaFence, "add.f32")
         .breaks("/* again */", "neg.f32 %r3, %r3;", MissingWgmmaFence, "neg.f32")
-        .breaks(
-            "wgmma.commit_group",
-            "and.b32 %r11, tid, 1; setp.eq.u32 %p3, %r11, 0; @%p3 wgmma.commit_group",
-            Divergence,
-            "commit_group",
-        )
+        .breaks("wgmma.commit_group", in_even_lanes, Divergence, "commit_group")
         .breaks("bar.sync 0;", "bar.sync 0; @!%p1 exit;", Divergence, "wait_group");
 }
 

@@ -16,10 +16,8 @@ fn case(map: Map, coordinates: &str, offsets: &[u16], bytes: u32) -> Case {
     let each_word = |code: &str| {
         (0..TILE_BYTES).step_by(4 * THREADS).map(|at| code.replace("AT", &at.to_string())).collect::<String>()
     };
-    let (clear, save) = (
-        each_word("st.shared.b32 [own+AT], -1;\n"),
-        each_word("ld.shared.b32 t, [own+AT]; st.global.b32 [out+AT], t;\n"),
-    );
+    let clear = each_word("st.shared.b32 [own+AT], -1;\n");
+    let save = each_word("ld.shared.b32 t, [own+AT]; st.global.b32 [out+AT], t;\n");
     let Map { dims, box_dims, steps, corners, swizzle } = &map;
     let name = format!(
         "TMA load of {box_dims:?} at [{coordinates}] + {offsets:?} in {dims:?}, steps {steps:?}, corners {corners:?}, {swizzle:?}"
@@ -46,14 +44,8 @@ fn case(map: Map, coordinates: &str, offsets: &[u16], bytes: u32) -> Case {
         };
         results.filter(|(_, [here, there])| here != there).take(1).map(describe).collect()
     };
-    Case {
-        body,
-        blocks: 1,
-        threads: THREADS as u32,
-        output_bytes: TILE_BYTES,
-        map: Some(map),
-        compare: Box::new(compare),
-    }
+    let compare = Box::new(compare);
+    Case { body, blocks: 1, threads: THREADS as u32, output_bytes: TILE_BYTES, map: Some(map), compare }
 }
 
 fn tiled(box_dims: [u32; 3], step: u32, swizzle: Swizzle, coordinates: &str) -> Case {

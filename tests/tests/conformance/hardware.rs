@@ -81,8 +81,7 @@ impl Hardware {
             let mut parameters = [(&raw mut input).cast(), (&raw mut output).cast(), map.0.as_mut_ptr().cast()];
             let (grid, block, name) =
                 ((*blocks, 1, 1), (*threads, 1, 1), CString::new(format!("case_{index}")).unwrap());
-            // SAFETY: `parameters` matches the entry's signature. The simulator has run the entry, and found it in
-            // bounds.
+            // SAFETY: `parameters` matches the entry's signature, and the simulator has found its accesses in bounds.
             let outcome = unsafe {
                 let function = result::module::get_function(module, name).unwrap();
                 result::launch_kernel(function, grid, block, SHARED_BYTES, result::stream::null(), &mut parameters)

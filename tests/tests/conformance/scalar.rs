@@ -96,11 +96,8 @@ fn case(forms: Vec<Placed>) -> Case {
         map: None,
         compare: Box::new(move |input, simulated, real| {
             let outputs = simulated.chunks(8 * ROWS).zip(real.chunks(8 * ROWS));
-            forms
-                .iter()
-                .zip(outputs)
-                .filter_map(|(form, (simulated, real))| form.compare(input, simulated, real))
-                .collect()
+            let checks = forms.iter().zip(outputs);
+            checks.filter_map(|(form, (simulated, real))| form.compare(input, simulated, real)).collect()
         }),
     }
 }

@@ -71,10 +71,8 @@ impl Tiles {
 fn load(name: &str, count: u32, width: u32, start: usize) -> (String, String) {
     let load = |index| format!("ld.global.b{width} {name}{index}, [in+{}];\n", start + (index * width / 8) as usize);
     let list: Vec<_> = (0..count).map(|index| format!("{name}{index}")).collect();
-    (
-        format!(".reg .b{width} {name}<{count}>;\n{}", (0..count).map(load).collect::<String>()),
-        format!("{{{}}}", list.join(", ")),
-    )
+    let loads: String = (0..count).map(load).collect();
+    (format!(".reg .b{width} {name}<{count}>;\n{loads}"), format!("{{{}}}", list.join(", ")))
 }
 
 /// `code` leaves D in the `count` registers `c0`, `c1` and so on.

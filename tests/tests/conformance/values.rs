@@ -74,16 +74,9 @@ impl Float {
     pub fn edges(self) -> Vec<u64> {
         let (unit, one) = (1 << self.fraction_bits, self.one());
         let infinity = self.sign() - unit;
-        let mut edges =
-            vec![0, 1, unit / 2, unit - 1, unit, unit + 1, one - unit, one - 1, one, one + 1, one + unit / 2];
-        edges.extend([
-            one + unit + unit / 4,
-            infinity - unit,
-            infinity - 1,
-            infinity,
-            infinity + 1,
-            infinity + unit / 2,
-        ]);
+        let mut edges = vec![0, 1, unit / 2, unit - 1, unit, unit + 1];
+        edges.extend([one - unit, one - 1, one, one + 1, one + unit / 2, one + unit + unit / 4]);
+        edges.extend([infinity - unit, infinity - 1, infinity, infinity + 1, infinity + unit / 2]);
         edges.extend([self.sign() - 1, (self.sign() - 9).max(infinity)]);
         // Where narrower floats and integers overflow.
         edges.extend([8, 16, 31, 63].map(|binades| (self.bias() + binades).min(2 * self.bias()) * unit));

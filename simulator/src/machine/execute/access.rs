@@ -152,7 +152,7 @@ impl Turn<'_, '_> {
                     }
                     self.poll(Wait::Memory(ptr));
                 }
-                Access::Atomic { ref results, address, ref values, second, ty, ref combine } => {
+                Access::Atomic { ref results, address, ref values, second, ty, ref op } => {
                     let size = ty.bytes() as usize;
                     let bytes = &mut buffer[..size * values.len()];
                     let ptr = self.pointer(address, lane, bytes.len())?;
@@ -160,7 +160,7 @@ impl Turn<'_, '_> {
                     let mut before = [0; 8];
                     for ((&value, element), old) in values.iter().zip(bytes.chunks_exact_mut(size)).zip(&mut before) {
                         *old = word(element);
-                        set_word(element, combine(*old, self.value(value, lane), self.value(second, lane)));
+                        set_word(element, op(*old, self.value(value, lane), self.value(second, lane)));
                     }
                     self.store(ptr, lane, bytes)?;
                     results.iter().zip(before).for_each(|(&result, old)| self.warp.registers.set(result, lane, old));

@@ -56,8 +56,9 @@ impl Cluster {
         let landed = self.perform(grid, origin.rank, work).and_then(|()| {
             let Some(at) = *barrier else { return Ok(()) };
             let arrives = matches!(work, Work::Drain { .. });
-            if !arrives {
-                self.on_copy_landed(at);
+            let history = self.blocks.get_mut(at.rank).and_then(|block| block.checker.mbarriers.get_mut(&at.offset));
+            if let Some(history) = history.filter(|_| !arrives) {
+                history.copies = history.copies.saturating_sub(1);
             }
             self.signal_mbarrier(grid.program, origin.rank, at, arrives.into(), -i64::from(work.bytes())).map(drop)
         });

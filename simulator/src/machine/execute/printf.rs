@@ -1,16 +1,49 @@
 //! C's format strings, for `vprintf`.
 
 use crate::finding::Outcome;
+use crate::machine::turn::Turn;
+use crate::memory::space::Space;
+use crate::memory::word;
 
 const MAX_FIELD: usize = 4096;
+const MAX_STRING_BYTES: u64 = 1 << 16;
 
-/// The source of a call's variadic arguments.
-pub(super) trait Arguments {
-    fn next(&mut self, bytes: usize) -> Outcome<u64>;
-    fn string(&mut self, address: u64, max_bytes: Option<usize>) -> Outcome<String>;
+/// The calling thread's memory, and a cursor over its buffer of variadic arguments.
+pub(super) struct Caller<'c, 't, 'a> {
+    pub turn: &'c mut Turn<'t, 'a>,
+    pub lane: usize,
+    pub next: u64,
+    pub taken: u32,
 }
 
-/// What stands between a `%` and its conversion.
+impl Caller<'_, '_, '_> {
+    fn load(&mut self, address: u64, len: usize) -> Outcome<u64> {
+        let ptr = self.turn.resolve(Space::Generic, address)?;
+        self.turn.load_vec(ptr, self.lane, len).map(|bytes| word(&bytes))
+    }
+
+    fn next(&mut self, bytes: usize) -> Outcome<u64> {
+        let address = self.next.checked_next_multiple_of(bytes as u64).unwrap_or(0);
+        (self.next, self.taken) = (address.wrapping_add(bytes as u64), self.taken + 1);
+        self.load(address, bytes)
+    }
+
+    pub fn string(&mut self, address: u64, max_bytes: Option<usize>) -> Outcome<String> {
+        if address == 0 {
+            return Ok("(null)".to_owned());
+        }
+        let mut bytes = Vec::new();
+        for offset in 0..max_bytes.map_or(MAX_STRING_BYTES, |max| max as u64) {
+            match self.load(address.wrapping_add(offset), 1)? {
+                0 => break,
+                byte => bytes.push(byte as u8),
+            }
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// The flags, width, precision and length of a conversion such as `%-8.3lld`.
 struct Field<'a> {
     flags: &'a str,
     width: i32,
@@ -24,13 +57,13 @@ fn take<'a>(rest: &mut &'a str, allowed: &str) -> &'a str {
     taken
 }
 
-fn take_count(rest: &mut &str, arguments: &mut dyn Arguments) -> Outcome<i32> {
+fn take_count(rest: &mut &str, arguments: &mut Caller) -> Outcome<i32> {
     let is_argument = !take(rest, "*").is_empty();
     let count = if is_argument { arguments.next(4)? as i32 } else { take(rest, "0123456789").parse().unwrap_or(0) };
     Ok(count.clamp(-(MAX_FIELD as i32), MAX_FIELD as i32))
 }
 
-pub(super) fn format(mut rest: &str, arguments: &mut dyn Arguments) -> Outcome<String> {
+pub(super) fn format(mut rest: &str, arguments: &mut Caller) -> Outcome<String> {
     let mut text = String::new();
     while let Some((literal, after)) = rest.split_once('%') {
         text += literal;
@@ -53,7 +86,7 @@ fn scientific(value: f64, precision: usize) -> (String, i32) {
 }
 
 impl Field<'_> {
-    fn convert(&self, conversion: char, arguments: &mut dyn Arguments) -> Outcome<String> {
+    fn convert(&self, conversion: char, arguments: &mut Caller) -> Outcome<String> {
         let text = match conversion.to_ascii_lowercase() {
             '%' => return Ok("%".to_owned()),
             'c' => self.pad("", &char::from(arguments.next(4)? as u8).to_string(), false),
@@ -73,7 +106,7 @@ impl Field<'_> {
         if is_negative { "-" } else { ["+", " "].into_iter().find(|flag| self.flags.contains(flag)).unwrap_or("") }
     }
 
-    fn integer(&self, kind: char, arguments: &mut dyn Arguments) -> Outcome<String> {
+    fn integer(&self, kind: char, arguments: &mut Caller) -> Outcome<String> {
         let bytes = match self.length {
             "hh" => 1,
             "h" => 2,

@@ -1,51 +1,12 @@
 //! The functions that the driver provides: `vprintf` and `__assertfail`.
 
-use super::printf::{self, Arguments};
+use super::printf::{self, Caller};
 use crate::finding::{Finding, FindingKind, Outcome, SourceLocation, fault};
 use crate::machine::turn::Turn;
-use crate::memory::space::Space;
 use crate::memory::word;
 
-const MAX_STRING_BYTES: u64 = 1 << 16;
 /// Later output is dropped, as it is when the driver's buffer is full.
 const MAX_PRINTED_BYTES: usize = 16 << 20;
-
-/// One thread's view of memory, and its place in a buffer of variadic arguments.
-struct Caller<'c, 't, 'a> {
-    turn: &'c mut Turn<'t, 'a>,
-    lane: usize,
-    next: u64,
-    taken: u32,
-}
-
-impl Caller<'_, '_, '_> {
-    fn load(&mut self, address: u64, len: usize) -> Outcome<u64> {
-        let ptr = self.turn.resolve(Space::Generic, address)?;
-        self.turn.load_vec(ptr, self.lane, len).map(|bytes| word(&bytes))
-    }
-}
-
-impl Arguments for Caller<'_, '_, '_> {
-    fn next(&mut self, bytes: usize) -> Outcome<u64> {
-        let address = self.next.checked_next_multiple_of(bytes as u64).unwrap_or(0);
-        (self.next, self.taken) = (address.wrapping_add(bytes as u64), self.taken + 1);
-        self.load(address, bytes)
-    }
-
-    fn string(&mut self, address: u64, max_bytes: Option<usize>) -> Outcome<String> {
-        if address == 0 {
-            return Ok("(null)".to_owned());
-        }
-        let mut bytes = Vec::new();
-        for offset in 0..max_bytes.map_or(MAX_STRING_BYTES, |max| max as u64) {
-            match self.load(address.wrapping_add(offset), 1)? {
-                0 => break,
-                byte => bytes.push(byte as u8),
-            }
-        }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
-    }
-}
 
 impl Turn<'_, '_> {
     /// Runs a function that the module declares and does not define, and returns its result.

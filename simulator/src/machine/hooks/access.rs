@@ -20,7 +20,7 @@ impl Turn<'_, '_> {
         self.check_with(access, rank, |shadow, check| spans(&mut |address, len| shadow.access(check, address, len)))
     }
 
-    // Inlined, the record is written once where it is read. Copying its narrow fields would stall the processor.
+    // Inlining builds the record in place. A copy of its narrow fields would stall the host's store forwarding.
     #[inline(always)]
     fn check_with(
         &mut self,
@@ -29,8 +29,8 @@ impl Turn<'_, '_> {
         visit: impl FnOnce(&mut ShadowMemory, &mut RaceCheck) -> Result<(), Conflict>,
     ) -> Outcome<bool> {
         let (record, checker) = (access.record, &mut self.grid.checker);
-        let mut check =
-            RaceCheck::new(access, self.warp.checker.clocks.view(access.lane), &checker.agents, rank.is_some());
+        let clock = self.warp.checker.clocks.view(access.lane);
+        let mut check = RaceCheck::new(access, clock, &checker.agents, rank.is_some());
         let shadow = match rank {
             Some(rank) => {
                 let block = &mut self.cluster.blocks[rank].checker;
@@ -82,8 +82,7 @@ impl Turn<'_, '_> {
         }
     }
 
-    /// Runs `work`. Under PDL, it is a race for `work` to access global memory before the block's
-    /// `griddepcontrol.wait`.
+    /// Runs `work`. Under PDL, it must not access global memory before the block's `griddepcontrol.wait`.
     #[inline]
     pub fn with_pdl_check(&mut self, work: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
         let before = self.grid.summary.global;

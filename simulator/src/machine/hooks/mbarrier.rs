@@ -5,21 +5,11 @@ use crate::check::mbarrier::{Arrival, MbarrierHistory};
 use crate::check::record::NewAccess;
 use crate::check::state::StaleWait;
 use crate::finding::{Finding, FindingKind, Outcome, fault};
-use crate::machine::state::cluster::Cluster;
 use crate::machine::turn::Turn;
 use crate::memory::space::{Pointer, SharedPointer};
 use crate::program::{Mbarrier, Queue};
 
 const BYTES: usize = 8;
-
-impl Cluster {
-    pub fn on_copy_landed(&mut self, at: SharedPointer) {
-        if let Some(phases) = self.blocks.get_mut(at.rank).and_then(|block| block.checker.mbarriers.get_mut(&at.offset))
-        {
-            phases.copies = phases.copies.saturating_sub(1);
-        }
-    }
-}
 
 impl Turn<'_, '_> {
     /// Checks that the mbarrier's initialisation happens before this use, and returns the mbarrier's history.
