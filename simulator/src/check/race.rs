@@ -44,10 +44,13 @@ type Cell = Option<Rc<Chunk>>;
 
 /// The check of one access against each chunk that it covers.
 pub(crate) struct RaceCheck<'a> {
-    access: NewAccess,
+    record: Record,
+    proxy: Option<Proxy>,
+    is_redundant: bool,
+    leaves_record: bool,
     view: ThreadClock<'a>,
     agents: &'a Agents,
-    max_reads: usize,
+    is_shared: bool,
     /// Whether any of the bytes checked so far had been written.
     pub found_data: bool,
     /// A memo for bulk accesses: the history of a chunk before and after the access, and the bytes accessed.
@@ -57,19 +60,21 @@ pub(crate) struct RaceCheck<'a> {
 impl<'a> RaceCheck<'a> {
     #[inline(always)]
     pub fn new(access: NewAccess, view: ThreadClock<'a>, agents: &'a Agents, is_shared: bool) -> Self {
-        let max_reads = if is_shared { MAX_SHARED_READS } else { MAX_GLOBAL_READS };
-        Self { access, view, agents, max_reads, found_data: false, outcomes: Vec::new() }
+        // Taking the fields one by one lets the compiler build them in place, where a whole `NewAccess` is copied.
+        let NewAccess { record, proxy, is_redundant, leaves_record, .. } = access;
+        let outcomes = Vec::new();
+        Self { record, proxy, is_redundant, leaves_record, view, agents, is_shared, found_data: false, outcomes }
     }
 
     /// Whether the two accesses need no order, as two atomics whose scopes include each other do not.
     fn may_overlap(&self, earlier: &Record) -> bool {
-        let ours = &self.access.record;
+        let ours = &self.record;
         if let Some((a, b)) = ours.scope.zip(earlier.scope) {
             return self.agents.share(a.min(b), [ours.agent, earlier.agent]);
         }
         match (ours.actor, earlier.actor) {
             _ if !(ours.writes && earlier.writes) => false,
-            (Actor::Thread, Actor::Thread) => self.access.is_redundant,
+            (Actor::Thread, Actor::Thread) => self.is_redundant,
             // Compilers let spare threads repeat the copies of a tile that is too small for the block.
             (Actor::CpAsync, Actor::CpAsync) => {
                 (ours.pc, ours.time) == (earlier.pc, earlier.time)
@@ -82,14 +87,14 @@ impl<'a> RaceCheck<'a> {
     /// Fails with the latest record that conflicts with this access and does not happen before it, or lacks a fence.
     #[inline]
     fn find_conflict(&self, chunk: &Chunk, base: u64) -> Result<(), Conflict> {
-        let ours = &self.access.record;
+        let ours = &self.record;
         let candidates = if ours.writes { &chunk.records } else { &chunk.records[..chunk.writes.into()] };
         for earlier in candidates.iter().rev().filter(|earlier| earlier.bytes & ours.bytes != 0) {
             if self.may_overlap(earlier) {
                 continue;
             }
             let is_fenced = |proxy| self.view.clock.is_some_and(|clock| covers(&clock.fenced[proxy as usize], earlier));
-            let unfenced = match self.access.proxy {
+            let unfenced = match self.proxy {
                 _ if !self.view.happens_after(earlier) => None,
                 Some(proxy) if earlier.actor == Actor::Thread && !is_fenced(proxy) => Some(proxy),
                 _ => continue,
@@ -104,7 +109,7 @@ impl<'a> RaceCheck<'a> {
     /// Adds this access to the history of a chunk.
     #[inline]
     fn add(&self, chunk: &mut Chunk) {
-        let ours = self.access.record;
+        let ours = self.record;
         if ours.writes {
             // A weak write replaces the records before it: whatever races with one of those races with the write too.
             chunk.records.retain_mut(|earlier| {
@@ -119,8 +124,9 @@ impl<'a> RaceCheck<'a> {
             chunk.written_bytes |= ours.bytes;
         }
         let writes = usize::from(chunk.writes);
+        let max_reads = if self.is_shared { MAX_SHARED_READS } else { MAX_GLOBAL_READS };
         let (same_kind, limit) =
-            if ours.writes { (0..writes, MAX_WRITES) } else { (writes..chunk.records.len(), self.max_reads) };
+            if ours.writes { (0..writes, MAX_WRITES) } else { (writes..chunk.records.len(), max_reads) };
         let is_alike =
             |other: &&mut Record| (other.agent, other.bytes, other.scope) == (ours.agent, ours.bytes, ours.scope);
         for other in chunk.records[same_kind.clone()].iter_mut().rev().filter(is_alike) {
@@ -144,7 +150,7 @@ impl<'a> RaceCheck<'a> {
 
     #[inline]
     fn visit(&mut self, cell: &mut Cell, base: u64) -> Result<(), Conflict> {
-        let NewAccess { record: Record { bytes, actor, writes, scope, .. }, leaves_record, .. } = self.access;
+        let bytes = self.record.bytes;
         let address = |cell: &Cell| cell.as_ref().map(Rc::as_ptr);
         let mut recent = self.outcomes.iter().rev().take(RECENT_OUTCOMES);
         if let Some((_, after, _)) = recent.find(|outcome| (address(&outcome.0), outcome.2) == (address(cell), bytes)) {
@@ -155,11 +161,11 @@ impl<'a> RaceCheck<'a> {
             self.find_conflict(chunk, base)?;
             self.found_data |= chunk.written_bytes & bytes != 0;
         }
-        let before = (!matches!(actor, Actor::Thread | Actor::CpAsync)).then(|| cell.clone());
-        let replaces_all = writes && scope.is_none() && bytes == u16::MAX;
+        let before = (!matches!(self.record.actor, Actor::Thread | Actor::CpAsync)).then(|| cell.clone());
+        let replaces_all = self.record.writes && self.record.scope.is_none() && bytes == u16::MAX;
         match self.outcomes.last() {
-            Some((_, after, u16::MAX)) if replaces_all && leaves_record => cell.clone_from(after),
-            _ if leaves_record => self.add(Rc::make_mut(cell.get_or_insert_default())),
+            Some((_, after, u16::MAX)) if replaces_all && self.leaves_record => cell.clone_from(after),
+            _ if self.leaves_record => self.add(Rc::make_mut(cell.get_or_insert_default())),
             _ => {}
         }
         self.outcomes.extend(before.map(|before| (before, cell.clone(), bytes)));
@@ -204,7 +210,7 @@ impl ShadowMemory {
         while address < end {
             let first = address % CHUNK_BYTES;
             let count = (CHUNK_BYTES - first).min(end - address);
-            check.access.record.bytes = (((1_u32 << count) - 1) << first) as u16;
+            check.record.bytes = (((1_u32 << count) - 1) << first) as u16;
             check.visit(self.cell(address / CHUNK_BYTES), address - first)?;
             address += count;
         }

@@ -18,7 +18,7 @@ struct Mode {
 }
 
 impl Mode {
-    #[inline]
+    #[inline(always)]
     fn read(self, word: u64) -> f64 {
         self.float.value(self.float.flushed(word, self.flush))
     }

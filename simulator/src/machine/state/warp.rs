@@ -141,6 +141,7 @@ pub(crate) struct Warp {
 
 impl Warp {
     /// Takes the path that is furthest behind, so that the others wait for it where the code joins.
+    #[inline]
     pub fn take_path(&mut self) -> Option<Path> {
         let runnable = self.paths.iter().enumerate().filter(|(_, path)| !path.yielded);
         let (index, _) = runnable.min_by_key(|(_, path)| (Reverse(path.depth), path.pc))?;
