@@ -5,7 +5,7 @@
 
 use core::fmt;
 
-use crate::DType;
+use crate::element::DType;
 
 /// The instruction set that a kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -207,12 +207,12 @@ pub struct TileSpec {
     /// The strips of output that a warp can have on their way out.
     #[doc(hidden)]
     pub buffers: u32,
-    /// The size of a convolution's stage, which each launch fills in its own way. It is 0 for a product.
+    /// Bytes of shared memory in one stage, which the macros compute.
     #[doc(hidden)]
     pub patch_bytes: u32,
-    /// Whether the producer's spare warps rewrite each stage before the consumers get it.
+    /// Whether its family supports pacing. Those for quantised weights and for convolutions do not.
     #[doc(hidden)]
-    pub rewrites: bool,
+    pub supports_pacing: bool,
     /// If each 128 values along K have a scale, the blocks of B that it takes. Those of A may be of either kind.
     pub scales: Option<ScaleBlock>,
     /// The format of B, if that is quantised. The consumers then share the tile's columns, not its rows.
@@ -278,53 +278,24 @@ pub enum ScaleBlock {
 }
 
 impl TileSpec {
+    /// The value that generated code starts from, since it cannot write a literal of a non-exhaustive struct.
     #[doc(hidden)]
-    pub const fn new(
-        [rows, cols]: [u32; 2],
-        stages: u32,
-        consumers: u32,
-        cluster: [u32; 2],
-        ping_pong: bool,
-        buffers: u32,
-    ) -> Self {
-        let (unified, arch, patch_bytes, rewrites) = (false, Arch::Sm90a, 0, false);
-        Self {
-            rows,
-            cols,
-            stages,
-            consumers,
-            cluster,
-            ping_pong,
-            unified,
-            arch,
-            buffers,
-            patch_bytes,
-            rewrites,
-            scales: None,
-            weights: None,
-            depth: 0,
-        }
-    }
-
-    #[doc(hidden)]
-    pub const fn decoding(self, format: WeightFormat, depth: u32) -> Self {
-        Self { weights: Some(format), depth, ..self }
-    }
-
-    #[doc(hidden)]
-    pub const fn scaled(self, scales: Option<ScaleBlock>) -> Self {
-        Self { scales, ..self }
-    }
-
-    #[doc(hidden)]
-    pub const fn on(self, arch: Arch, unified: bool) -> Self {
-        Self { arch, unified, ..self }
-    }
-
-    #[doc(hidden)]
-    pub const fn of_patches(self, patch_bytes: u32, rewrites: bool) -> Self {
-        Self { patch_bytes, rewrites, ..self }
-    }
+    pub const BLANK: Self = Self {
+        rows: 0,
+        cols: 0,
+        stages: 0,
+        consumers: 1,
+        cluster: [1, 1],
+        ping_pong: false,
+        unified: false,
+        arch: Arch::Sm90a,
+        buffers: 0,
+        patch_bytes: 0,
+        supports_pacing: false,
+        scales: None,
+        weights: None,
+        depth: 0,
+    };
 }
 
 /// One precision, layout and tile of a `gemm!` or a `grouped_gemm!`. Names and counts of variants may change in any release.

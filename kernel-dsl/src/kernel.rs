@@ -1,9 +1,8 @@
 //! What `#[kernel]` and the families implement, and what their entry points call.
 
 use crate::descriptor::{Compiled, GemmVariant, TileSpec, WgradVariant};
-use crate::epilogue::Reference;
-use crate::parameter::{Kind, Parameters, Reader};
-use crate::shared::SharedMemory;
+use crate::epilogue::reference::Reference;
+use crate::parameter::Parameters;
 
 /// One instantiation of a `#[kernel]` function, named by a type with the function's name.
 ///
@@ -65,32 +64,4 @@ pub unsafe trait WgradFamily {
 
     /// Every combination of its inputs, layouts, accumulation modes and tiles.
     fn variants() -> &'static [WgradVariant];
-}
-
-/// A kernel's first parameter, made on the device.
-///
-/// # Safety
-///
-/// `enter` reads exactly the words of `KINDS`.
-#[doc(hidden)]
-pub unsafe trait Context {
-    const TILE: Option<TileSpec>;
-    /// What the runtime passes for it, ahead of the kernel's arguments.
-    const KINDS: &'static [Kind];
-
-    /// # Safety
-    ///
-    /// Every thread calls it once, first, with the kinds of the kernel's other parameters.
-    unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self;
-}
-
-// SAFETY: it reads no words.
-unsafe impl Context for SharedMemory {
-    const TILE: Option<TileSpec> = None;
-    const KINDS: &'static [Kind] = &[];
-
-    #[inline(always)]
-    unsafe fn enter(_: &mut Reader<'_>, _: &[Kind]) -> Self {
-        Self::new()
-    }
 }

@@ -35,42 +35,48 @@
 extern crate std;
 
 pub mod chain;
-mod chunk;
-mod cursor;
 pub mod descriptor;
-mod disjoint;
 mod divisor;
 mod element;
 pub mod engine;
 pub mod epilogue;
 pub mod instruction;
 mod kernel;
+mod load;
 pub mod math;
 #[doc(hidden)]
 pub mod misuse;
+mod mma;
+mod narrow_float;
 mod packed;
 #[cfg(target_arch = "nvptx64")]
 mod panic;
 pub mod parameter;
+mod pipeline;
 mod print;
 #[cfg(not(target_arch = "nvptx64"))]
 #[doc(hidden)]
 pub mod ptx_deltas;
+mod schedule;
 mod shared;
+mod store;
+mod task;
+mod tensor;
 pub mod thread;
 pub mod tile;
 
-pub use disjoint::DisjointSlice;
-pub use element::{DType, Element, Float, Operand, bf16, e4m3, e5m2, f16, tf32};
-#[doc(hidden)]
-pub use kernel::Context;
+pub use element::{DType, Element, Float, Operand};
 pub use kernel::{GemmFamily, Kernel, SafeKernel, WgradFamily};
+pub use narrow_float::{bf16, e4m3, e5m2, f16, tf32};
+#[doc(hidden)]
+pub use parameter::Context;
 #[doc(hidden)]
 pub use print::print_formatted;
 pub use shared::{SharedArray, SharedMemory};
+pub use tensor::disjoint::DisjointSlice;
 pub use tilewright_macros::{conv_wgrad, gemm, grouped_gemm, kernel, tile};
 #[doc(hidden)]
-pub use {chunk::Chunk, divisor::Divisor, packed::Packed, packed::Plain};
+pub use {divisor::Divisor, packed::Packed, packed::Plain, tensor::chunk::Chunk};
 
 /// What most kernels use.
 pub mod prelude {

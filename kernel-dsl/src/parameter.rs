@@ -3,12 +3,10 @@
 //! A kernel has one by-value parameter: an array of 64-bit words. [`Reader`] takes it apart on the device, in the
 //! order in which the host's [`Writer`] put it together. Tensor maps come first, as they must be 64-aligned.
 
-use crate::descriptor::Order;
+use crate::descriptor::{Order, TileSpec};
+use crate::element::{DType, Element};
 use crate::instruction::bulk::TensorMap;
 use crate::instruction::note;
-use crate::tile::weights::WeightMatrix;
-use crate::tile::{GroupsLayout, Partition, PlainMap};
-use crate::{DType, Element};
 
 /// A kernel parameter's type as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,14 +65,13 @@ impl Kind {
     }
 
     /// Its words, apart from a map.
-    const fn words(self) -> usize {
+    pub(crate) const fn words(self) -> usize {
         match self {
             Self::Scalar(_) | Self::Pointer(_) | Self::Scale | Self::AbsMax | Self::Lhs(..) | Self::Rhs(..) => 1,
             Self::Slice(_) | Self::DisjointSlice(_) | Self::PerRow(_) | Self::PerColumn(_) => 2,
-            Self::Partition => Partition::WORDS,
-            Self::Groups => GroupsLayout::WORDS,
-            Self::Weights => size_of::<WeightMatrix>() / 8,
-            Self::Spread => 4,
+            Self::Partition => 18,
+            Self::Weights => 3,
+            Self::Groups | Self::Spread => 4,
             Self::Output => 6,
             Self::Packed(words) => words as usize,
             Self::Images | Self::Panels => 0,
@@ -201,16 +198,6 @@ impl Writer {
     }
 
     #[inline]
-    pub fn partition(&mut self, partition: Partition) {
-        partition.to_words().into_iter().for_each(|word| self.word(word));
-    }
-
-    #[inline]
-    pub fn groups(&mut self, layout: GroupsLayout) {
-        layout.to_words().into_iter().for_each(|word| self.word(word));
-    }
-
-    #[inline]
     pub fn output(&mut self, map: &[u64; MAP_WORDS], layout: OutputLayout) {
         self.map(map);
         let OutputLayout { address, shape: [rows, cols], strides, format, mapped } = layout;
@@ -250,11 +237,6 @@ impl<'a> Reader<'a> {
         self.words[self.next - 1]
     }
 
-    #[inline(always)]
-    pub(crate) fn partition(&mut self) -> Partition {
-        Partition::from_words(core::array::from_fn(|_| self.word()))
-    }
-
     /// Passes over the words of a parameter of this kind, to read them where they are needed.
     #[inline(always)]
     pub(crate) fn defer(&mut self, kind: Kind) -> Deferred {
@@ -279,10 +261,10 @@ impl<'a> Reader<'a> {
         [word as u32, (word >> 32) as u32]
     }
 
-    /// The next map's words, as a portable kernel reads them.
+    /// The words of the next tensor map, which is not consumed. An `sm_80` kernel reads a `PlainMap` from them.
     #[inline(always)]
-    pub(crate) fn plain_map(&self) -> PlainMap {
-        PlainMap::from_words(&self.words[self.maps_read * MAP_WORDS..])
+    pub(crate) fn peek_map(&self) -> &[u64] {
+        &self.words[self.maps_read * MAP_WORDS..]
     }
 
     #[inline(always)]
@@ -464,3 +446,20 @@ macro_rules! tuple {
 }
 
 for_each_tuple!(tuple);
+
+/// A kernel's first parameter, made on the device.
+///
+/// # Safety
+///
+/// `enter` reads exactly the words of `KINDS`.
+#[doc(hidden)]
+pub unsafe trait Context {
+    const TILE: Option<TileSpec>;
+    /// What the runtime passes for it, ahead of the kernel's arguments.
+    const KINDS: &'static [Kind];
+
+    /// # Safety
+    ///
+    /// Every thread calls it once, first, with the kinds of the kernel's other parameters.
+    unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self;
+}

@@ -6,7 +6,7 @@
 /// Takes the place of the `%` of a register whose number is a distance. It is never part of UTF-8.
 const MARK: u8 = 0xFF;
 /// A longer number is left as it is, so that no sum overflows.
-const MOST_DIGITS: usize = 9;
+const MAX_DIGITS: usize = 9;
 
 /// The latest number of each kind of register. Kinds that share an entry only compress less.
 struct Latest([i64; 64]);
@@ -43,7 +43,7 @@ pub fn encode(ptx: &str, mut write: impl FnMut(&[u8])) {
     for piece in pieces {
         let (kind, rest) = split_while(piece, u8::is_ascii_lowercase);
         let (digits, rest) = split_while(rest, u8::is_ascii_digit);
-        if digits.len() > MOST_DIGITS || matches!(digits, [] | [b'0', _, ..]) {
+        if digits.len() > MAX_DIGITS || matches!(digits, [] | [b'0', _, ..]) {
             write(b"%");
             write(piece);
             continue;

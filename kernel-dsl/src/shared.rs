@@ -2,8 +2,10 @@
 
 use core::marker::PhantomData;
 
-use crate::Element;
+use crate::descriptor::TileSpec;
+use crate::element::Element;
 use crate::instruction::{SharedAddr, memory, note};
+use crate::parameter::{Context, Kind, Reader};
 
 /// Hands out the block's shared memory. A per-thread kernel gets it by taking it as its first parameter.
 ///
@@ -67,5 +69,16 @@ impl<T: Element, const LEN: usize> SharedArray<T, LEN> {
     pub unsafe fn write(self, index: u32, value: T) {
         // SAFETY: the caller's promise.
         unsafe { memory::store_shared(self.start + index * size_of::<T>() as u32, value) }
+    }
+}
+
+// SAFETY: it reads no words.
+unsafe impl Context for SharedMemory {
+    const TILE: Option<TileSpec> = None;
+    const KINDS: &'static [Kind] = &[];
+
+    #[inline(always)]
+    unsafe fn enter(_: &mut Reader<'_>, _: &[Kind]) -> Self {
+        Self::new()
     }
 }

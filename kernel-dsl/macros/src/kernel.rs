@@ -9,7 +9,7 @@ use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, GenericArgument, GenericParam, Ident, ItemFn, Result, ReturnType, Signature, Token, Type};
 
 use crate::fields::parse_list;
-use crate::pass::{Entry, Level, Pass, entry_point};
+use crate::pass::{BuildPass, Entry, Level, entry_point};
 
 const MAX_PARAMETERS: usize = 12;
 
@@ -70,7 +70,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 fn instances(attribute: TokenStream, signature: &Signature) -> Result<TokenStream> {
-    let (inputs, pass) = (inputs(signature)?, Pass::current());
+    let (inputs, pass) = (inputs(signature)?, BuildPass::current());
     let lists = Punctuated::<Choices, Token![,]>::parse_terminated.parse2(attribute)?;
     let mut names = Vec::new();
     let mut combinations: Vec<Vec<&GenericArgument>> = vec![Vec::new()];
@@ -158,7 +158,7 @@ impl VisitMut for MakeStatic {
     }
 }
 
-fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument], pass: &Pass) -> TokenStream {
+fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument], pass: &BuildPass) -> TokenStream {
     let (dsl, function) = (quote!(::tilewright_dsl), &signature.ident);
     let name = entry_name(function, values);
     // Within these aliases the signature's types mean this instance's.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
 
-pub enum Pass {
+pub enum BuildPass {
     /// For the host. The folder holds a descriptor for each kernel that a build script compiled.
     Host(Option<PathBuf>),
     /// For the device, to learn the entry points.
@@ -50,7 +50,7 @@ impl Level {
     }
 }
 
-impl Pass {
+impl BuildPass {
     pub fn current() -> Self {
         match env::var("TILEWRIGHT_DEVICE_PASS") {
             Ok(pass) => pass.strip_prefix("entry:").map_or(Self::List, |name| Self::Entry(name.into())),

@@ -6,22 +6,22 @@ use super::panel::Values;
 use super::ring::Held;
 use super::rows::{RowParts, Rows};
 use super::team::Member;
-use crate::bf16;
-use crate::instruction::{convert, memory, vector, warp};
-use crate::tile::lane;
+use crate::instruction::warp::{self, lane};
+use crate::instruction::{convert, memory, vector};
+use crate::narrow_float::bf16;
 
 /// A thread's part of the widest band. Stable Rust cannot size an array by `COLS / 2`, and what is unused costs nothing.
-const MOST_VALUES: usize = 64;
+const MAX_VALUES: usize = 64;
 
 /// 64 rows by `COLS` columns of `f32`, where `COLS` is 64 or 128.
 ///
 /// A warp holds 16 rows. Of each 8 columns of those, lane `4g + t` holds columns `2t` and `2t + 1` of rows `g` and `g + 8`.
 #[derive(Clone, Copy)]
-pub struct Band<const COLS: u32>(pub(super) [f32; MOST_VALUES]);
+pub struct Band<const COLS: u32>(pub(super) [f32; MAX_VALUES]);
 
 /// A band in `bf16`, as the A of a product.
 #[derive(Clone, Copy)]
-pub struct Rounded<const COLS: u32>(pub(super) [u32; MOST_VALUES / 2]);
+pub struct Rounded<const COLS: u32>(pub(super) [u32; MAX_VALUES / 2]);
 
 /// The first of this lane's columns.
 #[inline(always)]
@@ -38,7 +38,7 @@ impl<const COLS: u32> Band<COLS> {
     /// All zeros.
     #[inline(always)]
     pub fn zero(_: &Member) -> Self {
-        Self([0.0; MOST_VALUES])
+        Self([0.0; MAX_VALUES])
     }
 
     #[inline(always)]
@@ -130,7 +130,7 @@ impl<const COLS: u32> Band<COLS> {
     /// Rounds to nearest even.
     #[inline(always)]
     pub fn round(&self) -> Rounded<COLS> {
-        let mut words = [0; MOST_VALUES / 2];
+        let mut words = [0; MAX_VALUES / 2];
         for (index, word) in words[..Self::LEN / 2].iter_mut().enumerate() {
             *word = convert::pack_bf16(self.0[2 * index], self.0[2 * index + 1]);
         }

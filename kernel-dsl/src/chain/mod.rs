@@ -36,12 +36,12 @@
 //! ```
 
 mod band;
+mod mma_sync;
 mod panel;
 mod product;
 mod ring;
 mod rows;
 mod team;
-mod warps;
 
 pub use band::{Band, Rounded};
 pub use panel::{AsPanel, Panel, Panels, Values};

@@ -6,12 +6,15 @@ use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::special::{self, is_hopper};
 use crate::instruction::{SharedAddr, copy, mbarrier, system};
 use crate::parameter::{Deferred, Kind, Parameter, Reader};
-use crate::tile::{PlainMap, WARPGROUP_THREADS};
+use crate::tensor::map::PlainMap;
+use crate::tensor::tiling::WARPGROUP_THREADS;
 
 /// The rows and the columns of a box, which TMA copies at once.
 const SIDE: u32 = Panels::BOX_SIDE;
 /// A row of a box, which is one row of the swizzle.
 pub(super) const LINE_BYTES: u32 = 2 * SIDE;
+/// The values along K that one instruction sums.
+pub(super) const STEP: u32 = 16;
 const LINE_CHUNKS: u32 = LINE_BYTES / copy::BYTES;
 
 /// A row-major `bf16` matrix, or a batch of them, to copy panels from. Zeros stand for what lies beyond its edges.
@@ -96,7 +99,7 @@ impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>
     #[track_caller]
     pub fn load(&mut self, _: &Loader, from: Panels, [plane, row, col]: [u32; 3]) {
         system::trap_if(!col.is_multiple_of(8)); // A panel starts at a multiple of 8 columns.
-        let stage = self.next();
+        let stage = self.0.wait_empty::<true>();
         if const { is_hopper() } {
             // SAFETY: the stage is empty, the map is a parameter, and TMA reads nothing beyond its edges.
             unsafe {
@@ -139,7 +142,7 @@ impl<const LEN: u32, const STAGES: u32> Feed<Values<LEN>, STAGES> {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn load(&mut self, _: &Loader, from: *const f32) {
-        let (stage, bytes) = (self.next(), <Values<LEN>>::BYTES);
+        let (stage, bytes) = (self.0.wait_empty::<true>(), <Values<LEN>>::BYTES);
         // SAFETY: the stage is empty, and the caller's promise.
         unsafe {
             if const { is_hopper() } {

@@ -1,18 +1,16 @@
 //! The two products of a chain, and the ways to run them. Sums exist for their author only after their wait.
 
 use super::band::{Band, Rounded};
-use super::panel::{AsPanel, LINE_BYTES, Panel};
+use super::mma_sync;
+use super::panel::{AsPanel, LINE_BYTES, Panel, STEP};
 use super::ring::{Held, sealed};
 use super::rows::Rows;
 use super::team::{Member, ROWS};
-use super::warps;
-use crate::bf16;
 use crate::instruction::special::is_hopper;
 use crate::instruction::wgmma::{self, Columns, Descriptor, Inputs, Wgmma, WgmmaOfRegisters};
 use crate::instruction::{SharedAddr, hint};
+use crate::narrow_float::bf16;
 
-/// The values along K that one instruction sums.
-pub(super) const STEP: u32 = 16;
 /// Between groups of 8 rows of a panel.
 const GROUP_BYTES: u32 = 8 * LINE_BYTES;
 
@@ -105,9 +103,9 @@ impl<const COLS: u32> Band<COLS> {
 }
 
 /// `bf16`, and whether B's rows run along N.
-struct Brain<const IS_B_ROW_MAJOR: bool>;
+struct Bf16Inputs<const IS_B_ROW_MAJOR: bool>;
 
-impl<const IS_B_ROW_MAJOR: bool> Inputs for Brain<IS_B_ROW_MAJOR> {
+impl<const IS_B_ROW_MAJOR: bool> Inputs for Bf16Inputs<IS_B_ROW_MAJOR> {
     type A = bf16;
     type B = bf16;
     const TRANSPOSE_A: bool = false;
@@ -140,14 +138,14 @@ impl<B: AsPanel<COLS, DEPTH>, const COLS: u32, const DEPTH: u32> Product for Cro
         // SAFETY: both stages are full until this is dropped, and the caller's promise.
         unsafe {
             if const { !is_hopper() } {
-                return warps::cross::<COLS, DEPTH>(&mut self.sums, member, a, b);
+                return mma_sync::cross::<COLS, DEPTH>(&mut self.sums, member, a, b);
             }
             for step in 0..DEPTH / STEP {
                 let (a, b) = (along_rows(a + member.first_row() * LINE_BYTES, ROWS, step), along_rows(b, COLS, step));
                 if const { COLS == 64 } {
-                    Columns::<64>::multiply::<Brain<false>>(&mut self.sums.0, a, b, step > 0);
+                    Columns::<64>::multiply::<Bf16Inputs<false>>(&mut self.sums.0, a, b, step > 0);
                 } else {
-                    Columns::<128>::multiply::<Brain<false>>(&mut self.sums.0, a, b, step > 0);
+                    Columns::<128>::multiply::<Bf16Inputs<false>>(&mut self.sums.0, a, b, step > 0);
                 }
             }
         }
@@ -178,14 +176,19 @@ impl<B: AsPanel<DEPTH, COLS>, const COLS: u32, const DEPTH: u32> Product for Plu
         // SAFETY: the stage is full until this is dropped, and the caller's promise.
         unsafe {
             if const { !is_hopper() } {
-                return warps::plus(&mut self.sums, &self.a, b);
+                return mma_sync::plus(&mut self.sums, &self.a, b);
             }
             for step in 0..DEPTH / STEP {
                 let b = Descriptor::swizzled(b, DEPTH * LINE_BYTES, GROUP_BYTES).offset(step * STEP * LINE_BYTES);
                 if const { COLS == 64 } {
-                    Columns::<64>::multiply_registers::<Brain<true>>(&mut self.sums.0, self.a.step(step), b, true);
+                    Columns::<64>::multiply_registers::<Bf16Inputs<true>>(&mut self.sums.0, self.a.step(step), b, true);
                 } else {
-                    Columns::<128>::multiply_registers::<Brain<true>>(&mut self.sums.0, self.a.step(step), b, true);
+                    Columns::<128>::multiply_registers::<Bf16Inputs<true>>(
+                        &mut self.sums.0,
+                        self.a.step(step),
+                        b,
+                        true,
+                    );
                 }
             }
         }

@@ -3,10 +3,10 @@
 use core::marker::PhantomData;
 
 use super::team::{MEMBERS, Member, Team};
-use crate::cursor::{Cursor, Place};
-use crate::instruction::special::{self, is_hopper};
-use crate::instruction::{SharedAddr, mbarrier, warp};
-use crate::tile::{WARPGROUP_THREADS, WARPGROUP_WARPS, lane};
+use crate::instruction::special::is_hopper;
+use crate::instruction::{SharedAddr, warp};
+use crate::pipeline::ring::{Arrivals, Ring, RingShape, release_if};
+use crate::tensor::tiling::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 
 pub(super) mod sealed {
     pub trait Sealed {}
@@ -21,11 +21,18 @@ pub trait Payload: sealed::Sealed {
     const IS_READ_BY_THREADS: bool;
 }
 
+pub(super) struct Shape<P, const STAGES: u32>(PhantomData<P>);
+
+impl<P: Payload, const STAGES: u32> RingShape for Shape<P, STAGES> {
+    const STAGES: u32 = STAGES;
+    const STAGE_BYTES: u32 = P::BYTES;
+}
+
 /// The loader's end of a ring.
-pub struct Feed<P, const STAGES: u32>(Cursor, PhantomData<P>);
+pub struct Feed<P, const STAGES: u32>(pub(super) Ring<Shape<P, STAGES>>);
 
 /// The members' end of a ring. Every member takes every stage.
-pub struct Take<P, const STAGES: u32>(Cursor, PhantomData<P>);
+pub struct Take<P, const STAGES: u32>(Ring<Shape<P, STAGES>>);
 
 /// A full stage. It goes back to the loader once every member has dropped it.
 pub struct Held<P: Payload> {
@@ -41,31 +48,11 @@ impl Team {
     pub fn ring<P: Payload, const STAGES: u32>(&mut self) -> (Feed<P, STAGES>, Take<P, STAGES>) {
         const { assert!(STAGES > 0, "a ring needs a stage") };
         let stages = self.shared.allocate(STAGES * P::BYTES, 1024);
-        let start = Cursor::new(stages, self.barriers(2 * STAGES));
-        if special::thread_idx_x() == 0 {
-            let mut cursor = start;
-            for _ in 0..STAGES {
-                let stage = cursor.advance(STAGES, P::BYTES);
-                // SAFETY: the memory is newly allocated, and no role can use it before `split`'s barrier.
-                unsafe {
-                    mbarrier::init(stage.full, if is_hopper() { 1 } else { WARPGROUP_THREADS });
-                    mbarrier::init(stage.empty, MEMBERS * WARPGROUP_WARPS);
-                }
-            }
-        }
-        (Feed(start, PhantomData), Take(start, PhantomData))
-    }
-}
-
-impl<P: Payload, const STAGES: u32> Feed<P, STAGES> {
-    /// Waits until the next stage is empty.
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn next(&mut self) -> Place {
-        let stage = self.0.advance(STAGES, P::BYTES);
-        // SAFETY: the barrier was initialised. On the first lap this asks for the phase before the first, and passes.
-        unsafe { mbarrier::wait_idly(stage.empty, stage.parity ^ 1) };
-        stage
+        let full = if is_hopper() { 1 } else { WARPGROUP_THREADS };
+        let arrivals = Arrivals { landed: None, full, empty: MEMBERS * WARPGROUP_WARPS };
+        // SAFETY: the memory is newly allocated, and no role exists before `split` synchronises the block.
+        let ring = unsafe { Ring::new(stages, self.barriers(2 * STAGES), arrivals) };
+        (Feed(ring.fork()), Take(ring))
     }
 }
 
@@ -74,9 +61,7 @@ impl<P: Payload, const STAGES: u32> Take<P, STAGES> {
     #[inline(always)]
     #[track_caller]
     pub fn next(&mut self, _: &Member) -> Held<P> {
-        let stage = self.0.advance(STAGES, P::BYTES);
-        // SAFETY: the barrier was initialised.
-        unsafe { mbarrier::wait(stage.full, stage.parity) };
+        let stage = self.0.wait_full();
         Held { data: stage.data, empty: stage.empty, payload: PhantomData }
     }
 }
@@ -89,7 +74,7 @@ impl<P: Payload> Drop for Held<P> {
             if P::IS_READ_BY_THREADS {
                 warp::sync();
             }
-            mbarrier::arrive_if(lane() == 0, self.empty);
+            release_if(true, self.empty, 1);
         }
     }
 }

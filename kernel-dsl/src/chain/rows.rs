@@ -1,7 +1,8 @@
 //! A value for each row of a band.
 
 use super::team::Member;
-use crate::instruction::warp;
+use crate::instruction::mma;
+use crate::instruction::warp::{self, lane};
 
 /// A value for each of the two rows of a band that a thread has a part of. Four threads share those rows.
 #[derive(Clone, Copy)]
@@ -61,5 +62,20 @@ impl RowParts {
             }
         }
         self.0
+    }
+}
+
+impl Member {
+    /// This thread's rows, among the team's.
+    #[inline(always)]
+    pub fn rows(&self) -> Rows<u32> {
+        let upper = self.warp * mma::ROWS + lane() / 4;
+        Rows([upper, upper + 8])
+    }
+
+    /// Whether this is the first of the four threads that share its rows.
+    #[inline(always)]
+    pub fn leads_rows(&self) -> bool {
+        lane().is_multiple_of(4)
     }
 }

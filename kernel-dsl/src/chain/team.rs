@@ -1,13 +1,12 @@
 //! A block that works on a chain, and its roles.
 
-use super::rows::Rows;
 use crate::descriptor::{Arch, TileSpec};
-use crate::instruction::special::{self, is_hopper};
-use crate::instruction::{SharedAddr, barrier, copy, mbarrier, mma, note, warp, wgmma};
-use crate::kernel::Context;
-use crate::parameter::{Kind, Reader};
+use crate::instruction::special::is_hopper;
+use crate::instruction::{SharedAddr, barrier, mbarrier, note, wgmma};
+use crate::parameter::{Context, Kind, Reader};
+use crate::pipeline::roles::{self, RegisterSplit, Roles};
 use crate::shared::SharedMemory;
-use crate::tile::{WARPGROUP_THREADS, WARPGROUP_WARPS, lane};
+use crate::tensor::tiling::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 
 pub(super) const MEMBERS: u32 = ROWS / wgmma::ROWS;
 /// The first panel starts here anyway, for its swizzle.
@@ -68,35 +67,34 @@ impl Team {
     #[inline(always)]
     #[track_caller]
     pub fn split(self, load: impl FnOnce(&Loader), work: impl FnOnce(&Member)) {
-        // SAFETY: every thread holds the team, and each branch is taken by whole warpgroups.
-        unsafe {
-            let warp = warp::broadcast(special::thread_idx_x() / warp::LANES);
-            if const { is_hopper() } {
-                mbarrier::fence_init();
-            }
-            barrier::sync_block();
-            if warp >= WARPGROUP_WARPS {
-                let member = Member { warp: warp - WARPGROUP_WARPS };
-                if const { is_hopper() } {
-                    barrier::grow_registers::<240>();
-                }
-                if member.index() == 1 {
-                    member.pass_turn();
-                }
-                work(&member);
-                // The other member has passed one turn more than this one has taken.
-                if member.index() == 0 {
-                    member.wait_for_turn();
-                }
-            } else if const { is_hopper() } {
-                barrier::shrink_registers::<24>();
-                if warp == 0 && warp::elect() {
-                    load(&Loader(()));
-                }
-            } else {
-                load(&Loader(()));
-                copy::wait_all();
-            }
+        // SAFETY: every thread holds the team, and this call consumes it.
+        unsafe { roles::specialize(&self, roles::warp_index(), false, load, None::<fn(u32)>, work) }
+    }
+}
+
+impl Roles for Team {
+    const IS_HOPPER: bool = is_hopper();
+    const CLUSTER_BLOCKS: u32 = 1;
+    const REGISTERS: RegisterSplit = RegisterSplit::Producer24Consumer240;
+    type Producer = Loader;
+    type Consumer = Member;
+
+    #[inline(always)]
+    unsafe fn run_producer(&self, _: bool, load: impl FnOnce(&Loader)) {
+        load(&Loader(()));
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn run_consumer(&self, warp: u32, work: impl FnOnce(&Member)) {
+        let member = Member { warp };
+        if member.index() == 1 {
+            member.pass_turn();
+        }
+        work(&member);
+        // The second member has passed one turn more than the first has taken.
+        if member.index() == 0 {
+            member.wait_for_turn();
         }
     }
 }
@@ -111,19 +109,6 @@ impl Member {
     #[inline(always)]
     pub fn first_row(&self) -> u32 {
         self.index() * wgmma::ROWS
-    }
-
-    /// This thread's rows, among the team's.
-    #[inline(always)]
-    pub fn rows(&self) -> Rows<u32> {
-        let upper = self.warp * mma::ROWS + lane() / 4;
-        Rows([upper, upper + 8])
-    }
-
-    /// Whether this is the first of the four threads that share its rows.
-    #[inline(always)]
-    pub fn leads_rows(&self) -> bool {
-        lane().is_multiple_of(4)
     }
 
     #[inline(always)]

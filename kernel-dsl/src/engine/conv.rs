@@ -1,10 +1,22 @@
 //! The kernel behind `conv_wgrad!`.
 
-use super::{Loader, mainloop};
+use super::mainloop::{Loader, mainloop_with};
+use crate::element::Operand;
 use crate::instruction::wgmma::WgmmaOfRegisters;
-use crate::tile::conv::{Geometry, Images, Innermost, PatchAccumulator, Patches, Shares};
-use crate::tile::{Block, Claim, Consumer, Fragments, Landed, Output, Slot, Tiling, Work};
-use crate::{Operand, Packed};
+use crate::load::conv::images::Images;
+use crate::load::conv::patches::{Innermost, Patches};
+use crate::mma::conv::PatchAccumulator;
+use crate::packed::Packed;
+use crate::pipeline::block::{Block, Consumer};
+use crate::pipeline::spare_warps::SpareWarps;
+use crate::pipeline::stages::{Fill, Slot, SpareWork};
+use crate::schedule::conv::ConvSplits;
+use crate::schedule::work::Work;
+use crate::store::claim::Claim;
+use crate::tensor::conv_geometry::Geometry;
+use crate::tensor::fragments::Fragments;
+use crate::tensor::output::Output;
+use crate::tensor::tiling::Tiling;
 
 /// What every variant takes: x, dy, the parts' memory and how the work is cut.
 pub type Problem = (Images, Images, Output, Packed<Geometry>);
@@ -16,10 +28,14 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> Loader<T> for Patches<X, Y
     fn load(&self, slot: Slot<T, Self>, work: &Work, k_block: u32) {
         slot.load_patch(self, work, k_block);
     }
+}
+
+impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> SpareWarps<T, Self> for Patches<X, Y, L> {
+    const WORK: SpareWork = if Self::transposes_dy::<T>() { SpareWork::Rewrite } else { SpareWork::None };
 
     #[inline(always)]
-    fn rewrite(&self, stage: Landed<T, Self>) {
-        stage.transpose_dy(self);
+    fn serve(&self, fill: &mut Fill<T, Self>, warp: u32, _: &Work, _: u32) {
+        fill.rewrite_next(|stage| self.transpose_dy::<T>(stage, warp));
     }
 }
 
@@ -27,11 +43,14 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> Loader<T> for Patches<X, Y
 #[inline(always)]
 pub fn wgrad<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool, X: Operand, Y: Operand, L: Innermost>(
     block: Block<T>,
-    (x, dy, parts, geometry): Problem,
+    (x, dy, partials, geometry): Problem,
 ) {
     geometry.prefetch();
-    let zero = |consumer: &Consumer<T>| PatchAccumulator::<T, PROMOTES>::over::<Patches<X, Y, L>>(consumer, geometry);
-    mainloop(block, Shares::of(geometry), Patches::<X, Y, L>::new(x, dy, geometry), parts, zero, |_| {
-        move |tile: Claim<'_, T>, sums: Fragments<T>| tile.store_part(sums, geometry)
+    let zero = |consumer: &Consumer<T>, _: &Work| {
+        PatchAccumulator::<T, PROMOTES>::for_geometry::<Patches<X, Y, L>>(consumer, geometry)
+    };
+    let patches = Patches::<X, Y, L>::new(x, dy, geometry);
+    mainloop_with(block, ConvSplits::of(geometry), &patches, &patches, partials, zero, |_| {
+        move |tile: Claim<'_, T>, sums: Fragments<T>| tile.store_partials(sums, geometry)
     });
 }

@@ -2,49 +2,65 @@
 
 use crate::instruction::hint;
 use crate::instruction::wgmma::Inputs;
-use crate::tile::{
-    Backlog, Block, Claim, Consumer, Drain, Fragments, Landed, Multiplier, Output, Scheduler, Slot, Stages, Tasks,
-    Tiling, Work,
-};
+use crate::mma::multiplier::Multiplier;
+use crate::pipeline::block::{Block, Consumer};
+use crate::pipeline::spare_warps::{Idle, SpareWarps};
+use crate::pipeline::stages::{Drain, Slot, SpareWork, Stages};
+use crate::schedule::work::{Backlog, Scheduler, Work};
+use crate::store::claim::Claim;
+use crate::task::Tasks;
+use crate::tensor::fragments::Fragments;
+use crate::tensor::output::Output;
+use crate::tensor::tiling::Tiling;
 
 /// How operands reach shared memory.
 pub trait Loader<T: Tiling> {
     /// What a stage holds.
     type Payload: Inputs;
+    /// Whether the producer calls [`prefetch`](Self::prefetch). Most GEMMs are slower with it.
+    const PREFETCHES: bool = false;
 
     /// Fills a stage with one block of K for `work`.
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32);
 
-    /// Asks the L2 for the start of a block's first work, while the stream's previous kernel ends.
-    #[doc(hidden)]
+    /// Prefetches the start of a block's first work into the L2, while the stream's previous kernel is still running.
     #[inline(always)]
     fn prefetch(&self, _work: &Work) {}
-
-    /// Does the share of the producer's spare warps, if the tile has block scales.
-    #[doc(hidden)]
-    #[inline(always)]
-    fn assist(&self, slot: Slot<T, Self::Payload>, _work: &Work, _k_block: u32) {
-        slot.duty.done();
-    }
-
-    /// Turns what has landed into what the tensor cores read, if the tile rewrites its stages.
-    #[doc(hidden)]
-    #[inline(always)]
-    fn rewrite(&self, _stage: Landed<T, Self::Payload>) {}
 }
 
 /// Computes the work that `scheduler` gives this block. Each consumer calls `prepare` once, for the function to which
 /// it then hands each finished tile, and `zero` for the sums of each.
 #[inline(always)]
 pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, Fragments<T>)>(
-    mut block: Block<T>,
+    block: Block<T>,
     scheduler: S,
     loader: impl Loader<T>,
     output: Output,
     zero: impl Fn(&Consumer<T>) -> M,
     prepare: impl FnOnce(&Consumer<T>) -> F,
 ) {
-    let (mut fill, drain) = block.pipeline();
+    mainloop_with(block, scheduler, &loader, &Idle, output, |consumer, _| zero(consumer), prepare);
+}
+
+/// As [`mainloop`], with work for the producer's `spare` warps, and an accumulator that may depend on its tile.
+#[inline(always)]
+pub(super) fn mainloop_with<T, M, S, L, W, F>(
+    mut block: Block<T>,
+    scheduler: S,
+    loader: &L,
+    spare: &W,
+    output: Output,
+    zero: impl Fn(&Consumer<T>, &Work) -> M,
+    prepare: impl FnOnce(&Consumer<T>) -> F,
+) where
+    T: Tiling,
+    M: Multiplier<T>,
+    S: Scheduler,
+    L: Loader<T>,
+    W: SpareWarps<T, L::Payload>,
+    F: Fn(Claim<'_, T>, Fragments<T>),
+{
+    let (mut fill, drain) = block.pipeline_with(W::WORK);
     let (tiles, tasks) = block.schedule_by(scheduler, output);
     if const { T::SPEC.unified } {
         block.unify(|producer, consumer| {
@@ -71,11 +87,12 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
             });
         });
     } else {
-        let (mut relay, mut spare, relayed) = (drain.relay(), fill.twin(), tiles.clone());
+        let (mut spare_fill, spare_tiles) = (fill.fork(), tiles.clone());
         block.specialize_with(
             S::IS_COLLECTIVE,
             |producer| {
-                if const { T::SPEC.is_turned() && T::SPEC.rows <= 32 && !T::SPEC.is_portable() && !S::IS_COLLECTIVE }
+                // A grouped scheduler cannot name its first work before the previous kernel has written the group sizes.
+                if const { L::PREFETCHES && !S::IS_COLLECTIVE }
                     && let Some(work) = tiles.clone().next()
                 {
                     loader.prefetch(&work);
@@ -86,17 +103,13 @@ pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, F
                     }
                 }
             },
-            |warp| {
-                for work in relayed {
+            const { !matches!(W::WORK, SpareWork::None) }.then_some(|warp| {
+                for work in spare_tiles {
                     for k_block in work.k_blocks() {
-                        if const { T::SPEC.rewrites } {
-                            relay.pass(warp, |stage| loader.rewrite(stage));
-                        } else {
-                            loader.assist(spare.next_slot(true), &work, k_block);
-                        }
+                        spare.serve(&mut spare_fill, warp, &work, k_block);
                     }
                 }
-            },
+            }),
             |consumer| {
                 consume(consumer, tasks, drain, zero, prepare(consumer), |sums: &mut M, stages| {
                     for stage in stages {
@@ -113,13 +126,12 @@ fn consume<T: Tiling, M: Multiplier<T>, I: Inputs>(
     consumer: &Consumer<T>,
     tasks: Tasks<impl Scheduler>,
     mut drain: Drain<T, I>,
-    zero: impl Fn(&Consumer<T>) -> M,
+    zero: impl Fn(&Consumer<T>, &Work) -> M,
     store: impl Fn(Claim<'_, T>, Fragments<T>),
     mut multiply: impl FnMut(&mut M, Stages<'_, T, I>),
 ) {
     for task in tasks.all_of(consumer) {
-        let mut sums = zero(consumer);
-        sums.begin(&task);
+        let mut sums = zero(consumer, &task);
         multiply(&mut sums, drain.stages(&task));
         task.finish(sums, &store);
     }

@@ -10,7 +10,7 @@ pub mod conv;
 #[doc(hidden)]
 pub mod dense;
 #[doc(hidden)]
-pub mod grouped;
+pub mod grouping;
 mod mainloop;
 #[doc(hidden)]
 pub mod scaled;

@@ -1,15 +1,21 @@
 //! The kernels behind a family's tiles with `scales`: the dense and the grouped ones, with another loader and multiplier.
 
-use super::{Loader, dense, mainloop};
+use super::dense::{self, scaled_epilogue};
+use super::grouping::Grouping;
+use super::mainloop::{Loader, mainloop_with};
+use crate::element::Operand;
 use crate::epilogue::Epilogue;
-use crate::tile::scaled::{BlockScales, ScaledAccumulator};
-use crate::tile::{
-    Block, Claim, ColMajor, Fragments, Groups, Lhs, Multiplier, Multiplies, Operands, Rhs, RowMajor, Scheduler, Slot,
-    Tiling, Work,
-};
-use crate::{Operand, Packed};
+use crate::load::block_scales::BlockScales;
+use crate::load::operand::{ColMajor, Lhs, Multiplies, Operands, Rhs, RowMajor};
+use crate::mma::block_scaled::ScaledAccumulator;
+use crate::mma::multiplier::Multiplier;
+use crate::packed::Packed;
+use crate::pipeline::block::Block;
+use crate::pipeline::spare_warps::SpareWarps;
+use crate::pipeline::stages::{Fill, Slot, SpareWork};
+use crate::schedule::work::Work;
+use crate::tensor::tiling::Tiling;
 
-type Problem<A, B> = dense::Problem<A, RowMajor, B, ColMajor>;
 /// What follows the epilogue's arguments, ahead of any groups.
 pub type Scales = (Packed<BlockScales>,);
 
@@ -28,70 +34,32 @@ where
         }
         self.0.load(slot, work, k_block);
     }
+}
+
+impl<T: Tiling, P> SpareWarps<T, P> for Packed<BlockScales> {
+    const WORK: SpareWork = if T::SPEC.is_portable() { SpareWork::None } else { SpareWork::Copy };
 
     #[inline(always)]
-    fn assist(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
-        slot.load_scales(self.1, work, k_block);
+    fn serve(&self, fill: &mut Fill<T, P>, _: u32, work: &Work, k_block: u32) {
+        let slot = fill.next_slot(true);
+        slot.load_scales(*self, work, k_block);
         slot.duty.done();
     }
 }
 
+/// As [`dense::gemm`], with block scales.
 #[inline(always)]
-fn product<T: Tiling, E: Epilogue, A: Operand, B: Operand>(
+pub fn gemm<T: Tiling, G: Grouping, E: Epilogue, A: Operand, B: Operand>(
     block: Block<T>,
-    scheduler: impl Scheduler,
-    (a, b, d, scale_a, scale_b): Problem<A, B>,
+    (a, b, d, scale_a, scale_b): dense::Problem<A, RowMajor, B, ColMajor>,
     arguments: E::Arguments,
     (scales,): Scales,
+    groups: G::Groups,
 ) where
     Lhs<A, RowMajor>: Multiplies<Rhs<B, ColMajor>>,
 {
-    mainloop(block, scheduler, Scaled((a, b), scales), d, ScaledAccumulator::zero, |consumer| {
-        let scale = scale_a.get(consumer) * scale_b.get(consumer);
-        move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.scaled(scale))
+    let scheduler = G::scheduler(&block, groups);
+    mainloop_with(block, scheduler, &Scaled((a, b), scales), &scales, d, ScaledAccumulator::for_work, |consumer| {
+        scaled_epilogue::<T, E>(consumer, scale_a, scale_b, arguments)
     });
-}
-
-/// As [`dense::gemm`].
-#[inline(always)]
-pub fn gemm<T: Tiling, E: Epilogue, A: Operand, B: Operand>(
-    block: Block<T>,
-    problem: Problem<A, B>,
-    arguments: E::Arguments,
-    scales: Scales,
-) where
-    Lhs<A, RowMajor>: Multiplies<Rhs<B, ColMajor>>,
-{
-    let scheduler = block.persistent();
-    product::<T, E, A, B>(block, scheduler, problem, arguments, scales);
-}
-
-/// As [`super::grouped::along_m`].
-#[inline(always)]
-pub fn along_m<T: Tiling, E: Epilogue, A: Operand, B: Operand>(
-    block: Block<T>,
-    problem: Problem<A, B>,
-    arguments: E::Arguments,
-    scales: Scales,
-    (groups,): (Groups,),
-) where
-    Lhs<A, RowMajor>: Multiplies<Rhs<B, ColMajor>>,
-{
-    let scheduler = block.along_m(groups);
-    product::<T, E, A, B>(block, scheduler, problem, arguments, scales);
-}
-
-/// As [`super::grouped::along_k`].
-#[inline(always)]
-pub fn along_k<T: Tiling, E: Epilogue, A: Operand, B: Operand>(
-    block: Block<T>,
-    problem: Problem<A, B>,
-    arguments: E::Arguments,
-    scales: Scales,
-    (groups,): (Groups,),
-) where
-    Lhs<A, RowMajor>: Multiplies<Rhs<B, ColMajor>>,
-{
-    let scheduler = block.along_k::<A>(groups);
-    product::<T, E, A, B>(block, scheduler, problem, arguments, scales);
 }

@@ -1,20 +1,30 @@
 //! The kernels behind a family's quantised inputs: the dense and the grouped one, with another loader and multiplier.
 
-use super::{Loader, mainloop};
-use crate::Operand;
+use super::dense::scaled_epilogue;
+use super::grouping::Grouping;
+use super::mainloop::{Loader, mainloop_with};
+use crate::element::Operand;
 use crate::epilogue::{Epilogue, Scale};
 use crate::instruction::wgmma::WgmmaOfRegisters;
-use crate::tile::weights::{DecodingAccumulator, Payload, Weights};
-use crate::tile::{Block, Claim, Consumer, Fragments, Groups, Lhs, Output, RowMajor, Scheduler, Slot, Tiling, Work};
+use crate::load::operand::{Lhs, RowMajor};
+use crate::load::weights::{DecodedOperands, Weights};
+use crate::mma::weights::DecodingAccumulator;
+use crate::pipeline::block::{Block, Consumer};
+use crate::pipeline::spare_warps::Idle;
+use crate::pipeline::stages::Slot;
+use crate::schedule::work::Work;
+use crate::tensor::output::Output;
+use crate::tensor::tiling::Tiling;
 
 /// What every variant takes, ahead of its epilogue's arguments.
 pub type Problem<X> = (Lhs<X, RowMajor>, Weights, Output, Scale, Scale);
 
 /// The stages that a block asks the L2 for while the stream's previous kernel ends.
-const EARLY_STAGES: u32 = 4;
+const PREFETCHED_STAGES: u32 = 4;
 
 impl<T: Tiling, X: Operand> Loader<T> for (Lhs<X, RowMajor>, Weights) {
-    type Payload = Payload<X>;
+    type Payload = DecodedOperands<X>;
+    const PREFETCHES: bool = T::SPEC.rows <= 32 && !T::SPEC.is_portable();
 
     #[inline(always)]
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
@@ -23,44 +33,23 @@ impl<T: Tiling, X: Operand> Loader<T> for (Lhs<X, RowMajor>, Weights) {
 
     #[inline(always)]
     fn prefetch(&self, work: &Work) {
-        self.1.prefetch::<T>(work, EARLY_STAGES);
+        self.1.prefetch::<T>(work, PREFETCHED_STAGES);
     }
 }
 
+/// As [`super::dense::gemm`], with a quantised B.
 #[inline(always)]
-fn product<T: Tiling<Wide: WgmmaOfRegisters>, E: Epilogue, X: Operand, const EXACT: bool>(
+pub fn gemm<T: Tiling<Wide: WgmmaOfRegisters>, G: Grouping, E: Epilogue, X: Operand, const EXACT: bool>(
     block: Block<T>,
-    scheduler: impl Scheduler,
     (a, weights, d, scale_a, scale_b): Problem<X>,
     arguments: E::Arguments,
+    groups: G::Groups,
 ) {
+    let scheduler = G::scheduler(&block, groups);
     let rows = a.rows();
-    let zero = move |consumer: &Consumer<T>| DecodingAccumulator::<T, EXACT>::over(consumer, rows);
-    mainloop(block, scheduler, (a, weights), d, zero, |consumer| {
-        let scale = scale_a.get(consumer) * scale_b.get(consumer);
-        move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.scaled(scale))
+    let zero =
+        move |consumer: &Consumer<T>, work: &Work| DecodingAccumulator::<T, EXACT>::for_work(consumer, work, rows);
+    mainloop_with(block, scheduler, &(a, weights), &Idle, d, zero, |consumer| {
+        scaled_epilogue::<T, E>(consumer, scale_a, scale_b, arguments)
     });
-}
-
-/// As [`super::dense::gemm`].
-#[inline(always)]
-pub fn gemm<T: Tiling<Wide: WgmmaOfRegisters>, E: Epilogue, X: Operand, const EXACT: bool>(
-    block: Block<T>,
-    problem: Problem<X>,
-    arguments: E::Arguments,
-) {
-    let scheduler = block.persistent();
-    product::<T, E, X, EXACT>(block, scheduler, problem, arguments);
-}
-
-/// As [`super::grouped::along_m`].
-#[inline(always)]
-pub fn along_m<T: Tiling<Wide: WgmmaOfRegisters>, E: Epilogue, X: Operand, const EXACT: bool>(
-    block: Block<T>,
-    problem: Problem<X>,
-    arguments: E::Arguments,
-    (groups,): (Groups,),
-) {
-    let scheduler = block.along_m(groups);
-    product::<T, E, X, EXACT>(block, scheduler, problem, arguments);
 }

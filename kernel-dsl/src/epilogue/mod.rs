@@ -1,19 +1,23 @@
 //! What happens to a tile's sums between the tensor cores and memory, and the extra arguments that it can take.
 
-mod reference;
-mod spread;
+mod broadcast;
+pub(crate) mod reference;
 mod standard;
 
+pub use self::broadcast::Spread;
 #[doc(hidden)]
 pub use self::reference::{AllExact, Exact, Given};
 pub use self::reference::{Expected, Index, Reference};
-pub use self::spread::Spread;
 #[doc(hidden)]
 pub use self::standard::{Activation, Standard};
-use crate::Float;
+use crate::element::Float;
 use crate::instruction::{float, memory, special, warp};
 use crate::parameter::{Kind, Parameter, Parameters, Reader};
-use crate::tile::{Claim, Consumer, Fragments, Position, Tiling};
+use crate::pipeline::block::Consumer;
+use crate::store::claim::Claim;
+use crate::tensor::fragments::Fragments;
+use crate::tensor::layout::Position;
+use crate::tensor::tiling::Tiling;
 
 /// The last step of a `gemm!`. A closure there is sugar for one that maps each element and stores the tile.
 ///
@@ -26,9 +30,9 @@ use crate::tile::{Claim, Consumer, Fragments, Position, Tiling};
 /// impl Epilogue for SavingRelu {
 ///     type Arguments = (Output, AbsMax);
 ///
-///     fn finish<T: Tiling>((saved, peak): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
+///     fn finish<T: Tiling>((saved, amax): &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>) {
 ///         tile.store_beside(saved, &sums);
-///         peak.include(&sums);
+///         amax.include(&sums);
 ///         tile.store(sums.map(|sum, _| math::relu(sum)));
 ///     }
 /// }
@@ -122,7 +126,7 @@ impl AbsMax {
     #[inline(always)]
     #[track_caller]
     pub fn include<T: Tiling>(self, values: &Fragments<T>) {
-        self.raise(values.fold(0.0, |peak, value, _| float::max_keeping_nan(peak, value.abs())));
+        self.raise(values.fold(0.0, |amax, value, _| float::max_keeping_nan(amax, value.abs())));
     }
 
     /// Whether the launch gave one.
@@ -134,15 +138,15 @@ impl AbsMax {
     /// Takes in a magnitude from each lane of a whole warp.
     #[inline(always)]
     #[track_caller]
-    fn raise(self, mut peak: f32) {
+    fn raise(self, mut amax: f32) {
         for step in 0..warp::LANES.ilog2() {
             // SAFETY: whole warps hold fragments.
-            let other = unsafe { warp::shuffle_xor(peak.to_bits(), 1 << step) };
-            peak = float::max_keeping_nan(peak, f32::from_bits(other));
+            let other = unsafe { warp::shuffle_xor(amax.to_bits(), 1 << step) };
+            amax = float::max_keeping_nan(amax, f32::from_bits(other));
         }
         let is_first_lane = special::thread_idx_x().is_multiple_of(warp::LANES);
         // SAFETY: the runtime passes null or a live `f32`. Magnitudes order as their bits do, with NaN on top.
-        unsafe { memory::reduce_max_if(self.is_given() & is_first_lane, self.0, peak.to_bits()) }
+        unsafe { memory::reduce_max_if(self.is_given() & is_first_lane, self.0, amax.to_bits()) }
     }
 }
 

@@ -2,9 +2,10 @@
 
 use core::cell::Cell;
 
-use super::{AbsMax, PerColumn, PerRow, Scale, Spread};
-use crate::tile::Output;
-use crate::{Element, Float};
+use super::broadcast::Spread;
+use super::{AbsMax, PerColumn, PerRow, Scale};
+use crate::element::{Element, Float};
+use crate::tensor::output::Output;
 
 /// The place of an element, in a `reference:` clause.
 #[derive(Clone, Copy, Debug)]

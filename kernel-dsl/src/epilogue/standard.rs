@@ -1,9 +1,13 @@
 //! The epilogue of a `gemm!` that names none. Each launch chooses its steps, and one with none pays for none.
 
-use super::{AbsMax, Epilogue, Scale, Spread};
+use super::broadcast::Spread;
+use super::{AbsMax, Epilogue, Scale};
 use crate::instruction::{float, hint};
 use crate::math;
-use crate::tile::{Claim, Fragments, Run, Tiling};
+use crate::store::claim::Claim;
+use crate::store::staged::Run;
+use crate::tensor::fragments::Fragments;
+use crate::tensor::tiling::Tiling;
 
 /// The codes of the activations.
 pub struct Activation;
@@ -16,7 +20,7 @@ impl Activation {
     pub const SILU: u32 = 3;
 }
 
-/// D = scale * activation(sum * factors + bias + beta * C), with the peak taken before `scale`.
+/// D = scale * activation(sum * factors + bias + beta * C), with the amax taken before `scale`.
 ///
 /// The factors are alpha and the scales of A and B, each a single value or a vector. They are multiplied by each other first,
 /// as a large one and a small one may cancel where the sum times either would overflow or underflow.
@@ -60,7 +64,7 @@ fn in_registers<T: Tiling>(
 }
 
 impl Epilogue for Standard {
-    /// alpha, the scales of A and B, the bias, beta, C, the activation, the output's scale and its peak. A single scale
+    /// alpha, the scales of A and B, the bias, beta, C, the activation, the output's scale and its amax. A single scale
     /// comes here only beside alpha or a vector: otherwise the engine has applied it.
     type Arguments = (f32, Spread, Spread, Spread, f32, Spread, u32, Scale, AbsMax);
 
@@ -70,14 +74,14 @@ impl Epilogue for Standard {
             // The runtime gives such a tile only plain products.
             return tile.store(sums);
         }
-        let &(alpha, first, second, bias, beta, c, activation, scale, peak) = arguments;
+        let &(alpha, first, second, bias, beta, c, activation, scale, amax) = arguments;
         let is_scaled = first.is_given() | second.is_given() | (alpha != 1.0);
         let has_terms = bias.is_given() | c.is_given();
-        let mut changes = is_scaled | has_terms | (activation != Activation::NONE) | scale.is_given() | peak.is_given();
+        let mut changes = is_scaled | has_terms | (activation != Activation::NONE) | scale.is_given() | amax.is_given();
         // Runs would hold a large tile up, so it does the usual steps in its registers, at the price of long code.
         if const { T::SPEC.fuses_in_registers() } && changes {
             let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
-            if has_vectors & c.is_plain_matrix(&sums) & !(scale.is_given() | peak.is_given()) {
+            if has_vectors & c.is_plain_matrix(&sums) & !(scale.is_given() | amax.is_given()) {
                 sums = in_registers(&tile, sums, (alpha, is_scaled), beta, [first, second, bias, c], activation);
                 changes = false;
             }
@@ -96,15 +100,15 @@ impl Epilogue for Standard {
                 Activation::SILU => each(run, math::silu),
                 _ => {}
             }
-            if peak.is_given() {
+            if amax.is_given() {
                 for (index, value) in run.values.iter().enumerate() {
                     largest = float::max_keeping_nan(largest, if run.is_inside(index) { value.abs() } else { 0.0 });
                 }
             }
             each(run, |value| value * factor);
         });
-        if peak.is_given() {
-            peak.raise(largest);
+        if amax.is_given() {
+            amax.raise(largest);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use core::ops::Add;
 
-use crate::Element;
+use crate::element::Element;
 
 /// A byte address in the block's shared memory.
 #[derive(Clone, Copy)]

@@ -1,5 +1,10 @@
 //! Comments in the PTX that tell the builder what rustc cannot express. They cost no machine instruction.
 
+/// One accumulator, or a tuple of them.
+pub trait AccumulatorCount {
+    const COUNT: u32;
+}
+
 instructions! {
     /// The next instruction belongs to the line of the outermost `#[track_caller]` caller.
     pub fn source_line() {
@@ -31,7 +36,7 @@ instructions! {
     }
 
     /// A task ends with so many accumulators, each of which needs workspace under split-K.
-    pub fn accumulators<T: crate::tile::Tiling, S: crate::tile::Sums<T>>() {
+    pub fn accumulators<S: AccumulatorCount>() {
         located!(asm!("// tilewright.accumulators {}", const S::COUNT, options(nomem, nostack)))
     }
 

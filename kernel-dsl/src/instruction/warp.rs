@@ -54,3 +54,9 @@ instructions! {
         }
     }
 }
+
+/// This thread's number in its warp.
+#[inline(always)]
+pub(crate) fn lane() -> u32 {
+    super::special::thread_idx_x() % LANES
+}

@@ -3,7 +3,7 @@
 use super::SharedAddr;
 #[cfg(target_arch = "nvptx64")]
 use super::intrinsic;
-use crate::{DType, Element, Operand};
+use crate::element::{DType, Element, Operand};
 
 /// The rows of every wgmma.
 pub const ROWS: u32 = 64;

@@ -12,7 +12,7 @@ use syn::{Ident, Result};
 use self::parse::Body;
 use self::variants::Variant;
 use crate::family::{declare, element, precision};
-use crate::pass::{Entry, Level, Pass, entry_point};
+use crate::pass::{BuildPass, Entry, Level, entry_point};
 
 pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
     let stub = |name: &Ident| implement(name, quote!(()), quote!(None), &[]);
@@ -25,7 +25,7 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
     let epilogue::Expanded { implementor, mut items, reference } = epilogue::expand(name, &body)?;
     let arguments = quote!(<#implementor as ::tilewright_dsl::epilogue::Epilogue>::Arguments);
 
-    let pass = Pass::current();
+    let pass = BuildPass::current();
     for variant in &variants {
         if pass.compiles(&Entry {
             name: &variant.name,
@@ -39,7 +39,7 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
     let arguments = if body.epilogue.is_some() { arguments } else { quote!(()) };
     // The device has no `f64` methods for a reference to call, and no use for descriptors.
     items.extend(match pass {
-        Pass::Host(_) => {
+        BuildPass::Host(_) => {
             let descriptors: Vec<_> = variants.iter().map(|variant| descriptor(variant, &pass)).collect();
             implement(name, arguments, reference, &descriptors)
         }
@@ -64,7 +64,7 @@ fn implement(name: &Ident, arguments: TokenStream, reference: TokenStream, descr
     }
 }
 
-fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
+fn descriptor(variant: &Variant, pass: &BuildPass) -> TokenStream {
     let module = quote!(::tilewright_dsl::descriptor);
     let [inputs, mode] = precision(variant.multiplied(), variant.fast);
     let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
@@ -94,19 +94,20 @@ fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> 
         if variant.tile.weights.is_some() { quote!(weights::Problem<#a>) } else { quote!(dense::Problem<#operands>) };
     let mut lists = vec![quote!(#dsl::engine::#problem), arguments.clone()];
     lists.extend(variant.tile.scales.map(|_| quote!(#dsl::engine::scaled::Scales)));
-    lists.extend(variant.groups.map(|_| quote!((#dsl::tile::Groups,))));
-    let (module, function) = match variant.groups {
-        None => (quote!(dense), quote!(gemm)),
-        Some("M") => (quote!(grouped), quote!(along_m)),
-        Some(_) => (quote!(grouped), quote!(along_k)),
+    let is_block_scaled = variant.tile.scales.is_some();
+    let grouping = match variant.groups {
+        None => quote!(#dsl::engine::grouping::Ungrouped),
+        Some("M") => quote!(#dsl::engine::grouping::GroupsAlongM),
+        Some(_) => quote!(#dsl::engine::grouping::GroupsAlongK<#a, #is_block_scaled>),
     };
-    let kernel = match variant.tile.scales {
-        Some(_) => quote!(#dsl::engine::scaled::#function::<#tile, #epilogue, #a, #b>),
-        None if variant.tile.weights.is_some() => {
-            let is_exact = !variant.fast;
-            quote!(#dsl::engine::weights::#function::<#tile, #epilogue, #a, #is_exact>)
-        }
-        None => quote!(#dsl::engine::#module::#function::<#tile, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>),
+    lists.push(quote!(<#grouping as #dsl::engine::grouping::Grouping>::Groups));
+    let kernel = if is_block_scaled {
+        quote!(#dsl::engine::scaled::gemm::<#tile, #grouping, #epilogue, #a, #b>)
+    } else if variant.tile.weights.is_some() {
+        let is_exact = !variant.fast;
+        quote!(#dsl::engine::weights::gemm::<#tile, #grouping, #epilogue, #a, #is_exact>)
+    } else {
+        quote!(#dsl::engine::dense::gemm::<#tile, #grouping, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>)
     };
     let entry = entry_point(&variant.name, Some(quote!(#dsl::tile::Block<#tile>)), &lists, kernel);
     let tiling = variant.tile.implement_for(&tile);

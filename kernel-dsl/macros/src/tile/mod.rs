@@ -5,11 +5,12 @@ mod shape;
 mod weights;
 
 use proc_macro2::{Span, TokenStream};
-use quote::quote;
+use quote::{format_ident, quote};
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Error, Ident, Result, Token, Visibility};
 
 pub use self::patches::KEYS as PATCH_KEYS;
+use self::shape::Decoding;
 pub use self::shape::{KEYS, Tile, TileFields};
 use crate::fields::parse_fields;
 
@@ -51,27 +52,39 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
 }
 
 impl Tile {
-    /// An expression for its `TileSpec`.
+    /// An expression for the tile's `TileSpec`.
     pub fn spec(&self) -> TokenStream {
-        let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, patch_bytes, rewrites, .. } =
-            self;
-        let (buffers, arch) = (self.buffers(), if self.portable { quote!(Sm80) } else { quote!(Sm90a) });
-        let scales = match self.scales.map(|block| quote::format_ident!("{block}")) {
-            Some(block) => quote!(Some(::tilewright_dsl::descriptor::ScaleBlock::#block)),
-            None => quote!(None),
-        };
-        let decoding = self.weights.map(|weights| {
-            let (format, depth) = (quote::format_ident!("{}", weights.format.to_uppercase()), weights.depth);
-            quote!(.decoding(::tilewright_dsl::descriptor::WeightFormat::#format, #depth))
+        let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, .. } = self;
+        let module = quote!(::tilewright_dsl::descriptor);
+        let arch = if self.portable { quote!(Sm80) } else { quote!(Sm90a) };
+        let (buffers, stage_bytes) = (self.buffers(), self.stage_bytes());
+        let supports_pacing = self.weights.is_none() && self.patch_bytes.is_none();
+        let scales = self.scales.map(|block| format_ident!("{block}")).into_iter();
+        let weights = self.weights.map(|Decoding { format, depth }| {
+            let format = format_ident!("{}", format.to_uppercase());
+            quote!((tile.weights, tile.depth) = (Some(#module::WeightFormat::#format), #depth);)
         });
-        quote!(::tilewright_dsl::descriptor::TileSpec::new([#rows, #cols], #stages, #consumers, [#m, #n], #ping_pong, #buffers)
-            .on(::tilewright_dsl::descriptor::Arch::#arch, #unified).of_patches(#patch_bytes, #rewrites).scaled(#scales) #decoding)
+        quote!({
+            let mut tile = #module::TileSpec::BLANK;
+            (tile.rows, tile.cols, tile.cluster, tile.arch) = (#rows, #cols, [#m, #n], #module::Arch::#arch);
+            (tile.consumers, tile.ping_pong, tile.unified) = (#consumers, #ping_pong, #unified);
+            (tile.stages, tile.patch_bytes, tile.buffers) = (#stages, #stage_bytes, #buffers);
+            tile.supports_pacing = #supports_pacing;
+            #(tile.scales = Some(#module::ScaleBlock::#scales);)*
+            #weights
+            tile
+        })
     }
 
     pub fn implement_for(&self, name: &Ident) -> TokenStream {
         let (spec, sums) = (self.spec(), self.sums() as usize);
         let cols = if self.weights.is_some() { self.rows } else { self.cols };
         let (narrow, promotes) = (self.promotion_cols().unwrap_or(cols), usize::from(self.promotion_cols().is_some()));
+        let layout = match self.weights {
+            Some(_) => quote!(Transposed),
+            None if self.portable || self.patch_bytes.is_some() => quote!(Interleaved),
+            None => quote!(Stacked),
+        };
         quote! {
             unsafe impl ::tilewright_dsl::tile::Tiling for #name {
                 const SPEC: ::tilewright_dsl::descriptor::TileSpec = #spec;
@@ -79,6 +92,7 @@ impl Tile {
                 type Wide = ::tilewright_dsl::instruction::wgmma::Columns<#cols>;
                 type Narrow = ::tilewright_dsl::instruction::wgmma::Columns<#narrow>;
                 type Promotion = [(); #promotes];
+                type Layout = ::tilewright_dsl::tile::#layout;
             }
         }
     }

@@ -3,20 +3,18 @@
 use proc_macro2::Span;
 use syn::{Error, Result};
 
-use super::shape::{PORTABLE_SHARED_BYTES, SHARED_BYTES, Tile, TileFields};
+use super::shape::{PORTABLE_SHARED_BYTES, SHARED_BYTES, STAGE_ALIGN_BYTES, Tile, TileFields};
 
 pub const KEYS: [&str; 4] = ["shape", "stages", "consumers", "arch"];
 
-const MOST_ROWS: u32 = 1024;
-/// The period of the widest swizzle, which also leaves room for the barriers.
-const STAGE_ALIGN_BYTES: u32 = 1024;
+const MAX_ROWS: u32 = 1024;
 
 impl TileFields {
     pub fn check_patches(&self, braces: Span) -> Result<Tile> {
         let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [576, 64]`"))?;
         let ([rows, cols], portable) = (shape.value, self.arch.is_some_and(|arch| arch.value == "sm_80"));
-        if !(64..=MOST_ROWS).contains(&rows) || rows % 64 != 0 {
-            return shape.refuse(format!("a tile cannot have {rows} rows: use a multiple of 64, up to {MOST_ROWS}"));
+        if !(64..=MAX_ROWS).contains(&rows) || rows % 64 != 0 {
+            return shape.refuse(format!("a tile cannot have {rows} rows: use a multiple of 64, up to {MAX_ROWS}"));
         }
         if !matches!(cols, 32 | 64 | 128) {
             return shape.refuse(format!("a tile cannot have {cols} columns: use 32, 64 or 128"));
@@ -31,6 +29,7 @@ impl TileFields {
             return stages.refuse(format!("a ring cannot have {} stages: use 2 to 8", stages.value));
         }
         let stages = self.stages.map_or(if portable { 3 } else { 4 }, |stages| stages.value);
+        // One period of the swizzle is left for the barriers.
         let room = if portable { PORTABLE_SHARED_BYTES } else { SHARED_BYTES } - STAGE_ALIGN_BYTES;
         let tile = Tile {
             rows,
@@ -38,7 +37,7 @@ impl TileFields {
             stages,
             consumers: self.consumers.map_or(usual, |consumers| consumers.value),
             portable,
-            patch_bytes: room / stages / STAGE_ALIGN_BYTES * STAGE_ALIGN_BYTES,
+            patch_bytes: Some(room / stages / STAGE_ALIGN_BYTES * STAGE_ALIGN_BYTES),
             ..Tile::placeholder(shape.span)
         };
         if tile.sums() > tile.registers_for_sums() {

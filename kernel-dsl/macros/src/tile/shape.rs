@@ -4,7 +4,6 @@ use proc_macro2::Span;
 use syn::parse::ParseStream;
 use syn::{Error, Result};
 
-use super::weights::Decoding;
 use crate::fields::{Located, parse_choice};
 
 pub(super) const SHARED_BYTES: u32 = 232_448;
@@ -12,9 +11,11 @@ pub(super) const SHARED_BYTES: u32 = 232_448;
 pub(super) const PORTABLE_SHARED_BYTES: u32 = 101_376;
 /// An output buffer for each of a consumer's four warps.
 const BUFFER_BYTES: u32 = 4 * 2048;
-const MOST_BUFFERS: u32 = 4;
+const MAX_BUFFERS: u32 = 4;
 /// The two mbarriers of a stage, or of the consumers' turns.
 const BARRIER_BYTES: u32 = 16;
+/// The period of the 128-byte swizzle.
+pub(super) const STAGE_ALIGN_BYTES: u32 = 1024;
 const DEFAULT_MAX_STAGES: u32 = 8;
 /// What a consumer needs for addresses, counters and its epilogue.
 const SPARE_REGISTERS: u32 = 32;
@@ -47,14 +48,21 @@ pub struct Tile {
     pub unified: bool,
     /// Whether it is for `sm_80`.
     pub portable: bool,
-    /// The size of a convolution's stage, or 0, and whether that is rewritten once it has landed.
-    pub patch_bytes: u32,
-    pub rewrites: bool,
+    /// The size of a convolution's stage, which does not follow from the tile's shape. A GEMM has none.
+    pub patch_bytes: Option<u32>,
     /// The blocks of B that have a scale each, if any do.
     pub scales: Option<&'static str>,
     pub weights: Option<Decoding>,
     /// Where its shape is written.
     pub span: Span,
+}
+
+/// What such a tile has beside the others' fields.
+#[derive(Clone, Copy)]
+pub struct Decoding {
+    pub format: &'static str,
+    /// The values of K in a stage.
+    pub depth: u32,
 }
 
 impl TileFields {
@@ -179,7 +187,7 @@ impl TileFields {
             true => ("sm_80", PORTABLE_SHARED_BYTES, tile.weights.map_or(0, |_| tile.consumers * BUFFER_BYTES)),
             false => ("sm_90a", SHARED_BYTES, tile.consumers * BUFFER_BYTES),
         };
-        let (fixed, each) = (buffers + BARRIER_BYTES, tile.stage_bytes());
+        let (fixed, each) = (buffers + BARRIER_BYTES, tile.stage_bytes() + BARRIER_BYTES);
         let most = (limit - fixed) / each;
         match self.stages {
             _ if most < 2 => {
@@ -231,8 +239,7 @@ impl Tile {
             ping_pong: false,
             unified: false,
             portable: false,
-            patch_bytes: 0,
-            rewrites: false,
+            patch_bytes: None,
             scales: None,
             weights: None,
             span,
@@ -256,23 +263,27 @@ impl Tile {
         128 * if self.ping_pong { 1 } else { self.consumers }
     }
 
+    /// Bytes of shared memory in one stage: the operands' tiles and any block scales, each padded to the swizzle's period.
     pub(super) fn stage_bytes(&self) -> u32 {
-        if let Some(weights) = self.weights {
-            return weights.stage_bytes(self.rows, self.cols) + BARRIER_BYTES;
+        let Self { rows, cols, .. } = *self;
+        if let Some(Decoding { format, depth }) = self.weights {
+            let block_bytes = if format == "q4_0" { 18 } else { 34 };
+            return (depth * 2 * rows + depth / 32 * block_bytes * cols).next_multiple_of(STAGE_ALIGN_BYTES);
         }
-        let scale_bytes = self.scales.map_or(0, |_| (4 * (self.rows + self.cols)).next_multiple_of(1024));
-        (self.rows + self.cols) * 128 + scale_bytes + BARRIER_BYTES
+        let scale_bytes = self.scales.map_or(0, |_| (4 * (rows + cols)).next_multiple_of(STAGE_ALIGN_BYTES));
+        self.patch_bytes.unwrap_or((rows + cols) * 128 + scale_bytes)
     }
 
     /// The output buffers of a warp: what the stages leave room for, and no more than a 16-bit tile can fill.
     pub fn buffers(&self) -> u32 {
         if self.weights.is_some() {
             return 1;
-        } else if self.portable || self.patch_bytes > 0 {
+        } else if self.portable || self.patch_bytes.is_some() {
             return 0;
         }
-        let room = (SHARED_BYTES - BARRIER_BYTES - self.stages * self.stage_bytes()) / (self.consumers * BUFFER_BYTES);
-        room.min(MOST_BUFFERS).min(self.sums().div_ceil(32))
+        let ring_bytes = self.stages * (self.stage_bytes() + BARRIER_BYTES);
+        let room = (SHARED_BYTES - BARRIER_BYTES - ring_bytes) / (self.consumers * BUFFER_BYTES);
+        room.min(MAX_BUFFERS).min(self.sums().div_ceil(32))
     }
 
     /// It mirrors the counts that `Block::specialize` asks for. A portable block shares its registers evenly, and holds

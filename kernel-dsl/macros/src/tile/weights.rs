@@ -3,22 +3,7 @@
 use proc_macro2::Span;
 use syn::{Error, Result};
 
-use super::shape::{Tile, TileFields};
-
-/// What such a tile has beside the others' fields.
-#[derive(Clone, Copy)]
-pub struct Decoding {
-    pub format: &'static str,
-    /// The values of K in a stage.
-    pub depth: u32,
-}
-
-impl Decoding {
-    pub(super) fn stage_bytes(self, rows: u32, cols: u32) -> u32 {
-        let block_bytes = if self.format == "q4_0" { 18 } else { 34 };
-        (self.depth * 2 * rows + self.depth / 32 * block_bytes * cols).next_multiple_of(1024)
-    }
-}
+use super::shape::{Decoding, Tile, TileFields};
 
 impl TileFields {
     pub fn check_weights(&self, braces: Span, format: &'static str) -> Result<Tile> {

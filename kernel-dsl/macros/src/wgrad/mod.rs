@@ -9,7 +9,7 @@ use syn::{Ident, Result};
 
 use self::parse::Variant;
 use crate::family::{declare, element, precision};
-use crate::pass::{Entry, Level, Pass, entry_point};
+use crate::pass::{BuildPass, Entry, Level, entry_point};
 
 pub fn expand(input: TokenStream) -> TokenStream {
     declare(input, family, |name| implement(name, &[]))
@@ -17,13 +17,13 @@ pub fn expand(input: TokenStream) -> TokenStream {
 
 fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
     let variants = (|input: ParseStream<'_>| parse::variants(name, input)).parse2(body.into())?;
-    let (pass, mut items, mut descriptors) = (Pass::current(), TokenStream::new(), Vec::new());
+    let (pass, mut items, mut descriptors) = (BuildPass::current(), TokenStream::new(), Vec::new());
     for variant in &variants {
         let (declared_at, level) = (variant.tile.span, Level::of_tile(variant.tile.portable));
         if pass.compiles(&Entry { name: &variant.name, declared_at, level }) {
             items.extend(entry(variant));
         }
-        descriptors.extend(matches!(pass, Pass::Host(_)).then(|| descriptor(variant, &pass)));
+        descriptors.extend(matches!(pass, BuildPass::Host(_)).then(|| descriptor(variant, &pass)));
     }
     items.extend(implement(name, &descriptors));
     Ok(items)
@@ -43,7 +43,7 @@ fn implement(name: &Ident, descriptors: &[TokenStream]) -> TokenStream {
     }
 }
 
-fn descriptor(variant: &Variant, pass: &Pass) -> TokenStream {
+fn descriptor(variant: &Variant, pass: &BuildPass) -> TokenStream {
     let (module, layout) = (quote!(::tilewright_dsl::descriptor), format_ident!("{}", variant.layout));
     let [inputs, mode] = precision(variant.inputs, variant.fast);
     let (name, tile, compiled) = (&variant.name, variant.tile.spec(), pass.compiled(&variant.name));

@@ -103,6 +103,5 @@ fn combine(family: &Ident, inputs: &Pair, layout: &Located<&'static str>, fast: 
         fast.then(|| "fast".to_owned()),
     ];
     let name = parts.into_iter().flatten().collect::<Vec<_>>().join("_");
-    let tile = Tile { rewrites: is_narrow && layout.value == "Nhwc", ..tile };
     Ok(Variant { name, inputs: inputs.value, layout: layout.value, fast, promotes: is_narrow && !fast, tile })
 }

@@ -1,0 +1,8 @@
+//! How the producer fills a stage: by TMA on `sm_90a`, and by `cp.async` on `sm_80`.
+
+pub mod block_scales;
+pub mod conv;
+pub mod cp_async;
+pub mod operand;
+pub mod tma;
+pub mod weights;

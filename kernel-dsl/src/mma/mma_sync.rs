@@ -1,0 +1,165 @@
+//! How a warp multiplies a stage with `mma.sync`: through its registers, a slice of 32 bytes of K at a time.
+
+use core::ops::Range;
+
+use crate::element::{DType, Element};
+use crate::instruction::warp::lane;
+use crate::instruction::wgmma::{DEPTH_BYTES, Inputs};
+use crate::instruction::{SharedAddr, hint, mma};
+use crate::load::cp_async::swizzled;
+use crate::load::tma::{OperandBox, boxes};
+use crate::pipeline::stages::Stage;
+use crate::tensor::layout::Position;
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WarpTile};
+
+/// The most groups of 16 rows, or of 16 columns, that a warp can have. Those that it lacks cost nothing.
+const MAX_GROUPS: usize = 16;
+
+/// A warp's operands for one slice.
+#[derive(Clone, Copy)]
+pub(crate) struct Slice {
+    pub a: [[u32; 4]; MAX_GROUPS],
+    pub b: [[u32; 4]; MAX_GROUPS],
+}
+
+impl Slice {
+    pub const ZERO: Self = Self { a: [[0; 4]; MAX_GROUPS], b: [[0; 4]; MAX_GROUPS] };
+
+    /// Adds a stage's product to the sums of the warp whose first element in the tile is at `corner`.
+    ///
+    /// Each slice is multiplied while the next is loaded, so a stage's last one stays in `self` until the next stage.
+    ///
+    /// # Safety
+    ///
+    /// The whole warp calls it.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn advance<T: Tiling, I: Inputs>(&mut self, sums: &mut [f32], stage: &Stage<T, I>, corner: Position) {
+        let steps = K_BLOCK_BYTES / DEPTH_BYTES;
+        // SAFETY: the caller's promise. The stage is full, and is read no more after its last slice.
+        unsafe {
+            for step in 0..steps {
+                let next = Self::load::<T, I>(stage.data, corner, step);
+                if step == steps - 1 {
+                    stage.release_unless_last();
+                }
+                self.multiply::<T, I>(sums, 0..T::BANDS);
+                *self = next;
+            }
+            // As an `if`, ptxas would predicate these instructions, and every stage would pay to issue them.
+            for _ in 0..hint::opaque(u32::from(stage.left == 0)) {
+                hint::keep_loop_rolled();
+                self.multiply::<T, I>(sums, 0..T::BANDS);
+                let factor = const { widening_factor::<I>() };
+                for sum in &mut *sums {
+                    *sum *= factor;
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn load<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, step: u32) -> Self {
+        let ((a_box, b_box), mut slice) = (const { boxes::<T, I>() }, Self::ZERO);
+        let (odd, high) = (lane() / 8 % 2, lane() / 16);
+        // SAFETY: the caller's promise.
+        unsafe {
+            for band in 0..T::BANDS {
+                let row = [corner.row + 8 * odd, band * T::BAND_ROWS];
+                slice.a[band as usize] = load_group(a_box, stage, row, [step, high]);
+            }
+            for group in 0..T::WARP_COLS / 16 {
+                let (tile, col) = (stage + T::SPEC.rows * K_BLOCK_BYTES, [corner.col + 8 * high, 16 * group]);
+                slice.b[group as usize] = load_group(b_box, tile, col, [step, odd]);
+            }
+        }
+        slice
+    }
+
+    /// Adds its product to the sums of these bands. 8-bit products come out too small by their types' [`shrinkage`].
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn multiply<T: Tiling, I: Inputs>(&self, sums: &mut [f32], bands: Range<u32>) {
+        let (sums, across) = (sums.as_chunks_mut::<4>().0, T::WARP_COLS as usize / 8);
+        // Widened, a slice of 8-bit values is two instructions deep.
+        for half in 0..if const { I::A::DTYPE.is_fp8() } { 2 } else { 1 } {
+            for eighth in 0..across {
+                for band in bands.start as usize..bands.end as usize {
+                    let (sums, a) = (&mut sums[band * across + eighth], self.a[band]);
+                    let b = self.b[eighth / 2].as_chunks::<2>().0[eighth % 2];
+                    // SAFETY: the whole warp is here.
+                    unsafe {
+                        match const { I::A::DTYPE } {
+                            DType::F16 => mma::multiply_f16(sums, a, b),
+                            DType::BF16 => mma::multiply_bf16(sums, a, b),
+                            DType::F32 => mma::multiply_tf32(sums, a, b),
+                            _ => {
+                                let (upper, lower) = (widen::<I::A>(a[2 * half]), widen::<I::A>(a[2 * half + 1]));
+                                let a = [upper[0], lower[0], upper[1], lower[1]];
+                                mma::multiply_f16(sums, a, widen::<I::B>(b[half]));
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Adds a whole stage's product to the accumulator of the warp whose first element in the tile is at `corner`.
+///
+/// # Safety
+///
+/// The whole warp calls it, and the stage is full.
+#[inline(always)]
+#[track_caller]
+pub(crate) unsafe fn multiply_slices<T: Tiling, I: Inputs>(sums: &mut [f32], stage: SharedAddr, corner: Position) {
+    for step in 0..K_BLOCK_BYTES / DEPTH_BYTES {
+        // SAFETY: the whole warp is here, and may read the stage.
+        unsafe { Slice::load::<T, I>(stage, corner, step).multiply::<T, I>(sums, 0..T::BANDS) };
+    }
+}
+
+/// Loads a slice of 16 rows of A or columns of B. This lane addresses the 8 from `first + skipped`, in one `half` of
+/// the slice. `skipped` and `step` are constants, which are kept apart so that they become an instruction's offset.
+#[inline(always)]
+#[track_caller]
+unsafe fn load_group(
+    boxes: OperandBox,
+    tile: SharedAddr,
+    [first, skipped]: [u32; 2],
+    [step, half]: [u32; 2],
+) -> [u32; 4] {
+    // SAFETY: the caller's whole warp may read the tile.
+    unsafe {
+        if boxes.k_major {
+            mma::load_matrices(tile + swizzled(first + lane() % 8, 2 * step + half) + skipped * K_BLOCK_BYTES)
+        } else {
+            let (panel, along) = ((first + skipped) / boxes.depth, (first + skipped) % boxes.depth);
+            let line = panel * boxes.depth + 8 * half + lane() % 8;
+            mma::load_matrices_transposed(tile + swizzled(line, along / 8) + 16 * step * K_BLOCK_BYTES)
+        }
+    }
+}
+
+/// The factor that corrects a product of widened operands. [`widen`] leaves an e4m3 value 256 times too small.
+pub(crate) const fn widening_factor<I: Inputs>() -> f32 {
+    let of_a = if matches!(I::A::DTYPE, DType::E4M3) { 256.0 } else { 1.0 };
+    if matches!(I::B::DTYPE, DType::E4M3) { of_a * 256.0 } else { of_a }
+}
+
+/// The even and the odd bytes of a word, as pairs of `f16`. That reorders K, but alike for A and B.
+#[inline(always)]
+fn widen<E: Element>(bytes: u32) -> [u32; 2] {
+    let widen_odd = |bytes: u32| {
+        if const { matches!(E::DTYPE, DType::E5M2) } {
+            return bytes & 0xFF00_FF00;
+        }
+        let magnitudes = (bytes >> 1) & 0x3F80_3F80;
+        // Only NaN, which is all ones, carries into the exponent's top bit.
+        let nans = (magnitudes + 0x0080_0080) & 0x4000_4000;
+        (bytes & 0x8000_8000) | magnitudes | nans
+    };
+    [widen_odd(bytes << 8), widen_odd(bytes)]
+}

@@ -1,0 +1,64 @@
+//! The accumulator of a family's portable tiles.
+
+use super::ffma;
+use super::mma_sync::Slice;
+use super::multiplier::{Accumulators, Multiplier};
+use crate::element::Operand;
+use crate::instruction::wgmma::{Inputs, Registers};
+use crate::pipeline::block::Consumer;
+use crate::pipeline::held_stage::HeldStage;
+use crate::pipeline::stages::Stage;
+use crate::tensor::fragments::Fragments;
+use crate::tensor::layout::Position;
+use crate::tensor::tiling::Tiling;
+
+/// Sums of `mma.sync`, software-pipelined across stages: a stage's last slice is multiplied while the next stage's first is
+/// loaded. So it must get all of a task's stages from one pipeline, in order, which only the engine promises.
+pub(crate) struct PipelinedAccumulator<T: Tiling> {
+    sums: T::Sums,
+    corner: Position,
+    loaded: Slice,
+    held: HeldStage<T>,
+}
+
+impl<T: Tiling> Multiplier<T> for PipelinedAccumulator<T> {
+    #[inline(always)]
+    fn zero(consumer: &Consumer<T>) -> Self {
+        Self {
+            sums: T::Sums::ZERO,
+            corner: consumer.corner(),
+            loaded: Slice::ZERO,
+            held: HeldStage::new(consumer.staging, true),
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
+        // SAFETY: the whole warp holds the accumulator, and the stage is full until it is released.
+        unsafe {
+            if const { I::A::ON_TENSOR_CORES } {
+                self.loaded.advance(self.sums.as_mut(), &stage, self.corner);
+            } else {
+                ffma::multiply::<T>(self.sums.as_mut(), stage.data, self.corner);
+                stage.release_unless_last();
+            }
+        }
+        self.held.replace(stage);
+    }
+}
+
+// SAFETY: it holds only its task's last stage.
+unsafe impl<T: Tiling> Accumulators<T> for PipelinedAccumulator<T> {
+    type Sums = Fragments<T>;
+
+    #[inline(always)]
+    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+        locate(self.sums)
+    }
+
+    #[inline(always)]
+    unsafe fn kept_stage(&self) -> Option<HeldStage<T>> {
+        self.held.kept()
+    }
+}

@@ -1,0 +1,204 @@
+//! Sums of products with weights that are decoded on the way.
+#![allow(clippy::needless_range_loop, reason = "LLVM does not always unroll a slice's iterator")]
+
+mod decode;
+
+use self::decode::{BlockPairs, Codes};
+use super::multiplier::{Accumulators, Multiplier};
+use crate::element::{DType, Element};
+use crate::instruction::warp::{self, lane};
+use crate::instruction::wgmma::{self, Descriptor, Inputs, Registers, Wgmma, WgmmaOfRegisters};
+use crate::instruction::{SharedAddr, hint, mma, special};
+use crate::load::cp_async::swizzled;
+use crate::load::tma::boxes;
+use crate::pipeline::block::Consumer;
+use crate::pipeline::stages::Stage;
+use crate::schedule::work::Work;
+use crate::tensor::fragments::Fragments;
+use crate::tensor::slab::{Slab, slab, stage_slabs};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WARPGROUP_THREADS, WarpTile};
+
+const SMALLEST_ROWS: u32 = 16;
+const MAX_BANDS: usize = 4;
+/// The most blocks, of all bands together, that are multiplied between two waits.
+const MAX_BATCH: usize = 4;
+/// The partial sums that a thread may have at once.
+const MAX_PARTIALS: u32 = 64;
+
+/// If it is `EXACT`, the tensor cores multiply a block's integer codes, and its scale is applied to that sum in `f32`.
+/// Otherwise they multiply the weights, each rounded to the type of A.
+///
+/// A warpgroup waits for each run, since wgmma reads the weights from its registers all the while. The times of decoding and
+/// of such wgmmas nearly add up, even if the consumers are made to take turns. So the lowest tile uses `mma.sync` on Hopper too.
+pub struct DecodingAccumulator<T: Tiling, const EXACT: bool> {
+    sums: T::Sums,
+    /// From a stage's start to this warpgroup's first band.
+    offset: u32,
+    /// Those of A, and once it has begun, those from the tile's first on.
+    rows: u32,
+}
+
+/// Adds a block's partial sums, times the scales of their two rows.
+#[inline(always)]
+fn add_scaled(sums: &mut [f32], partial: &[f32], scales: [f32; 2]) {
+    for index in 0..partial.len() {
+        sums[index] = crate::math::fma(partial[index], scales[index / 2 % 2], sums[index]);
+    }
+}
+
+impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> DecodingAccumulator<T, EXACT> {
+    /// A zeroed accumulator for `work`, where A has `rows` rows.
+    #[inline(always)]
+    pub(crate) fn for_work(consumer: &Consumer<T>, work: &Work, rows: u32) -> Self {
+        let zero = Self::zero(consumer);
+        Self { rows: work.row_end().unwrap_or(rows).saturating_sub(work.row()), ..zero }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn codes(&self, stage: SharedAddr, band: u32, index: u32) -> Codes {
+        let slab = stage + self.offset + (band * stage_slabs::<T>() + index) * const { slab::<T>().bytes() };
+        // SAFETY: the caller may read the stage.
+        unsafe { Codes::load::<T>(slab, special::thread_idx_x() % WARPGROUP_THREADS) }
+    }
+
+    #[inline(always)]
+    fn band(&mut self, band: u32) -> &mut [f32] {
+        &mut self.sums.as_mut()[(band * T::SPEC.rows / 2) as usize..][..T::SPEC.rows as usize / 2]
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn multiply_by_warpgroups<I: Inputs>(&mut self, stage: &Stage<T, I>) {
+        let (bands, a) = (T::BANDS, const { boxes::<T, I>().0 }.descriptor(stage.data));
+        let of_a = |index: u32, step: u32| -> Descriptor {
+            a.offset(index * T::SPEC.rows * K_BLOCK_BYTES + step * wgmma::DEPTH_BYTES)
+        };
+        let blocks = 2 * stage_slabs::<T>() * bands;
+        let most = if EXACT { (2 * MAX_PARTIALS / T::SPEC.rows).clamp(1, MAX_BATCH as u32) } else { MAX_BATCH as u32 };
+        let len = most.min(1 << blocks.trailing_zeros());
+        // A block's slab along K, its band, and which of that slab's two it is.
+        let place = |block: u32| (block / 2 / bands, block / 2 % bands, block % 2);
+        let mut codes = [Codes::ZERO; MAX_BATCH / 2];
+        // SAFETY: the caller's whole warpgroup may read the stage. Nothing that a wgmma uses is touched before its wait.
+        unsafe {
+            for first in (0..blocks / len).map(|run| run * len) {
+                let mut weights: [BlockPairs; MAX_BATCH] = [[[0; 4]; 2]; MAX_BATCH];
+                let mut partials = [<T::Wide as Wgmma>::Registers::ZERO; MAX_BATCH];
+                for at in 0..len as usize {
+                    let (index, band, block) = place(first + at as u32);
+                    if block == 0 {
+                        codes[at / 2] = self.codes(stage.data, band, index);
+                    }
+                    let pairs = if EXACT {
+                        codes[at / 2].integers::<T, I::A>(block)
+                    } else {
+                        codes[at / 2].rounded::<T, I::A>(block)
+                    };
+                    // The words must be ready before the fence.
+                    weights[at] = [pairs[0].map(hint::opaque), pairs[1].map(hint::opaque)];
+                }
+                wgmma::fence();
+                for step in 0..2 * len {
+                    // Steps that add to the same sums keep their order, and others alternate.
+                    let (at, half) = if EXACT { (step % len, step / len) } else { (step / 2, step % 2) };
+                    let (index, band, block) = place(first + at);
+                    let (sums, adds) =
+                        if EXACT { (partials[at as usize].as_mut(), half > 0) } else { (self.band(band), true) };
+                    let weights = weights[at as usize][half as usize];
+                    T::Wide::multiply_registers::<I>(sums, weights, of_a(index, 2 * block + half), adds);
+                }
+                wgmma::commit();
+                wgmma::wait::<0>();
+                if first + len == blocks {
+                    warp::sync();
+                    stage.release.arrive_if(true);
+                }
+                for at in 0..len as usize {
+                    let (_, band, block) = place(first + at as u32);
+                    if EXACT {
+                        wgmma::pin(partials[at].as_mut());
+                        add_scaled(self.band(band), partials[at].as_ref(), codes[at / 2].scales(block));
+                    }
+                }
+                wgmma::pin(self.sums.as_mut());
+            }
+        }
+    }
+
+    /// Multiplies the tile's first `rows`, a constant multiple of 8.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn multiply_by_warps<I: Inputs>(&mut self, stage: &Stage<T, I>, rows: u32) {
+        let bands = T::BANDS as usize;
+        // SAFETY: the caller's whole warp may read the stage.
+        unsafe {
+            for index in 0..stage_slabs::<T>() {
+                let mut codes = [Codes::ZERO; MAX_BANDS];
+                for band in 0..bands {
+                    codes[band] = self.codes(stage.data, band as u32, index);
+                }
+                for block in 0..2 {
+                    let mut weights: [BlockPairs; MAX_BANDS] = [[[0; 4]; 2]; MAX_BANDS];
+                    for band in 0..bands {
+                        weights[band] = codes[band].integers::<T, I::A>(block);
+                    }
+                    for eighth in 0..rows / 8 {
+                        let lines = stage.data + (index * T::SPEC.rows + 8 * eighth) * K_BLOCK_BYTES;
+                        let a = mma::load_matrices(lines + swizzled(lane() % 8, 4 * block + lane() / 8));
+                        for band in 0..bands {
+                            let mut partial = [0.0; 4];
+                            for step in 0..2 {
+                                let (weights, a) = (weights[band][step], [a[2 * step], a[2 * step + 1]]);
+                                if const { matches!(I::A::DTYPE, DType::F16) } {
+                                    mma::multiply_f16(&mut partial, weights, a);
+                                } else {
+                                    mma::multiply_bf16(&mut partial, weights, a);
+                                }
+                            }
+                            let sums = &mut self.band(band as u32)[4 * eighth as usize..];
+                            add_scaled(sums, &partial, codes[band].scales(block));
+                        }
+                    }
+                }
+            }
+            warp::sync();
+            stage.release.arrive_if(true);
+        }
+    }
+}
+
+impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Multiplier<T> for DecodingAccumulator<T, EXACT> {
+    #[inline(always)]
+    fn zero(consumer: &Consumer<T>) -> Self {
+        let slabs_before = consumer.first_row() / Slab::SIDE * stage_slabs::<T>();
+        let offset = stage_slabs::<T>() * T::SPEC.rows * K_BLOCK_BYTES + slabs_before * const { slab::<T>().bytes() };
+        Self { sums: T::Sums::ZERO, offset, rows: u32::MAX }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
+        // SAFETY: the stage is full until any of these releases it.
+        unsafe {
+            if const { !T::SPEC.is_portable() && (!EXACT || T::SPEC.rows > SMALLEST_ROWS) } {
+                self.multiply_by_warpgroups(&stage);
+            } else if T::SPEC.rows == SMALLEST_ROWS && self.rows <= SMALLEST_ROWS / 2 {
+                self.multiply_by_warps(&stage, SMALLEST_ROWS / 2);
+            } else {
+                self.multiply_by_warps(&stage, T::SPEC.rows);
+            }
+        }
+        stage.duty.done();
+    }
+}
+
+// SAFETY: it has handed back every stage that it does not report as kept.
+unsafe impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Accumulators<T> for DecodingAccumulator<T, EXACT> {
+    type Sums = Fragments<T>;
+
+    #[inline(always)]
+    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+        locate(self.sums)
+    }
+}

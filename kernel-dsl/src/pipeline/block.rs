@@ -1,0 +1,228 @@
+//! A block, and the roles that its warpgroups take.
+
+use core::marker::PhantomData;
+
+use super::roles::{self, RegisterSplit, Roles};
+use crate::descriptor::TileSpec;
+use crate::instruction::warp::lane;
+use crate::instruction::{SharedAddr, barrier, bulk, mbarrier, mma, note, special, wgmma};
+use crate::parameter::{Context, Kind, Reader};
+use crate::schedule::pacing::Pacer;
+use crate::schedule::split_k::fix_up::Workspace;
+use crate::schedule::split_k::partition::Partition;
+use crate::shared::SharedMemory;
+use crate::tensor::layout::{AccumulatorLayout, Position};
+use crate::tensor::tiling::{BUFFER_BYTES, Tiling, WARPGROUP_WARPS, WarpTile};
+
+/// A block of a tile-level kernel, before it splits into roles. Take it as the kernel's first parameter.
+pub struct Block<T> {
+    pub(crate) shared: SharedMemory,
+    pub(crate) partition: Partition,
+    staging: SharedAddr,
+    /// The ping-pong barriers, which `specialize` allocates.
+    turns: SharedAddr,
+    /// The pipelines made so far.
+    pub(crate) rings: u32,
+    pub(crate) is_scheduled: bool,
+    tiling: PhantomData<T>,
+}
+
+/// Proof that the holder issues its block's copies: one thread does on `sm_90a`, and a warpgroup on `sm_80`.
+pub struct Producer<T> {
+    /// On `sm_90a`, whether that thread's whole warp holds it, and so must elect one to issue.
+    pub(crate) is_whole_warp: bool,
+    pub(crate) pacer: Pacer,
+    tiling: PhantomData<T>,
+}
+
+/// Proof that the holder belongs to a warpgroup that multiplies.
+pub struct Consumer<T> {
+    /// Among all of the block's consumer warps.
+    warp: u32,
+    /// This warp's buffers for output.
+    pub(crate) staging: SharedAddr,
+    /// In ping-pong, an mbarrier for each consumer that ends a phase when its turn comes.
+    turns: SharedAddr,
+    pub(crate) workspace: Workspace,
+    /// The block's pipelines.
+    pub(crate) rings: u32,
+    tiling: PhantomData<T>,
+}
+
+// SAFETY: it reads a partition.
+unsafe impl<T: Tiling> Context for Block<T> {
+    const TILE: Option<TileSpec> = Some(T::SPEC);
+    const KINDS: &'static [Kind] = &[Kind::Partition];
+
+    #[inline(always)]
+    unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self {
+        note::launch_bounds(T::SPEC.threads(), T::SPEC.cluster_blocks());
+        if const { T::SPEC.is_portable() } {
+            note::portable();
+        }
+        // Every other kind is reached through a consumer or a slot, so its wait can come after the set-up.
+        let reads_early = |kind: &Kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_));
+        if !T::SPEC.is_portable() && kinds.iter().any(reads_early) {
+            barrier::wait_for_previous_kernel();
+        }
+        let mut shared = SharedMemory::new();
+        let staging = shared.allocate(T::SPEC.consumers * WARPGROUP_WARPS * T::SPEC.buffers * BUFFER_BYTES, 1024);
+        let partition = Partition::read(words);
+        Self { shared, partition, staging, turns: staging, rings: 0, is_scheduled: false, tiling: PhantomData }
+    }
+}
+
+impl<T: Tiling> Block<T> {
+    /// Runs `produce` on the producer and `consume` on each consumer warpgroup, at the same time.
+    #[inline(always)]
+    #[track_caller]
+    pub fn specialize(self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
+        self.specialize_with(false, produce, None::<fn(u32)>, consume);
+    }
+
+    /// As [`specialize`](Self::specialize), with the options of [`roles::specialize`].
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn specialize_with(
+        mut self,
+        is_whole_warp: bool,
+        produce: impl FnOnce(&Producer<T>),
+        spare: Option<impl FnOnce(u32)>,
+        consume: impl FnOnce(&Consumer<T>),
+    ) {
+        self.turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
+        // SAFETY: every thread holds the block, and this call consumes it.
+        unsafe {
+            let warp = roles::warp_index();
+            if T::SPEC.ping_pong && special::thread_idx_x() == 0 {
+                mbarrier::init(self.turns, WARPGROUP_WARPS);
+                mbarrier::init(self.turns + mbarrier::BYTES, WARPGROUP_WARPS);
+            }
+            roles::specialize(&self, warp, is_whole_warp, produce, spare, consume);
+        }
+    }
+
+    /// Runs `work` on every thread of a `Unified` tile, in both roles. It must fill each stage before it drains it, and
+    /// stay less than a whole ring ahead.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn unify(self, work: impl FnOnce(&Producer<T>, &Consumer<T>)) {
+        // SAFETY: every thread holds the block.
+        let warp = unsafe {
+            barrier::sync_block();
+            roles::warp_index()
+        };
+        work(&self.producer(true), &self.consumer(warp));
+    }
+
+    #[inline(always)]
+    fn producer(&self, is_whole_warp: bool) -> Producer<T> {
+        let pacer = Pacer::new(T::SPEC, self.partition.pacing, is_whole_warp);
+        Producer { is_whole_warp, pacer, tiling: PhantomData }
+    }
+
+    #[inline(always)]
+    fn consumer(&self, warp: u32) -> Consumer<T> {
+        let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
+        let workspace = Workspace { partials: self.partition.partials, counters: self.partition.tickets };
+        Consumer { warp, staging, turns: self.turns, workspace, rings: self.rings, tiling: PhantomData }
+    }
+}
+
+impl<T: Tiling> Roles for Block<T> {
+    const IS_HOPPER: bool = !T::SPEC.is_portable();
+    const CLUSTER_BLOCKS: u32 = T::SPEC.cluster_blocks();
+    const REGISTERS: RegisterSplit = match T::SPEC.consumers {
+        1 => RegisterSplit::Unchanged,
+        2 => RegisterSplit::Producer40Consumer232,
+        _ => RegisterSplit::Producer32Consumer160,
+    };
+    type Producer = Producer<T>;
+    type Consumer = Consumer<T>;
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn run_producer(&self, is_whole_warp: bool, produce: impl FnOnce(&Producer<T>)) {
+        let producer = self.producer(is_whole_warp);
+        produce(&producer);
+        if Self::IS_HOPPER {
+            producer.pacer.depart(T::SPEC);
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn run_consumer(&self, warp: u32, consume: impl FnOnce(&Consumer<T>)) {
+        if Self::IS_HOPPER {
+            // SAFETY: the consumers wait here, and the producer waits before its first load.
+            unsafe { barrier::overlap_neighbours() };
+        }
+        consume(&self.consumer(warp));
+        if Self::IS_HOPPER {
+            // TMA stores must finish reading the staging buffers before the block exits.
+            bulk::wait_read::<0>();
+        }
+    }
+}
+
+impl<T: Tiling> Consumer<T> {
+    /// A second proof, for a claim.
+    #[inline(always)]
+    pub(crate) fn alias(&self) -> Self {
+        Self { ..*self }
+    }
+
+    /// Which of the block's consumer warps this is.
+    #[inline(always)]
+    pub(crate) fn warp(&self) -> u32 {
+        self.warp
+    }
+
+    /// Which of the block's consumers it is.
+    #[inline(always)]
+    pub(crate) fn index(&self) -> u32 {
+        self.warp / WARPGROUP_WARPS
+    }
+
+    /// This warp's place among those that hold a tile.
+    #[inline(always)]
+    pub(crate) fn tile_warp(&self) -> u32 {
+        self.warp % T::SPEC.tile_warps()
+    }
+
+    /// In ping-pong, waits until the other consumer has taken all stages before this one's task `number`.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn wait_for_turn(&self, number: u32) {
+        if T::SPEC.ping_pong {
+            // SAFETY: the barrier was initialised. The very first wait asks for the phase before the first, and passes.
+            unsafe { mbarrier::wait(self.turns + self.index() * mbarrier::BYTES, (number ^ self.index() ^ 1) & 1) }
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn pass_turn(&self) {
+        if T::SPEC.ping_pong {
+            // SAFETY: the barrier was initialised.
+            unsafe { mbarrier::arrive_if(lane() == 0, self.turns + (self.index() ^ 1) * mbarrier::BYTES) }
+        }
+    }
+
+    /// The first row of the tile that this warpgroup multiplies.
+    #[inline(always)]
+    pub(crate) fn first_row(&self) -> u32 {
+        self.tile_warp() / WARPGROUP_WARPS * T::BANDS * wgmma::ROWS
+    }
+
+    /// The first element of the tile whose sum this warp holds, as its registers see the tile.
+    #[inline(always)]
+    pub(crate) fn corner(&self) -> Position {
+        if T::Layout::INTERLEAVED {
+            let (warp, across) = (self.tile_warp(), T::WARPS_ACROSS);
+            Position { row: warp / across * mma::ROWS, col: warp % across * T::WARP_COLS }
+        } else {
+            Position { row: self.first_row() + self.warp % WARPGROUP_WARPS * mma::ROWS, col: 0 }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Warp specialisation, and the ring of shared-memory stages between the producer and the consumers.
+//!
+//! `ring.rs` and `roles.rs` serve both GEMMs and chains. The other files wrap them in the safe types of the tile level.
+
+pub mod block;
+pub mod held_stage;
+pub mod ring;
+pub mod roles;
+pub mod spare_warps;
+pub mod stages;

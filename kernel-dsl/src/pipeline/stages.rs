@@ -1,0 +1,235 @@
+//! The ring of stages between the producer and the consumers.
+//!
+//! Each stage has two mbarriers. `full` ends a phase when the stage's bytes have landed, and `empty` when every
+//! warp of the cluster that multiplies it is done: a peer's multicast writes into this block's stage too.
+//!
+//! A tile that rewrites its stages has a third, `landed`, for the bytes. `full` then waits for the rewriting warps.
+
+use core::marker::PhantomData;
+
+use super::block::{Block, Producer};
+use super::ring::{Arrivals, Ring, RingShape, release_if};
+use crate::instruction::{SharedAddr, barrier, mbarrier, system, warp};
+use crate::misuse::{DROPPED_SLOT, Duty};
+use crate::tensor::tiling::{Tiling, WARPGROUP_THREADS, WARPGROUP_WARPS};
+
+/// The warps of an `sm_90a` producer that issue no TMA copies.
+pub(crate) const SPARE_WARPS: u32 = WARPGROUP_WARPS - 1;
+
+/// What the producer's spare warps add to each stage, which decides the stage's barriers.
+#[derive(Clone, Copy)]
+pub(crate) enum SpareWork {
+    None,
+    /// Each of their threads adds `cp.async` copies.
+    Copy,
+    /// They rewrite the stage after its copies have landed.
+    Rewrite,
+}
+
+impl<T: Tiling> RingShape for T {
+    const STAGES: u32 = T::SPEC.stages;
+    const STAGE_BYTES: u32 = T::SPEC.stage_bytes();
+}
+
+/// The producer's end of a pipeline that carries `P`.
+pub struct Fill<T, P> {
+    pub(super) ring: Ring<T>,
+    /// Whether it has waited for the stream's previous kernel, which it does as late as it can.
+    may_read: bool,
+    payload: PhantomData<(T, P)>,
+}
+
+/// The consumers' end of a pipeline that carries `P`.
+pub struct Drain<T, P> {
+    pub(crate) ring: Ring<T>,
+    /// The pipeline's number in its block.
+    pub(crate) number: u32,
+    payload: PhantomData<(T, P)>,
+}
+
+/// An empty stage, which the producer must load.
+#[must_use = "the consumers wait for this stage until it is loaded"]
+pub struct Slot<T, P> {
+    pub(crate) data: SharedAddr,
+    pub(crate) full: SharedAddr,
+    pub(crate) is_whole_warp: bool,
+    pub(crate) duty: Duty<DROPPED_SLOT>,
+    payload: PhantomData<(T, P)>,
+}
+
+/// A full stage, which an accumulator must take. It does not borrow the pipeline, because at full speed one stage
+/// is still being read when the next is taken.
+#[must_use = "the producer waits for this stage until an accumulator has multiplied it"]
+pub struct Stage<T, P> {
+    pub(crate) data: SharedAddr,
+    pub(crate) release: Release<T>,
+    /// The stages that follow in its task. As a `bool`, it would also encode an `Option`, at a cost in the mainloop.
+    pub(crate) left: u32,
+    pub(crate) duty: Unread,
+    payload: PhantomData<P>,
+}
+
+/// The duty to multiply a stage. It is checked as the kernel runs, as the optimiser cannot always prove that the stages of two
+/// pipelines end together.
+pub(crate) struct Unread;
+
+impl Unread {
+    #[inline(always)]
+    pub fn done(self) {
+        core::mem::forget(self);
+    }
+}
+
+impl Drop for Unread {
+    #[inline(always)]
+    fn drop(&mut self) {
+        system::trap_if(true); // Every stage must go to an accumulator, or the producer would wait for ever.
+    }
+}
+
+/// The duty to hand a stage back to the producers.
+pub(crate) struct Release<T>(pub(super) SharedAddr, pub(super) PhantomData<T>);
+
+impl<T: Tiling> Block<T> {
+    /// Makes a ring with the tile's number of stages. The payload `P` is inferred from its use.
+    #[inline(always)]
+    #[track_caller]
+    pub fn pipeline<P>(&mut self) -> (Fill<T, P>, Drain<T, P>) {
+        self.pipeline_with(SpareWork::None)
+    }
+
+    /// As [`pipeline`](Self::pipeline), with barriers that also wait for the producer's spare warps.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn pipeline_with<P>(&mut self, spare: SpareWork) -> (Fill<T, P>, Drain<T, P>) {
+        let loaders = if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 };
+        let empty = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
+        let (arrivals, stage_barriers) = match spare {
+            SpareWork::None => (Arrivals { landed: None, full: loaders, empty }, 2),
+            SpareWork::Copy => (Arrivals { landed: None, full: loaders + SPARE_WARPS * warp::LANES, empty }, 2),
+            SpareWork::Rewrite => (Arrivals { landed: Some(loaders), full: SPARE_WARPS, empty }, 3),
+        };
+        let stages = self.shared.allocate(T::STAGES * T::STAGE_BYTES, 1024);
+        let barriers = self.shared.allocate(stage_barriers * T::STAGES * mbarrier::BYTES, mbarrier::BYTES);
+        // SAFETY: the memory is newly allocated, and no role exists before `specialize` synchronises the block.
+        let ring = unsafe { Ring::new(stages, barriers, arrivals) };
+        let drain = Drain { ring: ring.fork(), number: self.rings, payload: PhantomData };
+        self.rings += 1;
+        (Fill { ring, may_read: false, payload: PhantomData }, drain)
+    }
+}
+
+impl<T: Tiling, P> Fill<T, P> {
+    /// Waits until the next stage is empty.
+    #[inline(always)]
+    #[track_caller]
+    pub fn next(&mut self, producer: &Producer<T>) -> Slot<T, P> {
+        if const { T::SPEC.can_be_paced() } {
+            producer.pacer.count_stage();
+        }
+        self.next_slot(producer.is_whole_warp)
+    }
+
+    /// The same position in the ring, for the spare warps.
+    #[inline(always)]
+    pub(crate) fn fork(&self) -> Self {
+        Self { ring: self.ring.fork(), ..*self }
+    }
+
+    /// As [`next`](Self::next), without pacing.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn next_slot(&mut self, is_whole_warp: bool) -> Slot<T, P> {
+        let stage =
+            if const { T::SPEC.unified } { self.ring.wait_empty::<false>() } else { self.ring.wait_empty::<true>() };
+        if !T::SPEC.is_portable() && !self.may_read {
+            barrier::wait_for_previous_kernel();
+            self.may_read = true;
+        }
+        Slot { data: stage.data, full: stage.full, is_whole_warp, duty: Duty, payload: PhantomData }
+    }
+}
+
+impl<T: Tiling, P> Drain<T, P> {
+    #[inline(always)]
+    pub(crate) fn take(&mut self, count: u32) -> Stages<'_, T, P> {
+        Stages { ring: &mut self.ring, left: count, payload: PhantomData }
+    }
+}
+
+/// The stages of one task.
+#[must_use = "the producer waits until an accumulator has multiplied each stage"]
+pub struct Stages<'a, T, P> {
+    ring: &'a mut Ring<T>,
+    left: u32,
+    payload: PhantomData<(T, P)>,
+}
+
+impl<T: Tiling, P> Stages<'_, T, P> {
+    #[inline(always)]
+    pub(crate) fn left(&self) -> u32 {
+        self.left
+    }
+
+    /// The next stage, for a loop that has counted them itself.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn take_one(&mut self) -> Stage<T, P> {
+        self.left -= 1;
+        let stage = self.ring.wait_full();
+        let release = Release(stage.empty, PhantomData);
+        Stage { data: stage.data, release, left: self.left, duty: Unread, payload: PhantomData }
+    }
+}
+
+impl<T, P> Drop for Stages<'_, T, P> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        system::trap_if(self.left > 0); // A task must take all its stages, or the next task would sum the rest.
+    }
+}
+
+impl<T: Tiling, P> Iterator for Stages<'_, T, P> {
+    type Item = Stage<T, P>;
+
+    #[inline(always)]
+    #[track_caller]
+    fn next(&mut self) -> Option<Stage<T, P>> {
+        if self.left == 0 { None } else { Some(self.take_one()) }
+    }
+}
+
+impl<T: Tiling, P> Stage<T, P> {
+    /// # Safety
+    ///
+    /// The whole warp calls it, once, after its last read of the stage.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) unsafe fn release_unless_last(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            warp::sync();
+            self.release.arrive_if(self.left > 0);
+        }
+    }
+}
+
+impl<T: Tiling> Release<T> {
+    /// A placeholder that must never be carried out.
+    #[inline(always)]
+    pub(crate) fn none() -> Self {
+        Self(SharedAddr(0), PhantomData)
+    }
+
+    /// Releases the stage in every block of the cluster, if `condition` holds.
+    ///
+    /// # Safety
+    ///
+    /// This warp's wgmmas on the stage have been waited for, and the warp releases the stage once.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) unsafe fn arrive_if(&self, condition: bool) {
+        // SAFETY: the caller's contract is that of `release_if`.
+        unsafe { release_if(condition, self.0, T::SPEC.cluster_blocks()) }
+    }
+}

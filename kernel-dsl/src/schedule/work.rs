@@ -1,0 +1,192 @@
+//! Which tile, and which range of K, a block takes next.
+
+use core::ops::Range;
+
+use crate::instruction::hint;
+
+/// One tile of the output, and the blocks of K to sum for it.
+#[derive(Clone, Copy)]
+pub struct Work {
+    plane: u32,
+    row: u32,
+    col: u32,
+    k_start: u32,
+    k_count: u32,
+    /// A [`Split`] in one word, because the largest tiles have no registers to spare for three.
+    packed_split: u32,
+    /// Which of the fields below count. An enum or a `bool` would also encode an `Option<Work>`, and then not fold away.
+    groups: u32,
+    row_end: u32,
+    shares_b: u32,
+    window: Window,
+}
+
+const NO_GROUPS: u32 = 0;
+const GROUPS_ALONG_M: u32 = 1;
+const GROUPS_ALONG_K: u32 = 2;
+
+/// A range of K, beyond which the operands read as zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    pub first: u32,
+    pub len: u32,
+    /// With block scales it starts where a block does, and so many first values belong to other groups.
+    pub lead: u32,
+}
+
+/// The place of a piece of work under split-K.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Split {
+    /// The tile's number among the launch's split tiles.
+    pub tile: u32,
+    pub index: u32,
+    /// The number of splits of this tile, which is 1 if the tile is whole.
+    pub count: u32,
+}
+
+impl Work {
+    /// The tile whose first element is at `row` and `col` of the matrix `plane` of a batch.
+    ///
+    /// An empty range counts as its first block: a loop that is known to run spares its accumulator the zeroing.
+    #[inline(always)]
+    pub fn new([plane, row, col]: [u32; 3], k_blocks: Range<u32>) -> Self {
+        let (k_start, k_count) = (k_blocks.start, k_blocks.end.saturating_sub(k_blocks.start));
+        let (groups, window) = (NO_GROUPS, Window { first: 0, len: 0, lead: 0 });
+        Self { plane, row, col, k_start, k_count, packed_split: 1, groups, row_end: 0, shares_b: 1, window }
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_split(self, Split { tile, index, count }: Split) -> Self {
+        Self { packed_split: hint::opaque(tile << 16 | index << 8 | count), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn split(&self) -> Split {
+        Split { tile: self.packed_split >> 16, index: self.packed_split >> 8 & 0xFF, count: self.packed_split & 0xFF }
+    }
+
+    #[inline(always)]
+    pub(crate) fn in_row_group(self, row_end: u32, shares_b: bool) -> Self {
+        Self { groups: GROUPS_ALONG_M, row_end, shares_b: shares_b.into(), ..self }
+    }
+
+    /// Where its group's rows end, if groups share out M.
+    #[inline(always)]
+    pub(crate) fn row_end(&self) -> Option<u32> {
+        (self.groups == GROUPS_ALONG_M).then_some(self.row_end)
+    }
+
+    /// Whether the blocks beside it along M in its cluster need the same tile of B.
+    #[inline(always)]
+    pub(crate) fn shares_b(&self) -> bool {
+        self.shares_b != 0
+    }
+
+    /// Its group's part of K, if groups share that out. Its blocks count from there.
+    #[inline(always)]
+    pub(crate) fn window(&self) -> Option<Window> {
+        (self.groups == GROUPS_ALONG_K).then_some(self.window)
+    }
+
+    #[inline(always)]
+    pub(crate) fn in_k_group(self, window: Window, k_blocks: Range<u32>) -> Self {
+        Self { k_start: k_blocks.start, k_count: k_blocks.end - k_blocks.start, groups: GROUPS_ALONG_K, window, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn k_range(&self) -> Range<u32> {
+        self.k_start..self.k_start + self.k_count
+    }
+
+    /// The tile's matrix in a batch.
+    #[inline(always)]
+    pub fn plane(&self) -> u32 {
+        self.plane
+    }
+
+    /// The tile's first row.
+    #[inline(always)]
+    pub fn row(&self) -> u32 {
+        self.row
+    }
+
+    /// The tile's first column.
+    #[inline(always)]
+    pub fn col(&self) -> u32 {
+        self.col
+    }
+
+    #[inline(always)]
+    pub(crate) fn stages(&self) -> u32 {
+        self.k_count.max(1)
+    }
+
+    /// The blocks of K, one for each stage.
+    #[inline(always)]
+    pub fn k_blocks(&self) -> impl Iterator<Item = u32> + use<> {
+        let start = self.k_start;
+        (0..self.stages()).map(move |index| start + index)
+    }
+}
+
+/// An order of work: the engine's part that says what comes next.
+///
+/// # Safety
+///
+/// Every thread of a block gets the same sequence, and no work comes twice in the grid. The blocks of a cluster get
+/// neighbouring tiles with the same range of K. Coordinates are below 2^31.
+pub unsafe trait Scheduler: Clone {
+    /// Whether only a whole warp may ask for work. The engine's producer then is one.
+    #[doc(hidden)]
+    const IS_COLLECTIVE: bool = false;
+
+    /// This block's next piece of work.
+    fn next_work(&mut self) -> Option<Work>;
+
+    /// Once the work has run out: the first of the output's last rows that no work of the grid covers, which become zero.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn first_unused_row(&self) -> Option<u32> {
+        None
+    }
+}
+
+/// The producer's view of a schedule.
+#[derive(Clone)]
+pub struct Tiles<S>(pub(crate) S);
+
+impl<S: Scheduler> Iterator for Tiles<S> {
+    type Item = Work;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Work> {
+        self.0.next_work()
+    }
+}
+
+/// The same, for a producer that loads a run of stages at a time, and so works out their addresses only once.
+pub(crate) struct Backlog<S> {
+    scheduler: S,
+    /// What is left of the work in hand.
+    work: Work,
+}
+
+impl<S: Scheduler> Backlog<S> {
+    #[inline(always)]
+    pub fn of(tiles: Tiles<S>) -> Self {
+        Self { scheduler: tiles.0, work: Work::new([0; 3], 0..0) }
+    }
+
+    /// Up to `most` of the next stages, all of one work, by their blocks of K. There are none only at the end.
+    #[inline(always)]
+    pub fn take(&mut self, most: u32) -> (Work, Range<u32>) {
+        if self.work.k_count == 0
+            && let Some(work) = self.scheduler.next_work()
+        {
+            self.work = Work { k_count: work.stages(), ..work };
+        }
+        let (start, count) = (self.work.k_start, self.work.k_count.min(most));
+        (self.work.k_start, self.work.k_count) = (start + count, self.work.k_count - count);
+        (self.work, start..start + count)
+    }
+}

@@ -1,0 +1,81 @@
+//! How a finished tile reaches global memory. [`Claim::write`] chooses among four stores:
+//!
+//! | Store | Serves |
+//! |---|---|
+//! | `tma.rs` | A row-major output that has a tensor map, on `sm_90a` |
+//! | `transposed.rs` | An aligned 16-bit output that is contiguous along the accumulator's rows, on `sm_90a` |
+//! | `direct.rs` | An aligned, row-major, 16-bit output, on `sm_80` |
+//! | `staged.rs` | Any strides and any float type, with an epilogue applied on the way |
+
+pub mod claim;
+mod conv_partials;
+mod direct;
+pub mod staged;
+pub mod tma;
+mod transposed;
+mod unused_rows;
+
+use self::claim::Claim;
+use self::direct::takes_direct_store;
+use self::staged::Run;
+use crate::misuse::{STORED_TWICE, refuse_if};
+use crate::parameter::{Format, Kind};
+use crate::tensor::fragments::Fragments;
+use crate::tensor::output::Output;
+use crate::tensor::tiling::{Tiling, WarpTile};
+
+impl<T: Tiling> Claim<'_, T> {
+    /// Rounds the values to the output's type and stores them, without what lies beyond its edges.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store(self, values: Fragments<T>) {
+        self.write(&self.output, &values, false, |_| {});
+        self.duty.done();
+    }
+
+    /// Stores the same tile of another output, such as a saved pre-activation.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store_beside(&self, output: &Output, values: &Fragments<T>) {
+        let bit = 1 << output.layout.number(Kind::Output);
+        refuse_if::<STORED_TWICE>(self.stored.get() & bit != 0);
+        self.stored.set(self.stored.get() | bit);
+        self.write(output, values, false, |_| {});
+    }
+
+    /// Stores the values as `change` leaves them, a [`Run`] at a time. If `changes` is false it is not called.
+    ///
+    /// Unlike that of [`Fragments::map`], its code is not repeated for each value, so it may be long and have branches.
+    /// It is slower, which ping-pong hides.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store_runs(self, values: Fragments<T>, changes: bool, mut change: impl FnMut(&mut Run)) {
+        self.write(&self.output, &values, changes, |run| {
+            if changes {
+                change(run);
+            }
+        });
+        self.duty.done();
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn write(&self, output: &Output, values: &Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
+        let values = values.values.as_ref();
+        if const { T::SPEC.stores_transposed() || (T::TRANSPOSED && !T::SPEC.is_portable()) }
+            && !changes & self.takes_transposed_store(output.layout)
+        {
+            self.store_transposed(output.layout, values);
+        } else if T::TRANSPOSED {
+            self.store_staged(output.layout, values, change);
+        } else if const { T::SPEC.is_portable() } && !changes & takes_direct_store(output.layout) {
+            self.store_direct(output.layout, values);
+        } else if const { T::SPEC.is_portable() } || changes | !output.layout.is_mapped() {
+            self.store_staged(output.layout, values, change);
+        } else if output.layout.format() == Format::F32 {
+            self.store_by_tma::<u32>(output, values);
+        } else {
+            self.store_by_tma::<u16>(output, values);
+        }
+    }
+}

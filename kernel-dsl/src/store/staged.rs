@@ -1,0 +1,157 @@
+//! The general way out for a tile: any strides, any float type, and any work on the way.
+//!
+//! A warp puts 32 columns of its sums into shared memory and reads them back with neighbouring lanes on neighbours in
+//! memory. The loop over these strips is a real loop, so the code after it exists once.
+
+use super::claim::Claim;
+use super::tma::{Strip, stage_f32};
+use crate::element::Element;
+use crate::instruction::warp::{self, lane};
+use crate::instruction::{SharedAddr, bulk, convert, hint, memory};
+use crate::parameter::{Deferred, Format};
+use crate::tensor::layout::Position;
+use crate::tensor::tiling::{Tiling, WarpTile};
+
+const STRIP: Strip = Strip { bytes: 128, cols: 32 };
+
+/// A few of one thread's values, evenly spaced along a row or a column of the output.
+pub struct Run {
+    /// The values. Those beyond the output's edge are never stored.
+    pub values: [f32; Run::LEN],
+    plane: u32,
+    first: Position,
+    step: Position,
+    /// The length of a step along a row, and of one down a column.
+    lengths: [u64; 2],
+    /// How many are inside the output.
+    inside: u32,
+}
+
+impl Run {
+    /// The values in a run.
+    pub const LEN: usize = 8;
+
+    /// The place of a value.
+    #[inline(always)]
+    pub fn position(&self, index: usize) -> Position {
+        let index = index as u32;
+        Position { row: self.first.row + index * self.step.row, col: self.first.col + index * self.step.col }
+    }
+
+    /// Whether a value lies inside the output.
+    #[inline(always)]
+    pub fn is_inside(&self, index: usize) -> bool {
+        (index as u32) < self.inside
+    }
+
+    /// Where its values lie in a spread or an output.
+    ///
+    /// Each place is hidden from the compiler, which would otherwise keep every multiple of the step in registers.
+    #[inline(always)]
+    pub(crate) fn places<E>(&self, matrix: Deferred) -> impl FnMut() -> *mut E + use<E> {
+        let (address, [rows, cols, planes]) = (matrix.address(), matrix.strides());
+        // Zero, but ptxas cannot tell, and so does not hoist what depends on it to the kernel's start.
+        let zero = hint::opaque(self.inside) >> 8;
+        let [plane, row, col] = [self.plane + zero, self.first.row, self.first.col].map(u64::from);
+        let mut next = address + (plane * planes + row * rows + col * cols) * size_of::<E>() as u64;
+        let step =
+            if self.step.row == zero { self.lengths[0] * cols } else { self.lengths[1] * rows } * size_of::<E>() as u64;
+        move || {
+            let place = hint::opaque_wide(next);
+            next = place + step;
+            place as *mut E
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The run's tile is claimed in this output, which holds `E`.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn store<E: Element>(&self, layout: Deferred, round: impl Fn(f32) -> E) {
+        let mut place = self.places::<E>(layout);
+        for index in 0..Self::LEN {
+            // SAFETY: the caller's promise, and only what is inside is stored.
+            unsafe { memory::store_global_if(self.is_inside(index), place(), round(self.values[index])) };
+        }
+    }
+}
+
+impl<T: Tiling> Claim<'_, T> {
+    /// No lane branches by itself here: ptxas would then treat the whole loop over tiles as divergent.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn store_staged(&self, layout: Deferred, values: &[f32], mut change: impl FnMut(&mut Run)) {
+        let (origin, buffer, across) = (self.origin(), self.consumer.staging, T::WARP_COLS.div_ceil(STRIP.cols));
+        let [row_stride, col_stride] = T::orient_pair([layout.strides()[0], layout.strides()[1]]);
+        let is_by_rows = col_stride <= row_stride;
+        let step = if is_by_rows { Position { row: 1, col: 0 } } else { Position { row: 0, col: 2 } };
+        if const { !T::SPEC.is_portable() } {
+            bulk::wait_read::<0>();
+        }
+        for strip in 0..hint::opaque(T::BANDS * across) {
+            hint::keep_loop_rolled();
+            let (strip, lane) = (hint::opaque(strip), hint::opaque(lane()));
+            let start = if is_by_rows {
+                Position { row: 0, col: lane }
+            } else {
+                Position { row: lane % Strip::ROWS, col: lane / Strip::ROWS }
+            };
+            let (row, skipped) = (origin.row + strip / across * T::BAND_ROWS, strip % across * STRIP.cols);
+            let bounds = T::orient_pair(self.bounds(layout));
+            let rows = bounds[0].saturating_sub(row).min(Strip::ROWS);
+            let cols = bounds[1].saturating_sub(origin.col + skipped).min(T::WARP_COLS - skipped).min(STRIP.cols);
+            // SAFETY: the whole warp holds the claim and owns the buffer, and meets before and after writing it.
+            unsafe {
+                warp::sync();
+                for candidate in 0..T::BANDS * across {
+                    let skipped = candidate % across * STRIP.cols;
+                    let first = (candidate / across * T::WARP_COLS + skipped) as usize / 2;
+                    // Merged into one, the branches would select each register.
+                    if hint::opaque(strip) == candidate {
+                        stage_f32(
+                            Strip { cols: STRIP.cols.min(T::WARP_COLS - skipped), ..STRIP },
+                            lane,
+                            (buffer, &values[first..]),
+                        );
+                    }
+                }
+                warp::sync();
+            }
+
+            let longest = if is_by_rows { rows * cols.min(1) } else { cols.div_ceil(2) * rows.min(1) };
+            let mine = if is_by_rows {
+                rows * u32::from(start.col < cols)
+            } else {
+                (cols + 1 - start.col) / 2 * u32::from(start.row < rows)
+            };
+            for pass in 0..hint::opaque(longest.div_ceil(Run::LEN as u32)) {
+                hint::keep_loop_rolled();
+                let (done, mut values) = (hint::opaque(pass) * Run::LEN as u32, [0.0; Run::LEN]);
+                let first = Position { row: start.row + done * step.row, col: start.col + done * step.col };
+                // In the swizzle, a step along either axis flips the same bits of every run's address.
+                let staged = buffer + STRIP.offset(first.row, 4 * first.col.min(cols - 1));
+                let flipped = hint::opaque(STRIP.offset(step.row, 4 * step.col));
+                for (index, value) in values.iter_mut().enumerate() {
+                    // SAFETY: the warp has just written this element of the strip.
+                    *value = unsafe { memory::load_shared(SharedAddr(staged.0 ^ (index as u32 * flipped))) };
+                }
+                let first = Position { row: row + first.row, col: origin.col + skipped + first.col };
+                let (first, step, lengths) = (T::orient(first), T::orient(step), T::orient_pair([2, 1]));
+                let mut run =
+                    Run { values, plane: self.plane(), first, step, lengths, inside: mine.saturating_sub(done) };
+                change(&mut run);
+                // SAFETY: this is the claimed tile, and each arm has the output's type.
+                unsafe {
+                    match layout.format() {
+                        Format::BF16 => run.store(layout, convert::round_to_bf16),
+                        Format::F16 => run.store(layout, convert::round_to_f16),
+                        Format::F32 => run.store(layout, |value| value),
+                        Format::E4M3 => run.store(layout, convert::round_to_e4m3),
+                        _ => run.store(layout, convert::round_to_e5m2),
+                    }
+                }
+            }
+        }
+    }
+}

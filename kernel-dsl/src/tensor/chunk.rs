@@ -1,0 +1,80 @@
+//! Eight neighbouring `bf16` values of a row, which is what a thread moves at once.
+
+use crate::instruction::{convert, memory, vector};
+use crate::narrow_float::bf16;
+
+/// They stay in pairs until they are asked for, so that a load does not wait.
+#[derive(Clone, Copy, Default)]
+pub struct Chunk(pub [u32; 4]);
+
+impl Chunk {
+    /// The values in a chunk.
+    pub const LEN: u32 = 8;
+
+    /// Rounds `each(index)` to nearest even.
+    #[inline(always)]
+    pub fn of(mut each: impl FnMut(usize) -> f32) -> Self {
+        let mut pair = |index: usize| convert::pack_bf16(each(2 * index), each(2 * index + 1));
+        Self([pair(0), pair(1), pair(2), pair(3)])
+    }
+
+    /// One of its values.
+    #[inline(always)]
+    pub fn get(self, index: usize) -> f32 {
+        f32::from_bits(if index.is_multiple_of(2) { self.0[index / 2] << 16 } else { self.0[index / 2] & 0xFFFF_0000 })
+    }
+
+    /// Loads the first `count` values, or all if that is more, and has zeros for the rest. A whole, aligned chunk takes one instruction.
+    ///
+    /// # Safety
+    ///
+    /// So many values are live.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn load(from: *const bf16, count: u32) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if (count >= Self::LEN) & (from as u64).is_multiple_of(16) {
+                return Self(vector::load_four(from as u64));
+            }
+            Self::gather(from, 1, count)
+        }
+    }
+
+    /// The same for values that are `stride` apart.
+    ///
+    /// # Safety
+    ///
+    /// So many values are live.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn gather(from: *const bf16, stride: usize, count: u32) -> Self {
+        let mut words = [0; 4];
+        for index in 0..Self::LEN {
+            // SAFETY: the caller's promise.
+            let value = unsafe { memory::load_global_if(index < count, from.wrapping_add(index as usize * stride)) };
+            words[index as usize / 2] |= u32::from(value.to_bits()) << (index % 2 * 16);
+        }
+        Self(words)
+    }
+
+    /// Stores the first `count` values, or all if that is more.
+    ///
+    /// # Safety
+    ///
+    /// So many values are live, and this thread's alone to write.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn store(self, to: *mut bf16, count: u32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if (count >= Self::LEN) & (to as u64).is_multiple_of(16) {
+                return vector::store_four_if(true, to as u64, self.0);
+            }
+            for index in 0..Self::LEN {
+                let bits = (self.0[index as usize / 2] >> (index % 2 * 16)) as u16;
+                memory::store_global_if(index < count, to.wrapping_add(index as usize).cast(), bits);
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Level 2: tiles, pipelines and accumulators, in safe Rust.
+//!
+//! Kernels are warp-specialised. A [`Block`] splits into a [`Producer`], which copies operands into a ring of stages in
+//! shared memory, and [`Consumer`] warpgroups, which multiply them. The types handle the swizzles, wgmma descriptors,
+//! mbarrier phases, transaction counts, fences and the edges of the matrices.
+
+pub use crate::load::operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs, RowMajor};
+pub use crate::mma::accumulator::Accumulator;
+pub use crate::mma::multiplier::{Accumulators, Multiplier};
+pub use crate::mma::promoted::PromotedAccumulator;
+pub use crate::pipeline::block::{Block, Consumer, Producer};
+pub use crate::pipeline::stages::{Drain, Fill, Slot, Stage, Stages};
+pub use crate::schedule::persistent::Persistent;
+pub use crate::schedule::work::{Scheduler, Tiles, Work};
+pub use crate::store::claim::Claim;
+pub use crate::store::staged::Run;
+pub use crate::task::{Task, Tasks};
+pub use crate::tensor::fragments::Fragments;
+pub use crate::tensor::layout::Position;
+pub use crate::tensor::output::Output;
+pub use crate::tensor::tiling::Tiling;
+// What the macros, the runtime and the stock kernels need besides.
+#[doc(hidden)]
+pub use crate::{
+    load::tma::OperandBox,
+    schedule::grouped::is_padded_along_k,
+    schedule::groups::{Cutting, Group, GroupCursor, GroupFault, Groups, GroupsLayout},
+    schedule::raster::RasterOrder,
+    schedule::split_k::partition::{Partition, Shares},
+    store::tma::Strip,
+    tensor::layout::{Interleaved, Stacked, Transposed},
+    tensor::map::PlainMap,
+};
+
+#[doc(hidden)]
+pub mod conv {
+    pub use crate::load::conv::images::PlainBoxes;
+    pub use crate::load::conv::patches::{Chwn, Nhwc};
+    pub use crate::tensor::conv_geometry::*;
+}
+
+#[doc(hidden)]
+pub mod scaled {
+    pub use crate::load::block_scales::{BlockScales, ScaleLayout};
+}
+
+#[doc(hidden)]
+pub mod weights {
+    pub use crate::load::weights::WeightMatrix;
+    pub use crate::tensor::slab::Slab;
+}
