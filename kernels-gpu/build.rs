@@ -1,46 +1,36 @@
 //! Compiles the stock kernels. Each file is a crate of its own on the device, so an edit leaves the others cached.
 
-use tilewright_codegen::{Arch, Builder};
+use tilewright_codegen::Builder;
 
-const DENSE: &[&str] = &["dense/bf16", "dense/f16", "dense/fp8", "dense/f32", "dense/portable"];
-const GROUPED: &[&str] = &["grouped/bf16", "grouped/f16", "grouped/fp8", "grouped/portable"];
-const SCALED: &[&str] = &["scaled/dense", "scaled/grouped"];
-const WEIGHTS: &[&str] = &["weights/dense", "weights/grouped"];
-const WGRAD: &[&str] = &["wgrad/half", "wgrad/fp8", "wgrad/portable"];
-const PER_THREAD: &[&str] = &["column_sums", "random", "repack", "sum_planes", "transpose"];
+/// Whether a cargo feature is on, a folder of `src`, and the files in it that the feature needs.
+type Files = (bool, &'static str, &'static [&'static str]);
 
-/// Only a package has the folder `prebuilt`.
-fn builder(file: &str) -> Builder {
-    Builder::new(format!("src/{file}.rs")).prebuilt("prebuilt")
-}
+const PLAIN: &[Files] = &[
+    (true, "", &["random"]),
+    (true, "gemm/", &["column_sums", "repack", "sum_planes", "transpose"]),
+    (cfg!(feature = "dense"), "gemm/dense/", &["bf16", "f16", "fp8", "f32", "portable"]),
+    (cfg!(feature = "grouped"), "gemm/grouped/", &["bf16", "f16", "fp8", "portable"]),
+    (cfg!(feature = "scaled"), "gemm/scaled/", &["dense", "grouped"]),
+    (cfg!(feature = "weights"), "gemm/weights/", &["dense", "grouped"]),
+    (cfg!(feature = "wgrad"), "conv/wgrad/", &["half", "fp8", "portable"]),
+    (cfg!(feature = "layers"), "gemm/", &["mlp"]),
+];
+
+/// Files whose per-thread kernels need [`Builder::unroll`] to keep their parameters and arrays in registers.
+const UNROLLED: &[Files] = &[
+    (cfg!(feature = "weights"), "gemm/", &["slabs"]),
+    (cfg!(feature = "wgrad"), "conv/", &["pack", "sum"]),
+    (cfg!(feature = "recipes"), "quantize/", &["mod"]),
+    (cfg!(feature = "layers"), "", &["layers/mod", "attention/mod"]),
+];
 
 fn main() -> Result<(), tilewright_codegen::Error> {
-    let wanted = [
-        (PER_THREAD, true),
-        (DENSE, cfg!(feature = "dense")),
-        (GROUPED, cfg!(feature = "grouped")),
-        (SCALED, cfg!(feature = "scaled")),
-        (WEIGHTS, cfg!(feature = "weights")),
-        (WGRAD, cfg!(feature = "wgrad")),
-        (&["mlp"], cfg!(feature = "layers")),
-    ];
-    for file in wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).flat_map(|(files, _)| files) {
-        builder(file).build()?;
-    }
-    if cfg!(feature = "weights") {
-        builder("slabs").unroll(true).build()?;
-    }
-    if cfg!(feature = "layers") {
-        builder("layers/mod").unroll(true).build()?;
-    }
-    let compiled_twice = [
-        ("around_wgrad", cfg!(feature = "wgrad")),
-        ("quantize", cfg!(feature = "recipes")),
-        ("attention", cfg!(feature = "layers")),
-    ];
-    for (folder, _) in compiled_twice.into_iter().filter(|&(_, is_wanted)| is_wanted) {
-        for (file, arch) in [("portable", Arch::Sm80), ("hopper", Arch::Sm90a)] {
-            builder(&format!("{folder}/{file}")).arch(arch).unroll(true).build()?;
+    for (list, unrolls) in [(PLAIN, false), (UNROLLED, true)] {
+        for (_, folder, files) in list.iter().filter(|(is_on, ..)| *is_on) {
+            for file in *files {
+                // The folder `prebuilt` exists only in a package.
+                Builder::new(format!("src/{folder}{file}.rs")).unroll(unrolls).prebuilt("prebuilt").build()?;
+            }
         }
     }
     Ok(())

@@ -39,6 +39,8 @@ pub(crate) struct Entry {
     /// Whether its macro saw that its tile is for `sm_80`.
     pub is_portable: bool,
     pub location: Location,
+    /// The architecture that `#[kernel(arch: [..])]` chose for it, which overrides the builder's.
+    pub arch: Option<Arch>,
 }
 
 impl Entry {
@@ -167,10 +169,11 @@ pub(crate) fn with_inputs(
     Ok(variables.chain(conditions.named_in(&texts).flags()).fold(key, Key::with))
 }
 
-/// Reads `tilewright.entry NAME LEVEL LINE COLUMN FILE`.
+/// Reads `tilewright.entry NAME LEVEL[@ARCH] LINE COLUMN FILE`.
 fn parse_entry(line: &str) -> Option<Entry> {
     let mut fields = line.strip_prefix("tilewright.entry ")?.splitn(5, ' ');
     let (name, level) = (fields.next()?.to_owned(), fields.next()?);
+    let (level, arch) = level.split_once('@').unwrap_or((level, ""));
     let (uses_tiles, is_portable) = (matches!(level, "tile" | "portable"), level == "portable");
     let (line, column) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
     Some(Entry {
@@ -179,5 +182,6 @@ fn parse_entry(line: &str) -> Option<Entry> {
         unrolls: level != "thread",
         is_portable,
         location: Location { file: fields.next()?.to_owned(), line, column },
+        arch: [Arch::Sm80, Arch::Sm90a].into_iter().find(|known| known.name() == arch),
     })
 }

@@ -6,6 +6,7 @@
 use core::fmt;
 
 use crate::element::DType;
+use crate::instruction::warp::{LANES, WARPGROUP_THREADS, WARPGROUP_WARPS};
 
 /// The instruction set that a kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -278,6 +279,56 @@ pub enum ScaleBlock {
 }
 
 impl TileSpec {
+    /// The blocks of a cluster.
+    #[inline(always)]
+    pub const fn cluster_blocks(&self) -> u32 {
+        self.cluster[0] * self.cluster[1]
+    }
+
+    /// The threads of a block.
+    #[inline(always)]
+    pub const fn threads(&self) -> u32 {
+        (self.consumers + !self.unified as u32) * WARPGROUP_THREADS
+    }
+
+    /// The blocks that share an SM, if they fit. A lone warpgroup cannot keep the tensor cores busy while it loads.
+    #[doc(hidden)]
+    pub const fn blocks_an_sm(&self) -> u32 {
+        1 + self.unified as u32
+    }
+
+    /// Whether its sums leave registers for the steps of the standard epilogue: a bias, an activation and so on.
+    #[inline(always)]
+    pub const fn has_room_to_fuse(&self) -> bool {
+        self.rows * self.cols / (self.tile_warps() * LANES) <= 128
+    }
+
+    /// Whether it also applies vectors and an activation to its sums where they lie, and then stores through TMA.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn fuses_in_registers(&self) -> bool {
+        self.has_room_to_fuse() && !self.is_portable() && self.rows * self.cols >= 128 * 128
+    }
+
+    /// Whether it runs on every GPU from Ampere on.
+    #[inline(always)]
+    pub const fn is_portable(&self) -> bool {
+        matches!(self.arch, Arch::Sm80)
+    }
+
+    /// The warps that hold one tile's sums.
+    #[inline(always)]
+    pub(crate) const fn tile_warps(&self) -> u32 {
+        WARPGROUP_WARPS * if self.ping_pong { 1 } else { self.consumers }
+    }
+
+    /// Bytes of shared memory in one stage.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn stage_bytes(&self) -> u32 {
+        self.patch_bytes
+    }
+
     /// The value that generated code starts from, since it cannot write a literal of a non-exhaustive struct.
     #[doc(hidden)]
     pub const BLANK: Self = Self {

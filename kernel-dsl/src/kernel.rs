@@ -1,6 +1,6 @@
 //! What `#[kernel]` and the families implement, and what their entry points call.
 
-use crate::descriptor::{Compiled, GemmVariant, TileSpec, WgradVariant};
+use crate::descriptor::{Arch, Compiled, GemmVariant, TileSpec, WgradVariant};
 use crate::epilogue::reference::Reference;
 use crate::parameter::Parameters;
 
@@ -21,8 +21,14 @@ pub unsafe trait Kernel {
     /// Its tile, if it takes a `Block`.
     const TILE: Option<TileSpec>;
 
-    /// Its code, or `None` if no build script compiled its crate for the device.
+    /// The kernel's code, or `None` if no build script compiled its crate for the device. For a kernel that lists both
+    /// architectures, this is the `sm_80` code.
     fn compiled() -> Option<&'static Compiled>;
+
+    /// The code for `arch` if the kernel lists both architectures, and otherwise its only code.
+    fn compiled_for(_arch: Arch) -> Option<&'static Compiled> {
+        Self::compiled()
+    }
 }
 
 /// A [`Kernel`] whose function is not `unsafe`.

@@ -26,7 +26,7 @@
 #![no_std]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(abi_unadjusted, asm_experimental_arch, link_llvm_intrinsics, stdarch_nvptx),
+    feature(abi_unadjusted, asm_experimental_arch, link_llvm_intrinsics, rustc_attrs, stdarch_nvptx),
     allow(internal_features)
 )]
 

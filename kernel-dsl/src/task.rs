@@ -82,7 +82,12 @@ impl<T: Tiling> Task<'_, T> {
             self.claim.consumer.staging = kept.buffer(self.consumer());
         }
         // SAFETY: as above.
-        let mut sums = unsafe { accumulators.wait(&|values| self.claim.fragments(values)) };
+        let mut sums = unsafe {
+            accumulators.wait(
+                #[inline(always)]
+                |values| self.claim.fragments(values),
+            )
+        };
         // A warp whose rows all lie beyond the output has nothing to do.
         let is_inside = sums.first().origin.row < sums.first().shape[0];
         if is_inside

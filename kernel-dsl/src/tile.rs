@@ -28,7 +28,7 @@ pub use crate::{
     schedule::raster::RasterOrder,
     schedule::split_k::partition::{Partition, Shares},
     store::tma::Strip,
-    tensor::layout::{Interleaved, Stacked, Transposed},
+    tensor::layout::AccumulatorLayout,
     tensor::map::PlainMap,
 };
 

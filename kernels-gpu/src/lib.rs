@@ -8,44 +8,24 @@
 //! ```
 #![no_std]
 
-#[doc(hidden)]
-pub mod around_wgrad;
 #[cfg(feature = "layers")]
 #[doc(hidden)]
 pub mod attention;
-#[doc(hidden)]
-pub mod column_sums;
-#[cfg(feature = "dense")]
-pub mod dense;
-#[cfg(feature = "grouped")]
-pub mod grouped;
+mod conv;
+mod gemm;
 #[cfg(feature = "layers")]
 #[doc(hidden)]
 pub mod layers;
-#[cfg(feature = "layers")]
-#[doc(hidden)]
-pub mod mlp;
 #[doc(hidden)]
 pub mod quantize;
 #[doc(hidden)]
 pub mod random;
-#[doc(hidden)]
-pub mod repack;
-#[cfg(feature = "scaled")]
-pub mod scaled;
-#[doc(hidden)]
-pub mod slabs;
-#[doc(hidden)]
-pub mod sum_planes;
 #[cfg(feature = "layers")]
 #[doc(hidden)]
 pub mod transformer;
-#[doc(hidden)]
-pub mod transpose;
-#[cfg(feature = "weights")]
-pub mod weights;
-#[cfg(feature = "wgrad")]
-pub mod wgrad;
+
+pub use self::conv::*;
+pub use self::gemm::*;
 
 /// The compiler that made the kernels, such as `rustc 1.95.0`.
 pub const BUILT_WITH: &str = env!("TILEWRIGHT_BUILT_WITH");

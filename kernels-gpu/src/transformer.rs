@@ -1,30 +1,30 @@
 //! The list of a transformer's kernels.
 
-use tilewright_dsl::descriptor::Compiled;
+use tilewright_dsl::descriptor::{Arch, Compiled};
 use tilewright_dsl::{GemmFamily, Kernel};
 
-use crate::attention::{hopper, portable};
+use crate::attention::{forward, keys, queries};
+use crate::gemm::mlp::{FusedGelu, FusedGeluGradient};
 use crate::layers::{activation, adamw, copy, deltas, embedding, loss, norm, rotary, sums};
-use crate::mlp::{FusedGelu, FusedGeluGradient};
 
 /// Each one's code, if it was compiled for the device.
 pub fn kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     macro_rules! compiled {
-        ($($kernel:ty),* $(,)?) => { [$(<$kernel>::compiled()),*] };
+        ($arch:expr; $($kernel:ty),* $(,)?) => { [$(<$kernel>::compiled_for($arch)),*] };
     }
+    let attention = [Arch::Sm90a, Arch::Sm80].map(|arch| {
+        compiled![
+            arch;
+            forward::attend<64>,
+            forward::attend<128>,
+            queries::query_gradients<64>,
+            queries::query_gradients<128>,
+            keys::key_gradients<64>,
+            keys::key_gradients<128>,
+        ]
+    });
     let others = compiled![
-        hopper::attend_hopper<64>,
-        hopper::attend_hopper<128>,
-        hopper::query_gradients_hopper<64>,
-        hopper::query_gradients_hopper<128>,
-        hopper::key_gradients_hopper<64>,
-        hopper::key_gradients_hopper<128>,
-        portable::attend<64>,
-        portable::attend<128>,
-        portable::query_gradients<64>,
-        portable::query_gradients<128>,
-        portable::key_gradients<64>,
-        portable::key_gradients<128>,
+        Arch::Sm80;
         activation::swiglu,
         activation::swiglu_gradient,
         activation::gelu,
@@ -42,6 +42,6 @@ pub fn kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
         sums::sum_rows,
         sums::add_parts,
     ];
-    let products = FusedGelu::variants().iter().chain(FusedGeluGradient::variants());
-    products.map(|variant| variant.compiled).chain(others)
+    let gemms = FusedGelu::variants().iter().chain(FusedGeluGradient::variants());
+    gemms.map(|variant| variant.compiled).chain(attention.into_iter().flatten()).chain(others)
 }

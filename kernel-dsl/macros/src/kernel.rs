@@ -2,13 +2,12 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::parse::{Parse, ParseStream, Parser};
-use syn::punctuated::Punctuated;
+use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, GenericArgument, GenericParam, Ident, ItemFn, Result, ReturnType, Signature, Token, Type};
 
-use crate::fields::parse_list;
+use crate::fields::{Located, parse_arch, parse_list};
 use crate::pass::{BuildPass, Entry, Level, entry_point};
 
 const MAX_PARAMETERS: usize = 12;
@@ -19,15 +18,45 @@ struct Choices {
     values: Vec<GenericArgument>,
 }
 
-impl Parse for Choices {
+/// The arguments of `#[kernel(..)]`.
+#[derive(Default)]
+struct Options {
+    lists: Vec<Choices>,
+    /// `arch: [..]`. If it is empty, the builder chooses the architecture.
+    archs: Vec<Located<&'static str>>,
+}
+
+impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
-        if input.parse::<Option<Token![for]>>()?.is_none() {
-            return Err(input.error("`#[kernel]` takes only `for T in [..]`: a tile's settings go in its `tile!`"));
+        let mut options = Self::default();
+        while !input.is_empty() {
+            if input.parse::<Option<Token![for]>>()?.is_some() {
+                let parameter = input.parse()?;
+                input.parse::<Token![in]>()?;
+                options.lists.push(Choices { parameter, values: parse_list(input, GenericArgument::parse)? });
+            } else if input.parse::<Option<keyword::arch>>()?.is_some() {
+                input.parse::<Token![:]>()?;
+                for arch in parse_list(input, parse_arch)? {
+                    if options.archs.iter().any(|earlier| earlier.value == arch.value) {
+                        return arch.refuse(format!("the architecture `{}` is listed twice: remove one", arch.value));
+                    }
+                    options.archs.push(arch);
+                }
+            } else {
+                return Err(input.error(
+                    "`#[kernel]` takes only `for T in [..]` and `arch: [..]`: a tile's settings go in its `tile!`",
+                ));
+            }
+            if !input.is_empty() {
+                input.parse::<Token![,]>()?;
+            }
         }
-        let parameter = input.parse()?;
-        input.parse::<Token![in]>()?;
-        Ok(Self { parameter, values: parse_list(input, GenericArgument::parse)? })
+        Ok(options)
     }
+}
+
+mod keyword {
+    syn::custom_keyword!(arch);
 }
 
 /// A kernel's parameter types.
@@ -71,7 +100,12 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> TokenStream {
 
 fn instances(attribute: TokenStream, signature: &Signature) -> Result<TokenStream> {
     let (inputs, pass) = (inputs(signature)?, BuildPass::current());
-    let lists = Punctuated::<Choices, Token![,]>::parse_terminated.parse2(attribute)?;
+    let Options { lists, archs } = syn::parse2(attribute)?;
+    if let (Some(arch), Level::Tile) = (archs.first(), inputs.level) {
+        return arch
+            .refuse("a kernel that takes a `Block` gets its architecture from its tile: move `arch` to the `tile!`");
+    }
+    let archs: Vec<_> = archs.iter().map(|arch| arch.value).collect();
     let mut names = Vec::new();
     let mut combinations: Vec<Vec<&GenericArgument>> = vec![Vec::new()];
     for parameter in &signature.generics.params {
@@ -96,7 +130,7 @@ fn instances(attribute: TokenStream, signature: &Signature) -> Result<TokenStrea
         };
         names.swap_remove(index);
     }
-    Ok(combinations.iter().map(|values| instance(signature, &inputs, values, &pass)).collect())
+    Ok(combinations.iter().map(|values| instance(signature, &inputs, values, &archs, &pass)).collect())
 }
 
 fn inputs(signature: &Signature) -> Result<Inputs> {
@@ -158,7 +192,13 @@ impl VisitMut for MakeStatic {
     }
 }
 
-fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument], pass: &BuildPass) -> TokenStream {
+fn instance(
+    signature: &Signature,
+    inputs: &Inputs,
+    values: &[&GenericArgument],
+    archs: &[&str],
+    pass: &BuildPass,
+) -> TokenStream {
     let (dsl, function) = (quote!(::tilewright_dsl), &signature.ident);
     let name = entry_name(function, values);
     // Within these aliases the signature's types mean this instance's.
@@ -173,11 +213,27 @@ fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument],
     let (compiled, this) = (pass.compiled(&name), quote!(#function<#(#values),*>));
     let safe = signature.unsafety.is_none().then(|| quote!(unsafe impl #dsl::SafeKernel for #this {}));
 
-    let entry = pass.compiles(&Entry { name: &name, declared_at: function.span(), level: *level }).then(|| {
+    // With both architectures, the `sm_80` entry point has the plain name.
+    let hopper_name = format!("{name}_sm90a");
+    let (entries, compiled_for) = if archs.len() > 1 {
+        let (hopper, module) = (pass.compiled(&hopper_name), quote!(#dsl::descriptor));
+        let method = quote! {
+            fn compiled_for(arch: #module::Arch) -> Option<&'static #module::Compiled> {
+                if arch == #module::Arch::Sm90a { #hopper } else { Self::compiled() }
+            }
+        };
+        (vec![(&name, Some("sm_80")), (&hopper_name, Some("sm_90a"))], Some(method))
+    } else {
+        (vec![(&name, archs.first().copied())], None)
+    };
+    let is_compiled = |&(name, arch): &(&String, _)| {
+        pass.compiles(&Entry { name, declared_at: function.span(), level: *level, arch })
+    };
+    let entry = entries.into_iter().filter(is_compiled).map(|(name, _)| {
         let fields: Vec<_> = (0..passed.len()).map(|index| format_ident!("__argument{index}")).collect();
         let first = context.as_ref().map(|_| quote!(__context,));
         let call = quote!(|#first (#(#fields,)*): #tuple| #function::<#(#values),*>(#first #(#fields),*));
-        entry_point(&name, context.as_ref().map(Type::to_token_stream), std::slice::from_ref(&tuple), call)
+        entry_point(name, context.as_ref().map(Type::to_token_stream), std::slice::from_ref(&tuple), call)
     });
     quote! {
         #[allow(dead_code)]
@@ -194,9 +250,11 @@ fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument],
                     let _ = #function::<#(#values),*>;
                     #compiled
                 }
+
+                #compiled_for
             }
             #safe
-            #entry
+            #(#entry)*
         };
     }
 }

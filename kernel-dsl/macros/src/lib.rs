@@ -80,6 +80,9 @@ pub fn tile(input: TokenStream) -> TokenStream {
 ///
 /// A first parameter of type `Block<T>` makes it a tile-level kernel. Otherwise each thread runs it, and it may take
 /// `SharedMemory` first. A generic kernel lists what to compile: `#[kernel(for T in [f16, bf16], for N in [4, 8])]`.
+///
+/// A per-thread kernel or a chain is compiled for the builder's architecture, unless it lists its own:
+/// `#[kernel(arch: [sm_80, sm_90a])]` compiles it for each, and a device loads the one that suits it best.
 #[proc_macro_attribute]
 pub fn kernel(attribute: TokenStream, item: TokenStream) -> TokenStream {
     kernel::expand(attribute.into(), item.into()).into()

@@ -23,6 +23,8 @@ pub struct Entry<'a> {
     pub name: &'a str,
     pub declared_at: Span,
     pub level: Level,
+    /// The architecture that `#[kernel(arch: [..])]` names for it, which overrides the builder's.
+    pub arch: Option<&'a str>,
 }
 
 /// What an entry point works on, which decides how it is compiled.
@@ -65,7 +67,8 @@ impl BuildPass {
             Self::Entry(name) => name == entry.name,
             Self::List => {
                 let (at, level) = (entry.declared_at.unwrap(), entry.level.name());
-                println!("tilewright.entry {} {level} {} {} {}", entry.name, at.line(), at.column(), at.file());
+                let arch = entry.arch.map(|arch| format!("@{arch}")).unwrap_or_default();
+                println!("tilewright.entry {} {level}{arch} {} {} {}", entry.name, at.line(), at.column(), at.file());
                 false
             }
         }

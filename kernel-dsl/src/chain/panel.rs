@@ -4,10 +4,10 @@ use super::ring::{Feed, Held, Payload, sealed};
 use super::team::Loader;
 use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::special::{self, is_hopper};
+use crate::instruction::warp::WARPGROUP_THREADS;
 use crate::instruction::{SharedAddr, copy, mbarrier, system};
 use crate::parameter::{Deferred, Kind, Parameter, Reader};
 use crate::tensor::map::PlainMap;
-use crate::tensor::tiling::WARPGROUP_THREADS;
 
 /// The rows and the columns of a box, which TMA copies at once.
 const SIDE: u32 = Panels::BOX_SIDE;

@@ -3,10 +3,10 @@
 use core::marker::PhantomData;
 
 use super::team::{MEMBERS, Member, Team};
+use crate::instruction::SharedAddr;
 use crate::instruction::special::is_hopper;
-use crate::instruction::{SharedAddr, warp};
+use crate::instruction::warp::{self, WARPGROUP_THREADS, WARPGROUP_WARPS};
 use crate::pipeline::ring::{Arrivals, Ring, RingShape, release_if};
-use crate::tensor::tiling::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 
 pub(super) mod sealed {
     pub trait Sealed {}

@@ -2,11 +2,11 @@
 
 use crate::descriptor::{Arch, TileSpec};
 use crate::instruction::special::is_hopper;
+use crate::instruction::warp::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 use crate::instruction::{SharedAddr, barrier, mbarrier, note, wgmma};
 use crate::parameter::{Context, Kind, Reader};
 use crate::pipeline::roles::{self, RegisterSplit, Roles};
 use crate::shared::SharedMemory;
-use crate::tensor::tiling::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 
 pub(super) const MEMBERS: u32 = ROWS / wgmma::ROWS;
 /// The first panel starts here anyway, for its swizzle.
@@ -68,7 +68,24 @@ impl Team {
     #[track_caller]
     pub fn split(self, load: impl FnOnce(&Loader), work: impl FnOnce(&Member)) {
         // SAFETY: every thread holds the team, and this call consumes it.
-        unsafe { roles::specialize(&self, roles::warp_index(), false, load, None::<fn(u32)>, work) }
+        unsafe {
+            let warp = roles::warp_index();
+            roles::publish_barriers::<Self>();
+            if warp >= WARPGROUP_WARPS {
+                let member = Member { warp: warp - WARPGROUP_WARPS };
+                roles::become_consumer::<Self>();
+                if member.index() == 1 {
+                    member.pass_turn();
+                }
+                work(&member);
+                // The second member has passed one turn more than the first has taken.
+                if member.index() == 0 {
+                    member.wait_for_turn();
+                }
+            } else {
+                roles::become_producer(&self, warp, false, load, None::<fn(u32)>);
+            }
+        }
     }
 }
 
@@ -77,25 +94,10 @@ impl Roles for Team {
     const CLUSTER_BLOCKS: u32 = 1;
     const REGISTERS: RegisterSplit = RegisterSplit::Producer24Consumer240;
     type Producer = Loader;
-    type Consumer = Member;
 
     #[inline(always)]
     unsafe fn run_producer(&self, _: bool, load: impl FnOnce(&Loader)) {
         load(&Loader(()));
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    unsafe fn run_consumer(&self, warp: u32, work: impl FnOnce(&Member)) {
-        let member = Member { warp };
-        if member.index() == 1 {
-            member.pass_turn();
-        }
-        work(&member);
-        // The second member has passed one turn more than the first has taken.
-        if member.index() == 0 {
-            member.wait_for_turn();
-        }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::store::claim::Claim;
 use crate::store::staged::Run;
 use crate::tensor::fragments::{Fragments, VectorShare};
 use crate::tensor::layout::Position;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 /// A matrix of the output's shape, or none. With strides of 0 it is a vector along either axis, or a single value.
 ///
@@ -61,7 +61,7 @@ impl Spread {
     /// Whether it is `bf16` in contiguous rows, for turned sums, whose pairs lie down the columns.
     #[inline(always)]
     fn has_singles<T: Tiling>(self) -> bool {
-        T::TRANSPOSED && self.is_given() & (self.0.format() == Format::BF16) & (self.0.strides()[1] == 1)
+        T::LAYOUT.is_transposed() && self.is_given() & (self.0.format() == Format::BF16) & (self.0.strides()[1] == 1)
     }
 
     /// Whether it is `bf16` in contiguous rows of whole, aligned pairs, which [`apply_pairs`](Self::apply_pairs) reads.
@@ -70,7 +70,7 @@ impl Spread {
     pub fn has_pairs<T: Tiling>(self, sums: &Fragments<T>) -> bool {
         let [row_stride, col_stride, batch_stride] = self.0.strides();
         let is_even = ((self.0.address() / 2) | row_stride | batch_stride | u64::from(sums.shape()[1])) & 1 == 0;
-        !T::TRANSPOSED && self.is_given() & (self.0.format() == Format::BF16) & (col_stride == 1) & is_even
+        !T::LAYOUT.is_transposed() && self.is_given() & (self.0.format() == Format::BF16) & (col_stride == 1) & is_even
     }
 
     /// Replaces a tile's sums, where they lie, by `combine` of each and this input's value, if there is an input. The kernel traps
@@ -120,7 +120,7 @@ impl Spread {
         combine: impl Fn(f32, f32) -> f32,
     ) -> Fragments<T> {
         let mut sums = self.apply_any_pairs(tile, sums, &combine);
-        if T::TRANSPOSED && hint::opaque(u32::from(self.has_singles::<T>())) != 0 {
+        if T::LAYOUT.is_transposed() && hint::opaque(u32::from(self.has_singles::<T>())) != 0 {
             sums = self.apply_each(tile, sums, |sum, bits| combine(sum, convert::widen_bf16(bits)));
         }
         if hint::opaque(u32::from(self.is_given() & (self.0.format() == Format::F32))) == 0 {
@@ -161,7 +161,7 @@ impl Spread {
         let (step, last) =
             ((row_stride + col_stride) as u32 * bytes, select_unpredictable(is_by_column, cols, rows) - 1);
         // SAFETY: the runtime passes a live vector of this length and type, and the output is not empty.
-        sums.fetch_vector(is_by_column != T::TRANSPOSED, |index| unsafe {
+        sums.fetch_vector(is_by_column != T::LAYOUT.is_transposed(), |index| unsafe {
             memory::load_global_word_or_half(is_wide, first + u64::from(index.min(last)) * u64::from(step))
         })
     }
@@ -197,7 +197,7 @@ impl Spread {
     /// Whether a vector lies along the columns of the registers.
     #[inline(always)]
     fn is_by_column<T: Tiling>(self) -> bool {
-        (self.0.strides()[1] != 0) != T::TRANSPOSED
+        (self.0.strides()[1] != 0) != T::LAYOUT.is_transposed()
     }
 
     /// Multiplies a tile's sums, where they lie, by the product of two `f32` vectors that were fetched, and of `factor`.

@@ -1,6 +1,16 @@
 //! What happens to a tile's sums between the tensor cores and memory, and the extra arguments that it can take.
 
 mod broadcast;
+
+use crate::element::Float;
+use crate::instruction::{float, memory, special, warp};
+use crate::parameter::{Kind, Parameter, Parameters, Reader};
+use crate::pipeline::block::Consumer;
+use crate::store::claim::Claim;
+use crate::tensor::fragments::Fragments;
+use crate::tensor::layout::Position;
+use crate::tensor::tiling::Tiling;
+
 pub(crate) mod reference;
 mod standard;
 
@@ -10,14 +20,6 @@ pub use self::reference::{AllExact, Exact, Given};
 pub use self::reference::{Expected, Index, Reference};
 #[doc(hidden)]
 pub use self::standard::{Activation, Standard};
-use crate::element::Float;
-use crate::instruction::{float, memory, special, warp};
-use crate::parameter::{Kind, Parameter, Parameters, Reader};
-use crate::pipeline::block::Consumer;
-use crate::store::claim::Claim;
-use crate::tensor::fragments::Fragments;
-use crate::tensor::layout::Position;
-use crate::tensor::tiling::Tiling;
 
 /// The last step of a `gemm!`. A closure there is sugar for one that maps each element and stores the tile.
 ///

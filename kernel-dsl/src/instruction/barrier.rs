@@ -59,7 +59,7 @@ instructions! {
     }
 
     /// Programmatic dependent launch (PDL): waits for the stream's previous kernel, and then lets the next one start. A
-    /// kernel for `sm_90a` that has it is launched before the previous one ends.
+    /// kernel for `sm_90a` that has it is launched before the previous one ends. On `sm_80`, which has no PDL, it does nothing.
     ///
     /// The wait comes first. The PTX ISA lets a dependent start as soon as every block has triggered it, and another library's
     /// kernel may read, ahead of its own wait, whatever this kernel does not write. Were the trigger first, that kernel could read
@@ -69,7 +69,9 @@ instructions! {
     ///
     /// Every thread calls it, or [`wait_for_previous_kernel`], before it touches global memory.
     pub unsafe fn overlap_neighbours() {
-        located!(asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)))
+        if const { super::special::is_hopper() } {
+            located!(asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)))
+        }
     }
 
     /// `setmaxnreg.dec`: the warpgroup gives up all but `COUNT` registers a thread.

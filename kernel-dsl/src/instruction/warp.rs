@@ -5,6 +5,8 @@ use super::intrinsic;
 
 /// The threads of a warp.
 pub const LANES: u32 = 32;
+pub(crate) const WARPGROUP_WARPS: u32 = 4;
+pub(crate) const WARPGROUP_THREADS: u32 = WARPGROUP_WARPS * LANES;
 
 instructions! {
     /// `bar.warp.sync`: waits for the warp, and orders its lanes' memory accesses.

@@ -4,11 +4,12 @@ use core::hint::select_unpredictable;
 
 use super::tma::operand_bytes;
 use crate::descriptor::ScaleBlock;
-use crate::instruction::{copy, special, warp};
+use crate::instruction::warp::{self, WARPGROUP_THREADS};
+use crate::instruction::{copy, special};
 use crate::packed::{Packed, Plain};
 use crate::pipeline::stages::Slot;
 use crate::schedule::work::Work;
-use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WARPGROUP_THREADS};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
 /// The `f32` scales of one operand.
 #[derive(Clone, Copy, Debug)]

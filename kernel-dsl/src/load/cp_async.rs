@@ -1,9 +1,10 @@
 //! How a stage is filled without TMA: each of the producer's threads copies chunks of 16 bytes into the same layout.
 
 use super::tma::{OperandBox, Source};
+use crate::instruction::warp::WARPGROUP_THREADS;
 use crate::instruction::{SharedAddr, copy, hint, special};
 use crate::tensor::map::PlainMap;
-use crate::tensor::tiling::{K_BLOCK_BYTES, WARPGROUP_THREADS};
+use crate::tensor::tiling::K_BLOCK_BYTES;
 
 const LINE_CHUNKS: u32 = K_BLOCK_BYTES / copy::BYTES;
 /// The lines that the producer copies with one instruction.

@@ -3,13 +3,14 @@
 use super::operand::{ColMajor, Lhs, Operands, Rhs, RowMajor};
 use super::tma::boxes;
 use crate::element::Operand;
-use crate::instruction::{bulk, copy, mbarrier, special, warp};
+use crate::instruction::warp::{self, WARPGROUP_THREADS};
+use crate::instruction::{bulk, copy, mbarrier, special};
 use crate::packed::{Packed, Plain};
 use crate::parameter::{Kind, Parameter, Reader};
 use crate::pipeline::stages::Slot;
 use crate::schedule::work::Work;
 use crate::tensor::slab::{Slab, slab, stage_slabs};
-use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WARPGROUP_THREADS, place_in_cluster};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
 
 /// What the tensor cores see: two matrices of `X` with K contiguous.
 pub(crate) type DecodedOperands<X> = Operands<Lhs<X, RowMajor>, Rhs<X, ColMajor>>;

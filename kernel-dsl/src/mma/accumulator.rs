@@ -8,11 +8,11 @@ use crate::element::{Element, Operand};
 use crate::instruction::wgmma::{self, Inputs, Registers};
 use crate::misuse::{DROPPED_ACCUMULATOR, Duty};
 use crate::pipeline::block::Consumer;
-use crate::pipeline::held_stage::HeldStage;
+use crate::pipeline::last_stage::{KeptStage, LastStage};
 use crate::pipeline::stages::Stage;
 use crate::tensor::fragments::Fragments;
 use crate::tensor::layout::Position;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 /// Sums kept by the tensor cores. On `sm_90a`, one stage's products are always in flight.
 ///
@@ -23,8 +23,9 @@ use crate::tensor::tiling::{Tiling, WarpTile};
 pub struct Accumulator<T: Tiling> {
     sums: T::Sums,
     first_row: u32,
-    /// The first wgmma, issued while no stage is held, overwrites the registers. So ptxas need not zero them.
-    held: HeldStage<T>,
+    /// Whether `last` has yet to be released. While this is false, wgmma overwrites the registers, so ptxas need not zero them.
+    holds_a_stage: bool,
+    last: LastStage<T>,
     duty: Duty<DROPPED_ACCUMULATOR>,
     /// The rest serves a portable tile.
     corner: Position,
@@ -44,7 +45,7 @@ impl<T: Tiling> Accumulator<T> {
         }
         // SAFETY: the whole warp holds the accumulator, and a stage is full until it is released.
         unsafe {
-            self.held.release.arrive_if(self.held.is_held);
+            self.last.release.arrive_if(self.holds_a_stage);
             if const { I::A::ON_TENSOR_CORES } {
                 multiply_slices::<T, I>(self.sums.as_mut(), stage.data, self.corner);
             } else {
@@ -52,7 +53,7 @@ impl<T: Tiling> Accumulator<T> {
             }
             stage.release_unless_last();
         }
-        self.held.is_held = stage.left == 0;
+        self.holds_a_stage = stage.left == 0;
     }
 
     #[inline(always)]
@@ -63,20 +64,20 @@ impl<T: Tiling> Accumulator<T> {
         // stage's group running, so the previous stage has been read.
         unsafe {
             wgmma::fence();
-            for band in 0..T::BANDS {
+            for band in 0..T::LAYOUT.bands() {
                 let sums = &mut self.sums.as_mut()[band as usize * band_sums..];
                 start_wgmmas::<T, I, T::Wide>(
                     sums,
                     stage.data,
                     [self.first_row + band * wgmma::ROWS, 0],
-                    self.held.is_held,
+                    self.holds_a_stage,
                 );
             }
             wgmma::commit();
             wgmma::wait::<1>();
-            self.held.release.arrive_if(self.held.is_held);
+            self.last.release.arrive_if(self.holds_a_stage);
         }
-        self.held.is_held = true;
+        self.holds_a_stage = true;
     }
 }
 
@@ -86,7 +87,8 @@ impl<T: Tiling> Multiplier<T> for Accumulator<T> {
         Self {
             sums: T::Sums::ZERO,
             first_row: consumer.first_row(),
-            held: HeldStage::new(consumer.staging, false),
+            holds_a_stage: false,
+            last: LastStage::none(consumer.staging),
             duty: Duty,
             corner: consumer.corner(),
             pending_factor: 1.0,
@@ -102,7 +104,7 @@ impl<T: Tiling> Multiplier<T> for Accumulator<T> {
         } else {
             self.multiply_by_warpgroup(&stage);
         }
-        self.held.replace(stage);
+        self.last.replace(stage);
     }
 }
 
@@ -112,7 +114,7 @@ unsafe impl<T: Tiling> Accumulators<T> for Accumulator<T> {
 
     #[inline(always)]
     #[track_caller]
-    unsafe fn wait(mut self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+    unsafe fn wait(mut self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
         self.duty.done();
         if const { T::SPEC.is_portable() } {
             return locate(self.sums).scaled(self.pending_factor);
@@ -120,14 +122,14 @@ unsafe impl<T: Tiling> Accumulators<T> for Accumulator<T> {
         // SAFETY: the whole warpgroup holds the accumulator, and after the wait no stage is being read.
         unsafe {
             wgmma::wait::<0>();
-            self.held.release.arrive_if(self.held.is_held);
+            self.last.release.arrive_if(self.holds_a_stage);
         }
         wgmma::pin(self.sums.as_mut());
         locate(self.sums)
     }
 
     #[inline(always)]
-    unsafe fn kept_stage(&self) -> Option<HeldStage<T>> {
-        self.held.kept()
+    unsafe fn kept_stage(&self) -> Option<KeptStage<T>> {
+        self.last.keep(self.holds_a_stage)
     }
 }

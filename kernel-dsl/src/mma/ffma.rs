@@ -2,9 +2,10 @@
 
 use crate::instruction::warp::lane;
 use crate::instruction::{SharedAddr, copy, float, hint, memory};
+use crate::load::conv::gather::load;
 use crate::load::cp_async::swizzled;
 use crate::tensor::layout::Position;
-use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WarpTile};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
 /// Adds a stage's product to the sums of the warp whose first element in the tile is at `corner`.
 ///
@@ -15,7 +16,7 @@ use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WarpTile};
 #[track_caller]
 pub(crate) unsafe fn multiply<T: Tiling>(sums: &mut [f32], stage: SharedAddr, corner: Position) {
     let (row, col) = (corner.row + lane() / 4, T::SPEC.rows + corner.col + lane() % 4 * 2);
-    let (bands, across) = (T::BANDS, T::WARP_COLS / 8);
+    let (bands, across) = (T::LAYOUT.bands(), T::LAYOUT.warp_cols() / 8);
     // Unrolled, the loop would outgrow the instruction cache.
     for chunk in 0..hint::opaque(K_BLOCK_BYTES / copy::BYTES) {
         hint::keep_loop_rolled();
@@ -25,7 +26,7 @@ pub(crate) unsafe fn multiply<T: Tiling>(sums: &mut [f32], stage: SharedAddr, co
         };
         let mut a = [[[0.0; 4]; 2]; 16];
         for band in 0..bands {
-            a[band as usize] = [load(row, band * T::BAND_ROWS), load(row, band * T::BAND_ROWS + 8)];
+            a[band as usize] = [load(row, band * T::LAYOUT.band_rows()), load(row, band * T::LAYOUT.band_rows() + 8)];
         }
         for eighth in 0..across {
             let b = [load(col, 8 * eighth), load(col + 1, 8 * eighth)];

@@ -10,7 +10,7 @@ use crate::load::cp_async::swizzled;
 use crate::load::tma::{OperandBox, boxes};
 use crate::pipeline::stages::Stage;
 use crate::tensor::layout::Position;
-use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WarpTile};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
 /// The most groups of 16 rows, or of 16 columns, that a warp can have. Those that it lacks cost nothing.
 const MAX_GROUPS: usize = 16;
@@ -43,13 +43,13 @@ impl Slice {
                 if step == steps - 1 {
                     stage.release_unless_last();
                 }
-                self.multiply::<T, I>(sums, 0..T::BANDS);
+                self.multiply::<T, I>(sums, 0..T::LAYOUT.bands());
                 *self = next;
             }
             // As an `if`, ptxas would predicate these instructions, and every stage would pay to issue them.
             for _ in 0..hint::opaque(u32::from(stage.left == 0)) {
                 hint::keep_loop_rolled();
-                self.multiply::<T, I>(sums, 0..T::BANDS);
+                self.multiply::<T, I>(sums, 0..T::LAYOUT.bands());
                 let factor = const { widening_factor::<I>() };
                 for sum in &mut *sums {
                     *sum *= factor;
@@ -65,11 +65,11 @@ impl Slice {
         let (odd, high) = (lane() / 8 % 2, lane() / 16);
         // SAFETY: the caller's promise.
         unsafe {
-            for band in 0..T::BANDS {
-                let row = [corner.row + 8 * odd, band * T::BAND_ROWS];
+            for band in 0..T::LAYOUT.bands() {
+                let row = [corner.row + 8 * odd, band * T::LAYOUT.band_rows()];
                 slice.a[band as usize] = load_group(a_box, stage, row, [step, high]);
             }
-            for group in 0..T::WARP_COLS / 16 {
+            for group in 0..T::LAYOUT.warp_cols() / 16 {
                 let (tile, col) = (stage + T::SPEC.rows * K_BLOCK_BYTES, [corner.col + 8 * high, 16 * group]);
                 slice.b[group as usize] = load_group(b_box, tile, col, [step, odd]);
             }
@@ -81,7 +81,7 @@ impl Slice {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn multiply<T: Tiling, I: Inputs>(&self, sums: &mut [f32], bands: Range<u32>) {
-        let (sums, across) = (sums.as_chunks_mut::<4>().0, T::WARP_COLS as usize / 8);
+        let (sums, across) = (sums.as_chunks_mut::<4>().0, T::LAYOUT.warp_cols() as usize / 8);
         // Widened, a slice of 8-bit values is two instructions deep.
         for half in 0..if const { I::A::DTYPE.is_fp8() } { 2 } else { 1 } {
             for eighth in 0..across {
@@ -117,7 +117,7 @@ impl Slice {
 pub(crate) unsafe fn multiply_slices<T: Tiling, I: Inputs>(sums: &mut [f32], stage: SharedAddr, corner: Position) {
     for step in 0..K_BLOCK_BYTES / DEPTH_BYTES {
         // SAFETY: the whole warp is here, and may read the stage.
-        unsafe { Slice::load::<T, I>(stage, corner, step).multiply::<T, I>(sums, 0..T::BANDS) };
+        unsafe { Slice::load::<T, I>(stage, corner, step).multiply::<T, I>(sums, 0..T::LAYOUT.bands()) };
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::instruction::SharedAddr;
 use crate::instruction::wgmma::Inputs;
 use crate::pipeline::block::Consumer;
-use crate::pipeline::held_stage::HeldStage;
+use crate::pipeline::last_stage::{KeptStage, LastStage};
 use crate::pipeline::stages::Stage;
 use crate::schedule::split_k::fix_up::PartialSums;
 use crate::tensor::fragments::Fragments;
@@ -32,7 +32,7 @@ pub unsafe trait Accumulators<T: Tiling>: Sized {
     ///
     /// The whole warpgroup calls it, and then merges the sums with those of the tile's other parts.
     #[doc(hidden)]
-    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Self::Sums;
+    unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Self::Sums;
 
     /// The stage that it has not handed back, for a portable tile to be stored through.
     ///
@@ -41,7 +41,7 @@ pub unsafe trait Accumulators<T: Tiling>: Sized {
     /// The whole warp calls it, once, just before `wait`.
     #[doc(hidden)]
     #[inline(always)]
-    unsafe fn kept_stage(&self) -> Option<HeldStage<T>> {
+    unsafe fn kept_stage(&self) -> Option<KeptStage<T>> {
         None
     }
 }
@@ -54,15 +54,15 @@ macro_rules! tuples {
 
             #[inline(always)]
             #[track_caller]
-            unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Self::Sums {
+            unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Self::Sums {
                 // SAFETY: the caller's promise.
                 unsafe { ($(self.$field.wait(locate),)*) }
             }
 
             #[inline(always)]
             #[track_caller]
-            unsafe fn kept_stage(&self) -> Option<HeldStage<T>> {
-                let mut kept = HeldStage::new(SharedAddr(0), false);
+            unsafe fn kept_stage(&self) -> Option<KeptStage<T>> {
+                let mut kept = LastStage::none(SharedAddr(0)).keep(false)?;
                 // SAFETY: the caller's promise. Either all of a tile's accumulators keep stages, or none does.
                 unsafe { $(kept = kept.or(self.$field.kept_stage()?);)* }
                 Some(kept)

@@ -6,7 +6,7 @@ use super::multiplier::{Accumulators, Multiplier};
 use crate::element::Operand;
 use crate::instruction::wgmma::{Inputs, Registers};
 use crate::pipeline::block::Consumer;
-use crate::pipeline::held_stage::HeldStage;
+use crate::pipeline::last_stage::{KeptStage, LastStage};
 use crate::pipeline::stages::Stage;
 use crate::tensor::fragments::Fragments;
 use crate::tensor::layout::Position;
@@ -18,7 +18,7 @@ pub(crate) struct PipelinedAccumulator<T: Tiling> {
     sums: T::Sums,
     corner: Position,
     loaded: Slice,
-    held: HeldStage<T>,
+    last: LastStage<T>,
 }
 
 impl<T: Tiling> Multiplier<T> for PipelinedAccumulator<T> {
@@ -28,7 +28,7 @@ impl<T: Tiling> Multiplier<T> for PipelinedAccumulator<T> {
             sums: T::Sums::ZERO,
             corner: consumer.corner(),
             loaded: Slice::ZERO,
-            held: HeldStage::new(consumer.staging, true),
+            last: LastStage::none(consumer.staging),
         }
     }
 
@@ -44,7 +44,7 @@ impl<T: Tiling> Multiplier<T> for PipelinedAccumulator<T> {
                 stage.release_unless_last();
             }
         }
-        self.held.replace(stage);
+        self.last.replace(stage);
     }
 }
 
@@ -53,12 +53,12 @@ unsafe impl<T: Tiling> Accumulators<T> for PipelinedAccumulator<T> {
     type Sums = Fragments<T>;
 
     #[inline(always)]
-    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+    unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
         locate(self.sums)
     }
 
     #[inline(always)]
-    unsafe fn kept_stage(&self) -> Option<HeldStage<T>> {
-        self.held.kept()
+    unsafe fn kept_stage(&self) -> Option<KeptStage<T>> {
+        self.last.keep(true)
     }
 }

@@ -6,7 +6,7 @@ use crate::instruction::wgmma::{self, Inputs, Registers, Wgmma};
 use crate::pipeline::block::Consumer;
 use crate::pipeline::stages::Stage;
 use crate::tensor::fragments::Fragments;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 /// Sums to which each stage's product is added by ordinary `f32` additions, so that the error does not grow with K.
 ///
@@ -37,7 +37,7 @@ impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
         const { assert!(<I::A as crate::Operand>::ON_TENSOR_CORES, "f32 needs a tile with `arch: sm_80`") };
         let width = T::Narrow::COLS;
         let across = T::SPEC.cols / width;
-        let pieces = T::BANDS * across;
+        let pieces = T::LAYOUT.bands() * across;
         for piece in 0..pieces {
             let at = [self.first_row + piece / across * wgmma::ROWS, piece % across * width];
             let mut partial = <T::Narrow as Wgmma>::Registers::ZERO;
@@ -68,7 +68,7 @@ unsafe impl<T: Tiling<Promotion: Fits>> Accumulators<T> for PromotedAccumulator<
     type Sums = Fragments<T>;
 
     #[inline(always)]
-    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+    unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
         locate(self.sums)
     }
 }

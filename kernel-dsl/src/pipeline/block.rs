@@ -4,23 +4,21 @@ use core::marker::PhantomData;
 
 use super::roles::{self, RegisterSplit, Roles};
 use crate::descriptor::TileSpec;
-use crate::instruction::warp::lane;
+use crate::instruction::warp::{WARPGROUP_WARPS, lane};
 use crate::instruction::{SharedAddr, barrier, bulk, mbarrier, mma, note, special, wgmma};
 use crate::parameter::{Context, Kind, Reader};
 use crate::schedule::pacing::Pacer;
 use crate::schedule::split_k::fix_up::Workspace;
 use crate::schedule::split_k::partition::Partition;
 use crate::shared::SharedMemory;
-use crate::tensor::layout::{AccumulatorLayout, Position};
-use crate::tensor::tiling::{BUFFER_BYTES, Tiling, WARPGROUP_WARPS, WarpTile};
+use crate::tensor::layout::Position;
+use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
 /// A block of a tile-level kernel, before it splits into roles. Take it as the kernel's first parameter.
 pub struct Block<T> {
     pub(crate) shared: SharedMemory,
     pub(crate) partition: Partition,
     staging: SharedAddr,
-    /// The ping-pong barriers, which `specialize` allocates.
-    turns: SharedAddr,
     /// The pipelines made so far.
     pub(crate) rings: u32,
     pub(crate) is_scheduled: bool,
@@ -68,7 +66,7 @@ unsafe impl<T: Tiling> Context for Block<T> {
         let mut shared = SharedMemory::new();
         let staging = shared.allocate(T::SPEC.consumers * WARPGROUP_WARPS * T::SPEC.buffers * BUFFER_BYTES, 1024);
         let partition = Partition::read(words);
-        Self { shared, partition, staging, turns: staging, rings: 0, is_scheduled: false, tiling: PhantomData }
+        Self { shared, partition, staging, rings: 0, is_scheduled: false, tiling: PhantomData }
     }
 }
 
@@ -80,7 +78,7 @@ impl<T: Tiling> Block<T> {
         self.specialize_with(false, produce, None::<fn(u32)>, consume);
     }
 
-    /// As [`specialize`](Self::specialize), with the options of [`roles::specialize`].
+    /// As [`specialize`](Self::specialize), with the options of [`roles::become_producer`].
     #[inline(always)]
     #[track_caller]
     pub(crate) fn specialize_with(
@@ -90,15 +88,33 @@ impl<T: Tiling> Block<T> {
         spare: Option<impl FnOnce(u32)>,
         consume: impl FnOnce(&Consumer<T>),
     ) {
-        self.turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
+        let turns = self.shared.allocate(2 * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: every thread holds the block, and this call consumes it.
         unsafe {
             let warp = roles::warp_index();
             if T::SPEC.ping_pong && special::thread_idx_x() == 0 {
-                mbarrier::init(self.turns, WARPGROUP_WARPS);
-                mbarrier::init(self.turns + mbarrier::BYTES, WARPGROUP_WARPS);
+                mbarrier::init(turns, WARPGROUP_WARPS);
+                mbarrier::init(turns + mbarrier::BYTES, WARPGROUP_WARPS);
             }
-            roles::specialize(&self, warp, is_whole_warp, produce, spare, consume);
+            roles::publish_barriers::<Self>();
+            if warp < WARPGROUP_WARPS {
+                roles::become_producer(&self, warp, is_whole_warp, produce, spare);
+            } else {
+                roles::become_consumer::<Self>();
+                if Self::IS_HOPPER {
+                    barrier::overlap_neighbours();
+                }
+                consume(&self.consumer(warp - WARPGROUP_WARPS, turns));
+                if Self::IS_HOPPER {
+                    // TMA stores must finish reading the staging buffers before the block exits.
+                    bulk::wait_read::<0>();
+                }
+            }
+            // A peer may still arrive on this block's barriers, so no block exits before the whole cluster is done.
+            if Self::CLUSTER_BLOCKS > 1 {
+                barrier::cluster_arrive();
+                barrier::cluster_wait();
+            }
         }
     }
 
@@ -112,7 +128,7 @@ impl<T: Tiling> Block<T> {
             barrier::sync_block();
             roles::warp_index()
         };
-        work(&self.producer(true), &self.consumer(warp));
+        work(&self.producer(true), &self.consumer(warp, self.staging));
     }
 
     #[inline(always)]
@@ -122,10 +138,10 @@ impl<T: Tiling> Block<T> {
     }
 
     #[inline(always)]
-    fn consumer(&self, warp: u32) -> Consumer<T> {
+    fn consumer(&self, warp: u32, turns: SharedAddr) -> Consumer<T> {
         let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
         let workspace = Workspace { partials: self.partition.partials, counters: self.partition.tickets };
-        Consumer { warp, staging, turns: self.turns, workspace, rings: self.rings, tiling: PhantomData }
+        Consumer { warp, staging, turns, workspace, rings: self.rings, tiling: PhantomData }
     }
 }
 
@@ -138,7 +154,6 @@ impl<T: Tiling> Roles for Block<T> {
         _ => RegisterSplit::Producer32Consumer160,
     };
     type Producer = Producer<T>;
-    type Consumer = Consumer<T>;
 
     #[inline(always)]
     #[track_caller]
@@ -147,20 +162,6 @@ impl<T: Tiling> Roles for Block<T> {
         produce(&producer);
         if Self::IS_HOPPER {
             producer.pacer.depart(T::SPEC);
-        }
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    unsafe fn run_consumer(&self, warp: u32, consume: impl FnOnce(&Consumer<T>)) {
-        if Self::IS_HOPPER {
-            // SAFETY: the consumers wait here, and the producer waits before its first load.
-            unsafe { barrier::overlap_neighbours() };
-        }
-        consume(&self.consumer(warp));
-        if Self::IS_HOPPER {
-            // TMA stores must finish reading the staging buffers before the block exits.
-            bulk::wait_read::<0>();
         }
     }
 }
@@ -212,15 +213,15 @@ impl<T: Tiling> Consumer<T> {
     /// The first row of the tile that this warpgroup multiplies.
     #[inline(always)]
     pub(crate) fn first_row(&self) -> u32 {
-        self.tile_warp() / WARPGROUP_WARPS * T::BANDS * wgmma::ROWS
+        self.tile_warp() / WARPGROUP_WARPS * T::LAYOUT.bands() * wgmma::ROWS
     }
 
     /// The first element of the tile whose sum this warp holds, as its registers see the tile.
     #[inline(always)]
     pub(crate) fn corner(&self) -> Position {
-        if T::Layout::INTERLEAVED {
-            let (warp, across) = (self.tile_warp(), T::WARPS_ACROSS);
-            Position { row: warp / across * mma::ROWS, col: warp % across * T::WARP_COLS }
+        if const { T::LAYOUT.is_interleaved() } {
+            let (warp, across) = (self.tile_warp(), T::LAYOUT.warps_across());
+            Position { row: warp / across * mma::ROWS, col: warp % across * T::LAYOUT.warp_cols() }
         } else {
             Position { row: self.first_row() + self.warp % WARPGROUP_WARPS * mma::ROWS, col: 0 }
         }

@@ -3,7 +3,7 @@
 //! `ring.rs` and `roles.rs` serve both GEMMs and chains. The other files wrap them in the safe types of the tile level.
 
 pub mod block;
-pub mod held_stage;
+pub mod last_stage;
 pub mod ring;
 pub mod roles;
 pub mod spare_warps;

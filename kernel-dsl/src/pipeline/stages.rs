@@ -9,9 +9,10 @@ use core::marker::PhantomData;
 
 use super::block::{Block, Producer};
 use super::ring::{Arrivals, Ring, RingShape, release_if};
-use crate::instruction::{SharedAddr, barrier, mbarrier, system, warp};
+use crate::instruction::warp::{self, WARPGROUP_THREADS, WARPGROUP_WARPS};
+use crate::instruction::{SharedAddr, barrier, mbarrier, system};
 use crate::misuse::{DROPPED_SLOT, Duty};
-use crate::tensor::tiling::{Tiling, WARPGROUP_THREADS, WARPGROUP_WARPS};
+use crate::tensor::tiling::Tiling;
 
 /// The warps of an `sm_90a` producer that issue no TMA copies.
 pub(crate) const SPARE_WARPS: u32 = WARPGROUP_WARPS - 1;
@@ -174,6 +175,9 @@ impl<T: Tiling, P> Stages<'_, T, P> {
     /// The next stage, for a loop that has counted them itself.
     #[inline(always)]
     #[track_caller]
+    // Inlined into `next` by rustc, it would make `next` too large for rustc to inline in turn. LLVM would then fail to remove
+    // the `Option`, and every `for stage in ..` loop would get a second branch.
+    #[cfg_attr(target_arch = "nvptx64", rustc_no_mir_inline)]
     pub(crate) fn take_one(&mut self) -> Stage<T, P> {
         self.left -= 1;
         let stage = self.ring.wait_full();
@@ -215,12 +219,6 @@ impl<T: Tiling, P> Stage<T, P> {
 }
 
 impl<T: Tiling> Release<T> {
-    /// A placeholder that must never be carried out.
-    #[inline(always)]
-    pub(crate) fn none() -> Self {
-        Self(SharedAddr(0), PhantomData)
-    }
-
     /// Releases the stage in every block of the cluster, if `condition` holds.
     ///
     /// # Safety

@@ -11,7 +11,7 @@ use crate::schedule::work::Work;
 use crate::tensor::fragments::Fragments;
 use crate::tensor::layout::Position;
 use crate::tensor::output::Output;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 /// The right and the duty to store one tile of the output. Only a task makes one, and only once.
 #[must_use = "this tile of the output is written only by `store`"]
@@ -45,7 +45,7 @@ impl<T: Tiling> Claim<'_, T> {
     /// This warp's first element, as its registers see the output.
     #[inline(always)]
     pub(crate) fn origin(&self) -> Position {
-        let (corner, [row, col]) = (self.consumer.corner(), T::orient_pair([self.row(), self.col()]));
+        let (corner, [row, col]) = (self.consumer.corner(), T::LAYOUT.orient_pair([self.row(), self.col()]));
         Position { row: row + corner.row, col: col + corner.col }
     }
 
@@ -58,6 +58,6 @@ impl<T: Tiling> Claim<'_, T> {
 
     #[inline(always)]
     pub(crate) fn fragments(&self, values: T::Sums) -> Fragments<T> {
-        Fragments { values, origin: self.origin(), shape: T::orient_pair(self.bounds(self.output.layout)) }
+        Fragments { values, origin: self.origin(), shape: T::LAYOUT.orient_pair(self.bounds(self.output.layout)) }
     }
 }

@@ -9,7 +9,7 @@ use crate::instruction::{hint, memory};
 use crate::packed::Packed;
 use crate::tensor::conv_geometry::{Geometry, SLOT_CHANNELS};
 use crate::tensor::fragments::Fragments;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 impl<T: Tiling> Claim<'_, T> {
     /// Stores the sums that count, 16 columns at a time. The output has a plane for each share.
@@ -18,9 +18,9 @@ impl<T: Tiling> Claim<'_, T> {
     pub(crate) fn store_partials(self, sums: Fragments<T>, geometry: Packed<Geometry>) {
         let (cuts, origin, lanes) = (geometry.cuts(), self.origin(), u64::from(warp::LANES));
         let corner = cuts.corner(cuts.tiles.divide(self.plane()).1);
-        let (vectors, across) = (sums.values.as_ref().as_chunks::<4>().0, T::WARP_COLS / 8);
-        for band in 0..T::BANDS {
-            let slot = (origin.row + band * T::BAND_ROWS) / SLOT_CHANNELS;
+        let (vectors, across) = (sums.values.as_ref().as_chunks::<4>().0, T::LAYOUT.warp_cols() / 8);
+        for band in 0..T::LAYOUT.bands() {
+            let slot = (origin.row + band * T::LAYOUT.band_rows()) / SLOT_CHANNELS;
             let needed = if slot < cuts.slots { cuts.needed(&corner, slot) } else { 0..0 };
             let slots = u64::from(self.plane()) * u64::from(cuts.slots) + u64::from(slot);
             let first = (slots * u64::from(T::SPEC.cols / 8) + u64::from(origin.col / 8)) * lanes;

@@ -6,7 +6,7 @@ use super::claim::Claim;
 use crate::instruction::warp::lane;
 use crate::instruction::{convert, hint, memory};
 use crate::parameter::{Deferred, Format};
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 /// Whether an output has 16-bit elements in contiguous rows, of which every pair is whole and aligned.
 #[inline(always)]
@@ -23,9 +23,9 @@ impl<T: Tiling> Claim<'_, T> {
     pub(crate) fn store_direct(&self, layout: Deferred, values: &[f32]) {
         let ([row_stride, _, batch_stride], [rows, cols]) = (layout.strides(), self.bounds(layout));
         let (origin, lane, is_f16) = (self.origin(), hint::opaque(lane()), layout.format() == Format::F16);
-        let (col, across) = (origin.col + lane % 4 * 2, T::WARP_COLS / 8);
-        for line in 0..2 * T::BANDS {
-            let row = origin.row + lane / 4 + line / 2 * T::BAND_ROWS + line % 2 * 8;
+        let (col, across) = (origin.col + lane % 4 * 2, T::LAYOUT.warp_cols() / 8);
+        for line in 0..2 * T::LAYOUT.bands() {
+            let row = origin.row + lane / 4 + line / 2 * T::LAYOUT.band_rows() + line % 2 * 8;
             let element = u64::from(self.plane()) * batch_stride + u64::from(row) * row_stride + u64::from(col);
             let first = hint::opaque_wide(layout.address() + 2 * element) as *mut u32;
             let room = if row < rows { cols.saturating_sub(col) } else { 0 };

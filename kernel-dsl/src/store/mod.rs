@@ -22,7 +22,7 @@ use crate::misuse::{STORED_TWICE, refuse_if};
 use crate::parameter::{Format, Kind};
 use crate::tensor::fragments::Fragments;
 use crate::tensor::output::Output;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 impl<T: Tiling> Claim<'_, T> {
     /// Rounds the values to the output's type and stores them, without what lies beyond its edges.
@@ -62,11 +62,11 @@ impl<T: Tiling> Claim<'_, T> {
     #[track_caller]
     fn write(&self, output: &Output, values: &Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
         let values = values.values.as_ref();
-        if const { T::SPEC.stores_transposed() || (T::TRANSPOSED && !T::SPEC.is_portable()) }
+        if const { T::SPEC.stores_transposed() || (T::LAYOUT.is_transposed() && !T::SPEC.is_portable()) }
             && !changes & self.takes_transposed_store(output.layout)
         {
             self.store_transposed(output.layout, values);
-        } else if T::TRANSPOSED {
+        } else if const { T::LAYOUT.is_transposed() } {
             self.store_staged(output.layout, values, change);
         } else if const { T::SPEC.is_portable() } && !changes & takes_direct_store(output.layout) {
             self.store_direct(output.layout, values);

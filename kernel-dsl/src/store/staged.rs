@@ -10,7 +10,7 @@ use crate::instruction::warp::{self, lane};
 use crate::instruction::{SharedAddr, bulk, convert, hint, memory};
 use crate::parameter::{Deferred, Format};
 use crate::tensor::layout::Position;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 const STRIP: Strip = Strip { bytes: 128, cols: 32 };
 
@@ -82,14 +82,15 @@ impl<T: Tiling> Claim<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_staged(&self, layout: Deferred, values: &[f32], mut change: impl FnMut(&mut Run)) {
-        let (origin, buffer, across) = (self.origin(), self.consumer.staging, T::WARP_COLS.div_ceil(STRIP.cols));
-        let [row_stride, col_stride] = T::orient_pair([layout.strides()[0], layout.strides()[1]]);
+        let (origin, buffer, across) =
+            (self.origin(), self.consumer.staging, T::LAYOUT.warp_cols().div_ceil(STRIP.cols));
+        let [row_stride, col_stride] = T::LAYOUT.orient_pair([layout.strides()[0], layout.strides()[1]]);
         let is_by_rows = col_stride <= row_stride;
         let step = if is_by_rows { Position { row: 1, col: 0 } } else { Position { row: 0, col: 2 } };
         if const { !T::SPEC.is_portable() } {
             bulk::wait_read::<0>();
         }
-        for strip in 0..hint::opaque(T::BANDS * across) {
+        for strip in 0..hint::opaque(T::LAYOUT.bands() * across) {
             hint::keep_loop_rolled();
             let (strip, lane) = (hint::opaque(strip), hint::opaque(lane()));
             let start = if is_by_rows {
@@ -97,20 +98,21 @@ impl<T: Tiling> Claim<'_, T> {
             } else {
                 Position { row: lane % Strip::ROWS, col: lane / Strip::ROWS }
             };
-            let (row, skipped) = (origin.row + strip / across * T::BAND_ROWS, strip % across * STRIP.cols);
-            let bounds = T::orient_pair(self.bounds(layout));
+            let (row, skipped) = (origin.row + strip / across * T::LAYOUT.band_rows(), strip % across * STRIP.cols);
+            let bounds = T::LAYOUT.orient_pair(self.bounds(layout));
             let rows = bounds[0].saturating_sub(row).min(Strip::ROWS);
-            let cols = bounds[1].saturating_sub(origin.col + skipped).min(T::WARP_COLS - skipped).min(STRIP.cols);
+            let cols =
+                bounds[1].saturating_sub(origin.col + skipped).min(T::LAYOUT.warp_cols() - skipped).min(STRIP.cols);
             // SAFETY: the whole warp holds the claim and owns the buffer, and meets before and after writing it.
             unsafe {
                 warp::sync();
-                for candidate in 0..T::BANDS * across {
+                for candidate in 0..T::LAYOUT.bands() * across {
                     let skipped = candidate % across * STRIP.cols;
-                    let first = (candidate / across * T::WARP_COLS + skipped) as usize / 2;
+                    let first = (candidate / across * T::LAYOUT.warp_cols() + skipped) as usize / 2;
                     // Merged into one, the branches would select each register.
                     if hint::opaque(strip) == candidate {
                         stage_f32(
-                            Strip { cols: STRIP.cols.min(T::WARP_COLS - skipped), ..STRIP },
+                            Strip { cols: STRIP.cols.min(T::LAYOUT.warp_cols() - skipped), ..STRIP },
                             lane,
                             (buffer, &values[first..]),
                         );
@@ -137,7 +139,8 @@ impl<T: Tiling> Claim<'_, T> {
                     *value = unsafe { memory::load_shared(SharedAddr(staged.0 ^ (index as u32 * flipped))) };
                 }
                 let first = Position { row: row + first.row, col: origin.col + skipped + first.col };
-                let (first, step, lengths) = (T::orient(first), T::orient(step), T::orient_pair([2, 1]));
+                let (first, step, lengths) =
+                    (T::LAYOUT.orient(first), T::LAYOUT.orient(step), T::LAYOUT.orient_pair([2, 1]));
                 let mut run =
                     Run { values, plane: self.plane(), first, step, lengths, inside: mine.saturating_sub(done) };
                 change(&mut run);

@@ -9,7 +9,7 @@ use crate::instruction::warp::{self, lane};
 use crate::instruction::{SharedAddr, barrier, bulk, convert, hint, memory, wgmma};
 use crate::parameter::{Deferred, Format};
 use crate::tensor::output::Output;
-use crate::tensor::tiling::{BUFFER_BYTES, Tiling, WarpTile};
+use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
 /// The piece of a tile that a warp stores at once. The host encodes the tensor map from it.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl<T: Tiling> Claim<'_, T> {
     pub(crate) fn store_by_tma<Bits: Element>(&self, output: &Output, values: &[f32]) {
         let strip = const { Strip::of(T::SPEC.cols, size_of::<Bits>() as u32) };
         let (origin, across) = (self.origin(), T::SPEC.cols / strip.cols);
-        let (strips, strip_bytes) = (T::BANDS * across, Strip::ROWS * strip.bytes);
+        let (strips, strip_bytes) = (T::LAYOUT.bands() * across, Strip::ROWS * strip.bytes);
         let lane = hint::opaque(lane());
         let is_whole = |row: u32| self.row_end().is_none_or(|end| row + Strip::ROWS <= end);
         // Groups along M may share one plane.

@@ -9,7 +9,7 @@ use crate::descriptor::TileSpec;
 use crate::instruction::warp::{self, lane};
 use crate::instruction::{SharedAddr, bulk, convert, hint, memory};
 use crate::parameter::{Deferred, Format};
-use crate::tensor::tiling::{BUFFER_BYTES, Tiling, WarpTile};
+use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
 /// A warp's 16 rows of the accumulator, which are a line of the output.
 const STRIP: Strip = Strip { bytes: 32, cols: 16 };
@@ -31,7 +31,7 @@ impl<T: Tiling> Claim<'_, T> {
     /// Whether an output has 16-bit elements, and along the accumulator's rows lies in whole, aligned chunks.
     #[inline(always)]
     pub(crate) fn takes_transposed_store(&self, layout: Deferred) -> bool {
-        if T::TRANSPOSED {
+        if const { T::LAYOUT.is_transposed() } {
             return layout.is_mapped() & (layout.format() != Format::F32);
         }
         // The usual output is told by one word, and need not wait for the others.
@@ -49,11 +49,11 @@ impl<T: Tiling> Claim<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_transposed(&self, layout: Deferred, values: &[f32]) {
-        let (strides, [cols, rows]) = (layout.strides(), T::orient_pair(self.bounds(layout)));
-        let ([_, row_stride], batch_stride) = (T::orient_pair([strides[0], strides[1]]), strides[2]);
+        let (strides, [cols, rows]) = (layout.strides(), T::LAYOUT.orient_pair(self.bounds(layout)));
+        let ([_, row_stride], batch_stride) = (T::LAYOUT.orient_pair([strides[0], strides[1]]), strides[2]);
         let (origin, lane, buffer) = (self.origin(), hint::opaque(lane()), self.consumer.staging);
-        let (down, in_a_buffer) = (T::WARP_COLS / Strip::ROWS, BUFFER_BYTES / SQUARE_BYTES);
-        if !T::TRANSPOSED {
+        let (down, in_a_buffer) = (T::LAYOUT.warp_cols() / Strip::ROWS, BUFFER_BYTES / SQUARE_BYTES);
+        if const { !T::LAYOUT.is_transposed() } {
             // TMA may still be reading another output's tile from the buffer.
             bulk::wait_read::<0>();
         }
@@ -61,7 +61,7 @@ impl<T: Tiling> Claim<'_, T> {
         let (read, row, col) =
             (buffer + STRIP.offset(lane / 2, lane % 2 * 16), origin.col + lane / 2, origin.row + lane % 2 * 8);
         let element = u64::from(self.plane()) * batch_stride + u64::from(row) * row_stride + u64::from(col);
-        let squares = T::BANDS * down;
+        let squares = T::LAYOUT.bands() * down;
         for first in (0..squares.div_ceil(in_a_buffer)).map(|round| round * in_a_buffer) {
             let count = in_a_buffer.min(squares - first);
             let staged = &values[8 * first as usize..][..8 * count as usize];
@@ -75,7 +75,8 @@ impl<T: Tiling> Claim<'_, T> {
                 }
                 warp::sync();
                 for index in 0..count {
-                    let (below, right) = ((first + index) % down * Strip::ROWS, (first + index) / down * T::BAND_ROWS);
+                    let (below, right) =
+                        ((first + index) % down * Strip::ROWS, (first + index) / down * T::LAYOUT.band_rows());
                     let to = layout.address()
                         + 2 * (hint::opaque_wide(element) + u64::from(below) * row_stride + u64::from(right));
                     let chunk = memory::load_shared_vector(read + index * SQUARE_BYTES);

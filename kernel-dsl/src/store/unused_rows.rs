@@ -1,11 +1,11 @@
 //! The rows of an output that belong to no group. They become zero, so that no stale NaN lives on in them.
 
-use crate::instruction::warp::{self, lane};
+use crate::instruction::warp::{self, WARPGROUP_WARPS, lane};
 use crate::instruction::{hint, memory, special};
 use crate::parameter::Format;
 use crate::pipeline::block::Consumer;
 use crate::tensor::output::Output;
-use crate::tensor::tiling::{Tiling, WARPGROUP_WARPS};
+use crate::tensor::tiling::Tiling;
 
 impl Output {
     /// Zeroes this warp's share of the rows from `first` on. Every consumer of the grid calls it.

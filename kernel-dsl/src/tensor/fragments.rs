@@ -3,7 +3,7 @@
 use core::hint::select_unpredictable;
 
 use super::layout::Position;
-use super::tiling::{Tiling, WarpTile};
+use super::tiling::Tiling;
 use crate::instruction::warp::{self, lane};
 use crate::instruction::{hint, wgmma};
 
@@ -33,13 +33,13 @@ impl<T: Tiling> Clone for Fragments<T> {
 impl<T: Tiling> Fragments<T> {
     #[inline(always)]
     fn position(&self, index: usize) -> Position {
-        let band_values = T::WARP_COLS / 2;
+        let band_values = T::LAYOUT.warp_cols() / 2;
         let (band, index) = (index as u32 / band_values, index as u32 % band_values);
         let (row, col) = (self.origin.row + lane() / 4, self.origin.col + lane() % 4 * 2);
         // SAFETY: coordinates are below 2^31. Knowing so, the compiler makes the steps into offsets from one address.
-        T::orient(unsafe {
+        T::LAYOUT.orient(unsafe {
             Position {
-                row: row.unchecked_add(band * T::BAND_ROWS + index / 2 % 2 * 8),
+                row: row.unchecked_add(band * T::LAYOUT.band_rows() + index / 2 % 2 * 8),
                 col: col.unchecked_add(index / 4 * 8 + index % 2),
             }
         })
@@ -48,7 +48,7 @@ impl<T: Tiling> Fragments<T> {
     /// The whole output's rows and columns.
     #[inline(always)]
     pub(crate) fn shape(&self) -> [u32; 2] {
-        T::orient_pair(self.shape)
+        T::LAYOUT.orient_pair(self.shape)
     }
 
     /// Multiplies each value by `factor`.
@@ -63,7 +63,7 @@ impl<T: Tiling> Fragments<T> {
     /// Replaces each value. `f` also sees some beyond the output's edge, which are never stored.
     #[inline(always)]
     pub fn map(mut self, mut f: impl FnMut(f32, Position) -> f32) -> Self {
-        let band_values = T::WARP_COLS as usize / 2;
+        let band_values = T::LAYOUT.warp_cols() as usize / 2;
         // A few columns at a time, so that what `f` loads for a column serves every band, and dies soon after.
         let step = if self.values.as_ref().len() > 160 { 8 } else { 32 };
         for first in (0..band_values.div_ceil(step)).map(|group| group * step) {
@@ -71,7 +71,7 @@ impl<T: Tiling> Fragments<T> {
             if self.origin.col + 2 * first as u32 >= self.shape[1] {
                 continue;
             }
-            for band in 0..T::BANDS as usize {
+            for band in 0..T::LAYOUT.bands() as usize {
                 let group = band * band_values + first..band * band_values + band_values.min(first + step);
                 for index in group.clone() {
                     self.values.as_mut()[index] = f(self.values.as_ref()[index], self.position(index));
@@ -98,7 +98,7 @@ impl<T: Tiling> Fragments<T> {
     #[allow(clippy::needless_range_loop, reason = "LLVM does not always unroll a slice's iterator here")]
     pub(crate) fn map_pairs(mut self, fetch: impl Fn(Position) -> u32, f: impl Fn(f32, u16) -> f32) -> Self {
         const WORDS: usize = 32;
-        let (bands, band_pairs) = (T::BANDS as usize, T::WARP_COLS as usize / 4);
+        let (bands, band_pairs) = (T::LAYOUT.bands() as usize, T::LAYOUT.warp_cols() as usize / 4);
         let step = (WORDS / bands).min(band_pairs) & !1;
         for first in (0..band_pairs.div_ceil(step)).map(|group| group * step) {
             if self.origin.col + 4 * first as u32 >= self.shape[1] {
@@ -130,11 +130,11 @@ impl<T: Tiling> Fragments<T> {
     #[inline(always)]
     pub(crate) fn fetch_vector(&self, is_by_column: bool, fetch: impl Fn(u32) -> u32) -> VectorShare {
         let (mut share, lane) = (VectorShare::default(), hint::opaque(lane()));
-        let (groups, rows) = (T::WARP_COLS.div_ceil(warp::LANES), 2 * T::BANDS);
+        let (groups, rows) = (T::LAYOUT.warp_cols().div_ceil(warp::LANES), 2 * T::LAYOUT.bands());
         for index in 0..groups.max(rows) {
             let (group, line) = (index.min(groups - 1), index.min(rows - 1));
             let col = self.origin.col + group * warp::LANES + lane;
-            let row = self.origin.row + lane / 4 + line / 2 * T::BAND_ROWS + line % 2 * 8;
+            let row = self.origin.row + lane / 4 + line / 2 * T::LAYOUT.band_rows() + line % 2 * 8;
             share[index as usize] = fetch(select_unpredictable(is_by_column, col, row));
         }
         share
@@ -143,12 +143,12 @@ impl<T: Tiling> Fragments<T> {
     /// Replaces each value by `f` of it and its column's word in `share`, and its row's index in a share of rows.
     #[inline(always)]
     pub(crate) fn map_columns(mut self, share: VectorShare, f: impl Fn(f32, u32, usize) -> f32) -> Self {
-        let (band_values, first) = (T::WARP_COLS as usize / 2, hint::opaque(lane()) % 4 * 2);
+        let (band_values, first) = (T::LAYOUT.warp_cols() as usize / 2, hint::opaque(lane()) % 4 * 2);
         for column in 0..band_values / 2 {
             let (upper, col) = (column / 2 * 4 + column % 2, (column / 2 * 8 + column % 2) as u32);
             // SAFETY: whole warps hold fragments.
             let word = unsafe { warp::shuffle(share[(col / warp::LANES) as usize], first + col % warp::LANES) };
-            for row in 0..2 * T::BANDS as usize {
+            for row in 0..2 * T::LAYOUT.bands() as usize {
                 let index = upper + row / 2 * band_values + row % 2 * 2;
                 let value = &mut self.values.as_mut()[index..=index];
                 value[0] = f(value[0], word, row);
@@ -161,8 +161,8 @@ impl<T: Tiling> Fragments<T> {
     /// Replaces each value by `f` of it and its row's word in `share`.
     #[inline(always)]
     pub(crate) fn map_rows(mut self, share: VectorShare, f: impl Fn(f32, u32) -> f32) -> Self {
-        let band_values = T::WARP_COLS as usize / 2;
-        for (row, &word) in share[..2 * T::BANDS as usize].iter().enumerate() {
+        let band_values = T::LAYOUT.warp_cols() as usize / 2;
+        for (row, &word) in share[..2 * T::LAYOUT.bands() as usize].iter().enumerate() {
             let first = row / 2 * band_values + row % 2 * 2;
             for column in 0..band_values / 2 {
                 let index = first + column / 2 * 4 + column % 2;

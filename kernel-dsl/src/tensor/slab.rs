@@ -4,8 +4,9 @@
 //! codes in vectors of 16 bytes, and a shift and a mask put any pair of them where a register of A has its two values.
 //! The slab's scales follow, as a word for each block of two rows.
 
-use super::tiling::{Tiling, WARPGROUP_THREADS};
+use super::tiling::Tiling;
 use crate::descriptor::WeightFormat;
+use crate::instruction::warp::WARPGROUP_THREADS;
 
 const VECTOR_WORDS: u32 = 4;
 

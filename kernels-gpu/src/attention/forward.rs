@@ -12,7 +12,7 @@ struct Softmax {
     /// What takes a score to an exponent of 2.
     scale: f32,
     /// The largest exponent of each row, to which all weights are relative.
-    peaks: Rows,
+    maxima: Rows,
     /// This thread's share of each row's sum of weights.
     sums: RowParts,
 }
@@ -22,11 +22,11 @@ impl Softmax {
     #[inline(always)]
     fn take(&mut self, scores: Band<ROWS>) -> (Band<ROWS>, Rows) {
         let largest = scores.fold_rows(f32::max);
-        let peaks = self.peaks.zip(largest, |peak, largest| peak.max(largest * self.scale));
-        let factors = self.peaks.zip(peaks, |old, new| float::exp2_approx(old - new));
-        let weights = scores.map_rows(peaks, |score, peak| float::exp2_approx(math::fma(score, self.scale, -peak)));
+        let maxima = self.maxima.zip(largest, |max, largest| max.max(largest * self.scale));
+        let factors = self.maxima.zip(maxima, |old, new| float::exp2_approx(old - new));
+        let weights = scores.map_rows(maxima, |score, max| float::exp2_approx(math::fma(score, self.scale, -max)));
         let kept = self.sums.scaled(factors);
-        (self.peaks, self.sums) = (peaks, kept.zip(weights.fold_parts(|a, b| a + b), |a, b| a + b));
+        (self.maxima, self.sums) = (maxima, kept.zip(weights.fold_parts(|a, b| a + b), |a, b| a + b));
         (weights, factors)
     }
 }
@@ -36,10 +36,12 @@ impl Softmax {
 /// # Safety
 ///
 /// The outputs are live, have the job's shape, and overlap nothing.
-#[inline(always)]
-pub unsafe fn run<const D: u32>(
+#[kernel(arch: [sm_80, sm_90a], for D in [64, 128])]
+pub unsafe fn attend<const D: u32>(
     mut team: Team,
-    [q, k, v]: [Panels; 3],
+    q: Panels,
+    k: Panels,
+    v: Panels,
     output: *mut bf16,
     log_sums: *mut f32,
     job: Packed<Job>,
@@ -64,7 +66,7 @@ pub unsafe fn run<const D: u32>(
                 let (job, q) = (job.get(), take_q.next(member));
                 let mut softmax = Softmax {
                     scale: job.exponent_scale(),
-                    peaks: Rows::all(f32::NEG_INFINITY),
+                    maxima: Rows::all(f32::NEG_INFINITY),
                     sums: RowParts::new(member, 0.0),
                 };
                 let scores = member.run(q.times_transposed(take_k.next(member)));
@@ -85,7 +87,7 @@ pub unsafe fn run<const D: u32>(
                 let sums = sums.map_rows(totals.map(float::recip_approx), |sum, inverse| sum * inverse);
                 let rows = job.queries - tile.row;
                 let first = log_sums.wrapping_add(tile.number as usize * job.queries as usize + tile.row as usize);
-                let logs = softmax.peaks.zip(totals, |peak, total| peak + float::log2_approx(total));
+                let logs = softmax.maxima.zip(totals, |max, total| max + float::log2_approx(total));
                 // SAFETY: the tile is this block's, and the caller's promise.
                 unsafe {
                     sums.store(member, job.corner::<D>(output, tile, job.queries), job.pitch, rows);

@@ -23,12 +23,16 @@ fn panels(job: &Job, key: u32) -> (u32, u32) {
 /// # Safety
 ///
 /// The statistics and the outputs are live and have the job's shape, and the outputs overlap no input, nor each other.
-#[inline(always)]
-pub unsafe fn run<const D: u32>(
+#[kernel(arch: [sm_80, sm_90a], for D in [64, 128])]
+pub unsafe fn key_gradients<const D: u32>(
     mut team: Team,
-    [q, k, v, dy]: [Panels; 4],
+    q: Panels,
+    k: Panels,
+    v: Panels,
+    dy: Panels,
     statistics: *const f32,
-    [dk, dv]: [*mut bf16; 2],
+    dk: *mut bf16,
+    dv: *mut bf16,
     job: Packed<Job>,
 ) {
     let (mut feed_k, mut take_k) = team.ring::<Panel<ROWS, D>, KEY_STAGES>();
@@ -79,7 +83,8 @@ pub unsafe fn run<const D: u32>(
                                     float::exp2_approx(math::fma(score, scale, -log))
                                 })
                             });
-                        let of_weights = of_weights.map_columns::<1, _>(&statistics, |slope, delta| slope - delta);
+                        let of_weights =
+                            of_weights.map_columns::<1, _>(&statistics, |gradient, delta| gradient - delta);
                         let of_scores = of_weights.zip(weights, |a, b| a * b).round();
                         (of_values, of_keys) =
                             member.run((of_values.plus(&weights.round(), dy), of_keys.plus(&of_scores, q)));

@@ -13,10 +13,13 @@ const KEY_STAGES: u32 = if ROWS == 128 { 3 } else { 2 };
 /// # Safety
 ///
 /// The statistics and the output are live and have the job's shape, and the output overlaps no input.
-#[inline(always)]
-pub unsafe fn run<const D: u32>(
+#[kernel(arch: [sm_80, sm_90a], for D in [64, 128])]
+pub unsafe fn query_gradients<const D: u32>(
     mut team: Team,
-    [q, k, v, dy]: [Panels; 4],
+    q: Panels,
+    k: Panels,
+    v: Panels,
+    dy: Panels,
     statistics: *const f32,
     dq: *mut bf16,
     job: Packed<Job>,
@@ -63,7 +66,7 @@ pub unsafe fn run<const D: u32>(
                             scores.map_rows(log_sums, |score, log| float::exp2_approx(math::fma(score, scale, -log)))
                         });
                     let of_scores =
-                        of_weights.map_rows(deltas, |slope, delta| slope - delta).zip(weights, |a, b| a * b);
+                        of_weights.map_rows(deltas, |gradient, delta| gradient - delta).zip(weights, |a, b| a * b);
                     sums = member.run(sums.plus(&of_scores.round(), k));
                 }
                 drop((q, dy));

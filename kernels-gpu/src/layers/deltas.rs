@@ -33,12 +33,12 @@ pub unsafe fn attention_statistics(
         let head = plane as usize * (cells.cols >> shift) as usize + (cell.col >> shift) as usize;
         let log_sum =
             memory::load_global_if(query < queries, log_sums.wrapping_add(head * queries as usize + query as usize));
-        let (mut values, mut slopes) = (Chunk::default(), Chunk::default());
+        let (mut values, mut derivatives) = (Chunk::default(), Chunk::default());
         if query < queries {
             let cell = cell.in_row(plane * queries + query);
-            (values, slopes) = (cell.load(y, cells.cols), cell.load(dy, cells.cols));
+            (values, derivatives) = (cell.load(y, cells.cols), cell.load(dy, cells.cols));
         }
-        let mut sum = (0..8).fold(0.0, |sum, index| math::fma(values.get(index), slopes.get(index), sum));
+        let mut sum = (0..8).fold(0.0, |sum, index| math::fma(values.get(index), derivatives.get(index), sum));
         for step in 0..4 {
             let other = f32::from_bits(warp::shuffle_xor(sum.to_bits(), 1 << step));
             sum += if Chunk::LEN << step < head_size { other } else { 0.0 };

@@ -47,9 +47,10 @@ pub unsafe fn cross_entropy(
         let sum = block_sum(&mut shared, sum);
         let (inverse, counts) = (1.0 / sum, target != IGNORED);
         for_each_col(cols, |col| {
-            let slope = math::fma(math::exp(logit(col) - largest), inverse, if col == target { -1.0 } else { 0.0 });
+            let derivative =
+                math::fma(math::exp(logit(col) - largest), inverse, if col == target { -1.0 } else { 0.0 });
             let to = gradient.add(row * gradient_pitch as usize + col as usize);
-            memory::store_global(to, bf16::from_f32(if counts { weight * slope } else { 0.0 }));
+            memory::store_global(to, bf16::from_f32(if counts { weight * derivative } else { 0.0 }));
         });
         if thread::thread_idx_x() == 0 {
             let loss = if counts {

@@ -121,8 +121,8 @@ pub unsafe fn normalize_gradient(
         for_each_cell(cols, |cell| {
             let terms = terms(cell);
             for index in 0..8 {
-                let (unit, slope) = terms(index);
-                (sum, along) = (sum + slope, math::fma(slope, unit, along));
+                let (unit, derivative) = terms(index);
+                (sum, along) = (sum + derivative, math::fma(derivative, unit, along));
             }
         });
         let shift = block_sum(&mut shared, if centres != 0 { sum } else { 0.0 }) / cols as f32;
@@ -131,8 +131,8 @@ pub unsafe fn normalize_gradient(
             let skipped = if skipped.is_null() { Chunk::default() } else { cell.load(skipped, cols) };
             let terms = terms(cell);
             cell.store(dx, cols, |index| {
-                let (unit, slope) = terms(index);
-                math::fma(math::fma(-unit, along, slope - shift), inverse, skipped.get(index))
+                let (unit, derivative) = terms(index);
+                math::fma(math::fma(-unit, along, derivative - shift), inverse, skipped.get(index))
             });
         });
     }

@@ -3,7 +3,7 @@
 use tilewright_dsl::instruction::warp;
 use tilewright_dsl::prelude::*;
 
-const MOST_WARPS: usize = 32;
+const MAX_WARPS: usize = 32;
 
 #[inline(always)]
 unsafe fn over_warp(mut value: f32, combine: &impl Fn(f32, f32) -> f32) -> f32 {
@@ -26,7 +26,7 @@ pub(super) unsafe fn over_block(
     neutral: f32,
     combine: impl Fn(f32, f32) -> f32,
 ) -> f32 {
-    let (of_warps, warps) = (shared.array::<f32, MOST_WARPS>(), thread::block_dim_x() / warp::LANES);
+    let (of_warps, warps) = (shared.array::<f32, MAX_WARPS>(), thread::block_dim_x() / warp::LANES);
     let (own_warp, lane) = (thread::thread_idx_x() / warp::LANES, thread::thread_idx_x() % warp::LANES);
     // SAFETY: the caller's promise. Each element has one writer.
     unsafe {

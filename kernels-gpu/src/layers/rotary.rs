@@ -49,15 +49,15 @@ pub unsafe fn rotate(x: *mut bf16, rates: *const u64, job: Packed<Job>, cells: P
             let angle = (rate.wrapping_mul(position.into()) >> 32) as i32 as f32 * unit;
             *turn = (float::cos_approx(angle), float::sin_approx(angle));
         }
-        let turned = |own: f32, partner: f32, (cos, sin): (f32, f32), is_second: bool| {
+        let rotated = |own: f32, partner: f32, (cos, sin): (f32, f32), is_second: bool| {
             math::fma(own, cos, if is_second { partner } else { -partner } * sin)
         };
         if is_interleaved {
-            first.store(x, job.pitch, |at| turned(a.get(at), a.get(at ^ 1), turns[at / 2], at % 2 == 1));
-            second.store(x, job.pitch, |at| turned(b.get(at), b.get(at ^ 1), turns[4 + at / 2], at % 2 == 1));
+            first.store(x, job.pitch, |at| rotated(a.get(at), a.get(at ^ 1), turns[at / 2], at % 2 == 1));
+            second.store(x, job.pitch, |at| rotated(b.get(at), b.get(at ^ 1), turns[4 + at / 2], at % 2 == 1));
         } else {
-            first.store(x, job.pitch, |at| turned(a.get(at), b.get(at), turns[at], false));
-            second.store(x, job.pitch, |at| turned(b.get(at), a.get(at), turns[at], true));
+            first.store(x, job.pitch, |at| rotated(a.get(at), b.get(at), turns[at], false));
+            second.store(x, job.pitch, |at| rotated(b.get(at), a.get(at), turns[at], true));
         }
     });
 }

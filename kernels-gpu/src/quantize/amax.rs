@@ -1,6 +1,6 @@
 //! The launch ahead of a cast with one scale to a tensor or a group. It finds the amax of each that has no scale yet.
 
-use tilewright_dsl::instruction::{copy, hint, memory, vector, warp};
+use tilewright_dsl::instruction::{barrier, copy, hint, memory, vector, warp};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{DType, Divisor, Packed, Plain};
 
@@ -164,8 +164,8 @@ impl Job {
                 thread::sync_threads();
                 rolled!(turn in 2 => {
                     let line = tile::line(turn);
-                    let of_run = |half| fp4::transformed_amax(tile.run(self.is_column != 0, line, half)).to_bits();
-                    transformed = transformed.max(of_run(0)).max(of_run(1));
+                    let of_segment = |half| fp4::transformed_amax(tile.segment(self.is_column != 0, line, half)).to_bits();
+                    transformed = transformed.max(of_segment(0)).max(of_segment(1));
                 });
                 // The transform of `f16` values stays in `f32`, where it cannot overflow.
                 if T::DTYPE == DType::BF16 {
@@ -179,14 +179,13 @@ impl Job {
 }
 
 /// The blocks that share a group take its tiles in turn, from the last to the first: the cast then starts with what is still in L2.
-/// It calls `wait` before it touches global memory.
 ///
 /// # Safety
 ///
 /// All that the job names is live, and nothing else uses what it writes meanwhile. The source's band is 1. Unless its rows are in
 /// groups, there is a block for each slot.
-#[inline(always)]
-pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
+#[kernel(arch: [sm_80, sm_90a], for T in [f32, f16, bf16])]
+pub unsafe fn find_amax<T: Float>(mut shared: SharedMemory, job: Packed<Job>) {
     let job = &job.get();
     let (source, scaling) = (&job.source, &job.scaling);
     let has_pieces = source.pieces != 0;
@@ -194,7 +193,8 @@ pub unsafe fn run<T: Float>(mut shared: SharedMemory, job: Packed<Job>, wait: im
     let (earlier_groups, mut taken) = job.sharing.divide(thread::block_idx_x());
     let room = Tile::<T>::room(&mut shared);
     let (of_scales, maxima) = (BlockMax::new(&mut shared), [BlockMax::new(&mut shared), BlockMax::new(&mut shared)]);
-    wait();
+    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    unsafe { barrier::overlap_neighbours() };
     // SAFETY: the caller's promise. Every branch around a barrier or a warp's reduction is the whole block's.
     unsafe {
         if thread::block_idx_x() * THREADS < source.groups {

@@ -1,17 +1,16 @@
 //! Scales and rounds a tensor, its transpose or both, in one pass over it.
 
-use tilewright_dsl::instruction::{copy, hint, memory, special, vector, warp};
+use tilewright_dsl::instruction::{barrier, copy, hint, memory, special, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{DType, Packed, Plain, SharedArray};
+use tilewright_dsl::{DType, Packed, SharedArray};
 
-use super::amax::{PerGroup, Scaling};
-use super::dice::Keys;
-use super::history::{Ledger, Scratch};
+use super::history::Scratch;
+pub use super::job::{Job, Target};
+use super::line::Line;
 use super::nv::{self, Factors};
-use super::prelude::Prelude;
 use super::rule::{self, NvScale};
-use super::run::{Run, array};
-use super::tile::{self, BlockMax, SIDE, Source, Tile, rolled};
+use super::segment::array;
+use super::tile::{self, BlockMax, Tile, rolled};
 
 /// The kinds of scale: one for the tensor, an `f32` for each block, MXFP8's and NVFP4's.
 pub const PER_TENSOR: u32 = 0;
@@ -21,24 +20,6 @@ pub const NV: u32 = 3;
 
 /// The registers that leave room for five blocks on an SM, so that some load while others store.
 const FIVE_BLOCKS_AN_SM: u32 = 48;
-
-/// A copy. Its lines start at multiples of 16 bytes, and have room for whole runs.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct Target {
-    /// 0 if the copy is not wanted, or is empty.
-    pub data: u64,
-    /// Between planes and lines.
-    pub data_strides_bytes: [u64; 2],
-    pub scales: u64,
-    /// Between planes, lines of blocks, and blocks.
-    pub scale_strides_bytes: [u64; 3],
-    /// Where the inverse of each group's tensor scale goes, or 0.
-    pub inverse: u64,
-    pub transforms: u32,
-    /// Joins the random counter's first word, so that the copies draw different bits.
-    pub stream: u32,
-}
 
 impl Target {
     /// Stores the inverse of its tensor scale, if this is its group's first tile. One thread of the block calls it.
@@ -50,43 +31,7 @@ impl Target {
     }
 }
 
-/// Floats travel as their bits.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Job {
-    pub source: Source,
-    pub prelude: Prelude,
-    /// Those whose lines are the source's rows, and its columns.
-    pub targets: [Target; 2],
-    pub scaling: Scaling,
-    /// Words to raise to each group's amax, unless that is infinite or NaN.
-    pub record: PerGroup,
-    /// Histories to take snapshots of, if the source is their layer's weight.
-    pub ledger: Ledger,
-    /// The `f32` that an amax is scaled to.
-    pub goal: u32,
-    pub is_e5m2: u32,
-    pub has_squares: u32,
-    pub is_power_of_two: u32,
-    pub is_stochastic: u32,
-    pub epsilon: u32,
-    /// What stands for a scale that overflows.
-    pub cap: u32,
-    pub unused: u32,
-    pub keys: Keys,
-}
-
-// SAFETY: it is made of integers, and those of 32 bits come in even numbers.
-unsafe impl Plain for Job {}
-
 impl Job {
-    #[inline(always)]
-    fn scale(&self, amax: f32) -> f32 {
-        let epsilon = f32::from_bits(self.epsilon);
-        let amax = if amax < epsilon { epsilon } else { amax };
-        rule::fp8_scale(amax, f32::from_bits(self.goal), f32::from_bits(self.cap), self.is_power_of_two != 0)
-    }
-
     /// The scale of a loading tile's tensor or group, and an amax that is at least the tile's. It ends the load, and is a barrier.
     #[inline(always)]
     unsafe fn tensor_scale<T: Float>(&self, shared: &mut SharedMemory, tile: Tile<T>) -> [f32; 2] {
@@ -164,20 +109,21 @@ impl NvScales {
     }
 }
 
-/// A block to a tile. It calls `wait` before it touches global memory.
+/// A block to a tile.
 ///
 /// # Safety
 ///
 /// All that the job names is live and apart, and nothing else uses what it writes meanwhile. If the scales are [`PER_TENSOR`] or
 /// [`NV`], [`super::amax`] has run.
-#[inline(always)]
-pub unsafe fn run<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
+#[kernel(arch: [sm_80, sm_90a], for T in [f32, f16, bf16], for SCALES in [0, 1, 2, 3])]
+pub unsafe fn quantize<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Packed<Job>) {
     if const { SCALES == PER_TENSOR && special::has_fp8() && matches!(T::DTYPE, DType::BF16) } {
         hint::limit_registers::<FIVE_BLOCKS_AN_SM>();
     }
     let job = &job.get();
     let tile = Tile::<T>::new(Tile::<T>::room(&mut shared), &job.source, thread::block_idx_x());
-    wait();
+    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    unsafe { barrier::overlap_neighbours() };
     if tile.plane >= job.source.extents[0] {
         return;
     }
@@ -225,114 +171,12 @@ unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_c
         rolled!(turn in 2 => {
             let within = tile::line(turn);
             let line = Line::new(job, tile, is_column, within);
-            let runs = [tile.run(is_column, within, 0), tile.run(is_column, within, 1)];
+            let segments = [tile.segment(is_column, within, 0), tile.segment(is_column, within, 1)];
             match SCALES {
-                PER_TENSOR => line.write_fp8(runs, [scale; 2], amax.to_bits()),
-                PER_BLOCK => line.write_block(runs, scale, amax.to_bits()),
-                _ => line.write_mx(runs),
+                PER_TENSOR => line.write_fp8(segments, [scale; 2], amax.to_bits()),
+                PER_BLOCK => line.write_block(segments, scale, amax.to_bits()),
+                _ => line.write_mx(segments),
             }
         });
-    }
-}
-
-/// The largest value among the lanes whose numbers differ only in these bits.
-#[inline(always)]
-pub(super) unsafe fn lanes_max<const N: usize>(mut value: u32, bits: [u32; N]) -> u32 {
-    for &bit in &bits {
-        // SAFETY: the caller's promise that the whole warp is here.
-        value = value.max(unsafe { warp::shuffle_xor(value, bit) });
-    }
-    value
-}
-
-/// Where a thread's two runs go. The methods that write need the whole warp, and a live target.
-pub(super) struct Line<'a> {
-    pub job: &'a Job,
-    pub target: &'a Target,
-    plane: u32,
-    pub number: u32,
-    pub starts: [u32; 2],
-    pub exists: [bool; 2],
-}
-
-impl<'a> Line<'a> {
-    /// The line `within` a tile.
-    #[inline(always)]
-    pub fn new<T>(job: &'a Job, tile: Tile<T>, is_column: bool, within: u32) -> Self {
-        let (axis, [_, rows, cols]) = (usize::from(is_column), job.source.extents);
-        // A piece is padded to a whole tile in the columnwise copy.
-        let padded_rows = if job.source.pieces != 0 { u32::MAX } else { rows };
-        let (lines, first, len) =
-            if is_column { (cols, tile.padded_row, padded_rows) } else { (tile.rows_end, tile.corner[1], cols) };
-        let number = tile.corner[axis] + within;
-        let starts = array(|half| first + tile::run_start(half));
-        let exists = array(|half| (number < lines) & (starts[half] < len));
-        Self { job, target: &job.targets[axis], plane: tile.plane, number, starts, exists }
-    }
-
-    #[inline(always)]
-    fn data(&self, half: usize) -> u64 {
-        let [plane_bytes, line_bytes] = self.target.data_strides_bytes;
-        let line = self.target.data + u64::from(self.plane) * plane_bytes + u64::from(self.number) * line_bytes;
-        line + u64::from(self.starts[0]) + u64::from(half as u32 * SIDE / 2)
-    }
-
-    #[inline(always)]
-    fn scale(&self, line: u32, block: u32) -> u64 {
-        let [planes, lines, blocks] = self.target.scale_strides_bytes;
-        self.target.scales + u64::from(self.plane) * planes + u64::from(line) * lines + u64::from(block) * blocks
-    }
-
-    /// `amax` is the bits of a bound on the runs' magnitudes.
-    #[inline(always)]
-    unsafe fn write_fp8<T: Float>(&self, mut runs: [Run<T>; 2], scales: [f32; 2], amax: u32) {
-        if amax >= f32::INFINITY.to_bits() {
-            runs = [runs[0].without_infinities(), runs[1].without_infinities()];
-        }
-        let words = if self.job.is_e5m2 != 0 {
-            [runs[0].to_fp8::<true>(scales[0]), runs[1].to_fp8::<true>(scales[1])]
-        } else {
-            [runs[0].to_fp8::<false>(scales[0]), runs[1].to_fp8::<false>(scales[1])]
-        };
-        // SAFETY: the runs are this thread's.
-        unsafe {
-            vector::store_four_if(self.exists[0], self.data(0), words[0]);
-            vector::store_four_if(self.exists[1], self.data(1), words[1]);
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn write_block<T: Float>(&self, runs: [Run<T>; 2], of_square: f32, mut amax: u32) {
-        // SAFETY: the thread that has a block's first value stores its scale.
-        unsafe {
-            let (scale, line, is_top) = if self.job.has_squares != 0 {
-                (of_square, self.number / SIDE, self.number.is_multiple_of(SIDE))
-            } else {
-                amax = lanes_max(runs[0].amax().max(runs[1].amax()), [1, 2]);
-                (self.job.scale(f32::from_bits(amax)), self.number, true)
-            };
-            let stores = self.exists[0] & is_top & self.starts[0].is_multiple_of(SIDE);
-            memory::store_global_if(stores, self.scale(line, self.starts[0] / SIDE) as *mut f32, 1.0 / scale);
-            self.write_fp8(runs, [scale; 2], amax);
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn write_mx<T: Float>(&self, runs: [Run<T>; 2]) {
-        let inverse_largest = if self.job.is_e5m2 != 0 { 1.0 / 57_344.0 } else { 1.0 / 448.0 };
-        let (mut scales, mut most) = ([0.0; 2], 0);
-        // SAFETY: the thread that has a block's first value stores its scale.
-        unsafe {
-            for (half, scale) in scales.iter_mut().enumerate() {
-                let amax = lanes_max(runs[half].amax(), [1]);
-                let exponent = rule::mx_exponent(f32::from_bits(amax), inverse_largest);
-                most = most.max(amax);
-                let stores = self.exists[half] & self.starts[half].is_multiple_of(32);
-                let to = self.scale(self.number, self.starts[half] / 32);
-                memory::store_global_if(stores, to as *mut u8, exponent as u8);
-                *scale = rule::mx_scale(exponent);
-            }
-            self.write_fp8(runs, scales, most);
-        }
     }
 }

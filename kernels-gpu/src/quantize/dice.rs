@@ -4,7 +4,7 @@
 //! modulo 2. Such sums are uniform, and the top 7 bits of any two are independent, which is what the mean and the
 //! variance of a sum of rounding errors depend on.
 
-use super::run::array;
+use super::segment::array;
 
 /// The fewest with which Philox passes the BigCrush tests.
 const ROUNDS: usize = 7;
@@ -21,17 +21,17 @@ pub fn round_keys(seed: u64) -> Keys {
 
 /// Enough for two turns of 16 pairs.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Dice {
+pub(super) struct Rng {
     terms: [u32; 4],
     of_turn: u32,
     /// What makes it the next turn's.
     change: u32,
 }
 
-impl Dice {
+impl Rng {
     /// From Philox4x32.
     #[inline(always)]
-    pub fn roll(mut counter: [u32; 4], keys: &Keys) -> Self {
+    pub fn draw(mut counter: [u32; 4], keys: &Keys) -> Self {
         for key in keys {
             let (first, second) = (u64::from(counter[0]) * 0xD251_1F53, u64::from(counter[2]) * 0xCD9E_8D57);
             counter = [

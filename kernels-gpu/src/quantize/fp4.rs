@@ -7,7 +7,7 @@ use tilewright_dsl::instruction::{convert, float, hint, pair, special};
 use tilewright_dsl::math::fma;
 use tilewright_dsl::prelude::*;
 
-use super::run::{LEN, Run, array};
+use super::segment::{LEN, Segment, array};
 
 /// Bit i is set where the transform negates value i.
 const NEGATED: u32 = 0xD7E8;
@@ -16,16 +16,16 @@ const ALIGNED_SIX_PAIR: u32 = 0x0E00_0E00;
 /// An E2M1 value times this is an e4m3 with the code's three low bits in bits 2 to 4.
 const ALIGNING_IN_E4M3: f32 = 1.0 / 64.0;
 
-/// The run times D H / 4, by butterflies from the shortest to the longest, and rounded to its own type.
+/// The segment times D H / 4, by butterflies from the shortest to the longest, and rounded to its own type.
 #[inline(always)]
-pub fn transform<T: Float>(run: Run<T>) -> Run<T> {
-    Run::of_values(butterflies(transform_halves(run), LEN / 2))
+pub fn transform<T: Float>(segment: Segment<T>) -> Segment<T> {
+    Segment::of_values(butterflies(transform_halves(segment), LEN / 2))
 }
 
 /// The largest magnitude of the transform, before it is rounded. Of a sum and a difference, that is |a| + |b|.
 #[inline(always)]
-pub fn transformed_amax<T: Float>(run: Run<T>) -> f32 {
-    let (halves, mut most) = (transform_halves(run), 0.0);
+pub fn transformed_amax<T: Float>(segment: Segment<T>) -> f32 {
+    let (halves, mut most) = (transform_halves(segment), 0.0);
     for at in 0..LEN / 2 {
         most = float::max_keeping_nan(most, float::abs(halves[at]) + float::abs(halves[at + LEN / 2]));
     }
@@ -34,8 +34,8 @@ pub fn transformed_amax<T: Float>(run: Run<T>) -> f32 {
 
 /// All but the longest butterflies.
 #[inline(always)]
-fn transform_halves<T: Float>(run: Run<T>) -> [f32; LEN] {
-    let (values, quarter) = (run.values(), |index: usize| if NEGATED >> index & 1 == 0 { 0.25 } else { -0.25 });
+fn transform_halves<T: Float>(segment: Segment<T>) -> [f32; LEN] {
+    let (values, quarter) = (segment.values(), |index: usize| if NEGATED >> index & 1 == 0 { 0.25 } else { -0.25 });
     let sums = array(|index| {
         let (first, second) = (index & !1, values[index | 1] * quarter(index | 1));
         fma(values[first], quarter(first), if index == first { second } else { float::negate(second) })
@@ -65,13 +65,13 @@ pub fn is_ordinary(amax: f32, scale: f32) -> bool {
 
 /// [`nearest`] in fewer instructions, for a block that [`is_ordinary`].
 #[inline(always)]
-pub fn nearest_ordinary<T: Float>(run: Run<T>, scale: f32) -> [u32; 2] {
-    let values = run.values();
+pub fn nearest_ordinary<T: Float>(segment: Segment<T>, scale: f32) -> [u32; 2] {
+    let values = segment.values();
     let rounded = |index: usize| to_grid(float::abs(values[index]) * (scale * ALIGNING_IN_E4M3), ALIGNING_IN_E4M3);
     let two = |pair: usize| convert::pack_e4m3(rounded(2 * pair), rounded(2 * pair + 1));
     let four = |pair: usize| {
         // These digits fill each byte with its sign.
-        let signs = convert::pick_bytes(run.signs(pair), run.signs(pair + 1), 0xFDB9);
+        let signs = convert::pick_bytes(segment.signs(pair), segment.signs(pair + 1), 0xFDB9);
         // The product leaves two codes in each odd byte.
         (convert::join(two(pair), two(pair + 1)) | signs & 0x2020_2020).wrapping_mul(1 << 2 | 1 << 6)
     };
@@ -80,8 +80,8 @@ pub fn nearest_ordinary<T: Float>(run: Run<T>, scale: f32) -> [u32; 2] {
 
 /// The codes nearest to the values times `scale`, two to a byte.
 #[inline(always)]
-pub fn nearest<T: Float>(run: Run<T>, scale: f32) -> [u32; 2] {
-    let values = run.values();
+pub fn nearest<T: Float>(segment: Segment<T>, scale: f32) -> [u32; 2] {
+    let values = segment.values();
     let aligned = |index: usize| {
         let value = values[index] * scale;
         to_grid(float::abs(value).min(6.0), 1.0).copysign(value) * ALIGNING
@@ -92,8 +92,8 @@ pub fn nearest<T: Float>(run: Run<T>, scale: f32) -> [u32; 2] {
 /// The same, but each rounds up with the probability of its distance from the code below, in steps of 1/512.
 /// `random` gives two numbers below 512 for each of 8 pairs.
 #[inline(always)]
-pub fn stochastic<T: Float>(run: Run<T>, scale: f32, random: impl Fn(usize) -> u32) -> [u32; 2] {
-    let (values, scale) = (run.values(), scale * ALIGNING);
+pub fn stochastic<T: Float>(segment: Segment<T>, scale: f32, random: impl Fn(usize) -> u32) -> [u32; 2] {
+    let (values, scale) = (segment.values(), scale * ALIGNING);
     pack(|first| {
         let both = convert::pack_f16(values[first] * scale, values[first + 2] * scale);
         pair::clamp_f16(both, ALIGNED_SIX_PAIR) + random(first / 4 * 2 + first % 2)

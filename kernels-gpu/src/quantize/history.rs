@@ -11,7 +11,7 @@ use tilewright_dsl::instruction::{memory, warp};
 use tilewright_dsl::prelude::*;
 
 use super::rule;
-use super::run::array;
+use super::segment::array;
 use super::tile::{BlockMax, Source, THREADS, rolled};
 
 /// An optimiser moves a weight's amax by far less than this factor in one step. A larger change means that the weight was loaded
@@ -19,7 +19,7 @@ use super::tile::{BlockMax, Source, THREADS, rolled};
 const JUMP: f32 = 2.0;
 /// So does a change of sign in more than this many of the weight's values that the threads sample, one each. New values from the
 /// same distribution change 128, with a deviation of 8.
-const MOST_FLIPS: u32 = 90;
+const MAX_FLIPS: u32 = 90;
 const SIGN_WORDS: usize = (THREADS / warp::LANES) as usize;
 
 /// One group's history, which starts as zeros. Amaxes are the bits of an `f32`, and 0 stands for none.
@@ -143,7 +143,7 @@ impl Ledger {
                 (flips, any_known) = (flips + (now ^ then).count_ones(), any_known | then);
                 memory::store_global(&raw mut (*snapshot).signs[word], now);
             }
-            let restarts = has_jumped | (any_known != 0) & (flips > MOST_FLIPS);
+            let restarts = has_jumped | (any_known != 0) & (flips > MAX_FLIPS);
             for (which, &amax) in most.iter().enumerate() {
                 let scale = rule::fp8_scale(f32::from_bits(amax), f32::from_bits(self.goals[which]), f32::MAX, false);
                 memory::store_global(

@@ -1,17 +1,18 @@
-//! Writes an NVFP4 copy of a tile. Arithmetic bounds its speed, so what a thread's runs share is worked out once.
+//! Writes an NVFP4 copy of a tile. Arithmetic bounds its speed, so what a thread's segments share is worked out once.
 
 use tilewright_dsl::instruction::{hint, memory, special, vector};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{DType, SharedArray};
 
-use super::cast::{Job, Line, lanes_max};
-use super::dice::Dice;
+use super::dice::Rng;
 use super::fp4;
+use super::job::Job;
+use super::line::{Line, lanes_max};
 use super::rule::NvScale;
-use super::run::{LEN, Run, array, nan_if_infinite, two_fp8};
+use super::segment::{LEN, Segment, array, nan_if_infinite, two_fp8};
 use super::tile::{self, SIDE, THREADS, TURN_LINES, Tile, rolled};
 
-/// The blocks from a thread's first run to its second.
+/// The blocks from a thread's first segment to its second.
 const BLOCKS_APART: u32 = SIDE / 2 / LEN as u32;
 
 /// A block does not load while it rounds, so others must.
@@ -58,12 +59,12 @@ pub(super) unsafe fn write_copy<T: Float>(
     if job.targets[usize::from(is_column)].data == 0 {
         return;
     }
-    // SAFETY: the caller's promise. Each run has one thread.
+    // SAFETY: the caller's promise. Each segment has one thread.
     unsafe {
         let mut of_squares = [0; 2];
         if job.has_squares != 0 {
             let lines = [tile::line(0), tile::line(1)];
-            let amax = |turn: usize, half| tile.run(is_column, lines[turn], half).amax();
+            let amax = |turn: usize, half| tile.segment(is_column, lines[turn], half).amax();
             of_squares = array(|half| lanes_max(amax(0, half).max(amax(1, half)), [4, 8, 16]));
         }
         let first = Line::new(job, tile, is_column, tile::line(0));
@@ -80,9 +81,9 @@ pub(super) unsafe fn write_copy<T: Float>(
             + u64::from(tile.plane) * scale_plane
             + times(first.number, scale_line)
             + times(block, scale_block);
-        let mut dice = Dice::default();
+        let mut rng = Rng::default();
         if job.is_stochastic != 0 {
-            dice = Dice::roll([block | target.stream, first.number, tile.plane, call], &job.keys);
+            rng = Rng::draw([block | target.stream, first.number, tile.plane, call], &job.keys);
         }
         let top = tile::line(0);
         let scale_blocks = |amax: [f32; 2]| {
@@ -94,33 +95,33 @@ pub(super) unsafe fn write_copy<T: Float>(
             // Otherwise each address is worked out again from the start.
             (data, scales) = (hint::opaque_wide(data), hint::opaque_wide(scales));
             let within = top + turn * TURN_LINES;
-            let (line, run) = (Line::new(job, tile, is_column, within), |half| tile.run(is_column, within, half));
-            let widened = |half| Run::<f32>::of_values(run(half).values());
+            let (line, segment) = (Line::new(job, tile, is_column, within), |half| tile.segment(is_column, within, half));
+            let widened = |half| Segment::<f32>::of_values(segment(half).values());
             let to = [data, scales, scales + times(BLOCKS_APART, scale_block)];
             match T::DTYPE {
-                DType::F16 => write_runs(&line, [widened(0), widened(1)], of_squares, scale_blocks, dice, to),
-                _ => write_runs(&line, [run(0), run(1)], of_squares, scale_blocks, dice, to),
+                DType::F16 => write_segments(&line, [widened(0), widened(1)], of_squares, scale_blocks, rng, to),
+                _ => write_segments(&line, [segment(0), segment(1)], of_squares, scale_blocks, rng, to),
             }
             (data, scales) = (data + times(TURN_LINES, data_line), scales + times(TURN_LINES, scale_line));
-            dice.end_turn();
+            rng.end_turn();
         });
     }
 }
 
-/// Each step takes both runs, so that a branch is paid for once. `data` is the first run's place.
+/// Each step takes both segments, so that a branch is paid for once. `data` is the first segment's place.
 #[inline(always)]
-unsafe fn write_runs<T: Float>(
+unsafe fn write_segments<T: Float>(
     line: &Line<'_>,
-    mut runs: [Run<T>; 2],
+    mut segments: [Segment<T>; 2],
     of_squares: [u32; 2],
     scale_blocks: impl Fn([f32; 2]) -> [(u8, f32); 2],
-    dice: Dice,
+    rng: Rng,
     [data, scales @ ..]: [u64; 3],
 ) {
     if line.target.transforms != 0 {
-        runs = [fp4::transform(runs[0]), fp4::transform(runs[1])];
+        segments = [fp4::transform(segments[0]), fp4::transform(segments[1])];
     }
-    let amax = if line.job.has_squares != 0 { of_squares } else { Run::both_amax(runs) };
+    let amax = if line.job.has_squares != 0 { of_squares } else { Segment::both_amax(segments) };
     let amax: [f32; 2] = array(|half| f32::from_bits(amax[half]));
     // SAFETY: the blocks are this thread's.
     unsafe {
@@ -130,11 +131,11 @@ unsafe fn write_runs<T: Float>(
             blocks[half].1
         });
         let codes: [[u32; 2]; 2] = if line.job.is_stochastic != 0 {
-            array(|half| fp4::stochastic(runs[half].pinned(), factors[half], |pair| dice.pair(8 * half + pair)))
+            array(|half| fp4::stochastic(segments[half].pinned(), factors[half], |pair| rng.pair(8 * half + pair)))
         } else if fp4::is_ordinary(amax[0], factors[0]) & fp4::is_ordinary(amax[1], factors[1]) {
-            array(|half| fp4::nearest_ordinary(runs[half].pinned(), factors[half]))
+            array(|half| fp4::nearest_ordinary(segments[half].pinned(), factors[half]))
         } else {
-            array(|half| fp4::nearest(runs[half].pinned(), factors[half]))
+            array(|half| fp4::nearest(segments[half].pinned(), factors[half]))
         };
         vector::store_two_if(line.exists[0], data, codes[0]);
         vector::store_two_if(line.exists[1], data + u64::from(SIDE / 4), codes[1]);

@@ -7,8 +7,10 @@ use tilewright_dsl::instruction::{memory, vector, warp};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::tile::{Cutting, Groups};
 
-use super::run::array;
-use super::tile::SIDE;
+use super::segment::array;
+
+/// The most rows in a piece, which is the height of a tile.
+pub(super) const PIECE_ROWS: u32 = 128;
 
 /// One entry of the table.
 #[derive(Clone, Copy, Debug)]
@@ -41,9 +43,16 @@ impl Piece {
 /// # Safety
 ///
 /// `table` has `pieces` entries, which are enough for any sizes, and `padded_sizes` has `group_count`. The groups share `rows` rows.
-#[inline(always)]
-pub unsafe fn run(table: u64, padded_sizes: *mut u32, [pieces, group_count, rows]: [u32; 3], groups: Groups) {
-    let cutting = Cutting { rows: SIDE, across: 1 };
+#[kernel]
+pub unsafe fn cut_groups(
+    table: *mut u32,
+    padded_sizes: *mut u32,
+    pieces: u32,
+    group_count: u32,
+    rows: u32,
+    groups: Groups,
+) {
+    let cutting = Cutting { rows: PIECE_ROWS, across: 1 };
     let warps = thread::grid_dim_x() * thread::block_dim_x() / warp::LANES;
     let first = thread::index_1d().get() as u32 / warp::LANES;
     let leads = thread::thread_idx_x().is_multiple_of(warp::LANES);
@@ -56,16 +65,16 @@ pub unsafe fn run(table: u64, padded_sizes: *mut u32, [pieces, group_count, rows
         } else {
             (group_count, number - cursor.pieces_end(), group.start + group.len, rows)
         };
-        let first_row = start.saturating_add(skipped * SIDE).min(end);
-        let entry = [index, first_row, (end - first_row).min(SIDE), u32::from(skipped == 0)];
+        let first_row = start.saturating_add(skipped * PIECE_ROWS).min(end);
+        let entry = [index, first_row, (end - first_row).min(PIECE_ROWS), u32::from(skipped == 0)];
         // SAFETY: the entry exists, and is this warp's.
-        unsafe { vector::store_four_if(leads, table + u64::from(number) * size_of::<Piece>() as u64, entry) };
+        unsafe { vector::store_four_if(leads, table as u64 + u64::from(number) * size_of::<Piece>() as u64, entry) };
         number += warps;
     }
 
     let (mut cursor, mut index) = (groups.cursor(), first);
     while index < group_count {
-        let padded = cursor.seek_group(index, cutting).len.div_ceil(SIDE) * SIDE;
+        let padded = cursor.seek_group(index, cutting).len.div_ceil(PIECE_ROWS) * PIECE_ROWS;
         // SAFETY: the entry exists, and is this warp's.
         unsafe { memory::store_global_if(leads, padded_sizes.wrapping_add(index as usize), padded) };
         index += warps;

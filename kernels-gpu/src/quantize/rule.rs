@@ -1,6 +1,6 @@
 //! From a largest magnitude to a scale, in each recipe. Every operation is correctly rounded.
 
-use super::widen::two_e4m3;
+use super::segment::two_e4m3;
 
 const FRACTION: u32 = (1 << 23) - 1;
 /// The largest e4m3 times the largest E2M1.

@@ -1,4 +1,4 @@
-//! A square of the source in shared memory, from which threads take runs along either axis.
+//! A square of the source in shared memory, from which threads take segments along either axis.
 
 use core::marker::PhantomData;
 
@@ -6,13 +6,13 @@ use tilewright_dsl::instruction::{SharedAddr, copy, hint, memory, mma, vector, w
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Chunk, Divisor, SharedArray};
 
-use super::pieces::Piece;
-use super::run::{LEN, Run, array};
+use super::pieces::{PIECE_ROWS, Piece};
+use super::segment::{LEN, Segment, array};
 
 /// The threads that a block must have.
 pub const THREADS: u32 = 256;
 /// The rows and the columns of a tile.
-pub const SIDE: u32 = 128;
+pub const SIDE: u32 = PIECE_ROWS;
 const WARPS: u32 = THREADS / warp::LANES;
 /// From a thread's first [`line`] to its second.
 pub(super) const TURN_LINES: u32 = 8;
@@ -78,9 +78,9 @@ pub(super) fn line(turn: u32) -> u32 {
     hint::opaque(thread / warp::LANES * 16 + turn * TURN_LINES + thread % warp::LANES / 4)
 }
 
-/// Where along its line the first or the second of this thread's runs starts.
+/// Where along its line the first or the second of this thread's segments starts.
 #[inline(always)]
-pub(super) fn run_start(half: usize) -> u32 {
+pub(super) fn segment_start(half: usize) -> u32 {
     half as u32 * (SIDE / 2) + thread::thread_idx_x() % 4 * LEN as u32
 }
 
@@ -141,7 +141,7 @@ impl<T: Float> Tile<T> {
         Self { plane, padded_row, ..self }
     }
 
-    /// The swizzle spreads over all banks both two neighbouring rows, and such pairs from four neighbouring runs.
+    /// The swizzle spreads over all banks both two neighbouring rows, and such pairs from four neighbouring segments.
     #[inline(always)]
     fn chunk(self, row: u32, chunk: u32) -> SharedAddr {
         self.start + (row * Self::ROW_BYTES + (chunk ^ (row & 1 | row >> 3 & 6)) * copy::BYTES)
@@ -231,49 +231,49 @@ impl<T: Float> Tile<T> {
     /// Its load has ended.
     #[inline(always)]
     pub unsafe fn own_amax(self) -> u32 {
-        let (mut most, run_chunks) = (0, LEN as u32 / Self::CHUNK_LEN);
-        for run in 0..Self::SWEEPS / run_chunks {
-            let run = Run::<T>::of_chunks(|index| {
-                let (row, chunk) = Self::own(run * run_chunks + index);
+        let (mut most, segment_chunks) = (0, LEN as u32 / Self::CHUNK_LEN);
+        for segment in 0..Self::SWEEPS / segment_chunks {
+            let segment = Segment::<T>::of_chunks(|index| {
+                let (row, chunk) = Self::own(segment * segment_chunks + index);
                 // SAFETY: the caller's promise.
                 unsafe { vector::load_shared_four(self.chunk(row, chunk)) }
             });
-            most = most.max(run.amax());
+            most = most.max(segment.amax());
         }
         most
     }
 
-    /// One of this thread's two runs of its [`line`], which is a row, or else a column.
+    /// One of this thread's two segments of its [`line`], which is a row, or else a column.
     ///
     /// # Safety
     ///
     /// A barrier has followed the load, and the whole warp calls it alike.
     #[inline(always)]
-    pub unsafe fn run(self, is_column: bool, line: u32, half: usize) -> Run<T> {
+    pub unsafe fn segment(self, is_column: bool, line: u32, half: usize) -> Segment<T> {
         // SAFETY: the caller's promise.
         unsafe { if is_column { self.down(line, half) } else { self.along(line, half) } }
     }
 
     #[inline(always)]
-    unsafe fn along(self, row: u32, half: usize) -> Run<T> {
-        let (first, skipped_bytes) = (run_start(0) / Self::CHUNK_LEN, half as u32 * Self::ROW_BYTES / 2);
+    unsafe fn along(self, row: u32, half: usize) -> Segment<T> {
+        let (first, skipped_bytes) = (segment_start(0) / Self::CHUNK_LEN, half as u32 * Self::ROW_BYTES / 2);
         // SAFETY: the caller's promise.
-        Run::of_chunks(|index| unsafe { vector::load_shared_four(self.chunk(row, first + index) + skipped_bytes) })
+        Segment::of_chunks(|index| unsafe { vector::load_shared_four(self.chunk(row, first + index) + skipped_bytes) })
     }
 
     #[inline(always)]
-    unsafe fn down(self, col: u32, half: usize) -> Run<T> {
+    unsafe fn down(self, col: u32, half: usize) -> Segment<T> {
         let (lane, chunk) = (thread::thread_idx_x() % warp::LANES, col / Self::CHUNK_LEN);
         let below = |first: SharedAddr, rows: u32| first + (half as u32 * (SIDE / 2) + rows) * Self::ROW_BYTES;
         if Self::SIZE == 2 {
-            // A lane gets two rows of each matrix, so a matrix is made of two rows from each of four runs.
+            // A lane gets two rows of each matrix, so a matrix is made of two rows from each of four segments.
             let first = self.chunk(lane % 8 / 2 * LEN as u32 + lane / 8 * 2 + lane % 2, chunk);
             // SAFETY: the caller's promise.
-            return Run::of_chunks(|index| unsafe { mma::load_matrices_transposed(below(first, index * 8)) });
+            return Segment::of_chunks(|index| unsafe { mma::load_matrices_transposed(below(first, index * 8)) });
         }
-        let first = |odd: usize| self.chunk(run_start(0) + odd as u32, chunk) + col % Self::CHUNK_LEN * Self::SIZE;
+        let first = |odd: usize| self.chunk(segment_start(0) + odd as u32, chunk) + col % Self::CHUNK_LEN * Self::SIZE;
         // SAFETY: the caller's promise.
-        Run::of_values(array(|row| unsafe { memory::load_shared(below(first(row % 2), row as u32 & !1)) }))
+        Segment::of_values(array(|row| unsafe { memory::load_shared(below(first(row % 2), row as u32 & !1)) }))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The end of a step of delayed scaling: a new scale, and the history moved on by one.
 
-use tilewright_dsl::instruction::memory;
+use tilewright_dsl::instruction::{barrier, memory};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Packed, Plain};
 
@@ -29,13 +29,13 @@ pub struct Job(pub [Delayed; MOST_TENSORS]);
 // SAFETY: it is made of integers, and those of 32 bits come in even numbers.
 unsafe impl Plain for Job {}
 
-/// The grid has a block for each tensor along x, and for each of its groups along y. It calls `wait` before it touches global memory.
+/// The grid has a block for each tensor along x, and for each of its groups along y.
 ///
 /// # Safety
 ///
 /// The states are live and apart, and nothing else uses them meanwhile.
-#[inline(always)]
-pub unsafe fn run(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
+#[kernel(arch: [sm_80, sm_90a])]
+pub unsafe fn update_scales(mut shared: SharedMemory, job: Packed<Job>) {
     let (all, thread) = (job.get().0, thread::thread_idx_x());
     let mut own = all[0];
     for (index, other) in all.iter().enumerate() {
@@ -46,7 +46,8 @@ pub unsafe fn run(mut shared: SharedMemory, job: Packed<Job>, wait: impl Fn()) {
     let history = scales.wrapping_add(own.groups as usize + group as usize * len as usize);
     let slot = |index: u32| history.wrapping_add(index as usize);
     let block_max = BlockMax::new(&mut shared);
-    wait();
+    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    unsafe { barrier::overlap_neighbours() };
     if group >= own.groups {
         return;
     }

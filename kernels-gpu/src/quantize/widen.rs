@@ -1,12 +1,12 @@
 //! Elements times the scales of their blocks, as bf16.
 
-use tilewright_dsl::instruction::{convert, memory, special, vector};
+use tilewright_dsl::instruction::{barrier, convert, memory, vector};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Divisor, Packed, Plain};
 
 use super::cast::{MX, NV};
 use super::rule;
-use super::run::array;
+use super::segment::{array, two_e4m3, two_f16};
 use super::tile::{THREADS, rolled};
 
 /// The neighbouring values that a thread takes.
@@ -57,19 +57,20 @@ pub struct Job {
 // SAFETY: it is made of integers, and those of 32 bits come in an even number.
 unsafe impl Plain for Job {}
 
-/// `SCALES` is one of the kinds of [`super::cast`]. It calls `wait` before it touches global memory.
+/// `SCALES` is one of the kinds of [`super::cast`].
 ///
 /// # Safety
 ///
 /// All batches are live, and the target is apart from the others.
-#[inline(always)]
-pub unsafe fn run<const SCALES: u32>(job: Packed<Job>, wait: impl Fn()) {
+#[kernel(arch: [sm_80, sm_90a], for SCALES in [1, 2, 3])]
+pub unsafe fn widen_scaled<const SCALES: u32>(job: Packed<Job>) {
     let (job, thread) = (&job.get(), thread::thread_idx_x());
     let (rest, across) = job.across.divide(thread::block_idx_x());
     let (plane, down) = job.down.divide(rest);
     let (top, col) = (down * TILE[0] + thread / ROW_THREADS, across * TILE[1] + thread % ROW_THREADS * SPAN);
     let per_byte = if SCALES == NV { 2 } else { 1 };
-    wait();
+    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    unsafe { barrier::overlap_neighbours() };
     // SAFETY: the caller's promise. Only what is inside the matrices is touched.
     unsafe {
         if (job.is_aligned != 0) & (col + SPAN <= job.cols) {
@@ -152,18 +153,4 @@ fn widened<const SCALES: u32>(job: &Job, codes: [u32; 2], scale: u32, is_e5m2: b
         *word = convert::pack_bf16(low * scale, high * scale);
     }
     words
-}
-
-#[inline(always)]
-fn two_f16(pair: u32) -> [f32; 2] {
-    [convert::widen_f16(pair as u16), convert::widen_f16((pair >> 16) as u16)]
-}
-
-#[inline(always)]
-pub(super) fn two_e4m3(bytes: u16) -> [f32; 2] {
-    if special::has_fp8() {
-        two_f16(convert::unpack_e4m3(bytes))
-    } else {
-        [convert::widen_e4m3(bytes as u8), convert::widen_e4m3((bytes >> 8) as u8)]
-    }
 }

@@ -31,6 +31,7 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
             name: &variant.name,
             declared_at: variant.tile.span,
             level: Level::of_tile(variant.tile.portable),
+            arch: None,
         }) {
             items.extend(entry(variant, &implementor, &arguments));
         }

@@ -81,9 +81,9 @@ impl Tile {
         let cols = if self.weights.is_some() { self.rows } else { self.cols };
         let (narrow, promotes) = (self.promotion_cols().unwrap_or(cols), usize::from(self.promotion_cols().is_some()));
         let layout = match self.weights {
-            Some(_) => quote!(Transposed),
-            None if self.portable || self.patch_bytes.is_some() => quote!(Interleaved),
-            None => quote!(Stacked),
+            Some(_) => quote!(transposed),
+            None if self.portable || self.patch_bytes.is_some() => quote!(interleaved),
+            None => quote!(stacked),
         };
         quote! {
             unsafe impl ::tilewright_dsl::tile::Tiling for #name {
@@ -92,7 +92,8 @@ impl Tile {
                 type Wide = ::tilewright_dsl::instruction::wgmma::Columns<#cols>;
                 type Narrow = ::tilewright_dsl::instruction::wgmma::Columns<#narrow>;
                 type Promotion = [(); #promotes];
-                type Layout = ::tilewright_dsl::tile::#layout;
+                const LAYOUT: ::tilewright_dsl::tile::AccumulatorLayout =
+                    ::tilewright_dsl::tile::AccumulatorLayout::#layout(Self::SPEC);
             }
         }
     }

@@ -4,7 +4,7 @@ use proc_macro2::Span;
 use syn::parse::ParseStream;
 use syn::{Error, Result};
 
-use crate::fields::{Located, parse_choice};
+use crate::fields::{Located, parse_arch, parse_choice};
 
 pub(super) const SHARED_BYTES: u32 = 232_448;
 /// What the smallest GPUs that run `sm_80` give a block.
@@ -76,7 +76,7 @@ impl TileFields {
             "schedule" => {
                 self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong", "Unified"])?)
             }
-            "arch" => self.arch = Some(parse_choice(input, "an architecture", &["sm_90a", "sm_80"])?),
+            "arch" => self.arch = Some(parse_arch(input)?),
             "scales" => self.scales = Some(parse_choice(input, "a block of scales", &["Line", "Square"])?),
             _ => self.consumers = Some(input.parse()?),
         }

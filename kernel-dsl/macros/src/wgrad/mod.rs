@@ -20,7 +20,7 @@ fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
     let (pass, mut items, mut descriptors) = (BuildPass::current(), TokenStream::new(), Vec::new());
     for variant in &variants {
         let (declared_at, level) = (variant.tile.span, Level::of_tile(variant.tile.portable));
-        if pass.compiles(&Entry { name: &variant.name, declared_at, level }) {
+        if pass.compiles(&Entry { name: &variant.name, declared_at, level, arch: None }) {
             items.extend(entry(variant));
         }
         descriptors.extend(matches!(pass, BuildPass::Host(_)).then(|| descriptor(variant, &pass)));

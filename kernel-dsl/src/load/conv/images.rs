@@ -3,11 +3,12 @@
 use super::gather::swizzled_by;
 use crate::divisor::Divisor;
 use crate::instruction::bulk::{self, TensorMap};
+use crate::instruction::warp::WARPGROUP_THREADS;
 use crate::instruction::{SharedAddr, copy, hint, special};
 use crate::packed::{Packed, Plain};
 use crate::parameter::{Kind, Parameter, Reader};
 use crate::tensor::map::prefetch_map;
-use crate::tensor::tiling::{Tiling, WARPGROUP_THREADS};
+use crate::tensor::tiling::Tiling;
 
 /// What a portable kernel gets in the place of a tensor map of rank 4. Its first axis is contiguous and 16-aligned.
 #[derive(Clone, Copy)]

@@ -12,12 +12,12 @@ use crate::instruction::{SharedAddr, float, memory};
 use crate::load::block_scales::scale_cols;
 use crate::load::tma::operand_bytes;
 use crate::pipeline::block::Consumer;
-use crate::pipeline::held_stage::HeldStage;
+use crate::pipeline::last_stage::{KeptStage, LastStage};
 use crate::pipeline::stages::Stage;
 use crate::schedule::work::Work;
 use crate::tensor::fragments::Fragments;
 use crate::tensor::layout::Position;
-use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WarpTile};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
 /// A [`PromotedAccumulator`](crate::tile::PromotedAccumulator) whose additions multiply too, on either architecture.
 pub(crate) struct ScaledAccumulator<T: Tiling> {
@@ -27,7 +27,7 @@ pub(crate) struct ScaledAccumulator<T: Tiling> {
     /// With groups along K, this one's values, counted from the next stage's first. Otherwise `trims` is 0.
     kept: [i32; 2],
     trims: u32,
-    held: HeldStage<T>,
+    last: LastStage<T>,
 }
 
 /// The scales of a piece of a band, as far as they fit in registers.
@@ -92,7 +92,7 @@ impl<T: Tiling> ScaledAccumulator<T> {
     #[track_caller]
     unsafe fn by_warpgroup<I: Inputs>(&mut self, stage: &Stage<T, I>) {
         let (width, across) = (T::Narrow::COLS, T::SPEC.cols / T::Narrow::COLS);
-        for piece in 0..T::BANDS * across {
+        for piece in 0..T::LAYOUT.bands() * across {
             let [row, col] = [piece / across * wgmma::ROWS, piece % across * width];
             let sums = &mut self.sums.as_mut()[(piece * width / 2) as usize..][..width as usize / 2];
             let mut partial = <T::Narrow as Wgmma>::Registers::ZERO;
@@ -105,7 +105,7 @@ impl<T: Tiling> ScaledAccumulator<T> {
                 wgmma::wait::<0>();
                 wgmma::pin(partial.as_mut());
                 let release = |is_due: bool| {
-                    if is_due && piece + 1 == T::BANDS * across {
+                    if is_due && piece + 1 == T::LAYOUT.bands() * across {
                         warp::sync();
                         stage.release.arrive_if(true);
                     }
@@ -122,16 +122,16 @@ impl<T: Tiling> ScaledAccumulator<T> {
     #[inline(always)]
     #[track_caller]
     unsafe fn by_warp<I: Inputs>(&mut self, stage: &Stage<T, I>) {
-        let (mut partial, band_sums) = (T::Sums::ZERO, T::WARP_COLS as usize / 2);
+        let (mut partial, band_sums) = (T::Sums::ZERO, T::LAYOUT.warp_cols() as usize / 2);
         let factor = const { widening_factor::<I>() };
         // SAFETY: the whole warp is here, and the stage is full until it is released.
         unsafe {
             multiply_slices::<T, I>(partial.as_mut(), stage.data, self.corner);
             partial.as_mut().iter_mut().for_each(|sum| *sum *= factor);
-            for band in 0..T::BANDS {
-                let corner = Position { row: self.corner.row + band * T::BAND_ROWS, col: self.corner.col };
+            for band in 0..T::LAYOUT.bands() {
+                let corner = Position { row: self.corner.row + band * T::LAYOUT.band_rows(), col: self.corner.col };
                 let (factors, first) =
-                    (Factors::load::<T>(stage.data, corner, T::WARP_COLS), band as usize * band_sums);
+                    (Factors::load::<T>(stage.data, corner, T::LAYOUT.warp_cols()), band as usize * band_sums);
                 factors.promote::<T>(&mut self.sums.as_mut()[first..], &partial.as_ref()[first..][..band_sums]);
             }
             stage.release_unless_last();
@@ -142,14 +142,14 @@ impl<T: Tiling> ScaledAccumulator<T> {
 impl<T: Tiling> Multiplier<T> for ScaledAccumulator<T> {
     #[inline(always)]
     fn zero(consumer: &Consumer<T>) -> Self {
-        let held = HeldStage::new(consumer.staging, true);
+        let last = LastStage::none(consumer.staging);
         Self {
             sums: T::Sums::ZERO,
             first_row: consumer.first_row(),
             corner: consumer.corner(),
             kept: [0; 2],
             trims: 0,
-            held,
+            last,
         }
     }
 
@@ -165,7 +165,7 @@ impl<T: Tiling> Multiplier<T> for ScaledAccumulator<T> {
             }
             if const { T::SPEC.is_portable() } { self.by_warp(&stage) } else { self.by_warpgroup(&stage) }
         }
-        self.held.replace(stage);
+        self.last.replace(stage);
     }
 }
 
@@ -174,12 +174,12 @@ unsafe impl<T: Tiling> Accumulators<T> for ScaledAccumulator<T> {
     type Sums = Fragments<T>;
 
     #[inline(always)]
-    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+    unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
         locate(self.sums)
     }
 
     #[inline(always)]
-    unsafe fn kept_stage(&self) -> Option<HeldStage<T>> {
-        self.held.kept()
+    unsafe fn kept_stage(&self) -> Option<KeptStage<T>> {
+        self.last.keep(true)
     }
 }

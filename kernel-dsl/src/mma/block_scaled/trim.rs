@@ -2,9 +2,10 @@
 
 use core::ops::Range;
 
+use crate::instruction::warp::WARPGROUP_THREADS;
 use crate::instruction::{SharedAddr, barrier, hint, memory, special};
 use crate::load::cp_async::swizzled;
-use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WARPGROUP_THREADS};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
 /// The named barrier of a tile's consumers. In ping-pong, the second has the next one.
 const BARRIER: u32 = 13;

@@ -4,7 +4,7 @@ mod portable;
 
 use super::mma_sync::widening_factor;
 use super::multiplier::{Accumulators, Multiplier};
-use crate::instruction::warp::{self, lane};
+use crate::instruction::warp::{self, WARPGROUP_WARPS, lane};
 use crate::instruction::wgmma::{self, Inputs, Registers, Wgmma, WgmmaOfRegisters};
 use crate::instruction::{SharedAddr, hint};
 use crate::load::conv::gather::{self, swizzled_by};
@@ -13,7 +13,7 @@ use crate::pipeline::block::Consumer;
 use crate::pipeline::stages::Stage;
 use crate::tensor::conv_geometry::{DY, Geometry, Reading, SLOT_CHANNELS, X};
 use crate::tensor::fragments::Fragments;
-use crate::tensor::tiling::{Tiling, WARPGROUP_WARPS, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 /// Those of the tallest and narrowest tile.
 const MAX_BANDS: usize = 16;
@@ -42,10 +42,10 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
     /// Sums of zero, for stages that are laid out as `geometry` says.
     #[inline(always)]
     pub(crate) fn for_geometry<I: Inputs>(consumer: &Consumer<T>, geometry: Packed<Geometry>) -> Self {
-        let (slot, band_slots) = (consumer.corner().row / SLOT_CHANNELS, T::BAND_ROWS / SLOT_CHANNELS);
+        let (slot, band_slots) = (consumer.corner().row / SLOT_CHANNELS, T::LAYOUT.band_rows() / SLOT_CHANNELS);
         let mut sums = Self { geometry, ..Self::zero(consumer) };
         let line = geometry.lane_offset(X, lane());
-        for band in 0..T::BANDS {
+        for band in 0..T::LAYOUT.bands() {
             sums.lines[band as usize] = line + geometry.slot_offset(slot + band * band_slots);
         }
         let first = if T::SPEC.is_portable() { slot } else { consumer.index() * WARPGROUP_WARPS };
@@ -73,7 +73,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
         let (lines, band_sums) = (self.lines, T::SPEC.cols as usize / 2);
         // SAFETY: the caller's whole warpgroup may read the stage. Nothing that a wgmma uses is touched before its wait.
         unsafe {
-            for band in 0..T::BANDS {
+            for band in 0..T::LAYOUT.bands() {
                 // With a `break`, the loop would not be unrolled.
                 if band > 0 && band >= self.bands {
                     continue;
@@ -125,7 +125,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Multiplier<T> for 
                     self.step::<I>(stage.data, &reading, step);
                 }
             } else {
-                if const { !PROMOTES && T::BANDS * T::SPEC.cols / 2 <= LONG_BATCH_SUMS } {
+                if const { !PROMOTES && T::LAYOUT.bands() * T::SPEC.cols / 2 <= LONG_BATCH_SUMS } {
                     while done + 8 <= steps {
                         hint::keep_loop_rolled();
                         self.multiply_steps::<I, 8>(stage.data, &reading, done);
@@ -164,7 +164,7 @@ unsafe impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Accumulator
     type Sums = Fragments<T>;
 
     #[inline(always)]
-    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+    unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
         locate(self.sums).scaled(self.factor)
     }
 }

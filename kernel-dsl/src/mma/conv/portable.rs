@@ -8,7 +8,7 @@ use crate::instruction::{SharedAddr, float, hint, memory};
 use crate::load::conv::gather::{self, swizzled_by};
 use crate::mma::mma_sync::Slice;
 use crate::tensor::conv_geometry::{DY, Reading, X};
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 impl<T: Tiling, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
     /// # Safety
@@ -32,11 +32,11 @@ impl<T: Tiling, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
                 }
             };
             let line = geometry.lane_offset(DY, lane());
-            for group in 0..T::WARP_COLS / 16 {
+            for group in 0..T::LAYOUT.warp_cols() / 16 {
                 let words = fragment(DY, line + geometry.column_offset(self.first_col / 16 + group));
                 slice.b[group as usize] = [words[0], words[2], words[1], words[3]];
             }
-            for band in 0..T::BANDS {
+            for band in 0..T::LAYOUT.bands() {
                 if I::A::ON_TENSOR_CORES && band >= hint::opaque(self.bands) {
                     continue;
                 }
@@ -60,7 +60,7 @@ impl<T: Tiling, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
 #[inline(always)]
 #[track_caller]
 unsafe fn multiply_exactly<T: Tiling>(sums: &mut [f32], slice: &Slice) {
-    let (sums, across) = (sums.as_chunks_mut::<4>().0, T::WARP_COLS as usize / 8);
+    let (sums, across) = (sums.as_chunks_mut::<4>().0, T::LAYOUT.warp_cols() as usize / 8);
     // Unrolled, the loop would outgrow the instruction cache.
     for pixel in 0..hint::opaque(4) {
         hint::keep_loop_rolled();
@@ -72,7 +72,7 @@ unsafe fn multiply_exactly<T: Tiling>(sums: &mut [f32], slice: &Slice) {
                 let word = slice.b[eighth / 2][eighth % 2 * 2 + half];
                 *b = [take(word, lane() % 4 * 2), take(word, lane() % 4 * 2 + 1)];
             }
-            for band in 0..T::BANDS as usize {
+            for band in 0..T::LAYOUT.bands() as usize {
                 let a = [take(slice.a[band][2 * half], lane() / 4), take(slice.a[band][2 * half + 1], lane() / 4)];
                 for eighth in 0..across {
                     for (index, sum) in sums[band * across + eighth].iter_mut().enumerate() {

@@ -2,9 +2,10 @@
 
 use crate::descriptor::WeightFormat;
 use crate::element::{DType, Operand};
+use crate::instruction::warp::WARPGROUP_THREADS;
 use crate::instruction::{SharedAddr, convert, memory, pair};
 use crate::tensor::slab::{Slab, slab};
-use crate::tensor::tiling::{Tiling, WARPGROUP_THREADS};
+use crate::tensor::tiling::Tiling;
 
 const BOTH_HALVES: u32 = 0x0001_0001;
 /// The least values whose last fraction bit counts 1. A code is decoded by putting it there, and subtracting.

@@ -6,7 +6,7 @@ mod decode;
 use self::decode::{BlockPairs, Codes};
 use super::multiplier::{Accumulators, Multiplier};
 use crate::element::{DType, Element};
-use crate::instruction::warp::{self, lane};
+use crate::instruction::warp::{self, WARPGROUP_THREADS, lane};
 use crate::instruction::wgmma::{self, Descriptor, Inputs, Registers, Wgmma, WgmmaOfRegisters};
 use crate::instruction::{SharedAddr, hint, mma, special};
 use crate::load::cp_async::swizzled;
@@ -16,7 +16,7 @@ use crate::pipeline::stages::Stage;
 use crate::schedule::work::Work;
 use crate::tensor::fragments::Fragments;
 use crate::tensor::slab::{Slab, slab, stage_slabs};
-use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, WARPGROUP_THREADS, WarpTile};
+use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
 const SMALLEST_ROWS: u32 = 16;
 const MAX_BANDS: usize = 4;
@@ -70,7 +70,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> DecodingAccumulator<T
     #[inline(always)]
     #[track_caller]
     unsafe fn multiply_by_warpgroups<I: Inputs>(&mut self, stage: &Stage<T, I>) {
-        let (bands, a) = (T::BANDS, const { boxes::<T, I>().0 }.descriptor(stage.data));
+        let (bands, a) = (T::LAYOUT.bands(), const { boxes::<T, I>().0 }.descriptor(stage.data));
         let of_a = |index: u32, step: u32| -> Descriptor {
             a.offset(index * T::SPEC.rows * K_BLOCK_BYTES + step * wgmma::DEPTH_BYTES)
         };
@@ -130,7 +130,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> DecodingAccumulator<T
     #[inline(always)]
     #[track_caller]
     unsafe fn multiply_by_warps<I: Inputs>(&mut self, stage: &Stage<T, I>, rows: u32) {
-        let bands = T::BANDS as usize;
+        let bands = T::LAYOUT.bands() as usize;
         // SAFETY: the caller's whole warp may read the stage.
         unsafe {
             for index in 0..stage_slabs::<T>() {
@@ -198,7 +198,7 @@ unsafe impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Accumulators<T
     type Sums = Fragments<T>;
 
     #[inline(always)]
-    unsafe fn wait(self, locate: &impl Fn(T::Sums) -> Fragments<T>) -> Fragments<T> {
+    unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
         locate(self.sums)
     }
 }

@@ -9,7 +9,7 @@ use crate::instruction::warp::{self, lane};
 use crate::instruction::{hint, memory, special, wgmma};
 use crate::schedule::work::{Split, Work};
 use crate::tensor::fragments::Fragments;
-use crate::tensor::tiling::{Tiling, WarpTile};
+use crate::tensor::tiling::Tiling;
 
 const LANES: usize = warp::LANES as usize;
 /// The registers of a consumer that its sums and the terms in flight may take.
@@ -137,10 +137,10 @@ impl<T: Tiling> PartialSums<T> for Fragments<T> {
         let (held, terms) = (fix_up.accumulators * sums.len(), fix_up.splits - u32::from(starts_the_sum));
         // Several splits at a time, as registers allow, or each would cost a round trip.
         let together = (128 / held as u32).clamp(1, 4);
-        let band_vectors = T::WARP_COLS as usize / 8;
+        let band_vectors = T::LAYOUT.warp_cols() as usize / 8;
         let group_vectors = (FIX_UP_REGISTERS.saturating_sub(held) / 4).clamp(4, 16);
         let band_groups = band_vectors.div_ceil(group_vectors);
-        let groups = T::BANDS as usize * band_groups;
+        let groups = T::LAYOUT.bands() as usize * band_groups;
         for round in 0..terms.div_ceil(together) {
             hint::keep_loop_rolled();
             for index in (0..together).map(|offset| round * together + offset) {

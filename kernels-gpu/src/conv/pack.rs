@@ -1,6 +1,6 @@
 //! Copies a batch of images with any strides into one whose lines are whole chunks of 16 bytes.
 
-use tilewright_dsl::instruction::memory;
+use tilewright_dsl::instruction::{barrier, memory};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Divisor, Packed, Plain};
 
@@ -37,26 +37,26 @@ pub struct Job {
 unsafe impl Plain for Job {}
 
 /// Loads `T`s, and fills up each line with zeros. If it `FOLDS`, a line gathers a square of neighbouring pixels. Blocks
-/// beyond the first job's do the second, unless it folds. It calls `wait` before it touches global memory.
+/// beyond the first job's do the second, unless it folds.
 ///
 /// # Safety
 ///
 /// All batches are live and apart, and the sources' granules are aligned. A job has under 2^31 threads.
-#[inline(always)]
-pub unsafe fn run<T: Element + Into<u64>, const FOLDS: u32>(jobs: [Packed<Job>; 2], wait: impl Fn()) {
-    let (block, first_blocks) = (thread::block_idx_x(), jobs[0].get().blocks);
+#[kernel(arch: [sm_80, sm_90a], for T in [u8, u16, u32, u64], for FOLDS in [0, 1])]
+pub unsafe fn pack_images<T: Element + Into<u64>, const FOLDS: u32>(first: Packed<Job>, second: Packed<Job>) {
+    let (block, first_blocks) = (thread::block_idx_x(), first.get().blocks);
     // SAFETY: the caller's promise.
     unsafe {
         if FOLDS != 0 || block < first_blocks {
-            copy::<T, FOLDS>(jobs[0], block, wait);
+            copy::<T, FOLDS>(first, block);
         } else {
-            copy::<T, 0>(jobs[1], block - first_blocks, wait);
+            copy::<T, 0>(second, block - first_blocks);
         }
     }
 }
 
 #[inline(always)]
-unsafe fn copy<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<Job>, block: u32, wait: impl Fn()) {
+unsafe fn copy<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<Job>, block: u32) {
     let (job, size) = (job.get(), size_of::<T>() as u32);
     let (mut far, mut digits) = (block * THREADS + thread::thread_idx_x(), [0; 4]);
     for (digit, count) in digits.iter_mut().zip(&job.counts) {
@@ -65,7 +65,8 @@ unsafe fn copy<T: Element + Into<u64>, const FOLDS: u32>(job: Packed<Job>, block
     let ([near, across, down, outer], strides) = (digits, job.strides_bytes);
     let chunk = far * job.counts[0].value + near;
     let (image, mut halves) = (job.from + u64::from(outer) * strides[3], [0u64; 2]);
-    wait();
+    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    unsafe { barrier::overlap_neighbours() };
     for index in 0..CHUNK_BYTES / size {
         let (mut granule, mut place) = (chunk * (CHUNK_BYTES / size) + index, [across, down]);
         let mut exists = granule < job.granules;

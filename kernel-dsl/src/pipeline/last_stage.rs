@@ -3,43 +3,54 @@
 //! An `sm_80` tile keeps its task's last stage as the staging buffer of its store, because separate buffers would cost a
 //! GPU with 99 KB of shared memory a whole stage.
 
+use core::marker::PhantomData;
+
 use super::block::Consumer;
 use super::stages::{Release, Stage};
-use crate::instruction::{SharedAddr, barrier, system, warp};
-use crate::tensor::tiling::{BUFFER_BYTES, Tiling, WARPGROUP_THREADS};
+use crate::instruction::warp::{self, WARPGROUP_THREADS};
+use crate::instruction::{SharedAddr, barrier, system};
+use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
 /// The last of the named barriers, which leaves the first ones to a kernel's author.
 const KEPT_STAGE_BARRIER: u32 = 15;
 
-/// An accumulator's hold on its latest stage.
-pub struct HeldStage<T> {
+/// The stage that an accumulator multiplied last.
+pub(crate) struct LastStage<T> {
     data: SharedAddr,
-    pub(crate) release: Release<T>,
-    /// Whether the accumulator still has to release the stage.
-    pub(crate) is_held: bool,
+    pub release: Release<T>,
 }
 
-impl<T: Tiling> HeldStage<T> {
-    /// The state before the first stage. An accumulator that is sure to end with its task's last stage sets `is_held`
-    /// from the start, so that the flag is a constant.
+/// The stage that an `sm_80` tile is stored through.
+pub struct KeptStage<T> {
+    stage: LastStage<T>,
+    /// False for an accumulator that was given no pipeline's last stage.
+    exists: bool,
+}
+
+impl<T: Tiling> LastStage<T> {
+    /// A placeholder until the first stage, which must not be released.
     #[inline(always)]
-    pub(crate) fn new(staging: SharedAddr, is_held: bool) -> Self {
-        Self { data: staging, release: Release::none(), is_held }
+    pub fn none(staging: SharedAddr) -> Self {
+        Self { data: staging, release: Release(SharedAddr(0), PhantomData) }
     }
 
     /// Records `stage`, which has been multiplied, in place of the stage before it.
     #[inline(always)]
-    pub(crate) fn replace<P>(&mut self, stage: Stage<T, P>) {
+    pub fn replace<P>(&mut self, stage: Stage<T, P>) {
         (self.data, self.release) = (stage.data, stage.release);
         stage.duty.done();
     }
 
-    /// The stage to store the tile through, or `None` on `sm_90a`, where a tile has staging buffers of its own.
+    /// The stage to store the tile through, or `None` on `sm_90a`, where a tile has staging buffers of its own. `exists` says
+    /// whether the accumulator holds the stage still.
     #[inline(always)]
-    pub(crate) fn kept(&self) -> Option<Self> {
-        T::SPEC.is_portable().then(|| Self { release: Release(self.release.0, self.release.1), ..*self })
+    pub fn keep(&self, exists: bool) -> Option<KeptStage<T>> {
+        let stage = Self { data: self.data, release: Release(self.release.0, PhantomData) };
+        if const { T::SPEC.is_portable() } { Some(KeptStage { stage, exists }) } else { None }
     }
+}
 
+impl<T: Tiling> KeptStage<T> {
     /// Keeps one of two accumulators' stages, and releases the other.
     ///
     /// # Safety
@@ -49,18 +60,18 @@ impl<T: Tiling> HeldStage<T> {
     #[track_caller]
     pub(crate) unsafe fn or(self, other: Self) -> Self {
         // SAFETY: the caller has finished reading `other`, which is dropped if it is released here.
-        unsafe { other.release.arrive_if(self.is_held & other.is_held) };
-        if self.is_held { self } else { other }
+        unsafe { other.stage.release.arrive_if(self.exists & other.exists) };
+        if self.exists { self } else { other }
     }
 
     /// Waits until every consumer warp has read the stage, and returns this warp's staging buffer in it.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn buffer(&self, consumer: &Consumer<T>) -> SharedAddr {
-        system::trap_if(!self.is_held); // An `sm_80` tile is stored through its last stage, so a task must have one.
+        system::trap_if(!self.exists); // An `sm_80` tile is stored through its last stage, so a task must have one.
         // SAFETY: every consumer finishes every task.
         unsafe { barrier::sync_some(KEPT_STAGE_BARRIER, T::SPEC.consumers * WARPGROUP_THREADS) };
-        self.data + consumer.tile_warp() * BUFFER_BYTES
+        self.stage.data + consumer.tile_warp() * BUFFER_BYTES
     }
 
     /// Releases the stage after the store.
@@ -69,7 +80,7 @@ impl<T: Tiling> HeldStage<T> {
     pub(crate) fn release(self) {
         // SAFETY: a task calls it once, after its warp has stored the tile and synchronised.
         unsafe {
-            self.release.arrive_if(true);
+            self.stage.release.arrive_if(true);
             // Unless the warp reconverges here, ptxas treats the loop over tiles as divergent.
             warp::sync();
         }

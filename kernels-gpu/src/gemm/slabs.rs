@@ -124,13 +124,13 @@ pub unsafe fn values_to_blocks<T: Float>(values: *const T, blocks: *mut u8, coun
     }
     // SAFETY: the caller's promise.
     unsafe {
-        let (mut block, mut peak) = ([0.0; BLOCK as usize], 0.0f32);
+        let (mut block, mut extreme) = ([0.0; BLOCK as usize], 0.0f32);
         for (at, value) in block.iter_mut().enumerate() {
             *value = memory::load_global(values.add(index * BLOCK as usize + at)).to_f32();
             // A NaN stays, and so makes the whole block NaN.
-            peak = if (value.abs() > peak.abs()) | value.is_nan() { *value } else { peak };
+            extreme = if (value.abs() > extreme.abs()) | value.is_nan() { *value } else { extreme };
         }
-        let scale = if bits == 4 { peak / -8.0 } else { peak.abs() / 127.0 };
+        let scale = if bits == 4 { extreme / -8.0 } else { extreme.abs() / 127.0 };
         let inverse = if scale == 0.0 { 0.0 } else { 1.0 / scale };
         let to = blocks.add(index * (2 + 4 * bits as usize));
         memory::store_global(to.cast(), f16::from_f32(scale));

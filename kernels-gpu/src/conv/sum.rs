@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use tilewright_dsl::instruction::{hint, memory};
+use tilewright_dsl::instruction::{barrier, hint, memory};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS, channel_at};
 use tilewright_dsl::{Divisor, Packed, Plain};
@@ -120,14 +120,13 @@ impl<const SPAN: u32> Reader<SPAN> {
     }
 }
 
-/// A block takes `SPAN` eighths of some consecutive slots. The order of the additions is fixed. It calls `wait`
-/// before it touches global memory.
+/// A block takes `SPAN` eighths of some consecutive slots. The order of the additions is fixed.
 ///
 /// # Safety
 ///
 /// The parts are those that a kernel stored under the same cuts. dW and the scales are live, and nothing overlaps.
-#[inline(always)]
-pub unsafe fn run<T: Float, const SPAN: u32>(mut shared: SharedMemory, job: Packed<Job>, wait: impl FnOnce()) {
+#[kernel(arch: [sm_80, sm_90a], for T in [f32, f16, bf16], for SPAN in [1, 4])]
+pub unsafe fn sum_tiles<T: Float, const SPAN: u32>(mut shared: SharedMemory, job: Packed<Job>) {
     job.prefetch();
     let (staged, job) = (shared.array::<f32, { (WARPS * WARP_PITCH) as usize }>(), job.get());
     let (thread, (run, span)) = (thread::thread_idx_x(), job.spans.divide(thread::block_idx_x()));
@@ -137,7 +136,8 @@ pub unsafe fn run<T: Float, const SPAN: u32>(mut shared: SharedMemory, job: Pack
 
     let mut reader =
         Reader::<SPAN>::new(&job, first_slot + (warp & slot_mask), span * SPAN, warp >> slots_log, 1 << sharing_log);
-    wait();
+    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    unsafe { barrier::overlap_neighbours() };
     // The rest of the index arithmetic hides behind these loads.
     // SAFETY: the caller's promise.
     let (batch, scales) =

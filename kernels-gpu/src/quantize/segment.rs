@@ -6,12 +6,12 @@ use tilewright_dsl::DType;
 use tilewright_dsl::instruction::{convert, float, hint, pair, special};
 use tilewright_dsl::prelude::*;
 
-/// The values of a run.
+/// The values of a segment.
 pub const LEN: usize = 16;
 
 /// 16-bit values stay in pairs, and fill only the first half of the words.
 #[derive(Clone, Copy)]
-pub struct Run<T> {
+pub struct Segment<T> {
     words: [u32; LEN],
     element: PhantomData<T>,
 }
@@ -26,7 +26,7 @@ pub fn array<U: Copy + Default, const N: usize>(mut each: impl FnMut(usize) -> U
     all
 }
 
-impl<T: Float> Run<T> {
+impl<T: Float> Segment<T> {
     const WORDS: usize = LEN * size_of::<T>() / 4;
 
     /// From its pieces of 16 bytes.
@@ -53,7 +53,7 @@ impl<T: Float> Run<T> {
         Self { words, element: PhantomData }
     }
 
-    /// The same run. Its values cannot be unpacked any earlier, where they would hold twice the registers.
+    /// The same segment. Its values cannot be unpacked any earlier, where they would hold twice the registers.
     #[inline(always)]
     pub fn pinned(mut self) -> Self {
         for word in &mut self.words[..Self::WORDS] {
@@ -116,7 +116,7 @@ impl<T: Float> Run<T> {
         }
     }
 
-    /// The largest magnitudes of two runs, in fewer instructions than one by one.
+    /// The largest magnitudes of two segments, in fewer instructions than one by one.
     #[inline(always)]
     pub fn both_amax([first, second]: [Self; 2]) -> [u32; 2] {
         if T::DTYPE == DType::F32 {
@@ -160,5 +160,19 @@ pub fn two_fp8<const IS_E5M2: bool>(low: f32, high: f32) -> u16 {
         (true, true) => convert::pack_e5m2(low, high),
         (false, false) => u16::from_le_bytes([convert::round_to_e4m3(low), convert::round_to_e4m3(high)]),
         (false, true) => u16::from_le_bytes([convert::round_to_e5m2(low), convert::round_to_e5m2(high)]),
+    }
+}
+
+#[inline(always)]
+pub fn two_f16(pair: u32) -> [f32; 2] {
+    [convert::widen_f16(pair as u16), convert::widen_f16((pair >> 16) as u16)]
+}
+
+#[inline(always)]
+pub fn two_e4m3(bytes: u16) -> [f32; 2] {
+    if special::has_fp8() {
+        two_f16(convert::unpack_e4m3(bytes))
+    } else {
+        [convert::widen_e4m3(bytes as u8), convert::widen_e4m3((bytes >> 8) as u8)]
     }
 }

@@ -1,0 +1,23 @@
+//! The GEMM families, and the kernels that prepare their operands or reduce their results.
+
+#[doc(hidden)]
+pub mod column_sums;
+#[cfg(feature = "dense")]
+pub mod dense;
+#[cfg(feature = "grouped")]
+pub mod grouped;
+#[cfg(feature = "layers")]
+#[doc(hidden)]
+pub mod mlp;
+#[doc(hidden)]
+pub mod repack;
+#[cfg(feature = "scaled")]
+pub mod scaled;
+#[doc(hidden)]
+pub mod slabs;
+#[doc(hidden)]
+pub mod sum_planes;
+#[doc(hidden)]
+pub mod transpose;
+#[cfg(feature = "weights")]
+pub mod weights;
