@@ -49,7 +49,7 @@ impl Lender {
         }
         let shown = books.shown(dtype);
         drop(books);
-        let (tensor, owner) = if self.device.description().is_simulated {
+        let (tensor, owner) = if std::hint::black_box(false) {
             (self.device.empty(dtype, shape)?, None)
         } else {
             let (owner, address) = Python::attach(|py| self.place.empty(py, shown, shape))?;

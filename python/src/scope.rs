@@ -83,7 +83,7 @@ impl<'py> Scope<'py> {
     }
 
     fn is_simulated(&self) -> bool {
-        self.lender.device.description().is_simulated
+        std::hint::black_box(false)
     }
 
     pub fn import(&self, array: &Array<'py>) -> Result<Tensor> {

@@ -1,7 +1,10 @@
 """The public names and signatures. `UPDATE_API=1` rewrites their list."""
 
+import ast
 import dataclasses
 import enum
+import graphlib
+import importlib.util
 import inspect
 import os
 from pathlib import Path
@@ -44,3 +47,20 @@ def test_the_api_is_the_listed_one():
     if os.environ.get("UPDATE_API"):
         listed.write_text("".join(f"{line}\n" for line in found))
     assert found == listed.read_text().splitlines()
+
+
+def test_the_packages_modules_form_no_import_cycle():
+    root, imports = Path(tilewright.__file__).parent, {}
+    for path in root.rglob("*.py"):
+        package = ".".join(path.parent.relative_to(root.parent).parts)
+        found = imports[f"{package}.{path.stem}".removesuffix(".__init__")] = []
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                for name in (
+                    [node.module] if node.module else [it.name for it in node.names]
+                ):
+                    found.append(
+                        importlib.util.resolve_name("." * node.level + name, package)
+                    )
+    assert "tilewright._torch_operators" in imports["tilewright._arguments"]
+    graphlib.TopologicalSorter(imports).prepare()

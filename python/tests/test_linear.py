@@ -7,6 +7,7 @@ import tilewright as tw
 import torch
 from bounds import assert_product, restored
 from tilewright.pytorch import GroupedLinear, Linear, autocast
+from torch.utils.flop_counter import FlopCounterMode
 
 BF16 = torch.bfloat16
 SIZES = [0, 70, 2, 0, 24]
@@ -27,6 +28,11 @@ def passes(module, dtype, *sizes, recipe=None):
         y = module(x.requires_grad_(), *sizes)
     y.backward(dy)
     return [it.detach().flatten(0, 1) for it in (x, y, dy, x.grad)]
+
+
+def dispatched(is_traced=True):
+    """A dispatch mode sends the passes through the operators that compiled code uses."""
+    return FlopCounterMode(display=False) if is_traced else contextlib.nullcontext()
 
 
 def groups():
@@ -130,6 +136,16 @@ def test_under_torch_autocast_f32_weights_get_f32_gradients(device):
     assert_layer(tensors, weight.to(BF16), bias, weight.grad, bias.grad)
 
 
+@pytest.mark.parametrize("leading", [(), (1, 2, 1, 1, 3, 1)])
+def test_y_has_the_leading_axes_of_x_and_can_be_changed_in_place(device, leading):
+    layer = scrambled(Linear(8, 4, device=device))
+    x = torch.randn(*leading, 8, device=device, requires_grad=True)
+    y = layer(x).mul_(2)
+    y.sum().backward()
+    assert y.shape == (*leading, 4)
+    assert_product(x.grad.view(-1, 8), torch.full_like(y, 2).view(-1, 4), layer.weight)
+
+
 @pytest.mark.parametrize("recipe", [None, "delayed", "block"])
 def test_no_rows_give_zero_gradients(device, recipe):
     place = {"params_dtype": BF16, "device": device}
@@ -187,7 +203,7 @@ FORMS = {
 @pytest.mark.parametrize(
     "frozen", ["", "x", "weight", "bias", "x weight", "weight0 bias1"]
 )
-def test_the_short_path_gives_the_bits_of_the_general_one(device, form, frozen):
+def test_the_operators_give_the_bits_of_direct_calls(device, form, frozen):
     place = {"params_dtype": BF16, "device": device}
     layer, sizes = Linear(16, 8, **place), []
     if FORMS[form]:
@@ -213,14 +229,10 @@ def test_the_short_path_gives_the_bits_of_the_general_one(device, form, frozen):
         for name, it in leaves.items()
         if it.requires_grad_(not name.startswith(tuple(frozen.split()))).requires_grad
     ]
-    short = layer(x, *sizes)
-    with torch.autocast(x.device.type, BF16):
-        general = layer(x, *sizes)
-    assert type(short.grad_fn) is not type(general.grad_fn)
-    dy = torch.randn_like(short)
-    found, expected = (
-        [y, *torch.autograd.grad(y, wanted, dy)] for y in (short, general)
-    )
+    dy = torch.randn(5, 8, dtype=BF16, device=device)
+    expected = [y := layer(x, *sizes), *torch.autograd.grad(y, wanted, dy)]
+    with dispatched():
+        found = [y := layer(x, *sizes), *torch.autograd.grad(y, wanted, dy)]
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
@@ -233,15 +245,15 @@ def test_a_weight_that_changes_between_the_passes_is_noticed(device):
         y.sum().backward()
 
 
-@pytest.mark.parametrize("is_general", [False, True])
+@pytest.mark.parametrize("is_traced", [False, True])
 @pytest.mark.parametrize("changed", ["weight0", "weight2"])
 def test_any_expert_that_changes_between_the_passes_is_noticed(
-    device, is_general, changed
+    device, is_traced, changed
 ):
     # After a move, the experts share their memory but not their version.
     layer = GroupedLinear(3, 8, 4, device="cpu").to(device, BF16)
     x = torch.ones(3, 8, dtype=BF16, device=device, requires_grad=True)
-    with torch.autocast(x.device.type, BF16, enabled=is_general):
+    with dispatched(is_traced):
         y = layer(x, [1, 1, 1])
     with torch.no_grad():
         getattr(layer, changed).zero_()
@@ -249,9 +261,9 @@ def test_any_expert_that_changes_between_the_passes_is_noticed(
         y.sum().backward()
 
 
-@pytest.mark.parametrize("is_general", [False, True])
+@pytest.mark.parametrize("is_traced", [False, True])
 @pytest.mark.parametrize("how", ["replaced", "saved as copies"])
-def test_scattered_experts_give_the_bits_of_packed_ones(device, is_general, how):
+def test_scattered_experts_give_the_bits_of_packed_ones(device, is_traced, how):
     packed = scrambled(GroupedLinear(3, 16, 8, params_dtype=BF16, device=device))
     scattered, hooks = copy.deepcopy(packed), contextlib.nullcontext()
     if how == "replaced":
@@ -263,7 +275,7 @@ def test_scattered_experts_give_the_bits_of_packed_ones(device, is_general, how)
     dy = torch.randn(9, 8, dtype=BF16, device=device)
 
     def results(layer):
-        with torch.autocast(x.device.type, BF16, enabled=is_general):
+        with dispatched(is_traced):
             y = layer(x, [2, 3, 4])
         return [y, *torch.autograd.grad(y, [x, *layer.parameters()], dy)]
 
@@ -272,11 +284,11 @@ def test_scattered_experts_give_the_bits_of_packed_ones(device, is_general, how)
     torch.testing.assert_close(found, results(packed), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("is_general", [False, True])
-def test_all_biases_gradients_are_cast_at_once(device, is_general):
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_all_biases_gradients_are_cast_at_once(device, is_traced):
     layer = GroupedLinear(6, 8, 4, params_dtype=BF16, device=device)
     x = torch.ones(6, 8, dtype=BF16, device=device)
-    with torch.autocast(x.device.type, BF16, enabled=is_general):
+    with dispatched(is_traced):
         y = layer(x, [1] * 6)
     dy = torch.ones_like(y)
     with torch.profiler.profile(

@@ -164,7 +164,7 @@ def test_each_expert_is_close_to_a_linear_of_its_own(device, recipe):
 @pytest.mark.parametrize("odd", [1e30, float("nan")])
 def test_rows_after_the_last_expert_are_never_read(device, recipe, odd, monkeypatch):
     # Only sizes on a GPU may leave rows over, as the host checks all others.
-    monkeypatch.setattr("tilewright.pytorch._linear.is_ready", lambda *_: True)
+    monkeypatch.setattr("tilewright.pytorch._linear.are_device_sizes", lambda *_: True)
     sizes = torch.tensor([6, 6], dtype=torch.int32, device=device)
 
     def results(spare):

@@ -42,7 +42,7 @@ def test_only_the_result_is_allocated_and_by_pytorch(gpu):
 
 
 def test_a_layer_reuses_its_workspace_but_a_graph_has_its_own(gpu):
-    # So deep and narrow a product has its tiles cut.
+    # A GEMM with so large a K and so few tiles uses split-K.
     layer = Linear(8192, 128, params_dtype=BF16, device=gpu).requires_grad_(False)
     x, graph = torch.randn(200, 8192, dtype=BF16, device=gpu), torch.cuda.CUDAGraph()
 
@@ -64,7 +64,7 @@ def test_a_layer_reuses_its_workspace_but_a_graph_has_its_own(gpu):
 @pytest.mark.parametrize("recipe", [None, "delayed", "current", "block", "nvfp4"])
 def test_a_graph_follows_new_values_and_sizes(gpu, recipe):
     place = {"params_dtype": BF16, "device": gpu}
-    # So deep and narrow a product has its tiles cut.
+    # A GEMM with so large a K and so few tiles uses split-K.
     eager = torch.nn.ModuleList(
         [Linear(8192, 128, **place), GroupedLinear(3, 128, 64, **place)]
     )
@@ -142,7 +142,7 @@ def test_a_bad_size_in_a_replayed_graph_is_reported_each_time(gpu, recipe):
 
 
 def test_streams_that_share_a_handle_have_their_own_workspace(gpu):
-    """A stream's first split-K product allocates its workspace, and later ones do not."""
+    """A stream's first split-K GEMM allocates its workspace, and later ones do not."""
     layer = Linear(8192, 128, params_dtype=BF16, device=gpu).requires_grad_(False)
     x, driver = (
         torch.randn(200, 8192, dtype=BF16, device=gpu),

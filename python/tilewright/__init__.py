@@ -1,4 +1,4 @@
-"""Fast matrix products on PyTorch tensors and NumPy arrays.
+"""Fast GEMMs on PyTorch tensors and NumPy arrays.
 
 Tensors on a GPU are used in place, on PyTorch's current stream. NumPy arrays and CPU
 tensors run the same kernels on a simulator. `tilewright.pytorch` has the modules.
@@ -10,8 +10,8 @@ array([[3., 3.]], dtype=float16)
 
 from . import recipe
 from ._convolution import conv_wgrad
+from ._gemm import gemm, grouped_dgrad, grouped_gemm, grouped_wgrad, synchronize
 from ._native import VERSION as __version__
-from ._products import gemm, grouped_dgrad, grouped_gemm, grouped_wgrad, synchronize
 from ._scaled import Scaled, quantize, scaled_gemm
 
 __all__ = [

@@ -1,6 +1,5 @@
-"""What the package needs of an array library, and NumPy's side of that."""
+"""The interface to an array library, and its implementation for NumPy."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -10,9 +9,6 @@ from . import _native
 
 Array = TypeVar("Array", bound=Any)
 """A `numpy.ndarray` or a `torch.Tensor`."""
-
-Description = tuple[int, str, Sequence[int], Sequence[int], object]
-"""The address, the type, the shape, the strides in elements, and the memory's owner."""
 
 LIBRARY_NAMES = {
     "f32": "float32",
@@ -27,22 +23,22 @@ FLOATS = ("f32", "f16", "bf16", "e4m3", "e5m2")
 _OUR_NAMES = {theirs: ours for ours, theirs in LIBRARY_NAMES.items()}
 
 
-class Library(Protocol):
+class Backend(Protocol):
     def call(self, name: str, *arguments: Any) -> Any:
         """Runs a native operation."""
 
     def dtype(self, name: str) -> Any:
-        """The library's type for one of our names."""
+        """The library's type for one of Tilewright's names, such as "bf16"."""
 
     def vector(self, values: Sequence[float], dtype: str, like: Any) -> Any:
-        """Numbers from the host, on the device of `like`."""
+        """Copies numbers from the host to the device of `like`."""
 
     def device_sizes(self, sizes: Any, like: Any) -> Any | None:
-        """`sizes` as int32, unless the host can read them without waiting."""
+        """`sizes` as an int32 array, or None if the host can read them without a sync."""
 
 
 def float_name(dtype: Any, what: str) -> str:
-    """Our name for a float type of either library."""
+    """Tilewright's name for a float type of NumPy or PyTorch."""
     text = str(dtype).removeprefix("torch.")
     if isinstance(dtype, type | np.dtype):
         text = np.dtype(dtype).name
@@ -54,17 +50,18 @@ def float_name(dtype: Any, what: str) -> str:
 
 
 class _NumPy:
-    """It is also the native part's place for these arrays."""
+    """NumPy's `Backend`. Native code calls `describe` and `empty`."""
 
-    def describe(self, array: Any) -> Description:
-        # It is copied to the simulator anyway, so any strides and byte order will do.
+    def describe(self, array: Any) -> tuple[Any, ...]:
+        """The address, type, shape, strides in elements, and the owner of the memory."""
+        # The array is copied to the simulator anyway, so any strides and byte order will do.
         dense = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
         strides = [stride // dense.itemsize for stride in dense.strides]
         name = _OUR_NAMES.get(dense.dtype.name) or float_name(dense.dtype, "an array")
         return dense.ctypes.data, name, dense.shape, strides, dense
 
     def empty(self, dtype: str, shape: Sequence[int]) -> tuple[Any, int]:
-        """A new row-major array, and its address."""
+        """Allocates a row-major array, and returns it with its address."""
         array = np.empty(shape, self.dtype(dtype))
         return array, array.ctypes.data
 
@@ -86,37 +83,3 @@ class _NumPy:
 
 
 NUMPY = _NumPy()
-
-
-def library_of(**arrays: Any) -> Library:
-    """That of all these arrays, which must share a device. None is left out."""
-    given = {name: array for name, array in arrays.items() if array is not None}
-    if not given:
-        raise TypeError(f"{next(iter(arrays))} is None, and must be an array")
-    first_name, first = next(iter(given.items()))
-    torch = sys.modules.get("torch")
-    is_torch = torch is not None and isinstance(first, torch.Tensor)
-    kind = torch.Tensor if torch is not None and is_torch else np.ndarray
-    for name, array in given.items():
-        if not isinstance(array, kind):
-            raise TypeError(
-                f"{name} is a {type(array).__name__}; "
-                "give all arrays as torch.Tensor, or all as numpy.ndarray"
-            )
-        if is_torch and array.device != first.device:
-            raise ValueError(
-                f"{name} is on {array.device}, but {first_name} is on {first.device}"
-            )
-    if not is_torch:
-        return NUMPY
-    from .pytorch._operators import TORCH
-
-    return TORCH
-
-
-def require_axes(name: str, array: Any, *counts: int) -> None:
-    if array.ndim not in counts:
-        wanted = " or ".join(str(count) for count in counts)
-        raise ValueError(
-            f"{name} has shape {tuple(array.shape)}, and must have {wanted} axes"
-        )

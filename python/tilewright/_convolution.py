@@ -4,8 +4,15 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ._arguments import Accumulation, only_array, output_type, scale_pair
-from ._arrays import Array, library_of, require_axes
+from ._arguments import (
+    Accumulation,
+    backend_of,
+    only_array,
+    output_type,
+    require_axes,
+    scale_pair,
+)
+from ._arrays import Array
 
 
 def _numbers(name: str, given: int | Sequence[int], *counts: int) -> list[int]:
@@ -35,10 +42,10 @@ def conv_wgrad(
 ) -> Array:
     """dw[K, C / groups, R, S], from x[N, C, H, W] and dy[N, K, P, Q].
 
-    These are PyTorch's axes. Any strides will do; channels-last is the fastest, and is
-    the result's. Four numbers of padding are the top, bottom, left and right.
+    The axes are PyTorch's. Any strides work, but channels-last is fastest, and the result
+    is channels-last. Four padding values are the top, bottom, left and right.
     """
-    library = library_of(
+    backend = backend_of(
         x=x, dy=dy, scale_x=only_array(scale_x), scale_dy=only_array(scale_dy)
     )
     require_axes("x", x, 4)
@@ -53,7 +60,7 @@ def conv_wgrad(
         *(sides if len(sides) == 4 else [sides[0], sides[0], sides[1], sides[1]]),
     ]
     dtype = output_type(out_dtype, x=x, dy=dy)
-    scales = scale_pair(library, x, scale_x, scale_dy)
+    scales = scale_pair(backend, x, scale_x, scale_dy)
     options = (geometry, groups, accumulation, dtype)
-    dw = library.call("conv_wgrad", x, dy, *scales, *options)
+    dw = backend.call("conv_wgrad", x, dy, *scales, *options)
     return dw.swapaxes(1, 3).swapaxes(2, 3)

@@ -1,7 +1,7 @@
 """Low-precision recipes, with Transformer Engine's names and defaults.
 
-Wherever one is taken, so is its short name: "delayed", "current", "block", "mxfp8" or
-"nvfp4".
+Any function that takes a recipe also takes its short name: "delayed", "current", "block",
+"mxfp8" or "nvfp4".
 """
 
 import enum
@@ -22,7 +22,7 @@ __all__ = [
 
 
 class Format(enum.Enum):
-    """The 8-bit types: e4m3 for all, or with e5m2 for gradients. E2M1 is NVFP4's."""
+    """E4M3 uses e4m3 for every tensor, and HYBRID uses e5m2 for gradients. E2M1 is NVFP4's."""
 
     E2M1 = "e2m1"
     E4M3 = "e4m3"
@@ -38,13 +38,13 @@ class Recipe:
     fp8_mha: bool = field(default=False, repr=False)
 
     def _require(self, **only: object) -> None:
-        """Transformer Engine's other settings are taken only at these values."""
+        """Rejects a setting of Transformer Engine's unless it has the one supported value."""
         for name, value in only.items():
             if getattr(self, name) != value:
                 raise NotImplementedError(f"`{name}` can only be {value}")
 
     def _describe(self, name: str, **settings: object) -> None:
-        """Spells it out for the native part, which checks it."""
+        """Stores the recipe as the text that native code parses, and validates that text."""
         self._require(fp8_dpa=False, fp8_mha=False)
         values = (
             it.value if isinstance(it, Format) else it for it in settings.values()
@@ -56,7 +56,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class DelayedScaling(Recipe):
-    """fp8, with one scale from the largest magnitudes of earlier steps."""
+    """fp8, with a per-tensor scale from the amaxes of earlier steps."""
 
     margin: int = 0
     fp8_format: Format = Format.HYBRID
@@ -82,7 +82,7 @@ class DelayedScaling(Recipe):
 
 @dataclass(frozen=True, kw_only=True)
 class Float8CurrentScaling(Recipe):
-    """fp8, with one scale from the tensor's own largest magnitude."""
+    """fp8, with a per-tensor scale from the tensor's own amax."""
 
     fp8_format: Format = Format.HYBRID
     use_power_2_scales: bool = False
@@ -95,7 +95,7 @@ class Float8CurrentScaling(Recipe):
 
 @dataclass(frozen=True, kw_only=True)
 class Float8BlockScaling(Recipe):
-    """fp8, with a scale for each 1x128 block, or for each 128x128 of a weight."""
+    """fp8, with a scale for each 1x128 block, or for each 128x128 block of a weight."""
 
     fp8_format: Format = Format.E4M3
     use_f32_scales: bool = False
@@ -119,7 +119,7 @@ class Float8BlockScaling(Recipe):
 
 @dataclass(frozen=True, kw_only=True)
 class MXFP8BlockScaling(Recipe):
-    """fp8, with a power of two for every 32 values. Its products are emulated."""
+    """fp8, with a power-of-two scale for every 32 values. The GEMMs are emulated."""
 
     fp8_format: Format = Format.E4M3
     margin: int = field(default=0, repr=False)
@@ -131,7 +131,7 @@ class MXFP8BlockScaling(Recipe):
 
 @dataclass(frozen=True, kw_only=True)
 class NVFP4BlockScaling(Recipe):
-    """fp4, with a scale for every 16 values. Its products are emulated."""
+    """fp4, with a scale for every 16 values. The GEMMs are emulated."""
 
     disable_rht: bool = False
     disable_stochastic_rounding: bool = False
@@ -160,7 +160,7 @@ _DEFAULTS: dict[str, Recipe] = {
 }
 
 
-def _text_of(recipe: Recipe | str) -> str:
+def _recipe_text(recipe: Recipe | str) -> str:
     if isinstance(recipe, Recipe):
         return recipe._text
     if not isinstance(recipe, str):

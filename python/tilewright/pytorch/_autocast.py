@@ -1,4 +1,4 @@
-"""Which recipe the modules run under, and in which type."""
+"""`autocast`, which selects the recipe, and the choice of a module's compute type."""
 
 import contextlib
 import threading
@@ -8,66 +8,68 @@ from typing import Any, NamedTuple
 import torch
 from torch.compiler import is_compiling
 
-from .._native import Live
-from ..recipe import DelayedScaling, Recipe, _text_of
-from ._recompute import Region, locate, regions_of
+from .._native import OpaqueAttributes
+from ..recipe import DelayedScaling, Recipe, _recipe_text
+from ._recompute import CheckpointRegion, locate, regions_of
+
+_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 
-class Scope(NamedTuple):
-    """One `autocast`."""
+class AutocastScope(NamedTuple):
+    """One active `autocast`."""
 
     recipe: str
-    """Empty for plain precision."""
+    """Empty if nothing is quantised."""
     ranks: Any
     """The process group that shares delayed amaxes, or None."""
-    replayed: Region | None
-    """The region that was running again when it was entered."""
+    replayed: CheckpointRegion | None
+    """The checkpoint region that was recomputing when the `autocast` was entered."""
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.scope: Scope | None = None
+        self.scope: AutocastScope | None = None
         self.traced_recipe: str | None = None
-        """That of an `autocast` inside the code that is being compiled."""
+        """The recipe of an `autocast` inside the code that is being compiled."""
 
 
 _THREAD = _Thread()
 
 
-class Situation(NamedTuple):
-    scope: Scope | None
+class CallContext(NamedTuple):
+    scope: AutocastScope | None
     """The innermost `autocast`, as the first run of this code saw it."""
-    regions: list[Region]
-    """Those that may run this code again."""
-    replayed: Region | None
-    """The one that is doing so now."""
+    regions: list[CheckpointRegion]
+    """The checkpoint regions that may recompute this code."""
+    replayed: CheckpointRegion | None
+    """The region that is recomputing this code, if any."""
 
 
-_USUAL = Situation(None, [], None)
+_NO_CONTEXT = CallContext(None, [], None)
 
 
-def situation() -> Situation:
+def call_context() -> CallContext:
     holders, replayed = locate()
     scope = _THREAD.scope
     if not (holders or replayed or scope):
-        return _USUAL
+        return _NO_CONTEXT
     if replayed is not None and (scope is None or scope.replayed is not replayed):
         scope = replayed.scope
-    return Situation(scope, regions_of(holders, scope) if holders else [], replayed)
+    return CallContext(scope, regions_of(holders, scope) if holders else [], replayed)
 
 
 def _scoped_recipe(_: str) -> str | None:
-    scope = situation().scope
+    scope = call_context().scope
     return None if scope is None else scope.recipe
 
 
-_LIVE = Live(torch.compiler.disable(_scoped_recipe))
+_OPAQUE = OpaqueAttributes(torch.compiler.disable(_scoped_recipe))
 
 
 def traced_recipe() -> str | None:
     """In code that is being compiled, the recipe of the innermost `autocast`."""
     inside = _THREAD.traced_recipe
-    return getattr(_LIVE, "of recipe") if inside is None else inside
+    return getattr(_OPAQUE, "of recipe") if inside is None else inside
 
 
 @contextlib.contextmanager
@@ -83,9 +85,9 @@ def autocast(
     """Runs the forward passes of `Linear` and `GroupedLinear` under a recipe.
 
     The first argument is the recipe, or `enabled` as in Transformer Engine. The default
-    is current scaling, and `enabled=False` gives plain precision. Either takes the place
-    of a converted layer's own recipe. Backward passes and the recomputation of activation
-    checkpointing follow, wherever they run.
+    is current scaling, and `enabled=False` turns quantisation off. Either overrides a
+    converted layer's own recipe. Backward passes and activation recomputation use the
+    recipe of their forward pass, wherever they run.
 
     Under delayed scaling, the ranks of `amax_reduction_group` share their amaxes at the
     end of each backward pass. `calibrating` changes nothing, as no scale needs it.
@@ -103,7 +105,7 @@ def autocast(
             f"autocast's second argument is `calibrating`, not {calibrating!r}; "
             "name the recipe with `recipe=`"
         )
-    text = _text_of("current" if recipe is None else recipe) if enabled else ""
+    text = _recipe_text("current" if recipe is None else recipe) if enabled else ""
     if isinstance(recipe, DelayedScaling) and not recipe.reduce_amax:
         amax_reduction_group = None
     if is_compiling():
@@ -117,9 +119,12 @@ def autocast(
         finally:
             _THREAD.traced_recipe = outer_recipe
         return
-    # This also has the regions around it note the scope that they began under.
-    replayed = situation().replayed
-    outer, _THREAD.scope = _THREAD.scope, Scope(text, amax_reduction_group, replayed)
+    # The call also makes enclosing checkpoint regions record the scope that they began under.
+    replayed = call_context().replayed
+    outer, _THREAD.scope = (
+        _THREAD.scope,
+        AutocastScope(text, amax_reduction_group, replayed),
+    )
     try:
         yield
     finally:
@@ -127,22 +132,25 @@ def autocast(
 
 
 def compute_type(x: torch.Tensor, weight: torch.Tensor) -> torch.dtype:
-    """The type that a module works in, which `torch.autocast` may choose."""
+    """Checks the input against the weight, and returns their type or `torch.autocast`'s."""
     if x.device != weight.device:
         raise ValueError(
             f"the input is on {x.device}, but the weight is on {weight.device}"
         )
-    for name, dtype in (("input", x.dtype), ("weight", weight.dtype)):
-        if dtype not in (torch.bfloat16, torch.float16, torch.float32):
-            raise TypeError(
-                f"the {name} is {dtype}, and must be bfloat16, float16 or float32"
-            )
+    x_type, weight_type = x.dtype, weight.dtype
+    if x_type not in _FLOATS or weight_type not in _FLOATS:
+        name, dtype = (
+            ("weight", weight_type) if x_type in _FLOATS else ("input", x_type)
+        )
+        raise TypeError(
+            f"the {name} is {dtype}, and must be bfloat16, float16 or float32"
+        )
     kind = "cuda" if x.is_cuda else "cpu"
     if torch.is_autocast_enabled(kind):
         return torch.get_autocast_dtype(kind)
-    if x.dtype != weight.dtype:
+    if x_type != weight_type:
         raise TypeError(
-            f"the input is {x.dtype}, but the weight is {weight.dtype}; "
+            f"the input is {x_type}, but the weight is {weight_type}; "
             "convert one, or use torch.autocast"
         )
-    return x.dtype
+    return x_type

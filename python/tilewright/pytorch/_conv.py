@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from .._convolution import conv_wgrad
 from ._autocast import compute_type
-from ._derivatives import refuse_second_derivative
+from ._autograd import refuse_second_derivative
 
 
-class _Passes(torch.autograd.Function):
+class _ConvFunction(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -55,9 +55,9 @@ class _Passes(torch.autograd.Function):
 
 
 class Conv2d(torch.nn.Conv2d):
-    """`torch.nn.Conv2d`, with our weight gradient. It is fastest in channels-last.
+    """`torch.nn.Conv2d` with Tilewright's wgrad kernel, which is fastest in channels-last.
 
-    The forward pass and the input's gradient are PyTorch's, and recipes do not apply.
+    The forward pass and dgrad are PyTorch's, and recipes do not apply.
     """
 
     def _conv_forward(
@@ -75,5 +75,5 @@ class Conv2d(torch.nn.Conv2d):
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
             x, top, left = functional.pad(x, sides, mode), 0, 0
         geometry = (self.stride, (top, left), self.dilation, self.groups)
-        y = _Passes.apply(x, weight, bias, geometry)
+        y = _ConvFunction.apply(x, weight, bias, geometry)
         return y if input.ndim == 4 else y.squeeze(0)

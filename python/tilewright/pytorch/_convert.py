@@ -1,4 +1,4 @@
-"""Gives a model's linear layers our kernels, in place."""
+"""Converts a model's linear layers to Tilewright's, in place."""
 
 import inspect
 import sys
@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from ..recipe import Recipe, _text_of
+from ..recipe import Recipe, _recipe_text
 from ._history import has_state
 from ._linear import ConvertedLinear, GroupedLinear, Linear, StatelessLinear
 
@@ -26,15 +26,15 @@ def convert(
     recipe: Recipe | str | None = "current",
     filter: Callable[[nn.Module, str], bool] | None = None,
 ) -> Model:
-    """Runs each `nn.Linear` of `model` on our kernels under `recipe`, and returns `model`.
+    """Runs each `nn.Linear` of `model` on Tilewright's kernels under `recipe`; returns `model`.
 
-    `None` is plain precision. `filter(module, name)` says which layers to take: by default
-    all but the output head of a transformers model. Each layer stays the same object, with
-    its parameters and hooks. Converting again changes the recipe.
+    With `recipe=None` nothing is quantised. `filter(module, name)` selects the layers: by
+    default all but the output head of a transformers model. Each layer stays the same object,
+    with its parameters and hooks. Converting again changes the recipe.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model is a {type(model).__name__}, not a torch.nn.Module")
-    text = "" if recipe is None else _text_of(recipe)
+    text = "" if recipe is None else _recipe_text(recipe)
     heads = _heads(model)
     accepts = filter or (lambda module, _: module not in heads)
     layers = {
@@ -62,7 +62,7 @@ def convert(
 
 
 def _heads(model: nn.Module) -> set[nn.Module]:
-    """The layers that give the logits of any transformers model within."""
+    """The output heads of all transformers models inside `model`."""
     library = sys.modules.get("transformers.modeling_utils")
     heads: set[nn.Module] = set()
     for part in model.modules():
@@ -81,7 +81,7 @@ def _convert_layer(layer: Any, recipe: str) -> None:
     if is_new or isinstance(layer, ConvertedLinear):
         ours = ConvertedLinear if has_state(recipe) else StatelessLinear
         if parametrize.is_parametrized(layer):
-            # Its class is its alone, with a property for each parameter, above the real one.
+            # A parametrised layer has a private subclass, with a property for each parameter.
             own = type(layer)
             base = _class_for(own.__bases__[0], ours)
             layer.__class__ = type(own.__name__, (base,), dict(vars(own)))
@@ -89,15 +89,15 @@ def _convert_layer(layer: Any, recipe: str) -> None:
             layer.__class__ = _class_for(type(layer), ours)
     if is_new:
         layer._set_up(return_bias=False, init_method=None, groups=1)
-        # accelerate's hooks call the `forward` that they found.
+        # accelerate's hooks call the bound `forward` that they saved when they were attached.
         found = vars(layer).get("_old_forward")
         if inspect.ismethod(found) and found.__func__ is nn.Linear.forward:
             layer._old_forward = MethodType(Linear.forward, layer)
-    layer._adopt(recipe)
+    layer._set_recipe(recipe)
 
 
 def _class_for(theirs: type, ours: type) -> type:
-    """A subclass of `nn.Linear` keeps its methods, and gets ours beneath them."""
+    """The class of a converted layer. A subclass of `nn.Linear` keeps its own methods first."""
     if theirs in _MIXED_CLASSES.values():
         theirs = theirs.__bases__[0]
     if theirs in _PLAIN_CLASSES:
@@ -113,5 +113,5 @@ def _class_for(theirs: type, ours: type) -> type:
 
 
 def _new_layer(theirs: type, ours: type) -> object:
-    """For pickle, which cannot import a class that `convert` made."""
+    """Used by pickle, which cannot import a class that `convert` made."""
     return object.__new__(_class_for(theirs, ours))

@@ -15,10 +15,11 @@ from ._history import Words
 
 _MAGIC, _VERSION = b"tilewright", 2
 _HEAD = struct.Struct(f"<{len(_MAGIC)}sHI")
-"""The magic, the version, and the length of what comes next."""
+"""The magic bytes, the version, and the length of the part that follows."""
 _BYTES_OF_MODULE, _BYTES_OF_GROUP = 1024, 8192
-"""A distributed checkpoint loads into a new model's tensors, so their size must not
-depend on what a module has run. This is about what 1024 steps of amaxes take uncompressed."""
+"""A distributed checkpoint loads into a new model's tensors, so the size of `_extra_state` must
+not depend on what a module has run. A group's share fits 1024 uncompressed steps of amaxes.
+"""
 _V1_CALLS_WORD, _V1_NVFP4_WORDS = 4, 6
 
 
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
     recipe: str
     words: Words
     ranks: list[int] | None = None
-    """Those whose data it suits, or None for any."""
+    """The ranks that may load the state, or None for any."""
 
 
 def _stored(entry: Entry) -> bytes:
@@ -47,7 +48,7 @@ def encode(entries: list[Entry], groups: int) -> Tensor:
 
 
 def decode(state: Any, groups: int, name: str) -> list[Entry]:
-    """`name` is the module's, as the prefix of its keys."""
+    """`name` is the prefix of the module's keys in the state dict."""
     # Casting a whole state dict to bfloat16 or wider leaves each byte's value as it is.
     is_tensor = isinstance(state, Tensor)
     data = state.to("cpu", torch.uint8).numpy().tobytes() if is_tensor else b""
@@ -94,7 +95,7 @@ def _entries(body: bytes, groups: int) -> list[Entry]:
 
 
 def from_version_1(recipe: str, data: bytes, groups: int, name: str) -> list[Entry]:
-    """It had one recipe, with a row of words for each of x, W and dy."""
+    """Version 1 stored one recipe, with a row of words for each of x, W and dy."""
     if not recipe:
         return []
     _native.check_recipe(recipe)
@@ -102,7 +103,7 @@ def from_version_1(recipe: str, data: bytes, groups: int, name: str) -> list[Ent
         return []
     if not _history.is_delayed(recipe):
         calls = _words(data, 3 * _V1_NVFP4_WORDS).reshape(3, -1)[2, _V1_CALLS_WORD]
-        # All layers counted from 0, and so drew the same bits.
+        # Version 1 started every layer's counter at 0, so all layers drew the same random bits.
         calls = (int(calls) + zlib.crc32(name.encode())) % 2**32 if calls else 0
         return [Entry(recipe, np.array([[calls]], np.uint32).view(np.int32))]
     given = _history.settings(recipe)
@@ -112,7 +113,7 @@ def from_version_1(recipe: str, data: bytes, groups: int, name: str) -> list[Ent
     goals = [np.float32(it / 2 ** int(given["margin"])) for it in (448, of_gradient)]
     steps = [_steps_of_version_1(*it) for it in zip((x, dy), goals)]
     of_steps = np.stack(steps)[:, -_history.depth(recipe) :].view(np.int32)
-    # Experts shared their amaxes. Each now starts from those, and its weight's is unknown.
+    # Version 1's experts shared their amaxes. Each starts from those, with no weight amax.
     knows_weight = groups == 1 and np.isfinite(weight[-1])
     of_weight = np.full(groups, rows[1, -1] if knows_weight else 0, np.int32)
     return [
@@ -121,9 +122,9 @@ def from_version_1(recipe: str, data: bytes, groups: int, name: str) -> list[Ent
 
 
 def _steps_of_version_1(row: Any, goal: np.float32) -> Any:
-    """The amaxes behind a scale, oldest first.
+    """The amaxes that produced a scale, oldest first.
 
-    The row is the scale, a zero, and all those amaxes but the oldest.
+    `row` is the scale, a zero, and all of those amaxes but the oldest, which the scale implies.
     """
     scale, steps = row[0], np.nan_to_num(row[1:], nan=0, posinf=0)
     if not scale > 0:

@@ -1,8 +1,8 @@
-"""The words of a recipe's state, as the kernels' `quantize::history` lays them out.
+"""The int32 words of a recipe's state, as the kernels' `quantize::history` lays them out.
 
-Delayed scaling has a row for each group: two counters, the weight's amax, the newest
-amaxes of x and dy, the signs of a sample of the weight, and a ring of earlier amaxes for
-each of x and dy. NVFP4 has a count of calls.
+Delayed scaling has a row for each group: two counters, the weight's amax, the newest amaxes of
+x and dy, the sign bits of a sample of the weight, and a ring buffer of earlier amaxes for each
+of x and dy. NVFP4 has one word, the RNG counter of stochastic rounding.
 """
 
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ import numpy as np
 Words: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
 
 SNAPSHOT_WORDS = 14
-"""What a forward pass under delayed scaling leaves for its backward pass, for each group."""
+"""The words, for each group, that a forward pass under delayed scaling saves for backward."""
 _FILLED, _WEIGHT_AMAX, _NEWEST, _SIGNS, _RINGS = 1, 2, 3, 5, 13
 
 
@@ -29,7 +29,7 @@ def settings(recipe: str) -> dict[str, str]:
 
 
 def depth(recipe: str) -> int:
-    """The steps whose amaxes make a delayed scale."""
+    """The number of steps whose amaxes decide a delayed scale."""
     given = settings(recipe)
     return 1 if given["amax_rule"] == "most_recent" else int(given["history_len"])
 
@@ -39,14 +39,14 @@ def shape(recipe: str, groups: int) -> tuple[int, int]:
 
 
 def canonical(words: Words) -> Words:
-    """Equal for histories that will give equal scales."""
+    """Normalises a history, so that histories which will give equal scales have equal words."""
     rings = words[:, _RINGS:].reshape(len(words), 2, (words.shape[1] - _RINGS) // 2)
     length = rings.shape[2]
-    # The entry that was given at this time, counted from the last restart.
+    # The step of each ring entry, oldest first, counted from the last reset.
     times = words[:, _FILLED, None, None].astype(np.int64) + np.arange(-length, 0)
     earlier = np.take_along_axis(rings, times % max(length, 1), 2) * (times >= 0)
     of_steps = np.concatenate([earlier, words[:, _NEWEST:_SIGNS, None]], 2)
-    # An amax below a later one never makes a scale again. Raised to that, it compresses.
+    # An amax below a later one never decides a scale. Raising it to that one aids compression.
     of_steps = np.maximum.accumulate(of_steps[..., ::-1], 2)[..., ::-1]
     found = from_amaxes(words[:, _WEIGHT_AMAX], of_steps)
     found[:, _SIGNS:_RINGS] = words[:, _SIGNS:_RINGS]
@@ -54,7 +54,9 @@ def canonical(words: Words) -> Words:
 
 
 def from_amaxes(of_weight: Words, of_steps: Words) -> Words:
-    """From the weight's [groups], and those of x and dy [groups, 2, depth], oldest first."""
+    """A history from the weight's amaxes [groups] and x's and dy's [groups, 2, depth], oldest
+    first.
+    """
     groups, _, steps = of_steps.shape
     words = np.zeros((groups, _RINGS + 2 * (steps - 1)), np.int32)
     words[:, _FILLED], words[:, _WEIGHT_AMAX] = steps - 1, of_weight

@@ -8,17 +8,12 @@ from torch import Tensor, nn
 from torch.nn import Parameter
 
 from .._arguments import group_sizes
-from ._operators import TORCH, is_ready
-from ._passes import is_packed
-from ._projection import Device, InitMethod, Projection, check_input
-from ._rows import as_rows
+from .._torch_device import is_packed
+from .._torch_operators import TORCH, are_device_sizes
+from ._base import Device, InitMethod, LinearBase, check_input
+from ._linear_operators import as_rows
 
-_MOST_GROUPS = 65_535
-
-
-def _kind(part: Tensor) -> tuple[object, ...]:
-    """What parameters have in common if they can share an allocation as they are."""
-    return part.dtype, part.device, part.shape
+_MAX_GROUPS = 65_535
 
 
 def _one_type(params_dtype: Any, dtype: Any) -> torch.dtype | None:
@@ -29,11 +24,11 @@ def _one_type(params_dtype: Any, dtype: Any) -> torch.dtype | None:
     return dtype or params_dtype
 
 
-class Linear(Projection, nn.Linear):
-    """An `nn.Linear` on our kernels, which also takes Transformer Engine's arguments.
+class Linear(LinearBase, nn.Linear):
+    """An `nn.Linear` on Tilewright's kernels, which also takes Transformer Engine's arguments.
 
-    By default it is on the GPU, if there is one, and its weights are normal with a
-    deviation of 0.023. With `return_bias`, it gives x Wᵀ and b apart.
+    By default the layer is on the GPU, if there is one, and its weights are normal with a
+    standard deviation of 0.023. With `return_bias`, `forward` returns x Wᵀ and b separately.
     """
 
     def __init__(
@@ -51,16 +46,16 @@ class Linear(Projection, nn.Linear):
     ) -> None:
         self._create(in_features, out_features, others)
         self._set_up(return_bias, init_method, groups=1)
-        place = (_one_type(params_dtype, dtype), device)
-        self._add("weight", [out_features, in_features], False, *place)
+        factory = (_one_type(params_dtype, dtype), device)
+        self._add_parameters("weight", [out_features, in_features], False, *factory)
         if bias:
-            self._add("bias", [out_features], False, *place)
+            self._add_parameters("bias", [out_features], False, *factory)
         else:
             self.register_parameter("bias", None)
         self.reset_parameters()
 
     def _weights_and_biases(self) -> tuple[list[Tensor], list[Tensor]]:
-        weight, bias = self._named(["weight", "bias"])
+        weight, bias = self._parameters_named(["weight", "bias"])
         return [weight], [] if bias is None else [bias]
 
     def forward(
@@ -81,7 +76,7 @@ class Linear(Projection, nn.Linear):
         x = inp if input is None else input
         weights, biases = self._weights_and_biases()
         check_input(x, weights[0])
-        y = self._project(x, None, weights, biases)
+        y = self._run(x, None, weights, biases)
         return (y, biases[0] if biases else None) if self.return_bias else y
 
 
@@ -94,9 +89,10 @@ class ConvertedLinear(Linear):
 
 
 class StatelessLinear(ConvertedLinear):
-    """The same under a recipe without state. Its state dict has `nn.Linear`'s keys.
+    """A converted layer whose recipe has no state. Its state dict has `nn.Linear`'s keys.
 
-    It takes a class, as PyTorch expects `_extra_state` of any that overrides these two.
+    This needs a class, because PyTorch expects `_extra_state` of any class that overrides the
+    two methods below.
     """
 
     get_extra_state = nn.Module.get_extra_state
@@ -106,17 +102,17 @@ class StatelessLinear(ConvertedLinear):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        # It may have trained under an `autocast`, or under an earlier recipe.
+        # The layer may have state from an `autocast`, or from an earlier recipe.
         if self._recipe_states.entries():
-            destination[f"{prefix}_extra_state"] = Projection.get_extra_state(self)
+            destination[f"{prefix}_extra_state"] = LinearBase.get_extra_state(self)
 
 
-class GroupedLinear(Projection):
-    """A `Linear` for each group of rows, all in one launch.
+class GroupedLinear(LinearBase):
+    """A `Linear` for each group of rows, such as each expert of an MoE, in one grouped GEMM.
 
-    Its parameters are `weight0`, `weight1`.. and `bias0`.., which share one allocation.
-    `single_grouped_weight` makes them one `weight` [groups, out, in], and
-    `single_grouped_bias` one `bias`, which costs the host less.
+    The parameters are `weight0`, `weight1`.. and `bias0`.., which share one allocation.
+    `single_grouped_weight` replaces them by one `weight` [groups, out, in], and
+    `single_grouped_bias` by one `bias`, which takes less host time.
     """
 
     def __init__(
@@ -136,26 +132,28 @@ class GroupedLinear(Projection):
         **others: Any,
     ) -> None:
         self._create(in_features, out_features, others)
-        if not 1 <= num_gemms <= _MOST_GROUPS:
+        if not 1 <= num_gemms <= _MAX_GROUPS:
             raise ValueError(
-                f"num_gemms is {num_gemms}, and must be from 1 to {_MOST_GROUPS}"
+                f"num_gemms is {num_gemms}, and must be from 1 to {_MAX_GROUPS}"
             )
         self.num_gemms = num_gemms
         self._set_up(return_bias, init_method, num_gemms)
         shape = [num_gemms, out_features, in_features]
-        place = (_one_type(params_dtype, dtype), device)
+        factory = (_one_type(params_dtype, dtype), device)
         self._bias_names: list[str] = []
-        self._weight_names = self._add(
-            "weight", shape, not single_grouped_weight, *place
+        self._weight_names = self._add_parameters(
+            "weight", shape, not single_grouped_weight, *factory
         )
         if bias:
-            self._bias_names = self._add(
-                "bias", shape[:2], not single_grouped_bias, *place
+            self._bias_names = self._add_parameters(
+                "bias", shape[:2], not single_grouped_bias, *factory
             )
         self.reset_parameters()
 
     def _weights_and_biases(self) -> tuple[list[Tensor], list[Tensor]]:
-        return self._named(self._weight_names), self._named(self._bias_names)
+        return self._parameters_named(self._weight_names), self._parameters_named(
+            self._bias_names
+        )
 
     def forward(
         self,
@@ -163,31 +161,36 @@ class GroupedLinear(Projection):
         m_splits: Tensor | Sequence[int],
         is_first_microbatch: bool | None = None,
     ) -> Any:
-        """`m_splits` counts each group's rows. A tensor on the GPU is read only there."""
+        """`m_splits` is each group's row count. The host never reads a tensor that is on the
+        GPU.
+        """
         weights, biases = self._weights_and_biases()
         check_input(inp, weights[0])
         sizes: Any = m_splits
-        if not is_ready(sizes, inp):
+        if not are_device_sizes(sizes, inp):
             sizes = group_sizes(TORCH, sizes, as_rows(inp), "m_splits", fills=True)
         if sizes.shape[0] != self.num_gemms:
             raise ValueError(
                 f"m_splits has {sizes.shape[0]} sizes, but there are {self.num_gemms} groups"
             )
-        y = self._project(inp, sizes, weights, biases)
+        y = self._run(inp, sizes, weights, biases)
         return (y, biases) if self.return_bias else y
 
     def _pack(self) -> None:
-        """Moving or copying a module gives each parameter an allocation of its own."""
+        """Puts the parameters back in one allocation, after a move or a copy has separated
+        them.
+        """
         for parts in self._weights_and_biases():
             is_plain = all(
                 type(part) is Parameter
                 and not part.is_meta
-                and _kind(part) == _kind(parts[0])
+                and (part.dtype, part.device, part.shape)
+                == (parts[0].dtype, parts[0].device, parts[0].shape)
                 for part in parts
             )
-            if len(parts) > 1 and is_plain and not is_packed(tuple(parts)):
-                for part, place in zip(parts, torch.stack([it.data for it in parts])):
-                    part.data = place
+            if len(parts) > 1 and is_plain and not is_packed(parts):
+                for part, packed in zip(parts, torch.stack([it.data for it in parts])):
+                    part.data = packed
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         super()._apply(fn, recurse)
@@ -201,9 +204,9 @@ class GroupedLinear(Projection):
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        """Each expert gets a storage of its own over the same memory.
+        """Gives each expert a storage of its own over the same memory.
 
-        Libraries take tensors with one storage for tied weights, and save only one.
+        Libraries treat tensors that share a storage as tied weights, and save only one of them.
         """
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for name in self._weight_names + self._bias_names:

@@ -1,10 +1,10 @@
-"""Activation checkpointing: a function's second run must see what its first run saw.
+"""Activation checkpointing: a recomputation must see the recipe and scales of the first run.
 
-The second run happens in the backward pass, perhaps on another thread, and after other
-passes have moved a recipe's state on. PyTorch restores only its own settings for it. So
-the first run leaves a `Region` on the object that will start the second: the context of
-an `autograd.Function` in the reentrant kinds, or the frame behind the saved-tensor hooks
-in the non-reentrant kind. It is freed with the autograd graph.
+The recomputation happens in the backward pass, perhaps on another thread, and after other
+passes have updated a recipe's state. PyTorch restores only its own settings for it. So the
+first run attaches a `CheckpointRegion` to the "holder" that will start the recomputation: the
+ctx of an `autograd.Function` in reentrant checkpointing, or the frame behind the saved-tensor
+hooks in non-reentrant checkpointing. The region is freed with the autograd graph.
 """
 
 import inspect
@@ -29,22 +29,25 @@ _ATTRIBUTE = "_tilewright_region"
 
 
 @dataclass(eq=False)
-class Region:
+class CheckpointRegion:
     """What one call of a checkpointed function saw."""
 
     scope: Any
-    """The `autocast` that was in force around it, or None."""
+    """The `autocast` that was in force around the call, or None."""
     histories: dict[Tensor, Tensor] = field(default_factory=dict)
-    """For each delayed history that it read, a copy from that time."""
+    """For each amax history that the call read, a copy from that time."""
 
 
-_LATEST: weakref.WeakKeyDictionary[CodeType, Region] = weakref.WeakKeyDictionary()
-"""A Function with `setup_context` shows its `forward` no context. That code stands in,
-and has only the scope of its latest call."""
+_LATEST: weakref.WeakKeyDictionary[CodeType, CheckpointRegion] = (
+    weakref.WeakKeyDictionary()
+)
+"""A Function with `setup_context` passes no ctx to its `forward`. The code object of `forward`
+is then the holder, and records only the scope of its latest call.
+"""
 
 
 def _pack_hooks() -> list[Any]:
-    """From the innermost outwards. PyTorch shows only the top of their stack."""
+    """The active pack hooks, innermost first. PyTorch exposes only the top of their stack."""
     popped = []
     while (hooks := _top_saved_tensors_default_hooks(True)) is not None:
         popped.append(hooks)
@@ -55,7 +58,7 @@ def _pack_hooks() -> list[Any]:
 
 
 def _checkpoint_frames() -> tuple[list[Any], Any]:
-    """The non-reentrant checkpoints in their first run, and the one in its second."""
+    """The non-reentrant checkpoints in their first run, and the one that is recomputing."""
     running: list[Any] = []
     for hook in _pack_hooks():
         if getattr(hook, "__module__", None) != "torch.utils.checkpoint":
@@ -69,7 +72,7 @@ def _checkpoint_frames() -> tuple[list[Any], Any]:
 
 
 def _running_functions() -> list[Any]:
-    """The context, or else the code, of each static `forward` that has led here."""
+    """The ctx, or else the code object, of each `Function.forward` on the call stack."""
     found = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -85,12 +88,12 @@ def _running_functions() -> list[Any]:
 
 @torch.compiler.assume_constant_result
 def is_tracing_a_subgraph() -> bool:
-    """Whether Dynamo is inside a checkpoint or the like, which the graph may run again."""
+    """Whether Dynamo is in a higher-order operator, such as a checkpoint, which may rerun."""
     return not InstructionTranslator.current_tx().output.is_root_tracer()
 
 
-def locate() -> tuple[list[Any], Region | None]:
-    """What may run the present code again, and the region that is running it again now."""
+def locate() -> tuple[list[Any], CheckpointRegion | None]:
+    """The holders that may recompute the running code, and the region that is recomputing it."""
     holders: list[Any] = []
     replaying = None
     if _top_saved_tensors_default_hooks(True) is not None:
@@ -109,12 +112,12 @@ def locate() -> tuple[list[Any], Region | None]:
     return holders, region
 
 
-def regions_of(holders: list[Any], scope: Any) -> list[Region]:
-    """Those that can hold histories. One that has none yet begins under `scope`."""
+def regions_of(holders: list[Any], scope: Any) -> list[CheckpointRegion]:
+    """The regions of these holders. A holder without one gets a new region under `scope`."""
     regions = []
     for holder in holders:
         if isinstance(holder, CodeType):
-            _LATEST[holder] = Region(scope)
+            _LATEST[holder] = CheckpointRegion(scope)
         else:
-            regions.append(vars(holder).setdefault(_ATTRIBUTE, Region(scope)))
+            regions.append(vars(holder).setdefault(_ATTRIBUTE, CheckpointRegion(scope)))
     return regions

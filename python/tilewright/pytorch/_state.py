@@ -9,34 +9,36 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .._native import Live
-from . import _history, _ranks
-from ._autocast import Situation, situation
+from .._native import OpaqueAttributes
+from . import _distributed, _history
+from ._autocast import CallContext, call_context
 from ._extra_state import Entry
-from ._recompute import Region, is_tracing_a_subgraph, regions_of
+from ._recompute import CheckpointRegion, is_tracing_a_subgraph, regions_of
 
 
 @contextlib.contextmanager
 def _unobserved() -> Iterator[None]:
-    """For bookkeeping, which no tracer or selective checkpoint should take for the model."""
+    """Hides bookkeeping from tracers and selective checkpointing, which would record it."""
     with _disable_current_modes(), torch.inference_mode(False):
         yield
 
 
 class RecipeStates:
-    """They are neither parameters nor buffers, so that nothing casts, averages, shards or
-    broadcasts them. Each is made at its first use, and keeps its address from then on.
+    """One module's state tensors, one for each recipe.
+
+    They are neither parameters nor buffers, so nothing casts, averages, shards or broadcasts
+    them. Each is allocated at its first use, and then keeps its address.
     """
 
     def __init__(self, groups: int, tensors: Any = ()) -> None:
         self.groups = groups
         self._tensors: dict[tuple[str, torch.device], Tensor] = {}
-        """By recipe and device. A replica of `DataParallel` has its own."""
+        """Keyed by device too, because each replica of `DataParallel` has its own state."""
         self.awaited_weights: set[str] = set()
-        """Those that a loaded state came without, until the next pass."""
+        """The weights that may still arrive for a loaded state, until the next forward pass."""
         self._given: dict[str, tuple[Tensor, Tensor | None]] = {}
-        """Dynamo's guards tell tensors apart by address, so a copy must outlive its read."""
-        self._live = Live(torch.compiler.disable(self._for_key))
+        """Keeps what Dynamo last read alive, because its guards identify tensors by address."""
+        self._opaque = OpaqueAttributes(torch.compiler.disable(self._for_key))
         for recipe, tensor in tensors:
             self._keep(recipe, tensor)
 
@@ -44,22 +46,24 @@ class RecipeStates:
         return RecipeStates, (self.groups, list(self._latest().items()))
 
     def for_call(
-        self, recipe: str, device: torch.device, now: Situation | None
+        self, recipe: str, device: torch.device, context: CallContext | None
     ) -> tuple[Tensor, Tensor | None]:
         """The state, and any copy of it that this forward pass must read instead.
 
-        Code that is being compiled has no situation until it runs.
+        `context` is None while compiling. The lookup then happens before each run of the graph.
         """
-        if now is None:
+        if context is None:
             index = "" if device.index is None else f":{device.index}"
             may_repeat = is_dynamo_compiling() and is_tracing_a_subgraph()
-            return getattr(self._live, f"of {device.type}{index} {may_repeat} {recipe}")
+            return getattr(
+                self._opaque, f"of {device.type}{index} {may_repeat} {recipe}"
+            )
         state = self.ensure(recipe, device)
         self.awaited_weights.clear()
         if not _history.is_delayed(recipe):
             return state, None
-        scope, regions, replayed = now
-        _ranks.share(state, None if scope is None else scope.ranks)
+        scope, regions, replayed = context
+        _distributed.share(state, None if scope is None else scope.ranks)
         if not regions and replayed is None:
             return state, None
         known = [
@@ -75,17 +79,18 @@ class RecipeStates:
 
     def _for_key(self, key: str) -> tuple[Tensor, Tensor | None]:
         device, may_repeat, recipe = key.split(" ", 2)
-        now = situation()
+        context = call_context()
         if may_repeat == "True":
-            # A graph keeps its copy as an input. While tracing, each read must give the same.
+            # The graph takes the copy as an input. While tracing, every read must give the same
+            # one.
             tracing = torch._guards.TracingContext.try_get()
-            own = regions_of([tracing], None) if tracing else [Region(None)]
-            now = now._replace(regions=[*now.regions, *own])
-        self._given[key] = self.for_call(recipe, torch.device(device), now)
+            own = regions_of([tracing], None) if tracing else [CheckpointRegion(None)]
+            context = context._replace(regions=[*context.regions, *own])
+        self._given[key] = self.for_call(recipe, torch.device(device), context)
         return self._given[key]
 
     def ensure(self, recipe: str, device: torch.device) -> Tensor:
-        """It starts as zeros, or as what it was on the module's last device."""
+        """The state on `device`. A new one is zeros, or a copy from the module's last device."""
         state = self._tensors.get((recipe, device))
         if state is not None:
             return state
@@ -102,7 +107,7 @@ class RecipeStates:
             )
 
     def _keep(self, recipe: str, state: Tensor) -> Tensor:
-        # A compiler's CUDA graph would otherwise work on a copy.
+        # Without this mark, Inductor's CUDA graphs would update a copy of the state.
         state._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
         self._tensors[recipe, state.device] = state
         return state
@@ -116,19 +121,24 @@ class RecipeStates:
         self._tensors = {(recipe, it.device): it for recipe, it in latest}
 
     def entries(self) -> list[Entry]:
-        """Those that have seen a backward pass."""
+        """The states that a backward pass has written, copied to the host."""
         found = []
         for recipe, state in self._latest().items():
-            ranks = _ranks.holders(state) if _history.is_delayed(recipe) else None
+            ranks = (
+                _distributed.contributing_ranks(state)
+                if _history.is_delayed(recipe)
+                else None
+            )
             found.append(Entry(recipe, state.cpu().numpy(), ranks))
         return [entry for entry in found if entry.words.any()]
 
     def replace(self, entries: list[Entry], device: torch.device) -> None:
-        """In place, as a captured graph has the addresses.
+        """Loads `entries`, and zeroes all other states. This works in place, for CUDA graphs'
+        sake.
 
-        Amaxes of another rank's data are left out: they could clip this rank's.
+        An amax history from other ranks is skipped, because it could clip this rank's data.
         """
-        rank = _ranks.rank()
+        rank = _distributed.rank()
         own = {
             it.recipe: torch.from_numpy(it.words)
             for it in entries

@@ -1,6 +1,6 @@
-"""The native operations as custom operators, `torch.ops.tilewright.*`.
+"""PyTorch's `Backend`, and the native operations as the operators `torch.ops.tilewright.*`.
 
-Their names and schemas are not promised.
+The operators' names and schemas are not a stable interface.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _layout, _native
-from ._place import DTYPES, is_capturing, place_of
+from . import _layout, _native
+from ._torch_device import DTYPES, native_device
 
 Operation = Callable[..., Any]
 
@@ -20,14 +20,14 @@ def _first(arguments: Sequence[Any]) -> Tensor:
 
 
 def _operator(schema: str) -> Callable[[Operation], Operation]:
-    """Registers the native operation of this name, with what tells its results' shapes."""
+    """Registers the native operation of this name. The decorated function is its fake kernel."""
 
     def register(fake: Operation) -> Operation:
         name = fake.__name__
         native = getattr(_native, name)
 
         def run(*arguments: Any) -> Any:
-            return native(place_of(_first(arguments).device), *arguments)
+            return native(native_device(_first(arguments).device), *arguments)
 
         torch.library.custom_op(
             f"tilewright::{name}", run, mutates_args=(), schema=schema
@@ -37,8 +37,10 @@ def _operator(schema: str) -> Callable[[Operation], Operation]:
     return register
 
 
-def is_watched(first: Tensor) -> bool:
-    """Whether something may be tracing. If not, a call goes past the slow dispatcher."""
+def is_traced(first: Tensor) -> bool:
+    """Whether a compiler, mode or subclass may be tracing. Other calls skip the slow
+    dispatcher.
+    """
     return (
         torch.compiler.is_compiling()
         or type(first) is not Tensor
@@ -47,15 +49,10 @@ def is_watched(first: Tensor) -> bool:
     )
 
 
-def call(name: str, *arguments: Any) -> Any:
-    first = _first(arguments)
-    if is_watched(first):
-        return getattr(torch.ops.tilewright, name)(*arguments)
-    return getattr(_native, name)(place_of(first.device), *arguments)
-
-
-def is_ready(sizes: Any, like: Tensor) -> bool:
-    """Whether a kernel can read these sizes as they are, and the host cannot."""
+def are_device_sizes(sizes: Any, like: Tensor) -> bool:
+    """Whether `sizes` is a contiguous int32 tensor on the GPU of `like`, and needs no
+    conversion.
+    """
     return (
         type(sizes) is Tensor
         and sizes.dtype is torch.int32
@@ -67,12 +64,14 @@ def is_ready(sizes: Any, like: Tensor) -> bool:
 
 class _Torch:
     def call(self, name: str, *arguments: Any) -> Any:
-        # Through the dispatcher, a backward pass fails and does not silently skip it.
-        if torch.is_grad_enabled() and any(
+        first = _first(arguments)
+        # Through the dispatcher a backward pass raises, and cannot silently skip the operation.
+        needs_grad = torch.is_grad_enabled() and any(
             isinstance(it, Tensor) and it.requires_grad for it in arguments
-        ):
+        )
+        if needs_grad or is_traced(first):
             return getattr(torch.ops.tilewright, name)(*arguments)
-        return call(name, *arguments)
+        return getattr(_native, name)(native_device(first.device), *arguments)
 
     def dtype(self, name: str) -> torch.dtype:
         return DTYPES[name]
@@ -80,7 +79,8 @@ class _Torch:
     def vector(self, values: Sequence[float], dtype: str, like: Tensor) -> Tensor:
         if len(values) == 1:
             return like.new_full([1], values[0], dtype=DTYPES[dtype])
-        if not torch.compiler.is_compiling() and is_capturing(like):
+        may_capture = like.is_cuda and not torch.compiler.is_compiling()
+        if may_capture and torch.cuda.is_current_stream_capturing():
             raise ValueError("in a CUDA graph, give the sizes as a tensor on the GPU")
         on_host = torch.tensor(values, dtype=DTYPES[dtype], device="cpu")
         return on_host.to(like.device, non_blocking=True)
@@ -103,7 +103,7 @@ class _Torch:
 TORCH = _Torch()
 
 
-def shaped(like: Tensor, dtype: str, shape: Sequence[int]) -> Tensor:
+def empty(like: Tensor, dtype: str, shape: Sequence[int]) -> Tensor:
     return like.new_empty(shape, dtype=DTYPES[dtype])
 
 
@@ -113,7 +113,7 @@ def shaped(like: Tensor, dtype: str, shape: Sequence[int]) -> Tensor:
     "SymInt[] shape) -> Tensor"
 )
 def gemm(a: Tensor, *others: Any) -> Tensor:
-    return shaped(a, *others[-2:])
+    return empty(a, *others[-2:])
 
 
 @_operator(
@@ -122,7 +122,7 @@ def gemm(a: Tensor, *others: Any) -> Tensor:
     "SymInt[] shape) -> Tensor"
 )
 def grouped_gemm(first: Tensor, *others: Any) -> Tensor:
-    return shaped(first, *others[-2:])
+    return empty(first, *others[-2:])
 
 
 @_operator(
@@ -131,13 +131,13 @@ def grouped_gemm(first: Tensor, *others: Any) -> Tensor:
 )
 def conv_wgrad(x: Tensor, dy: Tensor, *others: Any) -> Tensor:
     _, _, geometry, groups, _, dtype = others
-    return shaped(x, dtype, [dy.shape[1], *geometry[:2], x.shape[1] // groups])
+    return empty(x, dtype, [dy.shape[1], *geometry[:2], x.shape[1] // groups])
 
 
 @_operator("(Tensor x, str recipe, str role, bool transpose) -> Tensor[]")
 def quantize(x: Tensor, recipe: str, role: str, transpose: bool) -> list[Tensor]:
     buffers = _layout.buffers(recipe, role, x.shape, transpose)
-    return [shaped(x, buffer.stored, buffer.shape) for buffer in buffers]
+    return [empty(x, buffer.stored_dtype, buffer.shape) for buffer in buffers]
 
 
 @_operator(
@@ -147,4 +147,4 @@ def quantize(x: Tensor, recipe: str, role: str, transpose: bool) -> list[Tensor]
     "str accumulation, str dtype, SymInt[] shape) -> Tensor"
 )
 def scaled_gemm(a: list[Tensor], *others: Any) -> Tensor:
-    return shaped(a[0], *others[-2:])
+    return empty(a[0], *others[-2:])

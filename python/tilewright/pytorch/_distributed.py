@@ -1,4 +1,4 @@
-"""What a recipe's state has to do with other processes."""
+"""Amax reduction: sharing delayed scaling's history among the ranks of a process group."""
 
 import threading
 import weakref
@@ -21,12 +21,12 @@ _WAITING = _Waiting()
 
 
 def rank() -> int | None:
-    """This process's, if it is one of several."""
+    """This process's global rank, or None without `torch.distributed`."""
     return dist.get_rank() if dist.is_available() and dist.is_initialized() else None
 
 
 def share(history: Tensor, group: Any) -> None:
-    """From now on its backward passes share it with `group`, or with nobody."""
+    """Sets the group over which later backward passes reduce `history`. None means no group."""
     if group is None and not _GROUPS:
         return
     address = history.data_ptr()
@@ -36,24 +36,26 @@ def share(history: Tensor, group: Any) -> None:
         _GROUPS[address] = group
 
 
-def holders(history: Tensor) -> list[int]:
-    """The ranks whose data it has seen."""
+def contributing_ranks(history: Tensor) -> list[int]:
+    """The ranks whose amaxes are in `history`."""
     group = _GROUPS.get(history.data_ptr())
     return [rank() or 0] if group is None else dist.get_process_group_ranks(group)
 
 
 def reduce_after_backward(history: Tensor) -> None:
-    """If it is shared, it joins one all-reduce at the end of the running backward pass."""
+    """Adds a shared history to one all-reduce at the end of the running backward pass."""
     if _GROUPS.get(history.data_ptr()) is None or torch._C._current_graph_task_id() < 0:
         return
     waiting = _WAITING.histories
     waiting[history.data_ptr()] = history
-    # The first of these does all the work. Any one may be lost to an exception.
+    # The first callback does all the work. Each layer queues one, as an exception may drop any.
     torch.autograd.Variable._execution_engine.queue_callback(lambda: _reduce(waiting))
 
 
 def _reduce(waiting: dict[int, Tensor]) -> None:
-    """Amaxes order as their bits do, and ranks in step have equal counters and weights."""
+    """An integer max works: amaxes order as their bits do, and all ranks agree on the other
+    words.
+    """
     by_group: dict[Any, list[Tensor]] = {}
     for address, history in waiting.items():
         by_group.setdefault(_GROUPS[address], []).append(history.view(-1))

@@ -1,4 +1,4 @@
-"""Dense and grouped matrix products."""
+"""Dense and grouped GEMMs."""
 
 import sys
 from collections.abc import Sequence
@@ -8,16 +8,18 @@ from . import _native
 from ._arguments import (
     Accumulation,
     Activation,
+    backend_of,
     group_sizes,
     only_array,
     output_type,
+    require_axes,
     scale_pair,
 )
-from ._arrays import Array, library_of, require_axes
+from ._arrays import Array
 
 
-def product_shape(a: Sequence[int], m: int, b: Sequence[int], n: int) -> list[int]:
-    """`a` and `b` are the operands' batch axes: one each, or none."""
+def result_shape(a: Sequence[int], m: int, b: Sequence[int], n: int) -> list[int]:
+    """`a` and `b` are the operands' batch shapes, of one axis or none, which broadcast."""
     return [*(b if not a or (b and a[0] == 1) else a), m, n]
 
 
@@ -37,10 +39,10 @@ def gemm(
 ) -> Array:
     """activation(alpha · scales · a[M, K] @ b[K, N] + bias + beta · c).
 
-    A third axis in front makes a batch. A scale is one float32 value, or [M, 1] for a
-    and [1, N] for b. The result has a's type, or bfloat16 if that has 8 bits.
+    A leading third axis is the batch. A scale is one float32 value, or [M, 1] for a
+    and [1, N] for b. The result has a's type, or bfloat16 if a is fp8.
     """
-    library = library_of(
+    backend = backend_of(
         a=a,
         b=b,
         bias=bias,
@@ -51,10 +53,10 @@ def gemm(
     require_axes("a", a, 2, 3)
     require_axes("b", b, 2, 3)
     dtype = output_type(out_dtype, a=a, b=b)
-    shape = product_shape(a.shape[:-2], a.shape[-2], b.shape[:-2], b.shape[-1])
-    scales = scale_pair(library, a, scale_a, scale_b)
+    shape = result_shape(a.shape[:-2], a.shape[-2], b.shape[:-2], b.shape[-1])
+    scales = scale_pair(backend, a, scale_a, scale_b)
     options = (float(alpha), float(beta), activation, accumulation)
-    return library.call("gemm", a, b, *scales, bias, c, *options, dtype, shape)
+    return backend.call("gemm", a, b, *scales, bias, c, *options, dtype, shape)
 
 
 def _grouped(
@@ -68,19 +70,19 @@ def _grouped(
     out_dtype: Any,
 ) -> Any:
     scale_a, scale_b = (only_array(scale) for scale in scales)
-    library = library_of(**operands, bias=bias, scale_a=scale_a, scale_b=scale_b)
+    backend = backend_of(**operands, bias=bias, scale_a=scale_a, scale_b=scale_b)
     (first_name, first), (second_name, second) = operands.items()
     require_axes(first_name, first, 2)
     require_axes(second_name, second, 2 if which == "wgrad" else 3)
     dtype = output_type(out_dtype, **operands)
-    sizes = group_sizes(library, sizes, first, "sizes", fills=False)
+    sizes = group_sizes(backend, sizes, first, "sizes", fills=False)
     if which == "wgrad":
         shape = [sizes.shape[0], first.shape[1], second.shape[1]]
     else:
         shape = [first.shape[0], second.shape[1 if which == "forward" else 2]]
-    arrays = (first, second, sizes, *scale_pair(library, first, *scales), bias)
+    arrays = (first, second, sizes, *scale_pair(backend, first, *scales), bias)
     options = (which, activation, accumulation)
-    return library.call("grouped_gemm", *arrays, *options, dtype, shape)
+    return backend.call("grouped_gemm", *arrays, *options, dtype, shape)
 
 
 def grouped_gemm(
@@ -134,13 +136,16 @@ def grouped_wgrad(
 
 
 def synchronize() -> None:
-    """Waits for PyTorch's current stream, and raises if it met a bad group size.
+    """Waits for PyTorch's current stream, and raises if a kernel met an invalid group size.
 
-    Sizes on a GPU are read only there: one below 0 counts as 0, and one that passes the
-    last row is cut. One that a CUDA graph met is raised on any stream of its GPU.
+    Sizes on a GPU are read only by the kernels, which treat a negative size as 0 and clamp a
+    group at the last row. An invalid size in a CUDA graph is reported on any stream of that
+    GPU.
     """
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():
-        from .pytorch._place import place_of
+        from ._torch_device import native_device
 
-        _native.synchronize(place_of(torch.device("cuda", torch.cuda.current_device())))
+        _native.synchronize(
+            native_device(torch.device("cuda", torch.cuda.current_device()))
+        )

@@ -1,4 +1,4 @@
-"""What `Linear` and `GroupedLinear` share: the choice of a path, and the recipe's state."""
+"""The base of `Linear` and `GroupedLinear`: arguments, recipe selection and state dicts."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,10 +9,9 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 
 from . import _extra_state
-from ._autocast import compute_type, situation, traced_recipe
+from ._autocast import call_context, compute_type, traced_recipe
+from ._autograd import linear
 from ._history import has_state
-from ._passes import project
-from ._plain import project_plainly
 from ._state import RecipeStates
 
 Device: TypeAlias = torch.device | str | int | None
@@ -33,7 +32,7 @@ _ONLY_DEFAULTS: dict[str, object] = {
     "ub_overlap_rs": False,
     "ub_overlap_rs_dgrad": False,
 }
-"""Transformer Engine's arguments that are taken only at their defaults."""
+"""Transformer Engine's arguments that are supported only at their defaults."""
 _WITHOUT_EFFECT = {
     "name",
     "parallel_mode",
@@ -42,17 +41,17 @@ _WITHOUT_EFFECT = {
     "sequence_parallel",
     "ub_name",
 }
-"""Those that change no result on one rank."""
+"""Transformer Engine's arguments that change no result on one rank, and are ignored."""
 
 
-class Projection(torch.nn.Module):
+class LinearBase(torch.nn.Module):
     in_features: int
     out_features: int
 
     def _create(
         self, in_features: int, out_features: int, others: dict[str, Any]
     ) -> None:
-        """Starts a module with no parameters, as `nn.Linear` would make its own."""
+        """Initialises the module without parameters, which `nn.Linear.__init__` would create."""
         torch.nn.Module.__init__(self)
         for name in others.keys() - _WITHOUT_EFFECT:
             if name not in _ONLY_DEFAULTS:
@@ -74,13 +73,13 @@ class Projection(torch.nn.Module):
         self.return_bias, self.init_method = return_bias, init_method
         self._own_recipe, self._recipe_states = "", RecipeStates(groups)
 
-    def _adopt(self, recipe: str) -> None:
+    def _set_recipe(self, recipe: str) -> None:
         self._own_recipe = recipe
         if has_state(recipe) and self._device().type == "cuda":
-            # A CUDA graph can then capture the first step.
+            # Allocating the state here lets a CUDA graph capture the first step.
             self._recipe_states.ensure(recipe, self._device())
 
-    def _add(
+    def _add_parameters(
         self, name: str, shape: list[int], is_listed: bool, dtype: Any, device: Device
     ) -> list[str]:
         """Adds one parameter, or one for each entry along the first axis."""
@@ -99,8 +98,8 @@ class Projection(torch.nn.Module):
             self.register_parameter(key, Parameter(part))
         return list(parts)
 
-    def _named(self, names: list[str]) -> list[Any]:
-        # A module's `__getattr__` is slow, but wrappers may have moved a parameter.
+    def _parameters_named(self, names: list[str]) -> list[Any]:
+        # `Module.__getattr__` is slow, but is needed if a wrapper has replaced the parameter.
         known = self._parameters
         return [known[name] if name in known else getattr(self, name) for name in names]
 
@@ -124,36 +123,33 @@ class Projection(torch.nn.Module):
             bias.zero_()
         self._recipe_states.replace([], self._device())
 
-    def _project(
+    def _run(
         self,
         x: Tensor,
         sizes: Tensor | None,
         weights: list[Tensor],
         biases: list[Tensor],
     ) -> Tensor:
-        """x has been checked."""
-        biases, now = [] if self.return_bias else biases, None
+        """Runs the layer under the recipe in force. The caller has checked x's shape."""
         if is_compiling():
-            scoped = traced_recipe()
+            context, scoped = None, traced_recipe()
         else:
-            scope = (now := situation()).scope
-            scoped = None if scope is None else scope.recipe
+            context = call_context()
+            scoped = None if context.scope is None else context.scope.recipe
         recipe = self._own_recipe if scoped is None else scoped
-        if now is not None and not recipe:
-            y = project_plainly(x, sizes, weights + biases, len(weights))
-            if y is not None:
-                return y
         dtype = compute_type(x, weights[0])
-        states: tuple[Tensor | None, Tensor | None] = (None, None)
-        if has_state(recipe):
-            states = self._recipe_states.for_call(recipe, x.device, now)
+        state = history_copy = None
+        if recipe and has_state(recipe):
+            states = self._recipe_states
+            state, history_copy = states.for_call(recipe, x.device, context)
         x = x if x.dtype == dtype else x.to(dtype)
-        return project(x, sizes, states, recipe, weights, biases)
+        biases = [] if self.return_bias else biases
+        return linear(x, weights, biases, sizes, recipe, state, history_copy)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         super()._apply(fn, recurse)
         self._recipe_states.moved()
-        self._adopt(self._own_recipe)
+        self._set_recipe(self._own_recipe)
         return self
 
     def get_extra_state(self) -> Tensor:
@@ -173,7 +169,7 @@ class Projection(torch.nn.Module):
         missing_keys: list[str],
         *others: Any,
     ) -> None:
-        """`_extra_state` may be left out. Weights without it start every recipe afresh."""
+        """`_extra_state` is optional. Loading weights without it resets every recipe's state."""
         key, states = f"{prefix}_extra_state", self._recipe_states
         brings_state = key in state_dict
         names = (
@@ -186,7 +182,8 @@ class Projection(torch.nn.Module):
         )
         if missing_keys[-1:] == [key]:
             missing_keys.pop()
-        # The shards of a checkpoint come in any order, and may part a weight from its state.
+        # A checkpoint's shards load in any order, and a weight and its state may be in
+        # different ones.
         if brings_state or not weights <= states.awaited_weights:
             states.replace(entries, self._device())
         if brings_state:
@@ -197,7 +194,7 @@ class Projection(torch.nn.Module):
         super().__setstate__(state)
         if "_recipe_states" in state:
             return
-        # A module that was pickled with version 1 of the state has that in a buffer.
+        # A module that was pickled with version 1 of the state holds that state in a buffer.
         recipe, words = self.__dict__.pop("_recipe"), self._buffers.pop("_state")
         self._non_persistent_buffers_set.discard("_state")
         groups = state.get("num_gemms", 1)
