@@ -1,7 +1,7 @@
 //! What `gemm`, `grouped` and `wgrad` would cost the simulator in all, before any tensor is made.
 
-use tilewright::bench::{Multiplier, Tiling, Work};
 use tilewright::{Convolution, DType, ImageLayout};
+use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
 
 use crate::convolution::Layer;
 use crate::groups::{Groups, Pass};
@@ -26,16 +26,16 @@ pub struct Estimate {
 
 impl Estimate {
     /// `shapes` are those of A, B and D as they are held, and `transposed` says which operands are held transposed.
-    pub fn gemm(self, [batch, m, n, k]: [usize; 4], shapes: [&[usize]; 3], transposed: [bool; 2]) -> Work {
+    pub fn gemm(self, [batch, m, n, k]: [usize; 4], shapes: [&[usize]; 3], transposed: [bool; 2]) -> SimulatorCost {
         // Only operands whose lines lie along K have narrow tiles.
         let output = if transposed == [false, true] { [m, n] } else { [m, n].map(|size| size.max(WIDE_TILE)) };
         self.with_the_rest(self.tiling(output).gemm([batch, m, n, k]) + self.copies(shapes), shapes)
     }
 
-    pub fn grouped(self, groups: &Groups) -> Work {
+    pub fn grouped(self, groups: &Groups) -> SimulatorCost {
         let (shapes, &Groups { n, k, .. }) = (groups.shapes(), groups);
         let shapes = shapes.each_ref().map(Vec::as_slice);
-        let of_rows = Tiling { tile: GROUP_TILE, ..self.tiling(GROUP_TILE) };
+        let of_rows = SimulatedTiling { tile: GROUP_TILE, ..self.tiling(GROUP_TILE) };
         let group = |&size: &i32| {
             let rows = if groups.is_masked { groups.rows } else { size as usize };
             match groups.pass {
@@ -44,46 +44,46 @@ impl Estimate {
                 Pass::Wgrad => self.tiling([n, k].map(|size| size.max(WIDE_TILE))).gemm([1, n, k, rows]),
             }
         };
-        self.with_the_rest(groups.sizes.iter().map(group).sum::<Work>() + self.copies(shapes), shapes)
+        self.with_the_rest(groups.sizes.iter().map(group).sum::<SimulatorCost>() + self.copies(shapes), shapes)
     }
 
-    pub fn wgrad(self, layer: &Layer) -> Work {
+    pub fn wgrad(self, layer: &Layer) -> SimulatorCost {
         let (Convolution { filter: [r, s], groups, layout, .. }, [x, dy, dw]) = (layer.convolution, layer.shapes);
         let ([.., channels], [n, p, q, filters]) = (layout.to_nhwc(x), layout.to_nhwc(dy));
         let rows = r.saturating_mul(s).saturating_mul(channels.div_ceil(16)).saturating_mul(16);
-        let products = Work::wgrad(self.multiplier(), [rows, filters / groups], n as f64 * p as f64 * q as f64);
+        let products = SimulatorCost::wgrad(self.multiplier(), [rows, filters / groups], n as f64 * p as f64 * q as f64);
         // The tiles of a portable kernel are often only a third full.
-        let products = if self.multiplier() == Multiplier::Wgmma { products } else { products * 3.0 };
+        let products = if self.multiplier() == MmaKind::Wgmma { products } else { products * 3.0 };
         let chunk = ALIGN_BYTES / self.dtype().bytes();
         let is_copied = |shape: &[usize; 4]| layout == ImageLayout::Nchw || !shape[3].is_multiple_of(chunk);
-        let copy = |[a, b, c, line]: [usize; 4]| Work::pass(&[a, b, c, line.div_ceil(chunk), chunk]);
+        let copy = |[a, b, c, line]: [usize; 4]| SimulatorCost::elementwise(&[a, b, c, line.div_ceil(chunk), chunk]);
         let copies = [x, dy].into_iter().filter(is_copied).map(copy).sum();
         // Partial sums are stored, and then read, added and stored by a second kernel.
-        self.with_the_rest(products + copies + Work::pass(&dw) * 3.0, layer.shapes())
+        self.with_the_rest(products + copies + SimulatorCost::elementwise(&dw) * 3.0, layer.shapes())
     }
 
     /// Adds making the operands, and reading and checking the result.
-    fn with_the_rest(self, kernels: Work, shapes @ [a, b, d]: [&[usize]; 3]) -> Work {
-        let make = if self.is_random { Work::pass } else { Work::on_host };
-        let mut work = kernels + make(a) + make(b) + Work::on_host(d);
+    fn with_the_rest(self, kernels: SimulatorCost, shapes @ [a, b, d]: [&[usize]; 3]) -> SimulatorCost {
+        let make = if self.is_random { SimulatorCost::elementwise } else { SimulatorCost::on_host };
+        let mut work = kernels + make(a) + make(b) + SimulatorCost::on_host(d);
         if self.precision.recipe.is_some() {
             // One pass finds the amax, and another quantises.
-            work = work + (Work::pass(a) + Work::pass(b)) * 2.0;
+            work = work + (SimulatorCost::elementwise(a) + SimulatorCost::elementwise(b)) * 2.0;
         }
         if self.precision.weights.is_some() && self.is_random {
-            work = work + Work::pass(b);
+            work = work + SimulatorCost::elementwise(b);
         }
         if self.is_checked { work + kernels.check(&shapes) } else { work }
     }
 
     /// Those of the operands whose rows are not aligned. A lone vector is read in place.
-    fn copies(self, [a, b, _]: [&[usize]; 3]) -> Work {
+    fn copies(self, [a, b, _]: [&[usize]; 3]) -> SimulatorCost {
         let copy = |shape: &[usize]| {
-            let [ref batch @ .., rows, cols] = *shape else { return Work::default() };
+            let [ref batch @ .., rows, cols] = *shape else { return SimulatorCost::default() };
             let batch: usize = batch.iter().product();
             let is_aligned = cols.is_multiple_of(ALIGN_BYTES / self.dtype().bytes());
             let is_vector = batch == 1 && rows.min(cols) == 1;
-            if is_aligned || is_vector { Work::default() } else { Work::copy([batch, rows, cols]) }
+            if is_aligned || is_vector { SimulatorCost::default() } else { SimulatorCost::copy([batch, rows, cols]) }
         };
         copy(a) + copy(b)
     }
@@ -97,11 +97,11 @@ impl Estimate {
         }
     }
 
-    fn multiplier(self) -> Multiplier {
-        Multiplier::new(self.dtype(), self.precision.accumulation, self.is_portable)
+    fn multiplier(self) -> MmaKind {
+        MmaKind::new(self.dtype(), self.precision.accumulation, self.is_portable)
     }
 
-    fn tiling(self, output: [usize; 2]) -> Tiling {
-        Tiling { decodes: self.precision.weights.is_some(), ..Tiling::typical(self.multiplier(), self.dtype(), output) }
+    fn tiling(self, output: [usize; 2]) -> SimulatedTiling {
+        SimulatedTiling { decodes: self.precision.weights.is_some(), ..SimulatedTiling::typical(self.multiplier(), self.dtype(), output) }
     }
 }

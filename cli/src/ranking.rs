@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tilewright::{Candidate, Explanation, Tuning, WgradCandidate, WgradExplanation, WgradTuning};
+use tilewright::{Candidate, Explanation, Tuning, Variant};
 
 /// One way to compute it.
 pub struct Ranked {
@@ -25,19 +25,15 @@ impl Ranked {
     }
 }
 
-impl From<Candidate> for Ranked {
-    fn from(it: Candidate) -> Self {
-        let (label, identity) =
-            (it.to_string(), json!({ "variant": it.variant.name, "swapped": it.swapped, "split": it.split }));
-        Self { label, modelled_us: it.modelled_us, measured_us: it.measured_us, reason: it.reason, identity }
-    }
-}
-
-impl From<WgradCandidate> for Ranked {
-    fn from(it: WgradCandidate) -> Self {
-        let (label, identity) =
-            (it.to_string(), json!({ "variant": it.variant.name, "cut": it.cut, "split": it.split }));
-        Self { label, modelled_us: it.modelled_us, measured_us: it.measured_us, reason: it.reason, identity }
+impl<V: Variant> From<Candidate<V>> for Ranked {
+    fn from(it: Candidate<V>) -> Self {
+        let mut identity = json!({ "variant": it.variant.name(), "split": it.split });
+        if it.cut.is_empty() {
+            identity["swapped"] = json!(it.swapped);
+        } else {
+            identity["cut"] = json!(it.cut);
+        }
+        Self { label: it.to_string(), modelled_us: it.modelled_us, measured_us: it.measured_us, reason: it.reason, identity }
     }
 }
 
@@ -50,16 +46,9 @@ pub struct Ranking {
     pub notes: Vec<String>,
 }
 
-impl From<Explanation> for Ranking {
-    fn from(Explanation { candidates, excluded, is_tuned, notes, .. }: Explanation) -> Self {
-        let excluded = excluded.into_iter().map(|it| (it.variant.name, it.reason)).collect();
-        Self { candidates: candidates.into_iter().map(Ranked::from).collect(), excluded, is_tuned, notes }
-    }
-}
-
-impl From<WgradExplanation> for Ranking {
-    fn from(WgradExplanation { candidates, excluded, is_tuned, notes, .. }: WgradExplanation) -> Self {
-        let excluded = excluded.into_iter().map(|it| (it.variant.name, it.reason)).collect();
+impl<V: Variant> From<Explanation<V>> for Ranking {
+    fn from(Explanation { candidates, excluded, is_tuned, notes, .. }: Explanation<V>) -> Self {
+        let excluded = excluded.into_iter().map(|it| (it.variant.name(), it.reason)).collect();
         Self { candidates: candidates.into_iter().map(Ranked::from).collect(), excluded, is_tuned, notes }
     }
 }
@@ -71,21 +60,9 @@ pub struct Timed {
     pub file: Option<PathBuf>,
 }
 
-impl Timed {
-    fn new(ranking: impl Into<Ranking>, rejected: Vec<(impl Into<Ranked>, String)>, file: Option<PathBuf>) -> Self {
+impl<V: Variant> From<Tuning<V>> for Timed {
+    fn from(Tuning { explanation, rejected, file, .. }: Tuning<V>) -> Self {
         let rejected = rejected.into_iter().map(|(candidate, complaint)| (candidate.into(), complaint)).collect();
-        Self { ranking: ranking.into(), rejected, file }
-    }
-}
-
-impl From<Tuning> for Timed {
-    fn from(tuning: Tuning) -> Self {
-        Self::new(tuning.explanation, tuning.rejected, tuning.file)
-    }
-}
-
-impl From<WgradTuning> for Timed {
-    fn from(tuning: WgradTuning) -> Self {
-        Self::new(tuning.explanation, tuning.rejected, tuning.file)
+        Self { ranking: explanation.into(), rejected, file }
     }
 }

@@ -24,8 +24,6 @@
 
 mod adamw;
 mod attention;
-#[doc(hidden)]
-pub mod bench;
 mod checkpoint;
 mod context;
 mod embedding;

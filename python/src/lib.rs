@@ -14,13 +14,14 @@ mod settings;
 mod torch;
 
 use pyo3::prelude::*;
-use tilewright::bench::{GroupedCase, Pass, Precision};
+use tilewright::recipe::Pass;
+use tilewright_benches::{GroupedCase, Precision};
 
 /// The grouped suite's shapes in bf16: G, M, N and K, and the sizes.
 #[pyfunction]
 fn grouped_suite() -> Vec<([usize; 4], Vec<i32>)> {
     let cases = GroupedCase::suite().into_iter();
-    let forward = cases.filter(|case| (case.pass, case.precision) == (Pass::Forward, Precision::Bf16));
+    let forward = cases.filter(|case| (case.pass, case.precision) == (Pass::Fprop, Precision::Bf16));
     forward.map(|case| (case.shape, case.sizes())).collect()
 }
 

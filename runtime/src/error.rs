@@ -173,6 +173,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// An [`Error::Library`], for code outside this crate that calls another library.
+    #[doc(hidden)]
+    pub fn library(library: &'static str, reason: impl ToString) -> Self {
+        Self::Library { library, reason: reason.to_string() }
+    }
+
     pub(crate) fn shape(reason: String) -> Self {
         Self::InvalidShape { reason }
     }

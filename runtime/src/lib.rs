@@ -10,35 +10,26 @@
 //! assert_eq!(matrix.t().narrow(0, 1..3)?.to_vec()?, [2.0, 5.0, 3.0, 6.0]);
 //! # Ok::<(), tilewright::Error>(())
 //! ```
+//!
+//! The source is in layers, each of which uses only those before it: `formats`, `device`, `select`, `launch`, `collective`,
+//! `ops`, `reference`, `tune` and `testing`.
 
-mod backend;
-#[doc(hidden)]
-pub mod bench;
 pub mod collective;
-mod conv;
-mod cost;
-#[cfg(feature = "cust")]
-mod cust;
 mod device;
 mod error;
-mod function;
-mod gemm;
-pub mod gguf;
-mod kernel;
-pub mod recipe;
+mod formats;
+mod inventory;
+mod launch;
+mod ops;
 pub mod reference;
 #[doc(hidden)]
 pub mod rounding;
+mod select;
 mod settings;
-mod stock;
-mod stream;
-mod tensor;
+mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod tuning;
-mod weights;
-#[doc(hidden)]
-pub mod whole_file;
+mod tune;
 
 pub use tilewright_dsl::descriptor::{
     Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, ScaleBlock, TileSpec, WeightFormat,
@@ -49,19 +40,26 @@ pub use tilewright_sim::{
     BankConflicts, Finding, FindingKind, Inexact, Inexactness, Site, SourceLocation, Summary, Traffic,
 };
 
-pub(crate) use backend::TensorMapSpec;
-pub use conv::{ConvWgrad, Convolution, WgradCandidate, WgradExcluded, WgradExplanation, WgradPlan, WgradTuning};
-pub use device::{Device, DeviceDescription, DeviceName, SimulatorOptions};
+pub use device::{Any, Device, DeviceDescription, DeviceName, Event, Graph, SimulatorOptions, Stream, Tensor, ptx};
 pub use error::{Error, Result};
-pub(crate) use function::Function;
-pub use function::ptx;
-pub use gemm::{Activation, Candidate, Excluded, Explanation, Gemm, GemmPlan, GroupedGemm, Tuning, register};
-pub use kernel::{Argument, Arguments, Grid, Launcher};
-pub use stock::{
-    block_scaled_variants, built_with, gemm_variants, grouped_variants, kernels, quantized_variants, wgrad_variants,
-};
+pub use formats::gguf;
+pub use formats::weight_blocks::WeightBlocks;
+pub use inventory::{built_with, kernels};
+pub use launch::{Argument, Arguments, Grid, Launcher};
+pub use ops::conv::{ConvWgrad, Convolution, WgradPlan};
+pub use ops::gemm::{Activation, Gemm, GemmPlan, GroupedGemm, register};
+pub use ops::recipe;
+pub use ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants, wgrad_variants};
+pub use ops::weights::QuantizedWeights;
+pub use select::{Candidate, Excluded, Explanation, Variant};
+pub use tune::Tuning;
+
+// These serve the project's other crates, and are not a stable interface.
 #[doc(hidden)]
-pub use stream::Allocator;
-pub use stream::{Event, Graph, Stream};
-pub use tensor::{Any, Tensor};
-pub use weights::{QuantizedWeights, WeightBlocks};
+pub use {
+    device::{Allocator, simulator_cost},
+    formats::whole_file,
+    select::cost::{FITTED, Rates},
+    sync::lock,
+    tune::timing,
+};

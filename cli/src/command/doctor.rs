@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tilewright::bench::Peer;
 use tilewright::{Accumulation, Arch, ConvWgrad, Convolution, DType, Device, DeviceDescription, Error, Gemm};
+use tilewright_benches::Peer;
 
 use crate::{Global, Verdict, console};
 

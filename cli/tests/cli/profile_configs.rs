@@ -1,7 +1,7 @@
 //! The configs of published models, held to those models' parameter counts.
 
 use serde_json::Value;
-use tilewright::bench::{Precision, Suite};
+use tilewright_benches::{Precision, Suite};
 
 use crate::profile_shapes::{fprops, shapes_of};
 

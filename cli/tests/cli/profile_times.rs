@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use tilewright::bench::{Bench, LinearCase, Untimed};
-use tilewright::recipe::Recipe;
 use tilewright::{Device, SimulatorOptions};
+use tilewright::recipe::Recipe;
+use tilewright_benches::{Bench, LinearCase, Untimed};
 
 use crate::sandbox::Sandbox;
 

@@ -59,7 +59,7 @@ fn job(context: &Context, layer: &Attention, [q, k, v]: [&Tensor<bf16>; 3], outp
 
 /// Refuses so many products for each head if they would keep the simulator busy for too long.
 fn admit(context: &Context, [q, k, _]: [&Tensor<bf16>; 3], products: usize) -> Result<()> {
-    Ok(context.device().admit_work(tilewright::bench::Work::attention(sides(q), k.shape()[1], products))?)
+    Ok(context.device().admit_work(tilewright::simulator_cost::SimulatorCost::attention(sides(q), k.shape()[1], products))?)
 }
 
 fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {

@@ -10,7 +10,8 @@ use super::key::{Key, Secret};
 use super::nccl::{ID_BYTES, Id, Library};
 use super::watchdog::Watched;
 use super::{Communicator, Meeting, Rank, admission, agree, sockets, threads};
-use crate::{Device, Error, Result};
+use crate::device::Device;
+use crate::error::{Error, Result};
 
 /// The way that values travel between ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

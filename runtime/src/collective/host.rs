@@ -1,6 +1,8 @@
 //! Reductions on the CPU.
 
-use crate::{DType, Float, Result, Stream, Tensor, bf16, f16, rounding};
+use crate::device::{Stream, Tensor};
+use crate::error::Result;
+use crate::{DType, Float, bf16, f16, rounding};
 
 /// Of each rank's bytes: the sum of floats, or the largest `u32`.
 pub(super) fn reduce(dtype: DType, ranks: &[&[u8]]) -> Vec<u8> {

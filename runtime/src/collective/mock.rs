@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 
 use super::nccl::{Config, ID_BYTES, IN_PROGRESS, Id, Library, Raw, SUCCESS};
-use crate::backend::lock;
+use crate::sync::lock;
 
 pub const REMOTE_ERROR: c_int = 6;
 /// How often a call that ends says that it is in progress.

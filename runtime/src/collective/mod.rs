@@ -38,9 +38,11 @@ use std::sync::{Arc, Mutex};
 pub use self::address::Address;
 pub use self::connector::{Connector, Route};
 use self::watchdog::Watched;
-use crate::backend::lock;
-use crate::stream::{Dependency, refuse_if_capturing};
-use crate::{DType, Device, Error, Result, Stream, Tensor};
+use crate::DType;
+use crate::device::queue::{Dependency, refuse_if_capturing};
+use crate::device::{Device, Stream, Tensor};
+use crate::error::{Error, Result};
+use crate::sync::lock;
 
 /// How the ranks' hosts talk. A failure is a clause that names the rank at fault.
 trait Meeting: Send {

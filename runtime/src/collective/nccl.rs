@@ -4,8 +4,9 @@ use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::path::Path;
 
 use super::Reduction;
-use crate::backend::Handle;
-use crate::{DType, Error, Result};
+use crate::DType;
+use crate::device::backend::Handle;
+use crate::error::{Error, Result};
 
 pub(super) const ID_BYTES: usize = 128;
 pub(super) const SUCCESS: c_int = 0;

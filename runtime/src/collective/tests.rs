@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use super::mock::{LIBRARY, Mock, REMOTE_ERROR};
 use super::watchdog::Watched;
 use super::{Communicator, Rank, Reduction, threads};
-use crate::stream::Progress;
-use crate::{Device, Gemm, Result, Tensor};
+use crate::device::queue::Progress;
+use crate::device::{Device, Tensor};
+use crate::error::Result;
+use crate::ops::gemm::Gemm;
 
 const LIMIT: Duration = Duration::from_millis(500);
 const NEVER: Duration = Duration::from_secs(3600);

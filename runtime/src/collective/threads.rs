@@ -4,7 +4,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::Meeting;
-use crate::backend::lock;
+use crate::sync::lock;
 
 struct Table {
     brought: Vec<Option<Vec<u8>>>,

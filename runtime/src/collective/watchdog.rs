@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 
 use super::Reduction;
 use super::nccl::{AllReduce, Group, Id, Library};
-use crate::backend::{Handle, lock};
-use crate::stream::{Oldest, Progress};
-use crate::{Device, Error, Result, Stream, Tensor};
+use crate::device::backend::Handle;
+use crate::device::queue::{Oldest, Progress};
+use crate::device::{Device, Stream, Tensor};
+use crate::error::{Error, Result};
+use crate::sync::lock;
 
 /// Between two looks at the queued reductions.
 const PAUSE: Duration = Duration::from_millis(20);

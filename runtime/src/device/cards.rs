@@ -1,6 +1,6 @@
 //! Cards that can be described without being present, from their data sheets.
 
-use super::DeviceDescription;
+use super::description::DeviceDescription;
 
 impl DeviceDescription {
     /// An H200 SXM5: an H100 with more and faster memory.

@@ -5,7 +5,9 @@ use std::io::Write;
 use std::str::FromStr;
 use std::sync::{Once, OnceLock};
 
-use crate::{Arch, Device, Error, Result};
+use crate::Arch;
+use crate::device::handle::Device;
+use crate::error::{Error, Result};
 
 /// A choice of device, spelt `auto`, `sim`, `cuda` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,6 +21,14 @@ pub enum DeviceName {
     Simulator,
     /// The GPU with this number.
     Cuda(usize),
+}
+
+impl Device {
+    /// The device that `TILEWRIGHT_DEVICE` names. By default that is a GPU that runs the stock kernels, or else the
+    /// simulator, which is then said once on standard error. A driver that is broken or too old is an error.
+    pub fn best() -> Result<Self> {
+        DeviceName::from_env()?.open()
+    }
 }
 
 impl DeviceName {

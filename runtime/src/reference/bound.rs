@@ -1,6 +1,7 @@
 //! How far a right result can be from the exact one. The parent module derives it.
 
-use crate::{Accumulation, DType, Error, Result};
+use crate::error::{Error, Result};
+use crate::{Accumulation, DType};
 
 /// The K after which 8-bit sums are promoted.
 const PROMOTION_K: usize = 128;

@@ -8,8 +8,10 @@ use super::fusion::Fusion;
 use super::judge::{Claim, Judge};
 use super::sums::{self, Lines};
 use super::{Report, problem_shape, sample};
-use crate::gemm::{Options, may_round};
-use crate::{Accumulation, Error, Gemm, Result, Tensor};
+use crate::Accumulation;
+use crate::device::Tensor;
+use crate::error::{Error, Result};
+use crate::ops::gemm::{Gemm, Options, may_round};
 
 /// Checks results against the `f64` product of A\[M, K\] and B\[K, N\], or of batches, within the [derived bound](super).
 ///

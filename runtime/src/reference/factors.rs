@@ -1,8 +1,9 @@
 //! Block scales, as the reference applies them to sampled rows and columns.
 
 use super::sample;
-use crate::kernel::{Blocks, SCALE_SIDE};
-use crate::{Result, Tensor};
+use crate::device::Tensor;
+use crate::error::Result;
+use crate::launch::{Blocks, SCALE_SIDE};
 
 /// One operand's, for a product that may be one group of a larger one.
 #[derive(Clone)]

@@ -1,7 +1,8 @@
 //! A product's options in `f64`.
 
-use crate::gemm::Options;
-use crate::{Activation, Error, Result, Tensor};
+use crate::device::Tensor;
+use crate::error::{Error, Result};
+use crate::ops::gemm::{Activation, Options};
 
 /// The scales and alpha take five roundings, and the two additions one each.
 const ROUNDINGS: f64 = 8.0 / (1 << 24) as f64;

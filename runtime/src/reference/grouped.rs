@@ -5,9 +5,11 @@ use std::rc::Rc;
 
 use super::factors::BlockScales;
 use super::{Comparison, GemmCheck, Report, sample};
-use crate::gemm::BiasGradient;
-use crate::kernel::Grouping;
-use crate::{Accumulation, Error, Gemm, GroupAxis, GroupedGemm, Result, Tensor};
+use crate::device::Tensor;
+use crate::error::{Error, Result};
+use crate::launch::Grouping;
+use crate::ops::gemm::{BiasGradient, Gemm, GroupedGemm};
+use crate::{Accumulation, GroupAxis};
 
 /// Checks the results of a [`GroupedGemm`] within the [derived bound](super): every group, the zeros after the last, and
 /// the bias's gradient. The rows that a mask leaves out are not looked at.

@@ -3,7 +3,9 @@
 use super::bound::{Format, Summation, least_within};
 use super::fusion::{Fusion, Peak, single};
 use super::{Comparison, Report};
-use crate::{DType, Result, Tensor, rounding};
+use crate::device::Tensor;
+use crate::error::Result;
+use crate::{DType, rounding};
 
 /// With fewer elements, cancellation in one of them can make the RMS relative error anything.
 const LEAST_FOR_RMS: usize = 256;

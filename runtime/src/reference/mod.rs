@@ -73,7 +73,8 @@ pub(crate) use self::fusion::Broadcast;
 pub use self::grouped::GroupedCheck;
 pub use self::report::{Comparison, Report};
 pub use self::wgrad::WgradCheck;
-use crate::{Error, Result, Tensor};
+use crate::device::Tensor;
+use crate::error::{Error, Result};
 
 /// The product of A\[M, K\] and B\[K, N\], row by row; of a batch, one product after another.
 pub fn product<A, B>(a: &Tensor<A>, b: &Tensor<B>) -> Result<Vec<f64>> {

@@ -1,6 +1,8 @@
 //! Which rows and columns of a product to check, and fetching only those.
 
-use crate::{Result, Tensor, rounding};
+use crate::device::Tensor;
+use crate::error::Result;
+use crate::rounding;
 
 /// The first two and last two lines are always checked.
 const EDGE_LINES: usize = 2;

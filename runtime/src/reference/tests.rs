@@ -1,5 +1,7 @@
 use super::{GemmCheck, GroupedCheck, Report, product};
-use crate::{Accumulation, DType, Device, GroupedGemm, Tensor, rounding};
+use crate::device::{Device, Tensor};
+use crate::ops::gemm::GroupedGemm;
+use crate::{Accumulation, DType, rounding};
 
 pub(super) fn tensor(dtype: DType, values: &[f64], shape: impl AsRef<[usize]>) -> Tensor {
     let bytes = |&value| rounding::round(dtype, value).unwrap().to_le_bytes().into_iter().take(dtype.bytes());

@@ -8,12 +8,12 @@ use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::Kind;
 
 use super::values::Values;
-use crate::gemm::Family;
-use crate::kernel::{MOST_ARGUMENTS, Value};
-use crate::{
-    DType, Device, Gemm, GemmVariant, Graph, GroupAxis, GroupedGemm, Order, QuantizedWeights, Result, ScaleBlock,
-    Tensor,
-};
+use crate::device::{Device, Graph, Tensor};
+use crate::error::Result;
+use crate::launch::{MOST_ARGUMENTS, Value};
+use crate::ops::gemm::{Family, Gemm, GroupedGemm};
+use crate::ops::weights::QuantizedWeights;
+use crate::{DType, GemmVariant, GroupAxis, Order, ScaleBlock};
 
 const USUAL_SHAPES: [[usize; 3]; 3] = [[4096, 4096, 4096], [1024, 1024, 1024], [16, 4096, 4096]];
 const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];

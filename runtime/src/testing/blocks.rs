@@ -1,8 +1,10 @@
 //! Block scales for a case.
 
 use super::case::Case;
-use crate::kernel::SCALE_SIDE;
-use crate::{GemmVariant, Result, ScaleBlock, Tensor};
+use crate::device::Tensor;
+use crate::error::Result;
+use crate::launch::SCALE_SIDE;
+use crate::{GemmVariant, ScaleBlock};
 
 /// Those of A and B, if the variant takes any. The seed decides their kinds and layouts. Each has a buffer of just its size.
 pub(super) fn make(variant: &GemmVariant, case: &Case, operands: [&Tensor; 2]) -> Result<Option<[Tensor; 2]>> {

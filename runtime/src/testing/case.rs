@@ -5,7 +5,7 @@ use proptest::sample::select;
 use tilewright_dsl::tile::OperandBox;
 
 use super::fused::{Options, Spread};
-use super::groups::{Groups, Pass};
+use super::groups::{GroupedCall, Groups};
 use super::guarded::{Placement, Spacing, Stacking};
 use super::values::Pattern;
 use crate::{DType, GemmVariant, Order};
@@ -158,7 +158,7 @@ impl Case {
         let of_a_plane = m.div_ceil(rows) * across;
         let tiles = match &self.groups {
             None => vec![is_deep(k); of_a_plane],
-            Some(Groups { pass: Pass::Wgrad, sizes, .. }) => {
+            Some(Groups { call: GroupedCall::WGRAD, sizes, .. }) => {
                 sizes.iter().flat_map(|&size| vec![is_deep(size); of_a_plane]).collect()
             }
             Some(Groups { sizes, .. }) => {

@@ -6,10 +6,12 @@ use proptest::sample::select;
 
 use super::Failure;
 use super::case::{Case, placement};
-use super::groups::Pass;
+use super::groups::GroupedCall;
 use super::guarded::{Guarded, Maker, Placement, Role, Stacking};
 use super::values::{Pattern, Values};
-use crate::{Activation, DType, Element, Gemm, GroupedGemm, Order, Tensor};
+use crate::device::Tensor;
+use crate::ops::gemm::{Activation, Gemm, GroupedGemm};
+use crate::{DType, Element, Order};
 
 const WIDE_TYPES: &[DType] = &[DType::F32, DType::BF16, DType::F16];
 const ACTIVATIONS: &[Activation] = &[Activation::Relu, Activation::Gelu, Activation::Silu];
@@ -104,8 +106,8 @@ impl Options {
     }
 
     /// Those that a grouped pass has.
-    pub fn for_pass(self, pass: Pass, shares_rows: bool) -> Self {
-        let is_wgrad = pass == Pass::Wgrad;
+    pub fn for_call(self, call: GroupedCall, shares_rows: bool) -> Self {
+        let is_wgrad = call == GroupedCall::WGRAD;
         Self {
             alpha: None,
             scales: self.scales.map(|[a, b]| [if shares_rows { a.with_shared_rows() } else { a }, b]),
@@ -169,8 +171,8 @@ impl Fused {
     }
 
     /// Gives the scales and the bias the axes that the caller of `pass` has.
-    pub fn pose(&mut self, pass: Pass) -> crate::Result<()> {
-        self.scales = self.scales.as_ref().map(|[a, b]| pass.pose([a, b]));
+    pub fn pose(&mut self, call: GroupedCall) -> crate::Result<()> {
+        self.scales = self.scales.as_ref().map(|[a, b]| call.pose([a, b]));
         if let Some(bias) = &mut self.bias {
             let ([groups, _, cols], [between, _, along], skipped) =
                 (bias.extents(), bias.axis_strides(), 3 - bias.shape().len());

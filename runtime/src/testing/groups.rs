@@ -7,8 +7,10 @@ use proptest::sample::select;
 use super::Effort;
 use super::case::{Case, cluster_shape, k_block, size};
 use super::guarded::{BLANK, Stacking};
-pub(super) use crate::gemm::Pass;
-use crate::{GemmVariant, GroupAxis, GroupedGemm, Tensor};
+use crate::device::Tensor;
+use crate::ops::gemm::GroupedGemm;
+use crate::ops::pass::Pass;
+use crate::{GemmVariant, GroupAxis};
 
 /// A warp looks at 32 groups at a time.
 const MANY: &[usize] = &[31, 32, 33, 64, 65];
@@ -17,75 +19,87 @@ const VERY_MANY: &[usize] = &[96, 257, 1024, 1025];
 const FEW: usize = 6;
 const NARROW: usize = 48;
 
-impl Pass {
+/// One of the constructors of [`GroupedGemm`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct GroupedCall {
+    pass: Pass,
+    is_masked: bool,
+}
+
+impl GroupedCall {
+    pub const FORWARD: Self = Self { pass: Pass::Fprop, is_masked: false };
+    pub const MASKED: Self = Self { pass: Pass::Fprop, is_masked: true };
+    pub const DGRAD: Self = Self { pass: Pass::Dgrad, is_masked: false };
+    pub const WGRAD: Self = Self { pass: Pass::Wgrad, is_masked: false };
+
     fn served_by(variant: &GemmVariant) -> &'static [Self] {
         match (variant.groups, variant.tile.weights) {
-            (Some(GroupAxis::K), _) => &[Self::Wgrad],
-            (_, Some(_)) => &[Self::Forward, Self::Masked],
-            _ => &[Self::Forward, Self::Masked, Self::Dgrad],
+            (Some(GroupAxis::K), _) => &[Self::WGRAD],
+            (_, Some(_)) => &[Self::FORWARD, Self::MASKED],
+            _ => &[Self::FORWARD, Self::MASKED, Self::DGRAD],
         }
     }
 
     /// Three seeds in a row give each pass once. Which output type it then meets differs between variants.
     fn by_seed(variant: &GemmVariant, seed: u64) -> Self {
-        let (passes, seed) = (Self::served_by(variant), seed.wrapping_add(variant.name.len() as u64));
-        passes[(seed % passes.len() as u64) as usize]
+        let (calls, seed) = (Self::served_by(variant), seed.wrapping_add(variant.name.len() as u64));
+        calls[(seed % calls.len() as u64) as usize]
     }
 
     /// Whether the groups share out M or K, as an index of a case's shape.
     fn axis(self) -> usize {
-        if self == Self::Wgrad { 2 } else { 0 }
+        if self == Self::WGRAD { 2 } else { 0 }
     }
 
     /// Whether A, B and D have a matrix for each group.
     fn stacks(self) -> [bool; 3] {
-        [self == Self::Masked, self != Self::Wgrad, matches!(self, Self::Masked | Self::Wgrad)]
+        [self == Self::MASKED, self != Self::WGRAD, matches!(self, Self::MASKED | Self::WGRAD)]
     }
 
     /// A and B, or their scales, as the caller holds them.
     pub fn pose<T>(self, [a, b]: [&Tensor<T>; 2]) -> [Tensor<T>; 2] {
-        match self {
-            Self::Forward | Self::Masked => [a.clone(), b.t()],
-            Self::Dgrad => [a.clone(), b.clone()],
-            Self::Wgrad => [a.t(), b.clone()],
+        match self.pass {
+            Pass::Fprop => [a.clone(), b.t()],
+            Pass::Dgrad => [a.clone(), b.clone()],
+            Pass::Wgrad => [a.t(), b.clone()],
         }
     }
 
     pub fn product<'a>(self, [first, second]: &'a [Tensor; 2], sizes: &'a Tensor<i32>) -> GroupedGemm<'a> {
-        match self {
-            Self::Forward => GroupedGemm::forward(first, second, sizes),
-            Self::Masked => GroupedGemm::masked(first, second, sizes),
-            Self::Dgrad => GroupedGemm::dgrad(first, second, sizes),
-            Self::Wgrad => GroupedGemm::wgrad(first, second, sizes),
+        match self.pass {
+            Pass::Fprop if self.is_masked => GroupedGemm::masked(first, second, sizes),
+            Pass::Fprop => GroupedGemm::forward(first, second, sizes),
+            Pass::Dgrad => GroupedGemm::dgrad(first, second, sizes),
+            Pass::Wgrad => GroupedGemm::wgrad(first, second, sizes),
         }
     }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Groups {
-    pub pass: Pass,
+    pub call: GroupedCall,
     pub sizes: Vec<usize>,
     pub bias_gradient: bool,
     pub expected_rows: Option<usize>,
 }
 
 impl Groups {
-    fn plain(pass: Pass, sizes: Vec<usize>) -> Self {
-        Self { pass, sizes, bias_gradient: false, expected_rows: None }
+    fn plain(call: GroupedCall, sizes: Vec<usize>) -> Self {
+        Self { call, sizes, bias_gradient: false, expected_rows: None }
     }
 
     /// The rows up to the last that any group uses.
     fn end(&self) -> usize {
         let sizes = self.sizes.iter().copied();
-        if self.pass == Pass::Masked { sizes.max().unwrap_or(0) } else { sizes.sum() }
+        if self.call == GroupedCall::MASKED { sizes.max().unwrap_or(0) } else { sizes.sum() }
     }
 
     /// The rows of each plane of the output that belong to a group, unless that is all of them.
     pub fn output_rows(&self) -> Option<Vec<usize>> {
-        match self.pass {
-            Pass::Forward | Pass::Dgrad => Some(vec![self.end()]),
-            Pass::Masked => Some(self.sizes.clone()),
-            Pass::Wgrad => None,
+        match self.call {
+            GroupedCall::MASKED => Some(self.sizes.clone()),
+            GroupedCall::WGRAD => None,
+            _ => Some(vec![self.end()]),
         }
     }
 }
@@ -93,9 +107,9 @@ impl Groups {
 impl Case {
     /// The same case in groups, with so many rows after the last.
     fn grouped(mut self, groups: Groups, spare_rows: usize) -> Self {
-        let (pass, count) = (groups.pass, groups.sizes.len());
-        self.shape[pass.axis()] = groups.end() + spare_rows;
-        for (placement, is_stacked) in self.placements.iter_mut().zip(pass.stacks()) {
+        let (call, count) = (groups.call, groups.sizes.len());
+        self.shape[call.axis()] = groups.end() + spare_rows;
+        for (placement, is_stacked) in self.placements.iter_mut().zip(call.stacks()) {
             placement.stacking = match (is_stacked, placement.stacking) {
                 (false, _) => Stacking::Shared,
                 (true, Stacking::Shared) => Stacking::Apart { gap: 0 },
@@ -103,9 +117,9 @@ impl Case {
             };
         }
         // A value for each row of all groups, again for each group, would be the largest tensor by far.
-        let shares_rows = count > FEW && !pass.stacks()[2];
+        let shares_rows = count > FEW && !call.stacks()[2];
         let spread = self.spread.map(|spread| if shares_rows { spread.with_shared_rows() } else { spread });
-        let options = self.options.map(|options| options.for_pass(pass, shares_rows));
+        let options = self.options.map(|options| options.for_call(call, shares_rows));
         Self { planes: Some(count), groups: Some(groups), options, spread, swap: false, ..self }
     }
 
@@ -114,8 +128,8 @@ impl Case {
     where
         S: Strategy<Value = Self>,
     {
-        let passes = Pass::served_by(variant);
-        let step = if passes == [Pass::Wgrad] { k_block(variant) } else { variant.tile.rows as usize };
+        let calls = GroupedCall::served_by(variant);
+        let step = if calls == [GroupedCall::WGRAD] { k_block(variant) } else { variant.tile.rows as usize };
         let (counts, most, steps) = match effort {
             Effort::Quick => (vec![FEW + 1], 2, 2),
             Effort::Simulated => (MANY.to_vec(), FEW, 3),
@@ -127,27 +141,30 @@ impl Case {
             vec(prop_oneof![24 => Just(0), 6 => 1..4usize, 1 => 1..=largest], count)
         });
         let groups = (
-            select(passes),
+            select(calls),
             prop_oneof![3 => few, 1 => many],
             any::<bool>(),
             proptest::option::weighted(0.3, select(&[0, 1, 100, 1000, usize::MAX])),
         );
         let spare_rows = prop_oneof![2 => Just(0), 2 => 1..20usize, 1 => 1..2 * step];
-        (dense, groups, spare_rows).prop_map(|(mut case, (pass, sizes, sums, expected_rows), spare_rows)| {
+        (dense, groups, spare_rows).prop_map(|(mut case, (call, sizes, sums, expected_rows), spare_rows)| {
             if sizes.len() > FEW {
                 case.shape = case.shape.map(|size| if size > NARROW { 1 + (size - 1) % NARROW } else { size });
             }
-            case.grouped(Groups { pass, sizes, bias_gradient: sums && pass == Pass::Wgrad, expected_rows }, spare_rows)
+            case.grouped(
+                Groups { call, sizes, bias_gradient: sums && call == GroupedCall::WGRAD, expected_rows },
+                spare_rows,
+            )
         })
     }
 
     /// As [`covering`](Self::covering), so that each of the clusters has so many turns. Some groups are empty, some have
     /// one row, and some an odd number of tiles.
     pub fn covering_groups(variant: &GemmVariant, [clusters, turns]: [u32; 2], k_blocks: u32, seed: u64) -> Self {
-        let (pass, tiles) = (Pass::by_seed(variant, seed), clusters * turns);
+        let (call, tiles) = (GroupedCall::by_seed(variant, seed), clusters * turns);
         let (rows, depth) = (variant.tile.rows as usize, k_blocks as usize * k_block(variant));
         // Each group has about the square root of all tiles, but only one in the simulator's small waves.
-        let (base, mut sizes, mut next) = if pass == Pass::Wgrad {
+        let (base, mut sizes, mut next) = if call == GroupedCall::WGRAD {
             let base = Self::covering(variant, if clusters > 8 { tiles.isqrt() } else { 1 }, k_blocks, seed);
             (Self { split: Some(2 + (seed % 2) as u32), ..base }, vec![0, 1], vec![depth - 3, depth, depth + 1])
         } else {
@@ -157,8 +174,9 @@ impl Case {
             (base, vec![1, 0, 3 * rows - 5], vec![rows + 17, rows, 0, 1, 3 * rows - 5])
         };
         loop {
-            let case = base.clone().grouped(Groups::plain(pass, sizes.clone()), 7);
-            let may_cut_nothing = pass == Pass::Wgrad && clusters > 1 && sizes.len().is_multiple_of(clusters as usize);
+            let case = base.clone().grouped(Groups::plain(call, sizes.clone()), 7);
+            let may_cut_nothing =
+                call == GroupedCall::WGRAD && clusters > 1 && sizes.len().is_multiple_of(clusters as usize);
             if case.deep_tiles_a_block(variant, clusters, k_blocks) >= turns && !may_cut_nothing {
                 return case;
             }
@@ -169,19 +187,22 @@ impl Case {
 
     /// As [`fusing`](Self::fusing), with every option of a pass.
     pub fn fusing_groups(variant: &GemmVariant, seed: u64) -> Self {
-        let (pass, mut case) = (Pass::by_seed(variant, seed), Self::fusing(variant, false, seed));
+        let (call, mut case) = (GroupedCall::by_seed(variant, seed), Self::fusing(variant, false, seed));
         // Each 32 rows of a weight's gradient take a block of the bias's, which is slow to simulate.
         case.shape[0] = 27;
-        let sizes =
-            if pass == Pass::Wgrad { vec![0, case.shape[2]] } else { vec![5, 0, variant.tile.rows as usize - 3] };
-        case.grouped(Groups { bias_gradient: pass == Pass::Wgrad, ..Groups::plain(pass, sizes) }, 3)
+        let sizes = if call == GroupedCall::WGRAD {
+            vec![0, case.shape[2]]
+        } else {
+            vec![5, 0, variant.tile.rows as usize - 3]
+        };
+        case.grouped(Groups { bias_gradient: call == GroupedCall::WGRAD, ..Groups::plain(call, sizes) }, 3)
     }
 
     /// Takes the values from the rows that no group uses. `axes` says whether a matrix's are M, N, K or none of them.
     pub fn blank_unused(&self, mut words: Vec<u64>, [rows, cols]: [usize; 2], axes: [Option<usize>; 2]) -> Vec<u64> {
         let Some(groups) = &self.groups else { return words };
-        let Some(axis) = axes.iter().position(|&axis| axis == Some(groups.pass.axis())) else { return words };
-        let has_own_rows = groups.pass == Pass::Masked && words.len() > rows * cols;
+        let Some(axis) = axes.iter().position(|&axis| axis == Some(groups.call.axis())) else { return words };
+        let has_own_rows = groups.call == GroupedCall::MASKED && words.len() > rows * cols;
         for (plane, words) in words.chunks_mut((rows * cols).max(1)).enumerate() {
             let end = if has_own_rows { groups.sizes[plane] } else { groups.end() };
             if axis == 0 {

@@ -1,7 +1,8 @@
 //! Tensors with NaN all around them, and between their elements.
 
 use super::Failure;
-use crate::{DType, Device, Element, Order, Tensor, rounding};
+use crate::device::{Device, Tensor};
+use crate::{DType, Element, Order, rounding};
 
 /// Repeated, it is a NaN in every float type, and not the one that arithmetic makes.
 pub(super) const POISON: u8 = 0xFF;

@@ -54,8 +54,10 @@ pub use self::benchmarks::Benchmarks;
 use self::case::Case;
 use self::search::describe;
 pub use self::wgrad::WgradTest;
-use crate::gemm::Family;
-use crate::{Device, Error, GemmVariant, GroupAxis};
+use crate::device::Device;
+use crate::error::Error;
+use crate::ops::gemm::Family;
+use crate::{GemmVariant, GroupAxis};
 
 const SM_COUNTS: [u32; 3] = [2, 4, 3];
 const SIMULATED_CASES: u32 = 4;

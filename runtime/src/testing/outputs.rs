@@ -8,8 +8,8 @@ use tilewright_dsl::epilogue::{Given, Reference};
 use tilewright_dsl::parameter::Kind;
 
 use super::Failure;
-use crate::Tensor;
-use crate::kernel::MOST_ARGUMENTS;
+use crate::device::Tensor;
+use crate::launch::MOST_ARGUMENTS;
 use crate::reference::{Broadcast, Report};
 
 const EPILOGUE_HELP: &str = "help: what was found is the `epilogue`'s value, and what was expected is the `reference`'s. Make the \

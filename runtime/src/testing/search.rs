@@ -7,7 +7,7 @@ use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
 use super::Failure;
-use crate::{Device, SimulatorOptions};
+use crate::device::{Device, SimulatorOptions};
 
 const SHRINK_MILLISECONDS: u32 = 20_000;
 

@@ -6,14 +6,16 @@ use tilewright_dsl::parameter::Kind;
 
 use super::case::Case;
 use super::fused::Fused;
-use super::groups::{Groups, Pass};
+use super::groups::{GroupedCall, Groups};
 use super::guarded::{Guarded, Maker, Placement, Role};
 use super::outputs::{Clause, Exact};
 use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest, blocks, weights};
-use crate::kernel::{MOST_ARGUMENTS, Value, is_written};
+use crate::device::{Device, Tensor};
+use crate::launch::{MOST_ARGUMENTS, Value, is_written};
+use crate::ops::gemm::{Gemm, GroupedGemm};
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
-use crate::{DType, Device, Gemm, GemmVariant, GroupedGemm, Tensor, rounding};
+use crate::{DType, GemmVariant, rounding};
 
 /// Covers a drawn case whole. Of the steady state on a GPU, it samples every tile.
 pub(super) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 28;
@@ -96,7 +98,7 @@ impl FamilyTest {
         let mut trial = Trial::new(self, device, variant, case, &mut values)?;
         match &case.groups {
             Some(groups) => {
-                trial.fused.as_mut().map(|fused| fused.pose(groups.pass)).transpose()?;
+                trial.fused.as_mut().map(|fused| fused.pose(groups.call)).transpose()?;
                 trial.run_grouped(groups, &mut values)
             }
             None => trial.run_dense(),
@@ -129,7 +131,7 @@ impl<'a> Trial<'a> {
             if case.updates() { (Role::Updated, maker.count([m, n], case.placements[2])) } else { (Role::Written, 0) };
         let words = values.floats(case.output, Pattern::Normal, count);
         let mut d = maker.make(("D", role), (case.output, [m, n], case.placements[2]), words)?;
-        d.rows = case.groups.as_ref().filter(|groups| groups.pass == Pass::Masked).and_then(Groups::output_rows);
+        d.rows = case.groups.as_ref().filter(|groups| groups.call == GroupedCall::MASKED).and_then(Groups::output_rows);
         let fused = case.options.as_ref().map(|options| options.make(&maker, case, values)).transpose()?;
         let scales = case.scales.iter().flatten().map(|&scale| maker.scale(scale)).collect::<Result<_, _>>()?;
         let supply = |(number, &kind)| Supplied::new(&maker, (&format!("argument {number}"), kind), case, values);
@@ -203,19 +205,19 @@ impl<'a> Trial<'a> {
         });
         let gradient = gradient.transpose()?;
         let sums = gradient.as_ref().map(|gradient| gradient.matrix.typed()).transpose()?;
-        let (operands, sizes) = (groups.pass.pose([a, b]), list.matrix.reshape([count])?.typed()?);
+        let (operands, sizes) = (groups.call.pose([a, b]), list.matrix.reshape([count])?.typed()?);
 
         let weights = weights::make(variant, case, b)?;
         let gemm = match &weights {
-            Some(weights) if groups.pass == Pass::Masked => GroupedGemm::masked_quantized(a, weights, &sizes),
+            Some(weights) if groups.call == GroupedCall::MASKED => GroupedGemm::masked_quantized(a, weights, &sizes),
             Some(weights) => GroupedGemm::forward_quantized(a, weights, &sizes),
-            None => groups.pass.product(&operands, &sizes),
+            None => groups.call.product(&operands, &sizes),
         };
         let gemm = gemm.family_of_values(test.family, self.arguments());
         let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
         let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
-        let blocks = typed(blocks::make(variant, case, [a, b])?.map(|both| groups.pass.pose(both.each_ref())))?;
+        let blocks = typed(blocks::make(variant, case, [a, b])?.map(|both| groups.call.pose(both.each_ref())))?;
         let gemm = if let [a, b] = &blocks[..] { gemm.block_scales(a, b) } else { gemm };
         let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply_to_groups(gemm, d));
         let gemm = groups.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows));

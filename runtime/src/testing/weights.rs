@@ -2,7 +2,11 @@
 
 use super::case::Case;
 use super::values::{Pattern, Values};
-use crate::{DType, GemmVariant, QuantizedWeights, Result, Tensor, WeightBlocks, WeightFormat};
+use crate::device::Tensor;
+use crate::error::Result;
+use crate::formats::weight_blocks::WeightBlocks;
+use crate::ops::weights::QuantizedWeights;
+use crate::{DType, GemmVariant, WeightFormat};
 
 const BLOCK: usize = WeightFormat::BLOCK;
 

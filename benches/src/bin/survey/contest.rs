@@ -3,8 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
-use tilewright::bench::{FITTED, Rates};
-use tilewright::{Candidate, DeviceDescription};
+use tilewright::{Candidate, DeviceDescription, FITTED, Rates};
 
 use crate::timings::{Record, Sample};
 

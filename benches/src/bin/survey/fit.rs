@@ -8,7 +8,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use tilewright::bench::{FITTED, Rates};
+use tilewright::{FITTED, Rates};
 
 use crate::contest::{Contest, Score};
 use crate::timings;

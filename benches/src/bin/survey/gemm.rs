@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tilewright::bench::{Bench, GroupedCase, GroupedProblem, Operands, Problem, Side, Suite, median, replay};
 use tilewright::{Candidate, Device, Stream};
+use tilewright::timing::{median, replay};
+use tilewright_benches::{Bench, GroupedCase, GroupedProblem, Operands, Problem, Side, Suite};
 
 use crate::subject::{self, AnyCase, Subject};
 use crate::timings::{Card, Record, Sample};

@@ -4,9 +4,10 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
-use tilewright::Order::{ColMajor, RowMajor};
-use tilewright::bench::{Case, GroupedCase, GroupedProblem, Pass, Precision};
 use tilewright::{Candidate, DType, DeviceDescription, Gemm, Tensor};
+use tilewright::Order::{ColMajor, RowMajor};
+use tilewright::recipe::Pass;
+use tilewright_benches::{Case, GroupedCase, GroupedProblem, Precision};
 
 /// One GEMM with a bf16 output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +26,7 @@ pub enum AnyCase {
     Grouped(GroupedCase),
 }
 
-const PASSES: [Pass; 3] = [Pass::Forward, Pass::Dgrad, Pass::Wgrad];
+const PASSES: [Pass; 3] = [Pass::Fprop, Pass::Dgrad, Pass::Wgrad];
 /// About 3 ms in bf16. A GEMM of several waves that overflows the L2 already behaves as larger ones do.
 const MOST_FLOPS: f64 = 2e12;
 /// Smaller operands would need thousands of sets to leave the L2.
@@ -33,7 +34,7 @@ const LEAST_VALUES: usize = 1 << 19;
 
 fn layouts(pass: Pass) -> (tilewright::Order, tilewright::Order) {
     match pass {
-        Pass::Forward => (RowMajor, ColMajor),
+        Pass::Fprop => (RowMajor, ColMajor),
         Pass::Dgrad => (RowMajor, RowMajor),
         Pass::Wgrad => (ColMajor, RowMajor),
     }
@@ -128,7 +129,7 @@ impl Draws {
             self.size([256.0, 16384.0], &[8, 512]),
             self.size([256.0, 16384.0], &[16, 512]),
         ];
-        Subject::new(&shape, Pass::Forward, self.one_of(&Precision::ALL))
+        Subject::new(&shape, Pass::Fprop, self.one_of(&Precision::ALL))
     }
 
     /// One pass of a linear layer, a router or an output head. In fp8 every pass has the forward layout.
@@ -142,11 +143,11 @@ impl Draws {
         let other = self.width(range);
         let [outputs, inputs] = self.one_of(&[[other, hidden], [other, hidden], [hidden, other.min(32768)]]);
         let shape = match pass {
-            Pass::Forward => [tokens, outputs, inputs],
+            Pass::Fprop => [tokens, outputs, inputs],
             Pass::Dgrad => [tokens, inputs, outputs],
             Pass::Wgrad => [outputs, inputs, tokens],
         };
-        Subject::new(&shape, if is_fp8 { Pass::Forward } else { pass }, precision)
+        Subject::new(&shape, if is_fp8 { Pass::Fprop } else { pass }, precision)
     }
 
     fn experts(&mut self) -> Subject {
@@ -157,10 +158,10 @@ impl Draws {
             self.size([700.0, 10000.0], &[128, 256, 1024]),
         ];
         let (pass, precision) = self.one_of(&[
-            (Pass::Forward, Precision::Bf16),
+            (Pass::Fprop, Precision::Bf16),
             (Pass::Dgrad, Precision::Bf16),
             (Pass::Wgrad, Precision::Bf16),
-            (Pass::Forward, Precision::E4m3),
+            (Pass::Fprop, Precision::E4m3),
         ]);
         Subject::new(&shape, pass, precision)
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tilewright::bench::{Bench, Precision, WgradCase, WgradProblem, random_convolutions};
-use tilewright::{Convolution, Device, WgradCandidate};
+use tilewright::{Candidate, Convolution, Device, WgradVariant};
+use tilewright_benches::{Bench, Precision, WgradCase, WgradProblem, random_convolutions};
 
 const SUITES: [&str; 2] = ["wgrad", "wgrad-random"];
 
@@ -56,7 +56,7 @@ impl Arguments {
 }
 
 /// Shapes are in the order of NHWC, whatever the layout.
-fn line(case: &WgradCase, rank: usize, candidate: &WgradCandidate, us: tilewright::Result<f64>) -> Value {
+fn line(case: &WgradCase, rank: usize, candidate: &Candidate<WgradVariant>, us: tilewright::Result<f64>) -> Value {
     let Convolution { filter, stride, dilation, padding, groups, layout, .. } = case.convolution;
     json!({
         "name": case.name(), "dtype": case.precision.name(), "layout": layout.to_string(),
@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Bench::new(&device).load_wgrad(&cases, portable);
     for case in cases {
         let mut seen = HashMap::new();
-        let is_wanted = |candidate: &WgradCandidate| {
+        let is_wanted = |candidate: &Candidate<WgradVariant>| {
             *seen.entry(candidate.variant.name).and_modify(|count| *count += 1).or_insert(1) <= per_variant
         };
         match WgradProblem::new(&device, case, portable).and_then(|problem| problem.survey(most, is_wanted)) {

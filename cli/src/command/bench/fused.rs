@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tilewright::Device;
-use tilewright::bench::{Bench, Problem};
+use tilewright_benches::{Bench, Problem};
 
 use super::Arguments;
 use super::progress::Progress;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tilewright::bench::{Bench, GroupedCase, GroupedProblem};
 use tilewright::{Device, grouped_variants};
+use tilewright_benches::{Bench, GroupedCase, GroupedProblem};
 
 use super::Arguments;
 use super::progress::Progress;

@@ -20,7 +20,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use tilewright::Device;
-use tilewright::bench::{Bench, Case, HostCall, Peer, Precision, Problem, Side, Suite, Torch};
+use tilewright_benches::{Bench, Case, HostCall, Peer, Precision, Problem, Side, Suite, Torch};
 
 use self::progress::Progress;
 use self::report::{Report, Row};
@@ -248,12 +248,12 @@ fn time_products(arguments: &Arguments, global: &Global, device: &Device, budget
 
 fn time_case(arguments: &Arguments, bench: &Bench, problem: &Problem, progress: &Progress) -> Result<Row> {
     let case = problem.case();
-    let mut sides = vec![Side::stock(problem, arguments.variant.as_deref())?];
+    let mut sides = vec![problem.side(arguments.variant.as_deref())?];
     let variants = tilewright::gemm_variants().iter();
     let arch = variants.clone().find(|variant| variant.name == sides[0].name()).map(|variant| variant.tile.arch);
     for variant in variants.filter(|variant| Some(variant.tile.arch) == arch) {
         if arguments.all_variants && case.suits(variant) && variant.name != sides[0].name() {
-            sides.push(Side::stock(problem, Some(variant.name))?);
+            sides.push(problem.side(Some(variant.name))?);
         }
     }
     let results = bench.compare(problem, &sides)?;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tilewright::bench::{Bench, Q4Case};
 use tilewright::{Arch, Device, WeightFormat, quantized_variants};
+use tilewright_benches::{Bench, Q4Case};
 
 use super::Arguments;
 use super::progress::Progress;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tilewright::Device;
-use tilewright::bench::{CudnnPeer, Summary, Torch};
+use tilewright_benches::{CudnnPeer, Summary, Torch};
 
 use super::{chart, fused, markdown, quantize, wgrad};
 use crate::report_file::printable;

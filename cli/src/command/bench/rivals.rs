@@ -1,6 +1,6 @@
 //! The rows of a case that has several peers.
 
-use tilewright::bench::{Measurement, Rival};
+use tilewright_benches::{Measurement, Rival};
 
 use super::progress::Progress;
 use super::report::Row;

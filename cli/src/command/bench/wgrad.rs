@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tilewright::bench::{Bench, CudnnPeer, PlanCounts, Precision, WgradCase, WgradResults, WgradTiming};
 use tilewright::{Device, wgrad_variants};
+use tilewright_benches::{Bench, CudnnPeer, PlanCounts, Precision, WgradCase, WgradResults, WgradTiming};
 
 use super::progress::Progress;
 use super::report::{Report, Row};

@@ -81,7 +81,7 @@ fn mixed_with_bf16(step: &Step, timings: &Timings, column: &Column) -> (Vec<Stri
 
 #[cfg(test)]
 mod tests {
-    use tilewright::bench::RecipeTimes;
+    use tilewright_benches::RecipeTimes;
 
     use super::*;
     use crate::model::{Layer, Model, Tokens};

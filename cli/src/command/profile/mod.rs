@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tilewright::bench::{Bench, Untimed, estimate_linear};
-use tilewright::recipe::Recipe;
 use tilewright::{Device, DeviceDescription, Error};
+use tilewright::recipe::Recipe;
+use tilewright_benches::{Bench, Untimed, estimate_linear};
 
 use self::files::FileFlags;
 use self::subject::{StepFlags, Subject};

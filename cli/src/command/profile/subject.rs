@@ -1,7 +1,7 @@
 //! What is profiled: a model, and one rank's share of a step of it.
 
 use anyhow::{Result, ensure};
-use tilewright::bench::LinearCase;
+use tilewright_benches::LinearCase;
 
 use crate::model::{Model, ModelFlags, Step, Tokens, Use, positive};
 

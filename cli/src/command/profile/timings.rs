@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use tilewright::Device;
-use tilewright::bench::{LinearTimes, RecipeTimes, Untimed, linear_errors};
 use tilewright::recipe::Recipe;
+use tilewright_benches::{LinearTimes, RecipeTimes, Untimed, linear_errors};
 
 use crate::model::Step;
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 use tilewright::Device;
-use tilewright::bench::median;
+use tilewright::timing::median;
 use tilewright_nn::{AdamW, Checkpoint, Context, Gpt, Module, Options, Tokens, cross_entropy};
 
 use super::Precision;

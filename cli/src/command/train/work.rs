@@ -1,7 +1,7 @@
 //! What a run would cost the simulator.
 
-use tilewright::bench::{Multiplier, Tiling, Work};
 use tilewright::{Accumulation, DType};
+use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
 
 use super::Precision;
 use super::run::{MOST_GENERATED, TEST_SEQUENCES};
@@ -16,10 +16,10 @@ const ACTIVATION_PASSES: f64 = 5.0;
 const RECIPE_PASSES: f64 = 5.0;
 
 /// So many steps, and then the generation that scores the model.
-pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, steps: usize) -> Work {
+pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, steps: usize) -> SimulatorCost {
     let Settings { batch, sequence, vocabulary, hidden_size: hidden, ffn_hidden_size: ffn, layers, .. } = *settings;
-    let multiplier = Multiplier::new(DType::BF16, Accumulation::Promoted, is_portable);
-    let gemm = |m, n, k| Tiling::typical(multiplier, DType::BF16, [m, n]).gemm([1, m, n, k]);
+    let multiplier = MmaKind::new(DType::BF16, Accumulation::Promoted, is_portable);
+    let gemm = |m, n, k| SimulatedTiling::typical(multiplier, DType::BF16, [m, n]).gemm([1, m, n, k]);
     let recipe_passes = if precision.0.is_some() { RECIPE_PASSES } else { 0.0 };
     let over_linears = |work: &dyn Fn(usize, usize) -> Work| {
         let layer = work(hidden, 3 * hidden) + work(hidden, hidden) + work(hidden, ffn) + work(ffn, hidden);
@@ -31,19 +31,19 @@ pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, step
         gemm(tokens, outputs, inputs)
             + gemm(tokens, inputs, outputs)
             + gemm(outputs, inputs, tokens)
-            + Work::pass(&[inputs, outputs]) * (WEIGHT_PASSES + recipe_passes)
-            + Work::pass(&[tokens, outputs]) * (ACTIVATION_PASSES + recipe_passes)
+            + SimulatorCost::elementwise(&[inputs, outputs]) * (WEIGHT_PASSES + recipe_passes)
+            + SimulatorCost::elementwise(&[tokens, outputs]) * (ACTIVATION_PASSES + recipe_passes)
     });
-    let attention = |products| Work::attention([batch, sequence, hidden], sequence, products);
-    let step = linears + (attention(2) + attention(7) + Work::launches(3 * LAUNCHES)) * layers as f64;
+    let attention = |products| SimulatorCost::attention([batch, sequence, hidden], sequence, products);
+    let step = linears + (attention(2) + attention(7) + SimulatorCost::launches(3 * LAUNCHES)) * layers as f64;
 
     let generated = (sequence - 1).min(MOST_GENERATED);
     let linears = over_linears(&|inputs, outputs| {
-        gemm(TEST_SEQUENCES, outputs, inputs) + Work::pass(&[TEST_SEQUENCES, outputs]) * (2.0 + recipe_passes)
+        gemm(TEST_SEQUENCES, outputs, inputs) + SimulatorCost::elementwise(&[TEST_SEQUENCES, outputs]) * (2.0 + recipe_passes)
     });
-    let attention = Work::attention([TEST_SEQUENCES, 1, hidden], generated, 2);
-    let token = linears + (attention + Work::launches(LAUNCHES)) * layers as f64;
+    let attention = SimulatorCost::attention([TEST_SEQUENCES, 1, hidden], generated, 2);
+    let token = linears + (attention + SimulatorCost::launches(LAUNCHES)) * layers as f64;
 
-    let first_weights = over_linears(&|inputs, outputs| Work::pass(&[inputs, outputs]));
+    let first_weights = over_linears(&|inputs, outputs| SimulatorCost::elementwise(&[inputs, outputs]));
     first_weights + step * steps as f64 + token * generated as f64
 }

@@ -1,8 +1,8 @@
 //! Times the tile-level `matmul` in turn with the stock GEMM and cuBLASLt, on the `large` suite's forward cases.
 
 use own_kernels::tiles::matmul;
-use tilewright::bench::{Bench, Case, Precision, Problem, Side, Suite};
 use tilewright::{Device, bf16, e4m3};
+use tilewright_benches::{Bench, Case, Precision, Problem, Side, Suite};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let device = Device::cuda(0)?;
@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             None => wide.on(stream).launch_tiles((&set.a, &set.b, &set.d, None, None)),
             Some([a, b]) => narrow.on(stream).launch_tiles((&set.a, &set.b, &set.d, a, b)),
         });
-        let results = bench.compare(&problem, &[own, Side::stock(&problem, None)?])?;
+        let results = bench.compare(&problem, &[own, problem.side(None)?])?;
         let [own, stock] = [0, 1].map(|side| results.sides[side].us.ok_or("a result is wrong"));
         let (own, stock, peer) = (own?, stock?, results.peer_us?);
         let (name, precision) = (case.name(), case.precision);

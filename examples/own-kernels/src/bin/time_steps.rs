@@ -2,7 +2,7 @@
 
 use own_kernels::launch::{STEPS, step};
 use tilewright::Device;
-use tilewright::bench::{Bench, Case, Precision, Problem, Side};
+use tilewright_benches::{Bench, Case, Precision, Problem, Side};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let device = Device::cuda(0)?;
@@ -10,7 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let own = |name| Side::new(name, move |stream, set| step(name, stream, [&set.a, &set.b.t(), &set.d]));
     println!("{}, {}", device.description().name, problem.case().name());
     // Each by itself, as the slow ones would let the card cool down for the others.
-    for side in STEPS.map(own).into_iter().chain([Side::stock(&problem, None)?]) {
+    for side in STEPS.map(own).into_iter().chain([problem.side(None)?]) {
         let results = bench.compare(&problem, std::slice::from_ref(&side))?;
         let (us, peer_us) = (results.sides[0].us.ok_or("a result is wrong")?, results.peer_us?);
         println!("{:>40}: {us:9.1} µs, {:.4}x cuBLASLt", side.name(), peer_us / us);

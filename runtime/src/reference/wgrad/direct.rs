@@ -3,10 +3,13 @@
 use std::ops::Range;
 use std::thread;
 
+use crate::device::Tensor;
+use crate::error::Result;
+use crate::ops::conv::Convolution;
 use crate::reference::bound::Format;
 use crate::reference::sample;
 use crate::reference::sums::{self, Lines, MULTIPLY_ADDS_A_THREAD};
-use crate::{Convolution, DType, Result, Tensor, rounding};
+use crate::{DType, rounding};
 
 /// So many pixels stay in the cache while their channels are gathered one by one.
 const BLOCK_PIXELS: usize = 1024;

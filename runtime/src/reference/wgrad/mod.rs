@@ -12,7 +12,10 @@ use super::bound::Summation;
 use super::fusion::Fusion;
 use super::judge::{Claim, Judge};
 use super::{GemmCheck, Report};
-use crate::{Accumulation, ConvWgrad, Convolution, Error, Result, Tensor, WgradPlan};
+use crate::Accumulation;
+use crate::device::Tensor;
+use crate::error::{Error, Result};
+use crate::ops::conv::{ConvWgrad, Convolution, WgradPlan};
 
 /// Checks the results of a [`ConvWgrad`] against a direct `f64` convolution, within the
 /// [derived bound](super#a-convolutions-sums).

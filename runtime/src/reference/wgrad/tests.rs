@@ -1,7 +1,9 @@
 use super::WgradCheck;
+use crate::device::Tensor;
+use crate::ops::conv::{ConvWgrad, Convolution};
 use crate::reference::Report;
 use crate::reference::tests::{noise, tensor};
-use crate::{Accumulation, ConvWgrad, Convolution, DType, ImageLayout, Tensor};
+use crate::{Accumulation, DType, ImageLayout};
 
 /// The gradient of NHWC tensors the other way round from the check: each pixel of x is spread over the taps that meet it.
 fn scattered(x: &Tensor, dy: &Tensor, convolution: Convolution) -> (Vec<f64>, [usize; 4]) {

@@ -3,10 +3,11 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use crate::ops::conv::Convolution;
 use crate::testing::case::{OUTPUTS, is_power_of_two, spacing};
 use crate::testing::guarded::Spacing;
 use crate::testing::values::Pattern;
-use crate::{Convolution, DType, ImageLayout, TileSpec};
+use crate::{DType, ImageLayout, TileSpec};
 
 const LAYOUTS: &[ImageLayout] = &[ImageLayout::Nhwc, ImageLayout::Chwn, ImageLayout::Nchw];
 const IN_ORDER: [usize; 4] = [0, 1, 2, 3];

@@ -9,7 +9,10 @@ use self::case::Case;
 use self::trial::Subject;
 use super::search::{self, describe};
 use super::{Failure, GPU_CASES, LEAST_LAPS, LEAST_TILES, SIMULATED_CASES};
-use crate::{ConvWgrad, Device, WgradVariant, wgrad_variants};
+use crate::WgradVariant;
+use crate::device::Device;
+use crate::ops::conv::ConvWgrad;
+use crate::ops::stock::wgrad_variants;
 
 const SM_COUNTS: [u32; 4] = [2, 3, 4, 5];
 /// About the multiply-adds of the largest drawn case.

@@ -2,12 +2,14 @@
 
 use super::InFamily;
 use super::case::Case;
+use crate::device::{Device, Stream, Tensor};
+use crate::ops::conv::{ConvWgrad, WgradPlan};
 use crate::reference::WgradCheck;
 use crate::testing::Failure;
 use crate::testing::guarded::{Guarded, Maker, POISON, Role};
 use crate::testing::trial::CHECKED_MULTIPLY_ADDS;
 use crate::testing::values::{Pattern, Values};
-use crate::{ConvWgrad, DType, Device, Stream, Tensor, WgradPlan, WgradVariant};
+use crate::{DType, WgradVariant};
 
 /// What runs a case.
 #[derive(Clone, Copy)]

@@ -1,0 +1,155 @@
+//! Compares our kernels with the peers on one device.
+
+use std::time::Duration;
+
+use tilewright::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};
+use tilewright::reference::Report;
+use tilewright::simulator_cost::SimulatedTiling;
+
+use crate::harness::{problem, timing};
+use crate::harness::case::Case;
+use crate::harness::problem::Problem;
+use crate::harness::side::{Operands, Side};
+use crate::peers::cublaslt::Peer;
+
+/// How one side did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// The side's name.
+    pub name: String,
+    /// The check of its result.
+    pub report: Report,
+    /// The median time of a launch, if the check passed.
+    pub us: Option<f64>,
+}
+
+/// How a peer did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Rival {
+    /// `torch`, `cublas-batched`, or `equal` for our own product on equal groups.
+    pub name: &'static str,
+    /// The median time of a launch on the device, or why it has none.
+    pub us: Result<f64, String>,
+    /// The same of a call on the host.
+    pub host_us: Option<f64>,
+}
+
+/// How all sides did, in one run on one card.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Results {
+    /// In the order given.
+    pub sides: Vec<Measurement>,
+    /// The peer's median time, or why it has none.
+    pub peer_us: Result<f64, String>,
+}
+
+/// Compares sides on one device.
+pub struct Bench {
+    pub(crate) stream: Stream,
+    peer: Result<Peer>,
+    pub(crate) budget: Duration,
+}
+
+impl Bench {
+    /// The GPU time of a case, unless another is set.
+    pub const DEFAULT_BUDGET: Duration = Duration::from_secs(1);
+
+    /// Starts the peer, if it is installed.
+    pub fn new(device: &Device) -> Self {
+        Self { stream: device.stream(), peer: Peer::open(device), budget: Self::DEFAULT_BUDGET }
+    }
+
+    /// Sets the GPU time of a case: a fifth to choose the peer's algorithm, and the rest for all sides together. Each
+    /// graph is replayed at least five times, however long that takes.
+    #[must_use]
+    pub fn budget(self, budget: Duration) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// Refuses `cases` if together they would keep the simulator busy for too long.
+    pub fn admit(&self, cases: &[Case], portable: bool, all_variants: bool) -> Result<()> {
+        let work = |case: &Case| {
+            let suits = |it: &&GemmVariant| all_variants && it.tile.is_portable() == portable && case.suits(it);
+            let others = tilewright::gemm_variants().iter().filter(suits).map(|it| problem::launches(case, SimulatedTiling::of(it)));
+            problem::work(case, portable) + others.sum()
+        };
+        self.stream.device().admit_work(cases.iter().map(work).sum())
+    }
+
+    /// Loads the kernels that selection will pick for `cases`, on several threads, and with `all_variants` every one that
+    /// suits them. The driver takes about a quarter of a second for each that is new to the machine.
+    pub fn load(&self, cases: &[Case], portable: bool, all_variants: bool) {
+        let device = self.stream.device();
+        let chosen = |&Case { shape: [m, n, k], layouts, precision }: &Case| {
+            let operand = |[rows, cols]: [usize; 2], order| match order {
+                Order::RowMajor => Tensor::placeholder(precision.dtype(), [rows, cols]),
+                Order::ColMajor => Tensor::placeholder(precision.dtype(), [cols, rows]).map(|matrix| matrix.t()),
+            };
+            let (a, b) = (operand([m, k], layouts.0)?, operand([k, n], layouts.1)?);
+            let gemm = Gemm::new(&a, &b).accumulation(precision.accumulation()).portable(portable);
+            let explanation = gemm.explain_for(&Tensor::placeholder(DType::BF16, [m, n])?, device.description())?;
+            Ok::<_, Error>(explanation.candidates[0].variant)
+        };
+        let suits = |it: &&GemmVariant| it.tile.is_portable() == portable && cases.iter().any(|case| case.suits(it));
+        let others = tilewright::gemm_variants().iter().filter(|it| all_variants && suits(it));
+        self.load_variants(cases.iter().flat_map(chosen).chain(others));
+    }
+
+    /// Loads these variants, on several threads.
+    pub fn load_variants(&self, variants: impl Iterator<Item = &'static GemmVariant>) {
+        self.stream.device().load(variants.filter_map(|variant| variant.compiled));
+    }
+
+    /// The peer, or why there is none.
+    pub fn peer(&self) -> Result<&Peer, &Error> {
+        self.peer.as_ref()
+    }
+
+    /// The peer at its best on this problem, or why it cannot compute it.
+    pub fn peer_side(&self, problem: &Problem) -> Result<Result<Side<'static>, String>> {
+        match self.peer().map(|peer| peer.fastest(&self.stream, problem, self.budget / 5)) {
+            Ok(Ok(side)) => Ok(Ok(side)),
+            Ok(Err(error @ Error::Library { .. })) => Ok(Err(error.to_string())),
+            Ok(Err(error)) => Err(error),
+            Err(missing) => Ok(Err(missing.to_string())),
+        }
+    }
+
+    /// Runs a side once, and checks a sample of its result.
+    pub fn check(&self, problem: &Problem, side: &Side) -> Result<Report> {
+        problem.check(&self.stream, |set| side.launch(&self.stream, set))
+    }
+
+    /// Checks each side, and times those that are right in turn with the peer.
+    pub fn compare(&self, problem: &Problem, sides: &[Side]) -> Result<Results> {
+        let reports = sides.iter().map(|side| self.check(problem, side)).collect::<Result<Vec<_>>>()?;
+        let peer = self.peer_side(problem)?;
+        let right = sides.iter().zip(&reports).filter(|(_, report)| report.passed).map(|(side, _)| side);
+        let timed: Vec<&Side> = peer.iter().chain(right).collect();
+        let mut times = timing::interleave(&self.stream, problem, &timed, self.budget / 5 * 4)?.into_iter();
+        let mut next = || times.next().expect("each timed side has a time");
+        let peer_us = peer.map(|_| next());
+        let measure = |(side, report): (&Side, Report)| Measurement {
+            name: side.name().to_owned(),
+            us: report.passed.then(&mut next),
+            report,
+        };
+        Ok(Results { sides: sides.iter().zip(reports).map(measure).collect(), peer_us })
+    }
+
+    /// A timer of one side alone, for a harness that keeps its own statistics: given a number of launches, it returns
+    /// their time on the device.
+    pub fn timer(&self, sets: &[Operands], side: &Side) -> Result<impl Fn(u64) -> Result<Duration> + use<>> {
+        let (stream, laps) = (self.stream.clone(), timing::laps(&self.stream, sets, side)?);
+        let (graph, captured) = (side.capture(&stream, sets, laps)?, (laps * sets.len()) as u64);
+        Ok(move |launches: u64| {
+            let replays = launches.div_ceil(captured).max(1);
+            let start = stream.event()?;
+            (0..replays).try_for_each(|_| graph.launch())?;
+            Ok(stream.event()?.since(&start)?.mul_f64(launches as f64 / (replays * captured) as f64))
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! The shape, layouts and precision of a GEMM to time.
+
+use std::fmt;
+use std::str::FromStr;
+
+use tilewright::{Accumulation, DType, GemmVariant, Order};
+use tilewright::Order::{ColMajor, RowMajor};
+
+/// The type of a case's inputs and the way that they are summed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// `bf16`.
+    Bf16,
+    /// `f16`, which only convolutions are timed in.
+    F16,
+    /// `e4m3`: promoted sums.
+    E4m3,
+    /// `e4m3-fast`: fast accumulation.
+    E4m3Fast,
+}
+
+impl Precision {
+    /// Every precision of products, in the order of reports.
+    pub const ALL: [Self; 3] = [Self::Bf16, Self::E4m3, Self::E4m3Fast];
+
+    /// Its name in reports and on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bf16 => "bf16",
+            Self::F16 => "f16",
+            Self::E4m3 => "e4m3",
+            Self::E4m3Fast => "e4m3-fast",
+        }
+    }
+
+    /// The type of A and B.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Bf16 => DType::BF16,
+            Self::F16 => DType::F16,
+            Self::E4m3 | Self::E4m3Fast => DType::E4M3,
+        }
+    }
+
+    /// How products are summed.
+    pub fn accumulation(self) -> Accumulation {
+        if self == Self::E4m3Fast { Accumulation::Fast } else { Accumulation::Promoted }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Precision {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let mut known = Self::ALL.into_iter().chain([Self::F16]);
+        known.find(|precision| precision.name() == name).ok_or("use bf16, e4m3 or e4m3-fast, or f16 for a convolution")
+    }
+}
+
+/// One product to time. Its output is always bf16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Case {
+    /// M, N and K.
+    pub shape: [usize; 3],
+    /// The layouts of A\[M, K\] and B\[K, N\].
+    pub layouts: (Order, Order),
+    /// The types.
+    pub precision: Precision,
+}
+
+impl Case {
+    /// A product in the layout of a linear layer's forward pass, where both operands are K-major.
+    pub fn new(shape: [usize; 3], precision: Precision) -> Self {
+        Self { shape, layouts: (RowMajor, ColMajor), precision }
+    }
+
+    /// `MxNxK`, and the pass whose layout it has unless that is the forward one.
+    pub fn name(&self) -> String {
+        let [m, n, k] = self.shape;
+        let pass = match self.layouts {
+            (RowMajor, ColMajor) => "",
+            (RowMajor, RowMajor) => "-dgrad",
+            (ColMajor, RowMajor) => "-wgrad",
+            (ColMajor, ColMajor) => "-col-major",
+        };
+        format!("{m}x{n}x{k}{pass}")
+    }
+
+    /// Two for each multiply-add.
+    pub fn flops(&self) -> f64 {
+        self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
+    }
+
+    /// Whether a variant computes this case as it is, with no operand copied into another layout.
+    pub fn suits(&self, variant: &GemmVariant) -> bool {
+        let dtype = self.precision.dtype();
+        variant.inputs == (dtype, dtype)
+            && variant.layouts == self.layouts
+            && (variant.accumulation == self.precision.accumulation() || variant.tile.is_portable())
+    }
+}

@@ -1,0 +1,47 @@
+//! The things that are timed against each other.
+
+use tilewright::{Graph, Result, Stream, Tensor};
+
+/// One set of a case's tensors.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Operands {
+    /// \[M, K\].
+    pub a: Tensor,
+    /// \[K, N\].
+    pub b: Tensor,
+    /// \[M, N\], row-major bf16.
+    pub d: Tensor,
+    /// The scales of 8-bit A and B, which all sets share.
+    pub scales: Option<[Tensor<f32>; 2]>,
+}
+
+type Launch<'a> = Box<dyn Fn(&Stream, &Operands) -> Result<()> + 'a>;
+
+/// One way to compute a problem.
+pub struct Side<'a> {
+    name: String,
+    launch: Launch<'a>,
+}
+
+impl<'a> Side<'a> {
+    /// A side whose `launch` queues the whole operation on the stream that it is given.
+    pub fn new(name: impl Into<String>, launch: impl Fn(&Stream, &Operands) -> Result<()> + 'a) -> Self {
+        Self { name: name.into(), launch: Box::new(launch) }
+    }
+
+    /// Its name in reports.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Queues it once, on one set.
+    pub fn launch(&self, stream: &Stream, set: &Operands) -> Result<()> {
+        (self.launch)(stream, set)
+    }
+
+    /// A graph of `laps` launches on each set, taking the sets in turn.
+    pub fn capture(&self, stream: &Stream, sets: &[Operands], laps: usize) -> Result<Graph> {
+        stream.capture(|| (0..laps).flat_map(|_| sets).try_for_each(|set| self.launch(stream, set)))
+    }
+}

@@ -1,0 +1,56 @@
+//! Times sides against each other. A card throttles within seconds, so they take turns.
+
+use std::time::Duration;
+
+pub use tilewright::timing::{REPLAY_SECONDS, median, medians, replay, turns};
+use tilewright::{Graph, Result, Stream};
+
+use crate::harness::problem::Problem;
+use crate::harness::side::{Operands, Side};
+
+/// Launches overlap their neighbours, so a replay has several, unless it would then outlast `LONG_REPLAY_SECONDS`.
+const LEAST_LAUNCHES: usize = 4;
+const LONG_REPLAY_SECONDS: f64 = 4e-3;
+const MOST_LAUNCHES: usize = 1024;
+
+/// The median microseconds of one launch of each side.
+pub(crate) fn interleave(stream: &Stream, problem: &Problem, sides: &[&Side], budget: Duration) -> Result<Vec<f64>> {
+    let Some(first) = sides.first() else { return Ok(Vec::new()) };
+    let laps = laps(stream, problem.sets(), first)?;
+    let graphs = sides.iter().map(|side| side.capture(stream, problem.sets(), laps)).collect::<Result<Vec<_>>>()?;
+    medians(stream, &graphs, laps * problem.sets().len(), budget)
+}
+
+/// The median microseconds of one launch of each side, on sets of its own.
+pub(crate) fn interleave_apart(stream: &Stream, sides: &[(&Side, &[Operands])], budget: Duration) -> Result<Vec<f64>> {
+    let (mut graphs, mut launches) = (Vec::new(), Vec::new());
+    for &(side, sets) in sides {
+        let laps = laps(stream, sets, side)?;
+        graphs.push(side.capture(stream, sets, laps)?);
+        launches.push((laps * sets.len()) as f64);
+    }
+    Ok(medians(stream, &graphs, 1, budget)?.into_iter().zip(launches).map(|(us, launches)| us / launches).collect())
+}
+
+/// How many times a graph should go through the sets.
+pub(crate) fn laps(stream: &Stream, sets: &[Operands], side: &Side) -> Result<usize> {
+    if stream.device().description().is_simulated {
+        return Ok(1);
+    }
+    let (lap_seconds, sets) = (replay(stream, &[side.capture(stream, sets, 1)?], 2)?[0][1], sets.len());
+    let laps = ((REPLAY_SECONDS / lap_seconds).ceil() as usize).min(MOST_LAUNCHES / sets);
+    Ok(laps.max(LEAST_LAUNCHES.div_ceil(sets).min((LONG_REPLAY_SECONDS / lap_seconds).ceil() as usize)))
+}
+
+/// The seconds of one replay of `graph`. If it `warms`, an untimed replay goes first, which hides the time to queue the other.
+pub(crate) fn turn(stream: &Stream, graph: &Graph, warms: bool) -> Result<f64> {
+    warms.then(|| graph.launch()).transpose()?;
+    let start = stream.event()?;
+    graph.launch()?;
+    Ok(stream.event()?.since(&start)?.as_secs_f64())
+}
+
+/// A graph that goes through the sets so many times.
+pub(crate) fn repeated<T>(stream: &Stream, sets: &[T], laps: usize, work: impl Fn(&T) -> Result<()>) -> Result<Graph> {
+    stream.capture(|| (0..laps).flat_map(|_| sets).try_for_each(&work))
+}

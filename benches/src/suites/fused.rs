@@ -1,0 +1,60 @@
+//! What a bias and GELU add to the time of the plain product.
+
+use tilewright::{Activation, DType, Gemm, Result, Stream, Tensor};
+use tilewright::reference::GemmCheck;
+
+use crate::bench::{Bench, Measurement};
+use crate::harness::timing;
+use crate::harness::problem::{CHECKED_MULTIPLY_ADDS, Problem};
+use crate::harness::side::{Operands, Side};
+
+fn with_bias_and_gelu<'a>(problem: &Problem, set: &'a Operands, stream: &'a Stream, bias: &'a Tensor) -> Gemm<'a> {
+    problem.gemm(set, stream).bias(bias).activation(Activation::Gelu)
+}
+
+impl Bench {
+    /// The plain product, and then the same with a bf16 bias and GELU, each on the selector's choice. Both are checked,
+    /// and if right, timed in turn.
+    pub fn fused(&self, problem: &Problem) -> Result<[Measurement; 2]> {
+        let (stream, first) = (&self.stream, &problem.sets()[0]);
+        let bias = stream.device().random(DType::BF16, [problem.case().shape[1]], 3)?;
+        let gemm = with_bias_and_gelu(problem, first, stream, &bias);
+        let plan = gemm.plan(&first.d)?;
+        let launch =
+            |stream: &Stream, set: &Operands| with_bias_and_gelu(problem, set, stream, &bias).launch(&plan, &set.d);
+        let (plain, fused) = (problem.side(None)?, Side::new(plan.variant().name, launch));
+
+        let plain_report = self.check(problem, &plain)?;
+        stream.fill(&first.d, 0xFF)?;
+        fused.launch(stream, first)?;
+        let fused_report = GemmCheck::of(&gemm)?.budget(CHECKED_MULTIPLY_ADDS).check(&first.d)?;
+        let times = match plain_report.passed && fused_report.passed {
+            true => timing::interleave(stream, problem, &[&plain, &fused], self.budget)?,
+            false => Vec::new(),
+        };
+        Ok([(0, &plain, plain_report), (1, &fused, fused_report)].map(|(index, side, report)| Measurement {
+            name: side.name().to_owned(),
+            report,
+            us: times.get(index).copied(),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tilewright::Device;
+    use crate::harness::case::{Case, Precision};
+    use super::*;
+
+    #[test]
+    fn both_sides_are_right_and_timed() -> Result<()> {
+        let device = Device::best()?;
+        let problem = Problem::new(&device, Case::new([40, 48, 64], Precision::E4m3))?;
+        for side in Bench::new(&device).budget(Duration::ZERO).fused(&problem)? {
+            assert!(side.report.passed && side.us.is_some(), "{side:?}");
+        }
+        Ok(())
+    }
+}

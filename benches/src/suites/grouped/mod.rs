@@ -1,0 +1,180 @@
+//! Times grouped products beside PyTorch's, cuBLASLt's batched product, and our own equal groups.
+//!
+//! PyTorch has a process of its own, so here every side's turn ends in a wait. A short graph is first replayed untimed,
+//! which hides the time that it takes to queue the other.
+
+mod problem;
+mod suite;
+
+use std::time::Instant;
+
+use tilewright::{Accumulation, Error, Graph, Order, Result, Stream, Tensor};
+use tilewright::recipe::Pass;
+
+pub use self::problem::GroupedProblem;
+pub use self::suite::GroupedCase;
+use crate::bench::{Bench, Measurement, Rival};
+use crate::harness::timing;
+use crate::harness::side::{Operands, Side};
+use crate::harness::timing::turn;
+use crate::peers::cublaslt::is_the_same_product;
+use crate::peers::torch::Torch;
+
+/// Beside a graph this long, the time to queue it is nothing.
+const LONG_GRAPH_SECONDS: f64 = 5e-3;
+const LEAST_ROUNDS: usize = 4;
+const HOST_CALLS: [usize; 2] = [3, 21];
+
+/// How all sides did on a grouped case.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupedResults {
+    /// In the order given.
+    pub sides: Vec<Measurement>,
+    /// What an unplanned call costs the host.
+    pub host_us: f64,
+    /// The peers that suit the case.
+    pub rivals: Vec<Rival>,
+}
+
+/// A set of a forward case with equal groups, as a batch of products.
+fn as_batch(set: &Operands) -> Result<[Tensor; 3]> {
+    let groups = set.b.shape()[0];
+    let batch = |matrix: &Tensor| matrix.reshape([groups, matrix.shape()[0] / groups, matrix.shape()[1]]);
+    Ok([batch(&set.a)?, set.b.t(), batch(&set.d)?])
+}
+
+/// Has PyTorch make like data, check its result, and capture a graph of `laps` through the sets. Returns the host's
+/// microseconds for a call.
+fn prepare(torch: &mut Torch, problem: &GroupedProblem, laps: usize, calls: usize) -> Result<f64> {
+    let (case, sets) = (problem.case, problem.sets.len());
+    let request = serde_json::json!({
+        "do": "prepare", "pass": case.pass.name(), "dtype": case.precision.name(), "sizes": case.sizes(),
+        "n": case.shape[2], "k": case.shape[3], "sets": sets, "laps": laps, "calls": calls,
+    });
+    torch.ask(request, "host_us")
+}
+
+impl Bench {
+    /// cuBLASLt's fastest batched product for a forward case with equal groups.
+    pub fn batched_side(&self, problem: &GroupedProblem) -> Result<Side<'static>> {
+        let refuse = |reason: String| Error::library("cuBLASLt", reason);
+        let (library, stream) = (&self.peer().map_err(|missing| refuse(missing.to_string()))?.0, &self.stream);
+        let (layouts, first) = ((Order::RowMajor, Order::ColMajor), as_batch(&problem.sets[0])?);
+        let mut best: Option<(f64, Side<'static>)> = None;
+        for algorithm in library.algorithms(first.each_ref(), layouts, None, Accumulation::Promoted)? {
+            let side =
+                Side::new("cublas-batched", move |stream, set| algorithm.launch(stream, as_batch(set)?.each_ref()));
+            let Ok(graph) = side.capture(stream, &problem.sets, 1) else { continue };
+            let seconds = turn(stream, &graph, true)?;
+            if best.as_ref().is_none_or(|(least, _)| seconds < *least) {
+                best = Some((seconds, side));
+            }
+        }
+        let (_, side) = best.ok_or_else(|| refuse("it has no algorithm for this batch".to_owned()))?;
+        let report = problem.checker(stream)?(&side)?;
+        if is_the_same_product(&report) {
+            Ok(side)
+        } else {
+            Err(refuse(format!("its result is wrong: {report}")))
+        }
+    }
+
+    /// The median of what so many unplanned calls cost the host.
+    pub fn grouped_host_us(&self, problem: &GroupedProblem, calls: usize) -> Result<f64> {
+        let (set, mut times) = (&problem.sets[0], Vec::new());
+        for _ in 0..calls {
+            let start = Instant::now();
+            problem.gemm(set, &self.stream).run_into(&set.d)?;
+            times.push(start.elapsed().as_secs_f64() * 1e6);
+        }
+        self.stream.synchronize()?;
+        Ok(timing::median(&mut times))
+    }
+
+    /// Checks each side, of which there is at least one, and times those that are right in turn with the peers.
+    pub fn grouped(
+        &self,
+        problem: &GroupedProblem,
+        sides: &[Side],
+        torch: Option<&mut Torch>,
+    ) -> Result<GroupedResults> {
+        let (stream, case, sets) = (&self.stream, problem.case, &problem.sets[..]);
+        let reports = sides.iter().map(problem.checker(stream)?).collect::<Result<Vec<_>>>()?;
+        let lap_seconds = turn(stream, &sides[0].capture(stream, sets, 1)?, false)?;
+        let laps = ((timing::REPLAY_SECONDS / lap_seconds).ceil() as usize).clamp(1, 256);
+        let (launches, warms) = ((laps * sets.len()) as f64, lap_seconds < LONG_GRAPH_SECONDS);
+        let calls = (launches as usize * 4).clamp(HOST_CALLS[0], HOST_CALLS[1]);
+        let host_us = self.grouped_host_us(problem, calls)?;
+
+        let mut graphs = sides.iter().map(|side| side.capture(stream, sets, laps)).collect::<Result<Vec<_>>>()?;
+        let mut rivals = Vec::new();
+        let mut enter = |name, outcome: Result<Option<f64>>| {
+            let host_us = outcome.as_ref().ok().copied().flatten();
+            rivals.push(Rival { name, us: outcome.map(|_| 0.0).map_err(|error| error.to_string()), host_us });
+        };
+        if case.is_skewed {
+            let equal = problem.unskewed()?;
+            graphs.push(equal.side(None)?.capture(stream, sets, laps)?);
+            enter("equal", Ok(None));
+        } else if case.pass == Pass::Fprop && !case.precision.dtype().is_fp8() && self.peer().is_ok() {
+            let graph = self.batched_side(problem).and_then(|side| side.capture(stream, sets, laps));
+            enter("cublas-batched", graph.map(|graph| graphs.push(graph)).map(|()| None));
+        }
+        // It takes no empty or unaligned groups in every pass.
+        let mut torch = torch.filter(|_| !case.is_skewed).and_then(|torch| {
+            let host_us = prepare(torch, problem, laps, calls);
+            let is_ready = host_us.is_ok();
+            enter(Torch::NAME, host_us.map(Some));
+            is_ready.then_some(torch)
+        });
+
+        let count = graphs.len() + usize::from(torch.is_some());
+        let round_seconds = lap_seconds * (laps * count) as f64 * if warms { 2.0 } else { 1.0 };
+        let rounds = ((self.budget.as_secs_f64() / round_seconds) as usize).max(LEAST_ROUNDS);
+        let mut seconds = vec![Vec::new(); count];
+        for index in (0..rounds).flat_map(|round| timing::turns(count, round)) {
+            seconds[index].push(match (graphs.get(index), &mut torch) {
+                (Some(graph), _) => turn(stream, graph, warms)?,
+                (None, torch) => torch.as_mut().expect("it has the last turn").turn(warms)?,
+            });
+        }
+        // The first fifth runs on a card that is still cool.
+        let mut times =
+            seconds.into_iter().map(|mut seconds| timing::median(&mut seconds[rounds / 5..]) * 1e6 / launches);
+        let mut next = || times.next().expect("each side has a time");
+        let measure = |(side, report): (&Side, tilewright::reference::Report)| Measurement {
+            name: side.name().to_owned(),
+            us: Some(next()).filter(|_| report.passed),
+            report,
+        };
+        let sides = sides.iter().zip(reports).map(measure).collect();
+        rivals.iter_mut().filter_map(|rival| rival.us.as_mut().ok()).for_each(|us| *us = next());
+        Ok(GroupedResults { sides, host_us, rivals })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tilewright::Device;
+    use crate::harness::case::Precision;
+    use super::*;
+
+    #[test]
+    fn a_right_side_is_timed_beside_equal_groups_and_a_wrong_one_is_not() -> Result<()> {
+        let device = Device::best()?;
+        for (pass, precision) in
+            [(Pass::Fprop, Precision::E4m3), (Pass::Dgrad, Precision::Bf16), (Pass::Wgrad, Precision::Bf16)]
+        {
+            let case = GroupedCase { is_skewed: true, ..GroupedCase::new([4, 8, 16, 32], pass, precision) };
+            let problem = GroupedProblem::new(&device, case, false)?;
+            let sides = [problem.side(None)?, Side::new("lazy", |_, _| Ok(()))];
+            let results = Bench::new(&device).budget(Duration::ZERO).grouped(&problem, &sides, None)?;
+            assert!(results.sides[0].us.is_some() && results.sides[1].us.is_none(), "{results:?}");
+            assert!(matches!(results.rivals[..], [Rival { name: "equal", us: Ok(us), .. }] if us > 0.0));
+        }
+        Ok(())
+    }
+}

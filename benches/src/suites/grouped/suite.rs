@@ -1,0 +1,125 @@
+//! The experts of six open models, at several degrees of expert parallelism.
+
+use tilewright::{GemmVariant, GroupAxis, Order};
+use tilewright::recipe::Pass;
+
+use crate::harness::case::Precision;
+
+/// One grouped product to time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupedCase {
+    /// The groups, the mean rows of each, N and K.
+    pub shape: [usize; 4],
+    /// Which product.
+    pub pass: Pass,
+    /// The types. 8-bit operands have a scale to each row.
+    pub precision: Precision,
+    /// Whether the rows are shared out unevenly.
+    pub is_skewed: bool,
+}
+
+struct Model {
+    /// The numbers of experts on one GPU.
+    counts: &'static [usize],
+    hidden: usize,
+    /// The intermediate size of one expert's MLP.
+    width: usize,
+    /// The mean rows of one expert.
+    rows: [usize; 4],
+}
+
+const MODELS: [Model; 6] = [
+    // DeepSeek-V2-Lite, -V2 and -V3
+    Model { counts: &[2, 4, 8], hidden: 2048, width: 1408, rows: USUAL_ROWS },
+    Model { counts: &[5, 10, 20], hidden: 5120, width: 1536, rows: USUAL_ROWS },
+    Model { counts: &[8, 16, 32], hidden: 7168, width: 2048, rows: USUAL_ROWS },
+    // Grok-2
+    Model { counts: &[1], hidden: 8192, width: 16384, rows: USUAL_ROWS },
+    // Mixtral-8x7B and Qwen3-30B-A3B, each with all its experts and 4,096 to 32,768 tokens
+    Model { counts: &[8], hidden: 4096, width: 14336, rows: [1024, 2048, 4096, 8192] },
+    Model { counts: &[128], hidden: 2048, width: 768, rows: [256, 512, 1024, 2048] },
+];
+const USUAL_ROWS: [usize; 4] = [512, 1024, 2048, 4096];
+const SKEWED_ROWS: usize = 1024;
+
+impl GroupedCase {
+    /// A product with equal groups.
+    pub fn new(shape: [usize; 4], pass: Pass, precision: Precision) -> Self {
+        Self { shape, pass, precision, is_skewed: false }
+    }
+
+    /// Each expert's two layers: in bf16 all passes, and in promoted e4m3 the forward one.
+    pub fn suite() -> Vec<Self> {
+        let mut shapes = Vec::new();
+        for Model { counts, hidden, width, rows } in MODELS {
+            for [n, k] in [[2 * width, hidden], [hidden, width]] {
+                shapes.extend(counts.iter().flat_map(|&groups| rows.map(|rows| [groups, rows, n, k])));
+            }
+        }
+        let passes = Pass::ALL.map(|pass| (pass, Precision::Bf16));
+        let mut cases = Vec::new();
+        for (pass, precision) in passes.into_iter().chain([(Pass::Fprop, Precision::E4m3)]) {
+            let equal = || shapes.iter().map(|&shape| Self::new(shape, pass, precision));
+            let can_skew = |case: &Self| case.shape[0] > 1 && case.shape[1] == SKEWED_ROWS;
+            cases.extend(equal().chain(equal().filter(can_skew).map(|case| Self { is_skewed: true, ..case })));
+        }
+        cases
+    }
+
+    /// Such as `8x512x2816x2048-wgrad`, with `-skewed` if it is.
+    pub fn name(&self) -> String {
+        let [groups, rows, n, k] = self.shape;
+        format!("{groups}x{rows}x{n}x{k}-{}{}", self.pass.name(), if self.is_skewed { "-skewed" } else { "" })
+    }
+
+    /// Two for each multiply-add.
+    pub fn flops(&self) -> f64 {
+        self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
+    }
+
+    /// Skewed sizes follow Zipf's law in a scattered order, and the last quarter of the ranks get no rows.
+    pub fn sizes(&self) -> Vec<i32> {
+        let [groups, rows, ..] = self.shape;
+        if !self.is_skewed {
+            return vec![rows as i32; groups];
+        }
+        let mut ranked: Vec<usize> = (0..groups).collect();
+        ranked.sort_by_key(|&group| (group as u32 + 1).wrapping_mul(0x9E37_79B9));
+        let busy = &ranked[..groups - groups / 4];
+        let harmonic: f64 = (1..=busy.len()).map(|rank| 1.0 / rank as f64).sum();
+        let mut sizes = vec![0; groups];
+        for (rank, &group) in busy.iter().enumerate() {
+            sizes[group] = ((groups * rows) as f64 / harmonic / (rank + 1) as f64) as i32;
+        }
+        sizes[busy[0]] += (groups * rows) as i32 - sizes.iter().sum::<i32>();
+        sizes
+    }
+
+    /// Whether a variant computes this case, with no copy that another would spare.
+    pub fn suits(&self, variant: &GemmVariant) -> bool {
+        let dtype = self.precision.dtype();
+        variant.inputs == (dtype, dtype)
+            && variant.groups == Some(if self.pass == Pass::Wgrad { GroupAxis::K } else { GroupAxis::M })
+            && (dtype.is_fp8() || (variant.layouts.1 == Order::ColMajor) == (self.pass == Pass::Fprop))
+            && (!dtype.is_fp8() || variant.tile.has_room_to_fuse())
+            && (variant.accumulation == self.precision.accumulation() || variant.tile.is_portable())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skewed_sizes_keep_the_total_and_leave_some_groups_empty() {
+        let cases = GroupedCase::suite();
+        assert_eq!(cases.iter().filter(|case| !case.is_skewed).count(), 4 * 96);
+        for case in cases.iter().filter(|case| case.is_skewed) {
+            let (sizes, [groups, rows, ..]) = (case.sizes(), case.shape);
+            assert_eq!(sizes.iter().sum::<i32>() as usize, groups * rows);
+            assert_eq!(sizes.iter().filter(|&&size| size == 0).count(), groups / 4);
+            assert!(sizes.iter().any(|&size| size as usize > rows * 5 / 4) && sizes.iter().any(|size| size % 8 != 0));
+        }
+    }
+}

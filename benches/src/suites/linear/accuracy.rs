@@ -1,0 +1,40 @@
+//! How far a recipe's products lie from the exact ones.
+
+use tilewright::{Device, Result};
+use tilewright::recipe::{Pass, Recipe};
+
+use super::{LinearCase, Untimed, excuse};
+use super::operands::{Operands, factors};
+use super::quantized::QuantizedLinear;
+
+/// One whole block of every recipe, and quick on the simulator. The error of rounding the operands, relative to the
+/// result, does not depend on the size.
+const SIZE: usize = 128;
+
+/// The relative RMS errors of fprop, dgrad and wgrad against f64 sums, on standard normal bf16 data. Without a recipe
+/// they are those of bf16, whose only error is the rounding of the result.
+pub fn linear_errors(device: &Device, recipe: Option<Recipe>, portable: bool) -> Result<Result<[f64; 3], Untimed>> {
+    let case = LinearCase { rows: SIZE, inputs: SIZE, outputs: SIZE, experts: None, portable };
+    let operands = Operands::new(&device.stream(), case, 0)?;
+    let measure = || {
+        let linear = recipe.map(|recipe| QuantizedLinear::new(&operands, recipe)).transpose()?;
+        let mut errors = [0.0; 3];
+        for (error, pass) in errors.iter_mut().zip(Pass::ALL) {
+            linear.as_ref().map_or_else(|| operands.multiply(pass), |linear| linear.multiply(pass))?;
+            *error = relative_error(&operands, pass)?;
+        }
+        Ok(errors)
+    };
+    excuse(measure())
+}
+
+fn relative_error(operands: &Operands, pass: Pass) -> Result<f64> {
+    let [a, b] = factors(pass, operands.inputs.clone());
+    let (rows, cols, found) = (a.to_f64()?, b.t().to_f64()?, operands.output(pass).to_f64()?);
+    let dot = |row: &[f64], col: &[f64]| row.iter().zip(col).map(|(a, b)| a * b).sum::<f64>();
+    let exact = rows.chunks(SIZE).flat_map(|row| cols.chunks(SIZE).map(move |col| dot(row, col)));
+    let add =
+        |(wrong, all): (f64, f64), (exact, found): (f64, f64)| (wrong + (found - exact).powi(2), all + exact * exact);
+    let (wrong, all) = exact.zip(found).fold((0.0, 0.0), add);
+    Ok((wrong / all).sqrt())
+}

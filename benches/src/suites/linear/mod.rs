@@ -1,0 +1,99 @@
+//! A linear layer's three products in bf16 and in each recipe: timed, modelled, and held against exact sums.
+//!
+//! A step quantises x, W and dy once each, into both copies. x and W count towards fprop, and dy towards dgrad.
+
+mod accuracy;
+mod estimate;
+mod measure;
+mod operands;
+mod peer;
+mod quantized;
+
+pub use self::accuracy::linear_errors;
+pub use self::estimate::estimate_linear;
+use tilewright::recipe::Pass;
+
+/// y = x Wᵀ, or one such product for each expert.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinearCase {
+    /// The rows of x, for each expert.
+    pub rows: usize,
+    /// The columns of x.
+    pub inputs: usize,
+    /// The columns of y.
+    pub outputs: usize,
+    /// The experts, if it is a grouped product.
+    pub experts: Option<usize>,
+    /// Whether only the `sm_80` variants may run.
+    pub portable: bool,
+}
+
+impl LinearCase {
+    fn groups(&self) -> usize {
+        self.experts.unwrap_or(1)
+    }
+
+    /// M, N and K of one group's product.
+    fn shape(&self, pass: Pass) -> [usize; 3] {
+        let Self { rows, inputs, outputs, .. } = *self;
+        match pass {
+            Pass::Fprop => [rows, outputs, inputs],
+            Pass::Dgrad => [rows, inputs, outputs],
+            Pass::Wgrad => [outputs, inputs, rows],
+        }
+    }
+
+    /// Those of x, W and dy.
+    fn elements(&self) -> [f64; 3] {
+        let [rows, inputs, outputs] = [self.rows, self.inputs, self.outputs].map(|size| size as f64);
+        [rows * inputs, outputs * inputs, rows * outputs].map(|elements| elements * self.groups() as f64)
+    }
+}
+
+/// The microseconds of fprop, dgrad and wgrad.
+#[derive(Clone, Debug)]
+pub struct LinearTimes {
+    /// Ours in bf16.
+    pub bf16_us: [f64; 3],
+    /// cuBLASLt's in bf16, or why it has none.
+    pub peer_us: Result<[f64; 3], String>,
+    /// In the order given.
+    pub recipes: Vec<Result<RecipeTimes, Untimed>>,
+    /// The experts that ran, if the times are scaled up from only so many.
+    pub sampled_experts: Option<usize>,
+}
+
+/// A recipe's microseconds in each pass.
+#[derive(Clone, Copy, Debug)]
+pub struct RecipeTimes {
+    /// From bf16 tensors.
+    pub autocast_us: [f64; 3],
+    /// From tensors that are quantised already.
+    pub prequantized_us: [f64; 3],
+}
+
+/// Why a recipe has no times.
+#[derive(Clone, Debug)]
+pub enum Untimed {
+    /// The device has no kernel for it, or too little memory.
+    CannotRun(String),
+    /// Its result is not the product.
+    Wrong(String),
+}
+
+/// Sets apart the errors that concern one recipe from those that end the run.
+fn excuse<T>(outcome: tilewright::Result<T>) -> tilewright::Result<Result<T, Untimed>> {
+    use tilewright::Error::{BadArgument, NoVariant, NotCompiled, OutOfMemory, TooLarge, WrongArch};
+    match outcome {
+        Ok(value) => Ok(Ok(value)),
+        Err(
+            error @ (BadArgument { .. }
+            | NoVariant { .. }
+            | NotCompiled { .. }
+            | OutOfMemory { .. }
+            | TooLarge { .. }
+            | WrongArch { .. }),
+        ) => Ok(Err(Untimed::CannotRun(error.to_string()))),
+        Err(error) => Err(error),
+    }
+}

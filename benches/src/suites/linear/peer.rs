@@ -1,0 +1,53 @@
+//! cuBLASLt's products of a linear layer in bf16. It has no grouped product, so equal experts are a batch.
+
+use std::time::Duration;
+
+use tilewright::{Accumulation, Error, Graph, Result, Tensor};
+use tilewright::Order::{ColMajor, RowMajor};
+use tilewright::recipe::Pass;
+
+use crate::harness::timing;
+use crate::peers::cublaslt::{Algorithm, Peer};
+use super::operands::{Operands, factors};
+
+/// It may round the parts of a split sum to bf16.
+const MOST_DISTANCE: f64 = 0.05;
+
+/// A, B and D.
+fn batches(set: &Operands, pass: Pass) -> Result<[Tensor; 3]> {
+    let groups = set.case.groups();
+    let batch = |tensor: &Tensor| {
+        let cols = tensor.shape()[tensor.shape().len() - 1];
+        tensor.reshape([groups, tensor.len() / groups / cols, cols])
+    };
+    let [x, w, dy] = &set.inputs;
+    let [a, b] = factors(pass, [batch(x)?, batch(w)?, batch(dy)?]);
+    Ok([a, b, batch(set.output(pass))?])
+}
+
+/// A graph of the fastest of its first heuristics whose result is near `expected`.
+pub(super) fn fastest(peer: &Peer, sets: &[Operands], laps: usize, pass: Pass, expected: &[f64]) -> Result<Graph> {
+    let (first, stream) = (&sets[0], &sets[0].stream);
+    let layouts = match pass {
+        Pass::Fprop => (RowMajor, ColMajor),
+        Pass::Dgrad => (RowMajor, RowMajor),
+        Pass::Wgrad => (ColMajor, RowMajor),
+    };
+    let launch = |algorithm: &Algorithm, set: &Operands| algorithm.launch(stream, batches(set, pass)?.each_ref());
+    let mut graphs = Vec::new();
+    for algorithm in peer.0.algorithms(batches(first, pass)?.each_ref(), layouts, None, Accumulation::Promoted)? {
+        match first.sample(pass, || launch(&algorithm, first)) {
+            Ok(found) if first.distance(pass, &found, expected) <= MOST_DISTANCE => {
+                graphs.push(timing::repeated(stream, sets, laps, |set| launch(&algorithm, set))?);
+            }
+            Ok(_) | Err(Error::Library { .. }) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let times = timing::medians(stream, &graphs, 1, Duration::ZERO)?;
+    let fastest = times.into_iter().zip(graphs).min_by(|a, b| a.0.total_cmp(&b.0));
+    fastest.map(|(_, graph)| graph).ok_or_else(|| {
+        let [m, n, k] = first.case.shape(pass);
+        Error::library("cuBLASLt", format!("none of its algorithms gave our result for {m}x{n}x{k}"))
+    })
+}

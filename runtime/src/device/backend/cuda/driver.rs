@@ -1,0 +1,117 @@
+//! Checked calls into the driver, and the context that they need.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+
+use super::sys::{self, CUresult};
+use crate::error::{Error, Result};
+
+/// Calls a driver function, if this driver has it. It needs an `unsafe` block, as the function itself does.
+macro_rules! call {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        match $crate::device::backend::cuda::sys::$name() {
+            Some(function) => $crate::device::backend::cuda::driver::check(stringify!($name), function($($argument),*)),
+            None => Err($crate::device::backend::cuda::driver::missing(stringify!($name))),
+        }
+    };
+}
+pub(super) use call;
+
+pub(super) fn is_installed() -> bool {
+    sys::LIBRARY.is_ok()
+}
+
+/// Why the driver's library does not load, if there is one.
+pub(super) fn load_failure() -> Option<String> {
+    let error = sys::LIBRARY.as_ref().err().filter(|_| cfg!(all(target_os = "linux", target_env = "gnu")))?;
+    let cause = std::error::Error::source(error)?.to_string();
+    // In any language, glibc starts with the file at fault: the bare name if it found none, or else a path or a dependency.
+    (!cause.starts_with(sys::LIBRARY_NAME)).then_some(cause)
+}
+
+/// The major and minor CUDA version in what `cuDriverGetVersion` gives.
+pub(super) fn cuda_version(driver_version: i32) -> (u32, u32) {
+    (driver_version as u32 / 1000, driver_version as u32 % 1000 / 10)
+}
+
+#[cold]
+pub(super) fn missing(name: &str) -> Error {
+    Error::Library { library: "the CUDA driver", reason: format!("it has no {name}; install one for CUDA 12 or later") }
+}
+
+#[inline]
+pub(super) fn check(call: &'static str, status: CUresult) -> Result<()> {
+    if status == sys::CUDA_SUCCESS { Ok(()) } else { Err(failure(call, status)) }
+}
+
+#[cold]
+fn failure(call: &'static str, code: CUresult) -> Error {
+    let mut text: *const c_char = ptr::null();
+    if let Some(describe) = sys::cuGetErrorString() {
+        // SAFETY: the driver writes one pointer.
+        unsafe { describe(code, &mut text) };
+    }
+    // SAFETY: a pointer that is not null is to one of the driver's static strings.
+    let text = if text.is_null() { c"unknown error" } else { unsafe { CStr::from_ptr(text) } };
+    Error::Driver { call, code, message: format!("{} (error {code})", text.to_string_lossy()) }
+}
+
+/// A GPU's primary context, which other libraries in the process share. It is never released.
+pub(super) struct Context(usize);
+
+/// Keeps a context current on this thread, and then puts back the one that it displaced.
+pub struct Current {
+    pushed: bool,
+}
+
+impl Context {
+    pub fn retain(device: sys::CUdevice) -> Result<Self> {
+        let mut context = ptr::null_mut();
+        // SAFETY: the driver writes one pointer.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
+        Ok(Self(context as usize))
+    }
+
+    #[inline]
+    pub fn enter(&self) -> Result<Current> {
+        let (ours, mut current) = (self.0 as sys::Raw, ptr::null_mut());
+        // SAFETY: our context is retained for good, and the driver writes one pointer.
+        unsafe {
+            call!(cuCtxGetCurrent(&mut current))?;
+            if current.is_null() {
+                call!(cuCtxSetCurrent(ours))?;
+            } else if current != ours {
+                call!(cuCtxPushCurrent_v2(ours))?;
+                return Ok(Current { pushed: true });
+            }
+        }
+        Ok(Current { pushed: false })
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        if self.pushed {
+            // SAFETY: this pops what `enter` pushed, and writes one pointer.
+            let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
+        }
+    }
+}
+
+/// While it lives, the driver lets this thread make calls that it refuses during another library's capture.
+pub(crate) struct Relaxed(u32);
+
+impl Relaxed {
+    pub(super) fn start() -> Result<Self> {
+        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver swaps one mode.
+        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|()| Self(mode))
+    }
+}
+
+impl Drop for Relaxed {
+    fn drop(&mut self) {
+        // SAFETY: as above.
+        let _ = unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut self.0)) };
+    }
+}

@@ -1,0 +1,48 @@
+//! Views of the buffers and streams of the `cust` crate. It needs the cargo feature `cust`.
+
+use cust::memory::{DeviceCopy, DeviceSlice};
+
+use crate::DType;
+use crate::device::handle::Device;
+use crate::device::stream::Stream;
+use crate::device::tensor::{Tensor, check_length};
+use crate::error::{Error, Result};
+
+fn require_gpu(device: &Device, what: &'static str) -> Result<()> {
+    let description = device.description();
+    if description.is_simulated { Err(Error::WrongDevice { what, device: description.name.clone() }) } else { Ok(()) }
+}
+
+impl Tensor {
+    /// A row-major view of the whole of a `cust` buffer, whose bytes are taken as `dtype`. Nothing is copied.
+    ///
+    /// # Safety
+    ///
+    /// The buffer must belong to the primary context of `device`, which `cust::quick_init` and `Context::new` use. The
+    /// conditions of [`from_raw_parts`](Self::from_raw_parts) hold too.
+    pub unsafe fn from_cust<T: DeviceCopy>(
+        device: &Device,
+        dtype: DType,
+        buffer: &DeviceSlice<T>,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Self> {
+        require_gpu(device, "a `cust` buffer")?;
+        let bytes = buffer.len() * size_of::<T>();
+        check_length(dtype, shape.as_ref(), bytes)?;
+        let address = buffer.as_device_ptr().as_raw();
+        // SAFETY: these are the buffer's own bytes, and the caller keeps them alive.
+        unsafe { Self::from_raw_parts(device, dtype, address, [bytes / dtype.bytes()], [1]) }?.reshape(shape)
+    }
+}
+
+impl Stream {
+    /// A `cust` stream as one of ours.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_raw`](Self::from_raw).
+    pub unsafe fn from_cust(device: &Device, stream: &cust::stream::Stream) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::from_raw(device, stream.as_inner() as usize) }
+    }
+}

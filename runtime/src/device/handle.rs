@@ -1,0 +1,186 @@
+//! The handle of a GPU or of the simulator.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::device::backend::cuda::{Cuda, Current};
+use crate::device::backend::simulator::{Edit, Simulator};
+use crate::device::backend::{Backend, Queue, TensorMapSpec};
+use crate::device::description::{DeviceDescription, SimulatorOptions};
+use crate::device::function::{Function, Functions};
+use crate::device::queue::{StreamState, refuse_if_capturing};
+use crate::device::simulator_cost::SimulatorCost;
+use crate::error::{Error, Result};
+use crate::sync::lock;
+use crate::{Compiled, Summary};
+
+/// A GPU, or the simulator. Clones are cheap, name the same device, and work on any thread.
+#[derive(Clone)]
+pub struct Device(Arc<State>);
+
+struct State {
+    id: u64,
+    description: DeviceDescription,
+    default_stream: Arc<StreamState>,
+    functions: Functions,
+}
+
+impl Device {
+    /// The GPU with this number, in its primary context. It stays open until the process ends.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+        let mut open = lock(&OPEN);
+        if let Some(device) = open.get(&ordinal) {
+            return Ok(device.clone());
+        }
+        let (cuda, description) = Cuda::open(ordinal)?;
+        let device = Self::new(Arc::new(cuda), description)?;
+        open.insert(ordinal, device.clone());
+        Ok(device)
+    }
+
+    /// A new simulated H100, with memory of its own.
+    pub fn simulator() -> Self {
+        Self::simulator_with(SimulatorOptions::default())
+    }
+
+    /// A new simulated GPU with these settings.
+    pub fn simulator_with(options: SimulatorOptions) -> Self {
+        Self::simulate(options, None)
+    }
+
+    /// A simulated GPU that passes the PTX of each kernel through `edit`, for tests that plant a fault.
+    #[doc(hidden)]
+    #[cfg(feature = "testing")]
+    pub fn simulator_editing(options: SimulatorOptions, edit: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        Self::simulate(options, Some(Box::new(edit)))
+    }
+
+    fn simulate(options: SimulatorOptions, edit: Option<Edit>) -> Self {
+        Self::new(Arc::new(Simulator::new(options, edit)), options.description())
+            .expect("simulated streams cannot fail")
+    }
+
+    fn new(backend: Arc<dyn Backend>, description: DeviceDescription) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let default_stream = StreamState::new(Queue::new(backend)?);
+        Ok(Self(Arc::new(State { id, description, default_stream, functions: Functions::default() })))
+    }
+
+    /// Its name and properties.
+    pub fn description(&self) -> &DeviceDescription {
+        &self.0.description
+    }
+
+    /// The memory that is still free.
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.backend().free_bytes()
+    }
+
+    /// The memory that its tensors and its streams' workspaces hold.
+    pub fn held_bytes(&self) -> u64 {
+        self.backend().usage().held_bytes()
+    }
+
+    /// The most that they have held at once since the last call.
+    pub fn take_peak_bytes(&self) -> u64 {
+        self.backend().usage().take_peak_bytes()
+    }
+
+    /// Sets how much freed memory is kept for later tensors: 1 GiB by default. The rest goes back to the driver whenever the
+    /// host waits, and takes time to get again.
+    pub fn keep_freed_bytes(&self, bytes: u64) -> Result<()> {
+        self.backend().keep_freed_bytes(bytes)
+    }
+
+    /// Waits for the work of every stream, and reports a bad group size that the default one met.
+    pub fn synchronize(&self) -> Result<()> {
+        refuse_if_capturing("wait for the device")?;
+        self.backend().synchronize(None)?;
+        self.report_faults()
+    }
+
+    /// The name and the counters of each kernel that the simulator has run since the last call, oldest first.
+    ///
+    /// It keeps the last 64. A GPU keeps none.
+    pub fn take_summaries(&self) -> Vec<(&'static str, Summary)> {
+        self.backend().take_summaries()
+    }
+
+    /// Loads a kernel, the first time that it is asked for.
+    pub(crate) fn function(&self, compiled: &'static Compiled) -> Result<Function> {
+        self.0.functions.get(self.backend(), self.description(), compiled)
+    }
+
+    /// Loads kernels on several threads. One that fails does so again, with its error, when it is used.
+    #[doc(hidden)]
+    pub fn load(&self, kernels: impl IntoIterator<Item = &'static Compiled>) {
+        self.0.functions.load_all(self.backend(), self.description(), kernels.into_iter().collect());
+    }
+
+    /// The bytes of a tensor map, to pass in a kernel's parameter.
+    pub(crate) fn tensor_map(&self, spec: &TensorMapSpec) -> Result<[u64; 16]> {
+        if !(1..=5).contains(&spec.rank) || !matches!(spec.swizzle_bytes, 0 | 32 | 64 | 128) {
+            return Err(Error::shape(format!("a tensor map has rank 1 to 5 and swizzle 0, 32, 64 or 128: {spec:?}")));
+        }
+        self.backend().tensor_map(spec)
+    }
+
+    /// Refuses a problem that would take this device over about a minute only because it is simulated.
+    #[doc(hidden)]
+    pub fn admit_work(&self, work: SimulatorCost) -> Result<()> {
+        self.backend().admit(work)
+    }
+
+    /// The longest estimate that [`admit_work`](Self::admit_work) has accepted. On a GPU it is zero.
+    #[doc(hidden)]
+    pub fn longest_estimate(&self) -> Duration {
+        self.backend().longest_estimate()
+    }
+
+    /// Makes this GPU's context current on the calling thread until the guard is dropped, for calls into other libraries.
+    #[doc(hidden)]
+    pub fn enter(&self) -> Result<Option<Current>> {
+        self.backend().enter()
+    }
+
+    /// A number that no other device of this process has had.
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(super) fn default_stream_state(&self) -> &Arc<StreamState> {
+        &self.0.default_stream
+    }
+
+    /// Reports, once, a bad group size that a kernel on the default stream met.
+    pub(super) fn report_faults(&self) -> Result<()> {
+        self.0.default_stream.report_faults(&self.0.default_stream)
+    }
+
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        &self.0.default_stream.queue
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
+        &self.queue().backend
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.description().name).finish()
+    }
+}

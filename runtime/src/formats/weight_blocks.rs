@@ -1,0 +1,115 @@
+//! Quantised weights on the host, as a file holds them.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+use crate::{WeightFormat, f16};
+
+const BLOCK: usize = WeightFormat::BLOCK;
+
+/// The blocks of a matrix \[N, K\] or of a batch \[G, N, K\], row after row, as ggml and GGUF files keep them.
+#[derive(Clone, PartialEq, Eq)]
+pub struct WeightBlocks {
+    format: WeightFormat,
+    shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+/// Those of the blocks of this shape, or `usize::MAX`, unless no such weights can exist.
+pub(crate) fn byte_count(format: WeightFormat, shape: &[usize]) -> Result<usize> {
+    match shape {
+        [_, cols] | [_, _, cols] if cols.is_multiple_of(BLOCK) => Ok(shape[..shape.len() - 1]
+            .iter()
+            .fold(cols / BLOCK * format.block_bytes(), |all, &size| all.saturating_mul(size))),
+        _ => Err(Error::shape(format!(
+            "{format} weights are [N, K] or [G, N, K], with K a multiple of {BLOCK}; these are {shape:?}"
+        ))),
+    }
+}
+
+impl WeightBlocks {
+    /// Checks that the bytes are those of this shape, in which K is a multiple of 32.
+    pub fn new(format: WeightFormat, shape: impl AsRef<[usize]>, bytes: Vec<u8>) -> Result<Self> {
+        let (shape, given) = (shape.as_ref().to_vec(), bytes.len());
+        match byte_count(format, &shape)? {
+            wanted if wanted == given => Ok(Self { format, shape, bytes }),
+            wanted => {
+                Err(Error::shape(format!("{format} weights of shape {shape:?} take {wanted} bytes, not {given}")))
+            }
+        }
+    }
+
+    /// How its values are coded.
+    pub fn format(&self) -> WeightFormat {
+        self.format
+    }
+
+    /// \[N, K\] or \[G, N, K\].
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The blocks.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// A copy of these ranges along `axis`, one after another. Along K they must start and end at multiples of 32.
+    pub fn gather(&self, axis: usize, ranges: &[Range<usize>]) -> Result<Self> {
+        let (shape, last) = (&self.shape, self.shape.len() - 1);
+        let size = *shape.get(axis).ok_or_else(|| Error::shape(format!("shape {shape:?} has no axis {axis}")))?;
+        let unit = if axis == last { BLOCK } else { 1 };
+        let is_cut = |range: &&Range<usize>| !range.start.is_multiple_of(unit) || !range.end.is_multiple_of(unit);
+        if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > size) {
+            return Err(Error::shape(format!("{range:?} is not within axis {axis} of shape {shape:?}")));
+        } else if let Some(range) = ranges.iter().find(is_cut) {
+            return Err(Error::shape(format!("{range:?} cuts a block of {}; use multiples of {BLOCK}", self.format)));
+        }
+        let mut gathered = Self { format: self.format, shape: shape.clone(), bytes: Vec::new() };
+        gathered.shape[axis] = ranges.iter().map(Range::len).sum();
+        if !self.bytes.is_empty() {
+            let run_bytes = self.bytes.len() / shape[..axis].iter().product::<usize>();
+            let unit_bytes = run_bytes / (size / unit);
+            for (run, range) in
+                self.bytes.chunks(run_bytes).flat_map(|run| ranges.iter().map(move |range| (run, range)))
+            {
+                gathered.bytes.extend(&run[range.start / unit * unit_bytes..range.end / unit * unit_bytes]);
+            }
+        }
+        Ok(gathered)
+    }
+
+    /// These one after another along their first axis. They must agree in all else.
+    pub fn stack(parts: &[Self]) -> Result<Self> {
+        let (first, others) =
+            parts.split_first().ok_or_else(|| Error::shape("there are no blocks to stack".to_owned()))?;
+        others.iter().try_fold(first.clone(), |mut all, next| {
+            if (next.format, &next.shape[1..]) != (all.format, &all.shape[1..]) {
+                let [first, next] = [first, next].map(|it| format!("{} {:?}", it.format, it.shape));
+                return Err(Error::shape(format!("{next} cannot be stacked under {first}")));
+            }
+            all.shape[0] = all.shape[0].saturating_add(next.shape[0]);
+            all.bytes.extend(&next.bytes);
+            Ok(all)
+        })
+    }
+
+    /// The values, exactly, in row-major order.
+    pub fn to_f32(&self) -> Vec<f32> {
+        let decode = |block: &[u8]| -> [f32; BLOCK] {
+            let (scale, codes) = (f16::from_bits(u16::from_le_bytes([block[0], block[1]])).to_f32(), &block[2..]);
+            std::array::from_fn(|at| match self.format {
+                WeightFormat::Q4_0 => scale * (f32::from(codes[at % 16] >> (at / 16 * 4) & 0xF) - 8.0),
+                _ => scale * f32::from(codes[at] as i8),
+            })
+        };
+        self.bytes.chunks(self.format.block_bytes()).flat_map(decode).collect()
+    }
+}
+
+impl fmt::Debug for WeightBlocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WeightBlocks").field("format", &self.format).field("shape", &self.shape).finish_non_exhaustive()
+    }
+}

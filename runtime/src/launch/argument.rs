@@ -1,0 +1,157 @@
+//! What the host may pass for each type of kernel parameter.
+
+use tilewright_dsl::chain::Panels;
+use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
+use tilewright_dsl::tile::{Lhs, Output, Rhs};
+use tilewright_dsl::{DisjointSlice, Packed, Plain};
+
+use crate::device::{Any, Tensor};
+use crate::{Element, bf16, e4m3, e5m2, f16};
+
+pub(crate) const MOST_ARGUMENTS: usize = 12;
+/// The size of an `Output`, for which the parameter array has room in every place.
+const MOST_PACKED_BYTES: usize = 176;
+
+/// An argument without its type. Only this crate can make one, which seals the traits below.
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    Word(u64),
+    Halves(&'a [u32]),
+    Tensor(&'a Tensor),
+    Absent,
+}
+
+/// A tuple's values, and then `Absent`.
+pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
+
+/// What can be passed for a kernel parameter of type `P`.
+///
+/// | Parameter | Argument |
+/// |---|---|
+/// | a number | that number |
+/// | `&[T]`, `DisjointSlice<T>` | a row-major `&Tensor<T>` of any shape |
+/// | `*const T`, `*mut T` | any `&Tensor<T>`, which stands for its first element, or an `Option` of one, for null |
+/// | `Packed<T>` | a `&T` |
+/// | `Panels` | a matrix `&Tensor<bf16>`, with contiguous, 16-byte aligned rows |
+/// | `Lhs<T, _>`, `Rhs<T, _>` | a matrix `&Tensor<T>` in that layout, with 16-byte aligned rows or columns |
+/// | `Output` | a matrix `&Tensor` of `f32`, `f16`, `bf16`, `e4m3` or `e5m2`, with any strides |
+/// | `Spread` | a `&Tensor` of `f32`, `f16` or `bf16` that broadcasts to the output, or an `Option<&Tensor>` |
+/// | `PerRow<T>`, `PerColumn<T>` | a row-major `&Tensor<T>` with a value for each row or column of the output |
+/// | `Scale` | a `&Tensor<f32>` of one element, or an `Option` of one |
+/// | `AbsMax` | a `&Tensor<f32>` of one element |
+///
+/// A matrix may have a third axis in front, for a batch. An untyped `&Tensor` does for any of these tensors, and its
+/// type is checked at the launch.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
+    label = "pass a number of exactly the parameter's type, or a `&Tensor` of its element type"
+)]
+pub trait Argument<'a, P> {
+    #[doc(hidden)]
+    fn value(self) -> Value<'a>;
+}
+
+impl<'a, T: Element> Argument<'a, T> for T {
+    fn value(self) -> Value<'a> {
+        Value::Word(self.to_word())
+    }
+}
+
+impl<'a> Argument<'a, Scale> for Option<&'a Tensor<f32>> {
+    fn value(self) -> Value<'a> {
+        self.map_or(Value::Absent, |scale| Value::Tensor(scale.as_any()))
+    }
+}
+
+impl<'a> Argument<'a, Spread> for Option<&'a Tensor> {
+    fn value(self) -> Value<'a> {
+        self.map_or(Value::Absent, Value::Tensor)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: Element> Argument<'a, *const T> for Option<&'a Tensor<T>> {
+    fn value(self) -> Value<'a> {
+        self.map_or(Value::Absent, |tensor| Value::Tensor(tensor.as_any()))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: Element> Argument<'a, *mut T> for Option<&'a Tensor<T>> {
+    fn value(self) -> Value<'a> {
+        Argument::<*const T>::value(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: Plain> Argument<'a, Packed<T>> for &'a T {
+    fn value(self) -> Value<'a> {
+        const { assert!(size_of::<T>() <= MOST_PACKED_BYTES, "a `Packed` parameter has at most 176 bytes") };
+        Value::Halves(self.as_halves())
+    }
+}
+
+macro_rules! tensors {
+    ($([$($generics:tt)*] $parameter:ty: $($element:ty),*;)*) => {
+        $(tensors!(@each [$($generics)*] $parameter: $($element),*);)*
+    };
+    (@each $generics:tt $parameter:ty: $($element:ty),*) => {
+        $(tensors!(@one $generics $parameter: $element);)*
+    };
+    (@one [$($generics:tt)*] $parameter:ty: $element:ty) => {
+        #[diagnostic::do_not_recommend]
+        impl<'a, $($generics)*> Argument<'a, $parameter> for &'a Tensor<$element> {
+            fn value(self) -> Value<'a> {
+                Value::Tensor(self.as_any())
+            }
+        }
+    };
+}
+
+tensors! {
+    [T: Element] &'static [T]: T, Any;
+    [T: Element] DisjointSlice<T>: T, Any;
+    [T: Element] *const T: T, Any;
+    [T: Element] *mut T: T, Any;
+    [T: Element, L] Lhs<T, L>: T, Any;
+    [T: Element, L] Rhs<T, L>: T, Any;
+    [T: Element] PerRow<T>: T, Any;
+    [T: Element] PerColumn<T>: T, Any;
+    [] Output: f32, f16, bf16, e4m3, e5m2, Any;
+    [] Spread: f32, f16, bf16, Any;
+    [] Panels: bf16, Any;
+    [] Scale: f32, Any;
+    [] AbsMax: f32, Any;
+}
+
+/// A tuple with an [`Argument`] for each parameter in the tuple `P`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed for the parameters `{P}`",
+    label = "pass a tuple with one argument for each parameter; a tuple of one is written `(x,)`"
+)]
+pub trait Arguments<'a, P> {
+    #[doc(hidden)]
+    fn values(self) -> Values<'a>;
+}
+
+fn padded<'a>(given: &[Value<'a>]) -> Values<'a> {
+    let mut values = [Value::Absent; MOST_ARGUMENTS];
+    values[..given.len()].copy_from_slice(given);
+    values
+}
+
+macro_rules! tuple {
+    ($($argument:ident $parameter:ident)*) => {
+        impl<'a, $($parameter, $argument: Argument<'a, $parameter>),*> Arguments<'a, ($($parameter,)*)>
+            for ($($argument,)*)
+        {
+            #[allow(non_snake_case, reason = "each field is named for its type")]
+            fn values(self) -> Values<'a> {
+                let ($($argument,)*) = self;
+                padded(&[$($argument.value()),*])
+            }
+        }
+    };
+}
+
+tilewright_dsl::for_each_tuple!(tuple);

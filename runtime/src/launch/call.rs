@@ -1,0 +1,230 @@
+//! A kernel's parameters with their arguments, and the checks that make a launch sound.
+
+use tilewright_dsl::parameter::{Format, Kind};
+
+use super::argument::{MOST_ARGUMENTS, Value};
+use super::blocks::Blocks;
+use super::broadcast;
+use super::grid::MOST_EXTENT;
+use super::groups::Grouping;
+use super::overlap::{may_overlap, overlaps_itself};
+use crate::DType;
+use crate::device::Tensor;
+use crate::error::{Error, Result};
+
+/// A `gemm!` takes five arguments ahead of its epilogue's, and a `grouped_gemm!` one more after them.
+pub(super) const CAPACITY: usize = MOST_ARGUMENTS + 6;
+
+/// The arguments of one launch. It lives on the stack.
+pub(crate) struct Call<'a> {
+    /// What errors call the kernel.
+    pub kernel: &'static str,
+    /// What they call its first parameters. The others are numbered from 1.
+    names: &'static [&'static str],
+    pairs: [(Kind, Value<'a>); CAPACITY],
+    len: usize,
+    /// Whether the matrices are those of the transposed product, while each `Spread` is as its caller gave it.
+    pub swapped: bool,
+    pub(super) groups: Option<Grouping<'a>>,
+    /// Of the kernel's own A and B. They come just ahead of any groups.
+    pub blocks: Option<[Blocks<'a>; 2]>,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub fn new(kernel: &'static str, names: &'static [&'static str]) -> Self {
+        Self {
+            kernel,
+            names,
+            pairs: [(Kind::Scale, Value::Absent); CAPACITY],
+            len: 0,
+            swapped: false,
+            groups: None,
+            blocks: None,
+        }
+    }
+
+    /// Adds these parameters, each with its value.
+    #[inline]
+    pub fn extend(&mut self, kinds: &[Kind], values: &[Value<'a>]) {
+        for (&kind, &value) in kinds.iter().zip(values) {
+            self.pairs[self.len] = (kind, value);
+            self.len += 1;
+        }
+    }
+
+    /// Adds the groups, which are a kernel's last parameter.
+    #[inline]
+    pub fn add_groups(&mut self, groups: Grouping<'a>) {
+        self.extend(&[Kind::Groups], &[Value::Tensor(groups.sizes)]);
+        self.groups = Some(groups);
+    }
+
+    pub(super) fn pairs(&self) -> &[(Kind, Value<'a>)] {
+        &self.pairs[..self.len]
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = (usize, Kind, &'a Tensor)> {
+        self.pairs().iter().enumerate().filter_map(|(index, &(kind, value))| match value {
+            Value::Tensor(tensor) => Some((index, kind, tensor)),
+            _ => None,
+        })
+    }
+
+    /// The first output, whose shape is the problem's.
+    pub(super) fn output(&self) -> Option<(usize, &'a Tensor)> {
+        self.tensors().find(|(_, kind, _)| *kind == Kind::Output).map(|(index, _, tensor)| (index, tensor))
+    }
+
+    pub fn name(&self, index: usize) -> String {
+        if self.pairs[index].0 == Kind::Groups {
+            return "the list of sizes".to_owned();
+        }
+        self.names.get(index).map_or_else(|| format!("argument {}", index + 1 - self.names.len()), |&name| name.into())
+    }
+
+    #[cold]
+    pub(super) fn refuse(&self, index: usize, reason: String) -> Error {
+        Error::BadArgument { kernel: self.kernel, argument: self.name(index), reason }
+    }
+
+    /// Checks everything but the layouts of operands, which a caller may yet repack.
+    pub fn check(&self) -> Result<()> {
+        self.tensors().try_for_each(|(index, kind, tensor)| self.check_alone(index, kind, tensor))?;
+        self.check_shapes()?;
+        self.check_overlap()
+    }
+
+    fn check_alone(&self, index: usize, kind: Kind, tensor: &Tensor) -> Result<()> {
+        let (found, shape, strides) = (tensor.dtype(), tensor.shape(), tensor.strides());
+        let is_matrix = matches!(kind, Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output | Kind::Panels);
+        let reason = match (kind, element(kind)) {
+            (_, Some(wanted)) if wanted != found => format!("holds {found}, but must hold {wanted}"),
+            (Kind::Output, _) if Format::of(found).is_none() => {
+                format!("holds {found}, but an output holds f32, f16, bf16, e4m3 or e5m2")
+            }
+            _ if is_matrix && !matches!(shape.len(), 2 | 3) => {
+                format!("has shape {shape:?}, but must be a matrix, or a batch of them with three axes; reshape it")
+            }
+            _ if is_matrix && shape.iter().any(|&size| size > MOST_EXTENT) => {
+                let what = format!("{} of shape {shape:?}", self.name(index));
+                return Err(Error::TooLarge { what, limit: format!("{MOST_EXTENT} along an axis") });
+            }
+            (Kind::Output, _) if overlaps_itself(tensor) => {
+                format!(
+                    "is written, but with shape {shape:?} and strides {strides:?} some elements may share an address"
+                )
+            }
+            (Kind::Panels, _) if tensor.is_empty() || tensor.distinct_planes() != tensor.extents()[0] => {
+                format!("has shape {shape:?} and strides {strides:?}, but must not be empty or repeat a matrix")
+            }
+            (Kind::Scale | Kind::AbsMax, _) if tensor.len() != 1 => {
+                format!("has shape {shape:?}, but must be a single value")
+            }
+            (Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::PerRow(_) | Kind::PerColumn(_), _)
+                if !tensor.is_row_major() =>
+            {
+                format!("has shape {shape:?} and strides {strides:?}, but must be contiguous and row-major")
+            }
+            _ => return Ok(()),
+        };
+        Err(self.refuse(index, reason))
+    }
+
+    /// Every matrix and vector must fit one product.
+    fn check_shapes(&self) -> Result<()> {
+        // M, N and K, each with the argument that first gave it.
+        let mut sizes: [Option<(usize, usize, &Tensor)>; 3] = [None; 3];
+        let output = self.output();
+        let has_output = output.is_some();
+        // Groups are a batch, even where their rows lie in one matrix.
+        let batch = self.groups.map(|groups| groups.count()).or(output.map(|(_, output)| output.extents()[0]));
+        for (index, kind, tensor) in self.tensors() {
+            let extents = tensor.extents();
+            if let (Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output, Some(output)) = (kind, output)
+                && extents[0] != output.1.extents()[0]
+                && (kind == Kind::Output || (extents[0] != 1 && Some(extents[0]) != batch))
+            {
+                return Err(self.refuse_batch((index, tensor), output));
+            }
+            let (axes, given): (&[usize], &[usize]) = match kind {
+                Kind::Lhs(..) => (&[0, 2], &extents[1..]),
+                Kind::Rhs(..) => (&[2, 1], &extents[1..]),
+                Kind::Output => (&[0, 1], &extents[1..]),
+                Kind::Spread => match broadcast::fault(tensor, output.map(|(_, output)| output).zip(batch)) {
+                    Some(reason) => return Err(self.refuse(index, reason)),
+                    None => continue,
+                },
+                Kind::PerRow(_) | Kind::PerColumn(_) if !has_output && tensor.is_empty() => {
+                    return Err(self.refuse(index, "is empty, but must have a value to read".to_owned()));
+                }
+                Kind::PerRow(_) => (&[0], &[tensor.len()]),
+                Kind::PerColumn(_) => (&[1], &[tensor.len()]),
+                _ => continue,
+            };
+            for (&axis, &size) in axes.iter().zip(given) {
+                let (known, source, other) = *sizes[axis].get_or_insert((size, index, tensor));
+                if known != size {
+                    let (letter, source) = (["M", "N", "K"][axis], self.name(source));
+                    let reason = format!(
+                        "has shape {:?}, so {letter} = {size}, but {source} has shape {:?}, so {letter} = {known}; a \
+                         product takes [M, K] and [K, N] to [M, N], and `t()` transposes a view",
+                        tensor.shape(),
+                        other.shape(),
+                    );
+                    return Err(self.refuse(index, reason));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse_batch(&self, (index, tensor): (usize, &Tensor), (source, output): (usize, &Tensor)) -> Error {
+        let reason = format!(
+            "has shape {:?}, so the batch is {}, but {} has shape {:?}, so the batch is {}; an operand has a matrix \
+             for each of the output's, or one for all",
+            tensor.shape(),
+            tensor.extents()[0],
+            self.name(source),
+            output.shape(),
+            output.extents()[0],
+        );
+        self.refuse(index, reason)
+    }
+
+    /// What a kernel does through a raw pointer is its own `unsafe` business.
+    fn check_overlap(&self) -> Result<()> {
+        for (index, _, written) in self.tensors().filter(|&(_, kind, _)| is_written(kind)) {
+            let mut others =
+                self.tensors().filter(|&(other, kind, _)| other != index && !matches!(kind, Kind::Pointer(_)));
+            // Two devices can have the same addresses; the stream refuses to mix them.
+            let clashes = |tensor: &Tensor| may_overlap(written, tensor) && tensor.device() == written.device();
+            let is_updated = |kind, tensor| {
+                kind == Kind::Spread
+                    && self.output().is_some_and(|(first, _)| first == index)
+                    && broadcast::is_in_place(tensor, written)
+            };
+            if let Some((other, ..)) = others.find(|&(_, kind, tensor)| clashes(tensor) && !is_updated(kind, tensor)) {
+                return Err(Error::Overlap { kernel: self.kernel, written: self.name(index), other: self.name(other) });
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_written(kind: Kind) -> bool {
+    matches!(kind, Kind::DisjointSlice(_) | Kind::Output | Kind::AbsMax)
+}
+
+/// The one element type that a parameter takes, if it has one.
+pub(crate) fn element(kind: Kind) -> Option<DType> {
+    match kind {
+        Kind::Scalar(dtype) | Kind::Slice(dtype) | Kind::DisjointSlice(dtype) | Kind::Pointer(dtype) => Some(dtype),
+        Kind::Lhs(dtype, _) | Kind::Rhs(dtype, _) | Kind::PerRow(dtype) | Kind::PerColumn(dtype) => Some(dtype),
+        Kind::Groups => Some(DType::I32),
+        Kind::Panels => Some(DType::BF16),
+        Kind::Scale | Kind::AbsMax => Some(DType::F32),
+        _ => None,
+    }
+}

@@ -1,0 +1,203 @@
+//! Turns a checked call into a kernel's parameter, and queues it.
+
+use tilewright_dsl::Plain;
+use tilewright_dsl::chain::Panels;
+use tilewright_dsl::parameter::{Format, Kind, OutputLayout, Writer};
+use tilewright_dsl::tile::{OperandBox, Partition, PlainMap, Strip};
+
+use super::argument::Value;
+use super::blocks::Blocks;
+use super::call::{CAPACITY, Call};
+use super::grid::Grid;
+use super::matrix::Lines;
+use super::{broadcast, weights};
+use crate::device::{Function, Stream, Tensor, TensorMapSpec};
+use crate::error::{Error, Result};
+use crate::select::cost::Workload;
+use crate::{Arch, DType, GroupAxis, Order, TileSpec};
+
+const PANEL_SWIZZLE_BYTES: u32 = 128;
+/// The `u32` counters in a line of the L2.
+const COUNTERS_A_LINE: usize = 32;
+/// An empty slice has no memory, and Rust allows it any aligned address but null.
+const DANGLING: u64 = 256;
+
+impl Call<'_> {
+    /// Queues a per-thread kernel.
+    pub fn launch(&self, stream: &Stream, function: &Function, grid: Grid) -> Result<()> {
+        let (blocks, threads) = grid.checked(self.kernel)?;
+        if let Some(wanted) = function.kernel().compiled.threads.filter(|&wanted| threads != [wanted, 1, 1]) {
+            let reason = format!("its blocks have {wanted} threads along x, and the grid gives them {threads:?}");
+            return Err(Error::BadKernel { kernel: self.kernel, reason });
+        }
+        if blocks.contains(&0) { Ok(()) } else { self.queue(stream, function, None, (blocks, threads), [None; 2]) }
+    }
+
+    /// Queues a tile kernel, dealt out as the model advises.
+    pub fn launch_tiles(&self, stream: &Stream, function: &Function, tile: TileSpec) -> Result<()> {
+        let Some((_, output)) = self.output() else {
+            let reason = "a tile kernel's grid comes from its `Output`, and it takes none".to_owned();
+            return Err(Error::BadKernel { kernel: self.kernel, reason });
+        };
+        // A stage is 128 bytes deep, so the widest type needs the most. A narrower operand then reads zeros beyond its K.
+        let all = self.tensors().filter(|(_, kind, _)| matches!(kind, Kind::Lhs(..)));
+        let lhs = all.max_by_key(|(_, _, a)| a.dtype().bytes());
+        let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.extents()[2], a.dtype()));
+        let [planes, m, n] = output.extents();
+        let mut workload = Workload::new(tile, [m, n, k], [input, output.dtype()], stream.device().description());
+        workload.planes = planes;
+        let resident = function.resident_clusters(tile);
+        let partition = workload.partition(resident, workload.best_split(resident))?;
+        let bytes = partition.shares.partial_bytes(tile) * function.kernel().compiled.accumulators as usize;
+        let workspace = if bytes > 0 { Some(stream.workspace(bytes)?) } else { None };
+        self.launch_partition(stream, function, (tile, partition), workspace.as_ref())
+    }
+
+    /// Queues a tile kernel. If tiles are cut, their parts meet at the start of `workspace`.
+    pub fn launch_partition(
+        &self,
+        stream: &Stream,
+        function: &Function,
+        (tile, mut partition): (TileSpec, Partition),
+        workspace: Option<&Tensor<u8>>,
+    ) -> Result<()> {
+        if partition.shares.clusters == 0 {
+            return Ok(());
+        }
+        // The pacing counter has the first line to itself, and the arrival counters of split-K follow.
+        let needs_counters = partition.shares.cut > 0 || partition.pacing.period > 0;
+        let count = COUNTERS_A_LINE + partition.shares.tickets(tile);
+        let counters = needs_counters.then(|| stream.counters(count)).transpose()?;
+        let scratch = [workspace.map(Tensor::as_any), counters.as_ref().map(Tensor::as_any)];
+        [partition.partials, partition.pacing.counter] = scratch.map(|tensor| tensor.map_or(0, Tensor::address));
+        partition.tickets = partition.pacing.counter + (COUNTERS_A_LINE * size_of::<u32>()) as u64;
+        let grid = ([partition.shares.clusters * tile.cluster_blocks(), 1, 1], [tile.threads(), 1, 1]);
+        self.queue(stream, function, Some((tile, partition)), grid, scratch)
+    }
+
+    fn queue(
+        &self,
+        stream: &Stream,
+        function: &Function,
+        tiles: Option<(TileSpec, Partition)>,
+        (blocks, threads): ([u32; 3], [u32; 3]),
+        scratch: [Option<&Tensor>; 2],
+    ) -> Result<()> {
+        let mut writer = Writer::new(self.pairs().iter().filter(|(kind, _)| kind.is_mapped()).count());
+        if let Some((_, partition)) = tiles {
+            writer.partition(partition);
+        }
+        let others = self.pairs().len() - usize::from(self.groups.is_some());
+        (0..others).try_for_each(|index| self.encode(index, function, tiles.map(|(tile, _)| tile), &mut writer))?;
+        if let Some((blocks, (_, output))) = self.blocks.zip(self.output()) {
+            writer.packed(Blocks::layout(blocks, output.address() & !3).as_halves());
+        }
+        let faults = self.groups.map(|_| stream.fault_word()).transpose()?;
+        let faults = faults.as_ref().map(Tensor::as_any);
+        if let Some((groups, faults)) = self.groups.zip(faults) {
+            writer.groups(groups.layout(faults));
+        }
+        let Some((_, _, first)) = self.tensors().next() else {
+            return stream.launch(function, blocks, threads, writer.finish(), &[]);
+        };
+        let mut uses = [first; CAPACITY + 5];
+        let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten()).chain(faults);
+        let tensors = tensors.chain(self.blocks.iter().flatten().map(|blocks| blocks.scales));
+        let count = uses.iter_mut().zip(tensors).map(|(slot, tensor)| *slot = tensor).count();
+        stream.launch(function, blocks, threads, writer.finish(), &uses[..count])?;
+        if faults.is_some() {
+            stream.expect_faults();
+        }
+        Ok(())
+    }
+
+    fn encode(&self, index: usize, function: &Function, tile: Option<TileSpec>, writer: &mut Writer) -> Result<()> {
+        match (self.pairs()[index], tile) {
+            ((Kind::Scalar(_), Value::Word(word)), _) => writer.word(word),
+            ((Kind::Packed(words), Value::Halves(halves)), _) if halves.len().div_ceil(2) == usize::from(words) => {
+                writer.packed(halves)
+            }
+            ((Kind::Weights, Value::Tensor(outline)), _) => writer.packed(weights::matrix_of(outline).as_halves()),
+            ((Kind::Panels, Value::Tensor(matrix)), _) => {
+                let map = self.lines(index, matrix, Order::RowMajor)?.map([Panels::BOX_SIDE; 2], PANEL_SWIZZLE_BYTES);
+                writer.map(&map_words(matrix, &map, function.kernel().compiled.arch == Arch::Sm90a)?);
+            }
+            ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
+            ((Kind::Spread, Value::Absent), _) => writer.spread(0, Format::F32, [0; 3]),
+            ((Kind::Spread, Value::Tensor(tensor)), _) => broadcast::encode(tensor, self.swapped, writer),
+            ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Tensor(tensor)), _) => writer.word(address(tensor)),
+            (
+                (Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::PerRow(_) | Kind::PerColumn(_), Value::Tensor(tensor)),
+                _,
+            ) => writer.slice(address(tensor), tensor.len() as u64),
+            ((Kind::Lhs(dtype, order), Value::Tensor(a)), Some(tile)) => {
+                let map = self.operand_map(index, a, order, OperandBox::lhs(tile, dtype, order))?;
+                writer.operand(&map, a.extents()[1] as u32, planes(a));
+            }
+            ((Kind::Rhs(dtype, order), Value::Tensor(b)), Some(tile)) => {
+                let map = self.operand_map(index, b, order, OperandBox::rhs(tile, dtype, order))?;
+                writer.operand(&map, b.extents()[2] as u32, planes(b));
+            }
+            ((Kind::Output, Value::Tensor(output)), Some(tile)) => encode_output(output, tile, writer)?,
+            ((kind, _), _) => {
+                return Err(self.refuse(index, format!("is a {kind:?}, which this kernel cannot be given")));
+            }
+        }
+        Ok(())
+    }
+
+    fn operand_map(&self, index: usize, matrix: &Tensor, order: Order, boxes: OperandBox) -> Result<[u64; 16]> {
+        let lines = match self.output() {
+            Some((_, output)) if matrix.is_empty() => Lines::placeholder(matrix.dtype(), output.address()),
+            _ => self.lines(index, matrix, order)?,
+        };
+        let is_windowed = !boxes.k_major && self.groups.is_some_and(|groups| groups.axis == GroupAxis::K);
+        let lines = if is_windowed && !matrix.is_empty() { lines.windows(boxes.depth) } else { lines };
+        map_words(matrix, &lines.map(boxes.dims(), boxes.swizzle_bytes()), boxes.is_mapped)
+    }
+
+    fn lines(&self, index: usize, matrix: &Tensor, order: Order) -> Result<Lines> {
+        Lines::of(matrix, order).map_err(|obstacle| {
+            let reason = format!(
+                "with strides {:?} cannot be read as {order:?}: {}; copy it into that layout, or use `Gemm`, which does",
+                matrix.strides(),
+                obstacle.describe(order)
+            );
+            self.refuse(index, reason)
+        })
+    }
+}
+
+/// A tensor map for TMA, or else the same facts for a kernel's own copies.
+fn map_words(matrix: &Tensor, map: &TensorMapSpec, is_for_tma: bool) -> Result<[u64; 16]> {
+    if is_for_tma {
+        return matrix.device().tensor_map(map);
+    }
+    let (dims, strides_bytes) =
+        ([0, 1, 2].map(|axis| map.dims[axis] as u32), [0, 1].map(|axis| map.strides_bytes[axis]));
+    Ok(PlainMap { address: map.address, dims, strides_bytes }.to_words())
+}
+
+fn address(tensor: &Tensor) -> u64 {
+    if tensor.is_empty() { DANGLING } else { tensor.address() }
+}
+
+fn planes(operand: &Tensor) -> u32 {
+    if operand.is_empty() { 0 } else { operand.distinct_planes() as u32 }
+}
+
+fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result<()> {
+    let strip = Strip::of(tile.cols, output.dtype().bytes() as u32);
+    let lines = Lines::of_output(output, Order::RowMajor).ok().filter(|_| !tile.is_portable());
+    let map = lines.map(|lines| output.device().tensor_map(&lines.map([strip.cols, Strip::ROWS], strip.bytes)));
+    let (extents, strides) = (output.extents(), output.axis_strides());
+    let layout = OutputLayout {
+        address: output.address(),
+        shape: [extents[1] as u32, extents[2] as u32],
+        strides: [strides[1], strides[2], output.steps()[0]].map(|stride| stride as u64),
+        format: Format::of(output.dtype()).expect("the call was checked"),
+        mapped: map.is_some(),
+    };
+    writer.output(&map.transpose()?.unwrap_or_default(), layout);
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! The blocks and threads of a launch.
+
+use crate::error::{Error, Result};
+
+const MOST_BLOCKS: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
+const MOST_THREADS: [u32; 3] = [1024, 1024, 64];
+const MOST_BLOCK_THREADS: u32 = 1024;
+const DEFAULT_THREADS: u32 = 256;
+
+/// The longest axis of a matrix. TMA's coordinates are `i32`, and a cluster's tiles may reach past the edge.
+pub(crate) const MOST_EXTENT: usize = (1 << 31) - (1 << 16);
+
+/// The blocks and threads that run a per-thread kernel. A grid with no blocks launches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    blocks: [u64; 3],
+    threads: [u32; 3],
+}
+
+impl Grid {
+    /// So many blocks of so many threads, each along one to three axes: `Grid::new([8, 8], [256])`.
+    pub fn new<const B: usize, const T: usize>(blocks: [u32; B], threads: [u32; T]) -> Self {
+        const { assert!(B <= 3 && T <= 3, "a grid and a block have at most three axes") };
+        let padded = |sizes: &[u32]| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1));
+        Self { blocks: padded(&blocks).map(u64::from), threads: padded(&threads) }
+    }
+
+    /// At least `threads` threads along x, in blocks of 256.
+    pub fn covering(threads: usize) -> Self {
+        Self { blocks: [(threads as u64).div_ceil(DEFAULT_THREADS.into()), 1, 1], threads: [DEFAULT_THREADS, 1, 1] }
+    }
+
+    /// Its blocks and threads, if a GPU takes them.
+    pub(super) fn checked(self, kernel: &'static str) -> Result<([u32; 3], [u32; 3])> {
+        let Self { blocks, threads } = self;
+        let reason = if (0..3).any(|axis| blocks[axis] > MOST_BLOCKS[axis]) {
+            format!("the grid has {blocks:?} blocks, and may have at most {MOST_BLOCKS:?}")
+        } else if (0..3).any(|axis| !(1..=MOST_THREADS[axis]).contains(&threads[axis]))
+            || threads.iter().product::<u32>() > MOST_BLOCK_THREADS
+        {
+            format!("a block of {threads:?} threads must have 1 to {MOST_BLOCK_THREADS}, and at most {MOST_THREADS:?}")
+        } else {
+            return Ok((blocks.map(|count| count as u32), threads));
+        };
+        Err(Error::BadKernel { kernel, reason })
+    }
+}

@@ -1,0 +1,57 @@
+//! The groups of a launch.
+
+use tilewright_dsl::tile::GroupsLayout;
+
+use crate::GroupAxis;
+use crate::device::Tensor;
+
+/// Sizes on the device, and what they share out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grouping<'a> {
+    /// Contiguous `i32`: at least one, and at most [`MOST_GROUPS`].
+    pub sizes: &'a Tensor,
+    pub axis: GroupAxis,
+    /// Of all groups together, or of each if they are masked.
+    pub rows: usize,
+    pub is_masked: bool,
+    /// Whether every size is a multiple of 128, so that groups along K need no padding.
+    pub is_padded: bool,
+    /// The caller's guess at a group's rows.
+    pub expected_rows: Option<usize>,
+}
+
+/// What a grid's second axis can count.
+pub(crate) const MOST_GROUPS: usize = 65_535;
+
+impl<'a> Grouping<'a> {
+    /// Groups of any size that follow one another.
+    pub fn of_rows(sizes: &'a Tensor, axis: GroupAxis, rows: usize) -> Self {
+        Self { sizes, axis, rows, is_masked: false, is_padded: false, expected_rows: None }
+    }
+
+    pub fn count(&self) -> usize {
+        self.sizes.len()
+    }
+
+    /// The groups that are likely to have rows, and the rows of each. The host knows no more.
+    pub fn typical(&self) -> [usize; 2] {
+        let even = if self.is_masked { self.rows } else { self.rows.div_ceil(self.count()) };
+        let rows = self.expected_rows.map_or(even, |rows| rows.max(1).min(self.rows));
+        let is_sparse = !self.is_masked && self.axis == GroupAxis::M;
+        [if is_sparse { self.rows.div_ceil(rows.max(1)).clamp(1, self.count()) } else { self.count() }, rows]
+    }
+
+    /// The most pieces of `height` rows that any sizes can make.
+    pub fn most_pieces(&self, height: usize) -> usize {
+        if self.is_masked {
+            return self.count() * self.rows.div_ceil(height);
+        }
+        let started = self.count().min(self.rows);
+        started + (self.rows - started) / height
+    }
+
+    pub(super) fn layout(&self, faults: &Tensor) -> GroupsLayout {
+        let (count, rows) = (self.count() as u32, self.rows as u32);
+        GroupsLayout { sizes: self.sizes.address(), faults: faults.address(), count, rows, is_masked: self.is_masked }
+    }
+}

@@ -1,0 +1,120 @@
+//! Matrices as TMA sees them.
+
+use crate::device::{Tensor, TensorMapSpec};
+use crate::{DType, Order};
+
+/// TMA takes addresses and strides that are multiples of this.
+pub(crate) const ALIGN_BYTES: u64 = 16;
+const STRIDE_LIMIT_BYTES: u64 = 1 << 40;
+
+/// Why TMA cannot describe a matrix in some layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    Layout,
+    Address,
+    Pitch,
+    RaggedEnd,
+    PlanePitch,
+    EightBits,
+    Unpadded,
+}
+
+impl Obstacle {
+    /// A clause about "its" rows or columns.
+    pub fn describe(self, order: Order) -> String {
+        let lines = if order == Order::RowMajor { "rows" } else { "columns" };
+        match self {
+            Self::Layout => format!("its {lines} are not contiguous and apart"),
+            Self::Address => format!("its address is not a multiple of {ALIGN_BYTES}"),
+            Self::Pitch => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
+            Self::RaggedEnd => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes long"),
+            Self::PlanePitch => format!("its matrices are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
+            Self::Unpadded => "tensor cores need its groups transposed, and padded with zeros".to_owned(),
+            Self::EightBits => "it holds 8-bit values".to_owned(),
+        }
+    }
+}
+
+/// A matrix, or a batch of them, as contiguous lines, which are its rows or its columns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lines {
+    dtype: DType,
+    address: u64,
+    /// The length of a line, and the number of lines. Neither is 0.
+    dims: [u64; 2],
+    pitch_bytes: u64,
+    /// The number of different matrices, and the distance between them if there are several.
+    planes: u64,
+    plane_bytes: u64,
+}
+
+impl Lines {
+    /// The lines of a matrix to load from.
+    #[inline]
+    pub fn of(matrix: &Tensor, order: Order) -> Result<Self, Obstacle> {
+        let (dtype, address) = (matrix.dtype(), matrix.address());
+        let (along, across) = if order == Order::RowMajor { (2, 1) } else { (1, 2) };
+        let (extents, strides) = (matrix.extents(), matrix.axis_strides());
+        let [len, count] = [along, across].map(|axis| extents[axis] as u64);
+        let [step, pitch] = [along, across].map(|axis| strides[axis] as u64);
+        let size = dtype.bytes() as u64;
+        let (planes, plane_bytes) = (matrix.distinct_planes() as u64, (strides[0] as u64).saturating_mul(size));
+        if matrix.is_empty() {
+            return Ok(Self::placeholder(dtype, ALIGN_BYTES));
+        }
+        // The stride of an axis of one element means nothing.
+        let pitch_bytes =
+            if count == 1 { (len * size).next_multiple_of(ALIGN_BYTES) } else { pitch.saturating_mul(size) };
+        if (len > 1 && step != 1) || pitch_bytes < len * size {
+            Err(Obstacle::Layout)
+        } else if !address.is_multiple_of(ALIGN_BYTES) {
+            Err(Obstacle::Address)
+        } else if !pitch_bytes.is_multiple_of(ALIGN_BYTES) || pitch_bytes >= STRIDE_LIMIT_BYTES {
+            Err(Obstacle::Pitch)
+        } else if planes > 1 && (!plane_bytes.is_multiple_of(ALIGN_BYTES) || plane_bytes >= STRIDE_LIMIT_BYTES) {
+            Err(Obstacle::PlanePitch)
+        } else {
+            Ok(Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes })
+        }
+    }
+
+    /// The lines of a matrix to store to. TMA moves pieces of 16 bytes, and is not trusted to clip inside one.
+    #[inline]
+    pub fn of_output(matrix: &Tensor, order: Order) -> Result<Self, Obstacle> {
+        if matrix.dtype().is_fp8() {
+            return Err(Obstacle::EightBits);
+        }
+        let lines = Self::of(matrix, order)?;
+        let is_whole = matrix.is_empty() || (lines.dims[0] * lines.dtype.bytes() as u64).is_multiple_of(ALIGN_BYTES);
+        if is_whole { Ok(lines) } else { Err(Obstacle::RaggedEnd) }
+    }
+
+    /// Stands for an empty matrix, which no map can describe and no kernel loads from.
+    pub fn placeholder(dtype: DType, near: u64) -> Self {
+        let address = near / ALIGN_BYTES * ALIGN_BYTES;
+        Self { dtype, address, dims: [1, 1], pitch_bytes: ALIGN_BYTES, planes: 1, plane_bytes: 0 }
+    }
+
+    /// One matrix as overlapping planes of `height` lines, of which one starts at each line. The last ones reach beyond
+    /// the matrix, and a kernel reads only those of their lines that do not.
+    pub fn windows(self, height: u32) -> Self {
+        Self { dims: [self.dims[0], height.into()], planes: self.dims[1], plane_bytes: self.pitch_bytes, ..self }
+    }
+
+    /// Kernels address three dimensions; the third is the batch.
+    #[inline]
+    pub fn map(self, [box_len, box_lines]: [u32; 2], swizzle_bytes: u32) -> TensorMapSpec {
+        let Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes } = self;
+        let all_bytes = pitch_bytes.saturating_mul(count).min(STRIDE_LIMIT_BYTES - ALIGN_BYTES);
+        TensorMapSpec {
+            dtype,
+            address,
+            rank: 3,
+            dims: [len, count, planes, 1, 1],
+            strides_bytes: [pitch_bytes, if planes > 1 { plane_bytes } else { all_bytes }, 0, 0],
+            box_dims: [box_len, box_lines, 1, 1, 1],
+            element_strides: [1; 5],
+            swizzle_bytes,
+        }
+    }
+}

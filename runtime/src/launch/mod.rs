@@ -1,0 +1,143 @@
+//! Launching `#[kernel]` functions with typed arguments.
+
+mod argument;
+mod blocks;
+mod broadcast;
+mod call;
+mod encode;
+mod grid;
+mod groups;
+mod matrix;
+mod overlap;
+pub(crate) mod weights;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use tilewright_dsl::parameter::Parameters;
+use tilewright_dsl::{Kernel, SafeKernel};
+
+pub use self::argument::{Argument, Arguments};
+pub(crate) use self::argument::{MOST_ARGUMENTS, Value, Values};
+pub(crate) use self::blocks::{Blocks, SCALE_SIDE};
+pub(crate) use self::call::{Call, is_written};
+pub use self::grid::Grid;
+pub(crate) use self::grid::MOST_EXTENT;
+pub(crate) use self::groups::{Grouping, MOST_GROUPS};
+pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
+pub(crate) use self::overlap::{gcd, may_overlap, overlaps_itself};
+use crate::device::{Device, Function, Stream};
+use crate::error::{Error, Result};
+
+/// The kernel `K`, loaded on a device. See [`Argument`] for what each type of parameter takes.
+///
+/// A launch checks what the types cannot: shapes, strides, and that nothing written overlaps another argument. It
+/// neither allocates nor waits.
+///
+/// ```
+/// use tilewright::{Device, Grid};
+/// use tilewright_kernels::random::normal;
+///
+/// // #[kernel(for T in [f32, ..])] fn normal<T: Float>(values: DisjointSlice<T>, seed: u64)
+/// let device = Device::best()?;
+/// let values = device.zeros::<f32>([1000])?;
+/// device.kernel::<normal<f32>>()?.launch(Grid::covering(1000), (&values, 7u64))?;
+/// assert!(values.to_vec()?.iter().all(|&value| value != 0.0));
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+///
+/// An argument of the wrong type does not compile:
+///
+/// ```compile_fail,E0277
+/// # use tilewright::{Device, Grid};
+/// # use tilewright_kernels::random::normal;
+/// # let device = Device::best()?;
+/// let values = device.zeros::<u32>([1000])?;
+/// device.kernel::<normal<f32>>()?.launch(Grid::covering(1000), (&values, 7u64))?;
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+pub struct Launcher<K> {
+    function: Function,
+    stream: Stream,
+    kernel: PhantomData<fn() -> K>,
+}
+
+impl Device {
+    /// Loads a `#[kernel]` function, the first time that it is asked for. It launches on the default stream.
+    pub fn kernel<K: Kernel>(&self) -> Result<Launcher<K>> {
+        Ok(Launcher { function: self.function_of::<K>()?, stream: self.stream(), kernel: PhantomData })
+    }
+
+    pub(crate) fn function_of<K: Kernel>(&self) -> Result<Function> {
+        self.function(K::compiled().ok_or(Error::NotCompiled { kernel: K::NAME })?)
+    }
+}
+
+impl<K: Kernel> Launcher<K> {
+    /// The same kernel, launching on `stream`.
+    #[must_use]
+    pub fn on(&self, stream: &Stream) -> Self {
+        Self { function: self.function.clone(), stream: stream.clone(), kernel: PhantomData }
+    }
+
+    /// Queues a per-thread kernel on a grid.
+    pub fn launch<'a>(&self, grid: Grid, arguments: impl Arguments<'a, K::Parameters>) -> Result<()>
+    where
+        K: SafeKernel,
+    {
+        self.queue(Some(grid), &arguments.values())
+    }
+
+    /// Queues a kernel that takes a `Block`. Its grid follows from its tile, its first `Output` and the device.
+    ///
+    /// Its `Lhs`, `Rhs`, `Output`, `PerRow` and `PerColumn` arguments must all agree on M, N and K.
+    pub fn launch_tiles<'a>(&self, arguments: impl Arguments<'a, K::Parameters>) -> Result<()>
+    where
+        K: SafeKernel,
+    {
+        self.queue(None, &arguments.values())
+    }
+
+    /// As [`launch`](Self::launch), for an `unsafe` kernel.
+    ///
+    /// # Safety
+    ///
+    /// The grid and the arguments must meet the kernel's own conditions.
+    pub unsafe fn launch_unchecked<'a>(&self, grid: Grid, arguments: impl Arguments<'a, K::Parameters>) -> Result<()> {
+        self.queue(Some(grid), &arguments.values())
+    }
+
+    /// As [`launch_tiles`](Self::launch_tiles), for an `unsafe` kernel.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must meet the kernel's own conditions.
+    pub unsafe fn launch_tiles_unchecked<'a>(&self, arguments: impl Arguments<'a, K::Parameters>) -> Result<()> {
+        self.queue(None, &arguments.values())
+    }
+
+    fn queue(&self, grid: Option<Grid>, values: &Values<'_>) -> Result<()> {
+        let mut call = Call::new(K::NAME, &[]);
+        call.extend(K::Parameters::KINDS, values);
+        call.check()?;
+        let misuse = |reason: &str| Err(Error::BadKernel { kernel: K::NAME, reason: reason.to_owned() });
+        match (grid, K::TILE) {
+            (Some(grid), None) => call.launch(&self.stream, &self.function, grid),
+            (None, Some(tile)) => call.launch_tiles(&self.stream, &self.function, tile),
+            (Some(_), Some(_)) => misuse("it takes a `Block`, so its tile sets its grid; call `launch_tiles`"),
+            (None, None) => misuse("it takes no `Block`, so it needs a grid; call `launch`"),
+        }
+    }
+}
+
+impl<K> Clone for Launcher<K> {
+    fn clone(&self) -> Self {
+        Self { function: self.function.clone(), stream: self.stream.clone(), kernel: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Launcher<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Launcher").field(&self.function).field(&self.stream).finish()
+    }
+}

@@ -1,0 +1,112 @@
+//! Whether tensors share memory.
+
+use crate::device::Tensor;
+
+/// Whether two elements may have one address. For a matrix it is exact; a batch's axes must nest.
+#[inline]
+pub(crate) fn overlaps_itself(tensor: &Tensor) -> bool {
+    if tensor.shape().len() > 3 {
+        return !tensor.is_empty() && !nests(steps_bytes(tensor).collect());
+    }
+    let (extents, strides) = (tensor.extents(), tensor.axis_strides());
+    let ([planes, rows, cols], [_, row_stride, col_stride]) = (extents, strides);
+    if tensor.len() <= 1 || (planes == 1 && col_stride == 1 && row_stride >= cols) {
+        return false;
+    }
+    if planes > 1 {
+        return !nests(steps_bytes(tensor).collect());
+    }
+    match gcd(row_stride, col_stride) {
+        0 => true,
+        // The shortest step down that a step across undoes.
+        unit => col_stride / unit < rows && row_stride / unit < cols,
+    }
+}
+
+/// Whether each stride reaches past all that the shorter ones cover.
+fn nests(mut axes: Vec<(u64, u64)>) -> bool {
+    axes.sort_unstable_by_key(|&(_, stride)| stride);
+    axes.into_iter().try_fold(0, |reach, (steps, stride)| (stride > reach).then(|| reach + stride * steps)).is_some()
+}
+
+pub(crate) fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// Whether two tensors may share a byte. Of those that interleave, only blocks of one matrix are known to be apart.
+#[inline]
+pub(crate) fn may_overlap(first: &Tensor, second: &Tensor) -> bool {
+    let (low, high) = if first.address() <= second.address() { (first, second) } else { (second, first) };
+    let distance = high.address() - low.address();
+    if distance >= low.span_bytes() || high.is_empty() {
+        return false;
+    }
+    let Some(pitch) = pitch_bytes(low).or_else(|| pitch_bytes(high)) else { return true };
+    let start = distance % pitch;
+    start < line_bytes(low, pitch) || start + line_bytes(high, pitch) > pitch
+}
+
+/// The longest stride in use.
+fn pitch_bytes(tensor: &Tensor) -> Option<u64> {
+    steps_bytes(tensor).map(|(_, stride)| stride).max().filter(|&stride| stride > tensor.dtype().bytes() as u64)
+}
+
+/// The bytes that a tensor reaches over, leaving out steps of whole pitches.
+fn line_bytes(tensor: &Tensor, pitch: u64) -> u64 {
+    let within = steps_bytes(tensor).filter(|(_, stride)| !stride.is_multiple_of(pitch));
+    within.map(|(steps, stride)| steps * stride).sum::<u64>() + tensor.dtype().bytes() as u64
+}
+
+/// The number of steps along each axis that has any, and their size.
+fn steps_bytes(tensor: &Tensor) -> impl Iterator<Item = (u64, u64)> {
+    let axes = tensor.shape().iter().zip(tensor.strides()).filter(|(size, _)| **size > 1);
+    axes.map(|(size, stride)| (*size as u64 - 1, (stride * tensor.dtype().bytes()) as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::DType;
+    use crate::device::Device;
+
+    fn addresses(matrix: &Tensor) -> HashSet<u64> {
+        let (cols, strides) = (matrix.shape()[1], matrix.strides());
+        (0..matrix.len()).map(|i| matrix.address() + (i / cols * strides[0] + i % cols * strides[1]) as u64).collect()
+    }
+
+    #[test]
+    fn no_shared_byte_is_missed_in_any_small_view() {
+        let memory = Device::simulator().empty(DType::U8, [64]).unwrap();
+        let view = |i: usize, offset| memory.as_strided([i % 4, i / 4 % 4], [i / 16 % 6, i / 96], offset).unwrap();
+        for first in (0..576).map(|i| view(i, 0)) {
+            let taken = addresses(&first);
+            assert_eq!(overlaps_itself(&first), taken.len() < first.len(), "{first:?}");
+            for second in (0..576 * 4).map(|i| view(i / 4, i % 4)).filter(|second| !may_overlap(&first, second)) {
+                assert!(taken.is_disjoint(&addresses(&second)), "{first:?} and {second:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_batch_is_apart_only_if_no_address_repeats() {
+        let memory = Device::simulator().empty(DType::U8, [64]).unwrap();
+        let mut apart = 0;
+        for strides in (0..13 * 13 * 13).map(|i| [i % 13, i / 13 % 13, i / 169]) {
+            let batch = memory.as_strided([2, 3, 2], strides, 0).unwrap();
+            let taken: HashSet<u64> = (0..2).flat_map(|plane| addresses(&batch.plane(plane).unwrap())).collect();
+            assert!(overlaps_itself(&batch) || taken.len() == batch.len(), "{batch:?}");
+            apart += usize::from(!overlaps_itself(&batch));
+        }
+        assert!(apart > 6, "every order of the axes is allowed");
+    }
+
+    #[test]
+    fn blocks_of_one_matrix_are_apart() {
+        let matrix = Device::simulator().empty(DType::F32, [8, 12]).unwrap();
+        let columns = |range| matrix.narrow(1, range).unwrap();
+        assert!(!may_overlap(&columns(0..4), &columns(4..12).t()));
+        assert!(may_overlap(&columns(0..5), &columns(4..12)));
+    }
+}

@@ -1,0 +1,90 @@
+//! x or dy as the kernels see it, whatever the order of its axes.
+
+use super::convolution::MOST_SIZE;
+use crate::device::Tensor;
+use crate::launch::ALIGN_BYTES;
+use crate::{DType, ImageLayout};
+
+/// TMA's limit.
+const STRIDE_LIMIT_BYTES: u64 = 1 << 40;
+
+/// The layouts that variants read.
+pub(super) const NATIVE: [ImageLayout; 2] = [ImageLayout::Nhwc, ImageLayout::Chwn];
+
+/// How a tensor lies for one layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// TMA can read it.
+    InPlace,
+    /// Its lines are contiguous, but do not start at multiples of 16 bytes.
+    Unaligned,
+    /// A line's elements lie apart, and neighbouring lines so many bytes, up to [`Access::FAR_BYTES`].
+    Gathered { gap_bytes: u8 },
+}
+
+impl Access {
+    /// From here on, a wider gap costs no more.
+    pub const FAR_BYTES: u8 = 16;
+}
+
+/// A batch of images. Its axes are N, H, W and C.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Images {
+    pub address: u64,
+    pub dtype: DType,
+    pub sizes: [usize; 4],
+    pub strides_bytes: [u64; 4],
+}
+
+impl Images {
+    /// The tensor has four axes.
+    pub fn of(tensor: &Tensor, layout: ImageLayout) -> Self {
+        let four = |values: &[usize]| layout.to_nhwc(std::array::from_fn(|axis| values[axis]));
+        let (dtype, sizes, strides) = (tensor.dtype(), four(tensor.shape()), four(tensor.strides()));
+        // The stride of an axis with one element may be anything.
+        let bytes = |axis: usize| if sizes[axis] > 1 { strides[axis].saturating_mul(dtype.bytes()) as u64 } else { 0 };
+        Self { address: tensor.address(), dtype, sizes, strides_bytes: [0, 1, 2, 3].map(bytes) }
+    }
+
+    /// What it takes to read it in this layout.
+    pub fn access(&self, layout: ImageLayout) -> Access {
+        let (sizes, strides) = (layout.arrange(self.sizes), layout.arrange(self.strides_bytes));
+        let suits = |stride: u64| stride.is_multiple_of(ALIGN_BYTES) && (1..STRIDE_LIMIT_BYTES).contains(&stride);
+        if sizes[3] > 1 && strides[3] != self.dtype.bytes() as u64 {
+            let next = (0..3).rfind(|&axis| sizes[axis] > 1).map_or(strides[3], |axis| strides[axis]);
+            Access::Gathered { gap_bytes: next.min(Access::FAR_BYTES.into()) as u8 }
+        } else if self.address.is_multiple_of(ALIGN_BYTES)
+            && (0..3).all(|axis| sizes[axis] <= 1 || suits(strides[axis]))
+        {
+            Access::InPlace
+        } else {
+            Access::Unaligned
+        }
+    }
+
+    /// The size and stride of these axes as one, the fastest first, if their elements are evenly spaced.
+    fn merged(&self, axes: &[usize]) -> Option<(usize, u64)> {
+        axes.iter().try_fold((1usize, 0u64), |(size, stride), &axis| match (size, self.sizes[axis]) {
+            (_, 1) => Some((size, stride)),
+            (1, next) => Some((next, self.strides_bytes[axis])),
+            (_, next) => {
+                let is_even = stride.checked_mul(size as u64) == Some(self.strides_bytes[axis]);
+                (is_even && size * next <= MOST_SIZE).then_some((size * next, stride))
+            }
+        })
+    }
+
+    /// Both with as many pixels along N as will go. Without taps their order is free, and long lines waste no box.
+    pub fn flattened(both: [Self; 2]) -> [Self; 2] {
+        let orders: [(&[usize], &[usize]); 3] = [(&[2, 1, 0], &[]), (&[0, 2, 1], &[]), (&[2, 1], &[0])];
+        let flatten = |(along, down): (&[usize], &[usize])| {
+            let [x, dy] = both.map(|it| {
+                let (along, down) = (it.merged(along)?, it.merged(down)?);
+                let strides_bytes = [along.1, down.1, 0, it.strides_bytes[3]];
+                Some(Self { sizes: [along.0, down.0, 1, it.sizes[3]], strides_bytes, ..it })
+            });
+            Some([x?, dy?])
+        };
+        orders.into_iter().find_map(flatten).unwrap_or(both)
+    }
+}

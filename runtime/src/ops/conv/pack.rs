@@ -1,0 +1,163 @@
+//! Copies of x or dy, for those that TMA cannot read where they lie.
+
+use tilewright_dsl::parameter::Writer;
+use tilewright_dsl::{Divisor, Kernel, Plain};
+use tilewright_kernels::around_wgrad::hopper::pack_images_early;
+use tilewright_kernels::around_wgrad::pack::{CHUNK_BYTES, Job, THREADS};
+use tilewright_kernels::around_wgrad::portable::pack_images;
+
+use super::images::{Access, Images};
+use super::problem::Shape;
+use super::{Forms, load_form};
+use crate::ImageLayout;
+use crate::device::{Device, Function, Stream, Tensor};
+use crate::error::Result;
+use crate::select::cost::conv::Packing;
+
+/// A dense copy, whose lines are filled up to whole chunks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pack {
+    pub layout: ImageLayout,
+    /// Its N, H, W and C.
+    pub sizes: [usize; 4],
+    pub element_bytes: usize,
+    /// To the source.
+    pub access: Access,
+    /// If it is folded, the convolution as it was.
+    pub folded: Option<Shape>,
+}
+
+/// For loads of 1, 2, 4 and 8 bytes: without folding and with it, and each for any GPU and for Hopper.
+pub(super) fn kernels() -> [[Forms; 2]; 4] {
+    macro_rules! forms {
+        ($($load:ty),*) => {[$([
+            [<pack_images<$load, 0>>::compiled(), <pack_images_early<$load, 0>>::compiled()],
+            [<pack_images<$load, 1>>::compiled(), <pack_images_early<$load, 1>>::compiled()],
+        ]),*]};
+    }
+    forms!(u8, u16, u32, u64)
+}
+
+impl Pack {
+    fn line_bytes(&self) -> usize {
+        self.layout.arrange(self.sizes)[3] * self.element_bytes
+    }
+
+    fn chunks(&self) -> usize {
+        self.line_bytes().div_ceil(CHUNK_BYTES as usize)
+    }
+
+    fn lines(&self) -> usize {
+        self.layout.arrange(self.sizes)[..3].iter().fold(1, |lines, &size| size.saturating_mul(lines))
+    }
+
+    /// Whether the kernel can number its chunks, and the bytes of a line.
+    pub fn is_possible(&self) -> bool {
+        self.lines().saturating_mul(self.chunks().next_multiple_of(2)) < (1 << 31) - THREADS as usize
+            && self.line_bytes() < 1 << 31
+    }
+
+    /// Another can follow it at the start of a line of the L2.
+    pub fn bytes(&self) -> usize {
+        (self.lines() * self.chunks() * CHUNK_BYTES as usize).next_multiple_of(128)
+    }
+
+    pub fn packing(&self) -> Packing {
+        let (bytes, size) = (self.bytes() as f64, self.element_bytes);
+        let source_line_bytes = self.folded.map_or(self.line_bytes(), |shape| shape.channels[0] as usize * size);
+        let (load_bytes, scattered) = match self.access {
+            Access::Gathered { gap_bytes } => (size, f64::from(gap_bytes) / f64::from(Access::FAR_BYTES)),
+            _ => (1 << source_line_bytes.trailing_zeros().min(3), 0.0),
+        };
+        let scattered_loads = scattered * self.lines() as f64 * (self.line_bytes() / size) as f64;
+        Packing { bytes, loads: bytes / load_bytes as f64, folds: self.folded.is_some(), scattered_loads }
+    }
+
+    pub fn describe(&self, name: &str) -> String {
+        let (layout, bytes) = (self.layout, self.bytes());
+        let cause = match self.folded {
+            Some(_) => "with each stride's pixels folded into its channels, which are too few to fill a tile",
+            None => {
+                "as TMA needs the innermost axis contiguous, and the address and other strides in multiples of 16 bytes"
+            }
+        };
+        format!("{name} is copied to {layout} ({bytes} bytes), {cause}")
+    }
+
+    /// The widest load that suits every granule of `from`.
+    fn granule_bytes(&self, from: &Images) -> u64 {
+        let (sizes, [outer, down, across, inner]) =
+            (self.layout.arrange(from.sizes), self.layout.arrange(from.strides_bytes));
+        if sizes[3] > 1 && inner != self.element_bytes as u64 {
+            return self.element_bytes as u64;
+        }
+        1 << (from.address | outer | down | across | (sizes[3] * self.element_bytes) as u64 | 8).trailing_zeros()
+    }
+
+    /// The job that copies `from` to the address `to`, and the copy.
+    fn job(&self, from: &Images, to: u64, granule_bytes: u64) -> (Job, Images) {
+        let chunks = self.chunks() as u32;
+        let [outer, height, width, _] = self.layout.arrange(self.sizes).map(|size| size as u32);
+        let mut strides_bytes = self.layout.arrange(from.strides_bytes);
+        strides_bytes.reverse();
+        let is_contiguous = strides_bytes[0] <= self.element_bytes as u64 && strides_bytes[0] > 0;
+        strides_bytes[0] *= granule_bytes / self.element_bytes as u64;
+        // Where a line is scattered, neighbours along W make better reads. Two chunks still write a whole sector.
+        let near = if is_contiguous { chunks } else { chunks.min(2) };
+        let granules = |bytes: usize| (bytes as u64 / granule_bytes) as u32;
+        let job = Job {
+            from: from.address,
+            to,
+            strides_bytes,
+            counts: [near, width, height, outer].map(Divisor::new),
+            chunks,
+            granules: granules(self.line_bytes()),
+            pixel_granules: Divisor::new(granules(from.sizes[3] * self.element_bytes)),
+            phases: Divisor::new(self.folded.map_or(1, |shape| shape.phases()[0])),
+            stride: self.folded.map_or([1; 2], |shape| shape.stride),
+            padding: self.folded.map_or([0; 2], |shape| shape.padding),
+            extents: [from.sizes[2] as u32, from.sizes[1] as u32],
+            blocks: (self.lines() as u32 * chunks.next_multiple_of(near)).div_ceil(THREADS),
+            unused: 0,
+        };
+        let across = u64::from(chunks) * u64::from(CHUNK_BYTES);
+        let down = across * u64::from(width);
+        let strides_bytes = self.layout.to_nhwc([down * u64::from(height), down, across, self.element_bytes as u64]);
+        (job, Images { address: to, dtype: from.dtype, sizes: self.sizes, strides_bytes })
+    }
+}
+
+/// The copies of x and dy. Two with the same kernel share a launch.
+pub(super) struct Copies {
+    launches: Vec<(Function, Vec<Job>)>,
+    /// Each operand or its copy.
+    pub operands: [Images; 2],
+}
+
+impl Copies {
+    /// Loads their kernels. The copies follow one another from the address `to` on.
+    pub fn new(device: &Device, packs: &[Option<Pack>; 2], mut operands: [Images; 2], mut to: u64) -> Result<Self> {
+        let (mut launches, mut last) = (Vec::<(Function, Vec<Job>)>::new(), None);
+        for (images, pack) in operands.iter_mut().zip(packs) {
+            let Some(pack) = pack else { continue };
+            let (granule_bytes, folds) = (pack.granule_bytes(images), pack.folded.is_some());
+            if last.replace((granule_bytes, folds)) != Some((granule_bytes, folds)) {
+                let forms = kernels()[granule_bytes.ilog2() as usize][usize::from(folds)];
+                launches.push((load_form(device, "pack_images", forms)?, Vec::new()));
+            }
+            let (job, copy) = pack.job(images, to, granule_bytes);
+            launches.last_mut().into_iter().for_each(|(_, jobs)| jobs.push(job));
+            (*images, to) = (copy, to + pack.bytes() as u64);
+        }
+        Ok(Self { launches, operands })
+    }
+
+    /// `uses` holds both ends of each copy.
+    pub fn queue(&self, stream: &Stream, uses: &[&Tensor]) -> Result<()> {
+        self.launches.iter().try_for_each(|(function, jobs)| {
+            let (mut words, blocks) = (Writer::new(0), jobs.iter().map(|job| job.blocks).sum());
+            jobs.iter().cycle().take(2).for_each(|job| words.packed(job.as_halves()));
+            stream.launch(function, [blocks, 1, 1], [THREADS, 1, 1], words.finish(), uses)
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! How a weight gradient will be computed.
+
+use tilewright_dsl::tile::conv::{Geometry, SLOT_CHANNELS};
+
+use super::candidates::Choice;
+use super::images::Access;
+use super::pack::{Copies, Pack};
+use super::problem::Problem;
+use super::sum::Sum;
+use super::tiles::Tiles;
+use super::{ConvWgrad, Convolution, NAMES};
+use crate::device::Tensor;
+use crate::device::simulator_cost::{MmaKind, SimulatorCost};
+use crate::error::{Error, Result};
+use crate::{DType, WgradVariant};
+
+/// A chosen and loaded variant, and what must be copied for it.
+///
+/// It holds no addresses. It launches on any stream of its device, with any tensors of the same shapes and types, so
+/// long as an operand that it reads in place keeps its layout and its 16-byte alignment.
+#[derive(Clone, Debug)]
+pub struct WgradPlan {
+    choice: Choice,
+    problem: Problem,
+    signature: Signature,
+    /// Of x and dy.
+    packs: [Option<Pack>; 2],
+    /// There are none if there is nothing to sum.
+    tiles: Option<Tiles>,
+    sum: Sum,
+}
+
+/// What all the gradients that a plan serves have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Signature {
+    convolution: Convolution,
+    /// Of x and dy.
+    shapes: [[usize; 4]; 2],
+    /// Of x, dy and dW.
+    types: [DType; 3],
+}
+
+impl Signature {
+    fn of(wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Self {
+        let shapes = [wgrad.x, wgrad.dy].map(|tensor| std::array::from_fn(|axis| tensor.shape()[axis]));
+        Self { convolution: wgrad.convolution, shapes, types: [wgrad.x, wgrad.dy, dw].map(Tensor::dtype) }
+    }
+
+    fn describe(&self) -> String {
+        let Self { convolution, shapes: [x, dy], types: [of_x, of_dy, of_dw] } = self;
+        format!("{of_x} {x:?} and {of_dy} {dy:?} to {of_dw} under {convolution}")
+    }
+}
+
+impl WgradPlan {
+    pub(super) fn new(wgrad: &ConvWgrad<'_>, problem: Problem, choice: Choice, dw: &Tensor) -> Result<Self> {
+        let (device, shape, has_work) = (wgrad.x.device(), choice.shape(&problem), !wgrad.sums_nothing());
+        let packs = choice.packs(&problem).map(|pack| pack.filter(|_| has_work));
+        // So that no launch has to load a kernel.
+        Copies::new(device, &packs, wgrad.images(), 0)?;
+        let tiles = has_work.then(|| Tiles::new(device, &shape, &choice)).transpose()?;
+        let cuts = choice.cut.cuts(&shape, choice.variant);
+        let sum = Sum::new(device, &problem, &choice, cuts, if has_work { choice.parts } else { 0 })?;
+        Ok(Self { choice, problem, signature: Signature::of(wgrad, dw), packs, tiles, sum })
+    }
+
+    /// The variant that it launches.
+    pub fn variant(&self) -> &'static WgradVariant {
+        self.choice.variant
+    }
+
+    /// The parts into which it cuts the sum over the pixels.
+    pub fn split(&self) -> u32 {
+        self.choice.parts
+    }
+
+    /// The scratch memory that a launch takes from its stream. See [`crate::Stream::reserve_workspace`].
+    pub fn workspace_bytes(&self) -> usize {
+        self.tiles.iter().map(Tiles::bytes).chain(self.packs.iter().flatten().map(Pack::bytes)).sum()
+    }
+
+    /// Each departure from the direct path, with its cause, in words.
+    pub fn notes(&self) -> Vec<String> {
+        NAMES.iter().zip(self.packs).filter_map(|(name, pack)| Some(pack?.describe(name))).collect()
+    }
+
+    /// The terms of the longest part, zeros included.
+    pub(crate) fn part_len(&self) -> usize {
+        let walk = self.tiles.as_ref().map(|tiles| tiles.geometry.walk);
+        let boxes = walk.map_or(0, |walk| walk.part_boxes + u32::from(walk.longer_parts > 0));
+        boxes as usize * self.choice.extents.iter().product::<u32>() as usize
+    }
+
+    /// The parts of all tiles, the blocks that take them, and the stages of the shortest.
+    #[cfg(feature = "testing")]
+    pub(crate) fn work(&self) -> [u32; 3] {
+        self.tiles.as_ref().map_or([0; 3], |it| [it.geometry.walk.shares, it.blocks, it.geometry.walk.part_boxes])
+    }
+
+    /// Refuses tensors that are unlike those it was made for.
+    pub(super) fn check(&self, wgrad: &ConvWgrad<'_>, problem: &Problem, dw: &Tensor) -> Result<()> {
+        let (signature, layout) = (Signature::of(wgrad, dw), self.variant().layout);
+        let is_unreadable =
+            |&operand: &usize| self.packs[operand].is_none() && problem.access(operand, layout) != Access::InPlace;
+        let reason = if signature != self.signature {
+            format!("it is for {}, not {}", self.signature.describe(), signature.describe())
+        } else if problem.shape != self.problem.shape {
+            "it takes the pixels of x and dy as one run, or does not, and their strides now differ in that".to_owned()
+        } else if let Some(operand) = (0..2).find(is_unreadable).filter(|_| self.tiles.is_some()) {
+            let name = NAMES[operand];
+            format!("it reads {name} in place as {layout}, which takes an address and strides in multiples of 16 bytes")
+        } else {
+            return Ok(());
+        };
+        Err(Error::WrongPlan { reason })
+    }
+
+    fn simulated_work(&self, tiles: &Tiles) -> SimulatorCost {
+        let (WgradVariant { inputs, accumulation, tile, .. }, Geometry { cuts, walk, .. }) =
+            (self.variant(), &tiles.geometry);
+        let multiplier = MmaKind::new(inputs.0, *accumulation, tile.is_portable());
+        let sums = [cuts.slots * SLOT_CHANNELS, cuts.cols].map(|side| side as usize);
+        let copies = self
+            .packs
+            .iter()
+            .flatten()
+            .map(|pack| SimulatorCost::elementwise(&[pack.bytes() / pack.element_bytes]))
+            .sum();
+        // Partial sums are stored, and then read, added and stored by a second kernel.
+        let part =
+            SimulatorCost::wgrad(multiplier, sums, self.part_len() as f64) + SimulatorCost::elementwise(&sums) * 3.0;
+        part * f64::from(walk.shares) + copies
+    }
+
+    /// The arguments are checked, and suit it.
+    pub(super) fn queue(&self, wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Result<()> {
+        let stream = wgrad.stream();
+        if dw.is_empty() {
+            return Ok(());
+        }
+        let Some(tiles) = &self.tiles else { return self.sum.queue(&stream, dw, wgrad.scales, wgrad.accumulates, dw) };
+        if stream.device().description().is_simulated {
+            stream.device().admit_work(self.simulated_work(tiles))?;
+        }
+        let workspace = stream.workspace(self.workspace_bytes())?;
+        let (to, uses) = (workspace.address(), [wgrad.x, wgrad.dy, workspace.as_any()]);
+        let copies = Copies::new(stream.device(), &self.packs, wgrad.images(), to + tiles.bytes() as u64)?;
+        copies.queue(&stream, &uses)?;
+        tiles.queue(&stream, &copies.operands, to, &uses)?;
+        self.sum.queue(&stream, workspace.as_any(), wgrad.scales, wgrad.accumulates, dw)
+    }
+}

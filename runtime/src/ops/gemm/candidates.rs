@@ -1,0 +1,327 @@
+//! The ways to compute a GEMM: a pure function of the problem and a description of the device.
+//!
+//! Each candidate gets a modelled time: that of its tiles, plus the copies that it needs first.
+
+use crate::device::DeviceDescription;
+use crate::select::cost::{self, Store, Workload};
+use crate::select::{Requirements, Search};
+use crate::{Accumulation, DType, GemmVariant, GroupAxis, Order, ScaleBlock, TileSpec, WeightFormat};
+
+/// The layouts in which TMA can reach a matrix where it lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reach {
+    pub row_major: bool,
+    pub col_major: bool,
+}
+
+impl Reach {
+    fn has(self, order: Order) -> bool {
+        if order == Order::RowMajor { self.row_major } else { self.col_major }
+    }
+
+    fn transposed(self) -> Self {
+        Self { row_major: self.col_major, col_major: self.row_major }
+    }
+}
+
+/// All that selection knows of a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Problem {
+    /// M, N and K.
+    pub shape: [usize; 3],
+    /// The different matrices of A, B and D: 1 for one that is not a batch, or that a batch shares.
+    pub planes: [usize; 3],
+    /// Whether it has options, which only some tiles have room for.
+    pub fuses: bool,
+    pub inputs: (DType, DType),
+    pub output: DType,
+    pub accumulation: Accumulation,
+    /// Of A, B and D.
+    pub reach: [Reach; 3],
+    /// Whether the kernel computes the transposed product, or `None` if either will do.
+    pub swap: Option<bool>,
+    /// The caller's limit on the parts of a tile.
+    pub split: Option<u32>,
+    /// Whether only `sm_80` variants will do.
+    pub portable: bool,
+    /// With groups, the shape is a typical one's, and they are the planes.
+    pub groups: Option<GroupAxis>,
+    /// Whether its family has no epilogue of its own.
+    pub is_plain: bool,
+    /// Those that have a scale each, in A and in B.
+    pub blocks: Option<[ScaleBlock; 2]>,
+    /// The format of B, if that is quantised. Its input type is then A's.
+    pub weights: Option<WeightFormat>,
+}
+
+/// What scaling each column by itself adds to a product's time.
+const LINE_SCALES: f64 = 0.2;
+
+impl Problem {
+    pub fn may_spread(&self) -> bool {
+        self.is_plain && !self.fuses && self.groups.is_none() && self.planes[2] == 1 && self.blocks.is_none()
+    }
+
+    /// Dᵀ = Bᵀ Aᵀ.
+    fn transposed(&self) -> Self {
+        let ([m, n, k], (a, b), [reach_a, reach_b, reach_d]) = (self.shape, self.inputs, self.reach);
+        let planes = [self.planes[1], self.planes[0], self.planes[2]];
+        Self {
+            shape: [n, m, k],
+            planes,
+            inputs: (b, a),
+            blocks: self.blocks.map(|[a, b]| [b, a]),
+            reach: [reach_b, reach_a, reach_d].map(Reach::transposed),
+            ..*self
+        }
+    }
+
+    /// Those of the lowest tier that copy the fewest operands, as a copy costs more than a better tile gains. Of them,
+    /// the ones with fast 8-bit sums if there are any.
+    fn worth_weighing<'a>(&self, variants: impl Iterator<Item = &'a GemmVariant>) -> Vec<&'a GemmVariant> {
+        let (mut best, mut kept) = (None, Vec::with_capacity(32));
+        for variant in variants {
+            let copies =
+                u8::from(!self.reach[0].has(variant.layouts.0)) + u8::from(!self.reach[1].has(variant.layouts.1));
+            let rank = (tier(variant), copies, variant.accumulation != Accumulation::Fast && self.weights.is_none());
+            if best.is_none_or(|best| rank < best) {
+                best = Some(rank);
+                kept.clear();
+            }
+            kept.extend((best == Some(rank)).then_some(variant));
+        }
+        kept
+    }
+
+    /// The path by which a tile stores its output.
+    fn store(&self, tile: TileSpec) -> Store {
+        if tile.is_portable() || (self.fuses && !tile.fuses_in_registers()) {
+            Store::Staged
+        } else if self.reach[2].row_major {
+            Store::Tma
+        } else if self.reach[2].col_major
+            && self.groups != Some(GroupAxis::M)
+            && cost::stores_transposed(tile, self.output)
+        {
+            Store::Transposed
+        } else {
+            Store::Staged
+        }
+    }
+
+    #[inline]
+    pub(super) fn requirements(&self) -> Requirements {
+        let Self { inputs, accumulation, groups, weights, fuses, portable, .. } = *self;
+        Requirements { inputs, accumulation, groups, weights, blocks: self.blocks.map(|[_, b]| b), fuses, portable }
+    }
+
+    /// The forms in which the problem may be computed, each with whether it is the transposed one.
+    pub fn forms(&self) -> impl Iterator<Item = (bool, Self)> {
+        let allowed = [false, true].into_iter().filter(|transposed| self.swap != Some(!transposed));
+        allowed.map(|transposed| (transposed, if transposed { self.transposed() } else { *self }))
+    }
+}
+
+/// Only the variants of the lowest tier are weighed: tensor cores come before plain arithmetic, and then Hopper's own
+/// instructions before portable ones.
+pub(super) fn tier(variant: &GemmVariant) -> (bool, bool) {
+    (variant.inputs.0 == DType::F32 && variant.accumulation != Accumulation::Tf32, variant.tile.is_portable())
+}
+
+/// A way to compute a product.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice<'a> {
+    pub variant: &'a GemmVariant,
+    pub transposed: bool,
+    pub split: u32,
+}
+
+impl PartialEq for Choice<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.variant, other.variant) && (self.transposed, self.split) == (other.transposed, other.split)
+    }
+}
+
+/// A variant that is worth weighing, swapped or not, at any split.
+pub(super) struct Contender<'a> {
+    variant: &'a GemmVariant,
+    transposed: bool,
+    /// Of the copies that it needs first, and of any scales for each column.
+    extra_us: f64,
+    resident: u32,
+    workload: Workload<'static>,
+}
+
+impl<'a> Contender<'a> {
+    pub fn choice(&self, split: u32) -> Choice<'a> {
+        Choice { variant: self.variant, transposed: self.transposed, split }
+    }
+
+    pub fn us(&self, split: u32) -> f64 {
+        self.extra_us + self.workload.us(self.resident, split)
+    }
+
+    /// Calls `visit` with each split, and a time that [`Self::us`] is not under.
+    pub fn bound_splits(&self, mut visit: impl FnMut(u32, f64)) {
+        // A bound may equal the time, and is rounded differently.
+        self.workload.bound_splits(self.resident, |split, us| visit(split, (self.extra_us + us) * (1.0 - 1e-12)));
+    }
+}
+
+/// The fastest of `variants` that has the problem's types and runs on the device. The first wins a tie.
+pub(super) fn select<'a>(
+    problem: &Problem,
+    device: &DeviceDescription,
+    variants: &'a [GemmVariant],
+) -> Option<Choice<'a>> {
+    let mut best: Option<(f64, Choice<'a>)> = None;
+    weigh(problem, device, variants, |us, choice, _| {
+        if best.is_none_or(|(least, _)| us < least) {
+            best = Some((us, choice));
+        }
+    });
+    best.map(|(_, choice)| choice)
+}
+
+/// Calls `visit` with each way to compute the problem, its modelled time, and the workload behind that.
+pub(super) fn weigh<'a>(
+    problem: &Problem,
+    device: &DeviceDescription,
+    variants: &'a [GemmVariant],
+    mut visit: impl FnMut(f64, Choice<'a>, &Workload<'static>),
+) {
+    for contender in contenders(problem, device, variants) {
+        let Contender { extra_us, resident, workload, .. } = &contender;
+        workload.weigh_splits(*resident, problem.split, |split, us| {
+            visit(extra_us + us, contender.choice(split), workload);
+        });
+    }
+}
+
+pub(super) fn contenders<'a>(
+    problem: &Problem,
+    device: &DeviceDescription,
+    variants: &'a [GemmVariant],
+) -> Vec<Contender<'a>> {
+    let mut contenders = Vec::with_capacity(variants.len().min(32));
+    for (transposed, form) in problem.forms() {
+        let requirements = form.requirements();
+        let ([m, n, k], input) = (form.shape, form.inputs.0);
+        let eligible = variants.iter().filter(|variant| requirements.check(variant.capabilities(), device).is_ok());
+        for variant in form.worth_weighing(eligible) {
+            let operands = [
+                (form.planes[0] * m * k, form.reach[0].has(variant.layouts.0)),
+                (form.planes[1] * k * n, form.reach[1].has(variant.layouts.1)),
+            ];
+            let copies = operands.into_iter().filter(|(_, in_place)| !in_place);
+            let mut extra_us: f64 =
+                copies.map(|(elements, _)| cost::repack_us(elements.saturating_mul(input.bytes()), device)).sum();
+            let mut workload = Workload::new(variant.tile, form.shape, [input, form.output], device);
+            workload.promotes = (input.is_fp8() || form.weights.is_some())
+                && variant.accumulation == Accumulation::Promoted
+                && !variant.tile.is_portable();
+            workload.k_major = [variant.layouts.0 == Order::RowMajor, variant.layouts.1 == Order::ColMajor];
+            workload.store = form.store(variant.tile);
+            workload.planes = form.planes[2];
+            let resident = cost::resident_clusters(device, variant.tile);
+            (workload.groups, workload.may_spread) = (form.groups, form.may_spread());
+            workload.activates = form.fuses;
+            if variant.tile.scales == Some(ScaleBlock::Line) {
+                extra_us += LINE_SCALES * workload.us(resident, 1);
+            }
+            contenders.push(Contender { variant, transposed, extra_us, resident, workload });
+        }
+    }
+    contenders
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROWS: Reach = Reach { row_major: true, col_major: false };
+    const COLS: Reach = Reach { row_major: false, col_major: true };
+
+    fn choose(shape: [usize; 3], dtype: DType, accumulation: Accumulation, reach: [Reach; 3]) -> Choice<'static> {
+        let inputs = (dtype, dtype);
+        let problem = Problem {
+            shape,
+            planes: [1; 3],
+            fuses: false,
+            inputs,
+            output: DType::BF16,
+            accumulation,
+            reach,
+            swap: None,
+            split: None,
+            portable: false,
+            groups: None,
+            is_plain: true,
+            blocks: None,
+            weights: None,
+        };
+        select(&problem, &DeviceDescription::h100(), crate::gemm_variants()).unwrap()
+    }
+
+    #[test]
+    fn a_large_product_gets_a_larger_tile_than_a_small_one() {
+        let area = |size| {
+            let tile = choose([size; 3], DType::BF16, Accumulation::Promoted, [ROWS, COLS, ROWS]).variant.tile;
+            tile.rows * tile.cols
+        };
+        assert!(area(8192) >= 128 * 128 && area(512) <= 128 * 64, "{} and {}", area(8192), area(512));
+    }
+
+    #[test]
+    fn operands_are_read_where_they_lie() {
+        for (a, b) in [(ROWS, ROWS), (ROWS, COLS), (COLS, ROWS), (COLS, COLS)] {
+            let layouts = choose([1000; 3], DType::F16, Accumulation::Promoted, [a, b, ROWS]).variant.layouts;
+            assert!(a.has(layouts.0) && b.has(layouts.1));
+        }
+    }
+
+    #[test]
+    fn sums_are_fast_only_when_asked() {
+        for mode in [Accumulation::Promoted, Accumulation::Fast] {
+            assert_eq!(choose([4096; 3], DType::E4M3, mode, [ROWS, COLS, ROWS]).variant.accumulation, mode);
+        }
+    }
+
+    #[test]
+    fn every_precision_is_portable_on_other_gpus_and_on_hopper_only_when_asked() {
+        let ampere = DeviceDescription { compute_capability: (8, 6), ..DeviceDescription::h100() };
+        for &GemmVariant { inputs, accumulation, .. } in crate::gemm_variants() {
+            let is_portable = |device, portable| {
+                let (shape, output, reach) = ([300; 3], DType::F32, [ROWS, COLS, ROWS]);
+                let problem = Problem {
+                    shape,
+                    planes: [1; 3],
+                    fuses: false,
+                    inputs,
+                    output,
+                    accumulation,
+                    reach,
+                    swap: None,
+                    split: None,
+                    portable,
+                    groups: None,
+                    is_plain: true,
+                    blocks: None,
+                    weights: None,
+                };
+                let variant = select(&problem, device, crate::gemm_variants()).unwrap().variant;
+                assert_eq!(variant.accumulation == Accumulation::Tf32, accumulation == Accumulation::Tf32);
+                variant.tile.is_portable()
+            };
+            let hopper = DeviceDescription::h100();
+            assert!(is_portable(&ampere, false) && is_portable(&hopper, true));
+            let is_exact_f32 = inputs.0 == DType::F32 && accumulation == Accumulation::Promoted;
+            assert_eq!(is_portable(&hopper, false), is_exact_f32);
+        }
+    }
+
+    #[test]
+    fn a_column_major_output_is_the_transposed_product() {
+        assert!(choose([2048; 3], DType::BF16, Accumulation::Promoted, [ROWS, COLS, COLS]).transposed);
+    }
+}

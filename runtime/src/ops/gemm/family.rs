@@ -1,0 +1,57 @@
+//! The variants that a product may choose from.
+
+use tilewright_dsl::GemmFamily;
+use tilewright_dsl::parameter::{Kind, Parameters};
+
+use super::registry::{self, Operands};
+use crate::GemmVariant;
+
+/// A `gemm!` or a `grouped_gemm!` as a value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Family {
+    pub name: &'static str,
+    pub variants: &'static [GemmVariant],
+    /// Of its epilogue's arguments.
+    pub kinds: &'static [Kind],
+    /// Whether it has no epilogue, and so treats rows and columns alike.
+    pub is_plain: bool,
+    /// If it is no one family but the registry's list, whether that is of grouped variants.
+    pub(super) listed: Option<bool>,
+}
+
+impl Family {
+    fn listed(operands: Operands, is_grouped: bool) -> Self {
+        let (name, variants) =
+            (if is_grouped { "GroupedGemm" } else { "Gemm" }, registry::variants(operands, is_grouped));
+        Self { name, variants, kinds: &[], is_plain: true, listed: Some(is_grouped) }
+    }
+
+    pub fn stock() -> Self {
+        Self::listed(Operands::Plain, false)
+    }
+
+    pub fn stock_grouped() -> Self {
+        Self::listed(Operands::Plain, true)
+    }
+
+    pub fn stock_quantized(is_grouped: bool) -> Self {
+        Self::listed(Operands::Quantized, is_grouped)
+    }
+
+    /// A stock family has other variants for block scales. Any other must have its own.
+    pub fn with_block_scales(self) -> Self {
+        self.listed.map_or(self, |is_grouped| Self::listed(Operands::BlockScaled, is_grouped))
+    }
+
+    pub fn of<F: GemmFamily>() -> Self {
+        let (kinds, is_plain) = (F::Arguments::KINDS, F::REFERENCE.is_none());
+        Self { name: F::NAME, variants: F::variants(), kinds, is_plain, listed: None }
+    }
+
+    pub fn has(&self, variant: &GemmVariant) -> bool {
+        // Registering copies the list, and a plan may be older than that.
+        let code = |variant: &GemmVariant| variant.compiled.map(std::ptr::from_ref);
+        self.variants.as_ptr_range().contains(&std::ptr::from_ref(variant))
+            || (self.listed.is_some() && self.variants.iter().any(|own| code(own) == code(variant)))
+    }
+}

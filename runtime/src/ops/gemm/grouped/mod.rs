@@ -1,0 +1,237 @@
+//! The products of a mixture of experts. Each is a [`Gemm`] with groups, on views of the caller's tensors.
+
+mod bias_gradient;
+mod lowering;
+
+use tilewright_dsl::GemmFamily;
+
+pub(crate) use self::bias_gradient::BiasGradient;
+use super::{Activation, Family, Gemm, GemmPlan};
+use crate::device::{DeviceDescription, Stream, Tensor};
+use crate::error::Result;
+use crate::launch::{Arguments, Values};
+use crate::ops::pass::Pass;
+use crate::ops::weights::QuantizedWeights;
+use crate::select::Explanation;
+use crate::{Accumulation, Element};
+
+/// One product for each group of rows, all in one launch.
+///
+/// Group `g` has the `sizes[g]` rows of x\[T, K\] and dy\[T, N\] that follow the group before it, and the weight
+/// w\[g\] of w\[G, N, K\]. The sizes lie on the device and are read only there, when the product runs, so a captured
+/// graph follows their changes. Any size is right, 0 included, and nothing needs padding. Rows after the last group are
+/// never used, and in the output become zero.
+///
+/// A size below 0 counts as 0, and one that passes the last row is cut there. Either is reported once, as
+/// [`Error::BadGroupSize`](crate::Error::BadGroupSize), by the stream's next [`synchronize`](Stream::synchronize); on
+/// the default stream, also by reading any tensor.
+///
+/// Types and strides are free as in [`Gemm`].
+///
+/// ```
+/// use tilewright::{Device, GroupedGemm, bf16};
+///
+/// let device = Device::best()?;
+/// let x = device.upload(&[1.0, 2.0, 3.0].map(bf16::from_f32), [3, 1])?;
+/// let w = device.upload(&[10.0, 20.0, 30.0].map(bf16::from_f32), [3, 1, 1])?;
+/// let sizes = device.upload(&[2, 0, 1], [3])?;
+/// assert_eq!(GroupedGemm::forward(&x, &w, &sizes).run::<f32>()?.to_vec()?, [10.0, 20.0, 90.0]);
+/// assert_eq!(GroupedGemm::wgrad(&x, &x, &sizes).run::<f32>()?.to_vec()?, [5.0, 0.0, 9.0]);
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is computed until `run`, `run_into` or `launch`"]
+pub struct GroupedGemm<'a> {
+    pass: Pass,
+    is_masked: bool,
+    /// Its A and B, its scales and its bias are as the caller holds them.
+    given: Gemm<'a>,
+    sizes: &'a Tensor,
+    scales: Option<[&'a Tensor; 2]>,
+    bias_gradient: Option<&'a Tensor>,
+    adds: bool,
+    is_padded: bool,
+    expected_rows: Option<usize>,
+}
+
+impl<'a> GroupedGemm<'a> {
+    /// The most groups that a product can have.
+    pub const MOST_GROUPS: usize = crate::launch::MOST_GROUPS;
+
+    /// y\[T, N\]: each group's rows of x\[T, K\] times its w\[g\]ᵀ.
+    pub fn forward<X, W>(x: &'a Tensor<X>, w: &'a Tensor<W>, sizes: &'a Tensor<i32>) -> Self {
+        Self::new(Pass::Fprop, Gemm::new(x, w), sizes)
+    }
+
+    /// The forward pass for decoding, where each group has rows of its own: y\[G, R, N\] from x\[G, R, K\], of which
+    /// the first `sizes[g]` count. The other rows of x are never used, and those of y are left as they are.
+    pub fn masked<X, W>(x: &'a Tensor<X>, w: &'a Tensor<W>, sizes: &'a Tensor<i32>) -> Self {
+        Self { is_masked: true, ..Self::forward(x, w, sizes) }
+    }
+
+    /// As [`forward`](Self::forward), with quantised weights. See [`Gemm::quantized`].
+    pub fn forward_quantized<X>(x: &'a Tensor<X>, w: &'a QuantizedWeights, sizes: &'a Tensor<i32>) -> Self {
+        Self::forward(x, &w.outlines()[0], sizes).of_weights(w)
+    }
+
+    /// As [`masked`](Self::masked), with quantised weights.
+    pub fn masked_quantized<X>(x: &'a Tensor<X>, w: &'a QuantizedWeights, sizes: &'a Tensor<i32>) -> Self {
+        Self::masked(x, &w.outlines()[0], sizes).of_weights(w)
+    }
+
+    fn of_weights(self, weights: &'a QuantizedWeights) -> Self {
+        Self { given: Gemm { weights: Some(weights), family: Family::stock_quantized(true), ..self.given }, ..self }
+    }
+
+    /// dx\[T, K\]: each group's rows of dy\[T, N\] times its w\[g\].
+    pub fn dgrad<Y, W>(dy: &'a Tensor<Y>, w: &'a Tensor<W>, sizes: &'a Tensor<i32>) -> Self {
+        Self::new(Pass::Dgrad, Gemm::new(dy, w), sizes)
+    }
+
+    /// dw\[G, N, K\]: each group's rows of dy\[T, N\], transposed, times its rows of x\[T, K\]. An empty group's is zero.
+    pub fn wgrad<Y, X>(dy: &'a Tensor<Y>, x: &'a Tensor<X>, sizes: &'a Tensor<i32>) -> Self {
+        Self::new(Pass::Wgrad, Gemm::new(dy, x), sizes)
+    }
+
+    fn new(pass: Pass, gemm: Gemm<'a>, sizes: &'a Tensor<i32>) -> Self {
+        let (given, sizes) = (Gemm { family: Family::stock_grouped(), ..gemm }, sizes.as_any());
+        Self {
+            pass,
+            is_masked: false,
+            given,
+            sizes,
+            scales: None,
+            bias_gradient: None,
+            adds: false,
+            is_padded: false,
+            expected_rows: None,
+        }
+    }
+
+    /// Multiplies each sum by a scale of each operand, in the order in which those were given.
+    ///
+    /// A scale is a single value, or broadcasts to its operand, with an axis of groups in front if it likes. It cannot
+    /// change along the axis that the pass sums over.
+    ///
+    /// | Pass | To each group | To each row or column |
+    /// |---|---|---|
+    /// | forward | `[G, 1, 1]` | x: `[T, 1]`, or masked `[G, R, 1]`. w: `[G, N, 1]` |
+    /// | dgrad | `[G, 1, 1]` | dy: `[T, 1]`. w: `[G, 1, K]` |
+    /// | wgrad | `[G, 1, 1]` | dy: `[G, 1, N]` or `[1, N]`. x: `[G, 1, K]` or `[1, K]` |
+    pub fn scales(self, first: &'a Tensor<f32>, second: &'a Tensor<f32>) -> Self {
+        Self { scales: Some([first.as_any(), second.as_any()]), ..self }
+    }
+
+    /// Gives each 128 values along the summed axis of 8-bit operands a scale, as [`Gemm::block_scales`] does. Each tensor has
+    /// the axes of its operand, in their order.
+    ///
+    /// Blocks of tokens are counted from the first row, whatever the groups. So in wgrad two groups may share one.
+    pub fn block_scales(self, first: &'a Tensor<f32>, second: &'a Tensor<f32>) -> Self {
+        Self { given: self.given.block_scales(first, second), ..self }
+    }
+
+    /// Adds a value to each column: of shape `[G, N]` for a bias to each group, or `[N]` for one to all. Not in wgrad.
+    pub fn bias<T>(self, bias: &'a Tensor<T>) -> Self {
+        Self { given: self.given.bias(bias), ..self }
+    }
+
+    /// Applies `activation`, after the bias.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { given: self.given.activation(activation), ..self }
+    }
+
+    /// In wgrad, also writes the sum of each group's rows of dy, scaled, to this row-major `[G, N]`. It takes a second,
+    /// small launch.
+    pub fn bias_gradient(self, gradient: &'a Tensor<f32>) -> Self {
+        Self { bias_gradient: Some(gradient.as_any()), ..self }
+    }
+
+    /// In wgrad, whether the gradients are added to what the output and the bias's gradient hold.
+    pub fn add_to_output(self, adds: bool) -> Self {
+        Self { adds, ..self }
+    }
+
+    /// Promises that every size is a multiple of 128. An 8-bit wgrad then reads operands with K contiguous where they lie.
+    pub(crate) fn padded(self) -> Self {
+        Self { is_padded: true, ..self }
+    }
+
+    /// Tells the selector how many rows a group usually has. By default it assumes that all rows are shared out evenly,
+    /// or that masked groups are full. A wrong guess costs only time.
+    pub fn expected_rows(self, rows: usize) -> Self {
+        Self { expected_rows: Some(rows), ..self }
+    }
+
+    /// As [`Gemm::accumulation`].
+    pub fn accumulation(self, accumulation: Accumulation) -> Self {
+        Self { given: self.given.accumulation(accumulation), ..self }
+    }
+
+    /// As [`Gemm::variant`].
+    pub fn variant(self, name: &'a str) -> Self {
+        Self { given: self.given.variant(name), ..self }
+    }
+
+    /// As [`Gemm::split`]. Outside wgrad, a wave is cut only if it would leave half of the SMs idle.
+    pub fn split(self, parts: u32) -> Self {
+        Self { given: self.given.split(parts), ..self }
+    }
+
+    /// As [`Gemm::portable`].
+    pub fn portable(self, portable: bool) -> Self {
+        Self { given: self.given.portable(portable), ..self }
+    }
+
+    /// Chooses among the variants of a `grouped_gemm!`, and gives its epilogue these arguments.
+    pub fn family<F: GemmFamily>(self, arguments: impl Arguments<'a, F::Arguments>) -> Self {
+        self.family_of_values(Family::of::<F>(), arguments.values())
+    }
+
+    pub(crate) fn family_of_values(self, family: Family, arguments: Values<'a>) -> Self {
+        Self { given: self.given.family_of_values(family, arguments), ..self }
+    }
+
+    /// Queues the work on `stream`.
+    pub fn on(self, stream: &'a Stream) -> Self {
+        Self { given: self.given.on(stream), ..self }
+    }
+
+    /// Queues the product into a new row-major tensor. Its masked rows are zero.
+    pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
+        let (shape, stream) = (self.output_shape()?, self.given.stream());
+        if self.adds {
+            return Err(self.refuse("the output", "is new, so there is nothing to add to; call `run_into`".to_owned()));
+        }
+        let output = stream.empty(T::DTYPE, shape.as_slice())?;
+        if self.is_masked {
+            stream.fill(&output, 0)?;
+        }
+        self.run_into(&output)?;
+        output.typed()
+    }
+
+    /// Queues the product into `output`, which must not overlap an input.
+    pub fn run_into<D>(&self, output: &Tensor<D>) -> Result<()> {
+        self.as_gemm(output.as_any(), |gemm| gemm.run_into(output))
+    }
+
+    /// Chooses and loads a variant, and runs nothing. The plan serves any sizes.
+    pub fn plan<D>(&self, output: &Tensor<D>) -> Result<GemmPlan> {
+        self.as_gemm(output.as_any(), |gemm| gemm.plan(output))
+    }
+
+    /// As [`Gemm::launch`].
+    pub fn launch<D>(&self, plan: &GemmPlan, output: &Tensor<D>) -> Result<()> {
+        self.as_gemm(output.as_any(), |gemm| gemm.launch(plan, output))
+    }
+
+    /// As [`Gemm::explain`], for groups of the [expected size](Self::expected_rows).
+    pub fn explain<D>(&self, output: &Tensor<D>) -> Result<Explanation> {
+        self.as_gemm(output.as_any(), |gemm| gemm.explain(output))
+    }
+
+    /// As [`Gemm::explain_for`].
+    pub fn explain_for<D>(&self, output: &Tensor<D>, device: &DeviceDescription) -> Result<Explanation> {
+        self.as_gemm(output.as_any(), |gemm| gemm.explain_for(output, device))
+    }
+}

@@ -1,0 +1,361 @@
+//! The matrix product.
+
+mod admit;
+mod blocks;
+mod candidates;
+mod explain;
+mod family;
+mod grouped;
+mod key;
+mod options;
+mod plan;
+mod quantized;
+mod registry;
+mod repack;
+mod search;
+mod shortlist;
+mod split_k;
+
+use std::borrow::Cow;
+
+use tilewright_dsl::GemmFamily;
+use tilewright_dsl::parameter::Kind;
+
+use self::candidates::{Problem, Reach};
+pub(crate) use self::family::Family;
+pub(crate) use self::grouped::BiasGradient;
+pub use self::grouped::GroupedGemm;
+pub use self::options::Activation;
+pub(crate) use self::options::Options;
+pub use self::plan::GemmPlan;
+pub(crate) use self::quantized::may_round;
+pub use self::registry::register;
+use crate::device::{Stream, Tensor};
+use crate::error::{Error, Result};
+use crate::launch::{Arguments, Call, Grouping, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
+use crate::ops::weights::QuantizedWeights;
+use crate::select::{Requirements, Search, Selection};
+use crate::{Accumulation, Element, GemmVariant, GroupAxis, Order};
+
+/// D\[M, N\] = A\[M, K\] B\[K, N\].
+///
+/// A and B are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and D is
+/// any of those. Every shape and stride is right; [`GemmPlan::notes`] says when one costs time.
+///
+/// A third axis in front makes a batch of products. An operand without it, or with a size of 1 or a stride of 0 there,
+/// is shared by all of them.
+///
+/// ```
+/// use tilewright::{Device, Gemm, bf16};
+///
+/// let device = Device::best()?;
+/// let x = device.upload(&[1.0, 2.0, 3.0, 4.0].map(bf16::from_f32), [2, 2])?;
+/// let weight = device.upload(&[1.0, 0.0, 1.0, 1.0, 0.0, 2.0].map(bf16::from_f32), [3, 2])?;
+/// let y = Gemm::new(&x, &weight.t()).run::<f32>()?;
+/// assert_eq!(y.to_vec()?, [1.0, 3.0, 4.0, 3.0, 7.0, 8.0]);
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is computed until `run`, `run_into` or `launch`"]
+pub struct Gemm<'a> {
+    pub(crate) a: &'a Tensor,
+    pub(crate) b: &'a Tensor,
+    pub(crate) options: Options<'a>,
+    pub(crate) block_scales: Option<[&'a Tensor; 2]>,
+    /// With these, `b` is only their outline.
+    pub(crate) weights: Option<&'a QuantizedWeights>,
+    pub(crate) accumulation: Accumulation,
+    pub(crate) variant: Option<&'a str>,
+    pub(crate) split: Option<u32>,
+    pub(crate) swap: Option<bool>,
+    pub(crate) portable: bool,
+    pub(crate) spare_sms: u32,
+    pub(crate) family: Family,
+    pub(crate) arguments: Values<'a>,
+    pub(crate) stream: Option<&'a Stream>,
+    pub(crate) names: &'static options::Names,
+    /// Only a [`GroupedGemm`] sets these two.
+    pub(crate) groups: Option<Grouping<'a>>,
+    pub(crate) bias_gradient: Option<&'a Tensor>,
+}
+
+impl<'a> Gemm<'a> {
+    /// The plain product, with promoted sums, on the default stream of A's device.
+    pub fn new<A, B>(a: &'a Tensor<A>, b: &'a Tensor<B>) -> Self {
+        Self {
+            a: a.as_any(),
+            b: b.as_any(),
+            options: Options::NONE,
+            block_scales: None,
+            weights: None,
+            accumulation: Accumulation::default(),
+            variant: None,
+            split: None,
+            swap: None,
+            portable: false,
+            spare_sms: 0,
+            family: Family::stock(),
+            arguments: [Value::Absent; MOST_ARGUMENTS],
+            stream: None,
+            names: &options::NAMES,
+            groups: None,
+            bias_gradient: None,
+        }
+    }
+
+    /// Allows [`Accumulation::Fast`] for 8-bit inputs and [quantised weights](Self::quantized), or [`Accumulation::Tf32`] for `f32` ones. Neither changes
+    /// anything for other types.
+    pub fn accumulation(self, accumulation: Accumulation) -> Self {
+        Self { accumulation, ..self }
+    }
+
+    /// Uses the variant of this name, and not the selector's choice. Operands in another layout are copied for it.
+    pub fn variant(self, name: &'a str) -> Self {
+        Self { variant: Some(name), ..self }
+    }
+
+    /// Cuts each tile of a last, partial wave into at most this many parts along K, which idle SMs then share. 1 cuts
+    /// none. By default the selector decides. The same variant, split and SM count always give the same bits.
+    pub fn split(self, parts: u32) -> Self {
+        Self { split: Some(parts), ..self }
+    }
+
+    /// Whether the kernel computes Dᵀ = Bᵀ Aᵀ, which suits a column-major D or one with few rows. By default the
+    /// selector decides. A family with an epilogue is never swapped.
+    pub fn swap_operands(self, swap: bool) -> Self {
+        Self { swap: Some(swap), ..self }
+    }
+
+    /// Chooses only among the `sm_80` variants, as on a GPU other than Hopper.
+    pub fn portable(self, portable: bool) -> Self {
+        Self { portable, ..self }
+    }
+
+    /// Leaves so many SMs to work on other streams, such as a sum across ranks. A product otherwise holds every SM until it ends.
+    /// It takes at least one cluster's, and a plan keeps the count that it was made with.
+    pub fn spare_sms(self, spare_sms: u32) -> Self {
+        Self { spare_sms, ..self }
+    }
+
+    /// Chooses among the variants of a `gemm!`, and gives its epilogue these arguments.
+    pub fn family<F: GemmFamily>(self, arguments: impl Arguments<'a, F::Arguments>) -> Self {
+        self.family_of_values(Family::of::<F>(), arguments.values())
+    }
+
+    pub(crate) fn family_of_values(self, family: Family, arguments: Values<'a>) -> Self {
+        Self { family, arguments, ..self }
+    }
+
+    /// Queues the work on `stream`.
+    pub fn on(self, stream: &'a Stream) -> Self {
+        Self { stream: Some(stream), ..self }
+    }
+
+    /// Queues the product into a new row-major tensor.
+    pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
+        let mut operands = Call::new(self.family.name, self.names);
+        operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
+        operands.check()?;
+        let ([a_planes, m, _], [b_planes, _, n]) = (self.a.extents(), self.b.extents());
+        let shape = [if a_planes == 1 { b_planes } else { a_planes }, m, n];
+        let rank = self.a.shape().len().max(self.b.shape().len());
+        let d = self.stream().empty(T::DTYPE, &shape[3 - rank..])?;
+        self.run_into(&d)?;
+        d.typed()
+    }
+
+    /// Queues the product into `d`, which must not overlap an input, unless that is C and the same view.
+    pub fn run_into<D>(&self, d: &Tensor<D>) -> Result<()> {
+        self.queue(&self.plan(d)?, d.as_any())
+    }
+
+    /// Chooses and loads a variant for the product into `d`, and runs nothing.
+    pub fn plan<D>(&self, d: &Tensor<D>) -> Result<GemmPlan> {
+        let d = d.as_any();
+        self.check(d)?;
+        let selection = self.selection(d);
+        GemmPlan::new(self, &selection.problem, selection.choose()?, d)
+    }
+
+    /// Queues the product as planned. It never waits, and allocates only if the stream's workspace must grow.
+    pub fn launch<D>(&self, plan: &GemmPlan, d: &Tensor<D>) -> Result<()> {
+        let (variant, d) = (plan.variant, d.as_any());
+        self.check(d)?;
+        plan.check(self, d)?;
+        let is_offered = self.family.has(variant) && self.variant.is_none_or(|name| name == variant.name);
+        self.requirements(d, plan.transposed).check_plan(
+            variant.capabilities(),
+            is_offered,
+            d.device().description(),
+        )?;
+        self.queue(plan, d)
+    }
+
+    /// What the call asks of a variant, without the work of describing the whole problem.
+    #[inline]
+    fn requirements(&self, d: &Tensor, transposed: bool) -> Requirements {
+        let (a, b) = (self.a.dtype(), if self.weights.is_some() { self.a.dtype() } else { self.b.dtype() });
+        Requirements {
+            inputs: if transposed { (b, a) } else { (a, b) },
+            accumulation: self.allowed(d),
+            groups: self.groups.map(|groups| groups.axis),
+            weights: self.format(),
+            blocks: self.blocks().map(|both| both[usize::from(!transposed)].kind()),
+            fuses: self.options.first_fused().is_some(),
+            portable: self.portable,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn selection(&self, d: &Tensor) -> Selection<'a, GemmVariant> {
+        let Family { name: family, variants, .. } = self.family;
+        Selection { device: self.a.device(), problem: self.problem(d), family, variants, named: self.variant }
+    }
+
+    pub(crate) fn stream(&self) -> Cow<'a, Stream> {
+        self.stream.map_or_else(|| Cow::Owned(self.a.device().stream()), Cow::Borrowed)
+    }
+
+    /// A, B, the way that they are summed, and the options: all that the reference needs of a stock product.
+    pub(crate) fn parts(&self) -> ([&'a Tensor; 2], Accumulation, &Options<'a>) {
+        ([self.a, self.b], self.accumulation, &self.options)
+    }
+
+    pub(crate) fn grouping(&self) -> Option<Grouping<'a>> {
+        self.groups
+    }
+
+    /// The parameters ahead of the epilogue's, before any layout is chosen.
+    fn kinds(&self) -> [Kind; 5] {
+        problem_kinds((self.a, self.b), (Order::RowMajor, Order::ColMajor))
+    }
+
+    /// A call with only the parameters ahead of the epilogue's.
+    #[inline]
+    fn bare_call<'b>(&'b self, kinds: [Kind; 5], matrices: [&'b Tensor; 3]) -> Call<'b> {
+        let mut call = Call::new(self.family.name, if self.family.is_plain { self.names } else { &self.names[..5] });
+        let ([a, b, d], [[scale_a, scale_b], _]) = (matrices.map(Value::Tensor), self.options.dealt_scales());
+        call.extend(&kinds, &[a, b, d, scale_a, scale_b]);
+        call
+    }
+
+    /// Adds the epilogue's parameters, and any groups.
+    #[inline]
+    fn complete<'b>(&'b self, call: &mut Call<'b>) {
+        if self.family.is_plain {
+            call.extend(options::KINDS, &self.options.values());
+        } else {
+            call.extend(self.family.kinds, &self.arguments);
+        }
+        if let Some(groups) = self.groups {
+            call.add_groups(groups);
+        }
+    }
+
+    fn check(&self, d: &Tensor) -> Result<()> {
+        self.check_weights()?;
+        self.check_call(d)?;
+        self.check_blocks(d)
+    }
+
+    fn check_call(&self, d: &Tensor) -> Result<()> {
+        let mut call = self.bare_call(self.kinds(), [self.a, self.b, d]);
+        match (self.family.is_plain, self.options.first_fused()) {
+            (true, None) if self.groups.is_none() => return call.check(),
+            (true, Some(_)) => self.options.check_scales(self.family.name)?,
+            (_, None) => {}
+            (false, Some(option)) => {
+                let reason =
+                    "is an option of the standard epilogue, which this family replaces with its own".to_owned();
+                return Err(Error::BadArgument { kernel: self.family.name, argument: option.to_owned(), reason });
+            }
+        }
+        self.complete(&mut call);
+        call.check()?;
+        self.bias_gradient().map_or(Ok(()), |gradient| gradient.check(&call))
+    }
+
+    fn problem(&self, d: &Tensor) -> Problem {
+        let reach = |lines: fn(&Tensor, Order) -> Result<Lines, Obstacle>, matrix| Reach {
+            row_major: lines(matrix, Order::RowMajor).is_ok(),
+            col_major: lines(matrix, Order::ColMajor).is_ok(),
+        };
+        let [planes, m, n] = d.extents();
+        let mut problem = Problem {
+            shape: [m, n, self.a.extents()[2]],
+            planes: [self.a.distinct_planes(), self.b.distinct_planes(), planes],
+            fuses: self.options.first_fused().is_some(),
+            inputs: (self.a.dtype(), self.b.dtype()),
+            output: d.dtype(),
+            accumulation: self.allowed(d),
+            reach: [reach(Lines::of, self.a), reach(Lines::of, self.b), reach(Lines::of_output, d)],
+            split: self.split,
+            portable: self.portable,
+            swap: if self.family.is_plain { self.swap } else { Some(false) },
+            groups: self.groups.map(|groups| groups.axis),
+            is_plain: self.family.is_plain,
+            blocks: self.blocks().map(|both| both.map(|blocks| blocks.kind())),
+            weights: self.format(),
+        };
+        if problem.weights.is_some() {
+            (problem.inputs.1, problem.swap) = (self.a.dtype(), Some(false));
+            problem.reach[1] = Reach { row_major: false, col_major: true };
+        }
+        if let Some(groups) = self.groups {
+            let [count, rows] = groups.typical();
+            (problem.planes, problem.swap) = ([count; 3], Some(false));
+            if groups.axis == GroupAxis::M {
+                problem.shape[0] = rows;
+            } else {
+                problem.shape[2] = rows;
+            }
+            if self.pads_groups() {
+                problem.reach[..2].fill(Reach { row_major: false, col_major: false });
+            }
+        }
+        problem
+    }
+
+    /// The arguments are checked, and suit the plan.
+    fn queue(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
+        let stream = self.stream();
+        self.admit(plan, d)?;
+        self.bias_gradient().map(|gradient| gradient.queue(Some(&stream))).transpose()?;
+        let mut copies = [None, None];
+        let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };
+        if let Some(workspace) = &workspace {
+            let mut used = plan.partial_bytes();
+            for ((copy, matrix), planned) in copies.iter_mut().zip([self.a, self.b]).zip(plan.copies) {
+                let Some(planned) = planned else { continue };
+                *copy = Some(planned.queue(&stream, matrix, self.groups, workspace, used)?);
+                used += planned.bytes;
+            }
+        }
+        let (a, b) = (copies[0].as_ref().unwrap_or(self.a), copies[1].as_ref().unwrap_or(self.b));
+        let launch = |matrices: [&Tensor; 3]| {
+            let mut kinds = problem_kinds((matrices[0], matrices[1]), plan.variant.layouts);
+            if self.weights.is_some() {
+                kinds[1] = Kind::Weights;
+            }
+            let mut call = self.bare_call(kinds, matrices);
+            self.complete(&mut call);
+            call.swapped = plan.transposed;
+            call.blocks = self.blocks().map(|[a, b]| if plan.transposed { [b, a] } else { [a, b] });
+            call.launch_partition(&stream, &plan.function, (plan.variant.tile, plan.partition), workspace.as_ref())
+        };
+        let compute = |[a, b, d]: [&Tensor; 3]| match plan.parts.zip(workspace.as_ref()) {
+            Some((parts, workspace)) => {
+                let parts = parts.view(workspace)?;
+                launch([a, b, &parts])?;
+                split_k::sum(Some((&stream, &parts)), d)
+            }
+            None => launch([a, b, d]),
+        };
+        if plan.transposed { compute([&b.t(), &a.t(), &d.t()]) } else { compute([a, b, d]) }
+    }
+}
+
+/// The kinds of the engine's `dense::Problem`.
+fn problem_kinds((a, b): (&Tensor, &Tensor), layouts: (Order, Order)) -> [Kind; 5] {
+    [Kind::Lhs(a.dtype(), layouts.0), Kind::Rhs(b.dtype(), layouts.1), Kind::Output, Kind::Scale, Kind::Scale]
+}

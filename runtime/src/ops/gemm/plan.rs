@@ -1,0 +1,200 @@
+//! How a product will be computed.
+
+use tilewright_dsl::tile::{Partition, Shares};
+
+use super::candidates::{Choice, Problem};
+use super::repack::{self, Repack};
+use super::split_k::{self, Parts};
+use super::{Gemm, options};
+use crate::device::{Function, Tensor};
+use crate::error::{Error, Result};
+use crate::launch::{Grouping, Lines, Obstacle};
+use crate::select::cost::{self, Workload};
+use crate::{DType, GemmVariant, GroupAxis, Order, TileSpec};
+
+/// A chosen and loaded variant, and what must be copied for it.
+///
+/// It holds no addresses. It launches on any stream of its device, with any tensors of the same shapes and types, so
+/// long as an operand that it reads in place keeps its layout and its 16-byte alignment.
+#[derive(Clone, Debug)]
+pub struct GemmPlan {
+    pub(super) variant: &'static GemmVariant,
+    pub(super) function: Function,
+    pub(super) partition: Partition,
+    /// Those that a second kernel adds up, if one does.
+    pub(super) parts: Option<Parts>,
+    /// Whether the kernel computes Dᵀ = Bᵀ Aᵀ.
+    pub(super) transposed: bool,
+    /// Of A and B.
+    pub(super) copies: [Option<Repack>; 2],
+    /// Why D is stored without TMA, if it is.
+    strided_store: Option<Obstacle>,
+    signature: Signature,
+    names: &'static options::Names,
+}
+
+/// What all the products that a plan serves have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Signature {
+    /// The batch, M, N and K.
+    shape: [usize; 4],
+    /// Of A, B and D.
+    types: [DType; 3],
+    groups: Option<(usize, GroupAxis)>,
+}
+
+impl Signature {
+    fn of(gemm: &Gemm<'_>, d: &Tensor) -> Self {
+        let ([planes, m, n], groups) = (d.extents(), gemm.groups.map(|groups| (groups.count(), groups.axis)));
+        Self { shape: [planes, m, n, gemm.a.extents()[2]], types: [gemm.a.dtype(), gemm.b.dtype(), d.dtype()], groups }
+    }
+
+    fn describe(self) -> String {
+        let Self { shape: [planes, m, n, k], types: [a, b, d], groups } = self;
+        let batch = if planes == 1 { String::new() } else { format!("a batch of {planes} of ") };
+        let groups = groups.map_or(String::new(), |(count, axis)| format!(", in {count} groups along {axis:?}"));
+        format!("{batch}{m}x{n}x{k}, {a} x {b} to {d}{groups}")
+    }
+}
+
+/// The work of groups along M. The device counts the tiles, so the host only bounds them.
+fn partition_of_rows(
+    groups: &Grouping<'_>,
+    tile: TileSpec,
+    cols: usize,
+    workload: &Workload<'_>,
+    [resident, parts]: [u32; 2],
+) -> Result<Partition> {
+    let across = cols.div_ceil((tile.cols * tile.cluster[1]) as usize);
+    let most = groups.most_pieces(tile.rows as usize).saturating_mul(across);
+    if most >= 1 << 30 {
+        let what = format!("an output of {} rows and {cols} columns in {} groups", groups.rows, groups.count());
+        return Err(Error::TooLarge { what, limit: "2^30 tiles".to_owned() });
+    }
+    // Masked groups are often nearly empty.
+    let [count, rows] = groups.typical();
+    let likely = if groups.is_masked { 0 } else { most.min(count * rows.div_ceil(tile.rows as usize) * across) };
+    let shares = Shares::of_unknown(
+        [likely, most].map(|tiles| (tiles as u32).div_ceil(tile.cluster[0])),
+        workload.k_blocks(),
+        resident,
+        parts,
+    );
+    Ok(workload.ordered([groups.rows as u32, cols as u32], shares))
+}
+
+/// The layouts that a variant wants of A, B and D, as the caller sees them.
+pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
+    let flipped = |order| if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor };
+    let (lhs, rhs) = variant.layouts;
+    if transposed { [rhs, lhs, Order::RowMajor].map(flipped) } else { [lhs, rhs, Order::RowMajor] }
+}
+
+/// Why D takes the slower of two stores, if it does. A portable kernel has only one, and a second kernel writes the sum of parts.
+pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, is_spread: bool) -> Option<Obstacle> {
+    let order = orders(choice.variant, choice.transposed)[2];
+    let (tile, other) = (choice.variant.tile, if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor });
+    let is_transposed = || {
+        cost::stores_transposed(tile, d.dtype())
+            && choice.variant.groups != Some(GroupAxis::M)
+            && Lines::of_output(d, other).is_ok()
+    };
+    Lines::of_output(d, order).err().filter(|_| !tile.is_portable() && !is_spread && !is_transposed())
+}
+
+impl GemmPlan {
+    pub(super) fn new(gemm: &Gemm<'_>, problem: &Problem, choice: Choice<'static>, d: &Tensor) -> Result<Self> {
+        let (Choice { variant, transposed, split }, device) = (choice, gemm.a.device());
+        let function = device.function(variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?)?;
+        let orders = orders(variant, transposed);
+        let copies = [0, 1].map(|operand| gemm.repack(operand, orders[operand]).filter(|_| !d.is_empty()));
+        for (copy, matrix) in copies.iter().zip([gemm.a, gemm.b]) {
+            copy.map(|copy| copy.load(matrix)).transpose()?;
+        }
+        gemm.bias_gradient().map(|gradient| gradient.queue(None)).transpose()?;
+        let ([m, n, k], tile, sm_count) = (problem.shape, variant.tile, device.description().sm_count);
+        let resident =
+            (function.resident_clusters(tile) * sm_count.saturating_sub(gemm.spare_sms) / sm_count.max(1)).max(1);
+        let [m, n] = if transposed { [n, m] } else { [m, n] };
+        let mut workload = Workload::new(tile, [m, n, k], [gemm.a.dtype(), d.dtype()], device.description());
+        workload.groups = problem.groups;
+        (workload.planes, workload.may_spread) = (problem.planes[2], problem.may_spread());
+        let spread = workload.spread_partition(resident, split)?;
+        let parts = spread.map(|(count, _)| split_k::sum(None, d).map(|()| Parts::new(count, [m, n]))).transpose()?;
+        let strided_store = strided_store(d, choice, parts.is_some());
+        let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
+            Some(groups) => partition_of_rows(&groups, tile, n, &workload, [resident, split])?,
+            None => spread.map_or_else(|| workload.partition(resident, split), |(_, partition)| Ok(partition))?,
+        };
+        let (signature, names) = (Signature::of(gemm, d), gemm.names);
+        Ok(Self { variant, function, partition, parts, transposed, copies, strided_store, signature, names })
+    }
+
+    /// The variant that it launches.
+    pub fn variant(&self) -> &'static GemmVariant {
+        self.variant
+    }
+
+    /// The parts along K into which it cuts the tiles of the last wave, or 1.
+    pub fn split(&self) -> u32 {
+        self.parts.map_or(self.partition.shares.parts, |parts| parts.count() as u32)
+    }
+
+    /// What the parts take, at the start of the workspace.
+    pub(super) fn partial_bytes(&self) -> usize {
+        self.parts.map_or_else(|| self.partition.shares.partial_bytes(self.variant.tile), Parts::bytes)
+    }
+
+    /// The scratch memory that a launch takes from its stream. See [`crate::Stream::reserve_workspace`].
+    pub fn workspace_bytes(&self) -> usize {
+        self.copies.iter().flatten().fold(self.partial_bytes(), |total, copy| total.saturating_add(copy.bytes))
+    }
+
+    /// Each departure from the direct path, with its cause, in words.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.transposed {
+            notes.push("the operands are swapped: the kernel computes the transposed product".to_owned());
+        }
+        notes.extend(self.names.iter().zip(self.copies).filter_map(|(name, copy)| Some(copy?.describe(name))));
+        notes.extend(self.parts.map(|parts| format!("a second kernel adds up {} parts of the sum", parts.count())));
+        let order = orders(self.variant, self.transposed)[2];
+        let slower =
+            |cause: Obstacle| format!("{} is stored by a slower path, as {}", self.names[2], cause.describe(order));
+        notes.extend(self.strided_store.map(slower));
+        if self.partition.pacing.period > 0 {
+            notes.push("the blocks are paced, as the operands exceed the L2".to_owned());
+        }
+        notes
+    }
+
+    /// Refuses matrices that are unlike those it was made for.
+    pub(super) fn check(&self, gemm: &Gemm<'_>, d: &Tensor) -> Result<()> {
+        let (matrices, signature) = ([gemm.a, gemm.b, d], Signature::of(gemm, d));
+        if signature != self.signature {
+            let reason = format!("it is for {}, not {}", self.signature.describe(), signature.describe());
+            return Err(Error::WrongPlan { reason });
+        }
+        if self.parts.is_some() && gemm.options.first_fused().is_some() {
+            let reason = "it sums its K-splits in a second kernel, which takes no bias or any other option".to_owned();
+            return Err(Error::WrongPlan { reason });
+        }
+        for ((copy, matrix), name) in self.copies.iter().zip(matrices).zip(gemm.names) {
+            if copy.is_some_and(|copy| repack::bytes(matrix, copy.order) > copy.bytes) {
+                let reason = format!("it has room to copy one {name} for the whole batch, not one for each product");
+                return Err(Error::WrongPlan { reason });
+            }
+        }
+        let orders = orders(self.variant, self.transposed);
+        for index in (0..2 - usize::from(gemm.weights.is_some()))
+            .filter(|&index| self.copies[index].is_none() && !matrices[2].is_empty())
+        {
+            if let Err(obstacle) = Lines::of(matrices[index], orders[index]) {
+                let reason =
+                    format!("it reads {} in place, but {}", gemm.names[index], obstacle.describe(orders[index]));
+                return Err(Error::WrongPlan { reason });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! The variants that a product chooses from when it names no family: the stock ones, and those that were registered.
+
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use tilewright_dsl::GemmFamily;
+
+use crate::GemmVariant;
+use crate::error::{Error, Result};
+use crate::ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants};
+
+/// What comes with a product's operands.
+#[derive(Clone, Copy)]
+pub(super) enum Operands {
+    Plain,
+    BlockScaled,
+    Quantized,
+}
+
+/// For each of those, the dense variants and the grouped ones.
+type Lists = [[&'static [GemmVariant]; 2]; 3];
+
+static LISTS: LazyLock<RwLock<Lists>> = LazyLock::new(|| {
+    let by_groups = |all: &'static [GemmVariant]| all.split_at(all.partition_point(|it| it.groups.is_none())).into();
+    RwLock::new([
+        [gemm_variants(), grouped_variants()],
+        by_groups(block_scaled_variants()),
+        by_groups(quantized_variants()),
+    ])
+});
+
+pub(super) fn variants(operands: Operands, is_grouped: bool) -> &'static [GemmVariant] {
+    LISTS.read().unwrap_or_else(PoisonError::into_inner)[operands as usize][usize::from(is_grouped)]
+}
+
+/// From now on, in the whole process, the variants of `F` compete with the stock ones in every product that names no family.
+///
+/// `F` is a `gemm!` or a `grouped_gemm!` with no epilogue. Registering it again changes nothing, and earlier plans stay good.
+pub fn register<F: GemmFamily>() -> Result<()> {
+    let refuse = |reason| Err(Error::NoVariant { family: F::NAME, reason });
+    if F::REFERENCE.is_some() {
+        return refuse(
+            "its epilogue makes it no plain product, so it cannot be registered; name it with `family`".to_owned(),
+        );
+    }
+    let mut shared = LISTS.write().unwrap_or_else(PoisonError::into_inner);
+    let mut lists = *shared;
+    for variant in F::variants() {
+        let compiled = variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?;
+        let operands = match (variant.tile.weights, variant.tile.scales) {
+            (Some(_), _) => Operands::Quantized,
+            (_, Some(_)) => Operands::BlockScaled,
+            _ => Operands::Plain,
+        };
+        let list = &mut lists[operands as usize][usize::from(variant.groups.is_some())];
+        match list.iter().find(|known| known.name == variant.name) {
+            Some(known) if known.compiled.is_some_and(|known| std::ptr::eq(known, compiled)) => {}
+            Some(_) => return refuse(format!("another variant is named `{}`; rename the family", variant.name)),
+            // Plans and remembered choices point into the old list.
+            None => *list = list.iter().chain([variant]).cloned().collect::<Vec<_>>().leak(),
+        }
+    }
+    *shared = lists;
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! The model's choice in a fraction of the time: a candidate is weighed only if a cheap lower bound leaves it a chance.
+
+use super::candidates::{self, Choice, Problem};
+use crate::GemmVariant;
+use crate::device::DeviceDescription;
+
+/// Exactly what [`candidates::select`] finds.
+pub(super) fn select<'a>(
+    problem: &Problem,
+    device: &DeviceDescription,
+    variants: &'a [GemmVariant],
+) -> Option<Choice<'a>> {
+    // With one split for each kernel, bounding costs as much as weighing.
+    if problem.split.is_some() {
+        return candidates::select(problem, device, variants);
+    }
+    let contenders = candidates::contenders(problem, device, variants);
+    let mut bounds = Vec::with_capacity(8 * contenders.len());
+    let mut likeliest = (f64::INFINITY, 0);
+    for contender in &contenders {
+        contender.bound_splits(|split, floor_us| {
+            if floor_us < likeliest.0 {
+                likeliest = (floor_us, bounds.len());
+            }
+            bounds.push((floor_us, contender, split));
+        });
+    }
+    // The least bound is usually the winner's or close to it, so its time rules out nearly all the others.
+    let &(_, contender, split) = bounds.get(likeliest.1)?;
+    let mut best = (contender.us(split), likeliest.1);
+    for (at, &(floor_us, contender, split)) in bounds.iter().enumerate() {
+        if floor_us <= best.0 && at != likeliest.1 {
+            // The place breaks a tie in favour of the first.
+            let next = (contender.us(split), at);
+            best = if next < best { next } else { best };
+        }
+    }
+    let (_, contender, split) = bounds[best.1];
+    Some(contender.choice(split))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::candidates::Reach;
+    use super::*;
+    use crate::ops::stock::gemm_variants;
+    use crate::{Accumulation, DType};
+
+    /// Usual, empty and oversized products, each plain and with other settings, on four cards and a tiny one.
+    fn for_each_problem(mut check: impl FnMut(&Problem, &DeviceDescription)) {
+        use DeviceDescription as Card;
+        let cards = [Card::h100(), Card::h200(), Card::a100(), Card::rtx3090(), Card { sm_count: 3, ..Card::h100() }];
+        let tokens = [1, 16, 128, 512, 1000, 4096, 32768];
+        let weights = [[33, 640], [576, 2048], [768, 3072], [4096, 4096], [14336, 4096], [50257, 768], [7168, 18432]];
+        let shapes =
+            tokens.iter().flat_map(|&t| weights.iter().flat_map(move |&[n, k]| [[t, n, k], [t, k, n], [n, k, t]]));
+        let precisions = [
+            (DType::BF16, Accumulation::Promoted),
+            (DType::E4M3, Accumulation::Promoted),
+            (DType::E4M3, Accumulation::Fast),
+        ];
+        let usual = shapes.flat_map(|shape| precisions.map(|(input, accumulation)| (shape, input, accumulation)));
+        // Multiplicative hashes, scaled to sizes of 1 to 2^14 with every alignment.
+        let size = |seed: u64| ((seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 50 >> (seed % 11)) + 1) as usize;
+        let odd = (0..200).map(|at| ([0, 1, 2].map(|axis| size(3 * at + axis)), DType::BF16, Accumulation::Promoted));
+        let extremes = [[0, 8, 8], [8, 8, 0], [1; 3], [256, 256, 65536], [1 << 21, 1 << 21, 64], [1 << 30; 3]];
+        let extremes = extremes.map(|shape| (shape, DType::BF16, Accumulation::Promoted));
+        let reach = |bits: usize| Reach { row_major: bits & 1 != 0, col_major: bits & 2 != 0 };
+        for (at, (shape, input, accumulation)) in usual.chain(odd).chain(extremes).enumerate() {
+            let plain = Problem {
+                shape,
+                planes: [1; 3],
+                fuses: false,
+                inputs: (input, input),
+                output: DType::BF16,
+                accumulation,
+                reach: [1, 2, 1].map(reach),
+                swap: None,
+                split: None,
+                portable: false,
+                groups: None,
+                is_plain: true,
+                blocks: None,
+                weights: None,
+            };
+            let other = Problem {
+                planes: [1 + at % 7; 3],
+                fuses: at % 3 == 0,
+                output: DType::F32,
+                reach: [at, at >> 2, at >> 4].map(reach),
+                swap: (at % 5 < 2).then_some(at % 5 == 0),
+                ..plain
+            };
+            for card in &cards {
+                check(&plain, card);
+                check(&other, card);
+            }
+        }
+    }
+
+    #[test]
+    fn the_choice_is_the_exhaustive_one() {
+        for_each_problem(|problem, card| {
+            let exhaustive = candidates::select(problem, card, gemm_variants());
+            assert!(exhaustive.is_some() && select(problem, card, gemm_variants()) == exhaustive, "{problem:?}");
+        });
+    }
+
+    #[test]
+    fn every_candidate_has_a_bound_that_is_not_above_its_time() {
+        for_each_problem(|problem, card| {
+            let mut bounds = Vec::new();
+            for contender in candidates::contenders(problem, card, gemm_variants()) {
+                contender.bound_splits(|split, floor_us| bounds.push((floor_us, contender.choice(split))));
+            }
+            let mut bounds = bounds.into_iter();
+            candidates::weigh(problem, card, gemm_variants(), |us, choice, _| {
+                let (floor_us, bounded) = bounds.next().unwrap();
+                assert!(bounded == choice && floor_us <= us, "{floor_us} > {us} for {problem:?} on {}", card.name);
+            });
+            assert!(bounds.next().is_none());
+        });
+    }
+}

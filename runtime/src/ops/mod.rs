@@ -1,0 +1,9 @@
+//! The operations. Each checks its arguments, has `select` choose a variant, and queues that through `launch`.
+
+pub(crate) mod conv;
+pub(crate) mod gemm;
+pub(crate) mod pass;
+mod random;
+pub mod recipe;
+pub(crate) mod stock;
+pub(crate) mod weights;

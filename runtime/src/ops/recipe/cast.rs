@@ -1,0 +1,222 @@
+//! The launches that quantise a tensor.
+
+use tilewright_dsl::{Divisor, Plain};
+use tilewright_kernels::quantize::amax::{self, MOST_SLOTS, PerGroup, SLOTS_A_LOAD, Scaling};
+use tilewright_kernels::quantize::cast::{Job, Target};
+use tilewright_kernels::quantize::dice::round_keys;
+use tilewright_kernels::quantize::tile::{SIDE, Source};
+
+use super::kernels::{self, INPUTS, count_blocks, is_aligned, strides_bytes};
+use super::quantized::Form;
+use super::{BlockScaling, CurrentScaling, Ledger, Prelude, Quantized, Quantizer, Recipe, Role, Scaled, peaks};
+use crate::collective::Reduction;
+use crate::device::Tensor;
+use crate::error::{Error, Result};
+use crate::launch::may_overlap;
+use crate::{DType, bf16};
+
+const KERNEL: &str = "quantize";
+/// The tiles down a band, where a transpose is written.
+const BAND: usize = 8;
+/// The blocks that look for an amax where scales from earlier steps usually leave them nothing to do.
+const STANDBY_BLOCKS: usize = 128;
+
+impl Quantizer {
+    /// Quantises `x`, which is `f32`, `f16` or `bf16` with any strides, into copies from [`allocate`](Self::allocate).
+    ///
+    /// It neither allocates nor waits, and can be captured in a graph. It is fast if rows or columns are contiguous, and
+    /// start at multiples of 16 bytes.
+    pub fn quantize_into<T>(&self, x: &Tensor<T>, to: &Quantized) -> Result<()> {
+        self.quantize_after(Prelude::None, x.as_any(), to)
+    }
+
+    /// As [`quantize_into`](Self::quantize_into), of what `prelude` makes of x.
+    #[doc(hidden)]
+    pub fn quantize_after(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<()> {
+        let device = self.stream.device();
+        let input = self.check(x, to)?;
+        let mut uses: Vec<&Tensor> = to.copies.iter().flatten().flat_map(Scaled::tensors).collect();
+        uses.extend(self.links.tensors());
+        if uses.iter().any(|written| may_overlap(written, x)) {
+            return Err(Error::Overlap { kernel: KERNEL, written: "the result".into(), other: "x".into() });
+        }
+        uses.push(x);
+        uses.extend(prelude.tensors());
+        uses.extend(self.rows.as_ref().map(|rows| &rows.table));
+        let mut job = self.job(prelude, x, to)?;
+        let copy = to.copies.iter().flatten().next().expect("there is at least one copy");
+        let cast = kernels::casts()[kernels::kind_of(&copy.scales)][input].load(device, self.is_portable)?;
+        let slots = self.recipe.has_tensor_scale().then(|| self.slots()).transpose()?;
+        if let Some(slots) = &slots {
+            uses.push(slots);
+            job.scaling = self.find_amaxes(&job, (x, input), slots, &uses)?;
+        }
+        kernels::launch(&self.stream, &cast, [job.source.tiles, 1], job.as_halves(), &uses)
+    }
+
+    /// The most that a cast can need, for a tensor's amaxes and its transform's.
+    pub(super) fn slot_count(&self) -> usize {
+        2 * (self.group_count() * SLOTS_A_LOAD as usize).max(MOST_SLOTS as usize)
+    }
+
+    fn slots(&self) -> Result<Tensor> {
+        let words = self.slot_count();
+        match &self.slots {
+            Some(own) => Ok(own.erase()),
+            None => self.stream.workspace(words * size_of::<u32>())?.reinterpret(DType::U32, [words], [1], 0),
+        }
+    }
+
+    /// Queues the launch ahead of a cast with tensor scales, and says where the cast finds them.
+    fn find_amaxes(
+        &self,
+        cast: &Job,
+        (x, input): (&Tensor, usize),
+        slots: &Tensor,
+        uses: &[&Tensor],
+    ) -> Result<Scaling> {
+        let (source, groups, ranks) = (self.source(x, 1)?, self.group_count(), peaks::sharing_now(self));
+        let (tiles, fewest) = (source.tiles as usize, SLOTS_A_LOAD as usize);
+        let most = if self.links.scales.is_some() { STANDBY_BLOCKS } else { MOST_SLOTS as usize };
+        let slots_per_group = match (&self.rows, ranks) {
+            (Some(_), _) => fewest,
+            // Their shares may differ in size, and they must reduce as many slots.
+            (_, Some(_)) => MOST_SLOTS as usize,
+            _ => (most / groups / fewest * fewest).clamp(fewest, (tiles / groups).next_multiple_of(fewest)),
+        };
+        let [of_rows, of_cols] = cast.targets.map(|target| target.transforms);
+        let (count, transforms) = (groups * slots_per_group, of_rows | of_cols != 0);
+        let used = slots.narrow(0, ..count * (1 + usize::from(transforms)))?;
+        if self.rows.is_some() {
+            self.stream.fill(&used, 0)?;
+        }
+        let calls = self.links.calls.as_ref();
+        let (runs, sharing) =
+            if self.rows.is_some() { (1, tiles.min(MOST_SLOTS as usize)) } else { (groups, slots_per_group) };
+        let job = amax::Job {
+            source,
+            prelude: cast.prelude,
+            scaling: Scaling {
+                given: per_group(self.links.scales.as_ref()),
+                slots: [used.address(), if transforms { used.narrow(0, count..)?.address() } else { 0 }],
+                slots_per_group: slots_per_group as u32,
+                unused: 0,
+                calls: calls.map_or(0, |(calls, _)| calls.address()),
+            },
+            ledger: self.links.commits.as_ref().map(Ledger::layout).unwrap_or_default(),
+            inverses: cast.targets.map(|target| if self.rows.is_some() { target.inverse } else { 0 }),
+            is_column: of_cols,
+            first_call: calls.map_or(0, |&(_, first)| first),
+            sharing: Divisor::new(sharing as u32),
+            run_tiles: (tiles / runs) as u32,
+        };
+        let function = kernels::amax()[input].load(self.stream.device(), self.is_portable)?;
+        kernels::launch(&self.stream, &function, [(runs * sharing) as u32, 1], job.as_halves(), uses)?;
+        ranks.map(|ranks| ranks.all_reduce(&self.stream, &used, Reduction::Max)).transpose()?;
+        Ok(job.scaling)
+    }
+
+    /// The place of x's type among [`INPUTS`].
+    fn check(&self, x: &Tensor, to: &Quantized) -> Result<usize> {
+        let bad = |argument: &str, reason| Error::BadArgument { kernel: KERNEL, argument: argument.into(), reason };
+        if x.shape() != to.shape {
+            let reason = format!("has shape {:?}, but the result was allocated for {:?}", x.shape(), to.shape);
+            return Err(bad("x", reason));
+        }
+        if to.form != Form::of(self.recipe, self.role) || to.groups != (self.group_count(), self.rows.is_some()) {
+            let (recipe, role) = (self.recipe, self.role);
+            let reason = format!(
+                "has not the types and blocks of the {recipe} recipe's {role}; allocate it with this quantiser"
+            );
+            return Err(bad("the result", reason));
+        }
+        let input = INPUTS.iter().position(|&dtype| dtype == x.dtype());
+        input.ok_or_else(|| bad("x", format!("holds {}, and must hold f32, f16 or bf16", x.dtype())))
+    }
+
+    fn job(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<Job> {
+        let mut targets = [0, 1].map(|index| to.copies[index].as_ref().map(|copy| target(copy, index as u32)));
+        // The kernels read along rows, and make either copy from them.
+        let is_transposed = self.is_read_transposed(x);
+        if is_transposed {
+            targets.reverse();
+        }
+        let band = if targets[1].is_some() { BAND } else { 1 };
+        let (epsilon, is_power_of_two) = match self.recipe {
+            Recipe::Current(CurrentScaling { epsilon, power_of_two, .. })
+            | Recipe::Block(BlockScaling { epsilon, power_of_two, .. }) => (epsilon, power_of_two),
+            _ => (0.0, false),
+        };
+        let seed = match self.recipe {
+            Recipe::Nvfp4(settings) if settings.stochastic_rounding && self.role == Role::Gradient => {
+                Some(settings.seed)
+            }
+            _ => None,
+        };
+        // A block's scale is capped at its input's largest value. No f16 is small enough to need that.
+        let caps_at_bf16 = matches!(self.recipe, Recipe::Block(_)) && x.dtype() == DType::BF16;
+        Ok(Job {
+            source: self.source(x, band)?,
+            prelude: prelude.of(x)?,
+            targets: targets.map(Option::unwrap_or_default),
+            scaling: Scaling::default(),
+            record: per_group(self.links.record.as_ref()),
+            ledger: self.links.opens.as_ref().map(Ledger::layout).unwrap_or_default(),
+            goal: self.recipe.goal(self.role).to_bits(),
+            is_e5m2: (self.recipe.dtype(self.role) == DType::E5M2).into(),
+            has_squares: self.recipe.has_squares(self.role).into(),
+            is_power_of_two: is_power_of_two.into(),
+            is_stochastic: seed.is_some().into(),
+            epsilon: epsilon.to_bits(),
+            cap: if caps_at_bf16 { bf16::from_bits(0x7F7F).to_f32() } else { f32::MAX }.to_bits(),
+            unused: 0,
+            keys: round_keys(seed.unwrap_or(0)),
+        })
+    }
+
+    /// Whether x's columns are contiguous, so that the kernels take them for its rows. Groups cut only true rows.
+    fn is_read_transposed(&self, x: &Tensor) -> bool {
+        let [_, row_step, col_step] = x.steps();
+        self.rows.is_none() && (1..col_step).contains(&row_step)
+    }
+
+    /// An empty tensor still gets a tile, whose block writes the scales of the whole.
+    fn source(&self, x: &Tensor, band: usize) -> Result<Source> {
+        let x = &if self.is_read_transposed(x) { x.t() } else { x.clone() };
+        let [planes, rows, cols] = if x.is_empty() { [1, 0, 0] } else { x.extents() };
+        let [down, across] = [rows, cols].map(|extent| extent.div_ceil(SIDE as usize).max(1));
+        let down = self.rows.as_ref().map_or(down, |rows| rows.pieces);
+        let band = band.min(planes * down);
+        Ok(Source {
+            tiles: count_blocks([(planes * down).div_ceil(band), band, across], x.shape())?,
+            address: x.address(),
+            strides_bytes: strides_bytes(x),
+            extents: [planes, rows, cols].map(|extent| extent as u32),
+            is_aligned: (!x.is_empty() && is_aligned(x)).into(),
+            band: Divisor::new(band as u32),
+            across: Divisor::new(across as u32),
+            down: Divisor::new(down as u32),
+            pieces: self.rows.as_ref().map_or(0, |rows| rows.table.address()),
+            groups: self.group_count() as u32,
+            unused: 0,
+        })
+    }
+}
+
+fn per_group(words: Option<&Tensor<f32>>) -> PerGroup {
+    let of = |words: &Tensor<f32>| PerGroup { address: words.address(), stride_bytes: 4 * words.strides()[0] as u64 };
+    words.map(of).unwrap_or_default()
+}
+
+fn target(copy: &Scaled, index: u32) -> Target {
+    let ([plane_bytes, line_bytes, _], scales) = (strides_bytes(&copy.data), copy.scales.of_blocks());
+    Target {
+        data: if copy.data.is_empty() { 0 } else { copy.data.address() },
+        data_strides_bytes: [plane_bytes, line_bytes],
+        scales: scales.map_or(0, |(scales, _)| scales.address()),
+        scale_strides_bytes: scales.map_or([0; 3], |(scales, _)| strides_bytes(scales)),
+        inverse: copy.scales.of_tensor().map_or(0, Tensor::address),
+        transforms: copy.is_transformed.into(),
+        stream: index << 31,
+    }
+}

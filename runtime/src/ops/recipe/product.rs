@@ -1,0 +1,242 @@
+//! The product of two scaled matrices.
+
+use std::borrow::Cow;
+
+use super::Scaled;
+use super::factors::Factors;
+use crate::device::{Stream, Tensor};
+use crate::error::{Error, Result};
+use crate::launch::may_overlap;
+use crate::ops::gemm::{Gemm, GemmPlan, GroupedGemm};
+use crate::{Accumulation, Element, GemmVariant};
+
+/// D\[M, N\] = A\[M, K\] B\[N, K\]ᵀ, of two matrices that one recipe has quantised.
+///
+/// | Pass | A | B |
+/// |---|---|---|
+/// | fprop | x, rowwise | W, rowwise |
+/// | dgrad | dy, rowwise | W, columnwise |
+/// | wgrad | dy, columnwise | x, columnwise |
+///
+/// MXFP8 and NVFP4 are emulated: both operands are first widened to bf16, which is exact.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is computed until `run`, `run_into` or `launch`"]
+pub struct ScaledGemm<'a> {
+    both: [&'a Scaled; 2],
+    groups: Groups<'a>,
+    has_whole_transforms: bool,
+    bias: Option<&'a Tensor>,
+    plus: Option<(f32, &'a Tensor)>,
+    adds: bool,
+    accumulation: Accumulation,
+    portable: bool,
+    spare_sms: u32,
+    stream: Option<&'a Stream>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Groups<'a> {
+    None,
+    Rows(&'a Tensor<i32>),
+    Sums(&'a Tensor<i32>),
+}
+
+/// A [`GemmPlan`], and any widening ahead of it.
+#[derive(Clone, Debug)]
+pub struct ScaledPlan {
+    plan: GemmPlan,
+    widened_bytes: usize,
+    is_emulated: bool,
+}
+
+impl ScaledPlan {
+    /// The variant that it launches.
+    pub fn variant(&self) -> &'static GemmVariant {
+        self.plan.variant()
+    }
+
+    /// The scratch memory that a launch takes from its stream. Widened operands have a buffer of their own.
+    pub fn workspace_bytes(&self) -> usize {
+        self.plan.workspace_bytes() + self.widened_bytes
+    }
+
+    /// Whether it multiplies in bf16, as the tensor cores lack the operands' format.
+    pub fn is_emulated(&self) -> bool {
+        self.is_emulated
+    }
+}
+
+/// Runs `$call` on the dense or grouped product of `$factors`. The two have the same methods, and no common trait.
+macro_rules! on_product {
+    ($self:ident, $factors:expr, $stream:expr, |$gemm:ident| $call:expr) => {{
+        let Factors { operands: [a, b], scales, blocks } = $factors;
+        macro_rules! finish {
+            ($product:expr) => {{
+                let product = $product.accumulation($self.accumulation).portable($self.portable).on($stream);
+                let product = scales.as_ref().map_or(product, |[a, b]| product.scales(a, b));
+                let product = $self.bias.map_or(product, |bias| product.bias(bias));
+                let $gemm = blocks.as_ref().map_or(product, |[a, b]| product.block_scales(a, b));
+                $call
+            }};
+        }
+        match $self.groups {
+            Groups::None => finish!(
+                $self
+                    .plus
+                    .iter()
+                    .fold(Gemm::new(a, b).spare_sms($self.spare_sms), |gemm, &(beta, c)| gemm.plus(beta, c))
+            ),
+            Groups::Rows(sizes) => finish!(GroupedGemm::forward(a, b, sizes).add_to_output($self.adds)),
+            Groups::Sums(sizes) => finish!(
+                match &$self.both[0].padding {
+                    Some(groups) => GroupedGemm::wgrad(a, b, &groups.padded_sizes)
+                        .padded()
+                        .expected_rows(groups.rows.div_ceil(groups.count())),
+                    None => GroupedGemm::wgrad(a, b, sizes),
+                }
+                .add_to_output($self.adds)
+            ),
+        }
+    }};
+}
+
+impl<'a> ScaledGemm<'a> {
+    /// With promoted sums, on the default stream of A's device.
+    pub fn new(a: &'a Scaled, b: &'a Scaled) -> Self {
+        let accumulation = Accumulation::default();
+        Self {
+            both: [a, b],
+            groups: Groups::None,
+            has_whole_transforms: false,
+            bias: None,
+            plus: None,
+            adds: false,
+            accumulation,
+            portable: false,
+            spare_sms: 0,
+            stream: None,
+        }
+    }
+
+    /// Groups share out the rows of A\[T, K\] and D\[T, N\], and each has its own B\[G, N, K\]: the fprop and dgrad of experts.
+    pub fn grouped_rows(self, sizes: &'a Tensor<i32>) -> Self {
+        Self { groups: Groups::Rows(sizes), ..self }
+    }
+
+    /// Groups share out the columns of A\[N, T\] and B\[K, T\], and each has its own D\[G, N, K\]: the wgrad of experts.
+    ///
+    /// NVFP4's transform mixes every 16 tokens, so there it also needs [`Self::sizes_are_multiples_of_16`].
+    pub fn grouped_sums(self, sizes: &'a Tensor<i32>) -> Self {
+        Self { groups: Groups::Sums(sizes), ..self }
+    }
+
+    /// Promises that of every group. The sizes are on the device, so it is not checked.
+    pub fn sizes_are_multiples_of_16(self, promised: bool) -> Self {
+        Self { has_whole_transforms: promised, ..self }
+    }
+
+    /// As [`Gemm::bias`], or [`GroupedGemm::bias`].
+    pub fn bias<T>(self, bias: &'a Tensor<T>) -> Self {
+        Self { bias: Some(bias.as_any()), ..self }
+    }
+
+    /// As [`Gemm::plus`], for a product without groups.
+    pub fn plus<T>(self, beta: f32, c: &'a Tensor<T>) -> Self {
+        Self { plus: Some((beta, c.as_any())), ..self }
+    }
+
+    /// As [`GroupedGemm::add_to_output`], for [grouped sums](Self::grouped_sums).
+    pub fn add_to_output(self, adds: bool) -> Self {
+        Self { adds, ..self }
+    }
+
+    /// Allows [`Accumulation::Fast`] where each operand has one scale. See [`super::Recipe::accumulation`].
+    pub fn accumulation(self, accumulation: Accumulation) -> Self {
+        Self { accumulation, ..self }
+    }
+
+    /// Chooses only among the `sm_80` variants, as on a GPU other than Hopper.
+    pub fn portable(self, portable: bool) -> Self {
+        Self { portable, ..self }
+    }
+
+    /// As [`Gemm::spare_sms`], for a product without groups.
+    pub fn spare_sms(self, spare_sms: u32) -> Self {
+        Self { spare_sms, ..self }
+    }
+
+    /// Queues the work on `stream`.
+    pub fn on(self, stream: &'a Stream) -> Self {
+        Self { stream: Some(stream), ..self }
+    }
+
+    /// Queues the product into a new row-major tensor.
+    pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
+        let stream = self.stream();
+        let factors = self.factors(None, &stream)?;
+        factors.fill(self.both, &stream)?;
+        on_product!(self, &self.posed(factors), &stream, |gemm| gemm.run())
+    }
+
+    /// Queues the product into `d`, which must not overlap an input.
+    pub fn run_into<D>(&self, d: &Tensor<D>) -> Result<()> {
+        self.launch(&self.plan(d)?, d)
+    }
+
+    /// Chooses and loads the kernels for the product into `d`, and runs nothing.
+    pub fn plan<D>(&self, d: &Tensor<D>) -> Result<ScaledPlan> {
+        let (stream, [a, b]) = (self.stream(), self.both);
+        let plan =
+            on_product!(self, &self.posed(self.factors(Some(d.as_any()), &stream)?), &stream, |gemm| gemm.plan(d))?;
+        self.both.into_iter().filter(|scaled| scaled.is_emulated()).try_for_each(Scaled::load_widening)?;
+        Ok(ScaledPlan { plan, widened_bytes: a.widened_bytes() + b.widened_bytes(), is_emulated: a.is_emulated() })
+    }
+
+    /// Queues the product as planned. It never waits, and allocates only if the stream's workspace must grow.
+    pub fn launch<D>(&self, plan: &ScaledPlan, d: &Tensor<D>) -> Result<()> {
+        let stream = self.stream();
+        let factors = self.factors(Some(d.as_any()), &stream)?;
+        factors.fill(self.both, &stream)?;
+        on_product!(self, &self.posed(factors), &stream, |gemm| gemm.launch(&plan.plan, d))
+    }
+
+    fn stream(&self) -> Cow<'a, Stream> {
+        self.stream.map_or_else(|| Cow::Owned(self.both[0].data.device().stream()), Cow::Borrowed)
+    }
+
+    /// With the axes that the product takes.
+    fn posed(&self, factors: Factors) -> Factors {
+        match self.groups {
+            Groups::None => factors.transposed(1),
+            Groups::Rows(_) => factors,
+            Groups::Sums(_) => factors.transposed(0).transposed(1),
+        }
+    }
+
+    /// Nothing is widened yet.
+    fn factors(&self, d: Option<&Tensor>, stream: &Stream) -> Result<Factors> {
+        let refuse = |argument: &str, reason: &str| {
+            Err(Error::BadArgument { kernel: "ScaledGemm", argument: argument.to_owned(), reason: reason.to_owned() })
+        };
+        let has_whole_transforms = self.has_whole_transforms || self.both[0].padding.is_some();
+        if matches!(self.groups, Groups::Sums(_)) && self.both[0].is_transformed && !has_whole_transforms {
+            let reason = "must be multiples of 16, as the Hadamard transform mixes so many tokens; pad them, and say so with \
+                `sizes_are_multiples_of_16`, or turn the transform off";
+            return refuse("the sizes", reason);
+        }
+        match self.groups {
+            Groups::None if self.adds => return refuse("the output", "is added to only with groups; use `plus`"),
+            Groups::Rows(_) | Groups::Sums(_) if self.plus.is_some() => {
+                return refuse("C", "is added only without groups; grouped sums have `add_to_output`");
+            }
+            _ => {}
+        }
+        for (scaled, name) in self.both.into_iter().zip(["A", "B"]) {
+            if d.is_some_and(|d| scaled.tensors().any(|tensor| tensor.device() == d.device() && may_overlap(d, tensor)))
+            {
+                return Err(Error::Overlap { kernel: "ScaledGemm", written: "D".to_owned(), other: name.to_owned() });
+            }
+        }
+        Factors::unfilled(self.both, stream)
+    }
+}

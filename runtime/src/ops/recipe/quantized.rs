@@ -1,0 +1,187 @@
+//! The copies that a quantiser makes of a tensor, and their layout in memory.
+
+use super::{Recipe, Role, RowGroups, Scaled, Scales};
+use crate::DType;
+use crate::device::{Stream, Tensor};
+use crate::error::{Error, Result};
+
+/// Kernels count rows, columns and planes in 31 bits.
+const MOST_EXTENT: usize = (1 << 31) - 256;
+
+/// Which copies of a tensor \[R, C\] to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Copies {
+    /// \[R, C\], for a product that sums over C.
+    Rowwise,
+    /// The transpose \[C, R\], for a product that sums over R.
+    Columnwise,
+    /// Both, in one pass over the tensor.
+    Both,
+}
+
+/// A tensor in low precision. Clones are cheap, and share the memory.
+#[derive(Clone, Debug)]
+pub struct Quantized {
+    /// Rowwise and columnwise.
+    pub(super) copies: [Option<Scaled>; 2],
+    /// The source's.
+    pub(super) shape: Vec<usize>,
+    pub(super) form: Form,
+    /// How many tensor scales it has room for, and whether its rows are in groups.
+    pub(super) groups: (usize, bool),
+}
+
+/// Groups with scales of their own: of these rows, or else the planes.
+#[derive(Clone, Copy)]
+pub(super) struct Grouped<'a> {
+    pub count: usize,
+    pub rows: Option<&'a RowGroups>,
+}
+
+/// All of a recipe and a role that decides the types and shapes of the copies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Form {
+    blocks: Blocks,
+    dtype: DType,
+    transforms: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Blocks {
+    Tensor,
+    Lines,
+    Squares,
+    Mx,
+    Nv,
+}
+
+impl Quantized {
+    /// The copy \[.., R, C\], whose blocks run along C.
+    pub fn rowwise(&self) -> Option<&Scaled> {
+        self.copies[0].as_ref()
+    }
+
+    /// The copy of the transpose \[.., C, R\], whose blocks run along R.
+    pub fn columnwise(&self) -> Option<&Scaled> {
+        self.copies[1].as_ref()
+    }
+
+    /// The shape of the tensor that it is made from.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub(super) fn allocate(
+        (stream, zeroes_padding): (&Stream, bool),
+        form: Form,
+        shape: &[usize],
+        grouped: Option<Grouped<'_>>,
+        copies: Copies,
+    ) -> Result<Self> {
+        let (planes, rows, cols) = match *shape {
+            [rows, cols] => (None, rows, cols),
+            [planes, rows, cols] => (Some(planes), rows, cols),
+            _ => {
+                let reason = format!("a quantiser takes [R, C] or [G, R, C], not {shape:?}; reshape the tensor");
+                return Err(Error::shape(reason));
+            }
+        };
+        check_extents(shape)?;
+        let (groups, row_groups) = (grouped.map(|it| it.count), grouped.and_then(|it| it.rows));
+        let fits = match row_groups {
+            Some(it) => {
+                planes.is_none() && (it.rows, Some(it.count())) == (rows, groups) && form.blocks != Blocks::Squares
+            }
+            None => groups.is_none_or(|count| planes == Some(count) && !shape.contains(&0)),
+        };
+        if !fits {
+            return Err(Error::shape(format!("a tensor of {shape:?} does not have the groups of its quantiser")));
+        }
+        let batch = Batch { stream, planes, groups, zeroes_padding };
+        // Both copies have the same scale.
+        let single = (form.blocks == Blocks::Tensor).then(|| batch.tensor_scales()).transpose()?;
+        let padded_rows = row_groups.map_or(rows, |it| RowGroups::padded_rows(rows, it.count()));
+        let rowwise = (copies != Copies::Columnwise).then(|| form.allocate(batch, single.as_ref(), rows, cols, false));
+        let columnwise = (copies != Copies::Rowwise).then(|| {
+            let padding = row_groups.cloned();
+            Ok(Scaled { padding, ..form.allocate(batch, single.as_ref(), cols, padded_rows, form.transforms)? })
+        });
+        let [rowwise, columnwise] = [rowwise, columnwise].map(Option::transpose);
+        let groups = (groups.unwrap_or(1), row_groups.is_some());
+        Ok(Self { copies: [rowwise?, columnwise?], shape: shape.to_vec(), form, groups })
+    }
+}
+
+pub(super) fn check_extents(shape: &[usize]) -> Result<()> {
+    if shape.iter().all(|&extent| extent <= MOST_EXTENT) {
+        return Ok(());
+    }
+    Err(Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: format!("{MOST_EXTENT} along an axis") })
+}
+
+impl Form {
+    pub fn of(recipe: Recipe, role: Role) -> Self {
+        let blocks = match recipe {
+            Recipe::Delayed(_) | Recipe::Current(_) => Blocks::Tensor,
+            Recipe::Block(_) if recipe.has_squares(role) => Blocks::Squares,
+            Recipe::Block(_) => Blocks::Lines,
+            Recipe::Mxfp8(_) => Blocks::Mx,
+            Recipe::Nvfp4(_) => Blocks::Nv,
+        };
+        Self { blocks, dtype: recipe.dtype(role), transforms: recipe.transforms(role) }
+    }
+
+    fn allocate(
+        self,
+        batch: Batch<'_>,
+        single: Option<&Tensor<f32>>,
+        rows: usize,
+        len: usize,
+        is_transformed: bool,
+    ) -> Result<Scaled> {
+        let len = if is_transformed { len.next_multiple_of(16) } else { len };
+        let bytes = if self.blocks == Blocks::Nv { len.div_ceil(2) } else { len };
+        let data = batch.matrices(self.dtype, [rows, bytes], if bytes >= 128 { 128 } else { 16 })?;
+        // With rows contiguous, the scales of a tile fill whole sectors of memory.
+        let of_lines = |dtype, long, align| batch.matrices(dtype, [len.div_ceil(long), rows], align).map(|all| all.t());
+        let scales = match self.blocks {
+            Blocks::Tensor => Scales::Tensor(single.expect("the caller has made it").clone()),
+            Blocks::Lines => Scales::Lines(of_lines(DType::F32, 128, 4)?.typed()?),
+            Blocks::Squares => {
+                Scales::Squares(batch.matrices(DType::F32, [rows.div_ceil(128), len.div_ceil(128)], 4)?.typed()?)
+            }
+            Blocks::Mx => Scales::Mx(of_lines(DType::U8, 32, 32)?.typed()?),
+            Blocks::Nv => {
+                Scales::Nv { blocks: of_lines(DType::E4M3, 16, 32)?.typed()?, tensor: batch.tensor_scales()? }
+            }
+        };
+        Ok(Scaled { data, scales, len, is_transformed, padding: None })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Batch<'a> {
+    stream: &'a Stream,
+    planes: Option<usize>,
+    groups: Option<usize>,
+    zeroes_padding: bool,
+}
+
+impl Batch<'_> {
+    fn tensor_scales(self) -> Result<Tensor<f32>> {
+        match self.groups {
+            Some(count) => self.stream.empty(DType::F32, [count, 1, 1])?.typed(),
+            None => self.stream.empty(DType::F32, [1])?.typed(),
+        }
+    }
+
+    /// Row-major, with a pitch that is a multiple of `align` elements.
+    fn matrices(self, dtype: DType, [rows, cols]: [usize; 2], align: usize) -> Result<Tensor> {
+        let shape: Vec<usize> = self.planes.into_iter().chain([rows, cols.max(1).next_multiple_of(align)]).collect();
+        let whole = self.stream.empty(dtype, &shape)?;
+        if self.zeroes_padding && shape[shape.len() - 1] != cols {
+            self.stream.fill(&whole, 0)?;
+        }
+        whole.narrow(shape.len() - 1, ..cols)
+    }
+}

@@ -1,0 +1,274 @@
+//! One tensor's recipe and state.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tilewright_dsl::Plain;
+use tilewright_kernels::quantize::update::{Delayed, Job, MOST_TENSORS};
+
+use super::quantized::{Form, Grouped};
+use super::{AmaxRule, Copies, Ledger, Quantized, Recipe, Role, RowGroups, kernels};
+use crate::DType;
+use crate::collective::Communicator;
+use crate::device::{Device, Stream, Tensor};
+use crate::error::Result;
+
+/// Quantises one tensor of a layer, step after step. All its state is on the device.
+///
+/// Its calls and its clones share that state, so threads must take turns with it, and graphs that hold its work must not overlap.
+///
+/// ```
+/// use tilewright::recipe::{Copies, DelayedScaling, Quantizer, Role};
+///
+/// let device = tilewright::Device::best()?;
+/// let quantizer = Quantizer::new(&device, DelayedScaling::new().history_len(3).into(), Role::Input)?;
+/// let x = device.upload(&[1.0f32, -2.0], [1, 2])?;
+/// let quantized = quantizer.allocate(x.shape(), Copies::Both)?;
+/// quantizer.quantize_into(&x, &quantized)?;
+/// quantizer.update()?;
+/// assert_eq!(quantizer.scale().unwrap().to_vec()?, [224.0]);
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Quantizer {
+    pub(super) recipe: Recipe,
+    pub(super) role: Role,
+    pub(super) stream: Stream,
+    pub(super) is_portable: bool,
+    /// How many groups have tensor scales of their own: the planes of a weight, or groups of rows.
+    pub(super) groups: Option<usize>,
+    pub(super) rows: Option<RowGroups>,
+    /// Its own state under delayed scaling: each group's scale, and their histories, which follow in memory.
+    delayed: Option<[Tensor<f32>; 2]>,
+    pub(super) links: Links,
+    /// Where amaxes pass from a cast's first launch to its second. Without it they use the stream's workspace.
+    pub(super) slots: Option<Tensor<u32>>,
+    pub(super) zeroes_padding: bool,
+    pub(super) ranks: Option<Communicator>,
+    pub(super) has_updated: Arc<AtomicBool>,
+}
+
+/// The state that a cast reads and writes.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Links {
+    /// Each group's scale from earlier steps. Without one, or where it is 0, the scale comes from the tensor itself.
+    pub scales: Option<Tensor<f32>>,
+    /// What is raised to each group's amax.
+    pub record: Option<Tensor<f32>>,
+    /// NVFP4's count of calls, and what a count of 0 stands for.
+    pub calls: Option<(Tensor<u32>, u32)>,
+    pub opens: Option<Ledger>,
+    pub commits: Option<Ledger>,
+}
+
+impl Links {
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        let floats = self.scales.iter().chain(&self.record).map(Tensor::as_any);
+        let ledgers = self.opens.iter().chain(&self.commits).flat_map(Ledger::tensors);
+        floats.chain(self.calls.iter().map(|(calls, _)| calls.as_any())).chain(ledgers)
+    }
+}
+
+impl Quantizer {
+    /// A quantiser at its first step.
+    pub fn new(device: &Device, recipe: Recipe, role: Role) -> Result<Self> {
+        Self::grouped(device, recipe, role, None)
+    }
+
+    /// The same with tensor scales for each of `groups`, if there are any. Those are a weight's planes, and otherwise
+    /// [groups of rows](Self::by_rows).
+    #[doc(hidden)]
+    pub fn grouped(device: &Device, recipe: Recipe, role: Role, groups: Option<usize>) -> Result<Self> {
+        let mut this = Self::stateless(&device.stream(), recipe, role, groups)?;
+        let count = this.group_count();
+        if recipe.has_tensor_scale() {
+            this.slots = Some(device.zeros([this.slot_count()])?);
+        }
+        match recipe {
+            Recipe::Delayed(settings) => {
+                let len = settings.history_len;
+                let state = device.zeros::<f32>([count * (1 + len)])?;
+                let (scales, histories) = (state.narrow(0, ..count)?, state.narrow(0, count..)?);
+                this.links.scales = Some(scales.clone());
+                this.links.record = Some(histories.as_strided([count], [len], 0)?);
+                let shape: Vec<usize> = groups.into_iter().chain([len]).collect();
+                this.delayed = Some([scales, histories.reshape(shape)?]);
+            }
+            Recipe::Nvfp4(_) => this.links.calls = Some((device.zeros([1])?, 0)),
+            _ => {}
+        }
+        Ok(this)
+    }
+
+    /// A quantiser that is at its first step in every call, and owns no memory.
+    #[doc(hidden)]
+    pub fn stateless(stream: &Stream, recipe: Recipe, role: Role, groups: Option<usize>) -> Result<Self> {
+        recipe.check()?;
+        Ok(Self {
+            recipe,
+            role,
+            stream: stream.clone(),
+            is_portable: false,
+            groups,
+            rows: None,
+            delayed: None,
+            links: Links::default(),
+            slots: None,
+            zeroes_padding: false,
+            ranks: None,
+            has_updated: Arc::default(),
+        })
+    }
+
+    /// Says where its groups' rows lie in the next tensor.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn by_rows(self, rows: Option<&RowGroups>) -> Self {
+        Self { rows: rows.cloned(), ..self }
+    }
+
+    /// Scales by the tensor's own amax even under delayed scaling, for a tensor that may have been replaced since the last step.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn ignoring_history(self) -> Self {
+        Self { links: Links { scales: None, ..self.links }, ..self }
+    }
+
+    /// Leaves its state as it is.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self { links: Links { record: None, calls: None, ..self.links }, ..self }
+    }
+
+    /// Counts NVFP4's calls in this one word. If that is 0, the count starts at `first`.
+    #[doc(hidden)]
+    pub fn counting_in(self, calls: &Tensor<i32>, first: u32) -> Result<Self> {
+        let calls = calls.reshape([1])?.reinterpret(DType::U32, [1], [1], 0)?.typed()?;
+        Ok(Self { links: Links { calls: Some((calls, first)), ..self.links }, ..self })
+    }
+
+    /// Whether [`allocate`](Self::allocate) zeroes the bytes that no cast writes, so that equal tensors give equal buffers.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn zeroing_padding(self, zeroes_padding: bool) -> Self {
+        Self { zeroes_padding, ..self }
+    }
+
+    pub(super) fn group_count(&self) -> usize {
+        self.groups.unwrap_or(1)
+    }
+
+    /// Queues its work on this stream, and not on the device's own.
+    #[must_use]
+    pub fn on(self, stream: &Stream) -> Self {
+        Self { stream: stream.clone(), ..self }
+    }
+
+    /// Uses the kernels for Ampere even on Hopper. They give the same bits.
+    #[must_use]
+    pub fn portable(self, is_portable: bool) -> Self {
+        Self { is_portable, ..self }
+    }
+
+    /// Says that its tensor is shared out among these ranks. A scale of the whole tensor then follows the largest magnitude on any of
+    /// them, so they must all quantise, and in delayed scaling update, together.
+    #[must_use]
+    pub fn among(self, ranks: &Communicator) -> Self {
+        Self { ranks: Some(ranks.clone()), ..self }
+    }
+
+    /// Its recipe.
+    pub fn recipe(&self) -> Recipe {
+        self.recipe
+    }
+
+    /// Its tensor's role.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// Room for the copies of a tensor \[R, C\] or \[G, R, C\]. A scale of the whole tensor covers all G matrices.
+    pub fn allocate(&self, shape: &[usize], copies: Copies) -> Result<Quantized> {
+        let grouped = self.groups.map(|count| Grouped { count, rows: self.rows.as_ref() });
+        let form = Form::of(self.recipe, self.role);
+        Quantized::allocate((&self.stream, self.zeroes_padding), form, shape, grouped, copies)
+    }
+
+    /// As [`quantize_into`](Self::quantize_into), into new memory.
+    pub fn quantize<T>(&self, x: &Tensor<T>, copies: Copies) -> Result<Quantized> {
+        let to = self.allocate(x.shape(), copies)?;
+        self.quantize_into(x, &to).map(|()| to)
+    }
+
+    /// Ends a step of delayed scaling: makes the next scale, and moves the history on. If all that was quantised since
+    /// the last update is zero, nothing changes. Other recipes have nothing to do.
+    pub fn update(&self) -> Result<()> {
+        Self::update_all(&[self])
+    }
+
+    /// As [`update`](Self::update), once for each, with one launch for every 32 that share a stream.
+    pub fn update_all(quantizers: &[&Self]) -> Result<()> {
+        super::peaks::share_delayed(quantizers)?;
+        quantizers.iter().for_each(|it| it.has_updated.store(true, Ordering::Relaxed));
+        let mut waiting: Vec<(&Self, Delayed)> = quantizers.iter().filter_map(|&it| Some((it, it.entry()?))).collect();
+        waiting.sort_by_key(|(quantizer, entry)| {
+            (std::ptr::from_ref(quantizer.stream.device().description()), entry.state)
+        });
+        waiting.dedup_by_key(|(quantizer, entry)| (quantizer.stream.device().clone(), entry.state));
+        while let Some(&(first, _)) = waiting.first() {
+            let (mut job, mut uses) = (Job([Delayed::default(); MOST_TENSORS]), Vec::new());
+            let together = waiting.extract_if(.., |(quantizer, _)| quantizer.stream == first.stream);
+            for (slot, (quantizer, entry)) in job.0.iter_mut().zip(together) {
+                *slot = entry;
+                uses.extend(quantizer.scale().map(Tensor::as_any));
+            }
+            let grid = [uses.len() as u32, job.0.iter().map(|entry| entry.groups).max().unwrap_or(1)];
+            let function = kernels::update().load(first.stream.device(), first.is_portable)?;
+            kernels::launch(&first.stream, &function, grid, job.as_halves(), &uses)?;
+        }
+        Ok(())
+    }
+
+    fn entry(&self) -> Option<Delayed> {
+        let Recipe::Delayed(settings) = self.recipe else { return None };
+        let goal = self.recipe.goal(self.role);
+        Some(Delayed {
+            state: self.scale()?.address(),
+            groups: self.group_count() as u32,
+            unused: 0,
+            history_len: settings.history_len as u32,
+            goal: if settings.amax_rule == AmaxRule::MostRecent { -goal } else { goal }.to_bits(),
+        })
+    }
+
+    /// In delayed scaling, what the next tensor is multiplied by before it is rounded: \[1\], or one for each expert of a
+    /// grouped layer. It is 0 until an update has seen data, and the tensor's own amax then gives the scale. Write it, and the
+    /// history, to resume from a checkpoint.
+    pub fn scale(&self) -> Option<&Tensor<f32>> {
+        self.delayed.as_ref().map(|[scale, _]| scale)
+    }
+
+    /// In delayed scaling, the largest magnitude of this step, and then those of earlier steps from the oldest on. A grouped
+    /// layer has a row for each expert.
+    pub fn amax_history(&self) -> Option<&Tensor<f32>> {
+        self.delayed.as_ref().map(|[_, history]| history)
+    }
+
+    /// In NVFP4, how many tensors it has quantised, which decides the next one's random bits. Reading it waits for the device.
+    pub fn calls(&self) -> Result<Option<u32>> {
+        self.links.calls.as_ref().map(|(calls, _)| Ok(calls.to_vec()?[0])).transpose()
+    }
+
+    /// Sets that count, to resume from a checkpoint. Other recipes have none, and nothing changes.
+    pub fn set_calls(&self, calls: u32) -> Result<()> {
+        self.links.calls.as_ref().map_or(Ok(()), |(word, _)| word.write(&[calls]))
+    }
+
+    /// Drops the scale and the history of delayed scaling, so that the next scale comes from the tensor itself. Call it when that
+    /// tensor changes for good, as when other weights are loaded.
+    pub fn forget_history(&self) -> Result<()> {
+        self.has_updated.store(false, Ordering::Relaxed);
+        self.delayed.iter().flatten().try_for_each(|part| part.write(&vec![0.0; part.len()]))
+    }
+}

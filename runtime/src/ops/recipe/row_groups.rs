@@ -1,0 +1,71 @@
+//! Groups of rows that are quantised each by itself.
+
+use tilewright_dsl::Kernel;
+use tilewright_dsl::parameter::Parameters;
+use tilewright_kernels::quantize::pieces::Piece;
+use tilewright_kernels::quantize::portable::cut_groups;
+use tilewright_kernels::quantize::tile::{SIDE, THREADS};
+
+use super::quantized::check_extents;
+use crate::device::{Stream, Tensor};
+use crate::error::{Error, Result};
+use crate::launch::{Call, Grid, Grouping, MOST_GROUPS, Value};
+use crate::{DType, GroupAxis};
+
+/// Each warp walks all the sizes once, so more warps than these would only repeat that work.
+const MOST_BLOCKS: usize = 128;
+const BLOCK_WARPS: usize = THREADS as usize / 32;
+
+/// Where each group's rows lie, worked out on the device from the sizes. Not a stable interface.
+///
+/// A columnwise copy made with it starts each group at a multiple of 128, and has zeros between the groups.
+#[derive(Clone, Debug)]
+pub struct RowGroups {
+    pub(super) table: Tensor,
+    /// Each size, rounded up to a multiple of 128.
+    pub(super) padded_sizes: Tensor<i32>,
+    pub(super) rows: usize,
+    pub(super) pieces: usize,
+}
+
+impl RowGroups {
+    /// The length of the lines of a columnwise copy, which is enough for any sizes.
+    pub fn padded_rows(rows: usize, groups: usize) -> usize {
+        // The rows after the last group are one group more.
+        let started = (groups + 1).min(rows);
+        (started + (rows - started) / SIDE as usize) * SIDE as usize
+    }
+
+    /// Queues the launch that cuts up `rows` rows. The sizes follow the rules of [`GroupedGemm`](crate::GroupedGemm).
+    pub fn new(stream: &Stream, sizes: &Tensor<i32>, rows: usize) -> Result<Self> {
+        let count = sizes.len();
+        if sizes.shape() != [count] || !sizes.is_row_major() || !(1..=MOST_GROUPS).contains(&count) {
+            let (shape, strides) = (sizes.shape(), sizes.strides());
+            return Err(Error::shape(format!(
+                "the sizes have shape {shape:?} and strides {strides:?}, but must be 1 to {MOST_GROUPS} contiguous values"
+            )));
+        }
+        let padded_rows = Self::padded_rows(rows, count);
+        check_extents(&[padded_rows])?;
+        let pieces = (padded_rows / SIDE as usize).max(1);
+        let table_words = pieces * size_of::<Piece>() / size_of::<u32>();
+        // An allocator of another library may have no unsigned words.
+        let signed = stream.empty(DType::I32, [table_words + count])?;
+        let words = signed.reinterpret(DType::U32, signed.shape(), [1], 0)?;
+        let (table, padded) = (words.narrow(0, ..table_words)?, words.narrow(0, table_words..)?);
+
+        let mut call = Call::new(cut_groups::NAME, &[]);
+        let [of_table, of_sizes, of_rows] = [pieces, count, rows].map(|it| Value::Word(it as u64));
+        let values = [Value::Tensor(&table), Value::Tensor(&padded), of_table, of_sizes, of_rows];
+        call.extend(<cut_groups as Kernel>::Parameters::KINDS, &values);
+        call.add_groups(Grouping::of_rows(sizes.as_any(), GroupAxis::M, rows));
+        let blocks = pieces.max(count).div_ceil(BLOCK_WARPS).min(MOST_BLOCKS) as u32;
+        call.launch(stream, &stream.device().function_of::<cut_groups>()?, Grid::new([blocks], [THREADS]))?;
+        let padded_sizes = signed.narrow(0, table_words..)?.typed()?;
+        Ok(Self { table, padded_sizes, rows, pieces })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.padded_sizes.len()
+    }
+}

@@ -1,0 +1,195 @@
+//! A matrix in low precision, with its scales.
+
+use std::ops::Range;
+
+use super::RowGroups;
+use crate::device::Tensor;
+use crate::error::{Error, Result};
+use crate::{DType, e4m3};
+
+/// The magnitudes of E2M1. The fourth bit of a code is its sign.
+const E2M1: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+
+/// What the elements of a matrix \[.., rows, K\] are multiplied by to restore its values. Any strides will do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Scales {
+    /// One for all: \[1\].
+    Tensor(Tensor<f32>),
+    /// One for each 1x128 block: \[.., rows, ⌈K/128⌉\].
+    Lines(Tensor<f32>),
+    /// One for each 128x128 block: \[.., ⌈rows/128⌉, ⌈K/128⌉\].
+    Squares(Tensor<f32>),
+    /// One for each 1x32 block: \[.., rows, ⌈K/32⌉\]. Byte e stands for 2^(e - 127), and 255 for NaN.
+    Mx(Tensor<u8>),
+    /// NVFP4's two levels.
+    Nv {
+        /// One for each 1x16 block: \[.., rows, ⌈K/16⌉\].
+        blocks: Tensor<e4m3>,
+        /// One for all: \[1\].
+        tensor: Tensor<f32>,
+    },
+}
+
+impl Scales {
+    /// The blocks' scales, and the rows and columns of a block.
+    pub(crate) fn of_blocks(&self) -> Option<(&Tensor, [usize; 2])> {
+        match self {
+            Self::Tensor(_) => None,
+            Self::Lines(scales) => Some((scales.as_any(), [1, 128])),
+            Self::Squares(scales) => Some((scales.as_any(), [128, 128])),
+            Self::Mx(scales) => Some((scales.as_any(), [1, 32])),
+            Self::Nv { blocks, .. } => Some((blocks.as_any(), [1, 16])),
+        }
+    }
+
+    /// The scale that all elements share.
+    #[doc(hidden)]
+    pub fn of_tensor(&self) -> Option<&Tensor<f32>> {
+        match self {
+            Self::Tensor(tensor) | Self::Nv { tensor, .. } => Some(tensor),
+            _ => None,
+        }
+    }
+}
+
+/// A matrix \[rows, K\] in low precision, or a batch of them. Its blocks run along K, the axis that a product sums over.
+///
+/// Clones are cheap, and share the memory.
+#[derive(Clone, Debug)]
+pub struct Scaled {
+    pub(crate) data: Tensor,
+    pub(crate) scales: Scales,
+    /// K.
+    pub(crate) len: usize,
+    pub(crate) is_transformed: bool,
+    /// The groups along K, if each is padded with zeros.
+    pub(super) padding: Option<RowGroups>,
+}
+
+impl Scaled {
+    /// A matrix that was quantised elsewhere. `data` is e4m3 or e5m2 \[.., rows, K\]. With [`Scales::Nv`] it is `u8`
+    /// \[.., rows, K / 2\], and an even column lies in the low four bits.
+    pub fn new<T>(data: &Tensor<T>, scales: Scales) -> Result<Self> {
+        let (data, is_packed) = (data.erase(), matches!(scales, Scales::Nv { .. }));
+        let (&[_, cols] | &[_, _, cols]) = data.shape() else {
+            return Err(Error::shape(format!("scaled data is [rows, K] or [G, rows, K], not {:?}", data.shape())));
+        };
+        if if is_packed { data.dtype() != DType::U8 } else { !data.dtype().is_fp8() } {
+            let expected = if is_packed { DType::U8 } else { DType::E4M3 };
+            return Err(Error::WrongDType { expected, found: data.dtype() });
+        }
+        let len = if is_packed { cols.saturating_mul(2) } else { cols };
+        let scaled = Self { data, scales, len, is_transformed: false, padding: None };
+        scaled.check_scales().map(|()| scaled)
+    }
+
+    fn check_scales(&self) -> Result<()> {
+        let shape = self.shape();
+        if let Some(tensor) = self.scales.of_tensor().filter(|tensor| tensor.len() != 1) {
+            return Err(Error::shape(format!("a tensor's scale is one value, not {:?}", tensor.shape())));
+        }
+        if let Some((scales, [tall, long])) = self.scales.of_blocks() {
+            let (mut expected, rows) = (shape.clone(), shape.len() - 2);
+            (expected[rows], expected[rows + 1]) = (shape[rows].div_ceil(tall), self.len.div_ceil(long));
+            if scales.shape() != expected {
+                return Err(Error::shape(format!(
+                    "{shape:?} in blocks of {tall}x{long} has scales of shape {expected:?}, not {:?}",
+                    scales.shape()
+                )));
+            }
+        }
+        if self.tensors().any(|tensor| tensor.device() != self.data.device()) {
+            return Err(Error::WrongDevice { what: "a scale", device: self.data.device().description().name.clone() });
+        }
+        Ok(())
+    }
+
+    /// The elements.
+    pub fn data(&self) -> &Tensor {
+        &self.data
+    }
+
+    /// What restores them.
+    pub fn scales(&self) -> &Scales {
+        &self.scales
+    }
+
+    /// \[rows, K\] or \[G, rows, K\], in values. If it [is transformed](Self::is_transformed), K is the source's
+    /// rounded up to a multiple of 16, as the transform spreads the last values over a whole block.
+    pub fn shape(&self) -> Vec<usize> {
+        let outer = &self.data.shape()[..self.data.shape().len() - 1];
+        [outer, &[self.len]].concat()
+    }
+
+    /// Whether every 16 values along K went through the Hadamard transform. It cancels in a product of two that did.
+    pub fn is_transformed(&self) -> bool {
+        self.is_transformed
+    }
+
+    /// The exact values that it stands for, in row-major order. The transform is not undone.
+    pub fn to_f64(&self) -> Result<Vec<f64>> {
+        let [_, rows, cols] = self.data.extents();
+        let mut values = if self.data.dtype() == DType::U8 {
+            let value = |code: u8| E2M1[usize::from(code & 7)] * if code & 8 == 0 { 1.0 } else { -1.0 };
+            let bytes = self.data.to_bytes()?;
+            let lines = bytes.chunks(cols.max(1));
+            lines.flat_map(|line| (0..self.len).map(move |k| value(line[k / 2] >> (k % 2 * 4)))).collect()
+        } else {
+            self.data.to_f64()?
+        };
+        if let Some((scales, [tall, long])) = self.scales.of_blocks() {
+            let (mut factors, [_, down, across]) = (scales.to_f64()?, scales.extents());
+            if scales.dtype() == DType::U8 {
+                factors.iter_mut().for_each(|e| *e = if *e == 255.0 { f64::NAN } else { 2f64.powi(*e as i32 - 127) });
+            }
+            for (line, values) in values.chunks_mut(self.len.max(1)).enumerate() {
+                let factors = &factors[(line / rows * down + line % rows / tall) * across..];
+                values.iter_mut().enumerate().for_each(|(k, value)| *value *= factors[k / long]);
+            }
+        }
+        if let Some(tensor) = self.scales.of_tensor() {
+            let factors = tensor.to_f64()?;
+            if factors.len() != 1 && factors.len() != self.data.extents()[0] {
+                return Err(Error::shape(
+                    "groups of rows have a scale each, and only a product knows their sizes".to_owned(),
+                ));
+            }
+            let each = (values.len() / factors.len()).max(1);
+            values.iter_mut().enumerate().for_each(|(at, value)| *value *= factors[at / each]);
+        }
+        Ok(values)
+    }
+
+    /// The data and the scales.
+    #[doc(hidden)]
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        let scales = [self.scales.of_blocks().map(|(scales, _)| scales), self.scales.of_tensor().map(Tensor::as_any)];
+        std::iter::once(&self.data).chain(scales.into_iter().flatten())
+    }
+
+    /// The view of some of a matrix's rows. With squares of scales they must start at a multiple of 128.
+    pub fn rows(&self, rows: Range<usize>) -> Result<Self> {
+        let axis = self.data.shape().len() - 2;
+        let data = self.data.narrow(axis, rows.clone())?;
+        let scales = match &self.scales {
+            Scales::Tensor(tensor) => Scales::Tensor(tensor.clone()),
+            Scales::Lines(scales) => Scales::Lines(scales.narrow(axis, rows)?),
+            Scales::Squares(_) if !rows.start.is_multiple_of(128) => {
+                return Err(Error::shape(format!(
+                    "rows {rows:?} start inside a square of scales; start at a multiple of 128"
+                )));
+            }
+            Scales::Squares(scales) => Scales::Squares(scales.narrow(axis, rows.start / 128..rows.end.div_ceil(128))?),
+            Scales::Mx(scales) => Scales::Mx(scales.narrow(axis, rows)?),
+            Scales::Nv { blocks, tensor } => Scales::Nv { blocks: blocks.narrow(axis, rows)?, tensor: tensor.clone() },
+        };
+        Ok(Self { data, scales, ..self.clone() })
+    }
+
+    /// At most so many of the first.
+    #[doc(hidden)]
+    pub fn top(&self, rows: usize) -> Result<Self> {
+        self.rows(0..rows.min(self.data.shape()[0]))
+    }
+}

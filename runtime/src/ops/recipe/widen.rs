@@ -1,0 +1,72 @@
+//! From a scaled matrix to bf16, for products that tensor cores cannot take as they are.
+
+use tilewright_dsl::{Divisor, Plain};
+use tilewright_kernels::quantize::widen::{Job, Strided, TILE};
+
+use super::Scaled;
+use super::kernels::{self, count_blocks, is_aligned, strides_bytes};
+use super::quantized::check_extents;
+use crate::device::{Function, Stream, Tensor};
+use crate::error::{Error, Result};
+use crate::{DType, bf16};
+
+impl Scaled {
+    /// Each element times its block's scale, as an emulated product sees it. A scale of the whole tensor is left out.
+    #[doc(hidden)]
+    pub fn widen(&self, portable: bool) -> Result<Tensor<bf16>> {
+        let (stream, mut shape) = (self.data.device().stream(), self.shape());
+        let last = shape.len() - 1;
+        shape[last] = self.len.next_multiple_of(8);
+        let to = stream.empty(DType::BF16, shape)?.narrow(last, ..self.len)?;
+        self.queue_widening(&stream, &to, portable)?;
+        to.typed()
+    }
+
+    /// The same into `to`, in one launch. It is fast if the rows of `to` start at multiples of 16 bytes.
+    pub(crate) fn widen_into(&self, stream: &Stream, to: &Tensor) -> Result<()> {
+        self.queue_widening(stream, to, false)
+    }
+
+    /// Loads the kernel that widens it, so that no launch has to.
+    pub(crate) fn load_widening(&self) -> Result<()> {
+        self.widening(false).map(drop)
+    }
+
+    fn widening(&self, portable: bool) -> Result<Function> {
+        kernels::widenings()[kernels::kind_of(&self.scales)].load(self.data.device(), portable)
+    }
+
+    #[doc(hidden)]
+    pub fn queue_widening(&self, stream: &Stream, to: &Tensor, portable: bool) -> Result<()> {
+        let [planes, rows, _] = self.data.extents();
+        if to.dtype() != DType::BF16 {
+            return Err(Error::WrongDType { expected: DType::BF16, found: to.dtype() });
+        }
+        if to.extents() != [planes, rows, self.len] {
+            return Err(Error::shape(format!("{:?} cannot be widened into {:?}", self.shape(), to.shape())));
+        }
+        if to.is_empty() {
+            return Ok(());
+        }
+        check_extents(to.shape())?;
+        let (down, across) = (rows.div_ceil(TILE[0] as usize), self.len.div_ceil(TILE[1] as usize));
+        let blocks = count_blocks([planes, down, across], to.shape())?;
+        let strided = |tensor: &Tensor| Strided { address: tensor.address(), strides_bytes: strides_bytes(tensor) };
+        let scales = self.scales.of_blocks();
+        let job = Job {
+            data: strided(&self.data),
+            scales: scales.map(|(scales, _)| strided(scales)).unwrap_or_default(),
+            to: strided(to),
+            rows: rows as u32,
+            cols: self.len as u32,
+            across: Divisor::new(across as u32),
+            down: Divisor::new(down as u32),
+            tall_log: scales.map_or(0, |(_, [tall, _])| tall.ilog2()),
+            is_e5m2: (self.data.dtype() == DType::E5M2).into(),
+            is_aligned: (is_aligned(&self.data) && is_aligned(to)).into(),
+            unused: 0,
+        };
+        let uses = [&self.data, scales.map_or(to, |(scales, _)| scales), to];
+        kernels::launch(stream, &self.widening(portable)?, [blocks, 1], job.as_halves(), &uses)
+    }
+}

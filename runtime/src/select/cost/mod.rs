@@ -1,0 +1,249 @@
+//! A model of a tile kernel's time, in microseconds.
+//!
+//! A tile is its stages and its store, which overlap in ping-pong. The kernel is its waves of tiles, and no faster than memory.
+//! `benches/` has the fitter that finds the rates, and the timings that it uses.
+
+pub(crate) mod conv;
+mod fitted;
+mod ragged;
+mod rates;
+mod split;
+mod spread;
+mod stage;
+mod store;
+mod traffic;
+mod weights;
+
+use tilewright_dsl::tile::{Partition, Shares};
+
+pub use self::fitted::FITTED;
+pub use self::rates::Rates;
+use self::stage::LIMITS;
+pub(crate) use self::store::{Store, stores_transposed};
+use crate::device::DeviceDescription;
+use crate::error::{Error, Result};
+use crate::{DType, GroupAxis, TileSpec};
+
+/// The depth of a stage, and of the L2's lines. A *line* below is so much of one row of an operand.
+const LINE_BYTES: usize = 128;
+const SECTOR_BYTES: usize = 32;
+
+/// The sizes of L2 that the timings cover. The effect of its size on bandwidth is not extrapolated beyond them.
+const FITTED_L2_BYTES: [f64; 2] = [(50 << 20) as f64, (60 << 20) as f64];
+/// Guesses at the launch of a repacking kernel, and at the share of memory's nominal rate that it reaches.
+const REPACK_LAUNCH: f64 = 1.4;
+const REPACK_EFFICIENCY: f64 = 0.15;
+
+/// A product, as one tile sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload<'r> {
+    pub rates: &'r Rates,
+    tile: TileSpec,
+    shape: [usize; 3],
+    /// Of an input and of the output.
+    element_bytes: [usize; 2],
+    /// The products of a batch.
+    pub planes: usize,
+    pub promotes: bool,
+    /// Whether K is the contiguous axis of A, and of B.
+    pub k_major: [bool; 2],
+    pub store: Store,
+    /// Whether the sums pass through a bias, an activation or the like.
+    pub activates: bool,
+    memory_gb_per_s: u32,
+    sm_count: u32,
+    l2_bytes: u64,
+    /// How much larger the largest fitted L2 is, as a share of this one.
+    l2_shortfall: f64,
+    /// With groups, they are the planes, and the shape is a typical one's.
+    pub groups: Option<GroupAxis>,
+    /// Whether a second kernel may add up its parts, which takes one product and no epilogue.
+    pub may_spread: bool,
+}
+
+/// A cluster cannot span two groups of SMs. Pairs fill every group, and larger clusters leave about 10% idle.
+pub(crate) fn resident_clusters(device: &DeviceDescription, tile: TileSpec) -> u32 {
+    let usable = if tile.cluster_blocks() > 2 { device.sm_count * 10 / 11 } else { device.sm_count };
+    // The driver keeps a kilobyte for each block, and barriers take a little.
+    let fitting = (device.shared_bytes_per_block + 1024) / (tile.stages * tile.stage_bytes() + 2048);
+    (usable * tile.blocks_an_sm().min(fitting.max(1)) / tile.cluster_blocks()).max(1)
+}
+
+pub(crate) fn repack_us(bytes: usize, device: &DeviceDescription) -> f64 {
+    REPACK_LAUNCH + bytes as f64 / (REPACK_EFFICIENCY * 1e3 * f64::from(device.memory_gb_per_s))
+}
+
+/// The time of things that overlap, but not perfectly.
+fn overlapping<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
+    times.iter().map(|time| time * time * time).sum::<f64>().cbrt()
+}
+
+/// Just under [`overlapping`], without its cube root: by less than 1% for two times.
+fn overlapping_floor<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
+    // Unlike `f64::max`, this is one instruction. The start keeps the divisor above zero.
+    let most = times.into_iter().fold(1e-30, |most, time| if time > most { time } else { most });
+    let (cube, sum) = (most * most * most, times.iter().map(|time| time * time * time).sum::<f64>());
+    // One of Halley's steps towards the root, which from below never overshoots.
+    most * (cube + 2.0 * sum) / (2.0 * cube + sum)
+}
+
+impl Workload<'_> {
+    pub fn new(tile: TileSpec, shape: [usize; 3], types: [DType; 2], device: &DeviceDescription) -> Self {
+        Self {
+            rates: if tile.weights.is_some() { &weights::RATES } else { &FITTED },
+            tile,
+            shape,
+            element_bytes: types.map(DType::bytes),
+            planes: 1,
+            promotes: false,
+            k_major: [true; 2],
+            store: Store::Tma,
+            activates: false,
+            memory_gb_per_s: device.memory_gb_per_s,
+            sm_count: device.sm_count,
+            l2_bytes: device.l2_bytes,
+            l2_shortfall: FITTED_L2_BYTES[1] / (device.l2_bytes as f64).clamp(FITTED_L2_BYTES[0], FITTED_L2_BYTES[1])
+                - 1.0,
+            groups: None,
+            may_spread: false,
+        }
+    }
+
+    /// Its time at other rates.
+    pub fn us_at(&self, rates: &Rates, resident: u32, parts: u32) -> f64 {
+        Workload { rates, ..*self }.us(resident, parts)
+    }
+
+    fn tiles(&self) -> Option<u32> {
+        let [m, n, _] = self.shape;
+        Partition::tiles(self.tile, [self.planes, m, n].map(|size| size as u32))
+    }
+
+    /// The values of K in a stage.
+    fn depth(&self) -> usize {
+        if self.tile.weights.is_some() { self.tile.depth as usize } else { LINE_BYTES / self.element_bytes[0] }
+    }
+
+    pub fn k_blocks(&self) -> u32 {
+        self.shape[2].div_ceil(self.depth()) as u32
+    }
+
+    fn shares(&self, resident: u32, parts: u32) -> Option<Shares> {
+        if self.is_ragged() {
+            return self.ragged_shares(resident, parts, false);
+        }
+        Some(Shares::new(self.tile, self.tiles()?, self.k_blocks(), resident, parts))
+    }
+
+    /// What the kernel is told, when `resident` clusters run at once.
+    pub fn partition(&self, resident: u32, parts: u32) -> Result<Partition> {
+        let ([m, n, _], tile) = (self.shape, self.tile);
+        let shares = self.shares(resident, parts).ok_or_else(|| Error::TooLarge {
+            what: format!("an output of [{m}, {n}] in tiles of {}x{}", tile.rows, tile.cols),
+            limit: "2^30 tiles".to_owned(),
+        })?;
+        Ok(self.ordered([m as u32, n as u32], shares))
+    }
+
+    pub fn us(&self, resident: u32, parts: u32) -> f64 {
+        if self.is_ragged() {
+            return self.ragged_us(resident, parts);
+        } else if let Some(batch) = self.spread(resident, parts) {
+            return batch.spread_us(resident);
+        }
+        self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.us_of(&shares))
+    }
+
+    /// In words: its waves, and what takes most of its time.
+    pub fn describe(&self, resident: u32, parts: u32) -> String {
+        if let Some(batch) = self.spread(resident, parts) {
+            return format!("{}; a second kernel adds up {} parts", batch.describe(resident, 1), batch.planes);
+        }
+        let Some(shares) = self.shares(resident, parts) else { return "it has too many tiles".to_owned() };
+        let limits = self.stage_limits(shares.clusters);
+        let slowest = (0..limits.len()).max_by(|&a, &b| limits[a].total_cmp(&limits[b])).unwrap_or(0);
+        let Times { busy, memory, tail } = self.times(&shares);
+        let causes = [(busy, LIMITS[slowest]), (memory, "memory"), (tail, "storing"), (self.launch(), "the launch")];
+        let (_, cause) = causes.into_iter().fold(causes[0], |most, next| if next.0 > most.0 { next } else { most });
+        let blocks = self.tile.cluster_blocks();
+        let waves = f64::from(shares.whole + shares.cut) / f64::from(resident);
+        let cut =
+            if shares.cut > 0 { format!(", {} cut in {}", shares.cut * blocks, shares.parts) } else { String::new() };
+        format!("{} tiles in {waves:.2} waves{cut}; bound by {cause}", (shares.whole + shares.cut) * blocks)
+    }
+
+    /// What a tile adds to its stages.
+    fn tile_overhead(&self) -> f64 {
+        self.rates.tile + if self.groups.is_some() { self.rates.group_seek } else { 0.0 }
+    }
+
+    fn launch(&self) -> f64 {
+        let groups = if self.groups.is_some() { self.rates.group_launch } else { 0.0 };
+        let cluster = if self.tile.cluster_blocks() > 1 { self.rates.cluster_launch } else { 0.0 };
+        let first_stage = f64::from(self.tile.rows + self.tile.cols) * self.rates.first_line;
+        self.rates.launch + groups + first_stage + cluster
+    }
+
+    /// The time from one tile to the next.
+    fn in_turn(&self, stages: f64, store: f64, overlap: impl Fn([f64; 2]) -> f64) -> f64 {
+        if self.tile.ping_pong {
+            overlap([stages, store]) + store * self.rates.store_beside
+        } else {
+            stages + store * self.rates.store_between
+        }
+    }
+
+    /// The time of so many whole tiles, given that of a cluster's first tile and of each later one.
+    fn waves_us(&self, tiles: u32, clusters: u32, [first, later]: [f64; 2]) -> f64 {
+        let clusters = clusters.max(1);
+        let waves = tiles.div_ceil(clusters);
+        if waves <= 1 {
+            return f64::from(waves) * first;
+        }
+        let idle_share = f64::from(waves) - f64::from(tiles) / f64::from(clusters);
+        first * (1.0 - self.rates.idle_gain * idle_share) + f64::from(waves - 1) * later
+    }
+
+    fn times(&self, shares: &Shares) -> Times {
+        let (stage, store) = (overlapping(self.stage_limits(shares.clusters)), self.store_us(shares.clusters));
+        let whole = f64::from(shares.k_blocks) * stage + self.tile_overhead();
+        let mut busy = self.waves_us(shares.whole, shares.clusters, [whole, self.in_turn(whole, store, overlapping)]);
+        let mut tail = store;
+        if shares.cut > 0 {
+            let part = f64::from(shares.part_blocks) * stage;
+            let turn = self.in_turn(part, self.rates.turn_write * self.part_write(), overlapping);
+            let parts = part + f64::from(shares.turns.saturating_sub(1)) * turn;
+            busy += parts.max(f64::from(shares.head_blocks) * stage);
+            tail += self.fix_up(shares.whole.div_ceil(shares.clusters.max(1)))(shares.parts);
+        }
+        Times { busy, memory: self.memory_us(self.reread_bytes(shares.clusters)), tail }
+    }
+
+    fn us_of(&self, shares: &Shares) -> f64 {
+        let Times { busy, memory, tail } = self.times(shares);
+        self.launch() + overlapping([busy, memory]) + tail
+    }
+}
+
+/// The parts of a kernel's time.
+struct Times {
+    /// That of the stages, with the stores between them.
+    busy: f64,
+    memory: f64,
+    /// The fix-up of split-K, and the last store.
+    tail: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_floor_of_an_overlap_is_just_under_it() {
+        for times in (0..=3000).map(|step| [1000.0, f64::from(step)]) {
+            let ratio = overlapping_floor(times) / overlapping(times);
+            assert!((0.99..1.0 + 1e-12).contains(&ratio), "{ratio} for {times:?}");
+        }
+        assert!(overlapping_floor([1.0; 7]) < overlapping([1.0; 7]) && overlapping_floor([0.0; 2]) < 1e-20);
+    }
+}

@@ -1,0 +1,214 @@
+//! What a GEMM reads from memory, given the size of the L2; and the rasterisation and pacing that keep that low.
+//!
+//! The tiles of a wave share their operands whatever K is, as they run in step. From one wave to the next, the operand that a
+//! rasterisation group keeps is found again only if all that the wave touched fits in the L2.
+
+use tilewright_dsl::tile::{Partition, RasterOrder, Shares};
+
+use super::{LINE_BYTES, Workload};
+use crate::WeightFormat;
+
+/// The share of the L2 that holds distinct data. Each of its two partitions keeps a copy of what its own SMs read.
+const USABLE_L2: f64 = 0.5;
+/// As a wave's footprint grows between these multiples of the usable L2, the next wave's hits fall from all to none.
+const OVERFLOW: [f64; 2] = [0.8, 1.4];
+/// The share of memory's nominal rate that writing reaches. The L2 takes in most outputs, so timings say little of it.
+const WRITE_EFFICIENCY: f64 = 0.9;
+/// The operands that a wave reads in so many pacing periods fill the usable L2. Clusters stay within two periods of each other.
+const PERIODS_IN_L2: f64 = 4.0;
+/// The clusters of a shorter run have no time to drift apart.
+const LEAST_PACED_PERIODS: f64 = 4.0;
+
+/// An order of tiles, and the bytes that it reads from memory for each matrix of a batch.
+#[derive(Clone, Copy, Debug)]
+struct Traffic {
+    order: RasterOrder,
+    bytes: f64,
+}
+
+/// One axis of the output, in the tiles of whole clusters.
+#[derive(Clone, Copy)]
+struct Axis {
+    tiles: f64,
+    /// What one tile reads of the operand that lies along this axis.
+    tile_bytes: f64,
+}
+
+impl Axis {
+    fn bytes(self) -> f64 {
+        self.tiles * self.tile_bytes
+    }
+}
+
+impl Workload<'_> {
+    fn usable_l2(&self) -> f64 {
+        USABLE_L2 * self.l2_bytes as f64
+    }
+
+    /// Of a value of A and of B.
+    fn operand_bytes(&self) -> [f64; 2] {
+        let input = self.element_bytes[0] as f64;
+        [input, self.tile.weights.map_or(input, WeightFormat::value_bytes)]
+    }
+
+    /// Memory's time, if each matrix of a batch reads so many bytes that it has read before.
+    pub(super) fn memory_us(&self, reread_bytes: f64) -> f64 {
+        let ([rows, cols], rates) = (self.axes(), self.rates);
+        // The more clusters read a line, the likelier it is that both partitions of the L2 must hold it.
+        let first_read = |axis: Axis, readers: f64| axis.bytes() * (1.0 + rates.shared_read * (1.0 - 1.0 / readers));
+        let read = first_read(rows, cols.tiles) + first_read(cols, rows.tiles) + rates.reread * reread_bytes;
+        let written = self.shape[0] as f64 * self.shape[1] as f64 * self.element_bytes[1] as f64;
+        let slowdown = if self.tile.cluster_blocks() > 1 { 1.0 + rates.cluster_memory } else { 1.0 };
+        let bytes = self.planes as f64 * (read / rates.read_efficiency + written / WRITE_EFFICIENCY);
+        bytes * slowdown / (1e3 * f64::from(self.memory_gb_per_s))
+    }
+
+    /// What each matrix of a batch reads from memory beyond its operands' size, when so many clusters run at once.
+    pub(super) fn reread_bytes(&self, clusters: u32) -> f64 {
+        let [rows, cols] = self.axes();
+        (self.traffic(clusters).bytes - rows.bytes() - cols.bytes()).max(0.0)
+    }
+
+    /// A partition of outputs of this shape, with the rasterisation and the pacing that suit the GEMM.
+    pub fn ordered(&self, shape: [u32; 2], shares: Shares) -> Partition {
+        let (mut tile, mut order) = (self.tile, self.traffic(shares.clusters).order);
+        if self.is_ragged() {
+            // There the device numbers single tiles, and a cluster takes neighbouring numbers.
+            order.group *= std::mem::replace(&mut tile.cluster[0], 1);
+        }
+        let mut partition = Partition::new(tile, shape, shares, order);
+        partition.pacing.period = self.pacing_period(shares.clusters);
+        partition
+    }
+
+    /// M and N.
+    fn axes(&self) -> [Axis; 2] {
+        let (tile, [m, n, k]) = (self.tile, self.shape.map(|size| size.max(1) as f64));
+        let [a_bytes, b_bytes] = self.operand_bytes();
+        [(m, tile.rows * tile.cluster[0], a_bytes), (n, tile.cols * tile.cluster[1], b_bytes)].map(
+            |(size, extent, bytes)| {
+                let tiles = (size / f64::from(extent)).ceil();
+                Axis { tiles, tile_bytes: size / tiles * k * bytes }
+            },
+        )
+    }
+
+    /// The order that reads the least when so many clusters run at once.
+    fn traffic(&self, clusters: u32) -> Traffic {
+        let ([rows, cols], clusters) = (self.axes(), f64::from(clusters.max(1)));
+        let by_rows = self.best_group([rows, cols], clusters, false);
+        // The device walks groups along M by rows alone, as only it knows their heights.
+        if self.is_ragged() {
+            return by_rows;
+        }
+        let by_columns = self.best_group([cols, rows], clusters, true);
+        if by_columns.bytes < by_rows.bytes { by_columns } else { by_rows }
+    }
+
+    /// The better of two groups along `kept`: one that makes a wave square, and the widest whose wave fits in the L2.
+    fn best_group(&self, [kept, streamed]: [Axis; 2], clusters: f64, groups_columns: bool) -> Traffic {
+        let weigh = |wanted: f64| {
+            // Equal groups leave no thin one at the end. Groups along M may be taller than the typical one.
+            let equal = (kept.tiles / (kept.tiles / wanted.max(1.0)).ceil()).ceil();
+            let group = if self.is_ragged() { wanted.max(1.0) } else { equal };
+            let order = RasterOrder { groups_columns, group: group as u32 };
+            Traffic { order, bytes: self.bytes_read([kept, streamed], clusters, group.min(kept.tiles)) }
+        };
+        let wave_of_streamed = clusters * streamed.tile_bytes;
+        let square = weigh((wave_of_streamed / kept.tile_bytes).sqrt().ceil());
+        // The larger root of: group * kept + (clusters / group + 1) * streamed + output = room.
+        let room = OVERFLOW[0] * self.usable_l2() - streamed.tile_bytes - clusters * self.cluster_output_bytes();
+        let discriminant = room * room - 4.0 * kept.tile_bytes * wave_of_streamed;
+        if room <= 0.0 || discriminant <= 0.0 {
+            return square;
+        }
+        let widest = weigh(((room + discriminant.sqrt()) / (2.0 * kept.tile_bytes)).floor().min(1e6));
+        if widest.bytes < square.bytes { widest } else { square }
+    }
+
+    fn cluster_output_bytes(&self) -> f64 {
+        f64::from(self.tile.rows * self.tile.cols * self.tile.cluster_blocks()) * self.element_bytes[1] as f64
+    }
+
+    fn bytes_read(&self, [kept, streamed]: [Axis; 2], clusters: f64, group: f64) -> f64 {
+        let [all_kept, all_streamed] = [kept.bytes(), streamed.bytes()];
+        let (groups, waves) = ((kept.tiles / group).ceil(), kept.tiles * streamed.tiles / clusters);
+        // A wave seldom ends where a group's line of tiles does, and one that outruns its group goes on into the next.
+        let wave_streamed = (clusters / group + 0.5).min(streamed.tiles) * streamed.tile_bytes;
+        let wave_kept = (group + clusters / streamed.tiles).min(kept.tiles) * kept.tile_bytes;
+        let footprint = (wave_kept + wave_streamed + clusters * self.cluster_output_bytes()) / self.usable_l2();
+        let missed = ((footprint - OVERFLOW[0]) / (OVERFLOW[1] - OVERFLOW[0])).clamp(0.0, 1.0);
+
+        // A group turns back where the one before ended, and finds as much of the streamed operand as the L2 still holds.
+        let of_group = all_streamed + group * (kept.tile_bytes + streamed.tiles * self.cluster_output_bytes());
+        let rereads = (groups - 1.0) * (1.0 - self.usable_l2() / of_group).max(0.0);
+        let with_reuse = all_kept + all_streamed * (1.0 + rereads);
+        with_reuse + missed * (waves * (wave_kept + wave_streamed) - with_reuse).max(0.0)
+    }
+
+    /// The stages between a paced launch's checkpoints, or 0 if it needs no pacing.
+    fn pacing_period(&self, clusters: u32) -> u32 {
+        let ([rows, cols], clusters) = (self.axes(), f64::from(clusters));
+        if !self.tile.can_be_paced() || rows.bytes() + cols.bytes() <= self.usable_l2() {
+            return 0;
+        }
+        let area = clusters * f64::from(self.tile.rows * self.tile.cols * self.tile.cluster_blocks());
+        let wave_stage_bytes = 2.0 * area.sqrt() * LINE_BYTES as f64;
+        let period = (self.usable_l2() / wave_stage_bytes / PERIODS_IN_L2).max(2.0);
+        let stages = self.planes as f64 * rows.tiles * cols.tiles / clusters * f64::from(self.k_blocks());
+        if stages < LEAST_PACED_PERIODS * period { 0 } else { period as u32 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+    use crate::device::DeviceDescription;
+    use crate::ops::stock::gemm_variants;
+
+    const CLUSTERS: u32 = 66;
+
+    fn workload(shape: [usize; 3], l2_bytes: u64) -> Workload<'static> {
+        let is_wanted = |name: &str| name.starts_with("dense_bf16_rc_128x128") && name.ends_with("c2x1_pp");
+        let tile = gemm_variants().iter().find(|variant| is_wanted(variant.name)).unwrap().tile;
+        Workload::new(tile, shape, [DType::BF16; 2], &DeviceDescription { l2_bytes, ..DeviceDescription::h100() })
+    }
+
+    #[test]
+    fn if_either_operand_fits_in_the_l2_both_are_read_once() {
+        for shape in [[2048, 65536, 2048], [65536, 2048, 2048]] {
+            assert_eq!(workload(shape, 50 << 20).reread_bytes(CLUSTERS), 0.0);
+        }
+    }
+
+    #[test]
+    fn if_neither_fits_the_groups_divide_the_smaller_operand() {
+        // Two or three groups cover the smaller operand, and the larger is read once for each.
+        for (shape, groups_columns) in [([7168, 65536, 2048], false), ([65536, 7168, 2048], true)] {
+            assert_eq!(workload(shape, 50 << 20).traffic(CLUSTERS).order.groups_columns, groups_columns);
+        }
+    }
+
+    #[test]
+    fn a_smaller_l2_is_read_more_and_paced_more_tightly() {
+        let [small, large] = [20 << 20, 80 << 20].map(|l2_bytes| workload([8192, 28672, 4096], l2_bytes));
+        assert!(small.reread_bytes(CLUSTERS) > 1.5 * large.reread_bytes(CLUSTERS));
+        assert!(small.us(CLUSTERS, 1) > large.us(CLUSTERS, 1));
+        assert!((2..large.pacing_period(CLUSTERS)).contains(&small.pacing_period(CLUSTERS)));
+    }
+
+    /// The references are ncu's `dram__bytes_read.sum` on an H200.
+    #[test]
+    fn the_modelled_reads_are_near_the_measured_ones() {
+        for (shape, measured) in [([16384, 8192, 8192], 3.15e9), ([8192, 28672, 4096], 1.55e9), ([4096; 3], 0.15e9)] {
+            let ratio = workload(shape, 60 << 20).traffic(CLUSTERS).bytes / measured;
+            assert!((0.85..1.15).contains(&ratio), "{ratio} for {shape:?}");
+        }
+    }
+
+    #[test]
+    fn operands_that_fit_in_the_l2_are_not_paced() {
+        assert_eq!(workload([2048; 3], 50 << 20).pacing_period(CLUSTERS), 0);
+    }
+}

@@ -1,0 +1,154 @@
+//! Tuning a dense or grouped GEMM.
+
+use tilewright_dsl::parameter::Kind;
+
+use super::stand_ins;
+use super::tuner::{self, Trial, Tuning};
+use crate::GemmVariant;
+use crate::device::{Graph, Stream, Tensor};
+use crate::error::Result;
+use crate::launch::{Value, is_written};
+use crate::ops::gemm::{Gemm, GroupedGemm};
+use crate::ops::weights::QuantizedWeights;
+use crate::reference::{self, GemmCheck, GroupedCheck};
+use crate::select::Candidate;
+
+/// About 128 rows by 128 columns of a large product.
+const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
+/// Two right results differ by their roundings, which in an 8-bit output is a few percent.
+const MOST_RMS_DIFFERENCE: f64 = 0.05;
+
+impl Gemm<'_> {
+    /// Checks and times the likely candidates for the product into `d`, and remembers the times. From then on, this
+    /// problem gets the fastest, in later processes too. It waits for the device, and takes about a second.
+    ///
+    /// Random stand-ins take the place of A, B, D and every other output, which are neither read nor written. Any other
+    /// input is used as it is given. The environment variable `TILEWRIGHT_TUNING` names the file of timings, or is `off` for none; a file
+    /// that cannot be written is no error. The simulator is refused, as its times mean nothing.
+    pub fn tune<D>(&self, d: &Tensor<D>) -> Result<Tuning> {
+        self.tune_with(d.as_any(), |trial, candidates| tuner::time_graphs(trial.stream, trial, candidates))
+    }
+
+    /// Tunes with a `timer` that gives the microseconds of each candidate.
+    pub(super) fn tune_with(
+        &self,
+        d: &Tensor,
+        timer: impl FnOnce(&GemmTrial<'_>, &[Candidate]) -> Result<Vec<f64>>,
+    ) -> Result<Tuning> {
+        let stream = self.stream();
+        let has_work = !d.is_empty() && !self.a.is_empty();
+        let make_trial = || has_work.then(|| GemmTrial::new(*self, d, &stream)).transpose();
+        tuner::tune(|| self.selection(d), || self.explain(d), make_trial, timer)
+    }
+}
+
+impl GroupedGemm<'_> {
+    /// As [`Gemm::tune`], on the group sizes that the device holds now. The winner then serves all sizes.
+    pub fn tune<D>(&self, output: &Tensor<D>) -> Result<Tuning> {
+        self.as_gemm(output.as_any(), |gemm| gemm.tune(output))
+    }
+}
+
+pub(super) struct GemmTrial<'a> {
+    given: Gemm<'a>,
+    pub stream: &'a Stream,
+    /// A, B and D, often enough to exceed twice the L2.
+    sets: Vec<[Tensor; 3]>,
+    /// Quantised weights are used as they are, in a copy for each set. B is then their outline.
+    weights: Vec<QuantizedWeights>,
+    amax: Option<Tensor>,
+    /// For each argument of a family's epilogue that is written.
+    outputs: Vec<Option<Tensor>>,
+}
+
+impl<'a> GemmTrial<'a> {
+    fn new(given: Gemm<'a>, d: &Tensor, stream: &'a Stream) -> Result<Self> {
+        let weights = given.weights.map_or(Ok(Vec::new()), QuantizedWeights::beyond_l2)?;
+        let set = |weights: &QuantizedWeights| {
+            Ok([stand_ins::stand_in(given.a, 1)?, weights.outlines()[1].clone(), stand_ins::stand_in(d, 2)?])
+        };
+        let sets = match given.weights {
+            Some(_) => weights.iter().map(set).collect::<Result<_>>()?,
+            None => stand_ins::sets([given.a, given.b, d])?,
+        };
+        let output = |(kind, value): (&Kind, Value<'_>)| match value {
+            Value::Tensor(output) if is_written(*kind) => stand_ins::stand_in(output, 3).map(Some),
+            _ => Ok(None),
+        };
+        let outputs = given.family.kinds.iter().zip(given.arguments).map(output).collect::<Result<_>>()?;
+        let amax = given.options.amax.map(|amax| stand_ins::stand_in(amax, 3)).transpose()?;
+        Ok(Self { given, stream, sets, weights, amax, outputs })
+    }
+
+    /// The caller's product on the operands of a set. It writes to none of the caller's tensors.
+    fn gemm<'b>(&'b self, a: &'b Tensor, b: &'b Tensor) -> Gemm<'b> {
+        let mut gemm = Gemm { a, b, bias_gradient: None, ..self.given }.on(self.stream);
+        gemm.options.amax = self.amax.as_ref();
+        for (argument, output) in gemm.arguments.iter_mut().zip(&self.outputs) {
+            *argument = output.as_ref().map_or(*argument, Value::Tensor);
+        }
+        gemm
+    }
+}
+
+impl Trial<GemmVariant> for GemmTrial<'_> {
+    const MAX_CANDIDATES: usize = 12;
+    const MAX_PER_KERNEL: usize = 3;
+
+    /// The bare product is held to the `f64` reference. A family's epilogue cannot be taken off, so there each result
+    /// is held to the first candidate's.
+    fn check(&self, candidates: &[Candidate]) -> Result<Vec<Option<String>>> {
+        let ([a, b, d], Gemm { accumulation, family, groups, block_scales, .. }) = (&self.sets[0], self.given);
+        let bare =
+            Gemm { accumulation, family, groups, block_scales, weights: self.weights.first(), ..Gemm::new(a, b) }
+                .on(self.stream);
+        let gemm = if family.is_plain { bare } else { self.gemm(a, b) };
+        let check = GemmCheck::of(&bare)?.budget(CHECKED_MULTIPLY_ADDS).zero_mean();
+        let grouped = groups.map(|_| GroupedCheck::of_gemm(&bare, d)).transpose()?;
+        let grouped = grouped.map(|check| check.budget(CHECKED_MULTIPLY_ADDS).zero_mean());
+        let mut first = None;
+        let judge = |candidate: &Candidate| {
+            self.stream.fill(d, 0xFF)?;
+            forced(gemm, candidate).run_into(d)?;
+            if family.is_plain {
+                let report = grouped.as_ref().map_or_else(|| check.check(d), |grouped| grouped.check(d))?;
+                return Ok((!report.passed).then(|| report.to_string()));
+            }
+            let values = reference::sample_of(d)?;
+            let difference = rms_difference(&values, first.get_or_insert_with(|| values.clone()));
+            let complaint = || format!("it differs from {} by {difference:.1e} RMS", candidates[0]);
+            Ok((difference > MOST_RMS_DIFFERENCE).then(complaint))
+        };
+        candidates.iter().map(judge).collect()
+    }
+
+    fn set_count(&self) -> usize {
+        self.sets.len()
+    }
+
+    fn capture(&self, candidate: &Candidate, launches: usize) -> Result<Graph> {
+        let on = |a, b| forced(self.gemm(a, b), candidate);
+        let [a, b, d] = &self.sets[0];
+        let plan = on(a, b).plan(d)?;
+        let sets = self.sets.iter().cycle();
+        self.stream.capture(|| sets.take(launches).try_for_each(|[a, b, d]| on(a, b).launch(&plan, d)))
+    }
+}
+
+fn forced<'a>(gemm: Gemm<'a>, candidate: &Candidate) -> Gemm<'a> {
+    gemm.variant(candidate.variant.name).swap_operands(candidate.swapped).split(candidate.split)
+}
+
+/// Relative to `expected`. A value that is finite in only one of them makes it infinite.
+fn rms_difference(found: &[f64], expected: &[f64]) -> f64 {
+    let (mut differences, mut squares) = (0.0, f64::MIN_POSITIVE);
+    for (found, expected) in found.iter().zip(expected) {
+        if found.is_finite() != expected.is_finite() {
+            return f64::INFINITY;
+        } else if found.is_finite() {
+            differences += (found - expected).powi(2);
+            squares += expected * expected;
+        }
+    }
+    (differences / squares).sqrt()
+}
