@@ -7,7 +7,7 @@ type Files = (bool, &'static str, &'static [&'static str]);
 
 const PLAIN: &[Files] = &[
     (true, "", &["random"]),
-    (true, "gemm/", &["column_sums", "repack", "sum_planes", "transpose"]),
+    (true, "gemm/", &["column_sums", "repack", "reduce_split_k", "transpose"]),
     (cfg!(feature = "dense"), "gemm/dense/", &["bf16", "f16", "fp8", "f32", "portable"]),
     (cfg!(feature = "grouped"), "gemm/grouped/", &["bf16", "f16", "fp8", "portable"]),
     (cfg!(feature = "scaled"), "gemm/scaled/", &["dense", "grouped"]),

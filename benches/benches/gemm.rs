@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use criterion::{Bencher, Criterion, SamplingMode, Throughput};
 use tilewright::Device;
-use tilewright_benches::{Suite, 
-    Bench, Case, CudnnPeer, GroupedCase, GroupedProblem, HostCall, Peer, Precision, Problem, Side, WgradCase,
+use tilewright_benches::{
+    Bench, Case, CudnnPeer, GroupedCase, GroupedProblem, HostCall, Peer, Precision, Problem, Side, Suite, WgradCase,
     WgradProblem,
 };
 

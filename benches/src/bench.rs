@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use tilewright::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};
 use tilewright::reference::Report;
 use tilewright::simulator_cost::SimulatedTiling;
+use tilewright::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};
 
-use crate::harness::{problem, timing};
 use crate::harness::case::Case;
 use crate::harness::problem::Problem;
 use crate::harness::side::{Operands, Side};
+use crate::harness::{problem, timing};
 use crate::peers::cublaslt::Peer;
 
 /// How one side did.
@@ -73,7 +73,10 @@ impl Bench {
     pub fn admit(&self, cases: &[Case], portable: bool, all_variants: bool) -> Result<()> {
         let work = |case: &Case| {
             let suits = |it: &&GemmVariant| all_variants && it.tile.is_portable() == portable && case.suits(it);
-            let others = tilewright::gemm_variants().iter().filter(suits).map(|it| problem::launches(case, SimulatedTiling::of(it)));
+            let others = tilewright::gemm_variants()
+                .iter()
+                .filter(suits)
+                .map(|it| problem::launches(case, SimulatedTiling::of(it)));
             problem::work(case, portable) + others.sum()
         };
         self.stream.device().admit_work(cases.iter().map(work).sum())

@@ -3,11 +3,11 @@ use std::time::Duration;
 use tilewright::{Device, Gemm, Result};
 
 use crate::bench::Bench;
-use crate::harness::timing;
 use crate::harness::case::{Case, Precision};
 use crate::harness::problem::Problem;
 use crate::harness::side::Side;
 use crate::harness::summary::Summary;
+use crate::harness::timing;
 use crate::suites::dense::Suite;
 
 #[test]

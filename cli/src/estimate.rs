@@ -1,10 +1,11 @@
 //! What `gemm`, `grouped` and `wgrad` would cost the simulator in all, before any tensor is made.
 
-use tilewright::{Convolution, DType, ImageLayout};
+use tilewright::recipe::Pass;
 use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
+use tilewright::{Convolution, DType, ImageLayout};
 
 use crate::convolution::Layer;
-use crate::groups::{Groups, Pass};
+use crate::groups::Groups;
 use crate::precision::Precision;
 
 /// Kernels read an operand in place only if its lines are multiples of this.
@@ -39,7 +40,7 @@ impl Estimate {
         let group = |&size: &i32| {
             let rows = if groups.is_masked { groups.rows } else { size as usize };
             match groups.pass {
-                Pass::Forward => of_rows.gemm([1, rows, n, k]),
+                Pass::Fprop => of_rows.gemm([1, rows, n, k]),
                 Pass::Dgrad => of_rows.gemm([1, rows, k, n]),
                 Pass::Wgrad => self.tiling([n, k].map(|size| size.max(WIDE_TILE))).gemm([1, n, k, rows]),
             }
@@ -51,7 +52,8 @@ impl Estimate {
         let (Convolution { filter: [r, s], groups, layout, .. }, [x, dy, dw]) = (layer.convolution, layer.shapes);
         let ([.., channels], [n, p, q, filters]) = (layout.to_nhwc(x), layout.to_nhwc(dy));
         let rows = r.saturating_mul(s).saturating_mul(channels.div_ceil(16)).saturating_mul(16);
-        let products = SimulatorCost::wgrad(self.multiplier(), [rows, filters / groups], n as f64 * p as f64 * q as f64);
+        let products =
+            SimulatorCost::wgrad(self.multiplier(), [rows, filters / groups], n as f64 * p as f64 * q as f64);
         // The tiles of a portable kernel are often only a third full.
         let products = if self.multiplier() == MmaKind::Wgmma { products } else { products * 3.0 };
         let chunk = ALIGN_BYTES / self.dtype().bytes();
@@ -102,6 +104,9 @@ impl Estimate {
     }
 
     fn tiling(self, output: [usize; 2]) -> SimulatedTiling {
-        SimulatedTiling { decodes: self.precision.weights.is_some(), ..SimulatedTiling::typical(self.multiplier(), self.dtype(), output) }
+        SimulatedTiling {
+            decodes: self.precision.weights.is_some(),
+            ..SimulatedTiling::typical(self.multiplier(), self.dtype(), output)
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! The `tilewright` command: files and flags in, tables out.
 //!
-//! It computes products and gradients from `.npy`, `.safetensors` and `.gguf` files, lists and prints the stock kernels, times
+//! It computes GEMMs and weight gradients from `.npy`, `.safetensors` and `.gguf` files, lists and prints the stock kernels, times
 //! them beside their peers, simulates PTX from any compiler, and says what a machine will run. Every number in its
 //! output comes from the `tilewright`, `tilewright-nn` and `tilewright-sim` crates.
 
+mod choice;
 mod command;
 mod console;
 mod convolution;
@@ -11,7 +12,7 @@ mod epilogue;
 mod estimate;
 mod groups;
 mod heartbeat;
-mod model;
+mod model_flags;
 mod outcome;
 mod precision;
 mod product;

@@ -33,7 +33,13 @@ impl<V: Variant> From<Candidate<V>> for Ranked {
         } else {
             identity["cut"] = json!(it.cut);
         }
-        Self { label: it.to_string(), modelled_us: it.modelled_us, measured_us: it.measured_us, reason: it.reason, identity }
+        Self {
+            label: it.to_string(),
+            modelled_us: it.modelled_us,
+            measured_us: it.measured_us,
+            reason: it.reason,
+            identity,
+        }
     }
 }
 

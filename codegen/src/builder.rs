@@ -62,7 +62,7 @@ impl Builder {
         }
     }
 
-/// Sets the architecture of per-thread kernels, `sm_80` by default. A tile kernel has its tile's architecture, and a
+    /// Sets the architecture of per-thread kernels, `sm_80` by default. A tile kernel has its tile's architecture, and a
     /// kernel with an `arch` list has those in its list.
     pub fn arch(self, arch: Arch) -> Self {
         Self { arch, ..self }
@@ -155,7 +155,7 @@ impl Builder {
         let ptxas = Ptxas::find().map(|ptxas| ptxas.version().map(|version| (ptxas, version))).transpose()?;
         let is_wanted = |entry: &&Entry| !entry.uses_tiles || only.split(',').any(|part| entry.name.contains(part));
         let kernels = parallel::map(&source.entries.iter().filter(is_wanted).collect::<Vec<_>>(), |entry| {
-let arch = if entry.uses_tiles { source.tile_arch(entry)? } else { entry.arch.unwrap_or(self.arch) };
+            let arch = if entry.uses_tiles { source.tile_arch(entry)? } else { entry.arch.unwrap_or(self.arch) };
             let kernel = ptx::finish(&source.compile(entry, arch)?, entry, arch).map_err(|diagnostic| {
                 let Diagnostic { location, message, help } = diagnostic;
                 Error::at(folder, location.as_ref().unwrap_or(&entry.location), &message, &help)

@@ -40,13 +40,12 @@ pub(crate) fn write(built: &Built, out_dir: &Path) -> Result<()> {
         }
         // Programmatic dependent launch (PDL) is safe only if every thread waits for the previous kernel. The DSL's PDL
         // call, which emits this pair, promises that. A lone `griddepcontrol.wait` may stand anywhere.
-        let starts_early =
-            *arch == Arch::Sm90a && ptx.contains("griddepcontrol.wait; griddepcontrol.launch_dependents;");
+        let uses_pdl = *arch == Arch::Sm90a && ptx.contains("griddepcontrol.wait; griddepcontrol.launch_dependents;");
         let code = folder.join(format!("{name}.ptx.z"));
         let descriptor = format!(
             "{{ #[allow(unexpected_cfgs)] const _: () = {{ {guards} }}; ::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \
              ::tilewright_dsl::descriptor::Arch::{arch:?}, ({threads:?}, {cluster_blocks}, {shared_bytes}), \
-             {starts_early}, include_bytes!({code:?})).with_accumulators({accumulators})\
+             {uses_pdl}, include_bytes!({code:?})).with_accumulators({accumulators})\
              .built_in(env!(\"CARGO_MANIFEST_DIR\")) }}"
         );
         fs::write(&code, compressed).doing("write", &code)?;

@@ -131,7 +131,7 @@ pub struct Compiled {
     /// The accumulators of a tile, each of which has partial sums of its own under split-K.
     pub accumulators: u32,
     /// Whether it waits for the previous kernel of its stream by itself, and so may be launched before that ends.
-    pub starts_early: bool,
+    pub uses_pdl: bool,
     /// Where its author declared it, as `file:line`.
     pub declared_at: &'static str,
     /// The PTX, as a zlib stream of what `ptx_deltas::encode` makes of it.
@@ -148,7 +148,7 @@ impl Compiled {
         (name, declared_at): (&'static str, &'static str),
         arch: Arch,
         (threads, cluster_blocks, shared_bytes): (Option<u32>, u32, u32),
-        starts_early: bool,
+        uses_pdl: bool,
         zlib_ptx: &'static [u8],
     ) -> Self {
         let (accumulators, folders) = (1, None);
@@ -159,7 +159,7 @@ impl Compiled {
             cluster_blocks,
             shared_bytes,
             accumulators,
-            starts_early,
+            uses_pdl,
             declared_at,
             zlib_ptx,
             folders,

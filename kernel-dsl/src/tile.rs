@@ -24,10 +24,10 @@ pub use crate::tensor::tiling::Tiling;
 pub use crate::{
     load::tma::OperandBox,
     schedule::grouped::is_padded_along_k,
-    schedule::groups::{Cutting, Group, GroupCursor, GroupFault, Groups, GroupsLayout},
+    schedule::groups::{Group, GroupCursor, GroupFault, GroupTiling, Groups, GroupsLayout},
     schedule::raster::RasterOrder,
     schedule::split_k::partition::{Partition, Shares},
-    store::tma::Strip,
+    store::tma::StoreBox,
     tensor::layout::AccumulatorLayout,
     tensor::map::PlainMap,
 };

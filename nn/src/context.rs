@@ -81,7 +81,7 @@ impl Context {
     }
 
     pub(crate) fn arch(&self) -> Arch {
-        if !self.is_portable && self.device().description().runs(Arch::Sm90a) { Arch::Sm90a } else { Arch::Sm80 }
+        self.device().best_arch(self.is_portable)
     }
 
     pub(crate) fn empty<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
@@ -89,7 +89,7 @@ impl Context {
     }
 
     pub(crate) fn kernel<K: Kernel>(&self) -> Result<Launcher<K>> {
-        Ok(self.device().kernel()?.on(&self.stream))
+        Ok(self.device().kernel_for(self.arch())?.on(&self.stream))
     }
 
     pub(crate) fn gemm<'a, A, B>(&'a self, a: &'a Tensor<A>, b: &'a Tensor<B>) -> Gemm<'a> {

@@ -3,8 +3,8 @@
 use tilewright_dsl::Kernel;
 use tilewright_kernels::column_sums::column_sums;
 use tilewright_kernels::random::normal;
+use tilewright_kernels::reduce_split_k::reduce_split_k;
 use tilewright_kernels::repack::repack;
-use tilewright_kernels::sum_planes::sum_planes;
 use tilewright_kernels::transpose::{transpose_bytes, transpose_groups};
 
 use crate::ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants, wgrad_variants};
@@ -25,11 +25,11 @@ pub fn kernels() -> Vec<&'static Compiled> {
         <column_sums<bf16>>::compiled(),
         <column_sums<e4m3>>::compiled(),
         <column_sums<e5m2>>::compiled(),
-        <sum_planes<f32>>::compiled(),
-        <sum_planes<f16>>::compiled(),
-        <sum_planes<bf16>>::compiled(),
-        <sum_planes<e4m3>>::compiled(),
-        <sum_planes<e5m2>>::compiled(),
+        <reduce_split_k<f32>>::compiled(),
+        <reduce_split_k<f16>>::compiled(),
+        <reduce_split_k<bf16>>::compiled(),
+        <reduce_split_k<e4m3>>::compiled(),
+        <reduce_split_k<e5m2>>::compiled(),
         <normal<f32>>::compiled(),
         <normal<f16>>::compiled(),
         <normal<bf16>>::compiled(),

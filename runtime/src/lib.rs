@@ -55,6 +55,9 @@ pub use select::{Candidate, Excluded, Explanation, Variant};
 pub use tune::Tuning;
 
 // These serve the project's other crates, and are not a stable interface.
+#[cfg(feature = "tensor-files")]
+#[doc(hidden)]
+pub use formats::tensor_file;
 #[doc(hidden)]
 pub use {
     device::{Allocator, simulator_cost},

@@ -86,7 +86,7 @@ impl Launch {
     /// ends. A block that accesses global memory before its first `griddepcontrol.wait` is then reported as a race.
     #[doc(alias = "pdl")]
     #[must_use]
-    pub fn starts_early(self, starts_early: bool) -> Self {
-        Self { is_pdl: starts_early, ..self }
+    pub fn uses_pdl(self, uses_pdl: bool) -> Self {
+        Self { is_pdl: uses_pdl, ..self }
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tilewright::{Accumulation, DType, GemmVariant, Order};
 use tilewright::Order::{ColMajor, RowMajor};
+use tilewright::{Accumulation, DType, GemmVariant, Order};
 
 /// The type of a case's inputs and the way that they are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

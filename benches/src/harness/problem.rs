@@ -1,8 +1,8 @@
 //! The data of a case, which every side shares.
 
-use tilewright::{DType, Device, Gemm, Order, Result, Stream, Tensor};
 use tilewright::reference::{GemmCheck, Report};
 use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
+use tilewright::{DType, Device, Gemm, Order, Result, Stream, Tensor};
 
 use crate::harness::case::Case;
 use crate::harness::side::{Operands, Side};

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 /// The folders to try: the loader's own path, those under the homes that these variables name, and then CUDA's usual one.
 pub(super) fn folders(variables: &[&str]) -> Vec<PathBuf> {
-    let homes = variables.iter().filter_map(std::env::var_os).map(PathBuf::from).chain([PathBuf::from("/usr/local/cuda")]);
+    let homes =
+        variables.iter().filter_map(std::env::var_os).map(PathBuf::from).chain([PathBuf::from("/usr/local/cuda")]);
     [PathBuf::new()].into_iter().chain(homes.flat_map(|home| [home.join("lib64"), home.join("lib")])).collect()
 }
 

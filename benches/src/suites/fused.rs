@@ -1,12 +1,12 @@
 //! What a bias and GELU add to the time of the plain product.
 
-use tilewright::{Activation, DType, Gemm, Result, Stream, Tensor};
 use tilewright::reference::GemmCheck;
+use tilewright::{Activation, DType, Gemm, Result, Stream, Tensor};
 
 use crate::bench::{Bench, Measurement};
-use crate::harness::timing;
 use crate::harness::problem::{CHECKED_MULTIPLY_ADDS, Problem};
 use crate::harness::side::{Operands, Side};
+use crate::harness::timing;
 
 fn with_bias_and_gelu<'a>(problem: &Problem, set: &'a Operands, stream: &'a Stream, bias: &'a Tensor) -> Gemm<'a> {
     problem.gemm(set, stream).bias(bias).activation(Activation::Gelu)
@@ -44,9 +44,9 @@ impl Bench {
 mod tests {
     use std::time::Duration;
 
-    use tilewright::Device;
-    use crate::harness::case::{Case, Precision};
     use super::*;
+    use crate::harness::case::{Case, Precision};
+    use tilewright::Device;
 
     #[test]
     fn both_sides_are_right_and_timed() -> Result<()> {

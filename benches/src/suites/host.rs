@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use tilewright::{Device, Gemm, Result, Tensor};
 use tilewright::recipe::Pass;
+use tilewright::{Device, Gemm, Result, Tensor};
 
-use crate::harness::timing;
 use crate::harness::case::{Case, Precision};
 use crate::harness::problem::Problem;
+use crate::harness::timing;
 use crate::suites::grouped::{GroupedCase, GroupedProblem};
 
 /// The driver's queue holds about a thousand launches, and a call that finds it full waits for the GPU.

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tilewright::{DType, Tensor, bf16};
 use tilewright::recipe::Recipe;
 use tilewright::timing::{median, turns};
+use tilewright::{DType, Tensor, bf16};
 use tilewright_nn::{Attention, Context, Layer, Module, Options, Result, TransformerLayer};
 
 use crate::peers::torch::Torch;

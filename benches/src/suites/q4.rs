@@ -1,14 +1,14 @@
 //! Products with Q4_0 weights, beside cuBLASLt's in bf16 and PyTorch's int4 kernel.
 
 use serde_json::json;
-use tilewright::{DType, Gemm, GemmPlan, GemmVariant, QuantizedWeights, Result, Tensor, WeightFormat};
 use tilewright::reference::GemmCheck;
 use tilewright::timing::{REPLAY_SECONDS, median, turns};
+use tilewright::{DType, Gemm, GemmPlan, GemmVariant, QuantizedWeights, Result, Tensor, WeightFormat};
 
 use crate::bench::{Bench, Measurement, Rival};
-use crate::harness::timing;
 use crate::harness::case::{Case, Precision};
 use crate::harness::problem::{CHECKED_MULTIPLY_ADDS, Problem};
+use crate::harness::timing;
 use crate::peers::cublaslt::Peer;
 use crate::peers::torch::Torch;
 

@@ -1,7 +1,7 @@
 //! How close quantising and widening come to the speed of a copy.
 
-use tilewright::{DType, Result, Tensor};
 use tilewright::recipe::{Copies, Quantized, Quantizer, Recipe, Role, Scaled};
+use tilewright::{DType, Result, Tensor};
 
 use crate::bench::Bench;
 use crate::harness::timing;

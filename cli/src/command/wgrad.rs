@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use tilewright::{ConvWgrad, Convolution, Tensor};
 use tilewright::recipe::{Pass, Role};
 use tilewright::reference::WgradCheck;
+use tilewright::{ConvWgrad, Convolution, Tensor};
 
 use crate::convolution::{ConvolutionFlags, Layer, NAMES, NO_WEIGHTS};
 use crate::epilogue::{finite, scale_or_one, start};

@@ -1,22 +1,21 @@
 //! The shape of a grouped product. All that can be wrong with it is found before any operand is read.
 
-mod pass;
+pub mod pass;
 mod sizes;
 
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use tilewright::{GroupedGemm, QuantizedWeights, Tensor};
-
-pub use self::pass::Pass;
 use crate::shape::OpenShape;
 use crate::tensor_file::TensorFile;
+use anyhow::{Context, Result, bail, ensure};
+use tilewright::recipe::Pass;
+use tilewright::{GroupedGemm, QuantizedWeights, Tensor};
 
 #[derive(clap::Args)]
 pub struct GroupFlags {
-    /// Which product of a mixture of experts
-    #[arg(long, requires = "sizes")]
+    /// Which GEMM of a mixture of experts
+    #[arg(long, requires = "sizes", value_parser = pass::names())]
     pub pass: Option<Pass>,
     /// The rows of each group: 3,0,130, or 8x512 for eight of 512, or a tensor of integers
     #[arg(long, requires = "pass", allow_hyphen_values = true)]
@@ -53,7 +52,7 @@ impl GroupFlags {
     /// Groups whose axes are still empty.
     fn start(&self, is_masked: bool) -> Result<Groups> {
         let (pass, sizes) = self.pass.zip(self.sizes.as_deref()).context("give both --pass and --sizes")?;
-        ensure!(!is_masked || pass == Pass::Forward, "--masked is for the forward pass, not {}", pass.name());
+        ensure!(!is_masked || pass == Pass::Fprop, "--masked is for the forward pass, not {}", pass.name());
         // One command line may serve all three passes, and wgrad reads no W.
         let (transposes_w, expected_rows) = (self.transpose_w && pass != Pass::Wgrad, self.expected_rows);
         Ok(Groups { pass, sizes: sizes::read(sizes)?, is_masked, rows: 0, n: 0, k: 0, transposes_w, expected_rows })
@@ -67,8 +66,8 @@ impl GroupFlags {
 
     /// For the files of the pass's two operands.
     pub fn with_files(&self, files: &[TensorFile; 2]) -> Result<Groups> {
-        let groups = self.start(self.masked || (self.pass == Some(Pass::Forward) && files[0].batch().is_some()))?;
-        let (names, axes, count) = (groups.pass.tensors(), groups.held_axes(), groups.sizes.len());
+        let groups = self.start(self.masked || (self.pass == Some(Pass::Fprop) && files[0].batch().is_some()))?;
+        let (names, axes, count) = (pass::tensors(groups.pass), groups.held_axes(), groups.sizes.len());
         let size = |operand: usize, letter: char| Some(files[operand].axes()[axes[operand].find(letter)?]);
         let describe = |at: usize| format!("{} is {} = {:?}", names[at], spelled(axes[at]), files[at].axes());
         for (operand, file) in files.iter().enumerate() {
@@ -78,7 +77,7 @@ impl GroupFlags {
                 bail!("{}, so G = {held}, but --sizes has {count}; give one size for each group", describe(operand));
             }
         }
-        let summed = groups.pass.summed();
+        let summed = pass::summed(groups.pass);
         if let [Some(first), Some(second)] = [0, 1].map(|operand| size(operand, summed))
             && first != second
         {
@@ -129,7 +128,7 @@ impl Groups {
     }
 
     fn held_axes(&self) -> [&'static str; 3] {
-        let [first, second, result] = self.pass.axes(self.is_masked);
+        let [first, second, result] = self.pass.grouped_axes(self.is_masked);
         [first, if self.transposes_w { "GKN" } else { second }, result]
     }
 
@@ -150,12 +149,12 @@ impl Groups {
 
     /// Which axis of each operand, as it is held, the pass sums over.
     pub fn summed_axes(&self) -> [Option<usize>; 2] {
-        [0, 1].map(|operand| self.held_axes()[operand].find(self.pass.summed()))
+        [0, 1].map(|operand| self.held_axes()[operand].find(pass::summed(self.pass)))
     }
 
     /// Why the second operand cannot be quantised, if it cannot.
     pub fn weights_obstacle(&self) -> Option<&'static str> {
-        (self.pass != Pass::Forward || self.transposes_w)
+        (self.pass != Pass::Fprop || self.transposes_w)
             .then_some("blocks must lie along the summed axis, as those of W[G,N,K] do in the forward pass")
     }
 
@@ -169,8 +168,8 @@ impl Groups {
         let gemm = match (self.pass, weights) {
             (_, Some(weights)) if self.is_masked => GroupedGemm::masked_quantized(first, weights, sizes),
             (_, Some(weights)) => GroupedGemm::forward_quantized(first, weights, sizes),
-            (Pass::Forward, _) if self.is_masked => GroupedGemm::masked(first, second, sizes),
-            (Pass::Forward, _) => GroupedGemm::forward(first, second, sizes),
+            (Pass::Fprop, _) if self.is_masked => GroupedGemm::masked(first, second, sizes),
+            (Pass::Fprop, _) => GroupedGemm::forward(first, second, sizes),
             (Pass::Dgrad, _) => GroupedGemm::dgrad(first, second, sizes),
             (Pass::Wgrad, _) => GroupedGemm::wgrad(first, second, sizes),
         };

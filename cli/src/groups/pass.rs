@@ -1,51 +1,33 @@
-//! The tensors that each pass takes and makes.
+//! How flags and messages name the tensors of each pass.
 
-use clap::ValueEnum;
+use clap::builder::{PossibleValue, TypedValueParser};
+use tilewright::recipe::Pass;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Pass {
-    /// Y[T,N] from X and W
-    Forward,
-    /// DX[T,K] from DY and W
-    Dgrad,
-    /// DW[G,N,K] from DY and X
-    Wgrad,
+use crate::choice::one_of;
+
+pub fn names() -> impl TypedValueParser<Value = Pass> {
+    let named = |pass: Pass, help: &'static str| (PossibleValue::new(pass.name()).help(help), pass);
+    one_of([
+        named(Pass::Fprop, "Y[T,N] from X and W"),
+        named(Pass::Dgrad, "DX[T,K] from DY and W"),
+        named(Pass::Wgrad, "DW[G,N,K] from DY and X"),
+    ])
 }
 
-impl Pass {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Forward => "forward",
-            Self::Dgrad => "dgrad",
-            Self::Wgrad => "wgrad",
-        }
+/// The two operands, in the library's order, and the result.
+pub fn tensors(pass: Pass) -> [&'static str; 3] {
+    match pass {
+        Pass::Fprop => ["X", "W", "Y"],
+        Pass::Dgrad => ["DY", "W", "DX"],
+        Pass::Wgrad => ["DY", "X", "DW"],
     }
+}
 
-    /// Its two operands, in the library's order, and its result.
-    pub fn tensors(self) -> [&'static str; 3] {
-        match self {
-            Self::Forward => ["X", "W", "Y"],
-            Self::Dgrad => ["DY", "W", "DX"],
-            Self::Wgrad => ["DY", "X", "DW"],
-        }
-    }
-
-    /// The axes of the same, each by its letter.
-    pub fn axes(self, is_masked: bool) -> [&'static str; 3] {
-        match self {
-            Self::Forward if is_masked => ["GRK", "GNK", "GRN"],
-            Self::Forward => ["TK", "GNK", "TN"],
-            Self::Dgrad => ["TN", "GNK", "TK"],
-            Self::Wgrad => ["TN", "TK", "GNK"],
-        }
-    }
-
-    /// The letter of the axis that it sums over.
-    pub fn summed(self) -> char {
-        match self {
-            Self::Forward => 'K',
-            Self::Dgrad => 'N',
-            Self::Wgrad => 'T',
-        }
+/// The letter of the reduction axis.
+pub fn summed(pass: Pass) -> char {
+    match pass {
+        Pass::Fprop => 'K',
+        Pass::Dgrad => 'N',
+        Pass::Wgrad => 'T',
     }
 }

@@ -8,13 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tilewright::Tensor;
+use tilewright::tensor_file::{Format, Shards, has_extension, npy, npz, safetensors, scale_names};
 
-use super::container::Format;
-use super::scale::scale_names;
-use super::shards::Shards;
-use super::spelling::{has_extension, split_name};
+use super::spelling::split_name;
 use super::whole_file::{WholeFile, cannot_write};
-use super::{npy, npz, safetensors};
 
 const DEFAULT_NAME: &str = "d";
 

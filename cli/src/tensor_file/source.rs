@@ -3,13 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tilewright::tensor_file::{
+    Array, Container, Encoding, Losses, Neighbours, Shards, Span, Storage, StoredScale, cannot_read, reserve,
+};
 use tilewright::{DType, Device, Float, Tensor, WeightBlocks, rounding, tf32};
 
-use super::array::{Array, Storage, reserve};
-use super::container::{Container, cannot_read};
-use super::encoding::{Encoding, Losses};
-use super::scale::{Neighbours, Span, StoredScale};
-use super::shards::Shards;
 use super::spelling::split_name;
 use crate::console;
 
@@ -101,7 +99,7 @@ impl TensorFile {
         self.upload_changed(device, dtype, |_| {})
     }
 
-    /// The same as `f32` that is rounded to tf32, of which tensor cores then cut nothing.
+    /// Uploads the tensor as `f32` values rounded to tf32, so that the tensor cores' truncation changes nothing.
     pub fn upload_tf32(&self, device: &Device) -> Result<Tensor> {
         self.upload_changed(device, DType::F32, |bytes| {
             for element in bytes.as_chunks_mut().0 {

@@ -1,16 +1,10 @@
-//! `FILE:NAME`, and the choice of a tensor by its name.
+//! The `FILE:NAME` syntax for one tensor of a file.
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use tilewright::tensor_file::has_extension;
 
 const EXTENSIONS: [&str; 5] = ["npy", "npz", "safetensors", "gguf", "json"];
-/// A model has thousands of tensors, and a message lists only so many.
-const MOST_LISTED: usize = 12;
-
-pub fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
-}
 
 fn has_known_extension(path: &Path) -> bool {
     EXTENSIONS.iter().any(|known| has_extension(path, known))
@@ -35,28 +29,4 @@ pub fn split_name(spelling: &Path) -> (&Path, Option<&str>) {
 pub fn names_a_file(spelling: &Path) -> bool {
     let (path, _) = split_name(spelling);
     path.exists() || has_known_extension(path)
-}
-
-/// The wanted one of these sorted names, or the only one.
-pub fn choose<'a>(names: &[&'a str], wanted: Option<&str>) -> Result<&'a str> {
-    let count = names.len();
-    let near = |at: usize| {
-        let first = at.saturating_sub(MOST_LISTED / 2).min(count.saturating_sub(MOST_LISTED));
-        names[first..count.min(first + MOST_LISTED)].join(", ")
-    };
-    match (wanted, names) {
-        (_, []) => bail!("it holds no tensors"),
-        (None, [only]) => Ok(only),
-        (None, _) => {
-            let lead = if count > MOST_LISTED { "among them are" } else { "they are" };
-            bail!("it holds {count} tensors, so name one as FILE:NAME; {lead} {}", near(0))
-        }
-        (Some(name), _) => match names.binary_search(&name) {
-            Ok(at) => Ok(names[at]),
-            Err(at) if count > MOST_LISTED => {
-                bail!("it has no tensor named `{name}`; among its {count} are {}", near(at))
-            }
-            Err(at) => bail!("it has no tensor named `{name}`; it holds {}", near(at)),
-        },
-    }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use tilewright::{Device, SimulatorOptions};
 use tilewright::recipe::Recipe;
+use tilewright::{Device, SimulatorOptions};
 use tilewright_benches::{Bench, LinearCase, Untimed};
 
 use crate::sandbox::Sandbox;

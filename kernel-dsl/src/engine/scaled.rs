@@ -8,7 +8,6 @@ use crate::epilogue::Epilogue;
 use crate::load::block_scales::BlockScales;
 use crate::load::operand::{ColMajor, Lhs, Multiplies, Operands, Rhs, RowMajor};
 use crate::mma::block_scaled::ScaledAccumulator;
-use crate::mma::multiplier::Multiplier;
 use crate::packed::Packed;
 use crate::pipeline::block::Block;
 use crate::pipeline::spare_warps::SpareWarps;

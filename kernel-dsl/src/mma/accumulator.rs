@@ -4,7 +4,7 @@ use super::ffma;
 use super::mma_sync::{multiply_slices, widening_factor};
 use super::multiplier::{Accumulators, Multiplier};
 use super::warpgroup::start_wgmmas;
-use crate::element::{Element, Operand};
+use crate::element::Operand;
 use crate::instruction::wgmma::{self, Inputs, Registers};
 use crate::misuse::{DROPPED_ACCUMULATOR, Duty};
 use crate::pipeline::block::Consumer;

@@ -2,7 +2,6 @@
 
 use crate::instruction::warp::lane;
 use crate::instruction::{SharedAddr, copy, float, hint, memory};
-use crate::load::conv::gather::load;
 use crate::load::cp_async::swizzled;
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};

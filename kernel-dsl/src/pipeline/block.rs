@@ -140,7 +140,7 @@ impl<T: Tiling> Block<T> {
     #[inline(always)]
     fn consumer(&self, warp: u32, turns: SharedAddr) -> Consumer<T> {
         let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
-        let workspace = Workspace { partials: self.partition.partials, counters: self.partition.tickets };
+        let workspace = Workspace { partials: self.partition.partials, counters: self.partition.counters };
         Consumer { warp, staging, turns, workspace, rings: self.rings, tiling: PhantomData }
     }
 }

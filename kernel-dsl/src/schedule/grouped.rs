@@ -3,7 +3,7 @@
 use core::hint::select_unpredictable;
 use core::marker::PhantomData;
 
-use super::groups::{Cutting, GroupCursor, Groups};
+use super::groups::{GroupCursor, GroupTiling, Groups};
 use super::persistent::Persistent;
 use super::split_k::partition::Partition;
 use super::work::{Scheduler, Split, Window, Work};
@@ -86,16 +86,16 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     #[track_caller]
     fn next_work(&mut self) -> Option<Work> {
         let ([along_m, along_n], [m, n], shares) = (T::SPEC.cluster, place_in_cluster::<T>(), self.partition.shares);
-        let cutting = Cutting { rows: T::SPEC.rows, across: self.partition.raster.across() };
+        let cutting = GroupTiling { rows: T::SPEC.rows, across: self.partition.raster.across() };
         // Counting would hold up the first load, so it waits for the second wave unless the first is likely to be cut.
-        let counts_at = select_unpredictable(shares.whole <= shares.cut, 0, shares.clusters);
-        if (self.passed == counts_at) & (shares.parts > 1) {
+        let counts_at = select_unpredictable(shares.whole_tiles <= shares.split_tiles, 0, shares.clusters);
+        if (self.passed == counts_at) & (shares.splits > 1) {
             self.total = self.cursor.count_pieces(cutting).div_ceil(along_m);
         }
         let (cluster, left) = (special::block_idx_x() / T::SPEC.cluster_blocks(), self.total.wrapping_sub(self.passed));
         let (mut cut, mut part, mut parts, mut k_blocks) = (cluster, 0, 1, 0..shares.k_blocks);
-        if (left > 0) & (left <= shares.cut) {
-            (part, parts) = (cluster / left, (shares.clusters / left).clamp(1, hint::opaque(shares.parts).max(1)));
+        if (left > 0) & (left <= shares.split_tiles) {
+            (part, parts) = (cluster / left, (shares.clusters / left).clamp(1, hint::opaque(shares.splits).max(1)));
             cut = if part < parts { cluster - part * left } else { shares.clusters };
             k_blocks = part * shares.k_blocks / parts..(part + 1) * shares.k_blocks / parts;
         }
@@ -137,7 +137,7 @@ unsafe impl<T: Tiling, const BLOCK_SCALED: bool> Scheduler for AlongK<T, BLOCK_S
         if work.plane() + 1 < self.cursor.passed() {
             self.cursor.rewind();
         }
-        let group = self.cursor.seek_group(work.plane(), Cutting { rows: self.depth, across: 1 });
+        let group = self.cursor.seek_group(work.plane(), GroupTiling { rows: self.depth, across: 1 });
         let lead = if BLOCK_SCALED && group.len > 0 { group.start % self.depth } else { 0 };
         let blocks = (lead + group.len).div_ceil(self.depth);
         let mut range = 0..blocks;

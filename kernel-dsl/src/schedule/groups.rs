@@ -88,14 +88,14 @@ impl Groups {
 
 /// How the work on a group is cut up: into so many `across` for every so many `rows`, or part of that.
 #[derive(Clone, Copy)]
-pub struct Cutting {
+pub struct GroupTiling {
     /// The height of a piece.
     pub rows: u32,
     /// The pieces side by side. All groups together have fewer than 2^31 pieces.
     pub across: u32,
 }
 
-impl Cutting {
+impl GroupTiling {
     #[inline(always)]
     fn pieces(self, rows: u32) -> u32 {
         rows.div_ceil(self.rows) * self.across
@@ -115,7 +115,7 @@ pub struct Group {
     pub first_piece: u32,
 }
 
-/// A place among the groups, which only moves forwards. A whole warp shares it, and always gives it the same [`Cutting`].
+/// A place among the groups, which only moves forwards. A whole warp shares it, and always gives it the same [`GroupTiling`].
 #[derive(Clone, Copy)]
 pub struct GroupCursor {
     groups: Groups,
@@ -151,21 +151,21 @@ impl GroupCursor {
     /// Moves to the group of this number, which exists.
     #[inline(always)]
     #[track_caller]
-    pub fn seek_group(&mut self, index: u32, cutting: Cutting) -> Group {
+    pub fn seek_group(&mut self, index: u32, cutting: GroupTiling) -> Group {
         self.seek(cutting, |passed, _| passed > index)
     }
 
     /// Moves to the group that has this piece, or else to the last, which [`pieces_end`](Self::pieces_end) then shows.
     #[inline(always)]
     #[track_caller]
-    pub fn seek_piece(&mut self, piece: u32, cutting: Cutting) -> Group {
+    pub fn seek_piece(&mut self, piece: u32, cutting: GroupTiling) -> Group {
         self.seek(cutting, |_, pieces_end| pieces_end > piece)
     }
 
     /// The pieces of all groups, or more if some size is bad or they are very many. It is far quicker than seeking.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn count_pieces(&self, cutting: Cutting) -> u32 {
+    pub(crate) fn count_pieces(&self, cutting: GroupTiling) -> u32 {
         const AT_ONCE: u32 = 4;
         const MANY: u32 = 1 << 26;
         wait_for_sizes();
@@ -211,7 +211,7 @@ impl GroupCursor {
     /// Looks at a group to a lane, until one `is_reached` by its `passed` and `pieces_end`.
     #[inline(always)]
     #[track_caller]
-    fn seek(&mut self, cutting: Cutting, is_reached: impl Fn(u32, u32) -> bool) -> Group {
+    fn seek(&mut self, cutting: GroupTiling, is_reached: impl Fn(u32, u32) -> bool) -> Group {
         while !is_reached(self.passed, self.pieces_end) & (self.passed < self.groups.layout().count) {
             hint::keep_loop_rolled();
             wait_for_sizes();

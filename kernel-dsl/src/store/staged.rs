@@ -4,7 +4,7 @@
 //! memory. The loop over these strips is a real loop, so the code after it exists once.
 
 use super::claim::Claim;
-use super::tma::{Strip, stage_f32};
+use super::tma::{StoreBox, stage_f32};
 use crate::element::Element;
 use crate::instruction::warp::{self, lane};
 use crate::instruction::{SharedAddr, bulk, convert, hint, memory};
@@ -12,7 +12,7 @@ use crate::parameter::{Deferred, Format};
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::Tiling;
 
-const STRIP: Strip = Strip { bytes: 128, cols: 32 };
+const STRIP: StoreBox = StoreBox { bytes: 128, cols: 32 };
 
 /// A few of one thread's values, evenly spaced along a row or a column of the output.
 pub struct Run {
@@ -96,11 +96,11 @@ impl<T: Tiling> Claim<'_, T> {
             let start = if is_by_rows {
                 Position { row: 0, col: lane }
             } else {
-                Position { row: lane % Strip::ROWS, col: lane / Strip::ROWS }
+                Position { row: lane % StoreBox::ROWS, col: lane / StoreBox::ROWS }
             };
             let (row, skipped) = (origin.row + strip / across * T::LAYOUT.band_rows(), strip % across * STRIP.cols);
             let bounds = T::LAYOUT.orient_pair(self.bounds(layout));
-            let rows = bounds[0].saturating_sub(row).min(Strip::ROWS);
+            let rows = bounds[0].saturating_sub(row).min(StoreBox::ROWS);
             let cols =
                 bounds[1].saturating_sub(origin.col + skipped).min(T::LAYOUT.warp_cols() - skipped).min(STRIP.cols);
             // SAFETY: the whole warp holds the claim and owns the buffer, and meets before and after writing it.
@@ -112,7 +112,7 @@ impl<T: Tiling> Claim<'_, T> {
                     // Merged into one, the branches would select each register.
                     if hint::opaque(strip) == candidate {
                         stage_f32(
-                            Strip { cols: STRIP.cols.min(T::LAYOUT.warp_cols() - skipped), ..STRIP },
+                            StoreBox { cols: STRIP.cols.min(T::LAYOUT.warp_cols() - skipped), ..STRIP },
                             lane,
                             (buffer, &values[first..]),
                         );

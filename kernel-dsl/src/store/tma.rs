@@ -13,14 +13,14 @@ use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
 /// The piece of a tile that a warp stores at once. The host encodes the tensor map from it.
 #[derive(Clone, Copy)]
-pub struct Strip {
+pub struct StoreBox {
     /// The width in bytes, which is also the swizzle.
     pub bytes: u32,
     /// The width in elements.
     pub cols: u32,
 }
 
-impl Strip {
+impl StoreBox {
     /// The rows that a warp holds of each band.
     pub const ROWS: u32 = 16;
 
@@ -44,11 +44,11 @@ impl<T: Tiling> Claim<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_by_tma<Bits: Element>(&self, output: &Output, values: &[f32]) {
-        let strip = const { Strip::of(T::SPEC.cols, size_of::<Bits>() as u32) };
+        let strip = const { StoreBox::of(T::SPEC.cols, size_of::<Bits>() as u32) };
         let (origin, across) = (self.origin(), T::SPEC.cols / strip.cols);
-        let (strips, strip_bytes) = (T::LAYOUT.bands() * across, Strip::ROWS * strip.bytes);
+        let (strips, strip_bytes) = (T::LAYOUT.bands() * across, StoreBox::ROWS * strip.bytes);
         let lane = hint::opaque(lane());
-        let is_whole = |row: u32| self.row_end().is_none_or(|end| row + Strip::ROWS <= end);
+        let is_whole = |row: u32| self.row_end().is_none_or(|end| row + StoreBox::ROWS <= end);
         // Groups along M may share one plane.
         let plane = if self.row_end().is_some() && output.layout.strides()[2] == 0 { 0 } else { self.plane() };
         let in_a_buffer = BUFFER_BYTES / strip_bytes;
@@ -112,12 +112,12 @@ impl<T: Tiling> Claim<'_, T> {
     unsafe fn store_partial_strip<Bits>(
         &self,
         layout: Deferred,
-        strip: Strip,
+        strip: StoreBox,
         (from, top, left): (SharedAddr, u32, u32),
     ) {
         const CHUNK_BYTES: u32 = 16;
         let (row_chunks, size) = (strip.bytes / CHUNK_BYTES, size_of::<Bits>() as u32);
-        for pass in 0..hint::opaque(Strip::ROWS * row_chunks / warp::LANES) {
+        for pass in 0..hint::opaque(StoreBox::ROWS * row_chunks / warp::LANES) {
             hint::keep_loop_rolled();
             let ([row_stride, _, batch_stride], [rows, cols]) = (layout.strides(), self.bounds(layout));
             let chunk = hint::opaque(pass) * warp::LANES + hint::opaque(lane());
@@ -148,7 +148,7 @@ fn wait_for_oldest(buffers: u32) {
 
 #[inline(always)]
 #[track_caller]
-pub(crate) unsafe fn stage_f32(strip: Strip, lane: u32, (buffer, values): (SharedAddr, &[f32])) {
+pub(crate) unsafe fn stage_f32(strip: StoreBox, lane: u32, (buffer, values): (SharedAddr, &[f32])) {
     for pair in 0..strip.cols / 4 {
         let (row, col) = (lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2);
         let first = 2 * pair as usize;
@@ -160,7 +160,7 @@ pub(crate) unsafe fn stage_f32(strip: Strip, lane: u32, (buffer, values): (Share
 #[inline(always)]
 #[track_caller]
 unsafe fn stage_16_bit(
-    strip: Strip,
+    strip: StoreBox,
     lane: u32,
     (buffer, values): (SharedAddr, &[f32]),
     pack: impl Fn(f32, f32) -> u32,

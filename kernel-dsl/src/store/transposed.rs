@@ -4,7 +4,7 @@
 //! It serves GEMMs with swapped operands, and tiles of quantised weights, whose accumulators are always transposed.
 
 use super::claim::Claim;
-use super::tma::Strip;
+use super::tma::StoreBox;
 use crate::descriptor::TileSpec;
 use crate::instruction::warp::{self, lane};
 use crate::instruction::{SharedAddr, bulk, convert, hint, memory};
@@ -12,8 +12,8 @@ use crate::parameter::{Deferred, Format};
 use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
 /// A warp's 16 rows of the accumulator, which are a line of the output.
-const STRIP: Strip = Strip { bytes: 32, cols: 16 };
-const SQUARE_BYTES: u32 = Strip::ROWS * STRIP.bytes;
+const STRIP: StoreBox = StoreBox { bytes: 32, cols: 16 };
+const SQUARE_BYTES: u32 = StoreBox::ROWS * STRIP.bytes;
 /// The 16-bit elements that a lane stores at once.
 const CHUNK: u64 = 8;
 
@@ -52,7 +52,7 @@ impl<T: Tiling> Claim<'_, T> {
         let (strides, [cols, rows]) = (layout.strides(), T::LAYOUT.orient_pair(self.bounds(layout)));
         let ([_, row_stride], batch_stride) = (T::LAYOUT.orient_pair([strides[0], strides[1]]), strides[2]);
         let (origin, lane, buffer) = (self.origin(), hint::opaque(lane()), self.consumer.staging);
-        let (down, in_a_buffer) = (T::LAYOUT.warp_cols() / Strip::ROWS, BUFFER_BYTES / SQUARE_BYTES);
+        let (down, in_a_buffer) = (T::LAYOUT.warp_cols() / StoreBox::ROWS, BUFFER_BYTES / SQUARE_BYTES);
         if const { !T::LAYOUT.is_transposed() } {
             // TMA may still be reading another output's tile from the buffer.
             bulk::wait_read::<0>();
@@ -76,7 +76,7 @@ impl<T: Tiling> Claim<'_, T> {
                 warp::sync();
                 for index in 0..count {
                     let (below, right) =
-                        ((first + index) % down * Strip::ROWS, (first + index) / down * T::LAYOUT.band_rows());
+                        ((first + index) % down * StoreBox::ROWS, (first + index) / down * T::LAYOUT.band_rows());
                     let to = layout.address()
                         + 2 * (hint::opaque_wide(element) + u64::from(below) * row_stride + u64::from(right));
                     let chunk = memory::load_shared_vector(read + index * SQUARE_BYTES);

@@ -2,7 +2,7 @@
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::tile::{Cutting, Groups};
+use tilewright_dsl::tile::{GroupTiling, Groups};
 
 /// The columns that a block sums.
 pub const COLS: u32 = 32;
@@ -38,7 +38,7 @@ pub unsafe fn column_sums<T: Float>(
 ) {
     let partial = shared.array::<f32, { THREADS as usize }>();
     let (warp, lane) = (thread::thread_idx_x() / COLS, thread::thread_idx_x() % COLS);
-    let group = groups.cursor().seek_group(thread::block_idx_y(), Cutting { rows: 1, across: 0 });
+    let group = groups.cursor().seek_group(thread::block_idx_y(), GroupTiling { rows: 1, across: 0 });
     let (col, mut sum) = (thread::block_idx_x() * COLS + lane, 0.0);
     for batch in 0..group.len.div_ceil(WARPS * BATCH) {
         let mut values = [T::default(); BATCH as usize];

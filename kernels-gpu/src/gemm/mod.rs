@@ -10,13 +10,13 @@ pub mod grouped;
 #[doc(hidden)]
 pub mod mlp;
 #[doc(hidden)]
+pub mod reduce_split_k;
+#[doc(hidden)]
 pub mod repack;
 #[cfg(feature = "scaled")]
 pub mod scaled;
 #[doc(hidden)]
 pub mod slabs;
-#[doc(hidden)]
-pub mod sum_planes;
 #[doc(hidden)]
 pub mod transpose;
 #[cfg(feature = "weights")]

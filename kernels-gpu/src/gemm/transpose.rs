@@ -5,7 +5,7 @@
 
 use tilewright_dsl::instruction::{convert, memory};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::tile::{Cutting, Groups};
+use tilewright_dsl::tile::{GroupTiling, Groups};
 
 /// The side of a square.
 pub const SIDE_BYTES: u32 = 128;
@@ -134,7 +134,7 @@ pub unsafe fn transpose_groups<T: Element>(
     let side = Source::<T>::SIDE;
     let (mut cursor, across, mut square) = (groups.cursor(), cols.div_ceil(side).max(1), thread::block_idx_x());
     loop {
-        let group = cursor.seek_piece(square, Cutting { rows: side, across });
+        let group = cursor.seek_piece(square, GroupTiling { rows: side, across });
         if square >= cursor.pieces_end() {
             return;
         }

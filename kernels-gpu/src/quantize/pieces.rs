@@ -5,7 +5,7 @@
 
 use tilewright_dsl::instruction::{memory, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::tile::{Cutting, Groups};
+use tilewright_dsl::tile::{GroupTiling, Groups};
 
 use super::segment::array;
 
@@ -52,7 +52,7 @@ pub unsafe fn cut_groups(
     rows: u32,
     groups: Groups,
 ) {
-    let cutting = Cutting { rows: PIECE_ROWS, across: 1 };
+    let cutting = GroupTiling { rows: PIECE_ROWS, across: 1 };
     let warps = thread::grid_dim_x() * thread::block_dim_x() / warp::LANES;
     let first = thread::index_1d().get() as u32 / warp::LANES;
     let leads = thread::thread_idx_x().is_multiple_of(warp::LANES);

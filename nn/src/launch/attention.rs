@@ -1,34 +1,33 @@
 //! Flash attention, and rotary positions.
 
-use tilewright::{Arch, Grid, Tensor, bf16};
+use tilewright::{Arch, Compiled, Grid, Tensor, bf16};
+use tilewright_dsl::Divisor;
 use tilewright_dsl::chain::rows_on;
-use tilewright_dsl::{Divisor, Kernel};
-use tilewright_kernels::attention::{hopper, job, portable};
+use tilewright_kernels::attention::{forward, job, keys, queries};
 use tilewright_kernels::layers::{deltas, rotary};
 
 use super::{assert_dense, cells};
 use crate::rows::{self, Matrix};
 use crate::{Attention, Context, Result, RotaryPairs};
 
-/// Launches the form of a kernel for the context's architecture and the layer's head size.
+/// Launches the instance of a kernel for the layer's head size.
 macro_rules! launch {
-    ($context:ident, $layer:ident, $job:ident, $hopper:ident or $portable:ident, $arguments:expr) => {
-        match ($context.arch(), $layer.head_size) {
-            (Arch::Sm90a, 64) => launch!($context, $job, hopper::$hopper<64>, $arguments),
-            (Arch::Sm90a, _) => launch!($context, $job, hopper::$hopper<128>, $arguments),
-            (_, 64) => launch!($context, $job, portable::$portable<64>, $arguments),
-            _ => launch!($context, $job, portable::$portable<128>, $arguments),
+    ($context:ident, $layer:ident, $job:ident, $module:ident::$kernel:ident, $arguments:expr) => {
+        match $layer.head_size {
+            64 => launch!($context, $job, $module::$kernel<64>, $arguments),
+            _ => launch!($context, $job, $module::$kernel<128>, $arguments),
         }
     };
-    ($context:ident, $job:ident, $kernel:ty, $arguments:expr) => {
-        $context.kernel::<$kernel>()?.launch_unchecked(grid::<$kernel>($context, &$job), $arguments)
-    };
+    ($context:ident, $job:ident, $kernel:ty, $arguments:expr) => {{
+        let kernel = $context.kernel::<$kernel>()?;
+        kernel.launch_unchecked(grid($context, kernel.compiled(), &$job), $arguments)
+    }};
 }
 
-/// On Hopper a block fills an SM, and loads its next tile while it ends the last.
-fn grid<K: Kernel>(context: &Context, job: &job::Job) -> Grid {
+/// On Hopper the kernels are persistent: one block fills an SM, and loads its next tile while it finishes the last.
+fn grid(context: &Context, kernel: &Compiled, job: &job::Job) -> Grid {
     let most = if context.arch() == Arch::Sm90a { context.device().description().sm_count } else { u32::MAX };
-    Grid::new([job.units.min(most)], [K::compiled().and_then(|compiled| compiled.threads).unwrap_or(1)])
+    Grid::new([job.units.min(most)], [kernel.threads.unwrap_or(1)])
 }
 
 /// The job that fills `output`, whose matrices follow each other with no gap, and whose rows may have gaps between them.
@@ -59,7 +58,11 @@ fn job(context: &Context, layer: &Attention, [q, k, v]: [&Tensor<bf16>; 3], outp
 
 /// Refuses so many products for each head if they would keep the simulator busy for too long.
 fn admit(context: &Context, [q, k, _]: [&Tensor<bf16>; 3], products: usize) -> Result<()> {
-    Ok(context.device().admit_work(tilewright::simulator_cost::SimulatorCost::attention(sides(q), k.shape()[1], products))?)
+    Ok(context.device().admit_work(tilewright::simulator_cost::SimulatorCost::attention(
+        sides(q),
+        k.shape()[1],
+        products,
+    ))?)
 }
 
 fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {
@@ -79,7 +82,7 @@ pub fn attend(context: &Context, layer: &Attention, inputs: [&Tensor<bf16>; 3]) 
     if !y.is_empty() {
         let job = job(context, layer, inputs, &y);
         // SAFETY: the job is that of the inputs, and the outputs are new.
-        unsafe { launch!(context, layer, job, attend_hopper or attend, (q, k, v, &y, &log_sums, &job)) }?;
+        unsafe { launch!(context, layer, job, forward::attend, (q, k, v, &y, &log_sums, &job)) }?;
     }
     Ok((y, log_sums))
 }
@@ -111,10 +114,8 @@ pub fn gradients(
     unsafe {
         let arguments = (y, dy, log_sums, &statistics, queries as u32, layer.head_size as u32, &cells);
         context.kernel::<deltas::attention_statistics>()?.launch_unchecked(blocks, arguments)?;
-        launch!(context, layer, of_q, query_gradients_hopper or query_gradients, (q, k, v, dy, &statistics, dq, &of_q))?;
-        Ok(
-            launch!(context, layer, of_k, key_gradients_hopper or key_gradients, (q, k, v, dy, &statistics, dk, dv, &of_k))?,
-        )
+        launch!(context, layer, of_q, queries::query_gradients, (q, k, v, dy, &statistics, dq, &of_q))?;
+        Ok(launch!(context, layer, of_k, keys::key_gradients, (q, k, v, dy, &statistics, dk, dv, &of_k))?)
     }
 }
 

@@ -1,5 +1,8 @@
 //! Files of tensors, read and written on the host.
 
 pub mod gguf;
+#[cfg(feature = "tensor-files")]
+#[doc(hidden)]
+pub mod tensor_file;
 pub(crate) mod weight_blocks;
 pub mod whole_file;

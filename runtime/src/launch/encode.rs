@@ -3,7 +3,7 @@
 use tilewright_dsl::Plain;
 use tilewright_dsl::chain::Panels;
 use tilewright_dsl::parameter::{Format, Kind, OutputLayout, Writer};
-use tilewright_dsl::tile::{OperandBox, Partition, PlainMap, Strip};
+use tilewright_dsl::tile::{OperandBox, Partition, PlainMap, StoreBox};
 
 use super::argument::Value;
 use super::blocks::Blocks;
@@ -65,12 +65,12 @@ impl Call<'_> {
             return Ok(());
         }
         // The pacing counter has the first line to itself, and the arrival counters of split-K follow.
-        let needs_counters = partition.shares.cut > 0 || partition.pacing.period > 0;
-        let count = COUNTERS_A_LINE + partition.shares.tickets(tile);
+        let needs_counters = partition.shares.split_tiles > 0 || partition.pacing.period > 0;
+        let count = COUNTERS_A_LINE + partition.shares.arrival_counters(tile);
         let counters = needs_counters.then(|| stream.counters(count)).transpose()?;
         let scratch = [workspace.map(Tensor::as_any), counters.as_ref().map(Tensor::as_any)];
         [partition.partials, partition.pacing.counter] = scratch.map(|tensor| tensor.map_or(0, Tensor::address));
-        partition.tickets = partition.pacing.counter + (COUNTERS_A_LINE * size_of::<u32>()) as u64;
+        partition.counters = partition.pacing.counter + (COUNTERS_A_LINE * size_of::<u32>()) as u64;
         let grid = ([partition.shares.clusters * tile.cluster_blocks(), 1, 1], [tile.threads(), 1, 1]);
         self.queue(stream, function, Some((tile, partition)), grid, scratch)
     }
@@ -187,9 +187,9 @@ fn planes(operand: &Tensor) -> u32 {
 }
 
 fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result<()> {
-    let strip = Strip::of(tile.cols, output.dtype().bytes() as u32);
+    let strip = StoreBox::of(tile.cols, output.dtype().bytes() as u32);
     let lines = Lines::of_output(output, Order::RowMajor).ok().filter(|_| !tile.is_portable());
-    let map = lines.map(|lines| output.device().tensor_map(&lines.map([strip.cols, Strip::ROWS], strip.bytes)));
+    let map = lines.map(|lines| output.device().tensor_map(&lines.map([strip.cols, StoreBox::ROWS], strip.bytes)));
     let (extents, strides) = (output.extents(), output.axis_strides());
     let layout = OutputLayout {
         address: output.address(),

@@ -14,6 +14,7 @@ pub(crate) mod weights;
 use std::fmt;
 use std::marker::PhantomData;
 
+use tilewright_dsl::descriptor::{Arch, Compiled};
 use tilewright_dsl::parameter::Parameters;
 use tilewright_dsl::{Kernel, SafeKernel};
 
@@ -64,16 +65,57 @@ pub struct Launcher<K> {
 
 impl Device {
     /// Loads a `#[kernel]` function, the first time that it is asked for. It launches on the default stream.
+    ///
+    /// If the kernel has an `arch` list, Hopper loads the `sm_90a` code, and other GPUs the `sm_80` code.
     pub fn kernel<K: Kernel>(&self) -> Result<Launcher<K>> {
-        Ok(Launcher { function: self.function_of::<K>()?, stream: self.stream(), kernel: PhantomData })
+        self.kernel_for(self.best_arch(false))
+    }
+
+    /// As [`kernel`](Self::kernel), but takes the code for `arch` if the kernel lists several architectures.
+    pub fn kernel_for<K: Kernel>(&self, arch: Arch) -> Result<Launcher<K>> {
+        let function = self.function(K::compiled_for(arch).ok_or(Error::NotCompiled { kernel: K::NAME })?)?;
+        Ok(Launcher { function, stream: self.stream(), kernel: PhantomData })
     }
 
     pub(crate) fn function_of<K: Kernel>(&self) -> Result<Function> {
-        self.function(K::compiled().ok_or(Error::NotCompiled { kernel: K::NAME })?)
+        PerArch::of::<K>().load(self, false)
+    }
+
+    /// The newest architecture that this device runs, or `sm_80` if the portable path is asked for.
+    #[doc(hidden)]
+    pub fn best_arch(&self, portable: bool) -> Arch {
+        if !portable && self.description().runs(Arch::Sm90a) { Arch::Sm90a } else { Arch::Sm80 }
+    }
+}
+
+/// A `#[kernel]` with its type erased, so that instances can be listed in a table.
+#[derive(Clone, Copy)]
+pub(crate) struct PerArch {
+    name: &'static str,
+    compiled_for: fn(Arch) -> Option<&'static Compiled>,
+}
+
+impl PerArch {
+    pub fn of<K: Kernel>() -> Self {
+        Self { name: K::NAME, compiled_for: K::compiled_for }
+    }
+
+    /// The code for `sm_80` and for `sm_90a`.
+    pub fn both(self) -> [Option<&'static Compiled>; 2] {
+        [Arch::Sm80, Arch::Sm90a].map(self.compiled_for)
+    }
+
+    pub fn load(self, device: &Device, portable: bool) -> Result<Function> {
+        device
+            .function((self.compiled_for)(device.best_arch(portable)).ok_or(Error::NotCompiled { kernel: self.name })?)
     }
 }
 
 impl<K: Kernel> Launcher<K> {
+    /// The code that was loaded, with its architecture and any block size that it requires.
+    pub fn compiled(&self) -> &'static Compiled {
+        self.function.kernel().compiled
+    }
     /// The same kernel, launching on `stream`.
     #[must_use]
     pub fn on(&self, stream: &Stream) -> Self {

@@ -290,14 +290,10 @@ fn source_markers_are_no_part_of_a_kernel() {
     assert_eq!(key::digest("a"), "af63dc4c8601ec8c");
 }
 
-#[cfg(unix)]
 #[test]
 fn the_environment_names_or_disables_the_file() {
-    let locate = |named: &str| {
-        let set = [("HOME", "/home/me"), ("TILEWRIGHT_TUNING", named)];
-        store::locate(|name| set.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into()))
-    };
-    assert_eq!(locate(""), Some("/home/me/.cache/tilewright/tuning.json".into()));
+    let locate = |named: &str| store::locate(Some(named.into()));
+    assert!(locate("").is_some_and(|path| path.is_absolute() && path.ends_with("tilewright/tuning.json")));
     assert_eq!((locate("mine.json"), locate("off")), (Some("mine.json".into()), None));
 }
 

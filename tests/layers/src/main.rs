@@ -176,7 +176,8 @@ mod tests {
     #[test]
     fn a_cycle_is_found_however_it_is_spelled() {
         for back in ["use crate::a::A;", "use crate::A;", "use super::*; type C = A;", "m!(crate::a::f());"] {
-            let source = format!("use a::A; mod a {{ use super::b::B; struct A; }} mod b {{ mod c {{}} struct B; {back} }}");
+            let source =
+                format!("use a::A; mod a {{ use super::b::B; struct A; }} mod b {{ mod c {{}} struct B; {back} }}");
             assert_eq!(count_cycles(&source), 1, "{back}");
         }
     }

@@ -135,9 +135,9 @@ faults! {
     no_barrier_after_initialising: PLAIN, (ROLES, "bar.sync", Remove) => Race at DRAIN or Uninitialised at DRAIN;
     no_fence_after_initialising: CLUSTERED, (ROLES, "fence.mbarrier_init", Remove) => Race at DRAIN or Race at LOAD or Race at FILL;
     barrier_for_part_of_a_warp: PLAIN, (ROLES, "bar.sync", Replace("{ .reg .pred p; .reg .b32 x; mov.b32 x, %laneid; setp.lt.u32 p, x, 8; @p bar.sync 0; } pmevent")) => Divergence at ROLES;
-    ticket_without_release: PLAIN, (FINISH, "atom.acq_rel", Replace("atom.acquire")) => Race at FINISH;
-    ticket_within_the_block: PLAIN, (FINISH, "acq_rel.gpu", Replace("acq_rel.cta")) => Race at FINISH;
-    no_warp_sync_around_the_ticket: PING_PONG, (FINISH, "bar.warp.sync", Remove) => Race at FINISH;
+    arrival_without_release: PLAIN, (FINISH, "atom.acq_rel", Replace("atom.acquire")) => Race at FINISH;
+    arrival_within_the_block: PLAIN, (FINISH, "acq_rel.gpu", Replace("acq_rel.cta")) => Race at FINISH;
+    no_warp_sync_around_the_arrival: PING_PONG, (FINISH, "bar.warp.sync", Remove) => Race at FINISH;
     turn_barrier_counts_too_many: PING_PONG, (ROLES, INIT, Operand("add.u32 x, x, 1")) => ArrivalCount at ROLES;
 }
 

@@ -48,15 +48,15 @@ fn every_gemm_uses_its_multiplier_and_calls_nothing() {
 fn portable_kernels_ask_nothing_of_a_consumer_ampere_that_it_lacks() {
     for variant in variants().filter(|variant| variant.tile.is_portable()) {
         let compiled = variant.compiled.expect(variant.name);
-        assert!(ptx(compiled).contains(".target sm_80") && !compiled.starts_early, "{}", variant.name);
+        assert!(ptx(compiled).contains(".target sm_80") && !compiled.uses_pdl, "{}", variant.name);
         assert!(compiled.shared_bytes <= 99 << 10, "{}", variant.name);
     }
 }
 
 #[test]
-fn a_kernel_starts_early_only_if_it_waits_for_the_previous_one() {
+fn a_kernel_uses_pdl_only_if_it_waits_for_the_previous_one() {
     for kernel in kernels() {
-        assert_eq!(kernel.starts_early, ptx(kernel).contains("griddepcontrol.wait;"), "{}", kernel.name);
+        assert_eq!(kernel.uses_pdl, ptx(kernel).contains("griddepcontrol.wait;"), "{}", kernel.name);
     }
 }
 

@@ -165,7 +165,7 @@ mod tests {
         let contests = stored_contests();
         let contests: Vec<_> = contests.iter().step_by(4).collect();
         let loss = |rates: &Rates| loss(&contests, rates);
-        let wrong = Rates { multiply: 2.0 * FITTED.multiply, ticket: FITTED.ticket / 3.0, ..FITTED };
+        let wrong = Rates { multiply: 2.0 * FITTED.multiply, arrival: FITTED.arrival / 3.0, ..FITTED };
         assert!(loss(&wrong) > 1.5 * loss(&FITTED));
         assert!(loss(&minimise(wrong, 25, loss)) < 1.1 * loss(&FITTED));
     }

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tilewright::{Candidate, Device, Stream};
 use tilewright::timing::{median, replay};
+use tilewright::{Candidate, Device, Stream};
 use tilewright_benches::{Bench, GroupedCase, GroupedProblem, Operands, Problem, Side, Suite};
 
 use crate::subject::{self, AnyCase, Subject};

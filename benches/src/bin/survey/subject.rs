@@ -4,9 +4,9 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
-use tilewright::{Candidate, DType, DeviceDescription, Gemm, Tensor};
 use tilewright::Order::{ColMajor, RowMajor};
 use tilewright::recipe::Pass;
+use tilewright::{Candidate, DType, DeviceDescription, Gemm, Tensor};
 use tilewright_benches::{Case, GroupedCase, GroupedProblem, Precision};
 
 /// One GEMM with a bf16 output.

@@ -6,14 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tilewright::{Device, Error, Result, Stream};
 use tilewright::reference::Report;
+use tilewright::{Device, Error, Result, Stream};
 
 pub(crate) use self::bindings::Algorithm;
-use crate::harness::timing;
+use self::bindings::CublasLt;
 use crate::harness::problem::Problem;
 use crate::harness::side::{Operands, Side};
-use self::bindings::CublasLt;
+use crate::harness::timing;
 
 /// An algorithm that is this much slower than the best in a brief trial is not timed further.
 const FINALIST_REACH: f64 = 1.12;

@@ -8,7 +8,7 @@ use tilewright::Result;
 use super::Cudnn;
 use super::descriptor::Descriptor;
 use super::graph::{Form, Operations, Wgrad};
-use super::sys::{BehaviorNote, HeuristicMode, KnobType, RawDescriptor, attribute, failure, kind, self};
+use super::sys::{self, BehaviorNote, HeuristicMode, KnobType, RawDescriptor, attribute, failure, kind};
 
 /// Each mode, with the rank of its first offer. The fallback's are rarely fast.
 const MODES: [(HeuristicMode, usize); 3] = [(sys::HEURISTIC_A, 0), (sys::HEURISTIC_B, 0), (sys::HEURISTIC_FALLBACK, 8)];

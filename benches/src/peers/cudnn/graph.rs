@@ -5,7 +5,7 @@ use std::fmt;
 use tilewright::{Accumulation, Convolution, DType, ImageLayout, Result};
 
 use super::descriptor::Descriptor;
-use super::sys::{Api, DataType, LibraryHandle, RawDescriptor, attribute, failure, kind, self};
+use super::sys::{self, Api, DataType, LibraryHandle, RawDescriptor, attribute, failure, kind};
 
 /// The ids of x, dy and dW. The scales have the next ones.
 pub(super) const FIRST_ID: i64 = 1;

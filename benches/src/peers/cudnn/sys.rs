@@ -161,7 +161,9 @@ impl Api {
         static FOUND: OnceLock<Option<Api>> = OnceLock::new();
         let found = FOUND.get_or_init(|| {
             let name = if cfg!(windows) { "cudnn64_9.dll" } else { "libcudnn.so.9" };
-            folders(&["CUDNN_PATH", "CUDA_HOME", "CUDA_PATH"]).into_iter().find_map(|folder| Self::load(&folder.join(name)).ok())
+            folders(&["CUDNN_PATH", "CUDA_HOME", "CUDA_PATH"])
+                .into_iter()
+                .find_map(|folder| Self::load(&folder.join(name)).ok())
         });
         found.as_ref().ok_or_else(|| {
             failure("no libcudnn.so.9 was found; add its folder to LD_LIBRARY_PATH, or set CUDNN_PATH".to_owned())

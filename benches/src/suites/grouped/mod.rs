@@ -8,14 +8,14 @@ mod suite;
 
 use std::time::Instant;
 
-use tilewright::{Accumulation, Error, Graph, Order, Result, Stream, Tensor};
 use tilewright::recipe::Pass;
+use tilewright::{Accumulation, Error, Graph, Order, Result, Stream, Tensor};
 
 pub use self::problem::GroupedProblem;
 pub use self::suite::GroupedCase;
 use crate::bench::{Bench, Measurement, Rival};
-use crate::harness::timing;
 use crate::harness::side::{Operands, Side};
+use crate::harness::timing;
 use crate::harness::timing::turn;
 use crate::peers::cublaslt::is_the_same_product;
 use crate::peers::torch::Torch;
@@ -73,11 +73,7 @@ impl Bench {
         }
         let (_, side) = best.ok_or_else(|| refuse("it has no algorithm for this batch".to_owned()))?;
         let report = problem.checker(stream)?(&side)?;
-        if is_the_same_product(&report) {
-            Ok(side)
-        } else {
-            Err(refuse(format!("its result is wrong: {report}")))
-        }
+        if is_the_same_product(&report) { Ok(side) } else { Err(refuse(format!("its result is wrong: {report}"))) }
     }
 
     /// The median of what so many unplanned calls cost the host.
@@ -158,9 +154,9 @@ impl Bench {
 mod tests {
     use std::time::Duration;
 
-    use tilewright::Device;
-    use crate::harness::case::Precision;
     use super::*;
+    use crate::harness::case::Precision;
+    use tilewright::Device;
 
     #[test]
     fn a_right_side_is_timed_beside_equal_groups_and_a_wrong_one_is_not() -> Result<()> {

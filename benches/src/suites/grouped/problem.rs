@@ -1,12 +1,12 @@
 //! The data of a grouped case.
 
-use tilewright::{DType, Device, GroupedGemm, Result, Stream, Tensor};
 use tilewright::recipe::Pass;
 use tilewright::reference::{GroupedCheck, Report};
 use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
+use tilewright::{DType, Device, GroupedGemm, Result, Stream, Tensor};
 
-use crate::harness::side::{Operands, Side};
 use super::GroupedCase;
+use crate::harness::side::{Operands, Side};
 
 /// A few rows and columns of a few groups.
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 23;
@@ -37,8 +37,11 @@ impl GroupedProblem {
     pub fn new(device: &Device, case: GroupedCase, portable: bool) -> Result<Self> {
         let ([groups, rows, n, k], dtype, description) = (case.shape, case.precision.dtype(), device.description());
         let ([a, b, d], scales) = shapes(&case);
-        let tiling = SimulatedTiling::typical(MmaKind::new(dtype, case.precision.accumulation(), portable), dtype, [rows, n]);
-        device.admit_work(SimulatorCost::elementwise(&a) + SimulatorCost::elementwise(&b) + tiling.gemm([groups, rows, n, k]))?;
+        let tiling =
+            SimulatedTiling::typical(MmaKind::new(dtype, case.precision.accumulation(), portable), dtype, [rows, n]);
+        device.admit_work(
+            SimulatorCost::elementwise(&a) + SimulatorCost::elementwise(&b) + tiling.gemm([groups, rows, n, k]),
+        )?;
         let (mut sets, mut cached_bytes) = (Vec::new(), 0);
         while sets.is_empty()
             || (!description.is_simulated && cached_bytes <= 2 * description.l2_bytes && sets.len() < MOST_SETS)

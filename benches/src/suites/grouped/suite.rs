@@ -1,7 +1,7 @@
 //! The experts of six open models, at several degrees of expert parallelism.
 
-use tilewright::{GemmVariant, GroupAxis, Order};
 use tilewright::recipe::Pass;
+use tilewright::{GemmVariant, GroupAxis, Order};
 
 use crate::harness::case::Precision;
 

@@ -1,11 +1,11 @@
 //! How far a recipe's products lie from the exact ones.
 
-use tilewright::{Device, Result};
 use tilewright::recipe::{Pass, Recipe};
+use tilewright::{Device, Result};
 
-use super::{LinearCase, Untimed, excuse};
 use super::operands::{Operands, factors};
 use super::quantized::QuantizedLinear;
+use super::{LinearCase, Untimed, excuse};
 
 /// One whole block of every recipe, and quick on the simulator. The error of rounding the operands, relative to the
 /// result, does not depend on the size.

@@ -1,11 +1,11 @@
 //! A linear layer's times without running it. Products come from the cost model, with equal experts as a batch;
 //! quantising and widening cost the bytes that they move.
 
-use tilewright::{DType, DeviceDescription, Gemm, Result, Tensor};
 use tilewright::recipe::{Pass, Recipe, Role};
+use tilewright::{DType, DeviceDescription, Gemm, Result, Tensor};
 
-use super::{LinearCase, LinearTimes, RecipeTimes, excuse};
 use super::operands::factors;
+use super::{LinearCase, LinearTimes, RecipeTimes, excuse};
 
 /// The share of the memory's nominal rate that a kernel gets when it reads and writes alike.
 const STREAMING_EFFICIENCY: f64 = 0.78;

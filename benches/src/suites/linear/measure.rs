@@ -1,15 +1,15 @@
 //! Times a linear layer. Every product is checked against ours in bf16, and then all take turns on the same data.
 
-use tilewright::{Accumulation, DType, Error, Graph, Result, Stream};
 use tilewright::recipe::{Pass, Recipe};
 use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
+use tilewright::{Accumulation, DType, Error, Graph, Result, Stream};
 
-use crate::bench::Bench;
-use crate::harness::timing;
-use super::{LinearCase, LinearTimes, RecipeTimes, Untimed, excuse, peer};
 use super::estimate::bf16_us;
 use super::operands::Operands;
 use super::quantized::QuantizedLinear;
+use super::{LinearCase, LinearTimes, RecipeTimes, Untimed, excuse, peer};
+use crate::bench::Bench;
+use crate::harness::timing;
 
 /// A replay lasts about this long, so that the few microseconds between two graphs do not count.
 const REPLAY_US: f64 = 2000.0;
@@ -85,9 +85,12 @@ fn work(case: LinearCase, recipes: usize) -> SimulatorCost {
     /// Each operand is quantised two or three times, into two copies, with a pass for the amax.
     const RECIPE_PASSES: f64 = 8.0;
     let multiplier = MmaKind::new(DType::BF16, Accumulation::Promoted, case.portable);
-    let gemm = |[m, n, k]: [usize; 3]| SimulatedTiling::typical(multiplier, DType::BF16, [m, n]).gemm([case.groups(), m, n, k]);
+    let gemm = |[m, n, k]: [usize; 3]| {
+        SimulatedTiling::typical(multiplier, DType::BF16, [m, n]).gemm([case.groups(), m, n, k])
+    };
     let round: SimulatorCost = Pass::ALL.into_iter().map(|pass| gemm(case.shape(pass))).sum();
-    let pass: SimulatorCost = case.elements().into_iter().map(|elements| SimulatorCost::elementwise(&[elements as usize])).sum();
+    let pass: SimulatorCost =
+        case.elements().into_iter().map(|elements| SimulatorCost::elementwise(&[elements as usize])).sum();
     pass + round * 2.0 + (pass * RECIPE_PASSES + round * RECIPE_ROUNDS) * recipes as f64
 }
 

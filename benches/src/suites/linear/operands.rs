@@ -1,7 +1,7 @@
 //! A linear layer's tensors in bf16, and our products on them.
 
-use tilewright::{DType, Gemm, GroupedGemm, Result, Stream, Tensor};
 use tilewright::recipe::Pass;
+use tilewright::{DType, Gemm, GroupedGemm, Result, Stream, Tensor};
 
 use super::LinearCase;
 

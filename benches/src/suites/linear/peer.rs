@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use tilewright::{Accumulation, Error, Graph, Result, Tensor};
 use tilewright::Order::{ColMajor, RowMajor};
 use tilewright::recipe::Pass;
+use tilewright::{Accumulation, Error, Graph, Result, Tensor};
 
+use super::operands::{Operands, factors};
 use crate::harness::timing;
 use crate::peers::cublaslt::{Algorithm, Peer};
-use super::operands::{Operands, factors};
 
 /// It may round the parts of a split sum to bf16.
 const MOST_DISTANCE: f64 = 0.05;

@@ -20,8 +20,8 @@ pub use self::problem::WgradProblem;
 pub use self::random::random_convolutions;
 pub use self::suite::WgradCase;
 use crate::bench::Bench;
-use crate::harness::timing;
 use crate::harness::side::Side;
+use crate::harness::timing;
 use crate::peers::cudnn::Plan;
 
 /// How we or the peer did on one case.

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use tilewright::{Result, Stream, Tensor};
 
-use crate::harness::timing;
-use crate::harness::side::{Operands, Side};
-use crate::peers::cudnn::Plan;
 use super::{CudnnPeer, WgradProblem};
+use crate::harness::side::{Operands, Side};
+use crate::harness::timing;
+use crate::peers::cudnn::Plan;
 
 /// A plan whose first launch took this many times the best time, and this much more, is not timed again.
 const HOPELESS: (f64, f64) = (3.0, 200e-6);

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tilewright::{Device, Error, Result};
 
-use crate::peers::cudnn::{Config, Cudnn, Plan, Wgrad};
 use super::{WgradCase, in_parallel};
+use crate::peers::cudnn::{Config, Cudnn, Plan, Wgrad};
 
 /// The rank of a config that an earlier form offers too, and so runs much the same kernel.
 const REPEAT_RANK: usize = 12;

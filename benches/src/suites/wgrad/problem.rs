@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tilewright::{ConvWgrad, DType, Device, Result, Stream, Tensor, WgradPlan};
 use tilewright::reference::{Report, WgradCheck};
 use tilewright::simulator_cost::{MmaKind, SimulatorCost};
+use tilewright::{ConvWgrad, DType, Device, Result, Stream, Tensor, WgradPlan};
 
+use super::WgradCase;
 use crate::harness::problem::{CHECKED_MULTIPLY_ADDS, FP8_SCALES};
 use crate::harness::side::{Operands, Side};
-use super::WgradCase;
 
 const MOST_SETS: usize = 128;
 

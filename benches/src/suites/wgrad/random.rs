@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use tilewright::Convolution;
 
-use crate::harness::case::Precision;
 use super::suite::{WgradCase, usual_padding};
+use crate::harness::case::Precision;
 
 /// Of x and dy in f16. Smaller ones would need hundreds of sets of inputs to leave the L2.
 const BYTES: RangeInclusive<f64> = 5e6..=4e8;

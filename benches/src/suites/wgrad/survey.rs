@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tilewright::{Candidate, Result, WgradVariant};
 
-use crate::harness::timing;
 use super::WgradProblem;
+use crate::harness::timing;
 
 /// A graph has at least this many launches, so that they overlap as in a model's backward pass.
 const LEAST_LAUNCHES: usize = 4;

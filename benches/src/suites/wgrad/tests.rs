@@ -3,10 +3,10 @@ use std::time::Duration;
 
 use tilewright::{Convolution, Device, ImageLayout, Result};
 
+use super::{CudnnPeer, WgradCase, WgradProblem, in_parallel};
 use crate::bench::Bench;
 use crate::harness::case::Precision;
 use crate::harness::side::Side;
-use super::{CudnnPeer, WgradCase, WgradProblem, in_parallel};
 
 fn small() -> WgradCase {
     WgradCase::new([16, 4, 4, 16], 32, Convolution::new([3, 3]).padding([1, 1]))

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use tilewright::Device;
+use tilewright_benches::LayerCase;
 use tilewright_benches::Torch;
 use tilewright_nn::Context;
-use tilewright_benches::LayerCase;
 
 use super::Arguments;
 use super::progress::Progress;

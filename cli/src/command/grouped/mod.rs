@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use tilewright::recipe::{Factors, Recipe, self};
+use tilewright::recipe::{self, Factors, Recipe};
 use tilewright::reference::GroupedCheck;
 
 use self::options::{Flags, Options};
 use crate::estimate::Estimate;
-use crate::groups::{GroupFlags, Groups, Pass};
+use crate::groups::{GroupFlags, Groups, pass};
 use crate::outcome::{Outcome, save};
 use crate::precision::{Precision, PrecisionFlags, RecipeFlag, StoredScales};
 use crate::recipe::Quantizing;
@@ -71,7 +71,7 @@ impl Arguments {
         if let Some(shape) = self.shape {
             return Ok((self.groups.with_shape(shape)?, None));
         }
-        let [first, second, _] = pass.tensors();
+        let [first, second, _] = pass::tensors(pass);
         let [Some(a), Some(b)] = [first, second].map(|name| self.given().find(|it| it.0 == name)) else {
             let [first, second] = [first, second].map(str::to_lowercase);
             bail!("--pass {} takes both --{first} and --{second}, or --shape for random data", pass.name());
@@ -83,7 +83,7 @@ impl Arguments {
     }
 
     fn tell_what_is_unused(&self, groups: &Groups) {
-        let (names, pass, spare) = (groups.pass.tensors(), groups.pass.name(), groups.used_rows()..groups.rows);
+        let (names, pass, spare) = (pass::tensors(groups.pass), groups.pass.name(), groups.used_rows()..groups.rows);
         for (name, _) in self.given().filter(|(name, _)| !names.contains(name)) {
             console::tell(format_args!("note: --{} is ignored, as --pass {pass} takes no {name}", name.to_lowercase()));
         }
@@ -109,20 +109,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         ensure!(!first.shares_file_with(second), "-o {first} and --bias-gradient {second} are one file; name two");
     }
     let (groups, mut files) = arguments.open(pass)?;
-    let (names, shapes) = (pass.tensors(), groups.shapes());
+    let (names, shapes) = (pass::tensors(pass), groups.shapes());
     let shapes = shapes.each_ref().map(Vec::as_slice);
     let obstacle = arguments.recipe.obstacle().or(groups.weights_obstacle());
     let precision = arguments.precision.resolve([names[0], names[1]], files.as_ref(), obstacle)?;
-    let (mut precision, layer_pass) = (
-        arguments.recipe.add_to(precision),
-        match pass {
-            Pass::Forward => recipe::Pass::Fprop,
-            Pass::Dgrad => recipe::Pass::Dgrad,
-            Pass::Wgrad => recipe::Pass::Wgrad,
-        },
-    );
+    let mut precision = arguments.recipe.add_to(precision);
     let stored = StoredScales::take(files.as_mut(), groups.summed_axes(), &arguments.precision, &mut precision)?;
-    let quantizing = Quantizing::of(precision, layer_pass)?;
+    let quantizing = Quantizing::of(precision, pass)?;
     let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
     if pass == Pass::Wgrad && matches!(precision.recipe, Some(Recipe::Nvfp4(_))) {
         let odd = groups.sizes.iter().position(|size| size % 16 != 0);

@@ -6,7 +6,8 @@ use anyhow::{Result, bail, ensure};
 use tilewright::{DType, Device, GroupedGemm, Tensor};
 
 use crate::epilogue::{Function, ScaleFlags, read_f32, start};
-use crate::groups::{Groups, Pass};
+use crate::groups::{Groups, pass};
+use tilewright::recipe::Pass;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "activation(scales * sums + bias + C), of operands X and W, DY and W, or DY and X")]
@@ -52,9 +53,9 @@ impl Flags {
 
 /// Gives the scales of operand 0 or 1 the axis that the pass sums over, which their file leaves out.
 fn arrange(groups: &Groups, operand: usize, scales: Tensor<f32>) -> Result<Tensor<f32>> {
-    let axes = groups.pass.axes(groups.is_masked)[operand];
-    let is_summed_last = axes.ends_with(groups.pass.summed());
-    let line = axes.replace(['G', groups.pass.summed()], "");
+    let axes = groups.pass.grouped_axes(groups.is_masked)[operand];
+    let is_summed_last = axes.ends_with(pass::summed(groups.pass));
+    let line = axes.replace(['G', pass::summed(groups.pass)], "");
     // T runs through all the groups, so its scales have no axis for them.
     let (count, len, spans_groups) = (groups.sizes.len(), groups.shape(&line)[0], line == "T");
     let (planes, between, along) = match (scales.shape(), scales.strides()) {

@@ -1,14 +1,15 @@
 //! `tilewright plan`.
 
 mod machine;
-mod predict;
 
 use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, TypedValueParser};
 use serde_json::{Value, json};
+use tilewright_models::planner::{Machine, Prediction, Request, Setting, Split, Weights};
 
-use self::machine::{Machine, MachineFlags};
-use self::predict::{Prediction, Request, Setting, Split, Weights};
-use crate::model::{ModelFlags, positive};
+use self::machine::MachineFlags;
+use crate::choice::one_of;
+use crate::model_flags::{ModelFlags, positive};
 use crate::{Global, Verdict, console};
 
 const GIB: f64 = (1 << 30) as f64;
@@ -19,7 +20,7 @@ const CLOSE: f64 = 1.15;
 pub struct Arguments {
     /// The type of the weights
     #[arg(long, default_value = "q4_0", ignore_case = true, visible_alias = "dtype")]
-    #[arg(value_parser = crate::precision::AnySpelling(clap::builder::EnumValueParser::<Weights>::new()))]
+    #[arg(value_parser = crate::precision::AnySpelling(one_of(Weights::ALL.map(|it| (it.name, it)))))]
     weights: Weights,
     /// The tokens that the cache holds when the request ends [default: the request's own]
     #[arg(long, value_name = "N", value_parser = positive)]
@@ -31,12 +32,23 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = count, visible_alias = "generated")]
     generate: Option<usize>,
     /// Only the splits that your server has
-    #[arg(long, value_delimiter = ',', default_value = "layer,row,tensor")]
+    #[arg(long, value_delimiter = ',', default_value = "layer,row,tensor", value_parser = split_names())]
     splits: Vec<Split>,
     #[command(flatten)]
     machine: MachineFlags,
     #[command(flatten)]
     model: ModelFlags,
+}
+
+fn split_names() -> impl TypedValueParser<Value = Split> {
+    let named = |split: Split, help: &'static str| {
+        (PossibleValue::new(split.name()).aliases((split == Split::Tensor).then_some("graph")).help(help), split)
+    };
+    one_of([
+        named(Split::Layer, "Each GPU has consecutive whole layers, and works while the others wait"),
+        named(Split::Row, "Each dense matrix is split by its outputs, which the first GPU gathers after every GEMM"),
+        named(Split::Tensor, "Heads and MLP features are sharded, with two all-reduces a layer"),
+    ])
 }
 
 fn count(text: &str) -> Result<usize, String> {
@@ -136,7 +148,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let is_decoder = model.cached_values() > 0 && model.linears().all(|linear| !linear.reads_encoder);
     ensure!(
         is_decoder,
-        "{name} is no decoder-only model, and only those are planned for; `tilewright profile` times its products"
+        "{name} is no decoder-only model, and only those are planned for; `tilewright profile` times its GEMMs"
     );
     let wanted = [Split::Layer, Split::Row, Split::Tensor].into_iter().filter(|split| arguments.splits.contains(split));
     let predict = |split| {
@@ -146,7 +158,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let (Machine { gpu, gpus, link, memory_bytes, .. }, Request { context, prompt, generated }) =
         (&plan.machine, request);
-    let ([recommended, for_prompts, for_generation], weights) = (plan.winners(), arguments.weights.name());
+    let ([recommended, for_prompts, for_generation], weights) = (plan.winners(), arguments.weights.name);
     if global.json {
         console::print_json(&json!({
             "modelled": true, "model": name, "weights": weights, "gpu": gpu, "gpus": gpus, "link": link,

@@ -1,7 +1,7 @@
 //! Which precision to train in.
 
 use super::timings::{Basis, Column, Mode, Precision, Timings};
-use crate::model::Step;
+use tilewright_models::Step;
 
 /// A smaller gain in the products alone is lost in the rest of a step, and is not worth fp8's error.
 const LEAST_SPEEDUP: f64 = 1.1;
@@ -84,7 +84,7 @@ mod tests {
     use tilewright_benches::RecipeTimes;
 
     use super::*;
-    use crate::model::{Layer, Model, Tokens};
+    use tilewright_models::{Layer, Model, Tokens};
 
     /// Each precision with the microseconds of a pass of `big` and of `small`, and its error.
     fn advice(columns: &[(&str, [f64; 2], f64)]) -> Advice {

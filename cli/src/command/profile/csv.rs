@@ -2,7 +2,7 @@
 
 use super::PASSES;
 use super::timings::{Mode, Timings};
-use crate::model::Step;
+use tilewright_models::Step;
 
 pub fn text(step: &Step, timings: Option<&Timings>) -> String {
     let of_times = timings.map_or("", |_| ",precision,emulated,basis,us,prequantized_us,step_ms,speedup,error");

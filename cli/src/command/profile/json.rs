@@ -6,7 +6,7 @@ use super::PASSES;
 use super::advice::advise;
 use super::subject::Subject;
 use super::timings::{Column, Mode, Precision, Timings};
-use crate::model::Step;
+use tilewright_models::Step;
 
 pub fn report(subject: &Subject, timings: Option<&Timings>) -> Value {
     let (model, step) = (&subject.model, &subject.step);

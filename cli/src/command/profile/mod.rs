@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tilewright::{Device, DeviceDescription, Error};
 use tilewright::recipe::Recipe;
+use tilewright::{Device, DeviceDescription, Error};
 use tilewright_benches::{Bench, Untimed, estimate_linear};
 
 use self::files::FileFlags;
@@ -22,7 +22,7 @@ use self::subject::{StepFlags, Subject};
 use self::timings::{Basis, Timings};
 use super::bench::seconds;
 use super::explain::Card;
-use crate::model::ModelFlags;
+use crate::model_flags::ModelFlags;
 use crate::{Global, Verdict, console};
 
 const PASSES: [&str; 3] = ["fprop", "dgrad", "wgrad"];

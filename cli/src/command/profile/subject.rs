@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use tilewright_benches::LinearCase;
 
-use crate::model::{Model, ModelFlags, Step, Tokens, Use, positive};
+use crate::model_flags::{ModelFlags, positive};
+use tilewright_models::{Model, Step, Tokens, Use};
 
 #[derive(clap::Args)]
 pub struct StepFlags {

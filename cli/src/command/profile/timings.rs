@@ -5,7 +5,7 @@ use tilewright::Device;
 use tilewright::recipe::Recipe;
 use tilewright_benches::{LinearTimes, RecipeTimes, Untimed, linear_errors};
 
-use crate::model::Step;
+use tilewright_models::Step;
 
 /// Where times come from.
 #[derive(Clone, Copy, PartialEq)]

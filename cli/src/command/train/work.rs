@@ -1,7 +1,7 @@
 //! What a run would cost the simulator.
 
-use tilewright::{Accumulation, DType};
 use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
+use tilewright::{Accumulation, DType};
 
 use super::Precision;
 use super::run::{MOST_GENERATED, TEST_SEQUENCES};
@@ -39,7 +39,8 @@ pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, step
 
     let generated = (sequence - 1).min(MOST_GENERATED);
     let linears = over_linears(&|inputs, outputs| {
-        gemm(TEST_SEQUENCES, outputs, inputs) + SimulatorCost::elementwise(&[TEST_SEQUENCES, outputs]) * (2.0 + recipe_passes)
+        gemm(TEST_SEQUENCES, outputs, inputs)
+            + SimulatorCost::elementwise(&[TEST_SEQUENCES, outputs]) * (2.0 + recipe_passes)
     });
     let attention = SimulatorCost::attention([TEST_SEQUENCES, 1, hidden], generated, 2);
     let token = linears + (attention + SimulatorCost::launches(LAUNCHES)) * layers as f64;

@@ -78,11 +78,11 @@ impl Simulator {
     }
 
     fn launch(&self, kernel: &Kernel, grid: [u32; 3], block: [u32; 3], parameter: &[u64]) -> Result<()> {
-        let Compiled { name, shared_bytes, starts_early, declared_at, folders, .. } = *kernel.compiled;
+        let Compiled { name, shared_bytes, uses_pdl, declared_at, folders, .. } = *kernel.compiled;
         let bytes: Vec<u8> =
             parameter.iter().flat_map(|word| word.to_le_bytes()).take(kernel.parameter_bytes).collect();
         let parameters: &[&[u8]] = if bytes.is_empty() { &[] } else { &[&bytes] };
-        let launch = Launch::new(grid, block).shared_bytes(shared_bytes).starts_early(starts_early);
+        let launch = Launch::new(grid, block).shared_bytes(shared_bytes).uses_pdl(uses_pdl);
         let outcome = lock(&self.gpu).launch(&self.modules.get(kernel.handle), name, &launch, parameters);
         print!("{}", outcome.as_ref().map_or_else(|finding| finding.printed(), |summary| &summary.printed));
         let summary = outcome.map_err(|mut finding| {

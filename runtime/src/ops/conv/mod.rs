@@ -31,14 +31,7 @@ const NAMES: [&str; 2] = ["x", "dy"];
 
 /// The kernels that run before and after a variant.
 pub(crate) fn helper_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
-    pack::kernels().into_iter().chain(sum::kernels()).flatten().flatten()
-}
-
-/// One of those, compiled for any GPU and for Hopper.
-type Forms = [Option<&'static Compiled>; 2];
-
-fn load_form(device: &Device, kernel: &'static str, forms: Forms) -> Result<Function> {
-    device.function(forms[usize::from(device.description().runs(Arch::Sm90a))].ok_or(Error::NotCompiled { kernel })?)
+    pack::kernels().into_iter().chain(sum::kernels()).flatten().flat_map(crate::launch::PerArch::both)
 }
 
 /// dW\[K, R, S, C / groups\]: the sum, over all images and pixels, of dy times the pixel of x under each tap.

@@ -1,17 +1,15 @@
 //! Copies of x or dy, for those that TMA cannot read where they lie.
 
 use tilewright_dsl::parameter::Writer;
-use tilewright_dsl::{Divisor, Kernel, Plain};
-use tilewright_kernels::around_wgrad::hopper::pack_images_early;
-use tilewright_kernels::around_wgrad::pack::{CHUNK_BYTES, Job, THREADS};
-use tilewright_kernels::around_wgrad::portable::pack_images;
+use tilewright_dsl::{Divisor, Plain};
+use tilewright_kernels::pack::{CHUNK_BYTES, Job, THREADS, pack_images};
 
 use super::images::{Access, Images};
 use super::problem::Shape;
-use super::{Forms, load_form};
 use crate::ImageLayout;
 use crate::device::{Device, Function, Stream, Tensor};
 use crate::error::Result;
+use crate::launch::PerArch;
 use crate::select::cost::conv::Packing;
 
 /// A dense copy, whose lines are filled up to whole chunks.
@@ -27,15 +25,12 @@ pub(super) struct Pack {
     pub folded: Option<Shape>,
 }
 
-/// For loads of 1, 2, 4 and 8 bytes: without folding and with it, and each for any GPU and for Hopper.
-pub(super) fn kernels() -> [[Forms; 2]; 4] {
-    macro_rules! forms {
-        ($($load:ty),*) => {[$([
-            [<pack_images<$load, 0>>::compiled(), <pack_images_early<$load, 0>>::compiled()],
-            [<pack_images<$load, 1>>::compiled(), <pack_images_early<$load, 1>>::compiled()],
-        ]),*]};
+/// The packing kernel for loads of 1, 2, 4 and 8 bytes, each without folding and with it.
+pub(super) fn kernels() -> [[PerArch; 2]; 4] {
+    macro_rules! table {
+        ($($load:ty),*) => { [$([PerArch::of::<pack_images<$load, 0>>(), PerArch::of::<pack_images<$load, 1>>()]),*] };
     }
-    forms!(u8, u16, u32, u64)
+    table!(u8, u16, u32, u64)
 }
 
 impl Pack {
@@ -143,7 +138,7 @@ impl Copies {
             let (granule_bytes, folds) = (pack.granule_bytes(images), pack.folded.is_some());
             if last.replace((granule_bytes, folds)) != Some((granule_bytes, folds)) {
                 let forms = kernels()[granule_bytes.ilog2() as usize][usize::from(folds)];
-                launches.push((load_form(device, "pack_images", forms)?, Vec::new()));
+                launches.push((forms.load(device, false)?, Vec::new()));
             }
             let (job, copy) = pack.job(images, to, granule_bytes);
             launches.last_mut().into_iter().for_each(|(_, jobs)| jobs.push(job));

@@ -2,16 +2,14 @@
 
 use tilewright_dsl::parameter::Writer;
 use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS};
-use tilewright_dsl::{Divisor, Kernel, Plain};
-use tilewright_kernels::around_wgrad::hopper::sum_tiles_early;
-use tilewright_kernels::around_wgrad::portable::sum_tiles;
-use tilewright_kernels::around_wgrad::sum::{Job, WARPS, WIDE};
+use tilewright_dsl::{Divisor, Plain};
+use tilewright_kernels::sum::{Job, WARPS, WIDE, sum_tiles};
 
 use super::candidates::Choice;
 use super::problem::Problem;
-use super::{Forms, load_form};
 use crate::device::{Device, Function, Stream, Tensor};
 use crate::error::Result;
+use crate::launch::PerArch;
 use crate::{DType, ImageLayout, bf16, f16};
 
 /// The types that dW may have.
@@ -19,15 +17,12 @@ pub(super) const OUTPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 /// The warps for each SM that keep its loads from L2 flowing.
 const BUSY_WARPS: u32 = 16;
 
-/// For each of [`OUTPUTS`]: the narrow one and the wide one.
-pub(super) fn kernels() -> [[Forms; 2]; 3] {
-    macro_rules! forms {
-        ($($output:ty),*) => {[$([
-            [<sum_tiles<$output, 1>>::compiled(), <sum_tiles_early<$output, 1>>::compiled()],
-            [<sum_tiles<$output, 4>>::compiled(), <sum_tiles_early<$output, 4>>::compiled()],
-        ]),*]};
+/// The narrow and the wide reduction kernel, for each of [`OUTPUTS`].
+pub(super) fn kernels() -> [[PerArch; 2]; 3] {
+    macro_rules! table {
+        ($($output:ty),*) => { [$([PerArch::of::<sum_tiles<$output, 1>>(), PerArch::of::<sum_tiles<$output, 4>>()]),*] };
     }
-    forms!(f32, f16, bf16)
+    table!(f32, f16, bf16)
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +41,7 @@ impl Sum {
         let spans = cuts.cols / 8 / if is_wide { WIDE } else { 1 };
         let sharing = parts.div_ceil(9).next_power_of_two().min(WARPS);
         let output = OUTPUTS.iter().position(|&dtype| dtype == problem.output).unwrap_or(0);
-        let function = load_form(device, "sum_tiles", kernels()[output][usize::from(is_wide)])?;
+        let function = kernels()[output][usize::from(is_wide)].load(device, false)?;
         let shape = &problem.shape;
         let sizes = [cuts.channels, cuts.filter[0], cuts.filter[1], shape.channels[1]];
         let sides = [cuts.tap_slots.value * SLOT_CHANNELS, cuts.taps[0].value, cuts.taps[1].value, cuts.cols];

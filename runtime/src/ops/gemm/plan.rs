@@ -137,7 +137,7 @@ impl GemmPlan {
 
     /// The parts along K into which it cuts the tiles of the last wave, or 1.
     pub fn split(&self) -> u32 {
-        self.parts.map_or(self.partition.shares.parts, |parts| parts.count() as u32)
+        self.parts.map_or(self.partition.shares.splits, |parts| parts.count() as u32)
     }
 
     /// What the parts take, at the start of the workspace.

@@ -1,7 +1,7 @@
 //! The parts of a product that a second kernel adds up.
 
 use tilewright_dsl::Kernel;
-use tilewright_kernels::sum_planes::{ELEMENTS, THREADS, WIDTH, sum_planes};
+use tilewright_kernels::reduce_split_k::{ELEMENTS, THREADS, WIDTH, reduce_split_k};
 
 use super::repack::CACHE_LINE_BYTES;
 use crate::device::{Stream, Tensor};
@@ -47,9 +47,9 @@ pub(super) fn sum(parts: Option<(&Stream, &Tensor)>, d: &Tensor) -> Result<()> {
 
 fn sum_as<T: Float>(parts: Option<(&Stream, &Tensor)>, d: &Tensor) -> Result<()>
 where
-    sum_planes<T>: Kernel<Parameters = (*const f32, u32, u32, u32, u32, *mut T, u64, u64)>,
+    reduce_split_k<T>: Kernel<Parameters = (*const f32, u32, u32, u32, u32, *mut T, u64, u64)>,
 {
-    let kernel = d.device().kernel::<sum_planes<T>>()?;
+    let kernel = d.device().kernel::<reduce_split_k<T>>()?;
     let Some((stream, parts)) = parts else { return Ok(()) };
     let ([planes, rows, pitch], [_, row_stride, col_stride]) =
         (parts.extents().map(|size| size as u32), d.axis_strides());

@@ -2,56 +2,44 @@
 
 use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Writer;
-use tilewright_kernels::quantize::cast::{MX, NV, PER_BLOCK, PER_TENSOR};
-use tilewright_kernels::quantize::hopper::{find_amax_early, quantize_early, update_scales_early, widen_scaled_early};
-use tilewright_kernels::quantize::portable::{cut_groups, find_amax, quantize, update_scales, widen_scaled};
+use tilewright_kernels::quantize::amax::find_amax;
+use tilewright_kernels::quantize::cast::{MX, NV, PER_BLOCK, PER_TENSOR, quantize};
+use tilewright_kernels::quantize::pieces::cut_groups;
 use tilewright_kernels::quantize::tile::THREADS;
+use tilewright_kernels::quantize::update::update_scales;
+use tilewright_kernels::quantize::widen::widen_scaled;
 
 use super::Scales;
-use crate::device::{Device, Function, Stream, Tensor};
+use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::{Arch, Compiled, DType, bf16, f16};
+use crate::launch::PerArch;
+use crate::{Compiled, DType, bf16, f16};
 
 /// The types that can be quantised.
 pub(super) const INPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
-/// A kernel, compiled for any GPU and for Hopper.
-#[derive(Clone, Copy)]
-pub(super) struct Forms(&'static str, [Option<&'static Compiled>; 2]);
-
-/// For each of [`INPUTS`].
-pub(super) fn amax() -> [Forms; 3] {
-    macro_rules! forms {
-        ($($input:ty),*) => {
-            [$(Forms("find_amax", [<find_amax<$input>>::compiled(), <find_amax_early<$input>>::compiled()])),*]
-        };
-    }
-    forms!(f32, f16, bf16)
+/// The kernel that finds an amax, for each of [`INPUTS`].
+pub(super) fn amax() -> [PerArch; 3] {
+    [PerArch::of::<find_amax<f32>>(), PerArch::of::<find_amax<f16>>(), PerArch::of::<find_amax<bf16>>()]
 }
 
-/// For each [kind](kind_of) of scale, and each of [`INPUTS`].
-pub(super) fn casts() -> [[Forms; 3]; 4] {
-    macro_rules! forms {
-        ($kind:ident: $($input:ty),*) => {
-            [$(Forms("quantize", [<quantize<$input, $kind>>::compiled(), <quantize_early<$input, $kind>>::compiled()])),*]
-        };
-        ($($kind:ident),*) => { [$(forms!($kind: f32, f16, bf16)),*] };
+/// The quantising kernel, for each [kind](kind_of) of scale and each of [`INPUTS`].
+pub(super) fn casts() -> [[PerArch; 3]; 4] {
+    macro_rules! table {
+        ($kind:ident: $($input:ty),*) => { [$(PerArch::of::<quantize<$input, $kind>>()),*] };
+        ($($kind:ident),*) => { [$(table!($kind: f32, f16, bf16)),*] };
     }
-    forms!(PER_TENSOR, PER_BLOCK, MX, NV)
+    table!(PER_TENSOR, PER_BLOCK, MX, NV)
 }
 
-pub(super) fn update() -> Forms {
-    Forms("update_scales", [update_scales::compiled(), update_scales_early::compiled()])
+pub(super) fn update() -> PerArch {
+    PerArch::of::<update_scales>()
 }
 
-/// For each [kind](kind_of) of scale. The first two share a kernel.
-pub(super) fn widenings() -> [Forms; 4] {
-    macro_rules! forms {
-        ($($kind:ident),*) => {
-            [$(Forms("widen_scaled", [<widen_scaled<$kind>>::compiled(), <widen_scaled_early<$kind>>::compiled()])),*]
-        };
-    }
-    forms!(PER_BLOCK, PER_BLOCK, MX, NV)
+/// The dequantising kernel, for each [kind](kind_of) of scale. The first two kinds share one.
+pub(super) fn widenings() -> [PerArch; 4] {
+    let per_block = PerArch::of::<widen_scaled<PER_BLOCK>>();
+    [per_block, per_block, PerArch::of::<widen_scaled<MX>>(), PerArch::of::<widen_scaled<NV>>()]
 }
 
 pub(super) fn kind_of(scales: &Scales) -> usize {
@@ -68,15 +56,7 @@ pub(super) fn kind_of(scales: &Scales) -> usize {
 pub(crate) fn quantizing_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     let (casts, widenings) = (casts().into_iter().flatten(), widenings().into_iter().skip(1));
     let twice = amax().into_iter().chain(casts).chain([update()]).chain(widenings);
-    twice.flat_map(|Forms(_, forms)| forms).chain([cut_groups::compiled()])
-}
-
-impl Forms {
-    pub fn load(self, device: &Device, portable: bool) -> Result<Function> {
-        let Self(kernel, forms) = self;
-        let compiled = forms[usize::from(!portable && device.description().runs(Arch::Sm90a))];
-        device.function(compiled.ok_or(Error::NotCompiled { kernel })?)
-    }
+    twice.flat_map(PerArch::both).chain([cut_groups::compiled()])
 }
 
 /// Queues one of these kernels.

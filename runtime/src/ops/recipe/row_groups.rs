@@ -2,8 +2,7 @@
 
 use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Parameters;
-use tilewright_kernels::quantize::pieces::Piece;
-use tilewright_kernels::quantize::portable::cut_groups;
+use tilewright_kernels::quantize::pieces::{Piece, cut_groups};
 use tilewright_kernels::quantize::tile::{SIDE, THREADS};
 
 use super::quantized::check_extents;

@@ -40,7 +40,7 @@ pub const FITTED: Rates = Rates {
     staged_element: 5.164e-5,
     staged_columns: 5.697e-1,
     transposed_element: 3.245e-7,
-    ticket: 1.608e0,
+    arrival: 1.608e0,
     part_write: 1.547e-5,
     part_trip: 9.492e-2,
     part_read: 1.231e-5,

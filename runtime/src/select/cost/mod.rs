@@ -166,10 +166,16 @@ impl Workload<'_> {
         let causes = [(busy, LIMITS[slowest]), (memory, "memory"), (tail, "storing"), (self.launch(), "the launch")];
         let (_, cause) = causes.into_iter().fold(causes[0], |most, next| if next.0 > most.0 { next } else { most });
         let blocks = self.tile.cluster_blocks();
-        let waves = f64::from(shares.whole + shares.cut) / f64::from(resident);
-        let cut =
-            if shares.cut > 0 { format!(", {} cut in {}", shares.cut * blocks, shares.parts) } else { String::new() };
-        format!("{} tiles in {waves:.2} waves{cut}; bound by {cause}", (shares.whole + shares.cut) * blocks)
+        let waves = f64::from(shares.whole_tiles + shares.split_tiles) / f64::from(resident);
+        let cut = if shares.split_tiles > 0 {
+            format!(", {} cut in {}", shares.split_tiles * blocks, shares.splits)
+        } else {
+            String::new()
+        };
+        format!(
+            "{} tiles in {waves:.2} waves{cut}; bound by {cause}",
+            (shares.whole_tiles + shares.split_tiles) * blocks
+        )
     }
 
     /// What a tile adds to its stages.
@@ -207,14 +213,15 @@ impl Workload<'_> {
     fn times(&self, shares: &Shares) -> Times {
         let (stage, store) = (overlapping(self.stage_limits(shares.clusters)), self.store_us(shares.clusters));
         let whole = f64::from(shares.k_blocks) * stage + self.tile_overhead();
-        let mut busy = self.waves_us(shares.whole, shares.clusters, [whole, self.in_turn(whole, store, overlapping)]);
+        let mut busy =
+            self.waves_us(shares.whole_tiles, shares.clusters, [whole, self.in_turn(whole, store, overlapping)]);
         let mut tail = store;
-        if shares.cut > 0 {
-            let part = f64::from(shares.part_blocks) * stage;
+        if shares.split_tiles > 0 {
+            let part = f64::from(shares.tail_blocks) * stage;
             let turn = self.in_turn(part, self.rates.turn_write * self.part_write(), overlapping);
             let parts = part + f64::from(shares.turns.saturating_sub(1)) * turn;
             busy += parts.max(f64::from(shares.head_blocks) * stage);
-            tail += self.fix_up(shares.whole.div_ceil(shares.clusters.max(1)))(shares.parts);
+            tail += self.fix_up(shares.whole_tiles.div_ceil(shares.clusters.max(1)))(shares.splits);
         }
         Times { busy, memory: self.memory_us(self.reread_bytes(shares.clusters)), tail }
     }

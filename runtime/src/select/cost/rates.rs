@@ -92,7 +92,7 @@ rates! {
     /// A transposed store's time for an element of every block at once.
     transposed_element,
     /// Split-K: an update of the arrival counter.
-    ticket,
+    arrival,
     /// Split-K: writing a byte of partial sums.
     part_write,
     /// Split-K: the round trip to read a split's partial sums.

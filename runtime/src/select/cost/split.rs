@@ -15,9 +15,9 @@ impl Workload<'_> {
         }
         let mut last = 1;
         for parts in self.splits(resident, &mut visit) {
-            let Some(shares) = self.shares(resident, parts).filter(|shares| shares.parts > last) else { break };
-            visit(shares.parts, self.us_of(&shares));
-            last = shares.parts;
+            let Some(shares) = self.shares(resident, parts).filter(|shares| shares.splits > last) else { break };
+            visit(shares.splits, self.us_of(&shares));
+            last = shares.splits;
         }
     }
 
@@ -74,7 +74,7 @@ impl Workload<'_> {
     }
 
     pub(super) fn part_write(&self) -> f64 {
-        self.rates.ticket + self.part_bytes() * self.rates.part_write
+        self.rates.arrival + self.part_bytes() * self.rates.part_write
     }
 
     /// The time of the fix-up for a number of splits, when `waves` of whole tiles follow.

@@ -41,7 +41,7 @@ impl Workload<'_> {
 
     /// The number of parts, and what the kernel is told, if that is how at most so many are computed.
     pub fn spread_partition(&self, resident: u32, parts: u32) -> Result<Option<(usize, Partition)>> {
-        let partition = |batch: Self| Ok((batch.planes, batch.partition(resident, 1)?.with_planes_along_k()));
+        let partition = |batch: Self| Ok((batch.planes, batch.partition(resident, 1)?.with_splits_as_batch()));
         self.spread(resident, parts).map(partition).transpose()
     }
 }

@@ -19,7 +19,7 @@ pub(super) const RATES: Rates = Rates {
     store_between: 1.0,
     staged_element: 7.02e-5,
     staged_columns: 0.496,
-    ticket: 0.864,
+    arrival: 0.864,
     part_write: 9.81e-6,
     part_trip: 0.212,
     part_read: 6.77e-6,

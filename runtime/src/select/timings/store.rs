@@ -7,6 +7,8 @@ use std::sync::{LazyLock, Mutex};
 
 use super::file::{self, Entry};
 use super::key::{Key, Label, Timed, identity};
+use etcetera::BaseStrategy;
+
 use crate::device::{Device, DeviceDescription};
 use crate::sync::lock;
 
@@ -24,14 +26,12 @@ pub(crate) struct Store {
 #[derive(Clone, Default)]
 pub(crate) struct Timings(Vec<Entry>);
 
-/// The file that these environment variables name.
-pub(crate) fn locate(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
-    let path = |name: &str| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if let Some(named) = path("TILEWRIGHT_TUNING") {
-        return (!named.as_os_str().eq_ignore_ascii_case("off")).then_some(named);
+/// The tuning file's path, given the value of `TILEWRIGHT_TUNING`. By default it is in the user's cache folder.
+pub(crate) fn locate(variable: Option<OsString>) -> Option<PathBuf> {
+    match variable.filter(|value| !value.is_empty()) {
+        Some(named) => (!named.eq_ignore_ascii_case("off")).then(|| named.into()),
+        None => Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("tilewright").join("tuning.json")),
     }
-    let caches = [path("XDG_CACHE_HOME"), path("LOCALAPPDATA"), path("HOME").map(|home| home.join(".cache"))];
-    Some(caches.into_iter().flatten().find(|cache| cache.is_absolute())?.join("tilewright").join("tuning.json"))
 }
 
 impl Store {
@@ -40,7 +40,7 @@ impl Store {
         #[cfg_attr(not(test), expect(unused_variables))] device: &Device,
         card: &DeviceDescription,
     ) -> Option<&'static Self> {
-        static SHARED: LazyLock<Store> = LazyLock::new(|| Store::open(locate(|name| std::env::var_os(name))));
+        static SHARED: LazyLock<Store> = LazyLock::new(|| Store::open(locate(std::env::var_os("TILEWRIGHT_TUNING"))));
         #[cfg(test)]
         if let Some(own) = lock(&OWN_STORES).get(&device.id()) {
             return Some(own);

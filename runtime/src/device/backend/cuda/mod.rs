@@ -85,7 +85,7 @@ impl Cuda {
                 // Overlap needs Hopper, and in a graph, CUDA 12.3.
                 let can_overlap =
                     self.description.compute_capability.0 >= 9 && (!capturing || self.driver_version >= 12_030);
-                kernel::launch(kernel, (grid, block), parameter, stream, kernel.compiled.starts_early && can_overlap)
+                kernel::launch(kernel, (grid, block), parameter, stream, kernel.compiled.uses_pdl && can_overlap)
             }
             // SAFETY: the range is within a live allocation.
             Command::Fill { address, byte, bytes } => unsafe {

@@ -1,0 +1,105 @@
+//! The ways to give a model on the command line.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use tilewright_models::{Heads, MAX_SIZE, Model, Preset, Routing};
+
+use crate::choice::one_of;
+
+#[derive(clap::Args)]
+pub struct ModelFlags {
+    /// A Hugging Face config.json, or the folder that holds one
+    #[arg(value_name = "CONFIG", conflicts_with_all = ["model", "Sizes"])]
+    config: Option<PathBuf>,
+    /// A well-known model, in place of a config
+    #[arg(long, ignore_case = true, conflicts_with = "Sizes")]
+    #[arg(value_parser = one_of(Preset::ALL.map(|preset| (preset.name, preset))))]
+    model: Option<Preset>,
+    /// Read the config as this architecture, whatever its own model_type
+    #[arg(long, value_name = "TYPE", requires = "config")]
+    model_type: Option<String>,
+    #[command(flatten)]
+    sizes: Sizes,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "A model by its sizes")]
+struct Sizes {
+    /// The hidden size
+    #[arg(long, value_name = "N", value_parser = positive, aliases = ["hidden-size", "hidden_size"])]
+    hidden: Option<usize>,
+    /// The width of the MLP, or of each expert [default: 4 x hidden]
+    #[arg(long, value_name = "N", value_parser = positive, aliases = ["intermediate-size", "intermediate_size"])]
+    mlp: Option<usize>,
+    /// The MLP has a gate, as SwiGLU does
+    #[arg(long)]
+    gated: bool,
+    /// Attention heads [default: as many as fill the hidden size]
+    #[arg(long, value_name = "N", value_parser = positive, alias = "num_attention_heads")]
+    heads: Option<usize>,
+    /// Heads of keys and values [default: heads]
+    #[arg(long, value_name = "N", value_parser = positive, requires = "heads")]
+    kv_heads: Option<usize>,
+    /// The size of a head [default: hidden / heads]
+    #[arg(long, value_name = "N", value_parser = positive, requires = "heads", alias = "head-dim")]
+    head_size: Option<usize>,
+    /// Layers [default: 1]
+    #[arg(long, value_name = "N", value_parser = positive, alias = "num_hidden_layers")]
+    layers: Option<usize>,
+    /// The size of the vocabulary [default: no embeddings and no LM head]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    vocab: Option<usize>,
+    /// Experts in place of each MLP
+    #[arg(long, value_name = "N", value_parser = positive, requires = "top_k")]
+    experts: Option<usize>,
+    /// The experts that each token goes to
+    #[arg(long, value_name = "N", value_parser = positive, requires = "experts")]
+    top_k: Option<usize>,
+}
+
+/// Reads a size, whose thousands may be set apart as in `15,872` or `15_872`.
+pub fn positive(text: &str) -> Result<usize, String> {
+    let is_grouped = text.split([',', '_']).skip(1).all(|digits| digits.len() == 3);
+    let size = text.replace([',', '_'], "").parse().ok().filter(|size| is_grouped && (1..=MAX_SIZE).contains(size));
+    size.ok_or_else(|| format!("give a whole number from 1 to {MAX_SIZE}"))
+}
+
+impl ModelFlags {
+    /// The model, and what to call it.
+    pub fn load(&self) -> Result<(String, Model)> {
+        if let Some(given) = &self.config {
+            let name = given.display().to_string();
+            if Preset::ALL.iter().any(|preset| preset.name.eq_ignore_ascii_case(&name)) && !given.exists() {
+                bail!("there is no file {name}; for the preset, give `--model {name}`");
+            }
+            return Ok((name, tilewright_models::from_config(given, self.model_type.as_deref())?));
+        }
+        if let Some(preset) = self.model {
+            return Ok((preset.name.to_owned(), preset.model()?));
+        }
+        let hidden = self.sizes.hidden.context(
+            "give a model: a config.json or its folder, a preset such as `--model esm2-15b`, or sizes with `--hidden`",
+        )?;
+        self.sizes.model(hidden)
+    }
+}
+
+impl Sizes {
+    fn model(&self, hidden: usize) -> Result<(String, Model)> {
+        let heads = self.heads.map(|queries| {
+            let keys = self.kv_heads.unwrap_or(queries);
+            self.head_size.map_or_else(|| Heads::across(hidden, queries, keys), |size| Heads::new(queries, keys, size))
+        });
+        let sizes = tilewright_models::Sizes {
+            hidden,
+            mlp: self.mlp.unwrap_or(4 * hidden),
+            is_gated: self.gated,
+            heads: heads.transpose()?,
+            layers: self.layers.unwrap_or(1),
+            vocabulary: self.vocab,
+            routing: self.experts.zip(self.top_k).map(|(experts, chosen)| Routing { experts, chosen }),
+        };
+        Ok((format!("hidden {hidden}, MLP {}", sizes.mlp), sizes.model()?))
+    }
+}
