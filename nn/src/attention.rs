@@ -3,7 +3,8 @@
 use tilewright::{Tensor, bf16};
 
 use crate::error::require;
-use crate::launch::{attention as launch, copy};
+use crate::launch::attention::{self as launch, Heads};
+use crate::launch::copy;
 use crate::options::MOST_SIZE;
 use crate::{Context, Options, Result, Saved, rows};
 
@@ -14,13 +15,7 @@ const NAME: &str = "Attention";
 /// Queries and the result are \[batch, queries, heads x size\], and keys and values \[batch, keys, groups x size\]. If it is
 /// causal, the last query sees the last key. The same call always gives the same bits, in the backward pass too.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Attention {
-    pub(crate) heads: usize,
-    pub(crate) groups: usize,
-    pub(crate) head_size: usize,
-    pub(crate) scale: f32,
-    pub(crate) is_causal: bool,
-}
+pub struct Attention(pub(crate) Heads);
 
 pub(crate) struct Kept {
     layer: Attention,
@@ -50,7 +45,7 @@ impl Attention {
             "{heads} heads cannot be shared out evenly among {groups} groups"
         );
         let scale = options.softmax_scale.unwrap_or((head_size as f32).sqrt().recip());
-        Ok(Self { heads, groups, head_size, scale, is_causal: options.causal })
+        Ok(Self(Heads { heads, groups, head_size, scale, is_causal: options.causal }))
     }
 
     /// The result, and what the backward pass needs: the inputs and the result themselves, so change none of them meanwhile.
@@ -83,7 +78,7 @@ impl Attention {
 
     /// The values of a token's queries, and of its keys.
     pub(crate) fn widths(&self) -> [usize; 2] {
-        [self.heads, self.groups].map(|heads| heads * self.head_size)
+        [self.0.heads, self.0.groups].map(|heads| heads * self.0.head_size)
     }
 
     pub(crate) fn run(&self, context: &Context, [q, k, v]: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Kept)> {
@@ -103,19 +98,19 @@ impl Attention {
             queries.max(keys)
         );
         require!(
-            keys >= if self.is_causal { queries } else { queries.min(1) },
+            keys >= if self.0.is_causal { queries } else { queries.min(1) },
             BadInput(NAME),
             "with {queries} queries and {keys} keys, the first query would see no key"
         );
         let inputs = [readable(context, q)?, readable(context, k)?, readable(context, v)?];
-        let (y, log_sums) = launch::attend(context, self, inputs.each_ref())?;
+        let (y, log_sums) = launch::attend(context, &self.0, inputs.each_ref())?;
         Ok((y.clone(), Kept { layer: *self, inputs, y, log_sums }))
     }
 }
 
 impl Kept {
     pub fn run_back(self, context: &Context, dy: &Tensor<bf16>, gradients: [&Tensor<bf16>; 3]) -> Result<()> {
-        launch::gradients(context, &self.layer, self.inputs.each_ref(), (&self.y, &self.log_sums), dy, gradients)
+        launch::gradients(context, &self.layer.0, self.inputs.each_ref(), (&self.y, &self.log_sums), dy, gradients)
     }
 }
 

@@ -5,8 +5,9 @@ use tilewright::{Tensor, bf16};
 use crate::error::require;
 use crate::launch::sums::Partial;
 use crate::launch::tokens as launch;
-use crate::layer::{Mode, Passes};
+use crate::layer::Passes;
 use crate::norm::{self, Norm};
+use crate::projection::Mode;
 use crate::rows::{self, Matrix};
 use crate::{
     Context, Embedding, KvCache, Layer, Module, Options, Parts, Result, Saved, Tokens, TransformerLayer, transformer,

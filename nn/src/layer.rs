@@ -6,6 +6,7 @@ use std::fmt;
 use tilewright::{Tensor, bf16};
 
 use crate::error::require;
+use crate::projection::Mode;
 use crate::rows::{self, Matrix};
 use crate::{Context, Error, Module, Parameter, Result};
 
@@ -58,13 +59,6 @@ impl fmt::Debug for Saved {
     }
 }
 
-/// Whether a backward pass will follow.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mode {
-    Train,
-    Infer,
-}
-
 /// A [`Layer`] on matrices that are known to suit it.
 pub(crate) trait Passes {
     const NAME: &'static str;
@@ -96,7 +90,8 @@ macro_rules! layer {
     ($name:ident) => {
         const _: () = {
             use tilewright::{Tensor, bf16};
-            use $crate::layer::{Mode, Passes};
+            use $crate::layer::Passes;
+            use $crate::projection::Mode;
             use $crate::{Context, Result, Saved};
 
             impl $crate::layer::Sealed for $name {}

@@ -1,7 +1,8 @@
 //! A linear layer.
 
-use crate::layer::{Mode, Passes, layer};
+use crate::layer::{Passes, layer};
 use crate::parallel::{Cut, Shard};
+use crate::projection::Mode;
 use crate::projection::{self, Beside, Projection};
 use crate::rows::Matrix;
 use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result};

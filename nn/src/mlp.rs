@@ -4,9 +4,10 @@ use tilewright::recipe::Prelude;
 use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
 
 use crate::launch::activation;
-use crate::layer::{Mode, Passes, layer};
+use crate::layer::{Passes, layer};
 use crate::norm::{self, Norm};
 use crate::parallel::Cut;
+use crate::projection::Mode;
 use crate::projection::{self, Beside, Input, Projection};
 use crate::rows::Matrix;
 use crate::{Activation, Context, Module, Options, ParallelMode, Parameter, Parts, Result};

@@ -135,8 +135,11 @@ impl<'a> Parts<'a> {
     pub(crate) fn with_unnamed_rotary_pairs(&mut self, weight: &str) {
         self.unnamed_rotary_pairs.push(format!("{}{weight}", self.prefix));
     }
+}
 
-    pub(crate) fn projection(&mut self, projection: &'a Projection) {
-        self.projections.push((self.prefix.clone(), projection));
+impl Module for Projection {
+    fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
+        parts.weight_and_bias(self.frozen.is_none().then_some(&self.weight), self.bias.as_ref());
+        parts.projections.push((parts.prefix.clone(), self));
     }
 }

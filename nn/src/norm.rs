@@ -6,7 +6,8 @@ use tilewright_kernels::layers::norm::Job;
 
 use crate::launch::norm as launch;
 use crate::launch::sums::Partial;
-use crate::layer::{Mode, Passes, layer};
+use crate::layer::{Passes, layer};
+use crate::projection::Mode;
 use crate::projection::{Input, Projection};
 use crate::rows::Matrix;
 use crate::{Context, Module, Normalization, Options, Parameter, Parts, Result};
@@ -79,8 +80,8 @@ impl Norm {
         skipped: Option<&Matrix>,
     ) -> Result<Matrix> {
         let [of_bias, of_gain] = Partial::of_norm(context, dy, &x, &moments)?;
-        self.bias.iter().try_for_each(|bias| of_bias.add_to(context, bias))?;
-        of_gain.add_to(context, &self.gain)?;
+        self.bias.iter().try_for_each(|bias| bias.add_sums(context, &of_bias))?;
+        self.gain.add_sums(context, &of_gain)?;
         launch::gradient(context, &self.job, (&x, &moments), self.gain.value(), dy, skipped)
     }
 }

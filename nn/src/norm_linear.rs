@@ -1,9 +1,10 @@
 //! A norm, and a linear layer after it.
 
 use crate::error::require;
-use crate::layer::{Mode, Passes, layer};
+use crate::layer::{Passes, layer};
 use crate::norm::{self, Norm};
 use crate::parallel::Shard;
+use crate::projection::Mode;
 use crate::projection::{self, Beside, Projection};
 use crate::rows::Matrix;
 use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result, linear};

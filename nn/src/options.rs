@@ -2,8 +2,18 @@
 
 use tilewright::WeightFormat;
 
+use crate::Result;
 use crate::error::require;
-use crate::{ParallelMode, Result};
+
+/// How tensor parallelism shards a linear layer's weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ParallelMode {
+    /// By output features. Each rank takes all of x and gives its own columns of y. The backward pass all-reduces dx.
+    Column,
+    /// By input features. Each rank takes its own columns of x, and the forward pass all-reduces y.
+    Row,
+}
 
 /// How a layer normalises its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

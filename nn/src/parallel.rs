@@ -7,7 +7,7 @@ use tilewright::{Tensor, WeightFormat};
 
 use crate::error::require;
 use crate::rows::Matrix;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, ParallelMode, Result};
 
 /// The side of a block of fp8 scales. Cuts prefer its multiples, and runs of rows that are summed apart are such multiples.
 const SCALE_BLOCK: usize = 128;
@@ -16,16 +16,6 @@ const LEAST_SCALE_BLOCKS: usize = 8;
 const MOST_RUNS: usize = 4;
 /// While sums run beside it, a product leaves them one SM in so many.
 const SMS_FOR_EACH_SPARE: u32 = 8;
-
-/// Which side of a linear layer's weight the ranks share out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ParallelMode {
-    /// Its outputs. Each rank takes all of x and gives its own columns of y. The backward pass sums dx.
-    Column,
-    /// Its inputs. Each rank takes its own columns of x, and the forward pass sums y.
-    Row,
-}
 
 /// The part of a whole tensor that one rank holds.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -123,6 +123,11 @@ impl Parameter {
         }
     }
 
+    /// Finishes a column reduction, and adds the result to the gradient.
+    pub(crate) fn add_sums(&self, context: &Context, partial: &launch::sums::Partial) -> Result<()> {
+        self.accumulate(context, |gradient, keeps| partial.finish(context, gradient, keeps))
+    }
+
     /// The gradient, for work that adds to some of it.
     pub(crate) fn gradient_or_zeros(&self, context: &Context) -> Result<Tensor<f32>> {
         let mut slot = self.slot();

@@ -6,12 +6,18 @@ use tilewright::recipe::{Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scal
 
 use crate::frozen::Frozen;
 use crate::launch::sums::Partial;
-use crate::layer::Mode;
 use crate::parallel::{Run, Shard, summed};
 use crate::products::{self, Extras, Factors};
 use crate::revision::Revision;
 use crate::rows::Matrix;
-use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result};
+use crate::{Context, Options, ParallelMode, Parameter, Result};
+
+/// Whether a backward pass will follow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Train,
+    Infer,
+}
 
 /// y = x Wᵀ + bias.
 #[derive(Debug)]
@@ -157,7 +163,7 @@ impl Projection {
     pub fn learn<'a>(&'a self, context: &Context, Kept { operands, sizes }: Kept, dy: &'a Matrix) -> Result<Dgrad<'a>> {
         self.pin(context)?;
         if let Some(bias) = &self.bias {
-            Partial::of(context, dy, sizes.as_ref())?.add_to(context, bias)?;
+            bias.add_sums(context, &Partial::of(context, dy, sizes.as_ref())?)?;
         }
         let (factors, narrow) = match operands {
             Operands::Wide(x) => (Factors::Wide(dy.erase(), x.erase()), None),
@@ -216,12 +222,5 @@ impl Dgrad<'_> {
             let extras = Extras { rows: Some(rows), spare_sms, ..Extras::default() };
             products::multiply(context, (Pass::Dgrad, &factors), sizes.as_ref(), extras, to.as_any())
         })
-    }
-}
-
-impl Module for Projection {
-    fn parts<'a>(&'a self, parts: &mut Parts<'a>) {
-        parts.weight_and_bias(self.frozen.is_none().then_some(&self.weight), self.bias.as_ref());
-        parts.projection(self);
     }
 }

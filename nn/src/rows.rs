@@ -3,10 +3,8 @@
 use tilewright::{Tensor, bf16};
 
 use crate::error::require;
+pub(crate) use crate::launch::{Matrix, sides};
 use crate::{Context, Result, launch};
-
-/// Contiguous, unless its use says otherwise.
-pub(crate) type Matrix = Tensor<bf16>;
 
 /// A contiguous matrix with the values of a tensor \[.., `cols`\], which is copied only if it must be.
 pub(crate) fn of(context: &Context, layer: &'static str, x: &Tensor<bf16>, cols: usize) -> Result<Matrix> {
@@ -48,9 +46,4 @@ fn product(sizes: &[usize]) -> usize {
 /// All axes but the last.
 pub(crate) fn outer<T>(x: &Tensor<T>) -> &[usize] {
     x.shape().split_last().map_or(&[], |(_, outer)| outer)
-}
-
-/// A matrix's rows and columns.
-pub(crate) fn sides<T>(matrix: &Tensor<T>) -> [usize; 2] {
-    matrix.shape().try_into().expect("it is a matrix")
 }

@@ -3,8 +3,9 @@
 use tilewright::{Tensor, bf16};
 
 use crate::launch::attention::rotate;
-use crate::layer::{Mode, Passes};
+use crate::layer::Passes;
 use crate::parallel::Cut;
+use crate::projection::Mode;
 use crate::projection::{self, Beside, Projection};
 use crate::rows::{self, Matrix};
 use crate::{
@@ -40,7 +41,8 @@ impl SelfAttention {
         attention: Attention,
         options: Options,
     ) -> Result<Self> {
-        let (Attention { heads, groups, head_size, .. }, half) = (attention, attention.head_size / 2);
+        let crate::launch::attention::Heads { heads, groups, head_size, .. } = attention.0;
+        let half = head_size / 2;
         let rates = options.rotary_base.map(|base| {
             let rate = |pair: usize| base.powf(-(pair as f64) / half as f64) / std::f64::consts::TAU * 2f64.powi(64);
             context.device().upload(&(0..half).map(|pair| rate(pair) as u64).collect::<Vec<_>>(), [half])
@@ -75,7 +77,7 @@ impl SelfAttention {
         positions: std::ops::Range<usize>,
         is_backward: bool,
     ) -> Result<()> {
-        let heads = self.attention.heads + self.attention.groups;
+        let heads = self.attention.0.heads + self.attention.0.groups;
         let pairs = self.pairs.unwrap_or(RotaryPairs::Halves);
         self.rates.as_ref().map_or(Ok(()), |rates| rotate(context, qkv, heads, rates, pairs, positions, is_backward))
     }

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use tilewright::DType;
 
-use crate::place::View;
+use crate::array::View;
 
 const MAJOR_VERSION: u32 = 1;
 const _: () = assert!(size_of::<usize>() == size_of::<i64>(), "shapes are read in place");

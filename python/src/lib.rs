@@ -1,6 +1,7 @@
 //! `tilewright._native`: the runtime's operations on arrays that Python describes. It trusts the addresses that it is given, so
 //! only the package itself calls it.
 
+mod array;
 mod dlpack;
 mod failure;
 mod lender;

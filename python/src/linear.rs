@@ -8,8 +8,8 @@ use tilewright::recipe::{Copies, Ledger, Pass, Prelude, Quantizer, Recipe, Role,
 use tilewright::{DType, Tensor};
 use tilewright_nn::products::{self, Extras, Factors};
 
+use crate::array::Array;
 use crate::failure::{Failure, Result};
-use crate::place::Array;
 use crate::scope::Scope;
 use crate::settings;
 

@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use tilewright::recipe::{Copies, Quantizer, ScaledGemm};
 use tilewright::{ConvWgrad, Convolution, Gemm, GroupedGemm, ImageLayout, Tensor};
 
+use crate::array::Array;
 use crate::failure::Result;
-use crate::place::Array;
 use crate::scope::Scope;
 use crate::settings;
 

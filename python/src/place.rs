@@ -1,30 +1,13 @@
 //! Where a call runs, and how that library's arrays are described and made.
 
-use std::borrow::Cow;
-
 use pyo3::intern;
 use pyo3::prelude::*;
 use tilewright::DType;
 
+use crate::array::{Array, Queue, View};
 use crate::failure::Result;
 use crate::settings;
 use crate::torch::TorchPlace;
-
-/// A NumPy array or a PyTorch tensor.
-pub type Array<'py> = Bound<'py, PyAny>;
-
-/// A GPU's number and stream, or `None` for the simulator.
-pub type Queue = Option<(usize, usize)>;
-
-/// Where an array's elements lie. Strides count elements.
-pub struct View<'a, 'py> {
-    pub address: u64,
-    pub dtype: DType,
-    pub shape: Cow<'a, [usize]>,
-    pub strides: Cow<'a, [usize]>,
-    /// What holds the elements, if the array itself does not.
-    pub _copy: Option<Array<'py>>,
-}
 
 pub enum Place {
     Torch(Py<TorchPlace>),

@@ -8,9 +8,9 @@ use pyo3::types::{IntoPyDict, PyTuple};
 use tilewright::{DType, Tensor};
 use tilewright_nn::products::Factors;
 
+use crate::array::Array;
 use crate::failure::Result;
 use crate::linear;
-use crate::place::Array;
 use crate::scope::Scope;
 use crate::torch::TorchPlace;
 

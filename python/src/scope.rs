@@ -9,9 +9,10 @@ use tilewright::recipe::{Copies, Quantizer, Recipe, Scaled};
 use tilewright::{DType, Device, Stream, Tensor};
 use tilewright_nn::Context;
 
+use crate::array::{Array, Queue, View};
 use crate::failure::{Failure, Result};
 use crate::lender::{Books, Lender};
-use crate::place::{Array, Place, Queue, View};
+use crate::place::Place;
 
 pub struct Scope<'py> {
     py: Python<'py>,

@@ -6,8 +6,8 @@ use pyo3::types::{PyDict, PyTuple};
 use pyo3::{ffi, intern};
 use tilewright::DType;
 
+use crate::array::{Array, Queue, View};
 use crate::dlpack::{DeviceId, Table};
-use crate::place::{Array, Queue, View};
 use crate::settings;
 
 #[pyclass(frozen)]

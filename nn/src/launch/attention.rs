@@ -6,9 +6,22 @@ use tilewright_dsl::chain::rows_on;
 use tilewright_kernels::attention::{forward, job, keys, queries};
 use tilewright_kernels::layers::{deltas, rotary};
 
+use super::Matrix;
 use super::{assert_dense, cells};
-use crate::rows::{self, Matrix};
-use crate::{Attention, Context, Result, RotaryPairs};
+use crate::{Context, Result, RotaryPairs};
+
+/// What the kernels need to know of an attention layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Heads {
+    /// The query heads.
+    pub heads: usize,
+    /// The key-value heads.
+    pub groups: usize,
+    pub head_size: usize,
+    /// The factor on the scores, before the softmax.
+    pub scale: f32,
+    pub is_causal: bool,
+}
 
 /// Launches the instance of a kernel for the layer's head size.
 macro_rules! launch {
@@ -31,7 +44,7 @@ fn grid(context: &Context, kernel: &Compiled, job: &job::Job) -> Grid {
 }
 
 /// The job that fills `output`, whose matrices follow each other with no gap, and whose rows may have gaps between them.
-fn job(context: &Context, layer: &Attention, [q, k, v]: [&Tensor<bf16>; 3], output: &Tensor<bf16>) -> job::Job {
+fn job(context: &Context, layer: &Heads, [q, k, v]: [&Tensor<bf16>; 3], output: &Tensor<bf16>) -> job::Job {
     let ([planes, len, cols], [queries, keys]) = (sides(output), [q, k].map(|it| it.shape()[1]));
     let (pitch, heads) = (output.strides()[1], cols / layer.head_size);
     assert_eq!(sides(q), [planes, queries, layer.heads * layer.head_size]);
@@ -70,7 +83,7 @@ fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {
 }
 
 /// y, and the logarithm of each query's sum of exponentials.
-pub fn attend(context: &Context, layer: &Attention, inputs: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Tensor<f32>)> {
+pub fn attend(context: &Context, layer: &Heads, inputs: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Tensor<f32>)> {
     let [q, k, v] = inputs;
     let [planes, queries, _] = sides(q);
     // Tiles are fewer than cells, so their count fits too.
@@ -90,7 +103,7 @@ pub fn attend(context: &Context, layer: &Attention, inputs: [&Tensor<bf16>; 3]) 
 /// Fills the gradients of the inputs, which are apart from all else. `y` and `log_sums` are what [`attend`] gave.
 pub fn gradients(
     context: &Context,
-    layer: &Attention,
+    layer: &Heads,
     inputs: [&Tensor<bf16>; 3],
     (y, log_sums): (&Tensor<bf16>, &Tensor<f32>),
     dy: &Tensor<bf16>,
@@ -129,7 +142,7 @@ pub fn rotate(
     positions: std::ops::Range<usize>,
     is_backward: bool,
 ) -> Result<()> {
-    let ([rows, pitch], half) = (rows::sides(x), rates.len());
+    let ([rows, pitch], half) = (super::sides(x), rates.len());
     assert_dense([x], x.len());
     assert!(rates.is_row_major() && half.is_multiple_of(8) && 2 * heads * half <= pitch);
     let (cells, grid) = cells([rows, heads * half])?;

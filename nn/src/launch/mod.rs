@@ -10,10 +10,18 @@ pub(crate) mod norm;
 pub(crate) mod sums;
 pub(crate) mod tokens;
 
-use tilewright::{Grid, Tensor};
+use tilewright::{Grid, Tensor, bf16};
 use tilewright_kernels::layers::cells::Cells;
 
 use crate::{Error, Result};
+
+/// A matrix with a row for each token. It is contiguous, unless its use says otherwise.
+pub(crate) type Matrix = Tensor<bf16>;
+
+/// A matrix's rows and columns.
+pub(crate) fn sides<T>(matrix: &Tensor<T>) -> [usize; 2] {
+    matrix.shape().try_into().expect("it is a matrix")
+}
 
 /// The cells of a matrix, and the grid that covers them.
 fn cells([rows, cols]: [usize; 2]) -> Result<(Cells, Grid)> {

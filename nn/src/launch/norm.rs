@@ -3,8 +3,8 @@
 use tilewright::{Tensor, bf16};
 use tilewright_kernels::layers::norm::{self as kernels, Job};
 
+use super::Matrix;
 use super::{assert_dense, block_a_row};
-use crate::rows::{self, Matrix};
 use crate::{Context, Result};
 
 const VALUES_A_THREAD: usize = 16;
@@ -17,7 +17,7 @@ pub fn normalize(
     (gain, bias): (&Tensor<bf16>, Option<&Tensor<bf16>>),
     wants_y: bool,
 ) -> Result<(Tensor<f32>, Option<Matrix>)> {
-    let (sides @ [rows, _], cols) = (rows::sides(x), job.cols as usize);
+    let (sides @ [rows, _], cols) = (super::sides(x), job.cols as usize);
     assert_dense([x], rows * cols);
     assert_dense(bias.into_iter().chain([gain]), cols);
     let (moments, y) = (context.empty([rows, 2])?, wants_y.then(|| context.empty(sides)).transpose()?);
@@ -36,7 +36,7 @@ pub fn gradient(
     dy: &Matrix,
     skipped: Option<&Matrix>,
 ) -> Result<Matrix> {
-    let (sides @ [rows, _], cols) = (rows::sides(x), job.cols as usize);
+    let (sides @ [rows, _], cols) = (super::sides(x), job.cols as usize);
     assert_dense(skipped.into_iter().chain([x, dy]), rows * cols);
     assert_dense([gain], cols);
     assert_dense([moments], 2 * rows);

@@ -3,9 +3,9 @@
 use tilewright::{Grid, Tensor};
 use tilewright_kernels::layers::sums::{add_parts, sum_rows};
 
+use super::Matrix;
 use super::{assert_dense, cells};
-use crate::rows::{self, Matrix};
-use crate::{Context, Parameter, Result};
+use crate::{Context, Result};
 
 /// So many threads keep a large card's memory busy. It is the same for every card, and so are the sums' bits.
 const THREADS: usize = 1 << 17;
@@ -36,11 +36,6 @@ impl Partial {
         // SAFETY: the sizes have been checked, and nobody else holds the parts.
         Ok(unsafe { context.kernel::<add_parts>()?.launch_unchecked(grid(cols as u32, groups), arguments) }?)
     }
-
-    /// Adds the whole sums to the gradient of `parameter`.
-    pub fn add_to(&self, context: &Context, parameter: &Parameter) -> Result<()> {
-        parameter.accumulate(context, |gradient, keeps| self.finish(context, gradient, keeps))
-    }
 }
 
 fn grid(threads: u32, groups: usize) -> Grid {
@@ -53,7 +48,7 @@ fn start(
     norm: Option<(&Matrix, &Tensor<f32>)>,
     sizes: Option<&Tensor<i32>>,
 ) -> Result<(Partial, Option<Tensor<f32>>)> {
-    let ((x, moments), [rows, cols], groups) = (norm.unzip(), rows::sides(dy), sizes.map_or(1, Tensor::len));
+    let ((x, moments), [rows, cols], groups) = (norm.unzip(), super::sides(dy), sizes.map_or(1, Tensor::len));
     assert_dense(x.into_iter().chain([dy]), dy.len());
     assert_dense(moments, 2 * rows);
     assert_dense(sizes, groups);

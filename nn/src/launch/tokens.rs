@@ -3,13 +3,13 @@
 use tilewright::{Tensor, bf16};
 use tilewright_kernels::layers::{embedding, loss};
 
+use super::Matrix;
 use super::{assert_dense, block_a_row, cells};
-use crate::rows::{self, Matrix};
 use crate::{Context, Result, Tokens};
 
 /// Each token's row of `table`, plus the row of `positions` for its place in its sequence.
 pub fn embed(context: &Context, tokens: &Tokens, table: &Matrix, positions: Option<&Matrix>) -> Result<Matrix> {
-    let ([vocabulary, cols], sequence) = (rows::sides(table), tokens.shape().last().copied().unwrap_or(1));
+    let ([vocabulary, cols], sequence) = (super::sides(table), tokens.shape().last().copied().unwrap_or(1));
     assert!(tokens.are_all_below(vocabulary));
     assert_dense([table], table.len());
     assert_dense(positions, sequence * cols);
@@ -23,7 +23,7 @@ pub fn embed(context: &Context, tokens: &Tokens, table: &Matrix, positions: Opti
 
 /// Adds each row of `dy` to its token's row of `gradient`.
 pub fn embed_gradient(context: &Context, tokens: &Tokens, dy: &Matrix, gradient: &Tensor<f32>) -> Result<()> {
-    let [vocabulary, cols] = rows::sides(gradient);
+    let [vocabulary, cols] = super::sides(gradient);
     assert!(tokens.are_all_below(vocabulary));
     assert_dense([dy], tokens.ids().len() * cols);
     assert_dense([gradient], gradient.len());
@@ -40,7 +40,7 @@ pub fn cross_entropy(
     targets: &Tokens,
     weight: f32,
 ) -> Result<(Tensor<f32>, Matrix)> {
-    let sides @ [rows, cols] = rows::sides(logits);
+    let sides @ [rows, cols] = super::sides(logits);
     assert!(targets.ids().len() == rows && targets.bound() <= cols && logits.strides()[1] == 1);
     let (losses, gradient) = (context.empty([rows])?, padded::<bf16>(context, sides)?);
     let pitches = [logits.strides()[0], gradient.strides()[0]].map(|pitch| pitch as u64);

@@ -34,8 +34,6 @@
 mod benchmarks;
 mod blocks;
 mod case;
-mod fused;
-mod groups;
 mod guarded;
 mod outputs;
 mod search;

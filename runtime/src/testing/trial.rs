@@ -5,8 +5,8 @@ use std::rc::Rc;
 use tilewright_dsl::parameter::Kind;
 
 use super::case::Case;
-use super::fused::Fused;
-use super::groups::{GroupedCall, Groups};
+use super::case::fused::Fused;
+use super::case::groups::{GroupedCall, Groups};
 use super::guarded::{Guarded, Maker, Placement, Role};
 use super::outputs::{Clause, Exact};
 use super::values::{Pattern, Values};

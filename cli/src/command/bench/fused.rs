@@ -12,9 +12,6 @@ use super::report::{Report, Row};
 use super::table::Table;
 use crate::{Global, console};
 
-/// The peer of this suite: our own product with no options.
-pub const PEER: &str = "plain";
-
 /// The results, and whether every plain product was right.
 pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<(Report, bool)> {
     ensure!(arguments.variant.is_none() && !arguments.all_variants, "the fused suite times only the selector's choice");
@@ -36,7 +33,7 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
             variant: Some(fused.name),
             us: fused.us,
             tflops: fused.us.map(|us| case.flops() / us / 1e6),
-            peer: Some(PEER.to_owned()),
+            peer: Some(super::report::PLAIN_PEER.to_owned()),
             peer_variant: Some(plain.name),
             peer_us: plain.us,
             speed: plain.us.zip(fused.us).map(|(plain_us, us)| plain_us / us),

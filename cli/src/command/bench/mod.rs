@@ -1,6 +1,7 @@
 //! `tilewright bench`.
 
 mod chart;
+mod files;
 mod fused;
 mod grouped;
 mod layer;
@@ -191,7 +192,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
 fn redraw(path: &Path, folder: Option<&Path>, global: &Global) -> Result<()> {
     let mut report = Report::read(path)?;
-    folder.map(|folder| report.draw(folder)).transpose()?;
+    folder.map(|folder| files::draw(&report, folder)).transpose()?;
     let rows = std::mem::take(&mut report.cases);
     let mut progress = Progress::start(report, rows.len(), None, global.json, Table::of(&rows))?;
     rows.into_iter().try_for_each(|row| progress.add(row))?;

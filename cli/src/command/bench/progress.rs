@@ -23,7 +23,7 @@ impl<'a> Progress<'a> {
     /// Prints the heading of a run of so many cases, which is to be saved in `folder`.
     pub fn start(report: Report, cases: usize, folder: Option<&'a Path>, json: bool, table: Table) -> Result<Self> {
         // A folder that cannot be written is found before any time is spent.
-        folder.map(Report::try_folder).transpose()?;
+        folder.map(super::files::try_folder).transpose()?;
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}")?;
         let bar = ProgressBar::new(cases as u64).with_style(style).with_finish(ProgressFinish::AndClear);
         bar.enable_steady_tick(Duration::from_millis(500));
@@ -59,7 +59,7 @@ impl<'a> Progress<'a> {
         rows.iter().flat_map(|row| self.table.cells(row)).try_for_each(|cells| self.print(&self.table.line(&cells)))?;
         self.report.cases.extend(rows);
         self.bar.inc(1);
-        self.folder.map_or(Ok(()), |folder| self.report.save(folder))
+        self.folder.map_or(Ok(()), |folder| super::files::save(&self.report, folder))
     }
 
     pub fn finish(self) -> Result<Report> {

@@ -12,8 +12,6 @@ use super::report::{Report, Row};
 use super::table::Table;
 use crate::{Global, console};
 
-/// The peer of this suite: the driver's copy within the device.
-pub const PEER: &str = "copy";
 pub const DEFAULT_BUDGET: Duration = Duration::from_millis(100);
 
 pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
@@ -41,7 +39,7 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
             dtype: case.recipe.to_string(),
             us: results.us,
             gb_per_s: results.us.map(|us| results.bytes as f64 / us / 1e3),
-            peer: Some(PEER.to_owned()),
+            peer: Some(super::report::COPY_PEER.to_owned()),
             peer_us: Some(peer_us),
             speed: results.us.map(|us| peer_us / us),
             ..Row::default()

@@ -1,6 +1,5 @@
 //! A run's results, as a table, as JSON and as files.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,9 +8,15 @@ use serde_json::{Value, json};
 use tilewright::Device;
 use tilewright_benches::{CudnnPeer, Summary, Torch};
 
-use super::{chart, fused, markdown, quantize, wgrad};
 use crate::report_file::printable;
-use crate::tensor_file::{WholeFile, read_text};
+use crate::tensor_file::read_text;
+
+/// The peer of the `fused` suite: our own GEMM with no epilogue options.
+pub const PLAIN_PEER: &str = "plain";
+/// The peer of the `quantize` suite: the driver's device-to-device copy.
+pub const COPY_PEER: &str = "copy";
+/// A peer of the `wgrad` suite, which shows whether fp8 is ever slower than our own f16.
+pub const OWN_F16_PEER: &str = "own-f16";
 
 /// One line of results. A side that failed its check has no time.
 #[derive(Default, Deserialize, Serialize)]
@@ -74,14 +79,14 @@ impl Series<'_> {
     /// The peer, in words.
     pub fn rival(&self) -> &str {
         match self.peer {
-            Some(fused::PEER) => "the plain product",
-            Some(quantize::PEER) => "a copy",
+            Some(PLAIN_PEER) => "the plain product",
+            Some(COPY_PEER) => "a copy",
             Some("equal") => "equal groups",
             Some("cublas-batched") => "cuBLASLt's batch",
             Some(Torch::NAME) => "PyTorch",
             Some(CudnnPeer::F16) => "cuDNN's f16",
             Some(CudnnPeer::FP8) => "cuDNN's fp8",
-            Some(wgrad::OWN_F16) => "our own f16",
+            Some(OWN_F16_PEER) => "our own f16",
             _ => "cuBLASLt",
         }
     }
@@ -169,27 +174,4 @@ impl Report {
             "cudnn_version": self.cudnn_version, "cases": self.cases, "summary": summaries.collect::<Value>(),
         })
     }
-
-    /// Finds out whether a run could be saved in `folder`, and leaves an earlier run's files as they are.
-    pub fn try_folder(folder: &Path) -> Result<()> {
-        ["bench.json", "bench.md", "bench.svg"].into_iter().try_for_each(|name| file_in(folder, name).map(drop))
-    }
-
-    /// Writes the table and the chart into `folder`.
-    pub fn draw(&self, folder: &Path) -> Result<()> {
-        file_in(folder, "bench.md")?.write_text(&markdown::text(self))?;
-        file_in(folder, "bench.svg")?.write_text(&chart::svg(self)?)
-    }
-
-    /// Writes the JSON as well.
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        file_in(folder, "bench.json")?.write_text(&format!("{:#}\n", self.json()))?;
-        self.draw(folder)
-    }
-}
-
-/// Makes the folder if need be.
-fn file_in(folder: &Path, name: &str) -> Result<WholeFile> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
-    WholeFile::new(&folder.join(name))
 }

@@ -14,8 +14,6 @@ use crate::{Global, console};
 
 /// The random suite has 50 convolutions, and should end within a minute.
 pub const RANDOM_BUDGET: Duration = Duration::from_millis(150);
-/// The peer that shows whether fp8 is ever the slower choice.
-pub const OWN_F16: &str = "own-f16";
 
 fn cases(arguments: &Arguments) -> Result<Vec<WgradCase>> {
     ensure!(!arguments.all_variants, "the wgrad suites time one variant of a case; `tilewright tune` times them all");
@@ -67,7 +65,7 @@ fn rows(results: &WgradResults, beside_own_f16: bool) -> Vec<Row> {
         let peers = [
             (CudnnPeer::F16, fastest(&results.peers, &[case.baseline()])),
             (CudnnPeer::FP8, fastest(&results.peers, &fp8_rivals(case))),
-            (OWN_F16, own_f16),
+            (super::report::OWN_F16_PEER, own_f16),
         ];
         let before = rows.len();
         rows.extend(peers.into_iter().filter_map(|(peer, timing)| {

@@ -11,15 +11,12 @@ use tilewright_nn::{AdamW, Checkpoint, Context, Gpt, Module, Options, Tokens, cr
 
 use super::Precision;
 use super::progress::Progress;
-use super::settings::Settings;
+use super::settings::{MOST_GENERATED, Settings, TEST_SEQUENCES};
 use super::task::{Draw, PROMPT_LEN, Task};
 
 /// The keys of a checkpoint's notes. Each holds JSON.
 const SETTINGS: &str = "settings";
 const LOSSES: &str = "losses";
-pub const TEST_SEQUENCES: usize = 32;
-/// A longer continuation is cut, as each token is a pass through the model.
-pub const MOST_GENERATED: usize = 256;
 
 pub struct Saving {
     pub path: PathBuf,

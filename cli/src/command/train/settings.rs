@@ -11,6 +11,10 @@ use tilewright_nn::GptShape;
 /// A batch is made on the host for every step.
 const MOST_BATCH_TOKENS: usize = 1 << 22;
 const WARM_UP_STEPS: f32 = 5.0;
+/// The sequences that the trained model is scored on.
+pub const TEST_SEQUENCES: usize = 32;
+/// The limit on a scored continuation, each token of which is a pass through the model.
+pub const MOST_GENERATED: usize = 256;
 
 fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=most)

@@ -4,8 +4,7 @@ use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
 use tilewright::{Accumulation, DType};
 
 use super::Precision;
-use super::run::{MOST_GENERATED, TEST_SEQUENCES};
-use super::settings::Settings;
+use super::settings::{MOST_GENERATED, Settings, TEST_SEQUENCES};
 
 /// The launches of a layer's forward pass. A step has three times as many.
 const LAUNCHES: usize = 10;
@@ -21,7 +20,7 @@ pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, step
     let multiplier = MmaKind::new(DType::BF16, Accumulation::Promoted, is_portable);
     let gemm = |m, n, k| SimulatedTiling::typical(multiplier, DType::BF16, [m, n]).gemm([1, m, n, k]);
     let recipe_passes = if precision.0.is_some() { RECIPE_PASSES } else { 0.0 };
-    let over_linears = |work: &dyn Fn(usize, usize) -> Work| {
+    let over_linears = |work: &dyn Fn(usize, usize) -> SimulatorCost| {
         let layer = work(hidden, 3 * hidden) + work(hidden, hidden) + work(hidden, ffn) + work(ffn, hidden);
         layer * layers as f64 + work(hidden, vocabulary)
     };

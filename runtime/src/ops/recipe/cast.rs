@@ -8,7 +8,8 @@ use tilewright_kernels::quantize::tile::{SIDE, Source};
 
 use super::kernels::{self, INPUTS, count_blocks, is_aligned, strides_bytes};
 use super::quantized::Form;
-use super::{BlockScaling, CurrentScaling, Ledger, Prelude, Quantized, Quantizer, Recipe, Role, Scaled, peaks};
+use super::quantizer::shared_amax;
+use super::{BlockScaling, CurrentScaling, Ledger, Prelude, Quantized, Quantizer, Recipe, Role, Scaled};
 use crate::collective::Reduction;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
@@ -75,7 +76,7 @@ impl Quantizer {
         slots: &Tensor,
         uses: &[&Tensor],
     ) -> Result<Scaling> {
-        let (source, groups, ranks) = (self.source(x, 1)?, self.group_count(), peaks::sharing_now(self));
+        let (source, groups, ranks) = (self.source(x, 1)?, self.group_count(), shared_amax::sharing_now(self));
         let (tiles, fewest) = (source.tiles as usize, SLOTS_A_LOAD as usize);
         let most = if self.links.scales.is_some() { STANDBY_BLOCKS } else { MOST_SLOTS as usize };
         let slots_per_group = match (&self.rows, ranks) {

@@ -12,7 +12,7 @@ use tilewright_kernels::quantize::widen::widen_scaled;
 use super::Scales;
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::PerArch;
+use crate::launch::{MOST_EXTENT, PerArch};
 use crate::{Compiled, DType, bf16, f16};
 
 /// The types that can be quantised.
@@ -70,6 +70,14 @@ pub(super) fn launch(
     let mut words = Writer::new(0);
     words.packed(job);
     stream.launch(function, [across, down, 1], [THREADS, 1, 1], words.finish(), uses)
+}
+
+/// Refuses an axis that the kernels cannot index.
+pub(super) fn check_extents(shape: &[usize]) -> Result<()> {
+    if shape.iter().all(|&extent| extent <= MOST_EXTENT) {
+        return Ok(());
+    }
+    Err(Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: format!("{MOST_EXTENT} along an axis") })
 }
 
 /// The blocks of a grid with these extents, for a tensor of `shape`.

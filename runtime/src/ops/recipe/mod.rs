@@ -16,8 +16,6 @@
 mod cast;
 mod factors;
 mod kernels;
-mod ledger;
-mod peaks;
 mod prelude;
 mod product;
 mod quantized;
@@ -34,12 +32,12 @@ use std::str::FromStr;
 pub use self::factors::Factors;
 pub(crate) use self::kernels::quantizing_kernels;
 #[doc(hidden)]
-pub use self::ledger::Ledger;
-#[doc(hidden)]
 pub use self::prelude::Prelude;
 pub use self::product::{ScaledGemm, ScaledPlan};
 pub use self::quantized::{Copies, Quantized};
 pub use self::quantizer::Quantizer;
+#[doc(hidden)]
+pub use self::quantizer::ledger::Ledger;
 #[doc(hidden)]
 pub use self::row_groups::RowGroups;
 pub use self::scaled::{Scaled, Scales};

@@ -86,7 +86,7 @@ impl Quantized {
                 return Err(Error::shape(reason));
             }
         };
-        check_extents(shape)?;
+        super::kernels::check_extents(shape)?;
         let (groups, row_groups) = (grouped.map(|it| it.count), grouped.and_then(|it| it.rows));
         let fits = match row_groups {
             Some(it) => {
@@ -110,13 +110,6 @@ impl Quantized {
         let groups = (groups.unwrap_or(1), row_groups.is_some());
         Ok(Self { copies: [rowwise?, columnwise?], shape: shape.to_vec(), form, groups })
     }
-}
-
-pub(super) fn check_extents(shape: &[usize]) -> Result<()> {
-    if shape.iter().all(|&extent| extent <= MOST_EXTENT) {
-        return Ok(());
-    }
-    Err(Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: format!("{MOST_EXTENT} along an axis") })
 }
 
 impl Form {

@@ -1,11 +1,14 @@
 //! The products that a variant is tried on. Shrinking leads to small, plain ones.
 
+pub(super) mod fused;
+pub(super) mod groups;
+
 use proptest::prelude::*;
 use proptest::sample::select;
 use tilewright_dsl::tile::OperandBox;
 
-use super::fused::{Options, Spread};
-use super::groups::{GroupedCall, Groups};
+use self::fused::{Options, Spread};
+use self::groups::{GroupedCall, Groups};
 use super::guarded::{Placement, Spacing, Stacking};
 use super::values::Pattern;
 use crate::{DType, GemmVariant, Order};

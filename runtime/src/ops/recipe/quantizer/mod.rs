@@ -1,5 +1,8 @@
 //! One tensor's recipe and state.
 
+pub(super) mod ledger;
+pub(super) mod shared_amax;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -209,7 +212,7 @@ impl Quantizer {
 
     /// As [`update`](Self::update), once for each, with one launch for every 32 that share a stream.
     pub fn update_all(quantizers: &[&Self]) -> Result<()> {
-        super::peaks::share_delayed(quantizers)?;
+        shared_amax::share_delayed(quantizers)?;
         quantizers.iter().for_each(|it| it.has_updated.store(true, Ordering::Relaxed));
         let mut waiting: Vec<(&Self, Delayed)> = quantizers.iter().filter_map(|&it| Some((it, it.entry()?))).collect();
         waiting.sort_by_key(|(quantizer, entry)| {

@@ -4,10 +4,11 @@ use std::mem::offset_of;
 
 use tilewright_kernels::quantize::history::{self, History, Snapshot};
 
-use super::{AmaxRule, DelayedScaling, Quantizer, Recipe, Role};
+use super::Quantizer;
 use crate::DType;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
+use crate::ops::recipe::{AmaxRule, DelayedScaling, Recipe, Role};
 
 const WORD_BYTES: usize = size_of::<u32>();
 
@@ -71,12 +72,12 @@ impl Ledger {
         Ok(quantizer)
     }
 
-    pub(super) fn tensors(&self) -> [&Tensor; 2] {
+    pub(crate) fn tensors(&self) -> [&Tensor; 2] {
         [&self.histories, &self.snapshots]
     }
 
     /// What the kernels are told.
-    pub(super) fn layout(&self) -> history::Ledger {
+    pub(crate) fn layout(&self) -> history::Ledger {
         history::Ledger {
             histories: self.histories.address(),
             snapshots: self.snapshots.address(),

@@ -4,13 +4,13 @@ use proptest::option::{of, weighted};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::Failure;
-use super::case::{Case, placement};
 use super::groups::GroupedCall;
-use super::guarded::{Guarded, Maker, Placement, Role, Stacking};
-use super::values::{Pattern, Values};
+use super::{Case, placement};
 use crate::device::Tensor;
 use crate::ops::gemm::{Activation, Gemm, GroupedGemm};
+use crate::testing::Failure;
+use crate::testing::guarded::{Guarded, Maker, Placement, Role, Stacking};
+use crate::testing::values::{Pattern, Values};
 use crate::{DType, Element, Order};
 
 const WIDE_TYPES: &[DType] = &[DType::F32, DType::BF16, DType::F16];
@@ -18,7 +18,7 @@ const ACTIVATIONS: &[Activation] = &[Activation::Relu, Activation::Gelu, Activat
 
 /// An input that broadcasts to the output.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Spread {
+pub(in crate::testing) struct Spread {
     dtype: DType,
     /// Whether it has a value for each row, and for each column.
     varies: [bool; 2],
@@ -53,7 +53,7 @@ impl Spread {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Options {
+pub(in crate::testing) struct Options {
     alpha: Option<f32>,
     scales: Option<[Spread; 2]>,
     bias: Option<Spread>,
@@ -148,7 +148,7 @@ impl Options {
 }
 
 /// Options with their tensors.
-pub(super) struct Fused {
+pub(in crate::testing) struct Fused {
     options: Options,
     scales: Option<[Tensor<f32>; 2]>,
     bias: Option<Tensor>,

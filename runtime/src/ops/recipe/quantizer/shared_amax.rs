@@ -13,23 +13,23 @@ fn words(tensor: &Tensor, count: usize) -> Result<Tensor> {
 }
 
 /// The ranks that must agree on an amax between the two launches of a cast. Delayed scales agree from their first update on.
-pub(super) fn sharing_now(quantizer: &Quantizer) -> Option<&Communicator> {
+pub(crate) fn sharing_now(quantizer: &Quantizer) -> Option<&Communicator> {
     let is_delayed = quantizer.links.scales.is_some() && quantizer.has_updated.load(Ordering::Relaxed);
     quantizer.ranks.as_ref().filter(|_| !is_delayed)
 }
 
 /// Before an update, with one reduction for each group of ranks and stream.
-pub(super) fn share_delayed(quantizers: &[&Quantizer]) -> Result<()> {
+pub(crate) fn share_delayed(quantizers: &[&Quantizer]) -> Result<()> {
     let mut waiting: Vec<_> =
         quantizers.iter().filter_map(|it| Some((it.ranks.as_ref()?, &it.stream, it.amax_history()?))).collect();
     while let Some(&(ranks, stream, _)) = waiting.first() {
         let together =
             waiting.extract_if(.., |other| other.0.side_stream() == ranks.side_stream() && other.1 == stream);
-        let peaks = together.map(|(.., history)| words(history.as_any(), 1)).collect::<Result<Vec<_>>>()?;
-        let all = stream.empty(DType::U32, [peaks.len()])?;
-        peaks.iter().enumerate().try_for_each(|(at, peak)| stream.copy(peak, &all.narrow(0, at..=at)?))?;
+        let amaxes = together.map(|(.., history)| words(history.as_any(), 1)).collect::<Result<Vec<_>>>()?;
+        let all = stream.empty(DType::U32, [amaxes.len()])?;
+        amaxes.iter().enumerate().try_for_each(|(at, amax)| stream.copy(amax, &all.narrow(0, at..=at)?))?;
         ranks.all_reduce(stream, &all, Reduction::Max)?;
-        peaks.iter().enumerate().try_for_each(|(at, peak)| stream.copy(&all.narrow(0, at..=at)?, peak))?;
+        amaxes.iter().enumerate().try_for_each(|(at, amax)| stream.copy(&all.narrow(0, at..=at)?, amax))?;
     }
     Ok(())
 }

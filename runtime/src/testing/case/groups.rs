@@ -4,12 +4,12 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::Effort;
-use super::case::{Case, cluster_shape, k_block, size};
-use super::guarded::{BLANK, Stacking};
+use super::{Case, cluster_shape, k_block, size};
 use crate::device::Tensor;
 use crate::ops::gemm::GroupedGemm;
 use crate::ops::pass::Pass;
+use crate::testing::Effort;
+use crate::testing::guarded::{BLANK, Stacking};
 use crate::{GemmVariant, GroupAxis};
 
 /// A warp looks at 32 groups at a time.
@@ -21,7 +21,7 @@ const NARROW: usize = 48;
 
 /// One of the constructors of [`GroupedGemm`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct GroupedCall {
+pub(in crate::testing) struct GroupedCall {
     pass: Pass,
     is_masked: bool,
 }
@@ -76,7 +76,7 @@ impl GroupedCall {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Groups {
+pub(in crate::testing) struct Groups {
     pub call: GroupedCall,
     pub sizes: Vec<usize>,
     pub bias_gradient: bool,
