@@ -46,7 +46,7 @@ impl Quantizer {
         uses.extend(self.rows.as_ref().map(|rows| &rows.table));
         let mut job = self.job(prelude, x, to)?;
         let copy = to.copies.iter().flatten().next().expect("there is at least one copy");
-        let cast = kernels::casts()[kernels::kind_of(&copy.scales)][input].load(device, self.is_portable)?;
+        let cast = kernels::casts()[copy.scales.kind()][input].load(device, self.is_portable)?;
         let slots = self.recipe.has_tensor_scale().then(|| self.slots()).transpose()?;
         if let Some(slots) = &slots {
             uses.push(slots);

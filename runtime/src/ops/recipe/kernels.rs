@@ -9,7 +9,6 @@ use tilewright_kernels::quantize::tile::THREADS;
 use tilewright_kernels::quantize::update::update_scales;
 use tilewright_kernels::quantize::widen::widen_scaled;
 
-use super::Scales;
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::launch::{MOST_EXTENT, PerArch};
@@ -23,7 +22,7 @@ pub(super) fn amax() -> [PerArch; 3] {
     [PerArch::of::<find_amax<f32>>(), PerArch::of::<find_amax<f16>>(), PerArch::of::<find_amax<bf16>>()]
 }
 
-/// The quantising kernel, for each [kind](kind_of) of scale and each of [`INPUTS`].
+/// The quantising kernel, for each kind of scale and each of [`INPUTS`].
 pub(super) fn casts() -> [[PerArch; 3]; 4] {
     macro_rules! table {
         ($kind:ident: $($input:ty),*) => { [$(PerArch::of::<quantize<$input, $kind>>()),*] };
@@ -36,21 +35,12 @@ pub(super) fn update() -> PerArch {
     PerArch::of::<update_scales>()
 }
 
-/// The dequantising kernel, for each [kind](kind_of) of scale. The first two kinds share one.
+/// The dequantising kernel, for each kind of scale. The first two kinds share one.
 pub(super) fn widenings() -> [PerArch; 4] {
     let per_block = PerArch::of::<widen_scaled<PER_BLOCK>>();
     [per_block, per_block, PerArch::of::<widen_scaled<MX>>(), PerArch::of::<widen_scaled<NV>>()]
 }
 
-pub(super) fn kind_of(scales: &Scales) -> usize {
-    let kind = match scales {
-        Scales::Tensor(_) => PER_TENSOR,
-        Scales::Lines(_) | Scales::Squares(_) => PER_BLOCK,
-        Scales::Mx(_) => MX,
-        Scales::Nv { .. } => NV,
-    };
-    kind as usize
-}
 
 /// The kernels that quantise and widen.
 pub(crate) fn quantizing_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {

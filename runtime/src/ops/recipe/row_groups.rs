@@ -5,7 +5,7 @@ use tilewright_dsl::parameter::Parameters;
 use tilewright_kernels::quantize::pieces::{Piece, cut_groups};
 use tilewright_kernels::quantize::tile::{SIDE, THREADS};
 
-use super::quantized::check_extents;
+use super::kernels::check_extents;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::launch::{Call, Grid, Grouping, MOST_GROUPS, Value};

@@ -193,3 +193,17 @@ impl Scaled {
         self.rows(0..rows.min(self.data.shape()[0]))
     }
 }
+
+impl Scales {
+    /// The index of this kind of scale in the tables of kernels.
+    pub(super) fn kind(&self) -> usize {
+        use tilewright_kernels::quantize::cast::{MX, NV, PER_BLOCK, PER_TENSOR};
+        let kind = match self {
+            Self::Tensor(_) => PER_TENSOR,
+            Self::Lines(_) | Self::Squares(_) => PER_BLOCK,
+            Self::Mx(_) => MX,
+            Self::Nv { .. } => NV,
+        };
+        kind as usize
+    }
+}

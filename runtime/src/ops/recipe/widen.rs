@@ -5,7 +5,7 @@ use tilewright_kernels::quantize::widen::{Job, Strided, TILE};
 
 use super::Scaled;
 use super::kernels::{self, count_blocks, is_aligned, strides_bytes};
-use super::quantized::check_extents;
+use super::kernels::check_extents;
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::{DType, bf16};
@@ -33,7 +33,7 @@ impl Scaled {
     }
 
     fn widening(&self, portable: bool) -> Result<Function> {
-        kernels::widenings()[kernels::kind_of(&self.scales)].load(self.data.device(), portable)
+        kernels::widenings()[self.scales.kind()].load(self.data.device(), portable)
     }
 
     #[doc(hidden)]
