@@ -10,24 +10,24 @@ use crate::{Context, Module, Result, launch};
 
 const NAME: &str = "AdamW";
 
-/// Adam with decoupled weight decay, for one module. It keeps the weights in `f32`, so that steps too small for bf16 add up.
+/// Adam with decoupled weight decay, for one module. It keeps `f32` master weights, so steps too small for bf16 add up.
 ///
 /// The rule and the defaults are PyTorch's. The fields may change between steps.
 #[derive(Debug)]
 pub struct AdamW {
-    /// The size of a step.
+    /// The step size.
     pub learning_rate: f32,
-    /// How slowly the two moments forget. 0.9 and 0.999 by default.
+    /// The decay rates of the first and second moments. 0.9 and 0.999 by default.
     pub betas: [f32; 2],
-    /// What is added to the root of the second moment. 1e-8 by default.
+    /// The term added to the square root of the second moment. 1e-8 by default.
     pub eps: f32,
-    /// Times the learning rate, the share of every parameter that a step takes away. 0.01 by default.
+    /// Each step scales every parameter by `1 - learning_rate * weight_decay`. 0.01 by default.
     pub weight_decay: f32,
-    /// By the parameter's name.
+    /// Keyed by parameter name.
     pub(crate) states: BTreeMap<String, State>,
 }
 
-/// What is kept for a parameter that has had a gradient.
+/// The optimiser state of a parameter that has had a gradient.
 #[derive(Debug)]
 pub(crate) struct State {
     pub steps: u64,
@@ -36,12 +36,12 @@ pub(crate) struct State {
 }
 
 impl AdamW {
-    /// Before its first step.
+    /// Creates an optimiser with no state yet.
     pub fn new(learning_rate: f32) -> Self {
         Self { learning_rate, betas: [0.9, 0.999], eps: 1e-8, weight_decay: 0.01, states: BTreeMap::new() }
     }
 
-    /// Moves each parameter that has a gradient, clears the gradients, and [updates the scales](Module::update_scales).
+    /// Updates the parameters that have gradients, clears those, and [updates the scales](Module::update_scales).
     ///
     /// It does not wait for the device. To train with a graph, capture the forward and backward passes, and call this after each
     /// launch. The step itself cannot be captured, as replays would not see the fields change.
@@ -59,7 +59,7 @@ impl AdamW {
             BadInput(NAME),
             "no parameter has a gradient; run a backward pass, or launch a graph of one, before each step"
         );
-        // Whatever can be refused is refused before any weight moves.
+        // Validate every parameter before changing any weight.
         let mut names = HashSet::new();
         for (name, parameter) in &parameters {
             let (is_new_name, shape) = (names.insert(name), parameter.value().shape());
@@ -126,7 +126,7 @@ impl AdamW {
     }
 }
 
-/// `powf` and `powi` may differ from one machine to the next, and a resumed run must not.
+/// Exponentiation by squaring. `powf` and `powi` may differ between machines, and a resumed run must not.
 fn power(base: f64, exponent: u64) -> f64 {
     (0..u64::BITS).rev().fold(1.0, |power, bit| power * power * if exponent >> bit & 1 == 1 { base } else { 1.0 })
 }

@@ -10,7 +10,7 @@ use crate::{Context, Options, Result, Saved, rows};
 
 const NAME: &str = "Attention";
 
-/// softmax(scale · Q Kᵀ) V for each head, without the scores ever in memory. It has no parameters, and is always in bf16.
+/// Flash attention: softmax(scale · Q Kᵀ) V for each head. It has no parameters, and always runs in bf16.
 ///
 /// Queries and the result are \[batch, queries, heads x size\], and keys and values \[batch, keys, groups x size\]. If it is
 /// causal, the last query sees the last key. The same call always gives the same bits, in the backward pass too.
@@ -25,7 +25,7 @@ pub(crate) struct Kept {
 }
 
 impl Attention {
-    /// With heads of 64 or 128 values. It reads the options `causal`, `num_gqa_groups` and `softmax_scale`.
+    /// `kv_channels` is the head size, 64 or 128. Reads the options `causal`, `num_gqa_groups` and `softmax_scale`.
     pub fn new(num_attention_heads: usize, kv_channels: usize, options: Options) -> Result<Self> {
         Self::within(NAME, num_attention_heads, kv_channels, options)
     }
@@ -42,13 +42,13 @@ impl Attention {
         require!(
             heads.is_multiple_of(groups),
             BadLayer(layer),
-            "{heads} heads cannot be shared out evenly among {groups} groups"
+            "{heads} heads cannot be divided evenly among {groups} groups; num_gqa_groups must divide the heads"
         );
         let scale = options.softmax_scale.unwrap_or((head_size as f32).sqrt().recip());
         Ok(Self(Heads { heads, groups, head_size, scale, is_causal: options.causal }))
     }
 
-    /// The result, and what the backward pass needs: the inputs and the result themselves, so change none of them meanwhile.
+    /// Returns the output and the saved state. Do not change q, k, v or the output before the backward pass.
     pub fn forward(
         &self,
         context: &Context,
@@ -76,7 +76,7 @@ impl Attention {
         Ok(gradients)
     }
 
-    /// The values of a token's queries, and of its keys.
+    /// The elements per token of Q, and of K (or V).
     pub(crate) fn widths(&self) -> [usize; 2] {
         [self.0.heads, self.0.groups].map(|heads| heads * self.0.head_size)
     }
@@ -94,7 +94,7 @@ impl Attention {
         require!(
             queries.max(keys) <= MOST_SIZE,
             BadInput(NAME),
-            "a sequence has {} tokens, and may have {MOST_SIZE}",
+            "a sequence has {} tokens; the limit is {MOST_SIZE}",
             queries.max(keys)
         );
         require!(
@@ -114,7 +114,7 @@ impl Kept {
     }
 }
 
-/// x, or a copy if its rows are not contiguous, apart and 16-byte aligned.
+/// Returns x if its rows are contiguous, non-overlapping and 16-byte aligned, and otherwise a row-major copy.
 fn readable(context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>> {
     let (shape, strides) = (x.shape(), x.strides());
     let steps_well = |axis: usize| shape[axis] == 1 || (strides[axis] >= shape[2] && strides[axis].is_multiple_of(8));

@@ -9,7 +9,7 @@ use tilewright_dsl::Kernel;
 
 use crate::Result;
 
-/// The stream that layers queue their work on, and the seed of their first weights. Clones are cheap.
+/// The stream that layers queue their work on, and the seed of their initial weights. Clones are cheap.
 ///
 /// No layer waits for the device, so a forward and a backward pass can be captured in a graph.
 #[derive(Clone, Debug)]
@@ -22,8 +22,8 @@ pub struct Context {
 }
 
 impl Context {
-    /// On the device's own stream, with seed 0. Every step needs the memory that the last one freed, so from now on the
-    /// device [keeps all of that](Device::keep_freed_bytes).
+    /// Creates a context on the device's own stream, with seed 0. Every step reuses the memory that the last one freed,
+    /// so from now on the device [caches all freed memory](Device::keep_freed_bytes).
     pub fn new(device: &Device) -> Result<Self> {
         device.keep_freed_bytes(u64::MAX)?;
         Ok(Self {
@@ -35,20 +35,20 @@ impl Context {
         })
     }
 
-    /// For one rank of a tensor-parallel group, on a stream of its own. Layers that are [made parallel](crate::Options::set_parallel_mode)
-    /// with it belong to that group. With one seed on every rank, they hold shares of what one device would hold.
+    /// Creates the context of one tensor-parallel rank, on a new stream. [Parallel](crate::Options::set_parallel_mode)
+    /// layers made with it belong to `ranks`. With one seed on every rank, they hold shards of the one-device weights.
     pub fn among(ranks: &Communicator) -> Result<Self> {
         Ok(Self { stream: ranks.device().new_stream()?, ranks: Some(ranks.clone()), ..Self::new(ranks.device())? })
     }
 
-    /// Sets the fewest rows that are summed across ranks by themselves: 512 by default. A product with twice as many is made in up to four
-    /// runs, and each run's sum overlaps the next run. `usize::MAX` turns that off. All ranks must agree.
+    /// Sets the fewest rows in a chunk: 512 by default. A GEMM with twice as many runs in up to four row chunks, and
+    /// each chunk's all-reduce overlaps the next chunk. `usize::MAX` turns the overlap off. All ranks must agree.
     #[must_use]
     pub fn overlap_rows(self, rows: usize) -> Self {
         Self { overlap_rows: rows.max(1), ..self }
     }
 
-    /// The same on another stream. Where two streams use one layer, order them with [`Stream::wait_for`].
+    /// A copy of this context on `stream`. Where two streams use one layer, order them with [`Stream::wait_for`].
     #[must_use]
     pub fn on(&self, stream: &Stream) -> Self {
         Self { stream: stream.clone(), ..self.clone() }
@@ -60,18 +60,18 @@ impl Context {
         Self { is_portable, ..self }
     }
 
-    /// Layers that are made in the same order from the same seed have the same weights, on any device.
+    /// Sets the seed. Layers made in the same order from the same seed have the same weights, on any device.
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
         Self { next_seed: Arc::new(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15).into()), ..self }
     }
 
-    /// Its stream.
+    /// The stream that layers queue their work on.
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    /// Its stream's device.
+    /// The device that layers run on.
     pub fn device(&self) -> &Device {
         self.stream.device()
     }

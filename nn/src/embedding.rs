@@ -1,4 +1,4 @@
-//! A table of vectors for tokens.
+//! The token embedding layer.
 
 use tilewright::{Tensor, bf16};
 
@@ -15,19 +15,19 @@ pub struct Embedding {
 }
 
 impl Embedding {
-    /// It reads the option `init_std`.
+    /// Creates the layer. Reads the option `init_std`.
     pub fn new(context: &Context, vocabulary: usize, hidden_size: usize, options: Options) -> Result<Self> {
         options.check(NAME, &[("vocabulary", vocabulary), ("hidden_size", hidden_size)])?;
         Ok(Self { table: Parameter::normal(context, &[vocabulary, hidden_size], options.init_std)? })
     }
 
-    /// The rows, with the tokens' axes in front.
+    /// Looks up each token's row. The result is \[.., hidden\], with the tokens' axes in front.
     pub fn forward(&self, context: &Context, tokens: &Tokens) -> Result<Tensor<bf16>> {
         tokens.check(NAME, self.table.value().shape()[0], false)?;
-        rows::spread(&launch::embed(context, tokens, self.table.value(), None)?, tokens.shape())
+        rows::unflatten(&launch::embed(context, tokens, self.table.value(), None)?, tokens.shape())
     }
 
-    /// Adds to the table's gradient, in an order that never changes.
+    /// Accumulates into the table's gradient, in a deterministic order.
     pub fn backward(&self, context: &Context, tokens: &Tokens, dy: &Tensor<bf16>) -> Result<()> {
         let [vocabulary, cols] = rows::sides(self.table.value());
         let (found, wanted) = (dy.shape(), [tokens.shape(), &[cols]].concat());

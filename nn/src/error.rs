@@ -1,4 +1,4 @@
-//! Everything that can go wrong.
+//! The crate's error type.
 
 use std::path::PathBuf;
 
@@ -10,11 +10,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
-    /// A device or a kernel refused.
+    /// An error from the runtime, such as a failed allocation or launch.
     #[error(transparent)]
     Runtime(#[from] tilewright::Error),
 
-    /// A layer's sizes or options make no sense.
+    /// A layer's sizes or options are invalid.
     #[error("cannot make {layer}: {reason}")]
     #[non_exhaustive]
     BadLayer { layer: &'static str, reason: String },

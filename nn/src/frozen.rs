@@ -19,7 +19,7 @@ pub(crate) struct Frozen {
 }
 
 impl Frozen {
-    /// Takes the place of `learnt` if the options say so, and leaves it one row, from which the layer knows its inputs.
+    /// Quantises `learnt` if `weight_format` is set, and shrinks `learnt` to one row, which records the input size.
     pub fn replace(context: &Context, learnt: &mut Parameter, options: Options) -> Result<Option<Self>> {
         let Some(format) = options.weight_format else { return Ok(None) };
         context.device().stream().wait_for(&context.stream)?;
@@ -35,14 +35,14 @@ impl Frozen {
         self.weights.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Takes the rank's share of these, stacked.
+    /// Stacks the rows of `parts` into the whole weight, and uploads this rank's shard of it.
     pub fn load(&self, name: &str, parts: &[WeightBlocks]) -> Result<()> {
         let (own, whole) = (self.get(), WeightBlocks::stack(parts)?);
         let wanted = self.share.as_ref().map_or(own.shape(), |share| &share.whole_shape);
         require!(
             whole.shape() == wanted,
             BadInput(NAME),
-            "`{name}` has shape {wanted:?}, and the blocks {:?}",
+            "`{name}` has shape {wanted:?}, but the given blocks have {:?}",
             whole.shape()
         );
         let blocks = match &self.share {

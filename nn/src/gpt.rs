@@ -25,9 +25,9 @@ pub struct GptShape {
     pub positions: usize,
     /// The size of a token's vector.
     pub hidden_size: usize,
-    /// The size inside an MLP.
+    /// The width of an MLP's hidden layer.
     pub ffn_hidden_size: usize,
-    /// The heads of a layer.
+    /// The number of attention heads in a layer.
     pub num_attention_heads: usize,
     /// The number of layers, at most 1024.
     pub num_layers: usize,
@@ -53,7 +53,7 @@ struct Kept {
 }
 
 impl Gpt {
-    /// Its layers read every option.
+    /// Creates the model, and passes `options` to every layer.
     pub fn new(context: &Context, shape: GptShape, options: Options) -> Result<Self> {
         let GptShape { vocabulary, positions, hidden_size, ffn_hidden_size, num_attention_heads, num_layers } = shape;
         options.check(NAME, &[("vocabulary", vocabulary), ("positions", positions), ("hidden_size", hidden_size)])?;
@@ -77,12 +77,12 @@ impl Gpt {
         })
     }
 
-    /// Its sizes.
+    /// The model's sizes.
     pub fn shape(&self) -> GptShape {
         self.shape
     }
 
-    /// The logits \[batch, tokens, vocabulary\] of the token after each of these, and what the backward pass needs.
+    /// Returns the next-token logits \[batch, tokens, vocabulary\], and the saved state for the backward pass.
     pub fn forward(&self, context: &Context, tokens: &Tokens) -> Result<(Tensor<f32>, Saved)> {
         let (mut x, mut layers) = (self.embed(context, tokens, 0)?, Vec::new());
         for layer in &self.layers {
@@ -96,7 +96,7 @@ impl Gpt {
         Ok((logits.clone(), Saved::new(Some(&self.embedding.table), &logits, kept)))
     }
 
-    /// Adds to the gradients of all parameters, from that of the logits.
+    /// Accumulates into the gradients of all parameters. `dy` is the gradient of the logits.
     pub fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<()> {
         let table = &self.embedding.table;
         let Kept { tokens, layers, norm, normalized } = saved.open(NAME, Some(table), dy)?;
@@ -116,14 +116,14 @@ impl Gpt {
         launch::embed_gradient(context, &tokens, &dx, &table.gradient_or_zeros(context)?)
     }
 
-    /// The logits alone.
+    /// Returns the logits, and saves nothing for a backward pass.
     pub fn infer(&self, context: &Context, tokens: &Tokens) -> Result<Tensor<f32>> {
-        let x = rows::spread(&self.embed(context, tokens, 0)?, tokens.shape())?;
+        let x = rows::unflatten(&self.embed(context, tokens, 0)?, tokens.shape())?;
         self.finish(context, &self.layers.iter().try_fold(x, |x, layer| layer.infer(context, &x))?)
     }
 
-    /// Continues each of `prompts` \[batch, tokens\] by its likeliest token, `count` times, with a [`KvCache`] for each layer. It
-    /// gives the new tokens of each sequence.
+    /// Greedily decodes `count` tokens after each of `prompts` \[batch, tokens\], with a [`KvCache`] for each layer.
+    /// Returns the new tokens of each sequence.
     pub fn generate(&self, context: &Context, prompts: &Tokens, count: usize) -> Result<Vec<Vec<u32>>> {
         let [batch, given] = self.check(prompts, count.saturating_sub(1))?;
         require!(self.is_causal, BadInput(NAME), "only a causal model can generate, and this one has `causal` off");
@@ -132,7 +132,7 @@ impl Gpt {
         let (mut caches, mut tokens) = (caches.collect::<Result<Vec<_>>>()?, prompts.clone());
         let (mut sequences, mut seen) = (vec![Vec::new(); batch], 0);
         for _ in 0..count {
-            let (x, len) = (rows::spread(&self.embed(context, &tokens, seen)?, tokens.shape())?, tokens.shape()[1]);
+            let (x, len) = (rows::unflatten(&self.embed(context, &tokens, seen)?, tokens.shape())?, tokens.shape()[1]);
             let extend = |x, (layer, cache): (&TransformerLayer, &mut KvCache)| layer.extend(context, &x, cache);
             let last = self.layers.iter().zip(&mut caches).try_fold(x, extend)?.narrow(1, len - 1..)?;
             let next: Vec<u32> =
@@ -143,7 +143,7 @@ impl Gpt {
         Ok(sequences)
     }
 
-    /// The sequences and their length, if they fit with so many `more` tokens.
+    /// Returns the batch size and the sequence length, after checking that `more` further tokens would fit.
     fn check(&self, tokens: &Tokens, more: usize) -> Result<[usize; 2]> {
         let (shape, most) = (tokens.shape(), self.shape.positions);
         require!(shape.len() == 2, BadInput(NAME), "the tokens have shape {shape:?}, but must be [batch, tokens]");
@@ -166,11 +166,11 @@ impl Gpt {
     fn head(&self, context: &Context, normalized: &Matrix, outer: &[usize]) -> Result<Tensor<f32>> {
         let logits = launch::padded(context, [normalized.shape()[0], self.shape.vocabulary])?;
         context.gemm(normalized, &self.embedding.table.value().t()).run_into(&logits)?;
-        rows::spread(&logits, outer)
+        rows::unflatten(&logits, outer)
     }
 }
 
-/// The first of the largest.
+/// The argmax. A tie goes to the lowest token id.
 fn likeliest(logits: &[f32]) -> u32 {
     (0..logits.len()).fold(0, |best, token| if logits[token] > logits[best] { token } else { best }) as u32
 }

@@ -18,7 +18,7 @@ const NAME: &str = "GroupedLinear";
 pub struct GroupedLinear(Projection);
 
 impl GroupedLinear {
-    /// It reads the options `bias`, `init_std` and `weight_format`.
+    /// Creates `num_gemms` experts. Reads the options `bias`, `init_std` and `weight_format`.
     pub fn new(
         context: &Context,
         num_gemms: usize,
@@ -33,7 +33,7 @@ impl GroupedLinear {
         require!(
             options.parallel_mode.is_none(),
             BadLayer(NAME),
-            "it cannot be shared out among ranks; give each rank its own experts"
+            "it does not support `parallel_mode`; give each rank its own experts"
         );
         Projection::new(context, &[num_gemms, out_features, in_features], None, options).map(Self)
     }
@@ -48,7 +48,7 @@ impl GroupedLinear {
     pub fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>> {
         let kept = saved.open(NAME, Some(&self.0.weight), dy)?;
         let flat = rows::of(context, NAME, dy, self.0.outputs())?;
-        rows::spread(&self.0.backward(context, kept, &flat)?, rows::outer(dy))
+        rows::unflatten(&self.0.backward(context, kept, &flat)?, rows::outer(dy))
     }
 
     /// As [`Layer::infer`](crate::Layer::infer).
@@ -73,7 +73,7 @@ impl GroupedLinear {
         );
         let flat = rows::of(context, NAME, x, shape[2])?;
         let (y, kept) = self.0.forward(context, mode, self.0.input(&flat), Beside::Groups(sizes))?;
-        Ok((rows::spread(&y, rows::outer(x))?, kept))
+        Ok((rows::unflatten(&y, rows::outer(x))?, kept))
     }
 }
 

@@ -20,27 +20,27 @@ impl KvCache {
         Ok(Self { rows: context.empty(shape)?, len: 0 })
     }
 
-    /// The tokens that it holds of each sequence.
+    /// The number of cached tokens in each sequence.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether it holds none.
+    /// Whether no token is cached.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// The most that it can hold.
+    /// The most tokens that each sequence can have.
     pub fn capacity(&self) -> usize {
         self.rows.shape()[1]
     }
 
-    /// Forgets all but the first `len`.
+    /// Keeps only the first `len` tokens of each sequence.
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
 
-    /// Whether it has room for rows of this shape.
+    /// Checks that new keys and values of this shape fit in the cache.
     pub(crate) fn check(&self, layer: &'static str, [batch, tokens, cols]: [usize; 3]) -> Result<()> {
         let (shape, len) = (self.rows.shape(), self.len);
         require!(
@@ -59,7 +59,7 @@ impl KvCache {
         Ok(())
     }
 
-    /// Adds these rows, and gives all.
+    /// Appends `new`, and returns a view of all the cached keys and values.
     pub(crate) fn push(&mut self, context: &Context, new: &Tensor<bf16>) -> Result<Tensor<bf16>> {
         let end = self.len + new.shape()[1];
         copy::copy_view(context, new, &self.rows.narrow(1, self.len..end)?)?;

@@ -12,13 +12,13 @@ use crate::{Context, Error, Module, Parameter, Result};
 
 /// A layer from \[.., in\] to \[.., out\]. Tensors may have any strides, and are fastest when contiguous.
 pub trait Layer: Module + Sealed {
-    /// y, and what the backward pass needs. That may include x and the weights themselves, so change neither meanwhile.
+    /// Returns y and the saved state, which may alias x and the weights: change neither before the backward pass.
     fn forward(&self, context: &Context, x: &Tensor<bf16>) -> Result<(Tensor<bf16>, Saved)>;
 
-    /// The gradient of x, from that of y. It adds to the gradients of the parameters.
+    /// Returns the gradient of x, and accumulates into the gradients of the parameters.
     fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>>;
 
-    /// y alone, with nothing kept. It changes no recipe's state, so later steps give the bits that they would without it.
+    /// Returns y and saves nothing. It changes no recipe state, so it does not affect later training steps.
     fn infer(&self, context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>>;
 }
 
@@ -27,7 +27,7 @@ pub trait Sealed {}
 
 /// What one forward pass keeps for its backward pass. Dropping it frees that memory.
 pub struct Saved {
-    /// A parameter of the layer that made it. While this is held, no other has its address.
+    /// A parameter whose address identifies the layer. Holding it keeps that address from being reused.
     owner: Option<Tensor<bf16>>,
     output_shape: Vec<usize>,
     kept: Box<dyn Any + Send + Sync>,
@@ -39,10 +39,10 @@ impl Saved {
     }
 
     pub(crate) fn foreign(layer: &'static str) -> Error {
-        Error::BadInput { layer, reason: "what was saved comes from another layer's forward pass".to_owned() }
+        Error::BadInput { layer, reason: "the `Saved` state comes from another layer's forward pass".to_owned() }
     }
 
-    /// What was kept, if this layer kept it and `dy` suits it.
+    /// Returns the saved activations, after checking that this layer saved them and that `dy` has the output's shape.
     pub(crate) fn open<K: Any>(self, layer: &'static str, owner: Option<&Parameter>, dy: &Tensor<bf16>) -> Result<K> {
         let place = |value: &Tensor<bf16>| (value.device().clone(), value.address());
         let is_own = self.owner.as_ref().map(place) == owner.map(|owner| place(owner.value()));
@@ -59,7 +59,7 @@ impl fmt::Debug for Saved {
     }
 }
 
-/// A [`Layer`] on matrices that are known to suit it.
+/// The passes of a [`Layer`], on contiguous matrices whose shapes have been checked.
 pub(crate) trait Passes {
     const NAME: &'static str;
     type Kept: Any + Send + Sync;
@@ -67,7 +67,7 @@ pub(crate) trait Passes {
     /// A parameter whose last axis is as long as the input's.
     fn first(&self) -> &Parameter;
 
-    /// `outer` are the axes that x's rows stand for.
+    /// The forward pass. `outer` are the input's leading axes, which were flattened into x's rows.
     fn run(&self, context: &Context, mode: Mode, x: &Matrix, outer: &[usize]) -> Result<(Matrix, Self::Kept)>;
 
     fn run_back(&self, context: &Context, kept: Self::Kept, dy: &Matrix) -> Result<Matrix>;
@@ -75,13 +75,13 @@ pub(crate) trait Passes {
     fn run_checked(&self, context: &Context, mode: Mode, x: &Tensor<bf16>) -> Result<(Tensor<bf16>, Self::Kept)> {
         let (cols, outer) = (*self.first().value().shape().last().expect("it has an axis"), rows::outer(x));
         let (y, kept) = self.run(context, mode, &rows::of(context, Self::NAME, x, cols)?, outer)?;
-        Ok((rows::spread(&y, outer)?, kept))
+        Ok((rows::unflatten(&y, outer)?, kept))
     }
 
     fn run_back_checked(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>> {
         let (kept, outer) = (saved.open(Self::NAME, Some(self.first()), dy)?, rows::outer(dy));
         let dy = rows::of(context, Self::NAME, dy, dy.shape()[outer.len()])?;
-        rows::spread(&self.run_back(context, kept, &dy)?, outer)
+        rows::unflatten(&self.run_back(context, kept, &dy)?, outer)
     }
 }
 

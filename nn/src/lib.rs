@@ -1,8 +1,8 @@
 //! Transformer layers, each with a forward pass and an explicit backward pass, in bf16 or under any
 //! [recipe](tilewright::recipe).
 //!
-//! It is a set of layers, and no autograd framework. [`Layer::forward`] returns what [`Layer::backward`] needs, and that
-//! adds to the gradients of the layer's [`Parameter`]s. Names and defaults are Transformer Engine's.
+//! There is no autograd. [`Layer::forward`] returns the saved state that [`Layer::backward`] takes, and the backward
+//! pass accumulates into the gradients of the layer's [`Parameter`]s. Names and defaults are Transformer Engine's.
 //!
 //! ```
 //! use tilewright::{DType, Device};

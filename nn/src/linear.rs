@@ -12,7 +12,7 @@ use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result};
 pub struct Linear(Projection);
 
 impl Linear {
-    /// It reads the options `bias`, `init_std`, `weight_format` and `parallel_mode`. The sizes are those of the whole layer.
+    /// Takes the unsharded sizes. Reads the options `bias`, `init_std`, `weight_format` and `parallel_mode`.
     pub fn new(context: &Context, in_features: usize, out_features: usize, options: Options) -> Result<Self> {
         options.check(Self::NAME, &[("in_features", in_features), ("out_features", out_features)])?;
         let shard = shard(context, Self::NAME, [out_features, in_features], options)?;
@@ -20,7 +20,7 @@ impl Linear {
     }
 }
 
-/// A rank's part in a lone linear layer with a weight of this shape.
+/// This rank's shard of a standalone linear layer whose whole weight has `shape`, if `parallel_mode` is set.
 pub(crate) fn shard(
     context: &Context,
     layer: &'static str,

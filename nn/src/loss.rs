@@ -12,9 +12,9 @@ const NAME: &str = "cross_entropy";
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Loss {
-    /// Each token's loss, in nats. An ignored one's is 0.
+    /// Each token's loss, in nats. An ignored token's loss is 0.
     pub losses: Tensor<f32>,
-    /// The gradient of their [mean](Self::mean), in the logits' shape.
+    /// The gradient of the [mean loss](Self::mean) with respect to the logits.
     pub gradient: Tensor<bf16>,
     counted: usize,
 }
@@ -26,7 +26,7 @@ impl Loss {
     }
 }
 
-/// The loss of logits \[.., vocabulary\] whose right answers are `targets` \[..\], and its gradient, in one kernel.
+/// The softmax cross-entropy of `logits` \[.., vocabulary\] against `targets` \[..\], and its gradient, in one kernel.
 pub fn cross_entropy(context: &Context, logits: &Tensor<f32>, targets: &Tokens) -> Result<Loss> {
     let (shape, outer) = (logits.shape(), targets.shape());
     require!(
@@ -44,5 +44,5 @@ pub fn cross_entropy(context: &Context, logits: &Tensor<f32>, targets: &Tokens) 
     })?;
     let counted = targets.counted();
     let (losses, gradient) = launch::cross_entropy(context, &flat, targets, (counted.max(1) as f32).recip())?;
-    Ok(Loss { losses: losses.reshape(outer)?, gradient: rows::spread(&gradient, outer)?, counted })
+    Ok(Loss { losses: losses.reshape(outer)?, gradient: rows::unflatten(&gradient, outer)?, counted })
 }

@@ -12,8 +12,8 @@ use crate::projection::{self, Beside, Input, Projection};
 use crate::rows::Matrix;
 use crate::{Activation, Context, Module, Options, ParallelMode, Parameter, Parts, Result};
 
-/// A norm, a product, an activation and a product back to the input's size. Its parameters are `layer_norm_weight`,
-/// `layer_norm_bias`, `fc1_weight`, `fc1_bias`, `fc2_weight` and `fc2_bias`.
+/// A norm, a linear layer, an activation and a linear layer back to the input's size. The parameters are
+/// `layer_norm_weight`, `layer_norm_bias`, `fc1_weight`, `fc1_bias`, `fc2_weight` and `fc2_bias`.
 #[derive(Debug)]
 pub struct LayerNormMLP {
     norm: Norm,
@@ -25,14 +25,14 @@ pub struct LayerNormMLP {
 pub(crate) struct Kept {
     norm: norm::Kept,
     fc1: projection::Kept,
-    /// What the activation was given.
+    /// The pre-activation: fc1's output.
     before: Matrix,
     fc2: projection::Kept,
 }
 
 impl LayerNormMLP {
-    /// It reads the options `activation` and `set_parallel_mode`, and those of [`LayerNormLinear`](crate::LayerNormLinear) but
-    /// `parallel_mode`.
+    /// Creates the layer. Reads the options `activation` and `set_parallel_mode`, and those of
+    /// [`LayerNormLinear`](crate::LayerNormLinear) except `parallel_mode`.
     pub fn new(context: &Context, hidden_size: usize, ffn_hidden_size: usize, options: Options) -> Result<Self> {
         options.check(Self::NAME, &[("hidden_size", hidden_size), ("ffn_hidden_size", ffn_hidden_size)])?;
         let halves = if options.activation == Activation::SwiGlu { 2 } else { 1 };
@@ -83,7 +83,7 @@ impl LayerNormMLP {
         Ok((y, Kept { norm, fc1, before, fc2 }))
     }
 
-    /// What GELU is given, if a backward pass will need that, and what it gives.
+    /// Runs fc1 with GELU in its epilogue. Returns the pre-activation (empty in inference) and the activation.
     fn fused_gelu(&self, context: &Context, mode: Mode, x: &Matrix) -> Result<[Matrix; 2]> {
         let weight = self.fc1.weight.value().t();
         let cols = weight.shape()[1];
@@ -98,7 +98,7 @@ impl LayerNormMLP {
         Ok([before, after])
     }
 
-    /// The gradient of x, plus what a residual connection brings it.
+    /// Returns the gradient of x, plus the residual connection's gradient `skipped`.
     pub(crate) fn run_back_beside(
         &self,
         context: &Context,
@@ -106,16 +106,16 @@ impl LayerNormMLP {
         dy: &Matrix,
         skipped: Option<&Matrix>,
     ) -> Result<Matrix> {
-        // The gradient of what the activation was given takes its place.
-        let Kept { norm, fc1, before: slope, fc2 } = kept;
+        // The pre-activation is overwritten in place by its gradient.
+        let Kept { norm, fc1, before: gradient, fc2 } = kept;
         let dgrad = self.fc2.learn(context, fc2, dy)?;
         if dgrad.is_wide() && self.activation == Activation::Gelu {
-            context.gemm(dy, self.fc2.weight.value()).family::<FusedGeluGradient>((&slope,)).run_into(&slope)?;
+            context.gemm(dy, self.fc2.weight.value()).family::<FusedGeluGradient>((&gradient,)).run_into(&gradient)?;
         } else {
-            activation::gradient(context, self.activation, &slope, &dgrad.run(context)?)?;
+            activation::gradient(context, self.activation, &gradient, &dgrad.run(context)?)?;
         }
-        let of_normalized = self.fc1.backward(context, fc1, &slope)?;
-        drop(slope);
+        let of_normalized = self.fc1.backward(context, fc1, &gradient)?;
+        drop(gradient);
         self.norm.backward(context, norm, &of_normalized, skipped)
     }
 }

@@ -1,4 +1,4 @@
-//! Whatever has parameters.
+//! The `Module` trait: named parameters, quantisers and recipes.
 
 use tilewright::recipe::{Quantizer, Recipe};
 use tilewright::{QuantizedWeights, WeightBlocks};
@@ -32,7 +32,7 @@ use crate::{Context, Error, Parameter, Result};
 /// # Ok::<(), tilewright_nn::Error>(())
 /// ```
 pub trait Module {
-    /// Lists what it is made of. Names must differ.
+    /// Adds each submodule to `parts`, under a unique name.
     fn parts<'a>(&'a self, parts: &mut Parts<'a>);
 
     /// Each parameter with its name, as in `layernorm_mlp.fc1_weight`.
@@ -45,8 +45,8 @@ pub trait Module {
         Parts::of(self).frozen().map(|(name, frozen)| (name, frozen.get())).collect()
     }
 
-    /// Replaces the quantised weight of this name. `parts` are the whole weight's rows in their order, as a file has those of the queries,
-    /// keys and values apart. A rank keeps its share. They may be in either format.
+    /// Replaces the quantised weight `name`. The rows of `parts` are stacked in order to form the whole weight, since
+    /// files store Q, K and V separately. The blocks may be in either format, and a rank keeps only its shard.
     ///
     /// Queries and keys with rotary positions need the option [`rotary_pairs`](crate::Options::rotary_pairs).
     fn load_quantized(&self, name: &str, parts: &[WeightBlocks]) -> Result<()> {
@@ -63,7 +63,7 @@ pub trait Module {
         frozen.load(name, parts)
     }
 
-    /// Each product's three quantisers with their names, as in `layernorm_mlp.fc1_input`. There are none in bf16.
+    /// Each linear layer's three quantisers with their names, as in `layernorm_mlp.fc1_input`. There are none in bf16.
     fn quantizers(&self) -> Vec<(String, Quantizer)> {
         let named = |(prefix, projection): (String, &Projection)| {
             let quantizers = projection.quantizers().into_iter().flatten();
@@ -72,9 +72,9 @@ pub trait Module {
         Parts::of(self).projections.into_iter().flat_map(named).collect()
     }
 
-    /// Runs its linear layers' products under a recipe from now on, with fresh scales, or with `None` in bf16.
+    /// Runs the GEMMs of all linear layers under `recipe` from now on, with fresh scales. `None` means bf16.
     ///
-    /// Each product adds its place in the module to NVFP4's seed. Those with quantised weights stay as they are.
+    /// Each linear layer adds its index in the module to NVFP4's seed. Layers with quantised weights are unaffected.
     fn set_recipe(&self, context: &Context, recipe: Option<Recipe>) -> Result<()> {
         let mut projections = Parts::of(self).projections.into_iter().zip(0..);
         projections.try_for_each(|((_, projection), place)| projection.set_recipe(context, recipe, place))
@@ -99,7 +99,7 @@ pub struct Parts<'a> {
     prefix: String,
     parameters: Vec<(String, &'a Parameter)>,
     projections: Vec<(String, &'a Projection)>,
-    /// The weights that give rotary queries and keys, in layers whose options do not say how those are paired.
+    /// The QKV weights of layers that use RoPE and do not set the option `rotary_pairs`.
     unnamed_rotary_pairs: Vec<String>,
 }
 

@@ -12,7 +12,7 @@ use crate::projection::{Input, Projection};
 use crate::rows::Matrix;
 use crate::{Context, Module, Normalization, Options, Parameter, Parts, Result};
 
-/// Either kind.
+/// A LayerNorm or an RMSNorm.
 #[derive(Debug)]
 pub(crate) struct Norm {
     pub gain: Parameter,
@@ -53,7 +53,7 @@ impl Norm {
         Ok((y.expect("it was asked for"), Kept { x: x.clone(), moments }))
     }
 
-    /// Gives `product` the normalised x as an input of `projection`. Under a recipe that is never stored in bf16.
+    /// Calls `product` with the normalised x as `projection`'s input. Under a recipe, the norm is fused into the cast.
     pub fn feed<R>(
         &self,
         context: &Context,
@@ -71,7 +71,7 @@ impl Norm {
         Ok((product(Input::Narrow(prelude, x, Box::new(quantizers)))?, Kept { x: x.clone(), moments }))
     }
 
-    /// The gradient of x, plus what a residual connection brings it.
+    /// Returns the gradient of x, plus the residual connection's gradient `skipped`.
     pub fn backward(
         &self,
         context: &Context,
@@ -99,7 +99,7 @@ macro_rules! norms {
         pub struct $name(Norm);
 
         impl $name {
-            /// For rows of this size. It reads the options `eps` and `zero_centered_gamma`.
+            /// Creates a norm over `hidden_size` elements. Reads the options `eps` and `zero_centered_gamma`.
             pub fn new(context: &Context, hidden_size: usize, options: Options) -> Result<Self> {
                 options.check(Self::NAME, &[("hidden_size", hidden_size)])?;
                 Norm::new(context, hidden_size, options.normalization(Normalization::$name)).map(Self)

@@ -11,8 +11,7 @@ use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result, li
 
 /// A norm and a [`Linear`](crate::Linear), with the parameters `layer_norm_weight`, `layer_norm_bias`, `weight` and `bias`.
 ///
-/// Under a recipe one kernel normalises, casts, transposes and finds the largest magnitude, with the same bits as the two
-/// layers apart.
+/// Under a recipe, one kernel normalises, casts, transposes and finds the amax, bit-identically to the unfused layers.
 #[derive(Debug)]
 pub struct LayerNormLinear {
     norm: Norm,
@@ -22,13 +21,13 @@ pub struct LayerNormLinear {
 pub(crate) type Kept = (norm::Kept, projection::Kept);
 
 impl LayerNormLinear {
-    /// It reads the option `normalization`, and those of both layers.
+    /// Creates the layer. Reads the option `normalization`, and the options of the norm and of `Linear`.
     pub fn new(context: &Context, in_features: usize, out_features: usize, options: Options) -> Result<Self> {
         options.check(Self::NAME, &[("in_features", in_features), ("out_features", out_features)])?;
         require!(
             options.parallel_mode != Some(ParallelMode::Row),
             BadLayer(Self::NAME),
-            "a norm needs whole rows, so only its outputs can be shared out"
+            "a norm needs whole rows, so the input features cannot be sharded; use `ParallelMode::Column`"
         );
         let shape = [out_features, in_features];
         Self::sharded(context, shape, linear::shard(context, Self::NAME, shape, options)?, options)
@@ -44,7 +43,7 @@ impl LayerNormLinear {
         Ok(Self { norm: Norm::new(context, in_features, options)?, projection })
     }
 
-    /// The gradient of x, plus what a residual connection brings it. `dy` is freed as early as it can be.
+    /// Returns the gradient of x, plus the residual connection's gradient `skipped`. Frees `dy` as early as possible.
     pub(crate) fn run_back_beside(
         &self,
         context: &Context,

@@ -25,17 +25,17 @@ pub enum Normalization {
     RMSNorm,
 }
 
-/// What an MLP does between its products.
+/// The activation between an MLP's two linear layers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Activation {
     /// GELU, in its tanh form.
     Gelu,
-    /// SiLU of the first half of each row, times the second half. The first product is twice as wide.
+    /// SiLU of the first half of each row, times the second half. fc1's output is twice as wide.
     SwiGlu,
 }
 
-/// Which two of a head's values rotary positions turn together. Weights work only with the pairs that they were stored for.
+/// Which pairs of a head's values RoPE rotates together. Weights work only with the pairing that they were stored for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RotaryPairs {
@@ -50,46 +50,46 @@ pub enum RotaryPairs {
 tilewright::settings! {
     /// A layer reads the options that concern it, so one value can serve a whole model.
     Options {
-        /// Whether products have a bias, which starts at 0. On by default.
+        /// Whether linear layers have a bias, which starts at 0. On by default.
         bias: bool = true,
-        /// The deviation of the first weights, which are normal. 0.023 by default; 0 is quick, for weights that will be loaded.
+        /// The standard deviation of the normal initial weights. 0.023 by default; 0 is quick, if they will be loaded.
         init_std: f32 = 0.023,
-        /// LayerNorm by default.
+        /// The kind of norm. LayerNorm by default.
         normalization: Normalization = Normalization::LayerNorm,
         /// What a norm adds to the variance. 1e-5 by default.
         eps: f32 = 1e-5,
         /// Whether a norm multiplies by 1 + its weight, which then starts at 0. Off by default.
         zero_centered_gamma: bool = false,
-        /// GELU by default.
+        /// The MLP's activation. GELU by default.
         activation: Activation = Activation::Gelu,
-        /// Whether a token sees no later one. On by default.
+        /// Whether attention has a causal mask. On by default.
         causal: bool = true,
-        /// The heads of keys and values, each of which some heads of queries share. By default there is one for each.
+        /// The number of key-value heads, for grouped-query attention. By default, one for each query head.
         num_gqa_groups: Option<usize> = None,
         /// The size of a head: 64 or 128. By default the hidden size over the number of heads.
         kv_channels: Option<usize> = None,
-        /// What attention's scores are multiplied by. By default 1 over the root of a head's size.
+        /// The factor on attention's scores. 1 / √(head size) by default.
         softmax_scale: Option<f32> = None,
-        /// Gives queries and keys rotary positions with this base, often 10,000. Off by default.
+        /// Applies rotary position embeddings (RoPE) with this base, often 10,000. Off by default.
         rotary_base: Option<f64> = None,
-        /// The values that those turn together. By default they are halves, and
-        /// [`load_quantized`](crate::Module::load_quantized) refuses queries and keys, as GGUF files have either kind.
+        /// The pairs that RoPE rotates. If unset, it uses halves, and [`load_quantized`](crate::Module::load_quantized)
+        /// refuses QKV weights, as GGUF files have either pairing.
         rotary_pairs: Option<RotaryPairs> = None,
-        /// Shares a `Linear` or a `LayerNormLinear` out among the [context's ranks](crate::Context::among). Off by default.
+        /// Shards a `Linear` or `LayerNormLinear` over the [context's ranks](crate::Context::among). Off by default.
         parallel_mode: Option<ParallelMode> = None,
-        /// Does so for an MLP or a transformer layer, which then takes and gives whole tensors on every rank. Off by default.
+        /// Shards an MLP or a transformer layer, whose input and output stay whole on every rank. Off by default.
         set_parallel_mode: bool = false,
-        /// Holds the weights of linear layers quantised. They are then not learnt, and are no parameters: see
+        /// Stores the weights of linear layers quantised. Such weights are frozen, and are not parameters: see
         /// [`Module::load_quantized`](crate::Module::load_quantized). Off by default.
         weight_format: Option<WeightFormat> = None,
     }
 }
 
-/// Kernels count a row's values in 31 bits, and twice a gated row's.
+/// The limit on a layer's sizes. Kernels index a row in 31 bits, and a gated MLP's rows are twice as wide.
 pub(crate) const MOST_SIZE: usize = 1 << 28;
 
 impl Options {
-    /// Also checks the layer's sizes.
+    /// Checks the options, and that each of the layer's named `sizes` is in range.
     pub(crate) fn check(&self, layer: &'static str, sizes: &[(&str, usize)]) -> Result<()> {
         for (name, size) in sizes {
             require!(

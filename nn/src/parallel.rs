@@ -1,4 +1,4 @@
-//! How a layer is shared out among ranks, and how their products are summed.
+//! Tensor parallelism: how a layer is sharded across ranks, and how their GEMM outputs are all-reduced.
 
 use std::ops::Range;
 
@@ -9,23 +9,24 @@ use crate::error::require;
 use crate::rows::Matrix;
 use crate::{Context, Error, ParallelMode, Result};
 
-/// The side of a block of fp8 scales. Cuts prefer its multiples, and runs of rows that are summed apart are such multiples.
+/// The side of an fp8 scale block. Row chunks start at multiples of it, and so do shards where possible.
 const SCALE_BLOCK: usize = 128;
-/// With fewer of those for each rank, cutting at them would be too uneven.
+/// With fewer scale blocks than this for each rank, sharding at block boundaries would be too uneven.
 const LEAST_SCALE_BLOCKS: usize = 8;
-const MOST_RUNS: usize = 4;
-/// While sums run beside it, a product leaves them one SM in so many.
+const MOST_ROW_CHUNKS: usize = 4;
+/// A GEMM that overlaps an all-reduce leaves one SM in this many free for it.
 const SMS_FOR_EACH_SPARE: u32 = 8;
 
-/// The part of a whole tensor that one rank holds.
+/// A shard: the part of a whole tensor that one rank holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "shard")]
 pub struct Share {
-    /// The whole tensor's.
+    /// The shape of the unsharded tensor.
     pub whole_shape: Vec<usize>,
-    /// The axis that is cut.
+    /// The sharded axis.
     pub axis: usize,
-    /// What the rank has of that, one range after another: three for fused queries, keys and values, and two for a gated MLP.
+    /// The rank's ranges along `axis`, stored one after another: three for a fused QKV, and two for a gated MLP.
     pub ranges: Vec<Range<usize>>,
 }
 
@@ -36,7 +37,7 @@ impl Share {
         shape
     }
 
-    /// Its values, from all in row-major order.
+    /// Extracts the shard's values from the row-major values of the whole tensor.
     #[doc(hidden)]
     pub fn gather<T: Copy>(&self, whole: &[T]) -> Vec<T> {
         let inner: usize = self.whole_shape[self.axis + 1..].iter().product();
@@ -46,7 +47,7 @@ impl Share {
             .collect()
     }
 
-    /// The views of a whole tensor, each with the view of the rank's own that has the same values.
+    /// For each range, a view of `whole` and the matching view of the rank's shard `own`.
     pub(crate) fn views<T>(&self, whole: &Tensor<T>, own: &Tensor<T>) -> Result<Vec<[Tensor<T>; 2]>> {
         let mut end = 0;
         let pair = |range: &Range<usize>| {
@@ -57,11 +58,11 @@ impl Share {
     }
 }
 
-/// A rank's part in one product.
+/// A rank's shard of one linear layer.
 #[derive(Clone, Debug)]
 pub(crate) struct Shard {
     pub mode: ParallelMode,
-    /// Of the outputs or of the inputs.
+    /// The rank's output features if column-parallel, or its input features if row-parallel.
     pub ranges: Vec<Range<usize>>,
     pub ranks: Communicator,
 }
@@ -73,10 +74,10 @@ pub(crate) struct Cut {
 }
 
 impl Cut {
-    /// Of `count` things that cannot be cut. The first ranks get the odd ones.
+    /// Divides `count` indivisible units, such as heads, among the ranks. The first ranks get the remainder.
     pub fn of_units(context: &Context, layer: &'static str, count: usize, what: &str) -> Result<Self> {
         let reason =
-            "it is to be parallel, but the context has no ranks; give it some with `Context::among`".to_owned();
+            "tensor parallelism is on, but the context has no ranks; create it with `Context::among`".to_owned();
         let ranks = context.ranks.clone().ok_or(Error::BadLayer { layer, reason })?;
         let (rank, size) = (ranks.rank(), ranks.size());
         require!(count >= size, BadLayer(layer), "it has {count} {what}, too few to give one to each of {size} ranks");
@@ -84,7 +85,7 @@ impl Cut {
         Ok(Self { range: edge(rank)..edge(rank + 1), ranks })
     }
 
-    /// Of `len` features, at the edges of quantisation blocks.
+    /// Divides `len` features among the ranks, at the boundaries of quantisation blocks.
     pub fn of_features(context: &Context, layer: &'static str, len: usize) -> Result<Self> {
         let size = context.ranks.as_ref().map_or(1, Communicator::size);
         let is_long = len >= size * LEAST_SCALE_BLOCKS * SCALE_BLOCK || len.is_multiple_of(size * SCALE_BLOCK);
@@ -98,35 +99,35 @@ impl Cut {
         self.range.len()
     }
 
-    /// For a side made of sections, each with its start and the features that it has for each unit.
+    /// The shard of an axis made of `sections`, such as Q, K and V. Each is its start and its features per unit.
     pub fn shard(&self, mode: ParallelMode, sections: &[[usize; 2]]) -> Shard {
         let range = |&[start, each]: &[usize; 2]| start + self.range.start * each..start + self.range.end * each;
         Shard { mode, ranges: sections.iter().map(range).collect(), ranks: self.ranks.clone() }
     }
 }
 
-/// Some rows of a product, and where they go.
-pub(crate) struct Run {
+/// The rows of a GEMM that one launch computes, and their destination.
+pub(crate) struct RowChunk {
     pub rows: Range<usize>,
     pub to: Matrix,
-    /// What the product must leave free.
+    /// The SMs that the GEMM must leave free for a concurrent all-reduce.
     pub spare_sms: u32,
 }
 
-/// A matrix of this shape that `product` fills, summed over the ranks if there are any.
+/// Allocates a matrix of `shape`, has `product` fill it, and all-reduces it over `ranks` if there are any.
 ///
-/// A tall one is made in runs of rows, and each is summed on another stream while the next is multiplied.
+/// A tall matrix is computed in row chunks. Each is all-reduced on a side stream during the next chunk's GEMM.
 pub(crate) fn summed(
     context: &Context,
     ranks: Option<&Communicator>,
     shape @ [rows, _]: [usize; 2],
-    product: impl Fn(Run) -> Result<()>,
+    product: impl Fn(RowChunk) -> Result<()>,
 ) -> Result<Matrix> {
     let (all, stream): (Matrix, _) = (context.empty(shape)?, &context.stream);
-    // A graph has one stream.
-    let count = (rows / context.overlap_rows).min(MOST_RUNS) * usize::from(!stream.is_capturing());
+    // A graph is captured from one stream, so nothing overlaps during a capture.
+    let count = (rows / context.overlap_rows).min(MOST_ROW_CHUNKS) * usize::from(!stream.is_capturing());
     let Some(ranks) = ranks.filter(|_| count > 1) else {
-        product(Run { rows: 0..rows, to: all.clone(), spare_sms: 0 })?;
+        product(RowChunk { rows: 0..rows, to: all.clone(), spare_sms: 0 })?;
         ranks.map(|ranks| ranks.all_reduce(stream, &all, Reduction::Sum)).transpose()?;
         return Ok(all);
     };
@@ -135,7 +136,7 @@ pub(crate) fn summed(
         let (rows, spare_sms) =
             (start..rows.min(start + step), context.device().description().sm_count / SMS_FOR_EACH_SPARE);
         let to = all.narrow(0, rows.clone())?;
-        product(Run { rows, to: to.clone(), spare_sms: if start > 0 { spare_sms } else { 0 } })?;
+        product(RowChunk { rows, to: to.clone(), spare_sms: if start > 0 { spare_sms } else { 0 } })?;
         side.wait_for(stream)?;
         ranks.all_reduce(side, &to, Reduction::Sum)?;
     }

@@ -16,7 +16,7 @@ pub struct Parameter {
     /// Shared with the graphs that fill it.
     gradient: Arc<Mutex<Option<Tensor<f32>>>>,
     share: Option<Share>,
-    /// Of the input, the weight and the gradient, in the linear layer whose weight it is.
+    /// If this is a linear layer's weight: that layer's quantisers of x, W and dy.
     quantizers: Mutex<Option<[Quantizer; 3]>>,
 }
 
@@ -48,7 +48,7 @@ impl Parameter {
         })
     }
 
-    /// A rank's own part of it, in new memory.
+    /// Copies this rank's shard of the parameter into new memory.
     pub(crate) fn cut(self, context: &Context, axis: usize, ranges: &[Range<usize>]) -> Result<Self> {
         let share = Share { whole_shape: self.value.shape().to_vec(), axis, ranges: ranges.to_vec() };
         let value = context.empty(share.shape())?;
@@ -59,25 +59,25 @@ impl Parameter {
         Ok(Self { value, gradient: Arc::default(), quantizers: Mutex::default(), share: Some(share) })
     }
 
-    /// What it is of the whole parameter, if that is shared out among ranks.
+    /// Which part of the whole parameter this rank holds, if the parameter is sharded.
     pub fn share(&self) -> Option<&Share> {
         self.share.as_ref()
     }
 
-    /// Writes the row-major values of the whole parameter, or a rank's share of them. A linear layer's delayed scales suited its
-    /// old weight, and start afresh.
+    /// Loads the row-major values of the whole parameter, of which a rank keeps its shard. Loading a linear layer's
+    /// weight also resets that layer's delayed scales.
     pub fn load(&self, whole: &[bf16]) -> Result<()> {
         let Some(share) = &self.share else { return self.replace(whole) };
         let (shape, given) = (&share.whole_shape, whole.len());
         require!(
             shape.iter().product::<usize>() == given,
             BadInput("a parameter"),
-            "the whole has shape {shape:?}, and {given} values were given"
+            "the unsharded parameter has shape {shape:?}, but {given} values were given; pass all of its values"
         );
         self.replace(&share.gather(whole))
     }
 
-    /// As [`load`](Self::load), of this rank's own values.
+    /// As [`load`](Self::load), but `values` are only this rank's shard.
     pub(crate) fn replace(&self, values: &[bf16]) -> Result<()> {
         self.value.write(values)?;
         Ok(self.quantizers().iter().flatten().try_for_each(Quantizer::forget_history)?)
@@ -87,12 +87,12 @@ impl Parameter {
         self.quantizers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Its row-major values.
+    /// The parameter's row-major values.
     pub fn value(&self) -> &Tensor<bf16> {
         &self.value
     }
 
-    /// The sum over the backward passes since it was last cleared, if there was one.
+    /// The gradient accumulated since it was last cleared, or `None` if no backward pass has run since.
     pub fn gradient(&self) -> Option<Tensor<f32>> {
         self.slot().clone()
     }
@@ -106,7 +106,7 @@ impl Parameter {
         self.gradient.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `work` is told whether the gradient holds anything yet. It adds to it if so, and else writes all of it.
+    /// Calls `work(gradient, keeps)`, which must add to the gradient if `keeps`, and otherwise overwrite all of it.
     pub(crate) fn accumulate(
         &self,
         context: &Context,
@@ -128,7 +128,7 @@ impl Parameter {
         self.accumulate(context, |gradient, keeps| partial.finish(context, gradient, keeps))
     }
 
-    /// The gradient, for work that adds to some of it.
+    /// The gradient, zero-filled if there is none yet, for kernels that add to only some of its rows.
     pub(crate) fn gradient_or_zeros(&self, context: &Context) -> Result<Tensor<f32>> {
         let mut slot = self.slot();
         if let Some(gradient) = &*slot {
@@ -138,7 +138,7 @@ impl Parameter {
         self.replays_overwrite(context, gradient).map(|()| gradient.clone())
     }
 
-    /// Makes each replay of the graph that is being captured hand this gradient to the parameter, as a step takes it away.
+    /// Makes each replay of the graph being captured reinstall this gradient, which an optimiser step clears.
     fn replays_overwrite(&self, context: &Context, gradient: &Tensor<f32>) -> Result<()> {
         let (slot, gradient) = (self.gradient.clone(), gradient.clone());
         Ok(context.stream.before_each_replay(move || {

@@ -1,5 +1,5 @@
-//! The three products of a linear layer, dense or grouped, on tensors that anyone may hold. The layers of this crate and the
-//! Python package share them. Not a stable interface.
+//! The three GEMMs of a linear layer (fprop, dgrad and wgrad), dense or grouped, on tensors that the caller owns. This
+//! crate's layers and the Python package share them. Not a stable interface.
 
 use std::ops::Range;
 
@@ -9,18 +9,18 @@ use tilewright::{DType, Gemm, GroupedGemm, QuantizedWeights, Tensor};
 use crate::launch::sums::Partial;
 use crate::{Context, Result, rows};
 
-/// What a product multiplies: x and W in fprop, dy and W in dgrad, and dy and x in wgrad.
+/// A GEMM's two operands: x and W in fprop, dy and W in dgrad, and dy and x in wgrad.
 #[allow(clippy::large_enum_variant, reason = "it lives for one call, which a box would slow")]
 pub enum Factors {
     Wide(Tensor, Tensor),
-    /// Only in fprop.
+    /// x and a quantised weight. Only fprop takes these.
     Frozen(Tensor, QuantizedWeights),
-    /// Each with the summed axis last.
+    /// Operands that a recipe has quantised, each with K as its last axis.
     Narrow(Recipe, Box<[Scaled; 2]>),
 }
 
 impl Factors {
-    /// Quantises what `prelude` makes of x, and W. The transposes of those that it `keeps` come too, for [`Self::backward`].
+    /// Quantises `prelude(x)` and W. Also returns the transposed copies that `keeps` asks for, for [`Self::backward`].
     ///
     /// W is scaled by its own amax in every recipe: nothing tells a layer that its weight has been replaced.
     pub fn forward(
@@ -34,7 +34,7 @@ impl Factors {
         let copies = keeps.map(|is_kept| if is_kept { Copies::Both } else { Copies::Rowwise });
         let cast_x = || quantize(context, of_x, prelude, x, copies[0]);
         let cast_weight = || quantize(context, of_weight.ignoring_history(), Prelude::None, weight, copies[1]);
-        // x is likely to be in L2, and so goes first. But with a ledger, W's amax says whether x's history still holds.
+        // x is likely to be in L2, so it goes first. But with a `Ledger`, W's amax decides if x's history is valid.
         let both = match recipe {
             Recipe::Delayed(_) => cast_weight().and_then(|weight| Ok([cast_x()?, weight]))?,
             _ => [cast_x()?, cast_weight()?],
@@ -43,7 +43,7 @@ impl Factors {
         Ok((Self::Narrow(recipe, Box::new(rowwise)), both.each_ref().map(|it| it.columnwise().cloned())))
     }
 
-    /// Quantises dy. It gives the factors of wgrad if it has x's transpose, and those of dgrad if it has W's.
+    /// Quantises dy. Returns wgrad's operands if given x's transpose, and dgrad's if given W's.
     pub fn backward(
         context: &Context,
         of_dy: Quantizer,
@@ -63,11 +63,11 @@ impl Factors {
     }
 }
 
-/// The recipe that a layer runs under, at this place in its module.
-pub(crate) fn adapted(recipe: Recipe, is_grouped: bool, place: u64) -> Recipe {
+/// Adapts a module's recipe to one linear layer. `index` is the layer's index in the module.
+pub(crate) fn adapted(recipe: Recipe, is_grouped: bool, index: u64) -> Recipe {
     match recipe {
-        Recipe::Nvfp4(settings) => settings.seed(settings.seed.wrapping_add(place)).into(),
-        // A square of tokens could span two groups.
+        Recipe::Nvfp4(settings) => settings.seed(settings.seed.wrapping_add(index)).into(),
+        // A 128x128 block of tokens could span two groups.
         Recipe::Block(settings) if is_grouped => {
             settings.squares(settings.squares.filter(|&role| role == Role::Weight)).into()
         }
@@ -75,18 +75,18 @@ pub(crate) fn adapted(recipe: Recipe, is_grouped: bool, place: u64) -> Recipe {
     }
 }
 
-/// What a product does besides multiplying.
+/// A GEMM's optional arguments.
 #[derive(Default)]
 pub struct Extras<'a> {
-    /// In fprop and dgrad without groups, the only rows of the first factor that it takes.
+    /// Restricts an ungrouped fprop or dgrad to these rows of the first operand.
     pub rows: Option<Range<usize>>,
     pub bias: Option<&'a Tensor>,
-    /// A matrix to add. With groups only wgrad has one, which is its output.
+    /// C, a matrix to add. Of the grouped passes only wgrad takes one, and it must be the output itself.
     pub plus: Option<&'a Tensor>,
     pub spare_sms: u32,
 }
 
-/// Queues one pass into `to`.
+/// Queues the GEMM of one pass, which writes `to`.
 pub fn multiply(
     context: &Context,
     (pass, factors): (Pass, &Factors),
@@ -140,7 +140,7 @@ pub fn bias_gradients(context: &Context, dy: &Tensor, sizes: &Tensor<i32>, to: &
         return Partial::of(context, &rows::contiguous(context, &dy.typed()?)?, Some(sizes))?
             .finish(context, to, false);
     }
-    // Those faster sums take only bf16. A weight gradient with no columns does nothing else.
+    // The column-sum kernels take only bf16. A wgrad with no columns computes just the bias gradient.
     let nothing = dy.narrow(1, ..0)?;
     let product = GroupedGemm::wgrad(dy, &nothing, sizes).bias_gradient(to);
     product.portable(context.is_portable).on(&context.stream).run::<f32>()?;

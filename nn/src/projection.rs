@@ -1,4 +1,4 @@
-//! A linear layer's parameters, quantisers and share of the work, around its [products](crate::products).
+//! A linear layer's parameters, quantisers and shard, around its [GEMMs](crate::products).
 
 use tilewright::Tensor;
 use tilewright::collective::Communicator;
@@ -6,7 +6,7 @@ use tilewright::recipe::{Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scal
 
 use crate::frozen::Frozen;
 use crate::launch::sums::Partial;
-use crate::parallel::{Run, Shard, summed};
+use crate::parallel::{RowChunk, Shard, summed};
 use crate::products::{self, Extras, Factors};
 use crate::revision::Revision;
 use crate::rows::Matrix;
@@ -22,23 +22,23 @@ pub(crate) enum Mode {
 /// y = x Wᵀ + bias.
 #[derive(Debug)]
 pub(crate) struct Projection {
-    /// \[out, in\], or \[groups, out, in\]. Beside frozen weights it has one row, and is not used.
+    /// \[out, in\], or \[groups, out, in\]. With frozen weights it is a placeholder of one row.
     pub weight: Parameter,
     pub frozen: Option<Frozen>,
     shard: Option<Shard>,
     pub bias: Option<Parameter>,
-    /// Of its quantisers, which frozen weights do not have.
+    /// Counts replacements of the quantisers. Frozen weights have none, and count their own replacements.
     revision: Revision,
 }
 
-/// x, as the products will read it.
+/// The input x: in bf16 (`Wide`), or still to be quantised under a recipe (`Narrow`).
 pub(crate) enum Input<'a> {
     Wide(Matrix),
-    /// What the prelude makes of the matrix is quantised.
+    /// The cast applies the prelude to the matrix, and quantises the result.
     Narrow(Prelude<'a>, &'a Matrix, Box<[Quantizer; 3]>),
 }
 
-/// What the forward product leaves for the other two.
+/// What fprop saves for dgrad and wgrad.
 pub(crate) struct Kept {
     operands: Operands,
     sizes: Option<Tensor<i32>>,
@@ -50,7 +50,7 @@ enum Operands {
     Narrow(Box<([Option<Scaled>; 2], Quantizer)>),
 }
 
-/// The product that gives the gradient of x, which has yet to run.
+/// A dgrad GEMM that has not run yet.
 pub(crate) struct Dgrad<'a> {
     projection: &'a Projection,
     dy: &'a Matrix,
@@ -79,7 +79,7 @@ impl Projection {
         self.frozen.as_ref().map_or(of(self.weight.value().shape()), |frozen| of(frozen.get().shape()))
     }
 
-    /// The ranks, if they share it out in this way.
+    /// The communicator, if the layer is sharded in this `mode`.
     fn ranks(&self, mode: ParallelMode) -> Option<&Communicator> {
         self.shard.as_ref().filter(|shard| shard.mode == mode).map(|shard| &shard.ranks)
     }
@@ -88,10 +88,10 @@ impl Projection {
         self.weight.quantizers().clone()
     }
 
-    pub fn set_recipe(&self, context: &Context, recipe: Option<Recipe>, place: u64) -> Result<()> {
+    pub fn set_recipe(&self, context: &Context, recipe: Option<Recipe>, index: u64) -> Result<()> {
         let groups = if let &[groups, _, _] = self.weight.value().shape() { Some(groups) } else { None };
         let recipe =
-            recipe.filter(|_| self.frozen.is_none()).map(|recipe| products::adapted(recipe, groups.is_some(), place));
+            recipe.filter(|_| self.frozen.is_none()).map(|recipe| products::adapted(recipe, groups.is_some(), index));
         let all = |recipe| -> Result<_> {
             let one = |role| -> Result<_> {
                 // A tensor that every rank has whole has the same largest magnitude on each.
@@ -118,12 +118,11 @@ impl Projection {
         self.frozen.as_ref().map_or(&self.revision, |frozen| &frozen.revision).pin(context)
     }
 
-    /// x itself as an input.
     pub fn input<'a>(&self, x: &'a Matrix) -> Input<'a> {
         self.quantizers().map_or_else(|| Input::Wide(x.clone()), |all| Input::Narrow(Prelude::None, x, Box::new(all)))
     }
 
-    /// y, plus `residual`.
+    /// Runs fprop. Returns y, plus any residual in `beside`, and the saved state.
     pub fn forward(&self, context: &Context, mode: Mode, x: Input<'_>, beside: Beside<'_>) -> Result<(Matrix, Kept)> {
         self.pin(context)?;
         let (residual, sizes) = match beside {
@@ -132,7 +131,7 @@ impl Projection {
             Beside::Groups(sizes) => (None, Some(sizes)),
         };
         let (weight, ranks) = (self.weight.value(), self.ranks(ParallelMode::Row));
-        // What is added to y joins one rank's term of the sum.
+        // Only rank 0 adds the bias and the residual, so that the all-reduce counts them once.
         let adds = ranks.is_none_or(|ranks| ranks.rank() == 0);
         let (bias, residual) =
             (self.bias.as_ref().map(|it| it.value().as_any()).filter(|_| adds), residual.filter(|_| adds));
@@ -151,7 +150,7 @@ impl Projection {
                 (x.shape()[0], factors, Operands::Narrow(Box::new((transposes, of_dy))))
             }
         };
-        let y = summed(context, ranks, [rows, self.outputs()], |Run { rows, to, spare_sms }| {
+        let y = summed(context, ranks, [rows, self.outputs()], |RowChunk { rows, to, spare_sms }| {
             let residual = residual.map(|residual| residual.as_any().narrow(0, rows.clone())).transpose()?;
             let extras = Extras { rows: Some(rows), bias, plus: residual.as_ref(), spare_sms };
             products::multiply(context, (Pass::Fprop, &factors), sizes, extras, to.as_any())
@@ -159,7 +158,7 @@ impl Projection {
         Ok((y, Kept { operands, sizes: sizes.cloned() }))
     }
 
-    /// Adds to the gradients of the parameters. x is then freed, so that its gradient can have its memory.
+    /// Accumulates the weight and bias gradients, then frees the saved x so that dx can reuse its memory.
     pub fn learn<'a>(&'a self, context: &Context, Kept { operands, sizes }: Kept, dy: &'a Matrix) -> Result<Dgrad<'a>> {
         self.pin(context)?;
         if let Some(bias) = &self.bias {
@@ -182,43 +181,43 @@ impl Projection {
         Ok(Dgrad { projection: self, dy, narrow, sizes })
     }
 
-    /// The same, and then the gradient of x.
+    /// Accumulates the weight and bias gradients, and returns dx.
     pub fn backward(&self, context: &Context, kept: Kept, dy: &Matrix) -> Result<Matrix> {
         self.learn(context, kept, dy)?.run(context)
     }
 }
 
-/// What else the forward product is given.
+/// The optional extra input of fprop.
 #[derive(Clone, Copy)]
 pub(crate) enum Beside<'a> {
     Nothing,
     /// A matrix to add to y.
     Residual(&'a Matrix),
-    /// The rows of each group.
+    /// The number of rows in each group.
     Groups(&'a Tensor<i32>),
 }
 
 impl Kept {
-    /// For a dense forward product in bf16 that ran elsewhere.
+    /// The saved state of a dense bf16 fprop that the caller ran itself.
     pub fn wide(x: Matrix) -> Self {
         Self { operands: Operands::Wide(x), sizes: None }
     }
 }
 
 impl Dgrad<'_> {
-    /// Whether it is a plain product with the weight's own values.
+    /// Whether dgrad is a bf16 GEMM on the weight parameter, with no recipe and no frozen weights.
     pub fn is_wide(&self) -> bool {
         self.narrow.is_none() && self.projection.frozen.is_none()
     }
 
     pub fn run(self, context: &Context) -> Result<Matrix> {
         let Self { projection, dy, narrow, sizes } = self;
-        // Blocks lie along the weight's rows, and this product sums down its columns.
+        // Quantisation blocks run along the weight's rows, but dgrad reduces down its columns, so decode it first.
         let decoded = projection.frozen.as_ref().map(|frozen| frozen.get().decode_on(&context.stream)).transpose()?;
         let weight = decoded.as_ref().unwrap_or(projection.weight.value());
         let factors = narrow.unwrap_or_else(|| Factors::Wide(dy.erase(), weight.erase()));
         let shape = [dy.shape()[0], weight.shape()[weight.shape().len() - 1]];
-        summed(context, projection.ranks(ParallelMode::Column), shape, |Run { rows, to, spare_sms }| {
+        summed(context, projection.ranks(ParallelMode::Column), shape, |RowChunk { rows, to, spare_sms }| {
             let extras = Extras { rows: Some(rows), spare_sms, ..Extras::default() };
             products::multiply(context, (Pass::Dgrad, &factors), sizes.as_ref(), extras, to.as_any())
         })

@@ -6,7 +6,7 @@ use crate::error::require;
 pub(crate) use crate::launch::{Matrix, sides};
 use crate::{Context, Result, launch};
 
-/// A contiguous matrix with the values of a tensor \[.., `cols`\], which is copied only if it must be.
+/// Flattens x \[.., `cols`\] to a contiguous matrix, copying only if x is not row-major.
 pub(crate) fn of(context: &Context, layer: &'static str, x: &Tensor<bf16>, cols: usize) -> Result<Matrix> {
     let shape = x.shape();
     require!(
@@ -21,7 +21,7 @@ pub(crate) fn contiguous(context: &Context, x: &Tensor<bf16>) -> Result<Tensor<b
     if x.is_row_major() { Ok(x.clone()) } else { launch::copy::copy_of(context, x) }
 }
 
-/// The same as a view, whose contiguous rows may have gaps between them, if there is one.
+/// Flattens x to a matrix view with contiguous, possibly padded rows. `None` if that would need a copy.
 pub(crate) fn view<T>(x: &Tensor<T>) -> Option<Tensor<T>> {
     let ((&cols, outer), strides) = (x.shape().split_last()?, x.strides());
     let mut axes = outer.iter().zip(strides).rev().filter(|&(&size, _)| size > 1).peekable();
@@ -32,13 +32,13 @@ pub(crate) fn view<T>(x: &Tensor<T>) -> Option<Tensor<T>> {
     is_view.then(|| x.as_strided([product(outer), cols], [pitch, 1], 0).ok())?
 }
 
-/// A matrix with the axes `outer` in place of its rows, which may have gaps between them.
-pub(crate) fn spread<T>(matrix: &Tensor<T>, outer: &[usize]) -> Result<Tensor<T>> {
+/// Unflattens a matrix's rows, which may be padded, into the axes `outer`.
+pub(crate) fn unflatten<T>(matrix: &Tensor<T>, outer: &[usize]) -> Result<Tensor<T>> {
     let strides = (0..outer.len()).map(|axis| product(&outer[axis + 1..]).saturating_mul(matrix.strides()[0]));
     Ok(matrix.as_strided([outer, &matrix.shape()[1..]].concat(), strides.chain([1]).collect::<Vec<_>>(), 0)?)
 }
 
-/// The other axes of an empty tensor may be of any size.
+/// Saturates, because the other axes of an empty tensor may be of any size.
 fn product(sizes: &[usize]) -> usize {
     sizes.iter().copied().fold(1, usize::saturating_mul)
 }

@@ -15,18 +15,17 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct SelfAttention {
-    /// Its rows give all queries, then all keys, then all values.
+    /// The fused QKV projection. Its weight's rows are all queries, then all keys, then all values.
     pub qkv: LayerNormLinear,
     attention: Attention,
     proj: Projection,
-    /// For each pair of a head's values, the angle from one position to the next, in 2^-64 of a turn.
+    /// RoPE's frequencies: each pair's angle from one position to the next, in units of 2^-64 of a turn.
     rates: Option<Tensor<u64>>,
-    /// As the options name them.
     pairs: Option<RotaryPairs>,
 }
 
 pub(crate) struct Kept {
-    /// The sequences, and the tokens of each.
+    /// The batch size and the sequence length.
     outer: [usize; 2],
     qkv: norm_linear::Kept,
     attention: attention::Kept,
@@ -65,12 +64,12 @@ impl SelfAttention {
         })
     }
 
-    /// The values of a token's queries, and of its keys.
+    /// The elements per token of Q, and of K (or V).
     pub fn widths(&self) -> [usize; 2] {
         self.attention.widths()
     }
 
-    fn turn(
+    fn apply_rope(
         &self,
         context: &Context,
         qkv: &Matrix,
@@ -82,12 +81,12 @@ impl SelfAttention {
         self.rates.as_ref().map_or(Ok(()), |rates| rotate(context, qkv, heads, rates, pairs, positions, is_backward))
     }
 
-    /// The queries, and the keys with the values.
+    /// Splits `qkv` into a view of Q, and a view of K and V together.
     fn split(&self, qkv: &Matrix, outer: [usize; 2]) -> Result<[Tensor<bf16>; 2]> {
-        halves(&rows::spread(qkv, &outer)?, self.widths()[0])
+        halves(&rows::unflatten(qkv, &outer)?, self.widths()[0])
     }
 
-    /// With a cache, x follows the tokens that it holds, and joins them.
+    /// With a cache, x continues the cached sequences, and its keys and values are appended.
     pub fn run(
         &self,
         context: &Context,
@@ -98,7 +97,7 @@ impl SelfAttention {
     ) -> Result<(Matrix, Kept)> {
         let (all, qkv) = self.qkv.run(context, mode, x, &outer)?;
         let first = cache.as_ref().map_or(0, |cache| cache.len());
-        self.turn(context, &all, first..first + outer[1], false)?;
+        self.apply_rope(context, &all, first..first + outer[1], false)?;
         let [q, new] = self.split(&all, outer)?;
         let [k, v] = halves(&cache.map_or(Ok(new.clone()), |cache| cache.push(context, &new))?, self.widths()[1])?;
         let (mixed, attention) = self.attention.run(context, [&q, &k, &v])?;
@@ -118,9 +117,9 @@ impl SelfAttention {
         {
             let ([dq, rest], of_mixed) = (self.split(&all, outer)?, of_mixed);
             let [dk, dv] = halves(&rest, shared_width)?;
-            attention.run_back(context, &rows::spread(&of_mixed, &outer)?, [&dq, &dk, &dv])?;
+            attention.run_back(context, &rows::unflatten(&of_mixed, &outer)?, [&dq, &dk, &dv])?;
         }
-        self.turn(context, &all, 0..outer[1], true)?;
+        self.apply_rope(context, &all, 0..outer[1], true)?;
         self.qkv.run_back_beside(context, qkv, all, Some(dy))
     }
 }

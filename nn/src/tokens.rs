@@ -16,7 +16,7 @@ pub struct Tokens {
     ids: Tensor<u32>,
     /// See [`embedding::IS_FIRST`].
     links: Tensor<u32>,
-    /// One more than the largest id that counts.
+    /// One more than the largest id that is not `IGNORED`.
     bound: usize,
     counted: usize,
 }
@@ -25,19 +25,19 @@ impl Tokens {
     /// A target that adds nothing to the loss.
     pub const IGNORED: u32 = loss::IGNORED;
 
-    /// These row-major ids, usually of the shape \[batch, tokens\].
+    /// Uploads row-major `ids`, usually of shape \[batch, tokens\].
     pub fn new(device: &Device, ids: &[u32], shape: impl AsRef<[usize]>) -> Result<Self> {
         require!(
             ids.len() < embedding::IS_FIRST as usize,
             BadInput("Tokens"),
-            "{} ids are 2^31 or more; use a smaller batch",
+            "there are {} token ids, and there must be fewer than 2^31; use a smaller batch",
             ids.len()
         );
         let (mut links, mut last) = (vec![embedding::IS_FIRST; ids.len()], HashMap::new());
-        for (place, id) in ids.iter().enumerate() {
-            if let Some(earlier) = last.insert(id, place) {
-                links[earlier] |= place as u32;
-                links[place] = 0;
+        for (index, id) in ids.iter().enumerate() {
+            if let Some(earlier) = last.insert(id, index) {
+                links[earlier] |= index as u32;
+                links[index] = 0;
             }
         }
         let counted = ids.iter().filter(|&&id| id != Self::IGNORED);
@@ -79,7 +79,7 @@ impl Tokens {
         require!(
             self.bound <= vocabulary,
             BadInput(layer),
-            "a token has the id {}, and the last is {}",
+            "a token has the id {}, but the vocabulary's last id is {}",
             self.bound - 1,
             vocabulary - 1
         );

@@ -10,7 +10,7 @@ use crate::rows::{self, Matrix};
 use crate::self_attention::{self, SelfAttention};
 use crate::{Attention, Context, KvCache, LayerNormMLP, Module, Options, Parameter, Parts, Result, mlp};
 
-/// Self-attention and then an MLP, each after a norm and beside a residual connection, on \[batch, tokens, hidden\].
+/// Self-attention and then an MLP, each pre-normalised and with a residual connection, on \[batch, tokens, hidden\].
 ///
 /// Its parameters are those of `self_attention.layernorm_qkv`, a [`LayerNormLinear`](crate::LayerNormLinear) whose rows give
 /// all queries, then all keys, then all values; of `self_attention.proj`, a [`Linear`](crate::Linear); and of `layernorm_mlp`,
@@ -24,7 +24,7 @@ pub struct TransformerLayer {
 pub(crate) type Kept = (self_attention::Kept, mlp::Kept);
 
 impl TransformerLayer {
-    /// It reads every option but `parallel_mode`.
+    /// Creates the layer. Reads every option except `parallel_mode`.
     pub fn new(
         context: &Context,
         hidden_size: usize,
@@ -55,7 +55,7 @@ impl TransformerLayer {
         KvCache::new(context, [batch, capacity, 2 * self.attention.widths()[1]])
     }
 
-    /// As [`infer`](crate::Layer::infer), for tokens that follow those in `cache`. They join it, unless there is an error.
+    /// As [`infer`](crate::Layer::infer), for tokens that follow those in `cache`. On success they are appended to it.
     ///
     /// It cannot be captured in a graph, as the position moves on with each call.
     pub fn extend(&self, context: &Context, x: &Tensor<bf16>, cache: &mut KvCache) -> Result<Tensor<bf16>> {
@@ -68,7 +68,7 @@ impl TransformerLayer {
         let outer @ [batch, tokens] = sequences(rows::outer(x))?;
         cache.check(Self::NAME, [batch, tokens, 2 * self.attention.widths()[1]])?;
         let y = self.run_with(context, Mode::Infer, &flat, outer, Some(cache)).inspect_err(|_| cache.truncate(len))?.0;
-        rows::spread(&y, &outer)
+        rows::unflatten(&y, &outer)
     }
 
     fn run_with(

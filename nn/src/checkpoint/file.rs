@@ -1,4 +1,4 @@
-//! The format: safetensors, with a manifest that covers every byte that matters.
+//! The checkpoint format: safetensors, plus a manifest with checksums of the metadata and of every tensor.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -12,20 +12,20 @@ use tilewright::whole_file::WholeFile;
 
 /// Version 1 had one delayed scale for all of a layer's experts, and a scale of 1 where no data had been seen.
 pub(super) const VERSION: u64 = 2;
-/// All is under one key, as the order of several would change from run to run.
+/// The only metadata key. Several keys would be written in an order that changes from run to run.
 const KEY: &str = "tilewright";
 
-/// What is not a tensor.
+/// A checkpoint's metadata: everything but its tensors.
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub(super) struct Facts {
     pub notes: BTreeMap<String, String>,
-    /// The optimiser's steps for each parameter, if it was saved.
+    /// The optimiser's step count for each parameter, if an optimiser was saved.
     pub steps: Option<BTreeMap<String, u64>>,
     /// The recipe's name for each quantiser.
     pub recipes: BTreeMap<String, String>,
-    /// The count of each of NVFP4's quantisers.
+    /// The call count of each NVFP4 quantiser, which seeds its stochastic rounding.
     pub calls: BTreeMap<String, u32>,
-    /// The ranges of each parameter that is one rank's share.
+    /// For each sharded parameter, the ranges that this rank holds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shares: BTreeMap<String, Vec<std::ops::Range<usize>>>,
 }
@@ -33,10 +33,10 @@ pub(super) struct Facts {
 #[derive(Deserialize, Serialize)]
 struct Manifest {
     version: u64,
-    /// Of `facts`, which stay text so that it is of the very bytes.
+    /// The checksum of `facts`, which is kept as JSON text so that the checksum covers its exact bytes.
     crc32: u32,
     facts: String,
-    /// Of each tensor's type, shape and values.
+    /// The CRC-32 of each tensor's type, shape and values.
     tensors: BTreeMap<String, u32>,
 }
 
@@ -80,7 +80,7 @@ pub(super) fn write(path: &Path, version: u64, facts: &Facts, tensors: &Tensors)
     file.stage(|writer| writer.write_all(&bytes)).and_then(|staged| file.replace(staged)).map_err(text)
 }
 
-/// The facts of the checkpoint at `path`, if there is one. Only its header is read.
+/// The metadata of the checkpoint at `path`, if there is one. Only the file's header is read.
 pub(super) fn facts_at(path: &Path) -> Option<Facts> {
     let (mut file, mut len) = (File::open(path.is_file().then_some(path)?).ok()?, [0; 8]);
     file.read_exact(&mut len).ok()?;
@@ -89,7 +89,7 @@ pub(super) fn facts_at(path: &Path) -> Option<Facts> {
     serde_json::from_str(&manifest.facts).ok()
 }
 
-/// Reads all of it, and checks every sum. The version comes first.
+/// Reads the whole file and verifies every checksum. Returns the format version, the metadata and the tensors.
 pub(super) fn read(path: &Path) -> Result<(u64, Facts, Tensors), String> {
     let damaged = |cause: String| format!("it is damaged: {cause}");
     let (about, mut start) = (fs::metadata(path).map_err(text)?, [0; 9]);
@@ -99,14 +99,14 @@ pub(super) fn read(path: &Path) -> Result<(u64, Facts, Tensors), String> {
     // A large file of another kind is refused before it is read.
     let mut file = File::open(path).map_err(text)?;
     if file.read_exact(&mut start).is_err() || start[8] != b'{' {
-        return Err("it is damaged, or is no safetensors file".to_owned());
+        return Err("it is damaged, or is not a safetensors file".to_owned());
     }
     let bytes = fs::read(path).map_err(text)?;
     let unreadable = |cause| damaged(format!("it is cut short, or its header is wrong ({cause})"));
     let (_, header) = SafeTensors::read_metadata(&bytes).map_err(unreadable)?;
     let manifest = header.metadata().as_ref().and_then(|metadata| metadata.get(KEY));
     let manifest = manifest.ok_or("it has no manifest, so it is damaged, or another program wrote it")?;
-    let manifest: Value = serde_json::from_str(manifest).map_err(|_| damaged("its manifest is no JSON".to_owned()))?;
+    let manifest: Value = serde_json::from_str(manifest).map_err(|_| damaged("its manifest is not JSON".to_owned()))?;
     if let Some(version) = manifest["version"].as_u64().filter(|version| !(1..=VERSION).contains(version)) {
         return Err(format!(
             "its format has version {version}, and this release reads 1 to {VERSION}; use a later release"

@@ -15,17 +15,17 @@ use self::file::{Facts, Stored, Tensors};
 use crate::adamw::State;
 use crate::{AdamW, Error, Module, Result};
 
-/// What follows a parameter's name and a colon, for each of the optimiser's tensors.
+/// The suffixes of the optimiser's tensors, which are stored as `parameter:suffix`.
 const STATE_NAMES: [&str; 3] = ["master", "exp_avg", "exp_avg_sq"];
 
 /// A module's parameters and scales, and its optimiser's state, on the host. On disk it is a safetensors file in which each
 /// parameter has its own name.
 ///
-/// Take it between steps, and on each rank: it holds no gradients, and no quantised weights. Nor does it hold the settings of the module, the recipe or the optimiser; keep
-/// those in its [notes](Self::with_note).
+/// Take a checkpoint between steps, on each rank. It holds no gradients, no quantised weights, and no settings of the
+/// module, the recipe or the optimiser; keep the settings in its [notes](Self::with_note).
 pub struct Checkpoint {
     path: PathBuf,
-    /// Of the format that its tensors are in.
+    /// The version of the file format that `tensors` follow.
     version: u64,
     facts: Facts,
     tensors: Tensors,
@@ -46,7 +46,7 @@ fn dtype_of<T>(tensor: &Tensor<T>) -> Dtype {
 }
 
 impl Checkpoint {
-    /// Copies them from the device.
+    /// Copies the module's parameters and scales, and the optimiser's state, from the device.
     pub fn of(module: &(impl Module + ?Sized), optimizer: Option<&AdamW>) -> Result<Self> {
         let mut this =
             Self { path: "in memory".into(), version: file::VERSION, facts: Facts::default(), tensors: Tensors::new() };
@@ -80,21 +80,21 @@ impl Checkpoint {
         }
     }
 
-    /// Keeps a text of yours with it.
+    /// Stores a note of your own under `key`.
     #[must_use]
     pub fn with_note(mut self, key: &str, text: impl Into<String>) -> Self {
         self.facts.notes.insert(key.to_owned(), text.into());
         self
     }
 
-    /// The text that was kept under this key.
+    /// The note stored under `key`.
     pub fn note(&self, key: &str) -> Option<&str> {
         self.facts.notes.get(key).map(String::as_str)
     }
 
-    /// Writes it whole or not at all. The same state always gives the same bytes.
+    /// Writes the file atomically. The same state always gives the same bytes.
     ///
-    /// One rank's checkpoint does not replace another's.
+    /// It is an error to overwrite another rank's checkpoint.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, own) = (path.as_ref(), &self.facts.shares);
         let failure = |reason| Error::Checkpoint { action: "write", path: path.into(), reason };
@@ -117,13 +117,13 @@ impl Checkpoint {
         }
     }
 
-    /// Writes the module's parameters alone, whatever its recipe, and drops the delayed scales that suited the old ones. If one
-    /// does not suit, none is changed.
+    /// Restores only the parameters, under any recipe, and resets their delayed scales. If any parameter does not match
+    /// the checkpoint, none is changed.
     pub fn restore_weights(&self, module: &(impl Module + ?Sized)) -> Result<()> {
         let parameters = module.parameters();
         let mut stored = self.tensors.iter().filter(|(_, tensor)| tensor.dtype == Dtype::BF16);
         if let Some((name, _)) = stored.find(|(name, _)| parameters.iter().all(|(known, _)| known != *name)) {
-            return Err(self.refusal("restore", format!("it has the parameter `{name}`, and the module has not")));
+            return Err(self.refusal("restore", format!("it has the parameter `{name}`, which the module lacks")));
         }
         let own = shares(module);
         if let Some(name) =
@@ -145,8 +145,8 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Puts back all that decides the next step, and clears the gradients. The module must be under the recipe that it was saved
-    /// under. If anything does not suit, nothing is changed.
+    /// Restores the parameters, the scales and the optimiser, and clears the gradients. The module must have the recipe
+    /// that it was saved with. If anything does not match, nothing is changed.
     pub fn restore(&self, module: &(impl Module + ?Sized), optimizer: &mut AdamW) -> Result<()> {
         let quantizers = module.quantizers();
         self.check_recipes(&quantizers)?;
@@ -198,7 +198,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// The optimiser's tensors, in new memory.
+    /// Uploads the optimiser's state into new device tensors.
     fn states(&self, module: &(impl Module + ?Sized)) -> Result<BTreeMap<String, State>> {
         let missing =
             || self.refusal("restore", "it was saved without an optimiser; restore the weights alone".to_owned());

@@ -6,7 +6,7 @@ use tilewright_kernels::layers::adamw::{Job, adamw};
 use super::assert_dense;
 use crate::{Context, Result};
 
-/// `state` is the master weights and the two moments. All five are different tensors.
+/// `state` is the master weights and the two moments. None of the five tensors may overlap another.
 pub fn step(
     context: &Context,
     job: &Job,
@@ -18,6 +18,6 @@ pub fn step(
     assert_dense([weights], len);
     assert_dense(state.iter().chain([gradient]), len);
     let arguments = (weights, gradient, masters, first, second, len as u64, job);
-    // SAFETY: all have that length.
+    // SAFETY: all five tensors have `len` contiguous elements, as asserted above, and are separate allocations.
     Ok(unsafe { context.kernel::<adamw>()?.launch_unchecked(Grid::covering(len), arguments) }?)
 }

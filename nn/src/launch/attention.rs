@@ -13,7 +13,6 @@ use crate::{Context, Result, RotaryPairs};
 /// What the kernels need to know of an attention layer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Heads {
-    /// The query heads.
     pub heads: usize,
     /// The key-value heads.
     pub groups: usize,
@@ -43,17 +42,17 @@ fn grid(context: &Context, kernel: &Compiled, job: &job::Job) -> Grid {
     Grid::new([job.units.min(most)], [kernel.threads.unwrap_or(1)])
 }
 
-/// The job that fills `output`, whose matrices follow each other with no gap, and whose rows may have gaps between them.
+/// The kernel arguments for writing `output`, whose rows may be padded but whose batch stride is `rows * pitch`.
 fn job(context: &Context, layer: &Heads, [q, k, v]: [&Tensor<bf16>; 3], output: &Tensor<bf16>) -> job::Job {
-    let ([planes, len, cols], [queries, keys]) = (sides(output), [q, k].map(|it| it.shape()[1]));
+    let ([batch, len, cols], [queries, keys]) = (sides(output), [q, k].map(|it| it.shape()[1]));
     let (pitch, heads) = (output.strides()[1], cols / layer.head_size);
-    assert_eq!(sides(q), [planes, queries, layer.heads * layer.head_size]);
-    assert!(sides(k) == [planes, keys, layer.groups * layer.head_size] && sides(v) == sides(k));
+    assert_eq!(sides(q), [batch, queries, layer.heads * layer.head_size]);
+    assert!(sides(k) == [batch, keys, layer.groups * layer.head_size] && sides(v) == sides(k));
     assert!(
         [sides(q), sides(k)].contains(&sides(output)) && output.strides() == [len * pitch, pitch, 1] && pitch >= cols
     );
     let tiles = len.div_ceil(rows_on(context.arch()) as usize);
-    let is_paired = layer.is_causal && planes * heads * tiles >= 2 * context.device().description().sm_count as usize;
+    let is_paired = layer.is_causal && batch * heads * tiles >= 2 * context.device().description().sm_count as usize;
     let head_units = if is_paired { tiles.div_ceil(2) } else { tiles };
     job::Job {
         queries: queries as u32,
@@ -65,11 +64,11 @@ fn job(context: &Context, layer: &Heads, [q, k, v]: [&Tensor<bf16>; 3], output: 
         heads: Divisor::new(heads as u32),
         tiles: tiles as u32,
         head_units: Divisor::new(head_units as u32),
-        units: (planes * heads * head_units) as u32,
+        units: (batch * heads * head_units) as u32,
     }
 }
 
-/// Refuses so many products for each head if they would keep the simulator busy for too long.
+/// Returns an error if `products` GEMMs for each head would take too long on the simulator.
 fn admit(context: &Context, [q, k, _]: [&Tensor<bf16>; 3], products: usize) -> Result<()> {
     Ok(context.device().admit_work(tilewright::simulator_cost::SimulatorCost::attention(
         sides(q),
@@ -82,25 +81,25 @@ fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {
     tensor.shape().try_into().expect("it has three axes")
 }
 
-/// y, and the logarithm of each query's sum of exponentials.
+/// Returns y, and each query's log-sum-exp.
 pub fn attend(context: &Context, layer: &Heads, inputs: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Tensor<f32>)> {
     let [q, k, v] = inputs;
-    let [planes, queries, _] = sides(q);
-    // Tiles are fewer than cells, so their count fits too.
-    for [planes, len, cols] in [q, k].map(sides) {
-        cells([planes.saturating_mul(len.next_multiple_of(deltas::GROUP_ROWS as usize)), cols])?;
+    let [batch, queries, _] = sides(q);
+    // There are fewer tiles than 8-element chunks, so this check also keeps the tile count within 32 bits.
+    for [batch, len, cols] in [q, k].map(sides) {
+        cells([batch.saturating_mul(len.next_multiple_of(deltas::GROUP_ROWS as usize)), cols])?;
     }
     admit(context, inputs, 2)?;
-    let (y, log_sums) = (context.empty(q.shape())?, context.empty([planes, layer.heads, queries])?);
+    let (y, log_sums) = (context.empty(q.shape())?, context.empty([batch, layer.heads, queries])?);
     if !y.is_empty() {
         let job = job(context, layer, inputs, &y);
-        // SAFETY: the job is that of the inputs, and the outputs are new.
+        // SAFETY: `job` was built from the shapes of q, k and v, and `y` and `log_sums` are new allocations.
         unsafe { launch!(context, layer, job, forward::attend, (q, k, v, &y, &log_sums, &job)) }?;
     }
     Ok((y, log_sums))
 }
 
-/// Fills the gradients of the inputs, which are apart from all else. `y` and `log_sums` are what [`attend`] gave.
+/// Writes dq, dk and dv, which must not overlap any other argument. `y` and `log_sums` come from [`attend`].
 pub fn gradients(
     context: &Context,
     layer: &Heads,
@@ -110,9 +109,9 @@ pub fn gradients(
     [dq, dk, dv]: [&Tensor<bf16>; 3],
 ) -> Result<()> {
     let [q, k, v] = inputs;
-    let [planes, queries, cols] = sides(q);
+    let [batch, queries, cols] = sides(q);
     assert_dense([y, dy], q.len());
-    assert_dense([log_sums], planes * layer.heads * queries);
+    assert_dense([log_sums], batch * layer.heads * queries);
     assert!(dy.shape() == q.shape() && dq.shape() == q.shape() && dk.shape() == k.shape());
     assert!(dv.shape() == dk.shape() && dv.strides() == dk.strides());
     if dy.is_empty() {
@@ -121,9 +120,9 @@ pub fn gradients(
     admit(context, inputs, 7)?;
     let padded = queries.next_multiple_of(deltas::GROUP_ROWS as usize);
     let (statistics, (cells, blocks)) =
-        (context.empty::<f32>([planes, layer.heads, 2 * padded])?, cells([planes * padded, cols])?);
+        (context.empty::<f32>([batch, layer.heads, 2 * padded])?, cells([batch * padded, cols])?);
     let [of_q, of_k] = [dq, dk].map(|output| job(context, layer, inputs, output));
-    // SAFETY: the sizes have been checked, and each job is that of its outputs.
+    // SAFETY: the shapes are asserted above, `of_q` describes dq, and `of_k` describes dk and dv.
     unsafe {
         let arguments = (y, dy, log_sums, &statistics, queries as u32, layer.head_size as u32, &cells);
         context.kernel::<deltas::attention_statistics>()?.launch_unchecked(blocks, arguments)?;
@@ -132,7 +131,7 @@ pub fn gradients(
     }
 }
 
-/// Turns the first `heads` of each row in place. Rows come in sequences, each of which has these `positions`.
+/// Applies RoPE in place to the first `heads` heads of each row. Each sequence of rows covers `positions`.
 pub fn rotate(
     context: &Context,
     x: &Matrix,
@@ -154,6 +153,6 @@ pub fn rotate(
         is_backward: is_backward.into(),
         is_interleaved: (pairs == RotaryPairs::Interleaved).into(),
     };
-    // SAFETY: each row has those heads.
+    // SAFETY: x is contiguous, and each row has at least `heads` heads of `2 * half` elements, as asserted above.
     Ok(unsafe { context.kernel::<rotary::rotate>()?.launch_unchecked(grid, (x, rates, &job, &cells)) }?)
 }

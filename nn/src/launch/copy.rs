@@ -1,4 +1,4 @@
-//! Copies.
+//! Strided copies and casts.
 
 use tilewright::{Grid, Tensor, bf16};
 use tilewright_dsl::Divisor;
@@ -13,7 +13,7 @@ pub fn copy_of(context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>> {
     copy_view(context, x, &copy).map(|()| copy)
 }
 
-/// `to` is a part of a row-major tensor that `from` is not in.
+/// Copies `from` into `to`, which must be a slice of a row-major tensor and must not overlap `from`.
 pub fn copy_view(context: &Context, from: &Tensor<bf16>, to: &Tensor<bf16>) -> Result<()> {
     assert_eq!(from.shape(), to.shape());
     if from.is_empty() {
@@ -30,7 +30,7 @@ pub fn copy_view(context: &Context, from: &Tensor<bf16>, to: &Tensor<bf16>) -> R
         to_strides: to_strides.map(|stride| stride as u64),
         extents: shape.map(|size| Divisor::new(size as u32)),
     };
-    // SAFETY: the views are those of the tensors.
+    // SAFETY: `views` and `cells` hold the tensors' own shape and strides, and the tensors do not overlap.
     Ok(unsafe { context.kernel::<kernels::copy_view>()?.launch_unchecked(grid, (from, to, &views, &cells)) }?)
 }
 
@@ -38,6 +38,6 @@ pub fn copy_view(context: &Context, from: &Tensor<bf16>, to: &Tensor<bf16>) -> R
 pub fn round_scaled(context: &Context, from: &Tensor<f32>, factor: f32, to: &Tensor<bf16>) -> Result<()> {
     assert_dense([from.as_any(), to.as_any()], to.len());
     let arguments = (from, factor, to, to.len() as u64);
-    // SAFETY: both have that length, and with two types they are apart.
+    // SAFETY: both tensors have `to.len()` contiguous elements. Their types differ, so they do not overlap.
     Ok(unsafe { context.kernel::<kernels::round_scaled>()?.launch_unchecked(Grid::covering(to.len()), arguments) }?)
 }

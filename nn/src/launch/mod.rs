@@ -23,18 +23,21 @@ pub(crate) fn sides<T>(matrix: &Tensor<T>) -> [usize; 2] {
     matrix.shape().try_into().expect("it is a matrix")
 }
 
-/// The cells of a matrix, and the grid that covers them.
+/// Divides a matrix into 8-element chunks, and returns a grid with a thread for each chunk.
 fn cells([rows, cols]: [usize; 2]) -> Result<(Cells, Grid)> {
     let cells = Cells::new(rows, cols).ok_or_else(|| {
-        let most = Cells::MOST;
-        let reason =
-            format!("{rows} rows of {cols} values are too many: the limit is {most} runs of 8; use a smaller batch");
+        let count = rows as u128 * cols as u128;
+        let (most_cols, limit) = (Cells::MOST, 8 * Cells::MOST as u64);
+        let reason = format!(
+            "the {rows} x {cols} tensor has {count} elements; the limit is {limit} elements (each row rounded up to a \
+             multiple of 8), and {most_cols} in one row; use a smaller batch"
+        );
         Error::BadInput { layer: "a layer", reason }
     })?;
     Ok((cells, Grid::covering(cells.count as usize)))
 }
 
-/// A block of whole warps for each row, with a thread for so many values.
+/// A grid with one block of whole warps for each row, and about `values_a_thread` elements for each thread.
 fn block_a_row([rows, cols]: [usize; 2], values_a_thread: usize) -> Result<Grid> {
     let threads = cols.div_ceil(values_a_thread).next_multiple_of(32).clamp(32, 512);
     Ok(Grid::new([cells([rows, cols])?.0.rows], [threads as u32]))

@@ -9,7 +9,7 @@ use crate::{Context, Result};
 
 const VALUES_A_THREAD: usize = 16;
 
-/// Each row's mean and inverse deviation, and if it is wanted, the normalised matrix.
+/// Returns each row's mean and inverse standard deviation, and the normalised matrix if `wants_y`.
 pub fn normalize(
     context: &Context,
     job: &Job,
@@ -22,12 +22,12 @@ pub fn normalize(
     assert_dense(bias.into_iter().chain([gain]), cols);
     let (moments, y) = (context.empty([rows, 2])?, wants_y.then(|| context.empty(sides)).transpose()?);
     let (grid, arguments) = (block_a_row(sides, VALUES_A_THREAD)?, (x, gain, bias, y.as_ref(), &moments, job));
-    // SAFETY: the sizes have been checked, and what is written is new.
+    // SAFETY: the inputs have the contiguous lengths asserted above, and `y` and `moments` are new allocations.
     unsafe { context.kernel::<kernels::normalize>()?.launch_unchecked(grid, arguments) }?;
     Ok((moments, y))
 }
 
-/// The gradient of x, plus `skipped`.
+/// Returns the gradient of x, plus the residual connection's gradient `skipped`.
 pub fn gradient(
     context: &Context,
     job: &Job,
@@ -42,7 +42,7 @@ pub fn gradient(
     assert_dense([moments], 2 * rows);
     let (dx, grid) = (context.empty(sides)?, block_a_row(sides, VALUES_A_THREAD)?);
     let arguments = (x, gain, moments, dy, skipped, &dx, job);
-    // SAFETY: the sizes have been checked, and dx is new.
+    // SAFETY: the inputs have the contiguous lengths asserted above, and `dx` is a new allocation.
     unsafe { context.kernel::<kernels::normalize_gradient>()?.launch_unchecked(grid, arguments) }?;
     Ok(dx)
 }

@@ -1,4 +1,4 @@
-//! Sums down the columns.
+//! Column sums in two kernels, for the gradients of biases and of norm weights.
 
 use tilewright::{Grid, Tensor};
 use tilewright_kernels::layers::sums::{add_parts, sum_rows};
@@ -7,33 +7,33 @@ use super::Matrix;
 use super::{assert_dense, cells};
 use crate::{Context, Result};
 
-/// So many threads keep a large card's memory busy. It is the same for every card, and so are the sums' bits.
+/// Enough threads to saturate a large GPU's memory. It is fixed, so that every GPU gives bit-identical sums.
 const THREADS: usize = 1 << 17;
 const MOST_PARTS: usize = 256;
 const LEAST_PART_ROWS: usize = 16;
 const BLOCK_THREADS: u32 = 128;
 
-/// Sums of a few rows each, \[groups, parts, cols\].
+/// Partial column sums, each over a few rows: \[groups, partial sums, cols\].
 pub struct Partial(Tensor<f32>);
 
 impl Partial {
-    /// Of the rows of `dy`: all of them, or each group's by themselves.
+    /// Starts the column sums of `dy`: over all rows, or over each group's rows if there are `sizes`.
     pub fn of(context: &Context, dy: &Matrix, sizes: Option<&Tensor<i32>>) -> Result<Self> {
         Ok(start(context, dy, None, sizes)?.0)
     }
 
-    /// Of all rows of `dy`, and of the same times those of `x` as normalised by `moments`.
+    /// Starts the column sums of `dy`, and of `dy` times x normalised by `moments`: a norm's bias and weight gradients.
     pub fn of_norm(context: &Context, dy: &Matrix, x: &Matrix, moments: &Tensor<f32>) -> Result<[Self; 2]> {
         let (plain, weighted) = start(context, dy, Some((x, moments)), None)?;
         Ok([plain, Self(weighted.expect("x was given"))])
     }
 
-    /// Writes the whole sums to `sums`, or adds them to it if it `keeps` what it holds.
+    /// Reduces the partial sums into `sums`. It adds to `sums` if `keeps`, and otherwise overwrites it.
     pub fn finish(&self, context: &Context, sums: &Tensor<f32>, keeps: bool) -> Result<()> {
         let &[groups, count, cols] = self.0.shape() else { unreachable!("`start` gives it three axes") };
         assert_dense([sums], groups * cols);
         let arguments = (&self.0, count as u32, cols as u32, sums, u32::from(keeps));
-        // SAFETY: the sizes have been checked, and nobody else holds the parts.
+        // SAFETY: `sums` has `groups * cols` contiguous elements, and cannot overlap the private partial sums.
         Ok(unsafe { context.kernel::<add_parts>()?.launch_unchecked(grid(cols as u32, groups), arguments) }?)
     }
 }
@@ -58,7 +58,7 @@ fn start(
     let (parts, (cells, _)) = (|| context.empty::<f32>([groups, count, cols]), cells([count, cols])?);
     let (plain, weighted) = (parts()?, norm.map(|_| parts()).transpose()?);
     let arguments = (dy, x, moments, sizes, rows, &plain, weighted.as_ref(), &cells);
-    // SAFETY: the sizes have been checked, and the parts are new.
+    // SAFETY: the inputs have the contiguous lengths asserted above, and the partial sums are new allocations.
     unsafe { context.kernel::<sum_rows>()?.launch_unchecked(grid(cells.count, groups), arguments) }?;
     Ok((Partial(plain), weighted))
 }

@@ -118,7 +118,7 @@ fn another_kind_of_file_and_a_later_version_are_refused() {
     assert_refused(open(&[&whole[..at], b"7", &whole[at + 1..]].concat()), "has version 7, and this release reads 1");
     let plain = safetensors::serialize(safetensors::SafeTensors::deserialize(&whole).unwrap().tensors(), None).unwrap();
     assert_refused(open(&plain), "another program wrote it");
-    assert_refused(open(b"PK\x03\x04 a pickle in a zip file"), "is no safetensors file");
+    assert_refused(open(b"PK\x03\x04 a pickle in a zip file"), "is not a safetensors file");
     assert_refused(Checkpoint::open(std::env::temp_dir()), "it is a folder");
 }
 

@@ -123,7 +123,7 @@ fn blocks_that_do_not_suit_are_refused_and_change_nothing() {
     assert_refused(layer.load_quantized("bias", &[]), "no quantised weight named `bias`");
     assert_refused(
         layer.load_quantized("weight", std::slice::from_ref(&short)),
-        "`weight` has shape [8, 64], and the blocks [4, 64]",
+        "`weight` has shape [8, 64], but the given blocks have [4, 64]",
     );
     assert_refused(layer.load_quantized("weight", &[short, wide]), "q8_0 [4, 64] cannot be stacked under q4_0 [4, 64]");
     assert!(before.iter().any(|&value| value != 0.0) && layer.infer(&context, &x).unwrap().to_f64().unwrap() == before);

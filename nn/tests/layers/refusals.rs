@@ -26,7 +26,7 @@ fn impossible_layers_are_refused_with_the_cause() {
     assert_refused(TransformerLayer::new(&context, 64, 8, 1, options.rotary_base(Some(0.0))), "rotary_base is 0");
     assert_refused(
         Attention::new(4, 64, options.num_gqa_groups(Some(3))),
-        "4 heads cannot be shared out evenly among 3 groups",
+        "4 heads cannot be divided evenly among 3 groups",
     );
     assert_refused(Attention::new(4, 64, options.softmax_scale(Some(-1.0))), "softmax_scale is -1");
     assert_refused(Gpt::new(&context, GptShape { num_layers: 1 << 40, ..SMALL_GPT }, options), "must be at most 1024");
@@ -71,7 +71,7 @@ fn a_token_beyond_the_vocabulary_or_the_positions_is_refused() {
     let tokens = |ids: &[u32]| Tokens::new(context.device(), ids, [1, ids.len()]).unwrap();
     let (embedding, model) =
         (Embedding::new(&context, 5, 8, options).unwrap(), Gpt::new(&context, SMALL_GPT, options).unwrap());
-    assert_refused(embedding.forward(&context, &tokens(&[0, 5])), "a token has the id 5, and the last is 4");
+    assert_refused(embedding.forward(&context, &tokens(&[0, 5])), "id 5, but the vocabulary's last id is 4");
     assert_refused(embedding.forward(&context, &tokens(&[Tokens::IGNORED])), "only a target may be");
     assert_refused(model.infer(&context, &tokens(&[0; 13])), "13 tokens is beyond the model's 12 positions");
     assert_refused(model.generate(&context, &tokens(&[0; 3]), usize::MAX), "beyond the model's 12 positions");
@@ -79,7 +79,7 @@ fn a_token_beyond_the_vocabulary_or_the_positions_is_refused() {
     let unmasked = Gpt::new(&context, SMALL_GPT, options.causal(false)).unwrap();
     assert_refused(unmasked.generate(&context, &tokens(&[0]), 1), "only a causal model");
     let logits = context.device().zeros([1, 2, 4]).unwrap();
-    assert_refused(cross_entropy(&context, &logits, &tokens(&[1, 4])), "the id 4, and the last is 3");
+    assert_refused(cross_entropy(&context, &logits, &tokens(&[1, 4])), "the id 4, but the vocabulary's last id is 3");
     assert_refused(cross_entropy(&context, &logits, &tokens(&[1])), "the logits have shape [1, 2, 4]");
     assert_refused(cross_entropy(&context, &logits.t(), &tokens(&[1; 4])), "their rows must be contiguous");
 }
