@@ -17,9 +17,9 @@ use crate::launch::may_overlap;
 use crate::{DType, bf16};
 
 const KERNEL: &str = "quantize";
-/// The tiles down a band, where a transpose is written.
+/// The height in tiles of a rasterisation group, when the cast writes a transposed copy.
 const BAND: usize = 8;
-/// The blocks that look for an amax where scales from earlier steps usually leave them nothing to do.
+/// The amax kernel's blocks under delayed scaling, where scales from earlier steps usually leave them idle.
 const STANDBY_BLOCKS: usize = 128;
 
 impl Quantizer {
@@ -31,7 +31,7 @@ impl Quantizer {
         self.quantize_after(Prelude::None, x.as_any(), to)
     }
 
-    /// As [`quantize_into`](Self::quantize_into), of what `prelude` makes of x.
+    /// As [`quantize_into`](Self::quantize_into), but first applies `prelude` to x, in the same kernel.
     #[doc(hidden)]
     pub fn quantize_after(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<()> {
         let device = self.stream.device();
@@ -55,7 +55,7 @@ impl Quantizer {
         kernels::launch(&self.stream, &cast, [job.source.tiles, 1], job.as_halves(), &uses)
     }
 
-    /// The most that a cast can need, for a tensor's amaxes and its transform's.
+    /// The most partial-amax slots that a cast can need, for the tensor and for its Hadamard transform.
     pub(super) fn slot_count(&self) -> usize {
         2 * (self.group_count() * SLOTS_A_LOAD as usize).max(MOST_SLOTS as usize)
     }
@@ -68,7 +68,7 @@ impl Quantizer {
         }
     }
 
-    /// Queues the launch ahead of a cast with tensor scales, and says where the cast finds them.
+    /// Queues the amax kernel that precedes a cast with per-tensor scales. Returns where the cast reads its results.
     fn find_amaxes(
         &self,
         cast: &Job,
@@ -81,7 +81,7 @@ impl Quantizer {
         let most = if self.links.scales.is_some() { STANDBY_BLOCKS } else { MOST_SLOTS as usize };
         let slots_per_group = match (&self.rows, ranks) {
             (Some(_), _) => fewest,
-            // Their shares may differ in size, and they must reduce as many slots.
+            // Shards may differ in size, but every rank must all-reduce the same number of slots.
             (_, Some(_)) => MOST_SLOTS as usize,
             _ => (most / groups / fewest * fewest).clamp(fewest, (tiles / groups).next_multiple_of(fewest)),
         };
@@ -117,7 +117,7 @@ impl Quantizer {
         Ok(job.scaling)
     }
 
-    /// The place of x's type among [`INPUTS`].
+    /// Checks x against `to`, and returns the index of x's type in [`INPUTS`].
     fn check(&self, x: &Tensor, to: &Quantized) -> Result<usize> {
         let bad = |argument: &str, reason| Error::BadArgument { kernel: KERNEL, argument: argument.into(), reason };
         if x.shape() != to.shape {
@@ -127,7 +127,7 @@ impl Quantizer {
         if to.form != Form::of(self.recipe, self.role) || to.groups != (self.group_count(), self.rows.is_some()) {
             let (recipe, role) = (self.recipe, self.role);
             let reason = format!(
-                "has not the types and blocks of the {recipe} recipe's {role}; allocate it with this quantiser"
+                "lacks the type, scale blocks or groups of the {recipe} recipe's {role}; allocate it with this quantiser"
             );
             return Err(bad("the result", reason));
         }
@@ -137,7 +137,7 @@ impl Quantizer {
 
     fn job(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<Job> {
         let mut targets = [0, 1].map(|index| to.copies[index].as_ref().map(|copy| target(copy, index as u32)));
-        // The kernels read along rows, and make either copy from them.
+        // The kernels read along rows, so reading x transposed swaps the rowwise and columnwise copies.
         let is_transposed = self.is_read_transposed(x);
         if is_transposed {
             targets.reverse();
@@ -175,13 +175,13 @@ impl Quantizer {
         })
     }
 
-    /// Whether x's columns are contiguous, so that the kernels take them for its rows. Groups cut only true rows.
+    /// Whether x is column-major, so that the kernels read its transpose. Never with row groups, which need true rows.
     fn is_read_transposed(&self, x: &Tensor) -> bool {
         let [_, row_step, col_step] = x.steps();
         self.rows.is_none() && (1..col_step).contains(&row_step)
     }
 
-    /// An empty tensor still gets a tile, whose block writes the scales of the whole.
+    /// Describes x to the kernels. An empty tensor still gets one tile, whose block writes the per-tensor scales.
     fn source(&self, x: &Tensor, band: usize) -> Result<Source> {
         let x = &if self.is_read_transposed(x) { x.t() } else { x.clone() };
         let [planes, rows, cols] = if x.is_empty() { [1, 0, 0] } else { x.extents() };

@@ -1,14 +1,14 @@
-//! Two scaled matrices as the operands and scales of an ordinary product.
+//! Two scaled matrices as the operands and scales of an ordinary GEMM.
 
 use super::{Scaled, Scales};
 use crate::DType;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
 
-/// A widened row starts a line of the L2.
+/// Each row of a dequantised bf16 copy starts on an L2 cache line.
 const LINE_BYTES: usize = 128;
 
-/// Both operands have K last, and so have their block scales.
+/// The operands of a GEMM, and their per-tensor and block scales. Operands and block scales have K as the last axis.
 #[doc(hidden)]
 pub struct Factors {
     pub operands: [Tensor; 2],
@@ -25,7 +25,7 @@ fn kind(scales: &Scales) -> &'static str {
     }
 }
 
-/// Refuses two matrices that cannot be multiplied, whatever their shapes.
+/// Checks that A and B have the same kind of scales, and that both or neither have the Hadamard transform.
 pub(super) fn check([a, b]: [&Scaled; 2]) -> Result<()> {
     let reason = if kind(&a.scales) != kind(&b.scales) {
         format!("has {}, but A has {}; quantise both by one recipe", kind(&b.scales), kind(&a.scales))
@@ -46,7 +46,7 @@ impl Scaled {
         (2 * self.len).next_multiple_of(LINE_BYTES)
     }
 
-    /// Those of its copy in bf16, if it needs one.
+    /// The bytes of the matrix's bf16 copy, or 0 if its format is not emulated.
     pub(super) fn widened_bytes(&self) -> usize {
         let [planes, rows, _] = self.data.extents();
         if self.is_emulated() { planes.saturating_mul(rows).saturating_mul(self.widened_pitch_bytes()) } else { 0 }
@@ -60,7 +60,7 @@ impl Scaled {
 }
 
 impl Factors {
-    /// Queues any widening into the stream's workspace, which the result then holds.
+    /// For an emulated format, queues the dequantisation to bf16 into the stream's workspace, which the result holds.
     pub fn new(both: [&Scaled; 2], stream: &Stream) -> Result<Self> {
         let factors = Self::unfilled(both, stream)?;
         factors.fill(both, stream).map(|()| factors)

@@ -1,4 +1,4 @@
-//! Which compiled kernel does what.
+//! The tables of quantisation kernels, and helpers for launching them.
 
 use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Writer;
@@ -41,15 +41,14 @@ pub(super) fn widenings() -> [PerArch; 4] {
     [per_block, per_block, PerArch::of::<widen_scaled<MX>>(), PerArch::of::<widen_scaled<NV>>()]
 }
 
-
-/// The kernels that quantise and widen.
+/// Every quantising and dequantising kernel.
 pub(crate) fn quantizing_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     let (casts, widenings) = (casts().into_iter().flatten(), widenings().into_iter().skip(1));
     let twice = amax().into_iter().chain(casts).chain([update()]).chain(widenings);
     twice.flat_map(PerArch::both).chain([cut_groups::compiled()])
 }
 
-/// Queues one of these kernels.
+/// Queues a quantisation kernel whose only parameter is the packed `job`.
 pub(super) fn launch(
     stream: &Stream,
     function: &Function,
@@ -70,14 +69,14 @@ pub(super) fn check_extents(shape: &[usize]) -> Result<()> {
     Err(Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: format!("{MOST_EXTENT} along an axis") })
 }
 
-/// The blocks of a grid with these extents, for a tensor of `shape`.
+/// The number of blocks in a grid of `extents`. `shape` is only for the error message.
 pub(super) fn count_blocks(extents: [usize; 3], shape: &[usize]) -> Result<u32> {
     let blocks = extents.into_iter().fold(1, usize::saturating_mul);
     let too_many = || Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: "2^31 tiles".into() };
     i32::try_from(blocks).map(i32::cast_unsigned).map_err(|_| too_many())
 }
 
-/// The bytes between planes, rows and columns.
+/// The batch, row and column strides, in bytes.
 pub(super) fn strides_bytes(tensor: &Tensor) -> [u64; 3] {
     tensor.steps().map(|step| (step * tensor.dtype().bytes()) as u64)
 }

@@ -52,13 +52,13 @@ use crate::{Accumulation, DType};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Recipe {
-    /// `delayed`: fp8, with one scale from the largest magnitudes of earlier steps.
+    /// `delayed`: fp8, with one scale from the amaxes of earlier steps.
     Delayed(DelayedScaling),
-    /// `current`: fp8, with one scale from the tensor's own largest magnitude.
+    /// `current`: fp8, with one scale from the tensor's own amax.
     Current(CurrentScaling),
     /// `block`: fp8, with a scale for each 1x128 or 128x128 block.
     Block(BlockScaling),
-    /// `mxfp8`: fp8, with a power of two for every 32 values.
+    /// `mxfp8`: fp8, with a power-of-two scale for every 32 values.
     Mxfp8(Mxfp8Scaling),
     /// `nvfp4`: fp4, with an e4m3 scale for every 16 values and an `f32` one for the tensor.
     Nvfp4(Nvfp4Scaling),
@@ -67,11 +67,11 @@ pub enum Recipe {
 /// What a tensor is to its layer. It decides the format, the blocks and the rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
-    /// x.
+    /// The layer's input, x.
     Input,
-    /// W.
+    /// The layer's weight, W.
     Weight,
-    /// dy.
+    /// The gradient of the layer's output, dy.
     Gradient,
 }
 
@@ -85,7 +85,7 @@ impl Recipe {
         Self::Nvfp4(Nvfp4Scaling::new()),
     ];
 
-    /// The name that it is parsed from and shown as.
+    /// The recipe's name, as `FromStr` and `Display` use it.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Delayed(_) => "delayed",
@@ -96,12 +96,12 @@ impl Recipe {
         }
     }
 
-    /// Whether its products widen their operands to bf16, as tensor cores before Blackwell lack its formats.
+    /// Whether the recipe's GEMMs dequantise their operands to bf16, as tensor cores before Blackwell lack its formats.
     pub const fn is_emulated(self) -> bool {
         matches!(self, Self::Mxfp8(_) | Self::Nvfp4(_))
     }
 
-    /// How Transformer Engine sums in this pass.
+    /// The accumulation mode that Transformer Engine uses in `pass`.
     pub const fn accumulation(self, pass: Pass) -> Accumulation {
         match (self, pass) {
             (Self::Delayed(_) | Self::Current(_), Pass::Fprop) => Accumulation::Fast,

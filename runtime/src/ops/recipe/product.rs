@@ -1,4 +1,4 @@
-//! The product of two scaled matrices.
+//! The GEMM of two scaled matrices.
 
 use std::borrow::Cow;
 
@@ -18,7 +18,7 @@ use crate::{Accumulation, Element, GemmVariant};
 /// | dgrad | dy, rowwise | W, columnwise |
 /// | wgrad | dy, columnwise | x, columnwise |
 ///
-/// MXFP8 and NVFP4 are emulated: both operands are first widened to bf16, which is exact.
+/// MXFP8 and NVFP4 are emulated: both operands are first dequantised to bf16, which is exact.
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing is computed until `run`, `run_into` or `launch`"]
 pub struct ScaledGemm<'a> {
@@ -41,7 +41,7 @@ enum Groups<'a> {
     Sums(&'a Tensor<i32>),
 }
 
-/// A [`GemmPlan`], and any widening ahead of it.
+/// A [`GemmPlan`], and the dequantisation to bf16 that precedes it under an emulated recipe.
 #[derive(Clone, Debug)]
 pub struct ScaledPlan {
     plan: GemmPlan,
@@ -55,7 +55,7 @@ impl ScaledPlan {
         self.plan.variant()
     }
 
-    /// The scratch memory that a launch takes from its stream. Widened operands have a buffer of their own.
+    /// The scratch memory that a launch takes from its stream. Dequantised operands have a buffer of their own.
     pub fn workspace_bytes(&self) -> usize {
         self.plan.workspace_bytes() + self.widened_bytes
     }
@@ -66,7 +66,7 @@ impl ScaledPlan {
     }
 }
 
-/// Runs `$call` on the dense or grouped product of `$factors`. The two have the same methods, and no common trait.
+/// Runs `$call` on the dense or grouped GEMM of `$factors`. The two have the same methods, and no common trait.
 macro_rules! on_product {
     ($self:ident, $factors:expr, $stream:expr, |$gemm:ident| $call:expr) => {{
         let Factors { operands: [a, b], scales, blocks } = $factors;
@@ -101,7 +101,7 @@ macro_rules! on_product {
 }
 
 impl<'a> ScaledGemm<'a> {
-    /// With promoted sums, on the default stream of A's device.
+    /// Creates a GEMM with promoted accumulation, on the default stream of A's device.
     pub fn new(a: &'a Scaled, b: &'a Scaled) -> Self {
         let accumulation = Accumulation::default();
         Self {
@@ -118,19 +118,19 @@ impl<'a> ScaledGemm<'a> {
         }
     }
 
-    /// Groups share out the rows of A\[T, K\] and D\[T, N\], and each has its own B\[G, N, K\]: the fprop and dgrad of experts.
+    /// Groups partition the rows of A\[T, K\] and D\[T, N\], and each has its own B\[G, N, K\]: MoE fprop and dgrad.
     pub fn grouped_rows(self, sizes: &'a Tensor<i32>) -> Self {
         Self { groups: Groups::Rows(sizes), ..self }
     }
 
-    /// Groups share out the columns of A\[N, T\] and B\[K, T\], and each has its own D\[G, N, K\]: the wgrad of experts.
+    /// Groups partition the reduction axis of A\[N, T\] and B\[K, T\], and each has its own D\[G, N, K\]: MoE wgrad.
     ///
-    /// NVFP4's transform mixes every 16 tokens, so there it also needs [`Self::sizes_are_multiples_of_16`].
+    /// NVFP4's Hadamard transform mixes 16 tokens at a time, so it also needs [`Self::sizes_are_multiples_of_16`].
     pub fn grouped_sums(self, sizes: &'a Tensor<i32>) -> Self {
         Self { groups: Groups::Sums(sizes), ..self }
     }
 
-    /// Promises that of every group. The sizes are on the device, so it is not checked.
+    /// Promises that every group's size is a multiple of 16. The sizes are on the device, so this is not checked.
     pub fn sizes_are_multiples_of_16(self, promised: bool) -> Self {
         Self { has_whole_transforms: promised, ..self }
     }
@@ -140,12 +140,12 @@ impl<'a> ScaledGemm<'a> {
         Self { bias: Some(bias.as_any()), ..self }
     }
 
-    /// As [`Gemm::plus`], for a product without groups.
+    /// As [`Gemm::plus`], for a GEMM without groups.
     pub fn plus<T>(self, beta: f32, c: &'a Tensor<T>) -> Self {
         Self { plus: Some((beta, c.as_any())), ..self }
     }
 
-    /// As [`GroupedGemm::add_to_output`], for [grouped sums](Self::grouped_sums).
+    /// As [`GroupedGemm::add_to_output`], for a [grouped wgrad](Self::grouped_sums).
     pub fn add_to_output(self, adds: bool) -> Self {
         Self { adds, ..self }
     }
@@ -160,7 +160,7 @@ impl<'a> ScaledGemm<'a> {
         Self { portable, ..self }
     }
 
-    /// As [`Gemm::spare_sms`], for a product without groups.
+    /// As [`Gemm::spare_sms`], for a GEMM without groups.
     pub fn spare_sms(self, spare_sms: u32) -> Self {
         Self { spare_sms, ..self }
     }
@@ -170,7 +170,7 @@ impl<'a> ScaledGemm<'a> {
         Self { stream: Some(stream), ..self }
     }
 
-    /// Queues the product into a new row-major tensor.
+    /// Queues the GEMM into a new row-major tensor.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
         let stream = self.stream();
         let factors = self.factors(None, &stream)?;
@@ -178,12 +178,12 @@ impl<'a> ScaledGemm<'a> {
         on_product!(self, &self.posed(factors), &stream, |gemm| gemm.run())
     }
 
-    /// Queues the product into `d`, which must not overlap an input.
+    /// Queues the GEMM into `d`, which must not overlap an input.
     pub fn run_into<D>(&self, d: &Tensor<D>) -> Result<()> {
         self.launch(&self.plan(d)?, d)
     }
 
-    /// Chooses and loads the kernels for the product into `d`, and runs nothing.
+    /// Chooses and loads the kernels for the GEMM into `d`, and runs nothing.
     pub fn plan<D>(&self, d: &Tensor<D>) -> Result<ScaledPlan> {
         let (stream, [a, b]) = (self.stream(), self.both);
         let plan =
@@ -192,7 +192,7 @@ impl<'a> ScaledGemm<'a> {
         Ok(ScaledPlan { plan, widened_bytes: a.widened_bytes() + b.widened_bytes(), is_emulated: a.is_emulated() })
     }
 
-    /// Queues the product as planned. It never waits, and allocates only if the stream's workspace must grow.
+    /// Queues the GEMM as planned. It never waits, and allocates only if the stream's workspace must grow.
     pub fn launch<D>(&self, plan: &ScaledPlan, d: &Tensor<D>) -> Result<()> {
         let stream = self.stream();
         let factors = self.factors(Some(d.as_any()), &stream)?;
@@ -204,7 +204,7 @@ impl<'a> ScaledGemm<'a> {
         self.stream.map_or_else(|| Cow::Owned(self.both[0].data.device().stream()), Cow::Borrowed)
     }
 
-    /// With the axes that the product takes.
+    /// Transposes the K-last operands into the axis order that the dense or grouped GEMM takes.
     fn posed(&self, factors: Factors) -> Factors {
         match self.groups {
             Groups::None => factors.transposed(1),
@@ -213,21 +213,23 @@ impl<'a> ScaledGemm<'a> {
         }
     }
 
-    /// Nothing is widened yet.
+    /// Checks the arguments and returns the operands. Any bf16 copies are not filled until `Factors::fill`.
     fn factors(&self, d: Option<&Tensor>, stream: &Stream) -> Result<Factors> {
         let refuse = |argument: &str, reason: &str| {
             Err(Error::BadArgument { kernel: "ScaledGemm", argument: argument.to_owned(), reason: reason.to_owned() })
         };
         let has_whole_transforms = self.has_whole_transforms || self.both[0].padding.is_some();
         if matches!(self.groups, Groups::Sums(_)) && self.both[0].is_transformed && !has_whole_transforms {
-            let reason = "must be multiples of 16, as the Hadamard transform mixes so many tokens; pad them, and say so with \
+            let reason = "must be multiples of 16, as the Hadamard transform mixes 16 tokens at a time; pad them and call \
                 `sizes_are_multiples_of_16`, or turn the transform off";
             return refuse("the sizes", reason);
         }
         match self.groups {
-            Groups::None if self.adds => return refuse("the output", "is added to only with groups; use `plus`"),
+            Groups::None if self.adds => {
+                return refuse("the output", "accumulates only with groups; use `plus`");
+            }
             Groups::Rows(_) | Groups::Sums(_) if self.plus.is_some() => {
-                return refuse("C", "is added only without groups; grouped sums have `add_to_output`");
+                return refuse("C", "cannot be added in a grouped GEMM; for a grouped wgrad, use `add_to_output`");
             }
             _ => {}
         }

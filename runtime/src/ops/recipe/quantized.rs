@@ -5,15 +5,15 @@ use crate::DType;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
 
-/// Kernels count rows, columns and planes in 31 bits.
+/// Kernels index rows, columns and the batch in 31 bits.
 const MOST_EXTENT: usize = (1 << 31) - 256;
 
 /// Which copies of a tensor \[R, C\] to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Copies {
-    /// \[R, C\], for a product that sums over C.
+    /// \[R, C\], for a GEMM that reduces over C.
     Rowwise,
-    /// The transpose \[C, R\], for a product that sums over R.
+    /// The transpose \[C, R\], for a GEMM that reduces over R.
     Columnwise,
     /// Both, in one pass over the tensor.
     Both,
@@ -24,21 +24,21 @@ pub enum Copies {
 pub struct Quantized {
     /// Rowwise and columnwise.
     pub(super) copies: [Option<Scaled>; 2],
-    /// The source's.
+    /// The shape of the source tensor.
     pub(super) shape: Vec<usize>,
     pub(super) form: Form,
-    /// How many tensor scales it has room for, and whether its rows are in groups.
+    /// The number of per-tensor scales, and whether the rows are divided into groups.
     pub(super) groups: (usize, bool),
 }
 
-/// Groups with scales of their own: of these rows, or else the planes.
+/// Groups that each have their own scale: the groups of `rows`, or else the matrices of a batch.
 #[derive(Clone, Copy)]
 pub(super) struct Grouped<'a> {
     pub count: usize,
     pub rows: Option<&'a RowGroups>,
 }
 
-/// All of a recipe and a role that decides the types and shapes of the copies.
+/// The properties of a recipe and a role that decide the types and shapes of the copies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Form {
     blocks: Blocks,
@@ -135,7 +135,7 @@ impl Form {
         let len = if is_transformed { len.next_multiple_of(16) } else { len };
         let bytes = if self.blocks == Blocks::Nv { len.div_ceil(2) } else { len };
         let data = batch.matrices(self.dtype, [rows, bytes], if bytes >= 128 { 128 } else { 16 })?;
-        // With rows contiguous, the scales of a tile fill whole sectors of memory.
+        // The scales are stored column-major, so that a tile's scales fill whole memory sectors.
         let of_lines = |dtype, long, align| batch.matrices(dtype, [len.div_ceil(long), rows], align).map(|all| all.t());
         let scales = match self.blocks {
             Blocks::Tensor => Scales::Tensor(single.expect("the caller has made it").clone()),

@@ -1,4 +1,4 @@
-//! Groups of rows that are quantised each by itself.
+//! Groups of rows, such as each expert's tokens, that are quantised independently.
 
 use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Parameters;
@@ -28,14 +28,14 @@ pub struct RowGroups {
 }
 
 impl RowGroups {
-    /// The length of the lines of a columnwise copy, which is enough for any sizes.
+    /// The row length of a padded columnwise copy: an upper bound for any group sizes.
     pub fn padded_rows(rows: usize, groups: usize) -> usize {
         // The rows after the last group are one group more.
         let started = (groups + 1).min(rows);
         (started + (rows - started) / SIDE as usize) * SIDE as usize
     }
 
-    /// Queues the launch that cuts up `rows` rows. The sizes follow the rules of [`GroupedGemm`](crate::GroupedGemm).
+    /// Queues the kernel that divides `rows` rows into groups. `sizes` is as for [`GroupedGemm`](crate::GroupedGemm).
     pub fn new(stream: &Stream, sizes: &Tensor<i32>, rows: usize) -> Result<Self> {
         let count = sizes.len();
         if sizes.shape() != [count] || !sizes.is_row_major() || !(1..=MOST_GROUPS).contains(&count) {
@@ -48,7 +48,7 @@ impl RowGroups {
         check_extents(&[padded_rows])?;
         let pieces = (padded_rows / SIDE as usize).max(1);
         let table_words = pieces * size_of::<Piece>() / size_of::<u32>();
-        // An allocator of another library may have no unsigned words.
+        // An external allocator, such as PyTorch's, may not support `u32`.
         let signed = stream.empty(DType::I32, [table_words + count])?;
         let words = signed.reinterpret(DType::U32, signed.shape(), [1], 0)?;
         let (table, padded) = (words.narrow(0, ..table_words)?, words.narrow(0, table_words..)?);

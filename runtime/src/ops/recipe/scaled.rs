@@ -10,11 +10,11 @@ use crate::{DType, e4m3};
 /// The magnitudes of E2M1. The fourth bit of a code is its sign.
 const E2M1: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 
-/// What the elements of a matrix \[.., rows, K\] are multiplied by to restore its values. Any strides will do.
+/// The dequantisation scales of a matrix \[.., rows, K\], which multiply its elements. They may have any strides.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Scales {
-    /// One for all: \[1\].
+    /// One scale for the whole tensor: \[1\].
     Tensor(Tensor<f32>),
     /// One for each 1x128 block: \[.., rows, ⌈K/128⌉\].
     Lines(Tensor<f32>),
@@ -26,7 +26,7 @@ pub enum Scales {
     Nv {
         /// One for each 1x16 block: \[.., rows, ⌈K/16⌉\].
         blocks: Tensor<e4m3>,
-        /// One for all: \[1\].
+        /// One scale for the whole tensor: \[1\].
         tensor: Tensor<f32>,
     },
 }
@@ -43,7 +43,7 @@ impl Scales {
         }
     }
 
-    /// The scale that all elements share.
+    /// The per-tensor scale, if there is one.
     #[doc(hidden)]
     pub fn of_tensor(&self) -> Option<&Tensor<f32>> {
         match self {
@@ -53,14 +53,14 @@ impl Scales {
     }
 }
 
-/// A matrix \[rows, K\] in low precision, or a batch of them. Its blocks run along K, the axis that a product sums over.
+/// A matrix \[rows, K\] in low precision, or a batch of them. Its blocks run along K, a GEMM's reduction axis.
 ///
 /// Clones are cheap, and share the memory.
 #[derive(Clone, Debug)]
 pub struct Scaled {
     pub(crate) data: Tensor,
     pub(crate) scales: Scales,
-    /// K.
+    /// K, in values. NVFP4 packs two values in each element of `data`.
     pub(crate) len: usize,
     pub(crate) is_transformed: bool,
     /// The groups along K, if each is padded with zeros.
@@ -105,12 +105,12 @@ impl Scaled {
         Ok(())
     }
 
-    /// The elements.
+    /// The quantised elements.
     pub fn data(&self) -> &Tensor {
         &self.data
     }
 
-    /// What restores them.
+    /// The dequantisation scales.
     pub fn scales(&self) -> &Scales {
         &self.scales
     }
@@ -122,12 +122,12 @@ impl Scaled {
         [outer, &[self.len]].concat()
     }
 
-    /// Whether every 16 values along K went through the Hadamard transform. It cancels in a product of two that did.
+    /// Whether every 16 values along K went through the Hadamard transform, which cancels if both GEMM operands did.
     pub fn is_transformed(&self) -> bool {
         self.is_transformed
     }
 
-    /// The exact values that it stands for, in row-major order. The transform is not undone.
+    /// The exact dequantised values, in row-major order. The Hadamard transform is not undone.
     pub fn to_f64(&self) -> Result<Vec<f64>> {
         let [_, rows, cols] = self.data.extents();
         let mut values = if self.data.dtype() == DType::U8 {
@@ -152,7 +152,7 @@ impl Scaled {
             let factors = tensor.to_f64()?;
             if factors.len() != 1 && factors.len() != self.data.extents()[0] {
                 return Err(Error::shape(
-                    "groups of rows have a scale each, and only a product knows their sizes".to_owned(),
+                    "cannot dequantise: each row group has its own scale, and only a GEMM knows their sizes".to_owned(),
                 ));
             }
             let each = (values.len() / factors.len()).max(1);
@@ -168,7 +168,7 @@ impl Scaled {
         std::iter::once(&self.data).chain(scales.into_iter().flatten())
     }
 
-    /// The view of some of a matrix's rows. With squares of scales they must start at a multiple of 128.
+    /// A view of a range of rows. With 128x128 scale blocks, the range must start at a multiple of 128.
     pub fn rows(&self, rows: Range<usize>) -> Result<Self> {
         let axis = self.data.shape().len() - 2;
         let data = self.data.narrow(axis, rows.clone())?;
@@ -177,7 +177,7 @@ impl Scaled {
             Scales::Lines(scales) => Scales::Lines(scales.narrow(axis, rows)?),
             Scales::Squares(_) if !rows.start.is_multiple_of(128) => {
                 return Err(Error::shape(format!(
-                    "rows {rows:?} start inside a square of scales; start at a multiple of 128"
+                    "rows {rows:?} start inside a 128x128 scale block; start at a multiple of 128"
                 )));
             }
             Scales::Squares(scales) => Scales::Squares(scales.narrow(axis, rows.start / 128..rows.end.div_ceil(128))?),
@@ -187,7 +187,7 @@ impl Scaled {
         Ok(Self { data, scales, ..self.clone() })
     }
 
-    /// At most so many of the first.
+    /// A view of the first `rows` rows, or of all rows if there are fewer.
     #[doc(hidden)]
     pub fn top(&self, rows: usize) -> Result<Self> {
         self.rows(0..rows.min(self.data.shape()[0]))

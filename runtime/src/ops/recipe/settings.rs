@@ -4,7 +4,7 @@ use super::{Recipe, Role};
 use crate::DType;
 use crate::error::{Error, Result};
 
-/// With a larger margin the largest value of e4m3, divided by 2 to the margin, is no normal `f32`.
+/// With a larger margin, e4m3's largest value divided by 2^margin is not a normal `f32`.
 const MOST_MARGIN: u32 = 126;
 const MOST_HISTORY: usize = 1 << 24;
 
@@ -18,34 +18,34 @@ pub enum Fp8Format {
     Hybrid,
 }
 
-/// Which largest magnitude a delayed scale is made from.
+/// Which amax a delayed scale is computed from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AmaxRule {
     /// The largest in the history.
     Max,
-    /// That of the last step.
+    /// The last step's amax.
     MostRecent,
 }
 
 crate::settings! {
     /// The settings of [`Recipe::Delayed`].
     DelayedScaling {
-        /// The types. Hybrid by default.
+        /// The fp8 types. Hybrid by default.
         format: Fp8Format = Fp8Format::Hybrid,
         /// The scale is divided by 2 to this power. 0 by default.
         margin: u32 = 0,
-        /// The steps whose largest magnitudes are kept, this one included. 1024 by default.
+        /// The number of steps in the amax history, this one included. 1024 by default.
         history_len: usize = 1024,
-        /// Which of them makes the scale. The largest by default.
+        /// Which amax of the history gives the scale. The largest by default.
         amax_rule: AmaxRule = AmaxRule::Max,
     }
 
     /// The settings of [`Recipe::Current`].
     CurrentScaling {
-        /// The types. Hybrid by default.
+        /// The fp8 types. Hybrid by default.
         format: Fp8Format = Fp8Format::Hybrid,
-        /// A largest magnitude below this counts as this. 0 by default.
+        /// The lower bound that the amax is clamped to. 0 by default.
         epsilon: f32 = 0.0,
         /// Whether the scale is rounded down to a power of two. Off by default.
         power_of_two: bool = false,
@@ -53,9 +53,9 @@ crate::settings! {
 
     /// The settings of [`Recipe::Block`].
     BlockScaling {
-        /// The types. e4m3 by default.
+        /// The fp8 types. e4m3 by default.
         format: Fp8Format = Fp8Format::E4m3,
-        /// A largest magnitude below this counts as this. 0 by default.
+        /// The lower bound that a block's amax is clamped to. 0 by default.
         epsilon: f32 = 0.0,
         /// Whether scales are rounded down to powers of two. On by default.
         power_of_two: bool = true,
@@ -65,7 +65,7 @@ crate::settings! {
 
     /// The settings of [`Recipe::Mxfp8`].
     Mxfp8Scaling {
-        /// The types. e4m3 by default.
+        /// The fp8 types. e4m3 by default.
         format: Fp8Format = Fp8Format::E4m3,
     }
 
@@ -77,7 +77,7 @@ crate::settings! {
         stochastic_rounding: bool = true,
         /// Whether a weight's blocks are 16x16, and not 1x16. On by default.
         square_weights: bool = true,
-        /// The key of the random bits. Quantisers with one seed draw the same sequence. 0 by default.
+        /// The RNG seed for stochastic rounding. Quantisers with one seed draw the same sequence. 0 by default.
         seed: u64 = 0,
     }
 }
@@ -128,12 +128,12 @@ impl Recipe {
         largest / (1u128 << margin) as f32
     }
 
-    /// Whether it has a scale for a whole tensor or group.
+    /// Whether the recipe has a scale for a whole tensor or group.
     pub(super) fn has_tensor_scale(self) -> bool {
         matches!(self, Self::Delayed(_) | Self::Current(_) | Self::Nvfp4(_))
     }
 
-    /// Whether a tensor's blocks are as tall as they are long.
+    /// Whether a tensor in `role` has square (2D) scale blocks.
     pub(super) fn has_squares(self, role: Role) -> bool {
         match self {
             Self::Block(settings) => settings.squares == Some(role),

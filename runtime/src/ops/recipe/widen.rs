@@ -1,17 +1,17 @@
-//! From a scaled matrix to bf16, for products that tensor cores cannot take as they are.
+//! Dequantises a scaled matrix to bf16, for formats that the tensor cores cannot multiply.
 
 use tilewright_dsl::{Divisor, Plain};
 use tilewright_kernels::quantize::widen::{Job, Strided, TILE};
 
 use super::Scaled;
-use super::kernels::{self, count_blocks, is_aligned, strides_bytes};
 use super::kernels::check_extents;
+use super::kernels::{self, count_blocks, is_aligned, strides_bytes};
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::{DType, bf16};
 
 impl Scaled {
-    /// Each element times its block's scale, as an emulated product sees it. A scale of the whole tensor is left out.
+    /// Dequantises to bf16 as an emulated GEMM does: each element times its block's scale, with no per-tensor scale.
     #[doc(hidden)]
     pub fn widen(&self, portable: bool) -> Result<Tensor<bf16>> {
         let (stream, mut shape) = (self.data.device().stream(), self.shape());
@@ -22,12 +22,12 @@ impl Scaled {
         to.typed()
     }
 
-    /// The same into `to`, in one launch. It is fast if the rows of `to` start at multiples of 16 bytes.
+    /// Dequantises into `to`, in one launch. It is fast if the rows of `to` start at multiples of 16 bytes.
     pub(crate) fn widen_into(&self, stream: &Stream, to: &Tensor) -> Result<()> {
         self.queue_widening(stream, to, false)
     }
 
-    /// Loads the kernel that widens it, so that no launch has to.
+    /// Loads the dequantising kernel, so that no launch has to.
     pub(crate) fn load_widening(&self) -> Result<()> {
         self.widening(false).map(drop)
     }
@@ -43,7 +43,7 @@ impl Scaled {
             return Err(Error::WrongDType { expected: DType::BF16, found: to.dtype() });
         }
         if to.extents() != [planes, rows, self.len] {
-            return Err(Error::shape(format!("{:?} cannot be widened into {:?}", self.shape(), to.shape())));
+            return Err(Error::shape(format!("shape {:?} cannot be dequantised into {:?}", self.shape(), to.shape())));
         }
         if to.is_empty() {
             return Ok(());

@@ -34,7 +34,7 @@ impl Ledger {
         size_of::<History>() / WORD_BYTES + 2 * ring_len(settings)
     }
 
-    /// Both have a row of words for each group.
+    /// `histories` and `snapshots` must each be contiguous, with one row of 32-bit words for each group.
     pub fn new(settings: DelayedScaling, histories: &Tensor<i32>, snapshots: &Tensor<i32>) -> Result<Self> {
         let groups = snapshots.shape().first().copied().unwrap_or(0);
         for (tensor, words) in [(histories, Self::history_words(settings)), (snapshots, Self::SNAPSHOT_WORDS)] {
@@ -46,7 +46,7 @@ impl Ledger {
         Ok(Self { settings, histories: histories.erase(), snapshots: snapshots.erase() })
     }
 
-    /// Has a quantiser without state take its part. The weight's must run before the input's.
+    /// Connects a stateless quantiser to this state. The weight's quantiser must run before the input's.
     pub fn attach(&self, mut quantizer: Quantizer) -> Result<Quantizer> {
         if quantizer.group_count() != self.snapshots.shape()[0] {
             let (wanted, found) = (quantizer.group_count(), self.snapshots.shape()[0]);
@@ -76,7 +76,7 @@ impl Ledger {
         [&self.histories, &self.snapshots]
     }
 
-    /// What the kernels are told.
+    /// The ledger as a kernel argument.
     pub(crate) fn layout(&self) -> history::Ledger {
         history::Ledger {
             histories: self.histories.address(),

@@ -18,7 +18,7 @@ use crate::error::Result;
 
 /// Quantises one tensor of a layer, step after step. All its state is on the device.
 ///
-/// Its calls and its clones share that state, so threads must take turns with it, and graphs that hold its work must not overlap.
+/// Clones share that state. Threads must not use it concurrently, and neither must graphs that captured its work.
 ///
 /// ```
 /// use tilewright::recipe::{Copies, DelayedScaling, Quantizer, Role};
@@ -38,13 +38,13 @@ pub struct Quantizer {
     pub(super) role: Role,
     pub(super) stream: Stream,
     pub(super) is_portable: bool,
-    /// How many groups have tensor scales of their own: the planes of a weight, or groups of rows.
+    /// The number of groups with their own per-tensor scale: the experts of a weight, or groups of rows.
     pub(super) groups: Option<usize>,
     pub(super) rows: Option<RowGroups>,
-    /// Its own state under delayed scaling: each group's scale, and their histories, which follow in memory.
+    /// Under delayed scaling, each group's scale and each group's amax history, adjacent in one allocation.
     delayed: Option<[Tensor<f32>; 2]>,
     pub(super) links: Links,
-    /// Where amaxes pass from a cast's first launch to its second. Without it they use the stream's workspace.
+    /// The partial amaxes that the amax kernel passes to the cast. If `None`, they use the stream's workspace.
     pub(super) slots: Option<Tensor<u32>>,
     pub(super) zeroes_padding: bool,
     pub(super) ranks: Option<Communicator>,
@@ -56,9 +56,9 @@ pub struct Quantizer {
 pub(super) struct Links {
     /// Each group's scale from earlier steps. Without one, or where it is 0, the scale comes from the tensor itself.
     pub scales: Option<Tensor<f32>>,
-    /// What is raised to each group's amax.
+    /// Where the cast records each group's amax, as a running maximum.
     pub record: Option<Tensor<f32>>,
-    /// NVFP4's count of calls, and what a count of 0 stands for.
+    /// NVFP4's call counter, and the value to start from while the counter is 0.
     pub calls: Option<(Tensor<u32>, u32)>,
     pub opens: Option<Ledger>,
     pub commits: Option<Ledger>,
@@ -73,13 +73,13 @@ impl Links {
 }
 
 impl Quantizer {
-    /// A quantiser at its first step.
+    /// Creates a quantiser with no history.
     pub fn new(device: &Device, recipe: Recipe, role: Role) -> Result<Self> {
         Self::grouped(device, recipe, role, None)
     }
 
-    /// The same with tensor scales for each of `groups`, if there are any. Those are a weight's planes, and otherwise
-    /// [groups of rows](Self::by_rows).
+    /// As [`new`](Self::new), with a per-tensor scale for each of `groups`, if given. A weight's groups are its
+    /// experts. Other tensors have [groups of rows](Self::by_rows).
     #[doc(hidden)]
     pub fn grouped(device: &Device, recipe: Recipe, role: Role, groups: Option<usize>) -> Result<Self> {
         let mut this = Self::stateless(&device.stream(), recipe, role, groups)?;
@@ -103,7 +103,7 @@ impl Quantizer {
         Ok(this)
     }
 
-    /// A quantiser that is at its first step in every call, and owns no memory.
+    /// Creates a quantiser that keeps no state between calls, and owns no memory.
     #[doc(hidden)]
     pub fn stateless(stream: &Stream, recipe: Recipe, role: Role, groups: Option<usize>) -> Result<Self> {
         recipe.check()?;
@@ -123,7 +123,7 @@ impl Quantizer {
         })
     }
 
-    /// Says where its groups' rows lie in the next tensor.
+    /// Sets the row groups of the next tensor to be quantised.
     #[doc(hidden)]
     #[must_use]
     pub fn by_rows(self, rows: Option<&RowGroups>) -> Self {
@@ -137,14 +137,14 @@ impl Quantizer {
         Self { links: Links { scales: None, ..self.links }, ..self }
     }
 
-    /// Leaves its state as it is.
+    /// Stops casts from recording amaxes or counting calls, as inference needs.
     #[doc(hidden)]
     #[must_use]
     pub fn read_only(self) -> Self {
         Self { links: Links { record: None, calls: None, ..self.links }, ..self }
     }
 
-    /// Counts NVFP4's calls in this one word. If that is 0, the count starts at `first`.
+    /// Keeps NVFP4's call counter in the one-element tensor `calls`. If that holds 0, the count starts at `first`.
     #[doc(hidden)]
     pub fn counting_in(self, calls: &Tensor<i32>, first: u32) -> Result<Self> {
         let calls = calls.reshape([1])?.reinterpret(DType::U32, [1], [1], 0)?.typed()?;
@@ -162,7 +162,7 @@ impl Quantizer {
         self.groups.unwrap_or(1)
     }
 
-    /// Queues its work on this stream, and not on the device's own.
+    /// Queues the quantiser's work on `stream` instead of the device's own stream.
     #[must_use]
     pub fn on(self, stream: &Stream) -> Self {
         Self { stream: stream.clone(), ..self }
@@ -174,24 +174,24 @@ impl Quantizer {
         Self { is_portable, ..self }
     }
 
-    /// Says that its tensor is shared out among these ranks. A scale of the whole tensor then follows the largest magnitude on any of
-    /// them, so they must all quantise, and in delayed scaling update, together.
+    /// Declares that the tensor is sharded across `ranks`. A per-tensor scale then comes from the all-reduced amax, so
+    /// all ranks must quantise together, and under delayed scaling update together.
     #[must_use]
     pub fn among(self, ranks: &Communicator) -> Self {
         Self { ranks: Some(ranks.clone()), ..self }
     }
 
-    /// Its recipe.
+    /// The recipe that the quantiser applies.
     pub fn recipe(&self) -> Recipe {
         self.recipe
     }
 
-    /// Its tensor's role.
+    /// The role of the tensor that is quantised.
     pub fn role(&self) -> Role {
         self.role
     }
 
-    /// Room for the copies of a tensor \[R, C\] or \[G, R, C\]. A scale of the whole tensor covers all G matrices.
+    /// Allocates the copies of a tensor \[R, C\] or \[G, R, C\]. A per-tensor scale covers all G matrices.
     pub fn allocate(&self, shape: &[usize], copies: Copies) -> Result<Quantized> {
         let grouped = self.groups.map(|count| Grouped { count, rows: self.rows.as_ref() });
         let form = Form::of(self.recipe, self.role);
@@ -204,13 +204,13 @@ impl Quantizer {
         self.quantize_into(x, &to).map(|()| to)
     }
 
-    /// Ends a step of delayed scaling: makes the next scale, and moves the history on. If all that was quantised since
-    /// the last update is zero, nothing changes. Other recipes have nothing to do.
+    /// Ends a step of delayed scaling: computes the next scale, and advances the amax history. If every value quantised
+    /// since the last update was zero, nothing changes. Under other recipes it does nothing.
     pub fn update(&self) -> Result<()> {
         Self::update_all(&[self])
     }
 
-    /// As [`update`](Self::update), once for each, with one launch for every 32 that share a stream.
+    /// Runs [`update`](Self::update) once for each quantiser, with one launch for every 32 that share a stream.
     pub fn update_all(quantizers: &[&Self]) -> Result<()> {
         shared_amax::share_delayed(quantizers)?;
         quantizers.iter().for_each(|it| it.has_updated.store(true, Ordering::Relaxed));
@@ -252,8 +252,7 @@ impl Quantizer {
         self.delayed.as_ref().map(|[scale, _]| scale)
     }
 
-    /// In delayed scaling, the largest magnitude of this step, and then those of earlier steps from the oldest on. A grouped
-    /// layer has a row for each expert.
+    /// In delayed scaling, this step's amax, then those of earlier steps, oldest first. Each expert has its own row.
     pub fn amax_history(&self) -> Option<&Tensor<f32>> {
         self.delayed.as_ref().map(|[_, history]| history)
     }
@@ -263,7 +262,7 @@ impl Quantizer {
         self.links.calls.as_ref().map(|(calls, _)| Ok(calls.to_vec()?[0])).transpose()
     }
 
-    /// Sets that count, to resume from a checkpoint. Other recipes have none, and nothing changes.
+    /// Sets NVFP4's [call count](Self::calls), to resume from a checkpoint. Under other recipes it does nothing.
     pub fn set_calls(&self, calls: u32) -> Result<()> {
         self.links.calls.as_ref().map_or(Ok(()), |(word, _)| word.write(&[calls]))
     }

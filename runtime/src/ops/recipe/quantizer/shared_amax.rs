@@ -1,4 +1,4 @@
-//! The largest magnitudes of tensors that ranks share out.
+//! Amax all-reduces, for tensors that are sharded across ranks.
 
 use std::sync::atomic::Ordering;
 
@@ -12,13 +12,13 @@ fn words(tensor: &Tensor, count: usize) -> Result<Tensor> {
     tensor.reinterpret(DType::U32, [count], [1], 0)
 }
 
-/// The ranks that must agree on an amax between the two launches of a cast. Delayed scales agree from their first update on.
+/// The ranks that all-reduce between the amax kernel and the cast. Delayed scaling skips this after its first update.
 pub(crate) fn sharing_now(quantizer: &Quantizer) -> Option<&Communicator> {
     let is_delayed = quantizer.links.scales.is_some() && quantizer.has_updated.load(Ordering::Relaxed);
     quantizer.ranks.as_ref().filter(|_| !is_delayed)
 }
 
-/// Before an update, with one reduction for each group of ranks and stream.
+/// All-reduces this step's amaxes before an update, with one collective for each communicator and stream.
 pub(crate) fn share_delayed(quantizers: &[&Quantizer]) -> Result<()> {
     let mut waiting: Vec<_> =
         quantizers.iter().filter_map(|it| Some((it.ranks.as_ref()?, &it.stream, it.amax_history()?))).collect();
