@@ -19,7 +19,7 @@ const USUAL_SHAPES: [[usize; 3]; 3] = [[4096, 4096, 4096], [1024, 1024, 1024], [
 const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];
 const GROUPS: usize = 8;
 const SCALE_BLOCK: usize = 128;
-/// The launches of a graph are at least so many, so that the gap between two graphs does not count.
+/// The fewest launches in a graph, so that the gap between two graph replays is negligible.
 const LEAST_LAUNCHES: usize = 16;
 const MOST_SETS: usize = 256;
 
@@ -90,7 +90,7 @@ impl Benchmarks {
     }
 }
 
-/// A graph, and the launches in it.
+/// Captures launches that rotate through enough inputs to exceed twice the L2. Returns the graph and the launch count.
 fn capture(device: &Device, family: Family, variant: &GemmVariant, shape: [usize; 3]) -> Result<(Graph, u64)> {
     let (mut sets, mut bytes) = (Vec::new(), 0);
     while bytes <= 2 * device.description().l2_bytes && sets.len() < MOST_SETS {
@@ -108,7 +108,7 @@ fn time(device: &Device, (graph, captured): &(Graph, u64), launches: u64) -> Res
     Ok(device.stream().event()?.since(&start)?.mul_f64(launches as f64 / (replays * captured) as f64))
 }
 
-/// The tensors of one launch. A, B and their scales have a plain product's axes.
+/// The tensors of one launch. A is \[M, K\] and B is \[K, N\], as in a dense GEMM, and their scales match.
 struct Set<'a> {
     family: Family,
     variant: &'a GemmVariant,

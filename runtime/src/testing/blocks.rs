@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::launch::SCALE_SIDE;
 use crate::{GemmVariant, ScaleBlock};
 
-/// Those of A and B, if the variant takes any. The seed decides their kinds and layouts. Each has a buffer of just its size.
+/// The block scales of A and B, if the variant takes any, in exactly sized buffers. The seed picks kinds and layouts.
 pub(super) fn make(variant: &GemmVariant, case: &Case, operands: [&Tensor; 2]) -> Result<Option<[Tensor; 2]>> {
     let Some(taken) = variant.tile.scales else { return Ok(None) };
     let draw = |index: u64| {

@@ -4,7 +4,7 @@ use super::Failure;
 use crate::device::{Device, Tensor};
 use crate::{DType, Element, Order, rounding};
 
-/// Repeated, it is a NaN in every float type, and not the one that arithmetic makes.
+/// The fill byte. Repeated, it is a NaN in every float type, and differs from the NaN that arithmetic produces.
 pub(super) const POISON: u8 = 0xFF;
 /// More than a row of any tile.
 const GUARD_BYTES: usize = 2048;
@@ -12,21 +12,21 @@ const CHUNK_BYTES: usize = 16;
 /// Stands for an element that gets no value, and so is NaN unless it shares its address with another.
 pub(super) const BLANK: u64 = u64::MAX;
 
-/// How the contiguous lines of a matrix are spaced.
+/// How a matrix's lines (its rows if row-major, or else its columns) are spaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Spacing {
-    /// Each starts at a multiple of 16 bytes.
+    /// Each line starts at a multiple of 16 bytes.
     Aligned { extra_chunks: usize },
-    /// Each follows the last.
+    /// There is no padding between lines.
     Dense,
-    /// Anyhow, counted in elements.
+    /// An arbitrary start offset, element stride and gap between lines, all in elements.
     Scattered { offset: usize, step: usize, gap: usize },
-    /// All are the same memory.
+    /// All lines alias one another, with a pitch of 0.
     Broadcast,
 }
 
 impl Spacing {
-    /// The distances between lines of `len` elements and within one, and the elements before the first.
+    /// For lines of `len` elements: the pitch, the element stride and the start offset.
     pub fn lines(self, dtype: DType, len: usize) -> (usize, usize, usize) {
         let chunk = CHUNK_BYTES / dtype.bytes();
         match self {
@@ -38,16 +38,16 @@ impl Spacing {
     }
 }
 
-/// How the matrices of a batch lie.
+/// How the matrices of a batch are laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stacking {
-    /// One after another, with so many elements between them.
+    /// One after another, with `gap` elements between them.
     Apart { gap: usize },
     /// Line by line, as the heads of attention do.
     Interleaved,
     /// With a stride of 0.
     Repeated,
-    /// There is one matrix, with two axes.
+    /// The whole batch shares one matrix, which has no batch axis.
     Shared,
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Placement {
 impl Placement {
     pub const DENSE: Self = Self { order: Order::RowMajor, spacing: Spacing::Dense, stacking: Stacking::Shared };
 
-    /// The strides of a batch, and the elements before its first.
+    /// The batch, row and column strides, and the start offset.
     fn layout(self, dtype: DType, [planes, rows, cols]: [usize; 3]) -> ([usize; 3], usize) {
         let len = if self.order == Order::RowMajor { cols } else { rows };
         let (pitch, step, offset) = self.spacing.lines(dtype, len);
@@ -79,9 +79,9 @@ impl Placement {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Read,
-    /// It must write every element.
+    /// The kernel must write every element.
     Written,
-    /// It may change any element.
+    /// The kernel may change any element.
     Updated,
 }
 
@@ -89,7 +89,7 @@ pub(super) struct Guarded {
     pub matrix: Tensor,
     name: String,
     role: Role,
-    /// The rows of each plane that the role covers, if that is not all. The others must stay as they are.
+    /// For each matrix of the batch, how many rows `role` covers (`None` for all). The others must not change.
     pub rows: Option<Vec<usize>>,
     allocation: Tensor,
     before: Vec<u8>,
@@ -108,12 +108,12 @@ impl Maker<'_> {
         self.planes.filter(|_| placement.stacking != Stacking::Shared)
     }
 
-    /// The elements of what [`make`](Self::make) makes.
+    /// The number of elements in the tensor that [`make`](Self::make) would create.
     pub fn count(&self, [rows, cols]: [usize; 2], placement: Placement) -> usize {
         self.planes(placement).unwrap_or(1) * rows * cols
     }
 
-    /// A matrix or a batch with these bits in row-major order. Elements beyond the last of them are NaN.
+    /// Creates a matrix or a batch from the row-major bit patterns `words`. Any remaining elements are NaN.
     pub fn make(
         &self,
         (name, role): (&str, Role),
@@ -126,7 +126,7 @@ impl Maker<'_> {
         self.make_strided((name, role), dtype, (&shape[skipped..], &strides[skipped..], offset), words)
     }
 
-    /// The same for any shape and strides, with `offset` elements before the first.
+    /// As [`make`](Self::make), for any shape and strides, with `offset` elements before the first.
     pub fn make_strided(
         &self,
         (name, role): (&str, Role),
@@ -169,7 +169,7 @@ fn places(shape: &[usize], strides: &[usize], first: usize) -> impl Iterator<Ite
 }
 
 impl Guarded {
-    /// Checks which bytes have changed.
+    /// Checks that every element that had to be written was, and that no byte outside the writable elements changed.
     pub fn verify(&self) -> Result<(), Failure> {
         let Self { matrix, name, role, rows, allocation, before } = self;
         let (size, mut after) = (matrix.dtype().bytes(), allocation.to_bytes()?);
@@ -197,8 +197,7 @@ impl Guarded {
         }
         let place = after.iter().zip(before).take_while(|(now, then)| now == then).count() / size;
         let (distance, bits) = (place as i64 - first as i64, rounding::word(&after[place * size..][..size]));
-        Err(format!("{bits:#x} was written {distance} elements after the first of {name}, which is not its to write")
-            .into())
+        Err(format!("stray write of {bits:#x}, {distance} elements after the first element of {name}").into())
     }
 }
 

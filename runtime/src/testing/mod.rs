@@ -12,9 +12,9 @@
 //!
 //! Each variant runs three kinds of case, on the device that `TILEWRIGHT_DEVICE` names:
 //!
-//! - **Steady state.** Small integers, whose sums are exact, in a product that gives every block at least three tiles
-//!   and two laps of its ring. The simulator runs it with 2, 4 and 3 SMs.
-//! - **Every option**, if it has the standard epilogue and room for it: in a batch, split, and both swapped and not.
+//! - **Steady state.** Small integers, whose sums are exact, in a GEMM that gives every block at least three tiles and
+//!   two laps of its ring of stages. The simulator runs it with 2, 4 and 3 SMs.
+//! - **Every option**, if the variant can fuse the standard epilogue: batched, with split-K, swapped and not.
 //! - **Drawn cases.** Shapes of 0, 1, primes and beside the tile's edges; padded, unaligned, strided and broadcast
 //!   matrices; batches; every output type; scales and options; and normal, integer, one-signed and
 //!   non-finite values.
@@ -66,7 +66,7 @@ const LEAST_LAPS: u32 = 2;
 /// Why a case failed.
 type Failure = Box<dyn std::error::Error>;
 
-/// How much a variant is put through.
+/// How thoroughly a variant is tested.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effort {
     Quick,
@@ -92,12 +92,12 @@ impl FamilyTest {
         Self::new(Family::of::<F>(), F::REFERENCE)
     }
 
-    /// Tests every variant of the plain product.
+    /// Tests every variant of the stock dense GEMM.
     pub fn stock() -> Self {
         Self::new(Family::stock(), None)
     }
 
-    /// Tests every variant of the grouped product.
+    /// Tests every variant of the stock grouped GEMM.
     pub fn stock_grouped() -> Self {
         Self::new(Family::stock_grouped(), None)
     }
@@ -123,7 +123,7 @@ impl FamilyTest {
         self
     }
 
-    /// Sets the drawn cases of each variant: by default 4 on the simulator, and 48 on a GPU.
+    /// Sets the number of random cases for each variant: by default 4 on the simulator, and 48 on a GPU.
     pub fn cases(self, cases: u32) -> Self {
         Self { cases: Some(cases), ..self }
     }
@@ -139,8 +139,8 @@ impl FamilyTest {
         Self { finite: true, ..self }
     }
 
-    /// Spares the simulator, for a family of many variants: each gets one of the SM counts, and by default one drawn
-    /// case, with few groups. It changes nothing on a GPU, or when `TILEWRIGHT_TEST_CASES` is set.
+    /// Saves simulator time for a large family: each variant gets one of the SM counts, and by default one random case,
+    /// with few groups. It changes nothing on a GPU, or when `TILEWRIGHT_TEST_CASES` is set.
     pub fn quick(self) -> Self {
         Self { quick: true, ..self }
     }
@@ -149,7 +149,7 @@ impl FamilyTest {
     ///
     /// # Panics
     ///
-    /// If one fails, with the variant, the fault and the simplest case found that has it.
+    /// If a variant fails. The message gives the variant, the fault and the simplest failing case found.
     #[track_caller]
     pub fn run(self) {
         assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.family.name);
@@ -173,7 +173,7 @@ impl FamilyTest {
             (Effort::Simulated, SIMULATED_CASES)
         };
         for (index, device) in devices.iter().enumerate() {
-            // Seeds take the three passes along M in turn, and a GPU is only one device.
+            // Consecutive seeds cycle through the three passes grouped along M, so a lone GPU needs three seeds.
             let passes = if effort == Effort::Gpu && variant.groups == Some(GroupAxis::M) { 3 } else { 1 };
             for turn in index..index + passes {
                 let case = steady_state(device, variant, seed.wrapping_add(turn as u64))?;
@@ -203,7 +203,7 @@ impl FamilyTest {
 fn steady_state(device: &Device, variant: &GemmVariant, seed: u64) -> Result<Case, Failure> {
     let (tile, compiled) = (variant.tile, variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?);
     let clusters = device.function(compiled)?.resident_clusters(tile);
-    // A K that is no divisor of the ring starts each tile at another stage.
+    // If the K steps do not divide the ring's stages, successive tiles start at different stages.
     let k_blocks = (LEAST_LAPS * tile.stages / LEAST_TILES + 1..).find(|blocks| !tile.stages.is_multiple_of(*blocks));
     let (turns, k_blocks) = (LEAST_TILES * if tile.ping_pong { 2 } else { 1 }, k_blocks.expect("the range has no end"));
     let case = match variant.groups {

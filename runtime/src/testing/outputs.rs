@@ -1,4 +1,4 @@
-//! Holds each output of a family's epilogue to what its `reference:` clause says of it.
+//! Checks each output of a family's epilogue against the family's `reference:` clause.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -15,13 +15,13 @@ use crate::reference::{Broadcast, Report};
 const EPILOGUE_HELP: &str = "help: what was found is the `epilogue`'s value, and what was expected is the `reference`'s. Make the \
                              two agree, or, if the epilogue only approximates, state its error with `slack`";
 
-/// An output's value for a scaled sum at a plane, row and column.
+/// An output's expected value, given the scaled accumulator and its batch index, row and column.
 pub(super) type Meaning = Box<dyn Fn(f64, [usize; 3]) -> f64>;
 
 /// An argument as a `reference:` clause gets it.
 pub(super) enum Exact {
     Whole(Vec<f64>),
-    /// Only the value at the element in hand.
+    /// A broadcast operand, of which the clause gets only the value at the current element.
     Each(Broadcast),
     /// An `Output` or an `AbsMax`.
     Written(Kind, Tensor),
@@ -42,7 +42,7 @@ pub(super) struct Clause {
     reference: Reference,
     arguments: Vec<Exact>,
     slack: f64,
-    /// Whether it has said nothing of a written argument for some element.
+    /// Whether the clause failed to call `expect` on a written argument for some element.
     is_silent: Cell<bool>,
 }
 
@@ -51,7 +51,7 @@ impl Clause {
         Rc::new(Self { reference, arguments, slack, is_silent: Cell::new(false) })
     }
 
-    /// The value of D, or of the argument at this index.
+    /// The expected value of D, or of the written argument at index `argument`.
     fn value(&self, argument: Option<usize>, sum: f64, at: [usize; 3]) -> f64 {
         let given: [_; MOST_ARGUMENTS] = std::array::from_fn(|index| Given {
             values: self.arguments.get(index).map_or(&[][..], |argument| argument.at(at)),
@@ -65,7 +65,7 @@ impl Clause {
         })
     }
 
-    /// Checks every output. `check` compares a matrix with a meaning; it is told whether that matrix is `d`.
+    /// Checks every output. `check` gets a matrix, whether that matrix is `d`, and its expected values.
     pub fn judge(
         self: &Rc<Self>,
         d: &Tensor,
@@ -85,7 +85,7 @@ impl Clause {
                 let report = check(written, false, meaning(Some(index)))?;
                 (!report.passed).then(|| format!("the check {report}"))
             } else {
-                // The check of D asks for each element's value at every sum that its bound allows.
+                // D's check evaluates each element across its accumulator's error bound, which also bounds the amax.
                 let (ranges, of_d, of_amax) =
                     (Rc::new(RefCell::new(Ranges::default())), meaning(None), meaning(Some(index)));
                 let seen = ranges.clone();
@@ -111,7 +111,7 @@ impl Clause {
     }
 }
 
-/// For each element, the least and the greatest value that it may give an amax. Both are NaN if it can give no other.
+/// Each element's least and greatest possible contribution to an amax. Both are NaN if it can only be NaN.
 #[derive(Default)]
 struct Ranges(HashMap<[usize; 3], [f64; 2]>);
 
@@ -121,7 +121,7 @@ impl Ranges {
         (*low, *high) = (low.min(value), high.max(value));
     }
 
-    /// A sample of the elements bounds an amax only from below.
+    /// Says why `found` is a wrong amax, if it is. Unless every element was checked, there is only a lower bound.
     fn complaint(&self, found: f64, slack: f64, is_whole: bool) -> Option<String> {
         let (mut least, mut most, mut is_nan) = (0f64, 0f64, false);
         for &[low, high] in self.0.values() {

@@ -20,7 +20,7 @@ pub(super) fn asked_cases() -> Result<Option<u32>, Failure> {
     setting("TILEWRIGHT_TEST_CASES")
 }
 
-/// Each name has cases of its own, which stay the same when others are added.
+/// Seeds each variant by its name, so that its cases stay the same when other variants are added.
 pub(super) fn seed(name: &str) -> Result<u64, Failure> {
     let start = setting("TILEWRIGHT_TEST_SEED")?.unwrap_or(0);
     Ok(name.bytes().fold(start, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)))

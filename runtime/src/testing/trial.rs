@@ -1,4 +1,4 @@
-//! Runs one case, and judges it.
+//! Runs one case, and checks its outputs.
 
 use std::rc::Rc;
 
@@ -17,10 +17,10 @@ use crate::ops::gemm::{Gemm, GroupedGemm};
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
 use crate::{DType, GemmVariant, rounding};
 
-/// Covers a drawn case whole. Of the steady state on a GPU, it samples every tile.
+/// Cases up to this size, as all drawn ones are, are checked in full. Larger ones are sampled in every tile.
 pub(super) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 28;
 const SAMPLED_MULTIPLY_ADDS: u64 = 1 << 25;
-/// With less, a check would leave out whole groups.
+/// The least sampling budget for each group. With less, a check would skip whole groups.
 const SAMPLED_OF_A_GROUP: u64 = 1 << 22;
 
 /// An argument of an epilogue.
@@ -63,7 +63,7 @@ impl Supplied {
         }
     }
 
-    /// What the reference gets for it.
+    /// The argument as the `reference:` clause receives it.
     fn exact(&self, kind: Kind) -> crate::Result<Exact> {
         Ok(match self {
             Self::Number(dtype, word) => Exact::Whole(vec![rounding::widen(*dtype, *word)]),
@@ -79,7 +79,6 @@ fn typed(scales: Option<[Tensor; 2]>) -> crate::Result<Vec<Tensor<f32>>> {
     scales.iter().flatten().map(Tensor::typed).collect()
 }
 
-/// The tensors of one case.
 struct Trial<'a> {
     test: &'a FamilyTest,
     variant: &'a GemmVariant,

@@ -9,7 +9,7 @@ pub(super) enum Pattern {
     /// From -2 to 2. Up to K = 2048 even fast 8-bit sums of these are exact, so one wrong term shows.
     Integers,
     Normal,
-    /// Nothing cancels, so a lost block of K is large against the bound.
+    /// Positive values. Nothing cancels, so a missing K step is large compared with the error bound.
     OneSigned,
     /// Normal, with about three NaNs or infinities.
     NonFinite,
@@ -19,7 +19,7 @@ pub(super) enum Pattern {
 pub(super) struct Values(pub u64);
 
 impl Values {
-    /// Above 0, and up to 1.
+    /// A uniform value in (0, 1].
     fn uniform(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let bits = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);

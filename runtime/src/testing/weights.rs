@@ -22,7 +22,7 @@ impl Case {
     }
 }
 
-/// Weights to take the place of `b`, if the variant wants some. They use every code, and are finite.
+/// Quantised weights that replace `b`, if the variant takes them. They use every code, and are finite.
 pub(super) fn make(variant: &GemmVariant, case: &Case, b: &Tensor) -> Result<Option<QuantizedWeights>> {
     let Some(format) = variant.tile.weights else { return Ok(None) };
     let (mut values, count, is_q4) = (Values(!case.seed), b.len() / BLOCK, format == WeightFormat::Q4_0);

@@ -1,4 +1,4 @@
-//! Drawn options for a family with the standard epilogue.
+//! Randomly drawn options for a family with the standard epilogue.
 
 use proptest::option::{of, weighted};
 use proptest::prelude::*;
@@ -16,7 +16,7 @@ use crate::{DType, Element, Order};
 const WIDE_TYPES: &[DType] = &[DType::F32, DType::BF16, DType::F16];
 const ACTIVATIONS: &[Activation] = &[Activation::Relu, Activation::Gelu, Activation::Silu];
 
-/// An input that broadcasts to the output.
+/// A broadcast operand: an epilogue input that broadcasts to the output's shape.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::testing) struct Spread {
     dtype: DType,
@@ -38,7 +38,7 @@ impl Spread {
         Self::any(WIDE_TYPES, any::<[bool; 2]>())
     }
 
-    /// The same, with no axis of groups if it has a value for each row.
+    /// Makes all groups share one copy of the operand, if it has a value for each row.
     pub fn with_shared_rows(self) -> Self {
         let stacking = if self.varies[0] { Stacking::Shared } else { self.placement.stacking };
         Self { placement: Placement { stacking, ..self.placement }, ..self }
@@ -90,7 +90,6 @@ impl Options {
             })
     }
 
-    /// Every option at once.
     pub fn all(seed: u64) -> Self {
         let placement = Placement { stacking: Stacking::Apart { gap: 0 }, ..Placement::DENSE };
         let spread = |dtype, varies| Spread { dtype, varies, placement };
@@ -105,7 +104,7 @@ impl Options {
         }
     }
 
-    /// Those that a grouped pass has.
+    /// Keeps only the options that the grouped pass `call` supports.
     pub fn for_call(self, call: GroupedCall, shares_rows: bool) -> Self {
         let is_wgrad = call == GroupedCall::WGRAD;
         Self {
@@ -119,7 +118,7 @@ impl Options {
         }
     }
 
-    /// Whether D starts with values, which are C. An 8-bit D cannot be.
+    /// Whether C is D itself, so that D starts with values. An fp8 D is never used as C.
     pub fn updates(&self, output: DType) -> bool {
         matches!(self.c, Some((_, None))) && !output.is_fp8()
     }
@@ -170,7 +169,7 @@ impl Fused {
         self.amax.as_ref().map_or(gemm, |amax| gemm.amax(amax))
     }
 
-    /// Gives the scales and the bias the axes that the caller of `pass` has.
+    /// Reorders the axes of the scales and the bias into those that `call` takes.
     pub fn pose(&mut self, call: GroupedCall) -> crate::Result<()> {
         self.scales = self.scales.as_ref().map(|[a, b]| call.pose([a, b]));
         if let Some(bias) = &mut self.bias {
@@ -188,7 +187,7 @@ impl Fused {
         gemm.add_to_output(self.options.updates(d.dtype()))
     }
 
-    /// Whether its scales are two single values. They round the sums, and a check does not count them as options.
+    /// Whether both scales are scalars. They round the accumulator, but the check does not count them as options.
     pub fn has_single_scales(&self) -> bool {
         self.scales.as_ref().is_some_and(|scales| scales.iter().all(|scale| scale.len() == 1))
     }

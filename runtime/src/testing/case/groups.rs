@@ -1,4 +1,4 @@
-//! Turns a case into a grouped one. Its A, B and D stay those of the kernel, and a pass gets views of them.
+//! Turns a case into a grouped one. A, B and D keep the kernel's axis order, and each pass gets views of them.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -40,13 +40,13 @@ impl GroupedCall {
         }
     }
 
-    /// Three seeds in a row give each pass once. Which output type it then meets differs between variants.
+    /// Three consecutive seeds give each pass once. The name's length varies which output type a pass is paired with.
     fn by_seed(variant: &GemmVariant, seed: u64) -> Self {
         let (calls, seed) = (Self::served_by(variant), seed.wrapping_add(variant.name.len() as u64));
         calls[(seed % calls.len() as u64) as usize]
     }
 
-    /// Whether the groups share out M or K, as an index of a case's shape.
+    /// The axis that the groups partition, M or K, as an index into a case's shape.
     fn axis(self) -> usize {
         if self == Self::WGRAD { 2 } else { 0 }
     }
@@ -56,7 +56,7 @@ impl GroupedCall {
         [self == Self::MASKED, self != Self::WGRAD, matches!(self, Self::MASKED | Self::WGRAD)]
     }
 
-    /// A and B, or their scales, as the caller holds them.
+    /// Transposes A and B, or their scales, into the axis order that this pass takes.
     pub fn pose<T>(self, [a, b]: [&Tensor<T>; 2]) -> [Tensor<T>; 2] {
         match self.pass {
             Pass::Fprop => [a.clone(), b.t()],
@@ -94,7 +94,7 @@ impl Groups {
         if self.call == GroupedCall::MASKED { sizes.max().unwrap_or(0) } else { sizes.sum() }
     }
 
-    /// The rows of each plane of the output that belong to a group, unless that is all of them.
+    /// For each matrix of the output, the number of rows that belong to a group. `None` in wgrad, where all do.
     pub fn output_rows(&self) -> Option<Vec<usize>> {
         match self.call {
             GroupedCall::MASKED => Some(self.sizes.clone()),
@@ -105,7 +105,7 @@ impl Groups {
 }
 
 impl Case {
-    /// The same case in groups, with so many rows after the last.
+    /// Divides the case into `groups`, with `spare_rows` unused rows after the last group.
     fn grouped(mut self, groups: Groups, spare_rows: usize) -> Self {
         let (call, count) = (groups.call, groups.sizes.len());
         self.shape[call.axis()] = groups.end() + spare_rows;
@@ -116,7 +116,7 @@ impl Case {
                 (true, stacking) => stacking,
             };
         }
-        // A value for each row of all groups, again for each group, would be the largest tensor by far.
+        // A per-row operand for all rows, repeated for each group, would be by far the largest tensor.
         let shares_rows = count > FEW && !call.stacks()[2];
         let spread = self.spread.map(|spread| if shares_rows { spread.with_shared_rows() } else { spread });
         let options = self.options.map(|options| options.for_call(call, shares_rows));
@@ -158,8 +158,8 @@ impl Case {
         })
     }
 
-    /// As [`covering`](Self::covering), so that each of the clusters has so many turns. Some groups are empty, some have
-    /// one row, and some an odd number of tiles.
+    /// As [`covering`](Self::covering), with at least `turns` tiles for each of `clusters`. Some groups are empty, some
+    /// have one row, and some an odd number of tiles.
     pub fn covering_groups(variant: &GemmVariant, [clusters, turns]: [u32; 2], k_blocks: u32, seed: u64) -> Self {
         let (call, tiles) = (GroupedCall::by_seed(variant, seed), clusters * turns);
         let (rows, depth) = (variant.tile.rows as usize, k_blocks as usize * k_block(variant));
@@ -188,7 +188,7 @@ impl Case {
     /// As [`fusing`](Self::fusing), with every option of a pass.
     pub fn fusing_groups(variant: &GemmVariant, seed: u64) -> Self {
         let (call, mut case) = (GroupedCall::by_seed(variant, seed), Self::fusing(variant, false, seed));
-        // Each 32 rows of a weight's gradient take a block of the bias's, which is slow to simulate.
+        // The bias gradient takes a block for every 32 rows of dW, which is slow to simulate.
         case.shape[0] = 27;
         let sizes = if call == GroupedCall::WGRAD {
             vec![0, case.shape[2]]
@@ -198,7 +198,7 @@ impl Case {
         case.grouped(Groups { bias_gradient: call == GroupedCall::WGRAD, ..Groups::plain(call, sizes) }, 3)
     }
 
-    /// Takes the values from the rows that no group uses. `axes` says whether a matrix's are M, N, K or none of them.
+    /// Blanks the rows that no group uses, which makes them NaN. `axes` maps each matrix axis to M, N, K or `None`.
     pub fn blank_unused(&self, mut words: Vec<u64>, [rows, cols]: [usize; 2], axes: [Option<usize>; 2]) -> Vec<u64> {
         let Some(groups) = &self.groups else { return words };
         let Some(axis) = axes.iter().position(|&axis| axis == Some(groups.call.axis())) else { return words };

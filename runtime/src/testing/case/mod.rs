@@ -1,4 +1,4 @@
-//! The products that a variant is tried on. Shrinking leads to small, plain ones.
+//! The GEMM problems that a variant is tested on. Shrinking leads to small, plain ones.
 
 pub(super) mod fused;
 pub(super) mod groups;
@@ -24,21 +24,21 @@ pub(super) struct Case {
     /// The size of the batch, or the number of groups.
     pub planes: Option<usize>,
     pub groups: Option<Groups>,
-    /// Of A, B and D.
+    /// The memory layouts of A, B and D.
     pub placements: [Placement; 3],
     pub output: DType,
     pub pattern: Pattern,
     pub scales: Option<[f32; 2]>,
     pub options: Option<Options>,
-    /// For each `Spread` that an epilogue takes.
+    /// The broadcast operand to pass for each `Spread` argument of an epilogue.
     pub spread: Option<Spread>,
-    /// Whether the product is posed as its transpose, which the kernel then swaps back.
+    /// Whether the GEMM is given as its transpose, and run with an operand swap.
     pub swap: bool,
-    /// The most parts that a tile is cut into, or `None` for the selector's choice.
+    /// The most K-splits of a tile, or `None` for the selector's choice.
     pub split: Option<u32>,
-    /// Without guards, tensors end with their allocations, where the simulator and memcheck notice a read.
+    /// Whether NaN guards surround each tensor. Without them, the simulator and memcheck catch out-of-bounds reads.
     pub guards: bool,
-    /// Of the values.
+    /// The seed of the tensors' values.
     pub seed: u64,
 }
 
@@ -88,7 +88,7 @@ pub(super) fn placement(order: Order, is_input: bool) -> impl Strategy<Value = P
 }
 
 impl Case {
-    /// Only a family with the standard epilogue, which `is_plain`, gets options and is swapped.
+    /// Draws any case. Options and operand swaps are drawn only if the family has the standard epilogue (`is_plain`).
     pub fn any(variant: &GemmVariant, is_plain: bool, finite: bool) -> impl Strategy<Value = Self> + use<> {
         let ([rows, cols], (a, b)) = (cluster_shape(variant), variant.layouts);
         let shape = (size(rows, 2), size(cols, 2), size(k_block(variant), 5));
@@ -123,7 +123,7 @@ impl Case {
         )
     }
 
-    /// An exact product on the direct path, with at least so many cluster tiles, and a tail along each axis.
+    /// An exact GEMM whose operands are read in place, with at least `tiles` cluster tiles and a tail along each axis.
     pub fn covering(variant: &GemmVariant, tiles: u32, k_blocks: u32, seed: u64) -> Self {
         let ([rows, cols], down) = (cluster_shape(variant), tiles.isqrt() as usize);
         let across = (tiles as usize).div_ceil(down);
@@ -146,15 +146,14 @@ impl Case {
         }
     }
 
-    /// A batch of two with every option, two cluster tiles down, and a tail along each axis. It is split, and swapped
-    /// if `swap` says so.
+    /// A split-K batch of two with every option, two cluster tiles along M, and a tail along each axis.
     pub fn fusing(variant: &GemmVariant, swap: bool, seed: u64) -> Self {
         let ([rows, cols], case) = (cluster_shape(variant), Self::covering(variant, 1, 3, seed));
         let (shape, options) = ([rows + 11, cols - 3, case.shape[2]], Some(Options::all(seed)));
         Self { shape, planes: Some(2), options, swap, split: Some(2), ..case }
     }
 
-    /// The fewest whole tiles with at least `k_blocks` of K that a block gets, if there are so many clusters.
+    /// The fewest tiles with at least `k_blocks` K steps that any of `clusters` clusters gets in the full waves.
     pub fn deep_tiles_a_block(&self, variant: &GemmVariant, clusters: u32, k_blocks: u32) -> u32 {
         let ([m, n, k], [rows, cols], tile) = (self.shape, cluster_shape(variant), variant.tile);
         let (across, is_deep) = (n.div_ceil(cols), |k: usize| k.div_ceil(k_block(variant)) >= k_blocks as usize);
@@ -173,7 +172,7 @@ impl Case {
         (0..clusters as usize).map(of).min().unwrap_or(0)
     }
 
-    /// The case as the caller poses it.
+    /// The case as the caller passes it: transposed if `swap` is set.
     pub fn posed(&self) -> Self {
         let ([m, n, k], [a, b, d]) = (self.shape, self.placements);
         let flipped = |placement: Placement| {
@@ -185,12 +184,12 @@ impl Case {
         if self.swap { Self { shape: [n, m, k], placements, ..self.clone() } } else { self.clone() }
     }
 
-    /// Whether D starts with values that the product adds to.
+    /// Whether D starts with values that the GEMM adds to.
     pub fn updates(&self) -> bool {
         self.options.as_ref().is_some_and(|options| options.updates(self.output))
     }
 
-    /// Whether no sum is rounded before the epilogue.
+    /// Whether the accumulator is exact, with no rounding before the epilogue.
     pub fn is_exact(&self) -> bool {
         self.pattern == Pattern::Integers && self.scales.iter().flatten().all(is_power_of_two)
     }

@@ -15,10 +15,10 @@ const IN_ORDER: [usize; 4] = [0, 1, 2, 3];
 /// How a tensor of four axes lies in memory.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct View {
-    /// Its axes, the contiguous one last.
+    /// The tensor's axes in memory order, the contiguous one last.
     order: [usize; 4],
     spacing: Spacing,
-    /// It is a window in a tensor that is so much larger along the two middle axes.
+    /// The tensor is a window into one that is `margin` larger along the two middle axes.
     margin: usize,
 }
 
@@ -31,7 +31,7 @@ impl View {
             .prop_map(|(order, spacing, margin)| Self { order, spacing, margin })
     }
 
-    /// The strides, and the elements before the first.
+    /// The strides, and the start offset.
     pub fn layout(self, dtype: DType, shape: [usize; 4]) -> ([usize; 4], usize) {
         let ([outer, rows, cols, inner], mut strides) = (self.order, [0; 4]);
         let (pitch, step, offset) = self.spacing.lines(dtype, shape[inner]);
@@ -51,7 +51,7 @@ pub(super) struct Axis {
     stride: usize,
     dilation: usize,
     padding: [usize; 2],
-    /// The padded x has up to so many lines after the last that a tap meets.
+    /// The most rows or columns of the padded x after the last one that a filter tap reads.
     spare: usize,
 }
 
@@ -88,27 +88,27 @@ impl Axis {
 pub(super) struct Case {
     pub images: usize,
     pub groups: usize,
-    /// Of one group.
+    /// The input channels of one group.
     pub channels: usize,
-    /// Of one group.
+    /// The output channels of one group.
     pub filters: usize,
     pub axes: [Axis; 2],
     pub layout: ImageLayout,
-    /// Of x, dy and dW.
+    /// The memory layouts of x, dy and dW.
     pub views: [View; 3],
     pub output: DType,
     pub pattern: Pattern,
     pub scales: [Option<f32>; 2],
     pub accumulates: bool,
-    /// The most parts that the sum is cut into, or `None` for the selector's choice.
+    /// The most K-splits, or `None` for the selector's choice.
     pub split: Option<u32>,
-    /// Without guards, tensors end with their allocations, where the simulator and memcheck notice a read.
+    /// Whether NaN guards surround each tensor. Without them, the simulator and memcheck catch out-of-bounds reads.
     pub guards: bool,
-    /// Of the values.
+    /// The seed of the tensors' values.
     pub seed: u64,
 }
 
-/// Groups, and the channels and filters of one.
+/// Draws the number of groups, and the channels and filters of one group.
 fn widths(tile: TileSpec) -> impl Strategy<Value = (usize, usize, usize)> {
     let cols = tile.cols as usize;
     let width = |most: usize| prop_oneof![1 => Just(1), 1 => Just(3), 3 => 1..=most, 3 => (1..=most / 16).prop_map(|chunks| 16 * chunks)];
@@ -121,7 +121,7 @@ fn widths(tile: TileSpec) -> impl Strategy<Value = (usize, usize, usize)> {
 }
 
 impl Case {
-    /// Most have the layout that is `native`. None has a [`work`](Self::work) of much over `most_work`.
+    /// Draws any case. Most have the `native` layout, and none has a [`work`](Self::work) of much over `most_work`.
     pub fn any(tile: TileSpec, native: ImageLayout, most_work: usize) -> impl Strategy<Value = Self> {
         let images =
             prop_oneof![10 => 1..5usize, 4 => 5..40usize, 6 => select(&[8, 16, 32, 48, 64, 144]), 1 => Just(0)];
@@ -161,7 +161,7 @@ impl Case {
         slots * self.filters.next_multiple_of(64) * (pixels + 256) + OF_AN_ELEMENT * (x + dy + dw)
     }
 
-    /// Halves sizes in turn. The seed says which is first, so that each stays large in some cases.
+    /// Halves the sizes in turn until the work fits. The seed picks the first, so each size stays large in some cases.
     fn within(mut self, most_work: usize) -> Self {
         for turn in (self.seed as usize % 64..).take(128) {
             if self.work() <= most_work {
@@ -197,12 +197,12 @@ impl Case {
         }
     }
 
-    /// Those whose nine taps about fill its rows.
+    /// The number of channels whose nine taps about fill a tile's rows.
     pub fn channels_a_tile(tile: TileSpec) -> usize {
         (tile.rows as usize / 9 / 16).max(1) * 16
     }
 
-    /// Makes the sum longer by a quarter.
+    /// Lengthens the reduction axis (the pixels) by a quarter.
     pub fn deepen(&mut self) {
         let size = if self.layout == ImageLayout::Chwn { &mut self.axes[0].outputs } else { &mut self.images };
         *size += size.div_ceil(4);
@@ -215,7 +215,7 @@ impl Case {
         convolution.uneven_padding(self.axes.map(|axis| axis.padding))
     }
 
-    /// Of x, dy and dW.
+    /// The shapes of x, dy and dW.
     pub fn shapes(&self) -> [[usize; 4]; 3] {
         let Self { images, groups, channels, filters, axes, layout, .. } = *self;
         let outputs = |axis: Axis| (axis.inputs() + axis.padding[0] + axis.padding[1] - axis.reach()) / axis.stride + 1;

@@ -18,7 +18,7 @@ const SM_COUNTS: [u32; 4] = [2, 3, 4, 5];
 /// About the multiply-adds of the largest drawn case.
 const SIMULATED_WORK: usize = 1 << 26;
 const GPU_WORK: usize = 1 << 30;
-/// A case that has grown so often without filling the blocks never will.
+/// The most times that a steady-state case is enlarged before the search gives up.
 const MOST_GROWTHS: usize = 200;
 
 /// Makes an operation choose among a family's variants.
@@ -78,13 +78,13 @@ impl WgradTest {
         self
     }
 
-    /// Sets the drawn cases of each variant: by default 4 on the simulator, and 48 on a GPU.
+    /// Sets the number of random cases for each variant: by default 4 on the simulator, and 48 on a GPU.
     pub fn cases(self, cases: u32) -> Self {
         Self { cases: Some(cases), ..self }
     }
 
-    /// Spares the simulator, for a family of many variants: each runs its steady state only with 2 or 3 SMs, and by
-    /// default two drawn cases. It changes nothing on a GPU, or when `TILEWRIGHT_TEST_CASES` is set.
+    /// Saves simulator time for a large family: each variant runs its steady state only with 2 or 3 SMs, and by default
+    /// two random cases. It changes nothing on a GPU, or when `TILEWRIGHT_TEST_CASES` is set.
     pub fn quick(self) -> Self {
         Self { quick: true, ..self }
     }
@@ -93,7 +93,7 @@ impl WgradTest {
     ///
     /// # Panics
     ///
-    /// If one fails, with the variant, the fault and the simplest case found that has it.
+    /// If a variant fails. The message gives the variant, the fault and the simplest failing case found.
     #[track_caller]
     pub fn run(self) {
         assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.name);
@@ -141,7 +141,7 @@ fn steady_state(device: &Device, subject: Subject, seed: u64) -> Result<Case, Fa
     for growth in 0..MOST_GROWTHS {
         let plan = subject.plan(device, &case).map_err(|failure| describe(&failure, device, &case))?;
         let [tasks, blocks, stages] = plan.work();
-        // A depth that is no divisor of the ring starts each tile at another stage.
+        // If the K steps do not divide the ring's stages, successive tiles start at different stages.
         if plan.split() < parts || LEAST_TILES * stages < LEAST_LAPS * tile.stages || tile.stages.is_multiple_of(stages)
         {
             case.deepen();

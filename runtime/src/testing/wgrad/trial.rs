@@ -1,4 +1,4 @@
-//! Runs one convolution, and judges it.
+//! Runs one convolution, and checks its output.
 
 use super::InFamily;
 use super::case::Case;
@@ -11,12 +11,11 @@ use crate::testing::trial::CHECKED_MULTIPLY_ADDS;
 use crate::testing::values::{Pattern, Values};
 use crate::{DType, WgradVariant};
 
-/// What runs a case.
 #[derive(Clone, Copy)]
 pub(super) struct Subject {
     pub family: InFamily,
     pub variant: &'static WgradVariant,
-    /// If not, the selector chooses among the variants of the same precision.
+    /// Whether `variant` is forced. Otherwise the selector chooses among the variants of the same precision.
     pub is_forced: bool,
 }
 
@@ -72,12 +71,12 @@ impl Subject {
         };
         run().map_err(|failure| {
             let ([x, dy, _], name, parts) = (case.shapes(), plan.variant().name, plan.split());
-            format!("{failure}\nfrom `{name}` in {parts} parts, with x {x:?}, dy {dy:?}, {}", case.convolution()).into()
+            format!("{failure}\nfrom `{name}` with {parts} K-splits, x {x:?}, dy {dy:?}, {}", case.convolution()).into()
         })
     }
 }
 
-/// A stream whose workspace holds NaN. The simulator's new memory does, and it also notices a use of that.
+/// A stream whose workspace is filled with NaN. The simulator already poisons new memory, and detects its use.
 fn poisoned_stream(device: &Device, workspace_bytes: usize) -> crate::Result<Stream> {
     let stream = device.new_stream()?;
     if !device.description().is_simulated {
