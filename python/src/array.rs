@@ -8,7 +8,7 @@ use tilewright::DType;
 /// A NumPy array or a PyTorch tensor.
 pub type Array<'py> = Bound<'py, PyAny>;
 
-/// A GPU's number and stream, or `None` for the simulator.
+/// A GPU's ordinal and a raw stream handle, or `None` for the simulator.
 pub type Queue = Option<(usize, usize)>;
 
 /// Where an array's elements lie. Strides count elements.
@@ -17,6 +17,6 @@ pub struct View<'a, 'py> {
     pub dtype: DType,
     pub shape: Cow<'a, [usize]>,
     pub strides: Cow<'a, [usize]>,
-    /// What holds the elements, if the array itself does not.
+    /// Keeps the elements alive when they are in a temporary copy of the array.
     pub _copy: Option<Array<'py>>,
 }

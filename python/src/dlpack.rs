@@ -61,7 +61,7 @@ fn dtype(code: u8, bits: u8) -> Option<DType> {
 }
 
 impl Table {
-    /// That of a class of tensors.
+    /// The exchange API table of a tensor class.
     pub fn of(class: &Bound<'_, PyAny>) -> PyResult<&'static Self> {
         let refusal =
             || PyImportError::new_err("this PyTorch lacks version 1 of DLPack's C API; install 2.11 or later");
@@ -73,14 +73,15 @@ impl Table {
         table.filter(|table| table.describe.is_some() && table.current_stream.is_some()).ok_or_else(refusal)
     }
 
-    /// `None` for a type that we do not have.
+    /// Describes `tensor`. Returns `None` if Tilewright lacks its element type.
     ///
     /// # Safety
     ///
-    /// It is an instance of the table's class, and no Python runs while the view is held.
+    /// `tensor` is an instance of the class that this table came from. No Python code runs while the view is held, as
+    /// the view borrows the tensor's shape and strides.
     pub unsafe fn view<'a, 'py>(&self, tensor: &'a Bound<'py, PyAny>) -> PyResult<Option<(DeviceId, View<'a, 'py>)>> {
         let (describe, mut raw) = (self.describe.expect("`of` has seen it"), MaybeUninit::uninit());
-        // SAFETY: the caller's promise. Success fills `raw`, whose two lists have an entry for each axis.
+        // SAFETY: the caller guarantees the class. Success fills `raw`, with a size and a stride for each axis.
         unsafe {
             if describe(tensor.as_ptr(), raw.as_mut_ptr()) != 0 {
                 return Err(PyErr::fetch(tensor.py()));
@@ -97,7 +98,7 @@ impl Table {
 
     pub fn current_stream(&self, py: Python<'_>, device: DeviceId) -> PyResult<usize> {
         let (current_stream, mut stream) = (self.current_stream.expect("`of` has seen it"), ptr::null_mut());
-        // SAFETY: it writes one pointer.
+        // SAFETY: `current_stream` writes only one pointer, to the local `stream`.
         match unsafe { current_stream(device.kind, device.index, &mut stream) } {
             0 => Ok(stream as usize),
             _ => Err(PyErr::fetch(py)),

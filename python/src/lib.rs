@@ -1,14 +1,14 @@
 //! `tilewright._native`: the runtime's operations on arrays that Python describes. It trusts the addresses that it is given, so
 //! only the package itself calls it.
 
+mod allocator;
 mod array;
+mod backend;
 mod dlpack;
 mod failure;
-mod lender;
 mod linear;
 mod live;
 mod operations;
-mod place;
 mod plain;
 mod scope;
 mod settings;
@@ -30,7 +30,7 @@ fn grouped_suite() -> Vec<([usize; 4], Vec<i32>)> {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<live::Live>()?;
-    module.add_class::<torch::TorchPlace>()?;
+    module.add_class::<torch::TorchDevice>()?;
     for function in [
         wrap_pyfunction!(grouped_suite, module),
         wrap_pyfunction!(linear::linear_forward, module),

@@ -1,6 +1,6 @@
-//! The passes of `Linear` and `GroupedLinear`. Python has checked the shapes. With an empty `recipe` there is none.
+//! The passes of `Linear` and `GroupedLinear`. Python has checked the shapes. An empty `recipe` means no quantisation.
 //!
-//! A forward pass writes only its results. A backward pass alone moves a recipe's state on.
+//! A forward pass writes only its results. Only a backward pass advances a recipe's state.
 #![allow(clippy::too_many_arguments, reason = "they are the arguments of PyTorch's operators")]
 
 use pyo3::prelude::*;
@@ -26,7 +26,7 @@ fn quantizers(scope: &Scope<'_>, recipe: Recipe, sizes: Option<&Tensor<i32>>, ro
     Ok([by_rows(Role::Input)?, one(Role::Weight)?, by_rows(Role::Gradient)?])
 }
 
-/// Sizes or state.
+/// Imports an optional `i32` array: group sizes, or a recipe's state.
 pub fn words<'py>(scope: &Scope<'py>, array: Option<&Array<'py>>) -> Result<Option<Tensor<i32>>> {
     Ok(scope.optional(array)?.map(|it| it.typed()).transpose()?)
 }
@@ -35,10 +35,10 @@ fn lacking(what: &str) -> Failure {
     Failure::value(format!("delayed scaling needs the layer's {what}"))
 }
 
-/// y; the snapshots of a delayed `history`; and under a recipe, the buffers of x's and W's transposes, if it `keeps` them.
+/// Returns y, the snapshots of a delayed `history`, and the buffers of the quantised xᵀ and Wᵀ that `keeps` asks for.
 #[pyfunction]
 pub fn linear_forward<'py>(
-    place: Array<'py>,
+    device: Array<'py>,
     is_eager: bool,
     x: Array<'py>,
     weight: Array<'py>,
@@ -48,7 +48,7 @@ pub fn linear_forward<'py>(
     recipe: &str,
     keeps: [bool; 2],
 ) -> Result<(Py<PyAny>, Arrays, Arrays, Arrays)> {
-    Scope::run_as(&place, is_eager, |scope| {
+    Scope::run_as(&device, is_eager, |scope| {
         let (x, weight, bias) = (scope.import(&x)?, scope.import(&weight)?, scope.optional(bias.as_ref())?);
         let sizes = words(scope, sizes.as_ref())?;
         if recipe.is_empty() {
@@ -64,7 +64,7 @@ pub fn linear_forward<'py>(
         let recipe = settings::recipe(recipe)?;
         scope.give_bytes();
         let [of_x, of_weight, _] = quantizers(scope, recipe, sizes.as_ref(), x.shape()[0])?;
-        // An operator's results are compared and cached whole.
+        // PyTorch compares and caches a custom operator's results whole, so their padding must be deterministic.
         let (mut of_x, mut of_weight) = (of_x.zeroing_padding(!is_eager), of_weight.zeroing_padding(!is_eager));
         let mut snapshots = None;
         if let Recipe::Delayed(settings) = recipe {
@@ -81,7 +81,7 @@ pub fn linear_forward<'py>(
     })
 }
 
-/// y, from the factors that stand for x and W.
+/// Runs fprop on `factors`, and returns y. `x` and `weight` give only y's shape and type.
 pub fn forward(
     scope: &Scope<'_>,
     [x, weight]: [&Tensor; 2],
@@ -94,13 +94,13 @@ pub fn forward(
     scope.export(&y)
 }
 
-/// The [`gradients`]: dx unless `weight` is empty, and dW unless `x` is.
+/// Returns the [`gradients`]: dx unless `weight` is empty, and dW unless `x` is empty.
 ///
-/// Each of those is the tensor itself, or under a recipe the buffers that the forward pass gave. A lone weight is quantised again.
-/// `random` is where NVFP4's count of calls starts if `state` has none, and this process's rank.
+/// `x` and `weight` each hold the tensor itself, or under a recipe the forward pass's buffers. Under a recipe, a single
+/// `weight` array is quantised again. `random` is NVFP4's first call count, used if `state` has none, and this rank.
 #[pyfunction]
 pub fn linear_backward<'py>(
-    place: Array<'py>,
+    device: Array<'py>,
     is_eager: bool,
     random: (u32, u64),
     dy: Array<'py>,
@@ -114,7 +114,7 @@ pub fn linear_backward<'py>(
     weight_dtype: &str,
     sums_biases: bool,
 ) -> Result<[Option<Py<PyAny>>; 3]> {
-    Scope::run_as(&place, is_eager, |scope| {
+    Scope::run_as(&device, is_eager, |scope| {
         let (dy, sizes) = (scope.import(&dy)?, words(scope, sizes.as_ref())?);
         let factors = if recipe.is_empty() {
             let wide =
@@ -154,7 +154,7 @@ pub fn linear_backward<'py>(
     })
 }
 
-/// dx and dW, where their factors are given, and the f32 gradient of the biases of the groups that are `summed`.
+/// Returns dx and dW where their operands are given, and each group's f32 bias gradient if `summed` has the sizes.
 pub fn gradients(
     scope: &Scope<'_>,
     dy: &Tensor,

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 
-/// Its attribute `"of KEY"` is `compute("KEY")`.
+/// An object whose attribute `"of KEY"` evaluates `compute("KEY")` on every read.
 ///
 /// Dynamo would trace a Python property once. It takes an extension's attribute for data, and so reads it again, outside the
 /// graph, before every run of the compiled code.

@@ -10,14 +10,14 @@ use crate::failure::Result;
 use crate::scope::Scope;
 use crate::settings;
 
-/// Both scales or none.
+/// Imports both per-tensor scales, or returns `None` unless both are given.
 fn scales<'py>(scope: &Scope<'py>, [a, b]: [Option<Array<'py>>; 2]) -> Result<Option<[Tensor<f32>; 2]>> {
     a.zip(b).map(|(a, b)| Ok([scope.import(&a)?.typed()?, scope.import(&b)?.typed()?])).transpose()
 }
 
 #[pyfunction]
 pub fn gemm<'py>(
-    place: Array<'py>,
+    backend: Array<'py>,
     a: Array<'py>,
     b: Array<'py>,
     scale_a: Option<Array<'py>>,
@@ -31,7 +31,7 @@ pub fn gemm<'py>(
     dtype: &str,
     shape: Vec<usize>,
 ) -> Result<Py<PyAny>> {
-    Scope::run(&place, |scope| {
+    Scope::run(&backend, |scope| {
         let (a, b, scales) = (scope.import(&a)?, scope.import(&b)?, scales(scope, [scale_a, scale_b])?);
         let (bias, c) = (scope.optional(bias.as_ref())?, scope.optional(c.as_ref())?);
         let gemm = Gemm::new(&a, &b).alpha(alpha).accumulation(settings::accumulation(accumulation)?);
@@ -46,7 +46,7 @@ pub fn gemm<'py>(
 
 #[pyfunction]
 pub fn grouped_gemm<'py>(
-    place: Array<'py>,
+    backend: Array<'py>,
     first: Array<'py>,
     second: Array<'py>,
     sizes: Array<'py>,
@@ -59,7 +59,7 @@ pub fn grouped_gemm<'py>(
     dtype: &str,
     shape: Vec<usize>,
 ) -> Result<Py<PyAny>> {
-    Scope::run(&place, |scope| {
+    Scope::run(&backend, |scope| {
         let (first, second, sizes) = (scope.import(&first)?, scope.import(&second)?, scope.import(&sizes)?.typed()?);
         let (scales, bias) = (scales(scope, [scale_a, scale_b])?, scope.optional(bias.as_ref())?);
         let gemm = match pass {
@@ -79,7 +79,7 @@ pub fn grouped_gemm<'py>(
 /// padding at the top, bottom, left and right.
 #[pyfunction]
 pub fn conv_wgrad<'py>(
-    place: Array<'py>,
+    backend: Array<'py>,
     x: Array<'py>,
     dy: Array<'py>,
     scale_x: Option<Array<'py>>,
@@ -89,7 +89,7 @@ pub fn conv_wgrad<'py>(
     accumulation: &str,
     dtype: &str,
 ) -> Result<Py<PyAny>> {
-    Scope::run(&place, |scope| {
+    Scope::run(&backend, |scope| {
         let (x, dy, scales) = (scope.import(&x)?, scope.import(&dy)?, scales(scope, [scale_x, scale_dy])?);
         let [filter, stride, dilation, down, across] =
             std::array::from_fn(|at| [geometry[2 * at], geometry[2 * at + 1]]);
@@ -110,16 +110,16 @@ fn copy(is_transposed: bool) -> Copies {
     if is_transposed { Copies::Columnwise } else { Copies::Rowwise }
 }
 
-/// The buffers of one copy.
+/// Quantises x or its transpose, and returns the buffers of the data and the scales.
 #[pyfunction]
 pub fn quantize<'py>(
-    place: Array<'py>,
+    backend: Array<'py>,
     x: Array<'py>,
     recipe: &str,
     role: &str,
     transpose: bool,
 ) -> Result<Vec<Py<PyAny>>> {
-    Scope::run(&place, |scope| {
+    Scope::run(&backend, |scope| {
         scope.give_bytes();
         let quantized =
             fresh(scope, recipe, role)?.zeroing_padding(true).quantize(&scope.import(&x)?, copy(transpose))?;
@@ -127,10 +127,10 @@ pub fn quantize<'py>(
     })
 }
 
-/// A factor is its buffers, and the arguments that `quantize` had, with x's shape in place of x.
+/// Each operand is given by its buffers, and by the arguments that `quantize` had, with x's shape instead of x.
 #[pyfunction]
 pub fn scaled_gemm<'py>(
-    place: Array<'py>,
+    backend: Array<'py>,
     a: Vec<Array<'py>>,
     b: Vec<Array<'py>>,
     bias: Option<Array<'py>>,
@@ -146,7 +146,7 @@ pub fn scaled_gemm<'py>(
     dtype: &str,
     shape: Vec<usize>,
 ) -> Result<Py<PyAny>> {
-    Scope::run(&place, |scope| {
+    Scope::run(&backend, |scope| {
         let a = scope.recall(&fresh(scope, a_recipe, a_role)?, &a_shape, copy(a_transpose), &a)?;
         let b = scope.recall(&fresh(scope, b_recipe, b_role)?, &b_shape, copy(b_transpose), &b)?;
         let (bias, d) = (scope.optional(bias.as_ref())?, scope.output(settings::dtype(dtype)?, shape)?);
@@ -157,9 +157,9 @@ pub fn scaled_gemm<'py>(
 }
 
 #[pyfunction]
-pub fn synchronize(place: Array<'_>) -> Result<()> {
-    Scope::run(&place, |scope| {
+pub fn synchronize(backend: Array<'_>) -> Result<()> {
+    Scope::run(&backend, |scope| {
         let stream = scope.stream();
-        Ok(place.py().detach(|| stream.synchronize())?)
+        Ok(backend.py().detach(|| stream.synchronize())?)
     })
 }

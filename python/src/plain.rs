@@ -12,9 +12,9 @@ use crate::array::Array;
 use crate::failure::Result;
 use crate::linear;
 use crate::scope::Scope;
-use crate::torch::TorchPlace;
+use crate::torch::TorchDevice;
 
-/// Where x comes among autograd's inputs, after the place, the number of weights and the sizes. The parameters follow it.
+/// The index of x in autograd's inputs, after the device, the number of weights and the sizes. The parameters follow.
 const X_AT: usize = 3;
 
 /// A layer's weights or biases as one tensor.
@@ -22,67 +22,67 @@ struct Joined<'py> {
     tensor: Tensor,
     /// Whether each group has a parameter of its own.
     is_listed: bool,
-    /// What holds the elements, if those parameters do not lie one after another.
+    /// Keeps the stacked copy alive, if the groups' parameters are not adjacent in memory.
     _copy: Option<Array<'py>>,
 }
 
 impl<'py> Joined<'py> {
-    /// The result has `axes` axes.
-    fn of(scope: &Scope<'py>, place: &TorchPlace, parts: &Bound<'py, PyTuple>, axes: usize) -> Result<Self> {
+    /// Joins `parts` into one tensor with `axes` axes, copying only if they are not adjacent in memory.
+    fn of(scope: &Scope<'py>, device: &TorchDevice, parts: &Bound<'py, PyTuple>, axes: usize) -> Result<Self> {
         if parts.len() == 1 {
             let tensor = scope.import(&parts.get_item(0)?)?;
             if tensor.shape().len() + 1 != axes {
                 return Ok(Self { tensor, is_listed: false, _copy: None });
             }
         }
-        if let Some(view) = place.adjacent(parts)? {
-            // SAFETY: it is the scope's place, and autograd holds the parts throughout the call.
+        if let Some(view) = device.adjacent(parts)? {
+            // SAFETY: the view is on the scope's device, and autograd keeps `parts` alive throughout the call.
             return Ok(Self { tensor: unsafe { scope.import_view(view) }?, is_listed: true, _copy: None });
         }
-        let copy = place.stack(parts)?;
+        let copy = device.stack(parts)?;
         Ok(Self { tensor: scope.import(&copy)?, is_listed: true, _copy: Some(copy) })
     }
 }
 
-/// y, and the biases' type if each group has its own.
+/// Returns y, and the biases' dtype if each group has its own bias parameter.
 #[pyfunction]
 pub fn plain_forward<'py>(
-    place: Bound<'py, TorchPlace>,
+    device: Bound<'py, TorchDevice>,
     sizes: Option<Array<'py>>,
     x: Array<'py>,
     weights: Bound<'py, PyTuple>,
     biases: Bound<'py, PyTuple>,
 ) -> Result<(Py<PyAny>, Option<Py<PyAny>>)> {
-    Scope::run_as(&place, true, |scope| {
-        let join = |parts, axes| Joined::of(scope, place.get(), parts, axes + usize::from(sizes.is_some()));
+    Scope::run_as(&device, true, |scope| {
+        let join = |parts, axes| Joined::of(scope, device.get(), parts, axes + usize::from(sizes.is_some()));
         let (weight, bias) = (join(&weights, 2)?, (!biases.is_empty()).then(|| join(&biases, 1)).transpose()?);
         let listed = bias.as_ref().filter(|bias| bias.is_listed);
-        let bias_type = listed.map(|bias| place.get().their_type(bias.tensor.dtype())).transpose()?;
+        let bias_type = listed.map(|bias| device.get().their_type(bias.tensor.dtype())).transpose()?;
         let (x, sizes) = (scope.import(&x)?, linear::words(scope, sizes.as_ref())?);
         let (factors, added) = (Factors::Wide(x.clone(), weight.tensor.clone()), bias.as_ref().map(|it| &it.tensor));
         let y = linear::forward(scope, [&x, &weight.tensor], &factors, added, sizes.as_ref())?;
-        Ok((y, bias_type.map(|it| it.clone_ref(place.py()))))
+        Ok((y, bias_type.map(|it| it.clone_ref(device.py()))))
     })
 }
 
-/// A result for each of autograd's inputs. `saved` is the sizes, x if a weight needs its gradient, and the weights,
-/// and `bias_type` is the forward pass's.
+/// Returns a gradient or `None` for each of autograd's inputs. `saved` is the sizes, x if a weight needs its gradient,
+/// and the weights. `bias_type` is what the forward pass returned.
 #[pyfunction]
 pub fn plain_backward<'py>(
-    place: Bound<'py, TorchPlace>,
+    device: Bound<'py, TorchDevice>,
     dy: Array<'py>,
     saved: Bound<'py, PyTuple>,
     needs: Bound<'py, PyTuple>,
     bias_type: Option<Array<'py>>,
 ) -> Result<Bound<'py, PyTuple>> {
-    let (py, sizes): (_, Option<Array<'py>>) = (place.py(), Some(saved.get_item(0)?).filter(|it| !it.is_none()));
+    let (py, sizes): (_, Option<Array<'py>>) = (device.py(), Some(saved.get_item(0)?).filter(|it| !it.is_none()));
     let (x, weights) = (saved.get_item(1)?, saved.get_slice(2, saved.len()));
     let biases_at = X_AT + 1 + weights.len();
     let places = [X_AT..X_AT + 1, X_AT + 1..biases_at, biases_at..needs.len()];
     let is_needed = |at| needs.get_item(at).is_ok_and(|it| it.is_truthy().unwrap_or(true));
     let wanted = places.clone().map(|mut range| range.any(is_needed));
-    let (mut found, lists_weights) = Scope::run_as(&place, true, |scope| {
-        let weight = Joined::of(scope, place.get(), &weights, 2 + usize::from(sizes.is_some()))?;
+    let (mut found, lists_weights) = Scope::run_as(&device, true, |scope| {
+        let weight = Joined::of(scope, device.get(), &weights, 2 + usize::from(sizes.is_some()))?;
         let (dy, sizes, whole) = (scope.import(&dy)?, linear::words(scope, sizes.as_ref())?, &weight.tensor);
         let others = [scope.optional(wanted[1].then_some(&x))?, wanted[0].then(|| whole.clone())];
         let factors = others.map(|other| Some(Factors::Wide(dy.clone(), other?)));
@@ -91,11 +91,11 @@ pub fn plain_backward<'py>(
         Ok((found, weight.is_listed))
     })?;
     if wanted[2] && sizes.is_none() {
-        let in_f32 = [(intern!(py, "dtype"), place.get().their_type(DType::F32)?)].into_py_dict(py)?;
+        let in_f32 = [(intern!(py, "dtype"), device.get().their_type(DType::F32)?)].into_py_dict(py)?;
         found[2] = Some(dy.call_method(intern!(py, "sum"), (0,), Some(&in_f32))?.unbind());
     }
     if let (Some(dtype), Some(db)) = (&bias_type, &mut found[2]) {
-        // Autograd would cast each group's by a launch of its own.
+        // Autograd would cast each group's bias gradient in a separate launch.
         *db = db.call_method1(py, intern!(py, "to"), (dtype,))?;
     }
     let mut results = vec![None; X_AT];

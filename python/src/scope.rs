@@ -1,4 +1,4 @@
-//! One call: where it runs, and how arrays get in and out. Those on a GPU are used in place. The host's are copied to the simulator.
+//! One call's stream, and its imports and exports. GPU arrays are used in place; host arrays go to the simulator.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -9,14 +9,14 @@ use tilewright::recipe::{Copies, Quantizer, Recipe, Scaled};
 use tilewright::{DType, Device, Stream, Tensor};
 use tilewright_nn::Context;
 
+use crate::allocator::{Books, CallAllocator};
 use crate::array::{Array, Queue, View};
+use crate::backend::Backend;
 use crate::failure::{Failure, Result};
-use crate::lender::{Books, Lender};
-use crate::place::Place;
 
 pub struct Scope<'py> {
     py: Python<'py>,
-    lender: Arc<Lender>,
+    allocator: Arc<CallAllocator>,
     pub context: Context,
 }
 
@@ -33,18 +33,19 @@ fn context_of(queue: Queue) -> Result<Context> {
     // A new context sets its device up, which cannot be done during a capture.
     let first = match DEVICES.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal) {
         Entry::Occupied(known) => known.get().clone(),
-        Entry::Vacant(place) => {
-            place.insert(Context::new(&ordinal.map_or_else(|| Ok(Device::simulator()), Device::cuda)?)?).clone()
+        Entry::Vacant(slot) => {
+            slot.insert(Context::new(&ordinal.map_or_else(|| Ok(Device::simulator()), Device::cuda)?)?).clone()
         }
     };
     let Some((ordinal, handle)) = queue else { return Ok(first) };
-    // SAFETY: it is PyTorch's current stream, and PyTorch works in the primary context. The legacy default stream is never replaced.
+    // SAFETY: `handle` is PyTorch's current stream, in the primary context. The legacy stream, 0, is never replaced.
     let id = if handle == 0 { None } else { unsafe { Stream::id_of_raw(first.device(), handle) }? };
     let (key, mut streams) = ((ordinal, handle, id), STREAMS.lock().unwrap_or_else(PoisonError::into_inner));
     if let Some(context) = streams.get(&key) {
         return Ok(context.clone());
     }
-    // SAFETY: as above. Work is queued on it only while it is current, and it is dropped only once its handle is live again.
+    // SAFETY: `handle` is live and in the primary context. Work is queued on the stream only while it is PyTorch's
+    // current one, and the wrapper is dropped only once the handle is live again.
     let context = first.on(&unsafe { Stream::from_raw(first.device(), handle) }?);
     let is_replaced = id.is_some() && handle != PER_THREAD_STREAM;
     let earlier = (ordinal, handle, Some(0))..=(ordinal, handle, Some(u64::MAX));
@@ -57,26 +58,27 @@ fn context_of(queue: Queue) -> Result<Context> {
 }
 
 impl<'py> Scope<'py> {
-    /// Runs `work` where `place` says.
-    pub fn run<T>(place: &Array<'py>, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        Self::run_as(place, false, work)
+    /// Runs `work` on the current stream of `backend`, and keeps no workspace afterwards.
+    pub fn run<T>(backend: &Array<'py>, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        Self::run_as(backend, false, work)
     }
 
-    /// The same. If no compiler has made the call, so that it `is_eager`, the stream keeps its workspace for the next.
-    pub fn run_as<T>(place: &Array<'py>, is_eager: bool, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let (py, place) = (place.py(), Place::of(place));
-        let context = context_of(place.queue(py)?)?;
+    /// As [`run`](Self::run). If the call `is_eager` (not compiled), the stream keeps its workspace for the next call.
+    pub fn run_as<T>(backend: &Array<'py>, is_eager: bool, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let (py, backend) = (backend.py(), Backend::of(backend));
+        let context = context_of(backend.queue(py)?)?;
         let books = Mutex::new(Books { may_keep: is_eager, ..Books::default() });
-        let lender = Arc::new(Lender { device: context.device().clone(), place, books });
-        // SAFETY: both allocators give whole, aligned tensors, and PyTorch's gives them for its current stream, which this is.
-        let context = context.on(&unsafe { context.stream().allocating_from(lender.clone()) });
-        let scope = Self { py, lender, context };
-        work(&scope).map_err(|failure| scope.lender.books().failure.take().unwrap_or(failure))
+        let allocator = Arc::new(CallAllocator { device: context.device().clone(), backend, books });
+        // SAFETY: the allocator returns whole, aligned tensors, and PyTorch allocates them for this, its current
+        // stream.
+        let context = context.on(&unsafe { context.stream().allocating_from(allocator.clone()) });
+        let scope = Self { py, allocator, context };
+        work(&scope).map_err(|failure| scope.allocator.books().failure.take().unwrap_or(failure))
     }
 
-    /// From now on, quantised buffers leave as plain bytes. [`Self::recall`] takes them back.
+    /// Makes this call export fp8 buffers as `u8` arrays. [`Self::recall`] restores their types.
     pub fn give_bytes(&self) {
-        self.lender.books().gives_bytes = true;
+        self.allocator.books().gives_bytes = true;
     }
 
     pub fn stream(&self) -> &Stream {
@@ -88,18 +90,18 @@ impl<'py> Scope<'py> {
     }
 
     pub fn import(&self, array: &Array<'py>) -> Result<Tensor> {
-        // SAFETY: importing it calls no Python, and the caller holds the array.
-        unsafe { self.import_view(self.lender.place.view(array)?) }
+        // SAFETY: `import_view` runs no Python while it holds the view, and the caller keeps `array` alive.
+        unsafe { self.import_view(self.allocator.backend.view(array)?) }
     }
 
     /// # Safety
     ///
-    /// The view is of this place, and the caller holds whatever owns its elements until its work is queued.
+    /// `view` describes memory on this scope's device, and the caller keeps its owner alive until all work is queued.
     pub unsafe fn import_view(&self, view: View<'_, 'py>) -> Result<Tensor> {
         let View { address, dtype, shape, strides, _copy } = view;
-        let device = &self.lender.device;
+        let device = &self.allocator.device;
         if !self.is_simulated() {
-            // SAFETY: the caller holds the array, and PyTorch gives its memory only to later work on its stream.
+            // SAFETY: the caller holds the array, and PyTorch reuses its memory only for later work on this stream.
             return Ok(unsafe { Tensor::from_raw_parts(device, dtype, address, shape, strides) }?);
         }
         let last = shape.iter().zip(&*strides).map(|(size, stride)| Some(size.checked_sub(1)? * stride));
@@ -115,11 +117,11 @@ impl<'py> Scope<'py> {
         array.map(|array| self.import(array)).transpose()
     }
 
-    /// Brings a contiguous array up to date with the tensor that it was imported as.
+    /// On the simulator, copies `tensor` back into the contiguous host `array` that it was imported from.
     pub fn write_back(&self, array: &Array<'py>, tensor: &Tensor) -> Result<()> {
         if self.is_simulated() && !tensor.is_empty() {
-            // SAFETY: the view is dropped at once.
-            let address = unsafe { self.lender.place.view(array) }?.address;
+            // SAFETY: the view is dropped before any Python runs.
+            let address = unsafe { self.allocator.backend.view(array) }?.address;
             let bytes = tensor.to_bytes()?;
             assert!(tensor.is_row_major());
             // SAFETY: the array has the tensor's type, shape and strides.
@@ -129,21 +131,21 @@ impl<'py> Scope<'py> {
     }
 
     fn allocations(&self) -> usize {
-        self.lender.books().lent.len()
+        self.allocator.books().lent.len()
     }
 
     pub fn output(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         Ok(self.stream().empty(dtype, shape)?)
     }
 
-    /// The whole allocation that `view` is part of, as an array, once all its work is queued. This call has made it.
+    /// The whole allocation behind `view`, as an array. This call must have allocated it and queued all its work.
     pub fn export(&self, view: &Tensor) -> Result<Py<PyAny>> {
-        let (py, books) = (self.py, self.lender.books());
+        let (py, books) = (self.py, self.allocator.books());
         match books.lent.iter().rfind(|(whole, _)| whole.shares_allocation(view)).expect("the stream allocated it") {
             (_, Some(owner)) => Ok(owner.clone_ref(py)),
             (whole, None) => {
                 self.stream().synchronize()?;
-                let (array, _) = self.lender.place.empty(py, books.shown(whole.dtype()), whole.shape())?;
+                let (array, _) = self.allocator.backend.empty(py, books.shown(whole.dtype()), whole.shape())?;
                 self.write_back(array.bind(py), whole).map(|()| array)
             }
         }
@@ -153,7 +155,7 @@ impl<'py> Scope<'py> {
         views.into_iter().map(|view| self.export(view)).collect()
     }
 
-    /// One copy of a tensor of this shape, from the buffers that the quantiser allocated for it in an earlier call.
+    /// Rebuilds one quantised copy of a tensor of `shape`, from the `buffers` that an earlier call exported.
     pub fn recall(
         &self,
         quantizer: &Quantizer,
@@ -162,21 +164,21 @@ impl<'py> Scope<'py> {
         buffers: &[Array<'py>],
     ) -> Result<Scaled> {
         let typed = |(at, array)| {
-            // SAFETY: importing it calls no Python, and the caller holds the array.
-            let view = unsafe { self.lender.place.view(array) }?;
+            // SAFETY: no Python runs before `import_view` consumes the view, and the caller keeps `buffers` alive.
+            let view = unsafe { self.allocator.backend.view(array) }?;
             let dtype = match (at, view.dtype, quantizer.recipe()) {
                 (0, DType::U8, recipe) => recipe.dtype(quantizer.role()),
                 (1, DType::U8, Recipe::Nvfp4(_)) => DType::E4M3,
                 (_, other, _) => other,
             };
-            // SAFETY: as above, and both types have one byte.
+            // SAFETY: `view` is of a live array on this device, and `dtype` has the same size as `view.dtype`.
             unsafe { self.import_view(View { dtype, ..view }) }
         };
         let (tensors, before) = (buffers.iter().enumerate().map(typed).collect::<Result<_>>()?, self.allocations());
-        self.lender.books().recalled = tensors;
+        self.allocator.books().recalled = tensors;
         let quantized = quantizer.clone().on(self.stream()).allocate(shape, copy)?;
-        if self.allocations() > before || !self.lender.books().recalled.is_empty() {
-            return Err(Failure::value(format!("{} buffers are not those of one quantised tensor", buffers.len())));
+        if self.allocations() > before || !self.allocator.books().recalled.is_empty() {
+            return Err(Failure::value(format!("{} buffers do not match the shape and recipe", buffers.len())));
         }
         Ok(quantized.rowwise().or(quantized.columnwise()).expect("there is one copy").clone())
     }

@@ -11,7 +11,7 @@ use crate::dlpack::{DeviceId, Table};
 use crate::settings;
 
 #[pyclass(frozen)]
-pub struct TorchPlace {
+pub struct TorchDevice {
     table: &'static Table,
     class: Py<PyAny>,
     device: DeviceId,
@@ -24,7 +24,7 @@ pub struct TorchPlace {
 }
 
 #[pymethods]
-impl TorchPlace {
+impl TorchDevice {
     /// The device of the plain tensor `example`.
     ///
     /// `empty` takes a shape, strides and one of `dtypes`. `shortcut` is a function that gives the current GPU, and a faster
@@ -41,23 +41,23 @@ impl TorchPlace {
     ) -> PyResult<Self> {
         let class = example.get_type().into_any();
         let table = Table::of(&class)?;
-        // SAFETY: the table is its class's, and the view is dropped at once.
+        // SAFETY: `table` comes from `example`'s class, and the view is dropped before any Python runs.
         let device = unsafe { table.view(&example) }?.map(|(device, _)| device);
-        let device = device.ok_or_else(|| PyValueError::new_err("the example must have one of our types"))?;
+        let device = device.ok_or_else(|| PyValueError::new_err("`example` has an unsupported dtype"))?;
         let dtypes = dtypes.iter().map(|(name, theirs)| Ok((settings::dtype(name.extract()?)?, theirs.unbind())));
         let dtypes = dtypes.collect::<PyResult<_>>()?;
         Ok(Self { table, class: class.unbind(), device, gpu, dtypes, empty, shortcut, stack, refuse })
     }
 
-    /// Whether both lie here, and have the same float type of 16 bits or more.
+    /// Whether `a` and `b` are on this device, and have the same float type of 16 bits or more.
     fn share_a_wide_type(&self, a: Array<'_>, b: Array<'_>) -> PyResult<bool> {
-        // SAFETY: the view is dropped at once.
+        // SAFETY: the view is dropped before any Python runs.
         let dtype = |tensor| unsafe { self.usable(tensor) }.map(|view| view.map(|it| it.dtype));
         let first = dtype(&a)?;
         Ok(matches!(first, Some(DType::BF16 | DType::F16 | DType::F32)) && first == dtype(&b)?)
     }
 
-    /// Whether they are alike and contiguous, and each starts where the one before ends.
+    /// Whether `parts` are contiguous, have one type and shape, and each start where the previous one ends.
     fn are_adjacent(&self, parts: &Bound<'_, PyTuple>) -> PyResult<bool> {
         Ok(self.adjacent(parts)?.is_some())
     }
@@ -71,23 +71,23 @@ fn row_major(shape: &[usize]) -> Vec<usize> {
     strides
 }
 
-impl TorchPlace {
+impl TorchDevice {
     pub fn queue(&self, py: Python<'_>) -> PyResult<Queue> {
         self.gpu.map(|gpu| Ok((gpu, self.table.current_stream(py, self.device)?))).transpose()
     }
 
     /// # Safety
     ///
-    /// No Python runs while the view is held.
+    /// No Python code runs while the view is held, as the view borrows the tensor's shape and strides.
     unsafe fn usable<'a, 'py>(&self, tensor: &'a Array<'py>) -> PyResult<Option<View<'a, 'py>>> {
         let py = tensor.py();
-        // SAFETY: both are live, and the class is a type. `issubclass` would ask the metaclass, at several times the cost.
+        // SAFETY: `tensor` and `class` are live, and `class` is a type. `issubclass` would cost several times as much.
         let is_tensor = unsafe { ffi::PyObject_TypeCheck(tensor.as_ptr(), self.class.as_ptr().cast()) } != 0;
-        // DLPack has no word for a lazy negation.
+        // DLPack cannot describe PyTorch's lazy negation bit.
         if !is_tensor || tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
             return Ok(None);
         }
-        // SAFETY: it is of the table's class, and the caller promises the rest.
+        // SAFETY: `tensor` is an instance of the table's class, and the caller runs no Python while the view is held.
         let found = unsafe { self.table.view(tensor) }.unwrap_or_default();
         let here = found.filter(|(device, _)| *device == self.device).map(|(_, view)| view);
         Ok(here.filter(|view| view.address != 0 || view.shape.contains(&0)))
@@ -95,23 +95,23 @@ impl TorchPlace {
 
     /// # Safety
     ///
-    /// No Python runs while the view is held.
+    /// No Python code runs while the view is held, as the view borrows the tensor's shape and strides.
     pub unsafe fn view<'a, 'py>(&self, tensor: &'a Array<'py>) -> PyResult<View<'a, 'py>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller runs no Python while the view is held.
         unsafe { self.usable(tensor) }?
             .ok_or_else(|| self.refuse.call1(tensor.py(), (tensor,)).expect_err("`refuse` always raises"))
     }
 
-    /// All of `parts` along a new first axis, if they lie that way. They must be held while the view is used.
+    /// A view of `parts` stacked along a new first axis, if they are adjacent. Keep `parts` alive while it is used.
     pub fn adjacent<'py>(&self, parts: &Bound<'py, PyTuple>) -> PyResult<Option<View<'static, 'py>>> {
         let first = parts.get_item(0)?;
-        // SAFETY: what is kept of the view is a copy.
+        // SAFETY: the borrowed shape is copied before any Python runs.
         let Some(View { address, dtype, shape, .. }) = (unsafe { self.usable(&first) })? else { return Ok(None) };
         let shape = [&[parts.len()], &*shape].concat();
         let (strides, bytes) = (row_major(&shape), (shape[1..].iter().product::<usize>() * dtype.bytes()) as u64);
         for (at, part) in (0..).zip(parts) {
             let expected = (address + at * bytes, dtype, &shape[1..], &strides[1..]);
-            // SAFETY: the view is dropped at once.
+            // SAFETY: the view is dropped before any Python runs.
             if unsafe { self.usable(&part) }?
                 .is_none_or(|it| (it.address, it.dtype, &*it.shape, &*it.strides) != expected)
             {
@@ -138,7 +138,7 @@ impl TorchPlace {
             _ => &self.empty,
         };
         let tensor = empty.bind(py).call1((PyTuple::new(py, shape)?, PyTuple::new(py, row_major(shape))?, theirs))?;
-        // SAFETY: the view is dropped at once.
+        // SAFETY: the view is dropped before any Python runs.
         let address = unsafe { self.view(&tensor) }?.address;
         Ok((tensor.unbind(), address))
     }

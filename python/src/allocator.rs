@@ -1,16 +1,16 @@
-//! The memory of one call. On a GPU it is PyTorch's, whose allocator knows its own streams and graphs.
+//! The allocator of one call. On a GPU it uses PyTorch's caching allocator, which tracks its own streams and graphs.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use tilewright::{Allocator, DType, Device, Tensor};
 
+use crate::backend::Backend;
 use crate::failure::{Failure, Result};
-use crate::place::Place;
 
-pub struct Lender {
+pub struct CallAllocator {
     pub device: Device,
-    pub place: Place,
+    pub backend: Backend,
     pub books: Mutex<Books>,
 }
 
@@ -18,13 +18,13 @@ pub struct Lender {
 pub struct Books {
     /// Every allocation so far, with its owner if that is on a GPU.
     pub lent: Vec<(Tensor, Option<Py<PyAny>>)>,
-    /// Allocations of an earlier call, which are to be given again.
+    /// Buffers from an earlier call, which matching requests get instead of new memory.
     pub recalled: Vec<Tensor>,
-    /// Whether the stream may keep a workspace. Not in an operator, as a compiler's graphs must account for all that it allocates.
+    /// Whether the stream may keep a workspace. Not in a custom operator, whose compiled graph must own all its memory.
     pub may_keep: bool,
     /// Whether fp8 arrays are made as plain bytes. PyTorch's checks and hooks cannot compute with fp8, and would try to.
     pub gives_bytes: bool,
-    /// Why the last one failed.
+    /// The error of the last failed allocation.
     pub failure: Option<Failure>,
 }
 
@@ -35,7 +35,7 @@ impl Books {
     }
 }
 
-impl Lender {
+impl CallAllocator {
     pub fn books(&self) -> MutexGuard<'_, Books> {
         self.books.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -52,8 +52,8 @@ impl Lender {
         let (tensor, owner) = if std::hint::black_box(false) {
             (self.device.empty(dtype, shape)?, None)
         } else {
-            let (owner, address) = Python::attach(|py| self.place.empty(py, shown, shape))?;
-            // SAFETY: the array is new and row-major, and the books keep it until the call has queued all its work.
+            let (owner, address) = Python::attach(|py| self.backend.empty(py, shown, shape))?;
+            // SAFETY: the array is new and row-major, and `Books::lent` holds it until all the call's work is queued.
             let all = unsafe { Tensor::from_raw_parts(&self.device, dtype, address, [shape.iter().product()], [1]) }?;
             (all.reshape(shape)?, Some(owner))
         };
@@ -62,11 +62,11 @@ impl Lender {
     }
 }
 
-impl Allocator for Lender {
+impl Allocator for CallAllocator {
     fn allocate(&self, dtype: DType, shape: &[usize]) -> std::result::Result<Tensor, String> {
         self.lend(dtype, shape).map_err(|failure| {
             self.books().failure = Some(failure);
-            "Python has an exception for it".to_owned()
+            "the allocation raised a Python exception".to_owned()
         })
     }
 

@@ -7,19 +7,19 @@ use tilewright::DType;
 use crate::array::{Array, Queue, View};
 use crate::failure::Result;
 use crate::settings;
-use crate::torch::TorchPlace;
+use crate::torch::TorchDevice;
 
-pub enum Place {
-    Torch(Py<TorchPlace>),
+pub enum Backend {
+    Torch(Py<TorchDevice>),
     /// `_arrays.NUMPY`.
     NumPy(Py<PyAny>),
 }
 
-impl Place {
-    pub fn of(place: &Bound<'_, PyAny>) -> Self {
-        match place.cast_exact::<TorchPlace>() {
+impl Backend {
+    pub fn of(backend: &Bound<'_, PyAny>) -> Self {
+        match backend.cast_exact::<TorchDevice>() {
             Ok(torch) => Self::Torch(torch.clone().unbind()),
-            Err(_) => Self::NumPy(place.clone().unbind()),
+            Err(_) => Self::NumPy(backend.clone().unbind()),
         }
     }
 
@@ -32,10 +32,10 @@ impl Place {
 
     /// # Safety
     ///
-    /// No Python runs while the view is held.
+    /// No Python code runs while the view is held, as the view may borrow the array's shape and strides.
     pub unsafe fn view<'a, 'py>(&self, array: &'a Array<'py>) -> Result<View<'a, 'py>> {
         match self {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller runs no Python while the view is held.
             Self::Torch(torch) => Ok(unsafe { torch.get().view(array) }?),
             Self::NumPy(numpy) => {
                 let (address, name, shape, strides, copy): (_, Array<'py>, Vec<_>, Vec<_>, _) =
