@@ -1,16 +1,15 @@
-//! How far a right result can be from the exact one. The parent module derives it.
+//! The error bound of a correct result. The parent module's documentation derives it.
 
 use crate::error::{Error, Result};
 use crate::{Accumulation, DType};
 
-/// The K after which 8-bit sums are promoted.
+/// The K interval at which an fp8 accumulator is promoted to `f32`.
 const PROMOTION_K: usize = 128;
 
 fn power_of_two(exponent: i32) -> f64 {
     2f64.powi(exponent)
 }
 
-/// The precision and range of a float type.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Format {
     fraction_bits: i32,
@@ -42,22 +41,22 @@ impl Format {
     }
 }
 
-/// The way that products are summed.
+/// A model of how the tensor cores accumulate a dot product of length `k`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Summation {
     k: usize,
-    /// The products that one instruction takes.
+    /// The K extent of one MMA instruction.
     block: usize,
-    /// Whether a chain ends after [`PROMOTION_K`].
+    /// Whether the accumulator is promoted, and restarted, every [`PROMOTION_K`] products.
     is_promoted: bool,
-    /// The instructions that add into one accumulator, and their products.
+    /// The number of MMA instructions that add into one accumulator. `products` counts their terms.
     chain: usize,
     products: usize,
     /// The additions of partial sums that one term can pass through.
     additions: usize,
     /// The fraction bits kept of each term, and of an instruction's result.
     kept_bits: (i32, i32),
-    /// The most that cutting its factors takes from a product, relative to it.
+    /// The largest relative error of one product that comes from truncating or rounding its inputs.
     cut_inputs: f64,
 }
 
@@ -77,12 +76,12 @@ impl Summation {
         Self { k, block, is_promoted, chain, products, additions, kept_bits, cut_inputs }
     }
 
-    /// The same with each value of B first rounded to `dtype`. Q8_0 in bf16 is rounded in two steps.
+    /// Adds the error of first rounding each value of B to `dtype`. Q8_0 in bf16 is rounded in two steps.
     pub fn of_rounded_weights(self, dtype: DType) -> Result<Self> {
         Ok(Self { cut_inputs: Format::of(dtype)?.unit_roundoff() * (1.0 + power_of_two(-6)), ..self })
     }
 
-    /// The same terms anywhere among zeros, in so many parts of at most `part_len` products, the zeros included.
+    /// Allows for zero padding anywhere, and for `parts` K-splits of at most `part_len` products, padding included.
     pub fn among_zeros(self, parts: usize, part_len: usize) -> Self {
         let Self { k, block, is_promoted, .. } = self;
         let steps = part_len.div_ceil(block).min(k);
@@ -91,7 +90,7 @@ impl Summation {
         Self { chain, products, additions, ..self }
     }
 
-    /// The bound on the error of a sum, as a share of the sum of its terms' magnitudes.
+    /// The bound on the error of a sum, as a fraction of the sum of its terms' magnitudes.
     pub fn relative(self) -> f64 {
         let (term_bits, result_bits) = self.kept_bits;
         let [chain, products, additions] = [self.chain, self.products, self.additions].map(|count| count as f64);
@@ -99,23 +98,22 @@ impl Summation {
         self.cut_inputs + cuts + (additions + 4.0) * power_of_two(-24)
     }
 
-    /// What underflow can add to that.
+    /// The absolute error that underflow can add to [`Self::relative`].
     pub fn absolute(self) -> f64 {
         self.k as f64 * power_of_two(-149)
     }
 
-    /// The limit on the RMS relative error when terms have random signs, so that a partial sum is no larger than a
-    /// typical result: a unit of the last kept bit for each instruction, and four for the cut terms. An input
-    /// loses half of what it can.
+    /// The limit on the RMS relative error when terms have random signs, so that no partial sum exceeds a typical
+    /// result: one ulp for each instruction, four for the truncated terms, and half the inputs' worst-case error.
     pub fn typical(self) -> f64 {
         self.cut_inputs / 2.0 + (self.chain + 4) as f64 * power_of_two(-self.kept_bits.1)
     }
 }
 
-/// The least value found of `function` within `reach` of `centre`. Every value tried is a true one, so it is never
-/// below the real least.
+/// Searches for the minimum of `function` within `reach` of `centre`. The result is a value that the function really
+/// takes, so it is never below the true minimum.
 pub(super) fn least_within(function: impl Fn(f64) -> f64, centre: f64, reach: f64) -> f64 {
-    // The range can be far wider than a dip beside the centre, so the first points crowd towards that.
+    // The range can be far wider than a dip near the centre, so the first samples are densest there.
     const HALVINGS: i32 = 16;
     let point =
         |index: i32| centre + f64::from(index.signum()) * reach * power_of_two(index.abs().min(HALVINGS) - HALVINGS);

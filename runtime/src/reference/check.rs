@@ -1,4 +1,4 @@
-//! Checks a matrix product.
+//! Checks a GEMM's result.
 
 use std::cell::OnceCell;
 
@@ -22,14 +22,14 @@ pub struct GemmCheck<'a> {
     b: Tensor,
     pub(super) blocks: Option<[BlockScales; 2]>,
     accumulation: Accumulation,
-    /// Whether B holds quantised weights, decoded.
+    /// Whether `b` holds dequantised weights.
     pub(super) is_decoded: bool,
     claim: Claim<'a>,
     budget: u64,
     crossings: OnceCell<Vec<Crossings>>,
 }
 
-/// The chosen rows of A and columns of B, in one product of a batch.
+/// The reference values where the sampled rows of A cross the sampled columns of B, for one batch index.
 struct Crossings {
     plane: usize,
     rows: Vec<usize>,
@@ -43,7 +43,7 @@ fn lines(matrix: &Tensor, rows: &[usize], factors: Option<Factors>) -> Result<Li
     Ok(Lines { bytes: sample::fetch_rows(matrix, rows)?, count: rows.len(), dtype, least_normal, factors })
 }
 
-/// The B that a product's quantised weights stand for.
+/// The dequantised B, if the GEMM has quantised weights.
 pub(super) fn decoded(gemm: &Gemm<'_>) -> Result<Option<Tensor>> {
     gemm.weights().map(|weights| Ok(weights.decode::<f32>()?.t().erase())).transpose()
 }
@@ -51,7 +51,7 @@ pub(super) fn decoded(gemm: &Gemm<'_>) -> Result<Option<Tensor>> {
 impl<'a> GemmCheck<'a> {
     pub(super) const DEFAULT_BUDGET: u64 = 1 << 31;
 
-    /// A check of the plain product, with promoted sums.
+    /// A check of A B with no epilogue options, and with promoted accumulation.
     pub fn new<A, B>(a: &Tensor<A>, b: &Tensor<B>) -> Self {
         Self {
             a: a.erase(),
@@ -65,15 +65,15 @@ impl<'a> GemmCheck<'a> {
         }
     }
 
-    /// A check of all that `gemm` asks for: its scales, its accumulation and its options, the amax included. A family's
-    /// own epilogue is not among them.
+    /// A check of everything that `gemm` asks for: its scales, accumulation mode and options, the amax included. A
+    /// family's custom epilogue is not included; describe it with [`epilogue`](Self::epilogue).
     ///
-    /// The options' tensors are read now, so call it before the product runs if that has an amax or updates C in place.
+    /// The options' tensors are read now, so call this before the GEMM runs if it has an amax or updates C in place.
     pub fn of(gemm: &Gemm<'_>) -> Result<Self> {
         let (([a, b], accumulation, options), decoded) = (gemm.parts(), decoded(gemm)?);
         let (operands, is_decoded) = ([a, decoded.as_ref().unwrap_or(b)], decoded.is_some());
         let blocks = gemm.blocks().map(|both| both.map(BlockScales::of));
-        // Whatever was asked for, sums under block scales are promoted.
+        // With block scales, accumulation is always promoted, whichever mode was requested.
         let accumulation = if blocks.is_some() { Accumulation::Promoted } else { accumulation };
         Ok(Self { blocks, is_decoded, ..Self::of_parts(operands, accumulation, options)? })
     }
@@ -88,15 +88,15 @@ impl<'a> GemmCheck<'a> {
         Self { claim: Claim { scale, ..self.claim }, ..self }
     }
 
-    /// Says how 8-bit products were summed, or that `f32` inputs were cut to tf32.
+    /// Sets the accumulation mode that the GEMM used, which determines the bound for fp8 and `f32` inputs.
     pub fn accumulation(self, accumulation: Accumulation) -> Self {
         Self { accumulation, ..self }
     }
 
-    /// Passes each scaled sum, with its row and column, through `meaning`.
+    /// Applies the reference epilogue `meaning` to each scaled sum, with its row and column.
     ///
-    /// A result is right if `meaning` gives it for some sum within the bound. It may turn once within that range, as
-    /// GELU does. Its own arithmetic may be off by `slack * (1 + |output|)`.
+    /// A result passes if `meaning` gives it for some sum within the bound. `meaning` may have one extremum in that
+    /// range, as GELU does. The device's own epilogue arithmetic may be off by `slack * (1 + |output|)`.
     pub fn epilogue(self, meaning: &'a dyn Fn(f64, usize, usize) -> f64, slack: f64) -> Self {
         self.batch_epilogue(move |sum, [_, row, col]| meaning(sum, row, col), slack)
     }
@@ -105,20 +105,20 @@ impl<'a> GemmCheck<'a> {
         Self { claim: Claim { epilogue: Some((Box::new(meaning), slack)), ..self.claim }, ..self }
     }
 
-    /// Sets the multiply-adds to spend; by default 2^31, a few seconds. A larger product is checked where evenly spread
-    /// rows and columns cross, the edges among them. So is one with an operand of over 2^24 elements.
+    /// Sets the multiply-adds to spend; by default 2^31, a few seconds. A larger GEMM, or one with an operand of over
+    /// 2^24 elements, is checked on an even sample of rows and columns that includes the edges.
     pub fn budget(self, multiply_adds: u64) -> Self {
         Self { budget: multiply_adds, crossings: OnceCell::new(), ..self }
     }
 
-    /// Says that the operands are independent random values of mean zero, and so also limits the RMS relative error.
-    /// For a long 8-bit sum, that notices far smaller faults than the bound on each element. It does nothing for
-    /// a product with options or an 8-bit output.
+    /// Declares that the operands are independent random values of mean zero, which adds a limit on the RMS relative
+    /// error. For fp8 with a long K, this limit catches far smaller faults than the bound on each element. It is not
+    /// applied to a GEMM with epilogue options or an fp8 output.
     pub fn zero_mean(self) -> Self {
         Self { claim: Claim { zero_mean: true, ..self.claim }, ..self }
     }
 
-    /// Says that every partial sum and its scaling are exact, as with small integers, and so allows them no error.
+    /// Declares that every partial sum and its scaling are exact, as with small integers, so that no error is allowed.
     pub fn exact(self) -> Self {
         Self { claim: Claim { exact: true, ..self.claim }, ..self }
     }
@@ -128,7 +128,7 @@ impl<'a> GemmCheck<'a> {
         self.check_any(d.as_any())
     }
 
-    /// For each plane that is checked.
+    /// The reference values for each sampled batch index, computed on first use.
     fn crossings(&self, planes: usize, shape: [usize; 3]) -> Result<&[Crossings]> {
         if let Some(crossings) = self.crossings.get() {
             return Ok(crossings);

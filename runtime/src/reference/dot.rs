@@ -1,11 +1,11 @@
 //! The reference's inner loop.
 
-/// It keeps several sums, so that an addition need not wait for the one before.
+/// The number of independent accumulators, so that an addition need not wait for the one before.
 const LANES: usize = 8;
 
 type Lanes = [f64; LANES];
 
-/// The terms are added in the same order on every processor.
+/// The dot product, whose terms are added in the same order on every processor.
 pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
     let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks(), b.as_chunks());
     let sums = lane_sums(a_chunks, b_chunks);
@@ -15,7 +15,7 @@ pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
 fn lane_sums(a: &[Lanes], b: &[Lanes]) -> Lanes {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx") {
-        // SAFETY: this processor has the feature.
+        // SAFETY: AVX was detected just above.
         return unsafe { lane_sums_avx(a, b) };
     }
     lane_sums_plain(a, b)
@@ -38,7 +38,7 @@ fn lane_sums_avx(a: &[Lanes], b: &[Lanes]) -> Lanes {
     use std::arch::x86_64::{__m256d, _mm256_add_pd, _mm256_mul_pd};
     use std::mem::transmute;
 
-    // SAFETY: either type is eight numbers with any bits.
+    // SAFETY: both types are eight `f64`s, for which every bit pattern is valid.
     let vectors = |lanes: Lanes| unsafe { transmute::<Lanes, [__m256d; 2]>(lanes) };
     let mut sums = vectors([0.0; LANES]);
     for (&a, &b) in a.iter().zip(b) {
@@ -47,7 +47,7 @@ fn lane_sums_avx(a: &[Lanes], b: &[Lanes]) -> Lanes {
             sums[half] = _mm256_add_pd(sums[half], _mm256_mul_pd(a[half], b[half]));
         }
     }
-    // SAFETY: as above.
+    // SAFETY: both types are eight `f64`s, for which every bit pattern is valid.
     unsafe { transmute::<[__m256d; 2], Lanes>(sums) }
 }
 

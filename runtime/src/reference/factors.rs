@@ -5,20 +5,20 @@ use crate::device::Tensor;
 use crate::error::Result;
 use crate::launch::{Blocks, SCALE_SIDE};
 
-/// One operand's, for a product that may be one group of a larger one.
+/// One operand's block scales, for a GEMM that may be one group of a grouped GEMM.
 #[derive(Clone)]
 pub(super) struct BlockScales {
-    /// With K last.
+    /// The scales, viewed with K as the last axis.
     scales: Tensor,
     shift: u32,
-    /// The product's first plane, line and value of K in the whole operand.
+    /// Where this GEMM starts in the whole operand: its batch index, its row of A or column of B, and its K offset.
     pub origin: [usize; 3],
 }
 
-/// Those of some lines.
+/// The block scales of the sampled rows of A, or columns of B.
 pub(super) struct Factors {
     values: Vec<f64>,
-    /// Those of a line, its values, and how far into its first block it starts.
+    /// The number of scales in one line. A line has `k` values, and starts `lead` values into its first block.
     blocks: usize,
     k: usize,
     lead: usize,
@@ -43,7 +43,7 @@ impl BlockScales {
 }
 
 impl Factors {
-    /// Of a value, counted through all the lines.
+    /// The scale of the value at `index` in the concatenated lines.
     pub fn at(&self, index: usize) -> f64 {
         self.values[index / self.k * self.blocks + (self.lead + index % self.k) / SCALE_SIDE]
     }

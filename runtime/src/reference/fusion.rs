@@ -1,4 +1,4 @@
-//! A product's options in `f64`.
+//! The standard epilogue, computed in `f64`.
 
 use crate::device::Tensor;
 use crate::error::{Error, Result};
@@ -6,9 +6,9 @@ use crate::ops::gemm::{Activation, Options};
 
 /// The scales and alpha take five roundings, and the two additions one each.
 const ROUNDINGS: f64 = 8.0 / (1 << 24) as f64;
-/// The error of an approximate activation, as a share of 1 + |output|.
+/// The error of an approximate activation, as a fraction of 1 + |output|.
 const ACTIVATION_SLACK: f64 = 1.0 / (1 << 17) as f64;
-/// No activation is steeper.
+/// An upper bound on the derivative of every activation.
 const STEEPEST: f64 = 1.13;
 
 /// The values of a tensor that broadcasts to the output.
@@ -22,7 +22,7 @@ impl Broadcast {
         Ok(Self { values: tensor.to_f64()?, extents: tensor.extents() })
     }
 
-    /// The value for a plane, row and column.
+    /// The value at a batch index, row and column.
     pub fn at(&self, at: [usize; 3]) -> &f64 {
         let step = |index, (at, size): (usize, usize)| index * size + if size == 1 { 0 } else { at };
         &self.values[at.into_iter().zip(self.extents).fold(0, step)]
@@ -32,17 +32,17 @@ impl Broadcast {
 pub(super) struct Fusion {
     alpha: f64,
     factors: Vec<Broadcast>,
-    /// The bias and C, each with its weight.
+    /// The bias and C, each after its coefficient.
     terms: Vec<(f64, Broadcast)>,
     activation: Option<Activation>,
     output_scale: f64,
-    /// With its value before the product.
+    /// The amax tensor, and its value before the GEMM ran.
     amax: Option<(Tensor, f64)>,
 }
 
-/// The range in which the largest magnitude of some results must lie.
+/// The range in which the amax of the results seen so far must lie.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Peak {
+pub(super) struct AmaxRange {
     least: f64,
     most: f64,
     is_nan: bool,
@@ -56,7 +56,7 @@ pub(super) fn single(tensor: &Tensor) -> Result<f64> {
 }
 
 impl Fusion {
-    /// `None` for a plain product.
+    /// Reads the options' tensors to the host. Returns `None` if the GEMM has no fused options.
     pub fn read(options: &Options<'_>) -> Result<Option<Self>> {
         if options.first_fused().is_none() {
             return Ok(None);
@@ -65,7 +65,7 @@ impl Fusion {
         let terms = terms.filter_map(|(weight, term)| Some(Broadcast::read(term?).map(|term| (weight, term))));
         Ok(Some(Self {
             alpha: options.alpha.into(),
-            factors: options.spread_scales.into_iter().flatten().map(Broadcast::read).collect::<Result<_>>()?,
+            factors: options.broadcast_scales.into_iter().flatten().map(Broadcast::read).collect::<Result<_>>()?,
             terms: terms.collect::<Result<_>>()?,
             activation: options.activation,
             output_scale: options.output_scale.map_or(Ok(1.0), single)?,
@@ -73,7 +73,7 @@ impl Fusion {
         }))
     }
 
-    /// Of a sum that is added to these values of a matrix, row by row.
+    /// An epilogue that only adds the row-major matrix `values`.
     pub fn adding(values: Vec<f64>, [rows, cols]: [usize; 2]) -> Self {
         let terms = vec![(1.0, Broadcast { values, extents: [1, rows, cols] })];
         Self { alpha: 1.0, factors: Vec::new(), terms, activation: None, output_scale: 1.0, amax: None }
@@ -87,7 +87,7 @@ impl Fusion {
         }
     }
 
-    /// The activation's input and how far off it may be, for a sum, its terms' magnitude and how far off that may be.
+    /// The activation's input and its error bound, from a sum, its terms' total magnitude and its error bound `reach`.
     pub fn before_activation(&self, at: [usize; 3], sum: f64, magnitude: f64, reach: f64) -> (f64, f64) {
         let factor = self.factors.iter().fold(self.alpha, |product, factor| product * factor.at(at));
         let (mut value, mut magnitude) = (sum * factor, magnitude * factor.abs());
@@ -102,37 +102,37 @@ impl Fusion {
         self.activation.map_or(value, |activation| activation.exact(value))
     }
 
-    /// The result for an input of the activation.
+    /// Applies the activation and the output scale.
     pub fn finish(&self, value: f64) -> f64 {
         self.activate(value) * self.output_scale
     }
 
-    /// The error of [`finish`](Self::finish) on the device, as a share of 1 + |output|.
+    /// The error of [`finish`](Self::finish) on the device, as a fraction of 1 + |output|.
     pub fn slack(&self) -> f64 {
         if self.activation.is_none_or(|activation| activation == Activation::Relu) { 0.0 } else { ACTIVATION_SLACK }
     }
 
-    /// Takes an input of the activation into a peak.
-    pub fn include(&self, peak: &mut Peak, value: f64, reach: f64) {
+    /// Updates the expected amax with one input of the activation, whose error bound is `reach`.
+    pub fn include(&self, amax_range: &mut AmaxRange, value: f64, reach: f64) {
         if self.amax.is_some() {
             let magnitude = self.activate(value).abs();
             let error = if magnitude.is_finite() { STEEPEST * reach + self.slack() * (1.0 + magnitude) } else { 0.0 };
-            peak.least = peak.least.max(magnitude - error);
-            peak.most = peak.most.max(magnitude + error);
-            peak.is_nan |= magnitude.is_nan();
+            amax_range.least = amax_range.least.max(magnitude - error);
+            amax_range.most = amax_range.most.max(magnitude + error);
+            amax_range.is_nan |= magnitude.is_nan();
         }
     }
 
-    /// Whether the amax is right, if there is one. The peak of a sample only bounds it from below.
-    pub fn judge_amax(&self, peak: Peak, is_whole: bool) -> Result<Option<bool>> {
+    /// Whether the device's amax is correct, if there is one. A sample of the results gives only a lower bound.
+    pub fn judge_amax(&self, amax_range: AmaxRange, is_whole: bool) -> Result<Option<bool>> {
         let Some((amax, before)) = &self.amax else { return Ok(None) };
         let found = single(amax)?;
-        Ok(Some(if peak.is_nan || before.is_nan() {
+        Ok(Some(if amax_range.is_nan || before.is_nan() {
             found.is_nan()
         } else if is_whole {
-            (peak.least.max(*before)..=peak.most.max(*before)).contains(&found)
+            (amax_range.least.max(*before)..=amax_range.most.max(*before)).contains(&found)
         } else {
-            found.is_nan() || found >= peak.least.max(*before)
+            found.is_nan() || found >= amax_range.least.max(*before)
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! Judges a grouped product: each group as a product of its own.
+//! Checks a grouped GEMM's result, by treating each group as a separate GEMM.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -11,10 +11,10 @@ use crate::launch::Grouping;
 use crate::ops::gemm::{BiasGradient, Gemm, GroupedGemm};
 use crate::{Accumulation, GroupAxis};
 
-/// Checks the results of a [`GroupedGemm`] within the [derived bound](super): every group, the zeros after the last, and
-/// the bias's gradient. The rows that a mask leaves out are not looked at.
+/// Checks the results of a [`GroupedGemm`] within the [derived bound](super): every group, the zeros after the last,
+/// and the bias gradient. Rows that a mask leaves out are ignored.
 ///
-/// In a report, `batch` is the group, and `row` counts as the output does.
+/// In a report, `batch` is the group, and `row` is the row of the output tensor.
 #[must_use]
 pub struct GroupedCheck<'a> {
     axis: GroupAxis,
@@ -22,13 +22,13 @@ pub struct GroupedCheck<'a> {
     /// Each group's rows and its check.
     groups: Vec<(Range<usize>, GemmCheck<'a>)>,
     spare_rows: Range<usize>,
-    /// The gradient's tensor, and what each element should be, give or take so much.
+    /// The bias gradient's tensor, and the expected value and error bound of each element.
     bias_gradient: Option<(Tensor, Vec<[f64; 2]>)>,
     typical: [usize; 3],
     budget: u64,
 }
 
-/// Each group's rows. A bad size counts as it does on the device.
+/// Each group's rows. Out-of-range sizes are clamped, as on the device.
 fn ranges(groups: &Grouping<'_>) -> Result<Vec<Range<usize>>> {
     let mut end = 0;
     let range = |size: f64| {
@@ -39,14 +39,14 @@ fn ranges(groups: &Grouping<'_>) -> Result<Vec<Range<usize>>> {
     Ok(groups.sizes.to_f64()?.into_iter().map(range).collect())
 }
 
-/// A group's part of something that has the output's axes, or broadcasts to them.
+/// One group's slice of a tensor that has the output's axes, or broadcasts to them.
 fn part(tensor: &Tensor, axis: GroupAxis, group: usize, rows: &Range<usize>) -> Result<Tensor> {
     let plane = tensor.plane(group)?;
     if axis == GroupAxis::M && plane.shape()[0] >= rows.end { plane.narrow(0, rows.clone()) } else { Ok(plane) }
 }
 
-/// As [`part`], but a single row stands for all.
-fn spread_part(tensor: &Tensor, axis: GroupAxis, group: usize, rows: &Range<usize>) -> Result<Tensor> {
+/// As [`part`], but a single row is broadcast to all of the group's rows.
+fn broadcast_part(tensor: &Tensor, axis: GroupAxis, group: usize, rows: &Range<usize>) -> Result<Tensor> {
     if tensor.extents()[1] == 1 { tensor.plane(group) } else { part(tensor, axis, group, rows) }
 }
 
@@ -61,11 +61,12 @@ fn check_of_group<'a>(
         GroupAxis::M => (part(a, axis, group, rows)?, decoded.unwrap_or(b).plane(group)?),
         _ => (a.narrow(1, rows.clone())?, b.narrow(0, rows.clone())?),
     };
-    let view = |tensor: Option<&Tensor>| tensor.map(|tensor| spread_part(tensor, axis, group, rows)).transpose();
-    let (first, second) = (view(options.spread_scales[0])?, view(options.spread_scales[1])?);
+    let view = |tensor: Option<&Tensor>| tensor.map(|tensor| broadcast_part(tensor, axis, group, rows)).transpose();
+    let (first, second) = (view(options.broadcast_scales[0])?, view(options.broadcast_scales[1])?);
     let (bias, c) = (view(options.bias)?, view(options.c)?);
     let mut options = *options;
-    (options.spread_scales, options.bias, options.c) = ([first.as_ref(), second.as_ref()], bias.as_ref(), c.as_ref());
+    (options.broadcast_scales, options.bias, options.c) =
+        ([first.as_ref(), second.as_ref()], bias.as_ref(), c.as_ref());
     let mut check = GemmCheck::of_parts([&a, &b], accumulation, &options)?;
     check.is_decoded = decoded.is_some();
     if let Some(both) = gemm.blocks() {
@@ -78,7 +79,7 @@ fn check_of_group<'a>(
     Ok(check)
 }
 
-/// Each of the `len` additions, and the one that scales, rounds by at most 2^-24 of the terms' magnitudes.
+/// The expected bias gradient and its bound. Each addition, and the scaling, errs by 2^-24 of the terms' magnitudes.
 fn bias_gradient(gradient: BiasGradient<'_>, ranges: &[Range<usize>]) -> Result<(Tensor, Vec<[f64; 2]>)> {
     let ([_, cols, rows], dy, before) = (gradient.dy.extents(), gradient.dy.to_f64()?, gradient.sums.to_f64()?);
     let scale = gradient.scale.map(super::fusion::Broadcast::read).transpose()?;
@@ -94,15 +95,15 @@ fn bias_gradient(gradient: BiasGradient<'_>, ranges: &[Range<usize>]) -> Result<
 }
 
 impl<'a> GroupedCheck<'a> {
-    /// A check of all that `gemm` asks for when it runs into `output`, but a family's own epilogue.
+    /// A check of everything that `gemm` asks for when it runs into `output`, except a family's custom epilogue.
     ///
-    /// The sizes and the options' tensors are read now, so call it before the product runs if that adds to its output.
+    /// The sizes and the options' tensors are read now, so call this before the GEMM runs if it adds to its output.
     pub fn of<D>(gemm: &GroupedGemm<'_>, output: &Tensor<D>) -> Result<Self> {
         gemm.as_gemm(output.as_any(), |gemm| Self::of_gemm(gemm, output.as_any()))
     }
 
     pub(crate) fn of_gemm(gemm: &Gemm<'_>, output: &Tensor) -> Result<Self> {
-        let grouping = gemm.grouping().expect("the product has groups");
+        let grouping = gemm.grouping().expect("the GEMM has groups");
         let (axis, ranges, [_, m, n]) = (grouping.axis, ranges(&grouping)?, output.extents());
         let end = ranges.last().map_or(0, |rows| rows.end);
         let (k, rows) = (gemm.parts().0[0].extents()[2], ranges.iter().map(Range::len).max().unwrap_or(0));
@@ -134,7 +135,7 @@ impl<'a> GroupedCheck<'a> {
         sample::planes(groups.len(), self.typical, self.budget).into_iter().map(|at| groups[at]).collect()
     }
 
-    /// As [`GemmCheck::budget`]. The groups share it, and if it is too small for all, evenly spread ones do.
+    /// As [`GemmCheck::budget`]. The groups share the budget; if it is too small for all, an even sample is checked.
     pub fn budget(mut self, multiply_adds: u64) -> Self {
         self.budget = multiply_adds;
         let each = multiply_adds / self.chosen_groups().len().max(1) as u64;
@@ -160,7 +161,7 @@ impl<'a> GroupedCheck<'a> {
         })
     }
 
-    /// Compares only the groups' own rows, which are all that an epilogue writes of a further output.
+    /// Compares only the rows inside groups, as an epilogue writes no other rows of an auxiliary output.
     pub(crate) fn check_groups(&self, output: &Tensor) -> Result<Report> {
         let mut report = Report::empty();
         for group in self.chosen_groups() {
@@ -198,7 +199,7 @@ impl<'a> GroupedCheck<'a> {
         if let Some((gradient, expected)) = &self.bias_gradient {
             for (index, (found, &expected)) in gradient.to_f64()?.into_iter().zip(expected).enumerate() {
                 let len = gradient.shape()[1];
-                // As if it were one more column of the weight's.
+                // The bias gradient is reported as one more column of dw.
                 report.merge(Report::of_one([index / len, index % len, cols], found, expected));
             }
         }

@@ -1,7 +1,7 @@
 //! Judges a result element by element, given the reference's sums.
 
 use super::bound::{Format, Summation, least_within};
-use super::fusion::{Fusion, Peak, single};
+use super::fusion::{AmaxRange, Fusion, single};
 use super::{Comparison, Report};
 use crate::device::Tensor;
 use crate::error::Result;
@@ -10,13 +10,13 @@ use crate::{DType, rounding};
 /// With fewer elements, cancellation in one of them can make the RMS relative error anything.
 const LEAST_FOR_RMS: usize = 256;
 
-/// The meaning of an epilogue: the output for a scaled sum, with its plane, row and column.
+/// A reference epilogue: maps a scaled sum, with its batch index, row and column, to the output.
 type Epilogue<'a> = Box<dyn Fn(f64, [usize; 3]) -> f64 + 'a>;
 
-/// What becomes of the sums, and what is known of their terms.
+/// What the GEMM does to its accumulator, and what the caller has declared about the inputs.
 pub(super) struct Claim<'a> {
     pub scale: f64,
-    /// With its slack.
+    /// A custom epilogue, and the error allowed in its arithmetic, as a fraction of 1 + |output|.
     pub epilogue: Option<(Epilogue<'a>, f64)>,
     pub fusion: Option<Fusion>,
     pub zero_mean: bool,
@@ -42,18 +42,18 @@ pub(super) struct Judge<'a> {
     /// The error of a sum: relative to its terms' magnitudes, and absolute.
     bound: [f64; 2],
     tally: Tally,
-    peak: Peak,
+    amax_range: AmaxRange,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(claim: &'a Claim<'a>, summation: Summation, dtype: DType) -> Result<Self> {
         let bound = if claim.exact { [0.0; 2] } else { [summation.relative(), summation.absolute()] };
-        let (tally, peak) = Default::default();
+        let (tally, amax_range) = Default::default();
         let largest = rounding::round(dtype, f64::INFINITY).map_or(f64::INFINITY, |word| rounding::widen(dtype, word));
-        Ok(Self { claim, summation, output: Format::of(dtype)?, dtype, largest, bound, tally, peak })
+        Ok(Self { claim, summation, output: Format::of(dtype)?, dtype, largest, bound, tally, amax_range })
     }
 
-    /// Takes in an element, with the sum of its terms and that of their magnitudes.
+    /// Judges one element, given the reference's sum of products and the sum of their magnitudes.
     pub fn add(&mut self, at: [usize; 3], found: f64, sums: [f64; 2]) {
         let verdict = self.element(at, found, sums);
         self.tally.add(verdict, sums[1] > 0.0);
@@ -63,7 +63,7 @@ impl<'a> Judge<'a> {
     pub fn report(self, total: usize) -> Result<Report> {
         let Claim { scale, epilogue, fusion, zero_mean, .. } = self.claim;
         let Tally { checked, with_terms, failed, out_of_range, worst, error_squares, expected_squares } = self.tally;
-        let amax_passed = fusion.as_ref().map_or(Ok(None), |it| it.judge_amax(self.peak, checked == total))?;
+        let amax_passed = fusion.as_ref().map_or(Ok(None), |it| it.judge_amax(self.amax_range, checked == total))?;
         let rms_relative_error = if error_squares == 0.0 { 0.0 } else { (error_squares / expected_squares).sqrt() };
         // A scale can push a result into the output's subnormals, where rounding is no longer relative.
         let rounding = self.output.unit_roundoff() * (self.output.least_normal / scale.abs()).max(1.0);
@@ -94,7 +94,7 @@ impl<'a> Judge<'a> {
         let (mut scaled, mut reach) = (sum * scale, (relative * magnitude + absolute) * scale.abs());
         if let Some(fusion) = fusion {
             (scaled, reach) = fusion.before_activation(at, scaled, magnitude * scale.abs(), reach);
-            fusion.include(&mut self.peak, scaled, reach);
+            fusion.include(&mut self.amax_range, scaled, reach);
         }
         let finish = |value| {
             let value = fusion.as_ref().map_or(value, |fusion| fusion.finish(value));
@@ -107,7 +107,7 @@ impl<'a> Judge<'a> {
         let slack = if slack == 0.0 { 0.0 } else { slack * (1.0 + expected.abs()) };
         let (mut low, mut high) =
             (ends.into_iter().fold(expected, f64::min), ends.into_iter().fold(expected, f64::max));
-        // An epilogue that turns has values between the ends that are beyond both.
+        // A non-monotonic epilogue can have an extremum between the two ends of the range.
         if may_turn && found < self.rounded(low - slack) {
             low = low.min(least_within(finish, scaled, reach));
         } else if may_turn && found > self.rounded(high + slack) {
@@ -115,8 +115,8 @@ impl<'a> Judge<'a> {
         }
         let (low, high) = (low - slack, high + slack);
 
-        // Rounding is monotonic, so this also decides when a result may overflow or saturate. The scaled sum is an
-        // `f32` on the way, which matters where that is subnormal.
+        // Rounding is monotonic, so this also decides when a result may overflow or saturate. The device holds the
+        // scaled sum as an `f32`, which matters where it is subnormal.
         let through_f32 = |value: f64| self.rounded(f64::from(value as f32));
         let (least, most) = (self.rounded(low).min(through_f32(low)), self.rounded(high).max(through_f32(high)));
         let within = found >= least && found <= most;
@@ -150,11 +150,11 @@ impl<'a> Judge<'a> {
 #[derive(Default)]
 struct Tally {
     checked: usize,
-    /// Those with a term that is not zero. A tap that meets only padding has none.
+    /// The number of elements with a non-zero term. A filter tap that covers only padding has none.
     with_terms: usize,
     failed: usize,
     out_of_range: usize,
-    /// Ranked by being wrong, then by the share of its bound that it takes.
+    /// The worst element: a wrong one first, and then by the ratio of its error to its bound.
     worst: Option<((bool, f64), Comparison)>,
     error_squares: f64,
     expected_squares: f64,

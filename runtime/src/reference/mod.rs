@@ -1,4 +1,4 @@
-//! The right answer, in `f64` on the CPU, and how near to it a result must be.
+//! An `f64` reference on the CPU, and the error bound within which a device's result must match it.
 //!
 //! ```
 //! use tilewright::{Device, bf16, reference::GemmCheck};
@@ -13,16 +13,16 @@
 //!
 //! # The bound
 //!
-//! A tensor-core instruction adds n exact products to its accumulator. It aligns these n + 1 terms to the largest
-//! exponent among them, cuts each towards zero after F fraction bits, adds them exactly, and cuts the result after R.
-//! No term and no partial sum exceeds S = Σ |a| |b|, so one instruction is off by less than ((n + 1) 2^-F + 2^-R) S.
+//! A tensor-core instruction adds n exact products to its accumulator. It aligns these n + 1 terms to their largest
+//! exponent, truncates each to F fraction bits, adds them exactly, and truncates the result to R fraction bits. No term
+//! and no partial sum exceeds S = Σ |a| |b|, so one instruction is off by less than ((n + 1) 2^-F + 2^-R) S.
 //!
-//! | Inputs | n | F | R | Instructions in a chain | Error of the sum |
+//! | Inputs | n | F | R | Instructions per accumulator | Error of the sum |
 //! |---|---|---|---|---|---|
 //! | f32, by fused multiply-adds | 1 | | | K | 6 K 2^-25 S |
 //! | tf32, whose inputs each lose under 2^-10 | 8 | 25 | 23 | ⌈K / 8⌉ | (2^-9 + 13 ⌈K / 8⌉ 2^-25) S |
 //! | f16, bf16 | 16 | 25 | 23 | ⌈K / 16⌉ | 21 ⌈K / 16⌉ 2^-25 S |
-//! | 8-bit, promoted | 32 | 13 | 13 | at most 4, each chain with its own part of S | 136 · 2^-13 S |
+//! | 8-bit, promoted | 32 | 13 | 13 | at most 4, each accumulator with its own part of S | 136 · 2^-13 S |
 //! | 8-bit, fast | 32 | 13 | 13 | ⌈K / 32⌉ | 34 ⌈K / 32⌉ 2^-13 S |
 //!
 //! - Quantised weights count as f16 or bf16. Where they [may be rounded](crate::Gemm::quantized), that adds 2^-11 S or 2^-8 S.
@@ -32,14 +32,14 @@
 //! - Both ends of that range go through the scale, the epilogue and the output's rounding. A result must lie between.
 //! - A NaN or an infinity must appear exactly where the reference has one, unless S is large enough to overflow `f32`.
 //!
-//! This is the worst case, and for long 8-bit sums it is wide: see [`GemmCheck::zero_mean`].
+//! This is the worst case, and for fp8 with a long K it is wide: see [`GemmCheck::zero_mean`].
 //!
 //! # A convolution's sums
 //!
-//! An element of a weight gradient has K = N P Q terms. A kernel pads them with zeros to whole boxes of pixels, and cuts
-//! them into parts, so an instruction may hold as few as one. A zero is not cut and sets no exponent, and an accumulator
-//! already has only R bits. So an instruction of zeros adds no error, and a chain of L others that hold J terms between
-//! them is off by less than ((J + L) 2^-F + L 2^-R) S. At worst, each term has an instruction to itself:
+//! An element of a weight gradient has K = N P Q terms. A kernel pads them with zeros to whole boxes of pixels, and
+//! divides them into K-splits, so an instruction may hold just one term. A zero is not truncated and sets no exponent,
+//! and an accumulator already has only R bits. So an instruction of zeros adds no error, and L others that hold J terms
+//! in all are off by less than ((J + L) 2^-F + L 2^-R) S. At worst, each term has an instruction to itself:
 //!
 //! | Inputs | L | J | Error of the sum |
 //! |---|---|---|---|
@@ -49,8 +49,8 @@
 //!
 //! Adding partial sums and scaling take at most K + 4 roundings, as adding a zero is exact.
 //!
-//! [`WgradCheck::plan`] narrows this to the parts that were run: L is then at most the instructions of one part, and a
-//! term passes through one addition for each part and each promotion. Long fast sums need that for a useful bound.
+//! [`WgradCheck::plan`] narrows this to the K-splits that ran: L is at most the instructions of one split, and a term
+//! passes through one addition per split and promotion. Fast accumulation over a long K needs this for a useful bound.
 
 mod bound;
 mod check;
@@ -76,7 +76,7 @@ pub use self::wgrad::WgradCheck;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 
-/// The product of A\[M, K\] and B\[K, N\], row by row; of a batch, one product after another.
+/// The `f64` product of A\[M, K\] and B\[K, N\], row-major. A batch's results follow one another.
 pub fn product<A, B>(a: &Tensor<A>, b: &Tensor<B>) -> Result<Vec<f64>> {
     let ((planes, [m, n, k]), mut product) = (problem_shape(a.as_any(), b.as_any())?, Vec::new());
     let count = (m as u128 * n as u128).saturating_mul(planes as u128);
@@ -99,7 +99,7 @@ fn problem_shape(a: &Tensor, b: &Tensor) -> Result<(usize, [usize; 3])> {
     Err(Error::shape(format!("A is {a:?} and B is {b:?}; a product takes [M, K] and [K, N], or batches of them")))
 }
 
-/// The values of a matrix, or of a batch's last, where about 128 rows cross 128 columns, the edges among them.
+/// Samples about 128 rows by 128 columns, the edges included, of a matrix or of a batch's last matrix.
 pub(crate) fn sample_of(tensor: &Tensor) -> Result<Vec<f64>> {
     let [planes, m, n] = tensor.extents();
     let [rows, cols] = sample::choose([m, n, 1], 1 << 21, 1);

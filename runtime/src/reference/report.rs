@@ -6,17 +6,17 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// Its place in the batch, or 0.
+    /// The element's batch index, or 0.
     pub batch: usize,
-    /// Its row.
+    /// The element's row.
     pub row: usize,
-    /// Its column.
+    /// The element's column.
     pub col: usize,
     /// What the result holds.
     pub found: f64,
     /// The reference's value, not rounded. For an 8-bit output it saturates, as the result must.
     pub expected: f64,
-    /// The distance between the two: 0 for a NaN or infinity that is due, and infinite for one that is not.
+    /// `|found - expected|`. It is 0 for an expected NaN or infinity, and infinite for an unexpected one.
     pub error: f64,
     /// The largest error that a right result can have here.
     pub bound: f64,
@@ -31,24 +31,23 @@ pub struct Report {
     pub passed: bool,
     /// How many elements were compared.
     pub checked: usize,
-    /// How many the result has.
+    /// How many elements the result has.
     pub total: usize,
-    /// How many were outside their bounds.
+    /// How many of the compared elements were outside their bounds.
     pub failed: usize,
-    /// How many rightly saturated or overflowed.
+    /// How many elements correctly saturated or overflowed.
     pub(super) out_of_range: usize,
-    /// The element with the largest error for its bound, unless the result is empty.
+    /// The element with the largest ratio of error to bound, unless the result is empty.
     pub worst: Option<Comparison>,
-    /// The root mean square of the errors over that of the reference, for the finite elements.
+    /// The RMS of the errors divided by the RMS of the reference, over the finite elements.
     pub rms_relative_error: f64,
-    /// The most that this was allowed to be, if it was judged.
+    /// The limit on `rms_relative_error`, if one was applied.
     pub rms_limit: Option<f64>,
-    /// Whether the amax is right, if the product has one.
+    /// Whether the amax is correct, if the GEMM has one.
     pub amax_passed: Option<bool>,
 }
 
 impl Report {
-    /// Of no elements.
     pub(super) fn empty() -> Self {
         let (rms_relative_error, rms_limit) = (0.0, None);
         Self {
@@ -64,7 +63,6 @@ impl Report {
         }
     }
 
-    /// Of one element.
     pub(super) fn of_one([batch, row, col]: [usize; 3], found: f64, [expected, bound]: [f64; 2]) -> Self {
         let is_due = found == expected || (found.is_nan() && expected.is_nan());
         // `min` turns a NaN into infinity.
@@ -74,7 +72,7 @@ impl Report {
         Self { passed, checked: 1, total: 1, failed: usize::from(!passed), worst, ..Self::empty() }
     }
 
-    /// Takes in the report of another part of the result. The RMS error stays that of the part where it is worst.
+    /// Merges the report on another part of the result. The RMS error is that of the worse part.
     pub(super) fn merge(&mut self, other: Self) {
         let share = |error: f64, bound: f64| if error == 0.0 { 0.0 } else { error / bound };
         let rank = |report: &Self| report.worst.map(|worst| (report.failed > 0, share(worst.error, worst.bound)));

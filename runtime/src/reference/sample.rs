@@ -1,4 +1,4 @@
-//! Which rows and columns of a product to check, and fetching only those.
+//! Chooses which rows and columns of a GEMM to check, and downloads only those.
 
 use crate::device::Tensor;
 use crate::error::Result;
@@ -10,11 +10,10 @@ const EDGE_LINES: usize = 2;
 const MOST_VALUES: usize = 1 << 24;
 /// An element costs about this many multiply-adds to judge, however short its sum.
 pub(super) const LEAST_K: usize = 128;
-/// A product of a batch is checked with at least so many multiply-adds, or not at all.
+/// The least budget, in multiply-adds, that a sampled matrix of a batch gets.
 const LEAST_PLANE_BUDGET: u64 = 1 << 22;
 
-/// The rows and columns whose crossings take about `budget` multiply-adds; all of them if that is enough. So many
-/// `planes` share the budget.
+/// The rows and columns to check in each of `planes` matrices, for about `budget` multiply-adds in all.
 pub(super) fn choose([m, n, k]: [usize; 3], budget: u64, planes: usize) -> [Vec<usize>; 2] {
     if m == 0 || n == 0 {
         return [vec![], vec![]];
@@ -25,7 +24,7 @@ pub(super) fn choose([m, n, k]: [usize; 3], budget: u64, planes: usize) -> [Vec<
     [spread(rows, m), spread(limit(elements / rows, n), n)]
 }
 
-/// The products of a batch to check, the first and last among them.
+/// The batch indices to check, the first and last included.
 pub(super) fn planes(count: usize, [m, n, k]: [usize; 3], budget: u64) -> Vec<usize> {
     let each = (m as u64).saturating_mul(n as u64).saturating_mul(k.max(LEAST_K) as u64).clamp(1, LEAST_PLANE_BUDGET);
     let affordable =
@@ -33,8 +32,7 @@ pub(super) fn planes(count: usize, [m, n, k]: [usize; 3], budget: u64) -> Vec<us
     spread(affordable.max(2 * EDGE_LINES).min(count), count)
 }
 
-/// Indices along each of these axes: all of them, or else as many as have a `cost` within the budget, the edges among
-/// them. The longest list is shortened first.
+/// Samples indices along each axis, the edges included, until `cost` fits `budget`. The longest axis is thinned first.
 pub(super) fn thin<const AXES: usize>(
     sizes: [usize; AXES],
     cost: impl Fn([f64; AXES]) -> f64,
@@ -48,8 +46,8 @@ pub(super) fn thin<const AXES: usize>(
     std::array::from_fn(|axis| spread(counts[axis], sizes[axis]))
 }
 
-/// The edges, and one index from each of equal parts of the rest. Its place in its part varies, or every index would
-/// fall on the same line of a tile.
+/// Samples `count` of `0..size`: the edges, and one index from each equal interval of the rest. The offset within the
+/// interval varies, or every index could fall on the same row of a tile.
 fn spread(count: usize, size: usize) -> Vec<usize> {
     if count == size {
         return (0..size).collect();

@@ -9,7 +9,7 @@ use crate::{DType, rounding};
 
 /// Less work than this is not worth a thread.
 pub(super) const MULTIPLY_ADDS_A_THREAD: usize = 1 << 21;
-/// So many values stay in the cache while every line of the other operand passes them.
+/// The values of A in one cache block, which stays cached while all of B's lines are multiplied with it.
 const BLOCK_VALUES: usize = 1 << 14;
 
 /// Rows of A or columns of B, one after another, as the device holds them.
@@ -22,7 +22,7 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    /// The values of some of its bytes, and the magnitudes by which tensor cores align them: 0 for what is not finite.
+    /// Decodes a slice of `self.bytes` to values, and to the magnitudes that the error bound uses (0 if not finite).
     fn decode(&self, bytes: &[u8]) -> [Vec<f64>; 2] {
         let widen = |element: &[u8]| rounding::widen(self.dtype, rounding::word(element));
         let mut values: Vec<f64> = if self.dtype.bytes() == 1 {
@@ -52,7 +52,7 @@ pub(super) fn cores() -> usize {
 /// For each line of `a` and each of `b`, row by row: their sum of products, and that of their magnitudes.
 pub(super) fn cross(a: &Lines, b: &Lines, k: usize, most_threads: usize) -> Vec<[f64; 2]> {
     if a.count < b.count {
-        // Threads share out the operand that has more lines.
+        // The threads divide the operand that has more lines.
         let sums = cross(b, a, k, most_threads);
         return (0..sums.len()).map(|at| sums[at % b.count * a.count + at / b.count]).collect();
     }

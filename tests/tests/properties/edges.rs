@@ -43,7 +43,7 @@ fn a_plan_says_what_it_copies_and_why() -> Result<()> {
     let notes = plan.notes();
     assert!(notes[0].starts_with("A is first copied") && notes[0].contains("multiple of 16 bytes"), "{notes:?}");
     assert!(notes[1].starts_with("B is first copied") && notes[1].contains("columns are not contiguous"), "{notes:?}");
-    assert!(notes[2].starts_with("D is stored by a slower path"), "{notes:?}");
+    assert!(notes[2].starts_with("D is stored without TMA"), "{notes:?}");
     assert!(plan.workspace_bytes() >= (40 + 33) * 50);
     Gemm::new(&a, &b).launch(&plan, &d)?;
     assert_exact(&a, &b, &d);

@@ -56,7 +56,7 @@ fn explain_names_a_slower_store_only_where_the_plan_has_one() -> Result<()> {
     let (a, b) = (integers(&device, [8, 4096], 1)?, integers(&device, [9, 4096], 2)?.t());
     // Its rows start on no multiple of 16 bytes.
     let d = device.zeros::<f32>([8, 9])?;
-    let is_slower = |notes: &[String]| notes.concat().contains("slower path");
+    let is_slower = |notes: &[String]| notes.concat().contains("which is slower");
     let plain = Gemm::new(&a, &b).swap_operands(false);
     for (gemm, expected) in [(plain.split(1), true), (plain.split(1).portable(true), false), (plain.split(16), false)] {
         let (plan, explanation) = (gemm.plan(&d)?, gemm.explain(&d)?);

@@ -26,7 +26,7 @@ fn an_aligned_16_bit_output_takes_the_transposed_store_and_nothing_beside_it_is_
         let d = whole.as_strided([m, n], [pitch, 1], offset)?;
         let gemm = Gemm::new(&a, &b).variant(variant).swap_operands(true).split(1);
         let plan = gemm.plan(&d)?;
-        assert_eq!(plan.notes().concat().contains("slower path"), !is_transposed, "{plan:?}");
+        assert_eq!(plan.notes().concat().contains("which is slower"), !is_transposed, "{plan:?}");
         gemm.launch(&plan, &d)?;
         assert_exact(&a, &b, &d);
         assert_eq!(whole.to_f64()?.iter().filter(|value| !value.is_nan()).count(), m * n, "{plan:?}");

@@ -14,7 +14,7 @@ impl Gemm<'_> {
         }
         let (tiling, [batch, m, n], k) = (SimulatedTiling::of(plan.variant), d.extents(), self.a.extents()[2]);
         let whole = |pieces: usize, size: usize| pieces.saturating_mul(size);
-        // However few rows a group has, it takes a whole tile or stage.
+        // A group takes a whole number of tiles or stages, however few rows it has.
         let tiles = tiling.gemm(match self.groups {
             None if plan.transposed => [batch, n, m, k],
             None => [batch, m, n, k],

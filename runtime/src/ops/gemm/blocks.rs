@@ -1,4 +1,4 @@
-//! Scales that change along K.
+//! Block scales: fp8 scales that change along K.
 
 use super::Gemm;
 use crate::device::Tensor;
@@ -6,10 +6,10 @@ use crate::error::{Error, Result};
 use crate::launch::{Blocks, SCALE_SIDE, may_overlap};
 
 impl<'a> Gemm<'a> {
-    /// Gives each 128 values along K of an 8-bit A and B a scale, which multiplies them.
+    /// Multiplies each block of 128 values along K of an fp8 A and B by its own scale.
     ///
-    /// `a` is `[M, ⌈K/128⌉]`, or `[⌈M/128⌉, ⌈K/128⌉]` for squares of 128 by 128. `b` is `[⌈K/128⌉, N]` or
-    /// `[⌈K/128⌉, ⌈N/128⌉]`. Their strides are free, and each may have its operand's batch in front. Sums are always
+    /// `a` is `[M, ⌈K/128⌉]`, or `[⌈M/128⌉, ⌈K/128⌉]` for 128x128 blocks. `b` is `[⌈K/128⌉, N]` or
+    /// `[⌈K/128⌉, ⌈N/128⌉]`. Both may have any strides, and their operand's batch axis in front. Accumulation is always
     /// promoted. A family of your own needs a tile with `scales`.
     pub fn block_scales(self, a: &'a Tensor<f32>, b: &'a Tensor<f32>) -> Self {
         Self { block_scales: Some([a.as_any(), b.as_any()]), family: self.family.with_block_scales(), ..self }
@@ -20,7 +20,7 @@ impl<'a> Gemm<'a> {
         self.block_scales.map(|[of_a, of_b]| [blocks(of_a, self.a, 1), blocks(of_b, self.b, 2)])
     }
 
-    /// The operands are checked.
+    /// Checks the block scales. The caller must have checked A and B.
     pub(super) fn check_blocks(&self, d: &Tensor) -> Result<()> {
         let (Some(both), kernel) = (self.blocks(), self.family.name) else { return Ok(()) };
         for ((Blocks { scales, across, lines }, operand), name) in
@@ -32,8 +32,8 @@ impl<'a> Gemm<'a> {
             let has_planes = matches!(scales.shape().len(), 2 | 3) && [1, planes].contains(&found[0]);
             if !has_planes || found[3 - across] != blocks || ![lines, squares].contains(&found[across]) {
                 let reason = format!(
-                    "has shape {:?}, but must have {blocks} along the summed axis, and across it {lines}, or {squares} for \
-                     squares of 128; its axes are those of {name}, and `t()` transposes a view",
+                    "has shape {:?}, but must have {blocks} along the reduction axis, and across it {lines}, or \
+                     {squares} for 128x128 blocks; its axes are those of {name}, and `t()` transposes a view",
                     scales.shape()
                 );
                 return Err(Error::BadArgument { kernel, argument: argument(), reason });

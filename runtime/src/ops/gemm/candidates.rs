@@ -1,4 +1,4 @@
-//! The ways to compute a GEMM: a pure function of the problem and a description of the device.
+//! Lists the candidates for a GEMM, as a pure function of the problem and a description of the device.
 //!
 //! Each candidate gets a modelled time: that of its tiles, plus the copies that it needs first.
 
@@ -7,7 +7,7 @@ use crate::select::cost::{self, Store, Workload};
 use crate::select::{Requirements, Search};
 use crate::{Accumulation, DType, GemmVariant, GroupAxis, Order, ScaleBlock, TileSpec, WeightFormat};
 
-/// The layouts in which TMA can reach a matrix where it lies.
+/// The layouts in which TMA can access a matrix without a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Reach {
     pub row_major: bool,
@@ -24,37 +24,37 @@ impl Reach {
     }
 }
 
-/// All that selection knows of a product.
+/// Everything that the selector knows about a GEMM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
     /// M, N and K.
     pub shape: [usize; 3],
-    /// The different matrices of A, B and D: 1 for one that is not a batch, or that a batch shares.
+    /// The number of distinct matrices in A, B and D: 1 for an operand that is unbatched, or broadcast over the batch.
     pub planes: [usize; 3],
-    /// Whether it has options, which only some tiles have room for.
+    /// Whether the GEMM has fused epilogue options, which only some tiles have room for.
     pub fuses: bool,
     pub inputs: (DType, DType),
     pub output: DType,
     pub accumulation: Accumulation,
-    /// Of A, B and D.
+    /// The layouts in which TMA can access A, B and D.
     pub reach: [Reach; 3],
-    /// Whether the kernel computes the transposed product, or `None` if either will do.
+    /// Whether the kernel must compute Dᵀ = Bᵀ Aᵀ, or `None` if the selector may choose.
     pub swap: Option<bool>,
-    /// The caller's limit on the parts of a tile.
+    /// The caller's limit on the number of K-splits.
     pub split: Option<u32>,
     /// Whether only `sm_80` variants will do.
     pub portable: bool,
-    /// With groups, the shape is a typical one's, and they are the planes.
+    /// The grouped axis. If set, `shape` is that of a typical group, and `planes` counts the groups.
     pub groups: Option<GroupAxis>,
-    /// Whether its family has no epilogue of its own.
+    /// Whether the family has no custom epilogue.
     pub is_plain: bool,
-    /// Those that have a scale each, in A and in B.
+    /// The shape of the block that one scale covers, in A and in B.
     pub blocks: Option<[ScaleBlock; 2]>,
-    /// The format of B, if that is quantised. Its input type is then A's.
+    /// The format of B, if B is quantised. B's entry in `inputs` is then A's type.
     pub weights: Option<WeightFormat>,
 }
 
-/// What scaling each column by itself adds to a product's time.
+/// The fraction that a separate block scale for each column of B adds to a GEMM's time.
 const LINE_SCALES: f64 = 0.2;
 
 impl Problem {
@@ -62,7 +62,7 @@ impl Problem {
         self.is_plain && !self.fuses && self.groups.is_none() && self.planes[2] == 1 && self.blocks.is_none()
     }
 
-    /// Dᵀ = Bᵀ Aᵀ.
+    /// The same problem with its operands swapped: Dᵀ = Bᵀ Aᵀ.
     fn transposed(&self) -> Self {
         let ([m, n, k], (a, b), [reach_a, reach_b, reach_d]) = (self.shape, self.inputs, self.reach);
         let planes = [self.planes[1], self.planes[0], self.planes[2]];
@@ -76,8 +76,8 @@ impl Problem {
         }
     }
 
-    /// Those of the lowest tier that copy the fewest operands, as a copy costs more than a better tile gains. Of them,
-    /// the ones with fast 8-bit sums if there are any.
+    /// Keeps the variants of the lowest [`tier`] that copy the fewest operands, as a copy costs more than a better tile
+    /// gains. Among them it prefers fast fp8 accumulation.
     fn worth_weighing<'a>(&self, variants: impl Iterator<Item = &'a GemmVariant>) -> Vec<&'a GemmVariant> {
         let (mut best, mut kept) = (None, Vec::with_capacity(32));
         for variant in variants {
@@ -115,7 +115,7 @@ impl Problem {
         Requirements { inputs, accumulation, groups, weights, blocks: self.blocks.map(|[_, b]| b), fuses, portable }
     }
 
-    /// The forms in which the problem may be computed, each with whether it is the transposed one.
+    /// The allowed forms of the problem, unswapped and swapped, each with whether it is the swapped one.
     pub fn forms(&self) -> impl Iterator<Item = (bool, Self)> {
         let allowed = [false, true].into_iter().filter(|transposed| self.swap != Some(!transposed));
         allowed.map(|transposed| (transposed, if transposed { self.transposed() } else { *self }))
@@ -128,7 +128,7 @@ pub(super) fn tier(variant: &GemmVariant) -> (bool, bool) {
     (variant.inputs.0 == DType::F32 && variant.accumulation != Accumulation::Tf32, variant.tile.is_portable())
 }
 
-/// A way to compute a product.
+/// A GEMM candidate: a variant, whether the operands are swapped, and the number of K-splits.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice<'a> {
     pub variant: &'a GemmVariant,
@@ -142,11 +142,11 @@ impl PartialEq for Choice<'_> {
     }
 }
 
-/// A variant that is worth weighing, swapped or not, at any split.
+/// A variant and operand order that are worth modelling, before the number of K-splits is chosen.
 pub(super) struct Contender<'a> {
     variant: &'a GemmVariant,
     transposed: bool,
-    /// Of the copies that it needs first, and of any scales for each column.
+    /// The time of the operand copies that precede the kernel, and of any per-column block scales.
     extra_us: f64,
     resident: u32,
     workload: Workload<'static>,
@@ -161,9 +161,9 @@ impl<'a> Contender<'a> {
         self.extra_us + self.workload.us(self.resident, split)
     }
 
-    /// Calls `visit` with each split, and a time that [`Self::us`] is not under.
+    /// Calls `visit` with each number of K-splits, and a lower bound on [`Self::us`] for it.
     pub fn bound_splits(&self, mut visit: impl FnMut(u32, f64)) {
-        // A bound may equal the time, and is rounded differently.
+        // Shrunk slightly, as a bound that equals the time could otherwise round to above it.
         self.workload.bound_splits(self.resident, |split, us| visit(split, (self.extra_us + us) * (1.0 - 1e-12)));
     }
 }
@@ -183,7 +183,7 @@ pub(super) fn select<'a>(
     best.map(|(_, choice)| choice)
 }
 
-/// Calls `visit` with each way to compute the problem, its modelled time, and the workload behind that.
+/// Calls `visit` with each candidate's modelled time, the candidate, and its workload.
 pub(super) fn weigh<'a>(
     problem: &Problem,
     device: &DeviceDescription,

@@ -1,4 +1,4 @@
-//! Why a GEMM is computed as it is.
+//! Explains the selector's choice for a GEMM.
 
 use super::{Gemm, plan};
 use crate::device::{DeviceDescription, Tensor};
@@ -7,7 +7,7 @@ use crate::select::cost::Rates;
 use crate::select::{Candidate, Detour, Explanation};
 
 impl Candidate {
-    /// The time of the kernel alone, if the cost model had these rates. For the fitter.
+    /// The modelled time of the kernel alone under `rates`, for fitting the cost model.
     #[doc(hidden)]
     pub fn kernel_us_at(&self, rates: &Rates) -> f64 {
         let (workload, resident) = &self.workload;
@@ -16,12 +16,12 @@ impl Candidate {
 }
 
 impl Gemm<'_> {
-    /// Ranks the ways to compute the product into `d`, with reasons. It loads and runs nothing.
+    /// Ranks the candidates for the GEMM into `d`, with reasons. It loads and runs nothing.
     pub fn explain<D>(&self, d: &Tensor<D>) -> Result<Explanation> {
         self.explain_for(d, self.a.device().description())
     }
 
-    /// The same for a device that need not be present. The tensors may be placeholders.
+    /// Like [`explain`](Self::explain), for a device that need not be present. The tensors may be placeholders.
     ///
     /// ```
     /// use tilewright::{DType, DeviceDescription, Gemm, Tensor};
@@ -39,7 +39,7 @@ impl Gemm<'_> {
         self.selection(d).explain(device, |candidate| self.detours(d, candidate))
     }
 
-    /// Selects as if the device had not seen this problem, for the benchmark of selection's host time.
+    /// Selects without the cache of choices, to benchmark the selector's host time.
     #[doc(hidden)]
     pub fn select_afresh(&self, d: &Tensor) -> Option<&'static str> {
         self.selection(d).choose_among(self.family.variants).map(|choice| choice.variant.name)
@@ -56,7 +56,7 @@ impl Gemm<'_> {
         let store = plan::strided_store(d, candidate.choice, workload.is_spread(*resident, candidate.split));
         let store = store.map(|cause| Detour {
             brief: format!("stores {name} without TMA"),
-            note: format!("{name} is stored by a slower path, as {}", cause.describe(of_d)),
+            note: format!("{name} is stored without TMA, which is slower, as {}", cause.describe(of_d)),
         });
         copies.chain(store).collect()
     }

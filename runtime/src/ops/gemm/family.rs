@@ -1,4 +1,4 @@
-//! The variants that a product may choose from.
+//! The variants that a GEMM may choose from.
 
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::{Kind, Parameters};
@@ -11,11 +11,11 @@ use crate::GemmVariant;
 pub(crate) struct Family {
     pub name: &'static str,
     pub variants: &'static [GemmVariant],
-    /// Of its epilogue's arguments.
+    /// The kinds of the epilogue's arguments.
     pub kinds: &'static [Kind],
-    /// Whether it has no epilogue, and so treats rows and columns alike.
+    /// Whether the family has no custom epilogue, so that its operands may be swapped.
     pub is_plain: bool,
-    /// If it is no one family but the registry's list, whether that is of grouped variants.
+    /// `Some(is_grouped)` if the variants are the registry's list, and `None` if they come from one macro call.
     pub(super) listed: Option<bool>,
 }
 
@@ -38,7 +38,7 @@ impl Family {
         Self::listed(Operands::Quantized, is_grouped)
     }
 
-    /// A stock family has other variants for block scales. Any other must have its own.
+    /// Switches a stock family to the block-scaled variants. A user's family is unchanged, and must have its own.
     pub fn with_block_scales(self) -> Self {
         self.listed.map_or(self, |is_grouped| Self::listed(Operands::BlockScaled, is_grouped))
     }
@@ -49,7 +49,7 @@ impl Family {
     }
 
     pub fn has(&self, variant: &GemmVariant) -> bool {
-        // Registering copies the list, and a plan may be older than that.
+        // Registering reallocates the list, so an older plan's variant is recognised by its compiled code.
         let code = |variant: &GemmVariant| variant.compiled.map(std::ptr::from_ref);
         self.variants.as_ptr_range().contains(&std::ptr::from_ref(variant))
             || (self.listed.is_some() && self.variants.iter().any(|own| code(own) == code(variant)))

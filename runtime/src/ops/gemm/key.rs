@@ -1,4 +1,4 @@
-//! What a product's timings are filed under. These spellings are part of the file's format.
+//! The key under which a GEMM's timings are stored. These spellings are part of the file's format.
 
 use super::candidates::{Choice, Problem, Reach};
 use crate::Accumulation;
@@ -28,7 +28,7 @@ pub(super) fn spell(problem: &Problem) -> String {
         groups,
         blocks,
         weights,
-        // The family's name says it.
+        // The family's name already implies this field.
         is_plain: _,
     } = *problem;
     let [of_a, of_b, of_d] = reach.map(|Reach { row_major, col_major }| match (row_major, col_major) {

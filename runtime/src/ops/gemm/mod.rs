@@ -1,4 +1,4 @@
-//! The matrix product.
+//! The GEMM.
 
 mod admit;
 mod blocks;
@@ -37,13 +37,13 @@ use crate::ops::weights::QuantizedWeights;
 use crate::select::{Requirements, Search, Selection};
 use crate::{Accumulation, Element, GemmVariant, GroupAxis, Order};
 
-/// D\[M, N\] = A\[M, K\] B\[K, N\].
+/// A GEMM: D\[M, N\] = A\[M, K\] B\[K, N\].
 ///
-/// A and B are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and D is
-/// any of those. Every shape and stride is right; [`GemmPlan::notes`] says when one costs time.
+/// A and B are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. The accumulator is `f32`, and D
+/// has any of these types. All shapes and strides work; [`GemmPlan::notes`] says when they cost time.
 ///
-/// A third axis in front makes a batch of products. An operand without it, or with a size of 1 or a stride of 0 there,
-/// is shared by all of them.
+/// A leading third axis makes a batched GEMM. An operand without that axis, or with a size of 1 or a stride of 0 along
+/// it, is broadcast over the batch.
 ///
 /// ```
 /// use tilewright::{Device, Gemm, bf16};
@@ -62,7 +62,7 @@ pub struct Gemm<'a> {
     pub(crate) b: &'a Tensor,
     pub(crate) options: Options<'a>,
     pub(crate) block_scales: Option<[&'a Tensor; 2]>,
-    /// With these, `b` is only their outline.
+    /// A quantised B. If set, `b` gives only its shape.
     pub(crate) weights: Option<&'a QuantizedWeights>,
     pub(crate) accumulation: Accumulation,
     pub(crate) variant: Option<&'a str>,
@@ -74,13 +74,13 @@ pub struct Gemm<'a> {
     pub(crate) arguments: Values<'a>,
     pub(crate) stream: Option<&'a Stream>,
     pub(crate) names: &'static options::Names,
-    /// Only a [`GroupedGemm`] sets these two.
+    /// Only a [`GroupedGemm`] sets `groups` and `bias_gradient`.
     pub(crate) groups: Option<Grouping<'a>>,
     pub(crate) bias_gradient: Option<&'a Tensor>,
 }
 
 impl<'a> Gemm<'a> {
-    /// The plain product, with promoted sums, on the default stream of A's device.
+    /// A GEMM with no epilogue options and with promoted accumulation, on the default stream of A's device.
     pub fn new<A, B>(a: &'a Tensor<A>, b: &'a Tensor<B>) -> Self {
         Self {
             a: a.as_any(),
@@ -103,8 +103,8 @@ impl<'a> Gemm<'a> {
         }
     }
 
-    /// Allows [`Accumulation::Fast`] for 8-bit inputs and [quantised weights](Self::quantized), or [`Accumulation::Tf32`] for `f32` ones. Neither changes
-    /// anything for other types.
+    /// Allows [`Accumulation::Fast`] for fp8 inputs and [quantised weights](Self::quantized), or [`Accumulation::Tf32`]
+    /// for `f32` inputs. Neither changes anything for other types.
     pub fn accumulation(self, accumulation: Accumulation) -> Self {
         Self { accumulation, ..self }
     }
@@ -114,8 +114,8 @@ impl<'a> Gemm<'a> {
         Self { variant: Some(name), ..self }
     }
 
-    /// Cuts each tile of a last, partial wave into at most this many parts along K, which idle SMs then share. 1 cuts
-    /// none. By default the selector decides. The same variant, split and SM count always give the same bits.
+    /// Split-K: divides each tile of the last, partial wave into at most `parts` K-splits for idle SMs. 1 disables it,
+    /// and by default the selector decides. The same variant, split and SM count always give the same bits.
     pub fn split(self, parts: u32) -> Self {
         Self { split: Some(parts), ..self }
     }
@@ -131,8 +131,8 @@ impl<'a> Gemm<'a> {
         Self { portable, ..self }
     }
 
-    /// Leaves so many SMs to work on other streams, such as a sum across ranks. A product otherwise holds every SM until it ends.
-    /// It takes at least one cluster's, and a plan keeps the count that it was made with.
+    /// Leaves `spare_sms` SMs free for other streams, such as an all-reduce; by default a GEMM holds every SM until it
+    /// ends. The GEMM always runs at least one cluster, and a plan keeps the count that it was made with.
     pub fn spare_sms(self, spare_sms: u32) -> Self {
         Self { spare_sms, ..self }
     }
@@ -151,7 +151,7 @@ impl<'a> Gemm<'a> {
         Self { stream: Some(stream), ..self }
     }
 
-    /// Queues the product into a new row-major tensor.
+    /// Queues the GEMM into a new row-major tensor.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
         let mut operands = Call::new(self.family.name, self.names);
         operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
@@ -164,12 +164,12 @@ impl<'a> Gemm<'a> {
         d.typed()
     }
 
-    /// Queues the product into `d`, which must not overlap an input, unless that is C and the same view.
+    /// Queues the GEMM into `d`, which must not overlap an input, except that C may be the very same view as `d`.
     pub fn run_into<D>(&self, d: &Tensor<D>) -> Result<()> {
         self.queue(&self.plan(d)?, d.as_any())
     }
 
-    /// Chooses and loads a variant for the product into `d`, and runs nothing.
+    /// Chooses and loads a variant for the GEMM into `d`, and runs nothing.
     pub fn plan<D>(&self, d: &Tensor<D>) -> Result<GemmPlan> {
         let d = d.as_any();
         self.check(d)?;
@@ -177,7 +177,7 @@ impl<'a> Gemm<'a> {
         GemmPlan::new(self, &selection.problem, selection.choose()?, d)
     }
 
-    /// Queues the product as planned. It never waits, and allocates only if the stream's workspace must grow.
+    /// Queues the GEMM as planned. It never waits, and allocates only if the stream's workspace must grow.
     pub fn launch<D>(&self, plan: &GemmPlan, d: &Tensor<D>) -> Result<()> {
         let (variant, d) = (plan.variant, d.as_any());
         self.check(d)?;
@@ -191,7 +191,7 @@ impl<'a> Gemm<'a> {
         self.queue(plan, d)
     }
 
-    /// What the call asks of a variant, without the work of describing the whole problem.
+    /// What this call requires of a variant. Cheaper than building the whole [`Problem`].
     #[inline]
     fn requirements(&self, d: &Tensor, transposed: bool) -> Requirements {
         let (a, b) = (self.a.dtype(), if self.weights.is_some() { self.a.dtype() } else { self.b.dtype() });
@@ -216,7 +216,7 @@ impl<'a> Gemm<'a> {
         self.stream.map_or_else(|| Cow::Owned(self.a.device().stream()), Cow::Borrowed)
     }
 
-    /// A, B, the way that they are summed, and the options: all that the reference needs of a stock product.
+    /// A and B, the accumulation mode and the options: all that the reference needs of a stock GEMM.
     pub(crate) fn parts(&self) -> ([&'a Tensor; 2], Accumulation, &Options<'a>) {
         ([self.a, self.b], self.accumulation, &self.options)
     }
@@ -225,7 +225,7 @@ impl<'a> Gemm<'a> {
         self.groups
     }
 
-    /// The parameters ahead of the epilogue's, before any layout is chosen.
+    /// The kinds of the five parameters before the epilogue's (A, B, D and two scales), with default layouts.
     fn kinds(&self) -> [Kind; 5] {
         problem_kinds((self.a, self.b), (Order::RowMajor, Order::ColMajor))
     }
@@ -234,7 +234,7 @@ impl<'a> Gemm<'a> {
     #[inline]
     fn bare_call<'b>(&'b self, kinds: [Kind; 5], matrices: [&'b Tensor; 3]) -> Call<'b> {
         let mut call = Call::new(self.family.name, if self.family.is_plain { self.names } else { &self.names[..5] });
-        let ([a, b, d], [[scale_a, scale_b], _]) = (matrices.map(Value::Tensor), self.options.dealt_scales());
+        let ([a, b, d], [[scale_a, scale_b], _]) = (matrices.map(Value::Tensor), self.options.routed_scales());
         call.extend(&kinds, &[a, b, d, scale_a, scale_b]);
         call
     }
@@ -316,7 +316,7 @@ impl<'a> Gemm<'a> {
         problem
     }
 
-    /// The arguments are checked, and suit the plan.
+    /// Queues the operand copies and the kernels. The caller must have checked the arguments against `plan`.
     fn queue(&self, plan: &GemmPlan, d: &Tensor) -> Result<()> {
         let stream = self.stream();
         self.admit(plan, d)?;
@@ -355,7 +355,7 @@ impl<'a> Gemm<'a> {
     }
 }
 
-/// The kinds of the engine's `dense::Problem`.
+/// The parameter kinds of the kernel's `dense::Problem`: A, B, D and two scales.
 fn problem_kinds((a, b): (&Tensor, &Tensor), layouts: (Order, Order)) -> [Kind; 5] {
     [Kind::Lhs(a.dtype(), layouts.0), Kind::Rhs(b.dtype(), layouts.1), Kind::Output, Kind::Scale, Kind::Scale]
 }

@@ -1,10 +1,10 @@
-//! How a product will be computed.
+//! A GEMM's plan: the loaded variant, its operand copies and its split-K.
 
 use tilewright_dsl::tile::{Partition, Shares};
 
 use super::candidates::{Choice, Problem};
 use super::repack::{self, Repack};
-use super::split_k::{self, Parts};
+use super::split_k::{self, PartialSums};
 use super::{Gemm, options};
 use crate::device::{Function, Tensor};
 use crate::error::{Error, Result};
@@ -12,7 +12,7 @@ use crate::launch::{Grouping, Lines, Obstacle};
 use crate::select::cost::{self, Workload};
 use crate::{DType, GemmVariant, GroupAxis, Order, TileSpec};
 
-/// A chosen and loaded variant, and what must be copied for it.
+/// A chosen and loaded GEMM variant, with the operand copies that it needs.
 ///
 /// It holds no addresses. It launches on any stream of its device, with any tensors of the same shapes and types, so
 /// long as an operand that it reads in place keeps its layout and its 16-byte alignment.
@@ -21,11 +21,11 @@ pub struct GemmPlan {
     pub(super) variant: &'static GemmVariant,
     pub(super) function: Function,
     pub(super) partition: Partition,
-    /// Those that a second kernel adds up, if one does.
-    pub(super) parts: Option<Parts>,
+    /// The layout of split-K's partial sums, if a reduction kernel adds them.
+    pub(super) parts: Option<PartialSums>,
     /// Whether the kernel computes Dᵀ = Bᵀ Aᵀ.
     pub(super) transposed: bool,
-    /// Of A and B.
+    /// The copies of A and B into workspace, where needed.
     pub(super) copies: [Option<Repack>; 2],
     /// Why D is stored without TMA, if it is.
     strided_store: Option<Obstacle>,
@@ -33,12 +33,12 @@ pub struct GemmPlan {
     names: &'static options::Names,
 }
 
-/// What all the products that a plan serves have in common.
+/// The shapes and types that a GEMM must have to use a plan.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Signature {
     /// The batch, M, N and K.
     shape: [usize; 4],
-    /// Of A, B and D.
+    /// The types of A, B and D.
     types: [DType; 3],
     groups: Option<(usize, GroupAxis)>,
 }
@@ -57,7 +57,7 @@ impl Signature {
     }
 }
 
-/// The work of groups along M. The device counts the tiles, so the host only bounds them.
+/// Partitions a GEMM grouped along M. Only the device knows the tile count, so the host uses a bound.
 fn partition_of_rows(
     groups: &Grouping<'_>,
     tile: TileSpec,
@@ -90,7 +90,7 @@ pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
     if transposed { [rhs, lhs, Order::RowMajor].map(flipped) } else { [lhs, rhs, Order::RowMajor] }
 }
 
-/// Why D takes the slower of two stores, if it does. A portable kernel has only one, and a second kernel writes the sum of parts.
+/// Why D is stored without TMA, if it is. `None` for a portable kernel or a reduction kernel, which never use TMA.
 pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, is_spread: bool) -> Option<Obstacle> {
     let order = orders(choice.variant, choice.transposed)[2];
     let (tile, other) = (choice.variant.tile, if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor });
@@ -120,7 +120,8 @@ impl GemmPlan {
         workload.groups = problem.groups;
         (workload.planes, workload.may_spread) = (problem.planes[2], problem.may_spread());
         let spread = workload.spread_partition(resident, split)?;
-        let parts = spread.map(|(count, _)| split_k::sum(None, d).map(|()| Parts::new(count, [m, n]))).transpose()?;
+        let parts =
+            spread.map(|(count, _)| split_k::sum(None, d).map(|()| PartialSums::new(count, [m, n]))).transpose()?;
         let strided_store = strided_store(d, choice, parts.is_some());
         let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
             Some(groups) => partition_of_rows(&groups, tile, n, &workload, [resident, split])?,
@@ -130,19 +131,19 @@ impl GemmPlan {
         Ok(Self { variant, function, partition, parts, transposed, copies, strided_store, signature, names })
     }
 
-    /// The variant that it launches.
+    /// The variant that the plan launches.
     pub fn variant(&self) -> &'static GemmVariant {
         self.variant
     }
 
-    /// The parts along K into which it cuts the tiles of the last wave, or 1.
+    /// The number of K-splits of each tile in the last wave, or 1 without split-K.
     pub fn split(&self) -> u32 {
         self.parts.map_or(self.partition.shares.splits, |parts| parts.count() as u32)
     }
 
-    /// What the parts take, at the start of the workspace.
+    /// The bytes of split-K's partial sums, which lie at the start of the workspace.
     pub(super) fn partial_bytes(&self) -> usize {
-        self.parts.map_or_else(|| self.partition.shares.partial_bytes(self.variant.tile), Parts::bytes)
+        self.parts.map_or_else(|| self.partition.shares.partial_bytes(self.variant.tile), PartialSums::bytes)
     }
 
     /// The scratch memory that a launch takes from its stream. See [`crate::Stream::reserve_workspace`].
@@ -150,17 +151,18 @@ impl GemmPlan {
         self.copies.iter().flatten().fold(self.partial_bytes(), |total, copy| total.saturating_add(copy.bytes))
     }
 
-    /// Each departure from the direct path, with its cause, in words.
+    /// Describes each departure from the direct path, such as an operand copy or a store without TMA, with its cause.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if self.transposed {
             notes.push("the operands are swapped: the kernel computes the transposed product".to_owned());
         }
         notes.extend(self.names.iter().zip(self.copies).filter_map(|(name, copy)| Some(copy?.describe(name))));
-        notes.extend(self.parts.map(|parts| format!("a second kernel adds up {} parts of the sum", parts.count())));
+        notes.extend(self.parts.map(|parts| format!("a second kernel sums the {} K-splits", parts.count())));
         let order = orders(self.variant, self.transposed)[2];
-        let slower =
-            |cause: Obstacle| format!("{} is stored by a slower path, as {}", self.names[2], cause.describe(order));
+        let slower = |cause: Obstacle| {
+            format!("{} is stored without TMA, which is slower, as {}", self.names[2], cause.describe(order))
+        };
         notes.extend(self.strided_store.map(slower));
         if self.partition.pacing.period > 0 {
             notes.push("the blocks are paced, as the operands exceed the L2".to_owned());
@@ -168,7 +170,7 @@ impl GemmPlan {
         notes
     }
 
-    /// Refuses matrices that are unlike those it was made for.
+    /// Refuses a GEMM whose shapes, types, layouts or options do not fit the plan.
     pub(super) fn check(&self, gemm: &Gemm<'_>, d: &Tensor) -> Result<()> {
         let (matrices, signature) = ([gemm.a, gemm.b, d], Signature::of(gemm, d));
         if signature != self.signature {
@@ -181,7 +183,7 @@ impl GemmPlan {
         }
         for ((copy, matrix), name) in self.copies.iter().zip(matrices).zip(gemm.names) {
             if copy.is_some_and(|copy| repack::bytes(matrix, copy.order) > copy.bytes) {
-                let reason = format!("it has room to copy one {name} for the whole batch, not one for each product");
+                let reason = format!("its workspace holds one copy of {name} for the whole batch, not one per GEMM");
                 return Err(Error::WrongPlan { reason });
             }
         }

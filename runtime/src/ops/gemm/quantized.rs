@@ -1,4 +1,4 @@
-//! Products whose B is quantised.
+//! GEMMs whose B is quantised weights.
 
 use super::{Family, Gemm};
 use crate::device::Tensor;
@@ -14,10 +14,10 @@ pub(crate) fn may_round(a: DType, output: DType) -> bool {
 impl<'a> Gemm<'a> {
     /// D\[M, N\] = A\[M, K\] Wᵀ, for an A of `f16` or `bf16` and weights \[N, K\], which are decoded inside the kernel.
     ///
-    /// Sums are `f32`. Each weight is used exactly if D is more precise than A. Otherwise, or under
-    /// [`Accumulation::Fast`], a product of many rows rounds it to the type of A, and is then about 1.5 times as fast.
+    /// The accumulator is `f32`. Each weight is used exactly if D is more precise than A. Otherwise, or under
+    /// [`Accumulation::Fast`], a GEMM of many rows rounds the weights to A's type, and is about 1.5 times as fast.
     ///
-    /// Batches and every option work as in any product. A family of your own needs `inputs` such as `(bf16, q4_0)`.
+    /// Batches and every option work as in any GEMM. A family of your own needs `inputs` such as `(bf16, q4_0)`.
     pub fn quantized<A>(a: &'a Tensor<A>, weights: &'a QuantizedWeights) -> Self {
         Self { weights: Some(weights), family: Family::stock_quantized(false), ..Self::new(a, &weights.outlines()[1]) }
     }
@@ -30,7 +30,7 @@ impl<'a> Gemm<'a> {
         self.weights.map(QuantizedWeights::format)
     }
 
-    /// What the product into `d` may give up for speed.
+    /// The least exact accumulation mode that the GEMM into `d` may use.
     pub(super) fn allowed(&self, d: &Tensor) -> Accumulation {
         if self.weights.is_some() && may_round(self.a.dtype(), d.dtype()) {
             Accumulation::Fast
@@ -46,7 +46,7 @@ impl<'a> Gemm<'a> {
                 (1, format!("is {format}, which has scales of its own; leave out the block scales"))
             }
             _ if self.swap == Some(true) => {
-                (1, format!("is {format}, which only the second factor can be; do not swap the operands"))
+                (1, format!("is {format}, which must stay the second operand; do not swap the operands"))
             }
             DType::F16 | DType::BF16 => return Ok(()),
             other => (0, format!("holds {other}, but {format} weights multiply f16 or bf16; convert it")),

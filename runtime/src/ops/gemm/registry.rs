@@ -1,4 +1,4 @@
-//! The variants that a product chooses from when it names no family: the stock ones, and those that were registered.
+//! The variants that a GEMM chooses from when it names no family: the stock ones, and the registered ones.
 
 use std::sync::{LazyLock, PoisonError, RwLock};
 
@@ -8,7 +8,7 @@ use crate::GemmVariant;
 use crate::error::{Error, Result};
 use crate::ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants};
 
-/// What comes with a product's operands.
+/// How a GEMM's operands are encoded.
 #[derive(Clone, Copy)]
 pub(super) enum Operands {
     Plain,
@@ -16,7 +16,7 @@ pub(super) enum Operands {
     Quantized,
 }
 
-/// For each of those, the dense variants and the grouped ones.
+/// For each kind of [`Operands`], the dense variants and then the grouped ones.
 type Lists = [[&'static [GemmVariant]; 2]; 3];
 
 static LISTS: LazyLock<RwLock<Lists>> = LazyLock::new(|| {
@@ -32,15 +32,13 @@ pub(super) fn variants(operands: Operands, is_grouped: bool) -> &'static [GemmVa
     LISTS.read().unwrap_or_else(PoisonError::into_inner)[operands as usize][usize::from(is_grouped)]
 }
 
-/// From now on, in the whole process, the variants of `F` compete with the stock ones in every product that names no family.
+/// Makes the variants of `F` compete with the stock ones in every later GEMM of this process that names no family.
 ///
-/// `F` is a `gemm!` or a `grouped_gemm!` with no epilogue. Registering it again changes nothing, and earlier plans stay good.
+/// `F` is a `gemm!` or `grouped_gemm!` with no epilogue. Registering twice changes nothing; earlier plans stay valid.
 pub fn register<F: GemmFamily>() -> Result<()> {
     let refuse = |reason| Err(Error::NoVariant { family: F::NAME, reason });
     if F::REFERENCE.is_some() {
-        return refuse(
-            "its epilogue makes it no plain product, so it cannot be registered; name it with `family`".to_owned(),
-        );
+        return refuse("its epilogue is custom, so it cannot be registered; select it with `family`".to_owned());
     }
     let mut shared = LISTS.write().unwrap_or_else(PoisonError::into_inner);
     let mut lists = *shared;
@@ -55,7 +53,7 @@ pub fn register<F: GemmFamily>() -> Result<()> {
         match list.iter().find(|known| known.name == variant.name) {
             Some(known) if known.compiled.is_some_and(|known| std::ptr::eq(known, compiled)) => {}
             Some(_) => return refuse(format!("another variant is named `{}`; rename the family", variant.name)),
-            // Plans and remembered choices point into the old list.
+            // The old list is never freed, as plans and cached choices point into it.
             None => *list = list.iter().chain([variant]).cloned().collect::<Vec<_>>().leak(),
         }
     }

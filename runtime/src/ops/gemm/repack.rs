@@ -1,4 +1,4 @@
-//! Copies of operands that a variant cannot read where they lie.
+//! Copies into workspace the operands that a variant cannot read in place.
 
 use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Parameters;
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::launch::{ALIGN_BYTES, Call, Grid, Grouping, Lines, Obstacle, Value};
 use crate::{Element, GroupAxis, Order};
 
-/// Long lines start on the L2's own, so that no box reads more of them than it must.
+/// A copy's long rows are aligned to L2 cache lines, so that a TMA load touches as few lines as possible.
 pub(super) const CACHE_LINE_BYTES: usize = 128;
 
 /// The blocks of a transposing kernel that an SM holds at once.
@@ -27,7 +27,7 @@ pub(super) struct Repack {
 }
 
 impl Gemm<'_> {
-    /// Whether both operands must be copied with each group's part of K padded to whole stages.
+    /// Whether both operands must be copied with each group's K range padded to whole stages.
     pub(super) fn pads_groups(&self) -> bool {
         self.groups.is_some_and(|groups| groups.axis == GroupAxis::K && !groups.is_padded)
             && self.block_scales.is_none()
@@ -67,7 +67,7 @@ impl Repack {
         .map(drop)
     }
 
-    /// Queues the copy into `workspace` from `offset_bytes` on, and returns it. A shared matrix is copied once.
+    /// Queues the copy into `workspace` at `offset_bytes`, and returns its view. A broadcast matrix is copied once.
     pub fn queue(
         self,
         stream: &Stream,
@@ -94,7 +94,7 @@ impl Repack {
     }
 }
 
-/// The most that a line can take once each group in it is padded.
+/// An upper bound on the bytes of one K-major line, once each group in it is padded to whole stages.
 fn padded_bytes(matrix: &Tensor, groups: &Grouping<'_>) -> usize {
     groups.most_pieces(SIDE_BYTES as usize / matrix.dtype().bytes()) * SIDE_BYTES as usize
 }
@@ -103,12 +103,12 @@ fn is_byte_transpose(lines: &Tensor) -> bool {
     lines.dtype().bytes() == 1 && lines.steps()[1] == 1
 }
 
-/// The matrix whose rows are the lines of `matrix` in `order`, or the other way round.
+/// `matrix` for a row-major `order` and its transpose otherwise, so that the contiguous lines are the rows.
 fn by_lines(matrix: &Tensor, order: Order) -> Tensor {
     if order == Order::RowMajor { matrix.clone() } else { matrix.t() }
 }
 
-/// The different planes of a copy in `order`, the lines of each, and the bytes between lines.
+/// The number of distinct matrices in a copy in `order`, the lines in each, and the pitch of a line in bytes.
 fn measure(matrix: &Tensor, order: Order) -> [usize; 3] {
     let [_, rows, cols] = matrix.extents();
     let (lines, len) = if order == Order::RowMajor { (rows, cols) } else { (cols, rows) };
@@ -117,7 +117,7 @@ fn measure(matrix: &Tensor, order: Order) -> [usize; 3] {
     [matrix.distinct_planes(), lines, pitch]
 }
 
-/// The workspace that a copy in `order` takes. Another can follow it.
+/// The workspace bytes of a copy in `order`, rounded up to a cache line so that the next copy is aligned.
 pub(super) fn bytes(matrix: &Tensor, order: Order) -> usize {
     let bytes = measure(matrix, order).into_iter().fold(1, usize::saturating_mul);
     bytes.checked_next_multiple_of(CACHE_LINE_BYTES).unwrap_or(usize::MAX)
@@ -133,7 +133,8 @@ fn launch_transpose(stream: &Stream, from: &Tensor, to: &Tensor) -> Result<()> {
     let squares = rows.div_ceil(SIDE_BYTES).saturating_mul(cols.div_ceil(SIDE_BYTES)).saturating_mul(planes);
     let (grid, pitch) = (Grid::new([squares], [transpose::THREADS]), to.strides()[1] as u64);
     let arguments = (&bits::<u8>(from)?, &bits::<u8>(to)?, rows, cols, row_stride, plane_stride, pitch);
-    // SAFETY: both are live views of this shape, nobody else holds the workspace, and each square has its block.
+    // SAFETY: `from` and `to` are live views of one shape, `to` is workspace that only this GEMM uses, and the grid has
+    // one block for each tile.
     unsafe { stream.device().kernel::<transpose_bytes>()?.on(stream).launch_unchecked(grid, arguments) }
 }
 
@@ -147,7 +148,7 @@ where
     let squares = pitch / side * cols.div_ceil(side);
     if pitch >= 1 << 31 || squares >= 1 << 30 {
         let what = format!("an operand of {pitch} rows and {cols} columns, once its groups are padded,");
-        return Err(Error::TooLarge { what, limit: format!("2^31 rows, and 2^30 squares of {side} a side") });
+        return Err(Error::TooLarge { what, limit: format!("2^31 rows, and 2^30 tiles of {side}x{side}") });
     }
     let mut call = Call::new(<transpose_groups<Bits>>::NAME, &[]);
     let [cols, row_stride, col_stride, pitch] = [cols, row_stride, col_stride, pitch].map(|it| Value::Word(it as u64));
@@ -167,6 +168,7 @@ where
     let squares = rows.div_ceil(SIDE).saturating_mul(cols.div_ceil(SIDE)).saturating_mul(planes);
     let (grid, pitch) = (Grid::new([squares], [THREADS]), to.strides()[1] as u64);
     let arguments = (&bits::<Bits>(from)?, &bits::<Bits>(to)?, rows, cols, row_stride, col_stride, plane_stride, pitch);
-    // SAFETY: both are live views of this shape, nobody else holds the workspace, and each square has its block.
+    // SAFETY: `from` and `to` are live views of one shape, `to` is workspace that only this GEMM uses, and the grid has
+    // one block for each tile.
     unsafe { stream.device().kernel::<repack<Bits>>()?.on(stream).launch_unchecked(grid, arguments) }
 }

@@ -1,4 +1,4 @@
-//! The GEMM's side of selection.
+//! Connects the GEMM to the selector.
 
 use super::candidates::{self, Choice, Problem};
 use super::{key, shortlist};

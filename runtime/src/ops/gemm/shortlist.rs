@@ -1,16 +1,16 @@
-//! The model's choice in a fraction of the time: a candidate is weighed only if a cheap lower bound leaves it a chance.
+//! Finds the cost model's choice quickly, by modelling only the candidates that a cheap lower bound cannot rule out.
 
 use super::candidates::{self, Choice, Problem};
 use crate::GemmVariant;
 use crate::device::DeviceDescription;
 
-/// Exactly what [`candidates::select`] finds.
+/// Returns the same choice as the exhaustive [`candidates::select`].
 pub(super) fn select<'a>(
     problem: &Problem,
     device: &DeviceDescription,
     variants: &'a [GemmVariant],
 ) -> Option<Choice<'a>> {
-    // With one split for each kernel, bounding costs as much as weighing.
+    // With the number of K-splits fixed, computing the bounds costs as much as the exhaustive search.
     if problem.split.is_some() {
         return candidates::select(problem, device, variants);
     }
@@ -25,12 +25,12 @@ pub(super) fn select<'a>(
             bounds.push((floor_us, contender, split));
         });
     }
-    // The least bound is usually the winner's or close to it, so its time rules out nearly all the others.
+    // The candidate with the least bound is usually the winner or near it, so its time rules out nearly all others.
     let &(_, contender, split) = bounds.get(likeliest.1)?;
     let mut best = (contender.us(split), likeliest.1);
     for (at, &(floor_us, contender, split)) in bounds.iter().enumerate() {
         if floor_us <= best.0 && at != likeliest.1 {
-            // The place breaks a tie in favour of the first.
+            // The index breaks a tie in favour of the first candidate.
             let next = (contender.us(split), at);
             best = if next < best { next } else { best };
         }
@@ -46,7 +46,7 @@ mod tests {
     use crate::ops::stock::gemm_variants;
     use crate::{Accumulation, DType};
 
-    /// Usual, empty and oversized products, each plain and with other settings, on four cards and a tiny one.
+    /// Typical, empty and oversized GEMMs, each plain and with other settings, on four GPUs and one of 3 SMs.
     fn for_each_problem(mut check: impl FnMut(&Problem, &DeviceDescription)) {
         use DeviceDescription as Card;
         let cards = [Card::h100(), Card::h200(), Card::a100(), Card::rtx3090(), Card { sm_count: 3, ..Card::h100() }];

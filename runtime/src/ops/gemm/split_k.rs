@@ -1,4 +1,4 @@
-//! The parts of a product that a second kernel adds up.
+//! Split-K with a reduction kernel, which adds the partial sums that the GEMM leaves in workspace.
 
 use tilewright_dsl::Kernel;
 use tilewright_kernels::reduce_split_k::{ELEMENTS, THREADS, WIDTH, reduce_split_k};
@@ -9,11 +9,11 @@ use crate::error::Result;
 use crate::launch::Grid;
 use crate::{DType, Float, bf16, e4m3, e5m2, f16};
 
-/// A plane of `f32` for each part, as the kernel sees D, with its rows padded to whole vectors.
+/// The shape `[K-splits, rows, pitch]` of the `f32` partial sums: D as the kernel sees it, padded to whole vectors.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Parts([usize; 3]);
+pub(super) struct PartialSums([usize; 3]);
 
-impl Parts {
+impl PartialSums {
     pub fn new(count: usize, [rows, cols]: [usize; 2]) -> Self {
         Self([count, rows, cols.next_multiple_of(WIDTH as usize)])
     }
@@ -22,19 +22,19 @@ impl Parts {
         self.0[0]
     }
 
-    /// A copy of an operand can follow them.
+    /// The workspace bytes, rounded up to a cache line so that an operand copy after them is aligned.
     pub fn bytes(self) -> usize {
         (self.0.iter().product::<usize>() * size_of::<f32>()).next_multiple_of(CACHE_LINE_BYTES)
     }
 
-    /// They lie at the start of the workspace.
+    /// Views the start of `workspace` as the partial sums.
     pub fn view(self, workspace: &Tensor<u8>) -> Result<Tensor> {
         let [_, rows, pitch] = self.0;
         workspace.reinterpret(DType::F32, self.0, [rows * pitch, pitch, 1], 0)
     }
 }
 
-/// Queues the sum of the planes of `parts` into `d`. With none, it only loads the kernel.
+/// Queues the reduction of the partial sums `parts` into `d`. With `None`, it only loads the kernel.
 pub(super) fn sum(parts: Option<(&Stream, &Tensor)>, d: &Tensor) -> Result<()> {
     match d.dtype() {
         DType::F16 => sum_as::<f16>(parts, d),
@@ -55,6 +55,7 @@ where
         (parts.extents().map(|size| size as u32), d.axis_strides());
     let grid = Grid::new([(rows * pitch).div_ceil(ELEMENTS)], [THREADS]);
     let arguments = (parts, planes, rows, d.extents()[2] as u32, pitch, d, row_stride as u64, col_stride as u64);
-    // SAFETY: the parts are laid out by `Parts::view`, and all their tiles ran in one wave, so a plane is small.
+    // SAFETY: `parts` has the dense layout of `PartialSums::view`, with `d`'s rows and at least its columns. All its tiles
+    // ran in one wave, so `rows * pitch` fits in a `u32`.
     unsafe { kernel.on(stream).launch_unchecked(grid, arguments) }
 }

@@ -11,11 +11,11 @@ use crate::reference::sample;
 use crate::reference::sums::{self, Lines, MULTIPLY_ADDS_A_THREAD};
 use crate::{DType, rounding};
 
-/// So many pixels stay in the cache while their channels are gathered one by one.
+/// The pixels in one cache block, which stays cached while its channels are gathered one by one.
 const BLOCK_PIXELS: usize = 1024;
-/// Gathering a value of x takes about as long as so many multiply-adds.
+/// The time to gather one value of x, in multiply-adds.
 const GATHER_COST: f64 = 8.0;
-/// Each thread has sums of its own. This keeps them to 256 MiB in all.
+/// Each thread has its own accumulators. This limit keeps them to 256 MiB in all.
 const MOST_SUMS: usize = 1 << 24;
 
 /// A tensor of four axes on the host, as it lay in the device's memory.
@@ -28,7 +28,7 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// With its axes in the order of `axes`.
+    /// Downloads `tensor`, with its axes permuted into the order `axes`.
     pub fn read(tensor: &Tensor, axes: [usize; 4]) -> Result<Self> {
         let [shape, strides] = [tensor.shape(), tensor.strides()].map(|list| axes.map(|axis| list[axis]));
         let (dtype, least_normal) = (tensor.dtype(), Format::of(tensor.dtype())?.least_normal);
@@ -48,7 +48,7 @@ impl Held {
         Lines { bytes: Vec::new(), count: 0, dtype: self.dtype, least_normal: self.least_normal, factors: None }
     }
 
-    /// Adds a line for each channel, with its values at the pixels that have these offsets, and zeros for padding.
+    /// Appends to `lines` a line for each channel: its values at the offsets `pixels`, or zero for padding (`None`).
     fn gather(&self, pixels: &[Option<usize>], channels: &[usize], lines: &mut Lines) {
         fn pick<const SIZE: usize>(from: &[u8], pixels: &[Option<usize>], first: usize, to: &mut Vec<u8>) {
             let elements = from.as_chunks::<SIZE>().0;
@@ -69,15 +69,15 @@ impl Held {
     }
 }
 
-/// The chosen elements of one group.
+/// The sampled filters and channels of one group.
 struct Group {
-    /// As dy counts them.
+    /// Indices into all of dy's channels.
     filters: Vec<usize>,
-    /// As x counts them.
+    /// Indices into all of x's channels.
     channels: Vec<usize>,
 }
 
-/// x and dy, with their axes in the order N, H, W, C, and what is chosen of their gradient.
+/// x and dy, with their axes in the order N, H, W, C, and the sampled groups and taps of their gradient.
 struct Direct {
     x: Held,
     dy: Held,
@@ -87,7 +87,7 @@ struct Direct {
 }
 
 impl Direct {
-    /// The row or column of x that a tap meets at one of dy's, unless that is padding.
+    /// The row or column of x under `tap` for the row or column `output` of dy, or `None` in the padding.
     fn source(&self, axis: usize, output: usize, tap: usize) -> Option<usize> {
         let Convolution { stride, dilation, padding, .. } = self.convolution;
         let padded = output * stride[axis] + tap * dilation[axis];
@@ -164,7 +164,7 @@ impl Sample {
         Ok(Self { sums: direct.sums(pixels), direct })
     }
 
-    /// Each element's place in dW, its sums, and its channel of x.
+    /// Each sampled element's index in dW, its sums of products and of magnitudes, and its channel of x.
     pub fn elements(&self) -> impl Iterator<Item = ([usize; 4], [f64; 2], usize)> {
         let Direct { x, convolution, groups, taps, .. } = &self.direct;
         let each = x.shape[3] / convolution.groups;
@@ -175,7 +175,7 @@ impl Sample {
         places.zip(&self.sums).map(|((at, channel), &sums)| (at, sums, channel))
     }
 
-    /// Whether every value in this channel of x is.
+    /// Whether every value in this channel of x is finite.
     pub fn is_finite(&self, channel: usize) -> bool {
         self.direct.x.is_finite(channel)
     }

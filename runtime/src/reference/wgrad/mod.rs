@@ -20,10 +20,10 @@ use crate::ops::conv::{ConvWgrad, Convolution, WgradPlan};
 /// Checks the results of a [`ConvWgrad`] against a direct `f64` convolution, within the
 /// [derived bound](super#a-convolutions-sums).
 ///
-/// The first [`check`](Self::check) reads x and dy, and takes the sums. In a report, dW is a matrix: `row` is the
-/// filter, and `col` is (r S + s) C / groups + c.
+/// The first [`check`](Self::check) reads x and dy, and computes the reference. In a report, dW is a matrix: `row` is
+/// the filter, and `col` is (r S + s) C / groups + c.
 ///
-/// Padding counts as zeros, which make a NaN of an infinite dy. If a channel of x has a value that is not finite, any
+/// Padding counts as zeros, so it gives NaN with an infinite dy. If a channel of x has a value that is not finite, any
 /// of its taps may be NaN.
 #[must_use]
 pub struct WgradCheck {
@@ -33,7 +33,7 @@ pub struct WgradCheck {
     accumulation: Accumulation,
     shape: [usize; 4],
     claim: Claim<'static>,
-    /// How many parts the sum has, and the most products of one.
+    /// The number of K-splits, and the most products in one.
     parts: [usize; 2],
     budget: u64,
     sample: OnceCell<Sample>,
@@ -42,7 +42,7 @@ pub struct WgradCheck {
 impl WgradCheck {
     /// A check of all that `wgrad` asks for when it runs into `dw`.
     ///
-    /// The scales are read now, and so is `dw` if it is added to: call it before the run.
+    /// The scales are read now, and so is `dw` if the gradient is added to it, so call this before the run.
     pub fn of<D>(wgrad: &ConvWgrad<'_>, dw: &Tensor<D>) -> Result<Self> {
         let ConvWgrad { x, dy, convolution, accumulation, .. } = *wgrad;
         let shape = convolution.gradient_shape(x.shape(), dy.shape())?;
@@ -62,19 +62,18 @@ impl WgradCheck {
         })
     }
 
-    /// Says that the result comes from this plan, whose short parts allow less error than any way of summing might
-    /// have. Sums that were already taken are kept.
+    /// Tightens the bound to the K-splits of `plan`, which produced the result. A reference already computed is kept.
     pub fn plan(self, plan: &WgradPlan) -> Self {
         Self { parts: [plan.split() as usize, plan.part_len()], ..self }
     }
 
-    /// Sets the multiply-adds to spend; by default 2^31, a few seconds. Beyond them it samples groups, and filters, taps
-    /// and channels within those. The first two and last two along each axis are always among them.
+    /// Sets the multiply-adds to spend; by default 2^31, a few seconds. A larger gradient is sampled along its groups,
+    /// filters, taps and channels, always including the first two and last two of each.
     pub fn budget(self, multiply_adds: u64) -> Self {
         Self { budget: multiply_adds, sample: OnceCell::new(), ..self }
     }
 
-    /// As [`GemmCheck::zero_mean`]. It does nothing for a gradient that is added to.
+    /// As [`GemmCheck::zero_mean`]. It does nothing with [`ConvWgrad::add_to_output`].
     pub fn zero_mean(self) -> Self {
         Self { claim: Claim { zero_mean: true, ..self.claim }, ..self }
     }

@@ -5,7 +5,7 @@ use crate::reference::Report;
 use crate::reference::tests::{noise, tensor};
 use crate::{Accumulation, DType, ImageLayout};
 
-/// The gradient of NHWC tensors the other way round from the check: each pixel of x is spread over the taps that meet it.
+/// The gradient of NHWC tensors by scattering each pixel of x over its taps, whereas the check gathers.
 fn scattered(x: &Tensor, dy: &Tensor, convolution: Convolution) -> (Vec<f64>, [usize; 4]) {
     let Convolution { stride, dilation, padding, groups, .. } = convolution;
     let shape @ [filters, height, width, channels] = convolution.gradient_shape(x.shape(), dy.shape()).unwrap();

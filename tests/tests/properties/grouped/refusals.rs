@@ -68,7 +68,7 @@ fn a_scale_cannot_change_along_the_sum() -> Result<()> {
     let (one, dgrad) = (layer.zeros(&[1]), GroupedGemm::dgrad(&layer.dy, &layer.w, &layer.sizes));
     let first = |gemm: GroupedGemm<'_>, shape: &[usize]| gemm.scales(&layer.zeros(shape), &one).run::<f32>();
     let second = |gemm: GroupedGemm<'_>, shape: &[usize]| gemm.scales(&one, &layer.zeros(shape)).run::<f32>();
-    assert_refused!(first(layer.forward(), &[1, 8]), BadArgument, "the scale of x has shape [1, 8]", "summed");
+    assert_refused!(first(layer.forward(), &[1, 8]), BadArgument, "the scale of x has shape [1, 8]", "reduction");
     assert_refused!(first(layer.forward(), &[10]), BadArgument, "the scale of x has shape [10]");
     assert_refused!(second(layer.forward(), &[3]), BadArgument, "the scale of w", "[3, 1, 1]");
     assert_refused!(second(layer.forward(), &[2, 1, 1]), BadArgument, "the scale of w");

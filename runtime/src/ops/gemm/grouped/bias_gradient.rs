@@ -1,4 +1,4 @@
-//! The second launch of a wgrad: the sums of each group's rows of dy.
+//! The bias gradient of a grouped wgrad: a second kernel that sums each group's rows of dy.
 
 use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Parameters;
@@ -10,14 +10,14 @@ use crate::launch::{Call, Grid, Grouping, Value, may_overlap, overlaps_itself};
 use crate::ops::gemm::Gemm;
 use crate::{DType, Float, bf16, e4m3, e5m2, f16};
 
-/// What the bias's gradient is made from.
+/// The arguments of the bias gradient's kernel.
 #[derive(Clone, Copy)]
 pub(crate) struct BiasGradient<'a> {
-    /// \[N, T\].
+    /// dy transposed, \[N, T\].
     pub dy: &'a Tensor,
-    /// It broadcasts to \[G, N, 1\].
+    /// The scale of dy, which broadcasts to \[G, N, 1\].
     pub scale: Option<&'a Tensor>,
-    /// \[G, N\].
+    /// The output, \[G, N\].
     pub sums: &'a Tensor,
     pub adds: bool,
     groups: Grouping<'a>,
@@ -25,14 +25,14 @@ pub(crate) struct BiasGradient<'a> {
 
 impl<'a> Gemm<'a> {
     pub(crate) fn bias_gradient(&self) -> Option<BiasGradient<'a>> {
-        let scale = self.options.single_scales[0].or(self.options.spread_scales[0]);
+        let scale = self.options.single_scales[0].or(self.options.broadcast_scales[0]);
         let (sums, groups) = (self.bias_gradient?, self.groups?);
         Some(BiasGradient { dy: self.a, scale, sums, adds: self.options.c.is_some(), groups })
     }
 }
 
 impl BiasGradient<'_> {
-    /// `call` is the product's.
+    /// Checks that the output is row-major, and overlaps no tensor of the GEMM's `call`.
     pub(in crate::ops::gemm) fn check(&self, call: &Call<'_>) -> Result<()> {
         let (name, sums) = ("the bias's gradient", self.sums);
         if !sums.is_row_major() || overlaps_itself(sums) {
@@ -47,7 +47,7 @@ impl BiasGradient<'_> {
         }
     }
 
-    /// With no stream, it only loads the kernel.
+    /// Queues the kernel on `stream`, or only loads it if there is none.
     pub(in crate::ops::gemm) fn queue(&self, stream: Option<&Stream>) -> Result<()> {
         match self.dy.dtype() {
             DType::F16 => self.queue_as::<f16>(stream),

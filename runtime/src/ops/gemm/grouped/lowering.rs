@@ -1,4 +1,4 @@
-//! What each pass takes, and how that becomes the A, B and options of a product.
+//! Checks a grouped pass's tensors, and lowers them to the A, B and options of a GEMM.
 
 use super::GroupedGemm;
 use crate::GroupAxis;
@@ -9,7 +9,7 @@ use crate::ops::gemm::{Gemm, options};
 use crate::ops::pass::Pass;
 
 impl Pass {
-    /// Whether A and B are the transposes of its operands.
+    /// Whether A and B are the transposes of the pass's first and second operand.
     fn transposes(self) -> [bool; 2] {
         [self == Self::Wgrad, self == Self::Fprop]
     }
@@ -26,7 +26,7 @@ impl Pass {
     }
 }
 
-/// The size of each lettered axis, with the tensor that first gave it.
+/// The sizes of the axes G, T, R, N and K, each with the first tensor that had the axis.
 #[derive(Default)]
 struct Letters<'a>([Option<(usize, &'static str, &'a Tensor)>; 5]);
 
@@ -40,7 +40,7 @@ impl Letters<'_> {
     }
 }
 
-/// Such as `[G, N, K]`.
+/// Formats `"GNK"` as `[G, N, K]`.
 fn spelled(axes: &str) -> String {
     format!("[{}]", axes.chars().map(String::from).collect::<Vec<_>>().join(", "))
 }
@@ -51,7 +51,7 @@ impl<'a> GroupedGemm<'a> {
         Error::BadArgument { kernel: self.given.family.name, argument: argument.to_owned(), reason }
     }
 
-    /// Learns the sizes of a tensor's axes, or holds it to those already known.
+    /// Records the sizes of a tensor's axes, and refuses any that differs from a size already recorded.
     fn match_axes<'b>(
         &self,
         letters: &mut Letters<'b>,
@@ -106,7 +106,7 @@ impl<'a> GroupedGemm<'a> {
         Ok(self.pass.grouped_axes(self.is_masked)[2].bytes().map(|letter| letters.size(letter)).collect())
     }
 
-    /// The scale of operand 0 or 1, as that of A or B.
+    /// Checks the scale of operand 0 or 1, and views it in the orientation of A or B.
     fn scale_view(&self, operand: usize, scale: &Tensor) -> Result<Tensor> {
         let ([_, rows, cols], is_transposed) =
             ([self.given.a, self.given.b][operand].extents(), self.pass.transposes()[operand]);
@@ -115,8 +115,8 @@ impl<'a> GroupedGemm<'a> {
         let fits = scale.extents().into_iter().zip(fullest).all(|(size, most)| size == 1 || size == most);
         if scale.len() != 1 && !(fits && matches!(scale.shape().len(), 2 | 3)) {
             let reason = format!(
-                "has shape {:?}, but must be a single value, [{}, 1, 1] for one to each group, or have two or three axes \
-                 that broadcast to {fullest:?}: it cannot change along the axis that is summed",
+                "has shape {:?}, but must be a single value, [{}, 1, 1] for one per group, or have two or three axes \
+                 that broadcast to {fullest:?}: it cannot change along the reduction axis",
                 scale.shape(),
                 fullest[0],
             );
@@ -125,7 +125,7 @@ impl<'a> GroupedGemm<'a> {
         Ok(if is_transposed { scale.t() } else { scale.clone() })
     }
 
-    /// The bias, with an axis for the rows.
+    /// Checks the bias, and views one of `[G, N]` as `[G, 1, N]`.
     fn bias_view(&self, bias: &Tensor, output: &Tensor) -> Result<Tensor> {
         let (groups, cols) = (self.sizes.len(), output.extents()[2]);
         match (bias.shape(), bias.strides()) {
@@ -138,18 +138,18 @@ impl<'a> GroupedGemm<'a> {
             }
             (shape, _) => Err(self.refuse(
                 "the bias",
-                format!("has shape {shape:?}, but must be [{groups}, {cols}] for one to each group, or [{cols}]"),
+                format!("has shape {shape:?}, but must be [{groups}, {cols}] for one per group, or [{cols}]"),
             )),
         }
     }
 
-    /// Checks the shapes, and hands `then` the same work as a product with groups.
+    /// Checks the shapes, and calls `then` with the equivalent [`Gemm`] with groups.
     pub(crate) fn as_gemm<R>(&self, output: &Tensor, then: impl FnOnce(&Gemm<'_>) -> Result<R>) -> Result<R> {
         let (mut letters, names, is_wgrad) = (self.letters()?, self.pass.names(), self.pass == Pass::Wgrad);
         self.match_axes(&mut letters, names[2], output, self.pass.grouped_axes(self.is_masked)[2])?;
         if !is_wgrad && (self.adds || self.bias_gradient.is_some()) {
             let option = if self.adds { "`add_to_output`" } else { "`bias_gradient`" };
-            return Err(self.refuse(option, "belongs to wgrad alone".to_owned()));
+            return Err(self.refuse(option, "applies only to wgrad".to_owned()));
         }
         if let Some(gradient) = self.bias_gradient {
             self.match_axes(&mut letters, "the bias's gradient", gradient, "GN")?;

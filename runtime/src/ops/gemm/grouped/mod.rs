@@ -1,4 +1,4 @@
-//! The products of a mixture of experts. Each is a [`Gemm`] with groups, on views of the caller's tensors.
+//! The grouped GEMMs of a mixture of experts. Each is a [`Gemm`] with groups, on views of the caller's tensors.
 
 mod bias_gradient;
 mod lowering;
@@ -15,18 +15,18 @@ use crate::ops::weights::QuantizedWeights;
 use crate::select::Explanation;
 use crate::{Accumulation, Element};
 
-/// One product for each group of rows, all in one launch.
+/// A grouped GEMM: one GEMM for each group of rows, all in one launch.
 ///
-/// Group `g` has the `sizes[g]` rows of x\[T, K\] and dy\[T, N\] that follow the group before it, and the weight
-/// w\[g\] of w\[G, N, K\]. The sizes lie on the device and are read only there, when the product runs, so a captured
-/// graph follows their changes. Any size is right, 0 included, and nothing needs padding. Rows after the last group are
-/// never used, and in the output become zero.
+/// Group `g` has the next `sizes[g]` rows of x\[T, K\] and dy\[T, N\], and the weight w\[g\] of w\[G, N, K\]. The sizes
+/// are read only on the device, when the kernel runs, so a captured graph follows their changes. Any size works, 0
+/// included, and nothing needs padding. Input rows after the last group are ignored, and output rows after it become
+/// zero.
 ///
-/// A size below 0 counts as 0, and one that passes the last row is cut there. Either is reported once, as
+/// A negative size counts as 0, and a group that runs past the last row is truncated. Either is reported once, as
 /// [`Error::BadGroupSize`](crate::Error::BadGroupSize), by the stream's next [`synchronize`](Stream::synchronize); on
 /// the default stream, also by reading any tensor.
 ///
-/// Types and strides are free as in [`Gemm`].
+/// It accepts the same types and strides as [`Gemm`].
 ///
 /// ```
 /// use tilewright::{Device, GroupedGemm, bf16};
@@ -44,7 +44,7 @@ use crate::{Accumulation, Element};
 pub struct GroupedGemm<'a> {
     pass: Pass,
     is_masked: bool,
-    /// Its A and B, its scales and its bias are as the caller holds them.
+    /// The operands and options as the caller passed them, before any transposition.
     given: Gemm<'a>,
     sizes: &'a Tensor,
     scales: Option<[&'a Tensor; 2]>,
@@ -55,7 +55,7 @@ pub struct GroupedGemm<'a> {
 }
 
 impl<'a> GroupedGemm<'a> {
-    /// The most groups that a product can have.
+    /// The most groups that a grouped GEMM can have.
     pub const MOST_GROUPS: usize = crate::launch::MOST_GROUPS;
 
     /// y\[T, N\]: each group's rows of x\[T, K\] times its w\[g\]ᵀ.
@@ -63,8 +63,8 @@ impl<'a> GroupedGemm<'a> {
         Self::new(Pass::Fprop, Gemm::new(x, w), sizes)
     }
 
-    /// The forward pass for decoding, where each group has rows of its own: y\[G, R, N\] from x\[G, R, K\], of which
-    /// the first `sizes[g]` count. The other rows of x are never used, and those of y are left as they are.
+    /// The forward pass for decoding, where each group has a buffer of R rows: y\[G, R, N\] from x\[G, R, K\]. Only the
+    /// first `sizes[g]` rows are valid. The other rows of x are ignored, and those of y are left unchanged.
     pub fn masked<X, W>(x: &'a Tensor<X>, w: &'a Tensor<W>, sizes: &'a Tensor<i32>) -> Self {
         Self { is_masked: true, ..Self::forward(x, w, sizes) }
     }
@@ -108,12 +108,12 @@ impl<'a> GroupedGemm<'a> {
         }
     }
 
-    /// Multiplies each sum by a scale of each operand, in the order in which those were given.
+    /// Multiplies the accumulator by a scale for each operand, given in the constructor's order of operands.
     ///
-    /// A scale is a single value, or broadcasts to its operand, with an axis of groups in front if it likes. It cannot
-    /// change along the axis that the pass sums over.
+    /// A scale is a single value, or broadcasts to its operand, with an optional leading axis of groups. It cannot
+    /// change along the pass's reduction axis.
     ///
-    /// | Pass | To each group | To each row or column |
+    /// | Pass | Per group | Per row or column |
     /// |---|---|---|
     /// | forward | `[G, 1, 1]` | x: `[T, 1]`, or masked `[G, R, 1]`. w: `[G, N, 1]` |
     /// | dgrad | `[G, 1, 1]` | dy: `[T, 1]`. w: `[G, 1, K]` |
@@ -122,15 +122,15 @@ impl<'a> GroupedGemm<'a> {
         Self { scales: Some([first.as_any(), second.as_any()]), ..self }
     }
 
-    /// Gives each 128 values along the summed axis of 8-bit operands a scale, as [`Gemm::block_scales`] does. Each tensor has
-    /// the axes of its operand, in their order.
+    /// Gives fp8 operands a scale for each 128 values along the reduction axis, as [`Gemm::block_scales`] does. Each
+    /// tensor of scales has the axes of its operand, in the same order.
     ///
-    /// Blocks of tokens are counted from the first row, whatever the groups. So in wgrad two groups may share one.
+    /// Blocks of tokens are counted from row 0, regardless of the groups, so in wgrad two groups may share a block.
     pub fn block_scales(self, first: &'a Tensor<f32>, second: &'a Tensor<f32>) -> Self {
         Self { given: self.given.block_scales(first, second), ..self }
     }
 
-    /// Adds a value to each column: of shape `[G, N]` for a bias to each group, or `[N]` for one to all. Not in wgrad.
+    /// Adds a bias to each column: `[G, N]` for one per group, or `[N]` for one shared by all. Wgrad takes no bias.
     pub fn bias<T>(self, bias: &'a Tensor<T>) -> Self {
         Self { given: self.given.bias(bias), ..self }
     }
@@ -140,24 +140,24 @@ impl<'a> GroupedGemm<'a> {
         Self { given: self.given.activation(activation), ..self }
     }
 
-    /// In wgrad, also writes the sum of each group's rows of dy, scaled, to this row-major `[G, N]`. It takes a second,
-    /// small launch.
+    /// In wgrad, also writes the sum of each group's rows of dy, times dy's scale, to the row-major `gradient` of `[G,
+    /// N]`. This takes a second, small launch.
     pub fn bias_gradient(self, gradient: &'a Tensor<f32>) -> Self {
         Self { bias_gradient: Some(gradient.as_any()), ..self }
     }
 
-    /// In wgrad, whether the gradients are added to what the output and the bias's gradient hold.
+    /// In wgrad, whether to accumulate into the output and the bias gradient instead of overwriting them.
     pub fn add_to_output(self, adds: bool) -> Self {
         Self { adds, ..self }
     }
 
-    /// Promises that every size is a multiple of 128. An 8-bit wgrad then reads operands with K contiguous where they lie.
+    /// Promises that every size is a multiple of 128, so that an fp8 wgrad reads K-major operands without a copy.
     pub(crate) fn padded(self) -> Self {
         Self { is_padded: true, ..self }
     }
 
-    /// Tells the selector how many rows a group usually has. By default it assumes that all rows are shared out evenly,
-    /// or that masked groups are full. A wrong guess costs only time.
+    /// Tells the selector how many rows a group usually has. By default it assumes that the rows are divided evenly, or
+    /// that masked groups are full. A wrong guess costs only time.
     pub fn expected_rows(self, rows: usize) -> Self {
         Self { expected_rows: Some(rows), ..self }
     }
@@ -172,7 +172,7 @@ impl<'a> GroupedGemm<'a> {
         Self { given: self.given.variant(name), ..self }
     }
 
-    /// As [`Gemm::split`]. Outside wgrad, a wave is cut only if it would leave half of the SMs idle.
+    /// As [`Gemm::split`]. Outside wgrad, split-K applies only to a wave that would leave half of the SMs idle.
     pub fn split(self, parts: u32) -> Self {
         Self { given: self.given.split(parts), ..self }
     }
@@ -196,7 +196,7 @@ impl<'a> GroupedGemm<'a> {
         Self { given: self.given.on(stream), ..self }
     }
 
-    /// Queues the product into a new row-major tensor. Its masked rows are zero.
+    /// Queues the GEMM into a new row-major tensor, whose masked rows are zero.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
         let (shape, stream) = (self.output_shape()?, self.given.stream());
         if self.adds {
@@ -210,12 +210,12 @@ impl<'a> GroupedGemm<'a> {
         output.typed()
     }
 
-    /// Queues the product into `output`, which must not overlap an input.
+    /// Queues the GEMM into `output`, which must not overlap an input.
     pub fn run_into<D>(&self, output: &Tensor<D>) -> Result<()> {
         self.as_gemm(output.as_any(), |gemm| gemm.run_into(output))
     }
 
-    /// Chooses and loads a variant, and runs nothing. The plan serves any sizes.
+    /// Chooses and loads a variant, and runs nothing. The plan works for any group sizes.
     pub fn plan<D>(&self, output: &Tensor<D>) -> Result<GemmPlan> {
         self.as_gemm(output.as_any(), |gemm| gemm.plan(output))
     }
