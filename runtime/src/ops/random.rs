@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::launch::Grid;
 use crate::{DType, Element, bf16, e4m3, e5m2, f16};
 
-/// Enough to fill an SM. Each thread then makes many values.
+/// The threads that fill one SM. The grid is capped at this, and each thread generates many values.
 const THREADS_AN_SM: usize = 2048;
 
 impl Device {

@@ -16,8 +16,8 @@ use crate::{Compiled, DType, Element, Float, WeightFormat, bf16, f16};
 /// A quantised matrix \[N, K\] on a device, or a batch \[G, N, K\] of them, as [`Gemm::quantized`](crate::Gemm::quantized)
 /// and [`GroupedGemm::forward_quantized`](crate::GroupedGemm::forward_quantized) take it.
 ///
-/// Its blocks are rearranged once, into the order in which tensor cores want them. That pads N to a multiple of 64, and K
-/// to one of 256. It never changes, and serves any stream. Clones share the memory.
+/// The quantised blocks are rearranged once into the tensor cores' fragment order, which pads N to a multiple of 64 and
+/// K to a multiple of 256. The weights are immutable, and usable on any stream. Clones share the memory.
 ///
 /// ```
 /// use tilewright::{DType, Device, Gemm, QuantizedWeights, WeightFormat, reference::GemmCheck};
@@ -33,12 +33,11 @@ use crate::{Compiled, DType, Element, Float, WeightFormat, bf16, f16};
 pub struct QuantizedWeights {
     format: WeightFormat,
     slabs: Tensor,
-    /// Views of the slabs with the matrix's shape and with its transpose's, for the checks of a product. Only their stride
-    /// between planes means anything.
+    /// Views of `slabs` with the matrix's shape and with its transpose's, for a GEMM's argument checks. Only their
+    /// batch stride is meaningful.
     outlines: [Tensor; 2],
 }
 
-/// The kernels of this module.
 pub(crate) fn kernels() -> [Option<&'static Compiled>; 7] {
     [
         blocks_to_slabs::compiled(),
@@ -52,7 +51,7 @@ pub(crate) fn kernels() -> [Option<&'static Compiled>; 7] {
 }
 
 impl QuantizedWeights {
-    /// Uploads ggml's blocks, and waits until they are ready.
+    /// Uploads weights in ggml's block format, and waits until they are ready on the device.
     pub fn upload(device: &Device, blocks: &WeightBlocks) -> Result<Self> {
         let weights = Self::allocate(blocks.format(), blocks.shape(), |bytes| device.empty(DType::U8, [bytes]))?;
         weights.fill(device.upload(blocks.bytes(), [blocks.bytes().len()])?.as_any())
@@ -76,7 +75,7 @@ impl QuantizedWeights {
         weights.fill(&blocks)
     }
 
-    /// Weights with no memory, for [`Gemm::explain_for`](crate::Gemm::explain_for), as [`Tensor::placeholder`] is.
+    /// Weights with a shape but no memory, like [`Tensor::placeholder`], for [`explain_for`](crate::Gemm::explain_for).
     pub fn placeholder(format: WeightFormat, shape: impl AsRef<[usize]>) -> Result<Self> {
         Self::allocate(format, shape.as_ref(), |bytes| Tensor::placeholder(DType::U8, [bytes]))
     }
@@ -86,7 +85,7 @@ impl QuantizedWeights {
         let (rank, planes) = (shape.len(), if shape.len() == 3 { shape[0] } else { 1 });
         let too_large = || Error::TooLarge {
             what: format!("a quantised tensor of shape {shape:?}"),
-            limit: format!("{MOST_EXTENT} along an axis, and as many squares of 64 by 64"),
+            limit: format!("{MOST_EXTENT} along an axis, and as many tiles of 64x64"),
         };
         if shape.iter().any(|&size| size > MOST_EXTENT) {
             return Err(too_large());
@@ -110,13 +109,13 @@ impl QuantizedWeights {
 
     fn fill(self, blocks: &Tensor) -> Result<Self> {
         let (job, grid) = self.job();
-        // SAFETY: the blocks are those of this shape, in an allocation of their own, and nobody else holds the slabs.
+        // SAFETY: `blocks` is a separate allocation of ggml blocks for this shape, and `self.slabs` is not yet shared.
         unsafe { self.device().kernel::<blocks_to_slabs>()?.launch_unchecked(grid, (blocks, &self.slabs, &job)) }?;
         self.device().stream().synchronize()?;
         Ok(self)
     }
 
-    /// Enough copies to exceed twice the L2, for timing.
+    /// Copies of the weights that together exceed twice the L2, for timing with a cold cache.
     #[doc(hidden)]
     pub fn beyond_l2(&self) -> Result<Vec<Self>> {
         const MOST_COPIES: usize = 1024;
@@ -130,12 +129,12 @@ impl QuantizedWeights {
         self.device().stream().synchronize().map(|()| copy)
     }
 
-    /// The values, in a new row-major tensor of `f32`, which holds them exactly, or of `f16` or `bf16`.
+    /// Dequantises the weights into a new row-major tensor of `f32`, which holds them exactly, or of `f16` or `bf16`.
     pub fn decode<T: Element>(&self) -> Result<Tensor<T>> {
         self.decode_on(&self.device().stream())
     }
 
-    /// The same, queued on `stream`.
+    /// Like [`decode`](Self::decode), but queued on `stream`.
     pub fn decode_on<T: Element>(&self, stream: &Stream) -> Result<Tensor<T>> {
         let values = stream.empty(T::DTYPE, self.shape())?;
         match T::DTYPE {
@@ -151,31 +150,31 @@ impl QuantizedWeights {
         decode_slabs<T>: Kernel<Parameters = (*const u8, *mut T, Packed<Job>)>,
     {
         let ((job, grid), kernel) = (self.job(), self.device().kernel::<decode_slabs<T>>()?.on(stream));
-        // SAFETY: the values are new, and have this shape.
+        // SAFETY: `values` is a new, unshared row-major tensor with the weights' shape.
         unsafe { kernel.launch_unchecked(grid, (&self.slabs, &values.typed::<T>()?, &job)) }
     }
 
-    /// How its values are coded.
+    /// The quantisation format.
     pub fn format(&self) -> WeightFormat {
         self.format
     }
 
-    /// \[N, K\] or \[G, N, K\].
+    /// The logical shape, \[N, K\] or \[G, N, K\].
     pub fn shape(&self) -> &[usize] {
         self.outlines[0].shape()
     }
 
-    /// The device that holds it.
+    /// The device that holds the weights.
     pub fn device(&self) -> &Device {
         self.slabs.device()
     }
 
-    /// The memory that it takes there.
+    /// The device memory that the weights take, padding included.
     pub fn bytes(&self) -> usize {
         self.slabs.len()
     }
 
-    /// With its own shape, and with its transpose's.
+    /// Shape-only views of the weights and of their transpose.
     pub(crate) fn outlines(&self) -> &[Tensor; 2] {
         &self.outlines
     }
@@ -187,7 +186,7 @@ where
 {
     let (count, kernel) = (values.len() / WeightFormat::BLOCK, values.device().kernel::<values_to_blocks<T>>()?);
     let grid = Grid::new([count.div_ceil(THREADS as usize) as u32], [THREADS]);
-    // SAFETY: the values are row-major, and the blocks are new and have room for them.
+    // SAFETY: `values` is row-major, and `blocks` is a new allocation with room for `count` blocks.
     unsafe { kernel.launch_unchecked(grid, (&values.typed::<T>()?, blocks, count as u64, Slab(format).bits())) }
 }
 

@@ -12,11 +12,11 @@ use crate::select::Candidate;
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 24;
 
 impl ConvWgrad<'_> {
-    /// Checks and times the likely candidates for the gradient into `dw`, and remembers the times. From then on, this
-    /// problem gets the fastest, in later processes too. It waits for the device, and takes a few seconds.
+    /// Checks and times the likely candidates for the gradient into `dw`, and stores the times. This problem then gets
+    /// the fastest, in later processes too. The call waits for the device, and takes a few seconds.
     ///
-    /// Random stand-ins take the place of x, dy and dW, which are neither read nor written. The file of timings is that
-    /// of [`crate::Gemm::tune`]. The simulator is refused, as its times mean nothing.
+    /// It runs on random stand-ins, so x, dy and dW are neither read nor written. The timings go to the same file as
+    /// those of [`crate::Gemm::tune`]. The simulator is refused, as its times mean nothing.
     pub fn tune<D>(&self, dw: &Tensor<D>) -> Result<Tuning<WgradVariant>> {
         let new_trial = || Ok(WgradTrial { given: *self, sets: stand_ins::sets([self.x, self.dy, dw.as_any()])? });
         tuner::tune(

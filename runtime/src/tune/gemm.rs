@@ -13,18 +13,18 @@ use crate::ops::weights::QuantizedWeights;
 use crate::reference::{self, GemmCheck, GroupedCheck};
 use crate::select::Candidate;
 
-/// About 128 rows by 128 columns of a large product.
+/// The reference check's budget, which covers about 128 rows by 128 columns of a large GEMM.
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
-/// Two right results differ by their roundings, which in an 8-bit output is a few percent.
+/// The tolerance between two candidates' results. Rounding alone makes fp8 outputs differ by a few percent.
 const MOST_RMS_DIFFERENCE: f64 = 0.05;
 
 impl Gemm<'_> {
-    /// Checks and times the likely candidates for the product into `d`, and remembers the times. From then on, this
-    /// problem gets the fastest, in later processes too. It waits for the device, and takes about a second.
+    /// Checks and times the likely candidates for the GEMM into `d`, and stores the times. This problem then gets the
+    /// fastest, in later processes too. The call waits for the device, and takes about a second.
     ///
-    /// Random stand-ins take the place of A, B, D and every other output, which are neither read nor written. Any other
-    /// input is used as it is given. The environment variable `TILEWRIGHT_TUNING` names the file of timings, or is `off` for none; a file
-    /// that cannot be written is no error. The simulator is refused, as its times mean nothing.
+    /// Random stand-ins replace A, B, D and every other output, so these are neither read nor written. Other inputs are
+    /// used as given. The environment variable `TILEWRIGHT_TUNING` names the timings file, or is `off` for none; an
+    /// unwritable file is not an error. The simulator is refused, as its times mean nothing.
     pub fn tune<D>(&self, d: &Tensor<D>) -> Result<Tuning> {
         self.tune_with(d.as_any(), |trial, candidates| tuner::time_graphs(trial.stream, trial, candidates))
     }
@@ -43,7 +43,7 @@ impl Gemm<'_> {
 }
 
 impl GroupedGemm<'_> {
-    /// As [`Gemm::tune`], on the group sizes that the device holds now. The winner then serves all sizes.
+    /// As [`Gemm::tune`], with the group sizes that the device holds now. The winner is then used for all sizes.
     pub fn tune<D>(&self, output: &Tensor<D>) -> Result<Tuning> {
         self.as_gemm(output.as_any(), |gemm| gemm.tune(output))
     }
@@ -52,12 +52,12 @@ impl GroupedGemm<'_> {
 pub(super) struct GemmTrial<'a> {
     given: Gemm<'a>,
     pub stream: &'a Stream,
-    /// A, B and D, often enough to exceed twice the L2.
+    /// Stand-ins for A, B and D, in enough sets to exceed twice the L2.
     sets: Vec<[Tensor; 3]>,
-    /// Quantised weights are used as they are, in a copy for each set. B is then their outline.
+    /// A copy of the caller's quantised weights for each set. A set's B then gives only their shape.
     weights: Vec<QuantizedWeights>,
     amax: Option<Tensor>,
-    /// For each argument of a family's epilogue that is written.
+    /// A stand-in for each argument that a family's epilogue writes.
     outputs: Vec<Option<Tensor>>,
 }
 
@@ -80,7 +80,7 @@ impl<'a> GemmTrial<'a> {
         Ok(Self { given, stream, sets, weights, amax, outputs })
     }
 
-    /// The caller's product on the operands of a set. It writes to none of the caller's tensors.
+    /// The caller's GEMM on one set's operands. It writes to none of the caller's tensors.
     fn gemm<'b>(&'b self, a: &'b Tensor, b: &'b Tensor) -> Gemm<'b> {
         let mut gemm = Gemm { a, b, bias_gradient: None, ..self.given }.on(self.stream);
         gemm.options.amax = self.amax.as_ref();
@@ -95,8 +95,8 @@ impl Trial<GemmVariant> for GemmTrial<'_> {
     const MAX_CANDIDATES: usize = 12;
     const MAX_PER_KERNEL: usize = 3;
 
-    /// The bare product is held to the `f64` reference. A family's epilogue cannot be taken off, so there each result
-    /// is held to the first candidate's.
+    /// Compares the GEMM, without its options, with the `f64` reference. A family's custom epilogue cannot be removed,
+    /// so in that case each result is compared with the first candidate's.
     fn check(&self, candidates: &[Candidate]) -> Result<Vec<Option<String>>> {
         let ([a, b, d], Gemm { accumulation, family, groups, block_scales, .. }) = (&self.sets[0], self.given);
         let bare =
@@ -139,7 +139,7 @@ fn forced<'a>(gemm: Gemm<'a>, candidate: &Candidate) -> Gemm<'a> {
     gemm.variant(candidate.variant.name).swap_operands(candidate.swapped).split(candidate.split)
 }
 
-/// Relative to `expected`. A value that is finite in only one of them makes it infinite.
+/// The RMS difference relative to `expected`. It is infinite if an element is finite in only one of the two.
 fn rms_difference(found: &[f64], expected: &[f64]) -> f64 {
     let (mut differences, mut squares) = (0.0, f64::MIN_POSITIVE);
     for (found, expected) in found.iter().zip(expected) {

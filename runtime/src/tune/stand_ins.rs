@@ -17,16 +17,16 @@ fn stand_ins(model: &Tensor, count: usize, seed: Option<u64>) -> Result<Vec<Tens
     (0..count).map(view).collect()
 }
 
-/// One, which is random.
+/// One random tensor with the shape, strides and alignment of `model`.
 pub(super) fn stand_in(model: &Tensor, seed: u64) -> Result<Tensor> {
     Ok(stand_ins(model, 1, Some(seed))?.remove(0))
 }
 
-/// Stand-ins for two inputs and an output, often enough to exceed twice the L2.
+/// Stand-ins for two inputs and an output, in enough sets to exceed twice the L2.
 pub(super) fn sets([a, b, d]: [&Tensor; 3]) -> Result<Vec<[Tensor; 3]>> {
     let description = d.device().description();
     let cache_bytes = if description.is_simulated { 0 } else { description.l2_bytes };
-    // A shallow product's outputs would otherwise fill the memory long before its inputs fill the cache.
+    // With a small K, the outputs would otherwise fill the memory long before the inputs fill the cache.
     let set_bytes = (a.span_bytes() + b.span_bytes()).max(d.span_bytes() / 4).max(1);
     let count = ((2 * cache_bytes / set_bytes) as usize + 1).min(MOST_SETS);
     let (a, b) = (stand_ins(a, count, Some(1))?, stand_ins(b, count, Some(2))?);

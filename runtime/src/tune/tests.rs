@@ -16,7 +16,7 @@ use crate::{Accumulation, DType, GemmVariant, Order};
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/tuning-v1.json");
 
-/// A process, as far as tuning can tell: a device that has read the file once, and a small product on it.
+/// Stands for a new process: a device that has read the timings file once, and a small GEMM on it.
 struct Process {
     a: Tensor,
     b: Tensor,
@@ -24,7 +24,7 @@ struct Process {
     family: Family,
 }
 
-/// Stock variants that read the product of a [`Process`] in place.
+/// Stock variants that read the operands of a [`Process`] in place.
 fn variants(count: usize) -> Vec<GemmVariant> {
     let suits = |variant: &&GemmVariant| {
         (variant.inputs.0, variant.layouts) == (DType::BF16, (Order::RowMajor, Order::ColMajor))
@@ -52,7 +52,7 @@ impl Process {
         self.gemm().plan(&self.d).unwrap().variant().name
     }
 
-    /// With a timer by which the model's own variant is the slowest.
+    /// Tunes with a fake timer that makes the cost model's choice the slowest.
     fn tune(&self) -> Tuning {
         let times = |all: &[Candidate]| {
             let us = |at: usize| if all[at].variant.name == all[0].variant.name { 99.0 } else { 10.0 + at as f64 };
@@ -85,7 +85,7 @@ fn the_winner_is_used_at_once_and_by_later_processes() {
     assert_ne!(winner, modelled);
     assert_eq!((first.planned(), tuning.file.as_ref(), tuning.rejected.len()), (winner, Some(&path), 0));
 
-    // This one has a variant more, and needs the file no longer than it takes to start.
+    // A later process has one more variant, and reads the file only at its start.
     let later = Process::start(&path, variants(3));
     fs::remove_file(&path).unwrap();
     assert_eq!(later.planned(), winner);
@@ -161,7 +161,7 @@ fn a_grouped_winner_serves_any_sizes_and_only_its_own_pass() {
     for ((gemm, output), axis) in passes.into_iter().zip(["groups=M", "groups=K"]) {
         let modelled = gemm.explain(output).unwrap();
         assert!(!modelled.is_tuned);
-        // A remembered time makes a candidate likely, whatever the model says of it.
+        // A candidate with a stored time is timed again, whatever the cost model says of it.
         let slowest = modelled.candidates.last().unwrap();
         assert_ne!(slowest.variant.name, modelled.candidates[0].variant.name);
         let times =

@@ -1,4 +1,4 @@
-//! Times CUDA graphs against each other. A card throttles within seconds, so the graphs take turns.
+//! Times CUDA graphs against each other. A GPU throttles within seconds, so their replays are interleaved.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::error::Result;
 pub const REPLAY_SECONDS: f64 = 2e-3;
 const MIN_ROUNDS: usize = 5;
 
-/// The median microseconds of a launch in each of these graphs, which have `launches` each.
+/// The median microseconds per launch of each graph. Every graph holds `launches` launches.
 pub fn medians(stream: &Stream, graphs: &[Graph], launches: usize, budget: Duration) -> Result<Vec<f64>> {
     // The simulator is slow and never throttles, so one replay is timed.
     if stream.device().description().is_simulated {
@@ -18,7 +18,7 @@ pub fn medians(stream: &Stream, graphs: &[Graph], launches: usize, budget: Durat
     // A graph's first replay also uploads it.
     let round_seconds: f64 = replay(stream, graphs, 2)?.iter().map(|seconds| seconds[1]).sum();
     let rounds = ((budget.as_secs_f64() / round_seconds.max(REPLAY_SECONDS)) as usize).max(MIN_ROUNDS);
-    // The first fifth runs on a card that is still cool.
+    // Discard the first fifth of the rounds, when the GPU is still cool.
     let settled = |mut seconds: Vec<f64>| median(&mut seconds[rounds / 5..]) * 1e6 / launches as f64;
     Ok(replay(stream, graphs, rounds)?.into_iter().map(settled).collect())
 }
@@ -38,12 +38,12 @@ pub fn replay(stream: &Stream, graphs: &[Graph], rounds: usize) -> Result<Vec<Ve
     Ok(seconds)
 }
 
-/// Forwards and then backwards, starting one side later each time, so that every side has every place equally often.
+/// The order of `sides` contestants in a round. It reverses and rotates, so each has every position equally often.
 pub fn turns(sides: usize, round: usize) -> impl Iterator<Item = usize> {
     (0..sides).map(move |turn| (round / 2 + if round.is_multiple_of(2) { turn } else { sides - 1 - turn }) % sides)
 }
 
-/// Sorts some values, and gives the middle one.
+/// Sorts `values`, and returns their median.
 pub fn median(values: &mut [f64]) -> f64 {
     values.sort_by(f64::total_cmp);
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0

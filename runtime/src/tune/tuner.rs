@@ -39,11 +39,11 @@ pub(super) trait Trial<V: Variant> {
     fn check(&self, candidates: &[Candidate<V>]) -> Result<Vec<Option<String>>>;
     /// The number of sets of stand-ins. Together they exceed the L2.
     fn set_count(&self) -> usize;
-    /// A graph of so many launches of the whole operation, on the sets in turn.
+    /// Captures a graph of `launches` launches of the whole operation, cycling through the sets.
     fn capture(&self, candidate: &Candidate<V>, launches: usize) -> Result<Graph>;
 }
 
-/// Tunes the problem of `selection`. `make_trial` gives `None` for an empty problem, and `timer` the microseconds of each candidate.
+/// Tunes `selection`. `make_trial` gives `None` for an empty problem, and `timer` each candidate's microseconds.
 pub(super) fn tune<'a, V: Variant, T: Trial<V>>(
     selection: impl FnOnce() -> Selection<'a, V>,
     explain: impl Fn() -> Result<Explanation<V>>,
@@ -92,7 +92,7 @@ fn likely<V: Variant, T: Trial<V>>(mut ranked: Vec<Candidate<V>>) -> Vec<Candida
     let better_of_kernel = |at: usize| ranked[..at].iter().filter(|other| kernel(other) == kernel(&ranked[at])).count();
     let mut picks: Vec<_> = (0..ranked.len()).filter(|&at| ranked[at].modelled_us <= limit_us).collect();
     picks.retain(|&at| better_of_kernel(at) < T::MAX_PER_KERNEL);
-    // The very best stay, whichever kernel they share.
+    // The first third of the candidates are kept even if they share a kernel.
     picks.sort_by_key(|&at| if at < T::MAX_CANDIDATES / 3 { 0 } else { better_of_kernel(at) });
     picks.truncate(T::MAX_CANDIDATES);
     let is_picked = |(at, candidate): &(usize, Candidate<V>)| picks.contains(at) || candidate.measured_us.is_some();

@@ -118,5 +118,5 @@ fn what_does_not_suit_quantised_weights_is_refused() {
     refused(WeightBlocks::new(WeightFormat::Q4_0, [2, 32], vec![0; 35]).map(drop), "take 36 bytes, not 35");
     let blocks = WeightBlocks::new(WeightFormat::Q4_0, [1, 64], vec![0; 36]).unwrap();
     refused(blocks.gather(1, &[0..32, 32..48]).map(drop), "32..48 cuts a block");
-    refused(QuantizedWeights::placeholder(WeightFormat::Q8_0, [1 << 30, 1 << 30]).map(drop), "squares of 64 by 64");
+    refused(QuantizedWeights::placeholder(WeightFormat::Q8_0, [1 << 30, 1 << 30]).map(drop), "tiles of 64x64");
 }

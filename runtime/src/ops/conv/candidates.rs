@@ -14,17 +14,17 @@ use crate::select::cost::conv::{self as cost, Workload};
 use crate::select::{Estimate, Search};
 use crate::{Accumulation, ImageLayout, WgradVariant};
 
-/// What a variant's list keeps: so many ways, of which so many may share a cut.
+/// The most candidates kept for each variant, and the most of them that may share a cut.
 const MOST_KEPT: usize = 10;
 const MOST_OF_A_CUT: usize = 2;
-/// A cut is passed over if its multiplications alone take this many times as long as the variant's best way.
+/// A cut is skipped if its MMAs alone take this many times as long as the variant's best candidate.
 const REACH: f64 = 1.2;
 
-/// A way to compute a weight gradient.
+/// A wgrad candidate: a variant, a cut of dW into tiles, a box of pixels, and the number of K-splits.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
     pub variant: &'static WgradVariant,
-    /// Whether it works on [`Shape::folded`].
+    /// Whether the kernel works on [`Shape::folded`], the space-to-depth form of the problem.
     pub folds: bool,
     pub cut: Cut,
     /// The images, columns and rows of a box.
@@ -39,7 +39,7 @@ impl PartialEq for Choice {
     }
 }
 
-/// Its tile and box, with H before W. This spelling is part of the format of the file of timings.
+/// Formats the cut and the box, with H before W. This spelling is part of the timings file's format.
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Cut { bundle, taps: [across, down], tap_slots }, [images, cols, rows]) = (self.cut, self.extents);
@@ -52,18 +52,18 @@ impl fmt::Display for Choice {
 }
 
 impl Choice {
-    /// What its kernel sees of the problem.
+    /// The shape that the kernel sees, which is the folded one if the candidate folds.
     pub(super) fn shape(&self, problem: &Problem) -> Shape {
         problem.shape.folded().filter(|_| self.folds).unwrap_or(problem.shape)
     }
 
-    /// The boxes along N, W and H.
+    /// The number of boxes along N, W and H.
     pub(super) fn box_counts(&self, shape: &Shape) -> [u32; 3] {
         let sizes = [shape.images, shape.output[0], shape.output[1]];
         [0, 1, 2].map(|axis| sizes[axis].div_ceil(self.extents[axis]))
     }
 
-    /// The copies that it needs of x and of dy.
+    /// The copies of x and of dy that the candidate needs.
     pub(super) fn packs(&self, problem: &Problem) -> [Option<Pack>; 2] {
         let (shape, layout) = (self.shape(problem), self.variant.layout);
         [0, 1].map(|operand| {
@@ -77,12 +77,12 @@ impl Choice {
 
 type Weighed = Estimate<Choice, Workload>;
 
-/// Only the variants of the lowest tier are weighed: Hopper's own instructions come first, and then the sums asked for.
+/// Only the lowest tier of variants is modelled: Hopper's before portable ones, then fast or tf32 before promoted.
 pub(super) fn tier(variant: &WgradVariant) -> (bool, bool) {
     (variant.tile.is_portable(), variant.accumulation == Accumulation::Promoted)
 }
 
-/// The best few ways of each variant, the fastest first.
+/// The best few candidates of each variant, the fastest first.
 pub(super) fn rank(problem: &Problem, device: &DeviceDescription, variants: &'static [WgradVariant]) -> Vec<Weighed> {
     let is_eligible = |variant: &&WgradVariant| problem.requirements().check(variant.capabilities(), device).is_ok();
     let usable: Vec<_> = variants.iter().filter(is_eligible).collect();
@@ -93,7 +93,7 @@ pub(super) fn rank(problem: &Problem, device: &DeviceDescription, variants: &'st
     ranked
 }
 
-/// A way that has as many parts as the caller asked for comes before any that has fewer.
+/// The sort key: the modelled time, with a large penalty for having fewer K-splits than the caller asked for.
 fn order(problem: &Problem, way: &Weighed) -> f64 {
     way.us + 1e12 * f64::from(problem.split.map_or(0, |split| split.min(1024).saturating_sub(way.choice.parts)))
 }
@@ -137,7 +137,7 @@ fn best_of(problem: &Problem, device: &DeviceDescription, variant: &'static Wgra
     kept
 }
 
-/// The boxes that cut the pixels evenly, as their images, columns and rows.
+/// The boxes that divide dy's pixels evenly, each as `[images, columns, rows]`.
 fn boxes(shape: &Shape, variant: &WgradVariant) -> Vec<[u32; 3]> {
     let (step, [width, height], mut boxes) = (step_pixels(variant), shape.output, Vec::new());
     let most_pixels = step * MOST_STEPS as u32;
@@ -163,7 +163,7 @@ fn boxes(shape: &Shape, variant: &WgradVariant) -> Vec<[u32; 3]> {
     boxes
 }
 
-/// All of a workload that its box does not change.
+/// The fields of a candidate's workload that do not depend on its box.
 fn outline(problem: &Problem, device: &DeviceDescription, choice: &Choice) -> Workload {
     let (Choice { variant, cut, .. }, shape) = (choice, choice.shape(problem));
     let (element_bytes, group) = (problem.inputs.0.bytes() as u32, shape.group());
@@ -172,7 +172,7 @@ fn outline(problem: &Problem, device: &DeviceDescription, choice: &Choice) -> Wo
     };
     let read = [0, 1].map(|axis| f64::from(shape.phases()[axis]) / f64::from(shape.stride[axis]));
     let is_hopper_fp8 = element_bytes == 1 && !variant.tile.is_portable();
-    // The columns that a slot's own groups have.
+    // The columns of dy that belong to the same groups as one slot of x. Only these are stored.
     let partners = (SLOT_CHANNELS.div_ceil(group[0]).min(cut.bundle) * group[1]).next_multiple_of(SLOT_CHANNELS);
     Workload {
         tile: variant.tile,
@@ -192,7 +192,7 @@ fn outline(problem: &Problem, device: &DeviceDescription, choice: &Choice) -> Wo
     }
 }
 
-/// `None` if the box does not fit a stage.
+/// Completes `outline` for the candidate's box, or returns `None` if the box does not fit a stage.
 fn filled(outline: Workload, shape: &Shape, choice: &Choice) -> Option<Workload> {
     let boxes = choice.box_counts(shape).into_iter().try_fold(1, u32::checked_mul).filter(|&boxes| boxes < 1 << 31)?;
     let stage = Stage::new(shape, choice.variant, &choice.cut, choice.extents)?;

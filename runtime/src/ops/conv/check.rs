@@ -1,4 +1,4 @@
-//! What a weight gradient asks of its arguments.
+//! Checks the arguments of a weight gradient.
 
 use super::sum::OUTPUTS;
 use super::{ConvWgrad, NAMES};
@@ -14,7 +14,7 @@ impl ConvWgrad<'_> {
         let bad = |argument: &str, reason| Err(Error::BadArgument { kernel, argument: argument.to_owned(), reason });
         let expected = self.convolution.gradient_shape(self.x.shape(), self.dy.shape())?;
         if dw.shape() != expected {
-            return bad("dW", format!("is {:?}, but must be {expected:?}: K, R, S, and C over the groups", dw.shape()));
+            return bad("dW", format!("is {:?}, but must be {expected:?}, which is [K, R, S, C / groups]", dw.shape()));
         }
         if !OUTPUTS.contains(&dw.dtype()) {
             return bad("dW", format!("holds {}, but must hold f32, f16 or bf16", dw.dtype()));

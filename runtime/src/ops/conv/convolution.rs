@@ -18,7 +18,7 @@ pub(super) const MOST_SIZE: usize = 1 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Convolution {
-    /// R and S.
+    /// The filter's height R and width S.
     pub filter: [usize; 2],
     /// The pixels of x from one output to the next.
     pub stride: [usize; 2],
@@ -26,14 +26,14 @@ pub struct Convolution {
     pub dilation: [usize; 2],
     /// The zeros above and below x, and to its left and right.
     pub padding: [[usize; 2]; 2],
-    /// Each group of x's channels meets only the same group of dy's.
+    /// The number of groups. Each group of x's channels is convolved only into the same group of y's.
     pub groups: usize,
     /// The order of the axes of x and dy.
     pub layout: ImageLayout,
 }
 
 impl Convolution {
-    /// With a stride and a dilation of 1, no padding, one group, and NHWC.
+    /// A convolution with a stride and a dilation of 1, no padding, one group, and the NHWC layout.
     pub fn new(filter: [usize; 2]) -> Self {
         Self { filter, stride: [1; 2], dilation: [1; 2], padding: [[0; 2]; 2], groups: 1, layout: ImageLayout::Nhwc }
     }
@@ -95,7 +95,7 @@ impl Convolution {
         Ok(self.layout.arrange([images, self.outputs(0, height)?, self.outputs(1, width)?, filters]))
     }
 
-    /// The shape of dW, `[K, R, S, C / groups]`, if x and dy have shapes that go together.
+    /// The shape of dW, `[K, R, S, C / groups]`, or an error if the shapes of x and dy do not match.
     pub fn gradient_shape(&self, x: &[usize], dy: &[usize]) -> Result<[usize; 4]> {
         let (channels, filters) = (self.sizes("x", x)?[3], self.sizes("dy", dy)?[3]);
         let expected = self.output_shape(x, filters)?;
@@ -107,7 +107,7 @@ impl Convolution {
         Ok([filters, self.filter[0], self.filter[1], channels / self.groups])
     }
 
-    /// N, H, W and C.
+    /// Checks `shape`, and reorders it from the convolution's layout to N, H, W and C.
     fn sizes(&self, name: &str, shape: &[usize]) -> Result<[usize; 4]> {
         let wrong = |_| Error::shape(format!("{name} must have the 4 axes of {}, but it is {shape:?}", self.layout));
         let sizes: [usize; 4] = shape.try_into().map_err(wrong)?;
@@ -137,7 +137,7 @@ fn too_large(what: String) -> Error {
     Error::TooLarge { what, limit: "2^30 along each axis of a convolution".to_owned() }
 }
 
-/// The filter, and all that is not as in [`Convolution::new`].
+/// Formats the filter, the layout, and every other setting that differs from [`Convolution::new`].
 impl fmt::Display for Convolution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "a {}x{} filter", self.filter[0], self.filter[1])?;

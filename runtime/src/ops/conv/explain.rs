@@ -1,4 +1,4 @@
-//! Why a weight gradient is computed as it is.
+//! Explains the selector's choice for a weight gradient.
 
 use super::{ConvWgrad, NAMES};
 use crate::WgradVariant;
@@ -7,12 +7,12 @@ use crate::error::Result;
 use crate::select::{Detour, Explanation};
 
 impl ConvWgrad<'_> {
-    /// Ranks the ways to compute the gradient into `dw`, with reasons. It loads and runs nothing.
+    /// Ranks the candidates for the gradient into `dw`, with reasons. It loads and runs nothing.
     pub fn explain<D>(&self, dw: &Tensor<D>) -> Result<Explanation<WgradVariant>> {
         self.explain_for(dw, self.x.device().description())
     }
 
-    /// The same for a device that need not be present. The tensors may be placeholders.
+    /// Like [`explain`](Self::explain), for a device that need not be present. The tensors may be placeholders.
     pub fn explain_for<D>(&self, dw: &Tensor<D>, device: &DeviceDescription) -> Result<Explanation<WgradVariant>> {
         self.check(dw.as_any())?;
         let selection = self.selection(dw.dtype());

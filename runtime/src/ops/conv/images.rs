@@ -5,25 +5,25 @@ use crate::device::Tensor;
 use crate::launch::ALIGN_BYTES;
 use crate::{DType, ImageLayout};
 
-/// TMA's limit.
+/// TMA needs every stride to be below this limit.
 const STRIDE_LIMIT_BYTES: u64 = 1 << 40;
 
 /// The layouts that variants read.
 pub(super) const NATIVE: [ImageLayout; 2] = [ImageLayout::Nhwc, ImageLayout::Chwn];
 
-/// How a tensor lies for one layout.
+/// Whether TMA can read a tensor in a given layout, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
-    /// TMA can read it.
+    /// TMA can read the tensor without a copy.
     InPlace,
-    /// Its lines are contiguous, but do not start at multiples of 16 bytes.
+    /// The innermost axis is contiguous, but the address or another stride is not a multiple of 16 bytes.
     Unaligned,
-    /// A line's elements lie apart, and neighbouring lines so many bytes, up to [`Access::FAR_BYTES`].
+    /// The innermost axis is strided. `gap_bytes` is the next axis's stride, capped at [`Access::FAR_BYTES`].
     Gathered { gap_bytes: u8 },
 }
 
 impl Access {
-    /// From here on, a wider gap costs no more.
+    /// The gap beyond which a gather gets no slower.
     pub const FAR_BYTES: u8 = 16;
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Images {
 }
 
 impl Images {
-    /// The tensor has four axes.
+    /// `tensor` must have four axes, in the order of `layout`.
     pub fn of(tensor: &Tensor, layout: ImageLayout) -> Self {
         let four = |values: &[usize]| layout.to_nhwc(std::array::from_fn(|axis| values[axis]));
         let (dtype, sizes, strides) = (tensor.dtype(), four(tensor.shape()), four(tensor.strides()));
@@ -46,7 +46,6 @@ impl Images {
         Self { address: tensor.address(), dtype, sizes, strides_bytes: [0, 1, 2, 3].map(bytes) }
     }
 
-    /// What it takes to read it in this layout.
     pub fn access(&self, layout: ImageLayout) -> Access {
         let (sizes, strides) = (layout.arrange(self.sizes), layout.arrange(self.strides_bytes));
         let suits = |stride: u64| stride.is_multiple_of(ALIGN_BYTES) && (1..STRIDE_LIMIT_BYTES).contains(&stride);
@@ -74,7 +73,7 @@ impl Images {
         })
     }
 
-    /// Both with as many pixels along N as will go. Without taps their order is free, and long lines waste no box.
+    /// Merges x's and dy's pixel axes into N as far as strides allow. A 1x1 filter permits it, and boxes then pad less.
     pub fn flattened(both: [Self; 2]) -> [Self; 2] {
         let orders: [(&[usize], &[usize]); 3] = [(&[2, 1, 0], &[]), (&[0, 2, 1], &[]), (&[2, 1], &[0])];
         let flatten = |(along, down): (&[usize], &[usize])| {

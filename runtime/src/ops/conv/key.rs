@@ -1,4 +1,4 @@
-//! What a weight gradient's timings are filed under. These spellings are part of the file's format.
+//! The key under which a weight gradient's timings are stored. These spellings are part of the file's format.
 
 use super::candidates::Choice;
 use super::images::Access;

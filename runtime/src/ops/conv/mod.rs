@@ -29,15 +29,15 @@ use crate::{Accumulation, Arch, Compiled, DType, Element, WgradVariant};
 
 const NAMES: [&str; 2] = ["x", "dy"];
 
-/// The kernels that run before and after a variant.
+/// The copy kernels that run before a wgrad variant, and the reduction kernels that run after it.
 pub(crate) fn helper_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     pack::kernels().into_iter().chain(sum::kernels()).flatten().flat_map(crate::launch::PerArch::both)
 }
 
 /// dW\[K, R, S, C / groups\]: the sum, over all images and pixels, of dy times the pixel of x under each tap.
 ///
-/// x and dy are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. Sums are `f32`, and dW is `f32`,
-/// `f16` or `bf16`. Every shape and stride is right; [`WgradPlan::notes`] says when one costs time.
+/// x and dy are both `f32`, both `f16`, both `bf16`, or any two of `e4m3` and `e5m2`. The accumulator is `f32`, and dW
+/// is `f32`, `f16` or `bf16`. All shapes and strides work; [`WgradPlan::notes`] says when they cost time.
 ///
 /// ```
 /// use tilewright::{ConvWgrad, Convolution, Device, bf16};
@@ -61,7 +61,6 @@ pub struct ConvWgrad<'a> {
     variant: Option<&'a str>,
     split: Option<u32>,
     portable: bool,
-    /// The name of the family, and its variants.
     family: &'static str,
     variants: &'static [WgradVariant],
     stream: Option<&'a Stream>,
@@ -69,7 +68,7 @@ pub struct ConvWgrad<'a> {
 }
 
 impl<'a> ConvWgrad<'a> {
-    /// The plain gradient, with promoted sums, on the default stream of x's device.
+    /// An unscaled weight gradient with promoted accumulation, on the default stream of x's device.
     pub fn new<X, Y>(x: &'a Tensor<X>, dy: &'a Tensor<Y>, convolution: Convolution) -> Self {
         Self {
             x: x.as_any(),
@@ -114,8 +113,8 @@ impl<'a> ConvWgrad<'a> {
         Self { variant: Some(name), ..self }
     }
 
-    /// Cuts the sum over the pixels into so many parts, or fewer if it is too short. By default the selector decides.
-    /// The same plan always gives the same bits.
+    /// Split-K: divides the reduction over the pixels into `parts` K-splits, or fewer if it is too short. By default
+    /// the selector decides. The same plan always gives the same bits.
     pub fn split(self, parts: u32) -> Self {
         Self { split: Some(parts), ..self }
     }
@@ -135,7 +134,7 @@ impl<'a> ConvWgrad<'a> {
         Self { stream: Some(stream), ..self }
     }
 
-    /// The candidate must come from the explanation of this very problem.
+    /// Forces `candidate`, which must come from [`Self::explain`] for this same problem.
     #[doc(hidden)]
     pub fn choosing(self, candidate: &'a Candidate<WgradVariant>) -> Self {
         Self { chosen: Some(candidate), ..self }
@@ -148,8 +147,8 @@ impl<'a> ConvWgrad<'a> {
         dw.typed()
     }
 
-    /// Queues the gradient into `dw`, which must not overlap an input. Its strides are free, so a view serves for
-    /// PyTorch's order of axes.
+    /// Queues the gradient into `dw`, which must not overlap an input. `dw` may have any strides, so a permuted view
+    /// gives PyTorch's order of axes.
     pub fn run_into<D>(&self, dw: &Tensor<D>) -> Result<()> {
         self.plan(dw)?.queue(self, dw.as_any())
     }

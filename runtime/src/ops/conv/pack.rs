@@ -1,4 +1,4 @@
-//! Copies of x or dy, for those that TMA cannot read where they lie.
+//! Copies x or dy into workspace when TMA cannot read it in place.
 
 use tilewright_dsl::parameter::Writer;
 use tilewright_dsl::{Divisor, Plain};
@@ -12,16 +12,16 @@ use crate::error::Result;
 use crate::launch::PerArch;
 use crate::select::cost::conv::Packing;
 
-/// A dense copy, whose lines are filled up to whole chunks.
+/// A dense copy of x or dy, whose innermost axis is padded to a multiple of [`CHUNK_BYTES`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pack {
     pub layout: ImageLayout,
-    /// Its N, H, W and C.
+    /// The copy's N, H, W and C.
     pub sizes: [usize; 4],
     pub element_bytes: usize,
-    /// To the source.
+    /// How the source tensor can be read.
     pub access: Access,
-    /// If it is folded, the convolution as it was.
+    /// The convolution's original shape, if the copy folds x (space-to-depth).
     pub folded: Option<Shape>,
 }
 
@@ -46,13 +46,13 @@ impl Pack {
         self.layout.arrange(self.sizes)[..3].iter().fold(1, |lines, &size| size.saturating_mul(lines))
     }
 
-    /// Whether the kernel can number its chunks, and the bytes of a line.
+    /// Whether the number of chunks, and the bytes of one line, fit the kernel's 31-bit indices.
     pub fn is_possible(&self) -> bool {
         self.lines().saturating_mul(self.chunks().next_multiple_of(2)) < (1 << 31) - THREADS as usize
             && self.line_bytes() < 1 << 31
     }
 
-    /// Another can follow it at the start of a line of the L2.
+    /// The workspace bytes, rounded up to an L2 cache line so that the next copy is aligned.
     pub fn bytes(&self) -> usize {
         (self.lines() * self.chunks() * CHUNK_BYTES as usize).next_multiple_of(128)
     }
@@ -79,7 +79,7 @@ impl Pack {
         format!("{name} is copied to {layout} ({bytes} bytes), {cause}")
     }
 
-    /// The widest load that suits every granule of `from`.
+    /// The widest load, up to 8 bytes, that the address, strides and line length of `from` allow.
     fn granule_bytes(&self, from: &Images) -> u64 {
         let (sizes, [outer, down, across, inner]) =
             (self.layout.arrange(from.sizes), self.layout.arrange(from.strides_bytes));
@@ -89,7 +89,7 @@ impl Pack {
         1 << (from.address | outer | down | across | (sizes[3] * self.element_bytes) as u64 | 8).trailing_zeros()
     }
 
-    /// The job that copies `from` to the address `to`, and the copy.
+    /// The kernel's parameters for copying `from` to the address `to`, and a description of the resulting copy.
     fn job(&self, from: &Images, to: u64, granule_bytes: u64) -> (Job, Images) {
         let chunks = self.chunks() as u32;
         let [outer, height, width, _] = self.layout.arrange(self.sizes).map(|size| size as u32);
@@ -97,7 +97,7 @@ impl Pack {
         strides_bytes.reverse();
         let is_contiguous = strides_bytes[0] <= self.element_bytes as u64 && strides_bytes[0] > 0;
         strides_bytes[0] *= granule_bytes / self.element_bytes as u64;
-        // Where a line is scattered, neighbours along W make better reads. Two chunks still write a whole sector.
+        // If lines are strided, threads that are neighbours along W coalesce better. Two chunks still fill a sector.
         let near = if is_contiguous { chunks } else { chunks.min(2) };
         let granules = |bytes: usize| (bytes as u64 / granule_bytes) as u32;
         let job = Job {
@@ -122,15 +122,15 @@ impl Pack {
     }
 }
 
-/// The copies of x and dy. Two with the same kernel share a launch.
+/// The launches that copy x and dy. Two copies that use the same kernel share a launch.
 pub(super) struct Copies {
     launches: Vec<(Function, Vec<Job>)>,
-    /// Each operand or its copy.
+    /// x and dy as the wgrad kernel reads them: the copy where there is one, and otherwise the original.
     pub operands: [Images; 2],
 }
 
 impl Copies {
-    /// Loads their kernels. The copies follow one another from the address `to` on.
+    /// Loads the copy kernels, and lays the copies out consecutively from the address `to`.
     pub fn new(device: &Device, packs: &[Option<Pack>; 2], mut operands: [Images; 2], mut to: u64) -> Result<Self> {
         let (mut launches, mut last) = (Vec::<(Function, Vec<Job>)>::new(), None);
         for (images, pack) in operands.iter_mut().zip(packs) {
@@ -147,7 +147,7 @@ impl Copies {
         Ok(Self { launches, operands })
     }
 
-    /// `uses` holds both ends of each copy.
+    /// Queues the copies. `uses` must include the source and the destination of each.
     pub fn queue(&self, stream: &Stream, uses: &[&Tensor]) -> Result<()> {
         self.launches.iter().try_for_each(|(function, jobs)| {
             let (mut words, blocks) = (Writer::new(0), jobs.iter().map(|job| job.blocks).sum());

@@ -1,4 +1,4 @@
-//! How a weight gradient will be computed.
+//! A weight gradient's plan: the loaded variant, its operand copies and its reduction kernel.
 
 use tilewright_dsl::tile::conv::{Geometry, SLOT_CHANNELS};
 
@@ -14,7 +14,7 @@ use crate::device::simulator_cost::{MmaKind, SimulatorCost};
 use crate::error::{Error, Result};
 use crate::{DType, WgradVariant};
 
-/// A chosen and loaded variant, and what must be copied for it.
+/// A chosen and loaded wgrad variant, with the operand copies that it needs.
 ///
 /// It holds no addresses. It launches on any stream of its device, with any tensors of the same shapes and types, so
 /// long as an operand that it reads in place keeps its layout and its 16-byte alignment.
@@ -23,20 +23,19 @@ pub struct WgradPlan {
     choice: Choice,
     problem: Problem,
     signature: Signature,
-    /// Of x and dy.
+    /// The copies of x and dy into workspace, where needed.
     packs: [Option<Pack>; 2],
-    /// There are none if there is nothing to sum.
+    /// The main kernel's launch, or `None` if x or dy is empty.
     tiles: Option<Tiles>,
     sum: Sum,
 }
 
-/// What all the gradients that a plan serves have in common.
+/// The convolution, shapes and types that a weight gradient must have to use a plan.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Signature {
     convolution: Convolution,
-    /// Of x and dy.
     shapes: [[usize; 4]; 2],
-    /// Of x, dy and dW.
+    /// The types of x, dy and dW.
     types: [DType; 3],
 }
 
@@ -56,7 +55,7 @@ impl WgradPlan {
     pub(super) fn new(wgrad: &ConvWgrad<'_>, problem: Problem, choice: Choice, dw: &Tensor) -> Result<Self> {
         let (device, shape, has_work) = (wgrad.x.device(), choice.shape(&problem), !wgrad.sums_nothing());
         let packs = choice.packs(&problem).map(|pack| pack.filter(|_| has_work));
-        // So that no launch has to load a kernel.
+        // Load the copy kernels now, so that no launch has to.
         Copies::new(device, &packs, wgrad.images(), 0)?;
         let tiles = has_work.then(|| Tiles::new(device, &shape, &choice)).transpose()?;
         let cuts = choice.cut.cuts(&shape, choice.variant);
@@ -64,12 +63,12 @@ impl WgradPlan {
         Ok(Self { choice, problem, signature: Signature::of(wgrad, dw), packs, tiles, sum })
     }
 
-    /// The variant that it launches.
+    /// The variant that the plan launches.
     pub fn variant(&self) -> &'static WgradVariant {
         self.choice.variant
     }
 
-    /// The parts into which it cuts the sum over the pixels.
+    /// The number of K-splits into which the plan divides the reduction over the pixels.
     pub fn split(&self) -> u32 {
         self.choice.parts
     }
@@ -79,25 +78,25 @@ impl WgradPlan {
         self.tiles.iter().map(Tiles::bytes).chain(self.packs.iter().flatten().map(Pack::bytes)).sum()
     }
 
-    /// Each departure from the direct path, with its cause, in words.
+    /// Describes each operand copy that the plan makes, with its cause.
     pub fn notes(&self) -> Vec<String> {
         NAMES.iter().zip(self.packs).filter_map(|(name, pack)| Some(pack?.describe(name))).collect()
     }
 
-    /// The terms of the longest part, zeros included.
+    /// The number of pixels in the longest K-split, padding included.
     pub(crate) fn part_len(&self) -> usize {
         let walk = self.tiles.as_ref().map(|tiles| tiles.geometry.walk);
         let boxes = walk.map_or(0, |walk| walk.part_boxes + u32::from(walk.longer_parts > 0));
         boxes as usize * self.choice.extents.iter().product::<u32>() as usize
     }
 
-    /// The parts of all tiles, the blocks that take them, and the stages of the shortest.
+    /// The number of K-splits over all tiles, the number of blocks, and the stages in the shortest K-split.
     #[cfg(feature = "testing")]
     pub(crate) fn work(&self) -> [u32; 3] {
         self.tiles.as_ref().map_or([0; 3], |it| [it.geometry.walk.shares, it.blocks, it.geometry.walk.part_boxes])
     }
 
-    /// Refuses tensors that are unlike those it was made for.
+    /// Refuses tensors whose shapes, types or layouts do not fit the plan.
     pub(super) fn check(&self, wgrad: &ConvWgrad<'_>, problem: &Problem, dw: &Tensor) -> Result<()> {
         let (signature, layout) = (Signature::of(wgrad, dw), self.variant().layout);
         let is_unreadable =
@@ -105,7 +104,7 @@ impl WgradPlan {
         let reason = if signature != self.signature {
             format!("it is for {}, not {}", self.signature.describe(), signature.describe())
         } else if problem.shape != self.problem.shape {
-            "it takes the pixels of x and dy as one run, or does not, and their strides now differ in that".to_owned()
+            "it is for x and dy with other strides, whose pixel axes merge differently; make a new plan".to_owned()
         } else if let Some(operand) = (0..2).find(is_unreadable).filter(|_| self.tiles.is_some()) {
             let name = NAMES[operand];
             format!("it reads {name} in place as {layout}, which takes an address and strides in multiples of 16 bytes")
@@ -132,7 +131,7 @@ impl WgradPlan {
         part * f64::from(walk.shares) + copies
     }
 
-    /// The arguments are checked, and suit it.
+    /// Queues the copies and both kernels. The caller must have checked the arguments against the plan.
     pub(super) fn queue(&self, wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Result<()> {
         let stream = wgrad.stream();
         if dw.is_empty() {

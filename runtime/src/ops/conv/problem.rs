@@ -1,4 +1,4 @@
-//! All that selection knows of a weight gradient. Pairs are along W and then H, or of x and then dy.
+//! Everything that the selector knows about a weight gradient. Pairs are `[W, H]` or `[x, dy]`.
 
 use tilewright_dsl::tile::conv::SLOT_CHANNELS;
 
@@ -18,17 +18,17 @@ pub struct Shape {
     pub filter: [u32; 2],
     pub stride: [u32; 2],
     pub dilation: [u32; 2],
-    /// Before the first pixel.
+    /// The padding on the left and at the top.
     pub padding: [u32; 2],
 }
 
 impl Shape {
-    /// The channels of a group.
+    /// The channels in one group of x, and of dy.
     pub fn group(&self) -> [u32; 2] {
         self.channels.map(|channels| channels / self.groups)
     }
 
-    /// N, H, W and C of x or dy.
+    /// N, H, W and C of x (operand 0) or dy (operand 1).
     pub fn sizes(&self, operand: usize) -> [usize; 4] {
         let [width, height] = [self.input, self.output][operand];
         [self.images, height, width, self.channels[operand]].map(|size| size as usize)
@@ -38,14 +38,14 @@ impl Shape {
         f64::from(self.images) * f64::from(self.output[0]) * f64::from(self.output[1])
     }
 
-    /// The places within a stride that any tap reads.
+    /// The number of pixel offsets within one stride that some tap reads, along W and H.
     pub fn phases(&self) -> [u32; 2] {
         [0, 1].map(|axis| self.stride[axis].min(self.filter[axis]))
     }
 
-    /// The same sums with a stride of 1, over a copy of x whose pixels each hold a stride's worth.
+    /// The equivalent convolution of stride 1 over a space-to-depth copy of x, with each stride's pixels as channels.
     ///
-    /// That is worth weighing where x has too few channels to fill a slot, as in a first layer.
+    /// Returns `None` unless x has too few channels to fill a 16-channel slot, as in a network's first layer.
     pub fn folded(&self) -> Option<Self> {
         let phases = self.phases().map(u64::from).iter().product::<u64>();
         let suits = self.groups == 1 && self.dilation == [1; 2] && self.channels[0] < SLOT_CHANNELS;
@@ -64,9 +64,9 @@ pub struct Problem {
     pub inputs: (DType, DType),
     pub output: DType,
     pub accumulation: Accumulation,
-    /// To each operand as NHWC, and as CHWN.
+    /// Whether TMA can read each operand as NHWC, and as CHWN.
     pub access: [[Access; 2]; 2],
-    /// The caller's limit on the parts of a tile.
+    /// The caller's limit on the number of K-splits.
     pub split: Option<u32>,
     /// Whether only `sm_80` variants will do.
     pub portable: bool,
@@ -84,7 +84,7 @@ impl Problem {
 }
 
 impl ConvWgrad<'_> {
-    /// The arguments are checked.
+    /// x and dy, flattened if the convolution is pointwise. The caller must have checked the arguments.
     pub(super) fn images(&self) -> [Images; 2] {
         let convolution = &self.convolution;
         let both = [self.x, self.dy].map(|tensor| Images::of(tensor, convolution.layout));

@@ -1,4 +1,4 @@
-//! The convolution's side of selection.
+//! Connects the weight gradient to the selector.
 
 use super::candidates::{self, Choice};
 use super::key;
@@ -54,7 +54,7 @@ impl Search for WgradVariant {
         estimate.workload.describe(estimate.choice.parts)
     }
 
-    /// The share of the multiplications that are on zeros, or pair channels of different groups.
+    /// Reports the share of the MMA work that multiplies padding, or channels of different groups.
     fn padding(problem: &Problem, choice: &Choice, workload: &Workload) -> Option<String> {
         let product = |factors: &[u32]| factors.iter().copied().map(f64::from).product::<f64>();
         let shape = &problem.shape;
@@ -74,7 +74,7 @@ impl Search for WgradVariant {
 
     fn too_large(Problem { shape, .. }: &Problem) -> Error {
         let what = format!("a weight gradient of x {:?} and dy {:?}", shape.sizes(0), shape.sizes(1));
-        let limit = "2^30 sums of dW for each 32 filters, 2^31 boxes of pixels, and copies of 16 GiB".to_owned();
+        let limit = "2^30 elements of dW for each 32 filters, 2^31 boxes of pixels, and copies of 16 GiB".to_owned();
         Error::TooLarge { what, limit }
     }
 }

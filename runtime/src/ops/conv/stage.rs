@@ -1,7 +1,7 @@
-//! How a box of dy and its patch of x lie in a stage, and the tables by which the consumers read them.
+//! The shared-memory layout of a box of dy and its patch of x, and the offset tables that the consumers read them by.
 //!
-//! An operand is some *panels*, each one copy. In NHWC a panel has a line of channels for each pixel, with the pixels in
-//! the order N, W, H. In CHWN it has a line of images for each channel, and those for each place in W and H.
+//! An operand is a series of *panels*, each loaded by one copy. In NHWC a panel has a line of channels for each pixel,
+//! in the order N, W, H. In CHWN it has a line of images for each channel, repeated for each position in W and H.
 
 use tilewright_dsl::instruction::SharedAddr;
 use tilewright_dsl::instruction::wgmma::Descriptor;
@@ -12,11 +12,11 @@ use super::problem::Shape;
 use crate::launch::gcd;
 use crate::{ImageLayout, WgradVariant};
 
-/// The depth of one instruction.
+/// The K extent of one MMA instruction, which is one *step*.
 const STEP_BYTES: u32 = 32;
-/// The widest swizzle.
+/// The widest TMA swizzle, and so the longest line in shared memory.
 const MOST_LINE_BYTES: u32 = 128;
-/// TMA's limits on a side of a box, and on the step between the elements that it takes.
+/// TMA's limits on a box's side, and on its element stride.
 pub(super) const MOST_SIDE: u32 = 256;
 const MOST_EVERY: usize = 8;
 
@@ -25,10 +25,10 @@ const MOST_EVERY: usize = 8;
 pub(super) struct Patch {
     pub panels: Panels,
     pub line_bytes: u32,
-    /// The pixels that a panel has, and the step between them in the tensor.
+    /// The number of pixels in a panel. `every` is the element stride between them in the tensor.
     pub counts: [u32; 2],
     pub every: [u32; 2],
-    /// Those of a panel.
+    /// The number of lines in a panel.
     pub lines: u32,
     /// The bytes from one pixel of dy to the next, along N, W and H, and from one tap to the next.
     pixel_bytes: [u32; 3],
@@ -37,7 +37,7 @@ pub(super) struct Patch {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stage {
-    /// Of x and of dy.
+    /// The layouts of x and of dy.
     pub patches: [Patch; 2],
     pub steps: u32,
     /// The box's images, columns and rows.
@@ -46,13 +46,13 @@ pub(super) struct Stage {
     is_nhwc: bool,
 }
 
-/// The pixels that one instruction sums.
+/// The number of pixels that one MMA instruction reduces over.
 pub(super) fn step_pixels(variant: &WgradVariant) -> u32 {
     STEP_BYTES / variant.inputs.0.bytes() as u32
 }
 
 impl Patch {
-    /// Along each axis, `reach` has the taps, the stride and the dilation.
+    /// `reach` is `[taps, stride, dilation]` along W and H. The panels start at or after byte `after` of the stage.
     fn new(variant: &WgradVariant, channels: u32, extents: [u32; 3], reach: [[u32; 3]; 2], after: u32) -> Option<Self> {
         let (mut counts, mut every, mut moves) = ([0; 2], [0; 2], [[0; 2]; 2]);
         for (axis, [taps, stride, dilation]) in reach.into_iter().enumerate() {
@@ -94,19 +94,19 @@ impl Patch {
         self.panels.first_byte + self.panels.count * self.panels.pitch_bytes
     }
 
-    /// What its copies bring.
+    /// The bytes that the patch's copies load into one stage.
     pub fn bytes(&self) -> u32 {
         self.panels.count * self.lines * self.line_bytes
     }
 
-    /// The address bits that its swizzle flips.
+    /// The mask of the address bits that the patch's swizzle flips.
     pub fn swizzle(&self) -> u32 {
         self.line_bytes - 16
     }
 }
 
 impl Stage {
-    /// `None` if it does not fit. The box has whole steps, none of which straddles a row unless it holds whole rows.
+    /// `None` if the box does not fit a stage. The box must hold whole steps, each within one row or of whole rows.
     pub fn new(shape: &Shape, variant: &WgradVariant, cut: &Cut, extents: [u32; 3]) -> Option<Self> {
         let steps = extents.iter().product::<u32>() / step_pixels(variant);
         let dy = Patch::new(variant, variant.tile.cols, extents, [[1; 3]; 2], 0)?;
@@ -117,20 +117,20 @@ impl Stage {
         fits.then_some(Self { patches: [x, dy], steps, extents, element_bytes, is_nhwc })
     }
 
-    /// Where a pixel of the box lies in a panel.
+    /// The byte offset within a panel of one of the box's pixels.
     fn pixel_offset(&self, patch: &Patch, pixel: u32) -> u32 {
         let ([images, cols, _], bytes) = (self.extents, patch.pixel_bytes);
         pixel % images * bytes[0] + pixel / images % cols * bytes[1] + pixel / (images * cols) * bytes[2]
     }
 
-    /// Where the first pixel's 16 channels of this number lie.
+    /// The byte offset of channel `16 * sixteenth` of the first pixel.
     fn channel_offset(&self, patch: &Patch, sixteenth: u32) -> u32 {
         let (channel, panels) = (sixteenth * SLOT_CHANNELS, patch.panels);
         let channel_bytes = if self.is_nhwc { self.element_bytes } else { patch.line_bytes };
         channel / panels.channels * panels.pitch_bytes + channel % panels.channels * channel_bytes
     }
 
-    /// The line that a lane names to `ldmatrix`, or for `f32` its first word.
+    /// The byte offset of the row that a lane passes to `ldmatrix`, or for `f32` of the lane's first word.
     fn lane_offset(&self, patch: &Patch, lane: u32) -> u32 {
         let (pixel, byte) = match (self.is_nhwc, self.element_bytes) {
             (false, _) => return lane % 16 * patch.line_bytes + lane / 16 * 16,
@@ -141,7 +141,7 @@ impl Stage {
         self.pixel_offset(patch, pixel) + byte
     }
 
-    /// The passes that shared memory takes over 8 lines of x, which is 1 unless a stride spreads them.
+    /// The degree of the bank conflict in reading 8 lines of x: 1, unless a stride maps several to the same banks.
     pub fn conflicts(&self) -> u32 {
         if !self.is_nhwc || self.extents[0] >= 8 {
             return 1;
@@ -154,7 +154,7 @@ impl Stage {
     pub fn reading(&self, variant: &WgradVariant, cut: &Cut) -> Reading {
         let dy = &self.patches[1];
         let (line_bytes, leading_bytes, stride_bytes) = match (self.is_nhwc, self.element_bytes) {
-            // As the producer's warps have transposed it.
+            // fp8 dy is read in the layout into which the producer's warps have transposed it.
             (true, 1) => (16, 16 * variant.tile.cols, 128),
             (true, _) => (dy.line_bytes, dy.panels.pitch_bytes, 8 * dy.line_bytes),
             (false, _) => (dy.line_bytes, 16, 8 * dy.line_bytes),

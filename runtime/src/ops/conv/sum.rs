@@ -1,4 +1,4 @@
-//! The second kernel of a weight gradient, which adds up the parts of its tiles.
+//! A weight gradient's reduction kernel, which adds the partial sums of the K-splits and writes dW.
 
 use tilewright_dsl::parameter::Writer;
 use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS};
@@ -12,9 +12,8 @@ use crate::error::Result;
 use crate::launch::PerArch;
 use crate::{DType, ImageLayout, bf16, f16};
 
-/// The types that dW may have.
 pub(super) const OUTPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
-/// The warps for each SM that keep its loads from L2 flowing.
+/// The number of warps per SM that it takes to hide the latency of loads from L2.
 const BUSY_WARPS: u32 = 16;
 
 /// The narrow and the wide reduction kernel, for each of [`OUTPUTS`].
@@ -29,12 +28,12 @@ pub(super) fn kernels() -> [[PerArch; 2]; 3] {
 pub(super) struct Sum {
     function: Function,
     blocks: u32,
-    /// All but what a launch fills in.
+    /// The kernel's parameters, except the addresses, strides and `accumulates`, which each launch fills in.
     job: Job,
 }
 
 impl Sum {
-    /// With no `parts`, every sum is zero.
+    /// `parts` is the number of K-splits. With 0, the gradient is zero.
     pub fn new(device: &Device, problem: &Problem, choice: &Choice, cuts: Cuts, parts: u32) -> Result<Self> {
         let (slots, busy) = (cuts.tiles.value * cuts.slots, BUSY_WARPS * device.description().sm_count);
         let is_wide = parts <= 9 && slots * (cuts.cols / 8 / WIDE) >= busy / 2;
@@ -68,7 +67,7 @@ impl Sum {
         Ok(Self { function, blocks: slots.div_ceil(WARPS / sharing) * spans, job })
     }
 
-    /// The parts lie at the start of the workspace.
+    /// Queues the reduction of the partial sums at the start of `workspace` into `dw`.
     pub fn queue(
         &self,
         stream: &Stream,

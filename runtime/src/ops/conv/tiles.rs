@@ -1,4 +1,4 @@
-//! The launch of a variant, which leaves the parts of its tiles in the workspace.
+//! Launches a wgrad variant, which leaves the partial sums of its tiles in the workspace.
 
 use tilewright_dsl::parameter::{Format, OutputLayout, Writer};
 use tilewright_dsl::tile::conv::{Geometry, PlainBoxes, SLOT_CHANNELS, Walk};
@@ -49,13 +49,13 @@ impl Tiles {
         Ok(Self { variant, function, patches: stage.patches, geometry, blocks })
     }
 
-    /// Those of all parts.
+    /// The workspace bytes of the partial sums of all tiles.
     pub fn bytes(&self) -> usize {
         let Geometry { cuts, walk, .. } = &self.geometry;
         walk.shares as usize * (cuts.slots * SLOT_CHANNELS * cuts.cols) as usize * size_of::<f32>()
     }
 
-    /// A tensor map, or what a portable kernel takes in its place.
+    /// Encodes an operand's tensor map, or for a portable kernel the `PlainBoxes` that replace it.
     fn map(&self, device: &Device, images: &Images, patch: &Patch) -> Result<[u64; 16]> {
         let (batch, channels) = (self.geometry.walk.extents[0], patch.panels.channels);
         let (axes, sides) = match self.variant.layout {
@@ -92,10 +92,10 @@ impl Tiles {
         })
     }
 
-    /// The parts go to the address `to`. `uses` holds that and both operands.
+    /// Queues the kernel, which writes partial sums at the address `to`. `uses` must include `to`'s tensor, x and dy.
     pub fn queue(&self, stream: &Stream, operands: &[Images; 2], to: u64, uses: &[&Tensor]) -> Result<()> {
         let (tile, cuts, mut words) = (self.variant.tile, &self.geometry.cuts, Writer::new(3));
-        // Every tile kernel takes a partition, but this one follows the geometry's.
+        // Every tile kernel takes a partition, but this one ignores it and schedules by `geometry`.
         let order = RasterOrder { groups_columns: false, group: 1 };
         words.partition(Partition::new(tile, [tile.rows, tile.cols], Shares::new(tile, 1, 1, 1, 1), order));
         for (images, patch) in operands.iter().zip(&self.patches) {
