@@ -12,35 +12,35 @@ use crate::harness::side::{Operands, Side};
 use crate::harness::{problem, timing};
 use crate::peers::cublaslt::Peer;
 
-/// How one side did.
+/// The check and the time of one [`Side`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Measurement {
     /// The side's name.
     pub name: String,
-    /// The check of its result.
+    /// The report from checking the side's result.
     pub report: Report,
     /// The median time of a launch, if the check passed.
     pub us: Option<f64>,
 }
 
-/// How a peer did.
+/// The time of one peer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Rival {
-    /// `torch`, `cublas-batched`, or `equal` for our own product on equal groups.
+    /// `torch`, `cublas-batched`, or `equal` for our own grouped GEMM on equal groups.
     pub name: &'static str,
     /// The median time of a launch on the device, or why it has none.
     pub us: Result<f64, String>,
-    /// The same of a call on the host.
+    /// The median host time of a call, if it was measured.
     pub host_us: Option<f64>,
 }
 
-/// How all sides did, in one run on one card.
+/// The results of all sides and the peer, from one run on one GPU.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Results {
-    /// In the order given.
+    /// One measurement for each side, in the order that the sides were given.
     pub sides: Vec<Measurement>,
     /// The peer's median time, or why it has none.
     pub peer_us: Result<f64, String>,
@@ -54,10 +54,10 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// The GPU time of a case, unless another is set.
+    /// The default GPU time to spend on a case.
     pub const DEFAULT_BUDGET: Duration = Duration::from_secs(1);
 
-    /// Starts the peer, if it is installed.
+    /// Opens the peer, cuBLASLt, if it is installed.
     pub fn new(device: &Device) -> Self {
         Self { stream: device.stream(), peer: Peer::open(device), budget: Self::DEFAULT_BUDGET }
     }
@@ -82,8 +82,8 @@ impl Bench {
         self.stream.device().admit_work(cases.iter().map(work).sum())
     }
 
-    /// Loads the kernels that selection will pick for `cases`, on several threads, and with `all_variants` every one that
-    /// suits them. The driver takes about a quarter of a second for each that is new to the machine.
+    /// Loads, on several threads, the kernels that the selector will pick for `cases`, and with `all_variants` every
+    /// suitable one. The driver takes about a quarter of a second for each kernel that is new to the machine.
     pub fn load(&self, cases: &[Case], portable: bool, all_variants: bool) {
         let device = self.stream.device();
         let chosen = |&Case { shape: [m, n, k], layouts, precision }: &Case| {
@@ -111,7 +111,7 @@ impl Bench {
         self.peer.as_ref()
     }
 
-    /// The peer at its best on this problem, or why it cannot compute it.
+    /// cuBLASLt's fastest algorithm for this problem, or why it has none.
     pub fn peer_side(&self, problem: &Problem) -> Result<Result<Side<'static>, String>> {
         match self.peer().map(|peer| peer.fastest(&self.stream, problem, self.budget / 5)) {
             Ok(Ok(side)) => Ok(Ok(side)),
@@ -126,7 +126,7 @@ impl Bench {
         problem.check(&self.stream, |set| side.launch(&self.stream, set))
     }
 
-    /// Checks each side, and times those that are right in turn with the peer.
+    /// Checks each side, and times the correct ones interleaved with the peer.
     pub fn compare(&self, problem: &Problem, sides: &[Side]) -> Result<Results> {
         let reports = sides.iter().map(|side| self.check(problem, side)).collect::<Result<Vec<_>>>()?;
         let peer = self.peer_side(problem)?;
@@ -143,8 +143,8 @@ impl Bench {
         Ok(Results { sides: sides.iter().zip(reports).map(measure).collect(), peer_us })
     }
 
-    /// A timer of one side alone, for a harness that keeps its own statistics: given a number of launches, it returns
-    /// their time on the device.
+    /// A timer of one side alone, for a harness that keeps its own statistics. The closure takes a number of launches,
+    /// and returns their time on the device.
     pub fn timer(&self, sets: &[Operands], side: &Side) -> Result<impl Fn(u64) -> Result<Duration> + use<>> {
         let (stream, laps) = (self.stream.clone(), timing::laps(&self.stream, sets, side)?);
         let (graph, captured) = (side.capture(&stream, sets, laps)?, (laps * sets.len()) as u64);

@@ -1,8 +1,8 @@
 //! Tilewright's benchmark suites and the peers that they are timed beside: cuBLASLt, cuDNN and PyTorch. `tilewright bench`,
 //! `tilewright profile` and the criterion benchmarks all use this crate. It is not a stable interface.
 //!
-//! Every side gets the same random data, in enough sets to defeat the L2, and is checked before it is timed. Several
-//! launches of each are captured in a graph, the graphs are replayed in turn, and the median counts.
+//! Every *side* (an implementation to time) gets the same random data, in enough sets to exceed the L2, and is checked
+//! first. Several launches of each are captured in a graph, the replays are interleaved, and the median counts.
 //!
 //! ```
 //! use std::time::Duration;

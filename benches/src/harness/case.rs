@@ -6,7 +6,7 @@ use std::str::FromStr;
 use tilewright::Order::{ColMajor, RowMajor};
 use tilewright::{Accumulation, DType, GemmVariant, Order};
 
-/// The type of a case's inputs and the way that they are summed.
+/// A case's input type and accumulation mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -14,14 +14,14 @@ pub enum Precision {
     Bf16,
     /// `f16`, which only convolutions are timed in.
     F16,
-    /// `e4m3`: promoted sums.
+    /// `e4m3`: promoted accumulation.
     E4m3,
     /// `e4m3-fast`: fast accumulation.
     E4m3Fast,
 }
 
 impl Precision {
-    /// Every precision of products, in the order of reports.
+    /// Every precision that GEMMs are timed in, in the order of reports.
     pub const ALL: [Self; 3] = [Self::Bf16, Self::E4m3, Self::E4m3Fast];
 
     /// Its name in reports and on the command line.
@@ -43,7 +43,7 @@ impl Precision {
         }
     }
 
-    /// How products are summed.
+    /// The accumulation mode.
     pub fn accumulation(self) -> Accumulation {
         if self == Self::E4m3Fast { Accumulation::Fast } else { Accumulation::Promoted }
     }
@@ -64,7 +64,7 @@ impl FromStr for Precision {
     }
 }
 
-/// One product to time. Its output is always bf16.
+/// One GEMM to time. Its output is always bf16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Case {
@@ -72,17 +72,17 @@ pub struct Case {
     pub shape: [usize; 3],
     /// The layouts of A\[M, K\] and B\[K, N\].
     pub layouts: (Order, Order),
-    /// The types.
+    /// The input type and accumulation mode.
     pub precision: Precision,
 }
 
 impl Case {
-    /// A product in the layout of a linear layer's forward pass, where both operands are K-major.
+    /// A GEMM in the layout of a linear layer's forward pass, where both operands are K-major.
     pub fn new(shape: [usize; 3], precision: Precision) -> Self {
         Self { shape, layouts: (RowMajor, ColMajor), precision }
     }
 
-    /// `MxNxK`, and the pass whose layout it has unless that is the forward one.
+    /// `MxNxK`, with a suffix such as `-dgrad` unless the layout is that of the forward pass.
     pub fn name(&self) -> String {
         let [m, n, k] = self.shape;
         let pass = match self.layouts {
@@ -94,7 +94,7 @@ impl Case {
         format!("{m}x{n}x{k}{pass}")
     }
 
-    /// Two for each multiply-add.
+    /// The FLOP count, at two per multiply-add.
     pub fn flops(&self) -> f64 {
         self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
     }

@@ -7,11 +7,11 @@ use tilewright::{DType, Device, Gemm, Order, Result, Stream, Tensor};
 use crate::harness::case::Case;
 use crate::harness::side::{Operands, Side};
 
-/// About 128 rows by 128 columns of a large product.
+/// The reference check's budget, which covers about 128 rows by 128 columns of a large GEMM.
 pub(crate) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
-/// Bounds the length of a graph. Only a product far smaller than those of the suites then stays in the L2.
+/// Bounds the length of a graph. Only a GEMM far smaller than the suites' then stays in the L2.
 const MOST_SETS: usize = 1024;
-/// Not 1, so that a side that ignores them fails its check.
+/// The scales of A and B. They are not 1, so a side that ignores them fails its check.
 pub(crate) const FP8_SCALES: [f32; 2] = [0.5, 0.25];
 
 /// A case with its data on the device.
@@ -40,7 +40,7 @@ pub(crate) fn launches(case: &Case, tiling: SimulatedTiling) -> SimulatorCost {
     tiling.gemm([1, m, n, k]) * 2.0
 }
 
-/// What drawing a case's inputs and timing the selector's choice cost the simulator.
+/// The simulator's cost of generating a case's inputs and timing the selector's choice.
 pub(crate) fn work(case: &Case, portable: bool) -> SimulatorCost {
     let ([m, n, k], dtype) = (case.shape, case.precision.dtype());
     let tiling = SimulatedTiling::typical(MmaKind::new(dtype, case.precision.accumulation(), portable), dtype, [m, n]);
@@ -75,12 +75,12 @@ impl Problem {
         Self { portable, ..self }
     }
 
-    /// What it is the data of.
+    /// The case that this data belongs to.
     pub fn case(&self) -> &Case {
         &self.case
     }
 
-    /// The sets that launches take in turn. There is at least one.
+    /// The sets of tensors that launches cycle through. There is at least one.
     pub fn sets(&self) -> &[Operands] {
         &self.sets
     }

@@ -1,4 +1,4 @@
-//! The things that are timed against each other.
+//! A *side* is one implementation in a comparison: one of our variants, or a peer's algorithm.
 
 use tilewright::{Graph, Result, Stream, Tensor};
 
@@ -18,7 +18,7 @@ pub struct Operands {
 
 type Launch<'a> = Box<dyn Fn(&Stream, &Operands) -> Result<()> + 'a>;
 
-/// One way to compute a problem.
+/// One implementation to time on a problem: one of our variants, or a peer's algorithm.
 pub struct Side<'a> {
     name: String,
     launch: Launch<'a>,
@@ -35,7 +35,7 @@ impl<'a> Side<'a> {
         &self.name
     }
 
-    /// Queues it once, on one set.
+    /// Queues one launch on `set`.
     pub fn launch(&self, stream: &Stream, set: &Operands) -> Result<()> {
         (self.launch)(stream, set)
     }

@@ -1,16 +1,16 @@
-//! A suite in two numbers.
+//! Summarises a suite by its geometric mean and its worst case.
 
 /// The speeds of several cases, each as the peer's time over ours.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// How many there are.
+    /// The number of cases.
     pub cases: usize,
-    /// Their geometric mean.
+    /// The geometric mean of the speeds.
     pub geometric_mean: f64,
-    /// The lowest.
+    /// The lowest speed.
     pub worst: f64,
-    /// The name of its case.
+    /// The name of the case with the lowest speed.
     pub worst_case: String,
 }
 

@@ -1,4 +1,4 @@
-//! Times sides against each other. A card throttles within seconds, so they take turns.
+//! Times sides against each other. A GPU throttles within seconds, so their replays are interleaved.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ pub(crate) fn laps(stream: &Stream, sets: &[Operands], side: &Side) -> Result<us
     Ok(laps.max(LEAST_LAUNCHES.div_ceil(sets).min((LONG_REPLAY_SECONDS / lap_seconds).ceil() as usize)))
 }
 
-/// The seconds of one replay of `graph`. If it `warms`, an untimed replay goes first, which hides the time to queue the other.
+/// The seconds of one replay of `graph`. With `warms`, an untimed replay runs first to hide the launch latency.
 pub(crate) fn turn(stream: &Stream, graph: &Graph, warms: bool) -> Result<f64> {
     warms.then(|| graph.launch()).transpose()?;
     let start = stream.event()?;
@@ -50,7 +50,7 @@ pub(crate) fn turn(stream: &Stream, graph: &Graph, warms: bool) -> Result<f64> {
     Ok(stream.event()?.since(&start)?.as_secs_f64())
 }
 
-/// A graph that goes through the sets so many times.
+/// Captures a graph that runs `work` on every set, `laps` times over.
 pub(crate) fn repeated<T>(stream: &Stream, sets: &[T], laps: usize, work: impl Fn(&T) -> Result<()>) -> Result<Graph> {
     stream.capture(|| (0..laps).flat_map(|_| sets).try_for_each(&work))
 }

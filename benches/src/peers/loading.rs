@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-/// The folders to try: the loader's own path, those under the homes that these variables name, and then CUDA's usual one.
+/// The folders to search: the loader's path, the installations that `variables` name, and then `/usr/local/cuda`.
 pub(super) fn folders(variables: &[&str]) -> Vec<PathBuf> {
     let homes =
         variables.iter().filter_map(std::env::var_os).map(PathBuf::from).chain([PathBuf::from("/usr/local/cuda")]);
     [PathBuf::new()].into_iter().chain(homes.flat_map(|home| [home.join("lib64"), home.join("lib")])).collect()
 }
 
-/// Declares `Api`, a struct of these C functions, with `Api::load(path)`. Each signature must be that of the library's header.
+/// Declares `Api`, a struct of C functions, and `Api::load(path)`. Each signature must match the library's header.
 macro_rules! api {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         #[allow(non_snake_case, reason = "the header's names")]

@@ -9,7 +9,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use serde_json::{Value, json};
 use tilewright::{Error, Result};
 
-/// The script, running.
+/// The running PyTorch peer process.
 pub struct Torch {
     child: Child,
     answers: BufReader<ChildStdout>,
@@ -35,7 +35,7 @@ impl Torch {
         Ok(torch)
     }
 
-    /// As in `2.11.0+cu130`.
+    /// PyTorch's version, such as `2.11.0+cu130`.
     pub fn version(&self) -> &str {
         &self.version
     }
@@ -58,7 +58,7 @@ impl Torch {
         answer[key].as_f64().ok_or_else(|| failure(format!("its answer `{answer}` has no `{key}`")))
     }
 
-    /// The seconds of one run of what it has prepared, after another if it `warms`.
+    /// The seconds of one run of the prepared workload. With `warms`, an untimed run goes first.
     pub fn turn(&mut self, warms: bool) -> Result<f64> {
         self.ask(json!({ "do": "turn", "warms": warms }), "seconds")
     }

@@ -8,11 +8,11 @@ use crate::harness::case::{Case, Precision};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Suite {
-    /// Five products that fill the GPU; in bf16 also in the layouts of the backward pass.
+    /// Five GEMMs that fill the GPU; in bf16 also in the layouts of the backward pass.
     Large,
-    /// Those, and small, skinny, deep and unaligned ones.
+    /// The large GEMMs, plus small, skinny, long-K and unaligned ones.
     Dense,
-    /// The five large products, in the layout of the forward pass alone.
+    /// The five large GEMMs, in the layout of the forward pass alone.
     Fused,
     /// The three passes of published models' dense layers, output heads included, at 1,000 to 32,768 tokens.
     Models,
@@ -25,7 +25,7 @@ const AWKWARD: [[usize; 3]; 5] =
 const VOCABULARY: [usize; 3] = [4096, 50257, 768];
 
 impl Suite {
-    /// Its cases, a precision at a time.
+    /// The suite's cases, grouped by precision.
     pub fn cases(self) -> Vec<Case> {
         if self == Self::Models {
             return Precision::ALL.into_iter().flat_map(super::models::cases).collect();

@@ -1,4 +1,4 @@
-//! What a bias and GELU add to the time of the plain product.
+//! Measures what a fused bias and GELU add to a GEMM's time.
 
 use tilewright::reference::GemmCheck;
 use tilewright::{Activation, DType, Gemm, Result, Stream, Tensor};
@@ -13,8 +13,8 @@ fn with_bias_and_gelu<'a>(problem: &Problem, set: &'a Operands, stream: &'a Stre
 }
 
 impl Bench {
-    /// The plain product, and then the same with a bf16 bias and GELU, each on the selector's choice. Both are checked,
-    /// and if right, timed in turn.
+    /// Measures the plain GEMM, and then the GEMM with a bf16 bias and GELU, each on the selector's choice. They are
+    /// timed, interleaved, only if both results are correct.
     pub fn fused(&self, problem: &Problem) -> Result<[Measurement; 2]> {
         let (stream, first) = (&self.stream, &problem.sets()[0]);
         let bias = stream.device().random(DType::BF16, [problem.case().shape[1]], 3)?;

@@ -12,7 +12,7 @@ use crate::suites::grouped::{GroupedCase, GroupedProblem};
 
 /// The driver's queue holds about a thousand launches, and a call that finds it full waits for the GPU.
 const BATCH_CALLS: u64 = 64;
-/// Few tiles and a long K: every split of every variant is weighed, so selection is at its slowest.
+/// Few tiles and a long K give every variant the most K-splits to model, so selection is at its slowest.
 const DEEP_SHAPE: [usize; 3] = [256, 256, 65536];
 
 /// A call whose host time is measured.
@@ -29,7 +29,7 @@ pub enum HostCall {
     UnplannedCall,
     /// The driver's share of a launch: the same kernel and parameter, with nothing of ours around the call.
     DriverLaunch,
-    /// `GroupedGemm::run_into` for a forward pass seen before, in so many groups.
+    /// `GroupedGemm::run_into` for a forward pass seen before, with this many groups.
     GroupedCall(usize),
 }
 
@@ -57,7 +57,7 @@ impl HostCall {
         .to_owned()
     }
 
-    /// A product so small that the GPU keeps up with the host.
+    /// A GEMM so small that the GPU keeps up with the host.
     pub fn case(precision: Precision) -> Case {
         Case::new([256; 3], precision)
     }

@@ -13,7 +13,7 @@ use tilewright_nn::{Attention, Context, Layer, Module, Options, Result, Transfor
 use crate::peers::torch::Torch;
 
 const LEAST_ROUNDS: usize = 5;
-/// A turn has enough steps to last about so long, which hides the start of its first.
+/// The target duration of one side's turn, long enough to hide the launch latency of its first step.
 const TURN_SECONDS: f64 = 0.04;
 /// The rows of each result that are checked.
 const CHECKED_ROWS: usize = 64;
@@ -30,7 +30,7 @@ pub enum Subject {
     },
 }
 
-/// One line of the suite.
+/// One case of the layer suite.
 #[derive(Clone, Copy, Debug)]
 pub struct LayerCase {
     /// What is timed.
@@ -41,10 +41,10 @@ pub struct LayerCase {
     pub heads: usize,
 }
 
-/// One side's step.
+/// The time and memory of one side's forward and backward pass.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    /// Its median time.
+    /// The median microseconds of a step.
     pub us: f64,
     /// The most memory in tensors at once, with the weights, x, dy and all results.
     pub peak_bytes: u64,
@@ -56,9 +56,9 @@ pub struct Step {
 pub struct LayerResults {
     /// The relative RMS distance of each of our results from that of the portable kernels in bf16, summed.
     pub distance: f64,
-    /// Ours, if that distance is small enough for the recipe.
+    /// Our step, if `distance` is within the recipe's tolerance.
     pub ours: Option<Step>,
-    /// PyTorch's, in bf16 and with its fastest attention.
+    /// PyTorch's step, in bf16 and with its fastest attention.
     pub torch: Option<Step>,
 }
 
@@ -95,7 +95,7 @@ impl LayerCase {
         !matches!(self.subject, Subject::Attention { is_causal: false })
     }
 
-    /// By the usual count, in which attention's backward pass is five products, and a causal mask halves all seven.
+    /// The usual FLOP count: attention has two GEMMs forward and five backward, and a causal mask halves them.
     pub fn flops(&self) -> f64 {
         let [batch, tokens, hidden] = self.shape.map(|size| size as f64);
         let attention = 14.0 * batch * tokens * tokens * hidden / if self.is_causal() { 2.0 } else { 1.0 };
@@ -103,7 +103,7 @@ impl LayerCase {
             + if matches!(self.subject, Subject::Layer(_)) { 72.0 * batch * tokens * hidden * hidden } else { 0.0 }
     }
 
-    /// Checks it, and then times it for about `budget`.
+    /// Checks the case, and then times it for about `budget`.
     pub fn time(&self, context: &Context, mut torch: Option<&mut Torch>, budget: Duration) -> Result<LayerResults> {
         let device = context.device();
         let others_bytes = device.held_bytes();
@@ -114,7 +114,7 @@ impl LayerCase {
         work.step(context)?;
         let distance =
             work.sample(context)?.iter().zip(&expected).map(|(found, expected)| distance(found, expected)).sum::<f64>();
-        // bf16 rounds by 2^-9 a dozen times. In e5m2 a product is off by about 0.06, and a layer has eight.
+        // bf16 rounds by 2^-9 a dozen times. In e5m2 a GEMM is off by about 0.06, and a layer has eight.
         let is_right = distance <= if self.recipe().is_some() { 0.3 } else { 0.03 };
 
         work.layer.iter().for_each(Module::clear_gradients);
@@ -136,7 +136,7 @@ impl LayerCase {
             };
             seconds[side].extend(turn);
         }
-        // The first fifth runs on a card that is still cool.
+        // Discard the first fifth of the rounds, when the GPU is still cool.
         let mut step =
             |side: usize, peak_bytes| Step { us: 1e6 * median(&mut seconds[side][rounds / 5..]), peak_bytes };
         Ok(LayerResults {
@@ -155,7 +155,7 @@ fn distance(found: &[f64], expected: &[f64]) -> f64 {
 struct Workload {
     layer: Option<TransformerLayer>,
     attention: Attention,
-    /// dy, and then x, or the queries, the keys and the values.
+    /// dy, followed by x for a layer, or by the queries, keys and values for attention.
     inputs: Vec<Tensor<bf16>>,
 }
 
@@ -173,7 +173,7 @@ impl Workload {
         })
     }
 
-    /// y, and the gradients of the inputs.
+    /// Runs a forward and a backward pass, and returns y and the gradients of the inputs.
     fn step(&self, context: &Context) -> Result<Vec<Tensor<bf16>>> {
         let inputs = &self.inputs;
         let Some(layer) = &self.layer else {
@@ -198,7 +198,7 @@ impl Workload {
         self.step(context)?.iter().map(rows).collect()
     }
 
-    /// The seconds of one of so many steps, after one that is not timed.
+    /// The mean seconds per step over `steps` steps, after one untimed step.
     fn turn(&self, context: &Context, steps: usize) -> Result<f64> {
         self.step(context)?;
         let start = context.stream().event()?;

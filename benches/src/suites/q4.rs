@@ -1,4 +1,4 @@
-//! Products with Q4_0 weights, beside cuBLASLt's in bf16 and PyTorch's int4 kernel.
+//! Times GEMMs with Q4_0 weights, beside cuBLASLt in bf16 and PyTorch's int4 kernel.
 
 use serde_json::json;
 use tilewright::reference::GemmCheck;
@@ -13,11 +13,11 @@ use crate::peers::cublaslt::Peer;
 use crate::peers::torch::Torch;
 
 const LEAST_ROUNDS: usize = 5;
-/// A likely rival is modelled to take at most so many times as long as the best, and is among a variant's best splits.
+/// Another candidate is timed if it is modelled within this factor of the best, and is among its variant's best splits.
 const REACH: f64 = 1.35;
 const MOST_SPLITS: usize = 2;
 
-/// One line of the suite.
+/// One case of the Q4_0 suite.
 #[derive(Clone, Copy, Debug)]
 pub struct Q4Case {
     /// M, N and K.
@@ -28,7 +28,7 @@ pub struct Q4Case {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Q4Results {
-    /// Ours, in the order asked for.
+    /// Our measurements: the named or selected variant first, and then any other candidates.
     pub sides: Vec<Measurement>,
     /// cuBLASLt, and PyTorch if it takes part.
     pub rivals: Vec<Rival>,
@@ -41,12 +41,12 @@ impl Q4Case {
         [[14336, 4096], [4096, 14336], [28672, 8192]].into_iter().flat_map(of).collect()
     }
 
-    /// The same product in bf16.
+    /// The same GEMM in bf16.
     pub fn plain(&self) -> Case {
         Case::new(self.shape, Precision::Bf16)
     }
 
-    /// Whether a variant has its types.
+    /// Whether a variant is a dense GEMM of bf16 with Q4_0 weights.
     pub fn suits(variant: &GemmVariant) -> bool {
         variant.groups.is_none() && variant.inputs.0 == DType::BF16 && variant.tile.weights == Some(WeightFormat::Q4_0)
     }
@@ -59,8 +59,8 @@ struct Set {
 }
 
 impl Bench {
-    /// Checks `variant` or the selector's choice, and with `all_variants` its likely rivals. Those that are
-    /// right are timed in turn with the peers.
+    /// Checks `variant` or the selector's choice, and with `all_variants` the other likely candidates. The correct ones
+    /// are timed, interleaved with the peers.
     ///
     /// The weights are the peer's, quantised. There are enough copies of them to exceed twice the L2.
     pub fn q4(
@@ -134,7 +134,7 @@ impl Bench {
                 (None, torch) => torch.expect("it has launches").turn(true)?,
             });
         }
-        // The first fifth runs on a card that is still cool.
+        // Discard the first fifth of the rounds, when the GPU is still cool.
         let mut times = seconds
             .iter_mut()
             .zip(launches)

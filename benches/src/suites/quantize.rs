@@ -1,4 +1,4 @@
-//! How close quantising and widening come to the speed of a copy.
+//! Measures how close quantising and dequantising (widening) come to the speed of a copy.
 
 use tilewright::recipe::{Copies, Quantized, Quantizer, Recipe, Role, Scaled};
 use tilewright::{DType, Result, Tensor};
@@ -8,7 +8,7 @@ use crate::harness::timing;
 
 /// 15,872 tokens of a hidden size of 4096, and of an MLP four times as wide.
 const SHAPES: [[usize; 2]; 2] = [[15_872, 4096], [15_872, 16_384]];
-/// The sets of tensors together are so many times the L2.
+/// The sets of tensors together are this many times the size of the L2.
 const L2_MULTIPLE: usize = 8;
 const MOST_SETS: usize = 64;
 /// A graph moves at least this much, which takes a few milliseconds.
@@ -24,14 +24,14 @@ pub enum Conversion {
     Widen,
 }
 
-/// One line of the suite.
+/// One case of the quantisation suite.
 #[derive(Clone, Copy, Debug)]
 pub struct QuantizeCase {
     /// The rows and columns.
     pub shape: [usize; 2],
     /// The recipe.
     pub recipe: Recipe,
-    /// What is done in it.
+    /// The conversion that is timed.
     pub conversion: Conversion,
 }
 
@@ -41,9 +41,9 @@ pub struct QuantizeCase {
 pub struct QuantizeResults {
     /// The median time of a call, if its result was right.
     pub us: Option<f64>,
-    /// What a call reads and writes. A pass that only finds the largest magnitude counts.
+    /// The bytes that a call reads and writes, any amax pass included.
     pub bytes: usize,
-    /// What the copy reads and writes in a microsecond.
+    /// The bytes that the copy reads and writes per microsecond.
     pub copy_bytes_per_us: f64,
 }
 
@@ -128,7 +128,7 @@ impl Bench {
     }
 }
 
-/// Whether the first lines of each result are within their format's error of x. The property tests check every bit.
+/// Whether the first rows of each result are within their format's error of x. The property tests check every bit.
 fn is_close(case: QuantizeCase, set: &Set) -> Result<bool> {
     let top = |tensor: &Tensor| tensor.narrow(0, ..tensor.shape()[0].min(CHECKED_LINES));
     let is_fp4 = matches!(case.recipe, Recipe::Nvfp4(_));

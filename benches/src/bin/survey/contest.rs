@@ -1,4 +1,4 @@
-//! The timed candidates of a GEMM beside the cost model's view of them, and how well the model chooses among them.
+//! Pairs a GEMM's timed candidates with their modelled times, and scores how well the cost model chooses among them.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use crate::timings::{Record, Sample};
 
 struct Entrant {
     candidate: Candidate,
-    /// The part of its modelled time that no fitted rate changes.
+    /// The modelled time outside the kernel, such as operand copies, which no fitted rate changes.
     copies_us: f64,
     measured_us: f64,
 }
@@ -50,11 +50,11 @@ impl Contest {
     }
 }
 
-/// How well some rates do on some GEMMs.
+/// How well a set of cost-model rates chooses for a set of GEMMs.
 pub struct Score {
     /// The logarithm of the choice's time over the fastest candidate's, for each GEMM, in ascending order.
     regrets: Vec<f64>,
-    /// The same of the ratio between the choice's modelled and measured times, whichever is larger.
+    /// For each GEMM, the absolute logarithm of the choice's modelled time over its measured time.
     errors: Vec<f64>,
 }
 

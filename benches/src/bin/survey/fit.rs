@@ -14,21 +14,21 @@ use crate::contest::{Contest, Score};
 use crate::timings;
 
 const TIMINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/timings");
-const FITTED_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../runtime/src/cost/fitted.rs");
+const FITTED_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../runtime/src/select/cost/fitted.rs");
 
-/// One GEMM in so many plays no part in the fit, and shows how well the model chooses for others.
+/// One GEMM in this many is held out of the fit, to show how well the model generalises.
 const HELD_OUT: usize = 5;
-/// A candidate that is modelled this much slower than another is e times less likely to be the smoothed choice.
+/// The softmin's temperature: a candidate modelled this much slower is e times less likely to be chosen.
 const SOFTNESS: f64 = 0.012;
-/// A choice that loses 10% counts thrice as much for each percent as one that loses little.
+/// Penalises large regrets: a choice that loses 10% counts three times as much per percent as one that loses little.
 const TAIL_WEIGHT: f64 = 20.0;
-/// The weights of a candidate's error beside the others of its GEMM, and of the error that they all share. That one is mostly
-/// the card's clock at the time.
+/// The weights of a candidate's error relative to its GEMM's other candidates, and of the offset that they all share.
+/// The offset is mostly the GPU's clock at the time.
 const ERROR_WEIGHT: f64 = 1.0;
 const OFFSET_WEIGHT: f64 = 0.3;
 /// Errors beyond this count linearly, so that a few odd timings do not steer the fit.
 const USUAL_ERROR: f64 = 0.05;
-/// The first step of each rate's logarithm. Steps shrink to nothing at the end.
+/// The first step size, in the logarithm of each rate. It decays linearly to zero.
 const FIRST_STEP: f64 = 0.12;
 
 #[derive(clap::Args)]
@@ -38,12 +38,12 @@ pub struct Arguments {
     /// Steps of gradient descent. With 0, the present rates are scored and nothing is written
     #[arg(long, default_value_t = 150)]
     steps: u32,
-    /// Where to write the rates, as Rust [default: runtime/src/cost/fitted.rs]
+    /// Where to write the rates, as Rust [default: runtime/src/select/cost/fitted.rs]
     #[arg(long, default_value = FITTED_SOURCE, hide_default_value = true)]
     output: PathBuf,
 }
 
-/// Quadratic for usual errors, and linear beyond.
+/// A pseudo-Huber loss: quadratic for usual errors, and linear beyond.
 fn robust(error: f64) -> f64 {
     error.hypot(USUAL_ERROR) - USUAL_ERROR
 }
@@ -92,9 +92,9 @@ fn minimise(mut rates: Rates, steps: u32, loss: impl Fn(&Rates) -> f64 + Sync) -
     let mut moments = vec![[0.0; 2]; rates.fields().len()];
     for step in 1..=steps {
         let (gradient, size) = (gradient(rates, &loss), FIRST_STEP * (1.0 - f64::from(step - 1) / f64::from(steps)));
-        for (((_, rate), [mean, square]), slope) in rates.fields().into_iter().zip(&mut moments).zip(gradient) {
-            *mean += (slope - *mean) * (1.0 - DECAYS[0]);
-            *square += (slope * slope - *square) * (1.0 - DECAYS[1]);
+        for (((_, rate), [mean, square]), derivative) in rates.fields().into_iter().zip(&mut moments).zip(gradient) {
+            *mean += (derivative - *mean) * (1.0 - DECAYS[0]);
+            *square += (derivative * derivative - *square) * (1.0 - DECAYS[1]);
             let [mean_share, square_share] = DECAYS.map(|decay| 1.0 - decay.powf(step.into()));
             *rate *= (-size * (*mean / mean_share) / ((*square / square_share).sqrt() + NEGLIGIBLE)).exp();
         }
@@ -180,6 +180,6 @@ mod tests {
 
     #[test]
     fn the_fitter_writes_the_runtimes_source_as_it_is() {
-        assert_eq!(as_source(FITTED), include_str!("../../../../runtime/src/cost/fitted.rs"));
+        assert_eq!(as_source(FITTED), include_str!("../../../../runtime/src/select/cost/fitted.rs"));
     }
 }

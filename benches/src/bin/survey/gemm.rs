@@ -10,28 +10,28 @@ use tilewright_benches::{Bench, GroupedCase, GroupedProblem, Operands, Problem, 
 use crate::subject::{self, AnyCase, Subject};
 use crate::timings::{Card, Record, Sample};
 
-/// A graph lasts about this long, so that the gap between two does not count.
+/// The target duration of a graph, long enough that the gap between two graphs does not count.
 const GRAPH_US: f64 = 300.0;
 /// The first round uploads the graphs, and is not counted.
 const ROUNDS: usize = 5;
 /// A round takes about this long, within the limits on the number of candidates.
 const ROUND_US: f64 = 14_000.0;
 const CANDIDATES: [usize; 2] = [8, 36];
-/// A candidate that the model puts further behind its choice is not timed.
+/// A candidate is timed only if the cost model puts it within this factor of the best.
 const REACH: f64 = 1.7;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Draws the random GEMMs
+    /// The seed of the random GEMMs
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// Times the cases of these suites instead, in a scattered order
     #[arg(long, value_delimiter = ',', value_parser = ["dense", "models", "grouped"])]
     suite: Vec<String>,
-    /// Leaves out a suite's cases of more TFLOP
+    /// Leaves out a suite's cases that have more TFLOP than this
     #[arg(long, default_value_t = f64::INFINITY)]
     most_tflop: f64,
-    /// Also times cuBLASLt on the dense ones
+    /// Also times cuBLASLt on the dense GEMMs
     #[arg(long)]
     peer: bool,
     /// Stops after this time

@@ -29,7 +29,7 @@ pub enum AnyCase {
 const PASSES: [Pass; 3] = [Pass::Fprop, Pass::Dgrad, Pass::Wgrad];
 /// About 3 ms in bf16. A GEMM of several waves that overflows the L2 already behaves as larger ones do.
 const MOST_FLOPS: f64 = 2e12;
-/// Smaller operands would need thousands of sets to leave the L2.
+/// Smaller operands would need thousands of sets to exceed the L2.
 const LEAST_VALUES: usize = 1 << 19;
 
 fn layouts(pass: Pass) -> (tilewright::Order, tilewright::Order) {
@@ -70,7 +70,7 @@ impl Subject {
         }
     }
 
-    /// What selection weighs for it on a card, which need not be present.
+    /// The selector's candidates for this GEMM on `card`, which need not be present.
     pub fn candidates(&self, card: &DeviceDescription) -> anyhow::Result<Vec<Candidate>> {
         let output = |shape: &[usize]| Tensor::placeholder(DType::BF16, shape);
         let explanation = match self.case()? {
@@ -110,7 +110,7 @@ impl Draws {
         *choices.choose(&mut self.0).expect("there are choices")
     }
 
-    /// Log-uniform, and rounded to one of these steps, if that is not most of the size.
+    /// A log-uniform size, rounded to a multiple of one of `steps`. The step is reduced if it is most of the size.
     fn size(&mut self, [least, most]: [f64; 2], steps: &[usize]) -> usize {
         let (size, step) = (self.0.random_range(least.ln()..most.ln()).exp(), self.one_of(steps));
         let step = step.min((size as usize).next_power_of_two() / 2).max(steps[0]);

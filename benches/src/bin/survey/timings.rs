@@ -33,16 +33,16 @@ impl Card {
     }
 }
 
-/// A candidate's variant, whether it swaps the operands, its split, and its median microseconds.
+/// A candidate's variant, whether it swaps the operands, its K-splits, and its median microseconds.
 #[derive(Serialize, Deserialize)]
 pub struct Sample(pub String, pub bool, pub u32, pub f32);
 
-/// The candidates of one GEMM, which took turns.
+/// The timed candidates of one GEMM, whose replays were interleaved.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     #[serde(flatten)]
     pub subject: Subject,
-    /// That of cuBLASLt's fastest algorithm, if it took part.
+    /// The time of cuBLASLt's fastest algorithm, if it was timed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer_us: Option<f32>,
     pub samples: Vec<Sample>,

@@ -17,7 +17,7 @@ pub struct Arguments {
     /// Only the cases whose names contain one of these
     #[arg(long, value_delimiter = ',')]
     case: Vec<String>,
-    /// Only these of f16, e4m3 and e4m3-fast
+    /// Only these precisions, out of f16, e4m3 and e4m3-fast
     #[arg(long, value_delimiter = ',')]
     dtype: Vec<Precision>,
     /// Only this layout
@@ -29,7 +29,7 @@ pub struct Arguments {
     /// The most candidates of one variant
     #[arg(long)]
     per_variant: Option<usize>,
-    /// Draws the random convolutions
+    /// The seed of the random convolutions
     #[arg(long, default_value_t = WgradCase::SEED)]
     seed: u64,
     /// The number of random convolutions

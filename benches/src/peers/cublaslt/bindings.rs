@@ -59,7 +59,7 @@ api! {
     ) -> c_int;
 }
 
-/// It needs an `unsafe` block, as the function itself does.
+/// Calls a cuBLASLt function, and converts its status to a `Result`. The caller supplies the `unsafe` block.
 macro_rules! call {
     ($api:expr, $name:ident($($argument:expr),* $(,)?)) => {
         match ($api.$name)($($argument),*) {
@@ -69,7 +69,7 @@ macro_rules! call {
     };
 }
 
-/// Something that the library made, and the function that destroys it.
+/// A cuBLASLt handle or descriptor, and the function that destroys it.
 struct Owned(Raw, unsafe extern "C" fn(Raw) -> c_int);
 
 impl Drop for Owned {
@@ -90,7 +90,7 @@ pub(crate) struct CublasLt {
     pub version: String,
 }
 
-/// Newest first, leaving out versions that the driver cannot run.
+/// The paths to try for cuBLASLt, the newest version first, without versions that the driver cannot run.
 fn candidate_paths(driver_major: u32) -> Vec<PathBuf> {
     let folders = folders(&["CUDA_HOME", "CUDA_PATH"]);
     let name =
@@ -108,7 +108,7 @@ impl CublasLt {
         })?;
         let _current = device.enter()?;
         let mut handle = Owned(0, api.cublasLtDestroy);
-        // SAFETY: the library writes one pointer.
+        // SAFETY: `cublasLtCreate` writes one pointer, to `handle.0`.
         let version = unsafe { call!(api, cublasLtCreate(&mut handle.0)).map(|()| (api.cublasLtGetVersion)()) }?;
         let version = format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100);
         Ok(Arc::new(Self { api, handle, workspace: device.empty(DType::U8, [WORKSPACE_BYTES])?, path, version }))
@@ -128,7 +128,7 @@ impl CublasLt {
         let (extents, strides) = (matrix.extents(), matrix.axis_strides());
         let (rows, cols, pitch) = (extents[inner], extents[outer], strides[outer]);
         let mut layout = Owned(0, self.api.cublasLtMatrixLayoutDestroy);
-        // SAFETY: the library writes one pointer, and each attribute is given with its length.
+        // SAFETY: the constructor writes one pointer, to `layout.0`, and each attribute is passed with its length.
         unsafe {
             call!(self.api, cublasLtMatrixLayoutCreate(&mut layout.0, dtype, rows as u64, cols as u64, pitch as i64))?;
             let set = |attribute, value: &[u8]| {
@@ -145,7 +145,7 @@ impl CublasLt {
         Ok(layout)
     }
 
-    /// The first heuristics for a row-major D = A B. The library computes Dᵀ = Bᵀ Aᵀ, so its A is our B.
+    /// The heuristic's top algorithms for a row-major D = A B. cuBLASLt computes Dᵀ = Bᵀ Aᵀ, so its A is our B.
     pub fn algorithms(
         self: &Arc<Self>,
         [a, b, d]: [&Tensor; 3],
@@ -159,7 +159,7 @@ impl CublasLt {
         let mut operation = Owned(0, api.cublasLtMatmulDescDestroy);
         let mut preference = Owned(0, api.cublasLtMatmulPreferenceDestroy);
         let (mut heuristics, mut count) = ([Heuristic::default(); HEURISTICS], 0);
-        // SAFETY: each attribute is given with its length, and there is room for as many heuristics as are asked for.
+        // SAFETY: each attribute is passed with its length, and `heuristics` has room for the `HEURISTICS` requested.
         unsafe {
             call!(api, cublasLtMatmulDescCreate(&mut operation.0, COMPUTE_32F, REAL_32F))?;
             let set = |attribute, value: &[u8]| {
@@ -210,7 +210,7 @@ struct Product {
     library: Arc<CublasLt>,
 }
 
-/// One way in which the library computes one product.
+/// One cuBLASLt algorithm for one GEMM.
 #[derive(Clone)]
 pub(crate) struct Algorithm {
     product: Arc<Product>,
@@ -218,7 +218,7 @@ pub(crate) struct Algorithm {
 }
 
 impl Algorithm {
-    /// The tensors must be laid out as those that it was chosen for, and start at multiples of 256 bytes.
+    /// A, B and D must have the layouts that the algorithm was chosen for, and be 256-byte aligned.
     pub fn launch(&self, stream: &Stream, tensors: [&Tensor; 3]) -> Result<()> {
         let Self { product, algorithm } = self.clone();
         let [a, b, d] = tensors.map(|tensor| tensor.address() as Raw);

@@ -1,4 +1,4 @@
-//! cuBLASLt at its best.
+//! The cuBLASLt peer: finds its fastest correct algorithm for a problem.
 
 mod bindings;
 
@@ -18,7 +18,7 @@ use crate::harness::timing;
 /// An algorithm that is this much slower than the best in a brief trial is not timed further.
 const FINALIST_REACH: f64 = 1.12;
 
-/// The vendor's library, started on a GPU.
+/// cuBLASLt, opened on a GPU.
 pub struct Peer(pub(crate) Arc<CublasLt>);
 
 impl Peer {
@@ -30,17 +30,17 @@ impl Peer {
         CublasLt::open(device).map(Self)
     }
 
-    /// As in `13.1.0`.
+    /// The library's version, such as `13.1.0`.
     pub fn version(&self) -> &str {
         &self.0.version
     }
 
-    /// The name that it was loaded by.
+    /// The path that the library was loaded from.
     pub fn path(&self) -> &Path {
         &self.0.path
     }
 
-    /// Those of its first heuristics that launch on this problem. There is at least one.
+    /// A side for each of the heuristic's top algorithms that launches on this problem. There is at least one.
     pub fn sides(&self, stream: &Stream, problem: &Problem) -> Result<Vec<Side<'static>>> {
         let (case, first) = (problem.case(), &problem.sets()[0]);
         let (tensors, accumulation) = ([&first.a, &first.b, &first.d], case.precision.accumulation());
@@ -54,7 +54,7 @@ impl Peer {
         if sides.is_empty() { Err(Error::library("cuBLASLt", reason)) } else { Ok(sides) }
     }
 
-    /// The fastest of those that computes the problem, found in about `budget`.
+    /// The fastest of [`Self::sides`] whose result is correct, found in about `budget`.
     pub fn fastest(&self, stream: &Stream, problem: &Problem, budget: Duration) -> Result<Side<'static>> {
         let (case, sides) = (problem.case(), self.sides(stream, problem)?);
         let laps = timing::laps(stream, problem.sets(), &sides[0])?.div_ceil(4);
@@ -81,7 +81,7 @@ impl Peer {
     }
 }
 
-/// The peer is not held to our bounds: it may round the parts of a split sum to the output's type.
+/// A looser check for the peer, which may round split-K's partial sums to the output's type.
 pub(crate) fn is_the_same_product(report: &Report) -> bool {
     let is_finite = report.worst.is_none_or(|worst| worst.error.is_finite());
     report.passed || (is_finite && report.rms_relative_error <= report.rms_limit.map_or(0.05, |limit| 4.0 * limit))

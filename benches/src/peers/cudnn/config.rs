@@ -10,7 +10,7 @@ use super::descriptor::Descriptor;
 use super::graph::{Form, Operations, Wgrad};
 use super::sys::{self, BehaviorNote, HeuristicMode, KnobType, RawDescriptor, attribute, failure, kind};
 
-/// Each mode, with the rank of its first offer. The fallback's are rarely fast.
+/// Each heuristic mode, with the rank given to its first config. The fallback mode's configs are rarely fast.
 const MODES: [(HeuristicMode, usize); 3] = [(sys::HEURISTIC_A, 0), (sys::HEURISTIC_B, 0), (sys::HEURISTIC_FALLBACK, 8)];
 
 /// What all configs of one form share.
@@ -26,7 +26,7 @@ pub(super) struct Source {
 pub(crate) struct Config {
     /// Equal for equal configs, as in `eng12_k2=3_k5=1`.
     pub name: String,
-    /// Its best place in any heuristic's list.
+    /// The config's best position in any heuristic's list.
     pub rank: usize,
     /// Whether building its plan compiles a kernel, which takes about a second.
     pub compiles: bool,
@@ -40,7 +40,7 @@ impl Config {
     }
 }
 
-/// Its name, and whether it compiles.
+/// A config's name, and whether building its plan compiles a kernel.
 fn describe(config: &Descriptor) -> Result<(String, bool)> {
     let engine = config.child(attribute::ENGINECFG_ENGINE, kind::ENGINE)?;
     let mut name = format!("eng{}", engine.value::<i64>(attribute::ENGINE_GLOBAL_INDEX)?);
@@ -53,7 +53,7 @@ fn describe(config: &Descriptor) -> Result<(String, bool)> {
 }
 
 impl Cudnn {
-    /// The heuristic, and its offers in its order.
+    /// The heuristic's descriptor, and the configs that it offers, best first.
     fn offers(&self, graph: RawDescriptor, mode: HeuristicMode) -> Result<(Descriptor, Vec<Descriptor>)> {
         let heuristic = Descriptor::new(self.api, kind::ENGINEHEUR)?
             .with(attribute::ENGINEHEUR_OPERATION_GRAPH, &[graph])?
@@ -67,7 +67,7 @@ impl Cudnn {
     /// Every distinct config that some heuristic offers, the best ranked first. There is at least one.
     pub fn configs(self: &Arc<Self>, wgrad: &Wgrad, form: Form) -> Result<Vec<Config>> {
         let _current = self.device.enter()?;
-        // The last stream that it was given may have been a capture's, which is gone.
+        // Reset the handle's stream, as the last one may have been a capture's that no longer exists.
         let _turn = self.turn_on(self.device.stream().raw())?;
         let mut operations = Operations::new(self.api, wgrad, form)?;
         let graph = operations.graph(self.handle)?;
@@ -90,7 +90,7 @@ impl Cudnn {
             Arc::new(Source { wgrad: *wgrad, form, library, _heuristics: heuristics, _operations: operations });
         let mut configs: Vec<Config> = Vec::new();
         for (index, (rank, descriptor)) in offers.into_iter().enumerate() {
-            // One that cannot be described may still make a plan.
+            // A config that cannot be described may still build a plan.
             let (name, compiles) = describe(&descriptor).unwrap_or_else(|error| (format!("#{index} ({error})"), true));
             if configs.iter().all(|config| config.name != name) {
                 configs.push(Config { name, rank, compiles, descriptor, source: source.clone() });

@@ -6,7 +6,7 @@ use tilewright::Result;
 
 use super::sys::{Api, Named, RawDescriptor, Value, failure};
 
-/// The library does not say which descriptors it copies, so each must outlive those that it was set in.
+/// A cuDNN backend descriptor. cuDNN may not copy one that is set in another, so it must outlive that other.
 pub(super) struct Descriptor {
     api: &'static Api,
     kind: Named,
@@ -16,29 +16,29 @@ pub(super) struct Descriptor {
 impl Descriptor {
     pub fn new(api: &'static Api, kind: Named) -> Result<Self> {
         let mut raw = RawDescriptor::default();
-        // SAFETY: the library writes one pointer.
+        // SAFETY: the library writes one pointer, to `raw`.
         let status = unsafe { (api.cudnnBackendCreateDescriptor)(kind.0, &mut raw) };
         api.check(status, "cudnnBackendCreateDescriptor", kind.1).map(|()| Self { api, kind, raw })
     }
 
     pub fn with<T: Value>(self, attribute: Named, values: &[T]) -> Result<Self> {
         let (count, values) = (values.len() as i64, values.as_ptr().cast());
-        // SAFETY: the values are given with their type and count.
+        // SAFETY: `values` points to `count` elements of the C type that `T::CODE` names.
         let status = unsafe { (self.api.cudnnBackendSetAttribute)(self.raw, attribute.0, T::CODE, count, values) };
         self.api.check(status, "cudnnBackendSetAttribute", attribute.1).map(|()| self)
     }
 
     pub fn finalize(self) -> Result<Self> {
-        // SAFETY: the descriptor is live, and so are those that were set in it.
+        // SAFETY: the descriptor is live, and so is every descriptor that was set as one of its attributes.
         let status = unsafe { (self.api.cudnnBackendFinalize)(self.raw) };
         self.api.check(status, "cudnnBackendFinalize", self.kind.1).map(|()| self)
     }
 
-    /// Fills the first of `values`, and gives their number. With no room, it gives the number that there are.
+    /// Reads an attribute into `values`, and returns the count read. If `values` is empty, returns the count available.
     fn read<T: Value>(&self, attribute: Named, values: &mut [T]) -> Result<usize> {
         let (room, mut count) = (values.len() as i64, 0);
         let values = if room == 0 { ptr::null_mut() } else { values.as_mut_ptr().cast() };
-        // SAFETY: the room is given with its type and size.
+        // SAFETY: `values` has room for `room` elements of the C type that `T::CODE` names, or is null if `room` is 0.
         let status =
             unsafe { (self.api.cudnnBackendGetAttribute)(self.raw, attribute.0, T::CODE, room, &mut count, values) };
         self.api.check(status, "cudnnBackendGetAttribute", attribute.1).map(|()| count.max(0) as usize)

@@ -24,7 +24,7 @@ pub(crate) struct Wgrad {
     pub accumulation: Accumulation,
 }
 
-/// One way to ask for a gradient. Which engines offer themselves depends on it.
+/// One way to express a weight gradient as a cuDNN graph. Each form is offered different engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Form {
     /// How many scales multiply the sum, one after another.
@@ -106,7 +106,7 @@ impl Operations {
         Ok(graph)
     }
 
-    /// The operation graph, which lives as long as these do.
+    /// Builds the operation graph's descriptor, which lives as long as `self`.
     pub fn graph(&mut self, handle: LibraryHandle) -> Result<RawDescriptor> {
         let graph = Descriptor::new(self.api, kind::OPERATIONGRAPH)?
             .with(attribute::OPERATIONGRAPH_OPS, &self.operations)?
@@ -177,7 +177,7 @@ impl Operations {
 
 impl Drop for Operations {
     fn drop(&mut self) {
-        // Each goes before those that it was made of.
+        // Destroy in reverse order, so that each descriptor goes before those that it refers to.
         while self.parts.pop().is_some() {}
     }
 }

@@ -21,9 +21,9 @@ const SCALES: [f32; 3] = [0.5, 0.25, 0.0625];
 /// The library, started on one GPU.
 pub(crate) struct Cudnn {
     api: &'static Api,
-    /// It is never destroyed, as the stream that it last had may be gone.
+    /// The handle is never destroyed, as its last stream may no longer exist.
     handle: LibraryHandle,
-    /// A handle has one stream at a time.
+    /// Serialises use of the handle, which has one stream at a time.
     turn: Mutex<()>,
     device: Device,
     scales: Vec<Tensor>,
@@ -34,7 +34,7 @@ impl Cudnn {
     pub fn open(device: &Device) -> Result<Arc<Self>> {
         device.description().driver_version.ok_or_else(|| failure("it needs a GPU".to_owned()))?;
         let (api, _current, mut handle) = (Api::find()?, device.enter()?, LibraryHandle::default());
-        // SAFETY: the library writes one pointer.
+        // SAFETY: `cudnnCreate` writes one pointer, to `handle`.
         let (status, version) = unsafe { ((api.cudnnCreate)(&mut handle), (api.cudnnGetVersion)()) };
         let version = format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100);
         api.check(status, "cudnnCreate", &version)?;
@@ -45,7 +45,7 @@ impl Cudnn {
     /// Has the library work on `stream` until the guard is dropped.
     fn turn_on(&self, stream: sys::Raw) -> Result<MutexGuard<'_, ()>> {
         let turn = lock(&self.turn);
-        // SAFETY: both handles are live.
+        // SAFETY: the cuDNN handle is never destroyed, and `stream` is a live CUDA stream.
         let status = unsafe { (self.api.cudnnSetStream)(self.handle, stream) };
         self.api.check(status, "cudnnSetStream", "").map(|()| turn)
     }

@@ -1,4 +1,4 @@
-//! A config made ready to run.
+//! cuDNN execution plans, built from engine configs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::sys::{Pointer, Raw, attribute, failure, kind};
 
 const MOST_WORKSPACE_BYTES: usize = 2 << 30;
 
-/// It owns the kernels that were compiled for it, so it must outlive the graphs that captured it.
+/// An execution plan. It owns its compiled kernels, so it must outlive the CUDA graphs that captured it.
 pub(crate) struct Plan {
     descriptor: Descriptor,
     config: Config,
@@ -21,7 +21,7 @@ pub(crate) struct Plan {
 }
 
 impl Config {
-    /// Several threads may each build one at once.
+    /// Builds the config's execution plan. Several threads may build plans at once.
     pub fn build(self) -> Result<Arc<Plan>> {
         let library = &self.source.library;
         let _current = library.device.enter()?;
@@ -38,19 +38,19 @@ impl Config {
 }
 
 impl Plan {
-    /// What it multiplies the sums by.
+    /// The factor by which the plan scales the gradient.
     pub fn scale(&self) -> f64 {
         SCALES[..self.config.form().scales].iter().product::<f32>().into()
     }
 
-    /// The \[K, R, S, C / groups\] that it writes, in its own type and layout, from the start of `room`.
+    /// Views the start of `room` as the dW \[K, R, S, C / groups\] that the plan writes, in its type and layout.
     pub fn gradient(&self, room: &Tensor) -> Result<Tensor> {
         let Source { wgrad, form, .. } = &*self.config.source;
         let shape = wgrad.gradient_shape();
         room.reinterpret(form.output, shape, dense_strides(shape, form.layout), 0)
     }
 
-    /// x and dy must be those that it was made for, dense, and all three must start at multiples of 16 bytes.
+    /// x and dy must be dense and match the plan. They and `room`, which receives dW, must be 16-byte aligned.
     pub fn launch(self: &Arc<Self>, stream: &Stream, [x, dy, room]: [&Tensor; 3]) -> Result<()> {
         let (dw, workspace) = (self.gradient(room)?, stream.workspace(self.workspace_bytes.max(1))?);
         let mut uses = vec![x, dy, &dw];

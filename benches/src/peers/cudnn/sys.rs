@@ -89,20 +89,20 @@ named! { attribute, "CUDNN_ATTR_", "":
 ///
 /// # Safety
 ///
-/// It must be laid out as the C type that `CODE` names in `cudnnBackendAttributeType_t`.
+/// The implementing type must have the layout of the C type that `CODE` names in `cudnnBackendAttributeType_t`.
 pub(super) unsafe trait Value: Copy {
     const CODE: c_int;
 }
 
 macro_rules! values {
     ($($plain:ty = $plain_code:literal,)* ; $($name:ident($inner:ty) = $code:literal,)*) => {
-        // SAFETY: the header gives each of these codes to this type.
+        // SAFETY: each primitive has the layout of the C type that the header assigns to its code.
         $(unsafe impl Value for $plain { const CODE: c_int = $plain_code; })*
         $(
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
             #[repr(transparent)]
             pub(super) struct $name(pub $inner);
-            // SAFETY: it is a transparent wrapper of the enumeration or pointer that has this code.
+            // SAFETY: the type is a transparent wrapper of the C enumeration or pointer that its code names.
             unsafe impl Value for $name { const CODE: c_int = $code; }
         )*
     };
@@ -176,7 +176,7 @@ impl Api {
             return Ok(());
         }
         let mut details = [0u8; 1024];
-        // SAFETY: the library writes no more than it is told to, and a status's name is one of its static strings.
+        // SAFETY: the library writes at most `details.len() - 1` bytes, and `name` is null or a static C string.
         let name = unsafe {
             (self.cudnnGetLastErrorString)(details.as_mut_ptr().cast(), details.len() - 1);
             let name = (self.cudnnGetErrorString)(status);

@@ -1,7 +1,7 @@
-//! Times grouped products beside PyTorch's, cuBLASLt's batched product, and our own equal groups.
+//! Times grouped GEMMs beside PyTorch's, cuBLASLt's batched GEMM, and our own on equal groups.
 //!
-//! PyTorch has a process of its own, so here every side's turn ends in a wait. A short graph is first replayed untimed,
-//! which hides the time that it takes to queue the other.
+//! PyTorch runs in its own process, so every side's turn ends with a synchronisation. A short graph is first replayed
+//! untimed, which hides the launch latency of the timed replay.
 
 mod problem;
 mod suite;
@@ -20,7 +20,7 @@ use crate::harness::timing::turn;
 use crate::peers::cublaslt::is_the_same_product;
 use crate::peers::torch::Torch;
 
-/// Beside a graph this long, the time to queue it is nothing.
+/// A graph this long needs no untimed replay, as its launch latency is negligible.
 const LONG_GRAPH_SECONDS: f64 = 5e-3;
 const LEAST_ROUNDS: usize = 4;
 const HOST_CALLS: [usize; 2] = [3, 21];
@@ -29,7 +29,7 @@ const HOST_CALLS: [usize; 2] = [3, 21];
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GroupedResults {
-    /// In the order given.
+    /// One measurement for each side, in the order that the sides were given.
     pub sides: Vec<Measurement>,
     /// What an unplanned call costs the host.
     pub host_us: f64,
@@ -37,15 +37,15 @@ pub struct GroupedResults {
     pub rivals: Vec<Rival>,
 }
 
-/// A set of a forward case with equal groups, as a batch of products.
+/// Views the A, B and D of a forward case with equal groups as a batched GEMM's.
 fn as_batch(set: &Operands) -> Result<[Tensor; 3]> {
     let groups = set.b.shape()[0];
     let batch = |matrix: &Tensor| matrix.reshape([groups, matrix.shape()[0] / groups, matrix.shape()[1]]);
     Ok([batch(&set.a)?, set.b.t(), batch(&set.d)?])
 }
 
-/// Has PyTorch make like data, check its result, and capture a graph of `laps` through the sets. Returns the host's
-/// microseconds for a call.
+/// Has PyTorch generate similar data, check its result, and capture a graph of `laps` passes through the sets. Returns
+/// the host microseconds of one call.
 fn prepare(torch: &mut Torch, problem: &GroupedProblem, laps: usize, calls: usize) -> Result<f64> {
     let (case, sets) = (problem.case, problem.sets.len());
     let request = serde_json::json!({
@@ -56,7 +56,7 @@ fn prepare(torch: &mut Torch, problem: &GroupedProblem, laps: usize, calls: usiz
 }
 
 impl Bench {
-    /// cuBLASLt's fastest batched product for a forward case with equal groups.
+    /// cuBLASLt's fastest batched GEMM for a forward case with equal groups.
     pub fn batched_side(&self, problem: &GroupedProblem) -> Result<Side<'static>> {
         let refuse = |reason: String| Error::library("cuBLASLt", reason);
         let (library, stream) = (&self.peer().map_err(|missing| refuse(missing.to_string()))?.0, &self.stream);
@@ -76,7 +76,7 @@ impl Bench {
         if is_the_same_product(&report) { Ok(side) } else { Err(refuse(format!("its result is wrong: {report}"))) }
     }
 
-    /// The median of what so many unplanned calls cost the host.
+    /// The median host microseconds of an unplanned call, over `calls` calls.
     pub fn grouped_host_us(&self, problem: &GroupedProblem, calls: usize) -> Result<f64> {
         let (set, mut times) = (&problem.sets[0], Vec::new());
         for _ in 0..calls {
@@ -88,7 +88,7 @@ impl Bench {
         Ok(timing::median(&mut times))
     }
 
-    /// Checks each side, of which there is at least one, and times those that are right in turn with the peers.
+    /// Checks each side, and times the correct ones interleaved with the peers. `sides` must not be empty.
     pub fn grouped(
         &self,
         problem: &GroupedProblem,
@@ -117,7 +117,7 @@ impl Bench {
             let graph = self.batched_side(problem).and_then(|side| side.capture(stream, sets, laps));
             enter("cublas-batched", graph.map(|graph| graphs.push(graph)).map(|()| None));
         }
-        // It takes no empty or unaligned groups in every pass.
+        // PyTorch does not accept empty or unaligned groups in every pass, so it skips skewed cases.
         let mut torch = torch.filter(|_| !case.is_skewed).and_then(|torch| {
             let host_us = prepare(torch, problem, laps, calls);
             let is_ready = host_us.is_ok();
@@ -135,7 +135,7 @@ impl Bench {
                 (None, torch) => torch.as_mut().expect("it has the last turn").turn(warms)?,
             });
         }
-        // The first fifth runs on a card that is still cool.
+        // Discard the first fifth of the rounds, when the GPU is still cool.
         let mut times =
             seconds.into_iter().map(|mut seconds| timing::median(&mut seconds[rounds / 5..]) * 1e6 / launches);
         let mut next = || times.next().expect("each side has a time");

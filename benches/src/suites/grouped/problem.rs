@@ -8,7 +8,7 @@ use tilewright::{DType, Device, GroupedGemm, Result, Stream, Tensor};
 use super::GroupedCase;
 use crate::harness::side::{Operands, Side};
 
-/// A few rows and columns of a few groups.
+/// The reference check's budget, which covers a few rows and columns of a few groups.
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 23;
 const MOST_SETS: usize = 64;
 
@@ -82,7 +82,7 @@ impl GroupedProblem {
         Ok(Self { case, sets: self.sets.clone(), sizes, portable: self.portable })
     }
 
-    /// The sets that launches take in turn. There is at least one.
+    /// The sets of tensors that launches cycle through. There is at least one.
     pub fn sets(&self) -> &[Operands] {
         &self.sets
     }
@@ -98,7 +98,7 @@ impl GroupedProblem {
         set.scales.as_ref().map_or(gemm, |[first, second]| gemm.scales(first, second))
     }
 
-    /// The stock operation, with this variant or else the selector's. It is named for the variant.
+    /// The stock grouped GEMM, with this variant or else the selector's. The side is named for the variant.
     pub fn side(&self, variant: Option<&str>) -> Result<Side<'_>> {
         let (first, stream) = (&self.sets[0], self.sizes.device().stream());
         let gemm = self.gemm(first, &stream);
@@ -106,7 +106,7 @@ impl GroupedProblem {
         Ok(Side::new(plan.variant().name, move |stream, set| self.gemm(set, stream).launch(&plan, &set.d)))
     }
 
-    /// Gives a function that runs a side on the first set, over an output full of NaN, and checks a sample of the result.
+    /// Returns a function that runs a side on the first set, over an output of NaNs, and checks a sample of the result.
     pub fn checker<'a>(&'a self, stream: &'a Stream) -> Result<impl Fn(&Side) -> Result<Report> + 'a> {
         let set = &self.sets[0];
         let check = GroupedCheck::of(&self.gemm(set, stream), &set.d)?.budget(CHECKED_MULTIPLY_ADDS).zero_mean();

@@ -5,15 +5,15 @@ use tilewright::{GemmVariant, GroupAxis, Order};
 
 use crate::harness::case::Precision;
 
-/// One grouped product to time.
+/// One grouped GEMM to time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupedCase {
     /// The groups, the mean rows of each, N and K.
     pub shape: [usize; 4],
-    /// Which product.
+    /// The pass: forward, dgrad or wgrad.
     pub pass: Pass,
-    /// The types. 8-bit operands have a scale to each row.
+    /// The input type and accumulation mode. fp8 operands have per-row scales.
     pub precision: Precision,
     /// Whether the rows are shared out unevenly.
     pub is_skewed: bool,
@@ -44,7 +44,7 @@ const USUAL_ROWS: [usize; 4] = [512, 1024, 2048, 4096];
 const SKEWED_ROWS: usize = 1024;
 
 impl GroupedCase {
-    /// A product with equal groups.
+    /// A case with equal groups.
     pub fn new(shape: [usize; 4], pass: Pass, precision: Precision) -> Self {
         Self { shape, pass, precision, is_skewed: false }
     }
@@ -67,18 +67,18 @@ impl GroupedCase {
         cases
     }
 
-    /// Such as `8x512x2816x2048-wgrad`, with `-skewed` if it is.
+    /// The case's name, such as `8x512x2816x2048-wgrad`, with `-skewed` for uneven groups.
     pub fn name(&self) -> String {
         let [groups, rows, n, k] = self.shape;
         format!("{groups}x{rows}x{n}x{k}-{}{}", self.pass.name(), if self.is_skewed { "-skewed" } else { "" })
     }
 
-    /// Two for each multiply-add.
+    /// The FLOP count, at two per multiply-add.
     pub fn flops(&self) -> f64 {
         self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
     }
 
-    /// Skewed sizes follow Zipf's law in a scattered order, and the last quarter of the ranks get no rows.
+    /// The rows of each group. Skewed sizes follow Zipf's law in a shuffled order, and a quarter of them are 0.
     pub fn sizes(&self) -> Vec<i32> {
         let [groups, rows, ..] = self.shape;
         if !self.is_skewed {
@@ -96,7 +96,7 @@ impl GroupedCase {
         sizes
     }
 
-    /// Whether a variant computes this case, with no copy that another would spare.
+    /// Whether a variant computes this case without an operand copy that another variant would avoid.
     pub fn suits(&self, variant: &GemmVariant) -> bool {
         let dtype = self.precision.dtype();
         variant.inputs == (dtype, dtype)

@@ -1,4 +1,4 @@
-//! How far a recipe's products lie from the exact ones.
+//! Measures the error of a recipe's GEMMs against exact results.
 
 use tilewright::recipe::{Pass, Recipe};
 use tilewright::{Device, Result};

@@ -1,5 +1,5 @@
-//! A linear layer's times without running it. Products come from the cost model, with equal experts as a batch;
-//! quantising and widening cost the bytes that they move.
+//! Estimates a linear layer's times without running it. GEMM times come from the cost model, with equal experts as a
+//! batch; quantising and dequantising cost the bytes that they move.
 
 use tilewright::recipe::{Pass, Recipe, Role};
 use tilewright::{DType, DeviceDescription, Gemm, Result, Tensor};
@@ -7,7 +7,7 @@ use tilewright::{DType, DeviceDescription, Gemm, Result, Tensor};
 use super::operands::factors;
 use super::{LinearCase, LinearTimes, RecipeTimes, excuse};
 
-/// The share of the memory's nominal rate that a kernel gets when it reads and writes alike.
+/// The fraction of the nominal memory bandwidth that a kernel reaches when it both reads and writes.
 const STREAMING_EFFICIENCY: f64 = 0.78;
 const LAUNCH_US: f64 = 2.0;
 /// The side of a block of block scaling, and the pitch of a quantised row.
@@ -49,7 +49,7 @@ pub(super) fn bf16_us(device: &DeviceDescription, case: LinearCase, pass: Pass) 
     modelled_us(device, case, pass, Gemm::new(&a, &b))
 }
 
-/// Both operands of a recipe's product have K contiguous.
+/// The modelled time of one pass under a recipe, whose operands are both K-major.
 fn recipe_us(device: &DeviceDescription, case: LinearCase, recipe: Recipe, pass: Pass) -> Result<f64> {
     let [m, n, k] = case.shape(pass);
     let operand = |dtype, rows| {
@@ -74,7 +74,7 @@ fn recipe_us(device: &DeviceDescription, case: LinearCase, recipe: Recipe, pass:
     modelled_us(device, case, pass, gemm.scales(&scale, &scale))
 }
 
-/// Of one element of one copy, with its share of a scale.
+/// The bytes per element of one quantised copy, block scales included.
 fn stored_bytes(recipe: Recipe) -> f64 {
     match recipe {
         Recipe::Delayed(_) | Recipe::Current(_) => 1.0,
@@ -83,7 +83,7 @@ fn stored_bytes(recipe: Recipe) -> f64 {
     }
 }
 
-/// A scale that comes from the whole tensor takes a first reading of it.
+/// The modelled time to quantise a tensor into both copies. A per-tensor scale adds a pass for the amax.
 fn quantize_us(device: &DeviceDescription, recipe: Recipe, role: Role, elements: f64) -> f64 {
     let (readings, launches) = match recipe {
         Recipe::Current(_) | Recipe::Nvfp4(_) => (2.0, 2),

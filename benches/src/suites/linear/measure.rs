@@ -1,4 +1,4 @@
-//! Times a linear layer. Every product is checked against ours in bf16, and then all take turns on the same data.
+//! Times a linear layer. Every GEMM is checked against ours in bf16, and then all are interleaved on the same data.
 
 use tilewright::recipe::{Pass, Recipe};
 use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
@@ -15,11 +15,11 @@ use crate::harness::timing;
 const REPLAY_US: f64 = 2000.0;
 const MOST_LAUNCHES: usize = 256;
 const MOST_SETS: usize = 32;
-/// Experts with so many weights fill a card many times over, so that more of them take proportionally longer.
+/// Experts with this many weights in all fill a GPU many times over, so the time scales linearly beyond them.
 const SAMPLED_WEIGHTS: usize = 1 << 30;
 /// Training pads each expert's rows to a multiple of this, which NVFP4's transform needs.
 const EXPERT_PADDING: usize = 16;
-/// NVFP4 is about 0.2 from the product, and a result that has nothing to do with it at least 1.
+/// The tolerance on relative RMS error. NVFP4 is off by about 0.2, and an unrelated result by at least 1.
 const MOST_DISTANCE: f64 = 0.6;
 
 /// A layer's data, in enough sets to defeat the L2.
@@ -51,7 +51,7 @@ impl Trial {
         timing::repeated(&self.sets[0].stream, sets, self.laps, work)
     }
 
-    /// The three products alone, and then fprop and dgrad with their quantisation.
+    /// Graphs of the three GEMMs alone, and then of fprop and dgrad with their quantisation.
     fn recipe_graphs(&self, recipe: Recipe) -> Result<Result<Vec<Graph>, Untimed>> {
         let linears = self.sets.iter().map(|set| QuantizedLinear::new(set, recipe)).collect::<Result<Vec<_>>>()?;
         let (first, mut graphs) = (&self.sets[0], Vec::new());
@@ -78,7 +78,7 @@ fn sampled(case: LinearCase) -> LinearCase {
     LinearCase { rows, experts: case.experts.map(|experts| experts.min(enough)), ..case }
 }
 
-/// What timing a layer in bf16 and in so many recipes costs the simulator.
+/// The simulator's cost of timing a layer in bf16 and in `recipes` recipes.
 fn work(case: LinearCase, recipes: usize) -> SimulatorCost {
     /// A recipe runs each GEMM once to check it, and five more in all to time them.
     const RECIPE_ROUNDS: f64 = 8.0 / 3.0;

@@ -1,6 +1,6 @@
-//! A linear layer's three products in bf16 and in each recipe: timed, modelled, and held against exact sums.
+//! A linear layer's three GEMMs in bf16 and in each recipe: timed, modelled, and compared with exact results.
 //!
-//! A step quantises x, W and dy once each, into both copies. x and W count towards fprop, and dy towards dgrad.
+//! A step quantises x, W and dy once each, rowwise and columnwise. x and W count towards fprop, and dy towards dgrad.
 
 mod accuracy;
 mod estimate;
@@ -13,7 +13,7 @@ pub use self::accuracy::linear_errors;
 pub use self::estimate::estimate_linear;
 use tilewright::recipe::Pass;
 
-/// y = x Wᵀ, or one such product for each expert.
+/// A linear layer y = x Wᵀ, or one for each expert.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinearCase {
     /// The rows of x, for each expert.
@@ -22,7 +22,7 @@ pub struct LinearCase {
     pub inputs: usize,
     /// The columns of y.
     pub outputs: usize,
-    /// The experts, if it is a grouped product.
+    /// The number of experts, if the layer is a grouped GEMM.
     pub experts: Option<usize>,
     /// Whether only the `sm_80` variants may run.
     pub portable: bool,
@@ -33,7 +33,7 @@ impl LinearCase {
         self.experts.unwrap_or(1)
     }
 
-    /// M, N and K of one group's product.
+    /// M, N and K of one group's GEMM.
     fn shape(&self, pass: Pass) -> [usize; 3] {
         let Self { rows, inputs, outputs, .. } = *self;
         match pass {
@@ -43,7 +43,7 @@ impl LinearCase {
         }
     }
 
-    /// Those of x, W and dy.
+    /// The number of elements in x, W and dy.
     fn elements(&self) -> [f64; 3] {
         let [rows, inputs, outputs] = [self.rows, self.inputs, self.outputs].map(|size| size as f64);
         [rows * inputs, outputs * inputs, rows * outputs].map(|elements| elements * self.groups() as f64)
@@ -53,31 +53,31 @@ impl LinearCase {
 /// The microseconds of fprop, dgrad and wgrad.
 #[derive(Clone, Debug)]
 pub struct LinearTimes {
-    /// Ours in bf16.
+    /// Our times in bf16.
     pub bf16_us: [f64; 3],
-    /// cuBLASLt's in bf16, or why it has none.
+    /// cuBLASLt's times in bf16, or why it has none.
     pub peer_us: Result<[f64; 3], String>,
-    /// In the order given.
+    /// The times under each recipe, in the order that the recipes were given.
     pub recipes: Vec<Result<RecipeTimes, Untimed>>,
-    /// The experts that ran, if the times are scaled up from only so many.
+    /// The number of experts that ran, if only some did and the times are scaled up.
     pub sampled_experts: Option<usize>,
 }
 
 /// A recipe's microseconds in each pass.
 #[derive(Clone, Copy, Debug)]
 pub struct RecipeTimes {
-    /// From bf16 tensors.
+    /// The times from bf16 tensors, quantisation included.
     pub autocast_us: [f64; 3],
-    /// From tensors that are quantised already.
+    /// The times from tensors that are already quantised.
     pub prequantized_us: [f64; 3],
 }
 
 /// Why a recipe has no times.
 #[derive(Clone, Debug)]
 pub enum Untimed {
-    /// The device has no kernel for it, or too little memory.
+    /// The device has no kernel for the recipe, or too little memory.
     CannotRun(String),
-    /// Its result is not the product.
+    /// The recipe's result failed its check.
     Wrong(String),
 }
 

@@ -1,11 +1,11 @@
-//! A linear layer's tensors in bf16, and our products on them.
+//! A linear layer's tensors in bf16, and our GEMMs on them.
 
 use tilewright::recipe::Pass;
 use tilewright::{DType, Gemm, GroupedGemm, Result, Stream, Tensor};
 
 use super::LinearCase;
 
-/// A sample is so many rows at either end of a result, and at most so many columns of them.
+/// The rows sampled at each end of a result, and the most columns sampled.
 const SAMPLE: [usize; 2] = [16, 2048];
 
 /// Standard normal x, W and dy, and room for the results.
@@ -47,7 +47,7 @@ impl Operands {
         }
     }
 
-    /// Queues our product in bf16, on the tensors as they lie.
+    /// Queues our bf16 GEMM for `pass`.
     pub fn multiply(&self, pass: Pass) -> Result<()> {
         let ([x, w, dy], output, portable) = (&self.inputs, self.output(pass), self.case.portable);
         let Some(sizes) = &self.sizes else {
@@ -72,7 +72,7 @@ impl Operands {
         Ok([strip.narrow(0, ..taken)?.to_f64()?, strip.narrow(0, rows - taken..)?.to_f64()?].concat())
     }
 
-    /// The RMS difference of two samples, over the RMS that sums of such data have.
+    /// The RMS difference of two samples, divided by √K, which is the RMS of a result on standard normal data.
     pub fn distance(&self, pass: Pass, found: &[f64], expected: &[f64]) -> f64 {
         let squares: f64 = found.iter().zip(expected).map(|(found, expected)| (found - expected).powi(2)).sum();
         (squares / found.len() as f64 / self.case.shape(pass)[2] as f64).sqrt()

@@ -1,4 +1,4 @@
-//! cuBLASLt's products of a linear layer in bf16. It has no grouped product, so equal experts are a batch.
+//! cuBLASLt's GEMMs of a linear layer in bf16. It has no grouped GEMM, so equal experts run as a batch.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use super::operands::{Operands, factors};
 use crate::harness::timing;
 use crate::peers::cublaslt::{Algorithm, Peer};
 
-/// It may round the parts of a split sum to bf16.
+/// The tolerance on relative RMS error, as cuBLASLt may round split-K's partial sums to bf16.
 const MOST_DISTANCE: f64 = 0.05;
 
-/// A, B and D.
+/// A, B and D of a pass, with one batch entry for each expert.
 fn batches(set: &Operands, pass: Pass) -> Result<[Tensor; 3]> {
     let groups = set.case.groups();
     let batch = |tensor: &Tensor| {
@@ -25,7 +25,7 @@ fn batches(set: &Operands, pass: Pass) -> Result<[Tensor; 3]> {
     Ok([a, b, batch(set.output(pass))?])
 }
 
-/// A graph of the fastest of its first heuristics whose result is near `expected`.
+/// A graph of the fastest of cuBLASLt's top algorithms whose result is near `expected`.
 pub(super) fn fastest(peer: &Peer, sets: &[Operands], laps: usize, pass: Pass, expected: &[f64]) -> Result<Graph> {
     let (first, stream) = (&sets[0], &sets[0].stream);
     let layouts = match pass {

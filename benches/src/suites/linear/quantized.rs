@@ -5,7 +5,7 @@ use tilewright::recipe::{Copies, Pass, Quantized, Quantizer, Recipe, Role, Scale
 
 use super::operands::Operands;
 
-/// The quantisers of x, W and dy, and both copies of each.
+/// The quantisers of x, W and dy, and the rowwise and columnwise copies of each.
 pub(super) struct QuantizedLinear<'a> {
     pub operands: &'a Operands,
     recipe: Recipe,
@@ -14,7 +14,7 @@ pub(super) struct QuantizedLinear<'a> {
 }
 
 impl<'a> QuantizedLinear<'a> {
-    /// As it is after two steps, when delayed scaling has seen the data.
+    /// Quantises the operands, twice under delayed scaling so that its scales have seen the data.
     pub fn new(operands: &'a Operands, recipe: Recipe) -> Result<Self> {
         let stream = &operands.stream;
         let quantizer = |role| Quantizer::new(stream.device(), recipe, role).map(|it| it.on(stream));

@@ -32,7 +32,7 @@ pub struct WgradTiming {
     pub case: WgradCase,
     /// Our variant or the peer's plan, if there was one.
     pub name: Option<String>,
-    /// The parts of our sum.
+    /// The number of K-splits in our plan.
     pub split: Option<u32>,
     /// The median time of a launch, or why it has none.
     pub us: Result<f64, String>,
@@ -42,7 +42,7 @@ pub struct WgradTiming {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WgradResults {
-    /// In the order given.
+    /// Our timings, in the order that the cases were given.
     pub ours: Vec<WgradTiming>,
     /// One for each case of this convolution that the peer was prepared for.
     pub peers: Vec<WgradTiming>,
@@ -68,10 +68,10 @@ fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) ->
     done.into_iter().map(|(_, result)| result).collect()
 }
 
-/// What must be found right before it is timed.
+/// A result of ours, or the peer's plans, that must pass a check before being timed.
 enum Claim {
     Ours(Tensor, Arc<WgradPlan>),
-    /// The fastest first.
+    /// cuDNN's plans, the fastest first.
     Peer(Vec<Arc<Plan>>),
 }
 
@@ -91,7 +91,7 @@ impl Bench {
         device.load(tilewright::wgrad_variants().iter().filter(suits).filter_map(|variant| variant.compiled));
     }
 
-    /// Checks these cases of one convolution, and times those that are right in turn with the peer's best. A side that
+    /// Checks these cases of one convolution, and times the correct ones interleaved with the peer's best. A side that
     /// fails does not stop the others.
     pub fn wgrad(
         &self,
@@ -139,7 +139,7 @@ impl Bench {
         Ok(Claim::Ours(problem.result(&self.stream, entrant.side.insert(problem.side(plan.clone())))?, plan))
     }
 
-    /// A verdict for the peer has the plan that was right.
+    /// Times the entrants whose verdict is `Ok`. A peer's verdict holds the plan that passed its check.
     fn time_right(
         &self,
         mut entrants: Vec<Entrant<'_>>,

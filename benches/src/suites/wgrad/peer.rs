@@ -10,15 +10,15 @@ use crate::harness::side::{Operands, Side};
 use crate::harness::timing;
 use crate::peers::cudnn::Plan;
 
-/// A plan whose first launch took this many times the best time, and this much more, is not timed again.
+/// A plan is not timed again if its first launch took over `HOPELESS.0` times the best plus `HOPELESS.1` seconds.
 const HOPELESS: (f64, f64) = (3.0, 200e-6);
 const SCREENED_LAUNCHES: usize = 4;
-/// So many of the plans within this factor of the best are timed in turn.
+/// The most plans that are timed again, and the factor of the best time that they must be within.
 const FINALISTS: (usize, f64) = (5, 1.3);
-/// Each check takes a while, and if so many are wrong the rest will be.
+/// The most plans to check. Each check is slow, and if this many are wrong the rest will be too.
 const MOST_CHECKED: usize = 8;
-/// The RMS relative errors allowed in f16 and in fp8. The peer is not held to our bounds: it may add its parts in f16,
-/// round to e4m3, or leave a whole sum unpromoted.
+/// The RMS relative errors allowed in f16 and in fp8. These are looser than our bounds, as cuDNN may add split-K's
+/// partial sums in f16, round to e4m3, or never promote its accumulator.
 const TOLERANCES: [f64; 2] = [0.02, 0.25];
 
 pub(super) fn side(plan: &Arc<Plan>) -> Side<'static> {
@@ -78,8 +78,8 @@ impl CudnnPeer {
         if timed.is_empty() { Err(reason) } else { Ok(timed.into_iter().map(|(_, plan)| plan).collect()) }
     }
 
-    /// The fastest right plan for a case that was [prepared](Self::prepare), or why there is none. The peer must
-    /// outlive the graphs that capture it.
+    /// The fastest correct plan for a case that was [prepared](Self::prepare), or why there is none. The peer must
+    /// outlive the CUDA graphs that capture the plan.
     pub fn fastest(&self, stream: &Stream, problem: &WgradProblem) -> Result<Side<'static>, String> {
         first_right(stream, problem, &self.ranked(stream, problem)?).map(|plan| side(&plan))
     }

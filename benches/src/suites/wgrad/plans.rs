@@ -16,7 +16,7 @@ const REPEAT_RANK: usize = 12;
 pub(super) struct Offer {
     pub case: WgradCase,
     pub plans: Vec<Arc<Plan>>,
-    /// Why the other forms and configs gave none.
+    /// Why the other forms and configs gave no plan.
     refusals: Vec<String>,
 }
 
@@ -46,18 +46,18 @@ pub struct CudnnPeer {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct PlanCounts {
-    /// They became plans.
+    /// The number that became plans.
     pub built: usize,
-    /// The library refused them.
+    /// The number that cuDNN refused to build.
     pub refused: usize,
-    /// The time ran out before they were compiled.
+    /// The number left uncompiled when the time ran out.
     pub skipped: usize,
 }
 
 impl CudnnPeer {
-    /// Its name in reports, in f16 and NHWC.
+    /// The peer's name in reports when it runs in f16 and NHWC.
     pub const F16: &str = "cudnn-f16";
-    /// Its name in reports, in our type and layout.
+    /// The peer's name in reports when it runs in our fp8 type and layout.
     pub const FP8: &str = "cudnn-fp8";
     /// The time to spend on compiling a suite's plans, unless another is set.
     pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(20);
@@ -68,12 +68,12 @@ impl CudnnPeer {
         Cudnn::open(device).map(|library| Self { library, offers: Vec::new() })
     }
 
-    /// As in `9.19.0`.
+    /// cuDNN's version, such as `9.19.0`.
     pub fn version(&self) -> &str {
         &self.library.version
     }
 
-    /// The configs of every form. Of those that a like form has already offered, only a form's first is kept.
+    /// The configs of every form. A compiling config that a similar form offered is kept only as a form's first.
     fn configs(&self, offer: &mut Offer) -> Result<Vec<Config>> {
         let WgradCase { x, convolution, precision, .. } = offer.case;
         let (dtype, accumulation) = (precision.dtype(), precision.accumulation());
@@ -82,7 +82,7 @@ impl CudnnPeer {
         for form in wgrad.forms() {
             let configs = self.library.configs(&wgrad, form).inspect_err(|error| offer.refuse(error));
             for (index, mut config) in configs.into_iter().flatten().enumerate() {
-                // A lone operation and a fusion number their engines apart.
+                // cuDNN numbers the engines of a single operation and of a fusion separately.
                 let is_new = seen.insert((form.scales == 0, config.name.clone())) || !config.compiles;
                 config.rank = if is_new { config.rank } else { REPEAT_RANK };
                 kept.extend((is_new || index == 0).then_some(config));

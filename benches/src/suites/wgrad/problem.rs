@@ -46,7 +46,7 @@ impl WgradProblem {
         Ok(Self { case, sets: (0..count as u64).map(set).collect::<Result<_>>()?, portable })
     }
 
-    /// The sets that launches take in turn. There is at least one.
+    /// The sets of tensors that launches cycle through. There is at least one.
     pub fn sets(&self) -> &[Operands] {
         &self.sets
     }
@@ -65,12 +65,12 @@ impl WgradProblem {
         variant.map_or(wgrad, |variant| wgrad.variant(variant)).plan(&first.d).map(Arc::new)
     }
 
-    /// The stock operation by this plan. It is named for the variant.
+    /// A side that launches `plan`, and is named for its variant.
     pub fn side(&self, plan: Arc<WgradPlan>) -> Side<'_> {
         Side::new(plan.variant().name, move |stream, set| self.wgrad(set, stream).launch(&plan, &set.d))
     }
 
-    /// What the sums are multiplied by.
+    /// The product of the scales of x and dy.
     pub(super) fn scale(&self) -> f64 {
         self.sets[0].scales.as_ref().map_or(1.0, |_| FP8_SCALES.iter().product::<f32>().into())
     }
@@ -84,7 +84,7 @@ impl WgradProblem {
         stream.synchronize().map(|()| d)
     }
 
-    /// Checks a sample of the first set's gradient, within the closer bounds of its plan if it has one of ours.
+    /// Checks a sample of the first set's gradient. With one of our plans, it uses that plan's tighter bound.
     pub fn check(&self, dw: &Tensor, plan: Option<&WgradPlan>) -> Result<Report> {
         let stream = dw.device().stream();
         let check = WgradCheck::of(&self.wgrad(&self.sets[0], &stream), dw)?.budget(CHECKED_MULTIPLY_ADDS).zero_mean();

@@ -7,9 +7,9 @@ use tilewright::Convolution;
 use super::suite::{WgradCase, usual_padding};
 use crate::harness::case::Precision;
 
-/// Of x and dy in f16. Smaller ones would need hundreds of sets of inputs to leave the L2.
+/// The size of x and dy together in f16. Smaller ones would need hundreds of sets to exceed the L2.
 const BYTES: RangeInclusive<f64> = 5e6..=4e8;
-/// A grouped convolution is bound by memory, and may have fewer.
+/// The range of FLOP counts. A grouped convolution is memory-bound, and may fall below it.
 const FLOPS: RangeInclusive<f64> = 5e8..=1e11;
 
 const CHANNELS: [usize; 16] = [16, 24, 32, 40, 48, 64, 64, 96, 100, 128, 128, 160, 192, 256, 384, 512];
@@ -32,7 +32,7 @@ enum Kind {
     Depthwise,
 }
 
-/// They come in turn, so that every few cases have them all.
+/// The cases cycle through this list, so that any ten in a row have every kind.
 const KINDS: [Kind; 10] = {
     use Kind::*;
     [Square, Stem, Pointwise, Grouped, Wide, Square, Depthwise, LargeImage, Pointwise, Dilated]
@@ -109,7 +109,7 @@ pub fn random_convolutions(seed: u64) -> impl Iterator<Item = WgradCase> {
 }
 
 impl WgradCase {
-    /// The `wgrad-random` suite, a convolution at a time: f16, and e4m3 with promoted sums, both in NHWC.
+    /// The `wgrad-random` suite: each convolution in f16, and then in e4m3 with promoted accumulation, both in NHWC.
     pub fn random_suite() -> Vec<Self> {
         let cases = random_convolutions(Self::SEED).take(Self::RANDOM_COUNT);
         cases.flat_map(|case| [case, Self { precision: Precision::E4m3, ..case }]).collect()

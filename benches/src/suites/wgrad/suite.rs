@@ -24,11 +24,11 @@ const BATCH: usize = 64;
 pub struct WgradCase {
     /// \[N, H, W, C\], whatever the layout.
     pub x: [usize; 4],
-    /// K.
+    /// The number of filters, K.
     pub filters: usize,
     /// The geometry and the layout.
     pub convolution: Convolution,
-    /// The types.
+    /// The input type and accumulation mode.
     pub precision: Precision,
 }
 
@@ -48,7 +48,7 @@ impl WgradCase {
     ];
     /// The seed of the `wgrad-random` suite.
     pub const SEED: u64 = 1;
-    /// Its number of convolutions.
+    /// The number of convolutions in the `wgrad-random` suite.
     pub const RANDOM_COUNT: usize = 50;
 
     /// A case in f16.
@@ -64,7 +64,7 @@ impl WgradCase {
         })
     }
 
-    /// The `wgrad` suite, a convolution at a time.
+    /// The `wgrad` suite: each convolution in each of [`Self::MODES`].
     pub fn suite() -> Vec<Self> {
         Self::layers().iter().flat_map(|case| Self::MODES.map(|mode| case.in_mode(mode))).collect()
     }
@@ -81,7 +81,7 @@ impl WgradCase {
         self.in_mode(Self::MODES[0])
     }
 
-    /// \[N, P, Q, K\], whatever the layout.
+    /// The shape of dy as \[N, P, Q, K\], whatever the layout.
     pub fn dy(&self) -> Result<[usize; 4]> {
         self.baseline().convolution.output_shape(&self.x, self.filters)
     }
@@ -107,7 +107,7 @@ impl WgradCase {
         format!("{name}-{layout}")
     }
 
-    /// Two for each multiply-add, those of the padding included.
+    /// The FLOP count, at two per multiply-add, padding included.
     pub fn flops(&self) -> f64 {
         let Convolution { filter: [rows, cols], groups, .. } = self.convolution;
         2.0 * elements(self.dy().unwrap_or_default()) * elements([rows, cols, self.x[3] / groups.max(1), 1])

@@ -11,7 +11,7 @@ use crate::harness::timing;
 const LEAST_LAUNCHES: usize = 4;
 
 impl WgradProblem {
-    /// The first `most` candidates of `explain` that `is_wanted`, each with its place and its median microseconds.
+    /// Times the first `most` candidates that pass `is_wanted`, and returns each with its rank and median microseconds.
     pub fn survey(
         &self,
         most: usize,
