@@ -19,7 +19,7 @@ impl Tensor {
     /// # Safety
     ///
     /// The buffer must belong to the primary context of `device`, which `cust::quick_init` and `Context::new` use. The
-    /// conditions of [`from_raw_parts`](Self::from_raw_parts) hold too.
+    /// conditions of [`from_raw_parts`](Self::from_raw_parts) apply too: `buffer` must outlive all use of the view.
     pub unsafe fn from_cust<T: DeviceCopy>(
         device: &Device,
         dtype: DType,
@@ -30,19 +30,20 @@ impl Tensor {
         let bytes = buffer.len() * size_of::<T>();
         check_length(dtype, shape.as_ref(), bytes)?;
         let address = buffer.as_device_ptr().as_raw();
-        // SAFETY: these are the buffer's own bytes, and the caller keeps them alive.
+        // SAFETY: the view covers exactly the buffer's bytes, and the caller keeps the buffer alive.
         unsafe { Self::from_raw_parts(device, dtype, address, [bytes / dtype.bytes()], [1]) }?.reshape(shape)
     }
 }
 
 impl Stream {
-    /// A `cust` stream as one of ours.
+    /// Wraps a `cust` stream, without taking ownership of it.
     ///
     /// # Safety
     ///
-    /// As for [`from_raw`](Self::from_raw).
+    /// As for [`from_raw`](Self::from_raw): `stream` must belong to the primary context of `device`, and outlive the
+    /// result, its clones, its graphs, and every tensor allocated or used on it.
     pub unsafe fn from_cust(device: &Device, stream: &cust::stream::Stream) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees the stream's context and lifetime, which is all that `from_raw` requires.
         unsafe { Self::from_raw(device, stream.as_inner() as usize) }
     }
 }

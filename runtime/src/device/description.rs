@@ -1,4 +1,4 @@
-//! What is known of a device without using it.
+//! A device's properties, and the simulator's settings.
 
 use crate::Arch;
 
@@ -18,13 +18,13 @@ pub struct DeviceDescription {
     pub shared_bytes_per_block: u32,
     /// The size of global memory.
     pub memory_bytes: u64,
-    /// The nominal rate of global memory.
+    /// The nominal bandwidth of global memory.
     pub memory_gb_per_s: u32,
     /// Whether kernels run on the CPU, so that their times mean nothing.
     pub is_simulated: bool,
     /// The newest CUDA version that the driver supports, if there is a driver.
     pub driver_version: Option<(u32, u32)>,
-    /// The driver's number for it, if it is a GPU that is present.
+    /// The CUDA device ordinal, if this describes a GPU that is present.
     pub ordinal: Option<usize>,
 }
 
@@ -45,7 +45,7 @@ impl DeviceDescription {
         }
     }
 
-    /// Whether it runs kernels compiled for `arch`.
+    /// Whether the device runs kernels compiled for `arch`.
     pub fn runs(&self, arch: Arch) -> bool {
         arch.runs_on(self.compute_capability)
     }
@@ -99,7 +99,7 @@ impl SimulatorOptions {
         Self { memory_bytes, ..self }
     }
 
-    /// Chooses the order in which warps run. Seed 0, the default, runs them in turn.
+    /// Seeds the order in which warps are scheduled. Seed 0, the default, is round-robin.
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
@@ -111,7 +111,7 @@ impl SimulatorOptions {
         Self { unlimited, ..self }
     }
 
-    /// Sets whether races, missing fences and uses of unwritten memory are looked for, which they are by default.
+    /// Sets whether the checker looks for races, missing fences and uses of unwritten memory. It does by default.
     #[must_use]
     pub fn checks(self, checks: bool) -> Self {
         Self { checks, ..self }

@@ -29,7 +29,7 @@ struct Loaded {
     backend: Arc<dyn Backend>,
     kernel: Kernel,
     sm_count: u32,
-    /// The last block size asked about, above the answer.
+    /// The cached occupancy query: the block size in the high 32 bits, and the resident blocks in the low 32.
     residency: AtomicU64,
 }
 
@@ -42,9 +42,9 @@ impl Function {
         Arc::ptr_eq(&self.0.backend, backend)
     }
 
-    /// How many blocks of `threads` threads run at once: whole clusters, and at least one.
+    /// How many blocks of `threads` threads the whole device runs at once. It counts whole clusters, at least one.
     ///
-    /// If none fits or the driver fails, the launch that follows says why.
+    /// If no block fits or the query fails, the launch that follows reports the error.
     pub fn resident_blocks(&self, threads: u32) -> u32 {
         let Loaded { backend, kernel, residency, .. } = &*self.0;
         let known = residency.load(Ordering::Relaxed);
@@ -56,8 +56,8 @@ impl Function {
         blocks
     }
 
-    /// How many clusters a tile kernel's grid has at most. Room on an SM beyond what the tile asks for is for the
-    /// stream's next kernel, which then sets itself up meanwhile.
+    /// The maximum number of clusters in a tile kernel's persistent grid. Room on an SM beyond the tile's blocks per SM
+    /// is left free, so that with PDL the stream's next kernel can run its prologue there.
     pub fn resident_clusters(&self, tile: TileSpec) -> u32 {
         (self.resident_blocks(tile.threads()).min(self.0.sm_count * tile.blocks_an_sm()) / tile.cluster_blocks()).max(1)
     }
@@ -73,7 +73,7 @@ impl fmt::Debug for Function {
 #[derive(Default)]
 pub(crate) struct Functions {
     loaded: RwLock<FxHashMap<usize, Function>>,
-    /// A kernel's lock is held while the driver compiles it, so that it loads once and the others go on.
+    /// A lock per kernel, held while the driver compiles it, so that it loads once and blocks no other kernel.
     loading: Mutex<FxHashMap<usize, Arc<Mutex<()>>>>,
 }
 
@@ -124,7 +124,7 @@ fn load(backend: Arc<dyn Backend>, description: &DeviceDescription, compiled: &'
     }
     if shared_bytes > description.shared_bytes_per_block {
         let (device, limit) = (&description.name, description.shared_bytes_per_block);
-        return Err(bad(format!("it needs {shared_bytes} bytes of shared memory, and {device} gives a block {limit}")));
+        return Err(bad(format!("it needs {shared_bytes} bytes of shared memory, but {device} allows {limit}")));
     }
     let ptx = ptx(compiled);
     let parameter_bytes =
@@ -133,7 +133,7 @@ fn load(backend: Arc<dyn Backend>, description: &DeviceDescription, compiled: &'
     Ok(Function(Arc::new(Loaded { backend, kernel, sm_count: description.sm_count, residency: AtomicU64::new(0) })))
 }
 
-/// The driver reads as many bytes as the entry point declares, however few it is given.
+/// The size of the entry point's parameter. The driver reads that many bytes, however few the launch supplies.
 fn parameter_bytes(ptx: &str) -> Option<usize> {
     let declaration = ptx.split_once(".entry ")?.1.split_once('(')?.1.split_once(')')?.0.trim();
     if declaration.is_empty() {

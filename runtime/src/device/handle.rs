@@ -71,7 +71,7 @@ impl Device {
         Ok(Self(Arc::new(State { id, description, default_stream, functions: Functions::default() })))
     }
 
-    /// Its name and properties.
+    /// The device's name and properties.
     pub fn description(&self) -> &DeviceDescription {
         &self.0.description
     }
@@ -81,23 +81,23 @@ impl Device {
         self.backend().free_bytes()
     }
 
-    /// The memory that its tensors and its streams' workspaces hold.
+    /// The memory that the device's tensors and its streams' workspaces hold.
     pub fn held_bytes(&self) -> u64 {
         self.backend().usage().held_bytes()
     }
 
-    /// The most that they have held at once since the last call.
+    /// The peak of [`held_bytes`](Self::held_bytes) since the last call of this method.
     pub fn take_peak_bytes(&self) -> u64 {
         self.backend().usage().take_peak_bytes()
     }
 
-    /// Sets how much freed memory is kept for later tensors: 1 GiB by default. The rest goes back to the driver whenever the
-    /// host waits, and takes time to get again.
+    /// Sets the memory pool's release threshold: how much freed memory is kept for later tensors, 1 GiB by default. The
+    /// excess returns to the driver at each synchronisation, and is slow to allocate again.
     pub fn keep_freed_bytes(&self, bytes: u64) -> Result<()> {
         self.backend().keep_freed_bytes(bytes)
     }
 
-    /// Waits for the work of every stream, and reports a bad group size that the default one met.
+    /// Waits for every stream, and reports any invalid group size that a grouped GEMM on the default stream found.
     pub fn synchronize(&self) -> Result<()> {
         refuse_if_capturing("wait for the device")?;
         self.backend().synchronize(None)?;
@@ -106,17 +106,17 @@ impl Device {
 
     /// The name and the counters of each kernel that the simulator has run since the last call, oldest first.
     ///
-    /// It keeps the last 64. A GPU keeps none.
+    /// The simulator keeps the last 64. A GPU returns none.
     pub fn take_summaries(&self) -> Vec<(&'static str, Summary)> {
         self.backend().take_summaries()
     }
 
-    /// Loads a kernel, the first time that it is asked for.
+    /// Returns the loaded kernel, loading it at the first request.
     pub(crate) fn function(&self, compiled: &'static Compiled) -> Result<Function> {
         self.0.functions.get(self.backend(), self.description(), compiled)
     }
 
-    /// Loads kernels on several threads. One that fails does so again, with its error, when it is used.
+    /// Preloads kernels on several threads. Errors are dropped: a kernel that fails reports its error when it is used.
     #[doc(hidden)]
     pub fn load(&self, kernels: impl IntoIterator<Item = &'static Compiled>) {
         self.0.functions.load_all(self.backend(), self.description(), kernels.into_iter().collect());
@@ -130,7 +130,7 @@ impl Device {
         self.backend().tensor_map(spec)
     }
 
-    /// Refuses a problem that would take this device over about a minute only because it is simulated.
+    /// On the simulator, refuses work that is estimated to take over a minute. A GPU accepts any work.
     #[doc(hidden)]
     pub fn admit_work(&self, work: SimulatorCost) -> Result<()> {
         self.backend().admit(work)
@@ -157,7 +157,7 @@ impl Device {
         &self.0.default_stream
     }
 
-    /// Reports, once, a bad group size that a kernel on the default stream met.
+    /// Reports, once, an invalid group size that a grouped GEMM on the default stream found.
     pub(super) fn report_faults(&self) -> Result<()> {
         self.0.default_stream.report_faults(&self.0.default_stream)
     }

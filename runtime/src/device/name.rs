@@ -24,8 +24,8 @@ pub enum DeviceName {
 }
 
 impl Device {
-    /// The device that `TILEWRIGHT_DEVICE` names. By default that is a GPU that runs the stock kernels, or else the
-    /// simulator, which is then said once on standard error. A driver that is broken or too old is an error.
+    /// Opens the device that `TILEWRIGHT_DEVICE` names. The default is a GPU that runs the stock kernels, or else the
+    /// simulator, with one notice on standard error. A driver that is broken or too old is an error.
     pub fn best() -> Result<Self> {
         DeviceName::from_env()?.open()
     }
@@ -40,7 +40,7 @@ impl DeviceName {
         value.parse().map_err(|_| Error::UnknownDevice { name: format!("TILEWRIGHT_DEVICE={value}") })
     }
 
-    /// Opens the device. The same name always gives the same one.
+    /// Opens the device. The same name always gives the same device.
     pub fn open(self) -> Result<Device> {
         static SIMULATOR: OnceLock<Device> = OnceLock::new();
         match self {

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use crate::{Accumulation, DType, GemmVariant, TileSpec};
 
-/// A small kernel's launch, beyond its elements.
 const LAUNCH_NS: f64 = 1e6;
-/// An element in one pass of a kernel that draws, copies, quantises or activates.
+/// One element in one pass of a kernel that generates random numbers, copies, quantises or activates.
 const ELEMENT_NS: f64 = 500.0;
-/// An accumulator of a tile, which is cleared, scaled and stored whether or not it lies within the output.
+/// One accumulator element of a tile, which is cleared, scaled and stored even if it lies outside the output.
 const ACCUMULATOR_NS: f64 = 330.0;
 /// A quantised weight, each time that a tile decodes it.
 const DECODE_NS: f64 = 130.0;
@@ -25,9 +24,9 @@ const REFERENCE_NS: f64 = 1.0;
 
 /// The depth of a GEMM's stage, along K.
 const STAGE_BYTES: usize = 128;
-/// The side of the squares that attention and the copy of an operand work on.
+/// The side of the square tiles of the attention kernels and the operand copy.
 const SQUARE: usize = 64;
-/// However few channels a convolution has, each pixel takes a multiple of this many rows and columns.
+/// The multiples to which a convolution wgrad's rows and columns are padded, however few channels it has.
 const WGRAD_TILE: [usize; 2] = [192, 32];
 
 /// An amount of work for the simulator. Amounts add, and multiply by a count.
@@ -37,7 +36,7 @@ pub struct SimulatorCost {
     multiply_adds: f64,
 }
 
-/// The instructions that multiply.
+/// The kind of instruction with which a kernel multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MmaKind {
     /// Hopper's `wgmma`, fed by TMA.
@@ -48,10 +47,10 @@ pub enum MmaKind {
     Fma,
 }
 
-/// How a GEMM is cut up.
+/// The tiling of a GEMM, as far as it affects the time to simulate it.
 #[derive(Clone, Copy, Debug)]
 pub struct SimulatedTiling {
-    /// What multiplies.
+    /// The multiply instruction.
     pub multiplier: MmaKind,
     /// The type of A.
     pub dtype: DType,
@@ -78,7 +77,7 @@ impl SimulatorCost {
         Self { nanoseconds: multiply_adds * each_ns, multiply_adds }
     }
 
-    /// So many launches of small kernels.
+    /// The fixed cost of launching `launches` small kernels.
     pub fn launches(launches: usize) -> Self {
         Self::of(launches as f64 * LAUNCH_NS)
     }
@@ -98,14 +97,14 @@ impl SimulatorCost {
         Self::elementwise(&[batch]) * padded(rows, SQUARE) * padded(cols, SQUARE)
     }
 
-    /// The f64 check of this work, whose tensors have these shapes. A large result is only sampled.
+    /// The cost of checking this work against the f64 reference, for tensors of `shapes`. Large results are sampled.
     pub fn check(self, shapes: &[&[usize]]) -> Self {
         const SAMPLED_MULTIPLY_ADDS: f64 = (1u64 << 31) as f64;
         let reading: Self = shapes.iter().map(|shape| Self::on_host(shape)).sum();
         reading + Self::of(self.multiply_adds.min(SAMPLED_MULTIPLY_ADDS) * REFERENCE_NS)
     }
 
-    /// A convolution's weight gradient, as a GEMM that sums `rows` by `cols` values over so many pixels.
+    /// A convolution's weight gradient, as a GEMM with M = `rows`, N = `cols` and K = `pixels`.
     pub fn wgrad(multiplier: MmaKind, [rows, cols]: [usize; 2], pixels: f64) -> Self {
         let each_ns = match multiplier {
             MmaKind::Wgmma => 2.0,
@@ -115,14 +114,14 @@ impl SimulatorCost {
         Self::products(padded(rows, WGRAD_TILE[0]) * padded(cols, WGRAD_TILE[1]) * pixels, each_ns)
     }
 
-    /// Attention that takes so many products of queries and keys: 2 forward, and 7 backward.
+    /// Attention with `products` GEMMs of the size of QKᵀ: 2 in the forward pass, and 7 in the backward pass.
     pub fn attention([batch, queries, cols]: [usize; 3], keys: usize, products: usize) -> Self {
         let elements = count(&[batch, cols]) * padded(queries, SQUARE);
         Self::of(2.0 * elements * ACCUMULATOR_NS)
             + Self::products(elements * padded(keys, SQUARE) * products as f64, ATTENTION_NS)
     }
 
-    /// The estimate.
+    /// The estimated time to simulate the work.
     pub fn time(self) -> Duration {
         Duration::try_from_secs_f64(self.nanoseconds / 1e9).unwrap_or(Duration::MAX)
     }
@@ -133,7 +132,7 @@ impl SimulatorCost {
 }
 
 impl MmaKind {
-    /// That of the stock kernels for such inputs.
+    /// The instruction that the stock kernels use for these inputs.
     pub fn new(dtype: DType, accumulation: Accumulation, is_portable: bool) -> Self {
         match dtype {
             DType::F32 if accumulation != Accumulation::Tf32 => Self::Fma,
@@ -150,7 +149,7 @@ impl SimulatedTiling {
         Self { multiplier, dtype, tile: [rows as usize, cols as usize], decodes: weights.is_some() }
     }
 
-    /// About what the selector will choose for an output of M by N.
+    /// An approximation of the tiling that the selector will choose for an M by N output.
     pub fn typical(multiplier: MmaKind, dtype: DType, [m, n]: [usize; 2]) -> Self {
         let least = match multiplier {
             MmaKind::Fma => [128, 128],

@@ -1,4 +1,4 @@
-//! The device interface: the little that a GPU and the simulator must each provide.
+//! The interface that the CUDA driver and the simulator both implement.
 
 pub(crate) mod cuda;
 pub(crate) mod simulator;
@@ -12,7 +12,7 @@ use crate::device::simulator_cost::SimulatorCost;
 use crate::error::Result;
 use crate::{Compiled, DType, Summary};
 
-/// A backend's name for one of its streams, events, graphs or kernels.
+/// A backend's opaque handle of a stream, event, graph or kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Handle(pub usize);
 
@@ -26,18 +26,17 @@ pub(crate) struct TensorMapSpec {
     /// The strides of dimensions 1 and up.
     pub strides_bytes: [u64; 4],
     pub box_dims: [u32; 5],
-    /// A box takes every so-manyth of the elements that it spans.
+    /// The traversal stride of each dimension: with a stride of n, a box takes every nth element that it spans.
     pub element_strides: [u32; 5],
     /// 0, 32, 64 or 128.
     pub swizzle_bytes: u32,
 }
 
-/// A kernel that a backend has loaded.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Kernel {
     pub handle: Handle,
     pub compiled: &'static Compiled,
-    /// The size of its one parameter.
+    /// The size of the kernel's single parameter.
     pub parameter_bytes: usize,
 }
 
@@ -81,14 +80,14 @@ impl<Words: AsRef<[u64]>> Command<Words> {
     }
 }
 
-/// Callers pass only live handles of the same backend, and ranges within live allocations.
+/// A GPU or the simulator. Callers pass only live handles of the same backend, and ranges within live allocations.
 pub(crate) trait Backend: Send + Sync {
-    /// Makes the GPU, if there is one, the one that other libraries find on this thread.
+    /// Makes the GPU's context current on this thread, for other libraries. The simulator returns `None`.
     fn enter(&self) -> Result<Option<cuda::Current>> {
         Ok(None)
     }
 
-    /// Memory that work queued on `stream` from now on may use.
+    /// Allocates in stream order: work queued on `stream` from now on may use the memory.
     fn allocate(&self, stream: Handle, bytes: u64) -> Result<u64>;
     /// Frees once the work now queued on `stream` has ended.
     fn free(&self, stream: Handle, address: u64) -> Result<()>;
@@ -120,7 +119,7 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     fn create_stream(&self) -> Result<Handle>;
-    /// Queued work still runs.
+    /// Destroys a stream. Work already queued on it still runs.
     fn destroy_stream(&self, stream: Handle);
     fn submit(&self, stream: Handle, command: &Command<&[u64]>) -> Result<()>;
     /// Makes later work on `stream` wait for the work now queued on `other`.
@@ -137,30 +136,30 @@ pub(crate) trait Backend: Send + Sync {
     }
     fn destroy_event(&self, event: Handle);
 
-    /// The number of the capture that another library is making on its stream, if any.
+    /// The id of the graph capture that another library has begun on `stream`, if any.
     fn capture_number(&self, _stream: Handle) -> Result<Option<u64>> {
         Ok(None)
     }
-    /// A number that no other stream of this process has had, as a handle may. The stream is not being captured.
+    /// An id of `stream` that, unlike its handle, is never reused in this process. `stream` must not be capturing.
     fn stream_id(&self, stream: Handle) -> Result<u64> {
         Ok(stream.0 as u64)
     }
-    /// Lets this thread allocate and wait on other streams meanwhile.
+    /// Lets this thread allocate, and wait on other streams, during another library's capture, until the guard drops.
     fn relax_captures(&self) -> Result<Option<cuda::Relaxed>> {
         Ok(None)
     }
 
     fn create_graph(&self, commands: Vec<Recorded>) -> Result<Handle>;
     fn launch_graph(&self, stream: Handle, graph: Handle) -> Result<()>;
-    /// Queued launches still run.
+    /// Destroys a graph. Launches of it that are already queued still run.
     fn destroy_graph(&self, graph: Handle);
 }
 
-/// A backend's stream, which lives for as long as any buffer may have to be freed behind it.
+/// A backend's stream. Buffers keep it alive, as they are freed in its order.
 pub(crate) struct Queue {
     pub backend: Arc<dyn Backend>,
     pub handle: Handle,
-    /// Whether another library made it, and will destroy it.
+    /// Whether another library created the stream, and will destroy it.
     pub is_borrowed: bool,
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct Simulator {
     graphs: Table<Arc<[Recorded]>>,
 }
 
-/// The things that handles name, and the last handle given out.
+/// The objects by handle, and the last handle given out.
 struct Table<T>(Mutex<(HashMap<usize, T>, usize)>);
 
 impl<T: Clone> Table<T> {
@@ -142,7 +142,7 @@ impl Backend for Simulator {
         Ok(self.modules.insert(module))
     }
 
-    /// One block to an SM: without ptxas, nobody knows how many registers a block takes.
+    /// Assumes one block per SM, as register usage is unknown without ptxas.
     fn resident_blocks(&self, kernel: &Kernel, _: u32) -> Result<u32> {
         let cluster = kernel.compiled.cluster_blocks.max(1);
         Ok(self.options.sm_count / cluster * cluster)

@@ -1,4 +1,4 @@
-//! The count of the memory that a device's tensors hold.
+//! The current and peak bytes that a device's tensors hold.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,4 @@
-//! Device memory that is freed only behind every stream that used it.
+//! Device memory that is freed only after the work of every stream that used it.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,11 +10,11 @@ use crate::sync::lock;
 pub(crate) struct Buffer {
     pub address: u64,
     pub bytes: u64,
-    /// The stream that it was allocated on, and will be freed on. Empty and borrowed buffers have none.
+    /// The stream that the buffer was allocated on, and will be freed on. Empty and borrowed buffers have none.
     home: Option<Arc<Queue>>,
-    /// The other streams that have used it.
+    /// The other streams that have used the buffer.
     visitors: Mutex<Vec<Arc<Queue>>>,
-    /// The reductions that its values come from, or may come from.
+    /// The all-reduces that the buffer's values may depend on.
     pub dependencies: Dependencies,
 }
 
@@ -44,7 +44,7 @@ impl Buffer {
         }
         let mut visitors = lock(&self.visitors);
         if !visitors.iter().any(|visitor| Arc::ptr_eq(visitor, queue)) {
-            // The allocation, and whatever first filled it, may still be queued at home.
+            // The allocation, and the work that first filled it, may still be queued on the home stream.
             if let Some(home) = &self.home {
                 queue.backend.wait(queue.handle, home.handle)?;
             }
@@ -63,7 +63,7 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // If the order cannot be set up, a leak is better than a free under a running kernel.
+        // If the home stream cannot wait for the others, leak the memory rather than free it under a running kernel.
         if let Some(home) = &self.home
             && self.settle_on(home).is_ok()
         {

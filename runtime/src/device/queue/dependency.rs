@@ -7,7 +7,7 @@ use super::progress::Progress;
 use crate::error::Result;
 use crate::sync::lock;
 
-/// The spans of one rank's [`Progress`], up to this number.
+/// A dependency on the spans of one rank's [`Progress`], up to and including span `number`.
 #[derive(Clone)]
 pub(crate) struct Dependency {
     pub progress: Arc<Progress>,
@@ -15,7 +15,7 @@ pub(crate) struct Dependency {
 }
 
 impl Dependency {
-    /// On a reduction that has failed before it could be queued.
+    /// A dependency on an all-reduce that failed before it could be queued.
     pub fn failed(rank: usize, reason: String) -> Self {
         let progress = Progress::new(rank);
         progress.fail(reason);
@@ -30,10 +30,10 @@ impl Dependency {
     }
 }
 
-/// The reductions that must end well for a buffer's values, or a stream's work, to be right.
+/// The all-reduces that must succeed for a buffer's values, or a stream's work, to be valid.
 #[derive(Default)]
 pub(crate) struct Dependencies {
-    /// Spares a launch the lock, as most buffers never have any.
+    /// Whether `all` is non-empty. It lets a launch skip the lock, as most buffers never have a dependency.
     has_any: AtomicBool,
     all: Mutex<Vec<Dependency>>,
 }
@@ -45,7 +45,7 @@ impl Dependencies {
         self.has_any.store(!all.is_empty(), Ordering::Relaxed);
     }
 
-    /// Forgets those that have ended well, and adds the others to `found`.
+    /// Drops the dependencies that have succeeded, and adds the others to `found`.
     #[inline]
     fn gather(&self, found: &mut Vec<Dependency>) {
         if self.has_any.load(Ordering::Relaxed) {
@@ -63,7 +63,7 @@ impl Dependencies {
         }
     }
 
-    /// Waits for them, and gives the error of one that has failed.
+    /// Waits for all the all-reduces, and returns the error of one that failed.
     pub fn wait(&self) -> Result<()> {
         let mut open = Vec::new();
         self.gather(&mut open);
@@ -71,7 +71,7 @@ impl Dependencies {
     }
 }
 
-/// Notes that one launch uses all these buffers. It is not known which it writes, so each takes on the dependencies of all.
+/// Gives each buffer of a launch the dependencies of all, as it is not known which buffers the launch writes.
 #[inline]
 pub(crate) fn share_dependencies<'a>(
     buffers: impl Iterator<Item = &'a Dependencies> + Clone,

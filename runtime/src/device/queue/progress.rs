@@ -1,7 +1,7 @@
-//! How far a rank's queued reductions have come.
+//! Tracks the completion of a rank's queued all-reduces.
 //!
-//! Each reduction, or replay of a graph that holds some, is a *span* between two events. Spans are numbered from 1 in the order
-//! in which they are queued, and end in that order. A watchdog thread says which have ended well.
+//! Each all-reduce, or replay of a graph that holds some, is a *span* between two events. Spans are numbered from 1 in
+//! the order in which they are queued, and end in that order. A watchdog thread confirms which have succeeded.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
-/// How often a thread that waits for a span has the watchdog look at it.
+/// How often a thread that waits for a span wakes the watchdog to poll it.
 const REMINDER: Duration = Duration::from_millis(1);
 
 /// Says whether a stream has passed a point, without waiting.
@@ -27,15 +27,15 @@ struct Span {
 /// What the oldest span that has not ended is doing.
 #[derive(Clone, Copy)]
 pub(crate) enum Oldest {
-    /// It is queued behind other work of this rank.
+    /// The span is queued behind other work of this rank.
     Queued,
-    /// It has started, and so may be waiting for another rank.
+    /// The span has started, and so may be waiting for another rank.
     Running,
 }
 
 pub(crate) struct Progress {
     rank: usize,
-    /// The number of the last span that has ended well. It changes only under the lock of `state`.
+    /// The number of the last span that has succeeded. It changes only under the lock of `state`.
     ended: AtomicU64,
     state: Mutex<State>,
     changed: Condvar,
@@ -50,7 +50,7 @@ struct State {
     failure: Option<String>,
 }
 
-/// A span whose work is being queued. Dropped without [`close`](Self::close), it holds no work.
+/// A span whose work is being queued. If dropped without [`close`](Self::close), it counts as empty and ended.
 pub(crate) struct OpenSpan<'a> {
     pub number: u64,
     span: Arc<Span>,
@@ -106,7 +106,7 @@ impl Progress {
         }
     }
 
-    /// Notes that the oldest `count` spans have ended well.
+    /// Records that the oldest `count` pending spans have succeeded.
     pub fn confirm(&self, count: usize) {
         let mut state = lock(&self.state);
         let spans: Vec<_> = state.pending.drain(..count).collect();
@@ -115,7 +115,7 @@ impl Progress {
         self.changed.notify_all();
     }
 
-    /// Notes that no further span will end well.
+    /// Records a failure of every pending and future span.
     pub fn fail(&self, reason: String) {
         let mut state = lock(&self.state);
         state.failure.get_or_insert(reason);
@@ -132,7 +132,7 @@ impl Progress {
         number <= self.ended.load(Ordering::Acquire)
     }
 
-    /// Waits until that span has ended well, or never will.
+    /// Waits until span `number` has succeeded, or returns the failure.
     pub fn wait_for(&self, number: u64) -> Result<()> {
         let mut state = lock(&self.state);
         while !self.has_ended_well(number) {
@@ -143,7 +143,7 @@ impl Progress {
         Ok(())
     }
 
-    /// The same for every span so far.
+    /// Waits until every span queued so far has succeeded, or returns the failure.
     pub fn wait_for_all(&self) -> Result<()> {
         let last = self.last_number(&lock(&self.state));
         self.wait_for(last).and_then(|()| self.check())

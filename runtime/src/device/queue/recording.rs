@@ -1,7 +1,7 @@
 //! Records the work that a thread queues on a stream, in order to make a graph of it.
 //!
-//! Work is first recorded on the host, and only then shown to the driver. So no stream in use is ever in the driver's
-//! capture mode, and the recorded code may allocate, free and load kernels.
+//! Work is first recorded on the host, and then captured on a private stream. So no stream in use is ever in the
+//! driver's capture mode, and the recorded code may allocate, free and load kernels.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -17,17 +17,17 @@ thread_local! {
     static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
 }
 
-/// What the host does before a replay. An error says why the graph is out of date.
+/// A step that the host runs before each replay of a graph. An error says why the graph is out of date.
 pub(crate) type HostStep = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
 
 pub(crate) struct Recording {
     stream: Arc<StreamState>,
     pub commands: Vec<Recorded>,
     pub buffers: Vec<Arc<Buffer>>,
-    /// A graph has scratch of its own, as any thread may launch it in the middle of another's operation.
+    /// The graph's own workspace, as any thread may launch it between the kernels of another thread's operation.
     pub workspaces: Workspaces,
     pub host_steps: Vec<HostStep>,
-    /// Of each communicator whose reductions it holds, in the order of their addresses, which is the order to lock them in.
+    /// The progress of each communicator with a recorded all-reduce, sorted by address, which is the locking order.
     pub ranks: Vec<Arc<Progress>>,
 }
 
@@ -42,13 +42,12 @@ impl Recording {
         Ok(RECORDING.take().expect("captures do not nest"))
     }
 
-    /// Hands the commands to the driver one by one.
     pub fn replay(&self) -> Result<()> {
         let queue = &self.stream.queue;
         self.commands.iter().try_for_each(|command| queue.backend.submit(queue.handle, &command.convert()))
     }
 
-    /// Gives `record` this thread's recording, if it is making one.
+    /// Calls `record` on this thread's recording, if any. A recording of another stream is an error.
     #[inline]
     pub fn with<R>(stream: &Arc<StreamState>, record: impl FnOnce(&mut Self) -> R) -> Result<Option<R>> {
         RECORDING.with_borrow_mut(|recording| match recording {

@@ -19,24 +19,24 @@ pub(crate) type Owner = Box<dyn Send>;
 pub(crate) struct StreamState {
     pub queue: Arc<Queue>,
     pub workspaces: Mutex<Workspaces>,
-    /// A workspace that another library's allocator gave to an earlier call. Allocating costs the host about as much as a launch.
+    /// A workspace from another library's allocator, kept for reuse: allocating costs about as much as a launch.
     pub kept_workspace: Mutex<Option<(Arc<Buffer>, Owner)>>,
     /// The arrival counters of split-K, and the pacing counter.
     pub counters: Mutex<Option<Arc<Buffer>>>,
-    /// The same for the latest graph that the stream's owner captured, with the number of that capture.
+    /// The counters of the latest graph that the stream's owning library captured, with the id of that capture.
     pub captured_counters: Mutex<Option<(u64, Arc<Buffer>)>>,
     pub faults: Faults,
     /// The all-reduces that were queued on this stream, and may yet fail.
     pub reductions: Dependencies,
 }
 
-/// Where kernels record a bad group size. The host reads it when it next waits for their stream.
+/// Where grouped GEMM kernels record an invalid group size. The host reads it when it next waits for their stream.
 #[derive(Default)]
 pub(crate) struct Faults {
     pub word: OnceLock<Arc<Buffer>>,
-    /// Whether a kernel may have written `word` since it was last read. If not, a wait is spared the copy.
+    /// Whether a kernel may have written `word` since it was last read. If not, a wait skips the copy to the host.
     pub is_stale: AtomicBool,
-    /// In a device's default stream, the word for other libraries' graphs, which can be replayed on any stream at any time.
+    /// Default stream only: the fault word of other libraries' graphs, which may be replayed on any stream at any time.
     pub of_graphs: OnceLock<Arc<Buffer>>,
 }
 
@@ -46,8 +46,8 @@ impl StreamState {
         Arc::new(Self { queue, workspaces, kept_workspace, counters, captured_counters, faults, reductions })
     }
 
-    /// Reports, once, the first bad group size of the work queued so far. Another library's stream also reports those of that
-    /// library's graphs, which the device's `default` stream keeps.
+    /// Reports, once, the first invalid group size in the work queued so far. A borrowed stream also reports the faults
+    /// of other libraries' graphs, which the device's `default` stream records.
     pub fn report_faults(&self, default: &Self) -> Result<()> {
         if let Some(word) = self.faults.word.get().filter(|_| self.faults.is_stale.swap(false, Ordering::Relaxed)) {
             self.report(word)?;

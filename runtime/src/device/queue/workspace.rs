@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 
-/// One buffer, unless several threads queue operations on the stream at once: their launches may interleave.
+/// A stream's workspace buffers. There is one, unless threads queue operations at once and their launches interleave.
 #[derive(Default)]
 pub(crate) struct Workspaces(Vec<Arc<Buffer>>);
 
@@ -13,12 +13,10 @@ pub(crate) fn is_idle(buffer: &Arc<Buffer>) -> bool {
 }
 
 impl Workspaces {
-    /// An idle buffer of at least `bytes`, if there is one.
     pub fn find(&self, bytes: usize) -> Option<Arc<Buffer>> {
         self.0.iter().find(|buffer| is_idle(buffer) && buffer.bytes >= bytes as u64).cloned()
     }
 
-    /// Keeps `buffer` for later operations.
     pub fn add(&mut self, buffer: Arc<Buffer>) -> Arc<Buffer> {
         self.0.push(buffer.clone());
         buffer

@@ -14,7 +14,7 @@ pub struct Event {
 }
 
 impl Event {
-    /// It does not wait.
+    /// Whether the work before the event has finished. This does not block.
     pub(crate) fn has_passed(&self) -> Result<bool> {
         self.device.backend().has_passed(self.handle)
     }

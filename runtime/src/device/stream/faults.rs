@@ -1,4 +1,4 @@
-//! What kernels found wrong with their group sizes. The host learns of it when it next waits for their stream.
+//! Invalid group sizes that grouped GEMM kernels report. The host reads them when it next waits for the stream.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -25,12 +25,12 @@ impl Stream {
         self.scratch(word.clone(), FAULT_WORD_BYTES)
     }
 
-    /// To be called once a kernel that may have the word is queued.
+    /// Makes the next wait read the fault word. Call it after queueing a kernel that may write that word.
     pub(crate) fn expect_faults(&self) {
         self.state.faults.is_stale.store(true, Ordering::Relaxed);
     }
 
-    /// Even during a capture, the zeroing happens now, and once.
+    /// Allocates and zeroes a buffer. Even during a capture the memset runs now, and is not part of the graph.
     pub(super) fn zeroed_now(&self, bytes: usize) -> Result<Arc<Buffer>> {
         if self.owners_capture()?.is_some() {
             return self.zeroed_for_good(bytes);

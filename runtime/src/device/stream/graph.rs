@@ -17,7 +17,7 @@ pub struct Graph {
     buffers: Vec<Arc<Buffer>>,
     host_steps: Vec<HostStep>,
     ranks: Vec<Arc<Progress>>,
-    /// These hold what other libraries' kernels in it need.
+    /// The closures that queued other libraries' kernels, which keep those kernels' resources alive.
     _foreign: Vec<Foreign>,
 }
 
@@ -36,7 +36,7 @@ impl Graph {
         Ok(Self { stream: stream.clone(), handle: Mutex::new(handle), buffers, host_steps, ranks, _foreign })
     }
 
-    /// Queues the work on the stream that captured it. It sees the values that its tensors hold when it runs.
+    /// Queues the graph on the stream that captured it. Its kernels read the tensors' values at the time that they run.
     pub fn launch(&self) -> Result<()> {
         refuse_if_capturing("launch a graph")?;
         let queue = self.stream.queue();

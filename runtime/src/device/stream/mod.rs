@@ -1,4 +1,4 @@
-//! Queues of work.
+//! Streams, events and graphs.
 
 mod borrowed;
 mod event;
@@ -23,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::{DType, Element};
 
-/// A counter for each warp that a large GPU can hold.
+/// The minimum size of a stream's counter buffer: a split-K arrival counter for each warp that a large GPU can hold.
 const USUAL_COUNTER_BYTES: usize = 64 << 10;
 
 /// A queue of work that runs in order. Clones are cheap, and name the same queue.
@@ -38,12 +38,12 @@ pub struct Stream {
 }
 
 impl Device {
-    /// The stream that copies, and operations that name no other, are queued on.
+    /// The default stream, which takes host copies and every operation that names no other stream.
     pub fn stream(&self) -> Stream {
         Stream::new(self.clone(), self.default_stream_state().clone())
     }
 
-    /// A stream whose work may overlap that of the others.
+    /// Creates a stream whose work may overlap that of other streams.
     pub fn new_stream(&self) -> Result<Stream> {
         Ok(Stream::new(self.clone(), StreamState::new(Queue::new(self.backend().clone())?)))
     }
@@ -54,12 +54,12 @@ impl Stream {
         Self { device, state, allocator: None }
     }
 
-    /// The device that does its work.
+    /// The device that runs the stream's work.
     pub fn device(&self) -> &Device {
         &self.device
     }
 
-    /// Waits for the work queued so far, and reports a bad group size that it met, or a reduction of it that failed.
+    /// Waits for the work queued so far, and reports any invalid group size or failed all-reduce in that work.
     pub fn synchronize(&self) -> Result<()> {
         refuse_if_capturing("wait for a stream")?;
         self.queue().backend.synchronize(Some(self.queue().handle))?;
@@ -94,14 +94,14 @@ impl Stream {
         matches!(Recording::with(&self.state, |_| ()), Ok(Some(())))
     }
 
-    /// Whether work that is queued now goes into a graph: one of ours, or one of the library that owns the stream.
+    /// Whether work queued now goes into a graph, captured either by Tilewright or by the library that owns the stream.
     #[doc(hidden)]
     pub fn is_in_any_capture(&self) -> Result<bool> {
         Ok(self.is_capturing() || self.owners_capture()?.is_some())
     }
 
-    /// During a [`capture`](Self::capture), has each launch of the graph first run `step` on the host. If that gives a reason,
-    /// the launch is refused. At other times it does nothing.
+    /// During a [`capture`](Self::capture), registers `step` to run on the host before each launch of the graph. An
+    /// error from `step` refuses that launch. Outside a capture this does nothing.
     #[doc(hidden)]
     pub fn before_each_replay(&self, step: impl Fn() -> Result<(), String> + Send + Sync + 'static) -> Result<()> {
         Recording::with(&self.state, |recording| recording.host_steps.push(Box::new(step))).map(drop)
@@ -113,7 +113,7 @@ impl Stream {
         Recording::of(&self.state, work).map(|recording| move || recording.replay())
     }
 
-    /// Its `CUstream`, on a GPU.
+    /// The stream's `CUstream` handle. It is meaningful only on a GPU.
     #[doc(hidden)]
     pub fn raw(&self) -> usize {
         self.queue().handle.0
@@ -134,12 +134,12 @@ impl Stream {
         self.workspace(bytes).map(drop)
     }
 
-    /// Scratch for work on this stream, with unspecified contents. Nobody else gets it while a view of it is held.
+    /// Workspace for this stream, with unspecified contents. No other caller gets it while a view of it is held.
     #[doc(hidden)]
     pub fn workspace(&self, bytes: usize) -> Result<Tensor<u8>> {
-        if let Some(lent) = self.lent_workspace(bytes)? {
-            lent.buffer().dependencies.clear();
-            return Ok(lent);
+        if let Some(external) = self.external_workspace(bytes)? {
+            external.buffer().dependencies.clear();
+            return Ok(external);
         }
         let allocate = || self.empty(DType::U8, [bytes]).map(|fresh| fresh.buffer().clone());
         let recorded = Recording::with(&self.state, |Recording { workspaces, .. }| {
@@ -156,13 +156,13 @@ impl Stream {
         self.scratch(buffer, bytes)
     }
 
-    /// The first `bytes` of memory that operations use in turn. One's values never reach the next, so nor do its failures.
+    /// The first `bytes` of a scratch buffer. No value passes from one user to the next, so dependencies are cleared.
     fn scratch(&self, buffer: Arc<Buffer>, bytes: usize) -> Result<Tensor<u8>> {
         buffer.dependencies.clear();
         Tensor::prefix(&self.device, buffer, bytes)
     }
 
-    /// At least `count` counters that are zero. Each launch leaves them so, and so all of a stream's can share them.
+    /// At least `count` zeroed `u32` counters. Each kernel resets them to zero, so a stream's launches can share them.
     pub(crate) fn counters(&self, count: usize) -> Result<Tensor<u8>> {
         let bytes = count * size_of::<u32>();
         if let Some(capture) = self.owners_capture()? {
@@ -179,10 +179,10 @@ impl Stream {
         self.scratch(counters.clone().expect("they were just made"), bytes)
     }
 
-    /// As [`Device::empty`], but allocated and freed in this stream's order, so that it waits for no other.
+    /// As [`Device::empty`], but allocated and freed in this stream's order, so that no other stream is waited for.
     pub fn empty(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let shape = shape.as_ref();
-        self.lent(dtype, shape).unwrap_or_else(|| Tensor::allocate(&self.device, self.queue(), dtype, shape))
+        self.external(dtype, shape).unwrap_or_else(|| Tensor::allocate(&self.device, self.queue(), dtype, shape))
     }
 
     /// As [`Device::zeros`], in this stream's order. A graph zeroes it again at each launch.
@@ -244,7 +244,7 @@ impl Stream {
         queue.backend.submit(queue.handle, command)
     }
 
-    /// Makes the counters that this stream's graphs share with its other work forget the failures of that work.
+    /// Clears the all-reduce dependencies of the counters and the fault word, which graphs share with other work.
     fn reset_shared_scratch(&self) {
         let counters = lock(&self.state.counters);
         counters.iter().chain(self.state.faults.word.get()).for_each(|buffer| buffer.dependencies.clear());

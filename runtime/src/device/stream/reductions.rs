@@ -22,14 +22,14 @@ impl Stream {
         Ok(())
     }
 
-    /// Makes what `queue_work` queues on this stream a span of each of `ranks`.
+    /// Runs `queue_work`, and tracks the work that it queues on this stream as one span of each of `ranks`.
     pub(super) fn in_spans<R>(
         &self,
         ranks: &[Arc<Progress>],
         queue_work: impl FnOnce() -> Result<R>,
     ) -> Result<(R, Vec<Dependency>)> {
         if !ranks.is_empty() && self.owners_capture()?.is_some() {
-            // Nobody says when the owner replays its graph, so the reductions would have no time limit.
+            // The owning library replays its graph without notice, so the watchdog could not time the reductions.
             return Err(Error::Capturing { action: "reduce across ranks on another library's stream" });
         }
         let spans = ranks.iter().map(|progress| progress.open(self.mark()?)).collect::<Result<Vec<_>>>()?;

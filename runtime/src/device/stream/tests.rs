@@ -102,13 +102,13 @@ fn a_workspace_is_reused_but_never_shared() -> Result<()> {
     Ok(())
 }
 
-/// Each owner that it gives out holds the counter.
-struct Lender {
+/// An allocator whose keep-alive guards are clones of `owners`, so that a test can count them.
+struct Mock {
     device: Device,
     owners: Option<Arc<()>>,
 }
 
-impl Allocator for Lender {
+impl Allocator for Mock {
     fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Tensor, String> {
         self.device.empty(dtype, shape).map_err(|error| error.to_string())
     }
@@ -118,15 +118,15 @@ impl Allocator for Lender {
     }
 }
 
-fn lending(device: &Device, owners: Option<&Arc<()>>) -> Stream {
-    // SAFETY: the device's own tensors are aligned, and free for its stream.
-    unsafe { device.stream().allocating_from(Arc::new(Lender { device: device.clone(), owners: owners.cloned() })) }
+fn stream_of(device: &Device, owners: Option<&Arc<()>>) -> Stream {
+    // SAFETY: `Device::empty` gives the requested type and shape, aligned to 256 bytes, in this stream's order.
+    unsafe { device.stream().allocating_from(Arc::new(Mock { device: device.clone(), owners: owners.cloned() })) }
 }
 
 #[test]
-fn a_lent_workspace_is_kept_only_if_it_is_small_and_the_allocator_agrees() -> Result<()> {
+fn an_external_workspace_is_kept_only_if_it_is_small_and_the_allocator_agrees() -> Result<()> {
     let (device, owners) = (Device::simulator(), Arc::new(()));
-    let (agrees, refuses, free) = (lending(&device, Some(&owners)), lending(&device, None), device.free_bytes()?);
+    let (agrees, refuses, free) = (stream_of(&device, Some(&owners)), stream_of(&device, None), device.free_bytes()?);
     for (stream, bytes, kept) in [
         (&refuses, 300, 0),
         (&agrees, (32 << 20) + 1, 0),
@@ -144,8 +144,8 @@ fn a_lent_workspace_is_kept_only_if_it_is_small_and_the_allocator_agrees() -> Re
 #[test]
 fn a_kept_workspace_in_use_is_neither_shared_nor_given_back() -> Result<()> {
     let (device, first, second) = (Device::simulator(), Arc::new(()), Arc::new(()));
-    let held = lending(&device, Some(&first)).workspace(300)?;
-    let (stream, address) = (lending(&device, Some(&second)), held.address());
+    let held = stream_of(&device, Some(&first)).workspace(300)?;
+    let (stream, address) = (stream_of(&device, Some(&second)), held.address());
     for bytes in [100, 500] {
         assert_ne!(stream.workspace(bytes)?.address(), address);
         assert_eq!(Arc::strong_count(&first), 2);

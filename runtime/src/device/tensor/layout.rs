@@ -55,11 +55,11 @@ impl Layout {
 
     #[inline]
     pub fn len(&self) -> usize {
-        // A product that wraps on the way ends in a zero.
+        // The product can overflow only if some axis has size 0, in which case the wrapped result is still 0.
         self.shape.iter().fold(1, |count, &size| count.wrapping_mul(size))
     }
 
-    /// The elements from the first to the last, gaps included.
+    /// The number of elements from the first to the last, gaps included.
     #[inline]
     pub fn span(&self) -> usize {
         match self.len() {

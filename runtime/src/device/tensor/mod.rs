@@ -39,7 +39,7 @@ struct View {
     buffer: Arc<Buffer>,
     dtype: DType,
     layout: Layout,
-    /// Of the first element, from the start of the buffer.
+    /// The offset of the first element from the start of the buffer.
     offset_bytes: u64,
 }
 
@@ -48,9 +48,9 @@ impl Tensor {
     ///
     /// # Safety
     ///
-    /// Every byte from the first element to the last must lie in one allocation on `device`. It must stay allocated
-    /// until all views of it and graphs that use it have gone, and the work queued on it has ended. The caller orders
-    /// that work with the owner's.
+    /// Every byte from the first element to the last must lie in one allocation on `device`. That allocation must stay
+    /// live until all views and graphs that use it are dropped, and the work queued on it has finished. The caller must
+    /// synchronise that work with the owning library's own use of the memory.
     pub unsafe fn from_raw_parts(
         device: &Device,
         dtype: DType,
@@ -63,7 +63,7 @@ impl Tensor {
             return Err(Error::shape(format!("{dtype} values lie at multiples of {size} bytes, not at {address:#x}")));
         }
         let bytes = (layout.span() as u64).checked_mul(size).filter(|&bytes| address.checked_add(bytes).is_some());
-        let bytes = bytes.ok_or_else(|| Error::shape(format!("a view at {address:#x} passes the last address")))?;
+        let bytes = bytes.ok_or_else(|| Error::shape(format!("a view at {address:#x} overflows 64-bit addresses")))?;
         Ok(Self::over(device, Buffer::borrow(address, bytes), dtype, layout))
     }
 
@@ -78,7 +78,7 @@ impl Tensor {
         Ok(Self::over(device, Buffer::allocate(queue, requested_bytes as u64)?, dtype, layout))
     }
 
-    /// The first `bytes` of a buffer that has at least so many.
+    /// A view of the first `bytes` of `buffer`, which must be at least that long.
     pub(crate) fn prefix(device: &Device, buffer: Arc<Buffer>, bytes: usize) -> Result<Tensor<u8>> {
         Ok(Tensor::over(device, buffer, DType::U8, Layout::row_major(&[bytes])?))
     }
@@ -93,7 +93,7 @@ impl<T> Tensor<T> {
         Self { view: View { layout, offset_bytes, ..self.view.clone() }, element: PhantomData }
     }
 
-    /// The device that holds it.
+    /// The device that holds the tensor.
     #[inline]
     pub fn device(&self) -> &Device {
         &self.view.device
@@ -214,7 +214,7 @@ impl<T> Tensor<T> {
         unsafe { &*std::ptr::from_ref(self).cast() }
     }
 
-    /// The same view with the type that its elements have.
+    /// The same view with the static element type `U`. It is an error if the tensor holds another type.
     pub fn typed<U: Element>(&self) -> Result<Tensor<U>> {
         if self.dtype() != U::DTYPE {
             return Err(Error::WrongDType { expected: U::DTYPE, found: self.dtype() });

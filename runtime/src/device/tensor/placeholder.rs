@@ -9,14 +9,14 @@ use crate::DType;
 use crate::device::handle::Device;
 use crate::error::{Error, Result};
 
-/// Placeholders take addresses in turn from this one to twice it, far above any that the simulator allocates.
+/// Placeholders get fake addresses from 2^62 to 2^63, far above any that the simulator allocates.
 const FIRST_ADDRESS: u64 = 1 << 62;
 const MOST_BYTES: u64 = 1 << 56;
 
 impl Tensor {
-    /// A row-major tensor with no memory, to describe a product to [`Gemm::explain_for`](crate::Gemm::explain_for).
+    /// A row-major tensor with no memory, to describe a GEMM to [`Gemm::explain_for`](crate::Gemm::explain_for).
     ///
-    /// Its views work as any other's. Reading it, writing it or running a kernel on it is an error.
+    /// Views of a placeholder work as usual. Reading it, writing it or running a kernel on it is an error.
     pub fn placeholder(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
         static DEVICE: LazyLock<Device> = LazyLock::new(Device::simulator);
         static TAKEN_BYTES: AtomicU64 = AtomicU64::new(0);
@@ -30,7 +30,7 @@ impl Tensor {
         }
         let address =
             FIRST_ADDRESS + TAKEN_BYTES.fetch_add(bytes.next_multiple_of(256), Ordering::Relaxed) % FIRST_ADDRESS;
-        // SAFETY: the simulator looks up every address before it uses it, and has no allocation at these.
+        // SAFETY: the simulator checks every access, and allocates nothing in this range, so any access is an error.
         unsafe { Self::from_raw_parts(&DEVICE, dtype, address, layout.shape(), layout.strides()) }
     }
 }

@@ -13,12 +13,12 @@ use crate::{DType, Element, rounding};
 const SKIPPED_GAP_BYTES: usize = 64 << 10;
 
 fn bytes_of<T: Element>(values: &[T]) -> &[u8] {
-    // SAFETY: an element has no padding.
+    // SAFETY: `Element` types have no padding, so every byte of `values` is initialised.
     unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }
 }
 
 fn bytes_of_mut<T: Element>(values: &mut [T]) -> &mut [u8] {
-    // SAFETY: an element has no padding, and every bit pattern is one.
+    // SAFETY: `Element` types have no padding, and every bit pattern is a valid value.
     unsafe { slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) }
 }
 
@@ -92,7 +92,7 @@ impl<T> Tensor<T> {
         Ok(values)
     }
 
-    /// Everything from the first element to the last, as it lies in memory.
+    /// The raw bytes from the first element to the last, gaps included.
     pub(crate) fn read_span(&self) -> Result<Vec<u8>> {
         let span = self.as_strided([self.view.layout.span()], [1], 0)?;
         span.to_bytes()
@@ -103,7 +103,7 @@ impl<T> Tensor<T> {
         self.buffer().settle_on(self.device().queue())
     }
 
-    /// Whether to copy each run by itself, and not the whole span at once.
+    /// Whether the gaps are wide enough to copy each contiguous run of `run` elements separately, not the whole span.
     fn is_sparse(&self, run: usize) -> bool {
         self.span_bytes() as usize / (self.len() / run) >= run * self.dtype().bytes() + SKIPPED_GAP_BYTES
     }
@@ -135,9 +135,9 @@ impl<T: Element> Tensor<T> {
         Ok(values)
     }
 
-    /// Replaces the values, given in row-major order. Of those that share an address, the last stays.
+    /// Overwrites the tensor with row-major `values`. Where elements share an address, the last value wins.
     ///
-    /// A view with gaps may rewrite them with the bytes that they held, so no other thread should be changing those.
+    /// A view with gaps may read the gaps and write them back, so no other thread should be changing those bytes.
     pub fn write(&self, values: &[T]) -> Result<()> {
         check_length(T::DTYPE, self.shape(), size_of_val(values))?;
         self.settle("write a tensor from the host")?;

@@ -6,7 +6,7 @@ use std::ptr;
 use super::sys::{self, CUresult};
 use crate::error::{Error, Result};
 
-/// Calls a driver function, if this driver has it. It needs an `unsafe` block, as the function itself does.
+/// Calls a driver function and checks its status; a missing function is an error. Use it in an `unsafe` block.
 macro_rules! call {
     ($name:ident($($argument:expr),* $(,)?)) => {
         match $crate::device::backend::cuda::sys::$name() {
@@ -21,15 +21,14 @@ pub(super) fn is_installed() -> bool {
     sys::LIBRARY.is_ok()
 }
 
-/// Why the driver's library does not load, if there is one.
+/// The reason that the driver's library fails to load, if the library is installed.
 pub(super) fn load_failure() -> Option<String> {
     let error = sys::LIBRARY.as_ref().err().filter(|_| cfg!(all(target_os = "linux", target_env = "gnu")))?;
     let cause = std::error::Error::source(error)?.to_string();
-    // In any language, glibc starts with the file at fault: the bare name if it found none, or else a path or a dependency.
+    // In any locale, glibc's message starts with the file at fault. A bare library name means that none was found.
     (!cause.starts_with(sys::LIBRARY_NAME)).then_some(cause)
 }
 
-/// The major and minor CUDA version in what `cuDriverGetVersion` gives.
 pub(super) fn cuda_version(driver_version: i32) -> (u32, u32) {
     (driver_version as u32 / 1000, driver_version as u32 % 1000 / 10)
 }
@@ -51,7 +50,7 @@ fn failure(call: &'static str, code: CUresult) -> Error {
         // SAFETY: the driver writes one pointer.
         unsafe { describe(code, &mut text) };
     }
-    // SAFETY: a pointer that is not null is to one of the driver's static strings.
+    // SAFETY: a non-null `text` points to one of the driver's static, NUL-terminated strings.
     let text = if text.is_null() { c"unknown error" } else { unsafe { CStr::from_ptr(text) } };
     Error::Driver { call, code, message: format!("{} (error {code})", text.to_string_lossy()) }
 }
@@ -59,7 +58,7 @@ fn failure(call: &'static str, code: CUresult) -> Error {
 /// A GPU's primary context, which other libraries in the process share. It is never released.
 pub(super) struct Context(usize);
 
-/// Keeps a context current on this thread, and then puts back the one that it displaced.
+/// A guard that keeps a context current on this thread. Dropping it restores any context that was current before.
 pub struct Current {
     pushed: bool,
 }
@@ -75,7 +74,7 @@ impl Context {
     #[inline]
     pub fn enter(&self) -> Result<Current> {
         let (ours, mut current) = (self.0 as sys::Raw, ptr::null_mut());
-        // SAFETY: our context is retained for good, and the driver writes one pointer.
+        // SAFETY: the primary context is never released, and the driver writes one pointer to `current`.
         unsafe {
             call!(cuCtxGetCurrent(&mut current))?;
             if current.is_null() {
@@ -92,26 +91,26 @@ impl Context {
 impl Drop for Current {
     fn drop(&mut self) {
         if self.pushed {
-            // SAFETY: this pops what `enter` pushed, and writes one pointer.
+            // SAFETY: this pops the context that `enter` pushed, and the driver writes one pointer.
             let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
         }
     }
 }
 
-/// While it lives, the driver lets this thread make calls that it refuses during another library's capture.
+/// A guard for relaxed capture mode, in which this thread may make calls that another library's capture would forbid.
 pub(crate) struct Relaxed(u32);
 
 impl Relaxed {
     pub(super) fn start() -> Result<Self> {
         let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the driver swaps one mode.
+        // SAFETY: the driver reads and writes one integer, `mode`.
         unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|()| Self(mode))
     }
 }
 
 impl Drop for Relaxed {
     fn drop(&mut self) {
-        // SAFETY: as above.
+        // SAFETY: the driver reads and writes one integer, the saved mode.
         let _ = unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut self.0)) };
     }
 }

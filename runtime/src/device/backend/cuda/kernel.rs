@@ -1,4 +1,4 @@
-//! Loading and launching kernels, and the tensor maps that they take. Our context must be current.
+//! Loading and launching kernels, and encoding their tensor maps. The device's context must be current.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
@@ -9,7 +9,7 @@ use crate::device::backend::{Handle, Kernel, TensorMapSpec};
 use crate::error::{Error, Result};
 use crate::{Compiled, DType};
 
-/// The module stays loaded for good, as its device stays open.
+/// JIT-compiles `ptx`, and returns its `CUfunction`. The module is never unloaded, as the device is never closed.
 pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) -> Result<Handle> {
     let bad = |reason: String| Error::BadKernel { kernel: compiled.name, reason };
     reserve_stack(ptx)?;
@@ -19,7 +19,7 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) 
     let mut options = [sys::CU_JIT_ERROR_LOG_BUFFER, sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
     let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
-    // SAFETY: the PTX ends in a zero, and the log is as long as the second option says.
+    // SAFETY: `text` is NUL-terminated, and `log` has at least the size that the second option gives.
     let loaded = unsafe {
         call!(cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
     };
@@ -28,7 +28,7 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) 
         bad(refusal(&error, &log, ptx, driver_version))
     })?;
     let limit = sys::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-    // SAFETY: the module was just loaded, and the name ends in a zero.
+    // SAFETY: `module` was just loaded, and `name` is NUL-terminated.
     let prepared = unsafe {
         call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))
             .and_then(|()| call!(cuFuncSetAttribute(function, limit, compiled.shared_bytes as i32)))
@@ -37,7 +37,6 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) 
     Ok(Handle(function as usize))
 }
 
-/// Why the driver refused a module.
 fn refusal(error: &Error, log: &str, ptx: &str, driver_version: i32) -> String {
     const TOO_NEW: u32 = sys::CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     let (Error::Driver { code: TOO_NEW, .. }, Some((major, minor))) = (error, ptx_version(ptx)) else {
@@ -58,7 +57,7 @@ fn ptx_version(ptx: &str) -> Option<(u32, u32)> {
     major.parse().ok().zip(minor.parse().ok())
 }
 
-/// The driver sizes a stack by itself only if it can follow every call, and Rust's formatting calls through pointers.
+/// Raises the stack limit for `ptx`. The driver cannot size a stack across indirect calls, which `core::fmt` makes.
 fn reserve_stack(ptx: &str) -> Result<()> {
     let (limit, wanted, mut bytes) = (sys::CU_LIMIT_STACK_SIZE, stack_bytes(ptx), 0);
     // SAFETY: the driver writes one integer.
@@ -68,7 +67,7 @@ fn reserve_stack(ptx: &str) -> Result<()> {
     }
 }
 
-/// Every frame of a module that calls through pointers, and half as much again for what ptxas adds.
+/// The stack for a module with indirect calls: the sum of its frames, plus 50% for what ptxas adds. Otherwise 0.
 fn stack_bytes(ptx: &str) -> usize {
     let frame = |line: &str| line.trim().strip_prefix(".local")?.split(['[', ']']).nth(1)?.parse::<usize>().ok();
     if ptx.contains(".callprototype") { ptx.lines().filter_map(frame).sum::<usize>() * 3 / 2 } else { 0 }
@@ -101,7 +100,7 @@ pub(super) fn resident_blocks(kernel: &Kernel, threads: u32, sm_count: u32) -> R
         unsafe { call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut count, function, threads, shared_bytes)) }?;
         return Ok(count as u32 * sm_count);
     }
-    // A cluster cannot span two groups of SMs, so fewer fit than the SM count suggests.
+    // A cluster cannot span two GPCs, so fewer clusters fit than the SM count suggests.
     let cluster = attribute(sys::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &[cluster_blocks, 1, 1]);
     let mut config = config(kernel, [cluster_blocks * sm_count, 1, 1], [threads, 1, 1], Handle(0));
     (config.attrs, config.numAttrs) = (&raw const cluster, 1);
@@ -110,7 +109,7 @@ pub(super) fn resident_blocks(kernel: &Kernel, threads: u32, sm_count: u32) -> R
     Ok(count as u32 * cluster_blocks)
 }
 
-/// `overlap` lets the kernel start before the previous one of the stream has ended.
+/// `overlap` enables programmatic dependent launch (PDL): the kernel may start before the stream's previous one ends.
 #[inline]
 pub(super) fn launch(
     kernel: &Kernel,
@@ -125,7 +124,7 @@ pub(super) fn launch(
         (config.attrs, config.numAttrs) = (&raw const early, 1);
     }
     let mut parameters = [parameter.as_ptr().cast_mut().cast::<c_void>()];
-    // SAFETY: the kernel has at most one parameter, which these words cover, and the driver copies it at once.
+    // SAFETY: the kernel has at most one parameter, `parameter` covers it, and the driver copies it during the call.
     unsafe { call!(cuLaunchKernelEx(&config, kernel.handle.0 as _, parameters.as_mut_ptr(), ptr::null_mut())) }
 }
 
@@ -153,7 +152,7 @@ pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u
         _ => sys::CU_TENSOR_MAP_SWIZZLE_128B,
     };
     let mut map = Aligned([0; 16]);
-    // SAFETY: the map has the size and alignment wanted, and each array is long enough for any rank that is accepted.
+    // SAFETY: `map` has the size and alignment of a `CUtensorMap`, and each array covers the highest rank, 5.
     unsafe {
         call!(cuTensorMapEncodeTiled(
             (&raw mut map).cast(),

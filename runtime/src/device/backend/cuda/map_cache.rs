@@ -1,4 +1,4 @@
-//! The tensor maps that this thread encoded last. A training step asks for the same ones again and again.
+//! A per-thread cache of encoded tensor maps. A training loop asks for the same maps at every step.
 
 use std::cell::RefCell;
 
@@ -13,7 +13,7 @@ thread_local! {
     static RECENT: RefCell<Vec<Slot>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Addresses are unique across a process's GPUs, so the description alone is the key.
+/// The cached map for `spec`, or else `encode`'s. The key needs no device, as addresses are unique across GPUs.
 #[inline]
 pub(super) fn get(spec: &TensorMapSpec, encode: impl FnOnce() -> Result<[u64; 16]>) -> Result<[u64; 16]> {
     let mixed = (spec.address ^ u64::from(spec.box_dims[1])).wrapping_mul(0x9E37_79B9_7F4A_7C15);

@@ -19,13 +19,13 @@ use crate::error::{Error, Result};
 pub(crate) struct Cuda {
     usage: Usage,
     context: Context,
-    /// Some virtual GPUs have no pools. There, a free waits for its stream.
+    /// The `CUmemoryPool`. Some virtual GPUs have no pools; on those, a free synchronises its stream.
     pool: Option<usize>,
     driver_version: i32,
     description: DeviceDescription,
 }
 
-/// Makes a driver call with the context current. It needs an `unsafe` block, as the function itself does.
+/// Makes a driver call with the context current. Use it in an `unsafe` block.
 macro_rules! call_in {
     ($cuda:expr, $($call:tt)*) => {
         $cuda.context.enter().and_then(|_current| call!($($call)*))
@@ -33,9 +33,9 @@ macro_rules! call_in {
 }
 
 impl Cuda {
-    /// `None` if the memory is not there.
+    /// Returns `None` if the device is out of memory.
     fn try_allocate(&self, stream: Handle, bytes: usize) -> Result<Option<u64>> {
-        // compute-sanitizer counts all 16 bytes of a `cp.async` that is told to read fewer at a matrix's end.
+        // Pad to 16 bytes: compute-sanitizer checks all 16 bytes of a `cp.async`, even if its source size is less.
         let (bytes, mut address) = (bytes.checked_next_multiple_of(16).unwrap_or(bytes), 0);
         // SAFETY: the pool and the stream are live, and the driver writes one address.
         let outcome = unsafe {
@@ -64,7 +64,7 @@ impl Cuda {
     fn capture(&self, stream: Handle, commands: &[Recorded]) -> Result<Handle> {
         let _current = self.context.enter()?;
         let (raw, mut graph, mut executable) = (stream.0 as sys::Raw, ptr::null_mut(), ptr::null_mut());
-        // SAFETY: nothing else knows this stream, its capture always ends, and the graph is destroyed once.
+        // SAFETY: `stream` is private to this capture, the capture is always ended, and `graph` is destroyed once.
         unsafe {
             call!(cuStreamBeginCapture_v2(raw, sys::CU_STREAM_CAPTURE_MODE_RELAXED))?;
             let queued = commands.iter().try_for_each(|command| self.queue(stream, &command.convert(), true));
@@ -82,7 +82,7 @@ impl Cuda {
         let _current = self.context.enter()?;
         match *command {
             Command::Launch { ref kernel, grid, block, parameter } => {
-                // Overlap needs Hopper, and in a graph, CUDA 12.3.
+                // PDL needs Hopper, and inside a graph it needs CUDA 12.3.
                 let can_overlap =
                     self.description.compute_capability.0 >= 9 && (!capturing || self.driver_version >= 12_030);
                 kernel::launch(kernel, (grid, block), parameter, stream, kernel.compiled.uses_pdl && can_overlap)
@@ -109,7 +109,7 @@ impl Backend for Cuda {
         if let Some(address) = self.try_allocate(stream, bytes as usize)? {
             return Ok(address);
         }
-        // Frees that are still queued, and what the pool keeps, may make the room.
+        // Completing the queued frees and trimming the pool may release enough memory.
         self.synchronize(None)?;
         if let Some(pool) = self.pool {
             // SAFETY: the pool is live.
@@ -124,7 +124,7 @@ impl Backend for Cuda {
     }
 
     fn free(&self, stream: Handle, address: u64) -> Result<()> {
-        // SAFETY: the allocation is live, and whatever uses it is ordered before the stream's end.
+        // SAFETY: the allocation is live, and all work that uses it is ordered before the end of `stream`.
         unsafe {
             match self.pool {
                 Some(_) => call_in!(self, cuMemFreeAsync(address, stream.0 as _)),
@@ -241,7 +241,7 @@ impl Backend for Cuda {
     fn capture_number(&self, stream: Handle) -> Result<Option<u64>> {
         let (mut status, mut number) = (sys::CU_STREAM_CAPTURE_STATUS_NONE, 0);
         let (graph, nodes, count) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the stream is live, and the driver writes only what has an address.
+        // SAFETY: the stream is live, and the driver skips the outputs whose pointers are null.
         unsafe {
             call_in!(self, cuStreamGetCaptureInfo_v2(stream.0 as _, &mut status, &mut number, graph, nodes, count))
         }?;
@@ -266,7 +266,7 @@ impl Backend for Cuda {
     }
 
     fn launch_graph(&self, stream: Handle, graph: Handle) -> Result<()> {
-        // SAFETY: both handles are live, and so is the memory that the graph's owner holds.
+        // SAFETY: both handles are live, and the owning `Graph` keeps alive the memory that the graph uses.
         unsafe { call_in!(self, cuGraphLaunch(graph.0 as _, stream.0 as _)) }
     }
 

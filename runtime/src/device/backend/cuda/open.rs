@@ -87,7 +87,7 @@ fn describe(device: sys::CUdevice, ordinal: usize, driver_version: (u32, u32)) -
     })
 }
 
-/// A pool of our own, as the settings of the default one are shared with the rest of the process.
+/// Creates a private memory pool, because the default pool's settings are shared with the rest of the process.
 fn create_pool(ordinal: usize) -> Result<usize> {
     let properties = sys::CUmemPoolProps {
         allocType: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -96,7 +96,7 @@ fn create_pool(ordinal: usize) -> Result<usize> {
         ..Default::default()
     };
     let mut pool = ptr::null_mut();
-    // SAFETY: the driver writes one handle, and the pool has then just been made.
+    // SAFETY: the driver writes one handle to `pool`, which is therefore live when `set_threshold` gets it.
     unsafe {
         call!(cuMemPoolCreate(&mut pool, &properties))?;
         set_threshold(pool, POOL_KEEPS_BYTES)?;
@@ -106,9 +106,9 @@ fn create_pool(ordinal: usize) -> Result<usize> {
 
 /// # Safety
 ///
-/// The pool is live.
+/// `pool` must be a live `CUmemoryPool`.
 pub(super) unsafe fn set_threshold(pool: sys::Raw, mut bytes: u64) -> Result<()> {
     let threshold = sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-    // SAFETY: the caller's promise, and the threshold is a 64-bit integer.
+    // SAFETY: the caller guarantees that `pool` is live, and this attribute's value is a 64-bit integer.
     unsafe { call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut bytes).cast())) }
 }

@@ -1,7 +1,7 @@
 //! The part of `cuda.h` that we use, as of CUDA 12.0. Later drivers keep it.
 //!
-//! A binding crate would have to be told one CUDA version and one way of linking, by cargo features. Those are shared with
-//! every other user of that crate in a program, such as candle, which makes other choices.
+//! A binding crate needs cargo features that fix one CUDA version and one way of linking. Cargo would unify them with
+//! those of that crate's other users in a program, such as candle, which make other choices.
 #![allow(non_camel_case_types, non_snake_case, reason = "the header's names")]
 
 use std::ffi::{c_char, c_int, c_void};
@@ -110,11 +110,11 @@ pub struct CUmemPoolProps {
     pub handleTypes: u32,
     pub locationType: u32,
     pub locationId: c_int,
-    /// The driver wants the rest zero.
+    /// The remaining fields, which the driver requires to be zero.
     pub rest: [u64; 9],
 }
 
-/// Declares for each function one of the same name, which gives it if the driver has it.
+/// Declares, for each driver function, a getter of the same name. It returns `None` if the driver lacks the symbol.
 macro_rules! functions {
     ($($name:ident($($argument:ident: $kind:ty),*);)*) => {
         $(#[inline]
