@@ -1,4 +1,4 @@
-//! Where rank 0 is, and where it listens.
+//! Rank 0's address, and the interfaces on which it listens.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs};
 
@@ -48,10 +48,10 @@ impl Address for (Ipv4Addr, u16) {}
 impl Address for (Ipv6Addr, u16) {}
 impl Address for &[SocketAddr] {}
 
-/// Where rank 0 listens, given what `host` resolves to on its own machine.
+/// The addresses that rank 0 binds, given what `host` resolves to on rank 0's own machine.
 ///
-/// A machine's name often resolves to a loopback address there, as to 127.0.1.1 on Debian, and to a real one everywhere else.
-/// Rank 0 cannot know which, and so listens on every interface.
+/// A host name often resolves to loopback on its own machine (127.0.1.1 on Debian), and to a real address elsewhere.
+/// Rank 0 cannot know that real address, so it listens on every interface.
 pub(super) fn listening(host: Option<&str>, resolved: &[SocketAddr]) -> Vec<SocketAddr> {
     let widen = |address: &SocketAddr| match address.ip() {
         ip if !ip.is_loopback() || !host.is_some_and(names_a_machine) => *address,
@@ -61,7 +61,7 @@ pub(super) fn listening(host: Option<&str>, resolved: &[SocketAddr]) -> Vec<Sock
     resolved.iter().map(widen).collect()
 }
 
-/// Whether it is neither an IP address, in any notation that resolvers take, nor a name for loopback itself.
+/// Whether `host` is neither an IP address, in any notation that resolvers accept, nor a name for loopback.
 fn names_a_machine(host: &str) -> bool {
     let host = host.to_ascii_lowercase();
     let is_number = |label: &str| match label.strip_prefix("0x") {

@@ -1,4 +1,4 @@
-//! How rank 0 and a process that connects to it prove to each other that they are of one job.
+//! The handshake in which rank 0 and a connecting process prove to each other that they belong to the same job.
 //!
 //! | From | Message |
 //! |---|---|
@@ -15,22 +15,22 @@ use std::time::{Duration, Instant};
 use super::key::{Key, NONCE_BYTES, PROOF_BYTES, nonce};
 use super::sockets::{GRACE, Timed, announce, blame};
 
-/// The digit is the protocol's version.
+/// The magic bytes that open the handshake. The digit is the protocol's version.
 const GREETING: [u8; 8] = *b"tilewrt2";
 const CHALLENGE_BYTES: usize = GREETING.len() + NONCE_BYTES;
 const CLAIM_BYTES: usize = GREETING.len() + 2 * size_of::<u64>() + NONCE_BYTES + PROOF_BYTES;
 /// A verdict is a proof and one sentence.
 const MOST_VERDICT_BYTES: u64 = 1024;
-/// Beyond so many connections that have yet to make a claim, the oldest is closed, so that strays cannot use up the process's
-/// file descriptors. A rank that is closed calls again.
+/// The limit on connections that have not yet sent a claim. Beyond it the oldest is closed, so that stray connections
+/// cannot use up the process's file descriptors. A real rank whose connection is closed connects again.
 const MOST_CALLERS: usize = 64;
 const PAUSE: Duration = Duration::from_millis(10);
 
-/// A connection that has been challenged. Rank 0 never waits for one.
+/// A connection that has been sent a challenge. Its socket is non-blocking, so it cannot stall rank 0.
 struct Caller {
     socket: TcpStream,
     challenge: Vec<u8>,
-    /// As much as has arrived.
+    /// The bytes of the claim that have arrived so far.
     claim: Vec<u8>,
 }
 
@@ -43,15 +43,15 @@ impl Caller {
         Ok(Self { socket, challenge, claim: Vec::new() })
     }
 
-    /// Reads what has arrived, and says whether that is all that will.
+    /// Reads the bytes that have arrived. Returns whether the claim is complete or the connection has ended.
     fn has_finished(&mut self) -> bool {
         let missing = (CLAIM_BYTES - self.claim.len()) as u64;
         let outcome = (&self.socket).take(missing).read_to_end(&mut self.claim);
         !outcome.is_err_and(|cause| cause.kind() == ErrorKind::WouldBlock)
     }
 
-    /// Its rank and its group's size, if it is of this job.
-    fn place(&self, key: &Key) -> Option<[usize; 2]> {
+    /// The claimed rank and group size, or `None` if the claim's proof is wrong.
+    fn rank_and_size(&self, key: &Key) -> Option<[usize; 2]> {
         let (stated, proof) = self.claim.split_at(CLAIM_BYTES - PROOF_BYTES);
         let words = stated.as_chunks().0;
         let is_proven = key.verifies(&[b"claim", &self.challenge, stated], proof);
@@ -65,7 +65,7 @@ impl Caller {
     }
 }
 
-/// Rank 0's side: the connections of all other ranks, in their order. No other connection ends or delays the wait.
+/// Rank 0's side: accepts every other rank's connection, in rank order. Strays neither end nor delay the wait.
 pub(super) fn admit(listener: &TcpListener, key: &Key, size: usize, limit: Duration) -> Result<Vec<TcpStream>, String> {
     let deadline = Instant::now() + limit;
     let mut members: Vec<Option<TcpStream>> = (1..size).map(|_| None).collect();
@@ -98,10 +98,10 @@ pub(super) fn admit(listener: &TcpListener, key: &Key, size: usize, limit: Durat
     Ok(members.into_iter().flatten().collect())
 }
 
-/// Answers a whole claim, and gives the reason if it is refused.
+/// Answers a complete claim, and stores an accepted connection in `members`. Returns the reason for a refusal.
 fn seat(caller: Caller, key: &Key, members: &mut [Option<TcpStream>]) -> Option<String> {
-    let Some([rank, claimed]) = caller.place(key) else {
-        // A stranger gets nothing that was made with the key.
+    let Some([rank, claimed]) = caller.rank_and_size(key) else {
+        // An unauthenticated caller is sent nothing that was derived from the key.
         _ = caller.answer([0; PROOF_BYTES], "");
         return Some("it belongs to another job, or has another secret".to_owned());
     };
@@ -118,18 +118,18 @@ fn seat(caller: Caller, key: &Key, members: &mut [Option<TcpStream>]) -> Option<
     Some(refusal)
 }
 
-/// Any other rank's side: its connection to rank 0. It tries until rank 0 listens.
+/// The side of every other rank: connects to rank 0, retrying until it listens or `limit` has passed.
 pub(super) fn apply(
     addresses: &[SocketAddr],
     key: &Key,
-    place: [usize; 2],
+    rank_and_size: [usize; 2],
     limit: Duration,
 ) -> Result<TcpStream, String> {
     let deadline = Instant::now() + limit;
     let mut cause = io::Error::from(ErrorKind::AddrNotAvailable);
     for address in addresses.iter().cycle().take_while(|_| Instant::now() < deadline) {
         cause = match TcpStream::connect_timeout(address, limit.min(GRACE)) {
-            Ok(leader) => match claim(Timed(&leader, deadline), key, place) {
+            Ok(leader) => match claim(Timed(&leader, deadline), key, rank_and_size) {
                 Ok(None) => return Ok(leader),
                 Ok(Some(refusal)) => return Err(refusal),
                 Err(cause) if matches!(cause.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock) => {
@@ -144,15 +144,15 @@ pub(super) fn apply(
     Err(format!("rank 0 did not answer at {addresses:?} within {limit:?} ({cause})"))
 }
 
-/// Answers the challenge, and gives the reason if this rank is turned away.
-fn claim(mut leader: Timed<'_>, key: &Key, place: [usize; 2]) -> io::Result<Option<String>> {
+/// Answers rank 0's challenge. Returns the reason if this rank is refused.
+fn claim(mut leader: Timed<'_>, key: &Key, rank_and_size: [usize; 2]) -> io::Result<Option<String>> {
     let mut challenge = [0; CHALLENGE_BYTES];
     leader.0.set_nodelay(true)?;
     leader.read_exact(&mut challenge)?;
     if !challenge.starts_with(&GREETING) {
         return Err(io::Error::other("another program, or another release, listens there"));
     }
-    let [rank, size] = place.map(|number| (number as u64).to_le_bytes());
+    let [rank, size] = rank_and_size.map(|number| (number as u64).to_le_bytes());
     let mut claim = [&GREETING[..], &rank, &size, &nonce()?].concat();
     claim.extend(key.prove(&[b"claim", &challenge, &claim]));
     leader.write_all(&claim)?;

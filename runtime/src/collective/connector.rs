@@ -9,17 +9,17 @@ use super::address::{self, Address};
 use super::key::{Key, Secret};
 use super::nccl::{ID_BYTES, Id, Library};
 use super::watchdog::Watched;
-use super::{Communicator, Meeting, Rank, admission, agree, sockets, threads};
+use super::{Channel, Communicator, Rank, admission, agree, sockets, threads};
 use crate::device::Device;
 use crate::error::{Error, Result};
 
-/// The way that values travel between ranks.
+/// The transport that carries a reduction's data between ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Route {
     /// NCCL, which needs a GPU of its own for each rank.
     Nccl,
-    /// Through the hosts' memory, summed in `f32` in the ranks' order. It is slow, and serves simulators and ranks that share a GPU.
+    /// Through host memory, summed in `f32` in rank order. Slow; meant for simulators and ranks that share a GPU.
     Host,
 }
 
@@ -41,10 +41,11 @@ impl Default for Connector {
 }
 
 impl Connector {
-    /// The most ranks of a group.
+    /// The maximum number of ranks in a group.
     pub const MOST_RANKS: usize = 1024;
 
-    /// With a time limit of two minutes. It takes NCCL where it can, and loads what `TILEWRIGHT_NCCL` names, or `libnccl.so.2`.
+    /// A connector with a time limit of two minutes. It uses NCCL where it can, loaded from the file that
+    /// `TILEWRIGHT_NCCL` names, or else from `libnccl.so.2`.
     pub fn new() -> Self {
         let library = std::env::var_os("TILEWRIGHT_NCCL").filter(|path| !path.is_empty()).map(PathBuf::from);
         let text = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
@@ -53,14 +54,14 @@ impl Connector {
         Self { limit: Duration::from_secs(120), route: None, library, secret, job }
     }
 
-    /// How long a rank waits for the others: at the start, at each call, and in each queued reduction. At most a day.
+    /// Sets the timeout, at most a day, of each wait for other ranks: connecting, each call, each queued reduction.
     ///
     /// A reduction's time counts from when its stream reaches it. A replay of a graph that holds reductions counts as one.
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { limit: limit.clamp(Duration::from_millis(1), Duration::from_secs(24 * 60 * 60)), ..self }
     }
 
-    /// Takes this route, or fails.
+    /// Forces this route. Connecting fails if the route is unavailable.
     pub fn route(self, route: Route) -> Self {
         Self { route: Some(route), ..self }
     }
@@ -70,8 +71,8 @@ impl Connector {
         Self { library: Some(path.into()), ..self }
     }
 
-    /// What a process must know to [`join`](Self::join). It is never sent. By default it is `TILEWRIGHT_SECRET`, or else the
-    /// text of `~/.config/tilewright/secret`, which is filled with random digits at its first use.
+    /// Sets the secret that a process needs to [`join`](Self::join). It is never sent. The default is
+    /// `TILEWRIGHT_SECRET`, or else the text of `~/.config/tilewright/secret`, which is generated at its first use.
     pub fn secret(self, secret: impl Into<String>) -> Self {
         Self { secret: Some(Secret(secret.into())), ..self }
     }
@@ -82,17 +83,17 @@ impl Connector {
         Self { job: name.into(), ..self }
     }
 
-    /// A rank for each device, in one process. Give each to a thread of its own. A device may come several times.
+    /// Connects one rank per entry of `devices`, all in this process. Run each on its own thread. Devices may repeat.
     pub fn threads(&self, devices: &[Device]) -> Result<Vec<Communicator>> {
         check_rank(0, devices.len())?;
         let is_shared = (1..devices.len()).any(|rank| devices[..rank].contains(&devices[rank]));
         let library = self.load(0, devices, is_shared)?;
         std::thread::scope(|scope| {
-            let meetings = threads::meetings(devices.len(), self.limit).into_iter().zip(devices).enumerate();
-            let start = |(rank, (meeting, device))| {
-                scope.spawn(move || self.start(device, [rank, devices.len()], Box::new(meeting), library))
+            let channels = threads::channels(devices.len(), self.limit).into_iter().zip(devices).enumerate();
+            let start = |(rank, (channel, device))| {
+                scope.spawn(move || self.start(device, [rank, devices.len()], Box::new(channel), library))
             };
-            let started: Vec<_> = meetings.map(start).collect();
+            let started: Vec<_> = channels.map(start).collect();
             started
                 .into_iter()
                 .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -100,7 +101,7 @@ impl Connector {
         })
     }
 
-    /// One of `size` ranks that are processes, on any machines. Rank 0 listens at `address`, and the others connect to it.
+    /// Connects this process as one of `size` ranks, on any machines. Rank 0 listens at `address` for the others.
     ///
     /// If the host is a machine's name that resolves to loopback on rank 0's machine, rank 0 listens on every interface. An IP
     /// address, or `localhost`, is taken as it is.
@@ -111,7 +112,7 @@ impl Connector {
         let failure = |reason| Error::Collective { rank, reason };
         let addresses: Vec<_> = address
             .to_socket_addrs()
-            .map_err(|cause| failure(format!("rank 0's address is no HOST:PORT that can be found: {cause}")))?
+            .map_err(|cause| failure(format!("rank 0's address is not a HOST:PORT that resolves: {cause}")))?
             .collect();
         if rank == 0 {
             let addresses = address::listening(address.host(), &addresses);
@@ -121,11 +122,11 @@ impl Connector {
         }
         let library = self.load(rank, std::slice::from_ref(device), false)?;
         let leader = self.key().and_then(|key| admission::apply(&addresses, &key, [rank, size], self.limit));
-        let meeting = sockets::Member { leader: leader.map_err(failure)?, size, limit: self.limit };
-        self.start(device, [rank, size], Box::new(meeting), library)
+        let channel = sockets::Member { leader: leader.map_err(failure)?, size, limit: self.limit };
+        self.start(device, [rank, size], Box::new(channel), library)
     }
 
-    /// Rank 0 of [`join`](Self::join), on a socket that you have bound: to port 0, say, for a free one.
+    /// As [`join`](Self::join) for rank 0, on a listener that you have bound, for example to port 0 for a free port.
     pub fn lead(&self, device: &Device, size: usize, listener: TcpListener) -> Result<Communicator> {
         check_rank(0, size)?;
         let library = self.load(0, std::slice::from_ref(device), false)?;
@@ -142,14 +143,14 @@ impl Connector {
         Key::new(&self.secret.clone().map_or_else(Secret::of_user, Ok)?, &self.job)
     }
 
-    /// NCCL, if that is the route.
+    /// Loads NCCL, or returns `None` if the route is through the host.
     fn load(&self, rank: usize, devices: &[Device], is_shared: bool) -> Result<Option<Library>> {
         let is_possible = !is_shared && devices.iter().all(|device| !device.description().is_simulated);
         if self.route == Some(Route::Host) || (self.route.is_none() && !is_possible) {
             return Ok(None);
         }
         let library = Library::load(self.library.as_deref())?;
-        let reason = "NCCL needs a GPU of its own for each rank; take the route through the host".to_owned();
+        let reason = "NCCL needs a GPU of its own for each rank; use `Route::Host` instead".to_owned();
         if is_possible { Ok(Some(library)) } else { Err(Error::Collective { rank, reason }) }
     }
 
@@ -157,14 +158,14 @@ impl Connector {
         &self,
         device: &Device,
         [rank, size]: [usize; 2],
-        mut meeting: Box<dyn Meeting>,
+        mut channel: Box<dyn Channel>,
         library: Option<Library>,
     ) -> Result<Communicator> {
         let (route, id) = match library {
             Some(library) => ("NCCL\n", if rank == 0 { library.new_id()?.0 } else { [0; ID_BYTES] }),
             None => ("the route through the host\n", [0; ID_BYTES]),
         };
-        let all = agree(&mut *meeting, [route.as_bytes(), &id].concat())
+        let all = agree(&mut *channel, [route.as_bytes(), &id].concat())
             .map_err(|reason| Error::Collective { rank, reason })?;
         let id = Id(*all[0].last_chunk().expect("all messages have one length"));
         let nccl = library.map(|library| Watched::start(library, device, id, [rank, size], self.limit)).transpose()?;
@@ -173,7 +174,7 @@ impl Connector {
             size,
             device: device.clone(),
             nccl,
-            meeting: Mutex::new(Ok(meeting)),
+            channel: Mutex::new(Ok(channel)),
             counts: Mutex::default(),
             side_stream: device.new_stream()?,
         })))

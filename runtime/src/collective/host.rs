@@ -4,7 +4,7 @@ use crate::device::{Stream, Tensor};
 use crate::error::Result;
 use crate::{DType, Float, bf16, f16, rounding};
 
-/// Of each rank's bytes: the sum of floats, or the largest `u32`.
+/// Reduces the ranks' little-endian buffers element by element: a sum for floats, and a maximum for `u32`.
 pub(super) fn reduce(dtype: DType, ranks: &[&[u8]]) -> Vec<u8> {
     fn sum<T: Float>(words: &mut dyn Iterator<Item = u64>) -> u64 {
         T::from_f32(words.map(|word| T::from_word(word).to_f32()).sum()).to_word()
@@ -23,7 +23,7 @@ pub(super) fn reduce(dtype: DType, ranks: &[&[u8]]) -> Vec<u8> {
     (0..ranks[0].len()).step_by(size).flat_map(element).collect()
 }
 
-/// Replaces a row-major tensor's bytes, behind the work on `stream`.
+/// Overwrites a row-major tensor with `bytes`, after the work queued on `stream`.
 pub(super) fn write(stream: &Stream, tensor: &Tensor, bytes: &[u8]) -> Result<()> {
     stream.copy(&tensor.device().upload_bytes(tensor.dtype(), bytes, tensor.shape())?, tensor)
 }

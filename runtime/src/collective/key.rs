@@ -1,4 +1,4 @@
-//! What a job's ranks know, and strangers and other jobs do not.
+//! The shared secret, and the HMAC key that authenticates a job's ranks.
 
 use std::fmt;
 use std::fs;
@@ -10,7 +10,7 @@ use sha2::Sha256;
 
 pub(super) const PROOF_BYTES: usize = 32;
 pub(super) const NONCE_BYTES: usize = 32;
-/// Within the home folder.
+/// The default secret's path, relative to the home folder.
 const SECRET_FILE: &str = ".config/tilewright/secret";
 
 /// Text that [`Debug`] does not show.
@@ -24,13 +24,13 @@ impl fmt::Debug for Secret {
 }
 
 impl Secret {
-    /// The user's own, which is made at its first use.
+    /// Reads the user's secret file, creating it at first use.
     pub fn of_user() -> Result<Self, String> {
         let remedy = "or give every rank the same TILEWRIGHT_SECRET";
         let home = std::env::home_dir().ok_or(format!("there is no home folder for a secret; set HOME, {remedy}"))?;
         let path = home.join(SECRET_FILE);
         Self::in_file(&path)
-            .map_err(|cause| format!("cannot read or make {} ({cause}); mend that, {remedy}", path.display()))
+            .map_err(|cause| format!("cannot read or create {} ({cause}); fix that, {remedy}", path.display()))
     }
 
     fn in_file(path: &Path) -> io::Result<Self> {
@@ -74,12 +74,11 @@ impl Key {
         self.0.clone().chain_update(parts.concat()).finalize().into_bytes().into()
     }
 
-    /// It takes the same time wherever a proof is wrong.
+    /// Checks `proof` against the HMAC of `parts`, in constant time.
     pub fn verifies(&self, parts: &[&[u8]], proof: &[u8]) -> bool {
         self.0.clone().chain_update(parts.concat()).verify_slice(proof).is_ok()
     }
 
-    /// What to tell a rank whose key is not rank 0's.
     pub fn mismatch() -> String {
         format!(
             "rank 0 at this address belongs to another job, or has another secret; give all ranks the same TILEWRIGHT_JOB, \

@@ -1,4 +1,4 @@
-//! A stand-in for NCCL that holds its caller to NCCL's rules. It leaves the values as they are.
+//! A mock of NCCL that checks that its caller follows NCCL's rules. Its reductions leave the values unchanged.
 
 use std::ffi::{c_char, c_int};
 use std::sync::{Mutex, MutexGuard};
@@ -8,7 +8,7 @@ use super::nccl::{Config, ID_BYTES, IN_PROGRESS, Id, Library, Raw, SUCCESS};
 use crate::sync::lock;
 
 pub const REMOTE_ERROR: c_int = 6;
-/// How often a call that ends says that it is in progress.
+/// The number of polls that report `ncclInProgress` before a call completes.
 const POLLS: usize = 3;
 
 pub const LIBRARY: Library = Library { new_id, join, all_reduce, status, finalize, destroy, abort, describe };
@@ -20,7 +20,6 @@ pub struct State {
     pub broken_rules: Vec<String>,
     /// The call that stays in progress, as when a peer has died.
     pub hanging: Option<&'static str>,
-    /// The asynchronous error.
     pub error: c_int,
     /// The call that is in progress, and its polls so far.
     pub in_progress: Option<(&'static str, usize)>,
@@ -77,7 +76,7 @@ extern "C" fn new_id(_: *mut Id) -> c_int {
 
 unsafe extern "C" fn join(handle: *mut Raw, _: c_int, id: Id, _: c_int, config: *mut Config) -> c_int {
     let address = Raw::from_le_bytes(*id.0.first_chunk().unwrap());
-    // SAFETY: a config starts with its size, and has that many bytes. The caller has room for a handle.
+    // SAFETY: `config` starts with its own size in bytes, and is that long. `handle` is valid for a write.
     let fields = unsafe {
         *handle = address;
         std::slice::from_raw_parts(config.cast::<u32>(), *config.cast::<usize>() / 4)
@@ -96,7 +95,7 @@ unsafe extern "C" fn status(handle: Raw, code: *mut c_int) -> c_int {
     let mut state = enter(handle);
     let goes_on = |&(call, polls): &(&str, usize)| polls < POLLS || state.hanging == Some(call);
     state.in_progress = state.in_progress.filter(goes_on).map(|(call, polls)| (call, polls + 1));
-    // SAFETY: the caller has room for a code.
+    // SAFETY: the caller passes a `code` that is valid for a write.
     unsafe { *code = if state.error == SUCCESS && state.in_progress.is_some() { IN_PROGRESS } else { state.error } };
     SUCCESS
 }

@@ -1,4 +1,4 @@
-//! Sums and maxima across the ranks of a tensor-parallel group, each of which is a thread or a process with a device.
+//! All-reduce (sum and maximum) across a tensor-parallel group, whose ranks are threads or processes with a device.
 //!
 //! ```
 //! use tilewright::Device;
@@ -44,39 +44,39 @@ use crate::device::{Device, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
-/// How the ranks' hosts talk. A failure is a clause that names the rank at fault.
-trait Meeting: Send {
-    /// Waits for every rank, and gives what each brought, in their order.
+/// The host-side channel between the ranks. An error is a clause that names the rank at fault.
+trait Channel: Send {
+    /// An all-gather: waits for every rank, and returns their messages in rank order.
     fn exchange(&mut self, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String>;
 }
 
-/// How the ranks' values combine.
+/// The operator of an all-reduce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
-    /// Their sum, of `f32`, `f16` or `bf16`.
+    /// The sum of `f32`, `f16` or `bf16` values.
     Sum,
-    /// The largest, of `u32`. The bits of magnitudes are in the same order as they are, with NaN on top.
+    /// The maximum of `u32` values. It also reduces an amax: the bits of magnitudes sort as the floats do, NaN highest.
     Max,
 }
 
-/// What a rank has asked for so far. A graph's work counts once, at its capture.
+/// The all-reduces that a rank has issued so far. Those in a graph count once, at its capture.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// The calls that sum.
+    /// The number of all-reduces with [`Reduction::Sum`].
     pub sums: u64,
-    /// The size of their tensors.
+    /// The total size of the summed tensors.
     pub sum_bytes: u64,
-    /// The calls that take a maximum.
+    /// The number of all-reduces with [`Reduction::Max`].
     pub maxima: u64,
 }
 
 /// One rank's end of a group, from a [`Connector`]. Clones are cheap, and are the same rank.
 ///
-/// All ranks must make the same calls in the same order. Their hosts compare each call before it is queued, so one that
-/// differs, or a rank that has gone or is late, is an [`Error::Collective`] on the others within the time limit.
-/// So is reading the tensor of a reduction that has failed, or one that was computed from it.
+/// All ranks must make the same calls in the same order. The hosts compare each call before queueing it, so a
+/// mismatched call, or a lost or late rank, gives the other ranks an [`Error::Collective`] within the time limit.
+/// Reading the tensor of a failed reduction, or any tensor computed from it, gives the same error.
 #[derive(Clone)]
 pub struct Communicator(Arc<Rank>);
 
@@ -84,16 +84,16 @@ struct Rank {
     rank: usize,
     size: usize,
     device: Device,
-    /// Or why there is none any more. Dropping it tells the others.
-    meeting: Mutex<Result<Box<dyn Meeting>, String>>,
-    /// Dropped after `meeting`, as closing NCCL may wait for the others.
+    /// The channel to the other ranks, or the reason that it failed. Dropping it tells them that this rank has left.
+    channel: Mutex<Result<Box<dyn Channel>, String>>,
+    /// Dropped after `channel`, as closing NCCL may wait for the others.
     nccl: Option<Arc<Watched>>,
     counts: Mutex<Counts>,
     side_stream: Stream,
 }
 
 impl Communicator {
-    /// Its number, from 0.
+    /// This rank's index, from 0.
     pub fn rank(&self) -> usize {
         self.0.rank
     }
@@ -103,28 +103,28 @@ impl Communicator {
         self.0.size
     }
 
-    /// Where its tensors are.
+    /// The device that holds this rank's tensors.
     pub fn device(&self) -> &Device {
         &self.0.device
     }
 
-    /// The way that values travel.
+    /// The transport that the group's reductions use.
     pub fn route(&self) -> Route {
         if self.0.nccl.is_some() { Route::Nccl } else { Route::Host }
     }
 
-    /// Its calls so far.
+    /// The all-reduces that this rank has issued so far.
     pub fn counts(&self) -> Counts {
         *lock(&self.0.counts)
     }
 
-    /// A stream of its own, for sums that overlap other work.
+    /// A stream reserved for all-reduces that overlap other work.
     #[doc(hidden)]
     pub fn side_stream(&self) -> &Stream {
         &self.0.side_stream
     }
 
-    /// Replaces a row-major tensor by the reduction of all ranks', with the same bits on each.
+    /// All-reduces a row-major tensor in place. Every rank gets a bitwise identical result.
     ///
     /// With NCCL it is queued on `stream`, and can be captured in a graph. Through the host it waits for that stream.
     pub fn all_reduce<T>(&self, stream: &Stream, tensor: &Tensor<T>, reduction: Reduction) -> Result<()> {
@@ -134,7 +134,7 @@ impl Communicator {
             refuse_if_capturing("sum across ranks through the host")?;
         }
         if let Err(error) = self.reduce(stream, tensor, reduction) {
-            // The tensor holds this rank's term, or a part of the sum, and must not pass for the result.
+            // The tensor holds this rank's input or a partial sum, so reading it must fail.
             if let (Error::Collective { rank, reason }, false) = (&error, stream.is_capturing()) {
                 tensor.buffer().dependencies.add(&[Dependency::failed(*rank, reason.clone())]);
             }
@@ -163,11 +163,11 @@ impl Communicator {
         host::write(stream, tensor, &host::reduce(dtype, &values))
     }
 
-    /// Waits for `stream`, and says whether this rank's reductions have all gone well so far.
+    /// Waits for `stream`, and returns an error if any of this rank's reductions has failed so far.
     pub fn synchronize(&self, stream: &Stream) -> Result<()> {
         let waited = stream.synchronize();
         self.0.nccl.iter().try_for_each(|nccl| nccl.progress.check())?;
-        lock(&self.0.meeting).as_ref().map_err(|reason| self.failure(reason))?;
+        lock(&self.0.channel).as_ref().map_err(|reason| self.failure(reason))?;
         waited
     }
 
@@ -190,22 +190,22 @@ impl Communicator {
         Err(Error::BadArgument { kernel: "all_reduce", argument: "the tensor".to_owned(), reason })
     }
 
-    /// Each rank's message: the call, a line feed and its values.
+    /// Checks that all ranks make the same `call`. Returns each rank's message: the call, a line feed and its values.
     fn agree(&self, call: &str, values: &[u8]) -> Result<Arc<[Vec<u8>]>> {
         self.0.nccl.iter().try_for_each(|nccl| nccl.progress.check())?;
-        let (mut meeting, message) = (lock(&self.0.meeting), [call.as_bytes(), b"\n", values].concat());
+        let (mut channel, message) = (lock(&self.0.channel), [call.as_bytes(), b"\n", values].concat());
         let outcome =
-            meeting.as_mut().map_err(|reason| reason.clone()).and_then(|meeting| agree(&mut **meeting, message));
+            channel.as_mut().map_err(|reason| reason.clone()).and_then(|channel| agree(&mut **channel, message));
         outcome.map_err(|reason| {
-            *meeting = Err(reason.clone());
+            *channel = Err(reason.clone());
             self.failure(&reason)
         })
     }
 }
 
-/// Exchanges messages, whose first lines and lengths must be the same.
-fn agree(meeting: &mut dyn Meeting, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String> {
-    let all = meeting.exchange(message)?;
+/// Exchanges messages among all ranks, and checks that their first lines and their lengths match.
+fn agree(channel: &mut dyn Channel, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String> {
+    let all = channel.exchange(message)?;
     let line = |message: &[u8]| -> String {
         String::from_utf8_lossy(
             &message.iter().copied().take_while(|&byte| byte != b'\n').take(200).collect::<Vec<_>>(),

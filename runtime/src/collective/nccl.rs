@@ -10,10 +10,10 @@ use crate::error::{Error, Result};
 
 pub(super) const ID_BYTES: usize = 128;
 pub(super) const SUCCESS: c_int = 0;
-/// `ncclInProgress`: the call goes on in a thread of NCCL's.
+/// `ncclInProgress`: the call continues on one of NCCL's threads.
 pub(super) const IN_PROGRESS: c_int = 7;
 
-/// What names a group to its ranks.
+/// `ncclUniqueId`, which identifies a group to its ranks.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Id(pub [u8; ID_BYTES]);
@@ -56,15 +56,14 @@ pub(super) struct Library {
 
 /// A non-blocking `ncclComm_t`. After each call, [`is_busy`](Self::is_busy) must give `false` before the next.
 ///
-/// Dropping it aborts it: its kernels end whatever they wait for. The drop returns once every graph that holds one of its
-/// reductions is destroyed.
+/// Dropping the group aborts it, which ends its kernels even if they are waiting for a peer. The drop blocks until
+/// every graph that holds one of the group's reductions is destroyed.
 pub(super) struct Group {
     library: Library,
-    /// Null before it has joined, and once it is destroyed.
+    /// Null before `join`, and after `destroy`.
     handle: Raw,
 }
 
-/// The arguments of one reduction in place.
 #[derive(Clone, Copy)]
 pub(super) struct AllReduce {
     pub stream: Handle,
@@ -109,20 +108,19 @@ impl Library {
         if matches!(code, SUCCESS | IN_PROGRESS) {
             return Ok(());
         }
-        // SAFETY: it gives a static string for any code.
+        // SAFETY: `ncclGetErrorString` returns a static, NUL-terminated string for any code.
         let message = unsafe { CStr::from_ptr((self.describe)(code)) }.to_string_lossy();
         Err(failure(format!("{call} failed: {message}; NCCL_DEBUG=WARN tells more")))
     }
 
     pub fn new_id(&self) -> Result<Id> {
         let mut id = Id([0; ID_BYTES]);
-        // SAFETY: it writes one id.
+        // SAFETY: `ncclGetUniqueId` writes one `Id` through the pointer.
         self.check("ncclGetUniqueId", unsafe { (self.new_id)(&mut id) }).map(|()| id)
     }
 }
 
 impl Group {
-    /// One that has yet to [`join`](Self::join).
     pub fn new(library: Library) -> Self {
         Self { library, handle: 0 }
     }
@@ -130,16 +128,17 @@ impl Group {
     /// Starts to connect to the other ranks, on the thread's current GPU.
     pub fn join(&mut self, id: Id, [rank, size]: [usize; 2]) -> Result<()> {
         let mut config = NON_BLOCKING;
-        // SAFETY: it writes one pointer, and reads as much of the config as that says it has.
+        // SAFETY: NCCL writes one pointer to `self.handle`, and reads `config.size` bytes, which is all of `config`.
         let code = unsafe { (self.library.join)(&mut self.handle, size as c_int, id, rank as c_int, &mut config) };
         self.library.check("ncclCommInitRankConfig", code)
     }
 
-    /// Starts to queue a reduction. It is on its stream, or in that stream's capture, once the group is no longer busy.
+    /// Starts to queue an all-reduce. It is on its stream, or in the stream's capture, once `is_busy` returns `false`.
     ///
     /// # Safety
     ///
-    /// The stream is live until then, and the values stay allocated until the work has ended.
+    /// `stream` must stay valid until [`is_busy`](Self::is_busy) returns `false`. The `len` values at `address` must
+    /// stay allocated until the all-reduce has finished on the device.
     pub unsafe fn all_reduce(&mut self, AllReduce { stream, address, len, dtype, reduction }: AllReduce) -> Result<()> {
         let kind = match dtype {
             DType::U32 => 3,
@@ -148,21 +147,21 @@ impl Group {
             _ => 9,
         };
         let (at, operation) = (address as Raw, if reduction == Reduction::Sum { 0 } else { 2 });
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the stream valid and the values allocated.
         self.library.check("ncclAllReduce", unsafe {
             (self.library.all_reduce)(at, at, len, kind, operation, self.handle, stream.0 as Raw)
         })
     }
 
-    /// Whether the last call is still in progress. An error says that `activity` has failed.
+    /// Whether the last call is still in progress. `activity` names that call in an error.
     pub fn is_busy(&mut self, activity: &str) -> Result<bool> {
         let mut code = SUCCESS;
-        // SAFETY: the handle is live, and it writes one code.
+        // SAFETY: `self.handle` is a live communicator, and NCCL writes one integer to `code`.
         self.library.check("ncclCommGetAsyncError", unsafe { (self.library.status)(self.handle, &mut code) })?;
         self.library.check(activity, code).map(|()| code == IN_PROGRESS)
     }
 
-    /// Starts to flush its work and close its connections.
+    /// Starts to flush the group's work and to close its connections.
     pub fn finalize(&mut self) -> Result<()> {
         // SAFETY: the handle is live.
         self.library.check("ncclCommFinalize", unsafe { (self.library.finalize)(self.handle) })

@@ -1,19 +1,19 @@
-//! A meeting of processes. Each sends rank 0 its message over TCP, and gets back everyone's, or why there are none.
+//! The channel between ranks that are processes. Each sends rank 0 its message over TCP, and receives all messages.
 //!
-//! A frame is a length of 8 bytes, little-endian, and so many bytes. An answer is a frame with a failure, or an empty one and
-//! then a frame for each rank.
+//! A frame is an 8-byte little-endian length, followed by that many bytes. Rank 0 answers either with one frame that
+//! holds an error message, or with an empty frame and then a frame for each rank.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Meeting;
+use super::Channel;
 
-/// Rank 0 gives up first, so that the others learn from it who is late.
+/// How much longer the other ranks wait than rank 0, so that rank 0 can tell them which rank is late.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
-/// A connection on which nothing waits beyond a deadline.
+/// A connection whose reads and writes time out at a deadline.
 pub(super) struct Timed<'a>(pub &'a TcpStream, pub Instant);
 
 impl Timed<'_> {
@@ -36,7 +36,7 @@ impl Timed<'_> {
         self.receive_up_to(u64::MAX)
     }
 
-    /// It takes memory only for the bytes that arrive.
+    /// Reads a frame of at most `most_bytes`. Memory is allocated as bytes arrive, not for the claimed length.
     pub fn receive_up_to(&mut self, most_bytes: u64) -> io::Result<Vec<u8>> {
         let (mut len, mut frame) = ([0; 8], Vec::new());
         self.read_exact(&mut len)?;
@@ -74,21 +74,21 @@ pub(super) fn blame(rank: usize, limit: Duration, cause: &io::Error) -> String {
     }
 }
 
-/// Rank 0.
+/// Rank 0's end of the channel.
 pub(super) struct Leader {
-    /// From rank 1 on.
+    /// The connections to ranks 1 and up, in order.
     pub members: Vec<TcpStream>,
     pub limit: Duration,
 }
 
-/// Tells whoever still listens.
+/// Sends `failure` to every member that is still connected, and returns it.
 pub(super) fn announce<'a>(members: impl IntoIterator<Item = &'a TcpStream>, failure: String) -> String {
     let deadline = Instant::now() + GRACE / 2;
     members.into_iter().for_each(|member| _ = Timed(member, deadline).send([failure.as_bytes()]));
     failure
 }
 
-impl Meeting for Leader {
+impl Channel for Leader {
     fn exchange(&mut self, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String> {
         let (deadline, mut all) = (Instant::now() + self.limit, vec![message]);
         for (member, rank) in self.members.iter().zip(1..) {
@@ -109,18 +109,18 @@ impl Meeting for Leader {
     }
 }
 
-/// Any other rank.
+/// The end of the channel at any rank other than 0.
 pub(super) struct Member {
     pub leader: TcpStream,
     pub size: usize,
     pub limit: Duration,
 }
 
-impl Meeting for Member {
+impl Channel for Member {
     fn exchange(&mut self, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String> {
         let mut leader = Timed(&self.leader, Instant::now() + self.limit + GRACE);
         let lost = |cause: io::Error| blame(0, self.limit, &cause);
-        // Rank 0 may have said why before it left.
+        // Receive even if the send fails: rank 0 may have sent an error message before it closed the connection.
         let (sent, failure) = (leader.send([&message[..]]), leader.receive().map_err(lost)?);
         if !failure.is_empty() {
             return Err(String::from_utf8_lossy(&failure).into_owned());

@@ -1,5 +1,5 @@
-//! The route through NCCL, against a mock. The simulator does its work at once, so spans with marks of the tests' own stand for
-//! work that takes time.
+//! Tests of the NCCL route, against a mock. The simulator runs work at once, so the tests model slow reductions by
+//! spans whose start and end marks are timers.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ fn connect(mock: &'static Mock, limit: Duration) -> Result<Communicator> {
     Ok(Communicator(Arc::new(Rank {
         rank: 0,
         size: 1,
-        meeting: Mutex::new(Ok(Box::new(threads::meetings(1, limit).remove(0)))),
+        channel: Mutex::new(Ok(Box::new(threads::channels(1, limit).remove(0)))),
         nccl: Some(Watched::start(LIBRARY, &device, mock.id(), [0, 1], limit)?),
         counts: Mutex::default(),
         side_stream: device.new_stream()?,
@@ -34,7 +34,7 @@ fn progress(rank: &Communicator) -> &Progress {
     &rank.0.nccl.as_ref().unwrap().progress
 }
 
-/// Queues a reduction that its stream reaches, and leaves, so long from now.
+/// Queues a fake reduction that starts after the delay `start`, and finishes after the delay `end`.
 fn queue_slow(rank: &Communicator, start: Duration, end: Duration) {
     let now = Instant::now();
     let span = progress(rank).open(Box::new(move || Ok(now.elapsed() >= start))).unwrap();

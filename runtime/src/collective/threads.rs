@@ -1,14 +1,14 @@
-//! A meeting of threads.
+//! The channel between ranks that are threads of one process.
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::Meeting;
+use super::Channel;
 use crate::sync::lock;
 
 struct Table {
     brought: Vec<Option<Vec<u8>>>,
-    /// The rounds that have ended, and what the last of them gave. The next cannot end before every rank has taken that.
+    /// The number of completed rounds. `last` is the latest one's result, which every rank reads before the next ends.
     rounds: u64,
     last: Arc<[Vec<u8>]>,
     failure: Option<String>,
@@ -20,14 +20,13 @@ pub(super) struct Seat {
     shared: Arc<(Mutex<Table>, Condvar)>,
 }
 
-/// One for each rank.
-pub(super) fn meetings(size: usize, limit: Duration) -> Vec<Seat> {
+pub(super) fn channels(size: usize, limit: Duration) -> Vec<Seat> {
     let table = Table { brought: vec![None; size], rounds: 0, last: Arc::new([]), failure: None };
     let shared = Arc::new((Mutex::new(table), Condvar::new()));
     (0..size).map(|rank| Seat { rank, limit, shared: shared.clone() }).collect()
 }
 
-impl Meeting for Seat {
+impl Channel for Seat {
     fn exchange(&mut self, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String> {
         let (mut table, changed) = (lock(&self.shared.0), &self.shared.1);
         let round = table.rounds;

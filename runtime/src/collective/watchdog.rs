@@ -1,4 +1,4 @@
-//! A time limit on NCCL, which by itself waits for ever for a rank that is lost: in its calls, and in its kernels.
+//! A timeout for NCCL, whose calls and kernels would otherwise wait for ever for a lost rank.
 //!
 //! One thread makes every call on a group. NCCL allows an abort only while no thread is in a call, and early versions find the
 //! call to abort in thread-local state.
@@ -16,16 +16,16 @@ use crate::device::{Device, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
-/// Between two looks at the queued reductions.
+/// The interval between polls of the queued reductions.
 const PAUSE: Duration = Duration::from_millis(20);
-/// NCCL queues a reduction within microseconds unless it has to connect first, so a call is polled without sleeping for this long.
+/// How long a call is polled without sleeping. NCCL queues a reduction in microseconds, unless it must connect first.
 const SPIN: Duration = Duration::from_millis(1);
 /// How long a failed call waits for the abort to stop NCCL's thread, which may still hold the call's stream. An abort also
 /// waits for the caller's graphs to be destroyed, so this wait needs a limit.
 const ABORT_GRACE: Duration = Duration::from_secs(1);
-/// How long a drop waits for NCCL to close. That may wait for ranks that are dropped later, and then ends in the background.
+/// How long a drop waits for NCCL to close. Closing may need ranks dropped later, and then ends in the background.
 const CLOSING_GRACE: Duration = Duration::from_secs(10);
-/// `CU_STREAM_PER_THREAD`, which in NCCL's thread would name another stream.
+/// `CU_STREAM_PER_THREAD`, which would name a different stream on NCCL's thread.
 const PER_THREAD_STREAM: Handle = Handle(2);
 
 enum Request {
@@ -33,7 +33,7 @@ enum Request {
     Close,
 }
 
-/// A group of NCCL's, whose thread aborts it when it fails or stalls.
+/// An NCCL group, with a watchdog thread that aborts it when it fails or stalls.
 pub(super) struct Watched {
     pub progress: Arc<Progress>,
     /// The thread replies once it has joined, and once it has queued each reduction. It hangs up when the group is freed.
@@ -107,7 +107,6 @@ impl Drop for Watched {
     }
 }
 
-/// The thread's side.
 struct Watchdog {
     group: Group,
     progress: Arc<Progress>,
@@ -126,7 +125,7 @@ impl Watchdog {
         match outcome {
             Ok(()) => self.group.destroy(),
             Err(reason) => {
-                // The abort releases the streams, so whoever waits for one must find the failure already there.
+                // The abort unblocks the streams, so the failure must be recorded before any waiter wakes.
                 self.progress.fail(reason);
                 drop(self.group);
             }
@@ -146,7 +145,7 @@ impl Watchdog {
         loop {
             match requests.try_recv() {
                 Ok(Request::AllReduce(all_reduce)) => {
-                    // SAFETY: the caller holds the stream until the reply, and the stream keeps the tensor alive.
+                    // SAFETY: `Watched::call` holds the stream until the reply, and the stream keeps the tensor alive.
                     unsafe { self.group.all_reduce(all_reduce) }.map_err(text)?;
                     self.finish_call("a reduction")?;
                     _ = replies.send(());
@@ -172,7 +171,7 @@ impl Watchdog {
         Ok(())
     }
 
-    /// Whether a call is in progress, unless the group must be aborted.
+    /// Returns whether an NCCL call is in progress, or an error if the group has failed or timed out.
     fn inspect(&mut self, activity: &str) -> Result<bool, String> {
         // A reduction may end because NCCL has failed, so the status is read after the events.
         let (ended, oldest) = self.progress.survey().map_err(text)?;
