@@ -9,7 +9,7 @@ use crate::device::{Any, Tensor};
 use crate::{Element, bf16, e4m3, e5m2, f16};
 
 pub(crate) const MOST_ARGUMENTS: usize = 12;
-/// The size of an `Output`, for which the parameter array has room in every place.
+/// The limit on a `Packed` parameter: the size of an `Output`, for which every parameter slot has room.
 const MOST_PACKED_BYTES: usize = 176;
 
 /// An argument without its type. Only this crate can make one, which seals the traits below.
@@ -21,7 +21,7 @@ pub enum Value<'a> {
     Absent,
 }
 
-/// A tuple's values, and then `Absent`.
+/// A tuple's arguments, padded with `Absent`.
 pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
 
 /// What can be passed for a kernel parameter of type `P`.
@@ -40,8 +40,8 @@ pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
 /// | `Scale` | a `&Tensor<f32>` of one element, or an `Option` of one |
 /// | `AbsMax` | a `&Tensor<f32>` of one element |
 ///
-/// A matrix may have a third axis in front, for a batch. An untyped `&Tensor` does for any of these tensors, and its
-/// type is checked at the launch.
+/// A matrix may have a leading batch axis. An untyped `&Tensor` can replace any of these tensors; its element type is
+/// then checked at the launch. A `Spread` is a broadcast operand, such as a bias.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     label = "pass a number of exactly the parameter's type, or a `&Tensor` of its element type"

@@ -5,16 +5,16 @@ use tilewright_dsl::tile::scaled::{BlockScales, ScaleLayout};
 use crate::ScaleBlock;
 use crate::device::Tensor;
 
-/// The side of a block.
+/// The side of a block of elements that share a scale.
 pub(crate) const SCALE_SIDE: usize = 128;
 
-/// One operand's scales, which are checked.
+/// One operand's block scales, whose shape has already been checked.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Blocks<'a> {
     pub scales: &'a Tensor,
-    /// The axis of [`Tensor::extents`] that lies across K: 1 for A, and 2 for B.
+    /// The axis of [`Tensor::extents`] that is neither the batch nor K: 1 (M) for A, and 2 (N) for B.
     pub across: usize,
-    /// The operand's rows or columns.
+    /// The operand's extent along that axis: M for A, and N for B.
     pub lines: usize,
 }
 
@@ -27,12 +27,12 @@ impl Blocks<'_> {
         }
     }
 
-    /// The logarithm of the lines that share a scale.
+    /// Log2 of the number of rows of A, or columns of B, that share a scale.
     pub fn shift(&self) -> u32 {
         if self.kind() == ScaleBlock::Square { SCALE_SIDE.ilog2() } else { 0 }
     }
 
-    /// As the kernel takes them. Nothing is read of an empty tensor, but the address must still be a live one.
+    /// The kernel parameter for A's and B's scales. Empty scales still need a valid address, and get `live_address`.
     pub(super) fn layout(both: [Self; 2], live_address: u64) -> BlockScales {
         let layout = |blocks: Self| {
             let (steps, is_empty) = (blocks.scales.steps(), blocks.scales.is_empty());

@@ -5,7 +5,7 @@ use tilewright_dsl::parameter::{Format, Writer};
 use crate::DType;
 use crate::device::Tensor;
 
-/// Why a tensor cannot be a `Spread` of this output in a batch of so many, if it cannot.
+/// The reason, if any, that `spread` cannot broadcast to `output`, which is the output tensor and the batch size.
 pub(super) fn fault(spread: &Tensor, output: Option<(&Tensor, usize)>) -> Option<String> {
     if !matches!(spread.dtype(), DType::F32 | DType::F16 | DType::BF16) {
         return Some(format!("holds {}, but must hold f32, f16 or bf16", spread.dtype()));
@@ -23,13 +23,13 @@ pub(super) fn fault(spread: &Tensor, output: Option<(&Tensor, usize)>) -> Option
     })
 }
 
-/// Whether each element is the output's own, which the thread that writes it reads first.
+/// Whether `spread` is the same view as `output`. That is safe, as a thread reads each element before writing it.
 pub(super) fn is_in_place(spread: &Tensor, output: &Tensor) -> bool {
     let view = |tensor: &Tensor| (tensor.address(), tensor.dtype(), tensor.extents(), tensor.steps());
     view(spread) == view(output)
 }
 
-/// `swapped` says that the kernel's output is the transpose of the one that the spread was checked against.
+/// Encodes a broadcast operand. `swapped` says that the kernel computes Dᵀ, while `spread` was checked against D.
 pub(super) fn encode(spread: &Tensor, swapped: bool, writer: &mut Writer) {
     let [planes, rows, cols] = spread.steps().map(|step| step as u64);
     let strides = if swapped { [cols, rows, planes] } else { [rows, cols, planes] };

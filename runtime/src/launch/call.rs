@@ -17,16 +17,16 @@ pub(super) const CAPACITY: usize = MOST_ARGUMENTS + 6;
 
 /// The arguments of one launch. It lives on the stack.
 pub(crate) struct Call<'a> {
-    /// What errors call the kernel.
+    /// The kernel's name in error messages.
     pub kernel: &'static str,
-    /// What they call its first parameters. The others are numbered from 1.
+    /// The names of the first parameters in error messages. Later ones are numbered from 1.
     names: &'static [&'static str],
     pairs: [(Kind, Value<'a>); CAPACITY],
     len: usize,
-    /// Whether the matrices are those of the transposed product, while each `Spread` is as its caller gave it.
+    /// Whether the matrices are swapped to compute Dᵀ = Bᵀ Aᵀ. Broadcast operands stay as the caller gave them.
     pub swapped: bool,
     pub(super) groups: Option<Grouping<'a>>,
-    /// Of the kernel's own A and B. They come just ahead of any groups.
+    /// The block scales of the kernel's A and B, after any swap. They are encoded just before any groups.
     pub blocks: Option<[Blocks<'a>; 2]>,
 }
 
@@ -44,7 +44,6 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Adds these parameters, each with its value.
     #[inline]
     pub fn extend(&mut self, kinds: &[Kind], values: &[Value<'a>]) {
         for (&kind, &value) in kinds.iter().zip(values) {
@@ -131,7 +130,7 @@ impl<'a> Call<'a> {
         Err(self.refuse(index, reason))
     }
 
-    /// Every matrix and vector must fit one product.
+    /// Checks that all matrices and vectors agree on one GEMM's M, N, K and batch size.
     fn check_shapes(&self) -> Result<()> {
         // M, N and K, each with the argument that first gave it.
         let mut sizes: [Option<(usize, usize, &Tensor)>; 3] = [None; 3];
@@ -168,7 +167,7 @@ impl<'a> Call<'a> {
                     let (letter, source) = (["M", "N", "K"][axis], self.name(source));
                     let reason = format!(
                         "has shape {:?}, so {letter} = {size}, but {source} has shape {:?}, so {letter} = {known}; a \
-                         product takes [M, K] and [K, N] to [M, N], and `t()` transposes a view",
+                         GEMM multiplies [M, K] by [K, N] to give [M, N], and `t()` transposes a view",
                         tensor.shape(),
                         other.shape(),
                     );
@@ -182,8 +181,8 @@ impl<'a> Call<'a> {
     #[cold]
     fn refuse_batch(&self, (index, tensor): (usize, &Tensor), (source, output): (usize, &Tensor)) -> Error {
         let reason = format!(
-            "has shape {:?}, so the batch is {}, but {} has shape {:?}, so the batch is {}; an operand has a matrix \
-             for each of the output's, or one for all",
+            "has shape {:?}, so the batch is {}, but {} has shape {:?}, so the batch is {}; an operand's batch \
+             size must be the output's, or 1 to broadcast",
             tensor.shape(),
             tensor.extents()[0],
             self.name(source),
@@ -193,7 +192,7 @@ impl<'a> Call<'a> {
         self.refuse(index, reason)
     }
 
-    /// What a kernel does through a raw pointer is its own `unsafe` business.
+    /// Refuses a written argument that may overlap another. Raw pointers are exempt, as using them is `unsafe`.
     fn check_overlap(&self) -> Result<()> {
         for (index, _, written) in self.tensors().filter(|&(_, kind, _)| is_written(kind)) {
             let mut others =

@@ -17,13 +17,12 @@ use crate::select::cost::Workload;
 use crate::{Arch, DType, GroupAxis, Order, TileSpec};
 
 const PANEL_SWIZZLE_BYTES: u32 = 128;
-/// The `u32` counters in a line of the L2.
+/// The number of `u32` counters in one 128-byte line of the L2.
 const COUNTERS_A_LINE: usize = 32;
-/// An empty slice has no memory, and Rust allows it any aligned address but null.
+/// The address passed for an empty slice, which has no memory. Rust allows any aligned, non-null address.
 const DANGLING: u64 = 256;
 
 impl Call<'_> {
-    /// Queues a per-thread kernel.
     pub fn launch(&self, stream: &Stream, function: &Function, grid: Grid) -> Result<()> {
         let (blocks, threads) = grid.checked(self.kernel)?;
         if let Some(wanted) = function.kernel().compiled.threads.filter(|&wanted| threads != [wanted, 1, 1]) {
@@ -33,13 +32,13 @@ impl Call<'_> {
         if blocks.contains(&0) { Ok(()) } else { self.queue(stream, function, None, (blocks, threads), [None; 2]) }
     }
 
-    /// Queues a tile kernel, dealt out as the model advises.
+    /// Queues a tile kernel, with the split-K and the rasterisation that the cost model chooses.
     pub fn launch_tiles(&self, stream: &Stream, function: &Function, tile: TileSpec) -> Result<()> {
         let Some((_, output)) = self.output() else {
             let reason = "a tile kernel's grid comes from its `Output`, and it takes none".to_owned();
             return Err(Error::BadKernel { kernel: self.kernel, reason });
         };
-        // A stage is 128 bytes deep, so the widest type needs the most. A narrower operand then reads zeros beyond its K.
+        // A stage is 128 bytes deep, so the widest type needs the most stages. Narrower operands read zeros past K.
         let all = self.tensors().filter(|(_, kind, _)| matches!(kind, Kind::Lhs(..)));
         let lhs = all.max_by_key(|(_, _, a)| a.dtype().bytes());
         let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.extents()[2], a.dtype()));
@@ -53,7 +52,7 @@ impl Call<'_> {
         self.launch_partition(stream, function, (tile, partition), workspace.as_ref())
     }
 
-    /// Queues a tile kernel. If tiles are cut, their parts meet at the start of `workspace`.
+    /// Queues a tile kernel with a given partition. Split-K's partial sums go at the start of `workspace`.
     pub fn launch_partition(
         &self,
         stream: &Stream,
@@ -168,7 +167,7 @@ impl Call<'_> {
     }
 }
 
-/// A tensor map for TMA, or else the same facts for a kernel's own copies.
+/// Encodes a tensor map for TMA, or else a `PlainMap` of the same address, sizes and strides for `cp.async`.
 fn map_words(matrix: &Tensor, map: &TensorMapSpec, is_for_tma: bool) -> Result<[u64; 16]> {
     if is_for_tma {
         return matrix.device().tensor_map(map);

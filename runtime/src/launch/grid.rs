@@ -18,7 +18,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// So many blocks of so many threads, each along one to three axes: `Grid::new([8, 8], [256])`.
+    /// A grid of `blocks` blocks of `threads` threads, each with one to three axes: `Grid::new([8, 8], [256])`.
     pub fn new<const B: usize, const T: usize>(blocks: [u32; B], threads: [u32; T]) -> Self {
         const { assert!(B <= 3 && T <= 3, "a grid and a block have at most three axes") };
         let padded = |sizes: &[u32]| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1));
@@ -30,7 +30,6 @@ impl Grid {
         Self { blocks: [(threads as u64).div_ceil(DEFAULT_THREADS.into()), 1, 1], threads: [DEFAULT_THREADS, 1, 1] }
     }
 
-    /// Its blocks and threads, if a GPU takes them.
     pub(super) fn checked(self, kernel: &'static str) -> Result<([u32; 3], [u32; 3])> {
         let Self { blocks, threads } = self;
         let reason = if (0..3).any(|axis| blocks[axis] > MOST_BLOCKS[axis]) {

@@ -1,17 +1,17 @@
-//! The groups of a launch.
+//! The groups of a grouped GEMM's launch.
 
 use tilewright_dsl::tile::GroupsLayout;
 
 use crate::GroupAxis;
 use crate::device::Tensor;
 
-/// Sizes on the device, and what they share out.
+/// The group sizes, which are in device memory, and the rows that they divide.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grouping<'a> {
     /// Contiguous `i32`: at least one, and at most [`MOST_GROUPS`].
     pub sizes: &'a Tensor,
     pub axis: GroupAxis,
-    /// Of all groups together, or of each if they are masked.
+    /// The rows of all groups together, or the capacity of each group if the groups are masked.
     pub rows: usize,
     pub is_masked: bool,
     /// Whether every size is a multiple of 128, so that groups along K need no padding.
@@ -20,11 +20,11 @@ pub(crate) struct Grouping<'a> {
     pub expected_rows: Option<usize>,
 }
 
-/// What a grid's second axis can count.
+/// The limit on groups, which is CUDA's limit on `gridDim.y`.
 pub(crate) const MOST_GROUPS: usize = 65_535;
 
 impl<'a> Grouping<'a> {
-    /// Groups of any size that follow one another.
+    /// Consecutive, unmasked groups of any sizes, which divide `rows` rows.
     pub fn of_rows(sizes: &'a Tensor, axis: GroupAxis, rows: usize) -> Self {
         Self { sizes, axis, rows, is_masked: false, is_padded: false, expected_rows: None }
     }
@@ -33,7 +33,7 @@ impl<'a> Grouping<'a> {
         self.sizes.len()
     }
 
-    /// The groups that are likely to have rows, and the rows of each. The host knows no more.
+    /// Estimates the number of non-empty groups and the rows of each, as the host never reads the sizes.
     pub fn typical(&self) -> [usize; 2] {
         let even = if self.is_masked { self.rows } else { self.rows.div_ceil(self.count()) };
         let rows = self.expected_rows.map_or(even, |rows| rows.max(1).min(self.rows));
@@ -41,7 +41,7 @@ impl<'a> Grouping<'a> {
         [if is_sparse { self.rows.div_ceil(rows.max(1)).clamp(1, self.count()) } else { self.count() }, rows]
     }
 
-    /// The most pieces of `height` rows that any sizes can make.
+    /// An upper bound on the tiles of `height` rows that cover the groups, whatever their sizes.
     pub fn most_pieces(&self, height: usize) -> usize {
         if self.is_masked {
             return self.count() * self.rows.div_ceil(height);

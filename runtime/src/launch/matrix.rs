@@ -1,4 +1,4 @@
-//! Matrices as TMA sees them.
+//! Checks whether TMA can address a matrix, and describes its tensor map.
 
 use crate::device::{Tensor, TensorMapSpec};
 use crate::{DType, Order};
@@ -20,22 +20,22 @@ pub(crate) enum Obstacle {
 }
 
 impl Obstacle {
-    /// A clause about "its" rows or columns.
+    /// The reason, as a clause of a message that has already named the matrix.
     pub fn describe(self, order: Order) -> String {
         let lines = if order == Order::RowMajor { "rows" } else { "columns" };
         match self {
-            Self::Layout => format!("its {lines} are not contiguous and apart"),
-            Self::Address => format!("its address is not a multiple of {ALIGN_BYTES}"),
-            Self::Pitch => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
+            Self::Layout => format!("its {lines} are not contiguous, or overlap each other"),
+            Self::Address => format!("its address is not {ALIGN_BYTES}-byte aligned"),
+            Self::Pitch => format!("the stride of its {lines} is not a multiple of {ALIGN_BYTES} bytes below 2^40"),
             Self::RaggedEnd => format!("its {lines} are not a multiple of {ALIGN_BYTES} bytes long"),
-            Self::PlanePitch => format!("its matrices are not a multiple of {ALIGN_BYTES} bytes apart, below 2^40"),
+            Self::PlanePitch => format!("its batch stride is not a multiple of {ALIGN_BYTES} bytes below 2^40"),
             Self::Unpadded => "tensor cores need its groups transposed, and padded with zeros".to_owned(),
-            Self::EightBits => "it holds 8-bit values".to_owned(),
+            Self::EightBits => "it holds fp8, which has no TMA store".to_owned(),
         }
     }
 }
 
-/// A matrix, or a batch of them, as contiguous lines, which are its rows or its columns.
+/// A matrix, or a batch, that TMA can address. A *line* is a contiguous row if row-major, and else a column.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lines {
     dtype: DType,
@@ -43,13 +43,13 @@ pub(crate) struct Lines {
     /// The length of a line, and the number of lines. Neither is 0.
     dims: [u64; 2],
     pitch_bytes: u64,
-    /// The number of different matrices, and the distance between them if there are several.
+    /// The number of distinct matrices in the batch. `plane_bytes` is the batch stride, if there are several.
     planes: u64,
     plane_bytes: u64,
 }
 
 impl Lines {
-    /// The lines of a matrix to load from.
+    /// Describes a matrix for TMA loads.
     #[inline]
     pub fn of(matrix: &Tensor, order: Order) -> Result<Self, Obstacle> {
         let (dtype, address) = (matrix.dtype(), matrix.address());
@@ -78,7 +78,7 @@ impl Lines {
         }
     }
 
-    /// The lines of a matrix to store to. TMA moves pieces of 16 bytes, and is not trusted to clip inside one.
+    /// Describes a matrix for TMA stores. Lines must be whole 16-byte units, as TMA is not trusted to clip inside one.
     #[inline]
     pub fn of_output(matrix: &Tensor, order: Order) -> Result<Self, Obstacle> {
         if matrix.dtype().is_fp8() {
@@ -89,19 +89,19 @@ impl Lines {
         if is_whole { Ok(lines) } else { Err(Obstacle::RaggedEnd) }
     }
 
-    /// Stands for an empty matrix, which no map can describe and no kernel loads from.
+    /// A 1 x 1 stand-in for an empty matrix, which no tensor map can describe. No kernel loads from it.
     pub fn placeholder(dtype: DType, near: u64) -> Self {
         let address = near / ALIGN_BYTES * ALIGN_BYTES;
         Self { dtype, address, dims: [1, 1], pitch_bytes: ALIGN_BYTES, planes: 1, plane_bytes: 0 }
     }
 
-    /// One matrix as overlapping planes of `height` lines, of which one starts at each line. The last ones reach beyond
-    /// the matrix, and a kernel reads only those of their lines that do not.
+    /// Views one matrix as a batch of overlapping windows of `height` lines, with window i starting at line i. The last
+    /// windows reach beyond the matrix, and a kernel reads only those of their lines that lie inside it.
     pub fn windows(self, height: u32) -> Self {
         Self { dims: [self.dims[0], height.into()], planes: self.dims[1], plane_bytes: self.pitch_bytes, ..self }
     }
 
-    /// Kernels address three dimensions; the third is the batch.
+    /// The tensor map for this box and swizzle. It always has three dimensions, of which the third is the batch.
     #[inline]
     pub fn map(self, [box_len, box_lines]: [u32; 2], swizzle_bytes: u32) -> TensorMapSpec {
         let Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes } = self;

@@ -144,7 +144,7 @@ impl<K: Kernel> Launcher<K> {
     ///
     /// # Safety
     ///
-    /// The grid and the arguments must meet the kernel's own conditions.
+    /// `grid` and `arguments` must meet the safety conditions of the kernel function `K`.
     pub unsafe fn launch_unchecked<'a>(&self, grid: Grid, arguments: impl Arguments<'a, K::Parameters>) -> Result<()> {
         self.queue(Some(grid), &arguments.values())
     }
@@ -153,7 +153,7 @@ impl<K: Kernel> Launcher<K> {
     ///
     /// # Safety
     ///
-    /// The arguments must meet the kernel's own conditions.
+    /// `arguments` must meet the safety conditions of the kernel function `K`.
     pub unsafe fn launch_tiles_unchecked<'a>(&self, arguments: impl Arguments<'a, K::Parameters>) -> Result<()> {
         self.queue(None, &arguments.values())
     }

@@ -2,7 +2,7 @@
 
 use crate::device::Tensor;
 
-/// Whether two elements may have one address. For a matrix it is exact; a batch's axes must nest.
+/// Whether two elements may share an address. Exact for a matrix; a batch passes only if its strides nest.
 #[inline]
 pub(crate) fn overlaps_itself(tensor: &Tensor) -> bool {
     if tensor.shape().len() > 3 {
@@ -18,12 +18,12 @@ pub(crate) fn overlaps_itself(tensor: &Tensor) -> bool {
     }
     match gcd(row_stride, col_stride) {
         0 => true,
-        // The shortest step down that a step across undoes.
+        // The nearest collision: `col_stride / unit` rows span the same distance as `row_stride / unit` columns.
         unit => col_stride / unit < rows && row_stride / unit < cols,
     }
 }
 
-/// Whether each stride reaches past all that the shorter ones cover.
+/// Whether each stride exceeds the largest offset that the axes with shorter strides can reach together.
 fn nests(mut axes: Vec<(u64, u64)>) -> bool {
     axes.sort_unstable_by_key(|&(_, stride)| stride);
     axes.into_iter().try_fold(0, |reach, (steps, stride)| (stride > reach).then(|| reach + stride * steps)).is_some()
@@ -33,7 +33,7 @@ pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// Whether two tensors may share a byte. Of those that interleave, only blocks of one matrix are known to be apart.
+/// Whether two tensors may share a byte. Interleaved views count as disjoint only if they are blocks of one matrix.
 #[inline]
 pub(crate) fn may_overlap(first: &Tensor, second: &Tensor) -> bool {
     let (low, high) = if first.address() <= second.address() { (first, second) } else { (second, first) };
@@ -46,18 +46,18 @@ pub(crate) fn may_overlap(first: &Tensor, second: &Tensor) -> bool {
     start < line_bytes(low, pitch) || start + line_bytes(high, pitch) > pitch
 }
 
-/// The longest stride in use.
+/// The longest stride of any axis with several elements, unless that stride is at most one element.
 fn pitch_bytes(tensor: &Tensor) -> Option<u64> {
     steps_bytes(tensor).map(|(_, stride)| stride).max().filter(|&stride| stride > tensor.dtype().bytes() as u64)
 }
 
-/// The bytes that a tensor reaches over, leaving out steps of whole pitches.
+/// The bytes that a tensor spans, ignoring the axes whose strides are multiples of `pitch`.
 fn line_bytes(tensor: &Tensor, pitch: u64) -> u64 {
     let within = steps_bytes(tensor).filter(|(_, stride)| !stride.is_multiple_of(pitch));
     within.map(|(steps, stride)| steps * stride).sum::<u64>() + tensor.dtype().bytes() as u64
 }
 
-/// The number of steps along each axis that has any, and their size.
+/// For each axis with several elements: its size minus one, and its stride in bytes.
 fn steps_bytes(tensor: &Tensor) -> impl Iterator<Item = (u64, u64)> {
     let axes = tensor.shape().iter().zip(tensor.strides()).filter(|(size, _)| **size > 1);
     axes.map(|(size, stride)| (*size as u64 - 1, (stride * tensor.dtype().bytes()) as u64))

@@ -4,13 +4,13 @@ use tilewright_dsl::tile::weights::{Slab, WeightMatrix};
 
 use crate::device::Tensor;
 
-/// The bands of a matrix, and the slabs of each.
+/// The number of 64 x 64 slabs along N, and along the padded K, for `rows` x `cols` quantised weights.
 pub(crate) fn slab_counts(rows: usize, cols: usize) -> [usize; 2] {
     let side = Slab::SIDE as usize;
     [rows.div_ceil(side).max(1), cols.max(1).next_multiple_of(Slab::PADDED_K as usize) / side]
 }
 
-/// What a kernel is told of the weights whose transpose has this outline.
+/// The kernel parameter for quantised weights. `outline` has their address, batch stride and \[K, N\] shape.
 pub(super) fn matrix_of(outline: &Tensor) -> WeightMatrix {
     let [_, cols, rows] = outline.extents();
     let [bands, slabs] = slab_counts(rows, cols).map(|count| count as u32);

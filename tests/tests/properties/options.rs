@@ -57,7 +57,7 @@ fn a_batch_with_an_unaligned_stride_is_copied() -> Result<()> {
     let a = integers::<bf16>(&device, [3, 259], 0).as_strided([3, 16, 16], [259, 16, 1], 0)?;
     let (b, d) = (integers::<bf16>(&device, [16, 16], 1), device.empty(DType::F32, [3, 16, 16])?);
     let plan = Gemm::new(&a, &b).plan(&d)?;
-    assert!(plan.notes().concat().contains("matrices are not a multiple of 16 bytes apart"), "{:?}", plan.notes());
+    assert!(plan.notes().concat().contains("batch stride is not a multiple of 16 bytes"), "{:?}", plan.notes());
     Gemm::new(&a, &b).launch(&plan, &d)?;
     assert_exact(&a, &b, &d);
 
