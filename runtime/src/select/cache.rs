@@ -1,4 +1,4 @@
-//! The choices that were made for the problems that each device has seen.
+//! A cache of the selector's choice for each device and problem.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -6,7 +6,7 @@ use std::sync::{PoisonError, RwLock};
 
 use rustc_hash::FxBuildHasher;
 
-/// A program whose shapes never repeat must not grow without end.
+/// The cache is cleared at this size, so that it stays bounded in a program whose shapes never repeat.
 const CAPACITY: usize = 1 << 16;
 
 #[derive(PartialEq, Eq, Hash)]

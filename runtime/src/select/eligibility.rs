@@ -27,7 +27,7 @@ pub struct Requirements {
     pub groups: Option<GroupAxis>,
     /// The format of B, if B is quantised.
     pub weights: Option<WeightFormat>,
-    /// The blocks of B that have a scale each, if the operands are block-scaled.
+    /// The granularity of B's scales, if the operands are block-scaled.
     pub blocks: Option<ScaleBlock>,
     /// Whether there is a bias, an activation or another option of the standard epilogue.
     pub fuses: bool,
@@ -56,7 +56,7 @@ impl Requirements {
         let tile = variant.tile;
         require(variant.groups == self.groups, Ineligible::Groups)?;
         require(variant.inputs == self.inputs && tile.weights == self.weights, Ineligible::Inputs)?;
-        // A scale for each column can stand in for a scale for each square.
+        // A kernel that takes a scale per column of B can also take a scale per 128 x 128 block.
         let takes_any_blocks = tile.scales == Some(ScaleBlock::Line) && self.blocks.is_some();
         require(tile.scales == self.blocks || takes_any_blocks, Ineligible::BlockScales)?;
         require(!self.fuses || tile.has_room_to_fuse(), Ineligible::NoRoomToFuse)?;
@@ -103,7 +103,7 @@ impl Requirements {
                     Ineligible::BlockScales if self.blocks.is_none() => ", and none were given".to_owned(),
                     Ineligible::BlockScales => "; a tile with `scales: Line` takes any".to_owned(),
                     Ineligible::NotPortable => "; portable code comes from a tile with `arch: sm_80`".to_owned(),
-                    Ineligible::Accumulation => "; ask for that, if it will do".to_owned(),
+                    Ineligible::Accumulation => "; set `accumulation` to allow it".to_owned(),
                     _ => "; choose a smaller tile".to_owned(),
                 };
                 format!("for {inputs}, {subject} {}{advice}", self.describe(reason, closest, device))
@@ -164,7 +164,7 @@ fn describe_groups(groups: Option<GroupAxis>) -> &'static str {
     }
 }
 
-/// Such as `bf16 x q4_0`.
+/// The input types as text, such as `bf16 x q4_0`.
 fn describe_inputs((a, b): (DType, DType), weights: Option<WeightFormat>) -> String {
     format!("{a} x {}", weights.map_or(b.name(), WeightFormat::name))
 }

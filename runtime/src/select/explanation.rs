@@ -6,17 +6,17 @@ use super::timings::{Label, Timed};
 use super::variant::{Estimate, Variant};
 use crate::GemmVariant;
 
-/// The ways to compute a problem on one device, and the variants that offer none. Its wording may change in any release.
+/// The ranked candidates for a problem on one device, and the excluded variants. Its text may change in any release.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explanation<V: Variant = GemmVariant> {
-    /// The choice comes first. Candidates with a measured time follow by that time, and the rest by the model's. Never empty.
+    /// The selected candidate, then timed ones by measured time, then the rest by modelled time. Never empty.
     pub candidates: Vec<Candidate<V>>,
     /// The family's other variants.
     pub excluded: Vec<Excluded<V>>,
     /// Whether timings from tuning made the choice, and not the cost model.
     pub is_tuned: bool,
-    /// What the choice copies or pads, and any trouble with the file of timings.
+    /// Notes on the selected candidate's copies and padding, and on any problem with the tuning file.
     pub notes: Vec<String>,
 }
 
@@ -48,7 +48,7 @@ pub struct Candidate<V: Variant = GemmVariant> {
 pub struct Excluded<V: Variant = GemmVariant> {
     /// The kernel.
     pub variant: &'static V,
-    /// What rules it out.
+    /// Why the variant cannot be used.
     pub reason: String,
 }
 

@@ -92,7 +92,7 @@ impl<V: Variant> Selection<'_, V> {
         Ok(Explanation { candidates, excluded, is_tuned: winner.is_some(), notes })
     }
 
-    /// What the timings of this problem on `card` are filed under.
+    /// The key under which the tuning file stores this problem's timings on `card`.
     pub fn key(&self, card: &DeviceDescription) -> Key {
         Key::new(card, self.family, &V::spell(&self.problem))
     }
@@ -108,7 +108,6 @@ impl<V: Variant> Selection<'_, V> {
         })
     }
 
-    /// Why `variant` is not among the candidates.
     fn exclusion(&self, variant: &V, chosen: &V, card: &DeviceDescription) -> String {
         if self.named.is_some() {
             return "another variant was asked for".to_owned();
@@ -122,7 +121,7 @@ impl<V: Variant> Selection<'_, V> {
         }
     }
 
-    /// Why no way was found among `offered`.
+    /// The error for a problem that has no candidate among `offered`.
     #[cold]
     fn refusal(&self, offered: &[V], card: &DeviceDescription) -> Error {
         if offered.is_empty() {

@@ -63,9 +63,9 @@ pub trait Search: Clone + Debug + Sized + 'static {
         Self::rank(problem, device, variants).first().map(|estimate| estimate.choice)
     }
 
-    /// Where the time of a way goes, in words.
+    /// A breakdown of a candidate's modelled time, in words.
     fn describe(estimate: &Estimate<Self::Choice, Self::Workload>) -> String;
-    /// A note on the work that a way spends on padding, if there is any.
+    /// A note on the work that a candidate spends on padding, if there is any.
     fn padding(problem: &Self::Problem, choice: &Self::Choice, workload: &Self::Workload) -> Option<String>;
     /// Why an eligible variant is not ranked beside `chosen`, as a predicate whose subject is the variant.
     fn outranked_by(&self, chosen: &Self) -> &'static str;

@@ -1,90 +1,90 @@
-//! A model of a weight gradient's time.
+//! The cost model of a convolution's weight gradient (wgrad).
 //!
-//! A stage takes about as long as the slowest of several things, and the stages together no less than memory. Storing the
-//! parts and adding them up come after. The rates were fitted on an H200, as `docs/wgrad.md` tells; they are effective
-//! rates, and do not each match the hardware's.
+//! A stage takes about as long as its slowest resource, and the mainloop no less than its DRAM traffic. Storing and
+//! reducing the split-K partial sums follow. A *task* is one K-split of one tile, a *band* is 64 rows of a tile, and a
+//! *step* is one MMA along K. The rates are effective ones, not the hardware's, fitted on an H200 (`docs/wgrad.md`).
 
 use super::overlapping;
 use crate::TileSpec;
 
-/// The unit of a stage's rates.
+/// Clock cycles per microsecond. The rates of a stage, from here to `L2_LINE`, are in cycles.
 const CLOCKS_A_US: f64 = 1755.0;
 
 /// The tensor cores' time for a column of a band, in one step.
 const MULTIPLY: f64 = 0.338;
-/// `mma.sync` takes so many times as long: on wide values, on widened 8-bit ones, and without tensor cores. These are
-/// guesses.
+/// Guesses at the portable path's slowdown over wgmma: with `mma.sync` on 16-bit or wider values, with `mma.sync` on
+/// widened fp8 values, and without tensor cores.
 const PORTABLE_MULTIPLY: [f64; 3] = [3.0, 6.0, 20.0];
-/// Shared memory's time for a band's gather, for a column of dy, and for a byte that lands or is transposed.
+/// Shared memory's time to gather a band of x, to read a column of dy, to receive a byte, and to transpose a byte.
 const GATHER: f64 = 17.7;
 const READ_COLUMN: f64 = 0.245;
 const LAND_BYTE: f64 = 0.00497;
 const TRANSPOSE_BYTE: f64 = 0.0148;
-/// What a warpgroup waits for: each stage, each run of steps, a step's gather and columns, and a promoted column.
+/// A warpgroup's latencies: per stage, per batch of steps, per gather, per column, and per promoted column.
 const STAGE_WAIT: f64 = 370.0;
 const RUN_WAIT: f64 = 144.0;
 const GATHER_WAIT: f64 = 24.4;
 const COLUMN_WAIT: f64 = 0.251;
 const PROMOTE_COLUMN: f64 = 0.713;
-/// TMA's time for a copy and for a line.
+/// TMA's time per copy, and per line that it copies.
 const COPY: f64 = 12.6;
 const LINE: f64 = 1.16;
-/// The L2's time for a byte and for a line, when all SMs ask.
+/// The L2's time per byte and per line, when all SMs are loading.
 const L2_BYTE: f64 = 0.018;
 const L2_LINE: f64 = 0.193;
 
-/// In microseconds from here on: both launches, and each wave of tasks.
+/// The times from here on are in microseconds. These are for launching both kernels, and for each wave of tasks.
 const START: f64 = 4.21;
 const WAVE: f64 = 1.23;
-/// The stages that pass before the first is multiplied.
+/// The pipeline's fill time before the first MMA, in stages.
 const FILL: f64 = 1.32;
-/// The share of memory's nominal rate that is reached, and what lines under 64 bytes and a byte of a part add to its load.
+/// The achieved share of DRAM bandwidth, the extra traffic of lines under 64 bytes, and the weight of partial sums.
 const EFFICIENCY: f64 = 0.852;
 const NARROW_LINES: f64 = 0.0727;
 const PART_TRAFFIC: f64 = 1.28;
-/// A byte of a part: for the block that stores it, and for all, to store and to read it.
+/// Per byte of partial sums: one block's time to store it, and the whole GPU's time to store and read it.
 const STORE_BYTE: f64 = 1.37e-6;
 const PART_BYTE: f64 = 1.67e-7;
-/// Placing an element of a tile, and each trip to the L2, which brings so many parts.
+/// The reduction kernel's time per element written, and per L2 round trip, which fetches `TRIP_PARTS` K-splits.
 const PLACE: f64 = 1.77e-7;
 const TRIP: f64 = 0.239;
 const TRIP_PARTS: u32 = 72;
 
-/// Any copies, each of them, and the share of memory's rate that they reach.
+/// Operand copies: the fixed time if there are any, the time per copy, and the achieved share of DRAM bandwidth.
 const COPIES: f64 = 1.0;
 const EACH_COPY: f64 = 0.0647;
 const COPY_EFFICIENCY: f64 = 0.962;
-/// A load of a copy, one of a folded copy, and one that has a sector to itself.
+/// The time per load in a plain copy, per load in a folding copy, and per load that has a sector to itself.
 const LOAD: f64 = 2.82e-7;
 const FOLDED_LOAD: f64 = 1.59e-6;
 const SCATTERED_LOAD: f64 = 3.5e-6;
 
-/// What one box brings. Pairs are of x and of dy.
+/// The work of one stage, which loads one box. Each pair of values is for x and for dy.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stage {
     pub steps: u32,
-    /// The passes that shared memory takes over a gather from x.
+    /// The bank conflict degree of a gather from x: the number of passes that shared memory needs.
     pub conflicts: u32,
     pub copies: u32,
     pub lines: [u32; 2],
     pub line_bytes: [u32; 2],
 }
 
-/// A weight gradient, as one cut of one variant sees it.
+/// The cost model's inputs for one wgrad, computed by one variant with one cut.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {
     pub tile: TileSpec,
     pub element_bytes: u32,
-    /// Whether it multiplies without tensor cores.
+    /// Whether the kernel multiplies in exact f32, without tensor cores.
     pub is_exact: bool,
     pub promotes: bool,
     /// Whether dy is transposed in shared memory.
     pub transposes: bool,
     pub slots: u32,
-    /// The columns of a slot that are written.
+    /// The number of columns that are stored for each slot (16 channels at one tap).
     pub stored_cols: u32,
     pub tiles: u32,
-    /// What must come from memory at least once.
+    /// The bytes of x and dy that must be read from DRAM at least once.
     pub input_bytes: f64,
     pub copies_us: f64,
     pub sm_count: u32,
@@ -93,7 +93,7 @@ pub struct Workload {
     pub boxes: u32,
 }
 
-/// A copy of x or dy.
+/// A copy that repacks x or dy before the wgrad kernel.
 pub(crate) struct Packing {
     pub bytes: f64,
     pub loads: f64,
@@ -102,7 +102,6 @@ pub(crate) struct Packing {
     pub scattered_loads: f64,
 }
 
-/// The time of all of a gradient's copies.
 pub(crate) fn copies_us(copies: impl Iterator<Item = Packing>, memory_gb_per_s: u32) -> f64 {
     let us = |Packing { bytes, loads, folds, scattered_loads }| {
         let memory = 2.0 * bytes / (COPY_EFFICIENCY * 1e3 * f64::from(memory_gb_per_s));
@@ -112,7 +111,7 @@ pub(crate) fn copies_us(copies: impl Iterator<Item = Packing>, memory_gb_per_s: 
     copies.map(us).reduce(|first, second| first + second).map_or(0.0, |all| COPIES + all)
 }
 
-/// The time of things that overlap well. Two square roots are much quicker than a cube root.
+/// The 4-norm of `times`, a smooth maximum for work that overlaps well. Two square roots beat a cube root in speed.
 fn slowest_or_so(times: impl IntoIterator<Item = f64>) -> f64 {
     times.into_iter().map(|time| (time * time) * (time * time)).sum::<f64>().sqrt().sqrt()
 }
@@ -132,13 +131,13 @@ impl Workload {
         f64::from(self.bands()) * (GATHER * f64::from(conflicts) + READ_COLUMN * f64::from(self.tile.cols))
     }
 
-    /// A time that no box gets under, if the pixels make so many steps.
+    /// A lower bound on the time with any box, if all the pixels take `steps` steps.
     pub fn least_us(&self, steps: f64) -> f64 {
         let step = slowest_or_so([self.step_clocks(), self.gather_clocks(1)]);
         self.copies_us + START + WAVE + steps * step * f64::from(self.tiles) / f64::from(self.sm_count) / CLOCKS_A_US
     }
 
-    /// What may bound a stage while so many tasks run, each with its clocks.
+    /// The cycles per stage of each resource that may limit it, with the resource's name, for a grid of `tasks` tasks.
     fn bounds(&self, tasks: u32) -> [(&'static str, f64); 5] {
         let (Stage { steps, conflicts, copies, lines, line_bytes }, tile) = (self.stage, self.tile);
         let has_long_runs = !self.promotes && tile.rows / 64 / tile.consumers * tile.cols / 2 <= 96;
@@ -163,7 +162,7 @@ impl Workload {
         ]
     }
 
-    /// The stages, memory, and all that follows them.
+    /// With `parts` K-splits: the mainloop's time, DRAM's time, and the time of the launches, stores and reduction.
     fn phases(&self, parts: u32) -> [f64; 3] {
         let (tasks, tile_bytes) = (self.tiles * parts, f64::from(self.slots * self.stored_cols * 16 * 4));
         let (waves, part_bytes) = (f64::from(tasks.div_ceil(self.sm_count)), f64::from(tasks) * tile_bytes);
@@ -179,7 +178,7 @@ impl Workload {
         ]
     }
 
-    /// The fastest number of parts, or the most up to a caller's limit, with its time.
+    /// The fastest number of K-splits, or the most that `limit` allows if it is given, with the modelled time.
     pub fn best_parts(&self, limit: Option<u32>) -> (u32, f64) {
         let weigh = |parts: u32| {
             let parts = parts.clamp(1, self.boxes.min((1 << 30) / self.tiles));
@@ -189,7 +188,7 @@ impl Workload {
         if let Some(limit) = limit {
             return weigh(limit);
         }
-        // Those that fill so many quarters of a wave, and of them the fewest that leave no part longer.
+        // The K-splits that fill `quarters` quarter-waves, lowered as far as possible without lengthening any split.
         let filling = |quarters: u32| {
             self.boxes.div_ceil(self.boxes.div_ceil((self.sm_count * quarters / 4 / self.tiles).max(1)))
         };
@@ -197,14 +196,12 @@ impl Workload {
         ways.into_iter().fold(weigh(filling(4)), |best, way| if way.1 < best.1 { way } else { best })
     }
 
-    /// Where its time goes.
+    /// A breakdown of the time with `parts` K-splits, for `explain`.
     pub fn describe(&self, parts: u32) -> String {
         let ([stages, memory, rest], tasks) = (self.phases(parts), self.tiles * parts);
         let slowest = self.bounds(tasks).into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(name, _)| name);
         let (bound, us) = (if memory > stages { "memory" } else { slowest }, slowest_or_so([stages, memory]));
         let count = self.boxes.div_ceil(parts);
-        format!(
-            "{tasks} tasks of {count} stages: {us:.1} us bound by {bound}, {rest:.1} us to start and to add the parts"
-        )
+        format!("{tasks} tasks of {count} stages: {us:.1} us bound by {bound}, {rest:.1} us to launch and to reduce")
     }
 }

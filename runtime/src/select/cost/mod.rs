@@ -1,7 +1,7 @@
 //! A model of a tile kernel's time, in microseconds.
 //!
-//! A tile is its stages and its store, which overlap in ping-pong. The kernel is its waves of tiles, and no faster than memory.
-//! `benches/` has the fitter that finds the rates, and the timings that it uses.
+//! A tile's time is its mainloop stages plus its store; the two overlap in ping-pong. A kernel's time is its waves of
+//! tiles, and at least its DRAM time. `benches/` has the fitter that finds the rates, and the timings that it uses.
 
 pub(crate) mod conv;
 mod fitted;
@@ -24,44 +24,44 @@ use crate::device::DeviceDescription;
 use crate::error::{Error, Result};
 use crate::{DType, GroupAxis, TileSpec};
 
-/// The depth of a stage, and of the L2's lines. A *line* below is so much of one row of an operand.
+/// A stage's depth along K, and the L2's line size. In this model a *line* is this many bytes of one operand row.
 const LINE_BYTES: usize = 128;
 const SECTOR_BYTES: usize = 32;
 
 /// The sizes of L2 that the timings cover. The effect of its size on bandwidth is not extrapolated beyond them.
 const FITTED_L2_BYTES: [f64; 2] = [(50 << 20) as f64, (60 << 20) as f64];
-/// Guesses at the launch of a repacking kernel, and at the share of memory's nominal rate that it reaches.
+/// Guesses at a repacking kernel's launch time, and at the share of DRAM's nominal bandwidth that it reaches.
 const REPACK_LAUNCH: f64 = 1.4;
 const REPACK_EFFICIENCY: f64 = 0.15;
 
-/// A product, as one tile sees it.
+/// The cost model's inputs for one GEMM, computed with one tile configuration.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload<'r> {
     pub rates: &'r Rates,
     tile: TileSpec,
     shape: [usize; 3],
-    /// Of an input and of the output.
+    /// The size of an input element and of an output element.
     element_bytes: [usize; 2],
-    /// The products of a batch.
+    /// The batch size.
     pub planes: usize,
     pub promotes: bool,
     /// Whether K is the contiguous axis of A, and of B.
     pub k_major: [bool; 2],
     pub store: Store,
-    /// Whether the sums pass through a bias, an activation or the like.
+    /// Whether the epilogue applies a bias, an activation or the like to the accumulator.
     pub activates: bool,
     memory_gb_per_s: u32,
     sm_count: u32,
     l2_bytes: u64,
     /// How much larger the largest fitted L2 is, as a share of this one.
     l2_shortfall: f64,
-    /// With groups, they are the planes, and the shape is a typical one's.
+    /// The grouped axis of a grouped GEMM. `planes` then counts the groups, and `shape` is a typical group's.
     pub groups: Option<GroupAxis>,
-    /// Whether a second kernel may add up its parts, which takes one product and no epilogue.
+    /// Whether split-K may use a reduction kernel. That needs an unbatched GEMM with no fused epilogue.
     pub may_spread: bool,
 }
 
-/// A cluster cannot span two groups of SMs. Pairs fill every group, and larger clusters leave about 10% idle.
+/// Estimates the resident clusters. None can span two GPCs: pairs fill every GPC, and larger ones idle 10% of SMs.
 pub(crate) fn resident_clusters(device: &DeviceDescription, tile: TileSpec) -> u32 {
     let usable = if tile.cluster_blocks() > 2 { device.sm_count * 10 / 11 } else { device.sm_count };
     // The driver keeps a kilobyte for each block, and barriers take a little.
@@ -73,12 +73,12 @@ pub(crate) fn repack_us(bytes: usize, device: &DeviceDescription) -> f64 {
     REPACK_LAUNCH + bytes as f64 / (REPACK_EFFICIENCY * 1e3 * f64::from(device.memory_gb_per_s))
 }
 
-/// The time of things that overlap, but not perfectly.
+/// The 3-norm of `times`: a smooth maximum, for work that overlaps imperfectly.
 fn overlapping<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
     times.iter().map(|time| time * time * time).sum::<f64>().cbrt()
 }
 
-/// Just under [`overlapping`], without its cube root: by less than 1% for two times.
+/// A lower bound on [`overlapping`] that needs no cube root. For two times it is within 1%.
 fn overlapping_floor<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
     // Unlike `f64::max`, this is one instruction. The start keeps the divisor above zero.
     let most = times.into_iter().fold(1e-30, |most, time| if time > most { time } else { most });
@@ -109,7 +109,6 @@ impl Workload<'_> {
         }
     }
 
-    /// Its time at other rates.
     pub fn us_at(&self, rates: &Rates, resident: u32, parts: u32) -> f64 {
         Workload { rates, ..*self }.us(resident, parts)
     }
@@ -119,7 +118,7 @@ impl Workload<'_> {
         Partition::tiles(self.tile, [self.planes, m, n].map(|size| size as u32))
     }
 
-    /// The values of K in a stage.
+    /// The number of elements along K in a stage.
     fn depth(&self) -> usize {
         if self.tile.weights.is_some() { self.tile.depth as usize } else { LINE_BYTES / self.element_bytes[0] }
     }
@@ -135,7 +134,7 @@ impl Workload<'_> {
         Some(Shares::new(self.tile, self.tiles()?, self.k_blocks(), resident, parts))
     }
 
-    /// What the kernel is told, when `resident` clusters run at once.
+    /// The kernel's tile schedule, for `resident` resident clusters and at most `parts` K-splits.
     pub fn partition(&self, resident: u32, parts: u32) -> Result<Partition> {
         let ([m, n, _], tile) = (self.shape, self.tile);
         let shares = self.shares(resident, parts).ok_or_else(|| Error::TooLarge {
@@ -154,10 +153,10 @@ impl Workload<'_> {
         self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.us_of(&shares))
     }
 
-    /// In words: its waves, and what takes most of its time.
+    /// The number of tiles, waves and K-splits, and the limiting resource, in words for `explain`.
     pub fn describe(&self, resident: u32, parts: u32) -> String {
         if let Some(batch) = self.spread(resident, parts) {
-            return format!("{}; a second kernel adds up {} parts", batch.describe(resident, 1), batch.planes);
+            return format!("{}; a second kernel sums {} K-splits", batch.describe(resident, 1), batch.planes);
         }
         let Some(shares) = self.shares(resident, parts) else { return "it has too many tiles".to_owned() };
         let limits = self.stage_limits(shares.clusters);
@@ -168,7 +167,7 @@ impl Workload<'_> {
         let blocks = self.tile.cluster_blocks();
         let waves = f64::from(shares.whole_tiles + shares.split_tiles) / f64::from(resident);
         let cut = if shares.split_tiles > 0 {
-            format!(", {} cut in {}", shares.split_tiles * blocks, shares.splits)
+            format!(", {} of them in {} K-splits", shares.split_tiles * blocks, shares.splits)
         } else {
             String::new()
         };
@@ -178,7 +177,6 @@ impl Workload<'_> {
         )
     }
 
-    /// What a tile adds to its stages.
     fn tile_overhead(&self) -> f64 {
         self.rates.tile + if self.groups.is_some() { self.rates.group_seek } else { 0.0 }
     }
@@ -190,7 +188,7 @@ impl Workload<'_> {
         self.rates.launch + groups + first_stage + cluster
     }
 
-    /// The time from one tile to the next.
+    /// The steady-state time per tile, given the times of its mainloop and of its store.
     fn in_turn(&self, stages: f64, store: f64, overlap: impl Fn([f64; 2]) -> f64) -> f64 {
         if self.tile.ping_pong {
             overlap([stages, store]) + store * self.rates.store_beside
@@ -199,7 +197,7 @@ impl Workload<'_> {
         }
     }
 
-    /// The time of so many whole tiles, given that of a cluster's first tile and of each later one.
+    /// The time of `tiles` unsplit tiles, given the time of a cluster's first tile and of each later one.
     fn waves_us(&self, tiles: u32, clusters: u32, [first, later]: [f64; 2]) -> f64 {
         let clusters = clusters.max(1);
         let waves = tiles.div_ceil(clusters);
@@ -232,9 +230,8 @@ impl Workload<'_> {
     }
 }
 
-/// The parts of a kernel's time.
 struct Times {
-    /// That of the stages, with the stores between them.
+    /// The time of the mainloops, with the stores between them.
     busy: f64,
     memory: f64,
     /// The fix-up of split-K, and the last store.

@@ -1,26 +1,26 @@
-//! The time of groups along M, whose sizes the host never learns.
+//! The time of a grouped GEMM with groups along M, whose sizes the host never reads.
 //!
-//! A tile that just fills its waves with equal groups needs another wave as soon as they differ. So the time is a
-//! mean of two cases: equal groups, and at half their weight uneven ones, each of which ends in half a tile.
+//! A tiling that exactly fills its waves with equal groups needs another wave as soon as they differ. So the time is a
+//! weighted mean: two thirds for equal groups, and one third for uneven groups that each end in half a tile.
 
 use tilewright_dsl::tile::Shares;
 
 use super::Workload;
 use crate::GroupAxis;
 
-/// A part's share of the meeting, in stages. The best number of parts is the root of the stages over this.
-const STAGES_A_PART: f64 = 1.6;
+/// The fix-up's time per K-split, in stages. The best number of K-splits is `sqrt(stages / STAGES_PER_SPLIT)`.
+const STAGES_PER_SPLIT: f64 = 1.6;
 
 impl Workload<'_> {
     pub(super) fn is_ragged(&self) -> bool {
         self.groups == Some(GroupAxis::M)
     }
 
-    pub(super) fn most_ragged_parts(&self) -> u32 {
-        ((f64::from(self.k_blocks()) / STAGES_A_PART).sqrt() as u32).clamp(1, 16)
+    pub(super) fn most_ragged_splits(&self) -> u32 {
+        ((f64::from(self.k_blocks()) / STAGES_PER_SPLIT).sqrt() as u32).clamp(1, 16)
     }
 
-    /// What the device would make of it. It cuts the last wave only if each part gets a cluster of its own.
+    /// The schedule that the kernel would derive. It splits the last wave only if each K-split gets its own cluster.
     pub(super) fn ragged_shares(&self, resident: u32, parts: u32, is_uneven: bool) -> Option<Shares> {
         let (tile, [m, n, _], groups) = (self.tile, self.shape, self.planes);
         let even = groups.checked_mul(m.div_ceil(tile.rows as usize))?;

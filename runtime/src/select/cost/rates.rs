@@ -3,7 +3,7 @@
 /// Declares the struct, and lists its fields for the fitter.
 macro_rules! rates {
     ($($(#[$doc:meta])+ $name:ident,)+) => {
-        /// Times are in microseconds. They are effective rates, and do not each match the hardware's. None is negative.
+        /// The GEMM cost model's fitted coefficients, none negative. Times are effective ones, in microseconds.
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub struct Rates {
             $($(#[$doc])+ pub $name: f64,)+
@@ -19,13 +19,13 @@ macro_rules! rates {
 }
 
 rates! {
-    /// A launch.
+    /// The fixed time of a launch.
     launch,
     /// What a cluster adds to a launch.
     cluster_launch,
     /// The tensor cores' time for a stage of 1024 accumulators.
     multiply,
-    /// The share that two consumers on one tile add to that, beside two in ping-pong.
+    /// The share that cooperative consumers add to `multiply`, relative to two consumers in ping-pong.
     cooperative_multiply,
     /// Shared memory's time for a line that wgmma reads.
     shared_line,
@@ -33,47 +33,47 @@ rates! {
     first_line,
     /// What each tile adds to its stages, while the tensor cores drain and start again.
     tile,
-    /// The least time of any stage.
+    /// The minimum time of a stage.
     issue,
     /// A last wave would be quicker by this share if all the other SMs were idle. It is under 1.
     idle_gain,
-    /// Each promotion of fp8 accumulators.
+    /// The time of each promotion of fp8 accumulators.
     promotion,
     /// What 64 columns add to a promotion when no second consumer works meanwhile.
     lone_promotion,
-    /// The latency of a load, which the stages of a ring divide.
+    /// The latency of a load. A stage bears this divided by the number of stages in the ring.
     load_latency,
-    /// A line into an SM.
+    /// The time for an SM to receive a 128-byte line.
     line_into_sm,
-    /// What a line that another block multicasts costs an SM, beside one that it loads itself.
+    /// An SM's time to receive a line that another block multicasts, relative to a line that it loads itself.
     multicast_line,
-    /// A line out of the L2, which all SMs share.
+    /// The time for the L2, which all SMs share, to deliver a line.
     line_from_l2,
-    /// A smaller L2 has fewer slices. Each percent that it lacks adds so many percent to `line_from_l2`.
+    /// The percent added to `line_from_l2` per percent of L2 size lacking, as a smaller L2 has fewer slices.
     small_l2_bandwidth,
-    /// The same for `load_latency`.
+    /// The percent added to `load_latency` per percent of L2 size lacking.
     small_l2_latency,
-    /// The same for `contender`.
+    /// The percent added to `contender` per percent of L2 size lacking.
     small_l2_contender,
-    /// The same for a stored element.
+    /// The percent added to the time of a stored element per percent of L2 size lacking.
     small_l2_store,
-    /// The same for `line_into_sm`.
+    /// The percent added to `line_into_sm` per percent of L2 size lacking.
     small_l2_into_sm,
     /// The share that rows which straddle the L2's lines add to the cost of a line.
     straddled_lines,
-    /// The further share if they straddle its sectors.
+    /// The further share added to the cost of a line if rows also straddle the L2's 32-byte sectors.
     straddled_sectors,
     /// The share that each halving of an N-major TMA box adds to the cost of a line.
     narrow_box,
-    /// Each cluster that asks for the same line.
+    /// The time that a stage takes for each cluster that reads the same line.
     contender,
-    /// The share that straddling adds to a contender.
+    /// The share added to `contender` if rows straddle the L2's lines.
     straddled_contender,
-    /// What TMA's filling in of a line beyond the edge costs its own SM.
+    /// The time that TMA's zero fill of an out-of-bounds line costs its own SM.
     fill_own,
-    /// What a line beyond the edge costs every SM.
+    /// The time that TMA's zero fill of an out-of-bounds line costs every SM.
     fill_all,
-    /// A TMA store's time for an element of every block at once.
+    /// A TMA store's time per element, for each block that is storing at the same time.
     store_element,
     /// A TMA or transposed store's time for a column of 64 rows.
     store_column,
@@ -81,7 +81,7 @@ rates! {
     straddled_store,
     /// The share that each halving of a TMA store's box adds to a stored element.
     narrow_store,
-    /// Without ping-pong, a store between two tiles takes so many times as long as the last one.
+    /// Without ping-pong, the time of a store between two tiles, relative to the kernel's last store.
     store_between,
     /// The share of a store that holds up the other consumer in ping-pong.
     store_beside,
@@ -89,7 +89,7 @@ rates! {
     staged_element,
     /// A staged store's time for 32 columns of a warp.
     staged_columns,
-    /// A transposed store's time for an element of every block at once.
+    /// A transposed store's time per element, for each block that is storing at the same time.
     transposed_element,
     /// Split-K: an update of the arrival counter.
     arrival,
@@ -99,23 +99,23 @@ rates! {
     part_trip,
     /// Split-K: reading a byte of partial sums.
     part_read,
-    /// Writing partial sums is so many times slower when a cluster takes several splits in turn.
+    /// Split-K: the slowdown factor of writing partial sums when a cluster takes several K-splits in turn.
     turn_write,
-    /// Without ping-pong, the split-K fix-up is so many times slower when whole tiles follow.
+    /// Split-K: the slowdown factor of the fix-up without ping-pong, when unsplit tiles follow it.
     busy_fix_up,
     /// The launch of split-K's reduction kernel.
     reduction,
-    /// Each byte that the reduction kernel reads.
+    /// The reduction kernel's time per byte that it reads.
     reduced_byte,
-    /// What finding its group adds to a tile.
+    /// The time that a tile of a grouped GEMM takes to find its group.
     group_seek,
     /// What reading the sizes of groups adds to a launch.
     group_launch,
-    /// The share of memory's nominal rate that reading reaches.
+    /// The share of DRAM's nominal bandwidth that reads reach.
     read_efficiency,
     /// The share that a cluster adds to memory's time, as its blocks wait for each other's loads.
     cluster_memory,
-    /// What a byte that is read again costs, beside one that is read for the first time.
+    /// The cost of a byte that is read from DRAM again, relative to its first read.
     reread,
     /// The share that memory's time grows by when blocks in both partitions of the L2 read the same lines.
     shared_read,

@@ -1,14 +1,13 @@
-//! Split-K: the numbers of splits that are worth weighing, the time of their fix-up, and cheap lower bounds on each one's time.
+//! Split-K: the numbers of K-splits worth comparing, the time of the fix-up, and cheap lower bounds on each one's time.
 
 use super::{Workload, overlapping_floor, spread};
 
-/// The numbers of splits that are worth comparing.
 const SPLITS: [u32; 8] = [2, 3, 4, 6, 8, 11, 16, 32];
 
 impl Workload<'_> {
-    /// Calls `visit` with each number of parts that is worth a look, or with the one that is `forced`, and its time.
+    /// Calls `visit` with each number of K-splits worth comparing, or only the `forced` one, and its modelled time.
     pub fn weigh_splits(&self, resident: u32, forced: Option<u32>, mut visit: impl FnMut(u32, f64)) {
-        let first = forced.unwrap_or(if self.is_ragged() { self.most_ragged_parts() } else { 1 });
+        let first = forced.unwrap_or(if self.is_ragged() { self.most_ragged_splits() } else { 1 });
         visit(first, self.us(resident, first));
         if forced.is_some() || self.is_ragged() {
             return;
@@ -21,16 +20,16 @@ impl Workload<'_> {
         }
     }
 
-    /// The numbers of parts that meet within the kernel. If more can be spread, `visit` gets the most, with their time.
+    /// The K-split counts that use a fix-up. If a reduction kernel allows more, `visit` gets the most, and its time.
     fn splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) -> impl Iterator<Item = u32> + 'static {
         let batch =
             self.spread(resident, u32::MAX).inspect(|batch| visit(batch.planes as u32, batch.spread_us(resident)));
-        let limit = if batch.is_some() { spread::LEAST_PARTS } else { u32::MAX };
+        let limit = if batch.is_some() { spread::LEAST_SPLITS } else { u32::MAX };
         SPLITS.into_iter().filter(move |&parts| parts < limit)
     }
 
-    /// Calls `visit` with the splits of [`Self::weigh_splits`], and for each a time that the model's is not under, but
-    /// for rounding. All of them together cost about as much as weighing one.
+    /// Calls `visit` with the K-split counts of [`Self::weigh_splits`], each with a lower bound (up to rounding) on its
+    /// modelled time. All the bounds together cost about as much as one evaluation of the model.
     pub fn bound_splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) {
         if self.is_ragged() {
             return self.weigh_splits(resident, None, visit);
@@ -38,7 +37,7 @@ impl Workload<'_> {
         let Some(tiles) = self.tiles() else { return visit(1, f64::INFINITY) };
         let (resident, k_blocks) = (resident.max(1), self.k_blocks().max(1));
         let (waves, cut) = if tiles < resident { (0, tiles) } else { (tiles / resident, tiles % resident) };
-        // Cutting only adds clusters, and more clusters make neither a stage nor a store quicker.
+        // Split-K only adds clusters, and more clusters make neither a stage nor a store quicker.
         let clusters = tiles.min(resident);
         let stages = f64::from(k_blocks) * overlapping_floor(self.stage_limits(clusters));
         let (whole, store) = (stages + self.tile_overhead(), self.store_us(clusters));
@@ -53,7 +52,7 @@ impl Workload<'_> {
         let uncut = self.waves_us(tiles - cut, clusters, [whole, next]);
         let (even_share, fix_up) = (f64::from(cut) / f64::from(resident), self.fix_up(waves));
         for parts in self.splits(resident, &mut visit).map(|parts| parts.min(most)) {
-            // Some cluster takes at least an average part, and some at least an even share of all the cut tiles.
+            // Some cluster takes at least an average K-split, and some at least an even share of all split tiles.
             let share = if 2 * cut > resident { even_share } else { 1.0 / f64::from(parts) };
             visit(parts, ends + overlapping_floor([uncut + share * stages, memory]) + fix_up(parts));
             if parts == most {
@@ -62,7 +61,6 @@ impl Workload<'_> {
         }
     }
 
-    /// The number of parts that ends first.
     pub fn best_split(&self, resident: u32) -> u32 {
         let mut best = (1, f64::INFINITY);
         self.weigh_splits(resident, None, |parts, us| best = if us < best.1 { (parts, us) } else { best });

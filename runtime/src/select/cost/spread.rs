@@ -1,24 +1,24 @@
-//! A small output with a long sum, cut into so many parts that one block would take too long to add them up.
+//! Split-K with a reduction kernel, for a small output with a long K, where one block's fix-up would be too slow.
 //!
-//! The parts are then the planes of a batch in workspace, and a second kernel spreads their addition over all SMs.
+//! The K-splits run as a batched GEMM into workspace, and a second kernel sums the partial results on all SMs.
 
 use tilewright_dsl::tile::Partition;
 
 use super::{Store, Workload};
 use crate::error::Result;
 
-/// Fewer parts meet within the kernel.
-pub(super) const LEAST_PARTS: u32 = 12;
+/// The fewest K-splits that use a reduction kernel. Fewer are merged by the fix-up inside the GEMM kernel.
+pub(super) const LEAST_SPLITS: u32 = 12;
 
 impl Workload<'_> {
-    /// The batch of at most so many parts, if that is how they are computed.
+    /// The batched GEMM that computes at most `parts` K-splits, or `None` if no reduction kernel is used.
     pub(super) fn spread(&self, resident: u32, parts: u32) -> Option<Self> {
         // A cluster's blocks wait for each other's loads, which is slow when all come from memory.
         let may_spread = self.may_spread && self.tile.cluster_blocks() == 1;
-        let tiles = self.tiles().filter(|&tiles| may_spread && parts >= LEAST_PARTS && tiles > 0)?;
+        let tiles = self.tiles().filter(|&tiles| may_spread && parts >= LEAST_SPLITS && tiles > 0)?;
         let part_blocks = self.k_blocks().div_ceil(parts.min(resident / tiles).max(1)).max(1);
         let (planes, [m, n, _]) = (self.k_blocks().div_ceil(part_blocks), self.shape);
-        (planes >= LEAST_PARTS).then(|| Self {
+        (planes >= LEAST_SPLITS).then(|| Self {
             shape: [m, n, part_blocks as usize * self.depth()],
             element_bytes: [self.element_bytes[0], size_of::<f32>()],
             planes: planes as usize,
@@ -28,18 +28,18 @@ impl Workload<'_> {
         })
     }
 
-    /// Whether a second kernel adds up so many parts.
+    /// Whether `parts` K-splits are summed by a reduction kernel, and not by the fix-up.
     pub fn is_spread(&self, resident: u32, parts: u32) -> bool {
         self.spread(resident, parts).is_some()
     }
 
-    /// For that batch: its time with the second kernel's.
+    /// The time of this batch of K-splits, plus the time of the reduction kernel.
     pub(super) fn spread_us(&self, resident: u32) -> f64 {
         let bytes = self.planes * self.shape[0] * self.shape[1] * size_of::<f32>();
         self.us(resident, 1) + self.rates.reduction + bytes as f64 * self.rates.reduced_byte
     }
 
-    /// The number of parts, and what the kernel is told, if that is how at most so many are computed.
+    /// The actual number of K-splits, at most `parts`, and their schedule; `None` if no reduction kernel is used.
     pub fn spread_partition(&self, resident: u32, parts: u32) -> Result<Option<(usize, Partition)>> {
         let partition = |batch: Self| Ok((batch.planes, batch.partition(resident, 1)?.with_splits_as_batch()));
         self.spread(resident, parts).map(partition).transpose()

@@ -1,8 +1,8 @@
-//! The time of one stage of the mainloop: about that of the slowest of several things.
+//! The time of one stage of the mainloop, which is about that of its slowest resource.
 
 use super::{LINE_BYTES, SECTOR_BYTES, Workload};
 
-/// What can hold a stage back.
+/// The resources that can limit a stage, as `explain` names them.
 pub(super) const LIMITS: [&str; 8] = [
     "the tensor cores",
     "shared memory",
@@ -10,12 +10,12 @@ pub(super) const LIMITS: [&str; 8] = [
     "loads into the SM",
     "the L2",
     "the latency of loads",
-    "filling in beyond the edge",
+    "TMA's out-of-bounds zero fill",
     "blocks that read the same lines",
 ];
 
-/// `mma.sync` takes so many times as long as wgmma: beside a producer, in each of two unified blocks on an SM, in a lone
-/// one, and in a small tile, whose warps load more for each product. These come from a few timings.
+/// The slowdown of `mma.sync` over wgmma, from a few timings: with a producer warp; unspecialised, with two blocks per
+/// SM; unspecialised, with one; and in a small tile, whose warps load more for each MMA.
 const PORTABLE_MULTIPLY: [f64; 4] = [2.5, 3.8, 3.0, 3.7];
 /// The 16-bit elements in the widest TMA box of an M-major or N-major operand.
 const WIDEST_BOX: u32 = 64;
@@ -26,24 +26,24 @@ const PROMOTED_COLS: u32 = 192;
 struct Loads {
     /// The tiles along the operand's axis of the output, in whole clusters.
     tiles: f64,
-    /// The mean lines that lie inside the matrix.
+    /// The mean number of lines that lie inside the matrix.
     inside: f64,
-    /// The same, weighted by how much dearer they are than whole, aligned ones.
+    /// `inside`, weighted by the cost of these lines relative to whole, aligned ones.
     weighted: f64,
-    /// The mean lines that lie beyond the matrix, which TMA fills with zeros.
+    /// The mean number of out-of-bounds lines, which TMA fills with zeros.
     beyond: f64,
-    /// The same of a tile at the edge.
+    /// The number of out-of-bounds lines in a tile at the matrix's edge.
     beyond_at_edge: f64,
     straddles_lines: bool,
 }
 
 impl Workload<'_> {
-    /// Those of A for axis 0, and of B for axis 1.
+    /// The loads of A (`axis` 0) or B (`axis` 1), when `sharers` blocks of a cluster divide them by multicast.
     #[inline(always)]
     fn loads(&self, axis: usize, sharers: f64) -> Loads {
         let (tile, rates) = (&self.tile, self.rates);
         let extent = [tile.rows, tile.cols][axis];
-        // What lies below a group is the next one, and is loaded like any other row.
+        // The rows past a group's end belong to the next group, and are loaded like any others.
         let is_ragged = axis == 0 && self.is_ragged();
         let stacked = if is_ragged { 1 } else { tile.cluster[axis] };
         let size = self.shape[axis].max(1) as f64;
@@ -63,7 +63,7 @@ impl Workload<'_> {
         Loads { tiles, inside, weighted: inside * weight, beyond, beyond_at_edge, straddles_lines }
     }
 
-    /// How many times slower something is with this card's L2, given how much it depends on the L2's size.
+    /// The slowdown factor from this card's L2 size, for a rate with the given `small_l2_*` sensitivity.
     pub(super) fn l2_slowdown(&self, sensitivity: f64) -> f64 {
         1.0 + sensitivity * self.l2_shortfall
     }
@@ -103,7 +103,7 @@ impl Workload<'_> {
         let filled = a.beyond.max(a.beyond_at_edge * one_tile) + b.beyond.max(b.beyond_at_edge * one_tile);
         let contenders = (b.tiles / along_n).max(a.tiles / along_m).min(clusters.into());
         let straddling = rates.straddled_contender * f64::from(a.straddles_lines || b.straddles_lines);
-        // For each 64 rows, wgmma reads those of A and all of B.
+        // For each 64 rows of the tile, wgmma reads those rows of A and all of B.
         let shared_lines = f64::from(tile.rows / 64 * (64 + tile.cols));
         [
             self.tensor_cores(blocks),

@@ -1,29 +1,29 @@
-//! The time in which a tile is stored.
+//! The time of a tile's epilogue and store.
 
 use super::{SECTOR_BYTES, Workload};
 use crate::{DType, TileSpec};
 
-/// A bias and GELU on each element, in registers and in a staged store. These come from a few timings.
+/// The time per element of a bias and GELU: in registers, and in a staged store. These come from a few timings.
 const ACTIVATE_ELEMENT: f64 = 1.5e-4;
 const ACTIVATE_STAGED_ELEMENT: f64 = 3e-4;
 
-/// How a tile leaves its accumulators.
+/// How a tile's accumulator is written to the output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Store {
     Tma,
-    /// Along the columns of the output, 16 bytes a lane.
+    /// A transposed store, along the columns of the output, with 16 bytes per lane.
     Transposed,
-    /// An element a lane, with any strides.
+    /// A staged store, with one element per lane, for any strides.
     Staged,
 }
 
-/// Whether a tile takes the transposed store for a column-major output of this type, if that is aligned as TMA would need.
+/// Whether `tile` uses the transposed store for a column-major output of this type that meets TMA's alignment.
 pub(crate) fn stores_transposed(tile: TileSpec, output: DType) -> bool {
     tile.stores_transposed() && tile.weights.is_none() && output.bytes() == 2
 }
 
 impl Workload<'_> {
-    /// While so many clusters store at once.
+    /// The time to store one tile, while `clusters` clusters store at once.
     pub(super) fn store_us(&self, clusters: u32) -> f64 {
         let (tile, rates) = (&self.tile, self.rates);
         let blocks = f64::from(clusters * tile.cluster_blocks());

@@ -1,7 +1,7 @@
 //! What a GEMM reads from memory, given the size of the L2; and the rasterisation and pacing that keep that low.
 //!
-//! The tiles of a wave share their operands whatever K is, as they run in step. From one wave to the next, the operand that a
-//! rasterisation group keeps is found again only if all that the wave touched fits in the L2.
+//! The tiles of a wave share their operands whatever K is, as they run in step. The operand that a rasterisation group
+//! keeps hits in the L2 in the next wave only if everything that the wave touched fits in the L2.
 
 use tilewright_dsl::tile::{Partition, RasterOrder, Shares};
 
@@ -12,14 +12,14 @@ use crate::WeightFormat;
 const USABLE_L2: f64 = 0.5;
 /// As a wave's footprint grows between these multiples of the usable L2, the next wave's hits fall from all to none.
 const OVERFLOW: [f64; 2] = [0.8, 1.4];
-/// The share of memory's nominal rate that writing reaches. The L2 takes in most outputs, so timings say little of it.
+/// The share of DRAM's nominal bandwidth that writes reach. It is not fitted, as the L2 absorbs most outputs.
 const WRITE_EFFICIENCY: f64 = 0.9;
-/// The operands that a wave reads in so many pacing periods fill the usable L2. Clusters stay within two periods of each other.
+/// The pacing periods whose operands fill the usable L2. Clusters stay within two periods of each other.
 const PERIODS_IN_L2: f64 = 4.0;
-/// The clusters of a shorter run have no time to drift apart.
+/// A launch of fewer periods than this is not paced, as its clusters have no time to drift apart.
 const LEAST_PACED_PERIODS: f64 = 4.0;
 
-/// An order of tiles, and the bytes that it reads from memory for each matrix of a batch.
+/// A rasterisation order, and the bytes that it reads from DRAM for each matrix of a batch.
 #[derive(Clone, Copy, Debug)]
 struct Traffic {
     order: RasterOrder,
@@ -45,13 +45,13 @@ impl Workload<'_> {
         USABLE_L2 * self.l2_bytes as f64
     }
 
-    /// Of a value of A and of B.
+    /// The bytes per value of A and of B, which are fractional for quantised weights.
     fn operand_bytes(&self) -> [f64; 2] {
         let input = self.element_bytes[0] as f64;
         [input, self.tile.weights.map_or(input, WeightFormat::value_bytes)]
     }
 
-    /// Memory's time, if each matrix of a batch reads so many bytes that it has read before.
+    /// The DRAM time, if each matrix of a batch reads `reread_bytes` beyond the size of its operands.
     pub(super) fn memory_us(&self, reread_bytes: f64) -> f64 {
         let ([rows, cols], rates) = (self.axes(), self.rates);
         // The more clusters read a line, the likelier it is that both partitions of the L2 must hold it.
@@ -63,7 +63,7 @@ impl Workload<'_> {
         bytes * slowdown / (1e3 * f64::from(self.memory_gb_per_s))
     }
 
-    /// What each matrix of a batch reads from memory beyond its operands' size, when so many clusters run at once.
+    /// The bytes that each matrix of a batch reads from DRAM beyond its operands' size, with `clusters` resident.
     pub(super) fn reread_bytes(&self, clusters: u32) -> f64 {
         let [rows, cols] = self.axes();
         (self.traffic(clusters).bytes - rows.bytes() - cols.bytes()).max(0.0)
@@ -73,7 +73,7 @@ impl Workload<'_> {
     pub fn ordered(&self, shape: [u32; 2], shares: Shares) -> Partition {
         let (mut tile, mut order) = (self.tile, self.traffic(shares.clusters).order);
         if self.is_ragged() {
-            // There the device numbers single tiles, and a cluster takes neighbouring numbers.
+            // With groups along M the kernel numbers single tiles, and a cluster takes consecutive numbers.
             order.group *= std::mem::replace(&mut tile.cluster[0], 1);
         }
         let mut partition = Partition::new(tile, shape, shares, order);
@@ -81,7 +81,7 @@ impl Workload<'_> {
         partition
     }
 
-    /// M and N.
+    /// The output's M axis and N axis.
     fn axes(&self) -> [Axis; 2] {
         let (tile, [m, n, k]) = (self.tile, self.shape.map(|size| size.max(1) as f64));
         let [a_bytes, b_bytes] = self.operand_bytes();
@@ -93,11 +93,11 @@ impl Workload<'_> {
         )
     }
 
-    /// The order that reads the least when so many clusters run at once.
+    /// The rasterisation order that reads the least from DRAM when `clusters` clusters run at once.
     fn traffic(&self, clusters: u32) -> Traffic {
         let ([rows, cols], clusters) = (self.axes(), f64::from(clusters.max(1)));
         let by_rows = self.best_group([rows, cols], clusters, false);
-        // The device walks groups along M by rows alone, as only it knows their heights.
+        // A GEMM grouped along M is rasterised only by rows, as only the kernel knows the groups' heights.
         if self.is_ragged() {
             return by_rows;
         }
@@ -105,10 +105,10 @@ impl Workload<'_> {
         if by_columns.bytes < by_rows.bytes { by_columns } else { by_rows }
     }
 
-    /// The better of two groups along `kept`: one that makes a wave square, and the widest whose wave fits in the L2.
+    /// The better rasterisation group along `kept`: one that makes a wave square, or the widest that fits the L2.
     fn best_group(&self, [kept, streamed]: [Axis; 2], clusters: f64, groups_columns: bool) -> Traffic {
         let weigh = |wanted: f64| {
-            // Equal groups leave no thin one at the end. Groups along M may be taller than the typical one.
+            // Equal rasterisation groups leave no thin last one. A grouped GEMM's M may exceed the typical M.
             let equal = (kept.tiles / (kept.tiles / wanted.max(1.0)).ceil()).ceil();
             let group = if self.is_ragged() { wanted.max(1.0) } else { equal };
             let order = RasterOrder { groups_columns, group: group as u32 };
@@ -139,7 +139,7 @@ impl Workload<'_> {
         let footprint = (wave_kept + wave_streamed + clusters * self.cluster_output_bytes()) / self.usable_l2();
         let missed = ((footprint - OVERFLOW[0]) / (OVERFLOW[1] - OVERFLOW[0])).clamp(0.0, 1.0);
 
-        // A group turns back where the one before ended, and finds as much of the streamed operand as the L2 still holds.
+        // Each group reverses direction, and so reuses as much of the streamed operand as the L2 still holds.
         let of_group = all_streamed + group * (kept.tile_bytes + streamed.tiles * self.cluster_output_bytes());
         let rereads = (groups - 1.0) * (1.0 - self.usable_l2() / of_group).max(0.0);
         let with_reuse = all_kept + all_streamed * (1.0 + rereads);

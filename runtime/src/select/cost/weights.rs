@@ -1,10 +1,10 @@
-//! Tiles of quantised weights. No survey times them: their rates were chosen to match the `q4` suite on an H200.
+//! The cost of quantised-weight GEMMs. No survey times them: the rates were set to match the `q4` suite on an H200.
 
 use tilewright_dsl::tile::weights::Slab;
 
 use super::{FITTED, LIMITS, Rates, Workload};
 
-/// The rates beside which those of decoding were chosen. A refit must not move them.
+/// The GEMM rates that the decoding rates below were chosen with. They are pinned, so that a refit cannot move them.
 pub(super) const RATES: Rates = Rates {
     launch: 1.43,
     cluster_launch: 0.129,
@@ -36,21 +36,22 @@ pub(super) const RATES: Rates = Rates {
     ..FITTED
 };
 
-/// Decoding a slab, and multiplying it by a row of A, which hardly overlap: where weights are rounded, and where blocks are scaled.
+/// The times to decode a slab, and to multiply it by a row of A, which hardly overlap. `ROUNDED` is for kernels that
+/// round the scaled weights, and `EXACT` for those that scale each block's accumulator.
 const ROUNDED: [f64; 2] = [0.062, 0.00124];
 const EXACT: [f64; 2] = [0.05, 0.00195];
-/// A guess at the second of those for `mma.sync` in tall tiles.
+/// A guess at the time to multiply a slab by a row of A with `mma.sync`, in tall tiles.
 const PORTABLE_ROW: f64 = 0.003;
-/// What is left of a slab's time when a consumer has two bands, which share their loads of A.
+/// The factor on a slab's time when a consumer takes two slabs along N, which share their loads of A.
 const TWO_BANDS: f64 = 0.92;
 
 impl Workload<'_> {
-    /// Reading a part is charged once for each of a consumer's bands of weights.
+    /// The fix-up's round trips per K-split: one for each 64 rows of weights that a consumer takes, and otherwise 1.
     pub(super) fn part_trips(&self) -> f64 {
         if self.tile.weights.is_some() { f64::from(self.tile.cols / Slab::SIDE / self.tile.consumers) } else { 1.0 }
     }
 
-    /// As [`Self::stage_limits`].
+    /// The [`Self::stage_limits`] of a tile that decodes quantised weights.
     pub(super) fn decoding_limits(&self) -> [f64; LIMITS.len()] {
         let (tile, bands) = (self.tile, self.tile.cols / Slab::SIDE);
         let [decode, row] = match (tile.is_portable(), self.promotes) {

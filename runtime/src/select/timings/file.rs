@@ -29,7 +29,7 @@ impl Entry {
         Self::deserialize(value).ok().filter(|entry| entry.us > 0.0)
     }
 
-    /// Whether both time the same thing.
+    /// Whether both entries time the same candidate of the same problem on the same device.
     pub fn repeats(&self, other: &Self) -> bool {
         self.kernel == other.kernel && *self == Self { us: self.us, ..other.clone() }
     }
@@ -88,7 +88,7 @@ impl Document {
     }
 }
 
-/// UTF-8, or the marked UTF-16 that Windows PowerShell writes.
+/// Decodes UTF-8, or the UTF-16 with a byte-order mark that Windows PowerShell writes.
 fn decode(bytes: Vec<u8>) -> Option<String> {
     let unit = match bytes[..] {
         [0xFF, 0xFE, ..] => u16::from_le_bytes,
@@ -106,7 +106,7 @@ pub(crate) fn read(path: &Path) -> Result<(Vec<Entry>, usize), Trouble> {
     Ok((entries, malformed))
 }
 
-/// Adds `entries` to whatever the file holds by now. Returns where a damaged file was put.
+/// Merges `entries` into the file's current contents. If the file was damaged, returns the path it was moved to.
 pub(crate) fn merge(path: &Path, entries: &[Entry]) -> Result<Option<PathBuf>, Trouble> {
     // Writing through a link replaces what it points to, not the link.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
@@ -115,7 +115,7 @@ pub(crate) fn merge(path: &Path, entries: &[Entry]) -> Result<Option<PathBuf>, T
         return Err(trouble);
     }
     path.parent().map(fs::create_dir_all).transpose()?;
-    // The file itself is replaced, so the lock is on another, which stays. The system frees it if its holder dies.
+    // The file is replaced by a rename, so a separate, permanent file is locked. The OS unlocks it if its holder dies.
     let lock = File::options().append(true).create(true).open(beside("lock"))?;
     lock.lock()?;
 

@@ -1,4 +1,4 @@
-//! What a timing is filed under. These spellings are part of the file's format.
+//! The keys of the tuning file. Their spellings are part of the file's format.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -42,7 +42,7 @@ pub(super) fn identity(compiled: &'static Compiled) -> String {
     lock(&KNOWN).entry(std::ptr::from_ref(compiled).addr()).or_insert_with(|| digest(&ptx(compiled))).clone()
 }
 
-/// 64-bit FNV-1a, of all but the source markers: moving a line of Rust makes no other kernel.
+/// The 64-bit FNV-1a hash of `ptx` without `.loc` and `.file` lines, so that moving Rust code keeps timings valid.
 pub(crate) fn digest(ptx: &str) -> String {
     let code =
         ptx.split_inclusive('\n').filter(|line| !matches!(line.split_whitespace().next(), Some(".loc" | ".file")));

@@ -35,7 +35,7 @@ pub(crate) fn locate(variable: Option<OsString>) -> Option<PathBuf> {
 }
 
 impl Store {
-    /// The timings that count when `device` selects for `card`. All GPUs of a process share one store, and the simulator has none.
+    /// The store that `device` uses to select for `card`. A process's GPUs share one store; the simulator has none.
     pub fn of(
         #[cfg_attr(not(test), expect(unused_variables))] device: &Device,
         card: &DeviceDescription,
@@ -48,15 +48,14 @@ impl Store {
         (!card.is_simulated).then(|| &*SHARED)
     }
 
-    /// Makes a simulated `device` use this store.
     #[cfg(test)]
     pub fn attach_to(self, device: &Device) {
         lock(&OWN_STORES).insert(device.id(), Box::leak(Box::new(self)));
     }
 
-    /// A file that cannot be used counts as empty.
+    /// Reads the tuning file at `path`. A file that cannot be used counts as empty.
     pub fn open(path: Option<PathBuf>) -> Self {
-        // The process may change its folder later.
+        // The process may change its working directory later.
         let path = path.map(|path| std::path::absolute(&path).unwrap_or(path));
         let store = Self { path, timings: Mutex::default(), trouble: Mutex::default() };
         if let Some(path) = &store.path {
@@ -93,7 +92,7 @@ impl Store {
         }
     }
 
-    /// Keeps these times for this process, and in the file if it can. Returns that file, and anything worth saying.
+    /// Keeps `times` for this process, and saves them if it can. Returns the file written, and any warning.
     pub fn remember(&self, key: &Key, times: &[(impl Timed, f64)]) -> (Option<PathBuf>, Option<String>) {
         let entry = |Label { variant, compiled, swapped, split, cut }, us| {
             let (Key { device, problem }, kernel) = (key.clone(), identity(compiled?));
@@ -136,7 +135,7 @@ impl Timings {
         self.0.iter().find(|entry| is_of(entry, choice)).map(|entry| entry.us)
     }
 
-    /// A remark on those that are not among the `current` ones.
+    /// A note that counts the stale timings, given that `current` of them still match a candidate.
     pub fn stale(&self, current: usize) -> Option<String> {
         let stale = self.len().saturating_sub(current);
         (stale > 0).then(|| {
@@ -144,7 +143,7 @@ impl Timings {
         })
     }
 
-    /// The fastest timed one of `ranked`, which begins with the model's choice.
+    /// The candidate of `ranked` with the fastest measured time. `ranked` begins with the model's choice.
     ///
     /// When the winner has gone stale, the next best counts only if it is known to be no slower than the model's choice.
     pub fn winner<C: Timed>(&self, ranked: &[C]) -> Option<C> {
