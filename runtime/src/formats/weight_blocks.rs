@@ -16,7 +16,7 @@ pub struct WeightBlocks {
     bytes: Vec<u8>,
 }
 
-/// Those of the blocks of this shape, or `usize::MAX`, unless no such weights can exist.
+/// The bytes of quantised weights of `shape`, saturating at `usize::MAX`. An invalid shape is an error.
 pub(crate) fn byte_count(format: WeightFormat, shape: &[usize]) -> Result<usize> {
     match shape {
         [_, cols] | [_, _, cols] if cols.is_multiple_of(BLOCK) => Ok(shape[..shape.len() - 1]
@@ -29,7 +29,7 @@ pub(crate) fn byte_count(format: WeightFormat, shape: &[usize]) -> Result<usize>
 }
 
 impl WeightBlocks {
-    /// Checks that the bytes are those of this shape, in which K is a multiple of 32.
+    /// Wraps `bytes`, after checking that their length matches `shape` and that K is a multiple of 32.
     pub fn new(format: WeightFormat, shape: impl AsRef<[usize]>, bytes: Vec<u8>) -> Result<Self> {
         let (shape, given) = (shape.as_ref().to_vec(), bytes.len());
         match byte_count(format, &shape)? {
@@ -40,17 +40,17 @@ impl WeightBlocks {
         }
     }
 
-    /// How its values are coded.
+    /// The quantisation format.
     pub fn format(&self) -> WeightFormat {
         self.format
     }
 
-    /// \[N, K\] or \[G, N, K\].
+    /// The shape in values: \[N, K\] or \[G, N, K\].
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The blocks.
+    /// The raw bytes of the blocks.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -80,7 +80,7 @@ impl WeightBlocks {
         Ok(gathered)
     }
 
-    /// These one after another along their first axis. They must agree in all else.
+    /// Concatenates `parts` along their first axis. Their formats and their other axes must match.
     pub fn stack(parts: &[Self]) -> Result<Self> {
         let (first, others) =
             parts.split_first().ok_or_else(|| Error::shape("there are no blocks to stack".to_owned()))?;

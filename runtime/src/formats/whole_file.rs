@@ -1,4 +1,4 @@
-//! Writing a file whole or not at all, for the command line and for checkpoints. Not a stable interface.
+//! Atomic replacement of a file, for the command line and for checkpoints. Not a stable interface.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind};
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
-/// A place that could be written to when it was last tried. Its errors do not name it.
+/// An output path that was writable when it was checked. Errors do not include the path, so callers should add it.
 pub struct WholeFile(PathBuf);
 
 impl WholeFile {
-    /// Tries the place. A missing folder is [`ErrorKind::NotFound`].
+    /// Checks that `path` can be written. A missing folder is [`ErrorKind::NotFound`].
     pub fn new(path: &Path) -> io::Result<Self> {
         // Writing through a link replaces what it points to, not the link.
         let file = Self(fs::canonicalize(path).or_else(|_| std::path::absolute(path))?);
@@ -21,12 +21,12 @@ impl WholeFile {
         }
     }
 
-    /// Its absolute path.
+    /// The file's absolute path.
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// In the same folder, so that a rename can put it in place.
+    /// Creates a temporary file in the same folder, so that a rename can replace the target atomically.
     fn temporary(&self) -> io::Result<NamedTempFile> {
         let folder = self.0.parent().ok_or_else(|| io::Error::other("it has no folder"))?;
         if !folder.is_dir() {
@@ -54,7 +54,7 @@ impl WholeFile {
         Ok(temporary.into_temp_path())
     }
 
-    /// Puts what was staged in the file's place.
+    /// Renames the staged file over the target.
     pub fn replace(&self, staged: TempPath) -> io::Result<()> {
         staged.persist(&self.0).map_err(|error| error.error)
     }

@@ -28,14 +28,14 @@ pub struct Gguf {
     tensors: Vec<GgufTensor>,
 }
 
-/// A tensor that lies whole within its file.
+/// A tensor of a GGUF model. Its data has been checked to lie within its file.
 #[derive(Clone, Debug)]
 pub struct GgufTensor {
     name: String,
     shape: Vec<usize>,
     coding: Coding,
     path: PathBuf,
-    /// From the start of the file. The length is 0 if the type is unknown.
+    /// The data's offset from the start of the file. Its length, `bytes`, is 0 if the type is unknown.
     offset: u64,
     bytes: u64,
 }
@@ -44,7 +44,7 @@ fn refusal(path: &Path, reason: impl ToString) -> Error {
     Error::BadFile { path: path.to_owned(), reason: reason.to_string() }
 }
 
-/// Where llama.cpp puts the part of this number, from 0.
+/// The path that llama.cpp gives to shard `number`, counted from 0, of the model that has the shard `path`.
 fn sibling(path: &Path, own: Part, number: u64) -> Result<PathBuf> {
     let ending = |number: u64| format!("-{:05}-of-{:05}.gguf", number + 1, own.count);
     match path.file_name().and_then(|name| name.to_str()?.strip_suffix(&ending(own.number))) {
@@ -62,7 +62,7 @@ fn sibling(path: &Path, own: Part, number: u64) -> Result<PathBuf> {
 }
 
 impl Gguf {
-    /// Reads and checks the list of a file of version 2 or 3. For a model in several parts, name any one; all must be present.
+    /// Reads and checks the header of a version 2 or 3 file. For a sharded model, name any shard; all must be present.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = |path: &Path| Table::read(path).map_err(|reason| refusal(path, reason));
@@ -102,12 +102,12 @@ impl Gguf {
         Ok(Self { path: path.to_owned(), tensors })
     }
 
-    /// Those of all parts, by name.
+    /// The tensors of all shards, sorted by name.
     pub fn tensors(&self) -> &[GgufTensor] {
         &self.tensors
     }
 
-    /// The one of this name.
+    /// The tensor called `name`. The error for a missing one lists similar names.
     pub fn tensor(&self, name: &str) -> Result<&GgufTensor> {
         let found = self.tensors.binary_search_by(|tensor| tensor.name.as_str().cmp(name));
         found.map(|at| &self.tensors[at]).map_err(|near| {
@@ -121,37 +121,37 @@ impl Gguf {
 }
 
 impl GgufTensor {
-    /// As in `blk.0.ffn_up.weight`.
+    /// The tensor's name, such as `blk.0.ffn_up.weight`.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// With the contiguous axis last, as in NumPy: \[N, K\] for the weight of a linear layer. The file lists it in reverse.
+    /// The shape, contiguous axis last as in NumPy: \[N, K\] for a linear layer's weight. The file lists it reversed.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// What ggml calls its type, as in `Q4_K`.
+    /// ggml's name for the tensor's type, such as `Q4_K`.
     pub fn type_name(&self) -> String {
         self.coding.name()
     }
 
-    /// Its format, if it is one that products take.
+    /// The tensor's quantised format, if it is one that Tilewright's GEMMs accept.
     pub fn format(&self) -> Option<WeightFormat> {
         self.coding.format()
     }
 
-    /// Its type, if it holds plain numbers of one that tensors have.
+    /// The tensor's element type, if it is unquantised and [`DType`] has that type.
     pub fn dtype(&self) -> Option<DType> {
         self.coding.dtype()
     }
 
-    /// The file that holds it, and where in that it starts.
+    /// The file that holds the tensor, and the byte offset of its data in that file.
     pub fn location(&self) -> (&Path, u64) {
         (&self.path, self.offset)
     }
 
-    /// Reads its data, unless that is in a type that has neither a [format](Self::format) nor a [dtype](Self::dtype).
+    /// Reads the raw data. A type with neither a [format](Self::format) nor a [dtype](Self::dtype) is an error.
     pub fn bytes(&self) -> Result<Vec<u8>> {
         self.check_type(self.format().is_some() || self.dtype().is_some())?;
         let mut bytes = Vec::new();

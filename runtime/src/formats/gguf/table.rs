@@ -1,6 +1,6 @@
-//! One file's header: its settings, of which few matter here, and its list of tensors.
+//! Parses one GGUF file's header: its key-value metadata, of which few keys matter here, and its list of tensors.
 //!
-//! No count or length in it is believed before it has been held against the file's size.
+//! Every count and length is checked against the file's size before it is used.
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
@@ -9,7 +9,7 @@ use std::path::Path;
 use super::GgufTensor;
 use super::types::Coding;
 
-/// With the longest names, their list takes about 100 MB.
+/// The limit on a model's tensors. With the longest names, a list of this many takes about 100 MB.
 pub(super) const MOST_TENSORS: u64 = 1 << 18;
 const MOST_NAME_BYTES: u64 = 256;
 /// The format's own limits.
@@ -24,12 +24,12 @@ const ARRAY: u64 = 9;
 
 type Result<T> = std::result::Result<T, String>;
 
-/// A file's place in a model.
+/// A file's position among a model's shards.
 #[derive(Clone, Copy)]
 pub(super) struct Part {
     pub number: u64,
     pub count: u64,
-    /// Those of all parts, if it says.
+    /// The number of tensors in all shards, if the file states it.
     pub tensors: Option<u64>,
 }
 
@@ -44,7 +44,7 @@ struct Reader {
     left: u64,
 }
 
-/// The size of a setting's type, unless it is a string or an array.
+/// The size of a metadata value of type `kind`, which is neither a string nor an array.
 fn scalar_bytes(kind: u64) -> Result<u64> {
     match kind {
         0 | 1 | 7 => Ok(1),
@@ -56,7 +56,7 @@ fn scalar_bytes(kind: u64) -> Result<u64> {
 }
 
 impl Reader {
-    /// Holds so many items of at least this size against what is left.
+    /// Checks that `count` items of at least `least_bytes` each fit in the rest of the file.
     fn expect(&self, count: u64, least_bytes: u64, what: &str) -> Result<()> {
         let (at, len) = (self.len - self.left, self.len);
         let fits = count.checked_mul(least_bytes).is_some_and(|bytes| bytes <= self.left);
@@ -107,7 +107,7 @@ impl Reader {
         })
     }
 
-    /// The file's place, and the alignment of its data.
+    /// Reads `count` metadata entries. Returns the file's position among the shards, and the alignment of its data.
     fn settings(&mut self, count: u64) -> Result<(Part, u64)> {
         const WANTED: [&str; 4] = ["split.no", "split.count", "split.tensors.count", "general.alignment"];
         let mut found = [None; WANTED.len()];
@@ -121,7 +121,7 @@ impl Reader {
             }
         }
         let [number, count, tensors, alignment] = found;
-        // Joining parts leaves a count of 0.
+        // A file that was merged from shards has a `split.count` of 0.
         let (count, alignment) = (count.unwrap_or(1).max(1), alignment.unwrap_or(USUAL_ALIGNMENT));
         let (number, tensors) = if count > 1 { (number.unwrap_or(0), tensors) } else { (0, None) };
         if number >= count || count > MOST_PARTS {
@@ -132,7 +132,7 @@ impl Reader {
         Ok((Part { number, count, tensors }, alignment))
     }
 
-    /// Its offset is from the start of the data.
+    /// Reads one tensor's entry. The returned offset is relative to the data section, not yet to the file.
     fn tensor(&mut self, path: &Path) -> Result<GgufTensor> {
         let (name, axes) = (self.text(MOST_NAME_BYTES, "a tensor's name")?, self.integer(4)?);
         if axes > MOST_AXES {

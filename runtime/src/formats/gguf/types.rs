@@ -2,11 +2,10 @@
 
 use crate::{DType, WeightFormat};
 
-/// A type, by its number in a file.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Coding(pub u32);
 
-/// Each one's number and name, and the values and bytes of its block.
+/// Each type's id, name, values per block and bytes per block.
 #[rustfmt::skip]
 const TYPES: [(u32, &str, u64, u64); 33] = [
     (0, "F32", 1, 4), (1, "F16", 1, 2), (2, "Q4_0", 32, 18), (3, "Q4_1", 32, 20),
@@ -19,7 +18,7 @@ const TYPES: [(u32, &str, u64, u64); 33] = [
     (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17), (40, "NVFP4", 64, 36),
     (41, "Q1_0", 128, 18),
 ];
-/// ggml and its Python package disagree on this one's size. Models are not stored in it.
+/// ggml and its Python package disagree on the block size of Q8_1, so `TYPES` omits it. No model is stored in it.
 const Q8_1: u32 = 9;
 
 impl Coding {
@@ -32,7 +31,7 @@ impl Coding {
         known.map_or_else(|| format!("of the unknown type {}", self.0), str::to_owned)
     }
 
-    /// The values and the bytes of a block, if it is known.
+    /// The values per block and the bytes per block, if the type is known.
     pub fn block(self) -> Option<[u64; 2]> {
         self.entry().map(|(_, _, values, bytes)| [values, bytes])
     }

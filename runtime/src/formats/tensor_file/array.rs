@@ -18,7 +18,7 @@ const CHUNK_ELEMENTS: usize = 1 << 16;
 
 pub enum Storage {
     Plain,
-    /// With the index of its entry.
+    /// An entry of a `.npz` archive, by its index.
     Zipped(usize),
     Gguf(GgufTensor),
 }
@@ -37,7 +37,7 @@ pub fn reserve<T>(count: usize) -> Result<Vec<T>> {
 }
 
 impl Array {
-    /// Hands over the little-endian elements in the file's order, some at a time. Blocks are decoded.
+    /// Calls `visit` with chunks of little-endian elements, in file order. Quantised blocks are decoded to `f32`.
     pub fn for_each_chunk(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
         let (count, size) = (self.header.count(), self.header.encoding.bytes());
         let mut read_all = |reader: &mut dyn Read| {

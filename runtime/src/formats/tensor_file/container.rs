@@ -20,7 +20,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Goes by the contents, which a wrong extension cannot mislead.
+    /// Detects the format from the file's first bytes, whatever its extension.
     pub fn of(mut file: &File) -> Result<Self> {
         let mut start = Vec::new();
         file.take(32).read_to_end(&mut start)?;
@@ -56,7 +56,7 @@ enum Contents {
     Gguf(Gguf),
 }
 
-/// A file whose list of tensors has been read. Its errors name it.
+/// A file whose list of tensors has been read. Its errors include the file's path.
 pub struct Container {
     pub path: PathBuf,
     file: File,
@@ -85,7 +85,7 @@ impl Container {
         Ok(Self { path: path.to_owned(), file, contents })
     }
 
-    /// In order. A `.npy` file has none.
+    /// The tensors' names, sorted. A `.npy` file has none.
     pub fn names(&self) -> Vec<&str> {
         match &self.contents {
             Contents::Npy => Vec::new(),
@@ -95,7 +95,7 @@ impl Container {
         }
     }
 
-    /// The tensor of this name, or the only one.
+    /// The tensor called `wanted`, or the file's only tensor if no name is given.
     pub fn array(&self, wanted: Option<&str>) -> Result<Array> {
         let read = || {
             let (header, storage) = match &self.contents {
@@ -112,7 +112,7 @@ impl Container {
             Ok(Array { header, file: self.file.try_clone()?, storage })
         };
         match &self.contents {
-            // The library's errors name the file already.
+            // The GGUF reader's errors already name the file.
             Contents::Gguf(model) => gguf::array(model, &self.path, wanted),
             _ => read().with_context(|| cannot_read(&self.path)),
         }

@@ -9,11 +9,11 @@ use crate::rounding;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Float(DType),
-    /// With its size in bytes, as for `Unsigned`.
+    /// A signed integer of this many bytes. `Unsigned` holds its size in the same way.
     Signed(usize),
     Unsigned(usize),
     Bool,
-    /// It has no elements of its own, and is read as the `f32` that it stands for.
+    /// Block-quantised weights, which are read as their decoded `f32` values.
     Blocks(WeightFormat),
 }
 
@@ -27,7 +27,7 @@ impl Encoding {
         }
     }
 
-    /// The bits of the `target` nearest to the number in `word`, and that number.
+    /// Rounds the element in `word` to `target`. Returns the rounded bits, and the value before rounding.
     pub fn round(self, word: u64, target: DType) -> (u64, f64) {
         let integer = |value: i128| (rounding::round_integer(target, value), value as f64);
         let (rounded, value) = match self {
@@ -47,7 +47,7 @@ impl Encoding {
 /// Counts the values that are beyond the range of the float type that they are rounded to.
 pub struct Losses {
     dtype: DType,
-    /// An 8-bit type saturates at it, and in the others it comes just before infinity.
+    /// The largest finite value of `dtype`. An fp8 type saturates at it, and the other types overflow to infinity.
     largest: f64,
     too_large: usize,
     too_small: usize,
@@ -59,7 +59,7 @@ impl Losses {
         Self { dtype, largest: rounding::widen(dtype, top - u64::from(!dtype.is_fp8())), too_large: 0, too_small: 0 }
     }
 
-    /// Takes in a value, and the bits that it was rounded to.
+    /// Counts `value` if it overflowed or underflowed. `rounded` holds the bits that it was rounded to.
     pub fn count(&mut self, value: f64, rounded: u64) {
         let sign = 1 << (8 * self.dtype.bytes() - 1);
         self.too_large += usize::from(value.abs() > self.largest && (value.is_finite() || self.dtype.is_fp8()));

@@ -1,4 +1,4 @@
-//! `.gguf`, which the library reads.
+//! Presents a tensor of a `.gguf` model as an `Array`.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,7 +11,7 @@ use super::encoding::Encoding;
 use super::header::Header;
 use crate::formats::gguf::Gguf;
 
-/// The tensor of this name, or the only one, in whichever part of the model holds it.
+/// The tensor called `name`, or the only tensor if no name is given, from whichever shard holds it.
 pub fn array(model: &Gguf, path: &Path, name: Option<&str>) -> Result<Array> {
     let tensor = match (name, model.tensors()) {
         (None, [only]) => only,

@@ -8,13 +8,13 @@ pub struct Header {
     pub big_endian: bool,
     pub column_major: bool,
     pub shape: Vec<usize>,
-    /// Of the first element, from the start of the file or of its entry in an archive.
+    /// The byte offset of the first element, from the start of the file or of its entry in an archive.
     pub offset: u64,
 }
 
 impl Header {
     pub fn count(&self) -> usize {
-        // The file holds every element, so a product that wraps on the way ends in a zero.
+        // The file holds every element, so the product overflows only if some axis is 0, and then still wraps to 0.
         self.shape.iter().fold(1, |count: usize, &size| count.wrapping_mul(size))
     }
 

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-/// A model has thousands of tensors, and a message lists only so many.
+/// The most tensor names that an error message lists. A model can have thousands.
 const MAX_LISTED: usize = 12;
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }
 
-/// The wanted one of these sorted names, or the only one.
+/// Finds `wanted` among the sorted `names`, or takes the only name if none is wanted.
 pub fn choose<'a>(names: &[&'a str], wanted: Option<&str>) -> Result<&'a str> {
     let count = names.len();
     let near = |at: usize| {

@@ -19,8 +19,8 @@ pub fn read_header(file: impl Read, file_bytes: u64) -> Result<Header> {
     Ok(read(file, file_bytes, false)?.0)
 }
 
-/// Also takes the nameless types in which NumPy saves bf16 and fp8, as unsigned integers. It comes with
-/// NumPy's name for the type.
+/// As [`read_header`], but also accepts the opaque types in which NumPy saves bf16 and fp8, as unsigned integers.
+/// Returns the header and NumPy's `descr` string.
 pub fn read_opaque_header(file: impl Read, file_bytes: u64) -> Result<(Header, String)> {
     read(file, file_bytes, true)
 }
@@ -83,7 +83,7 @@ fn parse(text: &str, offset: u64, is_opaque: bool) -> Result<(Header, String)> {
     Ok((Header { encoding, big_endian, column_major, shape, offset }, descr.clone()))
 }
 
-/// All that comes before the elements of a row-major array.
+/// The `.npy` header of a row-major array, which is everything before its elements.
 pub fn header(descr: &str, shape: &[usize]) -> Result<Vec<u8>> {
     let shape: String = shape.iter().map(|size| format!("{size}, ")).collect();
     let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
@@ -93,7 +93,7 @@ pub fn header(descr: &str, shape: &[usize]) -> Result<Vec<u8>> {
     Ok([MAGIC, &[1, 0], &length.to_le_bytes(), format!("{text:width$}\n").as_bytes()].concat())
 }
 
-/// A type that the format lacks is widened to `f32`.
+/// Writes `tensor` as `.npy`. Every type other than `f16` and `f32` is converted to `f32`.
 pub fn write(file: &mut impl Write, tensor: &Tensor) -> Result<()> {
     let dtype = tensor.dtype();
     file.write_all(&header(if dtype == DType::F16 { "<f2" } else { "<f4" }, tensor.shape())?)?;

@@ -12,14 +12,14 @@ use super::header::Header;
 use super::npy;
 use crate::device::Tensor;
 
-/// A few megabytes can claim to inflate to any size. A stored array has no limit, as the file really holds it.
+/// The limit on a compressed array, as a few megabytes can claim to inflate to any size. Uncompressed arrays have none.
 const MAX_INFLATED_BYTES: u64 = 4 << 30;
 
 fn archive(file: &File) -> Result<ZipArchive<BufReader<&File>>> {
     ZipArchive::new(BufReader::new(file)).context("it is a zip archive that is truncated or damaged")
 }
 
-/// The entry of each array.
+/// The index of each array's zip entry, by the array's name.
 pub struct Table(BTreeMap<String, usize>);
 
 impl Table {
@@ -46,7 +46,7 @@ impl Table {
         self.0.keys().map(String::as_str).collect()
     }
 
-    /// Of one of its [`names`](Self::names), with the index of the entry.
+    /// The header and the entry index of the array `name`, which must be one of [`names`](Self::names).
     pub fn header(&self, file: &File, name: &str) -> Result<(Header, usize)> {
         let (mut archive, index) = (archive(file)?, self.0[name]);
         let entry = archive.by_index(index)?;
@@ -61,7 +61,7 @@ impl Table {
     }
 }
 
-/// Has `read` take all that follows the first `offset` bytes of an entry, and then checks the entry's CRC.
+/// Skips `offset` bytes of entry `index`, calls `read` to consume the rest, and then checks the entry's CRC.
 pub fn read_entry(
     file: &File,
     index: usize,

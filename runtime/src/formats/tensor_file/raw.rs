@@ -11,7 +11,7 @@ use super::npy;
 
 /// An array of any shape and type, row-major and little-endian however its file holds it.
 pub struct RawArray {
-    /// That of a file with these elements.
+    /// The `.npy` header of a file that would hold `elements` in this layout.
     pub header: Vec<u8>,
     pub elements: Vec<u8>,
     pub element_bytes: usize,

@@ -18,7 +18,7 @@ use crate::device::Tensor;
 pub const METADATA: &str = "__metadata__";
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-/// That of the widest element. Readers that map the file need its elements aligned.
+/// The size of the widest element. Readers that memory-map the file need its elements aligned.
 const ALIGNMENT: usize = 8;
 const FLOATS: [(Dtype, DType); 6] = [
     (Dtype::F64, DType::F64),
@@ -49,7 +49,7 @@ impl Entry {
     }
 }
 
-/// A file's tensors, which are known to fill it.
+/// A file's table of tensors, which have been checked to cover its data section exactly.
 #[derive(Default, Deserialize)]
 pub struct Table {
     #[serde(rename = "__metadata__")]
@@ -104,7 +104,7 @@ impl Table {
         self.entries.keys().map(String::as_str).collect()
     }
 
-    /// Of one of its [`names`](Self::names).
+    /// The header of the tensor `name`, which must be one of [`names`](Self::names).
     pub fn header(&self, name: &str) -> Result<Header> {
         let entry = &self.entries[name];
         let float = FLOATS.iter().find(|(dtype, _)| Some(*dtype) == entry.dtype());

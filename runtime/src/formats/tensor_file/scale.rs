@@ -42,7 +42,7 @@ pub struct StoredScale {
     pub spans: Vec<Span>,
     name: String,
     array: Array,
-    /// Of the scaled tensor.
+    /// The shape of the scaled tensor.
     shape: Vec<usize>,
 }
 
@@ -53,7 +53,7 @@ pub fn scale_names(name: &str) -> Vec<String> {
     [format!("{name}_scale"), format!("{name}_scale_inv")].into_iter().chain(of_layer.into_iter().flatten()).collect()
 }
 
-/// The tensors beside one: those of its own file, and of any other shards.
+/// The tensors stored beside the tensor `name`: those of its own file, and of any other shards.
 pub struct Neighbours<'a> {
     own: &'a Container,
     shards: Option<Shards>,
@@ -83,7 +83,7 @@ impl<'a> Neighbours<'a> {
         scale_names(self.name).into_iter().filter(|name| self.holds(name)).collect()
     }
 
-    /// The scale of the tensor, which has this header. One that cannot be applied is an error.
+    /// Finds the scale of the tensor, whose header is `tensor`. A scale that cannot be applied is an error.
     pub fn scale(mut self, tensor: &Header) -> Result<Option<StoredScale>> {
         let is_quantized = [Encoding::Float(DType::E4M3), Encoding::Float(DType::E5M2), Encoding::Signed(1)];
         let is_quantized = is_quantized.contains(&tensor.encoding);
@@ -125,8 +125,8 @@ impl<'a> Neighbours<'a> {
     }
 }
 
-/// Fits the axes of a scale to those of its tensor. Missing axes are the last ones, as a vector has a value for each
-/// row or each matrix; or failing that, a matrix's rows.
+/// Matches the axes of a scale to those of its tensor. Missing axes are taken to be the last ones, so a vector has a
+/// value per row or per matrix. If that does not fit and one axis is missing, it is taken to be the row axis.
 fn spans(tensor: &[usize], scale: &[usize]) -> Option<Vec<Span>> {
     if scale.iter().all(|&size| size == 1) {
         return Some(vec![Span::Axis; tensor.len()]);
@@ -145,8 +145,8 @@ fn spans(tensor: &[usize], scale: &[usize]) -> Option<Vec<Span>> {
 }
 
 impl StoredScale {
-    /// Reads the scales, and returns that of the element at each position of a grid in this order. Along each axis, a
-    /// cell of the grid has this span, which is no longer than the scale's own.
+    /// Reads the scales, and returns a function from a cell's linear position to its scale. The cells tile the tensor
+    /// in the given order. `cells` has their span along each axis, which must not exceed the scale's own span.
     pub fn lookup(&self, cells: &[Span], column_major: bool) -> Result<impl Fn(usize) -> f64 + use<>> {
         let values = self.array.values().with_context(|| format!("cannot read `{}`", self.name))?;
         let (grid, counts) = (self.grid(cells), self.grid(&self.spans));
@@ -160,12 +160,12 @@ impl StoredScale {
         })
     }
 
-    /// The shape of a grid of such cells over the scaled tensor.
+    /// The number of cells along each axis of the scaled tensor, for cells with these spans.
     fn grid(&self, cells: &[Span]) -> Vec<usize> {
         cells.iter().zip(&self.shape).map(|(span, &len)| span.scales(len)).collect()
     }
 
-    /// The shape of a grid of such cells, and their scales in row-major order.
+    /// Broadcasts the scales to cells with these spans. Returns the grid's shape, and its scales in row-major order.
     pub fn spread(&self, cells: &[Span]) -> Result<(Vec<usize>, Vec<f32>)> {
         let (grid, scale_at) = (self.grid(cells), self.lookup(cells, false)?);
         let count = grid.iter().product();

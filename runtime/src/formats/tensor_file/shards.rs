@@ -12,7 +12,7 @@ use super::names::{choose, has_extension};
 use super::text::read_text;
 
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
-/// Of several indexes or files in a folder, the one that Transformers loads.
+/// The index and the file that Transformers loads by default, which are preferred if a folder has several.
 const USUAL_INDEX: &str = "model.safetensors.index.json";
 const USUAL_FILE: &str = "model.safetensors";
 
@@ -22,10 +22,10 @@ struct Index {
     weight_map: BTreeMap<String, PathBuf>,
 }
 
-/// The files that hold a tensor of each name.
+/// A sharded model: for each tensor name, the files that hold such a tensor.
 pub struct Shards {
     files: BTreeMap<String, Vec<PathBuf>>,
-    /// Whether an index gave them, so that no shard can have been missed.
+    /// Whether `files` came from an index, so that no shard can have been missed.
     pub is_indexed: bool,
 }
 
@@ -33,7 +33,7 @@ fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(Path::new(""))
 }
 
-/// In order. Hidden files are left out, as macOS puts a `._NAME` beside each file on a foreign disk.
+/// The sorted files in `folder` that end in `suffix`. Hidden files, such as macOS's `._NAME`, are skipped.
 fn files_ending(folder: &Path, suffix: &str) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder.join(".")).with_context(|| cannot_read(folder))? {
@@ -61,7 +61,7 @@ fn numbered_with(shard: &Path) -> Option<impl Iterator<Item = PathBuf>> {
 }
 
 impl Shards {
-    /// `None` unless `path` is a folder or an index.
+    /// Opens a model's folder or its JSON index. Returns `None` for any other path.
     pub fn open(path: &Path) -> Result<Option<Self>> {
         if path.is_dir() {
             return Self::of_folder(path).map(Some);
@@ -69,7 +69,7 @@ impl Shards {
         has_extension(path, "json").then(|| Self::of_index(path)).transpose()
     }
 
-    /// The model that the tensor `name` of the file `shard` belongs to, if there is a sign of one.
+    /// The model that has the tensor `name` in the file `shard`, if an index or a numbered file name reveals one.
     pub fn around(shard: &Path, name: &str) -> Result<Option<Self>> {
         for index in files_ending(folder_of(shard), INDEX_SUFFIX)? {
             let model = Self::of_index(&index)?;
