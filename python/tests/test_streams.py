@@ -114,7 +114,7 @@ def test_a_kernel_can_be_loaded_and_a_convolution_run_inside_a_capture(gpu):
 def test_a_bad_size_on_the_gpu_is_reported_once(gpu):
     x = torch.ones(4, 8, dtype=BF16, device=gpu)
     tw.grouped_gemm(x, x.expand(2, 4, 8), torch.tensor([3, 4], device=gpu))
-    with pytest.raises(ValueError, match="group 1 that passes the last row"):
+    with pytest.raises(ValueError, match="group 1 that runs past the last row"):
         tw.synchronize()
     tw.synchronize()
 

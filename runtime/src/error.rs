@@ -1,4 +1,4 @@
-//! Everything that can go wrong.
+//! The crate's error type.
 
 use crate::{Arch, DType, Finding};
 
@@ -10,12 +10,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
-    /// A device's name could not be read.
+    /// A device name could not be parsed.
     #[error("`{name}` names no device; use auto, sim, cuda or cuda:N")]
     #[non_exhaustive]
     UnknownDevice { name: String },
 
-    /// A recipe's name could not be read.
+    /// A recipe name could not be parsed.
     #[error("`{name}` names no recipe; use delayed, current, block, mxfp8 or nvfp4")]
     #[non_exhaustive]
     UnknownRecipe { name: String },
@@ -53,7 +53,7 @@ pub enum Error {
     #[non_exhaustive]
     BadFile { path: std::path::PathBuf, reason: String },
 
-    /// A rank is missing, was lost, or disagrees with the others. A communicator that has given this gives it for ever.
+    /// A rank is missing, was lost, or disagrees with the others. All later calls on that communicator fail too.
     #[error("rank {rank} cannot go on: {reason}")]
     #[non_exhaustive]
     Collective { rank: usize, reason: String },
@@ -82,7 +82,7 @@ pub enum Error {
     #[non_exhaustive]
     WrongDType { expected: DType, found: DType },
 
-    /// Things of two devices were used together.
+    /// Objects that belong to different devices were used together.
     #[error("{what} belongs to another device than the stream, which is on {device}; make both from one `Device`")]
     #[non_exhaustive]
     WrongDevice { what: &'static str, device: String },
@@ -119,10 +119,10 @@ pub enum Error {
     #[non_exhaustive]
     Overlap { kernel: &'static str, written: String, other: String },
 
-    /// A grouped product that has run met a size that it could not honour. It stayed within its tensors.
+    /// A grouped GEMM that has already run found an invalid group size. It clamped the size, and stayed in bounds.
     #[error(
-        "a grouped product was given a size for group {group} that {}; sizes count each group's rows, and are not offsets",
-        if *.is_negative { "is below 0, and took it as 0" } else { "passes the last row, and cut it there" }
+        "a grouped GEMM was given a size for group {group} that {}; sizes are row counts, not offsets",
+        if *.is_negative { "is negative, and treated it as 0" } else { "runs past the last row, and clamped it" }
     )]
     #[non_exhaustive]
     BadGroupSize { group: usize, is_negative: bool },
@@ -138,16 +138,16 @@ pub enum Error {
     NoVariant { family: &'static str, reason: String },
 
     /// A plan was made for another problem.
-    #[error("the plan does not suit this product: {reason}; make another plan")]
+    #[error("the plan does not suit this problem: {reason}; make another plan")]
     #[non_exhaustive]
     WrongPlan { reason: String },
 
-    /// A product's candidates cannot be timed.
+    /// A problem's candidates cannot be timed.
     #[error("cannot tune: {reason}")]
     #[non_exhaustive]
     CannotTune { reason: String },
 
-    /// The simulator refused what the driver would refuse, or would not notice.
+    /// The simulator refused a call that the driver would either refuse too, or let pass unnoticed.
     #[error("the simulator refused: {reason}")]
     #[non_exhaustive]
     Simulator { reason: String },
@@ -166,7 +166,7 @@ pub enum Error {
     #[non_exhaustive]
     TooSlowToSimulate { multiply_adds: u64, estimated_seconds: u64 },
 
-    /// Something was asked during a capture that a graph cannot repeat.
+    /// An action that a graph cannot replay was requested during a capture.
     #[error("cannot {action} while this thread captures a graph; do it before or after the capture")]
     #[non_exhaustive]
     Capturing { action: &'static str },

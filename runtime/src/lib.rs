@@ -1,4 +1,4 @@
-//! Devices, tensors and fast matrix products on kernels written in Rust.
+//! Devices, tensors and fast GEMMs, on GPU kernels written in Rust.
 //!
 //! A [`Device`] is an NVIDIA GPU, or a simulator that runs the same kernels on the CPU. Its memory is seen through
 //! strided [`Tensor`] views, and its work is queued on [`Stream`]s. The crate builds and starts without CUDA: the

@@ -2,7 +2,7 @@
 
 use crate::{DType, Element, bf16, e4m3, e5m2, f16};
 
-/// The value of the element whose bits are in the low end of `word`. Only 64-bit integers can be rounded.
+/// The value of the element whose bits are in the low end of `word`. It is exact, except for large 64-bit integers.
 #[inline]
 pub fn widen(dtype: DType, word: u64) -> f64 {
     match dtype {
@@ -49,8 +49,8 @@ pub fn round_integer(dtype: DType, value: i128) -> Option<u64> {
     round(dtype, ((odd << excess) as f64).copysign(value as f64))
 }
 
-/// Cuts towards zero, and sets the last bit if anything was lost. That never makes a tie for a type at least two bits
-/// narrower, so rounding again gives what rounding `value` itself would.
+/// Truncates towards zero, and sets the last bit if the result is inexact. That never creates a tie for a type at least
+/// two bits narrower, so a second rounding gives the same result as rounding `value` directly.
 #[inline]
 fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;

@@ -1,4 +1,4 @@
-//! The form that the recipes' settings and the layers' options share.
+//! The macro that declares the recipes' settings and the layers' options.
 
 /// Declares a struct of settings with its defaults, and a builder method for each field.
 #[doc(hidden)]
