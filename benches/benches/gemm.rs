@@ -10,7 +10,7 @@ use std::time::Duration;
 use criterion::{Bencher, Criterion, SamplingMode, Throughput};
 use tilewright::Device;
 use tilewright_benches::{
-    Bench, Case, CudnnPeer, GroupedCase, GroupedProblem, HostCall, Peer, Precision, Problem, Side, Suite, WgradCase,
+    Bench, Case, CudnnPeer, GroupedCase, GroupedProblem, HostCall, Peer, Precision, Problem, Suite, WgradCase,
     WgradProblem,
 };
 

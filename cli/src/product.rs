@@ -64,7 +64,9 @@ impl<'a> Product<'a> {
                 (Form::Wgrad(flags.convolution.with_shape(shape)?), convolution::NAMES)
             }
             _ if flags.convolution.filter.is_some() => bail!(shape::CONVOLUTION),
-            (AnyShape::Product(shape), Some(pass)) => (Form::Grouped(flags.groups.with_shape(shape)?), pass.tensors()),
+            (AnyShape::Product(shape), Some(pass)) => {
+                (Form::Grouped(flags.groups.with_shape(shape)?), crate::groups::pass::tensors(pass))
+            }
             (AnyShape::Product(OpenShape { rows, n, k }), None) => {
                 let m = rows.context("a shape is MxNxK, as in 512x512x512; NxK needs --pass and --sizes")?;
                 (Form::Dense([m, n, k]), ["A", "B", "D"])
@@ -169,7 +171,7 @@ impl fmt::Display for Product<'_> {
             Form::Dense([m, n, k]) => f.write_str(&precision.equation(["A", "B", "D"], [&[m, k], &[k, n], &[m, n]]))?,
             Form::Grouped(ref groups) => {
                 let [a, b, d] = groups.shapes();
-                write!(f, "{}, {groups}", precision.equation(groups.pass.tensors(), [&a, &b, &d]))?;
+                write!(f, "{}, {groups}", precision.equation(crate::groups::pass::tensors(groups.pass), [&a, &b, &d]))?;
             }
             Form::Wgrad(layer) => f.write_str(&layer.equation(*precision))?,
         }

@@ -133,7 +133,7 @@ impl Layer {
     }
 
     /// Its blocks, as in `attn + experts + shared`.
-    pub(crate) fn label(&self) -> String {
+    pub fn label(&self) -> String {
         let mut blocks: Vec<_> = self.linears.iter().filter_map(|linear| linear.name.rsplit('.').nth(1)).collect();
         blocks.dedup();
         self.stack.map_or(String::new(), |stack| format!("{stack}: ")) + &blocks.join(" + ")

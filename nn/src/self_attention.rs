@@ -2,6 +2,7 @@
 
 use tilewright::{Tensor, bf16};
 
+use crate::launch::attention::Heads;
 use crate::launch::attention::rotate;
 use crate::layer::Passes;
 use crate::parallel::Cut;
@@ -41,7 +42,7 @@ impl SelfAttention {
         attention: Attention,
         options: Options,
     ) -> Result<Self> {
-        let crate::launch::attention::Heads { heads, groups, head_size, .. } = attention.0;
+        let Heads { heads, groups, head_size, .. } = attention.0;
         let half = head_size / 2;
         let rates = options.rotary_base.map(|base| {
             let rate = |pair: usize| base.powf(-(pair as f64) / half as f64) / std::f64::consts::TAU * 2f64.powi(64);
@@ -58,7 +59,7 @@ impl SelfAttention {
         options.check(layer, &[("the size of all queries, keys and values", shape[0])])?;
         Ok(Self {
             qkv: LayerNormLinear::sharded(context, shape, shard(ParallelMode::Column, 3), options)?,
-            attention: Attention { heads: heads / groups * own_groups, groups: own_groups, ..attention },
+            attention: Attention(Heads { heads: heads / groups * own_groups, groups: own_groups, ..attention.0 }),
             proj: Projection::new(context, &[hidden_size, width], shard(ParallelMode::Row, 1), options)?,
             rates: rates.transpose()?,
             pairs: options.rotary_pairs,

@@ -137,7 +137,7 @@ fn is_close(case: QuantizeCase, set: &Set) -> Result<bool> {
         let (mut expected, lines) = (top(x)?.to_f64()?, copy.top(CHECKED_LINES)?);
         let mut found = lines.to_f64()?;
         if case.conversion == Conversion::Widen {
-            let scale = copy.scales.of_tensor().map_or(Ok(vec![1.0]), Tensor::to_f64)?[0];
+            let scale = copy.scales().of_tensor().map_or(Ok(vec![1.0]), Tensor::to_f64)?[0];
             found = top(&set.wide)?.to_f64()?.into_iter().map(|value| value * scale).collect();
         }
         if copy.is_transformed() {

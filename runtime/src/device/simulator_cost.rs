@@ -143,7 +143,8 @@ impl MmaKind {
 }
 
 impl SimulatedTiling {
-    pub(crate) fn of(variant: &GemmVariant) -> Self {
+    /// The tiling of a variant.
+    pub fn of(variant: &GemmVariant) -> Self {
         let (dtype, TileSpec { rows, cols, weights, .. }) = (variant.inputs.0, variant.tile);
         let multiplier = MmaKind::new(dtype, variant.accumulation, variant.tile.is_portable());
         Self { multiplier, dtype, tile: [rows as usize, cols as usize], decodes: weights.is_some() }

@@ -28,7 +28,7 @@ type Raw = usize;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Heuristic {
+pub(super) struct Heuristic {
     algorithm: [u64; 8],
     workspace_bytes: usize,
     status: c_int,

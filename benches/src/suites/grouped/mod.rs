@@ -9,7 +9,7 @@ mod suite;
 use std::time::Instant;
 
 use tilewright::recipe::Pass;
-use tilewright::{Accumulation, Error, Graph, Order, Result, Stream, Tensor};
+use tilewright::{Accumulation, Error, Order, Result, Tensor};
 
 pub use self::problem::GroupedProblem;
 pub use self::suite::GroupedCase;

@@ -77,9 +77,9 @@ fn recipe_us(device: &DeviceDescription, case: LinearCase, recipe: Recipe, pass:
 /// The bytes per element of one quantised copy, block scales included.
 fn stored_bytes(recipe: Recipe) -> f64 {
     match recipe {
-        Recipe::Delayed(_) | Recipe::Current(_) => 1.0,
         Recipe::Block(_) | Recipe::Mxfp8(_) => 1.0 + 1.0 / 32.0,
         Recipe::Nvfp4(_) => 0.5 + 1.0 / 16.0,
+        _ => 1.0,
     }
 }
 
@@ -88,7 +88,7 @@ fn quantize_us(device: &DeviceDescription, recipe: Recipe, role: Role, elements:
     let (readings, launches) = match recipe {
         Recipe::Current(_) | Recipe::Nvfp4(_) => (2.0, 2),
         Recipe::Delayed(_) => (if role == Role::Weight { 2.0 } else { 1.0 }, 2),
-        Recipe::Block(_) | Recipe::Mxfp8(_) => (1.0, 1),
+        _ => (1.0, 1),
     };
     streaming_us(device, elements * 2.0 * (readings + stored_bytes(recipe)), launches)
 }

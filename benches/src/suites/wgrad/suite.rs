@@ -89,7 +89,7 @@ impl WgradCase {
     /// As in `64x56x56x128-k128-3x3-s2-nhwc`: x, K and the filter; any stride, dilation, groups and unusual padding;
     /// and the layout.
     pub fn name(&self) -> String {
-        let Convolution { filter: [rows, cols], stride, dilation, padding, groups, layout } = self.convolution;
+        let Convolution { filter: [rows, cols], stride, dilation, padding, groups, layout, .. } = self.convolution;
         let [n, h, w, c] = self.x;
         let mut name = format!("{n}x{h}x{w}x{c}-k{}-{rows}x{cols}", self.filters);
         for (letter, pair) in [('s', stride), ('d', dilation), ('g', [groups; 2])] {

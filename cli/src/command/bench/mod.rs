@@ -21,7 +21,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use tilewright::Device;
-use tilewright_benches::{Bench, Case, HostCall, Peer, Precision, Problem, Side, Suite, Torch};
+use tilewright_benches::{Bench, Case, HostCall, Peer, Precision, Problem, Suite, Torch};
 
 use self::progress::Progress;
 use self::report::{Report, Row};

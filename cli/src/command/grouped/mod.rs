@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use tilewright::recipe::{self, Factors, Recipe};
+use tilewright::recipe::{Factors, Pass, Recipe};
 use tilewright::reference::GroupedCheck;
 
 use self::options::{Flags, Options};

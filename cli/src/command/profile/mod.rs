@@ -85,11 +85,13 @@ fn time(subject: &Subject, arguments: &Arguments, global: &Global) -> Result<Tim
     };
     let budget = if is_simulated { Duration::ZERO } else { arguments.seconds };
     let bench = (basis != Basis::Modelled).then(|| Bench::new(&device).budget(budget));
-    bench.iter().try_for_each(|bench| bench.admit_linears(uses.iter().map(|it| it.case(global.portable)), &recipes))?;
+    bench.iter().try_for_each(|bench| {
+        bench.admit_linears(uses.iter().map(|it| subject::case(it, global.portable)), &recipes)
+    })?;
     let mut times = Vec::new();
     for it in uses {
         bar.set_message(it.linear.name.clone());
-        let case = it.case(global.portable);
+        let case = subject::case(it, global.portable);
         let outcome =
             bench.as_ref().map_or_else(|| estimate_linear(&card, case, &recipes), |it| it.linear(case, &recipes));
         let is_too_large = matches!(outcome, Err(Error::OutOfMemory { .. } | Error::TooLarge { .. }));

@@ -52,9 +52,8 @@ impl Subject {
     }
 }
 
-impl Use {
-    pub(super) fn case(&self, portable: bool) -> LinearCase {
-        let (linear, experts) = (&self.linear, self.linear.routing.map(|routing| routing.experts));
-        LinearCase { rows: self.rows, inputs: linear.inputs, outputs: linear.outputs, experts, portable }
-    }
+/// The benchmark case that times one linear of the model.
+pub(super) fn case(Use { linear, rows, .. }: &Use, portable: bool) -> LinearCase {
+    let experts = linear.routing.map(|routing| routing.experts);
+    LinearCase { rows: *rows, inputs: linear.inputs, outputs: linear.outputs, experts, portable }
 }

@@ -129,7 +129,7 @@ fn best_of(problem: &Problem, device: &DeviceDescription, variant: &'static Wgra
         for &extents in &boxes {
             let choice = Choice { extents, ..choice };
             let Some(workload) = filled(outline, &shape, &choice) else { continue };
-            let (parts, us) = workload.best_parts(problem.split);
+            let (parts, us) = workload.best_splits(problem.split);
             keep(problem, &mut of_cut, Weighed { choice: Choice { parts, ..choice }, workload, us }, MOST_OF_A_CUT);
         }
         of_cut.into_iter().for_each(|way| keep(problem, &mut kept, way, MOST_KEPT));

@@ -21,11 +21,11 @@ use tilewright_dsl::WgradFamily;
 
 pub use self::convolution::Convolution;
 pub use self::plan::WgradPlan;
-use crate::device::{Device, Function, Stream, Tensor};
-use crate::error::{Error, Result};
+use crate::device::{Stream, Tensor};
+use crate::error::Result;
 use crate::ops::stock::wgrad_variants;
 use crate::select::{Candidate, Search, Selection};
-use crate::{Accumulation, Arch, Compiled, DType, Element, WgradVariant};
+use crate::{Accumulation, Compiled, DType, Element, WgradVariant};
 
 const NAMES: [&str; 2] = ["x", "dy"];
 

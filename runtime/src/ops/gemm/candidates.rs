@@ -58,7 +58,7 @@ pub struct Problem {
 const LINE_SCALES: f64 = 0.2;
 
 impl Problem {
-    pub fn may_spread(&self) -> bool {
+    pub fn allows_reduction_kernel(&self) -> bool {
         self.is_plain && !self.fuses && self.groups.is_none() && self.planes[2] == 1 && self.blocks.is_none()
     }
 
@@ -224,7 +224,7 @@ pub(super) fn contenders<'a>(
             workload.store = form.store(variant.tile);
             workload.planes = form.planes[2];
             let resident = cost::resident_clusters(device, variant.tile);
-            (workload.groups, workload.may_spread) = (form.groups, form.may_spread());
+            (workload.groups, workload.allows_reduction_kernel) = (form.groups, form.allows_reduction_kernel());
             workload.activates = form.fuses;
             if variant.tile.scales == Some(ScaleBlock::Line) {
                 extra_us += LINE_SCALES * workload.us(resident, 1);

@@ -53,7 +53,8 @@ impl Gemm<'_> {
             Some(Detour { note: self.repack(operand, order)?.describe(name), brief: format!("copies {name}") })
         });
         let (name, (workload, resident)) = (self.names[2], &candidate.workload);
-        let store = plan::strided_store(d, candidate.choice, workload.is_spread(*resident, candidate.split));
+        let store =
+            plan::strided_store(d, candidate.choice, workload.uses_reduction_kernel(*resident, candidate.split));
         let store = store.map(|cause| Detour {
             brief: format!("stores {name} without TMA"),
             note: format!("{name} is stored without TMA, which is slower, as {}", cause.describe(of_d)),

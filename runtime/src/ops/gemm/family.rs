@@ -16,7 +16,7 @@ pub(crate) struct Family {
     /// Whether the family has no custom epilogue, so that its operands may be swapped.
     pub is_plain: bool,
     /// `Some(is_grouped)` if the variants are the registry's list, and `None` if they come from one macro call.
-    pub(super) listed: Option<bool>,
+    pub listed: Option<bool>,
 }
 
 impl Family {

@@ -91,7 +91,7 @@ pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
 }
 
 /// Why D is stored without TMA, if it is. `None` for a portable kernel or a reduction kernel, which never use TMA.
-pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, is_spread: bool) -> Option<Obstacle> {
+pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, uses_reduction_kernel: bool) -> Option<Obstacle> {
     let order = orders(choice.variant, choice.transposed)[2];
     let (tile, other) = (choice.variant.tile, if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor });
     let is_transposed = || {
@@ -99,7 +99,7 @@ pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, is_spread: bool) -> 
             && choice.variant.groups != Some(GroupAxis::M)
             && Lines::of_output(d, other).is_ok()
     };
-    Lines::of_output(d, order).err().filter(|_| !tile.is_portable() && !is_spread && !is_transposed())
+    Lines::of_output(d, order).err().filter(|_| !tile.is_portable() && !uses_reduction_kernel && !is_transposed())
 }
 
 impl GemmPlan {
@@ -118,14 +118,14 @@ impl GemmPlan {
         let [m, n] = if transposed { [n, m] } else { [m, n] };
         let mut workload = Workload::new(tile, [m, n, k], [gemm.a.dtype(), d.dtype()], device.description());
         workload.groups = problem.groups;
-        (workload.planes, workload.may_spread) = (problem.planes[2], problem.may_spread());
-        let spread = workload.spread_partition(resident, split)?;
+        (workload.planes, workload.allows_reduction_kernel) = (problem.planes[2], problem.allows_reduction_kernel());
+        let reduction = workload.reduction_partition(resident, split)?;
         let parts =
-            spread.map(|(count, _)| split_k::sum(None, d).map(|()| PartialSums::new(count, [m, n]))).transpose()?;
+            reduction.map(|(count, _)| split_k::sum(None, d).map(|()| PartialSums::new(count, [m, n]))).transpose()?;
         let strided_store = strided_store(d, choice, parts.is_some());
         let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
             Some(groups) => partition_of_rows(&groups, tile, n, &workload, [resident, split])?,
-            None => spread.map_or_else(|| workload.partition(resident, split), |(_, partition)| Ok(partition))?,
+            None => reduction.map_or_else(|| workload.partition(resident, split), |(_, partition)| Ok(partition))?,
         };
         let (signature, names) = (Signature::of(gemm, d), gemm.names);
         Ok(Self { variant, function, partition, parts, transposed, copies, strided_store, signature, names })

@@ -11,9 +11,11 @@ use tilewright_kernels::quantize::widen::widen_scaled;
 
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{MOST_EXTENT, PerArch};
+use crate::launch::PerArch;
 use crate::{Compiled, DType, bf16, f16};
 
+/// These kernels index rows, columns and the batch in 31 bits.
+const MOST_EXTENT: usize = (1 << 31) - 256;
 /// The types that can be quantised.
 pub(super) const INPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
@@ -40,7 +42,6 @@ pub(super) fn widenings() -> [PerArch; 4] {
     let per_block = PerArch::of::<widen_scaled<PER_BLOCK>>();
     [per_block, per_block, PerArch::of::<widen_scaled<MX>>(), PerArch::of::<widen_scaled<NV>>()]
 }
-
 
 /// The kernels that quantise and widen.
 pub(crate) fn quantizing_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {

@@ -5,9 +5,6 @@ use crate::DType;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
 
-/// Kernels count rows, columns and planes in 31 bits.
-const MOST_EXTENT: usize = (1 << 31) - 256;
-
 /// Which copies of a tensor \[R, C\] to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Copies {

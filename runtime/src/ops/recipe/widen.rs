@@ -4,8 +4,8 @@ use tilewright_dsl::{Divisor, Plain};
 use tilewright_kernels::quantize::widen::{Job, Strided, TILE};
 
 use super::Scaled;
-use super::kernels::{self, count_blocks, is_aligned, strides_bytes};
 use super::kernels::check_extents;
+use super::kernels::{self, count_blocks, is_aligned, strides_bytes};
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::{DType, bf16};

@@ -165,12 +165,13 @@ impl Workload {
     /// With `parts` K-splits: the mainloop's time, DRAM's time, and the time of the launches, stores and reduction.
     fn phases(&self, parts: u32) -> [f64; 3] {
         let (tasks, tile_bytes) = (self.tiles * parts, f64::from(self.slots * self.stored_cols * 16 * 4));
-        let (waves, part_bytes) = (f64::from(tasks.div_ceil(self.sm_count)), f64::from(tasks) * tile_bytes);
+        let (waves, partial_bytes) = (f64::from(tasks.div_ceil(self.sm_count)), f64::from(tasks) * tile_bytes);
         let stage_us = slowest_or_so(self.bounds(tasks).map(|(_, clocks)| clocks)) / CLOCKS_A_US;
         let is_narrow = self.stage.line_bytes.iter().any(|&bytes| bytes < 64);
-        let traffic = self.input_bytes * if is_narrow { 1.0 + NARROW_LINES } else { 1.0 } + PART_TRAFFIC * part_bytes;
+        let traffic =
+            self.input_bytes * if is_narrow { 1.0 + NARROW_LINES } else { 1.0 } + PART_TRAFFIC * partial_bytes;
         let elements = f64::from(self.tiles) * f64::from(self.slots * 16 * self.tile.cols);
-        let sum = PART_BYTE * part_bytes + PLACE * elements + TRIP * f64::from(parts.div_ceil(TRIP_PARTS));
+        let sum = PART_BYTE * partial_bytes + PLACE * elements + TRIP * f64::from(parts.div_ceil(TRIP_PARTS));
         [
             waves * f64::from(self.boxes.div_ceil(parts)) * stage_us,
             traffic / (EFFICIENCY * 1e3 * f64::from(self.memory_gb_per_s)),
@@ -179,7 +180,7 @@ impl Workload {
     }
 
     /// The fastest number of K-splits, or the most that `limit` allows if it is given, with the modelled time.
-    pub fn best_parts(&self, limit: Option<u32>) -> (u32, f64) {
+    pub fn best_splits(&self, limit: Option<u32>) -> (u32, f64) {
         let weigh = |parts: u32| {
             let parts = parts.clamp(1, self.boxes.min((1 << 30) / self.tiles));
             let [stages, memory, rest] = self.phases(parts);

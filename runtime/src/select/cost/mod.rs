@@ -7,8 +7,8 @@ pub(crate) mod conv;
 mod fitted;
 mod ragged;
 mod rates;
+mod reduction_kernel;
 mod split;
-mod spread;
 mod stage;
 mod store;
 mod traffic;
@@ -58,7 +58,7 @@ pub struct Workload<'r> {
     /// The grouped axis of a grouped GEMM. `planes` then counts the groups, and `shape` is a typical group's.
     pub groups: Option<GroupAxis>,
     /// Whether split-K may use a reduction kernel. That needs an unbatched GEMM with no fused epilogue.
-    pub may_spread: bool,
+    pub allows_reduction_kernel: bool,
 }
 
 /// Estimates the resident clusters. None can span two GPCs: pairs fill every GPC, and larger ones idle 10% of SMs.
@@ -105,12 +105,12 @@ impl Workload<'_> {
             l2_shortfall: FITTED_L2_BYTES[1] / (device.l2_bytes as f64).clamp(FITTED_L2_BYTES[0], FITTED_L2_BYTES[1])
                 - 1.0,
             groups: None,
-            may_spread: false,
+            allows_reduction_kernel: false,
         }
     }
 
-    pub fn us_at(&self, rates: &Rates, resident: u32, parts: u32) -> f64 {
-        Workload { rates, ..*self }.us(resident, parts)
+    pub fn us_at(&self, rates: &Rates, resident: u32, splits: u32) -> f64 {
+        Workload { rates, ..*self }.us(resident, splits)
     }
 
     fn tiles(&self) -> Option<u32> {
@@ -127,38 +127,38 @@ impl Workload<'_> {
         self.shape[2].div_ceil(self.depth()) as u32
     }
 
-    fn shares(&self, resident: u32, parts: u32) -> Option<Shares> {
+    fn shares(&self, resident: u32, splits: u32) -> Option<Shares> {
         if self.is_ragged() {
-            return self.ragged_shares(resident, parts, false);
+            return self.ragged_shares(resident, splits, false);
         }
-        Some(Shares::new(self.tile, self.tiles()?, self.k_blocks(), resident, parts))
+        Some(Shares::new(self.tile, self.tiles()?, self.k_blocks(), resident, splits))
     }
 
-    /// The kernel's tile schedule, for `resident` resident clusters and at most `parts` K-splits.
-    pub fn partition(&self, resident: u32, parts: u32) -> Result<Partition> {
+    /// The kernel's tile schedule, for `resident` resident clusters and at most `splits` K-splits.
+    pub fn partition(&self, resident: u32, splits: u32) -> Result<Partition> {
         let ([m, n, _], tile) = (self.shape, self.tile);
-        let shares = self.shares(resident, parts).ok_or_else(|| Error::TooLarge {
+        let shares = self.shares(resident, splits).ok_or_else(|| Error::TooLarge {
             what: format!("an output of [{m}, {n}] in tiles of {}x{}", tile.rows, tile.cols),
             limit: "2^30 tiles".to_owned(),
         })?;
         Ok(self.ordered([m as u32, n as u32], shares))
     }
 
-    pub fn us(&self, resident: u32, parts: u32) -> f64 {
+    pub fn us(&self, resident: u32, splits: u32) -> f64 {
         if self.is_ragged() {
-            return self.ragged_us(resident, parts);
-        } else if let Some(batch) = self.spread(resident, parts) {
-            return batch.spread_us(resident);
+            return self.ragged_us(resident, splits);
+        } else if let Some(batch) = self.splits_as_batch(resident, splits) {
+            return batch.reduction_us(resident);
         }
-        self.shares(resident, parts).map_or(f64::INFINITY, |shares| self.us_of(&shares))
+        self.shares(resident, splits).map_or(f64::INFINITY, |shares| self.us_of(&shares))
     }
 
     /// The number of tiles, waves and K-splits, and the limiting resource, in words for `explain`.
-    pub fn describe(&self, resident: u32, parts: u32) -> String {
-        if let Some(batch) = self.spread(resident, parts) {
+    pub fn describe(&self, resident: u32, splits: u32) -> String {
+        if let Some(batch) = self.splits_as_batch(resident, splits) {
             return format!("{}; a second kernel sums {} K-splits", batch.describe(resident, 1), batch.planes);
         }
-        let Some(shares) = self.shares(resident, parts) else { return "it has too many tiles".to_owned() };
+        let Some(shares) = self.shares(resident, splits) else { return "it has too many tiles".to_owned() };
         let limits = self.stage_limits(shares.clusters);
         let slowest = (0..limits.len()).max_by(|&a, &b| limits[a].total_cmp(&limits[b])).unwrap_or(0);
         let Times { busy, memory, tail } = self.times(&shares);
@@ -216,9 +216,9 @@ impl Workload<'_> {
         let mut tail = store;
         if shares.split_tiles > 0 {
             let part = f64::from(shares.tail_blocks) * stage;
-            let turn = self.in_turn(part, self.rates.turn_write * self.part_write(), overlapping);
-            let parts = part + f64::from(shares.turns.saturating_sub(1)) * turn;
-            busy += parts.max(f64::from(shares.head_blocks) * stage);
+            let turn = self.in_turn(part, self.rates.turn_write * self.partial_write(), overlapping);
+            let splits = part + f64::from(shares.turns.saturating_sub(1)) * turn;
+            busy += splits.max(f64::from(shares.head_blocks) * stage);
             tail += self.fix_up(shares.whole_tiles.div_ceil(shares.clusters.max(1)))(shares.splits);
         }
         Times { busy, memory: self.memory_us(self.reread_bytes(shares.clusters)), tail }

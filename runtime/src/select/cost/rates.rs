@@ -94,11 +94,11 @@ rates! {
     /// Split-K: an update of the arrival counter.
     arrival,
     /// Split-K: writing a byte of partial sums.
-    part_write,
+    partial_write,
     /// Split-K: the round trip to read a split's partial sums.
-    part_trip,
+    partial_trip,
     /// Split-K: reading a byte of partial sums.
-    part_read,
+    partial_read,
     /// Split-K: the slowdown factor of writing partial sums when a cluster takes several K-splits in turn.
     turn_write,
     /// Split-K: the slowdown factor of the fix-up without ping-pong, when unsplit tiles follow it.

@@ -1,6 +1,6 @@
 //! Split-K: the numbers of K-splits worth comparing, the time of the fix-up, and cheap lower bounds on each one's time.
 
-use super::{Workload, overlapping_floor, spread};
+use super::{Workload, overlapping_floor, reduction_kernel};
 
 const SPLITS: [u32; 8] = [2, 3, 4, 6, 8, 11, 16, 32];
 
@@ -13,8 +13,8 @@ impl Workload<'_> {
             return;
         }
         let mut last = 1;
-        for parts in self.splits(resident, &mut visit) {
-            let Some(shares) = self.shares(resident, parts).filter(|shares| shares.splits > last) else { break };
+        for splits in self.splits(resident, &mut visit) {
+            let Some(shares) = self.shares(resident, splits).filter(|shares| shares.splits > last) else { break };
             visit(shares.splits, self.us_of(&shares));
             last = shares.splits;
         }
@@ -22,10 +22,11 @@ impl Workload<'_> {
 
     /// The K-split counts that use a fix-up. If a reduction kernel allows more, `visit` gets the most, and its time.
     fn splits(&self, resident: u32, mut visit: impl FnMut(u32, f64)) -> impl Iterator<Item = u32> + 'static {
-        let batch =
-            self.spread(resident, u32::MAX).inspect(|batch| visit(batch.planes as u32, batch.spread_us(resident)));
-        let limit = if batch.is_some() { spread::LEAST_SPLITS } else { u32::MAX };
-        SPLITS.into_iter().filter(move |&parts| parts < limit)
+        let batch = self
+            .splits_as_batch(resident, u32::MAX)
+            .inspect(|batch| visit(batch.planes as u32, batch.reduction_us(resident)));
+        let limit = if batch.is_some() { reduction_kernel::LEAST_SPLITS } else { u32::MAX };
+        SPLITS.into_iter().filter(move |&splits| splits < limit)
     }
 
     /// Calls `visit` with the K-split counts of [`Self::weigh_splits`], each with a lower bound (up to rounding) on its
@@ -51,11 +52,11 @@ impl Workload<'_> {
         let most = k_blocks.min(resident / cut).max(2);
         let uncut = self.waves_us(tiles - cut, clusters, [whole, next]);
         let (even_share, fix_up) = (f64::from(cut) / f64::from(resident), self.fix_up(waves));
-        for parts in self.splits(resident, &mut visit).map(|parts| parts.min(most)) {
+        for splits in self.splits(resident, &mut visit).map(|splits| splits.min(most)) {
             // Some cluster takes at least an average K-split, and some at least an even share of all split tiles.
-            let share = if 2 * cut > resident { even_share } else { 1.0 / f64::from(parts) };
-            visit(parts, ends + overlapping_floor([uncut + share * stages, memory]) + fix_up(parts));
-            if parts == most {
+            let share = if 2 * cut > resident { even_share } else { 1.0 / f64::from(splits) };
+            visit(splits, ends + overlapping_floor([uncut + share * stages, memory]) + fix_up(splits));
+            if splits == most {
                 break;
             }
         }
@@ -63,24 +64,26 @@ impl Workload<'_> {
 
     pub fn best_split(&self, resident: u32) -> u32 {
         let mut best = (1, f64::INFINITY);
-        self.weigh_splits(resident, None, |parts, us| best = if us < best.1 { (parts, us) } else { best });
+        self.weigh_splits(resident, None, |splits, us| best = if us < best.1 { (splits, us) } else { best });
         best.0
     }
 
-    fn part_bytes(&self) -> f64 {
+    fn partial_bytes(&self) -> f64 {
         4.0 * f64::from(self.tile.rows).min(self.shape[0] as f64) * f64::from(self.tile.cols)
     }
 
-    pub(super) fn part_write(&self) -> f64 {
-        self.rates.arrival + self.part_bytes() * self.rates.part_write
+    pub(super) fn partial_write(&self) -> f64 {
+        self.rates.arrival + self.partial_bytes() * self.rates.partial_write
     }
 
     /// The time of the fix-up for a number of splits, when `waves` of whole tiles follow.
     pub(super) fn fix_up(&self, waves: u32) -> impl Fn(u32) -> f64 {
-        let (write, read) =
-            (self.part_write(), self.part_trips() * self.rates.part_trip + self.part_bytes() * self.rates.part_read);
+        let (write, read) = (
+            self.partial_write(),
+            self.partial_trips() * self.rates.partial_trip + self.partial_bytes() * self.rates.partial_read,
+        );
         // In ping-pong the other consumer works meanwhile.
         let slowdown = if waves > 0 && !self.tile.ping_pong { self.rates.busy_fix_up } else { 1.0 };
-        move |parts| (write + f64::from(parts - 1) * read) * slowdown
+        move |splits| (write + f64::from(splits - 1) * read) * slowdown
     }
 }

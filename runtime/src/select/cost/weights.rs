@@ -20,9 +20,9 @@ pub(super) const RATES: Rates = Rates {
     staged_element: 7.02e-5,
     staged_columns: 0.496,
     arrival: 0.864,
-    part_write: 9.81e-6,
-    part_trip: 0.212,
-    part_read: 6.77e-6,
+    partial_write: 9.81e-6,
+    partial_trip: 0.212,
+    partial_read: 6.77e-6,
     turn_write: 2.36,
     busy_fix_up: 2.15,
     reduction: 2.0,
@@ -47,7 +47,7 @@ const TWO_BANDS: f64 = 0.92;
 
 impl Workload<'_> {
     /// The fix-up's round trips per K-split: one for each 64 rows of weights that a consumer takes, and otherwise 1.
-    pub(super) fn part_trips(&self) -> f64 {
+    pub(super) fn partial_trips(&self) -> f64 {
         if self.tile.weights.is_some() { f64::from(self.tile.cols / Slab::SIDE / self.tile.consumers) } else { 1.0 }
     }
 

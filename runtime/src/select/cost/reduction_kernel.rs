@@ -11,37 +11,37 @@ use crate::error::Result;
 pub(super) const LEAST_SPLITS: u32 = 12;
 
 impl Workload<'_> {
-    /// The batched GEMM that computes at most `parts` K-splits, or `None` if no reduction kernel is used.
-    pub(super) fn spread(&self, resident: u32, parts: u32) -> Option<Self> {
+    /// The batched GEMM that computes at most `splits` K-splits, or `None` if no reduction kernel is used.
+    pub(super) fn splits_as_batch(&self, resident: u32, splits: u32) -> Option<Self> {
         // A cluster's blocks wait for each other's loads, which is slow when all come from memory.
-        let may_spread = self.may_spread && self.tile.cluster_blocks() == 1;
-        let tiles = self.tiles().filter(|&tiles| may_spread && parts >= LEAST_SPLITS && tiles > 0)?;
-        let part_blocks = self.k_blocks().div_ceil(parts.min(resident / tiles).max(1)).max(1);
+        let allows_reduction_kernel = self.allows_reduction_kernel && self.tile.cluster_blocks() == 1;
+        let tiles = self.tiles().filter(|&tiles| allows_reduction_kernel && splits >= LEAST_SPLITS && tiles > 0)?;
+        let part_blocks = self.k_blocks().div_ceil(splits.min(resident / tiles).max(1)).max(1);
         let (planes, [m, n, _]) = (self.k_blocks().div_ceil(part_blocks), self.shape);
         (planes >= LEAST_SPLITS).then(|| Self {
             shape: [m, n, part_blocks as usize * self.depth()],
             element_bytes: [self.element_bytes[0], size_of::<f32>()],
             planes: planes as usize,
             store: if self.tile.is_portable() { Store::Staged } else { Store::Tma },
-            may_spread: false,
+            allows_reduction_kernel: false,
             ..*self
         })
     }
 
-    /// Whether `parts` K-splits are summed by a reduction kernel, and not by the fix-up.
-    pub fn is_spread(&self, resident: u32, parts: u32) -> bool {
-        self.spread(resident, parts).is_some()
+    /// Whether `splits` K-splits are summed by a reduction kernel, and not by the fix-up.
+    pub fn uses_reduction_kernel(&self, resident: u32, splits: u32) -> bool {
+        self.splits_as_batch(resident, splits).is_some()
     }
 
     /// The time of this batch of K-splits, plus the time of the reduction kernel.
-    pub(super) fn spread_us(&self, resident: u32) -> f64 {
+    pub(super) fn reduction_us(&self, resident: u32) -> f64 {
         let bytes = self.planes * self.shape[0] * self.shape[1] * size_of::<f32>();
         self.us(resident, 1) + self.rates.reduction + bytes as f64 * self.rates.reduced_byte
     }
 
-    /// The actual number of K-splits, at most `parts`, and their schedule; `None` if no reduction kernel is used.
-    pub fn spread_partition(&self, resident: u32, parts: u32) -> Result<Option<(usize, Partition)>> {
+    /// The actual number of K-splits, at most `splits`, and their schedule; `None` if no reduction kernel is used.
+    pub fn reduction_partition(&self, resident: u32, splits: u32) -> Result<Option<(usize, Partition)>> {
         let partition = |batch: Self| Ok((batch.planes, batch.partition(resident, 1)?.with_splits_as_batch()));
-        self.spread(resident, parts).map(partition).transpose()
+        self.splits_as_batch(resident, splits).map(partition).transpose()
     }
 }
