@@ -1,4 +1,4 @@
-//! The launch ahead of a cast with one scale to a tensor or a group. It finds the amax of each that has no scale yet.
+//! The pass before a cast with per-tensor or per-group scales. It finds the amax of each group that has no scale yet.
 
 use tilewright_dsl::instruction::{barrier, copy, hint, memory, vector, warp};
 use tilewright_dsl::prelude::*;
@@ -9,17 +9,17 @@ use super::history::Ledger;
 use super::prelude::Prelude;
 use super::tile::{self, BlockMax, Source, THREADS, Tile, rolled};
 
-/// The slots that a thread loads at once. A group has a multiple of so many.
+/// Slots (partial amaxes) per vector load. Each group's number of slots is a multiple of this.
 pub const SLOTS_A_LOAD: u32 = 4;
 const LOADS: u32 = 8;
-/// The most slots that a group has, and so the most blocks that share it. One warp of each block of the cast reads them all.
+/// The limit on slots, and so on blocks, per group. One warp of each block of the cast reads all of a group's slots.
 pub const MOST_SLOTS: u32 = LOADS * SLOTS_A_LOAD * warp::LANES;
 
-/// A word for each group.
+/// A strided array with one 32-bit word per group.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct PerGroup {
-    /// 0 if there are none.
+    /// 0 if the array is absent.
     pub address: u64,
     pub stride_bytes: u64,
 }
@@ -35,16 +35,16 @@ impl PerGroup {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Scaling {
-    /// Scales from earlier steps. Where there is none, or it is 0, the scale comes from the group's slots.
+    /// Scales from earlier steps. If the array is absent or a scale is 0, the group's slots determine the scale.
     pub given: PerGroup,
-    /// Of the slots for the tensor's amaxes, and of those for its Hadamard transform's, or 0. A slot has the bits of an `f32`.
+    /// The addresses of the slots (partial amaxes, as `f32` bits) of the tensor and of its Hadamard transform, or 0.
     ///
-    /// Each block of this launch stores its result in a slot of its own, so nothing has to be zeroed for it. Groups of rows are the
-    /// exception: their slots start at zero, and each group's first is raised atomically.
+    /// Each block of [`find_amax`] stores to its own slot, so the slots need no zeroing. With groups of rows, however,
+    /// the slots must start at zero, and each group's first slot gets an atomic max.
     pub slots: [u64; 2],
     pub slots_per_group: u32,
     pub unused: u32,
-    /// Of a count of calls, which this launch raises, or 0.
+    /// The address of a call counter that [`find_amax`] increments, or 0.
     pub calls: u64,
 }
 
@@ -58,18 +58,18 @@ impl Scaling {
     ///
     /// # Safety
     ///
-    /// The scales are live, if the group `exists`.
+    /// If `exists`, `self.given` is absent or has an entry for `group`.
     #[inline(always)]
     pub(super) unsafe fn given(&self, group: u32, exists: bool) -> f32 {
         // SAFETY: the caller's promise.
         f32::from_bits(unsafe { memory::load_global_if(exists & (self.given.address != 0), self.given.at(group)) })
     }
 
-    /// The largest of the group's slots, or 0 unless they are `wanted`.
+    /// The maximum of the group's slots, or 0 if `wanted` is false.
     ///
     /// # Safety
     ///
-    /// The block's first warp calls it alike. The slots are live and written, if they are `wanted`.
+    /// All lanes of warp 0 call this with equal arguments. If `wanted`, [`find_amax`] has written the group's slots.
     #[inline(always)]
     pub(super) unsafe fn found(&self, which: usize, group: u32, wanted: bool) -> f32 {
         let mut most = 0;
@@ -77,7 +77,7 @@ impl Scaling {
         unsafe {
             if wanted & (self.slots[which] != 0) {
                 for load in 0..LOADS {
-                    // Every block reads the same slots, so these loads go through L1. A lane past the end reads the last again.
+                    // Every block reads the same slots, so these loads use L1. Lanes past the end reread the last.
                     let index = (load * warp::LANES + thread::thread_idx_x()) * SLOTS_A_LOAD;
                     let index = group * self.slots_per_group + index.min(self.slots_per_group - SLOTS_A_LOAD);
                     let [a, b, c, d] = vector::load_four(self.slot(which, index) as u64);
@@ -95,28 +95,28 @@ pub struct Job {
     pub source: Source,
     pub prelude: Prelude,
     pub scaling: Scaling,
-    /// Snapshots to record in their histories.
+    /// The snapshots to commit to their amax histories.
     pub ledger: Ledger,
-    /// The copies' inverse scales, to be zeroed as the cast writes none for an empty group, or 0.
+    /// The addresses of the copies' inverse scales, or 0. They are zeroed here, as the cast skips an empty group's.
     pub inverses: [u64; 2],
-    /// Whether the transform runs down the columns, if its amax is wanted.
+    /// Whether the Hadamard transform, if its amax is wanted, runs along columns.
     pub is_column: u32,
-    /// What a count of calls that is 0 stands for.
+    /// The value that the call counter is taken to have while it is still 0.
     pub first_call: u32,
-    /// The blocks that share a run of tiles, and its length. A run is a group's tiles, or all if the groups are of rows.
+    /// The number of blocks, and of tiles, per run. A run is one group's tiles, or all tiles with groups of rows.
     pub sharing: Divisor,
     pub run_tiles: u32,
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in even numbers.
+// SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
 unsafe impl Plain for Job {}
 
 impl Job {
-    /// The small jobs that must come before the cast, with a thread of the grid to each group.
+    /// Counts the call, zeroes the inverse scales and commits the snapshots, with one thread per group.
     #[inline(always)]
     unsafe fn prepare(&self) {
         let mut group = thread::block_idx_x() * THREADS + thread::thread_idx_x();
-        // SAFETY: the caller's promise that all these are live.
+        // SAFETY: `find_amax`'s contract makes the counter, the inverse scales and the histories valid.
         unsafe {
             if (group == 0) & (self.scaling.calls != 0) {
                 let calls = memory::load_global(self.scaling.calls as *const u32);
@@ -136,11 +136,11 @@ impl Job {
         }
     }
 
-    /// Whether every group has a scale from earlier steps. It is a barrier.
+    /// Whether every group has a scale from earlier steps. Contains a block-wide barrier.
     #[inline(always)]
     unsafe fn has_all_scales(&self, block_max: BlockMax) -> bool {
         let mut lacks_one = false;
-        // SAFETY: the caller's promise that the scales are live, and that the whole block is here.
+        // SAFETY: the caller guarantees that the given scales are valid, and that the whole block makes this call.
         unsafe {
             rolled!(sweep in self.source.groups.div_ceil(THREADS) => {
                 let group = sweep * THREADS + thread::thread_idx_x();
@@ -151,10 +151,10 @@ impl Job {
         }
     }
 
-    /// This thread's share of a tile's amaxes.
+    /// Loads a tile, and returns this thread's partial amaxes of it and of its Hadamard transform.
     #[inline(always)]
     unsafe fn scan<T: Float>(&self, tile: Tile<T>) -> [u32; 2] {
-        // SAFETY: the caller's promise that the source is live, and that the whole block is here.
+        // SAFETY: the caller guarantees that the source is valid, and that the whole block makes this call.
         unsafe {
             tile.load(&self.source);
             copy::wait_all();
@@ -178,12 +178,12 @@ impl Job {
     }
 }
 
-/// The blocks that share a group take its tiles in turn, from the last to the first: the cast then starts with what is still in L2.
+/// A group's blocks stride over its tiles from last to first, so that the cast starts on data that is still in L2.
 ///
 /// # Safety
 ///
-/// All that the job names is live, and nothing else uses what it writes meanwhile. The source's band is 1. Unless its rows are in
-/// groups, there is a block for each slot.
+/// Every non-zero address in `job` is valid for the size that its field describes, and nothing else accesses the memory
+/// written. `job.source.band` is 1. Unless the rows are in groups, the grid has one block per slot.
 #[kernel(arch: [sm_80, sm_90a], for T in [f32, f16, bf16])]
 pub unsafe fn find_amax<T: Float>(mut shared: SharedMemory, job: Packed<Job>) {
     let job = &job.get();
@@ -193,9 +193,9 @@ pub unsafe fn find_amax<T: Float>(mut shared: SharedMemory, job: Packed<Job>) {
     let (earlier_groups, mut taken) = job.sharing.divide(thread::block_idx_x());
     let room = Tile::<T>::room(&mut shared);
     let (of_scales, maxima) = (BlockMax::new(&mut shared), [BlockMax::new(&mut shared), BlockMax::new(&mut shared)]);
-    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    // SAFETY: every thread reaches this PDL wait, and none has accessed global memory yet.
     unsafe { barrier::overlap_neighbours() };
-    // SAFETY: the caller's promise. Every branch around a barrier or a warp's reduction is the whole block's.
+    // SAFETY: the caller's promise. Every branch around a barrier or a warp reduction is uniform across the block.
     unsafe {
         if thread::block_idx_x() * THREADS < source.groups {
             job.prepare();

@@ -1,4 +1,4 @@
-//! Scales and rounds a tensor, its transpose or both, in one pass over it.
+//! Quantises a tensor, its transpose or both, in one pass over it.
 
 use tilewright_dsl::instruction::{barrier, copy, hint, memory, special, warp};
 use tilewright_dsl::prelude::*;
@@ -12,33 +12,33 @@ use super::rule::{self, NvScale};
 use super::segment::array;
 use super::tile::{self, BlockMax, Tile, rolled};
 
-/// The kinds of scale: one for the tensor, an `f32` for each block, MXFP8's and NVFP4's.
+/// The values of `SCALES`: one scale per tensor, an `f32` per block, MXFP8's E8M0 scales, and NVFP4's e4m3 scales.
 pub const PER_TENSOR: u32 = 0;
 pub const PER_BLOCK: u32 = 1;
 pub const MX: u32 = 2;
 pub const NV: u32 = 3;
 
-/// The registers that leave room for five blocks on an SM, so that some load while others store.
+/// The register limit for five blocks per SM, so that some blocks load while others store.
 const FIVE_BLOCKS_AN_SM: u32 = 48;
 
 impl Target {
-    /// Stores the inverse of its tensor scale, if this is its group's first tile. One thread of the block calls it.
+    /// Stores the reciprocal of the per-tensor scale, if `tile` is its group's first. One thread per block calls this.
     #[inline(always)]
     unsafe fn store_inverse<T: Float>(&self, tile: Tile<T>, inverse: f32) {
         let to = (self.inverse as *mut f32).wrapping_add(tile.group as usize);
-        // SAFETY: the caller's promise that the target is live.
+        // SAFETY: the caller guarantees that `self.inverse` is 0 or has an entry for each group.
         unsafe { memory::store_global_if(tile.is_first & (self.inverse != 0), to, inverse) }
     }
 }
 
 impl Job {
-    /// The scale of a loading tile's tensor or group, and an amax that is at least the tile's. It ends the load, and is a barrier.
+    /// Completes the tile's load, with a barrier. Returns its group's scale, and an upper bound on the tile's amax.
     #[inline(always)]
     unsafe fn tensor_scale<T: Float>(&self, shared: &mut SharedMemory, tile: Tile<T>) -> [f32; 2] {
         let (exists, leads) = (tile.group < self.source.groups, thread::thread_idx_x() == 0);
         let settled = shared.array::<f32, 2>();
         let (block_max, of_history) = (BlockMax::new(shared), Scratch::new(shared));
-        // SAFETY: the caller's promise. Every branch around a barrier is the whole block's, and one follows the leader's writes.
+        // SAFETY: the caller's promise. Branches around barriers are block-uniform, and one follows thread 0's writes.
         unsafe {
             if thread::thread_idx_x() < warp::LANES {
                 let given = self.scaling.given(tile.group, exists);
@@ -69,25 +69,25 @@ impl Job {
     }
 }
 
-/// What NVFP4's tensor amaxes lead to. One thread works it out for its block, and it holds no register until it is needed.
+/// NVFP4's per-tensor scales. One thread computes them into shared memory, so they hold no registers until needed.
 #[derive(Clone, Copy)]
 struct NvScales(SharedArray<f32, 5>);
 
 impl NvScales {
-    /// Where the number of the call is kept. Before it lies each target's [`NvScale`].
+    /// The index of the call count. The two floats of each target's [`NvScale`] come before it.
     const CALL: u32 = 4;
 
-    /// It is a barrier.
+    /// Computes the scales and stores their reciprocals. Contains a block-wide barrier.
     #[inline(always)]
     unsafe fn new<T: Float>(shared: &mut SharedMemory, job: &Job, tile: Tile<T>) -> Self {
         let (this, scaling) = (Self(shared.array()), &job.scaling);
-        // SAFETY: the caller's promise that all the job names is live, and that the whole block is here.
+        // SAFETY: the caller guarantees that the job's addresses are valid, and that the whole block makes this call.
         unsafe {
             if thread::thread_idx_x() < warp::LANES {
                 let calls = memory::load_global_if(scaling.calls != 0, scaling.calls as *const u32);
                 let found: [f32; 2] = array(|which| scaling.found(which, tile.group, tile.group < job.source.groups));
                 if thread::thread_idx_x() == 0 {
-                    // The launch before this one has counted the call.
+                    // `find_amax` has already incremented the counter for this call.
                     this.0.write(Self::CALL, f32::from_bits(calls.wrapping_sub(u32::from(scaling.calls != 0))));
                     for (axis, target) in job.targets.iter().enumerate() {
                         let scale = NvScale::new(if target.transforms != 0 { found[1] } else { found[0] });
@@ -109,12 +109,12 @@ impl NvScales {
     }
 }
 
-/// A block to a tile.
+/// Quantises one tile per block.
 ///
 /// # Safety
 ///
-/// All that the job names is live and apart, and nothing else uses what it writes meanwhile. If the scales are [`PER_TENSOR`] or
-/// [`NV`], [`super::amax`] has run.
+/// Every non-zero address in `job` is valid for the size that its field describes, no two of those buffers overlap, and
+/// nothing else accesses the memory written. For [`PER_TENSOR`] and [`NV`], [`super::amax`] has run first.
 #[kernel(arch: [sm_80, sm_90a], for T in [f32, f16, bf16], for SCALES in [0, 1, 2, 3])]
 pub unsafe fn quantize<T: Float, const SCALES: u32>(mut shared: SharedMemory, job: Packed<Job>) {
     if const { SCALES == PER_TENSOR && special::has_fp8() && matches!(T::DTYPE, DType::BF16) } {
@@ -122,12 +122,12 @@ pub unsafe fn quantize<T: Float, const SCALES: u32>(mut shared: SharedMemory, jo
     }
     let job = &job.get();
     let tile = Tile::<T>::new(Tile::<T>::room(&mut shared), &job.source, thread::block_idx_x());
-    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    // SAFETY: every thread reaches this PDL wait, and none has accessed global memory yet.
     unsafe { barrier::overlap_neighbours() };
     if tile.plane >= job.source.extents[0] {
         return;
     }
-    // SAFETY: the caller's promise. Every branch around a barrier is the whole block's.
+    // SAFETY: the caller's promise. Every branch around a barrier is uniform across the block.
     unsafe {
         let tile = tile.within_group(&job.source);
         tile.load(&job.source);
@@ -160,7 +160,7 @@ pub unsafe fn quantize<T: Float, const SCALES: u32>(mut shared: SharedMemory, jo
     }
 }
 
-/// `scale` and `amax` are those of the tensor, or of a 128x128 block.
+/// Writes one fp8 copy of a tile. `scale` and `amax` belong to the tensor, or to a 128x128 scale block.
 #[inline(always)]
 unsafe fn write_copy<T: Float, const SCALES: u32>(job: &Job, tile: Tile<T>, is_column: bool, scale: f32, amax: f32) {
     if job.targets[usize::from(is_column)].data == 0 {

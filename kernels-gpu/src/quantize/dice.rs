@@ -1,14 +1,14 @@
-//! The random numbers of stochastic rounding.
+//! The RNG for stochastic rounding.
 //!
-//! Philox's multiplications are slow, so one draw serves a thread's 64 values. Each gets another sum of its pieces,
-//! modulo 2. Such sums are uniform, and the top 7 bits of any two are independent, which is what the mean and the
-//! variance of a sum of rounding errors depend on.
+//! Philox's multiplications are slow, so one draw serves a thread's 64 values: each value gets a different XOR of the
+//! draw's bit fields. Such XORs are uniform, and the top 7 bits of any two are independent, which is all that the mean
+//! and the variance of a sum of rounding errors depend on.
 
 use super::segment::array;
 
-/// The fewest with which Philox passes the BigCrush tests.
+/// The fewest rounds with which Philox passes the BigCrush tests.
 const ROUNDS: usize = 7;
-/// Two numbers below 512.
+/// Masks a word to two 9-bit numbers, one in each half.
 const PAIR: u32 = 0x01FF_01FF;
 
 /// The key of each of Philox's rounds.
@@ -19,17 +19,17 @@ pub fn round_keys(seed: u64) -> Keys {
     array(|round| [key(seed as u32, 0x9E37_79B9, round), key((seed >> 32) as u32, 0xBB67_AE85, round)])
 }
 
-/// Enough for two turns of 16 pairs.
+/// Random bits for two turns (a thread's two lines of a tile), each of 16 pairs of values.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Rng {
     terms: [u32; 4],
     of_turn: u32,
-    /// What makes it the next turn's.
+    /// XORed into `of_turn` to advance to the next turn.
     change: u32,
 }
 
 impl Rng {
-    /// From Philox4x32.
+    /// Seeds the generator with one Philox4x32 draw.
     #[inline(always)]
     pub fn draw(mut counter: [u32; 4], keys: &Keys) -> Self {
         for key in keys {
@@ -45,7 +45,7 @@ impl Rng {
         Self { terms: array(|word| counter[word] & PAIR), of_turn, change: of_turn ^ next }
     }
 
-    /// One of this turn's pairs.
+    /// Two 9-bit random numbers for pair `number` (below 16) of the current turn.
     #[inline(always)]
     pub fn pair(&self, number: usize) -> u32 {
         let term = |bit: usize| if number >> bit & 1 == 0 { 0 } else { self.terms[bit] };

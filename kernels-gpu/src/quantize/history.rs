@@ -1,10 +1,10 @@
 //! Delayed scaling for a layer whose caller never says where a step ends, as under PyTorch's autograd.
 //!
-//! A forward pass only reads the layer's [`History`], and leaves a [`Snapshot`] for its backward pass. The backward pass records
-//! the amaxes of x and dy. So a forward pass can be repeated or dropped, and nothing changes. A step is all the calls that read
-//! the same history: the first of their backward passes starts a new entry, and the others raise it, in any order.
+//! A forward pass only reads the layer's [`History`], and leaves a [`Snapshot`] for its backward pass, which records
+//! the amaxes of x and dy. A forward pass can therefore be repeated or dropped with no effect. A step is all the calls
+//! that read the same history: the first backward pass starts a new entry, and the others take the max, in any order.
 //!
-//! Both ride in launches that the layer makes anyway.
+//! Taking and recording a snapshot are fused into launches that the layer makes anyway.
 
 use tilewright_dsl::SharedArray;
 use tilewright_dsl::instruction::{memory, warp};
@@ -14,31 +14,30 @@ use super::rule;
 use super::segment::array;
 use super::tile::{BlockMax, Source, THREADS, rolled};
 
-/// An optimiser moves a weight's amax by far less than this factor in one step. A larger change means that the weight was loaded
-/// or initialised again, and that the history is another layer's.
+/// An optimiser step changes a weight's amax by far less than this factor. A larger change means that the weight was
+/// reloaded or reinitialised, so the history no longer applies.
 const JUMP: f32 = 2.0;
-/// So does a change of sign in more than this many of the weight's values that the threads sample, one each. New values from the
-/// same distribution change 128, with a deviation of 8.
+/// The weight also counts as new if more than this many of its 256 sampled values change sign. Fresh values from the
+/// same distribution flip 128 on average, with a standard deviation of 8.
 const MAX_FLIPS: u32 = 90;
 const SIGN_WORDS: usize = (THREADS / warp::LANES) as usize;
 
 /// One group's history, which starts as zeros. Amaxes are the bits of an `f32`, and 0 stands for none.
 ///
-/// Two rings of earlier amaxes follow it, x's and then dy's.
+/// In memory, two ring buffers of earlier amaxes follow this struct: x's, then dy's.
 #[repr(C)]
 pub struct History {
-    /// The steps that have been recorded.
     pub steps: u32,
-    /// The entries that each ring has been given. The next goes to this index, modulo the ring's length.
+    /// The number of entries pushed to each ring. The next goes to this index, modulo the ring's length.
     pub filled: u32,
     pub weight_amax: u32,
     /// The last step's amaxes of x and dy.
     pub newest: [u32; 2],
-    /// A bit for each sampled value of the weight that is negative. With none, the signs say nothing.
+    /// One bit per sampled weight value, set if it is negative. If no bit is set, the sign test is skipped.
     pub signs: [u32; SIGN_WORDS],
 }
 
-/// What one group's forward pass read and found.
+/// The scales that one group's forward pass read from its history, and the amaxes that it measured.
 #[repr(C)]
 pub struct Snapshot {
     /// The scales of x and dy, or 0 where the history has none.
@@ -46,12 +45,12 @@ pub struct Snapshot {
     pub input_amax: u32,
     pub weight_amax: u32,
     pub steps: u32,
-    /// Whether the weight was new.
+    /// Whether the weight was reloaded or reinitialised, so that the history restarts.
     pub restarts: u32,
     pub signs: [u32; SIGN_WORDS],
 }
 
-/// The shared memory that a snapshot is worked out in. It is allocated outside any branch.
+/// Shared memory for computing a snapshot. It must be allocated outside any branch.
 #[derive(Clone, Copy)]
 pub(super) struct Scratch {
     maxima: [BlockMax; 2],
@@ -65,14 +64,14 @@ impl Scratch {
     }
 }
 
-/// Whether this thread's sample of a plane is negative. The samples run down a diagonal, which moves right as it wraps.
+/// Whether this thread's sample of weight matrix `plane` is negative. The samples lie on wrapped diagonals.
 #[inline(always)]
 unsafe fn is_sample_negative<T: Float>(weight: &Source, plane: u32) -> bool {
     let (thread, [_, rows, cols]) = (thread::thread_idx_x(), weight.extents);
     let (row, col) = (thread % rows.max(1), (thread % rows.max(1) + thread / rows.max(1)) % cols.max(1));
     let step = |axis: usize, count: u32| u64::from(count) * weight.strides_bytes[axis];
     let at = weight.address + step(0, plane) + step(1, row) + step(2, col);
-    // SAFETY: the caller's promise that the source is live, and has the plane.
+    // SAFETY: the caller guarantees that `weight` is valid, and that `plane` is within its batch.
     unsafe { memory::load_global_if(rows > 0, at as *const T) }.to_f32() < 0.0
 }
 
@@ -80,12 +79,11 @@ unsafe fn is_sample_negative<T: Float>(weight: &Source, plane: u32) -> bool {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Ledger {
-    /// 0 if the launch has nothing to do with one.
+    /// The address of the per-group histories, or 0 if this launch uses none.
     pub histories: u64,
     pub snapshots: u64,
-    /// The entries of each ring.
     pub ring_len: u32,
-    /// The bits of the `f32` that the amaxes of x and dy are scaled to.
+    /// The bits of the `f32` values that the amaxes of x and dy are mapped to: each scale is `goal / amax`.
     pub goals: [u32; 2],
     pub unused: u32,
 }
@@ -103,11 +101,11 @@ impl Ledger {
         history.wrapping_add(1).cast::<u32>().wrapping_add(which * self.ring_len as usize + index as usize)
     }
 
-    /// Writes a group's snapshot, given its plane of the weight and the amax of that.
+    /// Writes a group's snapshot, from its history and from matrix `group` of `weight`, whose amax is `weight_amax`.
     ///
     /// # Safety
     ///
-    /// One whole block calls it for the group. The weight, the history and the snapshot are live.
+    /// All threads of exactly one block call this for `group`. `weight`, `histories` and `snapshots` have that entry.
     #[inline(always)]
     pub(super) unsafe fn open<T: Float>(
         &self,
@@ -159,11 +157,11 @@ impl Ledger {
         }
     }
 
-    /// Records a group's snapshot in its history. The cast of dy then raises the newest entry.
+    /// Records a group's snapshot in its history. The cast of dy then folds its amax into the newest entry.
     ///
     /// # Safety
     ///
-    /// One thread calls it for the group. The history and the snapshot are live.
+    /// Exactly one thread calls this for `group`, and `histories` and `snapshots` both have an entry for it.
     #[inline(always)]
     pub(super) unsafe fn commit(&self, group: u32) {
         let (history, snapshot) = self.of_group(group);

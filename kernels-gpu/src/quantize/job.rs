@@ -9,51 +9,51 @@ use super::prelude::Prelude;
 use super::rule;
 use super::tile::Source;
 
-/// A copy. Its lines start at multiples of 16 bytes, and have room for whole segments.
+/// One quantised output. Its lines are 16-byte-aligned, and have room for whole segments of 16 values.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Target {
-    /// 0 if the copy is not wanted, or is empty.
+    /// The address of the quantised values, or 0 if this copy is not wanted or is empty.
     pub data: u64,
-    /// Between planes and lines.
+    /// The batch stride and the line stride of `data`.
     pub data_strides_bytes: [u64; 2],
     pub scales: u64,
-    /// Between planes, lines of blocks, and blocks.
+    /// The strides of `scales`: between batch entries, between lines of scale blocks, and between blocks of a line.
     pub scale_strides_bytes: [u64; 3],
-    /// Where the inverse of each group's tensor scale goes, or 0.
+    /// The address that receives the reciprocal of each group's per-tensor scale, or 0.
     pub inverse: u64,
     pub transforms: u32,
-    /// Joins the random counter's first word, so that the copies draw different bits.
+    /// Bits ORed into the first word of the RNG counter, so that the two copies draw different numbers.
     pub stream: u32,
 }
 
-/// Floats travel as their bits.
+/// The parameters of [`super::cast::quantize`]. Floats are stored as their bits.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
     pub source: Source,
     pub prelude: Prelude,
-    /// Those whose lines are the source's rows, and its columns.
+    /// The rowwise copy, then the columnwise copy.
     pub targets: [Target; 2],
     pub scaling: Scaling,
-    /// Words to raise to each group's amax, unless that is infinite or NaN.
+    /// Per-group words that get an atomic max with the group's amax, unless that is infinite or NaN.
     pub record: PerGroup,
-    /// Histories to take snapshots of, if the source is their layer's weight.
+    /// The amax histories to snapshot, if the source is their layer's weight.
     pub ledger: Ledger,
-    /// The `f32` that an amax is scaled to.
+    /// The `f32` that an amax is mapped to: the scale is `goal / amax`.
     pub goal: u32,
     pub is_e5m2: u32,
     pub has_squares: u32,
     pub is_power_of_two: u32,
     pub is_stochastic: u32,
     pub epsilon: u32,
-    /// What stands for a scale that overflows.
+    /// The `f32` that replaces a scale that overflows.
     pub cap: u32,
     pub unused: u32,
     pub keys: Keys,
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in even numbers.
+// SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
 unsafe impl Plain for Job {}
 
 impl Job {

@@ -8,17 +8,17 @@ use super::rule;
 use super::segment::{Segment, array};
 use super::tile::{self, SIDE, Tile};
 
-/// The largest value among the lanes whose numbers differ only in these bits.
+/// The maximum of `value` over the lanes whose indices differ only in `bits`.
 #[inline(always)]
 pub(super) unsafe fn lanes_max<const N: usize>(mut value: u32, bits: [u32; N]) -> u32 {
     for &bit in &bits {
-        // SAFETY: the caller's promise that the whole warp is here.
+        // SAFETY: the caller guarantees that the whole warp makes this call.
         value = value.max(unsafe { warp::shuffle_xor(value, bit) });
     }
     value
 }
 
-/// Where a thread's two segments go. The methods that write need the whole warp, and a live target.
+/// The destination of a thread's two segments. The `write_*` methods need the whole warp, and valid target addresses.
 pub(super) struct Line<'a> {
     pub job: &'a Job,
     pub target: &'a Target,
@@ -29,7 +29,6 @@ pub(super) struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// The line `within` a tile.
     #[inline(always)]
     pub fn new<T>(job: &'a Job, tile: Tile<T>, is_column: bool, within: u32) -> Self {
         let (axis, [_, rows, cols]) = (usize::from(is_column), job.source.extents);
@@ -56,7 +55,7 @@ impl<'a> Line<'a> {
         self.target.scales + u64::from(self.plane) * planes + u64::from(line) * lines + u64::from(block) * blocks
     }
 
-    /// `amax` is the bits of a bound on the segments' magnitudes.
+    /// `amax` is an upper bound on the segments' magnitudes, as `f32` bits.
     #[inline(always)]
     pub unsafe fn write_fp8<T: Float>(&self, mut segments: [Segment<T>; 2], scales: [f32; 2], amax: u32) {
         if amax >= f32::INFINITY.to_bits() {
@@ -67,7 +66,7 @@ impl<'a> Line<'a> {
         } else {
             [segments[0].to_fp8::<false>(scales[0]), segments[1].to_fp8::<false>(scales[1])]
         };
-        // SAFETY: the segments are this thread's.
+        // SAFETY: only this thread writes these segments.
         unsafe {
             vector::store_four_if(self.exists[0], self.data(0), words[0]);
             vector::store_four_if(self.exists[1], self.data(1), words[1]);
@@ -76,7 +75,7 @@ impl<'a> Line<'a> {
 
     #[inline(always)]
     pub unsafe fn write_block<T: Float>(&self, segments: [Segment<T>; 2], of_square: f32, mut amax: u32) {
-        // SAFETY: the thread that has a block's first value stores its scale.
+        // SAFETY: only the thread that holds a scale block's first value stores its scale.
         unsafe {
             let (scale, line, is_top) = if self.job.has_squares != 0 {
                 (of_square, self.number / SIDE, self.number.is_multiple_of(SIDE))
@@ -94,7 +93,7 @@ impl<'a> Line<'a> {
     pub unsafe fn write_mx<T: Float>(&self, segments: [Segment<T>; 2]) {
         let inverse_largest = if self.job.is_e5m2 != 0 { 1.0 / 57_344.0 } else { 1.0 / 448.0 };
         let (mut scales, mut most) = ([0.0; 2], 0);
-        // SAFETY: the thread that has a block's first value stores its scale.
+        // SAFETY: only the thread that holds a scale block's first value stores its scale.
         unsafe {
             for (half, scale) in scales.iter_mut().enumerate() {
                 let amax = lanes_max(segments[half].amax(), [1]);

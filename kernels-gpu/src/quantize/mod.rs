@@ -1,4 +1,5 @@
-//! The kernels of the low-precision recipes. Each is compiled twice.
+//! The quantisation kernels of the fp8 and fp4 recipes. A copy is a quantised output, either rowwise or columnwise
+//! (transposed). A line is one row of a copy, and a plane is one matrix of a batch.
 
 pub mod amax;
 pub mod cast;

@@ -1,4 +1,4 @@
-//! Writes an NVFP4 copy of a tile. Arithmetic bounds its speed, so what a thread's segments share is worked out once.
+//! Writes an NVFP4 copy of a tile. This is compute-bound, so work common to a thread's segments is done once.
 
 use tilewright_dsl::instruction::{hint, memory, special, vector};
 use tilewright_dsl::prelude::*;
@@ -12,23 +12,23 @@ use super::rule::NvScale;
 use super::segment::{LEN, Segment, array, nan_if_infinite, two_fp8};
 use super::tile::{self, SIDE, THREADS, TURN_LINES, Tile, rolled};
 
-/// The blocks from a thread's first segment to its second.
+/// The distance, in 16-value scale blocks, from a thread's first segment to its second.
 const BLOCKS_APART: u32 = SIDE / 2 / LEN as u32;
 
-/// A block does not load while it rounds, so others must.
+/// The register limit for four blocks per SM. A block issues no loads while it rounds, so other blocks must.
 const FOUR_BLOCKS_AN_SM: u32 = 65_536 / (4 * THREADS);
 
-/// The e4m3 codes without a sign.
+/// The number of non-negative e4m3 codes.
 const STORED_SCALES: u32 = 128;
 
-/// [`NvScale::factor`] of every stored scale, for both copies. Looking one up is quicker than dividing.
+/// A table of [`NvScale::factor`] for every e4m3 block scale, for both copies. A lookup is faster than a division.
 #[derive(Clone, Copy)]
 pub(super) struct Factors(SharedArray<f32, { 2 * STORED_SCALES as usize }>);
 
 impl Factors {
     /// # Safety
     ///
-    /// The whole block calls it, and a barrier follows.
+    /// The whole block makes this call, and a barrier separates it from any read of the table.
     #[inline(always)]
     pub unsafe fn fill(shared: &mut SharedMemory, of_copy: impl Fn(u32) -> NvScale) -> Self {
         const { assert!(THREADS == 2 * STORED_SCALES) };
@@ -39,11 +39,12 @@ impl Factors {
     }
 }
 
-/// `call` counts the quantiser's calls, for the random bits.
+/// `call` is the quantiser's call count, which goes into the RNG counter.
 ///
 /// # Safety
 ///
-/// The whole block calls it, after a barrier has followed the tile's load. The target is live.
+/// The whole block makes this call, after a barrier that follows the tile's load. The target's `data` and `scales` are
+/// valid for the whole copy, or `data` is 0.
 #[inline(always)]
 pub(super) unsafe fn write_copy<T: Float>(
     job: &Job,
@@ -59,7 +60,7 @@ pub(super) unsafe fn write_copy<T: Float>(
     if job.targets[usize::from(is_column)].data == 0 {
         return;
     }
-    // SAFETY: the caller's promise. Each segment has one thread.
+    // SAFETY: the caller's promise. Each segment has one writer.
     unsafe {
         let mut of_squares = [0; 2];
         if job.has_squares != 0 {
@@ -69,7 +70,7 @@ pub(super) unsafe fn write_copy<T: Float>(
         }
         let first = Line::new(job, tile, is_column, tile::line(0));
         let (target, block) = (first.target, first.starts[0] / LEN as u32);
-        // A line's codes and its scales are under 2^31 bytes, so these products need no wide factors.
+        // The line strides of the codes and scales are under 2^31 bytes, so 32-bit factors suffice.
         let times = |count: u32, stride_bytes: u64| u64::from(count) * u64::from(stride_bytes as u32);
         let ([data_plane, data_line], [scale_plane, scale_line, scale_block]) =
             (target.data_strides_bytes, target.scale_strides_bytes);
@@ -92,7 +93,7 @@ pub(super) unsafe fn write_copy<T: Float>(
             array(|half| (code(half) as u8, factors.0.read(u32::from(is_column) * STORED_SCALES + code(half))))
         };
         rolled!(turn in 2 => {
-            // Otherwise each address is worked out again from the start.
+            // Stops the compiler from recomputing each address from scratch.
             (data, scales) = (hint::opaque_wide(data), hint::opaque_wide(scales));
             let within = top + turn * TURN_LINES;
             let (line, segment) = (Line::new(job, tile, is_column, within), |half| tile.segment(is_column, within, half));
@@ -108,7 +109,7 @@ pub(super) unsafe fn write_copy<T: Float>(
     }
 }
 
-/// Each step takes both segments, so that a branch is paid for once. `data` is the first segment's place.
+/// Quantises and stores both segments together, so that each branch is taken once. `data` is the first one's address.
 #[inline(always)]
 unsafe fn write_segments<T: Float>(
     line: &Line<'_>,
@@ -123,7 +124,7 @@ unsafe fn write_segments<T: Float>(
     }
     let amax = if line.job.has_squares != 0 { of_squares } else { Segment::both_amax(segments) };
     let amax: [f32; 2] = array(|half| f32::from_bits(amax[half]));
-    // SAFETY: the blocks are this thread's.
+    // SAFETY: only this thread writes these two scale blocks.
     unsafe {
         let blocks = scale_blocks(amax);
         let factors: [f32; 2] = array(|half| {

@@ -1,7 +1,7 @@
-//! Cuts groups of rows into pieces of at most one tile's height, so that no tile, and so no block of scales, spans two groups.
+//! Splits groups of rows into pieces at most one tile high, so that no tile or scale block spans two groups.
 //!
-//! Piece `p` fills columns `128 p..128 (p + 1)` of the columnwise copy, with zeros after its last row. The rows after the last
-//! group make up one more group, which is never read and is quantised as zeros.
+//! Piece `p` fills columns `128 p..128 (p + 1)` of the columnwise copy, with zeros after its last row. The rows after
+//! the last group form one extra group, which is never read and is quantised as zeros.
 
 use tilewright_dsl::instruction::{memory, vector, warp};
 use tilewright_dsl::prelude::*;
@@ -12,22 +12,21 @@ use super::segment::array;
 /// The most rows in a piece, which is the height of a tile.
 pub(super) const PIECE_ROWS: u32 = 128;
 
-/// One entry of the table.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(16))]
 pub struct Piece {
-    /// The number of groups, for the rows after the last.
+    /// The piece's group, which equals the number of groups for the rows after the last group.
     pub group: u32,
     pub first_row: u32,
     pub rows: u32,
-    /// Whether its group starts with it.
+    /// Whether this is the first piece of its group.
     pub is_first: u32,
 }
 
 impl Piece {
     /// # Safety
     ///
-    /// `table` is live, and has more than `number` entries.
+    /// `table` is the address of an array of more than `number` pieces.
     #[inline(always)]
     pub(super) unsafe fn load(table: u64, number: u32) -> Self {
         let entry = (table as *const Self).wrapping_add(number as usize);
@@ -38,11 +37,12 @@ impl Piece {
     }
 }
 
-/// Fills the table, and gives each group's size rounded up to whole pieces. Each warp takes every so-manyth entry of both.
+/// Fills the table of [`Piece`]s, and writes each group's size rounded up to whole pieces. Warps stride over both.
 ///
 /// # Safety
 ///
-/// `table` has `pieces` entries, which are enough for any sizes, and `padded_sizes` has `group_count`. The groups share `rows` rows.
+/// `table` holds `pieces` [`Piece`]s, enough for any group sizes, and `padded_sizes` holds `group_count` words. The two
+/// do not overlap. The groups divide a matrix of `rows` rows.
 #[kernel]
 pub unsafe fn cut_groups(
     table: *mut u32,
@@ -67,7 +67,7 @@ pub unsafe fn cut_groups(
         };
         let first_row = start.saturating_add(skipped * PIECE_ROWS).min(end);
         let entry = [index, first_row, (end - first_row).min(PIECE_ROWS), u32::from(skipped == 0)];
-        // SAFETY: the entry exists, and is this warp's.
+        // SAFETY: the entry is in bounds, and only this warp writes it.
         unsafe { vector::store_four_if(leads, table as u64 + u64::from(number) * size_of::<Piece>() as u64, entry) };
         number += warps;
     }
@@ -75,7 +75,7 @@ pub unsafe fn cut_groups(
     let (mut cursor, mut index) = (groups.cursor(), first);
     while index < group_count {
         let padded = cursor.seek_group(index, cutting).len.div_ceil(PIECE_ROWS) * PIECE_ROWS;
-        // SAFETY: the entry exists, and is this warp's.
+        // SAFETY: the entry is in bounds, and only this warp writes it.
         unsafe { memory::store_global_if(leads, padded_sizes.wrapping_add(index as usize), padded) };
         index += warps;
     }

@@ -1,4 +1,4 @@
-//! What a layer does to a `bf16` tensor on its way to being quantised, so that the result never goes through memory.
+//! A norm or GELU fused ahead of the quantisation of a `bf16` tensor, so that its result never reaches global memory.
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
@@ -6,37 +6,38 @@ use tilewright_dsl::{Chunk, DType};
 
 use super::tile::Tile;
 
-/// The kinds of step.
+/// The values of [`Prelude::kind`].
 pub const NONE: u32 = 0;
 pub const NORM: u32 = 1;
 pub const GELU: u32 = 2;
 
-/// A step gives the same bits as its own kernel would.
+/// The fused operation, which gives the same bits as its standalone kernel. All fields but `kind` are for a norm.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Prelude {
     pub kind: u32,
-    /// The rest is a norm's. The bits of the `f32` that is added to each gain.
+    /// The bits of the `f32` that is added to each gain.
     pub gain_offset: u32,
-    /// A mean and an inverse deviation for each row.
+    /// The address of an `f32` mean and reciprocal standard deviation for each row.
     pub moments: u64,
-    /// A value for each column. The bias may be 0, for none.
+    /// The addresses of a `bf16` gain and bias for each column. `bias` is 0 if there is none.
     pub gain: u64,
     pub bias: u64,
 }
 
 impl Prelude {
-    /// Rewrites what this thread loaded of a matrix with these rows and columns.
+    /// Applies the operation in place to the elements of `tile` that this thread loaded.
     ///
     /// # Safety
     ///
-    /// Its load has ended, no barrier has followed yet, and a norm's vectors are live.
+    /// This thread's tile load has completed, and no barrier has followed it. For a norm, `moments` holds `2 * rows`
+    /// elements, and `gain` and any `bias` hold `cols`.
     #[inline(always)]
     pub(super) unsafe fn apply<T: Float>(&self, tile: Tile<T>, [_, rows, cols]: [u32; 3]) {
         if T::DTYPE != DType::BF16 || self.kind == NONE {
             return;
         }
-        // SAFETY: the caller's promise. Nothing beyond the matrix is read, and zeros stay there.
+        // SAFETY: the caller's promise. Nothing beyond the matrix is read, and the tile's padding stays zero.
         unsafe {
             if self.kind == GELU {
                 return tile.rewrite_own(|_, x| Chunk::of(|index| math::gelu(x.get(index))));

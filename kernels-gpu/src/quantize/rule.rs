@@ -1,4 +1,4 @@
-//! From a largest magnitude to a scale, in each recipe. Every operation is correctly rounded.
+//! Each recipe's rule for deriving a scale from an amax. Every operation is correctly rounded.
 
 use super::segment::two_e4m3;
 
@@ -6,13 +6,13 @@ const FRACTION: u32 = (1 << 23) - 1;
 /// The largest e4m3 times the largest E2M1.
 const NV_LARGEST: f32 = 448.0 * 6.0;
 
-/// Whether a scale can be made from it: it is not 0, infinite or NaN.
+/// Whether a scale can be derived from `amax`, which must not be 0, infinite or NaN.
 #[inline(always)]
 pub fn is_usable(amax: f32) -> bool {
     (amax > 0.0) & (amax < f32::INFINITY)
 }
 
-/// What takes `amax` to `largest`, or `cap` if that overflows.
+/// The scale `largest / amax`, or `cap` if that overflows, or 1 if `amax` is not usable.
 #[inline(always)]
 pub fn fp8_scale(amax: f32, largest: f32, cap: f32, is_power_of_two: bool) -> f32 {
     let quotient = largest / if is_usable(amax) { amax } else { largest };
@@ -25,7 +25,7 @@ pub fn fp8_scale(amax: f32, largest: f32, cap: f32, is_power_of_two: bool) -> f3
 pub fn mx_exponent(amax: f32, inverse_largest: f32) -> u32 {
     let ratio = amax * inverse_largest;
     let bits = ratio.to_bits();
-    // Byte 0 is 2^-127, which is half way through the subnormals.
+    // E8M0 byte 0 is 2^-127, which is the `f32` subnormal with bits `1 << 22`.
     let exponent = if bits <= 1 << 22 { 0 } else { (bits.wrapping_add(FRACTION) >> 23).min(254) };
     if ratio.is_nan() { 255 } else { exponent }
 }
@@ -41,7 +41,7 @@ pub fn from_e8m0(byte: u32) -> f32 {
     f32::from_bits(byte << 23 | u32::from((byte == 0) | (byte == 255)) << 22)
 }
 
-/// NVFP4's scale of a whole tensor, in the two forms that its blocks need.
+/// NVFP4's per-tensor scale, in the two forms that blocks need: its reciprocal, and the scale divided by 6.
 #[derive(Clone, Copy)]
 pub struct NvScale {
     pub inverse: f32,
@@ -55,7 +55,7 @@ impl NvScale {
         Self { inverse: 1.0 / scale, sixth: scale * (1.0 / 6.0) }
     }
 
-    /// What the values of a block with this stored scale are multiplied by. The cap keeps a block of zeros at zero.
+    /// The multiplier for the values of a block whose e4m3 scale is `stored`. The cap keeps an all-zero block at zero.
     #[inline(always)]
     pub fn factor(self, stored: u8) -> f32 {
         (1.0 / (two_e4m3(stored.into())[0] * self.inverse)).min(f32::MAX)

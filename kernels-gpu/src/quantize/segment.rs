@@ -1,4 +1,4 @@
-//! Sixteen neighbouring values in a thread's registers.
+//! A segment: 16 consecutive values of a line, in one thread's registers.
 
 use core::marker::PhantomData;
 
@@ -6,10 +6,9 @@ use tilewright_dsl::DType;
 use tilewright_dsl::instruction::{convert, float, hint, pair, special};
 use tilewright_dsl::prelude::*;
 
-/// The values of a segment.
 pub const LEN: usize = 16;
 
-/// 16-bit values stay in pairs, and fill only the first half of the words.
+/// 16-bit values stay packed in pairs, and fill only the first half of `words`.
 #[derive(Clone, Copy)]
 pub struct Segment<T> {
     words: [u32; LEN],
@@ -29,7 +28,6 @@ pub fn array<U: Copy + Default, const N: usize>(mut each: impl FnMut(usize) -> U
 impl<T: Float> Segment<T> {
     const WORDS: usize = LEN * size_of::<T>() / 4;
 
-    /// From its pieces of 16 bytes.
     #[inline(always)]
     pub fn of_chunks(mut chunk: impl FnMut(u32) -> [u32; 4]) -> Self {
         let mut words = [0; LEN];
@@ -53,7 +51,7 @@ impl<T: Float> Segment<T> {
         Self { words, element: PhantomData }
     }
 
-    /// The same segment. Its values cannot be unpacked any earlier, where they would hold twice the registers.
+    /// An optimisation barrier: the compiler cannot unpack the values earlier, which would double their registers.
     #[inline(always)]
     pub fn pinned(mut self) -> Self {
         for word in &mut self.words[..Self::WORDS] {
@@ -106,7 +104,7 @@ impl<T: Float> Segment<T> {
         most
     }
 
-    /// The bits of the largest magnitude as an `f32`. Such bits order as integers, with NaN above all.
+    /// The segment's amax, as `f32` bits. These compare correctly as integers, with NaN largest.
     #[inline(always)]
     pub fn amax(self) -> u32 {
         let most = self.largest_word();
@@ -116,7 +114,7 @@ impl<T: Float> Segment<T> {
         }
     }
 
-    /// The largest magnitudes of two segments, in fewer instructions than one by one.
+    /// The amaxes of two segments, in fewer instructions than two calls of `amax`.
     #[inline(always)]
     pub fn both_amax([first, second]: [Self; 2]) -> [u32; 2] {
         if T::DTYPE == DType::F32 {
@@ -127,7 +125,7 @@ impl<T: Float> Segment<T> {
         array(|which| float::abs(Self::half(both, which)).to_bits())
     }
 
-    /// Each infinity becomes NaN.
+    /// Replaces each infinity with NaN.
     #[inline(always)]
     pub fn without_infinities(self) -> Self {
         let values = self.pinned().values();
@@ -147,7 +145,7 @@ impl<T: Float> Segment<T> {
     }
 }
 
-/// The conversions saturate, and would make a plausible number of an infinity.
+/// Turns an infinity into NaN. The fp8 conversions saturate, and would otherwise make it a plausible finite value.
 #[inline(always)]
 pub fn nan_if_infinite(value: f32) -> f32 {
     math::fma(value, 0.0, value)

@@ -1,4 +1,4 @@
-//! A square of the source in shared memory, from which threads take segments along either axis.
+//! A 128x128 tile of the source in shared memory, from which threads read segments along either axis.
 
 use core::marker::PhantomData;
 
@@ -9,39 +9,38 @@ use tilewright_dsl::{Chunk, Divisor, SharedArray};
 use super::pieces::{PIECE_ROWS, Piece};
 use super::segment::{LEN, Segment, array};
 
-/// The threads that a block must have.
+/// The required block size.
 pub const THREADS: u32 = 256;
-/// The rows and the columns of a tile.
 pub const SIDE: u32 = PIECE_ROWS;
 const WARPS: u32 = THREADS / warp::LANES;
-/// From a thread's first [`line`] to its second.
+/// The distance from a thread's first [`line`] to its second.
 pub(super) const TURN_LINES: u32 = 8;
 
-/// A batch of matrices, cut into tiles.
+/// The batch of matrices to quantise, and its division into tiles.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Source {
     pub address: u64,
     pub strides_bytes: [u64; 3],
-    /// Planes, rows and columns. There is at least one plane.
+    /// The batch size (at least 1), rows and columns.
     pub extents: [u32; 3],
-    /// Whether rows are contiguous, and start at multiples of 16 bytes.
+    /// Whether rows are contiguous and 16-byte-aligned.
     pub is_aligned: u32,
-    /// Tiles are numbered down a band of so many, and then across, so that neighbours in the transpose run together.
+    /// The rasterisation group: tiles go down this many rows, then across, so neighbours in the transpose run together.
     pub band: Divisor,
-    /// The tiles of a plane, along each axis.
+    /// The number of tiles across, and down, one matrix.
     pub across: Divisor,
     pub down: Divisor,
-    /// Those of the last band may lie beyond the last plane.
+    /// The total number of tiles. Some in the last rasterisation group may lie beyond the batch.
     pub tiles: u32,
-    /// The table of [`Piece`]s, each of which is one row of tiles, or 0 if the rows are not in groups.
+    /// The address of the [`Piece`] table, with one entry per row of tiles, or 0 if the rows are not in groups.
     pub pieces: u64,
-    /// Each has a tensor scale of its own. Unless the rows are in groups, there is one for each plane, or one in all.
+    /// The number of groups, each with its own per-tensor scale. Without groups of rows, it is the batch size or 1.
     pub groups: u32,
     pub unused: u32,
 }
 
-/// Runs `body` for each index below `count`, with one copy of its code.
+/// Runs `body` for each index below `count`, in a loop that is never unrolled.
 macro_rules! rolled {
     ($index:ident in $count:expr => $body:block) => {
         for $index in 0..tilewright_dsl::instruction::hint::opaque($count) {
@@ -52,33 +51,33 @@ macro_rules! rolled {
 }
 pub(super) use rolled;
 
-/// Zeros stand for what lies beyond the source.
+/// A tile in shared memory, and its position in the source. Elements beyond the source are zero.
 #[derive(Clone, Copy)]
 pub(super) struct Tile<T> {
     start: SharedAddr,
     pub plane: u32,
     /// The first row and column.
     pub corner: [u32; 2],
-    /// Where its first row goes along the lines of the columnwise copy.
+    /// The offset of the tile's first row along the lines of the columnwise copy.
     pub padded_row: u32,
-    /// The first row that is not its group's.
+    /// One past the last row that belongs to the tile's group.
     pub rows_end: u32,
-    /// The number of groups, if it lies after the last one.
+    /// The tile's group, which equals the number of groups if the tile lies after the last group.
     pub group: u32,
-    /// Whether it is its group's first.
+    /// Whether this is the first tile of its group.
     pub is_first: bool,
     element: PhantomData<T>,
 }
 
-/// The line of a tile that this thread has in one of two turns. Four neighbouring lanes share it.
+/// The row or column of the tile that this thread handles in `turn`, 0 or 1. Four adjacent lanes share each line.
 #[inline(always)]
 pub(super) fn line(turn: u32) -> u32 {
     let thread = thread::thread_idx_x();
-    // Addresses that are worked out from it then hold no registers between turns.
+    // `opaque` makes the compiler recompute addresses derived from this, so they hold no registers between turns.
     hint::opaque(thread / warp::LANES * 16 + turn * TURN_LINES + thread % warp::LANES / 4)
 }
 
-/// Where along its line the first or the second of this thread's segments starts.
+/// The offset along its line of this thread's first (`half` = 0) or second segment.
 #[inline(always)]
 pub(super) fn segment_start(half: usize) -> u32 {
     half as u32 * (SIDE / 2) + thread::thread_idx_x() % 4 * LEN as u32
@@ -89,17 +88,16 @@ impl<T: Float> Tile<T> {
     const ROW_BYTES: u32 = SIDE * Self::SIZE;
     const ROW_CHUNKS: u32 = Self::ROW_BYTES / copy::BYTES;
     const CHUNK_LEN: u32 = copy::BYTES / Self::SIZE;
-    /// The rows that the block loads at once.
+    /// The number of rows that the block loads in one sweep, at 16 bytes per thread.
     const SWEEP_ROWS: u32 = THREADS / Self::ROW_CHUNKS;
     const SWEEPS: u32 = SIDE / Self::SWEEP_ROWS;
 
-    /// Shared memory for one tile at a time.
     #[inline(always)]
     pub fn room(shared: &mut SharedMemory) -> SharedAddr {
         shared.allocate(SIDE * Self::ROW_BYTES, 128)
     }
 
-    /// It reads no memory, so [`within_group`](Self::within_group) must follow.
+    /// Locates tile `number` without reading memory. Call [`within_group`](Self::within_group) next.
     #[inline(always)]
     pub fn new(room: SharedAddr, source: &Source, number: u32) -> Self {
         let (rest, within) = source.band.divide(number);
@@ -118,11 +116,11 @@ impl<T: Float> Tile<T> {
         }
     }
 
-    /// Moves it to the rows of its piece, if the source's rows are in groups.
+    /// Moves the tile to the rows of its piece, if the source's rows are in groups.
     ///
     /// # Safety
     ///
-    /// The source's table is live, and the source has the tile's plane.
+    /// `source.pieces` is 0 or has an entry for this row of tiles, and `self.plane` is within the batch.
     #[inline(always)]
     pub unsafe fn within_group(self, source: &Source) -> Self {
         if source.pieces == 0 {
@@ -134,14 +132,14 @@ impl<T: Float> Tile<T> {
         Self { corner: [first_row, self.corner[1]], rows_end: first_row + rows, group, is_first, ..self }
     }
 
-    /// The same tile, with what its `number` says worked out again, so that no register has had to keep that.
+    /// Recomputes `plane` and `padded_row` from the tile's `number`, so that they need not stay in registers.
     #[inline(always)]
     pub fn renumbered(self, source: &Source, number: u32) -> Self {
         let Self { plane, padded_row, .. } = Self::new(self.start, source, hint::opaque(number));
         Self { plane, padded_row, ..self }
     }
 
-    /// The swizzle spreads over all banks both two neighbouring rows, and such pairs from four neighbouring segments.
+    /// A chunk's swizzled address: free of bank conflicts for two adjacent rows, and for such pairs from four segments.
     #[inline(always)]
     fn chunk(self, row: u32, chunk: u32) -> SharedAddr {
         self.start + (row * Self::ROW_BYTES + (chunk ^ (row & 1 | row >> 3 & 6)) * copy::BYTES)
@@ -154,11 +152,11 @@ impl<T: Float> Tile<T> {
         (sweep * Self::SWEEP_ROWS + thread / Self::ROW_CHUNKS, thread % Self::ROW_CHUNKS)
     }
 
-    /// Starts this thread's part of the load, which `copy::wait_all` ends.
+    /// Starts this thread's share of the tile's load. `copy::wait_all` completes it.
     ///
     /// # Safety
     ///
-    /// The source is live, and has the tile's plane.
+    /// `source.address` is valid for `source.extents` at its strides, and `self.plane` is within the batch.
     #[inline(always)]
     pub unsafe fn load(self, source: &Source) {
         let ([_, _, cols], [plane_bytes, row_bytes, col_bytes]) = (source.extents, source.strides_bytes);
@@ -207,11 +205,11 @@ impl<T: Float> Tile<T> {
         self.corner[1] + Self::own(0).1 * Self::CHUNK_LEN
     }
 
-    /// Replaces each chunk of `bf16` that this thread loaded by `change` of its row in the source and itself.
+    /// Replaces each `bf16` chunk that this thread loaded with `change(source row, chunk)`.
     ///
     /// # Safety
     ///
-    /// Its load has ended, and no barrier has followed yet.
+    /// This thread's load has completed, and no barrier has followed it, so no other thread reads these chunks yet.
     #[inline(always)]
     pub unsafe fn rewrite_own(self, change: impl Fn(u32, Chunk) -> Chunk) {
         for sweep in 0..Self::SWEEPS {
@@ -224,11 +222,11 @@ impl<T: Float> Tile<T> {
         }
     }
 
-    /// The largest magnitude among what this thread loaded, which it can read before any barrier.
+    /// The amax, as `f32` bits, of the elements that this thread loaded. It needs no barrier.
     ///
     /// # Safety
     ///
-    /// Its load has ended.
+    /// This thread's load has completed (`copy::wait_all`).
     #[inline(always)]
     pub unsafe fn own_amax(self) -> u32 {
         let (mut most, segment_chunks) = (0, LEN as u32 / Self::CHUNK_LEN);
@@ -243,11 +241,11 @@ impl<T: Float> Tile<T> {
         most
     }
 
-    /// One of this thread's two segments of its [`line`], which is a row, or else a column.
+    /// Reads one of this thread's two segments of its [`line`], which is a column if `is_column`, and otherwise a row.
     ///
     /// # Safety
     ///
-    /// A barrier has followed the load, and the whole warp calls it alike.
+    /// A block barrier has followed the tile's load, and the whole warp calls this with equal `is_column` and `half`.
     #[inline(always)]
     pub unsafe fn segment(self, is_column: bool, line: u32, half: usize) -> Segment<T> {
         // SAFETY: the caller's promise.
@@ -266,7 +264,7 @@ impl<T: Float> Tile<T> {
         let (lane, chunk) = (thread::thread_idx_x() % warp::LANES, col / Self::CHUNK_LEN);
         let below = |first: SharedAddr, rows: u32| first + (half as u32 * (SIDE / 2) + rows) * Self::ROW_BYTES;
         if Self::SIZE == 2 {
-            // A lane gets two rows of each matrix, so a matrix is made of two rows from each of four segments.
+            // `ldmatrix.trans` gives a lane two rows of each 8x8 matrix, so each takes two rows from four segments.
             let first = self.chunk(lane % 8 / 2 * LEN as u32 + lane / 8 * 2 + lane % 2, chunk);
             // SAFETY: the caller's promise.
             return Segment::of_chunks(|index| unsafe { mma::load_matrices_transposed(below(first, index * 8)) });
@@ -277,7 +275,7 @@ impl<T: Float> Tile<T> {
     }
 }
 
-/// Shared memory for one reduction over the block. It is allocated outside any branch.
+/// Shared memory for one block-wide max reduction. It must be allocated outside any branch.
 #[derive(Clone, Copy)]
 pub(super) struct BlockMax(SharedArray<u32, { WARPS as usize }>);
 
@@ -287,11 +285,11 @@ impl BlockMax {
         Self(shared.array())
     }
 
-    /// The largest value that any thread of the block passed. It is a barrier.
+    /// The maximum of `value` over the block. Contains a block-wide barrier.
     ///
     /// # Safety
     ///
-    /// Every thread of the block calls it, once.
+    /// Every thread of the block calls this exactly once for each `BlockMax`.
     #[inline(always)]
     pub unsafe fn of(self, value: u32) -> u32 {
         let thread = thread::thread_idx_x();

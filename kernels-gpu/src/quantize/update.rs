@@ -1,4 +1,4 @@
-//! The end of a step of delayed scaling: a new scale, and the history moved on by one.
+//! Ends a step of delayed scaling: computes each new scale, and shifts the amax history by one.
 
 use tilewright_dsl::instruction::{barrier, memory};
 use tilewright_dsl::prelude::*;
@@ -7,18 +7,17 @@ use tilewright_dsl::{Packed, Plain};
 use super::rule;
 use super::tile::{BlockMax, THREADS, rolled};
 
-/// The tensors that one launch takes.
 pub const MOST_TENSORS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Delayed {
-    /// Of each group's scale. Their histories follow, each with this step's amax and then the others from the oldest to the newest.
+    /// The address of one `f32` scale per group, then each group's history: this step's amax, then oldest to newest.
     pub state: u64,
     pub groups: u32,
     pub unused: u32,
     pub history_len: u32,
-    /// The bits of the `f32` that the largest magnitude is scaled to, negated if only the most recent counts.
+    /// The bits of the `f32` that the amax is mapped to, negated to use the latest amax and not the history's maximum.
     pub goal: u32,
 }
 
@@ -26,14 +25,14 @@ pub struct Delayed {
 #[repr(C)]
 pub struct Job(pub [Delayed; MOST_TENSORS]);
 
-// SAFETY: it is made of integers, and those of 32 bits come in even numbers.
+// SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
 unsafe impl Plain for Job {}
 
-/// The grid has a block for each tensor along x, and for each of its groups along y.
+/// `blockIdx.x` selects the tensor, and `blockIdx.y` the group within it.
 ///
 /// # Safety
 ///
-/// The states are live and apart, and nothing else uses them meanwhile.
+/// Each `state` holds `groups * (1 + history_len)` floats, overlaps no other, and is not accessed concurrently.
 #[kernel(arch: [sm_80, sm_90a])]
 pub unsafe fn update_scales(mut shared: SharedMemory, job: Packed<Job>) {
     let (all, thread) = (job.get().0, thread::thread_idx_x());
@@ -46,7 +45,7 @@ pub unsafe fn update_scales(mut shared: SharedMemory, job: Packed<Job>) {
     let history = scales.wrapping_add(own.groups as usize + group as usize * len as usize);
     let slot = |index: u32| history.wrapping_add(index as usize);
     let block_max = BlockMax::new(&mut shared);
-    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    // SAFETY: every thread reaches this PDL wait, and none has accessed global memory yet.
     unsafe { barrier::overlap_neighbours() };
     if group >= own.groups {
         return;
@@ -54,7 +53,7 @@ pub unsafe fn update_scales(mut shared: SharedMemory, job: Packed<Job>) {
     // SAFETY: the caller's promise. A barrier lies between each slot's read and its write.
     unsafe {
         let latest = memory::load_global(slot(0));
-        // A tensor that was not used, or was all zeros, leaves no trace.
+        // A tensor that was unused or all zeros keeps its scale and its history.
         if latest == 0.0 {
             return;
         }

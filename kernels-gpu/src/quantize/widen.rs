@@ -1,4 +1,4 @@
-//! Elements times the scales of their blocks, as bf16.
+//! Dequantises block-scaled fp8 and fp4 tensors to bf16.
 
 use tilewright_dsl::instruction::{barrier, convert, memory, vector};
 use tilewright_dsl::prelude::*;
@@ -9,16 +9,16 @@ use super::rule;
 use super::segment::{array, two_e4m3, two_f16};
 use super::tile::{THREADS, rolled};
 
-/// The neighbouring values that a thread takes.
+/// Consecutive values that a thread converts in each row.
 const SPAN: u32 = 8;
-/// The rows that it takes them from.
+/// Rows per thread.
 const TURNS: usize = 4;
 /// The rows and the columns of a block's tile.
 pub const TILE: [u32; 2] = [SWEEP_ROWS * TURNS as u32, 256];
 const ROW_THREADS: u32 = 256 / SPAN;
 const SWEEP_ROWS: u32 = THREADS / ROW_THREADS;
 
-/// A batch of matrices.
+/// A batch of matrices, with batch, row and column strides.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Strided {
@@ -38,30 +38,31 @@ impl Strided {
 #[repr(C)]
 pub struct Job {
     pub data: Strided,
-    /// At address 0, every scale is 1.
+    /// The block scales. If their address is 0, every scale is 1.
     pub scales: Strided,
     pub to: Strided,
     pub rows: u32,
     pub cols: u32,
-    /// The tiles of a plane, along each axis.
+    /// The number of tiles across, and down, one matrix.
     pub across: Divisor,
     pub down: Divisor,
-    /// The logarithm of a block's rows.
+    /// log2 of the number of rows in a scale block.
     pub tall_log: u32,
     pub is_e5m2: u32,
-    /// Whether the rows of `data` and `to` are contiguous, and start at multiples of 16 bytes.
+    /// Whether the rows of `data` and `to` are contiguous and 16-byte-aligned.
     pub is_aligned: u32,
     pub unused: u32,
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in an even number.
+// SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
 unsafe impl Plain for Job {}
 
-/// `SCALES` is one of the kinds of [`super::cast`].
+/// `SCALES` is [`super::cast::PER_BLOCK`], [`MX`] or [`NV`].
 ///
 /// # Safety
 ///
-/// All batches are live, and the target is apart from the others.
+/// For each matrix that the grid covers, `job.data` and `job.to` hold `rows` by `cols` values, and any `job.scales` one
+/// scale per block. `job.to` overlaps neither input.
 #[kernel(arch: [sm_80, sm_90a], for SCALES in [1, 2, 3])]
 pub unsafe fn widen_scaled<const SCALES: u32>(job: Packed<Job>) {
     let (job, thread) = (&job.get(), thread::thread_idx_x());
@@ -69,9 +70,9 @@ pub unsafe fn widen_scaled<const SCALES: u32>(job: Packed<Job>) {
     let (plane, down) = job.down.divide(rest);
     let (top, col) = (down * TILE[0] + thread / ROW_THREADS, across * TILE[1] + thread % ROW_THREADS * SPAN);
     let per_byte = if SCALES == NV { 2 } else { 1 };
-    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    // SAFETY: every thread reaches this PDL wait, and none has accessed global memory yet.
     unsafe { barrier::overlap_neighbours() };
-    // SAFETY: the caller's promise. Only what is inside the matrices is touched.
+    // SAFETY: the caller's promise. Accesses beyond the matrices are predicated off.
     unsafe {
         if (job.is_aligned != 0) & (col + SPAN <= job.cols) {
             let (from, to) = (job.data.at(plane, top, col / per_byte), job.to.at(plane, top, col));
@@ -113,7 +114,6 @@ pub unsafe fn widen_scaled<const SCALES: u32>(job: Packed<Job>) {
     }
 }
 
-/// The bits of an element's scale.
 #[inline(always)]
 unsafe fn load_scale<const SCALES: u32>(job: &Job, exists: bool, plane: u32, row: u32, col: u32) -> u32 {
     // SAFETY: the caller's promise.
@@ -129,7 +129,7 @@ unsafe fn load_scale<const SCALES: u32>(job: &Job, exists: bool, plane: u32, row
     }
 }
 
-/// Eight elements as pairs of bf16.
+/// Dequantises eight elements into four packed pairs of bf16.
 #[inline(always)]
 fn widened<const SCALES: u32>(job: &Job, codes: [u32; 2], scale: u32, is_e5m2: bool) -> [u32; 4] {
     let scale = match SCALES {
@@ -142,7 +142,7 @@ fn widened<const SCALES: u32>(job: &Job, codes: [u32; 2], scale: u32, is_e5m2: b
     for (pair, word) in words.iter_mut().enumerate() {
         let [low, high] = match SCALES {
             NV => {
-                // Each code, placed in an f16, is its value over 2^14.
+                // An E2M1 code shifted into an f16 has its value divided by 2^14.
                 let placed =
                     |shift: usize| convert::pick_bytes(codes[0], codes[0] >> 4, 0x4400 + 0x1111 * pair as u32) << shift;
                 two_f16(placed(9) & 0x0E00_0E00 | placed(12) & 0x8000_8000)
