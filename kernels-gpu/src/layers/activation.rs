@@ -1,4 +1,4 @@
-//! GELU and SwiGLU, where no product's epilogue applies them. A gated row holds the gates, and then the values.
+//! GELU and SwiGLU, for when no GEMM epilogue applies them. A row of SwiGLU's input holds the gates, then the values.
 
 use tilewright_dsl::Packed;
 use tilewright_dsl::prelude::*;
@@ -7,7 +7,7 @@ use super::cells::Cells;
 
 /// # Safety
 ///
-/// The cells are y's. Both are live and apart.
+/// `y` holds `cells.rows * cells.cols` elements, `x` holds twice as many, and they do not overlap.
 #[kernel]
 pub unsafe fn swiglu(x: *const bf16, y: *mut bf16, cells: Packed<Cells>) {
     let cells = cells.get();
@@ -20,7 +20,7 @@ pub unsafe fn swiglu(x: *const bf16, y: *mut bf16, cells: Packed<Cells>) {
 
 /// # Safety
 ///
-/// The cells are those of both, which are live and apart.
+/// Both pointers are valid for `cells.rows * cells.cols` elements, and do not overlap.
 #[kernel]
 pub unsafe fn gelu(x: *const bf16, y: *mut bf16, cells: Packed<Cells>) {
     let cells = cells.get();
@@ -35,7 +35,7 @@ pub unsafe fn gelu(x: *const bf16, y: *mut bf16, cells: Packed<Cells>) {
 ///
 /// # Safety
 ///
-/// The cells are dy's. Both are live and apart.
+/// `dy` holds `cells.rows * cells.cols` elements, `x` holds twice as many, and they do not overlap.
 #[kernel]
 pub unsafe fn swiglu_gradient(x: *mut bf16, dy: *const bf16, cells: Packed<Cells>) {
     let cells = cells.get();
@@ -52,7 +52,7 @@ pub unsafe fn swiglu_gradient(x: *mut bf16, dy: *const bf16, cells: Packed<Cells
 ///
 /// # Safety
 ///
-/// The cells are those of both, which are live and apart.
+/// Both pointers are valid for `cells.rows * cells.cols` elements, and do not overlap.
 #[kernel]
 pub unsafe fn gelu_gradient(x: *mut bf16, dy: *const bf16, cells: Packed<Cells>) {
     let cells = cells.get();

@@ -4,29 +4,29 @@ use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Packed, Plain};
 
-/// The bits of `f32` factors.
+/// The step's hyperparameters, each stored as the bits of an `f32`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
-    /// For each moment: beta, and 1 - beta.
+    /// `[beta, 1 - beta]` for the first moment and for the second.
     pub blends: [[u32; 2]; 2],
     /// 1 - learning rate * weight decay.
     pub kept: u32,
-    /// The learning rate, over the first moment's correction for its start at zero.
+    /// The learning rate divided by the first moment's bias correction.
     pub rate: u32,
-    /// The inverse root of the second moment's correction.
+    /// The reciprocal square root of the second moment's bias correction.
     pub correction: u32,
     pub epsilon: u32,
 }
 
-// SAFETY: it is made of integers of 32 bits.
+// SAFETY: every field is made of 32-bit integers, so the struct has no padding.
 unsafe impl Plain for Job {}
 
-/// A master weight that does not round to its weight is first replaced by it: the weight is new, or has been written.
+/// A master weight that does not round to its `bf16` weight is first reset to that weight, which is new or overwritten.
 ///
 /// # Safety
 ///
-/// All are live and apart, and have `len` values, which the grid covers.
+/// Each pointer is valid for `len` elements, no two overlap, and the grid has at least `len` threads.
 #[kernel]
 pub unsafe fn adamw(
     weights: *mut bf16,

@@ -1,36 +1,35 @@
-//! A grid with a thread for every eight columns of a matrix.
+//! Maps a 1-D grid onto a matrix, with one thread for each chunk of 8 consecutive elements of a row.
 
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Chunk, Divisor, Plain};
 
-/// A matrix's shape.
+/// The shape of a matrix, and its division into 8-element chunks.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Cells {
     row_chunks: Divisor,
-    /// The threads that the grid's x must cover.
+    /// The number of chunks. The grid needs at least this many threads along x.
     pub count: u32,
     pub rows: u32,
     pub cols: u32,
 }
 
-// SAFETY: it is made of integers of 32 bits.
+// SAFETY: every field is made of 32-bit integers, so the struct has no padding.
 unsafe impl Plain for Cells {}
 
-/// A thread's chunk.
 #[derive(Clone, Copy)]
 pub(super) struct Cell {
     pub row: u32,
     pub col: u32,
-    /// The columns from here to the end of the row.
+    /// The number of columns from `col` to the end of the row.
     pub left: u32,
 }
 
 impl Cells {
-    /// The most chunks, and the most columns.
+    /// The limit on the number of chunks, and on the number of columns.
     pub const MOST: usize = (1 << 31) - 1024;
 
-    /// `None` beyond [`Self::MOST`].
+    /// Returns `None` if the chunks or the columns exceed [`Self::MOST`].
     pub fn new(rows: usize, cols: usize) -> Option<Self> {
         let chunks = cols.div_ceil(Chunk::LEN as usize);
         let count = rows.checked_mul(chunks).filter(|&count| count.max(cols) <= Self::MOST)?;
@@ -54,13 +53,12 @@ impl Cells {
 }
 
 impl Cell {
-    /// Its place in a matrix whose rows are `pitch` apart.
+    /// The chunk's offset in elements, in a matrix with row stride `pitch`.
     #[inline(always)]
     pub fn offset(self, pitch: u32) -> usize {
         self.row as usize * pitch as usize + self.col as usize
     }
 
-    /// The same columns of another row.
     #[inline(always)]
     pub fn in_row(self, row: u32) -> Self {
         Self { row, ..self }
@@ -68,7 +66,7 @@ impl Cell {
 
     /// # Safety
     ///
-    /// The matrix is live, and has this chunk.
+    /// `matrix` is valid for reading `min(self.left, 8)` elements at `self.offset(pitch)`.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn load(self, matrix: *const bf16, pitch: u32) -> Chunk {
@@ -78,7 +76,7 @@ impl Cell {
 
     /// # Safety
     ///
-    /// The matrix is live, and this chunk of it is this thread's alone.
+    /// `matrix` is valid for writing `min(self.left, 8)` elements at `self.offset(pitch)`; no other thread uses them.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn store(self, matrix: *mut bf16, pitch: u32, value: impl FnMut(usize) -> f32) {

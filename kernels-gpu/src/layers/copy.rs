@@ -1,4 +1,4 @@
-//! Copies.
+//! Strided `bf16` copies, and scaled conversion from `f32` to `bf16`.
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
@@ -6,22 +6,23 @@ use tilewright_dsl::{Chunk, Divisor, Packed, Plain};
 
 use super::cells::Cells;
 
-/// Two views with five axes. The rows of the cells count through the first four.
+/// A 5-D source and destination, with strides in elements. The first four axes are flattened into the rows of `Cells`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Views {
     pub from_strides: [u64; 5],
-    /// The last axis is contiguous.
+    /// The destination's last axis is contiguous, so it has no stride here.
     pub to_strides: [u64; 4],
     pub extents: [Divisor; 4],
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in an even number.
+// SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
 unsafe impl Plain for Views {}
 
 /// # Safety
 ///
-/// Both views are live and apart, and no two elements of `to` share an address.
+/// `from` and `to` are valid at every index of `views.extents` by `cells.cols`, and `cells.rows` is the product of the
+/// extents. The two do not overlap, and no two elements of `to` share an address.
 #[kernel]
 pub unsafe fn copy_view(from: *const bf16, to: *mut bf16, views: Packed<Views>, cells: Packed<Cells>) {
     let views = views.get();
@@ -46,7 +47,7 @@ pub unsafe fn copy_view(from: *const bf16, to: *mut bf16, views: Packed<Views>, 
 ///
 /// # Safety
 ///
-/// Both are live and apart, and have `len` values, which the grid covers.
+/// `from` and `to` are valid for `len` elements and do not overlap. The grid has at least `len` threads.
 #[kernel]
 pub unsafe fn round_scaled(from: *const f32, factor: f32, to: *mut bf16, len: u64) {
     let index = thread::index_1d().get();

@@ -1,4 +1,4 @@
-//! What attention's backward pass needs to know of each query.
+//! The per-query statistics of attention's backward pass: the log-sum-exp, and delta = rowsum(y * dy).
 
 use tilewright_dsl::instruction::{memory, warp};
 use tilewright_dsl::prelude::*;
@@ -6,16 +6,15 @@ use tilewright_dsl::{Chunk, Packed};
 
 use super::cells::Cells;
 
-/// The queries whose statistics lie together.
 pub const GROUP_ROWS: u32 = 64;
 
-/// Writes \[planes, heads, groups, 2, 64\]: the log sums of a group's queries, and then the sum of y times dy for each. Both
-/// are 0 beyond the last query.
+/// Writes `statistics` as \[batch, heads, groups, 2, 64\]: the log-sum-exps of a group's 64 queries, then their deltas.
+/// Both are 0 beyond the last query.
 ///
 /// # Safety
 ///
-/// y and dy are \[planes, queries, cols\], and the cells are the same with whole groups of queries. A head has 64 or 128
-/// columns. All are live, and `statistics` overlaps nothing.
+/// `y` and `dy` are \[batch, queries, cols\], and `log_sums` is \[batch, heads, queries\]. `cells` is `y`'s shape with
+/// `queries` rounded up to 64. `head_size` is 64 or 128. `statistics` has the shape above and overlaps no input.
 #[kernel]
 pub unsafe fn attention_statistics(
     y: *const bf16,
@@ -27,7 +26,7 @@ pub unsafe fn attention_statistics(
     cells: Packed<Cells>,
 ) {
     let (cells, padded) = (cells.get(), queries.next_multiple_of(GROUP_ROWS).max(GROUP_ROWS));
-    // SAFETY: the caller's promise. With whole groups, whole warps have cells.
+    // SAFETY: the caller's promise. The padding to 64 queries keeps whole warps active for the shuffles.
     cells.with_own(|cell| unsafe {
         let (plane, query, shift) = (cell.row / padded, cell.row % padded, head_size.trailing_zeros());
         let head = plane as usize * (cells.cols >> shift) as usize + (cell.col >> shift) as usize;

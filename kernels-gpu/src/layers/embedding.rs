@@ -1,4 +1,4 @@
-//! Looking tokens up in a table, and the table's gradient.
+//! Embedding lookup, and the gradient of the embedding table.
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
@@ -6,14 +6,15 @@ use tilewright_dsl::{Chunk, Packed};
 
 use super::cells::Cells;
 
-/// Each token has a link. It holds the place of the next with the same id, or 0 if there is none, and this bit if no earlier one has.
+/// Marks the first token with an id. A link's other bits are the index of the next token with that id, or 0 if none.
 pub const IS_FIRST: u32 = 1 << 31;
 
-/// Each row of y is that of its id in the table. If `positions` is given, that of its place in its sequence is added.
+/// `y[row] = table[ids[row]]`, plus `positions[row % sequence]` if `positions` is not null.
 ///
 /// # Safety
 ///
-/// The cells are y's. All are live and have those rows, and y overlaps nothing.
+/// `cells` is the shape of `y`, which overlaps no other argument. `ids` holds `cells.rows` row indices into `table`,
+/// and any `positions` has `sequence` rows. Both tables have `cells.cols` columns.
 #[kernel]
 pub unsafe fn embed(
     ids: *const u32,
@@ -36,11 +37,12 @@ pub unsafe fn embed(
     });
 }
 
-/// Adds each row of dy to its id's row of the gradient. The first token with an id follows the links, so the order is fixed.
+/// `gradient[ids[row]] += dy[row]`. The first token with each id follows the links, so the order of additions is fixed.
 ///
 /// # Safety
 ///
-/// The cells are dy's, and the links are right. All are live and have those rows, and the gradient overlaps nothing.
+/// `cells` is the shape of `dy`. `ids` and `links` hold `cells.rows` elements, linked as [`IS_FIRST`] describes.
+/// `gradient` has a row of `cells.cols` elements for every id, and overlaps no other argument.
 #[kernel]
 pub unsafe fn embed_gradient(
     ids: *const u32,

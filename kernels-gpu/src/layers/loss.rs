@@ -1,14 +1,13 @@
-//! Cross-entropy and its gradient, with a block to a row.
+//! Cross-entropy and its gradient, with one block per row.
 
 use tilewright_dsl::instruction::{float, memory};
 use tilewright_dsl::prelude::*;
 
 use super::reduce::{block_sum, over_block};
 
-/// The target of a row that does not count.
+/// The target that excludes a row: its loss and its gradient are 0.
 pub const IGNORED: u32 = u32::MAX;
 
-/// Runs `work` on each of this thread's columns.
 #[inline(always)]
 fn for_each_col(cols: u32, mut work: impl FnMut(u32)) {
     let mut col = thread::thread_idx_x();
@@ -22,8 +21,8 @@ fn for_each_col(cols: u32, mut work: impl FnMut(u32)) {
 ///
 /// # Safety
 ///
-/// There is a block of whole warps for each row, and each target is a column or ignored. All are live, and what is written
-/// overlaps nothing.
+/// The grid has one block of whole warps per row. `logits` and `gradient` hold `cols` elements per row, and `targets`
+/// and `losses` one. Each target is below `cols` or is [`IGNORED`]. `losses` and `gradient` overlap no other argument.
 #[kernel]
 pub unsafe fn cross_entropy(
     mut shared: SharedMemory,

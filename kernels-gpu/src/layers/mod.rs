@@ -1,5 +1,5 @@
-//! The per-thread kernels of transformer layers. Matrices are `bf16` and contiguous unless they come with a pitch, and a
-//! null pointer stands for an argument that is left out.
+//! The per-thread kernels of transformer layers. Matrices are row-major `bf16`, and contiguous unless a pitch (the row
+//! stride, in elements) is given. An optional pointer argument is null when absent.
 
 pub mod activation;
 pub mod adamw;

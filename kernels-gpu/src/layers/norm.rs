@@ -1,4 +1,4 @@
-//! LayerNorm and RMSNorm, with a block to a row. Later passes over a row find it in the L1.
+//! LayerNorm and RMSNorm, with one block per row. Later passes over a row hit in L1.
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
@@ -7,22 +7,21 @@ use tilewright_dsl::{Chunk, Packed, Plain};
 use super::cells::Cell;
 use super::reduce::block_sum;
 
-/// Floats travel as their bits.
+/// A norm's parameters. `epsilon` and `gain_offset` are the bits of an `f32`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
     pub cols: u32,
-    /// Whether a row's mean is taken from it, as in LayerNorm.
+    /// Whether to subtract each row's mean, as LayerNorm does.
     pub centres: u32,
     pub epsilon: u32,
-    /// What is added to each gain: 0 or 1.
+    /// The constant added to each gain: 0.0 or 1.0.
     pub gain_offset: u32,
 }
 
-// SAFETY: it is made of integers of 32 bits.
+// SAFETY: every field is made of 32-bit integers, so the struct has no padding.
 unsafe impl Plain for Job {}
 
-/// Runs `work` on each of this thread's chunks of its block's row.
 #[inline(always)]
 fn for_each_cell(cols: u32, mut work: impl FnMut(Cell)) {
     let mut col = thread::thread_idx_x() * Chunk::LEN;
@@ -32,11 +31,12 @@ fn for_each_cell(cols: u32, mut work: impl FnMut(Cell)) {
     }
 }
 
-/// Writes each row's mean and inverse deviation to `moments`, and the normalised row to `y` if that is given.
+/// Writes each row's mean and reciprocal standard deviation to `moments`, and the normalised row to `y` unless null.
 ///
 /// # Safety
 ///
-/// There is a block of whole warps for each row. All are live, and what is written overlaps nothing. `bias` may be left out.
+/// The grid has one block of whole warps per row. `x` and `y` hold `job.cols` elements per row, and `moments` two.
+/// `gain` and `bias` hold `job.cols`. `y` and `bias` may be null. `y` and `moments` overlap no other argument.
 #[kernel]
 pub unsafe fn normalize(
     mut shared: SharedMemory,
@@ -89,11 +89,12 @@ pub unsafe fn normalize(
     }
 }
 
-/// The gradient of x, to which `skipped` is added if it is given: what a residual connection brings.
+/// Writes the gradient of `x` to `dx`, adding `skipped`, the gradient from a residual connection, unless that is null.
 ///
 /// # Safety
 ///
-/// There is a block of whole warps for each row. All are live, and `dx` overlaps nothing.
+/// The grid has one block of whole warps per row. `x`, `dy`, `dx` and any `skipped` hold `job.cols` elements per row,
+/// and `moments` two. `gain` holds `job.cols`. `dx` overlaps no other argument.
 #[kernel]
 pub unsafe fn normalize_gradient(
     mut shared: SharedMemory,
@@ -110,7 +111,7 @@ pub unsafe fn normalize_gradient(
     unsafe {
         let moments = moments.add(2 * thread::block_idx_x() as usize);
         let (mean, inverse) = (memory::load_global(moments), memory::load_global(moments.add(1)));
-        // For each value of a chunk: the normalised x, and the gradient of that.
+        // For each element of a chunk: the normalised x, and the gradient with respect to it.
         let terms = |cell: Cell| {
             let (x, dy, gain) = (cell.load(x, cols), cell.load(dy, cols), cell.load(gain, 0));
             move |index: usize| {

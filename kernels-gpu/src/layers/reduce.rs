@@ -1,4 +1,4 @@
-//! Sums and maxima over a block, in a fixed order.
+//! Block-wide reductions, in a deterministic order.
 
 use tilewright_dsl::instruction::warp;
 use tilewright_dsl::prelude::*;
@@ -8,17 +8,17 @@ const MAX_WARPS: usize = 32;
 #[inline(always)]
 unsafe fn over_warp(mut value: f32, combine: &impl Fn(f32, f32) -> f32) -> f32 {
     for step in 0..warp::LANES.ilog2() {
-        // SAFETY: the caller's promise that the whole warp is here.
+        // SAFETY: the caller guarantees that the whole warp makes this call.
         value = combine(value, f32::from_bits(unsafe { warp::shuffle_xor(value.to_bits(), 1 << step) }));
     }
     value
 }
 
-/// Gives every thread the combination of all values. `neutral` changes none.
+/// Reduces `value` over the block, and returns the result to every thread. `neutral` is the identity of `combine`.
 ///
 /// # Safety
 ///
-/// The block is made of whole warps, and every thread calls it, once.
+/// The block size is a multiple of 32, and every thread of the block makes this call exactly once.
 #[inline(always)]
 pub(super) unsafe fn over_block(
     shared: &mut SharedMemory,
@@ -45,7 +45,7 @@ pub(super) unsafe fn over_block(
 
 /// # Safety
 ///
-/// As for [`over_block`].
+/// The block size is a multiple of 32, and every thread of the block makes this call exactly once.
 #[inline(always)]
 pub(super) unsafe fn block_sum(shared: &mut SharedMemory, value: f32) -> f32 {
     // SAFETY: the caller's promise.

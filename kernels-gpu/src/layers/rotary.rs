@@ -1,4 +1,4 @@
-//! Rotary positions: pair `i` of a head is its values `i` and `i + half`, or if interleaved, `2 * i` and `2 * i + 1`.
+//! Rotary embedding (RoPE). Pair `i` of a head is elements `i` and `i + half`, or `2i` and `2i + 1` if interleaved.
 
 use tilewright_dsl::instruction::{float, memory};
 use tilewright_dsl::prelude::*;
@@ -6,30 +6,31 @@ use tilewright_dsl::{Divisor, Packed, Plain};
 
 use super::cells::{Cell, Cells};
 
-/// A row's position is `first_position` plus its place in its sequence.
+/// The position of a row is `first_position + row % sequence`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
     pub pitch: u32,
-    /// Half of a head, which is a multiple of 8.
+    /// Half the head dimension, a multiple of 8.
     pub half: Divisor,
     pub sequence: Divisor,
     pub first_position: u32,
-    /// Whether it turns the other way, as a gradient does.
+    /// Whether to rotate by the negated angle, as the backward pass does.
     pub is_backward: u32,
     pub is_interleaved: u32,
 }
 
-// SAFETY: it is made of integers of 32 bits.
+// SAFETY: every field is made of 32-bit integers, so the struct has no padding.
 unsafe impl Plain for Job {}
 
-/// Turns the heads at the start of each row of x, in place.
+/// Rotates the heads at the start of each row of `x`, in place.
 ///
-/// `rates` are in 2^-64 of a turn for each position. Whole turns then fall away exactly, however long the sequence.
+/// `rates` are frequencies in 2^-64 revolutions per position, so whole revolutions wrap away exactly at any position.
 ///
 /// # Safety
 ///
-/// The cells have half the columns of those heads. Both are live, and there is a rate for each value of half a head.
+/// `x` holds `cells.rows` rows of stride `job.pitch`, each starting with `2 * cells.cols` elements of whole heads.
+/// `rates` holds `job.half` elements and does not overlap `x`.
 #[kernel]
 pub unsafe fn rotate(x: *mut bf16, rates: *const u64, job: Packed<Job>, cells: Packed<Cells>) {
     let job = job.get();
@@ -42,22 +43,22 @@ pub unsafe fn rotate(x: *mut bf16, rates: *const u64, job: Packed<Job>, cells: P
         let (offset, gap) = if is_interleaved { (2 * within, 8) } else { (within, job.half.value) };
         let first = Cell { col: 2 * head * job.half.value + offset, ..cell };
         let second = Cell { col: first.col + gap, ..cell };
-        let (a, b, mut turns) = (first.load(x, job.pitch), second.load(x, job.pitch), [(0.0, 0.0); 8]);
+        let (a, b, mut rotations) = (first.load(x, job.pitch), second.load(x, job.pitch), [(0.0, 0.0); 8]);
         let unit = if job.is_backward != 0 { -1.0 } else { 1.0 } * core::f32::consts::TAU / (1u64 << 32) as f32;
-        for (index, turn) in turns.iter_mut().enumerate() {
+        for (index, rotation) in rotations.iter_mut().enumerate() {
             let rate = memory::load_global(rates.add(within as usize + index));
             let angle = (rate.wrapping_mul(position.into()) >> 32) as i32 as f32 * unit;
-            *turn = (float::cos_approx(angle), float::sin_approx(angle));
+            *rotation = (float::cos_approx(angle), float::sin_approx(angle));
         }
         let rotated = |own: f32, partner: f32, (cos, sin): (f32, f32), is_second: bool| {
             math::fma(own, cos, if is_second { partner } else { -partner } * sin)
         };
         if is_interleaved {
-            first.store(x, job.pitch, |at| rotated(a.get(at), a.get(at ^ 1), turns[at / 2], at % 2 == 1));
-            second.store(x, job.pitch, |at| rotated(b.get(at), b.get(at ^ 1), turns[4 + at / 2], at % 2 == 1));
+            first.store(x, job.pitch, |at| rotated(a.get(at), a.get(at ^ 1), rotations[at / 2], at % 2 == 1));
+            second.store(x, job.pitch, |at| rotated(b.get(at), b.get(at ^ 1), rotations[4 + at / 2], at % 2 == 1));
         } else {
-            first.store(x, job.pitch, |at| rotated(a.get(at), b.get(at), turns[at], false));
-            second.store(x, job.pitch, |at| rotated(b.get(at), a.get(at), turns[at], true));
+            first.store(x, job.pitch, |at| rotated(a.get(at), b.get(at), rotations[at], false));
+            second.store(x, job.pitch, |at| rotated(b.get(at), a.get(at), rotations[at], true));
         }
     });
 }

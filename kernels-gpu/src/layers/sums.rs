@@ -1,4 +1,4 @@
-//! Sums down the columns, which are the gradients of biases and gains. Two kernels share the rows out in a fixed order.
+//! Column sums for bias and gain gradients. One kernel writes partial sums, and a second adds them in a fixed order.
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
@@ -6,11 +6,11 @@ use tilewright_dsl::{Chunk, Packed};
 
 use super::cells::Cells;
 
-/// The rows and the parts that a thread has in flight.
+/// The number of row loads, and of partial-sum loads, that a thread keeps in flight.
 const ROWS_AT_ONCE: usize = 4;
 const PARTS_AT_ONCE: usize = 64;
 
-/// The first row of the grid's group, and the row after its last. Sizes are cut as a grouped product cuts them.
+/// The start and end row of group `blockIdx.y`. Sizes are clamped to `rows`, as in a grouped GEMM.
 #[inline(always)]
 unsafe fn group_rows(sizes: *const i32, rows: u32) -> (u32, u32) {
     if sizes.is_null() {
@@ -18,19 +18,21 @@ unsafe fn group_rows(sizes: *const i32, rows: u32) -> (u32, u32) {
     }
     let (mut start, mut end) = (0, 0);
     for group in 0..thread::block_idx_y() + 1 {
-        // SAFETY: the caller's promise that there is a size for each group.
+        // SAFETY: the caller guarantees that `sizes` has an entry for each group.
         let size = unsafe { memory::load_global(sizes.add(group as usize)) };
         (start, end) = (end, rows.min(end + size.max(0) as u32));
     }
     (start, end)
 }
 
-/// Sums every so-manyth row of `dy` into each row of `parts`, which is \[groups, parts, cols\]. If `x` is given, `weighted` gets the
-/// same of each value times x's, as normalised by `moments`. `sizes` may be left out, for one group of all rows.
+/// Writes partial column sums: row `p` of a group in `parts` sums the group's rows `p`, `p + cells.rows`, ... of `dy`.
+/// If `x` is not null, `weighted` gets the same sums of `dy` times `x` normalised by `moments`.
 ///
 /// # Safety
 ///
-/// The cells are those of one group's parts, and the grid's y is the group. All are live, and what is written overlaps nothing.
+/// `dy` and any `x` hold `rows * cells.cols` elements, and `moments` holds `2 * rows` if `x` is given. `sizes` holds
+/// `gridDim.y` group sizes, or is null for one group of all rows. `parts`, and `weighted` if `x` is given, hold
+/// `gridDim.y * cells.rows * cells.cols` elements and overlap no other argument.
 #[kernel]
 pub unsafe fn sum_rows(
     dy: *const bf16,
@@ -77,11 +79,11 @@ pub unsafe fn sum_rows(
     });
 }
 
-/// Adds up the rows of \[groups, count, cols\] into \[groups, cols\], on top of what that holds if `keeps` is not 0.
+/// Sums `parts`, \[groups, count, cols\], into `sums`, \[groups, cols\]. Accumulates into `sums` if `keeps` is not 0.
 ///
 /// # Safety
 ///
-/// The grid's x covers the columns, and its y is the group. Both are live and apart.
+/// Both are valid for those shapes, with `gridDim.y` groups, and do not overlap. The grid's x covers `cols`.
 #[kernel]
 pub unsafe fn add_parts(parts: *const f32, count: u32, cols: u32, sums: *mut f32, keeps: u32) {
     let (group, col) =
@@ -90,7 +92,7 @@ pub unsafe fn add_parts(parts: *const f32, count: u32, cols: u32, sums: *mut f32
         return;
     }
     let at = |row: usize| row * cols as usize + col as usize;
-    // SAFETY: the caller's promise. A part beyond the last is not read.
+    // SAFETY: the caller's promise. Only the first `count` partial sums are read.
     unsafe {
         let mut sum = 0.0;
         for batch in 0..count.div_ceil(PARTS_AT_ONCE as u32) {
