@@ -1,4 +1,4 @@
-//! softmax(scale Q Kᵀ) V, one panel of keys at a time.
+//! The forward pass, softmax(scale Q Kᵀ) V, computed one tile of keys at a time.
 
 use tilewright_dsl::Packed;
 use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, RowParts, Rows, Team};
@@ -7,18 +7,17 @@ use tilewright_dsl::prelude::*;
 
 use super::job::{Job, for_each_tile};
 
-/// A softmax over the keys so far.
+/// The state of an online softmax over the keys seen so far.
 struct Softmax {
-    /// What takes a score to an exponent of 2.
+    /// The factor that turns a score into a base-2 exponent.
     scale: f32,
-    /// The largest exponent of each row, to which all weights are relative.
+    /// Each row's running maximum exponent, which is subtracted before `exp2`.
     maxima: Rows,
-    /// This thread's share of each row's sum of weights.
     sums: RowParts,
 }
 
 impl Softmax {
-    /// Takes in more scores. Returns their weights, and the factor that earlier weights now need.
+    /// Adds a tile of scores. Returns their unnormalised weights, and the factor that rescales each row's accumulator.
     #[inline(always)]
     fn take(&mut self, scores: Band<ROWS>) -> (Band<ROWS>, Rows) {
         let largest = scores.fold_rows(f32::max);
@@ -31,11 +30,12 @@ impl Softmax {
     }
 }
 
-/// Also writes the logarithm to base 2 of each query's sum of exponentials, in \[planes, heads, queries\].
+/// Writes the attention output, and each query's base-2 log-sum-exp to `log_sums`.
 ///
 /// # Safety
 ///
-/// The outputs are live, have the job's shape, and overlap nothing.
+/// `output` is valid as \[batch, queries, heads x D\] with row stride `job.pitch`, and `log_sums` as a contiguous
+/// \[batch, heads, queries\]. Neither overlaps another argument.
 #[kernel(arch: [sm_80, sm_90a], for D in [64, 128])]
 pub unsafe fn attend<const D: u32>(
     mut team: Team,
@@ -71,26 +71,26 @@ pub unsafe fn attend<const D: u32>(
                 };
                 let scores = member.run(q.times_transposed(take_k.next(member)));
                 let mut weights = softmax.take(job.mask(member, tile, 0, scores)).0.round();
-                let mut sums = Band::<D>::zero(member);
+                let mut acc = Band::<D>::zero(member);
                 for panel in 1..job.key_panels(tile) {
                     let ((next, factors), summed) = member.overlap_in_turn(
                         q.times_transposed(take_k.next(member)),
-                        sums.plus(&weights, take_v.next(member)),
+                        acc.plus(&weights, take_v.next(member)),
                         |scores| softmax.take(job.mask(member, tile, panel, scores)),
                     );
-                    (weights, sums) = (next.round(), summed.map_rows(factors, |sum, factor| sum * factor));
+                    (weights, acc) = (next.round(), summed.map_rows(factors, |sum, factor| sum * factor));
                 }
                 drop(q);
-                let sums = member.run(sums.plus(&weights, take_v.next(member)));
+                let acc = member.run(acc.plus(&weights, take_v.next(member)));
 
                 let totals = softmax.sums.merge(|a, b| a + b);
-                let sums = sums.map_rows(totals.map(float::recip_approx), |sum, inverse| sum * inverse);
+                let acc = acc.map_rows(totals.map(float::recip_approx), |sum, inverse| sum * inverse);
                 let rows = job.queries - tile.row;
                 let first = log_sums.wrapping_add(tile.number as usize * job.queries as usize + tile.row as usize);
                 let logs = softmax.maxima.zip(totals, |max, total| max + float::log2_approx(total));
-                // SAFETY: the tile is this block's, and the caller's promise.
+                // SAFETY: the caller guarantees the outputs' sizes, and only this block writes this tile.
                 unsafe {
-                    sums.store(member, job.corner::<D>(output, tile, job.queries), job.pitch, rows);
+                    acc.store(member, job.corner::<D>(output, tile, job.queries), job.pitch, rows);
                     member.rows().zip(logs, |row, log| {
                         memory::store_global_if(
                             member.leads_rows() & (row < rows),

@@ -1,58 +1,58 @@
-//! An attention problem, and how its tiles are dealt out.
+//! The parameters of an attention launch, and its persistent tile schedule.
 
 use tilewright_dsl::chain::{Band, Member, ROWS};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{Divisor, Packed, Plain};
 
-/// The queries whose statistics lie together: their log sums, and then their deltas.
+/// Statistics are stored in groups of this many queries: first the log-sum-exps, then the deltas, rowsum(y * dy).
 pub const STATISTICS_ROWS: u32 = 64;
 
-/// Queries are \[planes, queries, heads x D\], and keys and values \[planes, keys, groups x D\]. Lengths are from 1 to 2^30.
+/// Q is \[batch, queries, heads x D\], and K and V are \[batch, keys, KV heads x D\]. Lengths are from 1 to 2^30.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
     pub queries: u32,
     pub keys: u32,
-    /// Query `i` sees the keys up to `i + lead`.
+    /// The offset of the causal mask: query `i` attends to keys `0..=i + lead`.
     pub lead: u32,
-    /// The bits of the `f32` that scores are multiplied by. It is positive.
+    /// The softmax scale, as the bits of a positive `f32`.
     pub scale: u32,
-    /// The values between rows of an output. Its planes follow each other with no gap.
+    /// The row stride of the outputs, in elements. Their batch entries follow each other with no gap.
     pub pitch: u32,
-    /// The heads of queries that share a head of keys.
+    /// The number of query heads that share one KV head (grouped-query attention).
     pub share: Divisor,
-    /// The heads of the output, and the tiles of each.
+    /// The number of output heads, and the number of tiles in each.
     pub heads: Divisor,
     pub tiles: u32,
-    /// A unit is a tile. If there are fewer, it is also the tile as far from the other end, so that under a causal mask all
-    /// units are equally long. Neighbouring blocks work on one head, whose keys then stay in the L2.
+    /// Work units per head. A unit is one tile or, if this is less than `tiles`, tiles `i` and `tiles - 1 - i`, which
+    /// balances the load under a causal mask. Neighbouring blocks work on one head, so its keys stay in L2.
     pub head_units: Divisor,
     pub units: u32,
 }
 
-// SAFETY: it is made of integers of 32 bits.
+// SAFETY: every field is made of 32-bit integers, so the struct has no padding.
 unsafe impl Plain for Job {}
 
 impl Job {
-    /// What takes a score to an exponent of 2.
+    /// The factor that turns a score into a base-2 exponent.
     #[inline(always)]
     pub(super) fn exponent_scale(&self) -> f32 {
         f32::from_bits(self.scale) * core::f32::consts::LOG2_E
     }
 
-    /// The last key that a query sees.
+    /// The last key that `query` attends to.
     #[inline(always)]
     pub(super) fn last_key(&self, query: u32) -> u32 {
         (query + self.lead).min(self.keys - 1)
     }
 
-    /// The panels of keys that a tile of queries sees.
+    /// The number of key tiles that a tile of queries attends to.
     #[inline(always)]
     pub(super) fn key_panels(&self, tile: Tile) -> u32 {
         self.last_key(tile.row + ROWS - 1) / ROWS + 1
     }
 
-    /// Makes the scores of keys that a query does not see -∞. They are those of a tile with one panel of keys.
+    /// Sets masked scores to -∞. `scores` belongs to the queries of `tile` and key tile number `panel`.
     #[inline(always)]
     pub(super) fn mask(&self, member: &Member, tile: Tile, panel: u32, scores: Band<ROWS>) -> Band<ROWS> {
         if self.last_key(tile.row) >= (panel + 1) * ROWS - 1 {
@@ -62,14 +62,14 @@ impl Job {
         scores.fill_after(last, f32::NEG_INFINITY)
     }
 
-    /// Where a tile begins in an output of so many `rows`.
+    /// The address of a tile's first element, in an output with `rows` rows per batch entry.
     #[inline(always)]
     pub(super) fn corner<const D: u32>(&self, output: *mut bf16, tile: Tile, rows: u32) -> *mut bf16 {
         let row = tile.plane as usize * rows as usize + tile.row as usize;
         output.wrapping_add(row * self.pitch as usize + (tile.head * D) as usize)
     }
 
-    /// The statistics of a group of queries of a head. Heads are counted through all planes.
+    /// The address of one group of queries' statistics. `head` is `batch index * heads + head index`.
     #[inline(always)]
     pub(super) fn statistics(&self, all: *const f32, head: u32, group: u32) -> *const f32 {
         let group = head as usize * self.queries.div_ceil(STATISTICS_ROWS) as usize + group as usize;
@@ -82,12 +82,11 @@ impl Job {
 pub(super) struct Tile {
     pub plane: u32,
     pub head: u32,
-    /// The head, counted through all planes.
+    /// The head's index over the whole batch: `plane * heads + head`, where `plane` is the batch index.
     pub number: u32,
     pub row: u32,
 }
 
-/// Runs `work` on each of this block's tiles.
 #[inline(always)]
 pub(super) fn for_each_tile(job: Packed<Job>, mut work: impl FnMut(Tile)) {
     let (mut unit, mut is_second) = (thread::block_idx_x(), false);

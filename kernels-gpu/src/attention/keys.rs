@@ -1,4 +1,4 @@
-//! The gradients of the keys and the values. Scores are transposed here: a row is a key, and a column a query.
+//! The backward pass for dK and dV. Scores are transposed here: a row is a key, and a column is a query.
 
 use tilewright_dsl::Packed;
 use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Team, Values};
@@ -7,13 +7,13 @@ use tilewright_dsl::prelude::*;
 
 use super::job::{Job, STATISTICS_ROWS, for_each_tile};
 
-/// The queries of a panel. Two bands of sums leave no registers for more.
+/// Queries per step. The dK and dV accumulators leave no registers for more.
 const COLS: u32 = STATISTICS_ROWS;
-/// Hopper has the room to load a tile's keys while the last tile ends.
+/// Hopper has enough shared memory to load the next tile's K and V while the current tile finishes.
 const KEY_STAGES: u32 = if ROWS == 128 { 2 } else { 1 };
 const QUERY_STAGES: u32 = KEY_STAGES + 1;
 
-/// The first panel of queries that sees a key, and the number of panels.
+/// The index of the first query tile that attends to `key`, and the total number of query tiles.
 #[inline(always)]
 fn panels(job: &Job, key: u32) -> (u32, u32) {
     let count = job.queries.div_ceil(COLS);
@@ -22,7 +22,8 @@ fn panels(job: &Job, key: u32) -> (u32, u32) {
 
 /// # Safety
 ///
-/// The statistics and the outputs are live and have the job's shape, and the outputs overlap no input, nor each other.
+/// `statistics` holds what `attention_statistics` wrote for this problem. `dk` and `dv` are valid as \[batch, keys, KV
+/// heads x D\] with row stride `job.pitch`, and overlap neither an input nor each other.
 #[kernel(arch: [sm_80, sm_90a], for D in [64, 128])]
 pub unsafe fn key_gradients<const D: u32>(
     mut team: Team,
@@ -64,7 +65,7 @@ pub unsafe fn key_gradients<const D: u32>(
                 let (job, k, v) = (job.get(), take_k.next(member), take_v.next(member));
                 let (own_key, scale) = (tile.row + member.first_row(), job.exponent_scale());
                 let ((first, _), (own_first, count)) = (panels(&job, tile.row), panels(&job, own_key));
-                let (mut of_keys, mut of_values) = (Band::<D>::zero(member), Band::<D>::zero(member));
+                let (mut dk_acc, mut dv_acc) = (Band::<D>::zero(member), Band::<D>::zero(member));
                 for _ in 0..job.share.value {
                     for _ in first..own_first {
                         drop((take_q.next(member), take_dy.next(member), take_statistics.next(member)));
@@ -72,7 +73,7 @@ pub unsafe fn key_gradients<const D: u32>(
                     for panel in own_first..count {
                         let (q, dy, statistics) =
                             (take_q.next(member), take_dy.next(member), take_statistics.next(member));
-                        let (weights, of_weights) =
+                        let (weights, dp) =
                             member.overlap(k.times_transposed(&q), v.times_transposed(&dy), |mut scores| {
                                 let last_key = panel * COLS + job.lead;
                                 if last_key < own_key + 63 {
@@ -83,19 +84,17 @@ pub unsafe fn key_gradients<const D: u32>(
                                     float::exp2_approx(math::fma(score, scale, -log))
                                 })
                             });
-                        let of_weights =
-                            of_weights.map_columns::<1, _>(&statistics, |gradient, delta| gradient - delta);
-                        let of_scores = of_weights.zip(weights, |a, b| a * b).round();
-                        (of_values, of_keys) =
-                            member.run((of_values.plus(&weights.round(), dy), of_keys.plus(&of_scores, q)));
+                        let dp = dp.map_columns::<1, _>(&statistics, |gradient, delta| gradient - delta);
+                        let ds = dp.zip(weights, |a, b| a * b).round();
+                        (dv_acc, dk_acc) = member.run((dv_acc.plus(&weights.round(), dy), dk_acc.plus(&ds, q)));
                     }
                 }
                 drop((k, v));
-                let (of_keys, rows) = (of_keys.map(|sum| sum * f32::from_bits(job.scale)), job.keys - tile.row);
-                // SAFETY: the tile is this block's, and the caller's promise.
+                let (dk_acc, rows) = (dk_acc.map(|sum| sum * f32::from_bits(job.scale)), job.keys - tile.row);
+                // SAFETY: the caller guarantees the outputs' sizes, and only this block writes this tile.
                 unsafe {
-                    of_values.store(member, job.corner::<D>(dv, tile, job.keys), job.pitch, rows);
-                    of_keys.store(member, job.corner::<D>(dk, tile, job.keys), job.pitch, rows);
+                    dv_acc.store(member, job.corner::<D>(dv, tile, job.keys), job.pitch, rows);
+                    dk_acc.store(member, job.corner::<D>(dk, tile, job.keys), job.pitch, rows);
                 }
             });
         },

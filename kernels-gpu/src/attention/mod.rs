@@ -1,7 +1,7 @@
-//! Flash attention, for heads of 64 and 128.
+//! Flash attention, for head dimensions 64 and 128.
 //!
-//! The backward pass is two kernels, one for the queries and one for the keys and values. That takes seven products
-//! where one kernel takes five, but no sum crosses blocks, so the bits never depend on timing.
+//! The backward pass is two kernels, one for dQ and one for dK and dV. That takes seven GEMMs where a fused kernel
+//! takes five, but nothing is accumulated across blocks, so the result is deterministic.
 
 pub mod forward;
 pub mod job;

@@ -1,4 +1,4 @@
-//! The gradient of the queries.
+//! The backward pass for dQ.
 
 use tilewright_dsl::Packed;
 use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Team};
@@ -7,12 +7,13 @@ use tilewright_dsl::prelude::*;
 
 use super::job::{Job, STATISTICS_ROWS, for_each_tile};
 
-/// A panel of keys is held for two products, so it gets a third stage where there is room.
+/// A tile of K is held across two GEMMs, so its ring gets a third stage where shared memory allows.
 const KEY_STAGES: u32 = if ROWS == 128 { 3 } else { 2 };
 
 /// # Safety
 ///
-/// The statistics and the output are live and have the job's shape, and the output overlaps no input.
+/// `statistics` holds what `attention_statistics` wrote for this problem. `dq` is valid as \[batch, queries, heads x
+/// D\] with row stride `job.pitch`, and overlaps no input.
 #[kernel(arch: [sm_80, sm_90a], for D in [64, 128])]
 pub unsafe fn query_gradients<const D: u32>(
     mut team: Team,
@@ -36,7 +37,7 @@ pub unsafe fn query_gradients<const D: u32>(
                     let corner = [tile.plane, panel * ROWS, job.share.divide(tile.head).0 * D];
                     feed_k.load(loader, k, corner);
                     feed_v.load(loader, v, corner);
-                    // These wait for the last tile to end, which the first keys need not.
+                    // Q and dy must wait for the previous tile to finish, so the first K and V loads go before them.
                     if panel == 0 {
                         feed_q.load(loader, q, [tile.plane, tile.row, tile.head * D]);
                         feed_dy.load(loader, dy, [tile.plane, tile.row, tile.head * D]);
@@ -57,23 +58,22 @@ pub unsafe fn query_gradients<const D: u32>(
                     })
                 };
                 let (log_sums, deltas, scale) = (statistic(0), statistic(1), job.exponent_scale());
-                let (q, dy, mut sums) = (take_q.next(member), take_dy.next(member), Band::<D>::zero(member));
+                let (q, dy, mut dq_acc) = (take_q.next(member), take_dy.next(member), Band::<D>::zero(member));
                 for panel in 0..job.key_panels(tile) {
                     let k = take_k.next(member);
-                    let (weights, of_weights) =
+                    let (weights, dp) =
                         member.overlap(q.times_transposed(&k), dy.times_transposed(take_v.next(member)), |scores| {
                             let scores = job.mask(member, tile, panel, scores);
                             scores.map_rows(log_sums, |score, log| float::exp2_approx(math::fma(score, scale, -log)))
                         });
-                    let of_scores =
-                        of_weights.map_rows(deltas, |gradient, delta| gradient - delta).zip(weights, |a, b| a * b);
-                    sums = member.run(sums.plus(&of_scores.round(), k));
+                    let ds = dp.map_rows(deltas, |gradient, delta| gradient - delta).zip(weights, |a, b| a * b);
+                    dq_acc = member.run(dq_acc.plus(&ds.round(), k));
                 }
                 drop((q, dy));
-                let (sums, corner) =
-                    (sums.map(|sum| sum * f32::from_bits(job.scale)), job.corner::<D>(dq, tile, job.queries));
-                // SAFETY: the tile is this block's, and the caller's promise.
-                unsafe { sums.store(member, corner, job.pitch, job.queries - tile.row) };
+                let (dq_acc, corner) =
+                    (dq_acc.map(|sum| sum * f32::from_bits(job.scale)), job.corner::<D>(dq, tile, job.queries));
+                // SAFETY: the caller guarantees the size of `dq`, and only this block writes this tile.
+                unsafe { dq_acc.store(member, corner, job.pitch, job.queries - tile.row) };
             });
         },
     );
