@@ -1,27 +1,26 @@
-//! The sums of each group's rows, which are the gradient of its bias.
+//! Column sums over each group's rows: the bias gradient of a grouped GEMM.
 
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::tile::{GroupTiling, Groups};
 
-/// The columns that a block sums.
 pub const COLS: u32 = 32;
-/// The threads that a block must have.
+/// The required block size.
 pub const THREADS: u32 = 1024;
 
-/// They take the rows in turn.
+/// Warp `w` sums rows `w`, `w + WARPS`, and so on.
 const WARPS: u32 = THREADS / COLS;
-/// The loads that a thread has in flight.
+/// Loads in flight per thread.
 const BATCH: u32 = 8;
 
-/// `sums[group, col] = scale[group, col] * Σ from[row, col]`, or that is added if `keeps` is not 0. The order of the
-/// additions is fixed. The scale counts only if `is_scaled` is not 0.
+/// `sums[group, col] = scale[group, col] * Σ from[row, col]` over the group's rows, added in a fixed order. Accumulates
+/// into `sums` if `keeps` is not 0. `scale` is read only if `is_scaled` is not 0.
 ///
 /// # Safety
 ///
-/// All are live, and `sums` is row-major and overlaps nothing. The grid's x covers the columns, and its y is the group.
+/// `from` is valid for `cols` columns of every group's rows, and any `scale` for \[groups, cols\], at their strides.
+/// `sums` is a row-major \[groups, cols\] that overlaps neither. The grid's x covers `cols`, and its y is the group.
 #[kernel(for T in [f32, f16, bf16, e4m3, e5m2])]
-#[allow(clippy::too_many_arguments, reason = "a kernel's parameters are flat")]
 pub unsafe fn column_sums<T: Float>(
     mut shared: SharedMemory,
     from: *const T,
@@ -46,12 +45,12 @@ pub unsafe fn column_sums<T: Float>(
             let row = (batch * BATCH + index) * WARPS + warp;
             let at =
                 from.wrapping_add((u64::from(group.start + row) * row_stride + u64::from(col) * col_stride) as usize);
-            // SAFETY: only what is inside the group is read.
+            // SAFETY: the predicate keeps the load inside the group's rows and columns.
             values[index as usize] = unsafe { memory::load_global_if((row < group.len) & (col < cols), at) };
         }
         sum = values.into_iter().fold(sum, |sum, value| sum + value.to_f32());
     }
-    // SAFETY: each thread writes its own element before the barrier, and the column is inside the sums and the scale.
+    // SAFETY: each thread writes its own shared element before the barrier, and `col` is in bounds.
     unsafe {
         partial.write(thread::thread_idx_x(), sum);
         thread::sync_threads();

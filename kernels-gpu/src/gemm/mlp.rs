@@ -1,9 +1,9 @@
-//! The two products of an MLP that have GELU in their epilogue.
+//! The two GEMMs of an MLP whose epilogues fuse GELU and its derivative.
 
 use tilewright_dsl::prelude::*;
 
 gemm! {
-    /// GELU of x Wᵀ + bias. It also stores what GELU was given, for the backward pass.
+    /// GELU(x Wᵀ + bias). Also stores the pre-activation, for the backward pass.
     pub FusedGelu {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, ColMajor)],
@@ -19,7 +19,7 @@ gemm! {
         },
     }
 
-    /// dy W, times GELU's slope at what that was given. The result may replace those values.
+    /// dy W times GELU's derivative at the saved pre-activation. The output may overwrite the pre-activation.
     pub FusedGeluGradient {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, RowMajor)],

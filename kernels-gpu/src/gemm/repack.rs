@@ -3,25 +3,24 @@
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
 
-/// The side of the square that a block copies at a time.
+/// The side of the square tile that one block copies.
 pub const SIDE: u32 = 64;
-/// The threads that a block must have.
+/// The required block size.
 pub const THREADS: u32 = 256;
 
 const LINES_A_PASS: u32 = THREADS / SIDE;
 const PASSES: u32 = SIDE / LINES_A_PASS;
-/// The padding spreads a column of the square over the banks.
+/// The padding avoids bank conflicts when a tile is accessed by column.
 const STAGED_PITCH: u32 = SIDE + 4;
 
-/// `to[row * pitch + col] = from[row * row_stride + col * col_stride]`, in each plane, a square to a block.
+/// `to[row * pitch + col] = from[row * row_stride + col * col_stride]` for each matrix of a batch.
 ///
-/// The source's planes are `plane_stride` apart, and the target's follow one another.
-///
-/// A square passes through shared memory, so that reads follow the source's closer axis and writes the target's.
+/// Each tile passes through shared memory, so that reads follow the source's smaller stride and writes are coalesced.
 ///
 /// # Safety
 ///
-/// Both matrices are live and do not overlap. The grid has one block of [`THREADS`] for each square.
+/// `from` is valid as \[batch, rows, cols\] at its strides, and `to` as a contiguous \[batch, rows, pitch\]. They do
+/// not overlap. The grid has one block of [`THREADS`] threads for each tile.
 #[kernel(for T in [u8, u16, u32])]
 pub unsafe fn repack<T: Element>(
     mut shared: SharedMemory,
@@ -31,23 +30,23 @@ pub unsafe fn repack<T: Element>(
     cols: u32,
     row_stride: u64,
     col_stride: u64,
-    plane_stride: u64,
+    batch_stride: u64,
     pitch: u64,
 ) {
     let staged = shared.array::<T, { (SIDE * STAGED_PITCH) as usize }>();
     let across = cols.div_ceil(SIDE).max(1);
     let squares = (rows.div_ceil(SIDE) * across).max(1);
-    let (plane, square) = (u64::from(thread::block_idx_x() / squares), thread::block_idx_x() % squares);
+    let (batch, square) = (u64::from(thread::block_idx_x() / squares), thread::block_idx_x() % squares);
     let (top, left) = (square / across * SIDE, square % across * SIDE);
-    let from = from.wrapping_add((plane * plane_stride) as usize);
-    let to = to.wrapping_add((plane * u64::from(rows) * pitch) as usize);
+    let from = from.wrapping_add((batch * batch_stride) as usize);
+    let to = to.wrapping_add((batch * u64::from(rows) * pitch) as usize);
     let (line, along) = (thread::thread_idx_x() / SIDE, thread::thread_idx_x() % SIDE);
     let read_place = |pass: u32| {
         let line = line + pass * LINES_A_PASS;
         if col_stride <= row_stride { (line, along) } else { (along, line) }
     };
 
-    // Places beyond the edge repeat it, so that no load has a branch and all are in flight together.
+    // Out-of-range indices are clamped to the edge, so that no load needs a branch and all are in flight together.
     let mut values = [T::default(); PASSES as usize];
     for pass in 0..PASSES {
         let (row, col) = read_place(pass);
@@ -58,7 +57,7 @@ pub unsafe fn repack<T: Element>(
     }
     for pass in 0..PASSES {
         let (row, col) = read_place(pass);
-        // SAFETY: each place of the square belongs to one thread.
+        // SAFETY: each element of the shared tile has one writer.
         unsafe { staged.write(row * STAGED_PITCH + col, values[pass as usize]) };
     }
     thread::sync_threads();
@@ -66,7 +65,7 @@ pub unsafe fn repack<T: Element>(
         let (row, col) = (line + pass * LINES_A_PASS, along);
         if top + row < rows && left + col < cols {
             let offset = u64::from(top + row) * pitch + u64::from(left + col);
-            // SAFETY: the whole square was written before the barrier, and the element is inside the target.
+            // SAFETY: the whole tile was written before the barrier, and the element is inside the destination.
             unsafe { memory::store_global(to.add(offset as usize), staged.read(row * STAGED_PITCH + col)) };
         }
     }

@@ -1,4 +1,4 @@
-//! Between plain matrices, ggml's blocks and the slabs that products read. A block of threads takes a slab.
+//! Converts weights between plain matrices, ggml's Q4_0 and Q8_0 blocks, and slabs: the 64x64 tiles that GEMMs read.
 
 use tilewright_dsl::descriptor::WeightFormat;
 use tilewright_dsl::instruction::memory;
@@ -9,30 +9,30 @@ use tilewright_dsl::{Packed, Plain};
 pub const THREADS: u32 = 128;
 const BLOCK: u32 = Slab::BLOCK;
 
-/// A batch of matrices, \[planes, rows, cols\].
+/// The shape of a batch of quantised matrices.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
     pub rows: u32,
     pub cols: u32,
-    /// Those of a matrix, and the slabs of each.
+    /// The number of rows of slabs in a matrix, and the number of slabs in each such row.
     pub bands: u32,
     pub slabs: u32,
-    /// Those of a code.
+    /// Bits per quantised value: 4 or 8.
     pub bits: u32,
 }
 
-// SAFETY: it is made of integers of 32 bits.
+// SAFETY: every field is made of 32-bit integers, so the struct has no padding.
 unsafe impl Plain for Job {}
 
 impl Job {
-    /// Calls `work` with the layout as a constant.
+    /// Calls `work` with the slab layout as a compile-time constant.
     #[inline(always)]
     fn with_slab(self, work: impl Fn(Slab)) {
         if self.bits == 4 { work(Slab(WeightFormat::Q4_0)) } else { work(Slab(WeightFormat::Q8_0)) }
     }
 
-    /// For a place in this block's slab: its index in the batch, and whether it exists there.
+    /// Maps a row and column of this block's slab to the element's index in the batch, and whether it is in bounds.
     #[inline(always)]
     fn locate(self) -> impl Fn([u32; 2]) -> (usize, bool) {
         let (band, left) =
@@ -48,23 +48,24 @@ impl Job {
     }
 }
 
-/// Rearranges blocks into slabs, with zeros beyond the edges.
+/// Rearranges ggml blocks into slabs, padding with zeros beyond the matrix's edges.
 ///
 /// # Safety
 ///
-/// There is a block of [`THREADS`] for each slab. Both are live and apart, and the blocks start at an even address.
+/// The grid has one block of [`THREADS`] threads per slab, and `slabs` holds that many. `blocks` is 2-byte-aligned, and
+/// holds a ggml block for every 32 elements of the batch. The two do not overlap.
 #[kernel]
 pub unsafe fn blocks_to_slabs(blocks: *const u8, slabs: *mut u8, job: Packed<Job>) {
     let job = job.get();
     let (locate, thread) = (job.locate(), thread::thread_idx_x());
-    // SAFETY: the caller's promise. Only what exists is read.
+    // SAFETY: the caller's promise. Loads beyond the matrix are predicated off.
     job.with_slab(|slab| unsafe {
         let to = slabs.add(thread::block_idx_x() as usize * slab.bytes() as usize).cast::<u32>();
         let block_of = |index: usize| blocks.wrapping_add(index / BLOCK as usize * slab.0.block_bytes());
         for word in (0..slab.code_words() / THREADS).map(|pass| pass * THREADS + thread) {
             let mut codes = 0;
             for code in 0..slab.word_pairs() {
-                // The two halves hold neighbours, whose codes lie in neighbouring bytes.
+                // A word's 16-bit halves hold adjacent elements, whose codes are in adjacent bytes of the ggml block.
                 let place = slab.code_place(word, 0, code);
                 let ((index, exists), along) = (locate(place), place[1] % BLOCK);
                 let (byte, shift) = if slab.bits() == 4 { (along % 16, along / 16 * 4) } else { (along, 0) };
@@ -81,16 +82,17 @@ pub unsafe fn blocks_to_slabs(blocks: *const u8, slabs: *mut u8, job: Packed<Job
     });
 }
 
-/// Writes the values that slabs stand for, into a row-major batch.
+/// Dequantises slabs into a batch of row-major matrices.
 ///
 /// # Safety
 ///
-/// There is a block of [`THREADS`] for each slab. Both are live and apart.
+/// The grid has one block of [`THREADS`] threads per slab, and `slabs` holds that many. `values` holds `job.rows *
+/// job.cols` elements per matrix, and does not overlap `slabs`.
 #[kernel(for T in [f32, f16, bf16])]
 pub unsafe fn decode_slabs<T: Float>(slabs: *const u8, values: *mut T, job: Packed<Job>) {
     let job = job.get();
     let locate = job.locate();
-    // SAFETY: the caller's promise. Only what exists is written.
+    // SAFETY: the caller's promise. Stores beyond the matrix are predicated off.
     job.with_slab(|slab| unsafe {
         let from = slabs.add(thread::block_idx_x() as usize * slab.bytes() as usize).cast::<u32>();
         for word in (0..slab.code_words() / THREADS).map(|pass| pass * THREADS + thread::thread_idx_x()) {
@@ -111,11 +113,12 @@ pub unsafe fn decode_slabs<T: Float>(slabs: *const u8, values: *mut T, job: Pack
     });
 }
 
-/// Makes a block of each 32 values, by ggml's plain rule. `bits` are those of a code.
+/// Quantises every 32 values into a ggml block by ggml's reference rule. `bits` is 4 for Q4_0, or 8 for Q8_0.
 ///
 /// # Safety
 ///
-/// There is a thread for each of `count` blocks. Both are live and apart, and the blocks start at an even address.
+/// `values` holds `32 * count` elements, and the 2-byte-aligned `blocks` holds `count * (2 + 4 * bits)` bytes. The two
+/// do not overlap. The grid has at least `count` threads.
 #[kernel(for T in [f32, f16, bf16])]
 pub unsafe fn values_to_blocks<T: Float>(values: *const T, blocks: *mut u8, count: u64, bits: u32) {
     let index = thread::block_idx_x() as usize * thread::block_dim_x() as usize + thread::thread_idx_x() as usize;
@@ -127,7 +130,7 @@ pub unsafe fn values_to_blocks<T: Float>(values: *const T, blocks: *mut u8, coun
         let (mut block, mut extreme) = ([0.0; BLOCK as usize], 0.0f32);
         for (at, value) in block.iter_mut().enumerate() {
             *value = memory::load_global(values.add(index * BLOCK as usize + at)).to_f32();
-            // A NaN stays, and so makes the whole block NaN.
+            // A NaN propagates to the scale, and so makes the whole block NaN.
             extreme = if (value.abs() > extreme.abs()) | value.is_nan() { *value } else { extreme };
         }
         let scale = if bits == 4 { extreme / -8.0 } else { extreme.abs() / 127.0 };

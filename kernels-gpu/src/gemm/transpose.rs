@@ -1,18 +1,16 @@
 //! Transposes matrices in registers, for the types that tensor cores read only with K contiguous.
 //!
-//! A block takes a square of 128 bytes a side. Each thread loads a word from as many rows as fill 16 bytes, and stores
-//! those bytes for each of the word's columns. A warp so reads and writes whole sectors, with no shared memory.
+//! A block transposes a square tile whose rows are 128 bytes. Each thread loads a word from each of 4 or 16 rows, and
+//! stores 16 bytes for each column in that word. A warp thus reads and writes whole sectors, with no shared memory.
 
 use tilewright_dsl::instruction::{convert, memory};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::tile::{GroupTiling, Groups};
 
-/// The side of a square.
 pub const SIDE_BYTES: u32 = 128;
-/// The threads that a block must have.
+/// The required block size.
 pub const THREADS: u32 = 256;
 
-/// A matrix to read, from some element on.
 #[derive(Clone, Copy)]
 struct Source<T> {
     first: *const T,
@@ -23,7 +21,7 @@ struct Source<T> {
 impl<T: Element> Source<T> {
     const SIDE: u32 = SIDE_BYTES / size_of::<T>() as u32;
 
-    /// What is left of it from a row and a column on.
+    /// The submatrix that starts at `row` and `col`.
     #[inline(always)]
     fn from(self, row: u32, col: u32) -> Self {
         let skipped = u64::from(row) * self.strides[0] + u64::from(col) * self.strides[1];
@@ -31,11 +29,11 @@ impl<T: Element> Source<T> {
         Self { first: self.first.wrapping_add(skipped as usize), shape, ..self }
     }
 
-    /// Writes its first square, transposed and filled up with zeros, into lines that have `room` for so many elements.
+    /// Writes the top-left tile transposed and zero-padded, into rows of `to` that have space for `room` elements.
     ///
     /// # Safety
     ///
-    /// The source is live. The target has a 16-aligned line for each of its columns, and `room` is whole 16 bytes.
+    /// The view is valid. `to` has a 16-byte-aligned row for each source column, and `room` is whole 16-byte chunks.
     #[inline(always)]
     unsafe fn transpose_square(self, to: *mut T, pitch: u64, room: u32) {
         let (in_a_word, (warp, lane)) =
@@ -67,13 +65,13 @@ impl<T: Element> Source<T> {
                 f32::from_bits(if in_a_word == 1 { words[index] } else { bytes_of_column(&words[4 * index..], column) })
             });
             let to = to.wrapping_add((col as usize + column) * pitch as usize + row as usize).cast();
-            // SAFETY: the line exists, and has room for the chunk.
+            // SAFETY: the predicate checks that the destination row exists and has room for the chunk.
             unsafe { memory::store_global_vector_if(((column as u32) < cols) & (row < room), to, chunk) };
         }
     }
 }
 
-/// One byte of each of the first four words.
+/// Packs byte `column` of each of the first four words into one word.
 #[inline(always)]
 fn bytes_of_column(words: &[u32], column: usize) -> u32 {
     let (half, byte) =
@@ -85,13 +83,12 @@ fn bytes_of_column(words: &[u32], column: usize) -> u32 {
     )
 }
 
-/// `to[col * pitch + row] = from[row * row_stride + col]`, in each plane, a square to a block.
-///
-/// The source's planes are `plane_stride` apart, and the target's follow one another.
+/// `to[col * pitch + row] = from[row * row_stride + col]` for each matrix of a batch.
 ///
 /// # Safety
 ///
-/// Both are live and do not overlap. The target's lines are 16-aligned. The grid has a block for each square.
+/// `from` is valid as \[batch, rows, cols\] at its strides, and `to` as a contiguous \[batch, cols, pitch\] with
+/// 16-byte-aligned rows and `pitch >= rows`. They do not overlap. The grid has one block for each tile.
 #[kernel]
 pub unsafe fn transpose_bytes(
     from: *const u8,
@@ -99,28 +96,29 @@ pub unsafe fn transpose_bytes(
     rows: u32,
     cols: u32,
     row_stride: u64,
-    plane_stride: u64,
+    batch_stride: u64,
     pitch: u64,
 ) {
     let across = cols.div_ceil(SIDE_BYTES).max(1);
     let squares = (rows.div_ceil(SIDE_BYTES) * across).max(1);
-    let (plane, square) = (u64::from(thread::block_idx_x() / squares), thread::block_idx_x() % squares);
+    let (batch, square) = (u64::from(thread::block_idx_x() / squares), thread::block_idx_x() % squares);
     let (top, left) = (square / across * SIDE_BYTES, square % across * SIDE_BYTES);
     let source = Source {
-        first: from.wrapping_add((plane * plane_stride) as usize),
+        first: from.wrapping_add((batch * batch_stride) as usize),
         shape: [rows, cols],
         strides: [row_stride, 1],
     };
-    let to = to.wrapping_add(((plane * u64::from(cols) + u64::from(left)) * pitch + u64::from(top)) as usize);
+    let to = to.wrapping_add(((batch * u64::from(cols) + u64::from(left)) * pitch + u64::from(top)) as usize);
     // SAFETY: the caller's promise.
     unsafe { source.from(top, left).transpose_square(to, pitch, rows.next_multiple_of(16) - top) };
 }
 
-/// Transposes the rows of each group, and fills each up with zeros to a whole square.
+/// Transposes each group's rows, and pads each group with zeros to a whole number of tiles.
 ///
 /// # Safety
 ///
-/// Both are live and do not overlap. The target's lines are 16-aligned, and have room for every group so padded.
+/// `from` is valid for `cols` columns of every group's rows. `to` has `cols` 16-byte-aligned rows of stride `pitch`,
+/// each long enough for all the padded groups. The two do not overlap.
 #[kernel(for T in [u8, u32])]
 pub unsafe fn transpose_groups<T: Element>(
     from: *const T,

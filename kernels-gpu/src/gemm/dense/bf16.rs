@@ -1,4 +1,4 @@
-//! Products of `bf16` matrices.
+//! GEMMs of `bf16` matrices.
 
 tilewright_dsl::gemm! {
     pub Dense {
@@ -28,7 +28,7 @@ tilewright_dsl::gemm! {
                 layouts: [(RowMajor, ColMajor), (ColMajor, RowMajor)],
             },
             { shape: [64, 192], stages: 6, layouts: [(ColMajor, RowMajor)] },
-            // More widths fill the last wave. They load best from a column-major B, which dgrad has once its operands are swapped.
+            // Extra widths help fill the last wave. They load best from a column-major B, as in a swapped dgrad.
             { shape: [128, 176], schedule: PingPong, layouts: [(RowMajor, ColMajor), (ColMajor, ColMajor)] },
             { shape: [128, 96], stages: 7, layouts: [(RowMajor, ColMajor), (ColMajor, ColMajor)] },
             { shape: [64, 96], stages: 9, layouts: [(RowMajor, ColMajor), (ColMajor, ColMajor)] },

@@ -1,4 +1,4 @@
-//! Products of `f32` matrices: exact, or as `tf32`.
+//! GEMMs of `f32` matrices, in full precision or as `tf32`.
 
 tilewright_dsl::gemm! {
     pub Dense {

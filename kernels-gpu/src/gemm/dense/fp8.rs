@@ -1,4 +1,4 @@
-//! Products of 8-bit matrices.
+//! GEMMs of fp8 matrices.
 
 tilewright_dsl::gemm! {
     pub Dense {
@@ -17,7 +17,7 @@ tilewright_dsl::gemm! {
             { shape: [64, 32], stages: 16 },
             { shape: [128, 16], stages: 5 },
             { shape: [64, 16], stages: 10 },
-            // Promotion leaves a large tile no registers for ping-pong.
+            // Promotion needs a second accumulator, which leaves a large tile no registers for ping-pong.
             { shape: [128, 224], cluster: [2, 1], accumulation: [Promoted] },
             { shape: [128, 192], stages: 5, cluster: [2, 1], accumulation: [Promoted] },
             { shape: [192, 128], stages: 5, cluster: [1, 2], accumulation: [Promoted] },
@@ -36,7 +36,7 @@ tilewright_dsl::gemm! {
         ],
     }
 
-    /// The pairs of a backward pass, where gradients are e5m2.
+    /// The input types of a backward pass, whose gradients are e5m2.
     pub Mixed {
         inputs: [(e5m2, e4m3), (e4m3, e5m2)],
         layouts: [(RowMajor, ColMajor)],

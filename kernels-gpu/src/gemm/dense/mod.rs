@@ -1,4 +1,4 @@
-//! The plain product.
+//! Dense GEMMs.
 
 mod bf16;
 mod f16;

@@ -1,4 +1,4 @@
-//! Products of 8- and 16-bit matrices on every GPU from Ampere on.
+//! GEMMs of fp8 and 16-bit matrices, for every GPU from Ampere on.
 
 tilewright_dsl::gemm! {
     pub Dense {
@@ -10,7 +10,7 @@ tilewright_dsl::gemm! {
                 layouts: [(RowMajor, RowMajor), (ColMajor, ColMajor), (ColMajor, RowMajor)],
             },
             { shape: [128, 128], consumers: 1, arch: sm_80 },
-            // For GPUs with the shared memory for two blocks an SM.
+            // For GPUs with enough shared memory for two blocks per SM.
             {
                 shape: [128, 128], schedule: Unified, arch: sm_80,
                 layouts: [(RowMajor, ColMajor), (RowMajor, RowMajor), (ColMajor, RowMajor)],

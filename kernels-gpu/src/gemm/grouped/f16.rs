@@ -1,4 +1,4 @@
-//! Grouped products of `f16` matrices.
+//! Grouped GEMMs of `f16` matrices.
 
 tilewright_dsl::grouped_gemm! {
     pub Grouped {
@@ -12,7 +12,7 @@ tilewright_dsl::grouped_gemm! {
             { shape: [128, 128], schedule: PingPong },
             { shape: [64, 128] },
             { shape: [128, 176], cluster: [2, 1], schedule: PingPong, layouts: [(RowMajor, ColMajor)] },
-            // The weight's gradient.
+            // wgrad, whose groups divide K.
             { shape: [128, 256], cluster: [2, 1], groups: [K], layouts: [(ColMajor, RowMajor)] },
             {
                 shape: [128, 192], stages: 5, cluster: [2, 1], schedule: PingPong, groups: [K],

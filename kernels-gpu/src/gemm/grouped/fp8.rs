@@ -1,4 +1,4 @@
-//! Grouped products of 8-bit matrices.
+//! Grouped GEMMs of fp8 matrices.
 
 tilewright_dsl::grouped_gemm! {
     pub Grouped {
@@ -15,7 +15,7 @@ tilewright_dsl::grouped_gemm! {
         ],
     }
 
-    /// The pairs of a backward pass, where gradients are e5m2.
+    /// The input types of a backward pass, whose gradients are e5m2.
     pub GroupedMixed {
         inputs: [(e5m2, e4m3)],
         layouts: [(RowMajor, ColMajor)],

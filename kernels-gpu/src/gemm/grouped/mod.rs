@@ -1,4 +1,4 @@
-//! The products of a mixture of experts.
+//! Grouped GEMMs, for a mixture of experts.
 
 mod bf16;
 mod f16;

@@ -1,4 +1,4 @@
-//! Grouped products on every GPU from Ampere on, and of `f32` matrices.
+//! Grouped GEMMs for every GPU from Ampere on, and grouped GEMMs of `f32` matrices.
 
 tilewright_dsl::grouped_gemm! {
     pub Grouped {

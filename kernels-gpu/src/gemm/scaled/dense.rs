@@ -1,4 +1,4 @@
-//! Block-scaled products without groups.
+//! Dense block-scaled GEMMs.
 
 tilewright_dsl::gemm! {
     pub Scaled {

@@ -1,4 +1,4 @@
-//! Block-scaled products of a mixture of experts.
+//! Grouped block-scaled GEMMs, for a mixture of experts.
 
 tilewright_dsl::grouped_gemm! {
     pub Scaled {

@@ -1,4 +1,4 @@
-//! Products of 8-bit matrices with a scale for each 128 values along K.
+//! GEMMs of fp8 matrices with a scale for each 128 values along K.
 
 mod dense;
 mod grouped;

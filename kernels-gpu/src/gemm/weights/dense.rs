@@ -1,11 +1,11 @@
-//! Products with quantised weights and no groups.
+//! Dense GEMMs with quantised weights.
 
 tilewright_dsl::gemm! {
     pub Dense {
         inputs: [(bf16, q4_0), (f16, q4_0), (bf16, q8_0), (f16, q8_0)],
         layouts: [(RowMajor, ColMajor)],
         tiles: [
-            // A deeper ring is slower, most of all where tiles are cut.
+            // More stages are slower, especially with split-K.
             { shape: [16, 128], stages: 4, depth: 256 },
             { shape: [16, 256], stages: 3, inputs: [(bf16, q4_0), (f16, q4_0)] },
             { shape: [32, 128], stages: 4, depth: 256 },

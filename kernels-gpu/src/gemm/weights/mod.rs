@@ -1,4 +1,4 @@
-//! Products with Q4_0 and Q8_0 weights.
+//! GEMMs with Q4_0 and Q8_0 weights.
 
 mod dense;
 mod grouped;
