@@ -1,7 +1,7 @@
 //! Tilewright's stock kernels, written only against the public API of `tilewright-dsl`.
 //!
-//! The runtime launches them; few programs need this crate itself. Its variants' names and counts may change in any
-//! release.
+//! The runtime launches these kernels, so few programs need this crate directly. The names and number of variants may
+//! change in any release.
 //!
 //! ```
 //! assert!(tilewright_kernels::dense::variants().any(|variant| variant.tile.cols == 256));

@@ -7,7 +7,7 @@ use core::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2};
 use tilewright_dsl::math::{fma, sqrt};
 use tilewright_dsl::prelude::*;
 
-/// Fills `values` with the sequence of `seed`, rounded to `T`. Any grid will do.
+/// Fills `values` with the normal sequence for `seed`, rounded to `T`. The result does not depend on the grid.
 #[kernel(for T in [f32, f16, bf16, e4m3, e5m2])]
 pub fn normal<T: Float>(mut values: DisjointSlice<T>, seed: u64) {
     let key = split_mix(seed, 0);
@@ -33,7 +33,7 @@ fn box_muller(bits: u64) -> f32 {
     sqrt(-2.0 * ln(uniform)) * sin(angle)
 }
 
-/// For a positive normal `x`.
+/// The natural logarithm of a positive, normal `x`.
 #[inline(always)]
 fn ln(x: f32) -> f32 {
     // x is 2^exponent * near_one, with near_one between 1/√2 and √2, where the series of atanh is short.
@@ -43,13 +43,13 @@ fn ln(x: f32) -> f32 {
     fma(exponent as f32, LN_2, odd_series(ratio, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]))
 }
 
-/// For `x` from -π/2 to π/2.
+/// The sine of an `x` between -π/2 and π/2.
 #[inline(always)]
 fn sin(x: f32) -> f32 {
     odd_series(x, [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0])
 }
 
-/// A polynomial in the odd powers of `x`, given from the highest down.
+/// Evaluates a polynomial in the odd powers of `x`. The coefficient of the highest power comes first.
 #[inline(always)]
 fn odd_series<const TERMS: usize>(x: f32, coefficients: [f32; TERMS]) -> f32 {
     x * coefficients.into_iter().fold(0.0, |sum, coefficient| fma(sum, x * x, coefficient))

@@ -7,7 +7,7 @@ use crate::attention::{forward, keys, queries};
 use crate::gemm::mlp::{FusedGelu, FusedGeluGradient};
 use crate::layers::{activation, adamw, copy, deltas, embedding, loss, norm, rotary, sums};
 
-/// Each one's code, if it was compiled for the device.
+/// The compiled code of each transformer kernel, or `None` for a kernel that was not built for the device.
 pub fn kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     macro_rules! compiled {
         ($arch:expr; $($kernel:ty),* $(,)?) => { [$(<$kernel>::compiled_for($arch)),*] };

@@ -1,4 +1,4 @@
-//! A convolution's weight gradient: its variants, the kernel that packs their inputs, and the one that reduces their splits.
+//! Convolution wgrad: the variants, the kernel that packs their inputs, and the split-K reduction kernel.
 
 #[doc(hidden)]
 pub mod pack;

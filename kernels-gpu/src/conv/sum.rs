@@ -1,4 +1,6 @@
-//! Adds up the parts of a weight gradient's tiles, scales the sums, and puts each where it belongs in dW.
+//! The split-K reduction of a convolution's wgrad: adds each tile's partial sums, scales them and scatters them to dW.
+//!
+//! A slot is 16 rows of a tile (16 channels of x at one tap), and an eighth is 8 of its columns (output channels).
 
 use core::ops::Range;
 
@@ -7,37 +9,36 @@ use tilewright_dsl::prelude::*;
 use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS, channel_at};
 use tilewright_dsl::{Divisor, Packed, Plain};
 
-/// The warps of a block.
 pub const WARPS: u32 = 8;
-/// The most eighths, of 8 columns each, that a warp takes.
+/// The number of eighths per warp in the wide kernel. The narrow kernel takes one.
 pub const WIDE: u32 = 4;
 
-/// The floats from one column to the next in shared memory, and from one warp to the next. Both avoid bank conflicts.
+/// The strides in floats between columns, and between warps, in shared memory. Both avoid bank conflicts.
 const COLUMN_PITCH: u32 = 20;
 const WARP_PITCH: u32 = COLUMN_PITCH * 8 * WIDE + 16;
 
-/// Pairs are along W and then H.
+/// The reduction's parameters. `parts` is the number of K-splits. `steps` and `filter` are \[W, H\].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {
-    /// The addresses of the parts and of dW, and of each scale or 0.
+    /// The addresses of the partial sums, of dW, and of the scales of x and dy (0 for none).
     pub from: u64,
     pub to: u64,
     pub scales: [u64; 2],
-    /// Of dW, in elements.
+    /// The strides of dW, in elements.
     pub strides: [u64; 4],
     pub cuts: Cuts,
     pub parts: u32,
-    /// The logarithm of the number of warps that share a slot's parts. A wide block ignores it.
+    /// log2 of the number of warps that share one slot's K-splits. The wide kernel ignores it.
     pub sharing_log: u32,
-    /// The blocks across a slot, and the slots of a tile.
+    /// The number of blocks across a slot's columns, and the number of slots per tile.
     pub spans: Divisor,
     pub slots: Divisor,
     pub is_transposed_bytes: u32,
     pub accumulates: u32,
-    /// The last axis of dW.
+    /// The extent of dW's last axis: input channels per group.
     pub channels: Divisor,
-    /// If x was folded, its channels come in phases: so many along W. Its taps then stand for `steps` of the filter's.
+    /// If x was folded, its channels hold stride phases, `phases` along W, and each tap stands for `steps` filter taps.
     pub is_folded: u32,
     pub phases: Divisor,
     pub steps: [u32; 2],
@@ -46,17 +47,17 @@ pub struct Job {
     pub is_whole: u32,
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in an even number.
+// SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
 unsafe impl Plain for Job {}
 
-/// What a warp loads at once: `SPAN` eighths of a slot, from several parts.
+/// One round of a lane's loads: `SPAN` eighths of a slot, from each of several K-splits.
 type Batch = [[f32; 4]; 12];
 
-/// A warp's way through every so-manyth part.
+/// A warp's cursor over every `step`-th K-split of the partial sums.
 struct Reader<const SPAN: u32> {
     at: u64,
     part: u32,
-    /// The parts from one load to the next, and their bytes.
+    /// The distance between consecutive loads, in K-splits and in bytes.
     step: u32,
     step_bytes: u64,
     first_eighth: u32,
@@ -88,7 +89,7 @@ impl<const SPAN: u32> Reader<SPAN> {
             for eighth in 0..SPAN {
                 let (col, at) = ((self.first_eighth + eighth) / 2 * 16, self.at + u64::from(eighth * 512));
                 let counts = (self.part < parts) & (col < self.needed.end) & (col + 16 > self.needed.start);
-                // SAFETY: the tiles' kernel stored these columns.
+                // SAFETY: the predicate admits only columns that the wgrad kernel stored.
                 batch[(index * SPAN + eighth) as usize] =
                     unsafe { memory::load_global_vector_if(counts, at as *const _) };
             }
@@ -98,7 +99,7 @@ impl<const SPAN: u32> Reader<SPAN> {
         batch
     }
 
-    /// Adds up a batch that is on its way, and all later ones.
+    /// Sums `batch`, whose loads may still be in flight, and all the remaining K-splits.
     #[inline(always)]
     unsafe fn sum(mut self, mut batch: Batch, parts: u32) -> [[f32; 4]; WIDE as usize] {
         let (mut sums, mut has_batch) = ([[0.0; 4]; WIDE as usize], parts > 0);
@@ -120,11 +121,12 @@ impl<const SPAN: u32> Reader<SPAN> {
     }
 }
 
-/// A block takes `SPAN` eighths of some consecutive slots. The order of the additions is fixed.
+/// Each block reduces `SPAN` eighths of several consecutive slots. The order of the additions is fixed.
 ///
 /// # Safety
 ///
-/// The parts are those that a kernel stored under the same cuts. dW and the scales are live, and nothing overlaps.
+/// `job.from` holds `job.parts` partial sums that a wgrad kernel stored with the same `job.cuts`. `job.to` is valid for
+/// all of dW at `job.strides`, and each non-null scale for one `f32`. No two of these overlap.
 #[kernel(arch: [sm_80, sm_90a], for T in [f32, f16, bf16], for SPAN in [1, 4])]
 pub unsafe fn sum_tiles<T: Float, const SPAN: u32>(mut shared: SharedMemory, job: Packed<Job>) {
     job.prefetch();
@@ -136,18 +138,18 @@ pub unsafe fn sum_tiles<T: Float, const SPAN: u32>(mut shared: SharedMemory, job
 
     let mut reader =
         Reader::<SPAN>::new(&job, first_slot + (warp & slot_mask), span * SPAN, warp >> slots_log, 1 << sharing_log);
-    // SAFETY: every thread gets here, and none has accessed global memory yet.
+    // SAFETY: every thread reaches this PDL wait, and none has accessed global memory yet.
     unsafe { barrier::overlap_neighbours() };
-    // The rest of the index arithmetic hides behind these loads.
+    // The remaining index arithmetic overlaps the latency of these loads.
     // SAFETY: the caller's promise.
     let (batch, scales) =
         unsafe { (reader.load(job.parts), job.scales.map(|at| memory::load_global_if(at != 0, at as *const f32))) };
 
-    // A thread ends with one row of a slot, in every so-manyth column.
+    // Each thread finally stores one row of a slot, at every `col_step`-th column.
     let (row, own_slot, first_col) = (thread % 16, (thread / 16) & slot_mask, (thread / 16) >> slots_log);
     let (first, filters, first_filter) = row_of(&job, hint::opaque(first_slot + own_slot), row);
     let is_permuted = job.is_transposed_bytes != 0;
-    // A wide block puts its columns in order as it stages them. A narrow one has only half of each 16.
+    // The wide kernel un-permutes columns as it stages them. The narrow one cannot, as it holds only 8 of each 16.
     let filter = match SPAN {
         1 => first_filter + span / 2 * 16 + channel_at(span % 2 * 8 + first_col, is_permuted),
         _ => first_filter + span * SPAN * 8 + first_col,
@@ -196,7 +198,7 @@ pub unsafe fn sum_tiles<T: Float, const SPAN: u32>(mut shared: SharedMemory, job
     }
 }
 
-/// A row of a slot: its offset in dW at filter 0, the filters that it has, and the first one of its tile.
+/// For one row of a slot: its offset in dW at output channel 0, its valid output channels, and its tile's first one.
 #[inline(always)]
 fn row_of(job: &Job, flat_slot: u32, row: u32) -> (u64, Range<u32>, u32) {
     let (tile, slot) = job.slots.divide(flat_slot);

@@ -7,7 +7,7 @@ tilewright_dsl::conv_wgrad! {
         accumulation: [Promoted, Fast],
         tiles: [
             { shape: [576, 64], layouts: [Nhwc] },
-            // A patch of CHWN has a whole line of images at each place of its halo.
+            // In CHWN, each halo pixel of a patch holds a whole line of images, so fewer stages fit.
             { shape: [576, 64], stages: 3, layouts: [Chwn] },
             { shape: [192, 128] },
             { shape: [256, 128] },

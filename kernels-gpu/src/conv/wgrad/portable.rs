@@ -1,4 +1,4 @@
-//! Weight gradients on every GPU from Ampere on, and of `f32` images.
+//! Weight gradients for every GPU from Ampere on, and weight gradients of `f32` images.
 
 tilewright_dsl::conv_wgrad! {
     pub Wgrad {
