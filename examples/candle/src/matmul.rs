@@ -37,7 +37,7 @@ impl CustomOp2 for Matmul {
         }
     }
 
-    /// A transpose is a view, which the GEMM reads as it lies.
+    /// A transpose is a view, which the GEMM reads without a copy.
     fn bwd(&self, a: &Tensor, b: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<(Option<Tensor>, Option<Tensor>)> {
         Ok((Some(matmul(gradient, &b.t()?)?), Some(matmul(&a.t()?, gradient)?)))
     }
@@ -68,12 +68,12 @@ fn multiply<T: CudaDType + DeviceRepr>(
     Ok((CudaStorage::wrap_cuda_slice(d, device.clone()), of_d.shape().clone()))
 }
 
-/// candle's stream as one of ours, which is kept, as it holds the split-K workspace.
+/// Wraps candle's stream as a Tilewright stream. The wrapper is cached, as it holds the split-K workspace.
 fn borrow(theirs: &Arc<CudaStream>) -> tilewright::Result<Stream> {
-    /// By GPU and handle. Ours comes first, and so is dropped before the stream that it borrows.
+    /// Keyed by GPU and handle. The wrapper comes first, so it is dropped before the stream that it borrows.
     type Streams = HashMap<(usize, usize), (Stream, Arc<CudaStream>)>;
     thread_local! {
-        /// candle's usual handle means another stream on each thread.
+        /// candle's default handle names a different stream on each thread.
         static STREAMS: RefCell<Streams> = RefCell::default();
     }
     let (ordinal, handle) = (theirs.context().ordinal(), theirs.cu_stream() as usize);

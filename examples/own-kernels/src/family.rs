@@ -15,7 +15,7 @@ gemm! {
 }
 
 gemm! {
-    /// Plain products, in a tile that the stock family lacks.
+    /// A plain GEMM, with a tile that the stock family lacks.
     pub Plain {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, ColMajor)],

@@ -18,7 +18,7 @@ pub fn step(name: &str, stream: &Stream, [a, w, d]: [&Tensor; 3]) -> Result<()> 
         "shared_squares" => {
             assert!(d.is_row_major() && d.shape() == [m as usize, n as usize]);
             let grid = Grid::new([n.div_ceil(SIDE), m.div_ceil(SIDE)], [SIDE, SIDE]);
-            // SAFETY: D and the blocks have the sizes that it asks for.
+            // SAFETY: D has `m * n` elements, and the block is `SIDE` by `SIDE`.
             unsafe { device.kernel::<shared_squares>()?.on(stream).launch_unchecked(grid, (a, w, d, m, n, k)) }
         }
         "small_tile" => device.kernel::<small_tile>()?.on(stream).launch_tiles((a, &w.t(), d)),

@@ -1,4 +1,4 @@
-//! Each kernel against its meaning, on the device that `TILEWRIGHT_DEVICE` names.
+//! Checks each kernel against its reference, on the device that `TILEWRIGHT_DEVICE` names.
 
 use own_kernels::family::{BiasGelu, Plain};
 use own_kernels::threads::axpy;

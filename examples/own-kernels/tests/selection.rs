@@ -4,7 +4,7 @@ use own_kernels::family::{BiasGelu, Plain};
 use tilewright::reference::GemmCheck;
 use tilewright::{DType, Device, DeviceDescription, Gemm, Result, Tensor};
 
-/// The selector's choice for a bf16 product on an H200.
+/// The selector's choice for a bf16 GEMM on an H200.
 fn choice([m, n, k]: [usize; 3]) -> Result<&'static str> {
     let [a, w, d] = [[m, k], [n, k], [m, n]].map(|shape| Tensor::placeholder(DType::BF16, shape));
     Ok(Gemm::new(&a?, &w?.t()).explain_for(&d?, &DeviceDescription::h200())?.candidates[0].variant.name)

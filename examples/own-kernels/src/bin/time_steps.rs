@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (bench, problem) = (Bench::new(&device), Problem::new(&device, Case::new([4096; 3], Precision::Bf16))?);
     let own = |name| Side::new(name, move |stream, set| step(name, stream, [&set.a, &set.b.t(), &set.d]));
     println!("{}, {}", device.description().name, problem.case().name());
-    // Each by itself, as the slow ones would let the card cool down for the others.
+    // Each step is timed alone, as the slow steps would let the GPU cool down for the others.
     for side in STEPS.map(own).into_iter().chain([problem.side(None)?]) {
         let results = bench.compare(&problem, std::slice::from_ref(&side))?;
         let (us, peer_us) = (results.sides[0].us.ok_or("a result is wrong")?, results.peer_us?);

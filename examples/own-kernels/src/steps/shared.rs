@@ -1,26 +1,26 @@
 use tilewright_dsl::prelude::*;
 
-/// A block has so many threads along x and y.
+/// The block size along x and y.
 pub const SIDE: u32 = 16;
 /// An odd pitch puts a column's values in different banks.
 const PITCH: u32 = SIDE + 1;
 const LEN: usize = (SIDE * PITCH) as usize;
 
-/// A block sums a square of D, from squares of A and W that it loads once.
+/// Each block computes a tile of D, from tiles of A and W that it loads into shared memory.
 ///
 /// # Safety
 ///
-/// D has `m` by `n` elements, and blocks have [`SIDE`] by [`SIDE`] threads.
+/// `d` is valid for `m * n` elements and overlaps neither input. Blocks have [`SIDE`] by [`SIDE`] threads.
 #[kernel]
 pub unsafe fn shared_squares(shared: SharedMemory, a: &[bf16], w: &[bf16], d: *mut bf16, m: u32, n: u32, k: u32) {
     unsafe { multiply(shared, [a, w], d, [m, n, k], true) }
 }
 
-/// The same with a barrier missing, to show the simulator's report.
+/// The tiled GEMM with a barrier missing, to show the simulator's report.
 ///
 /// # Safety
 ///
-/// It never is: it has a race.
+/// This kernel has a race, so launch it only on the simulator.
 #[kernel]
 pub unsafe fn racy_squares(shared: SharedMemory, a: &[bf16], w: &[bf16], d: *mut bf16, m: u32, n: u32, k: u32) {
     unsafe { multiply(shared, [a, w], d, [m, n, k], false) }
@@ -35,7 +35,7 @@ unsafe fn multiply(mut shared: SharedMemory, [a, w]: [&[bf16]; 2], d: *mut bf16,
         matrix.get(row as usize * k as usize + col as usize).filter(|_| col < k).map_or(0.0, |it| it.to_f32())
     };
     let mut sum = 0.0;
-    // SAFETY: the indices are within the squares, and a barrier lies between any thread's write and another's read.
+    // SAFETY: the indices are within the tiles, and a barrier lies between any thread's write and another's read.
     unsafe {
         for start in (0..k).step_by(SIDE as usize) {
             of_a.write(y * PITCH + x, value(a, top + y, start + x));
