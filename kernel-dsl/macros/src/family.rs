@@ -9,7 +9,7 @@ use crate::fields::{Located, parse_choice, parse_list, parse_pair};
 
 pub type Pair = Located<[&'static str; 2]>;
 
-/// Declares a type for each `Name { .. }`, with what `family` makes of the braces, or else with an error and `stub`.
+/// Declares a type for each `Name { .. }`, and the items that `family` generates. After an error it emits `stub`'s.
 pub fn declare(
     input: TokenStream,
     family: impl Fn(&Ident, TokenTree) -> Result<TokenStream>,
@@ -31,7 +31,7 @@ pub fn declare(
     families.parse2(input).unwrap_or_else(Error::into_compile_error)
 }
 
-/// The last two are formats of weights, which only a product takes.
+/// The input types. The last two are formats of quantised weights, which only a GEMM takes.
 const TYPES: [&str; 8] = ["f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "q4_0", "q8_0"];
 
 pub fn parse_inputs<const TAKES_WEIGHTS: bool>(input: ParseStream<'_>) -> Result<Vec<Pair>> {
@@ -64,7 +64,7 @@ pub fn check_pair(inputs: &Pair) -> Result<()> {
     Ok(())
 }
 
-/// For each of `modes`, whether it is fast. Only wgmmas of 8-bit or quantised inputs have a choice.
+/// Whether each accumulation mode to compile is `Fast`. Only wgmmas of fp8 or quantised inputs have a choice.
 pub fn fast_or_not(modes: Option<&Vec<Located<&'static str>>>, input: &str, is_portable: bool) -> Vec<bool> {
     let modes = modes.filter(|_| (is_fp8(input) || is_quantized(input)) && !is_portable);
     modes.map_or(vec![false], |modes| modes.iter().map(|mode| mode.value == "Fast").collect())
@@ -74,7 +74,6 @@ pub fn missing_list(family: &Ident, example: &str) -> Error {
     Error::new(family.span(), format!("this family lacks a list: add `{example}`"))
 }
 
-/// The type of this name.
 pub fn element(name: &str) -> TokenStream {
     let name = format_ident!("{name}");
     if name == "f32" { quote!(f32) } else { quote!(::tilewright_dsl::#name) }

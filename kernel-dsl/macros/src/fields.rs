@@ -68,7 +68,7 @@ pub fn parse_list<T>(input: ParseStream<'_>, item: fn(ParseStream<'_>) -> Result
     Ok(items.into_iter().collect())
 }
 
-/// Parses one of the `allowed` names, each of which is a `what`.
+/// Parses one of the `allowed` names. `what` describes them in the error, such as "a layout".
 pub fn parse_choice(input: ParseStream<'_>, what: &str, allowed: &[&'static str]) -> Result<Located<&'static str>> {
     let name: Ident = input.parse()?;
     match allowed.iter().find(|choice| name == choice) {

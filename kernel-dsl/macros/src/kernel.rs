@@ -18,7 +18,6 @@ struct Choices {
     values: Vec<GenericArgument>,
 }
 
-/// The arguments of `#[kernel(..)]`.
 #[derive(Default)]
 struct Options {
     lists: Vec<Choices>,
@@ -59,7 +58,6 @@ mod keyword {
     syn::custom_keyword!(arch);
 }
 
-/// A kernel's parameter types.
 struct Inputs {
     /// A leading `Block`, `Team` or `SharedMemory`, which the host does not pass.
     context: Option<Type>,
@@ -87,7 +85,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> TokenStream {
         #[allow(dead_code, clippy::too_many_arguments)]
         #function
 
-        // Braces keep it out of the function's namespace.
+        // A struct with braces declares no value, so its name does not clash with the function's.
         #(#docs)*
         #[allow(non_camel_case_types, dead_code)]
         #visibility struct #name<#(#generics),*> {
@@ -163,7 +161,7 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
                 return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
             }
             Some(name @ ("Lhs" | "Rhs" | "Output")) if inputs.level != Level::Tile => {
-                let message = format!("`{name}` is cut into tiles: take `block: Block<YourTile>` first");
+                let message = format!("`{name}` needs a tile-level kernel: take `block: Block<YourTile>` first");
                 return Err(Error::new_spanned(kind, message));
             }
             _ if matches!(&kind, Type::Reference(reference) if reference.mutability.is_some()) => {
@@ -182,7 +180,7 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
     Ok(inputs)
 }
 
-/// An associated type cannot elide a lifetime.
+/// Gives each reference the lifetime `'static`, because an associated type cannot elide one.
 struct MakeStatic;
 
 impl VisitMut for MakeStatic {
@@ -201,7 +199,7 @@ fn instance(
 ) -> TokenStream {
     let (dsl, function) = (quote!(::tilewright_dsl), &signature.ident);
     let name = entry_name(function, values);
-    // Within these aliases the signature's types mean this instance's.
+    // These aliases bind the signature's generic parameters to this instance's values.
     let aliases = signature.generics.params.iter().zip(values).map(|(parameter, value)| match parameter {
         GenericParam::Const(syn::ConstParam { ident, ty, .. }) => quote!(const #ident: #ty = #value;),
         GenericParam::Type(syn::TypeParam { ident, .. }) => quote!(type #ident = #value;),
@@ -259,7 +257,7 @@ fn instance(
     }
 }
 
-/// Such as `matmul_bf16_wide`.
+/// The name of an instance's entry point, such as `matmul_bf16_wide`.
 fn entry_name(function: &Ident, values: &[&GenericArgument]) -> String {
     let mut name = syn::ext::IdentExt::unraw(function).to_string();
     for value in values {

@@ -14,14 +14,14 @@ mod wgrad;
 
 use proc_macro::TokenStream;
 
-/// Declares a family of matrix products: one variant for each combination of its lists.
+/// Declares a family of GEMM kernels: one variant for each combination of its lists.
 ///
 /// | Key | Value |
 /// |---|---|
 /// | `inputs` | Pairs of element types: two of `f16`, `bf16`, `tf32` or (on `sm_80`) `f32`, or any two of `e4m3` and `e5m2` |
 /// | `layouts` | Pairs of `RowMajor` and `ColMajor`, for A\[M, K\] and B\[K, N\]. 8- and 32-bit types need `(RowMajor, ColMajor)` |
 /// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns 8-bit types only |
-/// | `tiles` | Tiles with the keys of [`tile!`]. A tile may also replace any of the three lists above |
+/// | `tiles` | Tiles with the keys of [`tile!`]. A tile may also override any of the three lists above |
 /// | `epilogue` | A closure `\|sum, at, name: Type, ..\| value`, or a type that implements `Epilogue`. Optional |
 /// | `reference` | What the epilogue means, as a closure with the same parameters in `f64`. Tests compare with it |
 #[proc_macro]
@@ -29,8 +29,8 @@ pub fn gemm(input: TokenStream) -> TokenStream {
     gemm::expand(input.into(), false).into()
 }
 
-/// Declares a family of grouped products, whose group sizes lie on the device. It takes the keys of [`gemm!`], and one
-/// more list, which a tile may also replace.
+/// Declares a family of grouped GEMM kernels, whose group sizes lie on the device. It takes the keys of [`gemm!`], and
+/// one more list, which a tile may also replace.
 ///
 /// | `groups` | Serves | Layouts |
 /// |---|---|---|
@@ -53,7 +53,7 @@ pub fn grouped_gemm(input: TokenStream) -> TokenStream {
 /// | Key of a tile | Value | Default |
 /// |---|---|---|
 /// | `shape` | Rows, for pairs of a tap and a channel of x (a multiple of 64, up to 1024), and columns, for the channels of dy (32, 64 or 128). A launch may leave rows unused at no cost | |
-/// | `stages` | The equal parts into which shared memory is cut: 2 to 8 | 4, and 3 on `sm_80` |
+/// | `stages` | The stages of the ring, which divide shared memory equally: 2 to 8 | 4, and 3 on `sm_80` |
 /// | `consumers` | The warpgroups that multiply: 1, 2 or 3 | The most that share the rows evenly; 2 on `sm_80` |
 /// | `arch` | `sm_90a` or `sm_80` | `sm_90a` |
 #[proc_macro]

@@ -1,7 +1,7 @@
-//! Why the crate is being compiled, which the builder says through the environment.
+//! The build pass that the crate is being compiled in, which the builder names in an environment variable.
 //!
-//! The builder compiles a kernel crate once to list its entry points, and then once for each. Only that one exists
-//! in its compilation, so no kernel leaks into another's module. The host's compilation embeds the results.
+//! The builder compiles a kernel crate once to list its entry points, and then once for each entry point alone, so that
+//! no kernel leaks into another's module. The host's compilation embeds the results.
 
 use std::env;
 use std::path::PathBuf;
@@ -32,7 +32,7 @@ pub struct Entry<'a> {
 pub enum Level {
     Thread,
     Chain,
-    /// If the macro cannot see the tile, the builder finds out whether it is portable.
+    /// A tile-level kernel. If the macro cannot see the tile, the builder finds out whether it is for `sm_80`.
     Tile,
     PortableTile,
 }

@@ -8,9 +8,8 @@ use syn::{Error, ExprClosure, Ident, Pat, Result};
 use super::parse::{Body, Epilogue};
 
 pub struct Expanded {
-    /// The type that implements `Epilogue`.
     pub implementor: TokenStream,
-    /// Its implementation, if it was given as a closure.
+    /// The `Epilogue` impl to emit, if the epilogue is a closure.
     pub items: TokenStream,
     /// An expression for the `Option<Reference>`.
     pub reference: TokenStream,
@@ -23,7 +22,7 @@ pub fn expand(family: &Ident, body: &Body) -> Result<Expanded> {
             return Ok(Expanded { implementor, items: TokenStream::new(), reference });
         }
         (None, Some(reference)) => {
-            return Err(Error::new_spanned(reference, "this describes no epilogue: add `epilogue:`, or remove it"));
+            return Err(Error::new_spanned(reference, "`reference:` needs an `epilogue:`: add one, or remove this"));
         }
         (Some(Epilogue::Type(name)), _) => (quote!(#name), TokenStream::new(), name.span()),
         (Some(Epilogue::Closure(closure)), _) => (quote!(#family), implement(family, closure)?, closure.span()),
@@ -57,7 +56,7 @@ fn untyped(pattern: &Pat) -> &Pat {
 fn split(closure: &ExprClosure) -> Result<([&Pat; 2], Vec<&Pat>)> {
     match closure.inputs.iter().collect::<Vec<_>>()[..] {
         [sum, at, ref arguments @ ..] => Ok(([untyped(sum), untyped(at)], arguments.to_vec())),
-        _ => Err(Error::new_spanned(closure, "this closure gets a sum and its place: begin it with `|sum, at`")),
+        _ => Err(Error::new_spanned(closure, "this closure gets a value and its position: begin it with `|sum, at`")),
     }
 }
 

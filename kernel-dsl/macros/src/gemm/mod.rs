@@ -36,7 +36,7 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
             items.extend(entry(variant, &implementor, &arguments));
         }
     }
-    // The standard epilogue's arguments are options of the product itself.
+    // The standard epilogue's arguments come from the GEMM's options, so the family declares none.
     let arguments = if body.epilogue.is_some() { arguments } else { quote!(()) };
     // The device has no `f64` methods for a reference to call, and no use for descriptors.
     items.extend(match pass {

@@ -19,7 +19,7 @@ pub struct Lists {
 
 const LIST_KEYS: [&str; 4] = ["inputs", "layouts", "accumulation", "groups"];
 
-/// Only a grouped family has the last.
+/// The list keys that a family accepts. Only a grouped family has `groups`.
 fn list_keys(is_grouped: bool) -> &'static [&'static str] {
     &LIST_KEYS[..LIST_KEYS.len() - usize::from(!is_grouped)]
 }
@@ -33,7 +33,7 @@ impl Lists {
                 self.layouts = Some(parse_list(input, layouts)?);
             }
             "groups" => {
-                let axis = |input: ParseStream<'_>| parse_choice(input, "an axis that groups share out", &["M", "K"]);
+                let axis = |input: ParseStream<'_>| parse_choice(input, "an axis to group along", &["M", "K"]);
                 self.groups = Some(parse_list(input, axis)?);
             }
             _ => self.accumulation = Some(parse_accumulation(input)?),
@@ -61,7 +61,7 @@ impl TileEntry {
         Ok(Self { fields, braces, lists })
     }
 
-    /// The tile, for a B of this type.
+    /// Checks and builds the tile, for a B operand of type `b`.
     pub fn check(&self, b: &'static str) -> Result<Tile> {
         if is_quantized(b) { self.fields.check_weights(self.braces, b) } else { self.fields.check(self.braces) }
     }
@@ -72,7 +72,6 @@ pub enum Epilogue {
     Type(Type),
 }
 
-/// What stands between a family's braces.
 #[derive(Default)]
 pub struct Body {
     pub is_grouped: bool,
@@ -83,7 +82,7 @@ pub struct Body {
 }
 
 impl Body {
-    /// `name` is where to report what is missing.
+    /// Parses a family's braces. Missing keys are reported at the span `name`.
     pub fn parse(input: ParseStream<'_>, name: Span, is_grouped: bool) -> Result<Self> {
         let mut body = Self { is_grouped, ..Self::default() };
         let entry = if is_grouped { TileEntry::parse::<true> } else { TileEntry::parse::<false> };

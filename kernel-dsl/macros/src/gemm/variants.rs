@@ -14,18 +14,18 @@ pub struct Variant {
     pub inputs: [&'static str; 2],
     pub layouts: [&'static str; 2],
     pub fast: bool,
-    /// The axis that groups share out.
+    /// The axis that is divided into groups, for a grouped GEMM.
     pub groups: Option<&'static str>,
     pub tile: Tile,
 }
 
 impl Variant {
-    /// What the tensor cores are given. Quantised weights are decoded to the type of A.
+    /// The types that the tensor cores multiply. Quantised weights are decoded to the type of A.
     pub fn multiplied(&self) -> [&'static str; 2] {
         [self.inputs[0], self.inputs[usize::from(self.tile.weights.is_none())]]
     }
 
-    /// Whether it adds partial products by itself, which only 8-bit wgmmas need.
+    /// Whether the variant promotes its partial sums into `f32` registers, which only fp8 wgmmas need.
     pub fn promotes(&self) -> bool {
         is_fp8(self.inputs[0]) && !self.fast && !self.tile.portable
     }
@@ -75,8 +75,8 @@ fn combine(
                 .refuse(format!("blocks of {format} lie along K: use `(RowMajor, ColMajor)`, and no groups along K"));
         } else if !fast && !tile.can_scale_blocks() {
             let message = format!(
-                "a {rows}x{cols} tile leaves no registers for a block's own sums: use a smaller tile, or give this one \
-                 `accumulation: [Fast]`"
+                "a {rows}x{cols} tile leaves no registers for the partial sums of a quantisation block: use a smaller \
+                 tile, or give this one `accumulation: [Fast]`"
             );
             return Err(Error::new(tile.span, message));
         }
@@ -91,8 +91,7 @@ fn combine(
         return layouts.refuse(format!("tensor cores read {a} only with K contiguous: use `(RowMajor, ColMajor)`"));
     }
     if groups == Some("K") && matches!(a, "f16" | "bf16") && layouts.value != ["ColMajor", "RowMajor"] {
-        return layouts
-            .refuse(format!("groups along K read {a} with a line to each token: use `(ColMajor, RowMajor)`"));
+        return layouts.refuse(format!("groups along K read {a} with M or N contiguous: use `(ColMajor, RowMajor)`"));
     }
     if groups == Some("M") && layouts.value[0] != "RowMajor" {
         return layouts
@@ -115,7 +114,7 @@ fn combine(
     Ok(variant)
 }
 
-/// Such as `dense_e4m3_e5m2_rc_128x256_s4_c2x1_fast`.
+/// The variant's name, such as `dense_e4m3_e5m2_rc_128x256_s4_c2x1_fast`.
 fn name(
     family: &Ident,
     [a, b]: [&str; 2],

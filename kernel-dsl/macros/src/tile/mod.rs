@@ -52,7 +52,6 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
 }
 
 impl Tile {
-    /// An expression for the tile's `TileSpec`.
     pub fn spec(&self) -> TokenStream {
         let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, .. } = self;
         let module = quote!(::tilewright_dsl::descriptor);
@@ -77,7 +76,7 @@ impl Tile {
     }
 
     pub fn implement_for(&self, name: &Ident) -> TokenStream {
-        let (spec, sums) = (self.spec(), self.sums() as usize);
+        let (spec, sums) = (self.spec(), self.accumulator_registers() as usize);
         let cols = if self.weights.is_some() { self.rows } else { self.cols };
         let (narrow, promotes) = (self.promotion_cols().unwrap_or(cols), usize::from(self.promotion_cols().is_some()));
         let layout = match self.weights {

@@ -19,7 +19,7 @@ impl TileFields {
         if !matches!(cols, 32 | 64 | 128) {
             return shape.refuse(format!("a tile cannot have {cols} columns: use 32, 64 or 128"));
         }
-        // Portable warps lie two abreast in a tile that is wide enough.
+        // On `sm_80`, warps lie two abreast in a tile of 64 or more columns.
         let shares = |consumers: u32| rows % (consumers * if portable && cols >= 64 { 32 } else { 64 }) == 0;
         let usual = (1..=if portable { 2 } else { 3 }).rev().find(|&consumers| shares(consumers)).unwrap_or(1);
         if let Some(given) = self.consumers.filter(|given| !(1..=3).contains(&given.value) || !shares(given.value)) {
@@ -40,12 +40,12 @@ impl TileFields {
             patch_bytes: Some(room / stages / STAGE_ALIGN_BYTES * STAGE_ALIGN_BYTES),
             ..Tile::placeholder(shape.span)
         };
-        if tile.sums() > tile.registers_for_sums() {
+        if tile.accumulator_registers() > tile.max_accumulator_registers() {
             return shape.refuse(format!(
-                "a {rows}x{cols} tile needs {} registers a thread for its sums, and there is room for {}: use fewer \
-                 rows or columns",
-                tile.sums(),
-                tile.registers_for_sums(),
+                "a {rows}x{cols} tile needs {} registers a thread for its accumulator, and there is room for {}: \
+                 use fewer rows or columns",
+                tile.accumulator_registers(),
+                tile.max_accumulator_registers(),
             ));
         }
         Ok(tile)

@@ -7,9 +7,9 @@ use syn::{Error, Result};
 use crate::fields::{Located, parse_arch, parse_choice};
 
 pub(super) const SHARED_BYTES: u32 = 232_448;
-/// What the smallest GPUs that run `sm_80` give a block.
+/// The shared memory that a block can have on the smallest GPUs that run `sm_80` code.
 pub(super) const PORTABLE_SHARED_BYTES: u32 = 101_376;
-/// An output buffer for each of a consumer's four warps.
+/// One staging buffer for each of a consumer's four warps.
 const BUFFER_BYTES: u32 = 4 * 2048;
 const MAX_BUFFERS: u32 = 4;
 /// The two mbarriers of a stage, or of the consumers' turns.
@@ -17,12 +17,11 @@ const BARRIER_BYTES: u32 = 16;
 /// The period of the 128-byte swizzle.
 pub(super) const STAGE_ALIGN_BYTES: u32 = 1024;
 const DEFAULT_MAX_STAGES: u32 = 8;
-/// What a consumer needs for addresses, counters and its epilogue.
+/// The registers that a consumer needs for addresses, counters and its epilogue.
 const SPARE_REGISTERS: u32 = 32;
 
 pub const KEYS: [&str; 6] = ["shape", "stages", "cluster", "consumers", "schedule", "arch"];
 
-/// The keys that an author gave.
 #[derive(Default)]
 pub struct TileFields {
     pub(super) shape: Option<Located<[u32; 2]>>,
@@ -46,18 +45,17 @@ pub struct Tile {
     pub ping_pong: bool,
     /// Whether its consumer loads its own stages.
     pub unified: bool,
-    /// Whether it is for `sm_80`.
     pub portable: bool,
     /// The size of a convolution's stage, which does not follow from the tile's shape. A GEMM has none.
     pub patch_bytes: Option<u32>,
-    /// The blocks of B that have a scale each, if any do.
+    /// The granularity of B's block scales, `Line` or `Square`, if the tile is block-scaled.
     pub scales: Option<&'static str>,
     pub weights: Option<Decoding>,
-    /// Where its shape is written.
+    /// The span of the tile's `shape`, where errors are reported.
     pub span: Span,
 }
 
-/// What such a tile has beside the others' fields.
+/// The extra settings of a tile for quantised weights.
 #[derive(Clone, Copy)]
 pub struct Decoding {
     pub format: &'static str,
@@ -77,7 +75,7 @@ impl TileFields {
                 self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong", "Unified"])?)
             }
             "arch" => self.arch = Some(parse_arch(input)?),
-            "scales" => self.scales = Some(parse_choice(input, "a block of scales", &["Line", "Square"])?),
+            "scales" => self.scales = Some(parse_choice(input, "a granularity of scales", &["Line", "Square"])?),
             _ => self.consumers = Some(input.parse()?),
         }
         Ok(())
@@ -87,7 +85,7 @@ impl TileFields {
         let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [128, 128]`"))?;
         let [rows, cols] = shape.value;
         if let Some(depth) = self.depth {
-            return depth.refuse("only a tile for q4_0 or q8_0 chooses its depth: remove `depth`");
+            return depth.refuse("only a tile for q4_0 or q8_0 takes a K depth: remove `depth`");
         }
         if !matches!(rows, 64 | 128 | 192 | 256) {
             return shape.refuse(format!("a tile cannot have {rows} rows, as wgmma takes 64: use 64, 128, 192 or 256"));
@@ -118,23 +116,23 @@ impl TileFields {
         if let Some(schedule) = self.schedule.filter(|schedule| schedule.value == "Unified") {
             (tile.unified, tile.consumers) = (true, 1);
             if !tile.portable {
-                return schedule.refuse("on sm_90a one thread loads for all: remove `schedule`, or add `arch: sm_80`");
+                return schedule.refuse("`Unified` is only for sm_80: remove `schedule`, or add `arch: sm_80`");
             }
             if let Some(consumers) = self.consumers.filter(|consumers| consumers.value != 1) {
                 return consumers.refuse("a unified tile has 1 consumer: remove `consumers`");
             }
         }
-        if tile.sums() > tile.registers_for_sums() {
+        if tile.accumulator_registers() > tile.max_accumulator_registers() {
             return shape.refuse(format!(
-                "a {rows}x{cols} tile needs {} registers a thread for its sums, and there is room for {}: use at \
-                 most {} columns, or fewer rows",
-                tile.sums(),
-                tile.registers_for_sums(),
-                tile.registers_for_sums() * tile.threads_a_tile() / rows / 16 * 16,
+                "a {rows}x{cols} tile needs {} registers a thread for its accumulator, and there is room for {}: \
+                 use at most {} columns, or fewer rows",
+                tile.accumulator_registers(),
+                tile.max_accumulator_registers(),
+                tile.max_accumulator_registers() * tile.threads_per_tile() / rows / 16 * 16,
             ));
         }
         if tile.consumers == 3 && cols > 192 {
-            // ptxas wants every instruction to fit the 128 registers with which such a block starts.
+            // ptxas needs every instruction to fit in the 128 registers that a block of 512 threads starts with.
             return shape.refuse(format!("3 consumers lack the registers for {cols} columns: use at most 192"));
         }
         tile.scales = self.check_scales(&tile)?;
@@ -143,12 +141,10 @@ impl TileFields {
         Ok(tile)
     }
 
-    /// A tile-level kernel gives the producer a loop of its own, which a unified tile has no threads for.
+    /// Refuses `Unified` in `tile!`: a tile-level kernel has its own producer loop, for which that has no threads.
     pub fn check_has_producer(&self) -> Result<()> {
         match self.schedule.filter(|schedule| schedule.value == "Unified") {
-            Some(schedule) => {
-                schedule.refuse("only a family can join the two roles: remove `schedule`, or use `gemm!`")
-            }
+            Some(schedule) => schedule.refuse("`Unified` works only in a family: remove `schedule`, or use `gemm!`"),
             None => Ok(()),
         }
     }
@@ -170,36 +166,36 @@ impl TileFields {
         }
         // A thread reads the scales of 16 columns at once.
         let has_room = match tile.portable {
-            true => 2 * tile.sums() <= tile.registers_for_sums(),
+            true => 2 * tile.accumulator_registers() <= tile.max_accumulator_registers(),
             false => tile.promotion_cols().is_some_and(|width| width % 16 == 0),
         };
         if !has_room {
             let Tile { rows, cols, .. } = tile;
             return scales
-                .refuse(format!("a {rows}x{cols} tile leaves no registers for a block's own sums: use a smaller one"));
+                .refuse(format!("a {rows}x{cols} tile leaves no registers for block scaling: use a smaller one"));
         }
         Ok(Some(scales.value))
     }
 
     pub(super) fn check_stages(&self, tile: &Tile) -> Result<u32> {
-        // A portable tile leaves through its last stage, and so needs no buffers, unless that holds weights.
+        // An `sm_80` tile is stored through its last stage, so only one for quantised weights needs staging buffers.
         let (arch, limit, buffers) = match tile.portable {
             true => ("sm_80", PORTABLE_SHARED_BYTES, tile.weights.map_or(0, |_| tile.consumers * BUFFER_BYTES)),
             false => ("sm_90a", SHARED_BYTES, tile.consumers * BUFFER_BYTES),
         };
         let (fixed, each) = (buffers + BARRIER_BYTES, tile.stage_bytes() + BARRIER_BYTES);
-        let most = (limit - fixed) / each;
+        let max_stages = (limit - fixed) / each;
         match self.stages {
-            _ if most < 2 => {
-                Err(Error::new(tile.span, format!("{arch} has no room for two such stages: use a smaller `depth`")))
+            _ if max_stages < 2 => {
+                Err(Error::new(tile.span, format!("{arch} has no room for 2 stages: use a smaller `depth`")))
             }
-            None if tile.weights.is_some() => Ok(most.min(DEFAULT_MAX_STAGES)),
+            None if tile.weights.is_some() => Ok(max_stages.min(DEFAULT_MAX_STAGES)),
             None => Ok(((limit - fixed - buffers) / each).min(DEFAULT_MAX_STAGES)),
             Some(stages) if stages.value < 2 => {
                 stages.refuse("one stage is read while the next is filled: use at least 2 stages")
             }
-            Some(stages) if stages.value > most => stages.refuse(format!(
-                "{} stages of a {}x{} tile need {} bytes of shared memory, and {arch} has {}: at most {most} fit",
+            Some(stages) if stages.value > max_stages => stages.refuse(format!(
+                "{} stages of a {}x{} tile need {} bytes of shared memory, and {arch} has {}: at most {max_stages} fit",
                 stages.value,
                 tile.rows,
                 tile.cols,
@@ -254,16 +250,15 @@ impl Tile {
         }
     }
 
-    /// The sums that a consumer thread holds.
-    pub fn sums(&self) -> u32 {
-        self.rows * self.cols / self.threads_a_tile()
+    pub fn accumulator_registers(&self) -> u32 {
+        self.rows * self.cols / self.threads_per_tile()
     }
 
-    fn threads_a_tile(&self) -> u32 {
+    fn threads_per_tile(&self) -> u32 {
         128 * if self.ping_pong { 1 } else { self.consumers }
     }
 
-    /// Bytes of shared memory in one stage: the operands' tiles and any block scales, each padded to the swizzle's period.
+    /// Bytes in one stage: the operands' tiles and any block scales, each padded to the swizzle's period.
     pub(super) fn stage_bytes(&self) -> u32 {
         let Self { rows, cols, .. } = *self;
         if let Some(Decoding { format, depth }) = self.weights {
@@ -274,7 +269,7 @@ impl Tile {
         self.patch_bytes.unwrap_or((rows + cols) * 128 + scale_bytes)
     }
 
-    /// The output buffers of a warp: what the stages leave room for, and no more than a 16-bit tile can fill.
+    /// A warp's staging buffers: as many as fit beside the stages, and no more than a 16-bit tile can fill.
     pub fn buffers(&self) -> u32 {
         if self.weights.is_some() {
             return 1;
@@ -283,26 +278,28 @@ impl Tile {
         }
         let ring_bytes = self.stages * (self.stage_bytes() + BARRIER_BYTES);
         let room = (SHARED_BYTES - BARRIER_BYTES - ring_bytes) / (self.consumers * BUFFER_BYTES);
-        room.min(MAX_BUFFERS).min(self.sums().div_ceil(32))
+        room.min(MAX_BUFFERS).min(self.accumulator_registers().div_ceil(32))
     }
 
-    /// It mirrors the counts that `Block::specialize` asks for. A portable block shares its registers evenly, and holds
-    /// operands in them too.
-    pub fn registers_for_sums(&self) -> u32 {
+    /// The registers that a consumer thread can give its accumulator, from the `setmaxnreg` counts of
+    /// `Block::specialize`. An `sm_80` block shares its registers evenly, and holds operands in them too.
+    pub fn max_accumulator_registers(&self) -> u32 {
         if self.portable {
             return [128, 96, 48][self.consumers as usize - 1];
         }
         [248, 232, 160][self.consumers as usize - 1] - SPARE_REGISTERS
     }
 
-    /// The widest wgmma that divides the tile and whose result fits beside the sums. Below 32 columns, unless
-    /// that is the whole tile, it would waste most of the tensor cores.
+    /// The width of the widest wgmma that divides the tile and whose partial sums fit beside the accumulator. It is at
+    /// least 32, or the whole tile, as a narrower one would waste most of the tensor cores' time.
     pub fn promotion_cols(&self) -> Option<u32> {
         if self.portable {
             return None;
         }
         (self.cols.min(32)..=self.cols).rev().find(|&width| {
-            width % 8 == 0 && self.cols.is_multiple_of(width) && self.sums() + width / 2 <= self.registers_for_sums()
+            width % 8 == 0
+                && self.cols.is_multiple_of(width)
+                && self.accumulator_registers() + width / 2 <= self.max_accumulator_registers()
         })
     }
 }

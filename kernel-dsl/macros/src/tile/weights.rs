@@ -1,4 +1,4 @@
-//! A tile for quantised weights. Its registers hold its transpose, so its columns obey the rules of another tile's rows.
+//! A tile for quantised weights. Its accumulator is transposed, so its columns obey the rules for other tiles' rows.
 
 use proc_macro2::Span;
 use syn::{Error, Result};
@@ -42,7 +42,7 @@ impl TileFields {
         if portable {
             self.check_portable(&tile)?;
         }
-        if tile.sums() > tile.registers_for_sums().min(128) || (consumers == 3 && rows > 128) {
+        if tile.accumulator_registers() > tile.max_accumulator_registers().min(128) || (consumers == 3 && rows > 128) {
             return shape
                 .refuse(format!("a {rows}x{cols} tile leaves no registers to decode {format}: use a smaller one"));
         }
@@ -53,8 +53,8 @@ impl TileFields {
 }
 
 impl Tile {
-    /// Whether a block's own sums fit beside those of a tile for quantised weights.
+    /// Whether a quantisation block's partial sums fit in registers beside the accumulator.
     pub fn can_scale_blocks(&self) -> bool {
-        self.portable || self.sums() + self.rows / 2 <= self.registers_for_sums()
+        self.portable || self.accumulator_registers() + self.rows / 2 <= self.max_accumulator_registers()
     }
 }

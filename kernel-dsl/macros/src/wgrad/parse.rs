@@ -47,7 +47,6 @@ pub struct Variant {
     pub tile: Tile,
 }
 
-/// The variants of what stands between a family's braces.
 pub fn variants(family: &Ident, input: ParseStream<'_>) -> Result<Vec<Variant>> {
     let (mut shared, mut tiles, mut variants) = (Lists::default(), Vec::new(), Vec::<Variant>::new());
     parse_fields(input, &[&LIST_KEYS[..], &["tiles"]].concat(), |key, input| match key {
@@ -87,7 +86,7 @@ fn combine(family: &Ident, inputs: &Pair, layout: &Located<&'static str>, fast: 
         return layout.refuse(format!("{x} is read only with its channels last: use `Nhwc`"));
     }
     let is_narrow = is_fp8(x) && !portable;
-    if is_narrow && !fast && tile.sums() + cols / 2 > tile.registers_for_sums() {
+    if is_narrow && !fast && tile.accumulator_registers() + cols / 2 > tile.max_accumulator_registers() {
         let message = format!(
             "a {rows}x{cols} tile leaves no registers for promoted accumulation: use a smaller tile, or give this one \
              `accumulation: [Fast]`"
