@@ -1,4 +1,4 @@
-//! A member's rows of a product, in its registers.
+//! The accumulator of one consumer warpgroup in a chain.
 
 use core::hint::select_unpredictable;
 
@@ -10,20 +10,20 @@ use crate::instruction::warp::{self, lane};
 use crate::instruction::{convert, memory, vector};
 use crate::narrow_float::bf16;
 
-/// A thread's part of the widest band. Stable Rust cannot size an array by `COLS / 2`, and what is unused costs nothing.
+/// A thread's values in the widest band. Stable Rust cannot size an array by `COLS / 2`; unused ones cost nothing.
 const MAX_VALUES: usize = 64;
 
-/// 64 rows by `COLS` columns of `f32`, where `COLS` is 64 or 128.
+/// A warpgroup's accumulator: 64 rows by `COLS` columns of `f32` in registers, where `COLS` is 64 or 128.
 ///
-/// A warp holds 16 rows. Of each 8 columns of those, lane `4g + t` holds columns `2t` and `2t + 1` of rows `g` and `g + 8`.
+/// A warp holds 16 rows. In each 8 columns, lane `4g + t` holds columns `2t` and `2t + 1` of rows `g` and `g + 8`.
+#[doc(alias = "accumulator")]
 #[derive(Clone, Copy)]
 pub struct Band<const COLS: u32>(pub(super) [f32; MAX_VALUES]);
 
-/// A band in `bf16`, as the A of a product.
+/// An accumulator rounded to `bf16`, to be the A operand of the next GEMM.
 #[derive(Clone, Copy)]
 pub struct Rounded<const COLS: u32>(pub(super) [u32; MAX_VALUES / 2]);
 
-/// The first of this lane's columns.
 #[inline(always)]
 fn lane_col() -> u32 {
     lane() % 4 * 2
@@ -35,7 +35,7 @@ impl<const COLS: u32> Band<COLS> {
         COLS as usize / 2
     };
 
-    /// All zeros.
+    /// A zeroed accumulator.
     #[inline(always)]
     pub fn zero(_: &Member) -> Self {
         Self([0.0; MAX_VALUES])
@@ -49,25 +49,25 @@ impl<const COLS: u32> Band<COLS> {
         self
     }
 
-    /// `f` of each value.
+    /// Replaces each value by `f(value)`.
     #[inline(always)]
     pub fn map(self, mut f: impl FnMut(f32) -> f32) -> Self {
         self.map_indexed(|value, _| f(value))
     }
 
-    /// `f` of each value and the other band's in the same place.
+    /// Combines two bands elementwise with `f`.
     #[inline(always)]
     pub fn zip(self, other: Self, mut f: impl FnMut(f32, f32) -> f32) -> Self {
         self.map_indexed(|value, index| f(value, other.0[index]))
     }
 
-    /// `f` of each value and that of its row.
+    /// Replaces each value by `f(value, r)`, where `r` is its row's entry in `rows`.
     #[inline(always)]
     pub fn map_rows<T: Copy>(self, rows: Rows<T>, mut f: impl FnMut(f32, T) -> f32) -> Self {
         self.map_indexed(|value, index| f(value, rows.0[index / 2 % 2]))
     }
 
-    /// `f` of each value and that of its column. Those are in `values`, from `PART * COLS` on.
+    /// Replaces each value by `f(value, values[PART * COLS + column])`.
     #[inline(always)]
     #[track_caller]
     pub fn map_columns<const PART: u32, const LEN: u32>(
@@ -75,7 +75,7 @@ impl<const COLS: u32> Band<COLS> {
         values: &Held<Values<LEN>>,
         mut f: impl FnMut(f32, f32) -> f32,
     ) -> Self {
-        const { assert!(PART < LEN / COLS, "there are too few values for this part") };
+        const { assert!(PART < LEN / COLS, "`map_columns` needs `LEN` to be at least `(PART + 1) * COLS`") };
         for group in 0..Self::LEN / 4 {
             let col = PART * COLS + 8 * group as u32 + lane_col();
             // SAFETY: the stage is full, and holds this column.
@@ -87,13 +87,13 @@ impl<const COLS: u32> Band<COLS> {
         self
     }
 
-    /// Puts `filler` into each column after its row's `last`.
+    /// Masks each row: the columns after its entry in `last` become `filler`.
     #[inline(always)]
     pub fn fill_after(self, last: Rows<i32>, filler: f32) -> Self {
         self.fill(last, filler, |col, last| col > last)
     }
 
-    /// Puts `filler` into each column before its row's `first`.
+    /// Masks each row: the columns before its entry in `first` become `filler`.
     #[inline(always)]
     pub fn fill_before(self, first: Rows<i32>, filler: f32) -> Self {
         self.fill(first, filler, |col, first| col < first)
@@ -101,25 +101,25 @@ impl<const COLS: u32> Band<COLS> {
 
     #[inline(always)]
     fn fill(self, edges: Rows<i32>, filler: f32, is_filled: impl Fn(i32, i32) -> bool) -> Self {
-        // Each comparison is then with a constant.
+        // With the lane's column subtracted from the edges, each comparison is against a constant.
         let edges = edges.map(|edge| edge.saturating_sub(lane_col() as i32));
         self.map_indexed(|value, index| {
             select_unpredictable(is_filled((index / 4 * 8 + index % 2) as i32, edges.0[index / 2 % 2]), filler, value)
         })
     }
 
-    /// Combines all values of each row, as a fixed tree with no initial value. So `combine` must be associative and commutative:
-    /// for a sum of squares, [`map`](Self::map) first.
+    /// Reduces each row, as a fixed tree with no initial value. `combine` must be associative and commutative: for a
+    /// sum of squares, [`map`](Self::map) first.
     #[inline(always)]
     #[track_caller]
     pub fn fold_rows(&self, combine: impl Fn(f32, f32) -> f32) -> Rows {
         self.fold_parts(&combine).merge(combine)
     }
 
-    /// Combines only this thread's values of each row, so that a fold over many bands needs one [`RowParts::merge`].
+    /// Reduces only this thread's values of each row, so that many bands need one [`RowParts::merge`].
     #[inline(always)]
     pub fn fold_parts(&self, combine: impl Fn(f32, f32) -> f32) -> RowParts {
-        // Four chains, so that each step need not wait for the last.
+        // Four independent dependency chains hide the latency of `combine`.
         let mut chains = [self.0[0], self.0[1], self.0[2], self.0[3]];
         for index in 4..Self::LEN {
             chains[index % 4] = combine(chains[index % 4], self.0[index]);
@@ -137,11 +137,12 @@ impl<const COLS: u32> Band<COLS> {
         Rounded(words)
     }
 
-    /// Rounds and stores this member's share of the team's first `rows`, which begin at `first` and are `pitch` values apart.
+    /// Stores this member's rows of the team's tile as `bf16`, omitting the tile's rows from `rows` on.
     ///
     /// # Safety
     ///
-    /// Those rows are live, start at multiples of 8 bytes, and are this block's alone to write.
+    /// `first` points to `rows` valid rows of `COLS` elements, `pitch` elements apart. Each row is 8-byte aligned, and
+    /// no other block accesses it.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn store(&self, member: &Member, first: *mut bf16, pitch: u32, rows: u32) {
@@ -153,7 +154,7 @@ impl<const COLS: u32> Band<COLS> {
             let to = first as u64 + 2 * (u64::from(row) * u64::from(pitch) + u64::from(col));
             for step in 0..Self::LEN / 8 {
                 let (left, right) = (words[4 * step + half], words[4 * step + 2 + half]);
-                // SAFETY: whole warps hold bands, and the caller's promise.
+                // SAFETY: whole warps hold bands, and the caller guarantees that the rows below `rows` are writable.
                 unsafe {
                     let got = warp::shuffle_xor(select_unpredictable(is_odd, left, right), 1);
                     let pair = [select_unpredictable(is_odd, got, left), select_unpredictable(is_odd, right, got)];

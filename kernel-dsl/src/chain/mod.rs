@@ -1,8 +1,8 @@
-//! Level 2 for chains of products, in which one's sums are the next one's A: attention, for example.
+//! Level 2 for back-to-back GEMMs, in which one's accumulator is the next one's A operand, as in attention.
 //!
-//! A [`Team`] splits into a [`Loader`], which copies [`Panel`]s of `bf16` matrices into rings of shared memory, and
-//! [`Member`]s, which each hold a [`Band`] of 64 rows of every product. The same source compiles for `sm_90a` and for
-//! `sm_80`, as the builder's `arch` says.
+//! Kernels are warp-specialised. A [`Team`] (the block) splits into a [`Loader`] (the producer), which copies
+//! [`Panel`]s of `bf16` matrices into shared-memory rings, and [`Member`]s (consumer warpgroups), which each hold a
+//! 64-row accumulator, a [`Band`], of every GEMM. The same source compiles for `sm_90a` and for `sm_80`.
 //!
 //! ```
 //! use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Team};

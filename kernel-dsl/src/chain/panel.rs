@@ -1,4 +1,4 @@
-//! What rings carry, and how it is copied in.
+//! The payloads of a chain's rings, and their loads from global memory.
 
 use super::ring::{Feed, Held, Payload, sealed};
 use super::team::Loader;
@@ -9,19 +9,19 @@ use crate::instruction::{SharedAddr, copy, mbarrier, system};
 use crate::parameter::{Deferred, Kind, Parameter, Reader};
 use crate::tensor::map::PlainMap;
 
-/// The rows and the columns of a box, which TMA copies at once.
+/// The rows and columns of a TMA box.
 const SIDE: u32 = Panels::BOX_SIDE;
-/// A row of a box, which is one row of the swizzle.
+/// Bytes in one row of a box, which is the width of the swizzle.
 pub(super) const LINE_BYTES: u32 = 2 * SIDE;
-/// The values along K that one instruction sums.
+/// The K extent of one tensor-core instruction.
 pub(super) const STEP: u32 = 16;
 const LINE_CHUNKS: u32 = LINE_BYTES / copy::BYTES;
 
-/// A row-major `bf16` matrix, or a batch of them, to copy panels from. Zeros stand for what lies beyond its edges.
+/// A row-major `bf16` matrix, or a batch of them, to load panels from. Out-of-bounds elements read as zero.
 #[derive(Clone, Copy)]
 pub struct Panels {
     map: TensorMap,
-    /// The same words, which on `sm_80` are a [`PlainMap`].
+    /// The tensor map's parameter words, which on `sm_80` hold a [`PlainMap`].
     words: Deferred,
 }
 
@@ -30,7 +30,7 @@ impl Panels {
     pub const BOX_SIDE: u32 = 64;
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for Panels {
     const KIND: Kind = Kind::Panels;
 
@@ -41,7 +41,7 @@ unsafe impl Parameter for Panels {
     }
 }
 
-/// `ROWS` x `COLS` values of a matrix, in shared memory. Each is 64 or 128.
+/// A `ROWS` x `COLS` tile of a matrix, in shared memory. `ROWS` and `COLS` are each 64 or 128.
 pub struct Panel<const ROWS: u32, const COLS: u32>;
 
 /// `LEN` values of `f32`, in shared memory. `LEN` is a multiple of 4, up to 512.
@@ -60,13 +60,13 @@ impl<const ROWS: u32, const COLS: u32> Payload for Panel<ROWS, COLS> {
 
 impl<const LEN: u32> Payload for Values<LEN> {
     const BYTES: u32 = {
-        assert!(LEN.is_multiple_of(4) && 0 < LEN && LEN <= 512, "values come in fours, up to 512");
+        assert!(LEN.is_multiple_of(4) && 0 < LEN && LEN <= 512, "`LEN` must be a multiple of 4, from 4 to 512");
         4 * LEN
     };
     const IS_READ_BY_THREADS: bool = true;
 }
 
-/// A held panel, or a reference to one. A product that owns one drops it as soon as it has been read.
+/// A held panel, or a reference to one. A GEMM that owns its panel releases it as soon as it has been read.
 pub trait AsPanel<const ROWS: u32, const COLS: u32> {
     #[doc(hidden)]
     fn held(&self) -> &Held<Panel<ROWS, COLS>>;
@@ -86,15 +86,15 @@ impl<const ROWS: u32, const COLS: u32> AsPanel<ROWS, COLS> for &Held<Panel<ROWS,
     }
 }
 
-/// Where 8 values of a row lie in a panel of `rows`: each 64 columns are together, in the 128-byte swizzle.
+/// The address of a row's 16-byte `chunk` in a panel, which is stored as 128-byte-swizzled boxes of 64 columns.
 #[inline(always)]
 pub(super) fn chunk_address(panel: SharedAddr, rows: u32, row: u32, chunk: u32) -> SharedAddr {
     panel + ((chunk / LINE_CHUNKS * rows + row) * LINE_BYTES + ((chunk % LINE_CHUNKS) ^ (row % 8)) * copy::BYTES)
 }
 
 impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>, STAGES> {
-    /// Waits for an empty stage, and starts copying the panel that begins at this plane, row and column. The kernel traps
-    /// unless the column is a multiple of 8.
+    /// Waits for an empty stage, and starts copying the panel at this batch index (`plane`), row and column. The kernel
+    /// traps unless the column is a multiple of 8.
     #[inline(always)]
     #[track_caller]
     pub fn load(&mut self, _: &Loader, from: Panels, [plane, row, col]: [u32; 3]) {
@@ -138,12 +138,12 @@ impl<const LEN: u32, const STAGES: u32> Feed<Values<LEN>, STAGES> {
     ///
     /// # Safety
     ///
-    /// `from` is a multiple of 16 bytes, and points to `LEN` values that nothing writes meanwhile.
+    /// `from` is 16-byte aligned, and points to `LEN` values that nothing writes until the copy completes.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn load(&mut self, _: &Loader, from: *const f32) {
         let (stage, bytes) = (self.0.wait_empty::<true>(), <Values<LEN>>::BYTES);
-        // SAFETY: the stage is empty, and the caller's promise.
+        // SAFETY: the stage is empty, and the caller guarantees that `from` is aligned and readable.
         unsafe {
             if const { is_hopper() } {
                 mbarrier::arrive_expecting(stage.full, bytes);

@@ -1,4 +1,4 @@
-//! The two products of a chain, and the ways to run them. Sums exist for their author only after their wait.
+//! The two kinds of GEMM in a chain, and the ways to run them. An accumulator is readable only after its wait.
 
 use super::band::{Band, Rounded};
 use super::mma_sync;
@@ -11,34 +11,35 @@ use crate::instruction::wgmma::{self, Columns, Descriptor, Inputs, Wgmma, WgmmaO
 use crate::instruction::{SharedAddr, hint};
 use crate::narrow_float::bf16;
 
-/// Between groups of 8 rows of a panel.
+/// The stride between groups of 8 rows of a panel.
 const GROUP_BYTES: u32 = 8 * LINE_BYTES;
 
-/// A product that has not started. A [`Member`] runs it.
+/// A GEMM that has not been issued yet. A [`Member`] runs it.
+#[doc(alias = "GEMM")]
 pub trait Product: sealed::Sealed {
-    /// What it gives.
+    /// The resulting accumulator, or pair of accumulators.
     type Sums;
 
-    /// Makes the compiler finish its inputs here, ahead of the fence.
+    /// Makes the compiler compute the GEMM's register inputs here, ahead of the wgmma fence.
     #[doc(hidden)]
     fn pin(&mut self);
 
     /// # Safety
     ///
-    /// The whole member calls it, once, after a fence.
+    /// The whole warpgroup calls it, once, after a wgmma fence.
     #[doc(hidden)]
     unsafe fn start(&mut self, member: &Member);
 
     /// # Safety
     ///
-    /// It has been waited for.
+    /// The wgmmas that `start` issued have been waited for.
     #[doc(hidden)]
     unsafe fn finish(self) -> Self::Sums;
 }
 
-/// What work beside a product can give: a band, a value for each row, or a pair of those.
+/// A result of work that overlaps a GEMM: a [`Band`], a [`Rows`], or a pair of results.
 pub trait Outcome: sealed::Sealed {
-    /// Makes the compiler finish it here. LLVM would otherwise put the work off until after the wait.
+    /// Makes the compiler compute the result here. LLVM would otherwise sink the work below the wgmma wait.
     #[doc(hidden)]
     fn pin(&mut self);
 }
@@ -70,7 +71,7 @@ impl<R: Outcome, S: Outcome> Outcome for (R, S) {
     }
 }
 
-/// A Bᵀ, of two panels.
+/// The GEMM A Bᵀ, where A and B are panels in shared memory.
 #[must_use = "nothing is multiplied until a member runs it"]
 pub struct Cross<'a, B, const COLS: u32, const DEPTH: u32> {
     a: &'a Held<Panel<ROWS, DEPTH>>,
@@ -78,7 +79,7 @@ pub struct Cross<'a, B, const COLS: u32, const DEPTH: u32> {
     sums: Band<COLS>,
 }
 
-/// Sums + A B, of a band and a panel.
+/// The GEMM C + A B, where C and A are in registers and B is a panel in shared memory.
 #[must_use = "nothing is multiplied until a member runs it"]
 pub struct Plus<B, const COLS: u32, const DEPTH: u32> {
     a: Rounded<DEPTH>,
@@ -95,14 +96,14 @@ impl<const DEPTH: u32> Held<Panel<ROWS, DEPTH>> {
 }
 
 impl<const COLS: u32> Band<COLS> {
-    /// These sums plus `a` times `b`.
+    /// The GEMM that adds `a` times `b` to this accumulator.
     #[inline(always)]
     pub fn plus<const DEPTH: u32, B: AsPanel<DEPTH, COLS>>(self, a: &Rounded<DEPTH>, b: B) -> Plus<B, COLS, DEPTH> {
         Plus { a: *a, b, sums: self }
     }
 }
 
-/// `bf16`, and whether B's rows run along N.
+/// The wgmma operand types of a chain: `bf16`, with an N-major B if `IS_B_ROW_MAJOR`.
 struct Bf16Inputs<const IS_B_ROW_MAJOR: bool>;
 
 impl<const IS_B_ROW_MAJOR: bool> Inputs for Bf16Inputs<IS_B_ROW_MAJOR> {
@@ -112,7 +113,7 @@ impl<const IS_B_ROW_MAJOR: bool> Inputs for Bf16Inputs<IS_B_ROW_MAJOR> {
     const TRANSPOSE_B: bool = IS_B_ROW_MAJOR;
 }
 
-/// A step along the rows of a panel that has so many.
+/// The wgmma descriptor of K step `step` in a K-major panel of `rows` rows.
 #[inline(always)]
 fn along_rows(first: SharedAddr, rows: u32, step: u32) -> Descriptor {
     let (boxes, bytes) = (2 * STEP * step / LINE_BYTES, 2 * STEP * step % LINE_BYTES);
@@ -135,7 +136,7 @@ impl<B: AsPanel<COLS, DEPTH>, const COLS: u32, const DEPTH: u32> Product for Cro
     #[track_caller]
     unsafe fn start(&mut self, member: &Member) {
         let (a, b) = (self.a.data, self.b.held().data);
-        // SAFETY: both stages are full until this is dropped, and the caller's promise.
+        // SAFETY: both stages are full until `self` is dropped, and the caller's whole warpgroup has fenced.
         unsafe {
             if const { !is_hopper() } {
                 return mma_sync::cross::<COLS, DEPTH>(&mut self.sums, member, a, b);
@@ -173,7 +174,7 @@ impl<B: AsPanel<DEPTH, COLS>, const COLS: u32, const DEPTH: u32> Product for Plu
     #[track_caller]
     unsafe fn start(&mut self, _: &Member) {
         let b = self.b.held().data;
-        // SAFETY: the stage is full until this is dropped, and the caller's promise.
+        // SAFETY: the stage is full until `self` is dropped, and the caller's whole warpgroup has fenced.
         unsafe {
             if const { !is_hopper() } {
                 return mma_sync::plus(&mut self.sums, &self.a, b);
@@ -202,7 +203,6 @@ impl<B: AsPanel<DEPTH, COLS>, const COLS: u32, const DEPTH: u32> Product for Plu
 }
 
 impl<const COLS: u32> Rounded<COLS> {
-    /// The registers of one instruction's A.
     #[inline(always)]
     pub(super) fn step(&self, step: u32) -> [u32; 4] {
         let first = 4 * step as usize;
@@ -210,7 +210,7 @@ impl<const COLS: u32> Rounded<COLS> {
     }
 }
 
-/// Two products, with one wait.
+/// Two GEMMs that share one wait.
 impl<P: Product, Q: Product> Product for (P, Q) {
     type Sums = (P::Sums, Q::Sums);
 
@@ -223,7 +223,7 @@ impl<P: Product, Q: Product> Product for (P, Q) {
     #[inline(always)]
     #[track_caller]
     unsafe fn start(&mut self, member: &Member) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's contract covers both GEMMs.
         unsafe {
             self.0.start(member);
             self.1.start(member);
@@ -232,18 +232,18 @@ impl<P: Product, Q: Product> Product for (P, Q) {
 
     #[inline(always)]
     unsafe fn finish(self) -> Self::Sums {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's contract covers both GEMMs.
         unsafe { (self.0.finish(), self.1.finish()) }
     }
 }
 
 impl Member {
-    /// Runs a product, or a pair of them, and waits for it.
+    /// Runs a GEMM, or a pair of them, and waits for the result.
     #[inline(always)]
     #[track_caller]
     pub fn run<P: Product>(&self, mut product: P) -> P::Sums {
         product.pin();
-        // SAFETY: the whole member is here, and the product is private until its wait.
+        // SAFETY: the whole warpgroup is here, and nothing touches the accumulator before the wait.
         unsafe {
             if const { is_hopper() } {
                 wgmma::fence();
@@ -257,7 +257,7 @@ impl Member {
         }
     }
 
-    /// Runs two products, and has `work` use the first one's sums while the tensor cores are busy with the second.
+    /// Runs two GEMMs, and calls `work` on the first one's result while the tensor cores compute the second.
     #[inline(always)]
     #[track_caller]
     pub fn overlap<P: Product, Q: Product, R: Outcome>(
@@ -269,8 +269,8 @@ impl Member {
         self.overlap_and(first, second, || {}, work)
     }
 
-    /// The same, and the members also start their products in turn, so that one works while the other multiplies. Every
-    /// member must call it equally often.
+    /// As [`overlap`](Self::overlap), in ping-pong: the members issue their GEMMs in turn, so that one runs `work`
+    /// while the other multiplies. Every member must call it equally often.
     #[inline(always)]
     #[track_caller]
     pub fn overlap_in_turn<P: Product, Q: Product, R: Outcome>(
@@ -297,8 +297,8 @@ impl Member {
         }
         first.pin();
         second.pin();
-        // SAFETY: the whole member is here, and each product is private until its wait. Groups end in order, so one that
-        // `work` runs only makes the last wait pass at once.
+        // SAFETY: the whole warpgroup is here, and nothing touches an accumulator before its wait. Wgmma groups
+        // complete in order, so a GEMM that `work` runs only makes the last wait pass at once.
         unsafe {
             wgmma::fence();
             first.start(self);

@@ -1,4 +1,4 @@
-//! Rings of stages between the loader and the members. Each carries one kind of thing, so that each is freed at its own time.
+//! Rings of stages between the loader and the members. Each carries one operand, so that each is released on its own.
 
 use core::marker::PhantomData;
 
@@ -16,7 +16,7 @@ pub(super) mod sealed {
 pub trait Payload: sealed::Sealed {
     /// The size of a stage.
     const BYTES: u32;
-    /// Whether threads load from it, and not only the tensor cores.
+    /// Whether threads read the stage with ordinary loads, and not only through wgmma.
     #[doc(hidden)]
     const IS_READ_BY_THREADS: bool;
 }
@@ -42,7 +42,7 @@ pub struct Held<P: Payload> {
 }
 
 impl Team {
-    /// Makes a ring of so many stages.
+    /// Allocates a ring of `STAGES` stages, and returns its producer's and consumers' ends.
     #[inline(always)]
     #[track_caller]
     pub fn ring<P: Payload, const STAGES: u32>(&mut self) -> (Feed<P, STAGES>, Take<P, STAGES>) {
@@ -69,7 +69,7 @@ impl<P: Payload, const STAGES: u32> Take<P, STAGES> {
 impl<P: Payload> Drop for Held<P> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: whole warps hold a stage, and a product that reads it has borrowed it until its wait.
+        // SAFETY: whole warps hold a stage, and a GEMM that reads the stage borrows it until the GEMM's wait.
         unsafe {
             if P::IS_READ_BY_THREADS {
                 warp::sync();

@@ -4,54 +4,54 @@ use super::team::Member;
 use crate::instruction::mma;
 use crate::instruction::warp::{self, lane};
 
-/// A value for each of the two rows of a band that a thread has a part of. Four threads share those rows.
+/// A value for each of the two accumulator rows in which this thread holds columns. Four threads share each row.
 #[derive(Clone, Copy)]
 pub struct Rows<T = f32>(pub(super) [T; 2]);
 
 impl<T: Copy> Rows<T> {
-    /// The same value for both.
+    /// The same value for both rows.
     #[inline(always)]
     pub fn all(value: T) -> Self {
         Self([value; 2])
     }
 
-    /// `f` of each.
+    /// Applies `f` to each row's value.
     #[inline(always)]
     pub fn map<U>(self, mut f: impl FnMut(T) -> U) -> Rows<U> {
         Rows([f(self.0[0]), f(self.0[1])])
     }
 
-    /// `f` of each and the other's value for the same row.
+    /// Combines each row's value with that row's value in `other`.
     #[inline(always)]
     pub fn zip<U: Copy, V>(self, other: Rows<U>, mut f: impl FnMut(T, U) -> V) -> Rows<V> {
         Rows([f(self.0[0], other.0[0]), f(self.0[1], other.0[1])])
     }
 }
 
-/// A thread's part of a fold along each of its rows. The part can be read only once it is merged with the other three threads'.
+/// One thread's partial reduction of its two rows. It is readable only once merged with the other three threads'.
 #[derive(Clone, Copy)]
 pub struct RowParts(pub(super) Rows);
 
 impl RowParts {
-    /// The start of a fold. All four parts of a row get `identity`: 0 for a sum, or minus infinity for a maximum.
+    /// Starts a reduction, with `identity` in all four threads of a row: 0 for a sum, or minus infinity for a maximum.
     #[inline(always)]
     pub fn new(_: &Member, identity: f32) -> Self {
         Self(Rows::all(identity))
     }
 
-    /// Multiplies each part by its row's factor.
+    /// Multiplies each partial result by its row's factor.
     #[inline(always)]
     pub fn scaled(self, factors: Rows) -> Self {
         Self(self.0.zip(factors, |part, factor| part * factor))
     }
 
-    /// Combines each part with the other's part of the same row.
+    /// Combines two partial reductions, row by row.
     #[inline(always)]
     pub fn zip(self, other: Self, combine: impl FnMut(f32, f32) -> f32) -> Self {
         Self(self.0.zip(other.0, combine))
     }
 
-    /// Combines the parts of the four threads of each row. If `combine` commutes, all four get the same bits.
+    /// Completes the reduction across the four threads of each row. If `combine` commutes, all get the same bits.
     #[inline(always)]
     #[track_caller]
     pub fn merge(mut self, combine: impl Fn(f32, f32) -> f32) -> Rows {
@@ -66,7 +66,7 @@ impl RowParts {
 }
 
 impl Member {
-    /// This thread's rows, among the team's.
+    /// The indices of this thread's two rows in the team's tile.
     #[inline(always)]
     pub fn rows(&self) -> Rows<u32> {
         let upper = self.warp * mma::ROWS + lane() / 4;

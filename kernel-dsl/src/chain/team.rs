@@ -1,4 +1,4 @@
-//! A block that works on a chain, and its roles.
+//! The block of a chain kernel, and its warp specialisation.
 
 use crate::descriptor::{Arch, TileSpec};
 use crate::instruction::special::is_hopper;
@@ -9,7 +9,7 @@ use crate::pipeline::roles::{self, RegisterSplit, Roles};
 use crate::shared::SharedMemory;
 
 pub(super) const MEMBERS: u32 = ROWS / wgmma::ROWS;
-/// The first panel starts here anyway, for its swizzle.
+/// Bytes reserved for mbarriers. The swizzle aligns the first panel to 1024 bytes anyway.
 const BARRIER_BYTES: u32 = 1024;
 /// Each member waits for its turn on a named barrier, from this one on.
 const FIRST_TURN_BARRIER: u32 = 13;
@@ -19,28 +19,30 @@ pub const fn rows_on(arch: Arch) -> u32 {
     if matches!(arch, Arch::Sm90a) { 128 } else { 64 }
 }
 
-/// The rows that a team holds on the architecture that is being compiled for. The host asks [`rows_on`].
+/// The rows of a team's tile on the architecture being compiled for. Host code calls [`rows_on`] instead.
 pub const ROWS: u32 = rows_on(if is_hopper() { Arch::Sm90a } else { Arch::Sm80 });
 
 /// A block, before it splits into roles. Take it as the kernel's first parameter.
 ///
-/// The launch gives the number of blocks, and the threads that the kernel's `Compiled` names. It refuses any other number.
+/// A launch chooses the number of blocks. It is refused unless its block size is the kernel's `Compiled::threads`.
 pub struct Team {
     pub(super) shared: SharedMemory,
     barriers: SharedAddr,
     barrier_bytes: u32,
 }
 
-/// Proof that the holder issues its block's copies: one thread does on `sm_90a`, and a warpgroup on `sm_80`.
+/// The producer: proof that the holder issues its block's copies. It is a thread on `sm_90a`, a warpgroup on `sm_80`.
+#[doc(alias = "producer")]
 pub struct Loader(());
 
-/// Proof that the holder belongs to a warpgroup that multiplies.
+/// A consumer: proof that the holder belongs to a warpgroup that multiplies.
+#[doc(alias = "consumer")]
 pub struct Member {
-    /// Among those of all members.
+    /// This warp's index among all members' warps.
     pub(super) warp: u32,
 }
 
-// SAFETY: it reads no words.
+// SAFETY: `KINDS` is empty, and `enter` reads no words.
 unsafe impl Context for Team {
     const TILE: Option<TileSpec> = None;
     const KINDS: &'static [Kind] = &[];
@@ -54,7 +56,7 @@ unsafe impl Context for Team {
 }
 
 impl Team {
-    /// Room for so many mbarriers.
+    /// Allocates `count` mbarriers, and returns the address of the first.
     #[inline(always)]
     pub(super) fn barriers(&mut self, count: u32) -> SharedAddr {
         let first = self.barriers + self.barrier_bytes;
@@ -107,7 +109,7 @@ impl Member {
         if const { MEMBERS == 1 } { 0 } else { self.warp / WARPGROUP_WARPS }
     }
 
-    /// The first of its 64 rows, among the team's.
+    /// The first of this member's 64 rows in the team's tile.
     #[inline(always)]
     pub fn first_row(&self) -> u32 {
         self.index() * wgmma::ROWS

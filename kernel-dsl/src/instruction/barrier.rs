@@ -53,21 +53,22 @@ instructions! {
     ///
     /// # Safety
     ///
-    /// The thread has waited for the previous kernel: see [`overlap_neighbours`].
+    /// The thread has already waited for the stream's previous kernel; [`overlap_neighbours`] says why.
     pub unsafe fn let_next_kernel_start() {
         located!(asm!("griddepcontrol.launch_dependents;", options(nostack)))
     }
 
-    /// Programmatic dependent launch (PDL): waits for the stream's previous kernel, and then lets the next one start. A
-    /// kernel for `sm_90a` that has it is launched before the previous one ends. On `sm_80`, which has no PDL, it does nothing.
+    /// Programmatic dependent launch (PDL): waits for the stream's previous kernel, and then lets the next one start.
+    /// An `sm_90a` kernel that calls it is launched before the previous one ends. On `sm_80` it does nothing.
     ///
-    /// The wait comes first. The PTX ISA lets a dependent start as soon as every block has triggered it, and another library's
-    /// kernel may read, ahead of its own wait, whatever this kernel does not write. Were the trigger first, that kernel could read
-    /// the output of the kernel before this one while it is still being written.
+    /// The wait comes first. The PTX ISA lets a dependent start once every block has triggered it, and another
+    /// library's kernel may read, ahead of its own wait, whatever this kernel does not write. If the trigger came
+    /// first, that kernel could read the output of the kernel before this one while it is still being written.
     ///
     /// # Safety
     ///
     /// Every thread calls it, or [`wait_for_previous_kernel`], before it touches global memory.
+    #[doc(alias = "PDL")]
     pub unsafe fn overlap_neighbours() {
         if const { super::special::is_hopper() } {
             located!(asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)))

@@ -38,7 +38,7 @@ instructions! {
         ))
     }
 
-    /// `cp.async.bulk.prefetch.L2` of as many, likewise aligned.
+    /// `cp.async.bulk.prefetch.L2`: prefetches contiguous bytes. Their count and address are multiples of 16.
     pub unsafe fn prefetch_bytes(from: *const u8, bytes: u32) {
         located!(asm!("cp.async.bulk.prefetch.L2.global [{}], {};", in(reg64) from, in(reg32) bytes, options(nostack)))
     }
@@ -59,7 +59,7 @@ instructions! {
         ))
     }
 
-    /// As [`load`], to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
+    /// As [`load`], multicast to the same address and barrier in each block whose bit is set in `blocks`.
     pub unsafe fn load_multicast(to: SharedAddr, map: TensorMap, at: [u32; 3], barrier: SharedAddr, blocks: u16) {
         located!(asm!(
             "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster \
@@ -88,7 +88,7 @@ instructions! {
         ))
     }
 
-    /// `cp.async.bulk.commit_group`: makes a group of this thread's stores since the last.
+    /// `cp.async.bulk.commit_group`: groups this thread's TMA stores since its last commit.
     pub fn commit() {
         located!(asm!("cp.async.bulk.commit_group;", options(nostack)))
     }

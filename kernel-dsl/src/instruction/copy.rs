@@ -11,7 +11,7 @@ instructions! {
         located!(asm!("cp.async.cg.shared.global.L2::128B [{}], [{}], 16;", in(reg32) to.0, in(reg64) from, options(nostack)))
     }
 
-    /// As [`start`], but it reads only the first `bytes`, and writes zeros for the rest.
+    /// As [`start`], but it reads only the first `bytes` bytes, and fills the rest of the 16 with zeros.
     pub unsafe fn start_prefix(to: SharedAddr, from: *const u8, bytes: u32) {
         located!(asm!(
             "cp.async.cg.shared.global [{}], [{}], 16, {};",
@@ -27,7 +27,7 @@ instructions! {
         located!(asm!("cp.async.mbarrier.arrive.noinc.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))
     }
 
-    /// `cp.async.ca` of 4 aligned bytes. It writes zero instead unless the word `exists`.
+    /// `cp.async.ca` of 4 aligned bytes. If `exists` is false, it reads nothing and writes zero.
     pub unsafe fn start_word(to: SharedAddr, from: *const u8, exists: bool) {
         located!(asm!(
             "cp.async.ca.shared.global [{}], [{}], 4, {};",

@@ -7,7 +7,7 @@ macro_rules! operations {
             pub fn $name($($input: f32),*) -> f32 {
                 on_device! {
                     let result;
-                    // With `out`, a sum in a loop could not keep its register, and ptxas would copy it on each lap.
+                    // With `out`, ptxas would copy an accumulator to a new register on each iteration of a loop.
                     asm!($template, lateout(reg32) result, $(in(reg32) $input,)* options(pure, nomem, nostack));
                     result
                 }
@@ -23,7 +23,7 @@ operations! {
     sqrt(x) = "sqrt.rn.f32 {}, {};";
     /// The magnitude. ptxas folds it into the instruction that uses it, where `f32::abs` may become a mask.
     abs(x) = "abs.f32 {}, {};";
-    /// `-x`, which ptxas folds in likewise.
+    /// `-x`. ptxas folds it into the instruction that uses it.
     negate(x) = "neg.f32 {}, {};";
     /// The larger value, or NaN if either is NaN.
     max_keeping_nan(a, b) = "max.NaN.f32 {}, {}, {};";

@@ -1,8 +1,8 @@
 //! Ways to steer the two compilers, LLVM and ptxas. None changes a result.
 
 instructions! {
-    /// The same value, of which LLVM then knows nothing. What is computed from it is not hoisted out of a loop,
-    /// where it would hold a register all the while.
+    /// Returns `value`, hidden from LLVM. What is computed from it is then not hoisted out of a loop, where it would
+    /// hold a register throughout.
     pub fn opaque(mut value: u32) -> u32 {
         on_device! {
             asm!("// tilewright.pin {}", inout(reg32) value, options(nomem, nostack));
@@ -10,7 +10,7 @@ instructions! {
         }
     }
 
-    /// The same for 64 bits.
+    /// As [`opaque`], for 64 bits.
     pub fn opaque_wide(mut value: u64) -> u64 {
         on_device! {
             asm!("// tilewright.pin {}", inout(reg64) value, options(nomem, nostack));
@@ -28,8 +28,8 @@ instructions! {
         on_device!(asm!("// tilewright.registers {}", const COUNT, options(nomem, nostack)))
     }
 
-    /// Ends a block of straight code, so that ptxas moves no later instruction ahead of this point. It is a loop that runs
-    /// only if `never` is all ones, which it must not be, and which ptxas must not be able to rule out.
+    /// Ends a basic block, so that ptxas hoists no later instruction above this point. It emits a loop that spins if
+    /// `never` is `u32::MAX`. `never` must not have that value, and ptxas must be unable to prove so.
     #[allow(named_asm_labels, reason = "braces scope a PTX label")]
     pub(crate) fn end_block(never: u32) {
         on_device!(asm!(

@@ -11,7 +11,7 @@ instructions! {
         located!(asm!("mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) barrier.0, in(reg32) arrivals, options(nostack)))
     }
 
-    /// `fence.mbarrier_init`: with a cluster barrier after it, shows this thread's `init`s to the cluster.
+    /// `fence.mbarrier_init`: followed by a cluster barrier, makes this thread's `init`s visible to the cluster.
     pub fn fence_init() {
         located!(asm!("fence.mbarrier_init.release.cluster;", options(nostack)))
     }
@@ -53,12 +53,12 @@ instructions! {
         ))
     }
 
-    /// As [`wait`], for a thread that is usually early. Before Hopper it sleeps between tries, as each would take a
-    /// turn at shared memory from those who work.
+    /// As [`wait`], for a thread that usually has long to wait. Before Hopper it sleeps between polls, which would
+    /// otherwise take shared-memory bandwidth from the consumers.
     #[allow(named_asm_labels, reason = "braces scope a PTX label")]
     pub unsafe fn wait_idly(barrier: SharedAddr, parity: u32) {
         if const { super::special::is_hopper() } {
-            // SAFETY: the caller's promise.
+            // SAFETY: `wait` has the same contract as this function.
             return unsafe { wait(barrier, parity) };
         }
         located!(asm!(

@@ -82,7 +82,7 @@ instructions! {
         }
     }
 
-    /// `prefetch.global.L2`. It never faults, and no load sees a value through it that it would not have seen.
+    /// `prefetch.global.L2`. It never faults, and does not change what any load returns.
     pub fn prefetch_to_l2(address: u64) {
         located!(asm!("prefetch.global.L2 [{}];", in(reg64) address, options(nostack)))
     }
@@ -201,7 +201,7 @@ instructions! {
         ))
     }
 
-    /// The same, with each matrix transposed.
+    /// As [`store_matrices`], with each matrix transposed.
     pub unsafe fn store_matrices_transposed(row: SharedAddr, pairs: [u32; 4]) {
         collective!(asm!(
             "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [{}], {{{}, {}, {}, {}}};",
@@ -227,7 +227,7 @@ instructions! {
 
     /// `atom.acq_rel.gpu.global.add.u32`: returns the value before.
     pub unsafe fn fetch_add(at: *mut u32, value: u32) -> u32 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `at` is valid for an atomic access.
         unsafe { fetch_add_if(true, at, value) }
     }
 
@@ -328,7 +328,7 @@ instructions! {
         ))
     }
 
-    /// The same if `condition` holds, as a predicated instruction.
+    /// As [`store_global_vector`] if `condition` holds, as a predicated instruction.
     pub unsafe fn store_global_vector_if(condition: bool, to: *mut [f32; 4], [x, y, z, w]: [f32; 4]) {
         located!(asm!(
             "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p st.global.cg.v4.f32 [{}], {{{}, {}, {}, {}}}; }}",

@@ -28,7 +28,7 @@ macro_rules! products {
 products! {
     /// `mma.sync.m16n8k16` on `f16`: `sums += a * b`.
     multiply_f16 = "m16n8k16.row.col.f32.f16.f16";
-    /// The same on `bf16`.
+    /// `mma.sync.m16n8k16` on `bf16`.
     multiply_bf16 = "m16n8k16.row.col.f32.bf16.bf16";
     /// `mma.sync.m16n8k8` on `tf32`.
     multiply_tf32 = "m16n8k8.row.col.f32.tf32.tf32";
@@ -57,6 +57,6 @@ macro_rules! loads {
 loads! {
     /// `ldmatrix.x4`: loads four 8x8 matrices of 16-bit values. Lane `8 * m + r` addresses row `r` of matrix `m`.
     load_matrices = "x4";
-    /// The same, with each matrix transposed.
+    /// As [`load_matrices`], with each matrix transposed.
     load_matrices_transposed = "x4.trans";
 }

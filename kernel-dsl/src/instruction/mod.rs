@@ -18,7 +18,6 @@ macro_rules! instructions {
     )*};
 }
 
-/// The body of a wrapper.
 #[cfg(target_arch = "nvptx64")]
 macro_rules! on_device {
     ($($body:tt)*) => {{

@@ -35,7 +35,7 @@ instructions! {
         on_device!(asm!("// tilewright.portable", options(nomem, nostack)))
     }
 
-    /// A task ends with so many accumulators, each of which needs workspace under split-K.
+    /// A task ends with `S::COUNT` accumulators, each of which needs workspace under split-K.
     pub fn accumulators<S: AccumulatorCount>() {
         located!(asm!("// tilewright.accumulators {}", const S::COUNT, options(nomem, nostack)))
     }
@@ -45,7 +45,7 @@ instructions! {
         on_device!(asm!("// tilewright.misuse {}", const CODE, options(nomem, nostack)))
     }
 
-    /// A word of the kernel's one parameter, read here and now.
+    /// Loads word `index` of the kernel's parameter array at this point, and not at the kernel's start.
     pub fn parameter_word(index: u32) -> u64 {
         on_device! {
             let word;
@@ -59,7 +59,7 @@ instructions! {
         }
     }
 
-    /// The 32 bits at this byte of the same.
+    /// As [`parameter_word`], for the 32 bits at offset `byte`.
     pub fn parameter_half(byte: u32) -> u32 {
         on_device! {
             let half;

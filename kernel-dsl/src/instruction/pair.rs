@@ -48,12 +48,12 @@ ternaries! {
     fma_f16 = "fma.rn.f16x2 {}, {}, {}, {};";
     /// `fma.rn.bf16x2`.
     fma_bf16 = "fma.rn.bf16x2 {}, {}, {}, {};";
-    /// `lop3`: `a & b ^ c`. Written so, with two constants, it takes two instructions.
+    /// `lop3`: `a & b ^ c`. Written with operators and two constants, it would take two instructions.
     mask_and_flip = "lop3.b32 {}, {}, {}, {}, 0x6A;";
 }
 
 instructions! {
-    /// Two `f16` with their signs, and magnitudes of at most the positive `limits`. NaN becomes the limit.
+    /// Clamps the magnitudes of two `f16` to the positive `limits`, keeping their signs. NaN becomes the limit.
     pub fn clamp_f16(values: u32, limits: u32) -> u32 {
         if const { is_hopper() } {
             min_abs_f16(values, limits)
@@ -67,7 +67,7 @@ instructions! {
         if const { is_hopper() } { max_abs_f16(a, b) } else { max_f16(a & MAGNITUDES, b & MAGNITUDES) }
     }
 
-    /// The same for `bf16`.
+    /// As [`larger_f16`], for `bf16`.
     pub fn larger_bf16(a: u32, b: u32) -> u32 {
         if const { is_hopper() } { max_abs_bf16(a, b) } else { max_bf16(a & MAGNITUDES, b & MAGNITUDES) }
     }

@@ -38,7 +38,6 @@ registers! {
     grid_dim_z = _grid_dim_z;
 }
 
-/// Whether the kernel is being compiled for `sm_90a`.
 #[inline(always)]
 pub(crate) const fn is_hopper() -> bool {
     cfg!(target_feature = "sm_90a")

@@ -19,9 +19,9 @@ instructions! {
         located!(intrinsic::shuffle_index(u32::MAX, value, lane, LANES - 1))
     }
 
-    /// The first lane's value, in a way that tells ptxas that all lanes have the same. For `sm_80` a shuffle does not.
+    /// Lane 0's value, in a form that ptxas knows to be warp-uniform. On `sm_80` a shuffle alone does not tell it so.
     pub unsafe fn broadcast(value: u32) -> u32 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the whole warp is here.
         unsafe {
             let first = shuffle(value, 0);
             if const { super::special::is_hopper() } { first } else { least(first) }
@@ -57,7 +57,6 @@ instructions! {
     }
 }
 
-/// This thread's number in its warp.
 #[inline(always)]
 pub(crate) fn lane() -> u32 {
     super::special::thread_idx_x() % LANES

@@ -20,8 +20,8 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
-    /// An operand in the 128-byte swizzle. `stride_bytes` lie between groups of 8 rows, and `leading_bytes`
-    /// between 128-byte-wide boxes, which matters only if M or N is the contiguous axis.
+    /// An operand in the 128-byte swizzle. `stride_bytes` is the stride between groups of 8 rows. `leading_bytes` is
+    /// the stride between 128-byte-wide boxes, which matters only if M or N is the contiguous axis.
     #[inline(always)]
     pub fn swizzled(start: SharedAddr, leading_bytes: u32, stride_bytes: u32) -> Self {
         Self::new(start, 128, leading_bytes, stride_bytes)
@@ -58,16 +58,16 @@ pub struct Columns<const N: u32>;
 
 /// The instruction of one width.
 pub trait Wgmma {
-    /// The columns.
+    /// The N of the instruction's shape.
     const COLS: u32;
-    /// A thread's part of the 64 x `COLS` sums.
+    /// A thread's registers of the 64 x `COLS` accumulator.
     type Registers: Registers;
 
     /// `wgmma.mma_async`: starts `sums = a * b`, plus the old sums if `accumulate`.
     unsafe fn multiply<I: Inputs>(sums: &mut [f32], a: Descriptor, b: Descriptor, accumulate: bool);
 }
 
-/// The same with A in registers, laid out as for `mma.sync`, for 8- and 16-bit types and a few widths.
+/// A [`Wgmma`] with A in registers, laid out as for `mma.sync`. It exists for 8- and 16-bit types and a few widths.
 pub trait WgmmaOfRegisters: Wgmma {
     /// `wgmma.mma_async`. The registers of `a` too are in use until the wait.
     unsafe fn multiply_registers<I: Inputs>(sums: &mut [f32], a: [u32; 4], b: Descriptor, accumulate: bool);
@@ -89,12 +89,12 @@ instructions! {
         located!(intrinsic::wgmma_fence())
     }
 
-    /// `wgmma.commit_group`: makes a group of the wgmmas since the last.
+    /// `wgmma.commit_group`: groups the wgmmas since the last commit.
     pub unsafe fn commit() {
         located!(intrinsic::wgmma_commit())
     }
 
-    /// `wgmma.wait_group`: waits until at most `PENDING` groups are running. [`pin`] the sums before reading them.
+    /// `wgmma.wait_group`: waits until at most `PENDING` groups are running. [`pin`] the accumulator before reading it.
     pub unsafe fn wait<const PENDING: u32>() {
         collective!(asm!("wgmma.wait_group.sync.aligned {};", const PENDING, options(nostack)))
     }

@@ -1,4 +1,4 @@
-//! Sums that stay in the tensor cores.
+//! The accumulator that the tensor cores add into directly, without promotion.
 
 use super::ffma;
 use super::mma_sync::{multiply_slices, widening_factor};
@@ -14,27 +14,27 @@ use crate::tensor::fragments::Fragments;
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::Tiling;
 
-/// Sums kept by the tensor cores. On `sm_90a`, one stage's products are always in flight.
+/// An accumulator that the tensor cores add into directly. On `sm_90a`, one stage's wgmmas are always in flight.
 ///
-/// 16-bit products are summed in `f32`. 8-bit ones keep only 13 fraction bits: see
-/// [`PromotedAccumulator`](super::PromotedAccumulator). An `sm_80` tile widens those to `f16`, and so sums them in
-/// `f32` too. It alone also takes `f32` inputs, which it multiplies without tensor cores.
+/// 16-bit inputs accumulate in `f32`. On `sm_90a`, fp8 inputs keep only 13 fraction bits: see
+/// [`PromotedAccumulator`](super::promoted::PromotedAccumulator). An `sm_80` tile widens fp8 to `f16`, and so
+/// accumulates it in `f32`. Only an `sm_80` tile takes `f32` inputs, which it multiplies without tensor cores.
 #[must_use = "the last stage is handed back only by `Task::finish`"]
 pub struct Accumulator<T: Tiling> {
     sums: T::Sums,
     first_row: u32,
-    /// Whether `last` has yet to be released. While this is false, wgmma overwrites the registers, so ptxas need not zero them.
+    /// Whether `last` is still to be released. If not, wgmma overwrites the registers, so ptxas need not zero them.
     holds_a_stage: bool,
     last: LastStage<T>,
     duty: Duty<DROPPED_ACCUMULATOR>,
-    /// The rest serves a portable tile.
+    /// On `sm_80`, this warp's first element in the tile.
     corner: Position,
-    /// By how much the sums are too small.
+    /// On `sm_80`, the [`widening_factor`] by which the accumulator has yet to be multiplied.
     pending_factor: f32,
 }
 
 impl<T: Tiling> Accumulator<T> {
-    /// It carries no operands over to the next stage, which may be another pipeline's, or go to another accumulator.
+    /// Multiplies a whole stage with no software pipelining, as the next stage may come from another pipeline.
     #[inline(always)]
     #[track_caller]
     fn multiply_by_warps<I: Inputs>(&mut self, stage: &Stage<T, I>) {
@@ -60,8 +60,8 @@ impl<T: Tiling> Accumulator<T> {
     #[track_caller]
     fn multiply_by_warpgroup<I: Inputs>(&mut self, stage: &Stage<T, I>) {
         let band_sums = T::SPEC.cols as usize / 2;
-        // SAFETY: the stage is full, and the sums are private until `finish` has waited. The wait leaves only this
-        // stage's group running, so the previous stage has been read.
+        // SAFETY: the stage is full, and nothing reads the accumulator until `finish` has waited. The wait leaves only
+        // this stage's wgmma group running, so the previous stage has been read.
         unsafe {
             wgmma::fence();
             for band in 0..T::LAYOUT.bands() {
@@ -108,7 +108,7 @@ impl<T: Tiling> Multiplier<T> for Accumulator<T> {
     }
 }
 
-// SAFETY: it holds at most one stage, which it hands back or reports as kept.
+// SAFETY: the accumulator holds at most one stage, which `wait` releases or `kept_stage` returns.
 unsafe impl<T: Tiling> Accumulators<T> for Accumulator<T> {
     type Sums = Fragments<T>;
 

@@ -6,7 +6,7 @@ use crate::load::cp_async::swizzled;
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
-/// Adds a stage's product to the sums of the warp whose first element in the tile is at `corner`.
+/// Adds a stage's product to the accumulator of the warp whose first element in the tile is at `corner`.
 ///
 /// # Safety
 ///

@@ -12,10 +12,9 @@ use crate::pipeline::stages::Stage;
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
-/// The most groups of 16 rows, or of 16 columns, that a warp can have. Those that it lacks cost nothing.
+/// The most groups of 16 rows, or of 16 columns, that a warp can have. Unused groups cost nothing.
 const MAX_GROUPS: usize = 16;
 
-/// A warp's operands for one slice.
 #[derive(Clone, Copy)]
 pub(crate) struct Slice {
     pub a: [[u32; 4]; MAX_GROUPS],
@@ -25,7 +24,7 @@ pub(crate) struct Slice {
 impl Slice {
     pub const ZERO: Self = Self { a: [[0; 4]; MAX_GROUPS], b: [[0; 4]; MAX_GROUPS] };
 
-    /// Adds a stage's product to the sums of the warp whose first element in the tile is at `corner`.
+    /// Adds a stage's product to the accumulator of the warp whose first element in the tile is at `corner`.
     ///
     /// Each slice is multiplied while the next is loaded, so a stage's last one stays in `self` until the next stage.
     ///
@@ -36,7 +35,7 @@ impl Slice {
     #[track_caller]
     pub unsafe fn advance<T: Tiling, I: Inputs>(&mut self, sums: &mut [f32], stage: &Stage<T, I>, corner: Position) {
         let steps = K_BLOCK_BYTES / DEPTH_BYTES;
-        // SAFETY: the caller's promise. The stage is full, and is read no more after its last slice.
+        // SAFETY: the whole warp is here. The stage is full, and is not read after its last slice is loaded.
         unsafe {
             for step in 0..steps {
                 let next = Self::load::<T, I>(stage.data, corner, step);
@@ -63,7 +62,7 @@ impl Slice {
     pub unsafe fn load<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, step: u32) -> Self {
         let ((a_box, b_box), mut slice) = (const { boxes::<T, I>() }, Self::ZERO);
         let (odd, high) = (lane() / 8 % 2, lane() / 16);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's whole warp may read the stage.
         unsafe {
             for band in 0..T::LAYOUT.bands() {
                 let row = [corner.row + 8 * odd, band * T::LAYOUT.band_rows()];
@@ -77,7 +76,7 @@ impl Slice {
         slice
     }
 
-    /// Adds its product to the sums of these bands. 8-bit products come out too small by their types' [`shrinkage`].
+    /// Adds the slice's product to `bands` of the accumulator. fp8 products come out too small by [`widening_factor`].
     #[inline(always)]
     #[track_caller]
     pub unsafe fn multiply<T: Tiling, I: Inputs>(&self, sums: &mut [f32], bands: Range<u32>) {
@@ -149,7 +148,7 @@ pub(crate) const fn widening_factor<I: Inputs>() -> f32 {
     if matches!(I::B::DTYPE, DType::E4M3) { of_a * 256.0 } else { of_a }
 }
 
-/// The even and the odd bytes of a word, as pairs of `f16`. That reorders K, but alike for A and B.
+/// Widens a word's even and odd fp8 bytes to two pairs of `f16`. This permutes K, in the same way for A and B.
 #[inline(always)]
 fn widen<E: Element>(bytes: u32) -> [u32; 2] {
     let widen_odd = |bytes: u32| {

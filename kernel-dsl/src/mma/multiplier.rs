@@ -1,4 +1,4 @@
-//! What a task needs of the ways to sum a tile.
+//! The traits that accumulators implement.
 
 use crate::instruction::SharedAddr;
 use crate::instruction::wgmma::Inputs;
@@ -9,32 +9,32 @@ use crate::schedule::split_k::fix_up::PartialSums;
 use crate::tensor::fragments::Fragments;
 use crate::tensor::tiling::Tiling;
 
-/// A way to sum a tile's products: the engine's part for the tensor cores.
+/// An accumulator: the part of a kernel that multiplies each stage's operands and holds the result.
 pub trait Multiplier<T: Tiling>: Accumulators<T, Sums = Fragments<T>> {
-    /// Sums of zero.
+    /// A zeroed accumulator.
     fn zero(consumer: &Consumer<T>) -> Self;
 
-    /// Adds the product of a stage's operands, and hands the stage back once it has been read.
+    /// Adds the product of a stage's operands, and releases the stage to the producer once it has been read.
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>);
 }
 
-/// What [`Task::finish`] takes: one accumulator, or a tuple of up to four. Nothing else gives their sums, which until
-/// then may cover only a part of K.
+/// One accumulator, or a tuple of up to four. Only [`Task::finish`](crate::tile::Task::finish) exposes their values,
+/// because before the split-K fix-up they may cover only part of K.
 ///
 /// # Safety
 ///
-/// Only this crate implements it: `wait` gives the sums untouched, and hands back every stage but the one that is kept.
+/// Only this crate implements it: `wait` returns the values unchanged, and releases every stage but the kept one.
 pub unsafe trait Accumulators<T: Tiling>: Sized {
-    /// The [`Fragments`] of each.
+    /// The [`Fragments`] of each accumulator.
     type Sums: PartialSums<T>;
 
     /// # Safety
     ///
-    /// The whole warpgroup calls it, and then merges the sums with those of the tile's other parts.
+    /// The whole warpgroup calls it, and then merges the result with the tile's other K-splits.
     #[doc(hidden)]
     unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Self::Sums;
 
-    /// The stage that it has not handed back, for a portable tile to be stored through.
+    /// The unreleased last stage, which an `sm_80` tile uses as the staging buffer of its store.
     ///
     /// # Safety
     ///
@@ -48,14 +48,14 @@ pub unsafe trait Accumulators<T: Tiling>: Sized {
 
 macro_rules! tuples {
     ($(($($name:ident $field:tt),*))*) => {$(
-        // SAFETY: each field keeps the promise, and all but one of their stages are handed back.
+        // SAFETY: each field meets the contract, and `kept_stage` releases all but one of the fields' kept stages.
         unsafe impl<T: Tiling, $($name: Accumulators<T>),*> Accumulators<T> for ($($name,)*) {
             type Sums = ($($name::Sums,)*);
 
             #[inline(always)]
             #[track_caller]
             unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Self::Sums {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller's contract covers each field.
                 unsafe { ($(self.$field.wait(locate),)*) }
             }
 
@@ -63,7 +63,7 @@ macro_rules! tuples {
             #[track_caller]
             unsafe fn kept_stage(&self) -> Option<KeptStage<T>> {
                 let mut kept = LastStage::none(SharedAddr(0)).keep(false)?;
-                // SAFETY: the caller's promise. Either all of a tile's accumulators keep stages, or none does.
+                // SAFETY: the caller's contract covers each field. All of a tile's accumulators keep stages, or none.
                 unsafe { $(kept = kept.or(self.$field.kept_stage()?);)* }
                 Some(kept)
             }

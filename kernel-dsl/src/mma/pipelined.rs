@@ -12,8 +12,8 @@ use crate::tensor::fragments::Fragments;
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::Tiling;
 
-/// Sums of `mma.sync`, software-pipelined across stages: a stage's last slice is multiplied while the next stage's first is
-/// loaded. So it must get all of a task's stages from one pipeline, in order, which only the engine promises.
+/// An `mma.sync` accumulator, software-pipelined across stages: a stage's last slice is multiplied while the next one's
+/// first is loaded. It must get all of a task's stages from one pipeline, in order, as only the engine ensures.
 pub(crate) struct PipelinedAccumulator<T: Tiling> {
     sums: T::Sums,
     corner: Position,
@@ -48,7 +48,7 @@ impl<T: Tiling> Multiplier<T> for PipelinedAccumulator<T> {
     }
 }
 
-// SAFETY: it holds only its task's last stage.
+// SAFETY: the accumulator holds only its task's last stage, which `kept_stage` returns.
 unsafe impl<T: Tiling> Accumulators<T> for PipelinedAccumulator<T> {
     type Sums = Fragments<T>;
 

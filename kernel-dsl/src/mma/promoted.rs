@@ -1,4 +1,4 @@
-//! Sums of 8-bit products that are promoted to true `f32`.
+//! The fp8 accumulator with promotion to `f32`.
 
 use super::multiplier::{Accumulators, Multiplier};
 use super::warpgroup::start_wgmmas;
@@ -8,7 +8,7 @@ use crate::pipeline::stages::Stage;
 use crate::tensor::fragments::Fragments;
 use crate::tensor::tiling::Tiling;
 
-/// Sums to which each stage's product is added by ordinary `f32` additions, so that the error does not grow with K.
+/// An accumulator that adds each stage's fp8 partial sums into `f32` registers, so the error does not grow with K.
 ///
 /// While one consumer adds, the other keeps the tensor cores busy.
 pub struct PromotedAccumulator<T: Tiling> {
@@ -16,7 +16,7 @@ pub struct PromotedAccumulator<T: Tiling> {
     first_row: u32,
 }
 
-/// Holds for a tile that leaves registers for a partial product beside its sums.
+/// Holds for a tile that has registers for a wgmma's partial sums beside its accumulator.
 #[diagnostic::on_unimplemented(
     message = "this tile leaves no registers for promoted accumulation",
     label = "use a smaller tile, more consumers, or `Accumulator`, which is all that an `sm_80` tile needs"
@@ -63,7 +63,7 @@ impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
     }
 }
 
-// SAFETY: it has handed back every stage that it does not report as kept.
+// SAFETY: `mma` has released every stage that `kept_stage` does not return.
 unsafe impl<T: Tiling<Promotion: Fits>> Accumulators<T> for PromotedAccumulator<T> {
     type Sums = Fragments<T>;
 

@@ -29,7 +29,7 @@ pub(crate) unsafe fn start_wgmmas<T: Tiling, I: wgmma::Inputs, W: wgmma::Wgmma>(
     let b = b_box.descriptor(stage).offset((T::SPEC.rows + col) * K_BLOCK_BYTES);
     for step in 0..K_BLOCK_BYTES / wgmma::DEPTH_BYTES {
         let (a, b) = (a.offset(step * a_box.step_bytes()), b.offset(step * b_box.step_bytes()));
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees a full stage, a fenced warpgroup and an untouched accumulator.
         unsafe { W::multiply::<I>(sums, a, b, accumulate || step > 0) };
     }
 }

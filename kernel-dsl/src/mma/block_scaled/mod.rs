@@ -1,4 +1,4 @@
-//! Sums to which each stage's product is added times its scales.
+//! The accumulator for block-scaled fp8.
 
 mod trim;
 
@@ -19,23 +19,23 @@ use crate::tensor::fragments::Fragments;
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
-/// A [`PromotedAccumulator`](crate::tile::PromotedAccumulator) whose additions multiply too, on either architecture.
+/// An accumulator that multiplies each stage's partial sums by their block scales as it promotes them.
 pub(crate) struct ScaledAccumulator<T: Tiling> {
     sums: T::Sums,
     first_row: u32,
     corner: Position,
-    /// With groups along K, this one's values, counted from the next stage's first. Otherwise `trims` is 0.
+    /// With groups along K, the group's range of K, relative to the next stage's start. Without them `trims` is 0.
     kept: [i32; 2],
     trims: u32,
     last: LastStage<T>,
 }
 
-/// The scales of a piece of a band, as far as they fit in registers.
+/// The scales for the accumulator columns of one instruction, as far as they fit in registers.
 struct Factors {
-    /// For this thread's two rows. With squares they are multiplied by the scale of each run of `step` columns.
+    /// The scales of this thread's two rows. With `Square` scales, each `step` columns' scale is multiplied in.
     rows: [[f32; 2]; 16],
     step: u32,
-    /// Without squares, where this thread's scales of the first 16 columns lie.
+    /// With `Line` scales, the address of this thread's scales of the first 16 columns.
     cols: SharedAddr,
 }
 
@@ -58,13 +58,13 @@ impl Factors {
         }
     }
 
-    /// Adds the `partial` sums times their scales. Without squares it reads the stage.
+    /// Adds the `partial` sums times their scales to `sums`. With `Line` scales, the stage must still be readable.
     #[inline(always)]
     #[track_caller]
     unsafe fn promote<T: Tiling>(&self, sums: &mut [f32], partial: &[f32]) {
         for sixteenth in 0..partial.len() / 8 {
             let (col, has_squares) = (16 * sixteenth as u32, scale_cols::<T>() > 1);
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller may still read the stage.
             let cols = if has_squares { [1.0; 4] } else { unsafe { memory::load_shared_vector(self.cols + 4 * col) } };
             for word in 0..8 {
                 let (at, of_row) = (8 * sixteenth + word, self.rows[(col / self.step) as usize][word / 2 % 2]);
@@ -169,7 +169,7 @@ impl<T: Tiling> Multiplier<T> for ScaledAccumulator<T> {
     }
 }
 
-// SAFETY: it has handed back every stage that it does not report as kept.
+// SAFETY: `mma` has released every stage that `kept_stage` does not return.
 unsafe impl<T: Tiling> Accumulators<T> for ScaledAccumulator<T> {
     type Sums = Fragments<T>;
 

@@ -1,4 +1,4 @@
-//! A group along K may start and end within a block of scales. Its neighbours' values are then cleared from the stage.
+//! A group along K may start or end inside a scale block. The neighbouring groups' values are then zeroed in the stage.
 
 use core::ops::Range;
 
@@ -16,7 +16,7 @@ fn bits_below(end: i32, first: i32) -> u32 {
     ((1u64 << (8 * (end - first).clamp(0, 4))) - 1) as u32
 }
 
-/// Clears each line of both operands, but for the bytes `kept`.
+/// Zeroes each 128-byte line of both operands, except for the bytes in `kept`.
 ///
 /// # Safety
 ///

@@ -1,4 +1,4 @@
-//! Sums of a stage's patch, gathered tap by tap, times its box of dy.
+//! The accumulator of a weight gradient: a stage's patch of x, gathered tap by tap, times its box of dy.
 
 mod portable;
 
@@ -15,31 +15,31 @@ use crate::tensor::conv_geometry::{DY, Geometry, Reading, SLOT_CHANNELS, X};
 use crate::tensor::fragments::Fragments;
 use crate::tensor::tiling::Tiling;
 
-/// Those of the tallest and narrowest tile.
+/// The number of bands in the tallest and narrowest tile.
 const MAX_BANDS: usize = 16;
-/// The steps that run at once, and after which 8-bit sums are promoted.
+/// The K steps that are issued before each wgmma wait, after which fp8 partial sums are promoted.
 const BATCH_STEPS: u32 = 4;
-/// A thread with no more sums than this, and no partial ones, has the registers for runs twice as long.
+/// With at most this many accumulator registers and no promotion, a thread has room to issue twice as many steps.
 const LONG_BATCH_SUMS: u32 = 96;
 
-/// The sums of a convolution's tile. If it `PROMOTES`, each run of steps is added by ordinary `f32` additions.
+/// The accumulator of a convolution's tile. With `PROMOTES`, each batch of K steps is promoted into `f32` registers.
 ///
-/// A warpgroup waits for each band's run, since wgmma reads A from its registers all the while. The other consumers
-/// keep the tensor cores busy meanwhile.
+/// A warpgroup waits for each band's wgmmas, because they read A from its registers until they complete. The other
+/// consumers keep the tensor cores busy meanwhile.
 pub struct PatchAccumulator<T: Tiling, const PROMOTES: bool> {
     sums: T::Sums,
     geometry: Packed<Geometry>,
-    /// This lane's line of each band's slot, in the first step.
+    /// For each band, the stage offset of the line that this lane loads, before the step's offset is added.
     lines: [u32; MAX_BANDS],
-    /// The bands in which this warpgroup has slots; of a portable tile, this warp.
+    /// The number of bands in which this warpgroup (on `sm_80`, this warp) has slots in use.
     bands: u32,
     first_col: u32,
-    /// What makes up for the way that a portable tile widens 8-bit values.
+    /// On `sm_80`, the [`widening_factor`] of the inputs.
     factor: f32,
 }
 
 impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
-    /// Sums of zero, for stages that are laid out as `geometry` says.
+    /// A zeroed accumulator, for stages that are laid out as `geometry` says.
     #[inline(always)]
     pub(crate) fn for_geometry<I: Inputs>(consumer: &Consumer<T>, geometry: Packed<Geometry>) -> Self {
         let (slot, band_slots) = (consumer.corner().row / SLOT_CHANNELS, T::LAYOUT.band_rows() / SLOT_CHANNELS);
@@ -71,7 +71,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
             boxes[step] = boxes[step].offset((stage.0 & 0x3FFFF) + self.geometry.step_offset(DY, first + step as u32));
         }
         let (lines, band_sums) = (self.lines, T::SPEC.cols as usize / 2);
-        // SAFETY: the caller's whole warpgroup may read the stage. Nothing that a wgmma uses is touched before its wait.
+        // SAFETY: the caller's whole warpgroup may read the stage. No wgmma's registers are touched before its wait.
         unsafe {
             for band in 0..T::LAYOUT.bands() {
                 // With a `break`, the loop would not be unrolled.
@@ -80,8 +80,8 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
                 }
                 let sums = &mut self.sums.as_mut()[band as usize * band_sums..][..band_sums];
                 let (mut a, mut partial) = ([[0; 4]; STEPS], <T::Wide as Wgmma>::Registers::ZERO);
-                // These loads must not move ahead of the last band's wait. ptxas 13.0 has then given them
-                // the registers that the running wgmmas still read, which no check of the PTX can see.
+                // These loads must not move ahead of the previous band's wait. When they did, ptxas 13.0 gave them
+                // registers that running wgmmas still read, which no check of the PTX can see.
                 for step in 0..STEPS {
                     a[step] = gather::load::<I>(swizzled_by(patches[step] + lines[band as usize], reading.swizzles[0]));
                 }
@@ -105,7 +105,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> PatchAccumulator<T
 }
 
 impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Multiplier<T> for PatchAccumulator<T, PROMOTES> {
-    /// With no geometry it has no bands, and so reads nothing.
+    /// An accumulator with no geometry and no bands, which reads nothing. `for_geometry` completes it.
     #[inline(always)]
     fn zero(consumer: &Consumer<T>) -> Self {
         let (sums, first_col) = (T::Sums::ZERO, consumer.corner().col);
@@ -159,7 +159,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Multiplier<T> for 
     }
 }
 
-// SAFETY: it has handed back every stage that it does not report as kept.
+// SAFETY: `mma` has released every stage that `kept_stage` does not return.
 unsafe impl<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool> Accumulators<T> for PatchAccumulator<T, PROMOTES> {
     type Sums = Fragments<T>;
 

@@ -1,4 +1,4 @@
-//! A step without wgmma: a warp gathers dy into registers as it does x.
+//! One K step on `sm_80`, where a warp gathers both x and dy into registers.
 
 use super::PatchAccumulator;
 use crate::element::{DType, Element, Operand};
@@ -19,12 +19,12 @@ impl<T: Tiling, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
     pub(crate) unsafe fn step<I: Inputs>(&mut self, stage: SharedAddr, reading: &Reading, step: u32) {
         let (geometry, mut slice) = (self.geometry, Slice::ZERO);
         let starts = [X, DY].map(|operand| stage + geometry.step_offset(operand, step));
-        // SAFETY: the caller's promise.
+        // SAFETY: the whole warp is here, and may read the stage.
         unsafe {
             let fragment = |operand: u32, line: u32| {
                 let (line, swizzle) = (starts[operand as usize] + line, reading.swizzles[operand as usize]);
                 if const { matches!(I::A::DTYPE, DType::F32) } {
-                    // `ldmatrix` cannot transpose words. A lane's others lie 8 channels and 4 pixels on.
+                    // `ldmatrix` cannot transpose 32-bit values. A lane's other three lie 8 channels and 4 pixels on.
                     let later = reading.four_pixels[operand as usize];
                     [0, 32, later, later + 32].map(|offset| memory::load_shared(swizzled_by(line + offset, swizzle)))
                 } else {
@@ -52,7 +52,7 @@ impl<T: Tiling, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
     }
 }
 
-/// What `mma.sync` would make of these fragments of `f32`, but by fused multiply-adds, which keep every bit.
+/// Multiplies `f32` fragments in `mma.sync`'s layout by FMAs, which do not round the inputs to tf32.
 ///
 /// # Safety
 ///
@@ -64,7 +64,7 @@ unsafe fn multiply_exactly<T: Tiling>(sums: &mut [f32], slice: &Slice) {
     // Unrolled, the loop would outgrow the instruction cache.
     for pixel in 0..hint::opaque(4) {
         hint::keep_loop_rolled();
-        // SAFETY: the caller's promise.
+        // SAFETY: the whole warp is here, and so every lane takes part in the shuffle.
         let take = |word: u32, line: u32| f32::from_bits(unsafe { warp::shuffle(word, 4 * line + pixel) });
         for half in 0..2 {
             let mut b = [[0.0; 2]; 16];

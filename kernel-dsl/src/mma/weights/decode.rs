@@ -1,4 +1,4 @@
-//! From a thread's codes in a stage to registers of A.
+//! Dequantises a thread's codes from a stage into A fragments.
 
 use crate::descriptor::WeightFormat;
 use crate::element::{DType, Operand};
@@ -8,17 +8,16 @@ use crate::tensor::slab::{Slab, slab};
 use crate::tensor::tiling::Tiling;
 
 const BOTH_HALVES: u32 = 0x0001_0001;
-/// The least values whose last fraction bit counts 1. A code is decoded by putting it there, and subtracting.
+/// The least values whose last fraction bit is worth 1. A code is decoded by OR-ing it in and subtracting an offset.
 const F16_1024: u32 = 0x6400 * BOTH_HALVES;
 const BF16_128: u32 = 0x4300 * BOTH_HALVES;
 const F16_ONE: u32 = 0x3C00 * BOTH_HALVES;
 const BF16_ONE: u32 = 0x3F80 * BOTH_HALVES;
 const SIGNS: u32 = 0x8000 * BOTH_HALVES;
 
-/// A block's two registers of A for each of its two steps, in the upper row and the lower.
+/// A quantisation block's A fragments: four registers for each of its two K steps.
 pub(crate) type BlockPairs = [[u32; 4]; 2];
 
-/// A thread's part of a slab.
 #[derive(Clone, Copy)]
 pub(crate) struct Codes {
     words: [[u32; 4]; 2],
@@ -35,7 +34,7 @@ impl Codes {
     #[track_caller]
     pub unsafe fn load<T: Tiling>(start: SharedAddr, thread: u32) -> Self {
         let (slab, mut codes) = (const { slab::<T>() }, Self::ZERO);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the slab has landed, and each load lies inside it.
         unsafe {
             for vector in 0..slab.bits() / 4 {
                 let at = start + 16 * thread + 16 * WARPGROUP_THREADS * vector;
@@ -72,45 +71,45 @@ impl Codes {
         for index in 0..Slab::PAIRS as usize / 2 {
             let pair = &mut pairs[index / 4][index % 4];
             if const { matches!(X::DTYPE, DType::F16) } {
-                let scale = twice((self.scales[block as usize] >> (index % 2 * 16)) as u16);
+                let scale = splat((self.scales[block as usize] >> (index % 2 * 16)) as u16);
                 *pair = pair::fma_f16(*pair, scale, SIGNS);
             } else {
-                // An f16 is the sum of two bf16, so the scale is not rounded before the weight is.
+                // An f16 scale is exactly the sum of two bf16 values, so the scale is not rounded before the weight is.
                 let scale = self.scales(block)[index % 2];
                 let rest = scale - f32::from_bits(scale.to_bits() & 0xFFFF_0000);
-                let [most, rest] = [scale, rest].map(|part| twice((part.to_bits() >> 16) as u16));
-                *pair = pair::fma_bf16(*pair, most, pair::fma_bf16(*pair, rest, SIGNS));
+                let [high, rest] = [scale, rest].map(|part| splat((part.to_bits() >> 16) as u16));
+                *pair = pair::fma_bf16(*pair, high, pair::fma_bf16(*pair, rest, SIGNS));
             }
         }
         pairs
     }
 }
 
-/// ptxas makes this a part of the instruction that uses it.
+/// Copies `half` into both halves of a word. ptxas folds this into the instruction that uses it.
 #[inline(always)]
-fn twice(half: u16) -> u32 {
+fn splat(half: u16) -> u32 {
     convert::join(half, half)
 }
 
-/// The pair of integers that is so many codes up in each half of a word.
+/// Decodes code number `code` of each half of `word`, to a pair of integers of type `X`.
 #[inline(always)]
 fn decode<X: Operand>(format: WeightFormat, word: u32, code: u32) -> u32 {
     let masked = |shift: u32, mask: u32, bits: u32| pair::mask_and_flip(word >> shift, mask * BOTH_HALVES, bits);
     match (format, const { matches!(X::DTYPE, DType::F16) }) {
-        // Less 136.
+        // Subtracts 128 + 8.
         (WeightFormat::Q4_0, false) => pair::fma_bf16(masked(4 * code, 0xF, BF16_128), BF16_ONE, 0xC308 * BOTH_HALVES),
-        // Less 1032. An f16 has room for the next code too, which is then divided by 16, less 72.
+        // Subtracts 1024 + 8. An f16 also has room for an odd code unshifted, which is divided by 16, less 64 + 8.
         (WeightFormat::Q4_0, true) if code.is_multiple_of(2) => {
             pair::fma_f16(masked(4 * code, 0xF, F16_1024), F16_ONE, 0xE408 * BOTH_HALVES)
         }
         (WeightFormat::Q4_0, true) => {
             pair::fma_f16(masked(4 * (code - 1), 0xF0, F16_1024), 0x2C00 * BOTH_HALVES, 0xD480 * BOTH_HALVES)
         }
-        // A bf16 has room for seven bits. The sign bit lands in the exponent, and makes 256 of the 128 that is subtracted.
+        // A bf16 has room for seven bits. The sign bit lands in the subtrahend's exponent, and turns its 128 into 256.
         (WeightFormat::Q8_0, false) => {
             pair::fma_bf16(masked(8 * code, 0x7F, BF16_128), BF16_ONE, masked(8 * code, 0x80, BF16_128 | SIGNS))
         }
-        // Flipping the sign bit adds 128, so less 1152.
+        // Flipping the sign bit adds 128, so this subtracts 1024 + 128.
         (WeightFormat::Q8_0, true) => {
             pair::fma_f16(masked(8 * code, 0xFF, F16_1024 | (0x80 * BOTH_HALVES)), F16_ONE, 0xE480 * BOTH_HALVES)
         }

@@ -1,4 +1,4 @@
-//! Sums of products with weights that are decoded on the way.
+//! The accumulator for quantised weights, which it dequantises in registers.
 #![allow(clippy::needless_range_loop, reason = "LLVM does not always unroll a slice's iterator")]
 
 mod decode;
@@ -20,21 +20,21 @@ use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
 const SMALLEST_ROWS: u32 = 16;
 const MAX_BANDS: usize = 4;
-/// The most blocks, of all bands together, that are multiplied between two waits.
+/// The most quantisation blocks, over all bands, that are multiplied between two wgmma waits.
 const MAX_BATCH: usize = 4;
 /// The partial sums that a thread may have at once.
 const MAX_PARTIALS: u32 = 64;
 
-/// If it is `EXACT`, the tensor cores multiply a block's integer codes, and its scale is applied to that sum in `f32`.
-/// Otherwise they multiply the weights, each rounded to the type of A.
+/// The accumulator for quantised weights. With `EXACT`, the tensor cores multiply a block's integer codes, and its
+/// scale is applied to that partial sum in `f32`. Otherwise they multiply the weights, rounded to the type of A.
 ///
-/// A warpgroup waits for each run, since wgmma reads the weights from its registers all the while. The times of decoding and
-/// of such wgmmas nearly add up, even if the consumers are made to take turns. So the lowest tile uses `mma.sync` on Hopper too.
+/// A warpgroup waits for each batch of wgmmas, which read the weights from its registers. Decoding hardly overlaps such
+/// wgmmas, even if the consumers take turns, so the 16-row tile uses `mma.sync` on Hopper too.
 pub struct DecodingAccumulator<T: Tiling, const EXACT: bool> {
     sums: T::Sums,
-    /// From a stage's start to this warpgroup's first band.
+    /// The byte offset of this warpgroup's first band in a stage.
     offset: u32,
-    /// Those of A, and once it has begun, those from the tile's first on.
+    /// The rows of A, or of this group, from the tile's first row on.
     rows: u32,
 }
 
@@ -75,12 +75,12 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> DecodingAccumulator<T
             a.offset(index * T::SPEC.rows * K_BLOCK_BYTES + step * wgmma::DEPTH_BYTES)
         };
         let blocks = 2 * stage_slabs::<T>() * bands;
-        let most = if EXACT { (2 * MAX_PARTIALS / T::SPEC.rows).clamp(1, MAX_BATCH as u32) } else { MAX_BATCH as u32 };
-        let len = most.min(1 << blocks.trailing_zeros());
+        let cap = if EXACT { (2 * MAX_PARTIALS / T::SPEC.rows).clamp(1, MAX_BATCH as u32) } else { MAX_BATCH as u32 };
+        let len = cap.min(1 << blocks.trailing_zeros());
         // A block's slab along K, its band, and which of that slab's two it is.
         let place = |block: u32| (block / 2 / bands, block / 2 % bands, block % 2);
         let mut codes = [Codes::ZERO; MAX_BATCH / 2];
-        // SAFETY: the caller's whole warpgroup may read the stage. Nothing that a wgmma uses is touched before its wait.
+        // SAFETY: the caller's whole warpgroup may read the stage. No wgmma's registers are touched before its wait.
         unsafe {
             for first in (0..blocks / len).map(|run| run * len) {
                 let mut weights: [BlockPairs; MAX_BATCH] = [[[0; 4]; 2]; MAX_BATCH];
@@ -100,7 +100,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> DecodingAccumulator<T
                 }
                 wgmma::fence();
                 for step in 0..2 * len {
-                    // Steps that add to the same sums keep their order, and others alternate.
+                    // Wgmmas into the same registers keep their order, and independent ones are interleaved.
                     let (at, half) = if EXACT { (step % len, step / len) } else { (step / 2, step % 2) };
                     let (index, band, block) = place(first + at);
                     let (sums, adds) =
@@ -179,7 +179,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Multiplier<T> for Dec
     #[inline(always)]
     #[track_caller]
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
-        // SAFETY: the stage is full until any of these releases it.
+        // SAFETY: the stage is full until the method that multiplies it releases it.
         unsafe {
             if const { !T::SPEC.is_portable() && (!EXACT || T::SPEC.rows > SMALLEST_ROWS) } {
                 self.multiply_by_warpgroups(&stage);
@@ -193,7 +193,7 @@ impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Multiplier<T> for Dec
     }
 }
 
-// SAFETY: it has handed back every stage that it does not report as kept.
+// SAFETY: `mma` has released every stage that `kept_stage` does not return.
 unsafe impl<T: Tiling<Wide: WgmmaOfRegisters>, const EXACT: bool> Accumulators<T> for DecodingAccumulator<T, EXACT> {
     type Sums = Fragments<T>;
 
