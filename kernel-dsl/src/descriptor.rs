@@ -27,7 +27,7 @@ impl Arch {
         }
     }
 
-    /// Whether a GPU of this compute capability runs it.
+    /// Whether a GPU of this compute capability runs code for this architecture.
     pub const fn runs_on(self, (major, minor): (u32, u32)) -> bool {
         match self {
             Self::Sm80 => major >= 8,
@@ -51,26 +51,26 @@ pub enum Order {
     ColMajor,
 }
 
-/// What accuracy a product may give up for speed. 16-bit inputs always sum in `f32`.
+/// The accuracy that a GEMM may give up for speed. 16-bit inputs always accumulate in `f32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Accumulation {
-    /// None. 8-bit products are added into true `f32` sums after every 128 of K, and `f32` inputs are used whole.
+    /// Full accuracy: fp8 sums are added into `f32` registers every 128 elements of K; `f32` inputs are not rounded.
     #[default]
     Promoted,
-    /// 8-bit sums are left in the tensor cores, which keep 13 fraction bits. The error grows with K.
+    /// Fast accumulation: fp8 sums stay in the tensor cores, which keep 13 fraction bits. The error grows with K.
     Fast,
     /// `f32` inputs go through the tensor cores, which drop all but 10 of their fraction bits. Sums are `f32`.
     Tf32,
 }
 
-/// The axis of D\[M, N\] = A\[M, K\] B\[K, N\] that the groups of a grouped product share out.
+/// The axis of D\[M, N\] = A\[M, K\] B\[K, N\] that a grouped GEMM divides into groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum GroupAxis {
     /// Each group has its own rows of A and D, and its own B: the forward pass and the input's gradient.
     M,
-    /// Each group has its own part of the sum, and its own D: the weight's gradient.
+    /// Each group has its own range of K, and its own D: the weight's gradient.
     K,
 }
 
@@ -97,7 +97,7 @@ impl ImageLayout {
         }
     }
 
-    /// The values for N, H, W and C, from those in this layout's order.
+    /// The inverse of [`arrange`](Self::arrange): puts values in this layout's order into the order N, H, W, C.
     pub fn to_nhwc<T: Copy>(self, arranged: [T; 4]) -> [T; 4] {
         match (self, arranged) {
             (Self::Nhwc, [n, h, w, c]) | (Self::Chwn, [c, h, w, n]) | (Self::Nchw, [n, c, h, w]) => [n, h, w, c],
@@ -130,14 +130,14 @@ pub struct Compiled {
     pub shared_bytes: u32,
     /// The accumulators of a tile, each of which has partial sums of its own under split-K.
     pub accumulators: u32,
-    /// Whether it waits for the previous kernel of its stream by itself, and so may be launched before that ends.
+    /// Whether it uses programmatic dependent launch (PDL), and so may start before the stream's previous kernel ends.
     pub uses_pdl: bool,
     /// Where its author declared it, as `file:line`.
     pub declared_at: &'static str,
-    /// The PTX, as a zlib stream of what `ptx_deltas::encode` makes of it.
+    /// The PTX, passed through `ptx_deltas::encode` and compressed with zlib.
     #[doc(hidden)]
     pub zlib_ptx: &'static [u8],
-    /// The folders of its crate and of this one when they were built, where reports look for source lines.
+    /// The build-time folders of the kernel's crate and of this crate, where reports look for source lines.
     #[doc(hidden)]
     pub folders: Option<[&'static str; 2]>,
 }
@@ -190,7 +190,7 @@ impl fmt::Debug for Compiled {
 pub struct TileSpec {
     /// Rows of the output that a block computes at a time.
     pub rows: u32,
-    /// Columns of the same.
+    /// Columns of the output that a block computes at a time.
     pub cols: u32,
     /// Slots in the ring of shared memory that operands pass through.
     pub stages: u32,
@@ -201,11 +201,11 @@ pub struct TileSpec {
     /// Whether its two consumers take whole tiles in turn, so that one stores while the other multiplies. Otherwise
     /// the consumers share each tile's rows.
     pub ping_pong: bool,
-    /// Whether its one consumer loads its own stages. With no producer's registers, two blocks fit an SM.
+    /// Whether one warpgroup both loads and multiplies. Without a producer's registers, two blocks fit on an SM.
     pub unified: bool,
     /// The instruction set.
     pub arch: Arch,
-    /// The strips of output that a warp can have on their way out.
+    /// The staging buffers that each consumer warp has for its stores.
     #[doc(hidden)]
     pub buffers: u32,
     /// Bytes of shared memory in one stage, which the macros compute.
@@ -214,27 +214,27 @@ pub struct TileSpec {
     /// Whether its family supports pacing. Those for quantised weights and for convolutions do not.
     #[doc(hidden)]
     pub supports_pacing: bool,
-    /// If each 128 values along K have a scale, the blocks of B that it takes. Those of A may be of either kind.
+    /// The finest block scaling of B that the tile takes, if it is block-scaled. A may have either kind.
     pub scales: Option<ScaleBlock>,
     /// The format of B, if that is quantised. The consumers then share the tile's columns, not its rows.
     pub weights: Option<WeightFormat>,
-    /// With those, the values of K in a stage.
+    /// The elements of K in a stage, if the tile has quantised weights.
     #[doc(hidden)]
     pub depth: u32,
 }
 
-/// How ggml, and so a GGUF file, stores quantised weights. A block is 32 neighbours along K: an `f16` scale, and then codes.
+/// A ggml (GGUF) format of quantised weights. A block holds 32 values along K: an `f16` scale, and then their codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum WeightFormat {
-    /// 16 bytes, of which byte j holds the codes of values j and j + 16, the first in its low bits. A value is scale · (code − 8).
+    /// 16 bytes of codes: byte j holds value j in its low bits, and j + 16 above. A value is scale · (code − 8).
     Q4_0,
     /// 32 signed bytes. A value is scale · code.
     Q8_0,
 }
 
 impl WeightFormat {
-    /// The values of a block.
+    /// The number of weights in a block.
     pub const BLOCK: usize = 32;
     #[doc(hidden)]
     pub const ALL: [Self; 2] = [Self::Q4_0, Self::Q8_0];
@@ -247,13 +247,13 @@ impl WeightFormat {
         }
     }
 
-    /// A value's share of its block's bytes.
+    /// Bytes per weight, including its share of the scale.
     #[doc(hidden)]
     pub const fn value_bytes(self) -> f64 {
         self.block_bytes() as f64 / Self::BLOCK as f64
     }
 
-    /// As a family's `inputs` spell it.
+    /// The format's name in a family's `inputs`.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Q4_0 => "q4_0",
@@ -268,13 +268,13 @@ impl fmt::Display for WeightFormat {
     }
 }
 
-/// The values of an 8-bit matrix that share a scale.
+/// The granularity of fp8 block scaling: the elements that share one scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ScaleBlock {
-    /// 128 along K, in one row of A or column of B. A kernel that takes these takes squares too.
+    /// 1x128: 128 elements along K, in one row of A or column of B. A kernel for `Line` also takes `Square` scales.
     Line,
-    /// The same in 128 neighbouring rows or columns.
+    /// 128x128: 128 elements along K, in 128 neighbouring rows of A or columns of B.
     Square,
 }
 
@@ -291,19 +291,19 @@ impl TileSpec {
         (self.consumers + !self.unified as u32) * WARPGROUP_THREADS
     }
 
-    /// The blocks that share an SM, if they fit. A lone warpgroup cannot keep the tensor cores busy while it loads.
+    /// The blocks to run on each SM, if they fit. A lone warpgroup cannot keep the tensor cores busy while it loads.
     #[doc(hidden)]
     pub const fn blocks_an_sm(&self) -> u32 {
         1 + self.unified as u32
     }
 
-    /// Whether its sums leave registers for the steps of the standard epilogue: a bias, an activation and so on.
+    /// Whether the accumulator leaves enough registers for the standard epilogue's bias, activation and so on.
     #[inline(always)]
     pub const fn has_room_to_fuse(&self) -> bool {
         self.rows * self.cols / (self.tile_warps() * LANES) <= 128
     }
 
-    /// Whether it also applies vectors and an activation to its sums where they lie, and then stores through TMA.
+    /// Whether the standard epilogue can run on the accumulator's registers, and so keep the TMA store.
     #[doc(hidden)]
     #[inline(always)]
     pub const fn fuses_in_registers(&self) -> bool {
@@ -316,7 +316,7 @@ impl TileSpec {
         matches!(self.arch, Arch::Sm80)
     }
 
-    /// The warps that hold one tile's sums.
+    /// The warps that hold one tile's accumulator.
     #[inline(always)]
     pub(crate) const fn tile_warps(&self) -> u32 {
         WARPGROUP_WARPS * if self.ping_pong { 1 } else { self.consumers }
@@ -349,7 +349,7 @@ impl TileSpec {
     };
 }
 
-/// One precision, layout and tile of a `gemm!` or a `grouped_gemm!`. Names and counts of variants may change in any release.
+/// One compiled kernel of a `gemm!` or `grouped_gemm!`. Names and counts of variants may change in any release.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GemmVariant {
@@ -359,13 +359,13 @@ pub struct GemmVariant {
     pub inputs: (DType, DType),
     /// The layouts of A\[M, K\] and B\[K, N\].
     pub layouts: (Order, Order),
-    /// How it sums. Always `Promoted` for 16-bit inputs.
+    /// The accumulation mode. Always `Promoted` for 16-bit inputs.
     pub accumulation: Accumulation,
-    /// What its groups share out, if it has any.
+    /// The axis that is divided into groups, for a grouped GEMM.
     pub groups: Option<GroupAxis>,
-    /// Its tile.
+    /// The tile's shape and pipeline.
     pub tile: TileSpec,
-    /// Its code, or `None` if no build script compiled its crate for the device.
+    /// The variant's code, or `None` if no build script compiled its crate for the device.
     pub compiled: Option<&'static Compiled>,
 }
 
@@ -392,13 +392,13 @@ pub struct WgradVariant {
     pub name: &'static str,
     /// The element types of x and dy.
     pub inputs: (DType, DType),
-    /// The layout in which it reads both.
+    /// The layout of x and dy.
     pub layout: ImageLayout,
-    /// How it sums. Always `Promoted` for 16-bit inputs.
+    /// The accumulation mode. Always `Promoted` for 16-bit inputs.
     pub accumulation: Accumulation,
     /// Its tile: rows for pairs of a filter tap and a channel of x, and columns for the channels of dy.
     pub tile: TileSpec,
-    /// Its code, or `None` if no build script compiled its crate for the device.
+    /// The variant's code, or `None` if no build script compiled its crate for the device.
     pub compiled: Option<&'static Compiled>,
 }
 

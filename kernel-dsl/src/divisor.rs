@@ -4,14 +4,14 @@
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Divisor {
-    /// What it divides by.
+    /// The divisor itself.
     pub value: u32,
     factor: u32,
     shift: u32,
 }
 
 impl Divisor {
-    /// 0 counts as 1.
+    /// Precomputes the reciprocal of `value`. A `value` of 0 is treated as 1.
     pub fn new(value: u32) -> Self {
         let value = value.max(1);
         let shift = value.next_power_of_two().ilog2();

@@ -101,7 +101,7 @@ pub trait Float: Element {
     label = "use f32, tf32, f16, bf16, e4m3 or e5m2"
 )]
 pub trait Operand: Float {
-    /// Whether tensor cores multiply it. They cannot take a whole `f32`.
+    /// Whether tensor cores multiply this type. They have no full-precision `f32` mode.
     const ON_TENSOR_CORES: bool = true;
 }
 

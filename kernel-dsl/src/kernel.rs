@@ -14,9 +14,9 @@ use crate::parameter::Parameters;
     label = "a generic kernel has only the instantiations that its `#[kernel(for T in [..])]` lists"
 )]
 pub unsafe trait Kernel {
-    /// What it takes, after any [`Block`](crate::tile::Block) or [`SharedMemory`].
+    /// The kernel's parameters, after any [`Block`](crate::tile::Block) or `SharedMemory`.
     type Parameters: Parameters;
-    /// Its name.
+    /// The name of the kernel's entry point.
     const NAME: &'static str;
     /// Its tile, if it takes a `Block`.
     const TILE: Option<TileSpec>;
@@ -48,11 +48,11 @@ pub unsafe trait SafeKernel: Kernel {}
 ///
 /// Only those macros implement it: a launch trusts that each variant's code is as described, and takes these arguments.
 pub unsafe trait GemmFamily {
-    /// What its epilogue takes.
+    /// The epilogue's extra arguments.
     type Arguments: Parameters;
-    /// Its name.
+    /// The family's name.
     const NAME: &'static str;
-    /// What its epilogue means, in `f64`. `None` for the plain product.
+    /// The epilogue's `f64` reference, or `None` for the standard epilogue.
     const REFERENCE: Option<Reference>;
 
     /// Every combination of its inputs, layouts, accumulation modes and tiles.
@@ -63,9 +63,9 @@ pub unsafe trait GemmFamily {
 ///
 /// # Safety
 ///
-/// Only that macro implements it: a launch trusts that each variant's code is as described.
+/// Only `conv_wgrad!` implements it: a launch trusts that each variant's code matches its descriptor.
 pub unsafe trait WgradFamily {
-    /// Its name.
+    /// The family's name.
     const NAME: &'static str;
 
     /// Every combination of its inputs, layouts, accumulation modes and tiles.

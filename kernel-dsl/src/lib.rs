@@ -2,7 +2,7 @@
 //!
 //! There are three levels, each written in the one below: families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`]),
 //! [`kernel`](macro@kernel) functions over [`tile`](mod@tile)s, [`chain`]s or single [`thread`]s, and [`instruction`]s.
-//! A crate of kernels compiles for the host like any other, and its build script has `tilewright-codegen` compile it to PTX.
+//! A kernel crate compiles for the host like any other; its build script has `tilewright-codegen` compile it to PTX.
 //!
 //! ```
 //! use tilewright_dsl::prelude::*;
@@ -30,7 +30,7 @@
     allow(internal_features)
 )]
 
-// It gives `reference:` clauses the methods of `f64`.
+// `reference:` clauses need the methods of `f64` that only `std` has.
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
 

@@ -11,7 +11,7 @@ pub fn exp(x: f32) -> f32 {
     float::exp2_approx(x * LOG2_E)
 }
 
-/// `1 / (1 + 2^exponent)`.
+/// `1 / (1 + 2^exponent)`: the sigmoid of `-exponent * ln(2)`.
 #[inline(always)]
 fn gate(exponent: f32) -> f32 {
     float::recip_approx(1.0 + float::exp2_approx(exponent))
@@ -30,6 +30,7 @@ pub fn silu(x: f32) -> f32 {
 }
 
 /// The derivative of [`silu`].
+#[doc(alias = "silu_derivative", alias = "dsilu")]
 #[inline(always)]
 pub fn silu_slope(x: f32) -> f32 {
     let sigmoid = gate(-LOG2_E * x);
@@ -53,9 +54,10 @@ pub fn gelu(x: f32) -> f32 {
 }
 
 /// The derivative of [`gelu`].
+#[doc(alias = "gelu_derivative", alias = "dgelu")]
 #[inline(always)]
 pub fn gelu_slope(x: f32) -> f32 {
-    // The gate is exactly 0 or 1 long before this cap, which keeps an infinite square from making that NaN.
+    // The sigmoid saturates long before the cap of 1e4, which keeps an overflowing square from giving 0 * inf.
     let (sigmoid, inner) = (gelu_gate(x), fma((x * x).min(1e4), (6.0 * GELU_CUBIC) as f32, (2.0 * GELU_LINEAR) as f32));
     fma(x * (sigmoid * (1.0 - sigmoid)), inner, sigmoid)
 }

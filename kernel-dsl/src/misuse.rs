@@ -1,6 +1,6 @@
 //! Rules of the tile level that Rust's types cannot state, and that the builder enforces.
 //!
-//! Where a rule would be broken, the DSL leaves a note in the code. In a right kernel the optimiser removes every such
+//! Where a rule would be broken, the DSL leaves a note in the PTX. In a correct kernel the optimiser removes every such
 //! note as unreachable. The builder refuses a kernel in which one is left.
 
 use crate::instruction::note;
@@ -36,14 +36,14 @@ pub const fn describe(code: u32) -> [&'static str; 2] {
             "make a pipeline for each pair of operands, and call `stages` once on each",
         ],
         STORED_TWICE => {
-            ["may store one tile of an output twice, and TMA would do so in either order", "store each output once"]
+            ["may store one tile of an output twice, and the two TMA stores would race", "store each output once"]
         }
         NO_STAGE_TO_KEEP => [
             "may finish an `sm_80` task without stages, and such a tile is stored through its last stage",
             "call `stages` for every task",
         ],
         _ => [
-            "may finish a ping-pong task without its stages, and would lose its place in the ring",
+            "may finish a ping-pong task without its stages, and would lose its position in the ring",
             "call `stages` on every pipeline for every task",
         ],
     }

@@ -6,23 +6,23 @@ use core::mem::MaybeUninit;
 use crate::instruction::{hint, note, special, warp};
 use crate::parameter::{Kind, Parameter, Reader};
 
-/// Of the constant cache.
+/// Bytes in one line of the constant cache.
 const LINE_BYTES: u32 = 64;
 
-/// A type that travels as its bytes.
+/// A type that is passed to a kernel as raw bytes.
 ///
 /// # Safety
 ///
-/// It is made of integers of 32 or 64 bits, in a fixed order and with no gaps.
+/// The type consists only of 32- and 64-bit integers, in a fixed order and with no padding.
 pub unsafe trait Plain: Copy {
-    /// What the host passes.
+    /// The value's bytes, as 32-bit words.
     fn as_halves(&self) -> &[u32] {
-        // SAFETY: the trait's promise.
+        // SAFETY: a `Plain` type is at least 4-byte aligned, and has no padding.
         unsafe { core::slice::from_raw_parts(core::ptr::from_ref(self).cast(), size_of::<Self>() / 4) }
     }
 }
 
-// SAFETY: it is one such integer.
+// SAFETY: a `u32` is a single 32-bit integer.
 unsafe impl Plain for u32 {}
 
 /// A `T` that stays in the parameter array, and so holds no register until it is read.
@@ -38,8 +38,8 @@ impl<T: Plain> Packed<T> {
         Self { first_byte, contents: PhantomData }
     }
 
-    /// Reads all of it, here and now. ptxas drops what is not used. In a per-thread kernel, a large one stays out of
-    /// local memory only under the builder's `unroll`.
+    /// Loads the value at this point. ptxas drops the loads of unused fields. In a per-thread kernel, a large `T` stays
+    /// out of local memory only with the builder's `unroll` option.
     #[inline(always)]
     pub fn get(self) -> T {
         let mut value = MaybeUninit::<T>::uninit();
@@ -53,22 +53,22 @@ impl<T: Plain> Packed<T> {
         }
     }
 
-    /// Has each warp of the block fetch one line of it into the constant cache. A kernel that reads it soon after its
-    /// launch would otherwise wait for one line after another.
+    /// Has each warp of the block prefetch one line of the value into the constant cache. A kernel that reads the value
+    /// soon after its launch would otherwise miss on one line after another.
     #[inline(always)]
     pub fn prefetch(self) {
         let offset_bytes = (special::thread_idx_x() / warp::LANES * LINE_BYTES).min(size_of::<T>() as u32 - 4);
         hint::keep(note::parameter_half(self.first_byte + offset_bytes));
     }
 
-    /// The `U` that lies `offset_bytes` into it.
+    /// The field of type `U` at `offset_bytes` in the value.
     #[inline(always)]
     pub(crate) fn field<U: Plain>(self, offset_bytes: usize) -> Packed<U> {
         Packed::at(self.first_byte + offset_bytes as u32)
     }
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl<T: Plain> Parameter for Packed<T> {
     const KIND: Kind = Kind::Packed(size_of::<T>().div_ceil(8) as u16);
 

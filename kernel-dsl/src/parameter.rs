@@ -41,10 +41,10 @@ pub enum Kind {
     /// What a [`Block`](crate::tile::Block) learns from its launch.
     #[doc(hidden)]
     Partition,
-    /// The sizes of a grouped product's groups.
+    /// The sizes of a grouped GEMM's groups.
     #[doc(hidden)]
     Groups,
-    /// A struct of so many words.
+    /// A struct, with its size in 64-bit words.
     #[doc(hidden)]
     Packed(u16),
     /// An operand of a convolution.
@@ -64,7 +64,7 @@ impl Kind {
         matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output | Self::Images | Self::Panels)
     }
 
-    /// Its words, apart from a map.
+    /// The number of 64-bit words that the parameter takes, not counting a tensor map.
     pub(crate) const fn words(self) -> usize {
         match self {
             Self::Scalar(_) | Self::Pointer(_) | Self::Scale | Self::AbsMax | Self::Lhs(..) | Self::Rhs(..) => 1,
@@ -79,7 +79,7 @@ impl Kind {
     }
 }
 
-/// The tensor maps, and all the words, of a parameter array that holds these lists one after another.
+/// Counts the tensor maps, and the total words, of a parameter array that holds `lists` one after another.
 #[doc(hidden)]
 pub const fn measure(lists: &[&[Kind]]) -> (usize, usize) {
     let (mut maps, mut words, mut list) = (0, 0, 0);
@@ -110,7 +110,7 @@ const fn pair(low: u32, high: u32) -> u64 {
 pub struct OutputLayout {
     pub address: u64,
     pub shape: [u32; 2],
-    /// In elements: between rows, columns and planes.
+    /// The row, column and batch strides, in elements.
     pub strides: [u64; 3],
     pub format: Format,
     /// Whether the tensor map is valid. TMA cannot describe every matrix.
@@ -150,10 +150,10 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Enough for a product's parameters and the longest tuple of the largest kind.
+    /// Enough words for a GEMM's parameters and the longest tuple of the largest kind.
     const CAPACITY: usize = 352;
 
-    /// For an array with so many tensor maps.
+    /// Starts an array that will hold `maps` tensor maps.
     #[inline]
     pub fn new(maps: usize) -> Self {
         Self { words: [0; Self::CAPACITY], maps_written: 0, len: maps * MAP_WORDS }
@@ -182,14 +182,14 @@ impl Writer {
         self.maps_written += 1;
     }
 
-    /// `planes` is 1 for a matrix that a whole batch shares, and 0 for one with no elements.
+    /// Writes A or B. `planes` is the batch size: 1 for a matrix that the batch shares, and 0 for an empty one.
     #[inline]
     pub fn operand(&mut self, map: &[u64; MAP_WORDS], extent: u32, planes: u32) {
         self.map(map);
         self.word(pair(extent, planes));
     }
 
-    /// Takes an address, or 0 for none, a type, and strides below 2^56 in elements.
+    /// Writes a broadcast operand: its address (0 if absent), type, and strides in elements, each below 2^56.
     #[inline]
     pub fn spread(&mut self, address: u64, format: Format, [rows, cols, planes]: [u64; 3]) {
         for word in [address, rows, cols, planes << 8 | u64::from(format.0)] {
@@ -273,7 +273,7 @@ impl<'a> Reader<'a> {
         (self.map(), extent, planes)
     }
 
-    /// The next map, and the same as words.
+    /// The next tensor map, and its words for an `sm_80` kernel to read instead.
     #[inline(always)]
     pub(crate) fn images(&mut self) -> (TensorMap, Deferred) {
         (self.map(), Deferred((MAP_WORDS * (self.maps_read - 1)) as u32))
@@ -285,8 +285,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Words that stay in the parameter array. Read at the kernel's start, they and all that follows from them would
-/// hold registers throughout.
+/// Words that are loaded from the parameter array where they are used. If loaded at the kernel's start, they and the
+/// values derived from them would hold registers throughout.
 #[derive(Clone, Copy)]
 pub(crate) struct Deferred(u32);
 
@@ -301,31 +301,30 @@ impl Deferred {
         8 * self.0
     }
 
-    /// A number that no other parameter of this kind has.
+    /// A small index that is unique among the kernel's parameters of this kind.
     #[inline(always)]
     pub fn number(self, kind: Kind) -> u32 {
         self.0 / kind.words() as u32
     }
 
-    /// The first word of a spread or an output.
+    /// The address of a broadcast operand or an output.
     #[inline(always)]
     pub fn address(self) -> u64 {
         self.word(0)
     }
 
-    /// The strides of either, in elements: between rows, columns and planes.
+    /// The row, column and batch strides of a broadcast operand or an output, in elements.
     #[inline(always)]
     pub fn strides(self) -> [u64; 3] {
         [self.word(1), self.word(2), self.word(3) >> 8]
     }
 
-    /// The type of either.
+    /// The element type of a broadcast operand or an output.
     #[inline(always)]
     pub fn format(self) -> Format {
         Format(u32::from(self.word(3) as u8))
     }
 
-    /// An output's shape.
     #[inline(always)]
     pub fn shape(self) -> [u32; 2] {
         let word = self.word(4);
@@ -359,7 +358,7 @@ pub unsafe trait Parameter: Sized {
     unsafe fn read(words: &mut Reader<'_>) -> Self;
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl<T: Element> Parameter for T {
     const KIND: Kind = Kind::Scalar(T::DTYPE);
 
@@ -369,7 +368,7 @@ unsafe impl<T: Element> Parameter for T {
     }
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl<T: Element> Parameter for &[T] {
     const KIND: Kind = Kind::Slice(T::DTYPE);
 
@@ -383,7 +382,7 @@ unsafe impl<T: Element> Parameter for &[T] {
 
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
-        // SAFETY: it reads the words of its kind.
+        // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
         unsafe impl<T: Element> Parameter for $pointer {
             const KIND: Kind = Kind::Pointer(T::DTYPE);
 
@@ -401,14 +400,14 @@ pointers!(*const T, *mut T);
 ///
 /// # Safety
 ///
-/// As for [`Parameter`].
+/// Only this crate implements it: `read` takes exactly the words that the runtime writes for `KINDS`.
 pub unsafe trait Parameters: Sized {
-    /// Their types as values.
+    /// The [`Kind`] of each field.
     const KINDS: &'static [Kind];
 
     /// # Safety
     ///
-    /// As for [`Parameter::read`].
+    /// The next words must be those that the runtime writes for [`Self::KINDS`].
     #[doc(hidden)]
     unsafe fn read(words: &mut Reader<'_>) -> Self;
 }
@@ -431,14 +430,14 @@ macro_rules! for_each_tuple {
 
 macro_rules! tuple {
     ($($name:ident $unused:ident)*) => {
-        // SAFETY: it reads the words of its kind.
+        // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
         unsafe impl<$($name: Parameter),*> Parameters for ($($name,)*) {
             const KINDS: &'static [Kind] = &[$($name::KIND),*];
 
             #[inline(always)]
             #[allow(unused_variables, clippy::unused_unit, reason = "the empty tuple reads nothing")]
             unsafe fn read(words: &mut Reader<'_>) -> Self {
-                // SAFETY: the caller's promise covers each field.
+                // SAFETY: the caller's contract covers each field.
                 ($(unsafe { $name::read(words) },)*)
             }
         }
@@ -455,11 +454,11 @@ for_each_tuple!(tuple);
 #[doc(hidden)]
 pub unsafe trait Context {
     const TILE: Option<TileSpec>;
-    /// What the runtime passes for it, ahead of the kernel's arguments.
+    /// The parameters that the runtime passes for the context, ahead of the kernel's arguments.
     const KINDS: &'static [Kind];
 
     /// # Safety
     ///
-    /// Every thread calls it once, first, with the kinds of the kernel's other parameters.
+    /// Every thread calls it once, before anything else. `kinds` describes the kernel's other parameters.
     unsafe fn enter(words: &mut Reader<'_>, kinds: &[Kind]) -> Self;
 }

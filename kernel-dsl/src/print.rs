@@ -42,7 +42,7 @@ macro_rules! println {
     };
 }
 
-/// Text that has not been handed to the driver yet, with room for the zero that ends it.
+/// Text that has not been passed to `vprintf` yet, with room for its terminating NUL.
 struct Pending {
     bytes: [u8; PIECE_BYTES + 1],
     len: usize,

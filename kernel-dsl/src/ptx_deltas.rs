@@ -1,9 +1,9 @@
-//! How PTX is prepared for compression. The builder and the runtime share it.
+//! Delta-encodes PTX register numbers before compression. The builder encodes, and the runtime decodes.
 //!
-//! LLVM gives each value a new register, so unrolled code repeats everything but the registers' numbers. With each number
-//! replaced by its distance from the one before of its kind, the code repeats whole, and deflates to a quarter less.
+//! LLVM gives each value a new register, so unrolled code repeats everything but the register numbers. With each number
+//! replaced by its difference from the previous one of its kind, the code repeats exactly, and deflates 25% smaller.
 
-/// Takes the place of the `%` of a register whose number is a distance. It is never part of UTF-8.
+/// Replaces the `%` of a register whose number is delta-encoded. This byte never occurs in UTF-8.
 const MARK: u8 = 0xFF;
 /// A longer number is left as it is, so that no sum overflows.
 const MAX_DIGITS: usize = 9;
@@ -36,7 +36,7 @@ fn write_number(number: i64, write: &mut impl FnMut(&[u8])) {
     }
 }
 
-/// Gives `write` the pieces of the text with distances for numbers.
+/// Delta-encodes the register numbers of `ptx`, and passes the result to `write` piece by piece.
 pub fn encode(ptx: &str, mut write: impl FnMut(&[u8])) {
     let (mut latest, mut pieces) = (Latest([0; 64]), ptx.split('%').map(str::as_bytes));
     write(pieces.next().unwrap_or_default());
@@ -56,7 +56,7 @@ pub fn encode(ptx: &str, mut write: impl FnMut(&[u8])) {
     }
 }
 
-/// Gives `write` the pieces of the text from which [`encode`] made these bytes.
+/// The inverse of [`encode`]: passes the original text to `write` piece by piece.
 pub fn decode(bytes: &[u8], mut write: impl FnMut(&[u8])) {
     let (mut latest, mut pieces) = (Latest([0; 64]), bytes.split(|&byte| byte == MARK));
     write(pieces.next().unwrap_or_default());

@@ -7,7 +7,7 @@ use crate::element::Element;
 use crate::instruction::{SharedAddr, memory, note};
 use crate::parameter::{Context, Kind, Reader};
 
-/// Hands out the block's shared memory. A per-thread kernel gets it by taking it as its first parameter.
+/// The allocator of the block's shared memory. A per-thread kernel gets it as its first parameter.
 ///
 /// The builder adds up what a kernel takes, so each size must be known at compile time.
 pub struct SharedMemory {
@@ -20,7 +20,7 @@ impl SharedMemory {
         Self { used_bytes: 0 }
     }
 
-    /// Room for `bytes`, at an alignment that is a power of two up to 1024.
+    /// Allocates `bytes` bytes. `align` is a power of two, up to 1024.
     #[inline(always)]
     #[track_caller]
     pub fn allocate(&mut self, bytes: u32, align: u32) -> SharedAddr {
@@ -30,7 +30,7 @@ impl SharedMemory {
         memory::shared_base() + start
     }
 
-    /// An uninitialised array.
+    /// Allocates an uninitialised array.
     #[inline(always)]
     #[track_caller]
     pub fn array<T: Element, const LEN: usize>(&mut self) -> SharedArray<T, LEN> {
@@ -55,7 +55,7 @@ impl<T: Element, const LEN: usize> SharedArray<T, LEN> {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn read(self, index: u32) -> T {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the element is in bounds, initialised and free of races.
         unsafe { memory::load_shared(self.start + index * size_of::<T>() as u32) }
     }
 
@@ -67,12 +67,12 @@ impl<T: Element, const LEN: usize> SharedArray<T, LEN> {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn write(self, index: u32, value: T) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the element is in bounds and free of races.
         unsafe { memory::store_shared(self.start + index * size_of::<T>() as u32, value) }
     }
 }
 
-// SAFETY: it reads no words.
+// SAFETY: `KINDS` is empty, and `enter` reads no words.
 unsafe impl Context for SharedMemory {
     const TILE: Option<TileSpec> = None;
     const KINDS: &'static [Kind] = &[];

@@ -1,4 +1,4 @@
-//! A consumer's duty to sum a piece of work.
+//! Tasks: a consumer's view of the work that the scheduler assigns.
 
 use core::cell::Cell;
 use core::marker::PhantomData;
@@ -16,16 +16,16 @@ use crate::store::claim::Claim;
 use crate::tensor::output::Output;
 use crate::tensor::tiling::Tiling;
 
-/// The duty to sum the stages of one [`Work`]. Only a schedule makes one.
+/// The obligation to multiply the stages of one [`Work`] and finish its tile. Only a schedule makes one.
 #[must_use = "the tile is written, and the other consumer gets its turn, only through `finish`"]
 pub struct Task<'a, T> {
     duty: Duty<DROPPED_TASK>,
     claim: Claim<'a, T>,
-    /// The tasks that this consumer had before.
+    /// The number of tasks that this consumer had before.
     number: u32,
-    /// The stages since its last that belong to the other consumer.
+    /// In ping-pong, the other consumer's stages since this consumer's previous task.
     skipped: u32,
-    /// A bit for each pipeline that has given it stages.
+    /// A bit for each pipeline that has given this task stages.
     drained: Cell<u32>,
 }
 
@@ -57,7 +57,6 @@ impl<T: Tiling> Task<'_, T> {
         &self.claim.consumer
     }
 
-    /// Records that it takes its stages from the pipeline of this number.
     #[inline(always)]
     #[track_caller]
     fn drains(&self, ring: u32) {
@@ -65,10 +64,10 @@ impl<T: Tiling> Task<'_, T> {
         self.drained.set(self.drained.get() | 1 << ring);
     }
 
-    /// Waits for an accumulator, or a tuple of them, and calls `store` with the sums over all of K: the [`Fragments`] of each.
+    /// Waits for an accumulator, or a tuple of them, and calls `store` with the `Fragments` of each over all of K.
     ///
-    /// Each warp calls it for its own rows, unless they lie beyond the output. Under split-K several blocks have a task for
-    /// one tile, and of their warps with the same rows only the last to finish calls it.
+    /// Each warp calls `store` for its own rows, unless they lie beyond the output. Under split-K this runs the fix-up:
+    /// several blocks have a task for one tile, and of their warps with the same rows only the last calls `store`.
     #[inline(always)]
     #[track_caller]
     pub fn finish<A: Accumulators<T>>(mut self, accumulators: A, store: impl FnOnce(Claim<'_, T>, A::Sums)) {
@@ -76,7 +75,7 @@ impl<T: Tiling> Task<'_, T> {
         refuse_if::<NO_STAGE_TO_KEEP>(T::SPEC.is_portable() && self.drained.get() == 0);
         note::accumulators::<A::Sums>();
         self.consumer().pass_turn();
-        // SAFETY: the whole warp holds the task. The stage is released below, and the sums are merged.
+        // SAFETY: the whole warp holds the task. The kept stage is released below, and the fix-up merges any K-splits.
         let kept = unsafe { accumulators.kept_stage() };
         if let Some(kept) = &kept {
             self.claim.consumer.staging = kept.buffer(self.consumer());
@@ -99,7 +98,7 @@ impl<T: Tiling> Task<'_, T> {
             self.claim.duty.done();
         }
         self.duty.done();
-        // SAFETY: the whole warp holds the task. Unless it meets here, ptxas treats the loop over tiles as divergent.
+        // SAFETY: the whole warp holds the task. Unless it reconverges here, ptxas treats the tile loop as divergent.
         unsafe { warp::sync() };
         if let Some(kept) = kept {
             kept.release();
@@ -124,8 +123,8 @@ impl<T: Tiling, P> Drain<T, P> {
 /// The consumers' view of a schedule. It owns the output.
 pub struct Tasks<S>(S, Output);
 
-/// The end of a consumer's tasks. One that stopped early would leave tiles unwritten, and arrival counters that are not zero
-/// for the stream's next launch.
+/// Traps if a consumer stops before its last task. That would leave tiles unwritten, and non-zero arrival counters for
+/// the stream's next launch.
 struct End {
     is_reached: bool,
 }
@@ -145,8 +144,8 @@ impl Drop for End {
 }
 
 impl<S: Scheduler> Tasks<S> {
-    /// This consumer's tasks, in the producer's order: all of them, or in ping-pong every other one. The kernel traps if
-    /// the consumer stops before their end.
+    /// This consumer's tasks, in the producer's order: all of them, or in ping-pong every other one. The kernel traps
+    /// if the consumer stops before their end.
     #[inline(always)]
     #[track_caller]
     pub fn of<T: Tiling>(self, consumer: &Consumer<T>) -> impl Iterator<Item = Task<'_, T>> {
@@ -158,7 +157,7 @@ impl<S: Scheduler> Tasks<S> {
         })
     }
 
-    /// The same with no check, for the engine, whose largest tiles have no register to spare.
+    /// As [`of`](Self::of), without the check, for which the engine's largest tiles have no register to spare.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn all_of<T: Tiling>(self, consumer: &Consumer<T>) -> impl Iterator<Item = Task<'_, T>> {
@@ -182,14 +181,14 @@ impl<S: Scheduler> Tasks<S> {
 }
 
 impl<T: Tiling> Block<T> {
-    /// Deals out the tiles of `output`, in the order that the launch chose. A kernel has one schedule.
+    /// Assigns the tiles of `output` to blocks with the persistent scheduler. A kernel has one schedule.
     #[inline(always)]
     #[track_caller]
     pub fn schedule(&mut self, output: Output) -> (Tiles<Persistent<T>>, Tasks<Persistent<T>>) {
         self.schedule_by(self.persistent(), output)
     }
 
-    /// Deals out the tiles of `output` in the order of `scheduler`.
+    /// Assigns the tiles of `output` to blocks with `scheduler`.
     #[inline(always)]
     #[track_caller]
     pub fn schedule_by<S: Scheduler>(&mut self, scheduler: S, output: Output) -> (Tiles<S>, Tasks<S>) {
@@ -198,7 +197,7 @@ impl<T: Tiling> Block<T> {
         (Tiles(scheduler.clone()), Tasks(scheduler, output))
     }
 
-    /// The order that the launch chose.
+    /// The persistent scheduler, with the rasterisation and split-K that the launch chose.
     #[inline(always)]
     pub fn persistent(&self) -> Persistent<T> {
         Persistent::new(self.partition)

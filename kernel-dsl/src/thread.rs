@@ -1,4 +1,4 @@
-//! Per-thread kernels: where a thread is, and how it meets the others.
+//! Per-thread kernels: thread indices and the block barrier.
 
 use crate::instruction::barrier;
 pub use crate::instruction::special::{
@@ -6,13 +6,13 @@ pub use crate::instruction::special::{
     thread_idx_x, thread_idx_y, thread_idx_z,
 };
 
-/// A thread's own number in the whole grid. No other thread can make it, so it can unlock a
+/// A thread's index in the whole grid. No other thread can obtain it, so it grants access to one element of a
 /// [`DisjointSlice`](crate::DisjointSlice).
 #[derive(Clone, Copy)]
 pub struct ThreadIndex(usize);
 
 impl ThreadIndex {
-    /// The number.
+    /// The index as a number.
     #[inline(always)]
     pub fn get(self) -> usize {
         self.0
@@ -24,7 +24,7 @@ fn block_threads() -> u32 {
     block_dim_x() * block_dim_y() * block_dim_z()
 }
 
-/// This thread's number in the grid. It is unique in launches of two and three dimensions too.
+/// This thread's linear index in the grid. It is unique in launches of two and three dimensions too.
 #[inline(always)]
 pub fn index_1d() -> ThreadIndex {
     let row = block_idx_z() * grid_dim_y() + block_idx_y();
@@ -39,9 +39,9 @@ pub fn count() -> usize {
     grid_dim_x() as usize * (grid_dim_y() * grid_dim_z()) as usize * block_threads() as usize
 }
 
-/// Waits for every thread of the block, and orders their memory accesses.
+/// `__syncthreads()`: waits for every thread of the block, and orders their memory accesses.
 ///
-/// All must reach the same call. The types cannot check that; the simulator does.
+/// All threads must reach the same call. The types cannot check that; the simulator does.
 #[inline(always)]
 #[track_caller]
 pub fn sync_threads() {

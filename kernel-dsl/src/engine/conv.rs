@@ -18,7 +18,7 @@ use crate::tensor::fragments::Fragments;
 use crate::tensor::output::Output;
 use crate::tensor::tiling::Tiling;
 
-/// What every variant takes: x, dy, the parts' memory and how the work is cut.
+/// Every variant's parameters: x, dy, the workspace for split-K's partial sums, and the geometry.
 pub type Problem = (Images, Images, Output, Packed<Geometry>);
 
 impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> Loader<T> for Patches<X, Y, L> {
@@ -39,7 +39,7 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> SpareWarps<T, Self> for Pa
     }
 }
 
-/// Leaves each part of each tile of dW in `parts`, for another kernel to add up.
+/// Writes the partial sums of each K-split of each tile of dW to `partials`, for a reduction kernel to add up.
 #[inline(always)]
 pub fn wgrad<T: Tiling<Wide: WgmmaOfRegisters>, const PROMOTES: bool, X: Operand, Y: Operand, L: Innermost>(
     block: Block<T>,

@@ -1,4 +1,4 @@
-//! The mainloop.
+//! The producer's and the consumers' loops over tiles and K blocks.
 
 use crate::instruction::hint;
 use crate::instruction::wgmma::Inputs;
@@ -28,8 +28,8 @@ pub trait Loader<T: Tiling> {
     fn prefetch(&self, _work: &Work) {}
 }
 
-/// Computes the work that `scheduler` gives this block. Each consumer calls `prepare` once, for the function to which
-/// it then hands each finished tile, and `zero` for the sums of each.
+/// Computes the work that `scheduler` gives this block. Each consumer calls `zero` for each tile's accumulator. It
+/// calls `prepare` once, to get the epilogue function that it applies to each finished tile.
 #[inline(always)]
 pub fn mainloop<T: Tiling, M: Multiplier<T>, S: Scheduler, F: Fn(Claim<'_, T>, Fragments<T>)>(
     block: Block<T>,
@@ -91,7 +91,7 @@ pub(super) fn mainloop_with<T, M, S, L, W, F>(
         block.specialize_with(
             S::IS_COLLECTIVE,
             |producer| {
-                // A grouped scheduler cannot name its first work before the previous kernel has written the group sizes.
+                // A grouped scheduler knows no work until the previous kernel has written the group sizes.
                 if const { L::PREFETCHES && !S::IS_COLLECTIVE }
                     && let Some(work) = tiles.clone().next()
                 {

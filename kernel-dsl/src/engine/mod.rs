@@ -1,7 +1,7 @@
-//! The one mainloop, on which the families stand.
+//! The mainloop that every kernel family shares.
 //!
 //! A kernel is this loop with four parts: a [`Scheduler`](crate::tile::Scheduler) (which tile and range of K come
-//! next), a [`Loader`] (how a stage is filled), a [`Multiplier`](crate::tile::Multiplier) (how it is summed) and an
+//! next), a [`Loader`] (how a stage is filled), a [`Multiplier`](crate::tile::Multiplier) (the accumulator) and an
 //! [`Epilogue`](crate::epilogue::Epilogue).
 #![forbid(unsafe_code)]
 

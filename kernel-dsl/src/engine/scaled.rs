@@ -1,4 +1,4 @@
-//! The kernels behind a family's tiles with `scales`: the dense and the grouped ones, with another loader and multiplier.
+//! The dense and grouped GEMM kernel for block-scaled fp8: a family's tiles with `scales`.
 
 use super::dense::{self, scaled_epilogue};
 use super::grouping::Grouping;
@@ -15,7 +15,7 @@ use crate::pipeline::stages::{Fill, Slot, SpareWork};
 use crate::schedule::work::Work;
 use crate::tensor::tiling::Tiling;
 
-/// What follows the epilogue's arguments, ahead of any groups.
+/// The block scales: the parameter that follows the epilogue's arguments, ahead of any groups.
 pub type Scales = (Packed<BlockScales>,);
 
 struct Scaled<A, B>((Lhs<A, RowMajor>, Rhs<B, ColMajor>), Packed<BlockScales>);

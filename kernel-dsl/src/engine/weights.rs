@@ -1,4 +1,4 @@
-//! The kernels behind a family's quantised inputs: the dense and the grouped one, with another loader and multiplier.
+//! The dense and grouped GEMM kernel for quantised weights.
 
 use super::dense::scaled_epilogue;
 use super::grouping::Grouping;
@@ -19,7 +19,7 @@ use crate::tensor::tiling::Tiling;
 /// What every variant takes, ahead of its epilogue's arguments.
 pub type Problem<X> = (Lhs<X, RowMajor>, Weights, Output, Scale, Scale);
 
-/// The stages that a block asks the L2 for while the stream's previous kernel ends.
+/// The stages that a block prefetches into the L2 under PDL, while the stream's previous kernel ends.
 const PREFETCHED_STAGES: u32 = 4;
 
 impl<T: Tiling, X: Operand> Loader<T> for (Lhs<X, RowMajor>, Weights) {

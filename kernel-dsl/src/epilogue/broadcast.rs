@@ -1,4 +1,4 @@
-//! An optional input with a value for each element of the output.
+//! Broadcast operands: optional epilogue inputs with a value for each element of the output.
 
 use core::hint::select_unpredictable;
 
@@ -11,21 +11,22 @@ use crate::tensor::fragments::{Fragments, VectorShare};
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::Tiling;
 
-/// A matrix of the output's shape, or none. With strides of 0 it is a vector along either axis, or a single value.
+/// An optional broadcast operand: a matrix of the output's shape, which strides of 0 make a vector or a scalar.
 ///
 /// Each launch chooses its strides and its type: `f32`, `f16` or `bf16`. It is read inside
 /// [`Claim::store_runs`](crate::tile::Claim::store_runs), and a `reference:` clause sees it as an `Option<f64>`.
+#[doc(alias = "broadcast")]
 #[derive(Clone, Copy)]
 pub struct Spread(Deferred);
 
 impl Spread {
-    /// Whether the launch gave one.
+    /// Whether the launch passed this operand.
     #[inline(always)]
     pub fn is_given(self) -> bool {
         self.0.address() != 0
     }
 
-    /// Replaces each value of a run by `combine` of it and this input's value, if there is an input.
+    /// Replaces each value of `run` by `combine(value, operand)`. It does nothing if the operand is absent.
     #[inline(always)]
     #[track_caller]
     pub fn apply(self, run: &mut Run, combine: impl Fn(f32, f32) -> f32) {
@@ -49,7 +50,7 @@ impl Spread {
         !self.is_given() | (rows + cols <= 1)
     }
 
-    /// Whether it is absent, or `f32` or pairs of `bf16` in contiguous rows.
+    /// Whether the operand is absent, or is a row-major `f32` or `bf16` matrix that `apply_matrix` can read.
     #[inline(always)]
     pub(super) fn is_plain_matrix<T: Tiling>(self, sums: &Fragments<T>) -> bool {
         !self.is_given()
@@ -58,14 +59,14 @@ impl Spread {
             | self.has_singles::<T>()
     }
 
-    /// Whether it is `bf16` in contiguous rows, for turned sums, whose pairs lie down the columns.
+    /// Whether the operand is row-major `bf16` and the accumulator is transposed, so that elements are loaded singly.
     #[inline(always)]
     fn has_singles<T: Tiling>(self) -> bool {
         T::LAYOUT.is_transposed() && self.is_given() & (self.0.format() == Format::BF16) & (self.0.strides()[1] == 1)
     }
 
-    /// Whether it is `bf16` in contiguous rows of whole, aligned pairs, which [`apply_pairs`](Self::apply_pairs) reads.
-    /// A tile with quantised weights has none.
+    /// Whether the operand is row-major `bf16` in whole, aligned pairs, as [`apply_pairs`](Self::apply_pairs) needs. It
+    /// is always false for a tile with quantised weights.
     #[inline(always)]
     pub fn has_pairs<T: Tiling>(self, sums: &Fragments<T>) -> bool {
         let [row_stride, col_stride, batch_stride] = self.0.strides();
@@ -73,9 +74,10 @@ impl Spread {
         !T::LAYOUT.is_transposed() && self.is_given() & (self.0.format() == Format::BF16) & (col_stride == 1) & is_even
     }
 
-    /// Replaces a tile's sums, where they lie, by `combine` of each and this input's value, if there is an input. The kernel traps
-    /// unless that [has pairs](Self::has_pairs).
-    /// It waits for memory less often than runs do, but repeats the code of `combine` for each value. It needs 32 spare registers.
+    /// Replaces each accumulator value by `combine(value, operand)`, in registers. It does nothing if the operand is
+    /// absent, and otherwise the kernel traps unless [`has_pairs`](Self::has_pairs) holds.
+    ///
+    /// It stalls less than [`apply`](Self::apply), but inlines `combine` for each value and needs 32 spare registers.
     #[inline(always)]
     #[track_caller]
     pub fn apply_pairs<T: Tiling>(
@@ -88,7 +90,7 @@ impl Spread {
         self.apply_any_pairs(tile, sums, combine)
     }
 
-    /// The same, but it does nothing for an input without pairs.
+    /// As `apply_pairs`, but it does nothing, instead of trapping, unless `has_pairs` holds.
     #[inline(always)]
     #[track_caller]
     fn apply_any_pairs<T: Tiling>(
@@ -104,13 +106,13 @@ impl Spread {
         let first = (self.0.address() as *const u16).wrapping_add((u64::from(tile.plane()) * batch_stride) as usize);
         let fetch = |at: Position| {
             let from = first.wrapping_add(at.row as usize * row_stride as usize).wrapping_add(at.col as usize);
-            // SAFETY: the runtime passes a live view of the output's shape, and a pair is all inside that or all outside.
+            // SAFETY: the runtime passes a valid view of the output's shape, and no pair straddles its edge.
             unsafe { memory::load_global_if((at.row < rows) & (at.col < cols), from.cast()) }
         };
         sums.map_pairs(fetch, |sum, bits| combine(sum, convert::widen_bf16(bits)))
     }
 
-    /// The same for any plain matrix, if that is given.
+    /// As `apply_pairs`, for any operand for which `is_plain_matrix` holds.
     #[inline(always)]
     #[track_caller]
     pub(super) fn apply_matrix<T: Tiling>(
@@ -129,7 +131,7 @@ impl Spread {
         self.apply_each(tile, sums, combine)
     }
 
-    /// It must hold `E`, in contiguous rows.
+    /// Applies the operand with one load for each element. The operand must be a row-major matrix of `E`.
     #[inline(always)]
     #[track_caller]
     fn apply_each<T: Tiling, E: Element>(
@@ -142,12 +144,12 @@ impl Spread {
         let first = (self.0.address() as *const E).wrapping_add((u64::from(tile.plane()) * batch_stride) as usize);
         sums.map(|sum, at| {
             let from = first.wrapping_add(at.row as usize * row_stride as usize).wrapping_add(at.col as usize);
-            // SAFETY: the runtime passes a live view of the output's shape, and only what is inside that is read.
+            // SAFETY: the runtime passes a valid view of the output's shape, and the load is predicated on its bounds.
             combine(sum, unsafe { memory::load_global_if((at.row < rows) & (at.col < cols), from) })
         })
     }
 
-    /// Starts loading the bits of this lane's share of a vector, if it is given. Nothing here waits for them.
+    /// Issues the loads of this lane's share of a vector operand, if there is one, without waiting for them.
     #[inline(always)]
     #[track_caller]
     pub(super) fn fetch_vector<T: Tiling>(self, tile: &Claim<'_, T>, sums: &Fragments<T>) -> VectorShare {
@@ -166,7 +168,7 @@ impl Spread {
         })
     }
 
-    /// Replaces a tile's sums, where they lie, by `combine` of each and its value in the vector that was fetched.
+    /// Replaces each accumulator value by `combine(value, operand)`, given the `share` that `fetch_vector` loaded.
     #[inline(always)]
     pub(super) fn apply_vector<T: Tiling>(
         self,
@@ -194,13 +196,13 @@ impl Spread {
         sums
     }
 
-    /// Whether a vector lies along the columns of the registers.
+    /// Whether a vector operand is indexed by the accumulator's column, and not by its row.
     #[inline(always)]
     fn is_by_column<T: Tiling>(self) -> bool {
         (self.0.strides()[1] != 0) != T::LAYOUT.is_transposed()
     }
 
-    /// Multiplies a tile's sums, where they lie, by the product of two `f32` vectors that were fetched, and of `factor`.
+    /// Multiplies the accumulator by `factor` and by two `f32` vectors that `fetch_vector` loaded.
     #[inline(always)]
     pub(super) fn scale_by_vectors<T: Tiling>(
         vectors: [(Self, VectorShare); 2],
@@ -219,7 +221,7 @@ impl Spread {
         sums.map_columns(cols, |sum, col, row| sum * (rows[row] * f32::from_bits(col) * factor))
     }
 
-    /// A run's values of an `f32` input, or ones if there is none.
+    /// The values of an `f32` operand at the positions of `run`, or ones if the operand is absent.
     #[inline(always)]
     #[track_caller]
     pub(super) fn factors(self, run: &Run) -> [f32; Run::LEN] {
@@ -229,16 +231,16 @@ impl Spread {
     #[inline(always)]
     #[track_caller]
     fn load<E: Element>(self, run: &Run, widen: impl Fn(E) -> f32) -> [f32; Run::LEN] {
-        let (mut place, mut values) = (run.places::<E>(self.0), [0.0; Run::LEN]);
+        let (mut next_address, mut values) = (run.addresses::<E>(self.0), [0.0; Run::LEN]);
         for (index, value) in values.iter_mut().enumerate() {
-            // SAFETY: the runtime passes a live view of the output's shape, and only what is inside that is read.
-            *value = widen(unsafe { memory::load_global_if(run.is_inside(index), place()) });
+            // SAFETY: the runtime passes a valid view of the output's shape, and the load is predicated on its bounds.
+            *value = widen(unsafe { memory::load_global_if(run.is_inside(index), next_address()) });
         }
         values
     }
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for Spread {
     const KIND: Kind = Kind::Spread;
 

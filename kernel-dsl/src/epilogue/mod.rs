@@ -1,4 +1,4 @@
-//! What happens to a tile's sums between the tensor cores and memory, and the extra arguments that it can take.
+//! Epilogues, which turn a finished accumulator into the stored output, and the extra arguments that they can take.
 
 mod broadcast;
 
@@ -40,12 +40,12 @@ pub use self::standard::{Activation, Standard};
 /// }
 /// ```
 ///
-/// Its family's `reference:` clause returns D's value, and gives each other output its own with [`Expected::expect`].
+/// The family's `reference:` clause returns D's value, and states each other output's with [`Expected::expect`].
 pub trait Epilogue {
     /// A tuple of extra inputs and outputs, which each launch supplies.
     type Arguments: Parameters;
 
-    /// Turns a tile's scaled sums into its output.
+    /// Turns a tile's scaled accumulator into its output, and stores that.
     fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>);
 }
 
@@ -54,13 +54,13 @@ pub trait Epilogue {
 pub struct Scale(*const f32);
 
 impl Scale {
-    /// Whether the launch gave one.
+    /// Whether the launch passed a scale.
     #[inline(always)]
     pub fn is_given(self) -> bool {
         !self.0.is_null()
     }
 
-    /// Reads it. A consumer exists only once the kernel that wrote it has ended.
+    /// Reads the scale. The `Consumer` proves that the stream's previous kernel, which may write it, has ended.
     #[inline(always)]
     #[track_caller]
     pub fn get<T: Tiling>(self, _: &Consumer<T>) -> f32 {
@@ -69,7 +69,7 @@ impl Scale {
     }
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for Scale {
     const KIND: Kind = Kind::Scale;
 
@@ -89,7 +89,7 @@ macro_rules! vectors {
         }
 
         impl<T: Float> $name<T> {
-            /// The value for an element. One beyond the output's edge, which is never stored, gets 0.
+            /// The vector's value for the element `at`, or 0 beyond the output's edge.
             #[inline(always)]
             #[track_caller]
             pub fn get(self, at: Position) -> f32 {
@@ -99,7 +99,7 @@ macro_rules! vectors {
             }
         }
 
-        // SAFETY: it reads the words of its kind.
+        // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
         unsafe impl<T: Float> Parameter for $name<T> {
             const KIND: Kind = Kind::$name(T::DTYPE);
 
@@ -119,25 +119,26 @@ vectors! {
     PerColumn col;
 }
 
-/// An `f32` in device memory that is raised to the largest magnitude seen, or to NaN. Start it at zero.
+/// The amax: an `f32` in device memory that is raised to the largest magnitude seen, or to NaN. Start it at zero.
+#[doc(alias = "amax")]
 #[derive(Clone, Copy)]
 pub struct AbsMax(*mut u32);
 
 impl AbsMax {
-    /// Takes in the elements of a tile that lie inside the output.
+    /// Raises the amax to cover the elements of a tile that lie inside the output.
     #[inline(always)]
     #[track_caller]
     pub fn include<T: Tiling>(self, values: &Fragments<T>) {
         self.raise(values.fold(0.0, |amax, value, _| float::max_keeping_nan(amax, value.abs())));
     }
 
-    /// Whether the launch gave one.
+    /// Whether the launch asked for the amax.
     #[inline(always)]
     pub fn is_given(self) -> bool {
         !self.0.is_null()
     }
 
-    /// Takes in a magnitude from each lane of a whole warp.
+    /// Reduces `amax` across the warp, and raises the amax in memory to the result. The whole warp must call it.
     #[inline(always)]
     #[track_caller]
     fn raise(self, mut amax: f32) {
@@ -147,12 +148,12 @@ impl AbsMax {
             amax = float::max_keeping_nan(amax, f32::from_bits(other));
         }
         let is_first_lane = special::thread_idx_x().is_multiple_of(warp::LANES);
-        // SAFETY: the runtime passes null or a live `f32`. Magnitudes order as their bits do, with NaN on top.
+        // SAFETY: the runtime passes null or a valid `f32`. Magnitudes compare as their bits do, with NaN largest.
         unsafe { memory::reduce_max_if(self.is_given() & is_first_lane, self.0, amax.to_bits()) }
     }
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for AbsMax {
     const KIND: Kind = Kind::AbsMax;
 

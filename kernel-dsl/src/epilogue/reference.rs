@@ -1,4 +1,4 @@
-//! What a family's `reference:` clause gets and gives.
+//! The arguments and results of a family's `reference:` clause.
 
 use core::cell::Cell;
 
@@ -7,26 +7,26 @@ use super::{AbsMax, PerColumn, PerRow, Scale};
 use crate::element::{Element, Float};
 use crate::tensor::output::Output;
 
-/// The place of an element, in a `reference:` clause.
+/// The position of an output element, in a `reference:` clause.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Index {
-    /// Its row.
+    /// The element's row.
     pub row: usize,
-    /// Its column.
+    /// The element's column.
     pub col: usize,
 }
 
-/// An epilogue's meaning: the output for a scaled sum at a row and column, given each argument.
+/// An epilogue's `f64` reference: the output for a scaled accumulator value, its row and column, and the arguments.
 pub type Reference = fn(f64, (usize, usize), &[Given<'_>]) -> f64;
 
 /// One argument of a [`Reference`], for one element.
 #[doc(hidden)]
 #[derive(Default)]
 pub struct Given<'a> {
-    /// Those of an input. Of a [`Spread`], only the element's.
+    /// An input's values. For a [`Spread`], it is only the value at this element.
     pub values: &'a [f64],
-    /// What the reference has said of an output.
+    /// For an output, the value that the reference passed to [`Expected::expect`].
     pub expected: Cell<Option<f64>>,
 }
 

@@ -1,4 +1,4 @@
-//! The epilogue of a `gemm!` that names none. Each launch chooses its steps, and one with none pays for none.
+//! The default epilogue of a `gemm!`. Each launch chooses its steps, and pays only if it chooses any.
 
 use super::broadcast::Spread;
 use super::{AbsMax, Epilogue, Scale};
@@ -22,8 +22,8 @@ impl Activation {
 
 /// D = scale * activation(sum * factors + bias + beta * C), with the amax taken before `scale`.
 ///
-/// The factors are alpha and the scales of A and B, each a single value or a vector. They are multiplied by each other first,
-/// as a large one and a small one may cancel where the sum times either would overflow or underflow.
+/// The factors are alpha and the scales of A and B, each a scalar or a vector. They are multiplied together first: a
+/// large and a small factor may cancel, where applying either alone would overflow or underflow.
 pub struct Standard;
 
 #[inline(always)]
@@ -33,7 +33,7 @@ fn each(run: &mut Run, f: impl Fn(f32) -> f32) {
     }
 }
 
-/// Applies the factors, a bias, C and an activation, with the same roundings as in runs.
+/// Applies the factors, bias, C and activation to the accumulator in place, rounding exactly as the staged store does.
 #[inline(always)]
 fn in_registers<T: Tiling>(
     tile: &Claim<'_, T>,
@@ -43,14 +43,14 @@ fn in_registers<T: Tiling>(
     [first, second, bias, c]: [Spread; 4],
     activation: u32,
 ) -> Fragments<T> {
-    // All three are on their way before the first is used, so the tile waits for memory once.
+    // All three loads are issued before the first is used, so the tile waits for memory once.
     let shares = (first.fetch_vector(tile, &sums), second.fetch_vector(tile, &sums), bias.fetch_vector(tile, &sums));
     if is_scaled {
         sums = Spread::scale_by_vectors([(first, shares.0), (second, shares.1)], alpha, sums);
     }
     sums = bias.apply_vector(shares.2, sums, |sum, bias| sum + bias);
     sums = c.apply_matrix(tile, sums, |sum, c| math::fma(beta, c, sum));
-    // As arms of one `match`, each would get a set of registers of its own.
+    // As arms of one `match`, each activation would get its own set of registers.
     if hint::opaque(activation) == Activation::RELU {
         sums = sums.map(|sum, _| math::relu(sum));
     }
@@ -64,21 +64,21 @@ fn in_registers<T: Tiling>(
 }
 
 impl Epilogue for Standard {
-    /// alpha, the scales of A and B, the bias, beta, C, the activation, the output's scale and its amax. A single scale
-    /// comes here only beside alpha or a vector: otherwise the engine has applied it.
+    /// alpha, the scales of A and B, the bias, beta, C, the activation, the output's scale and its amax. A per-tensor
+    /// scale is passed here only together with alpha or a vector scale; otherwise the engine has already applied it.
     type Arguments = (f32, Spread, Spread, Spread, f32, Spread, u32, Scale, AbsMax);
 
     #[inline(always)]
     fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, mut sums: Fragments<T>) {
         if !T::SPEC.has_room_to_fuse() {
-            // The runtime gives such a tile only plain products.
+            // The runtime gives such a tile only GEMMs with no fused epilogue.
             return tile.store(sums);
         }
         let &(alpha, first, second, bias, beta, c, activation, scale, amax) = arguments;
         let is_scaled = first.is_given() | second.is_given() | (alpha != 1.0);
         let has_terms = bias.is_given() | c.is_given();
         let mut changes = is_scaled | has_terms | (activation != Activation::NONE) | scale.is_given() | amax.is_given();
-        // Runs would hold a large tile up, so it does the usual steps in its registers, at the price of long code.
+        // The staged store is slow for a large tile, so the usual steps run in registers, at the price of longer code.
         if const { T::SPEC.fuses_in_registers() } && changes {
             let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
             if has_vectors & c.is_plain_matrix(&sums) & !(scale.is_given() | amax.is_given()) {
@@ -86,7 +86,7 @@ impl Epilogue for Standard {
                 changes = false;
             }
         }
-        let (factor, mut largest) = (scale.get(tile.consumer()), 0.0);
+        let (factor, mut max_abs) = (scale.get(tile.consumer()), 0.0);
         tile.store_runs(sums, changes, |run| {
             let (of_a, of_b) = (first.factors(run), second.factors(run));
             for (index, value) in run.values.iter_mut().enumerate() {
@@ -102,13 +102,13 @@ impl Epilogue for Standard {
             }
             if amax.is_given() {
                 for (index, value) in run.values.iter().enumerate() {
-                    largest = float::max_keeping_nan(largest, if run.is_inside(index) { value.abs() } else { 0.0 });
+                    max_abs = float::max_keeping_nan(max_abs, if run.is_inside(index) { value.abs() } else { 0.0 });
                 }
             }
             each(run, |value| value * factor);
         });
         if amax.is_given() {
-            amax.raise(largest);
+            amax.raise(max_abs);
         }
     }
 }

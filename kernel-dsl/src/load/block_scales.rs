@@ -1,4 +1,4 @@
-//! How a stage gets its scales. They may have any strides, so threads copy them, and not TMA.
+//! Loads a stage's fp8 block scales. They may have any strides, so they are copied by `cp.async` and not by TMA.
 
 use core::hint::select_unpredictable;
 
@@ -15,33 +15,35 @@ use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct ScaleLayout {
+    /// The address of the first scale.
     pub address: u64,
-    /// In bytes: between planes, across K, and along it.
+    /// The strides between the matrices of a batch, between scales along M or N, and between scales along K.
     pub strides_bytes: [u64; 3],
     /// The operand's last row or column.
     pub last: u32,
-    /// The logarithm of the rows or columns that share a scale.
+    /// The base-2 logarithm of the number of rows or columns that share a scale.
     pub shift: u32,
 }
 
-/// Those of A and B.
+/// The block scales of A and B.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct BlockScales {
+    /// A's scales, and then B's.
     pub operands: [ScaleLayout; 2],
-    /// Along K.
+    /// The number of scale blocks along K.
     pub blocks: u64,
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in pairs.
+// SAFETY: all fields are integers, and the 32-bit ones come in pairs, so there is no padding.
 unsafe impl Plain for BlockScales {}
 
 impl ScaleLayout {
     /// The address of the scale of a row or column.
     #[inline(always)]
-    fn of(&self, plane: u32, line: u32, block: u32) -> u64 {
+    fn of(&self, batch: u32, line: u32, block: u32) -> u64 {
         let ([between, across, along], line) = (self.strides_bytes, line.min(self.last) >> self.shift);
-        self.address + u64::from(plane) * between + u64::from(line) * across + u64::from(block) * along
+        self.address + u64::from(batch) * between + u64::from(line) * across + u64::from(block) * along
     }
 }
 
@@ -52,17 +54,17 @@ pub(crate) const fn scale_cols<T: Tiling>() -> u32 {
 }
 
 impl<T: Tiling, P> Slot<T, P> {
-    /// Starts copying the scales of one block of K. A portable producer calls it before it loads the operands. On
-    /// Hopper the spare warps do: each such copy holds a warp up for long, and TMA's would fall behind.
+    /// Starts copying the scales of one K block. On `sm_80` the producer calls it before it loads the operands. On
+    /// Hopper the spare warps call it, because these copies stall a warp for long and would delay the TMA loads.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn load_scales(&self, scales: Packed<BlockScales>, work: &Work, k_block: u32) {
         let (BlockScales { operands: [a, b], blocks }, window) = (scales.get(), work.window());
         let block = window.map_or(0, |window| window.first / K_BLOCK_BYTES) + k_block;
-        // A stage of zeros gets scales of zero, whatever lies there.
+        // A stage that lies beyond K holds zeros, and gets scales of zero instead of whatever memory holds.
         let exists = window.map_or(block < blocks as u32, |window| k_block * K_BLOCK_BYTES < window.len);
         let (block, step, rows) = (block * u32::from(exists), scale_cols::<T>(), T::SPEC.rows);
-        // A thread's four columns of each 16 lie together, so that it reads them at once.
+        // Of each 16 columns, a thread's four scales are stored together, so that it reads them with one load.
         let col = |place: u32| {
             if step > 1 { place * step } else { place & !15 | (place & 2) << 2 | (place & 12) >> 1 | place & 1 }
         };

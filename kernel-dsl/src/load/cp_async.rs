@@ -7,10 +7,10 @@ use crate::tensor::map::PlainMap;
 use crate::tensor::tiling::K_BLOCK_BYTES;
 
 const LINE_CHUNKS: u32 = K_BLOCK_BYTES / copy::BYTES;
-/// The lines that the producer copies with one instruction.
+/// The 128-byte lines that the producer warpgroup copies with one `cp.async`.
 const PASS_LINES: u32 = WARPGROUP_THREADS / LINE_CHUNKS;
 
-/// Where the swizzle puts a chunk of a line.
+/// The byte offset of a line's 16-byte `chunk` in the 128-byte swizzle.
 #[inline(always)]
 pub(crate) fn swizzled(line: u32, chunk: u32) -> u32 {
     line * K_BLOCK_BYTES + (chunk ^ (line % LINE_CHUNKS)) * copy::BYTES
@@ -25,9 +25,9 @@ impl OperandBox {
     #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn copy(self, from: Source, to: SharedAddr) {
-        let PlainMap { address, dims: [len, lines, planes], strides_bytes: [pitch, batch_pitch] } = from.plain;
+        let PlainMap { address, dims: [len, lines, batches], strides_bytes: [pitch, batch_pitch] } = from.plain;
         let (element_bytes, chunk_len) = (K_BLOCK_BYTES / self.depth, self.depth / LINE_CHUNKS);
-        let [k, plane] = self.k_and_batch(from);
+        let [k, batch] = self.k_and_batch(from);
         let ([left, top], panels, panel_lines) = if self.k_major {
             ([k, from.start], 1, self.extent)
         } else {
@@ -36,16 +36,16 @@ impl OperandBox {
         // A thread's first chunk: its line, its place along that, and its address in the stage and in the matrix.
         let first_chunk = |thread: u32| {
             let (line, chunk) = (thread / LINE_CHUNKS, thread % LINE_CHUNKS);
-            let (in_plane, along) = (top.wrapping_add(line), left + chunk * chunk_len);
-            // A window's last stage starts above the first line.
-            let source = (address + u64::from(plane) * batch_pitch + u64::from(along) * u64::from(element_bytes))
-                .wrapping_add_signed(i64::from(in_plane as i32) * pitch as i64);
-            (in_plane, along, to + swizzled(line, chunk), source)
+            let (in_matrix, along) = (top.wrapping_add(line), left + chunk * chunk_len);
+            // The last stage of a group along K may start at a negative line.
+            let source = (address + u64::from(batch) * batch_pitch + u64::from(along) * u64::from(element_bytes))
+                .wrapping_add_signed(i64::from(in_matrix as i32) * pitch as i64);
+            (in_matrix, along, to + swizzled(line, chunk), source)
         };
         let staged = |first: SharedAddr, panel: u32, pass: u32| {
             first + (panel * panel_lines + pass * PASS_LINES) * K_BLOCK_BYTES
         };
-        let lines = if plane < planes { lines } else { 0 };
+        let lines = if batch < batches { lines } else { 0 };
         if (panels * self.depth <= len.saturating_sub(left)) & (top < lines) & (top.wrapping_add(panel_lines) <= lines)
         {
             let (_, _, to, mut source) = first_chunk(special::thread_idx_x());

@@ -1,8 +1,4 @@
-//! Input matrices, and how their tiles lie in a stage.
-//!
-//! A stage holds A's tile and then B's, each 128 bytes deep. If K is contiguous, a tile is one row of 128 bytes for each row
-//! of A or column of B. Otherwise it is a series of panels, each one K block high and 128 bytes of M or N wide; or 64 or 32
-//! bytes, if only that divides the tile. The swizzle is as wide as a row or a panel.
+//! The GEMM operands A and B. `tma.rs` describes how their tiles lie in a stage.
 
 use core::marker::PhantomData;
 
@@ -20,7 +16,7 @@ use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
 
 /// Which axis of a matrix is contiguous, as a type.
 pub trait Layout: 'static {
-    /// The same as a value.
+    /// The layout as a value.
     const ORDER: Order;
 }
 
@@ -55,12 +51,12 @@ macro_rules! matrices {
             map: TensorMap,
             plain: PlainMap,
             $extent: u32,
-            planes: u32,
+            batches: u32,
             types: PhantomData<(E, L)>,
         }
 
         impl<E: Operand, L: Layout> $name<E, L> {
-            /// Its extent across K.
+            /// The operand's extent along M (for A) or N (for B).
             #[inline(always)]
             pub fn $extent(&self) -> u32 {
                 self.$extent
@@ -70,38 +66,38 @@ macro_rules! matrices {
             #[inline(always)]
             pub fn tile(&self, work: &Work, k_block: u32) -> OperandTile<Self> {
                 // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
-                let plane = work.plane() * u32::from(self.planes > 1) + u32::from(self.planes == 0);
+                let batch = work.plane() * u32::from(self.batches > 1) + u32::from(self.batches == 0);
                 let (start, window, shares_b) = (work.$axis(), work.window(), work.shares_b());
-                OperandTile(Source { map: self.map, plain: self.plain, start, k_block, plane, window, shares_b }, PhantomData)
+                OperandTile(Source { map: self.map, plain: self.plain, start, k_block, batch, window, shares_b }, PhantomData)
             }
         }
 
-        // SAFETY: it reads the words of its kind.
+        // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
         unsafe impl<E: Operand, L: Layout> Parameter for $name<E, L> {
             const KIND: Kind = Kind::$name(E::DTYPE, L::ORDER);
 
             #[inline(always)]
             unsafe fn read(words: &mut Reader<'_>) -> Self {
                 let plain = PlainMap::from_words(words.peek_map());
-                let (map, $extent, planes) = words.operand();
+                let (map, $extent, batches) = words.operand();
                 prefetch_map(map);
-                Self { map, plain, $extent, planes, types: PhantomData }
+                Self { map, plain, $extent, batches, types: PhantomData }
             }
         }
     )*};
 }
 
 matrices! {
-    /// The left factor, A\[M, K\], with elements `E` in layout `L`.
+    /// The GEMM operand A\[M, K\], with elements `E` in layout `L`.
     Lhs rows row;
-    /// The right factor, B\[K, N\], with elements `E` in layout `L`.
+    /// The GEMM operand B\[K, N\], with elements `E` in layout `L`.
     Rhs cols col;
 }
 
-/// Holds for a pair of factors that one wgmma can take.
+/// Holds for a pair of operands that the tensor cores can multiply.
 #[diagnostic::on_unimplemented(
     message = "tensor cores cannot multiply `{Self}` by `{B}`",
-    label = "use f16 with f16, bf16 with bf16, or two 8-bit or like 32-bit types with A `RowMajor` and B `ColMajor`"
+    label = "use two f16 or two bf16; two fp8 types, two f32 or two tf32 need a `RowMajor` A and a `ColMajor` B"
 )]
 pub trait Multiplies<B> {}
 
@@ -114,7 +110,7 @@ macro_rules! multiplies {
 
 multiplies!(f16, bf16; (e4m3, e4m3), (e4m3, e5m2), (e5m2, e4m3), (e5m2, e5m2), (f32, f32), (tf32, tf32));
 
-/// What a pipeline carries for a product: a tile of `A`, an [`Lhs`], and a tile of `B`, an [`Rhs`].
+/// The payload of a GEMM's pipeline: a tile of `A`, an [`Lhs`], and a tile of `B`, an [`Rhs`].
 pub struct Operands<A, B>(PhantomData<(A, B)>);
 
 impl<A: Operand, LA: Layout, B: Operand, LB: Layout> wgmma::Inputs for Operands<Lhs<A, LA>, Rhs<B, LB>> {
@@ -125,7 +121,7 @@ impl<A: Operand, LA: Layout, B: Operand, LB: Layout> wgmma::Inputs for Operands<
 }
 
 impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands<Lhs<A, LA>, Rhs<B, LB>>> {
-    /// Starts copying two tiles into the stage. The blocks of a cluster share the copying of a common tile.
+    /// Starts copying two tiles into the stage. A tile that a cluster shares is loaded in parts, by TMA multicast.
     #[inline(always)]
     #[track_caller]
     pub fn load(self, a: OperandTile<Lhs<A, LA>>, b: OperandTile<Rhs<B, LB>>)
@@ -153,8 +149,8 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
         let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
         let same_rows = (0..along_n).fold(0, |mask, n| mask | 1 << (n * along_m)) << m;
         let same_cols = ((1 << along_m) - 1) << (n * along_m);
-        // SAFETY: the slot shows that the whole cluster has released the stage. The count is of whole boxes, with
-        // their zero fill, whichever block sends them.
+        // SAFETY: the slot shows that the whole cluster has released the stage. The expected bytes count whole boxes,
+        // zero fill included, whichever block sends them.
         unsafe {
             if self.is_whole_warp && !warp::elect() {
                 return;

@@ -1,8 +1,8 @@
 //! The layout of an operand's tile in a stage, and the TMA copies that put it there.
 //!
-//! A stage holds A's tile and then B's, each 128 bytes deep in K. A K-major tile has one 128-byte line for each row of A or
-//! column of B. An M- or N-major tile is a series of panels, each one K block high and 128 bytes wide, or 64 or 32 bytes
-//! if only that divides the tile. The swizzle is as wide as a line or a panel.
+//! A stage holds A's tile and then B's, each 128 bytes deep in K. A K-major tile has one 128-byte line for each row of
+//! A or column of B. An M- or N-major tile is a series of panels, each one K block high and 128 bytes wide, or 64 or 32
+//! bytes if only that divides the tile. The swizzle is as wide as a line or a panel.
 
 use crate::descriptor::{Order, TileSpec};
 use crate::element::{DType, Element};
@@ -24,7 +24,7 @@ pub struct OperandBox {
     pub is_mapped: bool,
     /// The tile's rows (A) or columns (B).
     pub(crate) extent: u32,
-    /// The blocks that need the same tile. Each loads a part, and multicasts it.
+    /// The blocks of the cluster that need the same tile. Each loads a part, and multicasts it.
     sharers: u32,
 }
 
@@ -67,7 +67,7 @@ impl OperandBox {
         self.width() * (K_BLOCK_BYTES / self.depth)
     }
 
-    /// The sharers split the panels if they divide evenly, and otherwise each panel's depth.
+    /// Whether the sharing blocks each load whole panels. If the panels do not divide evenly, each loads part of K.
     #[inline(always)]
     const fn splits_panels(self) -> bool {
         (self.extent / self.width()).is_multiple_of(self.sharers)
@@ -85,13 +85,13 @@ impl OperandBox {
 
     /// The coordinates of a tile along K and along the map's third axis.
     ///
-    /// For a window with a line to each index of K, the map has one stage's lines in a plane, and a plane starts at every
-    /// line. A stage that the window does not fill starts before the plane does, so that zeros come first in it.
+    /// For a group along K of an M- or N-major operand, the map's second axis is one stage deep, and its third advances
+    /// one index of K. A stage that the group does not fill starts at a negative coordinate, so TMA pads it with zeros.
     #[inline(always)]
     pub(crate) fn k_and_batch(self, from: Source) -> [u32; 2] {
         let done = from.k_block * self.depth;
         match from.window {
-            None => [done, from.plane],
+            None => [done, from.batch],
             Some(window) if self.k_major => [window.first + done, u32::from(done >= window.len)],
             Some(window) => {
                 [window.len.saturating_sub(done).min(self.depth).wrapping_sub(self.depth), window.first + done]
@@ -99,11 +99,11 @@ impl OperandBox {
         }
     }
 
-    /// Issues a `part` of the tile, to this block alone or to those in `mask`.
+    /// Issues the TMA copies of one `part` of the tile, to this block alone or multicast to the blocks in `mask`.
     #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn load(self, from: Source, to: SharedAddr, full: SharedAddr, part: u32, mask: Option<u16>) {
-        let ([k, plane], box_rows) = (self.k_and_batch(from), self.dims()[1]);
+        let ([k, batch], box_rows) = (self.k_and_batch(from), self.dims()[1]);
         let (panels, row_bytes) = (self.extent / self.width(), self.swizzle_bytes());
         let boxes = match (self.k_major, self.splits_panels()) {
             (true, _) => 1,
@@ -112,11 +112,11 @@ impl OperandBox {
         };
         for index in 0..boxes {
             let (row, at) = if self.k_major {
-                (part * box_rows, [k, from.start + part * box_rows, plane])
+                (part * box_rows, [k, from.start + part * box_rows, batch])
             } else {
                 let (panel, k_row) =
                     if self.splits_panels() { (part * boxes + index, 0) } else { (index, part * box_rows) };
-                (panel * self.depth + k_row, [from.start + panel * self.width(), k.wrapping_add(k_row), plane])
+                (panel * self.depth + k_row, [from.start + panel * self.width(), k.wrapping_add(k_row), batch])
             };
             // SAFETY: the caller owns the stage in every block of the mask, and TMA clips to the tensor.
             unsafe {
@@ -149,7 +149,7 @@ pub(crate) struct Source {
     /// The first row of A or column of B.
     pub start: u32,
     pub k_block: u32,
-    pub plane: u32,
+    pub batch: u32,
     pub window: Option<Window>,
     pub shares_b: bool,
 }

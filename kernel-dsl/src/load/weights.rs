@@ -1,4 +1,4 @@
-//! How a stage gets its weights. It holds a box of A for each 64 values of K, and then each band's slabs.
+//! Loads quantised weights. A stage holds a box of A for each 64 elements of K, and then each band's slabs.
 
 use super::operand::{ColMajor, Lhs, Operands, Rhs, RowMajor};
 use super::tma::boxes;
@@ -15,29 +15,30 @@ use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
 /// What the tensor cores see: two matrices of `X` with K contiguous.
 pub(crate) type DecodedOperands<X> = Operands<Lhs<X, RowMajor>, Rhs<X, ColMajor>>;
 
-/// Where quantised weights lie.
+/// The location of a matrix of quantised weights, in the layout of `Slab`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct WeightMatrix {
-    /// A multiple of 16.
+    /// The address of the first slab, which is 16-byte aligned.
     pub address: u64,
-    /// Between the matrices of a batch, or 0 if it shares one.
+    /// The batch stride, or 0 if the whole batch shares one matrix.
     pub plane_bytes: u64,
-    /// Those of a band, and the last band's number.
+    /// The number of slabs along K in each band of 64 weight rows.
     pub slabs: u32,
+    /// The index of the last band.
     pub last_band: u32,
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in a pair.
+// SAFETY: all fields are integers, and the 32-bit ones come in a pair, so there is no padding.
 unsafe impl Plain for WeightMatrix {}
 
 const _: () = assert!(size_of::<WeightMatrix>() == 8 * Kind::Weights.words());
 
-/// The right factor, as a kernel's parameter.
+/// A quantised B operand, as a kernel parameter.
 #[derive(Clone, Copy)]
 pub struct Weights(Packed<WeightMatrix>);
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for Weights {
     const KIND: Kind = Kind::Weights;
 
@@ -48,7 +49,7 @@ unsafe impl Parameter for Weights {
 }
 
 impl Weights {
-    /// The first slab of a stage in one of the tile's bands. A band beyond the last repeats that one, and is not stored.
+    /// The address of a stage's first slab in `band` of the tile. Bands beyond the matrix repeat its last, unstored.
     #[inline(always)]
     fn address<T: Tiling>(self, work: &Work, band: u32, k_block: u32) -> u64 {
         let WeightMatrix { address, plane_bytes, slabs, last_band } = self.0.get();
@@ -57,7 +58,7 @@ impl Weights {
         address + u64::from(work.plane()) * plane_bytes + index * u64::from(const { slab::<T>().bytes() })
     }
 
-    /// Starts fetching the first so many stages of `work` into the L2, if its tile is cut. Whole tiles get slower by it.
+    /// Prefetches the first `stages` stages of `work` into the L2, under split-K only: it slows unsplit tiles down.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn prefetch<T: Tiling>(self, work: &Work, stages: u32) {

@@ -1,4 +1,4 @@
-//! A block, and the roles that its warpgroups take.
+//! The block of a tile-level kernel, and its warp specialisation into a producer and consumers.
 
 use core::marker::PhantomData;
 
@@ -19,7 +19,7 @@ pub struct Block<T> {
     pub(crate) shared: SharedMemory,
     pub(crate) partition: Partition,
     staging: SharedAddr,
-    /// The pipelines made so far.
+    /// The number of pipelines made so far.
     pub(crate) rings: u32,
     pub(crate) is_scheduled: bool,
     tiling: PhantomData<T>,
@@ -27,7 +27,7 @@ pub struct Block<T> {
 
 /// Proof that the holder issues its block's copies: one thread does on `sm_90a`, and a warpgroup on `sm_80`.
 pub struct Producer<T> {
-    /// On `sm_90a`, whether that thread's whole warp holds it, and so must elect one to issue.
+    /// On `sm_90a`, whether a whole warp runs the producer, and so must elect one thread to issue each copy.
     pub(crate) is_whole_warp: bool,
     pub(crate) pacer: Pacer,
     tiling: PhantomData<T>,
@@ -35,19 +35,18 @@ pub struct Producer<T> {
 
 /// Proof that the holder belongs to a warpgroup that multiplies.
 pub struct Consumer<T> {
-    /// Among all of the block's consumer warps.
+    /// This warp's index among the block's consumer warps.
     warp: u32,
-    /// This warp's buffers for output.
+    /// This warp's staging buffers for stores.
     pub(crate) staging: SharedAddr,
-    /// In ping-pong, an mbarrier for each consumer that ends a phase when its turn comes.
+    /// In ping-pong, an mbarrier for each consumer, which completes a phase when that consumer's turn comes.
     turns: SharedAddr,
     pub(crate) workspace: Workspace,
-    /// The block's pipelines.
     pub(crate) rings: u32,
     tiling: PhantomData<T>,
 }
 
-// SAFETY: it reads a partition.
+// SAFETY: `enter` reads exactly the words of a `Kind::Partition`.
 unsafe impl<T: Tiling> Context for Block<T> {
     const TILE: Option<TileSpec> = Some(T::SPEC);
     const KINDS: &'static [Kind] = &[Kind::Partition];
@@ -58,7 +57,7 @@ unsafe impl<T: Tiling> Context for Block<T> {
         if const { T::SPEC.is_portable() } {
             note::portable();
         }
-        // Every other kind is reached through a consumer or a slot, so its wait can come after the set-up.
+        // Slices and pointers can be read at once. Other kinds need a consumer or a slot, so their PDL wait is later.
         let reads_early = |kind: &Kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_));
         if !T::SPEC.is_portable() && kinds.iter().any(reads_early) {
             barrier::wait_for_previous_kernel();
@@ -71,7 +70,7 @@ unsafe impl<T: Tiling> Context for Block<T> {
 }
 
 impl<T: Tiling> Block<T> {
-    /// Runs `produce` on the producer and `consume` on each consumer warpgroup, at the same time.
+    /// Warp specialisation: runs `produce` on the producer and `consume` on each consumer warpgroup, concurrently.
     #[inline(always)]
     #[track_caller]
     pub fn specialize(self, produce: impl FnOnce(&Producer<T>), consume: impl FnOnce(&Consumer<T>)) {
@@ -118,8 +117,8 @@ impl<T: Tiling> Block<T> {
         }
     }
 
-    /// Runs `work` on every thread of a `Unified` tile, in both roles. It must fill each stage before it drains it, and
-    /// stay less than a whole ring ahead.
+    /// Runs `work` on every thread of a `Unified` tile, in both roles. `work` must fill each stage before it drains
+    /// that stage, and must fill less than a whole ring ahead.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn unify(self, work: impl FnOnce(&Producer<T>, &Consumer<T>)) {
@@ -167,7 +166,7 @@ impl<T: Tiling> Roles for Block<T> {
 }
 
 impl<T: Tiling> Consumer<T> {
-    /// A second proof, for a claim.
+    /// A copy of this consumer, for a claim to own.
     #[inline(always)]
     pub(crate) fn alias(&self) -> Self {
         Self { ..*self }
@@ -179,19 +178,19 @@ impl<T: Tiling> Consumer<T> {
         self.warp
     }
 
-    /// Which of the block's consumers it is.
+    /// This warpgroup's index among the block's consumers.
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
         self.warp / WARPGROUP_WARPS
     }
 
-    /// This warp's place among those that hold a tile.
+    /// This warp's index among the warps that hold one tile.
     #[inline(always)]
     pub(crate) fn tile_warp(&self) -> u32 {
         self.warp % T::SPEC.tile_warps()
     }
 
-    /// In ping-pong, waits until the other consumer has taken all stages before this one's task `number`.
+    /// In ping-pong, waits until the other consumer has taken every stage that precedes this consumer's task `number`.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn wait_for_turn(&self, number: u32) {
@@ -216,7 +215,7 @@ impl<T: Tiling> Consumer<T> {
         self.tile_warp() / WARPGROUP_WARPS * T::LAYOUT.bands() * wgmma::ROWS
     }
 
-    /// The first element of the tile whose sum this warp holds, as its registers see the tile.
+    /// The position in the tile of this warp's first accumulator element, in the accumulator's orientation.
     #[inline(always)]
     pub(crate) fn corner(&self) -> Position {
         if const { T::LAYOUT.is_interleaved() } {

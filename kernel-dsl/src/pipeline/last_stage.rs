@@ -1,7 +1,7 @@
 //! The stage that an accumulator has multiplied last, and has not released yet.
 //!
-//! An `sm_80` tile keeps its task's last stage as the staging buffer of its store, because separate buffers would cost a
-//! GPU with 99 KB of shared memory a whole stage.
+//! An `sm_80` tile keeps its task's last stage as the staging buffer of its store, because separate buffers would cost
+//! a GPU with 99 KB of shared memory a whole stage.
 
 use core::marker::PhantomData;
 
@@ -11,10 +11,9 @@ use crate::instruction::warp::{self, WARPGROUP_THREADS};
 use crate::instruction::{SharedAddr, barrier, system};
 use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
-/// The last of the named barriers, which leaves the first ones to a kernel's author.
+/// The last named barrier, so that the first ones stay free for a kernel's author.
 const KEPT_STAGE_BARRIER: u32 = 15;
 
-/// The stage that an accumulator multiplied last.
 pub(crate) struct LastStage<T> {
     data: SharedAddr,
     pub release: Release<T>,
@@ -41,8 +40,8 @@ impl<T: Tiling> LastStage<T> {
         stage.duty.done();
     }
 
-    /// The stage to store the tile through, or `None` on `sm_90a`, where a tile has staging buffers of its own. `exists` says
-    /// whether the accumulator holds the stage still.
+    /// The stage to store the tile through, or `None` on `sm_90a`, where a tile has staging buffers of its own.
+    /// `exists` says whether the accumulator still holds the stage.
     #[inline(always)]
     pub fn keep(&self, exists: bool) -> Option<KeptStage<T>> {
         let stage = Self { data: self.data, release: Release(self.release.0, PhantomData) };

@@ -10,7 +10,6 @@ use core::marker::PhantomData;
 use crate::instruction::warp::lane;
 use crate::instruction::{SharedAddr, mbarrier, special};
 
-/// The size of a ring.
 pub(crate) trait RingShape {
     const STAGES: u32;
     const STAGE_BYTES: u32;
@@ -18,7 +17,7 @@ pub(crate) trait RingShape {
 
 /// The arrivals that complete a phase of each of a stage's mbarriers.
 pub(crate) struct Arrivals {
-    /// `None` if the ring has no such barriers.
+    /// `None` unless the ring's stages are rewritten after they land.
     pub landed: Option<u32>,
     pub full: u32,
     pub empty: u32,
@@ -54,7 +53,7 @@ impl<S: RingShape> Ring<S> {
     ///
     /// # Safety
     ///
-    /// `stages` and `barriers` are newly allocated for this ring, and no role uses it before the block has synchronised.
+    /// `stages` and `barriers` are newly allocated, and no role uses the ring before the block has synchronised.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn new(stages: SharedAddr, barriers: SharedAddr, arrivals: Arrivals) -> Self {
@@ -102,12 +101,12 @@ impl<S: RingShape> Ring<S> {
         (self.index, self.parity) = (ahead % S::STAGES, self.parity ^ (ahead / S::STAGES % 2));
     }
 
-    /// Waits until the consumers have released the next stage. A thread that has nothing else to do `SLEEPS` between polls.
+    /// Waits until the consumers have released the next stage. With `SLEEPS`, the thread may sleep between polls.
     #[inline(always)]
     #[track_caller]
     pub fn wait_empty<const SLEEPS: bool>(&mut self) -> RingStage {
         let stage = self.advance();
-        // SAFETY: `new` initialised the barrier. The first lap waits for the phase before the first, which passes at once.
+        // SAFETY: `new` initialised the barrier. The first lap waits for the phase before the first, and so passes.
         unsafe {
             if SLEEPS {
                 mbarrier::wait_idly(stage.empty, stage.parity ^ 1);

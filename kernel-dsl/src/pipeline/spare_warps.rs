@@ -12,11 +12,10 @@ pub(crate) trait SpareWarps<T: Tiling, P> {
     /// If this is `None`, the spare warps exit at once.
     const WORK: SpareWork;
 
-    /// Does the share of spare warp number `warp` in the next stage, which holds block `k_block` of `work`.
+    /// Does spare warp `warp`'s share of the work on the next stage, which holds K block `k_block` of `work`.
     fn serve(&self, fill: &mut Fill<T, P>, warp: u32, work: &Work, k_block: u32);
 }
 
-/// Spare warps that have nothing to do.
 pub(crate) struct Idle;
 
 impl<T: Tiling, P> SpareWarps<T, P> for Idle {
@@ -27,8 +26,8 @@ impl<T: Tiling, P> SpareWarps<T, P> for Idle {
 }
 
 impl<T: Tiling, P> Fill<T, P> {
-    /// Waits for the next stage's copies, calls `rewrite` with the stage's address, and passes the stage to the consumers.
-    /// Only the spare warps of a [`SpareWork::Rewrite`] pipeline may call it.
+    /// Waits for the next stage's copies, calls `rewrite` with the stage's address, and passes the stage to the
+    /// consumers. Only the spare warps of a [`SpareWork::Rewrite`] pipeline may call it.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn rewrite_next(&mut self, rewrite: impl FnOnce(SharedAddr)) {

@@ -1,9 +1,6 @@
-//! The ring of stages between the producer and the consumers.
+//! The safe, tile-level types over the ring of stages. `ring.rs` describes the mbarrier protocol.
 //!
-//! Each stage has two mbarriers. `full` ends a phase when the stage's bytes have landed, and `empty` when every
-//! warp of the cluster that multiplies it is done: a peer's multicast writes into this block's stage too.
 //!
-//! A tile that rewrites its stages has a third, `landed`, for the bytes. `full` then waits for the rewriting warps.
 
 use core::marker::PhantomData;
 
@@ -35,7 +32,7 @@ impl<T: Tiling> RingShape for T {
 /// The producer's end of a pipeline that carries `P`.
 pub struct Fill<T, P> {
     pub(super) ring: Ring<T>,
-    /// Whether it has waited for the stream's previous kernel, which it does as late as it can.
+    /// Whether the producer has done its PDL wait for the previous kernel, which it delays until its first load.
     may_read: bool,
     payload: PhantomData<(T, P)>,
 }
@@ -43,7 +40,6 @@ pub struct Fill<T, P> {
 /// The consumers' end of a pipeline that carries `P`.
 pub struct Drain<T, P> {
     pub(crate) ring: Ring<T>,
-    /// The pipeline's number in its block.
     pub(crate) number: u32,
     payload: PhantomData<(T, P)>,
 }
@@ -64,14 +60,14 @@ pub struct Slot<T, P> {
 pub struct Stage<T, P> {
     pub(crate) data: SharedAddr,
     pub(crate) release: Release<T>,
-    /// The stages that follow in its task. As a `bool`, it would also encode an `Option`, at a cost in the mainloop.
+    /// The stages that follow in this task. A `bool` would become the niche of `Option<Stage>`, and slow the mainloop.
     pub(crate) left: u32,
     pub(crate) duty: Unread,
     payload: PhantomData<P>,
 }
 
-/// The duty to multiply a stage. It is checked as the kernel runs, as the optimiser cannot always prove that the stages of two
-/// pipelines end together.
+/// The obligation to multiply a stage. Dropping it traps at run time, because the optimiser cannot always prove that
+/// the stages of two pipelines end together.
 pub(crate) struct Unread;
 
 impl Unread {
@@ -88,7 +84,7 @@ impl Drop for Unread {
     }
 }
 
-/// The duty to hand a stage back to the producers.
+/// The obligation to release a stage to the producers. It holds the stage's `empty` barrier.
 pub(crate) struct Release<T>(pub(super) SharedAddr, pub(super) PhantomData<T>);
 
 impl<T: Tiling> Block<T> {
@@ -175,8 +171,8 @@ impl<T: Tiling, P> Stages<'_, T, P> {
     /// The next stage, for a loop that has counted them itself.
     #[inline(always)]
     #[track_caller]
-    // Inlined into `next` by rustc, it would make `next` too large for rustc to inline in turn. LLVM would then fail to remove
-    // the `Option`, and every `for stage in ..` loop would get a second branch.
+    // If rustc inlined this into `next`, `next` would be too large for rustc to inline in turn. LLVM would then fail to
+    // remove the `Option`, and every `for stage in ..` loop would get a second branch.
     #[cfg_attr(target_arch = "nvptx64", rustc_no_mir_inline)]
     pub(crate) fn take_one(&mut self) -> Stage<T, P> {
         self.left -= 1;
@@ -210,7 +206,7 @@ impl<T: Tiling, P> Stage<T, P> {
     #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn release_unless_last(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the whole warp is here, has finished reading the stage, and releases it once.
         unsafe {
             warp::sync();
             self.release.arrive_if(self.left > 0);

@@ -1,4 +1,4 @@
-//! The orders of work for groups: where they share out M, and where they share out K.
+//! The tile schedulers of a grouped GEMM, for groups along M and for groups along K.
 
 use core::hint::select_unpredictable;
 use core::marker::PhantomData;
@@ -11,24 +11,24 @@ use crate::element::{DType, Operand};
 use crate::instruction::{hint, special};
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
 
-/// Each group has its own rows of A and of the output, and its own plane of B.
+/// Groups along M: each group has its own rows of A and of the output, and its own matrix of B's batch.
 ///
-/// Tiles are numbered through the groups, and in each by an order that groups rows. A cluster takes neighbouring numbers, and shares
-/// B only where they lie in one column: to round a group up to whole clusters would waste twice the rows. If the last
-/// wave would leave half of the clusters idle, its tiles are cut along K.
+/// Tiles are numbered group by group, and within a group in rasterisation order. A cluster takes consecutive tiles, and
+/// multicasts B only if they lie in one column: rounding a group up to whole clusters would waste twice the rows. If
+/// the last wave would leave half of the clusters idle, its tiles are split along K.
 pub(crate) struct AlongM<T> {
     partition: Partition,
     cursor: GroupCursor,
-    /// In the tiles of whole clusters, as is `total`.
+    /// The cluster tiles in the waves so far. `total` is an upper bound for the whole GEMM, or 0 until it is counted.
     passed: u32,
     total: u32,
     tiling: PhantomData<T>,
 }
 
-/// Each group has its own range of K, and its own plane of the output.
+/// Groups along K: each group has its own range of K, and its own matrix of the output's batch.
 pub(crate) struct AlongK<T, const BLOCK_SCALED: bool> {
     tiles: Persistent<T>,
-    /// The blocks of K that the launch assumed, and by which it cut its last tiles.
+    /// The K blocks per tile that the host assumed when it split the last wave's tiles.
     assumed_blocks: u32,
     cursor: GroupCursor,
     depth: u32,
@@ -49,8 +49,8 @@ impl<T, const BLOCK_SCALED: bool> Clone for AlongK<T, BLOCK_SCALED> {
     }
 }
 
-/// Whether operands of this type come with K contiguous, and each group padded with zeros to whole stages. Others have
-/// a line for each index of K, as their callers hold them.
+/// Whether operands of this type come K-major, with each group zero-padded to whole stages. The others come M- or
+/// N-major, as their callers hold them.
 #[inline(always)]
 pub const fn is_padded_along_k(dtype: DType) -> bool {
     dtype.bytes() != 2
@@ -77,8 +77,8 @@ impl<T, const BLOCK_SCALED: bool> AlongK<T, BLOCK_SCALED> {
     }
 }
 
-// SAFETY: each number goes to one block, or each of its parts does, and no two give the same rows and columns.
-// A cluster has one range of K. `total` is never too low, so nothing follows the wave that is cut.
+// SAFETY: each tile, or each of its K-splits, goes to one block, and tiles do not overlap. A cluster has one range of
+// K. `total` is never too low, so no wave follows the one that is split.
 unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     const IS_COLLECTIVE: bool = true;
 
@@ -86,22 +86,22 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     #[track_caller]
     fn next_work(&mut self) -> Option<Work> {
         let ([along_m, along_n], [m, n], shares) = (T::SPEC.cluster, place_in_cluster::<T>(), self.partition.shares);
-        let cutting = GroupTiling { rows: T::SPEC.rows, across: self.partition.raster.across() };
-        // Counting would hold up the first load, so it waits for the second wave unless the first is likely to be cut.
+        let tiling = GroupTiling { rows: T::SPEC.rows, across: self.partition.raster.across() };
+        // Counting delays the first load, so it waits for the second wave unless the first is likely to be split.
         let counts_at = select_unpredictable(shares.whole_tiles <= shares.split_tiles, 0, shares.clusters);
         if (self.passed == counts_at) & (shares.splits > 1) {
-            self.total = self.cursor.count_pieces(cutting).div_ceil(along_m);
+            self.total = self.cursor.count_pieces(tiling).div_ceil(along_m);
         }
         let (cluster, left) = (special::block_idx_x() / T::SPEC.cluster_blocks(), self.total.wrapping_sub(self.passed));
-        let (mut cut, mut part, mut parts, mut k_blocks) = (cluster, 0, 1, 0..shares.k_blocks);
+        let (mut tile, mut split, mut splits, mut k_blocks) = (cluster, 0, 1, 0..shares.k_blocks);
         if (left > 0) & (left <= shares.split_tiles) {
-            (part, parts) = (cluster / left, (shares.clusters / left).clamp(1, hint::opaque(shares.splits).max(1)));
-            cut = if part < parts { cluster - part * left } else { shares.clusters };
-            k_blocks = part * shares.k_blocks / parts..(part + 1) * shares.k_blocks / parts;
+            (split, splits) = (cluster / left, (shares.clusters / left).clamp(1, hint::opaque(shares.splits).max(1)));
+            tile = if split < splits { cluster - split * left } else { shares.clusters };
+            k_blocks = split * shares.k_blocks / splits..(split + 1) * shares.k_blocks / splits;
         }
-        let first = (self.passed + cut) * along_m;
+        let first = (self.passed + tile) * along_m;
         self.passed += shares.clusters;
-        let group = self.cursor.seek_piece(first + m, cutting);
+        let group = self.cursor.seek_piece(first + m, tiling);
         if first >= self.cursor.pieces_end() {
             return None;
         }
@@ -112,11 +112,8 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
         let corner = [group.index, group.start + down * T::SPEC.rows, (across * along_n + n) * T::SPEC.cols];
         let shares_b = exists & (down >= run.start + m) & (down + along_m <= run.end + m);
         let row_end = select_unpredictable(exists, group.start + group.len, 0);
-        Some(Work::new(corner, k_blocks).in_row_group(row_end, shares_b).with_split(Split {
-            tile: cut,
-            index: part,
-            count: parts,
-        }))
+        let work = Work::new(corner, k_blocks).in_row_group(row_end, shares_b);
+        Some(work.with_split(Split { tile, index: split, count: splits }))
     }
 
     #[inline(always)]
@@ -125,7 +122,7 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     }
 }
 
-// SAFETY: the tiles and parts are those of the partition, and the parts of a tile meet end to end.
+// SAFETY: the tiles and K-splits are the partition's, and a tile's rescaled K ranges still meet end to end.
 unsafe impl<T: Tiling, const BLOCK_SCALED: bool> Scheduler for AlongK<T, BLOCK_SCALED> {
     const IS_COLLECTIVE: bool = true;
 
@@ -133,7 +130,7 @@ unsafe impl<T: Tiling, const BLOCK_SCALED: bool> Scheduler for AlongK<T, BLOCK_S
     #[track_caller]
     fn next_work(&mut self) -> Option<Work> {
         let work = self.tiles.next_work()?;
-        // Cut tiles come first, though they are the last planes'.
+        // Split tiles are scheduled first, though they belong to the last groups.
         if work.plane() + 1 < self.cursor.passed() {
             self.cursor.rewind();
         }

@@ -1,7 +1,7 @@
-//! Groups of rows whose sizes only the device knows, and how a warp finds its way among them.
+//! The groups of a grouped GEMM, whose sizes only the device knows, and a warp's search through them.
 //!
-//! A group starts where the one before it ends. A size below zero counts as zero, and one that passes the last row is
-//! cut there, so no sizes lead out of bounds. Either is reported in a word that the host reads when it next waits.
+//! A group starts where the one before it ends. A negative size counts as zero, and a group that passes the last row is
+//! clipped, so no sizes lead out of bounds. Both faults are recorded in a word that the host reads when it next waits.
 
 use core::hint::select_unpredictable;
 
@@ -13,38 +13,38 @@ use crate::parameter::{Deferred, Kind, Parameter, Reader, Writer};
 #[derive(Clone, Copy)]
 pub struct Groups(Deferred);
 
-/// The same on the host.
+/// The fields of [`Groups`], as the host writes them.
 #[derive(Clone, Copy, Debug)]
 pub struct GroupsLayout {
-    /// Of `count` contiguous `i32`.
+    /// The address of `count` contiguous `i32` sizes.
     pub sizes: u64,
-    /// Of a `u32` that is zero until a [`GroupFault`] is met.
+    /// The address of a `u32` that is zero until the kernel records a [`GroupFault`] in it.
     pub faults: u64,
-    /// At least 1, and below 2^30.
+    /// The number of groups: at least 1, and below 2^30.
     pub count: u32,
     /// The rows that all groups share, below 2^31.
     pub rows: u32,
-    /// Whether each group has that many to itself instead, and starts at the first.
+    /// Whether the GEMM is masked: each group then has `rows` rows of its own, and starts at row 0.
     pub is_masked: bool,
 }
 
-/// A size that could not be honoured.
+/// An invalid group size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupFault {
-    /// The first such group.
+    /// The first group with an invalid size.
     pub group: u32,
-    /// Whether its size is below zero. Otherwise it passes the last row.
+    /// Whether the size is negative. Otherwise the group passes the last row.
     pub is_negative: bool,
 }
 
 impl GroupFault {
-    /// Inverted, so that a maximum keeps the first group.
+    /// Encodes the fault with its bits inverted, so that an atomic maximum keeps the first group's.
     #[inline(always)]
     fn to_word(self) -> u32 {
         !(2 * self.group + u32::from(self.is_negative))
     }
 
-    /// What a word of faults holds.
+    /// Decodes the word at [`GroupsLayout::faults`], which is zero if there was no fault.
     pub fn from_word(word: u32) -> Option<Self> {
         (word != 0).then_some(Self { group: !word / 2, is_negative: !word % 2 == 1 })
     }
@@ -59,14 +59,14 @@ impl Writer {
     }
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for Groups {
     const KIND: Kind = Kind::Groups;
 
     #[inline(always)]
     unsafe fn read(words: &mut Reader<'_>) -> Self {
         let groups = Self(words.defer(Kind::Groups));
-        // Nothing else can be loaded before the sizes are, and this need not wait for the previous kernel.
+        // Every other load depends on the sizes, and a prefetch need not wait for the previous kernel.
         memory::prefetch_to_l2(groups.layout().sizes);
         groups
     }
@@ -86,7 +86,7 @@ impl Groups {
     }
 }
 
-/// How the work on a group is cut up: into so many `across` for every so many `rows`, or part of that.
+/// How a group is divided into pieces, such as tiles: a group of `n` rows has `n.div_ceil(rows) * across` pieces.
 #[derive(Clone, Copy)]
 pub struct GroupTiling {
     /// The height of a piece.
@@ -105,28 +105,28 @@ impl GroupTiling {
 /// One group.
 #[derive(Clone, Copy)]
 pub struct Group {
-    /// Its number.
+    /// The group's index.
     pub index: u32,
-    /// Its first row.
+    /// The group's first row.
     pub start: u32,
-    /// Its rows.
+    /// The number of rows in the group.
     pub len: u32,
-    /// The pieces of all groups before it.
+    /// The number of pieces in all earlier groups.
     pub first_piece: u32,
 }
 
-/// A place among the groups, which only moves forwards. A whole warp shares it, and always gives it the same [`GroupTiling`].
+/// A forward-only cursor over the groups. A whole warp shares it, and always passes it the same [`GroupTiling`].
 #[derive(Clone, Copy)]
 pub struct GroupCursor {
     groups: Groups,
-    /// The groups up to and with the one that it is at.
+    /// The number of groups up to and including the current one.
     passed: u32,
-    /// That one's start and end.
+    /// The current group's first row and end row.
     rows: [u32; 2],
     pieces_end: u32,
 }
 
-/// A Hopper kernel may start while the one that writes the sizes still runs.
+/// Under PDL, a Hopper kernel may start while the kernel that writes the sizes is still running.
 #[inline(always)]
 #[track_caller]
 fn wait_for_sizes() {
@@ -135,10 +135,10 @@ fn wait_for_sizes() {
     }
 }
 
-/// The sum of this lane's value and those of the lanes before it, as `add` makes it.
+/// An inclusive prefix sum across the warp, with `add` as the addition.
 #[inline(always)]
 #[track_caller]
-unsafe fn running_sum(mut value: u32, lane: u32, add: impl Fn(u32, u32) -> u32) -> u32 {
+unsafe fn prefix_sum(mut value: u32, lane: u32, add: impl Fn(u32, u32) -> u32) -> u32 {
     for step in 0..warp::LANES.ilog2() {
         // SAFETY: the caller's whole warp is here.
         let earlier = unsafe { warp::shuffle(value, lane.wrapping_sub(1 << step)) };
@@ -148,24 +148,24 @@ unsafe fn running_sum(mut value: u32, lane: u32, add: impl Fn(u32, u32) -> u32) 
 }
 
 impl GroupCursor {
-    /// Moves to the group of this number, which exists.
+    /// Moves to group `index`, which must exist.
     #[inline(always)]
     #[track_caller]
-    pub fn seek_group(&mut self, index: u32, cutting: GroupTiling) -> Group {
-        self.seek(cutting, |passed, _| passed > index)
+    pub fn seek_group(&mut self, index: u32, tiling: GroupTiling) -> Group {
+        self.seek(tiling, |passed, _| passed > index)
     }
 
-    /// Moves to the group that has this piece, or else to the last, which [`pieces_end`](Self::pieces_end) then shows.
+    /// Moves to the group that holds `piece`. If none does, it stops at the last, and `pieces_end() <= piece`.
     #[inline(always)]
     #[track_caller]
-    pub fn seek_piece(&mut self, piece: u32, cutting: GroupTiling) -> Group {
-        self.seek(cutting, |_, pieces_end| pieces_end > piece)
+    pub fn seek_piece(&mut self, piece: u32, tiling: GroupTiling) -> Group {
+        self.seek(tiling, |_, pieces_end| pieces_end > piece)
     }
 
-    /// The pieces of all groups, or more if some size is bad or they are very many. It is far quicker than seeking.
+    /// Counts all groups' pieces, far faster than seeking. It overestimates if a size is invalid or the count is huge.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn count_pieces(&self, cutting: GroupTiling) -> u32 {
+    pub(crate) fn count_pieces(&self, tiling: GroupTiling) -> u32 {
         const AT_ONCE: u32 = 4;
         const MANY: u32 = 1 << 26;
         wait_for_sizes();
@@ -178,15 +178,15 @@ impl GroupCursor {
                 let size = unsafe {
                     memory::load_global_if(group < count, (sizes as *const i32).wrapping_add(group as usize))
                 };
-                down = (down + (size.max(0) as u32).min(rows).div_ceil(cutting.rows)).min(MANY);
+                down = (down + (size.max(0) as u32).min(rows).div_ceil(tiling.rows)).min(MANY);
             }
         }
         // SAFETY: a whole warp shares the cursor.
         let down = unsafe { warp::sum(down) };
-        select_unpredictable(down < MANY, down.saturating_mul(cutting.across), u32::MAX).min(1 << 31)
+        select_unpredictable(down < MANY, down.saturating_mul(tiling.across), u32::MAX).min(1 << 31)
     }
 
-    /// The pieces of the groups up to and with the one that it is at.
+    /// The number of pieces up to the end of the current group.
     #[inline(always)]
     pub fn pieces_end(&self) -> u32 {
         self.pieces_end
@@ -202,35 +202,35 @@ impl GroupCursor {
         *self = self.groups.cursor();
     }
 
-    /// Once it is at the last group: the first row that belongs to none, unless each group has rows of its own.
+    /// At the last group, returns the first row that belongs to no group, or `u32::MAX` for a masked GEMM.
     #[inline(always)]
     pub(crate) fn first_unused_row(&self) -> u32 {
         select_unpredictable(self.groups.layout().is_masked, u32::MAX, self.rows[1])
     }
 
-    /// Looks at a group to a lane, until one `is_reached` by its `passed` and `pieces_end`.
+    /// Scans 32 groups at a time, one per lane, until `is_reached(passed, pieces_end)` holds for one of them.
     #[inline(always)]
     #[track_caller]
-    fn seek(&mut self, cutting: GroupTiling, is_reached: impl Fn(u32, u32) -> bool) -> Group {
+    fn seek(&mut self, tiling: GroupTiling, is_reached: impl Fn(u32, u32) -> bool) -> Group {
         while !is_reached(self.passed, self.pieces_end) & (self.passed < self.groups.layout().count) {
             hint::keep_loop_rolled();
             wait_for_sizes();
             let GroupsLayout { sizes, faults, count, rows, is_masked } = self.groups.layout();
             let lane = hint::opaque(lane());
             let group = self.passed + lane;
-            // SAFETY: the runtime passes `count` sizes and a word for faults. A warp that is not whole here gets wrong
-            // groups, which are still within the rows.
+            // SAFETY: the runtime passes `count` sizes and a word for faults. A diverged warp would get wrong groups,
+            // but they would still lie within the rows.
             unsafe {
                 let size = memory::load_global_if(group < count, (sizes as *const i32).wrapping_add(group as usize));
                 let wanted = (size.max(0) as u32).min(rows);
-                let end = (self.rows[1] + running_sum(wanted, lane, |a, b| (a + b).min(rows))).min(rows);
+                let end = (self.rows[1] + prefix_sum(wanted, lane, |a, b| (a + b).min(rows))).min(rows);
                 let start = select_unpredictable(lane == 0, self.rows[1], warp::shuffle(end, lane.wrapping_sub(1)));
                 let (start, end) =
                     (select_unpredictable(is_masked, 0, start), select_unpredictable(is_masked, wanted, end));
                 let fault = GroupFault { group, is_negative: size < 0 };
                 memory::reduce_max_if(end - start != size as u32, faults as *mut u32, fault.to_word());
 
-                let pieces_end = self.pieces_end + running_sum(cutting.pieces(end - start), lane, |a, b| a + b);
+                let pieces_end = self.pieces_end + prefix_sum(tiling.pieces(end - start), lane, |a, b| a + b);
                 let stops = is_reached(group + 1, pieces_end) | (group + 1 >= count) | (lane == warp::LANES - 1);
                 // Unlike a shuffle's, a reduction's result is known to ptxas to be the same in every lane.
                 let of_first = |value: u32| warp::least(select_unpredictable(stops, value, u32::MAX));
@@ -245,7 +245,7 @@ impl GroupCursor {
             index: self.passed - 1,
             start,
             len: end - start,
-            first_piece: self.pieces_end - cutting.pieces(end - start),
+            first_piece: self.pieces_end - tiling.pieces(end - start),
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Pacing: keeps the persistent blocks of a long GEMM at the same place along K.
 //!
-//! Blocks that read the same operand tiles share them through the L2 only while they run nearly in step. Nothing holds
-//! them there, as the pipeline hides a leader's misses. Once they have drifted further apart than the L2 holds, each reads
-//! from memory by itself.
+//! Blocks that read the same operand tiles share them through the L2 only while they run nearly in step. Nothing keeps
+//! them so, as the pipeline hides a leader's misses. Once they drift further apart than the L2 holds, each reads DRAM.
 //!
-//! So one producer of each cluster passes a checkpoint every few stages. It waits there until every cluster has passed the
-//! checkpoint before, which they usually have. No result depends on that wait, and it has a limit, so a block that is not
-//! resident only ends the pacing.
+//! So one producer of each cluster passes a checkpoint every few stages. It waits there until every cluster has passed
+//! the previous checkpoint, which they usually have. No result depends on the wait, and the wait is bounded, so a block
+//! that is not resident only ends the pacing.
 
 use core::cell::Cell;
 
@@ -32,7 +31,7 @@ pub struct Pacing {
 }
 
 impl TileSpec {
-    /// Whether its kernels can be paced. Smaller tiles have too little time for it in a stage, and never get GEMMs that large.
+    /// Whether the tile's kernels can be paced. Smaller tiles have no time to spare, and never get GEMMs that need it.
     #[doc(hidden)]
     #[inline(always)]
     pub const fn can_be_paced(&self) -> bool {
@@ -40,25 +39,24 @@ impl TileSpec {
     }
 }
 
-/// One producer's share of the pacing.
 pub(crate) struct Pacer {
     pacing: Pacing,
     is_whole_warp: bool,
     /// The stages until the next checkpoint, or 0 if there is none.
     countdown: Cell<u32>,
-    /// The counter's value once every cluster has passed this one's latest checkpoint.
+    /// The value that the counter reaches once every cluster has passed this cluster's latest checkpoint.
     due: Cell<u32>,
 }
 
 impl Pacer {
-    /// `is_whole_warp` says whether a whole warp holds it, or one thread.
+    /// `is_whole_warp` says whether a whole warp runs the producer, or one thread.
     #[inline(always)]
     pub fn new(tile: TileSpec, pacing: Pacing, is_whole_warp: bool) -> Self {
         let countdown = if Self::takes_part(tile, pacing) { pacing.period } else { 0 };
         Self { pacing, is_whole_warp, countdown: Cell::new(countdown), due: Cell::new(0) }
     }
 
-    /// The other blocks of a cluster are held back through their shared stages.
+    /// Only a cluster's first block takes part. The others are held back through their shared stages.
     #[inline(always)]
     fn takes_part(tile: TileSpec, pacing: Pacing) -> bool {
         tile.can_be_paced() & (pacing.period > 0) & special::block_idx_x().is_multiple_of(tile.cluster_blocks())
@@ -69,7 +67,7 @@ impl Pacer {
         !self.is_whole_warp || lane() == 0
     }
 
-    /// Comes before each stage. The first stage has waited for the stream's previous kernel by the first checkpoint.
+    /// Counts a stage, and waits if it is a checkpoint. The first stage, which does the PDL wait, never is one.
     #[inline(always)]
     #[track_caller]
     pub fn count_stage(&self) {
@@ -98,7 +96,7 @@ impl Pacer {
         }
     }
 
-    /// Comes after the producer's last stage. The last cluster to get here clears the counter for the next launch.
+    /// Records that the producer has finished. The last cluster to do so clears the counter for the next launch.
     #[inline(always)]
     #[track_caller]
     pub fn depart(&self, tile: TileSpec) {

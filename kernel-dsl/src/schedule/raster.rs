@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use crate::divisor::Divisor;
 
-/// The host's choice of an order. Tiles here are those of whole clusters.
+/// The rasterisation order (threadblock swizzle) that the host chose. A tile here is a whole cluster's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RasterOrder {
     /// Whether a group is made of columns of tiles, and so keeps its part of B in the L2. Otherwise it keeps rows of A.
@@ -17,7 +17,7 @@ pub struct RasterOrder {
     pub group: u32,
 }
 
-/// An order, in the form that the device needs.
+/// A rasterisation order, with its divisors precomputed for the device.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct Raster {
@@ -73,7 +73,7 @@ impl Raster {
         self.length
     }
 
-    /// For an order that groups rows: where a tile lies in an output that is only `down` tiles high, and its group's rows.
+    /// For an order that groups rows: a tile's position in an output `down` tiles high, and its raster group's rows.
     #[inline(always)]
     pub fn place_among(&self, down: u32, tile: u32) -> ([u32; 2], Range<u32>) {
         let (group, in_group) = self.group_tiles.divide(tile);

@@ -14,7 +14,7 @@ pub struct Work {
     k_count: u32,
     /// A [`Split`] in one word, because the largest tiles have no registers to spare for three.
     packed_split: u32,
-    /// Which of the fields below count. An enum or a `bool` would also encode an `Option<Work>`, and then not fold away.
+    /// Which fields below are valid. An enum or a `bool` would be the niche of `Option<Work>`, and not fold away.
     groups: u32,
     row_end: u32,
     shares_b: u32,
@@ -30,11 +30,10 @@ const GROUPS_ALONG_K: u32 = 2;
 pub(crate) struct Window {
     pub first: u32,
     pub len: u32,
-    /// With block scales it starts where a block does, and so many first values belong to other groups.
+    /// With block scales, `first` is rounded down to a scale block, and this many leading values are other groups'.
     pub lead: u32,
 }
 
-/// The place of a piece of work under split-K.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Split {
     /// The tile's number among the launch's split tiles.
@@ -45,9 +44,9 @@ pub(crate) struct Split {
 }
 
 impl Work {
-    /// The tile whose first element is at `row` and `col` of the matrix `plane` of a batch.
+    /// The tile whose first element is at `row` and `col` of the matrix with batch index `plane`.
     ///
-    /// An empty range counts as its first block: a loop that is known to run spares its accumulator the zeroing.
+    /// An empty range counts as its first block: if the mainloop is known to run, the accumulator needs no zeroing.
     #[inline(always)]
     pub fn new([plane, row, col]: [u32; 3], k_blocks: Range<u32>) -> Self {
         let (k_start, k_count) = (k_blocks.start, k_blocks.end.saturating_sub(k_blocks.start));
@@ -70,19 +69,19 @@ impl Work {
         Self { groups: GROUPS_ALONG_M, row_end, shares_b: shares_b.into(), ..self }
     }
 
-    /// Where its group's rows end, if groups share out M.
+    /// With groups along M, the end of this tile's group of rows.
     #[inline(always)]
     pub(crate) fn row_end(&self) -> Option<u32> {
         (self.groups == GROUPS_ALONG_M).then_some(self.row_end)
     }
 
-    /// Whether the blocks beside it along M in its cluster need the same tile of B.
+    /// Whether the cluster's other blocks along M need the same tile of B.
     #[inline(always)]
     pub(crate) fn shares_b(&self) -> bool {
         self.shares_b != 0
     }
 
-    /// Its group's part of K, if groups share that out. Its blocks count from there.
+    /// With groups along K, this tile's group's range of K. The K blocks count from its start.
     #[inline(always)]
     pub(crate) fn window(&self) -> Option<Window> {
         (self.groups == GROUPS_ALONG_K).then_some(self.window)
@@ -98,7 +97,8 @@ impl Work {
         self.k_start..self.k_start + self.k_count
     }
 
-    /// The tile's matrix in a batch.
+    /// The tile's batch index.
+    #[doc(alias = "batch", alias = "batch_index")]
     #[inline(always)]
     pub fn plane(&self) -> u32 {
         self.plane
@@ -129,21 +129,21 @@ impl Work {
     }
 }
 
-/// An order of work: the engine's part that says what comes next.
+/// A tile scheduler: it says which tile and range of K a block computes next.
 ///
 /// # Safety
 ///
 /// Every thread of a block gets the same sequence, and no work comes twice in the grid. The blocks of a cluster get
 /// neighbouring tiles with the same range of K. Coordinates are below 2^31.
 pub unsafe trait Scheduler: Clone {
-    /// Whether only a whole warp may ask for work. The engine's producer then is one.
+    /// Whether only a whole warp may call `next_work`. If so, the engine runs its producer on a whole warp.
     #[doc(hidden)]
     const IS_COLLECTIVE: bool = false;
 
     /// This block's next piece of work.
     fn next_work(&mut self) -> Option<Work>;
 
-    /// Once the work has run out: the first of the output's last rows that no work of the grid covers, which become zero.
+    /// After the last work, the first of the output's trailing rows that no tile covers. The consumers zero those rows.
     #[doc(hidden)]
     #[inline(always)]
     fn first_unused_row(&self) -> Option<u32> {
@@ -164,10 +164,10 @@ impl<S: Scheduler> Iterator for Tiles<S> {
     }
 }
 
-/// The same, for a producer that loads a run of stages at a time, and so works out their addresses only once.
+/// A schedule for a producer that loads several stages at a time, and so computes their addresses only once.
 pub(crate) struct Backlog<S> {
     scheduler: S,
-    /// What is left of the work in hand.
+    /// The K blocks of the current work that have not been taken yet.
     work: Work,
 }
 
@@ -177,15 +177,15 @@ impl<S: Scheduler> Backlog<S> {
         Self { scheduler: tiles.0, work: Work::new([0; 3], 0..0) }
     }
 
-    /// Up to `most` of the next stages, all of one work, by their blocks of K. There are none only at the end.
+    /// Takes up to `limit` of the next K blocks, all of one work. The range is empty only at the end of the schedule.
     #[inline(always)]
-    pub fn take(&mut self, most: u32) -> (Work, Range<u32>) {
+    pub fn take(&mut self, limit: u32) -> (Work, Range<u32>) {
         if self.work.k_count == 0
             && let Some(work) = self.scheduler.next_work()
         {
             self.work = Work { k_count: work.stages(), ..work };
         }
-        let (start, count) = (self.work.k_start, self.work.k_count.min(most));
+        let (start, count) = (self.work.k_start, self.work.k_count.min(limit));
         (self.work.k_start, self.work.k_count) = (start + count, self.work.k_count - count);
         (self.work, start..start + count)
     }

@@ -1,4 +1,4 @@
-//! Output matrices, and the right to store a tile.
+//! The right to store a tile.
 
 use core::cell::Cell;
 use core::marker::PhantomData;
@@ -13,15 +13,15 @@ use crate::tensor::layout::Position;
 use crate::tensor::output::Output;
 use crate::tensor::tiling::Tiling;
 
-/// The right and the duty to store one tile of the output. Only a task makes one, and only once.
+/// The right and the obligation to store one tile of the output. Only a task makes one, and only once.
 #[must_use = "this tile of the output is written only by `store`"]
 pub struct Claim<'a, T> {
     pub(crate) work: Work,
     pub(crate) output: Output,
-    /// A copy: behind a reference, it would be kept in local memory.
+    /// A copy, because behind a reference the consumer would be kept in local memory.
     pub(crate) consumer: Consumer<T>,
     pub(crate) duty: Duty<DROPPED_CLAIM>,
-    /// A bit for each output whose tile it has stored.
+    /// A bit for each output that `store_beside` has written.
     pub(crate) stored: Cell<u64>,
     pub(crate) role: PhantomData<&'a Consumer<T>>,
 }
@@ -36,20 +36,20 @@ impl<T> Deref for Claim<'_, T> {
 }
 
 impl<T: Tiling> Claim<'_, T> {
-    /// The consumer that holds it.
+    /// The consumer that holds the claim.
     #[inline(always)]
     pub fn consumer(&self) -> &Consumer<T> {
         &self.consumer
     }
 
-    /// This warp's first element, as its registers see the output.
+    /// The position in the output of this warp's first element, in the accumulator's orientation.
     #[inline(always)]
     pub(crate) fn origin(&self) -> Position {
         let (corner, [row, col]) = (self.consumer.corner(), T::LAYOUT.orient_pair([self.row(), self.col()]));
         Position { row: row + corner.row, col: col + corner.col }
     }
 
-    /// The rows and columns of an output, as far as this tile's group reaches.
+    /// The rows and columns of an output. With groups along M, the rows end where this tile's group ends.
     #[inline(always)]
     pub(crate) fn bounds(&self, layout: Deferred) -> [u32; 2] {
         let [rows, cols] = layout.shape();

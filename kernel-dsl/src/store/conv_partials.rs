@@ -1,7 +1,7 @@
 //! Stores one split's partial sums of a weight gradient, for the reduction kernel to add up.
 //!
-//! The partial sums keep their register order in memory: slot after slot, and for each 8 columns of a slot, one vector from
-//! each lane. Both kernels therefore access whole cache lines.
+//! The partial sums keep their register order in memory: slot after slot, and for each 8 columns of a slot, one vector
+//! from each lane. Both kernels therefore access whole cache lines.
 
 use super::claim::Claim;
 use crate::instruction::warp::{self, lane};
@@ -12,7 +12,7 @@ use crate::tensor::fragments::Fragments;
 use crate::tensor::tiling::Tiling;
 
 impl<T: Tiling> Claim<'_, T> {
-    /// Stores the sums that count, 16 columns at a time. The output has a plane for each share.
+    /// Stores the partial sums that dW needs, 16 columns at a time. Each tile's K-split has its own batch index.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_partials(self, sums: Fragments<T>, geometry: Packed<Geometry>) {
@@ -29,7 +29,7 @@ impl<T: Tiling> Claim<'_, T> {
             for eighth in 0..across {
                 let (col, to) = (origin.col + eighth / 2 * 16, first + 16 * lanes * u64::from(eighth));
                 let counts = (col < needed.end) & (col + 16 > needed.start);
-                // SAFETY: the runtime provides a plane of all slots for each share, and this one is the claim's.
+                // SAFETY: the runtime provides all slots for each tile's K-split, and the claim owns this one.
                 unsafe {
                     memory::store_global_vector_if(counts, to as *mut _, vectors[(band * across + eighth) as usize])
                 };

@@ -1,4 +1,4 @@
-//! The direct way out for a portable tile: each thread stores the neighbouring pairs that it holds.
+//! The direct store, for `sm_80`: each thread writes its pairs of neighbouring columns from registers to global memory.
 
 use core::hint::select_unpredictable;
 
@@ -11,13 +11,13 @@ use crate::tensor::tiling::Tiling;
 /// Whether an output has 16-bit elements in contiguous rows, of which every pair is whole and aligned.
 #[inline(always)]
 pub(crate) fn takes_direct_store(layout: Deferred) -> bool {
-    let ([rows, cols, planes], format) = (layout.strides(), layout.format());
-    let odd = (layout.address() / 2) | rows | planes | u64::from(layout.shape()[1]);
+    let ([rows, cols, batch_stride], format) = (layout.strides(), layout.format());
+    let odd = (layout.address() / 2) | rows | batch_stride | u64::from(layout.shape()[1]);
     ((format == Format::BF16) | (format == Format::F16)) & (cols == 1) & odd.is_multiple_of(2)
 }
 
 impl<T: Tiling> Claim<'_, T> {
-    /// The output must [take pairs](takes_direct_store).
+    /// Stores the tile. [`takes_direct_store`] must hold for the output.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_direct(&self, layout: Deferred, values: &[f32]) {

@@ -25,7 +25,7 @@ use crate::tensor::output::Output;
 use crate::tensor::tiling::Tiling;
 
 impl<T: Tiling> Claim<'_, T> {
-    /// Rounds the values to the output's type and stores them, without what lies beyond its edges.
+    /// Rounds the values to the output's type, and stores those that lie inside the output.
     #[inline(always)]
     #[track_caller]
     pub fn store(self, values: Fragments<T>) {
@@ -43,10 +43,11 @@ impl<T: Tiling> Claim<'_, T> {
         self.write(output, values, false, |_| {});
     }
 
-    /// Stores the values as `change` leaves them, a [`Run`] at a time. If `changes` is false it is not called.
+    /// A staged store, through shared memory, that applies `change` to each [`Run`] unless `changes` is false.
     ///
-    /// Unlike that of [`Fragments::map`], its code is not repeated for each value, so it may be long and have branches.
-    /// It is slower, which ping-pong hides.
+    /// Unlike the closure of [`Fragments::map`], `change` is not inlined for each value, so it may be long and have
+    /// branches. This store is slower than [`store`](Self::store), which ping-pong hides.
+    #[doc(alias = "store_staged")]
     #[inline(always)]
     #[track_caller]
     pub fn store_runs(self, values: Fragments<T>, changes: bool, mut change: impl FnMut(&mut Run)) {

@@ -1,7 +1,7 @@
-//! The general way out for a tile: any strides, any float type, and any work on the way.
+//! The staged store: it takes any strides and any float type, and can apply an epilogue on the way.
 //!
-//! A warp puts 32 columns of its sums into shared memory and reads them back with neighbouring lanes on neighbours in
-//! memory. The loop over these strips is a real loop, so the code after it exists once.
+//! A warp writes 32 columns of its accumulator to shared memory, and reads them back so that its global stores
+//! coalesce. The loop over these boxes is not unrolled, so the epilogue's code exists once.
 
 use super::claim::Claim;
 use super::tma::{StoreBox, stage_f32};
@@ -12,18 +12,19 @@ use crate::parameter::{Deferred, Format};
 use crate::tensor::layout::Position;
 use crate::tensor::tiling::Tiling;
 
-const STRIP: StoreBox = StoreBox { bytes: 128, cols: 32 };
+const BOX: StoreBox = StoreBox { bytes: 128, cols: 32 };
 
-/// A few of one thread's values, evenly spaced along a row or a column of the output.
+/// A thread's values in one step of a staged store, evenly spaced along a row or a column of the output.
+#[doc(alias = "staged")]
 pub struct Run {
     /// The values. Those beyond the output's edge are never stored.
     pub values: [f32; Run::LEN],
-    plane: u32,
+    batch: u32,
     first: Position,
     step: Position,
-    /// The length of a step along a row, and of one down a column.
+    /// The columns that a step along a row advances, and the rows that a step down a column advances.
     lengths: [u64; 2],
-    /// How many are inside the output.
+    /// How many of the values, from the first, lie inside the output.
     inside: u32,
 }
 
@@ -31,7 +32,7 @@ impl Run {
     /// The values in a run.
     pub const LEN: usize = 8;
 
-    /// The place of a value.
+    /// The position of value `index` in the output.
     #[inline(always)]
     pub fn position(&self, index: usize) -> Position {
         let index = index as u32;
@@ -44,75 +45,75 @@ impl Run {
         (index as u32) < self.inside
     }
 
-    /// Where its values lie in a spread or an output.
+    /// Returns a function that yields the address of each value in turn, in a broadcast operand or an output.
     ///
-    /// Each place is hidden from the compiler, which would otherwise keep every multiple of the step in registers.
+    /// Each address is hidden from the compiler, which would otherwise keep every multiple of the step in registers.
     #[inline(always)]
-    pub(crate) fn places<E>(&self, matrix: Deferred) -> impl FnMut() -> *mut E + use<E> {
-        let (address, [rows, cols, planes]) = (matrix.address(), matrix.strides());
+    pub(crate) fn addresses<E>(&self, matrix: Deferred) -> impl FnMut() -> *mut E + use<E> {
+        let (address, [rows, cols, batch_stride]) = (matrix.address(), matrix.strides());
         // Zero, but ptxas cannot tell, and so does not hoist what depends on it to the kernel's start.
         let zero = hint::opaque(self.inside) >> 8;
-        let [plane, row, col] = [self.plane + zero, self.first.row, self.first.col].map(u64::from);
-        let mut next = address + (plane * planes + row * rows + col * cols) * size_of::<E>() as u64;
+        let [batch, row, col] = [self.batch + zero, self.first.row, self.first.col].map(u64::from);
+        let mut next = address + (batch * batch_stride + row * rows + col * cols) * size_of::<E>() as u64;
         let step =
             if self.step.row == zero { self.lengths[0] * cols } else { self.lengths[1] * rows } * size_of::<E>() as u64;
         move || {
-            let place = hint::opaque_wide(next);
-            next = place + step;
-            place as *mut E
+            let current = hint::opaque_wide(next);
+            next = current + step;
+            current as *mut E
         }
     }
 
     /// # Safety
     ///
-    /// The run's tile is claimed in this output, which holds `E`.
+    /// The caller holds the claim on the run's tile of this output, whose elements are `E`.
     #[inline(always)]
     #[track_caller]
     unsafe fn store<E: Element>(&self, layout: Deferred, round: impl Fn(f32) -> E) {
-        let mut place = self.places::<E>(layout);
+        let mut next_address = self.addresses::<E>(layout);
         for index in 0..Self::LEN {
-            // SAFETY: the caller's promise, and only what is inside is stored.
-            unsafe { memory::store_global_if(self.is_inside(index), place(), round(self.values[index])) };
+            // SAFETY: the caller holds the claim, and the store is predicated on the output's bounds.
+            unsafe { memory::store_global_if(self.is_inside(index), next_address(), round(self.values[index])) };
         }
     }
 }
 
 impl<T: Tiling> Claim<'_, T> {
-    /// No lane branches by itself here: ptxas would then treat the whole loop over tiles as divergent.
+    /// Stores the tile. All branches are warp-uniform, or ptxas would treat the whole loop over tiles as divergent.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_staged(&self, layout: Deferred, values: &[f32], mut change: impl FnMut(&mut Run)) {
-        let (origin, buffer, across) =
-            (self.origin(), self.consumer.staging, T::LAYOUT.warp_cols().div_ceil(STRIP.cols));
+        let (origin, buffer, across) = (self.origin(), self.consumer.staging, T::LAYOUT.warp_cols().div_ceil(BOX.cols));
         let [row_stride, col_stride] = T::LAYOUT.orient_pair([layout.strides()[0], layout.strides()[1]]);
         let is_by_rows = col_stride <= row_stride;
         let step = if is_by_rows { Position { row: 1, col: 0 } } else { Position { row: 0, col: 2 } };
         if const { !T::SPEC.is_portable() } {
             bulk::wait_read::<0>();
         }
-        for strip in 0..hint::opaque(T::LAYOUT.bands() * across) {
+        for box_index in 0..hint::opaque(T::LAYOUT.bands() * across) {
             hint::keep_loop_rolled();
-            let (strip, lane) = (hint::opaque(strip), hint::opaque(lane()));
+            let (box_index, lane) = (hint::opaque(box_index), hint::opaque(lane()));
             let start = if is_by_rows {
                 Position { row: 0, col: lane }
             } else {
                 Position { row: lane % StoreBox::ROWS, col: lane / StoreBox::ROWS }
             };
-            let (row, skipped) = (origin.row + strip / across * T::LAYOUT.band_rows(), strip % across * STRIP.cols);
+            let (row, skipped) =
+                (origin.row + box_index / across * T::LAYOUT.band_rows(), box_index % across * BOX.cols);
             let bounds = T::LAYOUT.orient_pair(self.bounds(layout));
             let rows = bounds[0].saturating_sub(row).min(StoreBox::ROWS);
             let cols =
-                bounds[1].saturating_sub(origin.col + skipped).min(T::LAYOUT.warp_cols() - skipped).min(STRIP.cols);
-            // SAFETY: the whole warp holds the claim and owns the buffer, and meets before and after writing it.
+                bounds[1].saturating_sub(origin.col + skipped).min(T::LAYOUT.warp_cols() - skipped).min(BOX.cols);
+            // SAFETY: the whole warp holds the claim and owns the buffer, and synchronises before and after writing it.
             unsafe {
                 warp::sync();
                 for candidate in 0..T::LAYOUT.bands() * across {
-                    let skipped = candidate % across * STRIP.cols;
+                    let skipped = candidate % across * BOX.cols;
                     let first = (candidate / across * T::LAYOUT.warp_cols() + skipped) as usize / 2;
-                    // Merged into one, the branches would select each register.
-                    if hint::opaque(strip) == candidate {
+                    // If the compiler merged these branches, it would emit a `select` for each register.
+                    if hint::opaque(box_index) == candidate {
                         stage_f32(
-                            StoreBox { cols: STRIP.cols.min(T::LAYOUT.warp_cols() - skipped), ..STRIP },
+                            StoreBox { cols: BOX.cols.min(T::LAYOUT.warp_cols() - skipped), ..BOX },
                             lane,
                             (buffer, &values[first..]),
                         );
@@ -132,17 +133,17 @@ impl<T: Tiling> Claim<'_, T> {
                 let (done, mut values) = (hint::opaque(pass) * Run::LEN as u32, [0.0; Run::LEN]);
                 let first = Position { row: start.row + done * step.row, col: start.col + done * step.col };
                 // In the swizzle, a step along either axis flips the same bits of every run's address.
-                let staged = buffer + STRIP.offset(first.row, 4 * first.col.min(cols - 1));
-                let flipped = hint::opaque(STRIP.offset(step.row, 4 * step.col));
+                let staged = buffer + BOX.offset(first.row, 4 * first.col.min(cols - 1));
+                let flipped = hint::opaque(BOX.offset(step.row, 4 * step.col));
                 for (index, value) in values.iter_mut().enumerate() {
-                    // SAFETY: the warp has just written this element of the strip.
+                    // SAFETY: the warp has just written this element of the staging buffer.
                     *value = unsafe { memory::load_shared(SharedAddr(staged.0 ^ (index as u32 * flipped))) };
                 }
                 let first = Position { row: row + first.row, col: origin.col + skipped + first.col };
                 let (first, step, lengths) =
                     (T::LAYOUT.orient(first), T::LAYOUT.orient(step), T::LAYOUT.orient_pair([2, 1]));
                 let mut run =
-                    Run { values, plane: self.plane(), first, step, lengths, inside: mine.saturating_sub(done) };
+                    Run { values, batch: self.plane(), first, step, lengths, inside: mine.saturating_sub(done) };
                 change(&mut run);
                 // SAFETY: this is the claimed tile, and each arm has the output's type.
                 unsafe {

@@ -1,7 +1,7 @@
-//! The direct way out for a tile: through TMA.
+//! The TMA store.
 //!
-//! Each warp stores its own rows. It writes strips into a buffer in shared memory, and TMA copies them out while the
-//! warp fills the next. No barrier wider than a warp is involved.
+//! Each warp stores its own rows. It writes boxes to a staging buffer in shared memory, and TMA copies them out while
+//! the warp fills the next buffer. No barrier wider than a warp is involved.
 
 use super::claim::Claim;
 use crate::element::Element;
@@ -11,7 +11,7 @@ use crate::parameter::{Deferred, Format};
 use crate::tensor::output::Output;
 use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
-/// The piece of a tile that a warp stores at once. The host encodes the tensor map from it.
+/// The TMA box in which a warp stores a tile. The host encodes the tensor map from it.
 #[derive(Clone, Copy)]
 pub struct StoreBox {
     /// The width in bytes, which is also the swizzle.
@@ -24,14 +24,14 @@ impl StoreBox {
     /// The rows that a warp holds of each band.
     pub const ROWS: u32 = 16;
 
-    /// The widest strip that divides a tile's width.
+    /// The widest box, up to 128 bytes, that divides a tile's width.
     #[inline(always)]
     pub const fn of(tile_cols: u32, element_bytes: u32) -> Self {
         let bytes = 1 << ((tile_cols * element_bytes) | 128).trailing_zeros();
         Self { bytes, cols: bytes / element_bytes }
     }
 
-    /// Where the swizzle puts a byte of a row.
+    /// The offset in the swizzled box of a row's `byte`.
     #[inline(always)]
     pub(crate) fn offset(self, row: u32, byte: u32) -> u32 {
         let start = row * self.bytes;
@@ -40,28 +40,28 @@ impl StoreBox {
 }
 
 impl<T: Tiling> Claim<'_, T> {
-    /// Stores elements of `Bits`' size.
+    /// Stores the tile to an output whose elements have the size of `Bits`.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_by_tma<Bits: Element>(&self, output: &Output, values: &[f32]) {
-        let strip = const { StoreBox::of(T::SPEC.cols, size_of::<Bits>() as u32) };
-        let (origin, across) = (self.origin(), T::SPEC.cols / strip.cols);
-        let (strips, strip_bytes) = (T::LAYOUT.bands() * across, StoreBox::ROWS * strip.bytes);
+        let shape = const { StoreBox::of(T::SPEC.cols, size_of::<Bits>() as u32) };
+        let (origin, across) = (self.origin(), T::SPEC.cols / shape.cols);
+        let (boxes, box_bytes) = (T::LAYOUT.bands() * across, StoreBox::ROWS * shape.bytes);
         let lane = hint::opaque(lane());
         let is_whole = |row: u32| self.row_end().is_none_or(|end| row + StoreBox::ROWS <= end);
-        // Groups along M may share one plane.
-        let plane = if self.row_end().is_some() && output.layout.strides()[2] == 0 { 0 } else { self.plane() };
-        let in_a_buffer = BUFFER_BYTES / strip_bytes;
-        for round in 0..strips.div_ceil(in_a_buffer) {
+        // Groups along M may share one output matrix, whose batch stride is then 0.
+        let batch = if self.row_end().is_some() && output.layout.strides()[2] == 0 { 0 } else { self.plane() };
+        let boxes_per_buffer = BUFFER_BYTES / box_bytes;
+        for round in 0..boxes.div_ceil(boxes_per_buffer) {
             let buffer = self.consumer.staging + round % T::SPEC.buffers * BUFFER_BYTES;
-            let first = round * in_a_buffer;
-            let count = in_a_buffer.min(strips - first);
+            let first = round * boxes_per_buffer;
+            let count = boxes_per_buffer.min(boxes - first);
             let place = |index: u32| {
                 let (band, step) = ((first + index) / across, (first + index) % across);
-                (buffer + index * strip_bytes, origin.row + band * wgmma::ROWS, origin.col + step * strip.cols)
+                (buffer + index * box_bytes, origin.row + band * wgmma::ROWS, origin.col + step * shape.cols)
             };
-            // SAFETY: the whole warp holds the claim and owns the buffers. The lane that issues copies waits until
-            // the last ones from this buffer have read it, and the warp meets before and after writing.
+            // SAFETY: the whole warp holds the claim and owns the buffers. The issuing lane waits until earlier TMA
+            // stores have read this buffer, and the warp synchronises before and after writing it.
             unsafe {
                 if round == 0 {
                     bulk::wait_read::<0>();
@@ -69,18 +69,18 @@ impl<T: Tiling> Claim<'_, T> {
                     wait_for_oldest(T::SPEC.buffers);
                 }
                 warp::sync();
-                let staged = |index: u32| (place(index).0, &values[((first + index) * strip.cols / 2) as usize..]);
+                let staged = |index: u32| (place(index).0, &values[((first + index) * shape.cols / 2) as usize..]);
                 if size_of::<Bits>() == 4 {
                     for index in 0..count {
-                        stage_f32(strip, lane, staged(index));
+                        stage_f32(shape, lane, staged(index));
                     }
                 } else if output.layout.format() == Format::F16 {
                     for index in 0..count {
-                        stage_16_bit(strip, lane, staged(index), convert::pack_f16);
+                        stage_16_bit(shape, lane, staged(index), convert::pack_f16);
                     }
                 } else {
                     for index in 0..count {
-                        stage_16_bit(strip, lane, staged(index), convert::pack_bf16);
+                        stage_16_bit(shape, lane, staged(index), convert::pack_bf16);
                     }
                 }
                 barrier::fence_async_proxy();
@@ -88,35 +88,35 @@ impl<T: Tiling> Claim<'_, T> {
                 if warp::elect() {
                     for (from, row, col) in (0..count).map(place) {
                         if is_whole(row) {
-                            bulk::store(output.map, [col, row, plane], from);
+                            bulk::store(output.map, [col, row, batch], from);
                         }
                     }
                     bulk::commit();
                 }
                 for index in 0..count {
                     if !is_whole(place(index).1) {
-                        self.store_partial_strip::<Bits>(output.layout, strip, place(index));
+                        self.store_partial_box::<Bits>(output.layout, shape, place(index));
                     }
                 }
             }
         }
     }
 
-    /// Copies out a staged strip in which a group ends. TMA would write on into the next group.
+    /// Stores a staged box in which a group ends, with ordinary stores. TMA would write on into the next group.
     ///
     /// # Safety
     ///
-    /// The whole warp calls it, once it has met after staging the strip. The output is mapped.
+    /// The whole warp calls it, and has synchronised since staging the box. The output has a tensor map.
     #[inline(always)]
     #[track_caller]
-    unsafe fn store_partial_strip<Bits>(
+    unsafe fn store_partial_box<Bits>(
         &self,
         layout: Deferred,
-        strip: StoreBox,
+        shape: StoreBox,
         (from, top, left): (SharedAddr, u32, u32),
     ) {
         const CHUNK_BYTES: u32 = 16;
-        let (row_chunks, size) = (strip.bytes / CHUNK_BYTES, size_of::<Bits>() as u32);
+        let (row_chunks, size) = (shape.bytes / CHUNK_BYTES, size_of::<Bits>() as u32);
         for pass in 0..hint::opaque(StoreBox::ROWS * row_chunks / warp::LANES) {
             hint::keep_loop_rolled();
             let ([row_stride, _, batch_stride], [rows, cols]) = (layout.strides(), self.bounds(layout));
@@ -127,14 +127,14 @@ impl<T: Tiling> Claim<'_, T> {
             let to = (layout.address() + element * u64::from(size)) as *mut [f32; 4];
             // SAFETY: a mapped output's rows are whole, aligned chunks, and the claim covers those that are inside.
             unsafe {
-                let values = memory::load_shared_vector(from + strip.offset(line, byte));
+                let values = memory::load_shared_vector(from + shape.offset(line, byte));
                 memory::store_global_vector_if((row < rows) & (col < cols), to, values);
             }
         }
     }
 }
 
-/// Waits until the oldest of so many buffers has been read. The instruction takes only a literal.
+/// Waits until TMA has read the oldest of `buffers` staging buffers. The instruction takes only an immediate.
 #[inline(always)]
 #[track_caller]
 fn wait_for_oldest(buffers: u32) {
@@ -148,26 +148,26 @@ fn wait_for_oldest(buffers: u32) {
 
 #[inline(always)]
 #[track_caller]
-pub(crate) unsafe fn stage_f32(strip: StoreBox, lane: u32, (buffer, values): (SharedAddr, &[f32])) {
-    for pair in 0..strip.cols / 4 {
+pub(crate) unsafe fn stage_f32(shape: StoreBox, lane: u32, (buffer, values): (SharedAddr, &[f32])) {
+    for pair in 0..shape.cols / 4 {
         let (row, col) = (lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2);
         let first = 2 * pair as usize;
         // SAFETY: the caller owns the buffer.
-        unsafe { memory::store_shared_pair(buffer + strip.offset(row, 4 * col), [values[first], values[first + 1]]) };
+        unsafe { memory::store_shared_pair(buffer + shape.offset(row, 4 * col), [values[first], values[first + 1]]) };
     }
 }
 
 #[inline(always)]
 #[track_caller]
 unsafe fn stage_16_bit(
-    strip: StoreBox,
+    shape: StoreBox,
     lane: u32,
     (buffer, values): (SharedAddr, &[f32]),
     pack: impl Fn(f32, f32) -> u32,
 ) {
-    for square in 0..strip.cols / 16 {
+    for square in 0..shape.cols / 16 {
         let pair = |index: usize| pack(values[8 * square as usize + index], values[8 * square as usize + index + 1]);
-        let row = buffer + strip.offset(lane % 16, 32 * square + lane / 16 * 16);
+        let row = buffer + shape.offset(lane % 16, 32 * square + lane / 16 * 16);
         // SAFETY: the caller's whole warp owns the buffer.
         unsafe { memory::store_matrices(row, [pair(0), pair(2), pair(4), pair(6)]) };
     }

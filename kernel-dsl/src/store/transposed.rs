@@ -1,5 +1,5 @@
-//! The transposed store: for an output whose contiguous axis is that of the accumulator's rows. `stmatrix` transposes squares
-//! of 16 through shared memory, and each lane stores 16 bytes.
+//! The transposed store, for an output that is contiguous along the accumulator's rows. `stmatrix` transposes 16x16
+//! squares through shared memory, and each lane stores 16 bytes.
 //!
 //! It serves GEMMs with swapped operands, and tiles of quantised weights, whose accumulators are always transposed.
 
@@ -11,15 +11,15 @@ use crate::instruction::{SharedAddr, bulk, convert, hint, memory};
 use crate::parameter::{Deferred, Format};
 use crate::tensor::tiling::{BUFFER_BYTES, Tiling};
 
-/// A warp's 16 rows of the accumulator, which are a line of the output.
-const STRIP: StoreBox = StoreBox { bytes: 32, cols: 16 };
-const SQUARE_BYTES: u32 = StoreBox::ROWS * STRIP.bytes;
+/// A transposed square. Each of its lines holds a warp's 16 accumulator rows, which are contiguous in the output.
+const SQUARE: StoreBox = StoreBox { bytes: 32, cols: 16 };
+const SQUARE_BYTES: u32 = StoreBox::ROWS * SQUARE.bytes;
 /// The 16-bit elements that a lane stores at once.
 const CHUNK: u64 = 8;
 
 impl TileSpec {
-    /// Whether its kernels have the transposed store. Swapping the operands pays where a tile's width can then be fitted to M, so
-    /// the widths that are also a height are spared the code.
+    /// Whether the tile's kernels include the transposed store. Swapping the operands pays when it lets the tile's
+    /// width fit M. A multiple of 64 is also available as a height, so tiles of such widths omit the code.
     #[doc(hidden)]
     #[inline(always)]
     pub const fn stores_transposed(&self) -> bool {
@@ -34,7 +34,7 @@ impl<T: Tiling> Claim<'_, T> {
         if const { T::LAYOUT.is_transposed() } {
             return layout.is_mapped() & (layout.format() != Format::F32);
         }
-        // The usual output is told by one word, and need not wait for the others.
+        // A row-major output is recognised from one parameter word, so the others need not be loaded.
         if layout.is_mapped() {
             return false;
         }
@@ -45,27 +45,27 @@ impl<T: Tiling> Claim<'_, T> {
         self.row_end().is_none() & has_16_bits & (row_stride == 1) & steps.is_multiple_of(CHUNK)
     }
 
-    /// The output must [take it](Self::takes_transposed_store). Rows and columns here are those of the transposed accumulator.
+    /// Stores the tile, if [`Self::takes_transposed_store`]. Rows and columns here are the transposed accumulator's.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn store_transposed(&self, layout: Deferred, values: &[f32]) {
         let (strides, [cols, rows]) = (layout.strides(), T::LAYOUT.orient_pair(self.bounds(layout)));
         let ([_, row_stride], batch_stride) = (T::LAYOUT.orient_pair([strides[0], strides[1]]), strides[2]);
         let (origin, lane, buffer) = (self.origin(), hint::opaque(lane()), self.consumer.staging);
-        let (down, in_a_buffer) = (T::LAYOUT.warp_cols() / StoreBox::ROWS, BUFFER_BYTES / SQUARE_BYTES);
+        let (down, per_buffer) = (T::LAYOUT.warp_cols() / StoreBox::ROWS, BUFFER_BYTES / SQUARE_BYTES);
         if const { !T::LAYOUT.is_transposed() } {
             // TMA may still be reading another output's tile from the buffer.
             bulk::wait_read::<0>();
         }
-        let written = buffer + STRIP.offset(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16);
+        let written = buffer + SQUARE.offset(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16);
         let (read, row, col) =
-            (buffer + STRIP.offset(lane / 2, lane % 2 * 16), origin.col + lane / 2, origin.row + lane % 2 * 8);
+            (buffer + SQUARE.offset(lane / 2, lane % 2 * 16), origin.col + lane / 2, origin.row + lane % 2 * 8);
         let element = u64::from(self.plane()) * batch_stride + u64::from(row) * row_stride + u64::from(col);
         let squares = T::LAYOUT.bands() * down;
-        for first in (0..squares.div_ceil(in_a_buffer)).map(|round| round * in_a_buffer) {
-            let count = in_a_buffer.min(squares - first);
+        for first in (0..squares.div_ceil(per_buffer)).map(|round| round * per_buffer) {
+            let count = per_buffer.min(squares - first);
             let staged = &values[8 * first as usize..][..8 * count as usize];
-            // SAFETY: the warp meets before and after writing, and what is stored is inside the output and the claim.
+            // SAFETY: the warp synchronises around its writes to the buffer, and stores only inside the claimed tile.
             unsafe {
                 warp::sync();
                 if layout.format() == Format::F16 {

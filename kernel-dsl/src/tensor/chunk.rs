@@ -1,9 +1,9 @@
-//! Eight neighbouring `bf16` values of a row, which is what a thread moves at once.
+//! A thread's 16-byte vector of `bf16`.
 
 use crate::instruction::{convert, memory, vector};
 use crate::narrow_float::bf16;
 
-/// They stay in pairs until they are asked for, so that a load does not wait.
+/// Eight neighbouring `bf16` values of a row. They stay packed until they are used, so that a load does not stall.
 #[derive(Clone, Copy, Default)]
 pub struct Chunk(pub [u32; 4]);
 
@@ -18,21 +18,21 @@ impl Chunk {
         Self([pair(0), pair(1), pair(2), pair(3)])
     }
 
-    /// One of its values.
+    /// Value `index`, widened to `f32`.
     #[inline(always)]
     pub fn get(self, index: usize) -> f32 {
         f32::from_bits(if index.is_multiple_of(2) { self.0[index / 2] << 16 } else { self.0[index / 2] & 0xFFFF_0000 })
     }
 
-    /// Loads the first `count` values, or all if that is more, and has zeros for the rest. A whole, aligned chunk takes one instruction.
+    /// Loads `count` values, at most 8, and fills the rest with zeros. A whole, aligned chunk takes one instruction.
     ///
     /// # Safety
     ///
-    /// So many values are live.
+    /// `from` points to `min(count, 8)` readable values.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn load(from: *const bf16, count: u32) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the values are readable, and the vector load's alignment is checked.
         unsafe {
             if (count >= Self::LEN) & (from as u64).is_multiple_of(16) {
                 return Self(vector::load_four(from as u64));
@@ -41,32 +41,32 @@ impl Chunk {
         }
     }
 
-    /// The same for values that are `stride` apart.
+    /// As [`load`](Self::load), for values that are `stride` elements apart.
     ///
     /// # Safety
     ///
-    /// So many values are live.
+    /// `from + i * stride` is readable for each `i` below `min(count, 8)`.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn gather(from: *const bf16, stride: usize, count: u32) -> Self {
         let mut words = [0; 4];
         for index in 0..Self::LEN {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that the first `count` values are readable.
             let value = unsafe { memory::load_global_if(index < count, from.wrapping_add(index as usize * stride)) };
             words[index as usize / 2] |= u32::from(value.to_bits()) << (index % 2 * 16);
         }
         Self(words)
     }
 
-    /// Stores the first `count` values, or all if that is more.
+    /// Stores the first `count` values, at most 8.
     ///
     /// # Safety
     ///
-    /// So many values are live, and this thread's alone to write.
+    /// `to` points to `min(count, 8)` writable values, which no other thread accesses.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn store(self, to: *mut bf16, count: u32) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the values are writable, and the vector store's alignment is checked.
         unsafe {
             if (count >= Self::LEN) & (to as u64).is_multiple_of(16) {
                 return vector::store_four_if(true, to as u64, self.0);

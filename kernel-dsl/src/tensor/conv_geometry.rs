@@ -1,4 +1,8 @@
-//! What the host works out for a launch. Pairs are along W and then H, the order of a tensor map.
+//! The geometry of a weight-gradient launch, which the host computes. Pairs are (W, H), as in a tensor map.
+//!
+//! The kernel is an implicit GEMM: M is (filter tap, channel of x), N is the channels of dy, and K is the pixels. A
+//! stage holds a *box* of dy's pixels and the *patch* of x under it. A *slot* is 16 channels of x at one tap, and a
+//! *step* is the pixels that one tensor-core instruction sums.
 
 use core::mem::offset_of;
 use core::ops::Range;
@@ -7,61 +11,70 @@ use crate::divisor::Divisor;
 use crate::instruction::wgmma::Descriptor;
 use crate::packed::{Packed, Plain};
 
-/// The rows that a warp has of a band.
+/// The channels of x in a slot, which are the accumulator rows that a warp holds in one band.
 pub const SLOT_CHANNELS: u32 = 16;
-/// Those of the tallest tile.
+/// The number of slots in the tallest tile.
 pub const MOST_SLOTS: usize = 64;
-/// Those of a stage.
+/// The most K steps in a stage.
 pub const MOST_STEPS: usize = 16;
 
-/// All that a variant learns of its problem.
+/// Everything that a kernel knows about its convolution.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Geometry {
+    /// The tiles of dW.
     pub cuts: Cuts,
+    /// The K-splits, and the producer's copies.
     pub walk: Walk,
+    /// The consumers' view of a stage.
     pub reading: Reading,
+    /// The consumers' offsets in a stage.
     pub tables: Tables,
 }
 
-/// How dW is cut into tiles.
+/// How dW is divided into tiles.
 ///
-/// A *bundle* is a run of groups that are multiplied as if they were one. What pairs two of its groups is dropped.
+/// A *bundle* is several neighbouring groups that are multiplied as one. Products across groups are discarded.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Cuts {
-    /// The tiles of all bundles.
+    /// The number of tiles, over all bundles.
     pub tiles: Divisor,
-    /// Those of a bundle, the fastest axis first: along dy's channels, the taps, and x's channels.
+    /// A bundle's tiles along dy's channels (the fastest axis), the taps along W and H, and x's channels.
     pub counts: [Divisor; 4],
-    /// A tile's taps.
+    /// The filter taps in a tile.
     pub taps: [Divisor; 2],
-    /// Its slots for each tap, and in all.
+    /// A tile's slots for each tap.
     pub tap_slots: Divisor,
+    /// A tile's slots, over all its taps.
     pub slots: u32,
-    /// Its columns.
+    /// A tile's columns, which are channels of dy.
     pub cols: u32,
-    /// The channels of x and of dy in a bundle, and those of a group.
+    /// The channels of x and of dy in a bundle.
     pub bundle: [u32; 2],
+    /// The channels of x and of dy in a group.
     pub group: [Divisor; 2],
-    /// A tile starts at a multiple of this many channels, a power of two, since TMA starts at one of 16 bytes.
+    /// A tile's first channels are multiples of this power of two, because a TMA box must start 16-byte aligned.
     pub alignment: u32,
-    /// All of x's channels, and the filter's taps.
+    /// The channels of x, over all groups.
     pub channels: u32,
+    /// The filter's extents, in taps.
     pub filter: [u32; 2],
 }
 
 /// Where a tile starts.
 #[derive(Clone, Copy)]
 pub struct Corner {
-    /// A channel of x, and one of dy.
+    /// The first channel of x, and the first of dy.
     pub channels: [u32; 2],
+    /// The first filter tap.
     pub tap: [u32; 2],
     /// The first channel of x in its bundle.
     bundle_start: u32,
 }
 
 impl Cuts {
+    /// The first channels and tap of tile number `tile`.
     #[inline(always)]
     pub fn corner(&self, tile: u32) -> Corner {
         let (mut bundle, mut digits) = (tile, [0; 4]);
@@ -76,7 +89,7 @@ impl Cuts {
         }
     }
 
-    /// A slot's first channel and its tap, counted from its tile's.
+    /// A slot's first channel of x and its tap, relative to the tile's corner.
     #[inline(always)]
     pub fn slot(&self, slot: u32) -> (u32, [u32; 2]) {
         let (tap, sixteenth) = self.tap_slots.divide(slot);
@@ -84,7 +97,7 @@ impl Cuts {
         (sixteenth * SLOT_CHANNELS, [across, down])
     }
 
-    /// The channels of dy that some of `channels` of x pair with at a tap, if the tile's bundle has any of them.
+    /// The channels of dy that share a group with x's `channels`. It is empty outside the bundle or the filter.
     #[inline(always)]
     pub fn partners(&self, corner: &Corner, channels: Range<u32>, tap: [u32; 2]) -> Range<u32> {
         let first = channels.start.max(corner.bundle_start);
@@ -94,7 +107,7 @@ impl Cuts {
         groups[0] * self.group[1].value..if exists { groups[1] * self.group[1].value } else { 0 }
     }
 
-    /// The columns of a tile that count for a slot. The rest of its sums need never be written.
+    /// The tile's columns that dW needs from `slot`. The slot's other partial sums need not be stored.
     #[inline(always)]
     pub fn needed(&self, corner: &Corner, slot: u32) -> Range<u32> {
         let (channel, [across, down]) = self.slot(slot);
@@ -104,35 +117,43 @@ impl Cuts {
     }
 }
 
-/// How the sum is cut into boxes and parts, and where a box's pixels come from.
+/// How the GEMM's K, the pixels, is divided into boxes and K-splits, and how each box is loaded.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Walk {
-    /// The parts of all tiles.
+    /// The number of work items: tiles times K-splits.
     pub shares: u32,
-    /// The boxes of a part, and the number of first parts that have one more.
+    /// The boxes in a K-split.
     pub part_boxes: u32,
+    /// The number of leading K-splits that have one more box.
     pub longer_parts: u32,
-    /// The boxes along the two fastest axes: W and H for NHWC, and N and W for CHWN.
+    /// The number of boxes along the two fastest axes: W and H for NHWC, and N and W for CHWN.
     pub counts: [Divisor; 2],
     /// A box's images, columns and rows.
     pub extents: [u32; 3],
+    /// The convolution's stride.
     pub stride: [u32; 2],
+    /// The convolution's dilation.
     pub dilation: [u32; 2],
+    /// The zero padding to the left of and above x.
     pub padding: [u32; 2],
-    /// Of x and of dy.
+    /// The copies of x and of dy.
     pub panels: [Panels; 2],
-    /// What all their copies bring.
+    /// The bytes that all copies into one stage transfer.
     pub bytes: u32,
 }
 
-/// The copies of one operand into a stage, each with the next channels.
+/// The copies of one operand into a stage. Each *panel* is one copy, of the next range of channels.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Panels {
+    /// The number of panels.
     pub count: u32,
+    /// The channels in each panel.
     pub channels: u32,
+    /// The first panel's offset in the stage.
     pub first_byte: u32,
+    /// The stride between panels in the stage.
     pub pitch_bytes: u32,
 }
 
@@ -140,30 +161,33 @@ pub struct Panels {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Reading {
+    /// The K steps in a stage.
     pub steps: u32,
+    /// The slots that a tile uses.
     pub slots: u32,
     /// The address bits that the swizzle flips, for x and for dy.
     pub swizzles: [u32; 2],
     /// The bytes from a step's first pixel to its fifth, in x and in dy.
     pub four_pixels: [u32; 2],
-    /// dy's first step, in a stage at address 0.
+    /// The wgmma descriptor of dy's first step, for a stage at address 0.
     pub descriptor: Descriptor,
 }
 
-/// Offsets in a stage before the swizzle. A lane's line of a fragment lies at the sum of three.
+/// Byte offsets in a stage, before the swizzle. A lane reads at the sum of its step's, lane's and slot's or column's.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Tables {
-    /// In x and in dy.
+    /// Each step's offset in x and in dy.
     pub steps: [[u32; 2]; MOST_STEPS],
+    /// Each lane's offset in x and in dy.
     pub lanes: [[u32; 2]; 32],
-    /// Those beyond the tile's own must point into the patch too.
+    /// Each slot's offset in x. Entries beyond the tile's own slots must also point into the patch.
     pub slots: [u32; MOST_SLOTS],
-    /// Each 16 channels of dy, for a portable tile.
+    /// The offset of each 16 channels of dy, for an `sm_80` tile.
     pub columns: [u32; 8],
 }
 
-// SAFETY: each is made of `u32`s.
+// SAFETY: these four types consist only of `u32`s, with no padding.
 unsafe impl Plain for Geometry {}
 // SAFETY: as above.
 unsafe impl Plain for Cuts {}
@@ -218,7 +242,7 @@ impl Packed<Geometry> {
     }
 }
 
-/// The channel, of 16, at a place among a slot's rows or among 16 columns. Transposed bytes come even ones first.
+/// The channel at index `place` among 16 rows or columns. Transposed fp8 operands have their even channels first.
 #[inline(always)]
 pub fn channel_at(place: u32, is_transposed_bytes: bool) -> u32 {
     if is_transposed_bytes { place % 8 * 2 + place / 8 } else { place }

@@ -43,7 +43,7 @@ impl<T: Element> DisjointSlice<T> {
     }
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl<T: Element> Parameter for DisjointSlice<T> {
     const KIND: Kind = Kind::DisjointSlice(T::DTYPE);
 

@@ -1,4 +1,4 @@
-//! A tile's values, spread over the registers of its consumer threads.
+//! A tile's accumulator values, as they are distributed over the registers of its consumer threads.
 
 use core::hint::select_unpredictable;
 
@@ -12,14 +12,13 @@ pub(crate) type VectorShare = [u32; 8];
 
 /// This thread's part of a tile of `f32` values.
 ///
-/// A warp holds 16 rows of each band of the tile: their whole width on `sm_90a`, and maybe half on `sm_80`. Of each 8
-/// columns of those, lane `4g + t` holds columns `2t` and `2t + 1` of rows `g` and `g + 8`. With quantised
-/// weights, rows and columns change places in this.
+/// A warp holds 16 rows of each band of the tile: their whole width on `sm_90a`, and maybe half on `sm_80`. In each 8
+/// columns, lane `4g + t` holds columns `2t` and `2t + 1` of rows `g` and `g + 8`. Quantised weights transpose this.
 pub struct Fragments<T: Tiling> {
     pub(crate) values: T::Sums,
-    /// The warp's first element. Like `shape`, it is as the registers see the output.
+    /// The position of the warp's first element in the output, in the accumulator's orientation.
     pub(crate) origin: Position,
-    /// The whole output's.
+    /// The whole output's shape, in the accumulator's orientation.
     pub(crate) shape: [u32; 2],
 }
 
@@ -36,7 +35,7 @@ impl<T: Tiling> Fragments<T> {
         let band_values = T::LAYOUT.warp_cols() / 2;
         let (band, index) = (index as u32 / band_values, index as u32 % band_values);
         let (row, col) = (self.origin.row + lane() / 4, self.origin.col + lane() % 4 * 2);
-        // SAFETY: coordinates are below 2^31. Knowing so, the compiler makes the steps into offsets from one address.
+        // SAFETY: coordinates are below 2^31. Without overflow, the compiler can fold the steps into address offsets.
         T::LAYOUT.orient(unsafe {
             Position {
                 row: row.unchecked_add(band * T::LAYOUT.band_rows() + index / 2 % 2 * 8),
@@ -60,7 +59,7 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
-    /// Replaces each value. `f` also sees some beyond the output's edge, which are never stored.
+    /// Replaces each value by `f(value, position)`. `f` also sees out-of-bounds values, which are never stored.
     #[inline(always)]
     pub fn map(mut self, mut f: impl FnMut(f32, Position) -> f32) -> Self {
         let band_values = T::LAYOUT.warp_cols() as usize / 2;
@@ -82,7 +81,7 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
-    /// Replaces each value by `f` of it and the other's value in the same place.
+    /// Combines two tiles elementwise with `f`.
     #[inline(always)]
     pub fn zip(mut self, other: Self, mut f: impl FnMut(f32, f32) -> f32) -> Self {
         for index in 0..self.values.as_ref().len() {
@@ -91,9 +90,9 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
-    /// Replaces each value by `f` of it and its half of the word that `fetch` gives for its pair of columns.
+    /// Replaces each value by `f(value, half)`, where `fetch` loads one word of two halves for each pair of columns.
     ///
-    /// Many words are on their way at once, so a large tile waits for memory only twice.
+    /// Many loads are in flight at once, so a large tile waits for memory only twice.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "LLVM does not always unroll a slice's iterator here")]
     pub(crate) fn map_pairs(mut self, fetch: impl Fn(Position) -> u32, f: impl Fn(f32, u16) -> f32) -> Self {
@@ -126,7 +125,7 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
-    /// Calls `fetch` with this lane's share of the columns of the warp's registers, or else with its rows.
+    /// Loads this lane's share of a vector, by calling `fetch` with indices of the accumulator's columns or rows.
     #[inline(always)]
     pub(crate) fn fetch_vector(&self, is_by_column: bool, fetch: impl Fn(u32) -> u32) -> VectorShare {
         let (mut share, lane) = (VectorShare::default(), hint::opaque(lane()));
@@ -140,7 +139,7 @@ impl<T: Tiling> Fragments<T> {
         share
     }
 
-    /// Replaces each value by `f` of it and its column's word in `share`, and its row's index in a share of rows.
+    /// Replaces each value by `f(value, word, row)`: its column's word in `share`, and its row's index in a row share.
     #[inline(always)]
     pub(crate) fn map_columns(mut self, share: VectorShare, f: impl Fn(f32, u32, usize) -> f32) -> Self {
         let (band_values, first) = (T::LAYOUT.warp_cols() as usize / 2, hint::opaque(lane()) % 4 * 2);
@@ -158,7 +157,7 @@ impl<T: Tiling> Fragments<T> {
         self
     }
 
-    /// Replaces each value by `f` of it and its row's word in `share`.
+    /// Replaces each value by `f(value, word)`, with its row's word in `share`.
     #[inline(always)]
     pub(crate) fn map_rows(mut self, share: VectorShare, f: impl Fn(f32, u32) -> f32) -> Self {
         let band_values = T::LAYOUT.warp_cols() as usize / 2;

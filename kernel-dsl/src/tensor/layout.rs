@@ -3,17 +3,17 @@
 use crate::descriptor::TileSpec;
 use crate::instruction::{mma, wgmma};
 
-/// The place of an element in the whole output.
+/// The position of an element in the whole output.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Position {
-    /// Its row.
+    /// The element's row.
     pub row: u32,
-    /// Its column.
+    /// The element's column.
     pub col: u32,
 }
 
-/// The share of a tile that one warp holds: 16 rows in each of its bands, by [`warp_cols`](Self::warp_cols) columns.
+/// The share of a tile that one warp holds: 16 rows in each of its bands, by `warp_cols` columns.
 ///
 /// A *band* is a run of rows that a set of warps multiplies at once, such as the 64 rows of one wgmma. Rows and columns
 /// here are the accumulator's, which are the output's columns and rows if the layout is transposed.
@@ -33,15 +33,15 @@ impl AccumulatorLayout {
         Self { shape, warps: tile.tile_warps(), warps_across: 1, is_interleaved: false, is_transposed: false }
     }
 
-    /// The layout of an `sm_80` GEMM and of a convolution: each band passes through all warps. A convolution that leaves
-    /// its last rows unused then still gives every consumer a share.
+    /// The layout of an `sm_80` GEMM and of a convolution: each band passes through all warps. A convolution that
+    /// leaves its last rows unused then still gives every consumer a share.
     pub const fn interleaved(tile: TileSpec) -> Self {
         // An `mma.sync` warp loads its own operands, and a square share loads the fewest.
         let warps_across = if tile.is_portable() && tile.cols >= 64 && tile.cols.is_multiple_of(32) { 2 } else { 1 };
         Self { warps_across, is_interleaved: true, ..Self::stacked(tile) }
     }
 
-    /// The layout for quantised weights: the registers hold the tile's transpose, because wgmma takes only A from registers.
+    /// The layout for quantised weights: the tile's transpose, because wgmma takes only A from registers.
     pub const fn transposed(tile: TileSpec) -> Self {
         Self { shape: [tile.cols, tile.rows], is_transposed: true, ..Self::stacked(tile) }
     }
@@ -62,13 +62,12 @@ impl AccumulatorLayout {
         if self.is_transposed { Position { row: at.col, col: at.row } } else { at }
     }
 
-    /// Converts a pair of extents or strides likewise.
+    /// Converts a pair of extents or strides between the output's orientation and the accumulator's.
     #[inline(always)]
     pub(crate) const fn orient_pair<V: Copy>(&self, [rows, cols]: [V; 2]) -> [V; 2] {
         if self.is_transposed { [cols, rows] } else { [rows, cols] }
     }
 
-    /// The warps that lie side by side.
     #[inline(always)]
     pub(crate) const fn warps_across(&self) -> u32 {
         self.warps_across

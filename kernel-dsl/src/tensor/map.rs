@@ -3,22 +3,22 @@
 use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::special;
 
-/// What a portable kernel gets in the place of a tensor map: planes of contiguous lines, each 16-aligned.
+/// The `sm_80` stand-in for a tensor map: a batch of matrices whose lines are contiguous and 16-byte aligned.
 #[derive(Clone, Copy)]
 pub struct PlainMap {
-    /// Of the first element.
+    /// The address of the first element.
     pub address: u64,
-    /// The elements of a line, the lines of a plane, and the planes.
+    /// The elements in a line, the lines in a matrix, and the matrices in the batch.
     pub dims: [u32; 3],
-    /// Between lines, and between planes.
+    /// The line stride and the batch stride.
     pub strides_bytes: [u64; 2],
 }
 
 impl PlainMap {
     /// The words that take the tensor map's place.
     pub fn to_words(self) -> [u64; 16] {
-        let (mut words, [len, lines, planes]) = ([0; 16], self.dims.map(u64::from));
-        words[..6].copy_from_slice(&[self.address, len, lines, planes, self.strides_bytes[0], self.strides_bytes[1]]);
+        let (mut words, [len, lines, batches]) = ([0; 16], self.dims.map(u64::from));
+        words[..6].copy_from_slice(&[self.address, len, lines, batches, self.strides_bytes[0], self.strides_bytes[1]]);
         words
     }
 

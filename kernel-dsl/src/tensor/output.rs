@@ -10,7 +10,7 @@ pub struct Output {
     pub(crate) layout: Deferred,
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for Output {
     const KIND: Kind = Kind::Output;
 

@@ -1,8 +1,8 @@
 //! How quantised weights lie in memory: in the order in which a warpgroup's threads feed them to the tensor cores.
 //!
-//! A slab is 64 rows by 64 values of K. A band is all slabs of the same rows, along K. Each of 128 threads finds its 32
-//! codes in vectors of 16 bytes, and a shift and a mask put any pair of them where a register of A has its two values.
-//! The slab's scales follow, as a word for each block of two rows.
+//! A *slab* is 64 weight rows by 64 values of K. A *band* is all slabs of the same rows, along K. Each of 128 threads
+//! loads its 32 codes as 16-byte vectors, and a shift and a mask turn any pair of them into one register of an A
+//! fragment. The slab's scales follow the codes, as one word for each block of two rows.
 
 use super::tiling::Tiling;
 use crate::descriptor::WeightFormat;
@@ -15,16 +15,16 @@ const VECTOR_WORDS: u32 = 4;
 pub struct Slab(pub WeightFormat);
 
 impl Slab {
-    /// Its rows, and its values along K.
+    /// A slab's rows, and also its values along K.
     pub const SIDE: u32 = 64;
     /// The values that share a scale.
     pub const BLOCK: u32 = WeightFormat::BLOCK as u32;
-    /// K is padded with zeros to a multiple of this, the depth of the deepest stage, and is at least that.
+    /// K is zero-padded to a positive multiple of this, the depth of the deepest stage.
     pub const PADDED_K: u32 = 256;
-    /// The registers of A that a thread makes of it.
+    /// The A-fragment registers that a thread decodes from one slab.
     pub const PAIRS: u32 = 16;
 
-    /// Those of a code.
+    /// The bits in one code.
     #[inline(always)]
     pub const fn bits(self) -> u32 {
         match self.0 {
@@ -39,19 +39,19 @@ impl Slab {
         16 / self.bits()
     }
 
-    /// The words of codes, which come first.
+    /// The 32-bit words of codes in a slab, which precede its scales.
     #[inline(always)]
     pub const fn code_words(self) -> u32 {
         WARPGROUP_THREADS * Self::PAIRS / self.word_pairs()
     }
 
-    /// With the scales.
+    /// The size of a slab, including its scales.
     #[inline(always)]
     pub const fn bytes(self) -> u32 {
         4 * self.code_words() + 2 * Self::SIDE * Self::SIDE / Self::BLOCK
     }
 
-    /// The row and the index of K of a word's code: in its low `half` (0) or its high one, and so many codes up.
+    /// The row and K index of code number `code` in the low (0) or high (1) `half` of a slab's `word`.
     #[inline(always)]
     pub const fn code_place(self, word: u32, half: u32, code: u32) -> [u32; 2] {
         let (vector, thread) = (word / VECTOR_WORDS / WARPGROUP_THREADS, word / VECTOR_WORDS % WARPGROUP_THREADS);
@@ -59,20 +59,19 @@ impl Slab {
         [thread / 32 * 16 + pair % 2 * 8 + thread % 32 / 4, pair / 2 * 8 + thread % 4 * 2 + half]
     }
 
-    /// The row and the block of a scale, in a half of a word that is counted from the end of the codes.
+    /// The row and block of the scale in one `half` of `word`, where word 0 is the first after the codes.
     #[inline(always)]
     pub const fn scale_place(word: u32, half: u32) -> [u32; 2] {
         [word / 16 * 16 + half * 8 + word / 2 % 8, word % 2]
     }
 
-    /// The word that holds the scale of this row and block, counted likewise, and its half.
+    /// The inverse of [`scale_place`](Self::scale_place): the word and half that hold the scale of this row and block.
     #[inline(always)]
     pub const fn scale_word(row: u32, block: u32) -> [u32; 2] {
         [row / 16 * 16 + row % 8 * 2 + block, row / 8 % 2]
     }
 }
 
-/// The slab layout of a tile of quantised weights.
 #[inline(always)]
 pub(crate) const fn slab<T: Tiling>() -> Slab {
     Slab(match T::SPEC.weights {

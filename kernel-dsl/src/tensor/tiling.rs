@@ -19,16 +19,16 @@ pub(crate) const BUFFER_BYTES: u32 = mma::ROWS * 128;
 pub unsafe trait Tiling: 'static {
     /// The tile as a value.
     const SPEC: TileSpec;
-    /// A consumer thread's part of the sums.
+    /// A consumer thread's accumulator registers.
     #[doc(hidden)]
     type Sums: Registers;
     /// The wgmma that spans the tile's width.
     #[doc(hidden)]
     type Wide: Wgmma;
-    /// The widest wgmma that divides the tile and whose registers fit beside the sums.
+    /// The widest wgmma that divides the tile and whose partial sums fit in registers beside the accumulator.
     #[doc(hidden)]
     type Narrow: Wgmma;
-    /// Implements `Fits` if any does.
+    /// Implements `Fits` if there is such a `Narrow` wgmma, so that the tile can promote.
     #[doc(hidden)]
     type Promotion;
     /// How the tile's accumulator is divided among the consumer warps.
@@ -36,7 +36,7 @@ pub unsafe trait Tiling: 'static {
     const LAYOUT: AccumulatorLayout;
 }
 
-/// This block's place in its cluster, along M and along N.
+/// This block's position in its cluster, along M and along N.
 #[inline(always)]
 pub(crate) fn place_in_cluster<T: Tiling>() -> [u32; 2] {
     let rank = special::block_idx_x() % T::SPEC.cluster_blocks();

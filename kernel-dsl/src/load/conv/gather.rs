@@ -1,16 +1,16 @@
-//! How a warp takes 16 channels of one step out of a stage, as the A fragment of a tensor-core instruction.
+//! Loads 16 channels of one K step from a stage, as a warp's A fragment for a tensor-core instruction.
 
 use crate::element::Element;
 use crate::instruction::wgmma::Inputs;
 use crate::instruction::{SharedAddr, convert, mma};
 
-/// Where a swizzle that flips these bits puts an address.
+/// Applies the swizzle that flips the address bits in the mask `swizzle`.
 #[inline(always)]
 pub(crate) fn swizzled_by(address: SharedAddr, swizzle: u32) -> SharedAddr {
     SharedAddr(address.0 ^ (address.0 >> 3 & swizzle))
 }
 
-/// Loads the 16 bytes that each lane points at. [`arrange`] makes them a fragment.
+/// Loads the 16 bytes that each lane addresses, with `ldmatrix`. [`arrange`] turns the result into a fragment.
 ///
 /// # Safety
 ///
@@ -18,13 +18,13 @@ pub(crate) fn swizzled_by(address: SharedAddr, swizzle: u32) -> SharedAddr {
 #[inline(always)]
 #[track_caller]
 pub(crate) unsafe fn load<I: Inputs>(line: SharedAddr) -> [u32; 4] {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees a whole warp and readable addresses.
     unsafe { if I::TRANSPOSE_A { mma::load_matrices_transposed(line) } else { mma::load_matrices(line) } }
 }
 
-/// `ldmatrix` transposes pairs of bytes, so a word holds two 8-bit channels of two pixels. This parts the channels.
+/// Separates fp8 channels: `ldmatrix` transposes 16-bit units, so each word holds two channels of two pixels.
 ///
-/// That reorders the pixels, alike for x and dy, and the channels as [`channel_at`](super::channel_at) says.
+/// This permutes the pixels, in the same way for x and dy. `channel_at` gives the resulting order of the channels.
 #[inline(always)]
 pub(crate) fn arrange<I: Inputs>(words: [u32; 4]) -> [u32; 4] {
     if const { !(I::TRANSPOSE_A && I::A::DTYPE.is_fp8()) } {

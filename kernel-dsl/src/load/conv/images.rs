@@ -10,35 +10,39 @@ use crate::parameter::{Kind, Parameter, Reader};
 use crate::tensor::map::prefetch_map;
 use crate::tensor::tiling::Tiling;
 
-/// What a portable kernel gets in the place of a tensor map of rank 4. Its first axis is contiguous and 16-aligned.
+/// The `sm_80` stand-in for a tensor map of rank 4. The first axis is contiguous and 16-byte aligned.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct PlainBoxes {
+    /// The address of the first element.
     pub address: u64,
-    /// Of the three other axes.
+    /// The strides of the three outer axes.
     pub strides_bytes: [u64; 3],
+    /// The tensor's extents, innermost first.
     pub dims: [u32; 4],
-    /// A box's chunks of 16 bytes along the first three axes, and in all.
+    /// The number of 16-byte chunks in a box along each of its first three axes.
     pub counts: [Divisor; 3],
+    /// The number of 16-byte chunks in a whole box.
     pub chunks: u32,
-    /// A box takes every so-manyth element along the last two axes.
+    /// The traversal strides of a box along the last two axes, in elements.
     pub every: [u32; 2],
+    /// The size of one element.
     pub element_bytes: u32,
     /// The address bits that the swizzle flips.
     pub swizzle: u32,
 }
 
-// SAFETY: it is made of integers, and those of 32 bits come in an even number.
+// SAFETY: all fields are integers, and the 32-bit ones come in pairs, so there is no padding.
 unsafe impl Plain for PlainBoxes {}
 
-/// x or dy. What lies beyond it reads as zero, which is all the padding that a convolution needs.
+/// The tensor x or dy. Out-of-bounds elements read as zero, which provides the convolution's padding.
 #[derive(Clone, Copy)]
 pub struct Images {
     map: TensorMap,
     plain: Packed<PlainBoxes>,
 }
 
-// SAFETY: it reads the words of its kind.
+// SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
 unsafe impl Parameter for Images {
     const KIND: Kind = Kind::Images;
 
@@ -60,7 +64,7 @@ impl Images {
     #[track_caller]
     pub(crate) unsafe fn load<T: Tiling>(self, to: SharedAddr, at: [u32; 4], landed: SharedAddr) {
         if const { !T::SPEC.is_portable() } {
-            // SAFETY: the caller's promise, and TMA clips to the tensor.
+            // SAFETY: the caller owns the destination, and TMA clips to the tensor.
             return unsafe { bulk::load_4d(to, self.map, at, landed) };
         }
         let PlainBoxes { address, strides_bytes, dims, counts, chunks, every, element_bytes, swizzle } =

@@ -15,7 +15,7 @@ use crate::tensor::tiling::Tiling;
 
 /// Which axis of x and dy is contiguous, as a type.
 pub trait Innermost: 'static {
-    /// Whether it is the channels. If not it is the batch, along which tensor cores sum.
+    /// Whether the channels are contiguous. Otherwise the batch is, which is part of the GEMM's K.
     const IS_CHANNELS: bool;
 }
 
@@ -33,7 +33,7 @@ impl Innermost for Chwn {
     const IS_CHANNELS: bool = false;
 }
 
-/// The operands of a convolution, with elements `X` and `Y`, and what a pipeline carries of them.
+/// A convolution's operands x and dy, with elements `X` and `Y`. The type also names their pipeline's payload.
 pub struct Patches<X, Y, L> {
     operands: [Images; 2],
     pub(crate) geometry: Packed<Geometry>,
@@ -63,7 +63,7 @@ impl<X: Operand, Y: Operand, L: Innermost> Inputs for Patches<X, Y, L> {
 }
 
 impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> Slot<T, Patches<X, Y, L>> {
-    /// Starts copying the box of this number, and the patch under it.
+    /// Starts copying box `number` of dy, and the patch of x under that box.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn load_patch(self, from: &Patches<X, Y, L>, work: &Work, number: u32) {
@@ -75,7 +75,7 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> Slot<T, Patches<X, Y, L>> 
         let walk = from.geometry.walk();
         let (rest, first) = walk.counts[0].divide(number);
         let (third, second) = walk.counts[1].divide(rest);
-        // Boxes follow one another as they lie in memory.
+        // Boxes are numbered in memory order.
         let place = if L::IS_CHANNELS { [third, first, second] } else { [first, second, third] };
         let [image, left, top] = [0, 1, 2].map(|axis| place[axis] * walk.extents[axis]);
         let under = |axis: usize, start: u32| {

@@ -1,6 +1,6 @@
 //! wgmma reads an 8-bit B only with K contiguous, so the producer's spare warps transpose dy where it has landed.
 //!
-//! Each 16 pixels become a run of 8x16-byte blocks, one for each 8 channels, with no swizzle.
+//! Each 16 pixels become a sequence of unswizzled 8x16-byte core matrices, one for each 8 channels.
 
 use super::gather::{self, swizzled_by};
 use super::patches::{Innermost, Patches};
@@ -12,7 +12,7 @@ use crate::tensor::tiling::Tiling;
 
 /// One `ldmatrix` takes 32 channels of 16 pixels.
 const LOAD_BYTES: u32 = 32 * 16;
-/// What a warp holds at once. It has no registers for more.
+/// The `ldmatrix` results that a spare warp has registers for.
 const MAX_LOADS: u32 = 4;
 
 impl<X: Operand, Y: Operand, L: Innermost> Patches<X, Y, L> {

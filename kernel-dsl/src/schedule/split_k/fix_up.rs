@@ -1,8 +1,7 @@
-//! The fix-up of split-K: how the partial sums of a tile become whole.
+//! The fix-up of split-K, which merges the partial sums of a tile's K-splits.
 //!
-//! Each warp leaves its share of a split in global memory, and adds one to an arrival counter. The warp that arrives last
-//! adds the shares up in the order of their splits, and finishes the tile. So no block waits for another, and the bits do
-//! not depend on who came last.
+//! Each warp writes its partial sums to the workspace, and increments an arrival counter. The last to arrive adds them
+//! in K-split order, and runs the epilogue. So no block waits for another, and the result is bitwise deterministic.
 
 use crate::instruction::note::AccumulatorCount;
 use crate::instruction::warp::{self, lane};
@@ -12,22 +11,22 @@ use crate::tensor::fragments::Fragments;
 use crate::tensor::tiling::Tiling;
 
 const LANES: usize = warp::LANES as usize;
-/// The registers of a consumer that its sums and the terms in flight may take.
+/// The consumer registers that the accumulator and the loads in flight may take together.
 const FIX_UP_REGISTERS: usize = 216;
 
 /// The partial sums of a task: the [`Fragments`] of one accumulator, or a tuple of them.
 pub trait PartialSums<T: Tiling>: AccumulatorCount {
-    /// Those of the first accumulator.
+    /// The fragments of the first accumulator.
     fn first(&self) -> &Fragments<T>;
 
-    /// Writes them to this split's slot, as accumulator `index` and those after it.
+    /// Writes the partial sums to this K-split's slot in the workspace, as accumulators `index` and onwards.
     ///
     /// # Safety
     ///
     /// Only `FixUp::merge` calls it.
     unsafe fn write_partials(&self, fix_up: &FixUp, index: u32);
 
-    /// Adds the other splits' sums to them.
+    /// Adds the other K-splits' partial sums to these.
     ///
     /// # Safety
     ///
@@ -35,7 +34,6 @@ pub trait PartialSums<T: Tiling>: AccumulatorCount {
     unsafe fn add_partials(&mut self, fix_up: &FixUp, index: u32);
 }
 
-/// The addresses of the stream's split-K workspace.
 #[derive(Clone, Copy)]
 pub(crate) struct Workspace {
     pub partials: u64,
@@ -46,7 +44,7 @@ pub(crate) struct Workspace {
 pub struct FixUp {
     /// This lane's first vector of the first split.
     first: *mut [f32; 4],
-    /// The vectors that a lane has of one accumulator.
+    /// The 16-byte vectors that a lane holds of one accumulator.
     vectors: usize,
     accumulators: usize,
     own: u32,
@@ -56,7 +54,7 @@ pub struct FixUp {
 }
 
 impl FixUp {
-    /// Returns whether this warp came last, and so now holds the sums of all splits.
+    /// Returns whether this warp arrived last, in which case `sums` now holds the total of all K-splits.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn merge<T: Tiling, S: PartialSums<T>>(
@@ -68,7 +66,7 @@ impl FixUp {
         let blocks = T::SPEC.cluster_blocks();
         let Split { tile, index: own, count: splits } = work.split();
         let cols = sums.first().shape[1].saturating_sub(sums.first().origin.col);
-        // Worked out here, it holds no register while the tile is multiplied.
+        // Hidden from the compiler, so that the addresses hold no registers during the mainloop.
         let (block, warp) = (hint::opaque(special::block_idx_x()), hint::opaque(warp));
         let share = (tile * blocks + block % blocks) * T::SPEC.tile_warps() + warp % T::SPEC.tile_warps();
         let counter = (workspace.counters as *mut u32).wrapping_add(share as usize);
@@ -95,7 +93,7 @@ impl FixUp {
         true
     }
 
-    /// The first two terms of a sum can change places, so these splits need not go through memory.
+    /// Splits 0 and 1 commute exactly, so if either arrives last its partial sums need not go through memory.
     #[inline(always)]
     fn starts_the_sum(&self) -> bool {
         self.own <= 1
@@ -122,7 +120,7 @@ impl<T: Tiling> PartialSums<T> for Fragments<T> {
     #[track_caller]
     unsafe fn write_partials(&self, fix_up: &FixUp, index: u32) {
         for (vector, values) in self.values.as_ref().as_chunks().0.iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `merge` is the caller, and this slot of the workspace belongs to this warp alone.
             unsafe { memory::store_global_vector(fix_up.slot(fix_up.own, index, vector), *values) };
         }
     }
@@ -135,7 +133,7 @@ impl<T: Tiling> PartialSums<T> for Fragments<T> {
             *sum = if starts_the_sum { *sum } else { -0.0 };
         }
         let (held, terms) = (fix_up.accumulators * sums.len(), fix_up.splits - u32::from(starts_the_sum));
-        // Several splits at a time, as registers allow, or each would cost a round trip.
+        // Loads several K-splits at a time, as registers allow. Otherwise each would cost a memory round trip.
         let together = (128 / held as u32).clamp(1, 4);
         let band_vectors = T::LAYOUT.warp_cols() as usize / 8;
         let group_vectors = (FIX_UP_REGISTERS.saturating_sub(held) / 4).clamp(4, 16);
@@ -155,7 +153,7 @@ impl<T: Tiling> PartialSums<T> for Fragments<T> {
                         band * band_vectors + start..band * band_vectors + band_vectors.min(start + group_vectors)
                     {
                         let from = fix_up.slot(split, accumulator, vector);
-                        // SAFETY: the caller's promise.
+                        // SAFETY: `merge` is the caller, and has seen every other K-split arrive.
                         let terms = unsafe { memory::load_global_vector_if(together == 1 || index < terms, from) };
                         let sums = &mut sums.as_chunks_mut::<4>().0[vector];
                         *sums = core::array::from_fn(|index| sums[index] + terms[index]);
@@ -183,7 +181,7 @@ macro_rules! tuples {
             #[track_caller]
             unsafe fn write_partials(&self, fix_up: &FixUp, mut index: u32) {
                 $(index += $name::COUNT;
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller's contract covers each field.
                 unsafe { self.$field.write_partials(fix_up, index - $name::COUNT) };)*
             }
 
@@ -191,7 +189,7 @@ macro_rules! tuples {
             #[track_caller]
             unsafe fn add_partials(&mut self, fix_up: &FixUp, mut index: u32) {
                 $(index += $name::COUNT;
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller's contract covers each field.
                 unsafe { self.$field.add_partials(fix_up, index - $name::COUNT) };)*
             }
         }

@@ -1,6 +1,6 @@
-//! How a GEMM's tiles and K-splits are assigned to the clusters of a grid. The host computes it, and the device follows.
+//! The assignment of a GEMM's tiles and K-splits to the clusters of a grid, which the host computes for the device.
 //!
-//! Cluster `c` takes tiles `c`, `c + clusters` and so on. `raster.rs` maps each tile number to a position in the output.
+//! Cluster `c` takes tiles `c`, `c + clusters` and so on. `raster.rs` maps each tile number to an output position.
 //!
 //! The tiles of a last, partial wave may be split along K, so that no cluster idles. A split tile's first K-split, its
 //! *head*, gets a cluster of its own. The remaining clusters take the other K-splits, the *tails*, in turn. K-splits of
@@ -129,10 +129,9 @@ pub struct Partition {
     unused: u32,
 }
 
-/// One cluster's next piece of work.
 #[derive(Clone, Debug)]
 pub(crate) struct Assignment {
-    pub plane: u32,
+    pub batch: u32,
     /// The row and column of the tile, counted in cluster tiles.
     pub place: [u32; 2],
     pub k_blocks: Range<u32>,
@@ -186,10 +185,10 @@ impl Partition {
         passed[0] += if is_whole { clusters } else { 0 };
         passed[1] += step;
 
-        let (plane, place) = self.raster.place(tile);
-        let (start, splits) = (start + plane * self.batch_k_blocks, if is_whole { 1 } else { splits });
+        let (batch, place) = self.raster.place(tile);
+        let (start, splits) = (start + batch * self.batch_k_blocks, if is_whole { 1 } else { splits });
         Some(Assignment {
-            plane,
+            batch,
             place,
             k_blocks: start..start + len,
             split: Split { tile: split_tile, index: split, count: splits },
@@ -221,7 +220,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_block_of_k_of_every_tile_is_dealt_once() {
+    fn every_k_block_of_every_tile_is_assigned_once() {
         let tile = TileSpec { rows: 64, cols: 16, ..TileSpec::BLANK };
         let shapes = [[1, 1, 1], [1, 5, 3], [3, 2, 7], [1, 37, 3], [1, 0, 4]];
         for ([batches, down, across], k_blocks) in shapes.into_iter().flat_map(|s| [1, 2, 3, 7, 64, 99].map(|k| (s, k)))
@@ -237,9 +236,9 @@ mod tests {
                 assert!(shares.clusters <= resident_clusters);
                 for (cluster, mut passed) in (0..shares.clusters).map(|cluster| (cluster, [0; 2])) {
                     while let Some(piece) = partition.take(cluster, &mut passed) {
-                        assert!(piece.plane < batches && piece.place[0] < down && piece.place[1] < across);
+                        assert!(piece.batch < batches && piece.place[0] < down && piece.place[1] < across);
                         assert!(!piece.k_blocks.is_empty() && piece.k_blocks.end <= k_blocks, "{partition:?}");
-                        assert!(piece.k_blocks.clone().all(|k| blocks.insert((piece.plane, piece.place, k))));
+                        assert!(piece.k_blocks.clone().all(|k| blocks.insert((piece.batch, piece.place, k))));
                         assert!(piece.split.count == 1 || slots.insert((piece.split.tile, piece.split.index)));
                     }
                 }
