@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::families;
 use crate::model::Model;
 
-/// Far above any config, and far below the weights that lie beside one.
+/// The limit on a config's size: far above any real config, and far below a file of weights given by mistake.
 const MAX_BYTES: u64 = 16 << 20;
 /// Python writes these, though JSON has no such numbers.
 const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];

@@ -15,7 +15,7 @@ pub const MAX_SIZE: usize = 1 << 24;
 
 pub struct Keys<'a> {
     object: &'a Map<String, Value>,
-    /// The names of the objects around it, each followed by a dot.
+    /// The keys of the enclosing objects, each followed by a dot.
     path: String,
     assumed: &'a RefCell<Vec<String>>,
 }
@@ -25,7 +25,6 @@ impl<'a> Keys<'a> {
         Self { object, path: String::new(), assumed }
     }
 
-    /// The object under a key.
     pub fn child(&self, key: &str) -> Option<Self> {
         let (name, value) = self.find(key)?;
         Some(Self { object: value.as_object()?, path: format!("{}{name}.", self.path), assumed: self.assumed })
@@ -39,7 +38,7 @@ impl<'a> Keys<'a> {
         !self.path.is_empty()
     }
 
-    /// As messages spell it.
+    /// Formats a key for a message, with its path and its alternative names.
     pub fn spelled(&self, key: &str) -> String {
         key.split('|').map(|name| format!("`{}{name}`", self.path)).collect::<Vec<_>>().join(" or ")
     }
@@ -77,7 +76,7 @@ impl<'a> Keys<'a> {
         self.at_least(key, 0)
     }
 
-    /// An index, unless it is Python's -1 for the last.
+    /// Reads an index. Python's -1, for the last item, gives `None`.
     pub fn last_index(&self, key: &str) -> Result<Option<usize>> {
         if self.find(key).is_some_and(|(_, value)| value == -1) { Ok(None) } else { self.count(key) }
     }
@@ -86,13 +85,13 @@ impl<'a> Keys<'a> {
         self.optional(key)?.ok_or_else(|| self.missing(key))
     }
 
-    /// One of the sizes that make a model what it is. `transformers` saves them all at the top level, so one that is
-    /// missing there is a mistake. From a nested config it drops those that equal their defaults.
+    /// Reads a defining size, such as the hidden size. `transformers` always saves these in a top-level config, so a
+    /// missing one is an error there. A nested config omits those that equal their defaults.
     pub fn size(&self, key: &str, nested_default: usize) -> Result<usize> {
         if self.is_nested() && !self.is_null(key) { self.or_default(key, nested_default) } else { self.required(key) }
     }
 
-    /// A size that older configs lack. The default is reported.
+    /// Reads a size that older configs lack. If `default` is used, it is reported as an assumption.
     pub fn or_default(&self, key: &str, default: usize) -> Result<usize> {
         Ok(self.optional(key)?.unwrap_or_else(|| self.assume(key, default)))
     }
@@ -123,7 +122,7 @@ impl<'a> Keys<'a> {
         Ok(layers)
     }
 
-    /// The numbers of experts and of those chosen, by their keys.
+    /// Reads the number of experts and the top-k from these keys.
     pub fn routing(&self, experts_key: &str, chosen_key: &str, nested_defaults: [usize; 2]) -> Result<Routing> {
         let experts = self.size(experts_key, nested_defaults[0])?;
         let chosen = self.size(chosen_key, nested_defaults[1])?;
@@ -147,7 +146,7 @@ impl<'a> Keys<'a> {
         self.typed(key, "a list of strings", |value| value.as_array()?.iter().map(Value::as_str).collect())
     }
 
-    /// A list such as `[[["a", "b"], 2]]`, written out as far as a model has layers.
+    /// Expands a list such as `[[["a", "b"], 2]]` to `a, b, a, b`, up to `MAX_LAYERS` items.
     pub fn repeated_texts(&self, key: &str) -> Result<Option<Vec<&'a str>>> {
         self.typed(key, "a list of pairs, each a list of strings and a count", |value| {
             let mut all = Vec::new();

@@ -14,7 +14,7 @@ pub struct Layer {
     pub linears: Vec<Linear>,
     /// The heads of its self-attention, if it has any.
     pub heads: Option<Heads>,
-    /// The keys and values that it keeps of each token while generating.
+    /// The number of values that one token adds to the layer's KV cache.
     pub cached_values: usize,
     /// How far back its attention looks.
     pub window: Window,
@@ -25,7 +25,7 @@ pub struct Layer {
 pub struct Heads {
     /// The query heads.
     pub queries: usize,
-    /// The heads of keys, and of values.
+    /// The key-value heads.
     pub keys: usize,
     /// The head dimension.
     pub size: usize,
@@ -132,7 +132,7 @@ impl Layer {
         Self { stack: Some(stack), ..self }
     }
 
-    /// Its blocks, as in `attn + experts + shared`.
+    /// Lists the layer's blocks, as in `attn + experts + shared_experts`.
     pub(crate) fn label(&self) -> String {
         let mut blocks: Vec<_> = self.linears.iter().filter_map(|linear| linear.name.rsplit('.').nth(1)).collect();
         blocks.dedup();

@@ -42,7 +42,7 @@ pub enum Sharding {
 pub struct Routing {
     /// The number of experts.
     pub experts: usize,
-    /// The experts that each token goes to.
+    /// The top-k: the number of experts that each token is routed to.
     pub chosen: usize,
 }
 
@@ -56,12 +56,12 @@ impl Linear {
         self.routing.map_or(1, |routing| routing.experts)
     }
 
-    /// The entries of all its weight matrices.
+    /// The number of elements in all of the linear's weight matrices.
     pub fn weights(&self) -> u128 {
         self.inputs as u128 * self.outputs as u128 * self.groups() as u128
     }
 
-    /// The entries that one token is multiplied by.
+    /// The number of weights that one token is multiplied by.
     pub fn active_weights(&self) -> u128 {
         self.inputs as u128 * self.outputs as u128 * self.routing.map_or(1, |routing| routing.chosen) as u128
     }

@@ -13,7 +13,7 @@ const MAX_PARAMETERS: u128 = 1 << 53;
 /// The weight matrices of a transformer.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
-    /// The `model_type` that it was read as.
+    /// The `model_type` that the config was read as.
     pub family: String,
     /// The hidden size.
     pub hidden: usize,
@@ -21,7 +21,7 @@ pub struct Model {
     pub layers: Vec<Layer>,
     /// The linears that belong to no layer, such as the LM head.
     pub outer: Vec<Linear>,
-    /// The entries of its embedding tables: tokens, positions and the like.
+    /// The number of elements in the embedding tables: tokens, positions and the like.
     pub embeddings: u128,
     /// The parts of the model that nothing here describes.
     pub left_out: Vec<String>,
@@ -35,7 +35,7 @@ impl Model {
         self.layers.iter().flat_map(|layer| &layer.linears).chain(&self.outer)
     }
 
-    /// The entries of every matrix and table, a tied one counted once. Norms and biases are not among them.
+    /// The number of elements in all matrices and tables, counting tied ones once. Norms and biases are left out.
     pub fn parameters(&self) -> u128 {
         self.embeddings + self.linears().filter(|linear| !linear.is_tied).map(Linear::weights).sum::<u128>()
     }
@@ -45,7 +45,7 @@ impl Model {
         self.linears().map(Linear::active_weights).sum()
     }
 
-    /// The values that a token adds to the cache of keys and values, over all layers.
+    /// The number of values that a token adds to the KV cache, over all layers.
     pub fn cached_values(&self) -> u128 {
         self.layers.iter().map(|layer| layer.cached_values as u128).sum()
     }

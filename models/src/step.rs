@@ -17,7 +17,7 @@ pub struct Tokens {
     pub encoder: usize,
 }
 
-/// A linear with the rows that it is given.
+/// One distinct linear of a step, with its row count and its number of occurrences.
 #[derive(Clone, Debug)]
 pub struct Use {
     /// The weight matrix.

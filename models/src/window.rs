@@ -3,7 +3,7 @@
 /// The tokens that a query attends to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Window {
-    /// All that came before it.
+    /// All earlier tokens.
     #[default]
     Full,
     /// This many of the latest tokens.
@@ -27,7 +27,7 @@ impl Window {
         (self.depth_integral(end) - self.depth_integral(start)) / (end - start) as f64
     }
 
-    /// The integral of that number from position 0 to `end`.
+    /// The integral of the number of tokens attended to, from position 0 to `end`.
     fn depth_integral(self, end: usize) -> f64 {
         let ramp = |tokens: usize| (tokens as f64).powi(2) / 2.0;
         match self {

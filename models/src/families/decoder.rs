@@ -1,4 +1,4 @@
-//! A decoder in Llama's mould: each layer mixes tokens, and then has an MLP or experts.
+//! Llama-style decoders: each layer has attention or another token mixer, and then an MLP or experts.
 
 use anyhow::{Result, bail};
 

@@ -7,14 +7,14 @@ use super::mixer::Mixer;
 pub struct Decoder {
     /// The defaults of the hidden size, the MLP's width, the layers, the heads and the vocabulary.
     pub sizes: [usize; 5],
-    /// The default, unless it is the number of heads.
+    /// The default number of key-value heads; `None` means as many as the query heads.
     pub key_heads: Option<usize>,
-    /// The default, unless the heads divide the hidden size.
+    /// The default head dimension; `None` means the hidden size divided by the query heads.
     pub head_size: Option<usize>,
     pub is_tied: bool,
     pub is_gated: bool,
     pub mixer: Mixer,
-    /// With the defaults of their number, of those chosen, and of their width.
+    /// The kind of mixture, and the defaults of the expert count, the top-k and an expert's width.
     pub experts: Option<(Experts, [usize; 3])>,
 }
 
@@ -49,7 +49,7 @@ impl Decoder {
     }
 }
 
-/// A multimodal model's language model is found under its name, with or without `_text`.
+/// Looks up a `model_type`. A multimodal model's language model is found with or without the suffix `_text`.
 #[rustfmt::skip]
 pub fn find(model_type: &str) -> Option<Decoder> {
     use Experts::{DeepSeek, Ernie, Everywhere, Llama4, Qwen, QwenWithShared};

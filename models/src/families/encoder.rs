@@ -18,7 +18,7 @@ fn stack(keys: &Keys<'_>, [hidden, heads, width, layers]: [&str; 4], is_gated: b
     Ok(Model { hidden, layers: vec![layer; keys.required_layers(layers)?], ..Model::default() })
 }
 
-/// A masked LM's head has a square layer before the vocabulary.
+/// Adds the embeddings and any masked-LM head, which has a square linear before the vocabulary projection.
 fn with_vocabulary(source: &Source<'_>, mut model: Model) -> Result<Model> {
     if source.has_lm_head() {
         model.outer.push(Linear::new("lm_head.dense", model.hidden, model.hidden, Sharding::Replicated));
@@ -58,7 +58,7 @@ pub fn modernbert(source: &Source<'_>) -> Result<Model> {
     with_vocabulary(source, stack(&source.keys, BERT_KEYS, true)?)
 }
 
-/// Its tokens are patches.
+/// A vision transformer, whose tokens are image patches.
 pub fn vit(source: &Source<'_>) -> Result<Model> {
     let mut model = stack(&source.keys, BERT_KEYS, false)?;
     model.left_out.push("the embeddings of patches and positions".to_owned());

@@ -11,26 +11,26 @@ const CHOSEN: &str = "num_experts_per_tok|experts_per_token|moe_k";
 
 #[derive(Clone, Copy)]
 pub enum Experts {
-    /// In every layer, and as wide as `intermediate_size`.
+    /// Experts in every layer, each as wide as `intermediate_size`.
     Everywhere,
-    /// In every few layers, but for those listed.
+    /// Experts in every `decoder_sparse_step`-th layer, except those in `mlp_only_layers`.
     Qwen,
-    /// The same, beside a gated shared expert of this default width.
+    /// As `Qwen`, with a gated shared expert of this default width.
     QwenWithShared(usize),
-    /// After the first few layers, beside shared experts.
+    /// Routed and shared experts, after the first few dense layers.
     DeepSeek,
-    /// In the listed layers or every few, beside one shared expert.
+    /// Routed experts and one shared expert, in the listed layers or at a fixed interval.
     Llama4,
-    /// In a range of layers, beside shared experts.
+    /// Routed and shared experts, in a range of layers.
     Ernie,
 }
 
 pub struct Mixture {
-    /// Whether each layer has it.
+    /// Whether each layer has the mixture.
     pub is_in: Vec<bool>,
     routing: Routing,
     width: usize,
-    /// Of all shared experts together, which run as one MLP.
+    /// The total width of the shared experts, which run as one MLP.
     shared_width: usize,
     has_shared_gate: bool,
 }

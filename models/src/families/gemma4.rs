@@ -8,7 +8,7 @@ use crate::layer::{Heads, Layer, Mlp};
 use crate::linear::{Linear, Sharding};
 use crate::model::Model;
 
-/// Unless `layer_types` says otherwise, the last of so many layers is global.
+/// Unless `layer_types` says otherwise, every sixth layer has global attention.
 const PERIOD: usize = 6;
 
 pub fn read(source: &Source<'_>) -> Result<Model> {

@@ -1,4 +1,4 @@
-//! Decoders with like layers, and keys of their own.
+//! GPT-style decoders, whose layers are all alike, and whose config keys differ from Llama's.
 
 use anyhow::Result;
 

@@ -10,7 +10,7 @@ use crate::linear::Sharding;
 pub enum Mixer {
     /// Multi-head or grouped-query attention.
     Attention,
-    /// Queries, keys and values come through narrow latents.
+    /// Multi-head latent attention (MLA): queries, keys and values are projected from low-rank latents.
     Latent,
     /// Latent attention over the tokens that an indexer picks.
     Indexed,

@@ -22,7 +22,7 @@ use crate::model::Model;
 
 /// Where models of several parts keep their language model.
 const TEXT_CONFIGS: &str = "text_config|llm_config|language_config";
-/// Keys by what their names contain, and the parts that they stand for.
+/// Substrings of config keys, and the part of the model that such a key stands for.
 const TOWERS: [(&[&str], &str); 3] = [
     (&["vision", "visual", "img_processor"], "the vision tower and its projector"),
     (&["audio", "speech"], "the audio tower"),
@@ -34,9 +34,9 @@ const TASK_HEADS: [&str; 4] = ["Classification", "ForQuestionAnswering", "ForMul
 struct Source<'a> {
     keys: Keys<'a>,
     family: &'a str,
-    /// The first of `architectures`, or nothing.
+    /// The first entry of `architectures`, or the empty string.
     class: &'a str,
-    /// `tie_word_embeddings`
+    /// The config's `tie_word_embeddings`.
     is_tied: Option<bool>,
 }
 
@@ -101,7 +101,7 @@ impl Source<'_> {
         }
     }
 
-    /// A bare class such as `BertModel` has none, unless the model's own code gives it one.
+    /// A bare class such as `BertModel` has no LM head, unless the model's own code gives it one.
     fn has_lm_head(&self) -> bool {
         let is_bare = self.class.ends_with("Model")
             && !["LMHead", "MTModel", "Chat"].iter().any(|word| self.class.contains(word))
@@ -116,7 +116,7 @@ impl Source<'_> {
 }
 
 impl Model {
-    /// Adds the token embeddings, and an LM head if `is_tied` says whether it shares them.
+    /// Adds the token embeddings and, if `is_tied` is `Some`, an LM head that is tied to them or not.
     pub(crate) fn add_vocabulary(&mut self, tokens: usize, width: usize, is_tied: Option<bool>) {
         self.add_table(tokens, width);
         let head = Linear::new("lm_head", width, tokens, Sharding::Vocabulary);

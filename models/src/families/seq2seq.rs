@@ -25,7 +25,7 @@ pub fn t5(source: &Source<'_>) -> Result<Model> {
     let mut layers = vec![Layer::plain(hidden, heads, mlp).in_encoder(); encoders];
     layers.extend(vec![decoder_layer(hidden, heads, mlp); decoders]);
     let mut model = Model { hidden, layers, ..Model::default() };
-    // Newer releases save every T5 as tied, and mark one whose head is its own by this key.
+    // Newer `transformers` releases save every T5 as tied, and mark an untied head with this key.
     let has_own_head = keys.flag("scale_decoder_outputs")? == Some(false);
     let is_tied = source.head(is_first).map(|is_tied| is_tied && !has_own_head);
     model.add_vocabulary(keys.size("vocab_size", if is_first { 32_128 } else { 250_112 })?, hidden, is_tied);

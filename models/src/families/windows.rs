@@ -83,7 +83,7 @@ fn is_local_by_rule(keys: &Keys<'_>, family: &str, index: usize) -> Result<bool>
     })
 }
 
-/// GPT-Neo's, whose layers are global and local in turn unless its config says otherwise.
+/// The window of each GPT-Neo layer. Global and local layers alternate, unless the config says otherwise.
 pub fn of_gpt_neo(keys: &Keys<'_>, layers: usize) -> Result<Vec<Window>> {
     let listed = match keys.per_layer("attention_layers", layers, &["global", "local"])? {
         Some(kinds) => Some(kinds),

@@ -2,14 +2,15 @@
 
 use anyhow::{Result, bail};
 
-/// Fitted to llama.cpp's layer and row splits of an 8B and a 70B model in Q4_0, on two RTX 3090s: the shares of memory's rate, of the
-/// 8-bit tensor cores' and of PCIe's, and the seconds of a layer's small kernels and of one hop over PCIe.
+/// The achieved fractions of memory bandwidth, int8 tensor-core rate and PCIe bandwidth, the time of a layer's small
+/// kernels, and PCIe's latency. All are fitted to llama.cpp's layer and row splits of an 8B and a 70B model in Q4_0, on
+/// two RTX 3090s.
 const MEMORY_SHARE: f64 = 0.967;
 const INTEGER_SHARE: f64 = 0.355;
 const PCIE_SHARE: f64 = 0.355;
 pub(super) const LAYER_SECONDS: f64 = 37.6e-6;
 const PCIE_HOP_SECONDS: f64 = 24e-6;
-/// Assumed: the shares of the 16-bit tensor cores' rate and of NVLink's, and one hop over that.
+/// Assumed, not fitted: the achieved fractions of 16-bit tensor-core rate and NVLink bandwidth, and NVLink's latency.
 const HALF_SHARE: f64 = 0.75;
 const NVLINK_SHARE: f64 = 0.7;
 const NVLINK_HOP_SECONDS: f64 = 5e-6;
@@ -24,7 +25,7 @@ pub struct Gpu {
     memory_rate: f64,
     /// Dense TOP/s with 8-bit integers, and with 16-bit floats and f32 accumulation.
     tensor_rates: [f64; 2],
-    /// GB/s in one direction, as for `nvlink_rate`.
+    /// PCIe bandwidth in GB/s in one direction. `nvlink_rate` has the same unit.
     pcie_rate: f64,
     nvlink_rate: f64,
     /// The most GPUs that NVLink joins.
@@ -43,7 +44,7 @@ impl Gpu {
     ];
 }
 
-/// What joins the GPUs.
+/// The interconnect between the GPUs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Link {
     /// 16 lanes of the card's generation.
@@ -63,9 +64,9 @@ pub struct Machine {
     /// Each GPU's memory.
     pub memory_bytes: f64,
     pub(super) memory_rate: f64,
-    /// Operations with quantised weights.
+    /// Operations a second with quantised weights.
     pub(super) integer_rate: f64,
-    /// Operations with 16-bit values.
+    /// Operations a second with 16-bit values.
     pub(super) half_rate: f64,
     pub(super) link_rate: f64,
     pub(super) hop_seconds: f64,

@@ -92,7 +92,7 @@ pub struct Setting<'a> {
     pub split: Split,
 }
 
-/// The values that a layer's attention reads of each token. A layer that caches none reads an earlier layer's.
+/// The cached values that a layer's attention reads per token. A layer that caches none reads an earlier layer's.
 fn read_values(layer: &Layer) -> usize {
     layer.heads.filter(|_| layer.cached_values == 0).map_or(layer.cached_values, |heads| 2 * heads.key_width())
 }
@@ -104,7 +104,7 @@ impl Setting<'_> {
         let fewest_heads = self.model.layers.iter().filter_map(|layer| layer.heads).map(|heads| heads.keys).min();
         match (self.split, fewest_heads) {
             (Split::Tensor, Some(heads)) if heads < gpus => {
-                return Err(format!("{heads} heads of keys cannot be shared among {gpus} GPUs"));
+                return Err(format!("{heads} key-value heads cannot be divided among {gpus} GPUs"));
             }
             (Split::Layer, _) if self.model.layers.len() < gpus => {
                 return Err(format!("there are fewer layers than {gpus} GPUs"));
@@ -220,7 +220,7 @@ impl Setting<'_> {
         if self.split != Split::Row || share.is_none() || machine.gpus == 1 {
             return own;
         }
-        // llama.cpp keeps these matrices apart, and sends each its input. All GPUs are served at once.
+        // llama.cpp does not fuse these matrices, and sends the input once for each. All GPUs are served at once.
         let matrices = match linear.name.rsplit('.').next() {
             Some("qkv") => 3.0,
             Some("gate_up") => 2.0,
