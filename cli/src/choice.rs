@@ -1,8 +1,8 @@
-//! A flag whose value is one of a library's, by name.
+//! A parser for flags that pick one of a library type's values by name.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-/// Parses one of the names, or an alias of it, into the value beside it.
+/// Parses a name in `choices`, or an alias of that name, into the value paired with it.
 pub fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [(impl Into<PossibleValue>, T); N],
 ) -> impl TypedValueParser<Value = T> {

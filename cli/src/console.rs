@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
 
-/// Writes a line of results. A reader that has seen enough, as `head` does, is no error.
+/// Writes a line to standard output. A closed pipe, as after `head`, is not an error.
 pub fn print(line: impl Display) -> Result<()> {
     match writeln!(io::stdout().lock(), "{line}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
@@ -31,7 +31,7 @@ pub fn print_table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> Result<(
     })
 }
 
-/// Whether nobody reads the results any more.
+/// Whether the reader of standard output has closed the pipe.
 pub fn is_closed() -> bool {
     CLOSED.load(Ordering::Relaxed)
 }

@@ -1,4 +1,4 @@
-//! The shape of a convolution. All that can be wrong with it is found before any operand is read.
+//! A convolution's flags and shapes, which are validated before any operand is read.
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
@@ -7,7 +7,7 @@ use tilewright::{Convolution, ImageLayout};
 use crate::precision::Precision;
 use crate::shape;
 
-pub const NO_WEIGHTS: &str = "only the weights of a product can be";
+pub const NO_WEIGHTS: &str = "only a GEMM's weights can be quantised";
 pub const NAMES: [&str; 3] = ["X", "DY", "DW"];
 
 #[derive(clap::Args)]
@@ -15,18 +15,18 @@ pub struct ConvolutionFlags {
     /// The size of a convolution's filter: RxS, or one number for both
     #[arg(long, value_name = "RxS", value_parser = parse_pair, allow_hyphen_values = true)]
     pub filter: Option<[usize; 2]>,
-    /// The step from one output to the next: one number, or HxW
+    /// The convolution's stride: one number, or HxW
     #[arg(long, value_name = "HxW", default_value = "1", requires = "filter")]
     #[arg(value_parser = parse_pair, allow_hyphen_values = true)]
     stride: [usize; 2],
-    /// The zeros around X: one number, HxW, or top,bottom,left,right
+    /// The zero padding around X: one number, HxW, or top,bottom,left,right
     #[arg(long, default_value = "0", requires = "filter", value_parser = parse_padding, allow_hyphen_values = true)]
     pad: [[usize; 2]; 2],
-    /// The step from one tap to the next: one number, or HxW
+    /// The filter's dilation: one number, or HxW
     #[arg(long, value_name = "HxW", default_value = "1", requires = "filter")]
     #[arg(value_parser = parse_pair, allow_hyphen_values = true)]
     dilation: [usize; 2],
-    /// The groups that share out the channels and the filters; C for a depthwise convolution
+    /// The number of groups that divide the channels and the filters; C for a depthwise convolution
     #[arg(long, value_name = "COUNT", default_value_t = 1, requires = "filter")]
     groups: usize,
     /// The order of the axes of X and DY
@@ -71,7 +71,7 @@ fn parse_padding(text: &str) -> Result<[[usize; 2]; 2], &'static str> {
 #[derive(Clone, Copy)]
 pub struct Layer {
     pub convolution: Convolution,
-    /// Of X and DY in the layout's order, and of DW.
+    /// The shapes of X and DY, in the layout's order, and of DW.
     pub shapes: [[usize; 4]; 3],
 }
 

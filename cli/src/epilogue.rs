@@ -1,4 +1,4 @@
-//! What every product can do to its sums: scale them, add them to a tensor, and apply a function.
+//! The epilogue flags that several commands share: scales, a tensor to add to, and an activation.
 
 use std::path::{Path, PathBuf};
 
@@ -10,10 +10,10 @@ use crate::tensor_file::TensorFile;
 
 #[derive(clap::Args)]
 pub struct ScaleFlags {
-    /// What the first operand's values are to be multiplied by, in place of a scale stored beside it
+    /// The scale that multiplies the first operand, in place of any scale stored with it
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     scale_a: Option<f32>,
-    /// What the second operand's values are to be multiplied by, likewise
+    /// The scale that multiplies the second operand, in place of any scale stored with it
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     scale_b: Option<f32>,
     /// Scales of the first operand, one for each row of the result
@@ -33,8 +33,8 @@ impl ScaleFlags {
         ]
     }
 
-    /// The scales of both operands: the flags', or else the `stored` ones. `arrange` gives those in the flag's file for
-    /// operand 0 or 1 the axes that the library takes.
+    /// Loads both operands' scales from the flags, or else from `stored`. `arrange` reshapes the scales that were read
+    /// from a flag's file, for operand 0 or 1, to the axes that the library takes.
     pub fn load(
         &self,
         device: &Device,
@@ -85,7 +85,7 @@ pub fn read_f32(path: &Path, device: &Device) -> Result<Tensor<f32>> {
     Ok(TensorFile::open(path)?.up_to_batch()?.upload(device, DType::F32)?.typed()?)
 }
 
-/// A row-major tensor to add to: the file's, or zeros.
+/// Creates a row-major output tensor to accumulate into, filled from `path` or else with zeros.
 pub fn start(flag: &str, path: Option<&Path>, dtype: DType, shape: &[usize], device: &Device) -> Result<Tensor> {
     let Some(path) = path else {
         return Ok(match dtype {

@@ -8,27 +8,27 @@ use crate::convolution::Layer;
 use crate::groups::Groups;
 use crate::precision::Precision;
 
-/// Kernels read an operand in place only if its lines are multiples of this.
+/// Kernels read an operand without a copy only if its rows are multiples of this many bytes.
 const ALIGN_BYTES: usize = 16;
-/// The least side of a tile that is not one of the narrow ones.
+/// The shortest side of any tile, apart from the narrow tiles for skinny GEMMs.
 const WIDE_TILE: usize = 64;
-/// The usual tile of a grouped GEMM. However small a group is, it takes whole ones.
+/// The usual tile of a grouped GEMM. Even the smallest group occupies whole tiles.
 const GROUP_TILE: [usize; 2] = [64, 128];
 
-/// What the flags say of the cost, beyond the shapes.
+/// The settings that affect the cost, apart from the shapes.
 #[derive(Clone, Copy)]
 pub struct Estimate {
     pub precision: Precision,
     pub is_portable: bool,
-    /// Whether the inputs are drawn, and not read from files.
+    /// Whether the inputs are random, and not read from files.
     pub is_random: bool,
     pub is_checked: bool,
 }
 
 impl Estimate {
-    /// `shapes` are those of A, B and D as they are held, and `transposed` says which operands are held transposed.
+    /// `shapes` are the stored shapes of A, B and D, and `transposed` says which operands are stored transposed.
     pub fn gemm(self, [batch, m, n, k]: [usize; 4], shapes: [&[usize]; 3], transposed: [bool; 2]) -> SimulatorCost {
-        // Only operands whose lines lie along K have narrow tiles.
+        // Narrow tiles exist only for two K-major operands.
         let output = if transposed == [false, true] { [m, n] } else { [m, n].map(|size| size.max(WIDE_TILE)) };
         self.with_the_rest(self.tiling(output).gemm([batch, m, n, k]) + self.copies(shapes), shapes)
     }
@@ -60,11 +60,11 @@ impl Estimate {
         let is_copied = |shape: &[usize; 4]| layout == ImageLayout::Nchw || !shape[3].is_multiple_of(chunk);
         let copy = |[a, b, c, line]: [usize; 4]| SimulatorCost::elementwise(&[a, b, c, line.div_ceil(chunk), chunk]);
         let copies = [x, dy].into_iter().filter(is_copied).map(copy).sum();
-        // Partial sums are stored, and then read, added and stored by a second kernel.
+        // Split-K stores partial sums, which a reduction kernel then reads, adds and stores.
         self.with_the_rest(products + copies + SimulatorCost::elementwise(&dw) * 3.0, layer.shapes())
     }
 
-    /// Adds making the operands, and reading and checking the result.
+    /// Adds to `kernels` the cost of creating the operands, and of reading and checking the result.
     fn with_the_rest(self, kernels: SimulatorCost, shapes @ [a, b, d]: [&[usize]; 3]) -> SimulatorCost {
         let make = if self.is_random { SimulatorCost::elementwise } else { SimulatorCost::on_host };
         let mut work = kernels + make(a) + make(b) + SimulatorCost::on_host(d);
@@ -78,7 +78,7 @@ impl Estimate {
         if self.is_checked { work + kernels.check(&shapes) } else { work }
     }
 
-    /// Those of the operands whose rows are not aligned. A lone vector is read in place.
+    /// The cost of copying operands whose rows are not 16-byte aligned. A single vector needs no copy.
     fn copies(self, [a, b, _]: [&[usize]; 3]) -> SimulatorCost {
         let copy = |shape: &[usize]| {
             let [ref batch @ .., rows, cols] = *shape else { return SimulatorCost::default() };

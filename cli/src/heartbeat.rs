@@ -1,4 +1,4 @@
-//! Shows that a long run on the simulator is getting on, in a terminal or in a log.
+//! Periodic progress messages for long runs on the simulator, in a terminal or in a log.
 
 use std::io::{self, IsTerminal};
 use std::thread;
@@ -13,7 +13,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Wipes any progress bar, which then draws itself again below the new line.
 const CLEAR_LINE: &str = "\r\x1b[2K";
 
-/// For a command that runs on `device`, a simulator.
+/// Starts progress messages for a command that runs on `device`, a simulator.
 pub fn of_device(device: Device) {
     start(move |_, _| match device.longest_estimate().as_secs() {
         0 => String::new(),
@@ -21,7 +21,7 @@ pub fn of_device(device: Device) {
     });
 }
 
-/// For one launch, which may be an endless loop.
+/// Starts progress messages for a single launch, which may be an endless loop.
 pub fn of_launch(step_limit: u64) {
     start(move |steps, seconds| {
         let left = time(step_limit.saturating_sub(steps) as f64 * seconds / steps.max(1) as f64);
@@ -29,7 +29,7 @@ pub fn of_launch(step_limit: u64) {
     });
 }
 
-/// Writes a line now and then until the process ends. `outlook` ends it, given the steps and the seconds so far.
+/// Prints a line periodically until the process ends. `outlook` gives its ending, from the steps and seconds so far.
 fn start(outlook: impl Fn(u64, f64) -> String + Send + 'static) {
     let (started, clear) = (Instant::now(), if io::stderr().is_terminal() { CLEAR_LINE } else { "" });
     thread::spawn(move || {

@@ -10,12 +10,12 @@ mod console;
 mod convolution;
 mod epilogue;
 mod estimate;
+mod gemm_flags;
 mod groups;
 mod heartbeat;
 mod model_flags;
 mod outcome;
 mod precision;
-mod product;
 mod ranking;
 mod recipe;
 mod report_file;
@@ -75,7 +75,7 @@ enum Command {
     Doctor,
     /// Compute D[M,N] = A[M,K] B[K,N]
     Gemm(gemm::Arguments),
-    /// Compute a product for each group of rows, as a mixture of experts does
+    /// Compute a grouped GEMM: one GEMM for each group of rows, as in a mixture of experts
     Grouped(grouped::Arguments),
     /// Compute the gradient of a convolution's weights, DW[K,R,S,C/groups]
     Wgrad(wgrad::Arguments),
@@ -83,11 +83,11 @@ enum Command {
     Variants(variants::Arguments),
     /// Print the PTX of a kernel
     Ptx(ptx::Arguments),
-    /// Rank the ways to compute a product, with reasons
+    /// Rank the candidate kernels for a GEMM or a weight gradient, with reasons
     Explain(explain::Arguments),
-    /// Time a product's likely candidates, and remember the fastest
-    Tune(product::ProductFlags),
-    /// Time a suite beside cuBLASLt
+    /// Time the likely candidates for a GEMM or a weight gradient, and remember the fastest
+    Tune(gemm_flags::GemmFlags),
+    /// Time a benchmark suite against cuBLASLt, cuDNN or PyTorch
     Bench(bench::Arguments),
     /// List a model's GEMMs, time them in each precision, and say which to train in
     Profile(profile::Arguments),

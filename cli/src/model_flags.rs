@@ -38,7 +38,7 @@ struct Sizes {
     /// Attention heads [default: as many as fill the hidden size]
     #[arg(long, value_name = "N", value_parser = positive, alias = "num_attention_heads")]
     heads: Option<usize>,
-    /// Heads of keys and values [default: heads]
+    /// Key-value heads [default: heads]
     #[arg(long, value_name = "N", value_parser = positive, requires = "heads")]
     kv_heads: Option<usize>,
     /// The size of a head [default: hidden / heads]
@@ -50,15 +50,15 @@ struct Sizes {
     /// The size of the vocabulary [default: no embeddings and no LM head]
     #[arg(long, value_name = "N", value_parser = positive)]
     vocab: Option<usize>,
-    /// Experts in place of each MLP
+    /// The number of experts that replace each MLP
     #[arg(long, value_name = "N", value_parser = positive, requires = "top_k")]
     experts: Option<usize>,
-    /// The experts that each token goes to
+    /// The number of experts that each token is routed to
     #[arg(long, value_name = "N", value_parser = positive, requires = "experts")]
     top_k: Option<usize>,
 }
 
-/// Reads a size, whose thousands may be set apart as in `15,872` or `15_872`.
+/// Parses a positive size, which may have thousands separators, as in `15,872` or `15_872`.
 pub fn positive(text: &str) -> Result<usize, String> {
     let is_grouped = text.split([',', '_']).skip(1).all(|digits| digits.len() == 3);
     let size = text.replace([',', '_'], "").parse().ok().filter(|size| is_grouped && (1..=MAX_SIZE).contains(size));
@@ -66,7 +66,7 @@ pub fn positive(text: &str) -> Result<usize, String> {
 }
 
 impl ModelFlags {
-    /// The model, and what to call it.
+    /// Returns the model's display name, and the model.
     pub fn load(&self) -> Result<(String, Model)> {
         if let Some(given) = &self.config {
             let name = given.display().to_string();

@@ -1,4 +1,4 @@
-//! What a command says of a product that it has run.
+//! The report that `gemm`, `grouped` and `wgrad` print after a run.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use crate::precision::Precision;
 use crate::tensor_file::Destination;
 use crate::{Global, Verdict, console, recipe};
 
-/// What is told of any operation's plan.
+/// The reported fields of a GEMM's or a weight gradient's plan.
 pub struct Planned {
     variant: &'static str,
     workspace_bytes: usize,
@@ -44,9 +44,9 @@ pub struct Outcome<'a> {
     pub equation: String,
     pub precision: Precision,
     pub plan: Planned,
-    /// With its name.
+    /// The result's name and tensor.
     pub result: (&'a str, &'a Tensor),
-    /// Where it was written.
+    /// Where the result was written, if it was.
     pub destination: Option<&'a Destination>,
     pub report: Option<Report>,
     /// The command's own entries of the JSON object.
@@ -85,7 +85,7 @@ impl Outcome<'_> {
     fn to_table(&self) -> Result<Vec<[String; 2]>> {
         let ((name, result), mut rows) = (self.result, Vec::new());
         let mut say = |label: &str, value: String| rows.push([label.to_owned(), value]);
-        say("product", self.equation.clone());
+        say("problem", self.equation.clone());
         say("device", result.device().description().name.clone());
         self.precision.recipe.iter().for_each(|&it| say("recipe", recipe::describe(it, self.report.is_some())));
         say("variant", self.plan.variant.to_owned());

@@ -1,11 +1,11 @@
-//! What selection and tuning say of any operation, in one form.
+//! The results of selection and tuning, in one form for every operation.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tilewright::{Candidate, Explanation, Tuning, Variant};
 
-/// One way to compute it.
+/// One candidate, with its modelled and measured times.
 pub struct Ranked {
     pub label: String,
     pub modelled_us: f64,
@@ -44,7 +44,7 @@ impl<V: Variant> From<Candidate<V>> for Ranked {
 }
 
 pub struct Ranking {
-    /// The choice first.
+    /// The candidates, with the selected one first.
     pub candidates: Vec<Ranked>,
     /// Each other variant's name, and what rules it out.
     pub excluded: Vec<(&'static str, String)>,

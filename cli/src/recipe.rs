@@ -27,13 +27,13 @@ impl Quantizing {
         Ok(Some(Self { recipe, pass, accumulation: recipe.accumulation(pass) }))
     }
 
-    /// The copy of `tensor` whose last axis is the summed one.
+    /// Quantises `tensor`, and returns the copy whose last axis is the reduction axis.
     fn quantize(&self, tensor: &Tensor, role: Role, copies: Copies) -> Result<Scaled> {
         let quantized = Quantizer::new(tensor.device(), self.recipe, role)?.quantize(tensor, copies)?;
         Ok(quantized.rowwise().or(quantized.columnwise()).expect("one copy was asked for").clone())
     }
 
-    /// The pass's operands, x and W, dy and W, or dy and x, with the axes that they have in a layer.
+    /// Quantises the pass's operands (x and W, dy and W, or dy and x), which have the axis order of a linear layer.
     pub fn factors(&self, operands: [&Tensor; 2]) -> Result<Factors> {
         let (roles, by_columns) = match self.pass {
             Pass::Fprop => ([Role::Input, Role::Weight], [false, false]),
@@ -46,7 +46,7 @@ impl Quantizing {
         Ok((0..2).filter(|&at| by_columns[at]).fold(factors, Factors::transposed))
     }
 
-    /// A convolution's x or dy in 8 bits, and its one scale.
+    /// Quantises a convolution's x or dy to fp8, and returns it with its per-tensor scale.
     pub fn images(&self, tensor: &Tensor, role: Role) -> Result<(Tensor, Tensor<f32>)> {
         let (device, recipe, shape) = (tensor.device(), self.recipe, tensor.shape());
         let has_one_scale = matches!(recipe, Recipe::Delayed(_) | Recipe::Current(_));
@@ -66,7 +66,6 @@ impl Quantizing {
     }
 }
 
-/// What a report says of a recipe.
 pub fn describe(recipe: Recipe, is_checked: bool) -> String {
     let how = match recipe {
         _ if recipe.is_emulated() => format!("emulated: widened exactly to {} for the tensor cores", DType::BF16),

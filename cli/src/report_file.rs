@@ -1,4 +1,4 @@
-//! The files that `--out` and `--chart` ask for. Each is tried before any time is spent, and written whole.
+//! The files of `--out` and `--chart`. Each is checked for writability before any work, and replaced atomically.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use crate::console;
 use crate::tensor_file::WholeFile;
 
 pub struct ReportFile {
-    /// As the user spelt it.
+    /// The path as the user gave it.
     path: PathBuf,
     file: WholeFile,
 }
@@ -32,7 +32,7 @@ pub fn check_chart_name(path: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-/// A name from outside, as one line that a table or an SVG can hold: XML forbids most control characters.
+/// Replaces control characters with spaces, so that a name stays on one line of a table, and is legal in SVG.
 pub fn printable(name: &str) -> String {
     name.replace(|letter: char| letter.is_control() || matches!(letter, '\u{FFFE}' | '\u{FFFF}'), " ")
 }

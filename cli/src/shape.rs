@@ -1,4 +1,4 @@
-//! The size of a product on the command line.
+//! Parsers for the shapes of GEMMs and convolutions on the command line.
 
 pub const TIMES: [char; 3] = ['x', 'X', '×'];
 
@@ -11,7 +11,7 @@ pub fn parse(text: &str) -> Result<[usize; 3], &'static str> {
     sizes(text).and_then(|sizes| sizes.try_into().ok()).ok_or("a shape is MxNxK, as in 512x512x512")
 }
 
-/// A shape whose rows the sizes of its groups may decide.
+/// A GEMM's shape whose row count may be left out, for the group sizes to decide.
 #[derive(Clone, Copy)]
 pub struct OpenShape {
     pub rows: Option<usize>,
@@ -35,7 +35,6 @@ pub fn parse_convolution(text: &str) -> Result<[usize; 5], &'static str> {
 
 pub const CONVOLUTION: &str = "a convolution's shape is NxHxWxCxK in every layout, as in 64x56x56x64x128";
 
-/// The shape of any operation.
 #[derive(Clone, Copy)]
 pub enum AnyShape {
     Product(OpenShape),

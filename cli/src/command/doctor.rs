@@ -74,7 +74,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
     Ok(Verdict::Passed)
 }
 
-/// The instruction set that an operation takes with these inputs and this accumulation, portable or not, if it runs.
+/// Finds an operation's architecture for an input type, an accumulation and `--portable`; `None` if no kernel runs.
 type Path = fn(&Device, DType, Accumulation, bool) -> Option<Arch>;
 
 fn gemm_path(device: &Device, dtype: DType, accumulation: Accumulation, portable: bool) -> Option<Arch> {
@@ -93,7 +93,7 @@ fn paths_json(paths: &[(&str, Option<Arch>)]) -> Value {
     paths.iter().map(|(precision, arch)| (*precision, json!(arch.map(Arch::name)))).collect()
 }
 
-/// For each precision.
+/// The architecture that `path` finds for each input precision.
 fn paths(device: &Device, portable: bool, path: Path) -> Vec<(&'static str, Option<Arch>)> {
     let path = |dtype, accumulation| path(device, dtype, accumulation, portable);
     let whole = [DType::F32, DType::F16, DType::BF16, DType::E4M3, DType::E5M2];

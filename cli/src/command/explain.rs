@@ -7,17 +7,17 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use tilewright::DeviceDescription;
 
-use crate::product::{Product, ProductFlags};
+use crate::gemm_flags::{GemmFlags, Product};
 use crate::ranking::{Ranked, Ranking};
 use crate::{Global, Verdict, console};
 
-/// The candidates that are listed unless all are asked for.
+/// The number of candidates listed without `--all`.
 const LISTED: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    product: ProductFlags,
+    product: GemmFlags,
     /// Explain for this card, which need not be present, and not for the device
     #[arg(long, ignore_case = true)]
     gpu: Option<Card>,
@@ -84,7 +84,7 @@ pub fn print_choice(product: &Product<'_>, device: &DeviceDescription, ranking: 
     let basis = if ranking.is_tuned { "the fastest when it was tuned" } else { "by the cost model" };
     let stands_for = if device.is_simulated { ", modelled as an H100" } else { "" };
     let mut rows = vec![
-        ("product", product.to_string()),
+        ("problem", product.to_string()),
         ("device", format!("{}{stands_for}", device.name)),
         ("choice", format!("{} ({basis})", ranking.candidates[0].label)),
     ];
@@ -92,7 +92,7 @@ pub fn print_choice(product: &Product<'_>, device: &DeviceDescription, ranking: 
     console::print_table(&rows.into_iter().map(|(label, text)| [label.to_owned(), text]).collect::<Vec<_>>())
 }
 
-/// Each beside the first: by measured times if both have one, and otherwise by the model's.
+/// Prints each candidate's time relative to the first one's: measured if both were timed, and otherwise modelled.
 pub fn print_candidates(candidates: &[Ranked]) -> Result<()> {
     let mut rows = vec![["candidate", "model us", "measured", "time", "why"].map(str::to_owned)];
     rows.extend(candidates.iter().map(|it| {

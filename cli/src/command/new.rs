@@ -24,11 +24,11 @@ const FILES: [(&str, &str); 8] = templates!(
     "benches/kernels.rs"
 );
 
-/// The packages that it depends on, with their folders in a checkout.
+/// The packages that the new crate depends on, each with its folder in a Tilewright checkout.
 const PACKAGES: [(&str, &str); 3] =
     [("tilewright", "runtime"), ("tilewright-dsl", "kernel-dsl"), ("tilewright-codegen", "codegen")];
 
-/// Rust's keywords, the crates that it would hide, and cargo's own folders.
+/// Names that a new crate cannot have: Rust's keywords, crates that it would shadow, and cargo's own folders.
 const RESERVED: &str = "abstract as async await become box break const continue crate do dyn else enum extern false final fn for gen \
     if impl in let loop macro match mod move mut override priv pub ref return self Self static struct super trait true try type \
     typeof unsafe unsized use virtual where while yield alloc core proc_macro std test tilewright tilewright_codegen \
@@ -36,7 +36,7 @@ const RESERVED: &str = "abstract as async await become box break const continue 
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The folder to make. Its last part names the crate
+    /// The folder to create. Its last path component names the crate
     name: PathBuf,
     /// Depend on Tilewright by this git URL
     #[arg(long, value_name = "URL", conflicts_with = "path")]
@@ -51,7 +51,7 @@ fn is_checkout(folder: &Path) -> bool {
 }
 
 impl Arguments {
-    /// How a manifest finds the package in this folder. JSON's strings are TOML's too.
+    /// The `git`, `path` or `version` key for the package in folder `part`. A JSON string is also a valid TOML string.
     fn source(&self, part: &str) -> Result<String> {
         if let Some(url) = &self.git {
             return Ok(format!("git = {}", json!(url)));
@@ -62,7 +62,7 @@ impl Arguments {
         };
         ensure!(
             is_checkout(checkout),
-            "{} is no checkout of Tilewright: name the folder that has runtime/",
+            "{} is not a checkout of Tilewright: name the folder that has runtime/",
             checkout.display()
         );
         let folder = fs::canonicalize(checkout)?.join(part);
@@ -85,7 +85,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         "the name `{package}` is reserved; choose another"
     );
     let is_free = !folder.exists() || fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_none());
-    ensure!(is_free, "{shown} exists, and is no empty folder; choose another name");
+    ensure!(is_free, "{shown} exists, and is not an empty folder; choose another name");
 
     let mut values = vec![("package", package.to_string()), ("crate", identifier)];
     for (name, part) in PACKAGES {

@@ -4,11 +4,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::explain;
-use crate::product::{Product, ProductFlags};
+use crate::gemm_flags::{GemmFlags, Product};
 use crate::ranking::Timed;
 use crate::{Global, Verdict, console};
 
-pub fn run(flags: &ProductFlags, global: &Global) -> Result<Verdict> {
+pub fn run(flags: &GemmFlags, global: &Global) -> Result<Verdict> {
     let (product, device) = (Product::new(flags, global)?, global.open_device()?);
     let Timed { mut ranking, rejected, file } = product.tune(&device)?;
     for (candidate, complaint) in &rejected {

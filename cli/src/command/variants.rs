@@ -16,7 +16,7 @@ pub struct Arguments {
 /// A variant of any operation.
 struct Listed {
     name: &'static str,
-    /// `gemm`, `conv`, or the passes of `grouped` that it runs.
+    /// What the variant computes: `gemm`, `conv`, or some passes of `grouped`.
     uses: &'static [&'static str],
     inputs: (DType, DType),
     layouts: [String; 2],
@@ -77,7 +77,7 @@ pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict>
         return Ok(Verdict::Passed);
     }
     let header =
-        ["name", "for", "inputs", "layouts", "sums", "tile", "stages", "cluster", "threads", "shared bytes", "arch"];
+        ["name", "for", "inputs", "layouts", "accum", "tile", "stages", "cluster", "threads", "shared bytes", "arch"];
     let mut rows = vec![header.map(String::from)];
     rows.extend(families.iter().flatten().map(variant_row));
     rows.extend(others.into_iter().map(|kernel| row(kernel.name, ["-"; 7].map(String::from), Some(kernel))));

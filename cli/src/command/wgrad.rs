@@ -24,13 +24,13 @@ pub struct Arguments {
     /// The convolution's input, with its axes in the layout's order, as FILE.npy, FILE.npz[:NAME] or FILE.safetensors[:NAME]
     #[arg(long, value_name = "TENSOR")]
     x: Option<PathBuf>,
-    /// The gradient of its output, likewise
+    /// The gradient of the convolution's output, in the same layout and formats as --x
     #[arg(long, value_name = "TENSOR")]
     dy: Option<PathBuf>,
     /// Use standard normal data instead of files: N images of H by W with C channels, and K filters
     #[arg(long, value_name = "NxHxWxCxK", value_parser = shape::parse_convolution, conflicts_with_all = ["x", "dy"])]
     shape: Option<[usize; 5]>,
-    /// The seed of that data
+    /// The seed of the random data
     #[arg(long, default_value_t = 0, conflicts_with_all = ["x", "dy"])]
     seed: u64,
     #[command(flatten)]
@@ -39,10 +39,10 @@ pub struct Arguments {
     precision: PrecisionFlags,
     #[command(flatten)]
     recipe: RecipeFlag,
-    /// What the values of X are to be multiplied by, in place of a scale stored beside it
+    /// The scale that multiplies X, in place of any scale stored with it
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     scale_a: Option<f32>,
-    /// What the values of DY are to be multiplied by, likewise
+    /// The scale that multiplies DY, in place of any scale stored with it
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     scale_b: Option<f32>,
     /// Add to this existing gradient, [K,R,S,C/groups]
@@ -51,7 +51,7 @@ pub struct Arguments {
     /// Use this variant instead of the selector's choice
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
-    /// Cut the sum over the pixels into at most this many parts
+    /// Split-K: divide the reduction over pixels into at most this many K-splits
     #[arg(long, value_name = "PARTS", value_parser = clap::value_parser!(u32).range(1..))]
     split: Option<u32>,
     /// Compare DW with a direct f64 convolution

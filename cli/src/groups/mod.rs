@@ -1,4 +1,4 @@
-//! The shape of a grouped product. All that can be wrong with it is found before any operand is read.
+//! A grouped GEMM's flags and shapes, which are validated before any operand is read.
 
 pub mod pass;
 mod sizes;
@@ -14,19 +14,19 @@ use tilewright::{GroupedGemm, QuantizedWeights, Tensor};
 
 #[derive(clap::Args)]
 pub struct GroupFlags {
-    /// Which GEMM of a mixture of experts
+    /// The pass of a mixture-of-experts layer to compute
     #[arg(long, requires = "sizes", value_parser = pass::names())]
     pub pass: Option<Pass>,
     /// The rows of each group: 3,0,130, or 8x512 for eight of 512, or a tensor of integers
     #[arg(long, requires = "pass", allow_hyphen_values = true)]
     sizes: Option<PathBuf>,
-    /// In the forward pass, X is [G,R,K], and only the first rows of each group count
+    /// In the forward pass, X is [G,R,K], and --sizes gives the number of valid rows in each group
     #[arg(long, requires = "pass")]
     masked: bool,
-    /// W is held as [G,K,N]
+    /// W is stored as [G,K,N]
     #[arg(long, requires = "pass")]
     transpose_w: bool,
-    /// The rows of a usual group, for the selector [default: T/G, or R if masked]
+    /// The rows of a typical group, for the selector [default: T/G, or R if masked]
     #[arg(long, value_name = "ROWS", requires = "pass")]
     expected_rows: Option<usize>,
 }
@@ -43,13 +43,13 @@ pub struct Groups {
     expected_rows: Option<usize>,
 }
 
-/// Such as `[G, N, K]`.
+/// Formats axis letters such as `GNK` as `[G, N, K]`.
 fn spelled(axes: &str) -> String {
     format!("[{}]", axes.chars().map(String::from).collect::<Vec<_>>().join(", "))
 }
 
 impl GroupFlags {
-    /// Groups whose axes are still empty.
+    /// Reads the pass and the sizes, and leaves `rows`, `n` and `k` at 0.
     fn start(&self, is_masked: bool) -> Result<Groups> {
         let (pass, sizes) = self.pass.zip(self.sizes.as_deref()).context("give both --pass and --sizes")?;
         ensure!(!is_masked || pass == Pass::Fprop, "--masked is for the forward pass, not {}", pass.name());
@@ -64,7 +64,7 @@ impl GroupFlags {
         Groups { rows: rows.unwrap_or(least_rows), n, k, ..groups }.within_rows()
     }
 
-    /// For the files of the pass's two operands.
+    /// Takes the shape from the files of the pass's two operands.
     pub fn with_files(&self, files: &[TensorFile; 2]) -> Result<Groups> {
         let groups = self.start(self.masked || (self.pass == Some(Pass::Fprop) && files[0].batch().is_some()))?;
         let (names, axes, count) = (pass::tensors(groups.pass), groups.held_axes(), groups.sizes.len());
@@ -111,12 +111,12 @@ impl Groups {
         self.sizes.iter().fold(0, |sum: usize, &size| sum.saturating_add(size as usize))
     }
 
-    /// The group with the most rows, and those.
+    /// The index and the row count of the largest group.
     fn largest(&self) -> (usize, usize) {
         self.sizes.iter().map(|&size| size as usize).enumerate().max_by_key(|&(_, size)| size).unwrap_or_default()
     }
 
-    /// The shape that has the axes of these letters.
+    /// The shape for a string of axis letters, such as `GNK`.
     pub fn shape(&self, axes: &str) -> Vec<usize> {
         let size = |letter| match letter {
             'G' => self.sizes.len(),
@@ -132,22 +132,22 @@ impl Groups {
         [first, if self.transposes_w { "GKN" } else { second }, result]
     }
 
-    /// Of the two operands and the result, as they are held.
+    /// The stored shapes of the two operands and the result.
     pub fn shapes(&self) -> [Vec<usize>; 3] {
         self.held_axes().map(|axes| self.shape(axes))
     }
 
-    /// Operands as they are held, with the axes that the library takes.
+    /// Converts the stored operands to the axis order that the library takes.
     pub fn orient(&self, [first, second]: [Tensor; 2]) -> [Tensor; 2] {
         [first, self.orient_one(1, &second)]
     }
 
-    /// The same for a tensor that has the axes of operand 0 or 1, as its scales do.
+    /// Converts a tensor with the stored axes of operand 0 or 1, such as its scales, to the library's axis order.
     pub fn orient_one<T>(&self, operand: usize, held: &Tensor<T>) -> Tensor<T> {
         if operand == 1 && self.transposes_w { held.t() } else { held.clone() }
     }
 
-    /// Which axis of each operand, as it is held, the pass sums over.
+    /// The index of the reduction axis in each stored operand.
     pub fn summed_axes(&self) -> [Option<usize>; 2] {
         [0, 1].map(|operand| self.held_axes()[operand].find(pass::summed(self.pass)))
     }
@@ -155,10 +155,10 @@ impl Groups {
     /// Why the second operand cannot be quantised, if it cannot.
     pub fn weights_obstacle(&self) -> Option<&'static str> {
         (self.pass != Pass::Fprop || self.transposes_w)
-            .then_some("blocks must lie along the summed axis, as those of W[G,N,K] do in the forward pass")
+            .then_some("blocks must lie along the reduction axis, as those of W[G,N,K] do in the forward pass")
     }
 
-    /// Any `weights` take the second operand's place.
+    /// Builds the pass's grouped GEMM. Quantised `weights`, if given, replace the second operand.
     pub fn gemm<'a>(
         &self,
         [first, second]: &'a [Tensor; 2],

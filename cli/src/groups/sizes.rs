@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::shape::TIMES;
 use crate::tensor_file::{Encoding, TensorFile, names_a_file};
 
-/// It is checked here too, so that a longer list is never built.
+/// The library's limit, checked here too so that a longer list is never allocated.
 const MOST_GROUPS: usize = tilewright::GroupedGemm::MOST_GROUPS;
 
-/// At least one size, and none below 0.
+/// Reads `--sizes`. The result has at least one size, and none is negative.
 pub fn read(spelling: &Path) -> Result<Vec<i32>> {
     let text = spelling.to_string_lossy();
     let sizes = match parse(&text) {
@@ -48,13 +48,13 @@ fn read_file(spelling: &Path) -> Result<Vec<i32>> {
 }
 
 fn check_count(groups: u128) -> Result<()> {
-    ensure!(groups > 0, "there are no sizes, and a product has at least one group");
+    ensure!(groups > 0, "there are no sizes, and a grouped GEMM needs at least one group");
     ensure!(groups <= MOST_GROUPS as u128, "there are {groups} groups, and at most {MOST_GROUPS} are allowed");
     Ok(())
 }
 
 fn checked(group: usize, size: f64) -> Result<i32> {
-    ensure!(size.fract() == 0.0, "group {group} has {size} rows, which is no whole number");
+    ensure!(size.fract() == 0.0, "group {group} has {size} rows, which is not a whole number");
     ensure!(size >= 0.0, "group {group} has {size} rows, and a size cannot be negative");
     ensure!(size <= i32::MAX.into(), "group {group} has {size} rows, and at most {} are allowed", i32::MAX);
     Ok(size as i32)

@@ -1,4 +1,4 @@
-//! The types of a product's two operands and of its result, and how it sums.
+//! The types of a GEMM's operands and result, and its accumulation mode.
 
 mod spelling;
 mod stored_scales;
@@ -26,7 +26,7 @@ pub struct PrecisionFlags {
     #[arg(long, value_name = "DTYPE", default_value = "f32")]
     #[arg(value_parser = AnySpelling(EnumValueParser::<OutputType>::new()))]
     out_dtype: OutputType,
-    /// Leave 8-bit sums in the tensor cores, or round quantised weights to the other operand's type: faster, and less accurate
+    /// Accumulate fp8 without promotion, or round quantised weights to the other operand's type: faster, less accurate
     #[arg(long)]
     fast: bool,
 }
@@ -114,15 +114,15 @@ pub struct Precision {
     pub inputs: [DType; 2],
     pub output: DType,
     pub accumulation: Accumulation,
-    /// What the inputs are then quantised by.
+    /// The recipe that quantises the inputs before the GEMM.
     pub recipe: Option<Recipe>,
-    /// The format of the second operand, if that is quantised. Its entry of `inputs` is then the first one's.
+    /// The format of the second operand, if it is quantised. `inputs[1]` then equals `inputs[0]`.
     pub weights: Option<WeightFormat>,
 }
 
 impl PrecisionFlags {
-    /// For the operands of these names. What the flags leave open, their files decide. `obstacle` says why the second cannot
-    /// stay quantised, if it cannot.
+    /// Resolves the operands' types from the flags, or else from `files`. `names` are the operands' names in messages.
+    /// `obstacle`, if given, is the reason why the second operand cannot stay quantised.
     pub fn resolve(
         &self,
         names: [&str; 2],
@@ -156,7 +156,7 @@ impl PrecisionFlags {
             "{first} is {a} and {second} is {b}, but only the two 8-bit types can be mixed; choose one for both with \
              --dtype"
         );
-        ensure!(!self.fast || a.is_fp8(), "--fast is for e4m3, e5m2 and quantised weights; {a} always sums in f32");
+        ensure!(!self.fast || a.is_fp8(), "--fast is for e4m3, e5m2 and quantised weights; {a} accumulates in f32");
         for (operand, name) in names.into_iter().enumerate() {
             if let (None, Some(held)) = (asked[operand], encodings[operand])
                 && held != Encoding::Float(inputs[operand])
@@ -192,20 +192,20 @@ impl PrecisionFlags {
     }
 }
 
-/// Why the B of a dense product cannot be quantised, if it cannot.
+/// Why the B of a dense GEMM cannot be quantised, if it cannot.
 pub fn weights_obstacle(transposes_b: bool) -> Option<&'static str> {
     (!transposes_b).then_some("blocks must lie along K, as they do with --transpose-b")
 }
 
-/// An operand with no type that a kernel takes, as with f64 or integers, follows the other. If neither has one,
-/// they are f32, or bf16 where that holds every value.
+/// Chooses the input types. An operand whose type no kernel takes, such as f64 or an integer, gets the other operand's
+/// type. If neither has a usable type, both become f32, or bf16 where that holds every value.
 fn input_types(asked: [Option<DType>; 2], files: Option<&[TensorFile; 2]>) -> [DType; 2] {
     let Some(files) = files else { return asked.map(|asked| asked.unwrap_or(DType::BF16)) };
     let held = [0, 1].map(|operand| match files[operand].encoding {
         Encoding::Float(dtype) if dtype != DType::F64 => asked[operand].or(Some(dtype)),
         _ => asked[operand],
     });
-    // A weight with a scale is stored in 8 bits only to save room, and is widened for an input that is not.
+    // A scaled weight is stored in 8 bits only to save memory, so it is widened unless the other operand is fp8.
     let is_widened = |operand: usize| {
         asked[operand].is_none() && files[operand].scale.is_some() && !held[1 - operand].is_some_and(DType::is_fp8)
     };
@@ -218,7 +218,7 @@ fn input_types(asked: [Option<DType>; 2], files: Option<&[TensorFile; 2]>) -> [D
 fn tell_rounded(name: &str, held: Encoding, dtype: DType) {
     // Every wider type holds all the values of a byte.
     if held.bytes() > 1 {
-        console::tell(format_args!("note: {name} holds {held}, and is rounded to {dtype}; --dtype chooses"));
+        console::tell(format_args!("note: {name} holds {held}, and is rounded to {dtype}; --dtype overrides"));
     }
 }
 
@@ -231,18 +231,18 @@ impl Precision {
         self.accumulation == Accumulation::Tf32
     }
 
-    /// Of the two operands and the result.
+    /// The types of the two operands and the result.
     pub fn dtypes(self) -> [DType; 3] {
         [self.inputs[0], self.inputs[1], self.output]
     }
 
-    /// The same as the flags spell them.
+    /// The types of the two operands and the result, as the flags spell them.
     pub fn names(self) -> [&'static str; 3] {
         let [a, b] = self.inputs.map(|dtype| if self.is_tf32() { "tf32" } else { dtype.name() });
         [a, self.weights.map_or(b, WeightFormat::name), self.output.name()]
     }
 
-    /// A product of tensors with these names and shapes, the result's last, in one line.
+    /// Formats the GEMM as a one-line equation. `names` and `shapes` list the two operands, and then the result.
     pub fn equation(self, names: [&str; 3], shapes: [&[usize]; 3]) -> String {
         let [a, b, d] = [0, 1, 2].map(|at| format!("{}{:?} {}", names[at], shapes[at], self.names()[at]));
         format!("{d} = {a} x {b}")
@@ -251,7 +251,7 @@ impl Precision {
     /// Refuses tensors of these names and shapes if the device cannot hold them.
     pub fn fit(self, device: &Device, [a, b, d]: [&str; 3], shapes: [&[usize]; 3]) -> Result<()> {
         let mut sizes = self.dtypes().map(|dtype| dtype.bytes() as f64);
-        // Blocks are on the device twice while they are rearranged.
+        // Quantised weights take twice their size on the device while they are repacked.
         sizes[1] = self.weights.map_or(sizes[1], |format| 2.0 * format.value_bytes());
         let bytes = |(shape, size): (&[usize], f64)| shape.iter().fold(size, |bytes, &size| bytes * size as f64);
         let (needed, free): (f64, _) = (shapes.into_iter().zip(sizes).map(bytes).sum(), device.free_bytes()?);
@@ -265,8 +265,8 @@ impl Precision {
         Ok(())
     }
 
-    /// Both operands on the device: from their files, or else random, with these shapes. If the second is quantised, its
-    /// tensor is only a placeholder.
+    /// Loads both operands onto the device from `files`, or else draws random ones of these `shapes`. If the second
+    /// operand is quantised, its tensor is only a placeholder, and the returned weights hold the data.
     pub fn load(
         self,
         device: &Device,

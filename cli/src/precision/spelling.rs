@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, Command, Error};
 
 const LIBRARIES: [&str; 8] = ["torch.", "numpy.", "np.", "jax.numpy.", "jnp.", "ml_dtypes.", "tl.", "tf."];
-/// Our name for each type, and the others without their underscores and hyphens.
+/// Our name for each type, and other libraries' names for it without underscores and hyphens.
 const NAMES: [(&str, &[&str]); 7] = [
     ("f64", &["fp64", "float64", "double"]),
     ("f32", &["fp32", "float32", "float", "single"]),
@@ -18,7 +18,7 @@ const NAMES: [(&str, &[&str]); 7] = [
     ("e5m2", &["f8e5m2", "fp8e5m2", "float8e5m2", "float8e5"]),
 ];
 
-/// Our name for the type of this spelling, with any `-fast` after it. Any other text is only made lower case.
+/// Translates a type's name to ours, keeping any `-fast` suffix. Other text is only made lower case.
 pub fn own_name(spelling: &str) -> String {
     let lower = spelling.to_lowercase();
     let bare = LIBRARIES.iter().find_map(|library| lower.strip_prefix(library)).unwrap_or(&lower);
@@ -28,7 +28,7 @@ pub fn own_name(spelling: &str) -> String {
     known.map_or(lower, |(own, _)| format!("{own}{suffix}"))
 }
 
-/// Makes a parser of our own names for types take every usual spelling of them.
+/// Wraps a parser of our type names, so that it also accepts other libraries' spellings.
 #[derive(Clone)]
 pub struct AnySpelling<P>(pub P);
 

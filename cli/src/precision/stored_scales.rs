@@ -1,8 +1,8 @@
 //! How a GEMM applies the scales that are stored beside its operands.
 //!
-//! A scale that is constant along K multiplies the sums, and one for each 128 values along K goes to the block-scaled
-//! fp8 kernels. Both leave the stored elements as they are. Any other scale stays with its file, which multiplies
-//! the elements as it reads them; that needs a type wider than 8 bits.
+//! A scale that is constant along K multiplies the accumulator in the epilogue. Scales for every 128 values along K go
+//! to the block-scaled fp8 kernels. Both leave the stored elements unchanged. Any other scale is multiplied into the
+//! elements as the file is read, which needs a type wider than 8 bits.
 
 use anyhow::{Result, ensure};
 use tilewright::{Accumulation, DType, Device, Tensor};
@@ -25,12 +25,12 @@ pub struct StoredScales([Option<Operand>; 2]);
 struct Operand {
     spelling: String,
     shape: Vec<usize>,
-    /// The axis that is K. A convolution sums over several.
+    /// The index of the reduction axis; `None` for a convolution, which reduces over several axes.
     summed: Option<usize>,
     scale: Option<(Route, StoredScale)>,
 }
 
-/// The same on the device, each with the axes of its operand's file.
+/// The stored scales on the device, each with the axis order of its operand's file.
 pub struct KernelScales {
     pub epilogue: [Option<Tensor<f32>>; 2],
     pub blocks: Option<[Tensor<f32>; 2]>,
@@ -48,7 +48,7 @@ impl KernelScales {
 
 fn route(scale: &StoredScale, summed: Option<usize>, precision: Precision) -> Route {
     let is_requantized = precision.recipe.is_some() || precision.weights.is_some();
-    // Those of the block-scaled kernels.
+    // The input types that the block-scaled kernels take.
     let has_block_types = precision.inputs[0].is_fp8() && precision.inputs[1] == DType::E4M3;
     match summed.map(|axis| scale.spans[axis]) {
         _ if is_requantized => Route::Elements,
@@ -60,8 +60,8 @@ fn route(scale: &StoredScale, summed: Option<usize>, precision: Precision) -> Ro
 }
 
 impl StoredScales {
-    /// Takes from the files the scales that a kernel can apply. If one that stays would have to be applied in 8 bits,
-    /// `precision` becomes f32, unless the flags asked for those types.
+    /// Moves out of `files` the scales that a kernel can apply. If a remaining scale would have to be multiplied into
+    /// fp8 elements, the input types become f32; if the flags asked for fp8, that is an error.
     pub fn take(
         files: Option<&mut [TensorFile; 2]>,
         summed: [Option<usize>; 2],
@@ -74,7 +74,7 @@ impl StoredScales {
             if route(scale, summed, *precision) == Route::Elements {
                 ensure!(
                     flags.dtype.is_none() && flags.dtype_b.is_none() && !flags.fast,
-                    "the scale {scale} of {} changes along the summed axis, and no kernel for {} x {} can apply it; \
+                    "the scale {scale} of {} changes along the reduction axis, and no kernel for {} x {} can apply it; \
                      check the transposes, or widen the operands with --dtype bf16 or f32",
                     file.spelling.display(),
                     precision.inputs[0],
@@ -102,7 +102,7 @@ impl StoredScales {
 
     pub fn load(&self, device: &Device) -> Result<KernelScales> {
         let [Some(a), Some(b)] = &self.0 else { return Ok(KernelScales { epilogue: [None, None], blocks: None }) };
-        // The fastest kernels take a scale for each row of A, and squares of B.
+        // The fastest kernels take 1x128 scale blocks for A, and 128x128 blocks for B.
         let blocks = || anyhow::Ok([a.blocks(device, Span::Element)?, b.blocks(device, Span::Block)?]);
         let blocks = self.has_blocks().then(blocks).transpose()?;
         let epilogue = [a.epilogue(device)?, b.epilogue(device)?];
@@ -130,7 +130,7 @@ impl Operand {
         Ok(Some(if self.summed.is_none() { scales.reshape([1])? } else { scales }))
     }
 
-    /// Its block scales, or ones if only the other operand has any. A scale spans at most `widest` lines.
+    /// The operand's block scales, or ones if it has none. Across K, a scale covers at most the span `widest`.
     fn blocks(&self, device: &Device, widest: Span) -> Result<Tensor<f32>> {
         let (summed, rows) = (self.summed.expect("only a GEMM has block scales"), self.shape.len() - 2);
         let across = if summed == rows { rows + 1 } else { rows };

@@ -15,12 +15,12 @@ use super::whole_file::{WholeFile, cannot_write};
 
 const DEFAULT_NAME: &str = "d";
 
-/// A place that a tensor could be written to when it was last tried.
+/// An output tensor's file and name, which were writable when checked.
 pub struct Destination {
     file: WholeFile,
     format: Format,
     name: Option<String>,
-    /// As the user spelt it.
+    /// The `FILE[:NAME]` that the user gave.
     spelling: PathBuf,
 }
 
@@ -39,7 +39,7 @@ impl Destination {
         self.name.as_deref().unwrap_or(DEFAULT_NAME)
     }
 
-    /// The file as it is now, if it has anything to keep.
+    /// Opens the existing file, if it has tensors that must be kept.
     fn existing(&self) -> Result<Option<File>> {
         let file = match File::open(self.file.path()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -77,7 +77,7 @@ impl Destination {
             "it holds a tensor `{name}` among others; to replace that, say {}:{name}, or else give a new name",
             path.display()
         );
-        // A shard that is missing hides no scale that a reader could apply.
+        // Ignore missing shards: no reader could apply a scale from one either.
         let shards = is_replaced.then(|| Shards::around(path, name).ok()).flatten().flatten();
         let is_held = |scale: &String| names.contains(scale) || shards.as_ref().is_some_and(|all| all.holds(scale));
         match scale_names(name).into_iter().find(is_held) {
@@ -98,7 +98,7 @@ impl Destination {
         }
     }
 
-    /// Replaces no file until every tensor is on the disk.
+    /// Writes every output, and replaces no file until all the tensors are on disk.
     pub fn write_all(outputs: &[(&Self, &Tensor)]) -> Result<()> {
         let _turn = lock_folders(outputs.iter().map(|it| it.0).filter(|it| it.format != Format::Npy));
         let staged = outputs.iter().map(|(to, tensor)| to.file.stage(|writer| to.write(writer, tensor)));
@@ -124,8 +124,8 @@ fn format_of(path: &Path, name: Option<&str>) -> Result<Format> {
     Ok(format)
 }
 
-/// Makes runs that add to one file take turns, so that each copies what the one before it wrote. The lock is on the
-/// folder, as the file is replaced. A file system that cannot lock a folder is still written to.
+/// Serialises commands that add to the same file, so that none loses another's tensors. The lock is on the folder,
+/// because the file is replaced. On a file system that cannot lock a folder, writing goes ahead unlocked.
 fn lock_folders<'a>(destinations: impl Iterator<Item = &'a Destination>) -> Vec<File> {
     let folders: BTreeSet<_> = destinations.filter_map(|it| Some(it.file.identity()?.parent()?.to_owned())).collect();
     folders.iter().filter_map(|folder| File::open(folder).ok()).filter(|folder| folder.lock().is_ok()).collect()

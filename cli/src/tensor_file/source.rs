@@ -1,4 +1,4 @@
-//! A tensor that the user names: its header at once, and its values when they are wanted.
+//! An input tensor. Its header is read on opening, and its values on demand.
 
 use std::path::{Path, PathBuf};
 
@@ -11,15 +11,15 @@ use tilewright::{DType, Device, Float, Tensor, WeightBlocks, rounding, tf32};
 use super::spelling::split_name;
 use crate::console;
 
-/// A tensor in a file that is known to hold all of it.
+/// A tensor in a file, which has been checked to be long enough for the tensor's data.
 pub struct TensorFile {
     pub encoding: Encoding,
-    /// Reading the tensor applies it, unless it has been taken for a kernel to apply.
+    /// The stored scale, which is applied on reading unless `StoredScales::take` has moved it to the kernel.
     pub scale: Option<StoredScale>,
-    /// As the user spelt it.
+    /// The `FILE[:NAME]` that the user gave.
     pub spelling: PathBuf,
     array: Array,
-    /// Why a scale that lies beside it is left out.
+    /// A note that says why a scale stored with the tensor is ignored.
     unused_scale: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl TensorFile {
         let Some(name) = wanted.or(container.names().first().copied()).map(str::to_owned) else { return Ok(tensor) };
 
         let (neighbours, file) = (Neighbours::new(&container, shards, &name), spelling.display());
-        // A checkpoint that is only calibrated, or that was widened again, keeps scales beside its true values.
+        // A checkpoint that is only calibrated, or was dequantised, keeps scales that its values no longer need.
         let is_wide = matches!(encoding, Encoding::Float(dtype) if !dtype.is_fp8());
         let reason = match scale_flag {
             Some(flag) => format!("{flag} takes its place"),
@@ -73,12 +73,11 @@ impl TensorFile {
         self.up_to_batch()
     }
 
-    /// The shape as the file has it.
     pub fn axes(&self) -> &[usize] {
         &self.array.header.shape
     }
 
-    /// The sizes of the last two axes, which it must have.
+    /// The sizes of the last two axes. Panics if the tensor has fewer than two.
     pub fn matrix_shape(&self) -> [usize; 2] {
         *self.axes().last_chunk().expect("it is a matrix")
     }
@@ -108,7 +107,7 @@ impl TensorFile {
         })
     }
 
-    /// Its blocks, if it is a quantised matrix or batch.
+    /// Reads the quantised blocks, if the tensor is a Q4_0 or Q8_0 matrix or batch.
     pub fn blocks(&self) -> Result<Option<WeightBlocks>> {
         match &self.array.storage {
             Storage::Gguf(entry) if entry.format().is_some() => Ok(Some(entry.blocks()?)),

@@ -10,8 +10,8 @@ fn has_known_extension(path: &Path) -> bool {
     EXTENSIONS.iter().any(|known| has_extension(path, known))
 }
 
-/// Splits `FILE:NAME` or `FOLDER:NAME`. Either part may hold colons, so a file that exists decides, then an extension,
-/// and then a folder that exists.
+/// Splits `FILE:NAME` or `FOLDER:NAME`. Either part may hold colons, so this splits after an existing file, or else
+/// after a known extension, or else after an existing folder.
 pub fn split_name(spelling: &Path) -> (&Path, Option<&str>) {
     let Some(text) = spelling.to_str().filter(|_| !spelling.exists()) else { return (spelling, None) };
     let splits = || text.match_indices(':').map(|(at, _)| (Path::new(&text[..at]), &text[at + 1..]));
@@ -25,7 +25,7 @@ pub fn split_name(spelling: &Path) -> (&Path, Option<&str>) {
     }
 }
 
-/// Whether the spelling is meant as a tensor's, though the file may be missing.
+/// Whether an argument looks like a tensor file's `FILE[:NAME]`, even if that file is missing.
 pub fn names_a_file(spelling: &Path) -> bool {
     let (path, _) = split_name(spelling);
     path.exists() || has_known_extension(path)

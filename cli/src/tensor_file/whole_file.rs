@@ -1,4 +1,4 @@
-//! The runtime's whole files, with errors that name them.
+//! The runtime's atomically replaced files, with the path added to each error.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tempfile::TempPath;
 use tilewright::whole_file;
 
-/// A place that could be written to when it was last tried.
+/// A file that is replaced atomically, and that was writable when checked.
 pub struct WholeFile(whole_file::WholeFile);
 
 pub fn cannot_write(path: &Path) -> String {
@@ -20,12 +20,12 @@ impl WholeFile {
         whole_file::WholeFile::new(path).map(Self).with_context(|| cannot_write(path))
     }
 
-    /// Absolute, and past any links.
+    /// The absolute path, with symbolic links resolved.
     pub fn path(&self) -> &Path {
         self.0.path()
     }
 
-    /// The same for every spelling of the path, though the file may not exist yet.
+    /// A canonical path, equal for every spelling of the file's path even if the file does not exist yet.
     pub fn identity(&self) -> Option<PathBuf> {
         Some(fs::canonicalize(self.0.path().parent()?).ok()?.join(self.0.path().file_name()?))
     }

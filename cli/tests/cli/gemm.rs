@@ -1,4 +1,4 @@
-//! Products of files and of random data.
+//! GEMMs of files and of random data.
 
 use std::io::Write;
 

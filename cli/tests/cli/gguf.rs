@@ -7,7 +7,7 @@ use tilewright::{Device, QuantizedWeights, WeightFormat};
 
 use crate::sandbox::{Sandbox, f32_bytes, npy};
 
-/// With the package's files, and identities of 32, 64 and 96.
+/// A sandbox with the `gguf` package's files, and identity matrices of size 32, 64 and 96.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     for entry in fs::read_dir("tests/gguf").unwrap().map(Result::unwrap) {

@@ -1,4 +1,4 @@
-//! Grouped products of files, against sums taken here, and of random data.
+//! Grouped GEMMs of files, against references computed here, and of random data.
 
 use std::ops::Range;
 

@@ -35,7 +35,7 @@ fn bad_sizes_are_refused_with_their_numbers() {
         ("1,4294967297", "group 1 has 4294967297 rows, and at most 2147483647"),
         ("2x2147483647", "sum to 4294967294 rows"),
         ("negative.npy", "group 1 has -7 rows"),
-        ("fraction.npy", "group 1 has 2.5 rows, which is no whole number"),
+        ("fraction.npy", "group 1 has 2.5 rows, which is not a whole number"),
         ("nan.npy", "group 0 has NaN rows"),
         ("wide.npy", "group 1 has 4294967296 rows"),
         ("none.npy", "at least one group"),

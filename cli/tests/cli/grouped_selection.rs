@@ -1,4 +1,4 @@
-//! `explain` and `tune` for grouped products, and snapshots of their choices on described cards.
+//! `explain` and `tune` for grouped GEMMs, and snapshots of their choices on described cards.
 
 use std::fmt::Write;
 

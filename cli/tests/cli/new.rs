@@ -25,12 +25,12 @@ fn bad_names_and_folders_in_use_are_refused_and_nothing_is_written() {
     sandbox.run("new taken", 0);
     sandbox.write("taken/build.rs", b"precious");
     for (arguments, expected) in [
-        ("taken", "is no empty folder"),
+        ("taken", "is not an empty folder"),
         ("3d", "start with a letter"),
         ("my.crate", "cannot name a crate"),
         ("match", "is reserved"),
         ("tilewright", "is reserved"),
-        ("fine --path taken", "no checkout of Tilewright"),
+        ("fine --path taken", "not a checkout of Tilewright"),
     ] {
         let (_, message) = sandbox.run(&format!("new {arguments}"), 2);
         assert!(message.contains(expected), "{message}");

@@ -63,7 +63,7 @@ fn memory_follows_the_cache_and_what_does_not_fit_is_not_recommended() {
     assert_eq!(sandbox.json("plan --model llama3-70b --gpus 2 --weights q8_0")["recommended"], Value::Null);
     let (table, _) = sandbox.run("plan --model llama3-70b --gpus 16", 0);
     assert!(
-        table.contains("Modelled, not measured") && table.contains("8 heads of keys cannot be shared among 16"),
+        table.contains("Modelled, not measured") && table.contains("8 key-value heads cannot be divided among 16"),
         "{table}"
     );
 }
@@ -144,7 +144,7 @@ fn a_window_bounds_the_time_of_a_token() {
 #[test]
 fn what_cannot_be_planned_is_refused() {
     for (flags, expected) in [
-        ("--model esm2-3b --gpus 2", "no decoder-only model"),
+        ("--model esm2-3b --gpus 2", "not a decoder-only model"),
         ("--model gpt2 --gpus 0", "--gpus"),
         ("--model gpt2 --gpus 2 --weights q4_k", "q4_k"),
         ("--model gpt2 --gpus 2 --gpu 4090 --link nvlink", "has no NVLink"),

@@ -7,13 +7,13 @@ use crate::profile_shapes::{fprops, shapes_of};
 
 struct Known {
     file: &'static str,
-    /// Of the language model, as `transformers` builds it.
+    /// The parameter count of the language model, as `transformers` builds it.
     parameters: u64,
-    /// Those in matrices and embedding tables.
+    /// The parameters in matrices and embedding tables.
     in_matrices: u64,
-    /// The tables that are not also the LM head.
+    /// The parameters in embedding tables that are not tied to the LM head.
     in_tables: u64,
-    /// Some of its products at 1024 tokens.
+    /// Some of the model's forward GEMMs at 1024 tokens.
     fprops: &'static [&'static str],
     left_out: &'static str,
 }

@@ -1,4 +1,4 @@
-//! `profile --shapes-only`: the ways to give a model, and the products that it makes.
+//! `profile --shapes-only`: the ways to give a model, and the GEMMs that it lists.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! `--recipe` on the products.
+//! `--recipe` in `gemm`, `grouped` and `wgrad`.
 
 use crate::sandbox::Sandbox;
 

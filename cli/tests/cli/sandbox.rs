@@ -44,7 +44,7 @@ pub fn zip(method: CompressionMethod, entries: &[(&str, &[u8])]) -> Vec<u8> {
     writer.finish().unwrap().into_inner()
 }
 
-/// With names under which no timing is remembered.
+/// Descriptions of real cards, renamed so that no stored timing matches them.
 pub fn described_cards() -> [(&'static str, DeviceDescription); 4] {
     let mut cards = [
         ("h100", DeviceDescription::h100()),
@@ -57,7 +57,7 @@ pub fn described_cards() -> [(&'static str, DeviceDescription); 4] {
 }
 
 impl Sandbox {
-    /// It starts with `eye.npy`, the 3 by 3 identity.
+    /// A sandbox that holds `eye.npy`, the 3 by 3 identity.
     pub fn new() -> Self {
         let sandbox = Self(TempDir::new().unwrap());
         sandbox.write("eye.npy", &npy("|u1", "(3, 3)", &[1, 0, 0, 0, 1, 0, 0, 0, 1]));

@@ -1,4 +1,4 @@
-//! The scales that checkpoints store beside 8-bit tensors, against sums taken here.
+//! The scales that checkpoints store beside 8-bit tensors, against references computed here.
 
 use safetensors::Dtype;
 use serde_json::json;
@@ -48,7 +48,7 @@ impl Scaled {
         f32_bytes(&(0..self.scale_shape.iter().product()).map(scale).collect::<Vec<_>>())
     }
 
-    /// As `l.weight`.
+    /// Saves the tensor in `file` as `l.weight`, with its scales.
     fn save(&self, sandbox: &Sandbox, file: &str) {
         let name = if self.spans.contains(&128) { "l.weight_scale_inv" } else { "l.weight_scale" };
         let weight = ("l.weight", Dtype::F8_E4M3, &self.shape[..], &self.elements()[..]);
@@ -212,7 +212,7 @@ fn a_scale_that_cannot_be_applied_is_an_error() {
         (&[weight, by_rows("w_scale"), by_rows("w_scale_2")], "`w_scale_2`"),
         (&[weight, by_rows("w_scale"), by_rows("w_zero_point")], "a zero point cannot be applied"),
         (&[("w", Dtype::U8, [3, 3], &[0; 9]), by_rows("w_scale")], "it holds u8"),
-        (&[weight, by_rows("w_scale")], "changes along the summed axis"),
+        (&[weight, by_rows("w_scale")], "changes along the reduction axis"),
     ] {
         sandbox.write("m.safetensors", &safetensors(tensors));
         sandbox.assert_refused("gemm --a eye.npy --b m.safetensors:w --dtype e4m3", message);

@@ -44,7 +44,7 @@ fn tuple([a, b, c, d]: [usize; 4]) -> String {
     format!("({a}, {b}, {c}, {d})")
 }
 
-/// With `x.npy` and `dy.npy`.
+/// A sandbox with `x.npy` and `dy.npy`.
 fn layer(axes: [usize; 4]) -> Sandbox {
     let sandbox = Sandbox::new();
     for (name, (shape, values)) in [("x.npy", permuted(X, axes)), ("dy.npy", permuted(DY, axes))] {

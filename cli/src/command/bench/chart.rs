@@ -8,14 +8,14 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::report::{Report, Row, Series};
 use crate::report_file::printable;
 
-/// In pixels.
+/// The chart's width. All sizes here are in pixels.
 const WIDTH: u32 = 760;
 const TITLE_HEIGHT: u32 = 36;
 const ROW_HEIGHT: u32 = 16;
 const PANEL_EXTRA_HEIGHT: u32 = 84;
 const LEAST_NAMES_WIDTH: u32 = 190;
 const LETTER_WIDTH: u32 = 7;
-/// Apart for colour-blind readers too.
+/// Blue and vermilion, which colour-blind readers can also tell apart.
 const AHEAD: RGBColor = RGBColor(0, 114, 178);
 const BEHIND: RGBColor = RGBColor(213, 94, 0);
 const FONT: &str = "sans-serif";
@@ -40,7 +40,7 @@ pub fn svg(report: &Report) -> Result<String> {
     Ok(svg)
 }
 
-/// Speeds grow from 1, either way. Without a peer, the bars are our times.
+/// Draws each speed-up as a bar to the left or right of 1. Without a peer, the bars show our times.
 fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, series: &Series<'_>) -> Result<()> {
     let (summary, dtype, rows) = (series.summary(), series.label(), &series.rows);
     let names_width =

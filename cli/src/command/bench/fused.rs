@@ -12,13 +12,13 @@ use super::report::{Report, Row};
 use super::table::Table;
 use crate::{Global, console};
 
-/// The results, and whether every plain product was right.
+/// Returns the report, and whether every unfused baseline GEMM passed its check.
 pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<(Report, bool)> {
     ensure!(arguments.variant.is_none() && !arguments.all_variants, "the fused suite times only the selector's choice");
     ensure!(!device.description().is_simulated, "this suite needs a GPU, and the device is the simulator");
     let (bench, cases, mut peer_is_right) = (Bench::new(device).budget(budget), arguments.cases()?, true);
     let report = Report::on(device);
-    console::tell("note: each case has a bias and GELU, and its peer is our plain product");
+    console::tell("note: each case has a bias and GELU, and its peer is our own GEMM without them");
     let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, Table::Plain)?;
     for case in cases.into_iter().take_while(|_| !console::is_closed()) {
         progress.working_on(format!("{} in {}", case.name(), case.precision));

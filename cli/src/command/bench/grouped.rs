@@ -12,7 +12,7 @@ use super::report::{Report, Row};
 use super::table::Table;
 use crate::{Global, console};
 
-/// The suite has about 500 cases.
+/// The GPU time per case, which is short because the suite has about 500 cases.
 pub const DEFAULT_BUDGET: Duration = Duration::from_millis(120);
 
 fn cases(arguments: &Arguments) -> Result<Vec<GroupedCase>> {

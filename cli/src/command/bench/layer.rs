@@ -30,7 +30,7 @@ pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Dur
         let (ours, peer) = (results.ours, results.torch);
         if ours.is_none() {
             progress.tell(format_args!(
-                "{label}: check failed: it is {:.3} RMS from the portable path in bf16",
+                "{label}: check failed: the result differs from the portable bf16 kernels' by {:.3} RMS",
                 results.distance
             ));
         }

@@ -1,4 +1,4 @@
-//! A run as `bench.md`. Names may come from a file, and stay text whatever they hold.
+//! Formats a report as `bench.md`. Names may come from a file, so any Markdown in them is escaped.
 
 use super::report::Report;
 use super::table::Table;
@@ -32,7 +32,7 @@ fn inline(text: &str) -> String {
     escaped
 }
 
-/// Also escapes what would start a heading or a list.
+/// Escapes as `inline` does, and also what would start a heading or a list.
 fn line(text: &str) -> String {
     let text = inline(text.trim_start());
     let (number, rest) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));

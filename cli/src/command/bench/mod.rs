@@ -29,7 +29,7 @@ use self::table::Table;
 use crate::precision::AnySpelling;
 use crate::{Global, Verdict, console, shape};
 
-/// The `models` suite has about a thousand cases.
+/// The GPU time per case of the `models` suite, which has about a thousand cases.
 const MODELS_BUDGET: Duration = Duration::from_millis(150);
 
 #[derive(clap::Args)]
@@ -37,13 +37,13 @@ pub struct Arguments {
     /// The cases to time
     #[arg(long, default_value = "large", conflicts_with = "shape")]
     suite: SuiteName,
-    /// Time this product instead of a suite; may be repeated
+    /// Time this GEMM instead of a suite; may be repeated
     #[arg(long, value_name = "MxNxK", value_parser = shape::parse)]
     shape: Vec<[usize; 3]>,
     /// Only the cases with these names, or failing that, whose names contain them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     case: Vec<String>,
-    /// Only these of bf16 (f16 in the wgrad suites), e4m3 and e4m3-fast
+    /// Only these types: bf16 (f16 in the wgrad suites), e4m3 or e4m3-fast
     #[arg(long, value_delimiter = ',', value_parser = AnySpelling(Precision::from_str))]
     dtype: Vec<Precision>,
     /// Time this variant, on the cases that it suits
@@ -73,27 +73,27 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum SuiteName {
-    /// Products that fill the GPU
+    /// GEMMs that fill the GPU
     Large,
-    /// Those, and small, skinny, deep and unaligned ones
+    /// The large suite, and small, skinny, large-K and unaligned GEMMs
     Dense,
-    /// The three passes of published models' dense layers, at 1,000 to 32,768 tokens
+    /// Forward, dgrad and wgrad of published models' dense layers, at 1,000 to 32,768 tokens
     Models,
-    /// What a bias and GELU add to the large forward products
+    /// The cost of fusing a bias and GELU into the large suite's forward GEMMs
     Fused,
-    /// The experts of a mixture: forward, dgrad and wgrad
+    /// Grouped GEMMs of mixture-of-experts layers: forward, dgrad and wgrad
     Grouped,
     /// The weight gradients of nine convolutions, in f16 and fp8, NHWC and CHWN
     Wgrad,
-    /// Those of 50 seeded random convolutions, awkward ones among them
+    /// The weight gradients of 50 seeded random convolutions, including awkward shapes
     WgradRandom,
-    /// Q4_0 weights, from one token to 2048
+    /// GEMMs with Q4_0 weights, from one token to 2048
     Q4,
-    /// Quantising and widening in every recipe, beside a copy
+    /// Quantisation and dequantisation in every recipe, against a device-to-device copy
     Quantize,
     /// A transformer layer and its attention, forward and backward
     Layer,
-    /// What a call costs the host
+    /// The host overhead of selection, planning and launching
     Host,
 }
 
@@ -109,12 +109,12 @@ impl Arguments {
 
     fn start_torch(&self, ordinal: usize) -> Result<Option<Torch>> {
         if self.torch.is_none() {
-            console::tell("note: PyTorch is not timed; `--torch benches/torch_peer.py` has it take part");
+            console::tell("note: PyTorch is not timed; add `--torch benches/torch_peer.py` to time it");
         }
         Ok(self.torch.as_deref().map(|script| Torch::start(script, ordinal)).transpose()?)
     }
 
-    /// Applies `--case`. A whole name picks that case alone, though it begins the names of its other layouts.
+    /// Applies `--case`. An exact name selects only that case, even if it is a prefix of other cases' names.
     fn choose<T>(&self, mut cases: Vec<T>, name: impl Fn(&T) -> String) -> Result<Vec<T>> {
         let mut names: Vec<String> = cases.iter().map(&name).collect();
         names.sort();
@@ -131,10 +131,7 @@ impl Arguments {
     }
 
     fn cases(&self) -> Result<Vec<Case>> {
-        ensure!(
-            self.shape.iter().flatten().all(|&size| size > 0),
-            "an empty product cannot be timed; no size may be 0"
-        );
+        ensure!(self.shape.iter().flatten().all(|&size| size > 0), "an empty GEMM cannot be timed; no size may be 0");
         let mut cases = match self.suite {
             SuiteName::Dense => Suite::Dense,
             SuiteName::Models => Suite::Models,
@@ -166,7 +163,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let has_torch = matches!(arguments.suite, SuiteName::Grouped | SuiteName::Q4 | SuiteName::Layer);
     ensure!(has_torch || arguments.torch.is_none(), "PyTorch is a peer only in the suites `grouped`, `q4` and `layer`");
     let is_wgrad = matches!(arguments.suite, SuiteName::Wgrad | SuiteName::WgradRandom);
-    ensure!(is_wgrad || arguments.plan_seconds.is_none(), "only the wgrad suites have plans of cuDNN's to compile");
+    ensure!(is_wgrad || arguments.plan_seconds.is_none(), "`--plan-seconds` is only for the wgrad suites");
     let (timed, untimed) = if is_wgrad { (Precision::F16, Precision::Bf16) } else { (Precision::Bf16, Precision::F16) };
     ensure!(!arguments.dtype.contains(&untimed), "this suite has no {untimed} cases; its 16-bit type is {timed}");
     let budget = arguments.seconds.unwrap_or(match arguments.suite {

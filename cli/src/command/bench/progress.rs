@@ -1,4 +1,4 @@
-//! Shows and saves results as they come.
+//! Prints and saves each case's results as soon as it has been timed.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::console;
 
 pub struct Progress<'a> {
     report: Report,
-    /// It shows only if standard error is a terminal.
+    /// Drawn only if standard error is a terminal.
     bar: ProgressBar,
     folder: Option<&'a Path>,
     json: bool,
@@ -20,9 +20,9 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    /// Prints the heading of a run of so many cases, which is to be saved in `folder`.
+    /// Prints the table's heading, and starts a progress bar of `cases` steps. Results are saved in `folder`.
     pub fn start(report: Report, cases: usize, folder: Option<&'a Path>, json: bool, table: Table) -> Result<Self> {
-        // A folder that cannot be written is found before any time is spent.
+        // Fail on an unwritable folder before timing anything.
         folder.map(super::files::try_folder).transpose()?;
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}")?;
         let bar = ProgressBar::new(cases as u64).with_style(style).with_finish(ProgressFinish::AndClear);
@@ -33,7 +33,7 @@ impl<'a> Progress<'a> {
         Ok(progress)
     }
 
-    /// Writes a line of the table, out of the way of the JSON if there is any.
+    /// Writes a line of the table to standard output, or to standard error under `--json`.
     fn print(&self, line: &str) -> Result<()> {
         if self.json {
             self.tell(line.trim_end());
@@ -54,7 +54,6 @@ impl<'a> Progress<'a> {
         self.add_all(vec![row])
     }
 
-    /// Adds the rows of one case.
     pub fn add_all(&mut self, rows: Vec<Row>) -> Result<()> {
         rows.iter().flat_map(|row| self.table.cells(row)).try_for_each(|cells| self.print(&self.table.line(&cells)))?;
         self.report.cases.extend(rows);

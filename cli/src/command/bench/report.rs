@@ -18,7 +18,7 @@ pub const COPY_PEER: &str = "copy";
 /// A peer of the `wgrad` suite, which shows whether fp8 is ever slower than our own f16.
 pub const OWN_F16_PEER: &str = "own-f16";
 
-/// One line of results. A side that failed its check has no time.
+/// One line of results. An implementation that failed its check has no time.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Row {
     pub name: String,
@@ -58,7 +58,7 @@ pub struct Report {
     pub cases: Vec<Row>,
 }
 
-/// The rows of one type and layout beside one peer.
+/// The rows that share a type, a layout and a peer.
 pub struct Series<'a> {
     pub dtype: &'a str,
     pub layout: Option<&'a str>,
@@ -76,13 +76,13 @@ impl Series<'_> {
         printable(&self.layout.map_or(self.dtype.to_owned(), |layout| format!("{} {layout}", self.dtype)))
     }
 
-    /// The peer, in words.
+    /// The peer's name as summaries and charts print it.
     pub fn rival(&self) -> &str {
         match self.peer {
-            Some(PLAIN_PEER) => "the plain product",
+            Some(PLAIN_PEER) => "the unfused GEMM",
             Some(COPY_PEER) => "a copy",
             Some("equal") => "equal groups",
-            Some("cublas-batched") => "cuBLASLt's batch",
+            Some("cublas-batched") => "cuBLASLt's batched GEMM",
             Some(Torch::NAME) => "PyTorch",
             Some(CudnnPeer::F16) => "cuDNN's f16",
             Some(CudnnPeer::FP8) => "cuDNN's fp8",
@@ -93,7 +93,7 @@ impl Series<'_> {
 }
 
 impl Report {
-    /// With no peers and no cases yet.
+    /// An empty report for `device`.
     pub fn on(device: &Device) -> Self {
         Self {
             device: device.description().name.clone(),
@@ -115,7 +115,7 @@ impl Report {
         Ok(report)
     }
 
-    /// In the order in which they first appear. A row with no peer joins its type's first.
+    /// Groups the rows into series, in order of appearance. A row with no peer joins the first series of its type.
     pub fn series(&self) -> Vec<Series<'_>> {
         let mut all: Vec<Series<'_>> = Vec::new();
         for row in &self.cases {

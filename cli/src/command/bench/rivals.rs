@@ -5,7 +5,8 @@ use tilewright_benches::{Measurement, Rival};
 use super::progress::Progress;
 use super::report::Row;
 
-/// A row like `case` for each peer, or one with none. The first side is the chosen one; the others go with the first row.
+/// Makes a copy of `case` for each peer, or one row if there is no peer. `sides[0]` is the selected variant, and the
+/// other variants go in the first row's `others`.
 pub fn rows(case: &Row, flops: f64, sides: &[Measurement], rivals: Vec<Rival>, progress: &Progress) -> Vec<Row> {
     for side in sides.iter().filter(|side| !side.report.passed) {
         progress.tell(format_args!("{} on {}: check {}", side.name, case.name, side.report));

@@ -25,15 +25,15 @@ const COLUMNS: [(&str, isize); 14] = [
 #[derive(Clone, Copy)]
 pub enum Table {
     Plain,
-    /// Also the peer's name and the host's times.
+    /// Adds the peer's name and the host times.
     Grouped,
-    /// Also the peer's name and the split.
+    /// Adds the peer's name and the number of K-splits.
     Wgrad,
-    /// Also the peer's name.
+    /// Adds the peer's name.
     Weights,
-    /// Bytes in place of operations, and no variant.
+    /// Has GB/s in place of TFLOP/s, and no variant.
     Bandwidth,
-    /// Also the peak memory, and no variant.
+    /// Adds the peak memory, and has no variant.
     Layer,
 }
 
@@ -65,7 +65,7 @@ impl Table {
         self.shown(COLUMNS.map(|(heading, _)| heading.to_owned()))
     }
 
-    /// The cells under the headings of a Markdown table.
+    /// The alignment row of a Markdown table.
     pub fn rules(self) -> Vec<&'static str> {
         self.shown(COLUMNS.map(|(_, width)| if width > 0 { "--:" } else { "---" }))
     }

@@ -12,7 +12,7 @@ use super::table::Table;
 use super::{Arguments, SuiteName};
 use crate::{Global, console};
 
-/// The random suite has 50 convolutions, and should end within a minute.
+/// The GPU time per convolution of the random suite, whose 50 convolutions should end within a minute.
 pub const RANDOM_BUDGET: Duration = Duration::from_millis(150);
 
 fn cases(arguments: &Arguments) -> Result<Vec<WgradCase>> {
@@ -30,7 +30,7 @@ fn cases(arguments: &Arguments) -> Result<Vec<WgradCase>> {
     Ok(cases)
 }
 
-/// The cases in which cuDNN's fp8 competes with this one. Promoted sums will do for a caller who allows fast ones.
+/// The cuDNN fp8 cases that compete with `case`. Fast accumulation is also compared with promoted accumulation.
 fn fp8_rivals(case: &WgradCase) -> Vec<WgradCase> {
     let promoted = case.in_mode((Precision::E4m3, case.convolution.layout));
     match case.precision {
@@ -99,7 +99,7 @@ fn prepare(peer: &mut CudnnPeer, cases: &[WgradCase], arguments: &Arguments, pro
     let seconds = start.elapsed().as_secs_f64();
     progress.tell(format_args!("note: cuDNN built {built} plans and refused {refused} in {seconds:.1} s"));
     if skipped > 0 {
-        progress.tell(format_args!("note: its {skipped} lowest ranked were not compiled; raise `--plan-seconds`"));
+        progress.tell(format_args!("note: {skipped} low-ranked plans were not compiled; raise `--plan-seconds`"));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where A and B come from. All that can be wrong with them is found before any data is read.
+//! The sources of A and B, which are validated before any data is read.
 
 use anyhow::{Result, bail, ensure};
 use tilewright::{Device, QuantizedWeights, Tensor};
@@ -13,11 +13,11 @@ pub const NAMES: [&str; 3] = ["A", "B", "D"];
 pub struct Inputs {
     /// M, N and K.
     pub shape: [usize; 3],
-    /// The number of products, if either operand has three axes.
+    /// The batch size, if either operand has three axes.
     pub batch: Option<usize>,
     pub precision: Precision,
     transposed: [bool; 2],
-    /// Without them, the data is random.
+    /// The files of A and B, or `None` for random data.
     files: Option<[TensorFile; 2]>,
     scales: StoredScales,
     seed: u64,
@@ -41,7 +41,7 @@ impl Inputs {
             Some([None, batch] | [batch, None]) => batch,
             Some([Some(1), batch] | [batch, Some(1)]) => batch,
             Some([Some(a), Some(b)]) => {
-                ensure!(a == b, "A has {a} matrices and B has {b}; give both the same number, or one of them one");
+                ensure!(a == b, "A has {a} matrices and B has {b}; the batch sizes must be equal, or one of them 1");
                 Some(a)
             }
         };
@@ -58,7 +58,7 @@ impl Inputs {
         self.files.is_none()
     }
 
-    /// Refuses a product that the device cannot hold or would take too long over.
+    /// Refuses a GEMM that does not fit the device's memory or the simulator's time limit.
     pub fn fit(&self, device: &Device, estimate: Estimate) -> Result<()> {
         let ([m, n, k], [a, b]) = (self.shape, self.held_shapes());
         self.precision.fit(device, NAMES, [&a, &b, &self.batched([m, n])])?;
@@ -74,19 +74,19 @@ impl Inputs {
         })
     }
 
-    /// The shape of a matrix with the batch's axis, if there is one.
+    /// Prepends the batch axis, if there is one, to a matrix's shape.
     pub fn batched(&self, matrix: [usize; 2]) -> Vec<usize> {
         self.batch.into_iter().chain(matrix).collect()
     }
 
-    /// A\[M, K\] and B\[K, N\] on the device, and the weights that stand for B if it is quantised.
+    /// Loads A\[M, K\] and B\[K, N\] onto the device. If B is quantised, the returned weights replace it.
     pub fn load(&self, device: &Device) -> Result<([Tensor; 2], Option<QuantizedWeights>)> {
         let [a, b] = self.held_shapes();
         let ([a, b], weights) = self.precision.load(device, self.files.as_ref(), [&a, &b], self.seed)?;
         Ok(([self.orient(0, &a), self.orient(1, &b)], weights))
     }
 
-    /// The scales that are stored beside the files, with the axes of A and B.
+    /// Loads the scales stored with the operands, transposed to match A and B.
     pub fn load_scales(&self, device: &Device) -> Result<KernelScales> {
         Ok(self.scales.load(device)?.map(|operand, scales| self.orient(operand, scales)))
     }
@@ -111,7 +111,7 @@ fn product_shape(files: &[TensorFile; 2], transposed: [bool; 2]) -> Result<[usiz
         () if k == n => format!("they would fit {}", toggle(1)),
         () if m == b_k => format!("they would fit {}", toggle(0)),
         () if m == n => format!("they would fit {} and {}", toggle(0), toggle(1)),
-        () => "a product takes A[M, K] and B[K, N]".to_owned(),
+        () => "a GEMM takes A[M, K] and B[K, N]".to_owned(),
     };
     bail!("A is [{m}, {k}] and B is [{b_k}, {n}], so A has {k} columns where B has {b_k} rows; {way_out}")
 }

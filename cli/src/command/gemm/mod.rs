@@ -25,22 +25,22 @@ pub struct Arguments {
     /// A[M,K], as FILE.npy, FILE.npz[:NAME], FILE.safetensors[:NAME], FILE.gguf:NAME or MODEL_FOLDER:NAME
     #[arg(long, value_name = "TENSOR")]
     a: Option<PathBuf>,
-    /// B[K,N], likewise
+    /// B[K,N], in any format that --a takes
     #[arg(long, value_name = "TENSOR")]
     b: Option<PathBuf>,
-    /// A is held as [K,M]
+    /// A is stored as [K,M]
     #[arg(long)]
     transpose_a: bool,
-    /// B is held as [N,K], as the weight of a linear layer is
+    /// B is stored as [N,K], as the weight of a linear layer is
     #[arg(long)]
     transpose_b: bool,
     /// Multiply standard normal data of this size instead of files
     #[arg(long, value_name = "MxNxK", value_parser = shape::parse, conflicts_with_all = ["a", "b"])]
     shape: Option<[usize; 3]>,
-    /// Multiply this many pairs of such matrices
+    /// With --shape, run a batch of this many GEMMs
     #[arg(long, value_name = "COUNT", conflicts_with_all = ["a", "b"])]
     batch: Option<usize>,
-    /// The seed of that data
+    /// The seed of the random data
     #[arg(long, default_value_t = 0, conflicts_with_all = ["a", "b"])]
     seed: u64,
     #[command(flatten)]
@@ -50,10 +50,10 @@ pub struct Arguments {
     /// Use this variant instead of the selector's choice
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
-    /// Cut the tiles of the last wave into at most this many parts along K
+    /// Split-K: divide each tile of the last wave into at most this many K-splits
     #[arg(long, value_name = "PARTS", value_parser = clap::value_parser!(u32).range(1..))]
     split: Option<u32>,
-    /// Whether the kernel computes the transposed product
+    /// Whether to swap the operands, so that the kernel computes D^T = B^T A^T
     #[arg(long, value_name = "BOOL")]
     swap: Option<bool>,
     /// Compare D with the f64 reference

@@ -1,4 +1,4 @@
-//! The flags that say what happens to the sums: D = out-scale * activation(alpha * scales * A B + bias + beta * C).
+//! The epilogue flags of `gemm`: D = out-scale * activation(alpha * scales * A B + bias + beta * C).
 
 use std::path::PathBuf;
 
@@ -12,22 +12,22 @@ use crate::epilogue::{Function, ScaleFlags, finite, read_f32};
 pub struct Flags {
     #[command(flatten)]
     pub scales: ScaleFlags,
-    /// What each sum is multiplied by
+    /// The factor that multiplies A B
     #[arg(long, default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
     alpha: f32,
-    /// Add this: [N] has a value for each column, and [M,1] for each row
+    /// Add this bias: [N] has a value for each column, and [M,1] for each row
     #[arg(long, value_name = "TENSOR")]
     bias: Option<PathBuf>,
     /// Add beta times this C[M,N]
     #[arg(long, value_name = "TENSOR")]
     c: Option<PathBuf>,
-    /// What C is multiplied by
+    /// The factor that multiplies C
     #[arg(long, default_value_t = 1.0, requires = "c", allow_hyphen_values = true, value_parser = finite)]
     beta: f32,
-    /// Apply this function
+    /// Apply this activation function
     #[arg(long)]
     activation: Option<Function>,
-    /// What each result is multiplied by, last of all
+    /// The factor that multiplies each result, after the activation
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     out_scale: Option<f32>,
     /// Report the largest magnitude of any result, before --out-scale
@@ -35,7 +35,7 @@ pub struct Flags {
     amax: bool,
 }
 
-/// The flags, with their tensors on the device.
+/// The epilogue flags, with their tensors loaded onto the device.
 pub struct Options<'a> {
     flags: &'a Flags,
     scales: [Tensor<f32>; 2],
@@ -77,7 +77,7 @@ impl<'a> Options<'a> {
         self.flags.activation.map_or(gemm, |function| gemm.activation(function.into()))
     }
 
-    /// What the product has left in the amax, if that was asked for.
+    /// Reads back the amax that the GEMM wrote, if `--amax` was given.
     pub fn amax(&self) -> Result<Option<f32>> {
         Ok(self.amax.as_ref().map(Tensor::to_vec).transpose()?.map(|amax| amax[0]))
     }

@@ -27,16 +27,16 @@ pub struct Arguments {
     /// X[T,K], or X[G,R,K] for the masked form, as FILE.npy, FILE.npz[:NAME], FILE.safetensors[:NAME], FILE.gguf:NAME or MODEL_FOLDER:NAME
     #[arg(long, value_name = "TENSOR")]
     x: Option<PathBuf>,
-    /// W[G,N,K], likewise
+    /// W[G,N,K], in any format that --x takes
     #[arg(long, value_name = "TENSOR")]
     w: Option<PathBuf>,
-    /// DY[T,N], likewise
+    /// DY[T,N], in any format that --x takes
     #[arg(long, value_name = "TENSOR")]
     dy: Option<PathBuf>,
     /// Multiply standard normal data instead of files. T, or R if masked, is by default the least that holds the groups
     #[arg(long, value_name = "[Tx]NxK", value_parser = shape::parse_open, conflicts_with_all = ["x", "w", "dy"])]
     shape: Option<OpenShape>,
-    /// The seed of that data
+    /// The seed of the random data
     #[arg(long, default_value_t = 0, conflicts_with_all = ["x", "w", "dy"])]
     seed: u64,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub struct Arguments {
     /// Use this variant instead of the selector's choice
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
-    /// Cut the tiles of the last wave into at most this many parts along the axis that is summed
+    /// Split-K: divide each tile of the last wave into at most this many splits of the reduction axis
     #[arg(long, value_name = "PARTS", value_parser = clap::value_parser!(u32).range(1..))]
     split: Option<u32>,
     /// Compare the results with the f64 reference
@@ -120,7 +120,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     if pass == Pass::Wgrad && matches!(precision.recipe, Some(Recipe::Nvfp4(_))) {
         let odd = groups.sizes.iter().position(|size| size % 16 != 0);
         odd.map_or(Ok(()), |at| {
-            bail!("group {at} has {} rows, but nvfp4's transform mixes every 16; pad it", groups.sizes[at])
+            bail!("group {at} has {} rows, but nvfp4's wgrad needs a multiple of 16; pad it", groups.sizes[at])
         })?;
     }
     ensure!(

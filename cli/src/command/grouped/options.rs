@@ -1,4 +1,4 @@
-//! The flags that say what happens to the sums of a grouped product.
+//! The epilogue flags of `grouped`.
 
 use std::path::PathBuf;
 
@@ -10,23 +10,23 @@ use crate::groups::{Groups, pass};
 use tilewright::recipe::Pass;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "activation(scales * sums + bias + C), of operands X and W, DY and W, or DY and X")]
+#[command(next_help_heading = "activation(scales * A B + bias + C), where A and B are X and W, DY and W, or DY and X")]
 pub struct Flags {
     #[command(flatten)]
     pub scales: ScaleFlags,
-    /// Add a value to each column: [G,N] for a bias to each group, or [N] for one to all. Not in wgrad
+    /// Add a bias to each column: [G,N] for one per group, or [N] for one shared by all. Not in wgrad
     #[arg(long, value_name = "TENSOR")]
     bias: Option<PathBuf>,
-    /// Apply this function
+    /// Apply this activation function
     #[arg(long)]
     activation: Option<Function>,
     /// In wgrad, add to this existing gradient, C[G,N,K]
     #[arg(long, value_name = "TENSOR")]
     c: Option<PathBuf>,
-    /// In wgrad, write the sums [G,N] of each group's rows of DY to this file
+    /// In wgrad, write the bias gradient [G,N], the sum of each group's rows of DY, to this file
     #[arg(long, value_name = "FILE")]
     pub bias_gradient: Option<PathBuf>,
-    /// Add those sums to this existing gradient of the bias
+    /// Add the bias gradient to this existing one, [G,N]
     #[arg(long, value_name = "TENSOR", requires_all = ["c", "bias_gradient"])]
     c_bias: Option<PathBuf>,
 }
@@ -43,7 +43,7 @@ impl Flags {
         Ok(())
     }
 
-    /// The result before the product runs: C, or zeros, which masked rows keep.
+    /// Creates the output tensor, filled with `--c` or else with zeros. Masked rows keep these zeros.
     pub fn start_result(&self, groups: &Groups, dtype: DType, device: &Device) -> Result<Tensor> {
         let [.., shape] = groups.shapes();
         ensure!(self.c.is_none() || !dtype.is_fp8(), "--c needs an --out-dtype of f32, f16 or bf16, not {dtype}");
@@ -51,12 +51,12 @@ impl Flags {
     }
 }
 
-/// Gives the scales of operand 0 or 1 the axis that the pass sums over, which their file leaves out.
+/// Reshapes the scales of operand 0 or 1 to broadcast along the reduction axis, which their file leaves out.
 fn arrange(groups: &Groups, operand: usize, scales: Tensor<f32>) -> Result<Tensor<f32>> {
     let axes = groups.pass.grouped_axes(groups.is_masked)[operand];
     let is_summed_last = axes.ends_with(pass::summed(groups.pass));
     let line = axes.replace(['G', pass::summed(groups.pass)], "");
-    // T runs through all the groups, so its scales have no axis for them.
+    // T spans all the groups, so scales along T have no group axis.
     let (count, len, spans_groups) = (groups.sizes.len(), groups.shape(&line)[0], line == "T");
     let (planes, between, along) = match (scales.shape(), scales.strides()) {
         _ if scales.len() == 1 => return Ok(scales),
@@ -75,7 +75,7 @@ fn arrange(groups: &Groups, operand: usize, scales: Tensor<f32>) -> Result<Tenso
     Ok(if is_summed_last { view } else { view.t() })
 }
 
-/// The flags, with their tensors on the device.
+/// The epilogue flags, with their tensors loaded onto the device.
 pub struct Options<'a> {
     flags: &'a Flags,
     scales: [Tensor<f32>; 2],

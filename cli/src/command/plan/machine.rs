@@ -12,17 +12,17 @@ pub struct MachineFlags {
     /// The number of GPUs
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
     gpus: u16,
-    /// Their kind
+    /// The GPU model
     #[arg(long, default_value = "rtx3090", ignore_case = true, value_parser = gpu_names())]
     gpu: Gpu,
-    /// What joins them. PCIe has 16 lanes of the card's generation
+    /// The interconnect. PCIe has 16 lanes of the card's generation
     #[arg(long, default_value = "pcie", ignore_case = true)]
     #[arg(value_parser = one_of([("pcie", Link::Pcie), ("nvlink", Link::Nvlink)]))]
     link: Link,
-    /// The link's nominal rate in one direction, if it is another: 7.9 for PCIe 4.0 x4
+    /// Override the interconnect's nominal one-way rate, as in 7.9 for PCIe 4.0 x4
     #[arg(long, value_name = "GB/S", value_parser = rate)]
     link_rate: Option<f64>,
-    /// Each GPU's memory, if it is not the usual
+    /// Override the size of each GPU's memory
     #[arg(long, value_name = "GIB", value_parser = rate)]
     memory: Option<f64>,
 }

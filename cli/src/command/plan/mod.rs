@@ -13,7 +13,7 @@ use crate::model_flags::{ModelFlags, positive};
 use crate::{Global, Verdict, console};
 
 const GIB: f64 = (1 << 30) as f64;
-/// Times closer than this are within the model's error.
+/// Two times whose ratio is below this are within the model's error.
 const CLOSE: f64 = 1.15;
 
 #[derive(clap::Args)]
@@ -22,16 +22,16 @@ pub struct Arguments {
     #[arg(long, default_value = "q4_0", ignore_case = true, visible_alias = "dtype")]
     #[arg(value_parser = crate::precision::AnySpelling(one_of(Weights::ALL.map(|it| (it.name, it)))))]
     weights: Weights,
-    /// The tokens that the cache holds when the request ends [default: the request's own]
+    /// The tokens in the KV cache when the request ends [default: prompt + generate]
     #[arg(long, value_name = "N", value_parser = positive)]
     context: Option<usize>,
     /// The new tokens of a request's prompt [default: 512, or what the context has room for]
     #[arg(long, value_name = "N", value_parser = count)]
     prompt: Option<usize>,
-    /// The tokens that it generates [default: 128, likewise]
+    /// The tokens that a request generates [default: 128, or what the context has room for]
     #[arg(long, value_name = "N", value_parser = count, visible_alias = "generated")]
     generate: Option<usize>,
-    /// Only the splits that your server has
+    /// Only the splits that your inference server supports
     #[arg(long, value_delimiter = ',', default_value = "layer,row,tensor", value_parser = split_names())]
     splits: Vec<Split>,
     #[command(flatten)]
@@ -91,7 +91,7 @@ impl Plan {
         ranked
     }
 
-    /// For the request, for prompts and for generation.
+    /// The fastest split for the whole request, for prompt processing and for generation.
     fn winners(&self) -> [Option<&'static str>; 3] {
         let costs: [fn(&Prediction) -> f64; 3] =
             [|it| it.request_seconds, |it| -it.prompt_rate, |it| -it.generation_rate];
@@ -146,10 +146,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let ((name, model), request, machine) =
         (arguments.model.load()?, arguments.request()?, arguments.machine.machine()?);
     let is_decoder = model.cached_values() > 0 && model.linears().all(|linear| !linear.reads_encoder);
-    ensure!(
-        is_decoder,
-        "{name} is no decoder-only model, and only those are planned for; `tilewright profile` times its GEMMs"
-    );
+    ensure!(is_decoder, "{name} is not a decoder-only model, which `plan` needs; `tilewright profile` times its GEMMs");
     let wanted = [Split::Layer, Split::Row, Split::Tensor].into_iter().filter(|split| arguments.splits.contains(split));
     let predict = |split| {
         (split, Setting { model: &model, weights: arguments.weights, machine: &machine, split }.predict(request))

@@ -3,9 +3,9 @@
 use super::timings::{Basis, Column, Mode, Precision, Timings};
 use tilewright_models::Step;
 
-/// A smaller gain in the products alone is lost in the rest of a step, and is not worth fp8's error.
+/// A smaller speed-up of the GEMMs alone is lost in the rest of a step, and is not worth fp8's error.
 const LEAST_SPEEDUP: f64 = 1.1;
-/// A recipe this close to the fastest in time is preferred if its error is at most so much of the fastest's.
+/// A slower recipe is preferred if its time and its error, relative to the fastest recipe's, are at most these.
 const CLOSE_TIME: f64 = 1.05;
 const CLEARLY_SMALLER_ERROR: f64 = 0.9;
 
@@ -19,7 +19,7 @@ pub struct Advice {
 pub fn advise(step: &Step, timings: &Timings) -> Advice {
     let bf16 = |reason: String| Advice { precision: Precision::Bf16, reason, keep_in_bf16: Vec::new() };
     if timings.basis == Basis::Simulated {
-        return bf16("the simulator's times give no ground for another".to_owned());
+        return bf16("the simulator's times cannot justify another precision".to_owned());
     }
     let speedup = |column: &Column| timings.speedup(column, step, Mode::Autocast);
     let mut native: Vec<_> =
@@ -68,7 +68,7 @@ pub fn advise(step: &Step, timings: &Timings) -> Advice {
     Advice { precision: chosen.precision, reason, keep_in_bf16 }
 }
 
-/// The linears that are faster in bf16, and the speed-up if they stay in it.
+/// The linears that are faster in bf16, and the step's speed-up if they stay in bf16.
 fn mixed_with_bf16(step: &Step, timings: &Timings, column: &Column) -> (Vec<String>, f64) {
     let (mut slowed, mut mixed_ms) = (Vec::new(), 0.0);
     for (index, it) in step.uses.iter().enumerate() {
@@ -86,7 +86,7 @@ mod tests {
     use super::*;
     use tilewright_models::{Layer, Model, Tokens};
 
-    /// Each precision with the microseconds of a pass of `big` and of `small`, and its error.
+    /// Each column is a precision, the microseconds of one pass of `big` and of `small`, and the precision's error.
     fn advice(columns: &[(&str, [f64; 2], f64)]) -> Advice {
         let layer =
             Layer::default().linear("big", 64, 64, Default::default()).linear("small", 8, 8, Default::default());

@@ -10,7 +10,7 @@ use super::table::figure;
 use super::timings::{Column, Mode, Timings};
 use crate::report_file::printable;
 
-/// In pixels.
+/// The chart's width. All sizes here are in pixels.
 const WIDTH: u32 = 860;
 const TITLE_HEIGHT: u32 = 92;
 const ROW_HEIGHT: u32 = 36;
@@ -18,7 +18,7 @@ const AXIS_HEIGHT: u32 = 44;
 const NAMES_WIDTH: u32 = 140;
 const FIGURES_WIDTH: u32 = 220;
 const KEY_WIDTH: i32 = 96;
-/// Apart for colour-blind readers too.
+/// The segments of a bar, in colours that colour-blind readers can also tell apart.
 const PARTS: [(&str, RGBColor); 4] = [
     ("fprop", RGBColor(0, 114, 178)),
     ("dgrad", RGBColor(86, 180, 233)),
@@ -28,7 +28,7 @@ const PARTS: [(&str, RGBColor); 4] = [
 const NAME_LETTERS: usize = 44;
 const FONT: &str = "sans-serif";
 
-/// The end of a long path says the most.
+/// Shortens a long name to its end, which is the most informative part of a path.
 fn last_letters(name: &str) -> String {
     name.char_indices().rev().nth(NAME_LETTERS).map_or(name.to_owned(), |(at, _)| format!("...{}", &name[at..]))
 }

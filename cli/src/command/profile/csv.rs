@@ -1,4 +1,4 @@
-//! The report as CSV: a row for each product, or for each product and precision. No cell needs quoting.
+//! The report as CSV: a row for each GEMM, or for each GEMM and precision. No cell needs quoting.
 
 use super::PASSES;
 use super::timings::{Mode, Timings};

@@ -11,7 +11,7 @@ use crate::report_file::{ReportFile, check_chart_name, make_folder};
 
 #[derive(clap::Args)]
 pub struct FileFlags {
-    /// Write a row for each product and precision to this file
+    /// Write a row for each GEMM and precision to this file
     #[arg(long, value_name = "FILE.csv")]
     csv: Option<PathBuf>,
     /// Draw the time of a step in each precision in this file
@@ -32,7 +32,7 @@ enum Format {
 pub struct Files(Vec<(Format, ReportFile)>);
 
 impl FileFlags {
-    /// Finds a place that cannot be written before any time is spent.
+    /// Checks that every requested file can be written, before anything is timed.
     pub fn open(&self, has_times: bool) -> Result<Files> {
         check_chart_name(self.chart.as_deref())?;
         let mut wanted = vec![(Format::Csv, self.csv.clone()), (Format::Chart, self.chart.clone())];

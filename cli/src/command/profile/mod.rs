@@ -34,13 +34,13 @@ pub struct Arguments {
     /// List the shapes, and time nothing
     #[arg(long, conflicts_with_all = ["chart", "measure"])]
     shapes_only: bool,
-    /// Only these of delayed, current, block, mxfp8 and nvfp4, beside bf16
+    /// Time only bf16 and these recipes: delayed, current, block, mxfp8 or nvfp4
     #[arg(long, value_delimiter = ',')]
     recipe: Vec<Recipe>,
     /// Give the cost model's estimate for this card, which need not be present
     #[arg(long, ignore_case = true)]
     gpu: Option<Card>,
-    /// Run the products even on the simulator, whose times say nothing of a GPU's
+    /// Run the GEMMs even on the simulator, whose times say nothing of a GPU's
     #[arg(long, conflicts_with = "gpu")]
     measure: bool,
     /// The least GPU time to spend on each distinct linear

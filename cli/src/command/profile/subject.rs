@@ -11,20 +11,20 @@ pub struct StepFlags {
     /// The tokens of a step: the micro-batch times the sequence length
     #[arg(long, value_name = "N", value_parser = positive, default_value = "8192")]
     tokens: usize,
-    /// Those of an encoder-decoder's encoder [default: as many]
+    /// The tokens of an encoder-decoder model's encoder [default: the same as --tokens]
     #[arg(long, value_name = "N", value_parser = positive)]
     encoder_tokens: Option<usize>,
-    /// Profile one of so many tensor-parallel ranks
+    /// The tensor-parallel size; one rank's share of the model is profiled
     #[arg(long, value_name = "N", value_parser = positive, default_value = "1", visible_alias = "tensor-parallel")]
     tp: usize,
 }
 
 pub struct Subject {
     pub name: String,
-    /// All of it, whatever the ranks.
+    /// The whole model, before tensor-parallel sharding.
     pub model: Model,
     pub tokens: usize,
-    /// If it has an encoder and a decoder.
+    /// Set only for an encoder-decoder model.
     pub encoder_tokens: Option<usize>,
     pub ranks: usize,
     pub step: Step,
@@ -44,7 +44,7 @@ impl Subject {
         self.model.assumed.iter().chain(&self.step.assumed)
     }
 
-    /// As in `8192 tokens, one of 4 tensor-parallel ranks`.
+    /// Describes the step, as in `8192 tokens, one of 4 tensor-parallel ranks`.
     pub fn workload(&self) -> String {
         let encoder = self.encoder_tokens.map(|tokens| format!(", {tokens} in the encoder"));
         let ranks = (self.ranks > 1).then(|| format!(", one of {} tensor-parallel ranks", self.ranks));

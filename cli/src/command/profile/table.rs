@@ -29,7 +29,7 @@ fn brief(count: u128) -> String {
     unit.map_or(count.to_string(), |(unit, letter)| format!("{:.2}{letter}", count as f64 / unit))
 }
 
-/// To four significant digits, without an exponent.
+/// Formats a number to four significant digits, without an exponent.
 pub fn figure(value: f64) -> String {
     let decimals = (3.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")
@@ -81,7 +81,7 @@ fn heading(first: &[&str], timings: &Timings) -> Vec<String> {
     words(first).into_iter().chain(timings.columns.iter().map(|column| column.precision.label())).collect()
 }
 
-/// With quantisation, and in brackets without it where that differs.
+/// Formats the time with quantisation, followed in brackets by the pre-quantised time if that differs.
 fn both_modes(time: impl Fn(Mode) -> f64) -> String {
     let [with, without] = [Mode::Autocast, Mode::Prequantized].map(time);
     if with == without { figure(with) } else { format!("{} ({})", figure(with), figure(without)) }

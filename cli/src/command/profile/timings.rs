@@ -7,7 +7,6 @@ use tilewright_benches::{LinearTimes, RecipeTimes, Untimed, linear_errors};
 
 use tilewright_models::Step;
 
-/// Where times come from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Basis {
     Measured,
@@ -22,7 +21,7 @@ pub enum Precision {
     Recipe(Recipe),
 }
 
-/// Whether quantisation counts.
+/// Whether a time includes quantising the operands (`Autocast`) or not (`Prequantized`).
 #[derive(Clone, Copy)]
 pub enum Mode {
     Autocast,
@@ -31,7 +30,7 @@ pub enum Mode {
 
 pub struct Column {
     pub precision: Precision,
-    /// For each use of the step. In bf16 both modes are the same.
+    /// The times of each entry of `Step::uses`. In bf16 both modes have the same times.
     pub times: Vec<RecipeTimes>,
     /// The relative RMS error of each pass.
     pub errors: Option<[f64; 3]>,
@@ -40,7 +39,7 @@ pub struct Column {
 pub struct Timings {
     pub basis: Basis,
     pub device: String,
-    /// The first is the baseline.
+    /// One column for each precision; the first is the baseline.
     pub columns: Vec<Column>,
     pub untimed: Vec<(Precision, Untimed)>,
     pub notes: Vec<String>,
@@ -79,7 +78,7 @@ impl Precision {
 }
 
 impl Column {
-    /// The three passes of one use.
+    /// The microseconds of fprop, dgrad and wgrad for entry `index` of `Step::uses`.
     pub fn us(&self, index: usize, mode: Mode) -> [f64; 3] {
         match mode {
             Mode::Autocast => self.times[index].autocast_us,
@@ -87,12 +86,12 @@ impl Column {
         }
     }
 
-    /// All passes of these uses, once each.
+    /// The total time of all three passes of these entries of `Step::uses`, counting each entry once.
     pub fn layer_ms(&self, uses: &[usize], mode: Mode) -> f64 {
         uses.iter().flat_map(|&index| self.us(index, mode)).sum::<f64>() / 1e3
     }
 
-    /// Each pass, over the whole step.
+    /// The time of each pass, summed over the whole step.
     pub fn pass_ms(&self, step: &Step, mode: Mode) -> [f64; 3] {
         let uses = || step.uses.iter().enumerate();
         std::array::from_fn(|pass| uses().map(|(at, it)| self.us(at, mode)[pass] * it.count as f64 / 1e3).sum())
@@ -106,7 +105,7 @@ impl Column {
         (1.0 - self.step_ms(step, Mode::Prequantized) / self.step_ms(step, Mode::Autocast)).max(0.0)
     }
 
-    /// Of the products alone.
+    /// The ratio of dgrad's time to fprop's, without quantisation.
     pub fn dgrad_over_fprop(&self, step: &Step) -> f64 {
         let [fprop, dgrad, _] = self.pass_ms(step, Mode::Prequantized);
         dgrad / fprop
@@ -118,7 +117,7 @@ impl Column {
 }
 
 impl Timings {
-    /// From the times of each of the step's uses.
+    /// `times` has one item for each entry of `step.uses`.
     pub fn new(step: &Step, basis: Basis, device: String, recipes: &[Recipe], times: &[LinearTimes]) -> Self {
         let mut timings = Self { basis, device, columns: Vec::new(), untimed: Vec::new(), notes: Vec::new() };
         let named = || step.uses.iter().map(|it| &it.linear.name).zip(times);
@@ -173,7 +172,6 @@ impl Timings {
         self.baseline().step_ms(step, mode) / column.step_ms(step, mode)
     }
 
-    /// Where the times come from, in words.
     pub fn source(&self) -> String {
         match self.basis {
             Basis::Measured => format!("measured on {}", self.device),

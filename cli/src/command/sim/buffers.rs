@@ -22,12 +22,12 @@ struct Buffer {
 #[derive(Default)]
 pub struct Buffers(Vec<Buffer>);
 
-/// What became of one buffer.
+/// A buffer's size, and how it compares with its `expect` array after the launch.
 #[derive(Serialize)]
 pub struct Outcome {
     pub name: String,
     pub elements: usize,
-    /// `None` if nothing was expected.
+    /// The number of elements that differ, or `None` if the buffer has no `expect`.
     pub differing: Option<usize>,
     pub first_difference: Option<usize>,
 }
@@ -78,7 +78,7 @@ impl Buffers {
         self.0.iter().map(destination).collect()
     }
 
-    /// No file is replaced until all have been written.
+    /// Reads the buffers back, saves them and compares them. No file is replaced until all have been written.
     pub fn download(mut self, gpu: &Gpu, destinations: &[WholeFile]) -> Result<Vec<Outcome>> {
         self.0.iter_mut().try_for_each(|buffer| gpu.read(buffer.address, &mut buffer.array.elements))?;
         let staged = destinations.iter().zip(&self.0).map(|(file, Buffer { array, .. })| {

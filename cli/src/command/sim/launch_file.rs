@@ -32,7 +32,7 @@ pub struct LaunchFile {
     pub ptx: PathBuf,
     pub entry: String,
     pub launch: Launch,
-    /// In the whole grid.
+    /// The number of warps in the whole grid.
     pub warps: u128,
     pub arguments: Vec<Argument>,
 }
@@ -113,7 +113,7 @@ fn argument(mut keys: Map<String, Value>, folder: &Path) -> Result<Argument> {
             match key.as_str() {
                 $(stringify!($ty) => parse::<$ty>(key, value)?.to_le_bytes().to_vec(),)*
                 "bytes" => parse(key, value)?,
-                _ => bail!("`{key}` is no kind of argument; there are buffer, {}and bytes", concat!($(stringify!($ty), ", "),*)),
+                _ => bail!("`{key}` is not a kind of argument; use buffer, {}or bytes", concat!($(stringify!($ty), ", "),*)),
             }
         };
     }
@@ -127,7 +127,7 @@ impl MapFields {
         let names = elements.map(|element| format!("{element:?}").to_lowercase());
         let Some(element) = names.iter().position(|name| *name == own_name(&self.element)).map(|at| elements[at])
         else {
-            bail!("`{}` is no type of a tensor map; there are {}", self.element, names.join(", "));
+            bail!("`{}` is not a tensor map's element type; use one of {}", self.element, names.join(", "));
         };
         let swizzle = match self.swizzle {
             0 => Swizzle::None,

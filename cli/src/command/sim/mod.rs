@@ -21,13 +21,13 @@ pub struct Arguments {
     /// The folder in which each buffer is saved, under its input's name
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Do not look for races, missing fences and uninitialised reads, which is faster
+    /// Run faster by skipping the search for races, missing fences and uninitialised reads
     #[arg(long)]
     no_check: bool,
-    /// 0 runs warps in turn; other seeds shuffle warps, blocks and copies
+    /// The scheduler's seed: 0 runs warps round-robin, and other seeds shuffle warps, blocks and copies
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// The multiprocessors, which decide how many blocks are resident at once
+    /// The number of SMs, which decides how many blocks are resident at once
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=256))]
     sm_count: u32,
     /// Stop after this many warp instructions
@@ -68,7 +68,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let summary = match gpu.launch(&module, &file.entry, &file.launch, &parameters) {
         Ok(summary) => summary,
         Err(finding) if finding.kind() == FindingKind::IllegalLaunch => {
-            bail!("{} is no legal launch: {}", path.display(), finding.message())
+            bail!("{} is not a legal launch: {}", path.display(), finding.message())
         }
         Err(finding) if finding.kind() == FindingKind::Unsupported => {
             let line = finding.ptx_line().unwrap_or(0);

@@ -1,4 +1,4 @@
-//! What `tilewright sim` says of a launch.
+//! The report of a simulated launch, as a table or as JSON.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -95,7 +95,7 @@ pub fn table(summary: &Summary, buffers: &[Outcome]) -> Result<()> {
     ];
     for line in summary.bank_conflicts.iter().take(WORST_CONFLICTS) {
         let (passes, place) = (line.ideal_passes + line.extra_passes, place(line.location.as_ref(), line.ptx_line));
-        rows.push(["bank conflicts".to_owned(), format!("{passes} passes for {}, at {place}", line.ideal_passes)]);
+        rows.push(["bank conflicts".to_owned(), format!("{passes} passes, not {}, at {place}", line.ideal_passes)]);
     }
     // An unrolled loop has many copies of one instruction, so each opcode gets one row.
     let mut listed = Vec::new();

@@ -8,14 +8,14 @@ use tilewright::DeviceDescription;
 use super::report::loss_range;
 use super::run::Outcome;
 
-/// In pixels.
+/// The chart's width and height. All sizes here are in pixels.
 const SIZE: (u32, u32) = (900, 440);
 const TITLE_HEIGHT: u32 = 40;
 const CURVES_WIDTH: u32 = 560;
 const LONGEST_BAR: f64 = 130.0;
 const ROW_HEIGHT: i32 = 25;
 const FONT: &str = "sans-serif";
-/// Apart for colour-blind readers too.
+/// One colour for each run. Colour-blind readers can also tell them apart.
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-/// It is never removed, or two commands could each lock a different file of this name.
+/// The lock file. It is never removed, or two commands could each lock a different file of this name.
 const NAME: &str = "train.lock";
 
 /// Locks a folder of checkpoints until the result is dropped or the process ends, however it ends.

@@ -17,7 +17,7 @@ use tilewright::recipe::Recipe;
 use tilewright::{Arch, Device, DeviceDescription};
 
 use self::progress::Progress;
-use self::run::{Outcome, Run, Saving};
+use self::run::{Outcome, Saving, TrainingRun};
 use self::settings::SettingFlags;
 use crate::report_file::{ReportFile, check_chart_name, make_folder};
 use crate::tensor_file::WholeFile;
@@ -28,7 +28,7 @@ pub struct Arguments {
     /// The runs to compare: any of bf16, delayed, current, block, mxfp8 and nvfp4
     #[arg(long, value_delimiter = ',', default_value = "bf16,delayed", value_parser = precision)]
     recipe: Vec<Precision>,
-    /// Keep each run's checkpoint in this folder, and resume from those that are there; one command at a time
+    /// Save each run's checkpoint in this folder, and resume from any found there; one command may use it at a time
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
     /// The steps between checkpoints; the last step has one too [default: 10 on the simulator, and 100 on a GPU]
@@ -92,7 +92,7 @@ enum Format {
 }
 
 impl Arguments {
-    /// Finds a place that cannot be written before any time is spent.
+    /// Checks that every requested file can be written, before training starts.
     fn files(&self) -> Result<Vec<(Format, ReportFile)>> {
         check_chart_name(self.chart.as_deref())?;
         self.out.iter().chain(&self.checkpoint).try_for_each(|folder| make_folder(folder))?;
@@ -119,15 +119,15 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     }
     let (files, path) = (arguments.files()?, path(device.description(), global.portable));
     let _lock = arguments.checkpoint.as_deref().map(lock::take).transpose()?;
-    let plan = |&precision| Run::new(settings, precision, arguments.saving(precision, is_simulated)?);
+    let plan = |&precision| TrainingRun::new(settings, precision, arguments.saving(precision, is_simulated)?);
     let runs = precisions.iter().map(plan).collect::<Result<Vec<_>>>()?;
     runs.iter().try_for_each(|run| run.admit(&device, global.portable))?;
     console::tell(format_args!("device: {path}\n{settings}"));
 
     let progress = Progress::new(settings.steps * runs.len())?;
     let outcomes: Vec<Outcome> = if is_simulated {
-        // A simulator keeps one core busy, so each run has its own.
-        let train = |run: Run| run.train(&Device::simulator(), global.portable, &progress);
+        // A simulator uses one core, so each run gets its own simulator and thread.
+        let train = |run: TrainingRun| run.train(&Device::simulator(), global.portable, &progress);
         thread::scope(|scope| {
             let threads: Vec<_> = runs.into_iter().map(|run| scope.spawn(|| train(run))).collect();
             threads

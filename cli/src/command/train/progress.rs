@@ -1,18 +1,18 @@
-//! Shows how far the runs are.
+//! Shows the progress of training.
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::console;
 
-/// The lines that a run leaves in a log.
+/// The approximate number of progress lines that each run prints.
 const LINES: usize = 10;
 
-/// Its bar shows only if standard error is a terminal.
+/// A progress bar, drawn only if standard error is a terminal.
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    /// For so many steps of all runs together.
+    /// `steps` is the total over all runs.
     pub fn new(steps: usize) -> Result<Self> {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} steps, {eta} left")?;
         Ok(Self(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear)))

@@ -14,7 +14,7 @@ use super::progress::Progress;
 use super::settings::{MOST_GENERATED, Settings, TEST_SEQUENCES};
 use super::task::{Draw, PROMPT_LEN, Task};
 
-/// The keys of a checkpoint's notes. Each holds JSON.
+/// The keys of a checkpoint's metadata. Each value is JSON.
 const SETTINGS: &str = "settings";
 const LOSSES: &str = "losses";
 
@@ -23,23 +23,23 @@ pub struct Saving {
     pub every: usize,
 }
 
-pub struct Run {
+pub struct TrainingRun {
     settings: Settings,
     precision: Precision,
     saving: Option<Saving>,
     checkpoint: Option<Checkpoint>,
-    /// Of each step so far.
+    /// The loss of each step so far.
     losses: Vec<f32>,
 }
 
 pub struct Outcome {
     pub precision: Precision,
     pub losses: Vec<f32>,
-    /// The median step's milliseconds and the peak memory, unless a checkpoint had every step already.
+    /// The median step time in milliseconds and the peak memory in bytes; `None` if no steps were left to run.
     pub cost: Option<(f64, u64)>,
     pub scales: Vec<Scale>,
     pub accuracy: f64,
-    /// The first test sequence, and what the model made of its prompt.
+    /// The first test sequence, and the model's continuation of its prompt.
     pub sample: [Vec<u32>; 2],
 }
 
@@ -48,20 +48,20 @@ pub struct Outcome {
 pub struct Scale {
     pub name: String,
     pub scale: f32,
-    /// From the oldest step that it remembers.
+    /// The recorded amaxes, oldest first.
     pub amax_history: Vec<f32>,
 }
 
-/// Those that a resumed run must share.
+/// The settings that a resumed run must share with its checkpoint: all except `steps`.
 fn lasting(settings: &Settings) -> Result<Value> {
-    // Through text, an `f32` keeps its short form.
+    // A round trip through text keeps an `f32`'s short decimal form.
     let mut all: Value = serde_json::from_str(&serde_json::to_string(settings)?)?;
     all.as_object_mut().expect("it is a struct").remove("steps");
     Ok(all)
 }
 
-impl Run {
-    /// Reads its checkpoint, if there is one.
+impl TrainingRun {
+    /// Prepares a run, and reads its checkpoint if one exists.
     pub fn new(settings: Settings, precision: Precision, saving: Option<Saving>) -> Result<Self> {
         let mut run = Self { settings, precision, saving, checkpoint: None, losses: Vec::new() };
         let Some(path) = run.saving.as_ref().map(|saving| &saving.path).filter(|path| path.exists()) else {
@@ -75,7 +75,7 @@ impl Run {
             let (then, flag) = (&then[key], key.replace('_', "-"));
             ensure!(
                 then == now,
-                "cannot resume from {name}: it has --{flag} {then}, and this run {now}; give that, or another folder"
+                "cannot resume from {name}: it has --{flag} {then}, and this run {now}; match it, or use a new folder"
             );
         }
         let losses: Vec<u32> = serde_json::from_str(note(LOSSES)?).with_context(foreign)?;
@@ -157,7 +157,7 @@ fn scales(model: &Gpt, steps: usize) -> Result<Vec<Scale>> {
     Ok(scales)
 }
 
-/// The share of right tokens when the model continues random prompts by itself, and a sample.
+/// Returns the fraction of correct tokens in the model's continuations of random prompts, and one sample.
 fn score(context: &Context, model: &Gpt, task: &Task) -> Result<(f64, [Vec<u32>; 2])> {
     let expected = task.sequences(Draw::Test, TEST_SEQUENCES);
     let prompts: Vec<u32> = expected.iter().flat_map(|tokens| &tokens[..PROMPT_LEN]).copied().collect();

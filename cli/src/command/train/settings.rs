@@ -8,10 +8,10 @@ use serde::Serialize;
 use tilewright::Device;
 use tilewright_nn::GptShape;
 
-/// A batch is made on the host for every step.
+/// The limit on a step's tokens, since every step's batch is generated on the host.
 const MOST_BATCH_TOKENS: usize = 1 << 22;
 const WARM_UP_STEPS: f32 = 5.0;
-/// The sequences that the trained model is scored on.
+/// The number of sequences that the trained model is scored on.
 pub const TEST_SEQUENCES: usize = 32;
 /// The limit on a scored continuation, each token of which is a pass through the model.
 pub const MOST_GENERATED: usize = 256;
@@ -23,31 +23,31 @@ fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The model and its training [defaults: on the simulator, and on a GPU]")]
 pub struct SettingFlags {
-    /// The optimiser's steps [70, 300]
+    /// The number of optimiser steps [70, 300]
     #[arg(long, value_parser = within(1, 1_000_000))]
     steps: Option<usize>,
-    /// The sequences of a step [8, 256]
+    /// The number of sequences in a step [8, 256]
     #[arg(long, value_parser = within(1, 1 << 20))]
     batch: Option<usize>,
-    /// The tokens that the model reads of a sequence [8, 32]
+    /// The sequence length, in tokens [8, 32]
     #[arg(long, value_parser = within(2, 1 << 20))]
     sequence: Option<usize>,
-    /// The number of different tokens [8, 64]
+    /// The vocabulary size [8, 64]
     #[arg(long, value_parser = within(2, 1 << 20))]
     vocabulary: Option<usize>,
-    /// The size of a token's vector, a multiple of 64 [64, 1024]
+    /// The hidden size, a multiple of 64 [64, 1024]
     #[arg(long, value_parser = within(64, 1 << 16))]
     hidden_size: Option<usize>,
-    /// The size inside an MLP [the hidden size, four times that]
+    /// The MLP's inner size [the hidden size, four times the hidden size]
     #[arg(long, value_parser = within(1, 1 << 18))]
     ffn_hidden_size: Option<usize>,
-    /// The transformer layers [1, 4]
+    /// The number of transformer layers [1, 4]
     #[arg(long, value_parser = within(1, 1024))]
     layers: Option<usize>,
-    /// AdamW's, at its highest [0.005, 0.0003]
+    /// AdamW's peak learning rate [0.005, 0.0003]
     #[arg(long)]
     learning_rate: Option<f32>,
-    /// Of the first weights and of the data
+    /// The seed of the initial weights and of the data
     #[arg(long, default_value = "0")]
     seed: u64,
 }
@@ -101,7 +101,7 @@ impl SettingFlags {
 }
 
 impl Settings {
-    /// Itself, its gradient, its master and two moments.
+    /// The bytes of one weight together with its gradient, its master copy and AdamW's two moments.
     const BYTES_A_WEIGHT: u64 = 18;
 
     pub fn shape(&self) -> GptShape {
@@ -115,13 +115,13 @@ impl Settings {
         }
     }
 
-    /// Those of the matrices.
+    /// The number of weights in the model's matrices and embedding tables.
     fn weights(&self) -> u64 {
         let layer = 4 * self.hidden_size + 2 * self.ffn_hidden_size;
         ((self.layers * layer + self.vocabulary + self.sequence) * self.hidden_size) as u64
     }
 
-    /// It rises for a few steps, and then slowly falls.
+    /// The learning rate at `step`: a linear warm-up, and a slow decay.
     pub fn rate_at(&self, step: usize) -> f32 {
         let step = (step + 1) as f32;
         self.learning_rate * (step / WARM_UP_STEPS).min(1.0) / (1.0 + step / 100.0)

@@ -6,16 +6,16 @@ use tilewright_nn::Tokens;
 
 use super::settings::Settings;
 
-/// The tokens that decide a sequence.
+/// The number of random tokens that start a sequence and determine the rest.
 pub const PROMPT_LEN: usize = 2;
 
 pub struct Task {
-    /// What follows each token. It goes round all of them.
+    /// For each token, the token that comes two places later. This permutation is a single cycle.
     successors: Vec<u32>,
     settings: Settings,
 }
 
-/// What a random number is for.
+/// Selects an independent stream of the RNG.
 #[derive(Clone, Copy)]
 pub enum Draw {
     Rule,
@@ -34,7 +34,7 @@ impl Task {
         task
     }
 
-    /// It depends on nothing that came before, so a run can resume at any step.
+    /// A random number below `bound`. The RNG is counter-based, so a run can resume at any step.
     fn below(&self, bound: usize, draw: Draw, index: usize) -> usize {
         let stream = match draw {
             Draw::Rule => 0,
@@ -61,7 +61,7 @@ impl Task {
         (0..count).map(sequence).collect()
     }
 
-    /// The inputs and the targets of a step. Nothing foretells a sequence's second token, so that does not count.
+    /// The inputs and targets of a step. A sequence's second token is unpredictable, so the loss ignores it.
     pub fn batch(&self, device: &Device, step: usize) -> Result<[Tokens; 2]> {
         let Settings { batch, sequence, .. } = self.settings;
         let sequences = self.sequences(Draw::Step(step), batch);

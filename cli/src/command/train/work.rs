@@ -11,10 +11,10 @@ const LAUNCHES: usize = 10;
 /// The passes that a step makes over each weight, mostly in the optimiser, and over each activation.
 const WEIGHT_PASSES: f64 = 4.0;
 const ACTIVATION_PASSES: f64 = 5.0;
-/// Those that a recipe adds to both.
+/// The extra passes that quantisation makes over each weight and each activation.
 const RECIPE_PASSES: f64 = 5.0;
 
-/// So many steps, and then the generation that scores the model.
+/// Estimates the cost of `steps` training steps, and of the generation that scores the model.
 pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, steps: usize) -> SimulatorCost {
     let Settings { batch, sequence, vocabulary, hidden_size: hidden, ffn_hidden_size: ffn, layers, .. } = *settings;
     let multiplier = MmaKind::new(DType::BF16, Accumulation::Promoted, is_portable);

@@ -1,4 +1,4 @@
-//! A product given by its shape and types, for the commands that look at selection.
+//! A GEMM or a weight gradient given only by its shape and types, for `explain` and `tune`.
 
 use std::fmt;
 
@@ -16,17 +16,17 @@ use crate::shape::{self, AnyShape, OpenShape};
 
 #[derive(clap::Args)]
 #[command(mut_arg("filter", |filter| filter.conflicts_with_all(["GroupFlags", "fused"])))]
-pub struct ProductFlags {
+pub struct GemmFlags {
     /// The size of D[M,N] = A[M,K] B[K,N]; with --pass, NxK or TxNxK; with --filter, NxHxWxCxK
     #[arg(long, value_name = "MxNxK", value_parser = shape::parse_any)]
     shape: AnyShape,
-    /// The number of such products
+    /// The batch size
     #[arg(long, value_name = "COUNT", conflicts_with_all = ["GroupFlags", "filter"])]
     batch: Option<usize>,
-    /// A is held as [K,M]
+    /// A is stored as [K,M]
     #[arg(long, conflicts_with_all = ["GroupFlags", "filter"])]
     transpose_a: bool,
-    /// B is held as [N,K], as the weight of a linear layer is
+    /// B is stored as [N,K], as the weight of a linear layer is
     #[arg(long, conflicts_with_all = ["GroupFlags", "filter"])]
     transpose_b: bool,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct ProductFlags {
     convolution: ConvolutionFlags,
     #[command(flatten)]
     precision: PrecisionFlags,
-    /// The product has a bias, an activation or any other option
+    /// The GEMM has a fused epilogue: a bias, an activation or any other option
     #[arg(long)]
     fused: bool,
     /// Consider only this variant
@@ -51,14 +51,14 @@ enum Form {
 }
 
 pub struct Product<'a> {
-    flags: &'a ProductFlags,
+    flags: &'a GemmFlags,
     form: Form,
     precision: Precision,
     portable: bool,
 }
 
 impl<'a> Product<'a> {
-    pub fn new(flags: &'a ProductFlags, global: &Global) -> Result<Self> {
+    pub fn new(flags: &'a GemmFlags, global: &Global) -> Result<Self> {
         let (form, [first, second, _]) = match (flags.shape, flags.groups.pass) {
             (AnyShape::Convolution(shape), _) => {
                 (Form::Wgrad(flags.convolution.with_shape(shape)?), convolution::NAMES)
@@ -93,7 +93,7 @@ impl<'a> Product<'a> {
     }
 
     pub fn tune(&self, device: &Device) -> Result<Timed> {
-        // The simulator is refused whatever the size, so it should not run out of memory first.
+        // Tuning refuses the simulator at any size, so avoid allocating there and running out of memory first.
         let device = Some(device).filter(|device| !device.description().is_simulated);
         self.build(
             device,
@@ -103,7 +103,7 @@ impl<'a> Product<'a> {
         )
     }
 
-    /// Hands the operation and its output to whichever function takes its form. With no device, they have no memory.
+    /// Builds the operation and its output for the matching callback. With no `device`, the tensors are placeholders.
     fn build<R>(
         &self,
         device: Option<&Device>,
@@ -177,7 +177,7 @@ impl fmt::Display for Product<'_> {
         write!(
             f,
             "{}{}",
-            if precision.is_fast() { ", fast sums" } else { "" },
+            if precision.is_fast() { ", fast accumulation" } else { "" },
             if flags.fused { ", fused" } else { "" }
         )
     }
