@@ -7,6 +7,9 @@ use crate::attention::{forward, keys, queries};
 use crate::gemm::mlp::{FusedGelu, FusedGeluGradient};
 use crate::layers::{activation, adamw, copy, deltas, embedding, loss, norm, rotary, sums};
 
+// Each file of kernels is a crate of its own on the device, so the two cannot share one constant.
+const _: () = assert!(deltas::GROUP_ROWS == crate::attention::job::STATISTICS_ROWS);
+
 /// The compiled code of each transformer kernel, or `None` for a kernel that was not built for the device.
 pub fn kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     macro_rules! compiled {

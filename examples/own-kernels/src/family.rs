@@ -1,7 +1,7 @@
 use tilewright_dsl::prelude::*;
 
 gemm! {
-    /// A product with a fused bias and GELU.
+    /// A GEMM with a fused bias and GELU.
     pub BiasGelu {
         inputs: [(bf16, bf16), (e4m3, e4m3)],
         layouts: [(RowMajor, ColMajor)],

@@ -3,7 +3,7 @@
 use tilewright_dsl::Plain;
 
 use super::amax::{PerGroup, Scaling};
-use super::dice::Keys;
+use super::rng::Keys;
 use super::history::Ledger;
 use super::prelude::Prelude;
 use super::rule;

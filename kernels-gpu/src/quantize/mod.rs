@@ -3,7 +3,7 @@
 
 pub mod amax;
 pub mod cast;
-pub mod dice;
+pub mod rng;
 mod fp4;
 pub mod history;
 mod job;

@@ -4,7 +4,7 @@ use tilewright_dsl::instruction::{hint, memory, special, vector};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{DType, SharedArray};
 
-use super::dice::Rng;
+use super::rng::Rng;
 use super::fp4;
 use super::job::Job;
 use super::line::{Line, lanes_max};
