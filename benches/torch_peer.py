@@ -20,7 +20,7 @@ Message = dict[str, Any]
 Product = Callable[[], torch.Tensor]
 
 # A result rounded to bf16 is off by about 0.2%, and fast 8-bit sums add as much.
-MOST_RMS_ERROR = 0.02
+MAX_RMS_ERROR = 0.02
 CHECKED_LINES = 64
 FUSED_ATTENTION = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION]
 
@@ -73,7 +73,7 @@ def check(product: Product, reference: Product) -> None:
     expected = reference()
     found = product().flatten(end_dim=-2)[-len(expected) :].float()
     error = ((found - expected).norm() / expected.norm()).item()
-    if not error <= MOST_RMS_ERROR:
+    if not error <= MAX_RMS_ERROR:
         raise ValueError(f"its result is wrong, by {error:.1e} RMS")
 
 

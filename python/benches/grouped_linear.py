@@ -23,10 +23,10 @@ from torch import Tensor
 Step = Callable[[], Sequence[Tensor]]
 
 REPLAY_SECONDS = 2e-3
-LEAST_ROUNDS = 5
+MIN_ROUNDS = 5
 HOST_ROUNDS, HOST_STEPS = 8, 3
 # Two results rounded to bf16 differ by about 0.2%.
-MOST_RMS_ERROR = 0.01
+MAX_RMS_ERROR = 0.01
 HOSTS = {
     "module": "host",
     "listed": "listed_host",
@@ -84,7 +84,7 @@ def check(steps: dict[str, Step], counts: list[int]) -> None:
         sys.exit("error: the module's two forms differ")
     for found, expected in zip(ours, theirs):
         error = float((found - expected).float().norm() / expected.float().norm())
-        if not error <= MOST_RMS_ERROR:
+        if not error <= MAX_RMS_ERROR:
             sys.exit(f"error: the two sides differ, by {error:.1e} RMS")
 
 
@@ -118,7 +118,7 @@ def graph_us(steps: dict[str, Step], flops: float, seconds: float) -> dict[str, 
         for _ in range(laps):
             steps[name]()
         graphs[name].capture_end()
-    order = turns(list(graphs), max(LEAST_ROUNDS, int(seconds / (3 * laps * guess))))
+    order = turns(list(graphs), max(MIN_ROUNDS, int(seconds / (3 * laps * guess))))
     events = [torch.cuda.Event(enable_timing=True) for _ in range(len(order) + 1)]
     events[0].record()
     for name, event in zip(order, events[1:]):

@@ -10,7 +10,7 @@ use crate::harness::side::{Operands, Side};
 /// The reference check's budget, which covers about 128 rows by 128 columns of a large GEMM.
 pub(crate) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
 /// Bounds the length of a graph. Only a GEMM far smaller than the suites' then stays in the L2.
-const MOST_SETS: usize = 1024;
+const MAX_SETS: usize = 1024;
 /// The scales of A and B. They are not 1, so a side that ignores them fails its check.
 pub(crate) const FP8_SCALES: [f32; 2] = [0.5, 0.25];
 
@@ -54,7 +54,7 @@ impl Problem {
         device.admit_work(work(&case, false))?;
         let input_bytes = m.saturating_add(n).saturating_mul(k).saturating_mul(dtype.bytes());
         let cache_bytes = if description.is_simulated { 0 } else { description.l2_bytes as usize };
-        let count = (2 * cache_bytes / input_bytes.max(1) + 1).min(MOST_SETS);
+        let count = (2 * cache_bytes / input_bytes.max(1) + 1).min(MAX_SETS);
         let d = matrices(count, ([m, n], Order::RowMajor), |shape| device.empty(DType::BF16, shape))?;
         let a = matrices(count, ([m, k], case.layouts.0), |shape| device.random(dtype, shape, 1))?;
         let b = matrices(count, ([k, n], case.layouts.1), |shape| device.random(dtype, shape, 2))?;

@@ -9,9 +9,9 @@ use crate::harness::problem::Problem;
 use crate::harness::side::{Operands, Side};
 
 /// Launches overlap their neighbours, so a replay has several, unless it would then outlast `LONG_REPLAY_SECONDS`.
-const LEAST_LAUNCHES: usize = 4;
+const MIN_LAUNCHES: usize = 4;
 const LONG_REPLAY_SECONDS: f64 = 4e-3;
-const MOST_LAUNCHES: usize = 1024;
+const MAX_LAUNCHES: usize = 1024;
 
 /// The median microseconds of one launch of each side.
 pub(crate) fn interleave(stream: &Stream, problem: &Problem, sides: &[&Side], budget: Duration) -> Result<Vec<f64>> {
@@ -38,8 +38,8 @@ pub(crate) fn laps(stream: &Stream, sets: &[Operands], side: &Side) -> Result<us
         return Ok(1);
     }
     let (lap_seconds, sets) = (replay(stream, &[side.capture(stream, sets, 1)?], 2)?[0][1], sets.len());
-    let laps = ((REPLAY_SECONDS / lap_seconds).ceil() as usize).min(MOST_LAUNCHES / sets);
-    Ok(laps.max(LEAST_LAUNCHES.div_ceil(sets).min((LONG_REPLAY_SECONDS / lap_seconds).ceil() as usize)))
+    let laps = ((REPLAY_SECONDS / lap_seconds).ceil() as usize).min(MAX_LAUNCHES / sets);
+    Ok(laps.max(MIN_LAUNCHES.div_ceil(sets).min((LONG_REPLAY_SECONDS / lap_seconds).ceil() as usize)))
 }
 
 /// The seconds of one replay of `graph`. With `warms`, an untimed replay runs first to hide the launch latency.

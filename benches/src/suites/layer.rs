@@ -12,7 +12,7 @@ use tilewright_nn::{Attention, Context, Layer, Module, Options, Result, Transfor
 
 use crate::peers::torch::Torch;
 
-const LEAST_ROUNDS: usize = 5;
+const MIN_ROUNDS: usize = 5;
 /// The target duration of one side's turn, long enough to hide the launch latency of its first step.
 const TURN_SECONDS: f64 = 0.04;
 /// The rows of each result that are checked.
@@ -126,7 +126,7 @@ impl LayerCase {
             "heads": self.heads, "steps": steps,
         });
         let torch_bytes = torch.as_mut().map(|torch| torch.ask(request, "peak_bytes")).transpose()?;
-        let rounds = ((budget.as_secs_f64() / (2.0 * once * (steps + 1) as f64)) as usize).max(LEAST_ROUNDS);
+        let rounds = ((budget.as_secs_f64() / (2.0 * once * (steps + 1) as f64)) as usize).max(MIN_ROUNDS);
         let mut seconds = [Vec::new(), Vec::new()];
         for side in (0..rounds).flat_map(|round| turns(2, round)) {
             let turn = if side == 0 {

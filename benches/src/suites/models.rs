@@ -33,7 +33,7 @@ const WEIGHTS: &[[usize; 2]] = &[
 /// Each layer runs at one pair of token counts, and the next layer at the next pair. All six would take thrice as long.
 const TOKENS: [[usize; 2]; 3] = [[1000, 8192], [2048, 32768], [4096, 16384]];
 /// About 15 ms in bf16. A case is launched some 300 times, so the tokens of a larger GEMM are halved until it fits.
-const MOST_FLOPS: usize = 10_000_000_000_000;
+const MAX_FLOPS: usize = 10_000_000_000_000;
 /// cuBLASLt's fp8 kernels need sizes that are multiples of this, so fp8 training pads its tokens and vocabulary.
 const FP8_MULTIPLE: usize = 16;
 
@@ -41,7 +41,7 @@ pub(super) fn cases(precision: Precision) -> Vec<Case> {
     let mut cases = Vec::new();
     for (&[outputs, inputs], counts) in WEIGHTS.iter().zip(TOKENS.iter().cycle()) {
         for mut tokens in *counts {
-            while 2 * tokens * outputs * inputs > MOST_FLOPS {
+            while 2 * tokens * outputs * inputs > MAX_FLOPS {
                 tokens /= 2;
             }
             for case in passes([tokens, outputs, inputs], precision) {
@@ -86,6 +86,6 @@ mod tests {
         let cases = cases(Precision::Bf16);
         let tokens = || cases.iter().filter(|case| case.layouts.1 == ColMajor).map(|case| case.shape[0]);
         assert_eq!((tokens().min(), tokens().max()), (Some(1000), Some(32768)));
-        assert!(cases.iter().all(|case| case.flops() <= MOST_FLOPS as f64));
+        assert!(cases.iter().all(|case| case.flops() <= MAX_FLOPS as f64));
     }
 }

@@ -12,10 +12,10 @@ use crate::harness::timing;
 use crate::peers::cublaslt::Peer;
 use crate::peers::torch::Torch;
 
-const LEAST_ROUNDS: usize = 5;
+const MIN_ROUNDS: usize = 5;
 /// Another candidate is timed if it is modelled within this factor of the best, and is among its variant's best splits.
 const REACH: f64 = 1.35;
-const MOST_SPLITS: usize = 2;
+const MAX_SPLITS: usize = 2;
 
 /// One case of the Q4_0 suite.
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +86,7 @@ impl Bench {
             for candidate in ranked.iter().filter(|it| it.modelled_us <= REACH * ranked[0].modelled_us) {
                 let is_same =
                     |(other, _): &&(Option<&GemmVariant>, _)| other.is_some_and(|it| it.name == candidate.variant.name);
-                if choices.iter().filter(is_same).count() < MOST_SPLITS {
+                if choices.iter().filter(is_same).count() < MAX_SPLITS {
                     choices.push((Some(candidate.variant), Some(candidate.split)));
                 }
             }
@@ -127,7 +127,7 @@ impl Bench {
 
         let mut seconds = vec![Vec::new(); launches.len()];
         let rounds = ((self.budget.as_secs_f64() / (2.0 * REPLAY_SECONDS * launches.len() as f64)) as usize)
-            .clamp(LEAST_ROUNDS, 1000);
+            .clamp(MIN_ROUNDS, 1000);
         for side in (0..rounds).flat_map(|round| turns(launches.len(), round)) {
             seconds[side].push(match (graphs.get(side), torch.as_mut()) {
                 (Some(graph), _) => timing::turn(stream, graph, true)?,

@@ -10,7 +10,7 @@ use crate::harness::timing;
 const SHAPES: [[usize; 2]; 2] = [[15_872, 4096], [15_872, 16_384]];
 /// The sets of tensors together are this many times the size of the L2.
 const L2_MULTIPLE: usize = 8;
-const MOST_SETS: usize = 64;
+const MAX_SETS: usize = 64;
 /// A graph moves at least this much, which takes a few milliseconds.
 const GRAPH_BYTES: usize = 4 << 30;
 const CHECKED_LINES: usize = 32;
@@ -104,7 +104,7 @@ impl Bench {
             let (quantized, wide) = (quantizer.quantize(&x, copies)?, device.empty(DType::BF16, case.shape)?);
             quantizer.update().map(|()| Set { x, quantized, wide })
         };
-        let count = (L2_MULTIPLE * device.description().l2_bytes as usize).div_ceil(x_bytes).clamp(2, MOST_SETS);
+        let count = (L2_MULTIPLE * device.description().l2_bytes as usize).div_ceil(x_bytes).clamp(2, MAX_SETS);
         let sets = (0..count).map(set).collect::<Result<Vec<_>>>()?;
         let launch = |set: &Set| match (case.conversion, set.quantized.rowwise()) {
             (Conversion::Widen, Some(rowwise)) => rowwise.queue_widening(stream, &set.wide, portable),
@@ -113,7 +113,7 @@ impl Bench {
         launch(&sets[0])?;
         let is_right = is_close(case, &sets[0])?;
 
-        let launches = GRAPH_BYTES.div_ceil(2 * x_bytes).min(MOST_SETS).next_multiple_of(count);
+        let launches = GRAPH_BYTES.div_ceil(2 * x_bytes).min(MAX_SETS).next_multiple_of(count);
         let in_turn = || sets.iter().cycle().take(launches);
         let graphs = [
             stream.capture(|| in_turn().try_for_each(launch))?,

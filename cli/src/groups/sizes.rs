@@ -8,7 +8,7 @@ use crate::shape::TIMES;
 use crate::tensor_file::{Encoding, TensorFile, names_a_file};
 
 /// The library's limit, checked here too so that a longer list is never allocated.
-const MOST_GROUPS: usize = tilewright::GroupedGemm::MOST_GROUPS;
+const MAX_GROUPS: usize = tilewright::GroupedGemm::MAX_GROUPS;
 
 /// Reads `--sizes`. The result has at least one size, and none is negative.
 pub fn read(spelling: &Path) -> Result<Vec<i32>> {
@@ -49,7 +49,7 @@ fn read_file(spelling: &Path) -> Result<Vec<i32>> {
 
 fn check_count(groups: u128) -> Result<()> {
     ensure!(groups > 0, "there are no sizes, and a grouped GEMM needs at least one group");
-    ensure!(groups <= MOST_GROUPS as u128, "there are {groups} groups, and at most {MOST_GROUPS} are allowed");
+    ensure!(groups <= MAX_GROUPS as u128, "there are {groups} groups, and at most {MAX_GROUPS} are allowed");
     Ok(())
 }
 

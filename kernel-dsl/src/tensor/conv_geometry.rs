@@ -14,9 +14,9 @@ use crate::packed::{Packed, Plain};
 /// The channels of x in a slot, which are the accumulator rows that a warp holds in one band.
 pub const SLOT_CHANNELS: u32 = 16;
 /// The number of slots in the tallest tile.
-pub const MOST_SLOTS: usize = 64;
+pub const MAX_SLOTS: usize = 64;
 /// The most K steps in a stage.
-pub const MOST_STEPS: usize = 16;
+pub const MAX_STEPS: usize = 16;
 
 /// Everything that a kernel knows about its convolution.
 #[derive(Clone, Copy, Debug)]
@@ -178,11 +178,11 @@ pub struct Reading {
 #[repr(C)]
 pub struct Tables {
     /// Each step's offset in x and in dy.
-    pub steps: [[u32; 2]; MOST_STEPS],
+    pub steps: [[u32; 2]; MAX_STEPS],
     /// Each lane's offset in x and in dy.
     pub lanes: [[u32; 2]; 32],
     /// Each slot's offset in x. Entries beyond the tile's own slots must also point into the patch.
-    pub slots: [u32; MOST_SLOTS],
+    pub slots: [u32; MAX_SLOTS],
     /// The offset of each 16 channels of dy, for an `sm_80` tile.
     pub columns: [u32; 8],
 }

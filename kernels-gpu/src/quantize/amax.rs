@@ -13,7 +13,7 @@ use super::tile::{self, BlockMax, Source, THREADS, Tile, rolled};
 pub const SLOTS_A_LOAD: u32 = 4;
 const LOADS: u32 = 8;
 /// The limit on slots, and so on blocks, per group. One warp of each block of the cast reads all of a group's slots.
-pub const MOST_SLOTS: u32 = LOADS * SLOTS_A_LOAD * warp::LANES;
+pub const MAX_SLOTS: u32 = LOADS * SLOTS_A_LOAD * warp::LANES;
 
 /// A strided array with one 32-bit word per group.
 #[derive(Clone, Copy, Debug, Default)]

@@ -3,9 +3,9 @@
 use tilewright_dsl::Plain;
 
 use super::amax::{PerGroup, Scaling};
-use super::rng::Keys;
 use super::history::Ledger;
 use super::prelude::Prelude;
+use super::rng::Keys;
 use super::rule;
 use super::tile::Source;
 

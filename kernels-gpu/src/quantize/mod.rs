@@ -3,7 +3,6 @@
 
 pub mod amax;
 pub mod cast;
-pub mod rng;
 mod fp4;
 pub mod history;
 mod job;
@@ -11,6 +10,7 @@ mod line;
 mod nv;
 pub mod pieces;
 pub mod prelude;
+pub mod rng;
 mod rule;
 mod segment;
 pub mod tile;

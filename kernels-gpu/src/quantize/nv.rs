@@ -4,10 +4,10 @@ use tilewright_dsl::instruction::{hint, memory, special, vector};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::{DType, SharedArray};
 
-use super::rng::Rng;
 use super::fp4;
 use super::job::Job;
 use super::line::{Line, lanes_max};
+use super::rng::Rng;
 use super::rule::NvScale;
 use super::segment::{LEN, Segment, array, nan_if_infinite, two_fp8};
 use super::tile::{self, SIDE, THREADS, TURN_LINES, Tile, rolled};

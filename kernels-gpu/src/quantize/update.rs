@@ -7,7 +7,7 @@ use tilewright_dsl::{Packed, Plain};
 use super::rule;
 use super::tile::{BlockMax, THREADS, rolled};
 
-pub const MOST_TENSORS: usize = 32;
+pub const MAX_TENSORS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -23,7 +23,7 @@ pub struct Delayed {
 
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Job(pub [Delayed; MOST_TENSORS]);
+pub struct Job(pub [Delayed; MAX_TENSORS]);
 
 // SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
 unsafe impl Plain for Job {}

@@ -20,10 +20,10 @@ const GREETING: [u8; 8] = *b"tilewrt2";
 const CHALLENGE_BYTES: usize = GREETING.len() + NONCE_BYTES;
 const CLAIM_BYTES: usize = GREETING.len() + 2 * size_of::<u64>() + NONCE_BYTES + PROOF_BYTES;
 /// A verdict is a proof and one sentence.
-const MOST_VERDICT_BYTES: u64 = 1024;
+const MAX_VERDICT_BYTES: u64 = 1024;
 /// The limit on connections that have not yet sent a claim. Beyond it the oldest is closed, so that stray connections
 /// cannot use up the process's file descriptors. A real rank whose connection is closed connects again.
-const MOST_CALLERS: usize = 64;
+const MAX_CALLERS: usize = 64;
 const PAUSE: Duration = Duration::from_millis(10);
 
 /// A connection that has been sent a challenge. Its socket is non-blocking, so it cannot stall rank 0.
@@ -91,7 +91,7 @@ pub(super) fn admit(listener: &TcpListener, key: &Key, size: usize, limit: Durat
                 last_refusal = format!("; a process was turned away, as {refusal}");
             }
         }
-        if callers.len() > MOST_CALLERS {
+        if callers.len() > MAX_CALLERS {
             callers.pop_front();
         }
     }
@@ -156,7 +156,7 @@ fn claim(mut leader: Timed<'_>, key: &Key, rank_and_size: [usize; 2]) -> io::Res
     let mut claim = [&GREETING[..], &rank, &size, &nonce()?].concat();
     claim.extend(key.prove(&[b"claim", &challenge, &claim]));
     leader.write_all(&claim)?;
-    let verdict = leader.receive_up_to(MOST_VERDICT_BYTES)?;
+    let verdict = leader.receive_up_to(MAX_VERDICT_BYTES)?;
     Ok(match verdict.split_at_checked(PROOF_BYTES) {
         Some((proof, refusal)) if key.verifies(&[b"verdict", &challenge, &claim], proof) => {
             (!refusal.is_empty()).then(|| String::from_utf8_lossy(refusal).into_owned())

@@ -42,7 +42,7 @@ impl Default for Connector {
 
 impl Connector {
     /// The maximum number of ranks in a group.
-    pub const MOST_RANKS: usize = 1024;
+    pub const MAX_RANKS: usize = 1024;
 
     /// A connector with a time limit of two minutes. It uses NCCL where it can, loaded from the file that
     /// `TILEWRIGHT_NCCL` names, or else from `libnccl.so.2`.
@@ -182,6 +182,6 @@ impl Connector {
 }
 
 fn check_rank(rank: usize, size: usize) -> Result<()> {
-    let reason = format!("a group has 1 to {} ranks, numbered from 0, and this one has {size}", Connector::MOST_RANKS);
-    if rank < size && size <= Connector::MOST_RANKS { Ok(()) } else { Err(Error::Collective { rank, reason }) }
+    let reason = format!("a group has 1 to {} ranks, numbered from 0, and this one has {size}", Connector::MAX_RANKS);
+    if rank < size && size <= Connector::MAX_RANKS { Ok(()) } else { Err(Error::Collective { rank, reason }) }
 }

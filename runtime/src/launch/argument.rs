@@ -8,9 +8,9 @@ use tilewright_dsl::{DisjointSlice, Packed, Plain};
 use crate::device::{Any, Tensor};
 use crate::{Element, bf16, e4m3, e5m2, f16};
 
-pub(crate) const MOST_ARGUMENTS: usize = 12;
+pub(crate) const MAX_ARGUMENTS: usize = 12;
 /// The limit on a `Packed` parameter: the size of an `Output`, for which every parameter slot has room.
-const MOST_PACKED_BYTES: usize = 176;
+const MAX_PACKED_BYTES: usize = 176;
 
 /// An argument without its type. Only this crate can make one, which seals the traits below.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ pub enum Value<'a> {
 }
 
 /// A tuple's arguments, padded with `Absent`.
-pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
+pub(crate) type Values<'a> = [Value<'a>; MAX_ARGUMENTS];
 
 /// What can be passed for a kernel parameter of type `P`.
 ///
@@ -86,7 +86,7 @@ impl<'a, T: Element> Argument<'a, *mut T> for Option<&'a Tensor<T>> {
 #[diagnostic::do_not_recommend]
 impl<'a, T: Plain> Argument<'a, Packed<T>> for &'a T {
     fn value(self) -> Value<'a> {
-        const { assert!(size_of::<T>() <= MOST_PACKED_BYTES, "a `Packed` parameter has at most 176 bytes") };
+        const { assert!(size_of::<T>() <= MAX_PACKED_BYTES, "a `Packed` parameter has at most 176 bytes") };
         Value::Halves(self.as_halves())
     }
 }
@@ -135,7 +135,7 @@ pub trait Arguments<'a, P> {
 }
 
 fn padded<'a>(given: &[Value<'a>]) -> Values<'a> {
-    let mut values = [Value::Absent; MOST_ARGUMENTS];
+    let mut values = [Value::Absent; MAX_ARGUMENTS];
     values[..given.len()].copy_from_slice(given);
     values
 }

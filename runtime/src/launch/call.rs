@@ -2,10 +2,10 @@
 
 use tilewright_dsl::parameter::{Format, Kind};
 
-use super::argument::{MOST_ARGUMENTS, Value};
+use super::argument::{MAX_ARGUMENTS, Value};
 use super::blocks::Blocks;
 use super::broadcast;
-use super::grid::MOST_EXTENT;
+use super::grid::MAX_EXTENT;
 use super::groups::Grouping;
 use super::overlap::{may_overlap, overlaps_itself};
 use crate::DType;
@@ -13,7 +13,7 @@ use crate::device::Tensor;
 use crate::error::{Error, Result};
 
 /// A `gemm!` takes five arguments ahead of its epilogue's, and a `grouped_gemm!` one more after them.
-pub(super) const CAPACITY: usize = MOST_ARGUMENTS + 6;
+pub(super) const CAPACITY: usize = MAX_ARGUMENTS + 6;
 
 /// The arguments of one launch. It lives on the stack.
 pub(crate) struct Call<'a> {
@@ -105,9 +105,9 @@ impl<'a> Call<'a> {
             _ if is_matrix && !matches!(shape.len(), 2 | 3) => {
                 format!("has shape {shape:?}, but must be a matrix, or a batch of them with three axes; reshape it")
             }
-            _ if is_matrix && shape.iter().any(|&size| size > MOST_EXTENT) => {
+            _ if is_matrix && shape.iter().any(|&size| size > MAX_EXTENT) => {
                 let what = format!("{} of shape {shape:?}", self.name(index));
-                return Err(Error::TooLarge { what, limit: format!("{MOST_EXTENT} along an axis") });
+                return Err(Error::TooLarge { what, limit: format!("{MAX_EXTENT} along an axis") });
             }
             (Kind::Output, _) if overlaps_itself(tensor) => {
                 format!(

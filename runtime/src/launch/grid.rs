@@ -2,13 +2,13 @@
 
 use crate::error::{Error, Result};
 
-const MOST_BLOCKS: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
-const MOST_THREADS: [u32; 3] = [1024, 1024, 64];
-const MOST_BLOCK_THREADS: u32 = 1024;
+const MAX_BLOCKS: [u64; 3] = [i32::MAX as u64, 65_535, 65_535];
+const MAX_THREADS: [u32; 3] = [1024, 1024, 64];
+const MAX_BLOCK_THREADS: u32 = 1024;
 const DEFAULT_THREADS: u32 = 256;
 
 /// The longest axis of a matrix. TMA's coordinates are `i32`, and a cluster's tiles may reach past the edge.
-pub(crate) const MOST_EXTENT: usize = (1 << 31) - (1 << 16);
+pub(crate) const MAX_EXTENT: usize = (1 << 31) - (1 << 16);
 
 /// The blocks and threads that run a per-thread kernel. A grid with no blocks launches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +32,12 @@ impl Grid {
 
     pub(super) fn checked(self, kernel: &'static str) -> Result<([u32; 3], [u32; 3])> {
         let Self { blocks, threads } = self;
-        let reason = if (0..3).any(|axis| blocks[axis] > MOST_BLOCKS[axis]) {
-            format!("the grid has {blocks:?} blocks, and may have at most {MOST_BLOCKS:?}")
-        } else if (0..3).any(|axis| !(1..=MOST_THREADS[axis]).contains(&threads[axis]))
-            || threads.iter().product::<u32>() > MOST_BLOCK_THREADS
+        let reason = if (0..3).any(|axis| blocks[axis] > MAX_BLOCKS[axis]) {
+            format!("the grid has {blocks:?} blocks, and may have at most {MAX_BLOCKS:?}")
+        } else if (0..3).any(|axis| !(1..=MAX_THREADS[axis]).contains(&threads[axis]))
+            || threads.iter().product::<u32>() > MAX_BLOCK_THREADS
         {
-            format!("a block of {threads:?} threads must have 1 to {MOST_BLOCK_THREADS}, and at most {MOST_THREADS:?}")
+            format!("a block of {threads:?} threads must have 1 to {MAX_BLOCK_THREADS}, and at most {MAX_THREADS:?}")
         } else {
             return Ok((blocks.map(|count| count as u32), threads));
         };

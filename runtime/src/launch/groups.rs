@@ -8,7 +8,7 @@ use crate::device::Tensor;
 /// The group sizes, which are in device memory, and the rows that they divide.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grouping<'a> {
-    /// Contiguous `i32`: at least one, and at most [`MOST_GROUPS`].
+    /// Contiguous `i32`: at least one, and at most [`MAX_GROUPS`].
     pub sizes: &'a Tensor,
     pub axis: GroupAxis,
     /// The rows of all groups together, or the capacity of each group if the groups are masked.
@@ -21,7 +21,7 @@ pub(crate) struct Grouping<'a> {
 }
 
 /// The limit on groups, which is CUDA's limit on `gridDim.y`.
-pub(crate) const MOST_GROUPS: usize = 65_535;
+pub(crate) const MAX_GROUPS: usize = 65_535;
 
 impl<'a> Grouping<'a> {
     /// Consecutive, unmasked groups of any sizes, which divide `rows` rows.

@@ -19,12 +19,12 @@ use tilewright_dsl::parameter::Parameters;
 use tilewright_dsl::{Kernel, SafeKernel};
 
 pub use self::argument::{Argument, Arguments};
-pub(crate) use self::argument::{MOST_ARGUMENTS, Value, Values};
+pub(crate) use self::argument::{MAX_ARGUMENTS, Value, Values};
 pub(crate) use self::blocks::{Blocks, SCALE_SIDE};
 pub(crate) use self::call::{Call, is_written};
 pub use self::grid::Grid;
-pub(crate) use self::grid::MOST_EXTENT;
-pub(crate) use self::groups::{Grouping, MOST_GROUPS};
+pub(crate) use self::grid::MAX_EXTENT;
+pub(crate) use self::groups::{Grouping, MAX_GROUPS};
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
 pub(crate) use self::overlap::{gcd, may_overlap, overlaps_itself};
 use crate::device::{Device, Function, Stream};

@@ -10,7 +10,7 @@ use crate::device::{Device, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::formats::weight_blocks::{WeightBlocks, byte_count};
 use crate::launch::weights::slab_counts;
-use crate::launch::{Grid, MOST_EXTENT};
+use crate::launch::{Grid, MAX_EXTENT};
 use crate::{Compiled, DType, Element, Float, WeightFormat, bf16, f16};
 
 /// A quantised matrix \[N, K\] on a device, or a batch \[G, N, K\] of them, as [`Gemm::quantized`](crate::Gemm::quantized)
@@ -85,13 +85,13 @@ impl QuantizedWeights {
         let (rank, planes) = (shape.len(), if shape.len() == 3 { shape[0] } else { 1 });
         let too_large = || Error::TooLarge {
             what: format!("a quantised tensor of shape {shape:?}"),
-            limit: format!("{MOST_EXTENT} along an axis, and as many tiles of 64x64"),
+            limit: format!("{MAX_EXTENT} along an axis, and as many tiles of 64x64"),
         };
-        if shape.iter().any(|&size| size > MOST_EXTENT) {
+        if shape.iter().any(|&size| size > MAX_EXTENT) {
             return Err(too_large());
         }
         let count: usize = slab_counts(shape[rank - 2], shape[rank - 1]).iter().product();
-        if count.saturating_mul(planes.max(1)) > MOST_EXTENT {
+        if count.saturating_mul(planes.max(1)) > MAX_EXTENT {
             return Err(too_large());
         }
         let plane_bytes = count * Slab(format).bytes() as usize;
@@ -118,9 +118,9 @@ impl QuantizedWeights {
     /// Copies of the weights that together exceed twice the L2, for timing with a cold cache.
     #[doc(hidden)]
     pub fn beyond_l2(&self) -> Result<Vec<Self>> {
-        const MOST_COPIES: usize = 1024;
+        const MAX_COPIES: usize = 1024;
         let count = 2 * self.device().description().l2_bytes as usize / self.bytes() + 1;
-        (0..count.min(MOST_COPIES)).map(|_| self.duplicate()).collect()
+        (0..count.min(MAX_COPIES)).map(|_| self.duplicate()).collect()
     }
 
     fn duplicate(&self) -> Result<Self> {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::{DType, rounding};
 
 /// With fewer elements, cancellation in one of them can make the RMS relative error anything.
-const LEAST_FOR_RMS: usize = 256;
+const MIN_FOR_RMS: usize = 256;
 
 /// A reference epilogue: maps a scaled sum, with its batch index, row and column, to the output.
 type Epilogue<'a> = Box<dyn Fn(f64, [usize; 3]) -> f64 + 'a>;
@@ -67,7 +67,7 @@ impl<'a> Judge<'a> {
         let rms_relative_error = if error_squares == 0.0 { 0.0 } else { (error_squares / expected_squares).sqrt() };
         // A scale can push a result into the output's subnormals, where rounding is no longer relative.
         let rounding = self.output.unit_roundoff() * (self.output.least_normal / scale.abs()).max(1.0);
-        let rms_limit = (*zero_mean && with_terms >= LEAST_FOR_RMS && fusion.is_none() && !self.dtype.is_fp8())
+        let rms_limit = (*zero_mean && with_terms >= MIN_FOR_RMS && fusion.is_none() && !self.dtype.is_fp8())
             .then(|| self.summation.typical() + rounding + epilogue.as_ref().map_or(0.0, |(_, slack)| *slack));
         Ok(Report {
             passed: failed == 0

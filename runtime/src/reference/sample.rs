@@ -7,28 +7,28 @@ use crate::rounding;
 /// The first two and last two lines are always checked.
 const EDGE_LINES: usize = 2;
 /// Keeps the `f64` copy of one operand's lines to 128 MiB.
-const MOST_VALUES: usize = 1 << 24;
+const MAX_VALUES: usize = 1 << 24;
 /// An element costs about this many multiply-adds to judge, however short its sum.
-pub(super) const LEAST_K: usize = 128;
+pub(super) const MIN_K: usize = 128;
 /// The least budget, in multiply-adds, that a sampled matrix of a batch gets.
-const LEAST_PLANE_BUDGET: u64 = 1 << 22;
+const MIN_PLANE_BUDGET: u64 = 1 << 22;
 
 /// The rows and columns to check in each of `planes` matrices, for about `budget` multiply-adds in all.
 pub(super) fn choose([m, n, k]: [usize; 3], budget: u64, planes: usize) -> [Vec<usize>; 2] {
     if m == 0 || n == 0 {
         return [vec![], vec![]];
     }
-    let elements = usize::try_from(budget).unwrap_or(usize::MAX) / planes / k.max(LEAST_K);
-    let limit = |lines: usize, size: usize| lines.min(MOST_VALUES / planes / k.max(1)).max(2 * EDGE_LINES).min(size);
+    let elements = usize::try_from(budget).unwrap_or(usize::MAX) / planes / k.max(MIN_K);
+    let limit = |lines: usize, size: usize| lines.min(MAX_VALUES / planes / k.max(1)).max(2 * EDGE_LINES).min(size);
     let rows = limit(elements.isqrt().max(elements / n), m);
     [spread(rows, m), spread(limit(elements / rows, n), n)]
 }
 
 /// The batch indices to check, the first and last included.
 pub(super) fn planes(count: usize, [m, n, k]: [usize; 3], budget: u64) -> Vec<usize> {
-    let each = (m as u64).saturating_mul(n as u64).saturating_mul(k.max(LEAST_K) as u64).clamp(1, LEAST_PLANE_BUDGET);
+    let each = (m as u64).saturating_mul(n as u64).saturating_mul(k.max(MIN_K) as u64).clamp(1, MIN_PLANE_BUDGET);
     let affordable =
-        usize::try_from(budget / each).unwrap_or(usize::MAX).min(MOST_VALUES / ((m + n).min(256) * k).max(1));
+        usize::try_from(budget / each).unwrap_or(usize::MAX).min(MAX_VALUES / ((m + n).min(256) * k).max(1));
     spread(affordable.max(2 * EDGE_LINES).min(count), count)
 }
 

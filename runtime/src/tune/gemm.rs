@@ -16,7 +16,7 @@ use crate::select::Candidate;
 /// The reference check's budget, which covers about 128 rows by 128 columns of a large GEMM.
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 26;
 /// The tolerance between two candidates' results. Rounding alone makes fp8 outputs differ by a few percent.
-const MOST_RMS_DIFFERENCE: f64 = 0.05;
+const MAX_RMS_DIFFERENCE: f64 = 0.05;
 
 impl Gemm<'_> {
     /// Checks and times the likely candidates for the GEMM into `d`, and stores the times. This problem then gets the
@@ -117,7 +117,7 @@ impl Trial<GemmVariant> for GemmTrial<'_> {
             let values = reference::sample_of(d)?;
             let difference = rms_difference(&values, first.get_or_insert_with(|| values.clone()));
             let complaint = || format!("it differs from {} by {difference:.1e} RMS", candidates[0]);
-            Ok((difference > MOST_RMS_DIFFERENCE).then(complaint))
+            Ok((difference > MAX_RMS_DIFFERENCE).then(complaint))
         };
         candidates.iter().map(judge).collect()
     }

@@ -3,7 +3,7 @@
 use crate::device::Tensor;
 use crate::error::Result;
 
-const MOST_SETS: usize = 256;
+const MAX_SETS: usize = 256;
 const ALLOCATION_BYTES: usize = 256;
 
 /// `count` tensors with the shape, strides and alignment of `model`. They are random if there is a seed.
@@ -28,7 +28,7 @@ pub(super) fn sets([a, b, d]: [&Tensor; 3]) -> Result<Vec<[Tensor; 3]>> {
     let cache_bytes = if description.is_simulated { 0 } else { description.l2_bytes };
     // With a small K, the outputs would otherwise fill the memory long before the inputs fill the cache.
     let set_bytes = (a.span_bytes() + b.span_bytes()).max(d.span_bytes() / 4).max(1);
-    let count = ((2 * cache_bytes / set_bytes) as usize + 1).min(MOST_SETS);
+    let count = ((2 * cache_bytes / set_bytes) as usize + 1).min(MAX_SETS);
     let (a, b) = (stand_ins(a, count, Some(1))?, stand_ins(b, count, Some(2))?);
     Ok(a.into_iter().zip(b).zip(stand_ins(d, count, None)?).map(|((a, b), d)| [a, b, d]).collect())
 }

@@ -28,9 +28,9 @@ pub enum AnyCase {
 
 const PASSES: [Pass; 3] = [Pass::Fprop, Pass::Dgrad, Pass::Wgrad];
 /// About 3 ms in bf16. A GEMM of several waves that overflows the L2 already behaves as larger ones do.
-const MOST_FLOPS: f64 = 2e12;
+const MAX_FLOPS: f64 = 2e12;
 /// Smaller operands would need thousands of sets to exceed the L2.
-const LEAST_VALUES: usize = 1 << 19;
+const MIN_VALUES: usize = 1 << 19;
 
 fn layouts(pass: Pass) -> (tilewright::Order, tilewright::Order) {
     match pass {
@@ -171,8 +171,8 @@ impl Draws {
 pub fn random(seed: u64) -> impl Iterator<Item = Subject> {
     let mut draws = Draws(StdRng::seed_from_u64(seed));
     let is_affordable = |subject: &Subject| match subject.shape[..] {
-        [m, n, k] => subject.flops() <= MOST_FLOPS && (m + n) * k >= LEAST_VALUES,
-        _ => subject.flops() <= MOST_FLOPS,
+        [m, n, k] => subject.flops() <= MAX_FLOPS && (m + n) * k >= MIN_VALUES,
+        _ => subject.flops() <= MAX_FLOPS,
     };
     (0..9).cycle().filter_map(move |turn| {
         let draw = match turn {

@@ -11,7 +11,7 @@ use super::descriptor::Descriptor;
 use super::graph::{FIRST_ID, dense_strides};
 use super::sys::{Pointer, Raw, attribute, failure, kind};
 
-const MOST_WORKSPACE_BYTES: usize = 2 << 30;
+const MAX_WORKSPACE_BYTES: usize = 2 << 30;
 
 /// An execution plan. It owns its compiled kernels, so it must outlive the CUDA graphs that captured it.
 pub(crate) struct Plan {
@@ -30,7 +30,7 @@ impl Config {
             .with(attribute::EXECUTION_PLAN_HANDLE, &[library.handle])?
             .finalize()?;
         let workspace_bytes = descriptor.value::<i64>(attribute::EXECUTION_PLAN_WORKSPACE_SIZE)? as usize;
-        if workspace_bytes > MOST_WORKSPACE_BYTES {
+        if workspace_bytes > MAX_WORKSPACE_BYTES {
             return Err(failure(format!("{} wants {workspace_bytes} bytes of workspace", self.name)));
         }
         Ok(Arc::new(Plan { descriptor, config: self, workspace_bytes }))

@@ -22,7 +22,7 @@ use crate::peers::torch::Torch;
 
 /// A graph this long needs no untimed replay, as its launch latency is negligible.
 const LONG_GRAPH_SECONDS: f64 = 5e-3;
-const LEAST_ROUNDS: usize = 4;
+const MIN_ROUNDS: usize = 4;
 const HOST_CALLS: [usize; 2] = [3, 21];
 
 /// How all sides did on a grouped case.
@@ -127,7 +127,7 @@ impl Bench {
 
         let count = graphs.len() + usize::from(torch.is_some());
         let round_seconds = lap_seconds * (laps * count) as f64 * if warms { 2.0 } else { 1.0 };
-        let rounds = ((self.budget.as_secs_f64() / round_seconds) as usize).max(LEAST_ROUNDS);
+        let rounds = ((self.budget.as_secs_f64() / round_seconds) as usize).max(MIN_ROUNDS);
         let mut seconds = vec![Vec::new(); count];
         for index in (0..rounds).flat_map(|round| timing::turns(count, round)) {
             seconds[index].push(match (graphs.get(index), &mut torch) {

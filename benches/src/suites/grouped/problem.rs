@@ -10,7 +10,7 @@ use crate::harness::side::{Operands, Side};
 
 /// The reference check's budget, which covers a few rows and columns of a few groups.
 const CHECKED_MULTIPLY_ADDS: u64 = 1 << 23;
-const MOST_SETS: usize = 64;
+const MAX_SETS: usize = 64;
 
 /// A grouped case with its data on the device. In a set, `a`, `b` and `d` are the pass's operands and its output.
 pub struct GroupedProblem {
@@ -44,7 +44,7 @@ impl GroupedProblem {
         )?;
         let (mut sets, mut cached_bytes) = (Vec::new(), 0);
         while sets.is_empty()
-            || (!description.is_simulated && cached_bytes <= 2 * description.l2_bytes && sets.len() < MOST_SETS)
+            || (!description.is_simulated && cached_bytes <= 2 * description.l2_bytes && sets.len() < MAX_SETS)
         {
             let seed = 4 * sets.len() as u64;
             let scale =

@@ -13,14 +13,14 @@ use crate::harness::timing;
 
 /// A replay lasts about this long, so that the few microseconds between two graphs do not count.
 const REPLAY_US: f64 = 2000.0;
-const MOST_LAUNCHES: usize = 256;
-const MOST_SETS: usize = 32;
+const MAX_LAUNCHES: usize = 256;
+const MAX_SETS: usize = 32;
 /// Experts with this many weights in all fill a GPU many times over, so the time scales linearly beyond them.
 const SAMPLED_WEIGHTS: usize = 1 << 30;
 /// Training pads each expert's rows to a multiple of this, which NVFP4's transform needs.
 const EXPERT_PADDING: usize = 16;
 /// The tolerance on relative RMS error. NVFP4 is off by about 0.2, and an unrelated result by at least 1.
-const MOST_DISTANCE: f64 = 0.6;
+const MAX_DISTANCE: f64 = 0.6;
 
 /// A layer's data, in enough sets to defeat the L2.
 struct Trial {
@@ -37,9 +37,9 @@ impl Trial {
         if !description.is_simulated {
             // In fp8 an element is a byte.
             let set_bytes: f64 = case.elements().iter().sum();
-            count = ((2.0 * description.l2_bytes as f64 / set_bytes) as usize + 1).min(MOST_SETS);
+            count = ((2.0 * description.l2_bytes as f64 / set_bytes) as usize + 1).min(MAX_SETS);
             let lap_us = bf16_us(description, case, Pass::Fprop)? * count as f64;
-            laps = ((REPLAY_US / lap_us).ceil() as usize).clamp(1, MOST_LAUNCHES / count);
+            laps = ((REPLAY_US / lap_us).ceil() as usize).clamp(1, MAX_LAUNCHES / count);
         }
         let sets = (0..count as u64).map(|seed| Operands::new(stream, case, seed)).collect::<Result<Vec<_>>>()?;
         let expected =
@@ -57,7 +57,7 @@ impl Trial {
         let (first, mut graphs) = (&self.sets[0], Vec::new());
         for (pass, expected) in Pass::ALL.into_iter().zip(&self.expected) {
             let distance = first.distance(pass, &first.sample(pass, || linears[0].multiply(pass))?, expected);
-            if distance.is_nan() || distance > MOST_DISTANCE {
+            if distance.is_nan() || distance > MAX_DISTANCE {
                 let [m, n, k] = first.case.shape(pass);
                 let reason = format!("its result for {m}x{n}x{k} differs from bf16's by {distance:.2} of its size");
                 return Ok(Err(Untimed::Wrong(reason)));

@@ -11,7 +11,7 @@ use crate::harness::timing;
 use crate::peers::cublaslt::{Algorithm, Peer};
 
 /// The tolerance on relative RMS error, as cuBLASLt may round split-K's partial sums to bf16.
-const MOST_DISTANCE: f64 = 0.05;
+const MAX_DISTANCE: f64 = 0.05;
 
 /// A, B and D of a pass, with one batch entry for each expert.
 fn batches(set: &Operands, pass: Pass) -> Result<[Tensor; 3]> {
@@ -37,7 +37,7 @@ pub(super) fn fastest(peer: &Peer, sets: &[Operands], laps: usize, pass: Pass, e
     let mut graphs = Vec::new();
     for algorithm in peer.0.algorithms(batches(first, pass)?.each_ref(), layouts, None, Accumulation::Promoted)? {
         match first.sample(pass, || launch(&algorithm, first)) {
-            Ok(found) if first.distance(pass, &found, expected) <= MOST_DISTANCE => {
+            Ok(found) if first.distance(pass, &found, expected) <= MAX_DISTANCE => {
                 graphs.push(timing::repeated(stream, sets, laps, |set| launch(&algorithm, set))?);
             }
             Ok(_) | Err(Error::Library { .. }) => {}

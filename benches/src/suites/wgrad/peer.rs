@@ -16,7 +16,7 @@ const SCREENED_LAUNCHES: usize = 4;
 /// The most plans that are timed again, and the factor of the best time that they must be within.
 const FINALISTS: (usize, f64) = (5, 1.3);
 /// The most plans to check. Each check is slow, and if this many are wrong the rest will be too.
-const MOST_CHECKED: usize = 8;
+const MAX_CHECKED: usize = 8;
 /// The RMS relative errors allowed in f16 and in fp8. These are looser than our bounds, as cuDNN may add split-K's
 /// partial sums in f16, round to e4m3, or never promote its accumulator.
 const TOLERANCES: [f64; 2] = [0.02, 0.25];
@@ -66,7 +66,7 @@ impl CudnnPeer {
             }
         }
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        timed.truncate(MOST_CHECKED);
+        timed.truncate(MAX_CHECKED);
         let close = timed.partition_point(|(seconds, _)| *seconds <= FINALISTS.1 * best_seconds).min(FINALISTS.0);
         if close > 1 {
             let sides: Vec<_> = timed[..close].iter().map(|(_, plan)| side(plan)).collect();

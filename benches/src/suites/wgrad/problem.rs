@@ -10,7 +10,7 @@ use super::WgradCase;
 use crate::harness::problem::{CHECKED_MULTIPLY_ADDS, FP8_SCALES};
 use crate::harness::side::{Operands, Side};
 
-const MOST_SETS: usize = 128;
+const MAX_SETS: usize = 128;
 
 /// A case with its data on the device. In a set, `a` is x, `b` is dy and `d` is dW.
 pub struct WgradProblem {
@@ -36,7 +36,7 @@ impl WgradProblem {
         let products = SimulatorCost::wgrad(multiplier, [weights, filters], n as f64 * p as f64 * q as f64);
         device.admit_work(SimulatorCost::elementwise(&x) + SimulatorCost::elementwise(&dy) + products)?;
         let cache_bytes = if description.is_simulated { 0.0 } else { description.l2_bytes as f64 };
-        let count = ((2.0 * cache_bytes / case.input_bytes().max(1.0)) as usize + 1).min(MOST_SETS);
+        let count = ((2.0 * cache_bytes / case.input_bytes().max(1.0)) as usize + 1).min(MAX_SETS);
         let [x_scale, dy_scale] = FP8_SCALES.map(|scale| device.upload(&[scale], [1]));
         let scales = Some([x_scale?, dy_scale?]).filter(|_| dtype.is_fp8());
         let set = |index: u64| {

@@ -8,7 +8,7 @@ use super::WgradProblem;
 use crate::harness::timing;
 
 /// A graph has at least this many launches, so that they overlap as in a model's backward pass.
-const LEAST_LAUNCHES: usize = 4;
+const MIN_LAUNCHES: usize = 4;
 
 impl WgradProblem {
     /// Times the first `most` candidates that pass `is_wanted`, and returns each with its rank and median microseconds.
@@ -21,7 +21,7 @@ impl WgradProblem {
         let ranked = self.wgrad(first, &stream).explain(&first.d)?.candidates.into_iter().enumerate();
         let candidates: Vec<_> = ranked.filter(|(_, candidate)| is_wanted(candidate)).take(most).collect();
         stream.device().load(candidates.iter().filter_map(|(_, candidate)| candidate.variant.compiled));
-        let (laps, mut graphs) = (LEAST_LAUNCHES.div_ceil(self.sets.len()), Vec::new());
+        let (laps, mut graphs) = (MIN_LAUNCHES.div_ceil(self.sets.len()), Vec::new());
         let mut capture = |candidate| {
             let plan = self.wgrad(first, &stream).choosing(candidate).plan(&first.d)?;
             graphs.push(self.side(plan.into()).capture(&stream, &self.sets, laps)?);

@@ -13,7 +13,7 @@ const WIDTH: u32 = 760;
 const TITLE_HEIGHT: u32 = 36;
 const ROW_HEIGHT: u32 = 16;
 const PANEL_EXTRA_HEIGHT: u32 = 84;
-const LEAST_NAMES_WIDTH: u32 = 190;
+const MIN_NAMES_WIDTH: u32 = 190;
 const LETTER_WIDTH: u32 = 7;
 /// Blue and vermilion, which colour-blind readers can also tell apart.
 const AHEAD: RGBColor = RGBColor(0, 114, 178);
@@ -44,7 +44,7 @@ pub fn svg(report: &Report) -> Result<String> {
 fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, series: &Series<'_>) -> Result<()> {
     let (summary, dtype, rows) = (series.summary(), series.label(), &series.rows);
     let names_width =
-        rows.iter().map(|row| row.name.len().min(40) as u32 * LETTER_WIDTH).fold(LEAST_NAMES_WIDTH, u32::max);
+        rows.iter().map(|row| row.name.len().min(40) as u32 * LETTER_WIDTH).fold(MIN_NAMES_WIDTH, u32::max);
     let value =
         |row: &Row| if summary.is_some() { row.speed } else { row.us }.filter(|value| (1e-9..1e12).contains(value));
     let (caption, axis, base, unit) = match &summary {

@@ -4,7 +4,7 @@ use super::timings::{Basis, Column, Mode, Precision, Timings};
 use tilewright_models::Step;
 
 /// A smaller speed-up of the GEMMs alone is lost in the rest of a step, and is not worth fp8's error.
-const LEAST_SPEEDUP: f64 = 1.1;
+const MIN_SPEEDUP: f64 = 1.1;
 /// A slower recipe is preferred if its time and its error, relative to the fastest recipe's, are at most these.
 const CLOSE_TIME: f64 = 1.05;
 const CLEARLY_SMALLER_ERROR: f64 = 0.9;
@@ -33,7 +33,7 @@ pub fn advise(step: &Step, timings: &Timings) -> Advice {
         format!("{:.2}x bf16{}", speedup(column), error.unwrap_or_default())
     };
     let (name, share) = (fastest.precision.name(), 100.0 * fastest.quantizing_share(step));
-    if mixed_with_bf16(step, timings, fastest).1 < LEAST_SPEEDUP {
+    if mixed_with_bf16(step, timings, fastest).1 < MIN_SPEEDUP {
         return bf16(format!(
             "the fastest recipe, {name}, runs at only {:.2}x bf16, and spends {share:.0}% of its time quantising",
             speedup(fastest)
@@ -43,7 +43,7 @@ pub fn advise(step: &Step, timings: &Timings) -> Advice {
     let is_more_accurate = |column: &Column| {
         column.worst_error().zip(fastest.worst_error()).is_some_and(|(its, of)| its <= CLEARLY_SMALLER_ERROR * of)
     };
-    let careful = native.iter().copied().find(|column| is_more_accurate(column) && speedup(column) >= LEAST_SPEEDUP);
+    let careful = native.iter().copied().find(|column| is_more_accurate(column) && speedup(column) >= MIN_SPEEDUP);
     let (chosen, mut reason) = match careful {
         Some(careful) if speedup(careful) * CLOSE_TIME >= speedup(fastest) => {
             (careful, format!("it runs at {}; {name} is barely faster, at {}", figures(careful), figures(fastest)))

@@ -11,7 +11,7 @@ use tilewright_nn::{AdamW, Checkpoint, Context, Gpt, Module, Options, Tokens, cr
 
 use super::Precision;
 use super::progress::Progress;
-use super::settings::{MOST_GENERATED, Settings, TEST_SEQUENCES};
+use super::settings::{MAX_GENERATED, Settings, TEST_SEQUENCES};
 use super::task::{Draw, PROMPT_LEN, Task};
 
 /// The keys of a checkpoint's metadata. Each value is JSON.
@@ -161,7 +161,7 @@ fn scales(model: &Gpt, steps: usize) -> Result<Vec<Scale>> {
 fn score(context: &Context, model: &Gpt, task: &Task) -> Result<(f64, [Vec<u32>; 2])> {
     let expected = task.sequences(Draw::Test, TEST_SEQUENCES);
     let prompts: Vec<u32> = expected.iter().flat_map(|tokens| &tokens[..PROMPT_LEN]).copied().collect();
-    let count = (expected[0].len() - PROMPT_LEN).min(MOST_GENERATED);
+    let count = (expected[0].len() - PROMPT_LEN).min(MAX_GENERATED);
     let found =
         model.generate(context, &Tokens::new(context.device(), &prompts, [TEST_SEQUENCES, PROMPT_LEN])?, count)?;
     let pairs = found.iter().zip(&expected).flat_map(|(found, expected)| found.iter().zip(&expected[PROMPT_LEN..]));

@@ -9,12 +9,12 @@ use tilewright::Device;
 use tilewright_nn::GptShape;
 
 /// The limit on a step's tokens, since every step's batch is generated on the host.
-const MOST_BATCH_TOKENS: usize = 1 << 22;
+const MAX_BATCH_TOKENS: usize = 1 << 22;
 const WARM_UP_STEPS: f32 = 5.0;
 /// The number of sequences that the trained model is scored on.
 pub const TEST_SEQUENCES: usize = 32;
 /// The limit on a scored continuation, each token of which is a pass through the model.
-pub const MOST_GENERATED: usize = 256;
+pub const MAX_GENERATED: usize = 256;
 
 fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=most)
@@ -88,8 +88,8 @@ impl SettingFlags {
             "the hidden size is {hidden_size}, and must be a multiple of 64, the size of a head"
         );
         ensure!(
-            tokens <= MOST_BATCH_TOKENS,
-            "a step has {tokens} tokens, and may have {MOST_BATCH_TOKENS}; lower --batch or --sequence"
+            tokens <= MAX_BATCH_TOKENS,
+            "a step has {tokens} tokens, and may have {MAX_BATCH_TOKENS}; lower --batch or --sequence"
         );
         let (needed, memory) = (settings.weights() * Settings::BYTES_A_WEIGHT, device.description().memory_bytes);
         ensure!(

@@ -4,7 +4,7 @@ use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
 use tilewright::{Accumulation, DType};
 
 use super::Precision;
-use super::settings::{MOST_GENERATED, Settings, TEST_SEQUENCES};
+use super::settings::{MAX_GENERATED, Settings, TEST_SEQUENCES};
 
 /// The launches of a layer's forward pass. A step has three times as many.
 const LAUNCHES: usize = 10;
@@ -36,7 +36,7 @@ pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, step
     let attention = |products| SimulatorCost::attention([batch, sequence, hidden], sequence, products);
     let step = linears + (attention(2) + attention(7) + SimulatorCost::launches(3 * LAUNCHES)) * layers as f64;
 
-    let generated = (sequence - 1).min(MOST_GENERATED);
+    let generated = (sequence - 1).min(MAX_GENERATED);
     let linears = over_linears(&|inputs, outputs| {
         gemm(TEST_SEQUENCES, outputs, inputs)
             + SimulatorCost::elementwise(&[TEST_SEQUENCES, outputs]) * (2.0 + recipe_passes)

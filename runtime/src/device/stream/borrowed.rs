@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::sync::lock;
 
 /// The largest workspace from an external allocator that a stream keeps between calls.
-const MOST_KEPT_BYTES: usize = 32 << 20;
+const MAX_KEPT_BYTES: usize = 32 << 20;
 
 /// A source of memory for results and workspace.
 #[doc(hidden)]
@@ -78,7 +78,7 @@ impl Stream {
         let Some(allocator) = &self.allocator else { return Ok(None) };
         // A graph may be replayed on any stream, so it needs its own workspace.
         let (kept, may_keep) =
-            (&self.state.kept_workspace, bytes <= MOST_KEPT_BYTES && self.owners_capture()?.is_none());
+            (&self.state.kept_workspace, bytes <= MAX_KEPT_BYTES && self.owners_capture()?.is_none());
         let suits = |buffer: &&Arc<Buffer>| may_keep && is_idle(buffer) && buffer.bytes >= bytes as u64;
         if let Some(buffer) = lock(kept).as_ref().map(|(buffer, _)| buffer).filter(suits) {
             return Tensor::prefix(&self.device, buffer.clone(), bytes).map(Some);

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 /// Placeholders get fake addresses from 2^62 to 2^63, far above any that the simulator allocates.
 const FIRST_ADDRESS: u64 = 1 << 62;
-const MOST_BYTES: u64 = 1 << 56;
+const MAX_BYTES: u64 = 1 << 56;
 
 impl Tensor {
     /// A row-major tensor with no memory, to describe a GEMM to [`Gemm::explain_for`](crate::Gemm::explain_for).
@@ -22,7 +22,7 @@ impl Tensor {
         static TAKEN_BYTES: AtomicU64 = AtomicU64::new(0);
         let layout = Layout::row_major(shape.as_ref())?;
         let bytes = (layout.span() as u64).saturating_mul(dtype.bytes() as u64);
-        if bytes > MOST_BYTES {
+        if bytes > MAX_BYTES {
             return Err(Error::TooLarge {
                 what: format!("a tensor of {:?}", layout.shape()),
                 limit: "2^56 bytes".into(),

@@ -82,10 +82,10 @@ impl Gguf {
                     &other,
                     format!("it says that it is part {} of {count}, against its name", number + 1),
                 ));
-            } else if tensors.len() + table.tensors.len() > table::MOST_TENSORS as usize {
+            } else if tensors.len() + table.tensors.len() > table::MAX_TENSORS as usize {
                 return Err(refusal(
                     path,
-                    format!("its parts list over {} tensors, which is the limit", table::MOST_TENSORS),
+                    format!("its parts list over {} tensors, which is the limit", table::MAX_TENSORS),
                 ));
             }
             tensors.extend(table.tensors);

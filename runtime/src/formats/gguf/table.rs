@@ -10,13 +10,13 @@ use super::GgufTensor;
 use super::types::Coding;
 
 /// The limit on a model's tensors. With the longest names, a list of this many takes about 100 MB.
-pub(super) const MOST_TENSORS: u64 = 1 << 18;
-const MOST_NAME_BYTES: u64 = 256;
+pub(super) const MAX_TENSORS: u64 = 1 << 18;
+const MAX_NAME_BYTES: u64 = 256;
 /// The format's own limits.
-const MOST_KEY_BYTES: u64 = 65_535;
-const MOST_AXES: u64 = 4;
-const MOST_PARTS: u64 = 65_535;
-const MOST_NESTING: u32 = 16;
+const MAX_KEY_BYTES: u64 = 65_535;
+const MAX_AXES: u64 = 4;
+const MAX_PARTS: u64 = 65_535;
+const MAX_NESTING: u32 = 16;
 const USUAL_ALIGNMENT: u64 = 32;
 
 const STRING: u64 = 8;
@@ -92,8 +92,8 @@ impl Reader {
     }
 
     fn skip_values(&mut self, kind: u64, count: u64, nesting: u32) -> Result<()> {
-        if nesting > MOST_NESTING {
-            return Err(format!("its arrays nest over {MOST_NESTING} deep; it is damaged"));
+        if nesting > MAX_NESTING {
+            return Err(format!("its arrays nest over {MAX_NESTING} deep; it is damaged"));
         } else if !matches!(kind, STRING | ARRAY) {
             return self.skip(count, scalar_bytes(kind)?, "values");
         }
@@ -113,7 +113,7 @@ impl Reader {
         let mut found = [None; WANTED.len()];
         self.expect(count, 13, "settings")?;
         for _ in 0..count {
-            let (key, kind) = (self.text(MOST_KEY_BYTES, "a key")?, self.integer(4)?);
+            let (key, kind) = (self.text(MAX_KEY_BYTES, "a key")?, self.integer(4)?);
             match WANTED.iter().position(|wanted| *wanted == key) {
                 Some(at) if matches!(kind, 0..=5 | 10 | 11) => found[at] = Some(self.integer(scalar_bytes(kind)?)?),
                 Some(_) => return Err(format!("its `{key}` is no integer; it is damaged")),
@@ -124,7 +124,7 @@ impl Reader {
         // A file that was merged from shards has a `split.count` of 0.
         let (count, alignment) = (count.unwrap_or(1).max(1), alignment.unwrap_or(USUAL_ALIGNMENT));
         let (number, tensors) = if count > 1 { (number.unwrap_or(0), tensors) } else { (0, None) };
-        if number >= count || count > MOST_PARTS {
+        if number >= count || count > MAX_PARTS {
             return Err(format!("it says that it is part {} of {count}; it is damaged", u128::from(number) + 1));
         } else if !alignment.is_power_of_two() {
             return Err(format!("its alignment is {alignment}, which is no power of two; it is damaged"));
@@ -134,9 +134,9 @@ impl Reader {
 
     /// Reads one tensor's entry. The returned offset is relative to the data section, not yet to the file.
     fn tensor(&mut self, path: &Path) -> Result<GgufTensor> {
-        let (name, axes) = (self.text(MOST_NAME_BYTES, "a tensor's name")?, self.integer(4)?);
-        if axes > MOST_AXES {
-            return Err(format!("`{name}` claims {axes} axes, and the limit is {MOST_AXES}; it is damaged"));
+        let (name, axes) = (self.text(MAX_NAME_BYTES, "a tensor's name")?, self.integer(4)?);
+        if axes > MAX_AXES {
+            return Err(format!("`{name}` claims {axes} axes, and the limit is {MAX_AXES}; it is damaged"));
         }
         let mut sizes = (0..axes).map(|_| self.integer(8)).collect::<Result<Vec<_>>>()?;
         sizes.reverse();
@@ -175,8 +175,8 @@ impl Table {
         }
         let (count, settings) = (reader.integer(8)?, reader.integer(8)?);
         reader.expect(count, 24, "tensors")?;
-        if count > MOST_TENSORS {
-            return Err(format!("it lists {count} tensors, and the limit is {MOST_TENSORS}"));
+        if count > MAX_TENSORS {
+            return Err(format!("it lists {count} tensors, and the limit is {MAX_TENSORS}"));
         }
         let (part, alignment) = reader.settings(settings)?;
         let mut tensors = (0..count).map(|_| reader.tensor(path)).collect::<Result<Vec<_>>>()?;

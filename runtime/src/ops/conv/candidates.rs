@@ -2,21 +2,21 @@
 
 use std::fmt;
 
-use tilewright_dsl::tile::conv::{MOST_STEPS, SLOT_CHANNELS};
+use tilewright_dsl::tile::conv::{MAX_STEPS, SLOT_CHANNELS};
 
 use super::cut::{Cut, even_sizes};
 use super::images::Access;
 use super::pack::Pack;
 use super::problem::{Problem, Shape};
-use super::stage::{MOST_SIDE, Stage, step_pixels};
+use super::stage::{MAX_SIDE, Stage, step_pixels};
 use crate::device::DeviceDescription;
 use crate::select::cost::conv::{self as cost, Workload};
 use crate::select::{Estimate, Search};
 use crate::{Accumulation, ImageLayout, WgradVariant};
 
 /// The most candidates kept for each variant, and the most of them that may share a cut.
-const MOST_KEPT: usize = 10;
-const MOST_OF_A_CUT: usize = 2;
+const MAX_KEPT: usize = 10;
+const MAX_OF_A_CUT: usize = 2;
 /// A cut is skipped if its MMAs alone take this many times as long as the variant's best candidate.
 const REACH: f64 = 1.2;
 
@@ -130,9 +130,9 @@ fn best_of(problem: &Problem, device: &DeviceDescription, variant: &'static Wgra
             let choice = Choice { extents, ..choice };
             let Some(workload) = filled(outline, &shape, &choice) else { continue };
             let (parts, us) = workload.best_splits(problem.split);
-            keep(problem, &mut of_cut, Weighed { choice: Choice { parts, ..choice }, workload, us }, MOST_OF_A_CUT);
+            keep(problem, &mut of_cut, Weighed { choice: Choice { parts, ..choice }, workload, us }, MAX_OF_A_CUT);
         }
-        of_cut.into_iter().for_each(|way| keep(problem, &mut kept, way, MOST_KEPT));
+        of_cut.into_iter().for_each(|way| keep(problem, &mut kept, way, MAX_KEPT));
     }
     kept
 }
@@ -140,9 +140,9 @@ fn best_of(problem: &Problem, device: &DeviceDescription, variant: &'static Wgra
 /// The boxes that divide dy's pixels evenly, each as `[images, columns, rows]`.
 fn boxes(shape: &Shape, variant: &WgradVariant) -> Vec<[u32; 3]> {
     let (step, [width, height], mut boxes) = (step_pixels(variant), shape.output, Vec::new());
-    let most_pixels = step * MOST_STEPS as u32;
+    let most_pixels = step * MAX_STEPS as u32;
     let in_units = |total: u32, unit: u32, most: u32| {
-        even_sizes(total.div_ceil(unit), most.min(MOST_SIDE) / unit).map(move |units| units * unit)
+        even_sizes(total.div_ceil(unit), most.min(MAX_SIDE) / unit).map(move |units| units * unit)
     };
     let powers = |end: u32| (0..end.ilog2()).map(|log| 1 << log);
     let batches: Vec<u32> = match (variant.layout, width) {

@@ -6,7 +6,7 @@ use crate::ImageLayout;
 use crate::error::{Error, Result};
 
 /// The limit of every size, padding included. TMA's coordinates are signed 32-bit numbers.
-pub(super) const MOST_SIZE: usize = 1 << 30;
+pub(super) const MAX_SIZE: usize = 1 << 30;
 
 /// A 2-D convolution, or strictly a cross-correlation, as in PyTorch and cuDNN. Pairs are along H and then W.
 ///
@@ -111,7 +111,7 @@ impl Convolution {
     fn sizes(&self, name: &str, shape: &[usize]) -> Result<[usize; 4]> {
         let wrong = |_| Error::shape(format!("{name} must have the 4 axes of {}, but it is {shape:?}", self.layout));
         let sizes: [usize; 4] = shape.try_into().map_err(wrong)?;
-        if sizes.iter().any(|&size| size > MOST_SIZE) {
+        if sizes.iter().any(|&size| size > MAX_SIZE) {
             return Err(too_large(format!("{name} of {shape:?}")));
         }
         Ok(self.layout.to_nhwc(sizes))
@@ -121,7 +121,7 @@ impl Convolution {
         let (unit, [before, after]) = (["rows", "columns"][axis], self.padding[axis].map(|side| side as u128));
         let padded = size as u128 + before + after;
         let reach = (self.filter[axis] as u128 - 1) * self.dilation[axis] as u128 + 1;
-        if padded > MOST_SIZE as u128 {
+        if padded > MAX_SIZE as u128 {
             return Err(too_large(format!("an x of {padded} {unit} with its padding")));
         }
         if reach > padded {

@@ -8,7 +8,7 @@ use crate::launch::{ALIGN_BYTES, gcd};
 use crate::{ImageLayout, WgradVariant};
 
 /// The limit on slots (16 channels of x at one tap) over all tiles, as the reduction kernel indexes each 8 columns.
-const MOST_SLOTS: u64 = 1 << 26;
+const MAX_SLOTS: u64 = 1 << 26;
 
 /// The groups, filter taps and channels of x that one tile of dW covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,11 +83,11 @@ impl Cut {
         [of_dy.div_ceil(variant.tile.cols), taps(0), taps(1), of_x.div_ceil(self.tap_slots * SLOT_CHANNELS)]
     }
 
-    /// The total number of tiles, or `None` if their slots exceed [`MOST_SLOTS`].
+    /// The total number of tiles, or `None` if their slots exceed [`MAX_SLOTS`].
     pub fn tiles(&self, shape: &Shape, variant: &WgradVariant) -> Option<u32> {
         let tiles =
             self.counts(shape, variant).into_iter().try_fold(shape.groups.div_ceil(self.bundle), u32::checked_mul);
-        tiles.filter(|&tiles| u64::from(tiles) * u64::from(self.slots()) <= MOST_SLOTS)
+        tiles.filter(|&tiles| u64::from(tiles) * u64::from(self.slots()) <= MAX_SLOTS)
     }
 
     /// Converts the cut to the kernels' parameter. The cut must come from [`Self::all`].

@@ -1,6 +1,6 @@
 //! x or dy as the kernels see it, whatever the order of its axes.
 
-use super::convolution::MOST_SIZE;
+use super::convolution::MAX_SIZE;
 use crate::device::Tensor;
 use crate::launch::ALIGN_BYTES;
 use crate::{DType, ImageLayout};
@@ -68,7 +68,7 @@ impl Images {
             (1, next) => Some((next, self.strides_bytes[axis])),
             (_, next) => {
                 let is_even = stride.checked_mul(size as u64) == Some(self.strides_bytes[axis]);
-                (is_even && size * next <= MOST_SIZE).then_some((size * next, stride))
+                (is_even && size * next <= MAX_SIZE).then_some((size * next, stride))
             }
         })
     }

@@ -5,7 +5,7 @@
 
 use tilewright_dsl::instruction::SharedAddr;
 use tilewright_dsl::instruction::wgmma::Descriptor;
-use tilewright_dsl::tile::conv::{MOST_STEPS, Panels, Reading, SLOT_CHANNELS, Tables};
+use tilewright_dsl::tile::conv::{MAX_STEPS, Panels, Reading, SLOT_CHANNELS, Tables};
 
 use super::cut::Cut;
 use super::problem::Shape;
@@ -15,10 +15,10 @@ use crate::{ImageLayout, WgradVariant};
 /// The K extent of one MMA instruction, which is one *step*.
 const STEP_BYTES: u32 = 32;
 /// The widest TMA swizzle, and so the longest line in shared memory.
-const MOST_LINE_BYTES: u32 = 128;
+const MAX_LINE_BYTES: u32 = 128;
 /// TMA's limits on a box's side, and on its element stride.
-pub(super) const MOST_SIDE: u32 = 256;
-const MOST_EVERY: usize = 8;
+pub(super) const MAX_SIDE: u32 = 256;
+const MAX_EVERY: usize = 8;
 
 /// One operand's part of a stage. Pairs are along W and then H.
 #[derive(Clone, Copy, Debug)]
@@ -58,20 +58,20 @@ impl Patch {
         for (axis, [taps, stride, dilation]) in reach.into_iter().enumerate() {
             let (stride, dilation) = (stride * u32::from(extents[axis + 1] > 1), dilation * u32::from(taps > 1));
             let last = u64::from(extents[axis + 1] - 1) * u64::from(stride) + u64::from(taps - 1) * u64::from(dilation);
-            if last >= u64::from(MOST_SIDE) {
+            if last >= u64::from(MAX_SIDE) {
                 return None;
             }
             let common = gcd(stride as usize, dilation as usize).max(1);
-            every[axis] = (1..=MOST_EVERY.min(common)).rfind(|&every| common.is_multiple_of(every))? as u32;
+            every[axis] = (1..=MAX_EVERY.min(common)).rfind(|&every| common.is_multiple_of(every))? as u32;
             (counts[axis], moves[axis]) =
                 (last as u32 / every[axis] + 1, [stride, dilation].map(|it| it / every[axis]));
         }
         let element_bytes = variant.inputs.0.bytes() as u32;
         let (line_bytes, panel_channels, place_lines, image_bytes) = if variant.layout == ImageLayout::Nhwc {
-            let line_bytes = (channels * element_bytes).next_power_of_two().min(MOST_LINE_BYTES);
+            let line_bytes = (channels * element_bytes).next_power_of_two().min(MAX_LINE_BYTES);
             (line_bytes, line_bytes / element_bytes, extents[0], line_bytes)
         } else {
-            let even = channels.div_ceil(channels.div_ceil(MOST_SIDE)).next_multiple_of(SLOT_CHANNELS);
+            let even = channels.div_ceil(channels.div_ceil(MAX_SIDE)).next_multiple_of(SLOT_CHANNELS);
             (extents[0] * element_bytes, even, even, element_bytes)
         };
         let (lines, swizzle_bytes) = (place_lines * counts[0] * counts[1], 8 * line_bytes);
@@ -113,7 +113,7 @@ impl Stage {
         let reach = [0, 1].map(|axis| [cut.taps[axis], shape.stride[axis], shape.dilation[axis]]);
         let x = Patch::new(variant, cut.tap_slots * SLOT_CHANNELS, extents, reach, dy.end())?;
         let (element_bytes, is_nhwc) = (variant.inputs.0.bytes() as u32, variant.layout == ImageLayout::Nhwc);
-        let fits = steps as usize <= MOST_STEPS && x.end() <= variant.tile.patch_bytes;
+        let fits = steps as usize <= MAX_STEPS && x.end() <= variant.tile.patch_bytes;
         fits.then_some(Self { patches: [x, dy], steps, extents, element_bytes, is_nhwc })
     }
 

@@ -32,7 +32,7 @@ pub(crate) use self::quantized::may_round;
 pub use self::registry::register;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{Arguments, Call, Grouping, Lines, MOST_ARGUMENTS, Obstacle, Value, Values};
+use crate::launch::{Arguments, Call, Grouping, Lines, MAX_ARGUMENTS, Obstacle, Value, Values};
 use crate::ops::weights::QuantizedWeights;
 use crate::select::{Requirements, Search, Selection};
 use crate::{Accumulation, Element, GemmVariant, GroupAxis, Order};
@@ -95,7 +95,7 @@ impl<'a> Gemm<'a> {
             portable: false,
             spare_sms: 0,
             family: Family::stock(),
-            arguments: [Value::Absent; MOST_ARGUMENTS],
+            arguments: [Value::Absent; MAX_ARGUMENTS],
             stream: None,
             names: &options::NAMES,
             groups: None,

@@ -16,7 +16,7 @@ const BLOCK_PIXELS: usize = 1024;
 /// The time to gather one value of x, in multiply-adds.
 const GATHER_COST: f64 = 8.0;
 /// Each thread has its own accumulators. This limit keeps them to 256 MiB in all.
-const MOST_SUMS: usize = 1 << 24;
+const MAX_SUMS: usize = 1 << 24;
 
 /// A tensor of four axes on the host, as it lay in the device's memory.
 pub(super) struct Held {
@@ -117,7 +117,7 @@ impl Direct {
     fn sums(&self, pixels: usize) -> Vec<[f64; 2]> {
         let count = self.groups.iter().map(|it| it.filters.len() * self.taps.len() * it.channels.len()).sum::<usize>();
         let (blocks, cores) = (pixels.div_ceil(BLOCK_PIXELS), sums::cores());
-        let threads = cores.min(blocks).min(MOST_SUMS / count).min(count * pixels / MULTIPLY_ADDS_A_THREAD).max(1);
+        let threads = cores.min(blocks).min(MAX_SUMS / count).min(count * pixels / MULTIPLY_ADDS_A_THREAD).max(1);
         let share = |thread: usize| {
             let mut sums = vec![[0.0; 2]; count];
             for first in (thread..blocks).step_by(threads).map(|block| block * BLOCK_PIXELS) {
@@ -151,7 +151,7 @@ impl Sample {
         let (x, dy, Convolution { filter, groups, .. }) = (Held::read(x, axes)?, Held::read(dy, axes)?, convolution);
         let (pixels, each) = (dy.shape[..3].iter().product::<usize>(), [&dy, &x].map(|it| it.shape[3] / groups));
         let cost = |[rows, cols, groups, filters, channels]: [f64; 5]| {
-            groups * filters.max(GATHER_COST) * rows * cols * channels * pixels.max(sample::LEAST_K) as f64
+            groups * filters.max(GATHER_COST) * rows * cols * channels * pixels.max(sample::MIN_K) as f64
         };
         let [rows, cols, groups, filters, channels] =
             sample::thin([filter[0], filter[1], groups, each[0], each[1]], cost, budget);

@@ -8,17 +8,17 @@ use super::{Store, Workload};
 use crate::error::Result;
 
 /// The fewest K-splits that use a reduction kernel. Fewer are merged by the fix-up inside the GEMM kernel.
-pub(super) const LEAST_SPLITS: u32 = 12;
+pub(super) const MIN_SPLITS: u32 = 12;
 
 impl Workload<'_> {
     /// The batched GEMM that computes at most `splits` K-splits, or `None` if no reduction kernel is used.
     pub(super) fn splits_as_batch(&self, resident: u32, splits: u32) -> Option<Self> {
         // A cluster's blocks wait for each other's loads, which is slow when all come from memory.
         let allows_reduction_kernel = self.allows_reduction_kernel && self.tile.cluster_blocks() == 1;
-        let tiles = self.tiles().filter(|&tiles| allows_reduction_kernel && splits >= LEAST_SPLITS && tiles > 0)?;
+        let tiles = self.tiles().filter(|&tiles| allows_reduction_kernel && splits >= MIN_SPLITS && tiles > 0)?;
         let part_blocks = self.k_blocks().div_ceil(splits.min(resident / tiles).max(1)).max(1);
         let (planes, [m, n, _]) = (self.k_blocks().div_ceil(part_blocks), self.shape);
-        (planes >= LEAST_SPLITS).then(|| Self {
+        (planes >= MIN_SPLITS).then(|| Self {
             shape: [m, n, part_blocks as usize * self.depth()],
             element_bytes: [self.element_bytes[0], size_of::<f32>()],
             planes: planes as usize,

@@ -25,7 +25,7 @@ impl Workload<'_> {
         let batch = self
             .splits_as_batch(resident, u32::MAX)
             .inspect(|batch| visit(batch.planes as u32, batch.reduction_us(resident)));
-        let limit = if batch.is_some() { reduction_kernel::LEAST_SPLITS } else { u32::MAX };
+        let limit = if batch.is_some() { reduction_kernel::MIN_SPLITS } else { u32::MAX };
         SPLITS.into_iter().filter(move |&splits| splits < limit)
     }
 

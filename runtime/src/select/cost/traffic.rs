@@ -17,7 +17,7 @@ const WRITE_EFFICIENCY: f64 = 0.9;
 /// The pacing periods whose operands fill the usable L2. Clusters stay within two periods of each other.
 const PERIODS_IN_L2: f64 = 4.0;
 /// A launch of fewer periods than this is not paced, as its clusters have no time to drift apart.
-const LEAST_PACED_PERIODS: f64 = 4.0;
+const MIN_PACED_PERIODS: f64 = 4.0;
 
 /// A rasterisation order, and the bytes that it reads from DRAM for each matrix of a batch.
 #[derive(Clone, Copy, Debug)]
@@ -156,7 +156,7 @@ impl Workload<'_> {
         let wave_stage_bytes = 2.0 * area.sqrt() * LINE_BYTES as f64;
         let period = (self.usable_l2() / wave_stage_bytes / PERIODS_IN_L2).max(2.0);
         let stages = self.planes as f64 * rows.tiles * cols.tiles / clusters * f64::from(self.k_blocks());
-        if stages < LEAST_PACED_PERIODS * period { 0 } else { period as u32 }
+        if stages < MIN_PACED_PERIODS * period { 0 } else { period as u32 }
     }
 }
 

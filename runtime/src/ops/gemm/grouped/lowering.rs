@@ -4,7 +4,7 @@ use super::GroupedGemm;
 use crate::GroupAxis;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
-use crate::launch::{Grouping, MOST_EXTENT, MOST_GROUPS};
+use crate::launch::{Grouping, MAX_EXTENT, MAX_GROUPS};
 use crate::ops::gemm::{Gemm, options};
 use crate::ops::pass::Pass;
 
@@ -63,10 +63,10 @@ impl<'a> GroupedGemm<'a> {
         if shape.len() != axes.len() {
             return Err(self.refuse(name, format!("has shape {shape:?}, but must be {}; reshape it", spelled(axes))));
         }
-        if shape.iter().any(|&size| size > MOST_EXTENT) {
+        if shape.iter().any(|&size| size > MAX_EXTENT) {
             return Err(Error::TooLarge {
                 what: format!("{name} of shape {shape:?}"),
-                limit: format!("{MOST_EXTENT} along an axis"),
+                limit: format!("{MAX_EXTENT} along an axis"),
             });
         }
         for (letter, &size) in axes.bytes().zip(shape) {
@@ -86,9 +86,9 @@ impl<'a> GroupedGemm<'a> {
         let (mut letters, axes, names, sizes) =
             (Letters::default(), self.pass.grouped_axes(self.is_masked), self.pass.names(), self.sizes);
         self.match_axes(&mut letters, "the list of sizes", sizes, "G")?;
-        if sizes.len() > MOST_GROUPS {
+        if sizes.len() > MAX_GROUPS {
             let what = format!("a list of {} sizes", sizes.len());
-            return Err(Error::TooLarge { what, limit: format!("{MOST_GROUPS} groups") });
+            return Err(Error::TooLarge { what, limit: format!("{MAX_GROUPS} groups") });
         } else if sizes.is_empty() {
             return Err(self.refuse("the list of sizes", "is empty, but there must be at least one group".to_owned()));
         } else if !sizes.is_row_major() {

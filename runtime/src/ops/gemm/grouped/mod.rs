@@ -56,7 +56,7 @@ pub struct GroupedGemm<'a> {
 
 impl<'a> GroupedGemm<'a> {
     /// The most groups that a grouped GEMM can have.
-    pub const MOST_GROUPS: usize = crate::launch::MOST_GROUPS;
+    pub const MAX_GROUPS: usize = crate::launch::MAX_GROUPS;
 
     /// y\[T, N\]: each group's rows of x\[T, K\] times its w\[g\]ᵀ.
     pub fn forward<X, W>(x: &'a Tensor<X>, w: &'a Tensor<W>, sizes: &'a Tensor<i32>) -> Self {
