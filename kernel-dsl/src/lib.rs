@@ -2,13 +2,13 @@
 //!
 //! There are three levels, each written in the one below: families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`]),
 //! [`kernel`](macro@kernel) functions over [`tile`](mod@tile)s, [`chain`]s or single [`thread`]s, and [`instruction`]s.
-//! A crate of kernels compiles for the host like any other, and its build script has `tilewright-codegen` compile it to PTX.
+//! A kernel crate compiles for the host like any other; its build script has `tilewright-codegen` compile it to PTX.
 //!
 //! ```
 //! use tilewright_dsl::prelude::*;
 //!
 //! gemm! {
-//!     /// A product with a fused bias and GELU.
+//!     /// A GEMM with a fused bias and GELU.
 //!     pub BiasGelu {
 //!         inputs: [(bf16, bf16), (e4m3, e4m3)],
 //!         layouts: [(RowMajor, ColMajor)],
@@ -30,7 +30,7 @@
     allow(internal_features)
 )]
 
-// It gives `reference:` clauses the methods of `f64`.
+// `reference:` clauses need the methods of `f64` that only `std` has.
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
 

@@ -1,8 +1,8 @@
-//! The kernels of the low-precision recipes. Each is compiled twice.
+//! The quantisation kernels of the fp8 and fp4 recipes. A copy is a quantised output, either rowwise or columnwise
+//! (transposed). A line is one row of a copy, and a plane is one matrix of a batch.
 
 pub mod amax;
 pub mod cast;
-pub mod dice;
 mod fp4;
 pub mod history;
 mod job;
@@ -10,6 +10,7 @@ mod line;
 mod nv;
 pub mod pieces;
 pub mod prelude;
+pub mod rng;
 mod rule;
 mod segment;
 pub mod tile;

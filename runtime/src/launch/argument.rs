@@ -8,9 +8,9 @@ use tilewright_dsl::{DisjointSlice, Packed, Plain};
 use crate::device::{Any, Tensor};
 use crate::{Element, bf16, e4m3, e5m2, f16};
 
-pub(crate) const MOST_ARGUMENTS: usize = 12;
-/// The size of an `Output`, for which the parameter array has room in every place.
-const MOST_PACKED_BYTES: usize = 176;
+pub(crate) const MAX_ARGUMENTS: usize = 12;
+/// The limit on a `Packed` parameter: the size of an `Output`, for which every parameter slot has room.
+const MAX_PACKED_BYTES: usize = 176;
 
 /// An argument without its type. Only this crate can make one, which seals the traits below.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +21,8 @@ pub enum Value<'a> {
     Absent,
 }
 
-/// A tuple's values, and then `Absent`.
-pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
+/// A tuple's arguments, padded with `Absent`.
+pub(crate) type Values<'a> = [Value<'a>; MAX_ARGUMENTS];
 
 /// What can be passed for a kernel parameter of type `P`.
 ///
@@ -40,8 +40,8 @@ pub(crate) type Values<'a> = [Value<'a>; MOST_ARGUMENTS];
 /// | `Scale` | a `&Tensor<f32>` of one element, or an `Option` of one |
 /// | `AbsMax` | a `&Tensor<f32>` of one element |
 ///
-/// A matrix may have a third axis in front, for a batch. An untyped `&Tensor` does for any of these tensors, and its
-/// type is checked at the launch.
+/// A matrix may have a leading batch axis. An untyped `&Tensor` can replace any of these tensors; its element type is
+/// then checked at the launch. A `Spread` is a broadcast operand, such as a bias.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     label = "pass a number of exactly the parameter's type, or a `&Tensor` of its element type"
@@ -86,7 +86,7 @@ impl<'a, T: Element> Argument<'a, *mut T> for Option<&'a Tensor<T>> {
 #[diagnostic::do_not_recommend]
 impl<'a, T: Plain> Argument<'a, Packed<T>> for &'a T {
     fn value(self) -> Value<'a> {
-        const { assert!(size_of::<T>() <= MOST_PACKED_BYTES, "a `Packed` parameter has at most 176 bytes") };
+        const { assert!(size_of::<T>() <= MAX_PACKED_BYTES, "a `Packed` parameter has at most 176 bytes") };
         Value::Halves(self.as_halves())
     }
 }
@@ -135,7 +135,7 @@ pub trait Arguments<'a, P> {
 }
 
 fn padded<'a>(given: &[Value<'a>]) -> Values<'a> {
-    let mut values = [Value::Absent; MOST_ARGUMENTS];
+    let mut values = [Value::Absent; MAX_ARGUMENTS];
     values[..given.len()].copy_from_slice(given);
     values
 }

@@ -1,4 +1,4 @@
-//! Which rows and columns of a product to check, and fetching only those.
+//! Chooses which rows and columns of a GEMM to check, and downloads only those.
 
 use crate::device::Tensor;
 use crate::error::Result;
@@ -7,34 +7,32 @@ use crate::rounding;
 /// The first two and last two lines are always checked.
 const EDGE_LINES: usize = 2;
 /// Keeps the `f64` copy of one operand's lines to 128 MiB.
-const MOST_VALUES: usize = 1 << 24;
+const MAX_VALUES: usize = 1 << 24;
 /// An element costs about this many multiply-adds to judge, however short its sum.
-pub(super) const LEAST_K: usize = 128;
-/// A product of a batch is checked with at least so many multiply-adds, or not at all.
-const LEAST_PLANE_BUDGET: u64 = 1 << 22;
+pub(super) const MIN_K: usize = 128;
+/// The least budget, in multiply-adds, that a sampled matrix of a batch gets.
+const MIN_PLANE_BUDGET: u64 = 1 << 22;
 
-/// The rows and columns whose crossings take about `budget` multiply-adds; all of them if that is enough. So many
-/// `planes` share the budget.
+/// The rows and columns to check in each of `planes` matrices, for about `budget` multiply-adds in all.
 pub(super) fn choose([m, n, k]: [usize; 3], budget: u64, planes: usize) -> [Vec<usize>; 2] {
     if m == 0 || n == 0 {
         return [vec![], vec![]];
     }
-    let elements = usize::try_from(budget).unwrap_or(usize::MAX) / planes / k.max(LEAST_K);
-    let limit = |lines: usize, size: usize| lines.min(MOST_VALUES / planes / k.max(1)).max(2 * EDGE_LINES).min(size);
+    let elements = usize::try_from(budget).unwrap_or(usize::MAX) / planes / k.max(MIN_K);
+    let limit = |lines: usize, size: usize| lines.min(MAX_VALUES / planes / k.max(1)).max(2 * EDGE_LINES).min(size);
     let rows = limit(elements.isqrt().max(elements / n), m);
     [spread(rows, m), spread(limit(elements / rows, n), n)]
 }
 
-/// The products of a batch to check, the first and last among them.
+/// The batch indices to check, the first and last included.
 pub(super) fn planes(count: usize, [m, n, k]: [usize; 3], budget: u64) -> Vec<usize> {
-    let each = (m as u64).saturating_mul(n as u64).saturating_mul(k.max(LEAST_K) as u64).clamp(1, LEAST_PLANE_BUDGET);
+    let each = (m as u64).saturating_mul(n as u64).saturating_mul(k.max(MIN_K) as u64).clamp(1, MIN_PLANE_BUDGET);
     let affordable =
-        usize::try_from(budget / each).unwrap_or(usize::MAX).min(MOST_VALUES / ((m + n).min(256) * k).max(1));
+        usize::try_from(budget / each).unwrap_or(usize::MAX).min(MAX_VALUES / ((m + n).min(256) * k).max(1));
     spread(affordable.max(2 * EDGE_LINES).min(count), count)
 }
 
-/// Indices along each of these axes: all of them, or else as many as have a `cost` within the budget, the edges among
-/// them. The longest list is shortened first.
+/// Samples indices along each axis, the edges included, until `cost` fits `budget`. The longest axis is thinned first.
 pub(super) fn thin<const AXES: usize>(
     sizes: [usize; AXES],
     cost: impl Fn([f64; AXES]) -> f64,
@@ -48,8 +46,8 @@ pub(super) fn thin<const AXES: usize>(
     std::array::from_fn(|axis| spread(counts[axis], sizes[axis]))
 }
 
-/// The edges, and one index from each of equal parts of the rest. Its place in its part varies, or every index would
-/// fall on the same line of a tile.
+/// Samples `count` of `0..size`: the edges, and one index from each equal interval of the rest. The offset within the
+/// interval varies, or every index could fall on the same row of a tile.
 fn spread(count: usize, size: usize) -> Vec<usize> {
     if count == size {
         return (0..size).collect();

@@ -34,13 +34,13 @@ pub struct Arguments {
     /// List the shapes, and time nothing
     #[arg(long, conflicts_with_all = ["chart", "measure"])]
     shapes_only: bool,
-    /// Only these of delayed, current, block, mxfp8 and nvfp4, beside bf16
+    /// Time only bf16 and these recipes: delayed, current, block, mxfp8 or nvfp4
     #[arg(long, value_delimiter = ',')]
     recipe: Vec<Recipe>,
     /// Give the cost model's estimate for this card, which need not be present
     #[arg(long, ignore_case = true)]
     gpu: Option<Card>,
-    /// Run the products even on the simulator, whose times say nothing of a GPU's
+    /// Run the GEMMs even on the simulator, whose times say nothing of a GPU's
     #[arg(long, conflicts_with = "gpu")]
     measure: bool,
     /// The least GPU time to spend on each distinct linear
@@ -85,11 +85,13 @@ fn time(subject: &Subject, arguments: &Arguments, global: &Global) -> Result<Tim
     };
     let budget = if is_simulated { Duration::ZERO } else { arguments.seconds };
     let bench = (basis != Basis::Modelled).then(|| Bench::new(&device).budget(budget));
-    bench.iter().try_for_each(|bench| bench.admit_linears(uses.iter().map(|it| it.case(global.portable)), &recipes))?;
+    bench.iter().try_for_each(|bench| {
+        bench.admit_linears(uses.iter().map(|it| subject::case(it, global.portable)), &recipes)
+    })?;
     let mut times = Vec::new();
     for it in uses {
         bar.set_message(it.linear.name.clone());
-        let case = it.case(global.portable);
+        let case = subject::case(it, global.portable);
         let outcome =
             bench.as_ref().map_or_else(|| estimate_linear(&card, case, &recipes), |it| it.linear(case, &recipes));
         let is_too_large = matches!(outcome, Err(Error::OutOfMemory { .. } | Error::TooLarge { .. }));

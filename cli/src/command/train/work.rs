@@ -4,17 +4,17 @@ use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
 use tilewright::{Accumulation, DType};
 
 use super::Precision;
-use super::settings::{MOST_GENERATED, Settings, TEST_SEQUENCES};
+use super::settings::{MAX_GENERATED, Settings, TEST_SEQUENCES};
 
 /// The launches of a layer's forward pass. A step has three times as many.
 const LAUNCHES: usize = 10;
 /// The passes that a step makes over each weight, mostly in the optimiser, and over each activation.
 const WEIGHT_PASSES: f64 = 4.0;
 const ACTIVATION_PASSES: f64 = 5.0;
-/// Those that a recipe adds to both.
+/// The extra passes that quantisation makes over each weight and each activation.
 const RECIPE_PASSES: f64 = 5.0;
 
-/// So many steps, and then the generation that scores the model.
+/// Estimates the cost of `steps` training steps, and of the generation that scores the model.
 pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, steps: usize) -> SimulatorCost {
     let Settings { batch, sequence, vocabulary, hidden_size: hidden, ffn_hidden_size: ffn, layers, .. } = *settings;
     let multiplier = MmaKind::new(DType::BF16, Accumulation::Promoted, is_portable);
@@ -36,7 +36,7 @@ pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, step
     let attention = |products| SimulatorCost::attention([batch, sequence, hidden], sequence, products);
     let step = linears + (attention(2) + attention(7) + SimulatorCost::launches(3 * LAUNCHES)) * layers as f64;
 
-    let generated = (sequence - 1).min(MOST_GENERATED);
+    let generated = (sequence - 1).min(MAX_GENERATED);
     let linears = over_linears(&|inputs, outputs| {
         gemm(TEST_SEQUENCES, outputs, inputs)
             + SimulatorCost::elementwise(&[TEST_SEQUENCES, outputs]) * (2.0 + recipe_passes)

@@ -1,6 +1,6 @@
-//! One file's header: its settings, of which few matter here, and its list of tensors.
+//! Parses one GGUF file's header: its key-value metadata, of which few keys matter here, and its list of tensors.
 //!
-//! No count or length in it is believed before it has been held against the file's size.
+//! Every count and length is checked against the file's size before it is used.
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
@@ -9,14 +9,14 @@ use std::path::Path;
 use super::GgufTensor;
 use super::types::Coding;
 
-/// With the longest names, their list takes about 100 MB.
-pub(super) const MOST_TENSORS: u64 = 1 << 18;
-const MOST_NAME_BYTES: u64 = 256;
+/// The limit on a model's tensors. With the longest names, a list of this many takes about 100 MB.
+pub(super) const MAX_TENSORS: u64 = 1 << 18;
+const MAX_NAME_BYTES: u64 = 256;
 /// The format's own limits.
-const MOST_KEY_BYTES: u64 = 65_535;
-const MOST_AXES: u64 = 4;
-const MOST_PARTS: u64 = 65_535;
-const MOST_NESTING: u32 = 16;
+const MAX_KEY_BYTES: u64 = 65_535;
+const MAX_AXES: u64 = 4;
+const MAX_PARTS: u64 = 65_535;
+const MAX_NESTING: u32 = 16;
 const USUAL_ALIGNMENT: u64 = 32;
 
 const STRING: u64 = 8;
@@ -24,12 +24,12 @@ const ARRAY: u64 = 9;
 
 type Result<T> = std::result::Result<T, String>;
 
-/// A file's place in a model.
+/// A file's position among a model's shards.
 #[derive(Clone, Copy)]
 pub(super) struct Part {
     pub number: u64,
     pub count: u64,
-    /// Those of all parts, if it says.
+    /// The number of tensors in all shards, if the file states it.
     pub tensors: Option<u64>,
 }
 
@@ -44,7 +44,7 @@ struct Reader {
     left: u64,
 }
 
-/// The size of a setting's type, unless it is a string or an array.
+/// The size of a metadata value of type `kind`, which is neither a string nor an array.
 fn scalar_bytes(kind: u64) -> Result<u64> {
     match kind {
         0 | 1 | 7 => Ok(1),
@@ -56,7 +56,7 @@ fn scalar_bytes(kind: u64) -> Result<u64> {
 }
 
 impl Reader {
-    /// Holds so many items of at least this size against what is left.
+    /// Checks that `count` items of at least `least_bytes` each fit in the rest of the file.
     fn expect(&self, count: u64, least_bytes: u64, what: &str) -> Result<()> {
         let (at, len) = (self.len - self.left, self.len);
         let fits = count.checked_mul(least_bytes).is_some_and(|bytes| bytes <= self.left);
@@ -92,8 +92,8 @@ impl Reader {
     }
 
     fn skip_values(&mut self, kind: u64, count: u64, nesting: u32) -> Result<()> {
-        if nesting > MOST_NESTING {
-            return Err(format!("its arrays nest over {MOST_NESTING} deep; it is damaged"));
+        if nesting > MAX_NESTING {
+            return Err(format!("its arrays nest over {MAX_NESTING} deep; it is damaged"));
         } else if !matches!(kind, STRING | ARRAY) {
             return self.skip(count, scalar_bytes(kind)?, "values");
         }
@@ -107,13 +107,13 @@ impl Reader {
         })
     }
 
-    /// The file's place, and the alignment of its data.
+    /// Reads `count` metadata entries. Returns the file's position among the shards, and the alignment of its data.
     fn settings(&mut self, count: u64) -> Result<(Part, u64)> {
         const WANTED: [&str; 4] = ["split.no", "split.count", "split.tensors.count", "general.alignment"];
         let mut found = [None; WANTED.len()];
         self.expect(count, 13, "settings")?;
         for _ in 0..count {
-            let (key, kind) = (self.text(MOST_KEY_BYTES, "a key")?, self.integer(4)?);
+            let (key, kind) = (self.text(MAX_KEY_BYTES, "a key")?, self.integer(4)?);
             match WANTED.iter().position(|wanted| *wanted == key) {
                 Some(at) if matches!(kind, 0..=5 | 10 | 11) => found[at] = Some(self.integer(scalar_bytes(kind)?)?),
                 Some(_) => return Err(format!("its `{key}` is no integer; it is damaged")),
@@ -121,10 +121,10 @@ impl Reader {
             }
         }
         let [number, count, tensors, alignment] = found;
-        // Joining parts leaves a count of 0.
+        // A file that was merged from shards has a `split.count` of 0.
         let (count, alignment) = (count.unwrap_or(1).max(1), alignment.unwrap_or(USUAL_ALIGNMENT));
         let (number, tensors) = if count > 1 { (number.unwrap_or(0), tensors) } else { (0, None) };
-        if number >= count || count > MOST_PARTS {
+        if number >= count || count > MAX_PARTS {
             return Err(format!("it says that it is part {} of {count}; it is damaged", u128::from(number) + 1));
         } else if !alignment.is_power_of_two() {
             return Err(format!("its alignment is {alignment}, which is no power of two; it is damaged"));
@@ -132,11 +132,11 @@ impl Reader {
         Ok((Part { number, count, tensors }, alignment))
     }
 
-    /// Its offset is from the start of the data.
+    /// Reads one tensor's entry. The returned offset is relative to the data section, not yet to the file.
     fn tensor(&mut self, path: &Path) -> Result<GgufTensor> {
-        let (name, axes) = (self.text(MOST_NAME_BYTES, "a tensor's name")?, self.integer(4)?);
-        if axes > MOST_AXES {
-            return Err(format!("`{name}` claims {axes} axes, and the limit is {MOST_AXES}; it is damaged"));
+        let (name, axes) = (self.text(MAX_NAME_BYTES, "a tensor's name")?, self.integer(4)?);
+        if axes > MAX_AXES {
+            return Err(format!("`{name}` claims {axes} axes, and the limit is {MAX_AXES}; it is damaged"));
         }
         let mut sizes = (0..axes).map(|_| self.integer(8)).collect::<Result<Vec<_>>>()?;
         sizes.reverse();
@@ -175,8 +175,8 @@ impl Table {
         }
         let (count, settings) = (reader.integer(8)?, reader.integer(8)?);
         reader.expect(count, 24, "tensors")?;
-        if count > MOST_TENSORS {
-            return Err(format!("it lists {count} tensors, and the limit is {MOST_TENSORS}"));
+        if count > MAX_TENSORS {
+            return Err(format!("it lists {count} tensors, and the limit is {MAX_TENSORS}"));
         }
         let (part, alignment) = reader.settings(settings)?;
         let mut tensors = (0..count).map(|_| reader.tensor(path)).collect::<Result<Vec<_>>>()?;
