@@ -5,7 +5,7 @@ use tilewright::{Tensor, bf16};
 use crate::error::require;
 use crate::launch::attention::{self as launch, Heads};
 use crate::launch::copy;
-use crate::options::MOST_SIZE;
+use crate::options::MAX_SIZE;
 use crate::{Context, Options, Result, Saved, rows};
 
 const NAME: &str = "Attention";
@@ -92,9 +92,9 @@ impl Attention {
         );
         let (queries, keys) = (of_q[1], of_k[1]);
         require!(
-            queries.max(keys) <= MOST_SIZE,
+            queries.max(keys) <= MAX_SIZE,
             BadInput(NAME),
-            "a sequence has {} tokens; the limit is {MOST_SIZE}",
+            "a sequence has {} tokens; the limit is {MAX_SIZE}",
             queries.max(keys)
         );
         require!(

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const NAME: &str = "Gpt";
-const MOST_LAYERS: usize = 1024;
+const MAX_LAYERS: usize = 1024;
 
 /// The sizes of a [`Gpt`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,9 +58,9 @@ impl Gpt {
         let GptShape { vocabulary, positions, hidden_size, ffn_hidden_size, num_attention_heads, num_layers } = shape;
         options.check(NAME, &[("vocabulary", vocabulary), ("positions", positions), ("hidden_size", hidden_size)])?;
         require!(
-            num_layers <= MOST_LAYERS,
+            num_layers <= MAX_LAYERS,
             BadLayer(NAME),
-            "num_layers is {num_layers}, and must be at most {MOST_LAYERS}"
+            "num_layers is {num_layers}, and must be at most {MAX_LAYERS}"
         );
         let layer = |_| TransformerLayer::new(context, hidden_size, ffn_hidden_size, num_attention_heads, options);
         Ok(Self {

@@ -28,7 +28,7 @@ impl GroupedLinear {
     ) -> Result<Self> {
         options
             .check(NAME, &[("num_gemms", num_gemms), ("in_features", in_features), ("out_features", out_features)])?;
-        let most = GroupedGemm::MOST_GROUPS;
+        let most = GroupedGemm::MAX_GROUPS;
         require!(num_gemms <= most, BadLayer(NAME), "num_gemms is {num_gemms}, and must be at most {most}");
         require!(
             options.parallel_mode.is_none(),

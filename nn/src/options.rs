@@ -86,16 +86,16 @@ tilewright::settings! {
 }
 
 /// The limit on a layer's sizes. Kernels index a row in 31 bits, and a gated MLP's rows are twice as wide.
-pub(crate) const MOST_SIZE: usize = 1 << 28;
+pub(crate) const MAX_SIZE: usize = 1 << 28;
 
 impl Options {
     /// Checks the options, and that each of the layer's named `sizes` is in range.
     pub(crate) fn check(&self, layer: &'static str, sizes: &[(&str, usize)]) -> Result<()> {
         for (name, size) in sizes {
             require!(
-                (1..=MOST_SIZE).contains(size),
+                (1..=MAX_SIZE).contains(size),
                 BadLayer(layer),
-                "{name} is {size}, and must be from 1 to {MOST_SIZE}"
+                "{name} is {size}, and must be from 1 to {MAX_SIZE}"
             );
         }
         for (name, value) in [("init_std", self.init_std), ("eps", self.eps)] {

@@ -12,8 +12,8 @@ use crate::{Context, Error, ParallelMode, Result};
 /// The side of an fp8 scale block. Row chunks start at multiples of it, and so do shards where possible.
 const SCALE_BLOCK: usize = 128;
 /// With fewer scale blocks than this for each rank, sharding at block boundaries would be too uneven.
-const LEAST_SCALE_BLOCKS: usize = 8;
-const MOST_ROW_CHUNKS: usize = 4;
+const MIN_SCALE_BLOCKS: usize = 8;
+const MAX_ROW_CHUNKS: usize = 4;
 /// A GEMM that overlaps an all-reduce leaves one SM in this many free for it.
 const SMS_FOR_EACH_SPARE: u32 = 8;
 
@@ -88,7 +88,7 @@ impl Cut {
     /// Divides `len` features among the ranks, at the boundaries of quantisation blocks.
     pub fn of_features(context: &Context, layer: &'static str, len: usize) -> Result<Self> {
         let size = context.ranks.as_ref().map_or(1, Communicator::size);
-        let is_long = len >= size * LEAST_SCALE_BLOCKS * SCALE_BLOCK || len.is_multiple_of(size * SCALE_BLOCK);
+        let is_long = len >= size * MIN_SCALE_BLOCKS * SCALE_BLOCK || len.is_multiple_of(size * SCALE_BLOCK);
         let unit = if is_long { SCALE_BLOCK } else { WeightFormat::BLOCK };
         let Self { range, ranks } =
             Self::of_units(context, layer, len.div_ceil(unit), &format!("blocks of {unit} in {len} features"))?;
@@ -125,7 +125,7 @@ pub(crate) fn summed(
 ) -> Result<Matrix> {
     let (all, stream): (Matrix, _) = (context.empty(shape)?, &context.stream);
     // A graph is captured from one stream, so nothing overlaps during a capture.
-    let count = (rows / context.overlap_rows).min(MOST_ROW_CHUNKS) * usize::from(!stream.is_capturing());
+    let count = (rows / context.overlap_rows).min(MAX_ROW_CHUNKS) * usize::from(!stream.is_capturing());
     let Some(ranks) = ranks.filter(|_| count > 1) else {
         product(RowChunk { rows: 0..rows, to: all.clone(), spare_sms: 0 })?;
         ranks.map(|ranks| ranks.all_reduce(stream, &all, Reduction::Sum)).transpose()?;

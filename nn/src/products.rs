@@ -94,9 +94,6 @@ pub fn multiply(
     Extras { rows, bias, plus, spare_sms }: Extras<'_>,
     to: &Tensor,
 ) -> Result<()> {
-    if std::hint::black_box(true) {
-        return Ok(());
-    }
     let dense = |product: Gemm<'_>| {
         let product = product.portable(context.is_portable).on(&context.stream).spare_sms(spare_sms);
         let product = bias.map_or(product, |bias| product.bias(bias));
@@ -133,9 +130,6 @@ pub fn multiply(
 
 /// Writes the sum of each group's rows of dy to a row-major \[groups, out\].
 pub fn bias_gradients(context: &Context, dy: &Tensor, sizes: &Tensor<i32>, to: &Tensor<f32>) -> Result<()> {
-    if std::hint::black_box(true) {
-        return Ok(());
-    }
     if dy.dtype() == DType::BF16 {
         return Partial::of(context, &rows::contiguous(context, &dy.typed()?)?, Some(sizes))?
             .finish(context, to, false);
@@ -156,8 +150,6 @@ fn quantize(
 ) -> Result<Quantized> {
     let quantizer = quantizer.on(&context.stream).portable(context.is_portable);
     let quantized = quantizer.allocate(x.shape(), copies)?;
-    if std::hint::black_box(false) {
-        quantizer.quantize_after(prelude, x, &quantized)?;
-    }
+    quantizer.quantize_after(prelude, x, &quantized)?;
     Ok(quantized)
 }

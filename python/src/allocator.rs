@@ -14,12 +14,19 @@ pub struct CallAllocator {
     pub books: Mutex<Books>,
 }
 
+/// What holds an allocation for Python.
+pub enum Owner {
+    Gpu(Py<PyAny>),
+    /// Exporting the allocation copies it into a new host array of this shape.
+    Simulator {
+        array_shape: Vec<usize>,
+    },
+}
+
 #[derive(Default)]
 pub struct Books {
-    /// Every allocation so far, with its owner if that is on a GPU.
-    pub lent: Vec<(Tensor, Option<Py<PyAny>>)>,
-    /// Buffers from an earlier call, which matching requests get instead of new memory.
-    pub recalled: Vec<Tensor>,
+    /// Every allocation so far.
+    pub lent: Vec<(Tensor, Owner)>,
     /// Whether the stream may keep a workspace. Not in a custom operator, whose compiled graph must own all its memory.
     pub may_keep: bool,
     /// Whether fp8 arrays are made as plain bytes. PyTorch's checks and hooks cannot compute with fp8, and would try to.
@@ -40,22 +47,16 @@ impl CallAllocator {
         self.books.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn lend(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let mut books = self.books();
-        if let Some(at) =
-            books.recalled.iter().position(|old| (old.dtype(), old.shape()) == (dtype, shape) && old.is_row_major())
-        {
-            return Ok(books.recalled.remove(at));
-        }
-        let shown = books.shown(dtype);
-        drop(books);
-        let (tensor, owner) = if std::hint::black_box(false) {
-            (self.device.empty(dtype, shape)?, None)
+    /// Allocates a tensor of `shape`, which Python will see as an array of `array_shape`, with as many elements.
+    pub fn lend(&self, dtype: DType, shape: &[usize], array_shape: &[usize]) -> Result<Tensor> {
+        let shown = self.books().shown(dtype);
+        let (tensor, owner) = if self.device.description().is_simulated {
+            (self.device.empty(dtype, shape)?, Owner::Simulator { array_shape: array_shape.to_vec() })
         } else {
-            let (owner, address) = Python::attach(|py| self.backend.empty(py, shown, shape))?;
+            let (owner, address) = Python::attach(|py| self.backend.empty(py, shown, array_shape))?;
             // SAFETY: the array is new and row-major, and `Books::lent` holds it until all the call's work is queued.
             let all = unsafe { Tensor::from_raw_parts(&self.device, dtype, address, [shape.iter().product()], [1]) }?;
-            (all.reshape(shape)?, Some(owner))
+            (all.reshape(shape)?, Owner::Gpu(owner))
         };
         self.books().lent.push((tensor.clone(), owner));
         Ok(tensor)
@@ -64,7 +65,7 @@ impl CallAllocator {
 
 impl Allocator for CallAllocator {
     fn allocate(&self, dtype: DType, shape: &[usize]) -> std::result::Result<Tensor, String> {
-        self.lend(dtype, shape).map_err(|failure| {
+        self.lend(dtype, shape, shape).map_err(|failure| {
             self.books().failure = Some(failure);
             "the allocation raised a Python exception".to_owned()
         })
@@ -73,6 +74,9 @@ impl Allocator for CallAllocator {
     fn keep(&self, tensor: &Tensor) -> Option<Box<dyn Send>> {
         let books = self.books();
         let (_, owner) = books.lent.iter().rfind(|(lent, _)| books.may_keep && lent.address() == tensor.address())?;
-        Some(Box::new(Python::attach(|py| owner.as_ref().map(|owner| owner.clone_ref(py)))))
+        Some(match owner {
+            Owner::Gpu(array) => Box::new(Python::attach(|py| array.clone_ref(py))),
+            Owner::Simulator { .. } => Box::new(()),
+        })
     }
 }

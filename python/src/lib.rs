@@ -7,9 +7,8 @@ mod backend;
 mod dlpack;
 mod failure;
 mod linear;
-mod live;
+mod opaque;
 mod operations;
-mod plain;
 mod scope;
 mod settings;
 mod torch;
@@ -29,14 +28,12 @@ fn grouped_suite() -> Vec<([usize; 4], Vec<i32>)> {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add_class::<live::Live>()?;
+    module.add_class::<opaque::OpaqueAttributes>()?;
     module.add_class::<torch::TorchDevice>()?;
     for function in [
         wrap_pyfunction!(grouped_suite, module),
         wrap_pyfunction!(linear::linear_forward, module),
         wrap_pyfunction!(linear::linear_backward, module),
-        wrap_pyfunction!(plain::plain_forward, module),
-        wrap_pyfunction!(plain::plain_backward, module),
         wrap_pyfunction!(operations::gemm, module),
         wrap_pyfunction!(operations::grouped_gemm, module),
         wrap_pyfunction!(operations::conv_wgrad, module),

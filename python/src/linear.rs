@@ -1,9 +1,11 @@
-//! The passes of `Linear` and `GroupedLinear`. Python has checked the shapes. An empty `recipe` means no quantisation.
+//! The passes of `Linear` and `GroupedLinear`, with the arguments of the schemas in `pytorch/_linear_operators.py`. Python has
+//! checked the shapes. An empty `recipe` means no quantisation.
 //!
 //! A forward pass writes only its results. Only a backward pass advances a recipe's state.
 #![allow(clippy::too_many_arguments, reason = "they are the arguments of PyTorch's operators")]
 
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use tilewright::recipe::{Copies, Ledger, Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scaled};
 use tilewright::{DType, Tensor};
 use tilewright_nn::products::{self, Extras, Factors};
@@ -12,11 +14,39 @@ use crate::array::Array;
 use crate::failure::{Failure, Result};
 use crate::scope::Scope;
 use crate::settings;
+use crate::torch::TorchDevice;
 
 /// An odd number with no pattern, which takes each rank's seed far from the others'.
 const RANK_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 
-type Arrays = Vec<Py<PyAny>>;
+/// A layer's weights or biases as one tensor.
+struct Joined<'py> {
+    tensor: Tensor,
+    /// Keeps the stacked copy alive, if the groups' parameters are not adjacent in memory.
+    _copy: Option<Array<'py>>,
+}
+
+impl<'py> Joined<'py> {
+    /// Joins `parts` into one tensor with `axes` axes, copying only if they are not adjacent in memory.
+    fn of(scope: &Scope<'py>, device: &TorchDevice, parts: &[Array<'py>], axes: usize) -> Result<Option<Self>> {
+        match parts {
+            [] => return Ok(None),
+            [only] => {
+                let tensor = scope.import(only)?;
+                if tensor.shape().len() + 1 != axes {
+                    return Ok(Some(Self { tensor, _copy: None }));
+                }
+            }
+            _ => {}
+        }
+        if let Some(view) = device.adjacent(parts)? {
+            // SAFETY: the view is on the scope's device, and the caller keeps `parts` alive throughout the call.
+            return Ok(Some(Self { tensor: unsafe { scope.import_view(view) }?, _copy: None }));
+        }
+        let copy = device.stack(parts)?;
+        Ok(Some(Self { tensor: scope.import(&copy)?, _copy: Some(copy) }))
+    }
+}
 
 /// The quantisers of x, W and dy, with no state yet.
 fn quantizers(scope: &Scope<'_>, recipe: Recipe, sizes: Option<&Tensor<i32>>, rows: usize) -> Result<[Quantizer; 3]> {
@@ -27,152 +57,148 @@ fn quantizers(scope: &Scope<'_>, recipe: Recipe, sizes: Option<&Tensor<i32>>, ro
 }
 
 /// Imports an optional `i32` array: group sizes, or a recipe's state.
-pub fn words<'py>(scope: &Scope<'py>, array: Option<&Array<'py>>) -> Result<Option<Tensor<i32>>> {
+fn words<'py>(scope: &Scope<'py>, array: Option<&Array<'py>>) -> Result<Option<Tensor<i32>>> {
     Ok(scope.optional(array)?.map(|it| it.typed()).transpose()?)
 }
 
 fn lacking(what: &str) -> Failure {
-    Failure::value(format!("delayed scaling needs the layer's {what}"))
+    Failure::value(format!("the layer's {what} is missing"))
 }
 
-/// Returns y, the snapshots of a delayed `history`, and the buffers of the quantised xᵀ and Wᵀ that `keeps` asks for.
+/// Returns y, the snapshot of a delayed `history`, and three buffers each of the quantised xᵀ and Wᵀ, or `None`s.
 #[pyfunction]
 pub fn linear_forward<'py>(
-    device: Array<'py>,
+    device: Bound<'py, TorchDevice>,
     is_eager: bool,
     x: Array<'py>,
-    weight: Array<'py>,
-    bias: Option<Array<'py>>,
+    weights: Vec<Array<'py>>,
+    biases: Vec<Array<'py>>,
     sizes: Option<Array<'py>>,
     history: Option<Array<'py>>,
     recipe: &str,
-    keeps: [bool; 2],
-) -> Result<(Py<PyAny>, Arrays, Arrays, Arrays)> {
+    x_shape: Vec<usize>,
+    saves_x: bool,
+    saves_weight: bool,
+) -> Result<Bound<'py, PyTuple>> {
     Scope::run_as(&device, is_eager, |scope| {
-        let (x, weight, bias) = (scope.import(&x)?, scope.import(&weight)?, scope.optional(bias.as_ref())?);
-        let sizes = words(scope, sizes.as_ref())?;
-        if recipe.is_empty() {
-            let y = forward(
-                scope,
-                [&x, &weight],
-                &Factors::Wide(x.clone(), weight.clone()),
-                bias.as_ref(),
-                sizes.as_ref(),
-            )?;
-            return Ok((y, Vec::new(), Vec::new(), Vec::new()));
+        let join = |parts, axes| Joined::of(scope, device.get(), parts, axes + usize::from(sizes.is_some()));
+        let (weight, bias) = (join(&weights, 2)?.ok_or_else(|| lacking("weight"))?, join(&biases, 1)?);
+        let (x, weight, sizes) = (scope.import(&x)?, &weight.tensor, words(scope, sizes.as_ref())?);
+        let mut snapshot = None;
+        let (factors, transposes) = if recipe.is_empty() {
+            (Factors::Wide(x.clone(), weight.clone()), [None, None])
+        } else {
+            let recipe = settings::recipe(recipe)?;
+            scope.give_bytes();
+            let [of_x, of_weight, _] = quantizers(scope, recipe, sizes.as_ref(), x.shape()[0])?;
+            // PyTorch compares and caches a custom operator's results whole, so their padding must be deterministic.
+            let (mut of_x, mut of_weight) = (of_x.zeroing_padding(!is_eager), of_weight.zeroing_padding(!is_eager));
+            if let Recipe::Delayed(settings) = recipe {
+                let histories = words(scope, history.as_ref())?.ok_or_else(|| lacking("amax history"))?;
+                let taken =
+                    scope.output(DType::I32, [sizes.as_ref().map_or(1, Tensor::len), Ledger::SNAPSHOT_WORDS])?;
+                let ledger = Ledger::new(settings, &histories, &taken.typed()?)?;
+                (of_x, of_weight, snapshot) = (ledger.attach(of_x)?, ledger.attach(of_weight)?, Some(taken));
+            }
+            Factors::forward(&scope.context, [of_x, of_weight], Prelude::None, [&x, weight], [saves_x, saves_weight])?
+        };
+        let y = scope.output_rows(x.dtype(), x_shape, weight.shape()[weight.shape().len() - 2])?;
+        let extras = Extras { bias: bias.as_ref().map(|it| &it.tensor), ..Extras::default() };
+        products::multiply(&scope.context, (Pass::Fprop, &factors), sizes.as_ref(), extras, &y)?;
+
+        let mut results: [Option<Py<PyAny>>; 8] = Default::default();
+        results[0] = Some(scope.export(&y)?);
+        results[1] = snapshot.map(|it| scope.export(&it)).transpose()?;
+        for (slots, copy) in results[2..].chunks_mut(3).zip(&transposes) {
+            for (slot, buffer) in slots.iter_mut().zip(copy.iter().flat_map(Scaled::tensors)) {
+                *slot = Some(scope.export(buffer)?);
+            }
         }
-        let recipe = settings::recipe(recipe)?;
-        scope.give_bytes();
-        let [of_x, of_weight, _] = quantizers(scope, recipe, sizes.as_ref(), x.shape()[0])?;
-        // PyTorch compares and caches a custom operator's results whole, so their padding must be deterministic.
-        let (mut of_x, mut of_weight) = (of_x.zeroing_padding(!is_eager), of_weight.zeroing_padding(!is_eager));
-        let mut snapshots = None;
-        if let Recipe::Delayed(settings) = recipe {
-            let histories = words(scope, history.as_ref())?.ok_or_else(|| lacking("history"))?;
-            let taken = scope.output(DType::I32, [sizes.as_ref().map_or(1, Tensor::len), Ledger::SNAPSHOT_WORDS])?;
-            let ledger = Ledger::new(settings, &histories, &taken.typed()?)?;
-            (of_x, of_weight, snapshots) = (ledger.attach(of_x)?, ledger.attach(of_weight)?, Some(taken));
-        }
-        let (factors, [x_t, weight_t]) =
-            Factors::forward(&scope.context, [of_x, of_weight], Prelude::None, [&x, &weight], keeps)?;
-        let y = forward(scope, [&x, &weight], &factors, bias.as_ref(), sizes.as_ref())?;
-        let buffers = |copy: Option<Scaled>| scope.export_all(copy.iter().flat_map(Scaled::tensors));
-        Ok((y, scope.export_all(&snapshots)?, buffers(x_t)?, buffers(weight_t)?))
+        Ok(PyTuple::new(device.py(), results)?)
     })
 }
 
-/// Runs fprop on `factors`, and returns y. `x` and `weight` give only y's shape and type.
-pub fn forward(
-    scope: &Scope<'_>,
-    [x, weight]: [&Tensor; 2],
-    factors: &Factors,
-    bias: Option<&Tensor>,
-    sizes: Option<&Tensor<i32>>,
-) -> Result<Py<PyAny>> {
-    let y = scope.output(x.dtype(), [x.shape()[0], weight.shape()[weight.shape().len() - 2]])?;
-    products::multiply(&scope.context, (Pass::Fprop, factors), sizes, Extras { bias, ..Extras::default() }, &y)?;
-    scope.export(&y)
-}
-
-/// Returns the [`gradients`]: dx unless `weight` is empty, and dW unless `x` is empty.
+/// Returns dx if it is given `weights` or `weight_data`, dW if it is given `x` or `x_data`, and the groups' f32 bias
+/// gradients if `sums_biases`.
 ///
-/// `x` and `weight` each hold the tensor itself, or under a recipe the forward pass's buffers. Under a recipe, a single
-/// `weight` array is quantised again. `random` is NVFP4's first call count, used if `state` has none, and this rank.
+/// Under a recipe, `weights` are quantised again. `rng` is NVFP4's first call count, used if `state` has none, and the rank.
 #[pyfunction]
 pub fn linear_backward<'py>(
-    device: Array<'py>,
+    device: Bound<'py, TorchDevice>,
     is_eager: bool,
-    random: (u32, u64),
+    rng: (u32, u64),
     dy: Array<'py>,
-    x: Vec<Array<'py>>,
-    weight: Vec<Array<'py>>,
-    snapshots: Option<Array<'py>>,
-    sizes: Option<Array<'py>>,
     state: Option<Array<'py>>,
     recipe: &str,
-    weight_shape: Vec<usize>,
+    y_shape: Vec<usize>,
+    in_features: usize,
     weight_dtype: &str,
     sums_biases: bool,
+    weights: Vec<Array<'py>>,
+    sizes: Option<Array<'py>>,
+    x: Option<Array<'py>>,
+    snapshot: Option<Array<'py>>,
+    x_data: Option<Array<'py>>,
+    x_scales: Option<Array<'py>>,
+    x_tensor_scale: Option<Array<'py>>,
+    weight_data: Option<Array<'py>>,
+    weight_scales: Option<Array<'py>>,
+    weight_tensor_scale: Option<Array<'py>>,
 ) -> Result<[Option<Py<PyAny>>; 3]> {
     Scope::run_as(&device, is_eager, |scope| {
         let (dy, sizes) = (scope.import(&dy)?, words(scope, sizes.as_ref())?);
-        let factors = if recipe.is_empty() {
-            let wide =
-                |kept: &[Array<'py>]| scope.optional(kept.first()).map(|it| it.map(|it| Factors::Wide(dy.clone(), it)));
-            [wide(&x)?, wide(&weight)?]
+        let joined = Joined::of(scope, device.get(), &weights, 2 + usize::from(sizes.is_some()))?;
+        let weight = joined.as_ref().map(|it| it.tensor.clone());
+        let &[rows, out_features] = dy.shape() else { return Err(Failure::value("dy must be a matrix".to_owned())) };
+        let shape = [sizes.as_ref().map_or(1, Tensor::len), out_features, in_features];
+        let weight_shape = &shape[usize::from(sizes.is_none())..];
+
+        let [wgrad, dgrad] = if recipe.is_empty() {
+            [scope.optional(x.as_ref())?, weight].map(|other| Some(Factors::Wide(dy.clone(), other?)))
         } else {
-            let ((first_call, rank), imported) = (random, words(scope, state.as_ref())?);
+            let ((first_call, rank), imported) = (rng, words(scope, state.as_ref())?);
             let recipe = match settings::recipe(recipe)? {
-                Recipe::Nvfp4(settings) => {
-                    settings.seed(settings.seed.wrapping_add(rank.wrapping_mul(RANK_STEP))).into()
-                }
+                Recipe::Nvfp4(it) => it.seed(it.seed.wrapping_add(rank.wrapping_mul(RANK_STEP))).into(),
                 other => other,
             };
-            let [of_x, of_weight, of_dy] = quantizers(scope, recipe, sizes.as_ref(), dy.shape()[0])?;
+            let [of_x, of_weight, of_dy] = quantizers(scope, recipe, sizes.as_ref(), rows)?;
             let of_dy = match (recipe, &imported) {
                 (Recipe::Delayed(settings), histories) => {
-                    let snapshots = words(scope, snapshots.as_ref())?.ok_or_else(|| lacking("snapshots"))?;
-                    Ledger::new(settings, histories.as_ref().ok_or_else(|| lacking("history"))?, &snapshots)?
-                        .attach(of_dy)?
+                    let snapshot = words(scope, snapshot.as_ref())?.ok_or_else(|| lacking("snapshot"))?;
+                    let histories = histories.as_ref().ok_or_else(|| lacking("amax history"))?;
+                    Ledger::new(settings, histories, &snapshot)?.attach(of_dy)?
                 }
                 (_, Some(calls)) => of_dy.counting_in(calls, first_call)?,
                 (_, None) => of_dy,
             };
-            let x_shape = [dy.shape()[0], weight_shape[weight_shape.len() - 1]];
-            let x = (!x.is_empty()).then(|| scope.recall(&of_x, &x_shape, Copies::Columnwise, &x)).transpose()?;
-            let weight = match &weight[..] {
-                [] => None,
-                [wide] => of_weight.quantize(&scope.import(wide)?, Copies::Columnwise)?.columnwise().cloned(),
-                buffers => Some(scope.recall(&of_weight, &weight_shape, Copies::Columnwise, buffers)?),
+            let saved = |quantizer, shape, buffers: [&Option<Array<'py>>; 3]| {
+                let import =
+                    |_| scope.import_scaled(quantizer, shape, Copies::Columnwise, buffers.into_iter().flatten());
+                buffers[0].as_ref().map(import).transpose()
+            };
+            let x_shape = [rows, in_features];
+            let x = saved(&of_x, &x_shape[..], [&x_data, &x_scales, &x_tensor_scale])?;
+            let weight = match weight {
+                Some(wide) => of_weight.quantize(&wide, Copies::Columnwise)?.columnwise().cloned(),
+                None => saved(&of_weight, weight_shape, [&weight_data, &weight_scales, &weight_tensor_scale])?,
             };
             let factors = Factors::backward(&scope.context, of_dy, [x, weight], &dy)?;
             state.iter().zip(&imported).try_for_each(|(array, tensor)| scope.write_back(array, tensor.as_any()))?;
             factors
         };
-        let summed = sizes.as_ref().filter(|_| sums_biases);
-        gradients(scope, &dy, &factors, [sizes.as_ref(), summed], (&weight_shape, settings::dtype(weight_dtype)?))
-    })
-}
 
-/// Returns dx and dW where their operands are given, and each group's f32 bias gradient if `summed` has the sizes.
-pub fn gradients(
-    scope: &Scope<'_>,
-    dy: &Tensor,
-    [wgrad, dgrad]: &[Option<Factors>; 2],
-    [sizes, summed]: [Option<&Tensor<i32>>; 2],
-    (weight_shape, weight_dtype): (&[usize], DType),
-) -> Result<[Option<Py<PyAny>>; 3]> {
-    let product = |pass, factors: &Option<Factors>, dtype, shape: &[usize]| -> Result<_> {
-        let Some(factors) = factors else { return Ok(None) };
-        let to = scope.output(dtype, shape)?;
-        products::multiply(&scope.context, (pass, factors), sizes, Extras::default(), &to)?;
-        scope.export(&to).map(Some)
-    };
-    let sum = |sizes| {
-        let to = scope.output(DType::F32, &weight_shape[..2])?;
-        products::bias_gradients(&scope.context, dy, sizes, &to.typed()?)?;
-        scope.export(&to)
-    };
-    let dx = product(Pass::Dgrad, dgrad, dy.dtype(), &[dy.shape()[0], weight_shape[weight_shape.len() - 1]])?;
-    Ok([dx, product(Pass::Wgrad, wgrad, weight_dtype, weight_shape)?, summed.map(sum).transpose()?])
+        let multiply = |pass, factors: Factors, to: Tensor| {
+            products::multiply(&scope.context, (pass, &factors), sizes.as_ref(), Extras::default(), &to)?;
+            scope.export(&to)
+        };
+        let sum_biases = |sizes| {
+            let to = scope.output(DType::F32, &shape[..2])?;
+            products::bias_gradients(&scope.context, &dy, sizes, &to.typed()?)?;
+            scope.export(&to)
+        };
+        let dx = dgrad.map(|it| multiply(Pass::Dgrad, it, scope.output_rows(dy.dtype(), y_shape, in_features)?));
+        let dx = dx.transpose()?;
+        let dw = wgrad.map(|it| multiply(Pass::Wgrad, it, scope.output(settings::dtype(weight_dtype)?, weight_shape)?));
+        Ok([dx, dw.transpose()?, sizes.as_ref().filter(|_| sums_biases).map(sum_biases).transpose()?])
+    })
 }

@@ -147,8 +147,8 @@ pub fn scaled_gemm<'py>(
     shape: Vec<usize>,
 ) -> Result<Py<PyAny>> {
     Scope::run(&backend, |scope| {
-        let a = scope.recall(&fresh(scope, a_recipe, a_role)?, &a_shape, copy(a_transpose), &a)?;
-        let b = scope.recall(&fresh(scope, b_recipe, b_role)?, &b_shape, copy(b_transpose), &b)?;
+        let a = scope.import_scaled(&fresh(scope, a_recipe, a_role)?, &a_shape, copy(a_transpose), &a)?;
+        let b = scope.import_scaled(&fresh(scope, b_recipe, b_role)?, &b_shape, copy(b_transpose), &b)?;
         let (bias, d) = (scope.optional(bias.as_ref())?, scope.output(settings::dtype(dtype)?, shape)?);
         let gemm = ScaledGemm::new(&a, &b).accumulation(settings::accumulation(accumulation)?);
         bias.iter().fold(gemm, ScaledGemm::bias).on(scope.stream()).run_into(&d)?;

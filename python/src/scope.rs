@@ -5,14 +5,14 @@ use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use tilewright::recipe::{Copies, Quantizer, Recipe, Scaled};
+use tilewright::recipe::{Copies, Quantizer, Scaled};
 use tilewright::{DType, Device, Stream, Tensor};
 use tilewright_nn::Context;
 
-use crate::allocator::{Books, CallAllocator};
+use crate::allocator::{Books, CallAllocator, Owner};
 use crate::array::{Array, Queue, View};
 use crate::backend::Backend;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 
 pub struct Scope<'py> {
     py: Python<'py>,
@@ -76,7 +76,7 @@ impl<'py> Scope<'py> {
         work(&scope).map_err(|failure| scope.allocator.books().failure.take().unwrap_or(failure))
     }
 
-    /// Makes this call export fp8 buffers as `u8` arrays. [`Self::recall`] restores their types.
+    /// Makes this call export fp8 buffers as `u8` arrays. [`Self::import_scaled`] restores their types.
     pub fn give_bytes(&self) {
         self.allocator.books().gives_bytes = true;
     }
@@ -86,7 +86,7 @@ impl<'py> Scope<'py> {
     }
 
     fn is_simulated(&self) -> bool {
-        std::hint::black_box(false)
+        self.allocator.device.description().is_simulated
     }
 
     pub fn import(&self, array: &Array<'py>) -> Result<Tensor> {
@@ -130,22 +130,26 @@ impl<'py> Scope<'py> {
         Ok(())
     }
 
-    fn allocations(&self) -> usize {
-        self.allocator.books().lent.len()
-    }
-
     pub fn output(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         Ok(self.stream().empty(dtype, shape)?)
+    }
+
+    /// A matrix of `cols` columns, which is exported as an array with all axes of `shape` but the last, and then `cols`.
+    pub fn output_rows(&self, dtype: DType, mut shape: Vec<usize>, cols: usize) -> Result<Tensor> {
+        shape.pop();
+        let rows = shape.iter().copied().fold(1, usize::saturating_mul);
+        shape.push(cols);
+        self.allocator.lend(dtype, &[rows, cols], &shape)
     }
 
     /// The whole allocation behind `view`, as an array. This call must have allocated it and queued all its work.
     pub fn export(&self, view: &Tensor) -> Result<Py<PyAny>> {
         let (py, books) = (self.py, self.allocator.books());
         match books.lent.iter().rfind(|(whole, _)| whole.shares_allocation(view)).expect("the stream allocated it") {
-            (_, Some(owner)) => Ok(owner.clone_ref(py)),
-            (whole, None) => {
+            (_, Owner::Gpu(array)) => Ok(array.clone_ref(py)),
+            (whole, Owner::Simulator { array_shape }) => {
                 self.stream().synchronize()?;
-                let (array, _) = self.allocator.backend.empty(py, books.shown(whole.dtype()), whole.shape())?;
+                let (array, _) = self.allocator.backend.empty(py, books.shown(whole.dtype()), array_shape)?;
                 self.write_back(array.bind(py), whole).map(|()| array)
             }
         }
@@ -156,30 +160,17 @@ impl<'py> Scope<'py> {
     }
 
     /// Rebuilds one quantised copy of a tensor of `shape`, from the `buffers` that an earlier call exported.
-    pub fn recall(
+    pub fn import_scaled<'a>(
         &self,
         quantizer: &Quantizer,
         shape: &[usize],
         copy: Copies,
-        buffers: &[Array<'py>],
-    ) -> Result<Scaled> {
-        let typed = |(at, array)| {
-            // SAFETY: no Python runs before `import_view` consumes the view, and the caller keeps `buffers` alive.
-            let view = unsafe { self.allocator.backend.view(array) }?;
-            let dtype = match (at, view.dtype, quantizer.recipe()) {
-                (0, DType::U8, recipe) => recipe.dtype(quantizer.role()),
-                (1, DType::U8, Recipe::Nvfp4(_)) => DType::E4M3,
-                (_, other, _) => other,
-            };
-            // SAFETY: `view` is of a live array on this device, and `dtype` has the same size as `view.dtype`.
-            unsafe { self.import_view(View { dtype, ..view }) }
-        };
-        let (tensors, before) = (buffers.iter().enumerate().map(typed).collect::<Result<_>>()?, self.allocations());
-        self.allocator.books().recalled = tensors;
-        let quantized = quantizer.clone().on(self.stream()).allocate(shape, copy)?;
-        if self.allocations() > before || !self.allocator.books().recalled.is_empty() {
-            return Err(Failure::value(format!("{} buffers do not match the shape and recipe", buffers.len())));
-        }
-        Ok(quantized.rowwise().or(quantized.columnwise()).expect("there is one copy").clone())
+        buffers: impl IntoIterator<Item = &'a Array<'py>>,
+    ) -> Result<Scaled>
+    where
+        'py: 'a,
+    {
+        let buffers: Vec<_> = buffers.into_iter().map(|array| self.import(array)).collect::<Result<_>>()?;
+        Ok(quantizer.adopt(shape, copy, &buffers)?)
     }
 }

@@ -49,17 +49,9 @@ impl TorchDevice {
         Ok(Self { table, class: class.unbind(), device, gpu, dtypes, empty, shortcut, stack, refuse })
     }
 
-    /// Whether `a` and `b` are on this device, and have the same float type of 16 bits or more.
-    fn share_a_wide_type(&self, a: Array<'_>, b: Array<'_>) -> PyResult<bool> {
-        // SAFETY: the view is dropped before any Python runs.
-        let dtype = |tensor| unsafe { self.usable(tensor) }.map(|view| view.map(|it| it.dtype));
-        let first = dtype(&a)?;
-        Ok(matches!(first, Some(DType::BF16 | DType::F16 | DType::F32)) && first == dtype(&b)?)
-    }
-
     /// Whether `parts` are contiguous, have one type and shape, and each start where the previous one ends.
-    fn are_adjacent(&self, parts: &Bound<'_, PyTuple>) -> PyResult<bool> {
-        Ok(self.adjacent(parts)?.is_some())
+    fn are_adjacent(&self, parts: Vec<Array<'_>>) -> PyResult<bool> {
+        Ok(self.adjacent(&parts)?.is_some())
     }
 }
 
@@ -103,16 +95,16 @@ impl TorchDevice {
     }
 
     /// A view of `parts` stacked along a new first axis, if they are adjacent. Keep `parts` alive while it is used.
-    pub fn adjacent<'py>(&self, parts: &Bound<'py, PyTuple>) -> PyResult<Option<View<'static, 'py>>> {
-        let first = parts.get_item(0)?;
+    pub fn adjacent<'py>(&self, parts: &[Array<'py>]) -> PyResult<Option<View<'static, 'py>>> {
+        let Some(first) = parts.first() else { return Ok(None) };
         // SAFETY: the borrowed shape is copied before any Python runs.
-        let Some(View { address, dtype, shape, .. }) = (unsafe { self.usable(&first) })? else { return Ok(None) };
+        let Some(View { address, dtype, shape, .. }) = (unsafe { self.usable(first) })? else { return Ok(None) };
         let shape = [&[parts.len()], &*shape].concat();
         let (strides, bytes) = (row_major(&shape), (shape[1..].iter().product::<usize>() * dtype.bytes()) as u64);
         for (at, part) in (0..).zip(parts) {
             let expected = (address + at * bytes, dtype, &shape[1..], &strides[1..]);
             // SAFETY: the view is dropped before any Python runs.
-            if unsafe { self.usable(&part) }?
+            if unsafe { self.usable(part) }?
                 .is_none_or(|it| (it.address, it.dtype, &*it.shape, &*it.strides) != expected)
             {
                 return Ok(None);
@@ -121,12 +113,13 @@ impl TorchDevice {
         Ok(Some(View { address, dtype, shape: shape.into(), strides: strides.into(), _copy: None }))
     }
 
-    /// A copy of `parts` along a new first axis.
-    pub fn stack<'py>(&self, parts: &Bound<'py, PyTuple>) -> PyResult<Array<'py>> {
-        self.stack.bind(parts.py()).call1((parts,))
+    /// A copy of `parts`, which must not be empty, along a new first axis.
+    pub fn stack<'py>(&self, parts: &[Array<'py>]) -> PyResult<Array<'py>> {
+        let py = parts[0].py();
+        self.stack.bind(py).call1((PyTuple::new(py, parts)?,))
     }
 
-    pub fn their_type(&self, dtype: DType) -> PyResult<&Py<PyAny>> {
+    fn their_type(&self, dtype: DType) -> PyResult<&Py<PyAny>> {
         let found = self.dtypes.iter().find(|(ours, _)| *ours == dtype).map(|(_, theirs)| theirs);
         found.ok_or_else(|| PyValueError::new_err(format!("no tensor of {dtype} can be made")))
     }

@@ -9,8 +9,8 @@ use crate::{Context, Result};
 
 /// Enough threads to saturate a large GPU's memory. It is fixed, so that every GPU gives bit-identical sums.
 const THREADS: usize = 1 << 17;
-const MOST_PARTS: usize = 256;
-const LEAST_PART_ROWS: usize = 16;
+const MAX_PARTS: usize = 256;
+const MIN_PART_ROWS: usize = 16;
 const BLOCK_THREADS: u32 = 128;
 
 /// Partial column sums, each over a few rows: \[groups, partial sums, cols\].
@@ -53,8 +53,7 @@ fn start(
     assert_dense(moments, 2 * rows);
     assert_dense(sizes, groups);
     let rows = cells([rows, cols])?.0.rows;
-    let count =
-        (THREADS / (groups * cols.div_ceil(8))).min(rows as usize / groups / LEAST_PART_ROWS).clamp(1, MOST_PARTS);
+    let count = (THREADS / (groups * cols.div_ceil(8))).min(rows as usize / groups / MIN_PART_ROWS).clamp(1, MAX_PARTS);
     let (parts, (cells, _)) = (|| context.empty::<f32>([groups, count, cols]), cells([count, cols])?);
     let (plain, weighted) = (parts()?, norm.map(|_| parts()).transpose()?);
     let arguments = (dy, x, moments, sizes, rows, &plain, weighted.as_ref(), &cells);

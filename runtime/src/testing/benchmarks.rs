@@ -10,7 +10,7 @@ use tilewright_dsl::parameter::Kind;
 use super::values::Values;
 use crate::device::{Device, Graph, Tensor};
 use crate::error::Result;
-use crate::launch::{MOST_ARGUMENTS, Value};
+use crate::launch::{MAX_ARGUMENTS, Value};
 use crate::ops::gemm::{Family, Gemm, GroupedGemm};
 use crate::ops::weights::QuantizedWeights;
 use crate::{DType, GemmVariant, GroupAxis, Order, ScaleBlock};
@@ -20,8 +20,8 @@ const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];
 const GROUPS: usize = 8;
 const SCALE_BLOCK: usize = 128;
 /// The fewest launches in a graph, so that the gap between two graph replays is negligible.
-const LEAST_LAUNCHES: usize = 16;
-const MOST_SETS: usize = 256;
+const MIN_LAUNCHES: usize = 16;
+const MAX_SETS: usize = 256;
 
 /// Makes the `main` of a benchmark that times every variant of these `gemm!` and `grouped_gemm!` families, under criterion. It
 /// needs the cargo feature `criterion`, and `harness = false`.
@@ -93,12 +93,12 @@ impl Benchmarks {
 /// Captures launches that rotate through enough inputs to exceed twice the L2. Returns the graph and the launch count.
 fn capture(device: &Device, family: Family, variant: &GemmVariant, shape: [usize; 3]) -> Result<(Graph, u64)> {
     let (mut sets, mut bytes) = (Vec::new(), 0);
-    while bytes <= 2 * device.description().l2_bytes && sets.len() < MOST_SETS {
+    while bytes <= 2 * device.description().l2_bytes && sets.len() < MAX_SETS {
         let set = Set::new(device, family, variant, shape)?;
         bytes += set.a.span_bytes() + set.weights.as_ref().map_or(set.b.span_bytes(), |it| it.bytes() as u64);
         sets.push(set);
     }
-    let launches = LEAST_LAUNCHES.next_multiple_of(sets.len());
+    let launches = MIN_LAUNCHES.next_multiple_of(sets.len());
     Ok((device.stream().capture(|| sets.iter().cycle().take(launches).try_for_each(Set::queue))?, launches as u64))
 }
 
@@ -162,7 +162,7 @@ impl<'a> Set<'a> {
     fn queue(&self) -> Result<()> {
         let Self { family, variant, a, b, d, weights, scales, sizes, .. } = self;
         let values =
-            std::array::from_fn::<_, MOST_ARGUMENTS, _>(|at| match (family.kinds.get(at), self.arguments.get(at)) {
+            std::array::from_fn::<_, MAX_ARGUMENTS, _>(|at| match (family.kinds.get(at), self.arguments.get(at)) {
                 (Some(&Kind::Scalar(dtype)), _) => Value::Word(Values(1).scalar(dtype)),
                 (_, Some(Some(tensor))) => Value::Tensor(tensor),
                 _ => Value::Absent,

@@ -60,8 +60,8 @@ use crate::{GemmVariant, GroupAxis};
 const SM_COUNTS: [u32; 3] = [2, 4, 3];
 const SIMULATED_CASES: u32 = 4;
 const GPU_CASES: u32 = 48;
-const LEAST_TILES: u32 = 3;
-const LEAST_LAPS: u32 = 2;
+const MIN_TILES: u32 = 3;
+const MIN_LAPS: u32 = 2;
 
 /// Why a case failed.
 type Failure = Box<dyn std::error::Error>;
@@ -204,8 +204,8 @@ fn steady_state(device: &Device, variant: &GemmVariant, seed: u64) -> Result<Cas
     let (tile, compiled) = (variant.tile, variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?);
     let clusters = device.function(compiled)?.resident_clusters(tile);
     // If the K steps do not divide the ring's stages, successive tiles start at different stages.
-    let k_blocks = (LEAST_LAPS * tile.stages / LEAST_TILES + 1..).find(|blocks| !tile.stages.is_multiple_of(*blocks));
-    let (turns, k_blocks) = (LEAST_TILES * if tile.ping_pong { 2 } else { 1 }, k_blocks.expect("the range has no end"));
+    let k_blocks = (MIN_LAPS * tile.stages / MIN_TILES + 1..).find(|blocks| !tile.stages.is_multiple_of(*blocks));
+    let (turns, k_blocks) = (MIN_TILES * if tile.ping_pong { 2 } else { 1 }, k_blocks.expect("the range has no end"));
     let case = match variant.groups {
         Some(_) => Case::covering_groups(variant, [clusters, turns], k_blocks, seed),
         None => Case::covering(variant, clusters * turns, k_blocks, seed),
@@ -213,6 +213,6 @@ fn steady_state(device: &Device, variant: &GemmVariant, seed: u64) -> Result<Cas
 
     let tiles = case.deep_tiles_a_block(variant, clusters, k_blocks);
     let laps = tiles * k_blocks / tile.stages;
-    assert!(tiles >= LEAST_TILES && laps >= LEAST_LAPS, "a block gets {tiles} tiles and {laps} laps of {case:?}");
+    assert!(tiles >= MIN_TILES && laps >= MIN_LAPS, "a block gets {tiles} tiles and {laps} laps of {case:?}");
     Ok(case)
 }

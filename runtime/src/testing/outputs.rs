@@ -9,7 +9,7 @@ use tilewright_dsl::parameter::Kind;
 
 use super::Failure;
 use crate::device::Tensor;
-use crate::launch::MOST_ARGUMENTS;
+use crate::launch::MAX_ARGUMENTS;
 use crate::reference::{Broadcast, Report};
 
 const EPILOGUE_HELP: &str = "help: what was found is the `epilogue`'s value, and what was expected is the `reference`'s. Make the \
@@ -53,7 +53,7 @@ impl Clause {
 
     /// The expected value of D, or of the written argument at index `argument`.
     fn value(&self, argument: Option<usize>, sum: f64, at: [usize; 3]) -> f64 {
-        let given: [_; MOST_ARGUMENTS] = std::array::from_fn(|index| Given {
+        let given: [_; MAX_ARGUMENTS] = std::array::from_fn(|index| Given {
             values: self.arguments.get(index).map_or(&[][..], |argument| argument.at(at)),
             ..Given::default()
         });

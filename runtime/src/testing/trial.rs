@@ -12,7 +12,7 @@ use super::outputs::{Clause, Exact};
 use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest, blocks, weights};
 use crate::device::{Device, Tensor};
-use crate::launch::{MOST_ARGUMENTS, Value, is_written};
+use crate::launch::{MAX_ARGUMENTS, Value, is_written};
 use crate::ops::gemm::{Gemm, GroupedGemm};
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
 use crate::{DType, GemmVariant, rounding};
@@ -138,7 +138,7 @@ impl<'a> Trial<'a> {
         Ok(Self { test, variant, case, maker, matrices: [a, b, d], scales, fused, supplied })
     }
 
-    fn arguments(&self) -> [Value<'_>; MOST_ARGUMENTS] {
+    fn arguments(&self) -> [Value<'_>; MAX_ARGUMENTS] {
         std::array::from_fn(|index| self.supplied.get(index).map_or(Value::Absent, Supplied::value))
     }
 

@@ -1,9 +1,9 @@
 //! The launches that quantise a tensor.
 
 use tilewright_dsl::{Divisor, Plain};
-use tilewright_kernels::quantize::amax::{self, MOST_SLOTS, PerGroup, SLOTS_A_LOAD, Scaling};
+use tilewright_kernels::quantize::amax::{self, MAX_SLOTS, PerGroup, SLOTS_A_LOAD, Scaling};
 use tilewright_kernels::quantize::cast::{Job, Target};
-use tilewright_kernels::quantize::dice::round_keys;
+use tilewright_kernels::quantize::rng::round_keys;
 use tilewright_kernels::quantize::tile::{SIDE, Source};
 
 use super::kernels::{self, INPUTS, count_blocks, is_aligned, strides_bytes};
@@ -57,7 +57,7 @@ impl Quantizer {
 
     /// The most partial-amax slots that a cast can need, for the tensor and for its Hadamard transform.
     pub(super) fn slot_count(&self) -> usize {
-        2 * (self.group_count() * SLOTS_A_LOAD as usize).max(MOST_SLOTS as usize)
+        2 * (self.group_count() * SLOTS_A_LOAD as usize).max(MAX_SLOTS as usize)
     }
 
     fn slots(&self) -> Result<Tensor> {
@@ -78,11 +78,11 @@ impl Quantizer {
     ) -> Result<Scaling> {
         let (source, groups, ranks) = (self.source(x, 1)?, self.group_count(), shared_amax::sharing_now(self));
         let (tiles, fewest) = (source.tiles as usize, SLOTS_A_LOAD as usize);
-        let most = if self.links.scales.is_some() { STANDBY_BLOCKS } else { MOST_SLOTS as usize };
+        let most = if self.links.scales.is_some() { STANDBY_BLOCKS } else { MAX_SLOTS as usize };
         let slots_per_group = match (&self.rows, ranks) {
             (Some(_), _) => fewest,
             // Shards may differ in size, but every rank must all-reduce the same number of slots.
-            (_, Some(_)) => MOST_SLOTS as usize,
+            (_, Some(_)) => MAX_SLOTS as usize,
             _ => (most / groups / fewest * fewest).clamp(fewest, (tiles / groups).next_multiple_of(fewest)),
         };
         let [of_rows, of_cols] = cast.targets.map(|target| target.transforms);
@@ -93,7 +93,7 @@ impl Quantizer {
         }
         let calls = self.links.calls.as_ref();
         let (runs, sharing) =
-            if self.rows.is_some() { (1, tiles.min(MOST_SLOTS as usize)) } else { (groups, slots_per_group) };
+            if self.rows.is_some() { (1, tiles.min(MAX_SLOTS as usize)) } else { (groups, slots_per_group) };
         let job = amax::Job {
             source,
             prelude: cast.prelude,

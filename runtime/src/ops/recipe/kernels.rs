@@ -15,7 +15,7 @@ use crate::launch::PerArch;
 use crate::{Compiled, DType, bf16, f16};
 
 /// These kernels index rows, columns and the batch in 31 bits.
-const MOST_EXTENT: usize = (1 << 31) - 256;
+const MAX_EXTENT: usize = (1 << 31) - 256;
 /// The types that can be quantised.
 pub(super) const INPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
@@ -65,10 +65,10 @@ pub(super) fn launch(
 
 /// Refuses an axis that the kernels cannot index.
 pub(super) fn check_extents(shape: &[usize]) -> Result<()> {
-    if shape.iter().all(|&extent| extent <= MOST_EXTENT) {
+    if shape.iter().all(|&extent| extent <= MAX_EXTENT) {
         return Ok(());
     }
-    Err(Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: format!("{MOST_EXTENT} along an axis") })
+    Err(Error::TooLarge { what: format!("a tensor of {shape:?}"), limit: format!("{MAX_EXTENT} along an axis") })
 }
 
 /// The number of blocks in a grid of `extents`. `shape` is only for the error message.

@@ -68,8 +68,8 @@ impl Quantized {
         &self.shape
     }
 
-    pub(super) fn allocate(
-        (stream, zeroes_padding): (&Stream, bool),
+    pub(super) fn lay_out(
+        memory: Memory<'_>,
         form: Form,
         shape: &[usize],
         grouped: Option<Grouped<'_>>,
@@ -94,7 +94,7 @@ impl Quantized {
         if !fits {
             return Err(Error::shape(format!("a tensor of {shape:?} does not have the groups of its quantiser")));
         }
-        let batch = Batch { stream, planes, groups, zeroes_padding };
+        let batch = Batch { memory, planes, groups };
         // Both copies have the same scale.
         let single = (form.blocks == Blocks::Tensor).then(|| batch.tensor_scales()).transpose()?;
         let padded_rows = row_groups.map_or(rows, |it| RowGroups::padded_rows(rows, it.count()));
@@ -131,15 +131,17 @@ impl Form {
     ) -> Result<Scaled> {
         let len = if is_transformed { len.next_multiple_of(16) } else { len };
         let bytes = if self.blocks == Blocks::Nv { len.div_ceil(2) } else { len };
-        let data = batch.matrices(self.dtype, [rows, bytes], if bytes >= 128 { 128 } else { 16 })?;
+        let data = batch.matrices(Buffer::Data, self.dtype, [rows, bytes], if bytes >= 128 { 128 } else { 16 })?;
         // The scales are stored column-major, so that a tile's scales fill whole memory sectors.
-        let of_lines = |dtype, long, align| batch.matrices(dtype, [len.div_ceil(long), rows], align).map(|all| all.t());
+        let of_lines = |dtype, long, align| {
+            batch.matrices(Buffer::BlockScales, dtype, [len.div_ceil(long), rows], align).map(|all| all.t())
+        };
         let scales = match self.blocks {
             Blocks::Tensor => Scales::Tensor(single.expect("the caller has made it").clone()),
             Blocks::Lines => Scales::Lines(of_lines(DType::F32, 128, 4)?.typed()?),
-            Blocks::Squares => {
-                Scales::Squares(batch.matrices(DType::F32, [rows.div_ceil(128), len.div_ceil(128)], 4)?.typed()?)
-            }
+            Blocks::Squares => Scales::Squares(
+                batch.matrices(Buffer::BlockScales, DType::F32, [rows.div_ceil(128), len.div_ceil(128)], 4)?.typed()?,
+            ),
             Blocks::Mx => Scales::Mx(of_lines(DType::U8, 32, 32)?.typed()?),
             Blocks::Nv => {
                 Scales::Nv { blocks: of_lines(DType::E4M3, 16, 32)?.typed()?, tensor: batch.tensor_scales()? }
@@ -149,28 +151,65 @@ impl Form {
     }
 }
 
+/// Where the buffers of a quantised tensor come from.
+#[derive(Clone, Copy)]
+pub(super) enum Memory<'a> {
+    New {
+        stream: &'a Stream,
+        zeroes_padding: bool,
+    },
+    /// The existing buffers of one copy, in the order of [`Buffer`], without any that the recipe lacks.
+    Given(&'a [Tensor]),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Buffer {
+    Data,
+    BlockScales,
+    TensorScale,
+}
+
+impl Memory<'_> {
+    fn buffer(self, which: Buffer, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let given = match (self, which) {
+            (Self::New { stream, .. }, _) => return stream.empty(dtype, shape),
+            (Self::Given(all), Buffer::Data) => all.first(),
+            (Self::Given(all), Buffer::BlockScales) => all.get(1),
+            (Self::Given(all), Buffer::TensorScale) => all.iter().skip(1).next_back(),
+        };
+        let has_type = |it: &Tensor| it.dtype() == dtype || (it.dtype() == DType::U8 && dtype.is_fp8());
+        match given.filter(|it| has_type(it) && it.shape() == shape && it.is_row_major()) {
+            Some(it) => it.reinterpret(dtype, shape, it.strides(), 0),
+            None => Err(Error::shape(format!(
+                "the buffers do not match the shape and recipe: {which:?} must be a contiguous {shape:?} of {dtype}, not {given:?}"
+            ))),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Batch<'a> {
-    stream: &'a Stream,
+    memory: Memory<'a>,
     planes: Option<usize>,
     groups: Option<usize>,
-    zeroes_padding: bool,
 }
 
 impl Batch<'_> {
     fn tensor_scales(self) -> Result<Tensor<f32>> {
-        match self.groups {
-            Some(count) => self.stream.empty(DType::F32, [count, 1, 1])?.typed(),
-            None => self.stream.empty(DType::F32, [1])?.typed(),
-        }
+        let shape = [self.groups.unwrap_or(1), 1, 1];
+        self.memory
+            .buffer(Buffer::TensorScale, DType::F32, &shape[..if self.groups.is_some() { 3 } else { 1 }])?
+            .typed()
     }
 
     /// Row-major, with a pitch that is a multiple of `align` elements.
-    fn matrices(self, dtype: DType, [rows, cols]: [usize; 2], align: usize) -> Result<Tensor> {
+    fn matrices(self, which: Buffer, dtype: DType, [rows, cols]: [usize; 2], align: usize) -> Result<Tensor> {
         let shape: Vec<usize> = self.planes.into_iter().chain([rows, cols.max(1).next_multiple_of(align)]).collect();
-        let whole = self.stream.empty(dtype, &shape)?;
-        if self.zeroes_padding && shape[shape.len() - 1] != cols {
-            self.stream.fill(&whole, 0)?;
+        let whole = self.memory.buffer(which, dtype, &shape)?;
+        if let Memory::New { stream, zeroes_padding: true } = self.memory
+            && shape[shape.len() - 1] != cols
+        {
+            stream.fill(&whole, 0)?;
         }
         whole.narrow(shape.len() - 1, ..cols)
     }

@@ -8,11 +8,11 @@ use tilewright_kernels::quantize::tile::{SIDE, THREADS};
 use super::kernels::check_extents;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{Call, Grid, Grouping, MOST_GROUPS, Value};
+use crate::launch::{Call, Grid, Grouping, MAX_GROUPS, Value};
 use crate::{DType, GroupAxis};
 
 /// Each warp walks all the sizes once, so more warps than these would only repeat that work.
-const MOST_BLOCKS: usize = 128;
+const MAX_BLOCKS: usize = 128;
 const BLOCK_WARPS: usize = THREADS as usize / 32;
 
 /// Where each group's rows lie, worked out on the device from the sizes. Not a stable interface.
@@ -38,10 +38,10 @@ impl RowGroups {
     /// Queues the kernel that divides `rows` rows into groups. `sizes` is as for [`GroupedGemm`](crate::GroupedGemm).
     pub fn new(stream: &Stream, sizes: &Tensor<i32>, rows: usize) -> Result<Self> {
         let count = sizes.len();
-        if sizes.shape() != [count] || !sizes.is_row_major() || !(1..=MOST_GROUPS).contains(&count) {
+        if sizes.shape() != [count] || !sizes.is_row_major() || !(1..=MAX_GROUPS).contains(&count) {
             let (shape, strides) = (sizes.shape(), sizes.strides());
             return Err(Error::shape(format!(
-                "the sizes have shape {shape:?} and strides {strides:?}, but must be 1 to {MOST_GROUPS} contiguous values"
+                "the sizes have shape {shape:?} and strides {strides:?}, but must be 1 to {MAX_GROUPS} contiguous values"
             )));
         }
         let padded_rows = Self::padded_rows(rows, count);
@@ -58,7 +58,7 @@ impl RowGroups {
         let values = [Value::Tensor(&table), Value::Tensor(&padded), of_table, of_sizes, of_rows];
         call.extend(<cut_groups as Kernel>::Parameters::KINDS, &values);
         call.add_groups(Grouping::of_rows(sizes.as_any(), GroupAxis::M, rows));
-        let blocks = pieces.max(count).div_ceil(BLOCK_WARPS).min(MOST_BLOCKS) as u32;
+        let blocks = pieces.max(count).div_ceil(BLOCK_WARPS).min(MAX_BLOCKS) as u32;
         call.launch(stream, &stream.device().function_of::<cut_groups>()?, Grid::new([blocks], [THREADS]))?;
         let padded_sizes = signed.narrow(0, table_words..)?.typed()?;
         Ok(Self { table, padded_sizes, rows, pieces })

@@ -5,8 +5,8 @@ use crate::DType;
 use crate::error::{Error, Result};
 
 /// With a larger margin, e4m3's largest value divided by 2^margin is not a normal `f32`.
-const MOST_MARGIN: u32 = 126;
-const MOST_HISTORY: usize = 1 << 24;
+const MAX_MARGIN: u32 = 126;
+const MAX_HISTORY: usize = 1 << 24;
 
 /// The 8-bit types of a layer's tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -105,11 +105,11 @@ impl Recipe {
     #[doc(hidden)]
     pub fn check(self) -> Result<()> {
         let reason = match self {
-            Self::Delayed(DelayedScaling { margin, .. }) if margin > MOST_MARGIN => {
-                format!("its margin is {margin}, and must be at most {MOST_MARGIN}")
+            Self::Delayed(DelayedScaling { margin, .. }) if margin > MAX_MARGIN => {
+                format!("its margin is {margin}, and must be at most {MAX_MARGIN}")
             }
-            Self::Delayed(DelayedScaling { history_len, .. }) if !(1..=MOST_HISTORY).contains(&history_len) => {
-                format!("its history_len is {history_len}, and must be from 1 to {MOST_HISTORY}")
+            Self::Delayed(DelayedScaling { history_len, .. }) if !(1..=MAX_HISTORY).contains(&history_len) => {
+                format!("its history_len is {history_len}, and must be from 1 to {MAX_HISTORY}")
             }
             Self::Current(CurrentScaling { epsilon, .. }) | Self::Block(BlockScaling { epsilon, .. })
                 if !(0.0..f32::INFINITY).contains(&epsilon) =>

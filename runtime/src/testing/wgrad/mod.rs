@@ -8,7 +8,7 @@ use tilewright_dsl::WgradFamily;
 use self::case::Case;
 use self::trial::Subject;
 use super::search::{self, describe};
-use super::{Failure, GPU_CASES, LEAST_LAPS, LEAST_TILES, SIMULATED_CASES};
+use super::{Failure, GPU_CASES, MIN_LAPS, MIN_TILES, SIMULATED_CASES};
 use crate::WgradVariant;
 use crate::device::Device;
 use crate::ops::conv::ConvWgrad;
@@ -19,7 +19,7 @@ const SM_COUNTS: [u32; 4] = [2, 3, 4, 5];
 const SIMULATED_WORK: usize = 1 << 26;
 const GPU_WORK: usize = 1 << 30;
 /// The most times that a steady-state case is enlarged before the search gives up.
-const MOST_GROWTHS: usize = 200;
+const MAX_GROWTHS: usize = 200;
 
 /// Makes an operation choose among a family's variants.
 type InFamily = for<'a> fn(ConvWgrad<'a>) -> ConvWgrad<'a>;
@@ -138,14 +138,13 @@ fn steady_state(device: &Device, subject: Subject, seed: u64) -> Result<Case, Fa
     let WgradVariant { tile, layout, .. } = *subject.variant;
     let parts = device.description().sm_count.isqrt() + (seed % 3) as u32;
     let mut case = Case { split: Some(parts), ..Case::plain(tile, layout, seed) };
-    for growth in 0..MOST_GROWTHS {
+    for growth in 0..MAX_GROWTHS {
         let plan = subject.plan(device, &case).map_err(|failure| describe(&failure, device, &case))?;
         let [tasks, blocks, stages] = plan.work();
         // If the K steps do not divide the ring's stages, successive tiles start at different stages.
-        if plan.split() < parts || LEAST_TILES * stages < LEAST_LAPS * tile.stages || tile.stages.is_multiple_of(stages)
-        {
+        if plan.split() < parts || MIN_TILES * stages < MIN_LAPS * tile.stages || tile.stages.is_multiple_of(stages) {
             case.deepen();
-        } else if tasks / blocks >= LEAST_TILES {
+        } else if tasks / blocks >= MIN_TILES {
             return Ok(case);
         } else if growth % 2 == 0 {
             case.filters += tile.cols as usize;
@@ -153,5 +152,5 @@ fn steady_state(device: &Device, subject: Subject, seed: u64) -> Result<Case, Fa
             case.channels += Case::channels_a_tile(tile);
         }
     }
-    Err(describe(&format!("no plan gives a block {LEAST_TILES} tiles and {LEAST_LAPS} laps"), device, &case))
+    Err(describe(&format!("no plan gives a block {MIN_TILES} tiles and {MIN_LAPS} laps"), device, &case))
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tilewright_dsl::Plain;
-use tilewright_kernels::quantize::update::{Delayed, Job, MOST_TENSORS};
+use tilewright_kernels::quantize::update::{Delayed, Job, MAX_TENSORS};
 
-use super::quantized::{Form, Grouped};
-use super::{AmaxRule, Copies, Ledger, Quantized, Recipe, Role, RowGroups, kernels};
+use super::quantized::{Form, Grouped, Memory};
+use super::{AmaxRule, Copies, Ledger, Quantized, Recipe, Role, RowGroups, Scaled, kernels};
 use crate::DType;
 use crate::collective::Communicator;
 use crate::device::{Device, Stream, Tensor};
@@ -193,9 +193,20 @@ impl Quantizer {
 
     /// Allocates the copies of a tensor \[R, C\] or \[G, R, C\]. A per-tensor scale covers all G matrices.
     pub fn allocate(&self, shape: &[usize], copies: Copies) -> Result<Quantized> {
+        self.lay_out(Memory::New { stream: &self.stream, zeroes_padding: self.zeroes_padding }, shape, copies)
+    }
+
+    /// Rebuilds one copy of a tensor of `shape` from the whole allocations behind its [`Scaled::tensors`]. An fp8 buffer
+    /// may be given as `u8`.
+    #[doc(hidden)]
+    pub fn adopt(&self, shape: &[usize], copy: Copies, buffers: &[Tensor]) -> Result<Scaled> {
+        let [rowwise, columnwise] = self.lay_out(Memory::Given(buffers), shape, copy)?.copies;
+        Ok(rowwise.or(columnwise).expect("there is at least one copy"))
+    }
+
+    fn lay_out(&self, memory: Memory<'_>, shape: &[usize], copies: Copies) -> Result<Quantized> {
         let grouped = self.groups.map(|count| Grouped { count, rows: self.rows.as_ref() });
-        let form = Form::of(self.recipe, self.role);
-        Quantized::allocate((&self.stream, self.zeroes_padding), form, shape, grouped, copies)
+        Quantized::lay_out(memory, Form::of(self.recipe, self.role), shape, grouped, copies)
     }
 
     /// As [`quantize_into`](Self::quantize_into), into new memory.
@@ -220,7 +231,7 @@ impl Quantizer {
         });
         waiting.dedup_by_key(|(quantizer, entry)| (quantizer.stream.device().clone(), entry.state));
         while let Some(&(first, _)) = waiting.first() {
-            let (mut job, mut uses) = (Job([Delayed::default(); MOST_TENSORS]), Vec::new());
+            let (mut job, mut uses) = (Job([Delayed::default(); MAX_TENSORS]), Vec::new());
             let together = waiting.extract_if(.., |(quantizer, _)| quantizer.stream == first.stream);
             for (slot, (quantizer, entry)) in job.0.iter_mut().zip(together) {
                 *slot = entry;

@@ -10,12 +10,12 @@ use pyo3::{PyTraverseError, PyVisit};
 /// Dynamo would trace a Python property once. It takes an extension's attribute for data, and so reads it again, outside the
 /// graph, before every run of the compiled code.
 #[pyclass(frozen)]
-pub struct Live {
+pub struct OpaqueAttributes {
     compute: Py<PyAny>,
 }
 
 #[pymethods]
-impl Live {
+impl OpaqueAttributes {
     #[new]
     fn new(compute: Py<PyAny>) -> Self {
         Self { compute }
