@@ -10,13 +10,16 @@ use crate::harness::timing;
 /// A graph has at least this many launches, so that they overlap as in a model's backward pass.
 const MIN_LAUNCHES: usize = 4;
 
+/// A candidate with its rank, and its median microseconds.
+type Sample = (usize, Candidate<WgradVariant>, Result<f64>);
+
 impl WgradProblem {
-    /// Times the first `most` candidates that pass `is_wanted`, and returns each with its rank and median microseconds.
+    /// Times the first `most` candidates that pass `is_wanted`.
     pub fn survey(
         &self,
         most: usize,
         mut is_wanted: impl FnMut(&Candidate<WgradVariant>) -> bool,
-    ) -> Result<Vec<(usize, Candidate<WgradVariant>, Result<f64>)>> {
+    ) -> Result<Vec<Sample>> {
         let (first, stream) = (&self.sets[0], self.sets[0].d.device().stream());
         let ranked = self.wgrad(first, &stream).explain(&first.d)?.candidates.into_iter().enumerate();
         let candidates: Vec<_> = ranked.filter(|(_, candidate)| is_wanted(candidate)).take(most).collect();
