@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tilewright::reference::Report;
 use tilewright::simulator_cost::SimulatedTiling;
-use tilewright::{DType, Device, Error, Gemm, GemmVariant, Order, Result, Stream, Tensor};
+use tilewright::{Device, Error, GemmVariant, Graph, Result, Stream};
 
 use crate::harness::case::Case;
 use crate::harness::problem::Problem;
 use crate::harness::side::{Operands, Side};
 use crate::harness::{problem, timing};
 use crate::peers::cublaslt::Peer;
+use crate::peers::torch::Torch;
 
 /// The check and the time of one [`Side`].
 #[derive(Clone, Debug)]
@@ -22,6 +23,12 @@ pub struct Measurement {
     pub report: Report,
     /// The median time of a launch, if the check passed.
     pub us: Option<f64>,
+}
+
+impl Measurement {
+    pub(crate) fn new(side: &Side, report: Report, us: Option<f64>) -> Self {
+        Self { name: side.name().to_owned(), report, us }
+    }
 }
 
 /// The time of one peer.
@@ -86,16 +93,7 @@ impl Bench {
     /// suitable one. The driver takes about a quarter of a second for each kernel that is new to the machine.
     pub fn load(&self, cases: &[Case], portable: bool, all_variants: bool) {
         let device = self.stream.device();
-        let chosen = |&Case { shape: [m, n, k], layouts, precision }: &Case| {
-            let operand = |[rows, cols]: [usize; 2], order| match order {
-                Order::RowMajor => Tensor::placeholder(precision.dtype(), [rows, cols]),
-                Order::ColMajor => Tensor::placeholder(precision.dtype(), [cols, rows]).map(|matrix| matrix.t()),
-            };
-            let (a, b) = (operand([m, k], layouts.0)?, operand([k, n], layouts.1)?);
-            let gemm = Gemm::new(&a, &b).accumulation(precision.accumulation()).portable(portable);
-            let explanation = gemm.explain_for(&Tensor::placeholder(DType::BF16, [m, n])?, device.description())?;
-            Ok::<_, Error>(explanation.candidates[0].variant)
-        };
+        let chosen = |case: &Case| case.candidates(device.description(), portable).map(|ranked| ranked[0].variant);
         let suits = |it: &&GemmVariant| it.tile.is_portable() == portable && cases.iter().any(|case| case.suits(it));
         let others = tilewright::gemm_variants().iter().filter(|it| all_variants && suits(it));
         self.load_variants(cases.iter().flat_map(chosen).chain(others));
@@ -113,8 +111,13 @@ impl Bench {
 
     /// cuBLASLt's fastest algorithm for this problem, or why it has none.
     pub fn peer_side(&self, problem: &Problem) -> Result<Result<Side<'static>, String>> {
-        match self.peer().map(|peer| peer.fastest(&self.stream, problem, self.budget / 5)) {
-            Ok(Ok(side)) => Ok(Ok(side)),
+        self.with_peer(|peer| peer.fastest(&self.stream, problem, self.budget / 5))
+    }
+
+    /// Runs `work` on the peer. The inner error says why cuBLASLt is missing or has refused, which does not end a run.
+    pub(crate) fn with_peer<T>(&self, work: impl FnOnce(&Peer) -> Result<T>) -> Result<Result<T, String>> {
+        match self.peer().map(work) {
+            Ok(Ok(value)) => Ok(Ok(value)),
             Ok(Err(error @ Error::Library { .. })) => Ok(Err(error.to_string())),
             Ok(Err(error)) => Err(error),
             Err(missing) => Ok(Err(missing.to_string())),
@@ -123,7 +126,7 @@ impl Bench {
 
     /// Runs a side once, and checks a sample of its result.
     pub fn check(&self, problem: &Problem, side: &Side) -> Result<Report> {
-        problem.check(&self.stream, |set| side.launch(&self.stream, set))
+        problem.check(&self.stream, side)
     }
 
     /// Checks each side, and times the correct ones interleaved with the peer.
@@ -135,12 +138,26 @@ impl Bench {
         let mut times = timing::interleave(&self.stream, problem, &timed, self.budget / 5 * 4)?.into_iter();
         let mut next = || times.next().expect("each timed side has a time");
         let peer_us = peer.map(|_| next());
-        let measure = |(side, report): (&Side, Report)| Measurement {
-            name: side.name().to_owned(),
-            us: report.passed.then(&mut next),
-            report,
+        let measure = |(side, report): (&Side, Report)| {
+            let us = report.passed.then(&mut next);
+            Measurement::new(side, report, us)
         };
         Ok(Results { sides: sides.iter().zip(reports).map(measure).collect(), peer_us })
+    }
+
+    /// The median microseconds of a replay of each graph, and then of PyTorch's prepared workload. PyTorch runs in its
+    /// own process, so every turn ends with a synchronisation.
+    pub(crate) fn beside_torch(
+        &self,
+        graphs: &[Graph],
+        mut torch: Option<&mut Torch>,
+        rounds: usize,
+        warms: bool,
+    ) -> Result<Vec<f64>> {
+        timing::take_turns(graphs.len() + usize::from(torch.is_some()), rounds, |side| match graphs.get(side) {
+            Some(graph) => timing::turn(&self.stream, graph, warms),
+            None => torch.as_mut().expect("it is the last side").turn(warms),
+        })
     }
 
     /// A timer of one side alone, for a harness that keeps its own statistics. The closure takes a number of launches,

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use tilewright::Order::{ColMajor, RowMajor};
-use tilewright::{Accumulation, DType, GemmVariant, Order};
+use tilewright::recipe::Pass;
+use tilewright::{Accumulation, Candidate, DType, DeviceDescription, Gemm, GemmVariant, Order, Result, Tensor};
 
 /// A case's input type and accumulation mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +81,37 @@ impl Case {
     /// A GEMM in the layout of a linear layer's forward pass, where both operands are K-major.
     pub fn new(shape: [usize; 3], precision: Precision) -> Self {
         Self { shape, layouts: (RowMajor, ColMajor), precision }
+    }
+
+    /// One pass of the linear layer y = x Wᵀ, on row-major tensors.
+    pub fn of_pass(pass: Pass, [tokens, outputs, inputs]: [usize; 3], precision: Precision) -> Self {
+        let shape = match pass {
+            Pass::Fprop => [tokens, outputs, inputs],
+            Pass::Dgrad => [tokens, inputs, outputs],
+            Pass::Wgrad => [outputs, inputs, tokens],
+        };
+        Self { shape, layouts: Self::layouts_of(pass), precision }
+    }
+
+    /// The layouts of A and B in a linear layer's pass.
+    pub fn layouts_of(pass: Pass) -> (Order, Order) {
+        match pass {
+            Pass::Fprop => (RowMajor, ColMajor),
+            Pass::Dgrad => (RowMajor, RowMajor),
+            Pass::Wgrad => (ColMajor, RowMajor),
+        }
+    }
+
+    /// The selector's candidates, the best first, on a device that need not be present.
+    pub fn candidates(&self, device: &DeviceDescription, portable: bool) -> Result<Vec<Candidate>> {
+        let Self { shape: [m, n, k], layouts, precision } = *self;
+        let operand = |[rows, cols]: [usize; 2], order| match order {
+            RowMajor => Tensor::placeholder(precision.dtype(), [rows, cols]),
+            ColMajor => Tensor::placeholder(precision.dtype(), [cols, rows]).map(|matrix| matrix.t()),
+        };
+        let (a, b) = (operand([m, k], layouts.0)?, operand([k, n], layouts.1)?);
+        let gemm = Gemm::new(&a, &b).accumulation(precision.accumulation()).portable(portable);
+        Ok(gemm.explain_for(&Tensor::placeholder(DType::BF16, [m, n])?, device)?.candidates)
     }
 
     /// `MxNxK`, with a suffix such as `-dgrad` unless the layout is that of the forward pass.

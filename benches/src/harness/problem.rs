@@ -89,10 +89,7 @@ impl Problem {
     pub fn gemm<'a>(&self, set: &'a Operands, stream: &'a Stream) -> Gemm<'a> {
         let gemm = Gemm::new(&set.a, &set.b).accumulation(self.case.precision.accumulation());
         let gemm = gemm.portable(self.portable).on(stream);
-        match &set.scales {
-            Some([a, b]) => gemm.scales(a, b),
-            None => gemm,
-        }
+        set.scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b))
     }
 
     /// The stock GEMM, with this variant or else the selector's. The side is named for the variant.
@@ -103,11 +100,8 @@ impl Problem {
         Ok(Side::new(plan.variant().name, move |stream, set| self.gemm(set, stream).launch(&plan, &set.d)))
     }
 
-    /// Runs `launch` on the first set, over an output full of NaN, and checks a sample of the result.
-    pub(crate) fn check(&self, stream: &Stream, launch: impl FnOnce(&Operands) -> Result<()>) -> Result<Report> {
-        let set = &self.sets[0];
-        stream.fill(&set.d, 0xFF)?;
-        launch(set)?;
-        self.check.check(&set.d)
+    /// Runs a side on the first set, and checks a sample of the result.
+    pub(crate) fn check(&self, stream: &Stream, side: &Side) -> Result<Report> {
+        self.check.check(side.result(stream, &self.sets[0])?)
     }
 }

@@ -40,6 +40,12 @@ impl<'a> Side<'a> {
         (self.launch)(stream, set)
     }
 
+    /// Fills the output of `set` with NaN, queues one launch, and returns that output.
+    pub(crate) fn result<'s>(&self, stream: &Stream, set: &'s Operands) -> Result<&'s Tensor> {
+        stream.fill(&set.d, 0xFF)?;
+        self.launch(stream, set).map(|()| &set.d)
+    }
+
     /// A graph of `laps` launches on each set, taking the sets in turn.
     pub fn capture(&self, stream: &Stream, sets: &[Operands], laps: usize) -> Result<Graph> {
         stream.capture(|| (0..laps).flat_map(|_| sets).try_for_each(|set| self.launch(stream, set)))

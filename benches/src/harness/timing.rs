@@ -50,6 +50,20 @@ pub(crate) fn turn(stream: &Stream, graph: &Graph, warms: bool) -> Result<f64> {
     Ok(stream.event()?.since(&start)?.as_secs_f64())
 }
 
+/// The median microseconds of a turn of each of `sides` contestants. `turn` runs one of them, and gives its seconds.
+pub(crate) fn take_turns<E>(
+    sides: usize,
+    rounds: usize,
+    mut turn: impl FnMut(usize) -> Result<f64, E>,
+) -> Result<Vec<f64>, E> {
+    let mut seconds = vec![Vec::new(); sides];
+    for side in (0..rounds).flat_map(|round| turns(sides, round)) {
+        seconds[side].push(turn(side)?);
+    }
+    // Discard the first fifth of the rounds, when the GPU is still cool.
+    Ok(seconds.iter_mut().map(|seconds| 1e6 * median(&mut seconds[rounds / 5..])).collect())
+}
+
 /// Captures a graph that runs `work` on every set, `laps` times over.
 pub(crate) fn repeated<T>(stream: &Stream, sets: &[T], laps: usize, work: impl Fn(&T) -> Result<()>) -> Result<Graph> {
     stream.capture(|| (0..laps).flat_map(|_| sets).try_for_each(&work))

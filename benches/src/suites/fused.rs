@@ -25,18 +25,14 @@ impl Bench {
         let (plain, fused) = (problem.side(None)?, Side::new(plan.variant().name, launch));
 
         let plain_report = self.check(problem, &plain)?;
-        stream.fill(&first.d, 0xFF)?;
-        fused.launch(stream, first)?;
-        let fused_report = GemmCheck::of(&gemm)?.budget(CHECKED_MULTIPLY_ADDS).check(&first.d)?;
+        let d = fused.result(stream, first)?;
+        let fused_report = GemmCheck::of(&gemm)?.budget(CHECKED_MULTIPLY_ADDS).check(d)?;
         let times = match plain_report.passed && fused_report.passed {
             true => timing::interleave(stream, problem, &[&plain, &fused], self.budget)?,
             false => Vec::new(),
         };
-        Ok([(0, &plain, plain_report), (1, &fused, fused_report)].map(|(index, side, report)| Measurement {
-            name: side.name().to_owned(),
-            report,
-            us: times.get(index).copied(),
-        }))
+        let us = |side: usize| times.get(side).copied();
+        Ok([Measurement::new(&plain, plain_report, us(0)), Measurement::new(&fused, fused_report, us(1))])
     }
 }
 

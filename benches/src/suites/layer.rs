@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde_json::json;
 use tilewright::recipe::Recipe;
-use tilewright::timing::{median, turns};
 use tilewright::{DType, Tensor, bf16};
 use tilewright_nn::{Attention, Context, Layer, Module, Options, Result, TransformerLayer};
 
+use crate::harness::{relative_error, timing};
 use crate::peers::torch::Torch;
 
 const MIN_ROUNDS: usize = 5;
@@ -112,8 +112,8 @@ impl LayerCase {
         work.layer.iter().try_for_each(|layer| layer.set_recipe(context, self.recipe()))?;
         // Delayed scales settle after a step.
         work.step(context)?;
-        let distance =
-            work.sample(context)?.iter().zip(&expected).map(|(found, expected)| distance(found, expected)).sum::<f64>();
+        let found = work.sample(context)?;
+        let distance: f64 = found.iter().zip(&expected).map(|(found, expected)| relative_error(found, expected)).sum();
         // bf16 rounds by 2^-9 a dozen times. In e5m2 a GEMM is off by about 0.06, and a layer has eight.
         let is_right = distance <= if self.recipe().is_some() { 0.3 } else { 0.03 };
 
@@ -127,29 +127,16 @@ impl LayerCase {
         });
         let torch_bytes = torch.as_mut().map(|torch| torch.ask(request, "peak_bytes")).transpose()?;
         let rounds = ((budget.as_secs_f64() / (2.0 * once * (steps + 1) as f64)) as usize).max(MIN_ROUNDS);
-        let mut seconds = [Vec::new(), Vec::new()];
-        for side in (0..rounds).flat_map(|round| turns(2, round)) {
-            let turn = if side == 0 {
-                Some(work.turn(context, steps)?)
-            } else {
-                torch.as_mut().map(|it| it.turn(true)).transpose()?
-            };
-            seconds[side].extend(turn);
-        }
-        // Discard the first fifth of the rounds, when the GPU is still cool.
-        let mut step =
-            |side: usize, peak_bytes| Step { us: 1e6 * median(&mut seconds[side][rounds / 5..]), peak_bytes };
+        let us = timing::take_turns(1 + usize::from(torch.is_some()), rounds, |side| match &mut torch {
+            Some(torch) if side == 1 => Ok(torch.turn(true)?),
+            _ => work.turn(context, steps),
+        })?;
         Ok(LayerResults {
             distance,
-            ours: is_right.then(|| step(0, peak_bytes)),
-            torch: torch_bytes.map(|bytes| step(1, bytes as u64)),
+            ours: is_right.then_some(Step { us: us[0], peak_bytes }),
+            torch: torch_bytes.map(|bytes| Step { us: us[1], peak_bytes: bytes as u64 }),
         })
     }
-}
-
-fn distance(found: &[f64], expected: &[f64]) -> f64 {
-    let errors: f64 = found.iter().zip(expected).map(|(found, expected)| (found - expected).powi(2)).sum();
-    (errors / expected.iter().map(|value| value * value).sum::<f64>()).sqrt()
 }
 
 struct Workload {

@@ -1,6 +1,6 @@
 //! The `models` suite: the three passes of published models' dense linear layers.
 
-use tilewright::Order::{ColMajor, RowMajor};
+use tilewright::recipe::Pass;
 
 use crate::harness::case::{Case, Precision};
 
@@ -55,23 +55,16 @@ pub(super) fn cases(precision: Precision) -> Vec<Case> {
 }
 
 /// Forward, dgrad and wgrad. In fp8 all three are K-major, as the recipes keep a transposed copy of each operand.
-fn passes([tokens, outputs, inputs]: [usize; 3], precision: Precision) -> [Case; 3] {
-    [
-        ([tokens, outputs, inputs], (RowMajor, ColMajor)),
-        ([tokens, inputs, outputs], (RowMajor, RowMajor)),
-        ([outputs, inputs, tokens], (ColMajor, RowMajor)),
-    ]
-    .map(|(shape, layouts)| {
-        if precision.dtype().is_fp8() {
-            Case::new(shape.map(|size| size.next_multiple_of(FP8_MULTIPLE)), precision)
-        } else {
-            Case { shape, layouts, precision }
-        }
-    })
+fn passes(layer: [usize; 3], precision: Precision) -> [Case; 3] {
+    let cases = Pass::ALL.map(|pass| Case::of_pass(pass, layer, precision));
+    let padded = |case: Case| Case::new(case.shape.map(|size| size.next_multiple_of(FP8_MULTIPLE)), precision);
+    if precision.dtype().is_fp8() { cases.map(padded) } else { cases }
 }
 
 #[cfg(test)]
 mod tests {
+    use tilewright::Order::ColMajor;
+
     use super::*;
 
     #[test]

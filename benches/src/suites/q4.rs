@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tilewright::reference::GemmCheck;
-use tilewright::timing::{REPLAY_SECONDS, median, turns};
+use tilewright::timing::REPLAY_SECONDS;
 use tilewright::{DType, Gemm, GemmPlan, GemmVariant, QuantizedWeights, Result, Tensor, WeightFormat};
 
 use crate::bench::{Bench, Measurement, Rival};
@@ -125,20 +125,10 @@ impl Bench {
         let of_torch = torch.as_mut().map(|torch| torch.ask(request, "launches").map_err(|error| error.to_string()));
         launches.extend(of_torch.iter().flatten().map(|&count| count as usize));
 
-        let mut seconds = vec![Vec::new(); launches.len()];
         let rounds = ((self.budget.as_secs_f64() / (2.0 * REPLAY_SECONDS * launches.len() as f64)) as usize)
             .clamp(MIN_ROUNDS, 1000);
-        for side in (0..rounds).flat_map(|round| turns(launches.len(), round)) {
-            seconds[side].push(match (graphs.get(side), torch.as_mut()) {
-                (Some(graph), _) => timing::turn(stream, graph, true)?,
-                (None, torch) => torch.expect("it has launches").turn(true)?,
-            });
-        }
-        // Discard the first fifth of the rounds, when the GPU is still cool.
-        let mut times = seconds
-            .iter_mut()
-            .zip(launches)
-            .map(|(seconds, count)| 1e6 * median(&mut seconds[rounds / 5..]) / count as f64);
+        let turns_us = self.beside_torch(&graphs, torch.filter(|_| matches!(of_torch, Some(Ok(_)))), rounds, true)?;
+        let mut times = turns_us.into_iter().zip(launches).map(|(us, count)| us / count as f64);
         let mut next = || times.next().expect("each timed side has a time");
         sides.iter_mut().for_each(|side| side.us = side.report.passed.then(&mut next));
         let mut rivals = vec![Rival { name: Peer::NAME, us: cublas.map(|_| next()), host_us: None }];

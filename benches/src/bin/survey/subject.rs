@@ -4,9 +4,8 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
-use tilewright::Order::{ColMajor, RowMajor};
 use tilewright::recipe::Pass;
-use tilewright::{Candidate, DType, DeviceDescription, Gemm, Tensor};
+use tilewright::{Candidate, DeviceDescription};
 use tilewright_benches::{Case, GroupedCase, GroupedProblem, Precision};
 
 /// One GEMM with a bf16 output.
@@ -26,19 +25,10 @@ pub enum AnyCase {
     Grouped(GroupedCase),
 }
 
-const PASSES: [Pass; 3] = [Pass::Fprop, Pass::Dgrad, Pass::Wgrad];
 /// About 3 ms in bf16. A GEMM of several waves that overflows the L2 already behaves as larger ones do.
 const MAX_FLOPS: f64 = 2e12;
 /// Smaller operands would need thousands of sets to exceed the L2.
 const MIN_VALUES: usize = 1 << 19;
-
-fn layouts(pass: Pass) -> (tilewright::Order, tilewright::Order) {
-    match pass {
-        Pass::Fprop => (RowMajor, ColMajor),
-        Pass::Dgrad => (RowMajor, RowMajor),
-        Pass::Wgrad => (ColMajor, RowMajor),
-    }
-}
 
 impl Subject {
     fn new(shape: &[usize], pass: Pass, precision: Precision) -> Self {
@@ -47,7 +37,7 @@ impl Subject {
 
     /// `None` for a layout that no pass has.
     pub fn of(case: &Case) -> Option<Self> {
-        let pass = PASSES.into_iter().find(|&pass| layouts(pass) == case.layouts)?;
+        let pass = Pass::ALL.into_iter().find(|&pass| Case::layouts_of(pass) == case.layouts)?;
         Some(Self::new(&case.shape, pass, case.precision))
     }
 
@@ -57,10 +47,10 @@ impl Subject {
 
     pub fn case(&self) -> anyhow::Result<AnyCase> {
         let precision: Precision = self.dtype.parse().map_err(anyhow::Error::msg)?;
-        match (&self.shape[..], PASSES.into_iter().find(|pass| pass.name() == self.pass)) {
+        match (&self.shape[..], Pass::ALL.into_iter().find(|pass| pass.name() == self.pass)) {
             (&[m, n, k], Some(pass)) => {
                 let mut case = Case::new([m, n, k], precision);
-                case.layouts = layouts(pass);
+                case.layouts = Case::layouts_of(pass);
                 Ok(AnyCase::Dense(case))
             }
             (&[groups, rows, n, k], Some(pass)) => {
@@ -72,23 +62,14 @@ impl Subject {
 
     /// The selector's candidates for this GEMM on `card`, which need not be present.
     pub fn candidates(&self, card: &DeviceDescription) -> anyhow::Result<Vec<Candidate>> {
-        let output = |shape: &[usize]| Tensor::placeholder(DType::BF16, shape);
-        let explanation = match self.case()? {
-            AnyCase::Dense(Case { shape: [m, n, k], layouts, precision, .. }) => {
-                let operand = |[rows, cols]: [usize; 2], order| match order {
-                    RowMajor => Tensor::placeholder(precision.dtype(), [rows, cols]),
-                    ColMajor => Tensor::placeholder(precision.dtype(), [cols, rows]).map(|matrix| matrix.t()),
-                };
-                let (a, b) = (operand([m, k], layouts.0)?, operand([k, n], layouts.1)?);
-                Gemm::new(&a, &b).accumulation(precision.accumulation()).explain_for(&output(&[m, n])?, card)?
-            }
+        match self.case()? {
+            AnyCase::Dense(case) => Ok(case.candidates(card, false)?),
             AnyCase::Grouped(case) => {
                 let problem = GroupedProblem::of_placeholders(case)?;
                 let set = &problem.sets()[0];
-                problem.gemm(set, &set.d.device().stream()).explain_for(&set.d, card)?
+                Ok(problem.gemm(set, &set.d.device().stream()).explain_for(&set.d, card)?.candidates)
             }
-        };
-        Ok(explanation.candidates)
+        }
     }
 
     pub fn flops(&self) -> f64 {
@@ -136,17 +117,13 @@ impl Draws {
     fn training(&mut self) -> Subject {
         let precision =
             self.one_of(&[Precision::Bf16, Precision::Bf16, Precision::Bf16, Precision::E4m3, Precision::E4m3Fast]);
-        let (is_fp8, pass) = (precision.dtype().is_fp8(), self.one_of(&PASSES));
+        let (is_fp8, pass) = (precision.dtype().is_fp8(), self.one_of(&Pass::ALL));
         let tokens = self.size([800.0, 36000.0], &[if is_fp8 { 16 } else { 8 }, 256, 1024, 4096, 16384]);
         let (hidden, range) =
             (self.width([450.0, 8500.0]), self.one_of(&[[450.0, 8500.0], [450.0, 40000.0], [40.0, 200_000.0]]));
         let other = self.width(range);
         let [outputs, inputs] = self.one_of(&[[other, hidden], [other, hidden], [hidden, other.min(32768)]]);
-        let shape = match pass {
-            Pass::Fprop => [tokens, outputs, inputs],
-            Pass::Dgrad => [tokens, inputs, outputs],
-            Pass::Wgrad => [outputs, inputs, tokens],
-        };
+        let shape = Case::of_pass(pass, [tokens, outputs, inputs], precision).shape;
         Subject::new(&shape, if is_fp8 { Pass::Fprop } else { pass }, precision)
     }
 

@@ -71,7 +71,7 @@ impl Peer {
         }
         let mut reason = String::new();
         for (_, side) in ranked {
-            let report = problem.check(stream, |set| side.launch(stream, set))?;
+            let report = problem.check(stream, &side)?;
             if is_the_same_product(&report) {
                 return Ok(side);
             }

@@ -9,14 +9,14 @@ mod suite;
 use std::time::Instant;
 
 use tilewright::recipe::Pass;
+use tilewright::reference::Report;
 use tilewright::{Accumulation, Error, Order, Result, Tensor};
 
 pub use self::problem::GroupedProblem;
 pub use self::suite::GroupedCase;
 use crate::bench::{Bench, Measurement, Rival};
 use crate::harness::side::{Operands, Side};
-use crate::harness::timing;
-use crate::harness::timing::turn;
+use crate::harness::timing::{self, turn};
 use crate::peers::cublaslt::is_the_same_product;
 use crate::peers::torch::Torch;
 
@@ -118,7 +118,7 @@ impl Bench {
             enter("cublas-batched", graph.map(|graph| graphs.push(graph)).map(|()| None));
         }
         // PyTorch does not accept empty or unaligned groups in every pass, so it skips skewed cases.
-        let mut torch = torch.filter(|_| !case.is_skewed).and_then(|torch| {
+        let torch = torch.filter(|_| !case.is_skewed).and_then(|torch| {
             let host_us = prepare(torch, problem, laps, calls);
             let is_ready = host_us.is_ok();
             enter(Torch::NAME, host_us.map(Some));
@@ -128,21 +128,11 @@ impl Bench {
         let count = graphs.len() + usize::from(torch.is_some());
         let round_seconds = lap_seconds * (laps * count) as f64 * if warms { 2.0 } else { 1.0 };
         let rounds = ((self.budget.as_secs_f64() / round_seconds) as usize).max(MIN_ROUNDS);
-        let mut seconds = vec![Vec::new(); count];
-        for index in (0..rounds).flat_map(|round| timing::turns(count, round)) {
-            seconds[index].push(match (graphs.get(index), &mut torch) {
-                (Some(graph), _) => turn(stream, graph, warms)?,
-                (None, torch) => torch.as_mut().expect("it has the last turn").turn(warms)?,
-            });
-        }
-        // Discard the first fifth of the rounds, when the GPU is still cool.
-        let mut times =
-            seconds.into_iter().map(|mut seconds| timing::median(&mut seconds[rounds / 5..]) * 1e6 / launches);
+        let mut times = self.beside_torch(&graphs, torch, rounds, warms)?.into_iter().map(|us| us / launches);
         let mut next = || times.next().expect("each side has a time");
-        let measure = |(side, report): (&Side, tilewright::reference::Report)| Measurement {
-            name: side.name().to_owned(),
-            us: Some(next()).filter(|_| report.passed),
-            report,
+        let measure = |(side, report): (&Side, Report)| {
+            let us = Some(next()).filter(|_| report.passed);
+            Measurement::new(side, report, us)
         };
         let sides = sides.iter().zip(reports).map(measure).collect();
         rivals.iter_mut().filter_map(|rival| rival.us.as_mut().ok()).for_each(|us| *us = next());

@@ -110,10 +110,6 @@ impl GroupedProblem {
     pub fn checker<'a>(&'a self, stream: &'a Stream) -> Result<impl Fn(&Side) -> Result<Report> + 'a> {
         let set = &self.sets[0];
         let check = GroupedCheck::of(&self.gemm(set, stream), &set.d)?.budget(CHECKED_MULTIPLY_ADDS).zero_mean();
-        Ok(move |side: &Side| {
-            stream.fill(&set.d, 0xFF)?;
-            side.launch(stream, set)?;
-            check.check(&set.d)
-        })
+        Ok(move |side: &Side| check.check(side.result(stream, set)?))
     }
 }

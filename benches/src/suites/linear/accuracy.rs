@@ -1,11 +1,12 @@
 //! Measures the error of a recipe's GEMMs against exact results.
 
 use tilewright::recipe::{Pass, Recipe};
-use tilewright::{Device, Result};
+use tilewright::{Device, Result, reference};
 
 use super::operands::{Operands, factors};
 use super::quantized::QuantizedLinear;
 use super::{LinearCase, Untimed, excuse};
+use crate::harness::relative_error;
 
 /// One whole block of every recipe, and quick on the simulator. The error of rounding the operands, relative to the
 /// result, does not depend on the size.
@@ -21,20 +22,10 @@ pub fn linear_errors(device: &Device, recipe: Option<Recipe>, portable: bool) ->
         let mut errors = [0.0; 3];
         for (error, pass) in errors.iter_mut().zip(Pass::ALL) {
             linear.as_ref().map_or_else(|| operands.multiply(pass), |linear| linear.multiply(pass))?;
-            *error = relative_error(&operands, pass)?;
+            let [a, b] = factors(pass, operands.inputs.clone());
+            *error = relative_error(&operands.output(pass).to_f64()?, &reference::product(&a, &b)?);
         }
         Ok(errors)
     };
     excuse(measure())
-}
-
-fn relative_error(operands: &Operands, pass: Pass) -> Result<f64> {
-    let [a, b] = factors(pass, operands.inputs.clone());
-    let (rows, cols, found) = (a.to_f64()?, b.t().to_f64()?, operands.output(pass).to_f64()?);
-    let dot = |row: &[f64], col: &[f64]| row.iter().zip(col).map(|(a, b)| a * b).sum::<f64>();
-    let exact = rows.chunks(SIZE).flat_map(|row| cols.chunks(SIZE).map(move |col| dot(row, col)));
-    let add =
-        |(wrong, all): (f64, f64), (exact, found): (f64, f64)| (wrong + (found - exact).powi(2), all + exact * exact);
-    let (wrong, all) = exact.zip(found).fold((0.0, 0.0), add);
-    Ok((wrong / all).sqrt())
 }

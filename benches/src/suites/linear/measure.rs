@@ -10,6 +10,7 @@ use super::quantized::QuantizedLinear;
 use super::{LinearCase, LinearTimes, RecipeTimes, Untimed, excuse, peer};
 use crate::bench::Bench;
 use crate::harness::timing;
+use crate::peers::cublaslt::Peer;
 
 /// A replay lasts about this long, so that the few microseconds between two graphs do not count.
 const REPLAY_US: f64 = 2000.0;
@@ -49,6 +50,12 @@ impl Trial {
 
     fn graph<T>(&self, sets: &[T], work: impl Fn(&T) -> Result<()>) -> Result<Graph> {
         timing::repeated(&self.sets[0].stream, sets, self.laps, work)
+    }
+
+    /// Graphs of cuBLASLt's three GEMMs.
+    fn peer_graphs(&self, peer: &Peer) -> Result<Vec<Graph>> {
+        let passes = Pass::ALL.into_iter().zip(&self.expected);
+        passes.map(|(pass, expected)| peer::fastest(peer, &self.sets, self.laps, pass, expected)).collect()
     }
 
     /// Graphs of the three GEMMs alone, and then of fprop and dgrad with their quantisation.
@@ -110,7 +117,7 @@ impl Bench {
 
         let ours = Pass::ALL.iter().map(|&pass| trial.graph(&trial.sets, |set| set.multiply(pass)));
         let mut graphs = ours.collect::<Result<Vec<_>>>()?;
-        let peer = self.peer_graphs(&trial)?.map(|of_peer| graphs.extend(of_peer));
+        let peer = self.with_peer(|peer| trial.peer_graphs(peer))?.map(|of_peer| graphs.extend(of_peer));
         let (baselines, mut baseline_us, mut times) = (graphs.len(), Vec::new(), Vec::new());
         while baseline_us.is_empty() || times.len() < recipes.len() {
             let mut round = Vec::new();
@@ -138,19 +145,5 @@ impl Bench {
         }
         let three = |at: usize| std::array::from_fn(|pass| baseline_us[at + pass]);
         Ok(LinearTimes { bf16_us: three(0), peer_us: peer.map(|()| three(3)), recipes: times, sampled_experts })
-    }
-
-    fn peer_graphs(&self, trial: &Trial) -> Result<Result<Vec<Graph>, String>> {
-        let peer = match self.peer() {
-            Ok(peer) => peer,
-            Err(missing) => return Ok(Err(missing.to_string())),
-        };
-        let fastest =
-            |(pass, expected): (Pass, &Vec<f64>)| peer::fastest(peer, &trial.sets, trial.laps, pass, expected);
-        match Pass::ALL.into_iter().zip(&trial.expected).map(fastest).collect() {
-            Ok(graphs) => Ok(Ok(graphs)),
-            Err(error @ Error::Library { .. }) => Ok(Err(error.to_string())),
-            Err(error) => Err(error),
-        }
     }
 }

@@ -11,6 +11,7 @@ mod quantized;
 
 pub use self::accuracy::linear_errors;
 pub use self::estimate::estimate_linear;
+use crate::harness::case::{Case, Precision};
 use tilewright::recipe::Pass;
 
 /// A linear layer y = x Wᵀ, or one for each expert.
@@ -35,12 +36,7 @@ impl LinearCase {
 
     /// M, N and K of one group's GEMM.
     fn shape(&self, pass: Pass) -> [usize; 3] {
-        let Self { rows, inputs, outputs, .. } = *self;
-        match pass {
-            Pass::Fprop => [rows, outputs, inputs],
-            Pass::Dgrad => [rows, inputs, outputs],
-            Pass::Wgrad => [outputs, inputs, rows],
-        }
+        Case::of_pass(pass, [self.rows, self.outputs, self.inputs], Precision::Bf16).shape
     }
 
     /// The number of elements in x, W and dy.

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tilewright::Order::{ColMajor, RowMajor};
 use tilewright::recipe::Pass;
 use tilewright::{Accumulation, Error, Graph, Result, Tensor};
 
 use super::operands::{Operands, factors};
+use crate::harness::case::Case;
 use crate::harness::timing;
 use crate::peers::cublaslt::{Algorithm, Peer};
 
@@ -28,11 +28,7 @@ fn batches(set: &Operands, pass: Pass) -> Result<[Tensor; 3]> {
 /// A graph of the fastest of cuBLASLt's top algorithms whose result is near `expected`.
 pub(super) fn fastest(peer: &Peer, sets: &[Operands], laps: usize, pass: Pass, expected: &[f64]) -> Result<Graph> {
     let (first, stream) = (&sets[0], &sets[0].stream);
-    let layouts = match pass {
-        Pass::Fprop => (RowMajor, ColMajor),
-        Pass::Dgrad => (RowMajor, RowMajor),
-        Pass::Wgrad => (ColMajor, RowMajor),
-    };
+    let layouts = Case::layouts_of(pass);
     let launch = |algorithm: &Algorithm, set: &Operands| algorithm.launch(stream, batches(set, pass)?.each_ref());
     let mut graphs = Vec::new();
     for algorithm in peer.0.algorithms(batches(first, pass)?.each_ref(), layouts, None, Accumulation::Promoted)? {
