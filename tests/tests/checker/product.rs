@@ -1,6 +1,6 @@
 //! Small products that take a variant through several tiles, laps of its ring, and a tile cut along K.
 
-use tilewright::{Device, Error, Finding, Gemm, GemmVariant, Result, SimulatorOptions, bf16, e4m3};
+use tilewright::{Device, Error, Finding, Gemm, GemmVariant, Result, SimulatorOptions};
 use tilewright_dsl::GemmFamily;
 use tilewright_tests::families::OddTiles;
 
@@ -30,8 +30,7 @@ pub fn shape(name: &str) -> [usize; 3] {
 
 pub fn run(device: &Device, name: &str) -> Result<()> {
     let [m, n, k] = shape(name);
-    let dtype =
-        if name == PROMOTED { <e4m3 as tilewright::Element>::DTYPE } else { <bf16 as tilewright::Element>::DTYPE };
+    let dtype = variant(name).inputs.0;
     let matrix = |rows: usize| {
         let bytes: Vec<u8> = (0..rows * K_BYTES).map(|index| 0x30 + (index % 13) as u8).collect();
         device.upload_bytes(dtype, &bytes, [rows, k])

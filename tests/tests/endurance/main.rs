@@ -4,7 +4,7 @@
 //! another leaves an error on the default stream, which all threads share.
 
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use tilewright::reference::GemmCheck;
 use tilewright::{Activation, DType, Device, Error, Gemm, GroupedGemm, Result, Tensor, bf16};
@@ -12,7 +12,7 @@ use tilewright::{Activation, DType, Device, Error, Gemm, GroupedGemm, Result, Te
 /// The device, and the turn to use it.
 fn take_turn() -> Result<(Device, MutexGuard<'static, ()>)> {
     static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let turn = tilewright::lock(&TURN);
     Ok((Device::best()?, turn))
 }
 

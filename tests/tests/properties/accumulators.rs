@@ -1,5 +1,6 @@
 //! Several accumulators or pipelines in one tile kernel, with and without split-K.
 
+use tilewright::reference::product;
 use tilewright::{Device, Float, Result, SimulatorOptions, Tensor, bf16, e4m3};
 use tilewright_tests::accumulators::{
     Anywhere, Narrow, Turns, Wide, gated, gated_fp8, hasty, lagging, shared_out, two_pairs,
@@ -13,12 +14,6 @@ const SHAPES: [[usize; 3]; 5] = [[64, 32, 1024], [70, 300, 1552], [300, 200, 16]
 /// A [M, K], and a column-major B [K, N] for each seed.
 fn operands<T: Float>(device: &Device, [m, n, k]: [usize; 3]) -> (Tensor<T>, impl Fn(usize) -> Tensor<T>) {
     (integers(device, [m, k], 0), move |seed| integers(device, [n, k], seed).t())
-}
-
-fn product<A, B>(a: &Tensor<A>, b: &Tensor<B>) -> Result<Vec<f64>> {
-    let (k, rows, cols) = (a.shape()[1], a.to_f64()?, b.t().to_f64()?);
-    let dot = |row: &[f64], col: &[f64]| row.iter().zip(col).map(|(a, b)| a * b).sum();
-    Ok(rows.chunks(k).flat_map(|row| cols.chunks(k).map(move |col| dot(row, col))).collect())
 }
 
 fn check_gated<T: Float>(launch: impl Fn(&Device, [&Tensor<T>; 3], [&Tensor<f32>; 2]) -> Result<()>) -> Result<()> {

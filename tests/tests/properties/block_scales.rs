@@ -3,15 +3,7 @@
 use tilewright::testing::FamilyTest;
 use tilewright::{DType, Device, Gemm, GroupedGemm, Result, Tensor, e4m3};
 
-use crate::fixtures::assert_refused;
-
-fn ones(device: &Device, shape: [usize; 2]) -> Result<Tensor<e4m3>> {
-    device.upload(&vec![e4m3::from_f32(1.0); shape[0] * shape[1]], shape)
-}
-
-fn table(device: &Device, shape: [usize; 2], value: impl Fn(usize, usize) -> f32) -> Result<Tensor<f32>> {
-    device.upload(&(0..shape[0] * shape[1]).map(|at| value(at / shape[1], at % shape[1])).collect::<Vec<_>>(), shape)
-}
+use crate::fixtures::{assert_refused, filled, matrix};
 
 /// Of ones, on both paths.
 fn assert_product(
@@ -19,7 +11,7 @@ fn assert_product(
     [of_a, of_b]: [&Tensor<f32>; 2],
     expected: impl Fn(usize, usize) -> f32,
 ) -> Result<()> {
-    let (a, b) = (ones(of_a.device(), [m, k])?, ones(of_a.device(), [n, k])?.t());
+    let (a, b) = (filled::<e4m3>(of_a.device(), [m, k], 1.0), filled::<e4m3>(of_a.device(), [n, k], 1.0).t());
     for portable in [false, true] {
         let found = Gemm::new(&a, &b).block_scales(of_a, of_b).portable(portable).run::<f32>()?.to_vec()?;
         assert_eq!(found, (0..m * n).map(|at| expected(at / n, at % n)).collect::<Vec<_>>());
@@ -42,24 +34,24 @@ fn grouped_variants_match_the_reference() {
 #[test]
 fn each_scale_is_applied_once() -> Result<()> {
     let device = Device::best()?;
-    let (of_a, of_b) =
-        (table(&device, [2, 1], |row, _| [2.0, 4.0][row])?, table(&device, [1, 128], |_, col| (1 + col / 64) as f32)?);
+    let of_a = matrix(&device, [2, 1], |row, _| [2.0, 4.0][row]);
+    let of_b = matrix(&device, [1, 128], |_, col| (1 + col / 64) as f32);
     assert_product([256, 128, 128], [&of_a, &of_b], |row, col| [[256.0, 512.0], [512.0, 1024.0]][row / 128][col / 64])
 }
 
 #[test]
 fn a_partial_tile_has_its_own_scales() -> Result<()> {
     let device = Device::best()?;
-    let (of_a, of_b) =
-        (table(&device, [192, 2], |row, block| ((row + 1) * (block + 1)) as f32)?, table(&device, [2, 1], |_, _| 1.0)?);
+    let of_a = matrix(&device, [192, 2], |row, block| ((row + 1) * (block + 1)) as f32);
+    let of_b = filled(&device, [2, 1], 1.0);
     assert_product([192, 128, 256], [&of_a, &of_b], |row, _| 384.0 * (row + 1) as f32)
 }
 
 #[test]
 fn scales_are_read_by_their_strides() -> Result<()> {
     let device = Device::best()?;
-    let of_a = table(&device, [2, 128], |block, _| (block + 1) as f32)?.t();
-    let of_b = table(&device, [2, 2], |col, block| [[1.0, 2.0], [4.0, 8.0]][block][col])?.t();
+    let of_a = matrix(&device, [2, 128], |block, _| (block + 1) as f32).t();
+    let of_b = matrix(&device, [2, 2], |col, block| [[1.0, 2.0], [4.0, 8.0]][block][col]).t();
     assert_product([128, 256, 256], [&of_a, &of_b], |_, col| [1152.0, 2304.0][col / 128])
 }
 
@@ -67,9 +59,9 @@ fn scales_are_read_by_their_strides() -> Result<()> {
 fn groups_that_share_a_block_keep_their_own_values() -> Result<()> {
     let (device, sizes) = (Device::best()?, [3, 0, 130, 1, 127]);
     // The third group's last token is NaN, and so is every token after the last group.
-    let value = |token: usize| e4m3::from_f32(if token == 132 || token >= 261 { f32::NAN } else { 1.0 });
-    let x = device.upload(&(0..16 * 272).map(|at| value(at % 272)).collect::<Vec<_>>(), [16, 272])?.t();
-    let (scales, sizes) = (table(&device, [3, 16], |block, _| (block + 1) as f32)?, device.upload(&sizes, [5])?);
+    let x =
+        matrix::<e4m3>(&device, [16, 272], |_, token| if token == 132 || token >= 261 { f32::NAN } else { 1.0 }).t();
+    let (scales, sizes) = (matrix(&device, [3, 16], |block, _| (block + 1) as f32), device.upload(&sizes, [5])?);
     for portable in [false, true] {
         let dw = GroupedGemm::wgrad(&x, &x, &sizes)
             .block_scales(&scales, &scales)
@@ -86,7 +78,8 @@ fn groups_that_share_a_block_keep_their_own_values() -> Result<()> {
 #[test]
 fn scales_of_the_wrong_shape_or_for_wide_inputs_are_refused() -> Result<()> {
     let device = Device::best()?;
-    let (a, b, wide) = (ones(&device, [200, 300])?, ones(&device, [300, 8])?, device.empty(DType::BF16, [8, 8])?);
+    let [a, b] = [[200, 300], [300, 8]].map(|shape| filled::<e4m3>(&device, shape, 1.0));
+    let wide = device.empty(DType::BF16, [8, 8])?;
     let [of_a, of_b, turned, single] =
         [[200, 3], [3, 8], [3, 200], [1, 1]].map(|shape| device.zeros::<f32>(shape).unwrap());
     let gemm = Gemm::new(&a, &b);

@@ -24,17 +24,33 @@ pub fn is_full_size(device: &Device, what: &str) -> bool {
     !device.description().is_simulated
 }
 
-pub fn matrix<T: Float>(device: &Device, [rows, cols]: [usize; 2], value: impl Fn(usize, usize) -> f32) -> Tensor<T> {
-    let values: Vec<T> = (0..rows * cols).map(|index| T::from_f32(value(index / cols, index % cols))).collect();
-    device.upload(&values, [rows, cols]).unwrap()
+/// A GPU needs many more tries than the simulator can afford to show a race.
+pub fn effort(device: &Device, simulated: usize, real: usize) -> usize {
+    if device.description().is_simulated { simulated } else { real }
 }
 
-pub fn filled<T: Float>(device: &Device, shape: [usize; 2], value: f32) -> Tensor<T> {
+/// Runs `work` on each item, all at once, each on a thread of its own.
+pub fn on_threads<T: Send>(items: impl Iterator<Item = T>, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
+}
+
+/// `value` gets a row and a column. The rows of a batch are numbered on through all of its matrices.
+pub fn matrix<T: Float>(device: &Device, shape: impl AsRef<[usize]>, value: impl Fn(usize, usize) -> f32) -> Tensor<T> {
+    let shape = shape.as_ref();
+    let (len, cols) = (shape.iter().product(), shape[shape.len() - 1]);
+    let values: Vec<T> = (0..len).map(|index: usize| T::from_f32(value(index / cols, index % cols))).collect();
+    device.upload(&values, shape).unwrap()
+}
+
+pub fn filled<T: Float>(device: &Device, shape: impl AsRef<[usize]>, value: f32) -> Tensor<T> {
     matrix(device, shape, |_, _| value)
 }
 
 /// Values from -2 to 2, with no period that a tile has.
-pub fn integers<T: Float>(device: &Device, shape: [usize; 2], seed: usize) -> Tensor<T> {
+pub fn integers<T: Float>(device: &Device, shape: impl AsRef<[usize]>, seed: usize) -> Tensor<T> {
     matrix(device, shape, |row, col| ((row * 131 + col * 31 + row * col + seed) % 257 % 5) as f32 - 2.0)
 }
 

@@ -21,14 +21,10 @@ fn ones<T: Float>(device: &Device, [m, n, k]: [usize; 3]) -> (Tensor<T>, Tensor<
     (filled(device, [m, k], 1.0), filled(device, [n, k], 1.0).t())
 }
 
-fn batch<T: Float>(device: &Device, [planes, rows, cols]: [usize; 3], seed: usize) -> Tensor<T> {
-    integers(device, [planes * rows, cols], seed).reshape([planes, rows, cols]).unwrap()
-}
-
 #[test]
 fn a_batch_may_share_an_operand_in_each_way() -> Result<()> {
     let device = Device::best()?;
-    let (one, b) = (filled::<bf16>(&device, [32, 32], 1.0), filled::<bf16>(&device, [1024, 32], 1.0).reshape([32; 3])?);
+    let (one, b) = (filled::<bf16>(&device, [32, 32], 1.0), filled::<bf16>(&device, [32; 3], 1.0));
     for a in [one.as_strided([32; 3], [0, 32, 1], 0)?, one.reshape([1, 32, 32])?, one] {
         let d = Gemm::new(&a, &b).run::<f32>()?;
         assert_eq!((d.shape(), Gemm::new(&a, &b).plan(&d)?.workspace_bytes()), (&[32; 3][..], 0));
@@ -40,7 +36,7 @@ fn a_batch_may_share_an_operand_in_each_way() -> Result<()> {
 #[test]
 fn each_product_of_a_batch_has_its_own_matrices() -> Result<()> {
     let device = Device::best()?;
-    let (a, b) = (batch::<f16>(&device, [3, 20, 24], 0), batch::<f16>(&device, [3, 24, 16], 1));
+    let (a, b) = (integers::<f16>(&device, [3, 20, 24], 0), integers::<f16>(&device, [3, 24, 16], 1));
     let d = Gemm::new(&a, &b).run::<f32>()?;
     for plane in 0..3 {
         let (a, b) = (a.narrow(0, plane..=plane)?.reshape([20, 24])?, b.narrow(0, plane..=plane)?.reshape([24, 16])?);
@@ -69,7 +65,7 @@ fn a_batch_with_an_unaligned_stride_is_copied() -> Result<()> {
 #[test]
 fn eight_bit_operands_may_have_any_layout() -> Result<()> {
     let device = Device::best()?;
-    let [a, b] = [0, 1].map(|seed| batch::<e4m3>(&device, [2, 48, 48], seed));
+    let [a, b] = [0, 1].map(|seed| integers::<e4m3>(&device, [2, 48, 48], seed));
     for (a, b) in [(&a, &b), (&a.t(), &b), (&a, &b.t()), (&a.t(), &b.t())] {
         assert_exact(a, b, &Gemm::new(a, b).run::<f32>()?);
     }
@@ -80,7 +76,7 @@ fn eight_bit_operands_may_have_any_layout() -> Result<()> {
 fn the_steps_come_in_the_stated_order() -> Result<()> {
     let device = Device::best()?;
     let (a, b) = ones::<bf16>(&device, [24, 24, 8]);
-    let bias = matrix::<bf16>(&device, [1, 24], |_, col| col as f32).reshape([24])?;
+    let bias = matrix::<bf16>(&device, [24], |_, col| col as f32);
     let c = matrix::<f16>(&device, [24, 24], |row, _| row as f32);
     let (scale, amax) = (filled(&device, [1, 1], 3.0), device.zeros([1])?);
     let gemm = Gemm::new(&a, &b).alpha(2.0).bias(&bias).plus(-2.0, &c).activation(Activation::Relu);
@@ -172,7 +168,7 @@ fn an_amax_only_rises_and_keeps_a_nan() -> Result<()> {
 #[test]
 fn the_check_notices_a_missing_step_a_wrong_amax_and_one_wrong_matrix() -> Result<()> {
     let device = Device::best()?;
-    let (a, b) = (batch::<bf16>(&device, [3, 9, 16], 0), integers::<bf16>(&device, [16, 8], 1));
+    let (a, b) = (integers::<bf16>(&device, [3, 9, 16], 0), integers::<bf16>(&device, [16, 8], 1));
     let (bias, amax) = (integers::<f32>(&device, [1, 8], 2), device.zeros([1])?);
     let gemm = Gemm::new(&a, &b).activation(Activation::Gelu).bias(&bias).amax(&amax);
     let (check, d) = (GemmCheck::of(&gemm)?, gemm.run::<f32>()?);
@@ -212,7 +208,7 @@ fn options_and_batches_that_do_not_fit_are_refused() -> Result<()> {
     assert_refused!(gemm.alpha(2.0).family::<Saving>((None, &d, &peak)).run::<f32>(), BadArgument, "alpha", "its own");
     assert_refused!(gemm.family::<Gated>((&by_rows,)).run::<f32>(), BadArgument, "argument 1", "does not broadcast");
 
-    let (two, three) = (batch::<bf16>(&device, [2, 8, 8], 0), batch::<bf16>(&device, [3, 8, 8], 0));
+    let (two, three) = (integers::<bf16>(&device, [2, 8, 8], 0), integers::<bf16>(&device, [3, 8, 8], 0));
     assert_refused!(Gemm::new(&two, &three).run::<f32>(), BadArgument, "B has shape [3, 8, 8]", "the batch is 2");
     let one = device.zeros::<f32>([8, 8])?;
     assert_refused!(Gemm::new(&two, &two).run_into(&one), BadArgument, "A has shape [2, 8, 8]", "the batch is 1");
@@ -244,7 +240,7 @@ fn every_large_tile_adds_a_bf16_matrix_whether_or_not_its_pairs_are_aligned() ->
         {
             let (a, b) = ones::<bf16>(&device, [150, cols, 8]);
             let value = |row: usize, col: usize| (7 * row + 3 * col) % 101;
-            let c = matrix::<bf16>(&device, [300, 328], |row, col| value(row, col) as f32).reshape([2, 150, 328])?;
+            let c = matrix::<bf16>(&device, [2, 150, 328], |row, col| value(row, col) as f32);
             let c = c.narrow(2, first..first + cols)?;
             let d = if is_in_place { c.clone() } else { device.zeros([2, 150, cols])? };
             Gemm::new(&a, &b).plus(2.0, &c).variant(variant.name).swap_operands(false).run_into(&d)?;

@@ -2,12 +2,7 @@
 
 use tilewright::{Accumulation, DType, Device, Gemm, Result, SimulatorOptions, Stream, Tensor, bf16, e4m3};
 
-use crate::fixtures::{assert_exact, filled, integers, matrix};
-
-/// A GPU needs many more tries than the simulator can afford to show a race.
-fn effort(device: &Device, simulated: usize, real: usize) -> usize {
-    if device.description().is_simulated { simulated } else { real }
-}
+use crate::fixtures::{assert_exact, effort, filled, integers, matrix, on_threads};
 
 fn product_bits(
     device: &Device,
@@ -107,7 +102,7 @@ fn threads_share_one_plan_on_their_own_streams_and_on_one() -> Result<()> {
     let (a, b) = operands(0);
     let plan = Gemm::new(&a, &b).plan(&device.empty(DType::F32, [65, 51])?)?;
     assert!(plan.workspace_bytes() > 0);
-    let work = |thread: usize| -> Result<()> {
+    on_threads(0..8, |thread| {
         let stream = if thread < 4 { device.new_stream()? } else { device.stream() };
         for round in 0..effort(&device, 2, 50) {
             let ((a, b), d) = (operands(8 * round + thread), filled::<f32>(&device, [65, 51], f32::NAN));
@@ -115,10 +110,6 @@ fn threads_share_one_plan_on_their_own_streams_and_on_one() -> Result<()> {
             assert_exact(&a, &b, &d);
         }
         Ok(())
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..8).map(|thread| scope.spawn(move || work(thread))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
     })
 }
 

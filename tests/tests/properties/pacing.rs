@@ -66,7 +66,7 @@ fn the_counter_is_zero_again_when_the_next_launch_starts() -> Result<()> {
 fn uneven_groups_leave_some_clusters_with_no_checkpoint_and_still_end() -> Result<()> {
     let device = Device::simulator_with(options(3));
     let (x, dy) = (integers::<bf16>(&device, [1200, 264], 1), integers::<bf16>(&device, [1200, 264], 2));
-    let weights = integers::<bf16>(&device, [3 * 264, 264], 3).reshape([3, 264, 264])?;
+    let weights = integers::<bf16>(&device, [3, 264, 264], 3);
     for sizes in [[700, 0, 300], [0, 1, 0]] {
         let sizes = device.upload(&sizes, [3])?;
         let passes = [

@@ -2,13 +2,15 @@
 
 use tilewright::{Accumulation, Device, Element, Gemm, Result, e4m3, e5m2};
 
+use crate::fixtures::matrix;
+
 #[test]
 fn the_identity_keeps_every_bit_of_an_f32() -> Result<()> {
     const SIDE: usize = 46;
     let device = Device::best()?;
-    let identity: Vec<f32> = (0..SIDE * SIDE).map(|index| f32::from(index % (SIDE + 1) == 0)).collect();
+    let a = matrix::<f32>(&device, [SIDE; 2], |row, col| f32::from(row == col));
     let counting: Vec<f32> = (0..SIDE * SIDE).map(|index| index as f32).collect();
-    let (a, b) = (device.upload(&identity, [SIDE; 2])?, device.upload(&counting, [SIDE; 2])?);
+    let b = device.upload(&counting, [SIDE; 2])?;
     for accumulation in [Accumulation::Promoted, Accumulation::Fast] {
         assert_eq!(Gemm::new(&a, &b).accumulation(accumulation).run::<f32>()?.to_vec()?, counting);
     }

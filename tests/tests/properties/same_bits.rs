@@ -1,7 +1,9 @@
 //! Every variant on a GPU and on the simulator, bit for bit.
 
-use tilewright::{DType, Device, Gemm, GemmVariant, GroupAxis, GroupedGemm, Order, Result, SimulatorOptions};
+use tilewright::{Compiled, DType, Device, Gemm, GemmVariant, GroupAxis, GroupedGemm, Order, Result, SimulatorOptions};
 use tilewright_skip::{Need, skip_if};
+
+use crate::fixtures::on_threads;
 
 /// The product of normal values, with an edge along each axis and K cut into at most `split` parts.
 fn bits(device: &Device, variant: &GemmVariant, (split, output): (u32, DType)) -> Result<Vec<u8>> {
@@ -36,27 +38,32 @@ fn grouped_bits(device: &Device, variant: &GemmVariant, (split, output): (u32, D
     Ok([d.to_bytes()?, sums.to_bytes()?].concat())
 }
 
-#[test]
-fn every_variant_gives_the_same_bits_on_the_gpu_and_the_simulator() -> Result<()> {
+/// Asserts that each kernel that the GPU runs has the same `bits` there as on the simulator, with and without split-K.
+pub fn assert_same_bits<V: Sync + 'static>(
+    variants: impl Iterator<Item = (&'static Compiled, &'static V)>,
+    per_thread: usize,
+    bits: impl Fn(&Device, &V, (u32, DType)) -> Result<Vec<u8>> + Sync,
+) -> Result<()> {
     let gpu = Device::best()?;
     if skip_if(gpu.description().is_simulated, Need::Gpu) {
         return Ok(());
     }
     let options = SimulatorOptions::default().sm_count(gpu.description().sm_count).checks(false);
-    let runs = |variant: &&GemmVariant| variant.compiled.is_some_and(|it| gpu.description().runs(it.arch));
-    let variants: Vec<_> =
-        tilewright::gemm_variants().iter().chain(tilewright::grouped_variants()).filter(runs).collect();
+    let variants: Vec<_> = variants.filter(|(kernel, _)| gpu.description().runs(kernel.arch)).collect();
     assert!(!variants.is_empty());
-    let compare = |variant: &&GemmVariant| {
-        for case in [(1, DType::F32), (3, DType::F32), (2, DType::BF16)] {
-            let simulated = bits(&Device::simulator_with(options), variant, case)?;
-            assert!(bits(&gpu, variant, case)? == simulated, "{} differs with {case:?}", variant.name);
+    on_threads(variants.chunks(per_thread), |some| {
+        for (kernel, variant) in some {
+            for case in [(1, DType::F32), (3, DType::F32), (2, DType::BF16)] {
+                let simulated = bits(&Device::simulator_with(options), variant, case)?;
+                assert!(bits(&gpu, variant, case)? == simulated, "{} differs with {case:?}", kernel.name);
+            }
         }
         Ok(())
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            variants.chunks(8).map(|some| scope.spawn(|| some.iter().try_for_each(compare))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("no variant differs"))
     })
+}
+
+#[test]
+fn every_variant_gives_the_same_bits_on_the_gpu_and_the_simulator() -> Result<()> {
+    let variants = tilewright::gemm_variants().iter().chain(tilewright::grouped_variants());
+    assert_same_bits(variants.filter_map(|variant| Some((variant.compiled?, variant))), 8, bits)
 }

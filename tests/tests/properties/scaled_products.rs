@@ -9,6 +9,11 @@ fn quantize(tensor: &Tensor, recipe: Recipe, role: Role) -> Result<Quantized> {
     Quantizer::new(tensor.device(), recipe, role)?.quantize(tensor, Copies::Both)
 }
 
+/// x, W and dy, each in its role.
+fn quantize_layer([x, w, dy]: [&Tensor; 3], recipe: Recipe) -> Result<[Quantized; 3]> {
+    Ok([quantize(x, recipe, Role::Input)?, quantize(w, recipe, Role::Weight)?, quantize(dy, recipe, Role::Gradient)?])
+}
+
 fn copies(quantized: &Quantized) -> [&Scaled; 2] {
     [quantized.rowwise().unwrap(), quantized.columnwise().unwrap()]
 }
@@ -32,11 +37,7 @@ fn each_pass_multiplies_the_quantised_values_and_approaches_the_true_product() -
     let [x, w, dy] = [([37, 150], 1), ([131, 150], 2), ([37, 131], 3)]
         .map(|(shape, seed)| device.random(DType::BF16, shape, seed).unwrap());
     for recipe in Recipe::ALL {
-        let [of_x, of_w, of_dy] = [
-            quantize(&x, recipe, Role::Input)?,
-            quantize(&w, recipe, Role::Weight)?,
-            quantize(&dy, recipe, Role::Gradient)?,
-        ];
+        let [of_x, of_w, of_dy] = quantize_layer([&x, &w, &dy], recipe)?;
         let ([x_rows, x_cols], [w_rows, w_cols], [dy_rows, dy_cols]) = (copies(&of_x), copies(&of_w), copies(&of_dy));
         for (a, b, sources) in [
             (x_rows, w_rows, [x.clone(), w.clone()]),
@@ -86,11 +87,7 @@ fn experts_get_the_products_of_their_own_rows() -> Result<()> {
     let [x, dy] = [1, 2].map(|seed| device.random(DType::BF16, [160, 24], seed).unwrap());
     let (w, sizes) = (device.random(DType::BF16, [3, 8, 24], 3)?, device.upload(&[16, 0, 144], [3])?);
     for recipe in Recipe::ALL {
-        let [x, w, dy] = [
-            quantize(&x, recipe, Role::Input)?,
-            quantize(&w, recipe, Role::Weight)?,
-            quantize(&dy, recipe, Role::Gradient)?,
-        ];
+        let [x, w, dy] = quantize_layer([&x, &w, &dy], recipe)?;
         let ([x_rows, x_cols], w, dy) = (copies(&x), copies(&w)[0], copies(&dy)[1]);
         let y = ScaledGemm::new(x_rows, w).grouped_rows(&sizes).run::<f32>()?.to_f64()?;
         let dw =

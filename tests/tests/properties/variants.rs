@@ -59,24 +59,23 @@ fn an_epilogue_reads_a_spread_of_any_shape() {
     FamilyTest::of::<Gated>().cases(40).run();
 }
 
+/// Asserts that a test fails, with a message that has each of these parts.
+#[track_caller]
+fn assert_fails(test: FamilyTest, parts: &[&str]) {
+    let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test.run())).unwrap_err();
+    let said = panic.downcast_ref::<String>().unwrap();
+    assert!(parts.iter().all(|part| said.contains(part)), "{said}");
+}
+
 #[test]
 fn an_epilogue_that_differs_from_its_reference_fails_and_both_are_named() {
-    let panic = std::panic::catch_unwind(|| FamilyTest::of::<Misdescribed>().run()).unwrap_err();
-    let said = panic.downcast_ref::<String>().unwrap();
-    for words in ["outside their bounds", ": found ", ", expected ", "the `epilogue`'s", "the `reference`'s"] {
-        assert!(said.contains(words), "{said}");
-    }
+    let parts = ["outside their bounds", ": found ", ", expected ", "the `epilogue`'s", "the `reference`'s"];
+    assert_fails(FamilyTest::of::<Misdescribed>(), &parts);
 }
 
 #[test]
 fn every_further_output_is_held_to_the_reference_which_must_describe_it() {
-    for (test, words) in [
-        (FamilyTest::of::<WrongOutput>(), "in argument 2, the check"),
-        (FamilyTest::of::<WrongAmax>(), "in argument 3, the amax is"),
-        (FamilyTest::of::<SilentReference>(), "argument 2 is written, and the `reference` does not say"),
-    ] {
-        let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test.run())).unwrap_err();
-        let said = panic.downcast_ref::<String>().unwrap();
-        assert!(said.contains(words), "{said}");
-    }
+    assert_fails(FamilyTest::of::<WrongOutput>(), &["in argument 2, the check"]);
+    assert_fails(FamilyTest::of::<WrongAmax>(), &["in argument 3, the amax is"]);
+    assert_fails(FamilyTest::of::<SilentReference>(), &["argument 2 is written, and the `reference` does not say"]);
 }

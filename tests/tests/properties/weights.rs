@@ -3,10 +3,12 @@
 use tilewright::reference::GemmCheck;
 use tilewright::testing::FamilyTest;
 use tilewright::{
-    Accumulation, Activation, DType, Device, DeviceDescription, Gemm, GemmVariant, QuantizedWeights, Tensor,
+    Accumulation, Activation, DType, Device, DeviceDescription, Gemm, GemmVariant, QuantizedWeights, Result, Tensor,
     WeightBlocks, WeightFormat, bf16, f16, quantized_variants,
 };
 use tilewright_tests::families::{Decoding, OddTiles, SavingDecoded};
+
+use crate::fixtures::matrix;
 
 #[test]
 fn dense_variants_match_the_reference() {
@@ -52,27 +54,22 @@ fn a_bias_an_activation_and_a_residual_pass_through_a_tall_tiles_registers() {
 }
 
 #[test]
-fn a_tile_that_rounds_weights_rounds_each_to_nearest() {
-    let device = Device::best().unwrap();
-    let eye: Vec<f32> = (0..64 * 64).map(|at| f32::from(at % 65 == 0)).collect();
-    let half = device.upload(&eye.iter().copied().map(f16::from_f32).collect::<Vec<_>>(), [64, 64]).unwrap().erase();
-    let brain = device.upload(&eye.iter().copied().map(bf16::from_f32).collect::<Vec<_>>(), [64, 64]).unwrap().erase();
+fn a_tile_that_rounds_weights_rounds_each_to_nearest() -> Result<()> {
+    let device = Device::best()?;
+    let identity = |row, col| f32::from(row == col);
+    let half = matrix::<f16>(&device, [64, 64], identity).erase();
+    let brain = matrix::<bf16>(&device, [64, 64], identity).erase();
     for (x, format) in [(&half, WeightFormat::Q4_0), (&half, WeightFormat::Q8_0), (&brain, WeightFormat::Q4_0)] {
         let weights = operands(&device, x.dtype(), [64, 100, 64], format).1;
         let rounds = |it: &&GemmVariant| {
             (it.accumulation, it.inputs.0, it.tile.weights) == (Accumulation::Fast, x.dtype(), Some(format))
         };
         let gemm = Gemm::quantized(x, &weights).variant(quantized_variants().iter().find(rounds).unwrap().name);
-        let expected = if x.dtype() == DType::F16 {
-            weights.decode::<f16>().unwrap().erase()
-        } else {
-            weights.decode::<bf16>().unwrap().erase()
-        };
-        assert_eq!(
-            gemm.accumulation(Accumulation::Fast).run::<f32>().unwrap().t().to_f64().unwrap(),
-            expected.to_f64().unwrap()
-        );
+        let expected =
+            if x.dtype() == DType::F16 { weights.decode::<f16>()?.erase() } else { weights.decode::<bf16>()?.erase() };
+        assert_eq!(gemm.accumulation(Accumulation::Fast).run::<f32>()?.t().to_f64()?, expected.to_f64()?);
     }
+    Ok(())
 }
 
 #[test]
@@ -102,7 +99,7 @@ fn what_does_not_suit_quantised_weights_is_refused() {
         operands(&device, DType::F32, [2, 8, 64], WeightFormat::Q8_0),
     );
     let d = device.zeros::<f32>([2, 8]).unwrap();
-    let refused = |outcome: tilewright::Result<()>, expected: &str| {
+    let refused = |outcome: Result<()>, expected: &str| {
         let message = outcome.unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     };

@@ -5,14 +5,14 @@ use tilewright::{
     ConvWgrad, Convolution, DType, Device, DeviceDescription, Float, ImageLayout, Result, Tensor, bf16, e4m3, e5m2, f16,
 };
 
-use super::fixtures::{LAYOUTS, assert_exact, full, same_3x3, shapes, small};
-use crate::fixtures::{is_full_size, small_device};
+use super::fixtures::{LAYOUTS, assert_exact, same_3x3, shapes};
+use crate::fixtures::{filled, integers, is_full_size, small_device};
 
 /// Asserts that with ones for x and dy, each tap of a 3x3 filter counts the pixels that it meets.
 fn assert_counts<T: Float>(device: &Device, convolution: Convolution, nhwc: [usize; 4], met: [usize; 3]) -> Result<()> {
-    let [x, dy] = shapes(convolution, nhwc, nhwc[3]).map(|shape| full::<T>(device, shape, 1.0));
+    let [x, dy] = shapes(convolution, nhwc, nhwc[3]).map(|shape| filled::<T>(device, shape, 1.0));
     let shape = convolution.gradient_shape(x.shape(), dy.shape())?;
-    let dw = full::<f32>(device, shape, f32::NAN);
+    let dw = filled::<f32>(device, shape, f32::NAN);
     ConvWgrad::new(&x, &dy, convolution).run_into(&dw)?;
     for (line, values) in dw.to_vec()?.chunks(shape[3]).enumerate() {
         let expected = (nhwc[0] * met[line / 3 % 3] * met[line % 3]) as f32;
@@ -61,7 +61,7 @@ fn the_model_sees_no_cliff_in_fp8_or_in_groups() -> Result<()> {
 #[test]
 fn a_split_sum_starts_from_zero_each_time() -> Result<()> {
     let device = Device::best()?;
-    let (x, dw) = (full::<f16>(&device, [4, 8, 8, 16], 1.0), full::<f32>(&device, [16, 1, 1, 16], f32::NAN));
+    let (x, dw) = (filled::<f16>(&device, [4, 8, 8, 16], 1.0), filled::<f32>(&device, [16, 1, 1, 16], f32::NAN));
     for parts in [2, 4] {
         let wgrad = ConvWgrad::new(&x, &x, Convolution::new([1, 1])).split(parts);
         let plan = wgrad.plan(&dw)?;
@@ -78,9 +78,9 @@ fn a_split_sum_starts_from_zero_each_time() -> Result<()> {
 fn an_empty_batch_gives_zeros_or_leaves_what_it_adds_to() -> Result<()> {
     let device = small_device()?;
     for convolution in LAYOUTS.map(|layout| same_3x3().layout(layout)) {
-        let [x, dy] = shapes(convolution, [0, 5, 5, 3], 7).map(|shape| full::<bf16>(&device, shape, 1.0));
+        let [x, dy] = shapes(convolution, [0, 5, 5, 3], 7).map(|shape| filled::<bf16>(&device, shape, 1.0));
         for (before, accumulates, after) in [(f32::NAN, false, 0.0), (2.5, true, 2.5)] {
-            let dw = full::<bf16>(&device, [7, 3, 3, 3], before);
+            let dw = filled::<bf16>(&device, [7, 3, 3, 3], before);
             ConvWgrad::new(&x, &dy, convolution).add_to_output(accumulates).run_into(&dw)?;
             assert_eq!(dw.to_f64()?, [after; 189]);
         }
@@ -92,7 +92,7 @@ fn an_empty_batch_gives_zeros_or_leaves_what_it_adds_to() -> Result<()> {
 fn no_channels_or_no_filters_give_an_empty_gradient() -> Result<()> {
     let device = small_device()?;
     for (channels, filters) in [(0, 4), (4, 0), (0, 0)] {
-        let [x, dy] = shapes(same_3x3(), [2, 5, 5, channels], filters).map(|shape| full::<f16>(&device, shape, 1.0));
+        let [x, dy] = shapes(same_3x3(), [2, 5, 5, channels], filters).map(|shape| filled::<f16>(&device, shape, 1.0));
         assert_eq!(ConvWgrad::new(&x, &dy, same_3x3()).run::<f32>()?.shape(), [filters, 3, 3, channels]);
     }
     Ok(())
@@ -101,8 +101,8 @@ fn no_channels_or_no_filters_give_an_empty_gradient() -> Result<()> {
 #[test]
 fn an_image_that_is_all_padding_gives_zeros() -> Result<()> {
     let (device, convolution) = (small_device()?, Convolution::new([3, 3]).padding([2, 2]));
-    let [x, dy] = shapes(convolution, [2, 0, 4, 16], 16).map(|shape| full::<f16>(&device, shape, 1.0));
-    let dw = full::<f32>(&device, [16, 3, 3, 16], f32::NAN);
+    let [x, dy] = shapes(convolution, [2, 0, 4, 16], 16).map(|shape| filled::<f16>(&device, shape, 1.0));
+    let dw = filled::<f32>(&device, [16, 3, 3, 16], f32::NAN);
     ConvWgrad::new(&x, &dy, convolution).run_into(&dw)?;
     assert_eq!(dw.to_vec()?, [0.0; 2304]);
     Ok(())
@@ -111,7 +111,7 @@ fn an_image_that_is_all_padding_gives_zeros() -> Result<()> {
 #[test]
 fn x_may_be_dy_and_an_8_bit_pair_may_be_mixed_either_way() -> Result<()> {
     let (device, shape) = (small_device()?, [2, 5, 6, 16]);
-    let (narrow, wide) = (small::<e4m3>(&device, shape, 0).erase(), small::<e5m2>(&device, shape, 1).erase());
+    let (narrow, wide) = (integers::<e4m3>(&device, shape, 0).erase(), integers::<e5m2>(&device, shape, 1).erase());
     for (x, dy) in [(&narrow, &narrow), (&narrow, &wide), (&wide, &narrow), (&wide, &wide)] {
         for wgrad in [false, true].map(|portable| ConvWgrad::new(x, dy, same_3x3()).portable(portable)) {
             assert_exact(wgrad, &wgrad.run::<f32>()?);
@@ -123,7 +123,7 @@ fn x_may_be_dy_and_an_8_bit_pair_may_be_mixed_either_way() -> Result<()> {
 #[test]
 fn f32_keeps_all_of_its_bits_unless_tf32_is_asked_for() -> Result<()> {
     let device = small_device()?;
-    let (x, dy) = (full::<f32>(&device, [1, 1, 1, 4], 2049.0), full::<f32>(&device, [1, 1, 1, 4], 1.0));
+    let (x, dy) = (filled::<f32>(&device, [1, 1, 1, 4], 2049.0), filled::<f32>(&device, [1, 1, 1, 4], 1.0));
     assert_eq!(ConvWgrad::new(&x, &dy, Convolution::new([1, 1])).run::<f32>()?.to_vec()?, [2049.0; 16]);
     Ok(())
 }
@@ -163,8 +163,8 @@ fn images_beyond_2_to_the_31_elements_are_all_read() -> Result<()> {
     // An odd offset makes it go through a copy.
     for offset in [0, 1] {
         let x = memory.as_strided(shape, [apart, 64, 16, 1], offset)?;
-        x.write(&small::<e4m3>(&device, shape, offset).to_vec()?)?;
-        let (dw, dense) = (ConvWgrad::new(&x, &x, same_3x3()).run::<f32>()?, small::<e4m3>(&device, shape, offset));
+        x.write(&integers::<e4m3>(&device, shape, offset).to_vec()?)?;
+        let (dw, dense) = (ConvWgrad::new(&x, &x, same_3x3()).run::<f32>()?, integers::<e4m3>(&device, shape, offset));
         assert_exact(ConvWgrad::new(&dense, &dense, same_3x3()), &dw);
     }
     Ok(())

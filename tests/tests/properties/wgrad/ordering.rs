@@ -2,36 +2,32 @@
 
 use tilewright::{ConvWgrad, Convolution, Device, Result, SimulatorOptions, Tensor, bf16, e4m3};
 
-use super::fixtures::{LAYOUTS, assert_exact, full, same_3x3, shapes, small};
-use crate::fixtures::small_device;
+use super::fixtures::{LAYOUTS, assert_exact, same_3x3, shapes};
+use crate::fixtures::{effort, filled, integers, on_threads, small_device};
 
 const GRADIENT: [usize; 4] = [8, 3, 3, 5];
 
 /// Five channels go through a copy in the workspace.
 fn operands(device: &Device, convolution: Convolution, seed: usize) -> [Tensor<bf16>; 2] {
     let [x, dy] = shapes(convolution, [3, 6, 7, 5], 8);
-    [small(device, x, seed), small(device, dy, seed + 1)]
+    [integers(device, x, seed), integers(device, dy, seed + 1)]
 }
 
 #[test]
 fn threads_share_one_plan_on_their_own_streams_and_on_one() -> Result<()> {
     let device = small_device()?;
-    let ([x, dy], rounds) = (operands(&device, same_3x3(), 0), if device.description().is_simulated { 2 } else { 50 });
-    let plan = ConvWgrad::new(&x, &dy, same_3x3()).plan(&full::<f32>(&device, GRADIENT, 0.0))?;
-    let work = |thread: usize| -> Result<()> {
+    let [x, dy] = operands(&device, same_3x3(), 0);
+    let plan = ConvWgrad::new(&x, &dy, same_3x3()).plan(&filled::<f32>(&device, GRADIENT, 0.0))?;
+    on_threads(0..4, |thread| {
         let stream = if thread < 2 { device.new_stream()? } else { device.stream() };
-        for round in 0..rounds {
+        for round in 0..effort(&device, 2, 50) {
             let ([x, dy], dw) =
-                (operands(&device, same_3x3(), 4 * round + thread), full::<f32>(&device, GRADIENT, f32::NAN));
+                (operands(&device, same_3x3(), 4 * round + thread), filled::<f32>(&device, GRADIENT, f32::NAN));
             let wgrad = ConvWgrad::new(&x, &dy, same_3x3()).on(&stream);
             wgrad.launch(&plan, &dw)?;
             assert_exact(wgrad, &dw);
         }
         Ok(())
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..4).map(|thread| scope.spawn(move || work(thread))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
     })
 }
 
@@ -40,9 +36,9 @@ fn a_graph_sees_new_values_and_outlives_its_tensors() -> Result<()> {
     let device = small_device()?;
     for convolution in LAYOUTS.map(|layout| Convolution::new([3, 3]).layout(layout)) {
         let [x_shape, dy_shape] = shapes(convolution, [3, 6, 7, 5], 8);
-        let (x, dw) = (full::<bf16>(&device, x_shape, 0.0), full::<f32>(&device, GRADIENT, -1.0));
+        let (x, dw) = (filled::<bf16>(&device, x_shape, 0.0), filled::<f32>(&device, GRADIENT, -1.0));
         let graph = {
-            let dy = full::<bf16>(&device, dy_shape, 2.0);
+            let dy = filled::<bf16>(&device, dy_shape, 2.0);
             device.stream().capture(|| ConvWgrad::new(&x, &dy, convolution).add_to_output(true).run_into(&dw))?
         };
         assert_eq!(dw.to_vec()?, [-1.0; 360], "a capture runs nothing");
@@ -58,11 +54,11 @@ fn a_graph_sees_new_values_and_outlives_its_tensors() -> Result<()> {
 #[test]
 fn each_launch_sees_the_operand_and_the_scale_that_the_ones_before_wrote() -> Result<()> {
     let (device, pointwise) = (small_device()?, Convolution::new([1, 1]));
-    let (ones, column) = (full::<e4m3>(&device, [2, 4, 4, 16], 1.0), full::<e4m3>(&device, [1, 2, 2, 1], 1.0));
-    for _ in 0..if device.description().is_simulated { 1 } else { 100 } {
+    let (ones, column) = (filled::<e4m3>(&device, [2, 4, 4, 16], 1.0), filled::<e4m3>(&device, [1, 2, 2, 1], 1.0));
+    for _ in 0..effort(&device, 1, 100) {
         let (scale, between) =
-            (full::<f32>(&device, [1; 4], f32::NAN), full::<bf16>(&device, [16, 1, 1, 16], f32::NAN));
-        let dw = full::<f32>(&device, [16, 1, 1, 16], f32::NAN);
+            (filled::<f32>(&device, [1; 4], f32::NAN), filled::<bf16>(&device, [16, 1, 1, 16], f32::NAN));
+        let dw = filled::<f32>(&device, [16, 1, 1, 16], f32::NAN);
         let graph = device.stream().capture(|| {
             ConvWgrad::new(&column, &column, pointwise).run_into(&scale)?;
             ConvWgrad::new(&ones, &ones, pointwise).scale_dy(&scale).run_into(&between)?;
@@ -78,7 +74,7 @@ fn each_launch_sees_the_operand_and_the_scale_that_the_ones_before_wrote() -> Re
 #[test]
 fn a_planned_launch_takes_no_memory_beyond_its_workspace() -> Result<()> {
     let device = Device::simulator_with(SimulatorOptions::default().sm_count(2));
-    let ([x, dy], dw) = (operands(&device, same_3x3(), 0), full::<f32>(&device, GRADIENT, 0.0));
+    let ([x, dy], dw) = (operands(&device, same_3x3(), 0), filled::<f32>(&device, GRADIENT, 0.0));
     let wgrad = ConvWgrad::new(&x, &dy, same_3x3());
     let plan = wgrad.plan(&dw)?;
     device.stream().reserve_workspace(plan.workspace_bytes())?;

@@ -6,8 +6,8 @@ use tilewright::{
 };
 use tilewright_tests::wgrad::OddWgrad;
 
-use super::fixtures::{LAYOUTS, full, same_3x3};
-use crate::fixtures::assert_refused;
+use super::fixtures::{LAYOUTS, same_3x3};
+use crate::fixtures::{assert_refused, filled};
 
 fn run(convolution: Convolution, x: &[usize], dy: &[usize]) -> Result<Tensor<f32>> {
     let device = Device::best()?;
@@ -57,7 +57,7 @@ fn groups_must_share_channels_and_filters_evenly() {
 fn the_gradient_and_the_scales_must_have_their_shapes() -> Result<()> {
     let device = Device::best()?;
     let (x, dy) = (device.zeros::<bf16>([1, 5, 5, 4])?, device.zeros::<bf16>([1, 5, 5, 6])?);
-    let (wgrad, dw) = (ConvWgrad::new(&x, &dy, same_3x3().groups(2)), full::<f32>(&device, [6, 2, 3, 3], 5.0));
+    let (wgrad, dw) = (ConvWgrad::new(&x, &dy, same_3x3().groups(2)), filled::<f32>(&device, [6, 2, 3, 3], 5.0));
     assert_refused!(wgrad.run_into(&dw), BadArgument, "[6, 2, 3, 3]", "[6, 3, 3, 2]");
     assert_refused!(wgrad.scale_x(&dw).run::<f32>(), BadArgument, "scale of x", "single value");
     assert_refused!(wgrad.scale_dy(&dw).run::<f32>(), BadArgument, "scale of dy", "single value");
@@ -108,7 +108,7 @@ fn the_gradient_must_have_memory_of_its_own() -> Result<()> {
 #[test]
 fn a_plan_serves_only_the_problem_that_it_was_made_for() -> Result<()> {
     let device = Device::best()?;
-    let (wide, dw) = (device.zeros::<e4m3>([16, 4, 4, 32])?, full::<f32>(&device, [16, 3, 3, 16], 5.0));
+    let (wide, dw) = (device.zeros::<e4m3>([16, 4, 4, 32])?, filled::<f32>(&device, [16, 3, 3, 16], 5.0));
     let (x, shifted, dy) = (wide.narrow(3, ..16)?, wide.narrow(3, 1..17)?, wide.narrow(3, 16..)?);
     let wgrad = ConvWgrad::new(&x, &dy, same_3x3());
     let plan = wgrad.plan(&dw)?;

@@ -1,10 +1,10 @@
 //! The same bits each time, in any order of warps, and on a GPU and the simulator.
 
 use tilewright::{ConvWgrad, DType, Device, Result, SimulatorOptions, WgradVariant, wgrad_variants};
-use tilewright_skip::{Need, skip_if};
 
 use super::fixtures::{same_3x3, shapes};
-use crate::fixtures::small_device;
+use crate::fixtures::{effort, small_device};
+use crate::same_bits::assert_same_bits;
 
 /// The gradient of normal values, with an edge along each axis and the sum cut into at most `split` parts.
 fn bits(device: &Device, variant: &WgradVariant, (split, output): (u32, DType)) -> Result<Vec<u8>> {
@@ -26,7 +26,7 @@ fn a_split_sum_has_the_same_bits_every_time_and_in_any_order_of_warps() -> Resul
         let suits = |variant: &&WgradVariant| variant.inputs.0 == dtype && description.runs(variant.tile.arch);
         let variant = wgrad_variants().iter().find(suits).unwrap();
         let first = bits(&other, variant, case)?;
-        for _ in 0..if description.is_simulated { 1 } else { 100 } {
+        for _ in 0..effort(&device, 1, 100) {
             assert!(bits(&device, variant, case)? == first, "{} changed its result", variant.name);
         }
         other.take_summaries().iter().for_each(|(name, it)| assert!(it.inexact.is_empty(), "{name}: {:?}", it.inexact));
@@ -36,23 +36,5 @@ fn a_split_sum_has_the_same_bits_every_time_and_in_any_order_of_warps() -> Resul
 
 #[test]
 fn every_variant_gives_the_same_bits_on_the_gpu_and_the_simulator() -> Result<()> {
-    let gpu = Device::best()?;
-    if skip_if(gpu.description().is_simulated, Need::Gpu) {
-        return Ok(());
-    }
-    let options = SimulatorOptions::default().sm_count(gpu.description().sm_count).checks(false);
-    let variants: Vec<_> = wgrad_variants().iter().filter(|it| gpu.description().runs(it.tile.arch)).collect();
-    assert!(!variants.is_empty());
-    let compare = |variant: &&WgradVariant| {
-        for case in [(1, DType::F32), (3, DType::F32), (2, DType::BF16)] {
-            let simulated = bits(&Device::simulator_with(options), variant, case)?;
-            assert!(bits(&gpu, variant, case)? == simulated, "{} differs with {case:?}", variant.name);
-        }
-        Ok(())
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            variants.chunks(4).map(|some| scope.spawn(|| some.iter().try_for_each(compare))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("no variant differs"))
-    })
+    assert_same_bits(wgrad_variants().iter().map(|variant| (variant.compiled.expect(variant.name), variant)), 4, bits)
 }
