@@ -176,10 +176,8 @@ impl Communicator {
     }
 
     fn check(&self, stream: &Stream, tensor: &Tensor, reduction: Reduction) -> Result<()> {
-        if [stream.device(), tensor.device()] != [self.device(); 2] {
-            let device = self.device().description().name.clone();
-            return Err(Error::WrongDevice { what: "a reduction's tensor or stream", device });
-        }
+        self.device()
+            .require("a reduction's tensor or stream", [stream.device(), tensor.device()] == [self.device(); 2])?;
         let reason = match (reduction, tensor.dtype()) {
             _ if !tensor.is_row_major() => {
                 format!("has strides {:?}, but must be contiguous and row-major", tensor.strides())
@@ -206,11 +204,9 @@ impl Communicator {
 /// Exchanges messages among all ranks, and checks that their first lines and their lengths match.
 fn agree(channel: &mut dyn Channel, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String> {
     let all = channel.exchange(message)?;
-    let line = |message: &[u8]| -> String {
-        String::from_utf8_lossy(
-            &message.iter().copied().take_while(|&byte| byte != b'\n').take(200).collect::<Vec<_>>(),
-        )
-        .into_owned()
+    let line = |message: &[u8]| {
+        let bytes: Vec<_> = message.iter().copied().take_while(|&byte| byte != b'\n').take(200).collect();
+        String::from_utf8_lossy(&bytes).into_owned()
     };
     match all.iter().position(|other| other.len() != all[0].len() || line(other) != line(&all[0])) {
         Some(rank) => Err(format!("rank 0 asks for {}, but rank {rank} for {}", line(&all[0]), line(&all[rank]))),

@@ -91,19 +91,14 @@ pub(super) fn announce<'a>(members: impl IntoIterator<Item = &'a TcpStream>, fai
 impl Channel for Leader {
     fn exchange(&mut self, message: Vec<u8>) -> Result<Arc<[Vec<u8>]>, String> {
         let (deadline, mut all) = (Instant::now() + self.limit, vec![message]);
+        let lost = |rank, cause| announce(&self.members, blame(rank, self.limit, &cause));
         for (member, rank) in self.members.iter().zip(1..) {
-            all.push(
-                Timed(member, deadline)
-                    .receive()
-                    .map_err(|cause| announce(&self.members, blame(rank, self.limit, &cause)))?,
-            );
+            all.push(Timed(member, deadline).receive().map_err(|cause| lost(rank, cause))?);
         }
         let deadline = Instant::now() + self.limit;
         for (member, rank) in self.members.iter().zip(1..) {
             let frames = [&[][..]].into_iter().chain(all.iter().map(Vec::as_slice));
-            Timed(member, deadline)
-                .send(frames)
-                .map_err(|cause| announce(&self.members, blame(rank, self.limit, &cause)))?;
+            Timed(member, deadline).send(frames).map_err(|cause| lost(rank, cause))?;
         }
         Ok(all.into())
     }

@@ -6,12 +6,7 @@ use crate::DType;
 use crate::device::handle::Device;
 use crate::device::stream::Stream;
 use crate::device::tensor::{Tensor, check_length};
-use crate::error::{Error, Result};
-
-fn require_gpu(device: &Device, what: &'static str) -> Result<()> {
-    let description = device.description();
-    if description.is_simulated { Err(Error::WrongDevice { what, device: description.name.clone() }) } else { Ok(()) }
-}
+use crate::error::Result;
 
 impl Tensor {
     /// A row-major view of the whole of a `cust` buffer, whose bytes are taken as `dtype`. Nothing is copied.
@@ -26,7 +21,7 @@ impl Tensor {
         buffer: &DeviceSlice<T>,
         shape: impl AsRef<[usize]>,
     ) -> Result<Self> {
-        require_gpu(device, "a `cust` buffer")?;
+        device.require("a `cust` buffer", !device.description().is_simulated)?;
         let bytes = buffer.len() * size_of::<T>();
         check_length(dtype, shape.as_ref(), bytes)?;
         let address = buffer.as_device_ptr().as_raw();

@@ -95,24 +95,6 @@ impl Functions {
         self.loaded.write().unwrap_or_else(PoisonError::into_inner).insert(key, function.clone());
         Ok(function)
     }
-
-    pub fn load_all(
-        &self,
-        backend: &Arc<dyn Backend>,
-        device: &DeviceDescription,
-        mut kernels: Vec<&'static Compiled>,
-    ) {
-        kernels.sort_by_key(|compiled| std::ptr::from_ref(*compiled));
-        kernels.dedup_by_key(|compiled| std::ptr::from_ref(*compiled));
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(kernels.len());
-        let waiting = Mutex::new(kernels);
-        let next = || lock(&waiting).pop();
-        std::thread::scope(|scope| {
-            for _ in 0..threads {
-                scope.spawn(|| std::iter::from_fn(next).for_each(|compiled| drop(self.get(backend, device, compiled))));
-            }
-        });
-    }
 }
 
 fn load(backend: Arc<dyn Backend>, description: &DeviceDescription, compiled: &'static Compiled) -> Result<Function> {

@@ -119,7 +119,15 @@ impl Device {
     /// Preloads kernels on several threads. Errors are dropped: a kernel that fails reports its error when it is used.
     #[doc(hidden)]
     pub fn load(&self, kernels: impl IntoIterator<Item = &'static Compiled>) {
-        self.0.functions.load_all(self.backend(), self.description(), kernels.into_iter().collect());
+        let by_address: BTreeMap<_, _> = kernels.into_iter().map(|it| (std::ptr::from_ref(it).addr(), it)).collect();
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(by_address.len());
+        let waiting = Mutex::new(by_address.into_values());
+        let next = || lock(&waiting).next_back();
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| std::iter::from_fn(next).for_each(|compiled| drop(self.function(compiled))));
+            }
+        });
     }
 
     /// The bytes of a tensor map, to pass in a kernel's parameter.
@@ -146,6 +154,15 @@ impl Device {
     #[doc(hidden)]
     pub fn enter(&self) -> Result<Option<Current>> {
         self.backend().enter()
+    }
+
+    /// Refuses `what` unless it is on this device.
+    #[inline]
+    pub(crate) fn require(&self, what: &'static str, is_on_this_device: bool) -> Result<()> {
+        if is_on_this_device {
+            return Ok(());
+        }
+        Err(Error::WrongDevice { what, device: self.description().name.clone() })
     }
 
     /// A number that no other device of this process has had.

@@ -1,6 +1,7 @@
 //! A kernel's parameters with their arguments, and the checks that make a launch sound.
 
-use tilewright_dsl::parameter::{Format, Kind};
+use tilewright_dsl::Kernel;
+use tilewright_dsl::parameter::{Format, Kind, Parameters};
 
 use super::argument::{MAX_ARGUMENTS, Value};
 use super::blocks::Blocks;
@@ -42,6 +43,14 @@ impl<'a> Call<'a> {
             groups: None,
             blocks: None,
         }
+    }
+
+    /// A call of the `#[kernel]` `K`, with a value for each parameter before its groups.
+    pub fn grouped<K: Kernel>(values: &[Value<'a>], groups: Grouping<'a>) -> Self {
+        let mut call = Self::new(K::NAME, &[]);
+        call.extend(K::Parameters::KINDS, values);
+        call.add_groups(groups);
+        call
     }
 
     #[inline]

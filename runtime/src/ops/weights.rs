@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::formats::weight_blocks::{WeightBlocks, byte_count};
 use crate::launch::weights::slab_counts;
 use crate::launch::{Grid, MAX_EXTENT};
-use crate::{Compiled, DType, Element, Float, WeightFormat, bf16, f16};
+use crate::{DType, Element, Float, WeightFormat, bf16, f16};
 
 /// A quantised matrix \[N, K\] on a device, or a batch \[G, N, K\] of them, as [`Gemm::quantized`](crate::Gemm::quantized)
 /// and [`GroupedGemm::forward_quantized`](crate::GroupedGemm::forward_quantized) take it.
@@ -36,18 +36,6 @@ pub struct QuantizedWeights {
     /// Views of `slabs` with the matrix's shape and with its transpose's, for a GEMM's argument checks. Only their
     /// batch stride is meaningful.
     outlines: [Tensor; 2],
-}
-
-pub(crate) fn kernels() -> [Option<&'static Compiled>; 7] {
-    [
-        blocks_to_slabs::compiled(),
-        <decode_slabs<f32>>::compiled(),
-        <decode_slabs<f16>>::compiled(),
-        <decode_slabs<bf16>>::compiled(),
-        <values_to_blocks<f32>>::compiled(),
-        <values_to_blocks<f16>>::compiled(),
-        <values_to_blocks<bf16>>::compiled(),
-    ]
 }
 
 impl QuantizedWeights {

@@ -23,7 +23,7 @@ pub struct GemmCheck<'a> {
     pub(super) blocks: Option<[BlockScales; 2]>,
     accumulation: Accumulation,
     /// Whether `b` holds dequantised weights.
-    pub(super) is_decoded: bool,
+    is_decoded: bool,
     claim: Claim<'a>,
     budget: u64,
     crossings: OnceCell<Vec<Crossings>>,
@@ -45,7 +45,7 @@ fn lines(matrix: &Tensor, rows: &[usize], factors: Option<Factors>) -> Result<Li
 
 /// The dequantised B, if the GEMM has quantised weights.
 pub(super) fn decoded(gemm: &Gemm<'_>) -> Result<Option<Tensor>> {
-    gemm.weights().map(|weights| Ok(weights.decode::<f32>()?.t().erase())).transpose()
+    gemm.weights.map(|weights| Ok(weights.decode::<f32>()?.t().erase())).transpose()
 }
 
 impl<'a> GemmCheck<'a> {
@@ -70,17 +70,16 @@ impl<'a> GemmCheck<'a> {
     ///
     /// The options' tensors are read now, so call this before the GEMM runs if it has an amax or updates C in place.
     pub fn of(gemm: &Gemm<'_>) -> Result<Self> {
-        let (([a, b], accumulation, options), decoded) = (gemm.parts(), decoded(gemm)?);
-        let (operands, is_decoded) = ([a, decoded.as_ref().unwrap_or(b)], decoded.is_some());
-        let blocks = gemm.blocks().map(|both| both.map(BlockScales::of));
-        // With block scales, accumulation is always promoted, whichever mode was requested.
-        let accumulation = if blocks.is_some() { Accumulation::Promoted } else { accumulation };
-        Ok(Self { blocks, is_decoded, ..Self::of_parts(operands, accumulation, options)? })
+        Self::of_part(gemm, [gemm.a, decoded(gemm)?.as_ref().unwrap_or(gemm.b)], &gemm.options)
     }
 
-    pub(super) fn of_parts([a, b]: [&Tensor; 2], accumulation: Accumulation, options: &Options<'_>) -> Result<Self> {
+    /// A check of `gemm` on other views of its operands and options, such as one group's. Any weights in `b` are decoded.
+    pub(super) fn of_part(gemm: &Gemm<'_>, [a, b]: [&Tensor; 2], options: &Options<'_>) -> Result<Self> {
         let claim = Claim::read(options.single_scales, Fusion::read(options)?)?;
-        Ok(Self { accumulation, claim, ..Self::new(a, b) })
+        let blocks = gemm.blocks().map(|both| both.map(BlockScales::of));
+        // With block scales, accumulation is always promoted, whichever mode was requested.
+        let accumulation = if blocks.is_some() { Accumulation::Promoted } else { gemm.accumulation };
+        Ok(Self { blocks, accumulation, is_decoded: gemm.weights.is_some(), claim, ..Self::new(a, b) })
     }
 
     /// Multiplies each sum by `scale`: the product of the operands' scales.

@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::factors::BlockScales;
 use super::{Comparison, GemmCheck, Report, sample};
+use crate::GroupAxis;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 use crate::launch::Grouping;
-use crate::ops::gemm::{BiasGradient, Gemm, GroupedGemm};
-use crate::{Accumulation, GroupAxis};
+use crate::ops::gemm::{BiasGradient, Gemm, GroupedGemm, Options};
 
 /// Checks the results of a [`GroupedGemm`] within the [derived bound](super): every group, the zeros after the last,
 /// and the bias gradient. Rows that a mask leaves out are ignored.
@@ -50,31 +49,21 @@ fn broadcast_part(tensor: &Tensor, axis: GroupAxis, group: usize, rows: &Range<u
     if tensor.extents()[1] == 1 { tensor.plane(group) } else { part(tensor, axis, group, rows) }
 }
 
-fn check_of_group<'a>(
-    (gemm, decoded): (&Gemm<'_>, Option<&Tensor>),
-    axis: GroupAxis,
-    group: usize,
-    rows: &Range<usize>,
-) -> Result<GemmCheck<'a>> {
-    let ([a, b], accumulation, options) = gemm.parts();
+fn check_of_group<'a>(gemm: &Gemm<'_>, axis: GroupAxis, group: usize, rows: &Range<usize>) -> Result<GemmCheck<'a>> {
+    let Gemm { a, b, options, .. } = *gemm;
     let (a, b) = match axis {
-        GroupAxis::M => (part(a, axis, group, rows)?, decoded.unwrap_or(b).plane(group)?),
+        GroupAxis::M => (part(a, axis, group, rows)?, b.plane(group)?),
         _ => (a.narrow(1, rows.clone())?, b.narrow(0, rows.clone())?),
     };
     let view = |tensor: Option<&Tensor>| tensor.map(|tensor| broadcast_part(tensor, axis, group, rows)).transpose();
     let (first, second) = (view(options.broadcast_scales[0])?, view(options.broadcast_scales[1])?);
     let (bias, c) = (view(options.bias)?, view(options.c)?);
-    let mut options = *options;
-    (options.broadcast_scales, options.bias, options.c) =
-        ([first.as_ref(), second.as_ref()], bias.as_ref(), c.as_ref());
-    let mut check = GemmCheck::of_parts([&a, &b], accumulation, &options)?;
-    check.is_decoded = decoded.is_some();
-    if let Some(both) = gemm.blocks() {
-        let [mut of_a, mut of_b] = both.map(BlockScales::of);
+    let broadcast_scales = [first.as_ref(), second.as_ref()];
+    let options = Options { broadcast_scales, bias: bias.as_ref(), c: c.as_ref(), ..options };
+    let mut check = GemmCheck::of_part(gemm, [&a, &b], &options)?;
+    if let Some([of_a, of_b]) = &mut check.blocks {
         [of_a.origin, of_b.origin] =
             if axis == GroupAxis::M { [[group, rows.start, 0], [group, 0, 0]] } else { [[0, 0, rows.start]; 2] };
-        check.blocks = Some([of_a, of_b]);
-        check = check.accumulation(Accumulation::Promoted);
     }
     Ok(check)
 }
@@ -103,14 +92,14 @@ impl<'a> GroupedCheck<'a> {
     }
 
     pub(crate) fn of_gemm(gemm: &Gemm<'_>, output: &Tensor) -> Result<Self> {
-        let grouping = gemm.grouping().expect("the GEMM has groups");
+        let grouping = gemm.groups.expect("the GEMM has groups");
         let (axis, ranges, [_, m, n]) = (grouping.axis, ranges(&grouping)?, output.extents());
         let end = ranges.last().map_or(0, |rows| rows.end);
-        let (k, rows) = (gemm.parts().0[0].extents()[2], ranges.iter().map(Range::len).max().unwrap_or(0));
+        let (k, rows) = (gemm.a.extents()[2], ranges.iter().map(Range::len).max().unwrap_or(0));
         let decoded = super::check::decoded(gemm)?;
-        let check = |(group, rows): (usize, &Range<usize>)| {
-            Ok((rows.clone(), check_of_group((gemm, decoded.as_ref()), axis, group, rows)?))
-        };
+        let plain = Gemm { b: decoded.as_ref().unwrap_or(gemm.b), ..*gemm };
+        let check =
+            |(group, rows): (usize, &Range<usize>)| Ok((rows.clone(), check_of_group(&plain, axis, group, rows)?));
         Ok(Self {
             axis,
             shape: output.shape().to_vec(),
@@ -190,7 +179,7 @@ impl<'a> GroupedCheck<'a> {
             let found = sample::fetch(&output.narrow(0, self.spare_rows.clone())?, &rows, cols.iter().copied())?;
             for (index, found) in found.into_iter().enumerate() {
                 let row = self.spare_rows.start + rows[index / cols.len()];
-                report.merge(Report::of_one([self.groups.len(), row, cols[index % cols.len()]], found, [0.0; 2]));
+                report.compare([self.groups.len(), row, cols[index % cols.len()]], found, [0.0; 2]);
             }
         }
         let masked_rows = || self.groups.iter().map(|(rows, _)| rows.len()).sum::<usize>();
@@ -200,8 +189,9 @@ impl<'a> GroupedCheck<'a> {
             for (index, (found, &expected)) in gradient.to_f64()?.into_iter().zip(expected).enumerate() {
                 let len = gradient.shape()[1];
                 // The bias gradient is reported as one more column of dw.
-                report.merge(Report::of_one([index / len, index % len, cols], found, expected));
+                report.compare([index / len, index % len, cols], found, expected);
             }
+            report.total += expected.len();
         }
         Ok(report)
     }

@@ -41,47 +41,49 @@ pub(super) struct Judge<'a> {
     largest: f64,
     /// The error of a sum: relative to its terms' magnitudes, and absolute.
     bound: [f64; 2],
-    tally: Tally,
     amax_range: AmaxRange,
+    report: Report,
+    /// The number of elements with a non-zero term. A filter tap that covers only padding has none.
+    with_terms: usize,
+    /// The sums of the squared errors and of the squared expected values, over the finite elements.
+    squares: [f64; 2],
 }
 
 impl<'a> Judge<'a> {
     pub fn new(claim: &'a Claim<'a>, summation: Summation, dtype: DType) -> Result<Self> {
         let bound = if claim.exact { [0.0; 2] } else { [summation.relative(), summation.absolute()] };
-        let (tally, amax_range) = Default::default();
+        let (amax_range, with_terms, squares) = Default::default();
+        let (output, report) = (Format::of(dtype)?, Report::empty());
         let largest = rounding::round(dtype, f64::INFINITY).map_or(f64::INFINITY, |word| rounding::widen(dtype, word));
-        Ok(Self { claim, summation, output: Format::of(dtype)?, dtype, largest, bound, tally, amax_range })
+        Ok(Self { claim, summation, output, dtype, largest, bound, amax_range, report, with_terms, squares })
     }
 
     /// Judges one element, given the reference's sum of products and the sum of their magnitudes.
     pub fn add(&mut self, at: [usize; 3], found: f64, sums: [f64; 2]) {
-        let verdict = self.element(at, found, sums);
-        self.tally.add(verdict, sums[1] > 0.0);
+        let (comparison @ Comparison { error, expected, .. }, is_right) = self.element(at, found, sums);
+        self.report.add(comparison, is_right);
+        self.with_terms += usize::from(sums[1] > 0.0);
+        if expected.is_finite() && error.is_finite() {
+            self.squares[0] += error * error;
+            self.squares[1] += expected * expected;
+        }
     }
 
     /// The verdict on a result of `total` elements.
     pub fn report(self, total: usize) -> Result<Report> {
         let Claim { scale, epilogue, fusion, zero_mean, .. } = self.claim;
-        let Tally { checked, with_terms, failed, out_of_range, worst, error_squares, expected_squares } = self.tally;
+        let Self {
+            report: Report { checked, failed, .. }, with_terms, squares: [error_squares, expected_squares], ..
+        } = self;
         let amax_passed = fusion.as_ref().map_or(Ok(None), |it| it.judge_amax(self.amax_range, checked == total))?;
         let rms_relative_error = if error_squares == 0.0 { 0.0 } else { (error_squares / expected_squares).sqrt() };
         // A scale can push a result into the output's subnormals, where rounding is no longer relative.
         let rounding = self.output.unit_roundoff() * (self.output.least_normal / scale.abs()).max(1.0);
         let rms_limit = (*zero_mean && with_terms >= MIN_FOR_RMS && fusion.is_none() && !self.dtype.is_fp8())
             .then(|| self.summation.typical() + rounding + epilogue.as_ref().map_or(0.0, |(_, slack)| *slack));
-        Ok(Report {
-            passed: failed == 0
-                && rms_limit.is_none_or(|limit| rms_relative_error <= limit)
-                && amax_passed != Some(false),
-            checked,
-            total,
-            failed,
-            out_of_range,
-            worst: worst.map(|(_, comparison)| comparison),
-            rms_relative_error,
-            rms_limit,
-            amax_passed,
-        })
+        let passed =
+            failed == 0 && rms_limit.is_none_or(|limit| rms_relative_error <= limit) && amax_passed != Some(false);
+        Ok(Report { passed, total, rms_relative_error, rms_limit, amax_passed, ..self.report })
     }
 
     fn rounded(&self, value: f64) -> f64 {
@@ -127,7 +129,7 @@ impl<'a> Judge<'a> {
         let right = if expected.is_nan() { found.is_nan() } else { within || (may_overflow && overflowed()) };
 
         let has_overflowed = expected.is_finite() && found.is_infinite();
-        self.tally.out_of_range += usize::from(right && (expected.abs() > self.largest || has_overflowed));
+        self.report.out_of_range += usize::from(right && (expected.abs() > self.largest || has_overflowed));
         let [expected, low, high] = [expected, low, high].map(|value| value.clamp(-self.largest, self.largest));
         let spread = if expected.is_finite() { (high - expected).max(expected - low) } else { 0.0 };
         let bound = if expected.is_finite() { spread + self.output.half_step(expected.abs() + spread) } else { 0.0 };
@@ -144,35 +146,5 @@ impl<'a> Judge<'a> {
             _ => bound,
         };
         (Comparison { batch: at[0], row: at[1], col: at[2], found, expected, error, bound }, right)
-    }
-}
-
-#[derive(Default)]
-struct Tally {
-    checked: usize,
-    /// The number of elements with a non-zero term. A filter tap that covers only padding has none.
-    with_terms: usize,
-    failed: usize,
-    out_of_range: usize,
-    /// The worst element: a wrong one first, and then by the ratio of its error to its bound.
-    worst: Option<((bool, f64), Comparison)>,
-    error_squares: f64,
-    expected_squares: f64,
-}
-
-impl Tally {
-    fn add(&mut self, (comparison, right): (Comparison, bool), has_terms: bool) {
-        let Comparison { error, bound, expected, .. } = comparison;
-        self.checked += 1;
-        self.with_terms += usize::from(has_terms);
-        self.failed += usize::from(!right);
-        let rank = (!right, if error == 0.0 { 0.0 } else { error / bound });
-        if self.worst.is_none_or(|(worst, _)| rank > worst) {
-            self.worst = Some((rank, comparison));
-        }
-        if expected.is_finite() && error.is_finite() {
-            self.error_squares += error * error;
-            self.expected_squares += expected * expected;
-        }
     }
 }

@@ -22,6 +22,12 @@ pub struct Comparison {
     pub bound: f64,
 }
 
+impl Comparison {
+    fn share_of_bound(&self) -> f64 {
+        if self.error == 0.0 { 0.0 } else { self.error / self.bound }
+    }
+}
+
 /// What a check found.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -49,7 +55,6 @@ pub struct Report {
 
 impl Report {
     pub(super) fn empty() -> Self {
-        let (rms_relative_error, rms_limit) = (0.0, None);
         Self {
             passed: true,
             checked: 0,
@@ -57,26 +62,38 @@ impl Report {
             failed: 0,
             out_of_range: 0,
             worst: None,
-            rms_relative_error,
-            rms_limit,
+            rms_relative_error: 0.0,
+            rms_limit: None,
             amax_passed: None,
         }
     }
 
-    pub(super) fn of_one([batch, row, col]: [usize; 3], found: f64, [expected, bound]: [f64; 2]) -> Self {
+    /// Counts one element, which is the worst so far if it is the first wrong one, or has used more of its bound.
+    pub(super) fn add(&mut self, comparison: Comparison, is_right: bool) {
+        if Some((!is_right, comparison.share_of_bound())) > self.badness() {
+            self.worst = Some(comparison);
+        }
+        self.passed &= is_right;
+        self.checked += 1;
+        self.failed += usize::from(!is_right);
+    }
+
+    fn badness(&self) -> Option<(bool, f64)> {
+        self.worst.map(|worst| (self.failed > 0, worst.share_of_bound()))
+    }
+
+    /// Counts one element whose expected value and bound are known.
+    pub(super) fn compare(&mut self, [batch, row, col]: [usize; 3], found: f64, [expected, bound]: [f64; 2]) {
         let is_due = found == expected || (found.is_nan() && expected.is_nan());
         // `min` turns a NaN into infinity.
         let error = if is_due { 0.0 } else { (found - expected).abs().min(f64::INFINITY) };
         let passed = is_due || (error.is_finite() && error <= bound);
-        let worst = Some(Comparison { batch, row, col, found, expected, error, bound });
-        Self { passed, checked: 1, total: 1, failed: usize::from(!passed), worst, ..Self::empty() }
+        self.add(Comparison { batch, row, col, found, expected, error, bound }, passed);
     }
 
     /// Merges the report on another part of the result. The RMS error is that of the worse part.
     pub(super) fn merge(&mut self, other: Self) {
-        let share = |error: f64, bound: f64| if error == 0.0 { 0.0 } else { error / bound };
-        let rank = |report: &Self| report.worst.map(|worst| (report.failed > 0, share(worst.error, worst.bound)));
-        if rank(&other) > rank(self) {
+        if other.badness() > self.badness() {
             self.worst = other.worst;
         }
         let rms = |report: &Self| {

@@ -145,9 +145,9 @@ fn the_wrong_one(report: Report) -> [usize; 3] {
 #[test]
 fn a_wrong_element_of_a_group_and_a_spare_row_that_is_not_zero_are_found() {
     let x = tensor(DType::BF16, &[1.0, 2.0, 3.0, f64::NAN], [4, 1]);
-    let w = tensor(DType::BF16, &[10.0, 20.0, 30.0], [3, 1]).reshape([3, 1, 1]).unwrap();
-    let (sizes, y) =
-        (x.device().upload(&[1, 0, 2], [3]).unwrap(), |values: [f64; 4]| tensor(DType::F32, &values, [4, 1]));
+    let w = tensor(DType::BF16, &[10.0, 20.0, 30.0], [3, 1, 1]);
+    let sizes = x.device().upload(&[1, 0, 2], [3]).unwrap();
+    let y = |values: [f64; 4]| tensor(DType::F32, &values, [4, 1]);
     let check = GroupedCheck::of(&GroupedGemm::forward(&x, &w, &sizes), &y([0.0; 4])).unwrap();
     let report = check.check(&y([10.0, 60.0, 90.0, 0.0])).unwrap();
     assert!(report.passed && (report.checked, report.total) == (4, 4), "{report}");
@@ -161,8 +161,7 @@ fn a_wrong_element_of_a_group_and_a_spare_row_that_is_not_zero_are_found() {
 
 #[test]
 fn only_the_rows_within_a_mask_are_judged() {
-    let stack =
-        |dtype, values: &[f64]| tensor(dtype, values, [1, values.len()]).reshape([2, values.len() / 2, 1]).unwrap();
+    let stack = |dtype, values: &[f64]| tensor(dtype, values, [2, values.len() / 2, 1]);
     let (x, w) = (stack(DType::F16, &[1.0, 2.0, 3.0, 4.0]), stack(DType::F16, &[10.0, 20.0]));
     let (sizes, y) = (x.device().upload(&[1, 2], [2]).unwrap(), stack(DType::F32, &[10.0, f64::NAN, 60.0, 80.0]));
     let check = GroupedCheck::of(&GroupedGemm::masked(&x, &w, &sizes), &y).unwrap();
@@ -175,7 +174,7 @@ fn a_wrong_gradient_of_a_weight_or_a_bias_is_found() {
     let x = tensor(DType::BF16, &[1.0, 2.0, 3.0, f64::NAN], [4, 1]);
     let sizes = x.device().upload(&[2, 0, 1], [3]).unwrap();
     let verdict = |dw: [f64; 3], db: [f64; 3]| {
-        let dw = tensor(DType::F32, &dw, [3, 1]).reshape([3, 1, 1]).unwrap();
+        let dw = tensor(DType::F32, &dw, [3, 1, 1]);
         let db = tensor(DType::F32, &db, [3, 1]).typed().unwrap();
         GroupedCheck::of(&GroupedGemm::wgrad(&x, &x, &sizes).bias_gradient(&db), &dw).unwrap().check(&dw).unwrap()
     };

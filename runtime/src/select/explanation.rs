@@ -53,7 +53,7 @@ pub struct Excluded<V: Variant = GemmVariant> {
 }
 
 impl<V: Variant> Candidate<V> {
-    pub(super) fn new(estimate: Estimate<V::Choice, V::Workload>) -> Self {
+    pub(super) fn new(estimate: Estimate<V>) -> Self {
         let Estimate { choice, workload, us: modelled_us } = estimate;
         let Label { swapped, split, cut, .. } = choice.label();
         let (variant, reason) = (V::variant_of(&choice), V::describe(&estimate));

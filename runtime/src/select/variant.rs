@@ -21,10 +21,9 @@ pub trait Variant: Search {
 impl<V: Search> Variant for V {}
 
 /// A way to compute a problem, with its modelled time.
-#[derive(Clone, Copy, Debug)]
-pub struct Estimate<Choice, Workload> {
-    pub choice: Choice,
-    pub workload: Workload,
+pub struct Estimate<V: Search> {
+    pub choice: V::Choice,
+    pub workload: V::Workload,
     pub us: f64,
 }
 
@@ -52,11 +51,7 @@ pub trait Search: Clone + Debug + Sized + 'static {
     fn spell(problem: &Self::Problem) -> String;
 
     /// The ways to compute the problem with `variants`. The model's choice is first, and the others follow by their time.
-    fn rank(
-        problem: &Self::Problem,
-        device: &DeviceDescription,
-        variants: &'static [Self],
-    ) -> Vec<Estimate<Self::Choice, Self::Workload>>;
+    fn rank(problem: &Self::Problem, device: &DeviceDescription, variants: &'static [Self]) -> Vec<Estimate<Self>>;
 
     /// The first of [`rank`](Self::rank), which an operation may find more quickly.
     fn best(problem: &Self::Problem, device: &DeviceDescription, variants: &'static [Self]) -> Option<Self::Choice> {
@@ -64,7 +59,7 @@ pub trait Search: Clone + Debug + Sized + 'static {
     }
 
     /// A breakdown of a candidate's modelled time, in words.
-    fn describe(estimate: &Estimate<Self::Choice, Self::Workload>) -> String;
+    fn describe(estimate: &Estimate<Self>) -> String;
     /// A note on the work that a candidate spends on padding, if there is any.
     fn padding(problem: &Self::Problem, choice: &Self::Choice, workload: &Self::Workload) -> Option<String>;
     /// Why an eligible variant is not ranked beside `chosen`, as a predicate whose subject is the variant.

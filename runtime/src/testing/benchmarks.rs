@@ -7,18 +7,18 @@ use criterion::{Criterion, SamplingMode, Throughput};
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::Kind;
 
+use super::case::groups::GroupedCall;
 use super::values::Values;
 use crate::device::{Device, Graph, Tensor};
 use crate::error::Result;
-use crate::launch::{MAX_ARGUMENTS, Value};
-use crate::ops::gemm::{Family, Gemm, GroupedGemm};
+use crate::launch::{SCALE_SIDE, Value};
+use crate::ops::gemm::{Family, Gemm};
 use crate::ops::weights::QuantizedWeights;
 use crate::{DType, GemmVariant, GroupAxis, Order, ScaleBlock};
 
 const USUAL_SHAPES: [[usize; 3]; 3] = [[4096, 4096, 4096], [1024, 1024, 1024], [16, 4096, 4096]];
 const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];
 const GROUPS: usize = 8;
-const SCALE_BLOCK: usize = 128;
 /// The fewest launches in a graph, so that the gap between two graph replays is negligible.
 const MIN_LAUNCHES: usize = 16;
 const MAX_SETS: usize = 256;
@@ -133,7 +133,7 @@ impl<'a> Set<'a> {
         let b = matrix(variant.inputs.1, of_b, [k, n], variant.layouts.1, 2)?;
         let scales = variant.tile.scales.map(|block| -> Result<_> {
             let (deep, wide) =
-                (k.div_ceil(SCALE_BLOCK), if block == ScaleBlock::Square { n.div_ceil(SCALE_BLOCK) } else { n });
+                (k.div_ceil(SCALE_SIDE), if block == ScaleBlock::Square { n.div_ceil(SCALE_SIDE) } else { n });
             let of_a = matrix(DType::F32, &[], [m, deep], Order::ColMajor, 3)?;
             Ok([of_a.typed()?, matrix(DType::F32, of_b, [deep, wide], Order::RowMajor, 4)?.typed()?])
         });
@@ -161,26 +161,22 @@ impl<'a> Set<'a> {
 
     fn queue(&self) -> Result<()> {
         let Self { family, variant, a, b, d, weights, scales, sizes, .. } = self;
-        let values =
-            std::array::from_fn::<_, MAX_ARGUMENTS, _>(|at| match (family.kinds.get(at), self.arguments.get(at)) {
-                (Some(&Kind::Scalar(dtype)), _) => Value::Word(Values(1).scalar(dtype)),
-                (_, Some(Some(tensor))) => Value::Tensor(tensor),
-                _ => Value::Absent,
-            });
+        let arguments = std::array::from_fn(|at| match (family.kinds.get(at), self.arguments.get(at)) {
+            (Some(&Kind::Scalar(dtype)), _) => Value::Word(Values(1).scalar(dtype)),
+            (_, Some(Some(tensor))) => Value::Tensor(tensor),
+            _ => Value::Absent,
+        });
         let Some(axis) = variant.groups else {
             let gemm = weights.as_ref().map_or(Gemm::new(a, b), |weights| Gemm::quantized(a, weights));
-            let gemm = gemm.family_of_values(*family, values).variant(variant.name).accumulation(variant.accumulation);
+            let gemm =
+                Gemm { family: *family, arguments, ..gemm }.variant(variant.name).accumulation(variant.accumulation);
             return scales.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)).run_into(d);
         };
-        let (transposes, scales) = ([a.t(), b.t()], scales.as_ref());
-        let (gemm, scales) = match weights {
-            Some(weights) => (GroupedGemm::forward_quantized(a, weights, sizes), None),
-            None if axis == GroupAxis::M => {
-                (GroupedGemm::forward(a, &transposes[1], sizes), scales.map(|[a, b]| [a.clone(), b.t()]))
-            }
-            None => (GroupedGemm::wgrad(&transposes[0], b, sizes), scales.map(|[a, b]| [a.t(), b.clone()])),
-        };
-        let gemm = gemm.family_of_values(*family, values).variant(variant.name).accumulation(variant.accumulation);
+        let call = if axis == GroupAxis::M { GroupedCall::FORWARD } else { GroupedCall::WGRAD };
+        let (operands, scales) = (call.pose([a, b]), scales.as_ref().map(|both| call.pose(both.each_ref())));
+        let mut gemm = call.product(&operands, weights.as_ref(), sizes);
+        gemm.given = Gemm { family: *family, arguments, ..gemm.given };
+        let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
         scales.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)).run_into(d)
     }
 }

@@ -7,7 +7,7 @@ use crate::launch::SCALE_SIDE;
 use crate::{GemmVariant, ScaleBlock};
 
 /// The block scales of A and B, if the variant takes any, in exactly sized buffers. The seed picks kinds and layouts.
-pub(super) fn make(variant: &GemmVariant, case: &Case, operands: [&Tensor; 2]) -> Result<Option<[Tensor; 2]>> {
+pub(super) fn make(variant: &GemmVariant, case: &Case, operands: [&Tensor; 2]) -> Result<Option<[Tensor<f32>; 2]>> {
     let Some(taken) = variant.tile.scales else { return Ok(None) };
     let draw = |index: u64| {
         (case.seed ^ index).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29).wrapping_mul(0xBF58_476D_1CE4_E5B9)
@@ -29,7 +29,7 @@ pub(super) fn make(variant: &GemmVariant, case: &Case, operands: [&Tensor; 2]) -
         if coin(1) {
             shape.swap(rank - 2, rank - 1);
         }
-        let scales = operands[at].device().upload(&values, shape)?.erase();
+        let scales = operands[at].device().upload(&values, shape)?;
         Ok::<_, crate::Error>(if coin(1) { scales.t() } else { scales })
     };
     Ok(Some([make(0)?, make(1)?]))

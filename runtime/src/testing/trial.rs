@@ -12,8 +12,8 @@ use super::outputs::{Clause, Exact};
 use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest, blocks, weights};
 use crate::device::{Device, Tensor};
-use crate::launch::{MAX_ARGUMENTS, Value, is_written};
-use crate::ops::gemm::{Gemm, GroupedGemm};
+use crate::launch::{Value, is_written};
+use crate::ops::gemm::Gemm;
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
 use crate::{DType, GemmVariant, rounding};
 
@@ -75,10 +75,6 @@ impl Supplied {
     }
 }
 
-fn typed(scales: Option<[Tensor; 2]>) -> crate::Result<Vec<Tensor<f32>>> {
-    scales.iter().flatten().map(Tensor::typed).collect()
-}
-
 struct Trial<'a> {
     test: &'a FamilyTest,
     variant: &'a GemmVariant,
@@ -105,7 +101,7 @@ impl FamilyTest {
     }
 }
 
-fn verdict(report: &Report) -> Result<(), Failure> {
+pub(super) fn verdict(report: &Report) -> Result<(), Failure> {
     if report.passed { Ok(()) } else { Err(format!("the check {report}").into()) }
 }
 
@@ -138,8 +134,11 @@ impl<'a> Trial<'a> {
         Ok(Self { test, variant, case, maker, matrices: [a, b, d], scales, fused, supplied })
     }
 
-    fn arguments(&self) -> [Value<'_>; MAX_ARGUMENTS] {
-        std::array::from_fn(|index| self.supplied.get(index).map_or(Value::Absent, Supplied::value))
+    /// Forces the variant under test, with the case's epilogue arguments and split-K.
+    fn forced<'b>(&'b self, gemm: Gemm<'b>) -> Gemm<'b> {
+        let arguments = std::array::from_fn(|index| self.supplied.get(index).map_or(Value::Absent, Supplied::value));
+        let gemm = Gemm { family: self.test.family, arguments, split: self.case.split, ..gemm };
+        gemm.variant(self.variant.name).accumulation(self.variant.accumulation)
     }
 
     fn factors(&self) -> crate::Result<Vec<Tensor<f32>>> {
@@ -164,13 +163,10 @@ impl<'a> Trial<'a> {
         let (Self { test, variant, case, .. }, factors) = (self, self.factors()?);
         let [a, b, d] = self.matrices.each_ref().map(|guarded| &guarded.matrix);
         let weights = weights::make(variant, case, b)?;
-        let gemm = weights.as_ref().map_or(Gemm::new(a, b), |weights| Gemm::quantized(a, weights));
-        let gemm = gemm.family_of_values(test.family, self.arguments());
-        let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
-        let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
+        let gemm = self.forced(weights.as_ref().map_or(Gemm::new(a, b), |weights| Gemm::quantized(a, weights)));
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
-        let blocks = typed(blocks::make(variant, case, [a, b])?)?;
-        let gemm = if let [a, b] = &blocks[..] { gemm.block_scales(a, b) } else { gemm };
+        let blocks = blocks::make(variant, case, [a, b])?;
+        let gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
         let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply(gemm, d)).swap_operands(case.swap);
         let mut check = GemmCheck::of(&gemm)?;
         gemm.run_into(d)?;
@@ -207,17 +203,11 @@ impl<'a> Trial<'a> {
         let (operands, sizes) = (groups.call.pose([a, b]), list.matrix.reshape([count])?.typed()?);
 
         let weights = weights::make(variant, case, b)?;
-        let gemm = match &weights {
-            Some(weights) if groups.call == GroupedCall::MASKED => GroupedGemm::masked_quantized(a, weights, &sizes),
-            Some(weights) => GroupedGemm::forward_quantized(a, weights, &sizes),
-            None => groups.call.product(&operands, &sizes),
-        };
-        let gemm = gemm.family_of_values(test.family, self.arguments());
-        let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
-        let gemm = case.split.map_or(gemm, |parts| gemm.split(parts));
+        let mut gemm = groups.call.product(&operands, weights.as_ref(), &sizes);
+        gemm.given = self.forced(gemm.given);
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
-        let blocks = typed(blocks::make(variant, case, [a, b])?.map(|both| groups.call.pose(both.each_ref())))?;
-        let gemm = if let [a, b] = &blocks[..] { gemm.block_scales(a, b) } else { gemm };
+        let blocks = blocks::make(variant, case, [a, b])?.map(|both| groups.call.pose(both.each_ref()));
+        let gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
         let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply_to_groups(gemm, d));
         let gemm = groups.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows));
         let gemm = sums.as_ref().map_or(gemm, |sums| gemm.bias_gradient(sums));

@@ -34,9 +34,7 @@ impl Stream {
     /// The stream must belong to the primary context of `device`. It must outlive the result, its clones, its graphs,
     /// and every tensor that has been made or used on it.
     pub unsafe fn from_raw(device: &Device, stream: usize) -> Result<Self> {
-        if device.description().is_simulated {
-            return Err(Error::WrongDevice { what: "a CUDA stream", device: device.description().name.clone() });
-        }
+        device.require("a CUDA stream", !device.description().is_simulated)?;
         let queue = Queue { backend: device.backend().clone(), handle: Handle(stream), is_borrowed: true };
         Ok(Self::new(device.clone(), StreamState::new(Arc::new(queue))))
     }

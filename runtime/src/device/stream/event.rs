@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::device::backend::Handle;
 use crate::device::handle::Device;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// A point in a stream's work, made by [`Stream::event`](crate::Stream::event).
 #[derive(Debug)]
@@ -21,9 +21,7 @@ impl Event {
 
     /// Waits for both events, and gives the time from `start` to this one; zero if this one came first.
     pub fn since(&self, start: &Self) -> Result<Duration> {
-        if start.device != self.device {
-            return Err(Error::WrongDevice { what: "an event", device: self.device.description().name.clone() });
-        }
+        self.device.require("an event", start.device == self.device)?;
         self.device.backend().elapsed(start.handle, self.handle)
     }
 }

@@ -70,7 +70,7 @@ impl Stream {
     /// Makes later work on this stream wait for the work now queued on `other`. The host does not wait.
     pub fn wait_for(&self, other: &Self) -> Result<()> {
         refuse_if_capturing("make one stream wait for another")?;
-        self.require("the other stream", other.device == self.device)?;
+        self.device.require("the other stream", other.device == self.device)?;
         self.queue().backend.wait(self.queue().handle, other.queue().handle)
     }
 
@@ -166,11 +166,8 @@ impl Stream {
     pub(crate) fn counters(&self, count: usize) -> Result<Tensor<u8>> {
         let bytes = count * size_of::<u32>();
         if let Some(capture) = self.owners_capture()? {
-            return Tensor::prefix(
-                &self.device,
-                self.counters_of_capture(capture, bytes.max(USUAL_COUNTER_BYTES))?,
-                bytes,
-            );
+            let buffer = self.counters_of_capture(capture, bytes.max(USUAL_COUNTER_BYTES))?;
+            return Tensor::prefix(&self.device, buffer, bytes);
         }
         let mut counters = lock(&self.state.counters);
         if counters.as_ref().is_none_or(|buffer| buffer.bytes < bytes as u64) {
@@ -202,7 +199,7 @@ impl Stream {
         uses: &[&Tensor],
     ) -> Result<()> {
         let kernel = *function.kernel();
-        self.require("the plan or kernel", function.is_on(self.device.backend()))?;
+        self.device.require("the plan or kernel", function.is_on(self.device.backend()))?;
         if size_of_val(parameters) < kernel.parameter_bytes {
             let (wanted, given) = (kernel.parameter_bytes, size_of_val(parameters));
             let reason = format!("its parameter has {wanted} bytes, but {given} were given");
@@ -232,7 +229,7 @@ impl Stream {
 
     #[inline]
     pub(crate) fn submit(&self, command: &Command<&[u64]>, uses: &[&Tensor]) -> Result<()> {
-        self.require("a tensor", uses.iter().all(|tensor| *tensor.device() == self.device))?;
+        self.device.require("a tensor", uses.iter().all(|tensor| *tensor.device() == self.device))?;
         if Recording::with(&self.state, |recording| recording.push(command, uses.iter().map(|tensor| tensor.buffer())))?
             .is_some()
         {
@@ -248,14 +245,6 @@ impl Stream {
     fn reset_shared_scratch(&self) {
         let counters = lock(&self.state.counters);
         counters.iter().chain(self.state.faults.word.get()).for_each(|buffer| buffer.dependencies.clear());
-    }
-
-    #[inline]
-    fn require(&self, what: &'static str, is_on_this_device: bool) -> Result<()> {
-        if is_on_this_device {
-            return Ok(());
-        }
-        Err(Error::WrongDevice { what, device: self.device.description().name.clone() })
     }
 
     #[inline]

@@ -75,7 +75,7 @@ impl Choice {
     }
 }
 
-type Weighed = Estimate<Choice, Workload>;
+type Weighed = Estimate<WgradVariant>;
 
 /// Only the lowest tier of variants is modelled: Hopper's before portable ones, then fast or tf32 before promoted.
 pub(super) fn tier(variant: &WgradVariant) -> (bool, bool) {

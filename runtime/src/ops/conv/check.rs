@@ -27,13 +27,8 @@ impl ConvWgrad<'_> {
             return bad(name, format!("is {:?}, but must be a single value", scale.shape()));
         }
         let inputs = || NAMES.into_iter().zip([self.x, self.dy]).chain(scales());
-        let foreign = |what| Err(Error::WrongDevice { what, device: device.description().name.clone() });
-        if inputs().map(|(_, tensor)| tensor).chain([dw]).any(|tensor| tensor.device() != device) {
-            return foreign("a tensor");
-        }
-        if self.stream.is_some_and(|stream| stream.device() != device) {
-            return foreign("the stream");
-        }
+        device.require("a tensor", inputs().map(|(_, tensor)| tensor).chain([dw]).all(|it| it.device() == device))?;
+        device.require("the stream", self.stream.is_none_or(|stream| stream.device() == device))?;
         match inputs().find(|(_, tensor)| may_overlap(dw, tensor)) {
             Some((name, _)) => Err(Error::Overlap { kernel, written: "dW".to_owned(), other: name.to_owned() }),
             None => Ok(()),

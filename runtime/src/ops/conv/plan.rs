@@ -137,7 +137,7 @@ impl WgradPlan {
         if dw.is_empty() {
             return Ok(());
         }
-        let Some(tiles) = &self.tiles else { return self.sum.queue(&stream, dw, wgrad.scales, wgrad.accumulates, dw) };
+        let Some(tiles) = &self.tiles else { return self.sum.queue(&stream, dw, wgrad, dw) };
         if stream.device().description().is_simulated {
             stream.device().admit_work(self.simulated_work(tiles))?;
         }
@@ -146,6 +146,6 @@ impl WgradPlan {
         let copies = Copies::new(stream.device(), &self.packs, wgrad.images(), to + tiles.bytes() as u64)?;
         copies.queue(&stream, &uses)?;
         tiles.queue(&stream, &copies.operands, to, &uses)?;
-        self.sum.queue(&stream, workspace.as_any(), wgrad.scales, wgrad.accumulates, dw)
+        self.sum.queue(&stream, workspace.as_any(), wgrad, dw)
     }
 }

@@ -42,15 +42,11 @@ impl Search for WgradVariant {
         key::spell(problem)
     }
 
-    fn rank(
-        problem: &Problem,
-        device: &DeviceDescription,
-        variants: &'static [Self],
-    ) -> Vec<Estimate<Choice, Workload>> {
+    fn rank(problem: &Problem, device: &DeviceDescription, variants: &'static [Self]) -> Vec<Estimate<Self>> {
         candidates::rank(problem, device, variants)
     }
 
-    fn describe(estimate: &Estimate<Choice, Workload>) -> String {
+    fn describe(estimate: &Estimate<Self>) -> String {
         estimate.workload.describe(estimate.choice.parts)
     }
 

@@ -5,6 +5,7 @@ use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS};
 use tilewright_dsl::{Divisor, Plain};
 use tilewright_kernels::sum::{Job, WARPS, WIDE, sum_tiles};
 
+use super::ConvWgrad;
 use super::candidates::Choice;
 use super::problem::Problem;
 use crate::device::{Device, Function, Stream, Tensor};
@@ -68,14 +69,8 @@ impl Sum {
     }
 
     /// Queues the reduction of the partial sums at the start of `workspace` into `dw`.
-    pub fn queue(
-        &self,
-        stream: &Stream,
-        workspace: &Tensor,
-        scales: [Option<&Tensor>; 2],
-        accumulates: bool,
-        dw: &Tensor,
-    ) -> Result<()> {
+    pub fn queue(&self, stream: &Stream, workspace: &Tensor, wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Result<()> {
+        let ConvWgrad { scales, accumulates, .. } = *wgrad;
         let job = Job {
             from: workspace.address(),
             to: dw.address(),
@@ -86,12 +81,7 @@ impl Sum {
         };
         let (mut words, [of_x, of_dy]) = (Writer::new(0), scales.map(|scale| scale.unwrap_or(dw)));
         words.packed(job.as_halves());
-        stream.launch(
-            &self.function,
-            [self.blocks, 1, 1],
-            [32 * WARPS, 1, 1],
-            words.finish(),
-            &[workspace, dw, of_x, of_dy],
-        )
+        let uses = [workspace, dw, of_x, of_dy];
+        stream.launch(&self.function, [self.blocks, 1, 1], [32 * WARPS, 1, 1], words.finish(), &uses)
     }
 }

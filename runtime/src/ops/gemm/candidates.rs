@@ -4,7 +4,7 @@
 
 use crate::device::DeviceDescription;
 use crate::select::cost::{self, Store, Workload};
-use crate::select::{Requirements, Search};
+use crate::select::{Estimate, Requirements, Search};
 use crate::{Accumulation, DType, GemmVariant, GroupAxis, Order, ScaleBlock, TileSpec, WeightFormat};
 
 /// The layouts in which TMA can access a matrix without a copy.
@@ -78,7 +78,7 @@ impl Problem {
 
     /// Keeps the variants of the lowest [`tier`] that copy the fewest operands, as a copy costs more than a better tile
     /// gains. Among them it prefers fast fp8 accumulation.
-    fn worth_weighing<'a>(&self, variants: impl Iterator<Item = &'a GemmVariant>) -> Vec<&'a GemmVariant> {
+    fn worth_weighing(&self, variants: impl Iterator<Item = &'static GemmVariant>) -> Vec<&'static GemmVariant> {
         let (mut best, mut kept) = (None, Vec::with_capacity(32));
         for variant in variants {
             let copies =
@@ -130,21 +130,21 @@ pub(super) fn tier(variant: &GemmVariant) -> (bool, bool) {
 
 /// A GEMM candidate: a variant, whether the operands are swapped, and the number of K-splits.
 #[derive(Clone, Copy, Debug)]
-pub struct Choice<'a> {
-    pub variant: &'a GemmVariant,
+pub struct Choice {
+    pub variant: &'static GemmVariant,
     pub transposed: bool,
     pub split: u32,
 }
 
-impl PartialEq for Choice<'_> {
+impl PartialEq for Choice {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self.variant, other.variant) && (self.transposed, self.split) == (other.transposed, other.split)
     }
 }
 
 /// A variant and operand order that are worth modelling, before the number of K-splits is chosen.
-pub(super) struct Contender<'a> {
-    variant: &'a GemmVariant,
+pub(super) struct Contender {
+    variant: &'static GemmVariant,
     transposed: bool,
     /// The time of the operand copies that precede the kernel, and of any per-column block scales.
     extra_us: f64,
@@ -152,8 +152,8 @@ pub(super) struct Contender<'a> {
     workload: Workload<'static>,
 }
 
-impl<'a> Contender<'a> {
-    pub fn choice(&self, split: u32) -> Choice<'a> {
+impl Contender {
+    pub fn choice(&self, split: u32) -> Choice {
         Choice { variant: self.variant, transposed: self.transposed, split }
     }
 
@@ -168,41 +168,27 @@ impl<'a> Contender<'a> {
     }
 }
 
-/// The fastest of `variants` that has the problem's types and runs on the device. The first wins a tie.
-pub(super) fn select<'a>(
+/// Every candidate among `variants`, with its modelled time.
+pub(super) fn estimates(
     problem: &Problem,
     device: &DeviceDescription,
-    variants: &'a [GemmVariant],
-) -> Option<Choice<'a>> {
-    let mut best: Option<(f64, Choice<'a>)> = None;
-    weigh(problem, device, variants, |us, choice, _| {
-        if best.is_none_or(|(least, _)| us < least) {
-            best = Some((us, choice));
-        }
-    });
-    best.map(|(_, choice)| choice)
-}
-
-/// Calls `visit` with each candidate's modelled time, the candidate, and its workload.
-pub(super) fn weigh<'a>(
-    problem: &Problem,
-    device: &DeviceDescription,
-    variants: &'a [GemmVariant],
-    mut visit: impl FnMut(f64, Choice<'a>, &Workload<'static>),
-) {
-    for contender in contenders(problem, device, variants) {
-        let Contender { extra_us, resident, workload, .. } = &contender;
-        workload.weigh_splits(*resident, problem.split, |split, us| {
-            visit(extra_us + us, contender.choice(split), workload);
+    variants: &'static [GemmVariant],
+) -> Vec<Estimate<GemmVariant>> {
+    let mut estimates = Vec::new();
+    for contender @ Contender { extra_us, resident, workload, .. } in contenders(problem, device, variants) {
+        workload.weigh_splits(resident, problem.split, |split, us| {
+            let choice = contender.choice(split);
+            estimates.push(Estimate { choice, workload: (workload, resident), us: extra_us + us });
         });
     }
+    estimates
 }
 
-pub(super) fn contenders<'a>(
+pub(super) fn contenders(
     problem: &Problem,
     device: &DeviceDescription,
-    variants: &'a [GemmVariant],
-) -> Vec<Contender<'a>> {
+    variants: &'static [GemmVariant],
+) -> Vec<Contender> {
     let mut contenders = Vec::with_capacity(variants.len().min(32));
     for (transposed, form) in problem.forms() {
         let requirements = form.requirements();
@@ -236,22 +222,22 @@ pub(super) fn contenders<'a>(
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
     const ROWS: Reach = Reach { row_major: true, col_major: false };
     const COLS: Reach = Reach { row_major: false, col_major: true };
 
-    fn choose(shape: [usize; 3], dtype: DType, accumulation: Accumulation, reach: [Reach; 3]) -> Choice<'static> {
-        let inputs = (dtype, dtype);
-        let problem = Problem {
+    /// One GEMM with no options, a column-major B and a bf16 output.
+    pub fn plain(shape: [usize; 3], input: DType, accumulation: Accumulation) -> Problem {
+        Problem {
             shape,
             planes: [1; 3],
             fuses: false,
-            inputs,
+            inputs: (input, input),
             output: DType::BF16,
             accumulation,
-            reach,
+            reach: [ROWS, COLS, ROWS],
             swap: None,
             split: None,
             portable: false,
@@ -259,8 +245,16 @@ mod tests {
             is_plain: true,
             blocks: None,
             weights: None,
-        };
-        select(&problem, &DeviceDescription::h100(), crate::gemm_variants()).unwrap()
+        }
+    }
+
+    /// The choice among the stock variants, with every candidate modelled.
+    pub fn exhaustive(problem: &Problem, device: &DeviceDescription) -> Choice {
+        GemmVariant::rank(problem, device, crate::gemm_variants())[0].choice
+    }
+
+    fn choose(shape: [usize; 3], dtype: DType, accumulation: Accumulation, reach: [Reach; 3]) -> Choice {
+        exhaustive(&Problem { reach, ..plain(shape, dtype, accumulation) }, &DeviceDescription::h100())
     }
 
     #[test]
@@ -292,24 +286,9 @@ mod tests {
         let ampere = DeviceDescription { compute_capability: (8, 6), ..DeviceDescription::h100() };
         for &GemmVariant { inputs, accumulation, .. } in crate::gemm_variants() {
             let is_portable = |device, portable| {
-                let (shape, output, reach) = ([300; 3], DType::F32, [ROWS, COLS, ROWS]);
-                let problem = Problem {
-                    shape,
-                    planes: [1; 3],
-                    fuses: false,
-                    inputs,
-                    output,
-                    accumulation,
-                    reach,
-                    swap: None,
-                    split: None,
-                    portable,
-                    groups: None,
-                    is_plain: true,
-                    blocks: None,
-                    weights: None,
-                };
-                let variant = select(&problem, device, crate::gemm_variants()).unwrap().variant;
+                let problem =
+                    Problem { inputs, output: DType::F32, portable, ..plain([300; 3], inputs.0, accumulation) };
+                let variant = exhaustive(&problem, device).variant;
                 assert_eq!(variant.accumulation == Accumulation::Tf32, accumulation == Accumulation::Tf32);
                 variant.tile.is_portable()
             };

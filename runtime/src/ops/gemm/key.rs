@@ -4,7 +4,7 @@ use super::candidates::{Choice, Problem, Reach};
 use crate::Accumulation;
 use crate::select::timings::{Label, Timed};
 
-impl Timed for Choice<'static> {
+impl Timed for Choice {
     fn label(&self) -> Label {
         let Self { variant, transposed: swapped, split } = *self;
         Label { variant: variant.name, compiled: variant.compiled, swapped, split, cut: String::new() }

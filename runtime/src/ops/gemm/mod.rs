@@ -139,11 +139,7 @@ impl<'a> Gemm<'a> {
 
     /// Chooses among the variants of a `gemm!`, and gives its epilogue these arguments.
     pub fn family<F: GemmFamily>(self, arguments: impl Arguments<'a, F::Arguments>) -> Self {
-        self.family_of_values(Family::of::<F>(), arguments.values())
-    }
-
-    pub(crate) fn family_of_values(self, family: Family, arguments: Values<'a>) -> Self {
-        Self { family, arguments, ..self }
+        Self { family: Family::of::<F>(), arguments: arguments.values(), ..self }
     }
 
     /// Queues the work on `stream`.
@@ -214,15 +210,6 @@ impl<'a> Gemm<'a> {
 
     pub(crate) fn stream(&self) -> Cow<'a, Stream> {
         self.stream.map_or_else(|| Cow::Owned(self.a.device().stream()), Cow::Borrowed)
-    }
-
-    /// A and B, the accumulation mode and the options: all that the reference needs of a stock GEMM.
-    pub(crate) fn parts(&self) -> ([&'a Tensor; 2], Accumulation, &Options<'a>) {
-        ([self.a, self.b], self.accumulation, &self.options)
-    }
-
-    pub(crate) fn grouping(&self) -> Option<Grouping<'a>> {
-        self.groups
     }
 
     /// The kinds of the five parameters before the epilogue's (A, B, D and two scales), with default layouts.

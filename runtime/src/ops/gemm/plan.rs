@@ -91,7 +91,7 @@ pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
 }
 
 /// Why D is stored without TMA, if it is. `None` for a portable kernel or a reduction kernel, which never use TMA.
-pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, uses_reduction_kernel: bool) -> Option<Obstacle> {
+pub(super) fn strided_store(d: &Tensor, choice: Choice, uses_reduction_kernel: bool) -> Option<Obstacle> {
     let order = orders(choice.variant, choice.transposed)[2];
     let (tile, other) = (choice.variant.tile, if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor });
     let is_transposed = || {
@@ -103,7 +103,7 @@ pub(super) fn strided_store(d: &Tensor, choice: Choice<'_>, uses_reduction_kerne
 }
 
 impl GemmPlan {
-    pub(super) fn new(gemm: &Gemm<'_>, problem: &Problem, choice: Choice<'static>, d: &Tensor) -> Result<Self> {
+    pub(super) fn new(gemm: &Gemm<'_>, problem: &Problem, choice: Choice, d: &Tensor) -> Result<Self> {
         let (Choice { variant, transposed, split }, device) = (choice, gemm.a.device());
         let function = device.function(variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?)?;
         let orders = orders(variant, transposed);

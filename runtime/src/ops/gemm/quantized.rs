@@ -22,10 +22,6 @@ impl<'a> Gemm<'a> {
         Self { weights: Some(weights), family: Family::stock_quantized(false), ..Self::new(a, &weights.outlines()[1]) }
     }
 
-    pub(crate) fn weights(&self) -> Option<&'a QuantizedWeights> {
-        self.weights
-    }
-
     pub(super) fn format(&self) -> Option<WeightFormat> {
         self.weights.map(QuantizedWeights::format)
     }

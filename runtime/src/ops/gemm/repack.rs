@@ -1,7 +1,6 @@
 //! Copies into workspace the operands that a variant cannot read in place.
 
 use tilewright_dsl::Kernel;
-use tilewright_dsl::parameter::Parameters;
 use tilewright_dsl::tile::is_padded_along_k;
 use tilewright_kernels::repack::{SIDE, THREADS, repack};
 use tilewright_kernels::transpose::{self, SIDE_BYTES, transpose_bytes, transpose_groups};
@@ -150,11 +149,9 @@ where
         let what = format!("an operand of {pitch} rows and {cols} columns, once its groups are padded,");
         return Err(Error::TooLarge { what, limit: format!("2^31 rows, and 2^30 tiles of {side}x{side}") });
     }
-    let mut call = Call::new(<transpose_groups<Bits>>::NAME, &[]);
     let [cols, row_stride, col_stride, pitch] = [cols, row_stride, col_stride, pitch].map(|it| Value::Word(it as u64));
     let values = [Value::Tensor(from), Value::Tensor(to), cols, row_stride, col_stride, pitch];
-    call.extend(<transpose_groups<Bits> as Kernel>::Parameters::KINDS, &values);
-    call.add_groups(groups);
+    let call = Call::grouped::<transpose_groups<Bits>>(&values, groups);
     let blocks = squares.min(TRANSPOSING_BLOCKS * device.description().sm_count as usize) as u32;
     call.launch(stream, &device.function_of::<transpose_groups<Bits>>()?, Grid::new([blocks], [transpose::THREADS]))
 }

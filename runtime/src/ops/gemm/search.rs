@@ -4,7 +4,7 @@ use super::candidates::{self, Choice, Problem};
 use super::{key, shortlist};
 use crate::device::DeviceDescription;
 use crate::error::Error;
-use crate::select::cost::{self, Workload};
+use crate::select::cost::Workload;
 use crate::select::{Capabilities, ChoiceCache, Estimate, Requirements, Search};
 use crate::{Accumulation, GemmVariant, GroupAxis};
 
@@ -13,7 +13,7 @@ type Placed = (Workload<'static>, u32);
 
 impl Search for GemmVariant {
     type Problem = Problem;
-    type Choice = Choice<'static>;
+    type Choice = Choice;
     type Workload = Placed;
 
     const OPERANDS: &str = "A and B";
@@ -24,12 +24,12 @@ impl Search for GemmVariant {
         Capabilities { name, inputs, accumulation, groups, tile, compiled }
     }
 
-    fn variant_of(choice: &Choice<'static>) -> &'static Self {
+    fn variant_of(choice: &Choice) -> &'static Self {
         choice.variant
     }
 
-    fn cache() -> &'static ChoiceCache<Problem, Choice<'static>> {
-        static CACHE: ChoiceCache<Problem, Choice<'static>> = ChoiceCache::new();
+    fn cache() -> &'static ChoiceCache<Problem, Choice> {
+        static CACHE: ChoiceCache<Problem, Choice> = ChoiceCache::new();
         &CACHE
     }
 
@@ -50,33 +50,22 @@ impl Search for GemmVariant {
         key::spell(problem)
     }
 
-    fn rank(
-        problem: &Problem,
-        device: &DeviceDescription,
-        variants: &'static [Self],
-    ) -> Vec<Estimate<Choice<'static>, Placed>> {
-        let mut ranked = Vec::new();
-        candidates::weigh(problem, device, variants, |us, choice, workload| {
-            ranked.push(Estimate {
-                choice,
-                workload: (*workload, cost::resident_clusters(device, choice.variant.tile)),
-                us,
-            });
-        });
+    fn rank(problem: &Problem, device: &DeviceDescription, variants: &'static [Self]) -> Vec<Estimate<Self>> {
+        let mut ranked = candidates::estimates(problem, device, variants);
         // The sort is stable, so the first of equals wins, as in `shortlist::select`.
         ranked.sort_by(|a, b| a.us.total_cmp(&b.us));
         ranked
     }
 
-    fn best(problem: &Problem, device: &DeviceDescription, variants: &'static [Self]) -> Option<Choice<'static>> {
+    fn best(problem: &Problem, device: &DeviceDescription, variants: &'static [Self]) -> Option<Choice> {
         shortlist::select(problem, device, variants)
     }
 
-    fn describe(Estimate { choice, workload: (workload, resident), .. }: &Estimate<Choice<'static>, Placed>) -> String {
+    fn describe(Estimate { choice, workload: (workload, resident), .. }: &Estimate<Self>) -> String {
         workload.describe(*resident, choice.split)
     }
 
-    fn padding(problem: &Problem, choice: &Choice<'static>, _: &Placed) -> Option<String> {
+    fn padding(problem: &Problem, choice: &Choice, _: &Placed) -> Option<String> {
         let (tile, [m, n, _]) = (choice.variant.tile, problem.shape);
         let mut steps = [tile.rows * tile.cluster[0], tile.cols * tile.cluster[1]].map(|step| step as usize);
         if problem.groups == Some(GroupAxis::M) {

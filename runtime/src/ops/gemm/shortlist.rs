@@ -4,15 +4,16 @@ use super::candidates::{self, Choice, Problem};
 use crate::GemmVariant;
 use crate::device::DeviceDescription;
 
-/// Returns the same choice as the exhaustive [`candidates::select`].
-pub(super) fn select<'a>(
+/// The fastest of [`candidates::estimates`]. The first wins a tie.
+pub(super) fn select(
     problem: &Problem,
     device: &DeviceDescription,
-    variants: &'a [GemmVariant],
-) -> Option<Choice<'a>> {
+    variants: &'static [GemmVariant],
+) -> Option<Choice> {
     // With the number of K-splits fixed, computing the bounds costs as much as the exhaustive search.
     if problem.split.is_some() {
-        return candidates::select(problem, device, variants);
+        let estimates = candidates::estimates(problem, device, variants);
+        return estimates.iter().min_by(|a, b| a.us.total_cmp(&b.us)).map(|estimate| estimate.choice);
     }
     let contenders = candidates::contenders(problem, device, variants);
     let mut bounds = Vec::with_capacity(8 * contenders.len());
@@ -42,8 +43,10 @@ pub(super) fn select<'a>(
 #[cfg(test)]
 mod tests {
     use super::candidates::Reach;
+    use super::candidates::tests::{exhaustive, plain};
     use super::*;
     use crate::ops::stock::gemm_variants;
+    use crate::select::Estimate;
     use crate::{Accumulation, DType};
 
     /// Typical, empty and oversized GEMMs, each plain and with other settings, on four GPUs and one of 3 SMs.
@@ -67,22 +70,7 @@ mod tests {
         let extremes = extremes.map(|shape| (shape, DType::BF16, Accumulation::Promoted));
         let reach = |bits: usize| Reach { row_major: bits & 1 != 0, col_major: bits & 2 != 0 };
         for (at, (shape, input, accumulation)) in usual.chain(odd).chain(extremes).enumerate() {
-            let plain = Problem {
-                shape,
-                planes: [1; 3],
-                fuses: false,
-                inputs: (input, input),
-                output: DType::BF16,
-                accumulation,
-                reach: [1, 2, 1].map(reach),
-                swap: None,
-                split: None,
-                portable: false,
-                groups: None,
-                is_plain: true,
-                blocks: None,
-                weights: None,
-            };
+            let plain = plain(shape, input, accumulation);
             let other = Problem {
                 planes: [1 + at % 7; 3],
                 fuses: at % 3 == 0,
@@ -101,8 +89,7 @@ mod tests {
     #[test]
     fn the_choice_is_the_exhaustive_one() {
         for_each_problem(|problem, card| {
-            let exhaustive = candidates::select(problem, card, gemm_variants());
-            assert!(exhaustive.is_some() && select(problem, card, gemm_variants()) == exhaustive, "{problem:?}");
+            assert_eq!(select(problem, card, gemm_variants()), Some(exhaustive(problem, card)), "{problem:?}");
         });
     }
 
@@ -113,12 +100,11 @@ mod tests {
             for contender in candidates::contenders(problem, card, gemm_variants()) {
                 contender.bound_splits(|split, floor_us| bounds.push((floor_us, contender.choice(split))));
             }
-            let mut bounds = bounds.into_iter();
-            candidates::weigh(problem, card, gemm_variants(), |us, choice, _| {
-                let (floor_us, bounded) = bounds.next().unwrap();
+            let estimates = candidates::estimates(problem, card, gemm_variants());
+            assert_eq!(bounds.len(), estimates.len());
+            for ((floor_us, bounded), Estimate { choice, us, .. }) in bounds.into_iter().zip(estimates) {
                 assert!(bounded == choice && floor_us <= us, "{floor_us} > {us} for {problem:?} on {}", card.name);
-            });
-            assert!(bounds.next().is_none());
+            }
         });
     }
 }

@@ -9,7 +9,7 @@ use tilewright_kernels::quantize::tile::{SIDE, Source};
 use super::kernels::{self, INPUTS, count_blocks, is_aligned, strides_bytes};
 use super::quantized::Form;
 use super::quantizer::shared_amax;
-use super::{BlockScaling, CurrentScaling, Ledger, Prelude, Quantized, Quantizer, Recipe, Role, Scaled};
+use super::{BlockScaling, Copies, CurrentScaling, Ledger, Prelude, Quantized, Quantizer, Recipe, Role, Scaled};
 use crate::collective::Reduction;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
@@ -23,6 +23,12 @@ const BAND: usize = 8;
 const STANDBY_BLOCKS: usize = 128;
 
 impl Quantizer {
+    /// As [`quantize_into`](Self::quantize_into), into new memory.
+    pub fn quantize<T>(&self, x: &Tensor<T>, copies: Copies) -> Result<Quantized> {
+        let to = self.allocate(x.shape(), copies)?;
+        self.quantize_into(x, &to).map(|()| to)
+    }
+
     /// Quantises `x`, which is `f32`, `f16` or `bf16` with any strides, into copies from [`allocate`](Self::allocate).
     ///
     /// It neither allocates nor waits, and can be captured in a graph. It is fast if rows or columns are contiguous, and

@@ -86,7 +86,7 @@ impl Factors {
 
     pub(super) fn fill(&self, both: [&Scaled; 2], stream: &Stream) -> Result<()> {
         let mut emulated = both.into_iter().zip(&self.operands).filter(|(scaled, _)| scaled.is_emulated());
-        emulated.try_for_each(|(scaled, to)| scaled.widen_into(stream, to))
+        emulated.try_for_each(|(scaled, to)| scaled.queue_widening(stream, to, false))
     }
 
     /// Transposes one operand, with its block scales.

@@ -33,10 +33,6 @@ pub(super) fn casts() -> [[PerArch; 3]; 4] {
     table!(PER_TENSOR, PER_BLOCK, MX, NV)
 }
 
-pub(super) fn update() -> PerArch {
-    PerArch::of::<update_scales>()
-}
-
 /// The dequantising kernel, for each kind of scale. The first two kinds share one.
 pub(super) fn widenings() -> [PerArch; 4] {
     let per_block = PerArch::of::<widen_scaled<PER_BLOCK>>();
@@ -46,7 +42,7 @@ pub(super) fn widenings() -> [PerArch; 4] {
 /// Every quantising and dequantising kernel.
 pub(crate) fn quantizing_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
     let (casts, widenings) = (casts().into_iter().flatten(), widenings().into_iter().skip(1));
-    let twice = amax().into_iter().chain(casts).chain([update()]).chain(widenings);
+    let twice = amax().into_iter().chain(casts).chain([PerArch::of::<update_scales>()]).chain(widenings);
     twice.flat_map(PerArch::both).chain([cut_groups::compiled()])
 }
 

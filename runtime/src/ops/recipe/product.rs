@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::Scaled;
 use super::factors::Factors;
+use super::{Pass, Scaled};
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::launch::may_overlap;
@@ -23,7 +23,8 @@ use crate::{Accumulation, Element, GemmVariant};
 #[must_use = "nothing is computed until `run`, `run_into` or `launch`"]
 pub struct ScaledGemm<'a> {
     both: [&'a Scaled; 2],
-    groups: Groups<'a>,
+    /// The pass of a grouped GEMM, and its sizes.
+    groups: Option<(Pass, &'a Tensor<i32>)>,
     has_whole_transforms: bool,
     bias: Option<&'a Tensor>,
     plus: Option<(f32, &'a Tensor)>,
@@ -32,13 +33,6 @@ pub struct ScaledGemm<'a> {
     portable: bool,
     spare_sms: u32,
     stream: Option<&'a Stream>,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Groups<'a> {
-    None,
-    Rows(&'a Tensor<i32>),
-    Sums(&'a Tensor<i32>),
 }
 
 /// A [`GemmPlan`], and the dequantisation to bf16 that precedes it under an emulated recipe.
@@ -66,52 +60,17 @@ impl ScaledPlan {
     }
 }
 
-/// Runs `$call` on the dense or grouped GEMM of `$factors`. The two have the same methods, and no common trait.
-macro_rules! on_product {
-    ($self:ident, $factors:expr, $stream:expr, |$gemm:ident| $call:expr) => {{
-        let Factors { operands: [a, b], scales, blocks } = $factors;
-        macro_rules! finish {
-            ($product:expr) => {{
-                let product = $product.accumulation($self.accumulation).portable($self.portable).on($stream);
-                let product = scales.as_ref().map_or(product, |[a, b]| product.scales(a, b));
-                let product = $self.bias.map_or(product, |bias| product.bias(bias));
-                let $gemm = blocks.as_ref().map_or(product, |[a, b]| product.block_scales(a, b));
-                $call
-            }};
-        }
-        match $self.groups {
-            Groups::None => finish!(
-                $self
-                    .plus
-                    .iter()
-                    .fold(Gemm::new(a, b).spare_sms($self.spare_sms), |gemm, &(beta, c)| gemm.plus(beta, c))
-            ),
-            Groups::Rows(sizes) => finish!(GroupedGemm::forward(a, b, sizes).add_to_output($self.adds)),
-            Groups::Sums(sizes) => finish!(
-                match &$self.both[0].padding {
-                    Some(groups) => GroupedGemm::wgrad(a, b, &groups.padded_sizes)
-                        .padded()
-                        .expected_rows(groups.rows.div_ceil(groups.count())),
-                    None => GroupedGemm::wgrad(a, b, sizes),
-                }
-                .add_to_output($self.adds)
-            ),
-        }
-    }};
-}
-
 impl<'a> ScaledGemm<'a> {
     /// Creates a GEMM with promoted accumulation, on the default stream of A's device.
     pub fn new(a: &'a Scaled, b: &'a Scaled) -> Self {
-        let accumulation = Accumulation::default();
         Self {
             both: [a, b],
-            groups: Groups::None,
+            groups: None,
             has_whole_transforms: false,
             bias: None,
             plus: None,
             adds: false,
-            accumulation,
+            accumulation: Accumulation::default(),
             portable: false,
             spare_sms: 0,
             stream: None,
@@ -120,14 +79,14 @@ impl<'a> ScaledGemm<'a> {
 
     /// Groups partition the rows of A\[T, K\] and D\[T, N\], and each has its own B\[G, N, K\]: MoE fprop and dgrad.
     pub fn grouped_rows(self, sizes: &'a Tensor<i32>) -> Self {
-        Self { groups: Groups::Rows(sizes), ..self }
+        Self { groups: Some((Pass::Fprop, sizes)), ..self }
     }
 
     /// Groups partition the reduction axis of A\[N, T\] and B\[K, T\], and each has its own D\[G, N, K\]: MoE wgrad.
     ///
     /// NVFP4's Hadamard transform mixes 16 tokens at a time, so it also needs [`Self::sizes_are_multiples_of_16`].
     pub fn grouped_sums(self, sizes: &'a Tensor<i32>) -> Self {
-        Self { groups: Groups::Sums(sizes), ..self }
+        Self { groups: Some((Pass::Wgrad, sizes)), ..self }
     }
 
     /// Promises that every group's size is a multiple of 16. The sizes are on the device, so this is not checked.
@@ -175,7 +134,7 @@ impl<'a> ScaledGemm<'a> {
         let stream = self.stream();
         let factors = self.factors(None, &stream)?;
         factors.fill(self.both, &stream)?;
-        on_product!(self, &self.posed(factors), &stream, |gemm| gemm.run())
+        self.lower(factors, &stream, |dense| dense.run(), |grouped| grouped.run())
     }
 
     /// Queues the GEMM into `d`, which must not overlap an input.
@@ -186,9 +145,9 @@ impl<'a> ScaledGemm<'a> {
     /// Chooses and loads the kernels for the GEMM into `d`, and runs nothing.
     pub fn plan<D>(&self, d: &Tensor<D>) -> Result<ScaledPlan> {
         let (stream, [a, b]) = (self.stream(), self.both);
-        let plan =
-            on_product!(self, &self.posed(self.factors(Some(d.as_any()), &stream)?), &stream, |gemm| gemm.plan(d))?;
-        self.both.into_iter().filter(|scaled| scaled.is_emulated()).try_for_each(Scaled::load_widening)?;
+        let factors = self.factors(Some(d.as_any()), &stream)?;
+        let plan = self.lower(factors, &stream, |dense| dense.plan(d), |grouped| grouped.plan(d))?;
+        self.both.into_iter().filter(|scaled| scaled.is_emulated()).try_for_each(|it| it.widening(false).map(drop))?;
         Ok(ScaledPlan { plan, widened_bytes: a.widened_bytes() + b.widened_bytes(), is_emulated: a.is_emulated() })
     }
 
@@ -197,20 +156,41 @@ impl<'a> ScaledGemm<'a> {
         let stream = self.stream();
         let factors = self.factors(Some(d.as_any()), &stream)?;
         factors.fill(self.both, &stream)?;
-        on_product!(self, &self.posed(factors), &stream, |gemm| gemm.launch(&plan.plan, d))
+        self.lower(factors, &stream, |dense| dense.launch(&plan.plan, d), |grouped| grouped.launch(&plan.plan, d))
     }
 
     fn stream(&self) -> Cow<'a, Stream> {
         self.stream.map_or_else(|| Cow::Owned(self.both[0].data.device().stream()), Cow::Borrowed)
     }
 
-    /// Transposes the K-last operands into the axis order that the dense or grouped GEMM takes.
-    fn posed(&self, factors: Factors) -> Factors {
-        match self.groups {
-            Groups::None => factors.transposed(1),
-            Groups::Rows(_) => factors,
-            Groups::Sums(_) => factors.transposed(0).transposed(1),
-        }
+    /// Passes the equivalent GEMM of `factors`, which have K as their last axis, to `dense` or to `grouped`.
+    fn lower<R>(
+        &self,
+        factors: Factors,
+        stream: &Stream,
+        dense: impl FnOnce(Gemm<'_>) -> R,
+        grouped: impl FnOnce(GroupedGemm<'_>) -> R,
+    ) -> R {
+        let Factors { operands: [a, b], scales, blocks } = &match self.groups {
+            None => factors.transposed(1),
+            Some((Pass::Wgrad, _)) => factors.transposed(0).transposed(1),
+            Some(_) => factors,
+        };
+        let mut gemm = Gemm::new(a, b).accumulation(self.accumulation).portable(self.portable).on(stream);
+        gemm.options.bias = self.bias;
+        let Some((pass, sizes)) = self.groups else {
+            let gemm = self.plus.map_or(gemm, |(beta, c)| gemm.plus(beta, c)).spare_sms(self.spare_sms);
+            let gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
+            return dense(blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)));
+        };
+        let gemm = match self.both[0].padding.as_ref().filter(|_| pass == Pass::Wgrad) {
+            Some(groups) => GroupedGemm::new(pass, gemm, &groups.padded_sizes)
+                .padded()
+                .expected_rows(groups.rows.div_ceil(groups.count())),
+            None => GroupedGemm::new(pass, gemm, sizes),
+        };
+        let gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b)).add_to_output(self.adds);
+        grouped(blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)))
     }
 
     /// Checks the arguments and returns the operands. Any bf16 copies are not filled until `Factors::fill`.
@@ -219,19 +199,15 @@ impl<'a> ScaledGemm<'a> {
             Err(Error::BadArgument { kernel: "ScaledGemm", argument: argument.to_owned(), reason: reason.to_owned() })
         };
         let has_whole_transforms = self.has_whole_transforms || self.both[0].padding.is_some();
-        if matches!(self.groups, Groups::Sums(_)) && self.both[0].is_transformed && !has_whole_transforms {
+        if matches!(self.groups, Some((Pass::Wgrad, _))) && self.both[0].is_transformed && !has_whole_transforms {
             let reason = "must be multiples of 16, as the Hadamard transform mixes 16 tokens at a time; pad them and call \
                 `sizes_are_multiples_of_16`, or turn the transform off";
             return refuse("the sizes", reason);
         }
-        match self.groups {
-            Groups::None if self.adds => {
-                return refuse("the output", "accumulates only with groups; use `plus`");
-            }
-            Groups::Rows(_) | Groups::Sums(_) if self.plus.is_some() => {
-                return refuse("C", "cannot be added in a grouped GEMM; for a grouped wgrad, use `add_to_output`");
-            }
-            _ => {}
+        if self.groups.is_none() && self.adds {
+            return refuse("the output", "accumulates only with groups; use `plus`");
+        } else if self.groups.is_some() && self.plus.is_some() {
+            return refuse("C", "cannot be added in a grouped GEMM; for a grouped wgrad, use `add_to_output`");
         }
         for (scaled, name) in self.both.into_iter().zip(["A", "B"]) {
             if d.is_some_and(|d| scaled.tensors().any(|tensor| tensor.device() == d.device() && may_overlap(d, tensor)))

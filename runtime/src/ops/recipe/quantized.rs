@@ -1,6 +1,6 @@
 //! The copies that a quantiser makes of a tensor, and their layout in memory.
 
-use super::{Recipe, Role, RowGroups, Scaled, Scales};
+use super::{Quantizer, Recipe, Role, RowGroups, Scaled, Scales};
 use crate::DType;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
@@ -26,13 +26,6 @@ pub struct Quantized {
     pub(super) form: Form,
     /// The number of per-tensor scales, and whether the rows are divided into groups.
     pub(super) groups: (usize, bool),
-}
-
-/// Groups that each have their own scale: the groups of `rows`, or else the matrices of a batch.
-#[derive(Clone, Copy)]
-pub(super) struct Grouped<'a> {
-    pub count: usize,
-    pub rows: Option<&'a RowGroups>,
 }
 
 /// The properties of a recipe and a role that decide the types and shapes of the copies.
@@ -67,14 +60,24 @@ impl Quantized {
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
+}
 
-    pub(super) fn lay_out(
-        memory: Memory<'_>,
-        form: Form,
-        shape: &[usize],
-        grouped: Option<Grouped<'_>>,
-        copies: Copies,
-    ) -> Result<Self> {
+impl Quantizer {
+    /// Allocates the copies of a tensor \[R, C\] or \[G, R, C\]. A per-tensor scale covers all G matrices.
+    pub fn allocate(&self, shape: &[usize], copies: Copies) -> Result<Quantized> {
+        self.lay_out(Memory::New { stream: &self.stream, zeroes_padding: self.zeroes_padding }, shape, copies)
+    }
+
+    /// Rebuilds one copy of a tensor of `shape` from the whole allocations behind its [`Scaled::tensors`]. An fp8 buffer
+    /// may be given as `u8`.
+    #[doc(hidden)]
+    pub fn adopt(&self, shape: &[usize], copy: Copies, buffers: &[Tensor]) -> Result<Scaled> {
+        let [rowwise, columnwise] = self.lay_out(Memory::Given(buffers), shape, copy)?.copies;
+        Ok(rowwise.or(columnwise).expect("there is at least one copy"))
+    }
+
+    fn lay_out(&self, memory: Memory<'_>, shape: &[usize], copies: Copies) -> Result<Quantized> {
+        let form = Form::of(self.recipe, self.role);
         let (planes, rows, cols) = match *shape {
             [rows, cols] => (None, rows, cols),
             [planes, rows, cols] => (Some(planes), rows, cols),
@@ -84,7 +87,8 @@ impl Quantized {
             }
         };
         super::kernels::check_extents(shape)?;
-        let (groups, row_groups) = (grouped.map(|it| it.count), grouped.and_then(|it| it.rows));
+        // The groups that each have their own scale are those of the rows, or else the matrices of a batch.
+        let (groups, row_groups) = (self.groups, self.groups.and(self.rows.as_ref()));
         let fits = match row_groups {
             Some(it) => {
                 planes.is_none() && (it.rows, Some(it.count())) == (rows, groups) && form.blocks != Blocks::Squares
@@ -105,7 +109,7 @@ impl Quantized {
         });
         let [rowwise, columnwise] = [rowwise, columnwise].map(Option::transpose);
         let groups = (groups.unwrap_or(1), row_groups.is_some());
-        Ok(Self { copies: [rowwise?, columnwise?], shape: shape.to_vec(), form, groups })
+        Ok(Quantized { copies: [rowwise?, columnwise?], shape: shape.to_vec(), form, groups })
     }
 }
 
@@ -153,7 +157,7 @@ impl Form {
 
 /// Where the buffers of a quantised tensor come from.
 #[derive(Clone, Copy)]
-pub(super) enum Memory<'a> {
+enum Memory<'a> {
     New {
         stream: &'a Stream,
         zeroes_padding: bool,

@@ -1,7 +1,5 @@
 //! Groups of rows, such as each expert's tokens, that are quantised independently.
 
-use tilewright_dsl::Kernel;
-use tilewright_dsl::parameter::Parameters;
 use tilewright_kernels::quantize::pieces::{Piece, cut_groups};
 use tilewright_kernels::quantize::tile::{SIDE, THREADS};
 
@@ -53,11 +51,9 @@ impl RowGroups {
         let words = signed.reinterpret(DType::U32, signed.shape(), [1], 0)?;
         let (table, padded) = (words.narrow(0, ..table_words)?, words.narrow(0, table_words..)?);
 
-        let mut call = Call::new(cut_groups::NAME, &[]);
         let [of_table, of_sizes, of_rows] = [pieces, count, rows].map(|it| Value::Word(it as u64));
         let values = [Value::Tensor(&table), Value::Tensor(&padded), of_table, of_sizes, of_rows];
-        call.extend(<cut_groups as Kernel>::Parameters::KINDS, &values);
-        call.add_groups(Grouping::of_rows(sizes.as_any(), GroupAxis::M, rows));
+        let call = Call::grouped::<cut_groups>(&values, Grouping::of_rows(sizes.as_any(), GroupAxis::M, rows));
         let blocks = pieces.max(count).div_ceil(BLOCK_WARPS).min(MAX_BLOCKS) as u32;
         call.launch(stream, &stream.device().function_of::<cut_groups>()?, Grid::new([blocks], [THREADS]))?;
         let padded_sizes = signed.narrow(0, table_words..)?.typed()?;

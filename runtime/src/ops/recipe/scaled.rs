@@ -99,10 +99,7 @@ impl Scaled {
                 )));
             }
         }
-        if self.tensors().any(|tensor| tensor.device() != self.data.device()) {
-            return Err(Error::WrongDevice { what: "a scale", device: self.data.device().description().name.clone() });
-        }
-        Ok(())
+        self.data.device().require("a scale", self.tensors().all(|tensor| tensor.device() == self.data.device()))
     }
 
     /// The quantised elements.

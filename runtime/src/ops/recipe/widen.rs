@@ -4,8 +4,7 @@ use tilewright_dsl::{Divisor, Plain};
 use tilewright_kernels::quantize::widen::{Job, Strided, TILE};
 
 use super::Scaled;
-use super::kernels::check_extents;
-use super::kernels::{self, count_blocks, is_aligned, strides_bytes};
+use super::kernels::{self, check_extents, count_blocks, is_aligned, strides_bytes};
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::{DType, bf16};
@@ -22,20 +21,12 @@ impl Scaled {
         to.typed()
     }
 
-    /// Dequantises into `to`, in one launch. It is fast if the rows of `to` start at multiples of 16 bytes.
-    pub(crate) fn widen_into(&self, stream: &Stream, to: &Tensor) -> Result<()> {
-        self.queue_widening(stream, to, false)
-    }
-
-    /// Loads the dequantising kernel, so that no launch has to.
-    pub(crate) fn load_widening(&self) -> Result<()> {
-        self.widening(false).map(drop)
-    }
-
-    fn widening(&self, portable: bool) -> Result<Function> {
+    /// Loads the dequantising kernel.
+    pub(super) fn widening(&self, portable: bool) -> Result<Function> {
         kernels::widenings()[self.scales.kind()].load(self.data.device(), portable)
     }
 
+    /// Dequantises into `to`, in one launch. It is fast if the rows of `to` start at multiples of 16 bytes.
     #[doc(hidden)]
     pub fn queue_widening(&self, stream: &Stream, to: &Tensor, portable: bool) -> Result<()> {
         let [planes, rows, _] = self.data.extents();

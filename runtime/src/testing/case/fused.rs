@@ -64,30 +64,24 @@ pub(in crate::testing) struct Options {
     amax: bool,
 }
 
+/// A scale that has a value for each row or column as `varies` says, or sometimes a single value.
+fn scale(varies: [bool; 2]) -> impl Strategy<Value = Spread> {
+    Spread::any(&[DType::F32], prop_oneof![4 => Just(varies), 1 => Just([false; 2])])
+}
+
 impl Options {
-    pub fn any() -> impl Strategy<Value = Self> {
-        let scale = |varies| Spread::any(&[DType::F32], prop_oneof![4 => Just(varies), 1 => Just([false; 2])]);
-        let scales = (scale([true, false]), scale([false, true])).prop_map(<[Spread; 2]>::from);
-        let c = (select(&[1.0f32, -0.75]), weighted(0.6, Spread::any(WIDE_TYPES, Just([true; 2]))));
-        let (alpha, output_scale) = (select(&[0.5f32, -1.3]), select(&[0.25f32, -7.0]));
-        (
-            of(alpha),
-            of(scales),
-            of(Spread::of_any_shape()),
-            of(c),
-            of(select(ACTIVATIONS)),
-            of(output_scale),
-            any::<bool>(),
-        )
-            .prop_map(|(alpha, scales, bias, c, activation, output_scale, amax)| Self {
-                alpha,
-                scales,
-                bias,
-                c,
-                activation,
-                output_scale,
-                amax,
-            })
+    prop_compose! {
+        pub fn any()(
+            alpha in of(select(&[0.5f32, -1.3])),
+            scales in of((scale([true, false]), scale([false, true])).prop_map(<[Spread; 2]>::from)),
+            bias in of(Spread::of_any_shape()),
+            c in of((select(&[1.0f32, -0.75]), weighted(0.6, Spread::any(WIDE_TYPES, Just([true; 2]))))),
+            activation in of(select(ACTIVATIONS)),
+            output_scale in of(select(&[0.25f32, -7.0])),
+            amax in any::<bool>(),
+        ) -> Self {
+            Self { alpha, scales, bias, c, activation, output_scale, amax }
+        }
     }
 
     pub fn all(seed: u64) -> Self {

@@ -8,6 +8,7 @@ use super::{Case, cluster_shape, k_block, size};
 use crate::device::Tensor;
 use crate::ops::gemm::GroupedGemm;
 use crate::ops::pass::Pass;
+use crate::ops::weights::QuantizedWeights;
 use crate::testing::Effort;
 use crate::testing::guarded::{BLANK, Stacking};
 use crate::{GemmVariant, GroupAxis};
@@ -65,12 +66,20 @@ impl GroupedCall {
         }
     }
 
-    pub fn product<'a>(self, [first, second]: &'a [Tensor; 2], sizes: &'a Tensor<i32>) -> GroupedGemm<'a> {
-        match self.pass {
-            Pass::Fprop if self.is_masked => GroupedGemm::masked(first, second, sizes),
-            Pass::Fprop => GroupedGemm::forward(first, second, sizes),
-            Pass::Dgrad => GroupedGemm::dgrad(first, second, sizes),
-            Pass::Wgrad => GroupedGemm::wgrad(first, second, sizes),
+    /// The GEMM of operands from [`pose`](Self::pose). Any `weights` replace the second, in a forward pass.
+    pub fn product<'a>(
+        self,
+        [first, second]: &'a [Tensor; 2],
+        weights: Option<&'a QuantizedWeights>,
+        sizes: &'a Tensor<i32>,
+    ) -> GroupedGemm<'a> {
+        match (self.pass, weights) {
+            (_, Some(weights)) if self.is_masked => GroupedGemm::masked_quantized(first, weights, sizes),
+            (_, Some(weights)) => GroupedGemm::forward_quantized(first, weights, sizes),
+            (Pass::Fprop, _) if self.is_masked => GroupedGemm::masked(first, second, sizes),
+            (Pass::Fprop, _) => GroupedGemm::forward(first, second, sizes),
+            (Pass::Dgrad, _) => GroupedGemm::dgrad(first, second, sizes),
+            (Pass::Wgrad, _) => GroupedGemm::wgrad(first, second, sizes),
         }
     }
 }
@@ -151,10 +160,8 @@ impl Case {
             if sizes.len() > FEW {
                 case.shape = case.shape.map(|size| if size > NARROW { 1 + (size - 1) % NARROW } else { size });
             }
-            case.grouped(
-                Groups { call, sizes, bias_gradient: sums && call == GroupedCall::WGRAD, expected_rows },
-                spare_rows,
-            )
+            let bias_gradient = sums && call == GroupedCall::WGRAD;
+            case.grouped(Groups { call, sizes, bias_gradient, expected_rows }, spare_rows)
         })
     }
 

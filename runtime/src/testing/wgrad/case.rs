@@ -1,5 +1,6 @@
 //! The convolutions that a variant is tried on. Shrinking leads to small, plain ones.
 
+use proptest::array::uniform2;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -56,22 +57,17 @@ pub(super) struct Axis {
 }
 
 impl Axis {
-    fn any() -> impl Strategy<Value = Self> {
-        let outputs = prop_oneof![1 => Just(1), 6 => 1..10usize, 2 => 10..40usize, 1 => 250..270usize];
-        let taps = prop_oneof![2 => Just(1), 4 => Just(3), 3 => 2..8usize, 1 => 8..18usize];
-        let stride = prop_oneof![5 => Just(1), 3 => Just(2), 2 => 3..9usize, 1 => 9..20usize];
-        let dilation = prop_oneof![6 => Just(1), 2 => 2..5usize, 1 => 5..40usize, 1 => select(&[64, 129, 300])];
-        let padding = || prop_oneof![3 => Just(0), 5 => 1..4usize, 2 => 4..20usize];
-        (outputs, taps, stride, dilation, [padding(), padding()], 0..4usize).prop_map(
-            |(outputs, taps, stride, dilation, padding, spare)| Self {
-                outputs,
-                taps,
-                stride,
-                dilation,
-                padding,
-                spare,
-            },
-        )
+    prop_compose! {
+        fn any()(
+            outputs in prop_oneof![1 => Just(1), 6 => 1..10usize, 2 => 10..40usize, 1 => 250..270usize],
+            taps in prop_oneof![2 => Just(1), 4 => Just(3), 3 => 2..8usize, 1 => 8..18usize],
+            stride in prop_oneof![5 => Just(1), 3 => Just(2), 2 => 3..9usize, 1 => 9..20usize],
+            dilation in prop_oneof![6 => Just(1), 2 => 2..5usize, 1 => 5..40usize, 1 => select(&[64, 129, 300])],
+            padding in uniform2(prop_oneof![3 => Just(0), 5 => 1..4usize, 2 => 4..20usize]),
+            spare in 0..4usize,
+        ) -> Self {
+            Self { outputs, taps, stride, dilation, padding, spare }
+        }
     }
 
     fn reach(self) -> usize {

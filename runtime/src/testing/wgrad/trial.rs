@@ -7,7 +7,7 @@ use crate::ops::conv::{ConvWgrad, WgradPlan};
 use crate::reference::WgradCheck;
 use crate::testing::Failure;
 use crate::testing::guarded::{Guarded, Maker, POISON, Role};
-use crate::testing::trial::CHECKED_MULTIPLY_ADDS;
+use crate::testing::trial::{CHECKED_MULTIPLY_ADDS, verdict};
 use crate::testing::values::{Pattern, Values};
 use crate::{DType, WgradVariant};
 
@@ -66,8 +66,7 @@ impl Subject {
             wgrad.on(&stream).launch(&plan, &dw.matrix)?;
             [&dw, &dy, &x].into_iter().chain(scales.iter().flatten()).try_for_each(Guarded::verify)?;
             let check = if case.is_exact() { check.exact() } else { check };
-            let report = if case.is_zero_mean() { check.zero_mean() } else { check }.check(&dw.matrix)?;
-            if report.passed { Ok(()) } else { Err(format!("the check {report}").into()) }
+            verdict(&if case.is_zero_mean() { check.zero_mean() } else { check }.check(&dw.matrix)?)
         };
         run().map_err(|failure| {
             let ([x, dy, _], name, parts) = (case.shapes(), plan.variant().name, plan.split());

@@ -17,10 +17,6 @@ macro_rules! call {
 }
 pub(super) use call;
 
-pub(super) fn is_installed() -> bool {
-    sys::LIBRARY.is_ok()
-}
-
 /// The reason that the driver's library fails to load, if the library is installed.
 pub(super) fn load_failure() -> Option<String> {
     let error = sys::LIBRARY.as_ref().err().filter(|_| cfg!(all(target_os = "linux", target_env = "gnu")))?;

@@ -17,7 +17,7 @@ impl Cuda {
     pub fn open(ordinal: usize) -> Result<(Self, DeviceDescription)> {
         let no_gpu = |reason| Error::NoGpu { ordinal, reason };
         let unusable = |reason| Error::UnusableGpu { ordinal, reason };
-        if !driver::is_installed() {
+        if sys::LIBRARY.is_err() {
             return Err(match driver::load_failure() {
                 Some(cause) => unusable(format!("the NVIDIA driver is installed, but does not load: {cause}")),
                 None => no_gpu("no NVIDIA driver (libcuda) was found".to_owned()),

@@ -1,7 +1,6 @@
 //! The bias gradient of a grouped wgrad: a second kernel that sums each group's rows of dy.
 
 use tilewright_dsl::Kernel;
-use tilewright_dsl::parameter::Parameters;
 use tilewright_kernels::column_sums::{COLS, THREADS, column_sums};
 
 use crate::device::{Stream, Tensor};
@@ -79,9 +78,7 @@ impl BiasGradient<'_> {
             Value::Tensor(self.sums),
             word(self.adds.into()),
         ];
-        let mut call = Call::new(<column_sums<T>>::NAME, &[]);
-        call.extend(<column_sums<T> as Kernel>::Parameters::KINDS, &values);
-        call.add_groups(self.groups);
+        let call = Call::grouped::<column_sums<T>>(&values, self.groups);
         let blocks = [(cols as u32).div_ceil(COLS), self.groups.count() as u32];
         call.launch(stream, &function, Grid::new(blocks, [THREADS]))
     }

@@ -9,7 +9,7 @@ pub(crate) use self::bias_gradient::BiasGradient;
 use super::{Activation, Family, Gemm, GemmPlan};
 use crate::device::{DeviceDescription, Stream, Tensor};
 use crate::error::Result;
-use crate::launch::{Arguments, Values};
+use crate::launch::Arguments;
 use crate::ops::pass::Pass;
 use crate::ops::weights::QuantizedWeights;
 use crate::select::Explanation;
@@ -45,7 +45,7 @@ pub struct GroupedGemm<'a> {
     pass: Pass,
     is_masked: bool,
     /// The operands and options as the caller passed them, before any transposition.
-    given: Gemm<'a>,
+    pub(crate) given: Gemm<'a>,
     sizes: &'a Tensor,
     scales: Option<[&'a Tensor; 2]>,
     bias_gradient: Option<&'a Tensor>,
@@ -71,16 +71,14 @@ impl<'a> GroupedGemm<'a> {
 
     /// As [`forward`](Self::forward), with quantised weights. See [`Gemm::quantized`].
     pub fn forward_quantized<X>(x: &'a Tensor<X>, w: &'a QuantizedWeights, sizes: &'a Tensor<i32>) -> Self {
-        Self::forward(x, &w.outlines()[0], sizes).of_weights(w)
+        let mut gemm = Self::forward(x, &w.outlines()[0], sizes);
+        gemm.given = Gemm { weights: Some(w), family: Family::stock_quantized(true), ..gemm.given };
+        gemm
     }
 
     /// As [`masked`](Self::masked), with quantised weights.
     pub fn masked_quantized<X>(x: &'a Tensor<X>, w: &'a QuantizedWeights, sizes: &'a Tensor<i32>) -> Self {
-        Self::masked(x, &w.outlines()[0], sizes).of_weights(w)
-    }
-
-    fn of_weights(self, weights: &'a QuantizedWeights) -> Self {
-        Self { given: Gemm { weights: Some(weights), family: Family::stock_quantized(true), ..self.given }, ..self }
+        Self { is_masked: true, ..Self::forward_quantized(x, w, sizes) }
     }
 
     /// dx\[T, K\]: each group's rows of dy\[T, N\] times its w\[g\].
@@ -93,7 +91,7 @@ impl<'a> GroupedGemm<'a> {
         Self::new(Pass::Wgrad, Gemm::new(dy, x), sizes)
     }
 
-    fn new(pass: Pass, gemm: Gemm<'a>, sizes: &'a Tensor<i32>) -> Self {
+    pub(crate) fn new(pass: Pass, gemm: Gemm<'a>, sizes: &'a Tensor<i32>) -> Self {
         let (given, sizes) = (Gemm { family: Family::stock_grouped(), ..gemm }, sizes.as_any());
         Self {
             pass,
@@ -184,11 +182,7 @@ impl<'a> GroupedGemm<'a> {
 
     /// Chooses among the variants of a `grouped_gemm!`, and gives its epilogue these arguments.
     pub fn family<F: GemmFamily>(self, arguments: impl Arguments<'a, F::Arguments>) -> Self {
-        self.family_of_values(Family::of::<F>(), arguments.values())
-    }
-
-    pub(crate) fn family_of_values(self, family: Family, arguments: Values<'a>) -> Self {
-        Self { given: self.given.family_of_values(family, arguments), ..self }
+        Self { given: self.given.family::<F>(arguments), ..self }
     }
 
     /// Queues the work on `stream`.

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tilewright_dsl::Plain;
-use tilewright_kernels::quantize::update::{Delayed, Job, MAX_TENSORS};
+use tilewright_kernels::quantize::update::{Delayed, Job, MAX_TENSORS, update_scales};
 
-use super::quantized::{Form, Grouped, Memory};
-use super::{AmaxRule, Copies, Ledger, Quantized, Recipe, Role, RowGroups, Scaled, kernels};
+use super::{AmaxRule, Ledger, Recipe, Role, RowGroups, kernels};
 use crate::DType;
 use crate::collective::Communicator;
 use crate::device::{Device, Stream, Tensor};
 use crate::error::Result;
+use crate::launch::PerArch;
 
 /// Quantises one tensor of a layer, step after step. All its state is on the device.
 ///
@@ -191,30 +191,6 @@ impl Quantizer {
         self.role
     }
 
-    /// Allocates the copies of a tensor \[R, C\] or \[G, R, C\]. A per-tensor scale covers all G matrices.
-    pub fn allocate(&self, shape: &[usize], copies: Copies) -> Result<Quantized> {
-        self.lay_out(Memory::New { stream: &self.stream, zeroes_padding: self.zeroes_padding }, shape, copies)
-    }
-
-    /// Rebuilds one copy of a tensor of `shape` from the whole allocations behind its [`Scaled::tensors`]. An fp8 buffer
-    /// may be given as `u8`.
-    #[doc(hidden)]
-    pub fn adopt(&self, shape: &[usize], copy: Copies, buffers: &[Tensor]) -> Result<Scaled> {
-        let [rowwise, columnwise] = self.lay_out(Memory::Given(buffers), shape, copy)?.copies;
-        Ok(rowwise.or(columnwise).expect("there is at least one copy"))
-    }
-
-    fn lay_out(&self, memory: Memory<'_>, shape: &[usize], copies: Copies) -> Result<Quantized> {
-        let grouped = self.groups.map(|count| Grouped { count, rows: self.rows.as_ref() });
-        Quantized::lay_out(memory, Form::of(self.recipe, self.role), shape, grouped, copies)
-    }
-
-    /// As [`quantize_into`](Self::quantize_into), into new memory.
-    pub fn quantize<T>(&self, x: &Tensor<T>, copies: Copies) -> Result<Quantized> {
-        let to = self.allocate(x.shape(), copies)?;
-        self.quantize_into(x, &to).map(|()| to)
-    }
-
     /// Ends a step of delayed scaling: computes the next scale, and advances the amax history. If every value quantised
     /// since the last update was zero, nothing changes. Under other recipes it does nothing.
     pub fn update(&self) -> Result<()> {
@@ -238,7 +214,7 @@ impl Quantizer {
                 uses.extend(quantizer.scale().map(Tensor::as_any));
             }
             let grid = [uses.len() as u32, job.0.iter().map(|entry| entry.groups).max().unwrap_or(1)];
-            let function = kernels::update().load(first.stream.device(), first.is_portable)?;
+            let function = PerArch::of::<update_scales>().load(first.stream.device(), first.is_portable)?;
             kernels::launch(&first.stream, &function, grid, job.as_halves(), &uses)?;
         }
         Ok(())
