@@ -5,7 +5,7 @@ use crate::numeric::float::Float;
 use crate::numeric::narrow::Format;
 use crate::numeric::types::Type;
 use crate::program::{Matrix, MatrixA, Op, Register, Source, Width};
-use crate::tensor_core::{Accumulator, Datapath, Inputs, IntegerPath, Mma, MmaSync, Term, Wgmma};
+use crate::tensor_core::{Accumulator, Datapath, Inputs, IntegerPath, Mma, Term, Wgmma};
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     s.ignore(&["sync", "aligned"]);
@@ -120,9 +120,7 @@ fn mma(s: &mut Statement) -> Decoded<Matrix> {
     let form = match inputs(s)? {
         Inputs::Integers(path) if s.take("s32") => Mma::Integer { m, k, path },
         Inputs::Floats(_) if m != 16 => return Err("on narrow floats, only the m16n8 shapes are modelled".to_owned()),
-        Inputs::Floats(Datapath { a, b, accumulator: d }) if accumulator(s)? == d => {
-            Mma::Narrow(MmaSync { k, a, b, accumulator: d })
-        }
+        Inputs::Floats(path) if accumulator(s)? == path.accumulator => Mma::Narrow { k, path },
         _ => return Err("C and D must have the same type".to_owned()),
     };
     let [a, b, d] = form.registers()?;

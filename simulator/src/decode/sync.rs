@@ -4,7 +4,12 @@ use super::access::{combine, reduction};
 use super::{Decoded, Statement, unknown};
 use crate::memory::mbarrier::State;
 use crate::numeric::types::Type;
-use crate::program::{Barrier, BarrierMode, BarrierReduction, Exchange, Mbarrier, Op, SINK, Shuffle, Source, Vote};
+use crate::program::{Barrier, BarrierMode, Exchange, Mbarrier, Op, SINK, Shuffle, Source, Tally};
+
+const ALL: Tally = |_, falses| (falses == 0).into();
+const ANY: Tally = |trues, _| (trues != 0).into();
+const UNIFORM: Tally = |trues, falses| (trues == 0 || falses == 0).into();
+const TRUES: Tally = |trues, _| trues;
 
 pub(super) fn exchange(s: &mut Statement) -> Decoded {
     if !s.take("sync") {
@@ -20,9 +25,8 @@ pub(super) fn exchange(s: &mut Statement) -> Decoded {
             (Exchange::Shuffle { mode, result, in_range: second, value, lane, clamp }, 4)
         }
         "vote" => {
-            use Vote::*;
-            let mode = s.pick(&[("all", All), ("any", Any), ("uni", Uniform), ("ballot", Ballot)]);
-            (Exchange::Vote { mode: mode.ok_or("it needs a mode")?, result, predicate: s.source(1)? }, 2)
+            let tally = s.pick(&[("all", ALL), ("any", ANY), ("uni", UNIFORM), ("ballot", TRUES)]);
+            (Exchange::Vote { tally: tally.ok_or("it needs a mode")?, result, predicate: s.source(1)? }, 2)
         }
         "redux" => {
             let combine = combine(reduction(s).ok_or("it needs an operation")?, s.ty()?, false);
@@ -43,7 +47,9 @@ pub(super) fn barrier(s: &mut Statement) -> Decoded {
     if s.name == "setmaxnreg" {
         s.ignore(&["inc", "dec", "sync", "u32"]);
         return match s.constant(0)? {
-            count @ 24..=256 if count.is_multiple_of(8) => Ok(Op::Barrier(Barrier::Registers(count as u32))),
+            count @ 24..=256 if count.is_multiple_of(8) => {
+                Ok(Op::Barrier { barrier: Barrier::Registers(count as u32), aligned: true })
+            }
             count => Err(format!("{count} is not a multiple of 8 from 24 to 256")),
         };
     }
@@ -53,24 +59,20 @@ pub(super) fn barrier(s: &mut Statement) -> Decoded {
     let is_cluster = s.take("cluster");
     s.take_ordering();
     let (mode, first, extra) = match s.take_any(&["arrive", "wait", "sync", "red"]) {
-        Some("arrive") if is_cluster => return Ok(Op::Barrier(Barrier::ClusterArrive { aligned })),
-        Some("wait") if is_cluster => return Ok(Op::Barrier(Barrier::ClusterWait { aligned })),
+        Some("arrive") if is_cluster => return Ok(Op::Barrier { barrier: Barrier::ClusterArrive, aligned }),
+        Some("wait") if is_cluster => return Ok(Op::Barrier { barrier: Barrier::ClusterWait, aligned }),
         Some("arrive") => (BarrierMode::Arrive, 0, 0),
         Some("sync") if !is_cluster => (BarrierMode::Sync, 0, 0),
         Some("red") if !is_cluster => {
-            let op = s.pick(&[
-                ("popc", BarrierReduction::Count),
-                ("and", BarrierReduction::All),
-                ("or", BarrierReduction::Any),
-            ]);
-            let (op, result) = (op.ok_or("it needs an operation")?, s.register(0)?);
+            let tally = s.pick(&[("popc", TRUES), ("and", ALL), ("or", ANY)]).ok_or("it needs an operation")?;
+            let result = s.register(0)?;
             s.ignore(&["u32", "pred"]);
-            (BarrierMode::Reduce { op, result, predicate: s.source(s.operands.len() - 1)? }, 1, 1)
+            (BarrierMode::Reduce { tally, result, predicate: s.source(s.operands.len() - 1)? }, 1, 1)
         }
         _ => return unknown(),
     };
     let threads = if s.operands.len() > first + 1 + extra { Some(s.source(first + 1)?) } else { None };
-    Ok(Op::Barrier(Barrier::Named { id: s.source(first)?, threads, mode, aligned }))
+    Ok(Op::Barrier { barrier: Barrier::Named { id: s.source(first)?, threads, mode }, aligned })
 }
 
 pub(super) fn mbarrier(s: &mut Statement) -> Decoded {

@@ -130,14 +130,8 @@ impl Float {
     /// With `flush`, a subnormal of this type becomes a zero of its sign.
     #[inline]
     pub fn flushed(self, word: u64, flush: bool) -> u64 {
-        let (exponent, sign) = match self {
-            Self::Narrow(Format::F16) => (0x7C00, 0x8000),
-            Self::Narrow(Format::Bf16) => (0x7F80, 0x8000),
-            Self::Narrow(_) => return word,
-            Self::Single => (0x7F80_0000, 1 << 31),
-            Self::Double => (0x7FF << 52, 1 << 63),
-        };
-        if flush && word & exponent == 0 { word & sign } else { word }
+        let Some((sign, min_normal)) = self.sign_and_min_normal().filter(|_| flush) else { return word };
+        if word & (sign - 1) < min_normal { word & sign } else { word }
     }
 
     #[inline]

@@ -21,8 +21,8 @@ pub(crate) enum Op {
     Access(Access),
     /// A warp-level collective among the lanes in the mask `members`.
     Exchange { members: Source, exchange: Exchange },
-    /// `bar`, `barrier` or `setmaxnreg`.
-    Barrier(Barrier),
+    /// `bar`, `barrier` or `setmaxnreg`. If it is `aligned`, the warp's lanes converge first.
+    Barrier { barrier: Barrier, aligned: bool },
     /// An operation on the mbarrier at `address`.
     Mbarrier { address: Address, op: Mbarrier },
     /// `cp.async`, a bulk or TMA copy, or an edit of a tensor map.
@@ -73,29 +73,17 @@ pub(crate) enum Shuffle {
     Index,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Vote {
-    All,
-    Any,
-    Uniform,
-    Ballot,
-}
+/// The result of a `vote` or a `bar.red`, from the threads whose predicate is true and those whose predicate is false.
+/// A `vote` gives those as lane masks, and a `bar.red` as counts.
+pub(crate) type Tally = fn(u32, u32) -> u32;
 
 pub(crate) enum Exchange {
     Sync,
     Shuffle { mode: Shuffle, result: Register, in_range: Register, value: Source, lane: Source, clamp: Source },
-    Vote { mode: Vote, result: Register, predicate: Source },
+    Vote { tally: Tally, result: Register, predicate: Source },
     Reduce { result: Register, value: Source, combine: Combine },
     Match { all: bool, result: Register, agreed: Register, value: Source, ty: Type },
     Elect { leader: Register, elected: Register },
-}
-
-/// The operation of a `bar.red`.
-#[derive(Clone, Copy)]
-pub(crate) enum BarrierReduction {
-    Count,
-    All,
-    Any,
 }
 
 /// What a thread does at a named barrier.
@@ -103,16 +91,16 @@ pub(crate) enum BarrierReduction {
 pub(crate) enum BarrierMode {
     Arrive,
     Sync,
-    Reduce { op: BarrierReduction, result: Register, predicate: Source },
+    Reduce { tally: Tally, result: Register, predicate: Source },
 }
 
 pub(crate) enum Barrier {
     /// `bar` or `barrier`, on one of the block's 16 barriers.
-    Named { id: Source, threads: Option<Source>, mode: BarrierMode, aligned: bool },
+    Named { id: Source, threads: Option<Source>, mode: BarrierMode },
     /// `barrier.cluster.arrive`
-    ClusterArrive { aligned: bool },
+    ClusterArrive,
     /// `barrier.cluster.wait`
-    ClusterWait { aligned: bool },
+    ClusterWait,
     /// `setmaxnreg`
     Registers(u32),
 }

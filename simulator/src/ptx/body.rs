@@ -23,6 +23,7 @@ struct Braces<'a> {
     labels: HashMap<&'a str, Label<'a>>,
 }
 
+#[derive(Default)]
 struct Body<'a> {
     braces: Vec<Braces<'a>>,
     current: usize,
@@ -52,8 +53,7 @@ impl<'a> Reader<'a> {
     /// Reads a body up to its closing brace, and returns the frame's size. The parameters end at `frame_end`.
     pub(super) fn body(&mut self, mut frame_end: u32) -> Parsed<u32> {
         let root = Braces { parent: None, labels: HashMap::new() };
-        let mut body =
-            Body { braces: vec![root], current: 0, branches: Vec::new(), position: None, reported: HashMap::new() };
+        let mut body = Body { braces: vec![root], ..Body::default() };
         let (mut frame_bytes, mut outer_frame_ends) = (frame_end, Vec::new());
         loop {
             let line = self.tokens.line();

@@ -2,15 +2,15 @@
 
 use std::sync::LazyLock;
 
-use super::arithmetic::{Accumulator, Datapath};
+use super::arithmetic::Datapath;
 use super::fast_path::{Column, DecodedA};
 use super::{IntegerPath, LINE_BYTES, Line, Register, WARP_ROWS, double, fragment};
 use crate::numeric::narrow::{Cvt, Format, Rounding};
 
-/// The shape and types of an `mma.sync`. N is always 8.
+/// The shape and types of an `mma.sync`. N is always 8, and on narrow floats M is 16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mma {
-    Narrow(MmaSync),
+    Narrow { k: u32, path: Datapath },
     Integer { m: u32, k: u32, path: IntegerPath },
     Double { m: u32, k: u32, rounding: Rounding },
 }
@@ -19,7 +19,15 @@ impl Mma {
     /// How many 32-bit registers of A, of B, and of C or D each thread has; or why this form is not modelled.
     pub fn registers(&self) -> Result<[usize; 3], String> {
         let (m, k, bits, sum_bits) = match *self {
-            Self::Narrow(form) => return form.check().map(|()| form.registers()),
+            Self::Narrow { k, path } => {
+                path.check()?;
+                let bits = 8 * path.a.bytes() as u32;
+                let depths = [128 / bits, 256 / bits];
+                if !depths.contains(&k) {
+                    return Err(format!("K is {k}; for {:?} it must be one of {depths:?}", path.a));
+                }
+                (16, k, bits, 8 * path.accumulator.registers_per_group() as u32)
+            }
             Self::Integer { m, k, path }
                 if matches!((m, k.checked_mul(path.a.bits)), (8 | 16, Some(128)) | (16, Some(256))) =>
             {
@@ -36,71 +44,37 @@ impl Mma {
     /// Turns `d` from C into D. The slices have the lengths that [`registers`](Self::registers) gives.
     pub fn run(&self, a: &[Register], b: &[Register], d: &mut [Register]) {
         match *self {
-            Self::Narrow(form) => form.run(a, b, d),
+            Self::Narrow { path, .. } => {
+                assert_eq!(Ok([a.len(), b.len(), d.len()]), self.registers());
+                accumulate_narrow(path, &fragment::a_rows(a), &fragment::b_columns(b), d);
+            }
             Self::Integer { path, .. } => path.accumulate(&fragment::a_rows(a), &fragment::b_columns(b), d),
             Self::Double { rounding, .. } => double::accumulate(rounding, a, b, d),
         }
     }
 }
 
-/// An m16n8 form on narrow floats. The other methods may be called only once [`check`](Self::check) has passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct MmaSync {
-    pub k: u32,
-    pub a: Format,
-    pub b: Format,
-    /// The type of both C and D.
-    pub accumulator: Accumulator,
+fn accumulate_narrow(path: Datapath, a: &[Line; WARP_ROWS], b: &[Line; 8], d: &mut [Register]) {
+    let mut columns = fragment::read_accumulators(path.accumulator, d);
+    if path.a.bytes() == 1 {
+        accumulate_fp8(path, a, b, &mut columns);
+    } else {
+        DecodedA::new(path, a, false).accumulate(b, &mut columns);
+    }
+    fragment::write_accumulators(path.accumulator, &columns, d);
 }
 
-impl MmaSync {
-    /// Says why this form is not modelled, if it is not.
-    pub fn check(&self) -> Result<(), String> {
-        self.datapath().check()?;
-        let Self { k, a, .. } = *self;
-        let depths: &[u32] = match a {
-            Format::Tf32 => &[4, 8],
-            Format::F16 | Format::Bf16 => &[8, 16],
-            Format::E4m3 | Format::E5m2 => &[16, 32],
-        };
-        if depths.contains(&k) { Ok(()) } else { Err(format!("K is {k}; for {a:?} it must be one of {depths:?}")) }
+/// Hopper has no fp8 `mma.sync`. ptxas chains two f16 ones from zero, and adds C with an ordinary addition.
+fn accumulate_fp8(path: Datapath, a: &[Line; WARP_ROWS], b: &[Line; 8], columns: &mut [Column; 8]) {
+    let in_f16 = Datapath { a: Format::F16, b: Format::F16, ..path };
+    let mut products = [[0.0; WARP_ROWS]; 8];
+    for pair in 0..2 {
+        let a = a.map(|row| pairs_as_f16(path.a, &row, pair));
+        let b = b.map(|column| pairs_as_f16(path.b, &column, pair));
+        DecodedA::new(in_f16, &a, false).accumulate(&b, &mut products);
     }
-
-    /// How many registers of A, of B, and of C or D each thread has.
-    pub fn registers(&self) -> [usize; 3] {
-        let halves = self.k as usize * self.a.bytes() / 16;
-        [2 * halves, halves, self.accumulator.registers_per_group()]
-    }
-
-    /// Turns `d` from C into D. The slices have the lengths that [`registers`](Self::registers) gives.
-    pub fn run(&self, a: &[Register], b: &[Register], d: &mut [Register]) {
-        assert_eq!([a.len(), b.len(), d.len()], self.registers());
-        let (a, b) = (fragment::a_rows(a), fragment::b_columns(b));
-        let mut columns = fragment::read_accumulators(self.accumulator, d);
-        if self.a.bytes() == 1 {
-            self.accumulate_fp8(&a, &b, &mut columns);
-        } else {
-            DecodedA::new(self.datapath(), &a, false).accumulate(&b, &mut columns);
-        }
-        fragment::write_accumulators(self.accumulator, &columns, d);
-    }
-
-    /// Hopper has no fp8 `mma.sync`. ptxas chains two f16 ones from zero, and adds C with an ordinary addition.
-    fn accumulate_fp8(&self, a: &[Line; WARP_ROWS], b: &[Line; 8], columns: &mut [Column; 8]) {
-        let datapath = Datapath { a: Format::F16, b: Format::F16, accumulator: self.accumulator };
-        let mut products = [[0.0; WARP_ROWS]; 8];
-        for pair in 0..2 {
-            let a = a.map(|row| pairs_as_f16(self.a, &row, pair));
-            let b = b.map(|column| pairs_as_f16(self.b, &column, pair));
-            DecodedA::new(datapath, &a, false).accumulate(&b, &mut products);
-        }
-        for (c, &product) in columns.as_flattened_mut().iter_mut().zip(products.as_flattened()) {
-            *c = self.accumulator.nearest(f64::from(*c) + f64::from(product));
-        }
-    }
-
-    fn datapath(&self) -> Datapath {
-        Datapath { a: self.a, b: self.b, accumulator: self.accumulator }
+    for (c, &product) in columns.as_flattened_mut().iter_mut().zip(products.as_flattened()) {
+        *c = path.accumulator.nearest(f64::from(*c) + f64::from(product));
     }
 }
 

@@ -18,7 +18,7 @@ mod wgmma;
 pub(crate) use arithmetic::{Accumulator, Datapath};
 pub(crate) use integer::{IntegerPath, Term};
 pub(crate) use matrix_move::{load_matrix, store_matrix};
-pub(crate) use mma_sync::{Mma, MmaSync};
+pub(crate) use mma_sync::Mma;
 pub(crate) use wgmma::{Inputs, OperandA, Wgmma};
 
 /// One 32-bit register across the lanes of a warp.

@@ -8,19 +8,19 @@ use crate::numeric::narrow::{Cvt, Format, Format::*};
 /// Rows of A or columns of B, each as its elements' bits along K.
 type Lines = Vec<Vec<u32>>;
 
-const FORMS: [(Format, Format, Accumulator); 7] = [
-    (F16, F16, Accumulator::F32),
-    (F16, F16, Accumulator::F16),
-    (Bf16, Bf16, Accumulator::F32),
-    (Tf32, Tf32, Accumulator::F32),
-    (E4m3, E5m2, Accumulator::F32),
-    (E5m2, E4m3, Accumulator::F32),
-    (E4m3, E4m3, Accumulator::F16),
+const FORMS: [Datapath; 7] = [
+    Datapath { a: F16, b: F16, accumulator: Accumulator::F32 },
+    Datapath { a: F16, b: F16, accumulator: Accumulator::F16 },
+    Datapath { a: Bf16, b: Bf16, accumulator: Accumulator::F32 },
+    Datapath { a: Tf32, b: Tf32, accumulator: Accumulator::F32 },
+    Datapath { a: E4m3, b: E5m2, accumulator: Accumulator::F32 },
+    Datapath { a: E5m2, b: E4m3, accumulator: Accumulator::F32 },
+    Datapath { a: E4m3, b: E4m3, accumulator: Accumulator::F16 },
 ];
 
-fn wgmma(n: usize, (a, b, accumulator): (Format, Format, Accumulator)) -> Wgmma {
-    let (n, k) = (n as u32, 32 / a.bytes() as u32);
-    let inputs = Inputs::Floats(Datapath { a, b, accumulator });
+fn wgmma(n: usize, form: Datapath) -> Wgmma {
+    let (n, k) = (n as u32, 32 / form.a.bytes() as u32);
+    let inputs = Inputs::Floats(form);
     Wgmma { n, k, inputs, negate_a: false, negate_b: false, transpose_a: false, transpose_b: false }
 }
 
@@ -30,8 +30,8 @@ fn integers(format: Format, count: usize, depth: usize) -> Lines {
     (0..count).map(|line| (0..depth).map(|k| format.narrow(value(line, k), Cvt::default())).collect()).collect()
 }
 
-fn product((a_type, a): (Format, &[Vec<u32>]), (b_type, b): (Format, &[Vec<u32>]), factor: f32) -> Vec<Vec<f32>> {
-    let dot = |a: &[u32], b: &[u32]| a.iter().zip(b).map(|(&a, &b)| a_type.widen(a) * b_type.widen(b)).sum::<f32>();
+fn product(form: Datapath, a: &[Vec<u32>], b: &[Vec<u32>], factor: f32) -> Vec<Vec<f32>> {
+    let dot = |a: &[u32], b: &[u32]| a.iter().zip(b).map(|(&a, &b)| form.a.widen(a) * form.b.widen(b)).sum::<f32>();
     a.iter().map(|a| b.iter().map(|b| factor * dot(a, b)).collect()).collect()
 }
 
@@ -100,28 +100,28 @@ fn run_wgmma(op: Wgmma, a: &Lines, b: &Lines, a_width: Option<usize>, b_width: u
     (0..).zip(a.chunks(16)).flat_map(decoded).collect()
 }
 
-/// Chains `op` along K, for 16 rows and 8 columns.
-fn run_mma_sync(op: MmaSync, a: &[Vec<u32>], b: &[Vec<u32>], c: u32) -> Vec<Vec<f32>> {
-    op.check().unwrap();
-    let [a_count, b_count, d_count] = op.registers();
+/// Chains instructions of depth `k` along K, for 16 rows and 8 columns.
+fn run_mma_sync(k: u32, path: Datapath, a: &[Vec<u32>], b: &[Vec<u32>], c: u32) -> Vec<Vec<f32>> {
+    let op = Mma::Narrow { k, path };
+    let [a_count, b_count, d_count] = op.registers().unwrap();
     let mut d = vec![[c; 32]; d_count];
-    for from in (0..a[0].len() * op.a.bytes()).step_by(16 * b_count) {
-        let a: Vec<_> = (0..a_count).map(|index| a_register(op.a, a, from, index)).collect();
-        let b: Vec<_> = (0..b_count).map(|index| register(op.b, b, from + 16 * index)).collect();
+    for from in (0..a[0].len() * path.a.bytes()).step_by(16 * b_count) {
+        let a: Vec<_> = (0..a_count).map(|index| a_register(path.a, a, from, index)).collect();
+        let b: Vec<_> = (0..b_count).map(|index| register(path.b, b, from + 16 * index)).collect();
         op.run(&a, &b, &mut d);
     }
-    accumulator_rows(op.accumulator, &d)
+    accumulator_rows(path.accumulator, &d)
 }
 
 #[test]
 fn wgmma_multiplies_in_every_type_and_layout() {
-    for form @ (a_type, b_type, _) in FORMS {
-        let (a, b) = (integers(a_type, 64, 256 / a_type.bytes()), integers(b_type, 72, 256 / b_type.bytes()));
-        let expected = product((a_type, &a), (b_type, &b), 1.0);
+    for form in FORMS {
+        let (a, b) = (integers(form.a, 64, 256 / form.a.bytes()), integers(form.b, 72, 256 / form.b.bytes()));
+        let expected = product(form, &a, &b, 1.0);
         for width in [16, 32, 64, 128] {
             for (transpose_a, transpose_b) in [(false, false), (false, true), (true, false), (true, true)] {
                 let op = Wgmma { transpose_a, transpose_b, ..wgmma(72, form) };
-                if a_type.bytes() == 2 || !(transpose_a || transpose_b) {
+                if form.a.bytes() == 2 || !(transpose_a || transpose_b) {
                     assert_eq!(run_wgmma(op, &a, &b, Some(width), width), expected, "{op:?}, width {width}");
                 }
             }
@@ -136,7 +136,7 @@ fn wgmma_takes_every_n_and_either_negation() {
         let (a, b) = (integers(Bf16, 64, 32), integers(Bf16, n, 32));
         let op = Wgmma { negate_a: n & 8 != 0, negate_b: n & 16 != 0, ..wgmma(n, FORMS[2]) };
         let sign = if op.negate_a == op.negate_b { 1.0 } else { -1.0 };
-        assert_eq!(run_wgmma(op, &a, &b, Some(64), 64), product((Bf16, &a), (Bf16, &b), sign));
+        assert_eq!(run_wgmma(op, &a, &b, Some(64), 64), product(FORMS[2], &a, &b, sign));
     }
 }
 
@@ -170,34 +170,33 @@ fn forms_that_ptx_lacks_are_refused() {
         (Wgmma { n: 12, ..legal }, "N is 12"),
         (Wgmma { n: 264, ..legal }, "N is 264"),
         (Wgmma { k: 16, ..legal }, "K is 16"),
-        (wgmma(8, (Tf32, F16, Accumulator::F32)), "cannot be multiplied"),
+        (wgmma(8, Datapath { b: F16, ..FORMS[3] }), "cannot be multiplied"),
         (Wgmma { transpose_b: true, ..legal }, "K-major"),
-        (wgmma(8, (Tf32, Tf32, Accumulator::F16)), "f32 accumulator"),
+        (wgmma(8, Datapath { accumulator: Accumulator::F16, ..FORMS[3] }), "f32 accumulator"),
     ] {
         assert!(op.check().unwrap_err().contains(reason), "{op:?}");
     }
-    assert!(MmaSync { k: 32, a: F16, b: F16, accumulator: Accumulator::F32 }.check().unwrap_err().contains("K is 32"));
+    assert!(Mma::Narrow { k: 32, path: FORMS[0] }.registers().unwrap_err().contains("K is 32"));
 }
 
 #[test]
 fn mma_sync_multiplies_in_every_type_and_shape() {
-    for (a_type, b_type, accumulator) in FORMS {
-        let (a, b) = (integers(a_type, 16, 64), integers(b_type, 8, 64));
-        let full = 32 / a_type.bytes() as u32;
+    for form in FORMS {
+        let (a, b) = (integers(form.a, 16, 64), integers(form.b, 8, 64));
+        let full = 32 / form.a.bytes() as u32;
         for k in if full == 32 { vec![full] } else { vec![full / 2, full] } {
-            let op = MmaSync { k, a: a_type, b: b_type, accumulator };
-            assert_eq!(run_mma_sync(op, &a, &b, 0), product((a_type, &a), (b_type, &b), 1.0), "{op:?}");
+            assert_eq!(run_mma_sync(k, form, &a, &b, 0), product(form, &a, &b, 1.0), "{form:?} with a K of {k}");
         }
     }
 }
 
 #[test]
 fn fp8_mma_sync_sums_alternate_pairs_and_then_adds_c_to_nearest() {
-    let op = MmaSync { k: 32, a: E5m2, b: E5m2, accumulator: Accumulator::F32 };
+    let form = Datapath { a: E5m2, b: E5m2, accumulator: Accumulator::F32 };
     let square_sum = |start: [f32; 4], signs: [f32; 4], c: f32| {
         let line = |values: [f32; 4]| (0..32).map(move |k| E5m2.narrow(*values.get(k).unwrap_or(&0.0), Cvt::default()));
         let signed = std::array::from_fn(|k| start[k] * signs[k]);
-        run_mma_sync(op, &vec![line(start).collect(); 16], &vec![line(signed).collect(); 8], c.to_bits())[0][0]
+        run_mma_sync(32, form, &vec![line(start).collect(); 16], &vec![line(signed).collect(); 8], c.to_bits())[0][0]
     };
     assert_eq!(square_sum([32768.0, 32768.0, 1.0, 0.0], [1.0, -1.0, 1.0, 1.0], 0.0), 1.0);
     assert_eq!(square_sum([32768.0, 1.0, 32768.0, 0.0], [1.0, 1.0, -1.0, 1.0], 0.0), 0.0);

@@ -104,6 +104,14 @@ pub fn schedules() -> impl Iterator<Item = Config> {
     (0..6).map(|seed| Config::default().seed(seed))
 }
 
+/// Checks the start of `out` under each of the [`schedules`].
+#[track_caller]
+pub fn assert_always_gives(body: &str, threads: u32, wanted: &[u32]) {
+    for config in schedules() {
+        assert_eq!(Kernel::on(config, body).shape(1, threads).words(wanted.len()), wanted);
+    }
+}
+
 pub fn each(count: u32, value: impl Fn(u32) -> u32) -> Vec<u32> {
     (0..count).map(value).collect()
 }

@@ -1,6 +1,6 @@
 //! Exchanges, barriers and spin-waits, under several schedules.
 
-use crate::kernel::{Kernel, each, schedules, wait};
+use crate::kernel::{Kernel, assert_always_gives, each, schedules, wait};
 
 #[test]
 fn lanes_exchange_values() {
@@ -43,42 +43,29 @@ fn lanes_meet_at_different_warp_barriers() {
 
 #[test]
 fn a_block_barrier_orders_warps_and_ignores_those_that_exited() {
-    for config in schedules() {
-        let kernel = Kernel::on(
-            config,
-            "setp.ge.u32 %p0, tid, 80; @%p0 exit;
-            mad.lo.u32 %r1, tid, 4, smem; st.shared.u32 [%r1], tid;
-            setp.lt.u32 %p0, tid, 50; bar.red.popc.u32 %r2, 0, %p0;
-            mad.lo.s32 %r1, tid, -4, smem; ld.shared.u32 %r0, [%r1+316]; add.u32 %r0, %r0, %r2;",
-        );
-        assert_eq!(kernel.shape(1, 128).words(80), each(80, |thread| 129 - thread));
-    }
+    let body = "setp.ge.u32 %p0, tid, 80; @%p0 exit;
+        mad.lo.u32 %r1, tid, 4, smem; st.shared.u32 [%r1], tid;
+        setp.lt.u32 %p0, tid, 50; bar.red.popc.u32 %r2, 0, %p0;
+        mad.lo.s32 %r1, tid, -4, smem; ld.shared.u32 %r0, [%r1+316]; add.u32 %r0, %r0, %r2;";
+    assert_always_gives(body, 128, &each(80, |thread| 129 - thread));
 }
 
 #[test]
 fn a_named_barrier_joins_a_producer_to_a_consumer() {
-    for config in schedules() {
-        let kernel = Kernel::on(
-            config,
-            "setp.lt.u32 %p0, tid, 32; @%p0 bra CONSUME; setp.lt.u32 %p0, tid, 64; @%p0 bra END;
-            st.shared.u32 [smem], 5; bar.arrive 3, 64; bra END;
-            CONSUME: barrier.sync 3, 64; ld.shared.u32 %r0, [smem];
-            END: bar.sync 0;",
-        );
-        assert_eq!(kernel.shape(1, 96).words(32), [5; 32]);
-    }
+    let body = "setp.lt.u32 %p0, tid, 32; @%p0 bra CONSUME; setp.lt.u32 %p0, tid, 64; @%p0 bra END;
+        st.shared.u32 [smem], 5; bar.arrive 3, 64; bra END;
+        CONSUME: barrier.sync 3, 64; ld.shared.u32 %r0, [smem];
+        END: bar.sync 0;";
+    assert_always_gives(body, 96, &[5; 32]);
 }
 
 #[test]
 fn a_spin_lock_makes_progress_within_and_between_warps_and_blocks() {
+    let body = "TRY: atom.acquire.gpu.global.cas.b32 %r1, [out+8000], 0, 1; setp.ne.u32 %p0, %r1, 0; @%p0 bra TRY;
+        ld.global.u32 %r2, [out+8004]; add.u32 %r2, %r2, 1; st.global.u32 [out+8004], %r2;
+        st.release.gpu.global.u32 [out+8000], 0;";
     for config in schedules() {
-        let kernel = Kernel::on(
-            config,
-            "TRY: atom.acquire.gpu.global.cas.b32 %r1, [out+8000], 0, 1; setp.ne.u32 %p0, %r1, 0; @%p0 bra TRY;
-            ld.global.u32 %r2, [out+8004]; add.u32 %r2, %r2, 1; st.global.u32 [out+8004], %r2;
-            st.release.gpu.global.u32 [out+8000], 0;",
-        );
-        assert_eq!(kernel.shape(3, 64).words(2002)[2001], 192);
+        assert_eq!(Kernel::on(config, body).shape(3, 64).words(2002)[2001], 192);
     }
 }
 

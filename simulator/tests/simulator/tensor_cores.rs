@@ -2,7 +2,7 @@
 
 use tilewright_sim::FindingKind;
 
-use crate::kernel::{Kernel, each, schedules};
+use crate::kernel::{Kernel, assert_always_gives, each};
 
 /// Fills 2 KiB with bf16 ones, and multiplies them twice. The accumulators are copied while they are in flight.
 const MULTIPLY: &str = "
@@ -17,10 +17,8 @@ const MULTIPLY: &str = "
 
 #[test]
 fn operands_may_be_reused_after_the_wait() {
-    for config in schedules() {
-        let body = format!("{MULTIPLY} wgmma.wait_group.sync.aligned 0; st.shared.b32 [%r9], 0;");
-        assert_eq!(Kernel::on(config, &body).shape(1, 128).words(128), [8f32.to_bits(); 128]);
-    }
+    let body = format!("{MULTIPLY} wgmma.wait_group.sync.aligned 0; st.shared.b32 [%r9], 0;");
+    assert_always_gives(&body, 128, &[8f32.to_bits(); 128]);
 }
 
 #[test]

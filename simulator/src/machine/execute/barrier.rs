@@ -4,23 +4,17 @@ use crate::check::state::CLUSTER_BARRIER;
 use crate::finding::{Outcome, fault};
 use crate::machine::state::warp::Wait;
 use crate::machine::turn::{Flow, Turn};
-use crate::program::{Barrier, BarrierMode, BarrierReduction, Source, lanes_of};
+use crate::program::{Barrier, BarrierMode, Source, lanes_of};
 
 impl Turn<'_, '_> {
-    pub fn barrier(&mut self, barrier: &Barrier) -> Outcome<Flow> {
-        let aligned = match *barrier {
-            Barrier::Named { aligned, .. } | Barrier::ClusterArrive { aligned } | Barrier::ClusterWait { aligned } => {
-                aligned
-            }
-            Barrier::Registers(_) => true,
-        };
+    pub fn barrier(&mut self, barrier: &Barrier, aligned: bool) -> Outcome<Flow> {
         if aligned && let Some(blocked) = self.await_convergence()? {
             return Ok(blocked);
         }
         match *barrier {
-            Barrier::Named { id, threads, mode, .. } => self.named_barrier(id, threads, mode),
-            Barrier::ClusterArrive { .. } => self.arrive_in_cluster().map(|()| Flow::Next),
-            Barrier::ClusterWait { .. } => {
+            Barrier::Named { id, threads, mode } => self.named_barrier(id, threads, mode),
+            Barrier::ClusterArrive => self.arrive_in_cluster().map(|()| Flow::Next),
+            Barrier::ClusterWait => {
                 let is_over = |lane| (1..=self.cluster.barrier.generation).contains(&self.warp.cluster_arrivals[lane]);
                 if !lanes_of(self.active).all(is_over) {
                     return Ok(Flow::Blocked(Wait::Cluster));
@@ -51,13 +45,8 @@ impl Turn<'_, '_> {
             BarrierMode::Arrive => return Ok(Flow::Next),
             _ if barrier.generation == generation => return Ok(Flow::Blocked(Wait::Named { id, generation })),
             BarrierMode::Sync => {}
-            BarrierMode::Reduce { op, result, .. } => {
-                let value = match op {
-                    BarrierReduction::Count => trues.into(),
-                    BarrierReduction::All => (falses == 0).into(),
-                    BarrierReduction::Any => (trues != 0).into(),
-                };
-                self.warp.registers.write(result, self.active, &[value; 32]);
+            BarrierMode::Reduce { tally, result, .. } => {
+                self.warp.registers.write(result, self.active, &[tally(trues, falses).into(); 32]);
             }
         }
         self.on_barrier_pass(id);

@@ -3,7 +3,7 @@
 use crate::finding::{Outcome, fault};
 use crate::machine::state::warp::{Path, Wait};
 use crate::machine::turn::{Flow, Turn};
-use crate::program::{Exchange, SINK, Shuffle, Source, Vote, lanes_of};
+use crate::program::{Exchange, SINK, Shuffle, Source, lanes_of};
 
 /// The lane that `lane` reads from, if it is in range.
 fn shuffle_source(mode: Shuffle, lane: usize, operand: u64, clamp: u64) -> Option<usize> {
@@ -53,15 +53,9 @@ impl Turn<'_, '_> {
                 let source = shuffle_source(mode, lane, self.value(operand, lane), self.value(clamp, lane));
                 (self.value(value, source.unwrap_or(lane)), source.is_some())
             }
-            Exchange::Vote { mode, predicate, .. } => {
-                let trues = self.truths(predicate) & members;
-                let result = match mode {
-                    Vote::All => (trues == members).into(),
-                    Vote::Any => (trues != 0).into(),
-                    Vote::Uniform => (trues == members || trues == 0).into(),
-                    Vote::Ballot => trues.into(),
-                };
-                (result, false)
+            Exchange::Vote { tally, predicate, .. } => {
+                let trues = self.truths(predicate);
+                (tally(members & trues, members & !trues).into(), false)
             }
             Exchange::Reduce { value, ref combine, .. } => {
                 let values = lanes_of(members).map(|member| self.value(value, member));

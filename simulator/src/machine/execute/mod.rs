@@ -113,7 +113,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             Op::Access(access) => self.with_pdl_check(|turn| turn.access(access))?,
             Op::Copy(copy) => self.with_pdl_check(|turn| turn.copy(copy))?,
             Op::Exchange { members, exchange } => return self.exchange(*members, exchange),
-            Op::Barrier(barrier) => return self.barrier(barrier),
+            Op::Barrier { barrier, aligned } => return self.barrier(barrier, *aligned),
             Op::Mbarrier { address, op } => return self.mbarrier(*address, op),
             Op::Matrix(matrix) => return self.matrix(matrix),
             // Launches run one after another, so the previous kernel has always ended.
