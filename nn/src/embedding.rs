@@ -33,12 +33,8 @@ impl Embedding {
         let (found, wanted) = (dy.shape(), [tokens.shape(), &[cols]].concat());
         tokens.check(NAME, vocabulary, false)?;
         require!(found == wanted, BadInput(NAME), "dy has shape {found:?}, but the forward pass gave {wanted:?}");
-        launch::embed_gradient(
-            context,
-            tokens,
-            &rows::of(context, NAME, dy, cols)?,
-            &self.table.gradient_or_zeros(context)?,
-        )
+        let dy = rows::of(context, NAME, dy, cols)?;
+        launch::embed_gradient(context, tokens, &dy, &self.table.gradient_or_zeros(context)?)
     }
 }
 

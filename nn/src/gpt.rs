@@ -63,16 +63,13 @@ impl Gpt {
             "num_layers is {num_layers}, and must be at most {MAX_LAYERS}"
         );
         let layer = |_| TransformerLayer::new(context, hidden_size, ffn_hidden_size, num_attention_heads, options);
+        let table = |rows| Embedding::new(context, rows, hidden_size, options);
         Ok(Self {
             shape,
             is_causal: options.causal,
             layers: (0..num_layers).map(layer).collect::<Result<_>>()?,
-            embedding: Embedding::new(context, vocabulary, hidden_size, options)?,
-            positions: options
-                .rotary_base
-                .is_none()
-                .then(|| Embedding::new(context, positions, hidden_size, options))
-                .transpose()?,
+            embedding: table(vocabulary)?,
+            positions: options.rotary_base.is_none().then(|| table(positions)).transpose()?,
             norm: Norm::new(context, hidden_size, options)?,
         })
     }

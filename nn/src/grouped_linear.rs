@@ -3,8 +3,7 @@
 use tilewright::{GroupedGemm, Tensor, bf16};
 
 use crate::error::require;
-use crate::projection::Mode;
-use crate::projection::{Beside, Kept, Projection};
+use crate::projection::{Beside, Kept, Mode, Projection};
 use crate::{Context, Module, Options, Parts, Result, Saved, rows};
 
 const NAME: &str = "GroupedLinear";

@@ -77,12 +77,6 @@ pub(crate) trait Passes {
         let (y, kept) = self.run(context, mode, &rows::of(context, Self::NAME, x, cols)?, outer)?;
         Ok((rows::unflatten(&y, outer)?, kept))
     }
-
-    fn run_back_checked(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>> {
-        let (kept, outer) = (saved.open(Self::NAME, Some(self.first()), dy)?, rows::outer(dy));
-        let dy = rows::of(context, Self::NAME, dy, dy.shape()[outer.len()])?;
-        rows::unflatten(&self.run_back(context, kept, &dy)?, outer)
-    }
 }
 
 /// Implements [`Layer`] for a type with [`Passes`].
@@ -92,7 +86,7 @@ macro_rules! layer {
             use tilewright::{Tensor, bf16};
             use $crate::layer::Passes;
             use $crate::projection::Mode;
-            use $crate::{Context, Result, Saved};
+            use $crate::{Context, Result, Saved, rows};
 
             impl $crate::layer::Sealed for $name {}
 
@@ -103,7 +97,9 @@ macro_rules! layer {
                 }
 
                 fn backward(&self, context: &Context, saved: Saved, dy: &Tensor<bf16>) -> Result<Tensor<bf16>> {
-                    self.run_back_checked(context, saved, dy)
+                    let (kept, outer) = (saved.open(Self::NAME, Some(self.first()), dy)?, rows::outer(dy));
+                    let dy = rows::of(context, Self::NAME, dy, dy.shape()[outer.len()])?;
+                    rows::unflatten(&self.run_back(context, kept, &dy)?, outer)
                 }
 
                 fn infer(&self, context: &Context, x: &Tensor<bf16>) -> Result<Tensor<bf16>> {

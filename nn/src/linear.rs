@@ -2,8 +2,7 @@
 
 use crate::layer::{Passes, layer};
 use crate::parallel::{Cut, Shard};
-use crate::projection::Mode;
-use crate::projection::{self, Beside, Projection};
+use crate::projection::{self, Beside, Mode, Projection};
 use crate::rows::Matrix;
 use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result};
 

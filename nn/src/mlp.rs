@@ -7,8 +7,7 @@ use crate::launch::activation;
 use crate::layer::{Passes, layer};
 use crate::norm::{self, Norm};
 use crate::parallel::Cut;
-use crate::projection::Mode;
-use crate::projection::{self, Beside, Input, Projection};
+use crate::projection::{self, Beside, Input, Mode, Projection};
 use crate::rows::Matrix;
 use crate::{Activation, Context, Module, Options, ParallelMode, Parameter, Parts, Result};
 
@@ -41,13 +40,9 @@ impl LayerNormMLP {
         let shard = |mode, sections: usize| {
             cut.as_ref().map(|cut| cut.shard(mode, &[[0, 1], [ffn_hidden_size, 1]][..sections]))
         };
+        let fc1_shape = [halves * ffn_hidden_size, hidden_size];
         Ok(Self {
-            fc1: Projection::new(
-                context,
-                &[halves * ffn_hidden_size, hidden_size],
-                shard(ParallelMode::Column, halves),
-                options,
-            )?,
+            fc1: Projection::new(context, &fc1_shape, shard(ParallelMode::Column, halves), options)?,
             fc2: Projection::new(context, &[hidden_size, ffn_hidden_size], shard(ParallelMode::Row, 1), options)?,
             norm: Norm::new(context, hidden_size, options)?,
             activation: options.activation,
@@ -70,16 +65,17 @@ impl LayerNormMLP {
             }
             input => Ok((self.fc1.forward(context, mode, input, Beside::Nothing)?, None)),
         })?;
-        let (y, fc2) = match (after, quantizers) {
-            (Some(after), _) => self.fc2.forward(context, mode, Input::Wide(after), beside),
-            (None, Some(quantizers)) if self.activation == Activation::Gelu => {
-                self.fc2.forward(context, mode, Input::Narrow(Prelude::Gelu, &before, Box::new(quantizers)), beside)
+        let gated;
+        let activated = match (after, self.activation, quantizers) {
+            (Some(after), ..) => Input::Wide(after),
+            (None, Activation::Gelu, Some(quantizers)) => Input::Narrow(Prelude::Gelu, &before, Box::new(quantizers)),
+            (None, Activation::Gelu, None) => Input::Wide(activation::gelu(context, &before)?),
+            (None, Activation::SwiGlu, _) => {
+                gated = activation::swiglu(context, &before)?;
+                self.fc2.input(&gated)
             }
-            _ if self.activation == Activation::Gelu => {
-                self.fc2.forward(context, mode, Input::Wide(activation::gelu(context, &before)?), beside)
-            }
-            _ => self.fc2.forward(context, mode, self.fc2.input(&activation::swiglu(context, &before)?), beside),
-        }?;
+        };
+        let (y, fc2) = self.fc2.forward(context, mode, activated, beside)?;
         Ok((y, Kept { norm, fc1, before, fc2 }))
     }
 
@@ -108,11 +104,11 @@ impl LayerNormMLP {
     ) -> Result<Matrix> {
         // The pre-activation is overwritten in place by its gradient.
         let Kept { norm, fc1, before: gradient, fc2 } = kept;
-        let dgrad = self.fc2.learn(context, fc2, dy)?;
-        if dgrad.is_wide() && self.activation == Activation::Gelu {
+        if fc2.is_wide() && self.fc2.frozen.is_none() && self.activation == Activation::Gelu {
+            self.fc2.learn(context, fc2, dy)?;
             context.gemm(dy, self.fc2.weight.value()).family::<FusedGeluGradient>((&gradient,)).run_into(&gradient)?;
         } else {
-            activation::gradient(context, self.activation, &gradient, &dgrad.run(context)?)?;
+            activation::gradient(context, self.activation, &gradient, &self.fc2.backward(context, fc2, dy)?)?;
         }
         let of_normalized = self.fc1.backward(context, fc1, &gradient)?;
         drop(gradient);

@@ -7,8 +7,7 @@ use tilewright_kernels::layers::norm::Job;
 use crate::launch::norm as launch;
 use crate::launch::sums::Partial;
 use crate::layer::{Passes, layer};
-use crate::projection::Mode;
-use crate::projection::{Input, Projection};
+use crate::projection::{Input, Mode, Projection};
 use crate::rows::Matrix;
 use crate::{Context, Module, Normalization, Options, Parameter, Parts, Result};
 
@@ -72,13 +71,8 @@ impl Norm {
     }
 
     /// Returns the gradient of x, plus the residual connection's gradient `skipped`.
-    pub fn backward(
-        &self,
-        context: &Context,
-        Kept { x, moments }: Kept,
-        dy: &Matrix,
-        skipped: Option<&Matrix>,
-    ) -> Result<Matrix> {
+    pub fn backward(&self, context: &Context, kept: Kept, dy: &Matrix, skipped: Option<&Matrix>) -> Result<Matrix> {
+        let Kept { x, moments } = kept;
         let [of_bias, of_gain] = Partial::of_norm(context, dy, &x, &moments)?;
         self.bias.iter().try_for_each(|bias| bias.add_sums(context, &of_bias))?;
         self.gain.add_sums(context, &of_gain)?;

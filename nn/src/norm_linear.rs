@@ -4,8 +4,7 @@ use crate::error::require;
 use crate::layer::{Passes, layer};
 use crate::norm::{self, Norm};
 use crate::parallel::Shard;
-use crate::projection::Mode;
-use crate::projection::{self, Beside, Projection};
+use crate::projection::{self, Beside, Mode, Projection};
 use crate::rows::Matrix;
 use crate::{Context, Module, Options, ParallelMode, Parameter, Parts, Result, linear};
 

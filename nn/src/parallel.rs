@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use tilewright::WeightFormat;
 use tilewright::collective::{Communicator, Reduction};
-use tilewright::{Tensor, WeightFormat};
 
 use crate::error::require;
 use crate::rows::Matrix;
@@ -31,12 +31,6 @@ pub struct Share {
 }
 
 impl Share {
-    pub(crate) fn shape(&self) -> Vec<usize> {
-        let mut shape = self.whole_shape.clone();
-        shape[self.axis] = self.ranges.iter().map(Range::len).sum();
-        shape
-    }
-
     /// Extracts the shard's values from the row-major values of the whole tensor.
     #[doc(hidden)]
     pub fn gather<T: Copy>(&self, whole: &[T]) -> Vec<T> {
@@ -45,16 +39,6 @@ impl Share {
         runs.flat_map(|run| self.ranges.iter().flat_map(move |range| &run[range.start * inner..range.end * inner]))
             .copied()
             .collect()
-    }
-
-    /// For each range, a view of `whole` and the matching view of the rank's shard `own`.
-    pub(crate) fn views<T>(&self, whole: &Tensor<T>, own: &Tensor<T>) -> Result<Vec<[Tensor<T>; 2]>> {
-        let mut end = 0;
-        let pair = |range: &Range<usize>| {
-            end += range.len();
-            Ok([whole.narrow(self.axis, range.clone())?, own.narrow(self.axis, end - range.len()..end)?])
-        };
-        self.ranges.iter().map(pair).collect()
     }
 }
 

@@ -21,6 +21,10 @@ pub struct Parameter {
 }
 
 impl Parameter {
+    fn new(value: Tensor<bf16>) -> Self {
+        Self { value, gradient: Arc::default(), share: None, quantizers: Mutex::default() }
+    }
+
     pub(crate) fn normal(context: &Context, shape: &[usize], deviation: f32) -> Result<Self> {
         let (parameter, seed) = (Self::zeros(context, shape)?, context.draw_seed());
         if deviation != 0.0 {
@@ -31,32 +35,26 @@ impl Parameter {
     }
 
     pub(crate) fn zeros(context: &Context, shape: &[usize]) -> Result<Self> {
-        Ok(Self {
-            value: context.stream.zeros(shape)?,
-            gradient: Arc::default(),
-            quantizers: Mutex::default(),
-            share: None,
-        })
+        Ok(Self::new(context.stream.zeros(shape)?))
     }
 
     pub(crate) fn ones(context: &Context, len: usize) -> Result<Self> {
-        Ok(Self {
-            value: context.device().upload(&vec![bf16::from_f32(1.0); len], [len])?,
-            gradient: Arc::default(),
-            quantizers: Mutex::default(),
-            share: None,
-        })
+        Ok(Self::new(context.device().upload(&vec![bf16::from_f32(1.0); len], [len])?))
     }
 
     /// Copies this rank's shard of the parameter into new memory.
     pub(crate) fn cut(self, context: &Context, axis: usize, ranges: &[Range<usize>]) -> Result<Self> {
         let share = Share { whole_shape: self.value.shape().to_vec(), axis, ranges: ranges.to_vec() };
-        let value = context.empty(share.shape())?;
-        share
-            .views(&self.value, &value)?
-            .iter()
-            .try_for_each(|[from, to]| launch::copy::copy_view(context, from, to))?;
-        Ok(Self { value, gradient: Arc::default(), quantizers: Mutex::default(), share: Some(share) })
+        let mut shape = share.whole_shape.clone();
+        shape[axis] = ranges.iter().map(Range::len).sum();
+        let value = context.empty(shape)?;
+        let mut filled = 0;
+        for range in ranges {
+            let to = value.narrow(axis, filled..filled + range.len())?;
+            launch::copy::copy_view(context, &self.value.narrow(axis, range.clone())?, &to)?;
+            filled += range.len();
+        }
+        Ok(Self { share: Some(share), ..Self::new(value) })
     }
 
     /// Which part of the whole parameter this rank holds, if the parameter is sharded.

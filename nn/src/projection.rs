@@ -50,14 +50,6 @@ enum Operands {
     Narrow(Box<([Option<Scaled>; 2], Quantizer)>),
 }
 
-/// A dgrad GEMM that has not run yet.
-pub(crate) struct Dgrad<'a> {
-    projection: &'a Projection,
-    dy: &'a Matrix,
-    narrow: Option<Factors>,
-    sizes: Option<Tensor<i32>>,
-}
-
 impl Projection {
     /// `shape` is the whole weight's.
     pub fn new(context: &Context, shape: &[usize], shard: Option<Shard>, options: Options) -> Result<Self> {
@@ -158,8 +150,9 @@ impl Projection {
         Ok((y, Kept { operands, sizes: sizes.cloned() }))
     }
 
-    /// Accumulates the weight and bias gradients, then frees the saved x so that dx can reuse its memory.
-    pub fn learn<'a>(&'a self, context: &Context, Kept { operands, sizes }: Kept, dy: &'a Matrix) -> Result<Dgrad<'a>> {
+    /// Accumulates the weight and bias gradients, then frees the saved x so that dx can reuse its memory. Under a
+    /// recipe, returns dgrad's operands.
+    pub fn learn(&self, context: &Context, Kept { operands, sizes }: Kept, dy: &Matrix) -> Result<Option<Factors>> {
         self.pin(context)?;
         if let Some(bias) = &self.bias {
             bias.add_sums(context, &Partial::of(context, dy, sizes.as_ref())?)?;
@@ -178,12 +171,22 @@ impl Projection {
                 products::multiply(context, (Pass::Wgrad, &factors), sizes.as_ref(), extras, gradient.as_any())
             })?;
         }
-        Ok(Dgrad { projection: self, dy, narrow, sizes })
+        Ok(narrow)
     }
 
     /// Accumulates the weight and bias gradients, and returns dx.
     pub fn backward(&self, context: &Context, kept: Kept, dy: &Matrix) -> Result<Matrix> {
-        self.learn(context, kept, dy)?.run(context)
+        let sizes = kept.sizes.clone();
+        let narrow = self.learn(context, kept, dy)?;
+        // Quantisation blocks run along the weight's rows, but dgrad reduces down its columns, so decode it first.
+        let decoded = self.frozen.as_ref().map(|frozen| frozen.get().decode_on(&context.stream)).transpose()?;
+        let weight = decoded.as_ref().unwrap_or(self.weight.value());
+        let factors = narrow.unwrap_or_else(|| Factors::Wide(dy.erase(), weight.erase()));
+        let shape = [dy.shape()[0], weight.shape()[weight.shape().len() - 1]];
+        summed(context, self.ranks(ParallelMode::Column), shape, |RowChunk { rows, to, spare_sms }| {
+            let extras = Extras { rows: Some(rows), spare_sms, ..Extras::default() };
+            products::multiply(context, (Pass::Dgrad, &factors), sizes.as_ref(), extras, to.as_any())
+        })
     }
 }
 
@@ -202,24 +205,9 @@ impl Kept {
     pub fn wide(x: Matrix) -> Self {
         Self { operands: Operands::Wide(x), sizes: None }
     }
-}
 
-impl Dgrad<'_> {
-    /// Whether dgrad is a bf16 GEMM on the weight parameter, with no recipe and no frozen weights.
+    /// Whether fprop ran with no recipe.
     pub fn is_wide(&self) -> bool {
-        self.narrow.is_none() && self.projection.frozen.is_none()
-    }
-
-    pub fn run(self, context: &Context) -> Result<Matrix> {
-        let Self { projection, dy, narrow, sizes } = self;
-        // Quantisation blocks run along the weight's rows, but dgrad reduces down its columns, so decode it first.
-        let decoded = projection.frozen.as_ref().map(|frozen| frozen.get().decode_on(&context.stream)).transpose()?;
-        let weight = decoded.as_ref().unwrap_or(projection.weight.value());
-        let factors = narrow.unwrap_or_else(|| Factors::Wide(dy.erase(), weight.erase()));
-        let shape = [dy.shape()[0], weight.shape()[weight.shape().len() - 1]];
-        summed(context, projection.ranks(ParallelMode::Column), shape, |RowChunk { rows, to, spare_sms }| {
-            let extras = Extras { rows: Some(rows), spare_sms, ..Extras::default() };
-            products::multiply(context, (Pass::Dgrad, &factors), sizes.as_ref(), extras, to.as_any())
-        })
+        matches!(self.operands, Operands::Wide(_))
     }
 }

@@ -1,13 +1,13 @@
 //! The first half of a transformer layer: x + proj(attention(qkv(norm(x)))).
 
+use std::ops::Range;
+
 use tilewright::{Tensor, bf16};
 
-use crate::launch::attention::Heads;
-use crate::launch::attention::rotate;
+use crate::launch::attention::{Heads, rotate};
 use crate::layer::Passes;
 use crate::parallel::Cut;
-use crate::projection::Mode;
-use crate::projection::{self, Beside, Projection};
+use crate::projection::{self, Beside, Mode, Projection};
 use crate::rows::{self, Matrix};
 use crate::{
     Attention, Context, KvCache, LayerNormLinear, Module, Options, ParallelMode, Parts, Result, RotaryPairs, attention,
@@ -70,13 +70,7 @@ impl SelfAttention {
         self.attention.widths()
     }
 
-    fn apply_rope(
-        &self,
-        context: &Context,
-        qkv: &Matrix,
-        positions: std::ops::Range<usize>,
-        is_backward: bool,
-    ) -> Result<()> {
+    fn apply_rope(&self, context: &Context, qkv: &Matrix, positions: Range<usize>, is_backward: bool) -> Result<()> {
         let heads = self.attention.0.heads + self.attention.0.groups;
         let pairs = self.pairs.unwrap_or(RotaryPairs::Halves);
         self.rates.as_ref().map_or(Ok(()), |rates| rotate(context, qkv, heads, rates, pairs, positions, is_backward))
@@ -107,12 +101,8 @@ impl SelfAttention {
         Ok((y, Kept { outer, qkv, attention, proj }))
     }
 
-    pub fn run_back(
-        &self,
-        context: &Context,
-        Kept { outer, qkv, attention, proj }: Kept,
-        dy: &Matrix,
-    ) -> Result<Matrix> {
+    pub fn run_back(&self, context: &Context, kept: Kept, dy: &Matrix) -> Result<Matrix> {
+        let Kept { outer, qkv, attention, proj } = kept;
         let ([width, shared_width], of_mixed) = (self.widths(), self.proj.backward(context, proj, dy)?);
         let all = context.empty([dy.shape()[0], width + 2 * shared_width])?;
         {

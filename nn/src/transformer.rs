@@ -4,8 +4,7 @@ use tilewright::{Tensor, bf16};
 
 use crate::error::require;
 use crate::layer::{Passes, layer};
-use crate::projection::Beside;
-use crate::projection::Mode;
+use crate::projection::{Beside, Mode};
 use crate::rows::{self, Matrix};
 use crate::self_attention::{self, SelfAttention};
 use crate::{Attention, Context, KvCache, LayerNormMLP, Module, Options, Parameter, Parts, Result, mlp};

@@ -62,10 +62,9 @@ impl Checkpoint {
                 let reason = format!("the optimiser's `{name}` is not the module's; give the module that it steps");
                 return Err(this.refusal("take", reason));
             }
-            STATE_NAMES
-                .iter()
-                .zip(&state.tensors)
-                .try_for_each(|(part, tensor)| this.add(format!("{name}:{part}"), tensor))?;
+            for (part, tensor) in STATE_NAMES.iter().zip(&state.tensors) {
+                this.add(format!("{name}:{part}"), tensor)?;
+            }
         }
         this.facts.steps =
             optimizer.map(|it| it.states.iter().map(|(name, state)| (name.clone(), state.steps)).collect());

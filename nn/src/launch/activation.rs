@@ -2,8 +2,7 @@
 
 use tilewright_kernels::layers::activation as kernels;
 
-use super::Matrix;
-use super::{assert_dense, cells};
+use super::{Matrix, assert_dense, cells};
 use crate::{Activation, Context, Result};
 
 pub fn swiglu(context: &Context, x: &Matrix) -> Result<Matrix> {

@@ -1,13 +1,13 @@
 //! Flash attention, and rotary positions.
 
+use tilewright::simulator_cost::SimulatorCost;
 use tilewright::{Arch, Compiled, Grid, Tensor, bf16};
 use tilewright_dsl::Divisor;
 use tilewright_dsl::chain::rows_on;
 use tilewright_kernels::attention::{forward, job, keys, queries};
 use tilewright_kernels::layers::{deltas, rotary};
 
-use super::Matrix;
-use super::{assert_dense, cells};
+use super::{Matrix, assert_dense, cells};
 use crate::{Context, Result, RotaryPairs};
 
 /// What the kernels need to know of an attention layer.
@@ -70,11 +70,7 @@ fn job(context: &Context, layer: &Heads, [q, k, v]: [&Tensor<bf16>; 3], output: 
 
 /// Returns an error if `products` GEMMs for each head would take too long on the simulator.
 fn admit(context: &Context, [q, k, _]: [&Tensor<bf16>; 3], products: usize) -> Result<()> {
-    Ok(context.device().admit_work(tilewright::simulator_cost::SimulatorCost::attention(
-        sides(q),
-        k.shape()[1],
-        products,
-    ))?)
+    Ok(context.device().admit_work(SimulatorCost::attention(sides(q), k.shape()[1], products))?)
 }
 
 fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {

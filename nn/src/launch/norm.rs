@@ -3,8 +3,7 @@
 use tilewright::{Tensor, bf16};
 use tilewright_kernels::layers::norm::{self as kernels, Job};
 
-use super::Matrix;
-use super::{assert_dense, block_a_row};
+use super::{Matrix, assert_dense, block_a_row};
 use crate::{Context, Result};
 
 const VALUES_A_THREAD: usize = 16;

@@ -3,8 +3,7 @@
 use tilewright::{Grid, Tensor};
 use tilewright_kernels::layers::sums::{add_parts, sum_rows};
 
-use super::Matrix;
-use super::{assert_dense, cells};
+use super::{Matrix, assert_dense, cells};
 use crate::{Context, Result};
 
 /// Enough threads to saturate a large GPU's memory. It is fixed, so that every GPU gives bit-identical sums.

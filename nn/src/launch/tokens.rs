@@ -3,8 +3,7 @@
 use tilewright::{Tensor, bf16};
 use tilewright_kernels::layers::{embedding, loss};
 
-use super::Matrix;
-use super::{assert_dense, block_a_row, cells};
+use super::{Matrix, assert_dense, block_a_row, cells};
 use crate::{Context, Result, Tokens};
 
 /// Each token's row of `table`, plus the row of `positions` for its position in the sequence.
