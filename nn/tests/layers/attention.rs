@@ -4,7 +4,7 @@ use tilewright::{Tensor, bf16};
 use tilewright_nn::{Attention, Context, Options};
 
 use crate::comparison::Reference;
-use crate::fixtures::{both_paths, matrix, noise, random, tensor};
+use crate::fixtures::{both_paths, dense, matrix, noise, on_both_paths, random, tensor};
 
 fn results(context: &Context, layer: Attention, [q, k, v]: &[Tensor<bf16>; 3], dy: &Tensor<bf16>) -> [Tensor<bf16>; 4] {
     let (y, saved) = layer.forward(context, q, k, v).unwrap();
@@ -33,10 +33,10 @@ fn assert_cases_match(size: usize, is_causal: bool) {
         [2, 1, 200, 3, 1],
         [1, 70, 333, 1, 1],
         [1, 640, 640, 1, 1],
+        [2, 150, 9, 2, 1],
     ];
-    for context in both_paths() {
-        for [batch, queries, keys, heads, groups] in cases.into_iter().chain((!is_causal).then_some([2, 150, 9, 2, 1]))
-        {
+    for (context, [batch, queries, keys, heads, groups]) in on_both_paths(cases) {
+        if !is_causal || queries <= keys {
             let input = |len, heads: usize, seed| random(&context, &[batch, len, heads * size], seed);
             let inputs = [input(queries, heads, 1), input(keys, groups, 2), input(keys, groups, 3)];
             assert_matches(&context, Options::new().causal(is_causal).num_gqa_groups(Some(groups)), size, &inputs);
@@ -66,14 +66,14 @@ fn unmasked_heads_of_128_match() {
 
 #[test]
 fn scores_far_from_zero_neither_overflow_nor_vanish() {
-    for (context, sign) in both_paths().iter().flat_map(|context| [(context, 1.0), (context, -1.0)]) {
+    for (context, sign) in on_both_paths([1.0, -1.0]) {
         // The first value of every head adds 200 to each score, or takes it away.
         let input = |seed, first: f64| {
-            tensor(context, &[1, 150, 64], |index| if index % 64 == 0 { first } else { noise(seed, index) })
+            tensor(&context, &[1, 150, 64], |index| if index % 64 == 0 { first } else { noise(seed, index) })
         };
         let inputs = [input(1, 40.0), input(2, 40.0 * sign), input(3, 1.0)];
         for is_causal in [true, false] {
-            assert_matches(context, Options::new().causal(is_causal), 64, &inputs);
+            assert_matches(&context, Options::new().causal(is_causal), 64, &inputs);
         }
     }
 }
@@ -85,7 +85,6 @@ fn unaligned_and_repeated_inputs_give_the_bits_of_contiguous_ones() {
         let repeated = all.as_strided([2, 20, 64], [0, 200, 1], 0).unwrap();
         let (views, dy) =
             ([all.narrow(2, 3..67).unwrap(), repeated, all.narrow(2, 72..136).unwrap()], all.narrow(2, 1..65).unwrap());
-        let dense = |view: &Tensor<bf16>| context.device().upload(&view.to_vec().unwrap(), view.shape()).unwrap();
         let bits = |inputs, dy| results(&context, layer, inputs, dy).map(|result| result.to_bytes().unwrap());
         assert!(bits(&views, &dy) == bits(&views.each_ref().map(dense), &dense(&dy)));
     }

@@ -2,11 +2,14 @@
 
 use std::fs;
 
+use safetensors::SafeTensors;
 use tilewright::recipe::{DelayedScaling, Recipe};
 use tilewright_nn::{AdamW, Checkpoint, Context, GroupedLinear, LayerNormLinear, Linear, Module, Options};
 
 use crate::comparison::both_passes;
-use crate::fixtures::{assert_refused, context, random};
+use crate::fixtures::{assert_refused, context, precisions, random};
+
+const RELEASED: &[u8] = include_bytes!("../checkpoint-v1.safetensors");
 
 fn layer(context: &Context, recipe: Option<Recipe>) -> LayerNormLinear {
     let layer = LayerNormLinear::new(context, 4, 2, Options::new()).unwrap();
@@ -44,7 +47,7 @@ fn short_history() -> Option<Recipe> {
 #[test]
 fn a_resumed_run_has_the_bits_of_an_unbroken_one_in_every_precision() {
     let context = context();
-    for recipe in [None].into_iter().chain(Recipe::ALL.map(Some)) {
+    for recipe in precisions() {
         let (unbroken, mut optimizer) = (layer(&context, recipe), AdamW::new(0.01));
         train(&context, &unbroken, &mut optimizer, 0..3);
         let checkpoint = open(&bytes(&unbroken, &optimizer)).unwrap();
@@ -62,23 +65,15 @@ fn a_resumed_run_has_the_bits_of_an_unbroken_one_in_every_precision() {
 #[test]
 fn a_file_of_version_1_opens_whole() {
     let (layer, mut optimizer) = (layer(&context(), short_history()), AdamW::new(0.01));
-    let released = include_bytes!("../checkpoint-v1.safetensors");
-    open(released).unwrap().restore(&layer, &mut optimizer).unwrap();
+    open(RELEASED).unwrap().restore(&layer, &mut optimizer).unwrap();
     let mut saved = bytes(&layer, &optimizer);
     let at = version_at(&saved);
     assert_eq!(std::mem::replace(&mut saved[at], b'1'), b'2');
-    assert!(saved == released);
-    let names = safetensors::SafeTensors::deserialize(released)
-        .unwrap()
-        .names()
-        .into_iter()
-        .map(str::to_owned)
-        .collect::<Vec<_>>();
-    assert!(
-        ["weight", "weight:master", "bias:exp_avg_sq", "gradient:amax_history"]
-            .iter()
-            .all(|&name| names.contains(&name.into()))
-    );
+    assert!(saved == RELEASED);
+    let file = SafeTensors::deserialize(RELEASED).unwrap();
+    for name in ["weight", "weight:master", "bias:exp_avg_sq", "gradient:amax_history"] {
+        assert!(file.names().contains(&name), "{name}");
+    }
 }
 
 /// Three experts of 4 by 2, after one step with an x of 2 and a dy of 4 throughout, and before any step.
@@ -100,23 +95,22 @@ fn experts_of_version_1_each_get_the_scales_that_they_shared_and_an_unused_scale
 
 #[test]
 fn a_change_to_any_byte_and_any_cut_are_refused_by_name() {
-    let whole = include_bytes!("../checkpoint-v1.safetensors");
-    for index in 0..whole.len() {
-        let mut changed = whole.to_vec();
+    for index in 0..RELEASED.len() {
+        let mut changed = RELEASED.to_vec();
         changed[index] ^= 1;
         assert_refused(open(&changed), "-run.safetensors: it");
-        assert_refused(open(&whole[..index]), "-run.safetensors: it is damaged");
+        assert_refused(open(&RELEASED[..index]), "-run.safetensors: it is damaged");
     }
-    assert_refused(open(&[whole, &b"\n"[..]].concat()), "it is damaged");
-    assert_refused(open(&[&whole[..whole.len() - 2], &[1, 2]].concat()), "`weight` does not match its checksum");
+    assert_refused(open(&[RELEASED, b"\n"].concat()), "it is damaged");
+    assert_refused(open(&[&RELEASED[..RELEASED.len() - 2], &[1, 2]].concat()), "`weight` does not match its checksum");
 }
 
 #[test]
 fn another_kind_of_file_and_a_later_version_are_refused() {
-    let whole = include_bytes!("../checkpoint-v1.safetensors").to_vec();
-    let at = version_at(&whole);
-    assert_refused(open(&[&whole[..at], b"7", &whole[at + 1..]].concat()), "has version 7, and this release reads 1");
-    let plain = safetensors::serialize(safetensors::SafeTensors::deserialize(&whole).unwrap().tensors(), None).unwrap();
+    let mut later = RELEASED.to_vec();
+    later[version_at(RELEASED)] = b'7';
+    assert_refused(open(&later), "has version 7, and this release reads 1");
+    let plain = safetensors::serialize(SafeTensors::deserialize(RELEASED).unwrap().tensors(), None).unwrap();
     assert_refused(open(&plain), "another program wrote it");
     assert_refused(open(b"PK\x03\x04 a pickle in a zip file"), "is not a safetensors file");
     assert_refused(Checkpoint::open(std::env::temp_dir()), "it is a folder");
@@ -124,7 +118,7 @@ fn another_kind_of_file_and_a_later_version_are_refused() {
 
 #[test]
 fn a_checkpoint_that_does_not_suit_changes_nothing() {
-    let (context, checkpoint) = (context(), open(include_bytes!("../checkpoint-v1.safetensors")).unwrap());
+    let (context, checkpoint) = (context(), open(RELEASED).unwrap());
     let wider = LayerNormLinear::new(&context, 4, 3, Options::new()).unwrap();
     wider.set_recipe(&context, short_history()).unwrap();
     for (module, expected) in [
@@ -137,19 +131,15 @@ fn a_checkpoint_that_does_not_suit_changes_nothing() {
         assert_refused(checkpoint.restore(&module, &mut optimizer), expected);
         assert!(bytes(&module, &optimizer) == before);
     }
-    assert_refused(
-        checkpoint.restore_weights(&Linear::new(&context, 4, 2, Options::new()).unwrap()),
-        "has the parameter `layer_norm_bias`",
-    );
+    let without_norm = Linear::new(&context, 4, 2, Options::new()).unwrap();
+    assert_refused(checkpoint.restore_weights(&without_norm), "has the parameter `layer_norm_bias`");
 
     let plain = layer(&context, None);
     let before = plain.parameters()[2].1.value().to_vec().unwrap();
     checkpoint.restore_weights(&plain).unwrap();
     assert_ne!(plain.parameters()[2].1.value().to_vec().unwrap(), before);
-    assert_refused(
-        Checkpoint::of(&plain, None).unwrap().restore(&plain, &mut AdamW::new(0.1)),
-        "saved without an optimiser",
-    );
+    let weights_alone = Checkpoint::of(&plain, None).unwrap();
+    assert_refused(weights_alone.restore(&plain, &mut AdamW::new(0.1)), "saved without an optimiser");
 }
 
 #[test]

@@ -68,13 +68,8 @@ impl Reference<'_> {
     #[track_caller]
     pub fn assert_matches(&self, recipe: Option<Recipe>, dy: &Matrix, found: &Named) {
         let faults = self.faults(recipe, dy, found);
-        assert!(
-            faults.is_empty(),
-            "in {recipe:?} with dy of {}x{} and {:?}: {faults:#?}",
-            dy.rows,
-            dy.cols,
-            self.options
-        );
+        let Matrix { rows, cols, .. } = dy;
+        assert!(faults.is_empty(), "in {recipe:?} with dy of {rows}x{cols} and {:?}: {faults:#?}", self.options);
     }
 }
 
@@ -91,6 +86,18 @@ pub fn fault(found: &Matrix, exact: &Matrix, rounded: &Matrix) -> Option<String>
     (!passes).then(|| format!("the RMS and the largest error are {found:?}, above {allowed:?}, in values of {whole:?}"))
 }
 
+/// Readies a module for the step that is judged. `step` runs both passes.
+pub fn prepare<R>(context: &Context, module: &impl Module, recipe: Option<Recipe>, step: impl Fn() -> R) {
+    scramble(module);
+    module.set_recipe(context, recipe).unwrap();
+    // The first step of delayed scaling is current scaling.
+    if matches!(recipe, Some(Recipe::Delayed(_))) {
+        step();
+        module.update_scales(context).unwrap();
+    }
+    module.clear_gradients();
+}
+
 /// Runs `passes`, which gives y and dx, on random values. Returns x, dy and the results.
 pub fn trial<M: Module>(
     context: &Context,
@@ -98,15 +105,8 @@ pub fn trial<M: Module>(
     shapes: [&[usize]; 2],
     passes: impl Fn(&Tensor<bf16>, &Tensor<bf16>) -> [Tensor<bf16>; 2],
 ) -> (Named, Matrix, Named) {
-    scramble(module);
-    module.set_recipe(context, recipe).unwrap();
     let (x, dy) = (random(context, shapes[0], 1), random(context, shapes[1], 2));
-    // The first step of delayed scaling is current scaling.
-    if matches!(recipe, Some(Recipe::Delayed(_))) {
-        passes(&x, &dy);
-        module.update_scales(context).unwrap();
-    }
-    module.clear_gradients();
+    prepare(context, module, recipe, || passes(&x, &dy));
     let [y, dx] = passes(&x, &dy);
     assert_eq!([dx.shape(), y.shape()], shapes);
     let (mut leaves, mut found) = (values(module), gradients(module));

@@ -1,51 +1,44 @@
 //! The reference's gradients against finite differences, and the judge against wrong results.
 
-use tilewright_nn::{Activation, Gpt, GroupedLinear, LayerNormMLP, Normalization, Options};
+use tilewright_nn::{Gpt, GroupedLinear, LayerNormMLP, Options};
 
 use crate::comparison::{Reference, both_passes, trial, values};
-use crate::fixtures::{SMALL_GPT, context, ids, noise, scramble};
+use crate::fixtures::{SMALL_GPT, context, ids, llama, noise, scramble};
 use crate::models::cross_entropy;
-use crate::tape::{Matrix, Precision};
+use crate::tape::{Matrix, Precision, dot};
 
 const STEP: f64 = 1e-6;
 
 /// Moves each leaf in turn along a random direction.
 fn assert_slopes_match(mut reference: Reference, dy: &Matrix) {
     let gradients = reference.run(Precision::Exact, dy);
-    let dot = |a: &Matrix, b: &Matrix| a.values.iter().zip(&b.values).map(|(a, b)| a * b).sum::<f64>();
     for (name, start) in reference.leaves.clone() {
         let direction = Matrix::of(start.rows, start.cols, |i, j| noise(7, i * start.cols + j));
         let mut loss = |step: f64| {
-            reference.leaves.insert(
-                name.clone(),
-                Matrix::of(start.rows, start.cols, |i, j| start.at(i, j) + step * direction.at(i, j)),
-            );
-            dot(&reference.run(Precision::Exact, dy)["y"], dy)
+            let moved = Matrix::of(start.rows, start.cols, |i, j| start.at(i, j) + step * direction.at(i, j));
+            reference.leaves.insert(name.clone(), moved);
+            dot(&reference.run(Precision::Exact, dy)["y"].values, &dy.values)
         };
-        let (slope, expected) = ((loss(STEP) - loss(-STEP)) / (2.0 * STEP), dot(&gradients[&name], &direction));
-        assert!(
-            expected != 0.0 && (slope - expected).abs() <= 1e-6 * (1.0 + expected.abs()),
-            "{name}: {slope} and {expected}"
-        );
+        let slope = (loss(STEP) - loss(-STEP)) / (2.0 * STEP);
+        let expected = dot(&gradients[&name].values, &direction.values);
+        let allowed = 1e-6 * (1.0 + expected.abs());
+        assert!(expected != 0.0 && (slope - expected).abs() <= allowed, "{name}: {slope} and {expected}");
         reference.leaves.insert(name, start);
     }
 }
 
 #[test]
 fn the_reference_of_a_whole_model_matches_finite_differences() {
-    let llama =
-        Options::new().normalization(Normalization::RMSNorm).activation(Activation::SwiGlu).rotary_base(Some(100.0));
-    let llama = llama.kv_channels(Some(64)).num_gqa_groups(Some(1)).zero_centered_gamma(true).causal(false).bias(false);
+    let llama = llama().rotary_base(Some(100.0)).kv_channels(Some(64)).num_gqa_groups(Some(1));
+    let llama = llama.zero_centered_gamma(true).causal(false);
     for (options, heads) in [(Options::new(), 1), (llama, 2)] {
         let shape = tilewright_nn::GptShape { num_attention_heads: heads, ..SMALL_GPT };
         let model = Gpt::new(&context(), shape, options.init_std(0.0)).unwrap();
         scramble(&model);
         let (tokens, targets) = (ids(6, 13, 1), ids(6, 13, 2));
         let meaning = &|model: &crate::models::Model| cross_entropy(&model.gpt(&tokens, 2, 1, heads), &targets);
-        assert_slopes_match(
-            Reference { leaves: values(&model), options, meaning },
-            &Matrix::of(6, 1, |i, _| noise(3, i)),
-        );
+        let reference = Reference { leaves: values(&model), options, meaning };
+        assert_slopes_match(reference, &Matrix::of(6, 1, |i, _| noise(3, i)));
     }
 }
 

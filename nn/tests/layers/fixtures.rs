@@ -1,7 +1,8 @@
 //! Devices, and seeded values.
 
+use tilewright::recipe::Recipe;
 use tilewright::{Device, SimulatorOptions, Tensor, bf16};
-use tilewright_nn::{Activation, Context, GptShape, Module, Normalization, Options};
+use tilewright_nn::{Activation, Context, GptShape, Module, Normalization, Options, Parameter, Tokens};
 
 use crate::tape::Matrix;
 
@@ -35,6 +36,16 @@ pub fn both_paths() -> [Context; 2] {
     [context(), context().portable(true)]
 }
 
+/// Every case on each of [`both_paths`].
+pub fn on_both_paths<T: Copy, const N: usize>(cases: [T; N]) -> impl Iterator<Item = (Context, T)> {
+    both_paths().into_iter().flat_map(move |context| cases.map(|case| (context.clone(), case)))
+}
+
+/// bf16, and then every recipe.
+pub fn precisions() -> [Option<Recipe>; Recipe::ALL.len() + 1] {
+    std::array::from_fn(|index| index.checked_sub(1).map(|index| Recipe::ALL[index]))
+}
+
 /// Nearly normal, with a deviation of 1.
 pub fn noise(seed: u64, index: usize) -> f64 {
     let mut bits = (seed << 32 | index as u64).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
@@ -51,6 +62,20 @@ pub fn tensor(context: &Context, shape: &[usize], value: impl Fn(usize) -> f64) 
 
 pub fn random(context: &Context, shape: &[usize], seed: u64) -> Tensor<bf16> {
     tensor(context, shape, |index| noise(seed, index))
+}
+
+/// A contiguous copy.
+pub fn dense(view: &Tensor<bf16>) -> Tensor<bf16> {
+    view.device().upload(&view.to_vec().unwrap(), view.shape()).unwrap()
+}
+
+pub fn tokens(context: &Context, ids: &[u32], batch: usize) -> Tokens {
+    Tokens::new(context.device(), ids, [batch, ids.len() / batch]).unwrap()
+}
+
+/// A linear layer's first parameter.
+pub fn weight(layer: &impl Module) -> &Parameter {
+    layer.parameters()[0].1
 }
 
 pub fn ids(len: usize, vocabulary: usize, seed: u64) -> Vec<u32> {

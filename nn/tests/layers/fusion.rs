@@ -8,7 +8,7 @@ use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
 use tilewright_nn::{Layer, LayerNorm, LayerNormLinear, Linear, Module, Options};
 
 use crate::comparison::both_passes;
-use crate::fixtures::{both_paths, context, gradient_bytes, random, scramble};
+use crate::fixtures::{context, dense, gradient_bytes, on_both_paths, random, scramble, weight};
 
 #[test]
 fn every_variant_with_gelu_matches_its_reference() {
@@ -29,10 +29,8 @@ fn gelus_slope_has_the_same_bits_in_place_and_from_unaligned_values() {
     for variant in
         FusedGeluGradient::variants().iter().filter(|variant| context.device().description().runs(variant.tile.arch))
     {
-        let (product, in_place) = (
-            Gemm::new(&dy, &weight).variant(variant.name),
-            context.device().upload(&unaligned.to_vec().unwrap(), [150, 200]).unwrap(),
-        );
+        let product = Gemm::new(&dy, &weight).variant(variant.name);
+        let in_place = dense(&unaligned);
         product.family::<FusedGeluGradient>((&in_place,)).run_into(&in_place).unwrap();
         let expected = product.family::<FusedGeluGradient>((&unaligned,)).run::<bf16>().unwrap();
         assert!(in_place.to_vec().unwrap() == expected.to_vec().unwrap(), "{}", variant.name);
@@ -41,7 +39,7 @@ fn gelus_slope_has_the_same_bits_in_place_and_from_unaligned_values() {
 
 #[test]
 fn a_norm_inside_the_cast_gives_the_bits_of_two_layers() {
-    for (context, recipe) in both_paths().iter().flat_map(|context| Recipe::ALL.map(|recipe| (context, recipe))) {
+    for (ref context, recipe) in on_both_paths(Recipe::ALL) {
         let options = Options::new().zero_centered_gamma(true);
         let fused = LayerNormLinear::new(context, 133, 24, options).unwrap();
         let (norm, linear) =
@@ -76,21 +74,16 @@ fn a_linear_layer_is_the_recipes_three_products() {
         let quantize = |tensor: &Tensor<bf16>, role| {
             Quantizer::new(context.device(), recipe, role).unwrap().quantize(tensor, Copies::Both).unwrap()
         };
-        let (x, w, dy) = (
-            quantize(&x, Role::Input),
-            quantize(layer.parameters()[0].1.value(), Role::Weight),
-            quantize(&dy, Role::Gradient),
-        );
+        let x = quantize(&x, Role::Input);
+        let w = quantize(weight(&layer).value(), Role::Weight);
+        let dy = quantize(&dy, Role::Gradient);
         let pairs = [(x.rowwise(), w.rowwise()), (dy.rowwise(), w.columnwise()), (dy.columnwise(), x.columnwise())];
         let product = |pass: usize| {
             let accumulation = recipe.accumulation(tilewright::recipe::Pass::ALL[pass]);
             ScaledGemm::new(pairs[pass].0.unwrap(), pairs[pass].1.unwrap()).accumulation(accumulation)
         };
-        assert!(
-            [y, dx].map(|it| it.to_vec().unwrap())
-                == [0, 1].map(|pass| product(pass).run::<bf16>().unwrap().to_vec().unwrap()),
-            "{recipe}"
-        );
+        let expected = [0, 1].map(|pass| product(pass).run::<bf16>().unwrap().to_vec().unwrap());
+        assert!([y, dx].map(|it| it.to_vec().unwrap()) == expected, "{recipe}");
         assert!(gradient_bytes(&layer) == [product(2).run::<f32>().unwrap().to_bytes().unwrap()], "{recipe}");
     }
 }

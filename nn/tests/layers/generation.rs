@@ -1,9 +1,10 @@
 //! The cache of keys and values.
 
-use tilewright_nn::{Gpt, GptShape, Module, Options, Tokens, TransformerLayer};
+use tilewright::bf16;
+use tilewright_nn::{Gpt, GptShape, Module, Options, TransformerLayer};
 
 use crate::comparison::{Reference, fault, values};
-use crate::fixtures::{SMALL_GPT, assert_refused, both_paths, context, ids, matrix, noise, random, scramble, tensor};
+use crate::fixtures::{SMALL_GPT, assert_refused, both_paths, context, ids, matrix, noise, random, scramble, tokens};
 use crate::tape::{Matrix, Precision};
 
 #[test]
@@ -28,14 +29,9 @@ fn a_sequence_that_comes_in_pieces_matches_the_reference_of_the_whole() {
             };
             assert_eq!((fault(&matrix(&y), &part(&exact), &part(&rounded)), cache.len()), (None, piece.end));
         }
-        assert_refused(
-            layer.extend(&context, &x.narrow(1, ..2).unwrap(), &mut cache),
-            "holds 140 tokens of at most 141, so 2 more",
-        );
-        assert_refused(
-            layer.extend(&context, &x.narrow(0, ..1).unwrap(), &mut cache),
-            "for 2 sequences, and 1 were given",
-        );
+        let mut extend = |x| layer.extend(&context, &x, &mut cache);
+        assert_refused(extend(x.narrow(1, ..2).unwrap()), "holds 140 tokens of at most 141, so 2 more");
+        assert_refused(extend(x.narrow(0, ..1).unwrap()), "for 2 sequences, and 1 were given");
         assert_eq!(cache.len(), 140);
     }
 }
@@ -48,22 +44,18 @@ fn each_generated_token_is_the_likeliest_after_all_before_it() {
             (Gpt::new(&context, GptShape { num_layers: 2, ..SMALL_GPT }, options).unwrap(), ids(9, 13, 1));
         scramble(&model);
         // Biases, or a head that favours the last token, would make the model repeat itself.
-        for (name, parameter) in
-            model.parameters().into_iter().filter(|(name, _)| name.ends_with("bias") || name == "norm.weight")
-        {
-            let values =
-                tensor(
-                    &context,
-                    parameter.value().shape(),
-                    |index| if name == "norm.weight" { noise(1, index) } else { 0.0 },
-                );
-            parameter.value().write(&values.to_vec().unwrap()).unwrap();
+        for (name, parameter) in model.parameters() {
+            let len = parameter.value().len();
+            if name == "norm.weight" {
+                parameter.load(&(0..len).map(|at| bf16::from_f32(noise(1, at) as f32)).collect::<Vec<_>>()).unwrap();
+            } else if name.ends_with("bias") {
+                parameter.load(&vec![bf16::from_f32(0.0); len]).unwrap();
+            }
         }
-        let generated =
-            model.generate(&context, &Tokens::new(context.device(), &prompts, [3, 3]).unwrap(), 10).unwrap();
+        let generated = model.generate(&context, &tokens(&context, &prompts, 3), 10).unwrap();
         let whole: Vec<u32> =
             prompts.chunks(3).zip(&generated).flat_map(|(prompt, new)| [prompt, &new[..9]].concat()).collect();
-        let logits = matrix(&model.infer(&context, &Tokens::new(context.device(), &whole, [3, 12]).unwrap()).unwrap());
+        let logits = matrix(&model.infer(&context, &tokens(&context, &whole, 3)).unwrap());
         for (sequence, place) in (0..3).flat_map(|sequence| (0..10).map(move |place| (sequence, place))) {
             let logit = |token: usize| logits.at(12 * sequence + 2 + place, token);
             let (chosen, best) =
@@ -71,9 +63,7 @@ fn each_generated_token_is_the_likeliest_after_all_before_it() {
             // The two ways round differently, by a few units of bf16 in logits of about 1.
             assert!(best - chosen <= 2f64.powi(-5), "{chosen} was chosen over {best}");
         }
-        assert!(
-            generated.iter().any(|tokens| tokens.windows(2).filter(|pair| pair[0] != pair[1]).count() >= 3),
-            "{generated:?}"
-        );
+        let changes = |tokens: &[u32]| tokens.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        assert!(generated.iter().any(|tokens| changes(tokens) >= 3), "{generated:?}");
     }
 }

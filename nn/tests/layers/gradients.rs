@@ -2,24 +2,22 @@
 
 use tilewright::recipe::Recipe;
 use tilewright_nn::{
-    Embedding, Gpt, GptShape, GroupedLinear, Layer, LayerNorm, LayerNormLinear, LayerNormMLP, Linear, Module,
+    Context, Embedding, Gpt, GptShape, GroupedLinear, Layer, LayerNorm, LayerNormLinear, LayerNormMLP, Linear, Module,
     Normalization, Options, RMSNorm, Tokens, TransformerLayer, cross_entropy,
 };
 
 use crate::comparison::{Reference, assert_layer_matches, both_passes, gradients, trial, values};
 use crate::fixtures::{
-    SMALL_GPT, both_paths, context, gradient_bytes, ids, llama, matrix, noise, random, scramble, tensor,
+    SMALL_GPT, context, dense, gradient_bytes, ids, llama, matrix, noise, on_both_paths, precisions, random, scramble,
+    tensor, tokens,
 };
+use crate::graphs::capture;
 use crate::models;
 use crate::tape::Matrix;
 
-fn precisions() -> impl Iterator<Item = Option<Recipe>> {
-    [None].into_iter().chain(Recipe::ALL.map(Some))
-}
-
 #[test]
 fn linear_matches_in_every_precision_on_both_paths() {
-    for (context, recipe) in both_paths().iter().flat_map(|context| precisions().map(move |recipe| (context, recipe))) {
+    for (ref context, recipe) in on_both_paths(precisions()) {
         for (bias, shapes) in [(true, [&[3, 47, 136][..], &[3, 47, 72]]), (false, [&[19, 37], &[19, 21]])] {
             let options = Options::new().bias(bias);
             let [inputs, outputs] = shapes.map(|shape| shape[shape.len() - 1]);
@@ -31,7 +29,7 @@ fn linear_matches_in_every_precision_on_both_paths() {
 
 #[test]
 fn grouped_linear_matches_in_every_precision_with_empty_groups_and_spare_rows() {
-    for (context, recipe) in both_paths().iter().flat_map(|context| precisions().map(move |recipe| (context, recipe))) {
+    for (ref context, recipe) in on_both_paths(precisions()) {
         let (options, sizes) = (Options::new(), [3, 0, 70, 21]);
         let (layer, on_device) =
             (GroupedLinear::new(context, 4, 48, 40, options).unwrap(), context.device().upload(&sizes, [4]).unwrap());
@@ -70,19 +68,18 @@ fn a_norm_keeps_small_differences_between_large_values() {
 #[test]
 fn norm_linear_matches_in_every_precision() {
     let context = context();
-    for (recipe, options) in
-        precisions().flat_map(|recipe| [Options::new(), llama().zero_centered_gamma(true)].map(|it| (recipe, it)))
-    {
-        let layer = LayerNormLinear::new(&context, 140, 56, options).unwrap();
-        assert_layer_matches(&context, &layer, (options, recipe), [&[133, 140], &[133, 56]], |model, x| {
-            model.norm_linear(x)
-        });
+    for recipe in precisions() {
+        for options in [Options::new(), llama().zero_centered_gamma(true)] {
+            let layer = LayerNormLinear::new(&context, 140, 56, options).unwrap();
+            let shapes = [&[133, 140][..], &[133, 56]];
+            assert_layer_matches(&context, &layer, (options, recipe), shapes, |model, x| model.norm_linear(x));
+        }
     }
 }
 
 #[test]
 fn mlps_match_in_every_precision_on_both_paths() {
-    for (context, recipe) in both_paths().iter().flat_map(|context| precisions().map(move |recipe| (context, recipe))) {
+    for (ref context, recipe) in on_both_paths(precisions()) {
         for (options, ffn) in [(Options::new(), 136), (Options::new().bias(false), 43), (llama(), 44)] {
             let layer = LayerNormMLP::new(context, 72, ffn, options).unwrap();
             assert_layer_matches(context, &layer, (options, recipe), [&[2, 35, 72]; 2], |model, x| model.mlp(x));
@@ -90,14 +87,18 @@ fn mlps_match_in_every_precision_on_both_paths() {
     }
 }
 
+#[track_caller]
+fn assert_transformer_matches(context: &Context, setup: (Options, Option<Recipe>), sizes: [usize; 4]) {
+    let [tokens, hidden, ffn, heads] = sizes;
+    let layer = TransformerLayer::new(context, hidden, ffn, heads, setup.0).unwrap();
+    assert_layer_matches(context, &layer, setup, [&[2, tokens, hidden]; 2], |model, x| model.transformer(x, 2, heads));
+}
+
 #[test]
 fn a_transformer_layer_matches_in_every_precision() {
     let context = context();
     for recipe in precisions() {
-        let layer = TransformerLayer::new(&context, 128, 96, 2, Options::new()).unwrap();
-        assert_layer_matches(&context, &layer, (Options::new(), recipe), [&[2, 37, 128]; 2], |model, x| {
-            model.transformer(x, 2, 2)
-        });
+        assert_transformer_matches(&context, (Options::new(), recipe), [37, 128, 96, 2]);
     }
 }
 
@@ -106,30 +107,22 @@ fn a_transformer_layer_matches_with_shared_heads_and_rotary_positions_on_both_pa
     let shared = llama().num_gqa_groups(Some(2)).kv_channels(Some(64));
     let unmasked =
         Options::new().causal(false).kv_channels(Some(128)).rotary_base(Some(500.0)).softmax_scale(Some(0.05));
-    for context in both_paths() {
-        for (options, heads, recipe) in [(shared, 4, None), (unmasked, 1, None), (shared, 2, Some(Recipe::ALL[0]))] {
-            let layer = TransformerLayer::new(&context, 40, 56, heads, options).unwrap();
-            assert_layer_matches(&context, &layer, (options, recipe), [&[2, 70, 40]; 2], |model, x| {
-                model.transformer(x, 2, heads)
-            });
-        }
+    let cases = [(shared, 4, None), (unmasked, 1, None), (shared, 2, Some(Recipe::ALL[0]))];
+    for (context, (options, heads, recipe)) in on_both_paths(cases) {
+        assert_transformer_matches(&context, (options, recipe), [70, 40, 56, heads]);
     }
 }
 
 #[test]
 fn an_embedding_sums_the_gradients_of_a_repeated_token() {
     let (context, options, ids) = (context(), Options::new(), ids(90, 7, 1));
-    let (layer, tokens) =
-        (Embedding::new(&context, 9, 21, options).unwrap(), Tokens::new(context.device(), &ids, [3, 30]).unwrap());
+    let (layer, tokens) = (Embedding::new(&context, 9, 21, options).unwrap(), tokens(&context, &ids, 3));
     let (y, dy) = (layer.forward(&context, &tokens).unwrap(), random(&context, &[3, 30, 21], 2));
     layer.backward(&context, &tokens, &dy).unwrap();
     let mut found = gradients(&layer);
     found.insert("y".into(), matrix(&y));
-    Reference { leaves: values(&layer), options, meaning: &|model| model.embedding(&ids) }.assert_matches(
-        None,
-        &matrix(&dy),
-        &found,
-    );
+    let reference = Reference { leaves: values(&layer), options, meaning: &|model| model.embedding(&ids) };
+    reference.assert_matches(None, &matrix(&dy), &found);
 }
 
 #[test]
@@ -139,7 +132,7 @@ fn cross_entropy_matches_with_huge_logits_and_ignored_targets() {
         let values: Vec<f32> = (0..6 * cols).map(|index| (offset + 4.0 * noise(1, index)) as f32).collect();
         let (logits, mut targets) = (context.device().upload(&values, [2, 3, cols]).unwrap(), ids(6, cols, 2));
         targets[4] = Tokens::IGNORED;
-        let loss = cross_entropy(&context, &logits, &Tokens::new(context.device(), &targets, [2, 3]).unwrap()).unwrap();
+        let loss = cross_entropy(&context, &logits, &tokens(&context, &targets, 2)).unwrap();
         let losses = matrix(&loss.losses.reshape([6, 1]).unwrap());
         assert_eq!(loss.mean().unwrap(), losses.values.iter().sum::<f64>() / 5.0);
         // The logits are `f32`, and only their gradient is rounded.
@@ -167,7 +160,7 @@ fn a_gpt_matches_with_learnt_and_with_rotary_positions() {
             (Gpt::new(&context, GptShape { num_layers: 2, ..SMALL_GPT }, options).unwrap(), ids(33, 13, 1));
         scramble(&model);
         model.set_recipe(&context, recipe).unwrap();
-        let (logits, saved) = model.forward(&context, &Tokens::new(context.device(), &ids, [3, 11]).unwrap()).unwrap();
+        let (logits, saved) = model.forward(&context, &tokens(&context, &ids, 3)).unwrap();
         let dy = random(&context, logits.shape(), 2);
         model.backward(&context, saved, &dy).unwrap();
         let mut found = gradients(&model);
@@ -180,31 +173,23 @@ fn a_gpt_matches_with_learnt_and_with_rotary_positions() {
 #[test]
 fn a_second_backward_pass_adds_to_the_gradients() {
     let context = context();
-    let (x, dy, sizes) = (
-        random(&context, &[1, 9, 64], 1),
-        random(&context, &[1, 9, 64], 2),
-        context.device().upload(&[4, 5], [2]).unwrap(),
-    );
+    let [x, dy] = [1, 2].map(|seed| random(&context, &[1, 9, 64], seed));
+    let sizes = context.device().upload(&[4, 5], [2]).unwrap();
     let layer = TransformerLayer::new(&context, 64, 32, 1, Options::new()).unwrap();
     let experts = GroupedLinear::new(&context, 2, 64, 64, Options::new()).unwrap();
     for recipe in [None, Some(Recipe::ALL[1]), Some(Recipe::ALL[2]), Some(Recipe::ALL[3])] {
-        let modules: [&dyn Module; 2] = [&layer, &experts];
-        modules
-            .iter()
-            .for_each(|module| module.set_recipe(&context, recipe).map(|()| module.clear_gradients()).unwrap());
+        for module in [&layer as &dyn Module, &experts] {
+            module.set_recipe(&context, recipe).unwrap();
+            module.clear_gradients();
+        }
         let [once, twice] = [(); 2].map(|()| {
             both_passes(&context, &layer, &x, &dy);
             experts.backward(&context, experts.forward(&context, &x, &sizes).unwrap().1, &dy).unwrap();
-            gradients(&layer)
-                .into_values()
-                .chain(gradients(&experts).into_values())
-                .flat_map(|it| it.values)
-                .collect::<Vec<_>>()
+            [gradients(&layer), gradients(&experts)].into_iter().flatten().flat_map(|(_, it)| it.values)
         });
-        assert!(
-            once.iter().zip(twice).all(|(once, twice)| (2.0 * once - twice).abs() <= once.abs() * 2f64.powi(-22)),
-            "{recipe:?}"
-        );
+        for (once, twice) in once.zip(twice) {
+            assert!((2.0 * once - twice).abs() <= once.abs() * 2f64.powi(-22), "{recipe:?}");
+        }
     }
 }
 
@@ -217,18 +202,13 @@ fn strided_tensors_another_stream_and_a_graph_give_the_same_bits() {
     let results = |[y, dx]: &[tilewright::Tensor<tilewright::bf16>; 2]| {
         (y.to_bytes().unwrap(), dx.to_bytes().unwrap(), gradient_bytes(&layer))
     };
-    let [dense_x, dense_dy] = [&x, &dy].map(|it| context.device().upload(&it.to_vec().unwrap(), it.shape()).unwrap());
-    let expected = results(&both_passes(&context, &layer, &dense_x, &dense_dy));
+    let expected = results(&both_passes(&context, &layer, &dense(&x), &dense(&dy)));
 
     let (aside, mut captured) = (context.on(&context.device().new_stream().unwrap()), None);
     layer.clear_gradients();
     assert!(results(&both_passes(&aside, &layer, &x, &dy)) == expected);
     layer.clear_gradients();
-    let capture = || {
-        captured = Some(both_passes(&aside, &layer, &x, &dy));
-        Ok(())
-    };
-    let graph = aside.stream().capture(capture).unwrap();
+    let graph = capture(&aside, || captured = Some(both_passes(&aside, &layer, &x, &dy)));
     (0..2).for_each(|_| graph.launch().unwrap());
     assert!(results(&captured.unwrap()) == expected);
 }
@@ -236,17 +216,12 @@ fn strided_tensors_another_stream_and_a_graph_give_the_same_bits() {
 #[test]
 fn no_tokens_give_no_output_and_zero_gradients() {
     let context = context();
-    for (recipe, shape) in precisions().zip([[0, 5, 64], [2, 0, 64]].into_iter().cycle()) {
-        let (layer, x) = (
-            TransformerLayer::new(&context, 64, 32, 1, Options::new().rotary_base(Some(9.0))).unwrap(),
-            random(&context, &shape, 1),
-        );
+    for (recipe, shape) in precisions().into_iter().zip([[0, 5, 64], [2, 0, 64]].into_iter().cycle()) {
+        let layer = TransformerLayer::new(&context, 64, 32, 1, Options::new().rotary_base(Some(9.0))).unwrap();
+        let x = random(&context, &shape, 1);
         layer.set_recipe(&context, recipe).unwrap();
         assert!(both_passes(&context, &layer, &x, &x).iter().all(|result| result.shape() == shape));
-        assert!(
-            gradients(&layer).values().all(|gradient| gradient.values.iter().all(|&value| value == 0.0)),
-            "{recipe:?}"
-        );
+        assert!(gradients(&layer).values().flat_map(|it| &it.values).all(|&value| value == 0.0), "{recipe:?}");
     }
 }
 
@@ -254,8 +229,6 @@ fn no_tokens_give_no_output_and_zero_gradients() {
 fn an_empty_tensor_may_have_a_huge_axis() {
     let context = context();
     let x = context.device().zeros([0, 1 << 62, 8]).unwrap();
-    assert_eq!(
-        Linear::new(&context, 8, 16, Options::new()).unwrap().infer(&context, &x).unwrap().shape(),
-        [0, 1 << 62, 16]
-    );
+    let layer = Linear::new(&context, 8, 16, Options::new()).unwrap();
+    assert_eq!(layer.infer(&context, &x).unwrap().shape(), [0, 1 << 62, 16]);
 }

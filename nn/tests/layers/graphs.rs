@@ -6,7 +6,7 @@ use tilewright_nn::{AdamW, Checkpoint, Context, Layer, Linear, Module, Options, 
 use crate::comparison::both_passes;
 use crate::fixtures::{assert_refused, context, gradient_bytes, random};
 
-fn capture(context: &Context, work: impl FnOnce()) -> Graph {
+pub fn capture(context: &Context, work: impl FnOnce()) -> Graph {
     let work = || {
         work();
         Ok(())

@@ -1,10 +1,10 @@
 //! AdamW, and the count of memory.
 
 use tilewright::{Device, bf16};
-use tilewright_nn::{AdamW, Context, Linear, Module, Options};
+use tilewright_nn::{AdamW, Context, Linear, Options};
 
 use crate::comparison::both_passes;
-use crate::fixtures::{context, random};
+use crate::fixtures::{context, random, weight};
 
 #[test]
 fn weights_follow_the_rule_in_f64_even_by_steps_too_small_for_bf16() {
@@ -12,7 +12,7 @@ fn weights_follow_the_rule_in_f64_even_by_steps_too_small_for_bf16() {
     let (layer, mut optimizer) =
         (Linear::new(&context, 9, 31, Options::new().bias(false).init_std(1.0)).unwrap(), AdamW::new(4e-4));
     (optimizer.betas, optimizer.weight_decay, optimizer.eps) = ([0.75, 0.5], 2.0, 0.125);
-    let weight = layer.parameters()[0].1;
+    let weight = weight(&layer);
     let start = weight.value().to_f64().unwrap();
     let mut states: Vec<[f64; 3]> = start.iter().map(|&weight| [weight, 0.0, 0.0]).collect();
     for step in 1..=20 {
@@ -40,10 +40,10 @@ fn weights_that_are_written_replace_their_masters() {
     let context = context();
     let (layer, mut optimizer) = (Linear::new(&context, 2, 1, Options::new()).unwrap(), AdamW::new(1e-6));
     for values in [[1.0, -2.0], [64.0, 0.5]] {
-        layer.parameters()[0].1.value().write(&values.map(bf16::from_f32)).unwrap();
+        weight(&layer).value().write(&values.map(bf16::from_f32)).unwrap();
         both_passes(&context, &layer, &random(&context, &[1, 2], 1), &random(&context, &[1, 1], 2));
         optimizer.step(&context, &layer).unwrap();
-        assert_eq!(layer.parameters()[0].1.value().to_vec().unwrap(), values.map(bf16::from_f32));
+        assert_eq!(weight(&layer).value().to_vec().unwrap(), values.map(bf16::from_f32));
     }
 }
 
@@ -51,9 +51,7 @@ fn weights_that_are_written_replace_their_masters() {
 fn first_weights_depend_on_the_seed_and_the_order_alone() {
     let weights = |seed| {
         let context = context().seed(seed);
-        [(); 2].map(|()| {
-            Linear::new(&context, 64, 64, Options::new()).unwrap().parameters()[0].1.value().to_f64().unwrap()
-        })
+        [(); 2].map(|()| weight(&Linear::new(&context, 64, 64, Options::new()).unwrap()).value().to_f64().unwrap())
     };
     let [first, second] = weights(1);
     assert!(weights(1)[0] == first && second != first && !weights(2).contains(&first) && !weights(2).contains(&second));

@@ -8,8 +8,8 @@ use tilewright_nn::{
     Share, TransformerLayer,
 };
 
-use crate::comparison::{Named, Reference, both_passes, fault, precision, trial};
-use crate::fixtures::{assert_refused, context, llama, matrix, random, scramble};
+use crate::comparison::{Named, Reference, both_passes, fault, precision, prepare, trial};
+use crate::fixtures::{assert_refused, context, llama, matrix, precisions, random, tensor, weight};
 use crate::models::Model;
 use crate::ranks::on_ranks;
 use crate::tape::{Matrix, Node, Precision};
@@ -48,43 +48,33 @@ impl<L: Layer> Case<'_, L> {
         let (leaves, dy, expected) =
             trial(&single, (&layer, recipe), shapes, |x, dy| both_passes(&single, &layer, x, dy));
         let ranks = on_ranks(size, |context, ranks| {
-            let (context, mut found) = (context.overlap_rows(128), Vec::new());
+            let context = context.overlap_rows(128);
             let layer = make(&context, options);
-            scramble(&layer);
-            layer.set_recipe(&context, recipe).unwrap();
             let parameters = layer.parameters();
             let lone = parameters.iter().find(|(name, _)| name == "weight").and_then(|(_, weight)| weight.share());
             let (of_x, of_y) = (columns(lone, 1, shapes[0]), columns(lone, 0, shapes[1]));
             let x = part(&context, &random(&context, shapes[0], 1), of_x.as_ref());
             let dy = part(&context, &random(&context, shapes[1], 2), of_y.as_ref());
-            if matches!(recipe, Some(Recipe::Delayed(_))) {
-                both_passes(&context, &layer, &x, &dy);
-                layer.update_scales(&context).map(|()| layer.clear_gradients()).unwrap();
-            }
+            prepare(&context, &layer, recipe, || both_passes(&context, &layer, &x, &dy));
             let before = ranks.counts();
             let (y, saved) = layer.forward(&context, &x).unwrap();
             let (between, dx) = (ranks.counts(), layer.backward(&context, saved, &dy).unwrap());
-            found.extend([("x".to_owned(), of_x, matrix(&dx)), ("y".to_owned(), of_y, matrix(&y))]);
-            found.extend(
-                parameters
-                    .iter()
-                    .map(|(name, it)| (name.clone(), it.share().cloned(), matrix(&it.gradient().unwrap()))),
-            );
+            let mut found = vec![("x".to_owned(), of_x, matrix(&dx)), ("y".to_owned(), of_y, matrix(&y))];
+            for (name, parameter) in parameters {
+                found.push((name, parameter.share().cloned(), matrix(&parameter.gradient().unwrap())));
+            }
             (found, [before, between, ranks.counts()])
         });
 
         let blank = |(name, it): (&String, &Matrix)| (name.clone(), Matrix::of(it.rows, it.cols, |_, _| f64::NAN));
         let mut whole: Named = expected.iter().map(blank).collect();
         for (name, share, own) in ranks.iter().flat_map(|(found, _)| found) {
-            let (values, all): (_, Vec<_>) =
-                (&mut whole.get_mut(name).unwrap().values, (0..expected[name].values.len()).collect());
-            for (at, &value) in
-                share.as_ref().map_or(all.clone(), |share| share.gather(&all)).into_iter().zip(&own.values)
-            {
-                assert!(
-                    values[at].is_nan() || (share.is_none() && values[at] == value),
-                    "the ranks' {name} overlap or differ"
-                );
+            let values = &mut whole.get_mut(name).unwrap().values;
+            let all: Vec<_> = (0..values.len()).collect();
+            let places = share.as_ref().map_or(all.clone(), |share| share.gather(&all));
+            for (at, &value) in places.into_iter().zip(&own.values) {
+                let is_replicated = share.is_none() && values[at] == value;
+                assert!(values[at].is_nan() || is_replicated, "the ranks' {name} overlap or differ");
                 values[at] = value;
             }
         }
@@ -106,20 +96,14 @@ impl<L: Layer> Case<'_, L> {
 /// The calls and the bytes of each pass.
 #[track_caller]
 fn assert_sums(counts: Vec<[Counts; 3]>, expected: [[u64; 2]; 2]) {
-    for counts in counts {
-        assert_eq!(
-            [0, 1].map(|at| [counts[at + 1].sums - counts[at].sums, counts[at + 1].sum_bytes - counts[at].sum_bytes]),
-            expected
-        );
+    let added = |from: &Counts, to: &Counts| [to.sums - from.sums, to.sum_bytes - from.sum_bytes];
+    for [before, between, after] in &counts {
+        assert_eq!([added(before, between), added(between, after)], expected);
     }
 }
 
-fn linear(
-    mode: ParallelMode,
-    recipe: Option<Recipe>,
-    size: usize,
-    [rows, inputs, outputs]: [usize; 3],
-) -> Vec<[Counts; 3]> {
+fn linear(mode: ParallelMode, recipe: Option<Recipe>, size: usize, sides: [usize; 3]) -> Vec<[Counts; 3]> {
+    let [rows, inputs, outputs] = sides;
     let (options, shapes) = (Options::new().parallel_mode(Some(mode)), [&[rows, inputs][..], &[rows, outputs]]);
     let make = &|context: &Context, options| Linear::new(context, inputs, outputs, options).unwrap();
     Case { make, meaning: &|model, x| model.linear(x), options, recipe, shapes }.assert_matches(size)
@@ -142,7 +126,7 @@ fn column_and_row_linears_match_with_one_sum_in_one_pass() {
 
 #[test]
 fn a_long_prompt_is_summed_in_runs_of_the_same_bytes_in_every_precision() {
-    for recipe in [None].into_iter().chain(Recipe::ALL.map(Some)) {
+    for recipe in precisions() {
         assert_sums(linear(ParallelMode::Column, recipe, 2, [300, 24, 256]), [[0, 0], [2, 2 * 300 * 24]]);
         assert_sums(linear(ParallelMode::Row, recipe, 2, [390, 256, 24]), [[2, 2 * 390 * 24], [0, 0]]);
     }
@@ -196,11 +180,9 @@ fn every_rank_scales_by_the_largest_magnitude_on_any() {
         let layer = Linear::new(context, 96, 8, options).unwrap();
         layer.set_recipe(context, Some(recipe)).unwrap();
         // Under the last rank's scale, the others' values round to zero, and the weights leave out the last's own.
-        let x = crate::fixtures::tensor(context, &[4, 96], |at| if at % 96 < 64 { 1e-3 } else { 1e6 })
-            .narrow(1, cols)
-            .unwrap();
-        let weight: Vec<_> = (0..8 * 96).map(|at| bf16::from_f32(f32::from(at % 96 < 64))).collect();
-        layer.parameters()[0].1.load(&weight).unwrap();
+        let x = tensor(context, &[4, 96], |at| if at % 96 < 64 { 1e-3 } else { 1e6 }).narrow(1, cols).unwrap();
+        let values: Vec<_> = (0..8 * 96).map(|at| bf16::from_f32(f32::from(at % 96 < 64))).collect();
+        weight(&layer).load(&values).unwrap();
         let first = layer.forward(context, &x).unwrap().0.to_f64().unwrap();
         layer.update_scales(context).unwrap();
         let scales: Vec<_> =
@@ -223,10 +205,8 @@ fn ranks_start_from_shares_of_the_same_weights_and_keep_their_own_checkpoints() 
         let layer = LayerNormMLP::new(&context.seed(7), 16, 2 * 1152, llama().set_parallel_mode(true)).unwrap();
         for ((name, own), (_, whole)) in layer.parameters().into_iter().zip(whole.parameters()) {
             let whole = whole.value().to_vec().unwrap();
-            assert!(
-                own.value().to_vec().unwrap() == own.share().map_or(whole.clone(), |share| share.gather(&whole)),
-                "{name}"
-            );
+            let expected = own.share().map_or(whole.clone(), |share| share.gather(&whole));
+            assert!(own.value().to_vec().unwrap() == expected, "{name}");
         }
         (Checkpoint::of(&layer, None).unwrap(), layer)
     });

@@ -4,7 +4,7 @@ use tilewright::{WeightBlocks, WeightFormat, bf16, f16};
 use tilewright_nn::{Context, GroupedLinear, Layer, Linear, Module, Options, RotaryPairs, TransformerLayer};
 
 use crate::comparison::{Named, Reference, both_passes, fault, gradients, values};
-use crate::fixtures::{assert_refused, both_paths, context, ids, llama, matrix, random, scramble};
+use crate::fixtures::{assert_refused, both_paths, context, ids, llama, matrix, random, scramble, tensor, weight};
 use crate::ranks::on_ranks;
 use crate::tape::{Matrix, Precision};
 
@@ -35,12 +35,10 @@ fn a_transformer_layer_matches_alone_and_on_uneven_ranks() {
         let options = options.kv_channels(Some(64)).weight_format(Some(format));
         let make = |context: &Context, options| TransformerLayer::new(context, 64, 160, 4, options).unwrap();
         let (layer, shape) = (make(&single, options), [1, 19, 64]);
-        let weights: Vec<_> = layer
-            .quantized_weights()
-            .into_iter()
-            .zip(0..)
-            .map(|((name, it), seed)| (name, blocks(format, it.shape(), seed)))
-            .collect();
+        let mut weights = Vec::new();
+        for ((name, own), seed) in layer.quantized_weights().into_iter().zip(0..) {
+            weights.push((name, blocks(format, own.shape(), seed)));
+        }
         assert!(weights.len() == 4 && layer.parameters().iter().all(|(_, it)| it.value().shape().len() == 1));
         let passes = |context: &Context, layer: &TransformerLayer| {
             scramble(layer);
@@ -101,10 +99,10 @@ fn experts_match_the_same_layer_in_bf16() {
     let (context, weights) = (context(), blocks(WeightFormat::Q4_0, &[3, 24, 64], 1));
     let [plain, quantized] = [None, Some(WeightFormat::Q4_0)]
         .map(|format| GroupedLinear::new(&context, 3, 64, 24, Options::new().weight_format(format)).unwrap());
-    plain.parameters()[0].1.load(&weights.to_f32().into_iter().map(bf16::from_f32).collect::<Vec<_>>()).unwrap();
+    weight(&plain).load(&weights.to_f32().into_iter().map(bf16::from_f32).collect::<Vec<_>>()).unwrap();
     quantized.load_quantized("weight", &[weights]).unwrap();
     // Small integers leave every sum exact.
-    let integers = |cols| crate::fixtures::tensor(&context, &[9, cols], |at| (at % 5) as f64 - 2.0);
+    let integers = |cols| tensor(&context, &[9, cols], |at| (at % 5) as f64 - 2.0);
     let sizes = context.device().upload(&[2, 0, 7], [3]).unwrap();
     let [expected, found] = [plain, quantized].map(|layer| {
         let (y, saved) = layer.forward(&context, &integers(64), &sizes).unwrap();

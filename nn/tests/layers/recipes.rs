@@ -5,7 +5,7 @@ use tilewright::{Tensor, bf16};
 use tilewright_nn::{Checkpoint, Context, GroupedLinear, Layer, Linear, Module, Options};
 
 use crate::comparison::both_passes;
-use crate::fixtures::{both_paths, context, gradient_bytes, noise, random, scramble, tensor};
+use crate::fixtures::{context, gradient_bytes, noise, on_both_paths, random, scramble, tensor, weight};
 
 const WIDTH: usize = 32;
 
@@ -37,7 +37,7 @@ fn the_first_delayed_step_has_the_bits_of_current_scaling_also_after_weights_are
     Checkpoint::of(&current, None).unwrap().restore_weights(&delayed).unwrap();
     assert!(agree(1.0));
     for layer in [&delayed, &current] {
-        layer.parameters()[0].1.value().write(&[bf16::from_f32(100.0); WIDTH * WIDTH]).unwrap();
+        weight(layer).value().write(&[bf16::from_f32(100.0); WIDTH * WIDTH]).unwrap();
     }
     assert!(agree(1.0), "a weight's scale is its own");
 }
@@ -56,13 +56,13 @@ fn inference_between_steps_changes_nothing() {
 
 #[test]
 fn an_infinite_gradient_stays_non_finite() {
-    for (context, recipe) in both_paths().iter().flat_map(|context| Recipe::ALL.map(|recipe| (context, recipe))) {
+    for (ref context, recipe) in on_both_paths(Recipe::ALL) {
         let layer = linear(context, recipe);
         step(context, &layer, 1.0);
         layer.clear_gradients();
         let dy = tensor(context, &[16, WIDTH], |at| if at == 40 { f64::INFINITY } else { 1.0 });
         let [_, dx] = both_passes(context, &layer, &random(context, &[16, WIDTH], 1), &dy);
-        for values in [dx.to_f64(), layer.parameters()[0].1.gradient().unwrap().to_f64()] {
+        for values in [dx.to_f64(), weight(&layer).gradient().unwrap().to_f64()] {
             assert!(values.unwrap().iter().any(|value| !value.is_finite()), "{recipe}");
         }
     }
@@ -72,7 +72,7 @@ fn an_infinite_gradient_stays_non_finite() {
 fn an_expert_gives_the_same_bits_whatever_its_neighbours_and_the_spare_rows_hold() {
     const SIZES: [i32; 4] = [5, 0, 140, 3];
     const OWN: std::ops::Range<usize> = 5..145;
-    for (context, recipe) in both_paths().iter().flat_map(|context| Recipe::ALL.map(|recipe| (context, recipe))) {
+    for (ref context, recipe) in on_both_paths(Recipe::ALL) {
         let sizes = context.device().upload(&SIZES, [4]).unwrap();
         let run = |others: f64| {
             let layer = GroupedLinear::new(context, 4, WIDTH, WIDTH, Options::new().bias(false)).unwrap();
@@ -80,14 +80,14 @@ fn an_expert_gives_the_same_bits_whatever_its_neighbours_and_the_spare_rows_hold
                 move |at| noise(seed, at) * if own.contains(&(at / WIDTH)) { 1.0 } else { others }
             };
             let weights = tensor(context, &[4, WIDTH, WIDTH], values(1, 2 * WIDTH..3 * WIDTH));
-            layer.parameters()[0].1.load(&weights.to_vec().unwrap()).unwrap();
+            weight(&layer).load(&weights.to_vec().unwrap()).unwrap();
             layer.set_recipe(context, Some(recipe)).unwrap();
             let [x, dy] = [2, 3].map(|seed| tensor(context, &[160, WIDTH], values(seed, OWN)));
             [(); 2].map(|()| {
                 let (y, saved) = layer.forward(context, &x, &sizes).unwrap();
                 let dx = layer.backward(context, saved, &dy).unwrap();
                 layer.update_scales(context).unwrap();
-                let dw = layer.parameters()[0].1.take_gradient().unwrap();
+                let dw = weight(&layer).take_gradient().unwrap();
                 assert!(dw.narrow(0, 1..2).unwrap().to_f64().unwrap().iter().all(|&it| it == 0.0), "{recipe}: empty");
                 let own = |rows: &Tensor<bf16>| rows.narrow(0, OWN).unwrap().to_bytes().unwrap();
                 [own(&y), own(&dx), dw.narrow(0, 2..3).unwrap().to_bytes().unwrap()]

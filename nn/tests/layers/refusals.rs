@@ -7,7 +7,7 @@ use tilewright_nn::{
 };
 
 use crate::comparison::both_passes;
-use crate::fixtures::{SMALL_GPT, assert_refused, context, random};
+use crate::fixtures::{SMALL_GPT, assert_refused, context, random, tokens};
 
 #[test]
 fn impossible_layers_are_refused_with_the_cause() {
@@ -45,10 +45,8 @@ fn tensors_that_do_not_suit_are_refused_with_their_shapes() {
     );
     assert_refused(twin.backward(&context, saved(), &x(&[3, 2])), "another layer's forward pass");
     assert_refused(layer.infer(&Context::new(&Device::simulator()).unwrap(), &x(&[3, 4])), "another device");
-    assert_refused(
-        TransformerLayer::new(&context, 64, 8, 1, options).unwrap().infer(&context, &x(&[3, 64])),
-        "[batch, tokens, hidden]",
-    );
+    let transformer = TransformerLayer::new(&context, 64, 8, 1, options).unwrap();
+    assert_refused(transformer.infer(&context, &x(&[3, 64])), "[batch, tokens, hidden]");
 
     let (attention, long, short) = (Attention::new(1, 64, options).unwrap(), x(&[1, 5, 64]), x(&[1, 2, 64]));
     assert_refused(attention.forward(&context, &long, &long, &short), "[1, 5, 64], [1, 5, 64] and [1, 2, 64]");
@@ -59,16 +57,14 @@ fn tensors_that_do_not_suit_are_refused_with_their_shapes() {
     assert_refused(attention.backward(&context, saved(), &x(&[3, 2])), "another layer's forward pass");
 
     let sizes = context.device().upload(&[1, 2], [2]).unwrap();
-    assert_refused(
-        GroupedLinear::new(&context, 3, 4, 2, options).unwrap().infer(&context, &x(&[3, 4]), &sizes),
-        "must be 3 contiguous values",
-    );
+    let experts = GroupedLinear::new(&context, 3, 4, 2, options).unwrap();
+    assert_refused(experts.infer(&context, &x(&[3, 4]), &sizes), "must be 3 contiguous values");
 }
 
 #[test]
 fn a_token_beyond_the_vocabulary_or_the_positions_is_refused() {
     let (context, options) = (context(), Options::new());
-    let tokens = |ids: &[u32]| Tokens::new(context.device(), ids, [1, ids.len()]).unwrap();
+    let tokens = |ids: &[u32]| tokens(&context, ids, 1);
     let (embedding, model) =
         (Embedding::new(&context, 5, 8, options).unwrap(), Gpt::new(&context, SMALL_GPT, options).unwrap());
     assert_refused(embedding.forward(&context, &tokens(&[0, 5])), "id 5, but the vocabulary's last id is 4");
