@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
 
@@ -24,11 +25,25 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 }
 
 /// Writes rows in columns as wide as their widest cells.
-pub fn print_table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> Result<()> {
-    let widths: [usize; COLUMNS] = std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
-        print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
-    })
+pub fn print_table(rows: &[impl AsRef<[String]>]) -> Result<()> {
+    print_figures(rows, usize::MAX)
+}
+
+/// Writes a table whose first `texts` columns are words, and whose others are figures, aligned to the right.
+pub fn print_figures(rows: &[impl AsRef<[String]>], texts: usize) -> Result<()> {
+    let width = |column: usize| rows.iter().map(|row| row.as_ref()[column].len()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, |row| row.as_ref().len())).map(width).collect();
+    let cell = |(column, text): (usize, &String)| match widths[column] {
+        width if column < texts => format!("{text:width$}  "),
+        width => format!("{text:>width$}  "),
+    };
+    rows.iter().try_for_each(|row| print(row.as_ref().iter().enumerate().map(cell).collect::<String>().trim_end()))
+}
+
+/// A bar of `steps` steps, which is drawn only if standard error is a terminal, and is cleared when dropped.
+pub fn progress_bar(steps: usize, template: &str) -> Result<ProgressBar> {
+    let bar = ProgressBar::new(steps as u64).with_style(ProgressStyle::with_template(template)?);
+    Ok(bar.with_finish(ProgressFinish::AndClear))
 }
 
 /// Whether the reader of standard output has closed the pipe.

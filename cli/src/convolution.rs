@@ -1,14 +1,16 @@
 //! A convolution's flags and shapes, which are validated before any operand is read.
 
 use anyhow::{Context, Result, anyhow};
-use clap::ValueEnum;
 use tilewright::{Convolution, ImageLayout};
 
+use crate::choice::one_of;
 use crate::precision::Precision;
 use crate::shape;
 
 pub const NO_WEIGHTS: &str = "only a GEMM's weights can be quantised";
 pub const NAMES: [&str; 3] = ["X", "DY", "DW"];
+const LAYOUTS: [(&str, ImageLayout); 3] =
+    [("nhwc", ImageLayout::Nhwc), ("chwn", ImageLayout::Chwn), ("nchw", ImageLayout::Nchw)];
 
 #[derive(clap::Args)]
 pub struct ConvolutionFlags {
@@ -30,25 +32,8 @@ pub struct ConvolutionFlags {
     #[arg(long, value_name = "COUNT", default_value_t = 1, requires = "filter")]
     groups: usize,
     /// The order of the axes of X and DY
-    #[arg(long, default_value = "nhwc", ignore_case = true, requires = "filter")]
-    layout: Layout,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Layout {
-    Nhwc,
-    Chwn,
-    Nchw,
-}
-
-impl From<&Layout> for ImageLayout {
-    fn from(layout: &Layout) -> Self {
-        match layout {
-            Layout::Nhwc => Self::Nhwc,
-            Layout::Chwn => Self::Chwn,
-            Layout::Nchw => Self::Nchw,
-        }
-    }
+    #[arg(long, default_value = "nhwc", ignore_case = true, requires = "filter", value_parser = one_of(LAYOUTS))]
+    layout: ImageLayout,
 }
 
 fn parse_pair(text: &str) -> Result<[usize; 2], &'static str> {
@@ -80,7 +65,7 @@ impl ConvolutionFlags {
         let convolution =
             Convolution::new(self.filter.context("NxHxWxCxK is a convolution's shape; give its --filter")?);
         let convolution = convolution.stride(self.stride).dilation(self.dilation).uneven_padding(self.pad);
-        Ok(convolution.groups(self.groups).layout((&self.layout).into()))
+        Ok(convolution.groups(self.groups).layout(self.layout))
     }
 
     pub fn with_shape(&self, [n, h, w, c, k]: [usize; 5]) -> Result<Layer> {
@@ -92,9 +77,8 @@ impl ConvolutionFlags {
     pub fn with_operands(&self, x: &[usize], dy: &[usize]) -> Result<Layer> {
         let convolution = self.convolution()?;
         let dw = convolution.gradient_shape(x, dy).map_err(|error| {
-            let mut layouts = Layout::value_variants().iter().map(ImageLayout::from);
-            match layouts.find(|&layout| convolution.layout(layout).gradient_shape(x, dy).is_ok()) {
-                Some(layout) => anyhow!("{error}; they would fit with --layout {layout}"),
+            match LAYOUTS.iter().find(|(_, layout)| convolution.layout(*layout).gradient_shape(x, dy).is_ok()) {
+                Some((layout, _)) => anyhow!("{error}; they would fit with --layout {layout}"),
                 None => error.into(),
             }
         })?;

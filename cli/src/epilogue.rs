@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
+use clap::builder::TypedValueParser;
 use tilewright::{Activation, DType, Device, Tensor, bf16, e4m3, e5m2, f16};
 
-use crate::tensor_file::TensorFile;
+use crate::choice::one_of;
+use crate::tensor_file::{TensorFile, row_major};
 
 #[derive(clap::Args)]
 pub struct ScaleFlags {
@@ -57,21 +58,8 @@ pub fn scale_or_one(flag: Option<f32>, stored: Option<&Tensor<f32>>, device: &De
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Function {
-    Relu,
-    Gelu,
-    Silu,
-}
-
-impl From<Function> for Activation {
-    fn from(function: Function) -> Self {
-        match function {
-            Function::Relu => Self::Relu,
-            Function::Gelu => Self::Gelu,
-            Function::Silu => Self::Silu,
-        }
-    }
+pub fn activations() -> impl TypedValueParser<Value = Activation> {
+    one_of([("relu", Activation::Relu), ("gelu", Activation::Gelu), ("silu", Activation::Silu)])
 }
 
 pub fn finite(text: &str) -> Result<f32, &'static str> {
@@ -98,6 +86,5 @@ pub fn start(flag: &str, path: Option<&Path>, dtype: DType, shape: &[usize], dev
     };
     let file = TensorFile::open(path)?;
     ensure!(file.axes() == shape, "{flag} has shape {:?}, but the gradient that it adds to is {shape:?}", file.axes());
-    let held = file.upload(device, dtype)?;
-    Ok(if held.is_row_major() { held } else { device.upload_bytes(dtype, &held.to_bytes()?, shape)? })
+    row_major(file.upload(device, dtype)?)
 }

@@ -9,7 +9,7 @@ use tilewright::{
 
 use crate::Global;
 use crate::convolution::{self, ConvolutionFlags, Layer};
-use crate::groups::{GroupFlags, Groups};
+use crate::groups::{GroupFlags, Groups, pass};
 use crate::precision::{Precision, PrecisionFlags, weights_obstacle};
 use crate::ranking::{Ranking, Timed};
 use crate::shape::{self, AnyShape, OpenShape};
@@ -59,30 +59,22 @@ pub struct Product<'a> {
 
 impl<'a> Product<'a> {
     pub fn new(flags: &'a GemmFlags, global: &Global) -> Result<Self> {
-        let (form, [first, second, _]) = match (flags.shape, flags.groups.pass) {
-            (AnyShape::Convolution(shape), _) => {
-                (Form::Wgrad(flags.convolution.with_shape(shape)?), convolution::NAMES)
-            }
+        let form = match (flags.shape, flags.groups.pass) {
+            (AnyShape::Convolution(shape), _) => Form::Wgrad(flags.convolution.with_shape(shape)?),
             _ if flags.convolution.filter.is_some() => bail!(shape::CONVOLUTION),
-            (AnyShape::Product(shape), Some(pass)) => {
-                (Form::Grouped(flags.groups.with_shape(shape)?), crate::groups::pass::tensors(pass))
-            }
+            (AnyShape::Product(shape), Some(_)) => Form::Grouped(flags.groups.with_shape(shape)?),
             (AnyShape::Product(OpenShape { rows, n, k }), None) => {
                 let m = rows.context("a shape is MxNxK, as in 512x512x512; NxK needs --pass and --sizes")?;
-                (Form::Dense([m, n, k]), ["A", "B", "D"])
+                Form::Dense([m, n, k])
             }
         };
-        let obstacle = match &form {
-            Form::Dense(_) => weights_obstacle(flags.transpose_b),
-            Form::Grouped(groups) => groups.weights_obstacle(),
-            Form::Wgrad(_) => Some(convolution::NO_WEIGHTS),
+        let (names, obstacle) = match &form {
+            Form::Dense(_) => (["A", "B", "D"], weights_obstacle(flags.transpose_b)),
+            Form::Grouped(groups) => (pass::tensors(groups.pass), groups.weights_obstacle()),
+            Form::Wgrad(_) => (convolution::NAMES, Some(convolution::NO_WEIGHTS)),
         };
-        Ok(Self {
-            flags,
-            form,
-            precision: flags.precision.resolve([first, second], None, obstacle)?,
-            portable: global.portable,
-        })
+        let precision = flags.precision.resolve(names, None, None, obstacle)?;
+        Ok(Self { flags, form, precision, portable: global.portable })
     }
 
     pub fn explain(&self, device: &DeviceDescription) -> Result<Ranking> {
@@ -145,10 +137,8 @@ impl<'a> Product<'a> {
                     None => Tensor::placeholder(DType::I32, count)?.typed()?,
                 };
                 let weights = quantized(&b)?;
-                let gemm = groups
-                    .gemm(&operands, weights.as_ref(), &sizes)
-                    .accumulation(precision.accumulation)
-                    .portable(*portable);
+                let gemm = groups.gemm(&operands, weights.as_ref(), &sizes);
+                let gemm = gemm.accumulation(precision.accumulation).portable(*portable);
                 let gemm = if flags.fused { gemm.activation(Activation::Gelu) } else { gemm };
                 let gemm = flags.variant.as_deref().map_or(gemm, |variant| gemm.variant(variant));
                 Ok(grouped(gemm, &make(d_type, &d)?)?)
@@ -169,10 +159,7 @@ impl fmt::Display for Product<'_> {
         let Self { flags, precision, .. } = self;
         match self.form {
             Form::Dense([m, n, k]) => f.write_str(&precision.equation(["A", "B", "D"], [&[m, k], &[k, n], &[m, n]]))?,
-            Form::Grouped(ref groups) => {
-                let [a, b, d] = groups.shapes();
-                write!(f, "{}, {groups}", precision.equation(crate::groups::pass::tensors(groups.pass), [&a, &b, &d]))?;
-            }
+            Form::Grouped(ref groups) => f.write_str(&groups.equation(*precision))?,
             Form::Wgrad(layer) => f.write_str(&layer.equation(*precision))?,
         }
         flags.batch.iter().try_for_each(|count| write!(f, ", {count} times"))?;

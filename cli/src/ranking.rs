@@ -11,34 +11,26 @@ pub struct Ranked {
     pub modelled_us: f64,
     pub measured_us: Option<f64>,
     pub reason: String,
-    /// The entries of its JSON object that say which candidate it is.
-    identity: Value,
-}
-
-impl Ranked {
-    pub fn to_json(&self) -> Value {
-        let mut object = self.identity.clone();
-        object["modelled_us"] = json!(self.modelled_us);
-        object["measured_us"] = json!(self.measured_us);
-        object["reason"] = json!(self.reason);
-        object
-    }
+    pub json: Value,
 }
 
 impl<V: Variant> From<Candidate<V>> for Ranked {
     fn from(it: Candidate<V>) -> Self {
-        let mut identity = json!({ "variant": it.variant.name(), "split": it.split });
+        let mut json = json!({
+            "variant": it.variant.name(), "split": it.split, "modelled_us": it.modelled_us,
+            "measured_us": it.measured_us, "reason": it.reason,
+        });
         if it.cut.is_empty() {
-            identity["swapped"] = json!(it.swapped);
+            json["swapped"] = json!(it.swapped);
         } else {
-            identity["cut"] = json!(it.cut);
+            json["cut"] = json!(it.cut);
         }
         Self {
             label: it.to_string(),
             modelled_us: it.modelled_us,
             measured_us: it.measured_us,
             reason: it.reason,
-            identity,
+            json,
         }
     }
 }

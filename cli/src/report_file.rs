@@ -15,8 +15,10 @@ pub struct ReportFile {
 }
 
 impl ReportFile {
-    pub fn new(path: PathBuf) -> Result<Self> {
-        Ok(Self { file: WholeFile::new(&path)?, path })
+    /// Opens the file of each format that has a path.
+    pub fn open_all<F>(wanted: impl IntoIterator<Item = (F, Option<PathBuf>)>) -> Result<Vec<(F, Self)>> {
+        let wanted = wanted.into_iter().filter_map(|(format, path)| Some((format, path?)));
+        wanted.map(|(format, path)| Ok((format, Self { file: WholeFile::new(&path)?, path }))).collect()
     }
 
     pub fn write(&self, text: &str) -> Result<()> {

@@ -123,11 +123,7 @@ impl Layer {
         self.uncached().in_stack("encoder")
     }
 
-    pub(crate) fn in_decoder(self) -> Self {
-        self.in_stack("decoder")
-    }
-
-    fn in_stack(mut self, stack: &'static str) -> Self {
+    pub(crate) fn in_stack(mut self, stack: &'static str) -> Self {
         self.linears.iter_mut().for_each(|linear| linear.name = format!("{stack}.{}", linear.name));
         Self { stack: Some(stack), ..self }
     }

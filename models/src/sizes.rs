@@ -43,7 +43,7 @@ impl Sizes {
         };
         let mut model = Model { family: "custom".to_owned(), hidden, layers: vec![layer; layers], ..Model::default() };
         match self.vocabulary {
-            Some(vocabulary) => model.add_vocabulary(vocabulary, hidden, Some(false)),
+            Some(vocabulary) => model = model.with_vocabulary(vocabulary, hidden, Some(false)),
             None => model.left_out.push("the embeddings and the LM head, as `--vocab` is not given".to_owned()),
         }
         model.checked()

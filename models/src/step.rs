@@ -73,9 +73,9 @@ impl Step {
         Ok(Self { uses, layers, assumed })
     }
 
-    /// The FLOPs of all three passes of every linear.
+    /// The FLOPs of every linear: in each of three passes, a multiplication and an addition per row and weight.
     pub fn flops(&self) -> f64 {
-        self.uses.iter().map(|it| 3.0 * it.pass_flops() * it.count as f64).sum()
+        self.uses.iter().map(|it| 6.0 * it.rows as f64 * it.linear.weights() as f64 * it.count as f64).sum()
     }
 }
 
@@ -84,10 +84,5 @@ impl Use {
     pub fn shapes(&self) -> [[usize; 3]; 3] {
         let (rows, Linear { inputs, outputs, .. }) = (self.rows, &self.linear);
         [[rows, *outputs, *inputs], [rows, *inputs, *outputs], [*outputs, *inputs, rows]]
-    }
-
-    /// The FLOPs of one pass of one occurrence.
-    pub fn pass_flops(&self) -> f64 {
-        2.0 * self.rows as f64 * self.linear.weights() as f64
     }
 }

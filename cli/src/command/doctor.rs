@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tilewright::{Accumulation, Arch, ConvWgrad, Convolution, DType, Device, DeviceDescription, Error, Gemm};
 use tilewright_benches::Peer;
 
+use crate::precision::FLOATS;
 use crate::{Global, Verdict, console};
 
 pub fn run(global: &Global) -> Result<Verdict> {
@@ -96,8 +97,7 @@ fn paths_json(paths: &[(&str, Option<Arch>)]) -> Value {
 /// The architecture that `path` finds for each input precision.
 fn paths(device: &Device, portable: bool, path: Path) -> Vec<(&'static str, Option<Arch>)> {
     let path = |dtype, accumulation| path(device, dtype, accumulation, portable);
-    let whole = [DType::F32, DType::F16, DType::BF16, DType::E4M3, DType::E5M2];
-    let mut paths = whole.map(|dtype| (dtype.name(), path(dtype, Accumulation::Promoted))).to_vec();
+    let mut paths = FLOATS.map(|dtype| (dtype.name(), path(dtype, Accumulation::Promoted))).to_vec();
     paths.insert(1, ("tf32", path(DType::F32, Accumulation::Tf32)));
     paths
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use clap::ValueEnum;
+use clap::builder::TypedValueParser;
 use serde_json::{Value, json};
 use tilewright::DeviceDescription;
 
+use crate::choice::one_of;
 use crate::gemm_flags::{GemmFlags, Product};
 use crate::ranking::{Ranked, Ranking};
 use crate::{Global, Verdict, console};
@@ -19,37 +20,30 @@ pub struct Arguments {
     #[command(flatten)]
     product: GemmFlags,
     /// Explain for this card, which need not be present, and not for the device
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = cards())]
     gpu: Option<Card>,
     /// List every candidate, and every excluded variant by name
     #[arg(long)]
     all: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Card {
-    H100,
-    H200,
-    A100,
-    Rtx3090,
-}
+/// Describes a card that need not be present.
+pub type Card = fn() -> DeviceDescription;
 
-impl Card {
-    pub fn description(self) -> DeviceDescription {
-        match self {
-            Self::H100 => DeviceDescription::h100(),
-            Self::H200 => DeviceDescription::h200(),
-            Self::A100 => DeviceDescription::a100(),
-            Self::Rtx3090 => DeviceDescription::rtx3090(),
-        }
-    }
+pub fn cards() -> impl TypedValueParser<Value = Card> {
+    one_of([
+        ("h100", DeviceDescription::h100 as Card),
+        ("h200", DeviceDescription::h200),
+        ("a100", DeviceDescription::a100),
+        ("rtx3090", DeviceDescription::rtx3090),
+    ])
 }
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let Arguments { product, gpu, all } = arguments;
     let product = Product::new(product, global)?;
     let device = match gpu {
-        Some(card) => card.description(),
+        Some(card) => card(),
         None => global.open_device()?.description().clone(),
     };
     let ranking = product.explain(&device)?;
@@ -116,7 +110,7 @@ pub fn to_json(device: &DeviceDescription, ranking: &Ranking) -> Value {
         "device": device.name,
         "tuned": ranking.is_tuned,
         "notes": ranking.notes,
-        "candidates": ranking.candidates.iter().map(Ranked::to_json).collect::<Value>(),
+        "candidates": ranking.candidates.iter().map(|it| it.json.clone()).collect::<Value>(),
         "excluded": excluded.collect::<Value>(),
     })
 }

@@ -17,7 +17,7 @@ pub fn run(flags: &GemmFlags, global: &Global) -> Result<Verdict> {
     if global.json {
         let mut report = explain::to_json(device.description(), &ranking);
         report["file"] = json!(file.map(|path| path.to_string_lossy().into_owned()));
-        report["rejected"] = rejected.iter().map(|(candidate, _)| candidate.to_json()).collect();
+        report["rejected"] = rejected.iter().map(|(candidate, _)| candidate.json.clone()).collect();
         console::print_json(&report)?;
     } else {
         ranking.notes.extend(file.map(|path| format!("the timings are saved in {}", path.display())));

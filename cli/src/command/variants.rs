@@ -40,15 +40,8 @@ impl From<&GemmVariant> for Listed {
 
 impl From<&WgradVariant> for Listed {
     fn from(&WgradVariant { name, inputs, layout, accumulation, tile, compiled, .. }: &WgradVariant) -> Self {
-        Self {
-            name,
-            uses: &["conv"],
-            inputs,
-            layouts: [layout; 2].map(|it| it.to_string()),
-            accumulation,
-            tile,
-            compiled,
-        }
+        let layouts = [layout; 2].map(|it| it.to_string());
+        Self { name, uses: &["conv"], inputs, layouts, accumulation, tile, compiled }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use tilewright::recipe::{Pass, Role};
+use tilewright::recipe::Role;
 use tilewright::reference::WgradCheck;
 use tilewright::{ConvWgrad, Convolution, Tensor};
 
@@ -13,9 +13,8 @@ use crate::epilogue::{finite, scale_or_one, start};
 use crate::estimate::Estimate;
 use crate::outcome::{Outcome, save};
 use crate::precision::{PrecisionFlags, RecipeFlag, StoredScales};
-use crate::recipe::Quantizing;
 use crate::tensor_file::{Destination, TensorFile};
-use crate::{Global, Verdict, shape};
+use crate::{Global, Verdict, recipe, shape};
 
 #[derive(clap::Args)]
 #[command(mut_arg("filter", |filter| filter.required(true)))]
@@ -80,13 +79,13 @@ impl Arguments {
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
     let (layer, mut files) = arguments.open()?;
-    let (precision, shapes) =
-        (arguments.precision.resolve([NAMES[0], NAMES[1]], files.as_ref(), Some(NO_WEIGHTS))?, layer.shapes());
+    let shapes = layer.shapes();
+    let mut precision =
+        arguments.precision.resolve(NAMES, files.as_ref(), arguments.recipe.recipe, Some(NO_WEIGHTS))?;
     ensure!(!precision.output.is_fp8(), "a gradient has an --out-dtype of f32, f16 or bf16, not {}", precision.output);
 
-    let mut precision = arguments.recipe.add_to(precision);
     let stored = StoredScales::take(files.as_mut(), [None; 2], &arguments.precision, &mut precision)?;
-    let quantizing = Quantizing::of(precision, Pass::Wgrad)?;
+    let recipe = recipe::of(precision)?;
 
     let device = global.open_device()?;
     precision.fit(&device, NAMES, shapes)?;
@@ -95,9 +94,9 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     device.admit_work(estimate.wgrad(&layer)).context("with its copies, and its channels padded to whole tiles")?;
     let dw = start("--c", arguments.c.as_deref(), precision.output, shapes[2], &device)?;
     let ([x, dy], _) = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
-    let [stored_x, stored_dy] = stored.load(&device)?.epilogue;
-    let scaled = |tensor: Tensor, role, flag, stored: Option<Tensor<f32>>| match quantizing {
-        Some(quantizing) => quantizing.images(&tensor, role),
+    let [stored_x, stored_dy] = stored.load(&device, |_, scales| scales.clone())?.epilogue;
+    let scaled = |tensor: Tensor, role, flag, stored: Option<Tensor<f32>>| match recipe {
+        Some(recipe) => recipe::images(recipe, &tensor, role),
         None => Ok((tensor, scale_or_one(flag, stored.as_ref(), &device)?)),
     };
     let (x, of_x) = scaled(x, Role::Input, arguments.scale_a, stored_x)?;

@@ -3,14 +3,15 @@
 pub mod pass;
 mod sizes;
 
-use std::fmt;
 use std::path::PathBuf;
 
-use crate::shape::OpenShape;
-use crate::tensor_file::TensorFile;
 use anyhow::{Context, Result, bail, ensure};
 use tilewright::recipe::Pass;
 use tilewright::{GroupedGemm, QuantizedWeights, Tensor};
+
+use crate::precision::Precision;
+use crate::shape::OpenShape;
+use crate::tensor_file::TensorFile;
 
 #[derive(clap::Args)]
 pub struct GroupFlags {
@@ -175,13 +176,14 @@ impl Groups {
         };
         self.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows))
     }
-}
 
-impl fmt::Display for Groups {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub fn equation(&self, precision: Precision) -> String {
+        let [a, b, d] = self.shapes();
+        let equation = precision.equation(pass::tensors(self.pass), [&a, &b, &d]);
         let (count, least, most) = (self.sizes.len(), *self.sizes.iter().min().unwrap_or(&0), self.largest().1);
-        write!(f, "{} of {count}{} ", self.pass.name(), if self.is_masked { " masked" } else { "" })?;
-        write!(f, "{} of {least}", if count == 1 { "group" } else { "groups" })?;
-        if least as usize == most { write!(f, " rows") } else { write!(f, " to {most} rows") }
+        let masked = if self.is_masked { " masked" } else { "" };
+        let groups = if count == 1 { "group" } else { "groups" };
+        let rows = if least as usize == most { least.to_string() } else { format!("{least} to {most}") };
+        format!("{equation}, {} of {count}{masked} {groups} of {rows} rows", self.pass.name())
     }
 }

@@ -4,28 +4,28 @@ mod spelling;
 mod stored_scales;
 
 use anyhow::{Result, bail, ensure};
-use clap::ValueEnum;
-use clap::builder::{EnumValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::TypedValueParser;
 use tilewright::recipe::Recipe;
 use tilewright::{Accumulation, DType, Device, QuantizedWeights, Tensor, WeightFormat};
 
 pub use self::spelling::{AnySpelling, own_name};
 pub use self::stored_scales::{KernelScales, StoredScales};
+use crate::choice::one_of;
 use crate::console;
-use crate::tensor_file::{Encoding, TensorFile};
+use crate::tensor_file::{Encoding, TensorFile, row_major};
 
 #[derive(clap::Args)]
 pub struct PrecisionFlags {
     /// Round the operands to this type, unscaled [default: a file's own; bf16 for random data]
-    #[arg(long, value_parser = AnySpelling(EnumValueParser::<InputType>::new()))]
+    #[arg(long, value_parser = AnySpelling(one_of(input_types())))]
     dtype: Option<InputType>,
     /// The type of the second operand alone, to mix e4m3 and e5m2, or to quantise weights to q4_0 or q8_0
     #[arg(long, value_name = "DTYPE", value_parser = AnySpelling(second_types()))]
     dtype_b: Option<SecondType>,
     /// The type of the result
     #[arg(long, value_name = "DTYPE", default_value = "f32")]
-    #[arg(value_parser = AnySpelling(EnumValueParser::<OutputType>::new()))]
-    out_dtype: OutputType,
+    #[arg(value_parser = AnySpelling(one_of(FLOATS.map(|dtype| (dtype.name(), dtype)))))]
+    out_dtype: DType,
     /// Accumulate fp8 without promotion, or round quantised weights to the other operand's type: faster, less accurate
     #[arg(long)]
     fast: bool,
@@ -35,7 +35,7 @@ pub struct PrecisionFlags {
 pub struct RecipeFlag {
     /// Quantise the operands with scales: delayed, current, block, mxfp8 or nvfp4. The last two are emulated
     #[arg(long, conflicts_with_all = ["fast", "dtype_b", "scale_a", "scale_b"])]
-    recipe: Option<Recipe>,
+    pub recipe: Option<Recipe>,
 }
 
 impl RecipeFlag {
@@ -43,32 +43,21 @@ impl RecipeFlag {
     pub fn obstacle(&self) -> Option<&'static str> {
         self.recipe.map(|_| "a recipe quantises it anew")
     }
-
-    pub fn add_to(&self, precision: Precision) -> Precision {
-        Precision { recipe: self.recipe, ..precision }
-    }
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum InputType {
-    F32,
-    Tf32,
-    F16,
-    Bf16,
-    E4m3,
-    E5m2,
+pub const FLOATS: [DType; 5] = [DType::F32, DType::F16, DType::BF16, DType::E4M3, DType::E5M2];
+
+#[derive(Clone, Copy)]
+struct InputType {
+    dtype: DType,
+    /// Whether f32 values are multiplied as tf32.
+    is_tf32: bool,
 }
 
-impl InputType {
-    fn dtype(self) -> DType {
-        match self {
-            Self::F32 | Self::Tf32 => DType::F32,
-            Self::F16 => DType::F16,
-            Self::Bf16 => DType::BF16,
-            Self::E4m3 => DType::E4M3,
-            Self::E5m2 => DType::E5M2,
-        }
-    }
+fn input_types() -> Vec<(&'static str, InputType)> {
+    let mut types = FLOATS.map(|dtype| (dtype.name(), InputType { dtype, is_tf32: false })).to_vec();
+    types.insert(1, ("tf32", InputType { dtype: DType::F32, is_tf32: true }));
+    types
 }
 
 #[derive(Clone, Copy)]
@@ -78,35 +67,8 @@ enum SecondType {
 }
 
 fn second_types() -> impl TypedValueParser<Value = SecondType> {
-    let plain = InputType::value_variants().iter().filter_map(InputType::to_possible_value);
-    PossibleValuesParser::new(plain.chain(WeightFormat::ALL.map(|format| format.name().into()))).map(|name| {
-        let format = WeightFormat::ALL.into_iter().find(|format| format.name() == name);
-        format.map_or_else(
-            || SecondType::Plain(InputType::from_str(&name, false).expect("it is listed")),
-            SecondType::Quantized,
-        )
-    })
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum OutputType {
-    F32,
-    F16,
-    Bf16,
-    E4m3,
-    E5m2,
-}
-
-impl OutputType {
-    fn dtype(self) -> DType {
-        match self {
-            Self::F32 => DType::F32,
-            Self::F16 => DType::F16,
-            Self::Bf16 => DType::BF16,
-            Self::E4m3 => DType::E4M3,
-            Self::E5m2 => DType::E5M2,
-        }
-    }
+    let plain = input_types().into_iter().map(|(name, it)| (name, SecondType::Plain(it)));
+    one_of(plain.chain(WeightFormat::ALL.map(|it| (it.name(), SecondType::Quantized(it)))))
 }
 
 #[derive(Clone, Copy)]
@@ -121,24 +83,27 @@ pub struct Precision {
 }
 
 impl PrecisionFlags {
-    /// Resolves the operands' types from the flags, or else from `files`. `names` are the operands' names in messages.
+    /// Resolves the operands' types from the flags, or else from `files`. `names` are the tensors' names in messages.
     /// `obstacle`, if given, is the reason why the second operand cannot stay quantised.
     pub fn resolve(
         &self,
-        names: [&str; 2],
+        names: [&str; 3],
         files: Option<&[TensorFile; 2]>,
+        recipe: Option<Recipe>,
         obstacle: Option<&str>,
     ) -> Result<Precision> {
         let encodings = [0, 1].map(|operand| files.map(|files| files[operand].encoding));
-        let is_narrow = matches!(self.dtype, None | Some(InputType::F16 | InputType::Bf16));
+        let is_narrow = self.dtype.is_none_or(|asked| matches!(asked.dtype, DType::F16 | DType::BF16));
         let obstacle = obstacle.or((!is_narrow).then_some("quantised weights multiply f16 or bf16"));
+        let accumulation = if self.fast { Accumulation::Fast } else { Accumulation::Promoted };
         let of_second = match (self.dtype_b, encodings[1], obstacle) {
             (Some(SecondType::Plain(asked)), ..) => Some(asked),
             (Some(SecondType::Quantized(format)), _, Some(obstacle)) => {
                 bail!("{} cannot be {format}: {obstacle}", names[1])
             }
             (Some(SecondType::Quantized(format)), ..) | (_, Some(Encoding::Blocks(format)), None) => {
-                return Ok(self.with_weights(names[0], encodings[0], format));
+                let inputs = [self.type_beside_weights(names[0], encodings[0]); 2];
+                return Ok(Precision { inputs, output: self.out_dtype, accumulation, recipe, weights: Some(format) });
             }
             (_, Some(Encoding::Blocks(format)), Some(obstacle)) => {
                 console::tell(format_args!("note: {} holds {format}, and is decoded first: {obstacle}", names[1]));
@@ -147,9 +112,9 @@ impl PrecisionFlags {
             _ => self.dtype,
         };
         let asked = [self.dtype, of_second];
-        let inputs = input_types(asked.map(|asked| asked.map(InputType::dtype)), files);
-        let ([a, b], [first, second]) = (inputs, names);
-        let [is_tf32, b_is_tf32] = asked.map(|asked| asked == Some(InputType::Tf32));
+        let inputs = choose_inputs(asked.map(|asked| Some(asked?.dtype)), files);
+        let ([a, b], [first, second, _]) = (inputs, names);
+        let [is_tf32, b_is_tf32] = asked.map(|asked| asked.is_some_and(|it| it.is_tf32));
         ensure!(is_tf32 == b_is_tf32, "tf32 cannot be mixed with another type; choose one for both with --dtype");
         ensure!(
             a == b || (a.is_fp8() && b.is_fp8()),
@@ -157,37 +122,26 @@ impl PrecisionFlags {
              --dtype"
         );
         ensure!(!self.fast || a.is_fp8(), "--fast is for e4m3, e5m2 and quantised weights; {a} accumulates in f32");
-        for (operand, name) in names.into_iter().enumerate() {
+        for (operand, name) in [first, second].into_iter().enumerate() {
             if let (None, Some(held)) = (asked[operand], encodings[operand])
                 && held != Encoding::Float(inputs[operand])
             {
                 tell_rounded(name, held, inputs[operand]);
             }
         }
-        let accumulation = match (self.fast, is_tf32) {
-            (true, _) => Accumulation::Fast,
-            (_, true) => Accumulation::Tf32,
-            _ => Accumulation::Promoted,
-        };
-        Ok(Precision { inputs, output: self.out_dtype.dtype(), accumulation, recipe: None, weights: None })
+        let accumulation = if is_tf32 { Accumulation::Tf32 } else { accumulation };
+        Ok(Precision { inputs, output: self.out_dtype, accumulation, recipe, weights: None })
     }
 
-    fn with_weights(&self, name: &str, held: Option<Encoding>, format: WeightFormat) -> Precision {
-        let dtype = match (self.dtype, held) {
-            (Some(asked), _) => asked.dtype(),
+    /// The 16-bit type of the operand `name`, which multiplies quantised weights.
+    fn type_beside_weights(&self, name: &str, held: Option<Encoding>) -> DType {
+        match (self.dtype, held) {
+            (Some(asked), _) => asked.dtype,
             (None, Some(Encoding::Float(dtype @ (DType::F16 | DType::BF16)))) => dtype,
             (None, held) => {
                 held.inspect(|held| tell_rounded(name, *held, DType::BF16));
                 DType::BF16
             }
-        };
-        let accumulation = if self.fast { Accumulation::Fast } else { Accumulation::Promoted };
-        Precision {
-            inputs: [dtype; 2],
-            output: self.out_dtype.dtype(),
-            accumulation,
-            recipe: None,
-            weights: Some(format),
         }
     }
 }
@@ -199,7 +153,7 @@ pub fn weights_obstacle(transposes_b: bool) -> Option<&'static str> {
 
 /// Chooses the input types. An operand whose type no kernel takes, such as f64 or an integer, gets the other operand's
 /// type. If neither has a usable type, both become f32, or bf16 where that holds every value.
-fn input_types(asked: [Option<DType>; 2], files: Option<&[TensorFile; 2]>) -> [DType; 2] {
+fn choose_inputs(asked: [Option<DType>; 2], files: Option<&[TensorFile; 2]>) -> [DType; 2] {
     let Some(files) = files else { return asked.map(|asked| asked.unwrap_or(DType::BF16)) };
     let held = [0, 1].map(|operand| match files[operand].encoding {
         Encoding::Float(dtype) if dtype != DType::F64 => asked[operand].or(Some(dtype)),
@@ -287,15 +241,7 @@ impl Precision {
             Some(file) if file.encoding == Encoding::Blocks(format) => {
                 QuantizedWeights::upload(device, &file.blocks()?.expect("it holds blocks"))
             }
-            Some(file) => {
-                let values = file.upload(device, DType::F32)?;
-                let dense = if values.is_row_major() {
-                    values
-                } else {
-                    device.upload_bytes(DType::F32, &values.to_bytes()?, shapes[1])?
-                };
-                QuantizedWeights::quantize(&dense, format)
-            }
+            Some(file) => QuantizedWeights::quantize(&row_major(file.upload(device, DType::F32)?)?, format),
             None => QuantizedWeights::quantize(&load(1)?, format),
         }?;
         Ok(([load(0)?, Tensor::placeholder(self.inputs[1], shapes[1])?], Some(weights)))

@@ -30,20 +30,10 @@ struct Operand {
     scale: Option<(Route, StoredScale)>,
 }
 
-/// The stored scales on the device, each with the axis order of its operand's file.
+/// The stored scales on the device, each with the axis order that the kernel takes.
 pub struct KernelScales {
     pub epilogue: [Option<Tensor<f32>>; 2],
     pub blocks: Option<[Tensor<f32>; 2]>,
-}
-
-impl KernelScales {
-    /// Passes each tensor through `view`, with the index of its operand.
-    pub fn map(&self, view: impl Fn(usize, &Tensor<f32>) -> Tensor<f32>) -> Self {
-        Self {
-            epilogue: [0, 1].map(|at| self.epilogue[at].as_ref().map(|scales| view(at, scales))),
-            blocks: self.blocks.as_ref().map(|both| [0, 1].map(|at| view(at, &both[at]))),
-        }
-    }
 }
 
 fn route(scale: &StoredScale, summed: Option<usize>, precision: Precision) -> Route {
@@ -100,12 +90,14 @@ impl StoredScales {
         self.0.iter().flatten().any(|operand| operand.scale_by(Route::Blocks).is_some())
     }
 
-    pub fn load(&self, device: &Device) -> Result<KernelScales> {
+    /// `orient` converts a tensor with the stored axes of operand 0 or 1 to the kernel's axis order.
+    pub fn load(&self, device: &Device, orient: impl Fn(usize, &Tensor<f32>) -> Tensor<f32>) -> Result<KernelScales> {
         let [Some(a), Some(b)] = &self.0 else { return Ok(KernelScales { epilogue: [None, None], blocks: None }) };
         // The fastest kernels take 1x128 scale blocks for A, and 128x128 blocks for B.
-        let blocks = || anyhow::Ok([a.blocks(device, Span::Element)?, b.blocks(device, Span::Block)?]);
+        let blocks =
+            || anyhow::Ok([orient(0, &a.blocks(device, Span::Element)?), orient(1, &b.blocks(device, Span::Block)?)]);
         let blocks = self.has_blocks().then(blocks).transpose()?;
-        let epilogue = [a.epilogue(device)?, b.epilogue(device)?];
+        let epilogue = [a.epilogue(device)?.map(|it| orient(0, &it)), b.epilogue(device)?.map(|it| orient(1, &it))];
         for Operand { spelling, scale, .. } in [a, b] {
             scale.iter().for_each(|(_, scale)| console::tell(format_args!("note: {spelling} is scaled by {scale}")));
         }

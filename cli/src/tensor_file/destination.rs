@@ -101,9 +101,8 @@ impl Destination {
     /// Writes every output, and replaces no file until all the tensors are on disk.
     pub fn write_all(outputs: &[(&Self, &Tensor)]) -> Result<()> {
         let _turn = lock_folders(outputs.iter().map(|it| it.0).filter(|it| it.format != Format::Npy));
-        let staged = outputs.iter().map(|(to, tensor)| to.file.stage(|writer| to.write(writer, tensor)));
-        let staged = staged.collect::<Result<Vec<_>>>()?;
-        outputs.iter().zip(staged).try_for_each(|((to, _), staged)| to.file.replace(staged))
+        let files = outputs.iter().map(|output| (&output.0.file, output));
+        WholeFile::write_all(files, |writer, (to, tensor)| to.write(writer, tensor))
     }
 }
 

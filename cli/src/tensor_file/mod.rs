@@ -8,6 +8,6 @@ mod whole_file;
 pub use tilewright::tensor_file::{BLOCK, Encoding, RawArray, Span, StoredScale, read_text};
 
 pub use self::destination::Destination;
-pub use self::source::TensorFile;
+pub use self::source::{TensorFile, row_major};
 pub use self::spelling::names_a_file;
 pub use self::whole_file::WholeFile;

@@ -23,6 +23,14 @@ pub struct TensorFile {
     unused_scale: Option<String>,
 }
 
+/// Copies a tensor to row-major order, unless it has that order already.
+pub fn row_major(tensor: Tensor) -> Result<Tensor> {
+    if tensor.is_row_major() {
+        return Ok(tensor);
+    }
+    Ok(tensor.device().upload_bytes(tensor.dtype(), &tensor.to_bytes()?, tensor.shape())?)
+}
+
 impl TensorFile {
     pub fn open(spelling: &Path) -> Result<Self> {
         Self::open_operand(spelling, None)

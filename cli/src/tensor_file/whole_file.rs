@@ -5,7 +5,6 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::TempPath;
 use tilewright::whole_file;
 
 /// A file that is replaced atomically, and that was writable when checked.
@@ -30,16 +29,19 @@ impl WholeFile {
         Some(fs::canonicalize(self.0.path().parent()?).ok()?.join(self.0.path().file_name()?))
     }
 
-    /// Writes the new contents beside the file. Dropping the result discards them.
-    pub fn stage(&self, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<TempPath> {
-        self.0.stage(write).with_context(|| cannot_write(self.0.path()))
+    /// Calls `write` with each file's contents, and replaces no file until all have been written.
+    pub fn write_all<'a, T>(
+        outputs: impl IntoIterator<Item = (&'a Self, T)>,
+        write: impl Fn(&mut BufWriter<&File>, T) -> Result<()>,
+    ) -> Result<()> {
+        let mut staged = Vec::new();
+        for (Self(file), contents) in outputs {
+            staged.push((file, file.stage(|it| write(it, contents)).with_context(|| cannot_write(file.path()))?));
+        }
+        staged.into_iter().try_for_each(|(file, new)| file.replace(new).with_context(|| cannot_write(file.path())))
     }
 
     pub fn write_text(&self, text: &str) -> Result<()> {
-        self.replace(self.stage(|writer| Ok(writer.write_all(text.as_bytes())?))?)
-    }
-
-    pub fn replace(&self, staged: TempPath) -> Result<()> {
-        self.0.replace(staged).with_context(|| cannot_write(self.0.path()))
+        Self::write_all([(self, text)], |writer, text| Ok(writer.write_all(text.as_bytes())?))
     }
 }

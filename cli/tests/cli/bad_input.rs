@@ -106,7 +106,7 @@ fn impossible_types_variants_and_devices_are_refused() {
 #[test]
 fn an_output_that_cannot_be_written_is_refused() {
     let sandbox = Sandbox::new();
-    assert!(sandbox.run("gemm --shape 8x8x8 -o gone/d.npy", 2).1.contains("there is no folder"));
-    assert!(sandbox.run("gemm --shape 8x8x8 -o d.csv", 2).1.contains("FILE.npy or FILE.safetensors"));
+    sandbox.assert_fails("gemm --shape 8x8x8 -o gone/d.npy", "there is no folder");
+    sandbox.assert_fails("gemm --shape 8x8x8 -o d.csv", "FILE.npy or FILE.safetensors");
     assert_eq!(sandbox.file_count(), 1);
 }

@@ -115,16 +115,7 @@ fn only_the_named_tensor_of_a_huge_file_is_read() {
     let mut file = std::fs::File::create(sandbox.path("m.safetensors")).unwrap();
     file.write_all(&start).and_then(|()| file.set_len(start.len() as u64 + huge)).unwrap();
     assert_eq!(sandbox.product("--a m.safetensors:small --b eye.npy").1, [7.0, 8.0, 9.0]);
-    assert!(sandbox.run("gemm --a m.safetensors:huge --b m.safetensors:huge", 2).1.contains("out of memory"));
-}
-
-#[test]
-fn a_failed_check_has_status_1() {
-    let sandbox = Sandbox::new();
-    // The scales' product underflows f32, where the reference's does not.
-    sandbox.write("a.npy", &npy("<f4", "(1, 1)", &f32_bytes(&[1e18])));
-    let arguments = "gemm --a a.npy --b a.npy --dtype bf16 --scale-a 1e-30 --scale-b 1e-30 --check";
-    assert!(sandbox.run(arguments, 1).0.contains("FAILED"));
+    sandbox.assert_fails("gemm --a m.safetensors:huge --b m.safetensors:huge", "out of memory");
 }
 
 #[test]
@@ -138,7 +129,7 @@ fn options_apply_in_their_order() {
     assert_eq!(sandbox.product(flags), (vec![2, 3], vec![5.5, 11.0, 1.5, 11.0, 17.5, 0.0]));
     assert_eq!(sandbox.json(&format!("gemm {flags}"))["amax"], 35.0);
     assert_eq!(sandbox.product(&format!("{flags} --out-dtype e4m3 --swap true")).1[4], 18.0);
-    assert!(sandbox.run("gemm --shape 2x3x8 --bias rows.npy", 2).1.contains("the bias has shape [2]"));
+    sandbox.assert_fails("gemm --shape 2x3x8 --bias rows.npy", "the bias has shape [2]");
 }
 
 #[test]

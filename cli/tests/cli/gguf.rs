@@ -5,7 +5,7 @@ use std::fs;
 use tilewright::gguf::Gguf;
 use tilewright::{Device, QuantizedWeights, WeightFormat};
 
-use crate::sandbox::{Sandbox, f32_bytes, npy};
+use crate::sandbox::{Sandbox, f32_bytes};
 
 /// A sandbox with the `gguf` package's files, and identity matrices of size 32, 64 and 96.
 fn sandbox() -> Sandbox {
@@ -14,8 +14,7 @@ fn sandbox() -> Sandbox {
         fs::copy(entry.path(), sandbox.path(entry.file_name().to_str().unwrap())).unwrap();
     }
     for side in [32, 64, 96] {
-        let values: Vec<f32> = (0..side * side).map(|at| f32::from(at % (side + 1) == 0)).collect();
-        sandbox.write(&format!("eye{side}.npy"), &npy("<f4", &format!("({side}, {side})"), &f32_bytes(&values)));
+        sandbox.save(&format!("eye{side}.npy"), [side, side], |[row, col]| f32::from(row == col));
     }
     sandbox
 }

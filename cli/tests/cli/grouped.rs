@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use safetensors::{Dtype, SafeTensors};
 
-use crate::sandbox::{Sandbox, f32_bytes, npy, npy_with};
+use crate::sandbox::{Sandbox, array, f32_bytes, npy, npy_with, safetensors};
 
 const GROUPS: [Range<usize>; 3] = [0..3, 3..3, 3..133];
 const G: usize = 3;
@@ -52,18 +52,7 @@ fn db(g: usize, n: usize) -> f32 {
     GROUPS[g].clone().map(|t| dy(t, n)).sum()
 }
 
-/// A row-major array, as [`Sandbox::array`] gives one.
-fn array<const AXES: usize>(shape: [usize; AXES], value: impl Fn([usize; AXES]) -> f32) -> (Vec<u64>, Vec<f32>) {
-    let at = |flat: usize| std::array::from_fn(|axis| flat / shape[axis + 1..].iter().product::<usize>() % shape[axis]);
-    (shape.map(|size| size as u64).into(), (0..shape.iter().product()).map(|flat| value(at(flat))).collect())
-}
-
 impl Sandbox {
-    fn save<const AXES: usize>(&self, name: &str, shape: [usize; AXES], value: impl Fn([usize; AXES]) -> f32) {
-        let sizes = shape.map(|size| format!("{size},")).concat();
-        self.write(name, &npy("<f4", &format!("({sizes})"), &f32_bytes(&array(shape, value).1)));
-    }
-
     fn grouped(&self, arguments: &str) -> (Vec<u64>, Vec<f32>) {
         self.run(&format!("grouped {arguments} --check -o out.npy"), 0);
         self.array("out.npy")
@@ -109,8 +98,7 @@ fn sizes_are_a_list_with_repeats_or_a_file() {
     let sandbox = Sandbox::new();
     sandbox.write("i64.npy", &npy(">i8", "(4,)", &[2i64, 2, 0, 9].map(i64::to_be_bytes).concat()));
     sandbox.write("f32.npy", &npy("<f4", "(4,)", &f32_bytes(&[2.0, 2.0, 0.0, 9.0])));
-    let view = safetensors::tensor::TensorView::new(Dtype::U8, vec![4], &[2, 2, 0, 9]).unwrap();
-    sandbox.write("m.safetensors", &safetensors::serialize([("counts", view)], None).unwrap());
+    sandbox.write("m.safetensors", &safetensors(&[("counts", Dtype::U8, [4], &[2, 2, 0, 9])]));
     for sizes in ["2,2,0,9", "2x2,0,1x9", "[2,2,0,9]", "i64.npy", "f32.npy", "m.safetensors:counts"] {
         let report = sandbox.json(&format!("grouped --pass forward --shape 8x8 --sizes {sizes}"));
         assert_eq!((&report["sizes"], &report["rows"]), (&serde_json::json!([2, 2, 0, 9]), &13.into()), "{sizes}");
@@ -229,13 +217,4 @@ fn the_variant_and_the_type_of_the_output_are_those_asked_for() {
     let bytes = sandbox.read("y.safetensors");
     let tensor = SafeTensors::deserialize(&bytes).unwrap().tensor("y").unwrap();
     assert_eq!((tensor.dtype(), tensor.shape()), (Dtype::BF16, &[12, 16][..]));
-}
-
-#[test]
-fn a_failed_check_has_status_1() {
-    let sandbox = Sandbox::new();
-    // The scales' product underflows f32, where the reference's does not.
-    sandbox.save("x.npy", [1, 1], |_| 1e18);
-    let flags = "--pass wgrad --sizes 1 --x x.npy --dy x.npy --dtype bf16 --scale-a 1e-30 --scale-b 1e-30 --check";
-    assert!(sandbox.run(&format!("grouped {flags}"), 1).0.contains("FAILED"));
 }

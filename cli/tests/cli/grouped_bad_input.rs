@@ -83,8 +83,8 @@ fn mismatched_operands_are_named_with_their_axes() {
     ] {
         sandbox.assert_refused(&format!("grouped --sizes 1,2 --pass {flags}"), expected);
     }
-    assert!(sandbox.run("grouped --sizes 1,2 --shape 8x8", 2).1.contains("--pass"));
-    assert!(sandbox.run("grouped --pass wgrad --shape 8x8", 2).1.contains("--sizes"));
+    sandbox.assert_fails("grouped --sizes 1,2 --shape 8x8", "--pass");
+    sandbox.assert_fails("grouped --pass wgrad --shape 8x8", "--sizes");
 }
 
 #[test]

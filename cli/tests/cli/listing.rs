@@ -50,7 +50,7 @@ fn every_variant_is_listed_and_has_ptx() {
         assert!(sandbox.run(&format!("ptx {}", variants[0].name), 0).0.contains(".entry"));
     }
     assert_eq!(table.lines().count(), 1 + tilewright::kernels().len());
-    assert!(sandbox.run("ptx nonesuch", 2).1.contains("`tilewright variants` lists them"));
+    sandbox.assert_fails("ptx nonesuch", "`tilewright variants` lists them");
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn bench_times_the_cases_that_it_is_asked_for() {
 #[test]
 fn bench_refuses_what_it_cannot_time() {
     let sandbox = Sandbox::new();
-    assert!(sandbox.run("bench --suite dense --device sim", 2).1.contains("needs a GPU"));
-    assert!(sandbox.run("bench --case 7x7", 2).1.contains("4096x4096x4096-wgrad"));
-    assert!(sandbox.run("bench --variant nonesuch", 2).1.contains("no variant is named"));
+    sandbox.assert_fails("bench --suite dense --device sim", "needs a GPU");
+    sandbox.assert_fails("bench --case 7x7", "4096x4096x4096-wgrad");
+    sandbox.assert_fails("bench --variant nonesuch", "no variant is named");
 }

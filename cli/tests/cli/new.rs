@@ -5,18 +5,17 @@ use crate::sandbox::Sandbox;
 #[test]
 fn it_fills_in_the_name_and_where_the_library_is() {
     let sandbox = Sandbox::new();
-    let text = |name: &str| String::from_utf8(sandbox.read(name)).unwrap();
     for file in sandbox.json("new deep/my-tiles")["files"].as_array().unwrap() {
-        assert!(!text(&format!("deep/my-tiles/{}", file.as_str().unwrap())).contains("{{"), "{file}");
+        assert!(!sandbox.text(&format!("deep/my-tiles/{}", file.as_str().unwrap())).contains("{{"), "{file}");
     }
-    assert!(text("deep/my-tiles/tests/kernels.rs").contains("use my_tiles::kernels"));
+    assert!(sandbox.text("deep/my-tiles/tests/kernels.rs").contains("use my_tiles::kernels"));
     // A bundle runs far from the checkout that built it.
     let has_checkout = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).is_dir();
     let source = if has_checkout { "/kernel-dsl\" }" } else { "tilewright-dsl = { version = " };
-    assert!(text("deep/my-tiles/Cargo.toml").contains(source));
+    assert!(sandbox.text("deep/my-tiles/Cargo.toml").contains(source));
     std::fs::create_dir(sandbox.path("empty")).unwrap();
     sandbox.run("new empty --git file:///some/where", 0);
-    assert!(text("empty/Cargo.toml").contains("tilewright-dsl = { git = \"file:///some/where\" }"));
+    assert!(sandbox.text("empty/Cargo.toml").contains("tilewright-dsl = { git = \"file:///some/where\" }"));
 }
 
 #[test]
@@ -32,8 +31,7 @@ fn bad_names_and_folders_in_use_are_refused_and_nothing_is_written() {
         ("tilewright", "is reserved"),
         ("fine --path taken", "not a checkout of Tilewright"),
     ] {
-        let (_, message) = sandbox.run(&format!("new {arguments}"), 2);
-        assert!(message.contains(expected), "{message}");
+        sandbox.assert_fails(&format!("new {arguments}"), expected);
     }
     assert_eq!((&sandbox.read("taken/build.rs")[..], sandbox.file_count()), (&b"precious"[..], 2));
 }

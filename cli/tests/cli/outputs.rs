@@ -71,7 +71,7 @@ fn an_output_with_no_name_is_added_as_d_and_replaces_no_tensor_of_a_model() {
     sandbox.write("m.safetensors", &model());
     sandbox.run("gemm --shape 1x1x1 -o m.safetensors", 0);
     assert_eq!(names(&sandbox, "m.safetensors"), ["d", "odd", "w"]);
-    assert!(sandbox.run("gemm --shape 1x1x1 -o m.safetensors", 2).1.contains("say m.safetensors:d"));
+    sandbox.assert_fails("gemm --shape 1x1x1 -o m.safetensors", "say m.safetensors:d");
     sandbox.write("alone.safetensors", b"");
     for _ in 0..2 {
         sandbox.run("gemm --shape 1x1x1 -o alone.safetensors", 0);
@@ -146,20 +146,21 @@ fn permissions_and_links_are_kept_and_a_cache_is_left_alone() {
 }
 
 #[test]
-fn a_failed_check_writes_nothing() {
+fn a_failed_check_has_status_1_and_writes_nothing() {
     let sandbox = Sandbox::new();
-    for (name, shape) in [("two.npy", "(1, 1)"), ("four.npy", "(1, 1, 1, 1)")] {
-        sandbox.write(name, &npy("<f4", shape, &f32_bytes(&[1e18])));
-    }
+    sandbox.save("two.npy", [1; 2], |_| 1e18);
+    sandbox.save("four.npy", [1; 4], |_| 1e18);
     sandbox.write("old.npy", b"precious");
     for command in [
         "gemm --a two.npy --b two.npy",
+        "grouped --pass wgrad --sizes 1 --dy two.npy --x two.npy",
         "grouped --pass wgrad --sizes 1 --dy two.npy --x two.npy --bias-gradient db.npy",
         "wgrad --x four.npy --dy four.npy --filter 1",
     ] {
         // The scales' product underflows f32, where the reference's does not.
-        let flags = "--dtype bf16 --scale-a 1e-30 --scale-b 1e-30 --check -o old.npy --json";
-        let (report, notes) = sandbox.run(&format!("{command} {flags}"), 1);
+        let command = format!("{command} --dtype bf16 --scale-a 1e-30 --scale-b 1e-30 --check");
+        assert!(sandbox.run(&command, 1).0.contains("FAILED"));
+        let (report, notes) = sandbox.run(&format!("{command} -o old.npy --json"), 1);
         assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["output"], Value::Null);
         assert!(notes.contains("old.npy is not written"), "{notes}");
         assert!(sandbox.read("old.npy") == b"precious" && !sandbox.path("db.npy").exists());

@@ -9,6 +9,10 @@ fn of_splits(plan: &Value, field: &str) -> [f64; 3] {
     [0, 1, 2].map(|at| plan["splits"][at][field].as_f64().unwrap())
 }
 
+fn winners(plan: &Value) -> [&Value; 3] {
+    ["recommended", "best_for_prompts", "best_for_generation"].map(|key| &plan[key])
+}
+
 fn rates(arguments: &str) -> (Value, [[f64; 3]; 2]) {
     let plan = Sandbox::new().json(&format!("plan --gpus 2 {arguments}"));
     let rates = ["prompt_tokens_per_s", "generated_tokens_per_s"].map(|field| of_splits(&plan, field));
@@ -27,10 +31,7 @@ fn it_picks_layer_over_row_for_8b_and_70b_and_is_near_their_figures() {
             );
         }
         let plan = Sandbox::new().json(&format!("plan --gpus 2 --model {model} --splits row,layer"));
-        assert!(
-            ["recommended", "best_for_prompts", "best_for_generation"].iter().all(|key| plan[key] == "layer"),
-            "{plan}"
-        );
+        assert_eq!(winners(&plan), ["layer"; 3], "{plan}");
     }
 }
 
@@ -38,10 +39,7 @@ fn it_picks_layer_over_row_for_8b_and_70b_and_is_near_their_figures() {
 fn it_ranks_tensor_layer_and_row_for_qwen3_at_a_long_context() {
     let (plan, rates) = rates("--model qwen3-14b --context 40000");
     assert!(rates.iter().all(|&[layer, row, tensor]| tensor > layer && layer > row), "{rates:?}");
-    assert!(
-        ["recommended", "best_for_prompts", "best_for_generation"].iter().all(|key| plan[key] == "tensor"),
-        "{plan}"
-    );
+    assert_eq!(winners(&plan), ["tensor"; 3], "{plan}");
     assert_eq!(plan["modelled"], true);
 }
 
@@ -152,7 +150,6 @@ fn what_cannot_be_planned_is_refused() {
         ("--model gpt2 --gpus 2 --prompt 0 --generate 0", "no tokens"),
         ("missing.json --gpus 2", "missing.json"),
     ] {
-        let (_, message) = Sandbox::new().run(&format!("plan {flags}"), 2);
-        assert!(message.contains(expected), "{message}");
+        Sandbox::new().assert_fails(&format!("plan {flags}"), expected);
     }
 }

@@ -127,6 +127,6 @@ fn the_table_and_the_csv_hold_the_shapes() {
     let row = table.lines().find(|line| line.starts_with("lm_head")).unwrap();
     let cells = ["lm_head", "1", "1", "100x50257x768", "100x768x50257", "50257x768x100"];
     assert_eq!(row.split_whitespace().collect::<Vec<_>>(), cells);
-    let csv = String::from_utf8(sandbox.read("shapes.csv")).unwrap();
+    let csv = sandbox.text("shapes.csv");
     assert!(csv.starts_with("name,pass,m,n,k,groups,count\nattn.qkv,fprop,100,2304,768,1,12\n"), "{csv}");
 }

@@ -22,7 +22,7 @@ fn precision<'a>(report: &'a Value, name: &str) -> &'a Value {
 fn an_estimate_is_labelled_so_in_every_output_and_so_is_emulation() {
     let sandbox = Sandbox::new();
     let (table, _) = sandbox.run("profile --model esm2-15b --tokens 16384 --gpu h200 --out saved", 0);
-    let read = |name: &str| String::from_utf8(sandbox.read(&format!("saved/profile.{name}"))).unwrap();
+    let read = |name: &str| sandbox.text(&format!("saved/profile.{name}"));
     for text in [table, read("svg")] {
         assert!(text.contains("modelled, not measured") && text.contains("NVIDIA H200"), "{text}");
         assert!(text.contains("mxfp8 (emulated)") && text.contains("nvfp4 (emulated)"), "{text}");

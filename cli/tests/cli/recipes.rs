@@ -25,7 +25,7 @@ fn a_convolution_takes_the_recipes_with_one_scale() {
     for flags in ["--recipe delayed", "--recipe current --layout nchw"] {
         assert!(sandbox.json(&format!("{layer} {flags}"))["variant"].as_str().unwrap().contains("e4m3_e5m2"));
     }
-    assert!(sandbox.run(&format!("{layer} --recipe block"), 2).1.contains("delayed or current"));
+    sandbox.assert_fails(&format!("{layer} --recipe block"), "delayed or current");
 }
 
 #[test]
@@ -37,7 +37,6 @@ fn what_a_recipe_cannot_do_is_refused() {
         ("gemm --shape 4x4x4 --recipe block --scale-a 2", "cannot be used with"),
         ("grouped --pass wgrad --sizes 16,5 --shape 8x8 --recipe nvfp4", "group 1 has 5 rows"),
     ] {
-        let message = sandbox.run(command, 2).1;
-        assert!(message.contains(expected), "{command}: {message}");
+        sandbox.assert_fails(command, expected);
     }
 }

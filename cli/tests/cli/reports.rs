@@ -4,10 +4,6 @@ use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
 
-fn text(sandbox: &Sandbox, name: &str) -> String {
-    String::from_utf8(sandbox.read(name)).unwrap()
-}
-
 #[test]
 fn a_run_saves_its_table_json_and_chart() {
     let sandbox = Sandbox::new();
@@ -16,8 +12,8 @@ fn a_run_saves_its_table_json_and_chart() {
     assert_eq!(serde_json::from_slice::<Value>(&sandbox.read("new/run/bench.json")).unwrap(), printed);
     sandbox.run("bench --from new/run/bench.json --out again", 0);
     for name in ["bench.md", "bench.svg"] {
-        let first = text(&sandbox, &format!("new/run/{name}"));
-        assert!(first.contains("first-selection") && first == text(&sandbox, &format!("again/{name}")));
+        let first = sandbox.text(&format!("new/run/{name}"));
+        assert!(first.contains("first-selection") && first == sandbox.text(&format!("again/{name}")));
     }
 }
 
@@ -29,8 +25,8 @@ fn a_redrawn_report_shows_losses_and_failures() {
     sandbox.write("old.json", json!({ "device": "card", "cases": cases }).to_string().as_bytes());
     let printed = sandbox.run("bench --from old.json --out . --device cuda:99", 0).0;
     assert!(printed.contains("geometric mean 2.000x") && printed.contains("worst 0.500x (lost)"), "{printed}");
-    assert!(text(&sandbox, "bench.md").contains("| lost | bf16 | 16.00 | - | 8.00 | 0.500 |"));
-    let chart = text(&sandbox, "bench.svg");
+    assert!(sandbox.text("bench.md").contains("| lost | bf16 | 16.00 | - | 8.00 | 0.500 |"));
+    let chart = sandbox.text("bench.svg");
     assert!(["8.00x", "0.50x", "failed its check", "a&lt;b"].iter().all(|words| chart.contains(words)), "{chart}");
 }
 
@@ -38,8 +34,8 @@ fn a_redrawn_report_shows_losses_and_failures() {
 fn bad_paths_are_refused() {
     let sandbox = Sandbox::new();
     sandbox.write("other.json", b"{}");
-    assert!(sandbox.run("bench --from other.json", 2).1.contains("is not the JSON of"));
-    assert!(sandbox.run("bench --suite host --out eye.npy", 2).1.contains("cannot write"));
+    sandbox.assert_fails("bench --from other.json", "is not the JSON of");
+    sandbox.assert_fails("bench --suite host --out eye.npy", "cannot write");
 }
 
 #[test]
@@ -65,8 +61,7 @@ fn the_wgrad_suites_say_what_they_cannot_time() {
         ("--suite wgrad-random --dtype e4m3-fast", "only f16 and e4m3"),
         ("--suite dense --dtype f16", "its 16-bit type is bf16"),
     ] {
-        let message = sandbox.run(&format!("bench {flags} --device sim"), 2).1;
-        assert!(message.contains(words), "{message}");
+        sandbox.assert_fails(&format!("bench {flags} --device sim"), words);
     }
 }
 
@@ -77,12 +72,12 @@ fn names_stay_text_in_the_table_and_the_chart() {
     let case = json!({ "name": name, "dtype": "x|y", "variant": "`v`", "us": 1.0, "peer": "p", "peer_us": 8.0 });
     sandbox.write("old.json", json!({ "device": "# <i>\ncard", "cases": [case] }).to_string().as_bytes());
     sandbox.run("bench --from old.json --out .", 0);
-    let (table, escaped) = (text(&sandbox, "bench.md"), r"a\|&lt;b&gt;\*c\* \_d\_ e_f \[g\](h)\\");
+    let (table, escaped) = (sandbox.text("bench.md"), r"a\|&lt;b&gt;\*c\* \_d\_ e_f \[g\](h)\\");
     let lines: Vec<_> = table.lines().collect();
     assert_eq!(lines[0], r"\# &lt;i&gt; card");
     assert_eq!(lines[4], format!(r"| {escaped} | x\|y | 1.00 | - | 8.00 | 8.000 | \`v\` |"));
     assert!(lines.len() == 7 && lines[6].contains(escaped), "{table}");
-    let chart = text(&sandbox, "bench.svg");
+    let chart = sandbox.text("bench.svg");
     assert!(chart.contains("a|&lt;b&gt;*c* _d_") && !chart.contains('\u{1}'), "{chart}");
 }
 

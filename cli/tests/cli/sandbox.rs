@@ -29,6 +29,22 @@ pub fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     npy_with(1, &format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}"), data)
 }
 
+/// A shape as Python spells it.
+pub fn tuple(shape: &[usize]) -> String {
+    format!("({})", shape.iter().map(|size| format!("{size},")).collect::<String>())
+}
+
+/// Every index of an array of this shape, in row-major order.
+pub fn indices<const AXES: usize>(shape: [usize; AXES]) -> impl Iterator<Item = [usize; AXES]> {
+    let digit = move |flat: usize, axis: usize| flat / shape[axis + 1..].iter().product::<usize>() % shape[axis];
+    (0..shape.iter().product()).map(move |flat| std::array::from_fn(|axis| digit(flat, axis)))
+}
+
+/// A row-major array, as [`Sandbox::array`] gives one.
+pub fn array<const AXES: usize>(shape: [usize; AXES], value: impl Fn([usize; AXES]) -> f32) -> (Vec<u64>, Vec<f32>) {
+    (shape.map(|size| size as u64).into(), indices(shape).map(value).collect())
+}
+
 pub fn safetensors<S: Copy + Into<Vec<usize>>>(tensors: &[(&str, Dtype, S, &[u8])]) -> Vec<u8> {
     let views =
         tensors.iter().map(|&(name, dtype, shape, data)| (name, TensorView::new(dtype, shape.into(), data).unwrap()));
@@ -77,6 +93,15 @@ impl Sandbox {
         fs::read(self.path(name)).unwrap()
     }
 
+    pub fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Saves the `f32` array that has `value` at each index.
+    pub fn save<const AXES: usize>(&self, name: &str, shape: [usize; AXES], value: impl Fn([usize; AXES]) -> f32) {
+        self.write(name, &npy("<f4", &tuple(&shape), &f32_bytes(&array(shape, value).1)));
+    }
+
     pub fn file_count(&self) -> usize {
         fs::read_dir(self.0.path()).unwrap().count()
     }
@@ -102,6 +127,13 @@ impl Sandbox {
         serde_json::from_str(&self.run(&format!("{arguments} --json"), 0).0).unwrap()
     }
 
+    /// The command ends with status 2, and says `expected`.
+    #[track_caller]
+    pub fn assert_fails(&self, arguments: &str, expected: &str) {
+        let (_, message) = self.run(arguments, 2);
+        assert!(message.contains(expected), "{arguments}: {message}");
+    }
+
     /// The command gives one message and status 2, and leaves its output, `old.npy`, alone.
     #[track_caller]
     pub fn assert_refused(&self, arguments: &str, expected: &str) {
@@ -123,9 +155,4 @@ impl Sandbox {
         self.run(&format!("gemm {arguments} --check -o d.npy"), 0);
         self.array("d.npy")
     }
-}
-
-/// Whether the test must be skipped, which it then says.
-pub fn lacks_a_gpu() -> bool {
-    tilewright_skip::skip_if(tilewright::Device::best().unwrap().description().is_simulated, tilewright_skip::Need::Gpu)
 }

@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
-use tilewright::{Accumulation, DType, DeviceDescription, Gemm, Tensor};
+use serde_json::Value;
+use tilewright::{Accumulation, DType, Device, DeviceDescription, Gemm, Tensor, Variant};
+use tilewright_skip::{Need, skip_if};
 
-use crate::sandbox::{Sandbox, described_cards, lacks_a_gpu};
+use crate::sandbox::{Sandbox, described_cards};
 
 const SHAPES: [[usize; 3]; 12] = [
     [1, 4096, 4096],
@@ -49,17 +51,33 @@ fn choices_on_described_cards() {
     }
 }
 
+/// `explain` lists each of `variants` as a candidate or as excluded, and ranks first the one that `command` runs.
+/// Returns the candidates, and the command's report.
+fn assert_explained(command: &str, product: &str, variants: &[impl Variant]) -> (Vec<Value>, Value) {
+    let [report, run] = ["explain", command].map(|command| Sandbox::new().json(&format!("{command} {product}")));
+    let [candidates, excluded] = ["candidates", "excluded"].map(|list| report[list].as_array().unwrap());
+    assert_eq!(candidates[0]["variant"], run["variant"]);
+    for variant in variants {
+        let [is_in, is_out] = [candidates, excluded].map(|list| list.iter().any(|it| it["variant"] == variant.name()));
+        assert!(is_in != is_out, "{}", variant.name());
+    }
+    (candidates.clone(), run)
+}
+
 #[test]
 fn explain_accounts_for_every_variant_and_names_the_one_that_runs() {
-    let (sandbox, product) = (Sandbox::new(), "--shape 24x72x136 --dtype e4m3");
-    let report = sandbox.json(&format!("explain {product}"));
-    let [candidates, excluded] = ["candidates", "excluded"].map(|list| report[list].as_array().unwrap());
-    assert_eq!(candidates[0]["variant"], sandbox.json(&format!("gemm {product}"))["variant"]);
-    assert!(candidates[1..].is_sorted_by_key(|it| it["modelled_us"].as_f64().unwrap()));
-    for variant in tilewright::gemm_variants() {
-        let [is_in, is_out] = [candidates, excluded].map(|list| list.iter().any(|it| it["variant"] == variant.name));
-        assert!(is_in != is_out, "{}", variant.name);
+    let is_ranked = |candidates: &[Value]| candidates[1..].is_sorted_by_key(|it| it["modelled_us"].as_f64().unwrap());
+    for pass in ["forward", "forward --masked", "dgrad --transpose-w", "wgrad"] {
+        let product = format!("--pass {pass} --sizes 3,0,70 --shape 48x80 --dtype e4m3");
+        assert_explained("grouped", &product, tilewright::grouped_variants());
     }
+    for flags in ["--dtype e4m3", "--dtype e4m3 --fast --layout chwn", "--layout nchw --groups 3 --portable"] {
+        let layer = format!("--shape 3x9x9x6x24 --filter 3 --pad 1 {flags}");
+        let (candidates, run) = assert_explained("wgrad", &layer, tilewright::wgrad_variants());
+        assert!(is_ranked(&candidates) && candidates[0]["split"] == run["split"], "{layer}");
+    }
+    let (sandbox, product) = (Sandbox::new(), "--shape 24x72x136 --dtype e4m3");
+    assert!(is_ranked(&assert_explained("gemm", product, tilewright::gemm_variants()).0));
     let text = sandbox.run(&format!("explain {product}"), 0).0;
     for words in ["B is first copied", "padding", "takes bf16 x bf16", "fast accumulation", "by the cost model"] {
         assert!(text.contains(words), "no `{words}` in\n{text}");
@@ -71,8 +89,8 @@ fn explain_needs_neither_the_card_nor_the_memory() {
     let sandbox = Sandbox::new();
     let text = sandbox.run("explain --shape 1000000x1000000x1000000 --gpu H200", 0).0;
     assert!(text.contains("NVIDIA H200") && text.contains("that other variants read in place"), "{text}");
-    assert!(sandbox.run("explain --shape 9999999999x9999999999x64 --gpu h100", 2).1.contains("too large"));
-    assert!(sandbox.run("explain --shape 8x8x8 --dtype f16 --dtype-b bf16 --gpu h100", 2).1.contains("B is bf16"));
+    sandbox.assert_fails("explain --shape 9999999999x9999999999x64 --gpu h100", "too large");
+    sandbox.assert_fails("explain --shape 8x8x8 --dtype f16 --dtype-b bf16 --gpu h100", "B is bf16");
     let consumer = sandbox.run("explain --shape 64x64x64 --gpu rtx3090", 0).0;
     assert!(consumer.contains("which compute capability 8.6 does not run"), "{consumer}");
     let fused = sandbox.run("explain --shape 64x64x64 --transpose-b --batch 3 --fused --gpu h100", 0).0;
@@ -88,19 +106,52 @@ fn a_damaged_file_of_timings_is_reported_and_fails_nothing() {
 }
 
 #[test]
+fn explain_and_tune_refuse_half_a_grouped_gemm_or_convolution() {
+    let sandbox = Sandbox::new();
+    for (flags, expected) in [
+        ("--shape 8x8", "NxK needs --pass and --sizes"),
+        ("--shape 8x8x8 --sizes 8", "--pass"),
+        ("--shape 8x8x8 --sizes 8 --batch 2", "cannot be used with"),
+        ("--shape 8x8 --pass dgrad", "--sizes"),
+        ("--shape 8x8x8 --pass dgrad --sizes 4,5", "sum to 9 rows"),
+        ("--shape 8x8 --pass dgrad --sizes 8 --transpose-b", "cannot be used with"),
+        ("--shape 1x8x8x8x8", "give its --filter"),
+        ("--shape 8x8x8 --filter 3", "NxHxWxCxK"),
+        ("--shape 8x8x8 --stride 2", "--filter"),
+        ("--shape 1x8x8x8x8 --filter 3 --batch 2", "cannot be used with"),
+        ("--shape 1x8x8x8x8 --filter 3 --fused", "cannot be used with"),
+        ("--shape 1x8x8x8x8 --filter 3 --pass wgrad --sizes 8", "cannot be used with"),
+    ] {
+        sandbox.assert_fails(&format!("explain {flags}"), expected);
+        sandbox.assert_fails(&format!("tune {flags}"), expected);
+    }
+}
+
+const CONVOLUTION: &str = "--shape 32x28x28x64x64 --filter 3 --pad 1 --dtype e4m3";
+
+#[test]
 fn tune_refuses_the_simulator() {
     let sandbox = Sandbox::new();
-    assert!(sandbox.run("tune --shape 65536x65536x65536 --device sim", 2).1.contains("mean nothing"));
-    assert!(!sandbox.path("tuning.json").exists());
+    for product in ["--shape 65536x65536x65536", "--pass wgrad --sizes 64x65536 --shape 8192x8192", CONVOLUTION] {
+        sandbox.assert_fails(&format!("tune {product} --device sim"), "mean nothing");
+        assert!(!sandbox.path("tuning.json").exists());
+    }
 }
 
 #[test]
 fn tune_on_a_gpu_is_remembered_by_the_next_process() {
-    if lacks_a_gpu() {
+    if skip_if(Device::best().unwrap().description().is_simulated, Need::Gpu) {
         return;
     }
-    let (sandbox, product) = (Sandbox::new(), "--shape 48x1024x2048 --transpose-b");
-    let (tuned, explained) = (sandbox.json(&format!("tune {product}")), sandbox.json(&format!("explain {product}")));
-    assert_eq!((&explained["tuned"], &explained["candidates"][0]), (&true.into(), &tuned["candidates"][0]));
-    assert_eq!(sandbox.json(&format!("gemm {product} --check"))["variant"], tuned["candidates"][0]["variant"]);
+    let assert_remembered = |command: &str, product: &str| {
+        let sandbox = Sandbox::new();
+        let [tuned, explained] = ["tune", "explain"].map(|command| sandbox.json(&format!("{command} {product}")));
+        assert_eq!((&explained["tuned"], &explained["candidates"][0]), (&true.into(), &tuned["candidates"][0]));
+        assert_eq!(sandbox.json(&format!("{command} {product} --check"))["variant"], tuned["candidates"][0]["variant"]);
+    };
+    assert_remembered("gemm", "--shape 48x1024x2048 --transpose-b");
+    assert_remembered("wgrad", CONVOLUTION);
+    for pass in ["forward", "forward --masked", "dgrad", "wgrad"] {
+        assert_remembered("grouped", &format!("--pass {pass} --sizes 300,0,130,7 --shape 512x1024"));
+    }
 }

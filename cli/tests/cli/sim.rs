@@ -127,7 +127,7 @@ fn bad_input_gets_one_message_and_changes_nothing() {
 #[test]
 fn an_input_is_never_replaced() {
     let sandbox = sandbox(LAUNCH);
-    assert!(sandbox.run("sim launch.json --out .", 2).1.contains("would replace an input"));
+    sandbox.assert_fails("sim launch.json --out .", "would replace an input");
     assert_eq!(sandbox.read("x.npy"), floats([2.0, 4.0, 6.0, 8.0]));
 }
 

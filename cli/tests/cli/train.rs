@@ -22,7 +22,7 @@ fn both_runs_learn_the_task_and_end_alike() {
     assert!((number(0, "last_loss") - number(1, "last_loss")).abs() <= 0.02, "{report:#}");
     assert_ne!(report["runs"][0]["losses"], report["runs"][1]["losses"]);
     assert_eq!(serde_json::from_slice::<serde_json::Value>(&sandbox.read("results/train.json")).unwrap(), report);
-    assert!(String::from_utf8(sandbox.read("results/train.svg")).unwrap().contains("peak memory"));
+    assert!(sandbox.text("results/train.svg").contains("peak memory"));
 }
 
 #[test]

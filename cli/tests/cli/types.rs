@@ -22,9 +22,9 @@ fn types_have_their_usual_spellings() {
     let bench = sandbox.json("bench --suite host --case first-selection --seconds 0 --dtype bfloat16,F8_E4M3-fast");
     assert_eq!([&bench["cases"][0]["dtype"], &bench["cases"][1]["dtype"]], ["bf16", "e4m3-fast"]);
     for name in ["float8_e4m3fnuz", "F8_E5M2FNUZ"] {
-        assert!(sandbox.run(&format!("gemm --shape 1x1x1 --dtype {name}"), 2).1.contains("another exponent bias"));
+        sandbox.assert_fails(&format!("gemm --shape 1x1x1 --dtype {name}"), "another exponent bias");
     }
-    assert!(sandbox.run("gemm --shape 1x1x1 --dtype fp8", 2).1.contains("e4m3, e5m2"));
+    sandbox.assert_fails("gemm --shape 1x1x1 --dtype fp8", "e4m3, e5m2");
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn values_that_underflow_to_zero_get_a_note() {
     assert!(notes("e4m3").contains("note: 3 value(s) of a.npy are too small for e4m3, and underflow to zero"));
     assert!(notes("f16").contains("note: 1 value(s) of a.npy are too small for f16"));
     assert!(!notes("bf16").contains("note"));
-    assert!(sandbox.run("gemm --shape 1x1x1 --scale-a 1e-50", 2).1.contains("too small for f32"));
+    sandbox.assert_fails("gemm --shape 1x1x1 --scale-a 1e-50", "too small for f32");
 }
 
 #[test]

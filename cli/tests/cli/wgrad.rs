@@ -1,10 +1,9 @@
 //! Weight gradients of files and of random data.
 
-use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, f32_bytes, npy, npy_with};
+use crate::sandbox::{Sandbox, array, indices, npy, npy_with, safetensors, tuple};
 
 /// Every axis has another size, so that two cannot be exchanged unnoticed.
 const X: [usize; 4] = [2, 7, 9, 6];
@@ -16,18 +15,6 @@ fn value([n, h, w, c]: [usize; 4]) -> f32 {
     ((n * 131 + h * 31 + w * 17 + c * 5 + h * c) % 257 % 7) as f32 - 3.0
 }
 
-fn indices(shape: [usize; 4]) -> impl Iterator<Item = [usize; 4]> {
-    let digit = move |index: usize, axis: usize| index / shape[axis + 1..].iter().product::<usize>() % shape[axis];
-    (0..shape.iter().product()).map(move |index| [0, 1, 2, 3].map(|axis| digit(index, axis)))
-}
-
-/// The shape and values of an image whose axes are these of N, H, W and C.
-fn permuted(nhwc: [usize; 4], axes: [usize; 4]) -> ([usize; 4], Vec<f32>) {
-    let (shape, places) =
-        (axes.map(|axis| nhwc[axis]), [0, 1, 2, 3].map(|axis| axes.iter().position(|&it| it == axis)));
-    (shape, indices(shape).map(|at| value(places.map(|place| at[place.unwrap()]))).collect())
-}
-
 /// `LAYER`'s gradient by its definition, since `--check` would share a misread flag or file.
 fn gradient() -> (Vec<u64>, Vec<f32>) {
     let element = |[k, r, s, c]: [usize; 4]| {
@@ -37,18 +24,15 @@ fn gradient() -> (Vec<u64>, Vec<f32>) {
         };
         indices([DY[0], DY[1], DY[2], 1]).filter_map(term).sum()
     };
-    (vec![4, 3, 2, 3], indices([4, 3, 2, 3]).map(element).collect())
+    array([4, 3, 2, 3], element)
 }
 
-fn tuple([a, b, c, d]: [usize; 4]) -> String {
-    format!("({a}, {b}, {c}, {d})")
-}
-
-/// A sandbox with `x.npy` and `dy.npy`.
+/// A sandbox with `x.npy` and `dy.npy`, whose axes are these of N, H, W and C.
 fn layer(axes: [usize; 4]) -> Sandbox {
     let sandbox = Sandbox::new();
-    for (name, (shape, values)) in [("x.npy", permuted(X, axes)), ("dy.npy", permuted(DY, axes))] {
-        sandbox.write(name, &npy("<f4", &tuple(shape), &f32_bytes(&values)));
+    let places = [0, 1, 2, 3].map(|axis| axes.iter().position(|&it| it == axis).unwrap());
+    for (name, nhwc) in [("x.npy", X), ("dy.npy", DY)] {
+        sandbox.save(name, axes.map(|axis| nhwc[axis]), |at| value(places.map(|place| at[place])));
     }
     sandbox
 }
@@ -80,10 +64,11 @@ fn every_precision_gives_the_gradient() {
 #[test]
 fn a_big_endian_file_in_fortran_order_pairs_with_one_of_integers() {
     let sandbox = Sandbox::new();
-    let by_columns: Vec<_> = permuted(X, [3, 2, 1, 0]).1.iter().flat_map(|&it| f64::from(it).to_be_bytes()).collect();
-    let header = format!("{{'descr': '>f8', 'fortran_order': True, 'shape': {}}}", tuple(X));
+    let by_columns = indices([X[3], X[2], X[1], X[0]]).map(|[c, w, h, n]| f64::from(value([n, h, w, c])));
+    let by_columns: Vec<_> = by_columns.flat_map(f64::to_be_bytes).collect();
+    let header = format!("{{'descr': '>f8', 'fortran_order': True, 'shape': {}}}", tuple(&X));
     sandbox.write("x.npy", &npy_with(2, &header, &by_columns));
-    sandbox.write("dy.npy", &npy("|i1", &tuple(DY), &indices(DY).map(|at| value(at) as i8 as u8).collect::<Vec<_>>()));
+    sandbox.write("dy.npy", &npy("|i1", &tuple(&DY), &indices(DY).map(|at| value(at) as i8 as u8).collect::<Vec<_>>()));
     assert_eq!(wgrad(&sandbox, &format!("--x x.npy --dy dy.npy {LAYER}")), gradient());
 }
 
@@ -92,8 +77,10 @@ fn fp8_safetensors_keep_their_types_and_take_scales() {
     let sandbox = Sandbox::new();
     // 1 and 2 in e4m3; 3 and 4 in e5m2.
     let tensors = [("conv.x", Dtype::F8_E4M3, &[0x38, 0x40]), ("conv.dy", Dtype::F8_E5M2, &[0x42, 0x44])];
-    let views = tensors.map(|(name, dtype, data)| (name, TensorView::new(dtype, vec![1, 1, 2, 1], data).unwrap()));
-    sandbox.write("m.safetensors", &safetensors::serialize(views, None).unwrap());
+    sandbox.write(
+        "m.safetensors",
+        &safetensors(&tensors.map(|(name, dtype, data)| (name, dtype, [1, 1, 2, 1], &data[..]))),
+    );
     let files = "--x m.safetensors:conv.x --dy m.safetensors:conv.dy --filter 1";
     assert_eq!(wgrad(&sandbox, &format!("{files} --scale-a -2 --scale-b 0.25")).1, [-5.5]);
     let report = sandbox.json(&format!("wgrad {files} --out-dtype bf16 -o dw.safetensors:grad"));
@@ -143,13 +130,4 @@ fn empty_tensors_give_zeros_or_nothing() {
         assert_eq!(wgrad(&sandbox, &format!("--shape {shape} --filter 2")), (expected.into(), vec![]));
         assert!(sandbox.run(&format!("wgrad --shape {shape} --filter 2"), 0).0.contains(&format!("DW{expected:?}")));
     }
-}
-
-#[test]
-fn a_failed_check_has_status_1() {
-    let sandbox = Sandbox::new();
-    // The scales' product underflows f32, where the reference's does not.
-    sandbox.write("x.npy", &npy("<f4", "(1, 1, 1, 1)", &f32_bytes(&[1e18])));
-    let arguments = "wgrad --x x.npy --dy x.npy --filter 1 --dtype bf16 --scale-a 1e-30 --scale-b 1e-30 --check";
-    assert!(sandbox.run(arguments, 1).0.contains("FAILED"));
 }

@@ -70,8 +70,7 @@ fn a_misspelt_size_is_shown_its_form() {
         ("--shape 1x4x4x2x2 --filter 3 --pad same", "top,bottom,left,right"),
         ("--shape 1x4x4x2x2 --filter 3 --layout hwcn", "nhwc, chwn, nchw"),
     ] {
-        let message = sandbox.run(&format!("wgrad {flags}"), 2).1;
-        assert!(message.contains(expected), "{message}");
+        sandbox.assert_fails(&format!("wgrad {flags}"), expected);
     }
 }
 

@@ -1,10 +1,10 @@
-//! `explain` and `tune` for convolutions, and snapshots of their choices on described cards.
+//! `explain` for convolutions, and snapshots of its choices on described cards.
 
 use std::fmt::Write;
 
 use tilewright::{Accumulation, ConvWgrad, Convolution, DType, DeviceDescription, ImageLayout, Tensor};
 
-use crate::sandbox::{Sandbox, described_cards, lacks_a_gpu};
+use crate::sandbox::{Sandbox, described_cards};
 
 /// N, the side of an image, C, K, the side of the filter, its stride, and the groups. The padding is half a filter.
 const LAYERS: [[usize; 7]; 10] = [
@@ -52,23 +52,6 @@ fn choices_on_described_cards() {
 }
 
 #[test]
-fn explain_accounts_for_every_variant_and_names_the_one_that_runs() {
-    let sandbox = Sandbox::new();
-    for flags in ["--dtype e4m3", "--dtype e4m3 --fast --layout chwn", "--layout nchw --groups 3 --portable"] {
-        let layer = format!("--shape 3x9x9x6x24 --filter 3 --pad 1 {flags}");
-        let [report, run] = ["explain", "wgrad"].map(|command| sandbox.json(&format!("{command} {layer}")));
-        let [candidates, excluded] = ["candidates", "excluded"].map(|list| report[list].as_array().unwrap());
-        assert_eq!([&candidates[0]["variant"], &candidates[0]["split"]], [&run["variant"], &run["split"]]);
-        assert!(candidates[1..].is_sorted_by_key(|it| it["modelled_us"].as_f64().unwrap()));
-        for variant in tilewright::wgrad_variants() {
-            let [is_in, is_out] =
-                [candidates, excluded].map(|list| list.iter().any(|it| it["variant"] == variant.name));
-            assert!(is_in != is_out, "{}", variant.name);
-        }
-    }
-}
-
-#[test]
 fn explain_needs_neither_the_card_nor_the_memory() {
     let sandbox = Sandbox::new();
     let text = sandbox.run("explain --shape 64x512x512x256x256 --filter 3 --layout nchw --gpu h200", 0).0;
@@ -81,34 +64,4 @@ fn explain_needs_neither_the_card_nor_the_memory() {
             && sandbox.run(&format!("{huge} --layout nchw"), 2).1.contains("16 GiB")
     );
     assert!(sandbox.run("explain --shape 0x4x4x8x8 --filter 3 --gpu rtx3090", 0).0.contains("sm80"));
-}
-
-#[test]
-fn explain_and_tune_refuse_half_a_convolution() {
-    let sandbox = Sandbox::new();
-    for (flags, expected) in [
-        ("--shape 1x8x8x8x8", "give its --filter"),
-        ("--shape 8x8x8 --filter 3", "NxHxWxCxK"),
-        ("--shape 8x8x8 --stride 2", "--filter"),
-        ("--shape 1x8x8x8x8 --filter 3 --batch 2", "cannot be used with"),
-        ("--shape 1x8x8x8x8 --filter 3 --fused", "cannot be used with"),
-        ("--shape 1x8x8x8x8 --filter 3 --pass wgrad --sizes 8", "cannot be used with"),
-    ] {
-        for command in ["explain", "tune"] {
-            let message = sandbox.run(&format!("{command} {flags}"), 2).1;
-            assert!(message.contains(expected), "{message}");
-        }
-    }
-}
-
-#[test]
-fn tune_is_remembered_by_the_next_process_and_refuses_the_simulator() {
-    let (sandbox, layer) = (Sandbox::new(), "--shape 32x28x28x64x64 --filter 3 --pad 1 --dtype e4m3");
-    assert!(sandbox.run(&format!("tune {layer} --device sim"), 2).1.contains("mean nothing"));
-    assert!(!sandbox.path("tuning.json").exists());
-    if !lacks_a_gpu() {
-        let [tuned, explained] = ["tune", "explain"].map(|command| sandbox.json(&format!("{command} {layer}")));
-        assert_eq!((&explained["tuned"], &explained["candidates"][0]), (&true.into(), &tuned["candidates"][0]));
-        assert_eq!(sandbox.json(&format!("wgrad {layer} --check"))["variant"], tuned["candidates"][0]["variant"]);
-    }
 }

@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 
 use super::decoders::Decoder;
 use super::experts::{EXPERTS, Experts};
-use super::{Source, mixer, windows};
+use super::mixer::{self, Mixer};
+use super::{Source, windows};
 use crate::layer::{Layer, Mlp};
 use crate::model::Model;
 
@@ -13,7 +14,13 @@ pub fn read(source: &Source<'_>, family: Decoder) -> Result<Model> {
     let (hidden, layers) = (keys.size("hidden_size", hidden)?, keys.layers("num_hidden_layers", layers)?);
     let queries = keys.size("num_attention_heads", queries)?;
     let heads = || mixer::heads(keys, hidden, queries, family.key_heads, family.head_size);
-    let mixers = family.mixer.layers(keys, hidden, queries, heads, layers)?;
+    // The first half of each layer. Latent attention reads no `heads`.
+    let mixers = match family.mixer {
+        Mixer::Attention => vec![Layer::default().attention(hidden, heads()?); layers],
+        Mixer::Latent => vec![mixer::latent(keys, hidden, queries)?; layers],
+        Mixer::Indexed => mixer::indexed(keys, hidden, mixer::latent(keys, hidden, queries)?, layers)?,
+        Mixer::Delta => mixer::delta(keys, hidden, heads()?, layers)?,
+    };
     let mixture = family.experts.map(|(kind, defaults)| kind.read(keys, defaults, layers)).transpose()?;
     if let (None, Some(experts @ 2..)) = (&mixture, keys.count(EXPERTS)?) {
         bail!(
@@ -32,6 +39,5 @@ pub fn read(source: &Source<'_>, family: Decoder) -> Result<Model> {
             None => layer.mlp("mlp", hidden, Mlp { width: keys.size(width_key, width)?, is_gated: family.is_gated }),
         });
     }
-    model.add_vocabulary(keys.size("vocab_size", vocabulary)?, hidden, source.head(family.is_tied));
-    Ok(model)
+    Ok(model.with_vocabulary(keys.size("vocab_size", vocabulary)?, hidden, source.head(family.is_tied)))
 }

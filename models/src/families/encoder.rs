@@ -20,11 +20,11 @@ fn stack(keys: &Keys<'_>, [hidden, heads, width, layers]: [&str; 4], is_gated: b
 
 /// Adds the embeddings and any masked-LM head, which has a square linear before the vocabulary projection.
 fn with_vocabulary(source: &Source<'_>, mut model: Model) -> Result<Model> {
+    let hidden = model.hidden;
     if source.has_lm_head() {
-        model.outer.push(Linear::new("lm_head.dense", model.hidden, model.hidden, Sharding::Replicated));
+        model.outer.push(Linear::new("lm_head.dense", hidden, hidden, Sharding::Replicated));
     }
-    model.add_vocabulary(source.keys.required("vocab_size")?, model.hidden, source.head(true));
-    Ok(model)
+    Ok(model.with_vocabulary(source.keys.required("vocab_size")?, hidden, source.head(true)))
 }
 
 pub fn bert(source: &Source<'_>) -> Result<Model> {

@@ -47,8 +47,7 @@ pub fn read(source: &Source<'_>) -> Result<Model> {
         model.add_table(keys.or_default("vocab_size_per_layer_input", 262_144)?, layers * layer_input);
         model.outer.push(Linear::new("layer_inputs", hidden, layers * layer_input, Sharding::Replicated));
     }
-    model.add_vocabulary(keys.size("vocab_size", 262_144)?, hidden, source.head(true));
-    Ok(model)
+    Ok(model.with_vocabulary(keys.size("vocab_size", 262_144)?, hidden, source.head(true)))
 }
 
 /// A layer that borrows an earlier one's keys and values projects only queries.

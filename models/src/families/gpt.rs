@@ -26,8 +26,7 @@ pub fn gpt2(source: &Source<'_>) -> Result<Model> {
     if keys.flag("add_cross_attention")? == Some(true) {
         model.left_out.push("cross-attention to another model (`add_cross_attention`)".to_owned());
     }
-    model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(!is_rotary));
-    Ok(model)
+    Ok(model.with_vocabulary(keys.required("vocab_size")?, hidden, source.head(!is_rotary)))
 }
 
 pub fn neo(source: &Source<'_>) -> Result<Model> {
@@ -38,8 +37,7 @@ pub fn neo(source: &Source<'_>) -> Result<Model> {
     let windows = windows::of_gpt_neo(keys, model.layers.len())?;
     model.layers.iter_mut().zip(windows).for_each(|(layer, window)| layer.window = window);
     model.add_table(keys.or_default("max_position_embeddings", 2048)?, hidden);
-    model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
-    Ok(model)
+    Ok(model.with_vocabulary(keys.required("vocab_size")?, hidden, source.head(true)))
 }
 
 pub fn opt(source: &Source<'_>) -> Result<Model> {
@@ -54,17 +52,15 @@ pub fn opt(source: &Source<'_>) -> Result<Model> {
         model.outer.push(Linear::new("project_in", embedded, hidden, Sharding::Replicated));
         model.outer.push(Linear::new("project_out", hidden, embedded, Sharding::Replicated));
     }
-    model.add_vocabulary(keys.size("vocab_size", 50_272)?, embedded, source.head(true));
-    Ok(model)
+    Ok(model.with_vocabulary(keys.size("vocab_size", 50_272)?, embedded, source.head(true)))
 }
 
 pub fn bloom(source: &Source<'_>) -> Result<Model> {
     let keys = &source.keys;
     let (hidden, queries) = (keys.required("n_embed|hidden_size")?, keys.required("n_head|num_attention_heads")?);
     let layers = keys.required_layers("n_layer|num_hidden_layers")?;
-    let mut model = stack(hidden, layers, Heads::across(hidden, queries, queries)?, None);
-    model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
-    Ok(model)
+    let model = stack(hidden, layers, Heads::across(hidden, queries, queries)?, None);
+    Ok(model.with_vocabulary(keys.required("vocab_size")?, hidden, source.head(true)))
 }
 
 pub fn falcon(source: &Source<'_>) -> Result<Model> {
@@ -79,9 +75,8 @@ pub fn falcon(source: &Source<'_>) -> Result<Model> {
     };
     let (layers, heads) =
         (keys.required_layers("num_hidden_layers|n_layer")?, Heads::across(hidden, queries, key_heads)?);
-    let mut model = stack(hidden, layers, heads, keys.optional("ffn_hidden_size")?);
-    model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
-    Ok(model)
+    let model = stack(hidden, layers, heads, keys.optional("ffn_hidden_size")?);
+    Ok(model.with_vocabulary(keys.required("vocab_size")?, hidden, source.head(true)))
 }
 
 pub fn mpt(source: &Source<'_>) -> Result<Model> {
@@ -93,9 +88,8 @@ pub fn mpt(source: &Source<'_>) -> Result<Model> {
         None => queries,
     };
     let width = keys.ratio("expansion_ratio")?.map(|ratio| (ratio * hidden as f64) as usize);
-    let mut model = stack(hidden, keys.required_layers("n_layers")?, Heads::across(hidden, queries, key_heads)?, width);
-    model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(true));
-    Ok(model)
+    let model = stack(hidden, keys.required_layers("n_layers")?, Heads::across(hidden, queries, key_heads)?, width);
+    Ok(model.with_vocabulary(keys.required("vocab_size")?, hidden, source.head(true)))
 }
 
 pub fn dbrx(source: &Source<'_>) -> Result<Model> {
@@ -107,9 +101,8 @@ pub fn dbrx(source: &Source<'_>) -> Result<Model> {
     let routing = experts.routing("moe_num_experts", "moe_top_k", [4, 1])?;
     let mlp = Mlp { width: experts.size("ffn_hidden_size", 3584)?, is_gated: true };
     let layer = Layer::default().attention(hidden, heads).router(hidden, routing).experts(hidden, routing, mlp);
-    let mut model = Model { hidden, layers: vec![layer; keys.required_layers("n_layers")?], ..Model::default() };
-    model.add_vocabulary(keys.required("vocab_size")?, hidden, source.head(false));
-    Ok(model)
+    let model = Model { hidden, layers: vec![layer; keys.required_layers("n_layers")?], ..Model::default() };
+    Ok(model.with_vocabulary(keys.required("vocab_size")?, hidden, source.head(false)))
 }
 
 pub fn chatglm(source: &Source<'_>) -> Result<Model> {
@@ -119,7 +112,6 @@ pub fn chatglm(source: &Source<'_>) -> Result<Model> {
     let key_heads = if is_grouped { keys.required("multi_query_group_num")? } else { queries };
     let heads = Heads::new(queries, key_heads, keys.required("kv_channels")?)?;
     let layer = Layer::plain(hidden, heads, Mlp { width: keys.required("ffn_hidden_size")?, is_gated: true });
-    let mut model = Model { hidden, layers: vec![layer; keys.required_layers("num_layers")?], ..Model::default() };
-    model.add_vocabulary(keys.required("padded_vocab_size")?, hidden, source.head(false));
-    Ok(model)
+    let model = Model { hidden, layers: vec![layer; keys.required_layers("num_layers")?], ..Model::default() };
+    Ok(model.with_vocabulary(keys.required("padded_vocab_size")?, hidden, source.head(false)))
 }

@@ -18,25 +18,6 @@ pub enum Mixer {
     Delta,
 }
 
-impl Mixer {
-    /// The first half of each layer. `heads` reads the attention heads, which latent attention does not have.
-    pub fn layers(
-        self,
-        keys: &Keys<'_>,
-        hidden: usize,
-        queries: usize,
-        heads: impl Fn() -> Result<Heads>,
-        layers: usize,
-    ) -> Result<Vec<Layer>> {
-        Ok(match self {
-            Self::Attention => vec![Layer::default().attention(hidden, heads()?); layers],
-            Self::Latent => vec![latent(keys, hidden, queries)?; layers],
-            Self::Indexed => indexed(keys, hidden, latent(keys, hidden, queries)?, layers)?,
-            Self::Delta => delta(keys, hidden, heads()?, layers)?,
-        })
-    }
-}
-
 pub fn heads(
     keys: &Keys<'_>,
     hidden: usize,
@@ -54,7 +35,7 @@ pub fn heads(
     }
 }
 
-fn latent(keys: &Keys<'_>, hidden: usize, queries: usize) -> Result<Layer> {
+pub fn latent(keys: &Keys<'_>, hidden: usize, queries: usize) -> Result<Layer> {
     let (rank, rotary) = (keys.required("kv_lora_rank")?, keys.required("qk_rope_head_dim")?);
     let (plain, value) = (keys.required("qk_nope_head_dim")?, keys.required("v_head_dim")?);
     let heads = Heads::new(queries, queries, plain + rotary)?;
@@ -73,7 +54,7 @@ fn latent(keys: &Keys<'_>, hidden: usize, queries: usize) -> Result<Layer> {
         .linear("attn.out", queries * value, hidden, Sharding::Rows))
 }
 
-fn indexed(keys: &Keys<'_>, hidden: usize, latent: Layer, layers: usize) -> Result<Vec<Layer>> {
+pub fn indexed(keys: &Keys<'_>, hidden: usize, latent: Layer, layers: usize) -> Result<Vec<Layer>> {
     let (heads, size) = (keys.required("index_n_heads")?, keys.required("index_head_dim")?);
     let with_indexer = Layer { cached_values: latent.cached_values + size, ..latent.clone() }
         .linear("indexer.q", keys.required("q_lora_rank")?, heads * size, Sharding::Replicated)
@@ -91,7 +72,7 @@ fn indexed(keys: &Keys<'_>, hidden: usize, latent: Layer, layers: usize) -> Resu
     Ok((0..layers).map(|index| if has_indexer(index) { &with_indexer } else { &latent }.clone()).collect())
 }
 
-fn delta(keys: &Keys<'_>, hidden: usize, heads: Heads, layers: usize) -> Result<Vec<Layer>> {
+pub fn delta(keys: &Keys<'_>, hidden: usize, heads: Heads, layers: usize) -> Result<Vec<Layer>> {
     let value_heads = keys.size("linear_num_value_heads", 32)?;
     let key_width = keys.size("linear_num_key_heads", 16)? * keys.size("linear_key_head_dim", 128)?;
     let value_width = value_heads * keys.size("linear_value_head_dim", 128)?;

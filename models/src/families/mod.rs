@@ -117,10 +117,11 @@ impl Source<'_> {
 
 impl Model {
     /// Adds the token embeddings and, if `is_tied` is `Some`, an LM head that is tied to them or not.
-    pub(crate) fn add_vocabulary(&mut self, tokens: usize, width: usize, is_tied: Option<bool>) {
+    pub(crate) fn with_vocabulary(mut self, tokens: usize, width: usize, is_tied: Option<bool>) -> Self {
         self.add_table(tokens, width);
         let head = Linear::new("lm_head", width, tokens, Sharding::Vocabulary);
         self.outer.extend(is_tied.map(|is_tied| Linear { is_tied, ..head }));
+        self
     }
 
     fn add_table(&mut self, rows: usize, width: usize) {

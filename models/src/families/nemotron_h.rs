@@ -29,9 +29,8 @@ pub fn read(source: &Source<'_>) -> Result<Model> {
         "E" | "moe" => experts(keys, hidden),
         other => bail!("{} holds `{other:.40}`, a kind of layer that is not known here", keys.spelled(PATTERN)),
     };
-    let mut model = Model { hidden, layers: kinds.into_iter().map(layer).collect::<Result<_>>()?, ..Model::default() };
-    model.add_vocabulary(keys.size("vocab_size", 131_072)?, hidden, source.head(false));
-    Ok(model)
+    let model = Model { hidden, layers: kinds.into_iter().map(layer).collect::<Result<_>>()?, ..Model::default() };
+    Ok(model.with_vocabulary(keys.size("vocab_size", 131_072)?, hidden, source.head(false)))
 }
 
 fn ungated(width: usize) -> Mlp {

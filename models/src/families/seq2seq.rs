@@ -7,7 +7,7 @@ use crate::layer::{Heads, Layer, Mlp};
 use crate::model::Model;
 
 fn decoder_layer(hidden: usize, heads: Heads, mlp: Mlp) -> Layer {
-    Layer::default().attention(hidden, heads).cross_attention(hidden, heads).mlp("mlp", hidden, mlp).in_decoder()
+    Layer::default().attention(hidden, heads).cross_attention(hidden, heads).mlp("mlp", hidden, mlp).in_stack("decoder")
 }
 
 pub fn t5(source: &Source<'_>) -> Result<Model> {
@@ -24,12 +24,11 @@ pub fn t5(source: &Source<'_>) -> Result<Model> {
     };
     let mut layers = vec![Layer::plain(hidden, heads, mlp).in_encoder(); encoders];
     layers.extend(vec![decoder_layer(hidden, heads, mlp); decoders]);
-    let mut model = Model { hidden, layers, ..Model::default() };
+    let model = Model { hidden, layers, ..Model::default() };
     // Newer `transformers` releases save every T5 as tied, and mark an untied head with this key.
     let has_own_head = keys.flag("scale_decoder_outputs")? == Some(false);
     let is_tied = source.head(is_first).map(|is_tied| is_tied && !has_own_head);
-    model.add_vocabulary(keys.size("vocab_size", if is_first { 32_128 } else { 250_112 })?, hidden, is_tied);
-    Ok(model)
+    Ok(model.with_vocabulary(keys.size("vocab_size", if is_first { 32_128 } else { 250_112 })?, hidden, is_tied))
 }
 
 pub fn bart(source: &Source<'_>) -> Result<Model> {
@@ -62,6 +61,5 @@ pub fn bart(source: &Source<'_>) -> Result<Model> {
         model.add_table(vocabulary, hidden);
         vocabulary = keys.or_default("decoder_vocab_size", vocabulary)?;
     }
-    model.add_vocabulary(vocabulary, hidden, source.head(true));
-    Ok(model)
+    Ok(model.with_vocabulary(vocabulary, hidden, source.head(true)))
 }

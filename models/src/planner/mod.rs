@@ -5,4 +5,4 @@ mod machine;
 mod predict;
 
 pub use machine::{Gpu, Link, Machine};
-pub use predict::{Prediction, Request, Setting, Split, Weights};
+pub use predict::{Prediction, Request, Setting, Split};

@@ -36,27 +36,6 @@ impl Split {
     }
 }
 
-/// The type of the weights.
-#[derive(Clone, Copy)]
-pub struct Weights {
-    /// The type's name, such as `q4_0`.
-    pub name: &'static str,
-}
-
-impl Weights {
-    /// The types that the planner knows.
-    pub const ALL: [Self; 4] =
-        [Self { name: "q4_0" }, Self { name: "q8_0" }, Self { name: "f16" }, Self { name: "bf16" }];
-
-    fn format(self) -> Option<WeightFormat> {
-        WeightFormat::ALL.into_iter().find(|format| format.name() == self.name)
-    }
-
-    fn bytes(self) -> f64 {
-        self.format().map_or(HALF_BYTES, WeightFormat::value_bytes)
-    }
-}
-
 /// One request, in tokens.
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -84,8 +63,8 @@ pub struct Prediction {
 pub struct Setting<'a> {
     /// A decoder-only model.
     pub model: &'a Model,
-    /// The type of its weights.
-    pub weights: Weights,
+    /// The format of its weights, or `None` for 16-bit floats.
+    pub weights: Option<WeightFormat>,
     /// The GPUs.
     pub machine: &'a Machine,
     /// How the model is split over them.
@@ -122,6 +101,10 @@ impl Setting<'_> {
             generation_rate,
             request_seconds,
         })
+    }
+
+    fn weight_bytes(&self) -> f64 {
+        self.weights.map_or(HALF_BYTES, WeightFormat::value_bytes)
     }
 
     fn gpus(&self) -> f64 {
@@ -161,7 +144,7 @@ impl Setting<'_> {
             Some(share) => held.iter_mut().for_each(|held| *held += share * bytes),
             None => held[home] += bytes,
         };
-        let bytes = |linear: &Linear| linear.weights() as f64 * self.weights.bytes();
+        let bytes = |linear: &Linear| linear.weights() as f64 * self.weight_bytes();
         for (index, layer) in model.layers.iter().enumerate() {
             let home = index * gpus / model.layers.len();
             let cache = layer.cached_values as f64 * layer.window.cached_tokens(context) as f64 * HALF_BYTES;
@@ -178,7 +161,7 @@ impl Setting<'_> {
             .iter()
             .filter(|it| !it.is_tied || gpus > 1)
             .for_each(|it| place(gpus - 1, bytes(it), self.share(it, None)));
-        place(0, model.embeddings as f64 * self.weights.bytes(), None);
+        place(0, model.embeddings as f64 * self.weight_bytes(), None);
         let widths = model.layers.iter().flat_map(|layer| &layer.linears).map(|linear| linear.inputs + linear.outputs);
         let activations = chunk * widths.max().unwrap_or(0) as f64 * GATHERED_BYTES;
         held.into_iter().fold(0.0, f64::max) + activations + RESERVED_BYTES
@@ -214,8 +197,8 @@ impl Setting<'_> {
 
     fn gemm_seconds(&self, linear: &Linear, layer: Option<&Layer>, tokens: f64) -> f64 {
         let (machine, share, active) = (self.machine, self.share(linear, layer), linear.active_weights() as f64);
-        let rate = if self.weights.format().is_some() { machine.integer_rate } else { machine.half_rate };
-        let reading = (tokens * active).min(linear.weights() as f64) * self.weights.bytes() / machine.memory_rate;
+        let rate = if self.weights.is_some() { machine.integer_rate } else { machine.half_rate };
+        let reading = (tokens * active).min(linear.weights() as f64) * self.weight_bytes() / machine.memory_rate;
         let own = reading.max(2.0 * tokens * active / rate) * share.unwrap_or(1.0);
         if self.split != Split::Row || share.is_none() || machine.gpus == 1 {
             return own;

@@ -1,51 +1,59 @@
-//! `tilewright bench --suite layer`.
+//! The suites of a training step's other parts: a transformer layer, and quantisation.
 
-use std::time::Duration;
-
-use anyhow::{Context as _, Result, ensure};
-use tilewright::Device;
-use tilewright_benches::LayerCase;
-use tilewright_benches::Torch;
+use anyhow::{Result, ensure};
+use tilewright_benches::{LayerCase, QuantizeCase, Torch};
 use tilewright_nn::Context;
 
-use super::Arguments;
-use super::progress::Progress;
-use super::report::{Report, Row};
+use super::report::{COPY_PEER, Report, Row};
 use super::table::Table;
-use crate::{Global, console};
+use super::{Session, until_closed};
+use crate::console;
 
-pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
-    ensure!(arguments.variant.is_none() && !arguments.all_variants, "the layer suite has no variants to choose from");
+pub fn transformer(session: &Session) -> Result<Report> {
+    let Session { arguments, global, device, budget } = session;
+    ensure!(!arguments.names_variants(), "the layer suite has no variants to choose from");
     ensure!(arguments.dtype.is_empty(), "the layer suite has recipes in place of types; choose one with `--case`");
     let cases = arguments.choose(LayerCase::suite(), |case| format!("{}-{}", case.name(), case.precision()))?;
-    let ordinal = device.description().ordinal.context("this suite needs a GPU, and the device is the simulator")?;
-    let mut torch = arguments.start_torch(ordinal)?;
-    let report = Report { torch_version: torch.as_ref().map(|torch| torch.version().to_owned()), ..Report::on(device) };
+    let (mut torch, report) = session.start_torch(session.gpu("")?)?;
     let context = Context::new(device)?.portable(global.portable);
-    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, Table::Layer)?;
-    for case in cases.into_iter().take_while(|_| !console::is_closed()) {
-        let label = format!("{} in {}", case.name(), case.precision());
-        progress.working_on(label.clone());
-        let results = case.time(&context, torch.as_mut(), budget)?;
+    let mut progress = session.start(report, cases.len(), Table::Layer)?;
+    for case in until_closed(cases) {
+        let row = progress.begin(case.name(), case.precision());
+        let results = case.time(&context, torch.as_mut(), *budget)?;
         let (ours, peer) = (results.ours, results.torch);
         if ours.is_none() {
             progress.tell(format_args!(
-                "{label}: check failed: the result differs from the portable bf16 kernels' by {:.3} RMS",
-                results.distance
+                "{} in {}: check failed: the result differs from the portable bf16 kernels' by {:.3} RMS",
+                row.name, row.dtype, results.distance
             ));
         }
-        progress.add(Row {
-            name: case.name(),
-            dtype: case.precision().to_owned(),
-            us: ours.map(|step| step.us),
-            tflops: ours.map(|step| case.flops() / step.us / 1e6),
-            peer: peer.map(|_| Torch::NAME.to_owned()),
-            peer_us: peer.map(|step| step.us),
-            speed: peer.zip(ours).map(|(peer, ours)| peer.us / ours.us),
-            peak_bytes: ours.map(|step| step.peak_bytes),
-            peer_peak_bytes: peer.map(|step| step.peak_bytes),
-            ..Row::default()
-        })?;
+        let row = row.timed(ours.map(|step| step.us), case.flops()).beside(Torch::NAME, peer.map(|step| step.us));
+        let [peak_bytes, peer_peak_bytes] = [ours, peer].map(|step| Some(step?.peak_bytes));
+        progress.add(Row { peak_bytes, peer_peak_bytes, ..row })?;
+    }
+    progress.finish()
+}
+
+pub fn quantize(session: &Session) -> Result<Report> {
+    let Session { arguments, global, device, .. } = session;
+    ensure!(!arguments.names_variants(), "the quantize suite has no variants to choose from");
+    ensure!(arguments.dtype.is_empty(), "the quantize suite reads bf16 alone; choose a recipe with `--case`");
+    let cases = arguments.choose(QuantizeCase::suite(), |case| format!("{}-{}", case.name(), case.recipe))?;
+    session.gpu("")?;
+    console::tell(
+        "note: the peer's time is what a copy on the device takes for the bytes that the case reads and writes",
+    );
+    let bench = session.bench();
+    let mut progress = session.start(Report::on(device), cases.len(), Table::Bandwidth)?;
+    for case in until_closed(cases) {
+        let row = progress.begin(case.name(), case.recipe);
+        let results = bench.quantize(case, global.portable)?;
+        if results.us.is_none() {
+            progress.tell(format_args!("{} in {}: check failed: the result is far from x", row.name, row.dtype));
+        }
+        let bytes = results.bytes as f64;
+        let row = Row { us: results.us, gb_per_s: results.us.map(|us| bytes / us / 1e3), ..row };
+        progress.add(row.beside(COPY_PEER, Some(bytes / results.copy_bytes_per_us)))?;
     }
     progress.finish()
 }

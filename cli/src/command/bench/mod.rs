@@ -1,16 +1,11 @@
 //! `tilewright bench`.
 
 mod chart;
-mod files;
-mod fused;
-mod grouped;
+mod gemm;
 mod layer;
 mod markdown;
 mod progress;
-mod q4;
-mod quantize;
 mod report;
-mod rivals;
 mod table;
 mod wgrad;
 
@@ -18,19 +13,16 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use tilewright::Device;
-use tilewright_benches::{Bench, Case, HostCall, Peer, Precision, Problem, Suite, Torch};
+use tilewright::{Device, Variant};
+use tilewright_benches::{Bench, Precision, Torch};
 
 use self::progress::Progress;
-use self::report::{Report, Row};
+use self::report::Report;
 use self::table::Table;
 use crate::precision::AnySpelling;
 use crate::{Global, Verdict, console, shape};
-
-/// The GPU time per case of the `models` suite, which has about a thousand cases.
-const MODELS_BUDGET: Duration = Duration::from_millis(150);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -97,6 +89,19 @@ enum SuiteName {
     Host,
 }
 
+impl SuiteName {
+    /// The GPU time per case, which is short in the suites of many cases: about a thousand in `models`, 500 in
+    /// `grouped`, and 50 convolutions in `wgrad-random`.
+    fn budget(self) -> Duration {
+        match self {
+            Self::Models | Self::WgradRandom => Duration::from_millis(150),
+            Self::Grouped => Duration::from_millis(120),
+            Self::Quantize => Duration::from_millis(100),
+            _ => Bench::DEFAULT_BUDGET,
+        }
+    }
+}
+
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.0..=3600.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0 to 3600")
@@ -107,11 +112,8 @@ impl Arguments {
         Precision::ALL.into_iter().filter(|precision| self.dtype.is_empty() || self.dtype.contains(precision))
     }
 
-    fn start_torch(&self, ordinal: usize) -> Result<Option<Torch>> {
-        if self.torch.is_none() {
-            console::tell("note: PyTorch is not timed; add `--torch benches/torch_peer.py` to time it");
-        }
-        Ok(self.torch.as_deref().map(|script| Torch::start(script, ordinal)).transpose()?)
+    fn names_variants(&self) -> bool {
+        self.variant.is_some() || self.all_variants
     }
 
     /// Applies `--case`. An exact name selects only that case, even if it is a prefix of other cases' names.
@@ -130,29 +132,61 @@ impl Arguments {
         Ok(cases)
     }
 
-    fn cases(&self) -> Result<Vec<Case>> {
-        ensure!(self.shape.iter().flatten().all(|&size| size > 0), "an empty GEMM cannot be timed; no size may be 0");
-        let mut cases = match self.suite {
-            SuiteName::Dense => Suite::Dense,
-            SuiteName::Models => Suite::Models,
-            SuiteName::Fused => Suite::Fused,
-            _ => Suite::Large,
-        }
-        .cases();
-        if !self.shape.is_empty() {
-            let shapes = |precision| self.shape.iter().map(move |&shape| Case::new(shape, precision));
-            cases = self.precisions().flat_map(shapes).collect();
-        }
-        cases.retain(|case| self.precisions().any(|precision| precision == case.precision));
-        let mut cases = self.choose(cases, Case::name)?;
-        if let Some(name) = &self.variant {
-            let variant = tilewright::gemm_variants().iter().find(|variant| variant.name == name);
-            ensure!(variant.is_some(), "no variant is named `{name}`; `tilewright variants` lists them");
-            cases.retain(|case| variant.is_some_and(|variant| case.suits(variant)));
-            ensure!(!cases.is_empty(), "`{name}` has the types and layouts of none of these cases");
-        }
+    /// Applies `--variant`, by keeping the cases that it suits. `kind` and `layouts` are the suite's words in errors.
+    fn suiting_variant<T, V: Variant>(
+        &self,
+        mut cases: Vec<T>,
+        variants: &[V],
+        suits: fn(&T, &V) -> bool,
+        [kind, layouts]: [&str; 2],
+    ) -> Result<Vec<T>> {
+        let Some(name) = &self.variant else { return Ok(cases) };
+        let unknown = || format!("no {kind} is named `{name}`; `tilewright variants` lists them");
+        let variant = variants.iter().find(|variant| variant.name() == name).with_context(unknown)?;
+        cases.retain(|case| suits(case, variant));
+        ensure!(!cases.is_empty(), "`{name}` has the types and {layouts} of none of these cases");
         Ok(cases)
     }
+}
+
+/// What every suite runs with.
+struct Session<'a> {
+    arguments: &'a Arguments,
+    global: &'a Global,
+    device: Device,
+    /// The GPU time per case.
+    budget: Duration,
+}
+
+impl Session<'_> {
+    fn bench(&self) -> Bench {
+        Bench::new(&self.device).budget(self.budget)
+    }
+
+    /// The GPU's ordinal. `way_out` ends the message that refuses the simulator.
+    fn gpu(&self, way_out: &str) -> Result<usize> {
+        let refusal = || format!("this suite needs a GPU, and the device is the simulator{way_out}");
+        self.device.description().ordinal.with_context(refusal)
+    }
+
+    /// Starts PyTorch if `--torch` is given, and returns it with an empty report that names its version.
+    fn start_torch(&self, ordinal: usize) -> Result<(Option<Torch>, Report)> {
+        if self.arguments.torch.is_none() {
+            console::tell("note: PyTorch is not timed; add `--torch benches/torch_peer.py` to time it");
+        }
+        let torch = self.arguments.torch.as_deref().map(|script| Torch::start(script, ordinal)).transpose()?;
+        let torch_version = torch.as_ref().map(|torch| torch.version().to_owned());
+        Ok((torch, Report { torch_version, ..Report::on(&self.device) }))
+    }
+
+    fn start(&self, report: Report, cases: usize, table: Table) -> Result<Progress<'_>> {
+        Progress::start(report, cases, self.arguments.out.as_deref(), self.global.json, table)
+    }
+}
+
+/// Yields `cases` for as long as someone reads their results.
+fn until_closed<T>(cases: Vec<T>) -> impl Iterator<Item = T> {
+    cases.into_iter().take_while(|_| !console::is_closed())
 }
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
@@ -166,22 +200,16 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     ensure!(is_wgrad || arguments.plan_seconds.is_none(), "`--plan-seconds` is only for the wgrad suites");
     let (timed, untimed) = if is_wgrad { (Precision::F16, Precision::Bf16) } else { (Precision::Bf16, Precision::F16) };
     ensure!(!arguments.dtype.contains(&untimed), "this suite has no {untimed} cases; its 16-bit type is {timed}");
-    let budget = arguments.seconds.unwrap_or(match arguments.suite {
-        SuiteName::Models => MODELS_BUDGET,
-        SuiteName::Grouped => grouped::DEFAULT_BUDGET,
-        SuiteName::WgradRandom => wgrad::RANDOM_BUDGET,
-        SuiteName::Quantize => quantize::DEFAULT_BUDGET,
-        _ => Bench::DEFAULT_BUDGET,
-    });
+    let session = Session { arguments, global, device, budget: arguments.seconds.unwrap_or(arguments.suite.budget()) };
     let (report, peer_is_right) = match arguments.suite {
-        SuiteName::Fused => fused::time(arguments, global, &device, budget)?,
-        SuiteName::Grouped => (grouped::time(arguments, global, &device, budget)?, true),
-        _ if is_wgrad => (wgrad::time(arguments, global, &device, budget)?, true),
-        SuiteName::Quantize => (quantize::time(arguments, global, &device, budget)?, true),
-        SuiteName::Q4 => (q4::time(arguments, global, &device, budget)?, true),
-        SuiteName::Layer => (layer::time(arguments, global, &device, budget)?, true),
-        SuiteName::Host => (time_host(arguments, global, &device, budget)?, true),
-        _ => (time_products(arguments, global, &device, budget)?, true),
+        SuiteName::Large | SuiteName::Dense | SuiteName::Models => (gemm::dense(&session)?, true),
+        SuiteName::Fused => gemm::fused(&session)?,
+        SuiteName::Grouped => (gemm::grouped(&session)?, true),
+        SuiteName::Q4 => (gemm::q4(&session)?, true),
+        SuiteName::Host => (gemm::host(&session)?, true),
+        SuiteName::Wgrad | SuiteName::WgradRandom => (wgrad::time(&session)?, true),
+        SuiteName::Quantize => (layer::quantize(&session)?, true),
+        SuiteName::Layer => (layer::transformer(&session)?, true),
     };
     let all_timed = report.cases.iter().flat_map(|row| row.others.iter().chain([row])).all(|row| row.us.is_some());
     Ok(if all_timed && peer_is_right { Verdict::Passed } else { Verdict::CheckFailed })
@@ -189,94 +217,9 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
 fn redraw(path: &Path, folder: Option<&Path>, global: &Global) -> Result<()> {
     let mut report = Report::read(path)?;
-    folder.map(|folder| files::draw(&report, folder)).transpose()?;
+    folder.map(|folder| progress::draw(&report, folder)).transpose()?;
     let rows = std::mem::take(&mut report.cases);
     let mut progress = Progress::start(report, rows.len(), None, global.json, Table::of(&rows))?;
     rows.into_iter().try_for_each(|row| progress.add(row))?;
     progress.finish().map(drop)
-}
-
-fn time_host(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
-    ensure!(arguments.variant.is_none() && !arguments.all_variants, "the host suite times only the selector's choice");
-    let calls = arguments.choose(HostCall::on(device).to_vec(), |call| call.name())?;
-    if device.description().is_simulated {
-        console::tell("note: there is no GPU to launch on, so only selection and planning are timed");
-    }
-    let report = Report::on(device);
-    let count = calls.len() * arguments.precisions().count();
-    let mut progress = Progress::start(report, count, arguments.out.as_deref(), global.json, Table::Plain)?;
-    for precision in arguments.precisions() {
-        let problem = Problem::new(device, HostCall::case(precision))?.portable(global.portable);
-        for call in &calls {
-            progress.working_on(format!("{} in {precision}", call.name()));
-            let us = Some(call.median_us(&problem, budget / 4)?);
-            progress.add(Row { name: call.name(), dtype: precision.to_string(), us, ..Row::default() })?;
-        }
-    }
-    progress.finish()
-}
-
-fn time_products(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
-    let cases = arguments.cases()?;
-    ensure!(
-        !device.description().is_simulated || !arguments.shape.is_empty(),
-        "this suite needs a GPU, and the device is the simulator; `--suite host`, or a small `--shape`, runs without one"
-    );
-    let bench = Bench::new(device).budget(budget);
-    bench.admit(&cases, global.portable, arguments.all_variants)?;
-    let peer = bench.peer().inspect_err(|missing| console::tell(format_args!("note: there is no peer ({missing})")));
-    let peer_version = peer.ok().map(|peer| peer.version().to_owned());
-    let report = Report { peer_version, ..Report::on(device) };
-    let mut progress = Progress::start(report, cases.len(), arguments.out.as_deref(), global.json, Table::Plain)?;
-    if arguments.variant.is_none() || arguments.all_variants {
-        progress.working_on("loading kernels".to_owned());
-        bench.load(&cases, global.portable, arguments.all_variants);
-    }
-    for case in cases.into_iter().take_while(|_| !console::is_closed()) {
-        progress.working_on(format!("{} in {}", case.name(), case.precision));
-        progress.add(time_case(
-            arguments,
-            &bench,
-            &Problem::new(device, case)?.portable(global.portable),
-            &progress,
-        )?)?;
-    }
-    progress.finish()
-}
-
-fn time_case(arguments: &Arguments, bench: &Bench, problem: &Problem, progress: &Progress) -> Result<Row> {
-    let case = problem.case();
-    let mut sides = vec![problem.side(arguments.variant.as_deref())?];
-    let variants = tilewright::gemm_variants().iter();
-    let arch = variants.clone().find(|variant| variant.name == sides[0].name()).map(|variant| variant.tile.arch);
-    for variant in variants.filter(|variant| Some(variant.tile.arch) == arch) {
-        if arguments.all_variants && case.suits(variant) && variant.name != sides[0].name() {
-            sides.push(problem.side(Some(variant.name))?);
-        }
-    }
-    let results = bench.compare(problem, &sides)?;
-    if let (Ok(_), Err(reason)) = (bench.peer(), &results.peer_us) {
-        progress.tell(format_args!("note: {reason}"));
-    }
-    let peer_us = results.peer_us.ok();
-    let mut rows = Vec::new();
-    for side in results.sides {
-        if !side.report.passed {
-            progress.tell(format_args!("{} on {}: check {}", side.name, case.name(), side.report));
-        }
-        rows.push(Row {
-            name: case.name(),
-            dtype: case.precision.to_string(),
-            variant: Some(side.name),
-            us: side.us,
-            tflops: side.us.map(|us| case.flops() / us / 1e6),
-            peer: peer_us.map(|_| Peer::NAME.to_owned()),
-            peer_us,
-            speed: peer_us.zip(side.us).map(|(peer_us, us)| peer_us / us),
-            ..Row::default()
-        });
-    }
-    let chosen = rows.remove(0);
-    rows.sort_by(|a, b| a.us.unwrap_or(f64::INFINITY).total_cmp(&b.us.unwrap_or(f64::INFINITY)));
-    Ok(Row { others: rows, ..chosen })
 }

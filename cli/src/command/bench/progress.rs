@@ -1,14 +1,29 @@
 //! Prints and saves each case's results as soon as it has been timed.
 
+use std::fmt::Display;
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
 
 use super::report::{Report, Row};
 use super::table::Table;
+use super::{chart, markdown};
 use crate::console;
+use crate::tensor_file::WholeFile;
+
+fn file_in(folder: &Path, name: &str) -> Result<WholeFile> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+    WholeFile::new(&folder.join(name))
+}
+
+/// Writes the Markdown table and the chart.
+pub fn draw(report: &Report, folder: &Path) -> Result<()> {
+    file_in(folder, "bench.md")?.write_text(&markdown::text(report))?;
+    file_in(folder, "bench.svg")?.write_text(&chart::svg(report)?)
+}
 
 pub struct Progress<'a> {
     report: Report,
@@ -23,9 +38,10 @@ impl<'a> Progress<'a> {
     /// Prints the table's heading, and starts a progress bar of `cases` steps. Results are saved in `folder`.
     pub fn start(report: Report, cases: usize, folder: Option<&'a Path>, json: bool, table: Table) -> Result<Self> {
         // Fail on an unwritable folder before timing anything.
-        folder.map(super::files::try_folder).transpose()?;
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}")?;
-        let bar = ProgressBar::new(cases as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        for name in ["bench.json", "bench.md", "bench.svg"] {
+            folder.map(|folder| file_in(folder, name)).transpose()?;
+        }
+        let bar = console::progress_bar(cases, "{bar:30} {pos}/{len}, {eta} left  {wide_msg}")?;
         bar.enable_steady_tick(Duration::from_millis(500));
         let progress = Self { report, bar, folder, json, table };
         progress.print(&progress.report.title())?;
@@ -42,12 +58,18 @@ impl<'a> Progress<'a> {
         self.bar.suspend(|| console::print(line.trim_end()))
     }
 
-    pub fn tell(&self, line: impl std::fmt::Display) {
+    pub fn tell(&self, line: impl Display) {
         self.bar.suspend(|| console::tell(line));
     }
 
-    pub fn working_on(&self, what: String) {
-        self.bar.set_message(what);
+    pub fn working_on(&self, what: &str) {
+        self.bar.set_message(what.to_owned());
+    }
+
+    /// Shows that this case is being timed, and returns its empty row.
+    pub fn begin(&self, name: String, dtype: impl Display) -> Row {
+        self.working_on(&format!("{name} in {dtype}"));
+        Row::new(name, dtype)
     }
 
     pub fn add(&mut self, row: Row) -> Result<()> {
@@ -58,7 +80,9 @@ impl<'a> Progress<'a> {
         rows.iter().flat_map(|row| self.table.cells(row)).try_for_each(|cells| self.print(&self.table.line(&cells)))?;
         self.report.cases.extend(rows);
         self.bar.inc(1);
-        self.folder.map_or(Ok(()), |folder| super::files::save(&self.report, folder))
+        let Some(folder) = self.folder else { return Ok(()) };
+        file_in(folder, "bench.json")?.write_text(&format!("{:#}\n", self.report.json()))?;
+        draw(&self.report, folder)
     }
 
     pub fn finish(self) -> Result<Report> {

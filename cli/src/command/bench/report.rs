@@ -19,7 +19,7 @@ pub const COPY_PEER: &str = "copy";
 pub const OWN_F16_PEER: &str = "own-f16";
 
 /// One line of results. An implementation that failed its check has no time.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Row {
     pub name: String,
     pub dtype: String,
@@ -49,7 +49,24 @@ pub struct Row {
     pub others: Vec<Row>,
 }
 
-#[derive(Deserialize)]
+impl Row {
+    pub fn new(name: String, dtype: impl ToString) -> Self {
+        Self { name, dtype: dtype.to_string(), ..Self::default() }
+    }
+
+    pub fn timed(self, us: Option<f64>, flops: f64) -> Self {
+        Self { us, tflops: us.map(|us| flops / us / 1e6), ..self }
+    }
+
+    /// Compares the row and its `others` with `peer`, if that has a time.
+    pub fn beside(self, peer: &str, peer_us: Option<f64>) -> Self {
+        let others = self.others.into_iter().map(|other| other.beside(peer, peer_us)).collect();
+        let speed = peer_us.zip(self.us).map(|(peer_us, us)| peer_us / us);
+        Self { peer: peer_us.map(|_| peer.to_owned()), peer_us, speed, others, ..self }
+    }
+}
+
+#[derive(Default, Deserialize)]
 pub struct Report {
     pub device: String,
     pub peer_version: Option<String>,
@@ -95,13 +112,7 @@ impl Series<'_> {
 impl Report {
     /// An empty report for `device`.
     pub fn on(device: &Device) -> Self {
-        Self {
-            device: device.description().name.clone(),
-            peer_version: None,
-            torch_version: None,
-            cudnn_version: None,
-            cases: Vec::new(),
-        }
+        Self { device: device.description().name.clone(), ..Self::default() }
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -1,33 +1,24 @@
 //! `tilewright bench --suite wgrad` and `--suite wgrad-random`.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use tilewright::{Device, wgrad_variants};
-use tilewright_benches::{Bench, CudnnPeer, PlanCounts, Precision, WgradCase, WgradResults, WgradTiming};
+use tilewright::wgrad_variants;
+use tilewright_benches::{CudnnPeer, PlanCounts, Precision, WgradCase, WgradResults, WgradTiming};
 
 use super::progress::Progress;
 use super::report::{Report, Row};
 use super::table::Table;
-use super::{Arguments, SuiteName};
-use crate::{Global, console};
-
-/// The GPU time per convolution of the random suite, whose 50 convolutions should end within a minute.
-pub const RANDOM_BUDGET: Duration = Duration::from_millis(150);
+use super::{Arguments, Session, SuiteName, until_closed};
+use crate::console;
 
 fn cases(arguments: &Arguments) -> Result<Vec<WgradCase>> {
     ensure!(!arguments.all_variants, "the wgrad suites time one variant of a case; `tilewright tune` times them all");
     let mut cases = if arguments.suite == SuiteName::Wgrad { WgradCase::suite() } else { WgradCase::random_suite() };
     cases.retain(|case| arguments.dtype.is_empty() || arguments.dtype.contains(&case.precision));
     ensure!(!cases.is_empty(), "this suite has only f16 and e4m3 cases");
-    let mut cases = arguments.choose(cases, WgradCase::name)?;
-    if let Some(name) = &arguments.variant {
-        let variant = wgrad_variants().iter().find(|variant| variant.name == name);
-        ensure!(variant.is_some(), "no wgrad variant is named `{name}`; `tilewright variants` lists them");
-        cases.retain(|case| variant.is_some_and(|variant| case.suits(variant)));
-        ensure!(!cases.is_empty(), "`{name}` has the types and layout of none of these cases");
-    }
-    Ok(cases)
+    let cases = arguments.choose(cases, WgradCase::name)?;
+    arguments.suiting_variant(cases, wgrad_variants(), WgradCase::suits, ["wgrad variant", "layout"])
 }
 
 /// The cuDNN fp8 cases that compete with `case`. Fast accumulation is also compared with promoted accumulation.
@@ -41,8 +32,7 @@ fn fp8_rivals(case: &WgradCase) -> Vec<WgradCase> {
 }
 
 fn row(case: &WgradCase) -> Row {
-    let layout = Some(case.convolution.layout.to_string());
-    Row { name: case.name(), dtype: case.precision.to_string(), layout, ..Row::default() }
+    Row { layout: Some(case.convolution.layout.to_string()), ..Row::new(case.name(), case.precision) }
 }
 
 /// For each of our cases, a row for each of its peers, or one with none.
@@ -53,14 +43,7 @@ fn rows(results: &WgradResults, beside_own_f16: bool) -> Vec<Row> {
     };
     let mut rows = Vec::new();
     for WgradTiming { case, name, split, us, .. } in &results.ours {
-        let us = us.as_ref().ok().copied();
-        let alone = || Row {
-            variant: name.clone(),
-            split: *split,
-            us,
-            tflops: us.map(|us| case.flops() / us / 1e6),
-            ..row(case)
-        };
+        let alone = || Row { variant: name.clone(), split: *split, ..row(case) }.timed(us.clone().ok(), case.flops());
         let own_f16 = fastest(&results.ours, &[case.baseline()]).filter(|_| beside_own_f16 && *case != case.baseline());
         let peers = [
             (CudnnPeer::F16, fastest(&results.peers, &[case.baseline()])),
@@ -70,8 +53,7 @@ fn rows(results: &WgradResults, beside_own_f16: bool) -> Vec<Row> {
         let before = rows.len();
         rows.extend(peers.into_iter().filter_map(|(peer, timing)| {
             let (peer_us, peer_variant) = timing?;
-            let (peer, speed) = (Some(peer.to_owned()), us.map(|us| peer_us / us));
-            Some(Row { peer, peer_variant, peer_us: Some(peer_us), speed, ..alone() })
+            Some(Row { peer_variant, ..alone() }.beside(peer, Some(peer_us)))
         }));
         rows.extend((rows.len() == before).then(alone));
     }
@@ -89,7 +71,7 @@ fn tell_failures(results: &WgradResults, progress: &Progress) {
 }
 
 fn prepare(peer: &mut CudnnPeer, cases: &[WgradCase], arguments: &Arguments, progress: &Progress) {
-    progress.working_on("building cuDNN's plans".to_owned());
+    progress.working_on("building cuDNN's plans");
     let mut rivals: Vec<_> = cases.iter().map(WgradCase::baseline).collect();
     if arguments.suite == SuiteName::Wgrad {
         rivals.extend(cases.iter().flat_map(fp8_rivals));
@@ -103,28 +85,25 @@ fn prepare(peer: &mut CudnnPeer, cases: &[WgradCase], arguments: &Arguments, pro
     }
 }
 
-pub fn time(arguments: &Arguments, global: &Global, device: &Device, budget: Duration) -> Result<Report> {
+pub fn time(session: &Session) -> Result<Report> {
+    let Session { arguments, global, device, .. } = session;
     let cases = cases(arguments)?;
-    ensure!(
-        !device.description().is_simulated,
-        "this suite needs a GPU, and the device is the simulator; `--suite host` runs without one"
-    );
-    let bench = Bench::new(device).budget(budget);
+    session.gpu("; `--suite host` runs without one")?;
+    let bench = session.bench();
     let peer = CudnnPeer::open(device);
     let mut peer = peer.inspect_err(|missing| console::tell(format_args!("note: there is no peer ({missing})"))).ok();
     let report = Report { cudnn_version: peer.as_ref().map(|peer| peer.version().to_owned()), ..Report::on(device) };
     let convolutions: Vec<_> = cases.chunk_by(|a, b| a.baseline() == b.baseline()).collect();
-    let mut progress =
-        Progress::start(report, convolutions.len(), arguments.out.as_deref(), global.json, Table::Wgrad)?;
+    let mut progress = session.start(report, convolutions.len(), Table::Wgrad)?;
     if arguments.variant.is_none() {
-        progress.working_on("loading kernels".to_owned());
+        progress.working_on("loading kernels");
         bench.load_wgrad(&cases, global.portable);
     }
     if let Some(peer) = &mut peer {
         prepare(peer, &cases, arguments, &progress);
     }
-    for cases in convolutions.into_iter().take_while(|_| !console::is_closed()) {
-        progress.working_on(cases[0].name());
+    for cases in until_closed(convolutions) {
+        progress.working_on(&cases[0].name());
         let rows = match bench.wgrad(cases, arguments.variant.as_deref(), global.portable, peer.as_ref()) {
             Ok(results) => {
                 tell_failures(&results, &progress);

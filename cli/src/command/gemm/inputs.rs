@@ -1,11 +1,13 @@
 //! The sources of A and B, which are validated before any data is read.
 
 use anyhow::{Result, bail, ensure};
+use tilewright::recipe::Pass;
 use tilewright::{Device, QuantizedWeights, Tensor};
 
 use super::Arguments;
 use crate::estimate::Estimate;
 use crate::precision::{KernelScales, Precision, StoredScales, weights_obstacle};
+use crate::recipe;
 use crate::tensor_file::TensorFile;
 
 pub const NAMES: [&str; 3] = ["A", "B", "D"];
@@ -46,11 +48,13 @@ impl Inputs {
             }
         };
         let obstacle = arguments.recipe.obstacle().or(weights_obstacle(transposed[1]));
-        let precision = arguments.precision.resolve([NAMES[0], NAMES[1]], files.as_ref(), obstacle)?;
-        let mut precision = arguments.recipe.add_to(precision);
+        let mut precision = arguments.precision.resolve(NAMES, files.as_ref(), arguments.recipe.recipe, obstacle)?;
         let is_k_last = [!transposed[0], transposed[1]];
         let summed = [0, 1].map(|at| Some(files.as_ref()?[at].axes().len() - 2 + usize::from(is_k_last[at])));
         let scales = StoredScales::take(files.as_mut(), summed, &arguments.precision, &mut precision)?;
+        if let Some(recipe) = recipe::of(precision)? {
+            precision.accumulation = recipe.accumulation(Pass::Fprop);
+        }
         Ok(Self { shape, batch, precision, transposed, files, scales, seed: arguments.seed })
     }
 
@@ -59,11 +63,12 @@ impl Inputs {
     }
 
     /// Refuses a GEMM that does not fit the device's memory or the simulator's time limit.
-    pub fn fit(&self, device: &Device, estimate: Estimate) -> Result<()> {
+    pub fn fit(&self, device: &Device, is_portable: bool, is_checked: bool) -> Result<()> {
         let ([m, n, k], [a, b]) = (self.shape, self.held_shapes());
-        self.precision.fit(device, NAMES, [&a, &b, &self.batched([m, n])])?;
-        let sizes = [self.batch.unwrap_or(1), m, n, k];
-        Ok(device.admit_work(estimate.gemm(sizes, [&a, &b, &self.batched([m, n])], self.transposed))?)
+        let shapes = [&a[..], &b, &self.batched([m, n])];
+        self.precision.fit(device, NAMES, shapes)?;
+        let estimate = Estimate { precision: self.precision, is_portable, is_random: self.is_random(), is_checked };
+        Ok(device.admit_work(estimate.gemm([self.batch.unwrap_or(1), m, n, k], shapes, self.transposed))?)
     }
 
     fn held_shapes(&self) -> [Vec<usize>; 2] {
@@ -88,7 +93,7 @@ impl Inputs {
 
     /// Loads the scales stored with the operands, transposed to match A and B.
     pub fn load_scales(&self, device: &Device) -> Result<KernelScales> {
-        Ok(self.scales.load(device)?.map(|operand, scales| self.orient(operand, scales)))
+        self.scales.load(device, |operand, scales| self.orient(operand, scales))
     }
 
     fn orient<T>(&self, operand: usize, held: &Tensor<T>) -> Tensor<T> {

@@ -13,12 +13,10 @@ use tilewright::reference::GemmCheck;
 
 use self::inputs::{Inputs, NAMES};
 use self::options::{Flags, Options};
-use crate::estimate::Estimate;
 use crate::outcome::{Outcome, save};
-use crate::precision::{Precision, PrecisionFlags, RecipeFlag};
-use crate::recipe::Quantizing;
+use crate::precision::{PrecisionFlags, RecipeFlag};
 use crate::tensor_file::Destination;
-use crate::{Global, Verdict, shape};
+use crate::{Global, Verdict, recipe, shape};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -70,21 +68,14 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let destination = arguments.output.as_deref().map(Destination::new).transpose()?;
     let inputs = Inputs::open(arguments)?;
     let ([m, n, k], precision) = (inputs.shape, inputs.precision);
-    let quantizing = Quantizing::of(precision, Pass::Fprop)?;
-    let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
 
     let device = global.open_device()?;
-    let estimate = Estimate {
-        precision,
-        is_portable: global.portable,
-        is_random: inputs.is_random(),
-        is_checked: arguments.check,
-    };
-    inputs.fit(&device, estimate)?;
+    inputs.fit(&device, global.portable, arguments.check)?;
     let (([a, b], weights), d) = (inputs.load(&device)?, device.empty(precision.output, inputs.batched([m, n]))?);
     let stored = inputs.load_scales(&device)?;
     let options = Options::load(&arguments.options, &stored.epilogue, &device)?;
-    let factors = quantizing.map(|it| it.factors([&a, &b.t()])).transpose()?.map(|factors| factors.transposed(1));
+    let factors = precision.recipe.map(|recipe| recipe::factors(recipe, Pass::Fprop, [&a, &b.t()]));
+    let factors = factors.transpose()?.map(|factors| factors.transposed(1));
     let [first, second] = factors.as_ref().map_or([&a, &b], |factors| factors.operands.each_ref());
     let gemm = weights.as_ref().map_or(Gemm::new(first, second), |weights| Gemm::quantized(first, weights));
     let mut gemm = options.apply(gemm.accumulation(precision.accumulation).portable(global.portable));
@@ -95,9 +86,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     }
     gemm = arguments.split.map_or(gemm, |parts| gemm.split(parts));
     gemm = arguments.swap.map_or(gemm, |swap| gemm.swap_operands(swap));
-    if let Some(variant) = &arguments.variant {
-        gemm = gemm.variant(variant);
-    }
+    gemm = arguments.variant.as_deref().map_or(gemm, |variant| gemm.variant(variant));
     let plan = gemm.plan(&d)?;
     let check = arguments.check.then(|| GemmCheck::of(&gemm)).transpose()?;
     gemm.launch(&plan, &d)?;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use tilewright::{Device, Gemm, Tensor};
+use tilewright::{Activation, Device, Gemm, Tensor};
 
-use crate::epilogue::{Function, ScaleFlags, finite, read_f32};
+use crate::epilogue::{ScaleFlags, activations, finite, read_f32};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "D = out-scale * activation(alpha * scales * A B + bias + beta * C)")]
@@ -25,8 +25,8 @@ pub struct Flags {
     #[arg(long, default_value_t = 1.0, requires = "c", allow_hyphen_values = true, value_parser = finite)]
     beta: f32,
     /// Apply this activation function
-    #[arg(long)]
-    activation: Option<Function>,
+    #[arg(long, value_parser = activations())]
+    activation: Option<Activation>,
     /// The factor that multiplies each result, after the activation
     #[arg(long, value_name = "SCALE", allow_hyphen_values = true, value_parser = finite)]
     out_scale: Option<f32>,
@@ -74,7 +74,7 @@ impl<'a> Options<'a> {
         let gemm = self.c.as_ref().map_or(gemm, |c| gemm.plus(self.flags.beta, c));
         let gemm = self.out_scale.as_ref().map_or(gemm, |scale| gemm.output_scale(scale));
         let gemm = self.amax.as_ref().map_or(gemm, |amax| gemm.amax(amax));
-        self.flags.activation.map_or(gemm, |function| gemm.activation(function.into()))
+        self.flags.activation.map_or(gemm, |function| gemm.activation(function))
     }
 
     /// Reads back the amax that the GEMM wrote, if `--amax` was given.

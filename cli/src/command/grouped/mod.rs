@@ -13,11 +13,10 @@ use self::options::{Flags, Options};
 use crate::estimate::Estimate;
 use crate::groups::{GroupFlags, Groups, pass};
 use crate::outcome::{Outcome, save};
-use crate::precision::{Precision, PrecisionFlags, RecipeFlag, StoredScales};
-use crate::recipe::Quantizing;
+use crate::precision::{PrecisionFlags, RecipeFlag, StoredScales};
 use crate::shape::{self, OpenShape};
 use crate::tensor_file::{Destination, TensorFile};
-use crate::{Global, Verdict, console};
+use crate::{Global, Verdict, console, recipe};
 
 #[derive(clap::Args)]
 #[command(mut_arg("pass", |pass| pass.required(true)))]
@@ -112,19 +111,17 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let (names, shapes) = (pass::tensors(pass), groups.shapes());
     let shapes = shapes.each_ref().map(Vec::as_slice);
     let obstacle = arguments.recipe.obstacle().or(groups.weights_obstacle());
-    let precision = arguments.precision.resolve([names[0], names[1]], files.as_ref(), obstacle)?;
-    let mut precision = arguments.recipe.add_to(precision);
+    let mut precision = arguments.precision.resolve(names, files.as_ref(), arguments.recipe.recipe, obstacle)?;
     let stored = StoredScales::take(files.as_mut(), groups.summed_axes(), &arguments.precision, &mut precision)?;
-    let quantizing = Quantizing::of(precision, pass)?;
-    let precision = quantizing.map_or(precision, |it| Precision { accumulation: it.accumulation, ..precision });
-    if pass == Pass::Wgrad && matches!(precision.recipe, Some(Recipe::Nvfp4(_))) {
-        let odd = groups.sizes.iter().position(|size| size % 16 != 0);
-        odd.map_or(Ok(()), |at| {
-            bail!("group {at} has {} rows, but nvfp4's wgrad needs a multiple of 16; pad it", groups.sizes[at])
-        })?;
+    let recipe = recipe::of(precision)?;
+    precision.accumulation = recipe.map_or(precision.accumulation, |recipe| recipe.accumulation(pass));
+    if let (Pass::Wgrad, Some(Recipe::Nvfp4(_))) = (pass, recipe) {
+        for (at, size) in groups.sizes.iter().enumerate() {
+            ensure!(size % 16 == 0, "group {at} has {size} rows, but nvfp4's wgrad needs a multiple of 16; pad it");
+        }
     }
     ensure!(
-        quantizing.is_none() || bias_destination.is_none(),
+        recipe.is_none() || bias_destination.is_none(),
         "--bias-gradient sums DY unquantised; run it without --recipe"
     );
 
@@ -133,13 +130,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let estimate =
         Estimate { precision, is_portable: global.portable, is_random: files.is_none(), is_checked: arguments.check };
     device.admit_work(estimate.grouped(&groups)).context("with each group padded to whole tiles")?;
-    let stored = stored.load(&device)?.map(|operand, scales| groups.orient_one(operand, scales));
+    let stored = stored.load(&device, |operand, scales| groups.orient_one(operand, scales))?;
     let options = Options::load(&arguments.options, &groups, &stored.epilogue, &device)?;
     let result = arguments.options.start_result(&groups, precision.output, &device)?;
     let (operands, weights) = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
     let operands = groups.orient(operands);
     let sizes = device.upload(&groups.sizes, [groups.sizes.len()])?;
-    let factors = quantizing.map(|it| it.factors(operands.each_ref())).transpose()?;
+    let factors = recipe.map(|recipe| recipe::factors(recipe, pass, operands.each_ref())).transpose()?;
     let mut gemm = groups
         .gemm(factors.as_ref().map_or(&operands, |it| &it.operands), weights.as_ref(), &sizes)
         .accumulation(precision.accumulation)
@@ -165,7 +162,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let bias_file = bias_destination.as_ref().filter(|_| is_saved).map(Destination::to_string);
     let outcome = Outcome {
-        equation: format!("{}, {groups}", precision.equation(names, shapes)),
+        equation: groups.equation(precision),
         precision,
         plan: plan.into(),
         result: (names[2], &result),

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use tilewright::{DType, Device, GroupedGemm, Tensor};
+use tilewright::{Activation, DType, Device, GroupedGemm, Tensor};
 
-use crate::epilogue::{Function, ScaleFlags, read_f32, start};
+use crate::epilogue::{ScaleFlags, activations, read_f32, start};
 use crate::groups::{Groups, pass};
 use tilewright::recipe::Pass;
 
@@ -18,8 +18,8 @@ pub struct Flags {
     #[arg(long, value_name = "TENSOR")]
     bias: Option<PathBuf>,
     /// Apply this activation function
-    #[arg(long)]
-    activation: Option<Function>,
+    #[arg(long, value_parser = activations())]
+    activation: Option<Activation>,
     /// In wgrad, add to this existing gradient, C[G,N,K]
     #[arg(long, value_name = "TENSOR")]
     c: Option<PathBuf>,
@@ -105,6 +105,6 @@ impl<'a> Options<'a> {
         let gemm = gemm.scales(&self.scales[0], &self.scales[1]).add_to_output(self.flags.c.is_some());
         let gemm = self.bias.as_ref().map_or(gemm, |bias| gemm.bias(bias));
         let gemm = self.bias_gradient.as_ref().map_or(gemm, |sums| gemm.bias_gradient(sums));
-        self.flags.activation.map_or(gemm, |function| gemm.activation(function.into()))
+        self.flags.activation.map_or(gemm, |function| gemm.activation(function))
     }
 }

@@ -3,9 +3,10 @@
 mod machine;
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValue, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
-use tilewright_models::planner::{Machine, Prediction, Request, Setting, Split, Weights};
+use tilewright::WeightFormat;
+use tilewright_models::planner::{Machine, Prediction, Request, Setting, Split};
 
 use self::machine::MachineFlags;
 use crate::choice::one_of;
@@ -20,8 +21,8 @@ const CLOSE: f64 = 1.15;
 pub struct Arguments {
     /// The type of the weights
     #[arg(long, default_value = "q4_0", ignore_case = true, visible_alias = "dtype")]
-    #[arg(value_parser = crate::precision::AnySpelling(one_of(Weights::ALL.map(|it| (it.name, it)))))]
-    weights: Weights,
+    #[arg(value_parser = crate::precision::AnySpelling(PossibleValuesParser::new(["q4_0", "q8_0", "f16", "bf16"])))]
+    weights: String,
     /// The tokens in the KV cache when the request ends [default: prompt + generate]
     #[arg(long, value_name = "N", value_parser = positive)]
     context: Option<usize>,
@@ -148,14 +149,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let is_decoder = model.cached_values() > 0 && model.linears().all(|linear| !linear.reads_encoder);
     ensure!(is_decoder, "{name} is not a decoder-only model, which `plan` needs; `tilewright profile` times its GEMMs");
     let wanted = [Split::Layer, Split::Row, Split::Tensor].into_iter().filter(|split| arguments.splits.contains(split));
-    let predict = |split| {
-        (split, Setting { model: &model, weights: arguments.weights, machine: &machine, split }.predict(request))
-    };
+    let weights = WeightFormat::ALL.into_iter().find(|format| format.name() == arguments.weights);
+    let predict = |split| (split, Setting { model: &model, weights, machine: &machine, split }.predict(request));
     let plan = Plan { splits: wanted.map(predict).collect(), machine };
 
     let (Machine { gpu, gpus, link, memory_bytes, .. }, Request { context, prompt, generated }) =
         (&plan.machine, request);
-    let ([recommended, for_prompts, for_generation], weights) = (plan.winners(), arguments.weights.name);
+    let ([recommended, for_prompts, for_generation], weights) = (plan.winners(), &arguments.weights);
     if global.json {
         console::print_json(&json!({
             "modelled": true, "model": name, "weights": weights, "gpu": gpu, "gpus": gpus, "link": link,
@@ -179,9 +179,8 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     console::print_table(&facts)?;
     console::print("\nModelled, not measured, for one sequence at a time:")?;
     let header = ["split", "GiB a GPU", "prompt tokens/s", "generated tokens/s", "request s", ""].map(String::from);
-    console::print_table(
-        &[header].into_iter().chain(plan.splits.iter().map(|split| plan.row(split))).collect::<Vec<_>>(),
-    )?;
+    let rows = plan.splits.iter().map(|split| plan.row(split));
+    console::print_table(&[header].into_iter().chain(rows).collect::<Vec<_>>())?;
     console::print(format_args!("\nrecommended: {}", plan.advice()))?;
     Ok(Verdict::Passed)
 }

@@ -50,14 +50,8 @@ pub fn advise(step: &Step, timings: &Timings) -> Advice {
         }
         _ => {
             let other = careful.map(|it| format!("; {} is more accurate, at {}", it.precision.name(), figures(it)));
-            (
-                fastest,
-                format!(
-                    "it is the fastest recipe with quantisation, at {}{}",
-                    figures(fastest),
-                    other.unwrap_or_default()
-                ),
-            )
+            let other = other.unwrap_or_default();
+            (fastest, format!("it is the fastest recipe with quantisation, at {}{other}", figures(fastest)))
         }
     };
 

@@ -46,12 +46,9 @@ pub fn svg(subject: &Subject, timings: &Timings) -> Result<String> {
         let height = TITLE_HEIGHT + ROW_HEIGHT * columns.len() as u32 + AXIS_HEIGHT;
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
         whole.fill(&WHITE)?;
+        let title = format!("{}: {}", last_letters(&printable(&subject.name)), subject.workload());
+        whole.draw(&Text::new(title, (12, 12), (FONT, 20)))?;
         let recommended = advise(step, timings).precision.name();
-        whole.draw(&Text::new(
-            format!("{}: {}", last_letters(&printable(&subject.name)), subject.workload()),
-            (12, 12),
-            (FONT, 20),
-        ))?;
         whole.draw(&Text::new(format!("{}. Recommended: {recommended}", timings.source()), (12, 40), (FONT, 16)))?;
         for ((name, colour), x) in PARTS.into_iter().zip((NAMES_WIDTH as i32..).step_by(KEY_WIDTH as usize)) {
             whole.draw(&Rectangle::new([(x, 70), (x + 12, 82)], colour.filled()))?;

@@ -3,26 +3,26 @@
 mod advice;
 mod chart;
 mod csv;
-mod files;
 mod json;
 mod subject;
 mod table;
 mod timings;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tilewright::recipe::Recipe;
 use tilewright::{Device, DeviceDescription, Error};
 use tilewright_benches::{Bench, Untimed, estimate_linear};
 
-use self::files::FileFlags;
 use self::subject::{StepFlags, Subject};
+pub use self::timings::Precision;
 use self::timings::{Basis, Timings};
 use super::bench::seconds;
-use super::explain::Card;
+use super::explain::{Card, cards};
 use crate::model_flags::ModelFlags;
+use crate::report_file::{ReportFile, check_chart_name, make_folder};
 use crate::{Global, Verdict, console};
 
 const PASSES: [&str; 3] = ["fprop", "dgrad", "wgrad"];
@@ -38,7 +38,7 @@ pub struct Arguments {
     #[arg(long, value_delimiter = ',')]
     recipe: Vec<Recipe>,
     /// Give the cost model's estimate for this card, which need not be present
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = cards())]
     gpu: Option<Card>,
     /// Run the GEMMs even on the simulator, whose times say nothing of a GPU's
     #[arg(long, conflicts_with = "gpu")]
@@ -46,15 +46,44 @@ pub struct Arguments {
     /// The least GPU time to spend on each distinct linear
     #[arg(long, value_parser = seconds, default_value = "1")]
     seconds: Duration,
-    #[command(flatten)]
-    files: FileFlags,
+    /// Write a row for each GEMM and precision to this file
+    #[arg(long, value_name = "FILE.csv")]
+    csv: Option<PathBuf>,
+    /// Draw the time of a step in each precision in this file
+    #[arg(long, value_name = "FILE.svg")]
+    chart: Option<PathBuf>,
+    /// Write profile.json, profile.csv and profile.svg to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     #[command(flatten)]
     model: ModelFlags,
 }
 
+enum Format {
+    Json,
+    Csv,
+    Chart,
+}
+
+impl Arguments {
+    /// Checks that every requested file can be written, before anything is timed.
+    fn files(&self) -> Result<Vec<(Format, ReportFile)>> {
+        check_chart_name(self.chart.as_deref())?;
+        self.out.as_deref().map(make_folder).transpose()?;
+        let in_folder = |name| self.out.as_ref().map(|folder| folder.join(name));
+        ReportFile::open_all([
+            (Format::Csv, self.csv.clone()),
+            (Format::Chart, self.chart.clone()),
+            (Format::Json, in_folder("profile.json")),
+            (Format::Csv, in_folder("profile.csv")),
+            (Format::Chart, in_folder("profile.svg").filter(|_| !self.shapes_only)),
+        ])
+    }
+}
+
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let subject = Subject::new(&arguments.model, &arguments.step)?;
-    let files = arguments.files.open(!arguments.shapes_only)?;
+    let files = arguments.files()?;
     if !global.json {
         table::print_shapes(&subject)?;
     }
@@ -64,7 +93,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     } else if let Some(timings) = &timings {
         table::print_times(&subject, timings)?;
     }
-    files.write(&subject, timings.as_ref())?;
+    for (format, file) in files {
+        file.write(&match format {
+            Format::Json => format!("{:#}\n", json::report(&subject, timings.as_ref())),
+            Format::Csv => csv::text(&subject.step, timings.as_ref()),
+            Format::Chart => chart::svg(&subject, timings.as_ref().context("a chart needs times")?)?,
+        })?;
+    }
     let is_wrong = timings.iter().flat_map(|it| &it.untimed).any(|(_, why)| matches!(why, Untimed::Wrong(_)));
     Ok(if is_wrong { Verdict::CheckFailed } else { Verdict::Passed })
 }
@@ -75,10 +110,9 @@ fn time(subject: &Subject, arguments: &Arguments, global: &Global) -> Result<Tim
     let device = if arguments.gpu.is_some() { Device::simulator() } else { global.open_device()? };
     let (uses, is_simulated) = (&subject.step.uses, device.description().is_simulated);
 
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {wide_msg}")?;
-    let bar = ProgressBar::new(uses.len() as u64 + 1).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = console::progress_bar(uses.len() + 1, "{bar:30} {pos}/{len}  {wide_msg}")?;
     let (basis, card) = match arguments.gpu {
-        Some(card) => (Basis::Modelled, card.description()),
+        Some(card) => (Basis::Modelled, card()),
         None if !is_simulated => (Basis::Measured, device.description().clone()),
         None if arguments.measure => (Basis::Simulated, device.description().clone()),
         None => (Basis::Modelled, DeviceDescription::h100()),

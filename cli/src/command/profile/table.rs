@@ -10,13 +10,8 @@ use crate::console;
 
 /// Writes a blank line and a table whose first `texts` columns are words, and whose others are figures.
 fn print_grid(rows: &[Vec<String>], texts: usize) -> Result<()> {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let cell = |(column, text): (usize, &String)| match width(column) {
-        width if column < texts => format!("{text:width$}  "),
-        width => format!("{text:>width$}  "),
-    };
     console::print("")?;
-    rows.iter().try_for_each(|row| console::print(row.iter().enumerate().map(cell).collect::<String>().trim_end()))
+    console::print_figures(rows, texts)
 }
 
 fn words(words: &[&str]) -> Vec<String> {

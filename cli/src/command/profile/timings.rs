@@ -14,6 +14,7 @@ pub enum Basis {
     Simulated,
 }
 
+/// A precision to train in. Only `profile` has the peer's bf16.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Precision {
     PeerBf16,

@@ -81,11 +81,9 @@ impl Buffers {
     /// Reads the buffers back, saves them and compares them. No file is replaced until all have been written.
     pub fn download(mut self, gpu: &Gpu, destinations: &[WholeFile]) -> Result<Vec<Outcome>> {
         self.0.iter_mut().try_for_each(|buffer| gpu.read(buffer.address, &mut buffer.array.elements))?;
-        let staged = destinations.iter().zip(&self.0).map(|(file, Buffer { array, .. })| {
-            file.stage(|writer| Ok(writer.write_all(&array.header).and_then(|()| writer.write_all(&array.elements))?))
-        });
-        let staged = staged.collect::<Result<Vec<_>>>()?;
-        destinations.iter().zip(staged).try_for_each(|(file, staged)| file.replace(staged))?;
+        WholeFile::write_all(destinations.iter().zip(&self.0), |writer, Buffer { array, .. }| {
+            Ok(writer.write_all(&array.header).and_then(|()| writer.write_all(&array.elements))?)
+        })?;
         Ok(self.0.iter().map(Buffer::outcome).collect())
     }
 }

@@ -66,11 +66,8 @@ fn draw_bars(
         let end = 130 + ((LONGEST_BAR * value.unwrap_or(0.0) / largest) as i32).max(4);
         area.draw(&Text::new(outcome.precision.label(), (0, y + 3), (FONT, 16)))?;
         area.draw(&Rectangle::new([(130, y), (end, y + ROW_HEIGHT - 6)], colour.filled()))?;
-        area.draw(&Text::new(
-            value.map_or("not measured".into(), |value| format!("{value:.2}")),
-            (end + 6, y + 3),
-            (FONT, 16),
-        ))?;
+        let figure = value.map_or("not measured".into(), |value| format!("{value:.2}"));
+        area.draw(&Text::new(figure, (end + 6, y + 3), (FONT, 16)))?;
     }
     Ok(())
 }

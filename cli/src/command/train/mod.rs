@@ -13,12 +13,12 @@ use std::path::PathBuf;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use tilewright::recipe::Recipe;
 use tilewright::{Arch, Device, DeviceDescription};
 
 use self::progress::Progress;
 use self::run::{Outcome, Saving, TrainingRun};
 use self::settings::SettingFlags;
+use super::profile::Precision;
 use crate::report_file::{ReportFile, check_chart_name, make_folder};
 use crate::tensor_file::WholeFile;
 use crate::{Global, Verdict, console};
@@ -44,31 +44,10 @@ pub struct Arguments {
     settings: SettingFlags,
 }
 
-/// A recipe, or bf16.
-#[derive(Clone, Copy, PartialEq)]
-struct Precision(Option<Recipe>);
-
 fn precision(name: &str) -> Result<Precision, &'static str> {
     match crate::precision::own_name(name).as_str() {
-        "bf16" => Ok(Precision(None)),
-        name => name
-            .parse()
-            .map(|recipe| Precision(Some(recipe)))
-            .or(Err("use bf16, delayed, current, block, mxfp8 or nvfp4")),
-    }
-}
-
-impl Precision {
-    fn name(self) -> &'static str {
-        self.0.map_or("bf16", Recipe::name)
-    }
-
-    fn is_emulated(self) -> bool {
-        self.0.is_some_and(Recipe::is_emulated)
-    }
-
-    fn label(self) -> String {
-        format!("{}{}", self.name(), if self.is_emulated() { " (emulated)" } else { "" })
+        "bf16" => Ok(Precision::Bf16),
+        name => name.parse().map(Precision::Recipe).or(Err("use bf16, delayed, current, block, mxfp8 or nvfp4")),
     }
 }
 
@@ -96,10 +75,12 @@ impl Arguments {
     fn files(&self) -> Result<Vec<(Format, ReportFile)>> {
         check_chart_name(self.chart.as_deref())?;
         self.out.iter().chain(&self.checkpoint).try_for_each(|folder| make_folder(folder))?;
-        let in_folder =
-            |folder: &PathBuf| [(Format::Json, folder.join("train.json")), (Format::Chart, folder.join("train.svg"))];
-        let wanted = self.out.iter().flat_map(in_folder).chain(self.chart.clone().map(|path| (Format::Chart, path)));
-        wanted.map(|(format, path)| Ok((format, ReportFile::new(path)?))).collect()
+        let in_folder = |name| self.out.as_ref().map(|folder| folder.join(name));
+        ReportFile::open_all([
+            (Format::Json, in_folder("train.json")),
+            (Format::Chart, in_folder("train.svg")),
+            (Format::Chart, self.chart.clone()),
+        ])
     }
 
     fn saving(&self, precision: Precision, is_simulated: bool) -> Result<Option<Saving>> {

@@ -1,7 +1,7 @@
 //! Shows the progress of training.
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 
 use crate::console;
 
@@ -14,8 +14,7 @@ pub struct Progress(ProgressBar);
 impl Progress {
     /// `steps` is the total over all runs.
     pub fn new(steps: usize) -> Result<Self> {
-        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} steps, {eta} left")?;
-        Ok(Self(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear)))
+        console::progress_bar(steps, "{bar:30} {pos}/{len} steps, {eta} left").map(Self)
     }
 
     pub fn resumed(&self, run: &str, steps: usize) {

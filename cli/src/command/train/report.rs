@@ -51,10 +51,8 @@ pub fn print_all(outcomes: &[Outcome]) -> Result<()> {
     print_table(&rows)?;
     print("")?;
 
-    let mut rows = vec![
-        ["run", "first loss", "last loss", "step ms", "peak MB", "generated right", "log of the loss"]
-            .map(String::from),
-    ];
+    let header = ["run", "first loss", "last loss", "step ms", "peak MB", "generated right", "log of the loss"];
+    let mut rows = vec![header.map(String::from)];
     rows.extend(outcomes.iter().map(|Outcome { precision, losses, cost, accuracy, .. }| {
         [
             precision.label(),

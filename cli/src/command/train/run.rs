@@ -101,7 +101,7 @@ impl TrainingRun {
         let (settings, name, others_bytes) = (self.settings, self.precision.name(), device.held_bytes());
         let (context, task) = (Context::new(device)?.portable(is_portable).seed(settings.seed), Task::new(settings));
         let (model, mut optimizer) = (Gpt::new(&context, settings.shape(), Options::new())?, AdamW::new(0.0));
-        model.set_recipe(&context, self.precision.0)?;
+        model.set_recipe(&context, self.precision.recipe())?;
         if let Some(checkpoint) = self.checkpoint.take() {
             checkpoint.restore(&model, &mut optimizer)?;
             progress.resumed(name, self.losses.len());

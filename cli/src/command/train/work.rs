@@ -19,7 +19,7 @@ pub fn of_run(settings: &Settings, precision: Precision, is_portable: bool, step
     let Settings { batch, sequence, vocabulary, hidden_size: hidden, ffn_hidden_size: ffn, layers, .. } = *settings;
     let multiplier = MmaKind::new(DType::BF16, Accumulation::Promoted, is_portable);
     let gemm = |m, n, k| SimulatedTiling::typical(multiplier, DType::BF16, [m, n]).gemm([1, m, n, k]);
-    let recipe_passes = if precision.0.is_some() { RECIPE_PASSES } else { 0.0 };
+    let recipe_passes = if precision.recipe().is_some() { RECIPE_PASSES } else { 0.0 };
     let over_linears = |work: &dyn Fn(usize, usize) -> SimulatorCost| {
         let layer = work(hidden, 3 * hidden) + work(hidden, hidden) + work(hidden, ffn) + work(ffn, hidden);
         layer * layers as f64 + work(hidden, vocabulary)
