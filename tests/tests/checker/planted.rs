@@ -14,7 +14,7 @@ const SOURCES: [(&str, &str); 3] = [
 ];
 
 // Parts of those lines.
-const PIPELINE: &str = "block.pipeline(";
+const PIPELINE: &str = "block.pipeline_with(";
 const ROLES: &str = "block.specialize_with(";
 const FILL: &str = "fill.next(";
 const LOAD: &str = "slot.load(";

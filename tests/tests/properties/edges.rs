@@ -18,7 +18,9 @@ fn every_layout_of_every_matrix_gives_the_same_product() -> Result<()> {
         let plan = Gemm::new(&a, &b).plan(&d)?;
         Gemm::new(&a, &b).launch(&plan, &d)?;
         assert_exact(&a, &b, &d);
-        assert_eq!((plan.workspace_bytes(), plan.notes().len()), (0, layouts >> 2), "{:?}", plan.notes());
+        // Nothing is copied or stored slowly. A column-major D is stored transposed, or else the operands are swapped.
+        let is_expected = |note: &String| layouts >> 2 == 1 && note.starts_with("the operands are swapped");
+        assert!(plan.workspace_bytes() == 0 && plan.notes().iter().all(is_expected), "{:?}", plan.notes());
     }
     Ok(())
 }

@@ -58,7 +58,7 @@ fn a_batch_with_an_unaligned_stride_is_copied() -> Result<()> {
     assert_exact(&a, &b, &d);
 
     let shared = a.as_strided([3, 16, 16], [0, 16, 1], 1)?;
-    assert_refused!(Gemm::new(&a, &b).launch(&Gemm::new(&shared, &b).plan(&d)?, &d), WrongPlan, "copy one A");
+    assert_refused!(Gemm::new(&a, &b).launch(&Gemm::new(&shared, &b).plan(&d)?, &d), WrongPlan, "one copy of A");
     Ok(())
 }
 

@@ -183,11 +183,14 @@ mod tests {
     }
 
     #[test]
-    fn if_neither_fits_the_groups_divide_the_smaller_operand() {
-        // Two or three groups cover the smaller operand, and the larger is read once for each.
-        for (shape, groups_columns) in [([7168, 65536, 2048], false), ([65536, 7168, 2048], true)] {
-            assert_eq!(workload(shape, 50 << 20).traffic(CLUSTERS).order.groups_columns, groups_columns);
-        }
+    fn if_neither_fits_the_transposed_gemm_is_rasterised_along_the_other_axis() {
+        let [wide, tall] = [[7168, 65536, 2048], [65536, 7168, 2048]].map(|shape| {
+            let mut workload = workload(shape, 50 << 20);
+            workload.tile.cluster = [1, 1];
+            workload.traffic(2 * CLUSTERS)
+        });
+        assert_ne!(wide.order.groups_columns, tall.order.groups_columns);
+        assert_eq!((wide.order.group, wide.bytes), (tall.order.group, tall.bytes));
     }
 
     #[test]

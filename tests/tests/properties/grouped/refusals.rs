@@ -118,7 +118,7 @@ fn a_family_or_a_variant_must_have_the_groups_of_the_product() -> Result<()> {
     let (forward, transposed) = (layer.forward(), layer.x.t());
     let dense = Gemm::new(&layer.x, &transposed);
     assert_refused!(forward.family::<OddTiles>(()).run::<f32>(), NoVariant, "has no groups", "groups along M");
-    assert_refused!(dense.family::<OddGroups>(()).run::<f32>(), NoVariant, "this product has no groups");
+    assert_refused!(dense.family::<OddGroups>(()).run::<f32>(), NoVariant, "this GEMM has no groups");
     assert_refused!(layer.wgrad().family::<GroupedMisdescribed>(()).run::<f32>(), NoVariant, "along M", "along K");
     let along_k = grouped_variants().iter().find(|variant| variant.groups == Some(GroupAxis::K)).unwrap().name;
     assert_refused!(forward.variant(along_k).run::<f32>(), NoVariant, along_k, "along K", "along M");
