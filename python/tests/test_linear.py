@@ -7,7 +7,7 @@ import tilewright as tw
 import torch
 from bounds import assert_product, restored
 from tilewright.pytorch import GroupedLinear, Linear, autocast
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 BF16 = torch.bfloat16
 SIZES = [0, 70, 2, 0, 24]
@@ -30,9 +30,14 @@ def passes(module, dtype, *sizes, recipe=None):
     return [it.detach().flatten(0, 1) for it in (x, y, dy, x.grad)]
 
 
+class PassThrough(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return function(*args, **(kwargs or {}))
+
+
 def dispatched(is_traced=True):
     """A dispatch mode sends the passes through the operators that compiled code uses."""
-    return FlopCounterMode(display=False) if is_traced else contextlib.nullcontext()
+    return PassThrough() if is_traced else contextlib.nullcontext()
 
 
 def groups():

@@ -46,6 +46,6 @@ fn a_plan_for_tf32_serves_only_a_caller_who_asked_for_it() -> Result<()> {
     let (a, d) = (device.zeros::<f32>([8, 8])?, device.zeros::<f32>([8, 8])?);
     let plan = Gemm::new(&a, &a).accumulation(Accumulation::Tf32).plan(&d)?;
     let refusal = Gemm::new(&a, &a).launch(&plan, &d).unwrap_err().to_string();
-    assert!(refusal.contains("tf32 was not asked for"), "{refusal}");
+    assert!(refusal.contains("rounds f32 to tf32, which was not asked for"), "{refusal}");
     Ok(())
 }

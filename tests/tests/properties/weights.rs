@@ -108,7 +108,7 @@ fn what_does_not_suit_quantised_weights_is_refused() {
     refused(Gemm::quantized(&x, &q4).swap_operands(true).run_into(&d), "do not swap");
     refused(
         Gemm::quantized(&x, &q8).launch(&Gemm::quantized(&x, &q4).plan(&d).unwrap(), &d),
-        "weights of another format",
+        "which takes bf16 x q4_0",
     );
     refused(Gemm::quantized(&x, &q4).family::<OddTiles>(()).run_into(&d), "A and B are bf16 x q4_0, and it takes only");
     refused(QuantizedWeights::quantize(&wide.narrow(1, ..32).unwrap(), WeightFormat::Q4_0).map(drop), "not row-major");

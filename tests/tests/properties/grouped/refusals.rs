@@ -149,7 +149,7 @@ fn a_plan_serves_only_its_own_pass_and_number_of_groups() -> Result<()> {
     assert_refused!(fewer.launch(&wgrad_plan, &dw.narrow(0, ..2)?), WrongPlan, "in 3 groups", "in 2 groups");
     let weight = layer.w.as_strided([8, 16], [1, 8], 0)?;
     let dense = Gemm::new(&layer.x, &weight);
-    assert_refused!(dense.launch(&plan, &y), WrongPlan, "family");
-    assert_refused!(layer.forward().launch(&dense.plan(&y)?, &y), WrongPlan, "family");
+    assert_refused!(dense.launch(&plan, &y), WrongPlan, "in 3 groups along M");
+    assert_refused!(layer.forward().launch(&dense.plan(&y)?, &y), WrongPlan, "in 3 groups along M");
     Ok(())
 }
