@@ -8,8 +8,8 @@ type Files = (bool, &'static str, &'static [&'static str]);
 const PLAIN: &[Files] = &[
     (true, "", &["random"]),
     (true, "gemm/", &["column_sums", "repack", "reduce_split_k", "transpose"]),
-    (cfg!(feature = "dense"), "gemm/dense/", &["bf16", "f16", "fp8", "f32", "portable"]),
-    (cfg!(feature = "grouped"), "gemm/grouped/", &["bf16", "f16", "fp8", "portable"]),
+    (cfg!(feature = "dense"), "gemm/dense/", &["half", "fp8", "f32", "portable"]),
+    (cfg!(feature = "grouped"), "gemm/grouped/", &["half", "fp8", "portable"]),
     (cfg!(feature = "scaled"), "gemm/scaled/", &["dense", "grouped"]),
     (cfg!(feature = "weights"), "gemm/weights/", &["dense", "grouped"]),
     (cfg!(feature = "wgrad"), "conv/wgrad/", &["half", "fp8", "portable"]),

@@ -2,7 +2,6 @@
 
 use proc_macro2::Span;
 use syn::parse::{Parse, ParseStream};
-use syn::punctuated::Punctuated;
 use syn::{Error, Ident, LitInt, Result, Token, braced, bracketed, parenthesized};
 
 /// A value, and where its author wrote it.
@@ -27,7 +26,7 @@ pub fn parse_fields(
     let content;
     let braces = braced!(content in input);
     let mut seen = Vec::new();
-    while !content.is_empty() {
+    parse_separated(&content, |content| {
         let key: Ident = content.parse()?;
         let name = key.to_string();
         if name == "output" {
@@ -40,12 +39,10 @@ pub fn parse_fields(
             return Err(Error::new(key.span(), format!("`{name}` is given twice: remove one")));
         }
         content.parse::<Token![:]>()?;
-        field(&name, &content)?;
+        field(&name, content)?;
         seen.push(name);
-        if !content.is_empty() {
-            content.parse::<Token![,]>()?;
-        }
-    }
+        Ok(())
+    })?;
     Ok(braces.span.join())
 }
 
@@ -58,14 +55,28 @@ fn alternatives(names: &[&str]) -> String {
 }
 
 /// Parses `[item, ..]`, with at least one item.
-pub fn parse_list<T>(input: ParseStream<'_>, item: fn(ParseStream<'_>) -> Result<T>) -> Result<Vec<T>> {
+pub fn parse_list<T>(input: ParseStream<'_>, item: impl Fn(ParseStream<'_>) -> Result<T>) -> Result<Vec<T>> {
     let content;
     let brackets = bracketed!(content in input);
-    let items = Punctuated::<T, Token![,]>::parse_terminated_with(&content, item)?;
-    if items.is_empty() {
+    if content.is_empty() {
         return Err(Error::new(brackets.span.join(), "an empty list gives nothing to compile: add an entry"));
     }
-    Ok(items.into_iter().collect())
+    parse_separated(&content, item)
+}
+
+/// Parses the rest of `input` as items with commas between, and perhaps one after the last.
+pub fn parse_separated<T>(
+    input: ParseStream<'_>,
+    mut item: impl FnMut(ParseStream<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    while !input.is_empty() {
+        items.push(item(input)?);
+        if !input.is_empty() {
+            input.parse::<Token![,]>()?;
+        }
+    }
+    Ok(items)
 }
 
 /// Parses one of the `allowed` names. `what` describes them in the error, such as "a layout".

@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, GenericArgument, GenericParam, Ident, ItemFn, Result, ReturnType, Signature, Token, Type};
 
-use crate::fields::{Located, parse_arch, parse_list};
+use crate::fields::{Located, parse_arch, parse_list, parse_separated};
 use crate::pass::{BuildPass, Entry, Level, entry_point};
 
 const MAX_PARAMETERS: usize = 12;
@@ -28,7 +28,7 @@ struct Options {
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let mut options = Self::default();
-        while !input.is_empty() {
+        parse_separated(input, |input| {
             if input.parse::<Option<Token![for]>>()?.is_some() {
                 let parameter = input.parse()?;
                 input.parse::<Token![in]>()?;
@@ -46,10 +46,8 @@ impl Parse for Options {
                     "`#[kernel]` takes only `for T in [..]` and `arch: [..]`: a tile's settings go in its `tile!`",
                 ));
             }
-            if !input.is_empty() {
-                input.parse::<Token![,]>()?;
-            }
-        }
+            Ok(())
+        })?;
         Ok(options)
     }
 }

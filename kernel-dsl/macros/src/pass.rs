@@ -38,10 +38,6 @@ pub enum Level {
 }
 
 impl Level {
-    pub fn of_tile(is_portable: bool) -> Self {
-        if is_portable { Self::PortableTile } else { Self::Tile }
-    }
-
     fn name(self) -> &'static str {
         match self {
             Self::Thread => "thread",

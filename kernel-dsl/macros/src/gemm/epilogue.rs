@@ -5,7 +5,8 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, ExprClosure, Ident, Pat, Result};
 
-use super::parse::{Body, Epilogue};
+use super::grammar::Layouts;
+use crate::family::{Epilogue, Family};
 
 pub struct Expanded {
     pub implementor: TokenStream,
@@ -15,7 +16,7 @@ pub struct Expanded {
     pub reference: TokenStream,
 }
 
-pub fn expand(family: &Ident, body: &Body) -> Result<Expanded> {
+pub fn expand(family: &Ident, body: &Family<Layouts>) -> Result<Expanded> {
     let (implementor, items, span) = match (&body.epilogue, &body.reference) {
         (None, None) => {
             let (implementor, reference) = (quote!(::tilewright_dsl::epilogue::Standard), quote!(None));

@@ -1,18 +1,15 @@
 //! `gemm!` and `grouped_gemm!`.
 
 mod epilogue;
-mod parse;
-mod variants;
+mod grammar;
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{format_ident, quote};
-use syn::parse::{ParseStream, Parser};
 use syn::{Ident, Result};
 
-use self::parse::Body;
-use self::variants::Variant;
-use crate::family::{declare, element, precision};
-use crate::pass::{BuildPass, Entry, Level, entry_point};
+use self::grammar::{DENSE, GROUPED, Variant};
+use crate::family::{declare, name_and_variants};
+use crate::pass::BuildPass;
 
 pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
     let stub = |name: &Ident| implement(name, quote!(()), quote!(None), &[]);
@@ -20,28 +17,19 @@ pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
 }
 
 fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream> {
-    let body = (|input: ParseStream<'_>| Body::parse(input, name.span(), is_grouped)).parse2(body.into())?;
-    let variants = variants::list(name, &body)?;
+    let body = if is_grouped { GROUPED } else { DENSE }.parse(name, body)?;
     let epilogue::Expanded { implementor, mut items, reference } = epilogue::expand(name, &body)?;
     let arguments = quote!(<#implementor as ::tilewright_dsl::epilogue::Epilogue>::Arguments);
 
     let pass = BuildPass::current();
-    for variant in &variants {
-        if pass.compiles(&Entry {
-            name: &variant.name,
-            declared_at: variant.tile.span,
-            level: Level::of_tile(variant.tile.portable),
-            arch: None,
-        }) {
-            items.extend(entry(variant, &implementor, &arguments));
-        }
-    }
+    let compiled = body.variants.iter().filter(|variant| variant.is_compiled_in(&pass));
+    items.extend(compiled.map(|variant| entry(variant, &implementor, &arguments)));
     // The standard epilogue's arguments come from the GEMM's options, so the family declares none.
     let arguments = if body.epilogue.is_some() { arguments } else { quote!(()) };
     // The device has no `f64` methods for a reference to call, and no use for descriptors.
     items.extend(match pass {
         BuildPass::Host(_) => {
-            let descriptors: Vec<_> = variants.iter().map(|variant| descriptor(variant, &pass)).collect();
+            let descriptors: Vec<_> = body.variants.iter().map(|variant| descriptor(variant, &pass)).collect();
             implement(name, arguments, reference, &descriptors)
         }
         _ => implement(name, arguments, quote!(None), &[]),
@@ -50,25 +38,20 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
 }
 
 fn implement(name: &Ident, arguments: TokenStream, reference: TokenStream, descriptors: &[TokenStream]) -> TokenStream {
-    let (text, count) = (name.to_string(), descriptors.len());
+    let items = name_and_variants(name, quote!(GemmVariant), descriptors);
     quote! {
         unsafe impl ::tilewright_dsl::GemmFamily for #name {
             type Arguments = #arguments;
-            const NAME: &'static str = #text;
             const REFERENCE: Option<::tilewright_dsl::epilogue::Reference> = #reference;
-
-            fn variants() -> &'static [::tilewright_dsl::descriptor::GemmVariant] {
-                static VARIANTS: [::tilewright_dsl::descriptor::GemmVariant; #count] = [#(#descriptors),*];
-                &VARIANTS
-            }
+            #items
         }
     }
 }
 
 fn descriptor(variant: &Variant, pass: &BuildPass) -> TokenStream {
     let module = quote!(::tilewright_dsl::descriptor);
-    let [inputs, mode] = precision(variant.multiplied(), variant.fast);
-    let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
+    let [inputs, mode] = variant.precision();
+    let [a_layout, b_layout] = variant.layout.value.map(|name| format_ident!("{name}"));
     let groups = match variant.groups.map(|axis| format_ident!("{axis}")) {
         Some(axis) => quote!(Some(#module::GroupAxis::#axis)),
         None => quote!(None),
@@ -87,8 +70,8 @@ fn descriptor(variant: &Variant, pass: &BuildPass) -> TokenStream {
 
 fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> TokenStream {
     let (dsl, tile) = (quote!(::tilewright_dsl), format_ident!("__Tile"));
-    let [a, b] = variant.multiplied().map(element);
-    let [a_layout, b_layout] = variant.layouts.map(|name| format_ident!("{name}"));
+    let [a, b] = variant.elements();
+    let [a_layout, b_layout] = variant.layout.value.map(|name| format_ident!("{name}"));
     let operands = quote!(#a, #dsl::tile::#a_layout, #b, #dsl::tile::#b_layout);
     let multiplier = if variant.promotes() { quote!(PromotedAccumulator) } else { quote!(Accumulator) };
     let problem =
@@ -110,7 +93,5 @@ fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> 
     } else {
         quote!(#dsl::engine::dense::gemm::<#tile, #grouping, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>)
     };
-    let entry = entry_point(&variant.name, Some(quote!(#dsl::tile::Block<#tile>)), &lists, kernel);
-    let tiling = variant.tile.implement_for(&tile);
-    quote!(const _: () = { struct #tile; #tiling #entry };)
+    variant.entry_point(&lists, kernel)
 }

@@ -9,10 +9,11 @@ use quote::{format_ident, quote};
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Error, Ident, Result, Token, Visibility};
 
-pub use self::patches::KEYS as PATCH_KEYS;
 use self::shape::Decoding;
-pub use self::shape::{KEYS, Tile, TileFields};
+pub use self::shape::{Tile, TileFields};
 use crate::fields::parse_fields;
+
+const KEYS: [&str; 6] = ["shape", "stages", "cluster", "consumers", "schedule", "arch"];
 
 pub fn expand(input: TokenStream) -> TokenStream {
     let declarations = |input: ParseStream<'_>| {
@@ -35,7 +36,10 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
     let checked = |input: ParseStream<'_>| {
         let mut fields = TileFields::default();
         let braces = parse_fields(input, &KEYS, |key, input| fields.parse_value(key, input))?;
-        fields.check_has_producer()?;
+        // A tile-level kernel has its own producer loop, for which a unified tile has no threads.
+        if let Some(schedule) = fields.schedule_if("Unified") {
+            return schedule.refuse("`Unified` works only in a family: remove `schedule`, or use `gemm!`");
+        }
         fields.check(braces)
     };
     let (tile, error) = match checked.parse2(body.into()) {

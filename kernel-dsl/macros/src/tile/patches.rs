@@ -5,14 +5,12 @@ use syn::{Error, Result};
 
 use super::shape::{PORTABLE_SHARED_BYTES, SHARED_BYTES, STAGE_ALIGN_BYTES, Tile, TileFields};
 
-pub const KEYS: [&str; 4] = ["shape", "stages", "consumers", "arch"];
-
 const MAX_ROWS: u32 = 1024;
 
 impl TileFields {
     pub fn check_patches(&self, braces: Span) -> Result<Tile> {
         let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [576, 64]`"))?;
-        let ([rows, cols], portable) = (shape.value, self.arch.is_some_and(|arch| arch.value == "sm_80"));
+        let ([rows, cols], portable) = (shape.value, self.is_portable());
         if !(64..=MAX_ROWS).contains(&rows) || rows % 64 != 0 {
             return shape.refuse(format!("a tile cannot have {rows} rows: use a multiple of 64, up to {MAX_ROWS}"));
         }

@@ -20,8 +20,6 @@ const DEFAULT_MAX_STAGES: u32 = 8;
 /// The registers that a consumer needs for addresses, counters and its epilogue.
 const SPARE_REGISTERS: u32 = 32;
 
-pub const KEYS: [&str; 6] = ["shape", "stages", "cluster", "consumers", "schedule", "arch"];
-
 #[derive(Default)]
 pub struct TileFields {
     pub(super) shape: Option<Located<[u32; 2]>>,
@@ -64,7 +62,7 @@ pub struct Decoding {
 }
 
 impl TileFields {
-    /// Parses the value of one of [`KEYS`], or of a family's `scales` or `depth`.
+    /// Parses the value of one of a tile's keys.
     pub fn parse_value(&mut self, key: &str, input: ParseStream<'_>) -> Result<()> {
         match key {
             "shape" => self.shape = Some(input.parse()?),
@@ -93,27 +91,17 @@ impl TileFields {
         if !(16..=256).contains(&cols) || cols % 16 != 0 {
             return shape.refuse(format!("a tile cannot have {cols} columns: use a multiple of 16, up to 256"));
         }
-        let mut tile = Tile { rows, cols, consumers: Tile::default_consumers(rows), ..Tile::placeholder(shape.span) };
-        if self.schedule.is_some_and(|schedule| schedule.value == "PingPong") {
+        let mut tile = Tile { rows, cols, portable: self.is_portable(), ..Tile::placeholder(shape.span) };
+        if self.schedule_if("PingPong").is_some() {
             (tile.ping_pong, tile.consumers) = (true, 2);
             if let Some(consumers) = self.consumers.filter(|consumers| consumers.value != 2) {
                 return consumers.refuse("ping-pong takes 2 consumers: remove `consumers`");
             }
-        } else if let Some(consumers) = self.consumers {
-            tile.consumers = consumers.value;
-            if !(1..=3).contains(&tile.consumers) || rows % (64 * tile.consumers) != 0 {
-                return consumers.refuse(format!(
-                    "{} consumers cannot share {rows} rows, as each of 1 to 3 takes a multiple of 64: use {}",
-                    tile.consumers,
-                    Tile::default_consumers(rows)
-                ));
-            }
+        } else {
+            tile.consumers = self.check_consumers(rows, "rows")?;
         }
-        if self.arch.is_some_and(|arch| arch.value == "sm_80") {
-            tile.portable = true;
-            self.check_portable(&tile)?;
-        }
-        if let Some(schedule) = self.schedule.filter(|schedule| schedule.value == "Unified") {
+        self.check_portable()?;
+        if let Some(schedule) = self.schedule_if("Unified") {
             (tile.unified, tile.consumers) = (true, 1);
             if !tile.portable {
                 return schedule.refuse("`Unified` is only for sm_80: remove `schedule`, or add `arch: sm_80`");
@@ -141,20 +129,32 @@ impl TileFields {
         Ok(tile)
     }
 
-    /// Refuses `Unified` in `tile!`: a tile-level kernel has its own producer loop, for which that has no threads.
-    pub fn check_has_producer(&self) -> Result<()> {
-        match self.schedule.filter(|schedule| schedule.value == "Unified") {
-            Some(schedule) => schedule.refuse("`Unified` works only in a family: remove `schedule`, or use `gemm!`"),
-            None => Ok(()),
+    pub(super) fn schedule_if(&self, name: &str) -> Option<Located<&'static str>> {
+        self.schedule.filter(|schedule| schedule.value == name)
+    }
+
+    pub(super) fn is_portable(&self) -> bool {
+        self.arch.is_some_and(|arch| arch.value == "sm_80")
+    }
+
+    /// The number of consumers that share `extent` rows or columns, as `axis` says.
+    pub(super) fn check_consumers(&self, extent: u32, axis: &str) -> Result<u32> {
+        let usual = Tile::default_consumers(extent);
+        match self.consumers {
+            None => Ok(usual),
+            Some(Located { value, .. }) if (1..=3).contains(&value) && extent.is_multiple_of(64 * value) => Ok(value),
+            Some(given) => given.refuse(format!(
+                "{} consumers cannot share {extent} {axis}, as each of 1 to 3 takes a multiple of 64: use {usual}",
+                given.value
+            )),
         }
     }
 
-    pub(super) fn check_portable(&self, tile: &Tile) -> Result<()> {
-        if let Some(cluster) = self.cluster.filter(|cluster| cluster.value != [1, 1]) {
-            return cluster.refuse("sm_80 has no clusters: remove `cluster`");
-        }
-        match self.schedule {
-            Some(schedule) if tile.ping_pong => schedule.refuse("ping-pong needs sm_90a: remove `schedule`"),
+    /// Refuses what `sm_80` lacks, if the tile is for it.
+    pub(super) fn check_portable(&self) -> Result<()> {
+        match (self.cluster.filter(|cluster| cluster.value != [1, 1]), self.schedule_if("PingPong")) {
+            (Some(cluster), _) if self.is_portable() => cluster.refuse("sm_80 has no clusters: remove `cluster`"),
+            (_, Some(schedule)) if self.is_portable() => schedule.refuse("ping-pong needs sm_90a: remove `schedule`"),
             _ => Ok(()),
         }
     }
@@ -186,9 +186,7 @@ impl TileFields {
         let (fixed, each) = (buffers + BARRIER_BYTES, tile.stage_bytes() + BARRIER_BYTES);
         let max_stages = (limit - fixed) / each;
         match self.stages {
-            _ if max_stages < 2 => {
-                Err(Error::new(tile.span, format!("{arch} has no room for 2 stages: use a smaller `depth`")))
-            }
+            _ if max_stages < 2 => tile.refuse(format!("{arch} has no room for 2 stages: use a smaller `depth`")),
             None if tile.weights.is_some() => Ok(max_stages.min(DEFAULT_MAX_STAGES)),
             None => Ok(((limit - fixed - buffers) / each).min(DEFAULT_MAX_STAGES)),
             Some(stages) if stages.value < 2 => {
@@ -242,6 +240,19 @@ impl Tile {
         }
     }
 
+    pub fn refuse<T>(&self, message: String) -> Result<T> {
+        Err(Error::new(self.span, message))
+    }
+
+    /// Refuses a tile that lacks the registers for `what`, which fast accumulation does without.
+    pub fn refuse_unless_fast(&self, what: &str) -> Result<()> {
+        let Self { rows, cols, .. } = self;
+        self.refuse(format!(
+            "a {rows}x{cols} tile leaves no registers for {what}: use a smaller tile, or give this one \
+             `accumulation: [Fast]`"
+        ))
+    }
+
     pub fn default_consumers(rows: u32) -> u32 {
         match rows {
             64 => 1,
@@ -290,17 +301,19 @@ impl Tile {
         [248, 232, 160][self.consumers as usize - 1] - SPARE_REGISTERS
     }
 
+    /// Whether the partial sums of a wgmma of this `width` fit in registers beside the accumulator.
+    pub fn has_room_for_partial_sums(&self, width: u32) -> bool {
+        self.accumulator_registers() + width / 2 <= self.max_accumulator_registers()
+    }
+
     /// The width of the widest wgmma that divides the tile and whose partial sums fit beside the accumulator. It is at
     /// least 32, or the whole tile, as a narrower one would waste most of the tensor cores' time.
     pub fn promotion_cols(&self) -> Option<u32> {
         if self.portable {
             return None;
         }
-        (self.cols.min(32)..=self.cols).rev().find(|&width| {
-            width % 8 == 0
-                && self.cols.is_multiple_of(width)
-                && self.accumulator_registers() + width / 2 <= self.max_accumulator_registers()
-        })
+        let divides = |width: &u32| width.is_multiple_of(8) && self.cols.is_multiple_of(*width);
+        (self.cols.min(32)..=self.cols).rev().filter(divides).find(|&width| self.has_room_for_partial_sums(width))
     }
 }
 

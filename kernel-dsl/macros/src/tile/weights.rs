@@ -24,14 +24,9 @@ impl TileFields {
         if let Some(depth) = self.depth.filter(|depth| !matches!(depth.value, 64 | 128 | 256)) {
             return depth.refuse(format!("a stage cannot be {} deep: use 64, 128 or 256", depth.value));
         }
-        let consumers = self.consumers.map_or(Tile::default_consumers(cols), |consumers| consumers.value);
-        if let Some(given) = self.consumers.filter(|_| !(1..=3).contains(&consumers) || cols % (64 * consumers) != 0) {
-            return given.refuse(format!(
-                "{consumers} consumers cannot share {cols} columns, as each of 1 to 3 takes a multiple of 64: use {}",
-                Tile::default_consumers(cols)
-            ));
-        }
-        let portable = self.arch.is_some_and(|arch| arch.value == "sm_80");
+        let consumers = self.check_consumers(cols, "columns")?;
+        let portable = self.is_portable();
+        self.check_portable()?;
         let usual_depth = match rows {
             ..=32 if !portable && format == "q4_0" => 256,
             ..=64 => 128,
@@ -39,9 +34,6 @@ impl TileFields {
         };
         let weights = Some(Decoding { format, depth: self.depth.map_or(usual_depth, |depth| depth.value) });
         let mut tile = Tile { rows, cols, consumers, portable, weights, ..Tile::placeholder(shape.span) };
-        if portable {
-            self.check_portable(&tile)?;
-        }
         if tile.accumulator_registers() > tile.max_accumulator_registers().min(128) || (consumers == 3 && rows > 128) {
             return shape
                 .refuse(format!("a {rows}x{cols} tile leaves no registers to decode {format}: use a smaller one"));
@@ -49,12 +41,5 @@ impl TileFields {
         tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
         Ok(tile)
-    }
-}
-
-impl Tile {
-    /// Whether a quantisation block's partial sums fit in registers beside the accumulator.
-    pub fn can_scale_blocks(&self) -> bool {
-        self.portable || self.accumulator_registers() + self.rows / 2 <= self.max_accumulator_registers()
     }
 }

@@ -1,9 +1,8 @@
 //! Dense GEMMs.
 
-mod bf16;
-mod f16;
 mod f32;
 mod fp8;
+mod half;
 mod portable;
 
 use tilewright_dsl::GemmFamily;
@@ -11,8 +10,6 @@ use tilewright_dsl::descriptor::GemmVariant;
 
 /// The variants for every precision.
 pub fn variants() -> impl Iterator<Item = &'static GemmVariant> {
-    [bf16::Dense::variants(), f16::Dense::variants(), fp8::Dense::variants(), fp8::Mixed::variants()]
-        .into_iter()
-        .chain([f32::Dense::variants(), portable::Dense::variants()])
-        .flatten()
+    let fp8 = fp8::Dense::variants().iter().chain(fp8::Mixed::variants());
+    half::Dense::variants().iter().chain(fp8).chain(f32::Dense::variants()).chain(portable::Dense::variants())
 }

@@ -1,8 +1,7 @@
 //! Grouped GEMMs, for a mixture of experts.
 
-mod bf16;
-mod f16;
 mod fp8;
+mod half;
 mod portable;
 
 use tilewright_dsl::GemmFamily;
@@ -10,8 +9,6 @@ use tilewright_dsl::descriptor::GemmVariant;
 
 /// The variants for every precision and pass.
 pub fn variants() -> impl Iterator<Item = &'static GemmVariant> {
-    [bf16::Grouped::variants(), f16::Grouped::variants(), fp8::Grouped::variants(), fp8::GroupedMixed::variants()]
-        .into_iter()
-        .chain([portable::Grouped::variants()])
-        .flatten()
+    let fp8 = fp8::Grouped::variants().iter().chain(fp8::GroupedMixed::variants());
+    half::Grouped::variants().iter().chain(fp8).chain(portable::Grouped::variants())
 }

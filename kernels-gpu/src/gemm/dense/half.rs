@@ -1,8 +1,8 @@
-//! GEMMs of `bf16` matrices.
+//! GEMMs of 16-bit matrices.
 
 tilewright_dsl::gemm! {
     pub Dense {
-        inputs: [(bf16, bf16)],
+        inputs: [(bf16, bf16), (f16, f16)],
         // A linear layer's forward pass, dgrad and wgrad.
         layouts: [(RowMajor, ColMajor), (RowMajor, RowMajor), (ColMajor, RowMajor)],
         tiles: [

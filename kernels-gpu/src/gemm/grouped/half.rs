@@ -1,8 +1,8 @@
-//! Grouped GEMMs of `bf16` matrices.
+//! Grouped GEMMs of 16-bit matrices.
 
 tilewright_dsl::grouped_gemm! {
     pub Grouped {
-        inputs: [(bf16, bf16)],
+        inputs: [(bf16, bf16), (f16, f16)],
         layouts: [(RowMajor, ColMajor), (RowMajor, RowMajor)],
         tiles: [
             { shape: [128, 256], cluster: [2, 1] },

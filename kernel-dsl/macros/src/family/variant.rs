@@ -1,0 +1,87 @@
+//! One combination of a family's lists.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::Result;
+
+use crate::fields::Located;
+use crate::pass::{BuildPass, Entry, Level, entry_point};
+use crate::tile::Tile;
+
+pub type Pair = Located<[&'static str; 2]>;
+
+pub struct Variant<Layout> {
+    pub name: String,
+    pub inputs: Pair,
+    pub layout: Located<Layout>,
+    pub fast: bool,
+    /// The axis that is divided into groups, for a grouped GEMM.
+    pub groups: Option<&'static str>,
+    pub tile: Tile,
+}
+
+pub fn is_quantized(name: &str) -> bool {
+    matches!(name, "q4_0" | "q8_0")
+}
+
+pub fn is_fp8(name: &str) -> bool {
+    matches!(name, "e4m3" | "e5m2")
+}
+
+pub fn check_pair(inputs: &Pair) -> Result<()> {
+    let [a, b] = inputs.value;
+    if is_quantized(a) || is_quantized(b) {
+        let reason = "quantised weights are B, and multiply f16 or bf16: write `(bf16, q4_0)`, for example";
+        return if matches!(a, "f16" | "bf16") { Ok(()) } else { inputs.refuse(reason) };
+    }
+    if a != b && !(is_fp8(a) && is_fp8(b)) {
+        return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two 8-bit types"));
+    }
+    Ok(())
+}
+
+impl<Layout> Variant<Layout> {
+    /// Whether the variant promotes its partial sums into `f32` registers, which only fp8 wgmmas need.
+    pub fn promotes(&self) -> bool {
+        is_fp8(self.inputs.value[0]) && !self.fast && !self.tile.portable
+    }
+
+    /// The types that the tensor cores multiply. Quantised weights are decoded to the type of A.
+    fn multiplied(&self) -> [&'static str; 2] {
+        let [a, b] = self.inputs.value;
+        [a, if is_quantized(b) { a } else { b }]
+    }
+
+    /// The paths of the types that the tensor cores multiply.
+    pub fn elements(&self) -> [TokenStream; 2] {
+        let names = self.multiplied().map(|name| format_ident!("{name}"));
+        names.map(|name| if name == "f32" { quote!(f32) } else { quote!(::tilewright_dsl::#name) })
+    }
+
+    /// Expressions for the variant's pair of `DType`s, and for its `Accumulation`.
+    pub fn precision(&self) -> [TokenStream; 2] {
+        let [a, b] = self.multiplied().map(|name| format_ident!("{}", name.replace("tf32", "f32").to_uppercase()));
+        let mode = match self.inputs.value[0] {
+            "tf32" => quote!(Tf32),
+            _ if self.fast => quote!(Fast),
+            _ => quote!(Promoted),
+        };
+        [
+            quote!((::tilewright_dsl::DType::#a, ::tilewright_dsl::DType::#b)),
+            quote!(::tilewright_dsl::descriptor::Accumulation::#mode),
+        ]
+    }
+
+    /// Declares the variant to the builder, and returns whether `pass` compiles it.
+    pub fn is_compiled_in(&self, pass: &BuildPass) -> bool {
+        let level = if self.tile.portable { Level::PortableTile } else { Level::Tile };
+        pass.compiles(&Entry { name: &self.name, declared_at: self.tile.span, level, arch: None })
+    }
+
+    /// An entry point that passes a block and the tuples `lists` to `kernel`, in which `__Tile` is the variant's tile.
+    pub fn entry_point(&self, lists: &[TokenStream], kernel: TokenStream) -> TokenStream {
+        let entry = entry_point(&self.name, Some(quote!(::tilewright_dsl::tile::Block<__Tile>)), lists, kernel);
+        let tiling = self.tile.implement_for(&format_ident!("__Tile"));
+        quote!(const _: () = { struct __Tile; #tiling #entry };)
+    }
+}
