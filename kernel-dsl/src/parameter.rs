@@ -453,9 +453,9 @@ for_each_tuple!(tuple);
 /// `enter` reads exactly the words of `KINDS`.
 #[doc(hidden)]
 pub unsafe trait Context {
-    const TILE: Option<TileSpec>;
+    const TILE: Option<TileSpec> = None;
     /// The parameters that the runtime passes for the context, ahead of the kernel's arguments.
-    const KINDS: &'static [Kind];
+    const KINDS: &'static [Kind] = &[];
 
     /// # Safety
     ///

@@ -2,7 +2,6 @@
 
 use core::marker::PhantomData;
 
-use crate::descriptor::TileSpec;
 use crate::element::Element;
 use crate::instruction::{SharedAddr, memory, note};
 use crate::parameter::{Context, Kind, Reader};
@@ -74,9 +73,6 @@ impl<T: Element, const LEN: usize> SharedArray<T, LEN> {
 
 // SAFETY: `KINDS` is empty, and `enter` reads no words.
 unsafe impl Context for SharedMemory {
-    const TILE: Option<TileSpec> = None;
-    const KINDS: &'static [Kind] = &[];
-
     #[inline(always)]
     unsafe fn enter(_: &mut Reader<'_>, _: &[Kind]) -> Self {
         Self::new()

@@ -1,8 +1,9 @@
-//! The `key: value` lists that the macros take.
+//! The declarations and `key: value` lists that the macros take.
 
-use proc_macro2::Span;
-use syn::parse::{Parse, ParseStream};
-use syn::{Error, Ident, LitInt, Result, Token, braced, bracketed, parenthesized};
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::{Attribute, Error, Ident, LitInt, Result, Token, Visibility, braced, bracketed, parenthesized};
 
 /// A value, and where its author wrote it.
 #[derive(Clone, Copy)]
@@ -15,6 +16,24 @@ impl<T> Located<T> {
     pub fn refuse<U>(&self, message: impl std::fmt::Display) -> Result<U> {
         Err(Error::new(self.span, message))
     }
+}
+
+/// Declares a type for each name in `input`. `items` parses what follows the name, and generates the type's items.
+pub fn declare_types(
+    input: TokenStream,
+    items: impl Fn(&Ident, ParseStream<'_>) -> Result<TokenStream>,
+) -> TokenStream {
+    let declarations = |input: ParseStream<'_>| {
+        let mut output = TokenStream::new();
+        while !input.is_empty() {
+            let (attributes, visibility): (_, Visibility) = (Attribute::parse_outer(input)?, input.parse()?);
+            let name = input.parse()?;
+            let items = items(&name, input)?;
+            output.extend(quote!(#(#attributes)* #visibility struct #name; #items));
+        }
+        Ok(output)
+    };
+    declarations.parse2(input).unwrap_or_else(Error::into_compile_error)
 }
 
 /// Parses `{ key: value, .. }`. `field` parses the value of each of the `known` keys. Returns the braces' span.

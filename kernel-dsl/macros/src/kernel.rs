@@ -147,16 +147,16 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
         let mut kind = (*input.ty).clone();
         let last = if let Type::Path(path) = &kind { path.path.segments.last() } else { None };
         match last.map(|segment| segment.ident.to_string()).as_deref() {
-            Some(name @ ("Block" | "Team" | "SharedMemory")) if index == 0 => {
+            Some(name @ ("Block" | "Team" | "SharedMemory")) => {
+                if index > 0 {
+                    return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
+                }
                 inputs.level = match name {
                     "Block" => Level::Tile,
                     "Team" => Level::Chain,
                     _ => Level::Thread,
                 };
                 inputs.context = Some(kind);
-            }
-            Some(name @ ("Block" | "Team" | "SharedMemory")) => {
-                return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
             }
             Some(name @ ("Lhs" | "Rhs" | "Output")) if inputs.level != Level::Tile => {
                 let message = format!("`{name}` needs a tile-level kernel: take `block: Block<YourTile>` first");

@@ -1,6 +1,6 @@
 //! The block of a chain kernel, and its warp specialisation.
 
-use crate::descriptor::{Arch, TileSpec};
+use crate::descriptor::Arch;
 use crate::instruction::special::is_hopper;
 use crate::instruction::warp::{WARPGROUP_THREADS, WARPGROUP_WARPS};
 use crate::instruction::{SharedAddr, barrier, mbarrier, note, wgmma};
@@ -44,9 +44,6 @@ pub struct Member {
 
 // SAFETY: `KINDS` is empty, and `enter` reads no words.
 unsafe impl Context for Team {
-    const TILE: Option<TileSpec> = None;
-    const KINDS: &'static [Kind] = &[];
-
     #[inline(always)]
     unsafe fn enter(_: &mut Reader<'_>, _: &[Kind]) -> Self {
         note::launch_bounds((MEMBERS + 1) * WARPGROUP_THREADS, 1);

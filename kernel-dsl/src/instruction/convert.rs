@@ -36,6 +36,12 @@ conversions! {
     join(low: u16, reg16, high: u16, reg16) -> u32, reg32 = "mov.b32 {}, {{{}, {}}};";
 }
 
+operations! {
+    u32, out;
+    /// `prmt`: byte `i` of the result is the one of `low` (0 to 3) or `high` (4 to 7) that digit `i` of `order` names.
+    pub fn pick_bytes(low, high, order) = "prmt.b32 {}, {}, {}, {};";
+}
+
 /// Rounds to an 8-bit float in integer arithmetic, for architectures with no instruction for it.
 #[inline(always)]
 pub(crate) fn round_to_fp8(value: f32, fraction_bits: u32, largest: u32) -> u8 {
@@ -68,22 +74,6 @@ instructions! {
     /// Widens a bf16.
     pub fn widen_bf16(bits: u16) -> f32 {
         f32::from_bits(u32::from(bits) << 16)
-    }
-
-    /// `prmt`: byte `i` of the result is the one of `low` (0 to 3) or `high` (4 to 7) that digit `i` of `order` names.
-    pub fn pick_bytes(low: u32, high: u32, order: u32) -> u32 {
-        on_device! {
-            let bytes;
-            asm!(
-                "prmt.b32 {}, {}, {}, {};",
-                out(reg32) bytes,
-                in(reg32) low,
-                in(reg32) high,
-                in(reg32) order,
-                options(pure, nomem, nostack),
-            );
-            bytes
-        }
     }
 
     /// Widens an e4m3: its bits, placed in an f16, give the value over 256.

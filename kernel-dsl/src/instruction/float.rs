@@ -1,44 +1,30 @@
 //! The `f32` instructions that Rust's operators do not reach.
 
-macro_rules! operations {
-    ($($(#[$doc:meta])* $name:ident($($input:ident),*) = $template:literal;)*) => {
-        instructions! {$(
-            $(#[$doc])*
-            pub fn $name($($input: f32),*) -> f32 {
-                on_device! {
-                    let result;
-                    // With `out`, ptxas would copy an accumulator to a new register on each iteration of a loop.
-                    asm!($template, lateout(reg32) result, $(in(reg32) $input,)* options(pure, nomem, nostack));
-                    result
-                }
-            }
-        )*}
-    };
-}
-
+// With `out`, ptxas would copy an accumulator to a new register on each iteration of a loop.
 operations! {
+    f32, lateout;
     /// `a * b + c` with one rounding. Written with operators, it has two.
-    fma(a, b, c) = "fma.rn.f32 {}, {}, {}, {};";
+    pub fn fma(a, b, c) = "fma.rn.f32 {}, {}, {}, {};";
     /// The square root, correctly rounded.
-    sqrt(x) = "sqrt.rn.f32 {}, {};";
+    pub fn sqrt(x) = "sqrt.rn.f32 {}, {};";
     /// The magnitude. ptxas folds it into the instruction that uses it, where `f32::abs` may become a mask.
-    abs(x) = "abs.f32 {}, {};";
+    pub fn abs(x) = "abs.f32 {}, {};";
     /// `-x`. ptxas folds it into the instruction that uses it.
-    negate(x) = "neg.f32 {}, {};";
+    pub fn negate(x) = "neg.f32 {}, {};";
     /// The larger value, or NaN if either is NaN.
-    max_keeping_nan(a, b) = "max.NaN.f32 {}, {}, {};";
+    pub fn max_keeping_nan(a, b) = "max.NaN.f32 {}, {}, {};";
     /// 2 to the `x`, within 2 ulp. Subnormal results become zero.
-    exp2_approx(x) = "ex2.approx.ftz.f32 {}, {};";
+    pub fn exp2_approx(x) = "ex2.approx.ftz.f32 {}, {};";
     /// The logarithm to base 2, within about 2^-22.
-    log2_approx(x) = "lg2.approx.ftz.f32 {}, {};";
+    pub fn log2_approx(x) = "lg2.approx.ftz.f32 {}, {};";
     /// `1 / x`, within 1 ulp. Subnormals become zero.
-    recip_approx(x) = "rcp.approx.ftz.f32 {}, {};";
+    pub fn recip_approx(x) = "rcp.approx.ftz.f32 {}, {};";
     /// `1 / sqrt(x)`, within about 2 ulp.
-    rsqrt_approx(x) = "rsqrt.approx.ftz.f32 {}, {};";
+    pub fn rsqrt_approx(x) = "rsqrt.approx.ftz.f32 {}, {};";
     /// The hyperbolic tangent, within a relative 2^-11.
-    tanh_approx(x) = "tanh.approx.f32 {}, {};";
+    pub fn tanh_approx(x) = "tanh.approx.f32 {}, {};";
     /// The cosine, within about 2^-21 from -π to π.
-    cos_approx(x) = "cos.approx.ftz.f32 {}, {};";
+    pub fn cos_approx(x) = "cos.approx.ftz.f32 {}, {};";
     /// The sine, within about 2^-21 from -π to π.
-    sin_approx(x) = "sin.approx.ftz.f32 {}, {};";
+    pub fn sin_approx(x) = "sin.approx.ftz.f32 {}, {};";
 }

@@ -33,12 +33,7 @@ instructions! {
 
     /// `mbarrier.arrive` if `condition` holds, as a predicated instruction.
     pub unsafe fn arrive_if(condition: bool, barrier: SharedAddr) {
-        located!(asm!(
-            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p mbarrier.arrive.shared::cta.b64 _, [{}]; }}",
-            in(reg32) u32::from(condition),
-            in(reg32) barrier.0,
-            options(nostack),
-        ))
+        located!(asm_if!(condition, "mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) barrier.0))
     }
 
     /// `mbarrier.arrive` on the barrier at the same place in block `rank` of the cluster, if `condition` holds.

@@ -17,34 +17,34 @@ impl Add<u32> for SharedAddr {
     }
 }
 
-/// One load instruction for each element size.
+/// One load instruction for each element size. It is from global memory if it is predicated on a condition.
 macro_rules! load {
-    ($op:literal, $class:ident, $address:expr, $($option:ident),*) => {
+    (@one $size:literal $bits:literal, $width:ident $value:ident, $from:ident if $condition:ident) => {
+        asm!(
+            concat!("{{ .reg .pred p; setp.ne.u32 p, {1}, 0; mov.", $bits, " {0}, 0; @p ld.global", $size, " {0}, [{2}]; }}"),
+            out($width) $value,
+            in(reg32) u32::from($condition),
+            in(reg64) $from,
+            options(pure, readonly, nostack),
+        )
+    };
+    (@one $size:literal $bits:literal, $width:ident $value:ident, $op:literal, $class:ident $from:expr, $($option:ident),*) => {
+        asm!(concat!($op, $size, " {}, [{}];"), out($width) $value, in($class) $from, options($($option),*))
+    };
+    ($($source:tt)*) => {
         located! {
             let (narrow, wide): (u32, u64);
             match size_of::<T>() {
-                1 => asm!(concat!($op, ".u8 {}, [{}];"), out(reg32) narrow, in($class) $address, options($($option),*)),
-                2 => asm!(concat!($op, ".u16 {}, [{}];"), out(reg32) narrow, in($class) $address, options($($option),*)),
-                4 => asm!(concat!($op, ".u32 {}, [{}];"), out(reg32) narrow, in($class) $address, options($($option),*)),
+                1 => load!(@one ".u8" "b32", reg32 narrow, $($source)*),
+                2 => load!(@one ".u16" "b32", reg32 narrow, $($source)*),
+                4 => load!(@one ".u32" "b32", reg32 narrow, $($source)*),
                 _ => {
-                    asm!(concat!($op, ".u64 {}, [{}];"), out(reg64) wide, in($class) $address, options($($option),*));
+                    load!(@one ".u64" "b64", reg64 wide, $($source)*);
                     return T::from_word(wide);
                 }
             }
             T::from_word(narrow.into())
         }
-    };
-}
-
-macro_rules! load_if {
-    ($size:literal, $bits:literal, $class:ident $value:ident, $condition:ident, $from:ident) => {
-        asm!(
-            concat!("{{ .reg .pred p; setp.ne.u32 p, {1}, 0; mov.", $bits, " {0}, 0; @p ld.global", $size, " {0}, [{2}]; }}"),
-            out($class) $value,
-            in(reg32) u32::from($condition),
-            in(reg64) $from,
-            options(pure, readonly, nostack),
-        )
     };
 }
 
@@ -61,13 +61,7 @@ macro_rules! store {
     (@one $op:literal $size:literal, $class:ident $address:expr, $width:ident $value:expr, $condition:expr) => {
         match $condition {
             None => asm!(concat!($op, $size, " [{}], {};"), in($class) $address, in($width) $value, options(nostack)),
-            Some(condition) => asm!(
-                concat!("{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ", $op, $size, " [{}], {}; }}"),
-                in(reg32) <u32 as From<bool>>::from(condition),
-                in($class) $address,
-                in($width) $value,
-                options(nostack),
-            ),
+            Some(condition) => asm_if!(condition, concat!($op, $size, " [{}], {};"), in($class) $address, in($width) $value),
         }
     };
 }
@@ -89,24 +83,12 @@ instructions! {
 
     /// `ld.global`.
     pub unsafe fn load_global<T: Element>(from: *const T) -> T {
-        load!("ld.global", reg64, from, pure, readonly, nostack)
+        load!("ld.global", reg64 from, pure, readonly, nostack)
     }
 
     /// `ld.global` if `condition` holds, as a predicated instruction. Otherwise it returns zero bits.
     pub unsafe fn load_global_if<T: Element>(condition: bool, from: *const T) -> T {
-        located! {
-            let (narrow, wide): (u32, u64);
-            match size_of::<T>() {
-                1 => load_if!(".u8", "b32", reg32 narrow, condition, from),
-                2 => load_if!(".u16", "b32", reg32 narrow, condition, from),
-                4 => load_if!(".u32", "b32", reg32 narrow, condition, from),
-                _ => {
-                    load_if!(".u64", "b64", reg64 wide, condition, from);
-                    return T::from_word(wide);
-                }
-            }
-            T::from_word(narrow.into())
-        }
+        load!(from if condition)
     }
 
     /// `ld.global` of 32 bits if `is_word`, and otherwise of 16, as predicated instructions.
@@ -136,7 +118,7 @@ instructions! {
 
     /// `ld.shared`.
     pub unsafe fn load_shared<T: Element>(from: SharedAddr) -> T {
-        load!("ld.shared", reg32, from.0, readonly, nostack)
+        load!("ld.shared", reg32 from.0, readonly, nostack)
     }
 
     /// `ld.shared.v2.f32`, from an 8-aligned address.
@@ -150,32 +132,12 @@ instructions! {
 
     /// `ld.shared.v4.f32`, from a 16-aligned address.
     pub unsafe fn load_shared_vector(from: SharedAddr) -> [f32; 4] {
-        located! {
-            let (x, y, z, w);
-            asm!(
-                "ld.shared.v4.f32 {{{}, {}, {}, {}}}, [{}];",
-                out(reg32) x,
-                out(reg32) y,
-                out(reg32) z,
-                out(reg32) w,
-                in(reg32) from.0,
-                options(readonly, nostack),
-            );
-            [x, y, z, w]
-        }
+        located!(load_vector!("ld.shared.v4.f32", reg32 from.0, readonly, nostack))
     }
 
     /// `st.shared.v4.f32`, to a 16-aligned address.
-    pub unsafe fn store_shared_vector(to: SharedAddr, [x, y, z, w]: [f32; 4]) {
-        located!(asm!(
-            "st.shared.v4.f32 [{}], {{{}, {}, {}, {}}};",
-            in(reg32) to.0,
-            in(reg32) x,
-            in(reg32) y,
-            in(reg32) z,
-            in(reg32) w,
-            options(nostack),
-        ))
+    pub unsafe fn store_shared_vector(to: SharedAddr, values: [f32; 4]) {
+        located!(store_vector!("st.shared.v4.f32", reg32 to.0, values))
     }
 
     /// `st.shared`.
@@ -190,39 +152,17 @@ instructions! {
 
     /// `stmatrix.x4`: stores four 8x8 matrices of 16-bit values. Lane `8 * m + r` addresses row `r` of matrix `m`.
     pub unsafe fn store_matrices(row: SharedAddr, pairs: [u32; 4]) {
-        collective!(asm!(
-            "stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {{{}, {}, {}, {}}};",
-            in(reg32) row.0,
-            in(reg32) pairs[0],
-            in(reg32) pairs[1],
-            in(reg32) pairs[2],
-            in(reg32) pairs[3],
-            options(nostack),
-        ))
+        collective!(store_vector!("stmatrix.sync.aligned.m8n8.x4.shared.b16", reg32 row.0, pairs))
     }
 
     /// As [`store_matrices`], with each matrix transposed.
     pub unsafe fn store_matrices_transposed(row: SharedAddr, pairs: [u32; 4]) {
-        collective!(asm!(
-            "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [{}], {{{}, {}, {}, {}}};",
-            in(reg32) row.0,
-            in(reg32) pairs[0],
-            in(reg32) pairs[1],
-            in(reg32) pairs[2],
-            in(reg32) pairs[3],
-            options(nostack),
-        ))
+        collective!(store_vector!("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16", reg32 row.0, pairs))
     }
 
     /// `red.relaxed.gpu.global.max.u32` if `condition` holds, as a predicated instruction.
     pub unsafe fn reduce_max_if(condition: bool, at: *mut u32, value: u32) {
-        located!(asm!(
-            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p red.relaxed.gpu.global.max.u32 [{}], {}; }}",
-            in(reg32) u32::from(condition),
-            in(reg64) at,
-            in(reg32) value,
-            options(nostack),
-        ))
+        located!(asm_if!(condition, "red.relaxed.gpu.global.max.u32 [{}], {};", in(reg64) at, in(reg32) value))
     }
 
     /// `atom.acq_rel.gpu.global.add.u32`: returns the value before.
@@ -235,27 +175,14 @@ instructions! {
     pub unsafe fn fetch_add_if(condition: bool, at: *mut u32, value: u32) -> u32 {
         located! {
             let mut before = 0;
-            asm!(
-                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p atom.acq_rel.gpu.global.add.u32 {}, [{}], {}; }}",
-                in(reg32) u32::from(condition),
-                inout(reg32) before,
-                in(reg64) at,
-                in(reg32) value,
-                options(nostack),
-            );
+            asm_if!(condition, "atom.acq_rel.gpu.global.add.u32 {}, [{}], {};", inout(reg32) before, in(reg64) at, in(reg32) value);
             before
         }
     }
 
     /// `red.relaxed.gpu.global.add.u64` if `condition` holds, as a predicated instruction.
     pub unsafe fn reduce_add_if(condition: bool, at: *mut u64, value: u64) {
-        located!(asm!(
-            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p red.relaxed.gpu.global.add.u64 [{}], {}; }}",
-            in(reg32) u32::from(condition),
-            in(reg64) at,
-            in(reg64) value,
-            options(nostack),
-        ))
+        located!(asm_if!(condition, "red.relaxed.gpu.global.add.u64 [{}], {};", in(reg64) at, in(reg64) value))
     }
 
     /// `atom.relaxed.gpu.global.add.u64`: returns the value before.
@@ -301,44 +228,24 @@ instructions! {
     pub unsafe fn load_global_vector_if(condition: bool, from: *const [f32; 4]) -> [f32; 4] {
         located! {
             let [mut x, mut y, mut z, mut w] = [-0.0; 4];
-            asm!(
-                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ld.global.cg.v4.f32 {{{}, {}, {}, {}}}, [{}]; }}",
-                in(reg32) u32::from(condition),
-                inout(reg32) x,
-                inout(reg32) y,
-                inout(reg32) z,
-                inout(reg32) w,
+            asm_if!(
+                condition,
+                "ld.global.cg.v4.f32 {{{}, {}, {}, {}}}, [{}];",
+                inout(reg32) x, inout(reg32) y, inout(reg32) z, inout(reg32) w,
                 in(reg64) from,
-                options(readonly, nostack),
+                options(readonly)
             );
             [x, y, z, w]
         }
     }
 
     /// `st.global.cg.v4.f32`, to a 16-aligned address.
-    pub unsafe fn store_global_vector(to: *mut [f32; 4], [x, y, z, w]: [f32; 4]) {
-        located!(asm!(
-            "st.global.cg.v4.f32 [{}], {{{}, {}, {}, {}}};",
-            in(reg64) to,
-            in(reg32) x,
-            in(reg32) y,
-            in(reg32) z,
-            in(reg32) w,
-            options(nostack),
-        ))
+    pub unsafe fn store_global_vector(to: *mut [f32; 4], values: [f32; 4]) {
+        located!(store_vector!("st.global.cg.v4.f32", reg64 to, values))
     }
 
     /// As [`store_global_vector`] if `condition` holds, as a predicated instruction.
-    pub unsafe fn store_global_vector_if(condition: bool, to: *mut [f32; 4], [x, y, z, w]: [f32; 4]) {
-        located!(asm!(
-            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p st.global.cg.v4.f32 [{}], {{{}, {}, {}, {}}}; }}",
-            in(reg32) u32::from(condition),
-            in(reg64) to,
-            in(reg32) x,
-            in(reg32) y,
-            in(reg32) z,
-            in(reg32) w,
-            options(nostack),
-        ))
+    pub unsafe fn store_global_vector_if(condition: bool, to: *mut [f32; 4], values: [f32; 4]) {
+        located!(store_vector!("st.global.cg.v4.f32", reg64 to, values if condition))
     }
 }

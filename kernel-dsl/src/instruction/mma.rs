@@ -34,29 +34,14 @@ products! {
     multiply_tf32 = "m16n8k8.row.col.f32.tf32.tf32";
 }
 
-macro_rules! loads {
-    ($($(#[$doc:meta])* $name:ident = $form:literal;)*) => {
-        instructions! {$(
-            $(#[$doc])*
-            pub unsafe fn $name(row: SharedAddr) -> [u32; 4] {
-                collective! {
-                    let (first, second, third, fourth);
-                    asm!(
-                        concat!("ldmatrix.sync.aligned.m8n8.", $form, ".shared.b16 {{{}, {}, {}, {}}}, [{}];"),
-                        out(reg32) first, out(reg32) second, out(reg32) third, out(reg32) fourth,
-                        in(reg32) row.0,
-                        options(nostack),
-                    );
-                    [first, second, third, fourth]
-                }
-            }
-        )*}
-    };
-}
-
-loads! {
+instructions! {
     /// `ldmatrix.x4`: loads four 8x8 matrices of 16-bit values. Lane `8 * m + r` addresses row `r` of matrix `m`.
-    load_matrices = "x4";
+    pub unsafe fn load_matrices(row: SharedAddr) -> [u32; 4] {
+        collective!(load_vector!("ldmatrix.sync.aligned.m8n8.x4.shared.b16", reg32 row.0, nostack))
+    }
+
     /// As [`load_matrices`], with each matrix transposed.
-    load_matrices_transposed = "x4.trans";
+    pub unsafe fn load_matrices_transposed(row: SharedAddr) -> [u32; 4] {
+        collective!(load_vector!("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16", reg32 row.0, nostack))
+    }
 }

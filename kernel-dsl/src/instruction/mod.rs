@@ -54,6 +54,68 @@ macro_rules! collective {
     };
 }
 
+/// Declares wrappers for arithmetic, whose inputs and result have one 32-bit type. `$out` is `out` or `lateout`.
+macro_rules! operations {
+    ($type:ty, $out:ident; $($(#[$doc:meta])* $vis:vis fn $name:ident($($input:ident),*) = $template:literal;)*) => {
+        instructions! {$(
+            $(#[$doc])*
+            $vis fn $name($($input: $type),*) -> $type {
+                on_device! {
+                    let result;
+                    asm!($template, $out(reg32) result, $(in(reg32) $input,)* options(pure, nomem, nostack));
+                    result
+                }
+            }
+        )*}
+    };
+}
+
+/// As `asm!`, for one instruction that is predicated on a condition.
+macro_rules! asm_if {
+    ($condition:expr, $instruction:expr, $($operands:tt)*) => {
+        asm!(
+            concat!("{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ", $instruction, " }}"),
+            in(reg32) <u32 as From<bool>>::from($condition),
+            $($operands)*,
+            options(nostack),
+        )
+    };
+}
+
+/// An instruction that loads four registers from an address, and returns them.
+macro_rules! load_vector {
+    ($op:literal, $class:ident $from:expr, $($option:ident),*) => {{
+        let (x, y, z, w);
+        asm!(
+            concat!($op, " {{{}, {}, {}, {}}}, [{}];"),
+            out(reg32) x, out(reg32) y, out(reg32) z, out(reg32) w,
+            in($class) $from,
+            options($($option),*),
+        );
+        [x, y, z, w]
+    }};
+}
+
+/// An instruction that stores an array of four registers to an address, perhaps predicated on a condition.
+macro_rules! store_vector {
+    ($op:literal, $class:ident $to:expr, $values:ident) => {
+        asm!(
+            concat!($op, " [{}], {{{}, {}, {}, {}}};"),
+            in($class) $to,
+            in(reg32) $values[0], in(reg32) $values[1], in(reg32) $values[2], in(reg32) $values[3],
+            options(nostack),
+        )
+    };
+    ($op:literal, $class:ident $to:expr, $values:ident if $condition:expr) => {
+        asm_if!(
+            $condition,
+            concat!($op, " [{}], {{{}, {}, {}, {}}};"),
+            in($class) $to,
+            in(reg32) $values[0], in(reg32) $values[1], in(reg32) $values[2], in(reg32) $values[3]
+        )
+    };
+}
+
 pub mod barrier;
 pub mod bulk;
 pub mod convert;

@@ -7,13 +7,12 @@ instructions! {
     pub unsafe fn load_two_if(condition: bool, from: u64) -> [u32; 2] {
         located! {
             let [mut x, mut y] = [0; 2];
-            asm!(
-                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ld.global.v2.u32 {{{}, {}}}, [{}]; }}",
-                in(reg32) u32::from(condition),
-                inout(reg32) x,
-                inout(reg32) y,
+            asm_if!(
+                condition,
+                "ld.global.v2.u32 {{{}, {}}}, [{}];",
+                inout(reg32) x, inout(reg32) y,
                 in(reg64) from,
-                options(readonly, nostack),
+                options(readonly)
             );
             [x, y]
         }
@@ -21,61 +20,21 @@ instructions! {
 
     /// `ld.global.v4.u32`.
     pub unsafe fn load_four(from: u64) -> [u32; 4] {
-        located! {
-            let (x, y, z, w);
-            asm!(
-                "ld.global.v4.u32 {{{}, {}, {}, {}}}, [{}];",
-                out(reg32) x,
-                out(reg32) y,
-                out(reg32) z,
-                out(reg32) w,
-                in(reg64) from,
-                options(readonly, nostack),
-            );
-            [x, y, z, w]
-        }
+        located!(load_vector!("ld.global.v4.u32", reg64 from, readonly, nostack))
     }
 
     /// `st.global.v2.u32` if `condition` holds, as a predicated instruction.
     pub unsafe fn store_two_if(condition: bool, to: u64, [x, y]: [u32; 2]) {
-        located!(asm!(
-            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p st.global.v2.u32 [{}], {{{}, {}}}; }}",
-            in(reg32) u32::from(condition),
-            in(reg64) to,
-            in(reg32) x,
-            in(reg32) y,
-            options(nostack),
-        ))
+        located!(asm_if!(condition, "st.global.v2.u32 [{}], {{{}, {}}};", in(reg64) to, in(reg32) x, in(reg32) y))
     }
 
     /// `st.global.v4.u32` if `condition` holds, as a predicated instruction.
-    pub unsafe fn store_four_if(condition: bool, to: u64, [x, y, z, w]: [u32; 4]) {
-        located!(asm!(
-            "{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p st.global.v4.u32 [{}], {{{}, {}, {}, {}}}; }}",
-            in(reg32) u32::from(condition),
-            in(reg64) to,
-            in(reg32) x,
-            in(reg32) y,
-            in(reg32) z,
-            in(reg32) w,
-            options(nostack),
-        ))
+    pub unsafe fn store_four_if(condition: bool, to: u64, words: [u32; 4]) {
+        located!(store_vector!("st.global.v4.u32", reg64 to, words if condition))
     }
 
     /// `ld.shared.v4.u32`.
     pub unsafe fn load_shared_four(from: SharedAddr) -> [u32; 4] {
-        located! {
-            let (x, y, z, w);
-            asm!(
-                "ld.shared.v4.u32 {{{}, {}, {}, {}}}, [{}];",
-                out(reg32) x,
-                out(reg32) y,
-                out(reg32) z,
-                out(reg32) w,
-                in(reg32) from.0,
-                options(readonly, nostack),
-            );
-            [x, y, z, w]
-        }
+        located!(load_vector!("ld.shared.v4.u32", reg32 from.0, readonly, nostack))
     }
 }

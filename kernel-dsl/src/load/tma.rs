@@ -29,30 +29,21 @@ pub struct OperandBox {
 }
 
 impl OperandBox {
+    #[inline(always)]
+    const fn new(tile: TileSpec, dtype: DType, k_major: bool, extent: u32, sharers: u32) -> Self {
+        Self { k_major, depth: K_BLOCK_BYTES / dtype.bytes() as u32, is_mapped: !tile.is_portable(), extent, sharers }
+    }
+
     /// The boxes of A\[M, K\].
     #[inline(always)]
     pub const fn lhs(tile: TileSpec, dtype: DType, order: Order) -> Self {
-        let depth = K_BLOCK_BYTES / dtype.bytes() as u32;
-        Self {
-            k_major: matches!(order, Order::RowMajor),
-            depth,
-            is_mapped: !tile.is_portable(),
-            extent: tile.rows,
-            sharers: tile.cluster[1],
-        }
+        Self::new(tile, dtype, matches!(order, Order::RowMajor), tile.rows, tile.cluster[1])
     }
 
     /// The boxes of B\[K, N\].
     #[inline(always)]
     pub const fn rhs(tile: TileSpec, dtype: DType, order: Order) -> Self {
-        let depth = K_BLOCK_BYTES / dtype.bytes() as u32;
-        Self {
-            k_major: matches!(order, Order::ColMajor),
-            depth,
-            is_mapped: !tile.is_portable(),
-            extent: tile.cols,
-            sharers: tile.cluster[0],
-        }
+        Self::new(tile, dtype, matches!(order, Order::ColMajor), tile.cols, tile.cluster[0])
     }
 
     /// A box's extent along the contiguous axis.

@@ -7,28 +7,20 @@ mod weights;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::parse::{ParseStream, Parser};
-use syn::{Attribute, Error, Ident, Result, Token, Visibility};
+use syn::{Ident, Result, Token};
 
 use self::shape::Decoding;
 pub use self::shape::{Tile, TileFields};
-use crate::fields::parse_fields;
+use crate::fields::{declare_types, parse_fields};
 
 const KEYS: [&str; 6] = ["shape", "stages", "cluster", "consumers", "schedule", "arch"];
 
 pub fn expand(input: TokenStream) -> TokenStream {
-    let declarations = |input: ParseStream<'_>| {
-        let mut output = TokenStream::new();
-        while !input.is_empty() {
-            output.extend(declaration(input)?);
-        }
-        Ok(output)
-    };
-    declarations.parse2(input).unwrap_or_else(Error::into_compile_error)
+    declare_types(input, declaration)
 }
 
-fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
-    let (attributes, visibility): (_, Visibility) = (Attribute::parse_outer(input)?, input.parse()?);
-    let name: Ident = input.parse()?;
+/// Parses the `= { .. };` after a tile's name.
+fn declaration(name: &Ident, input: ParseStream<'_>) -> Result<TokenStream> {
     input.parse::<Token![=]>()?;
     let body: proc_macro2::TokenTree = input.parse()?;
     input.parse::<Option<Token![;]>>()?;
@@ -46,13 +38,8 @@ fn declaration(input: ParseStream<'_>) -> Result<TokenStream> {
         Ok(tile) => (tile, None),
         Err(error) => (Tile::placeholder(Span::call_site()), Some(error.into_compile_error())),
     };
-    let tiling = tile.implement_for(&name);
-    Ok(quote! {
-        #(#attributes)*
-        #visibility struct #name;
-        #tiling
-        #error
-    })
+    let tiling = tile.implement_for(name);
+    Ok(quote!(#tiling #error))
 }
 
 impl Tile {

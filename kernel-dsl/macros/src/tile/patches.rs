@@ -38,14 +38,7 @@ impl TileFields {
             patch_bytes: Some(room / stages / STAGE_ALIGN_BYTES * STAGE_ALIGN_BYTES),
             ..Tile::placeholder(shape.span)
         };
-        if tile.accumulator_registers() > tile.max_accumulator_registers() {
-            return shape.refuse(format!(
-                "a {rows}x{cols} tile needs {} registers a thread for its accumulator, and there is room for {}: \
-                 use fewer rows or columns",
-                tile.accumulator_registers(),
-                tile.max_accumulator_registers(),
-            ));
-        }
+        tile.check_registers("use fewer rows or columns")?;
         Ok(tile)
     }
 }

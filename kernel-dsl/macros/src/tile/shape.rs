@@ -110,15 +110,8 @@ impl TileFields {
                 return consumers.refuse("a unified tile has 1 consumer: remove `consumers`");
             }
         }
-        if tile.accumulator_registers() > tile.max_accumulator_registers() {
-            return shape.refuse(format!(
-                "a {rows}x{cols} tile needs {} registers a thread for its accumulator, and there is room for {}: \
-                 use at most {} columns, or fewer rows",
-                tile.accumulator_registers(),
-                tile.max_accumulator_registers(),
-                tile.max_accumulator_registers() * tile.threads_per_tile() / rows / 16 * 16,
-            ));
-        }
+        let max_cols = tile.max_accumulator_registers() * tile.threads_per_tile() / rows / 16 * 16;
+        tile.check_registers(&format!("use at most {max_cols} columns, or fewer rows"))?;
         if tile.consumers == 3 && cols > 192 {
             // ptxas needs every instruction to fit in the 128 registers that a block of 512 threads starts with.
             return shape.refuse(format!("3 consumers lack the registers for {cols} columns: use at most 192"));
@@ -242,6 +235,18 @@ impl Tile {
 
     pub fn refuse<T>(&self, message: String) -> Result<T> {
         Err(Error::new(self.span, message))
+    }
+
+    /// Refuses a tile whose accumulator does not fit in registers.
+    pub(super) fn check_registers(&self, remedy: &str) -> Result<()> {
+        let (needed, room) = (self.accumulator_registers(), self.max_accumulator_registers());
+        if needed <= room {
+            return Ok(());
+        }
+        self.refuse(format!(
+            "a {}x{} tile needs {needed} registers a thread for its accumulator, and there is room for {room}: {remedy}",
+            self.rows, self.cols,
+        ))
     }
 
     /// Refuses a tile that lacks the registers for `what`, which fast accumulation does without.

@@ -46,21 +46,17 @@ const HEAD_START_LINES: u32 = 768;
 const MAX_SPLITS: u32 = 32;
 
 impl Shares {
+    /// With no split-K.
+    fn whole(clusters: u32, whole_tiles: u32, k_blocks: u32) -> Self {
+        Self { clusters, whole_tiles, split_tiles: 0, splits: 1, turns: 0, k_blocks, head_blocks: 0, tail_blocks: 0 }
+    }
+
     /// Shares `tiles` among at most `resident` clusters, and splits each tile of a partial wave at most `splits` ways.
     pub fn new(tile: TileSpec, tiles: u32, k_blocks: u32, resident: u32, splits: u32) -> Self {
         let (resident, k_blocks) = (resident.max(1), k_blocks.max(1));
         let (split_tiles, clusters) = (tiles % resident, tiles.min(resident));
         if split_tiles == 0 || splits <= 1 || k_blocks == 1 {
-            return Self {
-                clusters,
-                whole_tiles: tiles,
-                split_tiles: 0,
-                splits: 1,
-                turns: 0,
-                k_blocks,
-                head_blocks: 0,
-                tail_blocks: 0,
-            };
+            return Self::whole(clusters, tiles, k_blocks);
         }
         let tails = splits.min(MAX_SPLITS).min(k_blocks).min(resident / split_tiles).max(2) - 1;
         let turns = (split_tiles * tails).div_ceil(resident - split_tiles);
@@ -71,16 +67,8 @@ impl Shares {
         tail_blocks += u32::from(turns == 1 && head_is_long && (tail_blocks + 1) * tails < k_blocks);
         let (splits, head_blocks) = (tails + 1, k_blocks - tails * tail_blocks);
         let clusters = clusters.max(split_tiles * splits).min(resident);
-        Self {
-            clusters,
-            whole_tiles: tiles - split_tiles,
-            split_tiles,
-            splits,
-            turns,
-            k_blocks,
-            head_blocks,
-            tail_blocks,
-        }
+        let whole_tiles = tiles - split_tiles;
+        Self { clusters, whole_tiles, split_tiles, splits, turns, k_blocks, head_blocks, tail_blocks }
     }
 
     /// For a grouped GEMM, whose tiles only the device can count. `whole_tiles` is then an estimate, `split_tiles` and
@@ -90,7 +78,7 @@ impl Shares {
         let clusters = most.saturating_mul(splits).min(resident.max(1));
         let split_tiles = if splits > 1 { clusters / 2 } else { 0 };
         let splits = if split_tiles > 0 { splits } else { 1 };
-        Self { clusters, whole_tiles: likely, split_tiles, splits, turns: 0, k_blocks, head_blocks: 0, tail_blocks: 0 }
+        Self { split_tiles, splits, ..Self::whole(clusters, likely, k_blocks) }
     }
 
     /// The workspace that holds the partial sums of every K-split.
