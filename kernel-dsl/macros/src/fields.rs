@@ -1,9 +1,9 @@
-//! The `key: value` lists that the macros take.
+//! The declarations and `key: value` lists that the macros take.
 
-use proc_macro2::Span;
-use syn::parse::{Parse, ParseStream};
-use syn::punctuated::Punctuated;
-use syn::{Error, Ident, LitInt, Result, Token, braced, bracketed, parenthesized};
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::{Attribute, Error, Ident, LitInt, Result, Token, Visibility, braced, bracketed, parenthesized};
 
 /// A value, and where its author wrote it.
 #[derive(Clone, Copy)]
@@ -18,6 +18,24 @@ impl<T> Located<T> {
     }
 }
 
+/// Declares a type for each name in `input`. `items` parses what follows the name, and generates the type's items.
+pub fn declare_types(
+    input: TokenStream,
+    items: impl Fn(&Ident, ParseStream<'_>) -> Result<TokenStream>,
+) -> TokenStream {
+    let declarations = |input: ParseStream<'_>| {
+        let mut output = TokenStream::new();
+        while !input.is_empty() {
+            let (attributes, visibility): (_, Visibility) = (Attribute::parse_outer(input)?, input.parse()?);
+            let name = input.parse()?;
+            let items = items(&name, input)?;
+            output.extend(quote!(#(#attributes)* #visibility struct #name; #items));
+        }
+        Ok(output)
+    };
+    declarations.parse2(input).unwrap_or_else(Error::into_compile_error)
+}
+
 /// Parses `{ key: value, .. }`. `field` parses the value of each of the `known` keys. Returns the braces' span.
 pub fn parse_fields(
     input: ParseStream<'_>,
@@ -27,7 +45,7 @@ pub fn parse_fields(
     let content;
     let braces = braced!(content in input);
     let mut seen = Vec::new();
-    while !content.is_empty() {
+    parse_separated(&content, |content| {
         let key: Ident = content.parse()?;
         let name = key.to_string();
         if name == "output" {
@@ -40,12 +58,10 @@ pub fn parse_fields(
             return Err(Error::new(key.span(), format!("`{name}` is given twice: remove one")));
         }
         content.parse::<Token![:]>()?;
-        field(&name, &content)?;
+        field(&name, content)?;
         seen.push(name);
-        if !content.is_empty() {
-            content.parse::<Token![,]>()?;
-        }
-    }
+        Ok(())
+    })?;
     Ok(braces.span.join())
 }
 
@@ -58,14 +74,28 @@ fn alternatives(names: &[&str]) -> String {
 }
 
 /// Parses `[item, ..]`, with at least one item.
-pub fn parse_list<T>(input: ParseStream<'_>, item: fn(ParseStream<'_>) -> Result<T>) -> Result<Vec<T>> {
+pub fn parse_list<T>(input: ParseStream<'_>, item: impl Fn(ParseStream<'_>) -> Result<T>) -> Result<Vec<T>> {
     let content;
     let brackets = bracketed!(content in input);
-    let items = Punctuated::<T, Token![,]>::parse_terminated_with(&content, item)?;
-    if items.is_empty() {
+    if content.is_empty() {
         return Err(Error::new(brackets.span.join(), "an empty list gives nothing to compile: add an entry"));
     }
-    Ok(items.into_iter().collect())
+    parse_separated(&content, item)
+}
+
+/// Parses the rest of `input` as items with commas between, and perhaps one after the last.
+pub fn parse_separated<T>(
+    input: ParseStream<'_>,
+    mut item: impl FnMut(ParseStream<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    while !input.is_empty() {
+        items.push(item(input)?);
+        if !input.is_empty() {
+            input.parse::<Token![,]>()?;
+        }
+    }
+    Ok(items)
 }
 
 /// Parses one of the `allowed` names. `what` describes them in the error, such as "a layout".

@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, GenericArgument, GenericParam, Ident, ItemFn, Result, ReturnType, Signature, Token, Type};
 
-use crate::fields::{Located, parse_arch, parse_list};
+use crate::fields::{Located, parse_arch, parse_list, parse_separated};
 use crate::pass::{BuildPass, Entry, Level, entry_point};
 
 const MAX_PARAMETERS: usize = 12;
@@ -28,7 +28,7 @@ struct Options {
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let mut options = Self::default();
-        while !input.is_empty() {
+        parse_separated(input, |input| {
             if input.parse::<Option<Token![for]>>()?.is_some() {
                 let parameter = input.parse()?;
                 input.parse::<Token![in]>()?;
@@ -46,10 +46,8 @@ impl Parse for Options {
                     "`#[kernel]` takes only `for T in [..]` and `arch: [..]`: a tile's settings go in its `tile!`",
                 ));
             }
-            if !input.is_empty() {
-                input.parse::<Token![,]>()?;
-            }
-        }
+            Ok(())
+        })?;
         Ok(options)
     }
 }
@@ -149,16 +147,16 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
         let mut kind = (*input.ty).clone();
         let last = if let Type::Path(path) = &kind { path.path.segments.last() } else { None };
         match last.map(|segment| segment.ident.to_string()).as_deref() {
-            Some(name @ ("Block" | "Team" | "SharedMemory")) if index == 0 => {
+            Some(name @ ("Block" | "Team" | "SharedMemory")) => {
+                if index > 0 {
+                    return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
+                }
                 inputs.level = match name {
                     "Block" => Level::Tile,
                     "Team" => Level::Chain,
                     _ => Level::Thread,
                 };
                 inputs.context = Some(kind);
-            }
-            Some(name @ ("Block" | "Team" | "SharedMemory")) => {
-                return Err(Error::new_spanned(kind, format!("make `{name}` the kernel's first parameter")));
             }
             Some(name @ ("Lhs" | "Rhs" | "Output")) if inputs.level != Level::Tile => {
                 let message = format!("`{name}` needs a tile-level kernel: take `block: Block<YourTile>` first");
