@@ -12,7 +12,7 @@ use crate::tensor::tiling::Tiling;
 
 /// How a GEMM is divided into groups.
 pub trait Grouping {
-    /// The kernel's last parameters.
+    /// The kernel parameters that describe the groups. They come last.
     type Groups: Parameters;
 
     fn scheduler<T: Tiling>(block: &Block<T>, groups: Self::Groups) -> impl Scheduler + use<Self, T>;

@@ -38,9 +38,11 @@ pub struct Job {
     pub accumulates: u32,
     /// The extent of dW's last axis: input channels per group.
     pub channels: Divisor,
-    /// If x was folded, its channels hold stride phases, `phases` along W, and each tap stands for `steps` filter taps.
+    /// 1 if a space-to-depth copy moved each stride's pixels, its *phases*, into x's channels.
     pub is_folded: u32,
+    /// The phases along W.
     pub phases: Divisor,
+    /// The filter taps that each folded tap stands for.
     pub steps: [u32; 2],
     pub filter: [u32; 2],
     /// Whether every column of every slot was stored.

@@ -64,6 +64,8 @@ impl Cell {
         Self { row, ..self }
     }
 
+    /// Loads up to 8 elements.
+    ///
     /// # Safety
     ///
     /// `matrix` is valid for reading `min(self.left, 8)` elements at `self.offset(pitch)`.
@@ -74,6 +76,8 @@ impl Cell {
         unsafe { Chunk::load(matrix.wrapping_add(self.offset(pitch)), self.left) }
     }
 
+    /// Stores `value(i)` as each of up to 8 elements.
+    ///
     /// # Safety
     ///
     /// `matrix` is valid for writing `min(self.left, 8)` elements at `self.offset(pitch)`; no other thread uses them.

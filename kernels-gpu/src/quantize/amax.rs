@@ -39,12 +39,12 @@ pub struct Scaling {
     pub given: PerGroup,
     /// The addresses of the slots (partial amaxes, as `f32` bits) of the tensor and of its Hadamard transform, or 0.
     ///
-    /// Each block of [`find_amax`] stores to its own slot, so the slots need no zeroing. With groups of rows, however,
+    /// Each block of `find_amax` stores to its own slot, so the slots need no zeroing. With groups of rows, however,
     /// the slots must start at zero, and each group's first slot gets an atomic max.
     pub slots: [u64; 2],
     pub slots_per_group: u32,
     pub unused: u32,
-    /// The address of a call counter that [`find_amax`] increments, or 0.
+    /// The address of a call counter that `find_amax` increments, or 0.
     pub calls: u64,
 }
 
@@ -69,7 +69,7 @@ impl Scaling {
     ///
     /// # Safety
     ///
-    /// All lanes of warp 0 call this with equal arguments. If `wanted`, [`find_amax`] has written the group's slots.
+    /// All lanes of warp 0 call this with equal arguments. If `wanted`, `find_amax` has written the group's slots.
     #[inline(always)]
     pub(super) unsafe fn found(&self, which: usize, group: u32, wanted: bool) -> f32 {
         let mut most = 0;

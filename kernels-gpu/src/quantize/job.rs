@@ -27,7 +27,7 @@ pub struct Target {
     pub stream: u32,
 }
 
-/// The parameters of [`super::cast::quantize`]. Floats are stored as their bits.
+/// The parameters of the `quantize` kernel. Floats are stored as their bits.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Job {

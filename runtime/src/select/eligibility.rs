@@ -122,7 +122,7 @@ impl Requirements {
             Ineligible::BlockScales if self.blocks.is_none() => "needs block scales".to_owned(),
             Ineligible::BlockScales => "takes other block scales".to_owned(),
             Ineligible::NoRoomToFuse => "has no registers left for a bias or any other option".to_owned(),
-            Ineligible::NotPortable => "is not portable, which was asked for".to_owned(),
+            Ineligible::NotPortable => "is not portable, as was required".to_owned(),
             Ineligible::Accumulation if variant.accumulation == Accumulation::Tf32 => {
                 "rounds f32 to tf32, which was not asked for".to_owned()
             }

@@ -153,7 +153,7 @@ impl FamilyTest {
     #[track_caller]
     pub fn run(self) {
         assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.family.name);
-        for variant in &self.variants {
+        for variant in self.variants.iter().filter(|it| !search::is_left_out(it.name, it.compiled)) {
             if let Err(failure) = self.test(variant) {
                 panic!("`{}` failed: {failure}", variant.name);
             }

@@ -67,3 +67,12 @@ pub(super) fn run<C: Debug>(
         Err(other) => Err(other.to_string().into()),
     }
 }
+
+/// Whether `TILEWRIGHT_ONLY` kept this variant out of the build, in which case it is reported as skipped.
+pub(super) fn is_left_out(name: &str, compiled: Option<&crate::Compiled>) -> bool {
+    let is_left_out = compiled.is_none() && std::env::var_os("TILEWRIGHT_ONLY").is_some_and(|only| !only.is_empty());
+    if is_left_out {
+        println!("SKIPPED: `{name}` is not among the kernels that TILEWRIGHT_ONLY names");
+    }
+    is_left_out
+}

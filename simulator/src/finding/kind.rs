@@ -18,7 +18,7 @@ pub enum FindingKind {
     RegisterInFlight,
     /// A thread's write is read by `wgmma` or TMA with no proxy fence between them.
     MissingProxyFence,
-    /// A `wgmma` takes registers that no `wgmma.fence` has ordered.
+    /// A `wgmma` uses registers that were written since the last `wgmma.fence`.
     MissingWgmmaFence,
     /// An mbarrier's `expect_tx` count differs from the bytes that its copies transfer.
     ByteCount,

@@ -311,8 +311,8 @@ impl Tile {
         self.accumulator_registers() + width / 2 <= self.max_accumulator_registers()
     }
 
-    /// The width of the widest wgmma that divides the tile and whose partial sums fit beside the accumulator. It is at
-    /// least 32, or the whole tile, as a narrower one would waste most of the tensor cores' time.
+    /// For promotion, the widest wgmma that divides the tile and whose partial sums fit beside the accumulator, if any.
+    /// It is at least 32 wide, or the whole tile, as a narrower one would waste most of the tensor cores' time.
     pub fn promotion_cols(&self) -> Option<u32> {
         if self.portable {
             return None;

@@ -1,6 +1,5 @@
 //! The GEMM.
 
-mod admit;
 mod blocks;
 mod candidates;
 mod explain;
@@ -14,6 +13,7 @@ mod registry;
 mod repack;
 mod search;
 mod shortlist;
+mod simulator_limit;
 mod split_k;
 
 use std::borrow::Cow;

@@ -165,7 +165,7 @@ impl GemmPlan {
         };
         notes.extend(self.strided_store.map(slower));
         if self.partition.pacing.period > 0 {
-            notes.push("the blocks are paced, as the operands exceed the L2".to_owned());
+            notes.push("the blocks are paced, as the operands exceed half of the L2".to_owned());
         }
         notes
     }

@@ -66,12 +66,12 @@ impl Workload<'_> {
     /// The bytes that each matrix of a batch reads from DRAM beyond its operands' size, with `clusters` resident.
     pub(super) fn reread_bytes(&self, clusters: u32) -> f64 {
         let [rows, cols] = self.axes();
-        (self.traffic(clusters).bytes - rows.bytes() - cols.bytes()).max(0.0)
+        (self.best_order(clusters).bytes - rows.bytes() - cols.bytes()).max(0.0)
     }
 
     /// A partition of outputs of this shape, with the rasterisation and the pacing that suit the GEMM.
     pub fn ordered(&self, shape: [u32; 2], shares: Shares) -> Partition {
-        let (mut tile, mut order) = (self.tile, self.traffic(shares.clusters).order);
+        let (mut tile, mut order) = (self.tile, self.best_order(shares.clusters).order);
         if self.is_ragged() {
             // With groups along M the kernel numbers single tiles, and a cluster takes consecutive numbers.
             order.group *= std::mem::replace(&mut tile.cluster[0], 1);
@@ -94,7 +94,7 @@ impl Workload<'_> {
     }
 
     /// The rasterisation order that reads the least from DRAM when `clusters` clusters run at once.
-    fn traffic(&self, clusters: u32) -> Traffic {
+    fn best_order(&self, clusters: u32) -> Traffic {
         let ([rows, cols], clusters) = (self.axes(), f64::from(clusters.max(1)));
         let by_rows = self.best_group([rows, cols], clusters, false);
         // A GEMM grouped along M is rasterised only by rows, as only the kernel knows the groups' heights.
@@ -187,7 +187,7 @@ mod tests {
         let [wide, tall] = [[7168, 65536, 2048], [65536, 7168, 2048]].map(|shape| {
             let mut workload = workload(shape, 50 << 20);
             workload.tile.cluster = [1, 1];
-            workload.traffic(2 * CLUSTERS)
+            workload.best_order(2 * CLUSTERS)
         });
         assert_ne!(wide.order.groups_columns, tall.order.groups_columns);
         assert_eq!((wide.order.group, wide.bytes), (tall.order.group, tall.bytes));
@@ -205,7 +205,7 @@ mod tests {
     #[test]
     fn the_modelled_reads_are_near_the_measured_ones() {
         for (shape, measured) in [([16384, 8192, 8192], 3.15e9), ([8192, 28672, 4096], 1.55e9), ([4096; 3], 0.15e9)] {
-            let ratio = workload(shape, 60 << 20).traffic(CLUSTERS).bytes / measured;
+            let ratio = workload(shape, 60 << 20).best_order(CLUSTERS).bytes / measured;
             assert!((0.85..1.15).contains(&ratio), "{ratio} for {shape:?}");
         }
     }

@@ -98,7 +98,9 @@ impl WgradTest {
     pub fn run(self) {
         assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.name);
         let precision = |it: &WgradVariant| (it.inputs, it.accumulation, it.tile.is_portable());
-        for (index, &variant) in self.variants.iter().enumerate() {
+        for (index, &variant) in
+            self.variants.iter().enumerate().filter(|(_, it)| !search::is_left_out(it.name, it.compiled))
+        {
             let subject = Subject { family: self.family, variant, is_forced: true };
             if let Err(failure) = self.test(subject) {
                 panic!("`{}` failed: {failure}", variant.name);
