@@ -87,13 +87,22 @@ def host_us(product: Product, calls: int) -> float:
     return statistics.median(times)
 
 
-class Case:
+class Replayed:
+    """A case whose turn is one replay of its graph."""
+
+    graph: torch.cuda.CUDAGraph
+
+    def turn(self, warms: bool) -> float:
+        return seconds(self.graph.replay, 1, warms)
+
+
+class Case(Replayed):
     """A graph that goes through the sets of one case, with the data that it needs."""
 
     def __init__(self, request: Message) -> None:
         self.sets = [make_set(request) for _ in range(request["sets"])]
         check(*self.sets[0])
-        self.host_us = host_us(self.sets[0][0], request["calls"])
+        self.answer = {"host_us": host_us(self.sets[0][0], request["calls"])}
         self.graph = torch.cuda.CUDAGraph()
         # Each set has an output of its own, as on the other side.
         self.outputs: dict[int, torch.Tensor] = {}
@@ -104,13 +113,8 @@ class Case:
                     self.outputs[index] = product()
         self.turn(warms=False)
 
-    def turn(self, warms: bool) -> float:
-        if warms:
-            self.graph.replay()
-        return seconds(self.graph.replay, 1)
 
-
-class Int4:
+class Int4(Replayed):
     """A graph of PyTorch's int4 product, with a scale and a zero point for each 32 weights."""
 
     def __init__(self, request: Message) -> None:
@@ -143,12 +147,7 @@ class Int4:
         lap, best = min((capture(it, 1), at) for at, it in enumerate(layouts))
         laps = max(1, int(request["seconds"] / lap))
         capture(layouts[best], laps)
-        self.launches = laps * sets
-
-    def turn(self, warms: bool) -> float:
-        if warms:
-            self.graph.replay()
-        return seconds(self.graph.replay, 1)
+        self.answer = {"launches": laps * sets}
 
 
 class Layer:
@@ -178,7 +177,7 @@ class Layer:
         self.clear()
         torch.cuda.reset_peak_memory_stats()
         self.turn(warms=False)
-        self.peak_bytes = torch.cuda.max_memory_allocated() - others_bytes
+        self.answer = {"peak_bytes": torch.cuda.max_memory_allocated() - others_bytes}
 
     def try_backend(self, backend: SDPBackend) -> float:
         self.backend = backend
@@ -210,13 +209,13 @@ class Layer:
 
     def turn(self, warms: bool) -> float:
         with sdpa_kernel(self.backend):
-            if warms:
-                self.step()
-            return seconds(self.step, self.steps)
+            return seconds(self.step, self.steps, warms)
 
 
-def seconds(work: Callable[[], None], count: int) -> float:
-    """The GPU's time for one of so many calls."""
+def seconds(work: Callable[[], None], count: int, warms: bool) -> float:
+    """The GPU's time for one of so many calls, after an untimed call if `warms`."""
+    if warms:
+        work()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     for _ in range(count):
@@ -235,22 +234,16 @@ def main() -> None:
         sys.exit(__doc__)
     torch.cuda.set_device(int(sys.argv[1]))
     say({"version": torch.__version__})
-    case: Case | Int4 | Layer | None = None
+    kinds = {"prepare": Case, "prepare-q4": Int4, "prepare-layer": Layer}
+    case: Any = None
     for line in sys.stdin:
         request = json.loads(line)
         try:
-            if request["do"] == "prepare":
+            if request["do"] in kinds:
+                # The last case's memory is freed before the next is allocated.
                 case = None
-                case = Case(request)
-                say({"host_us": case.host_us})
-            elif request["do"] == "prepare-q4":
-                case = None
-                case = Int4(request)
-                say({"launches": case.launches})
-            elif request["do"] == "prepare-layer":
-                case = None
-                case = Layer(request)
-                say({"peak_bytes": case.peak_bytes})
+                case = kinds[request["do"]](request)
+                say(case.answer)
             elif case is None:
                 say({"error": "no case is prepared"})
             else:

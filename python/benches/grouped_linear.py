@@ -7,6 +7,7 @@ module with a parameter for each expert, and `stack_host` PyTorch's on those par
 """
 
 import argparse
+import functools
 import json
 import statistics
 import sys
@@ -38,17 +39,10 @@ COLUMNS = ["module", "kernels", "torch", *HOSTS.values()]
 
 def make_steps(shape: Sequence[int], counts: list[int]) -> dict[str, Step]:
     groups, rows, n, k = shape
-    single, listed = (
-        GroupedLinear(
-            groups,
-            k,
-            n,
-            bias=False,
-            params_dtype=torch.bfloat16,
-            single_grouped_weight=it,
-        )
-        for it in (True, False)
+    make = functools.partial(
+        GroupedLinear, groups, k, n, bias=False, dtype=torch.bfloat16
     )
+    single, listed = make(single_grouped_weight=True), make()
     (w,), experts = single.parameters(), list(listed.parameters())
     for expert, values in zip(experts, w.detach()):
         expert.detach().copy_(values)
@@ -167,22 +161,18 @@ def main() -> None:
     cases = {}
     for shape, counts in _native.grouped_suite():
         name = "x".join(map(str, shape)) + ("-skewed" if len(set(counts)) > 1 else "")
-        if arguments.case in name:
-            steps, flops = (
-                make_steps(shape, counts),
-                6.0 * sum(counts) * shape[2] * shape[3],
-            )
-            check(steps, counts)
-            cases[name] = times = host_us(steps) | graph_us(
-                steps, flops, arguments.seconds
-            )
-            print(
-                f"{name:28}" + "".join(f"{times[it]:12.1f}" for it in COLUMNS),
-                flush=True,
-            )
-            if arguments.out:
-                arguments.out.write_text(json.dumps(cases))
-            torch.cuda.empty_cache()
+        if arguments.case not in name:
+            continue
+        steps = make_steps(shape, counts)
+        check(steps, counts)
+        flops = 6.0 * sum(counts) * shape[2] * shape[3]
+        cases[name] = times = host_us(steps) | graph_us(steps, flops, arguments.seconds)
+        print(
+            f"{name:28}" + "".join(f"{times[it]:12.1f}" for it in COLUMNS), flush=True
+        )
+        if arguments.out:
+            arguments.out.write_text(json.dumps(cases))
+        torch.cuda.empty_cache()
     if not cases:
         sys.exit(f"error: no case's name contains `{arguments.case}`")
     summarize(cases)

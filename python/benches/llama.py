@@ -6,12 +6,10 @@ step's time, the first gradient's error, the losses, and the peak memory of LoRA
 
 import argparse
 import copy
-import functools
 import gc
 import json
 import statistics
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,17 +17,8 @@ import transformers
 from tilewright.pytorch import convert
 from torch import Tensor
 
-Conversion = Callable[[Any], Any]
-
 PEER = "pytorch"
-CONVERSIONS: dict[str, Conversion] = {
-    PEER: lambda model: model,
-    "bf16": functools.partial(convert, recipe=None),
-    **{
-        it: functools.partial(convert, recipe=it)
-        for it in ("current", "delayed", "block")
-    },
-}
+SIDES = [PEER, "bf16", "current", "delayed", "block"]
 VOCABULARY, SEQUENCES, TOKENS = 32_000, 4, 2048
 ROUNDS, LOSS_STEPS = 16, 20
 
@@ -47,6 +36,10 @@ def make_model() -> Any:
     )
     with torch.device("cuda"):
         return transformers.LlamaForCausalLM(config).bfloat16()
+
+
+def converted(model: Any, side: str) -> Any:
+    return model if side == PEER else convert(model, None if side == "bf16" else side)
 
 
 def batch(number: int) -> Tensor:
@@ -71,13 +64,13 @@ def step(model: Any, optimizer: torch.optim.Optimizer, ids: Tensor) -> Tensor:
     return loss.detach()
 
 
-def step_us(conversions: dict[str, Conversion], compiles: bool) -> dict[str, float]:
+def step_us(compiles: bool) -> dict[str, float]:
     """Medians. The models share their parameters and take turns, as the card throttles."""
     first, ids = make_model(), batch(0)
     optimizer, models = make_optimizer(first), {}
-    for name, conversion in conversions.items():
+    for name in SIDES:
         shared = {id(it): it for it in first.parameters()}
-        models[name] = conversion(copy.deepcopy(first, shared))
+        models[name] = converted(copy.deepcopy(first, shared), name)
         for layer in models[name].model.layers if compiles else []:
             layer.compile(fullgraph=True)
         for _ in range(2):
@@ -104,28 +97,29 @@ def first_gradient(model: Any) -> Tensor:
     return torch.cat(matrices)
 
 
-def gradient_errors(conversions: dict[str, Conversion]) -> dict[str, float]:
+def gradient_errors() -> dict[str, float]:
     """The norm of the difference from PyTorch's, over the norm of that."""
     exact = first_gradient(make_model()).float()
-    return {
-        name: ((first_gradient(it(make_model())) - exact).norm() / exact.norm()).item()
-        for name, it in conversions.items()
-    }
+    errors = {}
+    for side in SIDES:
+        distance = (first_gradient(converted(make_model(), side)) - exact).norm()
+        errors[side] = (distance / exact.norm()).item()
+    return errors
 
 
-def losses(conversion: Conversion) -> list[float]:
-    model = conversion(make_model())
+def losses(side: str) -> list[float]:
+    model = converted(make_model(), side)
     optimizer = make_optimizer(model)
     return [step(model, optimizer, batch(it)).item() for it in range(LOSS_STEPS)]
 
 
-def lora_peak_bytes(conversion: Conversion) -> int:
+def lora_peak_bytes(side: str) -> int:
     """The most that tensors hold in two steps, with adapters of rank 16 on q and v."""
     import peft
 
     gc.collect()
     model = peft.get_peft_model(
-        conversion(make_model()), peft.LoraConfig(task_type="CAUSAL_LM", r=16)
+        converted(make_model(), side), peft.LoraConfig(task_type="CAUSAL_LM", r=16)
     )
     optimizer = make_optimizer(model)
     torch.cuda.reset_peak_memory_stats()
@@ -134,29 +128,19 @@ def lora_peak_bytes(conversion: Conversion) -> int:
     return torch.cuda.max_memory_allocated()
 
 
-def measure(conversions: dict[str, Conversion], parts: list[str]) -> dict[str, Any]:
+def measure(parts: list[str]) -> dict[str, Any]:
     report: dict[str, Any] = {"device": torch.cuda.get_device_name(), "cases": []}
     if "lora" in parts:
-        report["lora_bytes"] = {
-            name: lora_peak_bytes(it) for name, it in conversions.items()
-        }
+        report["lora_bytes"] = {it: lora_peak_bytes(it) for it in SIDES}
     if "numerics" in parts:
-        report["gradient_errors"] = gradient_errors(conversions)
-        report["losses"] = {name: losses(it) for name, it in conversions.items()}
+        report["gradient_errors"] = gradient_errors()
+        report["losses"] = {it: losses(it) for it in SIDES}
     for mode in (it for it in ("eager", "compiled") if it in parts):
-        with torch._dynamo.config.patch(recompile_limit=len(conversions) + 1):
-            times = step_us(conversions, mode == "compiled")
-        report["cases"] += [
-            {
-                "name": mode,
-                "dtype": name,
-                "us": us,
-                "peer": PEER,
-                "peer_us": times[PEER],
-            }
-            for name, us in times.items()
-            if name != PEER
-        ]
+        with torch._dynamo.config.patch(recompile_limit=len(SIDES) + 1):
+            times = step_us(mode == "compiled")
+        shared = {"peer": PEER, "peer_us": times.pop(PEER)}
+        for name, us in times.items():
+            report["cases"].append({"name": mode, "dtype": name, "us": us, **shared})
     return report
 
 
@@ -169,7 +153,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("error: there is no GPU to time")
-    print(json.dumps(measure(CONVERSIONS, arguments.only or parts), indent=1))
+    print(json.dumps(measure(arguments.only or parts), indent=1))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,10 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
+def compiled_whole(model):
+    return torch.compile(model, fullgraph=True, backend="aot_eager")
+
+
 def without_biases(steps):
     """Inductor may sum those gradients in another order."""
     return [[it for it in found if it.ndim > 1] for found in steps]
@@ -53,7 +57,7 @@ def test_inductor_gives_the_same_bits_and_state(device, kind, recipe, mode):
 def test_autocast_and_checkpoints_inside_the_compiled_code(device, kind):
     net = Net(kind, "delayed", device)
     net.call = lambda block, x: checkpoint(block, x, use_reentrant=False)
-    compiled = torch.compile(scoped(net, net), fullgraph=True, backend="aot_eager")
+    compiled = compiled_whole(scoped(net, net))
     assert_same(train(net, compiled), usual(kind, "delayed", device))
 
 
@@ -71,16 +75,13 @@ def test_a_compiled_checkpoint_recomputes_with_its_own_scales_after_another_step
             for y, (x, dy) in zip(outputs, batches)
         ]
 
-    compiled = results(
-        lambda it: torch.compile(it, fullgraph=True, backend="aot_eager")
-    )
-    assert_same(compiled, results(lambda it: it))
+    assert_same(results(compiled_whole), results(lambda it: it))
 
 
 @matrix
 def test_inference_and_frozen_layers_compile(device, kind, recipe):
     net, x = Net(kind, recipe, device), batch(0, device)[0].detach()
-    compiled = torch.compile(net, fullgraph=True, backend="aot_eager")
+    compiled = compiled_whole(net)
     with net.scope():
         expected = net(x)
         with torch.no_grad():
@@ -119,10 +120,7 @@ def test_a_layer_that_is_used_twice_with_changing_shapes(device):
             found.append([y, *torch.autograd.grad(y, [x, layer.weight], y)])
         return found
 
-    compiled = results(
-        lambda it: torch.compile(it, fullgraph=True, backend="aot_eager")
-    )
-    assert_same(compiled, results(lambda it: it))
+    assert_same(results(compiled_whole), results(lambda it: it))
 
 
 class Recorder(TorchDispatchMode):
@@ -185,5 +183,4 @@ def test_operations_and_the_convolution_compile_whole(device):
         y, *others = work(x)
         return [*others, *torch.autograd.grad(y.sum(), layer.weight)]
 
-    compiled = torch.compile(work, fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(results(compiled), results(work), rtol=0, atol=0)
+    assert_same(results(compiled_whole(work)), results(work))

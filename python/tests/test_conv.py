@@ -2,12 +2,7 @@ import pytest
 import torch
 from bounds import SUM_ERROR, assert_bounded
 from tilewright.pytorch import Conv2d
-
-
-def gradients(layer, x, dy):
-    x = x.detach().requires_grad_()
-    y = layer(x)
-    return [y, *torch.autograd.grad(y, [x, layer.weight, layer.bias], dy)]
+from training import passes
 
 
 @pytest.mark.parametrize(
@@ -39,9 +34,10 @@ def test_it_matches_pytorch(device, dtype, layout, options):
     x = torch.randn(3, 8, 7, 6, device=device).to(dtype, memory_format=layout)
     dy = torch.randn_like(exact(x.double()), dtype=dtype)
     exact.load_state_dict(ours.state_dict())
-    found, expected = gradients(ours, x, dy), gradients(exact, x.double(), dy.double())
+    found = passes(ours, None, x, dy)
+    expected = passes(exact, None, x.double(), dy.double())
     exact.load_state_dict({name: it.abs() for name, it in ours.state_dict().items()})
-    magnitudes = gradients(exact, x.double().abs(), dy.double().abs())
+    magnitudes = passes(exact, None, x.double().abs(), dy.double().abs())
     # PyTorch's own passes may round their partial sums, or their inputs to tf32.
     theirs, summed = max(torch.finfo(dtype).eps, 2**-9), dy[:, 0].numel() * SUM_ERROR
     for case in zip(found, expected, magnitudes, [theirs, theirs, summed, summed]):

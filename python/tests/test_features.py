@@ -29,6 +29,7 @@ from training import (
     train,
     under,
     usual,
+    warm_up,
 )
 
 reentrant = functools.partial(checkpoint, use_reentrant=True)
@@ -274,15 +275,8 @@ def test_the_matrix_can_tell_the_recipes_apart(device):
 
 @matrix
 def test_a_cuda_graph_of_whole_steps(gpu, kind, recipe):
-    net, side, graph = (
-        Net(kind, recipe, gpu),
-        torch.cuda.Stream(),
-        torch.cuda.CUDAGraph(),
-    )
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        found = [step(net, 0)]
-    torch.cuda.synchronize()
+    net, graph = Net(kind, recipe, gpu), torch.cuda.CUDAGraph()
+    found = [warm_up(lambda: step(net, 0))]
     x, dy = batch(0, gpu)
     with torch.cuda.graph(graph):
         y = scoped(net, net)(x)

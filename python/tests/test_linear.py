@@ -6,10 +6,10 @@ import pytest
 import tilewright as tw
 import torch
 from bounds import assert_product, restored
-from tilewright.pytorch import GroupedLinear, Linear, autocast
+from tilewright.pytorch import GroupedLinear, Linear
 from torch.utils._python_dispatch import TorchDispatchMode
+from training import BF16, assert_same, under
 
-BF16 = torch.bfloat16
 SIZES = [0, 70, 2, 0, 24]
 
 
@@ -24,7 +24,7 @@ def passes(module, dtype, *sizes, recipe=None):
     device = next(module.parameters()).device
     x = torch.randn(48, 2, 80, device=device).to(dtype).transpose(0, 1)[..., ::2]
     dy = torch.randn(24, 48, 2, device=device).to(dtype).permute(2, 1, 0)
-    with autocast(recipe, enabled=recipe is not None):
+    with under(recipe):
         y = module(x.requires_grad_(), *sizes)
     y.backward(dy)
     return [it.detach().flatten(0, 1) for it in (x, y, dy, x.grad)]
@@ -102,10 +102,8 @@ def test_under_a_recipe_it_multiplies_the_quantised_values(device, name, is_grou
 
     narrow, dw = name in ("current", "block"), layer.weight.grad
     for group, rows in groups() if is_grouped else [(..., slice(None))]:
-        (own_x, x_t), (own_dy, dy_t) = (
-            copies(x[rows], "input"),
-            copies(dy[rows], "gradient"),
-        )
+        own_x, x_t = copies(x[rows], "input")
+        own_dy, dy_t = copies(dy[rows], "gradient")
         w, w_t = copies(layer.weight.detach()[group], "weight")
         assert_product(y[rows], own_x, w.T, narrow=narrow)
         assert_product(dx[rows], own_dy, w_t.T, narrow=narrow)
@@ -158,7 +156,7 @@ def test_no_rows_give_zero_gradients(device, recipe):
         (Linear(8, 4, **place), []),
         (GroupedLinear(2, 8, 4, **place), [[0, 0]]),
     ]:
-        with autocast(recipe, enabled=recipe is not None):
+        with under(recipe):
             y = layer(torch.empty(0, 8, dtype=BF16, device=device), *sizes)
         y.sum().backward()
         assert y.shape == (0, 4)
@@ -178,11 +176,7 @@ def test_frozen_weights_get_no_gradient_and_the_bias_can_be_returned(device):
 
 def test_experts_stay_in_one_allocation_and_work_outside_it(device):
     layer = scrambled(GroupedLinear(3, 8, 4, bias=False, device="cpu"))
-    assert [name for name, _ in layer.named_parameters()] == [
-        "weight0",
-        "weight1",
-        "weight2",
-    ]
+    assert list(dict(layer.named_parameters())) == ["weight0", "weight1", "weight2"]
     for moved in [copy.deepcopy(layer), layer.to(device, BF16)]:
         assert (
             moved.weight2.data_ptr()
@@ -213,19 +207,10 @@ def test_the_operators_give_the_bits_of_direct_calls(device, form, frozen):
     layer, sizes = Linear(16, 8, **place), []
     if FORMS[form]:
         count, weight, bias = FORMS[form]
-        layer = GroupedLinear(
-            count,
-            16,
-            8,
-            **place,
-            single_grouped_weight=weight,
-            single_grouped_bias=bias,
-        )
-        sizes = [
-            torch.tensor(
-                [2, 3] if count == 2 else [5], dtype=torch.int32, device=device
-            )
-        ]
+        single = {"single_grouped_weight": weight, "single_grouped_bias": bias}
+        layer = GroupedLinear(count, 16, 8, **place, **single)
+        counts = [2, 3] if count == 2 else [5]
+        sizes = [torch.tensor(counts, dtype=torch.int32, device=device)]
     scrambled(layer)
     x = torch.randn(16, 5, dtype=BF16, device=device).T
     leaves = {"x": x, **dict(layer.named_parameters())}
@@ -238,7 +223,7 @@ def test_the_operators_give_the_bits_of_direct_calls(device, form, frozen):
     expected = [y := layer(x, *sizes), *torch.autograd.grad(y, wanted, dy)]
     with dispatched():
         found = [y := layer(x, *sizes), *torch.autograd.grad(y, wanted, dy)]
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert_same(found, expected)
 
 
 def test_a_weight_that_changes_between_the_passes_is_noticed(device):
@@ -286,7 +271,7 @@ def test_scattered_experts_give_the_bits_of_packed_ones(device, is_traced, how):
 
     with hooks:
         found = results(scattered)
-    torch.testing.assert_close(found, results(packed), rtol=0, atol=0)
+    assert_same(found, results(packed))
 
 
 @pytest.mark.parametrize("is_traced", [False, True])
@@ -309,7 +294,7 @@ def test_an_expert_of_another_type_is_named(device, recipe):
     layer.weight2 = torch.nn.Parameter(layer.weight2.float())
     x = torch.ones(3, 8, dtype=BF16, device=device)
     with (
-        autocast(recipe, enabled=recipe is not None),
+        under(recipe),
         pytest.raises(TypeError, match="group 2 has a parameter of torch.float32"),
     ):
         layer(x, [1, 1, 1])
@@ -321,7 +306,7 @@ def test_moving_or_copying_leaves_unlike_experts_as_they_are(device, odd):
     layer.weight2 = torch.nn.Parameter(odd(layer.weight2.detach()))
     before = [it.detach().clone() for it in layer.parameters()]
     for moved in [copy.deepcopy(layer), layer.to(device)]:
-        torch.testing.assert_close(list(moved.parameters()), before, rtol=0, atol=0)
+        assert_same(list(moved.parameters()), before)
 
 
 def test_wrong_arguments_are_named(device):

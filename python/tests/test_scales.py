@@ -17,6 +17,7 @@ from training import (
     batch,
     differ,
     matrix,
+    passes,
     relative_error,
     step,
     train,
@@ -26,13 +27,6 @@ from training import (
 
 def ones(*shape, device):
     return torch.ones(shape, dtype=BF16, device=device)
-
-
-def passes(layer, recipe, x, dy, *sizes):
-    x = x.detach().requires_grad_()
-    with under(recipe):
-        y = layer(x, *sizes)
-    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], dy)]
 
 
 def test_six_layers_with_tiny_gradients_get_those_of_current_scaling_at_once(device):
@@ -197,10 +191,8 @@ def test_a_gradient_that_is_not_finite_stays_so_and_spoils_no_later_step(
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_grad_scaler_skips_the_step_that_overflows(device, recipe):
-    layer, kind = (
-        convert(nn.Linear(32, 32, False, device), recipe),
-        torch.device(device).type,
-    )
+    layer = convert(nn.Linear(32, 32, False, device), recipe)
+    kind = torch.device(device).type
     optimizer, before = torch.optim.SGD(layer.parameters(), 1), layer.weight.clone()
     scaler = torch.amp.GradScaler(kind, 2.0**17)
     for is_taken in (False, False, True):

@@ -8,9 +8,21 @@ import pytest
 import tilewright as tw
 import torch
 from bounds import assert_product
-from tilewright.pytorch import Conv2d, GroupedLinear, Linear, autocast
+from tilewright.pytorch import Conv2d, GroupedLinear, Linear
+from training import BF16, assert_same, under, warm_up
 
-BF16 = torch.bfloat16
+
+@pytest.fixture
+def split_k(gpu):
+    """A frozen layer and its input. A GEMM with so large a K and so few tiles uses split-K."""
+    layer = Linear(8192, 128, params_dtype=BF16, device=gpu).requires_grad_(False)
+    return layer, torch.randn(200, 8192, dtype=BF16, device=gpu)
+
+
+def counted(layer, x):
+    """The number of allocations in a call, and its result."""
+    before, y = torch.cuda.memory_stats()["allocation.all.allocated"], layer(x)
+    return torch.cuda.memory_stats()["allocation.all.allocated"] - before, y
 
 
 def test_both_passes_wait_their_turn_on_a_side_stream(gpu):
@@ -41,20 +53,14 @@ def test_only_the_result_is_allocated_and_by_pytorch(gpu):
     assert torch.cuda.max_memory_allocated() - before < d.nbytes + a.nbytes // 2
 
 
-def test_a_layer_reuses_its_workspace_but_a_graph_has_its_own(gpu):
-    # A GEMM with so large a K and so few tiles uses split-K.
-    layer = Linear(8192, 128, params_dtype=BF16, device=gpu).requires_grad_(False)
-    x, graph = torch.randn(200, 8192, dtype=BF16, device=gpu), torch.cuda.CUDAGraph()
-
-    def counted():
-        before, y = torch.cuda.memory_stats()["allocation.all.allocated"], layer(x)
-        return torch.cuda.memory_stats()["allocation.all.allocated"] - before, y
-
+def test_a_layer_reuses_its_workspace_but_a_graph_has_its_own(split_k):
+    layer, x = split_k
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(side := torch.cuda.Stream()):
         side.wait_stream(torch.cuda.default_stream())
-        first, (eager_count, second) = layer(x), counted()
+        first, (eager_count, second) = layer(x), counted(layer, x)
     with torch.cuda.graph(graph, stream=side):
-        graph_count, replayed = counted()
+        graph_count, replayed = counted(layer, x)
     graph.replay()
     assert (eager_count, graph_count) == (1, 2)
     assert_product(first, x, layer.weight.T)
@@ -68,24 +74,17 @@ def test_a_graph_follows_new_values_and_sizes(gpu, recipe):
     eager = torch.nn.ModuleList(
         [Linear(8192, 128, **place), GroupedLinear(3, 128, 64, **place)]
     )
-    twin, side, graph = (
-        copy.deepcopy(eager),
-        torch.cuda.Stream(),
-        torch.cuda.CUDAGraph(),
-    )
+    twin, graph = copy.deepcopy(eager), torch.cuda.CUDAGraph()
     x = torch.randn(200, 8192, dtype=BF16, device=gpu, requires_grad=True)
     sizes = torch.tensor([100, 0, 100], dtype=torch.int32, device=gpu)
 
     def step(model):
-        with autocast(recipe, enabled=recipe is not None):
+        with under(recipe):
             y = model[1](model[0](x), sizes)
         return [y.detach(), *torch.autograd.grad(y, [x, *model.parameters()], y)]
 
-    side.wait_stream(torch.cuda.current_stream())
     torch.default_generator.manual_seed(0)
-    with torch.cuda.stream(side):
-        step(twin)
-    torch.cuda.synchronize()
+    warm_up(lambda: step(twin))
     torch.default_generator.manual_seed(0)
     step(eager)
     with torch.cuda.graph(graph):
@@ -94,7 +93,7 @@ def test_a_graph_follows_new_values_and_sizes(gpu, recipe):
         x.data.normal_(std=scale)
         sizes.copy_(torch.tensor(new))
         graph.replay()
-        torch.testing.assert_close(found, step(eager), rtol=0, atol=0)
+        assert_same(found, step(eager))
 
 
 def test_a_kernel_can_be_loaded_and_a_convolution_run_inside_a_capture(gpu):
@@ -106,9 +105,8 @@ def test_a_kernel_can_be_loaded_and_a_convolution_run_inside_a_capture(gpu):
         d = tw.gemm(a, a.T, out_dtype=torch.float32)
         (dw,) = torch.autograd.grad(layer(x).sum(), layer.weight)
     graph.replay()
-    assert torch.equal(d.double(), a.double() @ a.T.double()) and torch.equal(
-        dw, expected
-    )
+    assert torch.equal(d.double(), a.double() @ a.T.double())
+    assert torch.equal(dw, expected)
 
 
 def test_a_bad_size_on_the_gpu_is_reported_once(gpu):
@@ -121,13 +119,11 @@ def test_a_bad_size_on_the_gpu_is_reported_once(gpu):
 
 @pytest.mark.parametrize("recipe", [None, "current"])
 def test_a_bad_size_in_a_replayed_graph_is_reported_each_time(gpu, recipe):
-    layer, graph = (
-        GroupedLinear(2, 8, 8, dtype=BF16, device=gpu),
-        torch.cuda.CUDAGraph(),
-    )
+    layer = GroupedLinear(2, 8, 8, dtype=BF16, device=gpu)
+    graph = torch.cuda.CUDAGraph()
     x = torch.ones(4, 8, dtype=BF16, device=gpu)
     sizes = torch.tensor([2, 2], dtype=torch.int32, device=gpu)
-    with autocast(recipe, enabled=recipe is not None), torch.no_grad():
+    with under(recipe), torch.no_grad():
         layer(x, sizes)
         with torch.cuda.graph(graph):
             layer(x, sizes)
@@ -141,13 +137,10 @@ def test_a_bad_size_in_a_replayed_graph_is_reported_each_time(gpu, recipe):
         sizes[0] = 2
 
 
-def test_streams_that_share_a_handle_have_their_own_workspace(gpu):
+def test_streams_that_share_a_handle_have_their_own_workspace(split_k):
     """A stream's first split-K GEMM allocates its workspace, and later ones do not."""
-    layer = Linear(8192, 128, params_dtype=BF16, device=gpu).requires_grad_(False)
-    x, driver = (
-        torch.randn(200, 8192, dtype=BF16, device=gpu),
-        ctypes.CDLL("libcuda.so.1"),
-    )
+    layer, x = split_k
+    driver = ctypes.CDLL("libcuda.so.1")
     expected, counts = layer(x), []
     torch.cuda.synchronize()
 
@@ -155,10 +148,8 @@ def test_streams_that_share_a_handle_have_their_own_workspace(gpu):
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.ExternalStream(handle)):
             for _ in range(2):
-                before = torch.cuda.memory_stats()["allocation.all.allocated"]
-                y = layer(x)
-                after = torch.cuda.memory_stats()["allocation.all.allocated"]
-                counts.append(after - before if torch.equal(y, expected) else None)
+                count, y = counted(layer, x)
+                counts.append(count if torch.equal(y, expected) else None)
 
     per_thread_default_stream = 2
     for _ in range(2):

@@ -30,11 +30,8 @@ def test_a_linear_takes_the_step_that_the_release_took(device, name, is_saved_ag
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_experts_load_their_weights_and_the_history_that_they_shared(device, name):
-    layer, bare, run = (
-        make(True, device),
-        make(True, device),
-        stored(name, True, device),
-    )
+    layer, bare = make(True, device), make(True, device)
+    run = stored(name, True, device)
     layer.load_state_dict(run["state"])
     del run["state"]["_extra_state"]
     assert_same(dict(layer.named_parameters()), run["state"])

@@ -75,6 +75,24 @@ def batch(number, device, size=1.0):
     return x.clone().requires_grad_(), dy * 1e-6
 
 
+def passes(layer, recipe, x, dy, *sizes):
+    """y and every gradient of a lone layer."""
+    x = x.detach().requires_grad_()
+    with under(recipe):
+        y = layer(x, *sizes)
+    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], dy)]
+
+
+def warm_up(work):
+    """Runs `work` on a side stream, as PyTorch asks before a capture."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        found = work()
+    torch.cuda.synchronize()
+    return found
+
+
 def gathered(tensor):
     """Both ranks' tensors, by way of the host."""
     both = [torch.empty_like(tensor, device="cpu") for _ in range(2)]

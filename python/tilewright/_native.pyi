@@ -13,9 +13,9 @@ class TorchDevice:
         gpu: int | None,
         dtypes: dict[str, Any],
         empty: Callable[..., Any],
-        fast_empty: tuple[Callable[[], int], Callable[..., Any]] | None,
+        shortcut: tuple[Callable[[], int], Callable[..., Any]] | None,
         stack: Callable[[Sequence[Any]], Any],
-        raise_unusable: Callable[[Any], NoReturn],
+        refuse: Callable[[Any], NoReturn],
     ) -> None: ...
     def are_adjacent(self, parts: Sequence[Any]) -> bool: ...
 

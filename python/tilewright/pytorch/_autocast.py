@@ -121,10 +121,8 @@ def autocast(
         return
     # The call also makes enclosing checkpoint regions record the scope that they began under.
     replayed = call_context().replayed
-    outer, _THREAD.scope = (
-        _THREAD.scope,
-        AutocastScope(text, amax_reduction_group, replayed),
-    )
+    outer = _THREAD.scope
+    _THREAD.scope = AutocastScope(text, amax_reduction_group, replayed)
     try:
         yield
     finally:
