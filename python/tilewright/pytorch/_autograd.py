@@ -11,9 +11,12 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from .._torch_device import NAMES, is_packed, stack
+from .. import _native
+from .._torch_device import NAMES, is_packed, native_device, stack
+from .._torch_operators import is_traced
 from ._history import is_delayed
 from ._linear_operators import (
+    QUANTIZED,
     SAVED,
     as_rows,
     exported_linear,
@@ -25,6 +28,7 @@ from ._linear_operators import (
 _X = 5
 """The index of x among the function's inputs. The weights and then the biases follow it."""
 _SAVED_COUNT = len(SAVED)
+_UNQUANTIZED = (None,) * len(QUANTIZED)
 
 
 def refuse_second_derivative() -> None:
@@ -65,50 +69,54 @@ class _LinearFunction(torch.autograd.Function):
         biases = parameters[weight_count:]
         needs = ctx.needs_input_grad
         needs_dx, needs_dw = needs[_X], True in needs[_X + 1 : _X + 1 + weight_count]
-        shape, dtype = weights[0].shape, weights[0].dtype
-        splits_dw = sizes is not None and len(shape) == 2
+        shape, dtype = x.shape, weights[0].dtype
+        splits_dw = sizes is not None and weights[0].ndim == 2
         splits_db = sizes is not None and len(biases) > 0 and biases[0].ndim == 1
         db_dtype = biases[0].dtype if splits_db else None
-        ctx.layer = (recipe, weight_count, shape[-1], NAMES[dtype], splits_dw, db_dtype)
-        ctx.needs = (needs_dx, needs_dw)
-        # The backward pass writes the state, and a saved-tensor hook would hand it a copy.
-        ctx.state = state
         if not recipe and dtype != x.dtype:
             weights = _cast(weights, x.dtype)
         history = None if state is None else _history(recipe, state, history_copy)
         # A frozen weight is quantised again for dgrad, so it takes no memory between the passes.
         saves_weight = needs_dx and needs_dw and recipe != ""
-        rows = as_rows(x)
-        y, *quantized = linear_forward(
-            rows,
-            weights,
-            biases,
-            sizes,
-            history,
-            recipe,
-            x.shape,
-            needs_dw,
-            saves_weight,
-        )
+        rows = x if len(shape) == 2 else as_rows(x)
+        layer = (rows, weights, biases, sizes, history, recipe, shape)
+        device = None if is_traced(x) else native_device(x.device)
+        saves = (needs_dw, saves_weight)
+        if device is None:
+            results = linear_forward(*layer, *saves)
+        else:
+            results = _native.linear_forward(device, True, *layer, *saves)
+        # The backward pass writes the state, and a saved-tensor hook would hand it a copy.
+        ctx.layer = (device, state, recipe, weight_count, shape[-1], NAMES[dtype])
+        ctx.gradients = (needs_dx, needs_dw, splits_dw, db_dtype)
         # Autograd detects an in-place change only in a saved tensor, so each weight is saved.
         weights = weights if needs_dx and not saves_weight else ()
-        saved_x = rows if needs_dw and not recipe else None
-        ctx.save_for_backward(sizes, saved_x, *quantized, *weights)
-        return y
+        if recipe:
+            ctx.save_for_backward(sizes, None, *results[1:], *weights)
+        else:
+            ctx.save_for_backward(sizes, rows if needs_dw else None, *weights)
+        return results[0]
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         refuse_second_derivative()
-        recipe, weight_count, in_features, dtype, splits_dw, db_dtype = ctx.layer
-        needs_dx, needs_dw = ctx.needs
+        device, state, recipe, weight_count, in_features, dtype = ctx.layer
+        needs_dx, needs_dw, splits_dw, db_dtype = ctx.gradients
         bias_needs = ctx.needs_input_grad[_X + 1 + weight_count :]
         needs_db = True in bias_needs
         tensors = ctx.saved_tensors
-        saved, weights = tensors[:_SAVED_COUNT], tensors[_SAVED_COUNT:]
+        if recipe:
+            saved, weights = tensors[:_SAVED_COUNT], tensors[_SAVED_COUNT:]
+        else:
+            saved, weights = (tensors[0], tensors[1], *_UNQUANTIZED), tensors[2:]
         sums_biases = needs_db and saved[0] is not None
-        rows = as_rows(dy)
-        layer = (recipe, dy.shape, in_features, dtype, sums_biases)
-        dx, dw, db = linear_backward(rows, ctx.state, *layer, weights, *saved)
+        shape = dy.shape
+        rows = dy if len(shape) == 2 else as_rows(dy)
+        layer = (rows, state, recipe, shape, in_features, dtype, sums_biases, weights)
+        if device is None or state is not None or is_traced(dy):
+            dx, dw, db = linear_backward(*layer, *saved)
+        else:
+            dx, dw, db = _native.linear_backward(device, True, (0, 0), *layer, *saved)
         dws, dbs = (None,) * weight_count, (None,) * len(bias_needs)
         if needs_dw:
             dws = dw.unbind() if splits_dw else (dw,)

@@ -12,7 +12,7 @@ fn product(mut block: Block<Small>, a: Lhs<bf16, RowMajor>, b: Rhs<bf16, ColMajo
             for task in tasks.of(consumer) {
                 let mut sums = Accumulator::zero(consumer);
                 drain.stages(&task).for_each(|stage| sums.mma(stage));
-                let partial = tilewright_dsl::tile::Accumulators::wait(sums, &task);
+                let partial = tilewright_dsl::tile::Accumulators::wait(sums, |_| unreachable!());
                 task.finish(Accumulator::zero(consumer), |tile, _| tile.store(partial));
             }
         },
