@@ -19,6 +19,6 @@ gemm! {
     pub Plain {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, ColMajor)],
-        tiles: [{ shape: [64, 48] }],
+        tiles: [{ shape: [64, 80] }],
     }
 }

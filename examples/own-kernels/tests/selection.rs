@@ -13,9 +13,9 @@ fn choice([m, n, k]: [usize; 3]) -> Result<&'static str> {
 #[test]
 fn a_registered_tile_is_picked_where_it_wins_and_old_plans_stay_good() -> Result<()> {
     let device = Device::simulator();
-    let (a, b) = (device.random(DType::BF16, [70, 64], 1)?, device.random(DType::BF16, [48, 64], 2)?.t());
-    let d = device.empty(DType::F32, [70, 48])?;
-    let (old_plan, shapes) = (Gemm::new(&a, &b).plan(&d)?, [[64 * 132, 48, 256], [4096; 3]]);
+    let (a, b) = (device.random(DType::BF16, [70, 64], 1)?, device.random(DType::BF16, [80, 64], 2)?.t());
+    let d = device.empty(DType::F32, [70, 80])?;
+    let (old_plan, shapes) = (Gemm::new(&a, &b).plan(&d)?, [[64 * 132, 80, 256], [4096; 3]]);
     let before = [choice(shapes[0])?, choice(shapes[1])?];
 
     tilewright::register::<Plain>()?;

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 /// The limit of every size, padding included. TMA's coordinates are signed 32-bit numbers.
 pub(super) const MAX_SIZE: usize = 1 << 30;
 
-/// A 2-D convolution, or strictly a cross-correlation, as in PyTorch and cuDNN. Pairs are along H and then W.
+/// A 2-D convolution, or strictly a cross-correlation, as in PyTorch. Pairs are along H and then W.
 ///
 /// ```
 /// let convolution = tilewright::Convolution::new([3, 3]).stride([2, 2]).padding([1, 1]);

@@ -42,7 +42,7 @@ pub(super) const fn names([a, b, d]: [&'static str; 3], [of_a, of_b]: [&'static 
 pub enum Activation {
     /// `max(x, 0)`, keeping NaN.
     Relu,
-    /// GELU in its tanh form, as GPT-2 and cuBLASLt have it.
+    /// GELU in its tanh form, as in GPT-2.
     Gelu,
     /// `x * sigmoid(x)`.
     Silu,
