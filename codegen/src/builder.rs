@@ -167,7 +167,9 @@ impl Builder {
             }
             self.copy(&kernel)?;
             if let Some((ptxas, version)) = &ptxas {
-                check_assembly(ptxas.assemble_in(&toolchain.cache, version, &kernel.ptx, arch), entry, folder)?;
+                let help = "check its instructions against `Builder::arch`";
+                let blame = |failure| Error::at(folder, &entry.location, &format!("`{}`: {failure}", entry.name), help);
+                check_assembly(ptxas.assemble_in(&toolchain.cache, version, &kernel.ptx, arch, blame)?, entry, folder)?;
             }
             let mut deltas = Vec::new();
             tilewright_dsl::ptx_deltas::encode(&kernel.ptx, |piece| deltas.extend_from_slice(piece));
@@ -199,12 +201,10 @@ impl Builder {
     }
 }
 
-/// Refuses a kernel that ptxas rejects, and a tensor-core kernel that it would make several times slower.
-fn check_assembly(assembly: Result<Assembly>, entry: &Entry, folder: &Path) -> Result<()> {
+/// Refuses a tensor-core kernel that ptxas would make several times slower.
+fn check_assembly(assembly: Assembly, entry: &Entry, folder: &Path) -> Result<()> {
     let Entry { name, location, .. } = entry;
     let refuse = |message: String, help| Error::at(folder, location, &message, help);
-    let assembly = assembly
-        .map_err(|failure| refuse(format!("`{name}`: {failure}"), "check its instructions against `Builder::arch`"))?;
     if entry.uses_tiles && assembly.spilled_bytes > 0 {
         let message = format!("`{name}` runs out of registers, and spills {} bytes", assembly.spilled_bytes);
         return Err(refuse(message, "use a smaller tile, or keep fewer values and panics live beside the accumulator"));

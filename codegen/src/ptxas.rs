@@ -1,7 +1,7 @@
 //! Runs NVIDIA's assembler, where it is installed, to check for register spills and serialised wgmmas.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -39,13 +39,21 @@ impl Ptxas {
     ///
     /// Reports are kept in the builder's cache, so a module that the builder has checked is not assembled again.
     pub fn assemble(&self, ptx: &str, arch: Arch) -> Result<Assembly> {
-        self.assemble_in(&Cache::open(None)?, &self.version()?, ptx, arch)
+        self.assemble_in(&Cache::open(None)?, &self.version()?, ptx, arch, |error| error)
     }
 
-    pub(crate) fn assemble_in(&self, cache: &Cache, version: &str, ptx: &str, arch: Arch) -> Result<Assembly> {
+    /// `blame` rewords ptxas's own failure, but not the cache's.
+    pub(crate) fn assemble_in(
+        &self,
+        cache: &Cache,
+        version: &str,
+        ptx: &str,
+        arch: Arch,
+        blame: impl FnOnce(Error) -> Error,
+    ) -> Result<Assembly> {
         let key = Key::default().with(version).with(arch.name()).with(ptx);
-        let folder =
-            cache.entry("ptxas", &key, |to| fs::write(to.join("log"), self.log(ptx, arch)?).doing("write to", to))?;
+        let make = |to: &Path| fs::write(to.join("log"), self.log(ptx, arch).map_err(blame)?).doing("write to", to);
+        let folder = cache.entry("ptxas", &key, make)?;
         Ok(Assembly::from_log(&fs::read_to_string(folder.join("log")).doing("read", &folder)?))
     }
 

@@ -44,6 +44,7 @@ impl WgradTrial<'_> {
 
 impl Trial<WgradVariant> for WgradTrial<'_> {
     const MAX_CANDIDATES: usize = 20;
+    const KEPT_FIRST: usize = usize::MAX;
     const MAX_PER_KERNEL: usize = 7;
 
     fn check(&self, candidates: &[Candidate<WgradVariant>]) -> Result<Vec<Option<String>>> {

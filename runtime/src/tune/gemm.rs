@@ -93,6 +93,7 @@ impl<'a> GemmTrial<'a> {
 
 impl Trial<GemmVariant> for GemmTrial<'_> {
     const MAX_CANDIDATES: usize = 12;
+    const KEPT_FIRST: usize = 4;
     const MAX_PER_KERNEL: usize = 3;
 
     /// Compares the GEMM, without its options, with the `f64` reference. A family's custom epilogue cannot be removed,

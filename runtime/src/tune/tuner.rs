@@ -32,6 +32,8 @@ pub struct Tuning<V: Variant = GemmVariant> {
 /// One call of an operation, on random stand-ins for the caller's tensors.
 pub(super) trait Trial<V: Variant> {
     const MAX_CANDIDATES: usize;
+    /// How many of the best are timed even if they share a kernel, before other kernels get their turn.
+    const KEPT_FIRST: usize;
     /// The most candidates of one kernel, so that its splits or cuts do not crowd out the other kernels.
     const MAX_PER_KERNEL: usize;
 
@@ -82,7 +84,7 @@ pub(super) fn tune<'a, V: Variant, T: Trial<V>>(
     Ok(Tuning { explanation, rejected, file })
 }
 
-/// The candidates to time. Each kernel's best comes before any kernel's second best.
+/// The candidates to time. After [`Trial::KEPT_FIRST`], each kernel's best comes before any kernel's second best.
 ///
 /// Whatever was timed before is timed again, because times from two runs do not compare well.
 fn likely<V: Variant, T: Trial<V>>(mut ranked: Vec<Candidate<V>>) -> Vec<Candidate<V>> {
@@ -92,8 +94,7 @@ fn likely<V: Variant, T: Trial<V>>(mut ranked: Vec<Candidate<V>>) -> Vec<Candida
     let better_of_kernel = |at: usize| ranked[..at].iter().filter(|other| kernel(other) == kernel(&ranked[at])).count();
     let mut picks: Vec<_> = (0..ranked.len()).filter(|&at| ranked[at].modelled_us <= limit_us).collect();
     picks.retain(|&at| better_of_kernel(at) < T::MAX_PER_KERNEL);
-    // The first third of the candidates are kept even if they share a kernel.
-    picks.sort_by_key(|&at| if at < T::MAX_CANDIDATES / 3 { 0 } else { better_of_kernel(at) });
+    picks.sort_by_key(|&at| if at < T::KEPT_FIRST { 0 } else { better_of_kernel(at) });
     picks.truncate(T::MAX_CANDIDATES);
     let is_picked = |(at, candidate): &(usize, Candidate<V>)| picks.contains(at) || candidate.measured_us.is_some();
     ranked.into_iter().enumerate().filter(is_picked).map(|(_, candidate)| candidate).collect()
