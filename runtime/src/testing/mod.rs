@@ -151,9 +151,10 @@ impl FamilyTest {
     ///
     /// If a variant fails. The message gives the variant, the fault and the simplest failing case found.
     #[track_caller]
-    pub fn run(self) {
+    pub fn run(mut self) {
         assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.family.name);
-        for variant in self.variants.iter().filter(|it| !search::is_left_out(it.name, it.compiled)) {
+        search::retain_built(self.family.name, &mut self.variants, |variant| variant.compiled.is_some());
+        for variant in &self.variants {
             if let Err(failure) = self.test(variant) {
                 panic!("`{}` failed: {failure}", variant.name);
             }

@@ -1,6 +1,7 @@
 //! Where cases run, how they are seeded, and the search for the simplest that fails.
 
 use std::fmt::{Debug, Display};
+use std::io::{Write, stderr};
 use std::str::FromStr;
 
 use proptest::strategy::Strategy;
@@ -68,11 +69,14 @@ pub(super) fn run<C: Debug>(
     }
 }
 
-/// Whether `TILEWRIGHT_ONLY` kept this variant out of the build, in which case it is reported as skipped.
-pub(super) fn is_left_out(name: &str, compiled: Option<&crate::Compiled>) -> bool {
-    let is_left_out = compiled.is_none() && std::env::var_os("TILEWRIGHT_ONLY").is_some_and(|only| !only.is_empty());
-    if is_left_out {
-        println!("SKIPPED: `{name}` is not among the kernels that TILEWRIGHT_ONLY names");
+/// Drops the variants that `TILEWRIGHT_ONLY` kept out of the build, and reports them as skipped.
+pub(super) fn retain_built<V>(family: &str, variants: &mut Vec<&V>, is_built: impl Fn(&V) -> bool) {
+    let all = variants.len();
+    if std::env::var_os("TILEWRIGHT_ONLY").is_some_and(|only| !only.is_empty()) {
+        variants.retain(|variant| is_built(variant));
     }
-    is_left_out
+    if let left_out @ 1.. = all - variants.len() {
+        // The test harness would hide `eprintln!`.
+        _ = writeln!(stderr(), "\nSKIPPED: TILEWRIGHT_ONLY leaves out {left_out} of {all} variants of `{family}`");
+    }
 }

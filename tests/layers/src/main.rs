@@ -146,7 +146,7 @@ fn is_test_only(item: &Item) -> bool {
 
 fn parse_first(files: &[std::path::PathBuf]) -> Vec<Item> {
     let text = files.iter().find_map(|file| std::fs::read_to_string(file).ok());
-    syn::parse_file(&text.unwrap_or_default()).expect("it is valid Rust").items
+    syn::parse_file(&text.unwrap_or_else(|| panic!("none of {files:?} can be read"))).expect("it is valid Rust").items
 }
 
 fn main() -> ExitCode {

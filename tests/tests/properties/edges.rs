@@ -19,8 +19,10 @@ fn every_layout_of_every_matrix_gives_the_same_product() -> Result<()> {
         Gemm::new(&a, &b).launch(&plan, &d)?;
         assert_exact(&a, &b, &d);
         // Nothing is copied or stored slowly. A column-major D is stored transposed, or else the operands are swapped.
-        let is_expected = |note: &String| layouts >> 2 == 1 && note.starts_with("the operands are swapped");
-        assert!(plan.workspace_bytes() == 0 && plan.notes().iter().all(is_expected), "{:?}", plan.notes());
+        let notes = plan.notes();
+        let swaps = layouts >> 2 == 1 && (!notes.is_empty() || !plan.variant().tile.stores_transposed());
+        assert_eq!((plan.workspace_bytes(), notes.len()), (0, usize::from(swaps)), "{notes:?}");
+        assert!(notes.iter().all(|note| note.starts_with("the operands are swapped")), "{notes:?}");
     }
     Ok(())
 }

@@ -180,6 +180,7 @@ mod tests {
         for shape in [[2048, 65536, 2048], [65536, 2048, 2048]] {
             assert_eq!(workload(shape, 50 << 20).reread_bytes(CLUSTERS), 0.0);
         }
+        assert!(!workload([2048, 65536, 2048], 50 << 20).best_order(CLUSTERS).order.groups_columns);
     }
 
     #[test]

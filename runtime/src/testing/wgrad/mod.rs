@@ -95,12 +95,11 @@ impl WgradTest {
     ///
     /// If a variant fails. The message gives the variant, the fault and the simplest failing case found.
     #[track_caller]
-    pub fn run(self) {
+    pub fn run(mut self) {
         assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.name);
         let precision = |it: &WgradVariant| (it.inputs, it.accumulation, it.tile.is_portable());
-        for (index, &variant) in
-            self.variants.iter().enumerate().filter(|(_, it)| !search::is_left_out(it.name, it.compiled))
-        {
+        search::retain_built(self.name, &mut self.variants, |variant| variant.compiled.is_some());
+        for (index, &variant) in self.variants.iter().enumerate() {
             let subject = Subject { family: self.family, variant, is_forced: true };
             if let Err(failure) = self.test(subject) {
                 panic!("`{}` failed: {failure}", variant.name);
