@@ -1,6 +1,6 @@
 //! A linear layer's weight when it is quantised, and so not learnt.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tilewright::{QuantizedWeights, WeightBlocks};
 
@@ -32,7 +32,7 @@ impl Frozen {
     }
 
     pub fn get(&self) -> QuantizedWeights {
-        self.weights.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        tilewright::lock(&self.weights).clone()
     }
 
     /// Stacks the rows of `parts` into the whole weight, and uploads this rank's shard of it.
@@ -49,7 +49,7 @@ impl Frozen {
             Some(share) => whole.gather(share.axis, &share.ranges)?,
             None => whole,
         };
-        *self.weights.lock().unwrap_or_else(PoisonError::into_inner) = QuantizedWeights::upload(own.device(), &blocks)?;
+        *tilewright::lock(&self.weights) = QuantizedWeights::upload(own.device(), &blocks)?;
         self.revision.advance();
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A tensor that is learnt.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tilewright::recipe::Quantizer;
 use tilewright::{DType, Tensor, bf16};
@@ -82,7 +82,7 @@ impl Parameter {
     }
 
     pub(crate) fn quantizers(&self) -> MutexGuard<'_, Option<[Quantizer; 3]>> {
-        self.quantizers.lock().unwrap_or_else(PoisonError::into_inner)
+        tilewright::lock(&self.quantizers)
     }
 
     /// The parameter's row-major values.
@@ -92,16 +92,12 @@ impl Parameter {
 
     /// The gradient accumulated since it was last cleared, or `None` if no backward pass has run since.
     pub fn gradient(&self) -> Option<Tensor<f32>> {
-        self.slot().clone()
+        tilewright::lock(&self.gradient).clone()
     }
 
     /// Clears the gradient, and returns it.
     pub fn take_gradient(&self) -> Option<Tensor<f32>> {
-        self.slot().take()
-    }
-
-    fn slot(&self) -> MutexGuard<'_, Option<Tensor<f32>>> {
-        self.gradient.lock().unwrap_or_else(PoisonError::into_inner)
+        tilewright::lock(&self.gradient).take()
     }
 
     /// Calls `work(gradient, keeps)`, which must add to the gradient if `keeps`, and otherwise overwrite all of it.
@@ -110,7 +106,7 @@ impl Parameter {
         context: &Context,
         work: impl FnOnce(&Tensor<f32>, bool) -> Result<()>,
     ) -> Result<()> {
-        let mut slot = self.slot();
+        let mut slot = tilewright::lock(&self.gradient);
         match &*slot {
             Some(gradient) => work(gradient, true).and_then(|()| self.replays_add_to(context, gradient)),
             None => {
@@ -128,7 +124,7 @@ impl Parameter {
 
     /// The gradient, zero-filled if there is none yet, for kernels that add to only some of its rows.
     pub(crate) fn gradient_or_zeros(&self, context: &Context) -> Result<Tensor<f32>> {
-        let mut slot = self.slot();
+        let mut slot = tilewright::lock(&self.gradient);
         if let Some(gradient) = &*slot {
             return self.replays_add_to(context, gradient).map(|()| gradient.clone());
         }
@@ -140,7 +136,7 @@ impl Parameter {
     fn replays_overwrite(&self, context: &Context, gradient: &Tensor<f32>) -> Result<()> {
         let (slot, gradient) = (self.gradient.clone(), gradient.clone());
         Ok(context.stream.before_each_replay(move || {
-            *slot.lock().unwrap_or_else(PoisonError::into_inner) = Some(gradient.clone());
+            *tilewright::lock(&slot) = Some(gradient.clone());
             Ok(())
         })?)
     }
@@ -150,7 +146,7 @@ impl Parameter {
         let (slot, address) = (self.gradient.clone(), gradient.address());
         let reason = "the graph adds to a gradient that has been cleared since; capture it after `clear_gradients`";
         Ok(context.stream.before_each_replay(move || {
-            let current = slot.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(Tensor::address);
+            let current = tilewright::lock(&slot).as_ref().map(Tensor::address);
             if current == Some(address) { Ok(()) } else { Err(reason.to_owned()) }
         })?)
     }

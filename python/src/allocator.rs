@@ -1,6 +1,6 @@
 //! The allocator of one call. On a GPU it uses PyTorch's caching allocator, which tracks its own streams and graphs.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use pyo3::prelude::*;
 use tilewright::{Allocator, DType, Device, Tensor};
@@ -44,7 +44,7 @@ impl Books {
 
 impl CallAllocator {
     pub fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+        tilewright::lock(&self.books)
     }
 
     /// Allocates a tensor of `shape`, which Python will see as an array of `array_shape`, with as many elements.

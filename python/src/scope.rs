@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use tilewright::recipe::{Copies, Quantizer, Scaled};
@@ -31,7 +31,7 @@ fn context_of(queue: Queue) -> Result<Context> {
     static STREAMS: Mutex<BTreeMap<StreamKey, Context>> = Mutex::new(BTreeMap::new());
     let ordinal = queue.map(|(ordinal, _)| ordinal);
     // A new context sets its device up, which cannot be done during a capture.
-    let first = match DEVICES.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal) {
+    let first = match tilewright::lock(&DEVICES).entry(ordinal) {
         Entry::Occupied(known) => known.get().clone(),
         Entry::Vacant(slot) => {
             slot.insert(Context::new(&ordinal.map_or_else(|| Ok(Device::simulator()), Device::cuda)?)?).clone()
@@ -40,7 +40,7 @@ fn context_of(queue: Queue) -> Result<Context> {
     let Some((ordinal, handle)) = queue else { return Ok(first) };
     // SAFETY: `handle` is PyTorch's current stream, in the primary context. The legacy stream, 0, is never replaced.
     let id = if handle == 0 { None } else { unsafe { Stream::id_of_raw(first.device(), handle) }? };
-    let (key, mut streams) = ((ordinal, handle, id), STREAMS.lock().unwrap_or_else(PoisonError::into_inner));
+    let (key, mut streams) = ((ordinal, handle, id), tilewright::lock(&STREAMS));
     if let Some(context) = streams.get(&key) {
         return Ok(context.clone());
     }

@@ -17,7 +17,7 @@ macro_rules! instances {
     ($kernel:ident: $($element:ty),*) => { [$(<$kernel<$element>>::compiled()),*] };
 }
 
-/// Every stock kernel, the variants of the products first.
+/// Every stock kernel, the GEMM variants first.
 pub fn kernels() -> Vec<&'static Compiled> {
     let others = [
         &[blocks_to_slabs::compiled()][..],

@@ -73,8 +73,7 @@ impl Device {
 
     /// As [`kernel`](Self::kernel), but takes the code for `arch` if the kernel lists several architectures.
     pub fn kernel_for<K: Kernel>(&self, arch: Arch) -> Result<Launcher<K>> {
-        let function = self.function(K::compiled_for(arch).ok_or(Error::NotCompiled { kernel: K::NAME })?)?;
-        Ok(Launcher { function, stream: self.stream(), kernel: PhantomData })
+        Ok(Launcher { function: PerArch::of::<K>().load_for(self, arch)?, stream: self.stream(), kernel: PhantomData })
     }
 
     pub(crate) fn function_of<K: Kernel>(&self) -> Result<Function> {
@@ -106,8 +105,11 @@ impl PerArch {
     }
 
     pub fn load(self, device: &Device, portable: bool) -> Result<Function> {
-        device
-            .function((self.compiled_for)(device.best_arch(portable)).ok_or(Error::NotCompiled { kernel: self.name })?)
+        self.load_for(device, device.best_arch(portable))
+    }
+
+    fn load_for(self, device: &Device, arch: Arch) -> Result<Function> {
+        device.function((self.compiled_for)(arch).ok_or(Error::NotCompiled { kernel: self.name })?)
     }
 }
 
@@ -116,6 +118,7 @@ impl<K: Kernel> Launcher<K> {
     pub fn compiled(&self) -> &'static Compiled {
         self.function.kernel().compiled
     }
+
     /// The same kernel, launching on `stream`.
     #[must_use]
     pub fn on(&self, stream: &Stream) -> Self {

@@ -88,7 +88,7 @@ fn run_wgmma(op: Wgmma, a: &Lines, b: &Lines, a_width: Option<usize>, b_width: u
     let mut shared = vec![0xFF; 16];
     let a_steps = a_width.map(|width| place(&mut shared, types.a, a, width, op.transpose_a));
     let b_steps = place(&mut shared, types.b, b, b_width, op.transpose_b);
-    let decoded = |(warp, rows): (u32, &[Vec<u32>])| {
+    let run_warp = |(warp, rows): (u32, &[Vec<u32>])| {
         let mut d = vec![[u32::MAX; 32]; op.accumulator_registers()];
         for (step, &b) in b_steps.iter().enumerate() {
             let registers = std::array::from_fn(|index| a_register(types.a, rows, 32 * step, index));
@@ -97,7 +97,7 @@ fn run_wgmma(op: Wgmma, a: &Lines, b: &Lines, a_width: Option<usize>, b_width: u
         }
         accumulator_rows(types.accumulator, &d)
     };
-    (0..).zip(a.chunks(16)).flat_map(decoded).collect()
+    (0..).zip(a.chunks(16)).flat_map(run_warp).collect()
 }
 
 /// Chains instructions of depth `k` along K, for 16 rows and 8 columns.

@@ -168,7 +168,7 @@ pub fn q4(session: &Session) -> Result<Report> {
 
 /// Whether `variant` is of the architecture that the session runs.
 fn is_usable(Session { global, device, .. }: &Session, variant: &GemmVariant) -> bool {
-    variant.tile.is_portable() == (global.portable || !device.description().runs(Arch::Sm90a))
+    variant.tile.is_portable() == (device.best_arch(global.portable) == Arch::Sm80)
 }
 
 /// The row of `side`, which is reported if it failed its check.

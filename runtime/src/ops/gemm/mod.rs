@@ -268,24 +268,25 @@ impl<'a> Gemm<'a> {
             col_major: lines(matrix, Order::ColMajor).is_ok(),
         };
         let [planes, m, n] = d.extents();
+        let Requirements { inputs, accumulation, groups, weights, fuses, portable, .. } = self.requirements(d, false);
         let mut problem = Problem {
             shape: [m, n, self.a.extents()[2]],
             planes: [self.a.distinct_planes(), self.b.distinct_planes(), planes],
-            fuses: self.options.first_fused().is_some(),
-            inputs: (self.a.dtype(), self.b.dtype()),
+            fuses,
+            inputs,
             output: d.dtype(),
-            accumulation: self.allowed(d),
+            accumulation,
             reach: [reach(Lines::of, self.a), reach(Lines::of, self.b), reach(Lines::of_output, d)],
             split: self.split,
-            portable: self.portable,
+            portable,
             swap: if self.family.is_plain { self.swap } else { Some(false) },
-            groups: self.groups.map(|groups| groups.axis),
+            groups,
             is_plain: self.family.is_plain,
             blocks: self.blocks().map(|both| both.map(|blocks| blocks.kind())),
-            weights: self.format(),
+            weights,
         };
-        if problem.weights.is_some() {
-            (problem.inputs.1, problem.swap) = (self.a.dtype(), Some(false));
+        if weights.is_some() {
+            problem.swap = Some(false);
             problem.reach[1] = Reach { row_major: false, col_major: true };
         }
         if let Some(groups) = self.groups {
