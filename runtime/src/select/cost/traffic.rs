@@ -66,6 +66,10 @@ impl Workload<'_> {
     /// The bytes that each matrix of a batch reads from DRAM beyond its operands' size, with `clusters` resident.
     pub(super) fn reread_bytes(&self, clusters: u32) -> f64 {
         let [rows, cols] = self.axes();
+        // A single wave fits one rasterisation group along some axis, so the search would find no rereads.
+        if !self.is_ragged() && rows.tiles * cols.tiles <= f64::from(clusters) {
+            return 0.0;
+        }
         (self.best_order(clusters).bytes - rows.bytes() - cols.bytes()).max(0.0)
     }
 
