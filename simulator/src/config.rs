@@ -9,11 +9,12 @@ pub struct Config {
     pub(crate) step_limit: u64,
     pub(crate) seed: u64,
     pub(crate) checks: bool,
+    pub(crate) profile: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { sm_count: 4, memory_bytes: 8 << 30, step_limit: 2_000_000_000, seed: 0, checks: true }
+        Self { sm_count: 4, memory_bytes: 8 << 30, step_limit: 2_000_000_000, seed: 0, checks: true, profile: false }
     }
 }
 
@@ -50,6 +51,12 @@ impl Config {
     #[must_use]
     pub fn checks(self, checks: bool) -> Self {
         Self { checks, ..self }
+    }
+
+    /// Turns on the counters of each source line, [`Summary::lines`](crate::Summary::lines). They are off by default.
+    #[must_use]
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
     }
 }
 

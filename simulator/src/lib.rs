@@ -68,5 +68,5 @@ pub use memory::global::{BadAddress, OutOfMemory};
 pub use module::Module;
 pub use program::Entry;
 pub use ptx::ParseError;
-pub use summary::{BankConflicts, Inexact, Inexactness, Summary, Traffic};
+pub use summary::{BankConflicts, Inexact, Inexactness, LineCounters, Summary, Traffic};
 pub use tensor_map::{ElementType, OobFill, Swizzle, TensorMap, TensorMapError};

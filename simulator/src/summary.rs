@@ -6,6 +6,10 @@ use crate::finding::SourceLocation;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
+    /// The blocks of the grid, along x, y and z.
+    pub grid: [u32; 3],
+    /// The threads of a block, along x, y and z.
+    pub block: [u32; 3],
     /// Instructions executed, counting one for each warp that ran one.
     pub steps: u64,
     /// What the kernel printed with `vprintf`.
@@ -20,6 +24,28 @@ pub struct Summary {
     pub bank_conflicts: Vec<BankConflicts>,
     /// The instructions that ran and may give other bits on a GPU, in the order of the text.
     pub inexact: Vec<Inexact>,
+    /// The counters of each line that ran, by file and line. Empty unless [`Config::profile`](crate::Config::profile) is on.
+    pub lines: Vec<LineCounters>,
+}
+
+/// The work of one source line, or of one PTX line that has no source line.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LineCounters {
+    /// The source line.
+    pub location: Option<SourceLocation>,
+    /// The source line's first PTX line that ran.
+    pub ptx_line: u32,
+    /// The line's share of [`Summary::steps`].
+    pub instructions: u64,
+    /// The 32-byte sectors of global memory that each warp instruction or copy touched, summed. No cache is modelled.
+    pub sectors: u64,
+    /// The sectors that the same bytes would fill if each access were contiguous and aligned: perfectly coalesced.
+    pub ideal_sectors: u64,
+    /// The wavefronts (passes through shared memory) that the line's accesses would take with no bank conflict.
+    pub ideal_passes: u64,
+    /// The wavefronts that bank conflicts added.
+    pub extra_passes: u64,
 }
 
 /// Bytes moved, as the instructions asked for them.

@@ -1,34 +1,14 @@
 //! Findings: the faults that stop a launch, with the instructions involved.
 
 mod kind;
+mod location;
 mod report;
 
 use std::fmt;
 use std::path::PathBuf;
 
 pub use self::kind::FindingKind;
-
-/// A place in the source from which the PTX was compiled.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SourceLocation {
-    /// The path, as the PTX spells it.
-    pub file: String,
-    /// The line, from 1.
-    pub line: u32,
-    /// The column, from 1; 0 if unknown.
-    pub column: u32,
-}
-
-impl fmt::Display for SourceLocation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)?;
-        if self.column != 0 {
-            write!(f, ":{}", self.column)?;
-        }
-        Ok(())
-    }
-}
+pub use self::location::SourceLocation;
 
 /// An instruction involved in a [`Finding`], and the warp that ran it.
 #[derive(Clone, Debug)]

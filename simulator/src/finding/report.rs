@@ -1,27 +1,12 @@
 //! Lays a finding out as rustc lays out an error.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::{Finding, Site, SourceLocation};
 
-const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_PTX_CHARACTERS: usize = 100;
-
-fn source_line(finding: &Finding, location: &SourceLocation) -> Option<String> {
-    let file = Path::new(&location.file);
-    let mut folders = finding.source_folders.iter();
-    let paths: Vec<PathBuf> =
-        match folders.find_map(|(prefix, folder)| Some(folder.join(file.strip_prefix(prefix).ok()?))) {
-            Some(path) => vec![path],
-            None => std::env::current_dir().ok()?.ancestors().map(|folder| folder.join(file)).collect(),
-        };
-    let is_source = |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_SOURCE_BYTES);
-    let text = std::fs::read_to_string(paths.iter().find(|path| is_source(path))?).ok()?;
-    text.lines().nth(location.line.checked_sub(1)? as usize).map(str::to_owned)
-}
 
 /// Underlines from the column, or else from the first word, to the end of the line.
 fn quote<'a>(group: Group<'a>, text: String, at: &SourceLocation, kind: AnnotationKind, label: String) -> Group<'a> {
@@ -42,7 +27,7 @@ fn show<'a>(finding: &Finding, mut group: Group<'a>, site: &Site, kind: Annotati
     let separator = if site.label.is_empty() { "" } else { ": " };
     let label = format!("block ({x}, {y}, {z}), warp {}{separator}{}", site.warp, site.label);
     if let Some(location) = &site.location {
-        match source_line(finding, location) {
+        match location.read_line(&finding.source_folders) {
             Some(text) => return quote(group, text, location, kind, format!("{label} (PTX line {})", site.ptx_line)),
             None => group = group.element(origin(location)),
         }
@@ -65,7 +50,7 @@ impl fmt::Display for Finding {
         }
         let mut notes = self.notes.clone();
         if let Some(location) = &self.declaration {
-            match source_line(self, location) {
+            match location.read_line(&self.source_folders) {
                 Some(text) => {
                     group = quote(group, text, location, AnnotationKind::Context, "in this kernel".to_owned())
                 }

@@ -15,8 +15,8 @@ pub(crate) struct Counters {
     pub has_run: bool,
     /// Set for a TMA reduction of integers. The element type is in the tensor map, and not in the opcode.
     pub is_exact: bool,
-    ideal_passes: u64,
-    extra_passes: u64,
+    pub ideal_passes: u64,
+    pub extra_passes: u64,
 }
 
 /// Collects the shared-memory addresses of the running instruction, to count its bank conflicts.
@@ -70,9 +70,8 @@ impl Summary {
         let mut lines = BTreeMap::new();
         for ((pc, instruction), counters) in ran().filter(|(_, counters)| counters.ideal_passes != 0) {
             let ptx_line = instruction.line;
-            let key = instruction.position.map(|position| (position.file, position.line)).ok_or(ptx_line);
             let empty = || BankConflicts { location: program.location(pc), ptx_line, ideal_passes: 0, extra_passes: 0 };
-            let line = lines.entry(key).or_insert_with(empty);
+            let line = lines.entry(instruction.line_key()).or_insert_with(empty);
             line.ideal_passes += counters.ideal_passes;
             line.extra_passes += counters.extra_passes;
         }

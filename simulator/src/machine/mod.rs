@@ -10,12 +10,14 @@ mod deadlock;
 mod execute;
 mod geometry;
 mod hooks;
+mod profile;
 mod schedule;
 mod state;
 mod turn;
 
 use self::counters::{BankCounter, Counters};
 use self::geometry::Geometry;
+use self::profile::Profiler;
 use self::schedule::Schedule;
 pub use self::schedule::total_steps;
 use self::state::cluster::Cluster;
@@ -56,9 +58,10 @@ pub(crate) fn run(
         geometry,
         memory,
         schedule: Schedule::new(config),
-        summary: Summary::default(),
+        summary: Summary { grid: launch.grid, block: launch.block, ..Summary::default() },
         counters: vec![Counters::default(); program.instructions.len()],
         banks: BankCounter::default(),
+        profiler: config.profile.then(|| Profiler::new(program)),
         checker: GridChecker { is_on: config.checks, ..GridChecker::default() },
         tracks_registers: config.checks && has_wgmma,
         checks_pdl: config.checks && launch.is_pdl,
@@ -67,6 +70,7 @@ pub(crate) fn run(
     match grid.checker.conclude(outcome) {
         Ok(()) => {
             grid.summary.add_counters(program, &grid.counters);
+            grid.summary.lines = grid.profiler.map_or(Vec::new(), |it| it.lines(program, &grid.counters));
             Ok(grid.summary)
         }
         Err(mut finding) => {

@@ -94,6 +94,13 @@ pub(crate) struct Instruction {
     pub position: Option<Position>,
 }
 
+impl Instruction {
+    /// What counters are grouped by: the source file and line, or failing that, the PTX line.
+    pub fn line_key(&self) -> Result<(u32, u32), u32> {
+        self.position.map(|position| (position.file, position.line)).ok_or(self.line)
+    }
+}
+
 /// A parameter's or a result's place in its function's frame.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slot {

@@ -8,6 +8,7 @@ mod exact_mma;
 mod findings;
 mod hazards;
 mod kernel;
+mod profile;
 mod reader;
 mod recorded;
 mod synchronisation;

@@ -70,6 +70,9 @@ impl Turn<'_, '_> {
     #[inline(always)]
     fn count(&mut self, ptr: Pointer, lane: usize, len: usize, writes: bool) {
         self.grid.summary.count(ptr, len, writes);
+        if let Some(profiler) = &mut self.grid.profiler {
+            profiler.note(ptr, len as u64);
+        }
         if let Pointer::Shared(at) = ptr
             && len <= MAX_BYTES
         {

@@ -113,11 +113,18 @@ impl Turn<'_, '_> {
         }
     }
 
+    fn count_copy(&mut self, work: &Work, reads: bool) {
+        self.grid.summary.count_copy(work, reads);
+        if let Some(profiler) = &mut self.grid.profiler {
+            profiler.note_copy(work);
+        }
+    }
+
     fn enqueue(&mut self, lane: usize, queue: Queue, work: Work) -> Outcome {
         self.grid.schedule.spend((work.bytes() / BYTES_PER_STEP).into())?;
         let serial = self.groups(lane, queue).issued + 1;
         self.on_grouped_copy(lane, queue, serial, &work)?;
-        self.grid.summary.count_copy(&work, true);
+        self.count_copy(&work, true);
         let transfer = PendingCopy { origin: self.origin(), work, barrier: None };
         let groups = self.groups(lane, queue);
         groups.issued = serial;
@@ -141,7 +148,7 @@ impl Turn<'_, '_> {
     /// Issues a copy that signals `barrier`. In a multicast, `part` is the index of this destination block.
     fn signal_with(&mut self, lane: usize, work: Work, barrier: SharedPointer, part: Option<usize>) -> Outcome {
         self.on_mbarrier_copy(lane, barrier, &work, part.is_some())?;
-        self.grid.summary.count_copy(&work, part.unwrap_or(0) == 0);
+        self.count_copy(&work, part.unwrap_or(0) == 0);
         self.send(PendingCopy { origin: self.origin(), work, barrier: Some(barrier) })
     }
 

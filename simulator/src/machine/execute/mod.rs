@@ -66,12 +66,16 @@ impl<'t, 'a> Turn<'t, 'a> {
 
     #[inline]
     fn step(&mut self, operands: &mut [Lanes; 4]) -> Outcome {
-        let instruction = &self.grid.program.instructions[self.path.pc as usize];
+        let pc = self.path.pc as usize;
+        let instruction = &self.grid.program.instructions[pc];
         self.active = self.path.lanes & instruction.guard.map_or(u32::MAX, |guard| self.truths(guard));
         let flow = if self.active == 0 { Flow::Next } else { self.perform(instruction, operands)? };
         match flow {
             Flow::Next => {
                 self.grid.summary.steps += 1;
+                if let Some(profiler) = &mut self.grid.profiler {
+                    profiler.settle(pc);
+                }
                 self.grid.schedule.spend(1)?;
             }
             Flow::Blocked(wait) => {

@@ -9,6 +9,7 @@ use self::cluster::Cluster;
 use self::warp::Warp;
 use super::counters::{BankCounter, Counters};
 use super::geometry::Geometry;
+use super::profile::Profiler;
 use super::schedule::Schedule;
 use crate::check::state::GridChecker;
 use crate::memory::device::DeviceMemory;
@@ -25,6 +26,7 @@ pub(crate) struct Grid<'a> {
     /// One for each instruction.
     pub counters: Vec<Counters>,
     pub banks: BankCounter,
+    pub profiler: Option<Profiler>,
     pub checker: GridChecker,
     /// Whether registers are checked from the start, as a `wgmma` needs.
     pub tracks_registers: bool,
