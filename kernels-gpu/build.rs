@@ -19,7 +19,8 @@ const PLAIN: &[Files] = &[
 /// Files whose per-thread kernels need [`Builder::unroll`] to keep their parameters and arrays in registers.
 const UNROLLED: &[Files] = &[
     (cfg!(feature = "weights"), "gemm/", &["slabs"]),
-    (cfg!(feature = "wgrad"), "conv/", &["pack", "sum"]),
+    // A user's own `conv_wgrad!` needs these, with or without the stock variants.
+    (true, "conv/", &["pack", "sum"]),
     (cfg!(feature = "recipes"), "quantize/", &["mod"]),
     (cfg!(feature = "layers"), "", &["layers/mod", "attention/mod"]),
 ];

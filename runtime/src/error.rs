@@ -104,7 +104,7 @@ pub enum Error {
     /// A kernel's crate was compiled only for the host.
     #[error(
         "`{kernel}` was not compiled for the device; give its crate a build.rs that runs `tilewright_codegen::Builder` \
-         on the file that declares it"
+         on the file that declares it, or for a stock kernel, turn on its cargo feature of `tilewright`"
     )]
     #[non_exhaustive]
     NotCompiled { kernel: &'static str },

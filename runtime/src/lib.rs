@@ -46,7 +46,7 @@ pub use formats::gguf;
 pub use formats::weight_blocks::WeightBlocks;
 pub use inventory::{built_with, kernels};
 pub use launch::{Argument, Arguments, Grid, Launcher};
-pub use ops::conv::{ConvWgrad, Convolution, WgradPlan};
+pub use ops::conv::{ConvWgrad, Convolution, WgradPlan, register_wgrad};
 pub use ops::gemm::{Activation, Gemm, GemmPlan, GroupedGemm, register};
 pub use ops::recipe;
 pub use ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants, wgrad_variants};

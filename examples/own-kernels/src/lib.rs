@@ -9,3 +9,4 @@ pub mod launch;
 pub mod steps;
 pub mod threads;
 pub mod tiles;
+pub mod wgrad;

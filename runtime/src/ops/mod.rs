@@ -5,5 +5,6 @@ pub(crate) mod gemm;
 pub(crate) mod pass;
 mod random;
 pub mod recipe;
+mod registered;
 pub(crate) mod stock;
 pub(crate) mod weights;

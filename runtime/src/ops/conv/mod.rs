@@ -10,6 +10,7 @@ mod key;
 mod pack;
 mod plan;
 mod problem;
+mod registry;
 mod search;
 mod stage;
 mod sum;
@@ -21,9 +22,10 @@ use tilewright_dsl::WgradFamily;
 
 pub use self::convolution::Convolution;
 pub use self::plan::WgradPlan;
+pub use self::registry::register_wgrad;
 use crate::device::{Stream, Tensor};
 use crate::error::Result;
-use crate::ops::stock::wgrad_variants;
+use crate::ops::registered;
 use crate::select::{Candidate, Search, Selection};
 use crate::{Accumulation, Compiled, DType, Element, WgradVariant};
 
@@ -81,7 +83,7 @@ impl<'a> ConvWgrad<'a> {
             split: None,
             portable: false,
             family: "ConvWgrad",
-            variants: wgrad_variants(),
+            variants: registry::variants(),
             stream: None,
             chosen: None,
         }
@@ -167,8 +169,8 @@ impl<'a> ConvWgrad<'a> {
         self.check(dw)?;
         let problem = self.problem(dw.dtype());
         plan.check(self, &problem, dw)?;
-        let is_offered = self.variants.as_ptr_range().contains(&std::ptr::from_ref(variant))
-            && self.variant.is_none_or(|name| name == variant.name);
+        let is_offered =
+            registered::contains(self.variants, variant) && self.variant.is_none_or(|name| name == variant.name);
         problem.requirements().check_plan(variant.capabilities(), is_offered, dw.device().description())?;
         plan.queue(self, dw)
     }

@@ -5,6 +5,7 @@ use tilewright_dsl::parameter::{Kind, Parameters};
 
 use super::registry::{self, Operands};
 use crate::GemmVariant;
+use crate::ops::registered;
 
 /// A `gemm!` or a `grouped_gemm!` as a value.
 #[derive(Clone, Copy, Debug)]
@@ -49,9 +50,9 @@ impl Family {
     }
 
     pub fn has(&self, variant: &GemmVariant) -> bool {
-        // Registering reallocates the list, so an older plan's variant is recognised by its compiled code.
-        let code = |variant: &GemmVariant| variant.compiled.map(std::ptr::from_ref);
-        self.variants.as_ptr_range().contains(&std::ptr::from_ref(variant))
-            || (self.listed.is_some() && self.variants.iter().any(|own| code(own) == code(variant)))
+        match self.listed {
+            Some(_) => registered::contains(self.variants, variant),
+            None => self.variants.as_ptr_range().contains(&std::ptr::from_ref(variant)),
+        }
     }
 }

@@ -6,6 +6,7 @@ use tilewright_dsl::GemmFamily;
 
 use crate::GemmVariant;
 use crate::error::{Error, Result};
+use crate::ops::registered;
 use crate::ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants};
 
 /// How a GEMM's operands are encoded.
@@ -35,27 +36,22 @@ pub(super) fn variants(operands: Operands, is_grouped: bool) -> &'static [GemmVa
 /// Makes the variants of `F` compete with the stock ones in every later GEMM of this process that names no family.
 ///
 /// `F` is a `gemm!` or `grouped_gemm!` with no epilogue. Registering twice changes nothing; earlier plans stay valid.
+/// A `conv_wgrad!` is registered with [`register_wgrad`](crate::register_wgrad).
 pub fn register<F: GemmFamily>() -> Result<()> {
-    let refuse = |reason| Err(Error::NoVariant { family: F::NAME, reason });
     if F::REFERENCE.is_some() {
-        return refuse("its epilogue is custom, so it cannot be registered; select it with `family`".to_owned());
+        let reason = "its epilogue is custom, so it cannot be registered; select it with `family`".to_owned();
+        return Err(Error::NoVariant { family: F::NAME, reason });
     }
     let mut shared = LISTS.write().unwrap_or_else(PoisonError::into_inner);
     let mut lists = *shared;
     for variant in F::variants() {
-        let compiled = variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?;
         let operands = match (variant.tile.weights, variant.tile.scales) {
             (Some(_), _) => Operands::Quantized,
             (_, Some(_)) => Operands::BlockScaled,
             _ => Operands::Plain,
         };
         let list = &mut lists[operands as usize][usize::from(variant.groups.is_some())];
-        match list.iter().find(|known| known.name == variant.name) {
-            Some(known) if known.compiled.is_some_and(|known| std::ptr::eq(known, compiled)) => {}
-            Some(_) => return refuse(format!("another variant is named `{}`; rename the family", variant.name)),
-            // The old list is never freed, as plans and cached choices point into it.
-            None => *list = list.iter().chain([variant]).cloned().collect::<Vec<_>>().leak(),
-        }
+        registered::append(list, F::NAME, variant)?;
     }
     *shared = lists;
     Ok(())
