@@ -13,6 +13,7 @@ mod estimate;
 mod gemm_flags;
 mod groups;
 mod heartbeat;
+mod memory_cost;
 mod model_flags;
 mod outcome;
 mod precision;
@@ -21,6 +22,7 @@ mod recipe;
 mod report_file;
 mod shape;
 mod tensor_file;
+mod tools;
 
 use std::process::ExitCode;
 
@@ -28,7 +30,7 @@ use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
 use crate::command::{
-    bench, doctor, explain, gemm, grouped, new, plan, profile, ptx, sim, train, tune, variants, wgrad,
+    bench, doctor, explain, gemm, grouped, inspect, new, plan, profile, ptx, sim, train, tune, variants, wgrad,
 };
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
@@ -83,6 +85,8 @@ enum Command {
     Variants(variants::Arguments),
     /// Print the PTX of a kernel
     Ptx(ptx::Arguments),
+    /// Show a kernel's registers and, by source line, its instructions, memory sectors and bank conflicts
+    Inspect(inspect::Arguments),
     /// Rank the candidate kernels for a GEMM or a weight gradient, with reasons
     Explain(explain::Arguments),
     /// Time the likely candidates for a GEMM or a weight gradient, and remember the fastest
@@ -117,6 +121,7 @@ fn main() -> ExitCode {
         Command::Wgrad(arguments) => wgrad::run(&arguments, &global),
         Command::Variants(arguments) => variants::run(&arguments, &global),
         Command::Ptx(arguments) => ptx::run(&arguments, &global),
+        Command::Inspect(arguments) => inspect::run(&arguments, &global),
         Command::Explain(arguments) => explain::run(&arguments, &global),
         Command::Tune(product) => tune::run(&product, &global),
         Command::Bench(arguments) => bench::run(&arguments, &global),

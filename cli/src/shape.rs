@@ -11,6 +11,12 @@ pub fn parse(text: &str) -> Result<[usize; 3], &'static str> {
     sizes(text).and_then(|sizes| sizes.try_into().ok()).ok_or("a shape is MxNxK, as in 512x512x512")
 }
 
+/// Reads `RxC`.
+pub fn parse_matrix(text: &str) -> Result<[usize; 2], &'static str> {
+    let shape = sizes(text).filter(|sizes| !sizes.contains(&0)).and_then(|sizes| sizes.try_into().ok());
+    shape.ok_or("a shape is RxC, with at least one row and one column, as in 64x4096")
+}
+
 /// A GEMM's shape whose row count may be left out, for the group sizes to decide.
 #[derive(Clone, Copy)]
 pub struct OpenShape {

@@ -37,7 +37,7 @@ pub use tilewright_dsl::descriptor::{
 };
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
 pub use tilewright_sim::{
-    BankConflicts, Finding, FindingKind, Inexact, Inexactness, Site, SourceLocation, Summary, Traffic,
+    BankConflicts, Finding, FindingKind, Inexact, Inexactness, LineCounters, Site, SourceLocation, Summary, Traffic,
 };
 
 pub use device::{Any, Device, DeviceDescription, DeviceName, Event, Graph, SimulatorOptions, Stream, Tensor, ptx};
@@ -60,7 +60,7 @@ pub use tune::Tuning;
 pub use formats::tensor_file;
 #[doc(hidden)]
 pub use {
-    device::{Allocator, simulator_cost},
+    device::{Allocator, backend::inspection, simulator_cost},
     formats::whole_file,
     select::cost::{FITTED, Rates},
     sync::lock,

@@ -8,7 +8,7 @@ use tilewright::{Accumulation, Arch, ConvWgrad, Convolution, DType, Device, Devi
 use tilewright_benches::Peer;
 
 use crate::precision::FLOATS;
-use crate::{Global, Verdict, console};
+use crate::{Global, Verdict, console, tools};
 
 pub fn run(global: &Global) -> Result<Verdict> {
     let gpus: Vec<Device> = (0..).map_while(|ordinal| Device::cuda(ordinal).ok()).collect();
@@ -19,7 +19,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
     let driver = gpus.first().and_then(|gpu| gpu.description().driver_version).map(dotted);
     let (name, chosen) = (global.device_name()?, global.open_device());
     let peer = gpus.first().map(Peer::open);
-    let tools = ["rustc", "ptxas", "compute-sanitizer"].map(|tool| (tool, find_tool(tool)));
+    let tools = ["rustc", "ptxas", "compute-sanitizer"].map(|tool| (tool, tools::find(tool)));
     let kernels = tilewright::kernels();
     let runnable = |device: &Device| kernels.iter().filter(|kernel| device.description().runs(kernel.arch)).count();
     let [paths, wgrad_paths] = [gemm_path, wgrad_path]
@@ -132,11 +132,4 @@ fn description_json(description: &DeviceDescription) -> Value {
         "memory_bytes": description.memory_bytes,
         "simulated": description.is_simulated,
     })
-}
-
-fn find_tool(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let toolkits = std::env::var_os("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
-    let folders = std::env::split_paths(&path).chain(toolkits.map(|home| PathBuf::from(home).join("bin")));
-    folders.map(|folder| folder.join(name).with_extension(std::env::consts::EXE_EXTENSION)).find(|file| file.is_file())
 }

@@ -5,6 +5,7 @@ pub mod doctor;
 pub mod explain;
 pub mod gemm;
 pub mod grouped;
+pub mod inspect;
 pub mod new;
 pub mod plan;
 pub mod profile;

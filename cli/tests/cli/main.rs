@@ -8,6 +8,7 @@ mod gguf;
 mod grouped;
 mod grouped_bad_input;
 mod grouped_selection;
+mod inspect;
 mod listing;
 mod model_files;
 mod new;

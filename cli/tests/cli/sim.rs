@@ -40,6 +40,22 @@ fn buffers_are_saved_with_their_shape_and_the_launch_is_summarised() {
 }
 
 #[test]
+fn a_strided_access_differs_from_a_coalesced_one() {
+    let sandbox = sandbox(&LAUNCH.replace("[4]", "[32]").replace(r#", "expect": "halves.npy""#, ""));
+    sandbox.save("x.npy", [32 * 32], |_| 1.0);
+    let (table, _) = sandbox.run(RUN, 0);
+    assert!(table.contains("8 sectors, coalesced") && !table.contains("uncoalesced"), "{table}");
+
+    sandbox.write("k.ptx", format!("{HEADER}{}", SCALE.replace("i, 4, at", "i, 128, at")).as_bytes());
+    let (table, _) = sandbox.run(RUN, 0);
+    for part in ["64 sectors, 8.00 times the ideal 8", "64 sectors, not 8, at PTX line 7"] {
+        assert!(table.contains(part), "{table}");
+    }
+    let report = sandbox.json(RUN);
+    assert_eq!((&report["sectors"], &report["uncoalesced"][0]["ideal_sectors"]), (&64.into(), &8.into()));
+}
+
+#[test]
 fn a_buffer_that_is_not_as_expected_fails_the_check_and_is_saved() {
     let sandbox = sandbox(LAUNCH);
     sandbox.write("halves.npy", &floats([1.0, 2.0, 3.5, 4.0]));

@@ -60,6 +60,7 @@ pub struct SimulatorOptions {
     pub(crate) seed: u64,
     pub(crate) unlimited: bool,
     pub(crate) checks: bool,
+    pub(crate) profile: bool,
     pub(crate) step_limit: Option<u64>,
 }
 
@@ -73,6 +74,7 @@ impl Default for SimulatorOptions {
             seed: 0,
             unlimited,
             checks: true,
+            profile: false,
             step_limit: None,
         }
     }
@@ -115,6 +117,12 @@ impl SimulatorOptions {
     #[must_use]
     pub fn checks(self, checks: bool) -> Self {
         Self { checks, ..self }
+    }
+
+    /// Sets whether each launch's [`Summary`](crate::Summary) has the counters of each source line. By default it does not.
+    #[must_use]
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
     }
 
     /// Sets how many warp instructions a launch may run. The default is two billion, or no limit if

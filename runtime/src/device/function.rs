@@ -5,21 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
-use tilewright_dsl::ptx_deltas;
 
 use crate::device::backend::{Backend, Kernel};
 use crate::device::description::DeviceDescription;
+use crate::device::ptx::ptx;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::{Compiled, TileSpec};
-
-/// The PTX of a kernel.
-pub fn ptx(compiled: &Compiled) -> String {
-    let bytes = miniz_oxide::inflate::decompress_to_vec_zlib(compiled.zlib_ptx);
-    let mut text = Vec::new();
-    ptx_deltas::decode(&bytes.expect("the builder embeds a whole zlib stream"), |piece| text.extend_from_slice(piece));
-    String::from_utf8_lossy(&text).into_owned()
-}
 
 /// A kernel that is ready to launch on one device.
 #[derive(Clone)]

@@ -1,7 +1,7 @@
 //! Devices, tensors and streams. Nothing here knows of GEMMs or of any other operation.
 //!
-//! The modules form layers, each of which uses only those before it: `description`, `simulator_cost`, `backend` (the CUDA
-//! driver and the simulator), `function` (loaded kernels), `queue` (memory and the state of a stream), and then the public
+//! The modules form layers, each of which uses only those before it: `description`, `ptx`, `simulator_cost`, `backend` (the
+//! CUDA driver and the simulator), `function` (loaded kernels), `queue` (memory and the state of a stream), and then the public
 //! handles in `handle`, `name`, `tensor` and `stream`.
 
 pub(crate) mod backend;
@@ -12,6 +12,7 @@ mod description;
 mod function;
 mod handle;
 mod name;
+mod ptx;
 pub(crate) mod queue;
 pub mod simulator_cost;
 mod stream;
@@ -20,8 +21,8 @@ mod tensor;
 pub(crate) use self::backend::TensorMapSpec;
 pub use self::description::{DeviceDescription, SimulatorOptions};
 pub(crate) use self::function::Function;
-pub use self::function::ptx;
 pub use self::handle::Device;
 pub use self::name::DeviceName;
+pub use self::ptx::ptx;
 pub use self::stream::{Allocator, Event, Graph, Stream};
 pub use self::tensor::{Any, Tensor};

@@ -56,7 +56,8 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         file.warps
     );
 
-    let mut gpu = Gpu::new(Config::default().checks(!no_check).seed(seed).sm_count(sm_count).step_limit(step_limit));
+    let config = Config::default().checks(!no_check).seed(seed).sm_count(sm_count).step_limit(step_limit);
+    let mut gpu = Gpu::new(config.profile(true));
     let (mut buffers, mut parameters) = (Buffers::default(), Vec::new());
     for (at, argument) in file.arguments.iter().enumerate() {
         parameters.push(parameter(argument, &mut buffers, &mut gpu).with_context(|| format!("`args[{at}]`"))?);

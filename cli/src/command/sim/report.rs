@@ -1,14 +1,17 @@
 //! The report of a simulated launch, as a table or as JSON.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use serde_json::{Value, json};
-use tilewright_sim::{Finding, Inexactness, SourceLocation, Summary, Traffic};
+use tilewright::inspection::Counts;
+use tilewright_sim::{Finding, Inexactness, LineCounters, SourceLocation, Summary, Traffic};
 
 use super::buffers::Outcome;
-use crate::console;
+use crate::{console, memory_cost};
 
-/// The table names this many lines with bank conflicts, and `--json` all of them.
-const WORST_CONFLICTS: usize = 5;
+/// The table names this many lines with bank conflicts, and as many uncoalesced ones. `--json` has all of them.
+const WORST_LINES: usize = 5;
 
 fn place(location: Option<&SourceLocation>, ptx_line: u32) -> String {
     location.map_or_else(|| format!("PTX line {ptx_line}"), |location| format!("{location} (PTX line {ptx_line})"))
@@ -21,6 +24,13 @@ fn reason(reason: Inexactness) -> &'static str {
         Inexactness::UnorderedSum => "unordered sum",
         _ => "other",
     }
+}
+
+/// The lines that touched more sectors than the ideal, worst first.
+fn uncoalesced(summary: &Summary) -> Vec<&LineCounters> {
+    let mut lines: Vec<_> = summary.lines.iter().filter(|line| line.sectors > line.ideal_sectors).collect();
+    lines.sort_by_key(|line| Reverse(line.sectors - line.ideal_sectors));
+    lines
 }
 
 fn print_kernel_output(text: &str) -> Result<()> {
@@ -62,6 +72,15 @@ pub fn json(summary: &Summary, buffers: &[Outcome], passed: bool) -> Result<()> 
             "extra_passes": line.extra_passes,
         })
     });
+    let uncoalesced = uncoalesced(summary).into_iter().map(|line| {
+        json!({
+            "ptx_line": line.ptx_line,
+            "location": line.location.as_ref().map(ToString::to_string),
+            "sectors": line.sectors,
+            "ideal_sectors": line.ideal_sectors,
+        })
+    });
+    let total = Counts::of(&summary.lines);
     let inexact = summary.inexact.iter().map(|instruction| {
         json!({
             "ptx_line": instruction.ptx_line,
@@ -79,6 +98,9 @@ pub fn json(summary: &Summary, buffers: &[Outcome], passed: bool) -> Result<()> 
         "global": traffic(summary.global),
         "shared": traffic(summary.shared),
         "tensor_core_instructions": summary.tensor_core_instructions,
+        "sectors": total.sectors,
+        "ideal_sectors": total.ideal_sectors,
+        "uncoalesced": uncoalesced.collect::<Value>(),
         "bank_conflicts": conflicts.collect::<Value>(),
         "inexact": inexact.collect::<Value>(),
     }))
@@ -87,13 +109,22 @@ pub fn json(summary: &Summary, buffers: &[Outcome], passed: bool) -> Result<()> 
 pub fn table(summary: &Summary, buffers: &[Outcome]) -> Result<()> {
     print_kernel_output(&summary.printed)?;
     let traffic = |traffic: Traffic| format!("{} bytes read, {} written", traffic.read_bytes, traffic.written_bytes);
+    let total = Counts::of(&summary.lines);
     let mut rows = vec![
         ["warp instructions".to_owned(), summary.steps.to_string()],
         ["tensor-core instructions".to_owned(), summary.tensor_core_instructions.to_string()],
         ["global memory".to_owned(), traffic(summary.global)],
+        ["global accesses".to_owned(), memory_cost::sectors(total.sectors, total.ideal_sectors)],
         ["shared memory".to_owned(), traffic(summary.shared)],
     ];
-    for line in summary.bank_conflicts.iter().take(WORST_CONFLICTS) {
+    for line in uncoalesced(summary).into_iter().take(WORST_LINES) {
+        let place = place(line.location.as_ref(), line.ptx_line);
+        rows.push([
+            "uncoalesced".to_owned(),
+            format!("{} sectors, not {}, at {place}", line.sectors, line.ideal_sectors),
+        ]);
+    }
+    for line in summary.bank_conflicts.iter().take(WORST_LINES) {
         let (passes, place) = (line.ideal_passes + line.extra_passes, place(line.location.as_ref(), line.ptx_line));
         rows.push(["bank conflicts".to_owned(), format!("{passes} passes, not {}, at {place}", line.ideal_passes)]);
     }

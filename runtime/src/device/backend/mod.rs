@@ -1,6 +1,7 @@
 //! The interface that the CUDA driver and the simulator both implement.
 
 pub(crate) mod cuda;
+pub mod inspection;
 pub(crate) mod simulator;
 mod usage;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Summary, Swizzle, TensorMap};
 
-use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, Usage};
+use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, Usage, inspection};
 use crate::device::description::SimulatorOptions;
 use crate::device::simulator_cost::SimulatorCost;
 use crate::error::{Error, Result};
@@ -62,6 +62,7 @@ fn refused(reason: impl ToString) -> Error {
 impl Simulator {
     pub fn new(options: SimulatorOptions, edit: Option<Edit>) -> Self {
         let config = Config::default().sm_count(options.sm_count).memory_bytes(options.memory_bytes).seed(options.seed);
+        let config = config.profile(options.profile || inspection::is_recording());
         let step_limit = options.step_limit.or(options.unlimited.then_some(u64::MAX));
         let gpu = Gpu::new(step_limit.map_or(config, |limit| config.step_limit(limit)).checks(options.checks));
         Self {
@@ -95,6 +96,7 @@ impl Simulator {
             }
             Error::Fault { kernel: name, finding }
         })?;
+        inspection::record(kernel.compiled, &summary)?;
         let mut summaries = lock(&self.summaries);
         if summaries.len() == MAX_SUMMARIES {
             summaries.pop_front();
