@@ -1,15 +1,12 @@
 //! The optional counters of each source line: instructions, and sectors of global memory.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::ops::Range;
 
 use super::counters::Counters;
-use super::state::copy::Work;
 use crate::memory::space::{Pointer, Space};
 use crate::program::Program;
 use crate::summary::LineCounters;
-use crate::tma::Segment;
 
 /// The unit in which the caches fetch and write global memory.
 const SECTOR_BYTES: u64 = 32;
@@ -41,25 +38,6 @@ impl Profiler {
             && bytes != 0
         {
             self.touched.push(address..address.saturating_add(bytes));
-        }
-    }
-
-    /// Notes an asynchronous copy, which counts at the instruction that issues it.
-    pub fn note_copy(&mut self, work: &Work) {
-        match *work {
-            Work::Linear { to, from, bytes, read_bytes, .. } => {
-                self.note(from, read_bytes.into());
-                self.note(to, bytes.into());
-            }
-            Work::TensorLoad { ref copy, .. } | Work::TensorStore { ref copy, .. } => {
-                let Ok(()) = copy.try_for_each_segment(|Segment { global, bytes, .. }| {
-                    if let Some(address) = global {
-                        self.note(Pointer::Device(address), bytes.into());
-                    }
-                    Ok::<(), Infallible>(())
-                });
-            }
-            Work::Values { .. } | Work::Drain { .. } => {}
         }
     }
 

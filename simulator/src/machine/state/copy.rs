@@ -1,12 +1,14 @@
 //! Asynchronous copies in flight, and their commit groups.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 
 use super::Origin;
+use crate::machine::profile::Profiler;
 use crate::memory::space::{Pointer, SharedPointer};
 use crate::program::Combine;
 use crate::summary::Summary;
-use crate::tma::TiledCopy;
+use crate::tma::{Segment, TiledCopy};
 
 /// Only this many commit groups are kept, so that a kernel that never waits does not exhaust the host.
 pub(crate) const MAX_GROUPS: usize = 1024;
@@ -81,6 +83,27 @@ impl Summary {
                 self.global.written_bytes += bytes;
             }
             Work::Drain { .. } => {}
+        }
+    }
+}
+
+impl Profiler {
+    /// Notes an asynchronous copy, which counts at the instruction that issues it.
+    pub fn note_copy(&mut self, work: &Work) {
+        match *work {
+            Work::Linear { to, from, bytes, read_bytes, .. } => {
+                self.note(from, read_bytes.into());
+                self.note(to, bytes.into());
+            }
+            Work::TensorLoad { ref copy, .. } | Work::TensorStore { ref copy, .. } => {
+                let Ok(()) = copy.try_for_each_segment(|Segment { global, bytes, .. }| {
+                    if let Some(address) = global {
+                        self.note(Pointer::Device(address), bytes.into());
+                    }
+                    Ok::<(), Infallible>(())
+                });
+            }
+            Work::Values { .. } | Work::Drain { .. } => {}
         }
     }
 }
