@@ -53,8 +53,8 @@ impl Assembler {
         command.args(["--verbose", "--generate-line-info", "--gpu-name", &record.arch]);
         let log = run(command.arg("--output-file").arg(&cubin).arg(&ptx), &record.name)?.stderr;
         let log = String::from_utf8_lossy(&log);
-        let assembly = Assembly::from_log(&log)
-            .with_context(|| format!("{} gave no register count for `{}`: {log}", ptxas.display(), record.name))?;
+        let assembly = Assembly::from_log(&log, &record.name)
+            .with_context(|| format!("{} did not report the resources of `{}`: {log}", ptxas.display(), record.name))?;
         let Some(nvdisasm) = self.nvdisasm.as_ref().filter(|_| wants_sass) else { return Ok(Some(assembly)) };
         let sass = run(Command::new(nvdisasm).args(["--print-code", "--print-line-info"]).arg(&cubin), &record.name)?;
         Ok(Some(Assembly { sass: Some(String::from_utf8_lossy(&sass.stdout).into_owned()), ..assembly }))
@@ -69,16 +69,16 @@ fn run(command: &mut Command, kernel: &str) -> Result<Output> {
 }
 
 impl Assembly {
-    /// The log has figures for the kernel and for each function that it calls. The largest of each is taken.
-    fn from_log(log: &str) -> Option<Self> {
-        let before = |unit: &str| {
-            log.match_indices(unit).filter_map(|(at, _)| log[..at].rsplit(' ').next()?.parse::<u32>().ok()).max()
-        };
+    /// Reads the kernel's own part of the log. The functions that it calls have parts too, and those that format a
+    /// panic's message spill in every kernel that checks an index.
+    fn from_log(log: &str, kernel: &str) -> Option<Self> {
+        let own = log.split("Function properties for ").find(|part| part.lines().next() == Some(kernel))?;
+        let before = |unit: &str| own.split_once(unit)?.0.rsplit(' ').next()?.parse::<u32>().ok();
         Some(Self {
             registers: before(" registers")?,
-            spill_store_bytes: before(" bytes spill stores").unwrap_or(0),
-            spill_load_bytes: before(" bytes spill loads").unwrap_or(0),
-            local_bytes: before(" bytes cumulative stack size").or(before(" bytes stack frame")).unwrap_or(0),
+            spill_store_bytes: before(" bytes spill stores")?,
+            spill_load_bytes: before(" bytes spill loads")?,
+            local_bytes: before(" bytes cumulative stack size").or(before(" bytes stack frame"))?,
             sass: None,
         })
     }
@@ -89,12 +89,17 @@ mod tests {
     use super::Assembly;
 
     #[test]
-    fn the_resources_are_read_from_the_log() {
-        let log = "ptxas info    : Function properties for k\n    96 bytes stack frame, 88 bytes spill stores, 120 bytes \
-                   spill loads\nptxas info    : Used 24 registers, used 1 barriers, 448 bytes cmem[0]\n";
+    fn the_resources_are_the_kernels_own_and_not_those_of_a_function_that_it_calls() {
+        let log = "\
+ptxas info    : Function properties for k_panic
+    120 bytes stack frame, 96 bytes spill stores, 96 bytes spill loads
+ptxas info    : Function properties for k
+    16 bytes stack frame, 8 bytes spill stores, 12 bytes spill loads
+ptxas info    : Used 24 registers, used 1 barriers, 136 bytes cumulative stack size, 448 bytes cmem[0]
+";
         let expected =
-            Assembly { registers: 24, spill_store_bytes: 88, spill_load_bytes: 120, local_bytes: 96, sass: None };
-        assert_eq!(Assembly::from_log(log), Some(expected));
-        assert_eq!(Assembly::from_log("ptxas info    : 0 bytes gmem"), None);
+            Assembly { registers: 24, spill_store_bytes: 8, spill_load_bytes: 12, local_bytes: 136, sass: None };
+        assert_eq!(Assembly::from_log(log, "k"), Some(expected));
+        assert_eq!(Assembly::from_log(log, "other"), None);
     }
 }

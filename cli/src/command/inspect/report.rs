@@ -82,7 +82,7 @@ fn resources(Inspected { record, assembly }: &Inspected) -> Vec<(&'static str, S
 
 fn totals(launch: Option<&Profile>) -> Vec<(&'static str, String)> {
     let Some(Profile { grid, block, tensor_core_instructions, total, lines }) = launch else {
-        let advice = "none: no small operation reaches this kernel; after `--`, give a command that launches it";
+        let advice = "none: other kernels are chosen at this shape; change `--shape`, or give a command after `--`";
         return vec![("launch", advice.to_owned())];
     };
     let worst = |excess: fn(&Counts) -> u64| {
