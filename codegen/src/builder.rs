@@ -8,15 +8,17 @@ use tilewright_dsl::descriptor::Arch;
 
 use crate::cache::{Cache, build_script_out_dir};
 use crate::cfg::Cfgs;
-use crate::error::{Doing, Error, Location, Result};
+use crate::dependencies::Inputs;
+use crate::error::{Doing, Error, Result};
 use crate::kernel::Kernel;
+use crate::location::Location;
 use crate::prebuilt::{Built, Prebuilt};
 use crate::ptx::{self, Diagnostic};
 use crate::ptxas::{Assembly, Ptxas};
-use crate::source::{Entry, Source};
+use crate::source::{Entry, Mode, Source};
 use crate::toolchain::Toolchain;
-use crate::toolchain::rustc::Rustc;
-use crate::{canary, embed, parallel};
+use crate::toolchain::rustc::{Rustc, TARGET};
+use crate::{canary, embed, parallel, relay};
 
 /// The releases of rustc whose PTX this project has tested.
 const TESTED_RELEASES: [&str; 1] = ["1.95.0"];
@@ -47,8 +49,9 @@ pub struct Builder {
 impl Builder {
     /// The kernels at `path`: a crate's folder, or a file that is compiled as a crate's root.
     ///
-    /// On the device, the crate is `no_std`, of edition 2024, and can use `core` and `tilewright_dsl`. Put anything
-    /// else under `#[cfg(not(target_arch = "nvptx64"))]`. A build script passes on its package's cargo features.
+    /// On the device, the crate is `no_std` and of edition 2024. It can use `core`, `tilewright_dsl` and its package's
+    /// `no_std` dependencies. Put anything else under `#[cfg(not(target_arch = "nvptx64"))]`. A build script passes on
+    /// its package's cargo features.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -103,13 +106,40 @@ impl Builder {
     }
 
     /// Compiles and checks every kernel. In a build script it also embeds them in the package being built.
+    ///
+    /// In a build script, a mistake in the package's own device code gives no kernels and no `Err`. The package's
+    /// compilation then fails with that mistake as its error, so that editors show it at its line.
     pub fn build(&self) -> Result<Vec<Kernel>> {
         let (folder, root) = self.locate()?;
+        let Some(out_dir) = build_script_out_dir() else { return Ok(self.load_or_compile(&folder, &root)?.kernels) };
+        for condition in &self.conditions {
+            let name = condition.split('=').next().unwrap_or_default();
+            println!("cargo::rustc-check-cfg=cfg({name}, values(any()))\ncargo::rustc-cfg={condition}");
+        }
+        // Where another crate's device code uses this package, the package's own kernels are not needed.
+        let is_for_device = env::var_os("TARGET").is_some_and(|target| target == TARGET);
+        let built = match (!is_for_device).then(|| self.load_or_compile(&folder, &root)) {
+            Some(Ok(built)) => embed::write(&built, &out_dir).map(|()| built)?,
+            Some(Err(failure)) => relay::to_host(failure, &folder, &root, &out_dir).map(|()| Built::default())?,
+            None => Built::default(),
+        };
+        println!("cargo::rustc-env=TILEWRIGHT_BUILT_WITH=rustc {}", built.release);
+        let Inputs { files, variables } = built.dependencies.unwrap_or_default();
+        for file in built.files.iter().chain(&files) {
+            println!("cargo::rerun-if-changed={}", folder.join(file).display());
+        }
+        for name in built.variables.iter().chain(&variables).map(String::as_str).chain(VARIABLES) {
+            println!("cargo::rerun-if-env-changed={name}");
+        }
+        Ok(built.kernels)
+    }
+
+    fn load_or_compile(&self, folder: &Path, root: &Path) -> Result<Built> {
         let mut conditions = build_script_out_dir().map(|_| Cfgs::of_package()).unwrap_or_default();
         conditions.0.extend(self.conditions.iter().cloned());
         let prebuilt = self.prebuilt.as_ref().map(|all| Prebuilt {
             folder: all.join(root.to_string_lossy().replace(|it: char| !it.is_alphanumeric(), "_")),
-            source: &folder,
+            source: folder,
             settings: format!("{} {}", self.arch, self.unrolls),
             conditions: &conditions,
         });
@@ -117,25 +147,10 @@ impl Builder {
         let only = env::var("TILEWRIGHT_ONLY").ok().filter(|_| !prebuilds).unwrap_or_default();
         let built = match prebuilt.as_ref().filter(|_| !prebuilds).and_then(Prebuilt::load) {
             Some(built) => built.kernels.iter().try_for_each(|kernel| self.copy(kernel)).map(|()| built)?,
-            None => self.compile(&folder, &root, &only, &conditions)?,
+            None => self.compile(folder, root, &only, &conditions)?,
         };
         prebuilt.filter(|_| prebuilds).map(|prebuilt| prebuilt.save(&built)).transpose()?;
-
-        if let Some(out_dir) = build_script_out_dir() {
-            embed::write(&built, &out_dir)?;
-            println!("cargo::rustc-env=TILEWRIGHT_BUILT_WITH=rustc {}", built.release);
-            for condition in &self.conditions {
-                let name = condition.split('=').next().unwrap_or_default();
-                println!("cargo::rustc-check-cfg=cfg({name}, values(any()))\ncargo::rustc-cfg={condition}");
-            }
-            for file in &built.files {
-                println!("cargo::rerun-if-changed={}", folder.join(file).display());
-            }
-            for name in built.variables.iter().map(String::as_str).chain(VARIABLES) {
-                println!("cargo::rerun-if-env-changed={name}");
-            }
-        }
-        Ok(built.kernels)
+        Ok(built)
     }
 
     fn compile(&self, folder: &Path, root: &Path, only: &str, conditions: &Cfgs) -> Result<Built> {
@@ -156,7 +171,7 @@ impl Builder {
         let is_wanted = |entry: &&Entry| !entry.uses_tiles || only.split(',').any(|part| entry.name.contains(part));
         let kernels = parallel::map(&source.entries.iter().filter(is_wanted).collect::<Vec<_>>(), |entry| {
             let arch = if entry.uses_tiles { source.tile_arch(entry)? } else { entry.arch.unwrap_or(self.arch) };
-            let kernel = ptx::finish(&source.compile(entry, arch)?, entry, arch).map_err(|diagnostic| {
+            let kernel = ptx::finish(&best_ptx(&source, entry, arch)?, entry, arch).map_err(|diagnostic| {
                 let Diagnostic { location, message, help } = diagnostic;
                 Error::at(folder, location.as_ref().unwrap_or(&entry.location), &message, &help)
             })?;
@@ -176,8 +191,9 @@ impl Builder {
             Ok((kernel, miniz_oxide::deflate::compress_to_vec_zlib(&deltas, 6)))
         })?;
         let (kernels, code) = kernels.into_iter().unzip();
-        let Source { files, variables, unset, .. } = source;
-        Ok(Built { kernels, code, release: toolchain.rustc.release().to_owned(), files, variables, unset })
+        let Source { files, variables, unset, dependencies, .. } = source;
+        let release = toolchain.rustc.release().to_owned();
+        Ok(Built { kernels, code, release, files, variables, unset, dependencies: dependencies.into_inputs() })
     }
 
     fn copy(&self, kernel: &Kernel) -> Result<()> {
@@ -198,6 +214,18 @@ impl Builder {
             return Err(Error::new(format!("{path} is neither a file nor a crate's folder with a src/lib.rs")));
         }
         Ok((folder, root))
+    }
+}
+
+/// An entry point's PTX from rustc. The slower modes serve only the kernels that need them.
+fn best_ptx(source: &Source<'_>, entry: &Entry, arch: Arch) -> Result<String> {
+    let plain = source.compile(entry, arch, Mode::Plain)?;
+    if entry.unrolls && ptx::has_frame(&plain) {
+        source.compile(entry, arch, Mode::InlineFirst)
+    } else if ptx::lacks_callers(&plain) {
+        source.compile(entry, arch, Mode::WithCallers)
+    } else {
+        Ok(plain)
     }
 }
 

@@ -107,6 +107,16 @@ impl Cache {
         Ok(finished)
     }
 
+    /// A folder that one build at a time works in, and that keeps its contents. The file is the lock on it.
+    pub fn working_folder(&self, label: &str, key: &Key) -> Result<(PathBuf, File)> {
+        let folder = self.0.join(format!("{label}-{}", key.hex()));
+        fs::create_dir_all(&folder).doing("create", &folder)?;
+        let lock = File::create(folder.join("lock")).doing("create a lock in", &folder)?;
+        // Cargo too works on without a lock where the file system has none.
+        let _ = lock.lock();
+        Ok((folder, lock))
+    }
+
     /// An empty folder that is removed when dropped. Its name is new each time, because the compiler of a killed build
     /// may still be writing to an old one.
     pub fn scratch(&self) -> Result<TempDir> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use tilewright_dsl::descriptor::Arch;
 
 use crate::error::{Doing, Error, Result};
-use crate::source::Source;
+use crate::source::{Mode, Source};
 use crate::toolchain::Toolchain;
 
 const KERNELS: &str = include_str!("../canary/barriers.rs");
@@ -22,7 +22,7 @@ pub(crate) fn check(toolchain: &Toolchain, tested: &[&str]) -> Result<()> {
     let source = Source::read(toolchain, scratch.path(), root, Arch::Sm90a, Default::default())?;
     for (name, collective) in COLLECTIVES {
         let entry = source.entries.iter().find(|entry| entry.name == name).expect("the canary declares it");
-        let copies = source.compile(entry, Arch::Sm90a)?.matches(collective).count();
+        let copies = source.compile(entry, Arch::Sm90a, Mode::Plain)?.matches(collective).count();
         if copies != 1 {
             return Err(Error::new(format!(
                 "rustc {} turns one `{collective}` into {copies}, which would corrupt kernels: set TILEWRIGHT_RUSTC \

@@ -13,13 +13,22 @@ pub(crate) struct Cfgs(pub Vec<String>);
 impl Cfgs {
     /// The options that cargo gives this build script's package, from its features, its profile and `RUSTFLAGS`.
     pub fn of_package() -> Self {
-        let (features, flags) = (env::var("CARGO_CFG_FEATURE"), env::var("CARGO_ENCODED_RUSTFLAGS"));
-        let (features, flags) =
-            (features.unwrap_or_default(), flags.unwrap_or_default().replace("--cfg\x1f", "--cfg="));
+        let features = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
         let features = features.split_terminator(',').map(|name| format!("feature={name:?}"));
-        let of_flags = flags.split('\x1f').filter_map(|flag| flag.strip_prefix("--cfg=")).map(str::to_owned);
         let of_profile = env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").map(|_| "debug_assertions".to_owned());
-        Self(features.chain(of_flags).chain(of_profile).collect())
+        Self(features.chain(Self::of_rustflags().0).chain(of_profile).collect())
+    }
+
+    /// The options in `RUSTFLAGS`, which cargo gives every crate.
+    pub fn of_rustflags() -> Self {
+        let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default().replace("--cfg\x1f", "--cfg=");
+        Self(flags.split('\x1f').filter_map(|flag| flag.strip_prefix("--cfg=")).map(str::to_owned).collect())
+    }
+
+    /// The names of the cargo features among the options.
+    pub fn features(&self) -> Vec<String> {
+        let names = self.0.iter().filter_map(|setting| setting.strip_prefix("feature="));
+        names.map(|name| name.trim_matches('"').to_owned()).collect()
     }
 
     /// The options that these files mention. Leaving out the others keeps them from changing a cache key.

@@ -24,13 +24,18 @@ mod builder;
 mod cache;
 mod canary;
 mod cfg;
+mod dependencies;
 mod embed;
 mod error;
 mod kernel;
+mod location;
+mod message;
+mod package;
 mod parallel;
 mod prebuilt;
 mod ptx;
 mod ptxas;
+mod relay;
 mod source;
 mod toolchain;
 

@@ -10,12 +10,14 @@ use tilewright_dsl::descriptor::Arch;
 
 use crate::cache::Key;
 use crate::cfg::Cfgs;
+use crate::dependencies::Inputs;
 use crate::error::{Doing, Result};
 use crate::kernel::Kernel;
 use crate::source::with_inputs;
 use crate::toolchain::library_key;
 
 /// The kernels of one `Builder`, with what they were made from.
+#[derive(Default)]
 pub(crate) struct Built {
     pub kernels: Vec<Kernel>,
     /// Each kernel's PTX, compressed.
@@ -28,6 +30,8 @@ pub(crate) struct Built {
     pub variables: Vec<String>,
     /// The author's own `cfg` options that the source tested, and that were off.
     pub unset: Vec<String>,
+    /// What the other crates that the source uses were made from, if it uses any.
+    pub dependencies: Option<Inputs>,
 }
 
 /// The folder of one `Builder`'s prebuilt kernels, and the inputs that they must match.
@@ -45,7 +49,13 @@ impl Prebuilt<'_> {
         Ok(with_inputs(key, self.source, files, variables, self.conditions)?.hex())
     }
 
-    pub fn save(&self, Built { kernels, code, release, files, variables, unset }: &Built) -> Result<()> {
+    pub fn save(&self, built: &Built) -> Result<()> {
+        let Built { kernels, code, release, files, variables, unset, dependencies } = built;
+        if dependencies.is_some() {
+            // The package's user chooses their versions, and the host and the device must agree.
+            println!("cargo::warning=kernels that use other crates are not prebuilt: each user compiles them");
+            return Ok(());
+        }
         fs::create_dir_all(&self.folder).doing("create", &self.folder)?;
         let mut lines = vec![self.key(files, variables)?, release.clone()];
         lines.extend(files.iter().map(|file| format!("file {}", file.display())));
@@ -74,7 +84,7 @@ impl Prebuilt<'_> {
         }
         let (kernels, code) = listed("kernel ").map(|line| self.kernel(line)).collect::<Option<_>>()?;
         let unset = listed("unset ").map(str::to_owned).collect();
-        Some(Built { kernels, code, release: head.next()?.to_owned(), files, variables, unset })
+        Some(Built { kernels, code, release: head.next()?.to_owned(), files, variables, unset, dependencies: None })
     }
 
     fn kernel(&self, line: &str) -> Option<(Kernel, Vec<u8>)> {

@@ -8,9 +8,11 @@ use tilewright_dsl::descriptor::Arch;
 
 use crate::cache::Key;
 use crate::cfg::{CHECK_FLAGS, Cfgs};
-use crate::error::{Doing, Error, Location, Result};
+use crate::dependencies::Dependencies;
+use crate::error::{Doing, Error, Result};
+use crate::location::{KERNEL_CRATE_PREFIX, Location};
 use crate::toolchain::Toolchain;
-use crate::toolchain::rustc::{run, run_with_warnings};
+use crate::toolchain::rustc::{dep_info, run, run_with_warnings};
 
 const CRATE_FLAGS: [&str; 3] = ["--crate-name=kernels", "-Zcrate-attr=no_std", "-Zcrate-attr=feature(abi_ptx)"];
 
@@ -29,6 +31,26 @@ const TILE_FLAGS: [&str; 5] = [
     "-Cllvm-args=-unroll-runtime=false",
     "-Cllvm-args=-unroll-allow-partial=false",
 ];
+
+/// LLVM optimises each function before it inlines it. A closure's choice between two captured values then becomes a
+/// choice between their addresses, and a loop over an array by value gets a shape that cannot be unrolled. Either keeps
+/// values on the stack for good. These passes inline first, and move values to registers before anything else.
+const INLINE_FIRST_FLAGS: [&str; 4] = [
+    "--crate-type=rlib",
+    "-Ccodegen-units=1",
+    "-Cno-prepopulate-passes",
+    "-Cpasses=cgscc(inline,function(sroa)) function(sroa,instcombine<no-verify-fixpoint>,simplifycfg) lto-pre-link<O3>",
+];
+
+/// How an entry point is compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Plain,
+    /// The same code, with a comment on each `.loc` that lists the calls through which it was inlined. This is slower.
+    WithCallers,
+    /// As `WithCallers`, and with [`INLINE_FIRST_FLAGS`].
+    InlineFirst,
+}
 
 /// An entry point that the macros declared.
 pub(crate) struct Entry {
@@ -54,6 +76,7 @@ pub(crate) struct Source<'a> {
     /// Where rustc runs, so that every path in the PTX is relative.
     folder: &'a Path,
     root: &'a Path,
+    pub dependencies: Dependencies<'a>,
     pub entries: Vec<Entry>,
     /// The files that rustc read, relative to the folder.
     pub files: Vec<PathBuf>,
@@ -76,25 +99,29 @@ impl<'a> Source<'a> {
         conditions: Cfgs,
     ) -> Result<Self> {
         let (entries, files, variables, unset, inputs) = Default::default();
-        let mut source = Self { toolchain, folder, root, entries, files, variables, conditions, unset, inputs };
+        let dependencies = Dependencies::none(toolchain, folder);
+        let mut source =
+            Self { toolchain, folder, root, dependencies, entries, files, variables, conditions, unset, inputs };
 
         let scratch = toolchain.cache.scratch()?;
-        let mut command = source.rustc(arch, "list", scratch.path())?;
-        command.args(["--crate-type=rlib", "--emit=metadata,dep-info"]).args(CHECK_FLAGS);
-        // Where this is set, rustc words its advice for cargo.
-        command.env_remove("CARGO_CRATE_NAME");
-        let [listing, warnings] = run_with_warnings(&mut command, &format!("compile {} for the GPU", root.display()))?;
+        // Unresolved imports hide other unresolved names, so finding all dependencies may take several rounds.
+        let [listing, warnings] = loop {
+            let mut command = source.rustc(arch, "list", scratch.path())?;
+            command.args(["--crate-type=rlib", "--emit=metadata,dep-info"]).args(CHECK_FLAGS);
+            // Where this is set, rustc words its advice for cargo.
+            command.env_remove("CARGO_CRATE_NAME");
+            match run_with_warnings(&mut command, &format!("compile {} for the GPU", root.display())) {
+                Ok(output) => break output,
+                Err(failure) => match source.dependencies.add_missing(&failure, root, &source.conditions) {
+                    Ok(true) => {}
+                    Ok(false) => return Err(failure),
+                    Err(cause) => return Err(Error::new(format!("{failure}\n{cause}"))),
+                },
+            }
+        };
         source.entries = listing.lines().filter_map(parse_entry).collect();
         source.unset = source.conditions.unset(&warnings);
-
-        let depended = scratch.path().join("kernels.d");
-        for line in fs::read_to_string(&depended).doing("read", &depended)?.lines() {
-            if let Some(setting) = line.strip_prefix("# env-dep:") {
-                source.variables.extend(setting.split('=').next().map(str::to_owned));
-            } else if let Some(file) = line.strip_suffix(':') {
-                source.files.push(file.replace("\\ ", " ").into());
-            }
-        }
+        (source.files, source.variables) = dep_info(&scratch.path().join("kernels.d"))?;
         source.inputs = source.hash_inputs()?;
         Ok(source)
     }
@@ -103,41 +130,75 @@ impl<'a> Source<'a> {
         Ok(with_inputs(Key::default(), self.folder, &self.files, &self.variables, &self.conditions)?.hex())
     }
 
+    /// A rustc command that has the DSL and the dependencies, and no source yet.
+    fn with_libraries(&self, arch: Arch, to: &Path) -> Result<Command> {
+        let libraries = self.dependencies.libraries(arch)?;
+        let mut command =
+            if libraries.has_dsl { self.toolchain.for_arch(arch) } else { self.toolchain.with_dsl(arch)? };
+        command.args(libraries.flags).current_dir(self.folder).arg("--out-dir").arg(to).arg("-Zremap-cwd-prefix=");
+        Ok(command)
+    }
+
     fn rustc(&self, arch: Arch, pass: &str, to: &Path) -> Result<Command> {
-        let mut command = self.toolchain.with_dsl(arch)?;
-        command.current_dir(self.folder).env("TILEWRIGHT_DEVICE_PASS", pass);
-        command.arg(self.root).args(CRATE_FLAGS).args(self.conditions.flags());
-        command.arg("--out-dir").arg(to).arg("-Zremap-cwd-prefix=");
+        let mut command = self.with_libraries(arch, to)?;
+        command.env("TILEWRIGHT_DEVICE_PASS", pass).arg(self.root).args(CRATE_FLAGS).args(self.conditions.flags());
         Ok(command)
     }
 
     /// The instruction set of a tile-level entry point. A `#[kernel]`'s tile is a type, which only its code reveals.
     pub fn tile_arch(&self, entry: &Entry) -> Result<Arch> {
-        let is_portable = entry.is_portable || self.compile(entry, Arch::Sm90a)?.contains("// tilewright.portable");
+        let is_portable =
+            entry.is_portable || self.compile(entry, Arch::Sm90a, Mode::Plain)?.contains("// tilewright.portable");
         Ok(if is_portable { Arch::Sm80 } else { Arch::Sm90a })
     }
 
     /// One entry point's PTX, as rustc writes it.
-    pub fn compile(&self, entry: &Entry, arch: Arch) -> Result<String> {
-        let flags = [&CRATE_FLAGS[..], &entry.flags()].concat().join(" ");
+    pub fn compile(&self, entry: &Entry, arch: Arch, mode: Mode) -> Result<String> {
+        let inline_first = if mode == Mode::InlineFirst { &INLINE_FIRST_FLAGS[..] } else { &[] };
+        let flags = format!("{mode:?} {}", [&CRATE_FLAGS[..], &entry.flags(), inline_first].concat().join(" "));
         let key = self.toolchain.key.clone().with(flags).with(&self.inputs).with(&entry.name).with(arch.name());
+        let libraries = self.dependencies.libraries(arch)?.flags;
+        let key = libraries.iter().fold(key, |key, flag| key.with(flag.as_encoded_bytes()));
         let folder = self.toolchain.cache.entry("kernel", &key, |to| {
-            let mut command = self.rustc(arch, &format!("entry:{}", entry.name), to)?;
-            run(command.args(entry.flags()), &format!("compile the kernel `{}`", entry.name))
-                .map_err(|failure| self.explain(failure, entry))?;
+            let work = to.join("work");
+            let ptx = self.write_ptx(entry, arch, mode, &work)?;
             // The code of an edited file must not be filed under the old text's key.
             if self.hash_inputs()? != self.inputs {
                 return Err(Error::new(format!("{} changed during the build: build again", self.root.display())));
             }
-            fs::remove_file(to.join("libkernels.a")).doing("tidy", to)
+            fs::rename(&ptx, to.join("kernels.s")).doing("move", &ptx)?;
+            fs::remove_dir_all(&work).doing("remove", &work)
         })?;
         fs::read_to_string(folder.join("kernels.s")).doing("read the PTX in", &folder)
+    }
+
+    /// Runs rustc on one entry point, and returns the path of the PTX in the folder `to`.
+    fn write_ptx(&self, entry: &Entry, arch: Arch, mode: Mode, to: &Path) -> Result<PathBuf> {
+        fs::create_dir(to).doing("create", to)?;
+        let compile = |command: &mut Command| {
+            run(command, &format!("compile the kernel `{}`", entry.name))
+                .map_err(|failure| self.explain(failure, entry))
+        };
+        let mut command = self.rustc(arch, &format!("entry:{}", entry.name), to)?;
+        if mode != Mode::Plain {
+            command.args(["-Zverbose-asm", "--remap-path-scope=debuginfo"]);
+            command.arg(format!("--remap-path-prefix=={KERNEL_CRATE_PREFIX}"));
+        }
+        if mode != Mode::InlineFirst {
+            return compile(command.args(entry.flags())).map(|_| to.join("kernels.s"));
+        }
+        // rustc skips LTO's passes too when it is given its own, so a second crate does the LTO.
+        compile(command.args(TILE_FLAGS).args(INLINE_FIRST_FLAGS))?;
+        fs::write(to.join("linked.rs"), "#![no_std] extern crate kernels;").doing("write to", to)?;
+        let mut command = self.with_libraries(arch, to)?;
+        compile(command.arg(to.join("linked.rs")).arg("-L").arg(to).args(entry.flags()).arg("-Zverbose-asm"))?;
+        Ok(to.join("linked.s"))
     }
 
     /// LLVM stops at an operation that it has no routine for, and names neither the operation nor a line.
     fn explain(&self, failure: Error, entry: &Entry) -> Error {
         if !failure.to_string().contains("unsupported library call operation") {
-            return failure;
+            return failure.or_at(self.folder, &entry.location);
         }
         let message = format!("`{}` needs a library routine that does not exist on the GPU", entry.name);
         Error::at(self.folder, &entry.location, &message, "avoid conversions between floats and 128-bit integers")

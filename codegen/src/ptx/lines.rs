@@ -1,16 +1,18 @@
 //! PTX as LLVM prints it: one statement a line, with a function's closing brace alone in the first column.
 
-use crate::error::Location;
+use crate::location::Location;
 
 pub(super) struct Line<'a> {
     pub text: &'a str,
     /// The author's source line that this PTX line came from.
     pub location: Option<Location>,
+    /// The fetched crate that this PTX line came from.
+    pub dependency: Option<&'a str>,
 }
 
 impl<'a> Line<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, location: None }
+        Self { text, location: None, dependency: None }
     }
 
     /// Opcodes, directives, registers, symbols and numbers.

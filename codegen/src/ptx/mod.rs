@@ -3,6 +3,7 @@
 //! rustc cannot express launch bounds, shared memory, a parameter aligned for tensor maps, or the line of an inlined
 //! function's caller. The DSL records these in *notes*, which are PTX comments that this module turns into directives.
 
+mod frame;
 mod lines;
 mod notes;
 mod prune;
@@ -13,8 +14,8 @@ use std::fmt::Write;
 use tilewright_dsl::descriptor::Arch;
 
 use self::lines::Line;
-use crate::error::Location;
 use crate::kernel::Kernel;
+use crate::location::{CORE_PREFIX, FETCHED_PREFIX, Location};
 use crate::source::Entry;
 
 /// The functions that every driver provides.
@@ -38,6 +39,9 @@ impl Diagnostic {
 pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Diagnostic> {
     let raw = raw.replace(&format!("{}_param_0", entry.name), "tilewright_parameters");
     let (mut lines, resources) = notes::resolve(&raw, &entry.name, shared_limit(arch))?;
+    if entry.unrolls {
+        frame::remove_unread(&mut lines);
+    }
     prune::remove_unused(&mut lines);
     refuse_missing_functions(&lines, &entry.name)?;
     if entry.unrolls {
@@ -54,6 +58,19 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Dia
         accumulators: accumulators.unwrap_or(1),
         ptx: write(&lines, &resources),
     })
+}
+
+/// Whether the kernel's own function has a stack frame, in PTX as rustc writes it.
+pub(crate) fn has_frame(raw: &str) -> bool {
+    let entry = raw.split_once(".entry ").and_then(|(_, rest)| rest.split("\n}").next());
+    entry.is_some_and(|function| function.contains("\t.local "))
+}
+
+/// Whether PTX as rustc writes it has code from `core`'s atomics or a fetched crate. Such code may be what a report
+/// points at, and no note names its caller.
+pub(crate) fn lacks_callers(raw: &str) -> bool {
+    let mut files = raw.lines().filter_map(|line| line.strip_prefix("\t.file")?.split('"').nth(1));
+    files.any(|file| file.starts_with(FETCHED_PREFIX) || file.starts_with(CORE_PREFIX) && file.ends_with("atomic.rs"))
 }
 
 /// Whether an `atom` states no ordering, which makes it relaxed whatever the source asked for.
@@ -80,15 +97,21 @@ fn refuse_missing_functions(lines: &[Line<'_>], kernel: &str) -> Result<(), Diag
 }
 
 fn refuse_local_memory(lines: &[Line<'_>], kernel: &str) -> Result<(), Diagnostic> {
-    let entry = lines.iter().skip_while(|line| !line.text.contains(".entry ")).take_while(|line| line.text != "}");
-    let entry: Vec<_> = entry.collect();
+    let entry = &lines[frame::entry(lines)];
     if !entry.iter().any(|line| line.opcode() == ".local") {
         return Ok(());
     }
     let first = |opcode: &str| entry.iter().find(|line| line.opcode().starts_with(opcode));
     let (culprit, help) = match (first("ld.local"), first("call")) {
         (None, Some(call)) => (Some(call), "this call or formatted panic needs a stack: remove it"),
-        (load, _) => (load.or(first("st.local")), "index arrays by constants only, or in loops of a fixed length"),
+        (load, _) => (
+            load.or(first("st.local")),
+            "index arrays by constants only, or in loops of a fixed length, and keep no references in them",
+        ),
+    };
+    let help = match culprit.and_then(|line| line.dependency) {
+        Some(name) => format!("{name} keeps an array on the stack here: use `math`, or call it in a per-thread kernel"),
+        None => help.to_owned(),
     };
     Err(Diagnostic::new(
         culprit.and_then(|line| line.location.as_ref()),

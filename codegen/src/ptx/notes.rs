@@ -6,8 +6,7 @@ use tilewright_dsl::misuse;
 
 use super::Diagnostic;
 use super::lines::Line;
-use crate::error::Location;
-use crate::toolchain::LIBRARY_PREFIXES;
+use crate::location::{KERNEL_CRATE_PREFIX, Location, fetched_crate, is_authors, is_third_party};
 
 /// What a launch has to provide.
 #[derive(Clone, Copy, Default)]
@@ -63,29 +62,53 @@ fn locations<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, Location> {
     variables.iter().filter_map(|(name, values)| Some((*name, location(values)?))).collect()
 }
 
-/// The files of rustc's own line table that are not a library's, by number.
-fn author_files<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, &'a str> {
+/// The files of rustc's own line table, by number.
+fn files<'a>(lines: &[Line<'a>]) -> HashMap<&'a str, &'a str> {
     let files = lines.iter().filter(|line| line.opcode() == ".file");
     let named = files.filter_map(|line| Some((line.words().nth(1)?, line.text.rsplit('"').nth(1)?)));
-    named.filter(|(_, file)| !LIBRARY_PREFIXES.iter().any(|prefix| file.starts_with(prefix))).collect()
+    named.map(|(number, file)| (number, file.strip_prefix(KERNEL_CRATE_PREFIX).unwrap_or(file))).collect()
+}
+
+/// The kernel crate's innermost call in the comment of a `.loc`, which reads `FILE:LINE:COLUMN @[ FILE:LINE:COLUMN ]`.
+fn inlined_at(directive: &str) -> Option<Location> {
+    let call = directive.split_once(KERNEL_CRATE_PREFIX)?.1.split(" @[ ").next()?.trim_end_matches([' ', ']']);
+    let [column, line, file] = call.rsplitn(3, ':').collect::<Vec<_>>()[..] else { return None };
+    Some(Location {
+        file: file.to_owned(),
+        line: line.parse().ok().filter(|line| *line > 0)?,
+        column: column.parse().ok()?,
+    })
+}
+
+/// LLVM lists inlined calls only in its verbose form, which also puts remarks after labels and declarations.
+fn without_remark(line: &str) -> &str {
+    match line.split_once("//") {
+        Some((code, _)) if !code.trim().is_empty() && !code.starts_with("\t.loc\t") && !code.contains('"') => {
+            code.trim_end()
+        }
+        _ => line,
+    }
 }
 
 /// Returns the module's lines without notes, comments and line table, each with its location in the author's source.
 ///
 /// rustc's line table names the innermost inlined function. That is right for the author's own code. For library code,
-/// the latest `tilewright.line` note names the caller.
+/// the latest `tilewright.line` note names the caller. Code of `core` and of fetched crates has no notes, and takes its
+/// caller from the list of inlined calls, if the module has those.
 pub(super) fn resolve<'a>(
     raw: &'a str,
     kernel: &str,
     shared_limit: u32,
 ) -> Result<(Vec<Line<'a>>, Resources), Diagnostic> {
-    let lines: Vec<_> = raw.lines().map(Line::new).collect();
-    let (locations, files) = (locations(&lines), author_files(&lines));
+    let lists_calls = raw.contains(KERNEL_CRATE_PREFIX);
+    let lines: Vec<_> =
+        raw.lines().map(|line| Line::new(if lists_calls { without_remark(line) } else { line })).collect();
+    let (locations, files) = (locations(&lines), files(&lines));
     let mut kept = Vec::new();
     let mut resources = Resources { cluster_blocks: 1, ..Resources::default() };
     for function in lines.split_inclusive(|line| line.text == "}") {
         let constants = Constants::of(function);
-        let (mut current, mut noted) = (None, None);
+        let (mut current, mut noted, mut dependency) = (None, None, None);
         // Each register's latest constant in this basic block. LLVM may later reuse such a register as a counter.
         let mut latest: HashMap<&str, Option<u32>> = HashMap::new();
         for line in function {
@@ -101,7 +124,7 @@ pub(super) fn resolve<'a>(
                 ["tilewright.line", register] => {
                     // A caller in `core`, such as an iterator adapter, would mean nothing to the author.
                     let caller = constants.value(register).and_then(|symbol| locations.get(symbol));
-                    noted = caller.filter(|location| !location.file.starts_with(LIBRARY_PREFIXES[1])).cloned();
+                    noted = caller.filter(|location| !is_third_party(&location.file)).cloned();
                     current = noted.clone().or(current);
                 }
                 ["tilewright.shared", register] => {
@@ -125,11 +148,14 @@ pub(super) fn resolve<'a>(
                     return Err(Diagnostic::new(current.as_ref(), format!("`{kernel}` {wrong}"), help));
                 }
                 ["tilewright.registers", count] => resources.max_registers = count.parse().ok(),
-                [".loc", file, line, column] => {
-                    let own = files.get(file).zip(line.parse().ok().filter(|line| *line > 0));
+                [".loc", file, row, column] => {
+                    let file = files.get(file).copied();
+                    let own = file.filter(|file| is_authors(file)).zip(row.parse().ok().filter(|row| *row > 0));
                     let column = column.parse().unwrap_or(0);
-                    let own = own.map(|(file, line)| Location { file: (*file).to_owned(), line, column });
-                    current = own.or(noted.clone()).or(current);
+                    let own = own.map(|(file, line)| Location { file: file.to_owned(), line, column });
+                    let caller = || file.filter(|file| is_third_party(file)).and_then(|_| inlined_at(line.text));
+                    current = own.or_else(caller).or(noted.clone()).or(current);
+                    dependency = file.and_then(fetched_crate);
                 }
                 [] if line.text.trim().is_empty() => {}
                 [".file" | ".section", ..] => {}
@@ -139,7 +165,7 @@ pub(super) fn resolve<'a>(
                     if line.text.starts_with("$L__") {
                         noted = None;
                     }
-                    kept.push(Line { text: line.text, location: current.clone() });
+                    kept.push(Line { text: line.text, location: current.clone(), dependency });
                 }
             }
         }

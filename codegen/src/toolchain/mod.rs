@@ -1,19 +1,20 @@
 //! The libraries that every kernel is compiled against: `core`, the DSL and its macros. Each is built once.
 
+pub(crate) mod cargo;
 mod rust_src;
 pub(crate) mod rustc;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
-use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use tilewright_dsl::descriptor::Arch;
 
 use self::rustc::{DEVICE_FLAGS, Rustc, TARGET, run};
 use crate::cache::{Cache, Key};
 use crate::error::{Doing, Result};
+use crate::location::{CORE_PREFIX, DSL_PREFIX, FETCHED_PREFIX};
 use crate::parallel;
 
 const DSL_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_SOURCE");
@@ -22,9 +23,6 @@ const MACROS_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_MACROS");
 /// PTX 8.0 is the first with wgmma and TMA, and CUDA 12.0's drivers read it. At this version, LLVM also works around
 /// the bugs of those drivers' ptxas.
 const PTX_FEATURE: &str = "-Ctarget-feature=+ptx80";
-
-/// What the paths of library files begin with in the PTX.
-pub(crate) const LIBRARY_PREFIXES: [&str; 2] = ["tilewright-dsl", "/rustc/"];
 
 pub(crate) struct Toolchain {
     pub rustc: Rustc,
@@ -51,11 +49,28 @@ impl Toolchain {
         Ok(Self { rustc, cache, sysroot: built[0].clone(), macros: built[1].clone(), key })
     }
 
-    fn for_arch(&self, arch: Arch) -> Command {
+    fn arch_flags(&self, arch: Arch) -> [String; 4] {
+        let (sysroot, cpu) = (format!("--sysroot={}", self.sysroot.display()), format!("-Ctarget-cpu={arch}"));
+        [sysroot, cpu, PTX_FEATURE.to_owned(), "-Cdebuginfo=line-directives-only".to_owned()]
+    }
+
+    /// A rustc command for a device crate that is given all its libraries.
+    pub fn for_arch(&self, arch: Arch) -> Command {
         let mut command = self.rustc.for_device();
-        command.arg("--sysroot").arg(&self.sysroot).arg("-L").arg(&self.macros);
-        command.args([&format!("-Ctarget-cpu={arch}"), PTX_FEATURE, "-Cdebuginfo=line-directives-only"]);
+        command.args(self.arch_flags(arch)).arg("-L").arg(&self.macros);
         command
+    }
+
+    /// The flags with which cargo must compile the dependencies of device code.
+    pub fn dependency_flags(&self, arch: Arch) -> Vec<String> {
+        let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+        let fetched =
+            home.iter().flat_map(|home| [home.join("registry").join("src"), home.join("git").join("checkouts")]);
+        let fetched = fetched.map(|folder| format!("--remap-path-prefix={}={FETCHED_PREFIX}", folder.display()));
+        let flags = DEVICE_FLAGS.map(str::to_owned).into_iter().chain(self.arch_flags(arch));
+        // The DSL may be a fetched crate too, and the last prefix that matches wins.
+        // Cargo learns which crate types a target lacks from rustc's warnings, so they cannot be turned off.
+        flags.chain(fetched).chain([remap_dsl(), "--cap-lints=warn".to_owned()]).collect()
     }
 
     /// A rustc command for a kernel crate. The DSL is first compiled for `arch`, unless it is cached.
@@ -64,13 +79,17 @@ impl Toolchain {
             let mut command = self.for_arch(arch);
             command.arg(Path::new(DSL_SOURCE).join("src/lib.rs")).arg("--out-dir").arg(to);
             command.args(["--crate-name=tilewright_dsl", "--crate-type=rlib", "--extern=tilewright_macros"]);
-            command.arg(format!("--remap-path-prefix={DSL_SOURCE}={}", LIBRARY_PREFIXES[0]));
+            command.arg(remap_dsl());
             run(&mut command, "compile tilewright-dsl for the GPU").map(drop)
         })?;
         let mut command = self.for_arch(arch);
         command.arg("-L").arg(folder).arg("--extern=tilewright_dsl");
         Ok(command)
     }
+}
+
+fn remap_dsl() -> String {
+    format!("--remap-path-prefix={DSL_SOURCE}={DSL_PREFIX}")
 }
 
 /// Makes a sysroot for the oldest architecture, which serves the newer ones too.
@@ -86,7 +105,7 @@ fn build_core(rustc: &Rustc, sysroot: &Path) -> Result<()> {
         let mut command = rustc.for_device();
         command.arg(root).args(["--crate-name", name, "--crate-type=rlib", "-Zforce-unstable-if-unmarked"]);
         command.arg("-Ctarget-cpu=sm_80").arg("--sysroot").arg(sysroot).arg("--out-dir").arg(&libraries);
-        command.arg(format!("--remap-path-prefix={}={}library", source.display(), LIBRARY_PREFIXES[1]));
+        command.arg(format!("--remap-path-prefix={}={CORE_PREFIX}library", source.display()));
         run(&mut command, &format!("compile `{name}` for the GPU"))?;
     }
     fs::remove_dir_all(&download).doing("remove", &download)
@@ -103,23 +122,12 @@ fn build_macros(rustc: &Rustc, to: &Path) -> Result<()> {
     for (name, text) in [("Cargo.toml", manifest.as_str()), ("lib.rs", "")] {
         fs::write(project.join(name), text).doing("write", &project)?;
     }
-    let build = |flags: &[&str]| {
-        let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| OsString::from("cargo")));
-        cargo.args(["build", "--quiet", "--package=tilewright-macros"]).args(flags);
-        cargo.arg("--manifest-path").arg(project.join("Cargo.toml")).arg("--target-dir").arg(project.join("target"));
-        // The outer build's flags, wrappers and folders are not meant for this one.
-        cargo.env("RUSTC", &rustc.program).env("CARGO_BUILD_BUILD_DIR", project.join("target"));
-        cargo.envs(["CARGO_ENCODED_RUSTFLAGS", "RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER"].map(|name| (name, "")));
-        run(&mut cargo, "compile tilewright-macros")
+    let build = || {
+        let mut cargo = cargo::build(&project, rustc);
+        cargo.arg("--package=tilewright-macros");
+        cargo
     };
-    // The outer build has usually fetched the macros' dependencies.
-    build(&["--offline"]).or_else(|failure| {
-        if rust_src::offline() {
-            return Err(failure);
-        }
-        println!("cargo::warning=fetching the dependencies of tilewright-macros, to build GPU kernels");
-        build(&[])
-    })?;
+    cargo::run_fetching(build, "compile tilewright-macros", "the dependencies of tilewright-macros")?;
 
     let name = format!("{DLL_PREFIX}tilewright_macros{DLL_SUFFIX}");
     let built = project.join("target/debug").join(&name);

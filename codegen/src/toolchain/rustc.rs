@@ -1,16 +1,17 @@
 //! The compiler, and the flags with which it makes sound PTX.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
+use crate::message::Message;
 
 pub(crate) const TARGET: &str = "nvptx64-nvidia-cuda";
 
 /// The flags of every device crate. MIR jump threading is off because it copies a barrier into both arms of a branch.
-pub(crate) const DEVICE_FLAGS: [&str; 5] =
-    ["--edition=2024", "-Copt-level=3", "-Zmir-enable-passes=-JumpThreading", "--cap-lints=allow", "--color=never"];
+pub(crate) const DEVICE_FLAGS: [&str; 2] = ["-Copt-level=3", "-Zmir-enable-passes=-JumpThreading"];
 
 /// The rustc that compiles for the device.
 pub(crate) struct Rustc {
@@ -40,7 +41,9 @@ impl Rustc {
     pub fn for_device(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.env("RUSTC_BOOTSTRAP", "1").env_remove("TILEWRIGHT_DEVICE_PASS");
-        command.arg("--target").arg(TARGET).args(DEVICE_FLAGS);
+        command.arg("--target").arg(TARGET).args(["--edition=2024", "--cap-lints=allow"]).args(DEVICE_FLAGS);
+        // Cargo asks the host's rustc for the same form.
+        command.args(["--error-format=json", "--json=diagnostic-rendered-ansi"]);
         command
     }
 }
@@ -56,11 +59,29 @@ pub(crate) fn run_with_warnings(command: &mut Command, purpose: &str) -> Result<
         .output()
         .map_err(|cause| Error::new(format!("cannot {purpose}: {}: {cause}", command.get_program().display())))?;
     let [listing, diagnostics] = [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
-    if output.status.success() {
-        return Ok([listing, diagnostics]);
+    let (mut messages, mut other_lines) = (Vec::new(), String::new());
+    for line in diagnostics.split_inclusive('\n') {
+        match Message::parse(line) {
+            Some(message) => messages.push(message),
+            None => other_lines += line,
+        }
     }
-    // The builder's own flags draw these warnings, and the author can do nothing about them.
-    let is_ours = |part: &str| part.contains("`-Ctarget-feature`") || part.starts_with("warning: unexpected `cfg`");
-    let relevant: Vec<_> = diagnostics.split("\n\n").filter(|part| !is_ours(part)).collect();
-    Err(Error::new(format!("cannot {purpose} ({})\n{}", output.status, relevant.join("\n\n").trim_end())))
+    if output.status.success() {
+        return Ok([listing, messages.iter().map(Message::text).collect::<String>() + &other_lines]);
+    }
+    let summary = format!("cannot {purpose} ({})\n{other_lines}", output.status);
+    Err(Error::of_messages(summary.trim_end(), Message::errors(messages)))
+}
+
+/// The files and the environment variables that rustc lists in a `.d` file.
+pub(crate) fn dep_info(path: &Path) -> Result<(Vec<PathBuf>, Vec<String>)> {
+    let (mut files, mut variables) = (Vec::new(), Vec::new());
+    for line in fs::read_to_string(path).doing("read", path)?.lines() {
+        if let Some(setting) = line.strip_prefix("# env-dep:") {
+            variables.extend(setting.split('=').next().map(str::to_owned));
+        } else if let Some(file) = line.strip_suffix(':') {
+            files.push(file.replace("\\ ", " ").into());
+        }
+    }
+    Ok((files, variables))
 }

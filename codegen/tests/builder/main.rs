@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod caching;
+mod dependencies;
 mod modules;
 mod project;
 mod refusals;

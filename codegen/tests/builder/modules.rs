@@ -1,15 +1,15 @@
 //! What a kernel's PTX holds.
 
-use tilewright_codegen::{Arch, Ptxas};
+use tilewright_codegen::{Arch, Builder, Ptxas};
 use tilewright_skip::{Need, skip};
 
-use crate::project::{FILL, Project};
+use crate::project::{FILL, Project, WITH_JUMP_THREADING};
 
 const CANARY: &str = include_str!("../../canary/barriers.rs");
 
 /// The copies of each of the canary's collectives.
-fn collectives(project: &Project) -> [usize; 4] {
-    let kernels = project.builder().arch(Arch::Sm90a).build().unwrap();
+fn collectives_of(builder: Builder) -> [usize; 4] {
+    let kernels = builder.arch(Arch::Sm90a).build().unwrap();
     [("bare", "bar.sync"), ("block", "bar.sync"), ("warp", "stmatrix"), ("warpgroup", "wgmma.wait_group")].map(
         |(name, collective)| kernels.iter().find(|kernel| kernel.name == name).unwrap().ptx.matches(collective).count(),
     )
@@ -17,14 +17,14 @@ fn collectives(project: &Project) -> [usize; 4] {
 
 #[test]
 fn a_collective_between_two_branches_is_not_duplicated() {
-    assert_eq!(collectives(&Project::new(CANARY)), [1; 4]);
+    assert_eq!(collectives_of(Project::new(CANARY).builder()), [1; 4]);
 }
 
 #[test]
 fn jump_threading_would_duplicate_a_barrier() {
     let project = Project::new(CANARY);
-    project.before_rustc(r#"for flag; do shift; case $flag in *JumpThreading) ;; *) set -- "$@" "$flag";; esac; done"#);
-    assert_eq!(collectives(&project)[0], 2);
+    project.before_rustc(WITH_JUMP_THREADING);
+    assert_eq!(collectives_of(project.builder())[0], 2);
 }
 
 #[test]
@@ -152,4 +152,64 @@ fn a_wide_chain_stays_in_registers_with_no_flag() {
     for arch in [Arch::Sm80, Arch::Sm90a] {
         assert!(!project.builder().arch(arch).build().unwrap()[0].ptx.contains(".local"), "{arch} has a stack frame");
     }
+}
+
+/// A tile kernel that stores `value`, an expression of its accumulator `sums` and its parameter `n`.
+fn tile_kernel_storing(value: &str) -> String {
+    let shuffle = "fn swap(value: f32, lanes: u32) -> f32 {
+        f32::from_bits(unsafe { tilewright_dsl::instruction::warp::shuffle_xor(value.to_bits(), lanes) })
+    }";
+    include_str!("misuse/product.rs").replace("tile.store(sums)", &format!("tile.store({{ {value} }})")) + shuffle
+}
+
+#[test]
+fn choices_between_captured_values_and_loops_over_arrays_stay_in_registers() {
+    for value in [
+        "let (a, b) = (n as f32, 1.0 / n as f32); sums.map(|s, at| s * if at.row & 8 == 0 { a } else { b })",
+        "let (mut a, mut b) = (0.0, 0.0);
+        sums.fold((), |(), s, at| if at.row & 8 == 0 { a += s } else { b += s });
+        sums.map(|s, at| s * match at.col % 3 { 0 => a, 1 => b, _ => n as f32 })",
+        "let mut rows = sums.fold([0.0f32; 2], |rows, s, _| [rows[0] + s, rows[1].max(s)]);
+        for row in &mut rows { for lanes in [1, 2] { *row += swap(*row, lanes); } }
+        sums.scaled(rows[0] + rows[1])",
+        "let mut sum = 1.0;
+        for _ in 0..n {
+            for (lanes, weight) in [1, 2, 4, 8, 16].into_iter().zip(1..) { sum += swap(sum, lanes) * weight as f32; }
+        }
+        sums.scaled(sum)",
+    ] {
+        let built = Project::new(&tile_kernel_storing(value)).build();
+        assert!(!built.unwrap_or_else(|error| panic!("{value}: {error}"))[0].ptx.contains(".local"));
+    }
+}
+
+#[test]
+fn only_a_kernel_with_local_memory_is_compiled_again_and_its_collectives_stay_single() {
+    let project = Project::new(CANARY);
+    project.builder().arch(Arch::Sm90a).unroll(true).build().unwrap();
+    assert_eq!(project.compilations(), 4);
+
+    let on_stack = "for index in 0..*values { for step in [1, 2] { values.add(step).write_volatile(index); } }";
+    project.write(&CANARY.replace("unsafe {\n", &format!("unsafe {{ {on_stack}\n")));
+    assert_eq!(collectives_of(project.builder().unroll(true)), [1; 4]);
+    assert_eq!(project.compilations(), 4 + 2 * 4);
+}
+
+#[test]
+fn an_atomic_of_core_has_its_own_line_and_not_an_earlier_shuffles() {
+    let project = Project::new(
+        "use core::sync::atomic::{AtomicU32, Ordering};
+        #[tilewright_dsl::kernel]
+        unsafe fn count(to: *mut u32, value: u32) {
+            let total = AtomicU32::from_ptr(to);
+            let value = tilewright_dsl::instruction::warp::shuffle_xor(value, 1);
+            let old = total.fetch_add(value, Ordering::Relaxed);
+            total.store(old, Ordering::Release);
+        }",
+    );
+    let ptx = project.ptx();
+    let line_of =
+        |opcode| ptx[..ptx.find(opcode).unwrap()].rsplit(".loc 1 ").next().unwrap().split(' ').next().unwrap();
+    assert_eq!(["shfl.", "atom.", "st.release"].map(line_of), ["5", "6", "7"], "{ptx}");
+    assert!(ptx.ends_with("\n.file 1 \"my kernels.rs\"\n") && !ptx.contains("//"), "{ptx}");
 }

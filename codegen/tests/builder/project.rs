@@ -17,8 +17,14 @@ fn fill(mut values: DisjointSlice<u32>) {
 }
 ";
 
+/// Shell commands that take the builder's flag against jump threading out of rustc's arguments.
+pub const WITH_JUMP_THREADING: &str =
+    r#"for flag; do shift; case $flag in *JumpThreading) ;; *) set -- "$@" "$flag";; esac; done"#;
+
 /// Names the project that a child process builds.
-const CHILD: &str = "BUILDER_TEST_PROJECT";
+pub const CHILD: &str = "BUILDER_TEST_PROJECT";
+
+pub const DSL: &str = env!("DEP_TILEWRIGHT_DSL_SOURCE");
 
 /// A cache with `core`, the macros and the DSL, which take too long to build for each test.
 static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -41,7 +47,9 @@ impl Project {
         let project = Self(tempfile::Builder::new().prefix("my project").tempdir().unwrap());
         fs::create_dir(project.path("the cache")).unwrap();
         for library in fs::read_dir(&*LIBRARIES).unwrap().map(Result::unwrap) {
-            symlink(library.path(), project.path("the cache").join(library.file_name())).unwrap();
+            if ["core-", "macros-", "dsl-"].iter().any(|kind| library.file_name().to_string_lossy().starts_with(kind)) {
+                symlink(library.path(), project.path("the cache").join(library.file_name())).unwrap();
+            }
         }
         project.write(kernels);
         project.before_rustc("");
@@ -54,6 +62,24 @@ impl Project {
 
     pub fn write(&self, kernels: &str) {
         fs::write(self.path("my kernels.rs"), kernels).unwrap();
+    }
+
+    pub fn file(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// Makes the project a cargo package, with this after `[dependencies]` in its manifest.
+    pub fn manifest(&self, dependencies: &str) {
+        // Cargo would take two tests' packages of one name, in one target folder, for the same package.
+        let name = std::thread::current().name().unwrap().replace(':', "_");
+        let tables = "[lib]\nname = 'mine'\npath = 'my kernels.rs'\n[workspace]\n[dependencies]";
+        self.file("Cargo.toml", &format!("[package]\nname = '{name}'\nedition = '2024'\n{tables}\n{dependencies}"));
+    }
+
+    /// Locks the package to this repository's versions, which cargo has already fetched.
+    pub fn lock(&self) {
+        fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("../Cargo.lock"), self.path("Cargo.lock")).unwrap();
     }
 
     pub fn script(&self, name: &str, commands: &str) {
@@ -82,6 +108,11 @@ impl Project {
         builder(self.0.path())
     }
 
+    /// A builder whose cache outlives the test, for dependencies that are slow to compile.
+    pub fn lasting_builder(&self) -> Builder {
+        Builder::new(self.path("my kernels.rs")).cache(&*LIBRARIES)
+    }
+
     pub fn build(&self) -> Result<Vec<Kernel>, Error> {
         self.builder().build()
     }
@@ -93,7 +124,10 @@ impl Project {
     /// The same build in a process of its own: the current test again, which gets no further than [`Project::new`].
     pub fn child(&self) -> Command {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]).env(CHILD, self.0.path());
+        // With one thread, the harness would print the test's name before the builder's first line.
+        command
+            .args(["--exact", "--nocapture", "--test-threads=2", std::thread::current().name().unwrap()])
+            .env(CHILD, self.0.path());
         command
     }
 
