@@ -3,6 +3,7 @@
 
 mod caching;
 mod dependencies;
+mod editors;
 mod modules;
 mod project;
 mod refusals;
