@@ -26,6 +26,7 @@ use proc_macro::TokenStream;
 /// | `reference` | What the epilogue means, as a closure with the same parameters in `f64`. Tests compare with it |
 #[proc_macro]
 pub fn gemm(input: TokenStream) -> TokenStream {
+    pass::report_device_errors();
     gemm::expand(input.into(), false).into()
 }
 
@@ -38,6 +39,7 @@ pub fn gemm(input: TokenStream) -> TokenStream {
 /// | `[K]` | The weight's gradient | `(ColMajor, RowMajor)` for 16-bit types, and `(RowMajor, ColMajor)` for others |
 #[proc_macro]
 pub fn grouped_gemm(input: TokenStream) -> TokenStream {
+    pass::report_device_errors();
     gemm::expand(input.into(), true).into()
 }
 
@@ -58,6 +60,7 @@ pub fn grouped_gemm(input: TokenStream) -> TokenStream {
 /// | `arch` | `sm_90a` or `sm_80` | `sm_90a` |
 #[proc_macro]
 pub fn conv_wgrad(input: TokenStream) -> TokenStream {
+    pass::report_device_errors();
     wgrad::expand(input.into()).into()
 }
 
@@ -73,6 +76,7 @@ pub fn conv_wgrad(input: TokenStream) -> TokenStream {
 /// | `arch` | `sm_90a`: Hopper. `sm_80`: every GPU from Ampere on, with no cluster and no ping-pong | `sm_90a` |
 #[proc_macro]
 pub fn tile(input: TokenStream) -> TokenStream {
+    pass::report_device_errors();
     tile::expand(input.into()).into()
 }
 
@@ -85,5 +89,6 @@ pub fn tile(input: TokenStream) -> TokenStream {
 /// `#[kernel(arch: [sm_80, sm_90a])]` compiles it for each, and a device loads the one that suits it best.
 #[proc_macro_attribute]
 pub fn kernel(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    pass::report_device_errors();
     kernel::expand(attribute.into(), item.into()).into()
 }

@@ -3,8 +3,8 @@
 //! The builder compiles a kernel crate once to list its entry points, and then once for each entry point alone, so that
 //! no kernel leaks into another's module. The host's compilation embeds the results.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, fs, process};
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
@@ -81,6 +81,20 @@ impl BuildPass {
             }),
             None => quote!(::core::option::Option::None),
         }
+    }
+}
+
+/// If the builder found errors in device code, prints them as this compiler's own and stops it.
+///
+/// No token carries the position of such an error, but cargo passes on each JSON diagnostic on a compiler's standard
+/// error. An editor's macro server has no `--error-format`, and keeps running.
+pub fn report_device_errors() {
+    if let Some(file) = env::var_os("TILEWRIGHT_ERRORS")
+        && env::args_os().any(|argument| argument == "--error-format=json")
+        && let Ok(errors) = fs::read_to_string(file)
+    {
+        eprint!("{errors}");
+        process::exit(1);
     }
 }
 
