@@ -1,4 +1,4 @@
-"""Times PyTorch for the grouped, q4 and layer suites of `tilewright bench --torch benches/torch_peer.py`.
+"""Times PyTorch for the grouped, q4, rows and layer suites of `tilewright bench --torch benches/torch_peer.py`.
 
 The command starts this script with the GPU's number, and sends it a line of JSON for each request. So the two take
 turns on one card, in one run.
@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import gelu, scaled_dot_product_attention
+from torch.nn.functional import gelu, rms_norm, scaled_dot_product_attention
 
 Message = dict[str, Any]
 Product = Callable[[], torch.Tensor]
@@ -150,6 +150,42 @@ class Int4(Replayed):
         self.answer = {"launches": laps * sets}
 
 
+class Rows(Replayed):
+    """A graph of softmax or RMSNorm: the faster of eager and compiled for this one shape."""
+
+    def __init__(self, request: Message) -> None:
+        shape, laps = request["shape"], request["laps"]
+        self.inputs = [normal(*shape) for _ in range(request["sets"])]
+        self.weight = normal(shape[1])
+
+        def eager(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+            if request["function"] == "softmax":
+                return x.softmax(dim=-1)
+            return rms_norm(x, shape[1:], weight, request["epsilon"])
+
+        def capture(function: Callable[..., torch.Tensor]) -> float:
+            first, weight = self.inputs[0], self.weight
+            check(
+                lambda: function(first, weight),
+                lambda: eager(first[-CHECKED_LINES:].float(), weight.float()),
+            )
+            self.graph = torch.cuda.CUDAGraph()
+            self.outputs: dict[int, torch.Tensor] = {}
+            with torch.cuda.graph(self.graph):
+                for index, x in list(enumerate(self.inputs)) * laps:
+                    self.outputs.pop(index, None)
+                    self.outputs[index] = function(x, weight)
+            return min(self.turn(warms=True) for _ in range(3))
+
+        # Past its limit of recompilations, `compile` would silently run eagerly.
+        torch.compiler.reset()
+        forms = {"eager": eager, "compiled": torch.compile(eager, dynamic=False)}
+        best = min(forms, key=lambda name: capture(forms[name]))
+        print(f"note: PyTorch is faster {best}", file=sys.stderr)
+        capture(forms[best])
+        self.answer = {"launches": laps * len(self.inputs)}
+
+
 class Layer:
     """An eager step of a transformer layer, or of its attention alone, with the fastest fused attention."""
 
@@ -234,7 +270,12 @@ def main() -> None:
         sys.exit(__doc__)
     torch.cuda.set_device(int(sys.argv[1]))
     say({"version": torch.__version__})
-    kinds = {"prepare": Case, "prepare-q4": Int4, "prepare-layer": Layer}
+    kinds = {
+        "prepare": Case,
+        "prepare-q4": Int4,
+        "prepare-rows": Rows,
+        "prepare-layer": Layer,
+    }
     case: Any = None
     for line in sys.stdin:
         request = json.loads(line)

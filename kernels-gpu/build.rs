@@ -7,7 +7,6 @@ type Files = (bool, &'static str, &'static [&'static str]);
 
 const PLAIN: &[Files] = &[
     (true, "", &["random"]),
-    (true, "gemm/", &["column_sums", "repack", "reduce_split_k", "transpose"]),
     (cfg!(feature = "dense"), "gemm/dense/", &["half", "fp8", "f32", "portable"]),
     (cfg!(feature = "grouped"), "gemm/grouped/", &["half", "fp8", "portable"]),
     (cfg!(feature = "scaled"), "gemm/scaled/", &["dense", "grouped"]),
@@ -18,6 +17,7 @@ const PLAIN: &[Files] = &[
 
 /// Files whose per-thread kernels need [`Builder::unroll`] to keep their parameters and arrays in registers.
 const UNROLLED: &[Files] = &[
+    (true, "gemm/", &["column_sums", "repack", "reduce_split_k", "transpose"]),
     (cfg!(feature = "weights"), "gemm/", &["slabs"]),
     // A user's own `conv_wgrad!` needs these, with or without the stock variants.
     (true, "conv/", &["pack", "sum"]),

@@ -40,6 +40,7 @@ pub use suites::layer::{LayerCase, LayerResults, Step, Subject};
 pub use suites::linear::{LinearCase, LinearTimes, RecipeTimes, Untimed, estimate_linear, linear_errors};
 pub use suites::q4::{Q4Case, Q4Results};
 pub use suites::quantize::{Conversion, QuantizeCase, QuantizeResults};
+pub use suites::rows::{RowFunction, RowsCase, RowsResults};
 pub use suites::wgrad::{
     CudnnPeer, PlanCounts, WgradCase, WgradProblem, WgradResults, WgradTiming, random_convolutions,
 };

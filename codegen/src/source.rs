@@ -58,6 +58,8 @@ pub(crate) struct Entry {
     pub uses_tiles: bool,
     /// Whether the kernel must keep every array in registers.
     pub unrolls: bool,
+    /// Whether it may have a stack all the same, to print or to format a panic.
+    pub may_have_stack: bool,
     /// Whether its macro saw that its tile is for `sm_80`.
     pub is_portable: bool,
     pub location: Location,
@@ -241,6 +243,7 @@ fn parse_entry(line: &str) -> Option<Entry> {
         name,
         uses_tiles,
         unrolls: level != "thread",
+        may_have_stack: level == "region",
         is_portable,
         location: Location { file: fields.next()?.to_owned(), line, column },
         arch: [Arch::Sm80, Arch::Sm90a].into_iter().find(|known| known.name() == arch),

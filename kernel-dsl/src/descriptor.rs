@@ -184,6 +184,37 @@ impl fmt::Debug for Compiled {
     }
 }
 
+/// The part of the output that one thread group owns: a [`Row`](crate::region::Row) or a [`Tile`](crate::region::Tile).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct RegionSpec {
+    /// A tile's rows and columns, or `None` for a whole row.
+    pub tile: Option<[u32; 2]>,
+    /// The values that each thread holds.
+    pub values: u32,
+}
+
+/// One of the ways in which a kernel over rows or tiles is compiled. Any other kernel has only the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Form {
+    /// Every row of every tensor is a whole number of aligned vectors.
+    Aligned,
+    /// Rows are contiguous, and have a few elements before and after their aligned vectors. Only a `Row` has this form.
+    Skewed,
+    /// It accesses single elements, so it takes any strides.
+    Strided,
+}
+
+impl Form {
+    /// Whether the form takes rows that are too long for registers. The loop over their passes costs about 30 registers,
+    /// so Hopper, whose clusters hold much longer rows, has it in one form only.
+    #[inline(always)]
+    pub const fn has_passes(self, is_hopper: bool) -> bool {
+        matches!((self, is_hopper), (Self::Strided, _) | (Self::Skewed, false))
+    }
+}
+
 /// The shape and pipeline of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

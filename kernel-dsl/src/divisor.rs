@@ -1,7 +1,7 @@
 //! Division by a number that the host knows, as a multiplication.
 
 /// A divisor with its reciprocal. Dividends are below 2^31.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, crate::Parameter)]
 #[repr(C)]
 pub struct Divisor {
     /// The divisor itself.

@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::instruction::float;
+
 /// An element type as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -30,14 +32,18 @@ pub enum DType {
     I32,
     /// `i64`.
     I64,
+    /// `i8`.
+    I8,
+    /// `i16`.
+    I16,
 }
 
 impl DType {
     /// The size of one element.
     pub const fn bytes(self) -> usize {
         match self {
-            Self::E4M3 | Self::E5M2 | Self::U8 => 1,
-            Self::F16 | Self::BF16 | Self::U16 => 2,
+            Self::E4M3 | Self::E5M2 | Self::U8 | Self::I8 => 1,
+            Self::F16 | Self::BF16 | Self::U16 | Self::I16 => 2,
             Self::F32 | Self::U32 | Self::I32 => 4,
             Self::F64 | Self::U64 | Self::I64 => 8,
         }
@@ -58,7 +64,14 @@ impl DType {
             Self::U64 => "u64",
             Self::I32 => "i32",
             Self::I64 => "i64",
+            Self::I8 => "i8",
+            Self::I16 => "i16",
         }
+    }
+
+    /// Whether this is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::E4M3 | Self::E5M2 | Self::F64)
     }
 
     /// Whether this is one of the 8-bit floats.
@@ -78,17 +91,48 @@ pub(crate) mod sealed {
 }
 
 /// A type that a tensor can hold. It has no padding, and every bit pattern is a value.
+#[diagnostic::on_unimplemented(
+    message = "a tensor cannot hold `{Self}`",
+    label = "use a float, or an integer of 8, 16, 32 or 64 bits"
+)]
 pub trait Element: Copy + Default + Send + Sync + 'static + sealed::Sealed {
+    /// The type that holds this one in registers: `f32` for the narrower floats, `u32` or `i32` for the narrower
+    /// integers, and otherwise the type itself.
+    type Wide: Number;
     /// This type as a value.
     const DTYPE: DType;
     /// The bits, in the low end of a word.
     fn to_word(self) -> u64;
     /// The value whose bits are in the low end of `word`.
     fn from_word(word: u64) -> Self;
+    /// The same value in the [`Wide`](Self::Wide) type.
+    fn to_wide(self) -> Self::Wide;
+    /// Rounds a float to nearest even, and keeps the low bits of an integer.
+    fn from_wide(value: Self::Wide) -> Self;
+}
+
+/// A type that register tiles compute in: `f32`, `f64`, `i32`, `i64`, `u32` or `u64`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a type that registers compute in",
+    label = "use f32, f64, i32, i64, u32 or u64"
+)]
+pub trait Number: Element + PartialOrd {
+    /// The least value, which is minus infinity for a float.
+    const LEAST: Self;
+    /// The greatest value, which is infinity for a float.
+    const GREATEST: Self;
+    /// The sum, which wraps for an integer.
+    fn plus(self, other: Self) -> Self;
+    /// The larger value, or NaN if either is NaN.
+    fn larger(self, other: Self) -> Self;
+    /// The smaller value, or NaN if either is NaN.
+    fn smaller(self, other: Self) -> Self;
+    /// Converts as `as` does.
+    fn cast<U: Number>(self) -> U;
 }
 
 /// An element type that converts to `f32` exactly.
-pub trait Float: Element {
+pub trait Float: Element<Wide = f32> {
     /// Rounds to nearest even. The 8-bit types saturate, and keep NaN.
     fn from_f32(value: f32) -> Self;
     /// The same value as an `f32`.
@@ -106,9 +150,10 @@ pub trait Operand: Float {
 }
 
 macro_rules! element {
-    ($($type:ident $dtype:ident |$value:ident| $to:expr, |$word:ident| $from:expr;)*) => {$(
+    ($($type:ident $dtype:ident |$value:ident| $to:expr, |$word:ident| $from:expr, $wide:ident $widen:expr, $narrow:expr;)*) => {$(
         impl sealed::Sealed for $type {}
         impl Element for $type {
+            type Wide = $wide;
             const DTYPE: DType = DType::$dtype;
             #[inline(always)]
             fn to_word(self) -> u64 {
@@ -119,20 +164,83 @@ macro_rules! element {
             fn from_word($word: u64) -> Self {
                 $from
             }
+            #[inline(always)]
+            fn to_wide(self) -> $wide {
+                $widen(self)
+            }
+            #[inline(always)]
+            fn from_wide(value: $wide) -> Self {
+                $narrow(value)
+            }
         }
     )*};
 }
 pub(crate) use element;
 
+macro_rules! integers {
+    ($($type:ident $dtype:ident $unsigned:ident $wide:ident;)*) => {
+        element! {$(
+            $type $dtype |value| (value as $unsigned).into(), |word| word as $type, $wide $wide::from, |wide| wide as $type;
+        )*}
+    };
+}
+
+integers! {
+    u8 U8 u8 u32;
+    u16 U16 u16 u32;
+    u32 U32 u32 u32;
+    u64 U64 u64 u64;
+    i8 I8 u8 i32;
+    i16 I16 u16 i32;
+    i32 I32 u32 i32;
+    i64 I64 u64 i64;
+}
+
 element! {
-    u8 U8 |value| value.into(), |word| word as u8;
-    u16 U16 |value| value.into(), |word| word as u16;
-    u32 U32 |value| value.into(), |word| word as u32;
-    u64 U64 |value| value, |word| word;
-    i32 I32 |value| (value as u32).into(), |word| word as i32;
-    i64 I64 |value| value as u64, |word| word as i64;
-    f32 F32 |value| value.to_bits().into(), |word| f32::from_bits(word as u32);
-    f64 F64 |value| value.to_bits(), |word| f64::from_bits(word);
+    f32 F32 |value| value.to_bits().into(), |word| f32::from_bits(word as u32), f32 f32::from, f32::from;
+    f64 F64 |value| value.to_bits(), |word| f64::from_bits(word), f64 f64::from, f64::from;
+}
+
+macro_rules! numbers {
+    ($($type:ident $least:ident $greatest:ident $plus:expr, $larger:expr, $smaller:expr;)*) => {$(
+        impl Number for $type {
+            const LEAST: Self = Self::$least;
+            const GREATEST: Self = Self::$greatest;
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+            #[inline(always)]
+            fn larger(self, other: Self) -> Self {
+                $larger(self, other)
+            }
+            #[inline(always)]
+            fn smaller(self, other: Self) -> Self {
+                $smaller(self, other)
+            }
+            #[inline(always)]
+            fn cast<U: Number>(self) -> U {
+                U::from_word(match U::DTYPE {
+                    DType::F32 => (self as f32).to_word(),
+                    DType::F64 => (self as f64).to_word(),
+                    DType::I32 => (self as i32).to_word(),
+                    DType::I64 => (self as i64).to_word(),
+                    DType::U32 => (self as u32).to_word(),
+                    _ => self as u64,
+                })
+            }
+        }
+    )*};
+}
+
+numbers! {
+    f32 NEG_INFINITY INFINITY core::ops::Add::add, float::max_keeping_nan, float::min_keeping_nan;
+    f64 NEG_INFINITY INFINITY core::ops::Add::add,
+        |a: f64, b| if (a > b) | a.is_nan() { a } else { b }, |a: f64, b| if (a < b) | a.is_nan() { a } else { b };
+    i32 MIN MAX i32::wrapping_add, Ord::max, Ord::min;
+    i64 MIN MAX i64::wrapping_add, Ord::max, Ord::min;
+    u32 MIN MAX u32::wrapping_add, Ord::max, Ord::min;
+    u64 MIN MAX u64::wrapping_add, Ord::max, Ord::min;
 }
 
 impl Float for f32 {

@@ -1,6 +1,6 @@
 //! What `#[kernel]` and the families implement, and what their entry points call.
 
-use crate::descriptor::{Arch, Compiled, GemmVariant, TileSpec, WgradVariant};
+use crate::descriptor::{Arch, Compiled, Form, GemmVariant, RegionSpec, TileSpec, WgradVariant};
 use crate::epilogue::reference::Reference;
 use crate::parameter::Parameters;
 
@@ -14,10 +14,16 @@ use crate::parameter::Parameters;
     label = "a generic kernel has only the instantiations that its `#[kernel(for T in [..])]` lists"
 )]
 pub unsafe trait Kernel {
-    /// The kernel's parameters, after any [`Block`](crate::tile::Block) or `SharedMemory`.
+    /// The kernel's parameters, after any `Row`, `Tile`, `Block`, `Team` or `SharedMemory`.
     type Parameters: Parameters;
     /// The name of the kernel's entry point.
     const NAME: &'static str;
+    /// The name of the function, which all its instances share.
+    const FUNCTION: &'static str;
+    /// The names of its parameters.
+    const NAMES: &'static [&'static str];
+    /// What one thread group owns, if it takes a `Row` or a `Tile`.
+    const REGION: Option<RegionSpec>;
     /// Its tile, if it takes a `Block`.
     const TILE: Option<TileSpec>;
 
@@ -26,8 +32,21 @@ pub unsafe trait Kernel {
     fn compiled() -> Option<&'static Compiled>;
 
     /// The code for `arch` if the kernel lists both architectures, and otherwise its only code.
-    fn compiled_for(_arch: Arch) -> Option<&'static Compiled> {
-        Self::compiled()
+    fn compiled_for(arch: Arch) -> Option<&'static Compiled> {
+        Self::compiled_as(Form::Aligned, arch)
+    }
+
+    /// As [`compiled_for`](Self::compiled_for), for any of the kernel's forms.
+    fn compiled_as(form: Form, arch: Arch) -> Option<&'static Compiled>;
+
+    /// Each of the kernel's modules once, over both architectures and all forms.
+    fn modules() -> [Option<&'static Compiled>; 6] {
+        let of = |arch| {
+            [Form::Aligned, Form::Skewed, Form::Strided]
+                .map(|form| Self::compiled_as(form, arch).filter(|it| it.arch == arch))
+        };
+        let [[a, b, c], [d, e, f]] = [Arch::Sm80, Arch::Sm90a].map(of);
+        [a, b, c, d, e, f]
     }
 }
 

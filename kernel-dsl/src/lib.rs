@@ -1,7 +1,8 @@
 //! Tiled tensor-core GPU kernels in safe Rust: what a kernel author writes against.
 //!
-//! There are three levels, each written in the one below: families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`]),
-//! [`kernel`](macro@kernel) functions over [`tile`](mod@tile)s, [`chain`]s or single [`thread`]s, and [`instruction`]s.
+//! A [`kernel`](macro@kernel) function works on the rows or tiles of a [`region`], on tensor-core [`tile`](mod@tile)s or
+//! [`chain`]s, or as single [`thread`]s with checked [`view`]s. Families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`])
+//! stand above those, and [`instruction`]s below.
 //! A kernel crate compiles for the host like any other; its build script has `tilewright-codegen` compile it to PTX.
 //!
 //! ```
@@ -34,7 +35,11 @@
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
 
+// The derive names this crate as its users do.
+extern crate self as tilewright_dsl;
+
 pub mod chain;
+pub mod data;
 pub mod descriptor;
 mod divisor;
 mod element;
@@ -57,6 +62,7 @@ mod print;
 #[cfg(not(target_arch = "nvptx64"))]
 #[doc(hidden)]
 pub mod ptx_deltas;
+pub mod region;
 mod schedule;
 mod shared;
 mod store;
@@ -64,31 +70,38 @@ mod task;
 mod tensor;
 pub mod thread;
 pub mod tile;
+pub mod view;
 
-pub use element::{DType, Element, Float, Operand};
+pub use divisor::Divisor;
+pub use element::{DType, Element, Float, Number, Operand};
 pub use kernel::{GemmFamily, Kernel, SafeKernel, WgradFamily};
 pub use narrow_float::{bf16, e4m3, e5m2, f16, tf32};
+pub use packed::{Packed, Plain};
 #[doc(hidden)]
 pub use parameter::Context;
 #[doc(hidden)]
 pub use print::print_formatted;
-pub use shared::{SharedArray, SharedMemory};
+pub use shared::{Filled, Filling, SharedArray, SharedBuffer, SharedMemory};
 pub use tensor::disjoint::DisjointSlice;
-pub use tilewright_macros::{conv_wgrad, gemm, grouped_gemm, kernel, tile};
-#[doc(hidden)]
-pub use {divisor::Divisor, packed::Packed, packed::Plain, tensor::chunk::Chunk};
+pub use tilewright_macros::{Parameter, conv_wgrad, gemm, grouped_gemm, kernel, tile};
 
 /// What most kernels use.
 pub mod prelude {
-    pub use tilewright_macros::{conv_wgrad, gemm, grouped_gemm, kernel, tile};
+    pub use tilewright_macros::{Parameter, conv_wgrad, gemm, grouped_gemm, kernel, tile};
 
     pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale, Spread};
+    pub use crate::math::FloatMethods;
+    pub use crate::region::{
+        Matrix, MatrixMut, PerColumnMut, PerRowMut, Region, Row, Table, TableMut, Tile, Transposed, TransposedMut,
+        Values,
+    };
     pub use crate::tile::{
         Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Position,
         PromotedAccumulator, Rhs, RowMajor, Tiling,
     };
+    pub use crate::view::{Atomics, Scatter, View};
     pub use crate::{
-        DisjointSlice, Element, Float, GemmFamily, Operand, SharedMemory, WgradFamily, bf16, e4m3, e5m2, f16, math,
-        tf32, thread,
+        DisjointSlice, Element, Float, GemmFamily, Number, Operand, SharedMemory, WgradFamily, bf16, e4m3, e5m2, f16,
+        math, tf32, thread,
     };
 }

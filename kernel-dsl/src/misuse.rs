@@ -1,4 +1,4 @@
-//! Rules of the tile level that Rust's types cannot state, and that the builder enforces.
+//! Rules that Rust's types cannot state, and that the builder enforces.
 //!
 //! Where a rule would be broken, the DSL leaves a note in the PTX. In a correct kernel the optimiser removes every such
 //! note as unreachable. The builder refuses a kernel in which one is left.
@@ -14,6 +14,8 @@ pub(crate) const DRAINED_TWICE: u32 = 5;
 pub(crate) const STORED_TWICE: u32 = 6;
 pub(crate) const NO_STAGE_TO_KEEP: u32 = 7;
 pub(crate) const NOT_DRAINED: u32 = 8;
+pub(crate) const COLLECTIVE_IN_CLOSURE: u32 = 9;
+pub(crate) const THREAD_WRITE_IN_REGION: u32 = 10;
 
 /// What the kernel does wrong, and the way out, for the code in a note.
 pub const fn describe(code: u32) -> [&'static str; 2] {
@@ -41,6 +43,14 @@ pub const fn describe(code: u32) -> [&'static str; 2] {
         NO_STAGE_TO_KEEP => [
             "may finish an `sm_80` task without stages, and such a tile is stored through its last stage",
             "call `stages` for every task",
+        ],
+        COLLECTIVE_IN_CLOSURE => [
+            "reduces, loads or stores inside an elementwise closure, where the threads of a row or tile diverge",
+            "do it before the `map` or `zip`, and use the result inside",
+        ],
+        THREAD_WRITE_IN_REGION => [
+            "would make this write once in every thread of its row or tile",
+            "use the `Row`'s or `Tile`'s own `scatter`, `atomic_add`, `atomic_max` or `atomic_min`",
         ],
         _ => [
             "may finish a ping-pong task without its stages, and would lose its position in the ring",

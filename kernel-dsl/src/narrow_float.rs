@@ -15,7 +15,7 @@ use crate::element::{DType, Element, Float, Operand, element, sealed};
 #[repr(transparent)]
 pub struct tf32(f32);
 
-element!(tf32 F32 |value| value.0.to_word(), |word| Self(f32::from_word(word)););
+element!(tf32 F32 |value| value.0.to_word(), |word| Self(f32::from_word(word)), f32 Float::to_f32, Float::from_f32;);
 
 impl Float for tf32 {
     #[inline(always)]
@@ -62,7 +62,7 @@ macro_rules! narrow_float {
             }
         }
 
-        element!($type $dtype |value| value.0.into(), |word| Self(word as $bits););
+        element!($type $dtype |value| value.0.into(), |word| Self(word as $bits), f32 Self::to_f32, Self::from_f32;);
 
         impl Float for $type {
             #[inline(always)]

@@ -4,12 +4,9 @@ use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
 use crate::instruction::{hint, note, special, warp};
-use crate::parameter::{Kind, Parameter, Reader};
+use crate::parameter::{CONSTANT_LINE_BYTES, Kind, Parameter, Reader};
 
-/// Bytes in one line of the constant cache.
-const LINE_BYTES: u32 = 64;
-
-/// A type that is passed to a kernel as raw bytes.
+/// A type that is passed to a kernel as raw bytes, in a [`Packed`]. `#[derive(Parameter)]` is the safe way to pass a struct.
 ///
 /// # Safety
 ///
@@ -57,7 +54,7 @@ impl<T: Plain> Packed<T> {
     /// soon after its launch would otherwise miss on one line after another.
     #[inline(always)]
     pub fn prefetch(self) {
-        let offset_bytes = (special::thread_idx_x() / warp::LANES * LINE_BYTES).min(size_of::<T>() as u32 - 4);
+        let offset_bytes = (special::thread_idx_x() / warp::LANES * CONSTANT_LINE_BYTES).min(size_of::<T>() as u32 - 4);
         hint::keep(note::parameter_half(self.first_byte + offset_bytes));
     }
 

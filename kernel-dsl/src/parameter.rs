@@ -3,10 +3,11 @@
 //! A kernel has one by-value parameter: an array of 64-bit words. [`Reader`] takes it apart on the device, in the
 //! order in which the host's [`Writer`] put it together. Tensor maps come first, as they must be 64-aligned.
 
+use crate::data::{Data, Schema};
 use crate::descriptor::{Order, TileSpec};
 use crate::element::{DType, Element};
 use crate::instruction::bulk::TensorMap;
-use crate::instruction::note;
+use crate::instruction::{hint, note, special, warp};
 
 /// A kernel parameter's type as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +15,14 @@ use crate::instruction::note;
 pub enum Kind {
     /// A number.
     Scalar(DType),
+    /// A `bool`.
+    Flag,
+    /// A struct, an enum or an array: any other [`Data`].
+    Data(&'static Schema),
+    /// A strided tensor, such as a [`Matrix`](crate::region::Matrix) or a [`View`](crate::view::View).
+    Tensor(DType, Extent, Access),
+    /// An `Option` of a tensor of this kind.
+    Optional(&'static Kind),
     /// `&[T]`.
     Slice(DType),
     /// [`DisjointSlice`](crate::DisjointSlice).
@@ -41,11 +50,12 @@ pub enum Kind {
     /// What a [`Block`](crate::tile::Block) learns from its launch.
     #[doc(hidden)]
     Partition,
-    /// The sizes of a grouped GEMM's groups.
+    /// How a launch divides its output into rows or tiles.
     #[doc(hidden)]
+    Division,
+    /// [`Groups`](crate::tile::Groups).
     Groups,
-    /// A struct, with its size in 64-bit words.
-    #[doc(hidden)]
+    /// [`Packed`](crate::Packed), with its size in 64-bit words.
     Packed(u16),
     /// An operand of a convolution.
     #[doc(hidden)]
@@ -55,7 +65,39 @@ pub enum Kind {
     Weights,
 }
 
+/// What fixes the shape of a [`Kind::Tensor`]. All but `Free` refer to the output of a kernel over rows or tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Extent {
+    /// It has the output's shape. An input may broadcast to that shape.
+    Matrix,
+    /// It has the output's shape, with the last two axes swapped.
+    Transposed,
+    /// It has one value for each row of each region.
+    PerRow,
+    /// It has one value for each column of each region.
+    PerColumn,
+    /// It has any number of rows, each as long as the output's.
+    Table,
+    /// It has any shape, of at most this many axes.
+    Free(u8),
+}
+
+/// What a kernel does to a [`Kind::Tensor`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// It only reads the tensor.
+    Read,
+    /// It writes the tensor, and may read it first.
+    Write,
+    /// It updates the tensor with atomics.
+    Atomic,
+}
+
 const MAP_WORDS: usize = 16;
+/// Bytes in one line of the constant cache.
+pub(crate) const CONSTANT_LINE_BYTES: u32 = 64;
 
 impl Kind {
     /// Whether it has a tensor map.
@@ -65,17 +107,37 @@ impl Kind {
     }
 
     /// The number of 64-bit words that the parameter takes, not counting a tensor map.
-    pub(crate) const fn words(self) -> usize {
-        match self {
-            Self::Scalar(_) | Self::Pointer(_) | Self::Scale | Self::AbsMax | Self::Lhs(..) | Self::Rhs(..) => 1,
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn words(self) -> usize {
+        // A recursive function would not be inlined, and offsets into the parameters would then not be constants.
+        match self.given() {
+            Self::Data(schema) => schema.halves().div_ceil(2),
+            Self::Tensor(_, Extent::Free(rank), _) => 1 + 2 * rank as usize,
+            Self::Tensor(_, Extent::Table, _) => 4,
+            Self::Tensor(..) => 6,
+            Self::Division => 14,
+            Self::Flag
+            | Self::Scalar(_)
+            | Self::Pointer(_)
+            | Self::Scale
+            | Self::AbsMax
+            | Self::Lhs(..)
+            | Self::Rhs(..) => 1,
             Self::Slice(_) | Self::DisjointSlice(_) | Self::PerRow(_) | Self::PerColumn(_) => 2,
             Self::Partition => 18,
             Self::Weights => 3,
             Self::Groups | Self::Spread => 4,
             Self::Output => 6,
             Self::Packed(words) => words as usize,
-            Self::Images | Self::Panels => 0,
+            Self::Images | Self::Panels | Self::Optional(_) => 0,
         }
+    }
+
+    /// The kind of an optional parameter when it is given, and any other kind itself.
+    #[inline(always)]
+    pub const fn given(self) -> Self {
+        if let Self::Optional(kind) = self { *kind } else { self }
     }
 }
 
@@ -92,7 +154,9 @@ pub const fn measure(lists: &[&[Kind]]) -> (usize, usize) {
         }
         list += 1;
     }
-    (maps, padded(maps * MAP_WORDS + words))
+    let words = padded(maps * MAP_WORDS + words);
+    assert!(words <= Writer::CAPACITY, "a kernel's arguments take at most 2816 bytes: pass large arrays as tensors");
+    (maps, words)
 }
 
 /// An array is never empty, and its size is a multiple of its alignment of 16 bytes.
@@ -176,6 +240,17 @@ impl Writer {
         halves.chunks(2).for_each(|halves| self.word(pair(halves[0], halves.get(1).copied().unwrap_or(0))));
     }
 
+    /// Writes the halves that `fill` passes to its argument, as `words` words, whatever their number.
+    #[inline]
+    pub fn halves(&mut self, words: usize, fill: impl FnOnce(&mut dyn FnMut(u32))) {
+        let (room, mut index) = (&mut self.words[self.len..][..words], 0);
+        fill(&mut |half| {
+            room[index / 2] |= u64::from(half) << (index % 2 * 32);
+            index += 1;
+        });
+        self.len += words;
+    }
+
     #[inline]
     pub fn map(&mut self, map: &[u64; MAP_WORDS]) {
         self.words[self.maps_written * MAP_WORDS..][..MAP_WORDS].copy_from_slice(map);
@@ -219,16 +294,40 @@ pub struct Words<const COUNT: usize>(pub [u64; COUNT]);
 
 /// Takes a parameter array apart on the device. Its cursor folds to constants.
 #[doc(hidden)]
+#[derive(Clone)]
 pub struct Reader<'a> {
     words: &'a [u64],
     maps_read: usize,
     next: usize,
+    /// 1 in a kernel over rows or tiles, and 0 in any other.
+    pub(crate) in_region: u32,
 }
 
 impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn new(words: &'a [u64], maps: usize) -> Self {
-        Self { words, maps_read: 0, next: maps * MAP_WORDS }
+        Self { words, maps_read: 0, next: maps * MAP_WORDS, in_region: 0 }
+    }
+
+    /// Turns programmatic dependent launch (PDL) on. While the previous kernel ends, each warp prefetches one line of the
+    /// parameters, on which the kernel would otherwise miss one after another.
+    #[inline(always)]
+    pub fn use_pdl(&self) {
+        if const { special::is_hopper() } {
+            let offset_bytes = special::thread_idx_x() / warp::LANES * CONSTANT_LINE_BYTES;
+            hint::keep(note::parameter_half(offset_bytes.min(size_of_val(self.words) as u32 - 4)));
+        }
+        note::uses_pdl();
+    }
+
+    #[inline(always)]
+    pub(crate) fn data<T: Data>(&mut self) -> T {
+        let (words, mut index) = (&self.words[self.next..][..const { T::KIND.words() }], 0);
+        self.next += words.len();
+        T::read(&mut || {
+            index += 1;
+            (words[(index - 1) / 2] >> ((index - 1) % 2 * 32)) as u32
+        })
     }
 
     #[inline(always)]
@@ -345,7 +444,7 @@ impl Deferred {
 /// Only this crate implements it: `read` takes exactly the words that the runtime writes for `KIND`.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot take `{Self}`",
-    label = "use a number, `&[T]`, `DisjointSlice<T>`, `Lhs`, `Rhs`, `Output` or a type from `epilogue`"
+    label = "use a number, a `bool`, a struct with `#[derive(Parameter)]`, or a tensor type such as `Matrix<T>` or `&[T]`"
 )]
 pub unsafe trait Parameter: Sized {
     /// This type as a value.
@@ -359,12 +458,40 @@ pub unsafe trait Parameter: Sized {
 }
 
 // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
-unsafe impl<T: Element> Parameter for T {
-    const KIND: Kind = Kind::Scalar(T::DTYPE);
+#[diagnostic::do_not_recommend]
+unsafe impl<T: Data> Parameter for T {
+    const KIND: Kind = match T::SCHEMA {
+        Schema::Number(dtype) => Kind::Scalar(dtype),
+        Schema::Flag => Kind::Flag,
+        _ => Kind::Data(&T::SCHEMA),
+    };
 
     #[inline(always)]
     unsafe fn read(words: &mut Reader<'_>) -> Self {
-        T::from_word(words.word())
+        words.data()
+    }
+}
+
+/// A tensor parameter that a launch may leave out, if the kernel takes an `Option` of it.
+///
+/// # Safety
+///
+/// Only this crate implements it: the parameter's first word is an address, which is 0 only if it is left out.
+#[diagnostic::on_unimplemented(message = "`{Self}` cannot be optional", label = "only strided tensors and vectors can")]
+pub unsafe trait Optional: Parameter {
+    /// The type of the tensor's elements.
+    type Element: Element;
+}
+
+// SAFETY: the runtime writes a tensor's words, or as many zeros.
+unsafe impl<P: Optional> Parameter for Option<P> {
+    const KIND: Kind = Kind::Optional(&P::KIND);
+
+    #[inline(always)]
+    unsafe fn read(words: &mut Reader<'_>) -> Self {
+        let is_given = words.clone().word() != 0;
+        // SAFETY: the caller's contract covers the words, and a value made of zeros is dropped unused.
+        is_given.then_some(unsafe { P::read(words) })
     }
 }
 

@@ -10,6 +10,7 @@ pub use crate::mma::multiplier::{Accumulators, Multiplier};
 pub use crate::mma::promoted::PromotedAccumulator;
 pub use crate::pipeline::block::{Block, Consumer, Producer};
 pub use crate::pipeline::stages::{Drain, Fill, Slot, Stage, Stages};
+pub use crate::schedule::groups::{Group, GroupCursor, GroupTiling, Groups};
 pub use crate::schedule::persistent::Persistent;
 pub use crate::schedule::work::{Scheduler, Tiles, Work};
 pub use crate::store::claim::Claim;
@@ -19,12 +20,12 @@ pub use crate::tensor::fragments::Fragments;
 pub use crate::tensor::layout::Position;
 pub use crate::tensor::output::Output;
 pub use crate::tensor::tiling::Tiling;
-// What the macros, the runtime and the stock kernels need besides.
+// What the macros and the runtime need besides.
 #[doc(hidden)]
 pub use crate::{
     load::tma::OperandBox,
     schedule::grouped::is_padded_along_k,
-    schedule::groups::{Group, GroupCursor, GroupFault, GroupTiling, Groups, GroupsLayout},
+    schedule::groups::{GroupFault, GroupsLayout},
     schedule::raster::RasterOrder,
     schedule::split_k::partition::{Partition, Shares},
     store::tma::StoreBox,
@@ -32,11 +33,15 @@ pub use crate::{
     tensor::map::PlainMap,
 };
 
-#[doc(hidden)]
+/// The layout of the partial sums that a `conv_wgrad!` kernel leaves in workspace.
 pub mod conv {
-    pub use crate::load::conv::images::PlainBoxes;
-    pub use crate::load::conv::patches::{Chwn, Nhwc};
-    pub use crate::tensor::conv_geometry::*;
+    pub use crate::tensor::conv_geometry::{Corner, Cuts, SLOT_CHANNELS, channel_at};
+    #[doc(hidden)]
+    pub use crate::{
+        load::conv::images::PlainBoxes,
+        load::conv::patches::{Chwn, Nhwc},
+        tensor::conv_geometry::*,
+    };
 }
 
 #[doc(hidden)]
@@ -44,8 +49,9 @@ pub mod scaled {
     pub use crate::load::block_scales::{BlockScales, ScaleLayout};
 }
 
-#[doc(hidden)]
+/// The layout of quantised weights in device memory.
 pub mod weights {
+    #[doc(hidden)]
     pub use crate::load::weights::WeightMatrix;
     pub use crate::tensor::slab::Slab;
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use tilewright::Tensor;
-use tilewright_kernels::layers::adamw::Job;
+use tilewright_kernels::layers::adamw::{Step, adamw};
 
 use crate::error::require;
-use crate::{Context, Module, Result, launch};
+use crate::{Context, Module, Result};
 
 const NAME: &str = "AdamW";
 
@@ -86,9 +86,10 @@ impl AdamW {
         }
         for (name, parameter) in parameters {
             let Some(gradient) = parameter.gradient() else { continue };
-            let job = self.job(self.states[&name].steps + 1);
+            let step = self.hyperparameters(self.states[&name].steps + 1);
             let state = self.states.get_mut(&name).expect("it was just made");
-            launch::adamw::step(context, &job, parameter.value(), &gradient, &state.tensors)?;
+            let [masters, first, second] = &state.tensors;
+            context.kernel::<adamw>()?.run((parameter.value(), &gradient, masters, first, second, &step))?;
             state.steps += 1;
             parameter.take_gradient();
         }
@@ -113,15 +114,15 @@ impl AdamW {
         Ok(())
     }
 
-    fn job(&self, step: u64) -> Job {
-        let (rate, bits) = (f64::from(self.learning_rate), |value: f64| (value as f32).to_bits());
+    fn hyperparameters(&self, step: u64) -> Step {
+        let rate = f64::from(self.learning_rate);
         let [first, second] = self.betas.map(|beta| 1.0 - power(beta.into(), step));
-        Job {
-            blends: self.betas.map(|beta| [beta, 1.0 - beta].map(f32::to_bits)),
-            kept: bits(1.0 - rate * f64::from(self.weight_decay)),
-            rate: bits(rate / first),
-            correction: bits(second.sqrt().recip()),
-            epsilon: self.eps.to_bits(),
+        Step {
+            betas: self.betas,
+            kept: (1.0 - rate * f64::from(self.weight_decay)) as f32,
+            rate: (rate / first) as f32,
+            correction: second.sqrt().recip() as f32,
+            epsilon: self.eps,
         }
     }
 }

@@ -26,13 +26,13 @@ impl Context {
     /// so from now on the device [caches all freed memory](Device::keep_freed_bytes).
     pub fn new(device: &Device) -> Result<Self> {
         device.keep_freed_bytes(u64::MAX)?;
-        Ok(Self {
-            stream: device.stream(),
-            is_portable: false,
-            ranks: None,
-            overlap_rows: 512,
-            next_seed: Arc::default(),
-        })
+        Ok(Self::borrowing(&device.stream()))
+    }
+
+    /// A context on a stream that has its own allocator. It leaves the device alone, so it can be made during a capture.
+    #[doc(hidden)]
+    pub fn borrowing(stream: &Stream) -> Self {
+        Self { stream: stream.clone(), is_portable: false, ranks: None, overlap_rows: 512, next_seed: Arc::default() }
     }
 
     /// Creates the context of one tensor-parallel rank, on a new stream. [Parallel](crate::Options::set_parallel_mode)

@@ -2,9 +2,8 @@
 
 use tilewright::Tensor;
 use tilewright::recipe::Prelude;
-use tilewright_kernels::layers::norm::Job;
+use tilewright_kernels::layers::norm::{Form, normalize, normalize_gradient};
 
-use crate::launch::norm as launch;
 use crate::launch::sums::Partial;
 use crate::layer::{Passes, layer};
 use crate::projection::{Input, Mode, Projection};
@@ -16,7 +15,7 @@ use crate::{Context, Module, Normalization, Options, Parameter, Parts, Result};
 pub(crate) struct Norm {
     pub gain: Parameter,
     bias: Option<Parameter>,
-    job: Job,
+    form: Form,
 }
 
 pub(crate) struct Kept {
@@ -34,12 +33,7 @@ impl Norm {
                 Parameter::ones(context, cols)
             }?,
             bias: centres.then(|| Parameter::zeros(context, &[cols])).transpose()?,
-            job: Job {
-                cols: cols as u32,
-                centres: centres.into(),
-                epsilon: options.eps.to_bits(),
-                gain_offset: f32::from(options.zero_centered_gamma).to_bits(),
-            },
+            form: Form { centres, epsilon: options.eps, gain_offset: options.zero_centered_gamma.into() },
         })
     }
 
@@ -47,9 +41,17 @@ impl Norm {
         (self.gain.value(), self.bias.as_ref().map(Parameter::value))
     }
 
+    /// Returns each row's mean and inverse standard deviation, and writes the normalised matrix to any `y`.
+    fn normalize(&self, context: &Context, x: &Matrix, y: Option<&Matrix>) -> Result<Tensor<f32>> {
+        let (moments, (gain, bias)) = (context.empty([x.shape()[0], 2])?, self.vectors());
+        context.kernel::<normalize>()?.run((x, gain, bias, y, &moments, &self.form))?;
+        Ok(moments)
+    }
+
     pub fn forward(&self, context: &Context, x: &Matrix) -> Result<(Matrix, Kept)> {
-        let (moments, y) = launch::normalize(context, &self.job, x, self.vectors(), true)?;
-        Ok((y.expect("it was asked for"), Kept { x: x.clone(), moments }))
+        let y = context.empty(x.shape())?;
+        let moments = self.normalize(context, x, Some(&y))?;
+        Ok((y, Kept { x: x.clone(), moments }))
     }
 
     /// Calls `product` with the normalised x as `projection`'s input. Under a recipe, the norm is fused into the cast.
@@ -64,9 +66,8 @@ impl Norm {
             let (y, kept) = self.forward(context, x)?;
             return Ok((product(Input::Wide(y))?, kept));
         };
-        let ((gain, bias), gain_offset) = (self.vectors(), f32::from_bits(self.job.gain_offset));
-        let (moments, _) = launch::normalize(context, &self.job, x, (gain, bias), false)?;
-        let prelude = Prelude::Norm { moments: &moments, gain, gain_offset, bias };
+        let (moments, (gain, bias)) = (self.normalize(context, x, None)?, self.vectors());
+        let prelude = Prelude::Norm { moments: &moments, gain, gain_offset: self.form.gain_offset, bias };
         Ok((product(Input::Narrow(prelude, x, Box::new(quantizers)))?, Kept { x: x.clone(), moments }))
     }
 
@@ -76,7 +77,9 @@ impl Norm {
         let [of_bias, of_gain] = Partial::of_norm(context, dy, &x, &moments)?;
         self.bias.iter().try_for_each(|bias| bias.add_sums(context, &of_bias))?;
         self.gain.add_sums(context, &of_gain)?;
-        launch::gradient(context, &self.job, (&x, &moments), self.gain.value(), dy, skipped)
+        let dx = context.empty(x.shape())?;
+        context.kernel::<normalize_gradient>()?.run((&x, self.gain.value(), &moments, dy, skipped, &dx, &self.form))?;
+        Ok(dx)
     }
 }
 

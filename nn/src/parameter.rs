@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use tilewright::recipe::Quantizer;
 use tilewright::{DType, Tensor, bf16};
+use tilewright_kernels::layers::scale::round_scaled;
 
 use crate::error::require;
 use crate::{Context, Result, Share, launch};
@@ -28,8 +29,8 @@ impl Parameter {
     pub(crate) fn normal(context: &Context, shape: &[usize], deviation: f32) -> Result<Self> {
         let (parameter, seed) = (Self::zeros(context, shape)?, context.draw_seed());
         if deviation != 0.0 {
-            let unit = context.device().random(DType::F32, shape, seed)?.typed()?;
-            launch::copy::round_scaled(context, &unit, deviation, &parameter.value)?;
+            let unit = context.device().random(DType::F32, shape, seed)?;
+            context.kernel::<round_scaled>()?.run((&unit, deviation, &parameter.value))?;
         }
         Ok(parameter)
     }

@@ -1,21 +1,15 @@
 //! `tilewright._native`: the runtime's operations on arrays that Python describes. It trusts the addresses that it is given, so
 //! only the package itself calls it.
 
-mod allocator;
-mod array;
-mod backend;
-mod dlpack;
-mod failure;
 mod linear;
 mod opaque;
 mod operations;
-mod scope;
 mod settings;
-mod torch;
 
 use pyo3::prelude::*;
 use tilewright::recipe::Pass;
 use tilewright_benches::{GroupedCase, Precision};
+use tilewright_pytorch::bridge::torch::TorchDevice;
 
 /// The grouped suite's shapes in bf16: G, M, N and K, and the sizes.
 #[pyfunction]
@@ -29,7 +23,7 @@ fn grouped_suite() -> Vec<([usize; 4], Vec<i32>)> {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<opaque::OpaqueAttributes>()?;
-    module.add_class::<torch::TorchDevice>()?;
+    module.add_class::<TorchDevice>()?;
     for function in [
         wrap_pyfunction!(grouped_suite, module),
         wrap_pyfunction!(linear::linear_forward, module),

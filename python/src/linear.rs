@@ -8,16 +8,24 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tilewright::recipe::{Copies, Ledger, Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scaled};
 use tilewright::{DType, Tensor};
+use tilewright_nn::Context;
 use tilewright_nn::products::{self, Extras, Factors};
 
-use crate::array::Array;
-use crate::failure::{Failure, Result};
-use crate::scope::Scope;
 use crate::settings;
-use crate::torch::TorchDevice;
+use tilewright_pytorch::bridge::array::{self, Array};
+use tilewright_pytorch::bridge::failure::{Failure, Result};
+use tilewright_pytorch::bridge::scope::Scope;
+use tilewright_pytorch::bridge::torch::TorchDevice;
 
 /// An odd number with no pattern, which takes each rank's seed far from the others'.
 const RANK_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
+
+fn failure(error: tilewright_nn::Error) -> Failure {
+    match error {
+        tilewright_nn::Error::Runtime(error) => error.into(),
+        other => Failure::value(other.to_string()),
+    }
+}
 
 /// A layer's weights or biases as one tensor.
 struct Joined<'py> {
@@ -43,7 +51,7 @@ impl<'py> Joined<'py> {
             // SAFETY: the view is on the scope's device, and the caller keeps `parts` alive throughout the call.
             return Ok(Some(Self { tensor: unsafe { scope.import_view(view) }?, _copy: None }));
         }
-        let copy = device.stack(parts)?;
+        let copy = parts[0].py().import("tilewright._torch_device")?.call_method1("stack", (parts,))?;
         Ok(Some(Self { tensor: scope.import(&copy)?, _copy: Some(copy) }))
     }
 }
@@ -100,11 +108,19 @@ pub fn linear_forward<'py>(
                 let ledger = Ledger::new(settings, &histories, &taken.typed()?)?;
                 (of_x, of_weight, snapshot) = (ledger.attach(of_x)?, ledger.attach(of_weight)?, Some(taken));
             }
-            Factors::forward(&scope.context, [of_x, of_weight], Prelude::None, [&x, weight], [saves_x, saves_weight])?
+            Factors::forward(
+                &Context::borrowing(scope.stream()),
+                [of_x, of_weight],
+                Prelude::None,
+                [&x, weight],
+                [saves_x, saves_weight],
+            )
+            .map_err(failure)?
         };
         let y = scope.output_rows(x.dtype(), x_shape, weight.shape()[weight.shape().len() - 2])?;
         let extras = Extras { bias: bias.as_ref().map(|it| &it.tensor), ..Extras::default() };
-        products::multiply(&scope.context, (Pass::Fprop, &factors), sizes.as_ref(), extras, &y)?;
+        products::multiply(&Context::borrowing(scope.stream()), (Pass::Fprop, &factors), sizes.as_ref(), extras, &y)
+            .map_err(failure)?;
 
         let mut results: [Option<Py<PyAny>>; 8] = Default::default();
         results[0] = Some(scope.export(&y)?);
@@ -182,23 +198,31 @@ pub fn linear_backward<'py>(
                 Some(wide) => of_weight.quantize(&wide, Copies::Columnwise)?.columnwise().cloned(),
                 None => saved(&of_weight, weight_shape, [&weight_data, &weight_scales, &weight_tensor_scale])?,
             };
-            let factors = Factors::backward(&scope.context, of_dy, [x, weight], &dy)?;
+            let factors =
+                Factors::backward(&Context::borrowing(scope.stream()), of_dy, [x, weight], &dy).map_err(failure)?;
             state.iter().zip(&imported).try_for_each(|(array, tensor)| scope.write_back(array, tensor.as_any()))?;
             factors
         };
 
         let multiply = |pass, factors: Factors, to: Tensor| {
-            products::multiply(&scope.context, (pass, &factors), sizes.as_ref(), Extras::default(), &to)?;
+            products::multiply(
+                &Context::borrowing(scope.stream()),
+                (pass, &factors),
+                sizes.as_ref(),
+                Extras::default(),
+                &to,
+            )
+            .map_err(failure)?;
             scope.export(&to)
         };
         let sum_biases = |sizes| {
             let to = scope.output(DType::F32, &shape[..2])?;
-            products::bias_gradients(&scope.context, &dy, sizes, &to.typed()?)?;
+            products::bias_gradients(&Context::borrowing(scope.stream()), &dy, sizes, &to.typed()?).map_err(failure)?;
             scope.export(&to)
         };
         let dx = dgrad.map(|it| multiply(Pass::Dgrad, it, scope.output_rows(dy.dtype(), y_shape, in_features)?));
         let dx = dx.transpose()?;
-        let dw = wgrad.map(|it| multiply(Pass::Wgrad, it, scope.output(settings::dtype(weight_dtype)?, weight_shape)?));
+        let dw = wgrad.map(|it| multiply(Pass::Wgrad, it, scope.output(array::dtype(weight_dtype)?, weight_shape)?));
         Ok([dx, dw.transpose()?, sizes.as_ref().filter(|_| sums_biases).map(sum_biases).transpose()?])
     })
 }

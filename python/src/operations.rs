@@ -5,10 +5,10 @@ use pyo3::prelude::*;
 use tilewright::recipe::{Copies, Quantizer, ScaledGemm};
 use tilewright::{ConvWgrad, Convolution, Gemm, GroupedGemm, ImageLayout, Tensor};
 
-use crate::array::Array;
-use crate::failure::Result;
-use crate::scope::Scope;
 use crate::settings;
+use tilewright_pytorch::bridge::array::{self, Array};
+use tilewright_pytorch::bridge::failure::Result;
+use tilewright_pytorch::bridge::scope::Scope;
 
 /// Imports both per-tensor scales, or returns `None` unless both are given.
 fn scales<'py>(scope: &Scope<'py>, [a, b]: [Option<Array<'py>>; 2]) -> Result<Option<[Tensor<f32>; 2]>> {
@@ -38,7 +38,7 @@ pub fn gemm<'py>(
         let gemm = scales.iter().fold(gemm, |gemm, [a, b]| gemm.scales(a, b));
         let gemm = c.iter().fold(bias.iter().fold(gemm, Gemm::bias), |gemm, c| gemm.plus(beta, c));
         let gemm = activation.map(settings::activation).transpose()?.into_iter().fold(gemm, Gemm::activation);
-        let d = scope.output(settings::dtype(dtype)?, shape)?;
+        let d = scope.output(array::dtype(dtype)?, shape)?;
         gemm.on(scope.stream()).run_into(&d)?;
         scope.export(&d)
     })
@@ -69,7 +69,7 @@ pub fn grouped_gemm<'py>(
         };
         let gemm = bias.iter().fold(scales.iter().fold(gemm, |gemm, [a, b]| gemm.scales(a, b)), GroupedGemm::bias);
         let gemm = activation.map(settings::activation).transpose()?.into_iter().fold(gemm, GroupedGemm::activation);
-        let d = scope.output(settings::dtype(dtype)?, shape)?;
+        let d = scope.output(array::dtype(dtype)?, shape)?;
         gemm.accumulation(settings::accumulation(accumulation)?).on(scope.stream()).run_into(&d)?;
         scope.export(&d)
     })
@@ -95,7 +95,7 @@ pub fn conv_wgrad<'py>(
             std::array::from_fn(|at| [geometry[2 * at], geometry[2 * at + 1]]);
         let convolution = Convolution::new(filter).stride(stride).dilation(dilation).uneven_padding([down, across]);
         let convolution = convolution.groups(groups).layout(ImageLayout::Nchw);
-        let dw = scope.output(settings::dtype(dtype)?, convolution.gradient_shape(x.shape(), dy.shape())?)?;
+        let dw = scope.output(array::dtype(dtype)?, convolution.gradient_shape(x.shape(), dy.shape())?)?;
         let wgrad = ConvWgrad::new(&x, &dy, convolution).accumulation(settings::accumulation(accumulation)?);
         scales.iter().fold(wgrad, |wgrad, [x, dy]| wgrad.scale_x(x).scale_dy(dy)).on(scope.stream()).run_into(&dw)?;
         scope.export(&dw)
@@ -149,7 +149,7 @@ pub fn scaled_gemm<'py>(
     Scope::run(&backend, |scope| {
         let a = scope.import_scaled(&fresh(scope, a_recipe, a_role)?, &a_shape, copy(a_transpose), &a)?;
         let b = scope.import_scaled(&fresh(scope, b_recipe, b_role)?, &b_shape, copy(b_transpose), &b)?;
-        let (bias, d) = (scope.optional(bias.as_ref())?, scope.output(settings::dtype(dtype)?, shape)?);
+        let (bias, d) = (scope.optional(bias.as_ref())?, scope.output(array::dtype(dtype)?, shape)?);
         let gemm = ScaledGemm::new(&a, &b).accumulation(settings::accumulation(accumulation)?);
         bias.iter().fold(gemm, ScaledGemm::bias).on(scope.stream()).run_into(&d)?;
         scope.export(&d)

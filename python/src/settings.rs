@@ -4,20 +4,15 @@ use std::str::FromStr;
 
 use pyo3::prelude::*;
 use tilewright::recipe::{AmaxRule, Fp8Format, Recipe, Role};
-use tilewright::{Accumulation, Activation, DType};
+use tilewright::{Accumulation, Activation};
 
-use crate::failure::{Failure, Result};
+use tilewright_pytorch::bridge::failure::{Failure, Result};
 
 fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
     choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(known, _)| known).collect();
         Failure::value(format!("`{name}` names no {what}; use {}", names.join(", ")))
     })
-}
-
-pub fn dtype(name: &str) -> Result<DType> {
-    let all = [DType::BF16, DType::F32, DType::F16, DType::E4M3, DType::E5M2, DType::I32, DType::U8];
-    choose("type", name, &all.map(|dtype| (dtype.name(), dtype)))
 }
 
 pub fn accumulation(name: &str) -> Result<Accumulation> {

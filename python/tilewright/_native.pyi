@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 VERSION: str
 
@@ -7,16 +7,7 @@ class OpaqueAttributes:
     def __init__(self, compute: Callable[[str], Any]) -> None: ...
 
 class TorchDevice:
-    def __init__(
-        self,
-        example: Any,
-        gpu: int | None,
-        dtypes: dict[str, Any],
-        empty: Callable[..., Any],
-        shortcut: tuple[Callable[[], int], Callable[..., Any]] | None,
-        stack: Callable[[Sequence[Any]], Any],
-        refuse: Callable[[Any], NoReturn],
-    ) -> None: ...
+    def __init__(self, device: Any) -> None: ...
     def are_adjacent(self, parts: Sequence[Any]) -> bool: ...
 
 def check_recipe(text: str) -> None: ...

@@ -52,7 +52,7 @@ pub use ops::recipe;
 pub use ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants, wgrad_variants};
 pub use ops::weights::QuantizedWeights;
 pub use select::{Candidate, Excluded, Explanation, Variant};
-pub use tune::Tuning;
+pub use tune::{Choice, Instances, KernelTuning, Tuning};
 
 // These serve the project's other crates, and are not a stable interface.
 #[cfg(feature = "tensor-files")]
@@ -62,6 +62,7 @@ pub use formats::tensor_file;
 pub use {
     device::{Allocator, backend::inspection, simulator_cost},
     formats::whole_file,
+    ops::operator,
     select::cost::{FITTED, Rates},
     sync::lock,
     tune::timing,

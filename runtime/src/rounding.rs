@@ -12,6 +12,8 @@ pub fn widen(dtype: DType, word: u64) -> f64 {
         DType::E4M3 => e4m3::from_word(word).to_f32().into(),
         DType::E5M2 => e5m2::from_word(word).to_f32().into(),
         DType::F64 => f64::from_word(word),
+        DType::I8 => i8::from_word(word).into(),
+        DType::I16 => i16::from_word(word).into(),
         DType::I32 => i32::from_word(word).into(),
         DType::I64 => i64::from_word(word) as f64,
         _ => word as f64,

@@ -18,4 +18,5 @@ pub mod diagnostics;
 pub mod families;
 pub mod grouped;
 pub mod kernels;
+pub mod language;
 pub mod wgrad;

@@ -10,4 +10,5 @@ pub(crate) mod linear;
 mod models;
 pub(crate) mod q4;
 pub(crate) mod quantize;
+pub(crate) mod rows;
 pub(crate) mod wgrad;

@@ -1,5 +1,6 @@
 //! `tilewright new`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -8,36 +9,54 @@ use serde_json::json;
 
 use crate::{Global, Verdict, console};
 
+/// Each file's path in the new crate, and its text.
 macro_rules! templates {
-    ($($name:literal),*) => {
-        [$(($name, include_str!(concat!("../../template/", $name, ".in"))),)* (".gitignore", "/target\n")]
+    ($($path:literal $template:literal,)*) => {
+        &[$(($path, include_str!(concat!("../../template/", $template, ".in")))),*]
     };
 }
 
-const FILES: [(&str, &str); 8] = templates!(
-    "Cargo.toml",
-    "build.rs",
-    "src/kernels.rs",
-    "src/lib.rs",
-    "src/main.rs",
-    "tests/kernels.rs",
-    "benches/kernels.rs"
-);
+const FILES: &[(&str, &str)] = templates! {
+    "Cargo.toml" "Cargo.toml",
+    "build.rs" "build.rs",
+    "src/kernels.rs" "src/kernels.rs",
+    "src/lib.rs" "src/lib.rs",
+    "src/main.rs" "src/main.rs",
+    "tests/kernels.rs" "tests/kernels.rs",
+    "benches/kernels.rs" "benches/kernels.rs",
+    ".gitignore" "gitignore",
+};
+
+/// What `--python` adds. Where a file exists already, the text is appended to it.
+const PYTHON_FILES: &[(&str, &str)] = templates! {
+    "Cargo.toml" "python/Cargo.toml",
+    "src/lib.rs" "python/lib.rs",
+    "pyproject.toml" "python/pyproject.toml",
+    "python/{{crate}}/__init__.py" "python/__init__.py",
+    "tests/test_operators.py" "python/test_operators.py",
+};
 
 /// The packages that the new crate depends on, each with its folder in a Tilewright checkout.
-const PACKAGES: [(&str, &str); 3] =
-    [("tilewright", "runtime"), ("tilewright-dsl", "kernel-dsl"), ("tilewright-codegen", "codegen")];
+const PACKAGES: [(&str, &str); 4] = [
+    ("tilewright-pytorch", "pytorch"),
+    ("tilewright", "runtime"),
+    ("tilewright-dsl", "kernel-dsl"),
+    ("tilewright-codegen", "codegen"),
+];
 
 /// Names that a new crate cannot have: Rust's keywords, crates that it would shadow, and cargo's own folders.
 const RESERVED: &str = "abstract as async await become box break const continue crate do dyn else enum extern false final fn for gen \
     if impl in let loop macro match mod move mut override priv pub ref return self Self static struct super trait true try type \
     typeof unsafe unsized use virtual where while yield alloc core proc_macro std test tilewright tilewright_codegen \
-    tilewright_dsl build deps examples incremental";
+    tilewright_dsl tilewright_pytorch torch build deps examples incremental";
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The folder to create. Its last path component names the crate
     name: PathBuf,
+    /// Also make it a Python package, whose kernels and families are PyTorch operators
+    #[arg(long)]
+    python: bool,
     /// Depend on Tilewright by this git URL
     #[arg(long, value_name = "URL", conflicts_with = "path")]
     git: Option<String>,
@@ -91,9 +110,14 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     for (name, part) in PACKAGES {
         values.push((name, arguments.source(part)?));
     }
-    for (name, text) in FILES {
-        let text =
-            values.iter().fold(text.to_owned(), |text, (key, value)| text.replace(&format!("{{{{{key}}}}}"), value));
+    let fill = |text: &str| {
+        values.iter().fold(text.to_owned(), |text, (key, value)| text.replace(&format!("{{{{{key}}}}}"), value))
+    };
+    let mut files = BTreeMap::<_, String>::new();
+    for (name, text) in FILES.iter().chain(if arguments.python { PYTHON_FILES } else { &[] }) {
+        files.entry(fill(name)).or_default().push_str(&fill(text));
+    }
+    for (name, text) in &files {
         let path = folder.join(name);
         let written =
             fs::create_dir_all(path.parent().expect("it is in the folder")).and_then(|()| fs::write(&path, text));
@@ -101,12 +125,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     }
     if global.json {
         console::print_json(
-            &json!({ "package": package, "folder": folder.to_string_lossy(), "files": FILES.map(|(name, _)| name) }),
+            &json!({ "package": package, "folder": folder.to_string_lossy(), "files": files.keys().collect::<Vec<_>>() }),
         )?;
     } else {
+        let python = if arguments.python { "For PyTorch, run `pip install .` and `pytest`. " } else { "" };
         console::print(format_args!(
             "Made {shown}. Its kernels are in src/kernels.rs; try `cargo test`, `cargo run` and `cargo bench` there.\n\
-             The first build takes a few minutes."
+             {python}The first build takes a few minutes."
         ))?;
     }
     Ok(Verdict::Passed)

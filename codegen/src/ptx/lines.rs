@@ -2,6 +2,7 @@
 
 use crate::location::Location;
 
+#[derive(Clone)]
 pub(super) struct Line<'a> {
     pub text: &'a str,
     /// The author's source line that this PTX line came from.

@@ -6,6 +6,7 @@
 mod frame;
 mod lines;
 mod notes;
+mod pdl;
 mod prune;
 mod version;
 
@@ -20,6 +21,9 @@ use crate::source::Entry;
 
 /// The functions that every driver provides.
 const SYSTEM_CALLS: [&str; 2] = ["vprintf", "__assertfail"];
+
+/// The registers of one SM, which a block must fit.
+const SM_REGISTERS: u32 = 65_536;
 
 /// Something that a kernel's author has to change.
 #[derive(Debug)]
@@ -43,8 +47,11 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Dia
         frame::remove_unread(&mut lines);
     }
     prune::remove_unused(&mut lines);
+    if resources.waits_lazily {
+        pdl::place_waits(&mut lines);
+    }
     refuse_missing_functions(&lines, &entry.name)?;
-    if entry.unrolls {
+    if entry.unrolls && !entry.may_have_stack {
         refuse_local_memory(&lines, &entry.name)?;
     }
     let notes::Resources { threads, cluster_blocks, shared_bytes, accumulators, .. } = resources;
@@ -148,7 +155,9 @@ fn write(lines: &[Line<'_>], resources: &notes::Resources) -> String {
             if let Some(threads) = resources.threads {
                 let _ = writeln!(ptx, ".maxntid {threads}, 1, 1\n.minnctapersm 1");
             } else if let Some(count) = resources.max_registers {
-                let _ = writeln!(ptx, ".maxnreg {count}");
+                let _ = writeln!(ptx, ".maxnreg {}", count.min(SM_REGISTERS / resources.max_threads.unwrap_or(1)));
+            } else if let Some(threads) = resources.max_threads {
+                let _ = writeln!(ptx, ".maxntid {threads}, 1, 1");
             }
             if resources.cluster_blocks > 1 {
                 let _ = writeln!(ptx, ".explicitcluster\n.reqnctapercluster {}, 1, 1", resources.cluster_blocks);

@@ -15,7 +15,11 @@ pub(super) struct Resources {
     pub cluster_blocks: u32,
     pub shared_bytes: u32,
     pub max_registers: Option<u32>,
+    /// The largest block of a kernel whose launches choose their own.
+    pub max_threads: Option<u32>,
     pub accumulators: Option<u32>,
+    /// Whether the builder is to place the kernel's PDL waits.
+    pub waits_lazily: bool,
 }
 
 /// The constants and symbols that one function's registers hold.
@@ -147,7 +151,11 @@ pub(super) fn resolve<'a>(
                     let [wrong, help] = misuse::describe(code.parse().expect("the DSL writes a number"));
                     return Err(Diagnostic::new(current.as_ref(), format!("`{kernel}` {wrong}"), help));
                 }
-                ["tilewright.registers", count] => resources.max_registers = count.parse().ok(),
+                ["tilewright.pdl"] => resources.waits_lazily = true,
+                ["tilewright.threads", count] => resources.max_threads = count.parse().ok(),
+                ["tilewright.registers", count] => {
+                    resources.max_registers = count.parse().ok().into_iter().chain(resources.max_registers).min();
+                }
                 [".loc", file, row, column] => {
                     let file = files.get(file).copied();
                     let own = file.filter(|file| is_authors(file)).zip(row.parse().ok().filter(|row| *row > 0));

@@ -5,7 +5,7 @@ use super::lines::Line;
 /// The version that rustc writes, which is also the first that has TMA and wgmma.
 const BASE: &str = "8.0";
 
-/// Instructions of later versions, latest first, each as the parts of its opcode. Only an author's `asm!` has them.
+/// Instructions of later versions, latest first, each as the parts of its opcode.
 const LATER: [(&str, &[&str]); 17] = [
     ("8.3", &["tensormap", "replace"]),
     ("8.3", &["tensormap", "cp_fenceproxy"]),
@@ -27,8 +27,8 @@ const LATER: [(&str, &[&str]); 17] = [
 ];
 
 pub(super) fn lowest(lines: &[Line<'_>]) -> &'static str {
-    // One line of inline assembly may hold several instructions.
-    let words = lines.iter().filter(|line| line.is_instruction() || line.text.contains('{'));
+    // Inline assembly may put several instructions on a line, and need not indent them.
+    let words = lines.iter().filter(|line| !line.text.trim_start().starts_with(['.', '/']) || line.text.contains('{'));
     let words = words.flat_map(|line| line.text.split(|it: char| it.is_whitespace() || ",;{}".contains(it)));
     let words: std::collections::HashSet<_> =
         words.filter(|word| word.contains('.') || word.starts_with("%a")).collect();

@@ -29,6 +29,8 @@ misuses! {
     tile_kernels_index_by_constants: ["local memory", "index arrays by constants"];
     foreign_functions_do_not_exist: ["`sinf`, which does not exist on the GPU", "`math` has"];
     wide_integers_do_not_become_floats: ["does not exist on the GPU", "floats and 128-bit integers"];
+    an_elementwise_closure_does_not_reduce: ["inside an elementwise closure", "before the `map`"];
+    a_row_does_not_write_as_a_thread: ["once in every thread", "`atomic_add`"];
     names_are_unique: ["also declared at my kernels.rs:4", "rename one"];
     row_major_b_comes_in_64s: ["multiple of 64", "change the tile, or use `ColMajor`"];
     the_device_has_no_std: ["error[E0433]", "for the GPU"];

@@ -1,10 +1,9 @@
 //! Kernels at each of the levels that authors use, and the steps of the tutorial.
 #![no_std]
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 pub mod family;
 #[cfg(not(target_arch = "nvptx64"))]
-#[allow(unsafe_code, reason = "it launches the one unsafe step")]
 pub mod launch;
 pub mod steps;
 pub mod threads;

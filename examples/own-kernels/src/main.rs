@@ -3,7 +3,7 @@
 use own_kernels::family::BiasGelu;
 use own_kernels::threads::axpy;
 use own_kernels::tiles::matmul;
-use tilewright::{DType, Device, Gemm, Grid, bf16};
+use tilewright::{DType, Device, Gemm, bf16};
 
 fn main() -> tilewright::Result<()> {
     let device = Device::best()?;
@@ -15,10 +15,10 @@ fn main() -> tilewright::Result<()> {
     println!("gelu(x w + bias) begins {:?}", &hidden.to_vec()?[..4]);
 
     let y = device.zeros::<f32>([256, 384])?;
-    device.kernel::<matmul<bf16>>()?.launch_tiles((&x, &weight.t(), &y, None, None))?;
+    device.kernel::<matmul<bf16>>()?.run((&x, &weight.t(), &y, None, None))?;
     println!("x w begins {:?}", &y.to_vec()?[..4]);
 
-    device.kernel::<axpy<f32>>()?.launch(Grid::covering(y.len()), (2.0f32, &hidden, &y))?;
+    device.kernel::<axpy<f32>>()?.run((2.0f32, &hidden, &y))?;
     println!("twice the first plus the second begins {:?}", &y.to_vec()?[..4]);
     Ok(())
 }

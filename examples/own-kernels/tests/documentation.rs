@@ -19,7 +19,7 @@ fn the_tile_level_gemm_is_short_and_safe() {
 }
 
 #[test]
-fn the_documented_code_is_this_crates() {
+fn the_documented_code_is_an_examples() {
     let steps = ["per_thread", "shared", "small_tile"].map(|name| format!("src/steps/{name}"));
     let others = [
         "benches/families",
@@ -33,8 +33,25 @@ fn the_documented_code_is_this_crates() {
         "tests/steps",
     ];
     let files = steps.iter().map(String::as_str).chain(others);
-    let sources: Vec<_> = files.map(|file| unindented(&read(&format!("{file}.rs")))).collect();
-    for page in ["../../README.md", "../../docs/kernels.md", "../../docs/tutorial.md"] {
+    let recipes = [
+        "softmax",
+        "rms_norm",
+        "rms_norm_backward",
+        "cross_entropy",
+        "rotary",
+        "transpose",
+        "column_sums",
+        "histogram",
+    ];
+    let cookbook = recipes.map(|name| format!("../cookbook/src/kernels/{name}.rs"));
+    let elsewhere = [
+        "../cookbook/tests/kernels/main.rs",
+        "../cookbook/benches/kernels.rs",
+        "../../cli/template/tests/kernels.rs.in",
+    ];
+    let files = files.map(|file| format!("{file}.rs")).chain(cookbook).chain(elsewhere.map(String::from));
+    let sources: Vec<_> = files.map(|file| unindented(&read(&file))).collect();
+    for page in ["../../README.md", "../../docs/kernels.md", "../../docs/rows.md", "../../docs/tutorial.md"] {
         let text = read(page);
         let blocks: Vec<_> = text.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!blocks.is_empty(), "{page} shows no code");

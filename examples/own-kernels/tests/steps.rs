@@ -1,7 +1,7 @@
 //! The tutorial's steps, on the device that `TILEWRIGHT_DEVICE` names.
 
 use own_kernels::launch::{STEPS, step};
-use own_kernels::steps::shared::{SIDE, racy_squares};
+use own_kernels::steps::shared::{SIDE, shared_tiles};
 use tilewright::reference::GemmCheck;
 use tilewright::{DType, Device, Error, FindingKind, Grid, Result, bf16};
 
@@ -19,12 +19,11 @@ fn every_step_is_right_on_ragged_edges() -> Result<()> {
 }
 
 #[test]
-fn the_missing_barrier_is_reported_as_the_tutorial_shows() -> Result<()> {
+fn two_threads_that_set_one_element_are_reported_as_the_tutorial_shows() -> Result<()> {
     let device = Device::simulator();
     let (a, d) = (device.random(DType::BF16, [16, 32], 1)?, device.empty(DType::BF16, [16, 16])?);
-    let (kernel, grid) = (device.kernel::<racy_squares>()?, Grid::new([1], [SIDE, SIDE]));
-    // SAFETY: the simulator stops at the race.
-    let outcome = unsafe { kernel.launch_unchecked(grid, (&a, &a, &d, 16u32, 16u32, 32u32)) };
+    let (kernel, grid) = (device.kernel::<shared_tiles<15>>()?, Grid::new([1], [SIDE, SIDE]));
+    let outcome = kernel.launch(grid, (&a, &a, &d));
     let Err(Error::Fault { finding, .. }) = outcome else { panic!("the race was missed: {outcome:?}") };
     assert_eq!(finding.kind(), FindingKind::Race);
     let report = finding.to_string();

@@ -4,6 +4,7 @@
 //! points. None writes kernel logic: that is ordinary Rust in the DSL. After a mistake a macro still emits the type
 //! that it was asked for, so that one mistake gives one message.
 
+mod derive;
 mod family;
 mod fields;
 mod gemm;
@@ -82,13 +83,25 @@ pub fn tile(input: TokenStream) -> TokenStream {
 
 /// Makes a function a kernel, and declares a type of the same name by which the host launches it.
 ///
-/// A first parameter of type `Block<T>` makes it a tile-level kernel. Otherwise each thread runs it, and it may take
-/// `SharedMemory` first. A generic kernel lists what to compile: `#[kernel(for T in [f16, bf16], for N in [4, 8])]`.
+/// Its first parameter says what it works on: a `Row` or a `Tile` of the output, a `Block<T>` of tensor-core tiles, or a
+/// `Team` for a chain. With none of those, each thread runs it, and it may take `SharedMemory` first.
 ///
-/// A per-thread kernel or a chain is compiled for the builder's architecture, unless it lists its own:
-/// `#[kernel(arch: [sm_80, sm_90a])]` compiles it for each, and a device loads the one that suits it best.
+/// | Option | Meaning |
+/// |---|---|
+/// | `for T in [f16, bf16]`, `for N in [4, 8]` | The instances to compile, with one list for each generic parameter |
+/// | `arch: [sm_80, sm_90a]` | The architectures to compile for; a device loads the one that suits it best. By default a `Row` kernel has both, a `Block` kernel its tile's, and any other the builder's |
+/// | `pdl` | A per-thread kernel for `sm_90a` is launched before the stream's previous kernel ends, and waits for it first. Kernels over rows and tiles always are |
 #[proc_macro_attribute]
 pub fn kernel(attribute: TokenStream, item: TokenStream) -> TokenStream {
     pass::report_device_errors();
     kernel::expand(attribute.into(), item.into()).into()
+}
+
+/// Lets a kernel take a struct, or an enum without fields, by value. The host passes a reference to it.
+///
+/// The type must be `Copy`. Its fields are numbers, `bool`, `usize`, arrays, and other types with this derive.
+#[proc_macro_derive(Parameter)]
+pub fn parameter(item: TokenStream) -> TokenStream {
+    pass::report_device_errors();
+    derive::expand(item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }

@@ -31,6 +31,8 @@ pub struct Entry<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Level {
     Thread,
+    /// A kernel over a `Row` or a `Tile`.
+    Region,
     Chain,
     /// A tile-level kernel. If the macro cannot see the tile, the builder finds out whether it is for `sm_80`.
     Tile,
@@ -41,6 +43,7 @@ impl Level {
     fn name(self) -> &'static str {
         match self {
             Self::Thread => "thread",
+            Self::Region => "region",
             Self::Chain => "chain",
             Self::Tile => "tile",
             Self::PortableTile => "portable",
@@ -98,14 +101,36 @@ pub fn report_device_errors() {
     }
 }
 
+/// How an entry point starts, before it reads its arguments.
+pub enum Start {
+    /// It makes its context of this type, if it has one. Under PDL it first waits for the previous kernel.
+    Context { context: Option<TokenStream>, uses_pdl: bool },
+    /// It finds its region of this type, and runs in this `Form`.
+    Region { region: TokenStream, form: TokenStream },
+}
+
 /// The function behind an entry point. It reads each tuple type of `lists` from the parameter array, and passes
-/// them to the closure `body`, after the `context` if there is one.
-pub fn entry_point(name: &str, context: Option<TokenStream>, lists: &[TokenStream], body: TokenStream) -> TokenStream {
+/// them to the closure `body`, after the context or the region if there is one.
+pub fn entry_point(name: &str, start: Start, lists: &[TokenStream], body: TokenStream) -> TokenStream {
     let dsl = quote!(::tilewright_dsl);
     let kinds: Vec<_> = lists.iter().map(|list| quote!(<#list as #dsl::parameter::Parameters>::KINDS)).collect();
     let first_kinds = &kinds[0];
-    let context_kinds = context.as_ref().map(|context| quote!(<#context as #dsl::Context>::KINDS,));
-    let context = context.map(|context| quote!(<#context as #dsl::Context>::enter(&mut reader, #first_kinds),));
+    let read = |reader: TokenStream| quote!(#(<#lists as #dsl::parameter::Parameters>::read(#reader)),*);
+    let (context_kinds, run) = match start {
+        Start::Context { context, uses_pdl } => {
+            let kinds = context.as_ref().map(|context| quote!(<#context as #dsl::Context>::KINDS,));
+            let context = context.map(|context| quote!(<#context as #dsl::Context>::enter(&mut reader, #first_kinds),));
+            let (wait, read) = (uses_pdl.then(|| quote!(reader.use_pdl();)), read(quote!(&mut reader)));
+            (kinds, quote!(#wait (#body)(#context #read)))
+        }
+        Start::Region { region, form } => {
+            let (spec, read) = (quote!(<#region as #dsl::region::Layout>::SPEC), read(quote!(reader)));
+            let vector = quote!(const { #dsl::region::vector_len(#spec, #first_kinds) });
+            let run =
+                quote!(#dsl::region::enter::<#region>(reader, #form, #vector, |region, reader| (#body)(region, #read)));
+            (Some(quote!(&[#dsl::parameter::Kind::Division],)), run)
+        }
+    };
     let measure = quote!(#dsl::parameter::measure(&[#context_kinds #(#kinds),*]));
     quote! {
         #[unsafe(export_name = #name)]
@@ -113,7 +138,7 @@ pub fn entry_point(name: &str, context: Option<TokenStream>, lists: &[TokenStrea
             words: #dsl::parameter::Words<{ #measure.1 }>,
         ) {
             let mut reader = #dsl::parameter::Reader::new(&words.0, const { #measure.0 });
-            unsafe { (#body)(#context #(<#lists as #dsl::parameter::Parameters>::read(&mut reader)),*) }
+            unsafe { #run }
         }
     }
 }

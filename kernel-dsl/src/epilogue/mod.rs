@@ -2,9 +2,9 @@
 
 mod broadcast;
 
-use crate::element::Float;
+use crate::element::{Element, Float};
 use crate::instruction::{float, memory, special, warp};
-use crate::parameter::{Kind, Parameter, Parameters, Reader};
+use crate::parameter::{Kind, Optional, Parameter, Parameters, Reader};
 use crate::pipeline::block::Consumer;
 use crate::store::claim::Claim;
 use crate::tensor::fragments::Fragments;
@@ -84,7 +84,7 @@ macro_rules! vectors {
         $(#[$doc])*
         #[derive(Clone, Copy)]
         pub struct $name<T> {
-            start: *const T,
+            pub(crate) start: *const T,
             len: u32,
         }
 
@@ -99,8 +99,13 @@ macro_rules! vectors {
             }
         }
 
+        // SAFETY: the first word is the address.
+        unsafe impl<T: Element> Optional for $name<T> {
+            type Element = T;
+        }
+
         // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
-        unsafe impl<T: Float> Parameter for $name<T> {
+        unsafe impl<T: Element> Parameter for $name<T> {
             const KIND: Kind = Kind::$name(T::DTYPE);
 
             #[inline(always)]
@@ -113,9 +118,9 @@ macro_rules! vectors {
 }
 
 vectors! {
-    /// A value for each row of the output.
+    /// A value for each row of the output, in a contiguous tensor.
     PerRow row;
-    /// A value for each column of the output, such as a bias.
+    /// A value for each column of the output, such as a bias, in a contiguous tensor.
     PerColumn col;
 }
 

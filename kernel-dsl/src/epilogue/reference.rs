@@ -4,7 +4,8 @@ use core::cell::Cell;
 
 use super::broadcast::Spread;
 use super::{AbsMax, PerColumn, PerRow, Scale};
-use crate::element::{Element, Float};
+use crate::data::Data;
+use crate::element::Float;
 use crate::tensor::output::Output;
 
 /// The position of an output element, in a `reference:` clause.
@@ -24,7 +25,7 @@ pub type Reference = fn(f64, (usize, usize), &[Given<'_>]) -> f64;
 #[doc(hidden)]
 #[derive(Default)]
 pub struct Given<'a> {
-    /// An input's values. For a [`Spread`], it is only the value at this element.
+    /// An input's values. For a [`Spread`], it is only the value at this element, and for a struct its halves.
     pub values: &'a [f64],
     /// For an output, the value that the reference passed to [`Expected::expect`].
     pub expected: Cell<Option<f64>>,
@@ -52,7 +53,7 @@ impl From<(usize, usize)> for Index {
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(
     message = "an epilogue cannot take `{Self}`",
-    label = "use a number, `PerRow<T>`, `PerColumn<T>`, `Scale`, `Spread`, `Output` or `AbsMax`"
+    label = "use a number, a `bool`, a struct with `#[derive(Parameter)]`, `PerRow<T>`, `PerColumn<T>`, `Scale`, `Spread`, `Output` or `AbsMax`"
 )]
 pub trait Exact {
     type Value<'a>;
@@ -62,6 +63,7 @@ pub trait Exact {
 
 macro_rules! exact {
     ($([$($generics:tt)*] $parameter:ty => $value:ty, |$given:ident| $body:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> Exact for $parameter {
             type Value<'a> = $value;
 
@@ -73,7 +75,7 @@ macro_rules! exact {
 }
 
 exact! {
-    [T: Element] T => f64, |given| given.values[0];
+    [T: Data] T => T::Exact, |given| T::exact(given.values);
     [] Scale => f64, |given| given.values[0];
     [T: Float] PerRow<T> => &'a [f64], |given| given.values;
     [T: Float] PerColumn<T> => &'a [f64], |given| given.values;

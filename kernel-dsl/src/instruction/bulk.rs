@@ -43,6 +43,11 @@ instructions! {
         located!(asm!("cp.async.bulk.prefetch.L2.global [{}], {};", in(reg64) from, in(reg32) bytes, options(nostack)))
     }
 
+    /// As [`prefetch_bytes`], as a predicated instruction.
+    pub unsafe fn prefetch_bytes_if(condition: bool, from: u64, bytes: u32) {
+        located!(asm_if!(condition, "cp.async.bulk.prefetch.L2.global [{}], {};", in(reg64) from, in(reg32) bytes))
+    }
+
     /// As [`load`], from a tensor of rank 4.
     pub unsafe fn load_4d(to: SharedAddr, map: TensorMap, at: [u32; 4], barrier: SharedAddr) {
         located!(asm!(

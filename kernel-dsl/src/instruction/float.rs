@@ -13,6 +13,16 @@ operations! {
     pub fn negate(x) = "neg.f32 {}, {};";
     /// The larger value, or NaN if either is NaN.
     pub fn max_keeping_nan(a, b) = "max.NaN.f32 {}, {}, {};";
+    /// The smaller value, or NaN if either is NaN.
+    pub fn min_keeping_nan(a, b) = "min.NaN.f32 {}, {}, {};";
+    /// The greatest integer that is not above `x`.
+    pub fn floor(x) = "cvt.rmi.f32.f32 {}, {};";
+    /// The least integer that is not below `x`.
+    pub fn ceil(x) = "cvt.rpi.f32.f32 {}, {};";
+    /// The integer part of `x`.
+    pub fn trunc(x) = "cvt.rzi.f32.f32 {}, {};";
+    /// The nearest integer, with ties to even.
+    pub fn round_ties_even(x) = "cvt.rni.f32.f32 {}, {};";
     /// 2 to the `x`, within 2 ulp. Subnormal results become zero.
     pub fn exp2_approx(x) = "ex2.approx.ftz.f32 {}, {};";
     /// The logarithm to base 2, within about 2^-22.

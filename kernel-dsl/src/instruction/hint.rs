@@ -18,14 +18,28 @@ instructions! {
         }
     }
 
+    /// Returns `address`. LLVM then adds constants to it last, where they fold into loads and stores.
+    pub(crate) fn unfolded(mut address: u64) -> u64 {
+        on_device! {
+            asm!("// tilewright.pin {}", inout(reg64) address, options(pure, nomem, nostack));
+            address
+        }
+    }
+
     /// `.pragma "nounroll"`: as a loop's first statement, keeps ptxas from unrolling it.
     pub fn keep_loop_rolled() {
         on_device!(asm!(".pragma \"nounroll\";", options(nomem, nostack)))
     }
 
-    /// `.maxnreg`: a per-thread kernel gets at most `COUNT` registers a thread, so that more of its blocks share an SM.
+    /// `.maxnreg`: the kernel gets at most `COUNT` registers a thread, so that more of its blocks share an SM. The least
+    /// limit holds. A tensor-core kernel ignores it.
     pub fn limit_registers<const COUNT: u32>() {
         on_device!(asm!("// tilewright.registers {}", const COUNT, options(nomem, nostack)))
+    }
+
+    /// `.maxntid`: ptxas takes few enough registers for a block of `COUNT` threads, and no larger block can be launched.
+    pub(crate) fn limit_threads<const COUNT: u32>() {
+        on_device!(asm!("// tilewright.threads {}", const COUNT, options(nomem, nostack)))
     }
 
     /// Ends a basic block, so that ptxas hoists no later instruction above this point. It emits a loop that spins if

@@ -48,6 +48,22 @@ instructions! {
         ))
     }
 
+    /// `st.async`: stores `value` at `to` in block `rank` of the cluster, and counts 8 bytes on that block's `barrier`.
+    pub unsafe fn send_if(condition: bool, rank: u32, to: SharedAddr, value: u64, barrier: SharedAddr) {
+        located!(asm!(
+            "{{ .reg .pred p; .reg .b32 to, bar; setp.ne.u32 p, {0}, 0;",
+            "@p mapa.shared::cluster.u32 to, {2}, {1}; @p mapa.shared::cluster.u32 bar, {4}, {1};",
+            "@p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [to], {3}, [bar]; }}",
+            in(reg32) u32::from(condition),
+            in(reg32) rank,
+            in(reg32) to.0,
+            in(reg64) value,
+            in(reg32) barrier.0,
+            options(nostack),
+        ))
+    }
+
+
     /// As [`wait`], for a thread that usually has long to wait. Before Hopper it sleeps between polls, which would
     /// otherwise take shared-memory bandwidth from the consumers.
     #[allow(named_asm_labels, reason = "braces scope a PTX label")]

@@ -116,6 +116,7 @@ macro_rules! store_vector {
     };
 }
 
+pub mod atomic;
 pub mod barrier;
 pub mod bulk;
 pub mod convert;

@@ -15,6 +15,14 @@ instructions! {
         ))
     }
 
+    /// On Hopper the kernel uses programmatic dependent launch (PDL). The builder puts a wait for the previous kernel
+    /// before the first access to global memory on each path.
+    pub fn uses_pdl() {
+        if const { super::special::is_hopper() } {
+            on_device!(asm!("// tilewright.pdl", options(nomem, nostack)))
+        }
+    }
+
     /// The kernel uses shared memory up to byte `end`, which must fold to a constant.
     pub fn shared_bytes(end: u32) {
         located!(asm!("// tilewright.shared {}", in(reg32) end, options(nomem, nostack)))

@@ -3,6 +3,15 @@
 use core::ffi::CStr;
 
 instructions! {
+    /// `exit`: ends this thread if `condition` holds. ptxas knows that the other threads stay converged.
+    ///
+    /// # Safety
+    ///
+    /// No other thread waits for this one. Under PDL, some thread of the block stays.
+    pub(crate) unsafe fn exit_if(condition: bool) {
+        located!(asm!("{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p exit; }}", in(reg32) u32::from(condition), options(nostack)))
+    }
+
     /// `vprintf`: appends the text to the driver's buffer, which reaches standard output when the host next waits.
     pub fn print(text: &CStr) {
         on_device! {
@@ -18,6 +27,15 @@ instructions! {
     pub fn trap_if(condition: bool) {
         if condition {
             located!(asm!("trap;", options(nomem, nostack)))
+        }
+    }
+
+    /// Calls [`fail`] with the caller's line if `condition` holds. Unlike a formatted panic, it needs no local memory.
+    pub fn fail_if(condition: bool, message: &CStr) {
+        if condition {
+            let caller = core::panic::Location::caller();
+            super::note::source_line();
+            fail(message, caller.file_as_c_str(), caller.line())
         }
     }
 

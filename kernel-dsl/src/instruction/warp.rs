@@ -1,4 +1,4 @@
-//! Collectives of one warp. All 32 lanes must execute each.
+//! Collectives of one warp. All 32 lanes must execute each, unless it takes a mask of members.
 
 #[cfg(target_arch = "nvptx64")]
 use super::intrinsic;
@@ -31,6 +31,11 @@ instructions! {
     /// `shfl.sync.bfly`: the value passed by the lane whose number differs from this one's in the bits of `lanes`.
     pub unsafe fn shuffle_xor(value: u32, lanes: u32) -> u32 {
         located!(intrinsic::shuffle_xor(u32::MAX, value, lanes, LANES - 1))
+    }
+
+    /// As [`shuffle_xor`], among the lanes of `members` alone, all of which must execute it.
+    pub unsafe fn shuffle_xor_among(members: u32, value: u32, lanes: u32) -> u32 {
+        located!(intrinsic::shuffle_xor(members, value, lanes, LANES - 1))
     }
 
     /// `redux.sync.min`: the least value that any lane passed.

@@ -35,7 +35,7 @@ pub struct Geometry {
 /// How dW is divided into tiles.
 ///
 /// A *bundle* is several neighbouring groups that are multiplied as one. Products across groups are discarded.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, crate::Parameter)]
 #[repr(C)]
 pub struct Cuts {
     /// The number of tiles, over all bundles.

@@ -1,112 +1,80 @@
 //! Column sums for bias and gain gradients. One kernel writes partial sums, and a second adds them in a fixed order.
 
-use tilewright_dsl::instruction::memory;
+use core::ops::Range;
+
+use tilewright_dsl::instruction::hint;
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{Chunk, Packed};
 
-use super::cells::Cells;
-
-/// The number of row loads, and of partial-sum loads, that a thread keeps in flight.
-const ROWS_AT_ONCE: usize = 4;
+/// The loads that a thread keeps in flight: of rows of dy alone, of rows of both dy and x, and of partial sums.
+const ROWS_AT_ONCE: usize = 8;
+const PAIRS_AT_ONCE: usize = 3;
 const PARTS_AT_ONCE: usize = 64;
 
-/// The start and end row of group `blockIdx.y`. Sizes are clamped to `rows`, as in a grouped GEMM.
+/// The start and end row of `group`. Sizes are clamped to `rows`, as in a grouped GEMM.
 #[inline(always)]
-unsafe fn group_rows(sizes: *const i32, rows: u32) -> (u32, u32) {
-    if sizes.is_null() {
-        return (0, rows);
-    }
-    let (mut start, mut end) = (0, 0);
-    for group in 0..thread::block_idx_y() + 1 {
-        // SAFETY: the caller guarantees that `sizes` has an entry for each group.
-        let size = unsafe { memory::load_global(sizes.add(group as usize)) };
-        (start, end) = (end, rows.min(end + size.max(0) as u32));
-    }
-    (start, end)
+fn group_rows(sizes: View<i32>, group: u32, rows: u32) -> (u32, u32) {
+    (0..group + 1).fold((0, 0), |(_, end), group| (end, rows.min(end + sizes.load([group]).max(0) as u32)))
 }
 
-/// Writes partial column sums: row `p` of a group in `parts` sums the group's rows `p`, `p + cells.rows`, ... of `dy`.
-/// If `x` is not null, `weighted` gets the same sums of `dy` times `x` normalised by `moments`.
-///
-/// # Safety
-///
-/// `dy` and any `x` hold `rows * cells.cols` elements, and `moments` holds `2 * rows` if `x` is given. `sizes` holds
-/// `gridDim.y` group sizes, or is null for one group of all rows. `parts`, and `weighted` if `x` is given, hold
-/// `gridDim.y * cells.rows * cells.cols` elements and overlap no other argument.
-#[kernel]
-pub unsafe fn sum_rows(
-    dy: *const bf16,
-    x: *const bf16,
-    moments: *const f32,
-    sizes: *const i32,
-    rows: u32,
-    parts: *mut f32,
-    weighted: *mut f32,
-    cells: Packed<Cells>,
+/// Calls `add` with what `load` gives for every `step`-th of `rows`, in order. Beyond the end, `load` gets `u32::MAX`.
+#[inline(always)]
+fn in_batches<const LEN: usize, T: Copy>(rows: Range<u32>, step: u32, load: impl Fn(u32) -> T, mut add: impl FnMut(T)) {
+    let mut first = rows.start;
+    while first < rows.end {
+        hint::keep_loop_rolled();
+        let mut batch = [load(first); LEN];
+        for (at, loaded) in batch.iter_mut().enumerate().skip(1) {
+            *loaded = load(Some(first + at as u32 * step).filter(|&index| index < rows.end).unwrap_or(u32::MAX));
+        }
+        batch.iter().copied().for_each(&mut add);
+        first += LEN as u32 * step;
+    }
+}
+
+/// Writes partial column sums, \[groups, `count`, cols\]: part `p` of a group sums its rows `p`, `p + count`, ... of
+/// `dy`. Without `sizes`, all rows are one group. Any `weighted` gets the same sums of `dy` times the normalised `x`.
+#[kernel(arch: [sm_80])]
+pub fn sum_rows(
+    row: Row<8>,
+    dy: Table<bf16>,
+    x: Option<Table<bf16>>,
+    moments: Option<View<f32, 2>>,
+    sizes: Option<View<i32>>,
+    count: u32,
+    parts: MatrixMut<f32>,
+    weighted: Option<MatrixMut<f32>>,
 ) {
-    let cells = cells.get();
-    // SAFETY: the caller's promise. A row beyond the group is not read.
-    cells.with_own(|cell| unsafe {
-        let ((start, end), mut sums) = (group_rows(sizes, rows), [(0.0, 0.0); 8]);
-        let mut first = start + cell.row;
-        while first < end {
-            let mut loaded = [(Chunk::default(), Chunk::default(), 0.0, 0.0); ROWS_AT_ONCE];
-            for (index, (of_dy, of_x, mean, inverse)) in loaded.iter_mut().enumerate() {
-                let row = first + index as u32 * cells.rows;
-                if row < end {
-                    *of_dy = cell.in_row(row).load(dy, cells.cols);
-                    if !x.is_null() {
-                        *of_x = cell.in_row(row).load(x, cells.cols);
-                        *mean = memory::load_global(moments.add(2 * row as usize));
-                        *inverse = memory::load_global(moments.add(2 * row as usize + 1));
-                    }
-                }
-            }
-            for &(dy, x, mean, inverse) in &loaded {
-                for (index, (plain, weighted)) in sums.iter_mut().enumerate() {
-                    *plain += dy.get(index);
-                    *weighted = math::fma(dy.get(index), (x.get(index) - mean) * inverse, *weighted);
-                }
-            }
-            first += ROWS_AT_ONCE as u32 * cells.rows;
-        }
-        let first = cell.in_row(thread::block_idx_y() * cells.rows + cell.row).offset(cells.cols);
-        for (index, &sum) in sums.iter().enumerate() {
-            let is_inside = (index as u32) < cell.left;
-            memory::store_global_if(is_inside, parts.wrapping_add(first + index), sum.0);
-            memory::store_global_if(is_inside & !x.is_null(), weighted.wrapping_add(first + index), sum.1);
-        }
-    });
+    let ([group, part], moments) = (row.coordinates(), moments.unwrap_or_default());
+    let (start, end) = sizes.map_or((0, dy.rows()), |sizes| group_rows(sizes, group, dy.rows()));
+    let (mut plain_sums, mut weighted_sums, own) = (row.splat(0.0), row.splat(0.0), start + part..end);
+    if let Some(x) = x {
+        let moment = |index, which| moments.load([index, which]);
+        let load = |index| (row.load(dy.get(index)), row.load(x.get(index)), moment(index, 0), moment(index, 1));
+        in_batches::<PAIRS_AT_ONCE, _>(own, count, load, |(dy, x, mean, inverse)| {
+            plain_sums += dy;
+            weighted_sums = dy.mul_add((x - mean) * inverse, weighted_sums);
+        });
+    } else {
+        in_batches::<ROWS_AT_ONCE, _>(own, count, |index| row.load(dy.get(index)), |dy| plain_sums += dy);
+    }
+    row.store(parts, plain_sums);
+    row.store(weighted, weighted_sums);
 }
 
-/// Sums `parts`, \[groups, count, cols\], into `sums`, \[groups, cols\]. Accumulates into `sums` if `keeps` is not 0.
-///
-/// # Safety
-///
-/// Both are valid for those shapes, with `gridDim.y` groups, and do not overlap. The grid's x covers `cols`.
+/// Sums `parts`, \[groups, count, cols\], into `sums`, \[groups, cols\], or adds them to it if `keeps`.
 #[kernel]
-pub unsafe fn add_parts(parts: *const f32, count: u32, cols: u32, sums: *mut f32, keeps: u32) {
-    let (group, col) =
-        (thread::block_idx_y() as usize, thread::block_idx_x() * thread::block_dim_x() + thread::thread_idx_x());
-    if col >= cols {
-        return;
-    }
-    let at = |row: usize| row * cols as usize + col as usize;
-    // SAFETY: the caller's promise. Only the first `count` partial sums are read.
-    unsafe {
+pub fn add_parts(parts: View<f32, 3>, mut sums: DisjointSlice<f32>, keeps: bool) {
+    let [_, count, cols] = parts.shape();
+    for (index, total) in sums.iter_mut() {
+        let (group, col) = ((index / cols.max(1) as usize) as u32, (index % cols.max(1) as usize) as u32);
         let mut sum = 0.0;
         for batch in 0..count.div_ceil(PARTS_AT_ONCE as u32) {
             let mut values = [0.0; PARTS_AT_ONCE];
-            for (index, value) in values.iter_mut().enumerate() {
-                let part = batch as usize * PARTS_AT_ONCE + index;
-                *value = memory::load_global_if(
-                    part < count as usize,
-                    parts.wrapping_add(at(group * count as usize + part)),
-                );
+            for (step, value) in values.iter_mut().enumerate() {
+                *value = parts.load([group, batch * PARTS_AT_ONCE as u32 + step as u32, col]);
             }
             values.iter().for_each(|value| sum += value);
         }
-        let to = sums.add(at(group));
-        memory::store_global(to, sum + memory::load_global_if(keeps != 0, to));
+        *total = if keeps { sum + *total } else { sum };
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod amax;
 pub mod cast;
+mod chunk;
 mod fp4;
 pub mod history;
 mod job;

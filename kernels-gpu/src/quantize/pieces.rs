@@ -3,7 +3,8 @@
 //! Piece `p` fills columns `128 p..128 (p + 1)` of the columnwise copy, with zeros after its last row. The rows after
 //! the last group form one extra group, which is never read and is quantised as zeros.
 
-use tilewright_dsl::instruction::{memory, vector, warp};
+use tilewright_dsl::instruction::system::fail_if;
+use tilewright_dsl::instruction::{memory, warp};
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::tile::{GroupTiling, Groups};
 
@@ -37,21 +38,12 @@ impl Piece {
     }
 }
 
-/// Fills the table of [`Piece`]s, and writes each group's size rounded up to whole pieces. Warps stride over both.
-///
-/// # Safety
-///
-/// `table` holds `pieces` [`Piece`]s, enough for any group sizes, and `padded_sizes` holds `group_count` words. The two
-/// do not overlap. The groups divide a matrix of `rows` rows.
+/// Fills the table of [`Piece`]s, \[pieces, 4\], and writes each group's size rounded up to whole pieces. Warps stride
+/// over both. The groups divide a matrix of `rows` rows.
 #[kernel]
-pub unsafe fn cut_groups(
-    table: *mut u32,
-    padded_sizes: *mut u32,
-    pieces: u32,
-    group_count: u32,
-    rows: u32,
-    groups: Groups,
-) {
+pub fn cut_groups(table: Scatter<u32, 2>, padded_sizes: Scatter<u32>, rows: u32, groups: Groups) {
+    let ([pieces, _], [group_count]) = (table.shape(), padded_sizes.shape());
+    let Some(entries) = table.vectors_mut() else { return fail_if(true, c"the table is not aligned") };
     let cutting = GroupTiling { rows: PIECE_ROWS, across: 1 };
     let warps = thread::grid_dim_x() * thread::block_dim_x() / warp::LANES;
     let first = thread::index_1d().get() as u32 / warp::LANES;
@@ -67,16 +59,14 @@ pub unsafe fn cut_groups(
         };
         let first_row = start.saturating_add(skipped * PIECE_ROWS).min(end);
         let entry = [index, first_row, (end - first_row).min(PIECE_ROWS), u32::from(skipped == 0)];
-        // SAFETY: the entry is in bounds, and only this warp writes it.
-        unsafe { vector::store_four_if(leads, table as u64 + u64::from(number) * size_of::<Piece>() as u64, entry) };
+        entries.store_if(leads, [number, 0], entry);
         number += warps;
     }
 
     let (mut cursor, mut index) = (groups.cursor(), first);
     while index < group_count {
         let padded = cursor.seek_group(index, cutting).len.div_ceil(PIECE_ROWS) * PIECE_ROWS;
-        // SAFETY: the entry is in bounds, and only this warp writes it.
-        unsafe { memory::store_global_if(leads, padded_sizes.wrapping_add(index as usize), padded) };
+        padded_sizes.store_if(leads, [index], padded);
         index += warps;
     }
 }

@@ -1,8 +1,10 @@
 //! A norm or GELU fused ahead of the quantisation of a `bf16` tensor, so that its result never reaches global memory.
 
+use tilewright_dsl::DType;
 use tilewright_dsl::instruction::memory;
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{Chunk, DType};
+
+use super::chunk::Chunk;
 
 use super::tile::Tile;
 

@@ -4,7 +4,9 @@ use core::marker::PhantomData;
 
 use tilewright_dsl::instruction::{SharedAddr, copy, hint, memory, mma, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{Chunk, Divisor, SharedArray};
+use tilewright_dsl::{Divisor, SharedArray};
+
+use super::chunk::Chunk;
 
 use super::pieces::{PIECE_ROWS, Piece};
 use super::segment::{LEN, Segment, array};

@@ -1,10 +1,10 @@
 //! Dequantises block-scaled fp8 and fp4 tensors to bf16.
 
-use tilewright_dsl::instruction::{barrier, convert, memory, vector};
+use tilewright_dsl::Divisor;
+use tilewright_dsl::instruction::convert;
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{Divisor, Packed, Plain};
 
-use super::cast::{MX, NV};
+use super::cast::{MX, NV, PER_BLOCK};
 use super::rule;
 use super::segment::{array, two_e4m3, two_f16};
 use super::tile::{THREADS, rolled};
@@ -18,126 +18,82 @@ pub const TILE: [u32; 2] = [SWEEP_ROWS * TURNS as u32, 256];
 const ROW_THREADS: u32 = 256 / SPAN;
 const SWEEP_ROWS: u32 = THREADS / ROW_THREADS;
 
-/// A batch of matrices, with batch, row and column strides.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct Strided {
-    pub address: u64,
-    pub strides_bytes: [u64; 3],
-}
-
-impl Strided {
-    #[inline(always)]
-    fn at(&self, plane: u32, row: u32, col: u32) -> u64 {
-        let step = |axis: usize, count: u32| u64::from(count).wrapping_mul(self.strides_bytes[axis]);
-        self.address.wrapping_add(step(0, plane)).wrapping_add(step(2, col)).wrapping_add(step(1, row))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Job {
-    pub data: Strided,
-    /// The block scales. If their address is 0, every scale is 1.
-    pub scales: Strided,
-    pub to: Strided,
-    pub rows: u32,
-    pub cols: u32,
+/// How a batch of matrices is divided into tiles, and how its elements are encoded.
+#[derive(Clone, Copy, Debug, Parameter)]
+pub struct Encoding {
     /// The number of tiles across, and down, one matrix.
     pub across: Divisor,
     pub down: Divisor,
     /// log2 of the number of rows in a scale block.
     pub tall_log: u32,
-    pub is_e5m2: u32,
-    /// Whether the rows of `data` and `to` are contiguous and 16-byte-aligned.
-    pub is_aligned: u32,
-    pub unused: u32,
+    pub is_e5m2: bool,
 }
 
-// SAFETY: every field is an integer, and the 32-bit fields come in pairs, so the struct has no padding.
-unsafe impl Plain for Job {}
-
-/// `SCALES` is [`super::cast::PER_BLOCK`], [`MX`] or [`NV`].
-///
-/// # Safety
-///
-/// For each matrix that the grid covers, `job.data` and `job.to` hold `rows` by `cols` values, and any `job.scales` one
-/// scale per block. `job.to` overlaps neither input.
-#[kernel(arch: [sm_80, sm_90a], for SCALES in [1, 2, 3])]
-pub unsafe fn widen_scaled<const SCALES: u32>(job: Packed<Job>) {
-    let (job, thread) = (&job.get(), thread::thread_idx_x());
-    let (rest, across) = job.across.divide(thread::block_idx_x());
-    let (plane, down) = job.down.divide(rest);
-    let (top, col) = (down * TILE[0] + thread / ROW_THREADS, across * TILE[1] + thread % ROW_THREADS * SPAN);
-    let per_byte = if SCALES == NV { 2 } else { 1 };
-    // SAFETY: every thread reaches this PDL wait, and none has accessed global memory yet.
-    unsafe { barrier::overlap_neighbours() };
-    // SAFETY: the caller's promise. Accesses beyond the matrices are predicated off.
-    unsafe {
-        if (job.is_aligned != 0) & (col + SPAN <= job.cols) {
-            let (from, to) = (job.data.at(plane, top, col / per_byte), job.to.at(plane, top, col));
-            let below = |turn: usize| turn as u32 * SWEEP_ROWS;
-            let exists: [bool; TURNS] = array(|turn| top + below(turn) < job.rows);
-            let (mut codes, mut scales) = ([[0; 2]; TURNS], [0; TURNS]);
-            for turn in 0..TURNS {
-                let from = from.wrapping_add(u64::from(below(turn)).wrapping_mul(job.data.strides_bytes[1]));
-                codes[turn] = match SCALES {
-                    NV => [memory::load_global_if(exists[turn], from as *const u32), 0],
-                    _ => vector::load_two_if(exists[turn], from),
-                };
-                scales[turn] = load_scale::<SCALES>(job, exists[turn], plane, top + below(turn), col);
-            }
-            let mut words = [[0; 4]; TURNS];
-            if SCALES != NV && job.is_e5m2 != 0 {
-                for turn in 0..TURNS {
-                    words[turn] = widened::<SCALES>(job, codes[turn], scales[turn], true);
-                }
-            } else {
-                for turn in 0..TURNS {
-                    words[turn] = widened::<SCALES>(job, codes[turn], scales[turn], false);
-                }
-            }
-            for turn in 0..TURNS {
-                let to = to.wrapping_add(u64::from(below(turn)).wrapping_mul(job.to.strides_bytes[1]));
-                vector::store_four_if(exists[turn], to, words[turn]);
-            }
-        } else if col < job.cols {
-            rolled!(index in TURNS as u32 * SPAN => {
-                let (row, col) = (top + index / SPAN * SWEEP_ROWS, col + index % SPAN);
-                let exists = (row < job.rows) & (col < job.cols);
-                let byte = memory::load_global_if(exists, job.data.at(plane, row, col / per_byte) as *const u8);
-                let scale = load_scale::<SCALES>(job, exists, plane, row, col);
-                let [word, ..] = widened::<SCALES>(job, [u32::from(byte) >> (col % per_byte * 4), 0], scale, job.is_e5m2 != 0);
-                memory::store_global_if(exists, job.to.at(plane, row, col) as *mut u16, word as u16);
-            });
-        }
-    }
+/// Dequantises fp8 with an `f32` scale for each block of 128 columns. Without `scales`, every scale is 1.
+#[kernel(pdl, arch: [sm_80, sm_90a])]
+pub fn widen_block(data: View<u8, 3>, scales: Option<View<f32, 3>>, to: Scatter<bf16, 3>, encoding: Encoding) {
+    let load =
+        |[plane, row, col]: [u32; 3]| scales.unwrap_or_default().load([plane, row >> encoding.tall_log, col / 128]);
+    widen::<PER_BLOCK, 8, _>(data, (load, |scale| if scales.is_some() { scale } else { 1.0 }), to, encoding);
 }
 
+/// Dequantises MXFP8.
+#[kernel(pdl, arch: [sm_80, sm_90a])]
+pub fn widen_mx(data: View<u8, 3>, scales: View<u8, 3>, to: Scatter<bf16, 3>, encoding: Encoding) {
+    let load = |[plane, row, col]: [u32; 3]| scales.load([plane, row, col / 32]);
+    widen::<MX, 8, _>(data, (load, |scale: u8| rule::from_e8m0(scale.into())), to, encoding);
+}
+
+/// Dequantises NVFP4, without its per-tensor scale.
+#[kernel(pdl, arch: [sm_80, sm_90a])]
+pub fn widen_nv(data: View<u8, 3>, scales: View<e4m3, 3>, to: Scatter<bf16, 3>, encoding: Encoding) {
+    let load = |[plane, row, col]: [u32; 3]| scales.load([plane, row, col / 16]);
+    widen::<NV, 4, _>(data, (load, |scale: e4m3| two_e4m3(scale.to_bits().into())[0] * 16_384.0), to, encoding);
+}
+
+/// Dequantises this block's tile. [`SPAN`] elements take `BYTES` bytes. A scale is loaded, and decoded later.
 #[inline(always)]
-unsafe fn load_scale<const SCALES: u32>(job: &Job, exists: bool, plane: u32, row: u32, col: u32) -> u32 {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match SCALES {
-            MX => memory::load_global_if(exists, job.scales.at(plane, row, col / 32) as *const u8).into(),
-            NV => memory::load_global_if(exists, job.scales.at(plane, row, col / 16) as *const u8).into(),
-            _ => {
-                let from = job.scales.at(plane, row >> job.tall_log, col / 128);
-                memory::load_global_if(exists & (job.scales.address != 0), from as *const u32)
-            }
+fn widen<const SCALES: u32, const BYTES: usize, S: Element>(
+    data: View<u8, 3>,
+    (load_scale, decode): (impl Fn([u32; 3]) -> S, impl Fn(S) -> f32),
+    to: Scatter<bf16, 3>,
+    encoding: Encoding,
+) {
+    let ((rest, across), thread) = (encoding.across.divide(thread::block_idx_x()), thread::thread_idx_x());
+    let ((plane, down), [_, _, cols]) = (encoding.down.divide(rest), to.shape());
+    let (top, col) = (down * TILE[0] + thread / ROW_THREADS, across * TILE[1] + thread % ROW_THREADS * SPAN);
+    let per_byte = SPAN / BYTES as u32;
+    if let (Some(from), Some(to), true) = (data.vectors::<BYTES>(), to.vectors_mut::<8>(), col + SPAN <= cols) {
+        let row = |turn: usize| top + turn as u32 * SWEEP_ROWS;
+        let bytes: [[u32; 2]; TURNS] = array(|turn| {
+            let bytes = from.load([plane, row(turn), col / SPAN]);
+            array(|word| if 4 * word < BYTES { u32::from_le_bytes(array(|at| bytes[4 * word + at])) } else { 0 })
+        });
+        let scales: [S; TURNS] = array(|turn| load_scale([plane, row(turn), col]));
+        let words: [[u32; 4]; TURNS] = if SCALES != NV && encoding.is_e5m2 {
+            array(|turn| widened::<SCALES>(bytes[turn], decode(scales[turn]), true))
+        } else {
+            array(|turn| widened::<SCALES>(bytes[turn], decode(scales[turn]), false))
+        };
+        for (turn, words) in words.iter().enumerate() {
+            to.store(
+                [plane, row(turn), col / SPAN],
+                array(|at| bf16::from_bits((words[at / 2] >> (at % 2 * 16)) as u16)),
+            );
         }
+    } else if col < cols {
+        rolled!(index in TURNS as u32 * SPAN => {
+            let at @ [_, row, col] = [plane, top + index / SPAN * SWEEP_ROWS, col + index % SPAN];
+            let code = u32::from(data.load([plane, row, col / per_byte])) >> (col % per_byte * 4);
+            let [word, ..] = widened::<SCALES>([code, 0], decode(load_scale(at)), encoding.is_e5m2);
+            to.store(at, bf16::from_bits(word as u16));
+        });
     }
 }
 
 /// Dequantises eight elements into four packed pairs of bf16.
 #[inline(always)]
-fn widened<const SCALES: u32>(job: &Job, codes: [u32; 2], scale: u32, is_e5m2: bool) -> [u32; 4] {
-    let scale = match SCALES {
-        MX => rule::from_e8m0(scale),
-        NV => two_e4m3(scale as u16)[0] * 16_384.0,
-        _ if job.scales.address == 0 => 1.0,
-        _ => f32::from_bits(scale),
-    };
+fn widened<const SCALES: u32>(codes: [u32; 2], scale: f32, is_e5m2: bool) -> [u32; 4] {
     let mut words = [0; 4];
     for (pair, word) in words.iter_mut().enumerate() {
         let [low, high] = match SCALES {

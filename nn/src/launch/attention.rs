@@ -7,8 +7,12 @@ use tilewright_dsl::chain::rows_on;
 use tilewright_kernels::attention::{forward, job, keys, queries};
 use tilewright_kernels::layers::{deltas, rotary};
 
-use super::{Matrix, assert_dense, cells};
+use super::Matrix;
+use crate::error::require;
 use crate::{Context, Result, RotaryPairs};
+
+/// The most elements in q or k, which keeps the count of tiles within 32 bits.
+const MAX_ELEMENTS: usize = 1 << 34;
 
 /// What the kernels need to know of an attention layer.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,9 +85,14 @@ fn sides(tensor: &Tensor<bf16>) -> [usize; 3] {
 pub fn attend(context: &Context, layer: &Heads, inputs: [&Tensor<bf16>; 3]) -> Result<(Tensor<bf16>, Tensor<f32>)> {
     let [q, k, v] = inputs;
     let [batch, queries, _] = sides(q);
-    // There are fewer tiles than 8-element chunks, so this check also keeps the tile count within 32 bits.
     for [batch, len, cols] in [q, k].map(sides) {
-        cells([batch.saturating_mul(len.next_multiple_of(deltas::GROUP_ROWS as usize)), cols])?;
+        let count = batch.saturating_mul(len.next_multiple_of(deltas::GROUP_ROWS as usize)).saturating_mul(cols);
+        require!(
+            count <= MAX_ELEMENTS,
+            BadInput("attention"),
+            "a {batch} x {len} x {cols} input has {count} elements, with its sequences rounded up to 64 tokens; the \
+             limit is {MAX_ELEMENTS}; use a smaller batch"
+        );
     }
     admit(context, inputs, 2)?;
     let (y, log_sums) = (context.empty(q.shape())?, context.empty([batch, layer.heads, queries])?);
@@ -105,23 +114,26 @@ pub fn gradients(
     [dq, dk, dv]: [&Tensor<bf16>; 3],
 ) -> Result<()> {
     let [q, k, v] = inputs;
-    let [batch, queries, cols] = sides(q);
-    assert_dense([y, dy], q.len());
-    assert_dense([log_sums], batch * layer.heads * queries);
+    let [batch, queries, _] = sides(q);
     assert!(dy.shape() == q.shape() && dq.shape() == q.shape() && dk.shape() == k.shape());
     assert!(dv.shape() == dk.shape() && dv.strides() == dk.strides());
     if dy.is_empty() {
         return Ok(());
     }
     admit(context, inputs, 7)?;
-    let padded = queries.next_multiple_of(deltas::GROUP_ROWS as usize);
-    let (statistics, (cells, blocks)) =
-        (context.empty::<f32>([batch, layer.heads, 2 * padded])?, cells([batch * padded, cols])?);
+    let group_rows = deltas::GROUP_ROWS as usize;
+    let shape = [batch, layer.heads, queries.div_ceil(group_rows), 2, group_rows];
+    // The kernels read whole groups, and need zeros beyond the last query.
+    let statistics = if queries.is_multiple_of(group_rows) {
+        context.empty(shape)?
+    } else {
+        context.stream().zeros::<f32>(shape)?
+    };
+    let by_head = |tensor: &Tensor<bf16>| tensor.reshape([batch, queries, layer.heads, layer.head_size]);
+    context.kernel::<deltas::attention_statistics>()?.run((&by_head(y)?, &by_head(dy)?, log_sums, &statistics))?;
     let [of_q, of_k] = [dq, dk].map(|output| job(context, layer, inputs, output));
     // SAFETY: the shapes are asserted above, `of_q` describes dq, and `of_k` describes dk and dv.
     unsafe {
-        let arguments = (y, dy, log_sums, &statistics, queries as u32, layer.head_size as u32, &cells);
-        context.kernel::<deltas::attention_statistics>()?.launch_unchecked(blocks, arguments)?;
         launch!(context, layer, of_q, queries::query_gradients, (q, k, v, dy, &statistics, dq, &of_q))?;
         Ok(launch!(context, layer, of_k, keys::key_gradients, (q, k, v, dy, &statistics, dk, dv, &of_k))?)
     }
@@ -138,17 +150,11 @@ pub fn rotate(
     is_backward: bool,
 ) -> Result<()> {
     let ([rows, pitch], half) = (super::sides(x), rates.len());
-    assert_dense([x], x.len());
-    assert!(rates.is_row_major() && half.is_multiple_of(8) && 2 * heads * half <= pitch);
-    let (cells, grid) = cells([rows, heads * half])?;
-    let job = rotary::Job {
-        pitch: pitch as u32,
-        half: Divisor::new(half as u32),
-        sequence: Divisor::new(positions.len() as u32),
-        first_position: positions.start as u32,
-        is_backward: is_backward.into(),
-        is_interleaved: (pairs == RotaryPairs::Interleaved).into(),
-    };
-    // SAFETY: x is contiguous, and each row has at least `heads` heads of `2 * half` elements, as asserted above.
-    Ok(unsafe { context.kernel::<rotary::rotate>()?.launch_unchecked(grid, (x, rates, &job, &cells)) }?)
+    assert!(x.is_row_major() && 2 * heads * half <= pitch);
+    let (step, partner) = if pairs == RotaryPairs::Interleaved { (2, 1) } else { (1, half) };
+    let tokens = positions.len();
+    let shape = [rows / tokens.max(1), tokens, heads, half];
+    let side = |offset| x.as_strided(shape, [tokens * pitch, pitch, 2 * half, step], offset);
+    let arguments = (&side(0)?, &side(partner)?, rates, positions.start as u32, is_backward);
+    Ok(context.kernel::<rotary::rotate>()?.run(arguments)?)
 }

@@ -1,16 +1,15 @@
 //! Column sums in two kernels, for the gradients of biases and of norm weights.
 
-use tilewright::{Grid, Tensor};
+use tilewright::Tensor;
 use tilewright_kernels::layers::sums::{add_parts, sum_rows};
 
-use super::{Matrix, assert_dense, cells};
+use super::Matrix;
 use crate::{Context, Result};
 
 /// Enough threads to saturate a large GPU's memory. It is fixed, so that every GPU gives bit-identical sums.
 const THREADS: usize = 1 << 17;
 const MAX_PARTS: usize = 256;
 const MIN_PART_ROWS: usize = 16;
-const BLOCK_THREADS: u32 = 128;
 
 /// Partial column sums, each over a few rows: \[groups, partial sums, cols\].
 pub struct Partial(Tensor<f32>);
@@ -29,16 +28,8 @@ impl Partial {
 
     /// Reduces the partial sums into `sums`. It adds to `sums` if `keeps`, and otherwise overwrites it.
     pub fn finish(&self, context: &Context, sums: &Tensor<f32>, keeps: bool) -> Result<()> {
-        let &[groups, count, cols] = self.0.shape() else { unreachable!("`start` gives it three axes") };
-        assert_dense([sums], groups * cols);
-        let arguments = (&self.0, count as u32, cols as u32, sums, u32::from(keeps));
-        // SAFETY: `sums` has `groups * cols` contiguous elements, and cannot overlap the private partial sums.
-        Ok(unsafe { context.kernel::<add_parts>()?.launch_unchecked(grid(cols as u32, groups), arguments) }?)
+        Ok(context.kernel::<add_parts>()?.run((&self.0, sums, keeps))?)
     }
-}
-
-fn grid(threads: u32, groups: usize) -> Grid {
-    Grid::new([threads.div_ceil(BLOCK_THREADS), groups as u32], [BLOCK_THREADS])
 }
 
 fn start(
@@ -48,15 +39,9 @@ fn start(
     sizes: Option<&Tensor<i32>>,
 ) -> Result<(Partial, Option<Tensor<f32>>)> {
     let ((x, moments), [rows, cols], groups) = (norm.unzip(), super::sides(dy), sizes.map_or(1, Tensor::len));
-    assert_dense(x.into_iter().chain([dy]), dy.len());
-    assert_dense(moments, 2 * rows);
-    assert_dense(sizes, groups);
-    let rows = cells([rows, cols])?.0.rows;
-    let count = (THREADS / (groups * cols.div_ceil(8))).min(rows as usize / groups / MIN_PART_ROWS).clamp(1, MAX_PARTS);
-    let (parts, (cells, _)) = (|| context.empty::<f32>([groups, count, cols]), cells([count, cols])?);
+    let count = (THREADS / (groups * cols.div_ceil(8))).min(rows / groups / MIN_PART_ROWS).clamp(1, MAX_PARTS);
+    let parts = || context.empty::<f32>([groups, count, cols]);
     let (plain, weighted) = (parts()?, norm.map(|_| parts()).transpose()?);
-    let arguments = (dy, x, moments, sizes, rows, &plain, weighted.as_ref(), &cells);
-    // SAFETY: the inputs have the contiguous lengths asserted above, and the partial sums are new allocations.
-    unsafe { context.kernel::<sum_rows>()?.launch_unchecked(grid(cells.count, groups), arguments) }?;
+    context.kernel::<sum_rows>()?.run((dy, x, moments, sizes, count as u32, &plain, weighted.as_ref()))?;
     Ok((Partial(plain), weighted))
 }

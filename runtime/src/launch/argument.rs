@@ -1,8 +1,14 @@
 //! What the host may pass for each type of kernel parameter.
 
+use std::fmt;
+
 use tilewright_dsl::chain::Panels;
+use tilewright_dsl::data::{Data, Scalar};
 use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
+use tilewright_dsl::parameter::Optional;
+use tilewright_dsl::region::{Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, Transposed, TransposedMut};
 use tilewright_dsl::tile::{Lhs, Output, Rhs};
+use tilewright_dsl::view::{Atomics, Scatter, View};
 use tilewright_dsl::{DisjointSlice, Packed, Plain};
 
 use crate::device::{Any, Tensor};
@@ -17,8 +23,40 @@ const MAX_PACKED_BYTES: usize = 176;
 pub enum Value<'a> {
     Word(u64),
     Halves(&'a [u32]),
+    Data(&'a dyn Fields),
     Tensor(&'a Tensor),
     Absent,
+}
+
+/// A [`Data`] value of any type.
+pub trait Fields: Sync {
+    fn write(&self, put: &mut dyn FnMut(u32));
+}
+
+impl<T: Data> Fields for T {
+    fn write(&self, put: &mut dyn FnMut(u32)) {
+        Data::write(self, put);
+    }
+}
+
+impl fmt::Debug for dyn Fields + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut list = f.debug_list();
+        self.write(&mut |half| _ = list.entry(&half));
+        list.finish()
+    }
+}
+
+impl<'a, T> From<&'a Tensor<T>> for Value<'a> {
+    fn from(tensor: &'a Tensor<T>) -> Self {
+        Self::Tensor(tensor.as_any())
+    }
+}
+
+impl<'a, T> From<Option<&'a Tensor<T>>> for Value<'a> {
+    fn from(tensor: Option<&'a Tensor<T>>) -> Self {
+        tensor.map_or(Self::Absent, Self::from)
+    }
 }
 
 /// A tuple's arguments, padded with `Absent`.
@@ -28,7 +66,10 @@ pub(crate) type Values<'a> = [Value<'a>; MAX_ARGUMENTS];
 ///
 /// | Parameter | Argument |
 /// |---|---|
-/// | a number | that number |
+/// | a number, a `bool` | that value |
+/// | a type with `#[derive(Parameter)]`, an array | a reference to it |
+/// | `Matrix<T>`, `MatrixMut<T>`, `Table<T>`, `View<T, _>` and the like | a `&Tensor<T>` with any strides |
+/// | an `Option` of one of those, or of `PerRow<T>` or `PerColumn<T>` | an `Option<&Tensor<T>>` |
 /// | `&[T]`, `DisjointSlice<T>` | a row-major `&Tensor<T>` of any shape |
 /// | `*const T`, `*mut T` | any `&Tensor<T>`, which stands for its first element, or an `Option` of one, for null |
 /// | `Packed<T>` | a `&T` |
@@ -44,16 +85,31 @@ pub(crate) type Values<'a> = [Value<'a>; MAX_ARGUMENTS];
 /// then checked at the launch. A `Spread` is a broadcast operand, such as a bias.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
-    label = "pass a number of exactly the parameter's type, or a `&Tensor` of its element type"
+    label = "pass a number of exactly the parameter's type, a reference to a struct, or a `&Tensor` of its element type"
 )]
 pub trait Argument<'a, P> {
     #[doc(hidden)]
     fn value(self) -> Value<'a>;
 }
 
-impl<'a, T: Element> Argument<'a, T> for T {
+#[diagnostic::do_not_recommend]
+impl<'a, T: Scalar> Argument<'a, T> for T {
     fn value(self) -> Value<'a> {
-        Value::Word(self.to_word())
+        Value::Word(self.word())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: Data> Argument<'a, T> for &'a T {
+    fn value(self) -> Value<'a> {
+        Value::Data(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: Element, P: Optional<Element = T>> Argument<'a, Option<P>> for Option<&'a Tensor<T>> {
+    fn value(self) -> Value<'a> {
+        self.into()
     }
 }
 
@@ -111,6 +167,17 @@ macro_rules! tensors {
 tensors! {
     [T: Element] &'static [T]: T, Any;
     [T: Element] DisjointSlice<T>: T, Any;
+    [T: Element] Matrix<T>: T, Any;
+    [T: Element] MatrixMut<T>: T, Any;
+    [T: Element] Transposed<T>: T, Any;
+    [T: Element] TransposedMut<T>: T, Any;
+    [T: Element] PerRowMut<T>: T, Any;
+    [T: Element] PerColumnMut<T>: T, Any;
+    [T: Element] Table<T>: T, Any;
+    [T: Element] TableMut<T>: T, Any;
+    [T: Element, const RANK: usize] View<T, RANK>: T, Any;
+    [T: Element, const RANK: usize] Scatter<T, RANK>: T, Any;
+    [T: Element, const RANK: usize] Atomics<T, RANK>: T, Any;
     [T: Element] *const T: T, Any;
     [T: Element] *mut T: T, Any;
     [T: Element, L] Lhs<T, L>: T, Any;

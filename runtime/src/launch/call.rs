@@ -1,7 +1,7 @@
 //! A kernel's parameters with their arguments, and the checks that make a launch sound.
 
-use tilewright_dsl::Kernel;
-use tilewright_dsl::parameter::{Format, Kind, Parameters};
+use tilewright_dsl::data::Schema;
+use tilewright_dsl::parameter::{Access, Extent, Format, Kind};
 
 use super::argument::{MAX_ARGUMENTS, Value};
 use super::blocks::Blocks;
@@ -45,18 +45,13 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// A call of the `#[kernel]` `K`, with a value for each parameter before its groups.
-    pub fn grouped<K: Kernel>(values: &[Value<'a>], groups: Grouping<'a>) -> Self {
-        let mut call = Self::new(K::NAME, &[]);
-        call.extend(K::Parameters::KINDS, values);
-        call.add_groups(groups);
-        call
-    }
-
     #[inline]
     pub fn extend(&mut self, kinds: &[Kind], values: &[Value<'a>]) {
         for (&kind, &value) in kinds.iter().zip(values) {
-            self.pairs[self.len] = (kind, value);
+            self.pairs[self.len] = match (kind, value) {
+                (Kind::Optional(&given), Value::Tensor(_)) => (given, value),
+                pair => pair,
+            };
             self.len += 1;
         }
     }
@@ -98,9 +93,14 @@ impl<'a> Call<'a> {
 
     /// Checks everything but the layouts of operands, which a caller may yet repack.
     pub fn check(&self) -> Result<()> {
-        self.tensors().try_for_each(|(index, kind, tensor)| self.check_alone(index, kind, tensor))?;
+        self.check_each()?;
         self.check_shapes()?;
         self.check_overlap()
+    }
+
+    #[inline]
+    pub(super) fn check_each(&self) -> Result<()> {
+        self.tensors().try_for_each(|(index, kind, tensor)| self.check_alone(index, kind, tensor))
     }
 
     fn check_alone(&self, index: usize, kind: Kind, tensor: &Tensor) -> Result<()> {
@@ -114,11 +114,14 @@ impl<'a> Call<'a> {
             _ if is_matrix && !matches!(shape.len(), 2 | 3) => {
                 format!("has shape {shape:?}, but must be a matrix, or a batch of them with three axes; reshape it")
             }
-            _ if is_matrix && shape.iter().any(|&size| size > MAX_EXTENT) => {
+            (Kind::Tensor(_, Extent::Free(rank), _), _) if shape.len() > rank.into() => {
+                format!("has shape {shape:?}, but the kernel takes at most {rank} axes; reshape it")
+            }
+            _ if (is_matrix || matches!(kind, Kind::Tensor(..))) && shape.iter().any(|&size| size > MAX_EXTENT) => {
                 let what = format!("{} of shape {shape:?}", self.name(index));
                 return Err(Error::TooLarge { what, limit: format!("{MAX_EXTENT} along an axis") });
             }
-            (Kind::Output, _) if overlaps_itself(tensor) => {
+            (Kind::Output | Kind::Tensor(_, _, Access::Write | Access::Atomic), _) if overlaps_itself(tensor) => {
                 format!(
                     "is written, but with shape {shape:?} and strides {strides:?} some elements may share an address"
                 )
@@ -202,16 +205,22 @@ impl<'a> Call<'a> {
     }
 
     /// Refuses a written argument that may overlap another. Raw pointers are exempt, as using them is `unsafe`.
-    fn check_overlap(&self) -> Result<()> {
-        for (index, _, written) in self.tensors().filter(|&(_, kind, _)| is_written(kind)) {
+    pub(super) fn check_overlap(&self) -> Result<()> {
+        for (index, written_kind, written) in self.tensors().filter(|&(_, kind, _)| is_written(kind)) {
             let mut others =
                 self.tensors().filter(|&(other, kind, _)| other != index && !matches!(kind, Kind::Pointer(_)));
             // Two devices can have the same addresses; the stream refuses to mix them.
             let clashes = |tensor: &Tensor| may_overlap(written, tensor) && tensor.device() == written.device();
-            let is_updated = |kind, tensor| {
-                kind == Kind::Spread
-                    && self.output().is_some_and(|(first, _)| first == index)
-                    && broadcast::is_in_place(tensor, written)
+            let is_updated = |kind, tensor: &Tensor| match (kind, written_kind) {
+                (Kind::Spread, _) => {
+                    self.output().is_some_and(|(first, _)| first == index) && broadcast::is_in_place(tensor, written)
+                }
+                // Each element is then read and written by the one thread that owns it.
+                (Kind::Tensor(read, Extent::Matrix, Access::Read), Kind::Tensor(dtype, Extent::Matrix, _)) => {
+                    (read, tensor.address(), tensor.shape(), tensor.strides())
+                        == (dtype, written.address(), written.shape(), written.strides())
+                }
+                _ => false,
             };
             if let Some((other, ..)) = others.find(|&(_, kind, tensor)| clashes(tensor) && !is_updated(kind, tensor)) {
                 return Err(Error::Overlap { kernel: self.kernel, written: self.name(index), other: self.name(other) });
@@ -222,7 +231,10 @@ impl<'a> Call<'a> {
 }
 
 pub(crate) fn is_written(kind: Kind) -> bool {
-    matches!(kind, Kind::DisjointSlice(_) | Kind::Output | Kind::AbsMax)
+    matches!(
+        kind,
+        Kind::DisjointSlice(_) | Kind::Output | Kind::AbsMax | Kind::Tensor(_, _, Access::Write | Access::Atomic)
+    )
 }
 
 /// The one element type that a parameter takes, if it has one.
@@ -230,9 +242,20 @@ pub(crate) fn element(kind: Kind) -> Option<DType> {
     match kind {
         Kind::Scalar(dtype) | Kind::Slice(dtype) | Kind::DisjointSlice(dtype) | Kind::Pointer(dtype) => Some(dtype),
         Kind::Lhs(dtype, _) | Kind::Rhs(dtype, _) | Kind::PerRow(dtype) | Kind::PerColumn(dtype) => Some(dtype),
+        Kind::Tensor(dtype, ..) => Some(dtype),
         Kind::Groups => Some(DType::I32),
         Kind::Panels => Some(DType::BF16),
         Kind::Scale | Kind::AbsMax => Some(DType::F32),
+        _ => None,
+    }
+}
+
+/// The structure of a parameter that is passed by value.
+pub(crate) fn schema_of(kind: Kind) -> Option<Schema> {
+    match kind {
+        Kind::Scalar(dtype) => Some(Schema::Number(dtype)),
+        Kind::Flag => Some(Schema::Flag),
+        Kind::Data(&schema) => Some(schema),
         _ => None,
     }
 }

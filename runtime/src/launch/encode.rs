@@ -2,7 +2,9 @@
 
 use tilewright_dsl::Plain;
 use tilewright_dsl::chain::Panels;
-use tilewright_dsl::parameter::{Format, Kind, OutputLayout, Writer};
+use tilewright_dsl::data::Data;
+use tilewright_dsl::parameter::{Extent, Format, Kind, OutputLayout, Writer};
+use tilewright_dsl::region::Division;
 use tilewright_dsl::tile::{OperandBox, Partition, PlainMap, StoreBox};
 
 use super::argument::Value;
@@ -10,7 +12,7 @@ use super::blocks::Blocks;
 use super::call::{CAPACITY, Call};
 use super::grid::Grid;
 use super::matrix::Lines;
-use super::{broadcast, weights};
+use super::{broadcast, strided, weights};
 use crate::device::{Function, Stream, Tensor, TensorMapSpec};
 use crate::error::{Error, Result};
 use crate::select::cost::Workload;
@@ -22,6 +24,15 @@ const COUNTERS_A_LINE: usize = 32;
 /// The address passed for an empty slice, which has no memory. Rust allows any aligned, non-null address.
 const DANGLING: u64 = 256;
 
+/// What a launch tells its kernel ahead of the arguments.
+#[derive(Clone, Copy)]
+pub(super) enum Prefix<'a> {
+    Nothing,
+    Tiles(TileSpec, Partition),
+    /// The output's division, and its shape.
+    Regions(&'a Division, [usize; strided::RANK]),
+}
+
 impl Call<'_> {
     pub fn launch(&self, stream: &Stream, function: &Function, grid: Grid) -> Result<()> {
         let (blocks, threads) = grid.checked(self.kernel)?;
@@ -29,7 +40,11 @@ impl Call<'_> {
             let reason = format!("its blocks have {wanted} threads along x, and the grid gives them {threads:?}");
             return Err(Error::BadKernel { kernel: self.kernel, reason });
         }
-        if blocks.contains(&0) { Ok(()) } else { self.queue(stream, function, None, (blocks, threads), [None; 2]) }
+        if blocks.contains(&0) {
+            Ok(())
+        } else {
+            self.queue(stream, function, Prefix::Nothing, (blocks, threads), [None; 2])
+        }
     }
 
     /// Queues a tile kernel, with the split-K and the rasterisation that the cost model chooses.
@@ -71,23 +86,29 @@ impl Call<'_> {
         [partition.partials, partition.pacing.counter] = scratch.map(|tensor| tensor.map_or(0, Tensor::address));
         partition.counters = partition.pacing.counter + (COUNTERS_A_LINE * size_of::<u32>()) as u64;
         let grid = ([partition.shares.clusters * tile.cluster_blocks(), 1, 1], [tile.threads(), 1, 1]);
-        self.queue(stream, function, Some((tile, partition)), grid, scratch)
+        self.queue(stream, function, Prefix::Tiles(tile, partition), grid, scratch)
     }
 
-    fn queue(
+    pub(super) fn queue(
         &self,
         stream: &Stream,
         function: &Function,
-        tiles: Option<(TileSpec, Partition)>,
+        prefix: Prefix<'_>,
         (blocks, threads): ([u32; 3], [u32; 3]),
         scratch: [Option<&Tensor>; 2],
     ) -> Result<()> {
         let mut writer = Writer::new(self.pairs().iter().filter(|(kind, _)| kind.is_mapped()).count());
-        if let Some((_, partition)) = tiles {
-            writer.partition(partition);
+        let mut cluster_blocks = None;
+        match prefix {
+            Prefix::Nothing => {}
+            Prefix::Tiles(_, partition) => writer.partition(partition),
+            Prefix::Regions(division, _) => {
+                writer.halves(Kind::Division.words(), |put| division.write(put));
+                cluster_blocks = division.is_clustered.then_some(division.across.value);
+            }
         }
         let others = self.pairs().len() - usize::from(self.groups.is_some());
-        (0..others).try_for_each(|index| self.encode(index, function, tiles.map(|(tile, _)| tile), &mut writer))?;
+        (0..others).try_for_each(|index| self.encode(index, function, &prefix, &mut writer))?;
         if let Some((blocks, (_, output))) = self.blocks.zip(self.output()) {
             writer.packed(Blocks::layout(blocks, output.address() & !3).as_halves());
         }
@@ -103,17 +124,29 @@ impl Call<'_> {
         let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten()).chain(faults);
         let tensors = tensors.chain(self.blocks.iter().flatten().map(|blocks| blocks.scales));
         let count = uses.iter_mut().zip(tensors).map(|(slot, tensor)| *slot = tensor).count();
-        stream.launch(function, blocks, threads, writer.finish(), &uses[..count])?;
+        stream.launch_clusters(function, (blocks, threads), cluster_blocks, writer.finish(), &uses[..count])?;
         if faults.is_some() {
             stream.expect_faults();
         }
         Ok(())
     }
 
-    fn encode(&self, index: usize, function: &Function, tile: Option<TileSpec>, writer: &mut Writer) -> Result<()> {
+    fn encode(&self, index: usize, function: &Function, prefix: &Prefix<'_>, writer: &mut Writer) -> Result<()> {
+        let tile = if let Prefix::Tiles(tile, _) = prefix { Some(*tile) } else { None };
         match (self.pairs()[index], tile) {
-            ((Kind::Scalar(_), Value::Word(word)), _) => writer.word(word),
-            ((Kind::Packed(words), Value::Halves(halves)), _) if halves.len().div_ceil(2) == usize::from(words) => {
+            ((Kind::Scalar(_) | Kind::Flag, Value::Word(word)), _) => writer.word(word),
+            ((kind @ (Kind::Scalar(_) | Kind::Flag | Kind::Data(_)), Value::Data(data)), _) => {
+                writer.halves(kind.words(), |put| data.write(put));
+            }
+            ((kind @ Kind::Optional(_), Value::Absent), _) => writer.halves(kind.words(), |_| {}),
+            ((Kind::Tensor(_, extent, _), Value::Tensor(tensor)), _) => {
+                let lacks_last_axis = extent == Extent::PerRow
+                    && matches!(*prefix, Prefix::Regions(_, shape) if strided::lacks_last_axis(tensor, shape));
+                strided::encode(tensor, address(tensor), extent, lacks_last_axis, writer);
+            }
+            ((kind @ (Kind::Scalar(_) | Kind::Flag | Kind::Data(_) | Kind::Packed(_)), Value::Halves(halves)), _)
+                if halves.len().div_ceil(2) == kind.words() =>
+            {
                 writer.packed(halves)
             }
             ((Kind::Weights, Value::Tensor(outline)), _) => writer.packed(weights::matrix_of(outline).as_halves()),

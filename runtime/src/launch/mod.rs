@@ -1,5 +1,6 @@
 //! Launching `#[kernel]` functions with typed arguments.
 
+mod any;
 mod argument;
 mod blocks;
 mod broadcast;
@@ -9,26 +10,29 @@ mod grid;
 mod groups;
 mod matrix;
 mod overlap;
+mod region;
+mod strided;
 pub(crate) mod weights;
 
 use std::fmt;
 use std::marker::PhantomData;
 
 use tilewright_dsl::descriptor::{Arch, Compiled};
-use tilewright_dsl::parameter::Parameters;
 use tilewright_dsl::{Kernel, SafeKernel};
 
+pub use self::any::AnyKernel;
+pub(crate) use self::any::for_float;
 pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MAX_ARGUMENTS, Value, Values};
 pub(crate) use self::blocks::{Blocks, SCALE_SIDE};
-pub(crate) use self::call::{Call, is_written};
+pub(crate) use self::call::{Call, element, is_written, schema_of};
 pub use self::grid::Grid;
 pub(crate) use self::grid::MAX_EXTENT;
 pub(crate) use self::groups::{Grouping, MAX_GROUPS};
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
 pub(crate) use self::overlap::{gcd, may_overlap, overlaps_itself};
 use crate::device::{Device, Function, Stream};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The kernel `K`, loaded on a device. See [`Argument`] for what each type of parameter takes.
 ///
@@ -73,43 +77,17 @@ impl Device {
 
     /// As [`kernel`](Self::kernel), but takes the code for `arch` if the kernel lists several architectures.
     pub fn kernel_for<K: Kernel>(&self, arch: Arch) -> Result<Launcher<K>> {
-        Ok(Launcher { function: PerArch::of::<K>().load_for(self, arch)?, stream: self.stream(), kernel: PhantomData })
-    }
-
-    pub(crate) fn function_of<K: Kernel>(&self) -> Result<Function> {
-        PerArch::of::<K>().load(self, false)
+        Ok(Launcher {
+            function: AnyKernel::of::<K>().load_for(self, arch)?,
+            stream: self.stream(),
+            kernel: PhantomData,
+        })
     }
 
     /// The newest architecture that this device runs, or `sm_80` if the portable path is asked for.
     #[doc(hidden)]
     pub fn best_arch(&self, portable: bool) -> Arch {
         if !portable && self.description().runs(Arch::Sm90a) { Arch::Sm90a } else { Arch::Sm80 }
-    }
-}
-
-/// A `#[kernel]` with its type erased, so that instances can be listed in a table.
-#[derive(Clone, Copy)]
-pub(crate) struct PerArch {
-    name: &'static str,
-    compiled_for: fn(Arch) -> Option<&'static Compiled>,
-}
-
-impl PerArch {
-    pub fn of<K: Kernel>() -> Self {
-        Self { name: K::NAME, compiled_for: K::compiled_for }
-    }
-
-    /// The code for `sm_80` and for `sm_90a`.
-    pub fn both(self) -> [Option<&'static Compiled>; 2] {
-        [Arch::Sm80, Arch::Sm90a].map(self.compiled_for)
-    }
-
-    pub fn load(self, device: &Device, portable: bool) -> Result<Function> {
-        self.load_for(device, device.best_arch(portable))
-    }
-
-    fn load_for(self, device: &Device, arch: Arch) -> Result<Function> {
-        device.function((self.compiled_for)(arch).ok_or(Error::NotCompiled { kernel: self.name })?)
     }
 }
 
@@ -123,6 +101,16 @@ impl<K: Kernel> Launcher<K> {
     #[must_use]
     pub fn on(&self, stream: &Stream) -> Self {
         Self { function: self.function.clone(), stream: stream.clone(), kernel: PhantomData }
+    }
+
+    /// Queues the kernel, on a grid that follows from its output: its first `MatrixMut`, `Output` or `DisjointSlice`.
+    ///
+    /// A per-thread kernel gets a thread for each element of that slice. For any other grid, call [`launch`](Self::launch).
+    pub fn run<'a>(&self, arguments: impl Arguments<'a, K::Parameters>) -> Result<()>
+    where
+        K: SafeKernel,
+    {
+        self.queue(None, &arguments.values())
     }
 
     /// Queues a per-thread kernel on a grid.
@@ -140,7 +128,7 @@ impl<K: Kernel> Launcher<K> {
     where
         K: SafeKernel,
     {
-        self.queue(None, &arguments.values())
+        self.run(arguments)
     }
 
     /// As [`launch`](Self::launch), for an `unsafe` kernel.
@@ -162,16 +150,7 @@ impl<K: Kernel> Launcher<K> {
     }
 
     fn queue(&self, grid: Option<Grid>, values: &Values<'_>) -> Result<()> {
-        let mut call = Call::new(K::NAME, &[]);
-        call.extend(K::Parameters::KINDS, values);
-        call.check()?;
-        let misuse = |reason: &str| Err(Error::BadKernel { kernel: K::NAME, reason: reason.to_owned() });
-        match (grid, K::TILE) {
-            (Some(grid), None) => call.launch(&self.stream, &self.function, grid),
-            (None, Some(tile)) => call.launch_tiles(&self.stream, &self.function, tile),
-            (Some(_), Some(_)) => misuse("it takes a `Block`, so its tile sets its grid; call `launch_tiles`"),
-            (None, None) => misuse("it takes no `Block`, so it needs a grid; call `launch`"),
-        }
+        AnyKernel::of::<K>().queue(&self.stream, &self.function, grid, values)
     }
 }
 

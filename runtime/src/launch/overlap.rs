@@ -33,7 +33,8 @@ pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// Whether two tensors may share a byte. Interleaved views count as disjoint only if they are blocks of one matrix.
+/// Whether two tensors may share a byte. Interleaved views count as disjoint only if, modulo one of their strides, they
+/// take separate ranges of bytes.
 #[inline]
 pub(crate) fn may_overlap(first: &Tensor, second: &Tensor) -> bool {
     let (low, high) = if first.address() <= second.address() { (first, second) } else { (second, first) };
@@ -41,14 +42,11 @@ pub(crate) fn may_overlap(first: &Tensor, second: &Tensor) -> bool {
     if distance >= low.span_bytes() || high.is_empty() {
         return false;
     }
-    let Some(pitch) = pitch_bytes(low).or_else(|| pitch_bytes(high)) else { return true };
-    let start = distance % pitch;
-    start < line_bytes(low, pitch) || start + line_bytes(high, pitch) > pitch
-}
-
-/// The longest stride of any axis with several elements, unless that stride is at most one element.
-fn pitch_bytes(tensor: &Tensor) -> Option<u64> {
-    steps_bytes(tensor).map(|(_, stride)| stride).max().filter(|&stride| stride > tensor.dtype().bytes() as u64)
+    let separates = |pitch: u64| {
+        let start = distance % pitch;
+        start >= line_bytes(low, pitch) && start + line_bytes(high, pitch) <= pitch
+    };
+    !steps_bytes(low).chain(steps_bytes(high)).any(|(_, stride)| stride > 0 && separates(stride))
 }
 
 /// The bytes that a tensor spans, ignoring the axes whose strides are multiples of `pitch`.
@@ -108,5 +106,7 @@ mod tests {
         let columns = |range| matrix.narrow(1, range).unwrap();
         assert!(!may_overlap(&columns(0..4), &columns(4..12).t()));
         assert!(may_overlap(&columns(0..5), &columns(4..12)));
+        let halves = |offset| matrix.as_strided([8, 3, 2], [12, 4, 1], offset).unwrap();
+        assert!(!may_overlap(&halves(0), &halves(2)) && may_overlap(&halves(0), &halves(1)));
     }
 }

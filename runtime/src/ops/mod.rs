@@ -2,6 +2,7 @@
 
 pub(crate) mod conv;
 pub(crate) mod gemm;
+pub mod operator;
 pub(crate) mod pass;
 mod random;
 pub mod recipe;

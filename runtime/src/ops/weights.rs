@@ -3,15 +3,14 @@
 use std::fmt;
 
 use tilewright_dsl::tile::weights::Slab;
-use tilewright_dsl::{Kernel, Packed};
-use tilewright_kernels::slabs::{Job, THREADS, blocks_to_slabs, decode_slabs, values_to_blocks};
+use tilewright_kernels::slabs::{THREADS, blocks_to_slabs, decode_slabs, values_to_blocks};
 
 use crate::device::{Device, Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::formats::weight_blocks::{WeightBlocks, byte_count};
 use crate::launch::weights::slab_counts;
-use crate::launch::{Grid, MAX_EXTENT};
-use crate::{DType, Element, Float, WeightFormat, bf16, f16};
+use crate::launch::{AnyKernel, Grid, MAX_EXTENT, Value};
+use crate::{DType, Element, WeightFormat, bf16, f16};
 
 /// A quantised matrix \[N, K\] on a device, or a batch \[G, N, K\] of them, as [`Gemm::quantized`](crate::Gemm::quantized)
 /// and [`GroupedGemm::forward_quantized`](crate::GroupedGemm::forward_quantized) take it.
@@ -54,12 +53,11 @@ impl QuantizedWeights {
             return Err(Error::shape(format!("weights of shape {shape:?} and strides {strides:?} are not row-major")));
         }
         let weights = Self::allocate(format, shape, |bytes| device.empty(DType::U8, [bytes]))?;
-        let blocks = device.empty(DType::U8, [byte_count(format, shape)?])?;
-        match values.dtype() {
-            DType::F32 => make_blocks::<f32>(values, &blocks, format),
-            DType::F16 => make_blocks::<f16>(values, &blocks, format),
-            _ => make_blocks::<bf16>(values, &blocks, format),
-        }?;
+        let (count, [encode, _]) = (values.len() / WeightFormat::BLOCK, converting_kernels(values.dtype())?);
+        let blocks = device.empty(DType::U8, [count, format.block_bytes()])?;
+        let grid = Grid::new([count.div_ceil(THREADS as usize) as u32], [THREADS]);
+        let (values, bits) = (values.reshape([count, WeightFormat::BLOCK])?, Value::Word(Slab(format).bits().into()));
+        encode.run(&device.stream(), Some(grid), &[(&values).into(), (&blocks).into(), bits])?;
         weights.fill(&blocks)
     }
 
@@ -88,18 +86,22 @@ impl QuantizedWeights {
         Ok(Self { format, slabs, outlines: [outline.clone(), outline.t()] })
     }
 
-    fn job(&self) -> (Job, Grid) {
-        let [planes, rows, cols] = self.outlines[0].extents();
-        let [bands, slabs] = slab_counts(rows, cols).map(|count| count as u32);
-        let job = Job { rows: rows as u32, cols: cols as u32, bands, slabs, bits: Slab(self.format).bits() };
-        (job, Grid::new([planes as u32 * bands * slabs], [THREADS]))
+    /// The slabs as the kernels take them, a grid with a block for each, and the bits of a code.
+    fn words(&self) -> Result<(Tensor, Grid, Value<'static>)> {
+        let ([planes, rows, cols], slab) = (self.outlines[0].extents(), Slab(self.format));
+        let ([bands, slabs], words) = (slab_counts(rows, cols), slab.bytes() as usize / size_of::<u32>());
+        let all = self.slabs.reinterpret(DType::U32, [planes * bands * slabs * words], [1], 0)?;
+        let grid = Grid::new([(planes * bands * slabs) as u32], [THREADS]);
+        Ok((all.reshape([planes, bands, slabs, words])?, grid, Value::Word(slab.bits().into())))
     }
 
     fn fill(self, blocks: &Tensor) -> Result<Self> {
-        let (job, grid) = self.job();
-        // SAFETY: `blocks` is a separate allocation of ggml blocks for this shape, and `self.slabs` is not yet shared.
-        unsafe { self.device().kernel::<blocks_to_slabs>()?.launch_unchecked(grid, (blocks, &self.slabs, &job)) }?;
-        self.device().stream().synchronize()?;
+        let ((slabs, grid, bits), [planes, rows, cols]) = (self.words()?, self.outlines[0].extents());
+        let blocks = blocks.reinterpret(DType::U16, [blocks.len() / 2], [1], 0)?;
+        let blocks = blocks.reshape([planes, rows, cols / WeightFormat::BLOCK, self.format.block_bytes() / 2])?;
+        let stream = self.device().stream();
+        AnyKernel::of::<blocks_to_slabs>().run(&stream, Some(grid), &[(&blocks).into(), (&slabs).into(), bits])?;
+        stream.synchronize()?;
         Ok(self)
     }
 
@@ -124,22 +126,10 @@ impl QuantizedWeights {
 
     /// Like [`decode`](Self::decode), but queued on `stream`.
     pub fn decode_on<T: Element>(&self, stream: &Stream) -> Result<Tensor<T>> {
-        let values = stream.empty(T::DTYPE, self.shape())?;
-        match T::DTYPE {
-            DType::F16 => self.decode_into::<f16>(stream, &values),
-            DType::BF16 => self.decode_into::<bf16>(stream, &values),
-            _ => self.decode_into::<f32>(stream, &values),
-        }?;
+        let ((slabs, grid, bits), values) = (self.words()?, stream.empty(T::DTYPE, self.shape())?);
+        let [_, decode] = converting_kernels(T::DTYPE)?;
+        decode.run(stream, Some(grid), &[(&slabs).into(), (&values).into(), bits])?;
         values.typed()
-    }
-
-    fn decode_into<T: Float>(&self, stream: &Stream, values: &Tensor) -> Result<()>
-    where
-        decode_slabs<T>: Kernel<Parameters = (*const u8, *mut T, Packed<Job>)>,
-    {
-        let ((job, grid), kernel) = (self.job(), self.device().kernel::<decode_slabs<T>>()?.on(stream));
-        // SAFETY: `values` is a new, unshared row-major tensor with the weights' shape.
-        unsafe { kernel.launch_unchecked(grid, (&self.slabs, &values.typed::<T>()?, &job)) }
     }
 
     /// The quantisation format.
@@ -168,14 +158,14 @@ impl QuantizedWeights {
     }
 }
 
-fn make_blocks<T: Float>(values: &Tensor, blocks: &Tensor, format: WeightFormat) -> Result<()>
-where
-    values_to_blocks<T>: Kernel<Parameters = (*const T, *mut u8, u64, u32)>,
-{
-    let (count, kernel) = (values.len() / WeightFormat::BLOCK, values.device().kernel::<values_to_blocks<T>>()?);
-    let grid = Grid::new([count.div_ceil(THREADS as usize) as u32], [THREADS]);
-    // SAFETY: `values` is row-major, and `blocks` is a new allocation with room for `count` blocks.
-    unsafe { kernel.launch_unchecked(grid, (&values.typed::<T>()?, blocks, count as u64, Slab(format).bits())) }
+/// The kernel that quantises values of this type, and the one that dequantises to it.
+pub(crate) fn converting_kernels(dtype: DType) -> Result<[&'static AnyKernel; 2]> {
+    match dtype {
+        DType::F32 => Ok([AnyKernel::of::<values_to_blocks<f32>>(), AnyKernel::of::<decode_slabs<f32>>()]),
+        DType::F16 => Ok([AnyKernel::of::<values_to_blocks<f16>>(), AnyKernel::of::<decode_slabs<f16>>()]),
+        DType::BF16 => Ok([AnyKernel::of::<values_to_blocks<bf16>>(), AnyKernel::of::<decode_slabs<bf16>>()]),
+        found => Err(Error::WrongDType { expected: DType::BF16, found }),
+    }
 }
 
 impl fmt::Debug for QuantizedWeights {

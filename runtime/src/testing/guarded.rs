@@ -88,7 +88,7 @@ pub(super) enum Role {
 pub(super) struct Guarded {
     pub matrix: Tensor,
     name: String,
-    role: Role,
+    pub role: Role,
     /// For each matrix of the batch, how many rows `role` covers (`None` for all). The others must not change.
     pub rows: Option<Vec<usize>>,
     allocation: Tensor,
@@ -169,12 +169,45 @@ fn places(shape: &[usize], strides: &[usize], first: usize) -> impl Iterator<Ite
 }
 
 impl Guarded {
+    /// The index of each element in the allocation, in row-major order.
+    fn places(&self) -> impl Iterator<Item = usize> {
+        let first = (self.matrix.address() - self.allocation.address()) as usize / self.matrix.dtype().bytes();
+        places(self.matrix.shape(), self.matrix.strides(), first)
+    }
+
+    fn values_in(&self, bytes: &[u8]) -> Vec<f64> {
+        let (dtype, size) = (self.matrix.dtype(), self.matrix.dtype().bytes());
+        self.places().map(|place| rounding::widen(dtype, rounding::word(&bytes[place * size..][..size]))).collect()
+    }
+
+    /// The elements as they were made.
+    pub fn initial_values(&self) -> Vec<f64> {
+        self.values_in(&self.before)
+    }
+
+    /// The elements as they now are.
+    pub fn final_values(&self) -> Result<Vec<f64>, Failure> {
+        Ok(self.values_in(&self.allocation.to_bytes()?))
+    }
+
+    /// Turns every element into NaN, and requires that the kernel write it.
+    pub fn poison(&mut self) -> Result<(), Failure> {
+        self.before.fill(POISON);
+        self.role = Role::Written;
+        Ok(self.allocation.device().stream().fill(&self.allocation, POISON)?)
+    }
+
+    /// The element at `index` in row-major order, as in `y[3, 17]`.
+    pub fn element_name(&self, index: usize) -> String {
+        let mut at: Vec<_> = indices(self.matrix.shape(), index).collect();
+        at.reverse();
+        format!("{}{at:?}", self.name)
+    }
     /// Checks that every element that had to be written was, and that no byte outside the writable elements changed.
     pub fn verify(&self) -> Result<(), Failure> {
         let Self { matrix, name, role, rows, allocation, before } = self;
         let (size, mut after) = (matrix.dtype().bytes(), allocation.to_bytes()?);
         let first = (matrix.address() - allocation.address()) as usize / size;
-        let (shape, strides) = (matrix.shape(), matrix.strides());
         if *role != Role::Read {
             let is_covered = |&(index, _): &(usize, usize)| {
                 rows.as_ref().is_none_or(|rows| {
@@ -182,12 +215,10 @@ impl Guarded {
                     index / width % height < rows[index / width / height]
                 })
             };
-            for (index, place) in places(shape, strides, first).enumerate().filter(is_covered) {
+            for (index, place) in self.places().enumerate().filter(is_covered) {
                 let (now, then) = (&mut after[place * size..][..size], &before[place * size..][..size]);
                 if *role == Role::Written && now == then {
-                    let mut at: Vec<_> = indices(shape, index).collect();
-                    at.reverse();
-                    return Err(format!("{name}{at:?} was never written").into());
+                    return Err(format!("{} was never written", self.element_name(index)).into());
                 }
                 now.copy_from_slice(then);
             }

@@ -1,5 +1,5 @@
 //! Property tests for a `gemm!` or a `grouped_gemm!`, against its `reference:` clause; [`WgradTest`] has those for a
-//! `conv_wgrad!`. It needs the cargo feature `testing`.
+//! `conv_wgrad!`, and [`KernelTest`] for a `#[kernel]`. It needs the cargo feature `testing`.
 //!
 //! In a crate that declares `BiasGelu`, the whole test is `FamilyTest::of::<BiasGelu>().run()`.
 //!
@@ -35,6 +35,8 @@ mod benchmarks;
 mod blocks;
 mod case;
 mod guarded;
+mod kernel;
+mod operands;
 mod outputs;
 mod search;
 mod trial;
@@ -50,6 +52,7 @@ use tilewright_dsl::epilogue::Reference;
 #[doc(hidden)]
 pub use self::benchmarks::Benchmarks;
 use self::case::Case;
+pub use self::kernel::{Array, KernelTest};
 use self::search::describe;
 pub use self::wgrad::WgradTest;
 use crate::device::Device;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use tilewright_dsl::data::Schema;
 use tilewright_dsl::parameter::Kind;
 
 use super::case::Case;
@@ -26,6 +27,8 @@ const SAMPLED_OF_A_GROUP: u64 = 1 << 22;
 /// An argument of an epilogue.
 enum Supplied {
     Number(DType, u64),
+    /// A `bool`, a struct or an array.
+    Halves(Vec<u32>),
     Tensor(Box<Guarded>),
     Absent,
 }
@@ -36,6 +39,8 @@ impl Supplied {
         let vector = |dtype, len| (dtype, [1, len], Placement::DENSE);
         let (role, layout, words) = match kind {
             Kind::Scalar(dtype) => return Ok(Self::Number(dtype, values.scalar(dtype))),
+            Kind::Flag => return Ok(Self::Halves(values.halves(Schema::Flag))),
+            Kind::Data(&schema) => return Ok(Self::Halves(values.halves(schema))),
             Kind::Scale => (Role::Read, vector(DType::F32, 1), vec![values.scalar(DType::F32)]),
             Kind::PerRow(dtype) => {
                 let words = case.blank_unused(values.floats(dtype, Pattern::Normal, m), [1, m], [None, Some(0)]);
@@ -58,6 +63,7 @@ impl Supplied {
     fn value(&self) -> Value<'_> {
         match self {
             Self::Number(_, word) => Value::Word(*word),
+            Self::Halves(halves) => Value::Halves(halves),
             Self::Tensor(guarded) => Value::Tensor(&guarded.matrix),
             Self::Absent => Value::Absent,
         }
@@ -67,6 +73,7 @@ impl Supplied {
     fn exact(&self, kind: Kind) -> crate::Result<Exact> {
         Ok(match self {
             Self::Number(dtype, word) => Exact::Whole(vec![rounding::widen(*dtype, *word)]),
+            Self::Halves(halves) => Exact::Whole(halves.iter().map(|&half| half.into()).collect()),
             Self::Tensor(guarded) if kind == Kind::Spread => Exact::Each(Broadcast::read(&guarded.matrix)?),
             Self::Tensor(guarded) if is_written(kind) => Exact::Written(kind, guarded.matrix.clone()),
             Self::Tensor(guarded) => Exact::Whole(guarded.matrix.to_f64()?),

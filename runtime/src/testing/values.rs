@@ -20,7 +20,7 @@ pub(super) struct Values(pub u64);
 
 impl Values {
     /// A uniform value in (0, 1].
-    fn uniform(&mut self) -> f64 {
+    pub fn uniform(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let bits = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         let bits = (bits ^ bits >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
@@ -29,6 +29,13 @@ impl Values {
 
     pub fn below(&mut self, bound: usize) -> usize {
         (self.uniform() * bound as f64).ceil() as usize - 1
+    }
+
+    /// The numbers below `count`, shuffled.
+    pub fn permutation(&mut self, count: usize) -> Vec<u64> {
+        let mut all: Vec<u64> = (0..count as u64).collect();
+        (1..count).for_each(|index| all.swap(index, self.below(index + 1)));
+        all
     }
 
     fn normal(&mut self) -> f64 {

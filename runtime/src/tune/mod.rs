@@ -2,10 +2,12 @@
 
 mod conv;
 mod gemm;
+mod kernel;
 mod stand_ins;
 #[cfg(test)]
 mod tests;
 pub mod timing;
 mod tuner;
 
+pub use self::kernel::{Choice, Instances, KernelTuning};
 pub use self::tuner::Tuning;

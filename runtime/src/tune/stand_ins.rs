@@ -22,6 +22,11 @@ pub(super) fn stand_in(model: &Tensor, seed: u64) -> Result<Tensor> {
     Ok(stand_ins(model, 1, Some(seed))?.remove(0))
 }
 
+/// As [`stand_in`], with no values yet.
+pub(super) fn uninitialised(model: &Tensor) -> Result<Tensor> {
+    Ok(stand_ins(model, 1, None)?.remove(0))
+}
+
 /// Stand-ins for two inputs and an output, in enough sets to exceed twice the L2.
 pub(super) fn sets([a, b, d]: [&Tensor; 3]) -> Result<Vec<[Tensor; 3]>> {
     let description = d.device().description();

@@ -236,6 +236,12 @@ fn a_wgmma_holds_its_registers_and_moves_carry_that_along() {
 }
 
 #[test]
+fn a_shuffle_from_a_lane_that_has_exited_may_not_be_used() {
+    let body = "setp.ge.u32 %p3, tid, 6; @%p3 exit;\n shfl.sync.bfly.b32 %r1, tid, 1, 31, -1;\n add.u32 %r0, %r1, 1;";
+    Correct::new([1, 32, 1], body).breaks("tid, 6", "tid, 7", Divergence, "shfl");
+}
+
+#[test]
 fn unwritten_memory_may_be_loaded_but_not_used() {
     let body = "ld.shared.u32 %r1, [%r9];\n mov.b32 %r2, %r1;\n add.u32 %r0, tid, 1;";
     Correct::new([1, 32, 1], body).breaks("%r0, tid, 1", "%r0, %r2, 1", Uninitialised, "ld.shared");

@@ -1,5 +1,6 @@
 //! What rustc refuses, and what ptxas makes of the stock kernels. No device is needed.
 
+mod sources;
 mod stock;
 
 /// After changing a message, run this with `TRYBUILD=overwrite` and read the difference.

@@ -69,11 +69,14 @@ fn no_kernel_triggers_its_dependents_before_its_own_wait() {
     }
 }
 
-/// ptxas holds each to the version that it declares.
+/// ptxas holds each to the version that it declares. On such a driver, a row kernel's `sm_80` code stands in for the code
+/// that reduces across a cluster.
 #[test]
 fn every_kernel_loads_on_a_driver_for_cuda_12_0() {
     for kernel in kernels() {
-        assert!(ptx(kernel).lines().any(|line| line == ".version 8.0"), "{}", kernel.name);
+        let has_stand_in = kernels().iter().any(|other| kernel.name.strip_suffix("_sm90a") == Some(other.name));
+        let version = if has_stand_in && ptx(kernel).contains("st.async") { ".version 8.1" } else { ".version 8.0" };
+        assert!(ptx(kernel).lines().any(|line| line == version), "{}", kernel.name);
     }
 }
 
@@ -104,5 +107,5 @@ fn every_precision_of_the_dense_product_has_both_grouped_forms_on_both_architect
 fn the_variants_stay_within_their_budget() {
     let tuned = gemm_variants().iter().filter(|variant| !variant.tile.is_portable() && variant.inputs.0 != DType::F32);
     assert!(tuned.clone().count() <= 145, "{} 8- and 16-bit variants for Hopper", tuned.count());
-    assert!(kernels().len() <= 510, "{} kernels in all", kernels().len());
+    assert!(kernels().len() <= 560, "{} kernels in all", kernels().len());
 }

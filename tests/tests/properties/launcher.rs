@@ -4,6 +4,7 @@ use tilewright::reference::GemmCheck;
 use tilewright::{Device, Grid, Result, bf16};
 use tilewright_dsl::Kernel;
 use tilewright_tests::chains::row_sums;
+use tilewright_tests::diagnostics::fail;
 use tilewright_tests::kernels::{CONDITIONS, Portable, Small, axpy, conditions, shifted_product, whereabouts};
 
 use crate::fixtures::{assert_refused, filled, integers, matrix};
@@ -53,8 +54,8 @@ fn slices_must_be_typed_contiguous_and_apart() -> Result<()> {
     let device = Device::best()?;
     let (kernel, grid) = (device.kernel::<axpy>()?, Grid::covering(8));
     let (x, y, words) = (device.zeros::<f32>([2, 4])?, device.zeros::<f32>([8])?, device.zeros::<u32>([8])?);
-    assert_refused!(kernel.launch(grid, (1.0f32, &y, &y)), Overlap, "argument 3 is written", "argument 2");
-    assert_refused!(kernel.launch(grid, (1.0f32, &x.t(), &y)), BadArgument, "argument 2", "contiguous");
+    assert_refused!(kernel.launch(grid, (1.0f32, &y, &y)), Overlap, "y is written", "overlap x");
+    assert_refused!(kernel.launch(grid, (1.0f32, &x.t(), &y)), BadArgument, "x has shape", "contiguous");
     assert_refused!(kernel.launch(grid, (1.0f32, &x, words.as_any())), BadArgument, "holds u32");
     kernel.launch(grid, (1.0f32, &y.narrow(0, ..4)?, &y.narrow(0, 4..)?))
 }
@@ -68,8 +69,8 @@ fn a_grid_must_suit_the_gpu_and_the_kernel() -> Result<()> {
     {
         assert_refused!(threads.launch(grid, (&places,)), BadKernel, "at most");
     }
-    assert_refused!(threads.launch_tiles((&places,)), BadKernel, "call `launch`");
-    assert_refused!(tiles.launch(Grid::covering(1), (0.0f32, &a, &a, &d)), BadKernel, "call `launch_tiles`");
+    assert_refused!(device.kernel::<fail>()?.run((1u32, &d)), BadKernel, "call `launch`");
+    assert_refused!(tiles.launch(Grid::covering(1), (0.0f32, &a, &a, &d)), BadKernel, "call `run`");
     Ok(())
 }
 
@@ -78,7 +79,7 @@ fn a_tile_kernels_operands_must_agree_and_lie_as_declared() -> Result<()> {
     let device = Device::best()?;
     let kernel = device.kernel::<shifted_product<Small>>()?;
     let (a, d) = (device.zeros::<bf16>([8, 8])?, device.zeros::<f32>([8, 8])?);
-    assert_refused!(kernel.launch_tiles((0.0f32, &a, &a.t(), &d)), BadArgument, "argument 3", "RowMajor");
+    assert_refused!(kernel.launch_tiles((0.0f32, &a, &a.t(), &d)), BadArgument, "b with strides", "RowMajor");
     assert_refused!(kernel.launch_tiles((0.0f32, &a.narrow(1, ..4)?, &a, &d)), BadArgument, "K = 8", "K = 4");
     assert_refused!(kernel.launch_tiles((0.0f32, &a, &a, &d.narrow(0, ..4)?)), BadArgument, "M = 4", "M = 8");
     Ok(())

@@ -7,6 +7,7 @@ mod diagnostics;
 mod edges;
 mod fixtures;
 mod grouped;
+mod language;
 mod launcher;
 mod options;
 mod ordering;

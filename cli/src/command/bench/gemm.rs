@@ -2,9 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use tilewright::{Arch, GemmVariant, WeightFormat, gemm_variants, grouped_variants, quantized_variants};
-use tilewright_benches::{
-    Case, GroupedCase, GroupedProblem, HostCall, Measurement, Peer, Problem, Q4Case, Rival, Suite,
-};
+use tilewright_benches::{Case, GroupedCase, GroupedProblem, HostCall, Measurement, Peer, Problem, Q4Case, Suite};
 
 use super::progress::Progress;
 use super::report::{PLAIN_PEER, Report, Row};
@@ -133,7 +131,7 @@ pub fn grouped(session: &Session) -> Result<Report> {
         }
         let results = bench.grouped(&problem, &sides, torch.as_mut())?;
         let row = Row { host_us: Some(results.host_us), ..measured(&row, case.flops(), &results.sides, &progress) };
-        progress.add_all(beside_each(row, results.rivals, &progress))?;
+        progress.add_all(progress.beside_each(row, results.rivals))?;
     }
     progress.finish()
 }
@@ -161,7 +159,7 @@ pub fn q4(session: &Session) -> Result<Report> {
         progress.working_on(&row.name);
         let results = bench.q4(case, (variant, arguments.all_variants), global.portable, torch.as_mut())?;
         let row = measured(&row, case.plain().flops(), &results.sides, &progress);
-        progress.add_all(beside_each(row, results.rivals, &progress))?;
+        progress.add_all(progress.beside_each(row, results.rivals))?;
     }
     progress.finish()
 }
@@ -185,19 +183,4 @@ fn measured(case: &Row, flops: f64, sides: &[Measurement], progress: &Progress) 
     let chosen = others.remove(0);
     others.sort_by(|a, b| a.us.unwrap_or(f64::INFINITY).total_cmp(&b.us.unwrap_or(f64::INFINITY)));
     Row { others, ..chosen }
-}
-
-/// A copy of `row` for each peer that has a time, or `row` alone if none has. Only the first keeps the other variants.
-fn beside_each(mut row: Row, rivals: Vec<Rival>, progress: &Progress) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for rival in rivals {
-        match rival.us {
-            Ok(us) => {
-                rows.push(Row { peer_host_us: rival.host_us, ..row.clone() }.beside(rival.name, Some(us)));
-                row.others.clear();
-            }
-            Err(reason) => progress.tell(format_args!("note: on {}, {reason}", row.name)),
-        }
-    }
-    if rows.is_empty() { vec![row] } else { rows }
 }

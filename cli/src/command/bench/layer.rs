@@ -1,7 +1,8 @@
-//! The suites of a training step's other parts: a transformer layer, and quantisation.
+//! The suites of a training step's other parts: a transformer layer, quantisation, and softmax and RMSNorm.
 
 use anyhow::{Result, ensure};
-use tilewright_benches::{LayerCase, QuantizeCase, Torch};
+use tilewright::DType;
+use tilewright_benches::{LayerCase, QuantizeCase, RowsCase, Torch};
 use tilewright_nn::Context;
 
 use super::report::{COPY_PEER, Report, Row};
@@ -30,6 +31,26 @@ pub fn transformer(session: &Session) -> Result<Report> {
         let row = row.timed(ours.map(|step| step.us), case.flops()).beside(Torch::NAME, peer.map(|step| step.us));
         let [peak_bytes, peer_peak_bytes] = [ours, peer].map(|step| Some(step?.peak_bytes));
         progress.add(Row { peak_bytes, peer_peak_bytes, ..row })?;
+    }
+    progress.finish()
+}
+
+pub fn rows(session: &Session) -> Result<Report> {
+    let Session { arguments, global, .. } = session;
+    ensure!(!arguments.names_variants(), "the rows suite has no variants to choose from");
+    ensure!(arguments.dtype.is_empty(), "the rows suite has one type: bf16");
+    let cases = arguments.choose(RowsCase::suite(), RowsCase::name)?;
+    let (mut torch, report) = session.start_torch(session.gpu("")?)?;
+    let bench = session.bench();
+    let mut progress = session.start(report, cases.len(), Table::Bandwidth)?;
+    for case in until_closed(cases) {
+        let row = progress.begin(case.name(), DType::BF16);
+        let results = bench.rows(case, global.portable, torch.as_mut())?;
+        if results.us.is_none() {
+            progress.tell(format_args!("{}: check failed: the result differs from the f64 reference", row.name));
+        }
+        let row = Row { us: results.us, gb_per_s: results.us.map(|us| case.bytes() as f64 / us / 1e3), ..row };
+        progress.add_all(progress.beside_each(row, results.rivals))?;
     }
     progress.finish()
 }

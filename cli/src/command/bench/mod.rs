@@ -44,13 +44,13 @@ pub struct Arguments {
     /// Also time every other variant of the same architecture that suits a case
     #[arg(long)]
     all_variants: bool,
-    /// In the grouped, q4 and layer suites, also time PyTorch through this script: benches/torch_peer.py
+    /// In the grouped, q4, rows and layer suites, also time PyTorch through this script: benches/torch_peer.py
     #[arg(long, value_name = "SCRIPT")]
     torch: Option<PathBuf>,
     /// In the wgrad suites, the time that cuDNN may spend compiling plans for all cases together [default: 20]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     plan_seconds: Option<Duration>,
-    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, 0.15 in models and wgrad-random, and 0.1 in quantize]
+    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, 0.15 in models and wgrad-random, and 0.1 in quantize and rows]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Keep bench.md, bench.json and bench.svg in this folder up to date, case by case
@@ -83,6 +83,8 @@ enum SuiteName {
     Q4,
     /// Quantisation and dequantisation in every recipe, against a device-to-device copy
     Quantize,
+    /// The cookbook's softmax and RMSNorm, at widths from 128 to 131,072
+    Rows,
     /// A transformer layer and its attention, forward and backward
     Layer,
     /// The host overhead of selection, planning and launching
@@ -96,7 +98,7 @@ impl SuiteName {
         match self {
             Self::Models | Self::WgradRandom => Duration::from_millis(150),
             Self::Grouped => Duration::from_millis(120),
-            Self::Quantize => Duration::from_millis(100),
+            Self::Quantize | Self::Rows => Duration::from_millis(100),
             _ => Bench::DEFAULT_BUDGET,
         }
     }
@@ -194,8 +196,11 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         return redraw(path, arguments.out.as_deref(), global).map(|()| Verdict::Passed);
     }
     let device = global.open_device()?;
-    let has_torch = matches!(arguments.suite, SuiteName::Grouped | SuiteName::Q4 | SuiteName::Layer);
-    ensure!(has_torch || arguments.torch.is_none(), "PyTorch is a peer only in the suites `grouped`, `q4` and `layer`");
+    let has_torch = matches!(arguments.suite, SuiteName::Grouped | SuiteName::Q4 | SuiteName::Rows | SuiteName::Layer);
+    ensure!(
+        has_torch || arguments.torch.is_none(),
+        "PyTorch is a peer only in the suites `grouped`, `q4`, `rows` and `layer`"
+    );
     let is_wgrad = matches!(arguments.suite, SuiteName::Wgrad | SuiteName::WgradRandom);
     ensure!(is_wgrad || arguments.plan_seconds.is_none(), "`--plan-seconds` is only for the wgrad suites");
     let (timed, untimed) = if is_wgrad { (Precision::F16, Precision::Bf16) } else { (Precision::Bf16, Precision::F16) };
@@ -209,6 +214,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         SuiteName::Host => (gemm::host(&session)?, true),
         SuiteName::Wgrad | SuiteName::WgradRandom => (wgrad::time(&session)?, true),
         SuiteName::Quantize => (layer::quantize(&session)?, true),
+        SuiteName::Rows => (layer::rows(&session)?, true),
         SuiteName::Layer => (layer::transformer(&session)?, true),
     };
     let all_timed = report.cases.iter().flat_map(|row| row.others.iter().chain([row])).all(|row| row.us.is_some());

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
+use tilewright_benches::Rival;
 
 use super::report::{Report, Row};
 use super::table::Table;
@@ -70,6 +71,21 @@ impl<'a> Progress<'a> {
     pub fn begin(&self, name: String, dtype: impl Display) -> Row {
         self.working_on(&format!("{name} in {dtype}"));
         Row::new(name, dtype)
+    }
+
+    /// A copy of `row` for each peer that has a time, or `row` alone if none has. Only the first keeps the other variants.
+    pub fn beside_each(&self, mut row: Row, rivals: Vec<Rival>) -> Vec<Row> {
+        let mut rows = Vec::new();
+        for rival in rivals {
+            match rival.us {
+                Ok(us) => {
+                    rows.push(Row { peer_host_us: rival.host_us, ..row.clone() }.beside(rival.name, Some(us)));
+                    row.others.clear();
+                }
+                Err(reason) => self.tell(format_args!("note: on {}, {reason}", row.name)),
+            }
+        }
+        if rows.is_empty() { vec![row] } else { rows }
     }
 
     pub fn add(&mut self, row: Row) -> Result<()> {

@@ -6,15 +6,15 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tilewright::Device;
-use tilewright_benches::{CudnnPeer, Summary, Torch};
+use tilewright_benches::{CudnnPeer, RowsCase, Summary, Torch};
 
 use crate::report_file::printable;
 use crate::tensor_file::read_text;
 
 /// The peer of the `fused` suite: our own GEMM with no epilogue options.
 pub const PLAIN_PEER: &str = "plain";
-/// The peer of the `quantize` suite: the driver's device-to-device copy.
-pub const COPY_PEER: &str = "copy";
+/// A peer of the `quantize` and `rows` suites: the driver's device-to-device copy.
+pub const COPY_PEER: &str = RowsCase::COPY;
 /// A peer of the `wgrad` suite, which shows whether fp8 is ever slower than our own f16.
 pub const OWN_F16_PEER: &str = "own-f16";
 

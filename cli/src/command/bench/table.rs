@@ -31,7 +31,7 @@ pub enum Table {
     Wgrad,
     /// Adds the peer's name.
     Weights,
-    /// Has GB/s in place of TFLOP/s, and no variant.
+    /// Has GB/s in place of TFLOP/s, the peer's name, and no variant.
     Bandwidth,
     /// Adds the peak memory, and has no variant.
     Layer,
@@ -55,7 +55,7 @@ impl Table {
             Self::Grouped => &["GB/s", "split", "peak MB", "peer MB"],
             Self::Wgrad => &["GB/s", "host us", "peer's", "peak MB", "peer MB"],
             Self::Weights => &["GB/s", "host us", "peer's", "split", "peak MB", "peer MB"],
-            Self::Bandwidth => &["TFLOP/s", "peer", "host us", "peer's", "split", "variant", "peak MB", "peer MB"],
+            Self::Bandwidth => &["TFLOP/s", "host us", "peer's", "split", "variant", "peak MB", "peer MB"],
             Self::Layer => &["GB/s", "peer", "host us", "peer's", "split", "variant"],
         };
         all.into_iter().zip(COLUMNS).filter(|(_, (heading, _))| !hidden.contains(heading)).map(|(it, _)| it).collect()

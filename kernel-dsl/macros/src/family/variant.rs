@@ -5,7 +5,7 @@ use quote::{format_ident, quote};
 use syn::Result;
 
 use crate::fields::Located;
-use crate::pass::{BuildPass, Entry, Level, entry_point};
+use crate::pass::{BuildPass, Entry, Level, Start, entry_point};
 use crate::tile::Tile;
 
 pub type Pair = Located<[&'static str; 2]>;
@@ -80,7 +80,8 @@ impl<Layout> Variant<Layout> {
 
     /// An entry point that passes a block and the tuples `lists` to `kernel`, in which `__Tile` is the variant's tile.
     pub fn entry_point(&self, lists: &[TokenStream], kernel: TokenStream) -> TokenStream {
-        let entry = entry_point(&self.name, Some(quote!(::tilewright_dsl::tile::Block<__Tile>)), lists, kernel);
+        let context = Some(quote!(::tilewright_dsl::tile::Block<__Tile>));
+        let entry = entry_point(&self.name, Start::Context { context, uses_pdl: false }, lists, kernel);
         let tiling = self.tile.implement_for(&format_ident!("__Tile"));
         quote!(const _: () = { struct __Tile; #tiling #entry };)
     }

@@ -51,6 +51,8 @@ pub(crate) enum Command<Words> {
         kernel: Kernel,
         grid: [u32; 3],
         block: [u32; 3],
+        /// The blocks of a cluster, along x, if the launch chooses them.
+        cluster_blocks: Option<u32>,
         parameter: Words,
     },
     Fill {
@@ -71,8 +73,8 @@ pub(crate) type Recorded = Command<Vec<u64>>;
 impl<Words: AsRef<[u64]>> Command<Words> {
     pub fn convert<'a, Other: From<&'a [u64]>>(&'a self) -> Command<Other> {
         match *self {
-            Self::Launch { kernel, grid, block, ref parameter } => {
-                Command::Launch { kernel, grid, block, parameter: parameter.as_ref().into() }
+            Self::Launch { kernel, grid, block, cluster_blocks, ref parameter } => {
+                Command::Launch { kernel, grid, block, cluster_blocks, parameter: parameter.as_ref().into() }
             }
             Self::Fill { address, byte, bytes } => Command::Fill { address, byte, bytes },
             Self::Copy { from, to, bytes } => Command::Copy { from, to, bytes },

@@ -78,12 +78,12 @@ impl Simulator {
         }
     }
 
-    fn launch(&self, kernel: &Kernel, grid: [u32; 3], block: [u32; 3], parameter: &[u64]) -> Result<()> {
+    fn launch(&self, kernel: &Kernel, launch: Launch, parameter: &[u64]) -> Result<()> {
         let Compiled { name, shared_bytes, uses_pdl, declared_at, folders, .. } = *kernel.compiled;
         let bytes: Vec<u8> =
             parameter.iter().flat_map(|word| word.to_le_bytes()).take(kernel.parameter_bytes).collect();
         let parameters: &[&[u8]] = if bytes.is_empty() { &[] } else { &[&bytes] };
-        let launch = Launch::new(grid, block).shared_bytes(shared_bytes).uses_pdl(uses_pdl);
+        let launch = launch.shared_bytes(shared_bytes).uses_pdl(uses_pdl);
         let outcome = lock(&self.gpu).launch(&self.modules.get(kernel.handle), name, &launch, parameters);
         print!("{}", outcome.as_ref().map_or_else(|finding| finding.printed(), |summary| &summary.printed));
         let summary = outcome.map_err(|mut finding| {
@@ -158,7 +158,7 @@ impl Backend for Simulator {
             DType::F64 => ElementType::F64,
             DType::I32 => ElementType::I32,
             DType::I64 => ElementType::I64,
-            DType::U16 => ElementType::U16,
+            DType::U16 | DType::I16 => ElementType::U16,
             DType::U32 => ElementType::U32,
             DType::U64 => ElementType::U64,
             _ => ElementType::U8,
@@ -205,7 +205,10 @@ impl Backend for Simulator {
 
     fn submit(&self, stream: Handle, command: &Command<&[u64]>) -> Result<()> {
         match *command {
-            Command::Launch { ref kernel, grid, block, parameter } => self.launch(kernel, grid, block, parameter),
+            Command::Launch { ref kernel, grid, block, cluster_blocks, parameter } => {
+                let launch = Launch::new(grid, block);
+                self.launch(kernel, cluster_blocks.map_or(launch, |blocks| launch.cluster([blocks, 1, 1])), parameter)
+            }
             Command::Fill { address, byte, bytes } => lock(&self.gpu).fill(address, byte, bytes).map_err(refused),
             Command::Copy { from, to, bytes } => {
                 let mut values = vec![0; bytes as usize];

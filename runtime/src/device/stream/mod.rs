@@ -198,6 +198,18 @@ impl Stream {
         parameters: &[u64],
         uses: &[&Tensor],
     ) -> Result<()> {
+        self.launch_clusters(function, (grid, block), None, parameters, uses)
+    }
+
+    /// As [`launch`](Self::launch), with the blocks of a cluster along x, for a kernel whose code does not fix them.
+    pub(crate) fn launch_clusters(
+        &self,
+        function: &Function,
+        (grid, block): ([u32; 3], [u32; 3]),
+        cluster_blocks: Option<u32>,
+        parameters: &[u64],
+        uses: &[&Tensor],
+    ) -> Result<()> {
         let kernel = *function.kernel();
         self.device.require("the plan or kernel", function.is_on(self.device.backend()))?;
         if size_of_val(parameters) < kernel.parameter_bytes {
@@ -205,7 +217,7 @@ impl Stream {
             let reason = format!("its parameter has {wanted} bytes, but {given} were given");
             return Err(Error::BadKernel { kernel: kernel.compiled.name, reason });
         }
-        self.submit(&Command::Launch { kernel, grid, block, parameter: parameters }, uses)
+        self.submit(&Command::Launch { kernel, grid, block, cluster_blocks, parameter: parameters }, uses)
     }
 
     /// Sets every byte from a tensor's first element to its last, gaps included.

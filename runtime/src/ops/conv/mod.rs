@@ -25,15 +25,16 @@ pub use self::plan::WgradPlan;
 pub use self::registry::register_wgrad;
 use crate::device::{Stream, Tensor};
 use crate::error::Result;
+use crate::launch::AnyKernel;
 use crate::ops::registered;
 use crate::select::{Candidate, Search, Selection};
-use crate::{Accumulation, Compiled, DType, Element, WgradVariant};
+use crate::{Accumulation, DType, Element, WgradVariant};
 
 const NAMES: [&str; 2] = ["x", "dy"];
 
 /// The copy kernels that run before a wgrad variant, and the reduction kernels that run after it.
-pub(crate) fn helper_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
-    pack::kernels().into_iter().chain(sum::kernels()).flatten().flat_map(crate::launch::PerArch::both)
+pub(crate) fn helper_kernels() -> impl Iterator<Item = &'static AnyKernel> {
+    pack::kernels().into_iter().chain(sum::kernels()).flatten()
 }
 
 /// dW\[K, R, S, C / groups\]: the sum, over all images and pixels, of dy times the pixel of x under each tap.

@@ -1,16 +1,15 @@
 //! Copies x or dy into workspace when TMA cannot read it in place.
 
-use tilewright_dsl::parameter::Writer;
-use tilewright_dsl::{Divisor, Plain};
-use tilewright_kernels::pack::{CHUNK_BYTES, Job, THREADS, pack_images};
+use tilewright_dsl::Divisor;
+use tilewright_kernels::pack::{CHUNK_BYTES, THREADS, Walk, pack_images};
 
 use super::images::{Access, Images};
 use super::problem::Shape;
-use crate::ImageLayout;
-use crate::device::{Device, Function, Stream, Tensor};
+use crate::device::{Device, Stream, Tensor};
 use crate::error::Result;
-use crate::launch::PerArch;
+use crate::launch::{AnyKernel, Grid, Value};
 use crate::select::cost::conv::Packing;
+use crate::{DType, ImageLayout};
 
 /// A dense copy of x or dy, whose innermost axis is padded to a multiple of [`CHUNK_BYTES`].
 #[derive(Clone, Copy, Debug)]
@@ -26,9 +25,9 @@ pub(super) struct Pack {
 }
 
 /// The packing kernel for loads of 1, 2, 4 and 8 bytes, each without folding and with it.
-pub(super) fn kernels() -> [[PerArch; 2]; 4] {
+pub(super) fn kernels() -> [[&'static AnyKernel; 2]; 4] {
     macro_rules! table {
-        ($($load:ty),*) => { [$([PerArch::of::<pack_images<$load, 0>>(), PerArch::of::<pack_images<$load, 1>>()]),*] };
+        ($($load:ty),*) => { [$([AnyKernel::of::<pack_images<$load, 0>>(), AnyKernel::of::<pack_images<$load, 1>>()]),*] };
     }
     table!(u8, u16, u32, u64)
 }
@@ -89,70 +88,88 @@ impl Pack {
         1 << (from.address | outer | down | across | (sizes[3] * self.element_bytes) as u64 | 8).trailing_zeros()
     }
 
-    /// The kernel's parameters for copying `from` to the address `to`, and a description of the resulting copy.
-    fn job(&self, from: &Images, to: u64, granule_bytes: u64) -> (Job, Images) {
-        let chunks = self.chunks() as u32;
+    /// The arguments that copy `source`, which `from` describes, to `offset_bytes` in `workspace`, and the resulting copy.
+    fn copy(&self, source: &Tensor, from: &Images, workspace: &Tensor, offset_bytes: usize) -> Result<(Copy, Images)> {
+        let (chunks, granule_bytes) = (self.chunks(), self.granule_bytes(from) as usize);
         let [outer, height, width, _] = self.layout.arrange(self.sizes).map(|size| size as u32);
-        let mut strides_bytes = self.layout.arrange(from.strides_bytes);
-        strides_bytes.reverse();
-        let is_contiguous = strides_bytes[0] <= self.element_bytes as u64 && strides_bytes[0] > 0;
-        strides_bytes[0] *= granule_bytes / self.element_bytes as u64;
+        let (mut shape, strides_bytes) = (self.layout.arrange(from.sizes), self.layout.arrange(from.strides_bytes));
+        let mut strides = strides_bytes.map(|bytes| bytes as usize / granule_bytes);
+        (shape[3], strides[3]) =
+            (shape[3] * self.element_bytes / granule_bytes, strides_bytes[3] as usize / self.element_bytes);
         // If lines are strided, threads that are neighbours along W coalesce better. Two chunks still fill a sector.
-        let near = if is_contiguous { chunks } else { chunks.min(2) };
-        let granules = |bytes: usize| (bytes as u64 / granule_bytes) as u32;
-        let job = Job {
-            from: from.address,
-            to,
-            strides_bytes,
-            counts: [near, width, height, outer].map(Divisor::new),
-            chunks,
-            granules: granules(self.line_bytes()),
-            pixel_granules: Divisor::new(granules(from.sizes[3] * self.element_bytes)),
+        let near = if strides[3] == 1 { chunks } else { chunks.min(2) };
+        let walk = Walk {
+            counts: [near as u32, width, height, outer].map(Divisor::new),
+            granules: (self.line_bytes() / granule_bytes) as u32,
+            pixel_granules: Divisor::new((from.sizes[3] * self.element_bytes / granule_bytes) as u32),
             phases: Divisor::new(self.folded.map_or(1, |shape| shape.phases()[0])),
             stride: self.folded.map_or([1; 2], |shape| shape.stride),
             padding: self.folded.map_or([0; 2], |shape| shape.padding),
-            extents: [from.sizes[2] as u32, from.sizes[1] as u32],
-            blocks: (self.lines() as u32 * chunks.next_multiple_of(near)).div_ceil(THREADS),
-            unused: 0,
+            blocks: ((self.lines() * chunks.next_multiple_of(near)) as u32).div_ceil(THREADS),
         };
-        let across = u64::from(chunks) * u64::from(CHUNK_BYTES);
+        let (size, words) = (granule_bytes.ilog2() as usize, chunks * CHUNK_BYTES as usize / size_of::<u64>());
+        let copy = Copy {
+            kernel: self.kernel(from),
+            from: source.reinterpret([DType::U8, DType::U16, DType::U32, DType::U64][size], shape, strides, 0)?,
+            to: workspace.reinterpret(DType::U64, [self.lines(), words], [words, 1], offset_bytes)?,
+            walk,
+        };
+        let across = (chunks * CHUNK_BYTES as usize) as u64;
         let down = across * u64::from(width);
         let strides_bytes = self.layout.to_nhwc([down * u64::from(height), down, across, self.element_bytes as u64]);
-        (job, Images { address: to, dtype: from.dtype, sizes: self.sizes, strides_bytes })
+        let images = Images { address: copy.to.address(), dtype: from.dtype, sizes: self.sizes, strides_bytes };
+        Ok((copy, images))
+    }
+
+    /// Loads the kernel that will copy `from`.
+    pub fn load(&self, device: &Device, from: &Images) -> Result<()> {
+        self.kernel(from).load_all(device)
+    }
+
+    fn kernel(&self, from: &Images) -> &'static AnyKernel {
+        kernels()[self.granule_bytes(from).ilog2() as usize][usize::from(self.folded.is_some())]
     }
 }
 
-/// The launches that copy x and dy. Two copies that use the same kernel share a launch.
-pub(super) struct Copies {
-    launches: Vec<(Function, Vec<Job>)>,
-    /// x and dy as the wgrad kernel reads them: the copy where there is one, and otherwise the original.
-    pub operands: [Images; 2],
+/// The kernel and the arguments of one copy.
+struct Copy {
+    kernel: &'static AnyKernel,
+    from: Tensor,
+    to: Tensor,
+    walk: Walk,
 }
 
-impl Copies {
-    /// Loads the copy kernels, and lays the copies out consecutively from the address `to`.
-    pub fn new(device: &Device, packs: &[Option<Pack>; 2], mut operands: [Images; 2], mut to: u64) -> Result<Self> {
-        let (mut launches, mut last) = (Vec::<(Function, Vec<Job>)>::new(), None);
-        for (images, pack) in operands.iter_mut().zip(packs) {
-            let Some(pack) = pack else { continue };
-            let (granule_bytes, folds) = (pack.granule_bytes(images), pack.folded.is_some());
-            if last.replace((granule_bytes, folds)) != Some((granule_bytes, folds)) {
-                let forms = kernels()[granule_bytes.ilog2() as usize][usize::from(folds)];
-                launches.push((forms.load(device, false)?, Vec::new()));
-            }
-            let (job, copy) = pack.job(images, to, granule_bytes);
-            launches.last_mut().into_iter().for_each(|(_, jobs)| jobs.push(job));
-            (*images, to) = (copy, to + pack.bytes() as u64);
-        }
-        Ok(Self { launches, operands })
+/// Queues the copies of x and dy, one after the other from `offset_bytes` in `workspace`. Two copies that use the same
+/// kernel share a launch.
+///
+/// Returns x and dy as the wgrad kernel reads them: the copy where there is one, and otherwise the original.
+pub(super) fn queue(
+    stream: &Stream,
+    packs: &[Option<Pack>; 2],
+    (sources, mut operands): ([&Tensor; 2], [Images; 2]),
+    workspace: &Tensor,
+    mut offset_bytes: usize,
+) -> Result<[Images; 2]> {
+    let mut copies = Vec::new();
+    for ((images, source), pack) in operands.iter_mut().zip(sources).zip(packs) {
+        let Some(pack) = pack else { continue };
+        let copy;
+        (copy, *images) = pack.copy(source, images, workspace, offset_bytes)?;
+        copies.push(copy);
+        offset_bytes += pack.bytes();
     }
-
-    /// Queues the copies. `uses` must include the source and the destination of each.
-    pub fn queue(&self, stream: &Stream, uses: &[&Tensor]) -> Result<()> {
-        self.launches.iter().try_for_each(|(function, jobs)| {
-            let (mut words, blocks) = (Writer::new(0), jobs.iter().map(|job| job.blocks).sum());
-            jobs.iter().cycle().take(2).for_each(|job| words.packed(job.as_halves()));
-            stream.launch(function, [blocks, 1, 1], [THREADS, 1, 1], words.finish(), uses)
-        })
+    for together in copies.chunk_by(|first, second| first.kernel.name == second.kernel.name) {
+        let (first, second) = (&together[0], together.get(1));
+        let values = [
+            (&first.from).into(),
+            (&first.to).into(),
+            Value::Data(&first.walk),
+            second.map(|copy| &copy.from).into(),
+            second.map(|copy| &copy.to).into(),
+            Value::Data(&second.unwrap_or(first).walk),
+        ];
+        let grid = Grid::new([together.iter().map(|copy| copy.walk.blocks).sum()], [THREADS]);
+        first.kernel.run(stream, Some(grid), &values)?;
     }
+    Ok(operands)
 }

@@ -4,7 +4,7 @@ use tilewright_dsl::tile::conv::{Geometry, SLOT_CHANNELS};
 
 use super::candidates::Choice;
 use super::images::Access;
-use super::pack::{Copies, Pack};
+use super::pack::{self, Pack};
 use super::problem::Problem;
 use super::sum::Sum;
 use super::tiles::Tiles;
@@ -56,7 +56,10 @@ impl WgradPlan {
         let (device, shape, has_work) = (wgrad.x.device(), choice.shape(&problem), !wgrad.sums_nothing());
         let packs = choice.packs(&problem).map(|pack| pack.filter(|_| has_work));
         // Load the copy kernels now, so that no launch has to.
-        Copies::new(device, &packs, wgrad.images(), 0)?;
+        packs
+            .iter()
+            .zip(wgrad.images())
+            .try_for_each(|(pack, from)| pack.map_or(Ok(()), |pack| pack.load(device, &from)))?;
         let tiles = has_work.then(|| Tiles::new(device, &shape, &choice)).transpose()?;
         let cuts = choice.cut.cuts(&shape, choice.variant);
         let sum = Sum::new(device, &problem, &choice, cuts, if has_work { choice.parts } else { 0 })?;
@@ -137,15 +140,15 @@ impl WgradPlan {
         if dw.is_empty() {
             return Ok(());
         }
-        let Some(tiles) = &self.tiles else { return self.sum.queue(&stream, dw, wgrad, dw) };
+        let Some(tiles) = &self.tiles else { return self.sum.queue(&stream, None, wgrad, dw) };
         if stream.device().description().is_simulated {
             stream.device().admit_work(self.simulated_work(tiles))?;
         }
         let workspace = stream.workspace(self.workspace_bytes())?;
         let (to, uses) = (workspace.address(), [wgrad.x, wgrad.dy, workspace.as_any()]);
-        let copies = Copies::new(stream.device(), &self.packs, wgrad.images(), to + tiles.bytes() as u64)?;
-        copies.queue(&stream, &uses)?;
-        tiles.queue(&stream, &copies.operands, to, &uses)?;
-        self.sum.queue(&stream, workspace.as_any(), wgrad, dw)
+        let sources = ([wgrad.x, wgrad.dy], wgrad.images());
+        let operands = pack::queue(&stream, &self.packs, sources, workspace.as_any(), tiles.bytes())?;
+        tiles.queue(&stream, &operands, to, &uses)?;
+        self.sum.queue(&stream, Some(workspace.as_any()), wgrad, dw)
     }
 }

@@ -1,16 +1,15 @@
 //! A weight gradient's reduction kernel, which adds the partial sums of the K-splits and writes dW.
 
-use tilewright_dsl::parameter::Writer;
+use tilewright_dsl::Divisor;
 use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS};
-use tilewright_dsl::{Divisor, Plain};
-use tilewright_kernels::sum::{Job, WARPS, WIDE, sum_tiles};
+use tilewright_kernels::sum::{Placement, WARPS, WIDE, sum_tiles};
 
 use super::ConvWgrad;
 use super::candidates::Choice;
 use super::problem::Problem;
 use crate::device::{Device, Function, Stream, Tensor};
 use crate::error::Result;
-use crate::launch::PerArch;
+use crate::launch::{AnyKernel, Grid, Value};
 use crate::{DType, ImageLayout, bf16, f16};
 
 pub(super) const OUTPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
@@ -18,19 +17,20 @@ pub(super) const OUTPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 const BUSY_WARPS: u32 = 16;
 
 /// The narrow and the wide reduction kernel, for each of [`OUTPUTS`].
-pub(super) fn kernels() -> [[PerArch; 2]; 3] {
+pub(super) fn kernels() -> [[&'static AnyKernel; 2]; 3] {
     macro_rules! table {
-        ($($output:ty),*) => { [$([PerArch::of::<sum_tiles<$output, 1>>(), PerArch::of::<sum_tiles<$output, 4>>()]),*] };
+        ($($output:ty),*) => { [$([AnyKernel::of::<sum_tiles<$output, 1>>(), AnyKernel::of::<sum_tiles<$output, 4>>()]),*] };
     }
     table!(f32, f16, bf16)
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Sum {
+    kernel: &'static AnyKernel,
     function: Function,
     blocks: u32,
-    /// The kernel's parameters, except the addresses, strides and `accumulates`, which each launch fills in.
-    job: Job,
+    parts: u32,
+    placement: Placement,
 }
 
 impl Sum {
@@ -41,47 +41,45 @@ impl Sum {
         let spans = cuts.cols / 8 / if is_wide { WIDE } else { 1 };
         let sharing = parts.div_ceil(9).next_power_of_two().min(WARPS);
         let output = OUTPUTS.iter().position(|&dtype| dtype == problem.output).unwrap_or(0);
-        let function = kernels()[output][usize::from(is_wide)].load(device, false)?;
+        let kernel = kernels()[output][usize::from(is_wide)];
         let shape = &problem.shape;
         let sizes = [cuts.channels, cuts.filter[0], cuts.filter[1], shape.channels[1]];
         let sides = [cuts.tap_slots.value * SLOT_CHANNELS, cuts.taps[0].value, cuts.taps[1].value, cuts.cols];
         let is_whole = shape.groups == 1 && sizes.into_iter().zip(sides).all(|(size, side)| size.is_multiple_of(side));
-        let job = Job {
-            from: 0,
-            to: 0,
-            scales: [0; 2],
-            strides: [0; 4],
+        let placement = Placement {
             cuts,
-            parts,
             sharing_log: sharing.ilog2(),
             spans: Divisor::new(spans),
             slots: Divisor::new(cuts.slots),
-            is_transposed_bytes: u32::from(problem.inputs.0.is_fp8() && choice.variant.layout == ImageLayout::Nhwc),
-            accumulates: 0,
+            is_transposed_bytes: problem.inputs.0.is_fp8() && choice.variant.layout == ImageLayout::Nhwc,
             channels: Divisor::new(shape.group()[0]),
-            is_folded: choice.folds.into(),
+            is_folded: choice.folds,
             phases: Divisor::new(shape.phases()[0]),
             steps: if choice.folds { shape.stride } else { [1; 2] },
             filter: shape.filter,
-            is_whole: is_whole.into(),
+            is_whole,
         };
-        Ok(Self { function, blocks: slots.div_ceil(WARPS / sharing) * spans, job })
+        let blocks = slots.div_ceil(WARPS / sharing) * spans;
+        Ok(Self { kernel, function: kernel.load(device, false)?, blocks, parts, placement })
     }
 
-    /// Queues the reduction of the partial sums at the start of `workspace` into `dw`.
-    pub fn queue(&self, stream: &Stream, workspace: &Tensor, wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Result<()> {
-        let ConvWgrad { scales, accumulates, .. } = *wgrad;
-        let job = Job {
-            from: workspace.address(),
-            to: dw.address(),
-            scales: scales.map(|scale| scale.map_or(0, Tensor::address)),
-            strides: std::array::from_fn(|axis| dw.strides()[axis] as u64),
-            accumulates: accumulates.into(),
-            ..self.job
-        };
-        let (mut words, [of_x, of_dy]) = (Writer::new(0), scales.map(|scale| scale.unwrap_or(dw)));
-        words.packed(job.as_halves());
-        let uses = [workspace, dw, of_x, of_dy];
-        stream.launch(&self.function, [self.blocks, 1, 1], [32 * WARPS, 1, 1], words.finish(), &uses)
+    /// Queues the reduction of the partial sums at the start of `workspace` into `dw`. Without them, the gradient is zero.
+    pub fn queue(&self, stream: &Stream, workspace: Option<&Tensor>, wgrad: &ConvWgrad<'_>, dw: &Tensor) -> Result<()> {
+        let cuts = &self.placement.cuts;
+        let shape @ [_, slots, floats] =
+            [self.parts, cuts.tiles.value * cuts.slots, cuts.cols * SLOT_CHANNELS].map(|size| size as usize);
+        let from =
+            workspace.map(|all| all.reinterpret(DType::F32, shape, [slots * floats, floats, 1], 0)).transpose()?;
+        let [of_x, of_dy] = wgrad.scales.map(|scale| scale.map(|scale| scale.as_strided([1], [1], 0)).transpose());
+        let (of_x, of_dy) = (of_x?, of_dy?);
+        let values = [
+            from.as_ref().into(),
+            of_x.as_ref().into(),
+            of_dy.as_ref().into(),
+            dw.into(),
+            Value::Word(wgrad.accumulates.into()),
+            Value::Data(&self.placement),
+        ];
+        self.kernel.queue(stream, &self.function, Some(Grid::new([self.blocks], [32 * WARPS])), &values)
     }
 }

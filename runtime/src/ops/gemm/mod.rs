@@ -23,13 +23,15 @@ use tilewright_dsl::parameter::Kind;
 
 use self::candidates::{Problem, Reach};
 pub(crate) use self::family::Family;
-pub(crate) use self::grouped::BiasGradient;
 pub use self::grouped::GroupedGemm;
+pub(crate) use self::grouped::{BiasGradient, summing_kernel};
 pub use self::options::Activation;
 pub(crate) use self::options::Options;
 pub use self::plan::GemmPlan;
 pub(crate) use self::quantized::may_round;
 pub use self::registry::register;
+pub(crate) use self::repack::{copying_kernels, padding_kernels};
+pub(crate) use self::split_k::reduction_kernel;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::launch::{Arguments, Call, Grouping, Lines, MAX_ARGUMENTS, Obstacle, Value, Values};
@@ -139,7 +141,11 @@ impl<'a> Gemm<'a> {
 
     /// Chooses among the variants of a `gemm!`, and gives its epilogue these arguments.
     pub fn family<F: GemmFamily>(self, arguments: impl Arguments<'a, F::Arguments>) -> Self {
-        Self { family: Family::of::<F>(), arguments: arguments.values(), ..self }
+        self.erased_family(Family::of::<F>(), arguments.values())
+    }
+
+    pub(crate) fn erased_family(self, family: Family, arguments: Values<'a>) -> Self {
+        Self { family, arguments, ..self }
     }
 
     /// Queues the work on `stream`.

@@ -1,15 +1,14 @@
 //! Copies into workspace the operands that a variant cannot read in place.
 
-use tilewright_dsl::Kernel;
 use tilewright_dsl::tile::is_padded_along_k;
-use tilewright_kernels::repack::{SIDE, THREADS, repack};
-use tilewright_kernels::transpose::{self, SIDE_BYTES, transpose_bytes, transpose_groups};
+use tilewright_kernels::repack::{copy, transpose};
+use tilewright_kernels::transpose::{SIDE_BYTES, THREADS, transpose_groups};
 
 use super::Gemm;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{ALIGN_BYTES, Call, Grid, Grouping, Lines, Obstacle, Value};
-use crate::{Element, GroupAxis, Order};
+use crate::launch::{ALIGN_BYTES, AnyKernel, Grid, Grouping, Lines, Obstacle};
+use crate::{DType, GroupAxis, Order};
 
 /// A copy's long rows are aligned to L2 cache lines, so that a TMA load touches as few lines as possible.
 pub(super) const CACHE_LINE_BYTES: usize = 128;
@@ -54,16 +53,18 @@ impl Repack {
 
     /// Loads the kernel that [`queue`](Self::queue) will need.
     pub fn load(self, matrix: &Tensor) -> Result<()> {
-        let device = matrix.device();
-        match (self.cause == Obstacle::Unpadded, matrix.dtype().bytes()) {
-            (true, 1) => device.function_of::<transpose_groups<u8>>(),
-            (true, _) => device.function_of::<transpose_groups<u32>>(),
-            _ if is_byte_transpose(&by_lines(matrix, self.order)) => device.function_of::<transpose_bytes>(),
-            (_, 1) => device.function_of::<repack<u8>>(),
-            (_, 2) => device.function_of::<repack<u16>>(),
-            _ => device.function_of::<repack<u32>>(),
+        self.kernel(&by_lines(matrix, self.order)).0.load_all(matrix.device())
+    }
+
+    /// The kernel that copies `lines`, and whether it takes their transpose.
+    fn kernel(self, lines: &Tensor) -> (&'static AnyKernel, bool) {
+        let ([_, between, along], size) = (lines.steps(), lines.dtype().bytes().ilog2() as usize);
+        if self.cause == Obstacle::Unpadded {
+            (padding_kernels()[size.min(1)], true)
+        } else {
+            let transposes = (1..along).contains(&between);
+            (copying_kernels()[usize::from(transposes)][size], transposes)
         }
-        .map(drop)
     }
 
     /// Queues the copy into `workspace` at `offset_bytes`, and returns its view. A broadcast matrix is copied once.
@@ -81,13 +82,12 @@ impl Repack {
         let pitch = groups.map_or(pitch_bytes, |groups| padded_bytes(matrix, &groups)) / dtype.bytes();
         let shape = [planes, lines, if groups.is_some() { pitch } else { from.extents()[2] }];
         let to = workspace.reinterpret(dtype, shape, [lines * pitch, pitch, 1], offset_bytes)?;
-        match (groups, dtype.bytes()) {
-            (Some(groups), 1) => launch_padding::<u8>(stream, &from, &to, groups)?,
-            (Some(groups), _) => launch_padding::<u32>(stream, &from, &to, groups)?,
-            _ if is_byte_transpose(&from) => launch_transpose(stream, &from, &to)?,
-            (_, 1) => launch::<u8>(stream, &from, &to)?,
-            (_, 2) => launch::<u16>(stream, &from, &to)?,
-            _ => launch::<u32>(stream, &from, &to)?,
+        let (kernel, transposes) = self.kernel(&from);
+        let from = if from.distinct_planes() < from.extents()[0] { from.plane(0)? } else { from };
+        let (from, copy) = (bits(&if transposes { from.t() } else { from })?, bits(&to)?);
+        match groups {
+            Some(groups) => launch_padding(kernel, stream, &from.plane(0)?, &copy.plane(0)?, groups)?,
+            None => kernel.run(stream, None, &[(&from).into(), (&copy).into()])?,
         }
         Ok(by_lines(&to, self.order))
     }
@@ -98,8 +98,17 @@ fn padded_bytes(matrix: &Tensor, groups: &Grouping<'_>) -> usize {
     groups.most_pieces(SIDE_BYTES as usize / matrix.dtype().bytes()) * SIDE_BYTES as usize
 }
 
-fn is_byte_transpose(lines: &Tensor) -> bool {
-    lines.dtype().bytes() == 1 && lines.steps()[1] == 1
+/// The kernels that copy, and those that transpose, for elements of 1, 2 and 4 bytes.
+pub(crate) fn copying_kernels() -> [[&'static AnyKernel; 3]; 2] {
+    [
+        [AnyKernel::of::<copy<u8>>(), AnyKernel::of::<copy<u16>>(), AnyKernel::of::<copy<u32>>()],
+        [AnyKernel::of::<transpose<u8>>(), AnyKernel::of::<transpose<u16>>(), AnyKernel::of::<transpose<u32>>()],
+    ]
+}
+
+/// The kernels that transpose and pad groups, for elements of 1 and 4 bytes.
+pub(crate) fn padding_kernels() -> [&'static AnyKernel; 2] {
+    [AnyKernel::of::<transpose_groups<u8>>(), AnyKernel::of::<transpose_groups<u32>>()]
 }
 
 /// `matrix` for a row-major `order` and its transpose otherwise, so that the contiguous lines are the rows.
@@ -122,50 +131,19 @@ pub(super) fn bytes(matrix: &Tensor, order: Order) -> usize {
     bytes.checked_next_multiple_of(CACHE_LINE_BYTES).unwrap_or(usize::MAX)
 }
 
-fn bits<Bits: Element>(matrix: &Tensor) -> Result<Tensor> {
-    matrix.reinterpret(Bits::DTYPE, matrix.shape(), matrix.strides(), 0)
+/// The same elements as unsigned integers.
+fn bits(matrix: &Tensor) -> Result<Tensor> {
+    let dtype = [DType::U8, DType::U16, DType::U32][matrix.dtype().bytes().ilog2() as usize];
+    matrix.reinterpret(dtype, matrix.shape(), matrix.strides(), 0)
 }
 
-fn launch_transpose(stream: &Stream, from: &Tensor, to: &Tensor) -> Result<()> {
-    let [planes, cols, rows] = to.extents().map(|size| size as u32);
-    let [plane_stride, _, row_stride] = from.axis_strides().map(|stride| stride as u64);
-    let squares = rows.div_ceil(SIDE_BYTES).saturating_mul(cols.div_ceil(SIDE_BYTES)).saturating_mul(planes);
-    let (grid, pitch) = (Grid::new([squares], [transpose::THREADS]), to.strides()[1] as u64);
-    let arguments = (&bits::<u8>(from)?, &bits::<u8>(to)?, rows, cols, row_stride, plane_stride, pitch);
-    // SAFETY: `from` and `to` are live views of one shape, `to` is workspace that only this GEMM uses, and the grid has
-    // one block for each tile.
-    unsafe { stream.device().kernel::<transpose_bytes>()?.on(stream).launch_unchecked(grid, arguments) }
-}
-
-fn launch_padding<Bits>(stream: &Stream, from: &Tensor, to: &Tensor, groups: Grouping<'_>) -> Result<()>
-where
-    transpose_groups<Bits>: Kernel,
-    Bits: Element,
-{
-    let ([_, cols, pitch], [_, col_stride, row_stride]) = (to.extents(), from.axis_strides());
-    let (side, device) = (SIDE_BYTES as usize / size_of::<Bits>(), stream.device());
+fn launch_padding(kernel: &AnyKernel, stream: &Stream, from: &Tensor, to: &Tensor, groups: Grouping<'_>) -> Result<()> {
+    let ([_, cols, pitch], side) = (to.extents(), SIDE_BYTES as usize / to.dtype().bytes());
     let squares = pitch / side * cols.div_ceil(side);
     if pitch >= 1 << 31 || squares >= 1 << 30 {
         let what = format!("an operand of {pitch} rows and {cols} columns, once its groups are padded,");
         return Err(Error::TooLarge { what, limit: format!("2^31 rows, and 2^30 tiles of {side}x{side}") });
     }
-    let [cols, row_stride, col_stride, pitch] = [cols, row_stride, col_stride, pitch].map(|it| Value::Word(it as u64));
-    let values = [Value::Tensor(from), Value::Tensor(to), cols, row_stride, col_stride, pitch];
-    let call = Call::grouped::<transpose_groups<Bits>>(&values, groups);
-    let blocks = squares.min(TRANSPOSING_BLOCKS * device.description().sm_count as usize) as u32;
-    call.launch(stream, &device.function_of::<transpose_groups<Bits>>()?, Grid::new([blocks], [transpose::THREADS]))
-}
-
-fn launch<Bits: Element>(stream: &Stream, from: &Tensor, to: &Tensor) -> Result<()>
-where
-    repack<Bits>: Kernel<Parameters = (*const Bits, *mut Bits, u32, u32, u64, u64, u64, u64)>,
-{
-    let [planes, rows, cols] = to.extents().map(|size| size as u32);
-    let [plane_stride, row_stride, col_stride] = from.axis_strides().map(|stride| stride as u64);
-    let squares = rows.div_ceil(SIDE).saturating_mul(cols.div_ceil(SIDE)).saturating_mul(planes);
-    let (grid, pitch) = (Grid::new([squares], [THREADS]), to.strides()[1] as u64);
-    let arguments = (&bits::<Bits>(from)?, &bits::<Bits>(to)?, rows, cols, row_stride, col_stride, plane_stride, pitch);
-    // SAFETY: `from` and `to` are live views of one shape, `to` is workspace that only this GEMM uses, and the grid has
-    // one block for each tile.
-    unsafe { stream.device().kernel::<repack<Bits>>()?.on(stream).launch_unchecked(grid, arguments) }
+    let blocks = squares.min(TRANSPOSING_BLOCKS * stream.device().description().sm_count as usize) as u32;
+    kernel.run_grouped(stream, Grid::new([blocks], [THREADS]), &[from.into(), to.into()], groups)
 }

@@ -1,18 +1,17 @@
 //! The tables of quantisation kernels, and helpers for launching them.
 
-use tilewright_dsl::Kernel;
 use tilewright_dsl::parameter::Writer;
 use tilewright_kernels::quantize::amax::find_amax;
 use tilewright_kernels::quantize::cast::{MX, NV, PER_BLOCK, PER_TENSOR, quantize};
 use tilewright_kernels::quantize::pieces::cut_groups;
 use tilewright_kernels::quantize::tile::THREADS;
 use tilewright_kernels::quantize::update::update_scales;
-use tilewright_kernels::quantize::widen::widen_scaled;
+use tilewright_kernels::quantize::widen::{widen_block, widen_mx, widen_nv};
 
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::PerArch;
-use crate::{Compiled, DType, bf16, f16};
+use crate::launch::AnyKernel;
+use crate::{DType, bf16, f16};
 
 /// These kernels index rows, columns and the batch in 31 bits.
 const MAX_EXTENT: usize = (1 << 31) - 256;
@@ -20,30 +19,33 @@ const MAX_EXTENT: usize = (1 << 31) - 256;
 pub(super) const INPUTS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 /// The kernel that finds an amax, for each of [`INPUTS`].
-pub(super) fn amax() -> [PerArch; 3] {
-    [PerArch::of::<find_amax<f32>>(), PerArch::of::<find_amax<f16>>(), PerArch::of::<find_amax<bf16>>()]
+pub(super) fn amax() -> [&'static AnyKernel; 3] {
+    [AnyKernel::of::<find_amax<f32>>(), AnyKernel::of::<find_amax<f16>>(), AnyKernel::of::<find_amax<bf16>>()]
 }
 
 /// The quantising kernel, for each kind of scale and each of [`INPUTS`].
-pub(super) fn casts() -> [[PerArch; 3]; 4] {
+pub(super) fn casts() -> [[&'static AnyKernel; 3]; 4] {
     macro_rules! table {
-        ($kind:ident: $($input:ty),*) => { [$(PerArch::of::<quantize<$input, $kind>>()),*] };
+        ($kind:ident: $($input:ty),*) => { [$(AnyKernel::of::<quantize<$input, $kind>>()),*] };
         ($($kind:ident),*) => { [$(table!($kind: f32, f16, bf16)),*] };
     }
     table!(PER_TENSOR, PER_BLOCK, MX, NV)
 }
 
 /// The dequantising kernel, for each kind of scale. The first two kinds share one.
-pub(super) fn widenings() -> [PerArch; 4] {
-    let per_block = PerArch::of::<widen_scaled<PER_BLOCK>>();
-    [per_block, per_block, PerArch::of::<widen_scaled<MX>>(), PerArch::of::<widen_scaled<NV>>()]
+pub(super) fn widenings() -> [&'static AnyKernel; 4] {
+    let per_block = AnyKernel::of::<widen_block>();
+    [per_block, per_block, AnyKernel::of::<widen_mx>(), AnyKernel::of::<widen_nv>()]
 }
 
 /// Every quantising and dequantising kernel.
-pub(crate) fn quantizing_kernels() -> impl Iterator<Item = Option<&'static Compiled>> {
+pub(crate) fn quantizing_kernels() -> impl Iterator<Item = &'static AnyKernel> {
     let (casts, widenings) = (casts().into_iter().flatten(), widenings().into_iter().skip(1));
-    let twice = amax().into_iter().chain(casts).chain([PerArch::of::<update_scales>()]).chain(widenings);
-    twice.flat_map(PerArch::both).chain([cut_groups::compiled()])
+    amax()
+        .into_iter()
+        .chain(casts)
+        .chain(widenings)
+        .chain([AnyKernel::of::<update_scales>(), AnyKernel::of::<cut_groups>()])
 }
 
 /// Queues a quantisation kernel whose only parameter is the packed `job`.

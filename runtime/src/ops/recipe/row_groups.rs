@@ -6,7 +6,7 @@ use tilewright_kernels::quantize::tile::{SIDE, THREADS};
 use super::kernels::check_extents;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{Call, Grid, Grouping, MAX_GROUPS, Value};
+use crate::launch::{AnyKernel, Grid, Grouping, MAX_GROUPS, Value};
 use crate::{DType, GroupAxis};
 
 /// Each warp walks all the sizes once, so more warps than these would only repeat that work.
@@ -51,11 +51,11 @@ impl RowGroups {
         let words = signed.reinterpret(DType::U32, signed.shape(), [1], 0)?;
         let (table, padded) = (words.narrow(0, ..table_words)?, words.narrow(0, table_words..)?);
 
-        let [of_table, of_sizes, of_rows] = [pieces, count, rows].map(|it| Value::Word(it as u64));
-        let values = [Value::Tensor(&table), Value::Tensor(&padded), of_table, of_sizes, of_rows];
-        let call = Call::grouped::<cut_groups>(&values, Grouping::of_rows(sizes.as_any(), GroupAxis::M, rows));
-        let blocks = pieces.max(count).div_ceil(BLOCK_WARPS).min(MAX_BLOCKS) as u32;
-        call.launch(stream, &stream.device().function_of::<cut_groups>()?, Grid::new([blocks], [THREADS]))?;
+        let entries = table.reshape([pieces, table_words / pieces])?;
+        let values = [(&entries).into(), (&padded).into(), Value::Word(rows as u64)];
+        let grid = Grid::new([pieces.max(count).div_ceil(BLOCK_WARPS).min(MAX_BLOCKS) as u32], [THREADS]);
+        let groups = Grouping::of_rows(sizes.as_any(), GroupAxis::M, rows);
+        AnyKernel::of::<cut_groups>().run_grouped(stream, grid, &values, groups)?;
         let padded_sizes = signed.narrow(0, table_words..)?.typed()?;
         Ok(Self { table, padded_sizes, rows, pieces })
     }

@@ -1,12 +1,14 @@
 //! Dequantises a scaled matrix to bf16, for formats that the tensor cores cannot multiply.
 
-use tilewright_dsl::{Divisor, Plain};
-use tilewright_kernels::quantize::widen::{Job, Strided, TILE};
+use tilewright_dsl::Divisor;
+use tilewright_kernels::quantize::tile::THREADS;
+use tilewright_kernels::quantize::widen::{Encoding, TILE};
 
 use super::Scaled;
-use super::kernels::{self, check_extents, count_blocks, is_aligned, strides_bytes};
+use super::kernels::{self, check_extents, count_blocks};
 use crate::device::{Function, Stream, Tensor};
 use crate::error::{Error, Result};
+use crate::launch::{Grid, Value};
 use crate::{DType, bf16};
 
 impl Scaled {
@@ -42,22 +44,16 @@ impl Scaled {
         check_extents(to.shape())?;
         let (down, across) = (rows.div_ceil(TILE[0] as usize), self.len.div_ceil(TILE[1] as usize));
         let blocks = count_blocks([planes, down, across], to.shape())?;
-        let strided = |tensor: &Tensor| Strided { address: tensor.address(), strides_bytes: strides_bytes(tensor) };
         let scales = self.scales.of_blocks();
-        let job = Job {
-            data: strided(&self.data),
-            scales: scales.map(|(scales, _)| strided(scales)).unwrap_or_default(),
-            to: strided(to),
-            rows: rows as u32,
-            cols: self.len as u32,
+        let encoding = Encoding {
             across: Divisor::new(across as u32),
             down: Divisor::new(down as u32),
             tall_log: scales.map_or(0, |(_, [tall, _])| tall.ilog2()),
-            is_e5m2: (self.data.dtype() == DType::E5M2).into(),
-            is_aligned: (is_aligned(&self.data) && is_aligned(to)).into(),
-            unused: 0,
+            is_e5m2: self.data.dtype() == DType::E5M2,
         };
-        let uses = [&self.data, scales.map_or(to, |(scales, _)| scales), to];
-        kernels::launch(stream, &self.widening(portable)?, [blocks, 1], job.as_halves(), &uses)
+        let data = self.data.reinterpret(DType::U8, self.data.shape(), self.data.strides(), 0)?;
+        let values = [(&data).into(), scales.map(|(scales, _)| scales).into(), to.into(), Value::Data(&encoding)];
+        let grid = Grid::new([blocks], [THREADS]);
+        kernels::widenings()[self.scales.kind()].queue(stream, &self.widening(portable)?, Some(grid), &values)
     }
 }

@@ -4,14 +4,14 @@ use criterion::Throughput;
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::Kind;
 
-use super::subject::{Benchmark, Contender, Prepared, Subject};
+use super::subject::{Benchmark, Contender, Prepared, Subject, draw_data};
 use crate::device::{Device, Tensor};
 use crate::error::Result;
 use crate::launch::{SCALE_SIDE, Value};
 use crate::ops::gemm::{Family, Gemm};
+use crate::ops::operator::Given;
 use crate::ops::weights::QuantizedWeights;
 use crate::testing::case::groups::GroupedCall;
-use crate::testing::values::Values;
 use crate::{DType, GemmVariant, GroupAxis, Order, ScaleBlock};
 
 const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];
@@ -53,7 +53,7 @@ struct Operands {
     weights: Option<QuantizedWeights>,
     scales: Option<[Tensor<f32>; 2]>,
     sizes: Tensor<i32>,
-    arguments: Vec<Option<Tensor>>,
+    arguments: Vec<Given>,
 }
 
 impl Operands {
@@ -72,12 +72,12 @@ impl Operands {
             let of_a = matrix(DType::F32, &[], [m, deep], Order::ColMajor, 3)?;
             Ok([of_a.typed()?, matrix(DType::F32, of_b, [deep, wide], Order::RowMajor, 4)?.typed()?])
         });
-        let argument = |kind: &Kind| match *kind {
-            Kind::Scale | Kind::AbsMax => Some(device.random(DType::F32, [1], 5)),
-            Kind::PerRow(dtype) => Some(device.random(dtype, [m], 5)),
-            Kind::PerColumn(dtype) => Some(device.random(dtype, [n], 5)),
-            Kind::Output | Kind::Spread => Some(device.random(DType::BF16, &of_d, 5)),
-            _ => None,
+        let argument = |&kind: &Kind| match kind.given() {
+            Kind::Scale | Kind::AbsMax => device.random(DType::F32, [1], 5).map(Given::Tensor),
+            Kind::PerRow(dtype) => device.random(dtype, [m], 5).map(Given::Tensor),
+            Kind::PerColumn(dtype) => device.random(dtype, [n], 5).map(Given::Tensor),
+            Kind::Output | Kind::Spread => device.random(DType::BF16, &of_d, 5).map(Given::Tensor),
+            _ => draw_data(family.name, "an epilogue's argument", kind),
         };
         let shared = if variant.groups == Some(GroupAxis::K) { k } else { m };
         Ok(Self {
@@ -85,7 +85,7 @@ impl Operands {
             scales: scales.transpose()?,
             sizes: device
                 .upload(&std::array::from_fn::<_, GROUPS, _>(|at| ((shared + at) / GROUPS) as i32), [GROUPS])?,
-            arguments: family.kinds.iter().map(|kind| argument(kind).transpose()).collect::<Result<_>>()?,
+            arguments: family.kinds.iter().map(argument).collect::<Result<_>>()?,
             d: device.empty(DType::BF16, &of_d)?,
             family,
             variant,
@@ -96,21 +96,15 @@ impl Operands {
 
     fn queue(&self) -> Result<()> {
         let Self { family, variant, a, b, d, weights, scales, sizes, .. } = self;
-        let arguments = std::array::from_fn(|at| match (family.kinds.get(at), self.arguments.get(at)) {
-            (Some(&Kind::Scalar(dtype)), _) => Value::Word(Values(1).scalar(dtype)),
-            (_, Some(Some(tensor))) => Value::Tensor(tensor),
-            _ => Value::Absent,
-        });
+        let arguments = std::array::from_fn(|at| self.arguments.get(at).map_or(Value::Absent, Given::value));
         let Some(axis) = variant.groups else {
             let gemm = weights.as_ref().map_or(Gemm::new(a, b), |weights| Gemm::quantized(a, weights));
-            let gemm =
-                Gemm { family: *family, arguments, ..gemm }.variant(variant.name).accumulation(variant.accumulation);
+            let gemm = gemm.erased_family(*family, arguments).variant(variant.name).accumulation(variant.accumulation);
             return scales.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)).run_into(d);
         };
         let call = if axis == GroupAxis::M { GroupedCall::FORWARD } else { GroupedCall::WGRAD };
         let (operands, scales) = (call.pose([a, b]), scales.as_ref().map(|both| call.pose(both.each_ref())));
-        let mut gemm = call.product(&operands, weights.as_ref(), sizes);
-        gemm.given = Gemm { family: *family, arguments, ..gemm.given };
+        let gemm = call.product(&operands, weights.as_ref(), sizes).erased_family(*family, arguments);
         let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
         scales.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)).run_into(d)
     }

@@ -1,6 +1,7 @@
-//! criterion benchmarks of a family's variants.
+//! criterion benchmarks of kernels, and of a family's variants.
 
 mod gemm;
+mod kernel;
 mod subject;
 mod wgrad;
 
@@ -17,19 +18,20 @@ use crate::error::{Error, Result};
 const MIN_LAUNCHES: usize = 16;
 const MAX_SETS: usize = 256;
 
-/// Makes the `main` of a benchmark that times every variant of these `gemm!`, `grouped_gemm!` and `conv_wgrad!` families,
-/// under criterion. It needs the cargo feature `criterion`, and `harness = false`.
+/// Makes the `main` of a benchmark that times these safe `#[kernel]` instances, and every variant of these `gemm!`,
+/// `grouped_gemm!` and `conv_wgrad!` families, under criterion. It needs the cargo feature `criterion`, and `harness = false`.
 ///
-/// Write `tilewright::benchmarks!(BiasGelu);`, or with your own shapes,
+/// Write `tilewright::benchmarks!(softmax<bf16>, BiasGelu);`, or with your own shapes,
 /// `tilewright::benchmarks!(BiasGelu, Narrow; [8192, 3072, 768], [64, 56, 56, 64, 64]);`. Each family takes the shapes of
 /// its own length, and has three usual ones if there is none.
 ///
-/// | Family | Shape |
+/// | Subject | Shape |
 /// |---|---|
+/// | `#[kernel]` | The output's `[rows, columns]`, from which the arguments follow as in a [`KernelTest`](crate::testing::KernelTest). Throughput is the bytes of all its tensors. A kernel that takes a `Block` has `[M, N, K]` |
 /// | `gemm!`, `grouped_gemm!` | `[M, N, K]`. Groups are 8 equal shares of M or K |
 /// | `conv_wgrad!` | `[N, H, W, C, K]`, and then optionally the filter's side (3) and the stride (1). The padding is half the side |
 ///
-/// Inputs are random, in enough sets to exceed twice the L2. The output is bf16. An element of throughput is one
+/// Inputs are random, in enough sets to exceed twice the L2. A GEMM's output is bf16, and an element of throughput is one
 /// floating-point operation. Without a GPU each variant runs once, and is not timed.
 #[macro_export]
 macro_rules! benchmarks {

@@ -39,6 +39,15 @@ impl Turn<'_, '_> {
             let (value, holds) = self.exchanged(exchange, lane, members[lane]);
             (results[lane], flags[lane]) = (value, holds.into());
         }
+        if let Exchange::Shuffle { mode, lane: operand, clamp, .. } = *exchange
+            && self.active != u32::MAX
+            && self.grid.checker.is_on
+        {
+            let source = |lane| shuffle_source(mode, lane, self.value(operand, lane), self.value(clamp, lane));
+            let strays =
+                lanes_of(self.active).filter(|&lane| source(lane).is_some_and(|it| self.active >> it & 1 == 0));
+            self.warp.checker.found_none = strays.fold(0, |all, lane| all | 1 << lane);
+        }
         self.warp.registers.write(result, self.active, &results);
         self.warp.registers.write(flag, self.active, &flags);
         Ok(Flow::Next)

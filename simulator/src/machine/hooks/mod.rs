@@ -57,7 +57,8 @@ impl Turn<'_, '_> {
         let uninitialised = match op {
             // Each lane of an `ldmatrix` addresses one row, and a tile may have unused rows.
             Op::Matrix(_) if found_none != 0 && found_data == 0 => u32::MAX,
-            Op::Access(_) => found_none,
+            // A shuffle from a lane that takes no part gives an undefined value.
+            Op::Access(_) | Op::Exchange { .. } => found_none,
             _ => 0,
         };
         if uninitialised != 0 {
@@ -88,10 +89,15 @@ impl Turn<'_, '_> {
     #[cold]
     fn note_uninitialised(&mut self, read_pc: u32, used: Option<Step>) {
         if self.grid.checker.uninitialised.is_none() {
-            let message = "the kernel uses memory that nothing has written".to_owned();
-            let mut finding = Finding::new(FindingKind::Uninitialised, message)
-                .at(self.site(Step { pc: read_pc, ..self.here() }, "reads it"))
-                .help("write or zero the memory first, or check the index");
+            let read = Step { pc: read_pc, ..self.here() };
+            let mut finding = if matches!(self.grid.program.instructions[read_pc as usize].op, Op::Exchange { .. }) {
+                let message = "the kernel uses a shuffle's value from a lane that takes no part in it".to_owned();
+                Finding::new(FindingKind::Divergence, message).at(self.site(read, "shuffles"))
+            } else {
+                let message = "the kernel uses memory that nothing has written".to_owned();
+                let finding = Finding::new(FindingKind::Uninitialised, message).at(self.site(read, "reads it"));
+                finding.help("write or zero the memory first, or check the index")
+            };
             finding.other = used.map(|step| self.site(step, "uses the value"));
             self.grid.checker.uninitialised = Some(finding);
         }

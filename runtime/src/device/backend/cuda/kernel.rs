@@ -5,6 +5,7 @@ use std::ptr;
 
 use super::driver::{call, cuda_version};
 use super::sys;
+use crate::Arch;
 use crate::device::backend::{Handle, Kernel, TensorMapSpec};
 use crate::error::{Error, Result};
 use crate::{Compiled, DType};
@@ -32,6 +33,13 @@ pub(super) fn load(compiled: &'static Compiled, ptx: &str, driver_version: i32) 
     let prepared = unsafe {
         call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))
             .and_then(|()| call!(cuFuncSetAttribute(function, limit, compiled.shared_bytes as i32)))
+            .and_then(|()| match compiled.arch {
+                // A long row takes a cluster of up to 16 blocks.
+                Arch::Sm90a => {
+                    call!(cuFuncSetAttribute(function, sys::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
+                }
+                _ => Ok(()),
+            })
     };
     prepared.map_err(|error| bad(error.to_string()))?;
     Ok(Handle(function as usize))
@@ -114,14 +122,19 @@ pub(super) fn resident_blocks(kernel: &Kernel, threads: u32, sm_count: u32) -> R
 pub(super) fn launch(
     kernel: &Kernel,
     (grid, block): ([u32; 3], [u32; 3]),
+    cluster_blocks: Option<u32>,
     parameter: &[u64],
     stream: Handle,
     overlap: bool,
 ) -> Result<()> {
     let mut config = config(kernel, grid, block, stream);
-    let early = attribute(sys::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &[1]);
-    if overlap {
-        (config.attrs, config.numAttrs) = (&raw const early, 1);
+    let attributes = [
+        attribute(sys::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &[1]),
+        attribute(sys::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &[cluster_blocks.unwrap_or(1), 1, 1]),
+    ];
+    let wanted = &attributes[usize::from(!overlap)..1 + usize::from(cluster_blocks.is_some())];
+    if !wanted.is_empty() {
+        (config.attrs, config.numAttrs) = (wanted.as_ptr(), wanted.len() as u32);
     }
     let mut parameters = [parameter.as_ptr().cast_mut().cast::<c_void>()];
     // SAFETY: the kernel has at most one parameter, `parameter` covers it, and the driver copies it during the call.
@@ -140,7 +153,7 @@ pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u
         DType::F64 => sys::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
         DType::I32 => sys::CU_TENSOR_MAP_DATA_TYPE_INT32,
         DType::I64 => sys::CU_TENSOR_MAP_DATA_TYPE_INT64,
-        DType::U16 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        DType::U16 | DType::I16 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT16,
         DType::U32 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT32,
         DType::U64 => sys::CU_TENSOR_MAP_DATA_TYPE_UINT64,
         _ => sys::CU_TENSOR_MAP_DATA_TYPE_UINT8,

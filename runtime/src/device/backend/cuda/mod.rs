@@ -81,11 +81,18 @@ impl Cuda {
     fn queue(&self, stream: Handle, command: &Command<&[u64]>, capturing: bool) -> Result<()> {
         let _current = self.context.enter()?;
         match *command {
-            Command::Launch { ref kernel, grid, block, parameter } => {
+            Command::Launch { ref kernel, grid, block, cluster_blocks, parameter } => {
                 // PDL needs Hopper, and inside a graph it needs CUDA 12.3.
                 let can_overlap =
                     self.description.compute_capability.0 >= 9 && (!capturing || self.driver_version >= 12_030);
-                kernel::launch(kernel, (grid, block), parameter, stream, kernel.compiled.uses_pdl && can_overlap)
+                kernel::launch(
+                    kernel,
+                    (grid, block),
+                    cluster_blocks,
+                    parameter,
+                    stream,
+                    kernel.compiled.uses_pdl && can_overlap,
+                )
             }
             // SAFETY: the range is within a live allocation.
             Command::Fill { address, byte, bytes } => unsafe {

@@ -1,13 +1,12 @@
 //! The bias gradient of a grouped wgrad: a second kernel that sums each group's rows of dy.
 
-use tilewright_dsl::Kernel;
 use tilewright_kernels::column_sums::{COLS, THREADS, column_sums};
 
+use crate::DType;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{Call, Grid, Grouping, Value, may_overlap, overlaps_itself};
+use crate::launch::{AnyKernel, Call, Grid, Grouping, Value, for_float, may_overlap, overlaps_itself};
 use crate::ops::gemm::Gemm;
-use crate::{DType, Float, bf16, e4m3, e5m2, f16};
 
 /// The arguments of the bias gradient's kernel.
 #[derive(Clone, Copy)]
@@ -48,38 +47,17 @@ impl BiasGradient<'_> {
 
     /// Queues the kernel on `stream`, or only loads it if there is none.
     pub(in crate::ops::gemm) fn queue(&self, stream: Option<&Stream>) -> Result<()> {
-        match self.dy.dtype() {
-            DType::F16 => self.queue_as::<f16>(stream),
-            DType::BF16 => self.queue_as::<bf16>(stream),
-            DType::E4M3 => self.queue_as::<e4m3>(stream),
-            DType::E5M2 => self.queue_as::<e5m2>(stream),
-            _ => self.queue_as::<f32>(stream),
-        }
+        let kernel = summing_kernel(self.dy.dtype());
+        let Some(stream) = stream else { return kernel.load_all(self.dy.device()) };
+        let (dy, shape @ [groups, cols]) = (self.dy.plane(0)?.t(), [self.groups.count(), self.dy.extents()[1]]);
+        let scale = self.scale.map(|scale| scale.as_strided(shape, &scale.steps()[..2], 0)).transpose()?;
+        let values = [(&dy).into(), scale.as_ref().into(), self.sums.into(), Value::Word(self.adds.into())];
+        let grid = Grid::new([(cols as u32).div_ceil(COLS), groups as u32], [THREADS]);
+        kernel.run_grouped(stream, grid, &values, self.groups)
     }
+}
 
-    fn queue_as<T: Float>(&self, stream: Option<&Stream>) -> Result<()>
-    where
-        column_sums<T>: Kernel,
-    {
-        let function = self.dy.device().function_of::<column_sums<T>>()?;
-        let Some(stream) = stream else { return Ok(()) };
-        let ([_, cols, _], [_, col_stride, row_stride]) = (self.dy.extents(), self.dy.axis_strides());
-        let [scale_group_stride, scale_col_stride, _] = self.scale.map_or([0; 3], Tensor::steps);
-        let word = |number: usize| Value::Word(number as u64);
-        let values = [
-            Value::Tensor(self.dy),
-            word(cols),
-            word(row_stride),
-            word(col_stride),
-            Value::Tensor(self.scale.unwrap_or(self.sums)),
-            word(scale_group_stride),
-            word(scale_col_stride),
-            word(self.scale.is_some().into()),
-            Value::Tensor(self.sums),
-            word(self.adds.into()),
-        ];
-        let call = Call::grouped::<column_sums<T>>(&values, self.groups);
-        let blocks = [(cols as u32).div_ceil(COLS), self.groups.count() as u32];
-        call.launch(stream, &function, Grid::new(blocks, [THREADS]))
-    }
+/// The kernel that sums a dy of this float type.
+pub(crate) fn summing_kernel(dtype: DType) -> &'static AnyKernel {
+    for_float!(column_sums, dtype)
 }

@@ -5,7 +5,7 @@ mod lowering;
 
 use tilewright_dsl::GemmFamily;
 
-pub(crate) use self::bias_gradient::BiasGradient;
+pub(crate) use self::bias_gradient::{BiasGradient, summing_kernel};
 use super::{Activation, Family, Gemm, GemmPlan};
 use crate::device::{DeviceDescription, Stream, Tensor};
 use crate::error::Result;
@@ -182,7 +182,11 @@ impl<'a> GroupedGemm<'a> {
 
     /// Chooses among the variants of a `grouped_gemm!`, and gives its epilogue these arguments.
     pub fn family<F: GemmFamily>(self, arguments: impl Arguments<'a, F::Arguments>) -> Self {
-        Self { given: self.given.family::<F>(arguments), ..self }
+        self.erased_family(Family::of::<F>(), arguments.values())
+    }
+
+    pub(crate) fn erased_family(self, family: Family, arguments: crate::launch::Values<'a>) -> Self {
+        Self { given: self.given.erased_family(family, arguments), ..self }
     }
 
     /// Queues the work on `stream`.

@@ -6,15 +6,15 @@ pub(super) mod shared_amax;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tilewright_dsl::Plain;
-use tilewright_kernels::quantize::update::{Delayed, Job, MAX_TENSORS, update_scales};
+use tilewright_kernels::quantize::tile::THREADS;
+use tilewright_kernels::quantize::update::{Delayed, MAX_TENSORS, update_scales};
 
-use super::{AmaxRule, Ledger, Recipe, Role, RowGroups, kernels};
+use super::{AmaxRule, Ledger, Recipe, Role, RowGroups};
 use crate::DType;
 use crate::collective::Communicator;
 use crate::device::{Device, Stream, Tensor};
 use crate::error::Result;
-use crate::launch::PerArch;
+use crate::launch::{AnyKernel, Grid, Value};
 
 /// Quantises one tensor of a layer, step after step. All its state is on the device.
 ///
@@ -197,39 +197,37 @@ impl Quantizer {
         Self::update_all(&[self])
     }
 
-    /// Runs [`update`](Self::update) once for each quantiser, with one launch for every 32 that share a stream.
+    /// Runs [`update`](Self::update) once for each quantiser, with one launch for every 8 that share a stream.
     pub fn update_all(quantizers: &[&Self]) -> Result<()> {
         shared_amax::share_delayed(quantizers)?;
         quantizers.iter().for_each(|it| it.has_updated.store(true, Ordering::Relaxed));
-        let mut waiting: Vec<(&Self, Delayed)> = quantizers.iter().filter_map(|&it| Some((it, it.entry()?))).collect();
-        waiting.sort_by_key(|(quantizer, entry)| {
-            (std::ptr::from_ref(quantizer.stream.device().description()), entry.state)
+        let mut waiting: Vec<_> = quantizers.iter().filter_map(|&it| Some((it, it.delayed_state()?))).collect();
+        waiting.sort_by_key(|(quantizer, (state, _))| {
+            (std::ptr::from_ref(quantizer.stream.device().description()), state.address())
         });
-        waiting.dedup_by_key(|(quantizer, entry)| (quantizer.stream.device().clone(), entry.state));
+        waiting.dedup_by_key(|(quantizer, (state, _))| (quantizer.stream.device().clone(), state.address()));
         while let Some(&(first, _)) = waiting.first() {
-            let (mut job, mut uses) = (Job([Delayed::default(); MAX_TENSORS]), Vec::new());
-            let together = waiting.extract_if(.., |(quantizer, _)| quantizer.stream == first.stream);
-            for (slot, (quantizer, entry)) in job.0.iter_mut().zip(together) {
-                *slot = entry;
-                uses.extend(quantizer.scale().map(Tensor::as_any));
-            }
-            let grid = [uses.len() as u32, job.0.iter().map(|entry| entry.groups).max().unwrap_or(1)];
-            let function = PerArch::of::<update_scales>().load(first.stream.device(), first.is_portable)?;
-            kernels::launch(&first.stream, &function, grid, job.as_halves(), &uses)?;
+            let together = waiting.extract_if(.., |(quantizer, _)| quantizer.stream == first.stream).take(MAX_TENSORS);
+            let (states, settings): (Vec<_>, Vec<_>) = together.map(|(_, both)| both).unzip();
+            let grid = [states.len() as u32, settings.iter().map(|entry| entry.groups).max().unwrap_or(1)];
+            let settings: [_; MAX_TENSORS] =
+                std::array::from_fn(|index| settings.get(index).copied().unwrap_or_default());
+            let states = (0..MAX_TENSORS).map(|index| states.get(index).into());
+            let values: Vec<_> = [Value::Data(&settings)].into_iter().chain(states).collect();
+            let kernel = AnyKernel::of::<update_scales>();
+            let function = kernel.load(first.stream.device(), first.is_portable)?;
+            kernel.queue(&first.stream, &function, Some(Grid::new(grid, [THREADS])), &values)?;
         }
         Ok(())
     }
 
-    fn entry(&self) -> Option<Delayed> {
+    /// Under delayed scaling, the scales with the histories that follow them, and the settings of their update.
+    fn delayed_state(&self) -> Option<(Tensor<f32>, Delayed)> {
         let Recipe::Delayed(settings) = self.recipe else { return None };
-        let goal = self.recipe.goal(self.role);
-        Some(Delayed {
-            state: self.scale()?.address(),
-            groups: self.group_count() as u32,
-            unused: 0,
-            history_len: settings.history_len as u32,
-            goal: if settings.amax_rule == AmaxRule::MostRecent { -goal } else { goal }.to_bits(),
-        })
+        let (groups, history_len) = (self.group_count(), settings.history_len);
+        let state = self.scale()?.as_strided([groups * (1 + history_len)], [1], 0).expect("one allocation holds both");
+        let (goal, takes_latest) = (self.recipe.goal(self.role), settings.amax_rule == AmaxRule::MostRecent);
+        Some((state, Delayed { groups: groups as u32, history_len: history_len as u32, goal, takes_latest }))
     }
 
     /// In delayed scaling, what the next tensor is multiplied by before it is rounded: \[1\], or one for each expert of a

@@ -1,0 +1,70 @@
+//! One property test for each kernel, on a GPU or the simulator.
+
+mod reference;
+
+use tilewright::testing::KernelTest;
+use tilewright::{bf16, f16};
+use tilewright_cookbook::*;
+
+#[test]
+fn softmax_in_bf16() {
+    KernelTest::of::<softmax<bf16>>().against(|(x, y)| y.set_rows(|row| reference::softmax(x.row(row)))).run();
+}
+
+#[test]
+fn softmax_of_values_whose_exponentials_overflow_f32() {
+    let test = KernelTest::of::<softmax<f32>>().values("x", 90.0..100.0);
+    test.against(|(x, y)| y.set_rows(|row| reference::softmax(x.row(row)))).run();
+}
+
+#[test]
+fn rms_norm_in_f16() {
+    KernelTest::of::<rms_norm<f16>>().against(|(x, w, e, y)| y.set_rows(|r| reference::rms_norm(x.row(r), w, e))).run();
+}
+
+#[test]
+fn rms_norm_backward_in_bf16() {
+    KernelTest::of::<rms_norm_backward<bf16>>().against(reference::rms_norm_backward).run();
+}
+
+#[test]
+fn rms_norm_weight_gradient_in_bf16() {
+    let test = KernelTest::of::<rms_norm_weight_gradient<bf16>>().matrices();
+    test.against(|(x, dy, rstd, dw)| reference::partial_sums(dw, x.height(), |r, c| x[[r, c]] * dy[[r, c]] * rstd[r]))
+        .run();
+}
+
+#[test]
+fn cross_entropy_in_f32() {
+    KernelTest::of::<cross_entropy<f32>>().against(reference::cross_entropy).run();
+}
+
+#[test]
+fn cross_entropy_ignores_negative_targets() {
+    let test = KernelTest::of::<cross_entropy<bf16>>().values("targets", -1.0..1.0);
+    test.shape("targets", |shape| shape[..shape.len() - 1].to_vec()).against(reference::cross_entropy).run();
+}
+
+#[test]
+fn rotary_in_bf16() {
+    KernelTest::of::<rotary<bf16>>().against(reference::rotary).run();
+}
+
+#[test]
+fn transpose_in_each_size() {
+    KernelTest::of::<transpose<i8>>().matrices().against(|(x, y)| y.set_each(|row, col| x[[col, row]])).run();
+    KernelTest::of::<transpose<bf16>>().matrices().against(|(x, y)| y.set_each(|row, col| x[[col, row]])).run();
+    KernelTest::of::<transpose<f32>>().matrices().against(|(x, y)| y.set_each(|row, col| x[[col, row]])).run();
+}
+
+#[test]
+fn column_sums_in_bf16() {
+    let test = KernelTest::of::<column_sums<bf16>>().matrices();
+    test.against(|(x, sums)| reference::partial_sums(sums, x.height(), |row, col| x[[row, col]])).run();
+}
+
+#[test]
+fn histogram_in_f32() {
+    let test = KernelTest::of::<histogram<f32>>().argument("bins", Bins { start: -2.0, width: 0.25 });
+    test.shape("counts", |_| vec![16]).against(reference::histogram).run();
+}

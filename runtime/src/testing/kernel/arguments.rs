@@ -1,0 +1,154 @@
+//! Draws one case's arguments, on the host and on the device.
+
+use std::ops::Range;
+
+use tilewright_dsl::data::Schema;
+use tilewright_dsl::parameter::{Access, Extent, Kind};
+
+use super::array::Array;
+use super::case::{Case, Strides};
+use super::mirror::Hosted;
+use crate::device::Device;
+use crate::launch::{AnyKernel, Value, is_written, schema_of};
+use crate::testing::Failure;
+use crate::testing::guarded::{Guarded, Maker, Role, Spacing};
+use crate::testing::operands::{index_bound, integer_range, tensor_of};
+use crate::testing::values::{Pattern, Values};
+use crate::{DType, Order, rounding};
+
+/// What a test's author has fixed about one argument.
+#[derive(Default)]
+pub(super) struct Wishes {
+    pub shape: Option<ShapeRule>,
+    pub range: Option<Range<f64>>,
+    pub is_permutation: bool,
+    pub halves: Option<Vec<u32>>,
+}
+
+pub(super) type ShapeRule = Box<dyn Fn(&[usize]) -> Vec<usize>>;
+
+pub(super) enum Argument {
+    Data(Schema, Vec<u32>),
+    Tensor(Box<Guarded>),
+    Absent,
+}
+
+impl Argument {
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Self::Data(_, halves) => Value::Halves(halves),
+            Self::Tensor(guarded) => Value::Tensor(&guarded.matrix),
+            Self::Absent => Value::Absent,
+        }
+    }
+
+    /// The argument as it was drawn.
+    pub fn hosted(&self) -> Hosted {
+        let vector = |values: Vec<f64>| Array { shape: vec![values.len()], values };
+        match self {
+            Self::Data(Schema::Number(dtype), halves) => {
+                let word = halves.iter().rfold(0, |word, &half| word << 32 | u64::from(half));
+                Some(vector(vec![rounding::widen(*dtype, word)]))
+            }
+            Self::Data(_, halves) => Some(vector(halves.iter().map(|&half| half.into()).collect())),
+            Self::Tensor(guarded) => {
+                Some(Array { shape: guarded.matrix.shape().to_vec(), values: guarded.initial_values() })
+            }
+            Self::Absent => None,
+        }
+    }
+}
+
+/// The arguments of `case`, or `None` if an integer tensor would have no valid index to hold.
+pub(super) fn draw(
+    device: &Device,
+    kernel: &AnyKernel,
+    wishes: &[Wishes],
+    case: &Case,
+) -> Result<Option<Vec<Argument>>, Failure> {
+    let (mut values, maker) = (Values(case.seed), Maker { device, guards: true, planes: None });
+    let depth = 1 + values.below(300);
+    let shaped = |(&kind, wishes): (&Kind, &Wishes)| {
+        let (dtype, usual) = tensor_of(kernel, kind, &case.shape, depth)?;
+        Some((dtype, wishes.shape.as_ref().map_or(usual, |rule| rule(&case.shape))))
+    };
+    let tensors: Vec<_> = kernel.kinds.iter().zip(wishes).map(shaped).collect();
+    let shapes = kernel.kinds.iter().zip(&tensors).filter_map(|(&kind, tensor)| Some((kind, &tensor.as_ref()?.1[..])));
+    let bound = index_bound(case.shape[case.shape.len() - 1], shapes);
+    let mut arguments = Vec::new();
+    for (((&kind, name), wishes), tensor) in kernel.kinds.iter().zip(kernel.names).zip(wishes).zip(tensors) {
+        let Some((dtype, shape)) = tensor else {
+            let schema = schema_of(kind).ok_or_else(|| format!("no values can be drawn for {name}, a {kind:?}"))?;
+            let halves = match (&wishes.halves, &wishes.range, schema) {
+                (Some(halves), ..) => halves.clone(),
+                (_, Some(range), Schema::Number(dtype)) => {
+                    let word = values.within(dtype, range, 1)[0];
+                    [word as u32, (word >> 32) as u32][..schema.halves()].to_vec()
+                }
+                _ => values.halves(schema),
+            };
+            arguments.push(Argument::Data(schema, halves));
+            continue;
+        };
+        if matches!(kind, Kind::Optional(_)) && values.below(3) == 0 {
+            arguments.push(Argument::Absent);
+            continue;
+        }
+        let (kind, count) = (kind.given(), shape.iter().product());
+        let words = match &wishes.range {
+            _ if wishes.is_permutation => values.permutation(count),
+            Some(range) => values.within(dtype, range, count),
+            None if kind == Kind::Scale => vec![values.scalar(dtype)],
+            None if kind == Kind::AbsMax => vec![0],
+            // Tensor cores sum small integers exactly, in every type.
+            None if dtype.is_float() && kernel.tile.is_some() => values.floats(dtype, Pattern::Integers, count),
+            None if dtype.is_float() => values.floats(dtype, Pattern::Normal, count),
+            None if bound == 0 && count > 0 && !is_written(kind) => return Ok(None),
+            None => values.within(dtype, &integer_range(dtype, bound.max(1)), count),
+        };
+        let may_repeat = !wishes.is_permutation && matches!(kind, Kind::Tensor(_, Extent::Matrix, Access::Read));
+        let (strides, offset) = lay_out((kind, dtype, &shape), case.strides, may_repeat, &mut values);
+        let role = if is_written(kind) { Role::Updated } else { Role::Read };
+        arguments.push(Argument::Tensor(Box::new(maker.make_strided(
+            (name, role),
+            dtype,
+            (&shape, &strides, offset),
+            words,
+        )?)));
+    }
+    Ok(Some(arguments))
+}
+
+/// A tensor's strides, and its offset from an aligned address.
+fn lay_out(
+    (kind, dtype, shape): (Kind, DType, &[usize]),
+    strides: Strides,
+    may_repeat: bool,
+    values: &mut Values,
+) -> (Vec<usize>, usize) {
+    let aligned = Spacing::Aligned { extra_chunks: 1 };
+    let (spacing, is_column_major) = match (kind, strides) {
+        (Kind::Lhs(_, order) | Kind::Rhs(_, order), _) => (aligned, order == Order::ColMajor),
+        (Kind::Panels, _) | (Kind::Tensor(..) | Kind::Output, Strides::Padded) => (aligned, false),
+        (Kind::Tensor(..) | Kind::Output, Strides::Mixed) => {
+            let scattered =
+                Spacing::Scattered { offset: values.below(8), step: 1 + values.below(2), gap: values.below(4) };
+            let spacing = if may_repeat && values.below(6) == 0 { Spacing::Broadcast } else { scattered };
+            (spacing, shape.len() > 1 && values.below(4) == 0)
+        }
+        (_, Strides::Shifted | Strides::Mixed) => (Spacing::Scattered { offset: 1, step: 1, gap: 0 }, false),
+        _ => (Spacing::Dense, false),
+    };
+    // The axes, from the one with the least stride up.
+    let mut order: Vec<usize> = (0..shape.len()).rev().collect();
+    if is_column_major {
+        order.swap(0, 1);
+    }
+    let (mut pitch, step, offset) = spacing.lines(dtype, shape[order[0]].max(1));
+    let mut strides = vec![step; shape.len()];
+    for &axis in &order[1..] {
+        strides[axis] = pitch;
+        pitch *= shape[axis].max(1);
+    }
+    (strides, offset)
+}
