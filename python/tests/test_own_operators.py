@@ -173,6 +173,7 @@ def test_a_bad_argument_is_named(device):
             "must be one of",
             lambda: ops.adjust(x, None, Settings(rounding="up"), y),
         ),
+        (TypeError, "is missing settings, y", lambda: ops.adjust(x)),
         (
             TypeError,
             "must have the fields",

@@ -84,6 +84,7 @@ def register(
     written = [
         f"{it}_" for it, (kind, how) in parameters if kind == "tensor" and how[0]
     ]
+    required = {it for it, (kind, how) in parameters if kind != "tensor" or not how[1]}
     native_device = functools.cache(device_class)
 
     def run(*flat: Any) -> None:
@@ -108,6 +109,8 @@ def register(
         later = names[len(positional) :]
         if len(positional) > len(names) or any(key not in later for key in keywords):
             raise TypeError(f"these arguments do not fit {signature}")
+        if missing := [key for key in later if key in required and key not in keywords]:
+            raise TypeError(f"{signature} is missing {', '.join(missing)}")
         values = [*positional, *(keywords.get(key) for key in later)]
         flat = [
             argument

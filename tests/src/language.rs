@@ -34,8 +34,17 @@ pub fn adjust(row: Row<8>, x: Matrix<f32>, bias: Option<PerColumn<bf16>>, settin
 #[kernel]
 pub fn arg_max(row: Row<4>, x: Matrix<i8>, places: PerRowMut<u32>, sums: PerRowMut<i64>) {
     let values = row.load(x);
-    row.store(places, values.eq(values.max()).select(row.columns(), u32::MAX).min());
+    row.store(places, values.argmax());
     row.store(sums, (values.cast::<i64>() << 33).sum());
+}
+
+/// Scales each row to fill an `i8`. It also counts the positive values, and finds the least.
+#[kernel(arch: [sm_80])]
+pub fn quantize_rows(row: Row<8>, x: Matrix<bf16>, q: MatrixMut<i8>, positives: PerRowMut<f32>, least: PerRowMut<u32>) {
+    let values = row.load(x);
+    row.store(q, (values * (127.0 / values.abs().max())).round_ties_even().cast::<i32>());
+    row.store(positives, values.gt(0.0).cast::<f32>().sum());
+    row.store(least, values.argmin());
 }
 
 /// Reduces a tile along both axes and as a whole, and stores its transpose.

@@ -55,7 +55,7 @@ impl<const N: usize> Row<N> {
         self.frame.flat_row
     }
 
-    /// The row's index along each of the output's leading axes, of which there are `AXES`: `let [token, head] = ..`.
+    /// The row's index along each of the output's leading axes, or along the last `AXES` of them: `let [token, head] = ..`.
     #[inline(always)]
     pub fn coordinates<const AXES: usize>(self) -> [u32; AXES] {
         const { assert!(AXES <= 4, "a tensor has at most four leading axes") };

@@ -1,5 +1,6 @@
 //! Register tiles: elementwise functions, comparisons and reductions.
 
+use super::Region;
 use super::frame::{Layout, Registers};
 use super::row::Row;
 use crate::element::{Element, Number};
@@ -132,7 +133,7 @@ impl<G: Layout, T: Number> Values<G, T> {
         self.each(T::cast)
     }
 
-    /// Each element as a tensor of `U` would hold it: `values.rounded_to::<bf16>()`.
+    /// Each element as a tensor of `U` would hold it: `values.rounded_to::<bf16>()`. A narrow integer wraps.
     #[inline(always)]
     #[track_caller]
     pub fn rounded_to<U: Element<Wide = T>>(self) -> Self {
@@ -190,14 +191,14 @@ impl<G: Layout, T: Number> Values<G, T> {
     /// The region's greatest value, or NaN if it has one.
     #[inline(always)]
     #[track_caller]
-    pub fn max(self) -> T {
+    pub fn max(self /* for the larger of two values, call `maximum` */) -> T {
         self.reduce(T::LEAST, T::larger)
     }
 
     /// The region's least value, or NaN if it has one.
     #[inline(always)]
     #[track_caller]
-    pub fn min(self) -> T {
+    pub fn min(self /* for the smaller of two values, call `minimum` */) -> T {
         self.reduce(T::GREATEST, T::smaller)
     }
 }
@@ -208,6 +209,13 @@ impl<G: Layout> Values<G, bool> {
     #[track_caller]
     pub fn select<T: Number>(self, if_true: impl Broadcast<G, T>, if_false: impl Broadcast<G, T>) -> Values<G, T> {
         Values::from_fn(self.region, |slot| if self.slots.get(slot) { if_true.slot(slot) } else { if_false.slot(slot) })
+    }
+
+    /// 1 where the mask holds, and 0 elsewhere.
+    #[inline(always)]
+    #[track_caller]
+    pub fn cast<U: Number>(self) -> Values<G, U> {
+        self.each(u32::from).cast()
     }
 
     /// The number of the region's elements for which the mask holds.
@@ -272,6 +280,28 @@ impl<G: Layout> Values<G> {
     #[track_caller]
     pub fn mul_add(self, factor: impl Broadcast<G, f32>, term: impl Broadcast<G, f32>) -> Self {
         Self::from_fn(self.region, |slot| math::fma(self.slots.get(slot), factor.slot(slot), term.slot(slot)))
+    }
+}
+
+impl<const N: usize, T: Number> Values<Row<N>, T> {
+    /// The first column that holds the row's greatest value, or its first NaN. It takes two reductions.
+    #[inline(always)]
+    #[track_caller]
+    pub fn argmax(self) -> u32 {
+        self.first_of(self.max())
+    }
+
+    /// As [`argmax`](Self::argmax), for the least value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn argmin(self) -> u32 {
+        self.first_of(self.min())
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn first_of(self, extreme: T) -> u32 {
+        (self.eq(extreme) | self.ne(self)).select(self.region.columns(), u32::MAX).min()
     }
 }
 

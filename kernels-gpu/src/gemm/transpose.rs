@@ -41,6 +41,7 @@ fn transpose_squares<T: Element, const WORD: usize, const CHUNK: usize>(
                 *line = core::array::from_fn(|at| from.load_if(row < group.len, [group.start + row, col + at as u32]));
             }
         }
+        #[allow(clippy::needless_range_loop, reason = "LLVM unrolls a range more readily than an iterator")]
         for at in 0..WORD {
             let to = [col + at as u32, square / across * (side / CHUNK as u32) + chunk];
             chunks.store(to, core::array::from_fn(|line| lines[line][at]));
@@ -52,7 +53,6 @@ fn transpose_squares<T: Element, const WORD: usize, const CHUNK: usize>(
 /// Transposes each group's rows, and pads each group with zeros to a whole number of tiles. The rows of `to` are
 /// contiguous and 16-byte-aligned.
 #[kernel(for T in [u8, u32])]
-#[allow(clippy::needless_range_loop, reason = "LLVM unrolls a range more readily than an iterator")]
 pub fn transpose_groups<T: Element>(from: View<T, 2>, to: Scatter<T, 2>, groups: Groups) {
     match size_of::<T>() {
         1 => transpose_squares::<T, 4, 16>(from, to, groups),

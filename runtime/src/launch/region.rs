@@ -81,14 +81,13 @@ impl<'a> Call<'a> {
                     if across == 1 && lacks_last_axis(tensor, shape) {
                         continue;
                     }
-                    (
-                        with(RANK - 1, across),
-                        if region.tile.is_some() {
-                            ", for each row of each tile"
-                        } else {
-                            ", or that without the last axis"
-                        },
-                    )
+                    if region.tile.is_none() && found != with(RANK - 1, 1) {
+                        let (shape, name) = (tensor.shape(), self.name(source));
+                        let leading = &output.shape()[..output.shape().len().saturating_sub(1)];
+                        let reason = format!("has shape {shape:?}, and must have {leading:?}, for each row of {name}");
+                        return Err(self.refuse(index, reason));
+                    }
+                    (with(RANK - 1, across), ", for each row of each tile")
                 }
                 Kind::Tensor(_, Extent::PerColumn, _) => {
                     (with(RANK - 2, rows.div_ceil(tile_rows)), ", for each column of each tile")
@@ -104,11 +103,11 @@ impl<'a> Call<'a> {
                 let axes = if matches!(kind, Kind::Tensor(..)) { output.shape().len().max(1) } else { 1 };
                 let first = wanted.iter().position(|&size| size != 1).unwrap_or(RANK).min(RANK - axes);
                 let reason = format!(
-                    "has shape {:?}, but {} has shape {:?}, so it must have shape {:?}{purpose}",
+                    "has shape {:?}, and must have shape {:?}{purpose}, since {} has shape {:?}",
                     tensor.shape(),
+                    &wanted[first..],
                     self.name(source),
                     output.shape(),
-                    &wanted[first..],
                 );
                 return Err(self.refuse(index, reason));
             }

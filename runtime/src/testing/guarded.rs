@@ -87,7 +87,7 @@ pub(super) enum Role {
 
 pub(super) struct Guarded {
     pub matrix: Tensor,
-    name: String,
+    pub name: String,
     pub role: Role,
     /// For each matrix of the batch, how many rows `role` covers (`None` for all). The others must not change.
     pub rows: Option<Vec<usize>>,

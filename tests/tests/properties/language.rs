@@ -87,6 +87,55 @@ fn a_kernel_test_fails_on_one_wrong_element_and_on_a_small_error() {
     }
 }
 
+/// The failure, if any, of `quantize_rows` against a reference that rounds with `round`. Half of each row is ties.
+fn quantiser_failure(round: fn(f64) -> f64, writes_counts: bool) -> Option<String> {
+    let test = move || {
+        let test = KernelTest::of::<quantize_rows>().cases(2).contents("x", |x, _| {
+            let drawn = x.clone();
+            let halves = |row, col| [5.5, 2.75, -2.75, drawn[[row, col]].clamp(-4.0, 4.0)];
+            x.set_each(|row, col| halves(row, col)[if col == 0 { 0 } else { [3, 1, 3, 2][col % 4] }]);
+        });
+        let test = test.against(move |(x, q, positives, least)| {
+            for row in 0..x.height() {
+                let values = x.row(row);
+                q.row_mut(row).iter_mut().zip(values).for_each(|(q, value)| *q = round(value * 127.0 / values[0]));
+                let first = values.iter().enumerate().min_by(|a, b| a.1.total_cmp(b.1));
+                least[row] = first.map_or(u32::MAX.into(), |(col, _)| col as f64);
+                if writes_counts {
+                    positives[row] = values.iter().filter(|&&value| value > 0.0).count() as f64;
+                }
+            }
+        });
+        test.run();
+    };
+    catch_unwind(test).err().map(|panic| *panic.downcast::<String>().unwrap())
+}
+
+#[test]
+fn a_tie_may_round_either_way_and_nothing_else_may() {
+    assert_eq!(quantiser_failure(|value| value.signum() * (value.abs() - 0.5).ceil(), true), None);
+    for (round, writes_counts, words) in [
+        (f64::floor as fn(f64) -> f64, true, "but the reference gives"),
+        (|value| value, true, "round it as the kernel does"),
+        (f64::round, false, "the reference changes no element of positives"),
+    ] {
+        let message = quantiser_failure(round, writes_counts).expect("the reference is wrong");
+        assert!(message.contains(words) && message.contains("x [3, 64] with strides [64, 1]"), "{message}");
+    }
+}
+
+#[test]
+fn the_first_nan_is_a_rows_least_value() -> Result<()> {
+    let device = Device::best()?;
+    let x = device.upload(&[1.0, -5.0, f32::NAN, f32::NAN].map(bf16::from_f32), [1, 4])?;
+    let (q, positives, least) = (device.zeros::<i8>([1, 4])?, device.zeros::<f32>([1])?, device.zeros::<u32>([1])?);
+    let kernel = device.kernel::<quantize_rows>()?;
+    kernel.run((&x, &q, &positives, &least))?;
+    assert_eq!(least.to_vec()?, [2]);
+    assert_refused!(kernel.run((&x, &q, &device.zeros::<f32>([2])?, &least)), BadArgument, "must have [1]", "row of q");
+    Ok(())
+}
+
 #[track_caller]
 fn assert_found(outcome: Result<()>, kind: FindingKind, remark: &str) {
     let Err(Error::Fault { finding, .. }) = outcome else { panic!("{outcome:?}") };

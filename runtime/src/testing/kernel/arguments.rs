@@ -12,7 +12,7 @@ use crate::device::Device;
 use crate::launch::{AnyKernel, Value, is_written, schema_of};
 use crate::testing::Failure;
 use crate::testing::guarded::{Guarded, Maker, Role, Spacing};
-use crate::testing::operands::{index_bound, integer_range, tensor_of};
+use crate::testing::operands::{index_bound, integer_range, tensor_of, to_word};
 use crate::testing::values::{Pattern, Values};
 use crate::{DType, Order, rounding};
 
@@ -22,10 +22,12 @@ pub(super) struct Wishes {
     pub shape: Option<ShapeRule>,
     pub range: Option<Range<f64>>,
     pub is_permutation: bool,
+    pub contents: Option<ContentRule>,
     pub halves: Option<Vec<u32>>,
 }
 
 pub(super) type ShapeRule = Box<dyn Fn(&[usize]) -> Vec<usize>>;
+pub(super) type ContentRule = Box<dyn Fn(&mut Array, &[usize])>;
 
 pub(super) enum Argument {
     Data(Schema, Vec<u32>),
@@ -40,6 +42,12 @@ impl Argument {
             Self::Tensor(guarded) => Value::Tensor(&guarded.matrix),
             Self::Absent => Value::Absent,
         }
+    }
+
+    /// A tensor's name, shape and strides.
+    pub fn describe(&self) -> Option<String> {
+        let Self::Tensor(guarded) = self else { return None };
+        Some(format!("{} {:?} with strides {:?}", guarded.name, guarded.matrix.shape(), guarded.matrix.strides()))
     }
 
     /// The argument as it was drawn.
@@ -95,7 +103,7 @@ pub(super) fn draw(
             continue;
         }
         let (kind, count) = (kind.given(), shape.iter().product());
-        let words = match &wishes.range {
+        let mut words = match &wishes.range {
             _ if wishes.is_permutation => values.permutation(count),
             Some(range) => values.within(dtype, range, count),
             None if kind == Kind::Scale => vec![values.scalar(dtype)],
@@ -106,7 +114,14 @@ pub(super) fn draw(
             None if bound == 0 && count > 0 && !is_written(kind) => return Ok(None),
             None => values.within(dtype, &integer_range(dtype, bound.max(1)), count),
         };
-        let may_repeat = !wishes.is_permutation && matches!(kind, Kind::Tensor(_, Extent::Matrix, Access::Read));
+        if let Some(rule) = &wishes.contents {
+            let drawn = words.iter().map(|&word| rounding::widen(dtype, word)).collect();
+            let mut array = Array { shape: shape.clone(), values: drawn };
+            rule(&mut array, &case.shape);
+            words = array.iter().map(|&value| to_word(dtype, value)).collect();
+        }
+        let is_arranged = wishes.is_permutation || wishes.contents.is_some();
+        let may_repeat = !is_arranged && matches!(kind, Kind::Tensor(_, Extent::Matrix, Access::Read));
         let (strides, offset) = lay_out((kind, dtype, &shape), case.strides, may_repeat, &mut values);
         let role = if is_written(kind) { Role::Updated } else { Role::Read };
         arguments.push(Argument::Tensor(Box::new(maker.make_strided(

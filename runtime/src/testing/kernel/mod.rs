@@ -52,9 +52,10 @@ type GridRule = Box<dyn Fn(&[usize]) -> Grid>;
 /// Strides and offsets are drawn too, and NaN lies around and between the elements of every tensor. Fixed cases cover
 /// empty tensors, both architectures, and each way in which threads can share a row.
 ///
-/// Each output element must be the reference's, once both are rounded to the output's type. A float may differ by
-/// `slack` times the sum of its magnitude, the output's root mean square and 1 / columns, and also by as much as the
-/// reference itself moves when its inputs change by a relative `slack`.
+/// Outputs start with drawn values too, to which a reference may add. Each output element must end as the reference's,
+/// rounded to the output's type; the reference itself rounds an integer. It may also be anything that the reference gives
+/// when its float inputs change by a relative `slack`, which lets a tie round either way. A float may further differ by
+/// `slack` times the sum of its magnitude, the output's root mean square and 1 / columns.
 #[must_use = "nothing is tested until `run`"]
 pub struct KernelTest<K> {
     kernel: &'static AnyKernel,
@@ -118,6 +119,14 @@ impl<K: SafeKernel> KernelTest<K> {
     pub fn permutation(mut self, name: &str) -> Self {
         let position = self.position(name);
         self.wishes[position].is_permutation = true;
+        self
+    }
+
+    /// Lets `rule` change the tensor `name` once it is drawn, for example to sort it. It also gets the output's shape.
+    #[track_caller]
+    pub fn contents(mut self, name: &str, rule: impl Fn(&mut Array, &[usize]) + 'static) -> Self {
+        let position = self.position(name);
+        self.wishes[position].contents = Some(Box::new(rule));
         self
     }
 
@@ -203,12 +212,25 @@ impl<K: SafeKernel> KernelTest<K> {
             return Ok(());
         }
         let Some(mut arguments) = arguments::draw(device, self.kernel, &self.wishes, &case)? else { return Ok(()) };
-        let expectation = Expectation::new(&mut arguments, reference, self.slack)?;
+        self.launch_and_check(device, &case, &mut arguments, reference).map_err(|failure| {
+            let tensors: Vec<_> = arguments.iter().filter_map(Argument::describe).collect();
+            format!("{failure}\nthe tensors are {}", tensors.join("; ")).into()
+        })
+    }
+
+    fn launch_and_check(
+        &self,
+        device: &Device,
+        case: &Case,
+        arguments: &mut [Argument],
+        reference: &Reference,
+    ) -> Result<(), Failure> {
+        let expectation = Expectation::new(arguments, reference, self.slack)?;
         let function = self.kernel.load(device, case.arch == Arch::Sm80)?;
         let values: Vec<_> = arguments.iter().map(Argument::value).collect();
         self.kernel.queue(&device.stream(), &function, self.grid.as_ref().map(|rule| rule(&case.shape)), &values)?;
         device.synchronize()?;
-        expectation.check(&arguments, case.shape[last])
+        expectation.check(arguments, case.shape[case.shape.len() - 1])
     }
 }
 
