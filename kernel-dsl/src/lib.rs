@@ -53,6 +53,7 @@ pub mod math;
 pub mod misuse;
 mod mma;
 mod narrow_float;
+mod number;
 mod packed;
 #[cfg(target_arch = "nvptx64")]
 mod panic;
