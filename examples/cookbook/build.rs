@@ -1,11 +1,13 @@
 //! Compiles the kernels. Each file is a crate of its own on the device, so an edit leaves the others cached.
 
-const TIMED: &[&str] = &["softmax", "rms_norm"];
-const OTHERS: &[&str] = &["rms_norm_backward", "cross_entropy", "rotary", "transpose", "column_sums", "histogram"];
+const TIMED: &[&str] = &["softmax", "rms_norm", "swiglu", "log_sum_exp", "fp8_output"];
+const OTHERS: &[&str] =
+    &["rms_norm_backward", "cross_entropy", "rotary", "transpose", "column_sums", "histogram", "swiglu_backward"];
 
 fn main() -> Result<(), tilewright_codegen::Error> {
     for file in TIMED.iter().chain(if cfg!(feature = "all") { OTHERS } else { &[] }) {
-        tilewright_codegen::Builder::new(format!("src/kernels/{file}.rs")).build()?;
+        // The folder `prebuilt` exists only in a package.
+        tilewright_codegen::Builder::new(format!("src/kernels/{file}.rs")).prebuilt("prebuilt").build()?;
     }
     Ok(())
 }

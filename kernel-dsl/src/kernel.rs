@@ -71,11 +71,37 @@ pub unsafe trait GemmFamily {
     type Arguments: Parameters;
     /// The family's name.
     const NAME: &'static str;
-    /// The epilogue's `f64` reference, or `None` for the standard epilogue.
-    const REFERENCE: Option<Reference>;
+    /// The `f64` reference of an `epilogue:`.
+    const REFERENCE: Option<Reference> = None;
+    /// The description of a `strip_epilogue:`.
+    #[doc(hidden)]
+    #[cfg(not(target_arch = "nvptx64"))]
+    const STRIPS: Option<&'static StripEpilogue> = None;
 
     /// Every combination of its inputs, layouts, accumulation modes and tiles.
     fn variants() -> &'static [GemmVariant];
+}
+
+/// What the host knows of a `strip_epilogue:`.
+#[doc(hidden)]
+#[cfg(not(target_arch = "nvptx64"))]
+#[derive(Debug)]
+pub struct StripEpilogue {
+    pub region: RegionSpec,
+    /// The kinds of its arguments, from D on.
+    pub kinds: &'static [crate::parameter::Kind],
+    /// The names of all of a variant's parameters, of which those arguments are the last.
+    pub names: &'static [&'static str],
+    /// Takes the product, and then those arguments.
+    pub reference: fn(&mut [crate::array::Hosted]),
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+impl StripEpilogue {
+    /// The name of each of `kinds`.
+    pub fn own_names(&self) -> &'static [&'static str] {
+        &self.names[self.names.len() - self.kinds.len()..]
+    }
 }
 
 /// The variants of one `conv_wgrad!`.

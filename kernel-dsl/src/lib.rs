@@ -38,6 +38,8 @@ extern crate std;
 // The derive names this crate as its users do.
 extern crate self as tilewright_dsl;
 
+#[cfg(not(target_arch = "nvptx64"))]
+mod array;
 pub mod chain;
 pub mod data;
 pub mod descriptor;
@@ -49,6 +51,9 @@ pub mod instruction;
 mod kernel;
 mod load;
 pub mod math;
+#[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+pub mod mirror;
 #[doc(hidden)]
 pub mod misuse;
 mod mma;
@@ -67,14 +72,20 @@ pub mod region;
 mod schedule;
 mod shared;
 mod store;
+#[doc(hidden)]
+pub mod strip_epilogue;
 mod task;
 mod tensor;
 pub mod thread;
 pub mod tile;
 pub mod view;
 
+#[cfg(not(target_arch = "nvptx64"))]
+pub use array::{Array, Hosted};
 pub use divisor::Divisor;
 pub use element::{DType, Element, Float, Number, Operand};
+#[cfg(not(target_arch = "nvptx64"))]
+pub use kernel::StripEpilogue;
 pub use kernel::{GemmFamily, Kernel, SafeKernel, WgradFamily};
 pub use narrow_float::{bf16, e4m3, e5m2, f16, tf32};
 pub use packed::{Packed, Plain};
@@ -93,8 +104,8 @@ pub mod prelude {
     pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale, Spread};
     pub use crate::math::FloatMethods;
     pub use crate::region::{
-        Matrix, MatrixMut, PerColumnMut, PerRowMut, Region, Row, Table, TableMut, Tile, Transposed, TransposedMut,
-        Values,
+        DoubleWide, DoubleWideMut, HalfWideMut, Matrix, MatrixMut, PerColumnMut, PerRowMut, Region, Row, Strip, Table,
+        TableMut, Tile, Transposed, TransposedMut, Values,
     };
     pub use crate::tile::{
         Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Position,

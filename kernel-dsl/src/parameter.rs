@@ -73,6 +73,10 @@ pub enum Extent {
     Matrix,
     /// It has the output's shape, with the last two axes swapped.
     Transposed,
+    /// It has the output's shape, with half the columns.
+    HalfWide,
+    /// It has the output's shape, with twice the columns.
+    DoubleWide,
     /// It has one value for each row of each region.
     PerRow,
     /// It has one value for each column of each region.

@@ -155,7 +155,7 @@ def test_a_bad_argument_is_named(device):
             lambda: softmax(x.half()),
         ),
         (ValueError, r"x has shape \[2, 7\]", lambda: ops.softmax(x[:, 1:], x.clone())),
-        (TypeError, "y must be a tensor", lambda: ops.softmax(x)),
+        (TypeError, "is missing y", lambda: ops.softmax(x)),
         (TypeError, r"softmax\(x, y\)", lambda: ops.softmax(x, x, axis=0)),
         (RuntimeError, "no derivative", lambda: softmax(x.clone().requires_grad_())),
         (

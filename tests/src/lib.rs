@@ -19,4 +19,5 @@ pub mod families;
 pub mod grouped;
 pub mod kernels;
 pub mod language;
+pub mod strips;
 pub mod wgrad;

@@ -6,19 +6,27 @@
 mod kernels {
     pub mod column_sums;
     pub mod cross_entropy;
+    pub mod fp8_output;
     pub mod histogram;
+    pub mod log_sum_exp;
     pub mod rms_norm;
     pub mod rms_norm_backward;
     pub mod rotary;
     pub mod softmax;
+    pub mod swiglu;
+    pub mod swiglu_backward;
     pub mod transpose;
 }
 
 pub use kernels::column_sums::column_sums;
 pub use kernels::cross_entropy::cross_entropy;
+pub use kernels::fp8_output::Fp8Output;
 pub use kernels::histogram::{Bins, histogram};
+pub use kernels::log_sum_exp::{PartialLogSumExp, log_sum_exp};
 pub use kernels::rms_norm::rms_norm;
 pub use kernels::rms_norm_backward::{rms_norm_backward, rms_norm_weight_gradient};
 pub use kernels::rotary::rotary;
 pub use kernels::softmax::softmax;
+pub use kernels::swiglu::SwiGlu;
+pub use kernels::swiglu_backward::SwiGluBackward;
 pub use kernels::transpose::transpose;

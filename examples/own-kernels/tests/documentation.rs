@@ -42,6 +42,10 @@ fn the_documented_code_is_an_examples() {
         "transpose",
         "column_sums",
         "histogram",
+        "swiglu",
+        "swiglu_backward",
+        "log_sum_exp",
+        "fp8_output",
     ];
     let cookbook = recipes.map(|name| format!("../cookbook/src/kernels/{name}.rs"));
     let elsewhere = [
@@ -51,7 +55,7 @@ fn the_documented_code_is_an_examples() {
     ];
     let files = files.map(|file| format!("{file}.rs")).chain(cookbook).chain(elsewhere.map(String::from));
     let sources: Vec<_> = files.map(|file| unindented(&read(&file))).collect();
-    for page in ["../../README.md", "../../docs/kernels.md", "../../docs/rows.md", "../../docs/tutorial.md"] {
+    for page in ["../../README.md", "../../docs/kernels.md", "../../docs/rows.md", "../../docs/fusion.md", "../../docs/tutorial.md"] {
         let text = read(page);
         let blocks: Vec<_> = text.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!blocks.is_empty(), "{page} shows no code");

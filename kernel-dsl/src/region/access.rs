@@ -19,6 +19,7 @@ use crate::view::OUT_OF_BOUNDS;
 /// | [`Transposed`](super::Transposed), in a [`Tile`] | The same, read through shared memory |
 /// | [`PerColumn`], [`TableRow`], `&`[`TableRowMut`] | That vector, in each row |
 /// | [`PerRow`] | In a [`Row`], one plain number. In a [`Tile`], each row's value in all its columns |
+/// | [`DoubleWide`](super::DoubleWide), in a [`Strip`](super::Strip) | The even columns and the odd ones |
 /// | An `Option` of one of these | Zeros for `None` |
 #[diagnostic::on_unimplemented(
     message = "a `{G}` cannot load `{Self}`",
@@ -45,6 +46,7 @@ pub trait Load<G: Layout>: Sized {
 /// | [`MatrixMut`]; [`TransposedMut`](super::TransposedMut) in a [`Tile`]; [`TableRowMut`] in a [`Row`] | A register tile, or a number for all elements |
 /// | [`PerRowMut`] in a [`Row`] | A number |
 /// | [`PerRowMut`] or [`PerColumnMut`] in a [`Tile`] | A reduction's result, of which the first column or row is stored |
+/// | [`HalfWideMut`](super::HalfWideMut), [`DoubleWideMut`](super::DoubleWideMut) in a [`Strip`](super::Strip) | A register tile, or a tuple of two |
 /// | An `Option` of one of these | The same. `None` stores nothing |
 #[diagnostic::on_unimplemented(
     message = "a `{G}` cannot store `{V}` in `{Self}`",
@@ -133,6 +135,10 @@ impl Rows {
         is_given: bool,
         is_aligned: bool,
     ) -> Values<G, T::Wide> {
+        if const { G::IS_STRIP } {
+            // SAFETY: the caller guarantees that the places are readable.
+            return unsafe { self.load_strip::<G, T, 2>(region, is_given) }.0;
+        }
         let vector = region.frame().vector;
         // SAFETY: the caller guarantees that the places are readable, and any single element is aligned.
         let pieces = unsafe {
@@ -298,8 +304,15 @@ impl<G: Layout, V, S: Store<G, V>> Store<G, V> for Option<S> {
 impl<G: Layout, T: Element, V: Broadcast<G, T::Wide>> Store<G, V> for MatrixMut<T> {
     #[inline(always)]
     fn store(self, region: G, values: V) {
-        // SAFETY: the host has checked the shape and the alignment, and each element has one place.
-        unsafe { self.0.rows(region.frame()).store::<G, T>(region, true, region.frame().vector, values) }
+        let rows = self.0.rows(region.frame());
+        // SAFETY: the host has checked the shape and any alignment that the form needs, and each element has one place.
+        unsafe {
+            if const { G::IS_STRIP } {
+                rows.store_strip::<G, T, 2>(region, |slot, _| values.slot(slot));
+            } else {
+                rows.store::<G, T>(region, true, region.frame().vector, values);
+            }
+        }
     }
 }
 

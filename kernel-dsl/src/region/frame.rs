@@ -115,6 +115,9 @@ pub unsafe trait Layout: Copy {
     /// The slots that can hold an element.
     #[doc(hidden)]
     const SLOTS: usize;
+    /// Whether the registers are laid out as the tensor cores leave them.
+    #[doc(hidden)]
+    const IS_STRIP: bool = false;
     #[doc(hidden)]
     type Registers<T: Copy>: Registers<T>;
 
@@ -133,6 +136,10 @@ pub unsafe trait Layout: Copy {
     #[doc(hidden)]
     #[track_caller]
     fn combine<T: Number>(&self, own: T, identity: T, combine: &impl Fn(T, T) -> T) -> T;
+}
+
+/// A region that a `#[kernel]` can take as its first parameter.
+pub trait Launched: Layout {
     /// Runs the kernel function `body` on this thread's region.
     ///
     /// # Safety
@@ -149,7 +156,7 @@ pub unsafe trait Layout: Copy {
 /// Every thread calls it once, before anything else. The words start with the launch's [`Division`], and `vector` is
 /// the one that the host checked its tensors against, unless the form is the strided one.
 #[inline(always)]
-pub unsafe fn enter<G: Layout>(mut words: Reader<'_>, form: Form, vector: u32, body: impl Fn(G, &mut Reader<'_>)) {
+pub unsafe fn enter<G: Launched>(mut words: Reader<'_>, form: Form, vector: u32, body: impl Fn(G, &mut Reader<'_>)) {
     let division = words.clone().data();
     let vectors = Vectors {
         len: if matches!(form, Form::Strided) { 1 } else { vector },

@@ -21,9 +21,13 @@ mod access;
 mod division;
 mod frame;
 mod indexed;
+mod lines;
 mod operators;
 mod passes;
 mod row;
+mod strip;
+mod strip_rows;
+mod strip_tensors;
 mod tensors;
 mod tile;
 mod transpose;
@@ -36,9 +40,12 @@ use self::frame::Registers;
 #[doc(hidden)]
 pub use self::frame::{Layout, enter};
 pub use self::indexed::{Indices, Integer};
+pub use self::lines::{Lines, Planar};
 pub use self::row::Row;
+pub use self::strip::Strip;
+pub use self::strip_tensors::{DoubleWide, DoubleWideMut, HalfWideMut};
 pub use self::tensors::{Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, TableRow, TableRowMut};
-pub use self::tile::{Lines, Tile};
+pub use self::tile::Tile;
 pub use self::transpose::{Transposed, TransposedMut};
 pub use self::values::{Broadcast, Values};
 use crate::element::{Element, Number};
@@ -61,7 +68,7 @@ macro_rules! update {
     }};
 }
 
-/// The part of the output that one group of threads owns: a [`Row`] or a [`Tile`].
+/// The part of the output that one group of threads owns: a [`Row`], a [`Tile`], or in a GEMM's epilogue a [`Strip`].
 ///
 /// The output is the kernel's first [`MatrixMut`] or [`TransposedMut`], or failing that its first [`Matrix`] or
 /// [`Transposed`]. Its last axis holds the columns. Every number in such a kernel that is not part of a [`Values`] is

@@ -1,7 +1,7 @@
 //! A whole row of the output, held by part of a warp, a block or a cluster.
 
 use super::division::{Division, MAX_CLUSTER_BLOCKS, MAX_ROW_THREADS};
-use super::frame::{Frame, Layout, Place, Slots, State, Vectors, exchange};
+use super::frame::{Frame, Launched, Layout, Place, Slots, State, Vectors, exchange};
 use super::passes::{self, Chunk};
 use crate::descriptor::RegionSpec;
 use crate::element::Number;
@@ -204,7 +204,9 @@ unsafe impl<const N: usize> Layout for Row<N> {
         self.chunk.include(state, results(), total, combine);
         total
     }
+}
 
+impl<const N: usize> Launched for Row<N> {
     #[inline(always)]
     unsafe fn run(
         division: &Division,

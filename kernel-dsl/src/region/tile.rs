@@ -4,7 +4,8 @@
 //! vector, its thread, and the vector's number in that thread. A reduction along an axis combines over that axis's bits.
 
 use super::division::Division;
-use super::frame::{Frame, Layout, Place, Registers, Slots, State, Vectors, exchange};
+use super::frame::{Frame, Launched, Layout, Place, Registers, Slots, State, Vectors, exchange};
+use super::lines::{Axis, Planar};
 use super::values::Values;
 use crate::descriptor::RegionSpec;
 use crate::element::Number;
@@ -154,7 +155,9 @@ unsafe impl<const ROWS: usize, const COLS: usize, const N: usize> Layout for Til
     fn combine<T: Number>(&self, own: T, _: T, combine: &impl Fn(T, T) -> T) -> T {
         Self::combine_threads(Self::THREADS - 1, N - 1, Slots::filled(own), combine).get(0)
     }
+}
 
+impl<const ROWS: usize, const COLS: usize, const N: usize> Launched for Tile<ROWS, COLS, N> {
     #[inline(always)]
     unsafe fn run(division: &Division, Vectors { len: vector, .. }: Vectors, state: &State, body: impl Fn(Self)) {
         match Self::THREADS {
@@ -172,57 +175,17 @@ unsafe impl<const ROWS: usize, const COLS: usize, const N: usize> Layout for Til
     }
 }
 
-/// A tile's values, about to be reduced along one axis. Each result fills its whole row or column, as a broadcast.
-#[derive(Clone, Copy)]
-pub struct Lines<G: Layout, T: Copy> {
-    values: Values<G, T>,
-    /// The bits of an element's index in the tile that tell its place along the line.
-    bits: u32,
-}
-
-impl<const ROWS: usize, const COLS: usize, const N: usize, T: Number> Values<Tile<ROWS, COLS, N>, T> {
-    /// The tile's rows, to reduce each: `values.each_row().max()`.
+impl<const ROWS: usize, const COLS: usize, const N: usize> Planar for Tile<ROWS, COLS, N> {
     #[inline(always)]
-    pub fn each_row(self) -> Lines<Tile<ROWS, COLS, N>, T> {
-        Lines { values: self, bits: COLS as u32 - 1 }
-    }
-
-    /// The tile's columns, to reduce each: `values.each_column().sum()`.
-    #[inline(always)]
-    pub fn each_column(self) -> Lines<Tile<ROWS, COLS, N>, T> {
-        Lines { values: self, bits: ((ROWS - 1) * COLS) as u32 }
-    }
-}
-
-impl<const ROWS: usize, const COLS: usize, const N: usize, T: Number> Lines<Tile<ROWS, COLS, N>, T> {
-    /// Reduces each line, as [`Values::reduce`] does a whole region.
-    #[inline(always)]
-    #[track_caller]
-    pub fn reduce(self, identity: T, combine: impl Fn(T, T) -> T) -> Values<Tile<ROWS, COLS, N>, T> {
-        let Self { values: Values { region, slots }, bits } = self;
-        region.frame.require_converged();
-        let masked = Values::from_fn(region, |slot| if region.place(slot).exists { slots.get(slot) } else { identity });
-        Values { region, slots: region.combine_over(bits, masked.slots, &combine) }
-    }
-
-    /// Each line's sum.
-    #[inline(always)]
-    #[track_caller]
-    pub fn sum(self) -> Values<Tile<ROWS, COLS, N>, T> {
-        self.reduce(T::default(), T::plus)
-    }
-
-    /// Each line's greatest value, or NaN if it has one.
-    #[inline(always)]
-    #[track_caller]
-    pub fn max(self) -> Values<Tile<ROWS, COLS, N>, T> {
-        self.reduce(T::LEAST, T::larger)
-    }
-
-    /// Each line's least value, or NaN if it has one.
-    #[inline(always)]
-    #[track_caller]
-    pub fn min(self) -> Values<Tile<ROWS, COLS, N>, T> {
-        self.reduce(T::GREATEST, T::smaller)
+    fn combine_lines<T: Number>(
+        &self,
+        axis: Axis,
+        slots: Slots<T, N>,
+        identity: T,
+        combine: &impl Fn(T, T) -> T,
+    ) -> Slots<T, N> {
+        let masked = Values::from_fn(*self, |slot| if self.place(slot).exists { slots.get(slot) } else { identity });
+        let bits = if matches!(axis, Axis::Row) { COLS - 1 } else { (ROWS - 1) * COLS };
+        self.combine_over(bits as u32, masked.slots, combine)
     }
 }

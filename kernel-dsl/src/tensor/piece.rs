@@ -10,7 +10,7 @@ pub(crate) const PIECE_BYTES: u32 = 16;
 ///
 /// Every size and index that its methods take must fold to a constant.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Piece([u32; 4]);
+pub(crate) struct Piece(pub [u32; 4]);
 
 impl Piece {
     /// Loads `bytes` bytes if `is_wanted`, and otherwise returns zeros.

@@ -6,7 +6,10 @@ use tilewright_dsl::chain::Panels;
 use tilewright_dsl::data::{Data, Scalar};
 use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
 use tilewright_dsl::parameter::Optional;
-use tilewright_dsl::region::{Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, Transposed, TransposedMut};
+use tilewright_dsl::region::{
+    DoubleWide, DoubleWideMut, HalfWideMut, Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, Transposed,
+    TransposedMut,
+};
 use tilewright_dsl::tile::{Lhs, Output, Rhs};
 use tilewright_dsl::view::{Atomics, Scatter, View};
 use tilewright_dsl::{DisjointSlice, Packed, Plain};
@@ -169,6 +172,9 @@ tensors! {
     [T: Element] DisjointSlice<T>: T, Any;
     [T: Element] Matrix<T>: T, Any;
     [T: Element] MatrixMut<T>: T, Any;
+    [T: Element] HalfWideMut<T>: T, Any;
+    [T: Element] DoubleWide<T>: T, Any;
+    [T: Element] DoubleWideMut<T>: T, Any;
     [T: Element] Transposed<T>: T, Any;
     [T: Element] TransposedMut<T>: T, Any;
     [T: Element] PerRowMut<T>: T, Any;

@@ -1,6 +1,7 @@
 //! A kernel's parameters with their arguments, and the checks that make a launch sound.
 
 use tilewright_dsl::data::Schema;
+use tilewright_dsl::descriptor::RegionSpec;
 use tilewright_dsl::parameter::{Access, Extent, Format, Kind};
 
 use super::argument::{MAX_ARGUMENTS, Value};
@@ -9,6 +10,7 @@ use super::broadcast;
 use super::grid::MAX_EXTENT;
 use super::groups::Grouping;
 use super::overlap::{may_overlap, overlaps_itself};
+use super::strided::padded_shape;
 use crate::DType;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
@@ -29,6 +31,8 @@ pub(crate) struct Call<'a> {
     pub(super) groups: Option<Grouping<'a>>,
     /// The block scales of the kernel's A and B, after any swap. They are encoded just before any groups.
     pub blocks: Option<[Blocks<'a>; 2]>,
+    /// The region of a strip epilogue. The `Output` then gives only the product's shape, and is not written.
+    pub strip: Option<RegionSpec>,
 }
 
 impl<'a> Call<'a> {
@@ -42,6 +46,7 @@ impl<'a> Call<'a> {
             swapped: false,
             groups: None,
             blocks: None,
+            strip: None,
         }
     }
 
@@ -95,12 +100,20 @@ impl<'a> Call<'a> {
     pub fn check(&self) -> Result<()> {
         self.check_each()?;
         self.check_shapes()?;
+        if let Some((region, (source, product))) = self.strip.zip(self.output()) {
+            self.check_beside(region, (source, product, padded_shape(product)))?;
+        }
         self.check_overlap()
     }
 
     #[inline]
     pub(super) fn check_each(&self) -> Result<()> {
-        self.tensors().try_for_each(|(index, kind, tensor)| self.check_alone(index, kind, tensor))
+        self.accessed().try_for_each(|(index, kind, tensor)| self.check_alone(index, kind, tensor))
+    }
+
+    /// The tensors whose memory the kernel may access.
+    fn accessed(&self) -> impl Iterator<Item = (usize, Kind, &'a Tensor)> {
+        self.tensors().filter(|&(_, kind, _)| self.strip.is_none() || kind != Kind::Output)
     }
 
     fn check_alone(&self, index: usize, kind: Kind, tensor: &Tensor) -> Result<()> {
@@ -166,6 +179,7 @@ impl<'a> Call<'a> {
                     Some(reason) => return Err(self.refuse(index, reason)),
                     None => continue,
                 },
+                Kind::PerRow(_) | Kind::PerColumn(_) if self.strip.is_some() => continue,
                 Kind::PerRow(_) | Kind::PerColumn(_) if !has_output && tensor.is_empty() => {
                     return Err(self.refuse(index, "is empty, but must have a value to read".to_owned()));
                 }
@@ -206,17 +220,20 @@ impl<'a> Call<'a> {
 
     /// Refuses a written argument that may overlap another. Raw pointers are exempt, as using them is `unsafe`.
     pub(super) fn check_overlap(&self) -> Result<()> {
-        for (index, written_kind, written) in self.tensors().filter(|&(_, kind, _)| is_written(kind)) {
+        for (index, written_kind, written) in self.accessed().filter(|&(_, kind, _)| is_written(kind)) {
             let mut others =
-                self.tensors().filter(|&(other, kind, _)| other != index && !matches!(kind, Kind::Pointer(_)));
+                self.accessed().filter(|&(other, kind, _)| other != index && !matches!(kind, Kind::Pointer(_)));
             // Two devices can have the same addresses; the stream refuses to mix them.
             let clashes = |tensor: &Tensor| may_overlap(written, tensor) && tensor.device() == written.device();
             let is_updated = |kind, tensor: &Tensor| match (kind, written_kind) {
                 (Kind::Spread, _) => {
                     self.output().is_some_and(|(first, _)| first == index) && broadcast::is_in_place(tensor, written)
                 }
-                // Each element is then read and written by the one thread that owns it.
-                (Kind::Tensor(read, Extent::Matrix, Access::Read), Kind::Tensor(dtype, Extent::Matrix, _)) => {
+                // Each element is then read and written by the one region that owns it.
+                (
+                    Kind::Tensor(read, extent @ (Extent::Matrix | Extent::DoubleWide), Access::Read),
+                    Kind::Tensor(dtype, same, _),
+                ) if extent == same => {
                     (read, tensor.address(), tensor.shape(), tensor.strides())
                         == (dtype, written.address(), written.shape(), written.strides())
                 }

@@ -140,8 +140,12 @@ impl Call<'_> {
             }
             ((kind @ Kind::Optional(_), Value::Absent), _) => writer.halves(kind.words(), |_| {}),
             ((Kind::Tensor(_, extent, _), Value::Tensor(tensor)), _) => {
-                let lacks_last_axis = extent == Extent::PerRow
-                    && matches!(*prefix, Prefix::Regions(_, shape) if strided::lacks_last_axis(tensor, shape));
+                let divided = match *prefix {
+                    Prefix::Regions(_, shape) => Some(shape),
+                    _ => self.output().map(|(_, product)| strided::padded_shape(product)),
+                };
+                let lacks_last_axis =
+                    extent == Extent::PerRow && divided.is_some_and(|shape| strided::lacks_last_axis(tensor, shape));
                 strided::encode(tensor, address(tensor), extent, lacks_last_axis, writer);
             }
             ((kind @ (Kind::Scalar(_) | Kind::Flag | Kind::Data(_) | Kind::Packed(_)), Value::Halves(halves)), _)
@@ -169,6 +173,13 @@ impl Call<'_> {
             ((Kind::Rhs(dtype, order), Value::Tensor(b)), Some(tile)) => {
                 let map = self.operand_map(index, b, order, OperandBox::rhs(tile, dtype, order))?;
                 writer.operand(&map, b.extents()[2] as u32, planes(b));
+            }
+            ((Kind::Output, Value::Tensor(product)), _) if self.strip.is_some() => {
+                let shape = [1, 2].map(|axis| product.extents()[axis] as u32);
+                writer.output(
+                    &[0; 16],
+                    OutputLayout { address: 0, shape, strides: [0; 3], format: Format::F32, mapped: false },
+                );
             }
             ((Kind::Output, Value::Tensor(output)), Some(tile)) => encode_output(output, tile, writer)?,
             ((kind, _), _) => {

@@ -31,6 +31,7 @@ pub(crate) use self::grid::MAX_EXTENT;
 pub(crate) use self::groups::{Grouping, MAX_GROUPS};
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
 pub(crate) use self::overlap::{gcd, may_overlap, overlaps_itself};
+pub(crate) use self::region::shape_beside;
 use crate::device::{Device, Function, Stream};
 use crate::error::Result;
 

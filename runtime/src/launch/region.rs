@@ -33,6 +33,20 @@ fn transposed(mut shape: [usize; RANK]) -> [usize; RANK] {
     shape
 }
 
+/// The shape of a tensor of this `extent`, beside an output of `shape` that is divided into tiles of `tile`.
+pub(crate) fn shape_beside(extent: Extent, tile: [u32; 2], shape: &[usize]) -> Vec<usize> {
+    let &[ref batch @ .., rows, cols] = shape else { return shape.to_vec() };
+    let matrix = match extent {
+        Extent::Transposed => [cols, rows],
+        Extent::HalfWide => [rows, cols / 2],
+        Extent::DoubleWide => [rows, 2 * cols],
+        Extent::PerRow => [rows, cols.div_ceil(tile[1] as usize)],
+        Extent::PerColumn => [rows.div_ceil(tile[0] as usize), cols],
+        _ => [rows, cols],
+    };
+    [batch, &matrix].concat()
+}
+
 impl<'a> Call<'a> {
     /// The argument that gives the output's shape, and that shape.
     fn domain(&self) -> Result<(usize, &'a Tensor, [usize; RANK])> {
@@ -56,7 +70,16 @@ impl<'a> Call<'a> {
     /// As [`check`](Self::check), for a kernel over rows or tiles.
     pub(super) fn check_region(&self, region: RegionSpec) -> Result<()> {
         self.check_each()?;
-        let (source, output, shape @ [.., rows, cols]) = self.domain()?;
+        self.check_beside(region, self.domain()?)?;
+        self.check_overlap()
+    }
+
+    /// Checks each tensor's shape against the `shape` that `region` divides, which `output` gave.
+    pub(super) fn check_beside(
+        &self,
+        region: RegionSpec,
+        (source, output, shape @ [.., rows, cols]): (usize, &Tensor, [usize; RANK]),
+    ) -> Result<()> {
         let all_rows = shape[..RANK - 1].iter().fold(1, |all: usize, &size| all.saturating_mul(size));
         if all_rows > MAX_EXTENT {
             let what = format!("{} of shape {:?}", self.name(source), output.shape());
@@ -76,6 +99,13 @@ impl<'a> Call<'a> {
                     }
                     (wanted, if access == Access::Read { ", or one that broadcasts to it" } else { "" })
                 }
+                Kind::Tensor(_, Extent::HalfWide, _) if cols % 2 == 1 => {
+                    let (name, shape) = (self.name(source), output.shape());
+                    let reason = format!("takes pairs of columns, and {name} has shape {shape:?}, with an odd number");
+                    return Err(self.refuse(index, reason));
+                }
+                Kind::Tensor(_, Extent::HalfWide, _) => (with(RANK - 1, cols / 2), ", for each pair of columns"),
+                Kind::Tensor(_, Extent::DoubleWide, _) => (with(RANK - 1, 2 * cols), ", with a pair for each column"),
                 Kind::Tensor(_, Extent::PerRow, _) => {
                     let across = if region.tile.is_some() { cols.div_ceil(tile_cols) } else { 1 };
                     if across == 1 && lacks_last_axis(tensor, shape) {
@@ -112,7 +142,7 @@ impl<'a> Call<'a> {
                 return Err(self.refuse(index, reason));
             }
         }
-        self.check_overlap()
+        Ok(())
     }
 
     /// The fastest form that the tensors allow. With it comes where a row's first aligned vector starts: the first

@@ -28,6 +28,9 @@
 //! that belong to no group hold NaN in every input. Masked rows of the output must stay as they are, and so must the
 //! rows after the last group in an extra `Output`.
 //!
+//! A family with a `strip_epilogue:` multiplies only small integers, scaled so that the sums are about 1. Its arguments
+//! are drawn, and its outputs judged, as a [`KernelTest`] does those of a `Tile` kernel.
+//!
 //! The cases are the same in every run. `TILEWRIGHT_TEST_SEED` chooses others, and `TILEWRIGHT_TEST_CASES` how many.
 
 #[cfg(feature = "criterion")]
@@ -39,12 +42,14 @@ mod kernel;
 mod operands;
 mod outputs;
 mod search;
+mod strips;
 mod trial;
 mod values;
 mod weights;
 mod wgrad;
 
 use proptest::strategy::Strategy;
+pub use tilewright_dsl::Array;
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::epilogue::Reference;
 
@@ -52,7 +57,7 @@ use tilewright_dsl::epilogue::Reference;
 #[doc(hidden)]
 pub use self::benchmarks::Benchmarks;
 use self::case::Case;
-pub use self::kernel::{Array, KernelTest};
+pub use self::kernel::KernelTest;
 use self::search::describe;
 pub use self::wgrad::WgradTest;
 use crate::device::Device;

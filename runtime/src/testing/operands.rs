@@ -2,28 +2,58 @@
 
 use std::ops::Range;
 
+use tilewright_dsl::StripEpilogue;
 use tilewright_dsl::data::Schema;
+use tilewright_dsl::descriptor::RegionSpec;
 use tilewright_dsl::parameter::{Extent, Kind};
 
 use super::values::Values;
-use crate::launch::AnyKernel;
+use crate::launch::{AnyKernel, shape_beside};
 use crate::{DType, rounding};
+
+/// The parameters of a `#[kernel]` or of a strip epilogue.
+pub(super) struct Signature {
+    pub kinds: &'static [Kind],
+    pub names: &'static [&'static str],
+    region: Option<RegionSpec>,
+    pub has_tensor_cores: bool,
+}
+
+impl Signature {
+    pub fn of_kernel(kernel: &AnyKernel) -> Self {
+        Self {
+            kinds: kernel.kinds,
+            names: kernel.names,
+            region: kernel.region,
+            has_tensor_cores: kernel.tile.is_some(),
+        }
+    }
+
+    pub fn of_strips(strips: &StripEpilogue) -> Self {
+        Self { kinds: strips.kinds, names: strips.own_names(), region: Some(strips.region), has_tensor_cores: false }
+    }
+
+    /// What the output's columns must be a multiple of.
+    pub fn column_multiple(&self) -> usize {
+        1 + usize::from(self.kinds.iter().any(|kind| matches!(kind.given(), Kind::Tensor(_, Extent::HalfWide, _))))
+    }
+}
 
 /// The type and the shape of a tensor parameter for an output of `shape`, or `None` for any other parameter.
 ///
 /// The K of a tensor-core kernel is `depth`.
-pub(super) fn tensor_of(kernel: &AnyKernel, kind: Kind, shape: &[usize], depth: usize) -> Option<(DType, Vec<usize>)> {
+pub(super) fn tensor_of(kernel: &Signature, kind: Kind, shape: &[usize], depth: usize) -> Option<(DType, Vec<usize>)> {
     let (&[ref batch @ .., rows, cols], tile) = (shape, kernel.region.and_then(|region| region.tile)) else {
         return None;
     };
     let (leading, all_rows) = (&shape[..shape.len() - 1], batch.iter().product::<usize>() * rows);
     let matrix = |rows, cols| [batch, &[rows, cols]].concat();
-    Some(match (kind, tile.map(|tile| tile.map(|side| side as usize))) {
+    Some(match (kind, tile) {
         (Kind::Optional(&kind), _) => return tensor_of(kernel, kind, shape, depth),
-        (Kind::Tensor(dtype, Extent::Transposed, _), _) => (dtype, matrix(cols, rows)),
-        (Kind::Tensor(dtype, Extent::PerRow, _), Some([_, width])) => (dtype, matrix(rows, cols.div_ceil(width))),
-        (Kind::Tensor(dtype, Extent::PerColumn, _), Some([height, _])) => (dtype, matrix(rows.div_ceil(height), cols)),
-        (Kind::PerRow(dtype), _) if kernel.tile.is_some() => (dtype, vec![rows]),
+        (Kind::Tensor(dtype, extent, _), Some(tile)) if !matches!(extent, Extent::Table | Extent::Free(_)) => {
+            (dtype, shape_beside(extent, tile, shape))
+        }
+        (Kind::PerRow(dtype), _) if kernel.has_tensor_cores => (dtype, vec![rows]),
         (Kind::Tensor(dtype, Extent::PerRow, _) | Kind::PerRow(dtype), _) => (dtype, leading.to_vec()),
         (Kind::Tensor(dtype, Extent::Free(1), _), _) if kernel.region.is_none() => (dtype, vec![all_rows * cols]),
         (Kind::Tensor(dtype, Extent::Free(1), _) | Kind::PerColumn(dtype), _) => (dtype, vec![cols]),

@@ -96,6 +96,9 @@ struct Trial<'a> {
 
 impl FamilyTest {
     pub(super) fn trial(&self, device: &Device, variant: &GemmVariant, case: &Case) -> Result<(), Failure> {
+        if let Some(strips) = self.family.strips {
+            return self.strip_trial(strips, device, variant, case);
+        }
         let (case, mut values) = (&case.suited_to(variant).posed(), Values(case.seed));
         let mut trial = Trial::new(self, device, variant, case, &mut values)?;
         match &case.groups {

@@ -19,6 +19,7 @@ mod reduction_kernel;
 mod refusals;
 mod same_bits;
 mod scaled_products;
+mod strips;
 mod transposed_store;
 mod transposing;
 mod variants;

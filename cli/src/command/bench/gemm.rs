@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use tilewright::{Arch, GemmVariant, WeightFormat, gemm_variants, grouped_variants, quantized_variants};
-use tilewright_benches::{Case, GroupedCase, GroupedProblem, HostCall, Measurement, Peer, Problem, Q4Case, Suite};
+use tilewright_benches::{
+    Case, CookbookCase, GroupedCase, GroupedProblem, HostCall, Measurement, Peer, Problem, Q4Case, Suite,
+};
 
 use super::progress::Progress;
 use super::report::{PLAIN_PEER, Report, Row};
@@ -78,6 +80,27 @@ pub fn fused(session: &Session) -> Result<(Report, bool)> {
         progress.add(Row { peer: Some(PLAIN_PEER.to_owned()), peer_variant: plain.variant, ..row })?;
     }
     Ok((progress.finish()?, peer_is_right))
+}
+
+pub fn cookbook(session: &Session) -> Result<Report> {
+    let Session { arguments, global, device, .. } = session;
+    ensure!(!arguments.names_variants(), "the cookbook suite times only the selector's choice");
+    ensure!(arguments.dtype.is_empty(), "the cookbook suite has one type: bf16");
+    let (cases, bench) = (arguments.choose(CookbookCase::suite(), CookbookCase::name)?, session.bench());
+    session.gpu("")?;
+    console::tell("note: each case's peer is our own GEMM with no epilogue, which writes bf16");
+    let mut progress = session.start(Report::on(device), cases.len(), Table::Plain)?;
+    for case in until_closed(cases) {
+        let row = progress.begin(case.name(), case.plain().precision);
+        let results = bench.cookbook(case, global.portable)?;
+        if results.us.is_none() {
+            progress.tell(format_args!("{}: check failed: the result differs from the f64 reference", row.name));
+        }
+        let [fused, plain] = [0, 1].map(|side| results.us.map(|us| us[side]));
+        let row = row.timed(fused, case.plain().flops()).beside(PLAIN_PEER, plain);
+        progress.add(Row { variant: Some(results.variant.to_owned()), ..row })?;
+    }
+    progress.finish()
 }
 
 pub fn host(session: &Session) -> Result<Report> {

@@ -73,6 +73,8 @@ enum SuiteName {
     Models,
     /// The cost of fusing a bias and GELU into the large suite's forward GEMMs
     Fused,
+    /// The cost of the cookbook's fused epilogues: SwiGLU, log-sum-exp and block-scaled fp8
+    Cookbook,
     /// Grouped GEMMs of mixture-of-experts layers: forward, dgrad and wgrad
     Grouped,
     /// The weight gradients of nine convolutions, in f16 and fp8, NHWC and CHWN
@@ -209,6 +211,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let (report, peer_is_right) = match arguments.suite {
         SuiteName::Large | SuiteName::Dense | SuiteName::Models => (gemm::dense(&session)?, true),
         SuiteName::Fused => gemm::fused(&session)?,
+        SuiteName::Cookbook => (gemm::cookbook(&session)?, true),
         SuiteName::Grouped => (gemm::grouped(&session)?, true),
         SuiteName::Q4 => (gemm::q4(&session)?, true),
         SuiteName::Host => (gemm::host(&session)?, true),

@@ -11,7 +11,7 @@ use tilewright_benches::{CudnnPeer, RowsCase, Summary, Torch};
 use crate::report_file::printable;
 use crate::tensor_file::read_text;
 
-/// The peer of the `fused` suite: our own GEMM with no epilogue options.
+/// The peer of the `fused` and `cookbook` suites: our own GEMM with no epilogue options.
 pub const PLAIN_PEER: &str = "plain";
 /// A peer of the `quantize` and `rows` suites: the driver's device-to-device copy.
 pub const COPY_PEER: &str = RowsCase::COPY;

@@ -2,8 +2,8 @@
 
 mod reference;
 
-use tilewright::testing::KernelTest;
-use tilewright::{bf16, f16};
+use tilewright::testing::{FamilyTest, KernelTest};
+use tilewright::{DType, Device, Gemm, bf16, f16};
 use tilewright_cookbook::*;
 
 #[test]
@@ -66,5 +66,38 @@ fn column_sums_in_bf16() {
 #[test]
 fn histogram_in_f32() {
     let test = KernelTest::of::<histogram<f32>>().argument("bins", Bins { start: -2.0, width: 0.25 });
+    let test = test.contents("x", |x, _| x.iter_mut().take(1).for_each(|value| *value = -1e-8));
     test.shape("counts", |_| vec![16]).against(reference::histogram).run();
+}
+
+#[test]
+fn swiglu() {
+    FamilyTest::of::<SwiGlu>().run();
+}
+
+#[test]
+fn swiglu_backward() {
+    FamilyTest::of::<SwiGluBackward>().run();
+}
+
+#[test]
+fn log_sum_exp_in_two_steps() {
+    FamilyTest::of::<PartialLogSumExp>().run();
+    let total = |row: &[f64]| row.iter().map(|value| value.exp()).sum::<f64>().ln();
+    let test = KernelTest::of::<log_sum_exp>();
+    test.against(move |(x, totals)| (0..x.height()).for_each(|row| totals[row] = total(x.row(row)))).run();
+}
+
+#[test]
+fn fp8_output() {
+    FamilyTest::of::<Fp8Output>().run();
+}
+
+#[test]
+fn swiglu_halves_the_width() -> tilewright::Result<()> {
+    let device = Device::best()?;
+    let (x, weight) = (device.random(DType::BF16, [5, 64], 1)?, device.random(DType::BF16, [96, 64], 2)?);
+    let y = Gemm::new(&x, &weight.t()).family::<SwiGlu>((None,)).run::<bf16>()?;
+    assert_eq!(y.shape(), [5, 48]);
+    Ok(())
 }

@@ -59,7 +59,8 @@ pub fn rotary((firsts, seconds, cos, sin): (&mut Array, &mut Array, &Array, &Arr
 
 pub fn histogram((x, bins, counts): (&Array, Bins, &mut Array)) {
     for value in x.iter() {
-        let bin = (((value - f64::from(bins.start)) / f64::from(bins.width)) as usize).min(counts.len() - 1);
+        // The edges are those of f32, in which a value just below zero is as far from the start as zero is.
+        let bin = (((*value as f32 - bins.start) / bins.width) as usize).min(counts.len() - 1);
         counts[bin] += 1.0;
     }
 }

@@ -46,6 +46,7 @@ struct TileEntry<Layout> {
 pub enum Epilogue {
     Closure(ExprClosure),
     Type(Type),
+    Strips(ExprClosure),
 }
 
 /// A family that has passed its checks.
@@ -63,6 +64,10 @@ impl<Layout: Copy + Default> Grammar<Layout> {
         let field = |key: &str, input: ParseStream<'_>| {
             match key {
                 "tiles" => tiles = parse_list(input, |input| self.parse_tile(input))?,
+                "epilogue" | "strip_epilogue" if family.epilogue.is_some() => {
+                    return Err(input.error("a family has either an `epilogue` or a `strip_epilogue`"));
+                }
+                "strip_epilogue" => family.epilogue = Some(Epilogue::Strips(input.parse()?)),
                 "epilogue" if input.peek(Token![|]) => family.epilogue = Some(Epilogue::Closure(input.parse()?)),
                 "epilogue" => family.epilogue = Some(Epilogue::Type(input.parse()?)),
                 "reference" => family.reference = Some(input.parse()?),

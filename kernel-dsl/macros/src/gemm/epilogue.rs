@@ -3,7 +3,7 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, ExprClosure, Ident, Pat, Result};
+use syn::{Error, ExprClosure, Ident, Pat, Result, Type};
 
 use super::grammar::Layouts;
 use crate::family::{Epilogue, Family};
@@ -12,16 +12,20 @@ pub struct Expanded {
     pub implementor: TokenStream,
     /// The `Epilogue` impl to emit, if the epilogue is a closure.
     pub items: TokenStream,
-    /// An expression for the `Option<Reference>`.
-    pub reference: TokenStream,
+    /// The tuple of the arguments that `Gemm::family` takes.
+    pub given: TokenStream,
+    /// The family's constants that only the host has. The device has no `f64` methods for a reference to call.
+    pub host: TokenStream,
 }
 
 pub fn expand(family: &Ident, body: &Family<Layouts>) -> Result<Expanded> {
     let (implementor, items, span) = match (&body.epilogue, &body.reference) {
         (None, None) => {
-            let (implementor, reference) = (quote!(::tilewright_dsl::epilogue::Standard), quote!(None));
-            return Ok(Expanded { implementor, items: TokenStream::new(), reference });
+            // The standard epilogue's arguments come from the GEMM's options, so the family declares none.
+            let implementor = quote!(::tilewright_dsl::epilogue::Standard);
+            return Ok(Expanded { implementor, items: quote!(), given: quote!(()), host: quote!() });
         }
+        (Some(Epilogue::Strips(closure)), _) => return super::strips::expand(family, closure, body),
         (None, Some(reference)) => {
             return Err(Error::new_spanned(reference, "`reference:` needs an `epilogue:`: add one, or remove this"));
         }
@@ -41,15 +45,26 @@ pub fn expand(family: &Ident, body: &Family<Layouts>) -> Result<Expanded> {
     let unpack = quote_spanned! {closure.inputs.span()=>
         let (#(#arguments,)*) = <Self::Arguments as ::tilewright_dsl::epilogue::AllExact>::exact(#values);
     };
-    let reference = quote!(Some(|#exact_sum, #place, #values| {
-        let (#sum, #at) = (#exact_sum, ::tilewright_dsl::epilogue::Index::from(#place));
-        #unpack
-        #value
-    }));
-    Ok(Expanded { implementor, items, reference })
+    let host = quote! {
+        const REFERENCE: Option<::tilewright_dsl::epilogue::Reference> = Some(|#exact_sum, #place, #values| {
+            let (#sum, #at) = (#exact_sum, ::tilewright_dsl::epilogue::Index::from(#place));
+            #unpack
+            #value
+        });
+    };
+    let given = quote!(<#implementor as ::tilewright_dsl::epilogue::Epilogue>::Arguments);
+    Ok(Expanded { implementor, items, given, host })
 }
 
-fn untyped(pattern: &Pat) -> &Pat {
+pub fn types_of<'a>(arguments: &[&'a Pat]) -> Result<Vec<&'a Type>> {
+    let type_of = |argument: &&'a Pat| match argument {
+        Pat::Type(typed) => Ok(&*typed.ty),
+        other => Err(Error::new_spanned(other, "give this argument a type, such as `f32` or `PerColumn<bf16>`")),
+    };
+    arguments.iter().map(type_of).collect()
+}
+
+pub fn untyped(pattern: &Pat) -> &Pat {
     if let Pat::Type(typed) = pattern { &typed.pat } else { pattern }
 }
 
@@ -63,11 +78,7 @@ fn split(closure: &ExprClosure) -> Result<([&Pat; 2], Vec<&Pat>)> {
 
 fn implement(family: &Ident, closure: &ExprClosure) -> Result<TokenStream> {
     let ([sum, at], arguments) = split(closure)?;
-    let types = arguments.iter().map(|argument| match argument {
-        Pat::Type(typed) => Ok(&typed.ty),
-        other => Err(Error::new_spanned(other, "give this argument a type, such as `f32` or `PerColumn<bf16>`")),
-    });
-    let types = types.collect::<Result<Vec<_>>>()?;
+    let types = types_of(&arguments)?;
     let tuple = quote_spanned!(closure.inputs.span()=> (#(#types,)*));
     let [given, sums, tile] = ["arguments", "sums", "tile"].map(|name| Ident::new(name, Span::mixed_site()));
     let (names, value) = (arguments.into_iter().map(untyped), &closure.body);

@@ -12,7 +12,7 @@ pub type Variant = family::Variant<Layouts>;
 
 pub const DENSE: Grammar<Layouts> = Grammar {
     list_keys: &["inputs", "layouts", "accumulation"],
-    family_keys: &["tiles", "epilogue", "reference"],
+    family_keys: &["tiles", "epilogue", "strip_epilogue", "reference"],
     tile_keys: &["shape", "stages", "cluster", "consumers", "schedule", "arch", "scales", "depth"],
     input_types: &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "q4_0", "q8_0"],
     example_shape: "[128, 128]",
@@ -25,7 +25,11 @@ pub const DENSE: Grammar<Layouts> = Grammar {
     describe,
 };
 
-pub const GROUPED: Grammar<Layouts> = Grammar { list_keys: &["inputs", "layouts", "accumulation", "groups"], ..DENSE };
+pub const GROUPED: Grammar<Layouts> = Grammar {
+    list_keys: &["inputs", "layouts", "accumulation", "groups"],
+    family_keys: &["tiles", "epilogue", "reference"],
+    ..DENSE
+};
 
 fn check_variant(variant: &Variant) -> Result<()> {
     let Variant { inputs, layout: layouts, fast, groups, tile, .. } = *variant;

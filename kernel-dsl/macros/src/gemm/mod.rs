@@ -2,6 +2,7 @@
 
 mod epilogue;
 mod grammar;
+mod strips;
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{format_ident, quote};
@@ -12,37 +13,34 @@ use crate::family::{declare, name_and_variants};
 use crate::pass::BuildPass;
 
 pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
-    let stub = |name: &Ident| implement(name, quote!(()), quote!(None), &[]);
+    let stub = |name: &Ident| implement(name, quote!(()), quote!(), &[]);
     declare(input, |name, body| family(name, body, is_grouped), stub)
 }
 
 fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream> {
     let body = if is_grouped { GROUPED } else { DENSE }.parse(name, body)?;
-    let epilogue::Expanded { implementor, mut items, reference } = epilogue::expand(name, &body)?;
+    let epilogue::Expanded { implementor, mut items, given, host } = epilogue::expand(name, &body)?;
     let arguments = quote!(<#implementor as ::tilewright_dsl::epilogue::Epilogue>::Arguments);
 
     let pass = BuildPass::current();
     let compiled = body.variants.iter().filter(|variant| variant.is_compiled_in(&pass));
     items.extend(compiled.map(|variant| entry(variant, &implementor, &arguments)));
-    // The standard epilogue's arguments come from the GEMM's options, so the family declares none.
-    let arguments = if body.epilogue.is_some() { arguments } else { quote!(()) };
-    // The device has no `f64` methods for a reference to call, and no use for descriptors.
     items.extend(match pass {
         BuildPass::Host(_) => {
             let descriptors: Vec<_> = body.variants.iter().map(|variant| descriptor(variant, &pass)).collect();
-            implement(name, arguments, reference, &descriptors)
+            implement(name, given, host, &descriptors)
         }
-        _ => implement(name, arguments, quote!(None), &[]),
+        _ => implement(name, given, quote!(), &[]),
     });
     Ok(items)
 }
 
-fn implement(name: &Ident, arguments: TokenStream, reference: TokenStream, descriptors: &[TokenStream]) -> TokenStream {
+fn implement(name: &Ident, arguments: TokenStream, constants: TokenStream, descriptors: &[TokenStream]) -> TokenStream {
     let items = name_and_variants(name, quote!(GemmVariant), descriptors);
     quote! {
         unsafe impl ::tilewright_dsl::GemmFamily for #name {
             type Arguments = #arguments;
-            const REFERENCE: Option<::tilewright_dsl::epilogue::Reference> = #reference;
+            #constants
             #items
         }
     }

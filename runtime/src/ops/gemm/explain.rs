@@ -55,7 +55,7 @@ impl Gemm<'_> {
         let (name, (workload, resident)) = (self.names[2], &candidate.workload);
         let store =
             plan::strided_store(d, candidate.choice, workload.uses_reduction_kernel(*resident, candidate.split));
-        let store = store.map(|cause| Detour {
+        let store = store.filter(|_| self.family.strips.is_none()).map(|cause| Detour {
             brief: format!("stores {name} without TMA"),
             note: format!("{name} is stored without TMA, which is slower, as {}", cause.describe(of_d)),
         });

@@ -1,7 +1,7 @@
 //! The variants that a GEMM may choose from.
 
-use tilewright_dsl::GemmFamily;
 use tilewright_dsl::parameter::{Kind, Parameters};
+use tilewright_dsl::{GemmFamily, StripEpilogue};
 
 use super::registry::{self, Operands};
 use crate::GemmVariant;
@@ -14,6 +14,8 @@ pub(crate) struct Family {
     pub variants: &'static [GemmVariant],
     /// The kinds of the epilogue's arguments.
     pub kinds: &'static [Kind],
+    /// A strip epilogue, which takes D ahead of those arguments.
+    pub strips: Option<&'static StripEpilogue>,
     /// Whether the family has no custom epilogue, so that its operands may be swapped.
     pub is_plain: bool,
     /// `Some(is_grouped)` if the variants are the registry's list, and `None` if they come from one macro call.
@@ -24,7 +26,7 @@ impl Family {
     fn listed(operands: Operands, is_grouped: bool) -> Self {
         let (name, variants) =
             (if is_grouped { "GroupedGemm" } else { "Gemm" }, registry::variants(operands, is_grouped));
-        Self { name, variants, kinds: &[], is_plain: true, listed: Some(is_grouped) }
+        Self { name, variants, kinds: &[], strips: None, is_plain: true, listed: Some(is_grouped) }
     }
 
     pub fn stock() -> Self {
@@ -45,8 +47,8 @@ impl Family {
     }
 
     pub fn of<F: GemmFamily>() -> Self {
-        let (kinds, is_plain) = (F::Arguments::KINDS, F::REFERENCE.is_none());
-        Self { name: F::NAME, variants: F::variants(), kinds, is_plain, listed: None }
+        let (kinds, is_plain) = (F::Arguments::KINDS, F::REFERENCE.is_none() && F::STRIPS.is_none());
+        Self { name: F::NAME, variants: F::variants(), kinds, strips: F::STRIPS, is_plain, listed: None }
     }
 
     pub fn has(&self, variant: &GemmVariant) -> bool {

@@ -15,6 +15,7 @@ mod search;
 mod shortlist;
 mod simulator_limit;
 mod split_k;
+mod strips;
 
 use std::borrow::Cow;
 
@@ -37,7 +38,7 @@ use crate::error::{Error, Result};
 use crate::launch::{Arguments, Call, Grouping, Lines, MAX_ARGUMENTS, Obstacle, Value, Values};
 use crate::ops::weights::QuantizedWeights;
 use crate::select::{Requirements, Search, Selection};
-use crate::{Accumulation, Element, GemmVariant, GroupAxis, Order};
+use crate::{Accumulation, DType, Element, GemmVariant, GroupAxis, Order};
 
 /// A GEMM: D\[M, N\] = A\[M, K\] B\[K, N\].
 ///
@@ -158,10 +159,7 @@ impl<'a> Gemm<'a> {
         let mut operands = Call::new(self.family.name, self.names);
         operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
         operands.check()?;
-        let ([a_planes, m, _], [b_planes, _, n]) = (self.a.extents(), self.b.extents());
-        let shape = [if a_planes == 1 { b_planes } else { a_planes }, m, n];
-        let rank = self.a.shape().len().max(self.b.shape().len());
-        let d = self.stream().empty(T::DTYPE, &shape[3 - rank..])?;
+        let d = self.stream().empty(T::DTYPE, &self.output_shape())?;
         self.run_into(&d)?;
         d.typed()
     }
@@ -226,7 +224,9 @@ impl<'a> Gemm<'a> {
     /// A call with only the parameters ahead of the epilogue's.
     #[inline]
     fn bare_call<'b>(&'b self, kinds: [Kind; 5], matrices: [&'b Tensor; 3]) -> Call<'b> {
-        let mut call = Call::new(self.family.name, if self.family.is_plain { self.names } else { &self.names[..5] });
+        let names = if self.family.is_plain { self.names } else { &self.names[..5] };
+        let mut call = Call::new(self.family.name, self.family.strips.map_or(names, |strips| strips.names));
+        call.strip = self.family.strips.map(|strips| strips.region);
         let ([a, b, d], [[scale_a, scale_b], _]) = (matrices.map(Value::Tensor), self.options.routed_scales());
         call.extend(&kinds, &[a, b, d, scale_a, scale_b]);
         call
@@ -234,7 +234,10 @@ impl<'a> Gemm<'a> {
 
     /// Adds the epilogue's parameters, and any groups.
     #[inline]
-    fn complete<'b>(&'b self, call: &mut Call<'b>) {
+    fn complete<'b>(&'b self, call: &mut Call<'b>, d: &'b Tensor) {
+        if let Some(strips) = self.family.strips {
+            call.extend(&strips.kinds[..1], &[Value::Tensor(d)]);
+        }
         if self.family.is_plain {
             call.extend(options::KINDS, &self.options.values());
         } else {
@@ -252,7 +255,8 @@ impl<'a> Gemm<'a> {
     }
 
     fn check_call(&self, d: &Tensor) -> Result<()> {
-        let mut call = self.bare_call(self.kinds(), [self.a, self.b, d]);
+        let outline = self.outline(d)?;
+        let mut call = self.bare_call(self.kinds(), [self.a, self.b, outline.as_ref().unwrap_or(d)]);
         match (self.family.is_plain, self.options.first_fused()) {
             (true, None) if self.groups.is_none() => return call.check(),
             (true, Some(_)) => self.options.check_scales(self.family.name)?,
@@ -263,7 +267,7 @@ impl<'a> Gemm<'a> {
                 return Err(Error::BadArgument { kernel: self.family.name, argument: option.to_owned(), reason });
             }
         }
-        self.complete(&mut call);
+        self.complete(&mut call, d);
         call.check()?;
         self.bias_gradient().map_or(Ok(()), |gradient| gradient.check(&call))
     }
@@ -273,7 +277,7 @@ impl<'a> Gemm<'a> {
             row_major: lines(matrix, Order::RowMajor).is_ok(),
             col_major: lines(matrix, Order::ColMajor).is_ok(),
         };
-        let [planes, m, n] = d.extents();
+        let [planes, m, n] = self.extents(d);
         let Requirements { inputs, accumulation, groups, weights, fuses, portable, .. } = self.requirements(d, false);
         let mut problem = Problem {
             shape: [m, n, self.a.extents()[2]],
@@ -291,6 +295,10 @@ impl<'a> Gemm<'a> {
             blocks: self.blocks().map(|both| both.map(|blocks| blocks.kind())),
             weights,
         };
+        if self.family.strips.is_some() {
+            // A strip stores from registers, whatever D's type and layout.
+            (problem.output, problem.reach[2]) = (DType::BF16, Reach { row_major: true, col_major: false });
+        }
         if weights.is_some() {
             problem.swap = Some(false);
             problem.reach[1] = Reach { row_major: false, col_major: true };
@@ -332,7 +340,7 @@ impl<'a> Gemm<'a> {
                 kinds[1] = Kind::Weights;
             }
             let mut call = self.bare_call(kinds, matrices);
-            self.complete(&mut call);
+            self.complete(&mut call, d);
             call.swapped = plan.transposed;
             call.blocks = self.blocks().map(|[a, b]| if plan.transposed { [b, a] } else { [a, b] });
             call.launch_partition(&stream, &plan.function, (plan.variant.tile, plan.partition), workspace.as_ref())
@@ -345,7 +353,11 @@ impl<'a> Gemm<'a> {
             }
             None => launch([a, b, d]),
         };
-        if plan.transposed { compute([&b.t(), &a.t(), &d.t()]) } else { compute([a, b, d]) }
+        match self.outline(d)? {
+            Some(outline) => launch([a, b, &outline]),
+            None if plan.transposed => compute([&b.t(), &a.t(), &d.t()]),
+            None => compute([a, b, d]),
+        }
     }
 }
 

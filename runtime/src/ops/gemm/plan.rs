@@ -45,7 +45,7 @@ struct Signature {
 
 impl Signature {
     fn of(gemm: &Gemm<'_>, d: &Tensor) -> Self {
-        let ([planes, m, n], groups) = (d.extents(), gemm.groups.map(|groups| (groups.count(), groups.axis)));
+        let ([planes, m, n], groups) = (gemm.extents(d), gemm.groups.map(|groups| (groups.count(), groups.axis)));
         Self { shape: [planes, m, n, gemm.a.extents()[2]], types: [gemm.a.dtype(), gemm.b.dtype(), d.dtype()], groups }
     }
 
@@ -122,7 +122,7 @@ impl GemmPlan {
         let reduction = workload.reduction_partition(resident, split)?;
         let parts =
             reduction.map(|(count, _)| split_k::sum(None, d).map(|()| PartialSums::new(count, [m, n]))).transpose()?;
-        let strided_store = strided_store(d, choice, parts.is_some());
+        let strided_store = strided_store(d, choice, parts.is_some()).filter(|_| gemm.family.strips.is_none());
         let partition = match gemm.groups.filter(|groups| groups.axis == GroupAxis::M) {
             Some(groups) => partition_of_rows(&groups, tile, n, &workload, [resident, split])?,
             None => reduction.map_or_else(|| workload.partition(resident, split), |(_, partition)| Ok(partition))?,

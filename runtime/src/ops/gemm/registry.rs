@@ -38,7 +38,7 @@ pub(super) fn variants(operands: Operands, is_grouped: bool) -> &'static [GemmVa
 /// `F` is a `gemm!` or `grouped_gemm!` with no epilogue. Registering twice changes nothing; earlier plans stay valid.
 /// A `conv_wgrad!` is registered with [`register_wgrad`](crate::register_wgrad).
 pub fn register<F: GemmFamily>() -> Result<()> {
-    if F::REFERENCE.is_some() {
+    if F::REFERENCE.is_some() || F::STRIPS.is_some() {
         let reason = "its epilogue is custom, so it cannot be registered; select it with `family`".to_owned();
         return Err(Error::NoVariant { family: F::NAME, reason });
     }

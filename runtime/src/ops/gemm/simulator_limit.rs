@@ -12,7 +12,7 @@ impl Gemm<'_> {
         if !d.device().description().is_simulated {
             return Ok(());
         }
-        let (tiling, [batch, m, n], k) = (SimulatedTiling::of(plan.variant), d.extents(), self.a.extents()[2]);
+        let (tiling, [batch, m, n], k) = (SimulatedTiling::of(plan.variant), self.extents(d), self.a.extents()[2]);
         let whole = |pieces: usize, size: usize| pieces.saturating_mul(size);
         // A group takes a whole number of tiles or stages, however few rows it has.
         let tiles = tiling.gemm(match self.groups {

@@ -7,11 +7,12 @@ use tilewright_dsl::parameter::Kind;
 use super::subject::{Benchmark, Contender, Prepared, Subject, draw_data};
 use crate::device::{Device, Tensor};
 use crate::error::Result;
-use crate::launch::{SCALE_SIDE, Value};
+use crate::launch::{SCALE_SIDE, Value, schema_of};
 use crate::ops::gemm::{Family, Gemm};
 use crate::ops::operator::Given;
 use crate::ops::weights::QuantizedWeights;
 use crate::testing::case::groups::GroupedCall;
+use crate::testing::operands::{Signature, tensor_of};
 use crate::{DType, GemmVariant, GroupAxis, Order, ScaleBlock};
 
 const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];
@@ -72,7 +73,18 @@ impl Operands {
             let of_a = matrix(DType::F32, &[], [m, deep], Order::ColMajor, 3)?;
             Ok([of_a.typed()?, matrix(DType::F32, of_b, [deep, wide], Order::RowMajor, 4)?.typed()?])
         });
+        // Zeros are valid indices.
+        let beside = |kind| {
+            let (dtype, shape) = tensor_of(&Signature::of_strips(family.strips?), kind, &of_d, k)?;
+            Some(match dtype.is_float() && dtype != DType::F64 {
+                true => device.random(dtype, shape, 5),
+                false => device.empty(dtype, shape).and_then(|it| device.stream().fill(&it, 0).map(|()| it)),
+            })
+        };
         let argument = |&kind: &Kind| match kind.given() {
+            _ if family.strips.is_some() && schema_of(kind).is_none() => {
+                beside(kind).expect("a strip epilogue takes only tensors and data").map(Given::Tensor)
+            }
             Kind::Scale | Kind::AbsMax => device.random(DType::F32, [1], 5).map(Given::Tensor),
             Kind::PerRow(dtype) => device.random(dtype, [m], 5).map(Given::Tensor),
             Kind::PerColumn(dtype) => device.random(dtype, [n], 5).map(Given::Tensor),
@@ -86,7 +98,10 @@ impl Operands {
             sizes: device
                 .upload(&std::array::from_fn::<_, GROUPS, _>(|at| ((shared + at) / GROUPS) as i32), [GROUPS])?,
             arguments: family.kinds.iter().map(argument).collect::<Result<_>>()?,
-            d: device.empty(DType::BF16, &of_d)?,
+            d: family
+                .strips
+                .and_then(|strips| beside(strips.kinds[0]))
+                .unwrap_or_else(|| device.empty(DType::BF16, &of_d))?,
             family,
             variant,
             a,

@@ -9,7 +9,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::launch::AnyKernel;
 use crate::ops::operator::Given;
-use crate::testing::operands::{index_bound, integer_range, tensor_of};
+use crate::testing::operands::{Signature, index_bound, integer_range, tensor_of};
 use crate::testing::values::Values;
 use crate::{Arch, DType, Order};
 
@@ -48,7 +48,8 @@ impl<K: SafeKernel> Benchmark<OfKernel> for K {
 /// The type and the shape of each argument that is a tensor.
 fn tensors(kernel: &AnyKernel, shape: &[usize]) -> Vec<Option<(DType, Vec<usize>)>> {
     let of = |&kind: &Kind| {
-        let (dtype, shape) = tensor_of(kernel, kind, &shape[..2], shape.get(2).copied().unwrap_or(0))?;
+        let (dtype, shape) =
+            tensor_of(&Signature::of_kernel(kernel), kind, &shape[..2], shape.get(2).copied().unwrap_or(0))?;
         Some((if kind == Kind::Output { DType::BF16 } else { dtype }, shape))
     };
     kernel.kinds.iter().map(of).collect()

@@ -5,20 +5,20 @@ use std::ops::Range;
 use tilewright_dsl::data::Schema;
 use tilewright_dsl::parameter::{Access, Extent, Kind};
 
-use super::array::Array;
-use super::case::{Case, Strides};
-use super::mirror::Hosted;
+use tilewright_dsl::{Array, Hosted};
+
+use super::case::Strides;
 use crate::device::Device;
-use crate::launch::{AnyKernel, Value, is_written, schema_of};
+use crate::launch::{Value, is_written, schema_of};
 use crate::testing::Failure;
 use crate::testing::guarded::{Guarded, Maker, Role, Spacing};
-use crate::testing::operands::{index_bound, integer_range, tensor_of, to_word};
+use crate::testing::operands::{Signature, index_bound, integer_range, tensor_of, to_word};
 use crate::testing::values::{Pattern, Values};
 use crate::{DType, Order, rounding};
 
 /// What a test's author has fixed about one argument.
 #[derive(Default)]
-pub(super) struct Wishes {
+pub(in crate::testing) struct Wishes {
     pub shape: Option<ShapeRule>,
     pub range: Option<Range<f64>>,
     pub is_permutation: bool,
@@ -26,10 +26,10 @@ pub(super) struct Wishes {
     pub halves: Option<Vec<u32>>,
 }
 
-pub(super) type ShapeRule = Box<dyn Fn(&[usize]) -> Vec<usize>>;
-pub(super) type ContentRule = Box<dyn Fn(&mut Array, &[usize])>;
+pub(in crate::testing) type ShapeRule = Box<dyn Fn(&[usize]) -> Vec<usize>>;
+pub(in crate::testing) type ContentRule = Box<dyn Fn(&mut Array, &[usize])>;
 
-pub(super) enum Argument {
+pub(in crate::testing) enum Argument {
     Data(Schema, Vec<u32>),
     Tensor(Box<Guarded>),
     Absent,
@@ -52,37 +52,35 @@ impl Argument {
 
     /// The argument as it was drawn.
     pub fn hosted(&self) -> Hosted {
-        let vector = |values: Vec<f64>| Array { shape: vec![values.len()], values };
+        let vector = |values: Vec<f64>| Array::new(&[values.len()], values);
         match self {
             Self::Data(Schema::Number(dtype), halves) => {
                 let word = halves.iter().rfold(0, |word, &half| word << 32 | u64::from(half));
                 Some(vector(vec![rounding::widen(*dtype, word)]))
             }
             Self::Data(_, halves) => Some(vector(halves.iter().map(|&half| half.into()).collect())),
-            Self::Tensor(guarded) => {
-                Some(Array { shape: guarded.matrix.shape().to_vec(), values: guarded.initial_values() })
-            }
+            Self::Tensor(guarded) => Some(Array::new(guarded.matrix.shape(), guarded.initial_values())),
             Self::Absent => None,
         }
     }
 }
 
-/// The arguments of `case`, or `None` if an integer tensor would have no valid index to hold.
-pub(super) fn draw(
+/// The arguments for an output of shape `output`, or `None` if an integer tensor would have no valid index to hold.
+pub(in crate::testing) fn draw(
     device: &Device,
-    kernel: &AnyKernel,
+    kernel: &Signature,
     wishes: &[Wishes],
-    case: &Case,
+    (output, strides, seed): (&[usize], Strides, u64),
 ) -> Result<Option<Vec<Argument>>, Failure> {
-    let (mut values, maker) = (Values(case.seed), Maker { device, guards: true, planes: None });
+    let (mut values, maker) = (Values(seed), Maker { device, guards: true, planes: None });
     let depth = 1 + values.below(300);
     let shaped = |(&kind, wishes): (&Kind, &Wishes)| {
-        let (dtype, usual) = tensor_of(kernel, kind, &case.shape, depth)?;
-        Some((dtype, wishes.shape.as_ref().map_or(usual, |rule| rule(&case.shape))))
+        let (dtype, usual) = tensor_of(kernel, kind, output, depth)?;
+        Some((dtype, wishes.shape.as_ref().map_or(usual, |rule| rule(output))))
     };
     let tensors: Vec<_> = kernel.kinds.iter().zip(wishes).map(shaped).collect();
     let shapes = kernel.kinds.iter().zip(&tensors).filter_map(|(&kind, tensor)| Some((kind, &tensor.as_ref()?.1[..])));
-    let bound = index_bound(case.shape[case.shape.len() - 1], shapes);
+    let bound = index_bound(output[output.len() - 1], shapes);
     let mut arguments = Vec::new();
     for (((&kind, name), wishes), tensor) in kernel.kinds.iter().zip(kernel.names).zip(wishes).zip(tensors) {
         let Some((dtype, shape)) = tensor else {
@@ -109,20 +107,20 @@ pub(super) fn draw(
             None if kind == Kind::Scale => vec![values.scalar(dtype)],
             None if kind == Kind::AbsMax => vec![0],
             // Tensor cores sum small integers exactly, in every type.
-            None if dtype.is_float() && kernel.tile.is_some() => values.floats(dtype, Pattern::Integers, count),
+            None if dtype.is_float() && kernel.has_tensor_cores => values.floats(dtype, Pattern::Integers, count),
             None if dtype.is_float() => values.floats(dtype, Pattern::Normal, count),
             None if bound == 0 && count > 0 && !is_written(kind) => return Ok(None),
             None => values.within(dtype, &integer_range(dtype, bound.max(1)), count),
         };
         if let Some(rule) = &wishes.contents {
             let drawn = words.iter().map(|&word| rounding::widen(dtype, word)).collect();
-            let mut array = Array { shape: shape.clone(), values: drawn };
-            rule(&mut array, &case.shape);
+            let mut array = Array::new(&shape, drawn);
+            rule(&mut array, output);
             words = array.iter().map(|&value| to_word(dtype, value)).collect();
         }
         let is_arranged = wishes.is_permutation || wishes.contents.is_some();
         let may_repeat = !is_arranged && matches!(kind, Kind::Tensor(_, Extent::Matrix, Access::Read));
-        let (strides, offset) = lay_out((kind, dtype, &shape), case.strides, may_repeat, &mut values);
+        let (strides, offset) = lay_out((kind, dtype, &shape), strides, may_repeat, &mut values);
         let role = if is_written(kind) { Role::Updated } else { Role::Read };
         arguments.push(Argument::Tensor(Box::new(maker.make_strided(
             (name, role),

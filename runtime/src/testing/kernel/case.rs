@@ -8,7 +8,7 @@ use crate::Arch;
 
 /// How a case's tensors lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Strides {
+pub(in crate::testing) enum Strides {
     Contiguous,
     /// Each row starts at a multiple of 16 bytes.
     Padded,

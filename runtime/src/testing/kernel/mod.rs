@@ -1,23 +1,22 @@
 //! The property test of a `#[kernel]`.
 
 mod arguments;
-mod array;
 mod case;
-mod mirror;
 mod verdict;
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use tilewright_dsl::SafeKernel;
 use tilewright_dsl::data::Data;
+use tilewright_dsl::mirror::Mirrors;
 use tilewright_dsl::parameter::Kind;
+use tilewright_dsl::{Array, Hosted, SafeKernel};
 
-use self::arguments::{Argument, Wishes};
-pub use self::array::Array;
-use self::case::{Case, Strides};
-use self::mirror::{Hosted, Mirrors};
-use self::verdict::Expectation;
+pub(super) use self::arguments::{Argument, Wishes, draw};
+use self::case::Case;
+pub(super) use self::case::Strides;
+pub(super) use self::verdict::Expectation;
+use super::operands::Signature;
 use super::{Failure, GPU_CASES, search};
 use crate::Arch;
 use crate::device::Device;
@@ -211,7 +210,8 @@ impl<K: SafeKernel> KernelTest<K> {
         if case.shape.contains(&0) && self.kernel.kinds.contains(&Kind::Panels) {
             return Ok(());
         }
-        let Some(mut arguments) = arguments::draw(device, self.kernel, &self.wishes, &case)? else { return Ok(()) };
+        let (signature, drawn) = (Signature::of_kernel(self.kernel), (&case.shape[..], case.strides, case.seed));
+        let Some(mut arguments) = draw(device, &signature, &self.wishes, drawn)? else { return Ok(()) };
         self.launch_and_check(device, &case, &mut arguments, reference).map_err(|failure| {
             let tensors: Vec<_> = arguments.iter().filter_map(Argument::describe).collect();
             format!("{failure}\nthe tensors are {}", tensors.join("; ")).into()

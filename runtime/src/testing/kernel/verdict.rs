@@ -1,8 +1,8 @@
 //! Runs the reference on a case, and holds the device's results to it.
 
+use tilewright_dsl::{Array, Hosted};
+
 use super::arguments::Argument;
-use super::array::Array;
-use super::mirror::Hosted;
 use crate::rounding;
 use crate::testing::Failure;
 use crate::testing::guarded::{Guarded, Role};
@@ -14,7 +14,7 @@ use crate::testing::values::Values;
 const PERTURBED_RUNS: usize = 24;
 
 /// What the reference makes of a case.
-pub(super) struct Expectation<'a> {
+pub(in crate::testing) struct Expectation<'a> {
     reference: &'a dyn Fn(&mut [Hosted]),
     drawn: Vec<Hosted>,
     /// The positions of the float tensors.

@@ -1,21 +1,21 @@
 //! What a reference closure gets for each type of kernel parameter.
 
-use tilewright_dsl::DisjointSlice;
-use tilewright_dsl::chain::Panels;
-use tilewright_dsl::data::Data;
-use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
-use tilewright_dsl::region::{Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, Transposed, TransposedMut};
-use tilewright_dsl::tile::{Lhs, Output, Rhs};
-use tilewright_dsl::view::{Atomics, Scatter, View};
+use crate::DisjointSlice;
+use crate::chain::Panels;
+use crate::data::Data;
+use crate::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
+use crate::region::{
+    DoubleWide, DoubleWideMut, HalfWideMut, Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, Transposed,
+    TransposedMut,
+};
+use crate::tile::{Lhs, Output, Rhs};
+use crate::view::{Atomics, Scatter, View};
 
-use super::array::Array;
-
-/// One argument on the host. A number is an array of one value, and a struct an array of its 32-bit halves.
-pub type Hosted = Option<Array>;
+use crate::array::{Array, Hosted};
 
 /// A kernel parameter's counterpart in a reference. `Marker` is inferred, and keeps the implementations apart.
 #[diagnostic::on_unimplemented(
-    message = "a `KernelTest` cannot draw a `{Self}`",
+    message = "a property test cannot draw a `{Self}`",
     label = "it takes numbers, structs with `#[derive(Parameter)]`, slices and the tensor types"
 )]
 pub trait Mirror<Marker> {
@@ -69,13 +69,14 @@ macro_rules! arrays {
 
 arrays! {
     &'a Array: [T] Matrix<T>, [T] Transposed<T>, [T] Table<T>, [T] PerRow<T>, [T] PerColumn<T>, [T] &'static [T],
-    [T, const RANK: usize] View<T, RANK>, [T, L] Lhs<T, L>, [T, L] Rhs<T, L>, [] Spread, [] Panels
+    [T, const RANK: usize] View<T, RANK>, [T, L] Lhs<T, L>, [T, L] Rhs<T, L>, [] Spread, [] Panels,
+    [T] DoubleWide<T>
 }
 
 arrays! {
     &'a mut Array: [T] MatrixMut<T>, [T] TransposedMut<T>, [T] TableMut<T>, [T] PerRowMut<T>, [T] PerColumnMut<T>,
     [T] DisjointSlice<T>, [T, const RANK: usize] Scatter<T, RANK>, [T, const RANK: usize] Atomics<T, RANK>, [] Output,
-    [] AbsMax
+    [] AbsMax, [T] HalfWideMut<T>, [T] DoubleWideMut<T>
 }
 
 /// [`Mirror`], for a tuple of parameters.
@@ -99,4 +100,4 @@ macro_rules! tuple {
     };
 }
 
-tilewright_dsl::for_each_tuple!(tuple);
+crate::for_each_tuple!(tuple);

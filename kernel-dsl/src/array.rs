@@ -1,17 +1,32 @@
 //! A tensor on the host, as a kernel's reference sees it.
 
 use std::ops::{Deref, DerefMut, Index, IndexMut};
+use std::vec::Vec;
+
+/// One argument on the host. A number is an array of one value, and a struct an array of its 32-bit halves.
+#[doc(hidden)]
+pub type Hosted = Option<Array>;
 
 /// A tensor's values as `f64`, in row-major order. It dereferences to a slice of them all.
 ///
 /// Its *rows* run over all axes but the last, and `array[[row, col]]` is one element.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
-    pub(super) shape: Vec<usize>,
-    pub(super) values: Vec<f64>,
+    shape: Vec<usize>,
+    values: Vec<f64>,
 }
 
 impl Array {
+    /// An array of `values`, in row-major order.
+    ///
+    /// # Panics
+    ///
+    /// If they do not fill `shape`.
+    #[track_caller]
+    pub fn new(shape: &[usize], values: Vec<f64>) -> Self {
+        assert_eq!(shape.iter().product::<usize>(), values.len(), "the values must fill a shape of {shape:?}");
+        Self { shape: shape.to_vec(), values }
+    }
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.shape
