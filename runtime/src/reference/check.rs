@@ -24,7 +24,7 @@ pub struct GemmCheck<'a> {
     accumulation: Accumulation,
     /// Whether `b` holds dequantised weights.
     is_decoded: bool,
-    claim: Claim<'a>,
+    pub(super) claim: Claim<'a>,
     budget: u64,
     crossings: OnceCell<Vec<Crossings>>,
 }

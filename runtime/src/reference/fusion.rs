@@ -38,14 +38,22 @@ pub(super) struct Fusion {
     output_scale: f64,
     /// The amax tensor, and its value before the GEMM ran.
     amax: Option<(Tensor, f64)>,
+    /// Whether other groups raise the amax too, so that this one's results give only a lower bound.
+    pub shares_amax: bool,
 }
 
 /// The range in which the amax of the results seen so far must lie.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct AmaxRange {
     least: f64,
     most: f64,
     is_nan: bool,
+}
+
+impl AmaxRange {
+    pub fn merge(self, other: Self) -> Self {
+        Self { least: self.least.max(other.least), most: self.most.max(other.most), is_nan: self.is_nan | other.is_nan }
+    }
 }
 
 pub(super) fn single(tensor: &Tensor) -> Result<f64> {
@@ -70,13 +78,22 @@ impl Fusion {
             activation: options.activation,
             output_scale: options.output_scale.map_or(Ok(1.0), single)?,
             amax: options.amax.map(|amax| single(amax).map(|before| (amax.clone(), before))).transpose()?,
+            shares_amax: false,
         }))
     }
 
     /// An epilogue that only adds the row-major matrix `values`.
     pub fn adding(values: Vec<f64>, [rows, cols]: [usize; 2]) -> Self {
         let terms = vec![(1.0, Broadcast { values, extents: [1, rows, cols] })];
-        Self { alpha: 1.0, factors: Vec::new(), terms, activation: None, output_scale: 1.0, amax: None }
+        Self {
+            alpha: 1.0,
+            factors: Vec::new(),
+            terms,
+            activation: None,
+            output_scale: 1.0,
+            amax: None,
+            shares_amax: false,
+        }
     }
 
     pub fn check_shapes(&self, output: [usize; 3]) -> Result<()> {
@@ -129,7 +146,7 @@ impl Fusion {
         let found = single(amax)?;
         Ok(Some(if amax_range.is_nan || before.is_nan() {
             found.is_nan()
-        } else if is_whole {
+        } else if is_whole && !self.shares_amax {
             (amax_range.least.max(*before)..=amax_range.most.max(*before)).contains(&found)
         } else {
             found.is_nan() || found >= amax_range.least.max(*before)

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::fusion::Fusion;
 use super::{Comparison, GemmCheck, Report, sample};
 use crate::GroupAxis;
 use crate::device::Tensor;
@@ -23,6 +24,8 @@ pub struct GroupedCheck<'a> {
     spare_rows: Range<usize>,
     /// The bias gradient's tensor, and the expected value and error bound of each element.
     bias_gradient: Option<(Tensor, Vec<[f64; 2]>)>,
+    /// The options that have the amax, if there is one.
+    amax: Option<Fusion>,
     typical: [usize; 3],
     budget: u64,
 }
@@ -61,6 +64,9 @@ fn check_of_group<'a>(gemm: &Gemm<'_>, axis: GroupAxis, group: usize, rows: &Ran
     let broadcast_scales = [first.as_ref(), second.as_ref()];
     let options = Options { broadcast_scales, bias: bias.as_ref(), c: c.as_ref(), ..options };
     let mut check = GemmCheck::of_part(gemm, [&a, &b], &options)?;
+    if let Some(fusion) = &mut check.claim.fusion {
+        fusion.shares_amax = true;
+    }
     if let Some([of_a, of_b]) = &mut check.blocks {
         [of_a.origin, of_b.origin] =
             if axis == GroupAxis::M { [[group, rows.start, 0], [group, 0, 0]] } else { [[0, 0, rows.start]; 2] };
@@ -86,7 +92,7 @@ fn bias_gradient(gradient: BiasGradient<'_>, ranges: &[Range<usize>]) -> Result<
 impl<'a> GroupedCheck<'a> {
     /// A check of everything that `gemm` asks for when it runs into `output`, except a family's custom epilogue.
     ///
-    /// The sizes and the options' tensors are read now, so call this before the GEMM runs if it adds to its output.
+    /// The sizes and the options' tensors are read now, so call this before the GEMM runs if it has an amax or adds to its output.
     pub fn of<D>(gemm: &GroupedGemm<'_>, output: &Tensor<D>) -> Result<Self> {
         gemm.as_gemm(output.as_any(), |gemm| Self::of_gemm(gemm, output.as_any()))
     }
@@ -106,6 +112,7 @@ impl<'a> GroupedCheck<'a> {
             groups: ranges.iter().enumerate().map(check).collect::<Result<_>>()?,
             spare_rows: if axis == GroupAxis::M && !grouping.is_masked { end..m } else { 0..0 },
             bias_gradient: gemm.bias_gradient().map(|gradient| bias_gradient(gradient, &ranges)).transpose()?,
+            amax: Fusion::read(&Options { amax: gemm.options.amax, ..Options::NONE })?,
             typical: if axis == GroupAxis::M { [rows, n, k] } else { [m, n, rows] },
             budget: 0,
         }
@@ -185,6 +192,10 @@ impl<'a> GroupedCheck<'a> {
         let masked_rows = || self.groups.iter().map(|(rows, _)| rows.len()).sum::<usize>();
         report.total =
             if self.axis == GroupAxis::M { (masked_rows() + self.spare_rows.len()) * cols } else { output.len() };
+        if let Some(fusion) = &self.amax {
+            report.amax_passed = fusion.judge_amax(report.amax_range, report.checked == report.total)?;
+            report.passed &= report.amax_passed != Some(false);
+        }
         if let Some((gradient, expected)) = &self.bias_gradient {
             for (index, (found, &expected)) in gradient.to_f64()?.into_iter().zip(expected).enumerate() {
                 let len = gradient.shape()[1];

@@ -83,7 +83,15 @@ impl<'a> Judge<'a> {
             .then(|| self.summation.typical() + rounding + epilogue.as_ref().map_or(0.0, |(_, slack)| *slack));
         let passed =
             failed == 0 && rms_limit.is_none_or(|limit| rms_relative_error <= limit) && amax_passed != Some(false);
-        Ok(Report { passed, total, rms_relative_error, rms_limit, amax_passed, ..self.report })
+        Ok(Report {
+            passed,
+            total,
+            rms_relative_error,
+            rms_limit,
+            amax_passed,
+            amax_range: self.amax_range,
+            ..self.report
+        })
     }
 
     fn rounded(&self, value: f64) -> f64 {

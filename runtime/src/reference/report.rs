@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::fusion::AmaxRange;
+
 /// One element of a result, beside the reference.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -51,6 +53,7 @@ pub struct Report {
     pub rms_limit: Option<f64>,
     /// Whether the amax is correct, if the GEMM has one.
     pub amax_passed: Option<bool>,
+    pub(super) amax_range: AmaxRange,
 }
 
 impl Report {
@@ -65,6 +68,7 @@ impl Report {
             rms_relative_error: 0.0,
             rms_limit: None,
             amax_passed: None,
+            amax_range: AmaxRange::default(),
         }
     }
 
@@ -103,6 +107,7 @@ impl Report {
             (self.rms_relative_error, self.rms_limit) = (other.rms_relative_error, other.rms_limit);
         }
         self.passed &= other.passed;
+        self.amax_range = self.amax_range.merge(other.amax_range);
         self.out_of_range += other.out_of_range;
         (self.checked, self.total, self.failed) =
             (self.checked + other.checked, self.total + other.total, self.failed + other.failed);

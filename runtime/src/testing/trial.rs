@@ -203,8 +203,10 @@ impl<'a> Trial<'a> {
         let ([a, b, d], count) = (self.matrices.each_ref().map(|guarded| &guarded.matrix), groups.sizes.len());
         let words = groups.sizes.iter().map(|&size| size as u64);
         let list = maker.make(("the sizes", Role::Read), (DType::I32, [1, count], Placement::DENSE), words)?;
+        // Half of the wgrads that update their output do so through `add_to_output`.
+        let adds = case.updates() && groups.call == GroupedCall::WGRAD && case.seed & 4 == 0;
         let gradient = (groups.bias_gradient && variant.tile.scales.is_none()).then(|| {
-            let (role, len) = if case.updates() { (Role::Updated, count * case.shape[0]) } else { (Role::Written, 0) };
+            let (role, len) = if adds { (Role::Updated, count * case.shape[0]) } else { (Role::Written, 0) };
             let layout = (DType::F32, [count, case.shape[0]], Placement::DENSE);
             maker.make(("the bias's gradient", role), layout, values.floats(DType::F32, Pattern::Normal, len))
         });
@@ -218,7 +220,7 @@ impl<'a> Trial<'a> {
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
         let blocks = blocks::make(variant, case, [a, b])?.map(|both| groups.call.pose(both.each_ref()));
         let gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
-        let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply_to_groups(gemm, d));
+        let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply_to_groups(gemm, d, adds));
         let gemm = groups.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows));
         let gemm = sums.as_ref().map_or(gemm, |sums| gemm.bias_gradient(sums));
         let mut check = GroupedCheck::of(&gemm, d)?;

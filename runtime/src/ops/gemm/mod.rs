@@ -79,7 +79,8 @@ pub struct Gemm<'a> {
     pub(crate) names: &'static options::Names,
     /// Only a [`GroupedGemm`] sets `groups` and `bias_gradient`.
     pub(crate) groups: Option<Grouping<'a>>,
-    pub(crate) bias_gradient: Option<&'a Tensor>,
+    /// The bias gradient comes with whether it is added to.
+    pub(crate) bias_gradient: Option<(&'a Tensor, bool)>,
 }
 
 impl<'a> Gemm<'a> {
@@ -159,7 +160,7 @@ impl<'a> Gemm<'a> {
         let mut operands = Call::new(self.family.name, self.names);
         operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
         operands.check()?;
-        let d = self.stream().empty(T::DTYPE, &self.output_shape())?;
+        let d = self.stream().empty(T::DTYPE, self.output_shape())?;
         self.run_into(&d)?;
         d.typed()
     }

@@ -98,17 +98,14 @@ impl Options {
         }
     }
 
-    /// Keeps only the options that the grouped pass `call` supports.
+    /// Gives the options the shapes that the grouped pass `call` takes.
     pub fn for_call(self, call: GroupedCall, shares_rows: bool) -> Self {
         let is_wgrad = call == GroupedCall::WGRAD;
         Self {
-            alpha: None,
             scales: self.scales.map(|[a, b]| [if shares_rows { a.with_shared_rows() } else { a }, b]),
             bias: self.bias.filter(|_| !is_wgrad).map(|bias| Spread { varies: [false, true], ..bias }),
-            c: self.c.filter(|_| is_wgrad).map(|_| (1.0, None)),
-            activation: self.activation,
-            output_scale: None,
-            amax: false,
+            c: self.c.map(|(beta, c)| (beta, c.map(|c| if shares_rows { c.with_shared_rows() } else { c }))),
+            ..self
         }
     }
 
@@ -174,11 +171,10 @@ impl Fused {
         Ok(())
     }
 
-    pub fn apply_to_groups<'a>(&'a self, gemm: GroupedGemm<'a>, d: &Tensor) -> GroupedGemm<'a> {
+    pub fn apply_to_groups<'a>(&'a self, mut gemm: GroupedGemm<'a>, d: &'a Tensor, adds: bool) -> GroupedGemm<'a> {
+        gemm.given = self.apply(gemm.given, d);
         let gemm = self.scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
-        let gemm = self.bias.as_ref().map_or(gemm, |bias| gemm.bias(bias));
-        let gemm = self.options.activation.map_or(gemm, |activation| gemm.activation(activation));
-        gemm.add_to_output(self.options.updates(d.dtype()))
+        if adds { gemm.plus(0.0, d).add_to_output(true) } else { gemm }
     }
 
     /// Whether both scales are scalars. They round the accumulator, but the check does not count them as options.

@@ -1,10 +1,11 @@
 //! Which group, row and column each value of an option belongs to.
 
-use tilewright::{Activation, DType, Device, Result, Tensor};
+use tilewright::reference::GroupedCheck;
+use tilewright::{Activation, DType, Device, GroupedGemm, Result, Tensor, bf16};
 use tilewright_tests::grouped::GroupedSaving;
 
 use super::experts::{Experts, Guarded, PASSES, Pass, UNTOUCHED, painted, scramble};
-use crate::fixtures::small_device;
+use crate::fixtures::{assert_refused, small_device};
 
 const SIZES: [i32; 4] = [5, 0, 70, 2];
 /// N and K are the same, so that only the values show an option that lies along the wrong one.
@@ -102,5 +103,36 @@ fn an_epilogues_peak_is_that_of_the_rows_in_use() -> Result<()> {
         }
         saved.assert_holds(&sums, "the saved sums");
     }
+    Ok(())
+}
+
+#[test]
+fn the_amax_covers_every_group_and_no_other_row() -> Result<()> {
+    let device = Device::best()?;
+    let x = device.upload(&[1.0, -4.0, 3.0, 1000.0].map(bf16::from_f32), [4, 1])?;
+    let (w, sizes) = (device.upload(&[10.0, 20.0].map(bf16::from_f32), [2, 1, 1])?, device.upload(&[2, 1], [2])?);
+    let (c, scale) = (device.upload(&[1f32, 2.0, 3.0, 1e6], [4, 1])?, device.upload(&[0.25f32], [1])?);
+    let (y, amax) = (device.zeros::<f32>([4, 1])?, device.zeros::<f32>([1])?);
+    let gemm = GroupedGemm::forward(&x, &w, &sizes).alpha(0.5).plus(2.0, &c).output_scale(&scale).amax(&amax);
+    let check = GroupedCheck::of(&gemm, &y)?;
+    gemm.spare_sms(1).run_into(&y)?;
+    assert_eq!((y.to_vec()?, amax.to_vec()?), (vec![1.75, -4.0, 9.0, 0.0], vec![36.0]));
+    assert_eq!(check.check(&y)?.amax_passed, Some(true));
+    for wrong in [16f32, 37.0] {
+        device.stream().copy(device.upload(&[wrong], [1])?.as_any(), amax.as_any())?;
+        assert!(!check.check(&y)?.passed, "an amax of {wrong} passed");
+    }
+    Ok(())
+}
+
+#[test]
+fn c_leaves_the_bias_gradient_alone_and_excludes_adding_to_the_output() -> Result<()> {
+    let device = Device::best()?;
+    let (x, sizes) = (device.upload(&[1.0, 2.0].map(bf16::from_f32), [2, 1])?, device.upload(&[2], [1])?);
+    let (dw, db) = (device.upload(&[100f32], [1, 1, 1])?, device.upload(&[100f32], [1, 1])?);
+    let gemm = GroupedGemm::wgrad(&x, &x, &sizes).alpha(2.0).plus(0.5, &dw).bias_gradient(&db);
+    gemm.run_into(&dw)?;
+    assert_eq!((dw.to_vec()?, db.to_vec()?), (vec![60.0], vec![3.0]));
+    assert_refused!(gemm.add_to_output(true).run_into(&dw), BadArgument, "C cannot be added beside");
     Ok(())
 }

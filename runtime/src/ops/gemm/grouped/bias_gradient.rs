@@ -24,8 +24,8 @@ pub(crate) struct BiasGradient<'a> {
 impl<'a> Gemm<'a> {
     pub(crate) fn bias_gradient(&self) -> Option<BiasGradient<'a>> {
         let scale = self.options.single_scales[0].or(self.options.broadcast_scales[0]);
-        let (sums, groups) = (self.bias_gradient?, self.groups?);
-        Some(BiasGradient { dy: self.a, scale, sums, adds: self.options.c.is_some(), groups })
+        let ((sums, adds), groups) = (self.bias_gradient?, self.groups?);
+        Some(BiasGradient { dy: self.a, scale, sums, adds, groups })
     }
 }
 

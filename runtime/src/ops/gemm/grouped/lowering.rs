@@ -151,6 +151,9 @@ impl<'a> GroupedGemm<'a> {
             let option = if self.adds { "`add_to_output`" } else { "`bias_gradient`" };
             return Err(self.refuse(option, "applies only to wgrad".to_owned()));
         }
+        if self.adds && self.given.options.c.is_some() {
+            return Err(self.refuse("C", "cannot be added beside `add_to_output`, which makes the output C".to_owned()));
+        }
         if let Some(gradient) = self.bias_gradient {
             self.match_axes(&mut letters, "the bias's gradient", gradient, "GN")?;
         }
@@ -178,7 +181,7 @@ impl<'a> GroupedGemm<'a> {
                 is_padded: self.is_padded,
                 expected_rows: self.expected_rows,
             }),
-            bias_gradient: self.bias_gradient,
+            bias_gradient: self.bias_gradient.map(|gradient| (gradient, self.adds)),
             ..self.given
         };
         gemm.options.bias = bias.as_ref();

@@ -133,7 +133,33 @@ impl<'a> GroupedGemm<'a> {
         Self { given: self.given.bias(bias), ..self }
     }
 
-    /// Applies `activation`, after the bias.
+    /// As [`Gemm::alpha`]. It does not scale the bias gradient.
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { given: self.given.alpha(alpha), ..self }
+    }
+
+    /// As [`Gemm::plus`]: adds `beta * c`, which broadcasts to the output and may be the output itself. Rows after the
+    /// last group still become zero.
+    pub fn plus<T>(self, beta: f32, c: &'a Tensor<T>) -> Self {
+        Self { given: self.given.plus(beta, c), ..self }
+    }
+
+    /// As [`Gemm::output_scale`]: one value for all groups.
+    pub fn output_scale(self, scale: &'a Tensor<f32>) -> Self {
+        Self { given: self.given.output_scale(scale), ..self }
+    }
+
+    /// As [`Gemm::amax`]: one value over all groups. Rows that belong to no group take no part.
+    pub fn amax(self, amax: &'a Tensor<f32>) -> Self {
+        Self { given: self.given.amax(amax), ..self }
+    }
+
+    /// As [`Gemm::spare_sms`].
+    pub fn spare_sms(self, spare_sms: u32) -> Self {
+        Self { given: self.given.spare_sms(spare_sms), ..self }
+    }
+
+    /// Applies `activation`, after the bias and C.
     pub fn activation(self, activation: Activation) -> Self {
         Self { given: self.given.activation(activation), ..self }
     }
