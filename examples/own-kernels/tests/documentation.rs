@@ -55,7 +55,13 @@ fn the_documented_code_is_an_examples() {
     ];
     let files = files.map(|file| format!("{file}.rs")).chain(cookbook).chain(elsewhere.map(String::from));
     let sources: Vec<_> = files.map(|file| unindented(&read(&file))).collect();
-    for page in ["../../README.md", "../../docs/kernels.md", "../../docs/rows.md", "../../docs/fusion.md", "../../docs/tutorial.md"] {
+    for page in [
+        "../../README.md",
+        "../../docs/kernels.md",
+        "../../docs/rows.md",
+        "../../docs/fusion.md",
+        "../../docs/tutorial.md",
+    ] {
         let text = read(page);
         let blocks: Vec<_> = text.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!blocks.is_empty(), "{page} shows no code");

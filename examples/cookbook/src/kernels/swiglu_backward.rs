@@ -6,7 +6,7 @@ gemm! {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, RowMajor)],
         tiles: [{ shape: [128, 128], cluster: [2, 1], schedule: PingPong }, { shape: [128, 128], arch: sm_80 }],
-        strip_epilogue: |strip: Strip<64>, dy, gradients: DoubleWideMut<bf16>, saved: DoubleWide<bf16>| {
+        strip_epilogue: |strip: Strip<32>, dy, gradients: DoubleWideMut<bf16>, saved: DoubleWide<bf16>| {
             let (gate, up) = strip.load(saved);
             let sigmoid = gate.sigmoid();
             let (silu, slope) = (gate * sigmoid, sigmoid * gate.mul_add(1.0 - sigmoid, 1.0));

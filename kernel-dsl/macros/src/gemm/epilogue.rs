@@ -25,11 +25,11 @@ pub fn expand(family: &Ident, body: &Family<Layouts>) -> Result<Expanded> {
             let implementor = quote!(::tilewright_dsl::epilogue::Standard);
             return Ok(Expanded { implementor, items: quote!(), given: quote!(()), host: quote!() });
         }
-        (Some(Epilogue::Strips(closure)), _) => return super::strips::expand(family, closure, body),
         (None, Some(reference)) => {
             return Err(Error::new_spanned(reference, "`reference:` needs an `epilogue:`: add one, or remove this"));
         }
         (Some(Epilogue::Type(name)), _) => (quote!(#name), TokenStream::new(), name.span()),
+        (Some(Epilogue::Strips(_)), _) => unreachable!("`strips::expand` takes those"),
         (Some(Epilogue::Closure(closure)), _) => (quote!(#family), implement(family, closure)?, closure.span()),
     };
     let Some(closure) = &body.reference else {

@@ -9,7 +9,7 @@ use quote::{format_ident, quote};
 use syn::{Ident, Result};
 
 use self::grammar::{DENSE, GROUPED, Variant};
-use crate::family::{declare, name_and_variants};
+use crate::family::{Epilogue, declare, name_and_variants};
 use crate::pass::BuildPass;
 
 pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
@@ -19,7 +19,10 @@ pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
 
 fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream> {
     let body = if is_grouped { GROUPED } else { DENSE }.parse(name, body)?;
-    let epilogue::Expanded { implementor, mut items, given, host } = epilogue::expand(name, &body)?;
+    let epilogue::Expanded { implementor, mut items, given, host } = match &body.epilogue {
+        Some(Epilogue::Strips(closure)) => strips::expand(name, closure, &body)?,
+        _ => epilogue::expand(name, &body)?,
+    };
     let arguments = quote!(<#implementor as ::tilewright_dsl::epilogue::Epilogue>::Arguments);
 
     let pass = BuildPass::current();
