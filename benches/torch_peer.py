@@ -1,4 +1,4 @@
-"""Times PyTorch for the grouped, q4, rows and layer suites of `tilewright bench --torch benches/torch_peer.py`.
+"""Times PyTorch for the grouped, q4, rows, cookbook and layer suites of `tilewright bench --torch benches/torch_peer.py`.
 
 The command starts this script with the GPU's number, and sends it a line of JSON for each request. So the two take
 turns on one card, in one run.
@@ -14,10 +14,12 @@ from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import gelu, rms_norm, scaled_dot_product_attention
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.nn.functional import conv2d, gelu, rms_norm, scaled_dot_product_attention
 
 Message = dict[str, Any]
 Product = Callable[[], torch.Tensor]
+Index = torch.Tensor
 
 # A result rounded to bf16 is off by about 0.2%, and fast 8-bit sums add as much.
 MAX_RMS_ERROR = 0.02
@@ -186,6 +188,76 @@ class Rows(Replayed):
         self.answer = {"launches": laps * len(self.inputs)}
 
 
+class Eager:
+    """A case of long kernels, whose turn is a few eager calls."""
+
+    CALLS = 4
+    work: Callable[[], object]
+
+    def start(self, work: Callable[[], object]) -> None:
+        self.work, self.answer = work, {"launches": 1}
+        self.turn(warms=True)
+
+    def turn(self, warms: bool) -> float:
+        return seconds(self.work, self.CALLS, warms)
+
+
+class Int8(Eager):
+    """`torch._int_mm`, which writes its i32 sums with no scales."""
+
+    def __init__(self, request: Message) -> None:
+        m, n, k = request["shape"]
+        # The same bytes as the other side's, as a GPU's power draw depends on them.
+        x, w = (
+            normal(rows, k).to(torch.float8_e4m3fn).view(torch.int8) for rows in (m, n)
+        )
+        check(
+            lambda: torch._int_mm(x, w.T),
+            lambda: x[-CHECKED_LINES:].float() @ w.T.float(),
+        )
+        self.start(lambda: torch._int_mm(x, w.T))
+
+
+class Conv(Eager):
+    """A 3x3 convolution of channels-last images, by the fastest algorithm that cuDNN finds."""
+
+    def __init__(self, request: Message) -> None:
+        torch.backends.cudnn.benchmark = True
+        x = normal(*request["x"]).permute(0, 3, 1, 2)
+        w = normal(request["filters"], 3, 3, x.shape[1]).permute(0, 3, 1, 2)
+        self.start(lambda: conv2d(x, w, stride=request["stride"], padding=1))
+
+
+class Flex(Eager):
+    """Compiled FlexAttention with a sliding window and soft-capping. Its block mask is made once, and is not timed."""
+
+    def __init__(self, request: Message) -> None:
+        (batch, tokens, heads, size), share = request["shape"], request["share"]
+        window, cap = request["window"], request["cap"]
+        counts = [heads, heads // share, heads // share, heads]
+        q, k, v, dy = (normal(batch, count, tokens, size).half() for count in counts)
+        inputs = [it.requires_grad_(request["backward"]) for it in (q, k, v)]
+
+        def is_seen(_b: Index, _h: Index, query: Index, key: Index) -> torch.Tensor:
+            return (key <= query) & (query - key < window)
+
+        def capped(
+            score: torch.Tensor, _b: Index, _h: Index, _q: Index, _k: Index
+        ) -> torch.Tensor:
+            return torch.tanh(score / cap).mul(cap)
+
+        mask = create_block_mask(is_seen, None, None, tokens, tokens)
+        torch.compiler.reset()
+        attend = torch.compile(flex_attention, dynamic=False)
+
+        def step() -> None:
+            y = attend(*inputs, capped, mask, enable_gqa=True)
+            if request["backward"]:
+                torch.autograd.grad(y, inputs, dy)
+
+        self.start(step)
+
+
 class Layer:
     """An eager step of a transformer layer, or of its attention alone, with the fastest fused attention."""
 
@@ -248,7 +320,7 @@ class Layer:
             return seconds(self.step, self.steps, warms)
 
 
-def seconds(work: Callable[[], None], count: int, warms: bool) -> float:
+def seconds(work: Callable[[], object], count: int, warms: bool) -> float:
     """The GPU's time for one of so many calls, after an untimed call if `warms`."""
     if warms:
         work()
@@ -274,6 +346,9 @@ def main() -> None:
         "prepare": Case,
         "prepare-q4": Int4,
         "prepare-rows": Rows,
+        "prepare-int8": Int8,
+        "prepare-conv": Conv,
+        "prepare-flex": Flex,
         "prepare-layer": Layer,
     }
     case: Any = None

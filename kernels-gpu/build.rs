@@ -12,7 +12,7 @@ const PLAIN: &[Files] = &[
     (cfg!(feature = "scaled"), "gemm/scaled/", &["dense", "grouped"]),
     (cfg!(feature = "weights"), "gemm/weights/", &["dense", "grouped"]),
     (cfg!(feature = "wgrad"), "conv/wgrad/", &["half", "fp8", "portable"]),
-    (cfg!(feature = "layers"), "gemm/", &["mlp"]),
+    (cfg!(feature = "layers"), "", &["attention", "gemm/mlp"]),
 ];
 
 /// Files whose per-thread kernels need [`Builder::unroll`] to keep their parameters and arrays in registers.
@@ -22,7 +22,7 @@ const UNROLLED: &[Files] = &[
     // A user's own `conv_wgrad!` needs these, with or without the stock variants.
     (true, "conv/", &["pack", "sum"]),
     (cfg!(feature = "recipes"), "quantize/", &["mod"]),
-    (cfg!(feature = "layers"), "", &["layers/mod", "attention/mod"]),
+    (cfg!(feature = "layers"), "", &["layers/mod"]),
 ];
 
 fn main() -> Result<(), tilewright_codegen::Error> {

@@ -32,7 +32,7 @@ pub use harness::side::{Operands, Side};
 pub use harness::summary::Summary;
 pub use peers::cublaslt::Peer;
 pub use peers::torch::Torch;
-pub use suites::cookbook::{CookbookCase, CookbookResults, Fusion};
+pub use suites::cookbook::{CookbookCase, CookbookResults, ForwardConv, FusedCase, Fusion, GatherCase, LocalCase};
 pub use suites::dense::Suite;
 pub use suites::grouped::{GroupedCase, GroupedProblem, GroupedResults};
 pub use suites::host::HostCall;

@@ -74,6 +74,15 @@ pub enum GroupAxis {
     K,
 }
 
+/// One of a GEMM's two operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    /// The left operand, A\[M, K\].
+    A,
+    /// The right operand, B\[K, N\].
+    B,
+}
+
 /// The order of the axes of a batch of images: N images, H rows, W columns and C channels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -247,6 +256,8 @@ pub struct TileSpec {
     pub supports_pacing: bool,
     /// The finest block scaling of B that the tile takes, if it is block-scaled. A may have either kind.
     pub scales: Option<ScaleBlock>,
+    /// The operand that the tile loads from computed addresses: gathered rows, or a convolution's im2col matrix.
+    pub gather: Option<Side>,
     /// The format of B, if that is quantised. The consumers then share the tile's columns, not its rows.
     pub weights: Option<WeightFormat>,
     /// The elements of K in a stage, if the tile has quantised weights.
@@ -375,6 +386,7 @@ impl TileSpec {
         patch_bytes: 0,
         supports_pacing: false,
         scales: None,
+        gather: None,
         weights: None,
         depth: 0,
     };

@@ -137,15 +137,26 @@ pub trait Float: Element<Wide = f32> {
     fn to_f32(self) -> f32;
 }
 
-/// An element type that tiles multiply.
+/// An element type that tiles multiply: an [`Operand`], or `i8`.
 #[diagnostic::on_unimplemented(
     message = "tiles do not multiply `{Self}`",
-    label = "use f32, tf32, f16, bf16, e4m3 or e5m2"
+    label = "use f32, tf32, f16, bf16, e4m3, e5m2 or i8"
 )]
-pub trait Operand: Float {
+pub trait Multiplicand: Element {
     /// Whether tensor cores multiply this type. They have no full-precision `f32` mode.
     const ON_TENSOR_CORES: bool = true;
 }
+
+/// A float type that tiles multiply.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a float type that tiles multiply",
+    label = "use f32, tf32, f16, bf16, e4m3 or e5m2"
+)]
+pub trait Operand: Multiplicand + Float {}
+
+impl<T: Multiplicand + Float> Operand for T {}
+
+impl Multiplicand for i8 {}
 
 macro_rules! element {
     ($($type:ident $dtype:ident |$value:ident| $to:expr, |$word:ident| $from:expr, $wide:ident $widen:expr, $narrow:expr;)*) => {$(
@@ -210,6 +221,6 @@ impl Float for f32 {
     }
 }
 
-impl Operand for f32 {
+impl Multiplicand for f32 {
     const ON_TENSOR_CORES: bool = false;
 }

@@ -26,6 +26,8 @@ pub unsafe trait Kernel {
     const REGION: Option<RegionSpec>;
     /// Its tile, if it takes a `Block`.
     const TILE: Option<TileSpec>;
+    /// Whether it takes a `Team`.
+    const IS_CHAIN: bool;
 
     /// The kernel's code, or `None` if no build script compiled its crate for the device. For a kernel that lists both
     /// architectures, this is the `sm_80` code.

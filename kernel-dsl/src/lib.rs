@@ -1,8 +1,8 @@
 //! Tiled tensor-core GPU kernels in safe Rust: what a kernel author writes against.
 //!
 //! A [`kernel`](macro@kernel) function works on the rows or tiles of a [`region`], on tensor-core [`tile`](mod@tile)s or
-//! [`chain`]s, or as single [`thread`]s with checked [`view`]s. Families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`])
-//! stand above those, and [`instruction`]s below.
+//! [`chain`]s, or as single [`thread`]s with checked [`view`]s. Families ([`gemm!`], [`grouped_gemm!`], [`conv_wgrad!`],
+//! [`attention!`]) stand above those, and [`instruction`]s below.
 //! A kernel crate compiles for the host like any other; its build script has `tilewright-codegen` compile it to PTX.
 //!
 //! ```
@@ -40,6 +40,7 @@ extern crate self as tilewright_dsl;
 
 #[cfg(not(target_arch = "nvptx64"))]
 mod array;
+pub mod attention;
 pub mod chain;
 pub mod data;
 pub mod descriptor;
@@ -83,7 +84,7 @@ pub mod view;
 #[cfg(not(target_arch = "nvptx64"))]
 pub use array::{Array, Hosted};
 pub use divisor::Divisor;
-pub use element::{DType, Element, Float, Number, Operand};
+pub use element::{DType, Element, Float, Multiplicand, Number, Operand};
 #[cfg(not(target_arch = "nvptx64"))]
 pub use kernel::StripEpilogue;
 pub use kernel::{GemmFamily, Kernel, SafeKernel, WgradFamily};
@@ -95,12 +96,13 @@ pub use parameter::Context;
 pub use print::print_formatted;
 pub use shared::{Filled, Filling, SharedArray, SharedBuffer, SharedMemory};
 pub use tensor::disjoint::DisjointSlice;
-pub use tilewright_macros::{Parameter, conv_wgrad, gemm, grouped_gemm, kernel, tile};
+pub use tilewright_macros::{Parameter, attention, conv_wgrad, gemm, grouped_gemm, kernel, tile};
 
 /// What most kernels use.
 pub mod prelude {
-    pub use tilewright_macros::{Parameter, conv_wgrad, gemm, grouped_gemm, kernel, tile};
+    pub use tilewright_macros::{Parameter, attention, conv_wgrad, gemm, grouped_gemm, kernel, tile};
 
+    pub use crate::attention::{AttentionFamily, Score};
     pub use crate::epilogue::{AbsMax, Epilogue, PerColumn, PerRow, Scale, Spread};
     pub use crate::math::FloatMethods;
     pub use crate::region::{
@@ -108,8 +110,8 @@ pub mod prelude {
         TableMut, Tile, Transposed, TransposedMut, Values,
     };
     pub use crate::tile::{
-        Accumulator, Block, Claim, ColMajor, Fragments, Layout, Lhs, Multiplier, Multiplies, Output, Position,
-        PromotedAccumulator, Rhs, RowMajor, Tiling,
+        Accumulator, Block, Claim, ColMajor, Fragments, Gathered, Im2col, IntegerAccumulator, Layout, Lhs, Multiplier,
+        Multiplies, Output, Position, PromotedAccumulator, Rhs, RowMajor, Tiling,
     };
     pub use crate::view::{Atomics, Scatter, View};
     pub use crate::{

@@ -1,14 +1,14 @@
 //! What a reference closure gets for each type of kernel parameter.
 
 use crate::DisjointSlice;
-use crate::chain::Panels;
+use crate::chain::{Panels, PanelsMut};
 use crate::data::Data;
 use crate::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
 use crate::region::{
     DoubleWide, DoubleWideMut, HalfWideMut, Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, Transposed,
     TransposedMut,
 };
-use crate::tile::{Lhs, Output, Rhs};
+use crate::tile::{Gathered, Im2col, Lhs, Output, Rhs};
 use crate::view::{Atomics, Scatter, View};
 
 use crate::array::{Array, Hosted};
@@ -69,14 +69,14 @@ macro_rules! arrays {
 
 arrays! {
     &'a Array: [T] Matrix<T>, [T] Transposed<T>, [T] Table<T>, [T] PerRow<T>, [T] PerColumn<T>, [T] &'static [T],
-    [T, const RANK: usize] View<T, RANK>, [T, L] Lhs<T, L>, [T, L] Rhs<T, L>, [] Spread, [] Panels,
-    [T] DoubleWide<T>
+    [T, const RANK: usize] View<T, RANK>, [T, L] Lhs<T, L>, [T, L] Rhs<T, L>, [] Spread, [T] Panels<T>,
+    [T] DoubleWide<T>, [M] Gathered<M>, [T] Im2col<T>
 }
 
 arrays! {
     &'a mut Array: [T] MatrixMut<T>, [T] TransposedMut<T>, [T] TableMut<T>, [T] PerRowMut<T>, [T] PerColumnMut<T>,
     [T] DisjointSlice<T>, [T, const RANK: usize] Scatter<T, RANK>, [T, const RANK: usize] Atomics<T, RANK>, [] Output,
-    [] AbsMax, [T] HalfWideMut<T>, [T] DoubleWideMut<T>
+    [] AbsMax, [T] HalfWideMut<T>, [T] DoubleWideMut<T>, [T, const COLS: u32] PanelsMut<COLS, T>
 }
 
 /// [`Mirror`], for a tuple of parameters.

@@ -8,7 +8,7 @@ use self::host as convert;
 #[cfg(target_arch = "nvptx64")]
 use crate::instruction::convert;
 
-use crate::element::{DType, Element, Float, Operand, element, sealed};
+use crate::element::{DType, Element, Float, Multiplicand, element, sealed};
 
 /// An `f32` of which tensor cores read only the top 10 fraction bits. An operand of this type takes `f32` tensors.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,7 +30,7 @@ impl Float for tf32 {
     }
 }
 
-impl Operand for tf32 {}
+impl Multiplicand for tf32 {}
 
 macro_rules! narrow_float {
     ($($(#[$doc:meta])* $type:ident($bits:ident) $dtype:ident $round:ident $widen:ident;)*) => {$(
@@ -75,7 +75,7 @@ macro_rules! narrow_float {
             }
         }
 
-        impl Operand for $type {}
+        impl Multiplicand for $type {}
 
         impl PartialEq for $type {
             #[inline(always)]

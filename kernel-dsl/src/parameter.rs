@@ -33,6 +33,8 @@ pub enum Kind {
     Lhs(DType, Order),
     /// [`Rhs`](crate::tile::Rhs).
     Rhs(DType, Order),
+    /// [`Gathered`](crate::tile::Gathered) or [`Im2col`](crate::tile::Im2col).
+    Indirect(DType, Order, Indirection),
     /// [`Output`](crate::tile::Output).
     Output,
     /// [`Scale`](crate::epilogue::Scale).
@@ -46,7 +48,11 @@ pub enum Kind {
     /// [`Spread`](crate::epilogue::Spread).
     Spread,
     /// [`Panels`](crate::chain::Panels).
-    Panels,
+    Panels(DType),
+    /// [`PanelsMut`](crate::chain::PanelsMut), with the columns of its tiles.
+    PanelsMut(DType, u16),
+    /// [`Sequences`](crate::chain::Sequences).
+    Sequences,
     /// What a [`Block`](crate::tile::Block) learns from its launch.
     #[doc(hidden)]
     Partition,
@@ -63,6 +69,18 @@ pub enum Kind {
     /// Quantised weights.
     #[doc(hidden)]
     Weights,
+}
+
+/// Which operand a [`Kind::Indirect`] is, and how its lines are found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Indirection {
+    /// An A whose lines an index tensor chooses.
+    GatheredLhs,
+    /// A B whose lines an index tensor chooses.
+    GatheredRhs,
+    /// An A that is the im2col matrix of some images.
+    Im2col,
 }
 
 /// What fixes the shape of a [`Kind::Tensor`]. All but `Free` refer to the output of a kernel over rows or tiles.
@@ -107,7 +125,7 @@ impl Kind {
     /// Whether it has a tensor map.
     #[doc(hidden)]
     pub const fn is_mapped(self) -> bool {
-        matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output | Self::Images | Self::Panels)
+        matches!(self, Self::Lhs(..) | Self::Rhs(..) | Self::Output | Self::Images | Self::Panels(_))
     }
 
     /// The number of 64-bit words that the parameter takes, not counting a tensor map.
@@ -121,20 +139,27 @@ impl Kind {
             Self::Tensor(_, Extent::Table, _) => 4,
             Self::Tensor(..) => 6,
             Self::Division => 14,
-            Self::Flag
-            | Self::Scalar(_)
-            | Self::Pointer(_)
-            | Self::Scale
-            | Self::AbsMax
-            | Self::Lhs(..)
-            | Self::Rhs(..) => 1,
+            Self::Flag | Self::Scalar(_) | Self::Pointer(_) | Self::Scale | Self::AbsMax => 1,
+            Self::Lhs(..) | Self::Rhs(..) | Self::Sequences => 2,
+            Self::Indirect(_, _, Indirection::Im2col) => 14,
+            Self::Indirect(..) => 4,
             Self::Slice(_) | Self::DisjointSlice(_) | Self::PerRow(_) | Self::PerColumn(_) => 2,
             Self::Partition => 18,
             Self::Weights => 3,
-            Self::Groups | Self::Spread => 4,
+            Self::Groups | Self::Spread | Self::PanelsMut(..) => 4,
             Self::Output => 6,
             Self::Packed(words) => words as usize,
-            Self::Images | Self::Panels | Self::Optional(_) => 0,
+            Self::Images | Self::Panels(_) | Self::Optional(_) => 0,
+        }
+    }
+
+    /// For an indirect operand, the kind of the matrix that it stands for. Any other kind is itself.
+    #[doc(hidden)]
+    pub const fn direct(self) -> Self {
+        match self {
+            Self::Indirect(dtype, order, Indirection::GatheredRhs) => Self::Rhs(dtype, order),
+            Self::Indirect(dtype, order, _) => Self::Lhs(dtype, order),
+            _ => self,
         }
     }
 
@@ -263,9 +288,10 @@ impl Writer {
 
     /// Writes A or B. `planes` is the batch size: 1 for a matrix that the batch shares, and 0 for an empty one.
     #[inline]
-    pub fn operand(&mut self, map: &[u64; MAP_WORDS], extent: u32, planes: u32) {
+    pub fn operand(&mut self, map: &[u64; MAP_WORDS], [planes, extent, k]: [u32; 3]) {
         self.map(map);
         self.word(pair(extent, planes));
+        self.word(k.into());
     }
 
     /// Writes a broadcast operand: its address (0 if absent), type, and strides in elements, each below 2^56.
@@ -371,9 +397,9 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn operand(&mut self) -> (TensorMap, u32, u32) {
+    pub(crate) fn operand(&mut self) -> (TensorMap, [u32; 3]) {
         let [extent, planes] = self.pair();
-        (self.map(), extent, planes)
+        (self.map(), [planes, extent, self.word() as u32])
     }
 
     /// The next tensor map, and its words for an `sm_80` kernel to read instead.

@@ -3,20 +3,34 @@
 use core::marker::PhantomData;
 
 use crate::element::Element;
-use crate::instruction::{SharedAddr, barrier, memory, note, system};
+use crate::instruction::{SharedAddr, barrier, memory, note, system, warp};
 use crate::parameter::{Context, Kind, Reader};
 
 /// The allocator of the block's shared memory. A per-thread kernel gets it as its first parameter.
 ///
 /// The builder adds up what a kernel takes, so each size must be known at compile time.
 pub struct SharedMemory {
+    base: SharedAddr,
     used_bytes: u32,
 }
 
 impl SharedMemory {
     #[inline(always)]
     pub(crate) fn new() -> Self {
-        Self { used_bytes: 0 }
+        Self { base: memory::shared_base(), used_bytes: 0 }
+    }
+
+    /// As [`new`](Self::new), with a base that ptxas keeps in one uniform register. Short of registers, it would
+    /// otherwise compute the base again from a slow special register, or spill each allocation's address.
+    ///
+    /// # Safety
+    ///
+    /// The whole warp calls it.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) unsafe fn uniform() -> Self {
+        // SAFETY: the whole warp is here.
+        Self { base: SharedAddr(unsafe { warp::broadcast(memory::shared_base().0) }), used_bytes: 0 }
     }
 
     /// Allocates `bytes` bytes. `align` is a power of two, up to 1024.
@@ -26,7 +40,7 @@ impl SharedMemory {
         let start = self.used_bytes.next_multiple_of(align);
         self.used_bytes = start.saturating_add(bytes);
         note::shared_bytes(self.used_bytes);
-        memory::shared_base() + start
+        self.base + start
     }
 
     /// Allocates a buffer that safe code fills and then reads.

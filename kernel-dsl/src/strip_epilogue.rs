@@ -18,11 +18,16 @@ unsafe impl<P: Parameters> Parameters for Arguments<P> {
                 P::KINDS[0],
                 Kind::Tensor(
                     _,
-                    Extent::Matrix | Extent::HalfWide | Extent::DoubleWide | Extent::PerRow | Extent::PerColumn,
+                    Extent::Matrix
+                        | Extent::HalfWide
+                        | Extent::DoubleWide
+                        | Extent::PerRow
+                        | Extent::PerColumn
+                        | Extent::Table,
                     Access::Write
                 )
             ),
-            "a strip epilogue's first argument is the GEMM's D: a `MatrixMut`, `HalfWideMut`, `DoubleWideMut`, `PerRowMut` or `PerColumnMut`"
+            "a strip epilogue's first argument is the GEMM's D: a `MatrixMut`, `HalfWideMut`, `DoubleWideMut`, `PerRowMut`, `PerColumnMut` or `TableMut`"
         );
         let mut index = 0;
         while index < P::KINDS.len() {
@@ -53,7 +58,7 @@ unsafe impl<P: Parameters> Parameters for Arguments<P> {
 
 /// Calls `body` on each strip of `sums` that lies inside the product.
 ///
-/// Only `gemm!` may call it, because that also tells the host which strip to check the arguments against.
+/// Only a family's macro may call it, because that also tells the host which strip to check the arguments against.
 #[inline(always)]
 pub fn finish<T: Tiling, P: Parameters, const COLS: usize>(
     arguments: &Arguments<P>,
@@ -81,6 +86,7 @@ pub fn finish<T: Tiling, P: Parameters, const COLS: usize>(
                 Strip::enter(
                     [tile.plane(), top, left],
                     sums.shape,
+                    tile.row_end().is_some(),
                     values,
                     #[inline(always)]
                     |strip, values| body(strip, values, own),

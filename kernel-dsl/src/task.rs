@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 use core::marker::PhantomData;
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
 use crate::instruction::{note, system, warp};
 use crate::misuse::{DRAINED_TWICE, DROPPED_TASK, Duty, NO_STAGE_TO_KEEP, NOT_DRAINED, SECOND_SCHEDULE, refuse_if};
@@ -23,8 +23,8 @@ pub struct Task<'a, T> {
     claim: Claim<'a, T>,
     /// The number of tasks that this consumer had before.
     number: u32,
-    /// In ping-pong, the other consumer's stages since this consumer's previous task.
-    skipped: u32,
+    /// In ping-pong, the K blocks of the other consumer's task since this consumer's previous one.
+    skipped: Range<u32>,
     /// A bit for each pipeline that has given this task stages.
     drained: Cell<u32>,
 }
@@ -40,7 +40,7 @@ impl<T> Deref for Task<'_, T> {
 
 impl<T: Tiling> Task<'_, T> {
     #[inline(always)]
-    fn new(work: Work, [number, skipped]: [u32; 2], output: &Output, consumer: &Consumer<T>) -> Self {
+    fn new(work: Work, (number, skipped): (u32, Range<u32>), output: &Output, consumer: &Consumer<T>) -> Self {
         let claim = Claim {
             work,
             output: output.alias(),
@@ -91,8 +91,9 @@ impl<T: Tiling> Task<'_, T> {
         let is_inside = sums.first().origin.row < sums.first().shape[0];
         if is_inside
             && (self.split().count == 1
-                || FixUp::merge(&self, self.consumer().workspace, self.consumer().warp(), &mut sums))
+                || FixUp::merge(&self, self.consumer().workspace, self.consumer().warp(), &mut sums, A::INTEGERS))
         {
+            sums.convert_integers(A::INTEGERS);
             store(self.claim, sums);
         } else {
             self.claim.duty.done();
@@ -113,10 +114,10 @@ impl<T: Tiling, P> Drain<T, P> {
     pub fn stages(&mut self, task: &Task<'_, T>) -> Stages<'_, T, P> {
         task.drains(self.number);
         if T::SPEC.ping_pong {
-            self.ring.skip(task.skipped);
+            self.ring.skip(self.count(task.skipped.clone()));
         }
         task.consumer().wait_for_turn(task.number);
-        self.take(task.stages())
+        self.take(self.count(task.stage_range()))
     }
 }
 
@@ -167,13 +168,13 @@ impl<S: Scheduler> Tasks<S> {
             let follows_the_other = T::SPEC.ping_pong && (taken > 0 || consumer.index() > 0);
             let mut next_work = || {
                 let work = scheduler.next_work();
-                if let (None, Some(first)) = (work, scheduler.first_unused_row()) {
+                if let (None, Some(first)) = (work, scheduler.first_unused_row().filter(|_| output.is_stored != 0)) {
                     output.zero_rows(first, &consumer);
                 }
                 work
             };
-            let skipped = if follows_the_other { next_work()?.stages() } else { 0 };
-            let task = Task::new(next_work()?, [taken, skipped], &output, &consumer);
+            let skipped = if follows_the_other { next_work()?.stage_range() } else { 0..0 };
+            let task = Task::new(next_work()?, (taken, skipped), &output, &consumer);
             taken += 1;
             Some(task)
         })

@@ -4,15 +4,18 @@
 //! shared memory, and [`Consumer`] warpgroups, which multiply them. The types handle the swizzles, wgmma descriptors,
 //! mbarrier phases, transaction counts, fences and the edges of the matrices.
 
+pub use crate::load::gather::Gathered;
+pub use crate::load::im2col::Im2col;
 pub use crate::load::operand::{ColMajor, Layout, Lhs, Multiplies, OperandTile, Operands, Rhs, RowMajor};
 pub use crate::mma::accumulator::Accumulator;
+pub use crate::mma::integer::IntegerAccumulator;
 pub use crate::mma::multiplier::{Accumulators, Multiplier};
 pub use crate::mma::promoted::PromotedAccumulator;
 pub use crate::pipeline::block::{Block, Consumer, Producer};
 pub use crate::pipeline::stages::{Drain, Fill, Slot, Stage, Stages};
 pub use crate::schedule::groups::{Group, GroupCursor, GroupTiling, Groups};
 pub use crate::schedule::persistent::Persistent;
-pub use crate::schedule::work::{Scheduler, Tiles, Work};
+pub use crate::schedule::work::{Depth, Scheduler, Tiles, Work};
 pub use crate::store::claim::Claim;
 pub use crate::store::staged::Run;
 pub use crate::task::{Task, Tasks};
@@ -23,6 +26,8 @@ pub use crate::tensor::tiling::Tiling;
 // What the macros and the runtime need besides.
 #[doc(hidden)]
 pub use crate::{
+    load::gather::GatherLayout,
+    load::im2col::Im2colLayout,
     load::tma::OperandBox,
     schedule::grouped::is_padded_along_k,
     schedule::groups::{GroupFault, GroupsLayout},

@@ -77,6 +77,13 @@ impl<T: Element, const RANK: usize> View<T, RANK> {
         (address as *mut T, exists)
     }
 
+    /// The address of the element at `index`, and whether `len` contiguous elements of the last axis start there.
+    #[inline(always)]
+    pub(crate) fn locate_run(&self, index: [u32; RANK], len: u32) -> (*const T, bool) {
+        let ((at, exists), room) = (self.locate(index), self.shape[RANK - 1].wrapping_sub(index[RANK - 1]));
+        (at, exists & (len <= room) & (self.strides_bytes[RANK - 1] == size_of::<T>() as u64))
+    }
+
     #[inline(always)]
     #[track_caller]
     fn checked(&self, index: [u32; RANK]) -> *mut T {

@@ -8,8 +8,6 @@
 //! ```
 #![no_std]
 
-#[cfg(feature = "layers")]
-#[doc(hidden)]
 pub mod attention;
 mod conv;
 mod gemm;

@@ -66,7 +66,7 @@ tilewright::settings! {
         causal: bool = true,
         /// The number of key-value heads, for grouped-query attention. By default, one for each query head.
         num_gqa_groups: Option<usize> = None,
-        /// The size of a head: 64 or 128. By default the hidden size over the number of heads.
+        /// The size of a head: 64, 128 or 256. By default the hidden size over the number of heads.
         kv_channels: Option<usize> = None,
         /// The factor on attention's scores. 1 / √(head size) by default.
         softmax_scale: Option<f32> = None,

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use tilewright::{Tensor, bf16};
 
-use crate::launch::attention::{Heads, rotate};
+use crate::attention::Heads;
+use crate::launch::rotary::rotate;
 use crate::layer::Passes;
 use crate::parallel::Cut;
 use crate::projection::{self, Beside, Mode, Projection};
@@ -95,7 +96,7 @@ impl SelfAttention {
         self.apply_rope(context, &all, first..first + outer[1], false)?;
         let [q, new] = self.split(&all, outer)?;
         let [k, v] = halves(&cache.map_or(Ok(new.clone()), |cache| cache.push(context, &new))?, self.widths()[1])?;
-        let (mixed, attention) = self.attention.run(context, [&q, &k, &v])?;
+        let (mixed, attention) = self.attention.run(context, [&q, &k, &v], None)?;
         let mixed = mixed.reshape([x.shape()[0], self.widths()[0]])?;
         let (y, proj) = self.proj.forward(context, mode, self.proj.input(&mixed), Beside::Residual(x))?;
         Ok((y, Kept { outer, qkv, attention, proj }))

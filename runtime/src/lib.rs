@@ -32,7 +32,7 @@ pub mod testing;
 mod tune;
 
 pub use tilewright_dsl::descriptor::{
-    Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, ScaleBlock, TileSpec, WeightFormat,
+    Accumulation, Arch, Compiled, GemmVariant, GroupAxis, ImageLayout, Order, ScaleBlock, Side, TileSpec, WeightFormat,
     WgradVariant,
 };
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
@@ -45,7 +45,8 @@ pub use error::{Error, Result};
 pub use formats::gguf;
 pub use formats::weight_blocks::WeightBlocks;
 pub use inventory::{built_with, kernels};
-pub use launch::{Argument, Arguments, Grid, Launcher};
+pub use launch::{Argument, Arguments, Grid, IndirectMatrix, Launcher};
+pub use ops::attention::FlashAttention;
 pub use ops::conv::{ConvWgrad, Convolution, WgradPlan, register_wgrad};
 pub use ops::gemm::{Activation, Gemm, GemmPlan, GroupedGemm, register};
 pub use ops::recipe;

@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 pub mod accumulators;
+pub mod attention;
 pub mod casts;
 pub mod chains;
 pub mod diagnostics;
@@ -19,5 +20,6 @@ pub mod families;
 pub mod grouped;
 pub mod kernels;
 pub mod language;
+pub mod loaders;
 pub mod strips;
 pub mod wgrad;

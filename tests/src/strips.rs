@@ -80,3 +80,46 @@ gemm! {
         },
     }
 }
+
+grouped_gemm! {
+    /// SwiGLU with each row's maximum, on gathered rows, under block scales, and in wgrad.
+    pub GatedExperts {
+        inputs: [(bf16, bf16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [
+            { shape: [64, 64], cluster: [2, 1], schedule: PingPong },
+            { shape: [64, 64], gather: A },
+            { shape: [64, 64], arch: sm_80 },
+            { shape: [64, 128], inputs: [(e4m3, e4m3)], scales: Square },
+            { shape: [64, 64], groups: [K], layouts: [(ColMajor, RowMajor)] },
+        ],
+        strip_epilogue: |strip: Strip<32>, sums, y: HalfWideMut<bf16>, most: PerRowMut<f32>, gains: Matrix<f32>| {
+            let (gate, up) = (sums * strip.load(gains)).pairs();
+            strip.store(y, gate.silu() * up);
+            strip.store(most, sums.each_row().max());
+        },
+        reference: |sums, y, most, gains| {
+            let value = |row, col| sums[[row, col]] * gains[[row, col]];
+            y.set_each(|row, col| math::exact::silu(value(row, 2 * col)) * value(row, 2 * col + 1));
+            most.set_each(|row, strip| sums.row(row).chunks(32).nth(strip).unwrap().iter().copied().fold(f64::MIN, f64::max));
+        },
+    }
+
+    /// Adds a gathered residual, and sums the rows that name the same target.
+    pub Combined {
+        inputs: [(f16, f16)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [64, 32] }],
+        strip_epilogue: |strip: Strip<32>, sums, y: MatrixMut<f32>, table: Table<f16>, targets: PerRow<i32>, totals: Atomics<f32, 2>| {
+            let targets = strip.load(targets);
+            strip.store(y, sums + strip.load(table.rows_at(targets)));
+            strip.atomic_add(totals, (targets, strip.columns()), sums);
+        },
+        reference: |sums, y, table, targets, totals| {
+            y.set_each(|row, col| sums[[row, col]] + table[[targets[row] as usize, col]]);
+            for (row, target) in targets.iter().enumerate() {
+                totals.row_mut(*target as usize).iter_mut().zip(sums.row(row)).for_each(|(total, sum)| *total += sum);
+            }
+        },
+    }
+}

@@ -46,11 +46,19 @@ fn the_documented_code_is_an_examples() {
         "swiglu_backward",
         "log_sum_exp",
         "fp8_output",
+        "scattered_experts",
+        "gathered_experts",
+        "conv",
+        "lora",
+        "int8",
+        "local_attention",
     ];
     let cookbook = recipes.map(|name| format!("../cookbook/src/kernels/{name}.rs"));
     let elsewhere = [
         "../cookbook/tests/kernels/main.rs",
+        "../cookbook/tests/kernels/reference.rs",
         "../cookbook/benches/kernels.rs",
+        "../../tests/src/loaders.rs",
         "../../cli/template/tests/kernels.rs.in",
     ];
     let files = files.map(|file| format!("{file}.rs")).chain(cookbook).chain(elsewhere.map(String::from));
@@ -60,6 +68,8 @@ fn the_documented_code_is_an_examples() {
         "../../docs/kernels.md",
         "../../docs/rows.md",
         "../../docs/fusion.md",
+        "../../docs/operands.md",
+        "../../docs/attention.md",
         "../../docs/tutorial.md",
     ] {
         let text = read(page);

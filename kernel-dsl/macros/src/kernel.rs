@@ -199,9 +199,15 @@ fn inputs(signature: &Signature) -> Result<Inputs> {
                 let message = "a `DisjointSlice` belongs to single threads: write rows and tiles to a `MatrixMut`";
                 return Err(Error::new_spanned(kind, message));
             }
-            Some(name @ ("Lhs" | "Rhs" | "Output")) if inputs.level != Level::Tile => {
+            Some(name @ ("Lhs" | "Rhs" | "Gathered" | "Im2col" | "Output")) if inputs.level != Level::Tile => {
                 let message = format!("`{name}` needs a tile-level kernel: take `block: Block<YourTile>` first");
                 return Err(Error::new_spanned(kind, message));
+            }
+            Some(name @ ("PanelsMut" | "Sequences")) if inputs.level != Level::Chain => {
+                return Err(Error::new_spanned(
+                    kind,
+                    format!("`{name}` needs a chain kernel: take `team: Team` first"),
+                ));
             }
             _ if matches!(&kind, Type::Reference(reference) if reference.mutability.is_some()) => {
                 return Err(Error::new_spanned(
@@ -276,6 +282,7 @@ fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument],
         quote!(None),
         |region| quote_spanned!(region.span()=> Some(<#region as ::tilewright_dsl::region::Layout>::SPEC)),
     );
+    let is_chain = *level == Level::Chain;
     let function_name = syn::ext::IdentExt::unraw(function).to_string();
     let (compiled, this) = (pass.compiled(&name), quote!(#function<#(#values),*>));
     let safe = signature.unsafety.is_none().then(|| quote!(unsafe impl #dsl::SafeKernel for #this {}));
@@ -324,6 +331,7 @@ fn instance(signature: &Signature, inputs: &Inputs, values: &[&GenericArgument],
                 const NAMES: &'static [&'static str] = &[#(#names),*];
                 const REGION: Option<#dsl::descriptor::RegionSpec> = #spec;
                 const TILE: Option<#dsl::descriptor::TileSpec> = #tile;
+                const IS_CHAIN: bool = #is_chain;
 
                 fn compiled() -> Option<&'static #dsl::descriptor::Compiled> {
                     // Naming the function checks its bounds on the host too.

@@ -4,6 +4,7 @@
 //! points. None writes kernel logic: that is ordinary Rust in the DSL. After a mistake a macro still emits the type
 //! that it was asked for, so that one mistake gives one message.
 
+mod attention;
 mod derive;
 mod family;
 mod fields;
@@ -19,9 +20,9 @@ use proc_macro::TokenStream;
 ///
 /// | Key | Value |
 /// |---|---|
-/// | `inputs` | Pairs of element types: two of `f16`, `bf16`, `tf32` or (on `sm_80`) `f32`, or any two of `e4m3` and `e5m2` |
+/// | `inputs` | Pairs of element types: two of `f16`, `bf16`, `tf32`, `i8` or (on `sm_80`) `f32`, or any two of `e4m3` and `e5m2` |
 /// | `layouts` | Pairs of `RowMajor` and `ColMajor`, for A\[M, K\] and B\[K, N\]. 8- and 32-bit types need `(RowMajor, ColMajor)` |
-/// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns 8-bit types only |
+/// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns fp8 only |
 /// | `tiles` | Tiles with the keys of [`tile!`]. A tile may also override any of the three lists above |
 /// | `epilogue` | A closure `\|sum, at, name: Type, ..\| value`, or a type that implements `Epilogue`. Optional |
 /// | `reference` | What the epilogue means, as a closure with the same parameters in `f64`. Tests compare with it |
@@ -38,6 +39,8 @@ pub fn gemm(input: TokenStream) -> TokenStream {
 /// |---|---|---|
 /// | `[M]`, the default | The forward pass, masked or not, and the input's gradient | As in `gemm!`, with a `RowMajor` A |
 /// | `[K]` | The weight's gradient | `(ColMajor, RowMajor)` for 16-bit types, and `(RowMajor, ColMajor)` for others |
+///
+/// A tile with `gather: A` or `gather: B` reads that operand's rows through an index tensor.
 #[proc_macro]
 pub fn grouped_gemm(input: TokenStream) -> TokenStream {
     pass::report_device_errors();
@@ -65,6 +68,22 @@ pub fn conv_wgrad(input: TokenStream) -> TokenStream {
     wgrad::expand(input.into()).into()
 }
 
+/// Declares a variant of flash attention: kernels for its forward and backward passes, for both architectures.
+///
+/// | Key | Value |
+/// |---|---|
+/// | `inputs` | `f16`, `bf16` or both |
+/// | `heads` | Head sizes: any of 64, 128 and 256 |
+/// | `arguments` | `[name: Type, ..]`: up to 7 numbers, structs or `View`s, which the closures below may use. Optional |
+/// | `mask` | `\|at\| start..end`: the keys that a query sees. Neither end may fall as `at.query` rises. By default, all |
+/// | `score` | `\|score, at\| ..`: a function of each scaled `Score`, ahead of the softmax. Optional |
+/// | `reference` | `\|score, at\| ..`: the same in `f64` as an `Option`, with `None` for a hidden key. Tests compare with it |
+#[proc_macro]
+pub fn attention(input: TokenStream) -> TokenStream {
+    pass::report_device_errors();
+    attention::expand(input.into()).into()
+}
+
 /// Declares tile shapes as types, such as `pub Wide = { shape: [128, 256], cluster: [2, 1] };`.
 ///
 /// | Key | Value | Default |
@@ -75,6 +94,7 @@ pub fn conv_wgrad(input: TokenStream) -> TokenStream {
 /// | `consumers` | The warpgroups that multiply: 1, 2 or 3 | 1 for 64 rows, 3 for 192, else 2 |
 /// | `schedule` | `Cooperative`: the consumers share a tile's rows. `PingPong`: two take whole tiles in turn. `Unified`, in an `sm_80` family: one also loads | `Cooperative` |
 /// | `arch` | `sm_90a`: Hopper. `sm_80`: every GPU from Ampere on, with no cluster and no ping-pong | `sm_90a` |
+/// | `gather` | `A` or `B`, if that operand is `Gathered` or `Im2col`. The producer is then a whole warpgroup | None |
 #[proc_macro]
 pub fn tile(input: TokenStream) -> TokenStream {
     pass::report_device_errors();

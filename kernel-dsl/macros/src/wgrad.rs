@@ -57,7 +57,7 @@ fn family(name: &Ident, body: TokenTree) -> Result<TokenStream> {
 }
 
 fn implement(name: &Ident, descriptors: &[TokenStream]) -> TokenStream {
-    let items = name_and_variants(name, quote!(WgradVariant), descriptors);
+    let items = name_and_variants(name, quote!(descriptor::WgradVariant), descriptors);
     quote!(unsafe impl ::tilewright_dsl::WgradFamily for #name { #items })
 }
 

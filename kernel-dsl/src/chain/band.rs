@@ -1,28 +1,31 @@
 //! The accumulator of one consumer warpgroup in a chain.
 
 use core::hint::select_unpredictable;
+use core::marker::PhantomData;
 
 use super::panel::Values;
 use super::ring::Held;
 use super::rows::{RowParts, Rows};
 use super::team::Member;
+use crate::element::{Float, Operand};
 use crate::instruction::warp::{self, lane};
-use crate::instruction::{convert, memory, vector};
+use crate::instruction::{convert, memory};
 use crate::narrow_float::bf16;
+use crate::tensor::piece::Piece;
 
 /// A thread's values in the widest band. Stable Rust cannot size an array by `COLS / 2`; unused ones cost nothing.
-const MAX_VALUES: usize = 64;
+const MAX_VALUES: usize = 128;
 
-/// A warpgroup's accumulator: 64 rows by `COLS` columns of `f32` in registers, where `COLS` is 64 or 128.
+/// A warpgroup's accumulator: 64 rows by `COLS` columns of `f32` in registers, where `COLS` is 32, 64, 128 or 256.
 ///
 /// A warp holds 16 rows. In each 8 columns, lane `4g + t` holds columns `2t` and `2t + 1` of rows `g` and `g + 8`.
 #[doc(alias = "accumulator")]
 #[derive(Clone, Copy)]
 pub struct Band<const COLS: u32>(pub(super) [f32; MAX_VALUES]);
 
-/// An accumulator rounded to `bf16`, to be the A operand of the next GEMM.
+/// An accumulator rounded to `E`, to be the A operand of the next GEMM.
 #[derive(Clone, Copy)]
-pub struct Rounded<const COLS: u32>(pub(super) [u32; MAX_VALUES / 2]);
+pub struct Rounded<const COLS: u32, E = bf16>(pub(super) [u32; MAX_VALUES / 2], PhantomData<E>);
 
 #[inline(always)]
 fn lane_col() -> u32 {
@@ -31,7 +34,7 @@ fn lane_col() -> u32 {
 
 impl<const COLS: u32> Band<COLS> {
     pub(super) const LEN: usize = {
-        assert!(matches!(COLS, 64 | 128), "a band has 64 or 128 columns");
+        assert!(matches!(COLS, 32 | 64 | 128 | 256), "a band has 32, 64, 128 or 256 columns");
         COLS as usize / 2
     };
 
@@ -39,6 +42,12 @@ impl<const COLS: u32> Band<COLS> {
     #[inline(always)]
     pub fn zero(_: &Member) -> Self {
         Self([0.0; MAX_VALUES])
+    }
+
+    /// The column of value `index`, counted from this lane's first.
+    #[inline(always)]
+    fn column(index: usize) -> u32 {
+        (index / 4 * 8 + index % 2) as u32
     }
 
     #[inline(always)]
@@ -87,24 +96,21 @@ impl<const COLS: u32> Band<COLS> {
         self
     }
 
-    /// Masks each row: the columns after its entry in `last` become `filler`.
+    /// Replaces each value by `f(value, [row, column])`. The row counts from the top of the team's tile.
     #[inline(always)]
-    pub fn fill_after(self, last: Rows<i32>, filler: f32) -> Self {
-        self.fill(last, filler, |col, last| col > last)
+    pub fn map_at(self, member: &Member, mut f: impl FnMut(f32, [u32; 2]) -> f32) -> Self {
+        let rows = member.rows();
+        self.map_indexed(|value, index| f(value, [rows.0[index / 2 % 2], lane_col() + Self::column(index)]))
     }
 
-    /// Masks each row: the columns before its entry in `first` become `filler`.
+    /// Masks each row: the columns outside its entry in `kept`, a start and an end, become `filler`.
     #[inline(always)]
-    pub fn fill_before(self, first: Rows<i32>, filler: f32) -> Self {
-        self.fill(first, filler, |col, first| col < first)
-    }
-
-    #[inline(always)]
-    fn fill(self, edges: Rows<i32>, filler: f32, is_filled: impl Fn(i32, i32) -> bool) -> Self {
+    pub fn keep_columns(self, kept: Rows<[i32; 2]>, filler: f32) -> Self {
         // With the lane's column subtracted from the edges, each comparison is against a constant.
-        let edges = edges.map(|edge| edge.saturating_sub(lane_col() as i32));
+        let kept = kept.map(|[start, end]| [start, end].map(|edge| edge.saturating_sub(lane_col() as i32)));
         self.map_indexed(|value, index| {
-            select_unpredictable(is_filled((index / 4 * 8 + index % 2) as i32, edges.0[index / 2 % 2]), filler, value)
+            let ([start, end], col) = (kept.0[index / 2 % 2], Self::column(index) as i32);
+            select_unpredictable((start <= col) & (col < end), value, filler)
         })
     }
 
@@ -127,40 +133,44 @@ impl<const COLS: u32> Band<COLS> {
         RowParts(Rows([combine(chains[0], chains[1]), combine(chains[2], chains[3])]))
     }
 
-    /// Rounds to nearest even.
-    #[inline(always)]
-    pub fn round(&self) -> Rounded<COLS> {
-        let mut words = [0; MAX_VALUES / 2];
-        for (index, word) in words[..Self::LEN / 2].iter_mut().enumerate() {
-            *word = convert::pack_bf16(self.0[2 * index], self.0[2 * index + 1]);
-        }
-        Rounded(words)
-    }
-
-    /// Stores this member's rows of the team's tile as `bf16`, omitting the tile's rows from `rows` on.
-    ///
-    /// # Safety
-    ///
-    /// `first` points to `rows` valid rows of `COLS` elements, `pitch` elements apart. Each row is 8-byte aligned, and
-    /// no other block accesses it.
+    /// Rounds to nearest even, to be the A operand of a GEMM whose B has the type `E`.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn store(&self, member: &Member, first: *mut bf16, pitch: u32, rows: u32) {
-        let (words, is_odd) = (self.round().0, lane() % 2 == 1);
-        // Neighbouring lanes swap halves of 16 columns, so that four lanes fill a sector of memory.
-        let col = lane() % 2 * 8 + lane() % 4 / 2 * 4;
-        for half in 0..2 {
-            let row = member.rows().0[half];
-            let to = first as u64 + 2 * (u64::from(row) * u64::from(pitch) + u64::from(col));
-            for step in 0..Self::LEN / 8 {
-                let (left, right) = (words[4 * step + half], words[4 * step + 2 + half]);
-                // SAFETY: whole warps hold bands, and the caller guarantees that the rows below `rows` are writable.
-                unsafe {
-                    let got = warp::shuffle_xor(select_unpredictable(is_odd, left, right), 1);
-                    let pair = [select_unpredictable(is_odd, got, left), select_unpredictable(is_odd, right, got)];
-                    vector::store_two_if(row < rows, to + 32 * step as u64, pair);
-                }
-            }
+    pub fn round<E: Operand>(&self) -> Rounded<COLS, E> {
+        let mut words = [0; MAX_VALUES / 2];
+        for (index, word) in words[..Rounded::<COLS, E>::LEN].iter_mut().enumerate() {
+            *word = if const { E::DTYPE.is_fp8() } { self.four_bytes::<E>(index) } else { self.pair::<E>(index) };
         }
+        Rounded(words, PhantomData)
+    }
+
+    /// Values `2 * pair` and `2 * pair + 1`, which are neighbours in a row, rounded and packed.
+    #[inline(always)]
+    pub(super) fn pair<E: Float>(&self, pair: usize) -> u32 {
+        let mut piece = Piece::default();
+        piece.put_pair::<E>(0, self.0[2 * pair], self.0[2 * pair + 1]);
+        piece.0[0]
+    }
+
+    /// Word `index` of an fp8 A operand. It has four neighbouring columns, which two other lanes hold.
+    #[inline(always)]
+    #[track_caller]
+    fn four_bytes<E: Float>(&self, index: usize) -> u32 {
+        let first = index / 2 * 4 + index % 2;
+        let (own, source) = (self.pair::<E>(first) | self.pair::<E>(first + 2) << 16, lane() / 4 * 4 + lane() % 2 * 2);
+        // SAFETY: only a member makes a band, so whole warps hold one.
+        let (low, high) = unsafe { (warp::shuffle(own, source), warp::shuffle(own, source + 1)) };
+        convert::pick_bytes(low, high, select_unpredictable(lane() % 4 < 2, 0x5410, 0x7632))
+    }
+}
+
+impl<const COLS: u32, E> Rounded<COLS, E> {
+    pub(super) const LEN: usize = COLS as usize * size_of::<E>() / 8;
+
+    /// The fragment of one tensor-core instruction.
+    #[inline(always)]
+    pub(super) fn step(&self, step: u32) -> [u32; 4] {
+        let first = 4 * step as usize;
+        [self.0[first], self.0[first + 1], self.0[first + 2], self.0[first + 3]]
     }
 }

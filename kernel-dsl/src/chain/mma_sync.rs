@@ -1,59 +1,58 @@
 //! A chain's GEMMs on `sm_80`, where each warp loads its own operands with `ldmatrix`.
 
-use super::band::{Band, Rounded};
-use super::panel::{LINE_BYTES, STEP, chunk_address};
+use super::band::Band;
+use super::panel::{LINE_BYTES, chunk_address};
 use super::team::{Member, ROWS};
+use crate::element::Element;
 use crate::instruction::warp::lane;
+use crate::instruction::wgmma::Inputs;
 use crate::instruction::{SharedAddr, hint, mma};
+use crate::mma::mma_sync::multiply_fragments;
 
-/// Issues the two `mma.sync`s that accumulate into the 16 columns from `16 * pair`.
-#[inline(always)]
-#[track_caller]
-unsafe fn multiply<const COLS: u32>(sums: &mut Band<COLS>, pair: u32, a: [u32; 4], b: [u32; 4]) {
-    for half in 0..2 {
-        let sums = &mut sums.0.as_chunks_mut().0[2 * pair as usize + half];
-        // SAFETY: the caller guarantees that the whole warp is here.
-        unsafe { mma::multiply_bf16(sums, a, [b[2 * half], b[2 * half + 1]]) };
-    }
-}
-
+/// Loads this warp's fragment of one K step of the panel `a`, which has `ROWS` rows.
+///
 /// # Safety
 ///
-/// The whole warp calls it. `a` and `b` are loaded panels of `ROWS` and `COLS` rows.
+/// The whole warp calls it, and the panel is loaded.
 #[inline(always)]
 #[track_caller]
-pub(super) unsafe fn cross<const COLS: u32, const DEPTH: u32>(
+pub(super) unsafe fn load_a(member: &Member, a: SharedAddr, step: u32, lane: u32) -> [u32; 4] {
+    // SAFETY: the caller guarantees a whole warp and a loaded panel.
+    unsafe { mma::load_matrices(chunk_address(a, ROWS, member.warp * mma::ROWS + lane % 16, 2 * step + lane / 16)) }
+}
+
+/// Adds A times the panel `b`, or times its transpose unless `I::TRANSPOSE_B`. `a` gives the fragment of each of `steps`.
+///
+/// # Safety
+///
+/// The whole warp calls it, and the panel is loaded.
+#[inline(always)]
+#[track_caller]
+pub(super) unsafe fn multiply<I: Inputs, const COLS: u32>(
     sums: &mut Band<COLS>,
-    member: &Member,
-    a: SharedAddr,
+    a: impl Fn(u32, u32) -> [u32; 4],
     b: SharedAddr,
+    steps: u32,
 ) {
     let lane = hint::opaque(lane());
-    for step in 0..DEPTH / STEP {
-        let of_a = chunk_address(a, ROWS, member.warp * mma::ROWS + lane % 16, 2 * step + lane / 16);
-        let of_b = chunk_address(b, COLS, lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
-        // SAFETY: the caller guarantees a whole warp and loaded panels.
-        unsafe {
-            let a = mma::load_matrices(of_a);
-            for pair in 0..COLS / 16 {
-                multiply(sums, pair, a, mma::load_matrices(of_b + pair * 16 * LINE_BYTES));
-            }
-        }
-    }
-}
-
-/// # Safety
-///
-/// The whole warp calls it. `b` is a loaded panel of `DEPTH` rows.
-#[inline(always)]
-#[track_caller]
-pub(super) unsafe fn plus<const COLS: u32, const DEPTH: u32>(sums: &mut Band<COLS>, a: &Rounded<DEPTH>, b: SharedAddr) {
-    let lane = hint::opaque(lane());
-    for step in 0..DEPTH / STEP {
+    for step in 0..steps {
+        let a = a(step, lane);
         for pair in 0..COLS / 16 {
-            let of_b = chunk_address(b, DEPTH, lane % 16, 2 * pair + lane / 16) + step * STEP * LINE_BYTES;
             // SAFETY: the caller guarantees a whole warp and a loaded panel.
-            unsafe { multiply(sums, pair, a.step(step), mma::load_matrices_transposed(of_b)) };
+            unsafe {
+                let b = if I::TRANSPOSE_B {
+                    let first = chunk_address(b, 16 * steps, lane % 16, 2 * pair + lane / 16);
+                    mma::load_matrices_transposed(first + step * 16 * LINE_BYTES)
+                } else {
+                    let first = chunk_address(b, COLS, lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
+                    mma::load_matrices(first + pair * 16 * LINE_BYTES)
+                };
+                for instruction in 0..if const { I::A::DTYPE.is_fp8() } { 4 } else { 2 } {
+                    let (side, half) = (instruction % 2, instruction / 2);
+                    let sums = &mut sums.0.as_chunks_mut().0[2 * pair as usize + side];
+                    multiply_fragments::<I>(sums, a, [b[2 * side], b[2 * side + 1]], half);
+                }
+            }
         }
     }
 }

@@ -1,59 +1,65 @@
 //! The payloads of a chain's rings, and their loads from global memory.
 
+use core::marker::PhantomData;
+
 use super::ring::{Feed, Held, Payload, sealed};
 use super::team::Loader;
+use crate::element::Operand;
 use crate::instruction::bulk::{self, TensorMap};
 use crate::instruction::special::{self, is_hopper};
-use crate::instruction::warp::WARPGROUP_THREADS;
-use crate::instruction::{SharedAddr, copy, mbarrier, system};
+use crate::instruction::warp::{self, WARPGROUP_THREADS};
+use crate::instruction::{SharedAddr, copy, hint, mbarrier, system};
+use crate::narrow_float::bf16;
 use crate::parameter::{Deferred, Kind, Parameter, Reader};
 use crate::tensor::map::PlainMap;
+use crate::view::View;
 
-/// The rows and columns of a TMA box.
-const SIDE: u32 = Panels::BOX_SIDE;
+/// The rows of a TMA box.
+pub const BOX_ROWS: u32 = 32;
 /// Bytes in one row of a box, which is the width of the swizzle.
-pub(super) const LINE_BYTES: u32 = 2 * SIDE;
-/// The K extent of one tensor-core instruction.
-pub(super) const STEP: u32 = 16;
+pub const LINE_BYTES: u32 = 128;
 const LINE_CHUNKS: u32 = LINE_BYTES / copy::BYTES;
 
-/// A row-major `bf16` matrix, or a batch of them, to load panels from. Out-of-bounds elements read as zero.
+/// A row-major matrix of `f16`, `bf16` or fp8, or a batch of them, to load panels from. Beyond its edges it reads as zero.
 #[derive(Clone, Copy)]
-pub struct Panels {
+pub struct Panels<E = bf16> {
     map: TensorMap,
     /// The tensor map's parameter words, which on `sm_80` hold a [`PlainMap`].
     words: Deferred,
-}
-
-impl Panels {
-    #[doc(hidden)]
-    pub const BOX_SIDE: u32 = 64;
+    element: PhantomData<E>,
 }
 
 // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
-unsafe impl Parameter for Panels {
-    const KIND: Kind = Kind::Panels;
+unsafe impl<E: Operand> Parameter for Panels<E> {
+    const KIND: Kind = Kind::Panels(E::DTYPE);
 
     #[inline(always)]
     unsafe fn read(words: &mut Reader<'_>) -> Self {
         let (map, words) = words.images();
-        Self { map, words }
+        Self { map, words, element: PhantomData }
     }
 }
 
-/// A `ROWS` x `COLS` tile of a matrix, in shared memory. `ROWS` and `COLS` are each 64 or 128.
-pub struct Panel<const ROWS: u32, const COLS: u32>;
+/// A `ROWS` x `COLS` tile of a matrix, in shared memory. It has 32, 64, 128 or 256 rows, and 64, 128 or 256 columns; fp8
+/// needs at least 128 columns.
+pub struct Panel<const ROWS: u32, const COLS: u32, E = bf16>(PhantomData<E>);
 
 /// `LEN` values of `f32`, in shared memory. `LEN` is a multiple of 4, up to 512.
 pub struct Values<const LEN: u32>;
 
-impl<const ROWS: u32, const COLS: u32> sealed::Sealed for Panel<ROWS, COLS> {}
+impl<const ROWS: u32, const COLS: u32, E> sealed::Sealed for Panel<ROWS, COLS, E> {}
 impl<const LEN: u32> sealed::Sealed for Values<LEN> {}
 
-impl<const ROWS: u32, const COLS: u32> Payload for Panel<ROWS, COLS> {
+impl<const ROWS: u32, const COLS: u32, E: Operand> Payload for Panel<ROWS, COLS, E> {
     const BYTES: u32 = {
-        assert!(matches!(ROWS, 64 | 128) && matches!(COLS, 64 | 128), "a panel has 64 or 128 rows and columns");
-        2 * ROWS * COLS
+        let row_bytes = COLS * size_of::<E>() as u32;
+        assert!(size_of::<E>() <= 2, "a panel holds f16, bf16, e4m3 or e5m2");
+        assert!(matches!(ROWS, 32 | 64 | 128 | 256), "a panel has 32, 64, 128 or 256 rows");
+        assert!(
+            matches!(COLS, 64 | 128 | 256) && row_bytes >= LINE_BYTES,
+            "a panel has 64, 128 or 256 columns, and in fp8 at least 128"
+        );
+        ROWS * row_bytes
     };
     const IS_READ_BY_THREADS: bool = !is_hopper();
 }
@@ -67,48 +73,57 @@ impl<const LEN: u32> Payload for Values<LEN> {
 }
 
 /// A held panel, or a reference to one. A GEMM that owns its panel releases it as soon as it has been read.
-pub trait AsPanel<const ROWS: u32, const COLS: u32> {
+pub trait AsPanel<const ROWS: u32, const COLS: u32, E: Operand = bf16> {
     #[doc(hidden)]
-    fn held(&self) -> &Held<Panel<ROWS, COLS>>;
+    fn held(&self) -> &Held<Panel<ROWS, COLS, E>>;
 }
 
-impl<const ROWS: u32, const COLS: u32> AsPanel<ROWS, COLS> for Held<Panel<ROWS, COLS>> {
+impl<const ROWS: u32, const COLS: u32, E: Operand> AsPanel<ROWS, COLS, E> for Held<Panel<ROWS, COLS, E>> {
     #[inline(always)]
     fn held(&self) -> &Self {
         self
     }
 }
 
-impl<const ROWS: u32, const COLS: u32> AsPanel<ROWS, COLS> for &Held<Panel<ROWS, COLS>> {
+impl<const ROWS: u32, const COLS: u32, E: Operand> AsPanel<ROWS, COLS, E> for &Held<Panel<ROWS, COLS, E>> {
     #[inline(always)]
-    fn held(&self) -> &Held<Panel<ROWS, COLS>> {
+    fn held(&self) -> &Held<Panel<ROWS, COLS, E>> {
         self
     }
 }
 
-/// The address of a row's 16-byte `chunk` in a panel, which is stored as 128-byte-swizzled boxes of 64 columns.
+/// The address of a row's 16-byte `chunk` in a panel, which is stored as swizzled boxes that are 128 bytes wide.
 #[inline(always)]
 pub(super) fn chunk_address(panel: SharedAddr, rows: u32, row: u32, chunk: u32) -> SharedAddr {
     panel + ((chunk / LINE_CHUNKS * rows + row) * LINE_BYTES + ((chunk % LINE_CHUNKS) ^ (row % 8)) * copy::BYTES)
 }
 
-impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>, STAGES> {
+impl<const ROWS: u32, const COLS: u32, E: Operand, const STAGES: u32> Feed<Panel<ROWS, COLS, E>, STAGES> {
     /// Waits for an empty stage, and starts copying the panel at this batch index (`plane`), row and column. The kernel
-    /// traps unless the column is a multiple of 8.
+    /// traps unless the column starts at a multiple of 16 bytes.
     #[inline(always)]
     #[track_caller]
-    pub fn load(&mut self, _: &Loader, from: Panels, [plane, row, col]: [u32; 3]) {
-        system::trap_if(!col.is_multiple_of(8)); // A panel starts at a multiple of 8 columns.
+    pub fn load(&mut self, _: &Loader, from: Panels<E>, [plane, row, col]: [u32; 3]) {
+        let element_bytes = size_of::<E>() as u32;
+        let (chunk_len, box_cols) = (copy::BYTES / element_bytes, LINE_BYTES / element_bytes);
+        system::trap_if(!col.is_multiple_of(chunk_len)); // A panel starts at a multiple of 16 bytes.
         let stage = self.0.wait_empty::<true>();
         if const { is_hopper() } {
             // SAFETY: the stage is empty, the map is a parameter, and TMA reads nothing beyond its edges.
             unsafe {
-                mbarrier::arrive_expecting(stage.full, <Panel<ROWS, COLS>>::BYTES);
-                for across in 0..COLS / SIDE {
-                    for down in 0..ROWS / SIDE {
-                        let to = stage.data + (across * ROWS + down * SIDE) * LINE_BYTES;
-                        bulk::load(to, from.map, [col + across * SIDE, row + down * SIDE, plane], stage.full);
-                    }
+                if !warp::elect() {
+                    return;
+                }
+                mbarrier::arrive_expecting(stage.full, <Panel<ROWS, COLS, E>>::BYTES);
+                // Unrolled, the boxes' coordinates would be hoisted, and overflow the loader's few registers.
+                for number in 0..hint::opaque(COLS / box_cols * (ROWS / BOX_ROWS)) {
+                    hint::keep_loop_rolled();
+                    let at = [
+                        col + number / (ROWS / BOX_ROWS) * box_cols,
+                        row + number % (ROWS / BOX_ROWS) * BOX_ROWS,
+                        plane,
+                    ];
+                    bulk::load(stage.data + number * BOX_ROWS * LINE_BYTES, from.map, at, stage.full);
                 }
             }
             return;
@@ -116,10 +131,14 @@ impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>
         let word = |index| from.words.word(index);
         let PlainMap { address, dims: [cols, rows, planes], strides_bytes: [row_bytes, plane_bytes] } =
             PlainMap::from_words(&[word(0), word(1), word(2), word(3), word(4), word(5)]);
-        let (thread, row_chunks) = (special::thread_idx_x() % WARPGROUP_THREADS, COLS / 8);
+        let (thread, row_chunks) = (special::thread_idx_x() % WARPGROUP_THREADS, COLS / chunk_len);
         let (chunk, sweep_rows) = (thread % row_chunks, WARPGROUP_THREADS / row_chunks);
-        let bytes = if plane < planes { 2 * cols.saturating_sub(col).saturating_sub(8 * chunk).min(8) } else { 0 };
-        let first = address + u64::from(plane) * plane_bytes + 2 * (u64::from(col) + 8 * u64::from(chunk));
+        let inside = cols.saturating_sub(col).saturating_sub(chunk_len * chunk).min(chunk_len);
+        let bytes = if plane < planes { inside * element_bytes } else { 0 };
+        let first = address
+            + u64::from(plane) * plane_bytes
+            + u64::from(element_bytes) * u64::from(col)
+            + u64::from(chunk * copy::BYTES);
         // SAFETY: the stage is empty, and only bytes inside the matrix are read.
         unsafe {
             for sweep in 0..ROWS / sweep_rows {
@@ -134,20 +153,22 @@ impl<const ROWS: u32, const COLS: u32, const STAGES: u32> Feed<Panel<ROWS, COLS>
 }
 
 impl<const LEN: u32, const STAGES: u32> Feed<Values<LEN>, STAGES> {
-    /// Waits for an empty stage, and starts copying values into it.
-    ///
-    /// # Safety
-    ///
-    /// `from` is 16-byte aligned, and points to `LEN` values that nothing writes until the copy completes.
+    /// Waits for an empty stage, and starts copying the `LEN` values from `index` on, along the view's last axis. The
+    /// kernel traps unless they exist, are contiguous and are 16-byte aligned.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn load(&mut self, _: &Loader, from: *const f32) {
+    pub fn load<const RANK: usize>(&mut self, _: &Loader, view: &View<f32, RANK>, index: [u32; RANK]) {
+        let (from, is_run) = view.locate_run(index, LEN);
+        system::trap_if(!is_run | !(from as u64).is_multiple_of(copy::BYTES.into())); // The values must be one aligned run.
         let (stage, bytes) = (self.0.wait_empty::<true>(), <Values<LEN>>::BYTES);
-        // SAFETY: the stage is empty, and the caller guarantees that `from` is aligned and readable.
+        // SAFETY: the stage is empty, and the values are aligned and inside a live tensor.
         unsafe {
             if const { is_hopper() } {
-                mbarrier::arrive_expecting(stage.full, bytes);
-                return bulk::load_bytes(stage.data, from.cast(), bytes, stage.full);
+                if warp::elect() {
+                    mbarrier::arrive_expecting(stage.full, bytes);
+                    bulk::load_bytes(stage.data, from.cast(), bytes, stage.full);
+                }
+                return;
             }
             let skipped = special::thread_idx_x() % WARPGROUP_THREADS * copy::BYTES;
             if skipped < bytes {

@@ -1,8 +1,8 @@
 //! A value for each row of a band.
 
 use super::team::Member;
-use crate::instruction::mma;
 use crate::instruction::warp::{self, lane};
+use crate::instruction::{hint, mma};
 
 /// A value for each of the two accumulator rows in which this thread holds columns. Four threads share each row.
 #[derive(Clone, Copy)]
@@ -69,7 +69,7 @@ impl Member {
     /// The indices of this thread's two rows in the team's tile.
     #[inline(always)]
     pub fn rows(&self) -> Rows<u32> {
-        let upper = self.warp * mma::ROWS + lane() / 4;
+        let upper = self.warp * mma::ROWS + hint::opaque(lane()) / 4;
         Rows([upper, upper + 8])
     }
 

@@ -1,9 +1,10 @@
 //! The block of a chain kernel, and its warp specialisation.
 
+use super::schedule::TeamTiles;
 use crate::descriptor::Arch;
 use crate::instruction::special::is_hopper;
-use crate::instruction::warp::{WARPGROUP_THREADS, WARPGROUP_WARPS};
-use crate::instruction::{SharedAddr, barrier, mbarrier, note, wgmma};
+use crate::instruction::warp::{self, LANES, WARPGROUP_THREADS, WARPGROUP_WARPS, lane};
+use crate::instruction::{SharedAddr, barrier, hint, mbarrier, note, wgmma};
 use crate::parameter::{Context, Kind, Reader};
 use crate::pipeline::roles::{self, RegisterSplit, Roles};
 use crate::shared::SharedMemory;
@@ -24,14 +25,16 @@ pub const ROWS: u32 = rows_on(if is_hopper() { Arch::Sm90a } else { Arch::Sm80 }
 
 /// A block, before it splits into roles. Take it as the kernel's first parameter.
 ///
-/// A launch chooses the number of blocks. It is refused unless its block size is the kernel's `Compiled::threads`.
+/// `run` launches a kernel that has a [`PanelsMut`](super::PanelsMut), and `launch` takes `Grid::blocks` for any other.
 pub struct Team {
     pub(super) shared: SharedMemory,
     barriers: SharedAddr,
     barrier_bytes: u32,
+    tiles: TeamTiles<ROWS>,
 }
 
-/// The producer: proof that the holder issues its block's copies. It is a thread on `sm_90a`, a warpgroup on `sm_80`.
+/// The producer: proof that the holder issues its block's copies. It is a warp on `sm_90a`, whose state then
+/// fits in uniform registers, and a warpgroup on `sm_80`.
 #[doc(alias = "producer")]
 pub struct Loader(());
 
@@ -42,17 +45,27 @@ pub struct Member {
     pub(super) warp: u32,
 }
 
-// SAFETY: `KINDS` is empty, and `enter` reads no words.
+// SAFETY: `enter` reads exactly the words of a schedule.
 unsafe impl Context for Team {
+    const KINDS: &'static [Kind] = &[TeamTiles::<ROWS>::KIND];
+
     #[inline(always)]
-    unsafe fn enter(_: &mut Reader<'_>, _: &[Kind]) -> Self {
-        note::launch_bounds((MEMBERS + 1) * WARPGROUP_THREADS, 1);
-        let mut shared = SharedMemory::new();
-        Self { barriers: shared.allocate(BARRIER_BYTES, mbarrier::BYTES), barrier_bytes: 0, shared }
+    unsafe fn enter(words: &mut Reader<'_>, _: &[Kind]) -> Self {
+        let threads = (MEMBERS + 1) * WARPGROUP_THREADS;
+        note::launch_bounds(threads, 1);
+        // SAFETY: every thread enters the kernel.
+        let mut shared = unsafe { SharedMemory::uniform() };
+        let tiles = TeamTiles::read(words, threads);
+        Self { barriers: shared.allocate(BARRIER_BYTES, mbarrier::BYTES), barrier_bytes: 0, shared, tiles }
     }
 }
 
 impl Team {
+    /// This block's tiles of the kernel's first [`PanelsMut`](super::PanelsMut). With no such output there are none.
+    #[inline(always)]
+    pub fn tiles(&self) -> TeamTiles<ROWS> {
+        self.tiles
+    }
     /// Allocates `count` mbarriers, and returns the address of the first.
     #[inline(always)]
     pub(super) fn barriers(&mut self, count: u32) -> SharedAddr {
@@ -82,7 +95,7 @@ impl Team {
                     member.wait_for_turn();
                 }
             } else {
-                roles::become_producer(&self, warp, false, load, None::<fn(u32)>);
+                roles::become_producer(&self, warp, true, load, None::<fn(u32)>);
             }
         }
     }
@@ -104,6 +117,25 @@ impl Member {
     #[inline(always)]
     fn index(&self) -> u32 {
         if const { MEMBERS == 1 } { 0 } else { self.warp / WARPGROUP_WARPS }
+    }
+
+    /// For each of several conditions that hold for the first indices below `len` and for no later one, how many those
+    /// are. Each warp tries 32 indices at a time.
+    #[inline(always)]
+    #[track_caller]
+    pub fn partition_points<const N: usize>(&self, len: u32, hold: impl Fn(u32) -> [bool; N]) -> [u32; N] {
+        let (mut found, bits) = ([0; N], LANES.ilog2());
+        let mut step = if len == 0 { 0 } else { 1 << (((len - 1) | 1).ilog2() / bits * bits) };
+        while step > 0 {
+            hint::keep_loop_rolled();
+            for (which, found) in found.iter_mut().enumerate() {
+                let end = *found + (hint::opaque(lane()) + 1) * step;
+                // SAFETY: whole warps hold members.
+                *found += step * unsafe { warp::sum(u32::from((end <= len) & hold(end.min(len) - 1)[which])) };
+            }
+            step /= LANES;
+        }
+        found
     }
 
     /// The first of this member's 64 rows in the team's tile.

@@ -2,8 +2,9 @@
 
 use super::grouping::Grouping;
 use super::mainloop::{Loader, mainloop};
-use crate::element::Operand;
+use crate::element::Multiplicand;
 use crate::epilogue::{Epilogue, Scale};
+use crate::load::gather::Gathered;
 use crate::load::operand::{Layout, Lhs, Multiplies, Operands, Rhs};
 use crate::mma::multiplier::Multiplier;
 use crate::mma::pipelined::PipelinedAccumulator;
@@ -15,34 +16,40 @@ use crate::tensor::fragments::Fragments;
 use crate::tensor::output::Output;
 use crate::tensor::tiling::Tiling;
 
-/// What every variant takes, ahead of its epilogue's arguments.
-pub type Problem<A, LA, B, LB> = (Lhs<A, LA>, Rhs<B, LB>, Output, Scale, Scale);
+/// What every variant takes, ahead of its epilogue's arguments. `A` is an `Lhs` and `B` an `Rhs`, and one may be gathered.
+pub type Problem<A, B> = (A, B, Output, Scale, Scale);
 
-impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Loader<T> for (Lhs<A, LA>, Rhs<B, LB>)
-where
-    Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
-{
-    type Payload = Operands<Lhs<A, LA>, Rhs<B, LB>>;
+macro_rules! loaders {
+    ($(($a:ty, $b:ty)),*) => {$(
+        impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Loader<T> for ($a, $b)
+        where
+            Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
+        {
+            type Payload = Operands<Lhs<A, LA>, Rhs<B, LB>>;
 
-    #[inline(always)]
-    fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
-        slot.load(self.0.tile(work, k_block), self.1.tile(work, k_block));
-    }
+            #[inline(always)]
+            fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
+                slot.load(self.0.tile(work, k_block), self.1.tile(work, k_block));
+            }
+        }
+    )*};
 }
 
-/// D = epilogue(scale_a * scale_b * A B). `M` is the accumulator on `sm_90a`.
+loaders!((Lhs<A, LA>, Rhs<B, LB>), (Gathered<Lhs<A, LA>>, Rhs<B, LB>), (Lhs<A, LA>, Gathered<Rhs<B, LB>>));
+
+/// D = epilogue(scale_a * scale_b * A B). `M` is the accumulator on `sm_90a`, and for `i8`.
 #[inline(always)]
-pub fn gemm<T: Tiling, G: Grouping, M: Multiplier<T>, E: Epilogue, A: Operand, LA: Layout, B: Operand, LB: Layout>(
+pub fn gemm<T: Tiling, G: Grouping, M: Multiplier<T>, E: Epilogue, A, B>(
     block: Block<T>,
-    (a, b, d, scale_a, scale_b): Problem<A, LA, B, LB>,
+    (a, b, d, scale_a, scale_b): Problem<A, B>,
     arguments: E::Arguments,
     groups: G::Groups,
 ) where
-    Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
+    (A, B): Loader<T>,
 {
-    let scheduler = G::scheduler(&block, groups);
+    let (scheduler, d) = (G::scheduler(&block, groups), Output { is_stored: E::HAS_OUTPUT.into(), ..d });
     let prepare = |consumer: &Consumer<T>| scaled_epilogue::<T, E>(consumer, scale_a, scale_b, arguments);
-    if const { T::SPEC.is_portable() } {
+    if const { T::SPEC.is_portable() && M::INTEGERS == 0 } {
         mainloop(block, scheduler, (a, b), d, PipelinedAccumulator::zero, prepare);
     } else {
         mainloop(block, scheduler, (a, b), d, M::zero, prepare);

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use crate::element::Operand;
+use crate::element::Multiplicand;
 use crate::parameter::Parameters;
 use crate::pipeline::block::Block;
 use crate::schedule::grouped::{AlongK, AlongM};
@@ -45,7 +45,7 @@ impl Grouping for GroupsAlongM {
     }
 }
 
-impl<E: Operand, const BLOCK_SCALED: bool> Grouping for GroupsAlongK<E, BLOCK_SCALED> {
+impl<E: Multiplicand, const BLOCK_SCALED: bool> Grouping for GroupsAlongK<E, BLOCK_SCALED> {
     type Groups = (Groups,);
 
     #[inline(always)]

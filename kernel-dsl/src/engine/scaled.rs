@@ -13,6 +13,7 @@ use crate::pipeline::block::Block;
 use crate::pipeline::spare_warps::SpareWarps;
 use crate::pipeline::stages::{Fill, Slot, SpareWork};
 use crate::schedule::work::Work;
+use crate::tensor::output::Output;
 use crate::tensor::tiling::Tiling;
 
 /// The block scales: the parameter that follows the epilogue's arguments, ahead of any groups.
@@ -50,14 +51,14 @@ impl<T: Tiling, P> SpareWarps<T, P> for Packed<BlockScales> {
 #[inline(always)]
 pub fn gemm<T: Tiling, G: Grouping, E: Epilogue, A: Operand, B: Operand>(
     block: Block<T>,
-    (a, b, d, scale_a, scale_b): dense::Problem<A, RowMajor, B, ColMajor>,
+    (a, b, d, scale_a, scale_b): dense::Problem<Lhs<A, RowMajor>, Rhs<B, ColMajor>>,
     arguments: E::Arguments,
     (scales,): Scales,
     groups: G::Groups,
 ) where
     Lhs<A, RowMajor>: Multiplies<Rhs<B, ColMajor>>,
 {
-    let scheduler = G::scheduler(&block, groups);
+    let (scheduler, d) = (G::scheduler(&block, groups), Output { is_stored: E::HAS_OUTPUT.into(), ..d });
     mainloop_with(block, scheduler, &Scaled((a, b), scales), &scales, d, ScaledAccumulator::for_work, |consumer| {
         scaled_epilogue::<T, E>(consumer, scale_a, scale_b, arguments)
     });

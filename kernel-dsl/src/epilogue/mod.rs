@@ -44,6 +44,9 @@ pub use self::standard::{Activation, Standard};
 pub trait Epilogue {
     /// A tuple of extra inputs and outputs, which each launch supplies.
     type Arguments: Parameters;
+    /// Whether the kernel's `Output` has memory. A strip epilogue writes only its own arguments.
+    #[doc(hidden)]
+    const HAS_OUTPUT: bool = true;
 
     /// Turns a tile's scaled accumulator into its output, and stores that.
     fn finish<T: Tiling>(arguments: &Self::Arguments, tile: Claim<'_, T>, sums: Fragments<T>);

@@ -22,6 +22,18 @@ instructions! {
         ))
     }
 
+    /// As [`start`] if `value` is below `limit`. Otherwise it reads nothing, and writes 16 zeros.
+    pub unsafe fn start_if_below(to: SharedAddr, from: *const u8, value: u32, limit: u32) {
+        located!(asm!(
+            "{{ .reg .pred p; setp.ge.u32 p, {}, {}; cp.async.cg.shared.global [{}], [{}], 16, p; }}",
+            in(reg32) value,
+            in(reg32) limit,
+            in(reg32) to.0,
+            in(reg64) from,
+            options(nostack),
+        ))
+    }
+
     /// `cp.async.mbarrier.arrive.noinc`: arrives on `barrier` once this thread's copies so far have landed.
     pub unsafe fn arrive_when_done(barrier: SharedAddr) {
         located!(asm!("cp.async.mbarrier.arrive.noinc.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))

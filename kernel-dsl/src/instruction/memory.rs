@@ -91,6 +91,21 @@ instructions! {
         load!(from if condition)
     }
 
+    /// As [`load_global_if`], but it returns `otherwise` with no instruction that would wait for the load.
+    pub unsafe fn load_global_or(condition: bool, from: *const i32, otherwise: i32) -> i32 {
+        located! {
+            let value;
+            asm!(
+                "{{ .reg .pred p; setp.ne.u32 p, {1}, 0; @p ld.global.u32 {0}, [{2}]; }}",
+                inout(reg32) otherwise => value,
+                in(reg32) u32::from(condition),
+                in(reg64) from,
+                options(readonly, nostack),
+            );
+            value
+        }
+    }
+
     /// `ld.global` of 32 bits if `is_word`, and otherwise of 16, as predicated instructions.
     pub unsafe fn load_global_word_or_half(is_word: bool, from: u64) -> u32 {
         located! {

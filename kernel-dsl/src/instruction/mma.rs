@@ -12,7 +12,7 @@ macro_rules! products {
             pub unsafe fn $name(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
                 collective!(asm!(
                     concat!(
-                        "mma.sync.aligned.", $form, ".f32 {{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, ",
+                        "mma.sync.aligned.", $form, " {{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, ",
                         "{{{0}, {1}, {2}, {3}}};",
                     ),
                     inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
@@ -27,11 +27,13 @@ macro_rules! products {
 
 products! {
     /// `mma.sync.m16n8k16` on `f16`: `sums += a * b`.
-    multiply_f16 = "m16n8k16.row.col.f32.f16.f16";
+    multiply_f16 = "m16n8k16.row.col.f32.f16.f16.f32";
     /// `mma.sync.m16n8k16` on `bf16`.
-    multiply_bf16 = "m16n8k16.row.col.f32.bf16.bf16";
+    multiply_bf16 = "m16n8k16.row.col.f32.bf16.bf16.f32";
     /// `mma.sync.m16n8k8` on `tf32`.
-    multiply_tf32 = "m16n8k8.row.col.f32.tf32.tf32";
+    multiply_tf32 = "m16n8k8.row.col.f32.tf32.tf32.f32";
+    /// `mma.sync.m16n8k32` on `i8`. The sums' bits are those of `i32`s.
+    multiply_i8 = "m16n8k32.row.col.s32.s8.s8.s32";
 }
 
 instructions! {

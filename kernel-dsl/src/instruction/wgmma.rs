@@ -3,7 +3,7 @@
 use super::SharedAddr;
 #[cfg(target_arch = "nvptx64")]
 use super::intrinsic;
-use crate::element::{DType, Element, Operand};
+use crate::element::{DType, Element, Multiplicand};
 
 /// The rows of every wgmma.
 pub const ROWS: u32 = 64;
@@ -44,9 +44,9 @@ impl Descriptor {
 /// The types and layouts of a wgmma's operands.
 pub trait Inputs {
     /// The elements of A.
-    type A: Operand;
+    type A: Multiplicand;
     /// The elements of B.
-    type B: Operand;
+    type B: Multiplicand;
     /// Whether M, not K, is A's contiguous axis. Only 16-bit types allow it.
     const TRANSPOSE_A: bool;
     /// Whether N, not K, is B's contiguous axis. Only 16-bit types allow it.
@@ -63,13 +63,11 @@ pub trait Wgmma {
     /// A thread's registers of the 64 x `COLS` accumulator.
     type Registers: Registers;
 
-    /// `wgmma.mma_async`: starts `sums = a * b`, plus the old sums if `accumulate`.
+    /// `wgmma.mma_async`: starts `sums = a * b`, plus the old sums if `accumulate`. With `i8` inputs, the sums'
+    /// bits are those of `i32`s.
     unsafe fn multiply<I: Inputs>(sums: &mut [f32], a: Descriptor, b: Descriptor, accumulate: bool);
-}
 
-/// A [`Wgmma`] with A in registers, laid out as for `mma.sync`. It exists for 8- and 16-bit types and a few widths.
-pub trait WgmmaOfRegisters: Wgmma {
-    /// `wgmma.mma_async`. The registers of `a` too are in use until the wait.
+    /// The same for fp8 and 16-bit types with A in registers, laid out as for `mma.sync` and in use until the wait.
     unsafe fn multiply_registers<I: Inputs>(sums: &mut [f32], a: [u32; 4], b: Descriptor, accumulate: bool);
 }
 
@@ -129,7 +127,7 @@ macro_rules! wgmma {
                 $prelude, "mov.b64 b, {{{b_low}, {b_high}}}; ",
                 "wgmma.mma_async.sync.aligned.m64n", $n, $types, " {{{}, {}, {}, {}",
                 $(wgmma!(@more $group),)*
-                "}}, ", $a, ", b, p, 1, 1", $tail, "; }}",
+                "}}, ", $a, ", b, p", $tail, "; }}",
             ),
             inout(reg32) $sums[0], inout(reg32) $sums[1], inout(reg32) $sums[2], inout(reg32) $sums[3],
             $(
@@ -159,17 +157,38 @@ macro_rules! widths {
                 collective! {
                     let Some(sums) = sums.first_chunk_mut::<{ 4 * $groups }>() else { panic!("too few sums") };
                     if const { I::A::DTYPE.is_fp8() } {
-                        wgmma!(sums a b accumulate [$($group)*] $n "k32.f32.e{ea}m{ma}.e{eb}m{mb}" ""
+                        wgmma!(sums a b accumulate [$($group)*] $n "k32.f32.e{ea}m{ma}.e{eb}m{mb}" ", 1, 1"
                             ea = const 7 - fraction_bits(I::A::DTYPE), ma = const fraction_bits(I::A::DTYPE),
                             eb = const 7 - fraction_bits(I::B::DTYPE), mb = const fraction_bits(I::B::DTYPE),)
+                    } else if const { matches!(I::A::DTYPE, DType::I8) } {
+                        wgmma!(sums a b accumulate [$($group)*] $n "k32.s32.s8.s8" "")
                     } else if const { matches!(I::A::DTYPE, DType::F32) } {
-                        wgmma!(sums a b accumulate [$($group)*] $n "k8.f32.tf32.tf32" "")
+                        wgmma!(sums a b accumulate [$($group)*] $n "k8.f32.tf32.tf32" ", 1, 1")
                     } else if const { matches!(I::A::DTYPE, DType::F16) } {
-                        wgmma!(sums a b accumulate [$($group)*] $n "k16.f32.f16.f16" ", {ta}, {tb}"
+                        wgmma!(sums a b accumulate [$($group)*] $n "k16.f32.f16.f16" ", 1, 1, {ta}, {tb}"
                             ta = const I::TRANSPOSE_A as u32, tb = const I::TRANSPOSE_B as u32,)
                     } else {
-                        wgmma!(sums a b accumulate [$($group)*] $n "k16.f32.bf16.bf16" ", {ta}, {tb}"
+                        wgmma!(sums a b accumulate [$($group)*] $n "k16.f32.bf16.bf16" ", 1, 1, {ta}, {tb}"
                             ta = const I::TRANSPOSE_A as u32, tb = const I::TRANSPOSE_B as u32,)
+                    }
+                }
+            }
+
+            #[inline(always)]
+            #[track_caller]
+            unsafe fn multiply_registers<I: Inputs>(sums: &mut [f32], a: [u32; 4], b: Descriptor, accumulate: bool) {
+                collective! {
+                    let Some(sums) = sums.first_chunk_mut::<{ $n / 2 }>() else { panic!("too few sums") };
+                    if const { I::A::DTYPE.is_fp8() } {
+                        wgmma!(sums [a] b accumulate [$($group)*] $n "k32.f32.e{ea}m{ma}.e{eb}m{mb}" ", 1, 1"
+                            ea = const 7 - fraction_bits(I::A::DTYPE), ma = const fraction_bits(I::A::DTYPE),
+                            eb = const 7 - fraction_bits(I::B::DTYPE), mb = const fraction_bits(I::B::DTYPE),)
+                    } else if const { matches!(I::A::DTYPE, DType::F16) } {
+                        wgmma!(sums [a] b accumulate [$($group)*] $n "k16.f32.f16.f16" ", 1, 1, {tb}"
+                            tb = const I::TRANSPOSE_B as u32,)
+                    } else {
+                        wgmma!(sums [a] b accumulate [$($group)*] $n "k16.f32.bf16.bf16" ", 1, 1, {tb}"
+                            tb = const I::TRANSPOSE_B as u32,)
                     }
                 }
             }
@@ -182,37 +201,4 @@ widths! {
     []
     8:1 16:2 24:3 32:4 40:5 48:6 56:7 64:8 72:9 80:10 88:11 96:12 104:13 112:14 120:15 128:16
     136:17 144:18 152:19 160:20 168:21 176:22 184:23 192:24 200:25 208:26 216:27 224:28 232:29 240:30 248:31 256:32
-}
-
-macro_rules! widths_of_registers {
-    ($($n:literal $groups:tt)*) => {$(
-        impl WgmmaOfRegisters for Columns<$n> {
-            #[inline(always)]
-            #[track_caller]
-            unsafe fn multiply_registers<I: Inputs>(sums: &mut [f32], a: [u32; 4], b: Descriptor, accumulate: bool) {
-                collective! {
-                    let Some(sums) = sums.first_chunk_mut::<{ $n / 2 }>() else { panic!("too few sums") };
-                    if const { I::A::DTYPE.is_fp8() } {
-                        wgmma!(sums [a] b accumulate $groups $n "k32.f32.e{ea}m{ma}.e{eb}m{mb}" ""
-                            ea = const 7 - fraction_bits(I::A::DTYPE), ma = const fraction_bits(I::A::DTYPE),
-                            eb = const 7 - fraction_bits(I::B::DTYPE), mb = const fraction_bits(I::B::DTYPE),)
-                    } else if const { matches!(I::A::DTYPE, DType::F16) } {
-                        wgmma!(sums [a] b accumulate $groups $n "k16.f32.f16.f16" ", {tb}"
-                            tb = const I::TRANSPOSE_B as u32,)
-                    } else {
-                        wgmma!(sums [a] b accumulate $groups $n "k16.f32.bf16.bf16" ", {tb}"
-                            tb = const I::TRANSPOSE_B as u32,)
-                    }
-                }
-            }
-        }
-    )*};
-}
-
-widths_of_registers! {
-    16 [1]
-    32 [1 2 3]
-    64 [1 2 3 4 5 6 7]
-    128 [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]
-    256 [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31]
 }

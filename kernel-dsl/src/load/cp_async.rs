@@ -6,9 +6,9 @@ use crate::instruction::{SharedAddr, copy, hint, special};
 use crate::tensor::map::PlainMap;
 use crate::tensor::tiling::K_BLOCK_BYTES;
 
-const LINE_CHUNKS: u32 = K_BLOCK_BYTES / copy::BYTES;
+pub(super) const LINE_CHUNKS: u32 = K_BLOCK_BYTES / copy::BYTES;
 /// The 128-byte lines that the producer warpgroup copies with one `cp.async`.
-const PASS_LINES: u32 = WARPGROUP_THREADS / LINE_CHUNKS;
+pub(super) const PASS_LINES: u32 = WARPGROUP_THREADS / LINE_CHUNKS;
 
 /// The byte offset of a line's 16-byte `chunk` in the 128-byte swizzle.
 #[inline(always)]

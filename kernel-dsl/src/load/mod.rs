@@ -3,6 +3,9 @@
 pub mod block_scales;
 pub mod conv;
 pub mod cp_async;
+pub mod gather;
+pub mod im2col;
+mod indirect;
 pub mod operand;
 pub mod tma;
 pub mod weights;

@@ -2,15 +2,16 @@
 
 use core::marker::PhantomData;
 
-use super::tma::{Source, boxes, operand_bytes};
+use super::tma::{OperandBox, Source, boxes};
 use crate::descriptor::Order;
-use crate::element::Operand;
+use crate::element::Multiplicand;
 use crate::instruction::bulk::TensorMap;
-use crate::instruction::{copy, mbarrier, warp, wgmma};
+use crate::instruction::{SharedAddr, copy, mbarrier, warp, wgmma};
 use crate::narrow_float::{bf16, e4m3, e5m2, f16, tf32};
 use crate::parameter::{Kind, Parameter, Reader};
 use crate::pipeline::stages::Slot;
-use crate::schedule::work::Work;
+use crate::schedule::work::{Depth, Work};
+use crate::tensor::layout::Position;
 use crate::tensor::map::{PlainMap, prefetch_map};
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
 
@@ -35,12 +36,50 @@ impl Layout for ColMajor {
 }
 
 /// A tile of the matrix `M` in global memory, ready to be loaded. What lies beyond the matrix reads as zero.
-pub struct OperandTile<M>(Source, PhantomData<M>);
+pub struct OperandTile<M, S = Source> {
+    pub(crate) source: S,
+    /// The tile's first row of A or column of B, and its first index of K.
+    pub(crate) corner: Position,
+    pub(crate) depth: Depth,
+    matrix: PhantomData<M>,
+}
 
-impl<M> OperandTile<M> {
+impl<M, S> OperandTile<M, S> {
     #[inline(always)]
-    pub(crate) fn source(self) -> Source {
-        self.0
+    pub(super) fn new(source: S, corner: Position, depth: Depth) -> Self {
+        Self { source, corner, depth, matrix: PhantomData }
+    }
+}
+
+/// Where a tile's elements come from.
+pub trait TileSource {
+    /// Whether the tile's lines lie at computed addresses, so that TMA cannot load it.
+    const IS_INDIRECT: bool;
+
+    /// The tile as TMA takes it, unless it is indirect.
+    fn mapped(&self) -> Option<Source>;
+
+    /// Starts this thread's `cp.async` copies of the tile.
+    ///
+    /// # Safety
+    ///
+    /// The producer's whole warpgroup calls it, and owns the stage.
+    unsafe fn copy(&self, boxes: OperandBox, to: SharedAddr);
+}
+
+impl TileSource for Source {
+    const IS_INDIRECT: bool = false;
+
+    #[inline(always)]
+    fn mapped(&self) -> Option<Source> {
+        Some(*self)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn copy(&self, boxes: OperandBox, to: SharedAddr) {
+        // SAFETY: the caller's contract is the same.
+        unsafe { boxes.copy(*self, to) }
     }
 }
 
@@ -52,14 +91,21 @@ macro_rules! matrices {
             plain: PlainMap,
             $extent: u32,
             batches: u32,
+            k: u32,
             types: PhantomData<(E, L)>,
         }
 
-        impl<E: Operand, L: Layout> $name<E, L> {
+        impl<E: Multiplicand, L: Layout> $name<E, L> {
             /// The operand's extent along M (for A) or N (for B).
             #[inline(always)]
             pub fn $extent(&self) -> u32 {
                 self.$extent
+            }
+
+            /// The operand's K.
+            #[inline(always)]
+            pub fn depth(&self) -> Depth {
+                Depth::of::<E>(self.k)
             }
 
             /// The tile that `work` needs for one block of K.
@@ -68,20 +114,21 @@ macro_rules! matrices {
                 // A tensor map cannot be empty, so an empty matrix is read beyond the map's edge.
                 let batch = work.plane() * u32::from(self.batches > 1) + u32::from(self.batches == 0);
                 let (start, window, shares_b) = (work.$axis(), work.window(), work.shares_b());
-                OperandTile(Source { map: self.map, plain: self.plain, start, k_block, batch, window, shares_b }, PhantomData)
+                let source = Source { map: self.map, plain: self.plain, start, k_block, batch, window, shares_b };
+                OperandTile::new(source, Position { row: start, col: k_block * Depth::block::<E>() }, self.depth())
             }
         }
 
         // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
-        unsafe impl<E: Operand, L: Layout> Parameter for $name<E, L> {
+        unsafe impl<E: Multiplicand, L: Layout> Parameter for $name<E, L> {
             const KIND: Kind = Kind::$name(E::DTYPE, L::ORDER);
 
             #[inline(always)]
             unsafe fn read(words: &mut Reader<'_>) -> Self {
                 let plain = PlainMap::from_words(words.peek_map());
-                let (map, $extent, batches) = words.operand();
+                let (map, [batches, $extent, k]) = words.operand();
                 prefetch_map(map);
-                Self { map, plain, $extent, batches, types: PhantomData }
+                Self { map, plain, $extent, batches, k, types: PhantomData }
             }
         }
     )*};
@@ -97,7 +144,7 @@ matrices! {
 /// Holds for a pair of operands that the tensor cores can multiply.
 #[diagnostic::on_unimplemented(
     message = "tensor cores cannot multiply `{Self}` by `{B}`",
-    label = "use two f16 or two bf16; two fp8 types, two f32 or two tf32 need a `RowMajor` A and a `ColMajor` B"
+    label = "use two f16 or two bf16; two fp8 types, two i8, two f32 or two tf32 need a `RowMajor` A and a `ColMajor` B"
 )]
 pub trait Multiplies<B> {}
 
@@ -108,23 +155,23 @@ macro_rules! multiplies {
     };
 }
 
-multiplies!(f16, bf16; (e4m3, e4m3), (e4m3, e5m2), (e5m2, e4m3), (e5m2, e5m2), (f32, f32), (tf32, tf32));
+multiplies!(f16, bf16; (e4m3, e4m3), (e4m3, e5m2), (e5m2, e4m3), (e5m2, e5m2), (f32, f32), (tf32, tf32), (i8, i8));
 
 /// The payload of a GEMM's pipeline: a tile of `A`, an [`Lhs`], and a tile of `B`, an [`Rhs`].
 pub struct Operands<A, B>(PhantomData<(A, B)>);
 
-impl<A: Operand, LA: Layout, B: Operand, LB: Layout> wgmma::Inputs for Operands<Lhs<A, LA>, Rhs<B, LB>> {
+impl<A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> wgmma::Inputs for Operands<Lhs<A, LA>, Rhs<B, LB>> {
     type A = A;
     type B = B;
     const TRANSPOSE_A: bool = matches!(LA::ORDER, Order::ColMajor);
     const TRANSPOSE_B: bool = matches!(LB::ORDER, Order::RowMajor);
 }
 
-impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands<Lhs<A, LA>, Rhs<B, LB>>> {
+impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Slot<T, Operands<Lhs<A, LA>, Rhs<B, LB>>> {
     /// Starts copying two tiles into the stage. A tile that a cluster shares is loaded in parts, by TMA multicast.
     #[inline(always)]
     #[track_caller]
-    pub fn load(self, a: OperandTile<Lhs<A, LA>>, b: OperandTile<Rhs<B, LB>>)
+    pub fn load<SA: TileSource, SB: TileSource>(self, a: OperandTile<Lhs<A, LA>, SA>, b: OperandTile<Rhs<B, LB>, SB>)
     where
         Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
     {
@@ -135,35 +182,47 @@ impl<T: Tiling, A: Operand, LA: Layout, B: Operand, LB: Layout> Slot<T, Operands
                 b_box.is_mapped || b_box.swizzle_bytes() == K_BLOCK_BYTES,
                 "on sm_80 a `RowMajor` B needs a tile whose width is a multiple of 64: change the tile, or use `ColMajor`"
             );
+            assert!(
+                !SB::IS_INDIRECT || b_box.swizzle_bytes() == K_BLOCK_BYTES,
+                "a B that is gathered along K needs a tile whose width is a multiple of 64"
+            );
+            assert!(
+                T::SPEC.is_portable() || T::SPEC.gather.is_some() || !(SA::IS_INDIRECT || SB::IS_INDIRECT),
+                "a `Gathered` or `Im2col` operand needs a tile with `gather: A` or `gather: B`"
+            );
             (a_box, b_box)
         };
-        if const { T::SPEC.is_portable() } {
-            // SAFETY: the slot shows that the stage is released, and each of the producer's threads holds one.
-            unsafe {
-                a_box.copy(a.0, self.data);
-                b_box.copy(b.0, self.data + T::SPEC.rows * K_BLOCK_BYTES);
-                copy::arrive_when_done(self.full);
-            }
-            return;
-        }
-        let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
-        let same_rows = (0..along_n).fold(0, |mask, n| mask | 1 << (n * along_m)) << m;
-        let same_cols = ((1 << along_m) - 1) << (n * along_m);
-        // SAFETY: the slot shows that the whole cluster has released the stage. The expected bytes count whole boxes,
-        // zero fill included, whichever block sends them.
+        let (a, b, b_data) = (a.source, b.source, self.data + T::SPEC.rows * K_BLOCK_BYTES);
+        // SAFETY: the slot shows that the whole cluster has released the stage, and each of the producer's threads holds
+        // one. The expected bytes count whole boxes, zero fill included, whichever block sends them.
         unsafe {
-            if self.is_whole_warp && !warp::elect() {
-                return;
-            }
-            mbarrier::arrive_expecting(self.full, operand_bytes::<T>());
-            a_box.load(a.0, self.data, self.full, n, Some(same_rows));
-            let b_data = self.data + T::SPEC.rows * K_BLOCK_BYTES;
-            if along_m == 1 || b.0.shares_b {
-                b_box.load(b.0, b_data, self.full, m, Some(same_cols));
-            } else {
-                for part in 0..along_m {
-                    b_box.load(b.0, b_data, self.full, part, None);
+            if const { !T::SPEC.is_portable() } && self.is_first_warp && (!self.is_whole_warp || warp::elect()) {
+                let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
+                let same_rows = (0..along_n).fold(0, |mask, n| mask | 1 << (n * along_m)) << m;
+                let same_cols = ((1 << along_m) - 1) << (n * along_m);
+                let lines = u32::from(!SA::IS_INDIRECT) * T::SPEC.rows + u32::from(!SB::IS_INDIRECT) * T::SPEC.cols;
+                mbarrier::arrive_expecting(self.full, lines * K_BLOCK_BYTES);
+                if let Some(a) = a.mapped() {
+                    a_box.load(a, self.data, self.full, n, Some(same_rows));
                 }
+                match b.mapped() {
+                    Some(b) if along_m == 1 || b.shares_b => b_box.load(b, b_data, self.full, m, Some(same_cols)),
+                    Some(b) => {
+                        for part in 0..along_m {
+                            b_box.load(b, b_data, self.full, part, None);
+                        }
+                    }
+                    None => {}
+                }
+            }
+            if const { T::SPEC.is_portable() || T::SPEC.gather.is_some() } {
+                if const { T::SPEC.is_portable() || SA::IS_INDIRECT } {
+                    a.copy(a_box, self.data);
+                }
+                if const { T::SPEC.is_portable() || SB::IS_INDIRECT } {
+                    b.copy(b_box, b_data);
+                }
+                copy::arrive_when_done(self.full);
             }
         }
     }

@@ -134,14 +134,14 @@ impl OperandBox {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Source {
+pub struct Source {
     pub map: TensorMap,
     pub plain: PlainMap,
     /// The first row of A or column of B.
     pub start: u32,
     pub k_block: u32,
     pub batch: u32,
-    pub window: Option<Window>,
+    pub(crate) window: Option<Window>,
     pub shares_b: bool,
 }
 

@@ -83,7 +83,7 @@ impl<T: Tiling, X: Operand> Slot<T, DecodedOperands<X>> {
         let box_bytes = T::SPEC.rows * K_BLOCK_BYTES;
         let slabs = stage_slabs::<T>();
         let run_bytes = slabs * const { slab::<T>().bytes() };
-        let of_a = |index: u32| (a.tile(work, k_block * slabs + index).source(), self.data + index * box_bytes);
+        let of_a = |index: u32| (a.tile(work, k_block * slabs + index).source, self.data + index * box_bytes);
         let of_weights =
             |band: u32| (weights.address::<T>(work, band, k_block), self.data + (slabs * box_bytes + band * run_bytes));
         // SAFETY: the slot shows that the whole cluster has released the stage. The weights are padded to whole stages.

@@ -60,13 +60,12 @@ impl Slice {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn load<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, step: u32) -> Self {
-        let ((a_box, b_box), mut slice) = (const { boxes::<T, I>() }, Self::ZERO);
+        let (b_box, mut slice) = (const { boxes::<T, I>().1 }, Self::ZERO);
         let (odd, high) = (lane() / 8 % 2, lane() / 16);
         // SAFETY: the caller's whole warp may read the stage.
         unsafe {
             for band in 0..T::LAYOUT.bands() {
-                let row = [corner.row + 8 * odd, band * T::LAYOUT.band_rows()];
-                slice.a[band as usize] = load_group(a_box, stage, row, [step, high]);
+                slice.a[band as usize] = Self::load_a::<T, I>(stage, corner, band, step);
             }
             for group in 0..T::LAYOUT.warp_cols() / 16 {
                 let (tile, col) = (stage + T::SPEC.rows * K_BLOCK_BYTES, [corner.col + 8 * high, 16 * group]);
@@ -76,31 +75,51 @@ impl Slice {
         slice
     }
 
+    /// Loads one band's fragment of A.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn load_a<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, band: u32, step: u32) -> [u32; 4] {
+        let row = [corner.row + 8 * (lane() / 8 % 2), band * T::LAYOUT.band_rows()];
+        // SAFETY: the caller's whole warp may read the stage.
+        unsafe { load_group(const { boxes::<T, I>().0 }, stage, row, [step, lane() / 16]) }
+    }
+
     /// Adds the slice's product to `bands` of the accumulator. fp8 products come out too small by [`widening_factor`].
     #[inline(always)]
     #[track_caller]
     pub unsafe fn multiply<T: Tiling, I: Inputs>(&self, sums: &mut [f32], bands: Range<u32>) {
         let (sums, across) = (sums.as_chunks_mut::<4>().0, T::LAYOUT.warp_cols() as usize / 8);
-        // Widened, a slice of 8-bit values is two instructions deep.
         for half in 0..if const { I::A::DTYPE.is_fp8() } { 2 } else { 1 } {
             for eighth in 0..across {
                 for band in bands.start as usize..bands.end as usize {
                     let (sums, a) = (&mut sums[band * across + eighth], self.a[band]);
                     let b = self.b[eighth / 2].as_chunks::<2>().0[eighth % 2];
                     // SAFETY: the whole warp is here.
-                    unsafe {
-                        match const { I::A::DTYPE } {
-                            DType::F16 => mma::multiply_f16(sums, a, b),
-                            DType::BF16 => mma::multiply_bf16(sums, a, b),
-                            DType::F32 => mma::multiply_tf32(sums, a, b),
-                            _ => {
-                                let (upper, lower) = (widen::<I::A>(a[2 * half]), widen::<I::A>(a[2 * half + 1]));
-                                let a = [upper[0], lower[0], upper[1], lower[1]];
-                                mma::multiply_f16(sums, a, widen::<I::B>(b[half]));
-                            }
-                        }
-                    }
+                    unsafe { multiply_fragments::<I>(sums, a, b, half) };
                 }
+            }
+        }
+    }
+}
+
+/// Issues one `mma.sync`. Widened, a slice of fp8 is two instructions deep, and `half` says which.
+///
+/// # Safety
+///
+/// The whole warp calls it.
+#[inline(always)]
+#[track_caller]
+pub(crate) unsafe fn multiply_fragments<I: Inputs>(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2], half: usize) {
+    // SAFETY: the whole warp is here.
+    unsafe {
+        match const { I::A::DTYPE } {
+            DType::F16 => mma::multiply_f16(sums, a, b),
+            DType::BF16 => mma::multiply_bf16(sums, a, b),
+            DType::F32 => mma::multiply_tf32(sums, a, b),
+            DType::I8 => mma::multiply_i8(sums, a, b),
+            _ => {
+                let (upper, lower) = (widen::<I::A>(a[2 * half]), widen::<I::A>(a[2 * half + 1]));
+                mma::multiply_f16(sums, [upper[0], lower[0], upper[1], lower[1]], widen::<I::B>(b[half]));
             }
         }
     }

@@ -4,6 +4,8 @@ pub mod accumulator;
 pub mod block_scaled;
 pub mod conv;
 pub mod ffma;
+pub mod integer;
+mod map_a;
 pub mod mma_sync;
 pub mod multiplier;
 pub mod pipelined;

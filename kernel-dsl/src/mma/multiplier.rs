@@ -1,6 +1,7 @@
 //! The traits that accumulators implement.
 
 use crate::instruction::SharedAddr;
+use crate::instruction::note::AccumulatorCount;
 use crate::instruction::wgmma::Inputs;
 use crate::pipeline::block::Consumer;
 use crate::pipeline::last_stage::{KeptStage, LastStage};
@@ -27,6 +28,9 @@ pub trait Multiplier<T: Tiling>: Accumulators<T, Sums = Fragments<T>> {
 pub unsafe trait Accumulators<T: Tiling>: Sized {
     /// The [`Fragments`] of each accumulator.
     type Sums: PartialSums<T>;
+    /// A bit for each accumulator whose registers hold `i32`s until the fix-up has merged them.
+    #[doc(hidden)]
+    const INTEGERS: u32 = 0;
 
     /// # Safety
     ///
@@ -51,6 +55,12 @@ macro_rules! tuples {
         // SAFETY: each field meets the contract, and `kept_stage` releases all but one of the fields' kept stages.
         unsafe impl<T: Tiling, $($name: Accumulators<T>),*> Accumulators<T> for ($($name,)*) {
             type Sums = ($($name::Sums,)*);
+            const INTEGERS: u32 = {
+                let (mut bits, mut count) = (0, 0);
+                $(count += $name::Sums::COUNT;
+                bits |= $name::INTEGERS << (count - $name::Sums::COUNT);)*
+                bits
+            };
 
             #[inline(always)]
             #[track_caller]

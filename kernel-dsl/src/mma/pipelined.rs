@@ -3,7 +3,7 @@
 use super::ffma;
 use super::mma_sync::Slice;
 use super::multiplier::{Accumulators, Multiplier};
-use crate::element::Operand;
+use crate::element::Multiplicand;
 use crate::instruction::wgmma::{Inputs, Registers};
 use crate::pipeline::block::Consumer;
 use crate::pipeline::last_stage::{KeptStage, LastStage};

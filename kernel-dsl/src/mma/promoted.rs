@@ -34,7 +34,8 @@ impl<T: Tiling<Promotion: Fits>> Multiplier<T> for PromotedAccumulator<T> {
     #[inline(always)]
     #[track_caller]
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
-        const { assert!(<I::A as crate::Operand>::ON_TENSOR_CORES, "f32 needs a tile with `arch: sm_80`") };
+        const { assert!(<I::A as crate::Multiplicand>::ON_TENSOR_CORES, "f32 needs a tile with `arch: sm_80`") };
+        const { assert!(<I::A as crate::Element>::DTYPE.is_float(), "i8 needs an `IntegerAccumulator`") };
         let width = T::Narrow::COLS;
         let across = T::SPEC.cols / width;
         let pieces = T::LAYOUT.bands() * across;

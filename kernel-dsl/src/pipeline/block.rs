@@ -25,10 +25,13 @@ pub struct Block<T> {
     tiling: PhantomData<T>,
 }
 
-/// Proof that the holder issues its block's copies: one thread does on `sm_90a`, and a warpgroup on `sm_80`.
+/// Proof that the holder issues its block's copies: one thread does on `sm_90a`, and a warpgroup does on `sm_80` and in
+/// a tile that gathers.
 pub struct Producer<T> {
     /// On `sm_90a`, whether a whole warp runs the producer, and so must elect one thread to issue each copy.
     pub(crate) is_whole_warp: bool,
+    /// Whether this warp issues the TMA copies. Only in a tile that gathers do other warps run the producer.
+    pub(crate) is_first_warp: bool,
     pub(crate) pacer: Pacer,
     tiling: PhantomData<T>,
 }
@@ -133,7 +136,9 @@ impl<T: Tiling> Block<T> {
     #[inline(always)]
     fn producer(&self, is_whole_warp: bool) -> Producer<T> {
         let pacer = Pacer::new(T::SPEC, self.partition.pacing, is_whole_warp);
-        Producer { is_whole_warp, pacer, tiling: PhantomData }
+        // SAFETY: in a tile that gathers, whole warps run the producer.
+        let is_first_warp = const { T::SPEC.gather.is_none() } || unsafe { roles::warp_index() } == 0;
+        Producer { is_whole_warp, is_first_warp, pacer, tiling: PhantomData }
     }
 
     #[inline(always)]
@@ -146,6 +151,7 @@ impl<T: Tiling> Block<T> {
 
 impl<T: Tiling> Roles for Block<T> {
     const IS_HOPPER: bool = !T::SPEC.is_portable();
+    const GATHERS: bool = T::SPEC.gather.is_some();
     const CLUSTER_BLOCKS: u32 = T::SPEC.cluster_blocks();
     const REGISTERS: RegisterSplit = match T::SPEC.consumers {
         1 => RegisterSplit::Unchanged,

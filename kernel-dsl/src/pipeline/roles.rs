@@ -17,6 +17,8 @@ pub(crate) enum RegisterSplit {
 /// A kind of block that can be specialised, with its share of registers.
 pub(crate) trait Roles {
     const IS_HOPPER: bool;
+    /// Whether the producer's whole warpgroup issues `cp.async` copies on `sm_90a` too.
+    const GATHERS: bool = false;
     const CLUSTER_BLOCKS: u32;
     const REGISTERS: RegisterSplit;
     type Producer;
@@ -92,7 +94,10 @@ pub(crate) unsafe fn become_producer<R: Roles>(
             RegisterSplit::Producer40Consumer232 => barrier::shrink_registers::<40>(),
             RegisterSplit::Producer32Consumer160 => barrier::shrink_registers::<32>(),
         }
-        if let Some(spare) = spare
+        if R::GATHERS {
+            block.run_producer(true, produce);
+            copy::wait_all();
+        } else if let Some(spare) = spare
             && warp > 0
         {
             spare(warp - 1);

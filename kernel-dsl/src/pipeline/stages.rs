@@ -1,15 +1,18 @@
 //! The safe, tile-level types over the ring of stages. `ring.rs` describes the mbarrier protocol.
-//!
-//!
 
 use core::marker::PhantomData;
+use core::ops::Range;
 
 use super::block::{Block, Producer};
 use super::ring::{Arrivals, Ring, RingShape, release_if};
 use crate::instruction::warp::{self, WARPGROUP_THREADS, WARPGROUP_WARPS};
-use crate::instruction::{SharedAddr, barrier, mbarrier, system};
+use crate::instruction::{SharedAddr, barrier, mbarrier, system, wgmma};
 use crate::misuse::{DROPPED_SLOT, Duty};
+use crate::schedule::work::Depth;
 use crate::tensor::tiling::Tiling;
+
+/// The most pairs of operands that can take turns in one pipeline.
+const MAX_PAIRS: usize = 4;
 
 /// The warps of an `sm_90a` producer that issue no TMA copies.
 pub(crate) const SPARE_WARPS: u32 = WARPGROUP_WARPS - 1;
@@ -41,6 +44,9 @@ pub struct Fill<T, P> {
 pub struct Drain<T, P> {
     pub(crate) ring: Ring<T>,
     pub(crate) number: u32,
+    /// The K of each pair that the pipeline carries, if `pipeline_for` made it, and how many there are.
+    depths: [Depth; MAX_PAIRS],
+    pairs: usize,
     payload: PhantomData<(T, P)>,
 }
 
@@ -50,6 +56,7 @@ pub struct Slot<T, P> {
     pub(crate) data: SharedAddr,
     pub(crate) full: SharedAddr,
     pub(crate) is_whole_warp: bool,
+    pub(crate) is_first_warp: bool,
     pub(crate) duty: Duty<DROPPED_SLOT>,
     payload: PhantomData<(T, P)>,
 }
@@ -95,11 +102,25 @@ impl<T: Tiling> Block<T> {
         self.pipeline_with(SpareWork::None)
     }
 
+    /// Makes a ring for one to four pairs of operands of the same types and layouts, each with its own K.
+    ///
+    /// For each tile the producer loads, pair after pair, the [`k_blocks_within`](crate::tile::Work::k_blocks_within)
+    /// that pair's depth. A task then gets all of those stages.
+    #[inline(always)]
+    #[track_caller]
+    pub fn pipeline_for<P, const PAIRS: usize>(&mut self, depths: [Depth; PAIRS]) -> (Fill<T, P>, Drain<T, P>) {
+        const { assert!(0 < PAIRS && PAIRS <= MAX_PAIRS, "a pipeline carries one to four pairs of operands") };
+        let (fill, mut drain) = self.pipeline();
+        drain.depths[..PAIRS].copy_from_slice(&depths);
+        (fill, Drain { pairs: PAIRS, ..drain })
+    }
+
     /// As [`pipeline`](Self::pipeline), with barriers that also wait for the producer's spare warps.
     #[inline(always)]
     #[track_caller]
     pub(crate) fn pipeline_with<P>(&mut self, spare: SpareWork) -> (Fill<T, P>, Drain<T, P>) {
-        let loaders = if T::SPEC.is_portable() { WARPGROUP_THREADS } else { 1 };
+        let copiers = if T::SPEC.is_portable() || T::SPEC.gather.is_some() { WARPGROUP_THREADS } else { 0 };
+        let loaders = copiers + u32::from(!T::SPEC.is_portable());
         let empty = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
         let (arrivals, stage_barriers) = match spare {
             SpareWork::None => (Arrivals { landed: None, full: loaders, empty }, 2),
@@ -110,7 +131,8 @@ impl<T: Tiling> Block<T> {
         let barriers = self.shared.allocate(stage_barriers * T::STAGES * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: the memory is newly allocated, and no role exists before `specialize` synchronises the block.
         let ring = unsafe { Ring::new(stages, barriers, arrivals) };
-        let drain = Drain { ring: ring.fork(), number: self.rings, payload: PhantomData };
+        let depths = [Depth::of::<u8>(0); MAX_PAIRS];
+        let drain = Drain { ring: ring.fork(), number: self.rings, depths, pairs: 0, payload: PhantomData };
         self.rings += 1;
         (Fill { ring, may_read: false, payload: PhantomData }, drain)
     }
@@ -124,7 +146,9 @@ impl<T: Tiling, P> Fill<T, P> {
         if const { T::SPEC.can_be_paced() } {
             producer.pacer.count_stage();
         }
-        self.next_slot(producer.is_whole_warp)
+        let mut slot = self.next_slot(producer.is_whole_warp);
+        slot.is_first_warp = producer.is_first_warp;
+        slot
     }
 
     /// The same position in the ring, for the spare warps.
@@ -143,13 +167,37 @@ impl<T: Tiling, P> Fill<T, P> {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
-        Slot { data: stage.data, full: stage.full, is_whole_warp, duty: Duty, payload: PhantomData }
+        Slot {
+            data: stage.data,
+            full: stage.full,
+            is_whole_warp,
+            is_first_warp: true,
+            duty: Duty,
+            payload: PhantomData,
+        }
     }
 }
 
 impl<T: Tiling, P> Drain<T, P> {
+    /// The stages that this pipeline has for a task's K blocks.
     #[inline(always)]
+    pub(crate) fn count(&self, k_blocks: Range<u32>) -> u32 {
+        let len = |range: Range<u32>| range.end - range.start;
+        let mut count = if self.pairs == 0 { len(k_blocks.clone()) } else { 0 };
+        for pair in 0..MAX_PAIRS {
+            count += if pair < self.pairs { len(self.depths[pair].clip(k_blocks.clone())) } else { 0 };
+        }
+        count
+    }
+
+    #[inline(always)]
+    #[track_caller]
     pub(crate) fn take(&mut self, count: u32) -> Stages<'_, T, P> {
+        if self.pairs > 0 && !T::SPEC.is_portable() {
+            // With no stage, an accumulator's zeros are written here. ptxas allows that only while no wgmma runs.
+            // SAFETY: a task's whole warpgroup takes its stages.
+            unsafe { wgmma::wait::<0>() };
+        }
         Stages { ring: &mut self.ring, left: count, payload: PhantomData }
     }
 }
@@ -177,6 +225,10 @@ impl<T: Tiling, P> Stages<'_, T, P> {
     pub(crate) fn take_one(&mut self) -> Stage<T, P> {
         self.left -= 1;
         let stage = self.ring.wait_full();
+        if const { T::SPEC.gather.is_some() && !T::SPEC.is_portable() } {
+            // wgmma reads through the async proxy, and `cp.async` does not write through it.
+            barrier::fence_async_proxy();
+        }
         let release = Release(stage.empty, PhantomData);
         Stage { data: stage.data, release, left: self.left, duty: Unread, payload: PhantomData }
     }

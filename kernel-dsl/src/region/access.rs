@@ -1,15 +1,15 @@
 //! Loads and stores of a region's own part of a tensor.
 
 use super::frame::{Layout, Place, Registers};
+use super::indexed::stop_if;
 use super::row::Row;
 use super::tensors::{Matrix, MatrixMut, PerColumnMut, PerRowMut, Picked, Rows, TableRow, TableRowMut};
 use super::tile::Tile;
 use super::values::{Broadcast, Values};
 use crate::element::Element;
 use crate::epilogue::{PerColumn, PerRow};
-use crate::instruction::{hint, memory, system};
+use crate::instruction::{hint, memory};
 use crate::tensor::piece::{PIECE_BYTES, Piece};
-use crate::view::OUT_OF_BOUNDS;
 
 /// What [`Region::load`](super::Region::load) takes.
 ///
@@ -20,6 +20,7 @@ use crate::view::OUT_OF_BOUNDS;
 /// | [`PerColumn`], [`TableRow`], `&`[`TableRowMut`] | That vector, in each row |
 /// | [`PerRow`] | In a [`Row`], one plain number. In a [`Tile`], each row's value in all its columns |
 /// | [`DoubleWide`](super::DoubleWide), in a [`Strip`](super::Strip) | The even columns and the odd ones |
+/// | [`TableRows`](super::TableRows), in a `Strip` | The table's row for each of the strip's |
 /// | An `Option` of one of these | Zeros for `None` |
 #[diagnostic::on_unimplemented(
     message = "a `{G}` cannot load `{Self}`",
@@ -47,6 +48,7 @@ pub trait Load<G: Layout>: Sized {
 /// | [`PerRowMut`] in a [`Row`] | A number |
 /// | [`PerRowMut`] or [`PerColumnMut`] in a [`Tile`] | A reduction's result, of which the first column or row is stored |
 /// | [`HalfWideMut`](super::HalfWideMut), [`DoubleWideMut`](super::DoubleWideMut) in a [`Strip`](super::Strip) | A register tile, or a tuple of two |
+/// | [`TableRowsMut`](super::TableRowsMut) in a `Strip` | A register tile |
 /// | An `Option` of one of these | The same. `None` stores nothing |
 #[diagnostic::on_unimplemented(
     message = "a `{G}` cannot store `{V}` in `{Self}`",
@@ -137,7 +139,7 @@ impl Rows {
     ) -> Values<G, T::Wide> {
         if const { G::IS_STRIP } {
             // SAFETY: the caller guarantees that the places are readable.
-            return unsafe { self.load_strip::<G, T, 2>(region, is_given) }.0;
+            return unsafe { self.load_strip::<G, T, 2>(region, is_given, None) }.0;
         }
         let vector = region.frame().vector;
         // SAFETY: the caller guarantees that the places are readable, and any single element is aligned.
@@ -193,7 +195,7 @@ impl Picked {
     #[inline(always)]
     #[track_caller]
     fn check<G: Layout>(self, region: G, is_given: bool) -> bool {
-        system::fail_if(is_given & (self.exists == 0) & (region.frame().commits != 0), OUT_OF_BOUNDS);
+        stop_if::<G>(is_given & (self.exists == 0) & (region.frame().commits != 0));
         is_given & (self.exists != 0)
     }
 }
@@ -308,7 +310,7 @@ impl<G: Layout, T: Element, V: Broadcast<G, T::Wide>> Store<G, V> for MatrixMut<
         // SAFETY: the host has checked the shape and any alignment that the form needs, and each element has one place.
         unsafe {
             if const { G::IS_STRIP } {
-                rows.store_strip::<G, T, 2>(region, |slot, _| values.slot(slot));
+                rows.store_strip::<G, T, 2>(region, None, |slot, _| values.slot(slot));
             } else {
                 rows.store::<G, T>(region, true, region.frame().vector, values);
             }

@@ -93,6 +93,13 @@ tuples! {
     5: A 0 B 1 C 2 D 3 E 4;
 }
 
+/// Stops the kernel for a bad index. A strip gives no message, as any call would make ptxas serialise the wgmmas.
+#[inline(always)]
+#[track_caller]
+pub(super) fn stop_if<G: Layout>(is_outside: bool) {
+    if const { G::IS_STRIP } { system::trap_if(is_outside) } else { system::fail_if(is_outside, OUT_OF_BOUNDS) }
+}
+
 /// Each slot's address in `view`, and whether to access it. If `is_single`, the region makes only one access.
 ///
 /// An index out of bounds stops the kernel, unless it may still be provisional.
@@ -112,7 +119,7 @@ pub(super) fn locate<G: Layout, T: Element, const RANK: usize>(
         any_outside |= is_wanted & !is_inside;
         (at, is_wanted & is_inside)
     });
-    system::fail_if(any_outside & (region.frame().commits != 0), OUT_OF_BOUNDS);
+    stop_if::<G>(any_outside & (region.frame().commits != 0));
     located.slots
 }
 

@@ -43,7 +43,7 @@ pub use self::indexed::{Indices, Integer};
 pub use self::lines::{Lines, Planar};
 pub use self::row::Row;
 pub use self::strip::Strip;
-pub use self::strip_tensors::{DoubleWide, DoubleWideMut, HalfWideMut};
+pub use self::strip_tensors::{DoubleWide, DoubleWideMut, HalfWideMut, TableRows, TableRowsMut};
 pub use self::tensors::{Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, TableRow, TableRowMut};
 pub use self::tile::Tile;
 pub use self::transpose::{Transposed, TransposedMut};

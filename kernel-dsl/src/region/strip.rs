@@ -22,7 +22,7 @@ pub struct Strip<const COLS: usize = 64> {
     pub(super) frame: Frame,
     /// The strip's number along the rows and along the columns.
     pub(super) numbers: [u32; 2],
-    /// The rows of one matrix of the product.
+    /// The rows of one matrix of the product, or the end of the strip's group.
     rows: u32,
     /// Hidden from the compiler, so that what follows from it holds no registers during the mainloop.
     lane: u32,
@@ -39,16 +39,18 @@ impl<const COLS: usize> Strip<COLS> {
     ///
     /// # Safety
     ///
-    /// The whole warp calls it, and owns that part of the product. The corner is a multiple of the strip's shape, and
-    /// the host has checked every tensor that `body` accesses against the product's `shape`.
+    /// The whole warp calls it, and owns that part of the product. The corner is a multiple of the strip's shape, but
+    /// for its row if `is_in_row_group`. The host has checked every tensor that `body` accesses against the product.
     #[inline(always)]
     pub(crate) unsafe fn enter(
         [batch, top, left]: [u32; 3],
         [rows, cols]: [u32; 2],
+        is_in_row_group: bool,
         sums: &[f32],
         body: impl FnOnce(Self, Values<Self>),
     ) {
-        let (index, flat_row, state) = ([0, 0, batch, top], batch * rows + top, &State::default());
+        let flat_row = if is_in_row_group { top } else { batch * rows + top };
+        let (index, state) = ([0, 0, batch, top], &State::default());
         let frame = Frame { index, flat_row, cols, vector: 1, is_skewed: 0, commits: 1, state };
         let strip = Self { frame, numbers: [top / ROWS, left / COLS as u32], rows, lane: hint::opaque(lane()) };
         body(strip, Values::from_fn(strip, |slot| sums[slot]));
@@ -71,7 +73,13 @@ impl<const COLS: usize> Strip<COLS> {
         self.numbers
     }
 
-    /// The rows in each matrix of the product.
+    /// The strip's batch index, or in a grouped GEMM its group.
+    #[inline(always)]
+    pub fn batch(self) -> u32 {
+        self.frame.index[2]
+    }
+
+    /// The rows in each matrix of the product. With groups along M, it is the row at which the strip's group ends.
     #[inline(always)]
     pub fn height(self) -> u32 {
         self.rows

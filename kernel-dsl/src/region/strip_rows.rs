@@ -33,10 +33,16 @@ impl Line {
     }
 }
 
+/// The rows of a table that stand for a thread's two, or `u32::MAX` for none. `None` means the strip's own rows.
+type Picks = Option<[u32; 2]>;
+
 impl Rows {
     #[inline(always)]
-    fn line<G: Layout, const COUNT: usize>(self, strip: G, line: usize, is_given: bool) -> Line {
-        let place = strip.place(slot_of(line, 0, 0));
+    fn line<G: Layout, const COUNT: usize>(self, strip: G, picks: Picks, line: usize, is_given: bool) -> Line {
+        let mut place = strip.place(slot_of(line, 0, 0));
+        if let Some(picks) = picks {
+            (place.row, place.exists) = (picks[line], place.exists & (picks[line] != u32::MAX));
+        }
         let (col, width) = (place.col / 2 * COUNT as u32, Self::width::<G, COUNT>(strip));
         let offset = (u64::from(place.row).wrapping_mul(self.strides_bytes[0]))
             .wrapping_add(u64::from(col).wrapping_mul(self.strides_bytes[1]));
@@ -61,16 +67,18 @@ impl Rows {
     ///
     /// # Safety
     ///
-    /// `G` is a strip, and if `is_given` these are its rows in a live tensor of `COUNT / 2` times the product's width.
+    /// `G` is a strip, and if `is_given` these, or those picked, are rows of a live tensor of `COUNT / 2` times the product's width.
     #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn load_strip<G: Layout, T: Element, const COUNT: usize>(
         self,
         strip: G,
         is_given: bool,
+        picks: Picks,
     ) -> (Values<G, T::Wide>, Values<G, T::Wide>) {
         let (len, elements) = (COUNT.min(PIECE / size_of::<T>()), G::SLOTS / 4 * COUNT);
-        let lines = [self.line::<G, COUNT>(strip, 0, is_given), self.line::<G, COUNT>(strip, 1, is_given)];
+        let lines =
+            [self.line::<G, COUNT>(strip, picks, 0, is_given), self.line::<G, COUNT>(strip, picks, 1, is_given)];
         let number = |line: usize, index: usize| index / len * 2 + line;
         let mut pieces = G::Registers::filled(Piece::default());
         if self.has_runs::<G, T, COUNT>(strip, len * size_of::<T>()) | !is_given {
@@ -107,12 +115,13 @@ impl Rows {
     ///
     /// # Safety
     ///
-    /// `G` is a strip, and these are its rows in a live, writable tensor of `COUNT / 2` times the product's width.
+    /// `G` is a strip, and these, or those picked, are rows of a writable tensor of `COUNT / 2` times the product's width.
     #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn store_strip<G: Layout, T: Element, const COUNT: usize>(
         self,
         strip: G,
+        picks: Picks,
         value: impl Fn(usize, usize) -> T::Wide,
     ) {
         let (size, elements) = (size_of::<T>(), G::SLOTS / 4 * COUNT);
@@ -135,7 +144,7 @@ impl Rows {
             }
             pieces.set(at, piece);
         }
-        let lines = [self.line::<G, COUNT>(strip, 0, true), self.line::<G, COUNT>(strip, 1, true)];
+        let lines = [self.line::<G, COUNT>(strip, picks, 0, true), self.line::<G, COUNT>(strip, picks, 1, true)];
         // SAFETY: the whole warp is here. Each store is aligned, and happens only inside the strip's part of the tensor.
         unsafe {
             if !self.has_runs::<G, T, COUNT>(strip, len * size) {

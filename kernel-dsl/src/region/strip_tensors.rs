@@ -1,11 +1,13 @@
 //! The tensors that only a [`Strip`] takes, and its vectors along the rows and the columns.
 
+use core::hint::select_unpredictable;
 use core::marker::PhantomData;
 
 use super::access::{Load, Store, loads};
 use super::frame::{Layout, Registers};
+use super::indexed::stop_if;
 use super::strip::{QUAD, Strip, slot_of};
-use super::tensors::{PerColumnMut, PerRowMut, Rows, Strided, tensors};
+use super::tensors::{Listed, PerColumnMut, PerRowMut, Rows, Strided, Table, TableMut, tensors};
 use super::values::{Broadcast, Values};
 use crate::element::Element;
 use crate::epilogue::PerRow;
@@ -23,9 +25,62 @@ tensors! {
     DoubleWideMut(Strided) DoubleWide Write;
 }
 
+/// A row of a [`Table`] for each row of a strip, to load: a gather.
+#[derive(Clone, Copy)]
+pub struct TableRows<T>(Rows, [u32; 2], PhantomData<*const T>);
+
+/// A row of a [`TableMut`] for each row of a strip, to store: a scatter.
+pub struct TableRowsMut<T>(Rows, [u32; 2], PhantomData<*const T>);
+
+impl Listed {
+    /// The rows that `indices` name for this thread's two, each below the count or else `u32::MAX`.
+    #[inline(always)]
+    #[track_caller]
+    fn picks<const COLS: usize>(self, indices: Values<Strip<COLS>, i32>) -> [u32; 2] {
+        let (mut picks, mut is_beyond) = ([u32::MAX; 2], false);
+        for (line, pick) in picks.iter_mut().enumerate() {
+            let (index, exists) =
+                (indices.slots.get(slot_of(line, 0, 0)), indices.region.place(slot_of(line, 0, 0)).exists);
+            is_beyond |= exists & (index >= 0) & (index as u32 >= self.count);
+            *pick = select_unpredictable((index as u32) < self.count, index as u32, u32::MAX);
+        }
+        stop_if::<Strip<COLS>>(is_beyond);
+        picks
+    }
+}
+
+macro_rules! tables {
+    ($($table:ident $rows:ident;)*) => {$(
+        impl<T: Element> $table<T> {
+            /// The row that each of a strip's rows names, as loaded from a `PerRow<i32>`. For a negative index a load
+            /// gives zeros and a store does nothing, and an index beyond the table stops the kernel.
+            #[inline(always)]
+            #[track_caller]
+            pub fn rows_at<const COLS: usize>(self, indices: Values<Strip<COLS>, i32>) -> $rows<T> {
+                $rows(self.0.first, self.0.picks(indices), PhantomData)
+            }
+        }
+    )*};
+}
+
+tables! {
+    Table TableRows;
+    TableMut TableRowsMut;
+}
+
+impl<const COLS: usize, T: Element, V: Broadcast<Strip<COLS>, T::Wide>> Store<Strip<COLS>, V> for TableRowsMut<T> {
+    #[inline(always)]
+    fn store(self, strip: Strip<COLS>, values: V) {
+        // SAFETY: the host has checked the table's width, and the picked rows are inside it.
+        unsafe { self.0.store_strip::<_, T, 2>(strip, Some(self.1), |slot, _| values.slot(slot)) }
+    }
+}
+
 loads! {
+    [const COLS: usize] Strip<COLS>, TableRows<T> => Values<Strip<COLS>, T::Wide>,
+        |rows, strip, is_given| rows.0.load_strip::<_, T, 2>(strip, is_given, Some(rows.1)).0;
     [const COLS: usize] Strip<COLS>, DoubleWide<T> => (Values<Strip<COLS>, T::Wide>, Values<Strip<COLS>, T::Wide>),
-        |matrix, strip, is_given| matrix.0.rows(&strip.frame).load_strip::<_, T, 4>(strip, is_given);
+        |matrix, strip, is_given| matrix.0.rows(&strip.frame).load_strip::<_, T, 4>(strip, is_given, None);
     [const COLS: usize] Strip<COLS>, PerRow<T> => Values<Strip<COLS>, T::Wide>, |vector, strip, is_given| {
         let mut lines = [T::default(); 2];
         for (line, value) in lines.iter_mut().enumerate() {
@@ -41,7 +96,7 @@ impl<const COLS: usize, T: Element> Store<Strip<COLS>, Values<Strip<COLS>, T::Wi
     #[inline(always)]
     fn store(self, strip: Strip<COLS>, values: Values<Strip<COLS>, T::Wide>) {
         // SAFETY: the host has checked the shape.
-        unsafe { self.0.rows(&strip.frame).store_strip::<_, T, 1>(strip, |slot, _| values.slots.get(slot)) }
+        unsafe { self.0.rows(&strip.frame).store_strip::<_, T, 1>(strip, None, |slot, _| values.slots.get(slot)) }
     }
 }
 
@@ -54,7 +109,7 @@ where
     fn store(self, strip: Strip<COLS>, (even, odd): (E, O)) {
         let value = |slot, part| if part == 0 { even.slot(slot) } else { odd.slot(slot) };
         // SAFETY: the host has checked the shape.
-        unsafe { self.0.rows(&strip.frame).store_strip::<_, T, 4>(strip, value) }
+        unsafe { self.0.rows(&strip.frame).store_strip::<_, T, 4>(strip, None, value) }
     }
 }
 

@@ -81,8 +81,8 @@ tensors! {
     /// A matrix with any number of rows, each as long as the output's, from which a region picks rows by index.
     #[derive(Clone, Copy)]
     Table(Listed) Table Read;
-    /// A [`Table`] whose rows a [`Row`](super::Row) writes. Each row must have one owner: if two regions touch a row and
-    /// one writes it, a GPU keeps either's values, and the simulator reports the race.
+    /// A [`Table`] whose rows a [`Row`](super::Row) or a [`Strip`](super::Strip) writes. Each row must have one owner: if
+    /// two regions touch a row and one writes it, a GPU keeps either's values, and the simulator reports the race.
     #[derive(Clone, Copy)]
     TableMut(Listed) Table Write;
 }
@@ -90,8 +90,8 @@ tensors! {
 /// The rows of a table.
 #[derive(Clone, Copy)]
 pub(super) struct Listed {
-    first: Rows,
-    count: u32,
+    pub first: Rows,
+    pub count: u32,
 }
 
 impl Listed {

@@ -7,7 +7,7 @@ use super::groups::{GroupCursor, GroupTiling, Groups};
 use super::persistent::Persistent;
 use super::split_k::partition::Partition;
 use super::work::{Scheduler, Split, Window, Work};
-use crate::element::{DType, Operand};
+use crate::element::{DType, Multiplicand};
 use crate::instruction::{hint, special};
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
 
@@ -66,7 +66,7 @@ impl<T> AlongM<T> {
 impl<T, const BLOCK_SCALED: bool> AlongK<T, BLOCK_SCALED> {
     /// Schedules operands whose elements are `E`.
     #[inline(always)]
-    pub fn new<E: Operand>(partition: Partition, groups: Groups) -> Self {
+    pub fn new<E: Multiplicand>(partition: Partition, groups: Groups) -> Self {
         Self {
             tiles: Persistent::new(partition),
             assumed_blocks: partition.shares.k_blocks,
@@ -95,7 +95,8 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
         let (cluster, left) = (special::block_idx_x() / T::SPEC.cluster_blocks(), self.total.wrapping_sub(self.passed));
         let (mut tile, mut split, mut splits, mut k_blocks) = (cluster, 0, 1, 0..shares.k_blocks);
         if (left > 0) & (left <= shares.split_tiles) {
-            (split, splits) = (cluster / left, (shares.clusters / left).clamp(1, hint::opaque(shares.splits).max(1)));
+            // LLVM would rewrite a `clamp` into a form that it cannot prove nonzero, and keep a division's panic.
+            (split, splits) = (cluster / left, hint::opaque((shares.clusters / left).min(shares.splits)).max(1));
             tile = if split < splits { cluster - split * left } else { shares.clusters };
             k_blocks = split * shares.k_blocks / splits..(split + 1) * shares.k_blocks / splits;
         }

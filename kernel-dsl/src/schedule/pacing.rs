@@ -59,7 +59,9 @@ impl Pacer {
     /// Only a cluster's first block takes part. The others are held back through their shared stages.
     #[inline(always)]
     fn takes_part(tile: TileSpec, pacing: Pacing) -> bool {
-        tile.can_be_paced() & (pacing.period > 0) & special::block_idx_x().is_multiple_of(tile.cluster_blocks())
+        tile.can_be_paced()
+            & (pacing.period > 0)
+            & hint::opaque(special::block_idx_x()).is_multiple_of(tile.cluster_blocks())
     }
 
     #[inline(always)]

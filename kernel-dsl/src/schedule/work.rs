@@ -2,7 +2,36 @@
 
 use core::ops::Range;
 
+use crate::element::Element;
 use crate::instruction::hint;
+use crate::tensor::tiling::K_BLOCK_BYTES;
+
+/// The K of one pair of operands, which `depth` on either of them gives.
+#[derive(Clone, Copy)]
+pub struct Depth {
+    pub(crate) len: u32,
+    /// The K blocks that cover it. There is always one, as a task always has a stage.
+    blocks: u32,
+}
+
+impl Depth {
+    /// The elements of K in a stage.
+    #[inline(always)]
+    pub(crate) const fn block<E: Element>() -> u32 {
+        K_BLOCK_BYTES / size_of::<E>() as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn of<E: Element>(len: u32) -> Self {
+        Self { len, blocks: len.div_ceil(Self::block::<E>()).max(1) }
+    }
+
+    /// The part of `k_blocks` that this K reaches.
+    #[inline(always)]
+    pub(crate) fn clip(self, k_blocks: Range<u32>) -> Range<u32> {
+        k_blocks.start..k_blocks.end.min(self.blocks).max(k_blocks.start)
+    }
+}
 
 /// One tile of the output, and the blocks of K to sum for it.
 #[derive(Clone, Copy)]
@@ -121,7 +150,18 @@ impl Work {
         self.k_count.max(1)
     }
 
-    /// The blocks of K, one for each stage.
+    #[inline(always)]
+    pub(crate) fn stage_range(&self) -> Range<u32> {
+        self.k_start..self.k_start + self.stages()
+    }
+
+    /// Those of [`k_blocks`](Self::k_blocks) that a pair of operands with this K has. Under split-K there may be none.
+    #[inline(always)]
+    pub fn k_blocks_within(&self, depth: Depth) -> impl Iterator<Item = u32> + use<> {
+        depth.clip(self.stage_range())
+    }
+
+    /// The blocks of K, one for each stage. With several pairs of operands, they are those of the pair that has the most.
     #[inline(always)]
     pub fn k_blocks(&self) -> impl Iterator<Item = u32> + use<> {
         let start = self.k_start;

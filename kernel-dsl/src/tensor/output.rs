@@ -8,6 +8,8 @@ use crate::parameter::{Deferred, Kind, Parameter, Reader};
 pub struct Output {
     pub(crate) map: TensorMap,
     pub(crate) layout: Deferred,
+    /// 0 if it gives only the product's shape, as under a strip epilogue, and otherwise 1. It must fold to a constant.
+    pub(crate) is_stored: u32,
 }
 
 // SAFETY: `read` takes exactly the words that the runtime writes for this `Kind`.
@@ -20,7 +22,7 @@ unsafe impl Parameter for Output {
         if layout.is_mapped() {
             prefetch_map(map);
         }
-        Self { map, layout }
+        Self { map, layout, is_stored: 1 }
     }
 }
 

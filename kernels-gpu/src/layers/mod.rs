@@ -2,7 +2,6 @@
 
 pub mod activation;
 pub mod adamw;
-pub mod deltas;
 pub mod embedding;
 pub mod loss;
 pub mod norm;

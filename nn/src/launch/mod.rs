@@ -3,8 +3,8 @@
 //! Layers check what users give them, so a tensor of the wrong shape is a fault of this crate, and panics.
 
 pub(crate) mod activation;
-pub(crate) mod attention;
 pub(crate) mod copy;
+pub(crate) mod rotary;
 pub(crate) mod sums;
 pub(crate) mod tokens;
 

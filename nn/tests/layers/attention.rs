@@ -65,6 +65,35 @@ fn unmasked_heads_of_128_match() {
 }
 
 #[test]
+fn heads_of_256_match() {
+    for context in both_paths() {
+        let inputs = [1, 2, 3].map(|seed| random(&context, &[1, 70, 256], seed));
+        assert_matches(&context, Options::new().causal(true), 256, &inputs);
+    }
+}
+
+#[test]
+fn packed_sequences_give_the_bits_of_each_alone() {
+    for context in both_paths() {
+        let (layer, ends) = (Attention::new(2, 64, Options::new().causal(true)).unwrap(), [0, 5, 5, 140, 141]);
+        let [q, k, v, dy] = [1, 2, 3, 4].map(|seed| random(&context, &[141, 128], seed));
+        let offsets = context.device().upload(&ends.map(|end| end as i32), [ends.len()]).unwrap();
+        let (y, saved) = layer.forward_packed(&context, [&q, &k, &v], [&offsets; 2]).unwrap();
+        let [dq, dk, dv] = layer.backward(&context, saved, &dy).unwrap();
+        for pair in ends.windows(2) {
+            let alone = |all: &Tensor<bf16>| {
+                all.narrow(0, pair[0]..pair[1]).unwrap().reshape([1, pair[1] - pair[0], 128]).unwrap()
+            };
+            let expected = results(&context, layer, &[&q, &k, &v].map(alone), &alone(&dy));
+            assert!(
+                [&y, &dq, &dk, &dv].map(|all| alone(all).to_bytes().unwrap())
+                    == expected.map(|it| it.to_bytes().unwrap())
+            );
+        }
+    }
+}
+
+#[test]
 fn scores_far_from_zero_neither_overflow_nor_vanish() {
     for (context, sign) in on_both_paths([1.0, -1.0]) {
         // The first value of every head adds 200 to each score, or takes it away.

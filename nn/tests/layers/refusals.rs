@@ -20,7 +20,10 @@ fn impossible_layers_are_refused_with_the_cause() {
     assert_refused(Linear::new(&context, 1 << 28, 1 << 28, options), "out of memory");
     assert_refused(LayerNorm::new(&context, 4, options.eps(f32::NAN)), "eps is NaN");
     assert_refused(GroupedLinear::new(&context, 1 << 20, 1, 1, options), "num_gemms is 1048576, and must be at most");
-    assert_refused(TransformerLayer::new(&context, 96, 8, 2, options), "a head has 48 values, and must have 64 or 128");
+    assert_refused(
+        TransformerLayer::new(&context, 96, 8, 2, options),
+        "a head has 48 values, and must have 64, 128 or 256",
+    );
     assert_refused(TransformerLayer::new(&context, 128, 8, 3, options), "3 heads do not divide a hidden size of 128");
     assert_refused(TransformerLayer::new(&context, 64, 8, 0, options), "num_attention_heads is 0");
     assert_refused(TransformerLayer::new(&context, 64, 8, 1, options.rotary_base(Some(0.0))), "rotary_base is 0");

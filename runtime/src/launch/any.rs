@@ -20,6 +20,7 @@ pub struct AnyKernel {
     pub(crate) kinds: &'static [Kind],
     pub(crate) region: Option<RegionSpec>,
     pub(crate) tile: Option<TileSpec>,
+    pub(crate) is_chain: bool,
     pub(crate) compiled_as: fn(Form, Arch) -> Option<&'static Compiled>,
     modules: fn() -> [Option<&'static Compiled>; 6],
 }
@@ -34,6 +35,7 @@ impl AnyKernel {
                 kinds: K::Parameters::KINDS,
                 region: K::REGION,
                 tile: K::TILE,
+                is_chain: K::IS_CHAIN,
                 compiled_as: K::compiled_as,
                 modules: K::modules,
             }
@@ -89,6 +91,7 @@ impl AnyKernel {
         let call = self.call(values, None)?;
         let misuse = |reason: &str| Err(Error::BadKernel { kernel: self.name, reason: reason.to_owned() });
         match (grid, self.region, self.tile) {
+            _ if self.is_chain => call.launch_team(stream, function, grid),
             (Some(grid), None, None) => call.launch(stream, function, grid),
             (Some(_), Some(_), _) => misuse("it takes a `Row` or a `Tile`, so its output sets its grid; call `run`"),
             (Some(_), _, Some(_)) => {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tilewright_dsl::chain::Panels;
+use tilewright_dsl::chain::{Panels, PanelsMut, Sequences};
 use tilewright_dsl::data::{Data, Scalar};
 use tilewright_dsl::epilogue::{AbsMax, PerColumn, PerRow, Scale, Spread};
 use tilewright_dsl::parameter::Optional;
@@ -10,10 +10,11 @@ use tilewright_dsl::region::{
     DoubleWide, DoubleWideMut, HalfWideMut, Matrix, MatrixMut, PerColumnMut, PerRowMut, Table, TableMut, Transposed,
     TransposedMut,
 };
-use tilewright_dsl::tile::{Lhs, Output, Rhs};
+use tilewright_dsl::tile::{Gathered, Im2col, Lhs, Output, Rhs};
 use tilewright_dsl::view::{Atomics, Scatter, View};
 use tilewright_dsl::{DisjointSlice, Packed, Plain};
 
+use super::indirect::IndirectMatrix;
 use crate::device::{Any, Tensor};
 use crate::{Element, bf16, e4m3, e5m2, f16};
 
@@ -28,6 +29,7 @@ pub enum Value<'a> {
     Halves(&'a [u32]),
     Data(&'a dyn Fields),
     Tensor(&'a Tensor),
+    Indirect(&'a IndirectMatrix),
     Absent,
 }
 
@@ -76,8 +78,10 @@ pub(crate) type Values<'a> = [Value<'a>; MAX_ARGUMENTS];
 /// | `&[T]`, `DisjointSlice<T>` | a row-major `&Tensor<T>` of any shape |
 /// | `*const T`, `*mut T` | any `&Tensor<T>`, which stands for its first element, or an `Option` of one, for null |
 /// | `Packed<T>` | a `&T` |
-/// | `Panels` | a matrix `&Tensor<bf16>`, with contiguous, 16-byte aligned rows |
+/// | `Panels<T>`, `PanelsMut<_, T>` | a matrix `&Tensor<T>`, with contiguous, 16-byte aligned rows |
+/// | `Sequences` | an `Option<&Tensor<i32>>` of offsets |
 /// | `Lhs<T, _>`, `Rhs<T, _>` | a matrix `&Tensor<T>` in that layout, with 16-byte aligned rows or columns |
+/// | `Gathered<_>`, `Im2col<T>` | a reference to what [`Tensor::gather_rows`] or [`Tensor::im2col`] returns |
 /// | `Output` | a matrix `&Tensor` of `f32`, `f16`, `bf16`, `e4m3` or `e5m2`, with any strides |
 /// | `Spread` | a `&Tensor` of `f32`, `f16` or `bf16` that broadcasts to the output, or an `Option<&Tensor>` |
 /// | `PerRow<T>`, `PerColumn<T>` | a row-major `&Tensor<T>` with a value for each row or column of the output |
@@ -122,6 +126,12 @@ impl<'a> Argument<'a, Scale> for Option<&'a Tensor<f32>> {
     }
 }
 
+impl<'a> Argument<'a, Sequences> for Option<&'a Tensor<i32>> {
+    fn value(self) -> Value<'a> {
+        self.into()
+    }
+}
+
 impl<'a> Argument<'a, Spread> for Option<&'a Tensor> {
     fn value(self) -> Value<'a> {
         self.map_or(Value::Absent, Value::Tensor)
@@ -147,6 +157,18 @@ impl<'a, T: Plain> Argument<'a, Packed<T>> for &'a T {
     fn value(self) -> Value<'a> {
         const { assert!(size_of::<T>() <= MAX_PACKED_BYTES, "a `Packed` parameter has at most 176 bytes") };
         Value::Halves(self.as_halves())
+    }
+}
+
+impl<'a, M> Argument<'a, Gathered<M>> for &'a IndirectMatrix {
+    fn value(self) -> Value<'a> {
+        Value::Indirect(self)
+    }
+}
+
+impl<'a, T> Argument<'a, Im2col<T>> for &'a IndirectMatrix {
+    fn value(self) -> Value<'a> {
+        Value::Indirect(self)
     }
 }
 
@@ -192,7 +214,8 @@ tensors! {
     [T: Element] PerColumn<T>: T, Any;
     [] Output: f32, f16, bf16, e4m3, e5m2, Any;
     [] Spread: f32, f16, bf16, Any;
-    [] Panels: bf16, Any;
+    [T: Element] Panels<T>: T, Any;
+    [T: Element, const COLS: u32] PanelsMut<COLS, T>: T, Any;
     [] Scale: f32, Any;
     [] AbsMax: f32, Any;
 }

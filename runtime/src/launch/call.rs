@@ -9,11 +9,12 @@ use super::blocks::Blocks;
 use super::broadcast;
 use super::grid::MAX_EXTENT;
 use super::groups::Grouping;
+use super::matrix::Lines;
 use super::overlap::{may_overlap, overlaps_itself};
 use super::strided::padded_shape;
-use crate::DType;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
+use crate::{DType, Order};
 
 /// A `gemm!` takes five arguments ahead of its epilogue's, and a `grouped_gemm!` one more after them.
 pub(super) const CAPACITY: usize = MAX_ARGUMENTS + 6;
@@ -72,11 +73,22 @@ impl<'a> Call<'a> {
         &self.pairs[..self.len]
     }
 
+    /// Each tensor argument. An indirect matrix appears as its outline, with the kind of the operand that it stands for.
     pub fn tensors(&self) -> impl Iterator<Item = (usize, Kind, &'a Tensor)> {
         self.pairs().iter().enumerate().filter_map(|(index, &(kind, value))| match value {
             Value::Tensor(tensor) => Some((index, kind, tensor)),
+            Value::Indirect(matrix) => Some((index, kind.direct(), &matrix.outline)),
             _ => None,
         })
+    }
+
+    /// The tensors that the indirect matrices are read from.
+    pub(super) fn sources(&self) -> impl Iterator<Item = (usize, &'a Tensor)> {
+        let matrices = self.pairs().iter().enumerate().filter_map(|(index, &(_, value))| match value {
+            Value::Indirect(matrix) => Some((index, matrix)),
+            _ => None,
+        });
+        matrices.flat_map(|(index, matrix)| matrix.tensors().map(move |tensor| (index, tensor)))
     }
 
     /// The first output, whose shape is the problem's.
@@ -118,7 +130,8 @@ impl<'a> Call<'a> {
 
     fn check_alone(&self, index: usize, kind: Kind, tensor: &Tensor) -> Result<()> {
         let (found, shape, strides) = (tensor.dtype(), tensor.shape(), tensor.strides());
-        let is_matrix = matches!(kind, Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output | Kind::Panels);
+        let is_matrix =
+            matches!(kind, Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output | Kind::Panels(_) | Kind::PanelsMut(..));
         let reason = match (kind, element(kind)) {
             (_, Some(wanted)) if wanted != found => format!("holds {found}, but must hold {wanted}"),
             (Kind::Output, _) if Format::of(found).is_none() => {
@@ -134,12 +147,26 @@ impl<'a> Call<'a> {
                 let what = format!("{} of shape {shape:?}", self.name(index));
                 return Err(Error::TooLarge { what, limit: format!("{MAX_EXTENT} along an axis") });
             }
-            (Kind::Output | Kind::Tensor(_, _, Access::Write | Access::Atomic), _) if overlaps_itself(tensor) => {
+            (Kind::Output | Kind::PanelsMut(..) | Kind::Tensor(_, _, Access::Write | Access::Atomic), _)
+                if overlaps_itself(tensor) =>
+            {
                 format!(
                     "is written, but with shape {shape:?} and strides {strides:?} some elements may share an address"
                 )
             }
-            (Kind::Panels, _) if tensor.is_empty() || tensor.distinct_planes() != tensor.extents()[0] => {
+            (Kind::PanelsMut(..), _)
+                if !tensor.extents()[2].is_multiple_of(8) || Lines::of(tensor, Order::RowMajor).is_err() =>
+            {
+                format!(
+                    "has shape {shape:?} and strides {strides:?}, but its rows must be contiguous, 16-byte aligned and a multiple of 8 long"
+                )
+            }
+            (Kind::Sequences, _) if !matches!(shape, [2..=MAX_EXTENT]) || !tensor.is_row_major() => {
+                format!(
+                    "has shape {shape:?} and strides {strides:?}, but must be a contiguous vector of at least two offsets"
+                )
+            }
+            (Kind::Panels(_), _) if tensor.is_empty() || tensor.distinct_planes() != tensor.extents()[0] => {
                 format!("has shape {shape:?} and strides {strides:?}, but must not be empty or repeat a matrix")
             }
             (Kind::Scale | Kind::AbsMax, _) if tensor.len() != 1 => {
@@ -155,12 +182,12 @@ impl<'a> Call<'a> {
         Err(self.refuse(index, reason))
     }
 
-    /// Checks that all matrices and vectors agree on one GEMM's M, N, K and batch size.
+    /// Checks that all matrices and vectors agree on M, N and the batch size, and each pair of operands on its K.
     fn check_shapes(&self) -> Result<()> {
         // M, N and K, each with the argument that first gave it.
         let mut sizes: [Option<(usize, usize, &Tensor)>; 3] = [None; 3];
         let output = self.output();
-        let has_output = output.is_some();
+        let (has_output, mut pairing) = (output.is_some(), Pairing::default());
         // Groups are a batch, even where their rows lie in one matrix.
         let batch = self.groups.map(|groups| groups.count()).or(output.map(|(_, output)| output.extents()[0]));
         for (index, kind, tensor) in self.tensors() {
@@ -170,6 +197,9 @@ impl<'a> Call<'a> {
                 && (kind == Kind::Output || (extents[0] != 1 && Some(extents[0]) != batch))
             {
                 return Err(self.refuse_batch((index, tensor), output));
+            }
+            if pairing.starts_a_pair(kind) {
+                sizes[2] = None;
             }
             let (axes, given): (&[usize], &[usize]) = match kind {
                 Kind::Lhs(..) => (&[0, 2], &extents[1..]),
@@ -239,7 +269,9 @@ impl<'a> Call<'a> {
                 }
                 _ => false,
             };
-            if let Some((other, ..)) = others.find(|&(_, kind, tensor)| clashes(tensor) && !is_updated(kind, tensor)) {
+            let direct = others.find(|&(_, kind, tensor)| clashes(tensor) && !is_updated(kind, tensor));
+            let indirect = || self.sources().find(|(_, tensor)| clashes(tensor)).map(|(other, _)| other);
+            if let Some(other) = direct.map(|(other, ..)| other).or_else(indirect) {
                 return Err(Error::Overlap { kernel: self.kernel, written: self.name(index), other: self.name(other) });
             }
         }
@@ -247,10 +279,40 @@ impl<'a> Call<'a> {
     }
 }
 
+/// Divides a kernel's operands, in order, into sets that share a K: each `Lhs` with the `Rhs`s that follow it.
+#[derive(Default)]
+pub(crate) struct Pairing {
+    has_lhs: bool,
+    /// Whether the latest operand was an `Rhs` that came after an `Lhs`.
+    is_closed: bool,
+}
+
+impl Pairing {
+    /// Takes the next parameter, and returns whether it is an operand with a K of its own.
+    #[inline]
+    pub fn starts_a_pair(&mut self, kind: Kind) -> bool {
+        match kind {
+            Kind::Lhs(..) => {
+                self.has_lhs = true;
+                std::mem::take(&mut self.is_closed)
+            }
+            Kind::Rhs(..) => {
+                self.is_closed = self.has_lhs;
+                false
+            }
+            _ => false,
+        }
+    }
+}
+
 pub(crate) fn is_written(kind: Kind) -> bool {
     matches!(
         kind,
-        Kind::DisjointSlice(_) | Kind::Output | Kind::AbsMax | Kind::Tensor(_, _, Access::Write | Access::Atomic)
+        Kind::DisjointSlice(_)
+            | Kind::Output
+            | Kind::PanelsMut(..)
+            | Kind::AbsMax
+            | Kind::Tensor(_, _, Access::Write | Access::Atomic)
     )
 }
 
@@ -260,8 +322,8 @@ pub(crate) fn element(kind: Kind) -> Option<DType> {
         Kind::Scalar(dtype) | Kind::Slice(dtype) | Kind::DisjointSlice(dtype) | Kind::Pointer(dtype) => Some(dtype),
         Kind::Lhs(dtype, _) | Kind::Rhs(dtype, _) | Kind::PerRow(dtype) | Kind::PerColumn(dtype) => Some(dtype),
         Kind::Tensor(dtype, ..) => Some(dtype),
-        Kind::Groups => Some(DType::I32),
-        Kind::Panels => Some(DType::BF16),
+        Kind::Groups | Kind::Sequences => Some(DType::I32),
+        Kind::Panels(dtype) | Kind::PanelsMut(dtype, _) => Some(dtype),
         Kind::Scale | Kind::AbsMax => Some(DType::F32),
         _ => None,
     }

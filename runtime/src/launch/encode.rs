@@ -1,7 +1,7 @@
 //! Turns a checked call into a kernel's parameter, and queues it.
 
 use tilewright_dsl::Plain;
-use tilewright_dsl::chain::Panels;
+use tilewright_dsl::chain::{BOX_ROWS, LINE_BYTES, PanelsMutLayout, SequencesLayout, TeamSchedule};
 use tilewright_dsl::data::Data;
 use tilewright_dsl::parameter::{Extent, Format, Kind, OutputLayout, Writer};
 use tilewright_dsl::region::Division;
@@ -11,40 +11,40 @@ use super::argument::Value;
 use super::blocks::Blocks;
 use super::call::{CAPACITY, Call};
 use super::grid::Grid;
-use super::matrix::Lines;
+use super::matrix::{Lines, address};
 use super::{broadcast, strided, weights};
 use crate::device::{Function, Stream, Tensor, TensorMapSpec};
 use crate::error::{Error, Result};
 use crate::select::cost::Workload;
 use crate::{Arch, DType, GroupAxis, Order, TileSpec};
 
-const PANEL_SWIZZLE_BYTES: u32 = 128;
 /// The number of `u32` counters in one 128-byte line of the L2.
 const COUNTERS_A_LINE: usize = 32;
-/// The address passed for an empty slice, which has no memory. Rust allows any aligned, non-null address.
-const DANGLING: u64 = 256;
 
 /// What a launch tells its kernel ahead of the arguments.
 #[derive(Clone, Copy)]
 pub(super) enum Prefix<'a> {
     Nothing,
     Tiles(TileSpec, Partition),
+    Team(TeamSchedule),
     /// The output's division, and its shape.
     Regions(&'a Division, [usize; strided::RANK]),
 }
 
 impl Call<'_> {
     pub fn launch(&self, stream: &Stream, function: &Function, grid: Grid) -> Result<()> {
-        let (blocks, threads) = grid.checked(self.kernel)?;
-        if let Some(wanted) = function.kernel().compiled.threads.filter(|&wanted| threads != [wanted, 1, 1]) {
-            let reason = format!("its blocks have {wanted} threads along x, and the grid gives them {threads:?}");
-            return Err(Error::BadKernel { kernel: self.kernel, reason });
-        }
-        if blocks.contains(&0) {
-            Ok(())
-        } else {
-            self.queue(stream, function, Prefix::Nothing, (blocks, threads), [None; 2])
-        }
+        self.launch_after(stream, function, grid, Prefix::Nothing)
+    }
+
+    pub(super) fn launch_after(
+        &self,
+        stream: &Stream,
+        function: &Function,
+        grid: Grid,
+        prefix: Prefix<'_>,
+    ) -> Result<()> {
+        let (blocks, threads) = grid.checked(self.kernel, function.kernel().compiled.threads)?;
+        if blocks.contains(&0) { Ok(()) } else { self.queue(stream, function, prefix, (blocks, threads), [None; 2]) }
     }
 
     /// Queues a tile kernel, with the split-K and the rasterisation that the cost model chooses.
@@ -53,9 +53,9 @@ impl Call<'_> {
             let reason = "a tile kernel's grid comes from its `Output`, and it takes none".to_owned();
             return Err(Error::BadKernel { kernel: self.kernel, reason });
         };
-        // A stage is 128 bytes deep, so the widest type needs the most stages. Narrower operands read zeros past K.
+        // A stage is 128 bytes deep, and the schedule has the stages of the pair whose K has the most bytes.
         let all = self.tensors().filter(|(_, kind, _)| matches!(kind, Kind::Lhs(..)));
-        let lhs = all.max_by_key(|(_, _, a)| a.dtype().bytes());
+        let lhs = all.max_by_key(|(_, _, a)| a.extents()[2] * a.dtype().bytes());
         let (k, input) = lhs.map_or((0, DType::U8), |(_, _, a)| (a.extents()[2], a.dtype()));
         let [planes, m, n] = output.extents();
         let mut workload = Workload::new(tile, [m, n, k], [input, output.dtype()], stream.device().description());
@@ -101,6 +101,7 @@ impl Call<'_> {
         let mut cluster_blocks = None;
         match prefix {
             Prefix::Nothing => {}
+            Prefix::Team(schedule) => writer.packed(schedule.as_halves()),
             Prefix::Tiles(_, partition) => writer.partition(partition),
             Prefix::Regions(division, _) => {
                 writer.halves(Kind::Division.words(), |put| division.write(put));
@@ -120,9 +121,10 @@ impl Call<'_> {
         let Some((_, _, first)) = self.tensors().next() else {
             return stream.launch(function, blocks, threads, writer.finish(), &[]);
         };
-        let mut uses = [first; CAPACITY + 5];
+        let mut uses = [first; 3 * CAPACITY + 5];
         let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten()).chain(faults);
         let tensors = tensors.chain(self.blocks.iter().flatten().map(|blocks| blocks.scales));
+        let tensors = tensors.chain(self.sources().map(|(_, tensor)| tensor));
         let count = uses.iter_mut().zip(tensors).map(|(slot, tensor)| *slot = tensor).count();
         stream.launch_clusters(function, (blocks, threads), cluster_blocks, writer.finish(), &uses[..count])?;
         if faults.is_some() {
@@ -154,8 +156,11 @@ impl Call<'_> {
                 writer.packed(halves)
             }
             ((Kind::Weights, Value::Tensor(outline)), _) => writer.packed(weights::matrix_of(outline).as_halves()),
-            ((Kind::Panels, Value::Tensor(matrix)), _) => {
-                let map = self.lines(index, matrix, Order::RowMajor)?.map([Panels::BOX_SIDE; 2], PANEL_SWIZZLE_BYTES);
+            ((Kind::Sequences, offsets), _) => writer.packed(sequences(offsets).as_halves()),
+            ((Kind::PanelsMut(..), Value::Tensor(output)), _) => writer.packed(panels_layout(output).as_halves()),
+            ((Kind::Panels(dtype), Value::Tensor(matrix)), _) => {
+                let box_dims = [LINE_BYTES / dtype.bytes() as u32, BOX_ROWS];
+                let map = self.lines(index, matrix, Order::RowMajor)?.map(box_dims, LINE_BYTES);
                 writer.map(&map_words(matrix, &map, function.kernel().compiled.arch == Arch::Sm90a)?);
             }
             ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
@@ -168,11 +173,14 @@ impl Call<'_> {
             ) => writer.slice(address(tensor), tensor.len() as u64),
             ((Kind::Lhs(dtype, order), Value::Tensor(a)), Some(tile)) => {
                 let map = self.operand_map(index, a, order, OperandBox::lhs(tile, dtype, order))?;
-                writer.operand(&map, a.extents()[1] as u32, planes(a));
+                writer.operand(&map, [planes(a), a.extents()[1] as u32, a.extents()[2] as u32]);
             }
             ((Kind::Rhs(dtype, order), Value::Tensor(b)), Some(tile)) => {
                 let map = self.operand_map(index, b, order, OperandBox::rhs(tile, dtype, order))?;
-                writer.operand(&map, b.extents()[2] as u32, planes(b));
+                writer.operand(&map, [planes(b), b.extents()[2] as u32, b.extents()[1] as u32]);
+            }
+            ((Kind::Indirect(_, order, indirection), Value::Indirect(matrix)), Some(_)) => {
+                matrix.encode(order, indirection, writer).map_err(|reason| self.refuse(index, reason))?;
             }
             ((Kind::Output, Value::Tensor(product)), _) if self.strip.is_some() => {
                 let shape = [1, 2].map(|axis| product.extents()[axis] as u32);
@@ -221,10 +229,6 @@ fn map_words(matrix: &Tensor, map: &TensorMapSpec, is_for_tma: bool) -> Result<[
     Ok(PlainMap { address: map.address, dims, strides_bytes }.to_words())
 }
 
-fn address(tensor: &Tensor) -> u64 {
-    if tensor.is_empty() { DANGLING } else { tensor.address() }
-}
-
 fn planes(operand: &Tensor) -> u32 {
     if operand.is_empty() { 0 } else { operand.distinct_planes() as u32 }
 }
@@ -243,4 +247,18 @@ fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result
     };
     writer.output(&map.transpose()?.unwrap_or_default(), layout);
     Ok(())
+}
+
+/// The offsets of packed sequences, or none, as a kernel takes them.
+pub(super) fn sequences(value: Value<'_>) -> SequencesLayout {
+    match value {
+        Value::Tensor(offsets) => SequencesLayout { offsets: offsets.address(), count: offsets.len() as u64 - 1 },
+        _ => SequencesLayout::default(),
+    }
+}
+
+fn panels_layout(output: &Tensor) -> PanelsMutLayout {
+    let ([_, rows, cols], [of_batch, of_rows, _]) = (output.extents(), output.steps());
+    let strides_bytes = [of_batch, of_rows].map(|stride| (stride * output.dtype().bytes()) as u64);
+    PanelsMutLayout { address: address(output), strides_bytes, shape: [rows as u32, cols as u32] }
 }

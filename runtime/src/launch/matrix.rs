@@ -6,6 +6,14 @@ use crate::{DType, Order};
 /// TMA takes addresses and strides that are multiples of this.
 pub(crate) const ALIGN_BYTES: u64 = 16;
 const STRIDE_LIMIT_BYTES: u64 = 1 << 40;
+/// The address passed for an empty tensor, which has no memory. Rust allows any aligned, non-null address.
+const DANGLING: u64 = 256;
+
+/// The address that a kernel gets for a tensor.
+#[inline]
+pub(crate) fn address(tensor: &Tensor) -> u64 {
+    if tensor.is_empty() { DANGLING } else { tensor.address() }
+}
 
 /// Why TMA cannot describe a matrix in some layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,10 +8,12 @@ mod call;
 mod encode;
 mod grid;
 mod groups;
+mod indirect;
 mod matrix;
 mod overlap;
 mod region;
 mod strided;
+mod team;
 pub(crate) mod weights;
 
 use std::fmt;
@@ -25,11 +27,13 @@ pub(crate) use self::any::for_float;
 pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MAX_ARGUMENTS, Value, Values};
 pub(crate) use self::blocks::{Blocks, SCALE_SIDE};
-pub(crate) use self::call::{Call, element, is_written, schema_of};
+pub(crate) use self::call::{Call, Pairing, element, is_written, schema_of};
 pub use self::grid::Grid;
 pub(crate) use self::grid::MAX_EXTENT;
 pub(crate) use self::groups::{Grouping, MAX_GROUPS};
-pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle};
+pub(crate) use self::indirect::Addressing;
+pub use self::indirect::IndirectMatrix;
+pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle, address};
 pub(crate) use self::overlap::{gcd, may_overlap, overlaps_itself};
 pub(crate) use self::region::shape_beside;
 use crate::device::{Device, Function, Stream};
@@ -104,7 +108,8 @@ impl<K: Kernel> Launcher<K> {
         Self { function: self.function.clone(), stream: stream.clone(), kernel: PhantomData }
     }
 
-    /// Queues the kernel, on a grid that follows from its output: its first `MatrixMut`, `Output` or `DisjointSlice`.
+    /// Queues the kernel, on a grid that follows from its output: its first `MatrixMut`, `Output`, `PanelsMut` or
+    /// `DisjointSlice`.
     ///
     /// A per-thread kernel gets a thread for each element of that slice. For any other grid, call [`launch`](Self::launch).
     pub fn run<'a>(&self, arguments: impl Arguments<'a, K::Parameters>) -> Result<()>
@@ -124,7 +129,8 @@ impl<K: Kernel> Launcher<K> {
 
     /// Queues a kernel that takes a `Block`. Its grid follows from its tile, its first `Output` and the device.
     ///
-    /// Its `Lhs`, `Rhs`, `Output`, `PerRow` and `PerColumn` arguments must all agree on M, N and K.
+    /// Its `Lhs`, `Rhs`, `Output`, `PerRow` and `PerColumn` arguments must all agree on M and N, and each pair of operands
+    /// on its K.
     pub fn launch_tiles<'a>(&self, arguments: impl Arguments<'a, K::Parameters>) -> Result<()>
     where
         K: SafeKernel,

@@ -235,7 +235,7 @@ impl<'a> Call<'a> {
             skew_steps: std::array::from_fn(|axis| skew[axis + 1] as u32),
         };
         let blocks = u32::try_from(blocks_down.saturating_mul(share.across)).unwrap_or(u32::MAX);
-        let grid = Grid::new([blocks], [share.threads as u32, block_rows as u32]).checked(self.kernel)?;
+        let grid = Grid::new([blocks], [share.threads as u32, block_rows as u32]).checked(self.kernel, None)?;
         if blocks == 0 {
             Ok(())
         } else {

@@ -1,5 +1,6 @@
 //! The operations. Each checks its arguments, has `select` choose a variant, and queues that through `launch`.
 
+pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod gemm;
 pub mod operator;

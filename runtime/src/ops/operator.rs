@@ -27,7 +27,7 @@ const SCALE: Takes = Takes::Tensor { dtype: Some(DType::F32), is_written: false,
 
 impl Takes {
     fn of(kind: Kind) -> Self {
-        let is_optional = matches!(kind, Kind::Optional(_) | Kind::Scale | Kind::Spread);
+        let is_optional = matches!(kind, Kind::Optional(_) | Kind::Scale | Kind::Spread | Kind::Sequences);
         let tensor =
             || Self::Tensor { dtype: element(kind.given()), is_written: is_written(kind.given()), is_optional };
         schema_of(kind).map_or_else(tensor, Self::Data)

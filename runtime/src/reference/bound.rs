@@ -62,6 +62,10 @@ pub(super) struct Summation {
 
 impl Summation {
     pub fn new(input: DType, accumulation: Accumulation, k: usize) -> Self {
+        if input == DType::I8 {
+            // Integer sums are exact, which leaves only the roundings of the result and of its scaling.
+            return Self { chain: 0, products: 0, additions: 0, ..Self::new(DType::BF16, accumulation, k) };
+        }
         let is_tf32 = input == DType::F32 && accumulation == Accumulation::Tf32;
         let (block, kept_bits) = match input.bytes() {
             4 if is_tf32 => (8, (25, 23)),

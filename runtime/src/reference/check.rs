@@ -8,10 +8,10 @@ use super::fusion::Fusion;
 use super::judge::{Claim, Judge};
 use super::sums::{self, Lines};
 use super::{Report, problem_shape, sample};
-use crate::Accumulation;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 use crate::ops::gemm::{Gemm, Options, may_round};
+use crate::{Accumulation, DType};
 
 /// Checks results against the `f64` product of A\[M, K\] and B\[K, N\], or of batches, within the [derived bound](super).
 ///
@@ -39,7 +39,8 @@ struct Crossings {
 }
 
 fn lines(matrix: &Tensor, rows: &[usize], factors: Option<Factors>) -> Result<Lines> {
-    let (dtype, least_normal) = (matrix.dtype(), Format::of(matrix.dtype())?.least_normal);
+    let dtype = matrix.dtype();
+    let least_normal = if dtype == DType::I8 { 1.0 } else { Format::of(dtype)?.least_normal };
     Ok(Lines { bytes: sample::fetch_rows(matrix, rows)?, count: rows.len(), dtype, least_normal, factors })
 }
 

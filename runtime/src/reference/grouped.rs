@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use super::fusion::Fusion;
 use super::{Comparison, GemmCheck, Report, sample};
-use crate::GroupAxis;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 use crate::launch::Grouping;
-use crate::ops::gemm::{BiasGradient, Gemm, GroupedGemm, Options};
+use crate::ops::gemm::{BiasGradient, Gather, Gemm, GroupedGemm, Options};
+use crate::{GroupAxis, Side};
 
 /// Checks the results of a [`GroupedGemm`] within the [derived bound](super): every group, the zeros after the last,
 /// and the bias gradient. Rows that a mask leaves out are ignored.
@@ -74,6 +74,22 @@ fn check_of_group<'a>(gemm: &Gemm<'_>, axis: GroupAxis, group: usize, rows: &Ran
     Ok(check)
 }
 
+/// A copy of a gathered operand, made on the host. Its rows from `end` on are zero.
+fn gathered(Gather { source, is_transposed, indices, .. }: Gather<'_>, end: usize) -> Result<Tensor> {
+    let source = if is_transposed { source.t() } else { source.clone() };
+    let ([_, rows, cols], all, indices) = (source.extents(), source.to_bytes()?, indices.to_vec()?);
+    let row_bytes = cols * source.dtype().bytes();
+    let mut bytes = vec![0; indices.len() * row_bytes];
+    for (at, &index) in indices[..end].iter().enumerate().filter(|(_, index)| **index >= 0) {
+        if index as usize >= rows {
+            return Err(Error::shape(format!("index {at} of the gather is {index}, and there are only {rows} rows")));
+        }
+        bytes[at * row_bytes..][..row_bytes].copy_from_slice(&all[index as usize * row_bytes..][..row_bytes]);
+    }
+    let copy = source.device().upload_bytes(source.dtype(), &bytes, [indices.len(), cols])?;
+    Ok(if is_transposed { copy.t() } else { copy })
+}
+
 /// The expected bias gradient and its bound. Each addition, and the scaling, errs by 2^-24 of the terms' magnitudes.
 fn bias_gradient(gradient: BiasGradient<'_>, ranges: &[Range<usize>]) -> Result<(Tensor, Vec<[f64; 2]>)> {
     let ([_, cols, rows], dy, before) = (gradient.dy.extents(), gradient.dy.to_f64()?, gradient.sums.to_f64()?);
@@ -103,7 +119,10 @@ impl<'a> GroupedCheck<'a> {
         let end = ranges.last().map_or(0, |rows| rows.end);
         let (k, rows) = (gemm.a.extents()[2], ranges.iter().map(Range::len).max().unwrap_or(0));
         let decoded = super::check::decoded(gemm)?;
-        let plain = Gemm { b: decoded.as_ref().unwrap_or(gemm.b), ..*gemm };
+        let gathered = gemm.gather.map(|gather| gathered(gather, end)).transpose()?;
+        let of = |side| gathered.as_ref().filter(|_| gemm.gather.is_some_and(|gather| gather.side == side));
+        let plain =
+            Gemm { a: of(Side::A).unwrap_or(gemm.a), b: of(Side::B).or(decoded.as_ref()).unwrap_or(gemm.b), ..*gemm };
         let check =
             |(group, rows): (usize, &Range<usize>)| Ok((rows.clone(), check_of_group(&plain, axis, group, rows)?));
         Ok(Self {

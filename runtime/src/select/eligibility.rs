@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use crate::device::DeviceDescription;
 use crate::error::Error;
-use crate::{Accumulation, Compiled, DType, GroupAxis, ScaleBlock, TileSpec, WeightFormat};
+use crate::{Accumulation, Compiled, DType, GroupAxis, ScaleBlock, Side, TileSpec, WeightFormat};
 
 /// What a variant of any operation offers.
 #[derive(Clone, Copy)]
@@ -29,6 +29,8 @@ pub struct Requirements {
     pub weights: Option<WeightFormat>,
     /// The granularity of B's scales, if the operands are block-scaled.
     pub blocks: Option<ScaleBlock>,
+    /// The operand whose rows are read through an index tensor.
+    pub gather: Option<Side>,
     /// Whether there is a bias, an activation or another option of the standard epilogue.
     pub fuses: bool,
     /// Whether only `sm_80` variants will do.
@@ -39,6 +41,7 @@ pub struct Requirements {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Ineligible {
     Groups,
+    Gather,
     Inputs,
     BlockScales,
     NoRoomToFuse,
@@ -55,6 +58,7 @@ impl Requirements {
         let require = |holds: bool, reason| if holds { Ok(()) } else { Err(reason) };
         let tile = variant.tile;
         require(variant.groups == self.groups, Ineligible::Groups)?;
+        require(tile.gather == self.gather, Ineligible::Gather)?;
         require(variant.inputs == self.inputs && tile.weights == self.weights, Ineligible::Inputs)?;
         // A kernel that takes a scale per column of B can also take a scale per 128 x 128 block.
         let takes_any_blocks = tile.scales == Some(ScaleBlock::Line) && self.blocks.is_some();
@@ -100,6 +104,10 @@ impl Requirements {
             _ => {
                 let advice = match reason {
                     Ineligible::Groups => format!(", and this GEMM {}", describe_groups(self.groups)),
+                    Ineligible::Gather => match self.gather {
+                        Some(side) => format!("; choose a `grouped_gemm!` family whose tiles have `gather: {side:?}`"),
+                        None => "; give the indices with `gather_x` or `gather_dy`".to_owned(),
+                    },
                     Ineligible::BlockScales if self.blocks.is_none() => ", and none were given".to_owned(),
                     Ineligible::BlockScales => "; a tile with `scales: Line` takes any".to_owned(),
                     Ineligible::NotPortable => "; portable code comes from a tile with `arch: sm_80`".to_owned(),
@@ -117,6 +125,10 @@ impl Requirements {
         let (major, minor) = device.compute_capability;
         match reason {
             Ineligible::Groups => describe_groups(variant.groups).to_owned(),
+            Ineligible::Gather => match variant.tile.gather {
+                Some(side) => format!("gathers the rows of operand {side:?}"),
+                None => "gathers no rows".to_owned(),
+            },
             Ineligible::Inputs => format!("takes {}", describe_inputs(variant.inputs, variant.tile.weights)),
             Ineligible::BlockScales if variant.tile.scales.is_none() => "takes no block scales".to_owned(),
             Ineligible::BlockScales if self.blocks.is_none() => "needs block scales".to_owned(),

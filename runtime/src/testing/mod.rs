@@ -1,5 +1,5 @@
 //! Property tests for a `gemm!` or a `grouped_gemm!`, against its `reference:` clause; [`WgradTest`] has those for a
-//! `conv_wgrad!`, and [`KernelTest`] for a `#[kernel]`. It needs the cargo feature `testing`.
+//! `conv_wgrad!`, [`AttentionTest`] for an `attention!`, and [`KernelTest`] for a `#[kernel]`. It needs the cargo feature `testing`.
 //!
 //! In a crate that declares `BiasGelu`, the whole test is `FamilyTest::of::<BiasGelu>().run()`.
 //!
@@ -33,11 +33,13 @@
 //!
 //! The cases are the same in every run. `TILEWRIGHT_TEST_SEED` chooses others, and `TILEWRIGHT_TEST_CASES` how many.
 
+mod attention;
 #[cfg(feature = "criterion")]
 mod benchmarks;
 mod blocks;
 mod case;
 mod guarded;
+mod indirect;
 mod kernel;
 mod operands;
 mod outputs;
@@ -48,16 +50,20 @@ mod values;
 mod weights;
 mod wgrad;
 
+use std::ops::Range;
+
 use proptest::strategy::Strategy;
 pub use tilewright_dsl::Array;
 use tilewright_dsl::GemmFamily;
 use tilewright_dsl::epilogue::Reference;
 
+pub use self::attention::AttentionTest;
 #[cfg(feature = "criterion")]
 #[doc(hidden)]
 pub use self::benchmarks::Benchmarks;
 use self::case::Case;
 pub use self::kernel::KernelTest;
+use self::kernel::WishList;
 use self::search::describe;
 pub use self::wgrad::WgradTest;
 use crate::device::Device;
@@ -92,6 +98,8 @@ pub struct FamilyTest {
     slack: f64,
     finite: bool,
     quick: bool,
+    /// What is asked of a strip epilogue's arguments.
+    wishes: WishList,
 }
 
 impl FamilyTest {
@@ -122,7 +130,23 @@ impl FamilyTest {
 
     fn new(family: Family, reference: Option<Reference>) -> Self {
         let variants = family.variants.iter().collect();
-        Self { family, reference, variants, cases: None, slack: 2f64.powi(-17), finite: false, quick: false }
+        let (names, kinds) = family.strips.map_or((&[][..], &[][..]), |strips| (strips.own_names(), strips.kinds));
+        let wishes = WishList::new(family.name, names, kinds);
+        Self { family, reference, variants, cases: None, slack: 2f64.powi(-17), finite: false, quick: false, wishes }
+    }
+
+    /// Draws a strip epilogue's argument `name` uniformly from `range`. An integer type takes the floor.
+    #[track_caller]
+    pub fn values(mut self, name: &str, range: Range<f64>) -> Self {
+        self.wishes.of(name).range = Some(range);
+        self
+    }
+
+    /// Fills a strip epilogue's tensor `name` with each index once, as a scatter needs.
+    #[track_caller]
+    pub fn permutation(mut self, name: &str) -> Self {
+        self.wishes.of(name).is_permutation = true;
+        self
     }
 
     /// Keeps only some variants. At least one must be left.

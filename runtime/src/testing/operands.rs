@@ -25,8 +25,13 @@ impl Signature {
             kinds: kernel.kinds,
             names: kernel.names,
             region: kernel.region,
-            has_tensor_cores: kernel.tile.is_some(),
+            has_tensor_cores: kernel.tile.is_some() || kernel.is_chain,
         }
+    }
+
+    /// Arguments whose shapes follow from no region.
+    pub fn of_arguments(names: &'static [&'static str], kinds: &'static [Kind]) -> Self {
+        Self { kinds, names, region: None, has_tensor_cores: false }
     }
 
     pub fn of_strips(strips: &StripEpilogue) -> Self {
@@ -35,6 +40,9 @@ impl Signature {
 
     /// What the output's columns must be a multiple of.
     pub fn column_multiple(&self) -> usize {
+        if self.kinds.iter().any(|kind| matches!(kind, Kind::PanelsMut(..))) {
+            return 8;
+        }
         1 + usize::from(self.kinds.iter().any(|kind| matches!(kind.given(), Kind::Tensor(_, Extent::HalfWide, _))))
     }
 }
@@ -62,7 +70,8 @@ pub(super) fn tensor_of(kernel: &Signature, kind: Kind, shape: &[usize], depth: 
         (Kind::Lhs(dtype, _), _) => (dtype, matrix(rows, depth)),
         (Kind::Rhs(dtype, _), _) => (dtype, matrix(depth, cols)),
         (Kind::Output, _) => (DType::F32, shape.to_vec()),
-        (Kind::Spread | Kind::Panels, _) => (DType::BF16, shape.to_vec()),
+        (Kind::Spread, _) => (DType::BF16, shape.to_vec()),
+        (Kind::Panels(dtype) | Kind::PanelsMut(dtype, _), _) => (dtype, shape.to_vec()),
         (Kind::Scale | Kind::AbsMax, _) => (DType::F32, vec![1]),
         _ => return None,
     })

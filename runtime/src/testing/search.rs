@@ -76,7 +76,11 @@ pub(super) fn retain_built<V>(family: &str, variants: &mut Vec<&V>, is_built: im
         variants.retain(|variant| is_built(variant));
     }
     if let left_out @ 1.. = all - variants.len() {
-        // The test harness would hide `eprintln!`.
-        _ = writeln!(stderr(), "\nSKIPPED: TILEWRIGHT_ONLY leaves out {left_out} of {all} variants of `{family}`");
+        report_skipped(&format!("TILEWRIGHT_ONLY leaves out {left_out} of {all} variants of `{family}`"));
     }
+}
+
+pub(super) fn report_skipped(reason: &str) {
+    // The test harness would hide `eprintln!`.
+    _ = writeln!(stderr(), "\nSKIPPED: {reason}");
 }

@@ -9,6 +9,7 @@ use super::case::Case;
 use super::case::fused::Fused;
 use super::case::groups::{GroupedCall, Groups};
 use super::guarded::{Guarded, Maker, Placement, Role};
+use super::indirect::Shuffled;
 use super::outputs::{Clause, Exact};
 use super::values::{Pattern, Values};
 use super::{Failure, FamilyTest, blocks, weights};
@@ -16,7 +17,7 @@ use crate::device::{Device, Tensor};
 use crate::launch::{Value, is_written};
 use crate::ops::gemm::Gemm;
 use crate::reference::{Broadcast, GemmCheck, GroupedCheck, Report};
-use crate::{DType, GemmVariant, rounding};
+use crate::{DType, GemmVariant, Side, rounding};
 
 /// Cases up to this size, as all drawn ones are, are checked in full. Larger ones are sampled in every tile.
 pub(super) const CHECKED_MULTIPLY_ADDS: u64 = 1 << 28;
@@ -205,18 +206,30 @@ impl<'a> Trial<'a> {
         let list = maker.make(("the sizes", Role::Read), (DType::I32, [1, count], Placement::DENSE), words)?;
         // Half of the wgrads that update their output do so through `add_to_output`.
         let adds = case.updates() && groups.call == GroupedCall::WGRAD && case.seed & 4 == 0;
-        let gradient = (groups.bias_gradient && variant.tile.scales.is_none()).then(|| {
+        let has_gradient =
+            groups.bias_gradient && variant.tile.scales.is_none() && variant.tile.gather != Some(Side::A);
+        let gradient = has_gradient.then(|| {
             let (role, len) = if adds { (Role::Updated, count * case.shape[0]) } else { (Role::Written, 0) };
             let layout = (DType::F32, [count, case.shape[0]], Placement::DENSE);
             maker.make(("the bias's gradient", role), layout, values.floats(DType::F32, Pattern::Normal, len))
         });
         let gradient = gradient.transpose()?;
         let sums = gradient.as_ref().map(|gradient| gradient.matrix.typed()).transpose()?;
-        let (operands, sizes) = (groups.call.pose([a, b]), list.matrix.reshape([count])?.typed()?);
+        let (mut operands, sizes) = (groups.call.pose([a, b]), list.matrix.reshape([count])?.typed()?);
+        let mut gather = None;
+        if let Some(side) = variant.tile.gather {
+            let operand = &mut operands[side as usize];
+            let ([_, rows, cols], dtype) = (operand.extents(), operand.dtype());
+            let mut words: Vec<_> = operand.to_bytes()?.chunks(dtype.bytes()).map(rounding::word).collect();
+            let layout = (dtype, [rows, cols], case.placements[side as usize].spacing);
+            let Shuffled { source, indices } = Shuffled::new(maker, layout, &mut words, groups.end(), values)?;
+            (*operand, gather) = (source.matrix, Some((side, indices)));
+        }
 
         let weights = weights::make(variant, case, b)?;
         let mut gemm = groups.call.product(&operands, weights.as_ref(), &sizes);
         gemm.given = self.forced(gemm.given);
+        let gemm = gather.as_ref().map_or(gemm, |(side, indices)| groups.call.gather(gemm, *side, indices));
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
         let blocks = blocks::make(variant, case, [a, b])?.map(|both| groups.call.pose(both.each_ref()));
         let gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));

@@ -42,7 +42,7 @@ impl Values {
         (-2.0 * self.uniform().ln()).sqrt() * (TAU * self.uniform()).cos()
     }
 
-    /// The bits of `count` values of a float type.
+    /// The bits of `count` values of a float type, or of `i8`, whose patterns but `Integers` are spread over its range.
     pub fn floats(&mut self, dtype: DType, pattern: Pattern, count: usize) -> Vec<u64> {
         let mut next = || match pattern {
             Pattern::Integers => self.below(5) as f64 - 2.0,
@@ -50,7 +50,9 @@ impl Values {
             Pattern::NonFinite if self.below(count) < 3 => [f64::NAN, f64::INFINITY, f64::NEG_INFINITY][self.below(3)],
             Pattern::Normal | Pattern::NonFinite => self.normal(),
         };
-        (0..count).map(|_| rounding::round(dtype, next()).expect("the type is a float")).collect()
+        let spread = if pattern == Pattern::Integers { 1.0 } else { 64.0 };
+        let word = |value: f64| rounding::round(dtype, value).unwrap_or(u64::from((value * spread) as i8 as u8));
+        (0..count).map(|_| word(next())).collect()
     }
 
     /// The bits of a small positive number of any type. It is never 1, which could hide that it was ignored.

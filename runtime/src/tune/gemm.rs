@@ -99,10 +99,17 @@ impl Trial<GemmVariant> for GemmTrial<'_> {
     /// Compares the GEMM, without its options, with the `f64` reference. A family's custom epilogue cannot be removed,
     /// so in that case each result is compared with the first candidate's.
     fn check(&self, candidates: &[Candidate]) -> Result<Vec<Option<String>>> {
-        let ([a, b, d], Gemm { accumulation, family, groups, block_scales, .. }) = (&self.sets[0], self.given);
-        let bare =
-            Gemm { accumulation, family, groups, block_scales, weights: self.weights.first(), ..Gemm::new(a, b) }
-                .on(self.stream);
+        let ([a, b, d], Gemm { accumulation, family, groups, gather, block_scales, .. }) = (&self.sets[0], self.given);
+        let bare = Gemm {
+            accumulation,
+            family,
+            groups,
+            gather,
+            block_scales,
+            weights: self.weights.first(),
+            ..Gemm::new(a, b)
+        }
+        .on(self.stream);
         let gemm = if family.is_plain { bare } else { self.gemm(a, b) };
         let check = GemmCheck::of(&bare)?.budget(CHECKED_MULTIPLY_ADDS).zero_mean();
         let grouped = groups.map(|_| GroupedCheck::of_gemm(&bare, d)).transpose()?;

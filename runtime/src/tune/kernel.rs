@@ -207,6 +207,7 @@ mod tests {
         const NAMES: &'static [&'static str] = copy::<u16>::NAMES;
         const REGION: Option<tilewright_dsl::descriptor::RegionSpec> = copy::<u16>::REGION;
         const TILE: Option<crate::TileSpec> = None;
+        const IS_CHAIN: bool = false;
 
         fn compiled() -> Option<&'static crate::Compiled> {
             copy::<u16>::compiled()

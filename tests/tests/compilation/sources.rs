@@ -17,13 +17,13 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// docs/architecture.md gives the reason for each.
 #[test]
-fn only_attention_and_the_two_quantising_passes_are_unsafe() {
+fn only_the_two_quantising_passes_are_unsafe() {
     let all = sources(Path::new("../kernels-gpu/src"));
     let heads = all.iter().flat_map(|text| text.split("\n#[kernel").skip(1)).filter_map(|rest| rest.split_once(" fn "));
     let mut unsafe_ones: Vec<_> =
         heads.filter(|(before, _)| before.ends_with("unsafe")).filter_map(|(_, after)| words(after).next()).collect();
     unsafe_ones.sort_unstable();
-    assert_eq!(unsafe_ones, ["attend", "find_amax", "key_gradients", "quantize", "query_gradients"]);
+    assert_eq!(unsafe_ones, ["find_amax", "quantize"]);
 }
 
 #[test]

@@ -104,7 +104,8 @@ fn a_chain_needs_no_flag_folds_whole_rows_and_refuses_another_block_size() -> Re
     for threads in [[128, 1], [384, 1], [128, 2]] {
         assert_refused!(kernel.launch(Grid::new([1], threads), (&a, &b, &sums)), BadKernel, "have 256 threads");
     }
-    kernel.launch(Grid::new([1], [256]), (&a, &b, &sums))?;
+    assert_refused!(kernel.run((&a, &b, &sums)), BadKernel, "Grid::blocks");
+    kernel.launch(Grid::blocks([1]), (&a, &b, &sums))?;
     let expected: Vec<_> = (0..128).map(|thread| (64 * 64 * (thread / 32 * 16 + thread % 32 / 4)) as f32).collect();
     assert_eq!(sums.to_vec()?[128..], expected);
     Ok(())

@@ -1,14 +1,17 @@
 //! Every kernel against the reference, on the device that `TILEWRIGHT_DEVICE` names.
 
 mod accumulators;
+mod attention;
 mod block_scales;
 mod casts;
+mod chains;
 mod diagnostics;
 mod edges;
 mod fixtures;
 mod grouped;
 mod language;
 mod launcher;
+mod loaders;
 mod options;
 mod ordering;
 mod pacing;

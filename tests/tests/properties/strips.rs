@@ -3,10 +3,10 @@
 use std::panic::catch_unwind;
 
 use tilewright::testing::FamilyTest;
-use tilewright::{DType, Device, Gemm, Result, bf16};
+use tilewright::{DType, Device, Gemm, GroupedGemm, Result, bf16, f16};
 use tilewright_tests::strips::*;
 
-use crate::fixtures::assert_refused;
+use crate::fixtures::{assert_refused, filled};
 
 #[test]
 fn a_strip_reduces_along_either_axis_and_takes_indices() {
@@ -51,4 +51,34 @@ fn a_launch_refuses_outputs_that_do_not_suit_the_product() -> Result<()> {
     assert_refused!(run(&five, &of_five, &odd), BadArgument, "odd takes pairs of columns");
     assert_refused!(run(&b, &over_a, &odd), Overlap, "y is written, and may overlap A");
     run(&b, &y, &odd)
+}
+
+#[test]
+fn strips_follow_groups_along_either_axis_gathered_rows_and_block_scales() {
+    FamilyTest::of::<GatedExperts>().run();
+}
+
+#[test]
+fn a_strip_gathers_rows_and_adds_at_indices() {
+    FamilyTest::of::<Combined>().run();
+}
+
+#[test]
+fn grouped_strips_write_no_row_outside_the_groups() -> Result<()> {
+    let device = Device::best()?;
+    let (w, gains) = (filled::<bf16>(&device, [2, 2, 8], 1.0), filled::<f32>(&device, [1], 1.0));
+    let sizes = device.upload(&[1, 2], [2])?;
+    let (x, most) = (filled::<bf16>(&device, [4, 8], 2.0), filled::<f32>(&device, [4, 1], 7.0));
+    let y = GroupedGemm::forward(&x, &w, &sizes).family::<GatedExperts>((&most, &gains)).run::<bf16>()?;
+    assert_eq!((y.to_f64()?, most.to_vec()?), (vec![256.0, 256.0, 256.0, 0.0], vec![16.0, 16.0, 16.0, 7.0]));
+    let (x, most) = (x.reshape([2, 2, 8])?, filled::<f32>(&device, [2, 2, 1], 7.0));
+    let y = GroupedGemm::masked(&x, &w, &sizes).family::<GatedExperts>((&most, &gains)).run::<bf16>()?;
+    assert_eq!((y.to_f64()?, most.to_vec()?), (vec![256.0, 0.0, 256.0, 256.0], vec![16.0, 7.0, 16.0, 16.0]));
+
+    let (x, w, table) =
+        (filled::<f16>(&device, [2, 2, 8], 1.0), filled::<f16>(&device, [2, 2, 8], 1.0), device.zeros::<f16>([1, 2])?);
+    let (targets, totals) = (device.zeros::<i32>([4])?, device.zeros::<f32>([1, 2])?);
+    let masked = GroupedGemm::masked(&x, &w, &sizes).family::<Combined>((&table, &targets, &totals));
+    assert_refused!(masked.run::<f32>(), BadArgument, "targets", "[G, R, 1]");
+    Ok(())
 }

@@ -83,22 +83,21 @@ pub fn fused(session: &Session) -> Result<(Report, bool)> {
 }
 
 pub fn cookbook(session: &Session) -> Result<Report> {
-    let Session { arguments, global, device, .. } = session;
+    let Session { arguments, global, .. } = session;
     ensure!(!arguments.names_variants(), "the cookbook suite times only the selector's choice");
-    ensure!(arguments.dtype.is_empty(), "the cookbook suite has one type: bf16");
+    ensure!(arguments.dtype.is_empty(), "each case of the cookbook suite has one type");
     let (cases, bench) = (arguments.choose(CookbookCase::suite(), CookbookCase::name)?, session.bench());
-    session.gpu("")?;
-    console::tell("note: each case's peer is our own GEMM with no epilogue, which writes bf16");
-    let mut progress = session.start(Report::on(device), cases.len(), Table::Plain)?;
+    let (mut torch, report) = session.start_torch(session.gpu("")?)?;
+    console::tell("note: the peer `plain` is our own GEMM with no epilogue, gather or adapter");
+    let mut progress = session.start(report, cases.len(), Table::Plain)?;
     for case in until_closed(cases) {
-        let row = progress.begin(case.name(), case.plain().precision);
-        let results = bench.cookbook(case, global.portable)?;
+        let row = progress.begin(case.name(), case.dtype());
+        let results = bench.cookbook(case, global.portable, torch.as_mut())?;
         if results.us.is_none() {
             progress.tell(format_args!("{}: check failed: the result differs from the f64 reference", row.name));
         }
-        let [fused, plain] = [0, 1].map(|side| results.us.map(|us| us[side]));
-        let row = row.timed(fused, case.plain().flops()).beside(PLAIN_PEER, plain);
-        progress.add(Row { variant: Some(results.variant.to_owned()), ..row })?;
+        let row = Row { variant: Some(results.variant.to_owned()), ..row.timed(results.us, case.flops()) };
+        progress.add_all(progress.beside_each(row, results.rival.into_iter().collect()))?;
     }
     progress.finish()
 }

@@ -44,7 +44,7 @@ pub struct Arguments {
     /// Also time every other variant of the same architecture that suits a case
     #[arg(long)]
     all_variants: bool,
-    /// In the grouped, q4, rows and layer suites, also time PyTorch through this script: benches/torch_peer.py
+    /// In the grouped, q4, rows, cookbook and layer suites, also time PyTorch through this script: benches/torch_peer.py
     #[arg(long, value_name = "SCRIPT")]
     torch: Option<PathBuf>,
     /// In the wgrad suites, the time that cuDNN may spend compiling plans for all cases together [default: 20]
@@ -73,7 +73,7 @@ enum SuiteName {
     Models,
     /// The cost of fusing a bias and GELU into the large suite's forward GEMMs
     Fused,
-    /// The cost of the cookbook's fused epilogues: SwiGLU, log-sum-exp and block-scaled fp8
+    /// The cookbook's tensor-core kernels: fused epilogues, gathers, LoRA, int8, a convolution and local attention
     Cookbook,
     /// Grouped GEMMs of mixture-of-experts layers: forward, dgrad and wgrad
     Grouped,
@@ -198,10 +198,13 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         return redraw(path, arguments.out.as_deref(), global).map(|()| Verdict::Passed);
     }
     let device = global.open_device()?;
-    let has_torch = matches!(arguments.suite, SuiteName::Grouped | SuiteName::Q4 | SuiteName::Rows | SuiteName::Layer);
+    let has_torch = matches!(
+        arguments.suite,
+        SuiteName::Grouped | SuiteName::Q4 | SuiteName::Rows | SuiteName::Cookbook | SuiteName::Layer
+    );
     ensure!(
         has_torch || arguments.torch.is_none(),
-        "PyTorch is a peer only in the suites `grouped`, `q4`, `rows` and `layer`"
+        "PyTorch is a peer only in the suites `grouped`, `q4`, `rows`, `cookbook` and `layer`"
     );
     let is_wgrad = matches!(arguments.suite, SuiteName::Wgrad | SuiteName::WgradRandom);
     ensure!(is_wgrad || arguments.plan_seconds.is_none(), "`--plan-seconds` is only for the wgrad suites");

@@ -2,8 +2,8 @@
 
 mod reference;
 
-use tilewright::testing::{FamilyTest, KernelTest};
-use tilewright::{DType, Device, Gemm, bf16, f16};
+use tilewright::testing::{AttentionTest, FamilyTest, KernelTest};
+use tilewright::{Convolution, DType, Device, FlashAttention, Gemm, GroupedGemm, bf16, f16};
 use tilewright_cookbook::*;
 
 #[test]
@@ -91,6 +91,74 @@ fn log_sum_exp_in_two_steps() {
 #[test]
 fn fp8_output() {
     FamilyTest::of::<Fp8Output>().run();
+}
+
+#[test]
+fn gathered_experts() {
+    FamilyTest::of::<GatheredExperts>().run();
+}
+
+#[test]
+fn scattered_experts() {
+    FamilyTest::of::<ScatteredExperts>().permutation("slots").run();
+}
+
+#[test]
+fn int8() {
+    FamilyTest::of::<Int8Scaled>().run();
+}
+
+#[test]
+fn lora_on_each_tile() {
+    KernelTest::of::<lora<LoraTile>>().against(reference::lora).run();
+    KernelTest::of::<lora<PortableLoraTile>>().against(reference::lora).run();
+}
+
+#[test]
+fn conv_on_each_tile() {
+    KernelTest::of::<conv<ManyFilters>>().against(reference::matmul).run();
+    KernelTest::of::<conv<FewFilters>>().against(reference::matmul).run();
+    KernelTest::of::<conv<PortableFilters>>().against(reference::matmul).run();
+}
+
+#[test]
+fn local_attention() {
+    AttentionTest::of::<LocalAttention>().values("window", 1.0..300.0).run();
+}
+
+#[test]
+fn experts_read_tokens_in_routing_order() -> tilewright::Result<()> {
+    let device = Device::best()?;
+    let x = device.upload(&[1.0, 2.0, 3.0].map(bf16::from_f32), [3, 1])?;
+    let w = device.upload(&[10.0, 100.0].map(bf16::from_f32), [2, 1, 1])?;
+    let (sizes, tokens) = (device.upload(&[1, 3], [2])?, device.upload(&[2, 0, -1, 2], [4])?);
+    let y = GroupedGemm::forward(&x, &w, &sizes).gather_x(&tokens).family::<GatheredExperts>(()).run::<f32>()?;
+    assert_eq!(y.to_vec()?, [30.0, 100.0, 0.0, 300.0]);
+    Ok(())
+}
+
+#[test]
+fn a_padded_convolution_of_ones_counts_the_taps_inside() -> tilewright::Result<()> {
+    let (device, ones) = (Device::best()?, [bf16::from_f32(1.0); 72]);
+    let (x, filters) = (device.upload(&ones, [1, 3, 3, 8])?, device.upload(&ones, [1, 3, 3, 8])?);
+    let convolution = Convolution::new([3, 3]).stride([2, 1]).padding([1, 1]);
+    let y = device.zeros::<f32>(convolution.output_shape(x.shape(), 1)?)?;
+    let (weights, pixels) = (filters.reshape([1, 72])?, y.reshape([6, 1])?);
+    device.kernel::<conv<PortableFilters>>()?.run((&x.im2col(convolution)?, &weights.t(), &pixels))?;
+    assert_eq!(y.to_vec()?, [32.0, 48.0, 32.0, 32.0, 48.0, 32.0]);
+    Ok(())
+}
+
+#[test]
+fn a_window_of_one_key_returns_the_values() -> tilewright::Result<()> {
+    let device = Device::best()?;
+    let [q, k, v, dy] = [1, 2, 3, 4].map(|seed| device.random(DType::F16, [2, 9, 1, 64], seed).unwrap());
+    let attention = FlashAttention::new(&q, &k, &v).family::<LocalAttention>((1, 50.0f32));
+    let (y, log_sums) = attention.forward()?;
+    let [dq, dk, dv] = attention.backward(&y, &log_sums, &dy)?;
+    assert_eq!((y.to_f64()?, dv.to_f64()?), (v.to_f64()?, dy.to_f64()?));
+    assert!(dq.to_f64()?.into_iter().chain(dk.to_f64()?).all(|gradient| gradient == 0.0));
+    Ok(())
 }
 
 #[test]

@@ -64,3 +64,15 @@ pub fn histogram((x, bins, counts): (&Array, Bins, &mut Array)) {
         counts[bin] += 1.0;
     }
 }
+
+fn dot(a: &Array, b: &Array, [row, col]: [usize; 2]) -> f64 {
+    a.row(row).iter().enumerate().map(|(k, a)| a * b[[k, col]]).sum()
+}
+
+pub fn matmul((a, b, d): (&Array, &Array, &mut Array)) {
+    d.set_each(|row, col| dot(a, b, [row, col]));
+}
+
+pub fn lora((x, weight, down, up, y): (&Array, &Array, &Array, &Array, &mut Array)) {
+    y.set_each(|row, col| dot(x, weight, [row, col]) + dot(down, up, [row, col]));
+}

@@ -31,8 +31,8 @@ pub fn name_and_variants(name: &Ident, kind: TokenStream, descriptors: &[TokenSt
     quote! {
         const NAME: &'static str = #text;
 
-        fn variants() -> &'static [::tilewright_dsl::descriptor::#kind] {
-            static VARIANTS: [::tilewright_dsl::descriptor::#kind; #count] = [#(#descriptors),*];
+        fn variants() -> &'static [::tilewright_dsl::#kind] {
+            static VARIANTS: [::tilewright_dsl::#kind; #count] = [#(#descriptors),*];
             &VARIANTS
         }
     }

@@ -35,7 +35,7 @@ pub fn check_pair(inputs: &Pair) -> Result<()> {
         return if matches!(a, "f16" | "bf16") { Ok(()) } else { inputs.refuse(reason) };
     }
     if a != b && !(is_fp8(a) && is_fp8(b)) {
-        return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two 8-bit types"));
+        return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two fp8 types"));
     }
     Ok(())
 }
@@ -55,7 +55,7 @@ impl<Layout> Variant<Layout> {
     /// The paths of the types that the tensor cores multiply.
     pub fn elements(&self) -> [TokenStream; 2] {
         let names = self.multiplied().map(|name| format_ident!("{name}"));
-        names.map(|name| if name == "f32" { quote!(f32) } else { quote!(::tilewright_dsl::#name) })
+        names.map(|name| if name == "f32" || name == "i8" { quote!(#name) } else { quote!(::tilewright_dsl::#name) })
     }
 
     /// Expressions for the variant's pair of `DType`s, and for its `Accumulation`.

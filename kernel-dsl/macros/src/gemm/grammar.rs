@@ -14,12 +14,14 @@ pub const DENSE: Grammar<Layouts> = Grammar {
     list_keys: &["inputs", "layouts", "accumulation"],
     family_keys: &["tiles", "epilogue", "strip_epilogue", "reference"],
     tile_keys: &["shape", "stages", "cluster", "consumers", "schedule", "arch", "scales", "depth"],
-    input_types: &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "q4_0", "q8_0"],
+    input_types: &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i8", "q4_0", "q8_0"],
     example_shape: "[128, 128]",
     example_layout: "(RowMajor, ColMajor)",
     parse_layout: |input| parse_pair(input, "a layout", &["RowMajor", "ColMajor"]),
-    check_tile: |fields, braces, b| {
-        if is_quantized(b) { fields.check_weights(braces, b) } else { fields.check(braces) }
+    check_tile: |fields, braces, b| match fields.gather {
+        Some(gather) if is_quantized(b) => gather.refuse("a tile for quantised weights cannot gather: remove `gather`"),
+        _ if is_quantized(b) => fields.check_weights(braces, b),
+        _ => fields.check(braces),
     },
     check_variant,
     describe,
@@ -27,7 +29,7 @@ pub const DENSE: Grammar<Layouts> = Grammar {
 
 pub const GROUPED: Grammar<Layouts> = Grammar {
     list_keys: &["inputs", "layouts", "accumulation", "groups"],
-    family_keys: &["tiles", "epilogue", "reference"],
+    tile_keys: &["shape", "stages", "cluster", "consumers", "schedule", "arch", "scales", "depth", "gather"],
     ..DENSE
 };
 
@@ -44,6 +46,20 @@ fn check_variant(variant: &Variant) -> Result<()> {
     }
     if tile.scales.is_some() && !is_fp8(a) {
         return inputs.refuse(format!("a tile with `scales` takes 8-bit inputs, not {a}: give it its own `inputs`"));
+    }
+    match (tile.gather, groups) {
+        (Some("B"), Some("M")) => {
+            return tile.refuse("groups along M gather only the rows of A: use `gather: A`".to_owned());
+        }
+        (Some(_), Some("K")) if !matches!(a, "f16" | "bf16") => {
+            return inputs
+                .refuse(format!("{a} is read with K contiguous, so it cannot be gathered along K: use f16 or bf16"));
+        }
+        (Some("B"), _) if cols % 64 != 0 => {
+            return tile
+                .refuse(format!("a gathered B is loaded 64 columns at a time: use a multiple of 64, not {cols}"));
+        }
+        _ => {}
     }
     if a == "f32" && !tile.portable {
         return inputs.refuse("wgmma cannot multiply f32: give the tile `arch: sm_80`, or use `tf32`");
@@ -75,6 +91,7 @@ fn describe(Variant { layout: layouts, groups, tile, .. }: &Variant) -> String {
         Some(layouts.value.map(|layout| layout[..1].to_lowercase()).concat()),
         groups.map(|axis| format!("g{}", axis.to_lowercase())),
         tile.scales.map(str::to_lowercase),
+        tile.gather.map(|side| format!("gather{}", side.to_lowercase())),
         Some(format!("{rows}x{cols}_s{stages}")),
         tile.weights.map(|weights| format!("k{}", weights.depth)),
         (m * n > 1).then(|| format!("c{m}x{n}")),

@@ -8,6 +8,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{format_ident, quote};
 use syn::{Ident, Result};
 
+pub use self::epilogue::untyped;
 use self::grammar::{DENSE, GROUPED, Variant};
 use crate::family::{Epilogue, declare, name_and_variants};
 use crate::pass::BuildPass;
@@ -39,7 +40,7 @@ fn family(name: &Ident, body: TokenTree, is_grouped: bool) -> Result<TokenStream
 }
 
 fn implement(name: &Ident, arguments: TokenStream, constants: TokenStream, descriptors: &[TokenStream]) -> TokenStream {
-    let items = name_and_variants(name, quote!(GemmVariant), descriptors);
+    let items = name_and_variants(name, quote!(descriptor::GemmVariant), descriptors);
     quote! {
         unsafe impl ::tilewright_dsl::GemmFamily for #name {
             type Arguments = #arguments;
@@ -73,8 +74,18 @@ fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> 
     let (dsl, tile) = (quote!(::tilewright_dsl), format_ident!("__Tile"));
     let [a, b] = variant.elements();
     let [a_layout, b_layout] = variant.layout.value.map(|name| format_ident!("{name}"));
-    let operands = quote!(#a, #dsl::tile::#a_layout, #b, #dsl::tile::#b_layout);
-    let multiplier = if variant.promotes() { quote!(PromotedAccumulator) } else { quote!(Accumulator) };
+    let (lhs, rhs) =
+        (quote!(#dsl::tile::Lhs<#a, #dsl::tile::#a_layout>), quote!(#dsl::tile::Rhs<#b, #dsl::tile::#b_layout>));
+    let operands = match variant.tile.gather {
+        Some("A") => quote!(#dsl::tile::Gathered<#lhs>, #rhs),
+        Some(_) => quote!(#lhs, #dsl::tile::Gathered<#rhs>),
+        None => quote!(#lhs, #rhs),
+    };
+    let multiplier = match variant.inputs.value[0] {
+        "i8" => quote!(IntegerAccumulator),
+        _ if variant.promotes() => quote!(PromotedAccumulator),
+        _ => quote!(Accumulator),
+    };
     let problem =
         if variant.tile.weights.is_some() { quote!(weights::Problem<#a>) } else { quote!(dense::Problem<#operands>) };
     let mut lists = vec![quote!(#dsl::engine::#problem), arguments.clone()];

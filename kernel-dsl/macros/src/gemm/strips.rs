@@ -21,8 +21,8 @@ pub fn expand(family: &Ident, closure: &ExprClosure, body: &Family<Layouts>) -> 
         let message = "this closure needs the GEMM's D after `sums`, such as `y: MatrixMut<bf16>`";
         return Err(Error::new_spanned(&closure.inputs, message));
     }
-    if let Some(variant) = body.variants.iter().find(|it| it.tile.weights.is_some() || it.tile.scales.is_some()) {
-        return variant.tile.refuse("a `strip_epilogue` takes neither quantised weights nor block scales".to_owned());
+    if let Some(variant) = body.variants.iter().find(|it| it.tile.weights.is_some()) {
+        return variant.tile.refuse("a `strip_epilogue` takes no quantised weights: use an `epilogue`".to_owned());
     }
     let Some(reference) = body.reference.as_ref().filter(|reference| reference.inputs.len() == inputs.len() - 1) else {
         let message = "tests need to know what this epilogue means: add `reference: |sums, ..| ..`, with the \
@@ -38,6 +38,7 @@ pub fn expand(family: &Ident, closure: &ExprClosure, body: &Family<Layouts>) -> 
     let items = quote! {
         impl #dsl::epilogue::Epilogue for #family {
             type Arguments = #dsl::strip_epilogue::Arguments<#all>;
+            const HAS_OUTPUT: bool = false;
 
             #[inline(always)]
             fn finish<__Tile: #dsl::tile::Tiling>(

@@ -13,7 +13,7 @@ use self::shape::Decoding;
 pub use self::shape::{Tile, TileFields};
 use crate::fields::{declare_types, parse_fields};
 
-const KEYS: [&str; 6] = ["shape", "stages", "cluster", "consumers", "schedule", "arch"];
+const KEYS: [&str; 7] = ["shape", "stages", "cluster", "consumers", "schedule", "arch", "gather"];
 
 pub fn expand(input: TokenStream) -> TokenStream {
     declare_types(input, declaration)
@@ -48,7 +48,8 @@ impl Tile {
         let module = quote!(::tilewright_dsl::descriptor);
         let arch = if self.portable { quote!(Sm80) } else { quote!(Sm90a) };
         let (buffers, stage_bytes) = (self.buffers(), self.stage_bytes());
-        let supports_pacing = self.weights.is_none() && self.patch_bytes.is_none();
+        let supports_pacing = self.weights.is_none() && self.patch_bytes.is_none() && self.gather.is_none();
+        let gather = self.gather.map(|side| format_ident!("{side}")).into_iter();
         let scales = self.scales.map(|block| format_ident!("{block}")).into_iter();
         let weights = self.weights.map(|Decoding { format, depth }| {
             let format = format_ident!("{}", format.to_uppercase());
@@ -61,6 +62,7 @@ impl Tile {
             (tile.stages, tile.patch_bytes, tile.buffers) = (#stages, #stage_bytes, #buffers);
             tile.supports_pacing = #supports_pacing;
             #(tile.scales = Some(#module::ScaleBlock::#scales);)*
+            #(tile.gather = Some(#module::Side::#gather);)*
             #weights
             tile
         })

@@ -30,6 +30,7 @@ pub struct TileFields {
     pub(super) arch: Option<Located<&'static str>>,
     pub(super) scales: Option<Located<&'static str>>,
     pub(super) depth: Option<Located<u32>>,
+    pub gather: Option<Located<&'static str>>,
 }
 
 /// A tile that the hardware can run.
@@ -49,6 +50,8 @@ pub struct Tile {
     /// The granularity of B's block scales, `Line` or `Square`, if the tile is block-scaled.
     pub scales: Option<&'static str>,
     pub weights: Option<Decoding>,
+    /// The operand that is loaded from computed addresses, `A` or `B`.
+    pub gather: Option<&'static str>,
     /// The span of the tile's `shape`, where errors are reported.
     pub span: Span,
 }
@@ -74,6 +77,7 @@ impl TileFields {
             }
             "arch" => self.arch = Some(parse_arch(input)?),
             "scales" => self.scales = Some(parse_choice(input, "a granularity of scales", &["Line", "Square"])?),
+            "gather" => self.gather = Some(parse_choice(input, "an operand", &["A", "B"])?),
             _ => self.consumers = Some(input.parse()?),
         }
         Ok(())
@@ -117,6 +121,10 @@ impl TileFields {
             return shape.refuse(format!("3 consumers lack the registers for {cols} columns: use at most 192"));
         }
         tile.scales = self.check_scales(&tile)?;
+        tile.gather = self.gather.map(|gather| gather.value);
+        if let Some(gather) = self.gather.filter(|_| tile.scales.is_some()) {
+            return gather.refuse("a tile with `scales` cannot gather: remove `gather`");
+        }
         tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
         Ok(tile)
@@ -229,6 +237,7 @@ impl Tile {
             patch_bytes: None,
             scales: None,
             weights: None,
+            gather: None,
             span,
         }
     }

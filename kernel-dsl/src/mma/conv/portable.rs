@@ -1,7 +1,7 @@
 //! One K step on `sm_80`, where a warp gathers both x and dy into registers.
 
 use super::PatchAccumulator;
-use crate::element::{DType, Element, Operand};
+use crate::element::{DType, Element, Multiplicand};
 use crate::instruction::warp::{self, lane};
 use crate::instruction::wgmma::Inputs;
 use crate::instruction::{SharedAddr, float, hint, memory};

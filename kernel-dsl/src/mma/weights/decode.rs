@@ -1,7 +1,7 @@
 //! Dequantises a thread's codes from a stage into A fragments.
 
 use crate::descriptor::WeightFormat;
-use crate::element::{DType, Operand};
+use crate::element::{DType, Multiplicand};
 use crate::instruction::warp::WARPGROUP_THREADS;
 use crate::instruction::{SharedAddr, convert, memory, pair};
 use crate::tensor::slab::{Slab, slab};
@@ -54,7 +54,7 @@ impl Codes {
 
     /// A block's codes as the integers that they stand for, exactly.
     #[inline(always)]
-    pub fn integers<T: Tiling, X: Operand>(&self, block: u32) -> BlockPairs {
+    pub fn integers<T: Tiling, X: Multiplicand>(&self, block: u32) -> BlockPairs {
         let (slab, mut pairs) = (const { slab::<T>() }, [[0; 4]; 2]);
         for index in 0..Slab::PAIRS / 2 {
             let pair = block * Slab::PAIRS / 2 + index;
@@ -66,7 +66,7 @@ impl Codes {
 
     /// A block's weights, rounded to `X`.
     #[inline(always)]
-    pub fn rounded<T: Tiling, X: Operand>(&self, block: u32) -> BlockPairs {
+    pub fn rounded<T: Tiling, X: Multiplicand>(&self, block: u32) -> BlockPairs {
         let mut pairs = self.integers::<T, X>(block);
         for index in 0..Slab::PAIRS as usize / 2 {
             let pair = &mut pairs[index / 4][index % 4];
@@ -93,7 +93,7 @@ fn splat(half: u16) -> u32 {
 
 /// Decodes code number `code` of each half of `word`, to a pair of integers of type `X`.
 #[inline(always)]
-fn decode<X: Operand>(format: WeightFormat, word: u32, code: u32) -> u32 {
+fn decode<X: Multiplicand>(format: WeightFormat, word: u32, code: u32) -> u32 {
     let masked = |shift: u32, mask: u32, bits: u32| pair::mask_and_flip(word >> shift, mask * BOTH_HALVES, bits);
     match (format, const { matches!(X::DTYPE, DType::F16) }) {
         // Subtracts 128 + 8.

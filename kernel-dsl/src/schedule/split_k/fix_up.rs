@@ -32,6 +32,9 @@ pub trait PartialSums<T: Tiling>: AccumulatorCount {
     ///
     /// Only `FixUp::merge` calls it, once all splits have arrived.
     unsafe fn add_partials(&mut self, fix_up: &FixUp, index: u32);
+
+    /// Converts to `f32` the accumulators that hold `i32`s, for each of which `integers` has a bit.
+    fn convert_integers(&mut self, integers: u32);
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +50,8 @@ pub struct FixUp {
     /// The 16-byte vectors that a lane holds of one accumulator.
     vectors: usize,
     accumulators: usize,
+    /// A bit for each accumulator that holds `i32`s.
+    integers: u32,
     own: u32,
     splits: u32,
     /// The warp's columns that lie inside the output.
@@ -62,6 +67,7 @@ impl FixUp {
         workspace: Workspace,
         warp: u32,
         sums: &mut S,
+        integers: u32,
     ) -> bool {
         let blocks = T::SPEC.cluster_blocks();
         let Split { tile, index: own, count: splits } = work.split();
@@ -73,7 +79,7 @@ impl FixUp {
         let (vectors, accumulators) = (sums.first().values.as_ref().len() / 4, S::COUNT as usize);
         let first = (workspace.partials as *mut [f32; 4])
             .wrapping_add((share * splits) as usize * (accumulators * vectors * LANES) + hint::opaque(lane()) as usize);
-        let fix_up = Self { first, vectors, accumulators, own, splits, cols };
+        let fix_up = Self { first, vectors, accumulators, integers, own, splits, cols };
 
         // SAFETY: the runtime provides the slots and counters. A slot is written by one warp, which then arrives with
         // release, and is read only after an acquire has seen all arrive.
@@ -129,8 +135,10 @@ impl<T: Tiling> PartialSums<T> for Fragments<T> {
     #[track_caller]
     unsafe fn add_partials(&mut self, fix_up: &FixUp, accumulator: u32) {
         let (sums, starts_the_sum) = (self.values.as_mut(), fix_up.starts_the_sum());
+        let is_integer = fix_up.integers >> accumulator & 1 != 0;
+        let zero = if is_integer { 0.0 } else { -0.0 };
         for sum in sums.iter_mut() {
-            *sum = if starts_the_sum { *sum } else { -0.0 };
+            *sum = if starts_the_sum { *sum } else { zero };
         }
         let (held, terms) = (fix_up.accumulators * sums.len(), fix_up.splits - u32::from(starts_the_sum));
         // Loads several K-splits at a time, as registers allow. Otherwise each would cost a memory round trip.
@@ -153,13 +161,29 @@ impl<T: Tiling> PartialSums<T> for Fragments<T> {
                         band * band_vectors + start..band * band_vectors + band_vectors.min(start + group_vectors)
                     {
                         let from = fix_up.slot(split, accumulator, vector);
+                        let is_wanted = together == 1 || index < terms;
                         // SAFETY: `merge` is the caller, and has seen every other K-split arrive.
-                        let terms = unsafe { memory::load_global_vector_if(together == 1 || index < terms, from) };
+                        let terms = unsafe { memory::load_global_vector_if(is_wanted, from) };
+                        let add = |sum: f32, term: f32| match is_integer {
+                            true => {
+                                f32::from_bits(sum.to_bits().wrapping_add(if is_wanted { term.to_bits() } else { 0 }))
+                            }
+                            false => sum + term,
+                        };
                         let sums = &mut sums.as_chunks_mut::<4>().0[vector];
-                        *sums = core::array::from_fn(|index| sums[index] + terms[index]);
+                        *sums = core::array::from_fn(|index| add(sums[index], terms[index]));
                         wgmma::pin(sums);
                     }
                 }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn convert_integers(&mut self, integers: u32) {
+        if integers & 1 != 0 {
+            for value in self.values.as_mut() {
+                *value = value.to_bits() as i32 as f32;
             }
         }
     }
@@ -191,6 +215,13 @@ macro_rules! tuples {
                 $(index += $name::COUNT;
                 // SAFETY: the caller's contract covers each field.
                 unsafe { self.$field.add_partials(fix_up, index - $name::COUNT) };)*
+            }
+
+            #[inline(always)]
+            fn convert_integers(&mut self, integers: u32) {
+                let mut index = 0;
+                $(index += $name::COUNT;
+                self.$field.convert_integers(integers >> (index - $name::COUNT));)*
             }
         }
     )*};

@@ -5,6 +5,7 @@ mod check;
 mod convolution;
 mod cut;
 mod explain;
+mod im2col;
 mod images;
 mod key;
 mod pack;

@@ -75,7 +75,16 @@ pub struct Problem {
 impl Problem {
     pub(super) fn requirements(&self) -> Requirements {
         let Self { inputs, accumulation, portable, .. } = *self;
-        Requirements { inputs, accumulation, groups: None, weights: None, blocks: None, fuses: false, portable }
+        Requirements {
+            inputs,
+            accumulation,
+            groups: None,
+            weights: None,
+            blocks: None,
+            gather: None,
+            fuses: false,
+            portable,
+        }
     }
 
     pub fn access(&self, operand: usize, layout: ImageLayout) -> Access {

@@ -5,7 +5,7 @@
 use crate::device::DeviceDescription;
 use crate::select::cost::{self, Store, Workload};
 use crate::select::{Estimate, Requirements, Search};
-use crate::{Accumulation, DType, GemmVariant, GroupAxis, Order, ScaleBlock, TileSpec, WeightFormat};
+use crate::{Accumulation, DType, GemmVariant, GroupAxis, Order, ScaleBlock, Side, TileSpec, WeightFormat};
 
 /// The layouts in which TMA can access a matrix without a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +52,8 @@ pub struct Problem {
     pub blocks: Option<[ScaleBlock; 2]>,
     /// The format of B, if B is quantised. B's entry in `inputs` is then A's type.
     pub weights: Option<WeightFormat>,
+    /// The operand whose rows are read through an index tensor.
+    pub gather: Option<Side>,
 }
 
 /// The fraction that a separate block scale for each column of B adds to a GEMM's time.
@@ -59,7 +61,9 @@ const LINE_SCALES: f64 = 0.2;
 
 impl Problem {
     pub fn allows_reduction_kernel(&self) -> bool {
-        self.is_plain && !self.fuses && self.groups.is_none() && self.planes[2] == 1 && self.blocks.is_none()
+        // The kernel sums in `f32`, which would round the partial sums of integers.
+        let is_bare = self.is_plain && !self.fuses && self.inputs.0.is_float();
+        is_bare && self.groups.is_none() && self.planes[2] == 1 && self.blocks.is_none()
     }
 
     /// The same problem with its operands swapped: Dᵀ = Bᵀ Aᵀ.
@@ -111,8 +115,17 @@ impl Problem {
 
     #[inline]
     pub(super) fn requirements(&self) -> Requirements {
-        let Self { inputs, accumulation, groups, weights, fuses, portable, .. } = *self;
-        Requirements { inputs, accumulation, groups, weights, blocks: self.blocks.map(|[_, b]| b), fuses, portable }
+        let Self { inputs, accumulation, groups, weights, gather, fuses, portable, .. } = *self;
+        Requirements {
+            inputs,
+            accumulation,
+            groups,
+            weights,
+            blocks: self.blocks.map(|[_, b]| b),
+            gather,
+            fuses,
+            portable,
+        }
     }
 
     /// The allowed forms of the problem, unswapped and swapped, each with whether it is the swapped one.
@@ -245,6 +258,7 @@ pub(super) mod tests {
             is_plain: true,
             blocks: None,
             weights: None,
+            gather: None,
         }
     }
 

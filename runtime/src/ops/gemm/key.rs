@@ -28,6 +28,7 @@ pub(super) fn spell(problem: &Problem) -> String {
         groups,
         blocks,
         weights,
+        gather,
         // The family's name already implies this field.
         is_plain: _,
     } = *problem;
@@ -43,6 +44,7 @@ pub(super) fn spell(problem: &Problem) -> String {
     words.extend(groups.map(|axis| format!("groups={axis:?}")));
     words.extend(blocks.map(|[a, b]| format!("blocks={a:?},{b:?}").to_lowercase()));
     words.extend(weights.map(|format| format!("weights={format}")));
+    words.extend(gather.map(|side| format!("gather={side:?}")));
     words.extend(fuses.then(|| "fused".to_owned()));
     words.extend(portable.then(|| "portable".to_owned()));
     words.extend(swap.map(|swap| format!("swap={swap}")));

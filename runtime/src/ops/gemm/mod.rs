@@ -4,6 +4,7 @@ mod blocks;
 mod candidates;
 mod explain;
 mod family;
+mod gather;
 mod grouped;
 mod key;
 mod options;
@@ -20,10 +21,11 @@ mod strips;
 use std::borrow::Cow;
 
 use tilewright_dsl::GemmFamily;
-use tilewright_dsl::parameter::Kind;
+use tilewright_dsl::parameter::{Indirection, Kind};
 
 use self::candidates::{Problem, Reach};
 pub(crate) use self::family::Family;
+pub(crate) use self::gather::Gather;
 pub use self::grouped::GroupedGemm;
 pub(crate) use self::grouped::{BiasGradient, summing_kernel};
 pub use self::options::Activation;
@@ -35,10 +37,10 @@ pub(crate) use self::repack::{copying_kernels, padding_kernels};
 pub(crate) use self::split_k::reduction_kernel;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{Arguments, Call, Grouping, Lines, MAX_ARGUMENTS, Obstacle, Value, Values};
+use crate::launch::{Arguments, Call, Grouping, IndirectMatrix, Lines, MAX_ARGUMENTS, Obstacle, Value, Values};
 use crate::ops::weights::QuantizedWeights;
 use crate::select::{Requirements, Search, Selection};
-use crate::{Accumulation, DType, Element, GemmVariant, GroupAxis, Order};
+use crate::{Accumulation, DType, Element, GemmVariant, GroupAxis, Order, Side};
 
 /// A GEMM: D\[M, N\] = A\[M, K\] B\[K, N\].
 ///
@@ -77,8 +79,9 @@ pub struct Gemm<'a> {
     pub(crate) arguments: Values<'a>,
     pub(crate) stream: Option<&'a Stream>,
     pub(crate) names: &'static options::Names,
-    /// Only a [`GroupedGemm`] sets `groups` and `bias_gradient`.
+    /// Only a [`GroupedGemm`] sets `groups`, `gather` and `bias_gradient`.
     pub(crate) groups: Option<Grouping<'a>>,
+    pub(crate) gather: Option<Gather<'a>>,
     /// The bias gradient comes with whether it is added to.
     pub(crate) bias_gradient: Option<(&'a Tensor, bool)>,
 }
@@ -103,6 +106,7 @@ impl<'a> Gemm<'a> {
             stream: None,
             names: &options::NAMES,
             groups: None,
+            gather: None,
             bias_gradient: None,
         }
     }
@@ -161,6 +165,9 @@ impl<'a> Gemm<'a> {
         operands.extend(&self.kinds()[..2], &[self.a, self.b].map(Value::Tensor));
         operands.check()?;
         let d = self.stream().empty(T::DTYPE, self.output_shape())?;
+        if self.scatters() {
+            self.stream().fill(&d, 0)?;
+        }
         self.run_into(&d)?;
         d.typed()
     }
@@ -202,6 +209,7 @@ impl<'a> Gemm<'a> {
             groups: self.groups.map(|groups| groups.axis),
             weights: self.format(),
             blocks: self.blocks().map(|both| both[usize::from(!transposed)].kind()),
+            gather: self.gather.map(|gather| gather.side),
             fuses: self.options.first_fused().is_some(),
             portable: self.portable,
         }
@@ -222,14 +230,28 @@ impl<'a> Gemm<'a> {
         problem_kinds((self.a, self.b), (Order::RowMajor, Order::ColMajor))
     }
 
-    /// A call with only the parameters ahead of the epilogue's.
+    /// A call with only the parameters ahead of the epilogue's. `gathered` replaces the gathered operand, if there is one.
     #[inline]
-    fn bare_call<'b>(&'b self, kinds: [Kind; 5], matrices: [&'b Tensor; 3]) -> Call<'b> {
+    fn bare_call<'b>(
+        &'b self,
+        mut kinds: [Kind; 5],
+        matrices: [&'b Tensor; 3],
+        gathered: Option<&'b IndirectMatrix>,
+    ) -> Call<'b> {
         let names = if self.family.is_plain { self.names } else { &self.names[..5] };
         let mut call = Call::new(self.family.name, self.family.strips.map_or(names, |strips| strips.names));
         call.strip = self.family.strips.map(|strips| strips.region);
         let ([a, b, d], [[scale_a, scale_b], _]) = (matrices.map(Value::Tensor), self.options.routed_scales());
-        call.extend(&kinds, &[a, b, d, scale_a, scale_b]);
+        let mut values = [a, b, d, scale_a, scale_b];
+        if let Some((gather, matrix)) = self.gather.zip(gathered) {
+            let at = gather.side as usize;
+            if let Kind::Lhs(dtype, order) | Kind::Rhs(dtype, order) = kinds[at] {
+                let indirection =
+                    if gather.side == Side::A { Indirection::GatheredLhs } else { Indirection::GatheredRhs };
+                (kinds[at], values[at]) = (Kind::Indirect(dtype, order, indirection), Value::Indirect(matrix));
+            }
+        }
+        call.extend(&kinds, &values);
         call
     }
 
@@ -256,8 +278,10 @@ impl<'a> Gemm<'a> {
     }
 
     fn check_call(&self, d: &Tensor) -> Result<()> {
+        self.check_strips_in_groups()?;
         let outline = self.outline(d)?;
-        let mut call = self.bare_call(self.kinds(), [self.a, self.b, outline.as_ref().unwrap_or(d)]);
+        let gathered = self.gather.map(|gather| gather.matrix(gather.source)).transpose()?;
+        let mut call = self.bare_call(self.kinds(), [self.a, self.b, outline.as_ref().unwrap_or(d)], gathered.as_ref());
         match (self.family.is_plain, self.options.first_fused()) {
             (true, None) if self.groups.is_none() => return call.check(),
             (true, Some(_)) => self.options.check_scales(self.family.name)?,
@@ -279,7 +303,9 @@ impl<'a> Gemm<'a> {
             col_major: lines(matrix, Order::ColMajor).is_ok(),
         };
         let [planes, m, n] = self.extents(d);
-        let Requirements { inputs, accumulation, groups, weights, fuses, portable, .. } = self.requirements(d, false);
+        let Requirements { inputs, accumulation, groups, weights, gather, fuses, portable, .. } =
+            self.requirements(d, false);
+        let [a, b] = self.stored();
         let mut problem = Problem {
             shape: [m, n, self.a.extents()[2]],
             planes: [self.a.distinct_planes(), self.b.distinct_planes(), planes],
@@ -287,7 +313,7 @@ impl<'a> Gemm<'a> {
             inputs,
             output: d.dtype(),
             accumulation,
-            reach: [reach(Lines::of, self.a), reach(Lines::of, self.b), reach(Lines::of_output, d)],
+            reach: [reach(Lines::of, a), reach(Lines::of, b), reach(Lines::of_output, d)],
             split: self.split,
             portable,
             swap: if self.family.is_plain { self.swap } else { Some(false) },
@@ -295,6 +321,7 @@ impl<'a> Gemm<'a> {
             is_plain: self.family.is_plain,
             blocks: self.blocks().map(|both| both.map(|blocks| blocks.kind())),
             weights,
+            gather,
         };
         if self.family.strips.is_some() {
             // A strip stores from registers, whatever D's type and layout.
@@ -328,19 +355,20 @@ impl<'a> Gemm<'a> {
         let workspace = if plan.workspace_bytes() > 0 { Some(stream.workspace(plan.workspace_bytes())?) } else { None };
         if let Some(workspace) = &workspace {
             let mut used = plan.partial_bytes();
-            for ((copy, matrix), planned) in copies.iter_mut().zip([self.a, self.b]).zip(plan.copies) {
+            for ((copy, matrix), planned) in copies.iter_mut().zip(self.stored()).zip(plan.copies) {
                 let Some(planned) = planned else { continue };
                 *copy = Some(planned.queue(&stream, matrix, self.groups, workspace, used)?);
                 used += planned.bytes;
             }
         }
-        let (a, b) = (copies[0].as_ref().unwrap_or(self.a), copies[1].as_ref().unwrap_or(self.b));
+        let [a, b] = [0, 1].map(|operand| copies[operand].as_ref().unwrap_or(self.stored()[operand]));
+        let gathered = self.gather.map(|gather| gather.matrix([a, b][gather.side as usize])).transpose()?;
         let launch = |matrices: [&Tensor; 3]| {
             let mut kinds = problem_kinds((matrices[0], matrices[1]), plan.variant.layouts);
             if self.weights.is_some() {
                 kinds[1] = Kind::Weights;
             }
-            let mut call = self.bare_call(kinds, matrices);
+            let mut call = self.bare_call(kinds, matrices, gathered.as_ref());
             self.complete(&mut call, d);
             call.swapped = plan.transposed;
             call.blocks = self.blocks().map(|[a, b]| if plan.transposed { [b, a] } else { [a, b] });

@@ -108,7 +108,7 @@ impl GemmPlan {
         let function = device.function(variant.compiled.ok_or(Error::NotCompiled { kernel: variant.name })?)?;
         let orders = orders(variant, transposed);
         let copies = [0, 1].map(|operand| gemm.repack(operand, orders[operand]).filter(|_| !d.is_empty()));
-        for (copy, matrix) in copies.iter().zip([gemm.a, gemm.b]) {
+        for (copy, matrix) in copies.iter().zip(gemm.stored()) {
             copy.map(|copy| copy.load(matrix)).transpose()?;
         }
         gemm.bias_gradient().map(|gradient| gradient.queue(None)).transpose()?;
@@ -172,7 +172,8 @@ impl GemmPlan {
 
     /// Refuses a GEMM whose shapes, types, layouts or options do not fit the plan.
     pub(super) fn check(&self, gemm: &Gemm<'_>, d: &Tensor) -> Result<()> {
-        let (matrices, signature) = ([gemm.a, gemm.b, d], Signature::of(gemm, d));
+        let [a, b] = gemm.stored();
+        let (matrices, signature) = ([a, b, d], Signature::of(gemm, d));
         if signature != self.signature {
             let reason = format!("it is for {}, not {}", self.signature.describe(), signature.describe());
             return Err(Error::WrongPlan { reason });

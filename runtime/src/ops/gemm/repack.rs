@@ -34,7 +34,7 @@ impl Gemm<'_> {
 
     /// The copy that A (0) or B (1) needs, to be read in `order`.
     pub(super) fn repack(&self, operand: usize, order: Order) -> Option<Repack> {
-        let matrix = [self.a, self.b][operand];
+        let matrix = self.stored()[operand];
         match self.groups.filter(|_| self.pads_groups() && !matrix.is_empty()) {
             Some(groups) => {
                 let bytes = measure(matrix, order)[1].saturating_mul(padded_bytes(matrix, &groups));

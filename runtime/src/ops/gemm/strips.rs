@@ -1,8 +1,9 @@
 //! GEMMs with a strip epilogue, whose D need not have the product's shape.
 
-use tilewright_dsl::parameter::Kind;
+use tilewright_dsl::parameter::{Extent, Kind};
 
 use super::Gemm;
+use crate::GroupAxis;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 
@@ -10,7 +11,14 @@ impl Gemm<'_> {
     /// The batch, M and N of A B, and how many of those axes its shape has.
     pub(super) fn product_extents(&self) -> ([usize; 3], usize) {
         let ([a_planes, m, _], [b_planes, _, n]) = (self.a.extents(), self.b.extents());
-        ([if a_planes == 1 { b_planes } else { a_planes }, m, n], self.a.shape().len().max(self.b.shape().len()))
+        match self.groups {
+            Some(groups) if groups.axis == GroupAxis::M && !groups.is_masked => ([1, m, n], 2),
+            Some(groups) => ([groups.count(), m, n], 3),
+            None => (
+                [if a_planes == 1 { b_planes } else { a_planes }, m, n],
+                self.a.shape().len().max(self.b.shape().len()),
+            ),
+        }
     }
 
     /// The batch, M and N of the GEMM into `d`.
@@ -22,11 +30,40 @@ impl Gemm<'_> {
     /// The shape of a new D.
     pub(super) fn output_shape(&self) -> Vec<usize> {
         let (extents, rank) = self.product_extents();
-        let shape = &extents[3 - rank..];
+        self.beside_product(&extents[3 - rank..])
+    }
+
+    /// The shape of D beside a product of this shape.
+    pub(super) fn beside_product(&self, shape: &[usize]) -> Vec<usize> {
         match self.family.strips.map(|strips| (strips.kinds[0], strips.region.tile)) {
             Some((Kind::Tensor(_, extent, _), Some(tile))) => crate::launch::shape_beside(extent, tile, shape),
             _ => shape.to_vec(),
         }
+    }
+
+    /// Whether the kernel may leave part of D unwritten, so that a new one must start as zeros.
+    pub(super) fn scatters(&self) -> bool {
+        self.family.strips.is_some_and(|strips| matches!(strips.kinds[0], Kind::Tensor(_, Extent::Table, _)))
+    }
+
+    /// Refuses the parameters that have no meaning where a group may start at any row.
+    pub(super) fn check_strips_in_groups(&self) -> Result<()> {
+        let Some((strips, groups)) = self.family.strips.zip(self.groups.filter(|it| it.axis == GroupAxis::M)) else {
+            return Ok(());
+        };
+        for (kind, name) in strips.kinds.iter().zip(strips.own_names()) {
+            let reason = match kind.given() {
+                Kind::Tensor(_, Extent::PerColumn, _) => "is a `PerColumnMut`, but a group's strips start at any row",
+                Kind::PerRow(_) if groups.is_masked => "is a `PerRow`, but masked groups take a `Matrix` of [G, R, 1]",
+                _ => continue,
+            };
+            return Err(Error::BadArgument {
+                kernel: self.family.name,
+                argument: (*name).to_owned(),
+                reason: reason.to_owned(),
+            });
+        }
+        Ok(())
     }
 
     /// For a strip epilogue, what stands for the kernel's `Output`: a view of `d` that gives only the product's shape.

@@ -13,6 +13,7 @@ use crate::ops::operator::Given;
 use crate::ops::weights::QuantizedWeights;
 use crate::testing::case::groups::GroupedCall;
 use crate::testing::operands::{Signature, tensor_of};
+use crate::testing::values::Values;
 use crate::{DType, GemmVariant, GroupAxis, Order, ScaleBlock};
 
 const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];
@@ -54,6 +55,8 @@ struct Operands {
     weights: Option<QuantizedWeights>,
     scales: Option<[Tensor<f32>; 2]>,
     sizes: Tensor<i32>,
+    /// For a variant that gathers, a shuffle of the rows that the groups share.
+    rows: Tensor<i32>,
     arguments: Vec<Given>,
 }
 
@@ -97,6 +100,8 @@ impl Operands {
             scales: scales.transpose()?,
             sizes: device
                 .upload(&std::array::from_fn::<_, GROUPS, _>(|at| ((shared + at) / GROUPS) as i32), [GROUPS])?,
+            rows: device
+                .upload(&Values(0).permutation(shared).iter().map(|&row| row as i32).collect::<Vec<_>>(), [shared])?,
             arguments: family.kinds.iter().map(argument).collect::<Result<_>>()?,
             d: family
                 .strips
@@ -121,6 +126,7 @@ impl Operands {
         let (operands, scales) = (call.pose([a, b]), scales.as_ref().map(|both| call.pose(both.each_ref())));
         let gemm = call.product(&operands, weights.as_ref(), sizes).erased_family(*family, arguments);
         let gemm = gemm.variant(variant.name).accumulation(variant.accumulation);
+        let gemm = variant.tile.gather.map_or(gemm, |side| call.gather(gemm, side, &self.rows));
         scales.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)).run_into(d)
     }
 }

@@ -11,7 +11,7 @@ use crate::ops::pass::Pass;
 use crate::ops::weights::QuantizedWeights;
 use crate::testing::Effort;
 use crate::testing::guarded::{BLANK, Stacking};
-use crate::{GemmVariant, GroupAxis};
+use crate::{GemmVariant, GroupAxis, Side};
 
 /// A warp looks at 32 groups at a time.
 const MANY: &[usize] = &[31, 32, 33, 64, 65];
@@ -37,6 +37,7 @@ impl GroupedCall {
         match (variant.groups, variant.tile.weights) {
             (Some(GroupAxis::K), _) => &[Self::WGRAD],
             (_, Some(_)) => &[Self::FORWARD, Self::MASKED],
+            _ if variant.tile.gather.is_some() => &[Self::FORWARD, Self::DGRAD],
             _ => &[Self::FORWARD, Self::MASKED, Self::DGRAD],
         }
     }
@@ -64,6 +65,11 @@ impl GroupedCall {
             Pass::Dgrad => [a.clone(), b.clone()],
             Pass::Wgrad => [a.t(), b.clone()],
         }
+    }
+
+    /// Gathers the operand on this side of a GEMM from [`product`](Self::product).
+    pub fn gather<'a>(self, gemm: GroupedGemm<'a>, side: Side, indices: &'a Tensor<i32>) -> GroupedGemm<'a> {
+        if side == Side::B || self.pass == Pass::Fprop { gemm.gather_x(indices) } else { gemm.gather_dy(indices) }
     }
 
     /// The GEMM of operands from [`pose`](Self::pose). Any `weights` replace the second, in a forward pass.
@@ -98,7 +104,7 @@ impl Groups {
     }
 
     /// The rows up to the last that any group uses.
-    fn end(&self) -> usize {
+    pub fn end(&self) -> usize {
         let sizes = self.sizes.iter().copied();
         if self.call == GroupedCall::MASKED { sizes.max().unwrap_or(0) } else { sizes.sum() }
     }

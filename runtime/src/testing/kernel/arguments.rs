@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use tilewright_dsl::data::Schema;
-use tilewright_dsl::parameter::{Access, Extent, Kind};
+use tilewright_dsl::data::{Data, Schema};
+use tilewright_dsl::parameter::{Access, Extent, Indirection, Kind};
 
 use tilewright_dsl::{Array, Hosted};
 
 use super::case::Strides;
 use crate::device::Device;
-use crate::launch::{Value, is_written, schema_of};
+use crate::launch::{IndirectMatrix, Pairing, Value, is_written, schema_of};
 use crate::testing::Failure;
 use crate::testing::guarded::{Guarded, Maker, Role, Spacing};
+use crate::testing::indirect::{self, Patches};
 use crate::testing::operands::{Signature, index_bound, integer_range, tensor_of, to_word};
 use crate::testing::values::{Pattern, Values};
 use crate::{DType, Order, rounding};
@@ -26,12 +27,50 @@ pub(in crate::testing) struct Wishes {
     pub halves: Option<Vec<u32>>,
 }
 
+/// The wishes for each of a kernel's or a family's parameters.
+pub(in crate::testing) struct WishList {
+    owner: &'static str,
+    pub names: &'static [&'static str],
+    kinds: &'static [Kind],
+    pub all: Vec<Wishes>,
+}
+
+impl WishList {
+    pub fn new(owner: &'static str, names: &'static [&'static str], kinds: &'static [Kind]) -> Self {
+        Self { owner, names, kinds, all: kinds.iter().map(|_| Wishes::default()).collect() }
+    }
+
+    #[track_caller]
+    fn position(&self, name: &str) -> usize {
+        let Self { owner, names, .. } = self;
+        let position = names.iter().position(|known| *known == name);
+        position.unwrap_or_else(|| panic!("`{owner}` has no parameter `{name}`; it has {}", names.join(", ")))
+    }
+
+    #[track_caller]
+    pub fn of(&mut self, name: &str) -> &mut Wishes {
+        let position = self.position(name);
+        &mut self.all[position]
+    }
+
+    /// Fixes the value of a number or a struct.
+    #[track_caller]
+    pub fn fix<T: Data>(&mut self, name: &str, value: T) {
+        let (kind, mut halves) = (self.kinds[self.position(name)], Vec::new());
+        assert!(schema_of(kind) == Some(T::SCHEMA), "`{name}` is a {kind:?}, not a {}", std::any::type_name::<T>());
+        value.write(&mut |half| halves.push(half));
+        self.of(name).halves = Some(halves);
+    }
+}
+
 pub(in crate::testing) type ShapeRule = Box<dyn Fn(&[usize]) -> Vec<usize>>;
 pub(in crate::testing) type ContentRule = Box<dyn Fn(&mut Array, &[usize])>;
 
 pub(in crate::testing) enum Argument {
     Data(Schema, Vec<u32>),
     Tensor(Box<Guarded>),
+    /// A gathered or im2col matrix, what it stands for, and how to describe it.
+    Indirect(Box<IndirectMatrix>, Array, String),
     Absent,
 }
 
@@ -40,14 +79,20 @@ impl Argument {
         match self {
             Self::Data(_, halves) => Value::Halves(halves),
             Self::Tensor(guarded) => Value::Tensor(&guarded.matrix),
+            Self::Indirect(matrix, ..) => Value::Indirect(matrix),
             Self::Absent => Value::Absent,
         }
     }
 
     /// A tensor's name, shape and strides.
     pub fn describe(&self) -> Option<String> {
-        let Self::Tensor(guarded) = self else { return None };
-        Some(format!("{} {:?} with strides {:?}", guarded.name, guarded.matrix.shape(), guarded.matrix.strides()))
+        match self {
+            Self::Tensor(it) => {
+                Some(format!("{} {:?} with strides {:?}", it.name, it.matrix.shape(), it.matrix.strides()))
+            }
+            Self::Indirect(.., description) => Some(description.clone()),
+            _ => None,
+        }
     }
 
     /// The argument as it was drawn.
@@ -60,6 +105,7 @@ impl Argument {
             }
             Self::Data(_, halves) => Some(vector(halves.iter().map(|&half| half.into()).collect())),
             Self::Tensor(guarded) => Some(Array::new(guarded.matrix.shape(), guarded.initial_values())),
+            Self::Indirect(_, exact, _) => Some(exact.clone()),
             Self::Absent => None,
         }
     }
@@ -73,12 +119,12 @@ pub(in crate::testing) fn draw(
     (output, strides, seed): (&[usize], Strides, u64),
 ) -> Result<Option<Vec<Argument>>, Failure> {
     let (mut values, maker) = (Values(seed), Maker { device, guards: true, planes: None });
-    let depth = 1 + values.below(300);
-    let shaped = |(&kind, wishes): (&Kind, &Wishes)| {
-        let (dtype, usual) = tensor_of(kernel, kind, output, depth)?;
+    let pairs = draw_pairs(kernel.kinds, output[output.len().max(2) - 2], &mut values);
+    let shaped = |((&kind, wishes), &(depth, _)): ((&Kind, &Wishes), &(usize, _))| {
+        let (dtype, usual) = tensor_of(kernel, kind.direct(), output, depth)?;
         Some((dtype, wishes.shape.as_ref().map_or(usual, |rule| rule(output))))
     };
-    let tensors: Vec<_> = kernel.kinds.iter().zip(wishes).map(shaped).collect();
+    let tensors: Vec<_> = kernel.kinds.iter().zip(wishes).zip(&pairs).map(shaped).collect();
     let shapes = kernel.kinds.iter().zip(&tensors).filter_map(|(&kind, tensor)| Some((kind, &tensor.as_ref()?.1[..])));
     let bound = index_bound(output[output.len() - 1], shapes);
     let mut arguments = Vec::new();
@@ -96,6 +142,27 @@ pub(in crate::testing) fn draw(
             arguments.push(Argument::Data(schema, halves));
             continue;
         };
+        if let Kind::Indirect(_, order, _) = kind {
+            let (matrix, exact, how) = match (pairs[arguments.len()].1, order) {
+                (Some(patches), _) => {
+                    let (matrix, exact) = patches.make(&maker, dtype, &mut values)?;
+                    (matrix, exact, format!("under {}", patches.convolution))
+                }
+                (None, Order::RowMajor) => {
+                    let (matrix, exact) = indirect::gathered(&maker, dtype, [shape[0], shape[1]], &mut values)?;
+                    (matrix, exact, "by rows".to_owned())
+                }
+                (None, Order::ColMajor) => {
+                    let (matrix, lines) = indirect::gathered(&maker, dtype, [shape[1], shape[0]], &mut values)?;
+                    let mut exact = Array::new(&shape, lines.to_vec());
+                    exact.set_each(|row, col| lines[[col, row]]);
+                    (matrix.t(), exact, "by columns".to_owned())
+                }
+            };
+            let description = format!("{name} {shape:?}, from {:?} {how}", matrix.source.shape());
+            arguments.push(Argument::Indirect(Box::new(matrix), exact, description));
+            continue;
+        }
         if matches!(kind, Kind::Optional(_)) && values.below(3) == 0 {
             arguments.push(Argument::Absent);
             continue;
@@ -132,6 +199,24 @@ pub(in crate::testing) fn draw(
     Ok(Some(arguments))
 }
 
+/// For each parameter, the K of its pair of operands, and its convolution if it is an im2col matrix of `rows` rows.
+fn draw_pairs(kinds: &[Kind], rows: usize, values: &mut Values) -> Vec<(usize, Option<Patches>)> {
+    let (mut pairs, mut pairing) = (Vec::<(usize, _)>::new(), Pairing::default());
+    let (mut first, mut depth) = (0, 1 + values.below(300));
+    for &kind in kinds {
+        if pairing.starts_a_pair(kind.direct()) {
+            (first, depth) = (pairs.len(), 1 + values.below(300));
+        }
+        let mut patches = None;
+        if let Kind::Indirect(dtype, _, Indirection::Im2col) = kind {
+            depth = patches.insert(Patches::draw(dtype, rows, values)).depth();
+            pairs[first..].iter_mut().for_each(|pair| pair.0 = depth);
+        }
+        pairs.push((depth, patches));
+    }
+    pairs
+}
+
 /// A tensor's strides, and its offset from an aligned address.
 fn lay_out(
     (kind, dtype, shape): (Kind, DType, &[usize]),
@@ -142,7 +227,9 @@ fn lay_out(
     let aligned = Spacing::Aligned { extra_chunks: 1 };
     let (spacing, is_column_major) = match (kind, strides) {
         (Kind::Lhs(_, order) | Kind::Rhs(_, order), _) => (aligned, order == Order::ColMajor),
-        (Kind::Panels, _) | (Kind::Tensor(..) | Kind::Output, Strides::Padded) => (aligned, false),
+        (Kind::Panels(_) | Kind::PanelsMut(..), _) | (Kind::Tensor(..) | Kind::Output, Strides::Padded) => {
+            (aligned, false)
+        }
         (Kind::Tensor(..) | Kind::Output, Strides::Mixed) => {
             let scattered =
                 Spacing::Scattered { offset: values.below(8), step: 1 + values.below(2), gap: values.below(4) };

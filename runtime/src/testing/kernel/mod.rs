@@ -9,10 +9,9 @@ use std::ops::Range;
 
 use tilewright_dsl::data::Data;
 use tilewright_dsl::mirror::Mirrors;
-use tilewright_dsl::parameter::Kind;
 use tilewright_dsl::{Array, Hosted, SafeKernel};
 
-pub(super) use self::arguments::{Argument, Wishes, draw};
+pub(super) use self::arguments::{Argument, WishList, draw};
 use self::case::Case;
 pub(super) use self::case::Strides;
 pub(super) use self::verdict::Expectation;
@@ -21,7 +20,7 @@ use super::{Failure, GPU_CASES, search};
 use crate::Arch;
 use crate::device::Device;
 use crate::device::backend::inspection;
-use crate::launch::{AnyKernel, Grid, schema_of};
+use crate::launch::{AnyKernel, Grid};
 
 const SM_COUNTS: [u32; 2] = [8, 16];
 const SIMULATED_CASES: u32 = 8;
@@ -51,6 +50,9 @@ type GridRule = Box<dyn Fn(&[usize]) -> Grid>;
 /// Strides and offsets are drawn too, and NaN lies around and between the elements of every tensor. Fixed cases cover
 /// empty tensors, both architectures, and each way in which threads can share a row.
 ///
+/// Each pair of tensor-core operands gets its own K. For a `Gathered` or an `Im2col` operand, the indices or the
+/// convolution are drawn too, and the closure gets the matrix that the operand stands for.
+///
 /// Outputs start with drawn values too, to which a reference may add. Each output element must end as the reference's,
 /// rounded to the output's type; the reference itself rounds an integer. It may also be anything that the reference gives
 /// when its float inputs change by a relative `slack`, which lets a tie round either way. A float may further differ by
@@ -59,7 +61,7 @@ type GridRule = Box<dyn Fn(&[usize]) -> Grid>;
 pub struct KernelTest<K> {
     kernel: &'static AnyKernel,
     reference: Option<Reference>,
-    wishes: Vec<Wishes>,
+    wishes: WishList,
     grid: Option<GridRule>,
     multiple: usize,
     has_batches: bool,
@@ -75,9 +77,9 @@ impl KernelTest<()> {
         KernelTest {
             kernel,
             reference: None,
-            wishes: kernel.kinds.iter().map(|_| Wishes::default()).collect(),
+            wishes: WishList::new(kernel.function, kernel.names, kernel.kinds),
             grid: None,
-            multiple: 1,
+            multiple: Signature::of_kernel(kernel).column_multiple(),
             has_batches: kernel.region.is_some(),
             cases: None,
             slack: 2f64.powi(-17),
@@ -98,53 +100,38 @@ impl<K: SafeKernel> KernelTest<K> {
         Self { reference: Some(Box::new(move |hosted| reference(K::Parameters::hosts(hosted)))), ..self }
     }
 
-    #[track_caller]
-    fn position(&self, name: &str) -> usize {
-        let AnyKernel { function, names, .. } = self.kernel;
-        let position = names.iter().position(|known| *known == name);
-        position.unwrap_or_else(|| panic!("`{function}` has no parameter `{name}`; it has {}", names.join(", ")))
-    }
-
     /// Draws the parameter `name`, a tensor or a number, uniformly from `range`. An integer type takes the floor.
     #[track_caller]
     pub fn values(mut self, name: &str, range: Range<f64>) -> Self {
-        let position = self.position(name);
-        self.wishes[position].range = Some(range);
+        self.wishes.of(name).range = Some(range);
         self
     }
 
     /// Fills the integer tensor `name` with a shuffle of its own positions, so that no two indices in it are equal.
     #[track_caller]
     pub fn permutation(mut self, name: &str) -> Self {
-        let position = self.position(name);
-        self.wishes[position].is_permutation = true;
+        self.wishes.of(name).is_permutation = true;
         self
     }
 
     /// Lets `rule` change the tensor `name` once it is drawn, for example to sort it. It also gets the output's shape.
     #[track_caller]
     pub fn contents(mut self, name: &str, rule: impl Fn(&mut Array, &[usize]) + 'static) -> Self {
-        let position = self.position(name);
-        self.wishes[position].contents = Some(Box::new(rule));
+        self.wishes.of(name).contents = Some(Box::new(rule));
         self
     }
 
     /// Passes `value` for the number or struct `name`. Otherwise numbers are drawn from a few small, positive ones.
     #[track_caller]
     pub fn argument<T: Data>(mut self, name: &str, value: T) -> Self {
-        let (position, mut halves) = (self.position(name), Vec::new());
-        let kind = self.kernel.kinds[position];
-        assert!(schema_of(kind) == Some(T::SCHEMA), "`{name}` is a {kind:?}, not a {}", std::any::type_name::<T>());
-        value.write(&mut |half| halves.push(half));
-        self.wishes[position].halves = Some(halves);
+        self.wishes.fix(name, value);
         self
     }
 
     /// Gives the tensor `name` the shape that `rule` returns for the output's shape.
     #[track_caller]
     pub fn shape(mut self, name: &str, rule: impl Fn(&[usize]) -> Vec<usize> + 'static) -> Self {
-        let position = self.position(name);
-        self.wishes[position].shape = Some(Box::new(rule));
+        self.wishes.of(name).shape = Some(Box::new(rule));
         self
     }
 
@@ -207,11 +194,11 @@ impl<K: SafeKernel> KernelTest<K> {
         case.shape.drain(..if self.has_batches { 0 } else { case.shape.len() - 2 });
         let last = case.shape.len() - 1;
         case.shape[last] = case.shape[last].next_multiple_of(self.multiple);
-        if case.shape.contains(&0) && self.kernel.kinds.contains(&Kind::Panels) {
+        if case.shape.contains(&0) && self.kernel.is_chain {
             return Ok(());
         }
         let (signature, drawn) = (Signature::of_kernel(self.kernel), (&case.shape[..], case.strides, case.seed));
-        let Some(mut arguments) = draw(device, &signature, &self.wishes, drawn)? else { return Ok(()) };
+        let Some(mut arguments) = draw(device, &signature, &self.wishes.all, drawn)? else { return Ok(()) };
         self.launch_and_check(device, &case, &mut arguments, reference).map_err(|failure| {
             let tensors: Vec<_> = arguments.iter().filter_map(Argument::describe).collect();
             format!("{failure}\nthe tensors are {}", tensors.join("; ")).into()

@@ -1,12 +1,12 @@
 //! Checks a grouped pass's tensors, and lowers them to the A, B and options of a GEMM.
 
 use super::GroupedGemm;
-use crate::GroupAxis;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 use crate::launch::{Grouping, MAX_EXTENT, MAX_GROUPS};
-use crate::ops::gemm::{Gemm, options};
+use crate::ops::gemm::{Gather, Gemm, options};
 use crate::ops::pass::Pass;
+use crate::{GroupAxis, Side};
 
 impl Pass {
     /// Whether A and B are the transposes of the pass's first and second operand.
@@ -101,9 +101,42 @@ impl<'a> GroupedGemm<'a> {
         Ok(letters)
     }
 
+    /// Calls `then` with this GEMM, in which a gathered operand has become its outline, and with that gather.
+    #[inline]
+    fn outlined<R>(&self, then: impl FnOnce(&GroupedGemm<'_>, Option<Gather<'_>>) -> Result<R>) -> Result<R> {
+        let (option, side, indices) = match (self.gathers, self.pass) {
+            ([None, None], _) => return then(self, None),
+            ([Some(_), Some(_)], _) => {
+                return Err(self.refuse("`gather_dy`", "cannot stand beside `gather_x`".to_owned()));
+            }
+            ([Some(_), _], Pass::Dgrad) => return Err(self.refuse("`gather_x`", "does not apply to dgrad".to_owned())),
+            ([_, Some(_)], Pass::Fprop) => {
+                return Err(self.refuse("`gather_dy`", "does not apply to the forward pass".to_owned()));
+            }
+            ([Some(indices), _], pass) => ("`gather_x`", if pass == Pass::Wgrad { Side::B } else { Side::A }, indices),
+            ([_, Some(indices)], _) => ("`gather_dy`", Side::A, indices),
+        };
+        if self.is_masked {
+            return Err(self.refuse(option, "does not apply to masked groups".to_owned()));
+        } else if side == Side::A && self.bias_gradient.is_some() {
+            return Err(
+                self.refuse(option, "cannot stand beside `bias_gradient`, which sums the rows as stored".to_owned())
+            );
+        }
+        let (mut operands, is_transposed) = ([self.given.a, self.given.b], self.pass.transposes()[side as usize]);
+        let given = operands[side as usize];
+        let (matrix, source) = (given.gather_rows(indices)?, if is_transposed { given.t() } else { given.clone() });
+        operands[side as usize] = &matrix.outline;
+        let outlined = GroupedGemm { given: Gemm { a: operands[0], b: operands[1], ..self.given }, ..*self };
+        then(&outlined, Some(Gather { side, source: &source, is_transposed, indices }))
+    }
+
     pub(super) fn output_shape(&self) -> Result<Vec<usize>> {
-        let letters = self.letters()?;
-        Ok(self.pass.grouped_axes(self.is_masked)[2].bytes().map(|letter| letters.size(letter)).collect())
+        self.outlined(|gemm, _| {
+            let letters = gemm.letters()?;
+            let axes = self.pass.grouped_axes(self.is_masked)[2].bytes();
+            Ok(self.given.beside_product(&axes.map(|letter| letters.size(letter)).collect::<Vec<_>>()))
+        })
     }
 
     /// Checks the scale of operand 0 or 1, and views it in the orientation of A or B.
@@ -145,8 +178,19 @@ impl<'a> GroupedGemm<'a> {
 
     /// Checks the shapes, and calls `then` with the equivalent [`Gemm`] with groups.
     pub(crate) fn as_gemm<R>(&self, output: &Tensor, then: impl FnOnce(&Gemm<'_>) -> Result<R>) -> Result<R> {
+        self.outlined(|gemm, gather| gemm.lower(output, gather, then))
+    }
+
+    fn lower<R>(
+        &self,
+        output: &Tensor,
+        gather: Option<Gather<'_>>,
+        then: impl FnOnce(&Gemm<'_>) -> Result<R>,
+    ) -> Result<R> {
         let (mut letters, names, is_wgrad) = (self.letters()?, self.pass.names(), self.pass == Pass::Wgrad);
-        self.match_axes(&mut letters, names[2], output, self.pass.grouped_axes(self.is_masked)[2])?;
+        if self.given.family.strips.is_none() {
+            self.match_axes(&mut letters, names[2], output, self.pass.grouped_axes(self.is_masked)[2])?;
+        }
         if !is_wgrad && (self.adds || self.bias_gradient.is_some()) {
             let option = if self.adds { "`add_to_output`" } else { "`bias_gradient`" };
             return Err(self.refuse(option, "applies only to wgrad".to_owned()));
@@ -181,6 +225,7 @@ impl<'a> GroupedGemm<'a> {
                 is_padded: self.is_padded,
                 expected_rows: self.expected_rows,
             }),
+            gather,
             bias_gradient: self.bias_gradient.map(|gradient| (gradient, self.adds)),
             ..self.given
         };

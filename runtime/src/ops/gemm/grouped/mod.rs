@@ -48,6 +48,8 @@ pub struct GroupedGemm<'a> {
     pub(crate) given: Gemm<'a>,
     sizes: &'a Tensor,
     scales: Option<[&'a Tensor; 2]>,
+    /// The indices by which x is gathered, and those by which dy is.
+    gathers: [Option<&'a Tensor<i32>>; 2],
     bias_gradient: Option<&'a Tensor>,
     adds: bool,
     is_padded: bool,
@@ -99,11 +101,27 @@ impl<'a> GroupedGemm<'a> {
             given,
             sizes,
             scales: None,
+            gathers: [None; 2],
             bias_gradient: None,
             adds: false,
             is_padded: false,
             expected_rows: None,
         }
+    }
+
+    /// Reads row `t` of x from row `rows[t]` of the tensor that was given, which may have any number of rows. So tokens
+    /// need no permuted copy. It applies to the forward pass and to wgrad, and needs a [`family`](Self::family) whose
+    /// tiles have `gather: A` or `gather: B` respectively.
+    ///
+    /// A negative index gives a row of zeros, and one beyond the last row stops the kernel. The indices after the last
+    /// group are ignored. Scales and epilogue arguments belong to the gathered rows.
+    pub fn gather_x(self, rows: &'a Tensor<i32>) -> Self {
+        Self { gathers: [Some(rows), self.gathers[1]], ..self }
+    }
+
+    /// As [`gather_x`](Self::gather_x), for dy in dgrad or wgrad, with `gather: A`. A GEMM gathers only one operand.
+    pub fn gather_dy(self, rows: &'a Tensor<i32>) -> Self {
+        Self { gathers: [self.gathers[0], Some(rows)], ..self }
     }
 
     /// Multiplies the accumulator by a scale for each operand, given in the constructor's order of operands.
@@ -220,14 +238,16 @@ impl<'a> GroupedGemm<'a> {
         Self { given: self.given.on(stream), ..self }
     }
 
-    /// Queues the GEMM into a new row-major tensor, whose masked rows are zero.
+    /// Queues the GEMM into a new row-major tensor, whose rows are zero where they belong to no group.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
         let (shape, stream) = (self.output_shape()?, self.given.stream());
         if self.adds {
             return Err(self.refuse("the output", "is new, so there is nothing to add to; call `run_into`".to_owned()));
         }
         let output = stream.empty(T::DTYPE, shape.as_slice())?;
-        if self.is_masked {
+        // A strip epilogue writes no row outside the groups.
+        let has_strips = self.given.family.strips.is_some() && self.pass != Pass::Wgrad;
+        if self.is_masked || has_strips || self.given.scatters() {
             stream.fill(&output, 0)?;
         }
         self.run_into(&output)?;

@@ -25,23 +25,13 @@ pub enum Fusion {
     Fp8Output,
 }
 
-/// One case of the `cookbook` suite, in bf16.
+/// A GEMM with a strip epilogue, in bf16.
 #[derive(Clone, Copy, Debug)]
-pub struct CookbookCase {
+pub struct FusedCase {
     /// What is timed.
     pub fusion: Fusion,
     /// M, N and K.
     pub shape: [usize; 3],
-}
-
-/// A fused GEMM and the plain one, timed in turn.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct CookbookResults {
-    /// The selector's choice for the fused GEMM.
-    pub variant: &'static str,
-    /// The median times of the fused GEMM and of the plain one, if the fused one was right.
-    pub us: Option<[f64; 2]>,
 }
 
 /// The tensors that a fusion writes beside those of one set of operands.
@@ -53,15 +43,15 @@ struct Outputs {
     of_rows: Tensor,
 }
 
-impl CookbookCase {
+impl FusedCase {
     /// Every fusion at every shape.
-    pub fn suite() -> Vec<Self> {
+    pub(super) fn suite() -> Vec<Self> {
         let of = |fusion| SHAPES.map(|shape| Self { fusion, shape });
         [Fusion::SwiGlu, Fusion::LogSumExp, Fusion::Fp8Output].into_iter().flat_map(of).collect()
     }
 
     /// Such as `swiglu-4096x28672x4096`.
-    pub fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         let name = match self.fusion {
             Fusion::SwiGlu => "swiglu",
             Fusion::LogSumExp => "log_sum_exp",
@@ -71,7 +61,7 @@ impl CookbookCase {
     }
 
     /// The same GEMM with no epilogue.
-    pub fn plain(&self) -> Case {
+    fn plain(&self) -> Case {
         Case::new(self.shape, Precision::Bf16)
     }
 
@@ -123,8 +113,9 @@ impl CookbookCase {
 }
 
 impl Bench {
-    /// Checks the first and the last row of a case against the stock GEMM's `f32` product, and times it.
-    pub fn cookbook(&self, case: CookbookCase, portable: bool) -> Result<CookbookResults> {
+    /// Checks the first and the last row of a case against the stock GEMM's `f32` product, and times it. Returns
+    /// the variant, and if the case was right, the median times of the fused GEMM and of the plain one.
+    pub(super) fn fused_epilogue(&self, case: FusedCase, portable: bool) -> Result<(&'static str, Option<[f64; 2]>)> {
         let (stream, device) = (&self.stream, self.stream.device());
         let (problem, outputs) = (Problem::new(device, case.plain())?.portable(portable), case.outputs(stream)?);
         let first = &problem.sets()[0];
@@ -145,25 +136,6 @@ impl Bench {
         }
         let times =
             is_right.then(|| timing::interleave(stream, &problem, &[&fused, &plain], self.budget)).transpose()?;
-        Ok(CookbookResults { variant: plan.variant().name, us: times.map(|us| [us[0], us[1]]) })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use tilewright::Device;
-
-    use super::*;
-
-    #[test]
-    fn each_fusion_is_right_and_timed() -> Result<()> {
-        let bench = Bench::new(&Device::best()?).budget(Duration::ZERO);
-        for fusion in [Fusion::SwiGlu, Fusion::LogSumExp, Fusion::Fp8Output] {
-            let results = bench.cookbook(CookbookCase { fusion, shape: [20, 272, 64] }, false)?;
-            assert!(results.us.is_some(), "{fusion:?}");
-        }
-        Ok(())
+        Ok((plan.variant().name, times.map(|us| [us[0], us[1]])))
     }
 }

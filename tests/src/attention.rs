@@ -1,0 +1,28 @@
+//! Attention variants that reach what the stock one and the cookbook's do not.
+
+use tilewright_dsl::prelude::*;
+
+attention! {
+    /// ALiBi with a slope for each head, over a prefix that all queries see, and with every third key hidden.
+    pub Sloped {
+        inputs: [bf16],
+        heads: [64],
+        arguments: [slopes: View<f32, 1>, prefix: i32],
+        mask: |at| 0..prefix.max(at.query + 1),
+        score: |score, at| {
+            if at.key % 3 == 1 { Score::HIDDEN } else { score - slopes.load([at.head]) * (at.query - at.key).abs() as f32 }
+        },
+        reference: |score, at| {
+            let is_seen = (at.key <= at.query || at.key < prefix as i32) && at.key % 3 != 1;
+            is_seen.then(|| score - slopes[at.head as usize] * f64::from((at.query - at.key).abs()))
+        },
+    }
+
+    /// Its range of keys falls, which no mask may.
+    pub Backwards {
+        inputs: [f16],
+        heads: [64],
+        mask: |at| 0..at.keys - at.query,
+        reference: |score, at| (at.key < at.keys - at.query).then_some(score),
+    }
+}
