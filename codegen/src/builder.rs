@@ -237,7 +237,8 @@ fn check_assembly(assembly: Assembly, entry: &Entry, folder: &Path) -> Result<()
         let message = format!("`{name}` runs out of registers, and spills {} bytes", assembly.spilled_bytes);
         return Err(refuse(message, "use a smaller tile, or keep fewer values and panics live beside the accumulator"));
     }
-    let help = "between an accumulator's `zero` and `finish`, avoid calls and anything that may panic";
+    let help =
+        "avoid calls and anything that may panic, in a consumer, an epilogue or a `score`: read a `View` with `load`";
     match assembly.serialized.first() {
         Some(note) => Err(refuse(format!("ptxas serialises the wgmmas of `{name}`: {note}"), help)),
         None => Ok(()),

@@ -18,6 +18,18 @@ attention! {
         },
     }
 
+    /// Causal attention within documents. `starts` has the first key of each query's document.
+    pub Documents {
+        inputs: [f16],
+        heads: [64],
+        arguments: [starts: View<i32, 2>],
+        mask: |at| starts.load([at.batch, (at.query - (at.keys - at.queries)) as u32])..at.query + 1,
+        reference: |score, at| {
+            let start = starts[[at.batch as usize, (at.query - (at.keys - at.queries)) as usize]];
+            (start as i32..=at.query).contains(&at.key).then_some(score)
+        },
+    }
+
     /// Its range of keys falls, which no mask may.
     pub Backwards {
         inputs: [f16],

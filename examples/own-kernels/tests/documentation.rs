@@ -59,6 +59,7 @@ fn the_documented_code_is_an_examples() {
         "../cookbook/tests/kernels/reference.rs",
         "../cookbook/benches/kernels.rs",
         "../../tests/src/loaders.rs",
+        "../../tests/tests/properties/attention.rs",
         "../../cli/template/tests/kernels.rs.in",
     ];
     let files = files.map(|file| format!("{file}.rs")).chain(cookbook).chain(elsewhere.map(String::from));

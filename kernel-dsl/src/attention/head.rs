@@ -6,6 +6,7 @@ use core::ops::Range;
 use super::score::Score;
 use crate::chain::{Band, Member, ROWS, Span, TeamTile};
 use crate::divisor::Divisor;
+use crate::instruction::special::is_hopper;
 use crate::instruction::system;
 use crate::parameter::Parameters;
 
@@ -185,5 +186,5 @@ impl<P: Pattern> Head<'_, P> {
 
 /// The queries in a step of the dK kernel, whose accumulators leave no registers for more.
 pub(super) const fn step_queries(head_size: u32) -> u32 {
-    if head_size == 256 { STATISTICS_ROWS / 2 } else { STATISTICS_ROWS }
+    if head_size == 256 || (head_size == 128 && !is_hopper()) { STATISTICS_ROWS / 2 } else { STATISTICS_ROWS }
 }

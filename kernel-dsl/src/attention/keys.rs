@@ -28,12 +28,14 @@ const KEY_STAGES: u32 = if ROWS == 128 { 2 } else { 1 };
 
 #[inline(always)]
 pub fn kernel<P: Pattern, E: Operand, const D: u32>(team: Team, problem: Problem<E, D>, arguments: P::Arguments) {
-    const WIDE: u32 = step_queries(256);
-    const USUAL: u32 = step_queries(128);
+    const FEW: u32 = step_queries(256);
+    const MANY: u32 = step_queries(64);
     if const { D == 256 } {
-        key_gradients::<P, E, D, WIDE, { 2 * WIDE }, 1, { 2 * KEY_STAGES - 1 }>(team, problem, &arguments);
+        key_gradients::<P, E, D, FEW, { 2 * FEW }, 1, { 2 * KEY_STAGES - 1 }>(team, problem, &arguments);
+    } else if const { step_queries(D) == FEW } {
+        key_gradients::<P, E, D, FEW, { 2 * FEW }, KEY_STAGES, 3>(team, problem, &arguments);
     } else {
-        key_gradients::<P, E, D, USUAL, { 2 * USUAL }, KEY_STAGES, { KEY_STAGES + 1 }>(team, problem, &arguments);
+        key_gradients::<P, E, D, MANY, { 2 * MANY }, KEY_STAGES, { KEY_STAGES + 1 }>(team, problem, &arguments);
     }
 }
 
@@ -81,7 +83,7 @@ impl<E: Operand, const D: u32, const COLS: u32, const LEN: u32, const STAGES: u3
             });
         for step in first..end {
             let (q, dy, statistics) = (self.q.next(member), self.dy.next(member), self.statistics.next(member));
-            if (step < own_first) | (step >= own_end) {
+            if (ROWS > MEMBER_ROWS) & ((step < own_first) | (step >= own_end)) {
                 continue;
             }
             // The softmax's weights, and their product with the score function's derivatives and with `factors`.

@@ -4,7 +4,7 @@ use super::band::Band;
 use super::panel::{LINE_BYTES, chunk_address};
 use super::team::{Member, ROWS};
 use crate::element::Element;
-use crate::instruction::warp::lane;
+use crate::instruction::warp::{self, lane};
 use crate::instruction::wgmma::Inputs;
 use crate::instruction::{SharedAddr, hint, mma};
 use crate::mma::mma_sync::multiply_fragments;
@@ -34,10 +34,15 @@ pub(super) unsafe fn multiply<I: Inputs, const COLS: u32>(
     b: SharedAddr,
     steps: u32,
 ) {
-    let lane = hint::opaque(lane());
+    // SAFETY: the whole warp is here. ptxas cannot hoist a shuffle, and so holds no address across the caller's loops.
+    let lane = unsafe { warp::shuffle(lane(), lane()) };
     for step in 0..steps {
         let a = a(step, lane);
         for pair in 0..COLS / 16 {
+            // Beside the widest accumulator, ptxas would load so many fragments ahead that it spills.
+            if COLS == 256 && pair % 4 == 0 {
+                hint::end_block(lane);
+            }
             // SAFETY: the caller guarantees a whole warp and a loaded panel.
             unsafe {
                 let b = if I::TRANSPOSE_B {

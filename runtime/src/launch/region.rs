@@ -87,6 +87,10 @@ impl<'a> Call<'a> {
         }
         let with = |axis: usize, size: usize| std::array::from_fn(|at| if at == axis { size } else { shape[at] });
         let [tile_rows, tile_cols] = region.tile.map_or([1, usize::MAX], |tile| tile.map(|side| side as usize));
+        let [of_rows, of_columns] = match self.strip {
+            Some(_) => [", for each row of each strip", ", for each column of each strip"],
+            None => [", for each row of each tile", ", for each column of each tile"],
+        };
         for (index, kind, tensor) in self.tensors() {
             let found = padded_shape(tensor);
             let (wanted, purpose): ([usize; RANK], _) = match kind {
@@ -117,11 +121,9 @@ impl<'a> Call<'a> {
                         let reason = format!("has shape {shape:?}, and must have {leading:?}, for each row of {name}");
                         return Err(self.refuse(index, reason));
                     }
-                    (with(RANK - 1, across), ", for each row of each tile")
+                    (with(RANK - 1, across), of_rows)
                 }
-                Kind::Tensor(_, Extent::PerColumn, _) => {
-                    (with(RANK - 2, rows.div_ceil(tile_rows)), ", for each column of each tile")
-                }
+                Kind::Tensor(_, Extent::PerColumn, _) => (with(RANK - 2, rows.div_ceil(tile_rows)), of_columns),
                 Kind::Tensor(_, Extent::Table, _) => {
                     ([1, 1, 1, found[RANK - 2], cols], ", or any other number of rows")
                 }

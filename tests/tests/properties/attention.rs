@@ -3,7 +3,7 @@
 use tilewright::testing::AttentionTest;
 use tilewright::{DType, Device, FlashAttention, Result, bf16, f16};
 use tilewright_kernels::attention::Attention;
-use tilewright_tests::attention::{Backwards, Sloped};
+use tilewright_tests::attention::{Backwards, Documents, Sloped};
 
 use crate::fixtures::{assert_refused, error_of, filled};
 
@@ -20,7 +20,13 @@ fn stock_attention_matches_its_reference_with_no_mask() {
 #[test]
 fn a_score_function_reads_a_table_and_hides_keys() {
     let test = AttentionTest::of::<Sloped>().shape("slopes", |sizes| vec![sizes[1]]);
-    test.values("slopes", 0.0..0.1).values("prefix", 0.0..200.0).run();
+    test.values("slopes", 0.0..2.0).values("prefix", 0.0..200.0).run();
+}
+
+#[test]
+fn a_mask_reads_a_table_of_documents() {
+    let test = AttentionTest::of::<Documents>().shape("starts", |sizes| vec![sizes[0], sizes[2]]);
+    test.contents("starts", |starts, _| starts.set_each(|_, query| (query / 70 * 70) as f64)).run();
 }
 
 /// On a GPU the traps would spoil the context for the other tests.

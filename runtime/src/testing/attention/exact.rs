@@ -6,6 +6,9 @@
 /// The step of the central difference that gives the score function's derivative.
 const STEP: f64 = 1.0 / (1 << 20) as f64;
 
+/// The kernels' exponential flushes a weight below this to zero.
+const LEAST_WEIGHT: f64 = f32::MIN_POSITIVE as f64;
+
 /// A value, and how far from it a right result may be before its own rounding.
 pub(super) type Bounded = [f64; 2];
 
@@ -81,7 +84,8 @@ impl Head<'_> {
             let delta = dot(self.y[query], self.dy[query]);
             for (key, value, derivative) in seen {
                 let weight = (value - log_sum).exp();
-                let rounded = [weight, weight * (relative + drift) + absolute];
+                let flushed = if weight * (1.0 - drift) < LEAST_WEIGHT { weight } else { 0.0 };
+                let rounded = [weight, weight * (relative + drift) + flushed + absolute];
                 add_scaled(&mut results.y[query], rounded, self.v[key]);
                 add_scaled(&mut results.dv[key], rounded, self.dy[query]);
                 let dp = dot(self.dy[query], self.v[key]);
@@ -89,6 +93,7 @@ impl Head<'_> {
                 let ds = weight * derivative * centred;
                 let error = ds.abs() * (relative + drift)
                     + weight * (derivative.abs() * cancelled + slack * centred.abs())
+                    + flushed * (derivative * centred).abs()
                     + absolute;
                 add_scaled(&mut results.dq[query], [ds * self.scale, error * self.scale], self.k[key]);
                 add_scaled(&mut results.dk[key], [ds * self.scale, error * self.scale], self.q[query]);

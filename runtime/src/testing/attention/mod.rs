@@ -5,6 +5,7 @@ mod exact;
 use std::ops::Range;
 
 use proptest::prelude::*;
+use tilewright_dsl::Array;
 use tilewright_dsl::attention::family::Reference;
 use tilewright_dsl::attention::{AttentionFamily, AttentionVariant, ScoreAt};
 use tilewright_dsl::data::Data;
@@ -78,7 +79,8 @@ impl Case {
 /// follows from the roundings. The reference's derivative is taken numerically, so it checks the automatic one.
 ///
 /// Numbers among the family's arguments are drawn from a few small, positive ones, unless [`values`](Self::values) or
-/// [`argument`](Self::argument) says otherwise. A `View` needs a [`shape`](Self::shape).
+/// [`argument`](Self::argument) says otherwise. Give each `View` a [`shape`](Self::shape), as the default
+/// one is arbitrary. A masked load beyond it reads zero, where the reference panics.
 #[must_use = "nothing is tested until `run`"]
 pub struct AttentionTest {
     family: Family,
@@ -121,6 +123,14 @@ impl AttentionTest {
     #[track_caller]
     pub fn shape(mut self, name: &str, rule: impl Fn(&[usize]) -> Vec<usize> + 'static) -> Self {
         self.wishes.of(name).shape = Some(Box::new(rule));
+        self
+    }
+
+    /// Lets `rule` change the tensor `name` once it is drawn, such as to make a table of documents' starts rise. It also
+    /// gets the sizes that a [`shape`](Self::shape) does.
+    #[track_caller]
+    pub fn contents(mut self, name: &str, rule: impl Fn(&mut Array, &[usize]) + 'static) -> Self {
+        self.wishes.of(name).contents = Some(Box::new(rule));
         self
     }
 
@@ -284,7 +294,7 @@ fn compare((name, place): (&str, &str), dtype: DType, found: &[&[f64]], exact: &
         for (col, (&found, &[value, bound])) in found.iter().zip(exact).enumerate() {
             if !(stored(value - bound)..=stored(value + bound)).contains(&found) {
                 return Err(format!(
-                    "{name}[{row}, {col}] {place} is {found}, but the reference gives {value} ± {bound:.2e}"
+                    "{name}[{row}, {col}] {place} is {found:?}, but the reference gives {value:?} ± {bound:.2e}"
                 )
                 .into());
             }

@@ -24,7 +24,7 @@ use crate::launch::{AnyKernel, Grid};
 
 const SM_COUNTS: [u32; 2] = [8, 16];
 const SIMULATED_CASES: u32 = 8;
-/// About the most elements in a drawn case, on the simulator and on a GPU.
+/// About the most elements in a drawn case, on the simulator or with tensor cores, and otherwise on a GPU.
 const ELEMENTS: [usize; 2] = [1 << 14, 1 << 18];
 /// The output's shape under `tilewright inspect`, unless that names one.
 const INSPECTED_SHAPE: [usize; 2] = [128, 1024];
@@ -184,7 +184,9 @@ impl<K: SafeKernel> KernelTest<K> {
         }
         let usual = if is_simulated { SIMULATED_CASES } else { GPU_CASES };
         let count = if inspection::is_recording() { 0 } else { search::asked_cases()?.or(self.cases).unwrap_or(usual) };
-        let cases = Case::any(ELEMENTS[usize::from(!is_simulated)]);
+        // The reference of a GEMM takes hundreds of steps for each element.
+        let is_large = !is_simulated && !Signature::of_kernel(self.kernel).has_tensor_cores;
+        let cases = Case::any(ELEMENTS[usize::from(is_large)]);
         search::run(&devices, cases, count, seed, |device, case| self.trial(device, case))
     }
 
