@@ -13,13 +13,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import conv2d, gelu, rms_norm, scaled_dot_product_attention
 
 Message = dict[str, Any]
 Product = Callable[[], torch.Tensor]
-Index = torch.Tensor
 
 # A result rounded to bf16 is off by about 0.2%, and fast 8-bit sums add as much.
 MAX_RMS_ERROR = 0.02
@@ -238,11 +238,11 @@ class Flex(Eager):
         q, k, v, dy = (normal(batch, count, tokens, size).half() for count in counts)
         inputs = [it.requires_grad_(request["backward"]) for it in (q, k, v)]
 
-        def is_seen(_b: Index, _h: Index, query: Index, key: Index) -> torch.Tensor:
+        def is_seen(_b: Tensor, _h: Tensor, query: Tensor, key: Tensor) -> Tensor:
             return (key <= query) & (query - key < window)
 
         def capped(
-            score: torch.Tensor, _b: Index, _h: Index, _q: Index, _k: Index
+            score: Tensor, _b: Tensor, _h: Tensor, _q: Tensor, _k: Tensor
         ) -> torch.Tensor:
             return torch.tanh(score / cap).mul(cap)
 
