@@ -128,24 +128,24 @@ fn a_debug_assertion_is_compiled_for_each_profile() {
 #[test]
 fn a_wide_chain_stays_in_registers_with_no_flag() {
     let project = Project::new(
-        "use tilewright_dsl::chain::{Band, Panel, Panels, ROWS, Team};
+        "use tilewright_dsl::chain::{Band, Panel, Panels, PanelsMut, ROWS, Team};
         use tilewright_dsl::prelude::*;
         #[kernel]
-        unsafe fn two_layers(mut team: Team, a: Panels, b: Panels, d: *mut bf16) {
+        fn two_layers(mut team: Team, a: Panels, b: Panels, d: PanelsMut<128>) {
             let (mut feed_a, mut take_a) = team.ring::<Panel<ROWS, 128>, 1>();
             let (mut feed, mut take) = team.ring::<Panel<128, 128>, 2>();
+            let tiles = team.tiles();
             team.split(
-                |loader| {
-                    feed_a.load(loader, a, [0; 3]);
+                |loader| tiles.for_each(|tile| {
+                    feed_a.load(loader, a, tile.corner(0));
                     feed.load(loader, b, [0; 3]);
                     feed.load(loader, b, [1, 0, 0]);
-                },
-                |member| {
+                }),
+                |member| tiles.for_each(|tile| {
                     let hidden = member.run(take_a.next(member).times_transposed(take.next(member)));
                     let hidden = hidden.map(math::gelu).round();
-                    let sums = member.run(Band::zero(member).plus(&hidden, take.next(member)));
-                    unsafe { sums.store(member, d, 128, ROWS) };
-                },
+                    member.run(Band::zero(member).plus(&hidden, take.next(member))).store(member, &d, tile);
+                }),
             );
         }",
     );

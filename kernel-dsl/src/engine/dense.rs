@@ -19,23 +19,44 @@ use crate::tensor::tiling::Tiling;
 /// What every variant takes, ahead of its epilogue's arguments. `A` is an `Lhs` and `B` an `Rhs`, and one may be gathered.
 pub type Problem<A, B> = (A, B, Output, Scale, Scale);
 
-macro_rules! loaders {
-    ($(($a:ty, $b:ty)),*) => {$(
-        impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Loader<T> for ($a, $b)
-        where
-            Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
-        {
-            type Payload = Operands<Lhs<A, LA>, Rhs<B, LB>>;
+// These are written out: inside a macro, the checker's reports would name the macro's call and not the load.
+impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Loader<T> for (Lhs<A, LA>, Rhs<B, LB>)
+where
+    Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
+{
+    type Payload = Operands<Lhs<A, LA>, Rhs<B, LB>>;
 
-            #[inline(always)]
-            fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
-                slot.load(self.0.tile(work, k_block), self.1.tile(work, k_block));
-            }
-        }
-    )*};
+    #[inline(always)]
+    fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
+        slot.load(self.0.tile(work, k_block), self.1.tile(work, k_block));
+    }
 }
 
-loaders!((Lhs<A, LA>, Rhs<B, LB>), (Gathered<Lhs<A, LA>>, Rhs<B, LB>), (Lhs<A, LA>, Gathered<Rhs<B, LB>>));
+impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Loader<T>
+    for (Gathered<Lhs<A, LA>>, Rhs<B, LB>)
+where
+    Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
+{
+    type Payload = Operands<Lhs<A, LA>, Rhs<B, LB>>;
+
+    #[inline(always)]
+    fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
+        slot.load(self.0.tile(work, k_block), self.1.tile(work, k_block));
+    }
+}
+
+impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Loader<T>
+    for (Lhs<A, LA>, Gathered<Rhs<B, LB>>)
+where
+    Lhs<A, LA>: Multiplies<Rhs<B, LB>>,
+{
+    type Payload = Operands<Lhs<A, LA>, Rhs<B, LB>>;
+
+    #[inline(always)]
+    fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
+        slot.load(self.0.tile(work, k_block), self.1.tile(work, k_block));
+    }
+}
 
 /// D = epilogue(scale_a * scale_b * A B). `M` is the accumulator on `sm_90a`, and for `i8`.
 #[inline(always)]
