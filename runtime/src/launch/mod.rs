@@ -27,7 +27,9 @@ pub(crate) use self::any::for_float;
 pub use self::argument::{Argument, Arguments};
 pub(crate) use self::argument::{MAX_ARGUMENTS, Value, Values};
 pub(crate) use self::blocks::{Blocks, SCALE_SIDE};
-pub(crate) use self::call::{Call, Pairing, element, is_written, schema_of};
+#[cfg(feature = "testing")]
+pub(crate) use self::call::Pairing;
+pub(crate) use self::call::{Call, element, is_written, schema_of};
 pub use self::grid::Grid;
 pub(crate) use self::grid::MAX_EXTENT;
 pub(crate) use self::groups::{Grouping, MAX_GROUPS};
