@@ -20,7 +20,7 @@ const UNROLLED: &[Files] = &[
     (true, "gemm/", &["column_sums", "repack", "reduce_split_k", "transpose"]),
     (cfg!(feature = "weights"), "gemm/", &["slabs"]),
     // A user's own `conv_wgrad!` needs these, with or without the stock variants.
-    (true, "conv/", &["pack", "sum"]),
+    (true, "conv/", &["pack", "sum/mod"]),
     (cfg!(feature = "recipes"), "quantize/", &["mod"]),
     (cfg!(feature = "layers"), "", &["layers/mod"]),
 ];

@@ -30,6 +30,15 @@ attention! {
         },
     }
 
+    /// Every query sees the same part of a KV cache.
+    pub Cached {
+        inputs: [f16],
+        heads: [64],
+        arguments: [start: i32, end: i32],
+        mask: |_| start..end,
+        reference: |score, at| (start as i32..end as i32).contains(&at.key).then_some(score),
+    }
+
     /// Its range of keys falls, which no mask may.
     pub Backwards {
         inputs: [f16],

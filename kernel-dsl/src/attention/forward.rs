@@ -75,8 +75,9 @@ fn attend<P: Pattern, E: Operand, const D: u32, const KEYS: u32, const QUERY_STA
                 let head = head_of::<P>(tile, job, of_keys, arguments);
                 let (key_tiles, col) = (head.key_tiles::<KEYS>(tile), job.share.divide(head.number).0 * D);
                 feed_q.load(loader, q, tile.corner(head.number * D));
-                for number in key_tiles.first..key_tiles.end {
-                    let corner = [head.keys.plane, head.keys.start + number * KEYS, col];
+                let (k, v) = (key_tiles.clip(k, head.keys), key_tiles.clip(v, head.keys));
+                for number in 0..key_tiles.count {
+                    let corner = [head.keys.plane, head.keys.start + key_tiles.first_key(number), col];
                     feed_k.load(loader, k, corner);
                     feed_v.load(loader, v, corner);
                 }
@@ -88,17 +89,18 @@ fn attend<P: Pattern, E: Operand, const D: u32, const KEYS: u32, const QUERY_STA
                 head.check_mask(member, tile);
                 let (key_tiles, q) = (head.key_tiles::<KEYS>(tile), take_q.next(member));
                 let scores_of = |products: Band<KEYS>, number: u32| {
-                    let score =
-                        |product, [row, col]: [u32; 2]| head.score(product, tile.row() + row, number * KEYS + col);
+                    let score = |product, [row, col]: [u32; 2]| {
+                        head.score(product, tile.row() + row, key_tiles.first_key(number) + col)
+                    };
                     let scores = products.map_at(member, |product, at| score(product, at).value);
                     head.mask((member, tile), (&key_tiles, number), scores, f32::NEG_INFINITY)
                 };
                 let (maxima, sums) = (Rows::all(f32::MIN), RowParts::new(member, 0.0));
                 let mut softmax = Softmax { scale: head.exponent_scale(), maxima, sums };
                 let products = member.run(q.times_transposed(take_k.next(member)));
-                let mut weights = softmax.take(scores_of(products, key_tiles.first)).0.round();
+                let mut weights = softmax.take(scores_of(products, 0)).0.round();
                 let mut acc = Band::<D>::zero(member);
-                for number in key_tiles.first + 1..key_tiles.end {
+                for number in 1..key_tiles.count {
                     let ((next, factors), summed) = member.overlap_in_turn(
                         q.times_transposed(take_k.next(member)),
                         acc.plus(&weights, take_v.next(member)),

@@ -4,7 +4,7 @@ use core::f32::consts::LOG2_E;
 use core::ops::Range;
 
 use super::score::Score;
-use crate::chain::{Band, Member, ROWS, Span, TeamTile};
+use crate::chain::{Band, Member, Panels, ROWS, Span, TeamTile};
 use crate::divisor::Divisor;
 use crate::instruction::special::is_hopper;
 use crate::instruction::system;
@@ -101,11 +101,27 @@ pub(super) struct Head<'a, P: Pattern> {
 }
 
 /// The tiles of `KEYS` keys that a tile of queries attends to. There is always one, though it may be wholly masked.
-pub(super) struct KeyTiles {
-    pub first: u32,
-    pub end: u32,
+pub(super) struct KeyTiles<const KEYS: u32> {
+    /// The first key that any query of the tile sees, at which the first tile starts, and the end of those keys.
+    start: u32,
+    end: u32,
+    pub count: u32,
     /// The keys that every query of the tile sees.
     seen_by_all: [u32; 2],
+}
+
+impl<const KEYS: u32> KeyTiles<KEYS> {
+    /// The first key of tile `number`.
+    #[inline(always)]
+    pub fn first_key(&self, number: u32) -> u32 {
+        self.start + number * KEYS
+    }
+
+    /// K or V, reading as zero beyond these keys of the sequence `keys`.
+    #[inline(always)]
+    pub fn clip<E>(&self, matrix: Panels<E>, keys: Span) -> Panels<E> {
+        matrix.ending_at(keys.start + self.end)
+    }
 }
 
 impl<P: Pattern> Head<'_, P> {
@@ -140,10 +156,15 @@ impl<P: Pattern> Head<'_, P> {
     }
 
     #[inline(always)]
-    pub fn key_tiles<const KEYS: u32>(&self, tile: TeamTile) -> KeyTiles {
+    pub fn key_tiles<const KEYS: u32>(&self, tile: TeamTile) -> KeyTiles<KEYS> {
         let (top, bottom) = (self.visible(tile.row()), self.visible(tile.row() + ROWS - 1));
-        let first = top[0] / KEYS;
-        KeyTiles { first, end: bottom[1].div_ceil(KEYS).max(first + 1), seen_by_all: [bottom[0], top[1]] }
+        let (start, end) = (top[0], bottom[1]);
+        KeyTiles {
+            start,
+            end,
+            count: end.saturating_sub(start).div_ceil(KEYS).max(1),
+            seen_by_all: [bottom[0], top[1]],
+        }
     }
 
     /// Stops the kernel if the mask's range falls after any of this member's queries: whole tiles are skipped by the
@@ -163,11 +184,11 @@ impl<P: Pattern> Head<'_, P> {
     pub fn mask<const KEYS: u32>(
         &self,
         (member, tile): (&Member, TeamTile),
-        (tiles, number): (&KeyTiles, u32),
+        (tiles, number): (&KeyTiles<KEYS>, u32),
         values: Band<KEYS>,
         filler: f32,
     ) -> Band<KEYS> {
-        let first = number * KEYS;
+        let first = tiles.first_key(number);
         if (tiles.seen_by_all[0] <= first) & (first + KEYS <= tiles.seen_by_all[1]) {
             return values;
         }

@@ -173,6 +173,7 @@ fn key_gradients<
                 for turn in 0..passes * share {
                     let head = head_of(tile, if turn < share { turn } else { turn - share });
                     let (count, [plane, number, of_head]) = (head.queries.len.div_ceil(COLS), head.statistics());
+                    let [q, dy] = [q, dy].map(|matrix| matrix.ending_at(head.queries.start + head.queries.len));
                     let first = partition_point(count, |step| head.visible(step * COLS + COLS - 1)[1] <= tile.row());
                     for step in first..partition_point(count, |step| head.visible(step * COLS)[0] < tile.row() + ROWS) {
                         let corner = [plane, head.queries.start + step * COLS, number * D];

@@ -64,11 +64,12 @@ fn query_gradients<P: Pattern, E: Operand, const D: u32, const KEYS: u32, const 
                         feed_q.load(loader, q, own);
                     }
                 }
-                for number in key_tiles.first..key_tiles.end {
-                    let corner = [head.keys.plane, head.keys.start + number * KEYS, col];
+                let (k, v) = (key_tiles.clip(k, head.keys), key_tiles.clip(v, head.keys));
+                for number in 0..key_tiles.count {
+                    let corner = [head.keys.plane, head.keys.start + key_tiles.first_key(number), col];
                     feed_k.load(loader, k, corner);
                     feed_v.load(loader, v, corner);
-                    if keys_go_first && number == key_tiles.first {
+                    if keys_go_first && number == 0 {
                         feed_dy.load(loader, dy, own);
                         feed_q.load(loader, q, own);
                     }
@@ -108,11 +109,12 @@ fn query_gradients<P: Pattern, E: Operand, const D: u32, const KEYS: u32, const 
 
                 let (key_tiles, scale) = (head.key_tiles::<KEYS>(tile), head.exponent_scale());
                 let (q, mut acc) = (take_q.next(member), Band::<D>::zero(member));
-                for number in key_tiles.first..key_tiles.end {
+                for number in 0..key_tiles.count {
                     let k = take_k.next(member);
                     let weigh = |products: Band<KEYS>| {
-                        let score =
-                            |product, [row, col]: [u32; 2]| head.score(product, tile.row() + row, number * KEYS + col);
+                        let score = |product, [row, col]: [u32; 2]| {
+                            head.score(product, tile.row() + row, key_tiles.first_key(number) + col)
+                        };
                         let scores = products.map_at(member, |product, at| score(product, at).value);
                         let weights = scores.map_rows(logs, |score, log| float::exp2_approx(fma(score, scale, -log)));
                         let derivatives = products.map_at(member, |product, at| score(product, at).derivative);

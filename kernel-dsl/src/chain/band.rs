@@ -9,7 +9,7 @@ use super::rows::{RowParts, Rows};
 use super::team::Member;
 use crate::element::{Float, Operand};
 use crate::instruction::warp::{self, lane};
-use crate::instruction::{convert, memory};
+use crate::instruction::{convert, hint, memory};
 use crate::narrow_float::bf16;
 use crate::tensor::piece::Piece;
 
@@ -29,7 +29,7 @@ pub struct Rounded<const COLS: u32, E = bf16>(pub(super) [u32; MAX_VALUES / 2], 
 
 #[inline(always)]
 fn lane_col() -> u32 {
-    lane() % 4 * 2
+    hint::opaque(lane()) % 4 * 2
 }
 
 impl<const COLS: u32> Band<COLS> {

@@ -56,7 +56,7 @@ pub use team::{Loader, Member, ROWS, Team, rows_on};
 // What the runtime needs besides.
 #[doc(hidden)]
 pub use {
-    panel::{BOX_ROWS, LINE_BYTES},
+    panel::{BOX_ROWS, LINE_BYTES, WINDOW_ROWS},
     schedule::{SequencesLayout, TeamSchedule},
     store::PanelsMutLayout,
 };

@@ -16,6 +16,8 @@ use crate::view::View;
 
 /// The rows of a TMA box.
 pub const BOX_ROWS: u32 = 32;
+/// The rows of the window through which TMA sees a matrix. A window can end at any row, and so clip a box there.
+pub const WINDOW_ROWS: u32 = 1 << 30;
 /// Bytes in one row of a box, which is the width of the swizzle.
 pub const LINE_BYTES: u32 = 128;
 const LINE_CHUNKS: u32 = LINE_BYTES / copy::BYTES;
@@ -26,6 +28,8 @@ pub struct Panels<E = bf16> {
     map: TensorMap,
     /// The tensor map's parameter words, which on `sm_80` hold a [`PlainMap`].
     words: Deferred,
+    /// The first row that reads as zero.
+    end: u32,
     element: PhantomData<E>,
 }
 
@@ -35,8 +39,17 @@ unsafe impl<E: Operand> Parameter for Panels<E> {
 
     #[inline(always)]
     unsafe fn read(words: &mut Reader<'_>) -> Self {
-        let (map, words) = words.images();
-        Self { map, words, element: PhantomData }
+        let ((map, words), end) = (words.images(), words.word());
+        Self { map, words, end: end as u32, element: PhantomData }
+    }
+}
+
+impl<E> Panels<E> {
+    /// The same matrices, reading as zero from row `end` on. A panel that overhangs a packed sequence then holds
+    /// nothing of the next one, whose NaNs a weight of zero would not hide.
+    #[inline(always)]
+    pub fn ending_at(self, end: u32) -> Self {
+        Self { end: end.min(self.end), ..self }
     }
 }
 
@@ -115,21 +128,20 @@ impl<const ROWS: u32, const COLS: u32, E: Operand, const STAGES: u32> Feed<Panel
                     return;
                 }
                 mbarrier::arrive_expecting(stage.full, <Panel<ROWS, COLS, E>>::BYTES);
+                let end = from.end.min(row.saturating_add(ROWS));
+                let top = WINDOW_ROWS - end.saturating_sub(row);
                 // Unrolled, the boxes' coordinates would be hoisted, and overflow the loader's few registers.
                 for number in 0..hint::opaque(COLS / box_cols * (ROWS / BOX_ROWS)) {
                     hint::keep_loop_rolled();
-                    let at = [
-                        col + number / (ROWS / BOX_ROWS) * box_cols,
-                        row + number % (ROWS / BOX_ROWS) * BOX_ROWS,
-                        plane,
-                    ];
-                    bulk::load(stage.data + number * BOX_ROWS * LINE_BYTES, from.map, at, stage.full);
+                    let (across, down) = (number / (ROWS / BOX_ROWS), number % (ROWS / BOX_ROWS));
+                    let at = [col + across * box_cols, top + down * BOX_ROWS, end, plane, WINDOW_ROWS];
+                    bulk::load_5d(stage.data + number * BOX_ROWS * LINE_BYTES, from.map, at, stage.full);
                 }
             }
             return;
         }
         let word = |index| from.words.word(index);
-        let PlainMap { address, dims: [cols, rows, planes], strides_bytes: [row_bytes, plane_bytes] } =
+        let PlainMap { address, dims: [cols, _, planes], strides_bytes: [row_bytes, plane_bytes] } =
             PlainMap::from_words(&[word(0), word(1), word(2), word(3), word(4), word(5)]);
         let (thread, row_chunks) = (special::thread_idx_x() % WARPGROUP_THREADS, COLS / chunk_len);
         let (chunk, sweep_rows) = (thread % row_chunks, WARPGROUP_THREADS / row_chunks);
@@ -143,7 +155,7 @@ impl<const ROWS: u32, const COLS: u32, E: Operand, const STAGES: u32> Feed<Panel
         unsafe {
             for sweep in 0..ROWS / sweep_rows {
                 let line = sweep * sweep_rows + thread / row_chunks;
-                let bytes = if line < rows.saturating_sub(row) { bytes } else { 0 };
+                let bytes = if line < from.end.saturating_sub(row) { bytes } else { 0 };
                 let source = if bytes == 0 { address } else { first + u64::from(row + line) * row_bytes };
                 copy::start_prefix(chunk_address(stage.data, ROWS, line, chunk), source as *const u8, bytes);
             }

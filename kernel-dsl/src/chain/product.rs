@@ -172,7 +172,7 @@ impl<B: AsPanel<COLS, DEPTH, E>, const COLS: u32, const DEPTH: u32, E: Operand> 
         // SAFETY: both stages are full until `self` is dropped, and the caller's whole warpgroup has fenced.
         unsafe {
             if const { !is_hopper() } {
-                let a = |step, lane| mma_sync::load_a(member, a, step, lane);
+                let a = |step| mma_sync::load_a(member, a, step);
                 return mma_sync::multiply::<Both<E, false>, COLS>(&mut self.target.sums, a, b, steps);
             }
             for step in 0..steps {
@@ -207,7 +207,7 @@ impl<B, const COLS: u32, const DEPTH: u32, E: Operand, const ROW_MAJOR: bool> Pr
         // SAFETY: the stage is full until `self` is dropped, and the caller's whole warpgroup has fenced.
         unsafe {
             if const { !is_hopper() } {
-                let a = |step, _| self.a.step(step);
+                let a = |step| self.a.step(step);
                 return mma_sync::multiply::<Both<E, ROW_MAJOR>, COLS>(&mut self.target.sums, a, b, steps);
             }
             for step in 0..steps {

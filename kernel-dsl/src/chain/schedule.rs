@@ -47,6 +47,7 @@ unsafe impl Plain for SequencesLayout {}
 /// A launch may leave it out, and each matrix of the batch is then one sequence. A kernel's first `Sequences` divides
 /// its output, so that no tile spans two sequences.
 #[derive(Clone, Copy)]
+#[doc(alias = "varlen", alias = "cu_seqlens")]
 pub struct Sequences(Packed<SequencesLayout>);
 
 /// The rows of one sequence.

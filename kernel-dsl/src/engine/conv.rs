@@ -2,7 +2,6 @@
 
 use super::mainloop::{Loader, mainloop_with};
 use crate::element::Operand;
-use crate::instruction::wgmma::Wgmma;
 use crate::load::conv::images::Images;
 use crate::load::conv::patches::{Innermost, Patches};
 use crate::mma::conv::PatchAccumulator;
@@ -41,7 +40,7 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> SpareWarps<T, Self> for Pa
 
 /// Writes the partial sums of each K-split of each tile of dW to `partials`, for a reduction kernel to add up.
 #[inline(always)]
-pub fn wgrad<T: Tiling<Wide: Wgmma>, const PROMOTES: bool, X: Operand, Y: Operand, L: Innermost>(
+pub fn wgrad<T: Tiling, const PROMOTES: bool, X: Operand, Y: Operand, L: Innermost>(
     block: Block<T>,
     (x, dy, partials, geometry): Problem,
 ) {

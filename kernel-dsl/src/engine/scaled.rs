@@ -41,7 +41,7 @@ impl<T: Tiling, P> SpareWarps<T, P> for Packed<BlockScales> {
 
     #[inline(always)]
     fn serve(&self, fill: &mut Fill<T, P>, _: u32, work: &Work, k_block: u32) {
-        let slot = fill.next_slot(true);
+        let slot = fill.next_slot(true, true);
         slot.load_scales(*self, work, k_block);
         slot.duty.done();
     }

@@ -5,7 +5,6 @@ use super::grouping::Grouping;
 use super::mainloop::{Loader, mainloop_with};
 use crate::element::Operand;
 use crate::epilogue::{Epilogue, Scale};
-use crate::instruction::wgmma::Wgmma;
 use crate::load::operand::{Lhs, RowMajor};
 use crate::load::weights::{DecodedOperands, Weights};
 use crate::mma::weights::DecodingAccumulator;
@@ -39,7 +38,7 @@ impl<T: Tiling, X: Operand> Loader<T> for (Lhs<X, RowMajor>, Weights) {
 
 /// As [`super::dense::gemm`], with a quantised B.
 #[inline(always)]
-pub fn gemm<T: Tiling<Wide: Wgmma>, G: Grouping, E: Epilogue, X: Operand, const EXACT: bool>(
+pub fn gemm<T: Tiling, G: Grouping, E: Epilogue, X: Operand, const EXACT: bool>(
     block: Block<T>,
     (a, weights, d, scale_a, scale_b): Problem<X>,
     arguments: E::Arguments,

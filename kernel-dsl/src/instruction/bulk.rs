@@ -64,6 +64,23 @@ instructions! {
         ))
     }
 
+    /// As [`load`], from a tensor of rank 5.
+    pub unsafe fn load_5d(to: SharedAddr, map: TensorMap, at: [u32; 5], barrier: SharedAddr) {
+        located!(asm!(
+            "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes \
+             [{}], [{}, {{{}, {}, {}, {}, {}}}], [{}];",
+            in(reg32) to.0,
+            in(reg64) map.0,
+            in(reg32) at[0],
+            in(reg32) at[1],
+            in(reg32) at[2],
+            in(reg32) at[3],
+            in(reg32) at[4],
+            in(reg32) barrier.0,
+            options(nostack),
+        ))
+    }
+
     /// As [`load`], multicast to the same address and barrier in each block whose bit is set in `blocks`.
     pub unsafe fn load_multicast(to: SharedAddr, map: TensorMap, at: [u32; 3], barrier: SharedAddr, blocks: u16) {
         located!(asm!(

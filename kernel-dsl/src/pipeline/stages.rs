@@ -146,9 +146,7 @@ impl<T: Tiling, P> Fill<T, P> {
         if const { T::SPEC.can_be_paced() } {
             producer.pacer.count_stage();
         }
-        let mut slot = self.next_slot(producer.is_whole_warp);
-        slot.is_first_warp = producer.is_first_warp;
-        slot
+        self.next_slot(producer.is_whole_warp, producer.is_first_warp)
     }
 
     /// The same position in the ring, for the spare warps.
@@ -160,21 +158,14 @@ impl<T: Tiling, P> Fill<T, P> {
     /// As [`next`](Self::next), without pacing.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn next_slot(&mut self, is_whole_warp: bool) -> Slot<T, P> {
+    pub(crate) fn next_slot(&mut self, is_whole_warp: bool, is_first_warp: bool) -> Slot<T, P> {
         let stage =
             if const { T::SPEC.unified } { self.ring.wait_empty::<false>() } else { self.ring.wait_empty::<true>() };
         if !T::SPEC.is_portable() && !self.may_read {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
-        Slot {
-            data: stage.data,
-            full: stage.full,
-            is_whole_warp,
-            is_first_warp: true,
-            duty: Duty,
-            payload: PhantomData,
-        }
+        Slot { data: stage.data, full: stage.full, is_whole_warp, is_first_warp, duty: Duty, payload: PhantomData }
     }
 }
 

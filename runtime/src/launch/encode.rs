@@ -159,9 +159,12 @@ impl Call<'_> {
             ((Kind::Sequences, offsets), _) => writer.packed(sequences(offsets).as_halves()),
             ((Kind::PanelsMut(..), Value::Tensor(output)), _) => writer.packed(panels_layout(output).as_halves()),
             ((Kind::Panels(dtype), Value::Tensor(matrix)), _) => {
-                let box_dims = [LINE_BYTES / dtype.bytes() as u32, BOX_ROWS];
-                let map = self.lines(index, matrix, Order::RowMajor)?.map(box_dims, LINE_BYTES);
-                writer.map(&map_words(matrix, &map, function.kernel().compiled.arch == Arch::Sm90a)?);
+                let (lines, box_cols) =
+                    (self.lines(index, matrix, Order::RowMajor)?, LINE_BYTES / dtype.bytes() as u32);
+                let is_for_tma = function.kernel().compiled.arch == Arch::Sm90a;
+                let describe = if is_for_tma { Lines::clipping_map } else { Lines::map };
+                writer.map(&map_words(matrix, &describe(lines, [box_cols, BOX_ROWS], LINE_BYTES), is_for_tma)?);
+                writer.word(matrix.extents()[1] as u64);
             }
             ((Kind::Pointer(_) | Kind::Scale | Kind::AbsMax, Value::Absent), _) => writer.word(0),
             ((Kind::Spread, Value::Absent), _) => writer.spread(0, Format::F32, [0; 3]),

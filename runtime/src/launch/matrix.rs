@@ -1,5 +1,7 @@
 //! Checks whether TMA can address a matrix, and describes its tensor map.
 
+use tilewright_dsl::chain::WINDOW_ROWS;
+
 use crate::device::{Tensor, TensorMapSpec};
 use crate::{DType, Order};
 
@@ -54,6 +56,7 @@ pub(crate) struct Lines {
     /// The number of distinct matrices in the batch. `plane_bytes` is the batch stride, if there are several.
     planes: u64,
     plane_bytes: u64,
+    span_bytes: u64,
 }
 
 impl Lines {
@@ -82,7 +85,15 @@ impl Lines {
         } else if planes > 1 && (!plane_bytes.is_multiple_of(ALIGN_BYTES) || plane_bytes >= STRIDE_LIMIT_BYTES) {
             Err(Obstacle::PlanePitch)
         } else {
-            Ok(Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes })
+            Ok(Self {
+                dtype,
+                address,
+                dims: [len, count],
+                pitch_bytes,
+                planes,
+                plane_bytes,
+                span_bytes: matrix.span_bytes(),
+            })
         }
     }
 
@@ -100,7 +111,7 @@ impl Lines {
     /// A 1 x 1 stand-in for an empty matrix, which no tensor map can describe. No kernel loads from it.
     pub fn placeholder(dtype: DType, near: u64) -> Self {
         let address = near / ALIGN_BYTES * ALIGN_BYTES;
-        Self { dtype, address, dims: [1, 1], pitch_bytes: ALIGN_BYTES, planes: 1, plane_bytes: 0 }
+        Self { dtype, address, dims: [1, 1], pitch_bytes: ALIGN_BYTES, planes: 1, plane_bytes: 0, span_bytes: 0 }
     }
 
     /// Views one matrix as a batch of overlapping windows of `height` lines, with window i starting at line i. The last
@@ -109,10 +120,31 @@ impl Lines {
         Self { dims: [self.dims[0], height.into()], planes: self.dims[1], plane_bytes: self.pitch_bytes, ..self }
     }
 
+    /// A map of five dimensions, with which a kernel can clip a box at any line.
+    ///
+    /// The second axis is a window of `WINDOW_ROWS` lines, the third is the line before which that window ends, and the
+    /// fourth is the batch. Index `WINDOW_ROWS` of the fifth takes the window's height off the address, modulo 2^64.
+    /// Lowering the map's own address would be simpler, but a GPU faults if that lies outside an allocation.
+    pub fn clipping_map(self, box_dims: [u32; 2], swizzle_bytes: u32) -> TensorMapSpec {
+        let (plain, height) = (self.map(box_dims, swizzle_bytes), u64::from(WINDOW_ROWS));
+        let period = u64::MAX / height + 1;
+        TensorMapSpec {
+            rank: 5,
+            dims: [self.dims[0], height, self.dims[1] + 1, self.planes, height + 1],
+            strides_bytes: [
+                self.pitch_bytes,
+                self.pitch_bytes,
+                plain.strides_bytes[1],
+                period - self.pitch_bytes % period,
+            ],
+            ..plain
+        }
+    }
+
     /// The tensor map for this box and swizzle. It always has three dimensions, of which the third is the batch.
     #[inline]
     pub fn map(self, [box_len, box_lines]: [u32; 2], swizzle_bytes: u32) -> TensorMapSpec {
-        let Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes } = self;
+        let Self { dtype, address, dims: [len, count], pitch_bytes, planes, plane_bytes, span_bytes } = self;
         let all_bytes = pitch_bytes.saturating_mul(count).min(STRIDE_LIMIT_BYTES - ALIGN_BYTES);
         TensorMapSpec {
             dtype,
@@ -123,6 +155,7 @@ impl Lines {
             box_dims: [box_len, box_lines, 1, 1, 1],
             element_strides: [1; 5],
             swizzle_bytes,
+            span_bytes,
         }
     }
 }

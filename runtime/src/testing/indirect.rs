@@ -46,6 +46,18 @@ impl Shuffled {
         let source = maker.make(("the matrix to gather from", Role::Read), layout, source)?;
         Ok(Self { source, indices: maker.device.upload(&indices, [rows])? })
     }
+
+    /// As [`new`](Self::new), from a matrix on the device. Also returns the words of the matrix that the indices give.
+    pub fn of(
+        maker: &Maker<'_>,
+        (matrix, spacing): (&Tensor, Spacing),
+        used: usize,
+        values: &mut Values,
+    ) -> Result<(Self, Vec<u64>), Failure> {
+        let ([_, rows, cols], dtype) = (matrix.extents(), matrix.dtype());
+        let mut words: Vec<_> = matrix.to_bytes()?.chunks(dtype.bytes()).map(rounding::word).collect();
+        Ok((Self::new(maker, (dtype, [rows, cols], spacing), &mut words, used, values)?, words))
+    }
 }
 
 /// A gathered matrix of small integers with this many rows and columns, on the device and on the host.

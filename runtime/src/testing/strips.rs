@@ -13,7 +13,7 @@ use super::{Failure, FamilyTest, blocks};
 use crate::device::{Device, Tensor};
 use crate::launch::{SCALE_SIDE, Value};
 use crate::ops::gemm::Gemm;
-use crate::{DType, Element, GemmVariant, rounding};
+use crate::{DType, Element, GemmVariant};
 
 /// An operand's values, times any block scales.
 fn scaled(operand: &Tensor, scales: Option<&Tensor<f32>>) -> crate::Result<Vec<f32>> {
@@ -105,9 +105,8 @@ impl FamilyTest {
         if let Some((side, groups)) = variant.tile.gather.zip(groups) {
             let (at, operand) = (side as usize, &given[side as usize]);
             let ([_, rows, cols], dtype) = (operand.extents(), operand.dtype());
-            let mut words: Vec<_> = operand.to_bytes()?.chunks(dtype.bytes()).map(rounding::word).collect();
-            let layout = (dtype, [rows, cols], case.placements[at].spacing);
-            let Shuffled { source, indices } = Shuffled::new(&maker, layout, &mut words, groups.end(), &mut values)?;
+            let layout = (operand, case.placements[at].spacing);
+            let (Shuffled { source, indices }, words) = Shuffled::of(&maker, layout, groups.end(), &mut values)?;
             let copy =
                 maker.make(("the gathered matrix", Role::Read), (dtype, [rows, cols], Placement::DENSE), words)?;
             (given[at], meant[at], gather) = (source.matrix, copy.matrix, Some((side, indices)));

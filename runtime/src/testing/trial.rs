@@ -219,10 +219,8 @@ impl<'a> Trial<'a> {
         let mut gather = None;
         if let Some(side) = variant.tile.gather {
             let operand = &mut operands[side as usize];
-            let ([_, rows, cols], dtype) = (operand.extents(), operand.dtype());
-            let mut words: Vec<_> = operand.to_bytes()?.chunks(dtype.bytes()).map(rounding::word).collect();
-            let layout = (dtype, [rows, cols], case.placements[side as usize].spacing);
-            let Shuffled { source, indices } = Shuffled::new(maker, layout, &mut words, groups.end(), values)?;
+            let layout = (&*operand, case.placements[side as usize].spacing);
+            let (Shuffled { source, indices }, _) = Shuffled::of(maker, layout, groups.end(), values)?;
             (*operand, gather) = (source.matrix, Some((side, indices)));
         }
 

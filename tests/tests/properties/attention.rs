@@ -1,11 +1,13 @@
 //! `FlashAttention`: the stock kernels, a family with a table and hidden keys, and mistakes.
 
-use tilewright::testing::AttentionTest;
-use tilewright::{DType, Device, FlashAttention, Result, bf16, f16};
-use tilewright_kernels::attention::Attention;
-use tilewright_tests::attention::{Backwards, Documents, Sloped};
+use std::ops::Range;
 
-use crate::fixtures::{assert_refused, error_of, filled};
+use tilewright::testing::AttentionTest;
+use tilewright::{DType, Device, FlashAttention, Result, Tensor, bf16, f16};
+use tilewright_kernels::attention::Attention;
+use tilewright_tests::attention::{Backwards, Cached, Documents, Sloped};
+
+use crate::fixtures::{assert_refused, error_of, filled, matrix};
 
 #[test]
 fn stock_attention_matches_its_reference_when_causal() {
@@ -68,5 +70,42 @@ fn mistakes_are_refused_by_name() -> Result<()> {
     assert_refused!(plain.family::<Backwards>(()).causal(true).forward(), BadArgument, "this family's mask");
     let (y, log_sums) = plain.forward()?;
     assert_refused!(plain.backward(&y, &log_sums, &odd), BadArgument, "dy");
+    Ok(())
+}
+
+/// The output and the gradients of packed sequences, with `poison` in these tokens of every input.
+fn packed_results(size: usize, portable: bool, poisoned: Range<usize>, poison: f32) -> Result<Vec<Vec<f64>>> {
+    let device = Device::best()?;
+    let [q, k, v, dy] = [1, 2, 3, 4].map(|seed| {
+        let value =
+            |token, col| if poisoned.contains(&token) { poison } else { ((token * seed + col) % 7) as f32 / 8.0 };
+        matrix::<bf16>(&device, [90, 1, size], value)
+    });
+    let offsets = device.upload(&[0, 13, 50, 90], [4])?;
+    let attention = FlashAttention::new(&q, &k, &v).sequences(&offsets, &offsets).portable(portable);
+    let (y, log_sums) = attention.forward()?;
+    let gradients = attention.backward(&y, &log_sums, &dy)?;
+    let others = |tensor: &Tensor| Ok([tensor.narrow(0, ..13)?.to_f64()?, tensor.narrow(0, 50..)?.to_f64()?].concat());
+    gradients.iter().chain([&y]).map(others).collect()
+}
+
+#[test]
+fn a_nan_in_one_packed_sequence_reaches_no_other() -> Result<()> {
+    for (size, portable) in [(64, false), (256, false), (128, true)] {
+        let [clean, poisoned] = [0.5, f32::NAN].map(|poison| packed_results(size, portable, 13..50, poison));
+        assert!(clean? == poisoned?, "heads of {size}, portable: {portable}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_nan_in_the_unused_ends_of_a_kv_cache_is_never_read() -> Result<()> {
+    let device = Device::best()?;
+    let q = filled::<f16>(&device, [1, 3, 1, 64], 1.0);
+    let cache = matrix::<f16>(&device, [1, 200, 1, 64], |key, _| if (5..150).contains(&key) { 2.0 } else { f32::NAN });
+    for portable in [false, true] {
+        let (y, _) = FlashAttention::new(&q, &cache, &cache).family::<Cached>((5, 150)).portable(portable).forward()?;
+        assert_eq!(y.to_f64()?, [2.0; 3 * 64]);
+    }
     Ok(())
 }

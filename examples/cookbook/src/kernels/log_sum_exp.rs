@@ -1,21 +1,21 @@
 use tilewright_dsl::prelude::*;
 
 gemm! {
-    /// The log-sum-exp of every 128 logits in a row. The logits themselves are never stored.
+    /// The log-sum-exp of every 64 logits in a row. The logits themselves are never stored.
     pub PartialLogSumExp {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, ColMajor)],
         tiles: [
-            { shape: [192, 128], stages: 5, cluster: [1, 2], schedule: PingPong },
+            { shape: [128, 192], stages: 5, cluster: [2, 1], schedule: PingPong },
             { shape: [128, 128], cluster: [2, 1], schedule: PingPong },
-            { shape: [64, 256], arch: sm_80 },
+            { shape: [128, 128], arch: sm_80 },
         ],
-        strip_epilogue: |strip: Strip<128>, logits, partials: PerRowMut<f32>| {
+        strip_epilogue: |strip: Strip<64>, logits, partials: PerRowMut<f32>| {
             let most = logits.each_row().max();
             strip.store(partials, most + (logits - most).exp().each_row().sum().ln());
         },
         reference: |logits, partials| partials.set_rows(|row| {
-            logits.row(row).chunks(128).map(|part| part.iter().map(|logit| logit.exp()).sum::<f64>().ln())
+            logits.row(row).chunks(64).map(|part| part.iter().map(|logit| logit.exp()).sum::<f64>().ln())
         }),
     }
 }

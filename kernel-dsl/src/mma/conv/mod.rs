@@ -38,7 +38,7 @@ pub struct PatchAccumulator<T: Tiling, const PROMOTES: bool> {
     factor: f32,
 }
 
-impl<T: Tiling<Wide: Wgmma>, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
+impl<T: Tiling, const PROMOTES: bool> PatchAccumulator<T, PROMOTES> {
     /// A zeroed accumulator, for stages that are laid out as `geometry` says.
     #[inline(always)]
     pub(crate) fn for_geometry<I: Inputs>(consumer: &Consumer<T>, geometry: Packed<Geometry>) -> Self {
@@ -104,7 +104,7 @@ impl<T: Tiling<Wide: Wgmma>, const PROMOTES: bool> PatchAccumulator<T, PROMOTES>
     }
 }
 
-impl<T: Tiling<Wide: Wgmma>, const PROMOTES: bool> Multiplier<T> for PatchAccumulator<T, PROMOTES> {
+impl<T: Tiling, const PROMOTES: bool> Multiplier<T> for PatchAccumulator<T, PROMOTES> {
     /// An accumulator with no geometry and no bands, which reads nothing. `for_geometry` completes it.
     #[inline(always)]
     fn zero(consumer: &Consumer<T>) -> Self {
@@ -160,7 +160,7 @@ impl<T: Tiling<Wide: Wgmma>, const PROMOTES: bool> Multiplier<T> for PatchAccumu
 }
 
 // SAFETY: `mma` has released every stage that `kept_stage` does not return.
-unsafe impl<T: Tiling<Wide: Wgmma>, const PROMOTES: bool> Accumulators<T> for PatchAccumulator<T, PROMOTES> {
+unsafe impl<T: Tiling, const PROMOTES: bool> Accumulators<T> for PatchAccumulator<T, PROMOTES> {
     type Sums = Fragments<T>;
 
     #[inline(always)]

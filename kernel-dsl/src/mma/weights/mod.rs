@@ -46,7 +46,7 @@ fn add_scaled(sums: &mut [f32], partial: &[f32], scales: [f32; 2]) {
     }
 }
 
-impl<T: Tiling<Wide: Wgmma>, const EXACT: bool> DecodingAccumulator<T, EXACT> {
+impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
     /// A zeroed accumulator for `work`, where A has `rows` rows.
     #[inline(always)]
     pub(crate) fn for_work(consumer: &Consumer<T>, work: &Work, rows: u32) -> Self {
@@ -168,7 +168,7 @@ impl<T: Tiling<Wide: Wgmma>, const EXACT: bool> DecodingAccumulator<T, EXACT> {
     }
 }
 
-impl<T: Tiling<Wide: Wgmma>, const EXACT: bool> Multiplier<T> for DecodingAccumulator<T, EXACT> {
+impl<T: Tiling, const EXACT: bool> Multiplier<T> for DecodingAccumulator<T, EXACT> {
     #[inline(always)]
     fn zero(consumer: &Consumer<T>) -> Self {
         let slabs_before = consumer.first_row() / Slab::SIDE * stage_slabs::<T>();
@@ -194,7 +194,7 @@ impl<T: Tiling<Wide: Wgmma>, const EXACT: bool> Multiplier<T> for DecodingAccumu
 }
 
 // SAFETY: `mma` has released every stage that `kept_stage` does not return.
-unsafe impl<T: Tiling<Wide: Wgmma>, const EXACT: bool> Accumulators<T> for DecodingAccumulator<T, EXACT> {
+unsafe impl<T: Tiling, const EXACT: bool> Accumulators<T> for DecodingAccumulator<T, EXACT> {
     type Sums = Fragments<T>;
 
     #[inline(always)]

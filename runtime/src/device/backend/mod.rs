@@ -31,6 +31,8 @@ pub(crate) struct TensorMapSpec {
     pub element_strides: [u32; 5],
     /// 0, 32, 64 or 128.
     pub swizzle_bytes: u32,
+    /// The bytes from `address` to the tensor's end. A map of overlapping windows describes more than there are.
+    pub span_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]

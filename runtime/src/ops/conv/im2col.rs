@@ -4,6 +4,7 @@ use tilewright_dsl::Divisor;
 use tilewright_dsl::tile::Im2colLayout;
 
 use super::Convolution;
+use super::images::Images;
 use crate::ImageLayout;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
@@ -27,7 +28,7 @@ impl<T> Tensor<T> {
         }
         let [images, down, across, _] = convolution.output_shape(self.shape(), 1)?;
         let (sizes, chunk) = (self.shape(), (ALIGN_BYTES as usize / self.dtype().bytes()));
-        let steps: [usize; 4] = std::array::from_fn(|axis| if sizes[axis] > 1 { self.strides()[axis] } else { 0 });
+        let steps = Images::of(self.as_any(), layout).strides_bytes.map(|bytes| bytes as usize / self.dtype().bytes());
         let is_aligned = [sizes[3], steps[0], steps[1], steps[2]].iter().all(|count| count.is_multiple_of(chunk));
         let is_readable = is_aligned && steps[3] == 1 && self.address().is_multiple_of(ALIGN_BYTES);
         if !is_readable && !self.is_empty() {

@@ -46,6 +46,12 @@ impl Images {
         Self { address: tensor.address(), dtype, sizes, strides_bytes: [0, 1, 2, 3].map(bytes) }
     }
 
+    /// The bytes from the first element to the end of the last.
+    pub fn span_bytes(&self) -> u64 {
+        let reach = |axis: usize| self.sizes[axis].saturating_sub(1) as u64 * self.strides_bytes[axis];
+        (0..4).map(reach).sum::<u64>() + self.dtype.bytes() as u64
+    }
+
     pub fn access(&self, layout: ImageLayout) -> Access {
         let (sizes, strides) = (layout.arrange(self.sizes), layout.arrange(self.strides_bytes));
         let suits = |stride: u64| stride.is_multiple_of(ALIGN_BYTES) && (1..STRIDE_LIMIT_BYTES).contains(&stride);

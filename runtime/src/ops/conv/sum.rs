@@ -2,10 +2,12 @@
 
 use tilewright_dsl::Divisor;
 use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS};
+use tilewright_kernels::sum::overhang::{Encoding, Overhang};
 use tilewright_kernels::sum::{Placement, WARPS, WIDE, sum_tiles};
 
 use super::ConvWgrad;
 use super::candidates::Choice;
+use super::images::Images;
 use super::problem::Problem;
 use crate::device::{Device, Function, Stream, Tensor};
 use crate::error::Result;
@@ -31,6 +33,25 @@ pub(super) struct Sum {
     blocks: u32,
     parts: u32,
     placement: Placement,
+    /// Whether a box reaches beyond dy's edge at a place where x still has pixels.
+    overhangs: bool,
+}
+
+fn encoding(dtype: DType) -> Encoding {
+    match dtype {
+        DType::F16 => Encoding::F16,
+        DType::BF16 => Encoding::Bf16,
+        DType::E4M3 => Encoding::E4m3,
+        DType::E5M2 => Encoding::E5m2,
+        _ => Encoding::F32,
+    }
+}
+
+/// x or dy as NHWC, with a last axis for each element's bytes.
+fn as_bytes(tensor: &Tensor, layout: ImageLayout) -> Result<Tensor> {
+    let Images { dtype, sizes: [n, h, w, c], strides_bytes, .. } = Images::of(tensor, layout);
+    let [of_n, of_h, of_w, of_c] = strides_bytes.map(|stride| stride as usize);
+    tensor.reinterpret(DType::U8, [n, h, w, c, dtype.bytes()], [of_n, of_h, of_w, of_c, 1], 0)
 }
 
 impl Sum {
@@ -58,9 +79,28 @@ impl Sum {
             steps: if choice.folds { shape.stride } else { [1; 2] },
             filter: shape.filter,
             is_whole,
+            overhang: Overhang {
+                stride: shape.stride,
+                dilation: shape.dilation,
+                padding: shape.padding,
+                x: encoding(problem.inputs.0),
+                dy: encoding(problem.inputs.1),
+            },
         };
+        let overhangs = (0..2).any(|axis| {
+            let first_tap_end = (shape.output[axis] - 1) * shape.stride[axis] + 1;
+            !shape.output[axis].is_multiple_of(choice.extents[axis + 1])
+                && first_tap_end < shape.input[axis] + shape.padding[axis]
+        });
         let blocks = slots.div_ceil(WARPS / sharing) * spans;
-        Ok(Self { kernel, function: kernel.load(device, false)?, blocks, parts, placement })
+        Ok(Self {
+            kernel,
+            function: kernel.load(device, false)?,
+            blocks,
+            parts,
+            placement,
+            overhangs: overhangs && parts > 0,
+        })
     }
 
     /// Queues the reduction of the partial sums at the start of `workspace` into `dw`. Without them, the gradient is zero.
@@ -72,6 +112,8 @@ impl Sum {
             workspace.map(|all| all.reinterpret(DType::F32, shape, [slots * floats, floats, 1], 0)).transpose()?;
         let [of_x, of_dy] = wgrad.scales.map(|scale| scale.map(|scale| scale.as_strided([1], [1], 0)).transpose());
         let (of_x, of_dy) = (of_x?, of_dy?);
+        let bytes_of = |tensor| self.overhangs.then(|| as_bytes(tensor, wgrad.convolution.layout)).transpose();
+        let (x, dy) = (bytes_of(wgrad.x)?, bytes_of(wgrad.dy)?);
         let values = [
             from.as_ref().into(),
             of_x.as_ref().into(),
@@ -79,6 +121,8 @@ impl Sum {
             dw.into(),
             Value::Word(wgrad.accumulates.into()),
             Value::Data(&self.placement),
+            x.as_ref().into(),
+            dy.as_ref().into(),
         ];
         self.kernel.queue(stream, &self.function, Some(Grid::new([self.blocks], [32 * WARPS])), &values)
     }

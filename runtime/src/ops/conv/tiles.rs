@@ -89,6 +89,7 @@ impl Tiles {
             box_dims: [sides[0], sides[1], span(0), span(1), 1],
             element_strides: [1, 1, patch.every[0], patch.every[1], 1],
             swizzle_bytes: if patch.line_bytes > 16 { patch.line_bytes } else { 0 },
+            span_bytes: images.span_bytes(),
         })
     }
 

@@ -120,6 +120,38 @@ fn x_may_be_dy_and_an_8_bit_pair_may_be_mixed_either_way() -> Result<()> {
     Ok(())
 }
 
+/// With ones elsewhere, `poison` is in the last pixel of x's first channel. Only the last tap of the filter covers it.
+fn assert_confined<T: Float>(device: &Device, convolution: Convolution, portable: bool, poison: f32) -> Result<()> {
+    let (nhwc @ [images, side, _, channels], filters) = ([3, 13, 13, 4], 5);
+    let [x_shape, dy_shape] = shapes(convolution, nhwc, filters);
+    let (x, dy) = (filled::<T>(device, x_shape, 1.0), filled::<T>(device, dy_shape, 1.0));
+    let at = convolution.layout.arrange([images - 1, side - 1, side - 1, 0]);
+    let offset = at.iter().zip(x.strides()).map(|(index, stride)| index * stride).sum();
+    x.as_strided([1], [1], offset)?.write(&[T::from_f32(poison)])?;
+    let dw = filled::<f32>(device, [filters, 3, 3, channels], 7.0);
+    ConvWgrad::new(&x, &dy, convolution).portable(portable).add_to_output(true).run_into(&dw)?;
+    for (index, found) in dw.to_vec()?.into_iter().enumerate() {
+        let is_covered = index % (9 * channels) == 8 * channels;
+        let expected = if is_covered { poison } else { 7.0 + (dy.len() / filters) as f32 };
+        assert!(found == expected || found.is_nan() && expected.is_nan(), "{convolution}: {found} at {index}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_nan_or_an_infinity_in_x_reaches_only_the_taps_that_cover_it() -> Result<()> {
+    let device = small_device()?;
+    for layout in LAYOUTS {
+        let convolution = Convolution::new([3, 3]).layout(layout);
+        assert_confined::<f16>(&device, convolution, false, f32::INFINITY)?;
+        assert_confined::<bf16>(&device, convolution.stride([2, 2]), false, f32::NEG_INFINITY)?;
+        assert_confined::<e4m3>(&device, convolution.dilation([2, 1]), false, f32::NAN)?;
+        assert_confined::<e5m2>(&device, convolution, true, f32::NAN)?;
+        assert_confined::<f32>(&device, convolution, true, f32::NAN)?;
+    }
+    Ok(())
+}
+
 #[test]
 fn f32_keeps_all_of_its_bits_unless_tf32_is_asked_for() -> Result<()> {
     let device = small_device()?;

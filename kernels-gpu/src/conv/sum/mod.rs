@@ -2,6 +2,8 @@
 //!
 //! A slot is 16 rows of a tile (16 channels of x at one tap), and an eighth is 8 of its columns (output channels).
 
+pub mod overhang;
+
 use core::ops::Range;
 
 use tilewright_dsl::Divisor;
@@ -9,6 +11,8 @@ use tilewright_dsl::instruction::hint;
 use tilewright_dsl::prelude::*;
 use tilewright_dsl::tile::conv::{Cuts, channel_at};
 use tilewright_dsl::view::Vectors;
+
+use self::overhang::{Bytes, Overhang};
 
 pub const WARPS: u32 = 8;
 /// The number of eighths per warp in the wide kernel. The narrow kernel takes one.
@@ -39,6 +43,7 @@ pub struct Placement {
     pub filter: [u32; 2],
     /// Whether every column of every slot was stored.
     pub is_whole: bool,
+    pub overhang: Overhang,
 }
 
 /// One round of a lane's loads: `SPAN` eighths of a slot, from each of several K-splits.
@@ -97,6 +102,7 @@ impl<const SPAN: u32> Reader<SPAN> {
 /// Each block reduces `SPAN` eighths of several consecutive slots. The order of the additions is fixed.
 ///
 /// `from` is \[K-splits, slots of all tiles, a slot's floats\], and without it dW is zero. The scales are those of x and dy.
+/// x and dy themselves are given only if boxes overhang dy where x has pixels.
 #[kernel(pdl, arch: [sm_80, sm_90a], for T in [f32, f16, bf16], for SPAN in [1, 4])]
 pub fn sum_tiles<T: Float, const SPAN: u32>(
     mut shared: SharedMemory,
@@ -106,6 +112,8 @@ pub fn sum_tiles<T: Float, const SPAN: u32>(
     dw: Scatter<T, 4>,
     accumulates: bool,
     placement: Placement,
+    x: Option<Bytes>,
+    dy: Option<Bytes>,
 ) {
     let (from, thread) = (from.unwrap_or_default(), thread::thread_idx_x() % (32 * WARPS));
     let (run, span) = placement.spans.divide(thread::block_idx_x());
@@ -161,6 +169,25 @@ pub fn sum_tiles<T: Float, const SPAN: u32>(
         let row = ((sharer << slots_log) + own_slot) % WARPS * WARP_PITCH + place;
         for index in 0..4 * SPAN {
             totals[index as usize] += staged.at(row + target(index).0 * COLUMN_PITCH);
+        }
+    }
+    // A bit for each total that an overhang may have spoilt.
+    let mut suspects = 0;
+    for index in 0..4 * SPAN {
+        suspects |= u32::from(totals[index as usize].is_nan()) << index;
+    }
+    if let (true, Some(x), Some(dy)) = (suspects != 0, x, dy) {
+        let group = placement.cuts.group[1].divide(filters.start).0;
+        let (tap, channel) = ([across, down], group * placement.channels.value + channel);
+        if !filters.is_empty() && placement.overhang.is_poisoned([&x, &dy], tap, channel) {
+            for index in 0..hint::opaque(4 * SPAN) {
+                hint::keep_loop_rolled();
+                let (_, counts, [filter, ..]) = target(index);
+                if counts && suspects >> index & 1 != 0 {
+                    let sum = placement.overhang.direct_sum([&x, &dy], tap, [channel, filter]);
+                    totals = core::array::from_fn(|other| if other as u32 == index { sum } else { totals[other] });
+                }
+            }
         }
     }
     totals = totals.map(|total| total * factor);
