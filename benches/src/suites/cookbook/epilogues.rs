@@ -11,8 +11,9 @@ use crate::harness::timing;
 
 /// A square, the gate and up projections of Llama 3 8B and 70B, and an output head.
 const SHAPES: [[usize; 3]; 4] = [[8192, 8192, 8192], [4096, 28_672, 4096], [4096, 57_344, 8192], [4096, 32_000, 4096]];
-/// The columns that share a scale, or a partial log-sum-exp.
+/// The columns that share a scale, and those that share a partial log-sum-exp.
 const BLOCK: usize = 128;
+const PARTIAL_COLS: usize = 64;
 
 /// One of the cookbook's GEMMs with a strip epilogue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +73,8 @@ impl FusedCase {
             Fusion::LogSumExp => device.empty(DType::BF16, [0])?,
             Fusion::Fp8Output => device.empty(DType::E4M3, [m, n])?,
         };
-        let (of_blocks, of_rows) = (device.empty(DType::F32, [m, n.div_ceil(BLOCK)])?, device.empty(DType::F32, [m])?);
+        let blocks = n.div_ceil(if self.fusion == Fusion::LogSumExp { PARTIAL_COLS } else { BLOCK });
+        let (of_blocks, of_rows) = (device.empty(DType::F32, [m, blocks])?, device.empty(DType::F32, [m])?);
         [&y, &of_blocks, &of_rows].into_iter().try_for_each(|tensor| stream.fill(tensor, 0xFF))?;
         Ok(Outputs { y, of_blocks, of_rows })
     }

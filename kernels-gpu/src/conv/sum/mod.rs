@@ -171,24 +171,10 @@ pub fn sum_tiles<T: Float, const SPAN: u32>(
             totals[index as usize] += staged.at(row + target(index).0 * COLUMN_PITCH);
         }
     }
-    // A bit for each total that an overhang may have spoilt.
+    // A bit for each total that an overhang may have spoilt. Those are stored last, when no others hold registers.
     let mut suspects = 0;
     for index in 0..4 * SPAN {
-        suspects |= u32::from(totals[index as usize].is_nan()) << index;
-    }
-    if let (true, Some(x), Some(dy)) = (suspects != 0, x, dy) {
-        let group = placement.cuts.group[1].divide(filters.start).0;
-        let (tap, channel) = ([across, down], group * placement.channels.value + channel);
-        if !filters.is_empty() && placement.overhang.is_poisoned([&x, &dy], tap, channel) {
-            for index in 0..hint::opaque(4 * SPAN) {
-                hint::keep_loop_rolled();
-                let (_, counts, [filter, ..]) = target(index);
-                if counts && suspects >> index & 1 != 0 {
-                    let sum = placement.overhang.direct_sum([&x, &dy], tap, [channel, filter]);
-                    totals = core::array::from_fn(|other| if other as u32 == index { sum } else { totals[other] });
-                }
-            }
-        }
+        suspects |= u32::from(totals[index as usize].is_nan() & x.is_some()) << index;
     }
     totals = totals.map(|total| total * factor);
     if accumulates {
@@ -199,7 +185,23 @@ pub fn sum_tiles<T: Float, const SPAN: u32>(
     }
     for index in 0..4 * SPAN {
         let (_, counts, at) = target(index);
-        dw.store_if(counts, at, T::from_f32(totals[index as usize]));
+        dw.store_if(counts & (suspects >> index & 1 == 0), at, T::from_f32(totals[index as usize]));
+    }
+
+    if suspects == 0 || filters.is_empty() {
+        return;
+    }
+    let (operands, group) = ([x, dy].map(Option::unwrap_or_default), placement.cuts.group[1].divide(filters.start).0);
+    let (tap, channel) = ([across, down], group * placement.channels.value + channel);
+    let is_poisoned = placement.overhang.is_poisoned(&operands, tap, channel);
+    for index in 0..hint::opaque(4 * SPAN) {
+        hint::keep_loop_rolled();
+        let (_, counts, at @ [filter, ..]) = target(index);
+        if counts && suspects >> index & 1 != 0 {
+            let sum =
+                if is_poisoned { placement.overhang.direct_sum(&operands, tap, [channel, filter]) } else { f32::NAN };
+            dw.set(at, T::from_f32(sum * factor + dw.load_if(accumulates, at).to_f32()));
+        }
     }
 }
 

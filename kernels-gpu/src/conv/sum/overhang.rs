@@ -32,8 +32,12 @@ pub type Bytes = View<u8, 5>;
 /// The element at `[n, h, w, c]`, or zero beyond the edge.
 #[inline(always)]
 fn element(tensor: &Bytes, encoding: Encoding, [n, h, w, c]: [u32; 4]) -> f32 {
-    let byte = |index| u32::from(tensor.load([n, h, w, c, index])) << (8 * index);
-    let bits = byte(0) | byte(1) | byte(2) | byte(3);
+    let mut bits = 0;
+    // Unrolled, the loads' addresses would cost the whole kernel registers, and so resident blocks.
+    for byte in 0..tensor.shape()[4] {
+        hint::keep_loop_rolled();
+        bits |= u32::from(tensor.load([n, h, w, c, byte])) << (8 * (byte % 4));
+    }
     match encoding {
         Encoding::F32 => f32::from_bits(bits),
         Encoding::F16 => f16::from_bits(bits as u16).to_f32(),
@@ -52,7 +56,7 @@ impl Overhang {
 
     /// Whether this channel of x has a NaN or an infinity below, or to the right of, all that `tap` covers.
     #[inline(always)]
-    pub fn is_poisoned(&self, [x, dy]: [&Bytes; 2], tap: [u32; 2], channel: u32) -> bool {
+    pub fn is_poisoned(&self, [x, dy]: &[Bytes; 2], tap: [u32; 2], channel: u32) -> bool {
         let ([images, height, width, ..], [_, down, across, ..]) = (x.shape(), dy.shape());
         let end = |axis: usize, outputs: u32| (self.covered(axis, outputs - 1, tap) as i32 + 1).max(0) as u32;
         let mut is_poisoned = false;
@@ -69,7 +73,7 @@ impl Overhang {
 
     /// The unscaled gradient of one tap, for a channel of x and a channel of dy.
     #[inline(always)]
-    pub fn direct_sum(&self, [x, dy]: [&Bytes; 2], tap: [u32; 2], [channel, filter]: [u32; 2]) -> f32 {
+    pub fn direct_sum(&self, [x, dy]: &[Bytes; 2], tap: [u32; 2], [channel, filter]: [u32; 2]) -> f32 {
         let ([images, down, across, ..], mut sum) = (dy.shape(), 0.0f64);
         for n in 0..images {
             for h in 0..down {

@@ -184,16 +184,10 @@ pub(super) fn tensor_map(spec: &TensorMapSpec, driver_version: i32) -> Result<[u
     }
     .map_err(|error| Error::shape(format!("{error}, for {spec:?}")))?;
     // Drivers up to CUDA 13.1 can set this bit wrongly for a small tensor. CUTLASS and Triton clear it too.
-    if driver_version <= 13_010 && span_bytes(spec) < 128 << 10 {
+    if driver_version <= 13_010 && spec.span_bytes < 128 << 10 {
         map.0[1] &= !(1 << 21);
     }
     Ok(map.0)
-}
-
-fn span_bytes(spec: &TensorMapSpec) -> u64 {
-    let outer = spec.dims[1..spec.rank].iter().zip(spec.strides_bytes);
-    let row_bytes = spec.dims[0] * spec.dtype.bytes() as u64;
-    outer.fold(row_bytes, |span, (dim, stride)| span.saturating_add((dim - 1).saturating_mul(stride)))
 }
 
 #[cfg(test)]
