@@ -1,9 +1,11 @@
-"""Times PyTorch for the grouped, q4, rows, cookbook and layer suites of `tilewright bench --torch benches/torch_peer.py`.
+"""Times PyTorch, and DeepGEMM if it imports, for `tilewright bench --torch benches/torch_peer.py`.
 
 The command starts this script with the GPU's number, and sends it a line of JSON for each request. So the two take
 turns on one card, in one run.
 """
 
+import functools
+import importlib
 import itertools
 import json
 import statistics
@@ -24,6 +26,9 @@ Product = Callable[[], torch.Tensor]
 # A result rounded to bf16 is off by about 0.2%, and fast 8-bit sums add as much.
 MAX_RMS_ERROR = 0.02
 CHECKED_LINES = 64
+# The values along K that share a block scale, and DeepGEMM's name for such scales on both operands.
+BLOCK = 128
+BY_LINE = (1, 1, BLOCK)
 FUSED_ATTENTION = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION]
 
 
@@ -31,11 +36,31 @@ def normal(*shape: int) -> torch.Tensor:
     return torch.randn(*shape, device="cuda", dtype=torch.bfloat16)
 
 
+@functools.cache
+def deepgemm() -> Any:
+    library = importlib.import_module("deep_gemm")
+    library.set_pdl(True)
+    return library
+
+
+def e4m3(*shape: int) -> Tensor:
+    return normal(*shape).to(torch.float8_e4m3fn)
+
+
+def widened(values: Tensor, scales: Tensor) -> Tensor:
+    """A matrix times the scale of each block of its rows."""
+    return values.float() * scales.repeat_interleave(BLOCK, dim=1)
+
+
 def make_set(request: Message) -> tuple[Product, Product]:
     """The product on fresh data, and the reference for the end of its result."""
     sizes, n, k = request["sizes"], request["n"], request["k"]
     groups, tokens, lines = len(sizes), sum(sizes), min(CHECKED_LINES, sizes[-1])
     ends = torch.tensor(list(itertools.accumulate(sizes)), device="cuda").int()
+    # In fp8, PyTorch is given operands that are already K-major.
+    scaled = functools.partial(
+        torch._scaled_grouped_mm, use_fast_accum=request["dtype"].endswith("-fast")
+    )
     match request["pass"], request["dtype"]:
         case "forward", "bf16":
             x, w = normal(tokens, k), normal(groups, n, k).mT
@@ -55,20 +80,48 @@ def make_set(request: Message) -> tuple[Product, Product]:
                 lambda: torch._grouped_mm(dy, x, offs=ends),
                 lambda: dy[-lines:, start:].float() @ x[start:].float(),
             )
-        case "forward", dtype:
-            x = normal(tokens, k).to(torch.float8_e4m3fn)
-            w = normal(groups, n, k).to(torch.float8_e4m3fn).mT
-            of_x, of_w = normal(tokens).float(), normal(groups, n).float()
-            fast = dtype.endswith("-fast")
+        case "wgrad", _:
+            dy, x, start = e4m3(n, tokens), e4m3(k, tokens).T, tokens - sizes[-1]
+            of_dy, of_x = normal(groups * n).float(), normal(groups * k).float()
             return (
-                lambda: torch._scaled_grouped_mm(
-                    x, w, of_x, of_w, offs=ends, use_fast_accum=fast
+                lambda: scaled(dy, x, of_dy, of_x, offs=ends),
+                lambda: (
+                    (dy[-lines:, start:].float() @ x[start:].float())
+                    * (of_dy[-lines:, None] * of_x[-k:])
                 ),
+            )
+        case name, _:
+            n, k = (k, n) if name == "dgrad" else (n, k)
+            x, w = e4m3(tokens, k), e4m3(groups, n, k).mT
+            of_x, of_w = normal(tokens).float(), normal(groups, n).float()
+            return (
+                lambda: scaled(x, w, of_x, of_w, offs=ends),
                 lambda: (
                     x[-lines:].float() @ w[-1].float() * of_x[-lines:, None] * of_w[-1]
                 ),
             )
-    raise ValueError(f"it has no {request['pass']} in {request['dtype']}")
+
+
+def make_deepgemm_set(request: Message) -> tuple[Product, Product]:
+    """As `make_set`, for DeepGEMM's forward pass or dgrad in bf16, with equal groups."""
+    library, sizes, n, k = deepgemm(), request["sizes"], request["n"], request["k"]
+    groups, rows, lines = len(sizes), sizes[0], min(CHECKED_LINES, sizes[0])
+    w = normal(groups, n, k)
+    w = w.mT if request["pass"] == "dgrad" else w
+    counts = torch.tensor(sizes, device="cuda", dtype=torch.int32)
+    experts = torch.arange(groups, device="cuda").repeat_interleave(rows).int()
+    x, y = (normal(groups, request["capacity"] or rows, w.shape[at]) for at in (2, 1))
+
+    def product() -> Tensor:
+        if request["capacity"]:
+            library.m_grouped_bf16_gemm_nt_masked(x, w, y, counts, rows)
+        else:
+            library.m_grouped_bf16_gemm_nt_contiguous(
+                x.flatten(0, 1), w, y.flatten(0, 1), experts
+            )
+        return y[-1, :rows]
+
+    return product, lambda: x[-1, rows - lines : rows].float() @ w[-1].float().T
 
 
 def check(product: Product, reference: Product) -> None:
@@ -102,7 +155,8 @@ class Case(Replayed):
     """A graph that goes through the sets of one case, with the data that it needs."""
 
     def __init__(self, request: Message) -> None:
-        self.sets = [make_set(request) for _ in range(request["sets"])]
+        make = make_deepgemm_set if request["peer"] == "deepgemm" else make_set
+        self.sets = [make(request) for _ in range(request["sets"])]
         check(*self.sets[0])
         self.answer = {"host_us": host_us(self.sets[0][0], request["calls"])}
         self.graph = torch.cuda.CUDAGraph()
@@ -114,6 +168,86 @@ class Case(Replayed):
                     self.outputs.pop(index, None)
                     self.outputs[index] = product()
         self.turn(warms=False)
+
+
+class BlockScaled(Replayed):
+    """A graph of DeepGEMM's block-scaled fp8 GEMM, with its scales already in the layout that its kernels read."""
+
+    def __init__(self, request: Message) -> None:
+        self.library = deepgemm()
+        self.request, self.sizes = request, request["sizes"]
+        self.counts = torch.tensor(self.sizes, device="cuda", dtype=torch.int32)
+        make = self.wgrad if request["pass"] == "wgrad" else self.forward
+        self.sets = [make() for _ in range(request["sets"])]
+        check(*self.sets[0])
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            for product, _ in self.sets * request["laps"]:
+                product()
+        self.answer = {"launches": request["laps"] * request["sets"]}
+
+    def forward(self) -> tuple[Product, Product]:
+        (groups, rows, n, k), form = self.request["shape"], self.request["form"]
+        is_masked, last = form == "Masked", self.sizes[-1]
+        batch = [groups] * is_masked
+        tokens = self.request["capacity"] if is_masked else sum(self.sizes)
+        x, w, y = e4m3(*batch, tokens, k), e4m3(groups, n, k), normal(*batch, tokens, n)
+        padded = normal(*batch, k // BLOCK, -(-tokens // 4) * 4).float()
+        of_x = padded[..., :tokens].mT
+        of_w = normal(groups, -(-n // BLOCK), k // BLOCK).float()
+        experts = torch.arange(groups, device="cuda").repeat_interleave(self.counts)
+        experts = experts.int()
+
+        def of_last_group(tensor: Tensor) -> Tensor:
+            own = tensor[-1, :last] if is_masked else tensor[-last:]
+            return own[-CHECKED_LINES:]
+
+        def product() -> Tensor:
+            if is_masked:
+                self.library.m_grouped_fp8_gemm_nt_masked(
+                    (x, of_x), (w, of_w), y, self.counts, int(rows * 1.2)
+                )
+            elif form == "Contiguous":
+                self.library.m_grouped_fp8_gemm_nt_contiguous(
+                    (x, of_x), (w, of_w), y, experts
+                )
+            else:
+                self.library.fp8_gemm_nt((x, of_x), (w[0], of_w[0]), y)
+            return of_last_group(y)
+
+        def reference() -> Tensor:
+            weights = widened(w[-1], of_w[-1].repeat_interleave(BLOCK, dim=0)[:n])
+            return widened(of_last_group(x), of_last_group(of_x)) @ weights.T
+
+        return product, reference
+
+    def wgrad(self) -> tuple[Product, Product]:
+        (groups, _, n, k), tokens = self.request["shape"], sum(self.sizes)
+        last = self.sizes[-1]
+        # Each group's part of an operand is a matrix of its own, with the tokens contiguous.
+        dy, x = e4m3(n, tokens), e4m3(k, tokens)
+        of_dy, of_x = (normal(tokens // BLOCK, width).float().T for width in (n, k))
+        dw = torch.zeros(groups, n, k, device="cuda")
+
+        def product() -> Tensor:
+            if self.request["form"] == "Dense":
+                self.library.fp8_gemm_nt(
+                    (dy, of_dy), (x, of_x), dw[0], dw[0], BY_LINE, compiled_dims="mn"
+                )
+            else:
+                self.library.k_grouped_fp8_gemm_nt_contiguous(
+                    (dy, of_dy), (x, of_x), dw, self.sizes, self.counts, dw, BY_LINE
+                )
+            return dw
+
+        def of_last_group(values: Tensor, scales: Tensor) -> Tensor:
+            own = values.flatten()[-len(values) * last :].view(-1, last)
+            return widened(own, scales[:, -last // BLOCK :])
+
+        def reference() -> Tensor:
+            return of_last_group(dy, of_dy)[-CHECKED_LINES:] @ of_last_group(x, of_x).T
+
+        return product, reference
 
 
 class Int4(Replayed):
@@ -208,9 +342,7 @@ class Int8(Eager):
     def __init__(self, request: Message) -> None:
         m, n, k = request["shape"]
         # The same bytes as the other side's, as a GPU's power draw depends on them.
-        x, w = (
-            normal(rows, k).to(torch.float8_e4m3fn).view(torch.int8) for rows in (m, n)
-        )
+        x, w = (e4m3(rows, k).view(torch.int8) for rows in (m, n))
         check(
             lambda: torch._int_mm(x, w.T),
             lambda: x[-CHECKED_LINES:].float() @ w.T.float(),
@@ -344,6 +476,7 @@ def main() -> None:
     say({"version": torch.__version__})
     kinds = {
         "prepare": Case,
+        "prepare-block": BlockScaled,
         "prepare-q4": Int4,
         "prepare-rows": Rows,
         "prepare-int8": Int8,
@@ -351,20 +484,18 @@ def main() -> None:
         "prepare-flex": Flex,
         "prepare-layer": Layer,
     }
-    case: Any = None
+    workloads: list[Any] = []
     for line in sys.stdin:
         request = json.loads(line)
         try:
             if request["do"] in kinds:
                 # The last case's memory is freed before the next is allocated.
-                case = None
-                case = kinds[request["do"]](request)
-                say(case.answer)
-            elif case is None:
-                say({"error": "no case is prepared"})
+                del workloads[request["keep"] :]
+                workloads.append(kinds[request["do"]](request))
+                say(workloads[-1].answer)
             else:
-                say({"seconds": case.turn(request["warms"])})
-        except (RuntimeError, ValueError) as error:
+                say({"seconds": workloads[request["workload"]].turn(request["warms"])})
+        except (ImportError, RuntimeError, ValueError) as error:
             say({"error": str(error)})
 
 

@@ -35,7 +35,7 @@ impl Measurement {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Rival {
-    /// `torch`, `cublas-batched`, or `equal` for our own grouped GEMM on equal groups.
+    /// `torch`, `deepgemm`, `cublas-batched`, or `equal` for our own grouped GEMM on equal groups.
     pub name: &'static str,
     /// The median time of a launch on the device, or why it has none.
     pub us: Result<f64, String>,
@@ -145,7 +145,7 @@ impl Bench {
         Ok(Results { sides: sides.iter().zip(reports).map(measure).collect(), peer_us })
     }
 
-    /// The median microseconds of a replay of each graph, and then of PyTorch's prepared workload. PyTorch runs in its
+    /// The median microseconds of a replay of each graph, and then of PyTorch's prepared workloads. PyTorch runs in its
     /// own process, so every turn ends with a synchronisation.
     pub(crate) fn beside_torch(
         &self,
@@ -154,9 +154,10 @@ impl Bench {
         rounds: usize,
         warms: bool,
     ) -> Result<Vec<f64>> {
-        timing::take_turns(graphs.len() + usize::from(torch.is_some()), rounds, |side| match graphs.get(side) {
+        let sides = graphs.len() + torch.as_ref().map_or(0, |torch| torch.workloads());
+        timing::take_turns(sides, rounds, |side| match graphs.get(side) {
             Some(graph) => timing::turn(&self.stream, graph, warms),
-            None => torch.as_mut().expect("it is the last side").turn(warms),
+            None => torch.as_mut().expect("the last sides are its").turn(side - graphs.len(), warms),
         })
     }
 

@@ -1,4 +1,4 @@
-//! Tilewright's benchmark suites and the peers that they are timed beside: cuBLASLt, cuDNN and PyTorch. `tilewright bench`,
+//! Tilewright's benchmark suites and the peers that they are timed beside: cuBLASLt, cuDNN, PyTorch and DeepGEMM. `tilewright bench`,
 //! `tilewright profile` and the criterion benchmarks all use this crate. It is not a stable interface.
 //!
 //! Every *side* (an implementation to time) gets the same random data, in enough sets to exceed the L2, and is checked
@@ -32,9 +32,10 @@ pub use harness::side::{Operands, Side};
 pub use harness::summary::Summary;
 pub use peers::cublaslt::Peer;
 pub use peers::torch::Torch;
+pub use suites::block::{BlockCase, BlockProblem, Form};
 pub use suites::cookbook::{CookbookCase, CookbookResults, ForwardConv, FusedCase, Fusion, GatherCase, LocalCase};
 pub use suites::dense::Suite;
-pub use suites::grouped::{GroupedCase, GroupedProblem, GroupedResults};
+pub use suites::grouped::{GroupForm, GroupedCase, GroupedProblem, GroupedResults};
 pub use suites::host::HostCall;
 #[cfg(feature = "layers")]
 pub use suites::layer::{LayerCase, LayerResults, Step, Subject};

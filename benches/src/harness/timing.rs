@@ -50,6 +50,20 @@ pub(crate) fn turn(stream: &Stream, graph: &Graph, warms: bool) -> Result<f64> {
     Ok(stream.event()?.since(&start)?.as_secs_f64())
 }
 
+/// The side that is quickest in one pass through the sets, of those that launch.
+pub(crate) fn quickest<'a>(
+    stream: &Stream,
+    sets: &[Operands],
+    sides: impl Iterator<Item = Side<'a>>,
+) -> Result<Option<Side<'a>>> {
+    let mut timed = Vec::new();
+    for side in sides {
+        let Ok(graph) = side.capture(stream, sets, 1) else { continue };
+        timed.push((turn(stream, &graph, true)?, side));
+    }
+    Ok(timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, side)| side))
+}
+
 /// The median microseconds of a turn of each of `sides` contestants. `turn` runs one of them, and gives its seconds.
 pub(crate) fn take_turns<E>(
     sides: usize,

@@ -14,6 +14,8 @@ pub struct Torch {
     child: Child,
     answers: BufReader<ChildStdout>,
     version: String,
+    /// The workloads that are prepared, and take turns.
+    workloads: usize,
 }
 
 fn failure(reason: impl ToString) -> Error {
@@ -24,13 +26,16 @@ impl Torch {
     /// Its name in reports.
     pub const NAME: &str = "torch";
 
+    /// The name in reports of DeepGEMM, which the same process runs if it can import it.
+    pub const DEEPGEMM: &str = "deepgemm";
+
     /// Runs `script` with `python3`, on the GPU of this number.
     pub fn start(script: &Path, ordinal: usize) -> Result<Self> {
         let mut command = Command::new("python3");
         command.arg(script).arg(ordinal.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().map_err(|cause| failure(format!("cannot run python3: {cause}")))?;
         let answers = BufReader::new(child.stdout.take().expect("it is piped"));
-        let mut torch = Self { child, answers, version: String::new() };
+        let mut torch = Self { child, answers, version: String::new(), workloads: 0 };
         torch.version = torch.answer()?["version"].as_str().unwrap_or("unknown").to_owned();
         Ok(torch)
     }
@@ -51,16 +56,32 @@ impl Torch {
         Ok(answer)
     }
 
-    /// Sends a request, and gives the answer's number under `key`.
-    pub fn ask(&mut self, request: Value, key: &str) -> Result<f64> {
+    /// Frees the earlier workloads and prepares one. It gives the answer's number under `key`.
+    pub fn prepare(&mut self, request: Value, key: &str) -> Result<f64> {
+        self.workloads = 0;
+        self.prepare_another(request, key)
+    }
+
+    /// As [`prepare`](Self::prepare), but it keeps the earlier workloads.
+    pub fn prepare_another(&mut self, mut request: Value, key: &str) -> Result<f64> {
+        request["keep"] = self.workloads.into();
+        self.ask(request, key).inspect(|_| self.workloads += 1)
+    }
+
+    /// The number of workloads that are prepared.
+    pub fn workloads(&self) -> usize {
+        self.workloads
+    }
+
+    fn ask(&mut self, request: Value, key: &str) -> Result<f64> {
         writeln!(self.child.stdin.as_mut().expect("it is piped"), "{request}").map_err(failure)?;
         let answer = self.answer()?;
         answer[key].as_f64().ok_or_else(|| failure(format!("its answer `{answer}` has no `{key}`")))
     }
 
-    /// The seconds of one run of the prepared workload. With `warms`, an untimed run goes first.
-    pub fn turn(&mut self, warms: bool) -> Result<f64> {
-        self.ask(json!({ "do": "turn", "warms": warms }), "seconds")
+    /// The seconds of one run of a prepared workload. With `warms`, an untimed run goes first.
+    pub fn turn(&mut self, workload: usize, warms: bool) -> Result<f64> {
+        self.ask(json!({ "do": "turn", "workload": workload, "warms": warms }), "seconds")
     }
 }
 

@@ -125,10 +125,10 @@ impl LayerCase {
             "do": "prepare-layer", "whole": work.layer.is_some(), "causal": self.is_causal(), "shape": self.shape,
             "heads": self.heads, "steps": steps,
         });
-        let torch_bytes = torch.as_mut().map(|torch| torch.ask(request, "peak_bytes")).transpose()?;
+        let torch_bytes = torch.as_mut().map(|torch| torch.prepare(request, "peak_bytes")).transpose()?;
         let rounds = ((budget.as_secs_f64() / (2.0 * once * (steps + 1) as f64)) as usize).max(MIN_ROUNDS);
         let us = timing::take_turns(1 + usize::from(torch.is_some()), rounds, |side| match &mut torch {
-            Some(torch) if side == 1 => Ok(torch.turn(true)?),
+            Some(torch) if side == 1 => Ok(torch.turn(0, true)?),
             _ => work.turn(context, steps),
         })?;
         Ok(LayerResults {

@@ -1,5 +1,6 @@
 //! The suites of `tilewright bench`, and the linear layers of `tilewright profile`.
 
+pub(crate) mod block;
 pub(crate) mod cookbook;
 pub(crate) mod dense;
 mod fused;

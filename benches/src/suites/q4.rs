@@ -122,7 +122,8 @@ impl Bench {
             launches.push(laps * plain.sets().len());
         }
         let request = json!({ "do": "prepare-q4", "shape": case.shape, "sets": sets.len(), "seconds": REPLAY_SECONDS });
-        let of_torch = torch.as_mut().map(|torch| torch.ask(request, "launches").map_err(|error| error.to_string()));
+        let of_torch =
+            torch.as_mut().map(|torch| torch.prepare(request, "launches").map_err(|error| error.to_string()));
         launches.extend(of_torch.iter().flatten().map(|&count| count as usize));
 
         let rounds = ((self.budget.as_secs_f64() / (2.0 * REPLAY_SECONDS * launches.len() as f64)) as usize)

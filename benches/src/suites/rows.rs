@@ -137,7 +137,8 @@ impl Bench {
             "do": "prepare-rows", "function": case.function.name(), "shape": case.shape, "epsilon": EPSILON, "sets": SETS,
             "laps": LAPS,
         });
-        let of_torch = torch.as_mut().map(|torch| torch.ask(request, "launches").map_err(|error| error.to_string()));
+        let of_torch =
+            torch.as_mut().map(|torch| torch.prepare(request, "launches").map_err(|error| error.to_string()));
         let rounds = ((self.budget.as_secs_f64() / (3.0 * TURN_SECONDS)) as usize).clamp(MIN_ROUNDS, 1000);
         let turns_us = self.beside_torch(&graphs, torch.filter(|_| matches!(of_torch, Some(Ok(_)))), rounds, true)?;
         let us = |side: usize| turns_us[side] / (SETS * LAPS) as f64;

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tilewright::recipe::Pass;
 use tilewright::timing::{median, replay};
 use tilewright::{Candidate, Device, Stream};
-use tilewright_benches::{Bench, GroupedCase, GroupedProblem, Operands, Problem, Side, Suite};
+use tilewright_benches::{Bench, GroupForm, GroupedCase, GroupedProblem, Operands, Problem, Side, Suite};
 
 use crate::subject::{self, AnyCase, Subject};
 use crate::timings::{Card, Record, Sample};
@@ -48,7 +49,17 @@ impl Arguments {
             match name.as_str() {
                 "dense" => Suite::Dense.cases().iter().filter_map(Subject::of).collect(),
                 "models" => Suite::Models.cases().iter().filter_map(Subject::of).collect(),
-                _ => GroupedCase::suite().iter().filter(|case| !case.is_skewed).map(Subject::of_grouped).collect(),
+                _ => {
+                    // The fp8 backward passes also run transposing kernels, which the model does not fit.
+                    let is_one_kernel =
+                        |case: &&GroupedCase| case.pass == Pass::Fprop || !case.precision.dtype().is_fp8();
+                    let all = GroupedCase::suite();
+                    all.iter()
+                        .filter(|case| case.form == GroupForm::Equal)
+                        .filter(is_one_kernel)
+                        .map(Subject::of_grouped)
+                        .collect()
+                }
             }
         };
         let wanted = self.suite.iter().flat_map(of_suite).filter(|it| it.flops() <= self.most_tflop * 1e12);

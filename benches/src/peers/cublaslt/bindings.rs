@@ -19,6 +19,10 @@ const DESC_TRANSB: c_int = 4;
 const DESC_A_SCALE_POINTER: c_int = 17;
 const DESC_B_SCALE_POINTER: c_int = 18;
 const DESC_FAST_ACCUM: c_int = 25;
+const DESC_A_SCALE_MODE: c_int = 31;
+const DESC_B_SCALE_MODE: c_int = 32;
+const SCALE_1X128: c_int = 4;
+const SCALE_128X128: c_int = 5;
 const LAYOUT_BATCH_COUNT: c_int = 5;
 const LAYOUT_BATCH_STRIDE: c_int = 6;
 const PREF_MAX_WORKSPACE_BYTES: c_int = 1;
@@ -146,6 +150,8 @@ impl CublasLt {
     }
 
     /// The heuristic's top algorithms for a row-major D = A B. cuBLASLt computes Dᵀ = Bᵀ Aᵀ, so its A is our B.
+    ///
+    /// `scales` are one value each, or else block scales as [`tilewright::Gemm::block_scales`] takes them.
     pub fn algorithms(
         self: &Arc<Self>,
         [a, b, d]: [&Tensor; 3],
@@ -170,6 +176,11 @@ impl CublasLt {
             if let Some([a_scale, b_scale]) = scales {
                 set(DESC_A_SCALE_POINTER, &b_scale.address().to_ne_bytes())?;
                 set(DESC_B_SCALE_POINTER, &a_scale.address().to_ne_bytes())?;
+                if b_scale.shape().len() == 2 {
+                    let of_b = if b_scale.shape()[1] == b.shape()[1] { SCALE_1X128 } else { SCALE_128X128 };
+                    set(DESC_A_SCALE_MODE, &of_b.to_ne_bytes())?;
+                    set(DESC_B_SCALE_MODE, &SCALE_1X128.to_ne_bytes())?;
+                }
             }
             if accumulation == Accumulation::Fast {
                 set(DESC_FAST_ACCUM, &[1])?;
@@ -199,7 +210,9 @@ impl CublasLt {
         let scales = scales.into_iter().flatten().map(Tensor::erase).collect();
         let product = Arc::new(Product { library: self.clone(), operation, layouts, scales });
         let usable = heuristics.iter().take(count as usize).filter(|heuristic| heuristic.status == 0);
-        Ok(usable.map(|heuristic| Algorithm { product: product.clone(), algorithm: heuristic.algorithm }).collect())
+        Ok(usable
+            .map(|heuristic| Algorithm { product: product.clone(), algorithm: heuristic.algorithm, beta: 0.0 })
+            .collect())
     }
 }
 
@@ -215,12 +228,18 @@ struct Product {
 pub(crate) struct Algorithm {
     product: Arc<Product>,
     algorithm: [u64; 8],
+    beta: f32,
 }
 
 impl Algorithm {
+    /// Adds `beta` times what D holds to the product.
+    pub fn with_beta(self, beta: f32) -> Self {
+        Self { beta, ..self }
+    }
+
     /// A, B and D must have the layouts that the algorithm was chosen for, and be 256-byte aligned.
     pub fn launch(&self, stream: &Stream, tensors: [&Tensor; 3]) -> Result<()> {
-        let Self { product, algorithm } = self.clone();
+        let Self { product, algorithm, beta } = self.clone();
         let [a, b, d] = tensors.map(|tensor| tensor.address() as Raw);
         let queue = move |stream: Raw| {
             let CublasLt { api, handle, workspace, .. } = &*product.library;
@@ -238,7 +257,7 @@ impl Algorithm {
                         first,
                         a,
                         second,
-                        &0.0,
+                        &beta,
                         d,
                         output,
                         d,

@@ -164,9 +164,9 @@ impl Bench {
                 torch = None;
                 Some((CookbookCase::PLAIN, Ok(LAPS as f64)))
             }
-            Peer::Torch(request) => torch
-                .as_mut()
-                .map(|torch| (Torch::NAME, torch.ask(request.clone(), "launches").map_err(|error| error.to_string()))),
+            Peer::Torch(request) => torch.as_mut().map(|torch| {
+                (Torch::NAME, torch.prepare(request.clone(), "launches").map_err(|error| error.to_string()))
+            }),
         };
         let turn_seconds = timing::turn(stream, &graphs[0], false)?;
         let rounds = ((self.budget.as_secs_f64() / (4.0 * turn_seconds)) as usize).clamp(MIN_ROUNDS, MAX_ROUNDS);

@@ -1,4 +1,4 @@
-//! Times grouped GEMMs beside PyTorch's, cuBLASLt's batched GEMM, and our own on equal groups.
+//! Times grouped GEMMs beside PyTorch's, DeepGEMM's, cuBLASLt's batched GEMM, and our own on equal groups.
 //!
 //! PyTorch runs in its own process, so every side's turn ends with a synchronisation. A short graph is first replayed
 //! untimed, which hides the launch latency of the timed replay.
@@ -8,12 +8,11 @@ mod suite;
 
 use std::time::Instant;
 
-use tilewright::recipe::Pass;
 use tilewright::reference::Report;
 use tilewright::{Accumulation, Error, Order, Result, Tensor};
 
 pub use self::problem::GroupedProblem;
-pub use self::suite::GroupedCase;
+pub use self::suite::{GroupForm, GroupedCase};
 use crate::bench::{Bench, Measurement, Rival};
 use crate::harness::side::{Operands, Side};
 use crate::harness::timing::{self, turn};
@@ -44,15 +43,14 @@ fn as_batch(set: &Operands) -> Result<[Tensor; 3]> {
     Ok([batch(&set.a)?, set.b.t(), batch(&set.d)?])
 }
 
-/// Has PyTorch generate similar data, check its result, and capture a graph of `laps` passes through the sets. Returns
-/// the host microseconds of one call.
-fn prepare(torch: &mut Torch, problem: &GroupedProblem, laps: usize, calls: usize) -> Result<f64> {
+/// Asks PyTorch or DeepGEMM to generate similar data, check its result, and capture a graph of `laps` passes through the
+/// sets. The answer has the host microseconds of one call.
+fn request(peer: &str, problem: &GroupedProblem, laps: usize, calls: usize) -> serde_json::Value {
     let (case, sets) = (problem.case, problem.sets.len());
-    let request = serde_json::json!({
-        "do": "prepare", "pass": case.pass.name(), "dtype": case.precision.name(), "sizes": case.sizes(),
-        "n": case.shape[2], "k": case.shape[3], "sets": sets, "laps": laps, "calls": calls,
-    });
-    torch.ask(request, "host_us")
+    serde_json::json!({
+        "do": "prepare", "peer": peer, "pass": case.pass.name(), "dtype": case.precision.name(), "sizes": case.sizes(),
+        "n": case.shape[2], "k": case.shape[3], "capacity": case.capacity(), "sets": sets, "laps": laps, "calls": calls,
+    })
 }
 
 impl Bench {
@@ -61,17 +59,12 @@ impl Bench {
         let refuse = |reason: String| Error::library("cuBLASLt", reason);
         let (library, stream) = (&self.peer().map_err(|missing| refuse(missing.to_string()))?.0, &self.stream);
         let (layouts, first) = ((Order::RowMajor, Order::ColMajor), as_batch(&problem.sets[0])?);
-        let mut best: Option<(f64, Side<'static>)> = None;
-        for algorithm in library.algorithms(first.each_ref(), layouts, None, Accumulation::Promoted)? {
-            let side =
-                Side::new("cublas-batched", move |stream, set| algorithm.launch(stream, as_batch(set)?.each_ref()));
-            let Ok(graph) = side.capture(stream, &problem.sets, 1) else { continue };
-            let seconds = turn(stream, &graph, true)?;
-            if best.as_ref().is_none_or(|(least, _)| seconds < *least) {
-                best = Some((seconds, side));
-            }
-        }
-        let (_, side) = best.ok_or_else(|| refuse("it has no algorithm for this batch".to_owned()))?;
+        let algorithms = library.algorithms(first.each_ref(), layouts, None, Accumulation::Promoted)?;
+        let sides = algorithms.into_iter().map(|algorithm| {
+            Side::new("cublas-batched", move |stream, set| algorithm.launch(stream, as_batch(set)?.each_ref()))
+        });
+        let side = timing::quickest(stream, &problem.sets, sides)?
+            .ok_or_else(|| refuse("it has no algorithm for this batch".to_owned()))?;
         let report = problem.checker(stream)?(&side)?;
         if is_the_same_product(&report) { Ok(side) } else { Err(refuse(format!("its result is wrong: {report}"))) }
     }
@@ -93,7 +86,7 @@ impl Bench {
         &self,
         problem: &GroupedProblem,
         sides: &[Side],
-        torch: Option<&mut Torch>,
+        mut torch: Option<&mut Torch>,
     ) -> Result<GroupedResults> {
         let (stream, case, sets) = (&self.stream, problem.case, &problem.sets[..]);
         let reports = sides.iter().map(problem.checker(stream)?).collect::<Result<Vec<_>>>()?;
@@ -109,23 +102,23 @@ impl Bench {
             let host_us = outcome.as_ref().ok().copied().flatten();
             rivals.push(Rival { name, us: outcome.map(|_| 0.0).map_err(|error| error.to_string()), host_us });
         };
-        if case.is_skewed {
+        if case.form == GroupForm::Skewed {
             let equal = problem.unskewed()?;
             graphs.push(equal.side(None)?.capture(stream, sets, laps)?);
             enter("equal", Ok(None));
-        } else if case.pass == Pass::Fprop && !case.precision.dtype().is_fp8() && self.peer().is_ok() {
+        } else if case.has_batched_form() && self.peer().is_ok() {
             let graph = self.batched_side(problem).and_then(|side| side.capture(stream, sets, laps));
             enter("cublas-batched", graph.map(|graph| graphs.push(graph)).map(|()| None));
         }
-        // PyTorch does not accept empty or unaligned groups in every pass, so it skips skewed cases.
-        let torch = torch.filter(|_| !case.is_skewed).and_then(|torch| {
-            let host_us = prepare(torch, problem, laps, calls);
-            let is_ready = host_us.is_ok();
-            enter(Torch::NAME, host_us.map(Some));
-            is_ready.then_some(torch)
-        });
-
-        let count = graphs.len() + usize::from(torch.is_some());
+        let mut count = graphs.len();
+        for (index, name) in case.python_peers().enumerate() {
+            let Some(torch) = torch.as_mut() else { break };
+            let prepare = if index == 0 { Torch::prepare } else { Torch::prepare_another };
+            let host_us = prepare(torch, request(name, problem, laps, calls), "host_us");
+            count += usize::from(host_us.is_ok());
+            enter(name, host_us.map(Some));
+        }
+        let torch = torch.filter(|_| count > graphs.len());
         let round_seconds = lap_seconds * (laps * count) as f64 * if warms { 2.0 } else { 1.0 };
         let rounds = ((self.budget.as_secs_f64() / round_seconds) as usize).max(MIN_ROUNDS);
         let mut times = self.beside_torch(&graphs, torch, rounds, warms)?.into_iter().map(|us| us / launches);
@@ -147,6 +140,7 @@ mod tests {
     use super::*;
     use crate::harness::case::Precision;
     use tilewright::Device;
+    use tilewright::recipe::Pass;
 
     #[test]
     fn a_right_side_is_timed_beside_equal_groups_and_a_wrong_one_is_not() -> Result<()> {
@@ -154,12 +148,26 @@ mod tests {
         for (pass, precision) in
             [(Pass::Fprop, Precision::E4m3), (Pass::Dgrad, Precision::Bf16), (Pass::Wgrad, Precision::Bf16)]
         {
-            let case = GroupedCase { is_skewed: true, ..GroupedCase::new([4, 8, 16, 32], pass, precision) };
+            let case = GroupedCase { form: GroupForm::Skewed, ..GroupedCase::new([4, 8, 16, 32], pass, precision) };
             let problem = GroupedProblem::new(&device, case, false)?;
             let sides = [problem.side(None)?, Side::new("lazy", |_, _| Ok(()))];
             let results = Bench::new(&device).budget(Duration::ZERO).grouped(&problem, &sides, None)?;
             assert!(results.sides[0].us.is_some() && results.sides[1].us.is_none(), "{results:?}");
             assert!(matches!(results.rivals[..], [Rival { name: "equal", us: Ok(us), .. }] if us > 0.0));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_masked_case_is_checked_and_timed() -> Result<()> {
+        let device = Device::best()?;
+        for precision in [Precision::Bf16, Precision::E4m3] {
+            let case =
+                GroupedCase { form: GroupForm::Masked, ..GroupedCase::new([2, 8, 16, 32], Pass::Fprop, precision) };
+            let problem = GroupedProblem::new(&device, case, false)?;
+            let sides = [problem.side(None)?, Side::new("lazy", |_, _| Ok(()))];
+            let results = Bench::new(&device).budget(Duration::ZERO).grouped(&problem, &sides, None)?;
+            assert!(results.sides[0].us.is_some() && results.sides[1].us.is_none(), "{results:?}");
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use tilewright::reference::{GroupedCheck, Report};
 use tilewright::simulator_cost::{MmaKind, SimulatedTiling, SimulatorCost};
 use tilewright::{DType, Device, GroupedGemm, Result, Stream, Tensor};
 
-use super::GroupedCase;
+use super::{GroupForm, GroupedCase};
 use crate::harness::side::{Operands, Side};
 
 /// The reference check's budget, which covers a few rows and columns of a few groups.
@@ -26,6 +26,10 @@ fn shapes(case: &GroupedCase) -> ([Vec<usize>; 3], [Vec<usize>; 2]) {
     let tokens = groups.saturating_mul(rows);
     let (x, w, y) = (vec![tokens, k], vec![groups, n, k], vec![tokens, n]);
     match case.pass {
+        _ if case.form == GroupForm::Masked => {
+            let buffers = |width| vec![groups, case.capacity(), width];
+            ([buffers(k), w, buffers(n)], [buffers(1), vec![groups, n, 1]])
+        }
         Pass::Fprop => ([x, w, y], [vec![tokens, 1], vec![groups, n, 1]]),
         Pass::Dgrad => ([y, w, x], [vec![tokens, 1], vec![groups, 1, k]]),
         Pass::Wgrad => ([y, x, w], [vec![groups, 1, n], vec![groups, 1, k]]),
@@ -77,7 +81,7 @@ impl GroupedProblem {
 
     /// The same data in equal groups.
     pub fn unskewed(&self) -> Result<Self> {
-        let case = GroupedCase { is_skewed: false, ..self.case };
+        let case = GroupedCase { form: GroupForm::Equal, ..self.case };
         let sizes = self.sizes.device().upload(&case.sizes(), self.sizes.shape())?;
         Ok(Self { case, sets: self.sets.clone(), sizes, portable: self.portable })
     }
@@ -90,6 +94,9 @@ impl GroupedProblem {
     /// The stock operation on one of the sets.
     pub fn gemm<'a>(&'a self, set: &'a Operands, stream: &'a Stream) -> GroupedGemm<'a> {
         let gemm = match self.case.pass {
+            _ if self.case.form == GroupForm::Masked => {
+                GroupedGemm::masked(&set.a, &set.b, &self.sizes).expected_rows(self.case.shape[1])
+            }
             Pass::Fprop => GroupedGemm::forward(&set.a, &set.b, &self.sizes),
             Pass::Dgrad => GroupedGemm::dgrad(&set.a, &set.b, &self.sizes),
             Pass::Wgrad => GroupedGemm::wgrad(&set.a, &set.b, &self.sizes),
@@ -109,6 +116,8 @@ impl GroupedProblem {
     /// Returns a function that runs a side on the first set, over an output of NaNs, and checks a sample of the result.
     pub fn checker<'a>(&'a self, stream: &'a Stream) -> Result<impl Fn(&Side) -> Result<Report> + 'a> {
         let set = &self.sets[0];
+        // A masked GEMM must leave these NaNs in its unused rows.
+        stream.fill(&set.d, 0xFF)?;
         let check = GroupedCheck::of(&self.gemm(set, stream), &set.d)?.budget(CHECKED_MULTIPLY_ADDS).zero_mean();
         Ok(move |side: &Side| check.check(side.result(stream, set)?))
     }

@@ -4,6 +4,18 @@ use tilewright::recipe::Pass;
 use tilewright::{GemmVariant, GroupAxis, Order};
 
 use crate::harness::case::Precision;
+use crate::peers::torch::Torch;
+
+/// How a case's rows are shared among its groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupForm {
+    /// Equally, one group after another.
+    Equal,
+    /// By Zipf's law in a shuffled order, and a quarter of the groups are empty.
+    Skewed,
+    /// Equally, at the start of a buffer for each group, as in decoding.
+    Masked,
+}
 
 /// One grouped GEMM to time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +27,8 @@ pub struct GroupedCase {
     pub pass: Pass,
     /// The input type and accumulation mode. fp8 operands have per-row scales.
     pub precision: Precision,
-    /// Whether the rows are shared out unevenly.
-    pub is_skewed: bool,
+    /// How the rows are shared out.
+    pub form: GroupForm,
 }
 
 struct Model {
@@ -42,14 +54,15 @@ const MODELS: [Model; 6] = [
 ];
 const USUAL_ROWS: [usize; 4] = [512, 1024, 2048, 4096];
 const SKEWED_ROWS: usize = 1024;
+const MASKED_ROWS: usize = 32;
 
 impl GroupedCase {
     /// A case with equal groups.
     pub fn new(shape: [usize; 4], pass: Pass, precision: Precision) -> Self {
-        Self { shape, pass, precision, is_skewed: false }
+        Self { shape, pass, precision, form: GroupForm::Equal }
     }
 
-    /// Each expert's two layers: in bf16 all passes, and in promoted e4m3 the forward one.
+    /// Each expert's two layers, in all passes, in bf16 and in promoted e4m3.
     pub fn suite() -> Vec<Self> {
         let mut shapes = Vec::new();
         for Model { counts, hidden, width, rows } in MODELS {
@@ -57,20 +70,52 @@ impl GroupedCase {
                 shapes.extend(counts.iter().flat_map(|&groups| rows.map(|rows| [groups, rows, n, k])));
             }
         }
-        let passes = Pass::ALL.map(|pass| (pass, Precision::Bf16));
         let mut cases = Vec::new();
-        for (pass, precision) in passes.into_iter().chain([(Pass::Fprop, Precision::E4m3)]) {
+        for (pass, precision) in
+            [Precision::Bf16, Precision::E4m3].into_iter().flat_map(|it| Pass::ALL.map(|pass| (pass, it)))
+        {
             let equal = || shapes.iter().map(|&shape| Self::new(shape, pass, precision));
-            let can_skew = |case: &Self| case.shape[0] > 1 && case.shape[1] == SKEWED_ROWS;
-            cases.extend(equal().chain(equal().filter(can_skew).map(|case| Self { is_skewed: true, ..case })));
+            let several = || equal().filter(|case| case.shape[0] > 1 && case.shape[1] == SKEWED_ROWS);
+            let masked = |Self { shape: [groups, _, n, k], .. }| Self {
+                form: GroupForm::Masked,
+                ..Self::new([groups, MASKED_ROWS, n, k], pass, precision)
+            };
+            cases.extend(equal().chain(several().map(|case| Self { form: GroupForm::Skewed, ..case })));
+            cases.extend(several().filter(|_| pass == Pass::Fprop).map(masked));
         }
         cases
     }
 
-    /// The case's name, such as `8x512x2816x2048-wgrad`, with `-skewed` for uneven groups.
+    /// The case's name, such as `8x512x2816x2048-wgrad`, with `-skewed` or `-masked` after it for those forms.
     pub fn name(&self) -> String {
         let [groups, rows, n, k] = self.shape;
-        format!("{groups}x{rows}x{n}x{k}-{}{}", self.pass.name(), if self.is_skewed { "-skewed" } else { "" })
+        let form = match self.form {
+            GroupForm::Equal => "",
+            GroupForm::Skewed => "-skewed",
+            GroupForm::Masked => "-masked",
+        };
+        format!("{groups}x{rows}x{n}x{k}-{}{form}", self.pass.name())
+    }
+
+    /// The rows of each group's buffer if the case is masked, and otherwise 0.
+    pub(super) fn capacity(&self) -> usize {
+        if self.form == GroupForm::Masked { 4 * self.shape[1] } else { 0 }
+    }
+
+    /// Whether cuBLASLt's batched GEMM computes the same.
+    pub(super) fn has_batched_form(&self) -> bool {
+        (self.form, self.pass, self.precision) == (GroupForm::Equal, Pass::Fprop, Precision::Bf16)
+    }
+
+    /// The peers in the Python process that take this case. Neither takes empty or unaligned groups in every pass.
+    /// PyTorch has no masked form, and DeepGEMM has no per-row scales and writes wgrad only in f32.
+    pub(super) fn python_peers(&self) -> impl Iterator<Item = &'static str> {
+        let has_deepgemm =
+            self.form != GroupForm::Skewed && self.precision == Precision::Bf16 && self.pass != Pass::Wgrad;
+        (self.form == GroupForm::Equal)
+            .then_some(Torch::NAME)
+            .into_iter()
+            .chain(has_deepgemm.then_some(Torch::DEEPGEMM))
     }
 
     /// The FLOP count, at two per multiply-add.
@@ -78,10 +123,10 @@ impl GroupedCase {
         self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
     }
 
-    /// The rows of each group. Skewed sizes follow Zipf's law in a shuffled order, and a quarter of them are 0.
+    /// The rows of each group.
     pub fn sizes(&self) -> Vec<i32> {
         let [groups, rows, ..] = self.shape;
-        if !self.is_skewed {
+        if self.form != GroupForm::Skewed {
             return vec![rows as i32; groups];
         }
         let mut ranked: Vec<usize> = (0..groups).collect();
@@ -114,8 +159,8 @@ mod tests {
     #[test]
     fn skewed_sizes_keep_the_total_and_leave_some_groups_empty() {
         let cases = GroupedCase::suite();
-        assert_eq!(cases.iter().filter(|case| !case.is_skewed).count(), 4 * 96);
-        for case in cases.iter().filter(|case| case.is_skewed) {
+        assert_eq!(cases.iter().filter(|case| case.form == GroupForm::Equal).count(), 6 * 96);
+        for case in cases.iter().filter(|case| case.form == GroupForm::Skewed) {
             let (sizes, [groups, rows, ..]) = (case.sizes(), case.shape);
             assert_eq!(sizes.iter().sum::<i32>() as usize, groups * rows);
             assert_eq!(sizes.iter().filter(|&&size| size == 0).count(), groups / 4);

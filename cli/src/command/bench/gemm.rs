@@ -1,9 +1,12 @@
-//! The suites of GEMMs: dense, fused, grouped and with quantised weights, and the host's share of a GEMM.
+//! The suites of GEMMs: dense, fused, grouped, block-scaled and with quantised weights, and the host's share of a GEMM.
 
 use anyhow::{Context, Result, ensure};
-use tilewright::{Arch, GemmVariant, WeightFormat, gemm_variants, grouped_variants, quantized_variants};
+use tilewright::{
+    Arch, GemmVariant, WeightFormat, block_scaled_variants, gemm_variants, grouped_variants, quantized_variants,
+};
 use tilewright_benches::{
-    Case, CookbookCase, GroupedCase, GroupedProblem, HostCall, Measurement, Peer, Problem, Q4Case, Suite,
+    BlockCase, BlockProblem, Case, CookbookCase, GroupedCase, GroupedProblem, HostCall, Measurement, Peer, Problem,
+    Q4Case, Suite,
 };
 
 use super::progress::Progress;
@@ -124,7 +127,7 @@ pub fn grouped(session: &Session) -> Result<Report> {
     let Session { arguments, global, device, .. } = session;
     let mut cases = GroupedCase::suite();
     if !arguments.dtype.is_empty() {
-        // Types and passes that the suite leaves out can be asked for.
+        // Fast accumulation, which the suite leaves out, can be asked for.
         let bf16 = cases.iter().filter(|case| !case.precision.dtype().is_fp8()).copied().collect::<Vec<_>>();
         let in_precision = |precision| bf16.iter().copied().map(move |mut case| (case.precision = precision, case).1);
         cases = arguments.precisions().flat_map(in_precision).collect();
@@ -158,6 +161,32 @@ pub fn grouped(session: &Session) -> Result<Report> {
     progress.finish()
 }
 
+pub fn block(session: &Session) -> Result<Report> {
+    let Session { arguments, global, device, .. } = session;
+    ensure!(arguments.dtype.is_empty(), "the block suite has one type: e4m3 with block scales");
+    let (cases, variants) = (arguments.choose(BlockCase::suite(), BlockCase::name)?, block_scaled_variants());
+    let cases = arguments.suiting_variant(cases, variants, BlockCase::suits, ["block-scaled variant", "scales"])?;
+    let (ordinal, bench) = (session.gpu("")?, session.bench());
+    let (mut torch, report) = session.start_torch(ordinal)?;
+    let report = Report { peer_version: bench.peer().ok().map(|peer| peer.version().to_owned()), ..report };
+    let mut progress = session.start(report, cases.len(), Table::Peers)?;
+    let usable = || variants.iter().filter(|variant| is_usable(session, variant));
+    let forced = variants.iter().map(|variant| variant.name).find(|&name| arguments.variant.as_deref() == Some(name));
+    progress.working_on("loading kernels");
+    bench.load_variants(usable().filter(|variant| cases.iter().any(|case| case.suits(variant))));
+    for case in until_closed(cases) {
+        let row = progress.begin(case.name(), "block");
+        let problem = BlockProblem::new(device, case, global.portable)?;
+        let mut sides = vec![problem.side(forced)?];
+        for variant in usable().filter(|variant| arguments.all_variants && case.suits(variant)) {
+            sides.extend(Some(problem.side(Some(variant.name))?).filter(|side| side.name() != sides[0].name()));
+        }
+        let (sides, rivals) = bench.block(&problem, &sides, torch.as_mut())?;
+        progress.add_all(progress.beside_each(measured(&row, case.flops(), &sides, &progress), rivals))?;
+    }
+    progress.finish()
+}
+
 pub fn q4(session: &Session) -> Result<Report> {
     let Session { arguments, global, .. } = session;
     ensure!(arguments.dtype.is_empty(), "the q4 suite has one type: bf16 times q4_0");
@@ -173,7 +202,7 @@ pub fn q4(session: &Session) -> Result<Report> {
     let bench = session.bench();
     let (mut torch, report) = session.start_torch(ordinal)?;
     let report = Report { peer_version: bench.peer().ok().map(|peer| peer.version().to_owned()), ..report };
-    let mut progress = session.start(report, cases.len(), Table::Weights)?;
+    let mut progress = session.start(report, cases.len(), Table::Peers)?;
     progress.working_on("loading kernels");
     bench.load_variants(suited().filter(|variant| is_usable(session, variant)));
     for case in until_closed(cases) {

@@ -44,13 +44,13 @@ pub struct Arguments {
     /// Also time every other variant of the same architecture that suits a case
     #[arg(long)]
     all_variants: bool,
-    /// In the grouped, q4, rows, cookbook and layer suites, also time PyTorch through this script: benches/torch_peer.py
+    /// In the grouped, block, q4, rows, cookbook and layer suites, also time PyTorch or DeepGEMM through this script: benches/torch_peer.py
     #[arg(long, value_name = "SCRIPT")]
     torch: Option<PathBuf>,
     /// In the wgrad suites, the time that cuDNN may spend compiling plans for all cases together [default: 20]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     plan_seconds: Option<Duration>,
-    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, 0.15 in models and wgrad-random, and 0.1 in quantize and rows]
+    /// The GPU time to spend on a case [default: 1; 0.12 in the grouped suite, 0.15 in models and wgrad-random, 0.5 in block, and 0.1 in quantize and rows]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Keep bench.md, bench.json and bench.svg in this folder up to date, case by case
@@ -77,6 +77,8 @@ enum SuiteName {
     Cookbook,
     /// Grouped GEMMs of mixture-of-experts layers: forward, dgrad and wgrad
     Grouped,
+    /// DeepSeek-V3's GEMMs in block-scaled fp8: dense, grouped and masked, forward and wgrad
+    Block,
     /// The weight gradients of nine convolutions, in f16 and fp8, NHWC and CHWN
     Wgrad,
     /// The weight gradients of 50 seeded random convolutions, including awkward shapes
@@ -100,6 +102,7 @@ impl SuiteName {
         match self {
             Self::Models | Self::WgradRandom => Duration::from_millis(150),
             Self::Grouped => Duration::from_millis(120),
+            Self::Block => Duration::from_millis(500),
             Self::Quantize | Self::Rows => Duration::from_millis(100),
             _ => Bench::DEFAULT_BUDGET,
         }
@@ -200,11 +203,16 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let device = global.open_device()?;
     let has_torch = matches!(
         arguments.suite,
-        SuiteName::Grouped | SuiteName::Q4 | SuiteName::Rows | SuiteName::Cookbook | SuiteName::Layer
+        SuiteName::Grouped
+            | SuiteName::Block
+            | SuiteName::Q4
+            | SuiteName::Rows
+            | SuiteName::Cookbook
+            | SuiteName::Layer
     );
     ensure!(
         has_torch || arguments.torch.is_none(),
-        "PyTorch is a peer only in the suites `grouped`, `q4`, `rows`, `cookbook` and `layer`"
+        "PyTorch is a peer only in the suites `grouped`, `block`, `q4`, `rows`, `cookbook` and `layer`"
     );
     let is_wgrad = matches!(arguments.suite, SuiteName::Wgrad | SuiteName::WgradRandom);
     ensure!(is_wgrad || arguments.plan_seconds.is_none(), "`--plan-seconds` is only for the wgrad suites");
@@ -216,6 +224,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         SuiteName::Fused => gemm::fused(&session)?,
         SuiteName::Cookbook => (gemm::cookbook(&session)?, true),
         SuiteName::Grouped => (gemm::grouped(&session)?, true),
+        SuiteName::Block => (gemm::block(&session)?, true),
         SuiteName::Q4 => (gemm::q4(&session)?, true),
         SuiteName::Host => (gemm::host(&session)?, true),
         SuiteName::Wgrad | SuiteName::WgradRandom => (wgrad::time(&session)?, true),

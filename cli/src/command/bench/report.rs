@@ -101,6 +101,7 @@ impl Series<'_> {
             Some("equal") => "equal groups",
             Some("cublas-batched") => "cuBLASLt's batched GEMM",
             Some(Torch::NAME) => "PyTorch",
+            Some(Torch::DEEPGEMM) => "DeepGEMM",
             Some(CudnnPeer::F16) => "cuDNN's f16",
             Some(CudnnPeer::FP8) => "cuDNN's fp8",
             Some(OWN_F16_PEER) => "our own f16",

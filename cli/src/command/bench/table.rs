@@ -30,7 +30,7 @@ pub enum Table {
     /// Adds the peer's name and the number of K-splits.
     Wgrad,
     /// Adds the peer's name.
-    Weights,
+    Peers,
     /// Has GB/s in place of TFLOP/s, the peer's name, and no variant.
     Bandwidth,
     /// Adds the peak memory, and has no variant.
@@ -44,7 +44,7 @@ impl Table {
             _ if rows.iter().any(|row| row.layout.is_some()) => Self::Wgrad,
             _ if rows.iter().any(|row| row.gb_per_s.is_some()) => Self::Bandwidth,
             _ if rows.iter().any(|row| row.peak_bytes.is_some()) => Self::Layer,
-            _ if rows.iter().any(|row| row.dtype == "q4_0") => Self::Weights,
+            _ if rows.iter().any(|row| row.dtype == "q4_0" || row.dtype == "block") => Self::Peers,
             _ => Self::Plain,
         }
     }
@@ -54,7 +54,7 @@ impl Table {
             Self::Plain => &["GB/s", "peer", "host us", "peer's", "split", "peak MB", "peer MB"],
             Self::Grouped => &["GB/s", "split", "peak MB", "peer MB"],
             Self::Wgrad => &["GB/s", "host us", "peer's", "peak MB", "peer MB"],
-            Self::Weights => &["GB/s", "host us", "peer's", "split", "peak MB", "peer MB"],
+            Self::Peers => &["GB/s", "host us", "peer's", "split", "peak MB", "peer MB"],
             Self::Bandwidth => &["TFLOP/s", "host us", "peer's", "split", "variant", "peak MB", "peer MB"],
             Self::Layer => &["GB/s", "peer", "host us", "peer's", "split", "variant"],
         };
@@ -73,7 +73,8 @@ impl Table {
     pub fn line(self, cells: &[String]) -> String {
         let mut widths = COLUMNS.map(|(_, width)| width);
         widths[0] = match self {
-            Self::Plain | Self::Weights | Self::Layer => widths[0],
+            Self::Plain | Self::Layer => widths[0],
+            Self::Peers => -26,
             Self::Grouped => -34,
             Self::Wgrad => -42,
             Self::Bandwidth => -26,
