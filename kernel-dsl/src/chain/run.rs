@@ -144,8 +144,10 @@ impl Member {
         second: Q,
         work: impl FnOnce(P::Sums) -> R,
     ) -> (R, Q::Sums) {
-        self.wait_for_turn();
-        self.overlap_and(first, second, || self.pass_turn(), work)
+        // SAFETY: whole warpgroups hold members, and `split` begins and ends the order.
+        unsafe { self.issue_order().wait() };
+        // SAFETY: as above.
+        self.overlap_and(first, second, || unsafe { self.issue_order().pass() }, work)
     }
 
     #[inline(always)]

@@ -4,8 +4,9 @@ use super::schedule::TeamTiles;
 use crate::descriptor::Arch;
 use crate::instruction::special::is_hopper;
 use crate::instruction::warp::{self, LANES, WARPGROUP_THREADS, WARPGROUP_WARPS, lane};
-use crate::instruction::{SharedAddr, barrier, hint, mbarrier, note, wgmma};
+use crate::instruction::{SharedAddr, hint, mbarrier, note, wgmma};
 use crate::parameter::{Context, Kind, Reader};
+use crate::pipeline::issue_order::IssueOrder;
 use crate::pipeline::roles::{self, RegisterSplit, Roles};
 use crate::shared::SharedMemory;
 
@@ -86,14 +87,9 @@ impl Team {
             if warp >= WARPGROUP_WARPS {
                 let member = Member { warp: warp - WARPGROUP_WARPS };
                 roles::become_consumer::<Self>();
-                if member.index() == 1 {
-                    member.pass_turn();
-                }
+                member.issue_order().begin();
                 work(&member);
-                // The second member has passed one turn more than the first has taken.
-                if member.index() == 0 {
-                    member.wait_for_turn();
-                }
+                member.issue_order().end();
             } else {
                 roles::become_producer(&self, warp, true, load, None::<fn(u32)>);
             }
@@ -145,20 +141,7 @@ impl Member {
     }
 
     #[inline(always)]
-    #[track_caller]
-    pub(super) fn wait_for_turn(&self) {
-        if const { MEMBERS == 2 } {
-            // SAFETY: whole warpgroups hold members.
-            unsafe { barrier::sync_some(FIRST_TURN_BARRIER + self.index(), 2 * WARPGROUP_THREADS) }
-        }
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn pass_turn(&self) {
-        if const { MEMBERS == 2 } {
-            // SAFETY: whole warpgroups hold members.
-            unsafe { barrier::arrive_some(FIRST_TURN_BARRIER + (self.index() ^ 1), 2 * WARPGROUP_THREADS) }
-        }
+    pub(super) fn issue_order(&self) -> IssueOrder {
+        IssueOrder { first_barrier: FIRST_TURN_BARRIER, index: self.index(), count: MEMBERS }
     }
 }

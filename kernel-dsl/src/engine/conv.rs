@@ -33,8 +33,10 @@ impl<T: Tiling, X: Operand, Y: Operand, L: Innermost> SpareWarps<T, Self> for Pa
     const WORK: SpareWork = if Self::transposes_dy::<T>() { SpareWork::Rewrite } else { SpareWork::None };
 
     #[inline(always)]
-    fn serve(&self, fill: &mut Fill<T, Self>, warp: u32, _: &Work, _: u32) {
-        fill.rewrite_next(|stage| self.transpose_dy::<T>(stage, warp));
+    fn serve(&self, fill: &mut Fill<T, Self>, warp: u32, work: &Work) {
+        for _ in work.k_blocks() {
+            fill.rewrite_next(|stage| self.transpose_dy::<T>(stage, warp));
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use super::grouping::Grouping;
 use super::mainloop::{Loader, mainloop};
 use crate::element::Multiplicand;
 use crate::epilogue::{Epilogue, Scale};
+use crate::instruction::{hint, wgmma};
 use crate::load::gather::Gathered;
 use crate::load::operand::{Layout, Lhs, Multiplies, Operands, Rhs};
 use crate::mma::multiplier::Multiplier;
@@ -86,5 +87,14 @@ pub(super) fn scaled_epilogue<T: Tiling, E: Epilogue>(
     arguments: E::Arguments,
 ) -> impl Fn(Claim<'_, T>, Fragments<T>) + use<T, E> {
     let scale = scale_a.get(consumer) * scale_b.get(consumer);
-    move |tile: Claim<'_, T>, sums: Fragments<T>| E::finish(&arguments, tile, sums.scaled(scale))
+    move |tile: Claim<'_, T>, mut sums: Fragments<T>| {
+        // The tensor cores of a cooperative tile wait for its epilogue, so it skips the usual scale of 1.
+        if const { T::SPEC.ping_pong || !T::SPEC.fuses_in_registers() } {
+            sums = sums.scaled(scale);
+        } else if hint::opaque((scale != 1.0).into()) != 0 {
+            sums = sums.scaled(scale);
+            wgmma::pin(sums.values.as_mut());
+        }
+        E::finish(&arguments, tile, sums)
+    }
 }

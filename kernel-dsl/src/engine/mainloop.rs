@@ -105,9 +105,7 @@ pub(super) fn mainloop_with<T, M, S, L, W, F>(
             },
             const { !matches!(W::WORK, SpareWork::None) }.then_some(|warp| {
                 for work in spare_tiles {
-                    for k_block in work.k_blocks() {
-                        spare.serve(&mut spare_fill, warp, &work, k_block);
-                    }
+                    spare.serve(&mut spare_fill, warp, &work);
                 }
             }),
             |consumer| {
@@ -130,9 +128,15 @@ fn consume<T: Tiling, M: Multiplier<T>, I: Inputs>(
     store: impl Fn(Claim<'_, T>, Fragments<T>),
     mut multiply: impl FnMut(&mut M, Stages<'_, T, I>),
 ) {
+    if M::ISSUES_IN_TURN {
+        consumer.begin_issue_order();
+    }
     for task in tasks.all_of(consumer) {
         let mut sums = zero(consumer, &task);
         multiply(&mut sums, drain.stages(&task));
         task.finish(sums, &store);
+    }
+    if M::ISSUES_IN_TURN {
+        consumer.end_issue_order();
     }
 }

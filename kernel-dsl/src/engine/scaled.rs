@@ -5,7 +5,9 @@ use super::grouping::Grouping;
 use super::mainloop::{Loader, mainloop_with};
 use crate::element::Operand;
 use crate::epilogue::Epilogue;
-use crate::load::block_scales::BlockScales;
+use crate::instruction::special::thread_idx_x;
+use crate::instruction::warp::WARPGROUP_THREADS;
+use crate::load::block_scales::{BlockScales, ScaleCopies};
 use crate::load::operand::{ColMajor, Lhs, Multiplies, Operands, Rhs, RowMajor};
 use crate::mma::block_scaled::ScaledAccumulator;
 use crate::packed::Packed;
@@ -30,7 +32,7 @@ where
     #[inline(always)]
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
         if const { T::SPEC.is_portable() } {
-            slot.load_scales(self.1, work, k_block);
+            ScaleCopies::new(self.1, work).start_singly::<WARPGROUP_THREADS, _>(&slot, thread_idx_x(), k_block);
         }
         self.0.load(slot, work, k_block);
     }
@@ -40,10 +42,8 @@ impl<T: Tiling, P> SpareWarps<T, P> for Packed<BlockScales> {
     const WORK: SpareWork = if T::SPEC.is_portable() { SpareWork::None } else { SpareWork::Copy };
 
     #[inline(always)]
-    fn serve(&self, fill: &mut Fill<T, P>, _: u32, work: &Work, k_block: u32) {
-        let slot = fill.next_slot(true, true);
-        slot.load_scales(*self, work, k_block);
-        slot.duty.done();
+    fn serve(&self, fill: &mut Fill<T, P>, warp: u32, work: &Work) {
+        ScaleCopies::new(*self, work).serve(fill, warp);
     }
 }
 

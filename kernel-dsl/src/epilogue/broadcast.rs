@@ -17,7 +17,7 @@ use crate::tensor::tiling::Tiling;
 /// [`Claim::store_runs`](crate::tile::Claim::store_runs), and a `reference:` clause sees it as an `Option<f64>`.
 #[doc(alias = "broadcast")]
 #[derive(Clone, Copy)]
-pub struct Spread(Deferred);
+pub struct Spread(pub(super) Deferred);
 
 impl Spread {
     /// Whether the launch passed this operand.

@@ -33,23 +33,24 @@ fn each(run: &mut Run, f: impl Fn(f32) -> f32) {
     }
 }
 
-/// Applies the factors, bias, C and activation to the accumulator in place, rounding exactly as the staged store does.
+/// Applies the factors and the bias to the accumulator in place, rounding exactly as the staged store does.
 #[inline(always)]
-fn in_registers<T: Tiling>(
+fn with_vectors<T: Tiling>(
     tile: &Claim<'_, T>,
     mut sums: Fragments<T>,
     (alpha, is_scaled): (f32, bool),
-    beta: f32,
-    [first, second, bias, c]: [Spread; 4],
-    activation: u32,
+    [first, second, bias]: [Spread; 3],
 ) -> Fragments<T> {
     // All three loads are issued before the first is used, so the tile waits for memory once.
     let shares = (first.fetch_vector(tile, &sums), second.fetch_vector(tile, &sums), bias.fetch_vector(tile, &sums));
     if is_scaled {
         sums = Spread::scale_by_vectors([(first, shares.0), (second, shares.1)], alpha, sums);
     }
-    sums = bias.apply_vector(shares.2, sums, |sum, bias| sum + bias);
-    sums = c.apply_matrix(tile, sums, |sum, c| math::fma(beta, c, sum));
+    bias.apply_vector(shares.2, sums, |sum, bias| sum + bias)
+}
+
+#[inline(always)]
+fn activated<T: Tiling>(mut sums: Fragments<T>, activation: u32) -> Fragments<T> {
     // As arms of one `match`, each activation would get its own set of registers.
     if hint::opaque(activation) == Activation::RELU {
         sums = sums.map(|sum, _| math::relu(sum));
@@ -82,7 +83,11 @@ impl Epilogue for Standard {
         if const { T::SPEC.fuses_in_registers() } && changes {
             let has_vectors = first.is_vector() & second.is_vector() & bias.is_vector();
             if has_vectors & c.is_plain_matrix(&sums) & !(scale.is_given() | amax.is_given()) {
-                sums = in_registers(&tile, sums, (alpha, is_scaled), beta, [first, second, bias, c], activation);
+                sums = with_vectors(&tile, sums, (alpha, is_scaled), [first, second, bias]);
+                if (beta == 1.0) & (activation == Activation::NONE) && tile.can_add_by_tma(c.0, sums.values.as_ref()) {
+                    return tile.add_by_tma(sums);
+                }
+                sums = activated(c.apply_matrix(&tile, sums, |sum, c| math::fma(beta, c, sum)), activation);
                 changes = false;
             }
         }

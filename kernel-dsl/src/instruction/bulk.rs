@@ -110,6 +110,19 @@ instructions! {
         ))
     }
 
+    /// `cp.reduce.async.bulk.tensor`: as [`store`], but it adds the box to the tensor. It flushes `f32` subnormals.
+    pub unsafe fn add(map: TensorMap, at: [u32; 3], from: SharedAddr) {
+        located!(asm!(
+            "cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group [{}, {{{}, {}, {}}}], [{}];",
+            in(reg64) map.0,
+            in(reg32) at[0],
+            in(reg32) at[1],
+            in(reg32) at[2],
+            in(reg32) from.0,
+            options(nostack),
+        ))
+    }
+
     /// `cp.async.bulk.commit_group`: groups this thread's TMA stores since its last commit.
     pub fn commit() {
         located!(asm!("cp.async.bulk.commit_group;", options(nostack)))

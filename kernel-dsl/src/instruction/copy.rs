@@ -39,6 +39,12 @@ instructions! {
         located!(asm!("cp.async.mbarrier.arrive.noinc.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))
     }
 
+    /// `cp.async.mbarrier.arrive`: keeps `barrier`'s phase open until this thread's copies so far have landed. It does
+    /// not count as an arrival.
+    pub unsafe fn hold_until_done(barrier: SharedAddr) {
+        located!(asm!("cp.async.mbarrier.arrive.shared.b64 [{}];", in(reg32) barrier.0, options(nostack)))
+    }
+
     /// `cp.async.ca` of 4 aligned bytes. If `exists` is false, it reads nothing and writes zero.
     pub unsafe fn start_word(to: SharedAddr, from: *const u8, exists: bool) {
         located!(asm!(

@@ -21,6 +21,11 @@ instructions! {
         located!(asm!("mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) barrier.0, options(nostack)))
     }
 
+    /// `mbarrier.arrive`, which counts as `count` arrivals.
+    pub unsafe fn arrive_for(barrier: SharedAddr, count: u32) {
+        located!(asm!("mbarrier.arrive.shared::cta.b64 _, [{}], {};", in(reg32) barrier.0, in(reg32) count, options(nostack)))
+    }
+
     /// `mbarrier.arrive.expect_tx`: arrives, and holds the phase open until copies have brought `bytes` more.
     pub unsafe fn arrive_expecting(barrier: SharedAddr, bytes: u32) {
         located!(asm!(

@@ -1,13 +1,15 @@
-//! Loads a stage's fp8 block scales. They may have any strides, so they are copied by `cp.async` and not by TMA.
+//! Loads a stage's fp8 block scales, which may have any strides. On Hopper the spare warps do, so that the TMA loads are
+//! not delayed. On `sm_80` the producer does, before it loads the operands.
 
 use core::hint::select_unpredictable;
+use core::marker::PhantomData;
 
 use super::tma::operand_bytes;
 use crate::descriptor::ScaleBlock;
-use crate::instruction::warp::{self, WARPGROUP_THREADS};
-use crate::instruction::{copy, special};
+use crate::instruction::warp::{self, LANES, lane};
+use crate::instruction::{barrier, bulk, copy, hint, mbarrier};
 use crate::packed::{Packed, Plain};
-use crate::pipeline::stages::Slot;
+use crate::pipeline::stages::{Fill, SPARE_WARPS, Slot};
 use crate::schedule::work::Work;
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
@@ -45,6 +47,14 @@ impl ScaleLayout {
         let ([between, across, along], line) = (self.strides_bytes, line.min(self.last) >> self.shift);
         self.address + u64::from(batch) * between + u64::from(line) * across + u64::from(block) * along
     }
+
+    /// Whether these rows or columns all exist, and in every block along K their scales are one aligned run.
+    #[inline(always)]
+    fn has_run(&self, first: u32, count: u32) -> bool {
+        let [between, across, along] = self.strides_bytes;
+        let offsets = self.address as u32 | between as u32 | along as u32 | first.wrapping_mul(4);
+        (across == 4) & (self.shift == 0) & offsets.is_multiple_of(copy::BYTES) & (first + count - 1 <= self.last)
+    }
 }
 
 /// The neighbouring columns of a tile that share one scale. A tile need not start at the edge of a 128x128 block.
@@ -53,43 +63,129 @@ pub(crate) const fn scale_cols<T: Tiling>() -> u32 {
     if matches!(T::SPEC.scales, Some(ScaleBlock::Square)) { 1 << (T::SPEC.cols | 128).trailing_zeros() } else { 1 }
 }
 
-impl<T: Tiling, P> Slot<T, P> {
-    /// Starts copying the scales of one K block. On `sm_80` the producer calls it before it loads the operands. On
-    /// Hopper the spare warps call it, because these copies stall a warp for long and would delay the TMA loads.
+/// The scales in the 16 bytes to which a bulk copy must be aligned.
+const CHUNK_SCALES: u32 = copy::BYTES / 4;
+/// The named barrier of the spare warps.
+const SPARE_BARRIER: u32 = 12;
+
+/// The offset in a stage of the scale of the tile's first row. A bulk copy starts at the chunk that holds that scale,
+/// which matters where a group starts at any row. Only `Square` scales leave room for that.
+#[inline(always)]
+pub(crate) fn row_scales_offset<T: Tiling>(work: &Work) -> u32 {
+    let is_shifted = scale_cols::<T>() > 1 && !T::SPEC.is_portable() && work.row_end().is_some();
+    operand_bytes::<T>() + if is_shifted { work.row() % CHUNK_SCALES * 4 } else { 0 }
+}
+
+/// The offset in a stage of the scale of the tile's first column.
+#[inline(always)]
+pub(crate) fn col_scales_offset<T: Tiling>() -> u32 {
+    operand_bytes::<T>() + 4 * T::SPEC.rows + if scale_cols::<T>() > 1 { copy::BYTES } else { 0 }
+}
+
+/// The copies of one tile's scales, from one thread's point of view.
+pub(crate) struct ScaleCopies<'a, T> {
+    scales: Packed<BlockScales>,
+    work: &'a Work,
+    /// The block along K at which the work's K starts, and the number that have scales. Later stages hold zeros, and
+    /// get scales of zero instead of whatever memory holds.
+    first_block: u32,
+    blocks: u32,
+    tiling: PhantomData<T>,
+}
+
+impl<'a, T: Tiling> ScaleCopies<'a, T> {
+    /// The number of scales that the tile's columns have.
+    const COL_SCALES: u32 = T::SPEC.cols / scale_cols::<T>();
+
+    #[inline(always)]
+    pub fn new(scales: Packed<BlockScales>, work: &'a Work) -> Self {
+        let blocks = work.window().map_or(scales.get().blocks as u32, |window| window.len.div_ceil(K_BLOCK_BYTES));
+        let first_block = work.window().map_or(0, |window| window.first / K_BLOCK_BYTES * u32::from(blocks > 0));
+        Self { scales, work, first_block, blocks, tiling: PhantomData }
+    }
+
+    /// Starts this thread's `cp.async` copies of one K block's scales. It is number `thread` of `THREADS`.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn load_scales(&self, scales: Packed<BlockScales>, work: &Work, k_block: u32) {
-        let (BlockScales { operands: [a, b], blocks }, window) = (scales.get(), work.window());
-        let block = window.map_or(0, |window| window.first / K_BLOCK_BYTES) + k_block;
-        // A stage that lies beyond K holds zeros, and gets scales of zero instead of whatever memory holds.
-        let exists = window.map_or(block < blocks as u32, |window| k_block * K_BLOCK_BYTES < window.len);
-        let (block, step, rows) = (block * u32::from(exists), scale_cols::<T>(), T::SPEC.rows);
-        // Of each 16 columns, a thread's four scales are stored together, so that it reads them with one load.
-        let col = |place: u32| {
-            if step > 1 { place * step } else { place & !15 | (place & 2) << 2 | (place & 12) >> 1 | place & 1 }
-        };
-        let (first_thread, count) = (if T::SPEC.is_portable() { 0 } else { warp::LANES }, rows + T::SPEC.cols / step);
-        let threads = WARPGROUP_THREADS - first_thread;
-        for first in (0..count.div_ceil(threads)).map(|pass| pass * threads) {
-            let place = first + special::thread_idx_x() - first_thread;
-            let is_row = first + threads <= rows || (first < rows && place < rows);
-            let of_col = b.of(
-                work.plane(),
-                work.col() + col(place.wrapping_sub(rows) % T::SPEC.cols.next_power_of_two()),
-                block,
+    pub fn start_singly<const THREADS: u32, P>(&self, slot: &Slot<T, P>, thread: u32, k_block: u32) {
+        let (work, rows, exists) = (self.work, T::SPEC.rows, k_block < self.blocks);
+        let ([a, b], block) = (self.scales.get().operands, self.first_block + k_block * u32::from(exists));
+        let count = rows + Self::COL_SCALES;
+        for first in (0..count.div_ceil(THREADS)).map(|pass| pass * THREADS) {
+            let place = first + thread;
+            let is_row = first + THREADS <= rows || (first < rows && place < rows);
+            let of_col = place.wrapping_sub(rows) % Self::COL_SCALES.next_power_of_two();
+            let from = select_unpredictable(
+                is_row,
+                a.of(work.plane(), work.row() + place, block),
+                b.of(work.plane(), work.col() + of_col * scale_cols::<T>(), block),
             );
-            let from = select_unpredictable(is_row, a.of(work.plane(), work.row() + place, block), of_col);
-            if first + threads <= count || place < count {
+            let to = select_unpredictable(
+                is_row,
+                row_scales_offset::<T>(work) + 4 * place,
+                col_scales_offset::<T>() + 4 * of_col,
+            );
+            if first + THREADS <= count || place < count {
                 // SAFETY: the slot shows that the stage is released, and the scale is inside its tensor.
-                unsafe { copy::start_word(self.data + (operand_bytes::<T>() + 4 * place), from as *const u8, exists) };
+                unsafe { copy::start_word(slot.data + to, from as *const u8, exists) };
             }
         }
-        if const { !T::SPEC.is_portable() } {
-            // SAFETY: the barrier counts each of these threads.
-            unsafe {
-                copy::arrive_when_done(self.full);
-                warp::sync();
+    }
+
+    /// Has spare warp `warp` do its share for every stage of the work.
+    ///
+    /// Each `cp.async` of single scales takes shared memory away from wgmma for long, so where the scales are
+    /// contiguous and aligned the first warp issues bulk copies instead.
+    #[inline(always)]
+    #[track_caller]
+    pub fn serve<P>(&self, fill: &mut Fill<T, P>, warp: u32) {
+        let (work, [a, b], has_lines) = (self.work, self.scales.get().operands, scale_cols::<T>() == 1);
+        let lead = (row_scales_offset::<T>(work) - operand_bytes::<T>()) / 4;
+        let (top, rows) = (work.row() - lead, T::SPEC.rows + lead.next_multiple_of(CHUNK_SCALES));
+        let is_bulk = a.has_run(top, rows)
+            & (!has_lines | b.has_run(work.col(), T::SPEC.cols))
+            & (work.stage_range().end <= self.blocks);
+        // SAFETY: the whole warp is here. A slot shows that its stage is released, and the scales are inside their
+        // tensors. A stage's barrier counts one arrival for each spare warp.
+        unsafe {
+            if !is_bulk {
+                for k_block in work.k_blocks() {
+                    let slot = fill.next_slot(true, true);
+                    self.start_singly::<{ SPARE_WARPS * LANES }, P>(&slot, warp * LANES + lane(), k_block);
+                    copy::hold_until_done(slot.full);
+                    warp::sync();
+                    mbarrier::arrive_if(lane() == 0, slot.full);
+                    slot.duty.done();
+                }
+            } else if warp == 0 {
+                let block = self.first_block + work.k_range().start;
+                let col = work.col() + if has_lines { 0 } else { lane() * scale_cols::<T>() };
+                let (mut of_rows, mut of_cols) = (a.of(work.plane(), top, block), b.of(work.plane(), col, block));
+                for _ in work.k_blocks() {
+                    hint::keep_loop_rolled();
+                    let slot = fill.next_slot(true, true);
+                    let to_cols = slot.data + col_scales_offset::<T>();
+                    if !has_lines && lane() < Self::COL_SCALES {
+                        copy::start_word(to_cols + 4 * lane(), of_cols as *const u8, true);
+                        copy::hold_until_done(slot.full);
+                    }
+                    warp::sync();
+                    if warp::elect() {
+                        mbarrier::arrive_expecting(slot.full, 4 * (rows + u32::from(has_lines) * T::SPEC.cols));
+                        bulk::load_bytes(slot.data + operand_bytes::<T>(), of_rows as *const u8, 4 * rows, slot.full);
+                        if has_lines {
+                            bulk::load_bytes(to_cols, of_cols as *const u8, 4 * T::SPEC.cols, slot.full);
+                        }
+                        mbarrier::arrive_for(slot.full, SPARE_WARPS - 1);
+                    }
+                    (of_rows, of_cols) = (of_rows + a.strides_bytes[2], of_cols + b.strides_bytes[2]);
+                    slot.duty.done();
+                }
+            } else {
+                fill.skip(work.stages());
             }
+            // A warp that has skipped stages must not get a whole lap ahead, where a barrier's parity would mislead it.
+            barrier::sync_some(SPARE_BARRIER, SPARE_WARPS * LANES);
         }
     }
 }

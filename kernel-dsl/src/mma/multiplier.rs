@@ -12,6 +12,10 @@ use crate::tensor::tiling::Tiling;
 
 /// An accumulator: the part of a kernel that multiplies each stage's operands and holds the result.
 pub trait Multiplier<T: Tiling>: Accumulators<T, Sums = Fragments<T>> {
+    /// Whether `mma` takes turns in the consumers' issue order, which the mainloop must then begin and end.
+    #[doc(hidden)]
+    const ISSUES_IN_TURN: bool = false;
+
     /// A zeroed accumulator.
     fn zero(consumer: &Consumer<T>) -> Self;
 

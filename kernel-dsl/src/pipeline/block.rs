@@ -2,6 +2,7 @@
 
 use core::marker::PhantomData;
 
+use super::issue_order::IssueOrder;
 use super::roles::{self, RegisterSplit, Roles};
 use crate::descriptor::TileSpec;
 use crate::instruction::warp::{WARPGROUP_WARPS, lane};
@@ -171,6 +172,9 @@ impl<T: Tiling> Roles for Block<T> {
     }
 }
 
+/// The first of the two named barriers on which the consumers wait to issue.
+const FIRST_ISSUE_BARRIER: u32 = 10;
+
 impl<T: Tiling> Consumer<T> {
     /// A copy of this consumer, for a claim to own.
     #[inline(always)]
@@ -213,6 +217,29 @@ impl<T: Tiling> Consumer<T> {
             // SAFETY: the barrier was initialised.
             unsafe { mbarrier::arrive_if(lane() == 0, self.turns + (self.index() ^ 1) * mbarrier::BYTES) }
         }
+    }
+
+    /// This warpgroup's place in the order in which two consumers that share each tile issue their wgmmas.
+    #[inline(always)]
+    pub(crate) fn issue_order(&self) -> IssueOrder {
+        let count = if T::SPEC.consumers == 2 && !T::SPEC.ping_pong && !T::SPEC.is_portable() { 2 } else { 1 };
+        IssueOrder { first_barrier: FIRST_ISSUE_BARRIER, index: self.index(), count }
+    }
+
+    /// The mainloop calls this before its first task, if its accumulator issues in turn.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn begin_issue_order(&self) {
+        // SAFETY: whole warpgroups hold consumers, and those that share tiles multiply the same stages.
+        unsafe { self.issue_order().begin() }
+    }
+
+    /// As [`begin_issue_order`](Self::begin_issue_order), after the last task.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn end_issue_order(&self) {
+        // SAFETY: as for `begin_issue_order`.
+        unsafe { self.issue_order().end() }
     }
 
     /// The first row of the tile that this warpgroup multiplies.

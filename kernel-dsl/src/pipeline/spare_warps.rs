@@ -12,8 +12,8 @@ pub(crate) trait SpareWarps<T: Tiling, P> {
     /// If this is `None`, the spare warps exit at once.
     const WORK: SpareWork;
 
-    /// Does spare warp `warp`'s share of the work on the next stage, which holds K block `k_block` of `work`.
-    fn serve(&self, fill: &mut Fill<T, P>, warp: u32, work: &Work, k_block: u32);
+    /// Does spare warp `warp`'s share of the work on each stage of `work`.
+    fn serve(&self, fill: &mut Fill<T, P>, warp: u32, work: &Work);
 }
 
 pub(crate) struct Idle;
@@ -22,7 +22,7 @@ impl<T: Tiling, P> SpareWarps<T, P> for Idle {
     const WORK: SpareWork = SpareWork::None;
 
     #[inline(always)]
-    fn serve(&self, _: &mut Fill<T, P>, _: u32, _: &Work, _: u32) {}
+    fn serve(&self, _: &mut Fill<T, P>, _: u32, _: &Work) {}
 }
 
 impl<T: Tiling, P> Fill<T, P> {

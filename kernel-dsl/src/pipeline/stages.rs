@@ -21,7 +21,7 @@ pub(crate) const SPARE_WARPS: u32 = WARPGROUP_WARPS - 1;
 #[derive(Clone, Copy)]
 pub(crate) enum SpareWork {
     None,
-    /// Each of their threads adds `cp.async` copies.
+    /// They add copies of their own.
     Copy,
     /// They rewrite the stage after its copies have landed.
     Rewrite,
@@ -124,7 +124,7 @@ impl<T: Tiling> Block<T> {
         let empty = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
         let (arrivals, stage_barriers) = match spare {
             SpareWork::None => (Arrivals { landed: None, full: loaders, empty }, 2),
-            SpareWork::Copy => (Arrivals { landed: None, full: loaders + SPARE_WARPS * warp::LANES, empty }, 2),
+            SpareWork::Copy => (Arrivals { landed: None, full: loaders + SPARE_WARPS, empty }, 2),
             SpareWork::Rewrite => (Arrivals { landed: Some(loaders), full: SPARE_WARPS, empty }, 3),
         };
         let stages = self.shared.allocate(T::STAGES * T::STAGE_BYTES, 1024);
@@ -153,6 +153,12 @@ impl<T: Tiling, P> Fill<T, P> {
     #[inline(always)]
     pub(crate) fn fork(&self) -> Self {
         Self { ring: self.ring.fork(), ..*self }
+    }
+
+    /// Moves past `count` stages, to which this spare warp adds nothing.
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, count: u32) {
+        self.ring.skip(count);
     }
 
     /// As [`next`](Self::next), without pacing.

@@ -33,6 +33,14 @@ impl<T: Tiling> Claim<'_, T> {
         self.duty.done();
     }
 
+    /// Adds the values to what the output holds. `can_add_by_tma` must hold for them.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn add_by_tma(self, values: Fragments<T>) {
+        self.store_by_tma::<u32, true>(&self.output, values.values.as_ref());
+        self.duty.done();
+    }
+
     /// Stores the same tile of another output, such as a saved pre-activation.
     #[inline(always)]
     #[track_caller]
@@ -74,9 +82,9 @@ impl<T: Tiling> Claim<'_, T> {
         } else if const { T::SPEC.is_portable() } || changes | !output.layout.is_mapped() {
             self.store_staged(output.layout, values, change);
         } else if output.layout.format() == Format::F32 {
-            self.store_by_tma::<u32>(output, values);
+            self.store_by_tma::<u32, false>(output, values);
         } else {
-            self.store_by_tma::<u16>(output, values);
+            self.store_by_tma::<u16, false>(output, values);
         }
     }
 }

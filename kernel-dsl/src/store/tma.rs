@@ -39,11 +39,37 @@ impl StoreBox {
     }
 }
 
+/// Adding a value of at least this magnitude, 2^-100, never gives a subnormal, and any subnormal is lost in its rounding.
+const LEAST_ADDEND: f32 = f32::from_bits((127 - 100) << 23);
+
 impl<T: Tiling> Claim<'_, T> {
-    /// Stores the tile to an output whose elements have the size of `Bits`.
+    /// Whether `matrix` is the output itself, and TMA can add `values` to it with the bits of an ordinary addition.
+    ///
+    /// The L2 then does the addition, and the warp need not wait for the old values.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn store_by_tma<Bits: Element>(&self, output: &Output, values: &[f32]) {
+    pub(crate) fn can_add_by_tma(&self, matrix: Deferred, values: &[f32]) -> bool {
+        let output = self.output.layout;
+        let is_same = (0..4).fold(true, |is_same, word| is_same & (matrix.word(word) == output.word(word)));
+        if T::LAYOUT.is_transposed()
+            || self.row_end().is_some()
+            || !(is_same & output.is_mapped() & (output.format() == Format::F32))
+        {
+            return false;
+        }
+        let mut least = [f32::INFINITY; 4];
+        for (index, value) in values.iter().enumerate() {
+            least[index % 4] = least[index % 4].min(value.abs());
+        }
+        let is_tiny = least[0].min(least[1]).min(least[2].min(least[3])) < LEAST_ADDEND;
+        // SAFETY: the whole warp holds the claim.
+        unsafe { warp::sum(is_tiny.into()) == 0 }
+    }
+
+    /// Stores the tile to an output whose elements have the size of `Bits`, or with `ADDS` adds it to that output.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn store_by_tma<Bits: Element, const ADDS: bool>(&self, output: &Output, values: &[f32]) {
         let shape = const { StoreBox::of(T::SPEC.cols, size_of::<Bits>() as u32) };
         let (origin, across) = (self.origin(), T::SPEC.cols / shape.cols);
         let (boxes, box_bytes) = (T::LAYOUT.bands() * across, StoreBox::ROWS * shape.bytes);
@@ -51,7 +77,9 @@ impl<T: Tiling> Claim<'_, T> {
         let is_whole = |row: u32| self.row_end().is_none_or(|end| row + StoreBox::ROWS <= end);
         // Groups along M may share one output matrix, whose batch stride is then 0.
         let batch = if self.row_end().is_some() && output.layout.strides()[2] == 0 { 0 } else { self.plane() };
-        let boxes_per_buffer = BUFFER_BYTES / box_bytes;
+        // Each round costs a fence, so a tile that fits the buffers takes one round.
+        let fits = boxes * box_bytes <= T::SPEC.buffers * BUFFER_BYTES;
+        let boxes_per_buffer = if fits { boxes } else { BUFFER_BYTES / box_bytes };
         for round in 0..boxes.div_ceil(boxes_per_buffer) {
             let buffer = self.consumer.staging + round % T::SPEC.buffers * BUFFER_BYTES;
             let first = round * boxes_per_buffer;
@@ -87,7 +115,9 @@ impl<T: Tiling> Claim<'_, T> {
                 warp::sync();
                 if warp::elect() {
                     for (from, row, col) in (0..count).map(place) {
-                        if is_whole(row) {
+                        if ADDS {
+                            bulk::add(output.map, [col, row, batch], from);
+                        } else if is_whole(row) {
                             bulk::store(output.map, [col, row, batch], from);
                         }
                     }

@@ -1,9 +1,10 @@
 //! Products whose scales change along K.
 
+use tilewright::reference::{GemmCheck, GroupedCheck};
 use tilewright::testing::FamilyTest;
-use tilewright::{DType, Device, Gemm, GroupedGemm, Result, Tensor, e4m3};
+use tilewright::{DType, Device, Gemm, GemmVariant, GroupAxis, GroupedGemm, Result, ScaleBlock, Tensor, e4m3};
 
-use crate::fixtures::{assert_refused, filled, matrix};
+use crate::fixtures::{assert_refused, filled, integers, matrix, small_device};
 
 /// Of ones, on both paths.
 fn assert_product(
@@ -97,4 +98,44 @@ fn scales_of_the_wrong_shape_or_for_wide_inputs_are_refused() -> Result<()> {
     let plan = gemm.block_scales(&of_a, &device.zeros::<f32>([3, 1])?).swap_operands(false).plan(&d)?;
     assert_refused!(gemm.launch(&plan, &d), WrongPlan);
     Ok(())
+}
+
+/// Scales that are contiguous along their rows, as the quantisers write them, and so go by bulk copies.
+fn by_lines(device: &Device, lines: usize, blocks: usize) -> Tensor<f32> {
+    matrix(device, [blocks, lines], |block, line| [0.5, 1.0, 2.0][(line * 7 + line / 5 + block) % 3]).t()
+}
+
+#[test]
+fn contiguous_scales_reach_their_rows_wherever_a_group_starts() -> Result<()> {
+    let (device, [tokens, n, k]) = (small_device()?, [672, 192, 384]);
+    let (x, w) = (integers::<e4m3>(&device, [tokens, k], 1), integers::<e4m3>(&device, [4, n, k], 2));
+    let (of_x, sizes) = (by_lines(&device, tokens, 3), device.upload(&[1, 1, 265, 405], [4])?);
+    let of_w = matrix(&device, [4, 2, 3], |row, block| [0.5, 1.0, 2.0][(row + block) % 3]);
+    for variant in hopper_variants(Some(GroupAxis::M)) {
+        let gemm = GroupedGemm::forward(&x, &w, &sizes).block_scales(&of_x, &of_w).variant(variant.name);
+        let y = filled::<f32>(&device, [tokens, n], f32::NAN);
+        let check = GroupedCheck::of(&gemm, &y)?.exact();
+        let report = gemm.run_into(&y).and_then(|()| check.check(&y))?;
+        assert!(report.passed, "{}: {report}", variant.name);
+    }
+    Ok(())
+}
+
+#[test]
+fn contiguous_scales_of_both_operands_serve_whole_tiles_and_edges_in_turn() -> Result<()> {
+    let (device, [m, n, k]) = (small_device()?, [388, 260, 384]);
+    let (a, b) = (integers::<e4m3>(&device, [m, k], 1), integers::<e4m3>(&device, [n, k], 2).t());
+    let (of_a, of_lines, of_squares) = (by_lines(&device, m, 3), by_lines(&device, n, 3).t(), by_lines(&device, 3, 3));
+    for variant in hopper_variants(None) {
+        let of_b = if variant.tile.scales == Some(ScaleBlock::Line) { &of_lines } else { &of_squares };
+        let gemm = Gemm::new(&a, &b).block_scales(&of_a, of_b).variant(variant.name);
+        let report = GemmCheck::of(&gemm)?.exact().check(&gemm.run::<f32>()?)?;
+        assert!(report.passed, "{}: {report}", variant.name);
+    }
+    Ok(())
+}
+
+fn hopper_variants(groups: Option<GroupAxis>) -> impl Iterator<Item = &'static GemmVariant> {
+    let all = tilewright::block_scaled_variants().iter();
+    all.filter(move |it| it.groups == groups && it.inputs == (DType::E4M3, DType::E4M3) && !it.tile.is_portable())
 }

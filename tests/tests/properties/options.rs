@@ -2,7 +2,8 @@
 
 use tilewright::reference::{GemmCheck, product};
 use tilewright::{
-    Accumulation, Activation, DType, Device, Float, Gemm, Result, Tensor, bf16, e4m3, e5m2, f16, gemm_variants,
+    Accumulation, Activation, DType, Device, Float, Gemm, GemmVariant, Result, Tensor, bf16, e4m3, e5m2, f16,
+    gemm_variants,
 };
 use tilewright_tests::families::{Gated, Saving};
 
@@ -275,5 +276,21 @@ fn factors_that_cancel_neither_overflow_nor_underflow() -> Result<()> {
             assert_values(&gemm.scales(&of_a, &of_b).alpha(alpha).run::<f32>()?, |_, _| 256);
         }
     }
+    Ok(())
+}
+
+/// TMA's own addition flushes subnormals, so it may serve only where that makes no difference.
+#[test]
+fn adding_in_place_has_the_bits_of_an_ordinary_addition() -> Result<()> {
+    let (device, side) = (Device::best()?, 128);
+    let is_large = |it: &&GemmVariant| (it.tile.rows, it.tile.cols, it.inputs.0) == (128, 128, DType::BF16);
+    let variant = gemm_variants().iter().filter(is_large).find(|it| !it.tile.is_portable()).unwrap();
+    let old = |col: usize| [1e-40, -3e-39, 0.3, -1.5 * f32::MIN_POSITIVE][col % 4];
+    // Each warp has 16 rows, whose sums are ordinary, zero, subnormal, or just normal.
+    let sum = |row: usize| [1.25, 0.0, f32::MIN_POSITIVE / 8.0, f32::MIN_POSITIVE][row / 16 % 4];
+    let a = matrix::<bf16>(&device, [side, 8], |row, col| if col == 0 { sum(row) * 1024.0 } else { 0.0 });
+    let (b, d) = (filled::<bf16>(&device, [side, 8], 1.0).t(), matrix::<f32>(&device, [side; 2], |_, col| old(col)));
+    Gemm::new(&a, &b).alpha(1.0 / 1024.0).plus(1.0, &d).variant(variant.name).run_into(&d)?;
+    assert_eq!(d.to_vec()?, (0..side * side).map(|at| old(at % side) + sum(at / side)).collect::<Vec<_>>());
     Ok(())
 }

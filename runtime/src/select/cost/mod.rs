@@ -34,6 +34,10 @@ const FITTED_L2_BYTES: [f64; 2] = [(50 << 20) as f64, (60 << 20) as f64];
 const REPACK_LAUNCH: f64 = 1.4;
 const REPACK_EFFICIENCY: f64 = 0.15;
 
+/// The share of its store that a block-scaled tile of three consumers does not hide, from a few timings. They drift
+/// apart, where two consumers issue in turn and so store together.
+const STAGGERED_STORE: f64 = 0.5;
+
 /// The cost model's inputs for one GEMM, computed with one tile configuration.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload<'r> {
@@ -193,7 +197,8 @@ impl Workload<'_> {
         if self.tile.ping_pong {
             overlap([stages, store]) + store * self.rates.store_beside
         } else {
-            stages + store * self.rates.store_between
+            let exposed = if self.tile.scales.is_some() && self.tile.consumers == 3 { STAGGERED_STORE } else { 1.0 };
+            stages + store * self.rates.store_between * exposed
         }
     }
 
