@@ -12,7 +12,7 @@ pub enum Kind {
     Scalar(DType),
     /// A `bool`.
     Flag,
-    /// A struct, an enum or an array: any other [`Data`].
+    /// A struct, an enum or an array: any other [`Data`](crate::data::Data).
     Data(&'static Schema),
     /// A strided tensor, such as a [`Matrix`](crate::region::Matrix) or a [`View`](crate::view::View).
     Tensor(DType, Extent, Access),

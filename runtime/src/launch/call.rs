@@ -92,8 +92,9 @@ impl<'a> Call<'a> {
     }
 
     /// The first output, whose shape is the problem's.
+    #[inline]
     pub(super) fn output(&self) -> Option<(usize, &'a Tensor)> {
-        self.tensors().find(|(_, kind, _)| *kind == Kind::Output).map(|(index, _, tensor)| (index, tensor))
+        self.tensors().find(|(_, kind, _)| matches!(kind, Kind::Output)).map(|(index, _, tensor)| (index, tensor))
     }
 
     pub fn name(&self, index: usize) -> String {
@@ -125,7 +126,7 @@ impl<'a> Call<'a> {
 
     /// The tensors whose memory the kernel may access.
     fn accessed(&self) -> impl Iterator<Item = (usize, Kind, &'a Tensor)> {
-        self.tensors().filter(|&(_, kind, _)| self.strip.is_none() || kind != Kind::Output)
+        self.tensors().filter(|&(_, kind, _)| self.strip.is_none() || !matches!(kind, Kind::Output))
     }
 
     fn check_alone(&self, index: usize, kind: Kind, tensor: &Tensor) -> Result<()> {
@@ -194,7 +195,7 @@ impl<'a> Call<'a> {
             let extents = tensor.extents();
             if let (Kind::Lhs(..) | Kind::Rhs(..) | Kind::Output, Some(output)) = (kind, output)
                 && extents[0] != output.1.extents()[0]
-                && (kind == Kind::Output || (extents[0] != 1 && Some(extents[0]) != batch))
+                && (matches!(kind, Kind::Output) || (extents[0] != 1 && Some(extents[0]) != batch))
             {
                 return Err(self.refuse_batch((index, tensor), output));
             }

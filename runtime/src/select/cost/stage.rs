@@ -79,7 +79,7 @@ impl Workload<'_> {
         };
         let is_lone = tile.ping_pong || tile.consumers == 1;
         let lone = if is_lone { rates.lone_promotion * (1.0 + f64::from(tile.cols) / 64.0) } else { 0.0 };
-        let bands = if tile.ping_pong { 1 } else { (tile.rows / 64 / tile.consumers).max(1) };
+        let bands = if tile.rows > 64 * tile.consumers && !tile.ping_pong { 2 } else { 1 };
         let promotion = rates.promotion * f64::from(bands * tile.cols.div_ceil(PROMOTED_COLS)) + lone;
         f64::from(tile.rows * tile.cols) / 1024.0 * rates.multiply * slowdown + promotion * f64::from(self.promotes)
     }

@@ -102,7 +102,7 @@ impl Workload<'_> {
         let ([rows, cols], clusters) = (self.axes(), f64::from(clusters.max(1)));
         let by_rows = self.best_group([rows, cols], clusters, false);
         // A GEMM grouped along M is rasterised only by rows, as only the kernel knows the groups' heights.
-        if self.is_ragged() {
+        if self.is_ragged() || by_rows.bytes <= rows.bytes() + cols.bytes() {
             return by_rows;
         }
         let by_columns = self.best_group([cols, rows], clusters, true);
@@ -120,6 +120,10 @@ impl Workload<'_> {
         };
         let wave_of_streamed = clusters * streamed.tile_bytes;
         let square = weigh((wave_of_streamed / kept.tile_bytes).sqrt().ceil());
+        // No order reads less than each operand once.
+        if square.bytes <= kept.bytes() + streamed.bytes() {
+            return square;
+        }
         // The larger root of: group * kept + (clusters / group + 1) * streamed + output = room.
         let room = OVERFLOW[0] * self.usable_l2() - streamed.tile_bytes - clusters * self.cluster_output_bytes();
         let discriminant = room * room - 4.0 * kept.tile_bytes * wave_of_streamed;
