@@ -76,10 +76,14 @@ fn attend<P: Pattern, E: Operand, const D: u32, const KEYS: u32, const QUERY_STA
                 let (key_tiles, col) = (head.key_tiles::<KEYS>(tile), job.share.divide(head.number).0 * D);
                 feed_q.load(loader, q, tile.corner(head.number * D));
                 let (k, v) = (key_tiles.clip(k, head.keys), key_tiles.clip(v, head.keys));
+                let corner = |number| [head.keys.plane, head.keys.start + key_tiles.first_key(number), col];
+                // The members multiply each tile of K a step before that tile of V, so K is loaded a step ahead.
+                feed_k.load(loader, k, corner(0));
                 for number in 0..key_tiles.count {
-                    let corner = [head.keys.plane, head.keys.start + key_tiles.first_key(number), col];
-                    feed_k.load(loader, k, corner);
-                    feed_v.load(loader, v, corner);
+                    if number + 1 < key_tiles.count {
+                        feed_k.load(loader, k, corner(number + 1));
+                    }
+                    feed_v.load(loader, v, corner(number));
                 }
             });
         },

@@ -11,7 +11,7 @@ use crate::instruction::system;
 use crate::parameter::Parameters;
 
 /// The statistics of a sequence start at a multiple of this many queries.
-const STATISTICS_ROWS: u32 = 64;
+const STATISTICS_ROWS: u32 = 128;
 
 /// The query that a `mask` is asked about.
 #[derive(Clone, Copy, Debug)]
@@ -205,7 +205,16 @@ impl<P: Pattern> Head<'_, P> {
     }
 }
 
+/// Whether a family leaves the dK kernel registers to spare: it has no score function, and no argument but a flag.
+pub(super) const fn is_plain<P: Pattern>() -> bool {
+    !P::HAS_SCORE && size_of::<P::Arguments>() <= size_of::<bool>()
+}
+
 /// The queries in a step of the dK kernel, whose accumulators leave no registers for more.
-pub(super) const fn step_queries(head_size: u32) -> u32 {
-    if head_size == 256 || (head_size == 128 && !is_hopper()) { STATISTICS_ROWS / 2 } else { STATISTICS_ROWS }
+pub(super) const fn step_queries<P: Pattern>(head_size: u32) -> u32 {
+    match (head_size, is_hopper()) {
+        (256, _) | (128, false) => 32,
+        (64, true) if is_plain::<P>() => STATISTICS_ROWS,
+        _ => 64,
+    }
 }

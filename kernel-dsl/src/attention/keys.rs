@@ -2,7 +2,7 @@
 
 use core::hint::select_unpredictable;
 
-use super::head::{Head, Job, Pattern, step_queries};
+use super::head::{Head, Job, Pattern, is_plain, step_queries};
 use crate::chain::{Band, Held, Member, Panel, Panels, PanelsMut, ROWS, Sequences, Take, Team, TeamTile, Values};
 use crate::element::Operand;
 use crate::instruction::float::{self, fma};
@@ -28,14 +28,15 @@ const KEY_STAGES: u32 = if ROWS == 128 { 2 } else { 1 };
 
 #[inline(always)]
 pub fn kernel<P: Pattern, E: Operand, const D: u32>(team: Team, problem: Problem<E, D>, arguments: P::Arguments) {
-    const FEW: u32 = step_queries(256);
-    const MANY: u32 = step_queries(64);
+    const STAGES: u32 = KEY_STAGES + 1;
     if const { D == 256 } {
-        key_gradients::<P, E, D, FEW, { 2 * FEW }, 1, { 2 * KEY_STAGES - 1 }>(team, problem, &arguments);
-    } else if const { step_queries(D) == FEW } {
-        key_gradients::<P, E, D, FEW, { 2 * FEW }, KEY_STAGES, 3>(team, problem, &arguments);
+        key_gradients::<P, E, D, 32, 64, 1, { 2 * KEY_STAGES - 1 }>(team, problem, &arguments);
+    } else if const { step_queries::<P>(D) == 32 } {
+        key_gradients::<P, E, D, 32, 64, KEY_STAGES, 3>(team, problem, &arguments);
+    } else if const { step_queries::<P>(D) == 64 } {
+        key_gradients::<P, E, D, 64, 128, KEY_STAGES, STAGES>(team, problem, &arguments);
     } else {
-        key_gradients::<P, E, D, MANY, { 2 * MANY }, KEY_STAGES, { KEY_STAGES + 1 }>(team, problem, &arguments);
+        key_gradients::<P, E, D, 128, 256, KEY_STAGES, STAGES>(team, problem, &arguments);
     }
 }
 
@@ -86,12 +87,17 @@ impl<E: Operand, const D: u32, const COLS: u32, const LEN: u32, const STAGES: u3
             if (ROWS > MEMBER_ROWS) & ((step < own_first) | (step >= own_end)) {
                 continue;
             }
+            // Loads wait behind wgmma's own, so where registers allow, each statistic is loaded a GEMM ahead of its use.
+            let loads_ahead = const { ROWS > MEMBER_ROWS && is_plain::<P>() && D + COLS <= 192 };
+            let load_logs = || Band::<COLS>::zero(member).map_columns::<0, _>(&statistics, |_, log| log);
+            let load_deltas = || Band::<COLS>::zero(member).map_columns::<1, _>(&statistics, |_, delta| delta);
+            let logs = if loads_ahead { load_logs() } else { Band::zero(member) };
             // The softmax's weights, and their product with the score function's derivatives and with `factors`.
             let weigh = |products: Band<COLS>, factors: Option<Band<COLS>>| {
                 let score = |product, [row, col]: [u32; 2]| head.score(product, step * COLS + col, top + row);
                 let scores = products.map_at(member, |product, at| score(product, at).value);
-                let mut weights =
-                    scores.map_columns::<0, _>(&statistics, |score, log| float::exp2_approx(fma(score, scale, -log)));
+                let logs = if loads_ahead { logs } else { load_logs() };
+                let mut weights = scores.zip(logs, |score, log| float::exp2_approx(fma(score, scale, -log)));
                 let mut scaled =
                     products.map_at(member, |product, at| score(product, at).derivative).zip(weights, |a, b| a * b);
                 if let Some(factors) = factors {
@@ -112,14 +118,20 @@ impl<E: Operand, const D: u32, const COLS: u32, const LEN: u32, const STAGES: u3
                 continue;
             }
             let (products, dp) = (k.times_transposed(&q), v.times_transposed(&dy));
-            let centred = |dp: Band<COLS>| dp.map_columns::<1, _>(&statistics, |gradient, delta| gradient - delta);
+            let centred = |dp: Band<COLS>, deltas| dp.zip(deltas, |gradient, delta| gradient - delta);
             let (weights, ds) = if P::HAS_SCORE && DV {
                 // There are no registers for both the weights and the derivatives to wait for dP.
                 let (products, dp) = member.run((products, dp));
-                weigh(products, Some(centred(dp)))
+                weigh(products, Some(centred(dp, load_deltas())))
             } else {
-                let (scaled, dp) = member.overlap(products, dp, |products| weigh(products, None).1);
-                (scaled, centred(dp).zip(scaled, |a, b| a * b))
+                let mut deltas = Band::zero(member);
+                let (scaled, dp) = member.overlap(products, dp, |products| {
+                    let scaled = weigh(products, None).1;
+                    deltas = if loads_ahead { load_deltas() } else { deltas };
+                    scaled
+                });
+                let deltas = if loads_ahead { deltas } else { load_deltas() };
+                (scaled, centred(dp, deltas).zip(scaled, |a, b| a * b))
             };
             let (weights, ds) = (weights.round(), ds.round());
             if DV {

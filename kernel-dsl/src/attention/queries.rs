@@ -100,7 +100,7 @@ fn query_gradients<P: Pattern, E: Operand, const D: u32, const KEYS: u32, const 
                     .merge(|a, b| a + b)
                     .zip(queries, |delta, query| select_unpredictable(query < span.len, delta, 0.0));
                 queries.zip(logs.zip(deltas, |log, delta| (log, delta)), |query, (log, delta)| {
-                    let ([plane, number, first], group) = (head.statistics(), const { step_queries(D) });
+                    let ([plane, number, first], group) = (head.statistics(), const { step_queries::<P>(D) });
                     let is_stored = member.leads_rows() & (query / group * group < span.len);
                     let at = first + query / group * 2 * group + query % group;
                     statistics.store_if(is_stored, [plane, number, at], log);
