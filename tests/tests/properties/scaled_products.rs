@@ -1,6 +1,6 @@
 //! Products of quantised matrices, in every recipe and pass.
 
-use tilewright::recipe::{Copies, Quantized, Quantizer, Recipe, Role, Scaled, ScaledGemm};
+use tilewright::recipe::{Copies, Quantized, Quantizer, Recipe, Role, RowGroups, Scaled, ScaledGemm};
 use tilewright::{DType, Device, Result, Tensor};
 
 use crate::fixtures::assert_refused;
@@ -115,5 +115,38 @@ fn matrices_that_do_not_go_together_are_refused() -> Result<()> {
     assert_refused!(ScaledGemm::new(copies(&block)[0], rows).run::<f32>(), BadArgument, "NVFP4", "one recipe");
     assert_refused!(ScaledGemm::new(rows, cols).run::<f32>(), BadArgument, "Hadamard");
     assert_refused!(ScaledGemm::new(cols, cols).grouped_sums(&sizes).run::<f32>(), BadArgument, "multiples of 16");
+    Ok(())
+}
+
+#[test]
+fn a_grouped_quantiser_writes_what_both_backward_passes_read_in_place() -> Result<()> {
+    let (device, counts) = (Device::best()?, [70, 0, 131]);
+    let sizes = device.upload(&counts, [3])?;
+    let [x, w, dy] = [(&[201, 48][..], 1), (&[3, 32, 48], 2), (&[201, 32], 3)]
+        .map(|(shape, seed)| device.random(DType::BF16, shape, seed).unwrap());
+    let exact_dx = tilewright::GroupedGemm::dgrad(&dy, &w, &sizes).run::<f32>()?;
+    let exact_dw = tilewright::GroupedGemm::wgrad(&dy, &x, &sizes).run::<f32>()?;
+    for recipe in Recipe::ALL.into_iter().filter(|recipe| matches!(recipe, Recipe::Current(_) | Recipe::Block(_))) {
+        let quantizer = |role| Quantizer::grouped(&device, recipe, role, 3);
+        let by_rows = |role, tensor, groups| quantizer(role)?.by_rows(groups).quantize(tensor, Copies::Both);
+        let [groups, other] = [(); 2].map(|()| RowGroups::new(&device.stream(), &sizes, 201).unwrap());
+        let w8 = quantizer(Role::Weight)?.quantize(&w, Copies::Both)?;
+        let (x8, dy8) = (by_rows(Role::Input, &x, &groups)?, by_rows(Role::Gradient, &dy, &groups)?);
+        let dgrad = ScaledGemm::new(copies(&dy8)[0], copies(&w8)[1]).grouped_rows(&sizes);
+        let wgrad = ScaledGemm::new(copies(&dy8)[1], copies(&x8)[1]);
+        for (gemm, exact) in [(dgrad, &exact_dx), (wgrad.grouped_sums(&sizes), &exact_dw)] {
+            let found = gemm.run::<f32>()?;
+            assert!(!gemm.plan(&found)?.notes().concat().contains("copied"), "{recipe:?}");
+            let wide = |tensor: &Tensor<f32>| tensor.to_vec().unwrap().into_iter().map(f64::from);
+            let error =
+                rms_error(&wide(&found).collect::<Vec<_>>(), &wide(exact).map(|sum| [sum, 0.0]).collect::<Vec<_>>());
+            // One operand has e5m2's rounding error at most, which is 2^-3 of a value.
+            assert!(error < 0.125, "{recipe:?}: {error}");
+        }
+        assert_refused!(wgrad.run::<f32>(), BadArgument, "`grouped_sums`");
+        let stray = by_rows(Role::Input, &x, &other)?;
+        let mixed = ScaledGemm::new(copies(&dy8)[1], copies(&stray)[1]).grouped_sums(&sizes);
+        assert_refused!(mixed.run::<f32>(), BadArgument, "the same `RowGroups`");
+    }
     Ok(())
 }

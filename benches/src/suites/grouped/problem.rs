@@ -23,7 +23,7 @@ pub struct GroupedProblem {
 /// The shapes of a pass's operands and output, and of the operands' scales.
 fn shapes(case: &GroupedCase) -> ([Vec<usize>; 3], [Vec<usize>; 2]) {
     let [groups, rows, n, k] = case.shape;
-    let tokens = groups.saturating_mul(rows);
+    let tokens = case.sizes().into_iter().map(|size| size as usize).sum::<usize>().max(groups.saturating_mul(rows));
     let (x, w, y) = (vec![tokens, k], vec![groups, n, k], vec![tokens, n]);
     match case.pass {
         _ if case.form == GroupForm::Masked => {
@@ -34,6 +34,21 @@ fn shapes(case: &GroupedCase) -> ([Vec<usize>; 3], [Vec<usize>; 2]) {
         Pass::Dgrad => ([y, w, x], [vec![tokens, 1], vec![groups, 1, k]]),
         Pass::Wgrad => ([y, x, w], [vec![groups, 1, n], vec![groups, 1, k]]),
     }
+}
+
+/// A pass's first or second operand. In fp8 its reduction axis is contiguous, as a quantiser's columnwise copy has it.
+fn operand_of(
+    case: &GroupedCase,
+    operand: usize,
+    shape: &[usize],
+    make: impl FnOnce(&[usize]) -> Result<Tensor>,
+) -> Result<Tensor> {
+    if !case.precision.dtype().is_fp8() || !matches!((case.pass, operand), (Pass::Dgrad, 1) | (Pass::Wgrad, _)) {
+        return make(shape);
+    }
+    let mut stored = shape.to_vec();
+    stored.swap(shape.len() - 2, shape.len() - 1);
+    Ok(make(&stored)?.t())
 }
 
 impl GroupedProblem {
@@ -53,9 +68,12 @@ impl GroupedProblem {
             let seed = 4 * sets.len() as u64;
             let scale =
                 |operand: usize| device.random(DType::F32, &scales[operand], seed + 2 + operand as u64)?.typed();
+            let random = |operand: usize, shape: &[usize]| {
+                operand_of(&case, operand, shape, |stored| device.random(dtype, stored, seed + operand as u64))
+            };
             let set = Operands {
-                a: device.random(dtype, &a, seed)?,
-                b: device.random(dtype, &b, seed + 1)?,
+                a: random(0, &a)?,
+                b: random(1, &b)?,
                 d: device.empty(DType::BF16, &d)?,
                 scales: if dtype.is_fp8() { Some([scale(0)?, scale(1)?]) } else { None },
             };
@@ -70,8 +88,8 @@ impl GroupedProblem {
         let (([a, b, d], scales), dtype) = (shapes(&case), case.precision.dtype());
         let scale = |operand: usize| Tensor::placeholder(DType::F32, &scales[operand])?.typed();
         let set = Operands {
-            a: Tensor::placeholder(dtype, a)?,
-            b: Tensor::placeholder(dtype, b)?,
+            a: operand_of(&case, 0, &a, |stored| Tensor::placeholder(dtype, stored))?,
+            b: operand_of(&case, 1, &b, |stored| Tensor::placeholder(dtype, stored))?,
             d: Tensor::placeholder(DType::BF16, d)?,
             scales: if dtype.is_fp8() { Some([scale(0)?, scale(1)?]) } else { None },
         };
@@ -99,6 +117,7 @@ impl GroupedProblem {
             }
             Pass::Fprop => GroupedGemm::forward(&set.a, &set.b, &self.sizes),
             Pass::Dgrad => GroupedGemm::dgrad(&set.a, &set.b, &self.sizes),
+            Pass::Wgrad if self.case.is_padded() => GroupedGemm::wgrad(&set.a, &set.b, &self.sizes).padded(),
             Pass::Wgrad => GroupedGemm::wgrad(&set.a, &set.b, &self.sizes),
         };
         let gemm = gemm.accumulation(self.case.precision.accumulation()).portable(self.portable).on(stream);

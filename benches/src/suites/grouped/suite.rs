@@ -123,8 +123,18 @@ impl GroupedCase {
         self.shape.iter().fold(2.0, |flops, &size| flops * size as f64)
     }
 
-    /// The rows of each group.
+    /// Whether each group is padded to a multiple of 128 rows, as the quantisers pad the operands of an fp8 wgrad.
+    pub(super) fn is_padded(&self) -> bool {
+        self.pass == Pass::Wgrad && self.precision.dtype().is_fp8()
+    }
+
+    /// The rows of each group, with any padding.
     pub fn sizes(&self) -> Vec<i32> {
+        let step = if self.is_padded() { 128 } else { 1 };
+        self.unpadded_sizes().into_iter().map(|size| (size as u32).next_multiple_of(step) as i32).collect()
+    }
+
+    fn unpadded_sizes(&self) -> Vec<i32> {
         let [groups, rows, ..] = self.shape;
         if self.form != GroupForm::Skewed {
             return vec![rows as i32; groups];
@@ -161,7 +171,7 @@ mod tests {
         let cases = GroupedCase::suite();
         assert_eq!(cases.iter().filter(|case| case.form == GroupForm::Equal).count(), 6 * 96);
         for case in cases.iter().filter(|case| case.form == GroupForm::Skewed) {
-            let (sizes, [groups, rows, ..]) = (case.sizes(), case.shape);
+            let (sizes, [groups, rows, ..]) = (case.unpadded_sizes(), case.shape);
             assert_eq!(sizes.iter().sum::<i32>() as usize, groups * rows);
             assert_eq!(sizes.iter().filter(|&&size| size == 0).count(), groups / 4);
             assert!(sizes.iter().any(|&size| size as usize > rows * 5 / 4) && sizes.iter().any(|size| size % 8 != 0));

@@ -38,7 +38,6 @@ pub use self::quantized::{Copies, Quantized};
 pub use self::quantizer::Quantizer;
 #[doc(hidden)]
 pub use self::quantizer::ledger::Ledger;
-#[doc(hidden)]
 pub use self::row_groups::RowGroups;
 pub use self::scaled::{Scaled, Scales};
 pub use self::settings::{

@@ -54,6 +54,11 @@ impl ScaledPlan {
         self.plan.workspace_bytes() + self.widened_bytes
     }
 
+    /// As [`GemmPlan::notes`].
+    pub fn notes(&self) -> Vec<String> {
+        self.plan.notes()
+    }
+
     /// Whether it multiplies in bf16, as the tensor cores lack the operands' format.
     pub fn is_emulated(&self) -> bool {
         self.is_emulated
@@ -84,7 +89,9 @@ impl<'a> ScaledGemm<'a> {
 
     /// Groups partition the reduction axis of A\[N, T\] and B\[K, T\], and each has its own D\[G, N, K\]: MoE wgrad.
     ///
-    /// NVFP4's Hadamard transform mixes 16 tokens at a time, so it also needs [`Self::sizes_are_multiples_of_16`].
+    /// Copies that were quantised by [`RowGroups`](super::RowGroups) are read in place, in those groups. Others are first
+    /// padded in workspace, unless they have block scales. NVFP4's Hadamard transform mixes 16 tokens at a time, so for
+    /// such others it also needs [`Self::sizes_are_multiples_of_16`].
     pub fn grouped_sums(self, sizes: &'a Tensor<i32>) -> Self {
         Self { groups: Some((Pass::Wgrad, sizes)), ..self }
     }
@@ -203,6 +210,15 @@ impl<'a> ScaledGemm<'a> {
             let reason = "must be multiples of 16, as the Hadamard transform mixes 16 tokens at a time; pad them and call \
                 `sizes_are_multiples_of_16`, or turn the transform off";
             return refuse("the sizes", reason);
+        }
+        let [of_a, of_b] = self.both.map(|scaled| scaled.padding.as_ref().map(|groups| groups.table.address()));
+        if of_a != of_b {
+            return refuse(
+                "A and B",
+                "must be columnwise copies of tensors that were quantised by the same `RowGroups`",
+            );
+        } else if of_a.is_some() && !matches!(self.groups, Some((Pass::Wgrad, _))) {
+            return refuse("A and B", "have their groups padded, which suits only `grouped_sums`");
         }
         if self.groups.is_none() && self.adds {
             return refuse("the output", "accumulates only with groups; use `plus`");

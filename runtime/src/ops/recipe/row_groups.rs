@@ -13,9 +13,10 @@ use crate::{DType, GroupAxis};
 const MAX_BLOCKS: usize = 128;
 const BLOCK_WARPS: usize = THREADS as usize / 32;
 
-/// Where each group's rows lie, worked out on the device from the sizes. Not a stable interface.
+/// Where each group's rows lie, worked out on the device from the sizes.
 ///
-/// A columnwise copy made with it starts each group at a multiple of 128, and has zeros between the groups.
+/// A columnwise copy made with it starts each group at a multiple of 128, and has zeros between the groups. That is
+/// the layout which a [grouped wgrad](super::ScaledGemm::grouped_sums) reads in place.
 #[derive(Clone, Debug)]
 pub struct RowGroups {
     pub(super) table: Tensor,
@@ -27,6 +28,7 @@ pub struct RowGroups {
 
 impl RowGroups {
     /// The row length of a padded columnwise copy: an upper bound for any group sizes.
+    #[doc(hidden)]
     pub fn padded_rows(rows: usize, groups: usize) -> usize {
         // The rows after the last group are one group more.
         let started = (groups + 1).min(rows);

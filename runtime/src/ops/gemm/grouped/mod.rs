@@ -194,7 +194,8 @@ impl<'a> GroupedGemm<'a> {
     }
 
     /// Promises that every size is a multiple of 128, so that an fp8 wgrad reads K-major operands without a copy.
-    pub(crate) fn padded(self) -> Self {
+    #[doc(hidden)]
+    pub fn padded(self) -> Self {
         Self { is_padded: true, ..self }
     }
 

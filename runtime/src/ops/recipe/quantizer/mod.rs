@@ -78,10 +78,10 @@ impl Quantizer {
         Self::grouped(device, recipe, role, None)
     }
 
-    /// As [`new`](Self::new), with a per-tensor scale for each of `groups`, if given. A weight's groups are its
-    /// experts. Other tensors have [groups of rows](Self::by_rows).
-    #[doc(hidden)]
-    pub fn grouped(device: &Device, recipe: Recipe, role: Role, groups: Option<usize>) -> Result<Self> {
+    /// As [`new`](Self::new), for a mixture of `groups` experts, each of which has its own scales and history. The groups
+    /// of a weight are its G matrices. Those of tokens are [groups of rows](Self::by_rows). `None` means no groups.
+    pub fn grouped(device: &Device, recipe: Recipe, role: Role, groups: impl Into<Option<usize>>) -> Result<Self> {
+        let groups = groups.into();
         let mut this = Self::stateless(&device.stream(), recipe, role, groups)?;
         let count = this.group_count();
         if recipe.has_tensor_scale() {
@@ -123,11 +123,10 @@ impl Quantizer {
         })
     }
 
-    /// Sets the row groups of the next tensor to be quantised.
-    #[doc(hidden)]
+    /// Tells a [grouped](Self::grouped) quantiser which rows of the next tensors belong to which group.
     #[must_use]
-    pub fn by_rows(self, rows: Option<&RowGroups>) -> Self {
-        Self { rows: rows.cloned(), ..self }
+    pub fn by_rows<'a>(self, rows: impl Into<Option<&'a RowGroups>>) -> Self {
+        Self { rows: rows.into().cloned(), ..self }
     }
 
     /// Scales by the tensor's own amax even under delayed scaling, for a tensor that may have been replaced since the last step.
