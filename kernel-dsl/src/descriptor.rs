@@ -243,6 +243,10 @@ pub struct TileSpec {
     pub ping_pong: bool,
     /// Whether one warpgroup both loads and multiplies. Without a producer's registers, two blocks fit on an SM.
     pub unified: bool,
+    /// Whether it has the dynamic tile scheduler, with which a cluster draws its next tile from a counter.
+    pub is_dynamic: bool,
+    /// Whether a launch may make each tile's K-splits one cluster, which adds them in distributed shared memory.
+    pub splits_in_cluster: bool,
     /// The instruction set.
     pub arch: Arch,
     /// The staging buffers that each consumer warp has for its stores.
@@ -381,6 +385,8 @@ impl TileSpec {
         cluster: [1, 1],
         ping_pong: false,
         unified: false,
+        is_dynamic: false,
+        splits_in_cluster: false,
         arch: Arch::Sm90a,
         buffers: 0,
         patch_bytes: 0,

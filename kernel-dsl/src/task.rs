@@ -11,6 +11,7 @@ use crate::pipeline::block::{Block, Consumer};
 use crate::pipeline::stages::{Drain, Stages};
 use crate::schedule::persistent::Persistent;
 use crate::schedule::split_k::fix_up::{FixUp, PartialSums};
+use crate::schedule::split_k::in_cluster;
 use crate::schedule::work::{Scheduler, Tiles, Work};
 use crate::store::claim::Claim;
 use crate::tensor::output::Output;
@@ -89,10 +90,18 @@ impl<T: Tiling> Task<'_, T> {
         };
         // A warp whose rows all lie beyond the output has nothing to do.
         let is_inside = sums.first().origin.row < sums.first().shape[0];
-        if is_inside
-            && (self.split().count == 1
-                || FixUp::merge(&self, self.consumer().workspace, self.consumer().warp(), &mut sums, A::INTEGERS))
-        {
+        let Consumer { workspace, ring, .. } = *self.consumer();
+        let is_total = if in_cluster::is_launched::<T>() {
+            // SAFETY: every warp of the tile finishes the task. Only a family has such a tile, and so one accumulator.
+            unsafe {
+                in_cluster::merge(ring, (self.consumer().tile_warp(), is_inside), sums.first_mut(), A::INTEGERS != 0)
+            }
+        } else {
+            is_inside
+                && (self.split().count == 1
+                    || FixUp::merge(&self, workspace, self.consumer().warp(), &mut sums, A::INTEGERS))
+        };
+        if is_total {
             sums.convert_integers(A::INTEGERS);
             store(self.claim, sums);
         } else {
@@ -103,6 +112,10 @@ impl<T: Tiling> Task<'_, T> {
         unsafe { warp::sync() };
         if let Some(kept) = kept {
             kept.release();
+        }
+        if in_cluster::is_launched::<T>() {
+            // SAFETY: this warp has called `merge`.
+            unsafe { in_cluster::leave() };
         }
     }
 }

@@ -50,18 +50,18 @@ pub(crate) fn turn(stream: &Stream, graph: &Graph, warms: bool) -> Result<f64> {
     Ok(stream.event()?.since(&start)?.as_secs_f64())
 }
 
-/// The side that is quickest in one pass through the sets, of those that launch.
+/// The side that is quickest, of those that launch. Their graphs take turns, and each one's best replay counts.
 pub(crate) fn quickest<'a>(
     stream: &Stream,
     sets: &[Operands],
     sides: impl Iterator<Item = Side<'a>>,
 ) -> Result<Option<Side<'a>>> {
-    let mut timed = Vec::new();
-    for side in sides {
-        let Ok(graph) = side.capture(stream, sets, 1) else { continue };
-        timed.push((turn(stream, &graph, true)?, side));
-    }
-    Ok(timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, side)| side))
+    let sides: Vec<_> = sides.filter(|side| side.launch(stream, &sets[0]).is_ok()).collect();
+    let Some(first) = sides.first() else { return Ok(None) };
+    let laps = laps(stream, sets, first)?.div_ceil(4);
+    let graphs = sides.iter().map(|side| side.capture(stream, sets, laps)).collect::<Result<Vec<_>>>()?;
+    let best = replay(stream, &graphs, 4)?.into_iter().map(|seconds| seconds.into_iter().fold(f64::INFINITY, f64::min));
+    Ok(best.zip(sides).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, side)| side))
 }
 
 /// The median microseconds of a turn of each of `sides` contestants. `turn` runs one of them, and gives its seconds.

@@ -5,7 +5,7 @@ use crate::instruction::wgmma::Inputs;
 use crate::mma::multiplier::Multiplier;
 use crate::pipeline::block::{Block, Consumer};
 use crate::pipeline::spare_warps::{Idle, SpareWarps};
-use crate::pipeline::stages::{Drain, Slot, SpareWork, Stages};
+use crate::pipeline::stages::{Drain, Slot, SpareWork, Stages, spare_warps};
 use crate::schedule::work::{Backlog, Scheduler, Work};
 use crate::store::claim::Claim;
 use crate::task::Tasks;
@@ -61,6 +61,36 @@ pub(super) fn mainloop_with<T, M, S, L, W, F>(
     F: Fn(Claim<'_, T>, Fragments<T>),
 {
     let (mut fill, drain) = block.pipeline_with(W::WORK);
+    let (is_whole_warp, has_spare_work) = const { (S::GROUP_AXIS.is_some(), !matches!(W::WORK, SpareWork::None)) };
+    let mut spare_fill = fill.fork();
+    let multiply = |sums: &mut M, stages: Stages<'_, T, L::Payload>| {
+        for stage in stages {
+            sums.mma(stage);
+        }
+    };
+    block.producer_stays = true;
+    if const { T::SPEC.is_dynamic } {
+        let (dispatcher, posted) = block.dispatch(scheduler, W::WORK);
+        let (tiles, tasks) = block.schedule_by(posted.clone(), output);
+        block.specialize_with(
+            false,
+            |producer| {
+                posted.produce(producer, |work, k_block| loader.load(fill.next(producer), work, k_block));
+                fill.wait_until_released();
+            },
+            Some(|warp| {
+                if warp == spare_warps::<T>() {
+                    dispatcher.run();
+                } else if has_spare_work {
+                    for work in tiles {
+                        spare.serve(&mut spare_fill, warp, &work);
+                    }
+                }
+            }),
+            |consumer| consume(consumer, tasks, drain, zero, prepare(consumer), multiply),
+        );
+        return;
+    }
     let (tiles, tasks) = block.schedule_by(scheduler, output);
     if const { T::SPEC.unified } {
         block.unify(|producer, consumer| {
@@ -78,21 +108,19 @@ pub(super) fn mainloop_with<T, M, S, L, W, F>(
                     let count = if k_blocks.is_empty() { stages.left() } else { k_blocks.end - k_blocks.start };
                     for k_block in k_blocks.start..k_blocks.start + count {
                         let stage = stages.take_one();
-                        if !k_blocks.is_empty() {
-                            loader.load(fill.next(producer), &work, k_block);
-                        }
-                        sums.mma(stage);
+                        // After the schedule's end it loads stages that are never read, which spares each stage a branch.
+                        sums.mma_and_load(stage, || fill.next(producer), |slot| loader.load(slot, &work, k_block));
                     }
                 }
             });
         });
     } else {
-        let (mut spare_fill, spare_tiles) = (fill.fork(), tiles.clone());
+        let spare_tiles = tiles.clone();
         block.specialize_with(
-            S::IS_COLLECTIVE,
+            is_whole_warp,
             |producer| {
                 // A grouped scheduler knows no work until the previous kernel has written the group sizes.
-                if const { L::PREFETCHES && !S::IS_COLLECTIVE }
+                if const { L::PREFETCHES && S::GROUP_AXIS.is_none() }
                     && let Some(work) = tiles.clone().next()
                 {
                     loader.prefetch(&work);
@@ -102,19 +130,14 @@ pub(super) fn mainloop_with<T, M, S, L, W, F>(
                         loader.load(fill.next(producer), &work, k_block);
                     }
                 }
+                fill.wait_until_released();
             },
-            const { !matches!(W::WORK, SpareWork::None) }.then_some(|warp| {
+            has_spare_work.then_some(|warp| {
                 for work in spare_tiles {
                     spare.serve(&mut spare_fill, warp, &work);
                 }
             }),
-            |consumer| {
-                consume(consumer, tasks, drain, zero, prepare(consumer), |sums: &mut M, stages| {
-                    for stage in stages {
-                        sums.mma(stage);
-                    }
-                });
-            },
+            |consumer| consume(consumer, tasks, drain, zero, prepare(consumer), multiply),
         );
     }
 }

@@ -32,7 +32,7 @@ where
     #[inline(always)]
     fn load(&self, slot: Slot<T, Self::Payload>, work: &Work, k_block: u32) {
         if const { T::SPEC.is_portable() } {
-            ScaleCopies::new(self.1, work).start_singly::<WARPGROUP_THREADS, _>(&slot, thread_idx_x(), k_block);
+            ScaleCopies::new(self.1, work).start_singly(&slot, [thread_idx_x(), WARPGROUP_THREADS], k_block);
         }
         self.0.load(slot, work, k_block);
     }

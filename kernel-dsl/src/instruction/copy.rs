@@ -11,6 +11,11 @@ instructions! {
         located!(asm!("cp.async.cg.shared.global.L2::128B [{}], [{}], 16;", in(reg32) to.0, in(reg64) from, options(nostack)))
     }
 
+    /// As [`start`] if `condition` holds, as a predicated instruction.
+    pub unsafe fn start_if(condition: bool, to: SharedAddr, from: *const u8) {
+        located!(asm_if!(condition, "cp.async.cg.shared.global.L2::128B [{}], [{}], 16;", in(reg32) to.0, in(reg64) from))
+    }
+
     /// As [`start`], but it reads only the first `bytes` bytes, and fills the rest of the 16 with zeros.
     pub unsafe fn start_prefix(to: SharedAddr, from: *const u8, bytes: u32) {
         located!(asm!(

@@ -42,6 +42,8 @@ instructions! {
     }
 
     /// `mbarrier.arrive` on the barrier at the same place in block `rank` of the cluster, if `condition` holds.
+    ///
+    /// The arrival can overtake this thread's loads from shared memory, unless a fence or a wgmma's wait lies between.
     pub unsafe fn arrive_in_block_if(condition: bool, barrier: SharedAddr, rank: u32) {
         located!(asm!(
             "{{ .reg .pred p; .reg .b32 remote; setp.ne.u32 p, {}, 0; @p mapa.shared::cluster.u32 remote, {}, {};",

@@ -119,6 +119,7 @@ macro_rules! store_vector {
 pub mod atomic;
 pub mod barrier;
 pub mod bulk;
+pub mod cluster;
 pub mod convert;
 pub mod copy;
 pub mod float;

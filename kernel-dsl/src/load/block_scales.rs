@@ -9,7 +9,7 @@ use crate::descriptor::ScaleBlock;
 use crate::instruction::warp::{self, LANES, lane};
 use crate::instruction::{barrier, bulk, copy, hint, mbarrier};
 use crate::packed::{Packed, Plain};
-use crate::pipeline::stages::{Fill, SPARE_WARPS, Slot};
+use crate::pipeline::stages::{Fill, Slot, spare_warps};
 use crate::schedule::work::Work;
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling};
 
@@ -104,16 +104,16 @@ impl<'a, T: Tiling> ScaleCopies<'a, T> {
         Self { scales, work, first_block, blocks, tiling: PhantomData }
     }
 
-    /// Starts this thread's `cp.async` copies of one K block's scales. It is number `thread` of `THREADS`.
+    /// Starts this thread's `cp.async` copies of one K block's scales. It is number `thread` of `threads`.
     #[inline(always)]
     #[track_caller]
-    pub fn start_singly<const THREADS: u32, P>(&self, slot: &Slot<T, P>, thread: u32, k_block: u32) {
+    pub fn start_singly<P>(&self, slot: &Slot<T, P>, [thread, threads]: [u32; 2], k_block: u32) {
         let (work, rows, exists) = (self.work, T::SPEC.rows, k_block < self.blocks);
         let ([a, b], block) = (self.scales.get().operands, self.first_block + k_block * u32::from(exists));
         let count = rows + Self::COL_SCALES;
-        for first in (0..count.div_ceil(THREADS)).map(|pass| pass * THREADS) {
+        for first in (0..count.div_ceil(threads)).map(|pass| pass * threads) {
             let place = first + thread;
-            let is_row = first + THREADS <= rows || (first < rows && place < rows);
+            let is_row = first + threads <= rows || (first < rows && place < rows);
             let of_col = place.wrapping_sub(rows) % Self::COL_SCALES.next_power_of_two();
             let from = select_unpredictable(
                 is_row,
@@ -125,7 +125,7 @@ impl<'a, T: Tiling> ScaleCopies<'a, T> {
                 row_scales_offset::<T>(work) + 4 * place,
                 col_scales_offset::<T>() + 4 * of_col,
             );
-            if first + THREADS <= count || place < count {
+            if first + threads <= count || place < count {
                 // SAFETY: the slot shows that the stage is released, and the scale is inside its tensor.
                 unsafe { copy::start_word(slot.data + to, from as *const u8, exists) };
             }
@@ -151,7 +151,7 @@ impl<'a, T: Tiling> ScaleCopies<'a, T> {
             if !is_bulk {
                 for k_block in work.k_blocks() {
                     let slot = fill.next_slot(true, true);
-                    self.start_singly::<{ SPARE_WARPS * LANES }, P>(&slot, warp * LANES + lane(), k_block);
+                    self.start_singly(&slot, [warp * LANES + lane(), spare_warps::<T>() * LANES], k_block);
                     copy::hold_until_done(slot.full);
                     warp::sync();
                     mbarrier::arrive_if(lane() == 0, slot.full);
@@ -176,7 +176,7 @@ impl<'a, T: Tiling> ScaleCopies<'a, T> {
                         if has_lines {
                             bulk::load_bytes(to_cols, of_cols as *const u8, 4 * T::SPEC.cols, slot.full);
                         }
-                        mbarrier::arrive_for(slot.full, SPARE_WARPS - 1);
+                        mbarrier::arrive_for(slot.full, spare_warps::<T>() - 1);
                     }
                     (of_rows, of_cols) = (of_rows + a.strides_bytes[2], of_cols + b.strides_bytes[2]);
                     slot.duty.done();
@@ -185,7 +185,7 @@ impl<'a, T: Tiling> ScaleCopies<'a, T> {
                 fill.skip(work.stages());
             }
             // A warp that has skipped stages must not get a whole lap ahead, where a barrier's parity would mislead it.
-            barrier::sync_some(SPARE_BARRIER, SPARE_WARPS * LANES);
+            barrier::sync_some(SPARE_BARRIER, spare_warps::<T>() * LANES);
         }
     }
 }

@@ -215,7 +215,20 @@ impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Slot<T
                     None => {}
                 }
             }
-            if const { T::SPEC.is_portable() || T::SPEC.gather.is_some() } {
+            if const { T::SPEC.unified }
+                && let (Some(a), Some(b)) = (a.mapped(), b.mapped())
+            {
+                // With no branch ahead of them, ptxas spreads the usual copies among the stage's MMAs.
+                let copies = [a_box.tile_copy(a, self.data), b_box.tile_copy(b, b_data)];
+                let is_inside = copies[0].is_inside() & copies[1].is_inside();
+                copies[0].start_inside_if(is_inside);
+                copies[1].start_inside_if(is_inside);
+                if !is_inside {
+                    copies[0].start_at_edge();
+                    copies[1].start_at_edge();
+                }
+                copy::arrive_when_done(self.full);
+            } else if const { T::SPEC.is_portable() || T::SPEC.gather.is_some() } {
                 if const { T::SPEC.is_portable() || SA::IS_INDIRECT } {
                     a.copy(a_box, self.data);
                 }

@@ -27,24 +27,29 @@ impl Slice {
     /// Adds a stage's product to the accumulator of the warp whose first element in the tile is at `corner`.
     ///
     /// Each slice is multiplied while the next is loaded, so a stage's last one stays in `self` until the next stage.
+    /// `wait` and `load` are as for [`mma_and_load`](super::multiplier::Multiplier::mma_and_load). The wait comes a
+    /// slice after the stage's start, when the other warps have released the slot, and the copies among the next MMAs.
     ///
     /// # Safety
     ///
     /// The whole warp calls it.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn advance<T: Tiling, I: Inputs>(&mut self, sums: &mut [f32], stage: &Stage<T, I>, corner: Position) {
-        let steps = K_BLOCK_BYTES / DEPTH_BYTES;
+    pub unsafe fn advance<T: Tiling, I: Inputs, S>(
+        &mut self,
+        sums: &mut [f32],
+        stage: &Stage<T, I>,
+        corner: Position,
+        wait: impl FnOnce() -> S,
+        load: impl FnOnce(S),
+    ) {
         // SAFETY: the whole warp is here. The stage is full, and is not read after its last slice is loaded.
         unsafe {
-            for step in 0..steps {
-                let next = Self::load::<T, I>(stage.data, corner, step);
-                if step == steps - 1 {
-                    stage.release_unless_last();
-                }
-                self.multiply::<T, I>(sums, 0..T::LAYOUT.bands());
-                *self = next;
-            }
+            self.steps(0..1, sums, stage, corner);
+            let slot = wait();
+            self.steps(1..2, sums, stage, corner);
+            load(slot);
+            self.steps(2..K_BLOCK_BYTES / DEPTH_BYTES, sums, stage, corner);
             // As an `if`, ptxas would predicate these instructions, and every stage would pay to issue them.
             for _ in 0..hint::opaque(u32::from(stage.left == 0)) {
                 hint::keep_loop_rolled();
@@ -53,6 +58,29 @@ impl Slice {
                 for sum in &mut *sums {
                     *sum *= factor;
                 }
+            }
+        }
+    }
+
+    /// Loads these slices of a stage, and multiplies the one before each.
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn steps<T: Tiling, I: Inputs>(
+        &mut self,
+        steps: Range<u32>,
+        sums: &mut [f32],
+        stage: &Stage<T, I>,
+        corner: Position,
+    ) {
+        // SAFETY: the caller's whole warp may read the stage, and reads it no more after its last slice.
+        unsafe {
+            for step in steps {
+                let next = Self::load::<T, I>(stage.data, corner, step);
+                if step + 1 == K_BLOCK_BYTES / DEPTH_BYTES {
+                    stage.release_unless_last();
+                }
+                self.multiply::<T, I>(sums, 0..T::LAYOUT.bands());
+                *self = next;
             }
         }
     }

@@ -21,6 +21,14 @@ pub trait Multiplier<T: Tiling>: Accumulators<T, Sums = Fragments<T>> {
 
     /// Adds the product of a stage's operands, and releases the stage to the producer once it has been read.
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>);
+
+    /// As [`mma`](Self::mma), for a `Unified` tile. At the best points it calls `wait`, and then `load` with the result.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn mma_and_load<I: Inputs, S>(&mut self, stage: Stage<T, I>, wait: impl FnOnce() -> S, load: impl FnOnce(S)) {
+        load(wait());
+        self.mma(stage);
+    }
 }
 
 /// One accumulator, or a tuple of up to four. Only [`Task::finish`](crate::tile::Task::finish) exposes their values,

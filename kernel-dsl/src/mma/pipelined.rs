@@ -35,11 +35,18 @@ impl<T: Tiling> Multiplier<T> for PipelinedAccumulator<T> {
     #[inline(always)]
     #[track_caller]
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
+        self.mma_and_load(stage, || {}, |()| {});
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn mma_and_load<I: Inputs, S>(&mut self, stage: Stage<T, I>, wait: impl FnOnce() -> S, load: impl FnOnce(S)) {
         // SAFETY: the whole warp holds the accumulator, and the stage is full until it is released.
         unsafe {
             if const { I::A::ON_TENSOR_CORES } {
-                self.loaded.advance(self.sums.as_mut(), &stage, self.corner);
+                self.loaded.advance(self.sums.as_mut(), &stage, self.corner, wait, load);
             } else {
+                load(wait());
                 ffma::multiply::<T>(self.sums.as_mut(), stage.data, self.corner);
                 stage.release_unless_last();
             }

@@ -135,7 +135,7 @@ impl Kind {
             Self::Indirect(_, _, Indirection::Im2col) => 14,
             Self::Indirect(..) => 4,
             Self::Slice(_) | Self::DisjointSlice(_) | Self::PerRow(_) | Self::PerColumn(_) => 2,
-            Self::Partition => 18,
+            Self::Partition => 20,
             Self::Weights => 3,
             Self::Groups | Self::Spread | Self::PanelsMut(..) => 4,
             Self::Output => 6,

@@ -4,9 +4,10 @@ mod kind;
 mod words;
 
 pub use kind::{Access, Extent, Indirection, Kind};
+pub use words::Format;
 pub(crate) use words::{CONSTANT_LINE_BYTES, Deferred};
 #[doc(hidden)]
-pub use words::{Format, OutputLayout, Reader, Words, Writer, measure};
+pub use words::{OutputLayout, Reader, Words, Writer, measure};
 
 use crate::data::{Data, Schema};
 use crate::descriptor::TileSpec;

@@ -53,18 +53,23 @@ pub struct OutputLayout {
     pub mapped: bool,
 }
 
-/// A float type that each launch chooses.
-#[doc(hidden)]
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A float type that each launch chooses, as a kernel's parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, crate::Parameter)]
 pub struct Format(u32);
 
 impl Format {
+    /// `f32`.
     pub const F32: Self = Self(0);
+    /// `f16`.
     pub const F16: Self = Self(1);
+    /// `bf16`.
     pub const BF16: Self = Self(2);
+    /// `e4m3`.
     pub const E4M3: Self = Self(3);
+    /// `e5m2`.
     pub const E5M2: Self = Self(4);
 
+    /// The format of `dtype`, if that is one of these.
     pub fn of(dtype: DType) -> Option<Self> {
         match dtype {
             DType::F32 => Some(Self::F32),

@@ -6,7 +6,7 @@ use super::issue_order::IssueOrder;
 use super::roles::{self, RegisterSplit, Roles};
 use crate::descriptor::TileSpec;
 use crate::instruction::warp::{WARPGROUP_WARPS, lane};
-use crate::instruction::{SharedAddr, barrier, bulk, mbarrier, mma, note, special, wgmma};
+use crate::instruction::{SharedAddr, barrier, bulk, copy, mbarrier, mma, note, special, wgmma};
 use crate::parameter::{Context, Kind, Reader};
 use crate::schedule::pacing::Pacer;
 use crate::schedule::split_k::fix_up::Workspace;
@@ -20,9 +20,13 @@ pub struct Block<T> {
     pub(crate) shared: SharedMemory,
     pub(crate) partition: Partition,
     staging: SharedAddr,
+    /// The first stage of the latest pipeline.
+    pub(crate) ring: SharedAddr,
     /// The number of pipelines made so far.
     pub(crate) rings: u32,
     pub(crate) is_scheduled: bool,
+    /// Whether the producer waits until the whole cluster has released every stage, which replaces the final barrier.
+    pub(crate) producer_stays: bool,
     tiling: PhantomData<T>,
 }
 
@@ -46,6 +50,7 @@ pub struct Consumer<T> {
     /// In ping-pong, an mbarrier for each consumer, which completes a phase when that consumer's turn comes.
     turns: SharedAddr,
     pub(crate) workspace: Workspace,
+    pub(crate) ring: SharedAddr,
     pub(crate) rings: u32,
     tiling: PhantomData<T>,
 }
@@ -69,7 +74,16 @@ unsafe impl<T: Tiling> Context for Block<T> {
         let mut shared = SharedMemory::new();
         let staging = shared.allocate(T::SPEC.consumers * WARPGROUP_WARPS * T::SPEC.buffers * BUFFER_BYTES, 1024);
         let partition = Partition::read(words);
-        Self { shared, partition, staging, rings: 0, is_scheduled: false, tiling: PhantomData }
+        Self {
+            shared,
+            partition,
+            staging,
+            ring: staging,
+            rings: 0,
+            is_scheduled: false,
+            producer_stays: false,
+            tiling: PhantomData,
+        }
     }
 }
 
@@ -114,7 +128,7 @@ impl<T: Tiling> Block<T> {
                 }
             }
             // A peer may still arrive on this block's barriers, so no block exits before the whole cluster is done.
-            if Self::CLUSTER_BLOCKS > 1 {
+            if Self::CLUSTER_BLOCKS > 1 && !self.producer_stays {
                 barrier::cluster_arrive();
                 barrier::cluster_wait();
             }
@@ -132,6 +146,7 @@ impl<T: Tiling> Block<T> {
             roles::warp_index()
         };
         work(&self.producer(true), &self.consumer(warp, self.staging));
+        copy::wait_all();
     }
 
     #[inline(always)]
@@ -146,7 +161,7 @@ impl<T: Tiling> Block<T> {
     fn consumer(&self, warp: u32, turns: SharedAddr) -> Consumer<T> {
         let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
         let workspace = Workspace { partials: self.partition.partials, counters: self.partition.counters };
-        Consumer { warp, staging, turns, workspace, rings: self.rings, tiling: PhantomData }
+        Consumer { warp, staging, turns, workspace, ring: self.ring, rings: self.rings, tiling: PhantomData }
     }
 }
 

@@ -4,6 +4,7 @@
 //! the safe types of the tile level.
 
 pub mod block;
+pub mod dynamic;
 pub mod issue_order;
 pub mod last_stage;
 pub mod ring;

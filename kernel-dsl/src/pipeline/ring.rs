@@ -7,7 +7,7 @@
 
 use core::marker::PhantomData;
 
-use crate::instruction::warp::lane;
+use crate::instruction::warp::{self, lane};
 use crate::instruction::{SharedAddr, mbarrier, special};
 
 pub(crate) trait RingShape {
@@ -79,6 +79,20 @@ impl<S: RingShape> Ring<S> {
     #[inline(always)]
     pub fn fork(&self) -> Self {
         Self { ..*self }
+    }
+
+    /// Gives this role its own registers for the ring's addresses. ptxas spills those that two roles share, if each
+    /// role has other registers free.
+    ///
+    /// # Safety
+    ///
+    /// The whole warp calls it.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn unshare(&mut self) {
+        // SAFETY: the whole warp is here.
+        let own = |address: SharedAddr| SharedAddr(unsafe { warp::least(address.0) });
+        (self.stages, self.barriers) = (own(self.stages), own(self.barriers));
     }
 
     /// Moves past the next stage without waiting, and returns that stage.

@@ -2,7 +2,7 @@
 
 use super::ring::landed_barrier;
 use super::stages::{Fill, SpareWork};
-use crate::instruction::warp::{self, lane};
+use crate::instruction::warp;
 use crate::instruction::{SharedAddr, barrier, mbarrier};
 use crate::schedule::work::Work;
 use crate::tensor::tiling::Tiling;
@@ -38,7 +38,7 @@ impl<T: Tiling, P> Fill<T, P> {
             rewrite(stage.data);
             barrier::fence_async_proxy();
             warp::sync();
-            mbarrier::arrive_if(lane() == 0, stage.full);
+            mbarrier::arrive_if(warp::elect(), stage.full);
             warp::sync();
         }
     }

@@ -6,7 +6,7 @@ use core::ops::Range;
 use super::block::{Block, Producer};
 use super::ring::{Arrivals, Ring, RingShape, release_if};
 use crate::instruction::warp::{self, WARPGROUP_THREADS, WARPGROUP_WARPS};
-use crate::instruction::{SharedAddr, barrier, mbarrier, system, wgmma};
+use crate::instruction::{SharedAddr, barrier, hint, mbarrier, system, wgmma};
 use crate::misuse::{DROPPED_SLOT, Duty};
 use crate::schedule::work::Depth;
 use crate::tensor::tiling::Tiling;
@@ -14,8 +14,11 @@ use crate::tensor::tiling::Tiling;
 /// The most pairs of operands that can take turns in one pipeline.
 const MAX_PAIRS: usize = 4;
 
-/// The warps of an `sm_90a` producer that issue no TMA copies.
-pub(crate) const SPARE_WARPS: u32 = WARPGROUP_WARPS - 1;
+/// The warps of an `sm_90a` producer that neither issue TMA copies nor run the dynamic scheduler.
+#[inline(always)]
+pub(crate) const fn spare_warps<T: Tiling>() -> u32 {
+    WARPGROUP_WARPS - 1 - T::SPEC.is_dynamic as u32
+}
 
 /// What the producer's spare warps add to each stage, which decides the stage's barriers.
 #[derive(Clone, Copy)]
@@ -124,8 +127,8 @@ impl<T: Tiling> Block<T> {
         let empty = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
         let (arrivals, stage_barriers) = match spare {
             SpareWork::None => (Arrivals { landed: None, full: loaders, empty }, 2),
-            SpareWork::Copy => (Arrivals { landed: None, full: loaders + SPARE_WARPS, empty }, 2),
-            SpareWork::Rewrite => (Arrivals { landed: Some(loaders), full: SPARE_WARPS, empty }, 3),
+            SpareWork::Copy => (Arrivals { landed: None, full: loaders + spare_warps::<T>(), empty }, 2),
+            SpareWork::Rewrite => (Arrivals { landed: Some(loaders), full: spare_warps::<T>(), empty }, 3),
         };
         let stages = self.shared.allocate(T::STAGES * T::STAGE_BYTES, 1024);
         let barriers = self.shared.allocate(stage_barriers * T::STAGES * mbarrier::BYTES, mbarrier::BYTES);
@@ -133,7 +136,7 @@ impl<T: Tiling> Block<T> {
         let ring = unsafe { Ring::new(stages, barriers, arrivals) };
         let depths = [Depth::of::<u8>(0); MAX_PAIRS];
         let drain = Drain { ring: ring.fork(), number: self.rings, depths, pairs: 0, payload: PhantomData };
-        self.rings += 1;
+        (self.ring, self.rings) = (stages, self.rings + 1);
         (Fill { ring, may_read: false, payload: PhantomData }, drain)
     }
 }
@@ -147,6 +150,19 @@ impl<T: Tiling, P> Fill<T, P> {
             producer.pacer.count_stage();
         }
         self.next_slot(producer.is_whole_warp, producer.is_first_warp)
+    }
+
+    /// After the last load, waits until the cluster's consumers have released every stage. None then arrives on this
+    /// block's barriers again, so the block may exit.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn wait_until_released(mut self) {
+        if T::SPEC.cluster_blocks() > 1 {
+            for _ in 0..hint::opaque(T::SPEC.stages) {
+                hint::keep_loop_rolled();
+                self.ring.wait_empty::<true>();
+            }
+        }
     }
 
     /// The same position in the ring, for the spare warps.

@@ -4,9 +4,11 @@ use core::hint::select_unpredictable;
 use core::marker::PhantomData;
 
 use super::groups::{GroupCursor, GroupTiling, Groups};
+use super::longest_first::LongestFirst;
 use super::persistent::Persistent;
 use super::split_k::partition::Partition;
 use super::work::{Scheduler, Split, Window, Work};
+use crate::descriptor::GroupAxis;
 use crate::element::{DType, Multiplicand};
 use crate::instruction::{hint, special};
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
@@ -22,15 +24,16 @@ pub(crate) struct AlongM<T> {
     /// The cluster tiles in the waves so far. `total` is an upper bound for the whole GEMM, or 0 until it is counted.
     passed: u32,
     total: u32,
+    /// The cluster's place in the next wave.
+    place: u32,
     tiling: PhantomData<T>,
 }
 
 /// Groups along K: each group has its own range of K, and its own matrix of the output's batch.
 pub(crate) struct AlongK<T, const BLOCK_SCALED: bool> {
     tiles: Persistent<T>,
-    /// The K blocks per tile that the host assumed when it split the last wave's tiles.
-    assumed_blocks: u32,
     cursor: GroupCursor,
+    order: LongestFirst,
     depth: u32,
     is_padded: bool,
 }
@@ -56,21 +59,22 @@ pub const fn is_padded_along_k(dtype: DType) -> bool {
     dtype.bytes() != 2
 }
 
-impl<T> AlongM<T> {
+impl<T: Tiling> AlongM<T> {
     #[inline(always)]
     pub fn new(partition: Partition, groups: Groups) -> Self {
-        Self { partition, cursor: groups.cursor(), passed: 0, total: 0, tiling: PhantomData }
+        let place = special::block_idx_x() / T::SPEC.cluster_blocks();
+        Self { partition, cursor: groups.cursor(), passed: 0, total: 0, place, tiling: PhantomData }
     }
 }
 
-impl<T, const BLOCK_SCALED: bool> AlongK<T, BLOCK_SCALED> {
+impl<T: Tiling, const BLOCK_SCALED: bool> AlongK<T, BLOCK_SCALED> {
     /// Schedules operands whose elements are `E`.
     #[inline(always)]
     pub fn new<E: Multiplicand>(partition: Partition, groups: Groups) -> Self {
         Self {
             tiles: Persistent::new(partition),
-            assumed_blocks: partition.shares.k_blocks,
             cursor: groups.cursor(),
+            order: LongestFirst::START,
             depth: K_BLOCK_BYTES / const { E::DTYPE.bytes() } as u32,
             is_padded: const { is_padded_along_k(E::DTYPE) && !BLOCK_SCALED },
         }
@@ -80,7 +84,7 @@ impl<T, const BLOCK_SCALED: bool> AlongK<T, BLOCK_SCALED> {
 // SAFETY: each tile, or each of its K-splits, goes to one block, and tiles do not overlap. A cluster has one range of
 // K. `total` is never too low, so no wave follows the one that is split.
 unsafe impl<T: Tiling> Scheduler for AlongM<T> {
-    const IS_COLLECTIVE: bool = true;
+    const GROUP_AXIS: Option<GroupAxis> = Some(GroupAxis::M);
 
     #[inline(always)]
     #[track_caller]
@@ -89,15 +93,15 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
         let tiling = GroupTiling { rows: T::SPEC.rows, across: self.partition.raster.across() };
         // Counting delays the first load, so it waits for the second wave unless the first is likely to be split.
         let counts_at = select_unpredictable(shares.whole_tiles <= shares.split_tiles, 0, shares.clusters);
-        if (self.passed == counts_at) & (shares.splits > 1) {
+        if (self.passed >= counts_at) & (self.total == 0) & (shares.splits > 1) {
             self.total = self.cursor.count_pieces(tiling).div_ceil(along_m);
         }
-        let (cluster, left) = (special::block_idx_x() / T::SPEC.cluster_blocks(), self.total.wrapping_sub(self.passed));
-        let (mut tile, mut split, mut splits, mut k_blocks) = (cluster, 0, 1, 0..shares.k_blocks);
+        let left = self.total.wrapping_sub(self.passed);
+        let (mut tile, mut split, mut splits, mut k_blocks) = (self.place, 0, 1, 0..shares.k_blocks);
         if (left > 0) & (left <= shares.split_tiles) {
             // LLVM would rewrite a `clamp` into a form that it cannot prove nonzero, and keep a division's panic.
-            (split, splits) = (cluster / left, hint::opaque((shares.clusters / left).min(shares.splits)).max(1));
-            tile = if split < splits { cluster - split * left } else { shares.clusters };
+            splits = hint::opaque((shares.clusters / left).min(shares.splits)).max(1);
+            (tile, split) = (self.place / splits, self.place % splits);
             k_blocks = split * shares.k_blocks / splits..(split + 1) * shares.k_blocks / splits;
         }
         let first = (self.passed + tile) * along_m;
@@ -118,6 +122,18 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     }
 
     #[inline(always)]
+    fn draws_after(&self, _: &Work) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn skip_to(&mut self, ticket: u32) {
+        let clusters = self.partition.shares.clusters;
+        self.place = ticket % clusters.max(1);
+        self.passed = clusters + ticket - self.place;
+    }
+
+    #[inline(always)]
     fn first_unused_row(&self) -> Option<u32> {
         Some(self.cursor.first_unused_row())
     }
@@ -125,30 +141,45 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
 
 // SAFETY: the tiles and K-splits are the partition's, and a tile's rescaled K ranges still meet end to end.
 unsafe impl<T: Tiling, const BLOCK_SCALED: bool> Scheduler for AlongK<T, BLOCK_SCALED> {
-    const IS_COLLECTIVE: bool = true;
+    const GROUP_AXIS: Option<GroupAxis> = Some(GroupAxis::K);
 
     #[inline(always)]
     #[track_caller]
     fn next_work(&mut self) -> Option<Work> {
-        let work = self.tiles.next_work()?;
-        // Split tiles are scheduled first, though they belong to the last groups.
-        if work.plane() + 1 < self.cursor.passed() {
+        // After an early return, ptxas would keep the previous work alive in registers that the producer lacks.
+        let (exists, work) = (self.tiles.has_next(), self.tiles.take());
+        let mut index = work.plane().min(self.cursor.groups.layout().count - 1);
+        if const { T::SPEC.is_dynamic } {
+            index = self.order.group_at(self.cursor.groups, index);
+        }
+        // That order goes back, and so do the whole tiles after the split ones, which belong to the last groups.
+        if index + 1 < self.cursor.passed() {
             self.cursor.rewind();
         }
-        let group = self.cursor.seek_group(work.plane(), GroupTiling { rows: self.depth, across: 1 });
+        let group = self.cursor.seek_group(index, GroupTiling { rows: self.depth, across: 1 });
         let lead = if BLOCK_SCALED && group.len > 0 { group.start % self.depth } else { 0 };
         let blocks = (lead + group.len).div_ceil(self.depth);
         let mut range = 0..blocks;
         if work.split().count > 1 {
-            let (assumed, step) = (work.k_range(), u32::MAX / self.assumed_blocks.max(1));
-            let scaled = |block: u32| ((u64::from(block * step) * u64::from(blocks + 1)) >> 32) as u32;
-            range =
-                scaled(assumed.start)..if assumed.end == self.assumed_blocks { blocks } else { scaled(assumed.end) };
+            // The host split a tile of the mean group. Each K-split takes the same share of this group.
+            let (assumed, Partition { shares, k_share, .. }) = (work.k_range(), self.tiles.partition);
+            let scaled = |block: u32| ((u64::from(block * k_share) * u64::from(blocks + 1)) >> 32) as u32;
+            range = scaled(assumed.start)..if assumed.end == shares.k_blocks { blocks } else { scaled(assumed.end) };
         }
         let first = if self.is_padded { group.first_piece * self.depth } else { group.start };
         // Even an empty group's copies must start at a multiple of 16 bytes.
         let first = if BLOCK_SCALED { first - first % self.depth } else { first };
         let len = (lead + group.len).min(range.end * self.depth);
-        Some(work.in_k_group(Window { first, len, lead }, range))
+        exists.then_some(work.in_k_group(index, Window { first, len, lead }, range))
+    }
+
+    #[inline(always)]
+    fn draws_after(&self, work: &Work) -> bool {
+        self.tiles.draws_after(work)
+    }
+
+    #[inline(always)]
+    fn skip_to(&mut self, ticket: u32) {
+        self.tiles.skip_to(ticket);
     }
 }

@@ -74,7 +74,7 @@ unsafe impl Parameter for Groups {
 
 impl Groups {
     #[inline(always)]
-    fn layout(self) -> GroupsLayout {
+    pub(super) fn layout(self) -> GroupsLayout {
         let [sizes, faults, pair, mask] = [self.0.word(0), self.0.word(1), self.0.word(2), self.0.word(3)];
         GroupsLayout { sizes, faults, count: pair as u32, rows: (pair >> 32) as u32, is_masked: mask as u32 != 0 }
     }
@@ -118,7 +118,7 @@ pub struct Group {
 /// A forward-only cursor over the groups. A whole warp shares it, and always passes it the same [`GroupTiling`].
 #[derive(Clone, Copy)]
 pub struct GroupCursor {
-    groups: Groups,
+    pub(super) groups: Groups,
     /// The number of groups up to and including the current one.
     passed: u32,
     /// The current group's first row and end row.
@@ -129,7 +129,7 @@ pub struct GroupCursor {
 /// Under PDL, a Hopper kernel may start while the kernel that writes the sizes is still running.
 #[inline(always)]
 #[track_caller]
-fn wait_for_sizes() {
+pub(super) fn wait_for_sizes() {
     if const { special::is_hopper() } {
         barrier::wait_for_previous_kernel();
     }

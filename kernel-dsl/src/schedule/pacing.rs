@@ -9,12 +9,11 @@
 
 use core::cell::Cell;
 
+use super::counter;
 use crate::descriptor::TileSpec;
 use crate::instruction::warp::{self, lane};
-use crate::instruction::{barrier, hint, memory, special};
+use crate::instruction::{hint, memory, special};
 
-/// What a cluster adds to the counter when it ends. Checkpoints add 1, and never reach these bits.
-const DEPARTURE: u64 = 1 << 48;
 /// About 70 µs of reads from the L2, which is longer than any epilogue or split-K fix-up holds a producer up.
 const MAX_POLLS: u32 = 128;
 
@@ -98,20 +97,13 @@ impl Pacer {
         }
     }
 
-    /// Records that the producer has finished. The last cluster to do so clears the counter for the next launch.
+    /// Records that the producer has finished.
     #[inline(always)]
     #[track_caller]
     pub fn depart(&self, tile: TileSpec) {
         if Self::takes_part(tile, self.pacing) && self.is_leader() {
-            // A block with no work has not waited yet, and the previous kernel may be using the same counter.
-            barrier::wait_for_previous_kernel();
-            let counter = self.pacing.counter as *mut u64;
-            // SAFETY: the runtime provides the counter, and no cluster touches it after its departure.
-            unsafe {
-                if memory::fetch_add_relaxed(counter, DEPARTURE) / DEPARTURE + 1 == u64::from(self.pacing.clusters) {
-                    memory::store_relaxed(counter, 0);
-                }
-            }
+            // SAFETY: the runtime provides the counter, and this cluster has passed its last checkpoint.
+            unsafe { counter::depart(self.pacing.counter as *mut u64, self.pacing.clusters) };
         }
     }
 }

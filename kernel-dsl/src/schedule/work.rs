@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use crate::descriptor::GroupAxis;
 use crate::element::Element;
 use crate::instruction::hint;
 use crate::tensor::tiling::K_BLOCK_BYTES;
@@ -117,8 +118,15 @@ impl Work {
     }
 
     #[inline(always)]
-    pub(crate) fn in_k_group(self, window: Window, k_blocks: Range<u32>) -> Self {
-        Self { k_start: k_blocks.start, k_count: k_blocks.end - k_blocks.start, groups: GROUPS_ALONG_K, window, ..self }
+    pub(crate) fn in_k_group(self, group: u32, window: Window, k_blocks: Range<u32>) -> Self {
+        Self {
+            plane: group,
+            k_start: k_blocks.start,
+            k_count: k_blocks.end - k_blocks.start,
+            groups: GROUPS_ALONG_K,
+            window,
+            ..self
+        }
     }
 
     #[inline(always)]
@@ -169,6 +177,39 @@ impl Work {
     }
 }
 
+/// A work as the vectors that a dynamic schedule posts. The first word is below 2^31.
+impl Work {
+    pub(crate) const VECTORS: u32 = 3;
+
+    /// The leading vectors that matter to works with groups along `axis`.
+    #[inline(always)]
+    pub(crate) const fn vectors_of(axis: Option<GroupAxis>) -> u32 {
+        if matches!(axis, Some(GroupAxis::K)) { 3 } else { 2 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn to_vectors(self) -> [[u32; 4]; Self::VECTORS as usize] {
+        let Window { first, len, lead } = self.window;
+        [
+            [self.plane, self.row, self.col, self.k_count],
+            [self.k_start, self.packed_split, self.row_end, self.shares_b],
+            [first, len, lead, 0],
+        ]
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_vectors(vectors: [[u32; 4]; Self::VECTORS as usize], axis: Option<GroupAxis>) -> Self {
+        let [[plane, row, col, k_count], [k_start, packed_split, row_end, shares_b], [first, len, lead, _]] = vectors;
+        let groups = match axis {
+            None => NO_GROUPS,
+            Some(GroupAxis::M) => GROUPS_ALONG_M,
+            Some(GroupAxis::K) => GROUPS_ALONG_K,
+        };
+        let (window, shares_b) = (Window { first, len, lead }, if groups == GROUPS_ALONG_M { shares_b } else { 1 });
+        Self { plane, row, col, k_start, k_count, packed_split, groups, row_end, shares_b, window }
+    }
+}
+
 /// A tile scheduler: it says which tile and range of K a block computes next.
 ///
 /// # Safety
@@ -176,12 +217,24 @@ impl Work {
 /// Every thread of a block gets the same sequence, and no work comes twice in the grid. The blocks of a cluster get
 /// neighbouring tiles with the same range of K. Coordinates are below 2^31.
 pub unsafe trait Scheduler: Clone {
-    /// Whether only a whole warp may call `next_work`. If so, the engine runs its producer on a whole warp.
+    /// The axis of its works' groups. With one, only a whole warp may call `next_work`, and so runs the producer.
     #[doc(hidden)]
-    const IS_COLLECTIVE: bool = false;
+    const GROUP_AXIS: Option<GroupAxis> = None;
 
     /// This block's next piece of work.
     fn next_work(&mut self) -> Option<Work>;
+
+    /// Whether, in a dynamic schedule, a ticket decides what follows `work`.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn draws_after(&self, _work: &Work) -> bool {
+        false
+    }
+
+    /// Makes the next work the one for this ticket. Tickets count from 0, and a cluster's only rise.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn skip_to(&mut self, _ticket: u32) {}
 
     /// After the last work, the first of the output's trailing rows that no tile covers. The consumers zero those rows.
     #[doc(hidden)]

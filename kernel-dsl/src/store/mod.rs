@@ -2,7 +2,7 @@
 //!
 //! | Store | Serves |
 //! |---|---|
-//! | `tma.rs` | A row-major output that has a tensor map, on `sm_90a` |
+//! | `tma.rs` | A row-major output that has a tensor map, on `sm_90a`. It can also add to an `f32` output, by TMA's reduce-add |
 //! | `transposed.rs` | An aligned 16-bit output that is contiguous along the accumulator's rows, on `sm_90a` |
 //! | `direct.rs` | An aligned, row-major, 16-bit output, on `sm_80` |
 //! | `staged.rs` | Any strides and any float type, with an epilogue applied on the way |

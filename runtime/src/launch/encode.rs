@@ -78,13 +78,17 @@ impl Call<'_> {
         if partition.shares.clusters == 0 {
             return Ok(());
         }
-        // The pacing counter has the first line to itself, and the arrival counters of split-K follow.
-        let needs_counters = partition.shares.split_tiles > 0 || partition.pacing.period > 0;
-        let count = COUNTERS_A_LINE + partition.shares.arrival_counters(tile);
-        let counters = needs_counters.then(|| stream.counters(count)).transpose()?;
+        // The pacing counter and the ticket counter have a line each, and the arrival counters of split-K follow.
+        let (shares, line_bytes) = (partition.shares, (COUNTERS_A_LINE * size_of::<u32>()) as u64);
+        let draws =
+            tile.is_dynamic && (shares.whole_tiles > shares.clusters || self.groups.is_some_and(|it| it.is_masked));
+        let (arrivals, is_paced) = (shares.arrival_counters(tile), partition.pacing.period > 0);
+        let counters =
+            (arrivals > 0 || is_paced || draws).then(|| stream.counters(2 * COUNTERS_A_LINE + arrivals)).transpose()?;
         let scratch = [workspace.map(Tensor::as_any), counters.as_ref().map(Tensor::as_any)];
         [partition.partials, partition.pacing.counter] = scratch.map(|tensor| tensor.map_or(0, Tensor::address));
-        partition.counters = partition.pacing.counter + (COUNTERS_A_LINE * size_of::<u32>()) as u64;
+        partition.tickets = if draws { partition.pacing.counter + line_bytes } else { 0 };
+        partition.counters = partition.pacing.counter + 2 * line_bytes;
         let grid = ([partition.shares.clusters * tile.cluster_blocks(), 1, 1], [tile.threads(), 1, 1]);
         self.queue(stream, function, Prefix::Tiles(tile, partition), grid, scratch)
     }
@@ -102,7 +106,10 @@ impl Call<'_> {
         match prefix {
             Prefix::Nothing => {}
             Prefix::Team(schedule) => writer.packed(schedule.as_halves()),
-            Prefix::Tiles(_, partition) => writer.partition(partition),
+            Prefix::Tiles(_, partition) => {
+                writer.partition(partition);
+                cluster_blocks = partition.shares.split_cluster();
+            }
             Prefix::Regions(division, _) => {
                 writer.halves(Kind::Division.words(), |put| division.write(put));
                 cluster_blocks = division.is_clustered.then_some(division.across.value);

@@ -17,6 +17,7 @@ const SOURCES: [(&str, &str); 3] = [
 const PIPELINE: &str = "block.pipeline_with(";
 const ROLES: &str = "block.specialize_with(";
 const FILL: &str = "fill.next(";
+const LEAVE: &str = "fill.wait_until_released(";
 const LOAD: &str = "slot.load(";
 const DRAIN: &str = "for stage in ";
 pub const MULTIPLY: &str = "sums.mma(";
@@ -133,26 +134,13 @@ faults! {
     no_commit_of_the_tma_store: PLAIN, (STORE, "cp.async.bulk.commit_group", Remove) => SourceOverwritten at STORE;
     tma_store_left_pending: PLAIN, (STORE, "wait_group.read 0", Replace("wait_group.read 1")) => SourceOverwritten at STORE;
     no_barrier_after_initialising: PLAIN, (ROLES, "bar.sync", Remove) => Race at DRAIN or Uninitialised at DRAIN;
+    no_wait_for_the_peer_before_leaving: CLUSTERED, (LEAVE, WAIT, Remove) => EarlyExit at MULTIPLY or EarlyExit at FINISH;
     no_fence_after_initialising: CLUSTERED, (ROLES, "fence.mbarrier_init", Remove) => Race at DRAIN or Race at LOAD or Race at FILL;
     barrier_for_part_of_a_warp: PLAIN, (ROLES, "bar.sync", Replace("{ .reg .pred p; .reg .b32 x; mov.b32 x, %laneid; setp.lt.u32 p, x, 8; @p bar.sync 0; } pmevent")) => Divergence at ROLES;
     arrival_without_release: PLAIN, (FINISH, "atom.acq_rel", Replace("atom.acquire")) => Race at FINISH;
     arrival_within_the_block: PLAIN, (FINISH, "acq_rel.gpu", Replace("acq_rel.cta")) => Race at FINISH;
     no_warp_sync_around_the_arrival: PING_PONG, (FINISH, "bar.warp.sync", Remove) => Race at FINISH;
     turn_barrier_counts_too_many: PING_PONG, (ROLES, INIT, Operand("add.u32 x, x, 1")) => ArrivalCount at ROLES;
-}
-
-#[test]
-fn no_cluster_barrier_before_leaving() {
-    let edit = |ptx: &str| {
-        let (before, after) = ptx.rsplit_once("barrier.cluster.wait;").unwrap();
-        format!("{before}{after}")
-    };
-    for seed in 0..3 {
-        let finding = finding_of(run(&Device::simulator_editing(options(CLUSTERED, seed), edit), CLUSTERED)).unwrap();
-        let SourceLocation { file, line, .. } = finding.location().unwrap();
-        assert_eq!(finding.kind(), EarlyExit, "{finding}");
-        assert!([MULTIPLY, FINISH].iter().any(|place| source(file, *line).contains(place)), "{finding}");
-    }
 }
 
 #[test]

@@ -18,10 +18,10 @@ fn every_layout_of_every_matrix_gives_the_same_product() -> Result<()> {
         let plan = Gemm::new(&a, &b).plan(&d)?;
         Gemm::new(&a, &b).launch(&plan, &d)?;
         assert_exact(&a, &b, &d);
-        // Nothing is copied or stored slowly. A column-major D is stored transposed, or else the operands are swapped.
+        // Nothing is copied or stored slowly. Where the kernel sees a column-major D, it stores it transposed.
         let notes = plan.notes();
-        let swaps = layouts >> 2 == 1 && (!notes.is_empty() || !plan.variant().tile.stores_transposed());
-        assert_eq!((plan.workspace_bytes(), notes.len()), (0, usize::from(swaps)), "{notes:?}");
+        assert!(plan.workspace_bytes() == 0 && notes.len() <= 1, "{notes:?}");
+        assert!(layouts >> 2 == notes.len() as u32 || plan.variant().tile.stores_transposed());
         assert!(notes.iter().all(|note| note.starts_with("the operands are swapped")), "{notes:?}");
     }
     Ok(())

@@ -16,6 +16,7 @@ struct Entrant {
 
 /// The timed candidates of one GEMM on one card. There is at least one.
 pub struct Contest {
+    subject: String,
     entrants: Vec<Entrant>,
 }
 
@@ -32,7 +33,7 @@ impl Contest {
                 Some(Entrant { candidate, copies_us, measured_us: us.into() })
             };
             let entrants: Vec<_> = candidates.into_iter().filter_map(enter).collect();
-            contests.extend((!entrants.is_empty()).then_some(Self { entrants }));
+            contests.extend((!entrants.is_empty()).then_some(Self { subject: record.subject.to_string(), entrants }));
         }
         Ok(contests)
     }
@@ -43,6 +44,28 @@ impl Contest {
 
     pub fn measured_us(&self) -> impl Iterator<Item = f64> {
         self.entrants.iter().map(|it| it.measured_us)
+    }
+
+    /// The model's choice, with its modelled time.
+    fn choice(&self, rates: &Rates) -> (f64, &Entrant) {
+        self.modelled_us(rates).zip(&self.entrants).min_by(|a, b| a.0.total_cmp(&b.0)).expect("it has an entrant")
+    }
+
+    /// The logarithm of the choice's time over the fastest candidate's.
+    pub fn regret(&self, rates: &Rates) -> f64 {
+        (self.choice(rates).1.measured_us / self.least_us()).ln()
+    }
+
+    /// The choice and the fastest candidate, in words.
+    pub fn describe(&self, rates: &Rates) -> String {
+        let timed = self.modelled_us(rates).zip(&self.entrants);
+        let fastest = timed.min_by(|a, b| a.1.measured_us.total_cmp(&b.1.measured_us)).expect("it has an entrant");
+        let [choice, fastest] =
+            [self.choice(rates), fastest].map(|(modelled_us, Entrant { candidate, measured_us, .. })| {
+                let (name, swapped) = (candidate.variant.name, if candidate.swapped { ", swapped" } else { "" });
+                format!("{name}{swapped}, split {}: {measured_us:.1} us, modelled {modelled_us:.1}", candidate.split)
+            });
+        format!("{} chooses {choice}; the fastest is {fastest}", self.subject)
     }
 
     pub fn least_us(&self) -> f64 {
@@ -65,9 +88,8 @@ fn mean(values: &[f64]) -> f64 {
 impl Score {
     pub fn of<'a>(contests: impl Iterator<Item = &'a Contest>, rates: &Rates) -> Self {
         let judge = |contest: &Contest| {
-            let times = contest.modelled_us(rates).zip(contest.measured_us());
-            let (modelled, measured) = times.min_by(|a, b| a.0.total_cmp(&b.0)).expect("it has an entrant");
-            ((measured / contest.least_us()).ln(), (modelled / measured).ln().abs())
+            let (modelled_us, choice) = contest.choice(rates);
+            (contest.regret(rates), (modelled_us / choice.measured_us).ln().abs())
         };
         let (mut regrets, errors): (Vec<_>, _) = contests.map(judge).unzip();
         regrets.sort_by(f64::total_cmp);

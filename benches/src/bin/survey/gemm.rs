@@ -3,18 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tilewright::recipe::Pass;
 use tilewright::timing::{median, replay};
-use tilewright::{Candidate, Device, Stream};
+use tilewright::{Candidate, DType, Device, Gemm, Stream, Tensor};
 use tilewright_benches::{Bench, GroupForm, GroupedCase, GroupedProblem, Operands, Problem, Side, Suite};
 
-use crate::subject::{self, AnyCase, Subject};
+use crate::subject::{self, AnyCase, Subject, block_scales};
 use crate::timings::{Card, Record, Sample};
 
 /// The target duration of a graph, long enough that the gap between two graphs does not count.
 const GRAPH_US: f64 = 300.0;
-/// The first round uploads the graphs, and is not counted.
-const ROUNDS: usize = 5;
 /// A round takes about this long, within the limits on the number of candidates.
 const ROUND_US: f64 = 14_000.0;
 const CANDIDATES: [usize; 2] = [8, 36];
@@ -35,6 +32,9 @@ pub struct Arguments {
     /// Also times cuBLASLt on the dense GEMMs
     #[arg(long)]
     peer: bool,
+    /// The timed replays of each candidate
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
     /// Stops after this time
     #[arg(long, default_value_t = 150)]
     seconds: u64,
@@ -50,15 +50,8 @@ impl Arguments {
                 "dense" => Suite::Dense.cases().iter().filter_map(Subject::of).collect(),
                 "models" => Suite::Models.cases().iter().filter_map(Subject::of).collect(),
                 _ => {
-                    // The fp8 backward passes also run transposing kernels, which the model does not fit.
-                    let is_one_kernel =
-                        |case: &&GroupedCase| case.pass == Pass::Fprop || !case.precision.dtype().is_fp8();
                     let all = GroupedCase::suite();
-                    all.iter()
-                        .filter(|case| case.form == GroupForm::Equal)
-                        .filter(is_one_kernel)
-                        .map(Subject::of_grouped)
-                        .collect()
+                    all.iter().filter(|case| case.form == GroupForm::Equal).map(Subject::of_grouped).collect()
                 }
             }
         };
@@ -85,14 +78,15 @@ fn shortlist(mut ranked: Vec<Candidate>) -> Vec<Candidate> {
 }
 
 /// The median microseconds of a launch of each side.
-fn time(stream: &Stream, sets: &[Operands], sides: &[Side], likely_us: f64) -> Result<Vec<f32>> {
+fn time(stream: &Stream, sets: &[Operands], sides: &[Side], likely_us: f64, rounds: u16) -> Result<Vec<f32>> {
     let laps = (GRAPH_US / likely_us / sets.len() as f64).ceil() as usize;
     let graphs = sides.iter().map(|side| side.capture(stream, sets, laps)).collect::<Result<Vec<_>, _>>()?;
     let rounded_us = |mut seconds: Vec<f64>| {
         let us = median(&mut seconds[1..]) * 1e6 / (laps * sets.len()) as f64;
         ((us * 100.0).round() / 100.0) as f32
     };
-    Ok(replay(stream, &graphs, ROUNDS)?.into_iter().map(rounded_us).collect())
+    // The first round uploads the graphs, and is not counted.
+    Ok(replay(stream, &graphs, usize::from(rounds) + 1)?.into_iter().map(rounded_us).collect())
 }
 
 fn record(subject: Subject, candidates: &[Candidate], times: &[f32]) -> Record {
@@ -101,23 +95,42 @@ fn record(subject: Subject, candidates: &[Candidate], times: &[f32]) -> Record {
     Record { subject, peer_us, samples: candidates.iter().zip(times).map(sample).collect() }
 }
 
-fn survey(device: &Device, bench: &Bench, subject: Subject, with_peer: bool) -> Result<Record> {
-    let stream = device.stream();
-    match subject.case()? {
-        AnyCase::Dense(case) => {
-            let problem = &Problem::new(device, case)?;
-            let first = &problem.sets()[0];
-            let gemm = problem.gemm(first, &stream);
+fn dense_gemm<'a>(
+    problem: &Problem,
+    block_scales: Option<&'a [Tensor<f32>; 2]>,
+    set: &'a Operands,
+    stream: &'a Stream,
+) -> Gemm<'a> {
+    match block_scales {
+        Some([of_a, of_b]) => Gemm::new(&set.a, &set.b).block_scales(of_a, of_b).on(stream),
+        None => problem.gemm(set, stream),
+    }
+}
+
+fn survey(device: &Device, bench: &Bench, subject: Subject, arguments: &Arguments) -> Result<Record> {
+    let (stream, any) = (device.stream(), subject.case()?);
+    match any {
+        AnyCase::Dense(case) | AnyCase::Block(case) => {
+            let (problem, make) = (&Problem::new(device, case)?, |shape| device.random(DType::F32, shape, 0));
+            let scales = matches!(any, AnyCase::Block(_)).then(|| block_scales(case.shape, make)).transpose()?;
+            let (first, scales) = (&problem.sets()[0], scales.as_ref());
+            let gemm = dense_gemm(problem, scales, first, &stream);
             let candidates = shortlist(gemm.explain(&first.d)?.candidates);
             let mut sides = Vec::new();
             for it in &candidates {
                 let plan = gemm.variant(it.variant.name).swap_operands(it.swapped).split(it.split).plan(&first.d)?;
-                sides.push(Side::new("", move |stream, set| problem.gemm(set, stream).launch(&plan, &set.d)));
+                sides.push(Side::new("", move |stream, set| {
+                    dense_gemm(problem, scales, set, stream).launch(&plan, &set.d)
+                }));
             }
-            if with_peer {
+            if arguments.peer && scales.is_none() {
                 sides.extend(bench.peer().map_err(|missing| anyhow::anyhow!("{missing}"))?.sides(&stream, problem)?);
             }
-            Ok(record(subject, &candidates, &time(&stream, problem.sets(), &sides, candidates[0].modelled_us)?))
+            Ok(record(
+                subject,
+                &candidates,
+                &time(&stream, problem.sets(), &sides, candidates[0].modelled_us, arguments.rounds)?,
+            ))
         }
         AnyCase::Grouped(case) => {
             let problem = &GroupedProblem::new(device, case, false)?;
@@ -128,7 +141,11 @@ fn survey(device: &Device, bench: &Bench, subject: Subject, with_peer: bool) -> 
                 let plan = problem.gemm(first, &stream).variant(it.variant.name).split(it.split).plan(&first.d)?;
                 sides.push(Side::new("", move |stream, set| problem.gemm(set, stream).launch(&plan, &set.d)));
             }
-            Ok(record(subject, &candidates, &time(&stream, problem.sets(), &sides, candidates[0].modelled_us)?))
+            Ok(record(
+                subject,
+                &candidates,
+                &time(&stream, problem.sets(), &sides, candidates[0].modelled_us, arguments.rounds)?,
+            ))
         }
     }
 }
@@ -146,7 +163,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     println!("{}", serde_json::to_string(&Card::of(device.description()))?);
     let end = Instant::now() + Duration::from_secs(arguments.seconds);
     for subject in arguments.subjects().take_while(|_| Instant::now() < end) {
-        match survey(&device, &bench, subject.clone(), arguments.peer) {
+        match survey(&device, &bench, subject.clone(), arguments) {
             Ok(record) => println!("{}", serde_json::to_string(&record)?),
             Err(error) => eprintln!("error: on {subject}: {error}"),
         }

@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 use tilewright::recipe::Pass;
-use tilewright::{Candidate, DeviceDescription};
+use tilewright::{Candidate, DType, DeviceDescription, Gemm, Order, Tensor};
 use tilewright_benches::{Case, GroupedCase, GroupedProblem, Precision};
 
 /// One GEMM with a bf16 output.
@@ -13,16 +13,30 @@ use tilewright_benches::{Case, GroupedCase, GroupedProblem, Precision};
 pub struct Subject {
     /// M, N and K; or for a grouped GEMM the groups, the rows of each, and the layer's N and K.
     pub shape: Vec<usize>,
-    /// `forward`, `dgrad` or `wgrad`, which gives the operands' layouts.
+    /// `forward`, `dgrad` or `wgrad`, which gives the operands' layouts; or `col-major`, for two column-major operands.
     pub pass: String,
-    /// `bf16`, `e4m3` or `e4m3-fast`.
+    /// `bf16`, `e4m3` or `e4m3-fast`; or `block`, for e4m3 with 1x128 scales in A and 128x128 scales in B.
     pub dtype: String,
 }
 
 /// A subject as the benchmark suites know it.
 pub enum AnyCase {
     Dense(Case),
+    /// The case in e4m3, to which [`block_scales`] are added.
+    Block(Case),
     Grouped(GroupedCase),
+}
+
+const COL_MAJOR: &str = "col-major";
+const BLOCK: &str = "block";
+
+/// The block scales of A and B, in the quantisers' layout. `make` gives a row-major `f32` matrix of a shape.
+pub fn block_scales(
+    [m, n, k]: [usize; 3],
+    make: impl Fn([usize; 2]) -> tilewright::Result<Tensor>,
+) -> tilewright::Result<[Tensor<f32>; 2]> {
+    let of_a = make([k.div_ceil(128), m.next_multiple_of(4)])?.narrow(1, ..m)?;
+    Ok([of_a.t().typed()?, make([n.div_ceil(128), k.div_ceil(128)])?.t().typed()?])
 }
 
 /// About 3 ms in bf16. A GEMM of several waves that overflows the L2 already behaves as larger ones do.
@@ -46,11 +60,14 @@ impl Subject {
     }
 
     pub fn case(&self) -> anyhow::Result<AnyCase> {
+        if let (&[m, n, k], BLOCK) = (&self.shape[..], self.dtype.as_str()) {
+            return Ok(AnyCase::Block(Case::new([m, n, k], Precision::E4m3)));
+        }
         let precision: Precision = self.dtype.parse().map_err(anyhow::Error::msg)?;
         match (&self.shape[..], Pass::ALL.into_iter().find(|pass| pass.name() == self.pass)) {
-            (&[m, n, k], Some(pass)) => {
+            (&[m, n, k], pass) if pass.is_some() || self.pass == COL_MAJOR => {
                 let mut case = Case::new([m, n, k], precision);
-                case.layouts = Case::layouts_of(pass);
+                case.layouts = pass.map_or((Order::ColMajor, Order::ColMajor), Case::layouts_of);
                 Ok(AnyCase::Dense(case))
             }
             (&[groups, rows, n, k], Some(pass)) => {
@@ -64,6 +81,12 @@ impl Subject {
     pub fn candidates(&self, card: &DeviceDescription) -> anyhow::Result<Vec<Candidate>> {
         match self.case()? {
             AnyCase::Dense(case) => Ok(case.candidates(card, false)?),
+            AnyCase::Block(Case { shape: shape @ [m, n, k], .. }) => {
+                let [of_a, of_b] = block_scales(shape, |shape| Tensor::placeholder(DType::F32, shape))?;
+                let (a, b) = (Tensor::placeholder(DType::E4M3, [m, k])?, Tensor::placeholder(DType::E4M3, [n, k])?.t());
+                let d = Tensor::placeholder(DType::BF16, [m, n])?;
+                Ok(Gemm::new(&a, &b).block_scales(&of_a, &of_b).explain_for(&d, card)?.candidates)
+            }
             AnyCase::Grouped(case) => {
                 let problem = GroupedProblem::of_placeholders(case)?;
                 let set = &problem.sets()[0];
@@ -127,6 +150,19 @@ impl Draws {
         Subject::new(&shape, if is_fp8 { Pass::Fprop } else { pass }, precision)
     }
 
+    /// A GEMM of training or inference with block scales.
+    fn block(&mut self) -> Subject {
+        let draw = self.one_of(&[Self::training, Self::training, Self::inference]);
+        let [m, n, k] = draw(self).shape[..] else { unreachable!("a dense GEMM has three sizes") };
+        let subject = Subject::new(&[m, n.next_multiple_of(64), k.next_multiple_of(128)], Pass::Fprop, Precision::E4m3);
+        Subject { dtype: BLOCK.to_owned(), ..subject }
+    }
+
+    /// A GEMM of training, in the one pair of layouts that no pass has.
+    fn col_major(&mut self) -> Subject {
+        Subject { pass: COL_MAJOR.to_owned(), dtype: Precision::Bf16.name().to_owned(), ..self.training() }
+    }
+
     fn experts(&mut self) -> Subject {
         let shape = [
             self.size([1.5, 128.0], &[1]),
@@ -144,16 +180,19 @@ impl Draws {
     }
 }
 
-/// GEMMs of training, inference and mixtures of experts, in the proportions 6, 2 and 1.
+/// Of each twelve GEMMs, six are of training and three of inference. One is of a mixture of experts, one has block
+/// scales, and one has column-major operands.
 pub fn random(seed: u64) -> impl Iterator<Item = Subject> {
     let mut draws = Draws(StdRng::seed_from_u64(seed));
     let is_affordable = |subject: &Subject| match subject.shape[..] {
         [m, n, k] => subject.flops() <= MAX_FLOPS && (m + n) * k >= MIN_VALUES,
         _ => subject.flops() <= MAX_FLOPS,
     };
-    (0..9).cycle().filter_map(move |turn| {
+    (0..12).cycle().filter_map(move |turn| {
         let draw = match turn {
-            1 | 5 => Draws::inference,
+            1 | 5 | 9 => Draws::inference,
+            7 => Draws::block,
+            11 => Draws::col_major,
             3 => Draws::experts,
             _ => Draws::training,
         };

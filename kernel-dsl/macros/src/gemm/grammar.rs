@@ -13,7 +13,18 @@ pub type Variant = family::Variant<Layouts>;
 pub const DENSE: Grammar<Layouts> = Grammar {
     list_keys: &["inputs", "layouts", "accumulation"],
     family_keys: &["tiles", "epilogue", "strip_epilogue", "reference"],
-    tile_keys: &["shape", "stages", "cluster", "consumers", "schedule", "arch", "scales", "depth"],
+    tile_keys: &[
+        "shape",
+        "stages",
+        "cluster",
+        "consumers",
+        "schedule",
+        "arch",
+        "scales",
+        "depth",
+        "scheduler",
+        "split_k",
+    ],
     input_types: &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i8", "q4_0", "q8_0"],
     example_shape: "[128, 128]",
     example_layout: "(RowMajor, ColMajor)",
@@ -29,7 +40,18 @@ pub const DENSE: Grammar<Layouts> = Grammar {
 
 pub const GROUPED: Grammar<Layouts> = Grammar {
     list_keys: &["inputs", "layouts", "accumulation", "groups"],
-    tile_keys: &["shape", "stages", "cluster", "consumers", "schedule", "arch", "scales", "depth", "gather"],
+    tile_keys: &[
+        "shape",
+        "stages",
+        "cluster",
+        "consumers",
+        "schedule",
+        "arch",
+        "scales",
+        "depth",
+        "scheduler",
+        "gather",
+    ],
     ..DENSE
 };
 

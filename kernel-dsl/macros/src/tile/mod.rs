@@ -1,6 +1,7 @@
 //! `tile!`.
 
 mod patches;
+mod scheduling;
 mod shape;
 mod weights;
 
@@ -45,6 +46,7 @@ fn declaration(name: &Ident, input: ParseStream<'_>) -> Result<TokenStream> {
 impl Tile {
     pub fn spec(&self) -> TokenStream {
         let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, .. } = self;
+        let Self { is_dynamic, splits_in_cluster, .. } = self;
         let module = quote!(::tilewright_dsl::descriptor);
         let arch = if self.portable { quote!(Sm80) } else { quote!(Sm90a) };
         let (buffers, stage_bytes) = (self.buffers(), self.stage_bytes());
@@ -60,7 +62,8 @@ impl Tile {
             (tile.rows, tile.cols, tile.cluster, tile.arch) = (#rows, #cols, [#m, #n], #module::Arch::#arch);
             (tile.consumers, tile.ping_pong, tile.unified) = (#consumers, #ping_pong, #unified);
             (tile.stages, tile.patch_bytes, tile.buffers) = (#stages, #stage_bytes, #buffers);
-            tile.supports_pacing = #supports_pacing;
+            (tile.supports_pacing, tile.is_dynamic) = (#supports_pacing, #is_dynamic);
+            tile.splits_in_cluster = #splits_in_cluster;
             #(tile.scales = Some(#module::ScaleBlock::#scales);)*
             #(tile.gather = Some(#module::Side::#gather);)*
             #weights

@@ -31,6 +31,8 @@ pub struct TileFields {
     pub(super) scales: Option<Located<&'static str>>,
     pub(super) depth: Option<Located<u32>>,
     pub gather: Option<Located<&'static str>>,
+    pub(super) scheduler: Option<Located<&'static str>>,
+    pub split_k: Option<Located<&'static str>>,
 }
 
 /// A tile that the hardware can run.
@@ -45,6 +47,8 @@ pub struct Tile {
     /// Whether its consumer loads its own stages.
     pub unified: bool,
     pub portable: bool,
+    pub is_dynamic: bool,
+    pub splits_in_cluster: bool,
     /// The size of a convolution's stage, which does not follow from the tile's shape. A GEMM has none.
     pub patch_bytes: Option<u32>,
     /// The granularity of B's block scales, `Line` or `Square`, if the tile is block-scaled.
@@ -78,6 +82,8 @@ impl TileFields {
             "arch" => self.arch = Some(parse_arch(input)?),
             "scales" => self.scales = Some(parse_choice(input, "a granularity of scales", &["Line", "Square"])?),
             "gather" => self.gather = Some(parse_choice(input, "an operand", &["A", "B"])?),
+            "scheduler" => self.scheduler = Some(parse_choice(input, "a tile scheduler", &["Static", "Dynamic"])?),
+            "split_k" => self.split_k = Some(parse_choice(input, "a place to add K-splits", &["Global", "Cluster"])?),
             _ => self.consumers = Some(input.parse()?),
         }
         Ok(())
@@ -127,7 +133,7 @@ impl TileFields {
         }
         tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
-        Ok(tile)
+        self.check_scheduling(tile)
     }
 
     pub(super) fn schedule_if(&self, name: &str) -> Option<Located<&'static str>> {
@@ -234,6 +240,8 @@ impl Tile {
             ping_pong: false,
             unified: false,
             portable: false,
+            is_dynamic: false,
+            splits_in_cluster: false,
             patch_bytes: None,
             scales: None,
             weights: None,

@@ -40,6 +40,6 @@ impl TileFields {
         }
         tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
-        Ok(tile)
+        self.check_scheduling(tile)
     }
 }

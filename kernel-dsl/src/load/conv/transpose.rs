@@ -7,7 +7,7 @@ use super::patches::{Innermost, Patches};
 use crate::element::Operand;
 use crate::instruction::warp::{self, lane};
 use crate::instruction::{SharedAddr, hint, memory};
-use crate::pipeline::stages::SPARE_WARPS;
+use crate::pipeline::stages::spare_warps;
 use crate::tensor::tiling::Tiling;
 
 /// One `ldmatrix` takes 32 channels of 16 pixels.
@@ -39,7 +39,7 @@ impl<X: Operand, Y: Operand, L: Innermost> Patches<X, Y, L> {
                     memory::store_matrices(first + 16 * lane() + index * LOAD_BYTES, blocks);
                 }
             }
-            done += SPARE_WARPS * loads * LOAD_BYTES;
+            done += spare_warps::<T>() * loads * LOAD_BYTES;
         }
     }
 }

@@ -8,10 +8,11 @@ use super::multiplier::{Accumulators, Multiplier};
 use crate::element::{DType, Element};
 use crate::instruction::warp::{self, WARPGROUP_THREADS, lane};
 use crate::instruction::wgmma::{self, Descriptor, Inputs, Registers, Wgmma};
-use crate::instruction::{SharedAddr, hint, mma, special};
+use crate::instruction::{SharedAddr, barrier, hint, mma, special};
 use crate::load::cp_async::swizzled;
 use crate::load::tma::boxes;
 use crate::pipeline::block::Consumer;
+use crate::pipeline::last_stage::LastStage;
 use crate::pipeline::stages::Stage;
 use crate::schedule::work::Work;
 use crate::tensor::fragments::Fragments;
@@ -28,14 +29,18 @@ const MAX_PARTIALS: u32 = 64;
 /// The accumulator for quantised weights. With `EXACT`, the tensor cores multiply a block's integer codes, and its
 /// scale is applied to that partial sum in `f32`. Otherwise they multiply the weights, rounded to the type of A.
 ///
-/// A warpgroup waits for each batch of wgmmas, which read the weights from its registers. Decoding hardly overlaps such
-/// wgmmas, even if the consumers take turns, so the 16-row tile uses `mma.sync` on Hopper too.
+/// Wgmmas read the weights from registers until they complete. Without `EXACT`, two sets of registers take turns, so one
+/// batch is decoded while the other is multiplied. With it, the partial sums take that room and each batch is waited for.
+/// Decoding competes with wgmma for the register file, so the 16-row tile uses `mma.sync` on Hopper too.
 pub struct DecodingAccumulator<T: Tiling, const EXACT: bool> {
     sums: T::Sums,
     /// The byte offset of this warpgroup's first band in a stage.
     offset: u32,
     /// The rows of A, or of this group, from the tile's first row on.
     rows: u32,
+    /// Whether there is a `last` stage. With `OVERLAPS`, its last batch of wgmmas is still in flight.
+    holds_a_stage: bool,
+    last: LastStage<T>,
 }
 
 /// Adds a block's partial sums, times the scales of their two rows.
@@ -47,6 +52,9 @@ fn add_scaled(sums: &mut [f32], partial: &[f32], scales: [f32; 2]) {
 }
 
 impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
+    /// Whether each batch of wgmmas stays in flight while the next is decoded into other registers.
+    const OVERLAPS: bool = !EXACT && !T::SPEC.is_portable();
+
     /// A zeroed accumulator for `work`, where A has `rows` rows.
     #[inline(always)]
     pub(crate) fn for_work(consumer: &Consumer<T>, work: &Work, rows: u32) -> Self {
@@ -76,7 +84,7 @@ impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
         };
         let blocks = 2 * stage_slabs::<T>() * bands;
         let cap = if EXACT { (2 * MAX_PARTIALS / T::SPEC.rows).clamp(1, MAX_BATCH as u32) } else { MAX_BATCH as u32 };
-        let len = cap.min(1 << blocks.trailing_zeros());
+        let len = cap.min(1 << blocks.trailing_zeros() >> u32::from(Self::OVERLAPS));
         // A block's slab along K, its band, and which of that slab's two it is.
         let place = |block: u32| (block / 2 / bands, block / 2 % bands, block % 2);
         let mut codes = [Codes::ZERO; MAX_BATCH / 2];
@@ -109,6 +117,14 @@ impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
                     T::Wide::multiply_registers::<I>(sums, weights, of_a(index, 2 * block + half), adds);
                 }
                 wgmma::commit();
+                if Self::OVERLAPS {
+                    wgmma::wait::<1>();
+                    if first == 0 {
+                        warp::sync();
+                        self.last.release.arrive_if(self.holds_a_stage);
+                    }
+                    continue;
+                }
                 wgmma::wait::<0>();
                 if first + len == blocks {
                     warp::sync();
@@ -162,6 +178,10 @@ impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
                     }
                 }
             }
+            if T::SPEC.cluster_blocks() > 1 {
+                // An arrival in another block could otherwise overtake the last loads.
+                barrier::fence_async_proxy();
+            }
             warp::sync();
             stage.release.arrive_if(true);
         }
@@ -173,7 +193,13 @@ impl<T: Tiling, const EXACT: bool> Multiplier<T> for DecodingAccumulator<T, EXAC
     fn zero(consumer: &Consumer<T>) -> Self {
         let slabs_before = consumer.first_row() / Slab::SIDE * stage_slabs::<T>();
         let offset = stage_slabs::<T>() * T::SPEC.rows * K_BLOCK_BYTES + slabs_before * const { slab::<T>().bytes() };
-        Self { sums: T::Sums::ZERO, offset, rows: u32::MAX }
+        Self {
+            sums: T::Sums::ZERO,
+            offset,
+            rows: u32::MAX,
+            holds_a_stage: false,
+            last: LastStage::none(consumer.staging),
+        }
     }
 
     #[inline(always)]
@@ -189,16 +215,27 @@ impl<T: Tiling, const EXACT: bool> Multiplier<T> for DecodingAccumulator<T, EXAC
                 self.multiply_by_warps(&stage, T::SPEC.rows);
             }
         }
-        stage.duty.done();
+        self.holds_a_stage = true;
+        self.last.replace(stage);
     }
 }
 
-// SAFETY: `mma` has released every stage that `kept_stage` does not return.
+// SAFETY: the accumulator holds at most one stage, which `wait` releases.
 unsafe impl<T: Tiling, const EXACT: bool> Accumulators<T> for DecodingAccumulator<T, EXACT> {
     type Sums = Fragments<T>;
 
     #[inline(always)]
-    unsafe fn wait(self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
+    #[track_caller]
+    unsafe fn wait(mut self, locate: impl Fn(T::Sums) -> Fragments<T> + Copy) -> Fragments<T> {
+        if Self::OVERLAPS {
+            // SAFETY: the whole warpgroup holds the accumulator, and every task has a stage.
+            unsafe {
+                wgmma::wait::<0>();
+                warp::sync();
+                self.last.release.arrive_if(true);
+            }
+            wgmma::pin(self.sums.as_mut());
+        }
         locate(self.sums)
     }
 }

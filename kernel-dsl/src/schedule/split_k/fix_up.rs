@@ -19,6 +19,9 @@ pub trait PartialSums<T: Tiling>: AccumulatorCount {
     /// The fragments of the first accumulator.
     fn first(&self) -> &Fragments<T>;
 
+    /// As [`first`](Self::first), to change.
+    fn first_mut(&mut self) -> &mut Fragments<T>;
+
     /// Writes the partial sums to this K-split's slot in the workspace, as accumulators `index` and onwards.
     ///
     /// # Safety
@@ -123,6 +126,11 @@ impl<T: Tiling> PartialSums<T> for Fragments<T> {
     }
 
     #[inline(always)]
+    fn first_mut(&mut self) -> &mut Self {
+        self
+    }
+
+    #[inline(always)]
     #[track_caller]
     unsafe fn write_partials(&self, fix_up: &FixUp, index: u32) {
         for (vector, values) in self.values.as_ref().as_chunks().0.iter().enumerate() {
@@ -199,6 +207,11 @@ macro_rules! tuples {
             #[inline(always)]
             fn first(&self) -> &Fragments<T> {
                 self.0.first()
+            }
+
+            #[inline(always)]
+            fn first_mut(&mut self) -> &mut Fragments<T> {
+                self.0.first_mut()
             }
 
             #[inline(always)]

@@ -36,6 +36,8 @@ pub struct Shares {
     pub head_blocks: u32,
     /// The K blocks in each tail.
     pub tail_blocks: u32,
+    /// 1 if each tile's K-splits are launched as one cluster, and otherwise 0. `clusters` still counts the K-splits.
+    in_clusters: u32,
 }
 
 /// A tail's partial sums must be written before the fix-up can read them. That takes about as long as loading this many
@@ -48,7 +50,26 @@ const MAX_SPLITS: u32 = 32;
 impl Shares {
     /// With no split-K.
     fn whole(clusters: u32, whole_tiles: u32, k_blocks: u32) -> Self {
-        Self { clusters, whole_tiles, split_tiles: 0, splits: 1, turns: 0, k_blocks, head_blocks: 0, tail_blocks: 0 }
+        let [split_tiles, turns, head_blocks, tail_blocks, in_clusters] = [0; 5];
+        Self { clusters, whole_tiles, split_tiles, splits: 1, turns, k_blocks, head_blocks, tail_blocks, in_clusters }
+    }
+
+    /// Splits each of `tiles` into one cluster of `splits` blocks, from 2 to `k_blocks`.
+    pub fn in_clusters(tiles: u32, k_blocks: u32, splits: u32) -> Self {
+        let longer = k_blocks.div_ceil(splits);
+        let tail_blocks = if longer * (splits - 1) < k_blocks { longer } else { k_blocks / splits };
+        let (head_blocks, whole) = (k_blocks - (splits - 1) * tail_blocks, Self::whole(tiles * splits, 0, k_blocks));
+        Self { split_tiles: tiles, splits, turns: 1, head_blocks, tail_blocks, in_clusters: 1, ..whole }
+    }
+
+    /// The blocks of a cluster, if each tile's K-splits are launched as one.
+    pub fn split_cluster(&self) -> Option<u32> {
+        (self.in_clusters != 0).then_some(self.splits)
+    }
+
+    /// The tiles whose K-splits are merged through global memory.
+    fn fixed_up_tiles(&self) -> u32 {
+        if self.in_clusters != 0 { 0 } else { self.split_tiles }
     }
 
     /// Shares `tiles` among at most `resident` clusters, and splits each tile of a partial wave at most `splits` ways.
@@ -68,7 +89,7 @@ impl Shares {
         let (splits, head_blocks) = (tails + 1, k_blocks - tails * tail_blocks);
         let clusters = clusters.max(split_tiles * splits).min(resident);
         let whole_tiles = tiles - split_tiles;
-        Self { clusters, whole_tiles, split_tiles, splits, turns, k_blocks, head_blocks, tail_blocks }
+        Self { clusters, whole_tiles, split_tiles, splits, turns, k_blocks, head_blocks, tail_blocks, in_clusters: 0 }
     }
 
     /// For a grouped GEMM, whose tiles only the device can count. `whole_tiles` is then an estimate, `split_tiles` and
@@ -86,14 +107,14 @@ impl Shares {
         let slots = if self.turns == 0 {
             self.clusters.min(self.split_tiles * self.splits)
         } else {
-            self.split_tiles * self.splits
+            self.fixed_up_tiles() * self.splits
         };
         (slots * tile.cluster_blocks()) as usize * (tile.rows * tile.cols) as usize * size_of::<f32>()
     }
 
     /// The number of `u32` arrival counters: one for each warp's share of each split tile.
     pub fn arrival_counters(&self, tile: TileSpec) -> usize {
-        (self.split_tiles * tile.cluster_blocks() * tile.tile_warps()) as usize
+        (self.fixed_up_tiles() * tile.cluster_blocks() * tile.tile_warps()) as usize
     }
 }
 
@@ -105,16 +126,20 @@ pub struct Partition {
     pub partials: u64,
     /// The address of the [`Shares::arrival_counters`], which are zero before and after a launch.
     pub counters: u64,
-    /// The numbers of tiles, K-splits and clusters.
-    pub shares: Shares,
+    /// The address of a dynamic schedule's `u64` counter, which is zero before and after a launch; or 0 for a static one.
+    pub tickets: u64,
     /// How the clusters are kept in step.
     pub pacing: Pacing,
+    /// The numbers of tiles, K-splits and clusters.
+    pub shares: Shares,
     split_tiles: Divisor,
     pub(crate) raster: Raster,
     /// The K blocks by which each matrix of the batch starts after the one before. It is 0 for a true batch.
     batch_k_blocks: u32,
-    /// Pads the struct to a whole number of `u64`s.
-    unused: u32,
+    /// The K-splits of all split tiles. As with `k_share`, the device would hold a register for what it computed itself.
+    all_splits: u32,
+    /// One K block's share of a tile, in units of 2^-32.
+    pub(crate) k_share: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -139,12 +164,14 @@ impl Partition {
         Self {
             partials: 0,
             counters: 0,
+            tickets: 0,
             shares,
             pacing: Pacing { counter: 0, period: 0, clusters: shares.clusters },
             split_tiles: Divisor::new(shares.split_tiles),
             raster: Raster::new([down, across], order),
             batch_k_blocks: 0,
-            unused: 0,
+            all_splits: shares.split_tiles * shares.splits,
+            k_share: u32::MAX / shares.k_blocks.max(1),
         }
     }
 
@@ -154,20 +181,23 @@ impl Partition {
         Self { batch_k_blocks: self.shares.k_blocks, ..self }
     }
 
-    /// A cluster's next work. `passed` is the cluster's progress through the whole tiles and the K-splits, from zero.
+    /// Whether a cluster has more work. `passed` is its progress through the whole tiles and the K-splits, from zero.
     #[inline(always)]
-    pub(crate) fn take(&self, cluster: u32, passed: &mut [u32; 2]) -> Option<Assignment> {
+    pub(crate) fn has_next(&self, cluster: u32, passed: [u32; 2]) -> bool {
+        (cluster + passed[0] < self.shares.whole_tiles) | (cluster + passed[1] < self.all_splits)
+    }
+
+    /// A cluster's next work, if it [has one](Self::has_next).
+    #[inline(always)]
+    pub(crate) fn take(&self, cluster: u32, passed: &mut [u32; 2]) -> Assignment {
         let [next_whole, next_split] = passed.map(|passed| cluster + passed);
         let Shares { clusters, whole_tiles, split_tiles, splits, k_blocks, head_blocks, tail_blocks, .. } = self.shares;
-        let is_whole = next_split >= split_tiles * splits;
-        if is_whole & (next_whole >= whole_tiles) {
-            return None;
-        }
+        let is_whole = next_split >= self.all_splits;
         let (split, split_tile) = self.split_tiles.divide(if is_whole { 0 } else { next_split });
         let tile = if is_whole { next_whole } else { whole_tiles + split_tile };
         let (start, len, step) = match (is_whole, split) {
             (true, _) => (0, k_blocks, 0),
-            (false, 0) => (0, head_blocks, split_tiles * splits),
+            (false, 0) => (0, head_blocks, self.all_splits),
             _ => (head_blocks + (split - 1) * tail_blocks, tail_blocks, clusters - split_tiles),
         };
         passed[0] += if is_whole { clusters } else { 0 };
@@ -175,12 +205,12 @@ impl Partition {
 
         let (batch, place) = self.raster.place(tile);
         let (start, splits) = (start + batch * self.batch_k_blocks, if is_whole { 1 } else { splits });
-        Some(Assignment {
+        Assignment {
             batch,
             place,
             k_blocks: start..start + len,
             split: Split { tile: split_tile, index: split, count: splits },
-        })
+        }
     }
 
     #[inline(always)]
@@ -223,7 +253,8 @@ mod tests {
                 let (mut blocks, mut slots) = (HashSet::new(), HashSet::new());
                 assert!(shares.clusters <= resident_clusters);
                 for (cluster, mut passed) in (0..shares.clusters).map(|cluster| (cluster, [0; 2])) {
-                    while let Some(piece) = partition.take(cluster, &mut passed) {
+                    while partition.has_next(cluster, passed) {
+                        let piece = partition.take(cluster, &mut passed);
                         assert!(piece.batch < batches && piece.place[0] < down && piece.place[1] < across);
                         assert!(!piece.k_blocks.is_empty() && piece.k_blocks.end <= k_blocks, "{partition:?}");
                         assert!(piece.k_blocks.clone().all(|k| blocks.insert((piece.batch, piece.place, k))));

@@ -17,6 +17,8 @@ use self::overhang::{Bytes, Overhang};
 pub const WARPS: u32 = 8;
 /// The number of eighths per warp in the wide kernel. The narrow kernel takes one.
 pub const WIDE: u32 = 4;
+/// The K-splits that a warp of the narrow kernel loads at once. A warp's index arithmetic costs as much as 30 loads.
+pub const NARROW_PARTS: u32 = 22;
 
 /// The strides in floats between columns, and between warps, in shared memory. Both avoid bank conflicts.
 const COLUMN_PITCH: u32 = 20;
@@ -47,7 +49,7 @@ pub struct Placement {
 }
 
 /// One round of a lane's loads: `SPAN` eighths of a slot, from each of several K-splits.
-type Batch = [[f32; 4]; 12];
+type Batch = [[f32; 4]; NARROW_PARTS as usize];
 
 /// A warp's cursor over every `step`-th K-split of the partial sums.
 struct Reader<const SPAN: u32> {
@@ -60,11 +62,11 @@ struct Reader<const SPAN: u32> {
 }
 
 impl<const SPAN: u32> Reader<SPAN> {
-    const PARTS: u32 = if SPAN == 1 { 9 } else { 3 };
+    const PARTS: u32 = if SPAN == 1 { NARROW_PARTS } else { 3 };
 
     #[inline(always)]
     fn load(&mut self) -> Batch {
-        let mut batch = [[0.0; 4]; 12];
+        let mut batch = [[0.0; 4]; _];
         for index in 0..Self::PARTS {
             for eighth in 0..SPAN {
                 let (col, lane) = ((self.first_eighth + eighth) / 2 * 16, thread::thread_idx_x() % 32);
@@ -174,7 +176,7 @@ pub fn sum_tiles<T: Float, const SPAN: u32>(
     // A bit for each total that an overhang may have spoilt. Those are stored last, when no others hold registers.
     let mut suspects = 0;
     for index in 0..4 * SPAN {
-        suspects |= u32::from(totals[index as usize].is_nan() & x.is_some()) << index;
+        suspects |= u32::from(totals[index as usize].is_nan()) << index;
     }
     totals = totals.map(|total| total * factor);
     if accumulates {

@@ -4,26 +4,17 @@
 //! step of the mainloop, so the reduction kernel instead checks the sums that came out as NaN.
 
 use tilewright_dsl::instruction::hint;
+use tilewright_dsl::parameter::Format;
 use tilewright_dsl::prelude::*;
 
-/// How an operand's elements are stored.
-#[derive(Clone, Copy, Debug, Parameter)]
-pub enum Encoding {
-    F32,
-    F16,
-    Bf16,
-    E4m3,
-    E5m2,
-}
-
-/// The convolution, with pairs as \[W, H\], and the encodings of x and dy.
+/// The convolution, with pairs as \[W, H\], and the formats of x and dy.
 #[derive(Clone, Copy, Debug, Parameter)]
 pub struct Overhang {
     pub stride: [u32; 2],
     pub dilation: [u32; 2],
     pub padding: [u32; 2],
-    pub x: Encoding,
-    pub dy: Encoding,
+    pub x: Format,
+    pub dy: Format,
 }
 
 /// x or dy as \[N, H, W, C, an element's bytes\], so that one kernel serves all types.
@@ -31,19 +22,19 @@ pub type Bytes = View<u8, 5>;
 
 /// The element at `[n, h, w, c]`, or zero beyond the edge.
 #[inline(always)]
-fn element(tensor: &Bytes, encoding: Encoding, [n, h, w, c]: [u32; 4]) -> f32 {
+fn element(tensor: &Bytes, format: Format, [n, h, w, c]: [u32; 4]) -> f32 {
     let mut bits = 0;
     // Unrolled, the loads' addresses would cost the whole kernel registers, and so resident blocks.
     for byte in 0..tensor.shape()[4] {
         hint::keep_loop_rolled();
         bits |= u32::from(tensor.load([n, h, w, c, byte])) << (8 * (byte % 4));
     }
-    match encoding {
-        Encoding::F32 => f32::from_bits(bits),
-        Encoding::F16 => f16::from_bits(bits as u16).to_f32(),
-        Encoding::Bf16 => bf16::from_bits(bits as u16).to_f32(),
-        Encoding::E4m3 => e4m3::from_bits(bits as u8).to_f32(),
-        Encoding::E5m2 => e5m2::from_bits(bits as u8).to_f32(),
+    match format {
+        Format::F32 => f32::from_bits(bits),
+        Format::F16 => f16::from_bits(bits as u16).to_f32(),
+        Format::BF16 => bf16::from_bits(bits as u16).to_f32(),
+        Format::E4M3 => e4m3::from_bits(bits as u8).to_f32(),
+        _ => e5m2::from_bits(bits as u8).to_f32(),
     }
 }
 

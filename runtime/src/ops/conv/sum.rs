@@ -1,9 +1,10 @@
 //! A weight gradient's reduction kernel, which adds the partial sums of the K-splits and writes dW.
 
 use tilewright_dsl::Divisor;
+use tilewright_dsl::parameter::Format;
 use tilewright_dsl::tile::conv::{Cuts, SLOT_CHANNELS};
-use tilewright_kernels::sum::overhang::{Encoding, Overhang};
-use tilewright_kernels::sum::{Placement, WARPS, WIDE, sum_tiles};
+use tilewright_kernels::sum::overhang::Overhang;
+use tilewright_kernels::sum::{NARROW_PARTS, Placement, WARPS, WIDE, sum_tiles};
 
 use super::ConvWgrad;
 use super::candidates::Choice;
@@ -37,16 +38,6 @@ pub(super) struct Sum {
     overhangs: bool,
 }
 
-fn encoding(dtype: DType) -> Encoding {
-    match dtype {
-        DType::F16 => Encoding::F16,
-        DType::BF16 => Encoding::Bf16,
-        DType::E4M3 => Encoding::E4m3,
-        DType::E5M2 => Encoding::E5m2,
-        _ => Encoding::F32,
-    }
-}
-
 /// x or dy as NHWC, with a last axis for each element's bytes.
 fn as_bytes(tensor: &Tensor, layout: ImageLayout) -> Result<Tensor> {
     let Images { dtype, sizes: [n, h, w, c], strides_bytes, .. } = Images::of(tensor, layout);
@@ -60,7 +51,7 @@ impl Sum {
         let (slots, busy) = (cuts.tiles.value * cuts.slots, BUSY_WARPS * device.description().sm_count);
         let is_wide = parts <= 9 && slots * (cuts.cols / 8 / WIDE) >= busy / 2;
         let spans = cuts.cols / 8 / if is_wide { WIDE } else { 1 };
-        let sharing = parts.div_ceil(9).next_power_of_two().min(WARPS);
+        let sharing = parts.div_ceil(NARROW_PARTS).next_power_of_two().min(WARPS);
         let output = OUTPUTS.iter().position(|&dtype| dtype == problem.output).unwrap_or(0);
         let kernel = kernels()[output][usize::from(is_wide)];
         let shape = &problem.shape;
@@ -83,8 +74,8 @@ impl Sum {
                 stride: shape.stride,
                 dilation: shape.dilation,
                 padding: shape.padding,
-                x: encoding(problem.inputs.0),
-                dy: encoding(problem.inputs.1),
+                x: Format::of(problem.inputs.0).expect("every variant takes floats"),
+                dy: Format::of(problem.inputs.1).expect("every variant takes floats"),
             },
         };
         let overhangs = (0..2).any(|axis| {

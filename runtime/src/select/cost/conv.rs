@@ -4,6 +4,8 @@
 //! reducing the split-K partial sums follow. A *task* is one K-split of one tile, a *band* is 64 rows of a tile, and a
 //! *step* is one MMA along K. The rates are effective ones, not the hardware's, fitted on an H200 (`docs/wgrad.md`).
 
+use tilewright_kernels::sum::{NARROW_PARTS, WARPS};
+
 use super::overlapping;
 use crate::TileSpec;
 
@@ -48,7 +50,7 @@ const PART_BYTE: f64 = 1.67e-7;
 /// The reduction kernel's time per element written, and per L2 round trip, which fetches `TRIP_PARTS` K-splits.
 const PLACE: f64 = 1.77e-7;
 const TRIP: f64 = 0.239;
-const TRIP_PARTS: u32 = 72;
+const TRIP_PARTS: u32 = WARPS * NARROW_PARTS;
 
 /// Operand copies: the fixed time if there are any, the time per copy, and the achieved share of DRAM bandwidth.
 const COPIES: f64 = 1.0;

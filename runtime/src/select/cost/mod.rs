@@ -5,6 +5,7 @@
 
 pub(crate) mod conv;
 mod fitted;
+mod in_cluster;
 mod ragged;
 mod rates;
 mod reduction_kernel;
@@ -33,10 +34,6 @@ const FITTED_L2_BYTES: [f64; 2] = [(50 << 20) as f64, (60 << 20) as f64];
 /// Guesses at a repacking kernel's launch time, and at the share of DRAM's nominal bandwidth that it reaches.
 const REPACK_LAUNCH: f64 = 1.4;
 const REPACK_EFFICIENCY: f64 = 0.15;
-
-/// The share of its store that a block-scaled tile of three consumers does not hide, from a few timings. They drift
-/// apart, where two consumers issue in turn and so store together.
-const STAGGERED_STORE: f64 = 0.5;
 
 /// The cost model's inputs for one GEMM, computed with one tile configuration.
 #[derive(Clone, Copy, Debug)]
@@ -135,7 +132,10 @@ impl Workload<'_> {
         if self.is_ragged() {
             return self.ragged_shares(resident, splits, false);
         }
-        Some(Shares::new(self.tile, self.tiles()?, self.k_blocks(), resident, splits))
+        let tiles = self.tiles()?;
+        let shares = Shares::new(self.tile, tiles, self.k_blocks(), resident, splits);
+        let is_in_clusters = self.splits_in_clusters(tiles, shares.splits, resident);
+        Some(if is_in_clusters { Shares::in_clusters(tiles, shares.k_blocks, shares.splits) } else { shares })
     }
 
     /// The kernel's tile schedule, for `resident` resident clusters and at most `splits` K-splits.
@@ -166,11 +166,18 @@ impl Workload<'_> {
         let limits = self.stage_limits(shares.clusters);
         let slowest = (0..limits.len()).max_by(|&a, &b| limits[a].total_cmp(&limits[b])).unwrap_or(0);
         let Times { busy, memory, tail } = self.times(&shares);
-        let causes = [(busy, LIMITS[slowest]), (memory, "memory"), (tail, "storing"), (self.launch(), "the launch")];
+        let causes = [
+            (busy, LIMITS[slowest]),
+            (memory, "memory"),
+            (tail, "storing"),
+            (self.launch(shares.clusters), "the launch"),
+        ];
         let (_, cause) = causes.into_iter().fold(causes[0], |most, next| if next.0 > most.0 { next } else { most });
         let blocks = self.tile.cluster_blocks();
         let waves = f64::from(shares.whole_tiles + shares.split_tiles) / f64::from(resident);
-        let cut = if shares.split_tiles > 0 {
+        let cut = if let Some(splits) = shares.split_cluster() {
+            format!(", each in a cluster of {splits} K-splits")
+        } else if shares.split_tiles > 0 {
             format!(", {} of them in {} K-splits", shares.split_tiles * blocks, shares.splits)
         } else {
             String::new()
@@ -185,11 +192,17 @@ impl Workload<'_> {
         self.rates.tile + if self.groups.is_some() { self.rates.group_seek } else { 0.0 }
     }
 
-    fn launch(&self) -> f64 {
+    /// Whether `clusters` clusters take more than half of the SMs.
+    fn is_crowded(&self, clusters: u32) -> bool {
+        2 * clusters * self.tile.cluster_blocks() > self.sm_count
+    }
+
+    fn launch(&self, clusters: u32) -> f64 {
+        let crowded = if self.is_crowded(clusters) { self.rates.crowded_launch } else { 0.0 };
         let groups = if self.groups.is_some() { self.rates.group_launch } else { 0.0 };
         let cluster = if self.tile.cluster_blocks() > 1 { self.rates.cluster_launch } else { 0.0 };
         let first_stage = f64::from(self.tile.rows + self.tile.cols) * self.rates.first_line;
-        self.rates.launch + groups + first_stage + cluster
+        self.rates.launch + crowded + groups + first_stage + cluster
     }
 
     /// The steady-state time per tile, given the times of its mainloop and of its store.
@@ -197,8 +210,8 @@ impl Workload<'_> {
         if self.tile.ping_pong {
             overlap([stages, store]) + store * self.rates.store_beside
         } else {
-            let exposed = if self.tile.scales.is_some() && self.tile.consumers == 3 { STAGGERED_STORE } else { 1.0 };
-            stages + store * self.rates.store_between * exposed
+            let exposed = if self.tile.consumers == 3 { self.rates.staggered_store } else { self.rates.store_between };
+            stages + store * exposed
         }
     }
 
@@ -219,7 +232,11 @@ impl Workload<'_> {
         let mut busy =
             self.waves_us(shares.whole_tiles, shares.clusters, [whole, self.in_turn(whole, store, overlapping)]);
         let mut tail = store;
-        if shares.split_tiles > 0 {
+        if let Some(splits) = shares.split_cluster() {
+            let slowdown = 1.0 + self.rates.cluster_stage * f64::from(splits - 1);
+            busy += f64::from(shares.head_blocks.max(shares.tail_blocks)) * stage * slowdown;
+            tail += self.cluster_fix_up(splits);
+        } else if shares.split_tiles > 0 {
             let part = f64::from(shares.tail_blocks) * stage;
             let turn = self.in_turn(part, self.rates.turn_write * self.partial_write(), overlapping);
             let splits = part + f64::from(shares.turns.saturating_sub(1)) * turn;
@@ -231,7 +248,7 @@ impl Workload<'_> {
 
     fn us_of(&self, shares: &Shares) -> f64 {
         let Times { busy, memory, tail } = self.times(shares);
-        self.launch() + overlapping([busy, memory]) + tail
+        self.launch(shares.clusters) + overlapping([busy, memory]) + tail
     }
 }
 

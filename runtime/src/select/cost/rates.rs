@@ -21,12 +21,18 @@ macro_rules! rates {
 rates! {
     /// The fixed time of a launch.
     launch,
+    /// What a launch adds if its blocks take over half of the SMs. Otherwise PDL sets the next kernel up on the others.
+    crowded_launch,
     /// What a cluster adds to a launch.
     cluster_launch,
     /// The tensor cores' time for a stage of 1024 accumulators.
     multiply,
     /// The share that cooperative consumers add to `multiply`, relative to two consumers in ping-pong.
     cooperative_multiply,
+    /// As `cooperative_multiply`, for three consumers.
+    three_multiply,
+    /// As `three_multiply`, with block scales, whose loads three consumers have no registers to start early.
+    three_scaled_multiply,
     /// Shared memory's time for a line that wgmma reads.
     shared_line,
     /// What each line of a block's first stage adds to the launch.
@@ -39,12 +45,16 @@ rates! {
     idle_gain,
     /// The time of each promotion of fp8 accumulators.
     promotion,
+    /// As `promotion`, with block scales.
+    scaled_promotion,
     /// What 64 columns add to a promotion when no second consumer works meanwhile.
     lone_promotion,
     /// The latency of a load. A stage bears this divided by the number of stages in the ring.
     load_latency,
     /// The time for an SM to receive a 128-byte line.
     line_into_sm,
+    /// The share added to `line_into_sm` if the blocks take over half of the SMs, and so both SMs of a TPC.
+    crowded_line,
     /// An SM's time to receive a line that another block multicasts, relative to a line that it loads itself.
     multicast_line,
     /// The time for the L2, which all SMs share, to deliver a line.
@@ -83,6 +93,8 @@ rates! {
     narrow_store,
     /// Without ping-pong, the time of a store between two tiles, relative to the kernel's last store.
     store_between,
+    /// As `store_between`, for three consumers, which drift apart and so hide part of each other's stores.
+    staggered_store,
     /// The share of a store that holds up the other consumer in ping-pong.
     store_beside,
     /// A staged store's time for an element.
@@ -103,6 +115,14 @@ rates! {
     turn_write,
     /// Split-K: the slowdown factor of the fix-up without ping-pong, when unsplit tiles follow it.
     busy_fix_up,
+    /// Split-K in a cluster: what the cluster's launch and its barriers add.
+    cluster_fix_up,
+    /// Split-K in a cluster: the round trip to read a split's partial sums.
+    cluster_trip,
+    /// Split-K in a cluster: the time for a byte that a block sends.
+    cluster_byte,
+    /// Split-K in a cluster: the share that each further block adds to a stage, as all load through one GPC.
+    cluster_stage,
     /// The launch of split-K's reduction kernel.
     reduction,
     /// The reduction kernel's time per byte that it reads.

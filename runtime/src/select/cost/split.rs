@@ -43,7 +43,7 @@ impl Workload<'_> {
         let stages = f64::from(k_blocks) * overlapping_floor(self.stage_limits(clusters));
         let (whole, store) = (stages + self.tile_overhead(), self.store_us(clusters));
         let next = self.in_turn(whole, store, overlapping_floor);
-        let (memory, ends) = (self.memory_us(0.0), self.launch() + store);
+        let (memory, ends) = (self.memory_us(0.0), self.launch(clusters) + store);
         visit(1, ends + overlapping_floor([self.waves_us(tiles, clusters, [whole, next]), memory]));
         if cut == 0 || k_blocks == 1 {
             return;
@@ -55,7 +55,9 @@ impl Workload<'_> {
         for splits in self.splits(resident, &mut visit).map(|splits| splits.min(most)) {
             // Some cluster takes at least an average K-split, and some at least an even share of all split tiles.
             let share = if 2 * cut > resident { even_share } else { 1.0 / f64::from(splits) };
-            visit(splits, ends + overlapping_floor([uncut + share * stages, memory]) + fix_up(splits));
+            let is_in_clusters = self.splits_in_clusters(tiles, splits, resident);
+            let fix_up = if is_in_clusters { self.cluster_fix_up(splits) } else { fix_up(splits) };
+            visit(splits, ends + overlapping_floor([uncut + share * stages, memory]) + fix_up);
             if splits == most {
                 break;
             }
@@ -68,7 +70,7 @@ impl Workload<'_> {
         best.0
     }
 
-    fn partial_bytes(&self) -> f64 {
+    pub(super) fn partial_bytes(&self) -> f64 {
         4.0 * f64::from(self.tile.rows).min(self.shape[0] as f64) * f64::from(self.tile.cols)
     }
 

@@ -72,6 +72,8 @@ impl Workload<'_> {
         let (tile, rates) = (&self.tile, self.rates);
         let slowdown = match (tile.is_portable(), tile.unified) {
             (false, _) if tile.ping_pong => 1.0,
+            (false, _) if tile.scales.is_some() && tile.consumers == 3 => 1.0 + rates.three_scaled_multiply,
+            (false, _) if tile.consumers == 3 => 1.0 + rates.three_multiply,
             (false, _) => 1.0 + rates.cooperative_multiply,
             (true, false) if tile.rows * tile.cols < 128 * 128 => PORTABLE_MULTIPLY[3],
             (true, false) => PORTABLE_MULTIPLY[0],
@@ -79,8 +81,9 @@ impl Workload<'_> {
         };
         let is_lone = tile.ping_pong || tile.consumers == 1;
         let lone = if is_lone { rates.lone_promotion * (1.0 + f64::from(tile.cols) / 64.0) } else { 0.0 };
-        let bands = if tile.rows > 64 * tile.consumers && !tile.ping_pong { 2 } else { 1 };
-        let promotion = rates.promotion * f64::from(bands * tile.cols.div_ceil(PROMOTED_COLS)) + lone;
+        let bands = if tile.ping_pong { 1 } else { tile.rows / 64 / tile.consumers };
+        let each = if tile.scales.is_some() { rates.scaled_promotion } else { rates.promotion };
+        let promotion = each * f64::from(bands * tile.cols.div_ceil(PROMOTED_COLS)) + lone;
         f64::from(tile.rows * tile.cols) / 1024.0 * rates.multiply * slowdown + promotion * f64::from(self.promotes)
     }
 
@@ -104,14 +107,16 @@ impl Workload<'_> {
         let filled = a.beyond.max(a.beyond_at_edge * one_tile) + b.beyond.max(b.beyond_at_edge * one_tile);
         let contenders = (b.tiles / along_n).max(a.tiles / along_m).min(clusters.into());
         let straddling = rates.straddled_contender * f64::from(a.straddles_lines || b.straddles_lines);
+        // Only TMA has been timed loading faster into an SM that has its TPC to itself.
+        let crowding = 1.0 + rates.crowded_line * f64::from(self.is_crowded(clusters) || tile.is_portable());
+        let line_into_sm = rates.line_into_sm * crowding * self.l2_slowdown(rates.small_l2_into_sm);
         // For each 64 rows of the tile, wgmma reads those rows of A and all of B.
         let shared_lines = f64::from(tile.rows / 64 * (64 + tile.cols));
         [
             self.tensor_cores(blocks),
             shared_lines * rates.shared_line,
             rates.issue,
-            (fetched + received * rates.multicast_line) * rates.line_into_sm * self.l2_slowdown(rates.small_l2_into_sm)
-                + filled * rates.fill_own,
+            (fetched + received * rates.multicast_line) * line_into_sm + filled * rates.fill_own,
             fetched * blocks * rates.line_from_l2 * self.l2_slowdown(rates.small_l2_bandwidth),
             rates.load_latency * self.l2_slowdown(rates.small_l2_latency) / f64::from(tile.stages),
             (a.beyond + b.beyond) * blocks * rates.fill_all,

@@ -100,6 +100,11 @@ impl Workload<'_> {
     /// The rasterisation order that reads the least from DRAM when `clusters` clusters run at once.
     fn best_order(&self, clusters: u32) -> Traffic {
         let ([rows, cols], clusters) = (self.axes(), f64::from(clusters.max(1)));
+        // A single wave is a few percent quicker if consecutive blocks share the larger operand.
+        if !self.is_ragged() && self.planes as f64 * rows.tiles * cols.tiles <= clusters && cols.bytes() < rows.bytes()
+        {
+            return self.best_group([cols, rows], clusters, true);
+        }
         let by_rows = self.best_group([rows, cols], clusters, false);
         // A GEMM grouped along M is rasterised only by rows, as only the kernel knows the groups' heights.
         if self.is_ragged() || by_rows.bytes <= rows.bytes() + cols.bytes() {
@@ -200,6 +205,12 @@ mod tests {
         });
         assert_ne!(wide.order.groups_columns, tall.order.groups_columns);
         assert_eq!((wide.order.group, wide.bytes), (tall.order.group, tall.bytes));
+    }
+
+    #[test]
+    fn in_a_single_wave_consecutive_blocks_share_the_larger_operand() {
+        let groups_columns = |shape| workload(shape, 50 << 20).best_order(CLUSTERS).order.groups_columns;
+        assert_eq!([[2048, 512, 4096], [512, 2048, 4096]].map(groups_columns), [true, false]);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use super::{FITTED, LIMITS, Rates, Workload};
 /// The GEMM rates that the decoding rates below were chosen with. They are pinned, so that a refit cannot move them.
 pub(super) const RATES: Rates = Rates {
     launch: 1.43,
+    crowded_launch: 0.0,
     cluster_launch: 0.129,
     first_line: 0.0,
     tile: 0.0,
@@ -17,6 +18,7 @@ pub(super) const RATES: Rates = Rates {
     store_column: 3.01e-3,
     straddled_store: 1.33,
     store_between: 1.0,
+    staggered_store: 1.0,
     staged_element: 7.02e-5,
     staged_columns: 0.496,
     arrival: 0.864,
@@ -25,6 +27,10 @@ pub(super) const RATES: Rates = Rates {
     partial_read: 6.77e-6,
     turn_write: 2.36,
     busy_fix_up: 2.15,
+    cluster_fix_up: 1.49,
+    cluster_trip: 0.129,
+    cluster_byte: 5.94e-5,
+    cluster_stage: 0.0,
     reduction: 2.0,
     reduced_byte: 2e-7,
     group_seek: 0.45,
