@@ -32,7 +32,8 @@ mod frozen;
 mod gpt;
 mod grouped_linear;
 mod kv_cache;
-mod launch;
+#[doc(hidden)]
+pub mod launch;
 mod layer;
 mod linear;
 mod loss;

@@ -1,8 +1,8 @@
 //! LayerNorm and RMSNorm.
 
+use crate::launch::norm::{self, Form};
 use tilewright::Tensor;
 use tilewright::recipe::Prelude;
-use tilewright_kernels::layers::norm::{Form, normalize, normalize_gradient};
 
 use crate::launch::sums::Partial;
 use crate::layer::{Passes, layer};
@@ -41,16 +41,9 @@ impl Norm {
         (self.gain.value(), self.bias.as_ref().map(Parameter::value))
     }
 
-    /// Returns each row's mean and inverse standard deviation, and writes the normalised matrix to any `y`.
-    fn normalize(&self, context: &Context, x: &Matrix, y: Option<&Matrix>) -> Result<Tensor<f32>> {
-        let (moments, (gain, bias)) = (context.empty([x.shape()[0], 2])?, self.vectors());
-        context.kernel::<normalize>()?.run((x, gain, bias, y, &moments, &self.form))?;
-        Ok(moments)
-    }
-
     pub fn forward(&self, context: &Context, x: &Matrix) -> Result<(Matrix, Kept)> {
         let y = context.empty(x.shape())?;
-        let moments = self.normalize(context, x, Some(&y))?;
+        let moments = norm::forward(context, self.form, x, self.vectors(), Some(&y))?;
         Ok((y, Kept { x: x.clone(), moments }))
     }
 
@@ -66,7 +59,7 @@ impl Norm {
             let (y, kept) = self.forward(context, x)?;
             return Ok((product(Input::Wide(y))?, kept));
         };
-        let (moments, (gain, bias)) = (self.normalize(context, x, None)?, self.vectors());
+        let (moments, (gain, bias)) = (norm::forward(context, self.form, x, self.vectors(), None)?, self.vectors());
         let prelude = Prelude::Norm { moments: &moments, gain, gain_offset: self.form.gain_offset, bias };
         Ok((product(Input::Narrow(prelude, x, Box::new(quantizers)))?, Kept { x: x.clone(), moments }))
     }
@@ -78,7 +71,7 @@ impl Norm {
         self.bias.iter().try_for_each(|bias| bias.add_sums(context, &of_bias))?;
         self.gain.add_sums(context, &of_gain)?;
         let dx = context.empty(x.shape())?;
-        context.kernel::<normalize_gradient>()?.run((&x, self.gain.value(), &moments, dy, skipped, &dx, &self.form))?;
+        norm::gradient(context, self.form, (&x, self.gain.value(), &moments), dy, skipped, &dx)?;
         Ok(dx)
     }
 }

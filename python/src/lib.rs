@@ -1,6 +1,7 @@
 //! `tilewright._native`: the runtime's operations on arrays that Python describes. It trusts the addresses that it is given, so
 //! only the package itself calls it.
 
+mod layers;
 mod linear;
 mod opaque;
 mod operations;
@@ -26,6 +27,10 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TorchDevice>()?;
     for function in [
         wrap_pyfunction!(grouped_suite, module),
+        wrap_pyfunction!(layers::norm_forward, module),
+        wrap_pyfunction!(layers::norm_backward, module),
+        wrap_pyfunction!(layers::attention_forward, module),
+        wrap_pyfunction!(layers::attention_backward, module),
         wrap_pyfunction!(linear::linear_forward, module),
         wrap_pyfunction!(linear::linear_backward, module),
         wrap_pyfunction!(operations::gemm, module),

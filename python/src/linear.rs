@@ -11,6 +11,7 @@ use tilewright::{DType, Tensor};
 use tilewright_nn::Context;
 use tilewright_nn::products::{self, Extras, Factors};
 
+use crate::layers::failure;
 use crate::settings;
 use tilewright_pytorch::bridge::array::{self, Array};
 use tilewright_pytorch::bridge::failure::{Failure, Result};
@@ -19,13 +20,6 @@ use tilewright_pytorch::bridge::torch::TorchDevice;
 
 /// An odd number with no pattern, which takes each rank's seed far from the others'.
 const RANK_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
-
-fn failure(error: tilewright_nn::Error) -> Failure {
-    match error {
-        tilewright_nn::Error::Runtime(error) => error.into(),
-        other => Failure::value(other.to_string()),
-    }
-}
 
 /// A layer's weights or biases as one tensor.
 struct Joined<'py> {

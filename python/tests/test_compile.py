@@ -159,7 +159,8 @@ def test_the_other_operators_pass_opcheck(device):
         tw.gemm(rows, rows.T)
         tw.grouped_gemm(rows, rows[None], [2])
         tw.conv_wgrad(x, x, 1)
-    assert len(recorder.calls) == 5
+        step(Net("transformer", None, device), 0)
+    assert len(recorder.calls) == 11
     for operator, arguments in recorder.calls.items():
         torch.library.opcheck(operator, arguments)
 

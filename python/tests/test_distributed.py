@@ -23,8 +23,7 @@ from torch.multiprocessing.spawn import ProcessException
 from torch.nn.parallel import DistributedDataParallel
 from training import (
     BF16,
-    KINDS,
-    RECIPES,
+    MATRIX,
     Net,
     assert_same,
     batch,
@@ -143,15 +142,14 @@ def ranks_round_with_their_own_bits(device, folder):
     assert differ([first], [second])
 
 
-EVERY = [(kind, recipe) for kind in KINDS for recipe in [None, *RECIPES]]
 CASES = {
     "-".join([check.__name__, *map(str, arguments)]): (check, arguments)
     for check, cases in [
-        (ddp, EVERY),
-        (fsdp2, EVERY),
+        (ddp, MATRIX),
+        (fsdp2, MATRIX),
         (fsdp2_allows_a_change_in_place, [("linear", None), ("grouped", "current")]),
-        (resumes, [(*it, "ddp") for it in EVERY if it[1] in ("delayed", "current")]),
-        (resumes, [(*it, "fsdp2") for it in EVERY if it[1] in ("delayed", "nvfp4")]),
+        (resumes, [(*it, "ddp") for it in MATRIX if it[1] in ("delayed", "current")]),
+        (resumes, [(*it, "fsdp2") for it in MATRIX if it[1] in ("delayed", "nvfp4")]),
         (no_rank_takes_anothers_scales, [()]),
         (a_reduction_group_shares_amaxes, [()]),
         (ranks_round_with_their_own_bits, [()]),

@@ -86,7 +86,7 @@ def test_tracing_foresees_the_buffers(device, recipe):
 def test_a_gradient_is_refused_and_not_silently_dropped(device):
     a = normal(device, 4, 8).requires_grad_()
     with pytest.raises(RuntimeError, match="no autograd formula"):
-        tw.gemm(a, a.T).sum().backward()
+        tw.conv_wgrad(a[None, None], a[None, None], 1).sum().backward()
 
 
 def test_wrong_arguments_are_named(device):

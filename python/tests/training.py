@@ -2,21 +2,32 @@
 
 import contextlib
 import functools
+import itertools
 
 import pytest
 import torch
-from tilewright.pytorch import GroupedLinear, Linear, autocast, convert
+from tilewright.pytorch import (
+    GroupedLinear,
+    LayerNormMLP,
+    Linear,
+    TransformerLayer,
+    autocast,
+    convert,
+)
 from torch import nn
 
 BF16 = torch.bfloat16
 WIDTH, ROWS = 32, 12
 RECIPES = ["delayed", "current", "block", "mxfp8", "nvfp4"]
 KINDS = ["converted", "linear", "grouped"]
-
-
-def matrix(test):
-    test = pytest.mark.parametrize("recipe", [None, *RECIPES])(test)
-    return pytest.mark.parametrize("kind", KINDS)(test)
+MATRIX = [
+    *itertools.product(KINDS, [None, *RECIPES]),
+    # These run the GEMMs of `Linear`, so only the recipes that have state tell more.
+    ("mlp", None),
+    ("mlp", "nvfp4"),
+    ("transformer", "delayed"),
+]
+matrix = pytest.mark.parametrize("kind, recipe", MATRIX)
 
 
 def under(recipe):
@@ -34,6 +45,14 @@ class Block(nn.Module):
             "converted": nn.Linear,
             "linear": Linear,
             "grouped": functools.partial(GroupedLinear, 2),
+            "mlp": functools.partial(LayerNormMLP, activation="swiglu"),
+            "transformer": functools.partial(
+                TransformerLayer,
+                num_attention_heads=1,
+                kv_channels=64,
+                hidden_dropout=0,
+                attention_dropout=0,
+            ),
         }[kind]
         self.layer = make(WIDTH, WIDTH, device=device, dtype=BF16)
         if kind == "grouped":

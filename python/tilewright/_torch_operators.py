@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _layout, _native
+from . import _layout, _native, _torch_gradients
 from ._torch_device import DTYPES, native_device
 
 Operation = Callable[..., Any]
@@ -65,7 +65,7 @@ def are_device_sizes(sizes: Any, like: Tensor) -> bool:
 class _Torch:
     def call(self, name: str, *arguments: Any) -> Any:
         first = _first(arguments)
-        # Through the dispatcher a backward pass raises, and cannot silently skip the operation.
+        # Through the dispatcher a backward pass finds a formula or raises, and never skips the call.
         needs_grad = torch.is_grad_enabled() and any(
             isinstance(it, Tensor) and it.requires_grad for it in arguments
         )
@@ -134,6 +134,35 @@ def conv_wgrad(x: Tensor, dy: Tensor, *others: Any) -> Tensor:
     return empty(x, dtype, [dy.shape[1], *geometry[:2], x.shape[1] // groups])
 
 
+@_operator(
+    "(Tensor x, Tensor gain, Tensor? bias, float epsilon, float gain_offset) -> Tensor[]"
+)
+def norm_forward(x: Tensor, *others: Any) -> list[Tensor]:
+    return [x.new_empty(x.shape), empty(x, "f32", [x.shape[0], 2])]
+
+
+@_operator(
+    "(Tensor dy, Tensor x, Tensor gain, Tensor moments, bool centres, "
+    "float gain_offset) -> Tensor[]"
+)
+def norm_backward(dy: Tensor, *others: Any) -> list[Tensor]:
+    return [dy.new_empty(dy.shape), *(empty(dy, "f32", dy.shape[1:]) for _ in range(2))]
+
+
+@_operator("(Tensor q, Tensor k, Tensor v, bool is_causal, float scale) -> Tensor[]")
+def attention_forward(q: Tensor, *others: Any) -> list[Tensor]:
+    batch, queries, heads, _ = q.shape
+    return [q.new_empty(q.shape), empty(q, "f32", [batch, heads, queries])]
+
+
+@_operator(
+    "(Tensor dy, Tensor q, Tensor k, Tensor v, Tensor y, Tensor log_sums, "
+    "bool is_causal, float scale) -> Tensor[]"
+)
+def attention_backward(dy: Tensor, *others: Any) -> list[Tensor]:
+    return [dy.new_empty(it.shape) for it in others[:3]]
+
+
 @_operator("(Tensor x, str recipe, str role, bool transpose) -> Tensor[]")
 def quantize(x: Tensor, recipe: str, role: str, transpose: bool) -> list[Tensor]:
     buffers = _layout.buffers(recipe, role, x.shape, transpose)
@@ -148,3 +177,6 @@ def quantize(x: Tensor, recipe: str, role: str, transpose: bool) -> list[Tensor]
 )
 def scaled_gemm(a: list[Tensor], *others: Any) -> Tensor:
     return empty(a[0], *others[-2:])
+
+
+_torch_gradients.register()

@@ -1,11 +1,13 @@
 //! The launches that take more than a line: they allocate results, or rearrange their tensors as a kernel wants them.
 //!
-//! Layers check what users give them, so a tensor of the wrong shape is a fault of this crate, and panics.
+//! Layers check what users give them, so a tensor of the wrong shape is a fault of the caller, and panics. The Python
+//! package shares the public modules, which are not a stable interface.
 
 pub(crate) mod activation;
 pub(crate) mod copy;
+pub mod norm;
 pub(crate) mod rotary;
-pub(crate) mod sums;
+pub mod sums;
 pub(crate) mod tokens;
 
 use tilewright::{Tensor, bf16};

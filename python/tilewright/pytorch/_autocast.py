@@ -82,7 +82,7 @@ def autocast(
     *,
     enabled: bool = True,
 ) -> Iterator[None]:
-    """Runs the forward passes of `Linear` and `GroupedLinear` under a recipe.
+    """Runs the GEMMs of Tilewright's modules under a recipe.
 
     The first argument is the recipe, or `enabled` as in Transformer Engine. The default
     is current scaling, and `enabled=False` turns quantisation off. Either overrides a
@@ -127,6 +127,26 @@ def autocast(
         yield
     finally:
         _THREAD.scope = outer
+
+
+def fp8_autocast(
+    enabled: bool = True,
+    calibrating: bool = False,
+    fp8_recipe: Recipe | str | None = None,
+    fp8_group: Any = None,
+) -> contextlib.AbstractContextManager[None]:
+    """`autocast`, under Transformer Engine's other name for it and for its arguments."""
+    return autocast(bool(enabled), calibrating, fp8_recipe, fp8_group)
+
+
+def is_fp8_available(return_reason: bool = False) -> bool | tuple[bool, str]:
+    """Whether the fp8 recipes run: on a GPU from Ampere on, and with no GPU on the simulator.
+
+    Only Hopper multiplies in fp8. Other GPUs widen the quantised operands.
+    """
+    runs = not torch.cuda.is_available() or torch.cuda.get_device_capability() >= (8, 0)
+    reason = "" if runs else "Tilewright needs a GPU of compute capability 8.0 or later"
+    return (runs, reason) if return_reason else runs
 
 
 def compute_type(x: torch.Tensor, weight: torch.Tensor) -> torch.dtype:

@@ -1,7 +1,7 @@
-"""The base of `Linear` and `GroupedLinear`: arguments, recipe selection and state dicts."""
+"""The base of the modules that have GEMMs: arguments, recipe selection and state dicts."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,55 +11,37 @@ from torch.nn import Parameter
 from . import _extra_state
 from ._autocast import call_context, compute_type, traced_recipe
 from ._autograd import linear
+from ._fp8_meta import fp8_meta
 from ._history import has_state
-from ._state import RecipeStates
+from ._options import Device, device_or_default, require_defaults
+from ._state import ChainedStates, RecipeStates
 
-Device: TypeAlias = torch.device | str | int | None
 InitMethod = Callable[[Tensor], object]
 
 _INIT_STD = 0.023
-_ONLY_DEFAULTS: dict[str, object] = {
-    "delay_wgrad_compute": False,
-    "fuse_wgrad_accumulation": False,
-    "get_rng_state_tracker": None,
-    "parameters_split": None,
-    "symmetric_ar_type": None,
-    "tp_group": None,
-    "tp_size": 1,
-    "ub_bulk_dgrad": False,
-    "ub_bulk_wgrad": False,
-    "ub_overlap_ag": False,
-    "ub_overlap_rs": False,
-    "ub_overlap_rs_dgrad": False,
-}
-"""Transformer Engine's arguments that are supported only at their defaults."""
-_WITHOUT_EFFECT = {
-    "name",
-    "parallel_mode",
-    "rng_tracker_name",
-    "save_original_input",
-    "sequence_parallel",
-    "ub_name",
-}
-"""Transformer Engine's arguments that change no result on one rank, and are ignored."""
+
+
+def initialise(weight: Tensor, method: InitMethod | None) -> None:
+    if method is None:
+        weight.normal_(std=_INIT_STD)
+    else:
+        method(weight)
 
 
 class LinearBase(torch.nn.Module):
     in_features: int
     out_features: int
+    _recipe_states: RecipeStates | ChainedStates
 
     def _create(
-        self, in_features: int, out_features: int, others: dict[str, Any]
+        self, in_features: int, out_features: int, others: dict[str, Any], *rules: Any
     ) -> None:
-        """Initialises the module without parameters, which `nn.Linear.__init__` would create."""
+        """Initialises the module without parameters, which `nn.Linear.__init__` would create.
+
+        `rules` are any further arguments of `require_defaults`.
+        """
         torch.nn.Module.__init__(self)
-        for name in others.keys() - _WITHOUT_EFFECT:
-            if name not in _ONLY_DEFAULTS:
-                raise TypeError(f"{type(self).__name__} has no argument `{name}`")
-            if others[name] != _ONLY_DEFAULTS[name]:
-                raise NotImplementedError(
-                    f"`{name}` can only be {_ONLY_DEFAULTS[name]}"
-                )
+        require_defaults(self, others, *rules)
         if min(in_features, out_features) < 1:
             raise ValueError(
                 f"in_features and out_features are {in_features} and {out_features}, "
@@ -83,12 +65,7 @@ class LinearBase(torch.nn.Module):
         self, name: str, shape: list[int], is_listed: bool, dtype: Any, device: Device
     ) -> list[str]:
         """Adds one parameter, or one for each entry along the first axis."""
-        if device is None:
-            usual = torch.get_default_device()
-            device = (
-                "cuda" if usual.type == "cpu" and torch.cuda.is_available() else usual
-            )
-        whole = torch.empty(shape, dtype=dtype, device=device)
+        whole = torch.empty(shape, dtype=dtype, device=device_or_default(device))
         parts = (
             {f"{name}{at}": it for at, it in enumerate(whole)}
             if is_listed
@@ -98,7 +75,7 @@ class LinearBase(torch.nn.Module):
             self.register_parameter(key, Parameter(part))
         return list(parts)
 
-    def _parameters_named(self, names: list[str]) -> list[Any]:
+    def _parameters_named(self, names: Sequence[str]) -> list[Any]:
         # `Module.__getattr__` is slow, but is needed if a wrapper has replaced the parameter.
         known = self._parameters
         return [known[name] if name in known else getattr(self, name) for name in names]
@@ -110,15 +87,20 @@ class LinearBase(torch.nn.Module):
         first = next(self.parameters(), None)
         return torch.device("meta") if first is None else first.device
 
+    def _initialise(self, weights: list[Tensor]) -> None:
+        for weight in weights:
+            for matrix in weight.unbind() if weight.ndim == 3 else [weight]:
+                initialise(matrix, self.init_method)
+
+    @property
+    def fp8_meta(self) -> dict[str, Any]:
+        """A copy of the delayed scales and the amax history, on the host. It waits for the GPU."""
+        return fp8_meta(self._recipe_states.words())
+
     @torch.no_grad()
     def reset_parameters(self) -> None:
         weights, biases = self._weights_and_biases()
-        for weight in weights:
-            for matrix in weight.unbind() if weight.ndim == 3 else [weight]:
-                if self.init_method is None:
-                    matrix.normal_(std=_INIT_STD)
-                else:
-                    self.init_method(matrix)
+        self._initialise(weights)
         for bias in biases:
             bias.zero_()
         self._recipe_states.replace([], self._device())
@@ -129,8 +111,12 @@ class LinearBase(torch.nn.Module):
         sizes: Tensor | None,
         weights: list[Tensor],
         biases: list[Tensor],
+        gemm: int = 0,
     ) -> Tensor:
-        """Runs the layer under the recipe in force. The caller has checked x's shape."""
+        """Runs the module's GEMM of this number under the recipe in force.
+
+        The caller has checked x's shape.
+        """
         if is_compiling():
             context, scoped = None, traced_recipe()
         else:
@@ -140,10 +126,9 @@ class LinearBase(torch.nn.Module):
         dtype = compute_type(x, weights[0])
         state = history_copy = None
         if recipe and has_state(recipe):
-            states = self._recipe_states
+            states = self._recipe_states.of_gemm(gemm, recipe)
             state, history_copy = states.for_call(recipe, x.device, context)
         x = x if x.dtype == dtype else x.to(dtype)
-        biases = [] if self.return_bias else biases
         return linear(x, weights, biases, sizes, recipe, state, history_copy)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:

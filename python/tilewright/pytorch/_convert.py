@@ -12,11 +12,15 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
 from ..recipe import Recipe, _recipe_text
+from ._base import LinearBase
 from ._history import has_state
 from ._linear import ConvertedLinear, GroupedLinear, Linear, StatelessLinear
+from ._mlp import LayerNormMLP
+from ._norm_linear import LayerNormLinear
 
 Model = TypeVar("Model", bound=nn.Module)
 
+_MODULES = (Linear, GroupedLinear, LayerNormLinear, LayerNormMLP)
 _PLAIN_CLASSES = (nn.Linear, ConvertedLinear, StatelessLinear)
 _MIXED_CLASSES: dict[tuple[type, type], type] = {}
 
@@ -40,7 +44,7 @@ def convert(
     layers = {
         name: module
         for name, module in model.named_modules()
-        if isinstance(module, nn.Linear | GroupedLinear) and accepts(module, name)
+        if isinstance(module, nn.Linear | LinearBase) and accepts(module, name)
     }
     for name, layer in layers.items():
         if isinstance(layer, LazyModuleMixin):
@@ -51,7 +55,7 @@ def convert(
         _convert_layer(layer, text)
     if not layers:
         warnings.warn("`convert` has found no nn.Linear to take", stacklevel=2)
-    forwards = (Linear.forward, GroupedLinear.forward)
+    forwards = [it.forward for it in _MODULES]
     if own := [name for name, it in layers.items() if type(it).forward not in forwards]:
         warnings.warn(
             f"{len(own)} layers, such as `{own[0]}`, have a `forward` of their own, "
@@ -77,7 +81,7 @@ def _heads(model: nn.Module) -> set[nn.Module]:
 
 
 def _convert_layer(layer: Any, recipe: str) -> None:
-    is_new = not isinstance(layer, Linear | GroupedLinear)
+    is_new = not isinstance(layer, LinearBase)
     if is_new or isinstance(layer, ConvertedLinear):
         ours = ConvertedLinear if has_state(recipe) else StatelessLinear
         if parametrize.is_parametrized(layer):

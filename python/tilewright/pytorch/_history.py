@@ -38,17 +38,23 @@ def shape(recipe: str, groups: int) -> tuple[int, int]:
     return (groups, _RINGS + 2 * (depth(recipe) - 1)) if is_delayed(recipe) else (1, 1)
 
 
-def canonical(words: Words) -> Words:
-    """Normalises a history, so that histories which will give equal scales have equal words."""
+def amaxes(words: Words) -> tuple[Words, Words]:
+    """The inverse of `from_amaxes`. A step that has not happened has the amax 0."""
     rings = words[:, _RINGS:].reshape(len(words), 2, (words.shape[1] - _RINGS) // 2)
     length = rings.shape[2]
     # The step of each ring entry, oldest first, counted from the last reset.
     times = words[:, _FILLED, None, None].astype(np.int64) + np.arange(-length, 0)
     earlier = np.take_along_axis(rings, times % max(length, 1), 2) * (times >= 0)
     of_steps = np.concatenate([earlier, words[:, _NEWEST:_SIGNS, None]], 2)
+    return words[:, _WEIGHT_AMAX], of_steps
+
+
+def canonical(words: Words) -> Words:
+    """Normalises a history, so that histories which will give equal scales have equal words."""
+    of_weight, of_steps = amaxes(words)
     # An amax below a later one never decides a scale. Raising it to that one aids compression.
     of_steps = np.maximum.accumulate(of_steps[..., ::-1], 2)[..., ::-1]
-    found = from_amaxes(words[:, _WEIGHT_AMAX], of_steps)
+    found = from_amaxes(of_weight, of_steps)
     found[:, _SIGNS:_RINGS] = words[:, _SIGNS:_RINGS]
     return found
 

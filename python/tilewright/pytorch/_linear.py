@@ -10,25 +10,20 @@ from torch.nn import Parameter
 from .._arguments import group_sizes
 from .._torch_device import is_packed
 from .._torch_operators import TORCH, are_device_sizes
-from ._base import Device, InitMethod, LinearBase, check_input
+from ._base import InitMethod, LinearBase, check_input
+from ._dense import DenseBase, Split, refuse_fp8_results
 from ._linear_operators import as_rows
+from ._options import Device, parameter_type
 
 _MAX_GROUPS = 65_535
 
 
-def _one_type(params_dtype: Any, dtype: Any) -> torch.dtype | None:
-    if None not in (params_dtype, dtype) and params_dtype != dtype:
-        raise TypeError(
-            f"params_dtype is {params_dtype}, but dtype is {dtype}; give one"
-        )
-    return dtype or params_dtype
-
-
-class Linear(LinearBase, nn.Linear):
+class Linear(DenseBase, nn.Linear):
     """An `nn.Linear` on Tilewright's kernels, which also takes Transformer Engine's arguments.
 
     By default the layer is on the GPU, if there is one, and its weights are normal with a
     standard deviation of 0.023. With `return_bias`, `forward` returns x Wᵀ and b separately.
+    `parameters_split` names parts of the output, which get `NAME_weight` and `NAME_bias`.
     """
 
     def __init__(
@@ -42,21 +37,14 @@ class Linear(LinearBase, nn.Linear):
         return_bias: bool = False,
         init_method: InitMethod | None = None,
         params_dtype: torch.dtype | None = None,
+        parameters_split: Split = None,
         **others: Any,
     ) -> None:
         self._create(in_features, out_features, others)
         self._set_up(return_bias, init_method, groups=1)
-        factory = (_one_type(params_dtype, dtype), device)
-        self._add_parameters("weight", [out_features, in_features], False, *factory)
-        if bias:
-            self._add_parameters("bias", [out_features], False, *factory)
-        else:
-            self.register_parameter("bias", None)
+        factory = (parameter_type(params_dtype, dtype), device)
+        self._add_dense(parameters_split, bias, *factory)
         self.reset_parameters()
-
-    def _weights_and_biases(self) -> tuple[list[Tensor], list[Tensor]]:
-        weight, bias = self._parameters_named(["weight", "bias"])
-        return [weight], [] if bias is None else [bias]
 
     def forward(
         self,
@@ -71,13 +59,11 @@ class Linear(LinearBase, nn.Linear):
 
         `input` is `nn.Linear`'s name for `inp`.
         """
-        if fp8_output or fp8_grad:
-            raise NotImplementedError("`fp8_output` and `fp8_grad` can only be False")
+        refuse_fp8_results(fp8_output, fp8_grad)
         x = inp if input is None else input
         weights, biases = self._weights_and_biases()
         check_input(x, weights[0])
-        y = self._run(x, None, weights, biases)
-        return (y, biases[0] if biases else None) if self.return_bias else y
+        return self._project(x, weights, biases)
 
 
 class ConvertedLinear(Linear):
@@ -139,7 +125,7 @@ class GroupedLinear(LinearBase):
         self.num_gemms = num_gemms
         self._set_up(return_bias, init_method, num_gemms)
         shape = [num_gemms, out_features, in_features]
-        factory = (_one_type(params_dtype, dtype), device)
+        factory = (parameter_type(params_dtype, dtype), device)
         self._bias_names: list[str] = []
         self._weight_names = self._add_parameters(
             "weight", shape, not single_grouped_weight, *factory
@@ -173,7 +159,7 @@ class GroupedLinear(LinearBase):
             raise ValueError(
                 f"m_splits has {sizes.shape[0]} sizes, but there are {self.num_gemms} groups"
             )
-        y = self._run(inp, sizes, weights, biases)
+        y = self._run(inp, sizes, weights, [] if self.return_bias else biases)
         return (y, biases) if self.return_bias else y
 
     def _pack(self) -> None:

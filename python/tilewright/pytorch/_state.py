@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -13,6 +14,7 @@ from .._native import OpaqueAttributes
 from . import _distributed, _history
 from ._autocast import CallContext, call_context
 from ._extra_state import Entry
+from ._history import Words
 from ._recompute import CheckpointRegion, is_tracing_a_subgraph, regions_of
 
 
@@ -44,6 +46,9 @@ class RecipeStates:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecipeStates, (self.groups, list(self._latest().items()))
+
+    def of_gemm(self, _index: int, _recipe: str) -> "RecipeStates":
+        return self
 
     def for_call(
         self, recipe: str, device: torch.device, context: CallContext | None
@@ -120,6 +125,10 @@ class RecipeStates:
         latest = self._latest().items()
         self._tensors = {(recipe, it.device): it for recipe, it in latest}
 
+    def words(self) -> dict[str, Words]:
+        """Each recipe's state, copied to the host."""
+        return {recipe: it.cpu().numpy() for recipe, it in self._latest().items()}
+
     def entries(self) -> list[Entry]:
         """The states that a backward pass has written, copied to the host."""
         found = []
@@ -154,3 +163,55 @@ class RecipeStates:
                     state.copy_(own[recipe])
                 else:
                     state.zero_()
+
+
+class ChainedStates:
+    """The states of a module with several GEMMs, which it stores as that many groups.
+
+    Each GEMM has its own amax history. All count NVFP4's random numbers in the first one's state.
+    """
+
+    def __init__(self, groups: int) -> None:
+        self.groups = groups
+        self._parts = [RecipeStates(1) for _ in range(groups)]
+
+    @property
+    def awaited_weights(self) -> set[str]:
+        return self._parts[0].awaited_weights
+
+    @awaited_weights.setter
+    def awaited_weights(self, names: set[str]) -> None:
+        self._parts[0].awaited_weights = names
+
+    def _holders(self, recipe: str) -> list[RecipeStates]:
+        return self._parts if _history.is_delayed(recipe) else self._parts[:1]
+
+    def of_gemm(self, index: int, recipe: str) -> RecipeStates:
+        return self._parts[index if _history.is_delayed(recipe) else 0]
+
+    def ensure(self, recipe: str, device: torch.device) -> None:
+        for part in self._holders(recipe):
+            part.ensure(recipe, device)
+
+    def moved(self) -> None:
+        for part in self._parts:
+            part.moved()
+
+    def words(self) -> dict[str, Words]:
+        each = [part.words() for part in self._parts]
+        return {
+            recipe: np.concatenate(
+                [it.get(recipe, 0 * first) for it in each[: len(self._holders(recipe))]]
+            )
+            for recipe, first in each[0].items()
+        }
+
+    def entries(self) -> list[Entry]:
+        ranks = {it.recipe: it.ranks for part in self._parts for it in part.entries()}
+        words = self.words()
+        return [Entry(recipe, words[recipe], it) for recipe, it in ranks.items()]
+
+    def replace(self, entries: list[Entry], device: torch.device) -> None:
+        for at, part in enumerate(self._parts):
+            own = [it._replace(words=it.words[at : at + 1]) for it in entries]
+            part.replace([it for it in own if len(it.words)], device)
