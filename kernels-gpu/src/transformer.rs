@@ -6,7 +6,8 @@ use tilewright_dsl::{GemmFamily, Kernel};
 
 use crate::attention::Attention;
 use crate::gemm::mlp::{FusedGelu, FusedGeluGradient};
-use crate::layers::{activation, adamw, embedding, loss, norm, rotary, scale, sums};
+use crate::layers::swiglu::{self, FusedSwiGlu, FusedSwiGluGradient, RoutedSwiGluGradient};
+use crate::layers::{adamw, embedding, gelu, loss, norm, rotary, routing, scale, sums};
 
 /// The compiled code of each transformer kernel that was built for the device.
 pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
@@ -14,14 +15,20 @@ pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
         ($($kernel:ty),* $(,)?) => { [$(<$kernel>::modules()),*] };
     }
     let others = compiled![
-        activation::swiglu,
-        activation::swiglu_gradient,
-        activation::gelu,
-        activation::gelu_gradient,
+        swiglu::swiglu,
+        swiglu::swiglu_gradient,
+        swiglu::sum_parts_by_choice,
+        gelu::gelu,
+        gelu::gelu_gradient,
         adamw::adamw,
         scale::round_scaled,
         embedding::embed,
         embedding::embed_gradient,
+        routing::combine,
+        routing::choose,
+        routing::choose_gradient,
+        routing::count_choices,
+        routing::place_choices,
         loss::cross_entropy,
         norm::normalize,
         norm::normalize_gradient,
@@ -29,7 +36,14 @@ pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
         sums::sum_rows,
         sums::add_parts,
     ];
-    let gemms = FusedGelu::variants().iter().chain(FusedGeluGradient::variants());
+    let families = [
+        FusedGelu::variants(),
+        FusedGeluGradient::variants(),
+        FusedSwiGlu::variants(),
+        FusedSwiGluGradient::variants(),
+        RoutedSwiGluGradient::variants(),
+    ];
+    let gemms = families.into_iter().flatten();
     let attention = Attention::variants().iter().flat_map(|variant| variant.compiled).flatten();
     gemms.filter_map(|variant| variant.compiled).chain(attention).chain(others.into_iter().flatten().flatten())
 }

@@ -1,9 +1,10 @@
 //! A norm, and an MLP after it.
 
 use tilewright::recipe::Prelude;
+use tilewright_kernels::layers::gelu::{gelu, gelu_gradient};
 use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
 
-use crate::launch::activation;
+use crate::launch::swiglu;
 use crate::layer::{Passes, layer};
 use crate::norm::{self, Norm};
 use crate::parallel::Cut;
@@ -61,7 +62,7 @@ impl LayerNormMLP {
         let (((before, fc1), after), norm) = self.norm.feed(context, x, &self.fc1, |input| match input {
             Input::Wide(x) if is_fused => {
                 let [before, after] = self.fused_gelu(context, mode, &x)?;
-                Ok(((before, projection::Kept::wide(x)), Some(after)))
+                Ok(((before, projection::Kept::wide(x, None)), Some(after)))
             }
             input => Ok((self.fc1.forward(context, mode, input, Beside::Nothing)?, None)),
         })?;
@@ -69,9 +70,13 @@ impl LayerNormMLP {
         let activated = match (after, self.activation, quantizers) {
             (Some(after), ..) => Input::Wide(after),
             (None, Activation::Gelu, Some(quantizers)) => Input::Narrow(Prelude::Gelu, &before, Box::new(quantizers)),
-            (None, Activation::Gelu, None) => Input::Wide(activation::gelu(context, &before)?),
+            (None, Activation::Gelu, None) => {
+                let after = context.empty(before.shape())?;
+                context.kernel::<gelu>()?.run((&before, &after))?;
+                Input::Wide(after)
+            }
             (None, Activation::SwiGlu, _) => {
-                gated = activation::swiglu(context, &before)?;
+                gated = swiglu::forward(context, &swiglu::halves(&before)?, None)?;
                 self.fc2.input(&gated)
             }
         };
@@ -104,12 +109,25 @@ impl LayerNormMLP {
     ) -> Result<Matrix> {
         // The pre-activation is overwritten in place by its gradient.
         let Kept { norm, fc1, before: gradient, fc2 } = kept;
-        if fc2.is_wide() && self.fc2.frozen.is_none() && self.activation == Activation::Gelu {
+        let is_fused = fc2.is_wide() && self.fc2.frozen.is_none();
+        let factor = if is_fused {
             self.fc2.learn(context, fc2, dy)?;
-            context.gemm(dy, self.fc2.weight.value()).family::<FusedGeluGradient>((&gradient,)).run_into(&gradient)?;
+            dy.clone()
         } else {
-            activation::gradient(context, self.activation, &gradient, &self.fc2.backward(context, fc2, dy)?)?;
+            self.fc2.backward(context, fc2, dy)?
+        };
+        let weight = is_fused.then(|| self.fc2.weight.value());
+        match (self.activation, weight) {
+            (Activation::Gelu, Some(weight)) => {
+                context.gemm(dy, weight).family::<FusedGeluGradient>((&gradient,)).run_into(&gradient)?;
+            }
+            (Activation::Gelu, None) => context.kernel::<gelu_gradient>()?.run((&gradient, &factor))?,
+            (Activation::SwiGlu, _) => {
+                let halves = swiglu::halves(&gradient)?;
+                swiglu::Backward { x: &halves, dx: &halves, y: None }.run(context, &factor, weight)?;
+            }
         }
+        drop(factor);
         let of_normalized = self.fc1.backward(context, fc1, &gradient)?;
         drop(gradient);
         self.norm.backward(context, norm, &of_normalized, skipped)

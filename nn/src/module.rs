@@ -127,9 +127,13 @@ impl<'a> Parts<'a> {
         self.projections.iter().filter_map(|&(ref prefix, it)| Some((format!("{prefix}weight"), it.frozen.as_ref()?)))
     }
 
+    pub(crate) fn parameter(&mut self, name: &str, parameter: impl Into<Option<&'a Parameter>>) {
+        self.parameters.extend(parameter.into().map(|parameter| (format!("{}{name}", self.prefix), parameter)));
+    }
+
     pub(crate) fn weight_and_bias(&mut self, weight: impl Into<Option<&'a Parameter>>, bias: Option<&'a Parameter>) {
-        self.parameters.extend(weight.into().map(|weight| (format!("{}weight", self.prefix), weight)));
-        self.parameters.extend(bias.map(|bias| (format!("{}bias", self.prefix), bias)));
+        self.parameter("weight", weight);
+        self.parameter("bias", bias);
     }
 
     pub(crate) fn with_unnamed_rotary_pairs(&mut self, weight: &str) {

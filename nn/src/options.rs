@@ -62,6 +62,8 @@ tilewright::settings! {
         zero_centered_gamma: bool = false,
         /// The MLP's activation. GELU by default.
         activation: Activation = Activation::Gelu,
+        /// Whether a mixture of experts divides each token's routing weights by their sum. On by default.
+        norm_topk_prob: bool = true,
         /// Whether attention has a causal mask. On by default.
         causal: bool = true,
         /// The number of key-value heads, for grouped-query attention. By default, one for each query head.

@@ -22,25 +22,33 @@ pub enum Factors {
 impl Factors {
     /// Quantises `prelude(x)` and W. Also returns the transposed copies that `keeps` asks for, for [`Self::backward`].
     ///
-    /// W is scaled by its own amax in every recipe: nothing tells a layer that its weight has been replaced.
+    /// An operand that is among `ready` is not quantised again, and gets no transposed copy. W is scaled by its own amax in
+    /// every recipe: nothing tells a layer that its weight has been replaced.
     pub fn forward(
         context: &Context,
         [of_x, of_weight]: [Quantizer; 2],
         prelude: Prelude<'_>,
         [x, weight]: [&Tensor; 2],
+        [ready_x, ready_weight]: [Option<Scaled>; 2],
         keeps: [bool; 2],
     ) -> Result<(Self, [Option<Scaled>; 2])> {
         let recipe = of_x.recipe();
-        let copies = keeps.map(|is_kept| if is_kept { Copies::Both } else { Copies::Rowwise });
-        let cast_x = || quantize(context, of_x, prelude, x, copies[0]);
-        let cast_weight = || quantize(context, of_weight.ignoring_history(), Prelude::None, weight, copies[1]);
+        let cast = |ready: Option<Scaled>, quantizer, prelude, tensor, is_kept| -> Result<_> {
+            if let Some(ready) = ready {
+                return Ok((ready, None));
+            }
+            let copies = if is_kept { Copies::Both } else { Copies::Rowwise };
+            let both = quantize(context, quantizer, prelude, tensor, copies)?;
+            Ok((both.rowwise().expect("it was asked for").clone(), both.columnwise().cloned()))
+        };
+        let cast_x = || cast(ready_x, of_x, prelude, x, keeps[0]);
+        let cast_weight = || cast(ready_weight, of_weight.ignoring_history(), Prelude::None, weight, keeps[1]);
         // x is likely to be in L2, so it goes first. But with a `Ledger`, W's amax decides if x's history is valid.
-        let both = match recipe {
+        let [x, weight] = match recipe {
             Recipe::Delayed(_) => cast_weight().and_then(|weight| Ok([cast_x()?, weight]))?,
             _ => [cast_x()?, cast_weight()?],
         };
-        let rowwise = both.each_ref().map(|it| it.rowwise().expect("it was asked for").clone());
-        Ok((Self::Narrow(recipe, Box::new(rowwise)), both.each_ref().map(|it| it.columnwise().cloned())))
+        Ok((Self::Narrow(recipe, Box::new([x.0, weight.0])), [x.1, weight.1]))
     }
 
     /// Quantises dy. Returns wgrad's operands if given x's transpose, and dgrad's if given W's.

@@ -138,7 +138,8 @@ impl Projection {
                 let groups = sizes.map(|sizes| RowGroups::new(&context.stream, sizes, x.shape()[0])).transpose()?;
                 let [of_x, of_dy] = [of_x, of_dy].map(|it| it.by_rows(groups.as_ref()));
                 let both = [x.as_any(), weight.as_any()];
-                let (factors, transposes) = Factors::forward(context, [of_x, of_weight], prelude, both, [trains; 2])?;
+                let (factors, transposes) =
+                    Factors::forward(context, [of_x, of_weight], prelude, both, [None, None], [trains; 2])?;
                 (x.shape()[0], factors, Operands::Narrow(Box::new((transposes, of_dy))))
             }
         };
@@ -201,9 +202,9 @@ pub(crate) enum Beside<'a> {
 }
 
 impl Kept {
-    /// The saved state of a dense bf16 fprop that the caller ran itself.
-    pub fn wide(x: Matrix) -> Self {
-        Self { operands: Operands::Wide(x), sizes: None }
+    /// The saved state of a bf16 fprop that the caller ran itself, or whose input it has recomputed.
+    pub fn wide(x: Matrix, sizes: Option<&Tensor<i32>>) -> Self {
+        Self { operands: Operands::Wide(x), sizes: sizes.cloned() }
     }
 
     /// Whether fprop ran with no recipe.

@@ -3,12 +3,13 @@
 //! Layers check what users give them, so a tensor of the wrong shape is a fault of the caller, and panics. The Python
 //! package shares the public modules, which are not a stable interface.
 
-pub(crate) mod activation;
 pub(crate) mod copy;
+pub mod experts;
 pub mod norm;
 pub(crate) mod rotary;
 pub mod sums;
-pub(crate) mod tokens;
+pub mod swiglu;
+pub mod tokens;
 
 use tilewright::{Tensor, bf16};
 

@@ -4,11 +4,15 @@ use tilewright::recipe::{Copies, Quantizer, Recipe, Role, ScaledGemm};
 use tilewright::testing::FamilyTest;
 use tilewright::{Gemm, Tensor, bf16};
 use tilewright_dsl::GemmFamily;
+use tilewright_kernels::layers::swiglu::{FusedSwiGlu, FusedSwiGluGradient, RoutedSwiGluGradient};
 use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
-use tilewright_nn::{Layer, LayerNorm, LayerNormLinear, Linear, Module, Options};
+use tilewright_nn::launch::tokens::HeadLoss;
+use tilewright_nn::{Layer, LayerNorm, LayerNormLinear, Linear, Module, Options, Tokens};
 
-use crate::comparison::both_passes;
-use crate::fixtures::{context, dense, gradient_bytes, on_both_paths, random, scramble, weight};
+use crate::comparison::{Reference, both_passes};
+use crate::fixtures::{context, dense, gradient_bytes, ids, matrix, on_both_paths, random, scramble, weight};
+use crate::models::{self, Model};
+use crate::tape::Matrix;
 
 #[test]
 fn every_variant_with_gelu_matches_its_reference() {
@@ -18,6 +22,13 @@ fn every_variant_with_gelu_matches_its_reference() {
 #[test]
 fn every_variant_with_gelus_slope_matches_its_reference() {
     FamilyTest::of::<FusedGeluGradient>().finite().run();
+}
+
+#[test]
+fn every_variant_with_swiglu_or_its_gradient_matches_its_reference() {
+    FamilyTest::of::<FusedSwiGlu>().run();
+    FamilyTest::of::<FusedSwiGluGradient>().run();
+    FamilyTest::of::<RoutedSwiGluGradient>().run();
 }
 
 #[test]
@@ -34,6 +45,33 @@ fn gelus_slope_has_the_same_bits_in_place_and_from_unaligned_values() {
         product.family::<FusedGeluGradient>((&in_place,)).run_into(&in_place).unwrap();
         let expected = product.family::<FusedGeluGradient>((&unaligned,)).run::<bf16>().unwrap();
         assert!(in_place.to_vec().unwrap() == expected.to_vec().unwrap(), "{}", variant.name);
+    }
+}
+
+#[test]
+fn a_head_with_its_loss_matches_in_chunks_of_any_size() {
+    for (ref context, chunk) in on_both_paths([7, 16, 100]) {
+        let (x, weight, mut targets) = (random(context, &[37, 8], 1), random(context, &[21, 8], 2), ids(37, 21, 3));
+        targets[20] = Tokens::IGNORED;
+        let device = context.device();
+        let (losses, dx, dw) =
+            (device.zeros([37]).unwrap(), device.zeros([37, 8]).unwrap(), device.zeros([21, 8]).unwrap());
+        dw.write(&[f32::NAN; 21 * 8]).unwrap();
+        let on_device = device.upload(&targets, [37]).unwrap();
+        let head =
+            HeadLoss { x: &x, weight: &weight, targets: &on_device, losses: &losses, dx: Some(&dx), dw: Some(&dw) };
+        head.run_in_chunks(context, chunk).unwrap();
+        let meaning = &|model: &Model| {
+            models::cross_entropy(&model.leaf("x").times(model.leaf("weight"), true).with_stored_gradient(), &targets)
+        };
+        let leaves = [("x".into(), matrix(&x)), ("weight".into(), matrix(&weight))].into();
+        let found = [("x", matrix(&dx)), ("weight", matrix(&dw)), ("y", matrix(&losses.reshape([37, 1]).unwrap()))];
+        let found = found.map(|(name, it)| (name.to_owned(), it)).into();
+        Reference { leaves, options: Options::new(), meaning }.assert_matches(
+            None,
+            &Matrix::of(37, 1, |_, _| 1.0),
+            &found,
+        );
     }
 }
 

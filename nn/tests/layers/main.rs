@@ -9,6 +9,7 @@ mod fusion;
 mod generation;
 mod gradients;
 mod graphs;
+mod mixture;
 mod models;
 mod optimizer;
 mod parallel;

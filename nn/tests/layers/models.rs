@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tilewright::bf16;
 use tilewright_nn::{Activation, Normalization, Options};
 
 use crate::tape::Node;
@@ -56,7 +57,6 @@ impl Model<'_> {
 
     pub fn mlp(&self, x: &Node) -> Node {
         let before = self.behind("fc1_").linear(&self.behind("layer_norm_").norm(x)).stored();
-        let (rows, cols) = (before.value.rows, before.value.cols);
         let after = if self.options.activation == Activation::Gelu {
             before.zip(&before, |x, _| {
                 let root = (2.0 / std::f64::consts::PI).sqrt();
@@ -65,12 +65,36 @@ impl Model<'_> {
                 [0.5 * x * (1.0 + tanh), slope, 0.0]
             })
         } else {
-            before.block(0..rows, 0..cols / 2).zip(&before.block(0..rows, cols / 2..cols), |gate, value| {
-                let open = 1.0 / (1.0 + (-gate).exp());
-                [gate * open * value, open * (1.0 + gate * (1.0 - open)) * value, gate * open]
-            })
+            swiglu(&before)
         };
         self.behind("fc2_").linear(&after.stored())
+    }
+
+    pub fn mixture(&self, x: &Node, top_k: usize) -> Node {
+        let logits = x.times(self.leaf("router_weight"), true).stored();
+        let (tokens, experts, hidden) = (x.value.rows, logits.value.cols, x.value.cols);
+        // In every precision the rounded logits choose, and a tie goes to the lower expert.
+        let rank =
+            |token: usize, expert: usize| (bf16::from_f32(logits.value.at(token, expert) as f32).to_f32(), !expert);
+        let is_chosen =
+            |token, expert| (0..experts).filter(|&it| rank(token, it) > rank(token, expert)).count() < top_k;
+        let mask = logits.constant(|i, j| if is_chosen(i, j) || !self.options.norm_topk_prob { 0.0 } else { -1e9 });
+        let logs = logits.plus(&mask).log_softmax();
+        let shares = logs.zip(&logs, |log, _| [log.exp(), log.exp(), 0.0]);
+        let outputs = (0..experts).map(|expert| {
+            let own: Vec<usize> = (0..tokens).filter(|&token| is_chosen(token, expert)).collect();
+            let [taken, sharing, placed] = [(); 3].map(|()| own.clone());
+            let weight = |name: &str| {
+                let (all, rows) = (self.leaf(name), self.leaf(name).value.rows / experts);
+                all.block(expert * rows..(expert + 1) * rows, 0..all.value.cols)
+            };
+            let rows = x.pick(own.len(), hidden, move |i, j| Some((taken[i], j))).stored();
+            let after = swiglu(&rows.times(&weight("fc1_weight"), false).stored());
+            let shares = shares.pick(own.len(), after.value.cols, move |i, _| Some((sharing[i], expert)));
+            let y = after.zip(&shares, |a, b| [a * b, b, a]).stored().times(&weight("fc2_weight"), false).stored();
+            y.pick(tokens, hidden, move |i, j| Some((placed.binary_search(&i).ok()?, j)))
+        });
+        outputs.reduce(|a, b| a.plus(&b)).unwrap()
     }
 
     pub fn attention(&self, [q, k, v]: [&Node; 3], batch: usize, size: usize) -> Node {
@@ -131,6 +155,14 @@ impl Model<'_> {
             .fold(x.stored(), |x, index| self.behind(&format!("layers.{index}.")).transformer(&x, batch, heads));
         self.behind("norm.").norm(&x).times(self.leaf("embedding.weight"), true)
     }
+}
+
+fn swiglu(x: &Node) -> Node {
+    let (rows, cols) = (x.value.rows, x.value.cols);
+    x.block(0..rows, 0..cols / 2).zip(&x.block(0..rows, cols / 2..cols), |gate, value| {
+        let open = 1.0 / (1.0 + (-gate).exp());
+        [gate * open * value, open * (1.0 + gate * (1.0 - open)) * value, gate * open]
+    })
 }
 
 /// Each token's loss, or 0 if its target is no column.

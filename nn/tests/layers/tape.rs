@@ -136,6 +136,12 @@ impl Node {
         self.then(&[], precision.stored((*self.value).clone()), move |dy| vec![precision.stored(dy.clone())])
     }
 
+    /// A value that stays in f32, whose gradient goes through memory.
+    pub fn with_stored_gradient(&self) -> Self {
+        let precision = self.tape.precision;
+        self.then(&[], (*self.value).clone(), move |dy| vec![precision.stored(dy.clone())])
+    }
+
     /// x Wᵀ, under the recipe unless it `is_wide`.
     pub fn times(&self, weight: &Self, is_wide: bool) -> Self {
         let (x, w) = (self.value.clone(), weight.value.clone());
