@@ -2,7 +2,7 @@
 #![allow(clippy::too_many_arguments, reason = "they are the arguments of PyTorch's operators")]
 
 use pyo3::prelude::*;
-use tilewright::{DType, FlashAttention, Tensor, bf16};
+use tilewright::{DType, Element, FlashAttention, Tensor};
 use tilewright_nn::Context;
 use tilewright_nn::launch::norm::{self, Form};
 use tilewright_nn::launch::sums::Partial;
@@ -17,7 +17,7 @@ pub fn failure(error: tilewright_nn::Error) -> Failure {
     }
 }
 
-fn import<'py>(scope: &Scope<'py>, array: &Array<'py>) -> Result<Tensor<bf16>> {
+pub fn import<'py, T: Element>(scope: &Scope<'py>, array: &Array<'py>) -> Result<Tensor<T>> {
     Ok(scope.import(array)?.typed()?)
 }
 

@@ -1,11 +1,14 @@
 //! `tilewright._native`: the runtime's operations on arrays that Python describes. It trusts the addresses that it is given, so
 //! only the package itself calls it.
 
+mod experts;
+mod head;
 mod layers;
 mod linear;
 mod opaque;
 mod operations;
 mod settings;
+mod swiglu;
 
 use pyo3::prelude::*;
 use tilewright::recipe::Pass;
@@ -27,6 +30,13 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TorchDevice>()?;
     for function in [
         wrap_pyfunction!(grouped_suite, module),
+        wrap_pyfunction!(experts::sort_choices, module),
+        wrap_pyfunction!(experts::gather_rows, module),
+        wrap_pyfunction!(experts::combine_rows, module),
+        wrap_pyfunction!(swiglu::swiglu, module),
+        wrap_pyfunction!(swiglu::swiglu_gemm, module),
+        wrap_pyfunction!(swiglu::swiglu_backward, module),
+        wrap_pyfunction!(head::head_loss, module),
         wrap_pyfunction!(layers::norm_forward, module),
         wrap_pyfunction!(layers::norm_backward, module),
         wrap_pyfunction!(layers::attention_forward, module),

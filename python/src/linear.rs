@@ -67,8 +67,16 @@ fn lacking(what: &str) -> Failure {
     Failure::value(format!("the layer's {what} is missing"))
 }
 
-/// Returns y, the snapshot of a delayed `history`, and three buffers each of the quantised xᵀ and Wᵀ, or `None`s.
+/// Returns y, the snapshot of a delayed `history`, and three buffers each of the quantised xᵀ and Wᵀ, and of the quantised
+/// x if it `shares_x`. Each is `None` if there is no such tensor.
+///
+/// `cast_x` is empty, or the buffers of x that another layer has shared. Given `cast_weight`, it also returns three
+/// buffers of the quantised W. If that list is not empty it is those buffers, and `snapshot` is that of the same call.
 #[pyfunction]
+#[pyo3(signature = (
+    device, is_eager, x, weights, biases, sizes, history, recipe, x_shape, saves_x, saves_weight, cast_x, shares_x,
+    cast_weight = None, snapshot = None,
+))]
 pub fn linear_forward<'py>(
     device: Bound<'py, TorchDevice>,
     is_eager: bool,
@@ -81,12 +89,16 @@ pub fn linear_forward<'py>(
     x_shape: Vec<usize>,
     saves_x: bool,
     saves_weight: bool,
+    cast_x: Vec<Array<'py>>,
+    shares_x: bool,
+    cast_weight: Option<Vec<Array<'py>>>,
+    snapshot: Option<Array<'py>>,
 ) -> Result<Bound<'py, PyTuple>> {
     Scope::run_as(&device, is_eager, |scope| {
         let join = |parts, axes| Joined::of(scope, device.get(), parts, axes + usize::from(sizes.is_some()));
         let (weight, bias) = (join(&weights, 2)?.ok_or_else(|| lacking("weight"))?, join(&biases, 1)?);
         let (x, weight, sizes) = (scope.import(&x)?, &weight.tensor, words(scope, sizes.as_ref())?);
-        let mut snapshot = None;
+        let mut new_snapshot = None;
         let (factors, transposes) = if recipe.is_empty() {
             (Factors::Wide(x.clone(), weight.clone()), [None, None])
         } else {
@@ -97,39 +109,49 @@ pub fn linear_forward<'py>(
             let (mut of_x, mut of_weight) = (of_x.zeroing_padding(!is_eager), of_weight.zeroing_padding(!is_eager));
             if let Recipe::Delayed(settings) = recipe {
                 let histories = words(scope, history.as_ref())?.ok_or_else(|| lacking("amax history"))?;
-                let taken =
-                    scope.output(DType::I32, [sizes.as_ref().map_or(1, Tensor::len), Ledger::SNAPSHOT_WORDS])?;
+                let taken = match &snapshot {
+                    Some(given) => scope.import(given)?,
+                    None => {
+                        let shape = [sizes.as_ref().map_or(1, Tensor::len), Ledger::SNAPSHOT_WORDS];
+                        new_snapshot.insert(scope.output(DType::I32, shape)?).clone()
+                    }
+                };
                 let ledger = Ledger::new(settings, &histories, &taken.typed()?)?;
-                (of_x, of_weight, snapshot) = (ledger.attach(of_x)?, ledger.attach(of_weight)?, Some(taken));
+                (of_x, of_weight) = (ledger.attach(of_x)?, ledger.attach(of_weight)?);
             }
-            Factors::forward(
-                &Context::borrowing(scope.stream()),
-                [of_x, of_weight],
-                Prelude::None,
-                [&x, weight],
-                [saves_x, saves_weight],
-            )
-            .map_err(failure)?
+            let ready = |quantizer, like: &Tensor, buffers: &[Array<'py>]| {
+                let import = |_| scope.import_scaled(quantizer, like.shape(), Copies::Rowwise, buffers);
+                buffers.first().map(import).transpose()
+            };
+            let ready = [ready(&of_x, &x, &cast_x)?, ready(&of_weight, weight, cast_weight.as_deref().unwrap_or(&[]))?];
+            let (context, keeps) = (Context::borrowing(scope.stream()), [saves_x, saves_weight]);
+            Factors::forward(&context, [of_x, of_weight], Prelude::None, [&x, weight], ready, keeps).map_err(failure)?
         };
         let y = scope.output_rows(x.dtype(), x_shape, weight.shape()[weight.shape().len() - 2])?;
         let extras = Extras { bias: bias.as_ref().map(|it| &it.tensor), ..Extras::default() };
         products::multiply(&Context::borrowing(scope.stream()), (Pass::Fprop, &factors), sizes.as_ref(), extras, &y)
             .map_err(failure)?;
 
-        let mut results: [Option<Py<PyAny>>; 8] = Default::default();
+        let rowwise = |which: usize, is_wanted| match &factors {
+            Factors::Narrow(_, both) if is_wanted => Some(&both[which]),
+            _ => None,
+        };
+        let is_new = cast_weight.as_ref().is_some_and(Vec::is_empty);
+        let copies = [transposes[0].as_ref(), transposes[1].as_ref(), rowwise(0, shares_x), rowwise(1, is_new)];
+        let mut results: [Option<Py<PyAny>>; 14] = Default::default();
         results[0] = Some(scope.export(&y)?);
-        results[1] = snapshot.map(|it| scope.export(&it)).transpose()?;
-        for (slots, copy) in results[2..].chunks_mut(3).zip(&transposes) {
-            for (slot, buffer) in slots.iter_mut().zip(copy.iter().flat_map(Scaled::tensors)) {
+        results[1] = new_snapshot.map(|it| scope.export(&it)).transpose()?;
+        for (slots, copy) in results[2..].chunks_mut(3).zip(copies) {
+            for (slot, buffer) in slots.iter_mut().zip(copy.into_iter().flat_map(Scaled::tensors)) {
                 *slot = Some(scope.export(buffer)?);
             }
         }
-        Ok(PyTuple::new(device.py(), results)?)
+        Ok(PyTuple::new(device.py(), &results[..if cast_weight.is_some() { 14 } else { 11 }])?)
     })
 }
 
 /// Returns dx if it is given `weights` or `weight_data`, dW if it is given `x` or `x_data`, and the groups' f32 bias
-/// gradients if `sums_biases`.
+/// gradients if `sums_biases`. A dense layer adds any matrix `plus` to dx.
 ///
 /// Under a recipe, `weights` are quantised again. `rng` is NVFP4's first call count, used if `state` has none, and the rank.
 #[pyfunction]
@@ -144,6 +166,7 @@ pub fn linear_backward<'py>(
     in_features: usize,
     weight_dtype: &str,
     sums_biases: bool,
+    plus: Option<Array<'py>>,
     weights: Vec<Array<'py>>,
     sizes: Option<Array<'py>>,
     x: Option<Array<'py>>,
@@ -198,15 +221,11 @@ pub fn linear_backward<'py>(
             factors
         };
 
+        let plus = scope.optional(plus.as_ref())?;
         let multiply = |pass, factors: Factors, to: Tensor| {
-            products::multiply(
-                &Context::borrowing(scope.stream()),
-                (pass, &factors),
-                sizes.as_ref(),
-                Extras::default(),
-                &to,
-            )
-            .map_err(failure)?;
+            let extras = Extras { plus: plus.as_ref().filter(|_| pass == Pass::Dgrad), ..Extras::default() };
+            products::multiply(&Context::borrowing(scope.stream()), (pass, &factors), sizes.as_ref(), extras, &to)
+                .map_err(failure)?;
             scope.export(&to)
         };
         let sum_biases = |sizes| {

@@ -185,7 +185,7 @@ def test_a_gradient_that_is_not_finite_stays_so_and_spoils_no_later_step(
     with net.scope():
         y = layer(x, *sizes)
     dx, dw, *_ = torch.autograd.grad(y, [x, *layer.parameters()], dy)
-    assert not dx[0, 0].isfinite().all() and not dw[3].isfinite().all()
+    assert not dx[0, 0].isfinite().all() and not dw[3 % len(dw)].isfinite().all()
     assert all(it.isfinite().all() for it in step(net, 0))
 
 

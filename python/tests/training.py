@@ -26,7 +26,13 @@ MATRIX = [
     ("mlp", None),
     ("mlp", "nvfp4"),
     ("transformer", "delayed"),
+    # transformers' own modules, converted.
+    ("llama", None),
+    ("llama", "delayed"),
+    ("experts", None),
+    ("experts", "delayed"),
 ]
+CONVERTED = ("converted", "llama", "experts")
 matrix = pytest.mark.parametrize("kind, recipe", MATRIX)
 
 
@@ -38,6 +44,41 @@ def call_plainly(block, x):
     return block(x)
 
 
+class Llama(nn.Module):
+    """The norm, the attention and the MLP."""
+
+    def __init__(self, width, _, device, dtype):
+        super().__init__()
+        library = pytest.importorskip("transformers.models.llama.modeling_llama")
+        config = library.LlamaConfig(
+            hidden_size=width,
+            intermediate_size=width,
+            num_attention_heads=1,
+            attn_implementation="eager",
+        )
+        self.norm, self.mlp = library.LlamaRMSNorm(width), library.LlamaMLP(config)
+        self.attention = library.LlamaAttention(config, 0)
+        self.to(device, dtype)
+
+    def forward(self, x):
+        rotation = (torch.ones_like(x), torch.zeros_like(x))
+        return self.mlp(self.attention(self.norm(x), rotation)[0])
+
+
+def experts(width, _, device, dtype):
+    library = pytest.importorskip("transformers.models.qwen3_moe.modeling_qwen3_moe")
+    config = library.Qwen3MoeConfig(
+        hidden_size=width,
+        moe_intermediate_size=16,
+        num_experts=2,
+        num_experts_per_tok=2,
+    )
+    block = library.Qwen3MoeSparseMoeBlock(config)
+    for it in block.parameters():
+        nn.init.normal_(it, std=0.2)
+    return block.to(device, dtype)
+
+
 class Block(nn.Module):
     def __init__(self, kind, device):
         super().__init__()
@@ -45,6 +86,8 @@ class Block(nn.Module):
             "converted": nn.Linear,
             "linear": Linear,
             "grouped": functools.partial(GroupedLinear, 2),
+            "llama": Llama,
+            "experts": experts,
             "mlp": functools.partial(LayerNormMLP, activation="swiglu"),
             "transformer": functools.partial(
                 TransformerLayer,
@@ -73,11 +116,11 @@ class Net(nn.Module):
         self.blocks = nn.ModuleList(Block(kind, device) for _ in range(2))
         self.register_buffer("other", torch.zeros(1, device=device))
         self.kind, self.recipe, self.call = kind, recipe, call_plainly
-        if kind == "converted":
+        if kind in CONVERTED:
             convert(self, recipe)
 
     def scope(self):
-        is_converted = self.kind == "converted"
+        is_converted = self.kind in CONVERTED
         return contextlib.nullcontext() if is_converted else under(self.recipe)
 
     def forward(self, x):

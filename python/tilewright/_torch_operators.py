@@ -163,6 +163,54 @@ def attention_backward(dy: Tensor, *others: Any) -> list[Tensor]:
     return [dy.new_empty(it.shape) for it in others[:3]]
 
 
+@_operator("(Tensor gates, Tensor values, Tensor? weights) -> Tensor")
+def swiglu(gates: Tensor, *others: Any) -> Tensor:
+    return gates.new_empty(gates.shape)
+
+
+@_operator("(Tensor x, Tensor weight, Tensor gates, bool saves) -> Tensor[]")
+def swiglu_gemm(x: Tensor, weight: Tensor, gates: Tensor, saves: bool) -> list[Tensor]:
+    return [gates.new_empty(gates.shape) for _ in range(1 + saves)]
+
+
+@_operator(
+    "(Tensor dy, Tensor? weight, Tensor gates, Tensor values, Tensor[] routes, "
+    "bool recomputes) -> Tensor[]"
+)
+def swiglu_backward(dy: Tensor, *others: Any) -> list[Tensor]:
+    _, gates, _, routes, recomputes = others
+    return [
+        dy.new_empty([gates.shape[0], 2 * gates.shape[1]]),
+        *([dy.new_empty(gates.shape)] if recomputes else []),
+        *([empty(dy, "f32", routes[1].shape)] if routes else []),
+    ]
+
+
+@_operator("(Tensor choices, Tensor weights, SymInt experts) -> Tensor[]")
+def sort_choices(choices: Tensor, weights: Tensor, experts: int) -> list[Tensor]:
+    shapes = [[experts], choices.shape, [choices.numel()]]
+    return [*map(choices.new_empty, shapes), weights.new_empty([choices.numel()])]
+
+
+@_operator("(Tensor x, Tensor tokens) -> Tensor")
+def gather_rows(x: Tensor, tokens: Tensor) -> Tensor:
+    return x.new_empty([tokens.shape[0], x.shape[1]])
+
+
+@_operator("(Tensor table, Tensor rows) -> Tensor")
+def combine_rows(table: Tensor, rows: Tensor) -> Tensor:
+    return table.new_empty([rows.shape[0], table.shape[1]])
+
+
+@_operator("(Tensor x, Tensor weight, Tensor targets, bool[] needs) -> Tensor[]")
+def head_loss(x: Tensor, weight: Tensor, targets: Tensor, needs: Any) -> list[Tensor]:
+    return [
+        empty(x, "f32", targets.shape),
+        *([x.new_empty(x.shape)] if needs[0] else []),
+        *([empty(x, "f32", weight.shape)] if needs[1] else []),
+    ]
+
+
 @_operator("(Tensor x, str recipe, str role, bool transpose) -> Tensor[]")
 def quantize(x: Tensor, recipe: str, role: str, transpose: bool) -> list[Tensor]:
     buffers = _layout.buffers(recipe, role, x.shape, transpose)

@@ -66,10 +66,15 @@ def _scoped_recipe(_: str) -> str | None:
 _OPAQUE = OpaqueAttributes(torch.compiler.disable(_scoped_recipe))
 
 
-def traced_recipe() -> str | None:
-    """In code that is being compiled, the recipe of the innermost `autocast`."""
-    inside = _THREAD.traced_recipe
-    return getattr(_OPAQUE, "of recipe") if inside is None else inside
+def recipe_in_force(own: str) -> tuple[str, CallContext | None]:
+    """The innermost `autocast`'s recipe, or else `own`. While compiling there is no context."""
+    if is_compiling():
+        context, scoped = None, _THREAD.traced_recipe
+        scoped = getattr(_OPAQUE, "of recipe") if scoped is None else scoped
+    else:
+        context = call_context()
+        scoped = None if context.scope is None else context.scope.recipe
+    return own if scoped is None else scoped, context
 
 
 @contextlib.contextmanager

@@ -1,7 +1,4 @@
-"""The autograd function of `Linear` and `GroupedLinear`, in eager and compiled code alike.
-
-Its host time is comparable to the launches', so it makes few Python calls.
-"""
+"""The autograd functions of linear layers, in eager and compiled code alike."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,117 +8,60 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from .. import _native
-from .._torch_device import NAMES, is_packed, native_device, stack
-from .._torch_operators import is_traced
-from ._history import is_delayed
-from ._linear_operators import (
-    QUANTIZED,
-    SAVED,
-    as_rows,
-    exported_linear,
-    linear_backward,
-    linear_forward,
-    linear_inference,
+from ._linear_operators import as_rows, exported_linear
+from ._passes import (
+    Gemm,
+    Kept,
+    SharedCast,
+    backward_pass,
+    cast_weights,
+    forward_pass,
+    history_of,
+    refuse_second_derivative,
+    restore,
+    save,
 )
 
-_X = 5
-"""The index of x among the function's inputs. The weights and then the biases follow it."""
-_SAVED_COUNT = len(SAVED)
-_UNQUANTIZED = (None,) * len(QUANTIZED)
-
-
-def refuse_second_derivative() -> None:
-    """Autograd leaves grad mode on in a backward pass only under `create_graph=True`."""
-    if torch.is_grad_enabled() and not is_compiling():
-        raise RuntimeError("Tilewright's layers have no second derivative")
-
-
-def _cast(weights: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
-    """Casts the weights of all groups in one launch."""
-    whole = weights[0]
-    if len(weights) > 1 and not is_compiling() and is_packed(weights):
-        shape, strides = [len(weights), *whole.shape], [whole.numel(), *whole.stride()]
-        whole = whole.as_strided(shape, strides)
-    elif len(weights) > 1:
-        whole = stack(weights)
-    return [whole.to(dtype)]
-
-
-def _history(recipe: str, state: Tensor | None, copy: Tensor | None) -> Tensor | None:
-    """The amax history that a forward pass scales by."""
-    return (state if copy is None else copy) if is_delayed(recipe) else None
+_X = 3
+"""The index of x among `_LinearFunction`'s inputs. The weights and then the biases follow it."""
 
 
 class _LinearFunction(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        recipe: str,
+        gemm: Gemm,
         weight_count: int,
         sizes: Tensor | None,
-        state: Tensor | None,
-        history_copy: Tensor | None,
         x: Tensor,
         *parameters: Tensor,
     ) -> Tensor:
-        weights: Sequence[Tensor] = parameters[:weight_count]
-        biases = parameters[weight_count:]
+        weights, biases = parameters[:weight_count], parameters[weight_count:]
         needs = ctx.needs_input_grad
         needs_dx, needs_dw = needs[_X], True in needs[_X + 1 : _X + 1 + weight_count]
-        shape, dtype = x.shape, weights[0].dtype
         splits_dw = sizes is not None and weights[0].ndim == 2
         splits_db = sizes is not None and len(biases) > 0 and biases[0].ndim == 1
         db_dtype = biases[0].dtype if splits_db else None
-        if not recipe and dtype != x.dtype:
-            weights = _cast(weights, x.dtype)
-        history = None if state is None else _history(recipe, state, history_copy)
-        # A frozen weight is quantised again for dgrad, so it takes no memory between the passes.
-        saves_weight = needs_dx and needs_dw and recipe != ""
-        rows = x if len(shape) == 2 else as_rows(x)
-        layer = (rows, weights, biases, sizes, history, recipe, shape)
-        device = None if is_traced(x) else native_device(x.device)
-        saves = (needs_dw, saves_weight)
-        if device is None:
-            results = linear_forward(*layer, *saves)
-        else:
-            results = _native.linear_forward(device, True, *layer, *saves)
-        # The backward pass writes the state, and a saved-tensor hook would hand it a copy.
-        ctx.layer = (device, state, recipe, weight_count, shape[-1], NAMES[dtype])
+        y, kept = forward_pass(gemm, x, weights, biases, sizes, needs_dx, needs_dw)
+        ctx.layer = (kept.recipe, kept.settings, weight_count)
         ctx.gradients = (needs_dx, needs_dw, splits_dw, db_dtype)
-        # Autograd detects an in-place change only in a saved tensor, so each weight is saved.
-        weights = weights if needs_dx and not saves_weight else ()
-        if recipe:
-            ctx.save_for_backward(sizes, None, *results[1:], *weights)
-        else:
-            ctx.save_for_backward(sizes, rows if needs_dw else None, *weights)
-        return results[0]
+        ctx.save_for_backward(*kept.tensors)
+        return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         refuse_second_derivative()
-        device, state, recipe, weight_count, in_features, dtype = ctx.layer
+        recipe, settings, weight_count = ctx.layer
         needs_dx, needs_dw, splits_dw, db_dtype = ctx.gradients
         bias_needs = ctx.needs_input_grad[_X + 1 + weight_count :]
-        needs_db = True in bias_needs
-        tensors = ctx.saved_tensors
-        if recipe:
-            saved, weights = tensors[:_SAVED_COUNT], tensors[_SAVED_COUNT:]
-        else:
-            saved, weights = (tensors[0], tensors[1], *_UNQUANTIZED), tensors[2:]
-        sums_biases = needs_db and saved[0] is not None
-        shape = dy.shape
-        rows = dy if len(shape) == 2 else as_rows(dy)
-        layer = (rows, state, recipe, shape, in_features, dtype, sums_biases, weights)
-        if device is None or state is not None or is_traced(dy):
-            dx, dw, db = linear_backward(*layer, *saved)
-        else:
-            dx, dw, db = _native.linear_backward(device, True, (0, 0), *layer, *saved)
+        needs_db, tensors = True in bias_needs, ctx.saved_tensors
+        sums_biases = needs_db and tensors[0] is not None
+        dx, dw, db = backward_pass(Kept(recipe, settings, tensors), dy, sums_biases)
         dws, dbs = (None,) * weight_count, (None,) * len(bias_needs)
         if needs_dw:
             dws = dw.unbind() if splits_dw else (dw,)
         if needs_db:
-            db = db if sums_biases else rows.sum(0, dtype=torch.float32)
+            db = db if sums_biases else bias_gradient(dy)
             # Autograd would cast each group's gradient in a launch of its own.
             dbs = (db,) if db_dtype is None else db.to(db_dtype).unbind()
         return (None,) * _X + (dx if needs_dx else None,) + dws + dbs
@@ -131,36 +71,119 @@ class _LinearFunction(torch.autograd.Function):
 _apply = super(torch.autograd.Function, _LinearFunction).apply
 
 
+def bias_gradient(dy: Tensor) -> Tensor:
+    return as_rows(dy).sum(0, dtype=torch.float32)
+
+
 @torch.compiler.assume_constant_result
 def _is_exporting() -> bool:
     """Runs outside the trace, where PyTorch 2.11 would say yes under `torch.compile` too."""
     return torch.compiler.is_exporting()
 
 
+def is_exporting() -> bool:
+    """`torch.export` drops an `autograd.Function`, so only plain linear layers may run then."""
+    return is_compiling() and _is_exporting()
+
+
+def trains(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a call needs its autograd function.
+
+    Under forward-mode AD the function raises, where inference would drop the tangents.
+    """
+    if torch.is_grad_enabled():
+        for it in tensors:
+            if it is not None and it.requires_grad:
+                return True
+    return forward_ad._current_level >= 0
+
+
 def linear(
+    gemm: Gemm,
     x: Tensor,
     weights: list[Tensor],
     biases: list[Tensor],
     sizes: Tensor | None,
-    recipe: str,
-    state: Tensor | None,
-    history_copy: Tensor | None,
 ) -> Tensor:
-    """x Wᵀ + b. A forward pass that is given `history_copy` scales by it, and not by `state`."""
+    """x Wᵀ + b."""
     compiles = is_compiling()
-    exports = compiles and _is_exporting()
-    trains = torch.is_grad_enabled() and (
-        x.requires_grad or any(it.requires_grad for it in weights + biases)
-    )
-    # Under forward-mode AD the function raises, where inference would drop the tangents.
-    if not exports and (trains or forward_ad._current_level >= 0):
-        is_transformed = compiles or torch._C._are_functorch_transforms_active()
-        apply = _LinearFunction.apply if is_transformed else _apply
-        return apply(
-            recipe, len(weights), sizes, state, history_copy, x, *weights, *biases
+    if compiles and _is_exporting():
+        if not gemm.recipe and weights[0].dtype != x.dtype:
+            weights = cast_weights(weights, x.dtype)
+        return exported_linear(x, weights, biases, sizes, history_of(gemm), gemm.recipe)
+    if not trains([x, *weights, *biases]):
+        return forward_pass(gemm, x, weights, biases, sizes, False, False)[0]
+    is_transformed = compiles or torch._C._are_functorch_transforms_active()
+    apply = _LinearFunction.apply if is_transformed else _apply
+    return apply(gemm, len(weights), sizes, x, *weights, *biases)
+
+
+def shared_forward(
+    gemms: Sequence[Gemm],
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor | None],
+    needs: Sequence[bool],
+) -> list[tuple[Tensor, Kept]]:
+    """Runs GEMMs that have one recipe on one cast of x. `needs` is of x and then the weights."""
+    shared = SharedCast(any(needs[1:])) if gemms[0].recipe else None
+    return [
+        forward_pass(
+            gemm,
+            x,
+            [weight],
+            [] if bias is None else [bias],
+            None,
+            needs[0],
+            dw,
+            shared,
         )
-    if not recipe and weights[0].dtype != x.dtype:
-        weights = _cast(weights, x.dtype)
-    history = None if state is None else _history(recipe, state, history_copy)
-    infer = exported_linear if exports else linear_inference
-    return infer(x, weights, biases, sizes, history, recipe)
+        for gemm, weight, bias, dw in zip(gemms, weights, biases, needs[1:])
+    ]
+
+
+def shared_backward(
+    gemms: Sequence[Kept], gradients: Sequence[Tensor], needs: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradients of x and of the weights. Each dgrad adds the last one's result.
+
+    They run last to first, as separate layers would, so NVFP4 draws the same random numbers.
+    """
+    dx, dws = None, []
+    for kept, dy, needs_dw in zip(gemms[::-1], gradients[::-1], needs[:0:-1]):
+        found = backward_pass(kept, dy, plus=None if dx is None else as_rows(dx))
+        dx = found[0] if needs[0] else None
+        dws.append(found[1] if needs_dw else None)
+    return [dx, *dws[::-1]]
+
+
+class _SharedInputFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gemms: list[Gemm], x: Tensor, *parameters: Any) -> Any:
+        """`parameters` are the weights and then the biases."""
+        count = len(gemms)
+        needs = ctx.needs_input_grad[1 : 2 + count]
+        runs = shared_forward(gemms, x, parameters[:count], parameters[count:], needs)
+        save(ctx, [kept for _, kept in runs])
+        return tuple(y for y, _ in runs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        gemms, _ = restore(ctx)
+        needs, count = ctx.needs_input_grad[1:], len(gemms)
+        biased = zip(gradients, needs[1 + count :])
+        return (
+            None,
+            *shared_backward(gemms, gradients, needs[: 1 + count]),
+            *[bias_gradient(dy) if is_needed else None for dy, is_needed in biased],
+        )
+
+
+def shared_linears(
+    gemms: list[Gemm], x: Tensor, weights: list[Tensor], biases: list[Tensor | None]
+) -> Sequence[Tensor]:
+    """x Wᵀ + b for each of several layers with one recipe, which share one cast of x."""
+    if trains([x, *weights, *biases]):
+        return _SharedInputFunction.apply(gemms, x, *weights, *biases)
+    needs = [False] * (1 + len(gemms))
+    return [y for y, _ in shared_forward(gemms, x, weights, biases, needs)]

@@ -5,16 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 from torch.nn import Parameter
 
 from . import _extra_state
-from ._autocast import call_context, compute_type, traced_recipe
+from ._autocast import compute_type, recipe_in_force
 from ._autograd import linear
 from ._fp8_meta import fp8_meta
 from ._history import has_state
 from ._options import Device, device_or_default, require_defaults
+from ._passes import Gemm
 from ._state import ChainedStates, RecipeStates
+from ._weight_cache import cache_for
 
 InitMethod = Callable[[Tensor], object]
 
@@ -32,6 +33,8 @@ class LinearBase(torch.nn.Module):
     in_features: int
     out_features: int
     _recipe_states: RecipeStates | ChainedStates
+    _weight_marker = "weight"
+    """Part of the name of each weight."""
 
     def _create(
         self, in_features: int, out_features: int, others: dict[str, Any], *rules: Any
@@ -105,31 +108,37 @@ class LinearBase(torch.nn.Module):
             bias.zero_()
         self._recipe_states.replace([], self._device())
 
+    def _gemm(
+        self, x: Tensor, weight: Tensor, index: int = 0, is_first: bool | None = None
+    ) -> Gemm:
+        """How this call quantises the module's GEMM of this number.
+
+        `is_first` is Transformer Engine's `is_first_microbatch`.
+        """
+        recipe, context = recipe_in_force(self._own_recipe)
+        state = history_copy = cache = None
+        if recipe and has_state(recipe):
+            states = self._recipe_states.of_gemm(index, recipe)
+            state, history_copy = states.for_call(recipe, x.device, context)
+        if recipe and context is not None:
+            cache = cache_for(weight, is_first)
+        return Gemm(recipe, state, history_copy, cache)
+
     def _run(
         self,
         x: Tensor,
         sizes: Tensor | None,
         weights: list[Tensor],
         biases: list[Tensor],
-        gemm: int = 0,
+        is_first: bool | None,
+        index: int = 0,
     ) -> Tensor:
-        """Runs the module's GEMM of this number under the recipe in force.
-
-        The caller has checked x's shape.
-        """
-        if is_compiling():
-            context, scoped = None, traced_recipe()
-        else:
-            context = call_context()
-            scoped = None if context.scope is None else context.scope.recipe
-        recipe = self._own_recipe if scoped is None else scoped
+        """Runs the module's GEMM of this number. The caller has checked x's shape."""
         dtype = compute_type(x, weights[0])
-        state = history_copy = None
-        if recipe and has_state(recipe):
-            states = self._recipe_states.of_gemm(gemm, recipe)
-            state, history_copy = states.for_call(recipe, x.device, context)
-        x = x if x.dtype == dtype else x.to(dtype)
-        return linear(x, weights, biases, sizes, recipe, state, history_copy)
+        gemm = self._gemm(x, weights[0], index, is_first)
+        return linear(
+            gemm, x if x.dtype == dtype else x.to(dtype), weights, biases, sizes
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         super()._apply(fn, recurse)
@@ -160,7 +169,7 @@ class LinearBase(torch.nn.Module):
         names = (
             name.removeprefix(prefix) for name in state_dict if name.startswith(prefix)
         )
-        weights = {name for name in names if "weight" in name}
+        weights = {name for name in names if self._weight_marker in name}
         entries = _extra_state.decode(state_dict.pop(key, None), states.groups, prefix)
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, *others
@@ -192,6 +201,25 @@ class LinearBase(torch.nn.Module):
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         recipe = f", recipe={self._own_recipe.split()[0]}" if self._own_recipe else ""
         return f"{sizes}, bias={bool(self._weights_and_biases()[1])}{recipe}"
+
+
+class Stateless(LinearBase):
+    """A converted module whose recipe has no state. Its state dict keeps its original keys.
+
+    This needs a class, because PyTorch expects `_extra_state` of any class that overrides the
+    two methods below.
+    """
+
+    get_extra_state = torch.nn.Module.get_extra_state
+    set_extra_state = torch.nn.Module.set_extra_state
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # The module may have state from an `autocast`, or from an earlier recipe.
+        if self._recipe_states.entries():
+            destination[f"{prefix}_extra_state"] = LinearBase.get_extra_state(self)
 
 
 def check_input(inp: Tensor, weight: Tensor) -> None:

@@ -1,67 +1,80 @@
-"""Converts a model's linear layers to Tilewright's, in place."""
+"""Converts a model's layers to Tilewright's, in place."""
 
 import inspect
+import re
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar
 
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
-from torch.nn.utils import parametrize
 
 from ..recipe import Recipe, _recipe_text
 from ._base import LinearBase
+from ._classes import mixed_class, original_class, set_class
+from ._conv import Conv2d, ConvertedConv2d
 from ._history import has_state
 from ._linear import ConvertedLinear, GroupedLinear, Linear, StatelessLinear
 from ._mlp import LayerNormMLP
 from ._norm_linear import LayerNormLinear
+from ._transformers import FusedNorm, SharedProjections, fusion_for
+from ._transformers_experts import (
+    ConvertedExperts,
+    StatelessExperts,
+    are_experts,
+    obstacle,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
+Filter = Callable[[nn.Module, str], bool]
 
-_MODULES = (Linear, GroupedLinear, LayerNormLinear, LayerNormMLP)
-_PLAIN_CLASSES = (nn.Linear, ConvertedLinear, StatelessLinear)
-_MIXED_CLASSES: dict[tuple[type, type], type] = {}
+_MODULES = (Linear, GroupedLinear, LayerNormLinear, LayerNormMLP, Conv2d)
+_PLAIN_CLASSES = (nn.Linear, ConvertedLinear, StatelessLinear, nn.Conv2d)
 
 
 def convert(
     model: Model,
     recipe: Recipe | str | None = "current",
-    filter: Callable[[nn.Module, str], bool] | None = None,
+    filter: Filter | None = None,
+    *,
+    fuse: bool = True,
+    verbose: bool = False,
 ) -> Model:
-    """Runs each `nn.Linear` of `model` on Tilewright's kernels under `recipe`; returns `model`.
+    """Runs the linear layers, experts and convolutions of `model` on Tilewright's kernels.
 
     With `recipe=None` nothing is quantised. `filter(module, name)` selects the layers: by
-    default all but the output head of a transformers model. Each layer stays the same object,
-    with its parameters and hooks. Converting again changes the recipe.
+    default all but the output head of a transformers model. `fuse` also takes the MLPs, norms and
+    loss of that library's decoders, and `verbose` prints what became of each module.
+
+    Each module stays the same object, with its parameters and hooks. Converting again changes the
+    recipe. Returns `model`.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model is a {type(model).__name__}, not a torch.nn.Module")
     text = "" if recipe is None else _recipe_text(recipe)
-    heads = _heads(model)
-    accepts = filter or (lambda module, _: module not in heads)
-    layers = {
-        name: module
-        for name, module in model.named_modules()
-        if isinstance(module, nn.Linear | LinearBase) and accepts(module, name)
+    modules, heads = dict(model.named_modules()), _heads(model)
+    reasons = {
+        name: _reason_to_leave(module, name, filter, heads)
+        for name, module in modules.items()
+        if isinstance(module, nn.Linear | LinearBase | nn.Conv2d) or are_experts(module)
     }
+    layers = {name: modules[name] for name, it in reasons.items() if it is None}
     for name, layer in layers.items():
         if isinstance(layer, LazyModuleMixin):
             raise TypeError(
                 f"`{name}` is lazy; run the model once before converting it"
             )
-    for layer in layers.values():
-        _convert_layer(layer, text)
-    if not layers:
-        warnings.warn("`convert` has found no nn.Linear to take", stacklevel=2)
-    forwards = [it.forward for it in _MODULES]
-    if own := [name for name, it in layers.items() if type(it).forward not in forwards]:
-        warnings.warn(
-            f"{len(own)} layers, such as `{own[0]}`, have a `forward` of their own, "
-            "and use Tilewright only where it calls `super().forward`",
-            stacklevel=2,
-        )
+    outcomes = {name: f"left to PyTorch: {it}" for name, it in reasons.items()}
+    for name, layer in layers.items():
+        outcomes[name] = _convert_layer(layer, text)
+        outcomes[name] += f", {text.split()[0] if text else 'not quantised'}"
+    outcomes |= _fuse(modules, list(layers), fuse)
+    _warn(layers)
+    if verbose:
+        print(_report({name: outcomes[name] for name in modules if name in outcomes}))
     return model
 
 
@@ -80,42 +93,93 @@ def _heads(model: nn.Module) -> set[nn.Module]:
     return heads
 
 
-def _convert_layer(layer: Any, recipe: str) -> None:
-    is_new = not isinstance(layer, LinearBase)
-    if is_new or isinstance(layer, ConvertedLinear):
-        ours = ConvertedLinear if has_state(recipe) else StatelessLinear
-        if parametrize.is_parametrized(layer):
-            # A parametrised layer has a private subclass, with a property for each parameter.
-            own = type(layer)
-            base = _class_for(own.__bases__[0], ours)
-            layer.__class__ = type(own.__name__, (base,), dict(vars(own)))
-        else:
-            layer.__class__ = _class_for(type(layer), ours)
-    if is_new:
+def _reason_to_leave(
+    module: nn.Module, name: str, filter: Filter | None, heads: set[nn.Module]
+) -> str | None:
+    if filter is None and module in heads:
+        return "it is an output head"
+    try:
+        if filter is not None and not filter(module, name):
+            return "the filter declines it"
+    except AttributeError as lack:
+        # Filters often read `in_features`, which only linear layers have.
+        if isinstance(module, nn.Linear):
+            raise
+        return f"the filter cannot judge it, as {lack}"
+    return obstacle(module) if are_experts(module) else None
+
+
+def _convert_layer(layer: Any, recipe: str) -> str:
+    """Returns what kind of layer it is."""
+    is_new = not isinstance(layer, LinearBase | Conv2d)
+    kind, ours = "linear", ConvertedLinear if has_state(recipe) else StatelessLinear
+    if isinstance(layer, nn.Conv2d):
+        kind, ours = "convolution's wgrad", ConvertedConv2d  # type: ignore[assignment]
+    elif are_experts(layer):
+        kind = "experts"
+        ours = ConvertedExperts if has_state(recipe) else StatelessExperts  # type: ignore[assignment]
+    if is_new or isinstance(layer, ConvertedLinear | ConvertedExperts):
+        # A subclass keeps its own methods first.
+        theirs = original_class(layer)
+        set_class(
+            layer, ours if theirs in _PLAIN_CLASSES else mixed_class(theirs, ours)
+        )
+    if is_new and kind == "experts":
+        layer._adopt()
+    elif is_new and kind == "linear":
         layer._set_up(return_bias=False, init_method=None, groups=1)
         # accelerate's hooks call the bound `forward` that they saved when they were attached.
         found = vars(layer).get("_old_forward")
         if inspect.ismethod(found) and found.__func__ is nn.Linear.forward:
             layer._old_forward = MethodType(Linear.forward, layer)
     layer._set_recipe(recipe)
+    return kind
 
 
-def _class_for(theirs: type, ours: type) -> type:
-    """The class of a converted layer. A subclass of `nn.Linear` keeps its own methods first."""
-    if theirs in _MIXED_CLASSES.values():
-        theirs = theirs.__bases__[0]
-    if theirs in _PLAIN_CLASSES:
-        return ours
+def _fuse(modules: dict[str, Any], layers: list[str], fuses: bool) -> dict[str, str]:
+    """Fuses, or else restores, the known modules around these layers. Returns what it fused."""
+    paths = [name.split(".") for name in layers]
+    holders = {".".join(path[:depth]) for path in paths for depth in range(len(path))}
+    outcomes: dict[str, str] = {}
+    for name, module in modules.items():
+        theirs = original_class(module)
+        ours = fusion_for(theirs)
+        holder = name.rpartition(".")[0] if ours is FusedNorm else name
+        if ours is None or holder not in holders:
+            continue
+        set_class(module, mixed_class(theirs, ours) if fuses else theirs)
+        # Another library's wrapper calls the `forward` that it has found.
+        if fuses and "forward" not in vars(module) and module._is_fusable():
+            is_idle = ours is SharedProjections and not module.q_proj._own_recipe
+            outcomes |= {} if is_idle else {name: ours.what}
+    return outcomes
 
-    def reduce(layer: Any, _: int) -> tuple[Any, ...]:
-        return _new_layer, (theirs, ours), layer.__getstate__()
 
-    if (theirs, ours) not in _MIXED_CLASSES:
-        members = {"__reduce_ex__": reduce}
-        _MIXED_CLASSES[theirs, ours] = type(theirs.__name__, (theirs, ours), members)
-    return _MIXED_CLASSES[theirs, ours]
+def _warn(layers: dict[str, nn.Module]) -> None:
+    if not layers:
+        warnings.warn("`convert` has found no layer to take", stacklevel=3)
+    forwards = [it.forward for it in _MODULES]
+    own = [
+        name
+        for name, it in layers.items()
+        if type(it).forward not in forwards and not are_experts(it)
+    ]
+    if own:
+        warnings.warn(
+            f"{len(own)} layers, such as `{own[0]}`, have a `forward` of their own, "
+            "and use Tilewright only where it calls `super().forward`",
+            stacklevel=3,
+        )
 
 
-def _new_layer(theirs: type, ours: type) -> object:
-    """Used by pickle, which cannot import a class that `convert` made."""
-    return object.__new__(_class_for(theirs, ours))
+def _report(outcomes: dict[str, str]) -> str:
+    """A line for each outcome, of modules whose names differ only in their indices."""
+    counts = Counter(
+        (re.sub(r"(?<![^.])\d+(?![^.])", "*", name) or "(the model)", outcome)
+        for name, outcome in outcomes.items()
+    )
+    width = max((len(name) for name, _ in counts), default=0)
+    return "\n".join(
+        f"{count:>4}  {name:<{width}}  {outcome}"
+        for (name, outcome), count in counts.items()
+    )

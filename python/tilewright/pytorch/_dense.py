@@ -52,10 +52,18 @@ class DenseBase(LinearBase):
         weights = self._parameters_named(self._weight_names)
         return weights, [] if biases[0] is None else biases
 
-    def _project(self, x: Tensor, weights: list[Tensor], biases: list[Tensor]) -> Any:
+    def _project(
+        self,
+        x: Tensor,
+        weights: list[Tensor],
+        biases: list[Tensor],
+        is_first: bool | None,
+    ) -> Any:
         """One GEMM, so that all parts share one cast of x. With `return_bias`, also b."""
         if len(weights) > 1:
             weights, biases = [torch.cat(weights)], biases and [torch.cat(biases)]
         if self.return_bias:
-            return self._run(x, None, weights, []), biases[0] if biases else None
-        return self._run(x, None, weights, biases)
+            return self._run(x, None, weights, [], is_first), biases[
+                0
+            ] if biases else None
+        return self._run(x, None, weights, biases, is_first)

@@ -10,7 +10,7 @@ from torch.nn import Parameter
 from .._arguments import group_sizes
 from .._torch_device import is_packed
 from .._torch_operators import TORCH, are_device_sizes
-from ._base import InitMethod, LinearBase, check_input
+from ._base import InitMethod, LinearBase, Stateless, check_input
 from ._dense import DenseBase, Split, refuse_fp8_results
 from ._linear_operators import as_rows
 from ._options import Device, parameter_type
@@ -55,7 +55,7 @@ class Linear(DenseBase, nn.Linear):
         *,
         input: Tensor | None = None,
     ) -> Any:
-        """Weights are quantised at every call, whatever `is_first_microbatch` says.
+        """With `is_first_microbatch=False`, the call reuses the last one's quantised weight.
 
         `input` is `nn.Linear`'s name for `inp`.
         """
@@ -63,7 +63,7 @@ class Linear(DenseBase, nn.Linear):
         x = inp if input is None else input
         weights, biases = self._weights_and_biases()
         check_input(x, weights[0])
-        return self._project(x, weights, biases)
+        return self._project(x, weights, biases, is_first_microbatch)
 
 
 class ConvertedLinear(Linear):
@@ -74,23 +74,8 @@ class ConvertedLinear(Linear):
         self._recipe_states.replace([], self._device())
 
 
-class StatelessLinear(ConvertedLinear):
-    """A converted layer whose recipe has no state. Its state dict has `nn.Linear`'s keys.
-
-    This needs a class, because PyTorch expects `_extra_state` of any class that overrides the
-    two methods below.
-    """
-
-    get_extra_state = nn.Module.get_extra_state
-    set_extra_state = nn.Module.set_extra_state
-
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        # The layer may have state from an `autocast`, or from an earlier recipe.
-        if self._recipe_states.entries():
-            destination[f"{prefix}_extra_state"] = LinearBase.get_extra_state(self)
+class StatelessLinear(Stateless, ConvertedLinear):
+    pass
 
 
 class GroupedLinear(LinearBase):
@@ -159,7 +144,8 @@ class GroupedLinear(LinearBase):
             raise ValueError(
                 f"m_splits has {sizes.shape[0]} sizes, but there are {self.num_gemms} groups"
             )
-        y = self._run(inp, sizes, weights, [] if self.return_bias else biases)
+        added = [] if self.return_bias else biases
+        y = self._run(inp, sizes, weights, added, is_first_microbatch)
         return (y, biases) if self.return_bias else y
 
     def _pack(self) -> None:

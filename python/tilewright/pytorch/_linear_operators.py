@@ -2,7 +2,7 @@
 
 An eager call goes straight to the native function, and a traced one reaches the same function
 through PyTorch's dispatcher. The operators are registered without `custom_op`, whose wrappers
-take as long as the launches. They have no autograd formula: `_autograd` supplies it.
+take as long as the launches. They have no autograd formula: `_passes` and `_autograd` supply it.
 
 x and dy are matrices, and y and dx get their leading axes from `x_shape` and `y_shape`. `sizes`
 is None for a dense layer. `weights` and `biases` are lists of one tensor, or of one for each
@@ -35,20 +35,34 @@ QUANTIZED = (
     "weight_tensor_scale",
 )
 """What the forward pass returns after y. Each is None where the recipe has no such tensor."""
+_SHARED = ("shared_data", "shared_scales", "shared_tensor_scale")
+"""Its last results: if it `shares_x`, the quantised x, which another call takes as `cast_x`."""
 SAVED = ("sizes", "x", *QUANTIZED)
 """The last arguments of the backward pass. It computes dW if it has `x` or `x_data`, and dx if
 it has `weights` or `weight_data`."""
 
+
+class _Counts:
+    """The events that make a cached cast stale, without advancing a tensor's version."""
+
+    backward_passes = 0
+    """Those that have written a recipe's state."""
+    optimizer_steps = 0
+
+
+COUNTS = _Counts()
+
 _LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 _LAYER = "Tensor x, Tensor[] weights, Tensor[] biases, Tensor? sizes, Tensor? history, str recipe"
 _LIBRARY.define(
-    f"linear_forward({_LAYER}, SymInt[] x_shape, bool saves_x, bool saves_weight) "
-    f"-> (Tensor y, {', '.join(f'Tensor? {name}' for name in QUANTIZED)})",
+    f"linear_forward({_LAYER}, SymInt[] x_shape, bool saves_x, bool saves_weight, "
+    "Tensor[] cast_x, bool shares_x) "
+    f"-> (Tensor y, {', '.join(f'Tensor? {name}' for name in QUANTIZED + _SHARED)})",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _LIBRARY.define(
     "linear_backward(Tensor dy, Tensor(a!)? state, str recipe, SymInt[] y_shape, "
-    "SymInt in_features, str weight_dtype, bool sums_biases, Tensor[] weights, "
+    "SymInt in_features, str weight_dtype, bool sums_biases, Tensor? plus, Tensor[] weights, "
     f"{', '.join(f'Tensor? {name}' for name in SAVED)}) -> (Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
@@ -92,6 +106,7 @@ def _run_backward(is_eager: bool, dy: Tensor, state: Any, others: Sequence[Any])
     device = native_device(dy.device)
     gradients = _native.linear_backward(device, is_eager, rng, dy, state, *others)
     if state is not None:
+        COUNTS.backward_passes += 1
         _distributed.reduce_after_backward(state)
     return gradients
 
@@ -110,26 +125,29 @@ def _(dy: Tensor, state: Tensor | None, *others: Any) -> Any:
 
 @torch.library.register_fake("tilewright::linear_forward", lib=_LIBRARY)
 def _(x: Tensor, weights: list[Tensor], *others: Any) -> Any:
-    _, sizes, history, recipe, x_shape, saves_x, saves_weight = others
+    _, sizes, history, recipe, x_shape, saves_x, saves_weight, cast_x, shares_x = others
     groups = None if sizes is None else sizes.shape[0]
     weight_shape = [*([] if sizes is None else [groups]), *weights[0].shape[-2:]]
 
-    def transposed(role: str, shape: Sequence[Any], saves: bool) -> list[Any]:
-        layouts = _layout.buffers(recipe, role, shape, True, groups) if saves else []
+    def cast(role: str, shape: Sequence[Any], transpose: bool, is_made: bool) -> Any:
+        layouts = (
+            _layout.buffers(recipe, role, shape, transpose, groups) if is_made else []
+        )
         buffers = [empty(x, it.stored_dtype, it.shape) for it in layouts]
         return buffers + [None] * (3 - len(buffers))
 
     return (
         x.new_empty([*x_shape[:-1], weight_shape[-2]]),
         None if history is None else empty(x, "i32", [groups or 1, SNAPSHOT_WORDS]),
-        *transposed("input", x.shape, recipe and saves_x),
-        *transposed("weight", weight_shape, recipe and saves_weight),
+        *cast("input", x.shape, True, recipe and saves_x and not cast_x),
+        *cast("weight", weight_shape, True, recipe and saves_weight),
+        *cast("input", x.shape, False, recipe and shares_x),
     )
 
 
 @torch.library.register_fake("tilewright::linear_backward", lib=_LIBRARY)
 def _(dy: Tensor, state: Tensor | None, recipe: str, *others: Any) -> Any:
-    y_shape, in_features, weight_dtype, sums_biases, weights, *tensors = others
+    y_shape, in_features, weight_dtype, sums_biases, _, weights, *tensors = others
     saved = {name: it for name, it in zip(SAVED, tensors) if it is not None}
     bias_shape = [*(saved["sizes"].shape if "sizes" in saved else []), dy.shape[1]]
     has_dx, has_dw = weights or "weight_data" in saved, saved.keys() & {"x", "x_data"}
@@ -142,17 +160,12 @@ def _(dy: Tensor, state: Tensor | None, recipe: str, *others: Any) -> Any:
     )
 
 
-def linear_inference(x: Tensor, *layer: Any) -> Tensor:
-    """The forward pass with nothing saved, for an x with any leading axes."""
-    return linear_forward(as_rows(x), *layer, x.shape, False, False)[0]
-
-
 @torch.library.custom_op(
     "tilewright::linear", mutates_args=(), schema=f"({_LAYER}) -> Tensor"
 )
 def exported_linear(x: Tensor, *layer: Any) -> Tensor:
     """`torch.export` drops an `autograd.Function`. This operator makes a backward pass raise."""
-    device, options = native_device(x.device), (x.shape, False, False)
+    device, options = native_device(x.device), (x.shape, False, False, (), False)
     return _native.linear_forward(device, False, as_rows(x), *layer, *options)[0]
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ._autocast import compute_type
+from ._autograd import is_exporting
 from ._base import InitMethod, LinearBase, initialise
 from ._norm import LeadingNorm
 from ._options import (
@@ -17,6 +19,7 @@ from ._options import (
     require_choice,
 )
 from ._state import ChainedStates
+from ._swiglu import swiglu_linear
 
 _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": lambda x: functional.gelu(x, approximate="tanh"),
@@ -109,10 +112,16 @@ class LayerNormMLP(LinearBase, LeadingNorm):
     def forward(self, inp: Tensor, is_first_microbatch: bool | None = None) -> Any:
         weights, biases = self._weights_and_biases()
         normal = self._normalize(inp)
-        hidden = self._run(normal, None, weights[:1], biases[:1])
-        hidden = _activate(self.activation, hidden)
+        hidden = self._run(normal, None, weights[:1], biases[:1], is_first_microbatch)
         added = [] if self.return_bias else biases[1:]
-        results: list[Any] = [self._run(hidden, None, weights[1:], added, gemm=1)]
+        is_fused = self.activation == "swiglu" and not is_exporting()
+        if is_fused and compute_type(hidden, weights[1]) == torch.bfloat16:
+            gemm = self._gemm(hidden, weights[1], 1, is_first_microbatch)
+            y = swiglu_linear(gemm, hidden, weights[1], added)
+        else:
+            hidden = _activate(self.activation, hidden)
+            y = self._run(hidden, None, weights[1:], added, is_first_microbatch, 1)
+        results: list[Any] = [y]
         if self.return_bias:
             results.append(biases[1] if biases else None)
         if self.return_layernorm_output:

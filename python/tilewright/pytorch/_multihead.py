@@ -156,7 +156,8 @@ class MultiheadAttention(torch.nn.Module):
                 f"the input has shape {tuple(hidden_states.shape)}, "
                 f"and must have the three axes `{self.qkv_format[:3]}`"
             )
-        projected, extras = getattr(self, self._input_name)(hidden_states), []
+        first = is_first_microbatch
+        projected, extras = getattr(self, self._input_name)(hidden_states, first), []
         if self.return_layernorm_output:
             projected, *extras = projected
         share = self.num_attention_heads // self.num_gqa_groups
@@ -166,7 +167,7 @@ class MultiheadAttention(torch.nn.Module):
             raise ValueError("cross-attention needs `encoder_output`")
         else:
             [q], inference_params = self._split(projected, [share]), None
-            k, v = self._split(self.key_value(encoder_output), [1, 1])
+            k, v = self._split(self.key_value(encoder_output, first), [1, 1])
         if rotary_pos_emb is not None:
             tables: Any = rotary_pos_emb
             of_q, of_k = (tables, tables) if isinstance(tables, Tensor) else tables
@@ -183,7 +184,7 @@ class MultiheadAttention(torch.nn.Module):
             inference_params=inference_params,
             **others,
         )
-        result = self.proj(y.transpose(0, 1) if self.qkv_format == "sbhd" else y)
+        result = self.proj(y.transpose(0, 1) if self.qkv_format == "sbhd" else y, first)
         if not extras:
             return result
         return (*result, *extras) if self.return_bias else (result, *extras)

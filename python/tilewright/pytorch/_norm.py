@@ -9,7 +9,6 @@ from torch.nn import Parameter, functional
 
 from .._torch_operators import TORCH
 from ._autocast import compute_type
-from ._autograd import refuse_second_derivative
 from ._options import (
     Device,
     device_or_default,
@@ -17,6 +16,7 @@ from ._options import (
     require_choice,
     require_defaults,
 )
+from ._passes import refuse_second_derivative
 
 
 class _NormFunction(torch.autograd.Function):

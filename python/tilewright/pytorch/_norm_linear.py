@@ -57,7 +57,9 @@ class LayerNormLinear(DenseBase, LeadingNorm):
     ) -> Any:
         refuse_fp8_results(fp8_output, fp8_grad)
         normal = self._normalize(inp)
-        results = self._project(normal, *self._weights_and_biases())
+        results = self._project(
+            normal, *self._weights_and_biases(), is_first_microbatch
+        )
         if not self.return_layernorm_output:
             return results
         return (*results, normal) if self.return_bias else (results, normal)

@@ -166,14 +166,14 @@ class RecipeStates:
 
 
 class ChainedStates:
-    """The states of a module with several GEMMs, which it stores as that many groups.
+    """The states of a module with several GEMMs, which it stores as consecutive groups.
 
     Each GEMM has its own amax history. All count NVFP4's random numbers in the first one's state.
     """
 
-    def __init__(self, groups: int) -> None:
-        self.groups = groups
-        self._parts = [RecipeStates(1) for _ in range(groups)]
+    def __init__(self, gemms: int, groups_each: int = 1) -> None:
+        self.groups = gemms * groups_each
+        self._parts = [RecipeStates(groups_each) for _ in range(gemms)]
 
     @property
     def awaited_weights(self) -> set[str]:
@@ -213,5 +213,6 @@ class ChainedStates:
 
     def replace(self, entries: list[Entry], device: torch.device) -> None:
         for at, part in enumerate(self._parts):
-            own = [it._replace(words=it.words[at : at + 1]) for it in entries]
+            rows = slice(at * part.groups, (at + 1) * part.groups)
+            own = [it._replace(words=it.words[rows]) for it in entries]
             part.replace([it for it in own if len(it.words)], device)

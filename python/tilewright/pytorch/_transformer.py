@@ -175,13 +175,13 @@ class TransformerLayer(torch.nn.Module):
         **others: Any,
     ) -> Tensor:
         """`others`, such as `rotary_pos_emb` and `inference_params`, go to the attention."""
-        x = hidden_states
+        x, is_first = hidden_states, others.get("is_first_microbatch")
         own = (attention_mask, None, self_attn_mask_type, window_size)
         attended = self.self_attention(x, *own, **others)
         # Under `torch.autocast` the residual has the type of the GEMMs, as in Transformer Engine.
         x = x.to(attended[0].dtype if isinstance(attended, tuple) else attended.dtype)
         if self.parallel_attention_mlp:
-            return self._add(x, attended + self.layernorm_mlp(x))
+            return self._add(x, attended + self.layernorm_mlp(x, is_first))
         x = self._add(x, attended)
         if self.layer_type == "decoder":
             masks = (enc_dec_attn_mask_type, enc_dec_window_size)
@@ -189,5 +189,5 @@ class TransformerLayer(torch.nn.Module):
                 x, enc_dec_attn_mask, encoder_output, *masks, **others
             )
             x = self._add(x, attended, drops_path=False)
-        x = self._add(x, self.layernorm_mlp(x))
+        x = self._add(x, self.layernorm_mlp(x, is_first))
         return self.layernorm(x) if self.output_layernorm else x
