@@ -25,7 +25,8 @@ fn it_matches_with_odd_sizes_empty_experts_and_weights_that_are_not_normalised()
         let options = Options::new().norm_topk_prob(false);
         let layer = MixtureOfExperts::new(&context, hidden, ffn, experts, top_k, options).unwrap();
         for recipe in [None, Some(Recipe::ALL[1])] {
-            let shapes = [&[tokens, hidden][..]; 2];
+            let shape = [tokens, hidden];
+            let shapes = [&shape[..]; 2];
             assert_layer_matches(&context, &layer, (options, recipe), shapes, |model, x| model.mixture(x, top_k));
         }
     }
