@@ -69,12 +69,13 @@ pub struct Launch {
     pub(crate) shared_bytes: u32,
     pub(crate) cluster: Option<[u32; 3]>,
     pub(crate) is_pdl: bool,
+    pub(crate) is_cooperative: bool,
 }
 
 impl Launch {
     /// A launch of `grid` blocks with `block` threads each.
     pub fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
-        Self { grid, block, shared_bytes: 0, cluster: None, is_pdl: false }
+        Self { grid, block, shared_bytes: 0, cluster: None, is_pdl: false, is_cooperative: false }
     }
 
     /// Sets the dynamic shared memory of each block.
@@ -87,6 +88,14 @@ impl Launch {
     #[must_use]
     pub fn cluster(self, cluster: [u32; 3]) -> Self {
         Self { cluster: Some(cluster), ..self }
+    }
+
+    /// Makes this a cooperative launch: all blocks are resident at once, and `grid.sync()` works.
+    ///
+    /// The grid may be as large as fits an H100's 132 SMs, or the device's own if it has more.
+    #[must_use]
+    pub fn cooperative(self, is_cooperative: bool) -> Self {
+        Self { is_cooperative, ..self }
     }
 
     /// Marks this as a programmatic dependent launch (PDL), which a GPU may start before the stream's previous kernel

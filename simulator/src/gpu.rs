@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::{Arc, Once, Weak};
 
 use crate::config::{Config, Launch};
-use crate::finding::Finding;
-use crate::machine;
+use crate::finding::{Allowance, Finding};
+use crate::machine::Job;
 use crate::memory::global::{BadAddress, Heap, OutOfMemory, Region, Regions};
 use crate::module::Module;
 use crate::program::{Program, Variable};
@@ -15,6 +15,7 @@ use crate::summary::Summary;
 #[derive(Debug)]
 pub struct Gpu {
     config: Config,
+    allowances: Vec<Allowance>,
     heap: Heap,
     /// The `.global` and `.const` variables of each module that has run here.
     variables: Vec<(Weak<Program>, Regions)>,
@@ -23,7 +24,12 @@ pub struct Gpu {
 impl Gpu {
     /// A device with nothing allocated.
     pub fn new(config: Config) -> Self {
-        Self { config, heap: Heap::new(config.memory_bytes), variables: Vec::new() }
+        Self { config, allowances: Vec::new(), heap: Heap::new(config.memory_bytes), variables: Vec::new() }
+    }
+
+    /// Leaves the findings that `allowance` names out of every later launch.
+    pub fn allow(&mut self, allowance: Allowance) {
+        self.allowances.push(allowance);
     }
 
     /// Allocates `bytes` of global memory, filled with `0xFF`, and returns its address, a multiple of 256.
@@ -64,13 +70,13 @@ impl Gpu {
         if bytes == 0 {
             return Ok(&mut []);
         }
-        let target = usize::try_from(bytes).ok().and_then(|len| self.heap.regions.get_mut(address, len));
+        let target = usize::try_from(bytes).ok().and_then(|len| self.heap.regions.get_mut(address, len, false));
         target.ok_or(BadAddress { address, bytes })
     }
 
     /// Runs `entry` to its end. `params` holds the little-endian bytes of each parameter.
     ///
-    /// After a finding, memory keeps whatever the kernel had written, and the device can still be used. The
+    /// The error holds [all the launch's findings](Finding::all). After one, memory keeps whatever the kernel had written, and the device can still be used. The
     /// module's own variables keep their values from one launch on this device to the next.
     pub fn launch(
         &mut self,
@@ -78,6 +84,18 @@ impl Gpu {
         entry: &str,
         launch: &Launch,
         params: &[&[u8]],
+    ) -> Result<Summary, Box<Finding>> {
+        self.launch_until(module, entry, launch, params, &|| false)
+    }
+
+    /// [`launch`](Self::launch), which gives up once `is_cancelled` returns true. That is asked many times a second.
+    pub fn launch_until(
+        &mut self,
+        module: &Module,
+        entry: &str,
+        launch: &Launch,
+        params: &[&[u8]],
+        is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Summary, Box<Finding>> {
         warn_if_unoptimised();
         let program = &module.0;
@@ -87,7 +105,9 @@ impl Gpu {
             self.variables.push((Arc::downgrade(program), Regions(program.variables.iter().map(initialise).collect())));
             self.variables.len() - 1
         });
-        machine::run(program, entry, launch, params, &self.config, &mut self.heap.regions, &mut self.variables[index].1)
+        let job =
+            Job { program, entry, launch, params, config: &self.config, allowances: &self.allowances, is_cancelled };
+        job.run(&mut self.heap, &mut self.variables[index].1)
     }
 }
 
@@ -104,5 +124,5 @@ fn warn_if_unoptimised() {
 fn initialise(variable: &Variable) -> Region {
     let mut bytes = vec![0; variable.bytes as usize];
     bytes.iter_mut().zip(&variable.initial).for_each(|(byte, initial)| *byte = *initial);
-    Region { base: variable.address, bytes, written: Vec::new() }
+    Region::initialised(variable.address, bytes)
 }

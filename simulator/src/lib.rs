@@ -1,8 +1,8 @@
 //! Runs PTX on the CPU, as a Hopper GPU would, and says where a kernel goes wrong.
 //!
 //! The simulator interprets PTX from any compiler, a warp at a time. It models tensor cores, TMA, barriers and
-//! clusters, and its results match the GPU's bit for bit. A race, a bad access, a deadlock or a panic ends the launch
-//! with a [`Finding`] that names the block, the warp and the line.
+//! clusters, and its results match the GPU's bit for bit. A race, a bad access, a deadlock or a panic makes the launch
+//! return a [`Finding`] that names the block, the warp and the line.
 //!
 //! ```
 //! use tilewright_sim::{Config, FindingKind, Gpu, Launch, Module};
@@ -39,7 +39,7 @@
 //! |---|---|
 //! | `ptx/`, `decode/`, `program/` | Parse the text, and decode each instruction into an operation |
 //! | `machine/` | Schedules warps, runs instructions (`execute/`) and reports them to the checker (`hooks/`) |
-//! | `check/` | The checker. **A race is detected in `check/race.rs`**, by `RaceCheck::find_conflict` |
+//! | `check/` | The checker. **A race is detected in `check/race.rs`**, by `RaceCheck::find_conflicts` |
 //! | `finding/` | The kinds of finding, and their reports |
 //! | `memory/` | State spaces, bounds checks and mbarrier state |
 //! | `numeric/`, `tensor_core/`, `tma.rs` | Pure functions: rounding, MMA arithmetic and the bytes of a TMA box |
@@ -61,7 +61,7 @@ mod tensor_map;
 mod tma;
 
 pub use config::{Config, Launch};
-pub use finding::{Finding, FindingKind, Site, SourceLocation};
+pub use finding::{Allowance, AllowanceError, Finding, FindingKind, Site, SourceLocation};
 pub use gpu::Gpu;
 pub use machine::total_steps;
 pub use memory::global::{BadAddress, OutOfMemory};

@@ -37,7 +37,8 @@ fn is_copy(record: &Record) -> bool {
 /// `sites` holds the site of `ours`, and then the site of the earlier access.
 #[cold]
 pub(crate) fn explain(ours: &Record, conflict: &Conflict, is_shared: bool, mut sites: [Site; 2]) -> Box<Finding> {
-    let Conflict { ref earlier, address, unfenced, was_written } = *conflict;
+    let Conflict { ref earlier, base, bytes, unfenced, was_written } = *conflict;
+    let address = base + u64::from(bytes.trailing_zeros());
     let place = format!("{} address {address:#x}", if is_shared { "shared" } else { "global" });
     let early_read = |copy| {
         let message = format!("{place} is read before its copy is known to have landed");

@@ -50,14 +50,11 @@ impl MbarrierHistory {
 
     /// Records an arrival. Fails with an arrival of the previous phase that another schedule could swap with this one.
     pub fn arrive(&mut self, arrival: Arrival, view: &ThreadClock) -> Result<(), Arrival> {
-        if !self.is_current_for(view)
-            && let Some(rival) = self.previous_arrivals.iter().find(|rival| view.latest(rival.agent) < rival.time)
-        {
-            return Err(*rival);
-        }
+        let rivals = if self.is_current_for(view) { &[][..] } else { &self.previous_arrivals };
+        let rival = rivals.iter().find(|rival| view.latest(rival.agent) < rival.time).copied();
         self.arrivals.retain(|other| other.agent != arrival.agent);
         self.arrivals.push(arrival);
-        Ok(())
+        rival.map_or(Ok(()), Err)
     }
 
     pub fn complete(&mut self) {

@@ -6,17 +6,24 @@
 //! ([`ordering`]). Every access leaves a [`record`] in shadow memory. A new access races if it conflicts with a record
 //! that its clock does not cover: [`race`] detects that, and [`diagnose`] words the finding.
 //!
+//! A load that races, or that reads unwritten memory, only [`taint`]s its result. It becomes one of the [`findings`] if
+//! that value comes to matter.
+//!
 //! An asynchronous operation is checked and recorded when it is issued, with a time that only its wait adds to a clock.
 //! So no verdict depends on when the operation happens to complete. `machine/hooks` calls these rules as a kernel runs.
 
+pub(crate) mod branch;
 pub(crate) mod clock;
 pub(crate) mod diagnose;
+pub(crate) mod findings;
 pub(crate) mod mbarrier;
 pub(crate) mod ordering;
 pub(crate) mod race;
 pub(crate) mod record;
+pub(crate) mod replay;
 pub(crate) mod scoreboard;
 pub(crate) mod state;
+pub(crate) mod taint;
 
 use crate::finding::{Outcome, Site, fault};
 use crate::program::{Program, Scope};
@@ -70,11 +77,14 @@ impl Step {
     #[cold]
     pub fn site(self, program: &Program, label: &str) -> Site {
         let ptx_line = program.instructions[self.pc as usize].line;
+        let mut inlined_from = program.locations(self.pc);
         Site {
             block: self.block,
             warp: self.warp as u32,
             ptx_line,
-            location: program.location(self.pc),
+            location: inlined_from.pop(),
+            inlined_from,
+            pc: self.pc,
             ptx: program.text.lines().nth(ptx_line as usize - 1).unwrap_or_default().to_owned(),
             label: label.to_owned(),
         }

@@ -153,6 +153,16 @@ impl ThreadClock<'_> {
         lanes == 0 || self.clock.is_some_and(|clock| covers(&clock.seen, &Record { lanes, ..*record }))
     }
 
+    /// The time up to which the reads of one lane of `agent` happen before this thread.
+    pub fn reads_seen(&self, agent: u32, lane: usize) -> u32 {
+        let seen = self.clock.and_then(|clock| clock.seen.get(agent)).map_or(0, |times| times[0][lane]);
+        match agent == self.agent {
+            true if self.lanes >> lane & 1 == 1 => u32::MAX,
+            true => seen.max(self.converged),
+            false => seen,
+        }
+    }
+
     /// The latest time of any lane of `agent` that happens before this thread.
     pub fn latest(&self, agent: u32) -> u32 {
         let times = self.clock.and_then(|clock| clock.seen.get(agent));

@@ -1,6 +1,9 @@
 //! The race detector: shadow memory that holds each byte's recent accesses, and the test of a new access against them.
 //!
-//! [`RaceCheck::find_conflict`] is where a race, or a missing proxy fence, is detected.
+//! [`RaceCheck::find_conflicts`] is where a race, or a missing proxy fence, is detected.
+//!
+//! Unordered stores of one value to one address are *twins*, and count as one store: a read needs to come after only one
+//! of them, and a write of another value after them all.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -8,9 +11,9 @@ use std::rc::Rc;
 use super::Agents;
 use super::ordering::{ThreadClock, covers};
 use super::record::{Actor, NewAccess, Record};
-use crate::program::Proxy;
+use crate::program::{Proxy, lanes_of};
 
-const CHUNK_BYTES: u64 = 16;
+pub(crate) const CHUNK_BYTES: u64 = 16;
 const PAGE_CHUNKS: usize = 256;
 /// Shadow memory keeps this many pages, which cover 64 MiB. A further page evicts the oldest.
 const MAX_PAGES: usize = 1 << 14;
@@ -25,7 +28,9 @@ const RECENT_OUTCOMES: usize = 8;
 /// An earlier access that conflicts with a new one.
 pub(crate) struct Conflict {
     pub earlier: Record,
-    pub address: u64,
+    /// The address of the chunk, and the mask of its bytes that both access.
+    pub base: u64,
+    pub bytes: u16,
     /// Set if the two accesses are ordered, but no fence for this proxy lies between them.
     pub unfenced: Option<Proxy>,
     pub was_written: bool,
@@ -37,6 +42,13 @@ struct Chunk {
     records: Vec<Record>,
     writes: u8,
     written_bytes: u16,
+}
+
+impl Chunk {
+    /// The threads' weak stores that cover all of `bytes`. If there are several, they are twins.
+    fn stores_of(&self, bytes: u16) -> impl Iterator<Item = &Record> {
+        self.records[..self.writes.into()].iter().filter(move |it| it.is_plain_store() && bytes & !it.bytes == 0)
+    }
 }
 
 /// The history of one chunk. It is copied on write, so the chunks of a bulk access share one.
@@ -53,6 +65,7 @@ pub(crate) struct RaceCheck<'a> {
     is_shared: bool,
     /// Whether any of the bytes checked so far had been written.
     pub found_data: bool,
+    pub conflicts: Vec<Conflict>,
     /// A memo for bulk accesses: the history of a chunk before and after the access, and the bytes accessed.
     outcomes: Vec<(Cell, Cell, u16)>,
 }
@@ -62,8 +75,8 @@ impl<'a> RaceCheck<'a> {
     pub fn new(access: NewAccess, view: ThreadClock<'a>, agents: &'a Agents, is_shared: bool) -> Self {
         // Taking the fields one by one lets the compiler build them in place, where a whole `NewAccess` is copied.
         let NewAccess { record, proxy, is_redundant, leaves_record, .. } = access;
-        let outcomes = Vec::new();
-        Self { record, proxy, is_redundant, leaves_record, view, agents, is_shared, found_data: false, outcomes }
+        let (found_data, conflicts, outcomes) = (false, Vec::new(), Vec::new());
+        Self { record, proxy, is_redundant, leaves_record, view, agents, is_shared, found_data, conflicts, outcomes }
     }
 
     /// Whether the two accesses need no order, as two atomics whose scopes include each other do not.
@@ -84,33 +97,55 @@ impl<'a> RaceCheck<'a> {
         }
     }
 
-    /// Fails with the latest record that conflicts with this access and does not happen before it, or lacks a fence.
+    /// Whether this store is the twin of one in the chunk's history.
     #[inline]
-    fn find_conflict(&self, chunk: &Chunk, base: u64) -> Result<(), Conflict> {
+    fn has_twin(&self, chunk: &Chunk) -> bool {
         let ours = &self.record;
-        let candidates = if ours.writes { &chunk.records } else { &chunk.records[..chunk.writes.into()] };
-        for earlier in candidates.iter().rev().filter(|earlier| earlier.bytes & ours.bytes != 0) {
-            if self.may_overlap(earlier) {
-                continue;
-            }
-            let is_fenced = |proxy| self.view.clock.is_some_and(|clock| covers(&clock.fenced[proxy as usize], earlier));
-            let unfenced = match self.proxy {
-                _ if !self.view.happens_after(earlier) => None,
-                Some(proxy) if earlier.actor == Actor::Thread && !is_fenced(proxy) => Some(proxy),
-                _ => continue,
-            };
-            let bytes = earlier.bytes & ours.bytes;
-            let (address, was_written) = (base + u64::from(bytes.trailing_zeros()), chunk.written_bytes & bytes != 0);
-            return Err(Conflict { earlier: *earlier, address, unfenced, was_written });
+        self.is_redundant && ours.is_plain_store() && chunk.stores_of(ours.bytes).any(|it| !self.view.happens_after(it))
+    }
+
+    /// Fails unless `earlier` happens before this access. If only a proxy fence is missing, the error names the proxy.
+    #[inline(always)]
+    fn follows(&self, earlier: &Record) -> Result<(), Option<Proxy>> {
+        let is_fenced = |proxy| self.view.clock.is_some_and(|clock| covers(&clock.fenced[proxy as usize], earlier));
+        match self.proxy {
+            _ if !self.view.happens_after(earlier) => Err(None),
+            Some(proxy) if earlier.actor == Actor::Thread && !is_fenced(proxy) => Err(Some(proxy)),
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    /// Collects the records that conflict with this access and do not happen before it, or lack a fence, latest first.
+    #[inline]
+    fn find_conflicts(&mut self, chunk: &Chunk, base: u64, has_twin: bool) {
+        let Record { writes, bytes, .. } = self.record;
+        let candidates = if writes && !has_twin { &chunk.records } else { &chunk.records[..chunk.writes.into()] };
+        for earlier in candidates.iter().rev().filter(|earlier| earlier.bytes & bytes != 0) {
+            if !self.may_overlap(earlier)
+                && let Err(unfenced) = self.follows(earlier)
+            {
+                self.add_conflict(chunk, earlier, base, unfenced);
+            }
+        }
+    }
+
+    #[cold]
+    fn add_conflict(&mut self, chunk: &Chunk, earlier: &Record, base: u64, unfenced: Option<Proxy>) {
+        let bytes = earlier.bytes & self.record.bytes;
+        let follows_any_lane = |twin: &Record| {
+            lanes_of(twin.lanes).any(|lane| self.follows(&Record { lanes: 1 << lane, ..*twin }).is_ok())
+        };
+        if self.record.writes || !earlier.is_plain_store() || !chunk.stores_of(bytes).any(follows_any_lane) {
+            let was_written = chunk.written_bytes & bytes != 0;
+            self.conflicts.push(Conflict { earlier: *earlier, base, bytes, unfenced, was_written });
+        }
     }
 
     /// Adds this access to the history of a chunk.
     #[inline]
-    fn add(&self, chunk: &mut Chunk) {
+    fn add(&self, chunk: &mut Chunk, has_twin: bool) {
         let ours = self.record;
-        if ours.writes {
+        if ours.writes && !has_twin {
             // A weak write replaces the records before it: whatever races with one of those races with the write too.
             chunk.records.retain_mut(|earlier| {
                 if ours.scope.is_none()
@@ -149,27 +184,26 @@ impl<'a> RaceCheck<'a> {
     }
 
     #[inline]
-    fn visit(&mut self, cell: &mut Cell, base: u64) -> Result<(), Conflict> {
+    fn visit(&mut self, cell: &mut Cell, base: u64) {
         let bytes = self.record.bytes;
         let address = |cell: &Cell| cell.as_ref().map(Rc::as_ptr);
         let mut recent = self.outcomes.iter().rev().take(RECENT_OUTCOMES);
         if let Some((_, after, _)) = recent.find(|outcome| (address(&outcome.0), outcome.2) == (address(cell), bytes)) {
-            cell.clone_from(after);
-            return Ok(());
+            return cell.clone_from(after);
         }
+        let has_twin = cell.as_ref().is_some_and(|chunk| self.has_twin(chunk));
         if let Some(chunk) = cell {
-            self.find_conflict(chunk, base)?;
+            self.find_conflicts(chunk, base, has_twin);
             self.found_data |= chunk.written_bytes & bytes != 0;
         }
         let before = (!matches!(self.record.actor, Actor::Thread | Actor::CpAsync)).then(|| cell.clone());
         let replaces_all = self.record.writes && self.record.scope.is_none() && bytes == u16::MAX;
         match self.outcomes.last() {
             Some((_, after, u16::MAX)) if replaces_all && self.leaves_record => cell.clone_from(after),
-            _ if self.leaves_record => self.add(Rc::make_mut(cell.get_or_insert_default())),
+            _ if self.leaves_record => self.add(Rc::make_mut(cell.get_or_insert_default()), has_twin),
             _ => {}
         }
         self.outcomes.extend(before.map(|before| (before, cell.clone(), bytes)));
-        Ok(())
     }
 }
 
@@ -205,15 +239,21 @@ impl ShadowMemory {
 
     /// Checks and records an access to `len` bytes at `address`.
     #[inline]
-    pub fn access(&mut self, check: &mut RaceCheck, mut address: u64, len: usize) -> Result<(), Conflict> {
+    pub fn access(&mut self, check: &mut RaceCheck, mut address: u64, len: usize) {
         let end = address.saturating_add(len as u64);
         while address < end {
             let first = address % CHUNK_BYTES;
             let count = (CHUNK_BYTES - first).min(end - address);
             check.record.bytes = (((1_u32 << count) - 1) << first) as u16;
-            check.visit(self.cell(address / CHUNK_BYTES), address - first)?;
+            check.visit(self.cell(address / CHUNK_BYTES), address - first);
             address += count;
         }
-        Ok(())
+    }
+
+    /// Whether any of `len` bytes at `address` has been written.
+    pub fn was_written(&mut self, address: u64, len: usize) -> bool {
+        (address..address + len as u64).any(|byte| {
+            self.cell(byte / CHUNK_BYTES).as_ref().is_some_and(|it| it.written_bytes >> (byte % CHUNK_BYTES) & 1 == 1)
+        })
     }
 }

@@ -32,6 +32,13 @@ pub(crate) struct Record {
     pub scope: Option<Scope>,
 }
 
+impl Record {
+    /// Whether this is a thread's weak store.
+    pub fn is_plain_store(&self) -> bool {
+        self.writes && self.actor == Actor::Thread && self.scope.is_none()
+    }
+}
+
 /// An access that is about to be checked against the recorded ones.
 #[derive(Clone, Copy)]
 pub(crate) struct NewAccess {

@@ -1,4 +1,4 @@
-//! A scoreboard of the registers that must not be used: those of a `wgmma` in flight, and uninitialised loads.
+//! A scoreboard of the registers that must not be used, because a `wgmma` in flight holds them.
 //!
 //! Compilers copy such registers freely and leave it to ptxas to remove the copies. So a `mov` does not count as a use,
 //! and its destination inherits the state of its source.
@@ -14,8 +14,6 @@ enum State {
     Accumulator { serial: u64, pc: u32, is_copied: bool },
     /// A part of the A fragment of the warp's `serial`th `wgmma`.
     Operand { serial: u64, pc: u32 },
-    /// In these lanes, the register was loaded from uninitialised memory.
-    Uninitialised { lanes: u32, pc: u32 },
 }
 
 /// The last write to a register, other than by a `wgmma`.
@@ -39,13 +37,12 @@ pub(crate) enum RegisterHazard {
     WritesAccumulator(u32),
     WritesOperand(u32),
     Unfenced(Option<u32>),
-    Uninitialised(u32),
 }
 
 /// The state of one warp's registers.
 #[derive(Default)]
 pub(crate) struct Scoreboard {
-    /// Empty until there is something to track.
+    /// Empty in a module with no `wgmma`.
     rows: Vec<Row>,
     /// The warp's `wgmma`s up to this one have been waited for.
     pub completed: u64,
@@ -74,7 +71,7 @@ impl Scoreboard {
     }
 
     /// Checks and records the register uses of any instruction but a `wgmma`.
-    pub fn run(&mut self, facts: &Facts, pc: u32, active: u32) -> Result<(), RegisterHazard> {
+    pub fn run(&mut self, facts: &Facts, pc: u32) -> Result<(), RegisterHazard> {
         let mut result =
             Row { state: State::Free, write: Some(Write { pc, fences: self.fences, is_move: facts.is_move }) };
         let mut verdict = Ok(());
@@ -84,35 +81,22 @@ impl Scoreboard {
                     result = Row { state: State::Accumulator { serial, pc, is_copied: true }, write: None };
                     self.rows[row as usize].state = result.state;
                 }
-                State::Accumulator { pc, .. } => return Err(RegisterHazard::ReadsAccumulator(pc)),
-                State::Uninitialised { lanes, pc } if lanes & active != 0 && !facts.is_selection => match facts.is_move
-                {
-                    true => result.state = State::Uninitialised { lanes: lanes & active, pc },
-                    false => verdict = Err(RegisterHazard::Uninitialised(pc)),
-                },
+                State::Accumulator { pc, .. } => verdict = Err(RegisterHazard::ReadsAccumulator(pc)),
                 _ if facts.is_move && facts.reads.len() == 1 => result.write = self.rows[row as usize].write,
                 _ => {}
             }
         }
         for &row in &facts.writes {
-            let state = match (self.state(row), result.state) {
+            verdict = verdict.and(match (self.state(row), result.state) {
                 (State::Accumulator { pc, is_copied: false, .. }, State::Free) => {
-                    return Err(RegisterHazard::WritesAccumulator(pc));
+                    Err(RegisterHazard::WritesAccumulator(pc))
                 }
-                (State::Operand { pc, .. }, _) if !facts.is_move => return Err(RegisterHazard::WritesOperand(pc)),
-                (State::Uninitialised { lanes, pc }, State::Free) if lanes & !active != 0 => {
-                    State::Uninitialised { lanes: lanes & !active, pc }
-                }
-                (_, state) => state,
-            };
-            self.rows[row as usize] = Row { state, ..result };
+                (State::Operand { pc, .. }, _) if !facts.is_move => Err(RegisterHazard::WritesOperand(pc)),
+                _ => Ok(()),
+            });
+            self.rows[row as usize] = result;
         }
         verdict
-    }
-
-    /// Marks these lanes of a load's results as coming from uninitialised memory.
-    pub fn taint(&mut self, facts: &Facts, pc: u32, lanes: u32) {
-        facts.writes.iter().for_each(|&row| self.rows[row as usize].state = State::Uninitialised { lanes, pc });
     }
 
     pub fn fence(&mut self) {
@@ -125,19 +109,17 @@ impl Scoreboard {
 
     /// Hands the accumulators and the registers of A to the warp's `serial`th `wgmma`.
     pub fn issue(&mut self, accumulators: &[u32], operand: &[u32], serial: u64, pc: u32) -> Result<(), RegisterHazard> {
-        if self.fences == 0 {
-            return Err(RegisterHazard::Unfenced(None));
-        }
+        let mut verdict = if self.fences == 0 { Err(RegisterHazard::Unfenced(None)) } else { Ok(()) };
         let rows = operand.iter().map(|&row| (row, false)).chain(accumulators.iter().map(|&row| (row, true)));
         for (row, is_accumulator) in rows {
             if let (State::Accumulator { pc, .. }, false) = (self.state(row), is_accumulator) {
-                return Err(RegisterHazard::ReadsAccumulator(pc));
+                verdict = verdict.and(Err(RegisterHazard::ReadsAccumulator(pc)));
             }
             // Compilers sink moves, and the packing of A, below a fence. ptxas puts them back.
             if let Some(write) = self.rows[row as usize].write.filter(|write| write.fences == self.fences)
                 && (!self.is_fenced || is_accumulator && !write.is_move)
             {
-                return Err(RegisterHazard::Unfenced(Some(write.pc)));
+                verdict = verdict.and(Err(RegisterHazard::Unfenced(Some(write.pc))));
             }
             let state = match is_accumulator {
                 true => State::Accumulator { serial, pc, is_copied: false },
@@ -145,6 +127,6 @@ impl Scoreboard {
             };
             self.rows[row as usize] = Row { state, write: None };
         }
-        Ok(())
+        verdict
     }
 }

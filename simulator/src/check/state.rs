@@ -4,15 +4,17 @@ use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
+use super::branch::Region;
 use super::clock::Clock;
+use super::findings::Findings;
 use super::mbarrier::MbarrierHistory;
 use super::ordering::WarpClocks;
 use super::race::ShadowMemory;
 use super::record::Record;
+use super::replay::Replay;
 use super::scoreboard::Scoreboard;
+use super::taint::{ByteTaint, WarpTaint};
 use super::{Agents, Step};
-use crate::finding::FindingKind::{Misaligned, OutOfBounds, Panic, StepLimit, Trap};
-use crate::finding::{Finding, Outcome};
 
 #[derive(Default)]
 pub(crate) struct GridChecker {
@@ -21,20 +23,12 @@ pub(crate) struct GridChecker {
     pub shadow: ShadowMemory,
     /// The clock released at each address with device scope.
     pub releases: HashMap<u64, Clock>,
-    /// The first use of uninitialised memory. It is held back, because a later write may show it to be a race.
-    pub uninitialised: Option<Box<Finding>>,
-}
-
-impl GridChecker {
-    /// Picks the finding that best explains how a launch ended. An uninitialised value may have caused a later fault.
-    pub fn conclude(&mut self, outcome: Outcome) -> Outcome {
-        let may_follow =
-            |finding: &Finding| matches!(finding.kind, OutOfBounds | Misaligned | Trap | Panic | StepLimit);
-        match outcome {
-            Err(finding) if !may_follow(&finding) => Err(finding),
-            _ => self.uninitialised.take().map_or(outcome, Err),
-        }
-    }
+    pub findings: Findings,
+    pub replay: Replay,
+    /// For each branch that has had a tainted predicate, its region if the branch is only a selection.
+    pub selections: HashMap<u32, Option<Rc<Region>>>,
+    /// A hash of the addresses and values of each bulk store, by the agent, lanes and time of its record.
+    pub bulk_stores: HashMap<[u32; 3], u64>,
 }
 
 #[derive(Default)]
@@ -49,6 +43,7 @@ pub(crate) struct ClusterChecker {
 #[derive(Default)]
 pub(crate) struct BlockChecker {
     pub shadow: ShadowMemory,
+    pub taint: ByteTaint,
     pub mbarriers: HashMap<u32, MbarrierHistory>,
     pub barriers: [BarrierClock; 16],
     pub exited: Clock,
@@ -75,9 +70,7 @@ pub(crate) struct WarpChecker {
     pub queues: [Option<u32>; 2],
     /// The latest generation of each barrier at which the warp has arrived.
     pub barriers: Vec<(usize, BarrierClock)>,
-    /// The lanes in which the running instruction has read initialised memory. `found_none` has those that have not.
-    pub found_data: u32,
-    pub found_none: u32,
+    pub taint: WarpTaint,
 }
 
 /// The cluster barrier's number, after those of the named ones.

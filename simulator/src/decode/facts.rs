@@ -1,7 +1,7 @@
 //! Reads an instruction's [`Facts`] from its text.
 
 use super::{Operand, Statement};
-use crate::program::{Facts, Fence, SINK, Scope, Source};
+use crate::program::{Dataflow, Facts, Fence, SINK, Scope, Source};
 use crate::summary::Inexactness;
 
 fn rows(operand: &Operand, found: &mut Vec<u32>) {
@@ -48,6 +48,22 @@ fn fence(s: &Statement) -> Option<Fence> {
     Some(Fence { scope: scope(s), acquires: acquires || is_full, releases: releases || is_full, proxies })
 }
 
+fn dataflow(s: &Statement, opcode: &str) -> Dataflow {
+    let packed_types = opcode.split('.').filter(|modifier| modifier.ends_with("x2")).count();
+    let data_operands = match s.name {
+        "cvt" if packed_types == 1 && s.operands.len() == 3 => return Dataflow::Packs,
+        "setp" | "set" => return Dataflow::Whole,
+        _ if packed_types > 0 => return Dataflow::Halves,
+        "cvt" if !s.is_float() && !s.has("sat") => 1,
+        "shl" | "shr" | "bfe" | "brev" | "not" => 1,
+        "and" | "or" | "xor" | "shf" | "prmt" | "bfi" | "slct" => 2,
+        "lop3" if !has_any(s, &["and", "or"]) => 3,
+        "mov" | "selp" => 4,
+        _ => return Dataflow::Whole,
+    };
+    Dataflow::Bitwise { data_operands }
+}
+
 fn inexactness(s: &Statement) -> Option<Inexactness> {
     match s.name {
         _ if has_any(s, &["approx", "full"]) => Some(Inexactness::Approximation),
@@ -74,7 +90,7 @@ pub(crate) fn facts(s: &Statement, opcode: &str) -> Facts {
         reads,
         writes,
         is_move: s.name == "mov",
-        is_selection: matches!(s.name, "selp" | "slct" | "shfl" | "prmt"),
+        dataflow: dataflow(s, opcode),
         scope: (is_atomic || is_strong).then(|| scope(s)),
         acquires: has_any(s, &["acquire", "acq_rel"]),
         releases: has_any(s, &["release", "acq_rel"]),

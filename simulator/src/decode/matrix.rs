@@ -4,7 +4,7 @@ use super::{Decoded, Statement, unknown};
 use crate::numeric::float::Float;
 use crate::numeric::narrow::Format;
 use crate::numeric::types::Type;
-use crate::program::{Matrix, MatrixA, Op, Register, Source, Width};
+use crate::program::{Matrix, MatrixA, MmaOperands, Op, Register, Source, Width};
 use crate::tensor_core::{Accumulator, Datapath, Inputs, IntegerPath, Mma, Term, Wgmma};
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
@@ -39,7 +39,7 @@ fn matrix_move(s: &mut Statement) -> Decoded<Matrix> {
 }
 
 /// Takes a shape such as `.m64n256k16`.
-fn shape(s: &mut Statement) -> Decoded<[u32; 3]> {
+pub(super) fn shape(s: &mut Statement) -> Decoded<[u32; 3]> {
     let shape = s.take_with(|name| {
         let (m, rest) = name.strip_prefix('m')?.split_once('n')?;
         let (n, k) = rest.split_once('k')?;
@@ -69,7 +69,7 @@ fn integer_input(s: &mut Statement) -> Decoded<Type> {
 }
 
 /// Takes the types of D, A and B.
-fn inputs(s: &mut Statement) -> Decoded<Inputs> {
+pub(super) fn inputs(s: &mut Statement) -> Decoded<Inputs> {
     if !s.take("s32") {
         return Ok(Inputs::Floats(Datapath { accumulator: accumulator(s)?, a: narrow_input(s)?, b: narrow_input(s)? }));
     }
@@ -93,7 +93,7 @@ fn words(register: Register) -> Decoded<[Register; 2]> {
     }
 }
 
-fn double_mma(s: &mut Statement, m: u32, k: u32) -> Decoded<Matrix> {
+pub(super) fn double_operands(s: &mut Statement, m: u32, k: u32) -> Decoded<Matrix> {
     let (form, ty) = (Mma::Double { m, k, rounding: s.rounding().unwrap_or_default() }, s.ty()?);
     s.ignore(&["f64"]);
     let [a, b, d] = form.registers()?.map(|words| words / 2);
@@ -106,7 +106,10 @@ fn double_mma(s: &mut Statement, m: u32, k: u32) -> Decoded<Matrix> {
         Ok(s.sources(index, len, ty)?.into_iter().map(split).collect::<Decoded<Vec<_>>>()?.concat())
     };
     let results = s.registers(0, d)?.into_iter().map(words).collect::<Decoded<Vec<_>>>()?.concat();
-    Ok(Matrix::Mma { form, d: results, a: sources(1, a)?, b: sources(2, b)?, c: sources(3, d)? })
+    Ok(Matrix::Mma {
+        form,
+        tiles: vec![MmaOperands { d: results, a: sources(1, a)?, b: sources(2, b)?, c: sources(3, d)? }],
+    })
 }
 
 fn mma(s: &mut Statement) -> Decoded<Matrix> {
@@ -115,7 +118,7 @@ fn mma(s: &mut Statement) -> Decoded<Matrix> {
         return Err("only `.row.col` is modelled".to_owned());
     }
     if s.has("f64") {
-        return double_mma(s, m, k);
+        return double_operands(s, m, k);
     }
     let form = match inputs(s)? {
         Inputs::Integers(path) if s.take("s32") => Mma::Integer { m, k, path },
@@ -125,7 +128,8 @@ fn mma(s: &mut Statement) -> Decoded<Matrix> {
     };
     let [a, b, d] = form.registers()?;
     let sources = |index, len| s.sources(index, len, Type::U32);
-    Ok(Matrix::Mma { form, d: s.registers(0, d)?, a: sources(1, a)?, b: sources(2, b)?, c: sources(3, d)? })
+    let tile = MmaOperands { d: s.registers(0, d)?, a: sources(1, a)?, b: sources(2, b)?, c: sources(3, d)? };
+    Ok(Matrix::Mma { form, tiles: vec![tile] })
 }
 
 fn wgmma(s: &mut Statement) -> Decoded<Matrix> {

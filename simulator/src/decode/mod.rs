@@ -16,6 +16,7 @@ mod matrix;
 mod statement;
 mod sync;
 mod video;
+mod wmma;
 
 pub(crate) use access::combine;
 pub(crate) use facts::facts;
@@ -59,6 +60,7 @@ pub(crate) fn decode(mut statement: Statement) -> Decoded {
         "mbarrier" => sync::mbarrier(s),
         "cp" | "st" | "red" | "tensormap" => copy::decode(s),
         "ldmatrix" | "stmatrix" | "movmatrix" | "mma" | "wgmma" => matrix::decode(s),
+        "wmma" => wmma::decode(s).map(Op::Matrix),
         "fence" | "membar" => return Ok(Op::Fence),
         "griddepcontrol" if s.has("wait") => return Ok(Op::WaitForPreviousKernel),
         "griddepcontrol" | "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" => return Ok(Op::Hint),

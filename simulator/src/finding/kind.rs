@@ -30,7 +30,7 @@ pub enum FindingKind {
     Divergence,
     /// A block may exit while another can still reach its shared memory.
     EarlyExit,
-    /// A use of memory, or of an mbarrier, that nothing has written.
+    /// A value from memory that nothing has written reaches global memory, an address or a branch; or an mbarrier has no `init`.
     Uninitialised,
     /// An access outside every allocation, shared window, stack frame or parameter.
     OutOfBounds,
@@ -55,6 +55,23 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
+    /// The kinds after which a launch can go on.
+    pub(super) const ALLOWABLE: [Self; 13] = [
+        Self::Race,
+        Self::ReadBeforeCopy,
+        Self::OperandOverwritten,
+        Self::SourceOverwritten,
+        Self::RegisterInFlight,
+        Self::MissingProxyFence,
+        Self::MissingWgmmaFence,
+        Self::ByteCount,
+        Self::ArrivalCount,
+        Self::Phase,
+        Self::Divergence,
+        Self::EarlyExit,
+        Self::Uninitialised,
+    ];
+
     pub(super) fn rule(self) -> Option<&'static str> {
         Some(match self {
             Self::Race => "two accesses to the same bytes must be ordered, unless both read or both are atomic",

@@ -1,5 +1,6 @@
-//! Findings: the faults that stop a launch, with the instructions involved.
+//! Findings: the faults of a launch, with the instructions involved.
 
+mod allowance;
 mod kind;
 mod location;
 mod report;
@@ -7,6 +8,7 @@ mod report;
 use std::fmt;
 use std::path::PathBuf;
 
+pub use self::allowance::{Allowance, AllowanceError};
 pub use self::kind::FindingKind;
 pub use self::location::SourceLocation;
 
@@ -22,6 +24,9 @@ pub struct Site {
     pub ptx_line: u32,
     /// The source line, from `.loc` directives.
     pub location: Option<SourceLocation>,
+    /// The lines in other files from which the instruction was inlined into `location`, innermost first.
+    pub inlined_from: Vec<SourceLocation>,
+    pub(crate) pc: u32,
     pub(crate) ptx: String,
     pub(crate) label: String,
 }
@@ -34,7 +39,9 @@ impl fmt::Display for Site {
     }
 }
 
-/// A fault that stopped a launch. It displays as a report that quotes the source lines, where their files are found.
+/// A fault of a launch. The first one holds [the others](Self::all).
+///
+/// It displays as a report of them all that quotes the source lines, where their files are found.
 #[derive(Clone)]
 pub struct Finding {
     pub(crate) kind: FindingKind,
@@ -50,6 +57,7 @@ pub struct Finding {
     help: Option<&'static str>,
     pub(crate) seed: u64,
     pub(crate) printed: String,
+    pub(crate) rest: Vec<Finding>,
 }
 
 /// The result of anything that can stop a launch.
@@ -78,6 +86,7 @@ impl Finding {
             help: None,
             seed: 0,
             printed: String::new(),
+            rest: Vec::new(),
         })
     }
 
@@ -111,6 +120,11 @@ impl Finding {
     /// The first matching prefix is used. Other paths are looked for from the working directory upwards.
     pub fn add_source_folder(&mut self, prefix: impl Into<PathBuf>, folder: impl Into<PathBuf>) {
         self.source_folders.push((prefix.into(), folder.into()));
+    }
+
+    /// The launch's distinct findings: this one, which is the likeliest root cause, and then the others.
+    pub fn all(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.rest)
     }
 
     /// The class of fault.

@@ -39,16 +39,39 @@ fn show<'a>(finding: &Finding, mut group: Group<'a>, site: &Site, kind: Annotati
     quote(group, text, &SourceLocation { file: "PTX".to_owned(), line: site.ptx_line, column: 0 }, kind, label)
 }
 
+/// Names the innermost line in each file that an instruction was inlined from.
+fn inlining_note(site: &Site) -> Option<String> {
+    let mut frames = site.inlined_from.clone();
+    frames.dedup_by(|outer, inner| outer.file == inner.file);
+    let name = |at: &SourceLocation| format!("{}:{}", at.file.rsplit(['/', '\\']).next().unwrap_or_default(), at.line);
+    let names: Vec<_> = frames.iter().map(name).collect();
+    (!names.is_empty()).then(|| format!("PTX line {} is inlined from {}", site.ptx_line, names.join(", in ")))
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut group = Group::with_title(Level::ERROR.with_name(self.kind.to_string()).primary_title(&self.message));
-        if let Some(site) = &self.site {
+        let mut reports: Vec<_> = self.all().map(|finding| self.report(finding)).collect();
+        if reports.len() > 1 {
+            reports.push(format!("{} findings; the first may have caused the others", reports.len()));
+        }
+        f.write_str(&reports.join("\n\n"))
+    }
+}
+
+impl Finding {
+    /// The report of one of this launch's findings.
+    fn report(&self, finding: &Self) -> String {
+        let Self { kind, message, site, other, .. } = finding;
+        let mut group = Group::with_title(Level::ERROR.with_name(kind.to_string()).primary_title(message));
+        if let Some(site) = site {
             group = show(self, group, site, AnnotationKind::Primary);
         }
-        if let Some(site) = &self.other {
+        if let Some(site) = other {
             group = show(self, group, site, AnnotationKind::Context);
         }
-        let mut notes = self.notes.clone();
+        let mut notes: Vec<_> = site.iter().chain(other).filter_map(inlining_note).collect();
+        notes.dedup();
+        notes.extend_from_slice(&finding.notes);
         if let Some(location) = &self.declaration {
             match location.read_line(&self.source_folders) {
                 Some(text) => {
@@ -57,11 +80,11 @@ impl fmt::Display for Finding {
                 None => notes.push(format!("the kernel is declared at {location}")),
             }
         }
-        notes.extend(self.kind.rule().map(str::to_owned));
+        notes.extend(kind.rule().map(str::to_owned));
         notes.extend((self.seed != 0).then(|| format!("the schedule's seed was {}", self.seed)));
         let group = group
             .elements(notes.into_iter().map(|note| Level::NOTE.message(note)))
-            .elements(self.help.or(self.kind.help()).map(|help| Level::HELP.message(help)));
-        f.write_str(&Renderer::plain().render(&[group]))
+            .elements(finding.help.or(kind.help()).map(|help| Level::HELP.message(help)));
+        Renderer::plain().render(&[group])
     }
 }

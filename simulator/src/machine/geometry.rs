@@ -16,6 +16,8 @@ const SM_SHARED_BYTES: u32 = 233_472;
 const SM_THREADS: u32 = 2048;
 const SM_BLOCKS: u32 = 32;
 const SM_REGISTERS: u64 = 65_536;
+/// An H100 has this many SMs. A cooperative launch may use them all, however few the simulated device has.
+const COOPERATIVE_SMS: u32 = 132;
 
 pub(crate) struct Geometry {
     pub function: usize,
@@ -29,6 +31,7 @@ pub(crate) struct Geometry {
     pub registers: u32,
     pub sm_count: u32,
     pub resident_clusters: u32,
+    pub uses_reserved_shared: bool,
 }
 
 pub(super) fn volume(extents: [u32; 3]) -> u64 {
@@ -134,8 +137,13 @@ impl Geometry {
         let shared_end = dynamic_start + launch.shared_bytes;
         let threads = (volume(launch.block) as u32).next_multiple_of(32);
         let blocks_per_sm = (SM_SHARED_BYTES / shared_end).min(SM_THREADS / threads).min(SM_BLOCKS);
-        let resident_clusters = u64::from(sm_count) * u64::from(blocks_per_sm) / volume(cluster);
+        let usable_sms = if launch.is_cooperative { sm_count.max(COOPERATIVE_SMS) } else { sm_count };
+        let resident_clusters = u64::from(usable_sms) * u64::from(blocks_per_sm) / volume(cluster);
         let cluster_count = volume(launch.grid) / volume(cluster);
+        if launch.is_cooperative && cluster_count > resident_clusters {
+            let (blocks, limit) = (volume(launch.grid), resident_clusters * volume(cluster));
+            fault!(IllegalLaunch, "a cooperative launch has {blocks} blocks, and only {limit} fit on {usable_sms} SMs");
+        }
         Ok(Self {
             function: entry.function,
             grid: launch.grid,
@@ -146,6 +154,7 @@ impl Geometry {
             shared_end,
             registers,
             sm_count,
+            uses_reserved_shared: program.uses_reserved_shared,
             resident_clusters: resident_clusters.clamp(1, cluster_count.min(u32::MAX.into())) as u32,
         })
     }

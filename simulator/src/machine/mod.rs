@@ -10,15 +10,13 @@ mod deadlock;
 mod execute;
 mod geometry;
 mod hooks;
+mod job;
 mod profile;
 mod schedule;
 mod state;
 mod turn;
 
-use self::counters::{BankCounter, Counters};
-use self::geometry::Geometry;
-use self::profile::Profiler;
-use self::schedule::Schedule;
+pub(crate) use self::job::Job;
 pub use self::schedule::total_steps;
 use self::state::cluster::Cluster;
 use self::state::warp::{Path, RegisterFile, Warp};
@@ -26,62 +24,18 @@ use self::state::{Grid, Resident};
 use self::turn::Turn;
 use crate::check::Home;
 use crate::check::ordering::WarpClocks;
-use crate::check::state::GridChecker;
-use crate::config::{Config, Launch};
-use crate::finding::Outcome;
+use crate::finding::{Outcome, fault};
 use crate::memory::POISON;
-use crate::memory::device::DeviceMemory;
-use crate::memory::global::Regions;
-use crate::program::{Matrix, Op, Program};
-use crate::summary::Summary;
 
 /// How many turns in a row, over all warps, may change nothing before that counts as a deadlock.
 const PATIENCE_TURNS: usize = 1 << 18;
 const MIN_PATIENCE_ROUNDS: usize = 256;
 
-pub(crate) fn run(
-    program: &Program,
-    entry: &str,
-    launch: &Launch,
-    params: &[&[u8]],
-    config: &Config,
-    heap: &mut Regions,
-    variables: &mut Regions,
-) -> Outcome<Summary> {
-    let entry = geometry::find_entry(program, entry)?;
-    let memory = DeviceMemory { heap, variables, params: geometry::pack_params(entry, params)? };
-    let geometry = Geometry::new(program, entry, launch, config.sm_count)?;
-    let has_wgmma =
-        program.instructions.iter().any(|instruction| matches!(instruction.op, Op::Matrix(Matrix::Wgmma { .. })));
-    let mut grid = Grid {
-        program,
-        geometry,
-        memory,
-        schedule: Schedule::new(config),
-        summary: Summary { grid: launch.grid, block: launch.block, ..Summary::default() },
-        counters: vec![Counters::default(); program.instructions.len()],
-        banks: BankCounter::default(),
-        profiler: config.profile.then(|| Profiler::new(program)),
-        checker: GridChecker { is_on: config.checks, ..GridChecker::default() },
-        tracks_registers: config.checks && has_wgmma,
-        checks_pdl: config.checks && launch.is_pdl,
-    };
-    let outcome = grid.run();
-    match grid.checker.conclude(outcome) {
-        Ok(()) => {
-            grid.summary.add_counters(program, &grid.counters);
-            grid.summary.lines = grid.profiler.map_or(Vec::new(), |it| it.lines(program, &grid.counters));
-            Ok(grid.summary)
-        }
-        Err(mut finding) => {
-            (finding.printed, finding.seed) = (grid.summary.printed, config.seed);
-            Err(finding)
-        }
-    }
-}
+/// A launch is asked whether it is cancelled after so many steps, which take some tens of milliseconds.
+const CANCEL_STEPS: u64 = 1 << 18;
 
 impl Grid<'_> {
-    fn run(&mut self) -> Outcome {
+    fn run(&mut self, is_cancelled: &dyn Fn() -> bool) -> Outcome {
         let mut waiting = 0..self.geometry.cluster_count();
         let mut residents: Vec<Resident> = Vec::new();
         let mut free_slots: Vec<u32> = (0..self.geometry.resident_clusters).rev().collect();
@@ -93,10 +47,14 @@ impl Grid<'_> {
             {
                 residents.push(self.admit(index, free_slots.pop().unwrap_or(0), &mut spare_files)?);
             }
-            if residents.is_empty() {
+            if residents.is_empty() || self.checker.findings.is_full() {
                 return Ok(());
             }
+            let before = self.schedule.spent_steps / CANCEL_STEPS;
             self.round(&mut residents)?;
+            if self.schedule.spent_steps / CANCEL_STEPS != before && is_cancelled() {
+                fault!(StepLimit, "the launch was cancelled after {} steps", self.schedule.spent_steps);
+            }
             for Resident { cluster, warps } in residents.extract_if(.., |resident| resident.cluster.is_finished()) {
                 free_slots.push(cluster.slot);
                 spare_files.extend(warps.into_iter().map(|warp| warp.registers));

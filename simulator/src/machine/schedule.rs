@@ -30,7 +30,7 @@ pub(crate) struct Schedule {
     progressed: bool,
     /// The round from which turns have their full length, unless there is another change first.
     shuffle_until: u64,
-    spent_steps: u64,
+    pub spent_steps: u64,
     /// The part of `spent_steps` that has been added to [`total_steps`].
     published_steps: u64,
     step_limit: u64,

@@ -7,7 +7,9 @@ use crate::finding::{Finding, FindingKind, Outcome, fault};
 pub(crate) struct DeviceMemory<'a> {
     pub heap: &'a mut Regions,
     pub variables: &'a mut Regions,
-    pub params: Vec<u8>,
+    pub params: &'a [u8],
+    /// Whether writes can be undone, for the checker to replay the launch.
+    pub saves: bool,
 }
 
 impl DeviceMemory<'_> {
@@ -31,7 +33,7 @@ impl DeviceMemory<'_> {
             return Err(self.outside("write", address, len));
         }
         let regions = if is_variable(address) { &mut self.variables } else { &mut self.heap };
-        Ok(regions.get_mut(address, len).unwrap_or_default())
+        Ok(regions.get_mut(address, len, self.saves).unwrap_or_default())
     }
 
     /// Checks that these bytes exist.

@@ -5,6 +5,8 @@ use super::POISON;
 const FIRST_ADDRESS: u64 = 0x7000_0000_0000;
 const WORD_BYTES: usize = 4;
 const ALIGNMENT: u64 = 256;
+/// A launch saves what it overwrites in pieces of this size.
+const PAGE_BYTES: usize = 4096;
 /// Wide enough that an overrun by a few rows of a large matrix still lands in no allocation.
 const GAP_BYTES: u64 = 1 << 24;
 
@@ -36,7 +38,54 @@ pub(crate) struct Region {
     pub base: u64,
     pub bytes: Vec<u8>,
     /// Whether any byte of each word has been written. It is empty for a variable, which has an initial value.
-    pub written: Vec<bool>,
+    written: Vec<bool>,
+    /// For each page that the running launch has written, its bytes and flags from before. `None` among those is a page
+    /// that had never been written.
+    saved: Vec<Option<Option<Box<SavedPage>>>>,
+}
+
+#[derive(Clone, Debug)]
+struct SavedPage {
+    bytes: Vec<u8>,
+    written: Vec<bool>,
+}
+
+impl Region {
+    /// A variable, all of whose bytes count as written.
+    pub fn initialised(base: u64, bytes: Vec<u8>) -> Self {
+        Self { base, bytes, written: Vec::new(), saved: Vec::new() }
+    }
+
+    /// The bytes and the flags of a page.
+    fn page(&mut self, page: usize) -> (&mut [u8], &mut [bool]) {
+        let (offset, len) = (page * PAGE_BYTES, PAGE_BYTES.min(self.bytes.len() - page * PAGE_BYTES));
+        (&mut self.bytes[offset..][..len], self.written.get_mut(words(offset, len)).unwrap_or_default())
+    }
+
+    #[cold]
+    fn save(&mut self, page: usize) {
+        let (bytes, written) = self.page(page);
+        let is_blank = !written.is_empty() && !written.contains(&true);
+        let before = (!is_blank).then(|| Box::new(SavedPage { bytes: bytes.to_vec(), written: written.to_vec() }));
+        self.saved.resize(self.saved.len().max(page + 1), None);
+        self.saved[page] = Some(before);
+    }
+
+    fn restore(&mut self) {
+        for (page, before) in std::mem::take(&mut self.saved).into_iter().enumerate() {
+            match (before, self.page(page)) {
+                (Some(Some(before)), (bytes, written)) => {
+                    bytes.copy_from_slice(&before.bytes);
+                    written.copy_from_slice(&before.written);
+                }
+                (Some(None), (bytes, written)) => {
+                    bytes.fill(POISON);
+                    written.fill(false);
+                }
+                (None, _) => {}
+            }
+        }
+    }
 }
 
 fn words(offset: usize, len: usize) -> std::ops::Range<usize> {
@@ -58,15 +107,30 @@ impl Regions {
         region.bytes.get(usize::try_from(address - region.base).ok()?..)?.get(..len)
     }
 
-    /// Also marks the bytes as written.
+    /// Also marks the bytes as written. If `saves`, [`undo`](Self::undo) can bring their values back.
     #[inline]
-    pub fn get_mut(&mut self, address: u64, len: usize) -> Option<&mut [u8]> {
+    pub fn get_mut(&mut self, address: u64, len: usize, saves: bool) -> Option<&mut [u8]> {
         let index = self.at_or_below(address)?;
         let region = &mut self.0[index];
         let offset = usize::try_from(address - region.base).ok()?;
-        let bytes = region.bytes.get_mut(offset..)?.get_mut(..len)?;
+        region.bytes.get(offset..)?.get(..len)?;
+        for page in (offset / PAGE_BYTES..(offset + len).div_ceil(PAGE_BYTES)).filter(|_| saves) {
+            if region.saved.get(page).is_none_or(Option::is_none) {
+                region.save(page);
+            }
+        }
         region.written.get_mut(words(offset, len)).unwrap_or_default().fill(true);
-        Some(bytes)
+        Some(&mut region.bytes[offset..][..len])
+    }
+
+    /// Takes back the running launch's writes.
+    pub fn undo(&mut self) {
+        self.0.iter_mut().for_each(Region::restore);
+    }
+
+    /// Makes the running launch's writes final.
+    pub fn keep(&mut self) {
+        self.0.iter_mut().for_each(|region| region.saved = Vec::new());
     }
 
     /// Whether the host or any launch has written any of these bytes.
@@ -113,7 +177,7 @@ impl Heap {
         let base = self.next_address;
         self.next_address = base.checked_add(requested.next_multiple_of(ALIGNMENT) + GAP_BYTES).ok_or(refusal)?;
         self.free_bytes -= requested;
-        self.regions.0.push(Region { base, bytes, written: vec![false; len.div_ceil(WORD_BYTES)] });
+        self.regions.0.push(Region { base, bytes, written: vec![false; len.div_ceil(WORD_BYTES)], saved: Vec::new() });
         Ok(base)
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::mbarrier::State;
-use super::space::SHARED_BASE;
+use super::space::{RESERVED_SHARED, SHARED_BASE};
 use super::{POISON, set_word, word};
 use crate::finding::{Outcome, fault};
 
@@ -11,18 +11,24 @@ use crate::finding::{Outcome, fault};
 pub(crate) struct SharedMemory {
     /// The bytes from shared address 0, including the KiB that the system reserves.
     bytes: Vec<u8>,
+    /// The part of that KiB which the kernel may use.
+    reserved: Range<usize>,
 }
 
 impl SharedMemory {
-    pub fn new(end: u32) -> Self {
-        Self { bytes: vec![POISON; end as usize] }
+    pub fn new(end: u32, uses_reserved: bool) -> Self {
+        let reserved = if uses_reserved { RESERVED_SHARED.start as usize..RESERVED_SHARED.end as usize } else { 0..0 };
+        let mut bytes = vec![POISON; end as usize];
+        bytes[reserved.clone()].fill(0);
+        Self { bytes, reserved }
     }
 
     /// Checks that these bytes exist.
     #[inline]
     pub fn range(&self, verb: &str, offset: u32, len: usize) -> Outcome<Range<usize>> {
         let range = offset as usize..offset as usize + len;
-        if offset < SHARED_BASE || range.end > self.bytes.len() {
+        let is_reserved = || self.reserved.contains(&range.start) && range.end <= self.reserved.end;
+        if offset < SHARED_BASE && !is_reserved() || range.end > self.bytes.len() {
             let (inside, size) = (i64::from(offset) - i64::from(SHARED_BASE), self.bytes.len() - SHARED_BASE as usize);
             fault!(OutOfBounds, "a {verb} of {len} bytes at offset {inside} of {size} bytes of shared memory");
         }

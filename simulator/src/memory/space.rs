@@ -15,6 +15,8 @@ pub(crate) const FUNCTION_BYTES: u64 = 16;
 pub(crate) const PARAM_BASE: u64 = 1 << 31;
 /// As on the hardware, the system keeps the first KiB of shared memory.
 pub(crate) const SHARED_BASE: u32 = 1024;
+/// The bytes of that KiB which libraries may use. They start as zeros. A gap above them catches a negative index.
+pub(crate) const RESERVED_SHARED: std::ops::Range<u32> = 64..416;
 /// As on the hardware, a shared address holds its block's rank in the cluster from this bit up.
 pub(crate) const RANK_SHIFT: u32 = 24;
 
@@ -69,6 +71,18 @@ pub(crate) enum Pointer {
     Device(u64),
     Shared(SharedPointer),
     Local(u64),
+}
+
+impl Pointer {
+    /// One number for an address in global memory, or in the shared memory of a cluster.
+    #[inline]
+    pub fn flat(self) -> Option<u64> {
+        match self {
+            Self::Device(address) => Some(address),
+            Self::Shared(at) => Some((at.rank as u64) << RANK_SHIFT | u64::from(at.offset)),
+            Self::Local(_) => None,
+        }
+    }
 }
 
 /// Whether a generic address is a module variable's.

@@ -36,14 +36,27 @@ pub(crate) struct Fence {
     pub proxies: [bool; Proxy::COUNT],
 }
 
+/// Which bits of an instruction's operands each bit of its result depends on.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Dataflow {
+    /// Any of them.
+    #[default]
+    Whole,
+    /// At most one bit of each of the first `data_operands`. The other operands, such as a shift's count, choose which.
+    Bitwise { data_operands: usize },
+    /// The same half of each operand, as in `add.f16x2`.
+    Halves,
+    /// The high half on the first operand, and the low half on the second, as in `cvt.f16x2.f32`.
+    Packs,
+}
+
 #[derive(Default)]
 pub(crate) struct Facts {
     /// The first row of each register that the instruction reads. `writes` has those that it writes.
     pub reads: Vec<u32>,
     pub writes: Vec<u32>,
     pub is_move: bool,
-    /// The instruction may discard an operand, as `selp` does, so an uninitialised operand is no fault.
-    pub is_selection: bool,
+    pub dataflow: Dataflow,
     /// The scope of a strong access: an atomic, volatile, relaxed, acquire or release one.
     pub scope: Option<Scope>,
     pub acquires: bool,

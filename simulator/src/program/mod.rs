@@ -7,7 +7,7 @@ mod special;
 use std::collections::HashMap;
 use std::ops::Range;
 
-pub(crate) use facts::{Facts, Fence, Proxy, Scope};
+pub(crate) use facts::{Dataflow, Facts, Fence, Proxy, Scope};
 pub(crate) use op::*;
 pub(crate) use special::Special;
 
@@ -37,9 +37,29 @@ pub(crate) struct Register {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Width {
     Predicate,
-    /// Up to 32 bits.
+    Byte,
+    Half,
     Word,
     Double,
+}
+
+impl Width {
+    /// The bits that a register of this width has. The others in its row are arbitrary.
+    pub fn mask(self) -> u64 {
+        match self {
+            Self::Predicate => 1,
+            Self::Byte => 0xFF,
+            Self::Half => 0xFFFF,
+            Self::Word => 0xFFFF_FFFF,
+            Self::Double => u64::MAX,
+        }
+    }
+
+    /// The masks of the low and of the high half.
+    pub fn halves(self) -> [u64; 2] {
+        let low = self.mask() >> (self.mask().count_ones() / 2);
+        [low, self.mask() & !low]
+    }
 }
 
 /// The register that receives what is written to `_`.
@@ -64,6 +84,11 @@ pub(crate) enum Source {
 }
 
 impl Source {
+    #[inline]
+    pub fn register(self) -> Option<Register> {
+        if let Self::Register(register) | Self::Negated(register) = self { Some(register) } else { None }
+    }
+
     pub fn is_predicate(self) -> bool {
         matches!(self, Self::Register(Register { width: Width::Predicate, .. }) | Self::Negated(_))
     }
@@ -85,6 +110,13 @@ pub(crate) struct Position {
     pub column: u32,
 }
 
+/// A position in another file than the kernel's, and the frame of the position that it is inlined at, if that is one too.
+#[derive(Clone, Copy)]
+pub(crate) struct InlinedFrame {
+    pub position: Position,
+    pub caller: Option<usize>,
+}
+
 pub(crate) struct Instruction {
     pub op: Op,
     pub facts: Facts,
@@ -92,6 +124,8 @@ pub(crate) struct Instruction {
     /// The line of the PTX text.
     pub line: u32,
     pub position: Option<Position>,
+    /// The index in [`Program::frames`] of the innermost line that was inlined at `position`.
+    pub inlined: Option<usize>,
 }
 
 impl Instruction {
@@ -172,6 +206,11 @@ pub(crate) struct Program {
     /// In order of address.
     pub variables: Vec<Variable>,
     pub files: HashMap<u32, String>,
+    pub frames: Vec<InlinedFrame>,
+    /// Whether the code asks where the system's part of shared memory is.
+    pub uses_reserved_shared: bool,
+    /// Whether the code asks where the workspace of a cooperative launch is.
+    pub uses_grid_workspace: bool,
     /// The size of a warp's register file.
     pub rows: u32,
     pub dynamic_alignment: u32,
@@ -180,8 +219,19 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub fn location(&self, pc: u32) -> Option<SourceLocation> {
-        let Position { file, line, column } = self.instructions[pc as usize].position?;
+    fn resolve(&self, Position { file, line, column }: Position) -> Option<SourceLocation> {
         Some(SourceLocation { file: self.files.get(&file)?.clone(), line, column })
+    }
+
+    pub fn location(&self, pc: u32) -> Option<SourceLocation> {
+        self.resolve(self.instructions[pc as usize].position?)
+    }
+
+    /// The lines that an instruction was inlined from, innermost first, and then its [`location`](Self::location).
+    pub fn locations(&self, pc: u32) -> Vec<SourceLocation> {
+        let Some(location) = self.location(pc) else { return Vec::new() };
+        let frames = std::iter::successors(self.instructions[pc as usize].inlined, |&index| self.frames[index].caller);
+        let positions = frames.map(|index| self.frames[index].position).filter(|position| position.line != 0);
+        positions.filter_map(|position| self.resolve(position)).chain([location]).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Address, Lanes, Register, Source};
 use crate::numeric::types::Type;
-use crate::tensor_core::{Mma, Wgmma};
+use crate::tensor_core::{Mma, Role, Wgmma, Wmma};
 
 /// Computes a result for all 32 lanes, active or not, so it must be total.
 pub(crate) type LaneFunction = Box<dyn Fn(&[Lanes; 4], &mut Lanes) + Send + Sync>;
@@ -71,6 +71,21 @@ pub(crate) enum Shuffle {
     Down,
     Butterfly,
     Index,
+}
+
+impl Shuffle {
+    /// The lane that `lane` reads from, if it is in range.
+    pub fn source(self, lane: usize, operand: u64, clamp: u64) -> Option<usize> {
+        let (lane, operand, segment) = (lane as i32, operand as i32 & 31, (clamp >> 8) as i32 & 31);
+        let (first, bound) = (lane & segment, lane & segment | clamp as i32 & 31 & !segment);
+        let source = match self {
+            Self::Up => return (lane - operand >= bound).then_some((lane - operand) as usize),
+            Self::Down => lane + operand,
+            Self::Butterfly => lane ^ operand,
+            Self::Index => first | operand & !segment,
+        };
+        (source <= bound).then_some(source as usize)
+    }
 }
 
 /// The result of a `vote` or a `bar.red`, from the threads whose predicate is true and those whose predicate is false.
@@ -209,11 +224,34 @@ pub(crate) enum MatrixA {
     Registers([Source; 4]),
 }
 
+/// One tile of D. If `a` and `b` have the registers of several steps along K, the steps are chained.
+pub(crate) struct MmaOperands {
+    pub d: Vec<Register>,
+    pub a: Vec<Source>,
+    pub b: Vec<Source>,
+    pub c: Vec<Source>,
+}
+
+/// A `wmma.load` into `results`, or a `wmma.store` of `values`.
+pub(crate) struct Fragment {
+    pub shape: Wmma,
+    pub role: Role,
+    /// The bits of an element.
+    pub bits: usize,
+    pub is_row_major: bool,
+    pub address: Address,
+    /// In elements.
+    pub stride: Source,
+    pub results: Vec<Register>,
+    pub values: Vec<Source>,
+}
+
 pub(crate) enum Matrix {
+    Fragment(Box<Fragment>),
     Load { results: Vec<Register>, address: Address, transpose: bool },
     Store { address: Address, values: Vec<Source>, transpose: bool },
     Transpose { result: Register, value: Source },
-    Mma { form: Mma, d: Vec<Register>, a: Vec<Source>, b: Vec<Source>, c: Vec<Source> },
+    Mma { form: Mma, tiles: Vec<MmaOperands> },
     Wgmma { form: Wgmma, d: Vec<Register>, a: MatrixA, b: Source, scale_d: Source },
     WgmmaFence,
     WgmmaCommit,

@@ -1,5 +1,7 @@
 //! The names of special registers.
 
+use crate::memory::space::{RESERVED_SHARED, SHARED_BASE};
+
 /// A read-only register such as `%tid.x`. The number is the axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Special {
@@ -25,6 +27,12 @@ pub(crate) enum Special {
     ClockHigh,
     DynamicSharedBytes,
     TotalSharedBytes,
+    /// This offset in the system's part of shared memory.
+    ReservedShared(u32),
+    /// A half of the address at which the driver keeps a cooperative launch's grid barrier.
+    GridWorkspace {
+        is_high: bool,
+    },
     /// A register whose value means nothing here, such as a performance counter.
     Zero,
 }
@@ -65,8 +73,12 @@ impl Special {
             "dynamic_smem_size" => Self::DynamicSharedBytes,
             "total_smem_size" => Self::TotalSharedBytes,
             "gridid" | "current_graph_exec" => Self::Zero,
-            // Cooperative groups take this address even where they never use it. A use is out of bounds.
-            _ if name.starts_with("reserved_smem_offset_") => Self::Zero,
+            "reserved_smem_offset_begin" | "reserved_smem_offset_0" => Self::ReservedShared(RESERVED_SHARED.start),
+            // Cooperative groups keep up to 288 bytes here.
+            "reserved_smem_offset_1" => Self::ReservedShared(RESERVED_SHARED.end - 288),
+            "reserved_smem_offset_end" => Self::ReservedShared(RESERVED_SHARED.end),
+            "reserved_smem_offset_cap" => Self::ReservedShared(SHARED_BASE),
+            "envreg1" | "envreg2" => Self::GridWorkspace { is_high: name == "envreg1" },
             _ if name.starts_with("envreg") || name.starts_with("pm") => Self::Zero,
             _ => return None,
         })

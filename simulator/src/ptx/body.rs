@@ -6,7 +6,7 @@ use super::lexer::Token;
 use super::reader::Reader;
 use super::{ParseError, Parsed};
 use crate::decode::{self, Operand, Statement};
-use crate::program::{Control, Instruction, Op, Position, Source};
+use crate::program::{Control, InlinedFrame, Instruction, Op, Position, Source, Special};
 
 const MAX_NESTING: usize = 256;
 
@@ -30,8 +30,10 @@ struct Body<'a> {
     /// Each branch, with the block that it stands in and the label that it names.
     branches: Vec<(usize, usize, &'a str)>,
     position: Option<Position>,
-    /// For each position that a `.loc` named, the position that findings report for it, which may be a caller's.
-    reported: HashMap<Position, Position>,
+    inlined: Option<usize>,
+    /// For each position that a `.loc` named, the position that findings report for it. If that is a caller's, the
+    /// position's own frame too.
+    reported: HashMap<Position, (Position, Option<usize>)>,
 }
 
 impl<'a> Body<'a> {
@@ -67,8 +69,9 @@ impl<'a> Reader<'a> {
                 self.scopes.enter();
             } else if self.tokens.take('}') {
                 let (Some(parent), Some(end)) = (body.braces[body.current].parent, outer_frame_ends.pop()) else {
-                    let (op, position) = (Op::Control(Control::Return), body.position);
-                    let instruction = Instruction { op, facts: Default::default(), guard: None, line, position };
+                    let (op, Body { position, inlined, .. }) = (Op::Control(Control::Return), &body);
+                    let (facts, position, inlined) = (Default::default(), *position, *inlined);
+                    let instruction = Instruction { op, facts, guard: None, line, position, inlined };
                     self.program.instructions.push(instruction);
                     return self.link(&body).map(|()| frame_bytes);
                 };
@@ -108,19 +111,22 @@ impl<'a> Reader<'a> {
     /// The rest of a `.loc`. Code inlined from another file, such as a library, is reported at the line that calls it.
     fn locate(&mut self, body: &mut Body<'a>, line: u32) -> Parsed {
         let own = self.position()?;
-        let mut reported = own;
+        let (mut reported, mut inlined) = (own, None);
         if self.tokens.take(',') {
             while self.tokens.line() == line && self.tokens.peek() != Token::End {
                 if self.tokens.next() == Token::Word("inlined_at") {
                     let call = self.position()?;
-                    let caller = *body.reported.get(&call).unwrap_or(&call);
-                    reported = if caller.file == own.file && own.line != 0 { own } else { caller };
+                    let (caller, frame) = body.reported.get(&call).copied().unwrap_or((call, None));
+                    if caller.file != own.file || own.line == 0 {
+                        (reported, inlined) = (caller, Some(self.program.frames.len()));
+                        self.program.frames.push(InlinedFrame { position: own, caller: frame });
+                    }
                     break;
                 }
             }
         }
-        body.reported.insert(own, reported);
-        body.position = (reported.line != 0).then_some(reported);
+        body.reported.insert(own, (reported, inlined));
+        (body.position, body.inlined) = ((reported.line != 0).then_some(reported), inlined);
         Ok(())
     }
 
@@ -154,6 +160,15 @@ impl<'a> Reader<'a> {
             }
             operands.push(self.operand()?);
         }
+        for operand in &operands {
+            match operand {
+                Operand::Value(Source::Special(Special::ReservedShared(_))) => self.program.uses_reserved_shared = true,
+                Operand::Value(Source::Special(Special::GridWorkspace { .. })) => {
+                    self.program.uses_grid_workspace = true
+                }
+                _ => {}
+            }
+        }
         let mut statement = Statement::new(opcode, operands);
         if let Some(label) = statement.take_label().filter(|_| statement.name != "call") {
             body.branches.push((self.program.instructions.len(), body.current, label));
@@ -163,7 +178,8 @@ impl<'a> Reader<'a> {
         }
         let facts = decode::facts(&statement, opcode);
         let op = decode::decode(statement).unwrap_or_else(|reason| Op::Unsupported(format!("`{opcode}`: {reason}")));
-        self.program.instructions.push(Instruction { op, facts, guard, line, position: body.position });
+        let Body { position, inlined, .. } = *body;
+        self.program.instructions.push(Instruction { op, facts, guard, line, position, inlined });
         Ok(())
     }
 

@@ -85,6 +85,8 @@ impl<'a> Reader<'a> {
         let element = self.element()?;
         let width = match element.ty.bits {
             1 => Width::Predicate,
+            8 if element.ty.bytes() == 1 => Width::Byte,
+            8 | 16 if element.ty.bytes() == 2 => Width::Half,
             64 => Width::Double,
             _ => Width::Word,
         };

@@ -9,7 +9,7 @@ use super::Register;
 pub(crate) type Matrix = [[u8; 16]; 8];
 
 /// The row and byte offset of the element in the low (0) or high (1) half of a lane's register.
-fn place(lane: usize, half: usize, transpose: bool) -> (usize, usize) {
+pub(crate) fn place(lane: usize, half: usize, transpose: bool) -> (usize, usize) {
     let (quad, along) = (lane / 4, 2 * (lane % 4) + half);
     if transpose { (along, 2 * quad) } else { (quad, 2 * along) }
 }

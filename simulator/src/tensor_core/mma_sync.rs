@@ -41,13 +41,16 @@ impl Mma {
         Ok([m * k * bits, 8 * k * bits, 8 * m * sum_bits].map(|warp_bits| warp_bits as usize / (32 * 32)))
     }
 
+    /// [`run`](Self::run), once for each step along K that `a` and `b` have the registers of.
+    pub fn run_steps(&self, a: &[Register], b: &[Register], d: &mut [Register]) {
+        let [a_count, b_count, _] = self.registers().expect("the decoder has checked the form");
+        a.chunks(a_count).zip(b.chunks(b_count)).for_each(|(a, b)| self.run(a, b, d));
+    }
+
     /// Turns `d` from C into D. The slices have the lengths that [`registers`](Self::registers) gives.
     pub fn run(&self, a: &[Register], b: &[Register], d: &mut [Register]) {
         match *self {
-            Self::Narrow { path, .. } => {
-                assert_eq!(Ok([a.len(), b.len(), d.len()]), self.registers());
-                accumulate_narrow(path, &fragment::a_rows(a), &fragment::b_columns(b), d);
-            }
+            Self::Narrow { path, .. } => accumulate_narrow(path, &fragment::a_rows(a), &fragment::b_columns(b), d),
             Self::Integer { path, .. } => path.accumulate(&fragment::a_rows(a), &fragment::b_columns(b), d),
             Self::Double { rounding, .. } => double::accumulate(rounding, a, b, d),
         }

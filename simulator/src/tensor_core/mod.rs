@@ -14,12 +14,14 @@ mod mma_sync;
 #[cfg(test)]
 mod tests;
 mod wgmma;
+mod wmma;
 
 pub(crate) use arithmetic::{Accumulator, Datapath};
 pub(crate) use integer::{IntegerPath, Term};
-pub(crate) use matrix_move::{load_matrix, store_matrix};
+pub(crate) use matrix_move::{load_matrix, place as matrix_place, store_matrix};
 pub(crate) use mma_sync::Mma;
 pub(crate) use wgmma::{Inputs, OperandA, Wgmma};
+pub(crate) use wmma::{Role, Wmma};
 
 /// One 32-bit register across the lanes of a warp.
 pub(crate) type Register = [u32; 32];

@@ -7,7 +7,7 @@ use crate::kernel::{Kernel, schedules, wait};
 
 /// A correct kernel. `%p0` holds in thread 0, `%p1` in warp 0 and `%p2` in block 0; `%r9` is the thread's own word of
 /// shared memory.
-struct Correct {
+pub struct Correct {
     body: String,
     /// Blocks, threads, and blocks in a cluster.
     shape: [u32; 3],
@@ -15,13 +15,13 @@ struct Correct {
 
 impl Correct {
     #[track_caller]
-    fn new(shape: [u32; 3], body: &str) -> Self {
+    pub fn new(shape: [u32; 3], body: &str) -> Self {
         let correct = Self { body: body.to_owned(), shape };
         correct.survives("", "");
         correct
     }
 
-    fn edited(&self, config: Config, from: &str, to: &str) -> Kernel {
+    pub fn edited(&self, config: Config, from: &str, to: &str) -> Kernel {
         assert!(self.body.contains(from), "the kernel has no `{from}`");
         let body = format!(
             "setp.eq.u32 %p0, tid, 0; setp.lt.u32 %p1, tid, 32; setp.eq.u32 %p2, cta, 0; mad.lo.u32 %r9, tid, 4, smem;
@@ -34,7 +34,7 @@ impl Correct {
     }
 
     #[track_caller]
-    fn survives(&self, from: &str, to: &str) -> &Self {
+    pub fn survives(&self, from: &str, to: &str) -> &Self {
         for config in schedules() {
             self.edited(config, from, to).run().unwrap();
         }
@@ -43,7 +43,7 @@ impl Correct {
 
     /// Every schedule gives this kind, and one of the finding's two lines has `culprit`.
     #[track_caller]
-    fn breaks(&self, from: &str, to: &str, kind: FindingKind, culprit: &str) -> &Self {
+    pub fn breaks(&self, from: &str, to: &str, kind: FindingKind, culprit: &str) -> &Self {
         for config in schedules() {
             let mut kernel = self.edited(config, from, to);
             let (finding, text) = (kernel.finding(), kernel.text());
@@ -128,7 +128,8 @@ fn the_last_arrival_at_a_counter_is_ordered_after_every_block() {
 
 #[test]
 fn atomics_must_come_after_the_store_that_clears_them() {
-    let body = "@%p0 st.shared.u32 [smem], 0;\n bar.sync 0;\n red.shared.add.u32 [smem], 1;";
+    let body = "@%p0 st.shared.u32 [smem], 0;\n bar.sync 0;\n red.shared.add.u32 [smem], 1;
+        bar.sync 1;\n ld.shared.u32 %r0, [smem];";
     let correct = Correct::new([1, 128, 1], body);
     correct.breaks("bar.sync 0;", "", Race, "st.shared");
     correct.breaks("@%p0 st.shared.u32 [smem], 0;", "", Uninitialised, "red.shared");
@@ -239,6 +240,29 @@ fn a_wgmma_holds_its_registers_and_moves_carry_that_along() {
 fn a_shuffle_from_a_lane_that_has_exited_may_not_be_used() {
     let body = "setp.ge.u32 %p3, tid, 6; @%p3 exit;\n shfl.sync.bfly.b32 %r1, tid, 1, 31, -1;\n add.u32 %r0, %r1, 1;";
     Correct::new([1, 32, 1], body).breaks("tid, 6", "tid, 7", Divergence, "shfl");
+}
+
+#[test]
+fn stores_of_one_value_count_as_one_store() {
+    let body = "st.shared.u32 [smem], 7;\n ld.shared.u32 %r0, [smem];\n bar.sync 0;\n @%p0 st.shared.u32 [smem], 8;";
+    Correct::new([1, 96, 1], body)
+        .breaks("[smem], 7;", "[smem], tid;", Race, "[smem], tid")
+        .breaks("st.shared.u32 [smem], 7;", "@%p1 st.shared.u32 [smem], 7;", Race, "ld.shared")
+        .breaks("ld.shared.u32 %r0, [smem];\n bar.sync 0;", "@%p1 bar.sync 0, 32;", Race, "[smem], 8");
+}
+
+#[test]
+fn identical_bulk_stores_count_as_one_store() {
+    let body = "add.u32 %r1, tid, 0; st.shared.u32 [%r9], %r1; fence.proxy.async; bar.sync 0; mov.u32 %r8, smem;
+        cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [map, {0}], [%r8];
+        cp.async.bulk.global.shared::cta.bulk_group [out+4096], [%r8], 128;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;";
+    let correct = Correct::new([2, 64, 1], body);
+    correct.breaks("tid, 0;", "tid, cta;", Race, "cp.async.bulk");
+    correct.breaks("mov.u32 %r8, smem;", "and.b32 %r8, tid, 1; mad.lo.u32 %r8, %r8, 128, smem;", Race, "cp.async.bulk");
+    let (warps, bytes_of_stores, bytes_of_threads) = (4, 2 * 128, 128 * 4);
+    let written = correct.edited(Config::default(), "", "").run().unwrap().global.written_bytes;
+    assert_eq!(written, warps * bytes_of_stores + bytes_of_threads);
 }
 
 #[test]

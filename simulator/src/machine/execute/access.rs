@@ -4,7 +4,7 @@ use crate::finding::{Finding, FindingKind, Outcome, fault};
 use crate::machine::state::warp::Wait;
 use crate::machine::turn::Turn;
 use crate::memory::space::{PARAM_BASE, Pointer, RANK_SHIFT, SharedPointer, Space};
-use crate::memory::{POISON, set_word, word};
+use crate::memory::{set_word, word};
 use crate::program::{Access, Address, Source, lanes_of};
 
 /// The widest access: eight 64-bit elements.
@@ -55,8 +55,8 @@ impl Turn<'_, '_> {
     pub fn load(&mut self, ptr: Pointer, lane: usize, to: &mut [u8]) -> Outcome {
         self.count(ptr, lane, to.len(), false);
         to.copy_from_slice(self.peek(ptr, lane, to.len())?);
-        if self.grid.checker.is_on && !matches!(ptr, Pointer::Local(_)) {
-            self.on_load(ptr, lane, to.len(), to.iter().all(|&byte| byte == POISON))?;
+        if self.grid.checker.is_on {
+            self.on_load(ptr, lane, to);
         }
         Ok(())
     }
@@ -95,17 +95,20 @@ impl Turn<'_, '_> {
         let target = match ptr {
             Pointer::Device(address) => self.grid.memory.write(address, bytes.len())?,
             Pointer::Shared(ptr) => self.cluster.shared(self.warp.rank, ptr.rank)?.write(ptr.offset, bytes.len())?,
-            Pointer::Local(address) => {
-                return self.local(address, lane, bytes.len()).map(|to| to.copy_from_slice(bytes));
-            }
+            Pointer::Local(address) => self.local(address, lane, bytes.len())?,
         };
         let is_redundant = target == bytes;
         if !is_redundant {
             target.copy_from_slice(bytes);
-            self.grid.schedule.change();
+            if !matches!(ptr, Pointer::Local(_)) {
+                self.grid.schedule.change();
+            }
         }
         self.count(ptr, lane, bytes.len(), true);
-        if self.grid.checker.is_on { self.on_store(ptr, lane, bytes.len(), is_redundant) } else { Ok(()) }
+        if self.grid.checker.is_on {
+            self.on_store(ptr, lane, bytes.len(), is_redundant);
+        }
+        Ok(())
     }
 
     fn local(&mut self, address: u64, lane: usize, len: usize) -> Outcome<&mut [u8]> {
@@ -129,6 +132,7 @@ impl Turn<'_, '_> {
                         let value = word(&buffer[at * size..][..size]);
                         self.warp.registers.set(register, lane, if ty.is_signed() { ty.extend(value) } else { value });
                     }
+                    self.on_results(results, lane, size, ty.is_signed());
                     if polls {
                         self.poll(Wait::Memory(ptr));
                     }
@@ -139,15 +143,18 @@ impl Turn<'_, '_> {
                         set_word(&mut buffer[at * size..][..size], self.value(value, lane));
                     }
                     let bytes = &buffer[..size * values.len()];
+                    self.on_values(values, lane, size);
                     self.store(self.pointer(address, lane, bytes.len())?, lane, bytes)?;
                 }
                 Access::WideSwap { ref results, address, ref expected, ref values } => {
                     let whole = |halves: &[Source]| {
                         halves.iter().rfold(0, |all, &half| all << 64 | u128::from(self.value(half, lane)))
                     };
+                    let operands = [values, expected.as_deref().unwrap_or_default()];
                     let (expected, new) = (expected.as_deref().map(whole), whole(values));
                     let (ptr, mut old) = (self.pointer(address, lane, 16)?, [0; 16]);
                     self.load(ptr, lane, &mut old)?;
+                    self.on_atomic(results, operands, lane, old.len());
                     let swaps = expected.is_none_or(|expected| expected.to_le_bytes() == old);
                     self.store(ptr, lane, &if swaps { new.to_le_bytes() } else { old })?;
                     for (&to, half) in results.iter().zip(old.chunks(8)) {
@@ -160,6 +167,7 @@ impl Turn<'_, '_> {
                     let bytes = &mut buffer[..size * values.len()];
                     let ptr = self.pointer(address, lane, bytes.len())?;
                     self.load(ptr, lane, bytes)?;
+                    self.on_atomic(results, [values, &[second]], lane, bytes.len());
                     let mut before = [0; 8];
                     for ((&value, element), old) in values.iter().zip(bytes.chunks_exact_mut(size)).zip(&mut before) {
                         *old = word(element);

@@ -27,6 +27,13 @@ impl Turn<'_, '_> {
                 self.exit(leaving)
             }
             Control::Exit => self.exit(self.active),
+            Control::Trap if self.grid.program.uses_grid_workspace && self.grid.workspace == 0 => {
+                fault!(
+                    Trap,
+                    "lane {} executed `trap`, as `grid.sync()` does unless the launch is cooperative",
+                    self.first_lane()
+                )
+            }
             Control::Trap => fault!(Trap, "lane {} executed `trap`", self.first_lane()),
             Control::ActiveMask(result) => {
                 self.warp.registers.write(*result, self.active, &[self.active.into(); 32]);
@@ -55,16 +62,20 @@ impl Turn<'_, '_> {
         if arguments.len() != function.parameters.len() || results.len() > function.results.len() {
             fault!(IllegalInstruction, "the call does not match the signature of `{}`", function.name);
         }
-        let mut values = Vec::new();
+        let (mut values, mut taints) = (Vec::new(), Vec::new());
         for (&argument, slot) in arguments.iter().zip(&function.parameters) {
             let value = self.value(argument, lane);
             values.push(match argument {
                 Source::Frame(_) => self.load_vec(Pointer::Local(value), lane, slot.bytes as usize)?,
                 _ => value.to_le_bytes().into_iter().take(slot.bytes as usize).collect(),
             });
+            if function.start.is_some() {
+                taints.push(self.take_in_transit());
+            }
         }
         let Some(pc) = function.start else {
             let result = self.system_call(lane, &function.name, &values)?.to_le_bytes();
+            self.drop_in_transit();
             return results.iter().try_for_each(|&to| self.store(Pointer::Local(self.value(to, lane)), lane, &result));
         };
 
@@ -85,7 +96,9 @@ impl Turn<'_, '_> {
         stack.base = base as u32;
         stack.bytes.resize(end, POISON);
         let depth = stack.frames.len() as u32;
-        for (value, slot) in values.iter().zip(&function.parameters) {
+        self.warp.checker.taint.local[lane].clear(base, end - base);
+        for ((value, taint), slot) in values.iter().zip(taints).zip(&function.parameters) {
+            self.warp.checker.taint.in_transit = taint;
             self.store(Pointer::Local(base as u64 + u64::from(slot.offset)), lane, value)?;
         }
         self.divert(Path { pc, lanes: 1 << lane, depth, ..self.path });
@@ -117,7 +130,7 @@ impl Turn<'_, '_> {
         if lanes == 0 {
             return Ok(());
         }
-        self.on_exit(lanes)?;
+        self.on_exit(lanes);
         self.path.lanes &= !lanes;
         self.leave_barriers(lanes);
         if self.block().has_exited() { self.cluster.land_groups_of_block(self.grid, self.warp.rank) } else { Ok(()) }

@@ -38,11 +38,26 @@ impl Turn<'_, '_> {
         if let AsyncCopy::PublishMap { .. } = copy {
             self.on_warp_sync(self.active);
         }
-        lanes_of(self.active).try_for_each(|lane| self.copy_in_lane(copy, lane))?;
+        lanes_of(self.issuing_lanes(copy)).try_for_each(|lane| self.copy_in_lane(copy, lane))?;
         if let AsyncCopy::Wait { queue, .. } = *copy {
             self.on_group_wait(queue);
         }
         Ok(())
+    }
+
+    /// Lanes that give one bulk store the same operands make one store, as a whole warp does in CUTLASS's epilogues.
+    fn issuing_lanes(&self, copy: &AsyncCopy) -> u32 {
+        let operands = match copy {
+            AsyncCopy::TensorStore { map, at, from, reduce: None } => {
+                [&[map.base, from.base], &at.coordinates[..], at.offsets.as_deref().unwrap_or_default()].concat()
+            }
+            AsyncCopy::Bulk { to, from, bytes, reduce: None, signal: None } => vec![to.base, from.base, *bytes],
+            _ => return self.active,
+        };
+        lanes_of(self.active).fold(0, |issuers, lane| {
+            let repeats = |other| operands.iter().all(|&it| self.value(it, lane) == self.value(it, other));
+            issuers | u32::from(!lanes_of(issuers).any(repeats)) << lane
+        })
     }
 
     fn copy_in_lane(&mut self, copy: &AsyncCopy, lane: usize) -> Outcome {

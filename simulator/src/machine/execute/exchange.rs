@@ -3,20 +3,7 @@
 use crate::finding::{Outcome, fault};
 use crate::machine::state::warp::{Path, Wait};
 use crate::machine::turn::{Flow, Turn};
-use crate::program::{Exchange, SINK, Shuffle, Source, lanes_of};
-
-/// The lane that `lane` reads from, if it is in range.
-fn shuffle_source(mode: Shuffle, lane: usize, operand: u64, clamp: u64) -> Option<usize> {
-    let (lane, operand, segment) = (lane as i32, operand as i32 & 31, (clamp >> 8) as i32 & 31);
-    let (first, bound) = (lane & segment, lane & segment | clamp as i32 & 31 & !segment);
-    let source = match mode {
-        Shuffle::Up => return (lane - operand >= bound).then_some((lane - operand) as usize),
-        Shuffle::Down => lane + operand,
-        Shuffle::Butterfly => lane ^ operand,
-        Shuffle::Index => first | operand & !segment,
-    };
-    (source <= bound).then_some(source as usize)
-}
+use crate::program::{Exchange, SINK, Source, lanes_of};
 
 impl Turn<'_, '_> {
     pub fn exchange(&mut self, members: Source, exchange: &Exchange) -> Outcome<Flow> {
@@ -43,10 +30,10 @@ impl Turn<'_, '_> {
             && self.active != u32::MAX
             && self.grid.checker.is_on
         {
-            let source = |lane| shuffle_source(mode, lane, self.value(operand, lane), self.value(clamp, lane));
+            let source = |lane| mode.source(lane, self.value(operand, lane), self.value(clamp, lane));
             let strays =
                 lanes_of(self.active).filter(|&lane| source(lane).is_some_and(|it| self.active >> it & 1 == 0));
-            self.warp.checker.found_none = strays.fold(0, |all, lane| all | 1 << lane);
+            self.on_stray_shuffle(result, strays.fold(0, |all, lane| all | 1 << lane));
         }
         self.warp.registers.write(result, self.active, &results);
         self.warp.registers.write(flag, self.active, &flags);
@@ -59,7 +46,7 @@ impl Turn<'_, '_> {
         match *exchange {
             Exchange::Sync => (0, false),
             Exchange::Shuffle { mode, value, lane: operand, clamp, .. } => {
-                let source = shuffle_source(mode, lane, self.value(operand, lane), self.value(clamp, lane));
+                let source = mode.source(lane, self.value(operand, lane), self.value(clamp, lane));
                 (self.value(value, source.unwrap_or(lane)), source.is_some())
             }
             Exchange::Vote { tally, predicate, .. } => {

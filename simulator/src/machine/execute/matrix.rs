@@ -4,12 +4,13 @@
 //! it to ptxas to remove the copies. For the checker, the `wgmma` stays in flight until a wait covers it.
 
 use crate::finding::{Finding, FindingKind, Outcome, fault};
+use crate::machine::hooks::RowCauses;
 use crate::machine::state::copy::MAX_GROUPS;
 use crate::machine::state::warp::{WARPGROUP_WARPS, Wait};
 use crate::machine::turn::{Flow, Turn};
 use crate::memory::space::Pointer;
-use crate::program::{Address, Matrix, MatrixA, Register, Source};
-use crate::tensor_core::{OperandA, Wgmma, load_matrix, store_matrix};
+use crate::program::{Address, Matrix, MatrixA, MmaOperands, Register, Source};
+use crate::tensor_core::{Mma, OperandA, Wgmma, load_matrix, store_matrix};
 
 impl Turn<'_, '_> {
     pub fn matrix(&mut self, matrix: &Matrix) -> Outcome<Flow> {
@@ -22,27 +23,30 @@ impl Turn<'_, '_> {
         self.on_warp_sync(self.active);
         match *matrix {
             Matrix::Load { ref results, address, transpose } => {
-                let mut matrices = [[[0; 16]; 8]; 4];
+                let (mut matrices, mut causes) = ([[[0; 16]; 8]; 4], RowCauses::default());
                 for (lane, row) in matrices[..results.len()].as_flattened_mut().iter_mut().enumerate() {
                     self.load(self.matrix_row(address, lane)?, lane, row)?;
+                    causes[lane] = self.take_in_transit();
                 }
+                self.on_matrix_load(results, &causes, transpose);
                 self.set_rows(results, &matrices.map(|rows| load_matrix(&rows, transpose)));
             }
             Matrix::Store { address, ref values, transpose } => {
                 let matrices: Vec<_> = self.rows(values).iter().map(|row| store_matrix(row, transpose)).collect();
-                for (lane, row) in matrices.as_flattened().iter().enumerate() {
+                let causes = self.on_matrix_store(values, transpose);
+                for ((lane, row), causes) in matrices.as_flattened().iter().enumerate().zip(causes) {
+                    self.warp.checker.taint.in_transit = causes;
                     self.store(self.matrix_row(address, lane)?, lane, row)?;
                 }
             }
             Matrix::Transpose { result, value } => {
                 self.set_rows(&[result], &[load_matrix(&store_matrix(&self.row(value), false), true)]);
             }
-            Matrix::Mma { form, ref d, ref a, ref b, ref c } => {
-                let mut sums = self.rows(c);
-                form.run(&self.rows(a), &self.rows(b), &mut sums);
-                self.set_rows(d, &sums);
+            Matrix::Fragment(ref fragment) => self.with_pdl_check(|turn| turn.transfer_fragment(fragment))?,
+            Matrix::Mma { form, ref tiles } => {
+                self.multiply(form, tiles);
                 self.grid.summary.tensor_core_instructions += 1;
-                self.grid.schedule.spend(8)?;
+                self.grid.schedule.spend(8 * tiles.len() as u64)?;
             }
             Matrix::Wgmma { form, ref d, ref a, b, scale_d } => self.wgmma(form, d, a, b, scale_d)?,
             Matrix::WgmmaFence => self.warp.checker.scoreboard.fence(),
@@ -71,10 +75,20 @@ impl Turn<'_, '_> {
         registers.iter().zip(rows).for_each(|(register, row)| self.warp.registers.0[register.row as usize] = *row);
     }
 
-    fn uniform(&self, source: Source) -> Outcome<u64> {
+    /// Computes every tile before it writes any, because one tile's results may be another's operands.
+    fn multiply(&mut self, form: Mma, tiles: &[MmaOperands]) {
+        let Some((MmaOperands { d, a, b, c }, rest)) = tiles.split_first() else { return };
+        let mut sums = self.rows(c);
+        form.run_steps(&self.rows(a), &self.rows(b), &mut sums);
+        self.multiply(form, rest);
+        self.set_rows(d, &sums);
+    }
+
+    /// The value of an operand that all lanes must agree on. `mistake` says what two lanes that differ give.
+    pub(super) fn uniform(&self, source: Source, mistake: &str) -> Outcome<u64> {
         let value = self.value(source, 0);
         match (1..32).find(|&lane| self.value(source, lane) != value) {
-            Some(lane) => fault!(IllegalInstruction, "lanes 0 and {lane} give a wgmma different descriptors"),
+            Some(lane) => fault!(IllegalInstruction, "lanes 0 and {lane} give {mistake}"),
             None => Ok(value),
         }
     }
@@ -96,13 +110,15 @@ impl Turn<'_, '_> {
 
         let fragment;
         let a = match *a {
-            MatrixA::Descriptor(descriptor) => OperandA::Shared(self.uniform(descriptor)?),
+            MatrixA::Descriptor(descriptor) => {
+                OperandA::Shared(self.uniform(descriptor, "a wgmma different descriptors")?)
+            }
             MatrixA::Registers(sources) => {
                 fragment = sources.map(|source| self.row(source));
                 OperandA::Registers(&fragment)
             }
         };
-        let b = self.uniform(b)?;
+        let b = self.uniform(b, "a wgmma different descriptors")?;
         let scale_d = self.value(scale_d, 0) & 1 == 1;
         let mut sums: Vec<_> = d.iter().map(|&register| self.row(Source::Register(register))).collect();
 

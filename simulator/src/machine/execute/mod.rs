@@ -5,6 +5,7 @@ mod barrier;
 mod control;
 mod copy;
 mod exchange;
+mod fragment;
 mod landing;
 mod matrix;
 mod mbarrier;
@@ -69,7 +70,17 @@ impl<'t, 'a> Turn<'t, 'a> {
         let pc = self.path.pc as usize;
         let instruction = &self.grid.program.instructions[pc];
         self.active = self.path.lanes & instruction.guard.map_or(u32::MAX, |guard| self.truths(guard));
+        let lanes = self.path.lanes;
+        if self.warp.checker.taint.is_tracked {
+            self.trace(instruction);
+        }
         let flow = if self.active == 0 { Flow::Next } else { self.perform(instruction, operands)? };
+        if self.warp.checker.taint.is_tracked {
+            match flow {
+                Flow::Next => self.commit_trace(instruction, lanes),
+                Flow::Blocked(_) => self.warp.checker.taint.discard(),
+            }
+        }
         match flow {
             Flow::Next => {
                 self.grid.summary.steps += 1;
@@ -91,7 +102,7 @@ impl<'t, 'a> Turn<'t, 'a> {
     fn perform(&mut self, Instruction { op, facts, .. }: &Instruction, operands: &mut [Lanes; 4]) -> Outcome<Flow> {
         let pc = self.path.pc as usize;
         self.grid.counters[pc].has_run = true;
-        self.before_instruction(op, facts)?;
+        self.before_instruction(op, facts);
         let flow = self.execute(op, operands)?;
         if !matches!(op, Op::Compute { .. }) && matches!(flow, Flow::Next) {
             self.after_instruction(op, facts);

@@ -79,6 +79,8 @@ impl Turn<'_, '_> {
             Special::ClockHigh => (ticks >> 32) as u32,
             Special::DynamicSharedBytes => geometry.shared_end - geometry.dynamic_start,
             Special::TotalSharedBytes => geometry.shared_end - SHARED_BASE,
+            Special::ReservedShared(offset) => (rank as u32) << RANK_SHIFT | offset,
+            Special::GridWorkspace { is_high } => (self.grid.workspace >> if is_high { 32 } else { 0 }) as u32,
             Special::Zero => 0,
         })
     }

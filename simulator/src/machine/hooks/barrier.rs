@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::check::clock::Clock;
 use crate::check::ordering::covers;
 use crate::check::state::BarrierClock;
-use crate::finding::{Finding, FindingKind, Outcome};
+use crate::finding::{Finding, FindingKind};
 use crate::machine::turn::Turn;
 
 impl Turn<'_, '_> {
@@ -42,13 +42,13 @@ impl Turn<'_, '_> {
     }
 
     /// Must be called before the exiting lanes are removed from the barriers' counts.
-    pub fn on_exit(&mut self, lanes: u32) -> Outcome {
+    pub fn on_exit(&mut self, lanes: u32) {
         if !self.grid.checker.is_on {
-            return Ok(());
+            return;
         }
         let (clock, cluster) = (self.warp.checker.clocks.release(lanes), &mut *self.cluster);
         if cluster.barrier.live_threads == lanes.count_ones() && cluster.blocks.len() == 1 {
-            return Ok(());
+            return;
         }
         cluster.checker.exited.join(&clock);
         cluster.checker.barrier.join_exited(cluster.barrier.generation, &clock);
@@ -58,13 +58,15 @@ impl Turn<'_, '_> {
             current.join_exited(barrier.generation, &clock);
         }
         if block.live_lanes.iter().map(|lanes| lanes.count_ones()).sum::<u32>() > lanes.count_ones() {
-            return Ok(());
+            return;
         }
         let open = block.checker.remote_accesses.values().filter(|visit| !covers(&block.checker.exited.seen, visit));
-        let Some(&visit) = open.min_by_key(|visit| (visit.agent, visit.lanes, visit.pc)) else { return Ok(()) };
+        let Some(&visit) = open.min_by_key(|visit| (visit.agent, visit.lanes, visit.pc)) else { return };
         let message = format!("block {:?} may exit before a peer has accessed its shared memory", block.index);
-        Err(Finding::new(FindingKind::EarlyExit, message)
-            .at(self.site(self.step_of(&visit), "accesses that block's shared memory"))
-            .beside(self.site(self.here(), "its last thread exits")))
+        self.report(FindingKind::EarlyExit, visit.pc, |turn| {
+            Finding::new(FindingKind::EarlyExit, message)
+                .at(turn.site(turn.step_of(&visit), "accesses that block's shared memory"))
+                .beside(turn.site(turn.here(), "its last thread exits"))
+        });
     }
 }

@@ -16,7 +16,7 @@ impl Turn<'_, '_> {
     pub(super) fn phases(&mut self, at: SharedPointer, lane: usize) -> Outcome<&mut MbarrierHistory> {
         self.cluster.shared(self.warp.rank, at.rank)?.mbarrier(at.offset)?;
         let access = NewAccess { leaves_record: false, ..NewAccess::new(self.record(lane, false), lane) };
-        self.check_access(access, Pointer::Shared(at), BYTES)?;
+        self.check_access(access, Pointer::Shared(at), BYTES);
         match self.cluster.blocks[at.rank].checker.mbarriers.get_mut(&at.offset) {
             Some(phases) => Ok(phases),
             None => fault!(Uninitialised, "no mbarrier has been initialised at shared address {:#x}", at.offset),
@@ -33,7 +33,7 @@ impl Turn<'_, '_> {
             self.cluster.shared(self.warp.rank, at.rank)?.range("write", at.offset, BYTES)?;
             // Some kernels let a whole warp initialise each barrier.
             let access = NewAccess { is_redundant: true, ..NewAccess::new(self.record(lane, true), lane) };
-            self.check_access(access, Pointer::Shared(at), BYTES)?;
+            self.check_access(access, Pointer::Shared(at), BYTES);
             if let Mbarrier::Init { .. } = op {
                 let phases = MbarrierHistory::new(self.new_agent(at.rank)?, here);
                 self.cluster.blocks[at.rank].checker.mbarriers.insert(at.offset, phases);
@@ -62,16 +62,20 @@ impl Turn<'_, '_> {
         let (arrival, initialised) =
             (Arrival { agent: clocks.agent, time: clocks.time, step: here }, phases.initialised);
         let Err(rival) = phases.arrive(arrival, &clocks.view(lane)) else { return Ok(()) };
-        let offset = at.offset;
-        let message = format!("the mbarrier at shared address {offset:#x} gets more arrivals than its phase counts");
-        let finding = Finding::new(FindingKind::ArrivalCount, message)
-            .at(self.site(here, "falls into the next phase"))
-            .beside(self.site(initialised, "sets the count"))
-            .note(format!("nothing orders it after the previous phase's arrival by {}", self.site(rival.step, "")));
-        Err(match self.cluster.blocks[self.warp.rank].checker.stale_waits[self.warp.index] {
-            Some(wait) => self.blame_wait(wait.step, finding),
-            None => finding,
-        })
+        self.report(FindingKind::ArrivalCount, rival.step.pc, |turn| {
+            let offset = at.offset;
+            let message =
+                format!("the mbarrier at shared address {offset:#x} gets more arrivals than its phase counts");
+            let finding = Finding::new(FindingKind::ArrivalCount, message)
+                .at(turn.site(here, "falls into the next phase"))
+                .beside(turn.site(initialised, "sets the count"))
+                .note(format!("nothing orders it after the previous phase's arrival by {}", turn.site(rival.step, "")));
+            match turn.cluster.blocks[turn.warp.rank].checker.stale_waits[turn.warp.index] {
+                Some(wait) => turn.blame_wait(wait.step, finding),
+                None => finding,
+            }
+        });
+        Ok(())
     }
 
     /// Acquires the mbarrier's clock for the lanes whose wait has succeeded.

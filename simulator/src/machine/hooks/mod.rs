@@ -2,16 +2,23 @@
 
 mod access;
 mod barrier;
+mod conflict;
 mod copy;
+mod matrix;
 mod mbarrier;
+mod taint;
+mod transit;
 mod wgmma;
 
+pub(super) use self::matrix::RowCauses;
 use super::turn::Turn;
+use crate::check::findings::{Cause, Key};
 use crate::check::record::{Actor, Record};
 use crate::check::scoreboard::RegisterHazard;
+use crate::check::taint::Taint;
 use crate::check::{Home, Step};
 use crate::finding::{Finding, FindingKind, Outcome, Site};
-use crate::program::{Facts, Matrix, Op};
+use crate::program::{Facts, Matrix, Op, Register, lanes_of};
 
 impl Turn<'_, '_> {
     fn here(&self) -> Step {
@@ -36,37 +43,37 @@ impl Turn<'_, '_> {
         Record { agent, lanes, time, pc, bytes: 0, rank, warp, actor: Actor::Thread, writes, scope: None }
     }
 
-    /// Checks the register uses of an instruction that has active lanes.
-    #[inline]
-    pub fn before_instruction(&mut self, op: &Op, facts: &Facts) -> Outcome {
-        if !self.warp.checker.scoreboard.is_tracked() || matches!(op, Op::Matrix(Matrix::Wgmma { .. })) {
-            return Ok(());
-        }
-        let verdict = self.warp.checker.scoreboard.run(facts, self.path.pc, self.active);
-        verdict.or_else(|hazard| self.report_hazard(hazard))
+    /// Suspects a finding. `word` is called only the first time for each `key`.
+    #[cold]
+    fn suspect(&mut self, key: Key, word: impl FnOnce(&Self) -> Box<Finding>) -> Cause {
+        self.grid.checker.findings.known(key).unwrap_or_else(|| {
+            let finding = self.cluster.locate(self.grid.program, self.origin(), word(self));
+            self.grid.checker.findings.suspect(self.grid.program, key, finding, self.grid.summary.steps)
+        })
     }
 
-    /// Called after every instruction but [`Op::Compute`]: taints uninitialised loads, applies fences, advances time.
+    /// Reports a finding of the running instruction and the one at `other_pc`, after which the launch goes on.
+    #[cold]
+    fn report(&mut self, kind: FindingKind, other_pc: u32, word: impl FnOnce(&Self) -> Box<Finding>) {
+        let cause = self.suspect((self.path.pc, other_pc, kind as u8), word);
+        self.grid.checker.findings.confirm(self.grid.program, cause, None);
+    }
+
+    /// Checks the register uses of an instruction that has active lanes.
+    #[inline]
+    pub fn before_instruction(&mut self, op: &Op, facts: &Facts) {
+        if self.warp.checker.scoreboard.is_tracked()
+            && !matches!(op, Op::Matrix(Matrix::Wgmma { .. }))
+            && let Err(hazard) = self.warp.checker.scoreboard.run(facts, self.path.pc)
+        {
+            self.report_hazard(hazard);
+        }
+    }
+
+    /// Called after every instruction but [`Op::Compute`]: applies fences, and advances time.
     pub fn after_instruction(&mut self, op: &Op, facts: &Facts) {
         if !self.grid.checker.is_on {
             return;
-        }
-        let checker = &mut self.warp.checker;
-        let (found_data, found_none) =
-            (std::mem::take(&mut checker.found_data), std::mem::take(&mut checker.found_none));
-        let uninitialised = match op {
-            // Each lane of an `ldmatrix` addresses one row, and a tile may have unused rows.
-            Op::Matrix(_) if found_none != 0 && found_data == 0 => u32::MAX,
-            // A shuffle from a lane that takes no part gives an undefined value.
-            Op::Access(_) | Op::Exchange { .. } => found_none,
-            _ => 0,
-        };
-        if uninitialised != 0 {
-            checker.scoreboard.track(self.grid.program.rows);
-            checker.scoreboard.taint(facts, self.path.pc, uninitialised);
-            if facts.accumulates {
-                self.note_uninitialised(self.path.pc, None);
-            }
         }
         if matches!(op, Op::Matrix(_)) || facts.fence.is_some() && matches!(op, Op::Copy(_)) {
             self.on_warp_sync(self.active);
@@ -86,46 +93,51 @@ impl Turn<'_, '_> {
         }
     }
 
-    #[cold]
-    fn note_uninitialised(&mut self, read_pc: u32, used: Option<Step>) {
-        if self.grid.checker.uninitialised.is_none() {
-            let read = Step { pc: read_pc, ..self.here() };
-            let mut finding = if matches!(self.grid.program.instructions[read_pc as usize].op, Op::Exchange { .. }) {
+    /// The cause of what the running instruction reads from memory that nothing has written.
+    fn suspect_uninitialised(&mut self) -> Cause {
+        self.suspect((self.path.pc, self.path.pc, FindingKind::Uninitialised as u8), |turn| {
+            let message = "the kernel uses memory that nothing has written".to_owned();
+            let finding = Finding::new(FindingKind::Uninitialised, message).at(turn.site(turn.here(), "reads it"));
+            finding.help("write or zero the memory first, or check the index")
+        })
+    }
+
+    /// Taints the result of a shuffle in the `lanes` that read from a lane that takes no part.
+    pub fn on_stray_shuffle(&mut self, result: Register, lanes: u32) {
+        for lane in lanes_of(lanes) {
+            let cause = self.suspect((self.path.pc, self.path.pc, FindingKind::Divergence as u8), |turn| {
                 let message = "the kernel uses a shuffle's value from a lane that takes no part in it".to_owned();
-                Finding::new(FindingKind::Divergence, message).at(self.site(read, "shuffles"))
-            } else {
-                let message = "the kernel uses memory that nothing has written".to_owned();
-                let finding = Finding::new(FindingKind::Uninitialised, message).at(self.site(read, "reads it"));
-                finding.help("write or zero the memory first, or check the index")
-            };
-            finding.other = used.map(|step| self.site(step, "uses the value"));
-            self.grid.checker.uninitialised = Some(finding);
+                Finding::new(FindingKind::Divergence, message).at(turn.site(turn.here(), "shuffles"))
+            });
+            self.stage(result, lane, Taint::whole(cause));
         }
     }
 
     #[cold]
-    fn report_hazard(&mut self, hazard: RegisterHazard) -> Outcome {
+    fn report_hazard(&mut self, hazard: RegisterHazard) {
         let here = self.here();
         let (verb, what, pc) = match hazard {
             RegisterHazard::ReadsAccumulator(pc) => ("reads", "an accumulator", pc),
             RegisterHazard::WritesAccumulator(pc) => ("writes", "an accumulator", pc),
             RegisterHazard::WritesOperand(pc) => ("writes", "a register of A", pc),
-            RegisterHazard::Uninitialised(pc) => {
-                self.note_uninitialised(pc, Some(here));
-                return Ok(());
-            }
             RegisterHazard::Unfenced(pc) => {
-                let message = "a wgmma takes registers that no `wgmma.fence` has ordered".to_owned();
-                let mut finding = Finding::new(FindingKind::MissingWgmmaFence, message)
-                    .help("put `wgmma.fence` after the last write to the registers, ahead of the first wgmma");
-                finding.other = pc.map(|pc| self.site(Step { pc, ..here }, "writes one of them"));
-                return Err(finding);
+                return self.report(FindingKind::MissingWgmmaFence, pc.unwrap_or(here.pc), |turn| {
+                    let message = "a wgmma takes registers that no `wgmma.fence` has ordered".to_owned();
+                    let mut finding = Finding::new(FindingKind::MissingWgmmaFence, message)
+                        .help("put `wgmma.fence` after the last write to the registers, ahead of the first wgmma");
+                    finding.other = pc.map(|pc| turn.site(Step { pc, ..here }, "writes one of them"));
+                    finding
+                });
             }
         };
-        let message = format!("a thread {verb} {what} before its wgmma is waited for");
-        Err(Finding::new(FindingKind::RegisterInFlight, message)
-            .at(self.site(here, &format!("{verb} it")))
-            .beside(self.site(Step { pc, ..here }, "this wgmma holds it"))
-            .help("commit the wgmma, and wait for its group with `wgmma.wait_group` first"))
+        self.report(FindingKind::RegisterInFlight, pc, |turn| {
+            Finding::new(
+                FindingKind::RegisterInFlight,
+                format!("a thread {verb} {what} before its wgmma is waited for"),
+            )
+            .at(turn.site(here, &format!("{verb} it")))
+            .beside(turn.site(Step { pc, ..here }, "this wgmma holds it"))
+            .help("commit the wgmma, and wait for its group with `wgmma.wait_group` first")
+        });
     }
 }

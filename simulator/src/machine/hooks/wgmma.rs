@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::check::clock::Clock;
+use crate::check::findings::Cause;
 use crate::check::record::{Actor, NewAccess, Record};
 use crate::finding::Outcome;
 use crate::machine::state::warp::WARPGROUP_WARPS;
@@ -23,27 +24,27 @@ impl Turn<'_, '_> {
         };
         let record = Record { agent, time: serial as u32, actor: Actor::Wgmma, ..self.record(0, false) };
         let access = NewAccess { proxy: Some(Proxy::AsyncShared), ..NewAccess::new(record, 0) };
-        for (index, ranges) in footprints.iter().enumerate() {
+        let mut cause = Cause::NONE;
+        for ranges in footprints {
             for range in ranges.first().into_iter().chain(ranges.last()) {
                 self.block().shared.range("wgmma read", range.start, range.len())?;
             }
             let found_data = self.check_ranges(access, Some(rank), &|visit| {
-                ranges.iter().try_for_each(|range| visit(range.start.into(), range.len()))
-            })?;
-            // Only the first warp's rows of A are sure to be needed.
-            if !found_data && (index + 1 == footprints.len() || self.warp.index == 0) {
-                self.note_uninitialised(self.path.pc, None);
-            }
+                ranges.iter().for_each(|range| visit(range.start.into(), range.len()));
+            });
+            let unwritten = if found_data { Cause::NONE } else { self.suspect_uninitialised() };
+            let stored =
+                self.shared_taint(rank, &|visit| ranges.iter().for_each(|it| visit(it.start.into(), it.len())));
+            cause = self.union([cause, unwritten, stored]);
         }
+        self.taint_results(cause);
 
         let row = |source: &Source| if let Source::Register(register) = source { Some(register.row) } else { None };
         let (d, a): (Vec<_>, Vec<_>) =
             (d.iter().map(|register| register.row).collect(), a.iter().filter_map(row).collect());
-        self.warp
-            .checker
-            .scoreboard
-            .issue(&d, &a, serial, self.path.pc)
-            .or_else(|hazard| self.report_hazard(hazard))?;
+        if let Err(hazard) = self.warp.checker.scoreboard.issue(&d, &a, serial, self.path.pc) {
+            self.report_hazard(hazard);
+        }
 
         let clock = self.warp.checker.clocks.release(u32::MAX);
         let (_, issues) = self.block().checker.warpgroups.entry(warpgroup).or_insert((agent, VecDeque::new()));

@@ -57,7 +57,7 @@ impl Cluster {
         let lanes_of_warp = |warp: u32| u32::MAX >> (32 * (warp + 1)).saturating_sub(threads);
         let block = |rank| Block {
             index: geometry.block_index(index, rank),
-            shared: SharedMemory::new(geometry.shared_end),
+            shared: SharedMemory::new(geometry.shared_end, geometry.uses_reserved_shared),
             live_lanes: (0..threads.div_ceil(32)).map(lanes_of_warp).collect(),
             wgmmas: vec![0; threads.div_ceil(32) as usize],
             ..Block::default()

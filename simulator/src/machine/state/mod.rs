@@ -21,6 +21,8 @@ pub(crate) struct Grid<'a> {
     pub program: &'a Program,
     pub geometry: Geometry,
     pub memory: DeviceMemory<'a>,
+    /// The address of a cooperative launch's workspace, or else 0.
+    pub workspace: u64,
     pub schedule: Schedule,
     pub summary: Summary,
     /// One for each instruction.
