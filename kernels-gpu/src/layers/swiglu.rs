@@ -25,7 +25,7 @@ pub fn swiglu(
     row.store(y, gates.silu() * values * weight);
 }
 
-/// The gradients of [`swiglu`], with the weights' as partial sums.
+/// The gradients of `swiglu`, with the weights' as partial sums.
 #[kernel(arch: [sm_80])]
 pub fn swiglu_gradient(
     tile: Tile<8, 256, 8>,

@@ -13,7 +13,7 @@ use crate::program::Program;
 /// A launch stops once it has this many distinct findings.
 const MAX_FINDINGS: usize = 100;
 
-/// The number of a set of findings. Zero is the empty set.
+/// The number of a set of findings. Zero marks a value that nothing is wrong with.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Cause(u32);
 
@@ -89,11 +89,12 @@ impl Findings {
         self.allowances.iter().any(|allowance| allowance.covers(kind, ptx_line, &program.locations(pc)))
     }
 
-    /// Suspects a finding. One of the same kind at the same source lines is the same, and an allowed one has no cause.
+    /// Suspects a finding. One of the same kind at the same source lines is the same.
+    /// An allowed one has an empty cause, which still explains why the memory was unwritten.
     pub fn suspect(&mut self, program: &Program, key: Key, finding: Box<Finding>, steps: u64) -> Cause {
         let sites = || finding.site.iter().chain(&finding.other);
         let cause = if sites().any(|site| self.allows(program, finding.kind, site.pc)) {
-            Cause::NONE
+            self.cause_of(BTreeSet::new())
         } else {
             let lines = sites().map(|site| match program.locations(site.pc) {
                 none if none.is_empty() => vec![(String::new(), site.ptx_line)],

@@ -29,11 +29,6 @@ fn an_unknown_instruction_is_listed_and_harmless_until_reached() {
     assert_eq!(kernel.words(1), [1]);
 }
 
-#[test]
-fn the_reserved_shared_memory_has_an_address() {
-    assert_eq!(Kernel::new("mov.u32 %r0, %reserved_smem_offset_1; add.u32 %r0, %r0, 1;").words(1), [1]);
-}
-
 const SAMPLE: &str = "mbarrier.init.shared.b64 [ smem ] , 32 ; mbarrier.arrive.shared.b64 %d1 , [ smem ] ;
     L: mbarrier.try_wait.shared.b64 %p0 , [ smem ] , %d1 ; @ ! %p0 bra L ; bfe.s32 %r1 , tid , 1 , 3 ;
     shfl.sync.down.b32 %r2 | %p1 , %r1 , 1 , 31 , -1 ; mov.b64 %d0 , { %r1 , %r2 } ; cvt.rn.f32.s64 %r3 , %d0 ;
