@@ -8,6 +8,7 @@ mod linear;
 mod opaque;
 mod operations;
 mod settings;
+mod simulation;
 mod swiglu;
 
 use pyo3::prelude::*;
@@ -28,6 +29,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<opaque::OpaqueAttributes>()?;
     module.add_class::<TorchDevice>()?;
+    module.add_class::<simulation::PtxModule>()?;
+    module.add_class::<simulation::SimulatedGpu>()?;
     for function in [
         wrap_pyfunction!(grouped_suite, module),
         wrap_pyfunction!(experts::sort_choices, module),
@@ -50,6 +53,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         wrap_pyfunction!(operations::scaled_gemm, module),
         wrap_pyfunction!(operations::synchronize, module),
         wrap_pyfunction!(settings::check_recipe, module),
+        wrap_pyfunction!(simulation::encode_tensor_map, module),
     ] {
         module.add_function(function?)?;
     }

@@ -66,7 +66,7 @@ pub use gpu::Gpu;
 pub use machine::total_steps;
 pub use memory::global::{BadAddress, OutOfMemory};
 pub use module::Module;
-pub use program::Entry;
+pub use program::{Entry, Param};
 pub use ptx::ParseError;
 pub use summary::{BankConflicts, Inexact, Inexactness, LineCounters, Summary, Traffic};
 pub use tensor_map::{ElementType, OobFill, Swizzle, TensorMap, TensorMapError};

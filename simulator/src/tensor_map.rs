@@ -1,5 +1,7 @@
 //! Tensor maps: the descriptors that TMA copies go through.
 
+use std::str::FromStr;
+
 use crate::memory::word;
 
 const MAGIC: [u8; 4] = *b"TWtm";
@@ -45,6 +47,18 @@ impl ElementType {
     }
 }
 
+/// Parses a variant's name in any case, such as `bf16`.
+impl FromStr for ElementType {
+    type Err = TensorMapError;
+
+    fn from_str(name: &str) -> Result<Self, TensorMapError> {
+        let names = Self::ALL.map(|element| format!("{element:?}").to_lowercase());
+        let index = names.iter().position(|known| known.eq_ignore_ascii_case(name));
+        let reason = || format!("`{name}` is not an element type; use one of {}", names.join(", "));
+        index.map(|index| Self::ALL[index]).ok_or_else(|| TensorMapError { reason: reason() })
+    }
+}
+
 /// How 16-byte chunks are permuted in shared memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -62,6 +76,13 @@ pub enum Swizzle {
 
 impl Swizzle {
     pub(crate) const ALL: [Self; 4] = [Self::None, Self::Bytes32, Self::Bytes64, Self::Bytes128];
+
+    /// The swizzle within rows of 32, 64 or 128 bytes. Zero gives none.
+    pub fn of_bytes(bytes: u32) -> Result<Self, TensorMapError> {
+        let index = [0, 32, 64, 128].iter().position(|&known| known == bytes);
+        let reason = || format!("the swizzle is {bytes}; it must be 0, 32, 64 or 128");
+        index.map(|index| Self::ALL[index]).ok_or_else(|| TensorMapError { reason: reason() })
+    }
 
     pub(crate) fn width(self) -> u32 {
         16 << self as u32

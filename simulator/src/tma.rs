@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
-use crate::tensor_map::{MAX_RANK, MapFields, OobFill, Swizzle};
+use crate::tensor_map::{ElementType, MAX_RANK, MapFields, OobFill, Swizzle};
 
 /// The unit of alignment, and the piece that a swizzle moves whole.
 const CHUNK_BYTES: u32 = 16;
 const SHARED_ALIGNMENT: u32 = 128;
 /// Repeated, these 16 bits are a NaN in every float type.
 pub(crate) const OOB_NAN: u16 = 0x7FF7;
+
+/// The bits of an f32 that tf32 lacks.
+const TF32_DROPPED: u32 = 0x1FFF;
 
 /// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +138,18 @@ impl TiledCopy {
         self.shared..self.shared + self.rows() * self.pitch()
     }
 
+    /// Writes what a load gives for a segment inside the tensor. A tf32 map rounds finite values to nearest even.
+    pub fn load(&self, segment: &mut [u8], source: &[u8]) {
+        segment.copy_from_slice(source);
+        if matches!(self.map.element, ElementType::Tf32 | ElementType::Tf32Ftz) {
+            for word in segment.as_chunks_mut().0.iter_mut().filter(|word| f32::from_le_bytes(**word).is_finite()) {
+                let bits = u32::from_le_bytes(*word);
+                let below_half = TF32_DROPPED / 2 + u32::from(bits & (TF32_DROPPED + 1) != 0);
+                *word = ((bits + below_half) & !TF32_DROPPED).to_le_bytes();
+            }
+        }
+    }
+
     /// Writes what a load gives for a segment outside the tensor.
     pub fn fill(&self, segment: &mut [u8]) {
         match self.map.oob_fill {
@@ -254,6 +269,15 @@ mod tests {
         let copy = TiledCopy::new(&fields(small()), Load, &[-8, -1], 128).unwrap();
         assert_eq!(segments(&copy), [(None, 128, 32), (None, 160, 16), (Some(BASE), 176, 16)]);
         assert_eq!((copy.transaction_bytes(), copy.shared_span()), (64, 128..192));
+    }
+
+    #[test]
+    fn a_tf32_map_rounds_what_it_loads_to_nearest_even() {
+        let map = fields(TensorMap::new(ElementType::Tf32, BASE, &[4], &[], &[4]));
+        let (source, mut loaded) = ([0x3F80_1000u32, 0x3F80_3000, 0xBF80_1001, 0x7FFF_FFFF], [[0; 4]; 4]);
+        let copy = TiledCopy::new(&map, Load, &[0], 0).unwrap();
+        copy.load(loaded.as_flattened_mut(), source.map(u32::to_le_bytes).as_flattened());
+        assert_eq!(loaded.map(u32::from_le_bytes), [0x3F80_0000, 0x3F80_4000, 0xBF80_2000, 0x7FFF_FFFF]);
     }
 
     #[test]

@@ -188,3 +188,125 @@ fn buffers_and_expectations_have_their_arrays_logical_order_and_values() {
         }
     }
 }
+
+#[test]
+fn a_tolerance_passes_near_values_of_any_type_and_names_the_worst() {
+    let sandbox = sandbox(&LAUNCH.replace(r#""expect""#, r#""rtol": 1e-3, "atol": 1e-6, "expect""#));
+    let expect = |values: [f64; 4]| {
+        sandbox.write("halves.npy", &npy("<f8", "(4,)", &values.map(f64::to_le_bytes).concat()));
+    };
+    expect([1.0009, 2.0, 3.0, 4.002]);
+    let (table, _) = sandbox.run(RUN, 0);
+    assert!(table.contains("within the tolerance; worst at index 0") && table.contains("off by 9.0e-4"), "{table}");
+    expect([1.002, 2.0, f64::NAN, f64::INFINITY]);
+    let (table, _) = sandbox.run(RUN, 1);
+    assert!(table.contains("3 of 4 elements DIFFER, first at index 0; worst at index 2"), "{table}");
+}
+
+#[test]
+fn bf16_is_compared_by_value_once_its_type_is_given() {
+    let launch = LAUNCH.replace(r#""expect""#, r#""atol": 0.01, "expect""#).replace(r#""f32": 2"#, r#""f32": 1"#);
+    let sandbox = sandbox(&launch.replace("[4]", "[2]"));
+    sandbox.write("x.npy", &npy("<V2", "(4,)", &[0x80, 0x3F, 0, 0x40, 0x40, 0x40, 0x80, 0x40]));
+    sandbox.assert_fails(RUN, "give the buffer a `type`");
+    sandbox.write(
+        "launch.json",
+        launch.replace("[4]", "[2]").replace(r#""atol""#, r#""type": "bf16", "atol""#).as_bytes(),
+    );
+    assert!(sandbox.run(RUN, 0).0.contains("equal to what is expected"));
+}
+
+const COPY: &str = ".entry copy(.param .align 64 .b8 all[256]) {
+    .shared .align 128 .b8 tile[16]; .reg .b64 at; .reg .b32 v<4>;
+    ld.param.u64 at, [all + 8]; ld.global.v2.b32 {v0, v1}, [at]; ld.param.u8 v2, [all]; ld.param.f32 v3, [all + 200];
+    cvt.rn.f32.u32 v2, v2; st.shared.v4.b32 [tile], {v0, v1, v2, v3}; fence.proxy.async;
+    mov.b64 at, all; cvta.param.u64 at, at; add.u64 at, at, 64;
+    cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [at, {0}], [tile];
+    cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;
+}";
+const COPY_LAUNCH: &str = r#"{"ptx": "k.ptx", "entry": "copy", "grid": 1, "block": 1, "args": [{"struct": [
+    {"u8": 3},
+    {"struct": [{"buffer": "x.npy", "byte_offset": 8}]},
+    {"buffer": "y.npy", "shape": [2, 2], "type": "f32", "tensor_map": {"type": "f32", "dims": [4], "box": [4]}},
+    {"f32": 0.5, "offset": 200}]}]}"#;
+
+#[test]
+fn a_struct_holds_pointers_and_tensor_maps_where_c_would_put_them() {
+    let sandbox = sandbox(COPY_LAUNCH);
+    sandbox.write("k.ptx", format!("{HEADER}{COPY}").as_bytes());
+    sandbox.run(RUN, 0);
+    assert_eq!(sandbox.array("out/y.npy"), (vec![2, 2], vec![6.0, 8.0, 3.0, 0.5]));
+    for (from, to, message) in [
+        ("200}", "100}", "`struct[3]`: `offset` is 100, but the members before it end at 192"),
+        ("200}", "300}", "the struct has 304 bytes, and its parameter only 256"),
+        ("200}", "99999999999999}", "parameters end at 32764 bytes"),
+        (": 8}", ": 17}", "`byte_offset` is 17, and the buffer has 16 bytes"),
+        ("[2, 2]", "[99999999999, 99999999999]", "the simulated device has"),
+        ("y.npy", "halves.npy", "halves.npy exists"),
+        ("y.npy", "x.npy", "where it is first named"),
+        (r#"2], "type": "f32","#, "2],", "`shape` with `type`"),
+        (r#""shape""#, r#""atol": 1, "shape""#, "need an `expect`"),
+    ] {
+        sandbox.write("launch.json", COPY_LAUNCH.replace(from, to).as_bytes());
+        sandbox.assert_fails(RUN, message);
+    }
+}
+
+#[test]
+fn a_buffer_given_by_size_is_uninitialised_unless_it_is_zeroed() {
+    let launch = LAUNCH.replace(r#""x.npy", "expect": "halves.npy""#, r#""y.npy", "bytes": 16"#);
+    let sandbox = sandbox(&launch);
+    assert!(sandbox.run(RUN, 1).1.contains("uninitialised"));
+    sandbox.write("launch.json", launch.replace("16", r#"16, "zero": true"#).as_bytes());
+    sandbox.run(RUN, 0);
+    assert!(sandbox.read("out/y.npy").ends_with(&[0; 16]));
+}
+
+#[test]
+fn every_finding_is_listed_and_each_can_be_allowed() {
+    let launch = LAUNCH.replace(r#", "expect": "halves.npy""#, "");
+    let sandbox = sandbox(&launch);
+    let racy =
+        SCALE.replace('}', "ld.param.u64 at, [x]; bar.sync 0; st.global.u32 [at], i;\nst.global.u32 [at + 4], i; }");
+    sandbox.write("k.ptx", format!("{HEADER}{racy}").as_bytes());
+    let lines = |flags: &str, status| -> Vec<Value> {
+        let report: Value = serde_json::from_str(&sandbox.run(&format!("{RUN} --json {flags}"), status).0).unwrap();
+        report["findings"].as_array().unwrap().iter().map(|finding| finding["ptx_line"].clone()).collect()
+    };
+    assert_eq!(lines("", 1), [8, 9]);
+    assert_eq!(lines("--allow race@8", 1), [9]);
+    sandbox.write("launch.json", launch.replace(r#""grid""#, r#""allow": ["race@9"], "grid""#).as_bytes());
+    assert!(lines("--allow race@8", 0).is_empty());
+    sandbox.assert_fails(&format!("{RUN} --allow deadlock@8"), "only after these kinds");
+}
+
+#[test]
+fn a_cooperative_launch_makes_every_block_resident() {
+    let launch = r#"{"ptx": "k.ptx", "entry": "meet", "grid": 12, "block": 1024, "cooperative": true,
+        "args": [{"buffer": "count.npy", "bytes": 4, "zero": true}]}"#;
+    let kernel = ".entry meet(.param .u64 count) {
+        .reg .b64 at; .reg .b32 seen; .reg .pred waits;
+        ld.param.u64 at, [count]; red.global.add.u32 [at], 1;
+        L: ld.relaxed.gpu.global.u32 seen, [at]; setp.lt.u32 waits, seen, 12288; @waits bra L;
+    }";
+    let sandbox = sandbox(launch);
+    sandbox.write("k.ptx", format!("{HEADER}{kernel}").as_bytes());
+    sandbox.run(RUN, 0);
+    sandbox.write("launch.json", launch.replace("true,", "false,").as_bytes());
+    sandbox.run(&format!("{RUN} --step-limit 100000"), 1);
+}
+
+#[test]
+fn a_template_runs_once_it_is_filled_in() {
+    let sandbox = sandbox("");
+    sandbox.write("k.ptx", format!("{HEADER}{SCALE}{COPY}").as_bytes());
+    let (template, note) = sandbox.run("sim k.ptx --template", 0);
+    assert!(note.contains("--entry"), "{note}");
+    let filled = template.replace("arg0", "x").replace("0.0", "2").replace("128", "4");
+    sandbox.write("launch.json", filled.as_bytes());
+    sandbox.run(RUN, 0);
+    assert_eq!(sandbox.read("out/x.npy"), sandbox.read("halves.npy"));
+    assert_eq!(sandbox.json("sim k.ptx --template --entry copy")["args"][0]["about"], "all, 256 bytes");
+    sandbox.assert_fails("sim k.ptx --template --entry cpy", "no kernel `cpy`");
+    sandbox.assert_fails("sim k.ptx --out out", "--template writes one");
+}

@@ -3,7 +3,7 @@
 use crate::config::Launch;
 use crate::finding::{Outcome, fault};
 use crate::memory::space::SHARED_BASE;
-use crate::program::{Bounds, Entry, Program};
+use crate::program::{Bounds, Entry, Param, Program};
 
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
@@ -58,7 +58,7 @@ pub(super) fn pack_params(entry: &Entry, params: &[&[u8]]) -> Outcome<Vec<u8>> {
         fault!(IllegalLaunch, "`{}` takes parameters of {wanted:?} bytes, not {given:?}", entry.name);
     }
     let mut bytes = Vec::new();
-    for (param, &offset) in params.iter().zip(&entry.param_offsets) {
+    for (param, &Param { offset, .. }) in params.iter().zip(&entry.params) {
         if offset + param.len() > MAX_PARAM_BYTES {
             fault!(IllegalLaunch, "`{}` has more than {MAX_PARAM_BYTES} bytes of parameters", entry.name);
         }

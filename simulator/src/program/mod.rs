@@ -171,7 +171,7 @@ pub(crate) struct Bounds {
 pub struct Entry {
     pub(crate) name: String,
     pub(crate) param_sizes: Vec<usize>,
-    pub(crate) param_offsets: Vec<usize>,
+    pub(crate) params: Vec<Param>,
     pub(crate) function: usize,
     pub(crate) bounds: Bounds,
     /// The end of the static shared variables.
@@ -188,6 +188,38 @@ impl Entry {
     pub fn param_sizes(&self) -> &[usize] {
         &self.param_sizes
     }
+
+    /// The parameters, as they are declared.
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// The block size that `.reqntid` requires.
+    pub fn required_block(&self) -> Option<[u32; 3]> {
+        self.bounds.block
+    }
+
+    /// The block size whose thread count `.maxntid` sets as the limit.
+    pub fn largest_block(&self) -> Option<[u32; 3]> {
+        self.bounds.max_block
+    }
+}
+
+/// One parameter of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Param {
+    /// The name in the PTX.
+    pub name: String,
+    /// The PTX type with no dot, such as `u64`. A struct is an array of `b8`.
+    pub type_name: String,
+    /// The size of the whole parameter.
+    pub bytes: usize,
+    /// The alignment in bytes.
+    pub alignment: usize,
+    /// Whether it is marked `.ptr`. Some compilers mark no pointers.
+    pub is_pointer: bool,
+    pub(crate) offset: usize,
 }
 
 /// A `.global` or `.const` variable. Its bytes after `initial` are zero.

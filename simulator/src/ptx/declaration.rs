@@ -15,8 +15,10 @@ const VARIABLE_GAP_BYTES: u64 = 1 << 16;
 
 /// The type, vector length and alignment of a declaration.
 #[derive(Clone, Copy)]
-pub(super) struct Element {
+pub(super) struct Element<'a> {
     pub ty: Type,
+    pub type_name: &'a str,
+    pub is_pointer: bool,
     pub vector: u32,
     pub alignment: u32,
 }
@@ -29,7 +31,7 @@ pub(super) struct Declared<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn element(&mut self) -> Parsed<Element> {
+    pub(super) fn element(&mut self) -> Parsed<Element<'a>> {
         let (mut ty, mut vector, mut alignment, mut is_pointer) = (None, 1, 1, false);
         while let Token::Word(word) = self.tokens.peek()
             && let Some(word) = word.strip_prefix('.')
@@ -47,13 +49,13 @@ impl<'a> Reader<'a> {
                 "attribute" => self.tokens.skip_past(')')?,
                 "v2" => vector = 2,
                 "v4" => vector = 4,
-                "b128" => (ty, vector) = (Type::named("b64"), 2),
-                _ if Type::named(word).is_some() => ty = Type::named(word),
+                "b128" => (ty, vector) = (Type::named("b64").zip(Some(word)), 2),
+                _ if Type::named(word).is_some() => ty = Type::named(word).zip(Some(word)),
                 _ => return self.tokens.error(format!("`.{word}` is not a type that the simulator knows")),
             }
         }
-        let Some(ty) = ty else { return self.tokens.expected("a type") };
-        Ok(Element { ty, vector, alignment: alignment.max(ty.bytes() * vector) })
+        let Some((ty, type_name)) = ty else { return self.tokens.expected("a type") };
+        Ok(Element { ty, type_name, is_pointer, vector, alignment: alignment.max(ty.bytes() * vector) })
     }
 
     pub(super) fn declared(&mut self, element: Element) -> Parsed<Declared<'a>> {

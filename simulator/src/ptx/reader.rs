@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use super::Parsed;
+use super::declaration::Element;
 use super::lexer::{Token, Tokens};
 use super::scope::{Scopes, Symbol};
 use crate::memory::space::{FUNCTION_BYTES, FUNCTION_WINDOW, PARAM_BASE, SHARED_BASE};
-use crate::program::{Bounds, CARRY, Entry, Function, Program, Slot, Source};
+use crate::program::{Bounds, CARRY, Entry, Function, Param, Program, Slot, Source};
 
 pub(super) struct Reader<'a> {
     pub tokens: Tokens<'a>,
@@ -44,6 +45,28 @@ pub(crate) fn read(text: &str) -> Parsed<Program> {
     reader.program.variables.sort_by_key(|variable| variable.address);
     reader.program.rows = reader.scopes.rows;
     Ok(reader.program)
+}
+
+/// A parameter of a kernel or function, or a function's result.
+#[derive(Clone, Copy)]
+struct Parameter<'a> {
+    name: &'a str,
+    element: Element<'a>,
+    address: Source,
+    slot: Slot,
+}
+
+impl Parameter<'_> {
+    fn of_kernel(&self) -> Param {
+        Param {
+            name: self.name.to_owned(),
+            type_name: self.element.type_name.to_owned(),
+            bytes: self.slot.bytes as usize,
+            alignment: self.element.alignment as usize,
+            is_pointer: self.element.is_pointer,
+            offset: self.slot.offset as usize,
+        }
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -110,7 +133,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A list of parameters, if there is one. Each is placed at `*end` or after, and `address` says how it is reached.
-    fn parameters(&mut self, end: &mut u32, address: fn(u32) -> Source) -> Parsed<Vec<(&'a str, Source, Slot)>> {
+    fn parameters(&mut self, end: &mut u32, address: fn(u32) -> Source) -> Parsed<Vec<Parameter<'a>>> {
         let mut parameters = Vec::new();
         let has_list = self.tokens.take('(');
         while has_list && !self.tokens.take(')') {
@@ -123,7 +146,8 @@ impl<'a> Reader<'a> {
             let element = self.element()?;
             let variable = self.declared(element)?;
             let offset = self.place(&variable, end)?;
-            parameters.push((variable.name, address(offset), Slot { offset, bytes: variable.bytes }));
+            let slot = Slot { offset, bytes: variable.bytes };
+            parameters.push(Parameter { name: variable.name, element, address: address(offset), slot });
         }
         Ok(parameters)
     }
@@ -171,7 +195,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a body, if one follows, and says whether one did.
-    fn define(&mut self, index: usize, parameters: &[(&'a str, Source, Slot)], frame_bytes: u32) -> Parsed<bool> {
+    fn define(&mut self, index: usize, parameters: &[Parameter<'a>], frame_bytes: u32) -> Parsed<bool> {
         if self.tokens.take(';') {
             return Ok(false);
         }
@@ -180,7 +204,7 @@ impl<'a> Reader<'a> {
             return self.tokens.error(format!("`{}` is defined twice", self.program.functions[index].name));
         }
         self.scopes.enter();
-        for &(name, address, _) in parameters {
+        for &Parameter { name, address, .. } in parameters {
             self.scopes.declare(name, Symbol::Value(address));
         }
         let (start, first_row) = (self.program.instructions.len() as u32, self.scopes.rows);
@@ -202,8 +226,8 @@ impl<'a> Reader<'a> {
         if is_defined {
             self.program.entries.push(Entry {
                 name: name.to_owned(),
-                param_sizes: parameters.iter().map(|(.., slot)| slot.bytes as usize).collect(),
-                param_offsets: parameters.iter().map(|(.., slot)| slot.offset as usize).collect(),
+                param_sizes: parameters.iter().map(|parameter| parameter.slot.bytes as usize).collect(),
+                params: parameters.iter().map(Parameter::of_kernel).collect(),
                 function,
                 bounds,
                 shared_end,
@@ -220,8 +244,8 @@ impl<'a> Reader<'a> {
         let parameters = self.parameters(&mut frame_bytes, Source::Frame)?;
         self.bounds()?;
         let function = &mut self.program.functions[index];
-        function.results = results.iter().map(|&(.., slot)| slot).collect();
-        function.parameters = parameters.iter().map(|&(.., slot)| slot).collect();
+        function.results = results.iter().map(|result| result.slot).collect();
+        function.parameters = parameters.iter().map(|parameter| parameter.slot).collect();
         self.define(index, &[results, parameters].concat(), frame_bytes).map(drop)
     }
 }

@@ -5,62 +5,102 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
+use tilewright::DType;
 use tilewright_sim::Gpu;
 
+use super::comparison::{Expectation, Outcome, Tolerance};
 use crate::report_file::make_folder;
-use crate::tensor_file::{RawArray, WholeFile};
+use crate::tensor_file::{Encoding, RawArray, WholeFile};
+
+/// What an argument says of its buffer.
+pub struct Request {
+    pub path: PathBuf,
+    pub source: Source,
+    pub expected: Option<PathBuf>,
+    pub tolerance: Option<Tolerance>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Source {
+    /// The file holds the elements. `dtype` says what they are, if the file cannot.
+    File { dtype: Option<DType> },
+    /// There is no file. Unless it is zeroed, the buffer counts as uninitialised.
+    Blank { dtype: DType, shape: Vec<usize>, is_zeroed: bool },
+}
 
 struct Buffer {
+    /// The input file, or where it would be.
     input: PathBuf,
     name: PathBuf,
+    source: Source,
     address: u64,
     array: RawArray,
-    expected: Option<(PathBuf, RawArray)>,
+    expected: Option<(PathBuf, Expectation)>,
 }
 
 #[derive(Default)]
 pub struct Buffers(Vec<Buffer>);
-
-/// A buffer's size, and how it compares with its `expect` array after the launch.
-#[derive(Serialize)]
-pub struct Outcome {
-    pub name: String,
-    pub elements: usize,
-    /// The number of elements that differ, or `None` if the buffer has no `expect`.
-    pub differing: Option<usize>,
-    pub first_difference: Option<usize>,
-}
 
 fn read(path: &Path, most_bytes: u64) -> Result<(PathBuf, RawArray)> {
     let both = || anyhow::Ok((fs::canonicalize(path)?, RawArray::read(path, most_bytes)?));
     both().with_context(|| format!("cannot read {}", path.display()))
 }
 
+impl Buffer {
+    fn new(gpu: &mut Gpu, name: PathBuf, Request { path, source, .. }: &Request) -> Result<Self> {
+        let (input, mut array) = match source {
+            Source::File { .. } => read(path, gpu.free_bytes())?,
+            Source::Blank { dtype, shape, .. } => {
+                ensure!(
+                    !path.exists(),
+                    "{} exists, and a buffer with a size reads no file; remove one",
+                    path.display()
+                );
+                (path.clone(), RawArray::zeros(*dtype, shape, gpu.free_bytes())?)
+            }
+        };
+        if let Source::File { dtype: Some(dtype) } = *source {
+            let holds_bits = array.encoding == Encoding::Unsigned(dtype.bytes());
+            let fits = holds_bits || array.encoding == Encoding::of(dtype);
+            ensure!(fits, "`type` is {dtype}, but {} holds {}", path.display(), array.encoding);
+            (array.encoding, array.is_opaque) = (Encoding::of(dtype), false);
+        }
+        let address = gpu.alloc(array.elements.len() as u64)?;
+        if !matches!(source, Source::Blank { is_zeroed: false, .. }) {
+            gpu.write(address, &array.elements)?;
+        }
+        Ok(Self { input, name, source: source.clone(), address, array, expected: None })
+    }
+
+    fn outcome(&self) -> Outcome {
+        Outcome::new(self.name.display().to_string(), &self.array, self.expected.as_ref().map(|(_, wanted)| wanted))
+    }
+}
+
 impl Buffers {
-    /// Returns the buffer's address. Arguments that name the same file share one buffer.
-    pub fn upload(&mut self, gpu: &mut Gpu, path: &Path, expected: Option<&Path>) -> Result<u64> {
+    /// Returns the buffer's address and its size in bytes. Arguments that name the same file share one buffer.
+    pub fn upload(&mut self, gpu: &mut Gpu, request: &Request) -> Result<(u64, u64)> {
+        let Request { ref path, ref source, tolerance, .. } = *request;
         let name = PathBuf::from(path.file_name().with_context(|| format!("{} names no file", path.display()))?);
         let index = self.0.iter().position(|buffer| buffer.name == name).unwrap_or(self.0.len());
         if let Some(known) = self.0.get(index) {
-            let is_same = fs::canonicalize(path).is_ok_and(|path| path == known.input);
+            let is_same = *path == known.input || fs::canonicalize(path).is_ok_and(|path| path == known.input);
             ensure!(is_same, "two files are named {}, and would be saved as one; rename one", name.display());
+            let agrees = [&known.source, &Source::File { dtype: None }].contains(&source);
+            ensure!(agrees, "give the size and type of {} where it is first named", name.display());
         } else {
-            let (input, array) = read(path, gpu.free_bytes())?;
-            let address = gpu.alloc(array.elements.len() as u64)?;
-            gpu.write(address, &array.elements)?;
-            self.0.push(Buffer { input, name, address, array, expected: None });
+            self.0.push(Buffer::new(gpu, name, request)?);
         }
         let buffer = &mut self.0[index];
-        if let Some(expected) = expected {
-            let (source, wanted) = read(expected, gpu.free_bytes()).context("`expect`")?;
-            let (has, wants) = (buffer.array.elements.len(), wanted.elements.len());
-            ensure!(has == wants, "{} holds {has} bytes, but {} holds {wants}", path.display(), expected.display());
-            let is_only = buffer.expected.as_ref().is_none_or(|(earlier, _)| *earlier == source);
+        if let Some(expected) = &request.expected {
+            let (file, array) = read(expected, gpu.free_bytes()).context("`expect`")?;
+            let names = [path, expected].map(|path| path.to_string_lossy());
+            let wanted = Expectation::new(&buffer.array, array, tolerance, [&names[0], &names[1]])?;
+            let is_only = buffer.expected.as_ref().is_none_or(|(path, it)| (path, it.tolerance) == (&file, tolerance));
             ensure!(is_only, "an earlier argument has another `expect` for {}; keep one", path.display());
-            buffer.expected = Some((source, wanted));
+            buffer.expected = Some((file, wanted));
         }
-        Ok(buffer.address)
+        Ok((buffer.address, buffer.array.elements.len() as u64))
     }
 
     /// Finds out, before the launch, whether each buffer can be saved in `folder` without replacing an input.
@@ -85,21 +125,5 @@ impl Buffers {
             Ok(writer.write_all(&array.header).and_then(|()| writer.write_all(&array.elements))?)
         })?;
         Ok(self.0.iter().map(Buffer::outcome).collect())
-    }
-}
-
-impl Buffer {
-    fn outcome(&self) -> Outcome {
-        let found = self.array.elements.chunks(self.array.element_bytes);
-        let differences = self.expected.as_ref().map(|(_, wanted)| {
-            let pairs = found.clone().zip(wanted.elements.chunks(self.array.element_bytes));
-            pairs.enumerate().filter(|(_, (found, wanted))| found != wanted).map(|(index, _)| index)
-        });
-        Outcome {
-            name: self.name.display().to_string(),
-            elements: found.len(),
-            differing: differences.clone().map(Iterator::count),
-            first_difference: differences.and_then(|mut indices| indices.next()),
-        }
     }
 }

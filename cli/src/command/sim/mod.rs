@@ -1,26 +1,39 @@
 //! `tilewright sim`.
 
+mod argument;
 mod buffers;
+mod comparison;
 mod launch_file;
 mod report;
+mod template;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tilewright_sim::{Config, FindingKind, Gpu, Module};
+use tilewright::tensor_file::has_extension;
+use tilewright_sim::{Allowance, Config, FindingKind, Gpu, Module};
 
 use self::buffers::Buffers;
-use self::launch_file::{Argument, LaunchFile};
+use self::launch_file::LaunchFile;
 use crate::tensor_file::read_text;
 use crate::{Global, Verdict, heartbeat};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A JSON file that names the PTX, the entry, the grid and the arguments
+    /// A JSON file that names the PTX, the entry, the grid and the arguments; or with --template, the PTX
     launch: PathBuf,
     /// The folder in which each buffer is saved, under its input's name
-    #[arg(long, value_name = "DIR")]
-    out: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "template")]
+    out: Option<PathBuf>,
+    /// Print a launch file to fill in, with one item for each of the kernel's parameters
+    #[arg(long, conflicts_with = "out")]
+    template: bool,
+    /// The kernel that --template describes, if the PTX has several
+    #[arg(long, value_name = "NAME", conflicts_with = "out")]
+    entry: Option<String>,
+    /// Do not report this finding, as in race@kernel.py:12; may be repeated
+    #[arg(long, value_name = "KIND@FILE:LINE")]
+    allow: Vec<Allowance>,
     /// Run faster by skipping the search for races, missing fences and uninitialised reads
     #[arg(long)]
     no_check: bool,
@@ -35,21 +48,19 @@ pub struct Arguments {
     step_limit: u64,
 }
 
-fn parameter(argument: &Argument, buffers: &mut Buffers, gpu: &mut Gpu) -> Result<Vec<u8>> {
-    match argument {
-        Argument::Bytes(bytes) => Ok(bytes.clone()),
-        Argument::Buffer { path, expected, map } => {
-            let address = buffers.upload(gpu, path, expected.as_deref())?;
-            map.as_ref().map_or(Ok(address.to_le_bytes().to_vec()), |map| map.encode(address).map(Vec::from))
-        }
-    }
+fn read_module(path: &Path) -> Result<Module> {
+    let module = read_text(path).and_then(|text| Ok(Module::parse(&text)?));
+    module.with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
-    let Arguments { launch: ref path, ref out, no_check, seed, sm_count, step_limit } = *arguments;
+    let Arguments { launch: ref path, no_check, seed, sm_count, step_limit, .. } = *arguments;
+    let Some(out) = &arguments.out else {
+        return template::print(path, &read_module(path)?, arguments.entry.as_deref()).map(|()| Verdict::Passed);
+    };
+    ensure!(!has_extension(path, "ptx"), "{} is no launch file; --template writes one for it", path.display());
     let file = LaunchFile::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let module = read_text(&file.ptx).and_then(|text| Ok(Module::parse(&text)?));
-    let module = module.with_context(|| format!("cannot read {}", file.ptx.display()))?;
+    let module = read_module(&file.ptx)?;
     ensure!(
         file.warps <= step_limit.into(),
         "the launch has {} warps, and so cannot end within {step_limit} steps; shrink it, or raise --step-limit",
@@ -58,9 +69,12 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
 
     let config = Config::default().checks(!no_check).seed(seed).sm_count(sm_count).step_limit(step_limit);
     let mut gpu = Gpu::new(config.profile(true));
+    file.allowances.iter().chain(&arguments.allow).for_each(|allowance| gpu.allow(allowance.clone()));
+    let entry = module.entries().iter().find(|entry| entry.name() == file.entry);
     let (mut buffers, mut parameters) = (Buffers::default(), Vec::new());
     for (at, argument) in file.arguments.iter().enumerate() {
-        parameters.push(parameter(argument, &mut buffers, &mut gpu).with_context(|| format!("`args[{at}]`"))?);
+        let size = entry.and_then(|entry| entry.param_sizes().get(at).copied());
+        parameters.push(argument.encode(size, &mut buffers, &mut gpu).with_context(|| format!("`args[{at}]`"))?);
     }
     let destinations = buffers.destinations(out)?;
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tilewright::inspection::Counts;
 use tilewright_sim::{Finding, Inexactness, LineCounters, SourceLocation, Summary, Traffic};
 
-use super::buffers::Outcome;
+use super::comparison::Outcome;
 use crate::{console, memory_cost};
 
 /// The table names this many lines with bank conflicts, and as many uncoalesced ones. `--json` has all of them.
@@ -37,23 +37,31 @@ fn print_kernel_output(text: &str) -> Result<()> {
     if text.is_empty() { Ok(()) } else { console::print(text.strip_suffix('\n').unwrap_or(text)) }
 }
 
+fn details(finding: &Finding) -> Value {
+    let other = finding.other().map(|site| {
+        let location = site.location.as_ref().map(ToString::to_string);
+        json!({ "block": site.block, "warp": site.warp, "ptx_line": site.ptx_line, "location": location })
+    });
+    json!({
+        "kind": finding.kind().to_string(),
+        "message": finding.message(),
+        "block": finding.block(),
+        "warp": finding.warp(),
+        "ptx_line": finding.ptx_line(),
+        "location": finding.location().map(ToString::to_string),
+        "other": other,
+        "seed": finding.seed(),
+    })
+}
+
 pub fn finding(finding: &Finding, as_json: bool) -> Result<()> {
     if as_json {
-        let other = finding.other().map(|site| {
-            let location = site.location.as_ref().map(ToString::to_string);
-            json!({ "block": site.block, "warp": site.warp, "ptx_line": site.ptx_line, "location": location })
-        });
-        let details = json!({
-            "kind": finding.kind().to_string(),
-            "message": finding.message(),
-            "block": finding.block(),
-            "warp": finding.warp(),
-            "ptx_line": finding.ptx_line(),
-            "location": finding.location().map(ToString::to_string),
-            "other": other,
-            "seed": finding.seed(),
-        });
-        console::print_json(&json!({ "passed": false, "finding": details, "printed": finding.printed() }))?;
+        console::print_json(&json!({
+            "passed": false,
+            "finding": details(finding),
+            "findings": finding.all().map(details).collect::<Value>(),
+            "printed": finding.printed(),
+        }))?;
     } else {
         print_kernel_output(finding.printed())?;
     }
@@ -92,6 +100,7 @@ pub fn json(summary: &Summary, buffers: &[Outcome], passed: bool) -> Result<()> 
     console::print_json(&json!({
         "passed": passed,
         "finding": null,
+        "findings": [],
         "printed": summary.printed,
         "buffers": buffers,
         "steps": summary.steps,
@@ -139,15 +148,6 @@ pub fn table(summary: &Summary, buffers: &[Outcome]) -> Result<()> {
             rows.push(["inexact".to_owned(), format!("{} ({why}), at {place}{more}", first.opcode)]);
         }
     }
-    for Outcome { name, elements, differing, first_difference } in buffers {
-        let state = match (differing, first_difference) {
-            (Some(count), Some(first)) => {
-                format!("saved; {count} of {elements} elements DIFFER, first at index {first}")
-            }
-            (Some(_), None) => "saved; bit-equal to what is expected".to_owned(),
-            (None, _) => "saved".to_owned(),
-        };
-        rows.push([name.clone(), state]);
-    }
+    rows.extend(buffers.iter().map(|buffer| [buffer.name.clone(), buffer.to_string()]));
     console::print_table(&rows)
 }

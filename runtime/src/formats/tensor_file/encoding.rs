@@ -18,6 +18,13 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            _ if dtype.is_float() => Self::Float(dtype),
+            DType::I8 | DType::I16 | DType::I32 | DType::I64 => Self::Signed(dtype.bytes()),
+            _ => Self::Unsigned(dtype.bytes()),
+        }
+    }
     pub fn bytes(self) -> usize {
         match self {
             Self::Float(dtype) => dtype.bytes(),

@@ -85,7 +85,7 @@ impl Cluster {
                 copy.try_for_each_segment(|Segment { global, shared, bytes }| {
                     let target = memory.write(shared, bytes as usize)?;
                     match global {
-                        Some(address) => target.copy_from_slice(grid.memory.read(address, bytes as usize)?),
+                        Some(address) => copy.load(target, grid.memory.read(address, bytes as usize)?),
                         None => copy.fill(target),
                     }
                     Ok(())

@@ -1,0 +1,88 @@
+"""Makes a PyTorch program that asks for CUDA run on CPU tensors."""
+
+import contextlib
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ._triton import device_properties
+
+_NAME = "NVIDIA H100 (simulated)"
+_CAPABILITY = (9, 0)
+_BACKWARD_PASSES = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+
+
+def _is_cuda(value: object) -> bool:
+    return isinstance(value, str | torch.device) and str(value).startswith("cuda")
+
+
+class _OnCpu(torch.overrides.TorchFunctionMode):
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        __tracebackhide__ = True
+        kwargs = dict(kwargs or {})
+        if function == torch.Tensor.is_cuda.__get__:  # type: ignore[attr-defined]
+            return True
+        if function is torch.Tensor.cuda:
+            return args[0].clone()
+        if function is torch.device:
+            return function(*args, **kwargs)
+        device = kwargs.get("device")
+        if _is_cuda(device) or type(device) is int:
+            kwargs["device"] = "cpu"
+        if function in (torch.Tensor.to, torch._C._nn._parse_to):
+            args = ["cpu" if _is_cuda(value) else value for value in args]
+        if function in _BACKWARD_PASSES:
+            # A mode is off during the call that it handles, and custom backwards need it.
+            with self:
+                return torch.overrides.redispatch_function(
+                    function, types, args, kwargs
+                )
+        return function(*args, **kwargs)
+
+
+def _properties(device: object = None) -> types.SimpleNamespace:
+    known = device_properties()
+    return types.SimpleNamespace(
+        name=_NAME,
+        major=_CAPABILITY[0],
+        minor=_CAPABILITY[1],
+        multi_processor_count=known["multiprocessor_count"],
+        shared_memory_per_block_optin=known["max_shared_mem"],
+        warp_size=known["warpSize"],
+        total_memory=8 << 30,
+    )
+
+
+def _answer(value: object) -> Callable[..., object]:
+    return lambda *args, **kwargs: value
+
+
+@contextlib.contextmanager
+def cuda_on_cpu() -> Iterator[None]:
+    answers = {
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_name": _NAME,
+        "get_device_capability": _CAPABILITY,
+        "device": contextlib.nullcontext(),
+        "set_device": None,
+        "synchronize": None,
+    }
+    functions: dict[str, Any] = {name: _answer(it) for name, it in answers.items()}
+    with (
+        mock.patch.multiple(torch.cuda, get_device_properties=_properties, **functions),
+        _OnCpu(),
+    ):
+        yield
