@@ -54,7 +54,9 @@ class Formats(TorchFunctionMode):
             and self.formats
             and arguments[1] not in self.exempt
         ):
-            operands = [Rounded.apply(it, self.formats[0], None) for it in arguments[:2]]
+            operands = [
+                Rounded.apply(it, self.formats[0], None) for it in arguments[:2]
+            ]
             return Rounded.apply(
                 function(*operands, *arguments[2:]), None, self.formats[1]
             )

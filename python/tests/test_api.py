@@ -39,7 +39,12 @@ def lines(path, item):
 def test_the_api_is_the_listed_one():
     found = [
         line
-        for module in (tilewright, tilewright.recipe, tilewright.pytorch, tilewright.sim)
+        for module in (
+            tilewright,
+            tilewright.recipe,
+            tilewright.pytorch,
+            tilewright.sim,
+        )
         for name in module.__all__
         for line in lines(f"{module.__name__}.{name}", getattr(module, name))
     ]

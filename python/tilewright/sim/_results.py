@@ -68,9 +68,9 @@ class Finding(Exception):
 
 
 def counters_of(fields: dict[str, Any]) -> Counters:
-    lines = [LineCounters(Line(*at), *counts) for at, counts in fields["lines"]]
-    inexact = [(Line(*at), opcode) for at, opcode in fields["inexact"]]
-    return Counters(**fields | {"lines": lines, "inexact": inexact})
+    fields["lines"] = [LineCounters(Line(*at), *rest) for at, rest in fields["lines"]]
+    fields["inexact"] = [(Line(*at), opcode) for at, opcode in fields["inexact"]]
+    return Counters(**fields)
 
 
 def finding_of(report: str, faults: list[tuple[str, str, list[Any]]]) -> Finding:

@@ -56,8 +56,9 @@ def settings(**changes: Any) -> Iterator[None]:
     for name in changes.keys() - NAMES:
         raise TypeError(f"`{name}` is not a setting; they are {', '.join(NAMES)}")
     allow = changes.get("allow", ())
-    allow = (*current().allow, *([allow] if isinstance(allow, str) else allow))
-    token = _current.set(dataclasses.replace(current(), **changes | {"allow": allow}))
+    added = [allow] if isinstance(allow, str) else allow
+    changes["allow"] = (*current().allow, *added)
+    token = _current.set(dataclasses.replace(current(), **changes))
     try:
         yield
     finally:

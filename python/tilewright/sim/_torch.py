@@ -49,6 +49,11 @@ class _OnCpu(torch.overrides.TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+class _Generator(torch.Generator):
+    def __new__(cls, device: object = "cpu") -> Any:
+        return super().__new__(cls)
+
+
 def _properties(device: object = None) -> types.SimpleNamespace:
     known = device_properties()
     return types.SimpleNamespace(
@@ -83,6 +88,7 @@ def cuda_on_cpu() -> Iterator[None]:
     functions: dict[str, Any] = {name: _answer(it) for name, it in answers.items()}
     with (
         mock.patch.multiple(torch.cuda, get_device_properties=_properties, **functions),
+        mock.patch.object(torch, "Generator", _Generator),
         _OnCpu(),
     ):
         yield

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,13 @@ def device_properties() -> dict[str, int]:
         "multiprocessor_count": current().sm_count,
         "warpSize": 32,
     }
+
+
+def _ptx_of(source: Any, metadata: Any) -> str:
+    (file,) = Path(get_cache_manager(metadata.hash).cache_dir).glob("*.ptx")
+    # Triton's cache ignores paths, so the PTX may name another copy of the source.
+    path = source.fn.fn.__code__.co_filename
+    return re.sub(r'(\.file\s+1 )".*"', lambda it: f'{it[1]}"{path}"', file.read_text())
 
 
 class Driver:
@@ -68,9 +76,7 @@ class Driver:
         return None, None, 1, 0, _MAX_THREADS
 
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
-        folder = Path(get_cache_manager(metadata.hash).cache_dir)
-        (file,) = folder.glob("*.ptx")
-        kernel = find_kernel(file.read_text(), metadata.name)
+        kernel = find_kernel(_ptx_of(source, metadata), metadata.name)
 
         def launcher(x: int, y: int, z: int, *rest: Any) -> None:
             __tracebackhide__ = True

@@ -79,7 +79,9 @@ pub(crate) fn explain(ours: &Record, conflict: &Conflict, is_shared: bool, mut s
                 () if ours.writes && sites[0].ptx_line == sites[1].ptx_line => {
                     "two threads make this write to one address: check the index, or order them with a barrier"
                 }
-                () if is_one_block && sites[0].warp == sites[1].warp => "put `bar.warp.sync` between the two",
+                () if is_one_block && sites[0].warp == sites[1].warp => {
+                    "put a barrier between the two: `bar.warp.sync` if only one warp's lanes share the data"
+                }
                 () if is_one_block => "put a barrier between the two that both warps take part in",
                 () if is_shared => "put a cluster barrier between the two, with a releasing arrival or after a fence",
                 () => "release a flag after the first and acquire it before the second, both at `.gpu` scope",

@@ -96,6 +96,7 @@ pub(crate) fn facts(s: &Statement, opcode: &str) -> Facts {
         releases: has_any(s, &["release", "acq_rel"]),
         is_relaxed: s.has("relaxed"),
         accumulates: is_atomic && !s.has("exch"),
+        compares: is_atomic && s.has("cas"),
         awaits_reads: s.has("read"),
         fence: fence(s),
         is_mul: s.name == "mul",

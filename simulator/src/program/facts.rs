@@ -64,6 +64,8 @@ pub(crate) struct Facts {
     pub is_relaxed: bool,
     /// An atomic whose result in memory depends on what was there.
     pub accumulates: bool,
+    /// A compare-and-swap.
+    pub compares: bool,
     /// A wait that covers only the reads of its copies.
     pub awaits_reads: bool,
     pub fence: Option<Fence>,

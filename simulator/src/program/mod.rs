@@ -2,6 +2,7 @@
 
 mod facts;
 mod op;
+mod retry;
 mod special;
 
 use std::collections::HashMap;
@@ -9,6 +10,7 @@ use std::ops::Range;
 
 pub(crate) use facts::{Dataflow, Facts, Fence, Proxy, Scope};
 pub(crate) use op::*;
+pub(crate) use retry::relax_first_loads;
 pub(crate) use special::Special;
 
 use crate::finding::SourceLocation;

@@ -72,9 +72,13 @@ fn text_len(bytes: &[u8]) -> Option<usize> {
     }
 }
 
+fn first_line(text: &str) -> &str {
+    text.split_once('\n').map_or(text, |(line, _)| line)
+}
+
 impl<'a> Tokens<'a> {
     pub fn new(mut rest: &'a str) -> Parsed<Self> {
-        let (mut tokens, mut line) = (Vec::new(), 1u32);
+        let (mut tokens, mut line, mut is_inline_asm) = (Vec::new(), 1u32, false);
         while let Some(first) = rest.chars().next() {
             let error = move |message: String| ParseError { line, message };
             let bytes = rest.as_bytes();
@@ -84,7 +88,16 @@ impl<'a> Tokens<'a> {
                     (None, 1)
                 }
                 [b' ' | b'\t' | b'\r' | 0, ..] => (None, 1),
-                [b'/', b'/', ..] => (None, rest.find('\n').unwrap_or(rest.len())),
+                [b'/', b'/', ..] => {
+                    match first_line(rest).trim_end() {
+                        "// begin inline asm" => is_inline_asm = true,
+                        "// end inline asm" => is_inline_asm = false,
+                        _ => {}
+                    }
+                    (None, first_line(rest).len())
+                }
+                // LLVM numbers the lines of inline assembly as if they stood in the source. Triton's do not.
+                [b'.', b'l', b'o', b'c', b' ' | b'\t', ..] if is_inline_asm => (None, first_line(rest).len()),
                 [b'/', b'*', ..] => {
                     let len = rest[2..].find("*/").ok_or_else(|| error("this comment never ends".into()))? + 4;
                     line = line.saturating_add(rest[..len].matches('\n').count() as u32);

@@ -7,7 +7,7 @@ use super::declaration::Element;
 use super::lexer::{Token, Tokens};
 use super::scope::{Scopes, Symbol};
 use crate::memory::space::{FUNCTION_BYTES, FUNCTION_WINDOW, PARAM_BASE, SHARED_BASE};
-use crate::program::{Bounds, CARRY, Entry, Function, Param, Program, Slot, Source};
+use crate::program::{Bounds, CARRY, Entry, Function, Param, Program, Slot, Source, relax_first_loads};
 
 pub(super) struct Reader<'a> {
     pub tokens: Tokens<'a>,
@@ -44,6 +44,7 @@ pub(crate) fn read(text: &str) -> Parsed<Program> {
     }
     reader.program.variables.sort_by_key(|variable| variable.address);
     reader.program.rows = reader.scopes.rows;
+    relax_first_loads(&mut reader.program.instructions);
     Ok(reader.program)
 }
 

@@ -42,6 +42,15 @@ fn bank_conflicts_of_one_source_line_are_added_up() {
 }
 
 #[test]
+fn inline_assembly_belongs_to_the_line_of_its_statement() {
+    let body = ".loc 1 3 1\n// begin inline asm\n.loc 1 4 1\nex2.approx.f32 %r1, %r0;\n// end inline asm
+        .loc 1 7 1\nlg2.approx.f32 %r1, %r0;";
+    let summary = Kernel::new(body).prelude(".file 1 \"kernel.py\"").run().unwrap();
+    let lines = summary.inexact.iter().map(|inexact| inexact.location.as_ref().unwrap().line);
+    assert_eq!(lines.collect::<Vec<_>>(), [3, 7]);
+}
+
+#[test]
 fn only_inexact_instructions_that_ran_are_listed() {
     let body = "ex2.approx.f32 %r1, %r0; mul.f32 %r2, %r1, %r1; mov.b32 %r3, %r2; sub.f32 %r4, %r3, %r1;
         mul.f32 %r5, %r1, %r1; add.rn.f32 %r6, %r5, %r1; add.f32 %r7, %r6, %r1;

@@ -143,3 +143,14 @@ fn a_replayed_launch_takes_effect_once() {
         assert_eq!(summary.global.read_bytes, 2 * 64 * 4);
     }
 }
+
+#[test]
+fn a_compare_and_swap_checks_the_plain_load_that_starts_its_loop() {
+    let body = "ld.global.u32 %r1, [out+4096];
+        L: mov.b32 %r2, %r1; add.u32 %r3, %r2, 1;
+        atom.global.cas.b32 %r1, [out+4096], %r2, %r3;
+        setp.ne.u32 %p3, %r1, %r2; @%p3 bra L; mov.u32 %r0, 0;";
+    Correct::new([2, 8, 1], body)
+        .breaks("cas.b32 %r1, [out+4096], %r2,", "exch.b32 %r4, [out+4096],", Race, "ld.global")
+        .breaks("ld.global", "@%p0 st.global.u32 [out+4096], cta;\n ld.global", Race, "st.global");
+}

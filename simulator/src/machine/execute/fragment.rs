@@ -7,8 +7,8 @@ use crate::memory::space::Pointer;
 use crate::memory::word;
 use crate::program::{Address, Fragment};
 
-/// What the PTX ISA and CUDA ask of a fragment's address and of its stride.
-const ALIGNMENT_BYTES: usize = 16;
+/// The widest access that ptxas makes for a fragment. The PTX ISA asks that each row be aligned to a lane's share.
+const MAX_ALIGNMENT_BYTES: usize = 16;
 
 impl Turn<'_, '_> {
     /// The address of the `unit`th piece of a lane's register. A piece is an element, or a byte of smaller elements.
@@ -22,13 +22,14 @@ impl Turn<'_, '_> {
 
     pub fn transfer_fragment(&mut self, fragment: &Fragment) -> Outcome {
         let Fragment { shape, role, bits, address, stride, ref results, ref values, .. } = *fragment;
-        self.pointer(address, 0, ALIGNMENT_BYTES)?;
+        let (size, distinct) = (bits.div_ceil(8), shape.registers(role, bits));
+        let alignment = (distinct * size.max(4)).min(MAX_ALIGNMENT_BYTES);
+        self.pointer(address, 0, alignment)?;
         self.uniform(address.base, "a wmma different addresses")?;
         let stride_bits = self.uniform(stride, "a wmma different strides")? as u32 as usize * bits;
-        if !stride_bits.is_multiple_of(8 * ALIGNMENT_BYTES) {
-            fault!(Misaligned, "a wmma's stride is {} bytes, which is not a multiple of 16", stride_bits / 8);
+        if !stride_bits.is_multiple_of(8 * alignment) {
+            fault!(Misaligned, "a wmma's stride is {} bytes, which is not a multiple of {alignment}", stride_bits / 8);
         }
-        let (size, distinct) = (bits.div_ceil(8), shape.registers(role, bits));
         for (register, lane) in (0..distinct).flat_map(|register| (0..32).map(move |lane| (register, lane))) {
             let (mut bytes, mut causes) = ([0; 8], [Cause::NONE; 8]);
             for (unit, offset) in (0..size.max(4)).step_by(size).enumerate() {
