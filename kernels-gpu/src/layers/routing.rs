@@ -119,14 +119,16 @@ fn scan<T: Copy>(indices: Range<u32>, load: impl Fn(u32) -> T, mut visit: impl F
 /// Writes `up_to`, \[chunks, bins\]: how many of each chunk's choices lie in each bin or in a lower one.
 #[kernel]
 pub fn count_choices(choices: View<i32>, sort: Sort, mut up_to: DisjointSlice<u32>) {
+    let mut all_exist = true;
     for (thread, total) in up_to.iter_mut() {
         let ([chunk, bin], mut count) = (sort.chunk_and_bin(thread as u32), 0);
         let span = sort.span(chunk, choices);
         scan(span.clone(), |index| choices.load([index]) as u32, |_, choice| count += u32::from(choice <= bin));
-        let has_all = count == span.end.saturating_sub(span.start);
-        assert!(bin + 1 < sort.bins || has_all, "a token has chosen an expert that does not exist");
+        all_exist &= bin + 1 < sort.bins || count == span.end.saturating_sub(span.start);
         *total = count;
     }
+    // In the loop, this call would make ptxas spill.
+    assert!(all_exist, "a token has chosen an expert that does not exist");
 }
 
 /// Gives each choice its row, and each row its token and its weight. It also writes each expert's count of rows.

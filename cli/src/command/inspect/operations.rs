@@ -6,9 +6,10 @@ use tilewright::{
     Accumulation, ConvWgrad, Convolution, DType, Device, Gemm, GroupedGemm, QuantizedWeights, Tensor, WeightFormat,
     bf16, f16,
 };
+use tilewright_nn::launch::swiglu;
 use tilewright_nn::{
-    Activation, AdamW, Attention, Context, Embedding, GroupedLinear, Layer, LayerNorm, LayerNormMLP, Module, Options,
-    RMSNorm, Tokens, TransformerLayer, cross_entropy,
+    Activation, AdamW, Attention, Context, Embedding, GroupedLinear, Layer, LayerNorm, LayerNormMLP, MixtureOfExperts,
+    Module, Options, RMSNorm, Tokens, TransformerLayer, cross_entropy,
 };
 
 use crate::precision::FLOATS;
@@ -76,6 +77,10 @@ pub fn all() -> Vec<Operation> {
     for recipe in Recipe::ALL {
         add("a layer of experts", [64, 128], Box::new(move |on, shape| on.experts(recipe, shape)));
     }
+    for recipe in [None, Some(Recipe::ALL[0])] {
+        add("a mixture of experts", [64, 128], Box::new(move |on, shape| on.mixture(recipe, shape)));
+    }
+    add("a GEMM with SwiGLU", USUAL, Box::new(Setting::swiglu_gemm));
     for dtype in floats() {
         add("a GEMM with copies", USUAL, Box::new(move |on, shape| on.copied_gemm(dtype, shape)));
         add("a split-K GEMM", [16, 16], Box::new(move |on, shape| on.split_gemm(dtype, shape)));
@@ -181,6 +186,18 @@ impl Setting {
         layer.set_recipe(&self.context, Some(recipe))?;
         let (y, saved) = layer.forward(&self.context, &self.values([rows, cols])?, &self.halves(rows)?)?;
         layer.backward(&self.context, saved, &y)?;
+        Ok(())
+    }
+
+    fn mixture(&self, recipe: Option<Recipe>, [rows, cols]: [usize; 2]) -> Result<()> {
+        let layer = MixtureOfExperts::new(&self.context, cols, NARROW, 4, 2, Options::new())?;
+        layer.set_recipe(&self.context, recipe)?;
+        self.both_passes(&layer, &self.values([rows, cols])?)
+    }
+
+    fn swiglu_gemm(&self, [rows, cols]: [usize; 2]) -> Result<()> {
+        let (x, weight) = (self.values([rows, NARROW])?, self.values([cols, NARROW])?);
+        swiglu::after_gemm(&self.context, [&x, &weight], &self.values([rows, cols])?, None)?;
         Ok(())
     }
 
