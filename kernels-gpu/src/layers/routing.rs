@@ -6,7 +6,7 @@
 
 use core::ops::Range;
 
-use tilewright_dsl::instruction::hint;
+use tilewright_dsl::instruction::{hint, system};
 use tilewright_dsl::prelude::*;
 
 /// The loads that a thread keeps in flight.
@@ -42,7 +42,7 @@ pub fn choose(row: Row<8>, logits: Matrix<bf16>, router: Router, choices: Scatte
     }
 }
 
-/// Replaces the logits by their gradient, given that of the weights that [`choose`] wrote.
+/// Replaces the logits by their gradient, given that of the weights that `choose` wrote.
 #[kernel(arch: [sm_80])]
 pub fn choose_gradient(
     row: Row<8>,
@@ -119,16 +119,14 @@ fn scan<T: Copy>(indices: Range<u32>, load: impl Fn(u32) -> T, mut visit: impl F
 /// Writes `up_to`, \[chunks, bins\]: how many of each chunk's choices lie in each bin or in a lower one.
 #[kernel]
 pub fn count_choices(choices: View<i32>, sort: Sort, mut up_to: DisjointSlice<u32>) {
-    let mut all_exist = true;
     for (thread, total) in up_to.iter_mut() {
         let ([chunk, bin], mut count) = (sort.chunk_and_bin(thread as u32), 0);
         let span = sort.span(chunk, choices);
         scan(span.clone(), |index| choices.load([index]) as u32, |_, choice| count += u32::from(choice <= bin));
-        all_exist &= bin + 1 < sort.bins || count == span.end.saturating_sub(span.start);
+        let has_all = count == span.end.saturating_sub(span.start);
+        system::fail_if(bin + 1 == sort.bins && !has_all, c"a token has chosen an expert that does not exist");
         *total = count;
     }
-    // In the loop, this call would make ptxas spill.
-    assert!(all_exist, "a token has chosen an expert that does not exist");
 }
 
 /// Gives each choice its row, and each row its token and its weight. It also writes each expert's count of rows.

@@ -6,9 +6,9 @@
 
 use tilewright_dsl::prelude::*;
 
-/// The columns whose terms [`swiglu_gradient`] adds into one partial sum of a routing weight's gradient.
+/// The columns whose terms `swiglu_gradient` adds into one partial sum of a routing weight's gradient.
 pub const TILE_COLS: usize = 256;
-/// The same for [`RoutedSwiGluGradient`].
+/// The same for `RoutedSwiGluGradient`.
 pub const STRIP_COLS: usize = 32;
 
 /// Any `weights` multiply the rows.
@@ -105,7 +105,7 @@ gemm! {
 }
 
 grouped_gemm! {
-    /// As [`FusedSwiGluGradient`], for experts. It also gives the routing weights' gradients, as partial sums.
+    /// As `FusedSwiGluGradient`, for experts. It also gives the routing weights' gradients, as partial sums.
     pub RoutedSwiGluGradient {
         inputs: [(bf16, bf16)],
         layouts: [(RowMajor, RowMajor)],

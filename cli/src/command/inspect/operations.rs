@@ -80,7 +80,7 @@ pub fn all() -> Vec<Operation> {
     for recipe in [None, Some(Recipe::ALL[0])] {
         add("a mixture of experts", [64, 128], Box::new(move |on, shape| on.mixture(recipe, shape)));
     }
-    add("a GEMM with SwiGLU", USUAL, Box::new(Setting::swiglu_gemm));
+
     for dtype in floats() {
         add("a GEMM with copies", USUAL, Box::new(move |on, shape| on.copied_gemm(dtype, shape)));
         add("a split-K GEMM", [16, 16], Box::new(move |on, shape| on.split_gemm(dtype, shape)));
@@ -94,6 +94,7 @@ pub fn all() -> Vec<Operation> {
         add("a weight gradient", shape, Box::new(Setting::wgrads));
     }
     for (hidden_size, shape) in [(NARROW, USUAL), (512, [512, 512])] {
+        add("a GEMM with SwiGLU", shape, Box::new(move |on, shape| on.swiglu_gemm(hidden_size, shape)));
         add("an MLP", shape, Box::new(move |on, shape| on.mlp(hidden_size, Options::new(), None, shape)));
     }
     all
@@ -195,8 +196,8 @@ impl Setting {
         self.both_passes(&layer, &self.values([rows, cols])?)
     }
 
-    fn swiglu_gemm(&self, [rows, cols]: [usize; 2]) -> Result<()> {
-        let (x, weight) = (self.values([rows, NARROW])?, self.values([cols, NARROW])?);
+    fn swiglu_gemm(&self, hidden_size: usize, [rows, cols]: [usize; 2]) -> Result<()> {
+        let (x, weight) = (self.values([rows, hidden_size])?, self.values([cols, hidden_size])?);
         swiglu::after_gemm(&self.context, [&x, &weight], &self.values([rows, cols])?, None)?;
         Ok(())
     }
