@@ -1,5 +1,6 @@
 //! Cross-entropy and its gradient.
 
+use tilewright_dsl::instruction::system;
 use tilewright_dsl::prelude::*;
 
 /// The target that excludes a row: its loss and its gradient are 0.
@@ -21,7 +22,7 @@ pub fn cross_entropy(
         row.store(losses, 0.0);
         return row.store(gradient, 0.0);
     }
-    assert!(target < classes, "a target is not one of the classes");
+    system::fail_if(target >= classes, c"a target is not one of the classes");
     let (is_target, largest) = (row.columns().eq(target), logits.max());
     let chosen = is_target.select(logits, 0.0).sum();
     let weights = (logits - largest).exp();
