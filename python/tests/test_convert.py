@@ -67,7 +67,7 @@ def test_a_filter_chooses_and_our_own_modules_get_the_recipe_too(layer, x):
     with autocast("block"):
         scoped = experts(x, [12])
     convert(model, "block", lambda module, name: name != "left")
-    with pytest.warns(UserWarning, match="no nn.Linear"):
+    with pytest.warns(UserWarning, match="no layer to take"):
         convert(model, filter=lambda *_: False)
     assert type(layer) is nn.Linear
     assert_same(experts(x, [12]), scoped)

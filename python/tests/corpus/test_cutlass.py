@@ -33,7 +33,8 @@ def members(words, arrays):
     """The pointers and tensor maps among the parameter's words, by their byte offsets."""
     found, index = {}, 0
     while index < len(words):
-        if words[index] == MAP_MARK:
+        # The struct's padding may hold pieces of earlier maps.
+        if words[index] == MAP_MARK and index % 8 == 0 and words[index + 1] in arrays:
             address, rank, swizzle, *axes = words[index + 1 : index + 16]
             dims, strides, box = (axes[field : 3 * rank : 3] for field in range(3))
             array = arrays[address]

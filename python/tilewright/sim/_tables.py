@@ -4,6 +4,7 @@ Such a number is translated only after the kernel has gone out of bounds without
 ordinary data that happens to look like an address is never changed.
 """
 
+import contextlib
 import dataclasses
 import gc
 import sys
@@ -30,7 +31,9 @@ def _live_storages() -> Iterator[Pointer]:
         if type(it) is Tensor or (
             torch and type(it) in plain and it.is_cpu and it.layout == torch.strided
         ):
-            yield pointer_to(it)
+            # A tensor that is being traced has no memory.
+            with contextlib.suppress(RuntimeError):
+                yield pointer_to(it)
 
 
 def entries_in(pointers: Iterable[Pointer]) -> list[Entry]:
