@@ -10,7 +10,7 @@ const PLAIN: &[Files] = &[
     (cfg!(feature = "dense"), "gemm/dense/", &["half", "fp8", "f32", "portable"]),
     (cfg!(feature = "grouped"), "gemm/grouped/", &["half", "fp8", "portable"]),
     (cfg!(feature = "scaled"), "gemm/scaled/", &["dense", "grouped"]),
-    (cfg!(feature = "weights"), "gemm/weights/", &["dense", "grouped"]),
+    (cfg!(feature = "weights"), "gemm/weights/", &["dense", "grouped", "other_formats"]),
     (cfg!(feature = "wgrad"), "conv/wgrad/", &["half", "fp8", "portable"]),
     (cfg!(feature = "layers"), "", &["attention", "gemm/mlp"]),
 ];
@@ -22,7 +22,7 @@ const UNROLLED: &[Files] = &[
     // A user's own `conv_wgrad!` needs these, with or without the stock variants.
     (true, "conv/", &["pack", "sum/mod"]),
     (cfg!(feature = "recipes"), "quantize/", &["mod"]),
-    (cfg!(feature = "layers"), "", &["layers/mod"]),
+    (cfg!(feature = "layers"), "", &["layers/mod", "decoding"]),
 ];
 
 fn main() -> Result<(), tilewright_codegen::Error> {

@@ -11,7 +11,16 @@ static CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// Writes a line to standard output. A closed pipe, as after `head`, is not an error.
 pub fn print(line: impl Display) -> Result<()> {
-    match writeln!(io::stdout().lock(), "{line}") {
+    unless_closed(writeln!(io::stdout().lock(), "{line}"))
+}
+
+/// Writes part of a line to standard output, at once.
+pub fn print_now(text: &str) -> Result<()> {
+    unless_closed(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()))
+}
+
+fn unless_closed(outcome: io::Result<()>) -> Result<()> {
+    match outcome {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
             CLOSED.store(true, Ordering::Relaxed);
             Ok(())

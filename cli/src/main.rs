@@ -8,6 +8,7 @@ mod choice;
 mod command;
 mod console;
 mod convolution;
+mod decoder_flags;
 mod epilogue;
 mod estimate;
 mod gemm_flags;
@@ -30,7 +31,8 @@ use clap::{Parser, Subcommand};
 use tilewright::{Device, DeviceName};
 
 use crate::command::{
-    bench, doctor, explain, gemm, grouped, inspect, new, plan, profile, ptx, sim, train, tune, variants, wgrad,
+    bench, doctor, explain, gemm, generate, grouped, inspect, new, plan, profile, ptx, sim, train, tune, variants,
+    wgrad,
 };
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
@@ -97,6 +99,8 @@ enum Command {
     Profile(profile::Arguments),
     /// Train a small GPT in bf16 and fp8, and compare the runs
     Train(train::Arguments),
+    /// Continue a prompt with a pretrained model, from a GGUF file or a Hugging Face folder
+    Generate(generate::Arguments),
     /// Predict the memory and the speed of a model split over several GPUs, and recommend a split
     Plan(plan::Arguments),
     /// Run any PTX on the simulator, and check it
@@ -127,6 +131,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&arguments, &global),
         Command::Profile(arguments) => profile::run(&arguments, &global),
         Command::Train(arguments) => train::run(&arguments, &global),
+        Command::Generate(arguments) => generate::run(&arguments, &global),
         Command::Plan(arguments) => plan::run(&arguments, &global),
         Command::New(arguments) => new::run(&arguments, &global),
         Command::Sim(arguments) => sim::run(&arguments, &global),

@@ -1,15 +1,20 @@
 //! The ways to give a model on the command line.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use tilewright::gguf::Gguf;
+use tilewright::tensor_file::Format;
 use tilewright_models::{Heads, MAX_SIZE, Model, Preset, Routing};
+
+use tilewright_nn::decoder::config_of_gguf;
 
 use crate::choice::one_of;
 
 #[derive(clap::Args)]
 pub struct ModelFlags {
-    /// A Hugging Face config.json, or the folder that holds one
+    /// A Hugging Face config.json, the folder that holds one, or a GGUF file
     #[arg(value_name = "CONFIG", conflicts_with_all = ["model", "Sizes"])]
     config: Option<PathBuf>,
     /// A well-known model, in place of a config
@@ -65,13 +70,31 @@ pub fn positive(text: &str) -> Result<usize, String> {
     size.ok_or_else(|| format!("give a whole number from 1 to {MAX_SIZE}"))
 }
 
+/// As [`positive`], or 0.
+pub fn count(text: &str) -> Result<usize, String> {
+    if text == "0" { Ok(0) } else { positive(text) }
+}
+
+fn is_gguf(path: &Path) -> bool {
+    path.is_file() && File::open(path).is_ok_and(|file| Format::of(&file).is_ok_and(|format| format == Format::Gguf))
+}
+
 impl ModelFlags {
+    /// The list of the model's tensors, if it is given as a GGUF file.
+    pub fn gguf(&self) -> Result<Option<Gguf>> {
+        Ok(self.config.as_deref().filter(|path| is_gguf(path)).map(Gguf::open).transpose()?)
+    }
     /// Returns the model's display name, and the model.
     pub fn load(&self) -> Result<(String, Model)> {
         if let Some(given) = &self.config {
             let name = given.display().to_string();
             if Preset::ALL.iter().any(|preset| preset.name.eq_ignore_ascii_case(&name)) && !given.exists() {
                 bail!("there is no file {name}; for the preset, give `--model {name}`");
+            }
+            if let Some(file) = self.gguf()? {
+                let model =
+                    config_of_gguf(&file).and_then(|it| tilewright_models::from_json(it, self.model_type.as_deref()));
+                return model.with_context(|| format!("cannot read a model from {name}")).map(|model| (name, model));
             }
             return Ok((name, tilewright_models::from_config(given, self.model_type.as_deref())?));
         }

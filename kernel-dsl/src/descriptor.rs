@@ -7,6 +7,7 @@ use core::fmt;
 
 use crate::element::DType;
 use crate::instruction::warp::{LANES, WARPGROUP_THREADS, WARPGROUP_WARPS};
+pub use crate::weight_format::WeightFormat;
 
 /// The instruction set that a kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -267,51 +268,6 @@ pub struct TileSpec {
     /// The elements of K in a stage, if the tile has quantised weights.
     #[doc(hidden)]
     pub depth: u32,
-}
-
-/// A ggml (GGUF) format of quantised weights. A block holds 32 values along K: an `f16` scale, and then their codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum WeightFormat {
-    /// 16 bytes of codes: byte j holds value j in its low bits, and j + 16 above. A value is scale · (code − 8).
-    Q4_0,
-    /// 32 signed bytes. A value is scale · code.
-    Q8_0,
-}
-
-impl WeightFormat {
-    /// The number of weights in a block.
-    pub const BLOCK: usize = 32;
-    #[doc(hidden)]
-    pub const ALL: [Self; 2] = [Self::Q4_0, Self::Q8_0];
-
-    /// The size of a block.
-    pub const fn block_bytes(self) -> usize {
-        match self {
-            Self::Q4_0 => 18,
-            Self::Q8_0 => 34,
-        }
-    }
-
-    /// Bytes per weight, including its share of the scale.
-    #[doc(hidden)]
-    pub const fn value_bytes(self) -> f64 {
-        self.block_bytes() as f64 / Self::BLOCK as f64
-    }
-
-    /// The format's name in a family's `inputs`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Q4_0 => "q4_0",
-            Self::Q8_0 => "q8_0",
-        }
-    }
-}
-
-impl fmt::Display for WeightFormat {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 /// The granularity of fp8 block scaling: the elements that share one scale.

@@ -80,6 +80,7 @@ mod tensor;
 pub mod thread;
 pub mod tile;
 pub mod view;
+pub mod weight_format;
 
 #[cfg(not(target_arch = "nvptx64"))]
 pub use array::{Array, Hosted};

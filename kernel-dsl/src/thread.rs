@@ -1,10 +1,10 @@
-//! Per-thread kernels: thread indices and the block barrier.
+//! Per-thread kernels: thread indices, the block barrier and shuffles.
 
-use crate::instruction::barrier;
 pub use crate::instruction::special::{
     block_dim_x, block_dim_y, block_dim_z, block_idx_x, block_idx_y, block_idx_z, grid_dim_x, grid_dim_y, grid_dim_z,
     thread_idx_x, thread_idx_y, thread_idx_z,
 };
+use crate::instruction::{barrier, warp};
 
 /// A thread's index in the whole grid. No other thread can obtain it, so it grants access to one element of a
 /// [`DisjointSlice`](crate::DisjointSlice).
@@ -37,6 +37,16 @@ pub fn index_1d() -> ThreadIndex {
 #[inline(always)]
 pub fn count() -> usize {
     grid_dim_x() as usize * (grid_dim_y() * grid_dim_z()) as usize * block_threads() as usize
+}
+
+/// `__shfl_xor_sync()`: the `value` of the lane whose number differs from this one's in the bits of `lanes`.
+///
+/// All 32 lanes of the warp must reach the same call. The types cannot check that; the simulator does.
+#[inline(always)]
+#[track_caller]
+pub fn shuffle_xor(value: f32, lanes: u32) -> f32 {
+    // SAFETY: a lane that misses the call can hang the warp or leave an arbitrary number, and any bits are an `f32`.
+    f32::from_bits(unsafe { warp::shuffle_xor(value.to_bits(), lanes) })
 }
 
 /// `__syncthreads()`: waits for every thread of the block, and orders their memory accesses.

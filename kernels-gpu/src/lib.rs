@@ -10,6 +10,9 @@
 
 pub mod attention;
 mod conv;
+#[cfg(feature = "layers")]
+#[doc(hidden)]
+pub mod decoding;
 mod gemm;
 #[cfg(feature = "layers")]
 #[doc(hidden)]

@@ -1,6 +1,4 @@
-//! Standard normal values that depend only on a seed and an index.
-//!
-//! Every operation is correctly rounded, so the simulator and every GPU give the same bits.
+//! Random draws that depend only on a seed and an index.
 
 use core::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2};
 
@@ -8,12 +6,37 @@ use tilewright_dsl::math::{fma, sqrt};
 use tilewright_dsl::prelude::*;
 
 /// Fills `values` with the normal sequence for `seed`, rounded to `T`. The result does not depend on the grid.
+///
+/// Every operation is correctly rounded, so the simulator and every GPU give the same bits.
 #[kernel(for T in [f32, f16, bf16, e4m3, e5m2])]
 pub fn normal<T: Float>(mut values: DisjointSlice<T>, seed: u64) {
     let key = split_mix(seed, 0);
     for (index, value) in values.iter_mut() {
         *value = T::from_f32(box_muller(split_mix(key, index as u64)));
     }
+}
+
+/// Draws a token from softmax(logits / temperature), as the largest logit after Gumbel noise is added.
+///
+/// `settings` holds the temperature's bits, the seed's two halves, and the position. `drawn` gets the token, and then 1 if
+/// its logit is finite.
+#[cfg(feature = "layers")]
+#[kernel]
+pub fn sample(row: Row, logits: Matrix<f32>, settings: View<u32>, drawn: Scatter<u32>) {
+    let (mut scores, temperature) = (row.load(logits), f32::from_bits(settings.load([0])));
+    if temperature > 0.0 {
+        let key =
+            split_mix(u64::from(settings.load([1])) | u64::from(settings.load([2])) << 32, settings.load([3]).into());
+        let noise = row.columns().map(|index| {
+            // Small draws make the large noise, and `ln_1p` keeps their precision.
+            let uniform = ((split_mix(key, index.into()) >> 32) as u32 as f32 + 0.5) / (1u64 << 32) as f32;
+            -math::ln(-math::ln_1p(-uniform.min(1.0 - f32::EPSILON)))
+        });
+        scores += noise * temperature;
+    }
+    let (token, best) = (scores.argmax(), scores.max());
+    row.scatter(drawn, 0, token);
+    row.scatter(drawn, 1, u32::from(best.is_finite()));
 }
 
 /// Output `index` of the SplitMix64 generator.

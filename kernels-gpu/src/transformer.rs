@@ -8,6 +8,7 @@ use crate::attention::Attention;
 use crate::gemm::mlp::{FusedGelu, FusedGeluGradient};
 use crate::layers::swiglu::{self, FusedSwiGlu, FusedSwiGluGradient, RoutedSwiGluGradient};
 use crate::layers::{adamw, embedding, gelu, loss, norm, rotary, routing, scale, sums};
+use crate::{decoding, random};
 
 /// The compiled code of each transformer kernel that was built for the device.
 pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
@@ -35,6 +36,13 @@ pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
         rotary::rotate,
         sums::sum_rows,
         sums::add_parts,
+        decoding::add_and_normalize,
+        decoding::place_heads,
+        decoding::attend<64>,
+        decoding::attend<128>,
+        decoding::attend<256>,
+        decoding::merge_splits,
+        random::sample,
     ];
     let families = [
         FusedGelu::variants(),

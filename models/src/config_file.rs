@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::families;
 use crate::model::Model;
@@ -18,20 +18,23 @@ const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 /// Reads a `config.json`, or the one in a folder. `model_type` overrides the architecture that the file names.
 pub fn from_config(path: &Path, model_type: Option<&str>) -> Result<Model> {
     let path = if path.is_dir() { &path.join("config.json") } else { path };
-    let model = read(path).and_then(|config| families::read(&config, model_type));
+    let model = read(path).and_then(|config| from_json(config, model_type));
     model.with_context(|| format!("cannot read a model from {}", path.display()))
 }
 
-fn read(path: &Path) -> Result<Map<String, Value>> {
+/// As [`from_config`], for a config that has been read.
+pub fn from_json(config: Value, model_type: Option<&str>) -> Result<Model> {
+    let Value::Object(config) = config else { bail!("it is JSON, but not an object of keys as a config.json is") };
+    families::read(&config, model_type)
+}
+
+fn read(path: &Path) -> Result<Value> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over 16 MiB, which no config is; give the model's config.json");
     let text = decode(&bytes).context("it is not text in UTF-8 or UTF-16; give the model's config.json")?;
     ensure!(!text.trim().is_empty(), "it is empty");
-    match serde_json::from_str(&quote_not_finite(text.trim_start_matches('\u{feff}'))).context("it is not JSON")? {
-        Value::Object(object) => Ok(object),
-        _ => bail!("it is JSON, but not an object of keys as a config.json is"),
-    }
+    serde_json::from_str(&quote_not_finite(text.trim_start_matches('\u{feff}'))).context("it is not JSON")
 }
 
 fn decode(bytes: &[u8]) -> Option<String> {

@@ -16,7 +16,7 @@ mod sizes;
 mod step;
 mod window;
 
-pub use config_file::from_config;
+pub use config_file::{from_config, from_json};
 pub use keys::MAX_SIZE;
 pub use layer::{Heads, Layer};
 pub use linear::{Linear, Routing, Sharding};

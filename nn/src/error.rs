@@ -28,6 +28,11 @@ pub enum Error {
     #[error("cannot {action} the checkpoint {}: {reason}", .path.display())]
     #[non_exhaustive]
     Checkpoint { action: &'static str, path: PathBuf, reason: String },
+
+    /// A pretrained model's files are damaged, or describe a model that cannot be run.
+    #[error("cannot load the model {}: {reason}", .path.display())]
+    #[non_exhaustive]
+    Model { path: PathBuf, reason: String },
 }
 
 /// Returns this variant of [`Error`] for a layer unless the condition holds.

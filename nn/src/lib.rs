@@ -26,6 +26,8 @@ mod adamw;
 mod attention;
 mod checkpoint;
 mod context;
+#[cfg(feature = "decoder")]
+pub mod decoder;
 mod embedding;
 mod error;
 mod frozen;

@@ -73,7 +73,7 @@ impl Cut {
     pub fn of_features(context: &Context, layer: &'static str, len: usize) -> Result<Self> {
         let size = context.ranks.as_ref().map_or(1, Communicator::size);
         let is_long = len >= size * MIN_SCALE_BLOCKS * SCALE_BLOCK || len.is_multiple_of(size * SCALE_BLOCK);
-        let unit = if is_long { SCALE_BLOCK } else { WeightFormat::BLOCK };
+        let unit = if is_long { SCALE_BLOCK } else { WeightFormat::Q4_0.block_len() };
         let Self { range, ranks } =
             Self::of_units(context, layer, len.div_ceil(unit), &format!("blocks of {unit} in {len} features"))?;
         Ok(Self { range: range.start * unit..len.min(range.end * unit), ranks })

@@ -1,6 +1,15 @@
 //! Unusual tiles, and each kind of epilogue argument.
 
 use tilewright_dsl::prelude::*;
+use tilewright_dsl::weight_format::{BitField, BlockLayout, Factor, WeightFormat};
+
+/// ggml's Q5_1, described as a user would.
+pub const Q5_1: WeightFormat = WeightFormat::new(
+    "q5_1",
+    &BlockLayout::new(32, 24, BitField::new(8, 4, 16), Factor::at(0))
+        .high_bits(BitField::new(4, 1, 1))
+        .plus(Factor::at(2)),
+);
 
 gemm! {
     /// Every shape of cluster, number of consumers and width of output strip.
@@ -61,6 +70,13 @@ gemm! {
         tiles: [{ shape: [32, 128], depth: 128 }, { shape: [32, 128], consumers: 1, arch: sm_80, inputs: [(bf16, q8_0)] }],
         epilogue: |sum, at, gain: PerRow<f32>, bias: PerColumn<bf16>| sum * gain.get(at) + bias.get(at),
         reference: |sum, at, gain, bias| sum * gain[at.row] + bias[at.col],
+    }
+
+    /// A format that the library does not have, and f16 tiles that round weights with offsets and multipliers.
+    pub OwnFormats {
+        inputs: [(bf16, Q5_1), (f16, q4_k)],
+        layouts: [(RowMajor, ColMajor)],
+        tiles: [{ shape: [32, 64], accumulation: [Promoted, Fast] }],
     }
 
     /// As [`Saving`], with the same.

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod doctor;
 pub mod explain;
 pub mod gemm;
+pub mod generate;
 pub mod grouped;
 pub mod inspect;
 pub mod new;

@@ -19,7 +19,7 @@ pub struct PrecisionFlags {
     /// Round the operands to this type, unscaled [default: a file's own; bf16 for random data]
     #[arg(long, value_parser = AnySpelling(one_of(input_types())))]
     dtype: Option<InputType>,
-    /// The type of the second operand alone, to mix e4m3 and e5m2, or to quantise weights to q4_0 or q8_0
+    /// The type of the second operand alone, to mix e4m3 and e5m2, or to quantise weights, as to q4_0 or q4_k
     #[arg(long, value_name = "DTYPE", value_parser = AnySpelling(second_types()))]
     dtype_b: Option<SecondType>,
     /// The type of the result

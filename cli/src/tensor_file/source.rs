@@ -115,7 +115,7 @@ impl TensorFile {
         })
     }
 
-    /// Reads the quantised blocks, if the tensor is a Q4_0 or Q8_0 matrix or batch.
+    /// Reads the quantised blocks, if the tensor is a quantised matrix or batch.
     pub fn blocks(&self) -> Result<Option<WeightBlocks>> {
         match &self.array.storage {
             Storage::Gguf(entry) if entry.format().is_some() => Ok(Some(entry.blocks()?)),

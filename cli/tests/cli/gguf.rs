@@ -29,14 +29,15 @@ fn decoding_and_quantising_give_the_packages_bits() {
     let (sandbox, device) = (sandbox(), Device::best().unwrap());
     let model = Gguf::open(sandbox.path("whole.gguf")).unwrap();
     let expected = |name: &str| f32_bytes(&sandbox.array(&format!("{name}.npy")).1);
-    for name in ["q4", "q8", "q4.source", "q8.source", "experts"] {
+    for name in ["q4", "q8", "q4.source", "q8.source", "experts", "q4_1", "q5_0", "q4_k", "q5_k", "q6_k"] {
         let blocks = model.tensor(name).unwrap().blocks().unwrap();
         assert!(f32_bytes(&blocks.to_f32()) == expected(name), "{name} on the host");
         let decoded = QuantizedWeights::upload(&device, &blocks).unwrap().decode::<f32>().unwrap();
         assert!(decoded.to_bytes().unwrap() == expected(name), "{name} on the device");
     }
     let source = device.upload(&sandbox.array("source.npy").1, [20, 64]).unwrap();
-    for (format, name) in [(WeightFormat::Q4_0, "q4.source"), (WeightFormat::Q8_0, "q8.source")] {
+    let formats = [WeightFormat::Q4_0, WeightFormat::Q8_0, WeightFormat::Q4_1, WeightFormat::Q5_0];
+    for (format, name) in formats.into_iter().zip(["q4.source", "q8.source", "q4_1.source", "q5_0.source"]) {
         let decoded = QuantizedWeights::quantize(&source, format).unwrap().decode::<f32>().unwrap();
         assert!(decoded.to_bytes().unwrap() == expected(name), "{name}");
     }
@@ -81,9 +82,12 @@ fn other_types_wrong_names_and_missing_parts_are_refused() {
     let refused = |b: &str, expected| {
         sandbox.assert_refused(&format!("gemm --a eye96.npy --dtype bf16 --transpose-b --b {b}"), expected)
     };
-    refused("whole.gguf:k", "`k` is Q4_K, and of quantised types only Q4_0 and Q8_0 are read");
-    refused("whole.gguf:q5", "no tensor named `q5`; among its 8 are");
-    refused("whole.gguf", "holds 8 tensors, so name one");
+    refused(
+        "whole.gguf:k",
+        "`k` is Q3_K, and of quantised types only Q4_0, Q4_1, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K are read",
+    );
+    refused("whole.gguf:q5", "no tensor named `q5`; among its 15 are");
+    refused("whole.gguf", "holds 15 tensors, so name one");
     sandbox.write("renamed.gguf", &sandbox.read("split-00002-of-00003.gguf"));
     refused("renamed.gguf:q4", "part 2 of 3, so its name must end in `-00002-of-00003.gguf`");
     sandbox.write("split-00003-of-00003.gguf", &sandbox.read("renamed.gguf"));
@@ -99,7 +103,7 @@ fn a_file_cut_anywhere_is_refused() {
     let sandbox = sandbox();
     let (whole, model) = (sandbox.read("whole.gguf"), Gguf::open(sandbox.path("whole.gguf")).unwrap());
     // Padding follows the last tensor, of 2 blocks.
-    let end = model.tensor("k").unwrap().location().1 as usize + 2 * 144;
+    let end = model.tensor("k").unwrap().location().1 as usize + 2 * 110;
     for len in (0..800).chain((800..end).step_by(97)).chain([end - 1]) {
         sandbox.write("cut.gguf", &whole[..len]);
         let message = Gguf::open(sandbox.path("cut.gguf")).unwrap_err().to_string();

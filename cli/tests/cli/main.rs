@@ -4,6 +4,7 @@ mod api;
 mod bad_input;
 mod driver;
 mod gemm;
+mod generate;
 mod gguf;
 mod grouped;
 mod grouped_bad_input;

@@ -144,7 +144,7 @@ fn what_cannot_be_planned_is_refused() {
     for (flags, expected) in [
         ("--model esm2-3b --gpus 2", "not a decoder-only model"),
         ("--model gpt2 --gpus 0", "--gpus"),
-        ("--model gpt2 --gpus 2 --weights q4_k", "q4_k"),
+        ("--model gpt2 --gpus 2 --weights q3_k", "q3_k"),
         ("--model gpt2 --gpus 2 --gpu 4090 --link nvlink", "has no NVLink"),
         ("--model gpt2 --gpus 2 --context 100 --prompt 101", "do not fit a context of 100"),
         ("--model gpt2 --gpus 2 --prompt 0 --generate 0", "no tokens"),

@@ -8,6 +8,8 @@ from gguf import GGMLQuantizationType as Type
 
 FOLDER = Path(__file__).parent
 RANDOM = np.random.default_rng(1)
+# The bytes at which a block has an f16, where that is not only the first.
+HALVES = {Type.Q4_1: [0, 2], Type.Q4_K: [0, 2], Type.Q5_K: [0, 2], Type.Q6_K: [208]}
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -20,7 +22,9 @@ def any_blocks(rows: int, count: int, kind: Type) -> np.ndarray:
     scales = RANDOM.integers(0x7C00, size=rows * count)
     scales |= RANDOM.choice([0, 0x8000], size=rows * count)
     scales[:6] = [0, 0x8000, 1, 0x83FF, 0x7BFF, 0xFBFF]
-    blocks[:, 0], blocks[:, 1] = scales & 255, scales >> 8
+    for turn, at in enumerate(HALVES.get(kind, [0])):
+        rolled = np.roll(scales, turn)
+        blocks[:, at], blocks[:, at + 1] = rolled & 255, rolled >> 8
     return blocks.astype(np.uint8).reshape(rows, -1)
 
 
@@ -52,9 +56,14 @@ def main() -> None:
         "half": (normal(3, 96).astype(np.float16), Type.F16),
         "brain": (gguf.quantize(normal(3, 96), Type.BF16), Type.BF16),
     }
+    for kind in [Type.Q4_1, Type.Q5_0]:
+        tensors[kind.name.lower()] = (any_blocks(10, 3, kind), kind)
+        tensors[f"{kind.name.lower()}.source"] = (gguf.quantize(source, kind), kind)
+    for kind in [Type.Q4_K, Type.Q5_K, Type.Q6_K]:
+        tensors[kind.name.lower()] = (any_blocks(10, 2, kind), kind)
     for key, (data, kind) in tensors.items():
         np.save(FOLDER / f"{key}.npy", gguf.dequantize(data, kind))
-    tensors["k"] = (np.zeros((2, 144), np.uint8), Type.Q4_K)
+    tensors["k"] = (np.zeros((2, 110), np.uint8), Type.Q3_K)
     write("whole.gguf", tensors, part=0)
     write("split.gguf", {key: tensors[key] for key in ["half", "q4", "q8"]}, part=1)
 

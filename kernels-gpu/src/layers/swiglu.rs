@@ -12,7 +12,7 @@ pub const TILE_COLS: usize = 256;
 pub const STRIP_COLS: usize = 32;
 
 /// Any `weights` multiply the rows.
-#[kernel(arch: [sm_80])]
+#[kernel]
 pub fn swiglu(
     row: Row<16>,
     gates: Matrix<bf16>,

@@ -8,12 +8,28 @@ use anyhow::{Result, bail};
 const MEMORY_SHARE: f64 = 0.967;
 const INTEGER_SHARE: f64 = 0.355;
 const PCIE_SHARE: f64 = 0.355;
-pub(super) const LAYER_SECONDS: f64 = 37.6e-6;
+const LAYER_SECONDS: f64 = 37.6e-6;
 const PCIE_HOP_SECONDS: f64 = 24e-6;
 /// Assumed, not fitted: the achieved fractions of 16-bit tensor-core rate and NVLink bandwidth, and NVLink's latency.
 const HALF_SHARE: f64 = 0.75;
 const NVLINK_SHARE: f64 = 0.7;
 const NVLINK_HOP_SECONDS: f64 = 5e-6;
+
+/// Our own runner's shares of the memory bandwidth and of the 16-bit rate, with quantised weights, and a layer's fixed
+/// time: 3 µs for each of four GEMMs, and 2 µs for each of six small kernels. They are estimates from the `q4` suite on an
+/// H200, and have not been compared with a whole model's speed.
+const OWN_MEMORY_SHARE: f64 = 0.8;
+const OWN_QUANTIZED_SHARE: f64 = 0.6;
+const OWN_LAYER_SECONDS: f64 = 24e-6;
+
+/// The program that runs the model.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runner {
+    /// llama.cpp, or for the tensor split, ik_llama.cpp.
+    LlamaCpp,
+    /// `tilewright generate`.
+    Tilewright,
+}
 
 /// A kind of GPU, by its data sheet.
 #[derive(Clone, Copy)]
@@ -63,9 +79,13 @@ pub struct Machine {
     pub gpus: usize,
     /// Each GPU's memory.
     pub memory_bytes: f64,
+    /// The program whose efficiency the rates describe.
+    pub runner: Runner,
+    /// The time of a layer's launches and small kernels.
+    pub(super) layer_seconds: f64,
     pub(super) memory_rate: f64,
     /// Operations a second with quantised weights.
-    pub(super) integer_rate: f64,
+    pub(super) quantized_rate: f64,
     /// Operations a second with 16-bit values.
     pub(super) half_rate: f64,
     pub(super) link_rate: f64,
@@ -74,7 +94,14 @@ pub struct Machine {
 
 impl Machine {
     /// `link_rate`, in GB/s, and `memory_gib` replace the data sheet's figures.
-    pub fn new(gpu: Gpu, gpus: usize, link: Link, link_rate: Option<f64>, memory_gib: Option<f64>) -> Result<Self> {
+    pub fn new(
+        runner: Runner,
+        gpu: Gpu,
+        gpus: usize,
+        link: Link,
+        link_rate: Option<f64>,
+        memory_gib: Option<f64>,
+    ) -> Result<Self> {
         let (link, nominal, share, hop_seconds) = match link {
             Link::Pcie => ("PCIe", gpu.pcie_rate, PCIE_SHARE, PCIE_HOP_SECONDS),
             Link::Nvlink if gpu.nvlink_gpus == 0 => bail!("an {} has no NVLink; use `--link pcie`", gpu.name),
@@ -83,13 +110,19 @@ impl Machine {
             }
             Link::Nvlink => ("NVLink", gpu.nvlink_rate, NVLINK_SHARE, NVLINK_HOP_SECONDS),
         };
+        let (memory_share, quantized_rate, layer_seconds) = match runner {
+            Runner::LlamaCpp => (MEMORY_SHARE, gpu.tensor_rates[0] * INTEGER_SHARE, LAYER_SECONDS),
+            Runner::Tilewright => (OWN_MEMORY_SHARE, gpu.tensor_rates[1] * OWN_QUANTIZED_SHARE, OWN_LAYER_SECONDS),
+        };
         Ok(Self {
+            runner,
+            layer_seconds,
             gpu: gpu.name,
             link,
             gpus,
             memory_bytes: memory_gib.unwrap_or(gpu.memory_gib) * f64::from(1 << 30),
-            memory_rate: 1e9 * gpu.memory_rate * MEMORY_SHARE,
-            integer_rate: 1e12 * gpu.tensor_rates[0] * INTEGER_SHARE,
+            memory_rate: 1e9 * gpu.memory_rate * memory_share,
+            quantized_rate: 1e12 * quantized_rate,
             half_rate: 1e12 * gpu.tensor_rates[1] * HALF_SHARE,
             link_rate: 1e9 * link_rate.unwrap_or(nominal) * share,
             hop_seconds,

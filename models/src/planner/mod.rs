@@ -4,5 +4,5 @@
 mod machine;
 mod predict;
 
-pub use machine::{Gpu, Link, Machine};
+pub use machine::{Gpu, Link, Machine, Runner};
 pub use predict::{Prediction, Request, Setting, Split};

@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use tilewright_dsl::descriptor::WeightFormat;
-
-use super::machine::{LAYER_SECONDS, Machine};
+use super::machine::{Machine, Runner};
 use crate::layer::Layer;
 use crate::linear::{Linear, Sharding};
 use crate::model::Model;
@@ -63,8 +61,8 @@ pub struct Prediction {
 pub struct Setting<'a> {
     /// A decoder-only model.
     pub model: &'a Model,
-    /// The format of its weights, or `None` for 16-bit floats.
-    pub weights: Option<WeightFormat>,
+    /// The mean size of a weight on the device. Below 2 bytes, the weights are quantised.
+    pub weight_bytes: f64,
     /// The GPUs.
     pub machine: &'a Machine,
     /// How the model is split over them.
@@ -82,7 +80,10 @@ impl Setting<'_> {
         let gpus = self.machine.gpus;
         let fewest_heads = self.model.layers.iter().filter_map(|layer| layer.heads).map(|heads| heads.keys).min();
         match (self.split, fewest_heads) {
-            (Split::Tensor, Some(heads)) if heads < gpus => {
+            (Split::Row, _) if self.machine.runner == Runner::Tilewright => {
+                return Err("`tilewright generate` has no row split".to_owned());
+            }
+            (Split::Tensor, Some(heads)) if heads < gpus && self.machine.runner == Runner::LlamaCpp => {
                 return Err(format!("{heads} key-value heads cannot be divided among {gpus} GPUs"));
             }
             (Split::Layer, _) if self.model.layers.len() < gpus => {
@@ -101,10 +102,6 @@ impl Setting<'_> {
             generation_rate,
             request_seconds,
         })
-    }
-
-    fn weight_bytes(&self) -> f64 {
-        self.weights.map_or(HALF_BYTES, WeightFormat::value_bytes)
     }
 
     fn gpus(&self) -> f64 {
@@ -133,6 +130,8 @@ impl Setting<'_> {
             (Split::Row, _) => linear.routing.is_none().then_some(self.gpus().recip()),
             _ if linear.sharding == Sharding::Replicated => Some(1.0),
             (_, Some(layer)) if linear.name.starts_with("attn.") => Some(self.head_share(layer)),
+            // Our runner keeps the LM head whole, so that a token needs no third collective.
+            (_, None) if self.machine.runner == Runner::Tilewright => None,
             _ => Some(self.gpus().recip()),
         }
     }
@@ -144,7 +143,7 @@ impl Setting<'_> {
             Some(share) => held.iter_mut().for_each(|held| *held += share * bytes),
             None => held[home] += bytes,
         };
-        let bytes = |linear: &Linear| linear.weights() as f64 * self.weight_bytes();
+        let bytes = |linear: &Linear| linear.weights() as f64 * self.weight_bytes;
         for (index, layer) in model.layers.iter().enumerate() {
             let home = index * gpus / model.layers.len();
             let cache = layer.cached_values as f64 * layer.window.cached_tokens(context) as f64 * HALF_BYTES;
@@ -161,7 +160,7 @@ impl Setting<'_> {
             .iter()
             .filter(|it| !it.is_tied || gpus > 1)
             .for_each(|it| place(gpus - 1, bytes(it), self.share(it, None)));
-        place(0, model.embeddings as f64 * self.weight_bytes(), None);
+        place(0, model.embeddings as f64 * self.weight_bytes, None);
         let widths = model.layers.iter().flat_map(|layer| &layer.linears).map(|linear| linear.inputs + linear.outputs);
         let activations = chunk * widths.max().unwrap_or(0) as f64 * GATHERED_BYTES;
         held.into_iter().fold(0.0, f64::max) + activations + RESERVED_BYTES
@@ -178,7 +177,7 @@ impl Setting<'_> {
             let width =
                 layer.heads.map_or(model.hidden * usize::from(layer.cached_values > 0), |heads| heads.query_width());
             let attending = 4.0 * tokens * depth * width as f64 * self.head_share(layer) / machine.half_rate;
-            LAYER_SECONDS + gemms + reading.max(attending)
+            machine.layer_seconds + gemms + reading.max(attending)
         };
         let layers: f64 = model.layers.iter().map(of_layer).sum();
         let (hops, hidden) = (self.gpus() - 1.0, tokens * model.hidden as f64);
@@ -197,8 +196,8 @@ impl Setting<'_> {
 
     fn gemm_seconds(&self, linear: &Linear, layer: Option<&Layer>, tokens: f64) -> f64 {
         let (machine, share, active) = (self.machine, self.share(linear, layer), linear.active_weights() as f64);
-        let rate = if self.weights.is_some() { machine.integer_rate } else { machine.half_rate };
-        let reading = (tokens * active).min(linear.weights() as f64) * self.weight_bytes() / machine.memory_rate;
+        let rate = if self.weight_bytes < HALF_BYTES { machine.quantized_rate } else { machine.half_rate };
+        let reading = (tokens * active).min(linear.weights() as f64) * self.weight_bytes / machine.memory_rate;
         let own = reading.max(2.0 * tokens * active / rate) * share.unwrap_or(1.0);
         if self.split != Split::Row || share.is_none() || machine.gpus == 1 {
             return own;

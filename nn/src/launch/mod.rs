@@ -4,6 +4,7 @@
 //! package shares the public modules, which are not a stable interface.
 
 pub(crate) mod copy;
+pub mod decoding;
 pub mod experts;
 pub mod norm;
 pub(crate) mod rotary;

@@ -5,4 +5,5 @@ pub mod gguf;
 #[doc(hidden)]
 pub mod tensor_file;
 pub(crate) mod weight_blocks;
+pub(crate) mod weight_encoding;
 pub mod whole_file;

@@ -1,9 +1,9 @@
-//! Weights in ggml's Q4_0 and Q8_0 formats, on a device.
+//! Quantised weights on a device.
 
 use std::fmt;
 
 use tilewright_dsl::tile::weights::Slab;
-use tilewright_kernels::slabs::{THREADS, blocks_to_slabs, decode_slabs, values_to_blocks};
+use tilewright_kernels::slabs::{DECODED_RUN, THREADS, blocks_to_slabs, decode_slabs, values_to_blocks};
 
 use crate::device::{Device, Stream, Tensor};
 use crate::error::{Error, Result};
@@ -44,19 +44,25 @@ impl QuantizedWeights {
         weights.fill(device.upload(blocks.bytes(), [blocks.bytes().len()])?.as_any())
     }
 
-    /// Quantises a row-major matrix or batch of `f32`, `f16` or `bf16`, as ggml does without an importance matrix. It works
-    /// on the default stream, and waits.
+    /// Quantises a row-major matrix or batch of `f32`, `f16` or `bf16`. It works on the default stream, and waits.
+    ///
+    /// Formats of 32 weights a block get ggml's bits without an importance matrix. The K formats round to nearest, where
+    /// ggml also searches for better scales. All but Q4_0 and Q8_0 are quantised on the host.
     pub fn quantize<T>(values: &Tensor<T>, format: WeightFormat) -> Result<Self> {
         let (values, device) = (values.as_any(), values.device());
         let (shape, strides) = (values.shape(), values.strides());
         if !values.is_row_major() {
             return Err(Error::shape(format!("weights of shape {shape:?} and strides {strides:?} are not row-major")));
         }
+        let (count, [encode, _]) = (values.len() / format.block_len(), converting_kernels(values.dtype())?);
+        if ![WeightFormat::Q4_0, WeightFormat::Q8_0].contains(&format) {
+            let values: Vec<_> = values.to_f64()?.into_iter().map(|value| value as f32).collect();
+            return Self::upload(device, &WeightBlocks::nearest(format, shape, &values)?);
+        }
         let weights = Self::allocate(format, shape, |bytes| device.empty(DType::U8, [bytes]))?;
-        let (count, [encode, _]) = (values.len() / WeightFormat::BLOCK, converting_kernels(values.dtype())?);
         let blocks = device.empty(DType::U8, [count, format.block_bytes()])?;
         let grid = Grid::new([count.div_ceil(THREADS as usize) as u32], [THREADS]);
-        let (values, bits) = (values.reshape([count, WeightFormat::BLOCK])?, Value::Word(Slab(format).bits().into()));
+        let (values, bits) = (values.reshape([count, format.block_len()])?, Value::Word(format.layout().bits().into()));
         encode.run(&device.stream(), Some(grid), &[(&values).into(), (&blocks).into(), bits])?;
         weights.fill(&blocks)
     }
@@ -80,27 +86,27 @@ impl QuantizedWeights {
         if count.saturating_mul(planes.max(1)) > MAX_EXTENT {
             return Err(too_large());
         }
-        let plane_bytes = count * Slab(format).bytes() as usize;
+        let plane_bytes = count * Slab::of(format.layout()).bytes() as usize;
         let slabs = make(planes.max(1) * plane_bytes)?;
         let outline = slabs.as_strided(shape, &[plane_bytes, 0, 0][3 - rank..], 0)?;
         Ok(Self { format, slabs, outlines: [outline.clone(), outline.t()] })
     }
 
-    /// The slabs as the kernels take them, a grid with a block for each, and the bits of a code.
-    fn words(&self) -> Result<(Tensor, Grid, Value<'static>)> {
-        let ([planes, rows, cols], slab) = (self.outlines[0].extents(), Slab(self.format));
+    /// The slabs as the kernels take them.
+    fn words(&self) -> Result<Tensor> {
+        let ([planes, rows, cols], slab) = (self.outlines[0].extents(), Slab::of(self.format.layout()));
         let ([bands, slabs], words) = (slab_counts(rows, cols), slab.bytes() as usize / size_of::<u32>());
         let all = self.slabs.reinterpret(DType::U32, [planes * bands * slabs * words], [1], 0)?;
-        let grid = Grid::new([(planes * bands * slabs) as u32], [THREADS]);
-        Ok((all.reshape([planes, bands, slabs, words])?, grid, Value::Word(slab.bits().into())))
+        all.reshape([planes, bands, slabs, words])
     }
 
     fn fill(self, blocks: &Tensor) -> Result<Self> {
-        let ((slabs, grid, bits), [planes, rows, cols]) = (self.words()?, self.outlines[0].extents());
-        let blocks = blocks.reinterpret(DType::U16, [blocks.len() / 2], [1], 0)?;
-        let blocks = blocks.reshape([planes, rows, cols / WeightFormat::BLOCK, self.format.block_bytes() / 2])?;
-        let stream = self.device().stream();
-        AnyKernel::of::<blocks_to_slabs>().run(&stream, Some(grid), &[(&blocks).into(), (&slabs).into(), bits])?;
+        let (slabs, [planes, rows, cols], format) = (self.words()?, self.outlines[0].extents(), self.format);
+        let blocks = blocks.reshape([planes, rows, cols / format.block_len(), format.block_bytes()])?;
+        let grid = Grid::new([slabs.shape()[..3].iter().product::<usize>() as u32], [THREADS]);
+        let (stream, arguments) =
+            (self.device().stream(), [(&blocks).into(), (&slabs).into(), Value::Data(format.layout())]);
+        AnyKernel::of::<blocks_to_slabs>().run(&stream, Some(grid), &arguments)?;
         stream.synchronize()?;
         Ok(self)
     }
@@ -126,9 +132,36 @@ impl QuantizedWeights {
 
     /// Like [`decode`](Self::decode), but queued on `stream`.
     pub fn decode_on<T: Element>(&self, stream: &Stream) -> Result<Tensor<T>> {
-        let ((slabs, grid, bits), values) = (self.words()?, stream.empty(T::DTYPE, self.shape())?);
-        let [_, decode] = converting_kernels(T::DTYPE)?;
-        decode.run(stream, Some(grid), &[(&slabs).into(), (&values).into(), bits])?;
+        self.decode_part(stream, None, false)
+    }
+
+    /// Dequantises the listed rows of a matrix, as an embedding does. A row beyond the padded matrix stops the kernel.
+    pub fn decode_rows<T: Element>(&self, stream: &Stream, rows: &Tensor<u32>) -> Result<Tensor<T>> {
+        self.decode_part(stream, Some(rows), false)
+    }
+
+    /// For a format with offsets, each weight's bound on the two terms that a GEMM multiplies separately.
+    pub(crate) fn magnitudes(&self) -> Result<Option<Tensor<f32>>> {
+        self.format.layout().has_offset.then(|| self.decode_part(&self.device().stream(), None, true)).transpose()
+    }
+
+    fn decode_part<T: Element>(
+        &self,
+        stream: &Stream,
+        rows: Option<&Tensor<u32>>,
+        magnitudes: bool,
+    ) -> Result<Tensor<T>> {
+        const MAX_THREADS: usize = 512;
+        let ([_, decode], mut shape) = (converting_kernels(T::DTYPE)?, self.shape().to_vec());
+        let row_axis = shape.len() - 2;
+        shape[row_axis] = rows.map_or(shape[row_axis], Tensor::len);
+        let (values, slabs, slab) = (stream.empty(T::DTYPE, shape)?, self.words()?, Slab::of(self.format.layout()));
+        let [planes, height, width] = values.extents();
+        let threads = (width / DECODED_RUN as usize).next_multiple_of(32).clamp(32, MAX_THREADS);
+        let grid = Grid::new([u32::try_from(planes * height).unwrap_or(u32::MAX)], [threads as u32]);
+        let rows = rows.map_or(Value::Absent, |rows| rows.as_any().into());
+        let arguments = [(&slabs).into(), rows, (&values).into(), Value::Data(&slab), Value::Word(magnitudes.into())];
+        decode.run(stream, Some(grid), &arguments)?;
         values.typed()
     }
 

@@ -85,6 +85,12 @@ impl Summation {
         Ok(Self { cut_inputs: Format::of(dtype)?.unit_roundoff() * (1.0 + power_of_two(-6)), ..self })
     }
 
+    /// Adds the errors of an offset, relative to the magnitudes of a weight's two terms. The offset is rounded to `f32`,
+    /// as is the reference's weight. Where weights are rounded, so are the offset and its sum with the scale's low part.
+    pub fn of_weights_with_offsets(self) -> Self {
+        Self { cut_inputs: 3.0 * self.cut_inputs + 2.0 * power_of_two(-24), ..self }
+    }
+
     /// Allows for zero padding anywhere, and for `parts` K-splits of at most `part_len` products, padding included.
     pub fn among_zeros(self, parts: usize, part_len: usize) -> Self {
         let Self { k, block, is_promoted, .. } = self;

@@ -24,6 +24,8 @@ pub struct GemmCheck<'a> {
     accumulation: Accumulation,
     /// Whether `b` holds dequantised weights.
     is_decoded: bool,
+    /// If those have offsets, the magnitudes of their terms, which can cancel. These replace `b`'s own in the bound.
+    pub(super) magnitudes: Option<Tensor>,
     pub(super) claim: Claim<'a>,
     budget: u64,
     crossings: OnceCell<Vec<Crossings>>,
@@ -49,6 +51,11 @@ pub(super) fn decoded(gemm: &Gemm<'_>) -> Result<Option<Tensor>> {
     gemm.weights.map(|weights| Ok(weights.decode::<f32>()?.t().erase())).transpose()
 }
 
+/// The magnitudes of the terms of B, if it is quantised weights with offsets.
+pub(super) fn magnitudes(gemm: &Gemm<'_>) -> Result<Option<Tensor>> {
+    Ok(gemm.weights.map(|weights| weights.magnitudes()).transpose()?.flatten().map(|it| it.t().erase()))
+}
+
 impl<'a> GemmCheck<'a> {
     pub(super) const DEFAULT_BUDGET: u64 = 1 << 31;
 
@@ -60,6 +67,7 @@ impl<'a> GemmCheck<'a> {
             blocks: None,
             accumulation: Accumulation::default(),
             is_decoded: false,
+            magnitudes: None,
             claim: Claim::PLAIN,
             budget: Self::DEFAULT_BUDGET,
             crossings: OnceCell::new(),
@@ -71,7 +79,8 @@ impl<'a> GemmCheck<'a> {
     ///
     /// The options' tensors are read now, so call this before the GEMM runs if it has an amax or updates C in place.
     pub fn of(gemm: &Gemm<'_>) -> Result<Self> {
-        Self::of_part(gemm, [gemm.a, decoded(gemm)?.as_ref().unwrap_or(gemm.b)], &gemm.options)
+        let check = Self::of_part(gemm, [gemm.a, decoded(gemm)?.as_ref().unwrap_or(gemm.b)], &gemm.options)?;
+        Ok(Self { magnitudes: magnitudes(gemm)?, ..check })
     }
 
     /// A check of `gemm` on other views of its operands and options, such as one group's. Any weights in `b` are decoded.
@@ -140,7 +149,12 @@ impl<'a> GemmCheck<'a> {
                 |at: usize, lines| self.blocks.as_ref().map(|both| both[at].fetch(plane, lines, shape[2])).transpose();
             let a = lines(&self.a.plane(plane)?, &rows, factors(0, &rows)?)?;
             let b = lines(&self.b.plane(plane)?.t(), &cols, factors(1, &cols)?)?;
-            Ok(Crossings { plane, rows, cols, sums: sums::cross(&a, &b, shape[2], sums::cores()) })
+            let mut sums = sums::cross(&a, &b, shape[2], sums::cores());
+            if let Some(magnitudes) = &self.magnitudes {
+                let b = lines(&magnitudes.plane(plane)?.t(), &cols, None)?;
+                sums.iter_mut().zip(sums::cross(&a, &b, shape[2], sums::cores())).for_each(|(own, it)| own[1] = it[1]);
+            }
+            Ok(Crossings { plane, rows, cols, sums })
         };
         let crossings = planes.iter().map(cross).collect::<Result<_>>()?;
         Ok(self.crossings.get_or_init(|| crossings))
@@ -158,6 +172,9 @@ impl<'a> GemmCheck<'a> {
         let mut summation = Summation::new(self.a.dtype(), self.accumulation, k);
         if self.is_decoded && (self.accumulation == Accumulation::Fast || may_round(self.a.dtype(), d.dtype())) {
             summation = summation.of_rounded_weights(self.a.dtype())?;
+        }
+        if self.magnitudes.is_some() {
+            summation = summation.of_weights_with_offsets();
         }
         let mut judge = Judge::new(&self.claim, summation, d.dtype())?;
         for Crossings { plane, rows, cols, sums } in self.crossings(planes, [m, n, k])? {

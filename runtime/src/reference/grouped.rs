@@ -123,8 +123,12 @@ impl<'a> GroupedCheck<'a> {
         let of = |side| gathered.as_ref().filter(|_| gemm.gather.is_some_and(|gather| gather.side == side));
         let plain =
             Gemm { a: of(Side::A).unwrap_or(gemm.a), b: of(Side::B).or(decoded.as_ref()).unwrap_or(gemm.b), ..*gemm };
-        let check =
-            |(group, rows): (usize, &Range<usize>)| Ok((rows.clone(), check_of_group(&plain, axis, group, rows)?));
+        let magnitudes = super::check::magnitudes(gemm)?;
+        let check = |(group, rows): (usize, &Range<usize>)| {
+            let mut check = check_of_group(&plain, axis, group, rows)?;
+            check.magnitudes = magnitudes.as_ref().map(|all| all.plane(group)).transpose()?;
+            Ok((rows.clone(), check))
+        };
         Ok(Self {
             axis,
             shape: output.shape().to_vec(),

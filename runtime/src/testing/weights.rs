@@ -5,41 +5,47 @@ use super::values::{Pattern, Values};
 use crate::device::Tensor;
 use crate::error::Result;
 use crate::formats::weight_blocks::WeightBlocks;
+use crate::formats::weight_encoding::{Fields, multiplier_range, sub_block_len};
 use crate::ops::weights::QuantizedWeights;
-use crate::{DType, GemmVariant, WeightFormat};
+use crate::{DType, GemmVariant, f16};
 
-const BLOCK: usize = WeightFormat::BLOCK;
+/// With multipliers up to this, a weight of small integers has at most eight significant bits.
+const SMALL_MULTIPLIER: i32 = 3;
 
 impl Case {
     /// The nearest case that the variant can take. Quantised weights come in whole blocks, and are never swapped.
     pub fn suited_to(&self, variant: &GemmVariant) -> Self {
-        let [m, n, k] = self.shape;
-        let whole = if k < BLOCK { k.next_multiple_of(BLOCK) } else { k - k % BLOCK };
-        variant
-            .tile
-            .weights
-            .map_or_else(|| self.clone(), |_| Self { shape: [m, n, whole], swap: false, ..self.clone() })
+        let Some(format) = variant.tile.weights else { return self.clone() };
+        let ([m, n, k], block) = (self.shape, format.block_len());
+        let whole = if k < block { k.next_multiple_of(block) } else { k - k % block };
+        Self { shape: [m, n, whole], swap: false, ..self.clone() }
     }
 }
 
 /// Quantised weights that replace `b`, if the variant takes them. They use every code, and are finite.
 pub(super) fn make(variant: &GemmVariant, case: &Case, b: &Tensor) -> Result<Option<QuantizedWeights>> {
     let Some(format) = variant.tile.weights else { return Ok(None) };
-    let (mut values, count, is_q4) = (Values(!case.seed), b.len() / BLOCK, format == WeightFormat::Q4_0);
-    let (scales, is_positive) = match case.pattern {
-        Pattern::NonFinite => (values.floats(DType::F16, Pattern::Normal, count), false),
-        pattern => (values.floats(DType::F16, pattern, count), pattern == Pattern::OneSigned),
-    };
+    let (mut values, count, layout) = (Values(!case.seed), b.len() / format.block_len(), format.layout());
+    let pattern = if case.pattern == Pattern::NonFinite { Pattern::Normal } else { case.pattern };
+    let (is_positive, middle) = (pattern == Pattern::OneSigned, 1 << (layout.bits() - 1));
+    let ranges = [layout.scale, layout.offset].map(multiplier_range).map(|[least, most]| {
+        let most = if pattern == Pattern::Integers { most.min(SMALL_MULTIPLIER) } else { most };
+        [least.max(if is_positive { 0 } else { -most }), most]
+    });
+    // A power of two brings the weights near to 1, and leaves small integers exact.
+    let unit = (middle / 2 * (ranges[0][1] as usize).next_power_of_two()) as f32;
     let mut bytes = Vec::with_capacity(count * format.block_bytes());
-    for scale in scales {
-        // A power of two brings the weights near to 1, and leaves small integers exact.
-        let scale = crate::f16::from_bits(scale as u16).to_f32() / if is_q4 { 4.0 } else { 64.0 };
-        bytes.extend(crate::f16::from_f32(scale).to_bits().to_le_bytes());
-        bytes.extend((2..format.block_bytes()).map(|_| match (values.below(256) as u8, is_positive, is_q4) {
-            (codes, false, _) => codes,
-            (codes, true, true) => codes | 0x88,
-            (code, true, false) => code & 0x7F,
-        }));
+    for &halves in values.floats(DType::F16, pattern, 2 * count).as_chunks::<2>().0 {
+        let factors = halves.map(|half| f16::from_f32(f16::from_bits(half as u16).to_f32() / unit));
+        let sub_blocks = 0..format.block_len() / sub_block_len(format);
+        let mut draw = |[least, most]: [i32; 2]| least + values.below((most - least + 1) as usize) as i32;
+        let multipliers = ranges.map(|range| sub_blocks.clone().map(|_| draw(range)).collect());
+        let codes = (0..format.block_len()).map(|_| match (values.below(2 * middle), is_positive, layout.bits()) {
+            (code, false, _) => code as u8,
+            (code, true, 8) => code as u8 & 0x7F,
+            (code, true, _) => (code | middle) as u8,
+        });
+        bytes.extend(Fields { factors, multipliers, codes: codes.collect() }.pack(format));
     }
     QuantizedWeights::upload(b.device(), &WeightBlocks::new(format, b.t().shape(), bytes)?).map(Some)
 }

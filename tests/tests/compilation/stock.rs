@@ -107,5 +107,5 @@ fn every_precision_of_the_dense_product_has_both_grouped_forms_on_both_architect
 fn the_variants_stay_within_their_budget() {
     let tuned = gemm_variants().iter().filter(|variant| !variant.tile.is_portable() && variant.inputs.0 != DType::F32);
     assert!(tuned.clone().count() <= 145, "{} 8- and 16-bit variants for Hopper", tuned.count());
-    assert!(kernels().len() <= 580, "{} kernels in all", kernels().len());
+    assert!(kernels().len() <= 650, "{} kernels in all", kernels().len());
 }

@@ -1,4 +1,4 @@
-//! Products with Q4_0 and Q8_0 weights.
+//! GEMMs with quantised weights.
 
 use tilewright::reference::GemmCheck;
 use tilewright::testing::FamilyTest;
@@ -6,7 +6,7 @@ use tilewright::{
     Accumulation, Activation, DType, Device, DeviceDescription, Gemm, GemmVariant, QuantizedWeights, Result, Tensor,
     WeightBlocks, WeightFormat, bf16, f16, quantized_variants,
 };
-use tilewright_tests::families::{Decoding, OddTiles, SavingDecoded};
+use tilewright_tests::families::{Decoding, OddTiles, OwnFormats, Q5_1, SavingDecoded};
 
 use crate::fixtures::matrix;
 
@@ -28,6 +28,30 @@ fn a_family_with_its_own_epilogue_sees_rows_and_columns_as_its_caller_does() {
     FamilyTest::of::<SavingDecoded>().cases(12).run();
 }
 
+#[test]
+fn a_format_of_ones_own_needs_only_its_description() {
+    FamilyTest::of::<OwnFormats>().run();
+}
+
+#[test]
+fn quantising_moves_no_value_by_more_than_a_step_and_keeps_nan() -> Result<()> {
+    let device = Device::best()?;
+    let source = device.random(DType::F32, [6, 512], 1)?;
+    let (values, broken) =
+        (source.to_f64()?, matrix::<f32>(&device, [1, 256], |_, col| if col == 7 { f32::NAN } else { 1.0 }));
+    let range = 2.0 * values.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
+    for format in WeightFormat::ALL.into_iter().chain([Q5_1]) {
+        let weights = QuantizedWeights::quantize(&source, format)?;
+        let (decoded, step) =
+            (weights.decode::<f32>()?.to_f64()?, range / f64::from((1 << format.layout().bits()) - 2));
+        assert!(decoded.iter().zip(&values).all(|(found, value)| (found - value).abs() <= step), "{format}");
+        let rows = weights.decode_rows::<f32>(&device.stream(), &device.upload(&[5, 0, 5], [3])?)?;
+        assert_eq!(rows.to_f64()?, [&decoded[5 * 512..], &decoded[..512], &decoded[5 * 512..]].concat());
+        assert!(QuantizedWeights::quantize(&broken, format)?.decode::<f32>()?.to_vec()?[7].is_nan(), "{format}");
+    }
+    Ok(())
+}
+
 fn operands(device: &Device, dtype: DType, [m, n, k]: [usize; 3], format: WeightFormat) -> (Tensor, QuantizedWeights) {
     let weights = QuantizedWeights::quantize(&device.random(DType::F32, [n, k], 2).unwrap(), format).unwrap();
     (device.random(dtype, [m, k], 1).unwrap(), weights)
@@ -40,7 +64,7 @@ fn a_bias_an_activation_and_a_residual_pass_through_a_tall_tiles_registers() {
         (operands(&device, DType::BF16, [140, 136, 96], WeightFormat::Q4_0), device.zeros::<bf16>([140, 136]).unwrap());
     let tall = quantized_variants()
         .iter()
-        .filter(|it| it.groups.is_none() && it.tile.rows >= 128 && it.name.contains("bf16_q4"));
+        .filter(|it| it.groups.is_none() && it.tile.rows >= 128 && it.name.contains("bf16_q4_0"));
     for (variant, (bias, dtype)) in
         tall.flat_map(|it| [([1, 136], DType::BF16), ([140, 1], DType::F32)].map(|how| (it, how)))
     {

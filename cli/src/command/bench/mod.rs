@@ -3,6 +3,7 @@
 mod chart;
 mod gemm;
 mod layer;
+mod llama;
 mod markdown;
 mod progress;
 mod report;
@@ -18,6 +19,7 @@ use clap::ValueEnum;
 use tilewright::{Device, Variant};
 use tilewright_benches::{Bench, Precision, Torch};
 
+use self::llama::LlamaFlags;
 use self::progress::Progress;
 use self::report::Report;
 use self::table::Table;
@@ -61,6 +63,8 @@ pub struct Arguments {
     #[arg(conflicts_with_all = ["suite", "shape", "case", "dtype", "variant", "all_variants", "torch"])]
     #[arg(conflicts_with_all = ["plan_seconds", "seconds"])]
     from: Option<PathBuf>,
+    #[command(flatten)]
+    llama: LlamaFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -91,6 +95,8 @@ enum SuiteName {
     Rows,
     /// A transformer layer and its attention, forward and backward
     Layer,
+    /// A pretrained model's prompt processing and generation, as llama-bench times them
+    Llama,
     /// The host overhead of selection, planning and launching
     Host,
 }
@@ -200,6 +206,10 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     if let Some(path) = &arguments.from {
         return redraw(path, arguments.out.as_deref(), global).map(|()| Verdict::Passed);
     }
+    if arguments.suite == SuiteName::Llama {
+        return arguments.llama.run(global).map(|()| Verdict::Passed);
+    }
+    ensure!(!arguments.llama.are_given(), "a model, `--gpus` and `--split` are only for `--suite llama`");
     let device = global.open_device()?;
     let has_torch = matches!(
         arguments.suite,
@@ -231,6 +241,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
         SuiteName::Quantize => (layer::quantize(&session)?, true),
         SuiteName::Rows => (layer::rows(&session)?, true),
         SuiteName::Layer => (layer::transformer(&session)?, true),
+        SuiteName::Llama => unreachable!("it has its own report"),
     };
     let all_timed = report.cases.iter().flat_map(|row| row.others.iter().chain([row])).all(|row| row.us.is_some());
     Ok(if all_timed && peer_is_right { Verdict::Passed } else { Verdict::CheckFailed })

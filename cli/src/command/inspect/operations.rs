@@ -6,6 +6,7 @@ use tilewright::{
     Accumulation, ConvWgrad, Convolution, DType, Device, Gemm, GroupedGemm, QuantizedWeights, Tensor, WeightFormat,
     bf16, f16,
 };
+use tilewright_nn::launch::decoding::{self, CachedAttention, Position, Residual, Rotation};
 use tilewright_nn::launch::swiglu;
 use tilewright_nn::{
     Activation, AdamW, Attention, Context, Embedding, GroupedLinear, Layer, LayerNorm, LayerNormMLP, MixtureOfExperts,
@@ -81,6 +82,9 @@ pub fn all() -> Vec<Operation> {
         add("a mixture of experts", [64, 128], Box::new(move |on, shape| on.mixture(recipe, shape)));
     }
 
+    for head_size in [64, 128, 256] {
+        add("a decoding step", [256, 512], Box::new(move |on, shape| on.decoding(head_size, shape)));
+    }
     for dtype in floats() {
         add("a GEMM with copies", USUAL, Box::new(move |on, shape| on.copied_gemm(dtype, shape)));
         add("a split-K GEMM", [16, 16], Box::new(move |on, shape| on.split_gemm(dtype, shape)));
@@ -199,6 +203,25 @@ impl Setting {
     fn swiglu_gemm(&self, hidden_size: usize, [rows, cols]: [usize; 2]) -> Result<()> {
         let (x, weight) = (self.values([rows, hidden_size])?, self.values([cols, hidden_size])?);
         swiglu::after_gemm(&self.context, [&x, &weight], &self.values([rows, cols])?, None)?;
+        Ok(())
+    }
+
+    /// One token, with a KV cache of `rows` tokens.
+    fn decoding(&self, size: usize, [rows, cols]: [usize; 2]) -> Result<()> {
+        let (device, context, heads) = (&self.device, &self.context, cols.div_ceil(size));
+        let residual = Residual { sum: None, update: self.values([1, (heads + 2) * size])? };
+        let (sum, x) = residual.normalize(context, &device.zeros([(heads + 2) * size])?, 1e-5)?;
+        let attention = CachedAttention {
+            heads,
+            size,
+            cache: device.zeros([2, rows, 1, size])?,
+            window: None,
+            rates: device.zeros([size / 2])?,
+            rotation: Rotation { is_interleaved: false, magnitude: 1.0, epsilon: 1e-5 },
+            gains: None,
+        };
+        attention.run(context, &x, Position { on_device: &device.upload(&[rows as u32 - 1], [1])?, on_host: None })?;
+        decoding::sample(context, &sum, &device.zeros([4])?)?;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, TypedValueParser};
-use tilewright_models::planner::{Gpu, Link, Machine};
+use tilewright_models::planner::{Gpu, Link, Machine, Runner};
 
 use crate::choice::one_of;
 
@@ -12,6 +12,10 @@ pub struct MachineFlags {
     /// The number of GPUs
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
     gpus: u16,
+    /// The program that runs the model
+    #[arg(long, default_value = "llama.cpp", ignore_case = true)]
+    #[arg(value_parser = one_of([("llama.cpp", Runner::LlamaCpp), ("tilewright", Runner::Tilewright)]))]
+    runner: Runner,
     /// The GPU model
     #[arg(long, default_value = "rtx3090", ignore_case = true, value_parser = gpu_names())]
     gpu: Gpu,
@@ -40,6 +44,6 @@ fn gpu_names() -> impl TypedValueParser<Value = Gpu> {
 
 impl MachineFlags {
     pub fn machine(&self) -> Result<Machine> {
-        Machine::new(self.gpu, self.gpus.into(), self.link, self.link_rate, self.memory)
+        Machine::new(self.runner, self.gpu, self.gpus.into(), self.link, self.link_rate, self.memory)
     }
 }

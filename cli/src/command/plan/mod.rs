@@ -1,16 +1,18 @@
 //! `tilewright plan`.
 
 mod machine;
+mod weights;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
 use tilewright::WeightFormat;
-use tilewright_models::planner::{Machine, Prediction, Request, Setting, Split};
+use tilewright_models::planner::{Machine, Prediction, Request, Runner, Setting, Split};
 
 use self::machine::MachineFlags;
 use crate::choice::one_of;
-use crate::model_flags::{ModelFlags, positive};
+use crate::model_flags::{ModelFlags, count, positive};
+use crate::precision::AnySpelling;
 use crate::{Global, Verdict, console};
 
 const GIB: f64 = (1 << 30) as f64;
@@ -19,10 +21,10 @@ const CLOSE: f64 = 1.15;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The type of the weights
-    #[arg(long, default_value = "q4_0", ignore_case = true, visible_alias = "dtype")]
-    #[arg(value_parser = crate::precision::AnySpelling(PossibleValuesParser::new(["q4_0", "q8_0", "f16", "bf16"])))]
-    weights: String,
+    /// The type of the weights [default: a GGUF file's own, or else q4_0]
+    #[arg(long, ignore_case = true, visible_alias = "dtype")]
+    #[arg(value_parser = AnySpelling(PossibleValuesParser::new(WeightFormat::ALL.map(WeightFormat::name).into_iter().chain(["f16", "bf16"]))))]
+    weights: Option<String>,
     /// The tokens in the KV cache when the request ends [default: prompt + generate]
     #[arg(long, value_name = "N", value_parser = positive)]
     context: Option<usize>,
@@ -50,10 +52,6 @@ fn split_names() -> impl TypedValueParser<Value = Split> {
         named(Split::Row, "Each dense matrix is split by its outputs, which the first GPU gathers after every GEMM"),
         named(Split::Tensor, "Heads and MLP features are sharded, with two all-reduces a layer"),
     ])
-}
-
-fn count(text: &str) -> Result<usize, String> {
-    if text == "0" { Ok(0) } else { positive(text) }
 }
 
 impl Arguments {
@@ -149,16 +147,20 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let is_decoder = model.cached_values() > 0 && model.linears().all(|linear| !linear.reads_encoder);
     ensure!(is_decoder, "{name} is not a decoder-only model, which `plan` needs; `tilewright profile` times its GEMMs");
     let wanted = [Split::Layer, Split::Row, Split::Tensor].into_iter().filter(|split| arguments.splits.contains(split));
-    let weights = WeightFormat::ALL.into_iter().find(|format| format.name() == arguments.weights);
-    let predict = |split| (split, Setting { model: &model, weights, machine: &machine, split }.predict(request));
+    let (weights, weight_bytes) = match (&arguments.weights, arguments.model.gguf()?) {
+        (None, Some(file)) => weights::of_file(&file, machine.runner)?,
+        (name, _) => weights::named(name.as_deref().unwrap_or("q4_0"), machine.runner),
+    };
+    let predict = |split| (split, Setting { model: &model, weight_bytes, machine: &machine, split }.predict(request));
     let plan = Plan { splits: wanted.map(predict).collect(), machine };
 
     let (Machine { gpu, gpus, link, memory_bytes, .. }, Request { context, prompt, generated }) =
         (&plan.machine, request);
-    let ([recommended, for_prompts, for_generation], weights) = (plan.winners(), &arguments.weights);
+    let [recommended, for_prompts, for_generation] = plan.winners();
+    let runner = if plan.machine.runner == Runner::Tilewright { "tilewright" } else { "llama.cpp" };
     if global.json {
         console::print_json(&json!({
-            "modelled": true, "model": name, "weights": weights, "gpu": gpu, "gpus": gpus, "link": link,
+            "modelled": true, "runner": runner, "model": name, "weights": weights, "gpu": gpu, "gpus": gpus, "link": link,
             "context": context, "prompt_tokens": prompt, "generated_tokens": generated,
             "splits": plan.splits.iter().map(|split| plan.to_json(split)).collect::<Value>(),
             "recommended": recommended, "best_for_prompts": for_prompts, "best_for_generation": for_generation,
@@ -168,7 +170,10 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     }
     let mut facts = vec![
         ["model".to_owned(), format!("{name}: {:.1} billion weights in {weights}", model.parameters() as f64 / 1e9)],
-        ["machine".to_owned(), format!("{gpus} x {gpu} of {:.0} GiB, over {link}", memory_bytes / GIB)],
+        [
+            "machine".to_owned(),
+            format!("{gpus} x {gpu} of {:.0} GiB, over {link}, running {runner}", memory_bytes / GIB),
+        ],
         [
             "request".to_owned(),
             format!("{prompt} tokens of prompt and {generated} generated, ending at a context of {context}"),

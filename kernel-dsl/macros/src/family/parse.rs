@@ -5,7 +5,7 @@ use proc_macro2::{Span, TokenTree};
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, ExprClosure, Ident, Result, Token, Type};
 
-use super::variant::{Pair, Variant, check_pair, is_fp8, is_quantized};
+use super::variant::{Pair, Variant, check_pair, is_fp8, is_own_format, is_quantized};
 use crate::fields::{Located, parse_choice, parse_fields, parse_list, parse_pair};
 use crate::tile::{Tile, TileFields};
 
@@ -99,8 +99,18 @@ impl<Layout: Copy + Default> Grammar<Layout> {
         Ok(TileEntry { fields, braces, lists })
     }
 
+    /// The name of the author's own weight format, if the next pair of inputs ends with one.
+    fn own_format(&self, input: ParseStream<'_>) -> Option<&'static str> {
+        let TokenTree::Group(pair) = input.fork().parse().ok()? else { return None };
+        let name = pair.stream().into_iter().last()?.to_string();
+        (is_own_format(&name) && self.input_types.iter().any(|it| is_quantized(it))).then(|| &*name.leak())
+    }
+
     fn parse_list(&self, lists: &mut Lists<Layout>, key: &str, input: ParseStream<'_>) -> Result<()> {
-        let types = |input: ParseStream<'_>| parse_pair(input, "a type that a family multiplies", self.input_types);
+        let types = |input: ParseStream<'_>| {
+            let allowed: Vec<_> = self.input_types.iter().copied().chain(self.own_format(input)).collect();
+            parse_pair(input, "a type that a family multiplies", &allowed)
+        };
         let choices = |what, allowed| parse_list(input, |input| parse_choice(input, what, allowed));
         match key {
             "inputs" => lists.inputs = parse_list(input, types)?,
@@ -151,7 +161,7 @@ impl<Layout: Copy + Default> Grammar<Layout> {
     /// A variant's name, such as `dense_e4m3_e5m2_rc_128x256_s4_c2x1_fast`.
     fn name(&self, family: &Ident, variant: &Variant<Layout>) -> String {
         let [a, b] = variant.inputs.value;
-        let types = if a == b { a.to_owned() } else { format!("{a}_{b}") };
+        let types = if a == b { a.to_owned() } else { format!("{a}_{}", b.to_lowercase()) };
         let arch = if variant.tile.portable { "_sm80" } else { "" };
         let mode = if variant.fast { "_fast" } else { "" };
         format!("{}_{types}_{}{arch}{mode}", family.to_string().to_snake_case(), (self.describe)(variant))

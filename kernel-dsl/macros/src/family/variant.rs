@@ -20,8 +20,13 @@ pub struct Variant<Layout> {
     pub tile: Tile,
 }
 
+/// Whether this names a constant of the author's, which is a `WeightFormat`.
+pub fn is_own_format(name: &str) -> bool {
+    name.starts_with(char::is_uppercase)
+}
+
 pub fn is_quantized(name: &str) -> bool {
-    matches!(name, "q4_0" | "q8_0")
+    name.starts_with('q') || is_own_format(name)
 }
 
 pub fn is_fp8(name: &str) -> bool {

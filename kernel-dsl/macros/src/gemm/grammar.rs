@@ -25,7 +25,9 @@ pub const DENSE: Grammar<Layouts> = Grammar {
         "scheduler",
         "split_k",
     ],
-    input_types: &["f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i8", "q4_0", "q8_0"],
+    input_types: &[
+        "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i8", "q4_0", "q4_1", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k",
+    ],
     example_shape: "[128, 128]",
     example_layout: "(RowMajor, ColMajor)",
     parse_layout: |input| parse_pair(input, "a layout", &["RowMajor", "ColMajor"]),

@@ -6,7 +6,7 @@ mod shape;
 mod weights;
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::parse::{ParseStream, Parser};
 use syn::{Ident, Result, Token};
 
@@ -54,8 +54,13 @@ impl Tile {
         let gather = self.gather.map(|side| format_ident!("{side}")).into_iter();
         let scales = self.scales.map(|block| format_ident!("{block}")).into_iter();
         let weights = self.weights.map(|Decoding { format, depth }| {
-            let format = format_ident!("{}", format.to_uppercase());
-            quote!((tile.weights, tile.depth) = (Some(#module::WeightFormat::#format), #depth);)
+            let format = if format.starts_with('q') {
+                let constant = format_ident!("{}", format.to_uppercase());
+                quote!(#module::WeightFormat::#constant)
+            } else {
+                Ident::new(format, self.span).into_token_stream()
+            };
+            quote!((tile.weights, tile.depth) = (Some(#format), #depth);)
         });
         quote!({
             let mut tile = #module::TileSpec::BLANK;

@@ -93,7 +93,7 @@ impl TileFields {
         let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [128, 128]`"))?;
         let [rows, cols] = shape.value;
         if let Some(depth) = self.depth {
-            return depth.refuse("only a tile for q4_0 or q8_0 takes a K depth: remove `depth`");
+            return depth.refuse("only a tile for quantised weights takes a K depth: remove `depth`");
         }
         if !matches!(rows, 64 | 128 | 192 | 256) {
             return shape.refuse(format!("a tile cannot have {rows} rows, as wgmma takes 64: use 64, 128, 192 or 256"));
@@ -295,7 +295,16 @@ impl Tile {
     pub(super) fn stage_bytes(&self) -> u32 {
         let Self { rows, cols, .. } = *self;
         if let Some(Decoding { format, depth }) = self.weights {
-            let block_bytes = if format == "q4_0" { 18 } else { 34 };
+            // What 32 weights take in a slab. The author's own format gets the most that any can take.
+            let block_bytes = match format {
+                "q4_0" => 18,
+                "q4_1" | "q4_k" => 20,
+                "q5_0" => 22,
+                "q5_k" => 24,
+                "q6_k" => 28,
+                "q8_0" => 34,
+                _ => 36,
+            };
             return (depth * 2 * rows + depth / 32 * block_bytes * cols).next_multiple_of(STAGE_ALIGN_BYTES);
         }
         let scale_bytes = self.scales.map_or(0, |_| (4 * (rows + cols)).next_multiple_of(STAGE_ALIGN_BYTES));

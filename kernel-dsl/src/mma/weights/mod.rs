@@ -3,7 +3,7 @@
 
 mod decode;
 
-use self::decode::{BlockPairs, Codes};
+use self::decode::{BlockPairs, Codes, ones};
 use super::multiplier::{Accumulators, Multiplier};
 use crate::element::{DType, Element};
 use crate::instruction::warp::{self, WARPGROUP_THREADS, lane};
@@ -28,6 +28,9 @@ const MAX_PARTIALS: u32 = 64;
 
 /// The accumulator for quantised weights. With `EXACT`, the tensor cores multiply a block's integer codes, and its
 /// scale is applied to that partial sum in `f32`. Otherwise they multiply the weights, rounded to the type of A.
+///
+/// An offset multiplies the block's sum of A, which takes a further `mma.sync` with ones. So an exact tile uses `mma.sync`
+/// if its format has offsets or multipliers.
 ///
 /// Wgmmas read the weights from registers until they complete. Without `EXACT`, two sets of registers take turns, so one
 /// batch is decoded while the other is multiplied. With it, the partial sums take that room and each batch is waited for.
@@ -134,7 +137,7 @@ impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
                     let (_, band, block) = place(first + at as u32);
                     if EXACT {
                         wgmma::pin(partials[at].as_mut());
-                        add_scaled(self.band(band), partials[at].as_ref(), codes[at / 2].scales(block));
+                        add_scaled(self.band(band), partials[at].as_ref(), codes[at / 2].scales::<T>(block, 0));
                     }
                 }
                 wgmma::pin(self.sums.as_mut());
@@ -146,7 +149,7 @@ impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
     #[inline(always)]
     #[track_caller]
     unsafe fn multiply_by_warps<I: Inputs>(&mut self, stage: &Stage<T, I>, rows: u32) {
-        let bands = T::LAYOUT.bands() as usize;
+        let (bands, slab) = (T::LAYOUT.bands() as usize, const { slab::<T>() });
         // SAFETY: the caller's whole warp may read the stage.
         unsafe {
             for index in 0..stage_slabs::<T>() {
@@ -162,18 +165,30 @@ impl<T: Tiling, const EXACT: bool> DecodingAccumulator<T, EXACT> {
                     for eighth in 0..rows / 8 {
                         let lines = stage.data + (index * T::SPEC.rows + 8 * eighth) * K_BLOCK_BYTES;
                         let a = mma::load_matrices(lines + swizzled(lane() % 8, 4 * block + lane() / 8));
+                        let multiply = |sums: &mut [f32; 4], weights: [u32; 4], step: usize| {
+                            if const { matches!(I::A::DTYPE, DType::F16) } {
+                                mma::multiply_f16(sums, weights, [a[2 * step], a[2 * step + 1]]);
+                            } else {
+                                mma::multiply_bf16(sums, weights, [a[2 * step], a[2 * step + 1]]);
+                            }
+                        };
+                        let mut totals = [0.0; 4];
+                        if slab.has_offset {
+                            multiply(&mut totals, ones::<I::A>(), 0);
+                            multiply(&mut totals, ones::<I::A>(), 1);
+                        }
                         for band in 0..bands {
-                            let mut partial = [0.0; 4];
+                            let (sums, mut partial) = (&mut self.band(band as u32)[4 * eighth as usize..], [0.0; 4]);
                             for step in 0..2 {
-                                let (weights, a) = (weights[band][step], [a[2 * step], a[2 * step + 1]]);
-                                if const { matches!(I::A::DTYPE, DType::F16) } {
-                                    mma::multiply_f16(&mut partial, weights, a);
-                                } else {
-                                    mma::multiply_bf16(&mut partial, weights, a);
+                                multiply(&mut partial, weights[band][step], step);
+                                if step == 1 || slab.has_fine_scales {
+                                    add_scaled(sums, &partial, codes[band].scales::<T>(block, step as u32));
+                                    partial = [0.0; 4];
                                 }
                             }
-                            let sums = &mut self.band(band as u32)[4 * eighth as usize..];
-                            add_scaled(sums, &partial, codes[band].scales(block));
+                            if slab.has_offset {
+                                add_scaled(sums, &totals, codes[band].offsets::<T>(block));
+                            }
                         }
                     }
                 }
@@ -207,7 +222,8 @@ impl<T: Tiling, const EXACT: bool> Multiplier<T> for DecodingAccumulator<T, EXAC
     fn mma<I: Inputs>(&mut self, stage: Stage<T, I>) {
         // SAFETY: the stage is full until the method that multiplies it releases it.
         unsafe {
-            if const { !T::SPEC.is_portable() && (!EXACT || T::SPEC.rows > SMALLEST_ROWS) } {
+            if const { !T::SPEC.is_portable() && (!EXACT || T::SPEC.rows > SMALLEST_ROWS && slab::<T>().factor_words() == 2) }
+            {
                 self.multiply_by_warpgroups(&stage);
             } else if T::SPEC.rows == SMALLEST_ROWS && self.rows <= SMALLEST_ROWS / 2 {
                 self.multiply_by_warps(&stage, SMALLEST_ROWS / 2);

@@ -25,6 +25,8 @@ use crate::{DType, WeightFormat};
 #[derive(Clone, Debug)]
 pub struct Gguf {
     path: PathBuf,
+    /// The shard that has the model's metadata.
+    first: PathBuf,
     tensors: Vec<GgufTensor>,
 }
 
@@ -99,7 +101,13 @@ impl Gguf {
                 format!("its parts hold {} tensors, and it says that they hold {claimed}", tensors.len()),
             ));
         }
-        Ok(Self { path: path.to_owned(), tensors })
+        let first = if part.number == 0 { path.to_owned() } else { sibling(path, part, 0)? };
+        Ok(Self { path: path.to_owned(), first, tensors })
+    }
+
+    /// Reads the key-value metadata, which has the model's sizes and its tokenizer.
+    pub fn metadata(&self) -> Result<serde_json::Map<String, serde_json::Value>> {
+        table::metadata(&self.first).map_err(|reason| refusal(&self.first, reason))
     }
 
     /// The tensors of all shards, sorted by name.
@@ -146,14 +154,19 @@ impl GgufTensor {
         self.coding.dtype()
     }
 
+    /// The size of the tensor's data, or 0 if its type is unknown.
+    pub fn file_bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// The file that holds the tensor, and the byte offset of its data in that file.
     pub fn location(&self) -> (&Path, u64) {
         (&self.path, self.offset)
     }
 
-    /// Reads the raw data. A type with neither a [format](Self::format) nor a [dtype](Self::dtype) is an error.
+    /// Reads the raw data, as for [a format of your own](tilewright_dsl::weight_format). A type of unknown size is an error.
     pub fn bytes(&self) -> Result<Vec<u8>> {
-        self.check_type(self.format().is_some() || self.dtype().is_some())?;
+        self.check_type(self.coding.block().is_some())?;
         let mut bytes = Vec::new();
         let no_memory = |_| Error::OutOfHostMemory { requested_bytes: self.bytes.into() };
         bytes.try_reserve_exact(self.bytes.try_into().unwrap_or(usize::MAX)).map_err(no_memory)?;
@@ -168,7 +181,7 @@ impl GgufTensor {
         Ok(bytes)
     }
 
-    /// Reads a matrix or a batch in Q4_0 or Q8_0.
+    /// Reads a quantised matrix or batch.
     pub fn blocks(&self) -> Result<WeightBlocks> {
         self.check_type(self.format().is_some())?;
         WeightBlocks::new(self.format().expect("it was checked"), &self.shape, self.bytes()?)
@@ -176,8 +189,9 @@ impl GgufTensor {
 
     fn check_type(&self, is_wanted: bool) -> Result<()> {
         let (name, found) = (&self.name, self.type_name());
+        let known = WeightFormat::ALL.map(|format| format.name().to_uppercase()).join(", ");
         let reason = format!(
-            "`{name}` is {found}, and of quantised types only Q4_0 and Q8_0 are read; `llama-quantize --pure` makes a model in either"
+            "`{name}` is {found}, and of quantised types only {known} are read; `llama-quantize` makes a model in those, as in Q4_K_M"
         );
         if is_wanted { Ok(()) } else { Err(refusal(&self.path, reason)) }
     }

@@ -1,10 +1,12 @@
-//! Parses one GGUF file's header: its key-value metadata, of which few keys matter here, and its list of tensors.
+//! Parses one GGUF file's header: its key-value metadata, and its list of tensors.
 //!
 //! Every count and length is checked against the file's size before it is used.
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::Path;
+
+use serde_json::{Map, Value};
 
 use super::GgufTensor;
 use super::types::Coding;
@@ -17,6 +19,9 @@ const MAX_KEY_BYTES: u64 = 65_535;
 const MAX_AXES: u64 = 4;
 const MAX_PARTS: u64 = 65_535;
 const MAX_NESTING: u32 = 16;
+/// The largest vocabularies, with their merges and types, have about a million values.
+const MAX_METADATA_VALUES: u64 = 1 << 23;
+const MAX_TEXT_BYTES: u64 = 64 << 20;
 const USUAL_ALIGNMENT: u64 = 32;
 
 const STRING: u64 = 8;
@@ -75,14 +80,40 @@ impl Reader {
         self.fill(&mut word[..bytes as usize]).map(|()| u64::from_le_bytes(word))
     }
 
+    /// Reads a name, which is safe to print.
     fn text(&mut self, most_bytes: u64, what: &str) -> Result<String> {
+        Ok(self.raw_text(most_bytes, what)?.replace(char::is_control, "\u{FFFD}"))
+    }
+
+    fn raw_text(&mut self, most_bytes: u64, what: &str) -> Result<String> {
         let len = self.integer(8)?;
         if len > most_bytes {
             return Err(format!("{what} claims to have {len} bytes, and the limit is {most_bytes}; it is damaged"));
         }
         let mut bytes = vec![0; len as usize];
         self.fill(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).replace(char::is_control, "\u{FFFD}"))
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Reads a value. `room` counts down the values that may still be read.
+    fn value(&mut self, kind: u64, room: &mut u64, nesting: u32) -> Result<Value> {
+        *room = room.checked_sub(1).filter(|_| nesting <= MAX_NESTING).ok_or_else(|| {
+            format!("its metadata has over {MAX_METADATA_VALUES} values, or nests over {MAX_NESTING} deep")
+        })?;
+        if kind == STRING {
+            return self.raw_text(MAX_TEXT_BYTES, "a text").map(Value::from);
+        } else if kind == ARRAY {
+            let (kind, count) = (self.integer(4)?, self.integer(8)?);
+            return (0..count).map(|_| self.value(kind, room, nesting + 1)).collect();
+        }
+        let (bits, unused) = (self.integer(scalar_bytes(kind)?)?, 64 - 8 * scalar_bytes(kind)?);
+        Ok(match kind {
+            1 | 3 | 5 | 11 => ((bits << unused) as i64 >> unused).into(),
+            6 => f32::from_bits(bits as u32).into(),
+            12 => f64::from_bits(bits).into(),
+            7 => (bits != 0).into(),
+            _ => bits.into(),
+        })
     }
 
     fn skip(&mut self, count: u64, bytes: u64, what: &str) -> Result<()> {
@@ -157,8 +188,19 @@ impl Reader {
     }
 }
 
-impl Table {
-    pub fn read(path: &Path) -> Result<Self> {
+/// Reads all of a file's metadata.
+pub(super) fn metadata(path: &Path) -> Result<Map<String, Value>> {
+    let ((mut reader, [_, settings]), mut room) = (Reader::open(path)?, MAX_METADATA_VALUES);
+    let mut entry = || {
+        let (key, kind) = (reader.text(MAX_KEY_BYTES, "a key")?, reader.integer(4)?);
+        Ok((key, reader.value(kind, &mut room, 0)?))
+    };
+    (0..settings).map(|_| entry()).collect()
+}
+
+impl Reader {
+    /// Returns a reader at the first setting, and the counts of tensors and settings.
+    fn open(path: &Path) -> Result<(Self, [u64; 2])> {
         let metadata = fs::metadata(path).map_err(|cause| cause.to_string())?;
         if !metadata.is_file() {
             return Err("it is a folder, a pipe or a device".to_owned());
@@ -173,7 +215,15 @@ impl Table {
             0x200_0000 | 0x300_0000 => return Err("it is big-endian; convert it with `gguf-convert-endian`".to_owned()),
             version => return Err(format!("it is of version {version} of GGUF, and only 2 and 3 are read")),
         }
-        let (count, settings) = (reader.integer(8)?, reader.integer(8)?);
+        let counts = [reader.integer(8)?, reader.integer(8)?];
+        Ok((reader, counts))
+    }
+}
+
+impl Table {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (mut reader, [count, settings]) = Reader::open(path)?;
+        let len = reader.len;
         reader.expect(count, 24, "tensors")?;
         if count > MAX_TENSORS {
             return Err(format!("it lists {count} tensors, and the limit is {MAX_TENSORS}"));

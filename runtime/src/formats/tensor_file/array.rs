@@ -5,7 +5,6 @@ use std::io::{Read, Seek, SeekFrom};
 
 use anyhow::{Result, ensure};
 use tilewright_dsl::DType;
-use tilewright_dsl::descriptor::WeightFormat;
 
 use super::encoding::Encoding;
 use super::header::Header;
@@ -62,7 +61,7 @@ impl Array {
     fn read_chunk(&self, reader: &mut dyn Read, chunk: &mut [u8]) -> Result<()> {
         let Encoding::Blocks(format) = self.header.encoding else { return Ok(reader.read_exact(chunk)?) };
         let len = chunk.len() / size_of::<f32>();
-        let mut bytes = vec![0; len / WeightFormat::BLOCK * format.block_bytes()];
+        let mut bytes = vec![0; len / format.block_len() * format.block_bytes()];
         reader.read_exact(&mut bytes)?;
         let values = WeightBlocks::new(format, [1, len], bytes)?.to_f32();
         chunk.as_chunks_mut().0.iter_mut().zip(values).for_each(|(element, value)| *element = value.to_le_bytes());

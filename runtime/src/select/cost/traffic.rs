@@ -5,8 +5,8 @@
 
 use tilewright_dsl::tile::{Partition, RasterOrder, Shares};
 
+use super::weights::slab_value_bytes;
 use super::{LINE_BYTES, Workload};
-use crate::WeightFormat;
 
 /// The share of the L2 that holds distinct data. Each of its two partitions keeps a copy of what its own SMs read.
 const USABLE_L2: f64 = 0.5;
@@ -48,7 +48,7 @@ impl Workload<'_> {
     /// The bytes per value of A and of B, which are fractional for quantised weights.
     fn operand_bytes(&self) -> [f64; 2] {
         let input = self.element_bytes[0] as f64;
-        [input, self.tile.weights.map_or(input, WeightFormat::value_bytes)]
+        [input, self.tile.weights.map_or(input, slab_value_bytes)]
     }
 
     /// The DRAM time, if each matrix of a batch reads `reread_bytes` beyond the size of its operands.

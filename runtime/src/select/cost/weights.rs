@@ -3,6 +3,7 @@
 use tilewright_dsl::tile::weights::Slab;
 
 use super::{FITTED, LIMITS, Rates, Workload};
+use crate::WeightFormat;
 
 /// The GEMM rates that the decoding rates below were chosen with. They are pinned, so that a refit cannot move them.
 pub(super) const RATES: Rates = Rates {
@@ -50,6 +51,11 @@ const EXACT: [f64; 2] = [0.05, 0.00195];
 const PORTABLE_ROW: f64 = 0.003;
 /// The factor on a slab's time when a consumer takes two slabs along N, which share their loads of A.
 const TWO_BANDS: f64 = 0.92;
+
+/// The bytes of a weight on the device.
+pub(super) fn slab_value_bytes(format: WeightFormat) -> f64 {
+    f64::from(Slab::of(format.layout()).bytes()) / f64::from(Slab::SIDE * Slab::SIDE)
+}
 
 impl Workload<'_> {
     /// The fix-up's round trips per K-split: one for each 64 rows of weights that a consumer takes, and otherwise 1.

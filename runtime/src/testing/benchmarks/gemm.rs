@@ -16,7 +16,7 @@ use crate::testing::operands::{Signature, tensor_of};
 use crate::testing::values::Values;
 use crate::{DType, GemmVariant, GroupAxis, Order, ScaleBlock};
 
-const SIMULATED_SHAPE: [usize; 3] = [24, 32, 64];
+const SIMULATED_SHAPE: [usize; 3] = [24, 32, 256];
 const GROUPS: usize = 8;
 
 /// The marker of a GEMM family's [`Benchmark`].
