@@ -161,6 +161,7 @@ TEMPLATE = """{{ bos_token }}{% for message in messages %}
     {% if message.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif %}
 <turn>{{ message['role'].upper() }} {{ message.content.strip() | tojson }}{{ eos_token }}
 {% endfor %}
+{% if tools is iterable and tools | length %}tools{% endif %}
 {% if add_generation_prompt %}<turn>{% endif %}"""
 
 

@@ -152,7 +152,10 @@ impl<'a> GemmCheck<'a> {
             let mut sums = sums::cross(&a, &b, shape[2], sums::cores());
             if let Some(magnitudes) = &self.magnitudes {
                 let b = lines(&magnitudes.plane(plane)?.t(), &cols, None)?;
-                sums.iter_mut().zip(sums::cross(&a, &b, shape[2], sums::cores())).for_each(|(own, it)| own[1] = it[1]);
+                for ([sum, own], [_, magnitude]) in sums.iter_mut().zip(sums::cross(&a, &b, shape[2], sums::cores())) {
+                    // An infinite value of A makes both terms infinite, and their signs may differ.
+                    *own = if sum.is_infinite() { f64::INFINITY } else { magnitude };
+                }
             }
             Ok(Crossings { plane, rows, cols, sums })
         };

@@ -2,7 +2,7 @@
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{Environment, Error, ErrorKind};
+use minijinja::{Environment, Error, ErrorKind, Value};
 use serde::Serialize;
 use serde_json::json;
 
@@ -35,6 +35,8 @@ impl Chat {
             environment.add_function("raise_exception", |reason: String| {
                 Err::<(), _>(Error::new(ErrorKind::InvalidOperation, reason))
             });
+            // In Python, none is not iterable.
+            environment.add_test("iterable", |value: Value| !value.is_none() && value.try_iter().is_ok());
             let values = json!({
                 "messages": messages,
                 "add_generation_prompt": true,
