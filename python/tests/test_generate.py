@@ -86,7 +86,7 @@ def assert_matches(model, path, *flags):
 
 def made(name, **changes):
     kind, own = MODELS[name]
-    return tiny_models.model(kind, **copy.deepcopy(own) | changes)
+    return tiny_models.model(kind, **copy.deepcopy(own | changes))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -112,7 +112,7 @@ def test_a_split_gguf_file_gives_transformers_logits(name, kind, flags, tmp_path
     assert_matches(model, path, *flags)
 
 
-def test_a_gguf_file_has_llama_3s_scaling_as_a_tensor_and_yarn_as_metadata(tmp_path):
+def test_a_gguf_file_has_each_rotary_scaling(tmp_path):
     def divisors(writer):
         plain = 500.0 ** -(np.arange(8) / 8)
         scaled = model.model.rotary_emb.inv_freq.numpy()
@@ -123,8 +123,11 @@ def test_a_gguf_file_has_llama_3s_scaling_as_a_tensor_and_yarn_as_metadata(tmp_p
         writer.add_rope_scaling_factor(4.0)
         writer.add_rope_scaling_orig_ctx_len(64)
 
-    scaled = made("qwen2", rope_parameters=dict(YARN))
-    for model, extra in [(made("llama-3"), divisors), (scaled, yarn)]:
+    def linear(writer):
+        writer.add_rope_scaling_factor(4.0)
+
+    models = made("llama-3"), made("qwen2", rope_parameters=YARN), made("llama-linear")
+    for model, extra in zip(models, [divisors, yarn, linear]):
         path = tmp_path / f"{extra.__name__}.gguf"
         tiny_models.write_gguf(path, model, lambda _: Type.BF16, extra=extra)
         assert_matches(model, path)

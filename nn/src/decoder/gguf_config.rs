@@ -50,7 +50,9 @@ pub fn config(model: &Gguf, metadata: &Value) -> Result<Value> {
     for (key, name) in KEYS.into_iter().filter(|(_, name)| !own(name).is_null()) {
         config[key] = own(name);
     }
-    if let Some(factor) = own("rope.scale_linear").as_f64().filter(|&factor| factor > 0.0) {
+    // A factor with no type of scaling is linear.
+    let factor = own("rope.scaling.factor").as_f64().or(own("rope.scale_linear").as_f64());
+    if let Some(factor) = factor.filter(|&factor| factor > 0.0 && own("rope.scaling.type").is_null()) {
         config["rope_scaling"] = json!({ "rope_type": "linear", "factor": factor });
     }
     let spread = config["hidden_size"].as_u64().zip(config["num_attention_heads"].as_u64());

@@ -13,7 +13,7 @@ use crate::{Context, Result};
 #[derive(Clone)]
 pub enum Weights {
     Plain(Tensor<bf16>),
-    Quantized(QuantizedWeights),
+    Quantized(Box<QuantizedWeights>),
 }
 
 impl Weights {
@@ -21,7 +21,7 @@ impl Weights {
         let shape = &shape[usize::from(!is_batch)..];
         Ok(match format {
             Some(format) => {
-                Self::Quantized(QuantizedWeights::upload(device, &WeightBlocks::new(format, shape, bytes)?)?)
+                Self::Quantized(QuantizedWeights::upload(device, &WeightBlocks::new(format, shape, bytes)?)?.into())
             }
             None => Self::Plain(device.upload_bytes(DType::BF16, &bytes, shape)?.typed()?),
         })

@@ -26,7 +26,7 @@ pub enum Argument {
     Buffer {
         request: Request,
         byte_offset: u64,
-        map: Option<MapFields>,
+        map: Option<Box<MapFields>>,
     },
     Struct(Vec<Member>),
 }

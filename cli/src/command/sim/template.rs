@@ -49,5 +49,5 @@ pub fn print(path: &Path, module: &Module, name: Option<&str>) -> Result<()> {
         r#""shared_bytes": 0"#.to_owned(),
         format!("\"args\": [\n{}\n  ]", arguments.collect::<Vec<_>>().join(",\n")),
     ];
-    console::print(&format!("{{\n  {}\n}}", lines.join(",\n  ")))
+    console::print(format_args!("{{\n  {}\n}}", lines.join(",\n  ")))
 }
