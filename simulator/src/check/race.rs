@@ -8,6 +8,8 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::Agents;
 use super::ordering::{ThreadClock, covers};
 use super::record::{Actor, NewAccess, Record};
@@ -38,8 +40,8 @@ pub(crate) struct Conflict {
 
 #[derive(Clone, Default)]
 struct Chunk {
-    /// The writes and then the reads, each oldest first.
-    records: Vec<Record>,
+    /// The writes and then the reads, each oldest first. Most chunks of global memory have one or two.
+    records: SmallVec<[Record; 2]>,
     writes: u8,
     written_bytes: u16,
 }
