@@ -53,7 +53,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         wrap_pyfunction!(operations::scaled_gemm, module),
         wrap_pyfunction!(operations::synchronize, module),
         wrap_pyfunction!(settings::check_recipe, module),
-        wrap_pyfunction!(simulation::encode_tensor_map, module),
+        wrap_pyfunction!(simulation::describe_card, module),
+wrap_pyfunction!(simulation::encode_tensor_map, module),
     ] {
         module.add_function(function?)?;
     }

@@ -7,7 +7,7 @@ use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tilewright_sim::{
-    Config, Finding, FindingKind, Gpu, Launch, Module, OobFill, SourceLocation, Summary, Swizzle, TensorMap,
+    Card, Config, Finding, FindingKind, Gpu, Launch, Module, OobFill, SourceLocation, Summary, Swizzle, TensorMap,
 };
 
 fn refusal(error: impl Display) -> PyErr {
@@ -39,11 +39,19 @@ impl PtxModule {
 
 #[derive(FromPyObject)]
 pub struct Settings {
+    card: Option<String>,
     seed: u64,
     sm_count: u32,
     step_limit: u64,
     check: bool,
     allow: Vec<String>,
+}
+
+/// A card's name as people write it, its compute capability, and the most shared memory of a block.
+#[pyfunction]
+pub fn describe_card(name: &str) -> PyResult<(String, (u32, u32), u32)> {
+    let card: Card = name.parse().map_err(refusal)?;
+    Ok((card.to_string(), card.compute_capability(), card.shared_bytes()))
 }
 
 #[derive(FromPyObject)]
@@ -121,9 +129,10 @@ pub struct SimulatedGpu(Gpu);
 impl SimulatedGpu {
     #[new]
     fn new(settings: Settings) -> PyResult<Self> {
-        let Settings { seed, sm_count, step_limit, check, allow } = settings;
+        let Settings { card, seed, sm_count, step_limit, check, allow } = settings;
         let config = Config::default().seed(seed).sm_count(sm_count).step_limit(step_limit).checks(check);
-        let mut gpu = Gpu::new(config.profile(true));
+        let card = card.map(|name| name.parse()).transpose().map_err(refusal)?;
+        let mut gpu = Gpu::new(card.map_or(config, |card| config.card(card)).profile(true));
         for text in allow {
             gpu.allow(text.parse().map_err(refusal)?);
         }

@@ -1,9 +1,12 @@
 //! The settings of a simulated device, and of one launch.
 
+use crate::card::Card;
+
 /// The properties of a simulated device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
+    pub(crate) card: Option<Card>,
     pub(crate) sm_count: u32,
     pub(crate) memory_bytes: u64,
     pub(crate) step_limit: u64,
@@ -14,11 +17,26 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { sm_count: 4, memory_bytes: 8 << 30, step_limit: 2_000_000_000, seed: 0, checks: true, profile: false }
+        Self {
+            card: None,
+            sm_count: 4,
+            memory_bytes: 8 << 30,
+            step_limit: 2_000_000_000,
+            seed: 0,
+            checks: true,
+            profile: false,
+        }
     }
 }
 
 impl Config {
+    /// Chooses the card, and so the instructions, limits and tensor-core arithmetic. By default a module runs on an H100,
+    /// unless its `.target` is for a later card.
+    #[must_use]
+    pub fn card(self, card: Card) -> Self {
+        Self { card: Some(card), ..self }
+    }
+
     /// Sets the number of SMs, and so how many blocks are resident at once. The default is 4.
     #[must_use]
     pub fn sm_count(self, sm_count: u32) -> Self {
@@ -92,7 +110,7 @@ impl Launch {
 
     /// Makes this a cooperative launch: all blocks are resident at once, and `grid.sync()` works.
     ///
-    /// The grid may be as large as fits an H100's 132 SMs, or the device's own if it has more.
+    /// The grid may be as large as fits the real card's SMs, or the simulated device's if it has more.
     #[must_use]
     pub fn cooperative(self, is_cooperative: bool) -> Self {
         Self { is_cooperative, ..self }

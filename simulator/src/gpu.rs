@@ -11,7 +11,7 @@ use crate::module::Module;
 use crate::program::{Program, Variable};
 use crate::summary::Summary;
 
-/// A simulated Hopper GPU and its global memory.
+/// A simulated GPU and its global memory.
 #[derive(Debug)]
 pub struct Gpu {
     config: Config,

@@ -1,8 +1,9 @@
-//! Runs PTX on the CPU, as a Hopper GPU would, and says where a kernel goes wrong.
+//! Runs PTX on the CPU, as an NVIDIA GPU from Ampere to Blackwell would, and says where a kernel goes wrong.
 //!
 //! The simulator interprets PTX from any compiler, a warp at a time. It models tensor cores, TMA, barriers and
-//! clusters, and its results match the GPU's bit for bit. A race, a bad access, a deadlock or a panic makes the launch
-//! return a [`Finding`] that names the block, the warp and the line.
+//! clusters, and its results match an H100's bit for bit; other [`Card`]s follow the PTX ISA and public recordings. A
+//! race, a bad access, a deadlock or a panic makes the launch return a [`Finding`] that names the block, the warp and
+//! the line.
 //!
 //! ```
 //! use tilewright_sim::{Config, FindingKind, Gpu, Launch, Module};
@@ -44,6 +45,7 @@
 //! | `memory/` | State spaces, bounds checks and mbarrier state |
 //! | `numeric/`, `tensor_core/`, `tma.rs` | Pure functions: rounding, MMA arithmetic and the bytes of a TMA box |
 
+mod card;
 mod check;
 mod config;
 mod decode;
@@ -60,6 +62,7 @@ mod tensor_core;
 mod tensor_map;
 mod tma;
 
+pub use card::{Card, UnknownCard};
 pub use config::{Config, Launch};
 pub use finding::{Allowance, AllowanceError, Finding, FindingKind, Site, SourceLocation};
 pub use gpu::Gpu;

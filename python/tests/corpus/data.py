@@ -1,8 +1,10 @@
 """Inputs whose sums are exact in any order, and a bound for those that are not."""
 
+import ml_dtypes
 import numpy as np
 
 EPSILON = float(np.finfo(np.float32).eps)
+FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 
 
 def integers(*shape, dtype=np.float32, low=-4, high=5, seed=0):
@@ -13,6 +15,20 @@ def integers(*shape, dtype=np.float32, low=-4, high=5, seed=0):
 
 def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def block_scaled(rows, k, name, block, seed):
+    """An operand's stored elements, its stored scales, and the values that they mean."""
+    values = integers(rows, k, seed=seed)
+    if name == "e2m1":
+        nibbles = values.astype(ml_dtypes.float4_e2m1fn).view("u1")
+        elements = nibbles[:, ::2] | nibbles[:, 1::2] << 4
+    else:
+        elements = values.astype(FP8[name])
+    steps = integers(rows, k // block, low=1, high=4, seed=seed + 1)
+    factors = 2 ** (steps - 2) if block == 32 else steps / 2
+    scales = (steps + 125).astype("u1") if block == 32 else factors.astype(FP8["e4m3"])
+    return elements, scales, values * factors.repeat(block, 1)
 
 
 def blank(*shape, dtype=np.float32):

@@ -20,10 +20,10 @@ def packaged(package, name):
     return next(Path(file.locate()) for file in files if file.match(name))
 
 
-def nvcc(source, folder, *flags):
-    """Returns the source's PTX for Hopper. Other outputs are left in `folder`."""
+def nvcc(source, folder, *flags, arch="90a"):
+    """Returns the source's PTX. Other outputs are left in `folder`."""
     compiler = packaged("nvidia-cuda-nvcc", "bin/nvcc")
-    target = "-gencode=arch=compute_90a,code=compute_90a"
+    target = f"-gencode=arch=compute_{arch},code=compute_{arch}"
     common = ["-std=c++17", "-lineinfo", "--expt-relaxed-constexpr", "-w", target]
     subprocess.run([compiler, *common, *flags, source], cwd=folder, check=True)
     return (Path(folder) / source.with_suffix(".ptx").name).read_text()

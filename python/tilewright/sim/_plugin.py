@@ -23,7 +23,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--tilewright-sim",
         action="store_true",
-        help="run Triton kernels on a simulated H100, and check them for races",
+        help="run Triton kernels on a simulated GPU, and check them for races",
+    )
+    group.addoption(
+        "--tilewright-card",
+        metavar="CARD",
+        help="a100, rtx4090, h100, b200 or rtx5090; h100 by default",
     )
     group.addoption(
         "--tilewright-allow",
@@ -54,8 +59,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     stack = contextlib.ExitStack()
     early_config.add_cleanup(stack.close)
     numbers = {name: getattr(options, f"tilewright_{name}") for name in _NUMBERS}
+    card, allow = options.tilewright_card, options.tilewright_allow
     try:
-        stack.enter_context(settings(allow=options.tilewright_allow, **numbers))
+        stack.enter_context(settings(card=card, allow=allow, **numbers))
         SimulatedGpu(current())
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None

@@ -5,7 +5,9 @@ import contextvars
 import dataclasses
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+from .._native import describe_card
 
 _RANGES = {
     "seed": range(2**64),
@@ -15,8 +17,15 @@ _RANGES = {
 }
 
 
+class Card(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    shared_bytes: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    card: str | None = None
     seed: int = 0
     sm_count: int = 4
     step_limit: int = 2_000_000_000
@@ -24,7 +33,12 @@ class Settings:
     allow: Sequence[str] = ()
     max_configs: int = 1000
 
+    def target(self) -> Card:
+        """The card that Triton compiles for."""
+        return Card(*describe_card("h100" if self.card is None else self.card))
+
     def __post_init__(self) -> None:
+        self.target()
         for name, legal in _RANGES.items():
             value = getattr(self, name)
             if operator.index(value) not in legal:
@@ -46,6 +60,8 @@ def current() -> Settings:
 def settings(**changes: Any) -> Iterator[None]:
     """Changes settings for the launches inside a `with` block, or a decorated function.
 
+    card: "a100", "rtx4090", "h100", "b200" or "rtx5090". By default Triton compiles for
+        an H100, and PTX text runs on one unless its `.target` needs another card.
     seed: 0 runs warps round-robin; other seeds shuffle warps, blocks and copies.
     sm_count: the number of SMs, which decides how many blocks are resident at once.
     step_limit: the warp instructions after which a launch is stopped.

@@ -8,10 +8,8 @@ from unittest import mock
 
 import torch
 
+from ._settings import current
 from ._triton import device_properties
-
-_NAME = "NVIDIA H100 (simulated)"
-_CAPABILITY = (9, 0)
 _BACKWARD_PASSES = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
@@ -54,12 +52,21 @@ class _Generator(torch.Generator):
         return super().__new__(cls)
 
 
+def _name(device: object = None) -> str:
+    return f"NVIDIA {current().target().name} (simulated)"
+
+
+def _capability(device: object = None) -> tuple[int, int]:
+    return current().target().capability
+
+
 def _properties(device: object = None) -> types.SimpleNamespace:
     known = device_properties()
+    major, minor = _capability()
     return types.SimpleNamespace(
-        name=_NAME,
-        major=_CAPABILITY[0],
-        minor=_CAPABILITY[1],
+        name=_name(),
+        major=major,
+        minor=minor,
         multi_processor_count=known["multiprocessor_count"],
         shared_memory_per_block_optin=known["max_shared_mem"],
         warp_size=known["warpSize"],
@@ -79,13 +86,13 @@ def cuda_on_cpu() -> Iterator[None]:
         "is_current_stream_capturing": False,
         "device_count": 1,
         "current_device": 0,
-        "get_device_name": _NAME,
-        "get_device_capability": _CAPABILITY,
         "device": contextlib.nullcontext(),
         "set_device": None,
         "synchronize": None,
     }
     functions: dict[str, Any] = {name: _answer(it) for name, it in answers.items()}
+    functions["get_device_name"] = _name
+    functions["get_device_capability"] = _capability
     with (
         mock.patch.multiple(torch.cuda, get_device_properties=_properties, **functions),
         mock.patch.object(torch, "Generator", _Generator),

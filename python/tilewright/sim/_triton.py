@@ -20,21 +20,24 @@ from ._results import Counters, Finding
 from ._settings import current
 from ._triton_arguments import flatten, for_triton
 
-# Triton keeps compiled kernels by device, and no real one has this number.
-_DEVICE = -1
 _MAX_THREADS = 1024
 _AUTOTUNE = Autotuner.run
 _SUBSCRIPT = triton.KernelInterface.__getitem__
 
 
 def device_properties() -> dict[str, int]:
-    """An H100's, with the simulated number of SMs."""
+    """The card's, with the simulated number of SMs."""
     return {
-        "max_shared_mem": 232_448,
+        "max_shared_mem": current().target().shared_bytes,
         "max_num_regs": 65_536,
         "multiprocessor_count": current().sm_count,
         "warpSize": 32,
     }
+
+
+def _architecture() -> int:
+    major, minor = current().target().capability
+    return 10 * major + minor
 
 
 def _ptx_of(source: Any, metadata: Any) -> str:
@@ -52,13 +55,14 @@ class Driver:
         self.launches = 0
         self.latest = Counters()
         self._is_trial = False
-        self._choices: dict[Autotuner, dict[Any, Any]] = {}
+        self._choices: dict[tuple[Autotuner, int], dict[Any, Any]] = {}
 
     def get_current_target(self) -> GPUTarget:
-        return GPUTarget("cuda", 90, 32)
+        return GPUTarget("cuda", _architecture(), 32)
 
     def get_current_device(self) -> int:
-        return _DEVICE
+        # Triton keeps compiled kernels by device, and no real one's number is negative.
+        return -_architecture()
 
     def get_current_stream(self, device: int | None = None) -> int:
         return 0
@@ -128,7 +132,8 @@ class Driver:
             return Autotuner.prune_configs(shadow, constants)[: current().max_configs]
 
         shadow = copy.copy(tuner)
-        shadow.cache, shadow.cache_results = self._choices.setdefault(tuner, {}), False
+        shadow.cache = self._choices.setdefault((tuner, _architecture()), {})
+        shadow.cache_results = False
         shadow.do_bench, shadow._bench, shadow.prune_configs = self._trial, bench, prune
         compiled = _AUTOTUNE(shadow, *args, **constants)
         tuner.best_config = shadow.best_config

@@ -11,6 +11,7 @@ pub(crate) fn label(record: &Record) -> &'static str {
         (Actor::Thread, false) => "reads it",
         (Actor::Thread, true) => "writes it",
         (Actor::Wgmma, _) => "this wgmma reads it until it is waited for",
+        (Actor::Tcgen05, _) => "this instruction reads it until its commit is waited for",
         (_, false) => "this copy reads it until it is waited for",
         (_, true) => "this copy writes it until it is waited for",
     }
@@ -31,7 +32,7 @@ fn wait_for(copy: &Record) -> &'static str {
 }
 
 fn is_copy(record: &Record) -> bool {
-    !matches!(record.actor, Actor::Thread | Actor::Wgmma)
+    !matches!(record.actor, Actor::Thread | Actor::Wgmma | Actor::Tcgen05)
 }
 
 /// `sites` holds the site of `ours`, and then the site of the earlier access.
@@ -64,6 +65,11 @@ pub(crate) fn explain(ours: &Record, conflict: &Conflict, is_shared: bool, mut s
             FindingKind::OperandOverwritten,
             format!("{place} is written while a wgmma may still read it"),
             "release the stage only after a `wgmma.wait_group` that covers the wgmma, and refill it only after that",
+        ),
+        None if earlier.actor == Actor::Tcgen05 => (
+            FindingKind::OperandOverwritten,
+            format!("{place} is written while a `tcgen05` instruction may still read it"),
+            "release the stage with a `tcgen05.commit` after that instruction, and refill it only after the commit's mbarrier",
         ),
         None if is_copy(earlier) && !earlier.writes => (
             FindingKind::SourceOverwritten,

@@ -24,6 +24,7 @@ pub(crate) mod replay;
 pub(crate) mod scoreboard;
 pub(crate) mod state;
 pub(crate) mod taint;
+pub(crate) mod tensor_memory;
 
 use crate::finding::{Outcome, Site, fault};
 use crate::program::{Program, Scope};

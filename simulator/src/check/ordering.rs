@@ -54,6 +54,8 @@ pub(crate) struct WarpClocks {
     released: [LaneClocks; Scope::COUNT],
     /// For each scope, the clocks that relaxed reads have observed. A later acquire fence joins them into `known`.
     sampled: [LaneClocks; Scope::COUNT],
+    /// `known`, as it was at the last `tcgen05.fence::after_thread_sync`.
+    tensor_fenced: LaneClocks,
 }
 
 impl WarpClocks {
@@ -67,6 +69,15 @@ impl WarpClocks {
 
     pub fn view(&self, lane: usize) -> ThreadClock<'_> {
         ThreadClock { clock: self.known.of(lane), agent: self.agent, lanes: 1 << lane, converged: self.converged }
+    }
+
+    /// [`view`](Self::view), as it was at the lane's last `tcgen05.fence::after_thread_sync`.
+    pub fn tensor_view(&self, lane: usize) -> ThreadClock<'_> {
+        ThreadClock { clock: self.tensor_fenced.of(lane), ..self.view(lane) }
+    }
+
+    pub fn fence_tensor_memory(&mut self, lanes: u32) {
+        self.tensor_fenced.set(lanes, self.known.pooled(lanes));
     }
 
     /// The clock that a release by these lanes publishes: their own accesses, and all that happens before those.

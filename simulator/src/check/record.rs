@@ -7,6 +7,8 @@ use crate::program::{Proxy, Scope};
 pub(crate) enum Actor {
     Thread,
     Wgmma,
+    /// `tcgen05.mma` or `tcgen05.cp`, as it reads shared memory.
+    Tcgen05,
     /// `cp.async`
     CpAsync,
     /// A bulk copy in a commit group.

@@ -14,6 +14,7 @@ use super::record::Record;
 use super::replay::Replay;
 use super::scoreboard::Scoreboard;
 use super::taint::{ByteTaint, WarpTaint};
+use super::tensor_memory::TensorHistory;
 use super::{Agents, Step};
 
 #[derive(Default)]
@@ -44,6 +45,7 @@ pub(crate) struct ClusterChecker {
 pub(crate) struct BlockChecker {
     pub shadow: ShadowMemory,
     pub taint: ByteTaint,
+    pub tensor: TensorHistory,
     pub mbarriers: HashMap<u32, MbarrierHistory>,
     pub barriers: [BarrierClock; 16],
     pub exited: Clock,

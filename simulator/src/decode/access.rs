@@ -58,6 +58,13 @@ pub(super) fn reduction(s: &mut Statement) -> Option<Reduction> {
     ])
 }
 
+/// `st.bulk`
+pub(super) fn zero(s: &mut Statement) -> Decoded {
+    s.ignore(&["bulk", "weak"]);
+    let space = s.space();
+    Ok(Op::Access(Access::Zero { address: s.address(0, space)?, bytes: s.source(1)? }))
+}
+
 /// The function that applies `reduction` to values of type `ty`. `flush` flushes f32 subnormals to zero.
 pub(crate) fn combine(reduction: Reduction, ty: Type, flush: bool) -> Combine {
     let greater = reduction == Reduction::Max;

@@ -9,6 +9,9 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
     if s.take("pack") {
         return pack(s);
     }
+    if s.has("ue8m0x2") {
+        return exponents(s);
+    }
     let (to, from) = (s.ty()?, s.ty()?);
     let saturate = s.take("sat");
     let integral = s.pick::<fn(f64) -> f64>(&[
@@ -60,6 +63,33 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         (1, 1) => s.compute(1, from, move |[a, ..]| element(a)),
         (2, 1) => s.compute(2, from, move |[high, low, ..]| element(high) << to.bits | element(low)),
         (2, 2) => s.compute(1, from, move |[a, ..]| element(a >> from.bits) << to.bits | element(a)),
+        _ => unknown(),
+    }
+}
+
+/// The conversions to and from `ue8m0x2`, whose byte e stands for 2^(e - 127), and 255 for NaN.
+fn exponents(s: &mut Statement) -> Decoded {
+    let (rounding, is_finite) = (s.rounding(), s.take("satfinite"));
+    // A value's sign is ignored. Its exponent field is the result, unless it rounds up.
+    let narrow = move |bits: u64| {
+        let magnitude = bits as u32 & u32::MAX >> 1;
+        let rounds_up = rounding == Some(Rounding::Up) && magnitude & 0x7F_FFFF != 0 && magnitude > 1 << 22;
+        let largest = if is_finite && !f32::from_bits(magnitude).is_nan() { 254 } else { 255 };
+        u64::from(((magnitude >> 23) + u32::from(rounds_up)).min(largest))
+    };
+    let widen = |byte: u64| match byte & 0xFF {
+        0 => 0x40,
+        255 => 0x7FFF,
+        exponent => exponent << 7,
+    };
+    match (s.take_with(Some), s.take_with(Some)) {
+        (Some("ue8m0x2"), Some("f32")) => {
+            s.compute(2, Type::U32, move |[high, low, ..]| narrow(high) << 8 | narrow(low))
+        }
+        (Some("ue8m0x2"), Some("bf16x2")) => {
+            s.compute(1, Type::U32, move |[a, ..]| narrow(a & 0xFFFF_0000) << 8 | narrow(a << 16))
+        }
+        (Some("bf16x2"), Some("ue8m0x2")) => s.compute(1, Type::U32, move |[a, ..]| widen(a >> 8) << 16 | widen(a)),
         _ => unknown(),
     }
 }

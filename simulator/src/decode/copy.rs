@@ -1,7 +1,7 @@
 //! Asynchronous copies, and edits of tensor maps.
 
 use super::access::{combine, reduction};
-use super::{Decoded, Operand, Statement, unknown};
+use super::{Decoded, Operand, Statement, lanes, unknown};
 use crate::memory::space::Space;
 use crate::numeric::types::Type;
 use crate::program::{AsyncCopy, MapField, Mbarrier, Op, Prefix, Queue, Signal, Source, TensorCoords};
@@ -58,7 +58,8 @@ fn bulk(s: &mut Statement) -> Decoded<AsyncCopy> {
     let signal = if s.take(SIGNALS) {
         let mask_at = barrier_at + 1 + usize::from(s.has("im2col"));
         let multicast = if s.take("multicast::cluster") { Some(s.source(mask_at)?) } else { None };
-        Some(Signal { barrier: s.address(barrier_at, to)?, multicast })
+        let is_pair = s.take_any(&["cta_group::1", "cta_group::2"]) == Some("cta_group::2");
+        Some(Signal { barrier: s.address(barrier_at, if is_pair { Space::Cluster } else { to })?, multicast, is_pair })
     } else if s.take("bulk_group") {
         None
     } else {
@@ -97,6 +98,31 @@ fn remote(s: &mut Statement) -> Decoded<AsyncCopy> {
     let combine = reduction(s).map(|reduction| combine(reduction, ty, false));
     let (to, barrier) = (s.address(0, space)?, s.address(2, space)?);
     Ok(AsyncCopy::Remote { to, values: s.sources(1, len, ty)?, ty, combine, barrier })
+}
+
+/// `clusterlaunchcontrol`. The answer to a request is four words: the first block's index, and 1 if it was cancelled.
+pub(super) fn launch_control(s: &mut Statement) -> Decoded {
+    s.ignore(&["async", SIGNALS, "b128", "b32", "pred"]);
+    if s.take("try_cancel") {
+        let (space, is_multicast) = (s.space(), s.take("multicast::cluster::all"));
+        return Ok(Op::Copy(AsyncCopy::CancelCluster {
+            to: s.address(0, space)?,
+            barrier: s.address(1, space)?,
+            is_multicast,
+        }));
+    }
+    s.ignore(&["query_cancel", "v4"]);
+    let words = match s.take_with(Some) {
+        Some("get_first_ctaid") => 0..4,
+        Some("get_first_ctaid::x") => 0..1,
+        Some("get_first_ctaid::y") => 1..2,
+        Some("get_first_ctaid::z") => 2..3,
+        Some("is_canceled") => 3..4,
+        _ => return unknown(),
+    };
+    let results = s.registers(0, words.len())?.into_iter().zip(words);
+    let outputs = results.map(|(result, word)| (result, lanes(move |halves| halves[word / 2] >> (32 * (word % 2)))));
+    Ok(Op::Compute { inputs: s.sources(1, 2, Type::U32)?, outputs: outputs.collect() })
 }
 
 fn tensor_map(s: &mut Statement) -> Decoded<AsyncCopy> {

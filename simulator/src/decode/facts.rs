@@ -53,6 +53,7 @@ fn dataflow(s: &Statement, opcode: &str) -> Dataflow {
     let data_operands = match s.name {
         "cvt" if packed_types == 1 && s.operands.len() == 3 => return Dataflow::Packs,
         "setp" | "set" => return Dataflow::Whole,
+        "cvt" if opcode.contains("e2m1") => return Dataflow::Whole,
         _ if packed_types > 0 => return Dataflow::Halves,
         "cvt" if !s.is_float() && !s.has("sat") => 1,
         "shl" | "shr" | "bfe" | "brev" | "not" => 1,
@@ -78,6 +79,7 @@ pub(crate) fn facts(s: &Statement, opcode: &str) -> Facts {
     let has_result = match s.name {
         "bar" | "barrier" => s.has("red"),
         "brx" | "call" | "nanosleep" => false,
+        "tcgen05" => s.has("ld"),
         _ => !matches!(s.operands.first(), Some(Operand::Address { .. })),
     };
     let (mut reads, mut writes) = (Vec::new(), Vec::new());

@@ -50,13 +50,34 @@ fn single(word: u64) -> f32 {
     f32::from_bits(word as u32)
 }
 
+/// `add`, `sub` and `fma` into f32, where all operands but the last have 16 bits.
+fn mixed_precision(s: &mut Statement, ty: Type) -> Decoded {
+    let (Some(float), Some(narrow)) = (ty.float(), s.ty()?.float()) else { return unknown() };
+    let rounding = s.rounding().unwrap_or_default();
+    let mode = Mode { ty, float, cvt: Cvt { rounding, ..Cvt::default() }, flush: false, saturate: s.take("sat") };
+    let sign = if s.name == "sub" { -1.0 } else { 1.0 };
+    match s.name {
+        "add" | "sub" => s.compute(2, ty, move |[a, c, ..]| {
+            mode.write(Unrounded::sum(narrow.value(a), sign * mode.read(c), rounding))
+        }),
+        "fma" => s.compute(3, ty, move |[a, b, c, _]| {
+            mode.write(Unrounded::fused(narrow.value(a), narrow.value(b), mode.read(c), rounding))
+        }),
+        _ => unknown(),
+    }
+}
+
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     let ty = s.ty()?;
+    if s.is_float() {
+        return mixed_precision(s, ty);
+    }
     let Some(float) = ty.float() else { return unknown() };
     let rounding = s.rounding().unwrap_or_default();
     let cvt = Cvt { rounding, satfinite: false, relu: ty.bits == 16 && s.take("relu") };
     let mode = Mode { ty, float, cvt, flush: s.take("ftz"), saturate: s.take("sat") };
-    let is_plain = float == Float::Single && rounding == Rounding::NearestEven && !mode.flush && !mode.saturate;
+    let is_plain =
+        float == Float::Single && ty.count == 1 && rounding == Rounding::NearestEven && !mode.flush && !mode.saturate;
     let sign = 1 << (ty.bits - 1);
     s.ignore(&["approx", "full"]);
     let checks_outside = s.name == "fma" && ty.bits == 16 && s.take("oob");
@@ -99,6 +120,15 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         "copysign" => s.compute(2, ty, move |[a, b, ..]| a & sign | b & !sign),
         "min" | "max" => {
             let (greater, keeps_nan) = (s.name == "max", s.take("NaN"));
+            if s.operands.len() == 4 {
+                let by_magnitude = s.take("abs");
+                return mode.compute(s, 3, move |values| {
+                    let values = values.map(|value| if by_magnitude { value.abs() } else { value });
+                    let is_nan = keeps_nan && values.iter().any(|value| value.is_nan());
+                    let first = extreme(values[0], values[1], greater);
+                    Unrounded::exact(if is_nan { f64::NAN } else { extreme(first, values[2], greater) })
+                });
+            }
             let by_magnitude = s.take("xorsign") && s.take("abs");
             s.compute_each(2, ty, move |[a, b, ..]| {
                 // From the bits, because a NaN's sign counts and widening may lose it.

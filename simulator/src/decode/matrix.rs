@@ -4,8 +4,10 @@ use super::{Decoded, Statement, unknown};
 use crate::numeric::float::Float;
 use crate::numeric::narrow::Format;
 use crate::numeric::types::Type;
-use crate::program::{Matrix, MatrixA, MmaOperands, Op, Register, Source, Width};
-use crate::tensor_core::{Accumulator, Datapath, Inputs, IntegerPath, Mma, Term, Wgmma};
+use crate::program::{Matrix, MatrixA, MmaOperands, Op, Register, ScaleOperand, Source, Width};
+use crate::tensor_core::{
+    Accumulator, Datapath, Inputs, IntegerPath, Kind, MatrixShape, Mma, Product, ScaleCount, ScaleType, Term, Wgmma,
+};
 
 pub(super) fn decode(s: &mut Statement) -> Decoded {
     s.ignore(&["sync", "aligned"]);
@@ -26,14 +28,20 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
 }
 
 fn matrix_move(s: &mut Statement) -> Decoded<Matrix> {
-    s.ignore(&["m8n8", "b16"]);
     let (space, transpose) = (s.space(), s.take("trans"));
-    let count = s.pick(&[("x1", 1), ("x2", 2), ("x4", 4)]).unwrap_or(1);
+    let matrices = s.pick(&[("x1", 1), ("x2", 2), ("x4", 4)]).unwrap_or(1);
+    let (shape, count) = match (s.take_any(&["m8n8", "m16n16", "m16n8", "m8n16"]), s.take_any(&["b16", "b8", "b8x16"]))
+    {
+        (Some("m8n8"), _) => (if transpose { MatrixShape::Transposed } else { MatrixShape::Plain }, matrices),
+        (Some("m16n16"), Some("b8")) if transpose && matrices < 4 => (MatrixShape::Bytes16x16, 2 * matrices),
+        (Some("m16n8"), Some("b8")) if transpose => (MatrixShape::Bytes16x8, matrices),
+        (Some("m8n16"), Some("b8x16")) if s.take("b4x16_p64") => (MatrixShape::Packed { bits: 4 }, matrices),
+        (Some("m8n16"), Some("b8x16")) if s.take("b6x16_p32") => (MatrixShape::Packed { bits: 6 }, matrices),
+        _ => return Err("this shape and type are not modelled".to_owned()),
+    };
     Ok(match s.name {
-        "ldmatrix" => Matrix::Load { results: s.registers(0, count)?, address: s.address(1, space)?, transpose },
-        "stmatrix" => {
-            Matrix::Store { address: s.address(0, space)?, values: s.sources(1, count, Type::U32)?, transpose }
-        }
+        "ldmatrix" => Matrix::Load { results: s.registers(0, count)?, address: s.address(1, space)?, shape },
+        "stmatrix" => Matrix::Store { address: s.address(0, space)?, values: s.sources(1, count, Type::U32)?, shape },
         _ => Matrix::Transpose { result: s.register(0)?, value: s.source(1)? },
     })
 }
@@ -59,7 +67,7 @@ fn accumulator(s: &mut Statement) -> Decoded<Accumulator> {
 fn narrow_input(s: &mut Statement) -> Decoded<Format> {
     match s.ty()?.float() {
         Some(Float::Narrow(format)) => Ok(format),
-        _ => Err("a float accumulator needs f16, bf16, tf32 or fp8 inputs".to_owned()),
+        _ => Err("a float accumulator needs inputs of a narrower float type".to_owned()),
     }
 }
 
@@ -112,6 +120,39 @@ pub(super) fn double_operands(s: &mut Statement, m: u32, k: u32) -> Decoded<Matr
     })
 }
 
+/// Takes `.block_scale` and the size of its blocks, if `kind` has them.
+pub(super) fn scale_count(s: &mut Statement, kind: Kind) -> Decoded<Option<ScaleCount>> {
+    if !kind.is_scaled() {
+        return Ok(None);
+    }
+    let of_32 = if kind == Kind::Mxf8f6f4 { 1 } else { 2 };
+    let sizes = [("scale_vec::1X", 1), ("scale_vec::2X", 2), ("scale_vec::4X", 4), ("block16", 4), ("block32", of_32)];
+    match (kind, s.pick(&sizes).unwrap_or(of_32)) {
+        (Kind::Mxf8f6f4, count @ 1) | (Kind::Mxf4 | Kind::Mxf4nvf4, count @ 2) | (Kind::Mxf4nvf4, count @ 4)
+            if s.take("block_scale") =>
+        {
+            Ok(Some(count))
+        }
+        _ => Err("this `.kind` needs `.block_scale`, and a size of block that suits it".to_owned()),
+    }
+}
+
+fn scaled_mma(s: &mut Statement, kind: Kind, count: ScaleCount, k: u32) -> Decoded<Matrix> {
+    let scale = s.pick(&[("ue8m0", ScaleType::Ue8m0), ("ue4m3", ScaleType::Ue4m3)]).ok_or("it needs a scale type")?;
+    let (Inputs::Floats(path), Accumulator::F32) = (inputs(s)?, accumulator(s)?) else { return unknown() };
+    let product = Product::scaled(kind, path, scale, count)?;
+    if k != product.depth() {
+        return Err(format!("K is {k}; for this `.kind` it must be {}", product.depth()));
+    }
+    let sources = |index, len| s.sources(index, len, Type::U32);
+    let scales = |index| {
+        let selectors = sources(index + 1, 2)?;
+        Ok::<_, String>(ScaleOperand { data: s.source(index)?, byte: selectors[0], thread: selectors[1] })
+    };
+    let tile = MmaOperands { d: s.registers(0, 4)?, a: sources(1, 4)?, b: sources(2, 2)?, c: sources(3, 4)? };
+    Ok(Matrix::ScaledMma { product, tile, scales: Box::new([scales(4)?, scales(6)?]) })
+}
+
 fn mma(s: &mut Statement) -> Decoded<Matrix> {
     let [m, 8, k] = shape(s)? else { return Err("N must be 8".to_owned()) };
     if !(s.take("row") && s.take("col")) {
@@ -119,6 +160,11 @@ fn mma(s: &mut Statement) -> Decoded<Matrix> {
     }
     if s.has("f64") {
         return double_operands(s, m, k);
+    }
+    if let Some(kind) = s.take_with(Kind::named)
+        && let Some(count) = scale_count(s, kind)?
+    {
+        return scaled_mma(s, kind, count, k);
     }
     let form = match inputs(s)? {
         Inputs::Integers(path) if s.take("s32") => Mma::Integer { m, k, path },

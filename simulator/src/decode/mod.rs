@@ -10,16 +10,19 @@ mod control;
 mod convert;
 mod copy;
 mod facts;
+mod feature;
 mod float;
 mod integer;
 mod matrix;
 mod statement;
 mod sync;
+mod tcgen05;
 mod video;
 mod wmma;
 
 pub(crate) use access::combine;
 pub(crate) use facts::facts;
+pub(crate) use feature::feature;
 pub(crate) use statement::{Operand, Statement};
 
 use crate::program::{LaneFunction, Op};
@@ -52,6 +55,7 @@ pub(crate) fn decode(mut statement: Statement) -> Decoded {
         | "bfind" | "bfe" | "bfi" | "bmsk" | "szext" | "fns" => bits::decode(s),
         "setp" | "set" | "selp" | "slct" | "testp" => compare::decode(s),
         "cvt" => convert::decode(s),
+        "st" if s.has("bulk") => access::zero(s),
         "ld" | "ldu" | "st" | "atom" | "red" if !s.has("async") => access::decode(s),
         "cvta" | "isspacep" | "mapa" | "getctarank" => access::address_arithmetic(s),
         "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "brkpt" | "activemask" => control::decode(s),
@@ -61,6 +65,8 @@ pub(crate) fn decode(mut statement: Statement) -> Decoded {
         "cp" | "st" | "red" | "tensormap" => copy::decode(s),
         "ldmatrix" | "stmatrix" | "movmatrix" | "mma" | "wgmma" => matrix::decode(s),
         "wmma" => wmma::decode(s).map(Op::Matrix),
+        "tcgen05" => tcgen05::decode(s).map(|it| Op::Tcgen05(Box::new(it))),
+        "clusterlaunchcontrol" => copy::launch_control(s),
         "fence" | "membar" => return Ok(Op::Fence),
         "griddepcontrol" if s.has("wait") => return Ok(Op::WaitForPreviousKernel),
         "griddepcontrol" | "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" => return Ok(Op::Hint),

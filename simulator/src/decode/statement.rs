@@ -98,6 +98,10 @@ impl<'a> Statement<'a> {
         self.modifiers.contains(&modifier)
     }
 
+    pub(super) fn has_any_that(&self, holds: impl Fn(&str) -> bool) -> bool {
+        self.modifiers.iter().any(|modifier| holds(modifier))
+    }
+
     /// Takes the first modifier for which `meaning` returns a value, and returns that value.
     pub(super) fn take_with<T>(&mut self, meaning: impl Fn(&'a str) -> Option<T>) -> Option<T> {
         let mut modifiers = self.modifiers.iter().enumerate();

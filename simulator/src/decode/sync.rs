@@ -1,8 +1,11 @@
 //! Warp-level collectives (`shfl`, `vote`, `redux`, `match`, `elect`), and barriers of every kind.
 
+use std::sync::Arc;
+
 use super::access::{combine, reduction};
 use super::{Decoded, Statement, unknown};
 use crate::memory::mbarrier::State;
+use crate::numeric::narrow::CANONICAL_NAN;
 use crate::numeric::types::Type;
 use crate::program::{Barrier, BarrierMode, Exchange, Mbarrier, Op, SINK, Shuffle, Source, Tally};
 
@@ -29,8 +32,18 @@ pub(super) fn exchange(s: &mut Statement) -> Decoded {
             (Exchange::Vote { tally: tally.ok_or("it needs a mode")?, result, predicate: s.source(1)? }, 2)
         }
         "redux" => {
-            let combine = combine(reduction(s).ok_or("it needs an operation")?, s.ty()?, false);
-            (Exchange::Reduce { result, value: s.source(1)?, combine }, 2)
+            let (reduction, ty) = (reduction(s).ok_or("it needs an operation")?, s.ty()?);
+            let mut combine = combine(reduction, ty, false);
+            if ty.float().is_some() {
+                let (kept, keeps_nan) =
+                    (if s.take("abs") { u64::from(u32::MAX >> 1) } else { u64::MAX }, s.take("NaN"));
+                let is_nan = |word: u64| f32::from_bits(word as u32).is_nan();
+                combine = Arc::new(move |a, b, _| match keeps_nan && (is_nan(a) || is_nan(b)) {
+                    true => CANONICAL_NAN.into(),
+                    false => combine(a & kept, b & kept, 0),
+                });
+            }
+            (Exchange::Reduce { result, value: s.source(1)?, combine, is_float: ty.float().is_some() }, 2)
         }
         "match" => {
             let all = s.take_any(&["all", "any"]) == Some("all");

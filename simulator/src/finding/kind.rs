@@ -10,7 +10,7 @@ pub enum FindingKind {
     Race,
     /// A read of what an asynchronous copy writes, before a wait that covers the copy.
     ReadBeforeCopy,
-    /// A write to shared memory that a `wgmma` may still be reading.
+    /// A write to shared memory that a `wgmma` or a `tcgen05` instruction may still be reading.
     OperandOverwritten,
     /// A write to what an asynchronous copy, such as a TMA store, may still be reading.
     SourceOverwritten,
@@ -20,6 +20,11 @@ pub enum FindingKind {
     MissingProxyFence,
     /// A `wgmma` uses registers that were written since the last `wgmma.fence`.
     MissingWgmmaFence,
+    /// Two accesses to tensor memory are ordered across threads without their `tcgen05.fence`s. Only a kernel that has
+    /// such a fence somewhere is checked, because Triton and CUTLASS emit none.
+    MissingTcgen05Fence,
+    /// A block exits with tensor memory still allocated.
+    Leak,
     /// An mbarrier's `expect_tx` count differs from the bytes that its copies transfer.
     ByteCount,
     /// A barrier gets more or fewer arrivals than it counts.
@@ -48,7 +53,7 @@ pub enum FindingKind {
     IllegalLaunch,
     /// A tensor map that is malformed, or that does not suit its copy.
     IllegalTensorMap,
-    /// An instruction was given operands for which the hardware faults or its behaviour is undefined.
+    /// An instruction was given operands for which the hardware faults or its behaviour is undefined, or the card lacks it.
     IllegalInstruction,
     /// The kernel needs something that the simulator does not model.
     Unsupported,
@@ -56,7 +61,7 @@ pub enum FindingKind {
 
 impl FindingKind {
     /// The kinds after which a launch can go on.
-    pub(super) const ALLOWABLE: [Self; 13] = [
+    pub(super) const ALLOWABLE: [Self; 15] = [
         Self::Race,
         Self::ReadBeforeCopy,
         Self::OperandOverwritten,
@@ -64,6 +69,8 @@ impl FindingKind {
         Self::RegisterInFlight,
         Self::MissingProxyFence,
         Self::MissingWgmmaFence,
+        Self::MissingTcgen05Fence,
+        Self::Leak,
         Self::ByteCount,
         Self::ArrivalCount,
         Self::Phase,
@@ -76,11 +83,15 @@ impl FindingKind {
         Some(match self {
             Self::Race => "two accesses to the same bytes must be ordered, unless both read or both are atomic",
             Self::ReadBeforeCopy => "a copy may land at any time until a wait has covered it",
-            Self::OperandOverwritten => "a wgmma may read its shared operands until a wait has covered its group",
+            Self::OperandOverwritten => "an asynchronous MMA may read its shared operands until a wait has covered it",
             Self::SourceOverwritten => "a copy may read its source until a wait has covered it",
             Self::RegisterInFlight => "a wgmma owns its registers until a wait has covered its group",
             Self::MissingProxyFence => "wgmma and TMA see what a thread wrote only after a proxy fence",
             Self::MissingWgmmaFence => "a wgmma sees what was written to its registers only after `wgmma.fence`",
+            Self::MissingTcgen05Fence => {
+                "a barrier orders `tcgen05` instructions only between the two `tcgen05.fence`s"
+            }
+            Self::Leak => "a block must deallocate its tensor memory before it exits",
             Self::ByteCount => "a phase completes when its copies have transferred exactly the `expect_tx` bytes",
             Self::ArrivalCount => "a barrier completes after exactly as many arrivals as its count",
             Self::Phase => "a wait passes whenever the parity that it names differs from the current phase's",
@@ -117,6 +128,8 @@ impl fmt::Display for FindingKind {
             Self::RegisterInFlight => "register in flight",
             Self::MissingProxyFence => "missing proxy fence",
             Self::MissingWgmmaFence => "missing wgmma fence",
+            Self::MissingTcgen05Fence => "missing tcgen05 fence",
+            Self::Leak => "leak",
             Self::ByteCount => "wrong byte count",
             Self::ArrivalCount => "wrong arrival count",
             Self::Phase => "wrong phase",

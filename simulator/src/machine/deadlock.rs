@@ -40,6 +40,8 @@ impl Waiters<'_> {
                 format!("on the mbarrier at shared address {offset:#x}{state}")
             }
             Wait::Wgmma => "for the rest of the warpgroup to issue a wgmma".to_owned(),
+            Wait::Peer => "for the other block of its CTA pair to allocate or deallocate tensor memory too".to_owned(),
+            Wait::Columns(count) => format!("for {count} of the 512 columns of tensor memory to be free"),
             Wait::Registers(count) => format!("for other warps to free enough for {count} registers a thread"),
             Wait::Memory(Pointer::Shared(ptr)) => format!("for a change at shared address {:#x}", ptr.offset),
             Wait::Memory(Pointer::Device(address) | Pointer::Local(address)) => format!("for a change at {address:#x}"),
@@ -61,6 +63,7 @@ impl Waiters<'_> {
             {
                 Some((0, found(FindingKind::ArrivalCount)))
             }
+            Wait::Peer | Wait::Columns(_) => Some((1, found(FindingKind::Deadlock))),
             Wait::Mbarrier { offset } => {
                 let (state, phases) = (block.shared.mbarrier(offset).ok()?, block.checker.mbarriers.get(&offset)?);
                 if state.pending == 0 {

@@ -1,25 +1,21 @@
 //! Validates a launch as the driver would, and computes its occupancy.
 
+use crate::card::{Card, Limits};
+use crate::check::Step;
 use crate::config::Launch;
-use crate::finding::{Outcome, fault};
+use crate::finding::{Finding, FindingKind, Outcome, fault};
 use crate::memory::space::SHARED_BASE;
-use crate::program::{Bounds, Entry, Param, Program};
+use crate::program::{Bounds, Entry, Op, Param, Program};
 
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_THREADS: u64 = 1024;
-const MAX_CLUSTER_BLOCKS: u64 = 16;
-const MAX_SHARED_BYTES: u64 = 232_448;
 const MAX_PARAM_BYTES: usize = 32_764;
 pub(super) const MAX_STACK_BYTES: u32 = 512 << 10;
-const SM_SHARED_BYTES: u32 = 233_472;
-const SM_THREADS: u32 = 2048;
-const SM_BLOCKS: u32 = 32;
 const SM_REGISTERS: u64 = 65_536;
-/// An H100 has this many SMs. A cooperative launch may use them all, however few the simulated device has.
-const COOPERATIVE_SMS: u32 = 132;
 
 pub(crate) struct Geometry {
+    pub card: Card,
     pub function: usize,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -68,6 +64,30 @@ pub(super) fn pack_params(entry: &Entry, params: &[&[u8]]) -> Outcome<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Refuses a module that the driver would not compile for `card`.
+pub(super) fn check_module(program: &Program, card: Card) -> Outcome {
+    let illegal = |pc, message| {
+        Err(Finding::new(FindingKind::IllegalInstruction, message).at(Step { pc, ..Step::default() }.site(program, "")))
+    };
+    if let Some(&(_, pc)) = program.features.iter().find(|&&(feature, _)| !card.has(feature)) {
+        return illegal(pc, format!("the {card} does not have this instruction"));
+    }
+    if !card.runs(&program.target) {
+        fault!(IllegalLaunch, "the module is for {}, which the {card} does not run", program.target.name);
+    }
+    let mut groups = (0..).zip(&program.instructions).filter_map(|(pc, instruction)| match &instruction.op {
+        Op::Tcgen05(it) => {
+            Some((program.functions.iter().filter_map(|it| it.start).filter(|&it| it <= pc).max(), it.is_pair()?, pc))
+        }
+        _ => None,
+    });
+    let mut last = groups.next();
+    match groups.find(|&next| last.replace(next).is_some_and(|last| last.0 == next.0 && last.1 != next.1)) {
+        Some((.., pc)) => illegal(pc, "the kernel's `tcgen05` instructions have different `.cta_group`s".to_owned()),
+        None => Ok(()),
+    }
+}
+
 fn check_extents(what: &str, extents: [u32; 3], limits: [u32; 3]) -> Outcome {
     if (0..3).any(|axis| !(1..=limits[axis]).contains(&extents[axis])) {
         fault!(IllegalLaunch, "the {what} is {extents:?}; it must be from [1, 1, 1] to {limits:?}");
@@ -87,7 +107,7 @@ fn check_block(block: [u32; 3], bounds: &Bounds) -> Outcome {
     Ok(())
 }
 
-fn choose_cluster(launch: &Launch, bounds: &Bounds) -> Outcome<Option<[u32; 3]>> {
+fn choose_cluster(launch: &Launch, bounds: &Bounds, card_limit: u32) -> Outcome<Option<[u32; 3]>> {
     let Some(cluster) = launch.cluster.or(bounds.cluster) else {
         if bounds.needs_cluster {
             fault!(IllegalLaunch, "the kernel is `.explicitcluster`, and the launch gives no cluster size");
@@ -97,7 +117,7 @@ fn choose_cluster(launch: &Launch, bounds: &Bounds) -> Outcome<Option<[u32; 3]>>
     if let Some(required) = bounds.cluster.filter(|&required| required != cluster) {
         fault!(IllegalLaunch, "the cluster is {cluster:?}; the kernel requires {required:?}");
     }
-    let limit = bounds.max_cluster_blocks.map_or(MAX_CLUSTER_BLOCKS, u64::from).min(MAX_CLUSTER_BLOCKS);
+    let limit = u64::from(bounds.max_cluster_blocks.unwrap_or(card_limit).min(card_limit));
     if !(1..=limit).contains(&volume(cluster)) {
         fault!(IllegalLaunch, "the cluster is {cluster:?}; it must have 1 to {limit} blocks");
     }
@@ -108,18 +128,22 @@ fn choose_cluster(launch: &Launch, bounds: &Bounds) -> Outcome<Option<[u32; 3]>>
 }
 
 impl Geometry {
-    pub fn new(program: &Program, entry: &Entry, launch: &Launch, sm_count: u32) -> Outcome<Self> {
-        let bounds = &entry.bounds;
+    pub fn new(program: &Program, entry: &Entry, launch: &Launch, card: Card, sm_count: u32) -> Outcome<Self> {
+        let (bounds, limits) = (&entry.bounds, card.limits());
+        let Limits { block_shared_bytes, sm_threads, sm_blocks, .. } = limits;
         check_extents("grid", launch.grid, MAX_GRID)?;
         check_block(launch.block, bounds)?;
-        let explicit_cluster = choose_cluster(launch, bounds)?;
+        let explicit_cluster = choose_cluster(launch, bounds, limits.cluster_blocks)?;
         let cluster = explicit_cluster.unwrap_or([1; 3]);
 
         let alignment = if launch.shared_bytes == 0 { 1 } else { program.dynamic_alignment };
         let dynamic_start = entry.shared_end.next_multiple_of(alignment);
         let shared_bytes = u64::from(dynamic_start - SHARED_BASE) + u64::from(launch.shared_bytes);
-        if shared_bytes > MAX_SHARED_BYTES {
-            fault!(IllegalLaunch, "a block needs {shared_bytes} bytes of shared memory; an SM has {MAX_SHARED_BYTES}");
+        if shared_bytes > block_shared_bytes.into() {
+            fault!(
+                IllegalLaunch,
+                "a block needs {shared_bytes} bytes of shared memory; an SM of the {card} has {block_shared_bytes}"
+            );
         }
         let frame_bytes = program.functions[entry.function].frame_bytes;
         if frame_bytes > MAX_STACK_BYTES {
@@ -136,8 +160,9 @@ impl Geometry {
 
         let shared_end = dynamic_start + launch.shared_bytes;
         let threads = (volume(launch.block) as u32).next_multiple_of(32);
-        let blocks_per_sm = (SM_SHARED_BYTES / shared_end).min(SM_THREADS / threads).min(SM_BLOCKS);
-        let usable_sms = if launch.is_cooperative { sm_count.max(COOPERATIVE_SMS) } else { sm_count };
+        let blocks_per_sm = ((block_shared_bytes + SHARED_BASE) / shared_end).min(sm_threads / threads).min(sm_blocks);
+        // A cooperative launch may use all of the real card's SMs, however few the simulated device has.
+        let usable_sms = if launch.is_cooperative { sm_count.max(limits.sm_count) } else { sm_count };
         let resident_clusters = u64::from(usable_sms) * u64::from(blocks_per_sm) / volume(cluster);
         let cluster_count = volume(launch.grid) / volume(cluster);
         if launch.is_cooperative && cluster_count > resident_clusters {
@@ -145,6 +170,7 @@ impl Geometry {
             fault!(IllegalLaunch, "a cooperative launch has {blocks} blocks, and only {limit} fit on {usable_sms} SMs");
         }
         Ok(Self {
+            card,
             function: entry.function,
             grid: launch.grid,
             block: launch.block,

@@ -5,6 +5,7 @@ use super::geometry::{self, Geometry};
 use super::profile::Profiler;
 use super::schedule::Schedule;
 use super::state::Grid;
+use crate::card::Feature;
 use crate::check::findings::Findings;
 use crate::check::replay::Replay;
 use crate::check::state::GridChecker;
@@ -12,7 +13,7 @@ use crate::config::{Config, Launch};
 use crate::finding::{Allowance, Finding, FindingKind, Outcome};
 use crate::memory::device::DeviceMemory;
 use crate::memory::global::{Heap, Regions};
-use crate::program::{Matrix, Op, Program};
+use crate::program::{Instruction, Op, Program, Tcgen05};
 use crate::summary::Summary;
 
 /// A cooperative launch's workspace is two words: its own size, and the grid barrier.
@@ -43,13 +44,17 @@ impl Job<'_> {
     fn run_with(&self, heap: &mut Regions, variables: &mut Regions, workspace: u64) -> Outcome<Summary> {
         let Self { program, launch, config, .. } = *self;
         let entry = geometry::find_entry(program, self.entry)?;
+        let card = config.card.unwrap_or_else(|| program.target.usual_card());
+        let has_fence = |it: &Instruction| matches!(&it.op, Op::Tcgen05(it) if matches!(**it, Tcgen05::FenceBefore | Tcgen05::FenceAfter));
         let params = geometry::pack_params(entry, self.params)?;
-        let has_wgmma = program.instructions.iter().any(|it| matches!(it.op, Op::Matrix(Matrix::Wgmma { .. })));
+        geometry::check_module(program, card)?;
         let (mut findings, mut replay) = (Findings::new(self.allowances), Replay::default());
         loop {
+            let geometry = Geometry::new(program, entry, launch, card, config.sm_count)?;
             let mut grid = Grid {
                 program,
-                geometry: Geometry::new(program, entry, launch, config.sm_count)?,
+                waiting: 0..geometry.cluster_count(),
+                geometry,
                 memory: DeviceMemory { heap, variables, params: &params, saves: config.checks && !replay.is_running },
                 workspace,
                 schedule: Schedule::new(config),
@@ -58,7 +63,8 @@ impl Job<'_> {
                 banks: BankCounter::default(),
                 profiler: config.profile.then(|| Profiler::new(program)),
                 checker: GridChecker { is_on: config.checks, findings, replay, ..GridChecker::default() },
-                tracks_registers: config.checks && has_wgmma,
+                tracks_registers: config.checks && program.uses(Feature::Wgmma),
+                checks_tensor_fences: program.uses(Feature::Tcgen05) && program.instructions.iter().any(has_fence),
                 checks_pdl: config.checks && launch.is_pdl,
             };
             let outcome = grid.run(self.is_cancelled);

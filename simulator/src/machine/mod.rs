@@ -22,8 +22,10 @@ use self::state::cluster::Cluster;
 use self::state::warp::{Path, RegisterFile, Warp};
 use self::state::{Grid, Resident};
 use self::turn::Turn;
+use crate::card::Feature;
 use crate::check::Home;
 use crate::check::ordering::WarpClocks;
+use crate::check::tensor_memory::Milestone;
 use crate::finding::{Outcome, fault};
 use crate::memory::POISON;
 
@@ -36,14 +38,13 @@ const CANCEL_STEPS: u64 = 1 << 18;
 
 impl Grid<'_> {
     fn run(&mut self, is_cancelled: &dyn Fn() -> bool) -> Outcome {
-        let mut waiting = 0..self.geometry.cluster_count();
         let mut residents: Vec<Resident> = Vec::new();
         let mut free_slots: Vec<u32> = (0..self.geometry.resident_clusters).rev().collect();
         let mut spare_files: Vec<RegisterFile> = Vec::new();
         let mut idle_rounds = 0;
         loop {
             while !free_slots.is_empty()
-                && let Some(index) = waiting.next()
+                && let Some(index) = self.waiting.next()
             {
                 residents.push(self.admit(index, free_slots.pop().unwrap_or(0), &mut spare_files)?);
             }
@@ -62,7 +63,7 @@ impl Grid<'_> {
             idle_rounds = if self.schedule.end_round() { 0 } else { idle_rounds + 1 };
             let warps = residents.iter().map(|resident| resident.warps.len()).sum::<usize>();
             if idle_rounds > MIN_PATIENCE_ROUNDS.max(PATIENCE_TURNS / warps.max(1)) {
-                return Err(deadlock::report(self.program, &residents, waiting.end - waiting.start));
+                return Err(deadlock::report(self.program, &residents, self.waiting.end - self.waiting.start));
             }
         }
     }
@@ -80,6 +81,9 @@ impl Grid<'_> {
                 if self.checker.is_on {
                     let home = Home { cluster: cluster.index, block: block.index };
                     warp.checker.clocks = WarpClocks::new(self.checker.agents.add(home)?);
+                    for _ in 0..if self.program.uses(Feature::Tcgen05) { Milestone::COUNT } else { 0 } {
+                        self.checker.agents.add(home)?;
+                    }
                 }
                 if self.tracks_registers {
                     warp.checker.scoreboard.track(self.program.rows);

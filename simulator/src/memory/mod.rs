@@ -5,6 +5,7 @@ pub(crate) mod global;
 pub(crate) mod mbarrier;
 pub(crate) mod shared;
 pub(crate) mod space;
+pub(crate) mod tensor;
 
 /// What memory holds before it is written: NaN in every float type.
 pub(crate) const POISON: u8 = 0xFF;

@@ -11,6 +11,9 @@ pub(crate) enum Format {
     Tf32,
     E4m3,
     E5m2,
+    E2m3,
+    E3m2,
+    E2m1,
 }
 
 /// The rounding modifier of a `cvt`.
@@ -33,7 +36,7 @@ pub(crate) enum Rounding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cvt {
     pub rounding: Rounding,
-    /// Overflow and infinity become the largest finite value. e4m3 has no infinity, so it always saturates.
+    /// Overflow and infinity become the largest finite value. A format with no infinity always saturates.
     pub satfinite: bool,
     /// Negative values become +0.
     pub relu: bool,
@@ -50,10 +53,21 @@ impl Format {
     #[inline]
     pub const fn bytes(self) -> usize {
         match self {
-            Self::E4m3 | Self::E5m2 => 1,
+            Self::E4m3 | Self::E5m2 | Self::E2m3 | Self::E3m2 | Self::E2m1 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::Tf32 => 4,
         }
+    }
+
+    /// The bits of one value.
+    #[inline]
+    pub const fn bits(self) -> u32 {
+        1 + self.exponent_bits() + self.fraction_bits()
+    }
+
+    #[inline]
+    const fn has_infinity(self) -> bool {
+        self.exponent_bits() > 4
     }
 
     /// The exponent of the smallest normal value, which subnormals share.
@@ -65,6 +79,8 @@ impl Format {
     #[inline]
     const fn exponent_bits(self) -> u32 {
         match self {
+            Self::E2m1 | Self::E2m3 => 2,
+            Self::E3m2 => 3,
             Self::E4m3 => 4,
             Self::F16 | Self::E5m2 => 5,
             Self::Bf16 | Self::Tf32 => 8,
@@ -74,8 +90,9 @@ impl Format {
     #[inline]
     const fn fraction_bits(self) -> u32 {
         match self {
-            Self::E5m2 => 2,
-            Self::E4m3 => 3,
+            Self::E2m1 => 1,
+            Self::E5m2 | Self::E3m2 => 2,
+            Self::E4m3 | Self::E2m3 => 3,
             Self::Bf16 => 7,
             Self::F16 | Self::Tf32 => 10,
         }
@@ -90,6 +107,7 @@ impl Format {
     const fn max_finite(self) -> u32 {
         match self {
             Self::E4m3 => 0x7E,
+            Self::E2m3 | Self::E3m2 | Self::E2m1 => self.sign_bit() - 1,
             _ => self.sign_bit() - (1 << self.fraction_bits()) - 1,
         }
     }
@@ -102,7 +120,7 @@ impl Format {
         match self {
             Self::Bf16 => f32::from_bits(bits << 16),
             Self::Tf32 => f32::from_bits(bits & 0xFFFF_E000),
-            Self::F16 | Self::E4m3 | Self::E5m2 => {
+            _ => {
                 let fraction_bits = self.fraction_bits();
                 let magnitude = bits & (self.sign_bit() - 1);
                 let sign = if bits & self.sign_bit() == 0 { 0 } else { 1 << 31 };
@@ -112,7 +130,7 @@ impl Format {
                     sign | (magnitude as i32 as f32 * quantum).to_bits()
                 } else if magnitude <= self.max_finite() {
                     sign | (magnitude << (23 - fraction_bits)).wrapping_add(rebias)
-                } else if self != Self::E4m3 && magnitude == self.max_finite() + 1 {
+                } else if self.has_infinity() && magnitude == self.max_finite() + 1 {
                     sign | f32::INFINITY.to_bits()
                 } else {
                     CANONICAL_NAN
@@ -121,7 +139,7 @@ impl Format {
         }
     }
 
-    /// Converts an f32. A NaN becomes the positive one with all its fraction bits set, except in `cvt.rna.tf32`.
+    /// Converts an f32. A NaN becomes all ones but the sign, except in `cvt.rna.tf32`. With no NaN, that is the largest value.
     #[inline(always)]
     pub fn narrow(self, value: f32, cvt: Cvt) -> u32 {
         if self == Self::Tf32 && cvt.rounding == Rounding::NearestAway && value.is_nan() {
@@ -146,7 +164,7 @@ impl Format {
                 Rounding::Up => negative,
                 Rounding::NearestEven | Rounding::NearestAway => false,
             };
-            let saturates = cvt.satfinite || self == Self::E4m3 || (inward && value.is_finite());
+            let saturates = cvt.satfinite || !self.has_infinity() || (inward && value.is_finite());
             let limit = self.max_finite() + u32::from(!saturates);
             let magnitude = self.round_magnitude(value, if inward { Rounding::TowardZero } else { cvt.rounding });
             magnitude.min(limit) | if negative { self.sign_bit() } else { 0 }

@@ -32,6 +32,9 @@ impl Type {
                 (Class::Unsigned, element[1..].parse().ok()?)
             }
             "s8" | "s16" | "s32" | "s64" => (Class::Signed, element[1..].parse().ok()?),
+            "e2m1" => (Class::Float(Float::Narrow(Format::E2m1)), 4),
+            "e2m3" => (Class::Float(Float::Narrow(Format::E2m3)), 8),
+            "e3m2" => (Class::Float(Float::Narrow(Format::E3m2)), 8),
             "e4m3" => (Class::Float(Float::Narrow(Format::E4m3)), 8),
             "e5m2" => (Class::Float(Float::Narrow(Format::E5m2)), 8),
             "f16" => (Class::Float(Float::Narrow(Format::F16)), 16),
@@ -41,7 +44,7 @@ impl Type {
             "f64" => (Class::Float(Float::Double), 64),
             _ => return None,
         };
-        (count == 1 || matches!(bits, 8 | 16)).then_some(Self { class, bits, count })
+        (count == 1 || matches!(bits, 4 | 8 | 16) || element == "f32").then_some(Self { class, bits, count })
     }
 
     /// An integer type with a name such as `s4`, for the instructions that pack values narrower than a register's.

@@ -4,6 +4,7 @@ mod facts;
 mod op;
 mod retry;
 mod special;
+mod tensor_memory;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -12,7 +13,9 @@ pub(crate) use facts::{Dataflow, Facts, Fence, Proxy, Scope};
 pub(crate) use op::*;
 pub(crate) use retry::relax_first_loads;
 pub(crate) use special::Special;
+pub(crate) use tensor_memory::{Tcgen05, TcgenA, TcgenCopy, TcgenMma, Transfer};
 
+use crate::card::{Feature, Target};
 use crate::finding::SourceLocation;
 use crate::memory::space::Space;
 
@@ -241,6 +244,9 @@ pub(crate) struct Program {
     pub variables: Vec<Variable>,
     pub files: HashMap<u32, String>,
     pub frames: Vec<InlinedFrame>,
+    pub target: Target,
+    /// Each feature that the code uses, with the first instruction that does.
+    pub features: Vec<(Feature, u32)>,
     /// Whether the code asks where the system's part of shared memory is.
     pub uses_reserved_shared: bool,
     /// Whether the code asks where the workspace of a cooperative launch is.
@@ -253,6 +259,10 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    pub fn uses(&self, feature: Feature) -> bool {
+        self.features.iter().any(|&(used, _)| used == feature)
+    }
+
     fn resolve(&self, Position { file, line, column }: Position) -> Option<SourceLocation> {
         Some(SourceLocation { file: self.files.get(&file)?.clone(), line, column })
     }

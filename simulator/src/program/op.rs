@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Address, Lanes, Register, Source};
+use super::{Address, Lanes, Register, Source, Tcgen05};
 use crate::numeric::types::Type;
-use crate::tensor_core::{Mma, Role, Wgmma, Wmma};
+use crate::tensor_core::{MatrixShape, Mma, Product, Role, Wgmma, Wmma};
 
 /// Computes a result for all 32 lanes, active or not, so it must be total.
 pub(crate) type LaneFunction = Box<dyn Fn(&[Lanes; 4], &mut Lanes) + Send + Sync>;
@@ -29,6 +29,8 @@ pub(crate) enum Op {
     Copy(AsyncCopy),
     /// A tensor-core instruction, or a matrix load or store.
     Matrix(Matrix),
+    /// An instruction of Blackwell's fifth-generation tensor cores.
+    Tcgen05(Box<Tcgen05>),
     /// `fence` or `membar`. Memory is sequentially consistent here, so a fence matters only to the checker.
     Fence,
     /// `griddepcontrol.wait`, the wait of programmatic dependent launch (PDL).
@@ -61,6 +63,8 @@ pub(crate) enum Access {
     Store { address: Address, values: Vec<Source>, ty: Type },
     /// `atom`, or with no results `red`. Only `cas` has a `second` operand.
     Atomic { results: Vec<Register>, address: Address, values: Vec<Source>, second: Source, ty: Type, op: Combine },
+    /// `st.bulk`, which zeroes shared memory.
+    Zero { address: Address, bytes: Source },
     /// A 128-bit `atom.exch`, or with `expected` an `atom.cas`. Each operand is two halves.
     WideSwap { results: Vec<Register>, address: Address, expected: Option<Vec<Source>>, values: Vec<Source> },
 }
@@ -96,7 +100,8 @@ pub(crate) enum Exchange {
     Sync,
     Shuffle { mode: Shuffle, result: Register, in_range: Register, value: Source, lane: Source, clamp: Source },
     Vote { tally: Tally, result: Register, predicate: Source },
-    Reduce { result: Register, value: Source, combine: Combine },
+    // With `is_float`, a lane's own value is combined twice, so that a lone one too loses its sign under `.abs`.
+    Reduce { result: Register, value: Source, combine: Combine, is_float: bool },
     Match { all: bool, result: Register, agreed: Register, value: Source, ty: Type },
     Elect { leader: Register, elected: Register },
 }
@@ -173,6 +178,8 @@ pub(crate) enum Reduction {
 pub(crate) struct Signal {
     pub barrier: Address,
     pub multicast: Option<Source>,
+    /// `.cta_group::2`: the mbarrier may be in the other block of the destination's CTA pair.
+    pub is_pair: bool,
 }
 
 /// Where in a tensor a copy starts.
@@ -193,6 +200,8 @@ pub(crate) enum AsyncCopy {
     TensorStore { map: Address, at: TensorCoords, from: Address, reduce: Option<Reduction> },
     /// `st.async` or `red.async`, to distributed shared memory.
     Remote { to: Address, values: Vec<Source>, ty: Type, combine: Option<Combine>, barrier: Address },
+    /// `clusterlaunchcontrol.try_cancel`, whose answer goes to one block of the cluster or to all.
+    CancelCluster { to: Address, barrier: Address, is_multicast: bool },
     /// `commit_group`
     Commit(Queue),
     /// `wait_group`, or with `commits` `wait_all`.
@@ -232,6 +241,21 @@ pub(crate) struct MmaOperands {
     pub c: Vec<Source>,
 }
 
+/// The block scales of one operand of an `mma.sync`: a register, and the selectors of its byte and its thread.
+#[derive(Clone, Copy)]
+pub(crate) struct ScaleOperand {
+    pub data: Source,
+    pub byte: Source,
+    pub thread: Source,
+}
+
+impl ScaleOperand {
+    /// The lane that holds the scales of one of an operand's `lines`: 16 rows of A, or 8 columns of B.
+    pub fn lane(lines: usize, line: usize, thread: usize) -> usize {
+        (4 * (line % 8) + lines / 8 * thread + line / 8) % 32
+    }
+}
+
 /// A `wmma.load` into `results`, or a `wmma.store` of `values`.
 pub(crate) struct Fragment {
     pub shape: Wmma,
@@ -248,10 +272,11 @@ pub(crate) struct Fragment {
 
 pub(crate) enum Matrix {
     Fragment(Box<Fragment>),
-    Load { results: Vec<Register>, address: Address, transpose: bool },
-    Store { address: Address, values: Vec<Source>, transpose: bool },
+    Load { results: Vec<Register>, address: Address, shape: MatrixShape },
+    Store { address: Address, values: Vec<Source>, shape: MatrixShape },
     Transpose { result: Register, value: Source },
     Mma { form: Mma, tiles: Vec<MmaOperands> },
+    ScaledMma { product: Product, tile: MmaOperands, scales: Box<[ScaleOperand; 2]> },
     Wgmma { form: Wgmma, d: Vec<Register>, a: MatrixA, b: Source, scale_d: Source },
     WgmmaFence,
     WgmmaCommit,

@@ -177,6 +177,9 @@ impl<'a> Reader<'a> {
             return Err(ParseError { line, message: format!("`{name}` is not declared") });
         }
         let facts = decode::facts(&statement, opcode);
+        if let Some(feature) = decode::feature(&statement).filter(|&feature| !self.program.uses(feature)) {
+            self.program.features.push((feature, self.program.instructions.len() as u32));
+        }
         let op = decode::decode(statement).unwrap_or_else(|reason| Op::Unsupported(format!("`{opcode}`: {reason}")));
         let Body { position, inlined, .. } = *body;
         self.program.instructions.push(Instruction { op, facts, guard, line, position, inlined });

@@ -3,7 +3,7 @@
 use super::Parsed;
 use super::lexer::Token;
 use super::reader::Reader;
-use super::scope::Symbol;
+use super::scope::{Element, Symbol};
 use crate::decode::Operand;
 use crate::memory::space::{CONSTANT_WINDOW, VARIABLE_WINDOW};
 use crate::numeric::types::Type;
@@ -12,16 +12,6 @@ use crate::program::{Source, Variable, Width};
 const MAX_VARIABLE_BYTES: u32 = 1 << 30;
 /// Module variables lie this far apart, so that an overrun of one does not land in the next.
 const VARIABLE_GAP_BYTES: u64 = 1 << 16;
-
-/// The type, vector length and alignment of a declaration.
-#[derive(Clone, Copy)]
-pub(super) struct Element<'a> {
-    pub ty: Type,
-    pub type_name: &'a str,
-    pub is_pointer: bool,
-    pub vector: u32,
-    pub alignment: u32,
-}
 
 /// One declared name.
 pub(super) struct Declared<'a> {

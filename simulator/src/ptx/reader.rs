@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::Parsed;
-use super::declaration::Element;
 use super::lexer::{Token, Tokens};
-use super::scope::{Scopes, Symbol};
+use super::scope::{Element, Scopes, Symbol};
+use crate::card::Target;
 use crate::memory::space::{FUNCTION_BYTES, FUNCTION_WINDOW, PARAM_BASE, SHARED_BASE};
 use crate::program::{Bounds, CARRY, Entry, Function, Param, Program, Slot, Source, relax_first_loads};
 
@@ -77,7 +77,9 @@ impl<'a> Reader<'a> {
         self.tokens.next();
         match directive {
             ".version" => _ = self.tokens.next(),
-            ".target" => _ = self.tokens.names()?,
+            ".target" => {
+                self.program.target = self.tokens.names()?.into_iter().find_map(Target::named).unwrap_or_default()
+            }
             ".address_size" if self.tokens.integer()? == 64 => {}
             ".address_size" => return self.tokens.error("only 64-bit addresses are supported"),
             ".visible" | ".weak" | ".common" => {}

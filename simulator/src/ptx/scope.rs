@@ -2,7 +2,18 @@
 
 use std::collections::HashMap;
 
+use crate::numeric::types::Type;
 use crate::program::{Register, Source, Width};
+
+/// The type, vector length and alignment of a declaration.
+#[derive(Clone, Copy)]
+pub(super) struct Element<'a> {
+    pub ty: Type,
+    pub type_name: &'a str,
+    pub is_pointer: bool,
+    pub vector: u32,
+    pub alignment: u32,
+}
 
 /// What a name stands for.
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
-//! Matrix descriptors: where in shared memory a `wgmma` operand lies.
+//! Matrix descriptors: where in shared memory an operand of `wgmma` or `tcgen05` lies.
 //!
-//! In every layout, a group of eight rows of A or columns of B is sixteen aligned chunks of 16 bytes.
+//! A group of eight rows of A or columns of B is sixteen aligned chunks of 16 bytes. If M or N is the contiguous axis of
+//! 8-bit values, it is 32 chunks of 8 bytes.
 
 use std::ops::Range;
 
@@ -8,7 +9,7 @@ use super::{LINE_BYTES, Line};
 use crate::tensor_map::Swizzle;
 
 const CHUNK_BYTES: u32 = 16;
-const CHUNKS_PER_GROUP: u32 = 16;
+const GROUP_BYTES: u32 = 8 * LINE_BYTES as u32;
 
 /// A descriptor that leads outside the block's shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,7 +25,7 @@ pub(crate) struct OperandOutOfRange {
 
 /// A decoded descriptor, with the operand's orientation from the instruction.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct SharedOperand {
+pub(crate) struct SharedOperand {
     descriptor: u64,
     start: u32,
     leading_bytes: u32,
@@ -33,9 +34,25 @@ pub(super) struct SharedOperand {
     base_offset_bytes: u32,
     swizzle: Swizzle,
     mn_major: bool,
+    chunk_bytes: u32,
 }
 
 impl SharedOperand {
+    /// An operand of `tcgen05`, whose descriptor differs from `wgmma`'s in its top bits.
+    pub fn of_tcgen05(descriptor: u64, mn_major: bool, element_bytes: usize) -> Result<Self, String> {
+        let fault = match (descriptor >> 46 & 7, descriptor >> 52 & 0x1FF, descriptor >> 61) {
+            (1, 0, 0 | 2 | 4 | 6) => {
+                let chunk_bytes = if mn_major { 8 * element_bytes as u32 } else { CHUNK_BYTES };
+                return Ok(Self { chunk_bytes, ..Self::new(descriptor, mn_major) });
+            }
+            (1, 0, _) => "its swizzle, in bits 61 to 63, must be 0, 2, 4 or 6",
+            (1, ..) => "its bits 52 to 60 must be 0",
+            _ => "its bits 46 to 48 must be 1, which they are not in a `wgmma` descriptor",
+        };
+        Err(format!("the matrix descriptor is {descriptor:#018x}; {fault}"))
+    }
+
+    /// An operand of `wgmma`.
     pub fn new(descriptor: u64, mn_major: bool) -> Self {
         let field = |shift: u32| ((descriptor >> shift) as u32 & 0x3FFF) << 4;
         Self {
@@ -47,6 +64,7 @@ impl SharedOperand {
             swizzle: [Swizzle::None, Swizzle::Bytes128, Swizzle::Bytes64, Swizzle::Bytes32]
                 [(descriptor >> 62) as usize],
             mn_major,
+            chunk_bytes: CHUNK_BYTES,
         }
     }
 
@@ -56,10 +74,10 @@ impl SharedOperand {
         let Self { leading_bytes: leading, stride_bytes: stride, .. } = self;
         let width = self.swizzle.width();
         let (half, row) = (chunk / 8, chunk % 8);
+        let across = group * self.chunk_bytes;
         let offset = if self.swizzle == Swizzle::None {
-            group * stride + half * leading
+            across / CHUNK_BYTES * stride + across % CHUNK_BYTES + half * leading
         } else if self.mn_major {
-            let across = group * CHUNK_BYTES;
             (across >> width.ilog2()) * leading + (across & (width - 1)) + half * stride
         } else {
             group * stride + half * CHUNK_BYTES
@@ -70,12 +88,21 @@ impl SharedOperand {
 
     /// Lines `8 * group` to `8 * group + 7`.
     pub fn read_group(self, group: u32, shared: &[u8]) -> Result<[Line; 8], OperandOutOfRange> {
+        self.read_start(group, GROUP_BYTES, shared)
+    }
+
+    /// As [`read_group`](Self::read_group), for the group's first `bytes`. Half of a K-major group is half of each line.
+    #[inline]
+    pub fn read_start(self, group: u32, bytes: u32, shared: &[u8]) -> Result<[Line; 8], OperandOutOfRange> {
         let mut lines = [[0; LINE_BYTES]; 8];
-        for chunk in 0..CHUNKS_PER_GROUP as usize {
+        for chunk in 0..(bytes / self.chunk_bytes) as usize {
             let address = self.chunk_address(group, chunk as u32);
+            let (address, skipped) = (address - address % CHUNK_BYTES, (address % CHUNK_BYTES) as usize);
             let bytes: &[u8; CHUNK_BYTES as usize] = (shared.get(address as usize..).and_then(<[u8]>::first_chunk))
                 .ok_or(OperandOutOfRange { descriptor: self.descriptor, address, shared_bytes: shared.len() })?;
-            if self.mn_major {
+            if self.chunk_bytes < CHUNK_BYTES {
+                lines.iter_mut().zip(&bytes[skipped..]).for_each(|(line, &element)| line[chunk] = element);
+            } else if self.mn_major {
                 for (line, element) in lines.iter_mut().zip(bytes.as_chunks::<2>().0) {
                     line[2 * chunk..][..2].copy_from_slice(element);
                 }
@@ -88,8 +115,13 @@ impl SharedOperand {
 
     /// The bytes of these groups, as ascending ranges with gaps between them.
     pub fn footprint(self, groups: Range<u32>) -> Vec<Range<u32>> {
-        let chunks = |group| (0..CHUNKS_PER_GROUP).map(move |chunk| self.chunk_address(group, chunk));
-        let mut ranges: Vec<_> = groups.flat_map(chunks).map(|address| address..address + CHUNK_BYTES).collect();
+        self.footprint_of_starts(groups, GROUP_BYTES)
+    }
+
+    /// As [`footprint`](Self::footprint), for the first `bytes` of each group.
+    pub fn footprint_of_starts(self, groups: Range<u32>, bytes: u32) -> Vec<Range<u32>> {
+        let chunks = |group| (0..bytes / self.chunk_bytes).map(move |chunk| self.chunk_address(group, chunk));
+        let mut ranges: Vec<_> = groups.flat_map(chunks).map(|address| address..address + self.chunk_bytes).collect();
         ranges.sort_unstable_by_key(|range| range.start);
         ranges.dedup_by(|next, kept| {
             let touches = next.start <= kept.end;

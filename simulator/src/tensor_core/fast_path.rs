@@ -3,30 +3,34 @@
 //! While exponents are moderate, a product of two narrow floats is exact in f32, aligning it is a multiplication by a
 //! power of two, and truncating it is a conversion to an integer. Columns with any other value go to [`Datapath::dot`].
 
-use super::arithmetic::{Accumulator, Datapath, f16_result};
+use super::arithmetic::{Accumulator, Datapath, Generation, f16_result};
 use super::{LINE_BYTES, Line, WARP_ROWS};
 use crate::numeric::narrow::{Format, power_of_two};
 
 /// Operands within 2^±50 and accumulators within 2^±100 keep every product, scale and result a normal f32.
 const MODERATE_EXPONENT: i32 = 50;
 
+/// An i32 holds the sum of this many aligned products.
+const RUN: usize = 16;
+
 const EXPONENT_MASK: u32 = 0x7F80_0000;
 
 /// One value for each of a warp's 16 rows.
-pub(super) type Column = [f32; WARP_ROWS];
+pub(crate) type Column = [f32; WARP_ROWS];
 
 /// A warp's rows of A, decoded and indexed by K first.
 pub(super) struct DecodedA {
     datapath: Datapath,
+    generation: Generation,
     values: [Column; LINE_BYTES],
     binades: [Column; LINE_BYTES],
     moderate: bool,
 }
 
 impl DecodedA {
-    pub fn new(datapath: Datapath, rows: &[Line; WARP_ROWS], negate: bool) -> Self {
+    pub fn new(datapath: Datapath, generation: Generation, rows: &[Line; WARP_ROWS], negate: bool) -> Self {
         let zeros = [[0.0; WARP_ROWS]; LINE_BYTES];
-        let mut decoded = Self { datapath, values: zeros, binades: zeros, moderate: true };
+        let mut decoded = Self { datapath, generation, values: zeros, binades: zeros, moderate: true };
         let (depth, sign) = (decoded.depth(), if negate { -1.0 } else { 1.0 });
         let mut group = Group::EMPTY;
         for (half, lines) in rows.as_chunks().0.iter().enumerate() {
@@ -54,6 +58,44 @@ impl DecodedA {
         self.accumulate_portable(b, d);
     }
 
+    /// As [`accumulate`](Self::accumulate), with each product times 2 to the sum of its row's and its column's `scales`.
+    ///
+    /// Scaling the accumulator the other way, and the result back, gives the same bits while both stay moderate.
+    pub fn accumulate_scaled(
+        &self,
+        b: &[Line; 8],
+        (rows, columns): (&[i32; WARP_ROWS], &[i32; 8]),
+        d: &mut [Column; 8],
+    ) {
+        let is_moderate = |value: f64| {
+            value == 0.0
+                || (power_of_two(-2 * MODERATE_EXPONENT)..=power_of_two(2 * MODERATE_EXPONENT)).contains(&value.abs())
+        };
+        let unscaled =
+            |column: usize, row: usize| f64::from(d[column][row]) * power_of_two(-rows[row] - columns[column]);
+        let unscaled: [[f64; WARP_ROWS]; 8] =
+            std::array::from_fn(|column| std::array::from_fn(|row| unscaled(column, row)));
+        let mut sums = unscaled.map(|column| column.map(|c| if is_moderate(c) { c as f32 } else { 0.0 }));
+        self.accumulate(b, &mut sums);
+        let mut decoded = None;
+        for (column, row) in (0..8).flat_map(|column| (0..WARP_ROWS).map(move |row| (column, row))) {
+            let (c, scale) = (&mut d[column][row], rows[row] + columns[column]);
+            let sum = f64::from(sums[column][row]) * power_of_two(scale);
+            // With tiny scales, the alignment's floor would take bits that the unscaled sum has kept.
+            if scale >= -MODERATE_EXPONENT && [unscaled[column][row], sum, (*c).into()].into_iter().all(is_moderate) {
+                *c = sum as f32;
+                continue;
+            }
+            let group = decoded.get_or_insert_with(|| {
+                let mut group = Group::EMPTY;
+                group.decode(self.datapath.b, b);
+                group
+            });
+            let (a, b) = (self.values.each_ref().map(|a| a[row]), &group.values[LINE_BYTES * column..]);
+            *c = self.datapath.block(self.generation, [&a, b], scale, *c);
+        }
+    }
+
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     fn accumulate_avx2(&self, b: &[Line; 8], d: &mut [Column; 8]) {
@@ -67,7 +109,10 @@ impl DecodedA {
         let moderate = self.moderate && group.moderate && all_within(d.as_flattened(), 2 * MODERATE_EXPONENT);
         for ((values, binades), column) in group.lines(self.depth()).zip(d) {
             if moderate {
-                self.moderate_column(values, binades, column);
+                let len = self.datapath.block_len(self.generation);
+                for first in (0..values.len()).step_by(len) {
+                    self.moderate_block(first, [&values[first..][..len], &binades[first..][..len]], column);
+                }
             } else {
                 self.any_column(values, column);
             }
@@ -82,28 +127,28 @@ impl DecodedA {
     #[cold]
     fn any_column(&self, b: &[f32], column: &mut Column) {
         for (row, c) in column.iter_mut().enumerate() {
-            *c = self.datapath.dot(&self.values.each_ref().map(|a| a[row])[..b.len()], b, *c);
+            *c = self.datapath.dot(self.generation, &self.values.each_ref().map(|a| a[row])[..b.len()], b, *c);
         }
     }
 
-    /// Every operand and every element of `column` must be moderate.
+    /// Adds the block of products that starts at index `first` of K. Every operand and all of `column` must be moderate.
     #[inline(always)]
-    fn moderate_column(&self, b_values: &[f32], b_binades: &[f32], column: &mut Column) {
-        let Self { datapath, .. } = *self;
-        let floor = power_of_two(datapath.accumulator.alignment_floor().max(-2 * MODERATE_EXPONENT)) as f32;
+    fn moderate_block(&self, first: usize, [b_values, b_binades]: [&[f32]; 2], column: &mut Column) {
+        let Self { datapath, generation, .. } = *self;
+        let floor = power_of_two(datapath.accumulator.alignment_floor(generation).max(-2 * MODERATE_EXPONENT)) as f32;
         let min_normal = power_of_two(datapath.accumulator.min_exponent()) as f32;
         let mut top = [0.0; WARP_ROWS];
         for row in 0..WARP_ROWS {
             top[row] = larger(binade(column[row], min_normal), floor);
         }
-        for (a, b) in self.binades.iter().zip(b_binades) {
+        for (a, b) in self.binades[first..].iter().zip(b_binades) {
             for row in 0..WARP_ROWS {
                 top[row] = larger(top[row], a[row] * b);
             }
         }
 
         // 2^aligned_bits / top, by subtracting exponent fields.
-        let numerator = ((254 + datapath.aligned_bits()) as u32) << 23;
+        let numerator = ((254 + datapath.aligned_bits(generation)) as u32) << 23;
         let mut scale = [0.0; WARP_ROWS];
         for row in 0..WARP_ROWS {
             scale[row] = f32::from_bits(numerator.wrapping_sub(top[row].to_bits()));
@@ -111,20 +156,26 @@ impl DecodedA {
         // SAFETY: each term is finite and below 4 * `top` in magnitude, so the scaled term is below 2^27 and fits i32.
         let align = |term: f32, row: usize| unsafe { (term * scale[row]).to_int_unchecked::<i32>() };
 
-        // The products alone fit an i32, but not always with the accumulator.
-        let mut products = [0i32; WARP_ROWS];
-        for (a, b) in self.values.iter().zip(b_values) {
-            // Left alone, LLVM vectorises along K with gathers, which is several times slower than along the rows.
-            std::hint::black_box(());
-            for row in 0..WARP_ROWS {
-                products[row] = products[row].wrapping_add(align(a[row] * b, row));
-            }
-        }
-        let quantum = power_of_two(-datapath.aligned_bits());
         let mut sums = [0.0; WARP_ROWS];
         for row in 0..WARP_ROWS {
-            let sum = f64::from(products[row]) + f64::from(align(column[row], row));
-            sums[row] = sum * quantum * f64::from(top[row]);
+            sums[row] = f64::from(align(column[row], row));
+        }
+        for (a_values, b_values) in self.values[first..].chunks(RUN).zip(b_values.chunks(RUN)) {
+            let mut products = [0i32; WARP_ROWS];
+            for (a, b) in a_values.iter().zip(b_values) {
+                // Left alone, LLVM vectorises along K with gathers, which is several times slower than along the rows.
+                std::hint::black_box(());
+                for row in 0..WARP_ROWS {
+                    products[row] = products[row].wrapping_add(align(a[row] * b, row));
+                }
+            }
+            for row in 0..WARP_ROWS {
+                sums[row] += f64::from(products[row]);
+            }
+        }
+        let quantum = power_of_two(-datapath.aligned_bits(generation));
+        for row in 0..WARP_ROWS {
+            sums[row] *= quantum * f64::from(top[row]);
         }
 
         match datapath.accumulator {
@@ -134,7 +185,7 @@ impl DecodedA {
                 }
             }
             Accumulator::F32 => {
-                let kept = u64::MAX << (52 - datapath.result_bits());
+                let kept = u64::MAX << (52 - datapath.result_bits(generation));
                 for row in 0..WARP_ROWS {
                     column[row] = f64::from_bits(sums[row].to_bits() & kept) as f32;
                 }
@@ -164,6 +215,9 @@ impl Group {
             Format::Tf32 => self.fill(format, words, |bits| Format::Tf32.widen(u32::from_le_bytes(bits))),
             Format::E4m3 => self.fill(format, bytes, |bits| Format::E4m3.widen(bits.into())),
             Format::E5m2 => self.fill(format, bytes, |bits| Format::E5m2.widen(bits.into())),
+            Format::E2m3 | Format::E3m2 => self.fill(format, bytes, |bits| format.widen(bits.into())),
+            // In a byte of its own, an e2m1 lies in bits 2 to 5.
+            Format::E2m1 => self.fill(format, bytes, |bits| Format::E2m1.widen((bits >> 2).into())),
         }
     }
 
@@ -246,26 +300,52 @@ mod tests {
         line
     }
 
-    fn assert_matches_the_definition(datapath: Datapath, mut a: Vec<f32>, mut b: Vec<f32>, c: [Column; 8]) {
+    fn assert_matches_the_definition(
+        datapath: Datapath,
+        generation: Generation,
+        mut a: Vec<f32>,
+        mut b: Vec<f32>,
+        c: [Column; 8],
+    ) {
         let c = c.map(|column| column.map(|c| datapath.accumulator.nearest(c.into())));
         let rows = std::array::from_fn(|row| quantise(datapath.a, &mut a[32 * row..]));
         let columns = std::array::from_fn(|column| quantise(datapath.b, &mut b[32 * column..]));
-        let decoded = DecodedA::new(datapath, &rows, false);
+        let decoded = DecodedA::new(datapath, generation, &rows, false);
         let (mut dispatched, mut portable) = (c, c);
         decoded.accumulate(&columns, &mut dispatched);
         decoded.accumulate_portable(&columns, &mut portable);
         for (row, column) in (0..WARP_ROWS).flat_map(|row| (0..8).map(move |column| (row, column))) {
-            let expected = datapath.dot(&a[32 * row..][..decoded.depth()], &b[32 * column..], c[column][row]);
+            let expected =
+                datapath.dot(generation, &a[32 * row..][..decoded.depth()], &b[32 * column..], c[column][row]);
             assert_eq!([dispatched, portable].map(|d| d[column][row].to_bits()), [expected.to_bits(); 2]);
+        }
+        if (generation, datapath.a.bytes(), datapath.accumulator) != (Generation::Blackwell, 1, Accumulator::F32) {
+            return;
+        }
+        let (of_rows, of_columns) =
+            (std::array::from_fn(|row| 16 * row as i32 - 127), [-127, -40, -9, 0, 1, 20, 77, 127]);
+        let mut scaled = c;
+        decoded.accumulate_scaled(&columns, (&of_rows, &of_columns), &mut scaled);
+        for (row, column) in (0..WARP_ROWS).flat_map(|row| (0..8).map(move |column| (row, column))) {
+            let lines = [&a[32 * row..][..32], &b[32 * column..]];
+            let expected = datapath.block(generation, lines, of_rows[row] + of_columns[column], c[column][row]);
+            assert_eq!(scaled[column][row].to_bits(), expected.to_bits());
         }
     }
 
     #[test]
     fn the_largest_terms_do_not_overflow_the_integer_sum() {
-        for sign in [1.0, -1.0] {
-            let datapath = Datapath { a: F16, b: F16, accumulator: Accumulator::F32 };
+        for (sign, format, largest) in [(1.0, F16, 1.999), (-1.0, F16, 1.999), (1.0, E4m3, 1.875), (-1.0, E4m3, 1.875)]
+        {
+            let datapath = Datapath { a: format, b: format, accumulator: Accumulator::F32 };
             let c = [[1.999 * sign; WARP_ROWS]; 8];
-            assert_matches_the_definition(datapath, vec![1.999 * sign; 512], vec![1.999; 256], c);
+            assert_matches_the_definition(
+                datapath,
+                Generation::Blackwell,
+                vec![largest * sign; 512],
+                vec![largest; 256],
+                c,
+            );
         }
     }
 
@@ -275,11 +355,12 @@ mod tests {
         #[test]
         fn the_fast_path_matches_the_definition(
             datapath in datapaths(),
+            generation in select(&[Generation::Ampere, Generation::Hopper, Generation::Blackwell]),
             a in values(512, 1),
             b in values(256, 1),
             c in values(8 * WARP_ROWS, 2),
         ) {
-            assert_matches_the_definition(datapath, a, b, c.as_chunks().0.try_into().unwrap());
+            assert_matches_the_definition(datapath, generation, a, b, c.as_chunks().0.try_into().unwrap());
         }
     }
 }

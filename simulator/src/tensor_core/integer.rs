@@ -22,7 +22,8 @@ pub(crate) struct IntegerPath {
 }
 
 impl IntegerPath {
-    fn dot(self, a: &Line, b: &Line) -> i64 {
+    /// `c` plus the dot product of `a` and `b`.
+    pub(super) fn dot(self, a: &Line, b: &Line, c: u32) -> u32 {
         let of_bytes = |(&a, &b): (&u8, &u8)| match self.term {
             Term::And => (a & b).count_ones().into(),
             Term::Xor => (a ^ b).count_ones().into(),
@@ -32,7 +33,8 @@ impl IntegerPath {
                 shifts.map(|shift| element(self.a, a, shift) * element(self.b, b, shift)).sum::<i64>()
             }
         };
-        a.iter().zip(b).map(of_bytes).sum()
+        let sum = i64::from(c as i32) + a.iter().zip(b).map(of_bytes).sum::<i64>();
+        (if self.satfinite { sum.clamp(i32::MIN.into(), i32::MAX.into()) } else { sum }) as u32
     }
 
     /// Adds the products with eight columns to the four registers of `d`, or to two for eight rows.
@@ -40,8 +42,7 @@ impl IntegerPath {
         for (index, register) in d.iter_mut().enumerate() {
             for (lane, word) in register.iter_mut().enumerate() {
                 let (column, row) = fragment::position(index, lane);
-                let sum = i64::from(*word as i32) + self.dot(&rows[row], &columns[column]);
-                *word = if self.satfinite { sum.clamp(i32::MIN.into(), i32::MAX.into()) } else { sum } as u32;
+                *word = self.dot(&rows[row], &columns[column], *word);
             }
         }
     }

@@ -1,62 +1,95 @@
-//! The lane maps of `ldmatrix` and `stmatrix` (`.m8n8.b16`).
+//! The lane maps of `ldmatrix` and `stmatrix`.
 //!
-//! `.x1`, `.x2` and `.x4` move that many matrices. Matrix m is register m, and lane `8 * m + r` gives the address of
-//! its row r.
+//! Each lane gives the address of one row of 16 bytes, and every eight rows fill one register.
 
 use super::Register;
+use super::tcgen05::unpack;
 
-/// Eight rows of eight 16-bit elements, as they lie in shared memory.
-pub(crate) type Matrix = [[u8; 16]; 8];
+/// The rows of one instruction, as they lie in shared memory.
+pub(crate) type Rows = [[u8; 16]; 32];
 
-/// The row and byte offset of the element in the low (0) or high (1) half of a lane's register.
-pub(crate) fn place(lane: usize, half: usize, transpose: bool) -> (usize, usize) {
-    let (quad, along) = (lane / 4, 2 * (lane % 4) + half);
-    if transpose { (along, 2 * quad) } else { (quad, 2 * along) }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MatrixShape {
+    /// `.m8n8.b16`
+    Plain,
+    /// `.m8n8.trans.b16`
+    Transposed,
+    /// `.m16n16.trans.b8`, whose matrices have 16 rows and two registers.
+    Bytes16x16,
+    /// `.m16n8.trans.b8`
+    Bytes16x8,
+    /// `.m8n16.b8x16`, whose rows have 16 packed values of this many bits. Each becomes the low bits of a byte.
+    Packed { bits: u32 },
 }
 
-/// The register that `ldmatrix` makes of one matrix.
-pub(crate) fn load_matrix(rows: &Matrix, transpose: bool) -> Register {
-    std::array::from_fn(|lane| {
-        let [(low_row, low), (high_row, high)] = [0, 1].map(|half| place(lane, half, transpose));
-        u32::from_le_bytes([rows[low_row][low], rows[low_row][low + 1], rows[high_row][high], rows[high_row][high + 1]])
-    })
-}
-
-/// The matrix that `stmatrix` makes of one register.
-pub(crate) fn store_matrix(register: &Register, transpose: bool) -> Matrix {
-    let mut rows = [[0; 16]; 8];
-    for (lane, word) in register.iter().enumerate() {
-        for (half, element) in word.to_le_bytes().as_chunks::<2>().0.iter().enumerate() {
-            let (row, offset) = place(lane, half, transpose);
-            rows[row][offset..][..2].copy_from_slice(element);
+impl MatrixShape {
+    /// The row and the offset in it of one byte of a lane's register.
+    #[inline]
+    pub fn place(self, register: usize, lane: usize, byte: usize) -> (usize, usize) {
+        let (first, quad, along) = (8 * register, lane / 4, lane % 4);
+        match self {
+            Self::Plain | Self::Packed { .. } => (first + quad, 4 * along + byte),
+            Self::Transposed => (first + 2 * along + byte / 2, 2 * quad + byte % 2),
+            Self::Bytes16x16 => (register / 2 * 16 + 4 * along + byte, quad + register % 2 * 8),
+            Self::Bytes16x8 => (first + 2 * along + byte % 2, quad + byte / 2 * 8),
         }
     }
-    rows
+
+    /// One of the registers that `ldmatrix` makes.
+    pub fn load(self, rows: &Rows, register: usize) -> Register {
+        let gather = |shape: Self, rows: &Rows| {
+            std::array::from_fn(|lane| {
+                u32::from_le_bytes(
+                    [0, 1, 2, 3].map(|byte| shape.place(register, lane, byte)).map(|(row, at)| rows[row][at]),
+                )
+            })
+        };
+        match self {
+            Self::Plain => gather(Self::Plain, rows),
+            Self::Packed { bits } => gather(Self::Plain, &rows.map(|row| unpack(row, bits))),
+            _ => gather(self, rows),
+        }
+    }
+
+    /// The rows that `stmatrix` makes of `registers`.
+    pub fn store(self, registers: &[Register]) -> Rows {
+        let mut rows = [[0; 16]; 32];
+        for (index, register) in registers.iter().enumerate() {
+            for (lane, word) in register.iter().enumerate() {
+                for (byte, value) in word.to_le_bytes().into_iter().enumerate() {
+                    let (row, offset) = self.place(index, lane, byte);
+                    rows[row][offset] = value;
+                }
+            }
+        }
+        rows
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{MatrixShape::*, *};
 
-    /// Each byte reads as its row and offset in hexadecimal.
-    fn numbered() -> Matrix {
+    /// Each byte of the first 16 rows reads as its row and offset in hexadecimal.
+    fn numbered() -> Rows {
         std::array::from_fn(|row| std::array::from_fn(|offset| (16 * row + offset) as u8))
     }
 
     #[test]
     fn a_quad_holds_a_row() {
-        assert_eq!(load_matrix(&numbered(), false)[20..24], [0x5352_5150, 0x5756_5554, 0x5B5A_5958, 0x5F5E_5D5C]);
+        assert_eq!(Plain.load(&numbered(), 0)[20..24], [0x5352_5150, 0x5756_5554, 0x5B5A_5958, 0x5F5E_5D5C]);
     }
 
     #[test]
     fn transposed_a_quad_holds_a_column() {
-        assert_eq!(load_matrix(&numbered(), true)[20..24], [0x1B1A_0B0A, 0x3B3A_2B2A, 0x5B5A_4B4A, 0x7B7A_6B6A]);
+        assert_eq!(Transposed.load(&numbered(), 0)[20..24], [0x1B1A_0B0A, 0x3B3A_2B2A, 0x5B5A_4B4A, 0x7B7A_6B6A]);
+        assert_eq!(Bytes16x16.load(&numbered(), 1)[20..22], [0x3D2D_1D0D, 0x7D6D_5D4D]);
     }
 
     #[test]
     fn storing_undoes_loading() {
-        for transpose in [false, true] {
-            assert_eq!(store_matrix(&load_matrix(&numbered(), transpose), transpose), numbered());
+        for shape in [Plain, Transposed, Bytes16x16, Bytes16x8] {
+            assert_eq!(shape.store(&[0, 1, 2, 3].map(|register| shape.load(&numbered(), register))), numbered());
         }
     }
 }

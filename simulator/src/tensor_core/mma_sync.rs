@@ -1,10 +1,11 @@
-//! `mma.sync.aligned.*.row.col`, as it runs on Hopper.
+//! `mma.sync.aligned.*.row.col`.
 
 use std::sync::LazyLock;
 
-use super::arithmetic::Datapath;
+use super::arithmetic::{Datapath, Generation};
 use super::fast_path::{Column, DecodedA};
 use super::{IntegerPath, LINE_BYTES, Line, Register, WARP_ROWS, double, fragment};
+use crate::card::Card;
 use crate::numeric::narrow::{Cvt, Format, Rounding};
 
 /// The shape and types of an `mma.sync`. N is always 8, and on narrow floats M is 16.
@@ -42,39 +43,46 @@ impl Mma {
     }
 
     /// [`run`](Self::run), once for each step along K that `a` and `b` have the registers of.
-    pub fn run_steps(&self, a: &[Register], b: &[Register], d: &mut [Register]) {
+    pub fn run_steps(&self, card: Card, a: &[Register], b: &[Register], d: &mut [Register]) {
         let [a_count, b_count, _] = self.registers().expect("the decoder has checked the form");
-        a.chunks(a_count).zip(b.chunks(b_count)).for_each(|(a, b)| self.run(a, b, d));
+        a.chunks(a_count).zip(b.chunks(b_count)).for_each(|(a, b)| self.run(card, a, b, d));
     }
 
     /// Turns `d` from C into D. The slices have the lengths that [`registers`](Self::registers) gives.
-    pub fn run(&self, a: &[Register], b: &[Register], d: &mut [Register]) {
+    pub fn run(&self, card: Card, a: &[Register], b: &[Register], d: &mut [Register]) {
         match *self {
-            Self::Narrow { path, .. } => accumulate_narrow(path, &fragment::a_rows(a), &fragment::b_columns(b), d),
+            Self::Narrow { path, .. } => {
+                accumulate_narrow(path, card, &fragment::a_rows(a), &fragment::b_columns(b), d)
+            }
             Self::Integer { path, .. } => path.accumulate(&fragment::a_rows(a), &fragment::b_columns(b), d),
             Self::Double { rounding, .. } => double::accumulate(rounding, a, b, d),
         }
     }
 }
 
-fn accumulate_narrow(path: Datapath, a: &[Line; WARP_ROWS], b: &[Line; 8], d: &mut [Register]) {
+fn accumulate_narrow(path: Datapath, card: Card, a: &[Line; WARP_ROWS], b: &[Line; 8], d: &mut [Register]) {
     let mut columns = fragment::read_accumulators(path.accumulator, d);
-    if path.a.bytes() == 1 {
+    let generation = match card {
+        Card::A100 | Card::Rtx4090 => Generation::Ampere,
+        Card::H100 => Generation::Hopper,
+        Card::B200 | Card::Rtx5090 => Generation::Blackwell,
+    };
+    if path.a.bytes() == 1 && matches!(card, Card::H100 | Card::B200) {
         accumulate_fp8(path, a, b, &mut columns);
     } else {
-        DecodedA::new(path, a, false).accumulate(b, &mut columns);
+        DecodedA::new(path, generation, a, false).accumulate(b, &mut columns);
     }
     fragment::write_accumulators(path.accumulator, &columns, d);
 }
 
-/// Hopper has no fp8 `mma.sync`. ptxas chains two f16 ones from zero, and adds C with an ordinary addition.
+/// The H100 and the B200 have no fp8 `mma.sync`. ptxas chains two f16 ones from zero, and adds C with an ordinary addition.
 fn accumulate_fp8(path: Datapath, a: &[Line; WARP_ROWS], b: &[Line; 8], columns: &mut [Column; 8]) {
     let in_f16 = Datapath { a: Format::F16, b: Format::F16, ..path };
     let mut products = [[0.0; WARP_ROWS]; 8];
     for pair in 0..2 {
         let a = a.map(|row| pairs_as_f16(path.a, &row, pair));
         let b = b.map(|column| pairs_as_f16(path.b, &column, pair));
-        DecodedA::new(in_f16, &a, false).accumulate(&b, &mut products);
+        DecodedA::new(in_f16, Generation::Hopper, &a, false).accumulate(&b, &mut products);
     }
     for (c, &product) in columns.as_flattened_mut().iter_mut().zip(products.as_flattened()) {
         *c = path.accumulator.nearest(f64::from(*c) + f64::from(product));

@@ -108,7 +108,7 @@ fn run_mma_sync(k: u32, path: Datapath, a: &[Vec<u32>], b: &[Vec<u32>], c: u32) 
     for from in (0..a[0].len() * path.a.bytes()).step_by(16 * b_count) {
         let a: Vec<_> = (0..a_count).map(|index| a_register(path.a, a, from, index)).collect();
         let b: Vec<_> = (0..b_count).map(|index| register(path.b, b, from + 16 * index)).collect();
-        op.run(&a, &b, &mut d);
+        op.run(crate::Card::H100, &a, &b, &mut d);
     }
     accumulator_rows(path.accumulator, &d)
 }

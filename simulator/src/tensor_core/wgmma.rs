@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::arithmetic::{Accumulator, Datapath};
+use super::arithmetic::{Accumulator, Datapath, Generation};
 use super::descriptor::{OperandOutOfRange, SharedOperand};
 use super::fast_path::DecodedA;
 use super::{IntegerPath, LINE_BYTES, Register, WARP_ROWS, fragment};
@@ -102,7 +102,7 @@ impl Wgmma {
             }
         };
         let (decoded, accumulator) =
-            (DecodedA::new(datapath, &rows, self.negate_a != self.negate_b), datapath.accumulator);
+            (DecodedA::new(datapath, Generation::Hopper, &rows, self.negate_a != self.negate_b), datapath.accumulator);
         for (group, registers) in (0..).zip(d.chunks_exact_mut(accumulator.registers_per_group())) {
             let mut columns =
                 if scale_d { fragment::read_accumulators(accumulator, registers) } else { [[0.0; WARP_ROWS]; 8] };

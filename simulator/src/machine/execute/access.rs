@@ -146,6 +146,11 @@ impl Turn<'_, '_> {
                     self.on_values(values, lane, size);
                     self.store(self.pointer(address, lane, bytes.len())?, lane, bytes)?;
                 }
+                Access::Zero { address, bytes } => {
+                    let (at, len) = (self.shared_pointer(address, lane, 8)?, self.value(bytes, lane) as u32 as usize);
+                    self.block().shared.range("write", at.offset, len)?;
+                    self.store(Pointer::Shared(at), lane, &vec![0; len])?;
+                }
                 Access::WideSwap { ref results, address, ref expected, ref values } => {
                     let whole = |halves: &[Source]| {
                         halves.iter().rfold(0, |all, &half| all << 64 | u128::from(self.value(half, lane)))

@@ -133,6 +133,10 @@ impl Turn<'_, '_> {
         self.on_exit(lanes);
         self.path.lanes &= !lanes;
         self.leave_barriers(lanes);
-        if self.block().has_exited() { self.cluster.land_groups_of_block(self.grid, self.warp.rank) } else { Ok(()) }
+        if !self.block().has_exited() {
+            return Ok(());
+        }
+        self.on_block_exit();
+        self.cluster.land_groups_of_block(self.grid, self.warp.rank)
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::decode::combine;
 use crate::finding::{Finding, FindingKind, Outcome, fault};
+use crate::machine::geometry::coordinates;
 use crate::machine::state::copy::{PendingCopy, Work};
 use crate::machine::turn::Turn;
 use crate::memory::space::{Pointer, SharedPointer};
@@ -107,6 +108,23 @@ impl Turn<'_, '_> {
                 let work = Work::Values { to, bytes, reducer: combine.clone().map(|combine| (size, combine)) };
                 self.signal_with(lane, work, self.shared_pointer(barrier, lane, 8)?, None)
             }
+            AsyncCopy::CancelCluster { to, barrier, is_multicast } => {
+                let geometry = &self.grid.geometry;
+                let cancelled = self
+                    .grid
+                    .waiting
+                    .next()
+                    .map(|index| geometry.block_index(coordinates(index, geometry.clusters()), 0));
+                let answer = cancelled.map_or([0; 4], |[x, y, z]| [x, y, z, 1]).map(u32::to_le_bytes).concat();
+                let multicast = is_multicast.then_some(Source::Constant((1 << self.cluster.blocks.len()) - 1));
+                let work = |to| Work::Values { to: Pointer::Shared(to), bytes: answer.clone(), reducer: None };
+                self.send_to_blocks(
+                    lane,
+                    self.shared_pointer(to, lane, 16)?,
+                    Signal { barrier, multicast, is_pair: false },
+                    &work,
+                )
+            }
             AsyncCopy::Commit(queue) => {
                 self.groups(lane, queue).commit();
                 // A group normally lands as late as possible. A seeded schedule sometimes lands it at once.
@@ -176,14 +194,17 @@ impl Turn<'_, '_> {
         work: &dyn Fn(SharedPointer) -> Work,
     ) -> Outcome {
         let barrier = self.shared_pointer(signal.barrier, lane, 8)?;
+        // In a CTA pair, the block that is signalled is the even or the odd one, as the mbarrier's address says.
+        let signalled = |rank: usize| if signal.is_pair { rank & !1 | barrier.rank & 1 } else { rank };
         let Some(mask) = signal.multicast else {
-            if barrier.rank != to.rank {
+            if barrier.rank != signalled(to.rank) {
                 fault!(IllegalInstruction, "a copy to the block of rank {} signals rank {}", to.rank, barrier.rank);
             }
             return self.signal_with(lane, work(to), barrier, None);
         };
         lanes_of((self.value(mask, lane) as u16).into()).enumerate().try_for_each(|(part, rank)| {
-            self.signal_with(lane, work(SharedPointer { rank, ..to }), SharedPointer { rank, ..barrier }, Some(part))
+            let barrier = SharedPointer { rank: signalled(rank), ..barrier };
+            self.signal_with(lane, work(SharedPointer { rank, ..to }), barrier, Some(part))
         })
     }
 

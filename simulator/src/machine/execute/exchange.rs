@@ -53,8 +53,9 @@ impl Turn<'_, '_> {
                 let trues = self.truths(predicate);
                 (tally(members & trues, members & !trues).into(), false)
             }
-            Exchange::Reduce { value, ref combine, .. } => {
+            Exchange::Reduce { value, ref combine, is_float, .. } => {
                 let values = lanes_of(members).map(|member| self.value(value, member));
+                let values = values.chain(is_float.then(|| self.value(value, lane)));
                 (values.reduce(|all, value| combine(all, value, 0)).unwrap_or(0), false)
             }
             Exchange::Match { all, value, ty, .. } => {

@@ -9,38 +9,60 @@ use crate::machine::state::copy::MAX_GROUPS;
 use crate::machine::state::warp::{WARPGROUP_WARPS, Wait};
 use crate::machine::turn::{Flow, Turn};
 use crate::memory::space::Pointer;
-use crate::program::{Address, Matrix, MatrixA, MmaOperands, Register, Source};
-use crate::tensor_core::{Mma, OperandA, Wgmma, load_matrix, store_matrix};
+use crate::program::{Address, Matrix, MatrixA, MmaOperands, Register, ScaleOperand, Source};
+use crate::tensor_core::{MatrixShape, Mma, OperandA, Rows, Scales, Wgmma};
 
 impl Turn<'_, '_> {
-    pub fn matrix(&mut self, matrix: &Matrix) -> Outcome<Flow> {
+    /// Blocks a `.sync.aligned` instruction until all 32 lanes are here, and then synchronises them.
+    pub(super) fn await_whole_warp(&mut self) -> Outcome<Option<Flow>> {
         if let Some(blocked) = self.await_convergence()? {
-            return Ok(blocked);
+            return Ok(Some(blocked));
         }
         if self.active != u32::MAX {
             fault!(Divergence, "the instruction needs a whole warp, and has only lanes {:#010x}", self.active);
         }
         self.on_warp_sync(self.active);
+        Ok(None)
+    }
+
+    pub fn matrix(&mut self, matrix: &Matrix) -> Outcome<Flow> {
+        if let Some(blocked) = self.await_whole_warp()? {
+            return Ok(blocked);
+        }
         match *matrix {
-            Matrix::Load { ref results, address, transpose } => {
-                let (mut matrices, mut causes) = ([[[0; 16]; 8]; 4], RowCauses::default());
-                for (lane, row) in matrices[..results.len()].as_flattened_mut().iter_mut().enumerate() {
-                    self.load(self.matrix_row(address, lane)?, lane, row)?;
+            Matrix::Load { ref results, address, shape } => {
+                let (mut rows, mut causes): (Rows, _) = ([[0; 16]; 32], RowCauses::default());
+                for (lane, row) in rows[..8 * results.len()].iter_mut().enumerate() {
+                    let len = if let MatrixShape::Packed { bits } = shape { 2 * bits as usize } else { row.len() };
+                    self.load(self.matrix_row(address, lane)?, lane, &mut row[..len])?;
                     causes[lane] = self.take_in_transit();
                 }
-                self.on_matrix_load(results, &causes, transpose);
-                self.set_rows(results, &matrices.map(|rows| load_matrix(&rows, transpose)));
+                self.on_matrix_load(results, &causes, shape);
+                for (index, result) in results.iter().enumerate() {
+                    self.warp.registers.0[result.row as usize] = shape.load(&rows, index);
+                }
             }
-            Matrix::Store { address, ref values, transpose } => {
-                let matrices: Vec<_> = self.rows(values).iter().map(|row| store_matrix(row, transpose)).collect();
-                let causes = self.on_matrix_store(values, transpose);
-                for ((lane, row), causes) in matrices.as_flattened().iter().enumerate().zip(causes) {
+            Matrix::Store { address, ref values, shape } => {
+                let (rows, causes) = (shape.store(&self.rows(values)), self.on_matrix_store(values, shape));
+                for ((lane, row), causes) in rows[..8 * values.len()].iter().enumerate().zip(causes) {
                     self.warp.checker.taint.in_transit = causes;
                     self.store(self.matrix_row(address, lane)?, lane, row)?;
                 }
             }
             Matrix::Transpose { result, value } => {
-                self.set_rows(&[result], &[load_matrix(&store_matrix(&self.row(value), false), true)]);
+                self.set_rows(
+                    &[result],
+                    &[MatrixShape::Transposed.load(&MatrixShape::Plain.store(&[self.row(value)]), 0)],
+                );
+            }
+            Matrix::ScaledMma { product, ref tile, ref scales } => {
+                let count = product.scale_count();
+                let (of_rows, of_columns) = (self.scales(scales[0], count)?, self.scales(scales[1], count)?);
+                let mut sums = self.rows(&tile.c);
+                product.run(&self.rows(&tile.a), &self.rows(&tile.b), (&of_rows, &of_columns), &mut sums);
+                self.set_rows(&tile.d, &sums);
+                self.grid.summary.tensor_core_instructions += 1;
+                self.grid.schedule.spend(8)?;
             }
             Matrix::Fragment(ref fragment) => self.with_pdl_check(|turn| turn.transfer_fragment(fragment))?,
             Matrix::Mma { form, ref tiles } => {
@@ -63,6 +85,19 @@ impl Turn<'_, '_> {
         Ok(Flow::Next)
     }
 
+    /// The block scales of a block-scaled `mma.sync`'s 16 rows or 8 columns.
+    fn scales<const LINES: usize>(&self, operand: ScaleOperand, count: usize) -> Outcome<[Scales; LINES]> {
+        let [byte, thread] = [operand.byte, operand.thread].map(|selector| usize::from(self.value(selector, 0) as u16));
+        if byte >= 4 || !byte.is_multiple_of(count) || thread >= 32 / LINES {
+            fault!(
+                IllegalInstruction,
+                "{{{byte}, {thread}}} selects no byte and thread of {count} block scales for {LINES} lines"
+            );
+        }
+        let words = self.row(operand.data);
+        Ok(std::array::from_fn(|line| (words[ScaleOperand::lane(LINES, line, thread)] >> (8 * byte)).to_le_bytes()))
+    }
+
     fn matrix_row(&self, address: Address, lane: usize) -> Outcome<Pointer> {
         self.shared_pointer(address, lane, 16).map(Pointer::Shared)
     }
@@ -79,7 +114,7 @@ impl Turn<'_, '_> {
     fn multiply(&mut self, form: Mma, tiles: &[MmaOperands]) {
         let Some((MmaOperands { d, a, b, c }, rest)) = tiles.split_first() else { return };
         let mut sums = self.rows(c);
-        form.run_steps(&self.rows(a), &self.rows(b), &mut sums);
+        form.run_steps(self.grid.geometry.card, &self.rows(a), &self.rows(b), &mut sums);
         self.multiply(form, rest);
         self.set_rows(d, &sums);
     }

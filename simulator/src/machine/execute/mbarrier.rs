@@ -20,7 +20,7 @@ impl Turn<'_, '_> {
         Ok(Flow::Next)
     }
 
-    fn update_mbarrier(&mut self, ptr: SharedPointer, lane: usize, op: &Mbarrier) -> Outcome {
+    pub(super) fn update_mbarrier(&mut self, ptr: SharedPointer, lane: usize, op: &Mbarrier) -> Outcome {
         let number = |source| self.value(source, lane) as u32;
         let (arrivals, bytes) = match *op {
             Mbarrier::Init { count } => (number(count), 0),

@@ -12,6 +12,8 @@ mod mbarrier;
 mod operand;
 mod printf;
 mod system;
+mod tcgen05;
+mod tcgen05_mma;
 
 use super::state::Grid;
 use super::state::cluster::Cluster;
@@ -131,6 +133,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             Op::Barrier { barrier, aligned } => return self.barrier(barrier, *aligned),
             Op::Mbarrier { address, op } => return self.mbarrier(*address, op),
             Op::Matrix(matrix) => return self.matrix(matrix),
+            Op::Tcgen05(instruction) => return self.tcgen05(instruction),
             // Launches run one after another, so the previous kernel has always ended.
             Op::WaitForPreviousKernel => self.block().has_waited = true,
             Op::Fence | Op::Hint => {}

@@ -5,8 +5,8 @@
 use crate::check::findings::{Cause, Sink};
 use crate::check::taint::Taint;
 use crate::machine::turn::Turn;
-use crate::program::{Matrix, MatrixA, MmaOperands, Register, Source, lanes_of};
-use crate::tensor_core::{Accumulator, Inputs, Mma, matrix_place};
+use crate::program::{Matrix, MatrixA, MmaOperands, Register, ScaleOperand, Source, lanes_of};
+use crate::tensor_core::{Accumulator, Inputs, MatrixShape, Mma};
 
 /// The causes of the 16 bytes in each of an `ldmatrix`'s 32 rows. A clean row's list is empty.
 pub type RowCauses = [Vec<Cause>; 32];
@@ -38,6 +38,19 @@ impl Turn<'_, '_> {
             Matrix::Mma { form, tiles } => {
                 let is_packed = matches!(form, Mma::Narrow { path, .. } if path.accumulator == Accumulator::F16);
                 tiles.iter().for_each(|MmaOperands { d, a, b, c }| self.trace_product(d, a, b, c, is_packed));
+            }
+            Matrix::ScaledMma { product, tile: MmaOperands { d, a, b, c }, scales } => {
+                self.trace_product(d, a, b, c, false);
+                for (operand, lines) in scales.iter().zip([16, 8]) {
+                    let [first, thread] = [operand.byte, operand.thread].map(|it| self.value(it, 0) as usize % 4);
+                    let taints =
+                        (0..lines).map(|line| self.taint(operand.data, ScaleOperand::lane(lines, line, thread)));
+                    let bytes = first..first + product.scale_count();
+                    let causes: Vec<_> =
+                        taints.flat_map(|taint| bytes.clone().map(move |byte| taint.of_byte(byte))).collect();
+                    let cause = self.union(causes);
+                    self.taint_results(cause);
+                }
             }
             Matrix::Wgmma { form, d, a, b, scale_d } => {
                 let (a, descriptor) = match a {
@@ -88,15 +101,16 @@ impl Turn<'_, '_> {
     }
 
     /// Moves the taint of the rows that an `ldmatrix` has read into its results.
-    pub fn on_matrix_load(&mut self, results: &[Register], rows: &RowCauses, transpose: bool) {
+    pub fn on_matrix_load(&mut self, results: &[Register], rows: &RowCauses, shape: MatrixShape) {
         if rows.iter().all(Vec::is_empty) {
             return;
         }
-        for (&result, rows) in results.iter().zip(rows.chunks(8)) {
+        for (register, &result) in results.iter().enumerate() {
             for lane in 0..32 {
                 let bytes = [0, 1, 2, 3].map(|byte| {
-                    let (row, offset) = matrix_place(lane, byte / 2, transpose);
-                    rows[row].get(offset + byte % 2).copied().unwrap_or_default()
+                    let (row, offset) = shape.place(register, lane, byte);
+                    let bits = if let MatrixShape::Packed { bits } = shape { bits as usize } else { 8 };
+                    rows[row].get(offset * bits / 8).copied().unwrap_or_default()
                 });
                 let taint = self.taint_of_bytes(&bytes);
                 self.stage(result, lane, taint);
@@ -105,14 +119,14 @@ impl Turn<'_, '_> {
     }
 
     /// The taint of the rows that an `stmatrix` is about to write.
-    pub fn on_matrix_store(&self, values: &[Source], transpose: bool) -> RowCauses {
+    pub fn on_matrix_store(&self, values: &[Source], shape: MatrixShape) -> RowCauses {
         let mut rows = RowCauses::default();
-        for (&value, rows) in values.iter().zip(rows.chunks_mut(8)) {
+        for (register, &value) in values.iter().enumerate() {
             for lane in lanes_of(self.warp.checker.taint.lanes(value)) {
                 for byte in 0..4 {
-                    let (row, offset) = matrix_place(lane, byte / 2, transpose);
+                    let (row, offset) = shape.place(register, lane, byte);
                     rows[row].resize(16, Cause::NONE);
-                    rows[row][offset + byte % 2] = self.taint(value, lane).of_byte(byte);
+                    rows[row][offset] = self.taint(value, lane).of_byte(byte);
                 }
             }
         }

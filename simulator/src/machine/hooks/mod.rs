@@ -7,6 +7,7 @@ mod copy;
 mod matrix;
 mod mbarrier;
 mod taint;
+mod tcgen05;
 mod transit;
 mod wgmma;
 

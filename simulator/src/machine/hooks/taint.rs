@@ -7,7 +7,8 @@ use crate::check::findings::{Cause, Sink};
 use crate::check::taint::{OpenBranch, Taint};
 use crate::machine::turn::Turn;
 use crate::program::{
-    Access, Control, Dataflow, Exchange, Instruction, LaneFunction, Lanes, Matrix, Op, Register, Source, lanes_of,
+    Access, Control, Dataflow, Exchange, Instruction, LaneFunction, Lanes, Matrix, Op, Register, Source, Tcgen05,
+    lanes_of,
 };
 
 impl Turn<'_, '_> {
@@ -55,6 +56,7 @@ impl Turn<'_, '_> {
             Op::Access(
                 Access::Load { address, .. }
                 | Access::Store { address, .. }
+                | Access::Zero { address, .. }
                 | Access::Atomic { address, .. }
                 | Access::WideSwap { address, .. },
             )
@@ -63,6 +65,9 @@ impl Turn<'_, '_> {
             }
             Op::Exchange { members, exchange } => self.trace_exchange(*members, exchange),
             Op::Matrix(matrix) => self.trace_matrix(matrix),
+            Op::Tcgen05(instruction) if let Tcgen05::Store { at, .. } = **instruction => {
+                self.reach_with(&[at.address.base], Sink::Address);
+            }
             Op::Hint => {}
             _ => {
                 for &row in &instruction.facts.reads {

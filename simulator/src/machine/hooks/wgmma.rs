@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::access::Spans;
 use crate::check::clock::Clock;
 use crate::check::findings::Cause;
 use crate::check::record::{Actor, NewAccess, Record};
@@ -26,16 +27,8 @@ impl Turn<'_, '_> {
         let access = NewAccess { proxy: Some(Proxy::AsyncShared), ..NewAccess::new(record, 0) };
         let mut cause = Cause::NONE;
         for ranges in footprints {
-            for range in ranges.first().into_iter().chain(ranges.last()) {
-                self.block().shared.range("wgmma read", range.start, range.len())?;
-            }
-            let found_data = self.check_ranges(access, Some(rank), &|visit| {
-                ranges.iter().for_each(|range| visit(range.start.into(), range.len()));
-            });
-            let unwritten = if found_data { Cause::NONE } else { self.suspect_uninitialised() };
-            let stored =
-                self.shared_taint(rank, &|visit| ranges.iter().for_each(|it| visit(it.start.into(), it.len())));
-            cause = self.union([cause, unwritten, stored]);
+            let read = self.check_operand(access, rank, ranges)?;
+            cause = self.union([cause, read]);
         }
         self.taint_results(cause);
 
@@ -57,6 +50,18 @@ impl Turn<'_, '_> {
             issues.pop_front();
         }
         Ok(())
+    }
+
+    /// Checks a tensor core's read of the ascending `ranges` of block `rank`'s shared memory, and returns their taint.
+    pub(super) fn check_operand(&mut self, access: NewAccess, rank: usize, ranges: &[Range<u32>]) -> Outcome<Cause> {
+        for range in ranges.first().into_iter().chain(ranges.last()) {
+            self.cluster.blocks[rank].shared.range("tensor core's read", range.start, range.len())?;
+        }
+        let spans: Spans = &|visit| ranges.iter().for_each(|range| visit(range.start.into(), range.len()));
+        let unwritten =
+            if self.check_ranges(access, Some(rank), spans) { Cause::NONE } else { self.suspect_uninitialised() };
+        let stored = self.shared_taint(rank, spans);
+        Ok(self.union([unwritten, stored]))
     }
 
     /// The four warps multiply together, so a wait also comes after whatever each of them did before the `wgmma`.

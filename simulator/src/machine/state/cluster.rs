@@ -12,6 +12,7 @@ use crate::machine::geometry::{Geometry, coordinates, volume};
 use crate::memory::mbarrier::State;
 use crate::memory::shared::SharedMemory;
 use crate::memory::space::SharedPointer;
+use crate::memory::tensor::TensorMemory;
 use crate::program::Program;
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub(crate) struct Block {
     /// `%ctaid`
     pub index: [u32; 3],
     pub shared: SharedMemory,
+    pub tensor: TensorMemory,
     /// For each warp, the lanes that have not exited.
     pub live_lanes: Vec<u32>,
     pub barriers: [NamedBarrier; 16],

@@ -5,6 +5,8 @@ pub(super) mod cluster;
 pub(super) mod copy;
 pub(super) mod warp;
 
+use std::ops::Range;
+
 use self::cluster::Cluster;
 use self::warp::Warp;
 use super::counters::{BankCounter, Counters};
@@ -20,6 +22,8 @@ use crate::summary::Summary;
 pub(crate) struct Grid<'a> {
     pub program: &'a Program,
     pub geometry: Geometry,
+    /// The clusters that have neither started nor been cancelled.
+    pub waiting: Range<u64>,
     pub memory: DeviceMemory<'a>,
     /// The address of a cooperative launch's workspace, or else 0.
     pub workspace: u64,
@@ -32,6 +36,8 @@ pub(crate) struct Grid<'a> {
     pub checker: GridChecker,
     /// Whether registers are checked from the start, as a `wgmma` needs.
     pub tracks_registers: bool,
+    /// Whether the kernel has any `tcgen05.fence`, and so must have them all.
+    pub checks_tensor_fences: bool,
     /// Whether a block must execute `griddepcontrol.wait` before it accesses global memory.
     pub checks_pdl: bool,
 }

@@ -72,6 +72,10 @@ pub(crate) enum Wait {
     Wgmma,
     /// For `setmaxnreg`'s pool to allow this many registers per thread.
     Registers(u32),
+    /// For the other block of the CTA pair to reach the same allocation or deallocation.
+    Peer,
+    /// For this many columns of tensor memory to be free.
+    Columns(u32),
     /// For another thread to write here. Only a spin-wait has this reason.
     Memory(Pointer),
 }
