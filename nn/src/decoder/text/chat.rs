@@ -35,6 +35,11 @@ impl Chat {
             environment.add_function("raise_exception", |reason: String| {
                 Err::<(), _>(Error::new(ErrorKind::InvalidOperation, reason))
             });
+            // Jinja's own filter escapes what HTML would misread, such as apostrophes, and transformers' does not.
+            environment.add_filter("tojson", |value: Value| {
+                serde_json::to_string(&value)
+                    .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))
+            });
             // In Python, none is not iterable.
             environment.add_test("iterable", |value: Value| !value.is_none() && value.try_iter().is_ok());
             let values = json!({
