@@ -26,7 +26,9 @@ fn two_threads_that_set_one_element_are_reported_as_the_tutorial_shows() -> Resu
     let outcome = kernel.launch(grid, (&a, &a, &d));
     let Err(Error::Fault { finding, .. }) = outcome else { panic!("the race was missed: {outcome:?}") };
     assert_eq!(finding.kind(), FindingKind::Race);
-    let report = finding.to_string();
+    assert_eq!(finding.all().count(), 2);
+    let both = finding.to_string();
+    let report = both.split("\n\n").next().unwrap();
     // The lines of the PTX may move with any release.
     let lines = report.lines().filter_map(|line| line.split(" (PTX line").next());
     assert!(lines.into_iter().all(|line| include_str!("../../../docs/tutorial.md").contains(line)), "{report}");
