@@ -25,25 +25,42 @@ pub enum ElementType {
     F32Ftz,
     Tf32,
     Tf32Ftz,
+    /// Two 4-bit values to a byte: the driver's `16U4_ALIGN8B`.
+    U4,
+    /// As `U4` in global memory. In shared memory, 16 values are followed by 8 unused bytes: `16U4_ALIGN16B`.
+    U4Padded,
+    /// 6-bit values. In shared memory, 16 of them are followed by 4 unused bytes: `16U6_ALIGN16B`.
+    U6Padded,
 }
 
 impl ElementType {
-    const ALL: [Self; 13] = {
+    const ALL: [Self; 16] = {
         use ElementType::*;
-        [U8, U16, U32, I32, U64, I64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz]
+        [U8, U16, U32, I32, U64, I64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz, U4, U4Padded, U6Padded]
     };
 
-    pub(crate) fn bytes(self) -> u32 {
+    pub(crate) fn bits(self) -> u32 {
         match self {
-            Self::U8 => 1,
-            Self::U16 | Self::F16 | Self::Bf16 => 2,
-            Self::U64 | Self::I64 | Self::F64 => 8,
-            _ => 4,
+            Self::U4 | Self::U4Padded => 4,
+            Self::U6Padded => 6,
+            Self::U8 => 8,
+            Self::U16 | Self::F16 | Self::Bf16 => 16,
+            Self::U64 | Self::I64 | Self::F64 => 64,
+            _ => 32,
         }
     }
 
+    pub(crate) fn is_padded(self) -> bool {
+        matches!(self, Self::U4Padded | Self::U6Padded)
+    }
+
+    /// The bytes that a row of `count` elements takes in shared memory.
+    pub(crate) fn shared_bytes(self, count: u32) -> u32 {
+        if self.is_padded() { count } else { count * self.bits() / 8 }
+    }
+
     fn is_float(self) -> bool {
-        self as u8 >= Self::F16 as u8
+        (Self::F16 as u8..=Self::Tf32Ftz as u8).contains(&(self as u8))
     }
 }
 
@@ -290,7 +307,21 @@ impl MapFields {
             require!((1..=limit).contains(&size), "the box is {size} along dimension {axis}; it must be 1 to {limit}");
             require!((1..=8).contains(&step), "dimension {axis} has element stride {step}; it must be 1 to 8");
         }
-        let (row_bytes, width) = (self.box_dims[0] * self.element.bytes(), self.swizzle.width());
+        let (len, box_len) = (self.dims[0], self.box_dims[0]);
+        require!(
+            self.element != ElementType::U4 || len.is_multiple_of(2),
+            "dimension 0 has {len} 4-bit values, an odd number"
+        );
+        if self.element.is_padded() {
+            let is_whole = len.is_multiple_of(128) && box_len == 128;
+            require!(
+                is_whole,
+                "a padded type needs a dimension 0 in multiples of 128 and a box of 128, not {len} and {box_len}"
+            );
+            let is_aligned = self.strides.iter().chain([&self.address]).all(|bytes| bytes.is_multiple_of(32));
+            require!(is_aligned, "a padded type needs its address and strides in multiples of 32");
+        }
+        let (row_bytes, width) = (self.element.shared_bytes(box_len), self.swizzle.width());
         require!(row_bytes.is_multiple_of(16), "a row of the box is {row_bytes} bytes, which is not a multiple of 16");
         let fits = self.swizzle == Swizzle::None || row_bytes <= width;
         require!(fits, "a row of the box is {row_bytes} bytes, wider than the {width}-byte swizzle");

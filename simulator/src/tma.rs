@@ -37,6 +37,8 @@ pub(crate) enum IllegalCopy {
     InnerAlignment(i64),
     #[error("the box starts at {coordinate} along dimension {axis}; only loads take negative coordinates")]
     NegativeStore { axis: usize, coordinate: i32 },
+    #[error("a box of a padded 4-bit or 6-bit type is only loaded, and from a multiple of 128 along dimension 0")]
+    Padded,
     #[error("a box of {bytes} bytes at shared address {address:#x} cannot fit in shared memory")]
     TooLarge { address: u32, bytes: u64 },
 }
@@ -106,7 +108,10 @@ impl TiledCopy {
             copy.corner[axis] = coordinate.into();
             copy.counts[axis] = map.box_dims[axis].div_ceil(if axis == 0 { 1 } else { map.element_strides[axis] });
         }
-        if copy.inner_start() % i64::from(CHUNK_BYTES) != 0 {
+        if map.element.is_padded() && (coordinates[0] % 128 != 0 || direction == Direction::Store) {
+            return Err(IllegalCopy::Padded);
+        }
+        if copy.corner[0] * i64::from(map.element.bits()) % i64::from(8 * CHUNK_BYTES) != 0 {
             return Err(IllegalCopy::InnerAlignment(copy.inner_start()));
         }
         let bytes = copy.counts[1..].iter().fold(u64::from(copy.pitch()), |bytes, &count| bytes * u64::from(count));
@@ -129,7 +134,7 @@ impl TiledCopy {
 
     /// The bytes of a row that lie within the tensor's dimension 0.
     fn inside(&self) -> [u32; 2] {
-        let tensor_bytes = self.map.dims[0] as i64 * i64::from(self.map.element.bytes());
+        let tensor_bytes = self.map.dims[0] as i64 * i64::from(self.map.element.bits()) / 8;
         [0, tensor_bytes].map(|edge| (edge - self.inner_start()).clamp(0, self.row_bytes().into()) as u32)
     }
 
@@ -164,6 +169,10 @@ impl TiledCopy {
         for row in 0..self.rows() {
             let global = self.row_address(row);
             let [from, to] = if global.is_some() { inside } else { [0, 0] };
+            if self.map.element.is_padded() {
+                self.try_for_each_padded(row, global.filter(|_| from < to), &mut visit)?;
+                continue;
+            }
             let mut offset = 0;
             for (end, global) in [(from, None), (to, global), (row_bytes, None)] {
                 while offset < end {
@@ -183,6 +192,25 @@ impl TiledCopy {
             }
         }
         Ok(())
+    }
+
+    /// The segments of a row of a padded type, which is wholly inside the tensor or outside. Its padding is filled.
+    fn try_for_each_padded<E>(
+        &self,
+        row: u32,
+        global: Option<u64>,
+        visit: &mut impl FnMut(Segment) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let bytes = CHUNK_BYTES * self.map.element.bits() / 8;
+        (0..self.pitch() / CHUNK_BYTES).try_for_each(|chunk| {
+            let shared = self.map.swizzle.apply(self.shared + row * self.pitch() + chunk * CHUNK_BYTES);
+            visit(Segment {
+                global: global.map(|address| address.wrapping_add((chunk * bytes).into())),
+                shared,
+                bytes,
+            })?;
+            visit(Segment { global: None, shared: shared + bytes, bytes: CHUNK_BYTES - bytes })
+        })
     }
 
     /// Where a row of the box starts, unless an outer coordinate is outside the tensor. Addresses wrap, and maps of
@@ -218,7 +246,7 @@ impl TiledCopy {
     }
 
     fn inner_start(&self) -> i64 {
-        self.corner[0] * i64::from(self.map.element.bytes())
+        self.corner[0] * i64::from(self.map.element.bits()) / 8
     }
 
     fn rows(&self) -> u32 {
@@ -226,12 +254,12 @@ impl TiledCopy {
     }
 
     fn row_bytes(&self) -> u32 {
-        self.counts[0] * self.map.element.bytes()
+        self.counts[0] * self.map.element.bits() / 8
     }
 
     /// A row narrower than its swizzle still takes the swizzle's whole width.
     fn pitch(&self) -> u32 {
-        self.row_bytes().max(self.map.swizzle.width())
+        self.map.element.shared_bytes(self.counts[0]).max(self.map.swizzle.width())
     }
 }
 
@@ -334,7 +362,7 @@ mod tests {
             outer in vec((1..6u64, 1..50u64, 1..5u32, 1..3u32, -1..3i32), 0..MAX_RANK),
             shared in (0..8u32).prop_map(|line| 128 * line),
         ) {
-            let size = element.bytes();
+            let size = element.bits() / 8;
             let row_bytes = if swizzle == Swizzle::None { 48 } else { swizzle.width() };
             let (mut dims, mut strides, mut box_dims) = (vec![inner_dim], vec![], vec![row_bytes / size]);
             let (mut steps, mut corner) = (vec![1], vec![inner_chunk * 16 / size as i32]);

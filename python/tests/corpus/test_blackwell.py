@@ -13,6 +13,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import blackwell
 from triton.experimental.gluon.language.nvidia.blackwell import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+from triton.tools import tensor_descriptor
 
 TYPES = {"f16": "f2", "bf16": ml_dtypes.bfloat16, "tf32": "f4", "i8": "i1", **FP8}
 
@@ -52,7 +53,15 @@ def test_dot(card, name, m, n, is_k_major):
 
 @triton.jit
 def scaled_dot(
-    a, b, sa, sb, d, A: tl.constexpr, B: tl.constexpr, BLOCK: tl.constexpr, N: tl.constexpr
+    a,
+    b,
+    sa,
+    sb,
+    d,
+    A: tl.constexpr,
+    B: tl.constexpr,
+    BLOCK: tl.constexpr,
+    N: tl.constexpr,
 ):
     i, j = tl.arange(0, 128)[:, None], tl.arange(0, N)
     A_LEN: tl.constexpr = 64 if A == "e2m1" else 128
@@ -61,7 +70,9 @@ def scaled_dot(
     total = tl.zeros([128, N], tl.float32)
     for step in range(2):
         left = tl.load(a + (2 * i + step) * A_LEN + tl.arange(0, A_LEN)[None, :])
-        right = tl.load(b + (2 * j[None, :] + step) * B_LEN + tl.arange(0, B_LEN)[:, None])
+        right = tl.load(
+            b + (2 * j[None, :] + step) * B_LEN + tl.arange(0, B_LEN)[:, None]
+        )
         s = tl.arange(0, SCALES)[None, :]
         of_a = tl.load(sa + (2 * i + step) * SCALES + s)
         of_b = tl.load(sb + (2 * j[:, None] + step) * SCALES + s)
@@ -87,8 +98,32 @@ def test_scaled_dot(card, of_a, of_b, block, n):
     assert_equal(d, product(left, right.T))
 
 
+@triton.jit
+def mixed_by_tma(a, b, sa, sb, d):
+    i, s = tl.arange(0, 128), tl.arange(0, 4)[None, :]
+    total = tl.zeros([128, 128], tl.float32)
+    for step in range(3):
+        of_a = tl.load(sa + 12 * i[:, None] + 4 * step + s)
+        of_b = tl.load(sb + 12 * i[:, None] + 4 * step + s)
+        left, right = a.load([0, 128 * step]), b.load([0, 64 * step])
+        total = tl.dot_scaled(left, of_a, "e4m3", right.T, of_b, "e2m1", total)
+    tl.store(d + i[:, None] * 128 + i[None, :], total)
+
+
+def test_tma_pads_fp4_beside_fp8():
+    a, sa, left = block_scaled(128, 384, "e4m3", 32, 0)
+    b, sb, right = block_scaled(128, 384, "e2m1", 32, 2)
+    d = blank(128, 128)
+    of_a = tensor_descriptor.TensorDescriptor.from_tensor(sim.tensor(a), [128, 128])
+    of_b = tensor_descriptor.TensorDescriptor.from_tensor(sim.tensor(b), [128, 64])
+    sim.run(mixed_by_tma, (1,), of_a, of_b, sa, sb, d, card="b200")
+    assert_equal(d, product(left, right.T))
+
+
 def descriptor(array, block, cga_layout=None):
-    layout = gl.NVMMASharedLayout.get_default_for(block, gl.float16, cga_layout=cga_layout)
+    layout = gl.NVMMASharedLayout.get_default_for(
+        block, gl.float16, cga_layout=cga_layout
+    )
     return TensorDescriptor.from_tensor(sim.tensor(array), block, layout)
 
 
@@ -145,7 +180,10 @@ def multiply_role(sums, done, free, left, right, full, empty, tiles):
             stage = step % 2
             mbarrier.wait(full.index(stage), (step // 2) & 1)
             blackwell.tcgen05_mma(
-                left.index(stage), right.index(stage), sums.index(tile % 2), use_acc=k > 0
+                left.index(stage),
+                right.index(stage),
+                sums.index(tile % 2),
+                use_acc=k > 0,
             )
             blackwell.tcgen05_commit(empty.index(stage))
         blackwell.tcgen05_commit(done.index(tile % 2))
@@ -166,7 +204,10 @@ def double_accumulator(a, b, d, tiles):
     right = gl.allocate_shared_memory(gl.float16, [2, 64, 64], b.layout)
     layout: gl.constexpr = blackwell.TensorMemoryLayout([128, 64], 1)
     sums = blackwell.allocate_tensor_memory(gl.float32, [2, 128, 64], layout)
-    ring, handover = (left, right, barriers(), barriers(), tiles), (sums, barriers(), barriers())
+    ring, handover = (
+        (left, right, barriers(), barriers(), tiles),
+        (sums, barriers(), barriers()),
+    )
     gl.warp_specialize(
         [
             (store_role, (d,) + handover + (tiles,)),
@@ -180,7 +221,11 @@ def double_accumulator(a, b, d, tiles):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_three_roles_with_a_double_accumulator(seed):
-    a, b, d = integers(640, 192, dtype="f2"), integers(192, 64, dtype="f2"), blank(640, 64)
+    a, b, d = (
+        integers(640, 192, dtype="f2"),
+        integers(192, 64, dtype="f2"),
+        blank(640, 64),
+    )
     maps = descriptor(a, [128, 64]), descriptor(b, [64, 64])
     sim.run(double_accumulator, (1,), *maps, d, 5, seed=seed, card="b200")
     assert_equal(d, product(a, b))
@@ -211,7 +256,10 @@ def test_a_in_tensor_memory(rows):
 @gluon.jit
 def copy_through(x, y, SHAPE: gl.constexpr):
     layout: gl.constexpr = blackwell.TensorMemoryLayout([128, x.block_shape[1]], 1)
-    held, done = blackwell.allocate_tensor_memory(gl.float32, x.block_shape, layout), barrier()
+    held, done = (
+        blackwell.allocate_tensor_memory(gl.float32, x.block_shape, layout),
+        barrier(),
+    )
     blackwell.tcgen05_copy(staged(x), held)
     blackwell.tcgen05_commit(done)
     mbarrier.wait(done, 0)
@@ -219,7 +267,8 @@ def copy_through(x, y, SHAPE: gl.constexpr):
 
 
 @pytest.mark.parametrize(
-    ("shape", "swizzle"), [("32x32b", 128), ("16x64b", 64), ("16x128b", 32), ("16x256b", 128)]
+    ("shape", "swizzle"),
+    [("32x32b", 128), ("16x64b", 64), ("16x128b", 32), ("16x256b", 128)],
 )
 def test_copy_to_tensor_memory_and_each_shape_of_load(shape, swizzle):
     x, y = np.arange(128 * 64, dtype="f4").reshape(128, 64), blank(128, 64)
@@ -232,9 +281,16 @@ def test_copy_to_tensor_memory_and_each_shape_of_load(shape, swizzle):
 @gluon.jit
 def mxfp8(a, b, sa, sb, d):
     layout: gl.constexpr = blackwell.TensorMemoryLayout([128, 128], 1)
-    sums, done = blackwell.allocate_tensor_memory(gl.float32, [128, 128], layout), barrier()
-    of_a = blackwell.allocate_tensor_memory(gl.uint8, [128, 4], blackwell.TensorMemoryScalesLayout())
-    of_b = blackwell.allocate_tensor_memory(gl.uint8, [128, 4], blackwell.TensorMemoryScalesLayout())
+    sums, done = (
+        blackwell.allocate_tensor_memory(gl.float32, [128, 128], layout),
+        barrier(),
+    )
+    of_a = blackwell.allocate_tensor_memory(
+        gl.uint8, [128, 4], blackwell.TensorMemoryScalesLayout()
+    )
+    of_b = blackwell.allocate_tensor_memory(
+        gl.uint8, [128, 4], blackwell.TensorMemoryScalesLayout()
+    )
     spread: gl.constexpr = of_a.get_reg_layout()
     rows = gl.arange(0, 128, gl.SliceLayout(1, spread))[:, None]
     at = 4 * rows + gl.arange(0, 4, gl.SliceLayout(0, spread))[None, :]
@@ -252,7 +308,10 @@ def test_scales_stored_from_registers():
     a, sa, left = block_scaled(128, 128, "e4m3", 32, 0)
     b, sb, right = block_scaled(128, 128, "e5m2", 32, 2)
     d, layout = blank(128, 128), gl.NVMMASharedLayout(128, 8, 2)
-    maps = [TensorDescriptor.from_tensor(sim.tensor(it), [128, 128], layout) for it in (a, b)]
+    maps = [
+        TensorDescriptor.from_tensor(sim.tensor(it), [128, 128], layout)
+        for it in (a, b)
+    ]
     sim.run(mxfp8, (1,), *maps, sa, sb, d, card="b200")
     assert_equal(d, product(left, right.T))
 

@@ -26,7 +26,7 @@ KERNELS = {
 }
 MAP_MARK = int.from_bytes(b"a tensor", "little")
 # The values of `CUtensorMapDataType` that these kernels use.
-MAP_TYPES = {0: "u8", 1: "u16", 6: "f16", 13: "16u4_align8b"}
+MAP_TYPES = {0: "u8", 1: "u16", 6: "f16", 13: "u4"}
 
 
 def build(folder, macros):
@@ -73,7 +73,9 @@ def operand(rows, k, is_nvfp4, seed):
 def test_gemm(name, tmp_path):
     macros = dict(zip(MACROS, KERNELS[name]))
     ptx, host = build(tmp_path, macros)
-    for seed, (m, n, k) in enumerate([(500, 328, 288), (256, 128, 64), (384, 384, 1600)]):
+    for seed, (m, n, k) in enumerate(
+        [(500, 328, 288), (256, 128, 64), (384, 384, 1600)]
+    ):
         a, scales_a, left = operand(m, k, macros["NVFP4"], 0)
         b, scales_b, right = operand(n, k, macros["NVFP4"], 2)
         c, d = integers(m, n, dtype="f2"), blank(m, n, dtype="f2")
@@ -84,6 +86,9 @@ def test_gemm(name, tmp_path):
         *grid, block, shared_bytes, size = sizes
         parameter = sim.Struct(bytes(words)[:size], at=members(list(words), arrays))
         options = {"shared_bytes": shared_bytes, "cluster": macros["CLUSTER_M"]}
+        if name == "pair":
+            # CUTLASS leaves out the `fence.mbarrier_init` of one barrier, which PTX asks for.
+            options["allow"] = "race@barrier.h:399"
         counters = sim.run(ptx, grid, parameter, block=block, seed=seed, **options)
         assert_equal(d, (product(left, right.T) + c).astype("f2"))
         if name != "stream-k":

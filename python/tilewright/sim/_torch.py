@@ -10,6 +10,7 @@ import torch
 
 from ._settings import current
 from ._triton import device_properties
+
 _BACKWARD_PASSES = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 

@@ -19,6 +19,7 @@ _FLOATS = {
 }
 # In the order of PTX's `tensormap.replace.elemtype`.
 _MAP_TYPES = "u8 u16 u32 i32 u64 i64 f16 f32 f32ftz f64 bf16 tf32 tf32ftz".split()  # noqa: SIM905
+_MAP_TYPES += ["u4", "u4padded", "u6padded"]
 _SWIZZLE_BYTES = (0, 32, 64, 128)
 
 
@@ -48,6 +49,8 @@ def _descriptor(value: Any, layout: dict[str, Any]) -> Iterator[Any]:
         type="tf32" if getattr(value, "round_f32_to_tf32", False) else element_type,
         nan_fill=value.padding == "nan",
     )
+    if layout["fp4_padded"]:
+        tensor_map.dims = [2 * value.shape[-1], *tensor_map.dims[1:]]
     if layout.get("is_im2col"):
         corners = zip(value.pixel_box_lower_corner, value.pixel_box_upper_corner)
         tensor_map.corners = list(corners)[::-1]

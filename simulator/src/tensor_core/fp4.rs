@@ -5,7 +5,7 @@
 
 use super::arithmetic::{Accumulator, Generation};
 use super::fast_path::Column;
-use super::product::{ScaleCount, ScaleType, Scales};
+use super::scales::{ScaleCount, ScaleType, Scales};
 use super::{Line, WARP_ROWS};
 
 const ALIGNED_BITS: i32 = 35;

@@ -13,6 +13,7 @@ mod integer;
 mod matrix_move;
 mod mma_sync;
 mod product;
+mod scales;
 mod tcgen05;
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,8 @@ pub(crate) use fast_path::Column;
 pub(crate) use integer::{IntegerPath, Term};
 pub(crate) use matrix_move::{MatrixShape, Rows};
 pub(crate) use mma_sync::Mma;
-pub(crate) use product::{Kind, Product, ScaleCount, ScaleType, Scales};
+pub(crate) use product::{Kind, Product};
+pub(crate) use scales::{ScaleCount, ScaleType, Scales};
 pub(crate) use tcgen05::{LoadShape, Shape, expand};
 pub(crate) use wgmma::{Inputs, OperandA, Wgmma};
 pub(crate) use wmma::{Role, Wmma};

@@ -1,9 +1,10 @@
 //! The kinds of product of Blackwell's tensor cores, which `tcgen05.mma` and the block-scaled `mma.sync` share.
 
-use super::arithmetic::{Accumulator, Datapath, Generation, exponent};
+use super::arithmetic::{Accumulator, Datapath, Generation};
 use super::fast_path::{Column, DecodedA};
+use super::scales::{ScaleCount, ScaleType, Scales};
 use super::{IntegerPath, Line, Register, WARP_ROWS, fp4, fragment};
-use crate::numeric::narrow::{CANONICAL_NAN, Format, power_of_two};
+use crate::numeric::narrow::{CANONICAL_NAN, Format};
 
 /// An instruction's `.kind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,33 +37,6 @@ impl Kind {
     }
 }
 
-/// The block scales that one instruction takes for a line: 1, 2 or 4.
-pub(crate) type ScaleCount = usize;
-
-/// The block scales of one line, from the first that the instruction takes.
-pub(crate) type Scales = [u8; 4];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ScaleType {
-    Ue8m0,
-    /// e4m3, whose sign bit is ignored.
-    Ue4m3,
-}
-
-impl ScaleType {
-    /// A scale's value and its exponent.
-    pub(super) fn decode(self, byte: u8) -> (f64, i32) {
-        match self {
-            Self::Ue8m0 if byte == u8::MAX => (f64::NAN, 0),
-            Self::Ue8m0 => (power_of_two(i32::from(byte) - 127), i32::from(byte) - 127),
-            Self::Ue4m3 => {
-                let value = Format::E4m3.widen((byte & 0x7F).into());
-                (value.into(), exponent(value, Format::E4m3.min_exponent()))
-            }
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Product {
     Floats(Datapath),
@@ -76,7 +50,6 @@ pub(crate) enum Product {
 /// Sixteen rows of A, ready to be multiplied. An s32 accumulator travels as the bits of an `f32`.
 pub(crate) struct Band(Rows);
 
-#[expect(clippy::large_enum_variant, reason = "one exists at a time, on the stack")]
 enum Rows {
     Floats(DecodedA),
     Integers(IntegerPath, [Line; WARP_ROWS]),

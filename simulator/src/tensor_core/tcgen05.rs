@@ -1,6 +1,7 @@
 //! The layouts of `tcgen05`: the instruction descriptor, an accumulator in tensor memory, and a load's registers.
 
-use super::product::{Kind, Product, ScaleCount, ScaleType};
+use super::product::{Kind, Product};
+use super::scales::{ScaleCount, ScaleType};
 use super::{Accumulator, Datapath, IntegerPath, Line, Term, WARP_ROWS};
 use crate::numeric::narrow::Format;
 use crate::numeric::types::Type;

@@ -20,7 +20,7 @@ const MAP_ALIGNMENT: usize = 64;
 
 fn element_type(element: ElementType) -> Type {
     let name = match element {
-        ElementType::U8 => "u8",
+        ElementType::U8 | ElementType::U4 | ElementType::U4Padded | ElementType::U6Padded => "u8",
         ElementType::U16 => "u16",
         ElementType::U32 => "u32",
         ElementType::I32 => "s32",
@@ -97,7 +97,11 @@ impl Turn<'_, '_> {
                 let (copy, element) = self.tiled_copy(lane, map, Direction::Store, at, from)?;
                 self.grid.counters[self.path.pc as usize].is_exact = element_type(element).float().is_none();
                 let flushes = matches!(element, ElementType::F32Ftz | ElementType::Tf32Ftz);
-                let reducer = reduce.map(|op| (element.bytes() as usize, combine(op, element_type(element), flushes)));
+                if reduce.is_some() && element.bits() < 8 {
+                    fault!(IllegalTensorMap, "a reducing copy cannot take 4-bit values");
+                }
+                let reducer =
+                    reduce.map(|op| (element.bits() as usize / 8, combine(op, element_type(element), flushes)));
                 self.enqueue(lane, Queue::Bulk, Work::TensorStore { copy, reducer })
             }
             AsyncCopy::Remote { to, ref values, ty, ref combine, barrier } => {
@@ -256,7 +260,8 @@ impl Turn<'_, '_> {
     fn edit_map(&mut self, lane: usize, map: Address, field: MapField, value: u64) -> Outcome {
         use ElementType::*;
         /// In the instruction's order, which is not the driver's.
-        const ELEMENTS: [ElementType; 13] = [U8, U16, U32, I32, U64, I64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz];
+        const ELEMENTS: [ElementType; 16] =
+            [U8, U16, U32, I32, U64, I64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz, U4, U4Padded, U6Padded];
         fn nth<T: Copy>(choices: &[T], index: u64) -> Outcome<T> {
             match choices.get(index as usize) {
                 Some(&choice) => Ok(choice),
