@@ -10,6 +10,7 @@ const PLAIN: &[Files] = &[
     (cfg!(feature = "dense"), "gemm/dense/", &["half", "fp8", "f32", "portable"]),
     (cfg!(feature = "grouped"), "gemm/grouped/", &["half", "fp8", "portable"]),
     (cfg!(feature = "scaled"), "gemm/scaled/", &["dense", "grouped"]),
+    (cfg!(feature = "native"), "gemm/native/", &["sm89", "sm100a", "sm120a"]),
     (cfg!(feature = "weights"), "gemm/weights/", &["dense", "grouped", "other_formats"]),
     (cfg!(feature = "wgrad"), "conv/wgrad/", &["half", "fp8", "portable"]),
     (cfg!(feature = "layers"), "", &["attention", "gemm/mlp"]),
@@ -17,7 +18,7 @@ const PLAIN: &[Files] = &[
 
 /// Files whose per-thread kernels need [`Builder::unroll`] to keep their parameters and arrays in registers.
 const UNROLLED: &[Files] = &[
-    (true, "gemm/", &["column_sums", "repack", "reduce_split_k", "transpose"]),
+    (true, "gemm/", &["column_sums", "repack", "reduce_split_k", "tiled_scales", "transpose"]),
     (cfg!(feature = "weights"), "gemm/", &["slabs"]),
     // A user's own `conv_wgrad!` needs these, with or without the stock variants.
     (true, "conv/", &["pack", "sum/mod"]),

@@ -48,13 +48,13 @@ struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 struct Global {
-    /// auto, sim, cuda or cuda:N [default: TILEWRIGHT_DEVICE, or auto]
+    /// auto, cuda, cuda:N, sim, or sim:CARD with a100, rtx4090, h100, b200 or rtx5090 [default: TILEWRIGHT_DEVICE, or auto]
     #[arg(long, global = true)]
     device: Option<DeviceName>,
     /// Write one JSON object to standard output
     #[arg(long, global = true)]
     json: bool,
-    /// Use only the sm_80 kernels, as a GPU other than Hopper does
+    /// Use only the sm_80 kernels, which every GPU from Ampere on runs
     #[arg(long, global = true)]
     portable: bool,
 }
@@ -76,7 +76,7 @@ impl Global {
 #[derive(Subcommand)]
 enum Command {
     /// Say which GPU, driver, compiler and libraries are found, and what will run
-    Doctor,
+    Doctor(doctor::Arguments),
     /// Compute D[M,N] = A[M,K] B[K,N]
     Gemm(gemm::Arguments),
     /// Compute a grouped GEMM: one GEMM for each group of rows, as in a mixture of experts
@@ -119,7 +119,7 @@ enum Verdict {
 fn main() -> ExitCode {
     let Arguments { command, global } = Arguments::parse();
     let outcome = match command {
-        Command::Doctor => doctor::run(&global),
+        Command::Doctor(arguments) => doctor::run(&arguments, &global),
         Command::Gemm(arguments) => gemm::run(&arguments, &global),
         Command::Grouped(arguments) => grouped::run(&arguments, &global),
         Command::Wgrad(arguments) => wgrad::run(&arguments, &global),

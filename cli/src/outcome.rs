@@ -13,19 +13,30 @@ use crate::{Global, Verdict, console, recipe};
 /// The reported fields of a GEMM's or a weight gradient's plan.
 pub struct Planned {
     variant: &'static str,
+    tile: tilewright::TileSpec,
     workspace_bytes: usize,
     notes: Vec<String>,
 }
 
 impl From<GemmPlan> for Planned {
     fn from(plan: GemmPlan) -> Self {
-        Self { variant: plan.variant().name, workspace_bytes: plan.workspace_bytes(), notes: plan.notes() }
+        Self {
+            variant: plan.variant().name,
+            tile: plan.variant().tile,
+            workspace_bytes: plan.workspace_bytes(),
+            notes: plan.notes(),
+        }
     }
 }
 
 impl From<WgradPlan> for Planned {
     fn from(plan: WgradPlan) -> Self {
-        Self { variant: plan.variant().name, workspace_bytes: plan.workspace_bytes(), notes: plan.notes() }
+        Self {
+            variant: plan.variant().name,
+            tile: plan.variant().tile,
+            workspace_bytes: plan.workspace_bytes(),
+            notes: plan.notes(),
+        }
     }
 }
 
@@ -65,6 +76,10 @@ impl Outcome<'_> {
         Ok(if self.report.is_none_or(|report| report.passed) { Verdict::Passed } else { Verdict::CheckFailed })
     }
 
+    fn is_emulated(&self) -> bool {
+        self.precision.recipe.is_some_and(Recipe::is_emulated) && !self.plan.tile.is_microscaled()
+    }
+
     fn to_json(&self) -> Value {
         let (mut object, [a_type, b_type, d_type]) = (self.entries.clone(), self.precision.names());
         object["device"] = json!(self.result.1.device().description().name);
@@ -73,7 +88,7 @@ impl Outcome<'_> {
         object["out_dtype"] = json!(d_type);
         object["fast"] = json!(self.precision.is_fast());
         object["recipe"] = json!(self.precision.recipe.map(Recipe::name));
-        object["emulated"] = json!(self.precision.recipe.is_some_and(Recipe::is_emulated));
+        object["emulated"] = json!(self.is_emulated());
         object["variant"] = json!(self.plan.variant);
         object["workspace_bytes"] = json!(self.plan.workspace_bytes);
         object["notes"] = json!(self.plan.notes);
@@ -87,7 +102,10 @@ impl Outcome<'_> {
         let mut say = |label: &str, value: String| rows.push([label.to_owned(), value]);
         say("problem", self.equation.clone());
         say("device", result.device().description().name.clone());
-        self.precision.recipe.iter().for_each(|&it| say("recipe", recipe::describe(it, self.report.is_some())));
+        self.precision
+            .recipe
+            .iter()
+            .for_each(|&it| say("recipe", recipe::describe(it, self.is_emulated(), self.report.is_some())));
         say("variant", self.plan.variant.to_owned());
         self.plan.notes.iter().for_each(|note| say("note", note.clone()));
         match self.destination {

@@ -1,8 +1,8 @@
 //! `--recipe`: operands are quantised with scales, as a training step does it.
 
 use anyhow::{Result, ensure};
-use tilewright::recipe::{Copies, Factors, Pass, Quantizer, Recipe, Role, Scaled};
-use tilewright::{DType, Tensor};
+use tilewright::recipe::{Copies, Factors, Pass, Quantizer, Recipe, Role, Route, Scaled};
+use tilewright::{DType, GroupAxis, Tensor};
 
 use crate::precision::Precision;
 use crate::tensor_file::row_major;
@@ -21,7 +21,13 @@ fn quantize(recipe: Recipe, tensor: &Tensor, role: Role, copies: Copies) -> Resu
 }
 
 /// Quantises the pass's operands (x and W, dy and W, or dy and x), which have the axis order of a linear layer.
-pub fn factors(recipe: Recipe, pass: Pass, operands: [&Tensor; 2]) -> Result<Factors> {
+pub fn factors(
+    recipe: Recipe,
+    pass: Pass,
+    operands: [&Tensor; 2],
+    groups: Option<GroupAxis>,
+    portable: bool,
+) -> Result<Factors> {
     let (roles, by_columns) = match pass {
         Pass::Fprop => ([Role::Input, Role::Weight], [false, false]),
         Pass::Dgrad => ([Role::Gradient, Role::Weight], [false, true]),
@@ -29,7 +35,8 @@ pub fn factors(recipe: Recipe, pass: Pass, operands: [&Tensor; 2]) -> Result<Fac
     };
     let copies = by_columns.map(|by_columns| if by_columns { Copies::Columnwise } else { Copies::Rowwise });
     let [a, b] = [0, 1].map(|at| quantize(recipe, operands[at], roles[at], copies[at]));
-    let factors = Factors::new([&a?, &b?], &operands[0].device().stream())?;
+    let both = [&a?, &b?];
+    let factors = Factors::new(both, Route::of(both, groups, portable), &operands[0].device().stream())?;
     Ok((0..2).filter(|&at| by_columns[at]).fold(factors, Factors::transposed))
 }
 
@@ -43,15 +50,16 @@ pub fn images(recipe: Recipe, tensor: &Tensor, role: Role) -> Result<(Tensor, Te
     );
     let dense = row_major(tensor.clone())?;
     let scaled = quantize(recipe, &dense.reshape([shape[..3].iter().product(), shape[3]])?, role, Copies::Rowwise)?;
-    let Factors { operands: [data, _], scales, .. } = Factors::new([&scaled, &scaled], &device.stream())?;
+    let Factors { operands: [data, _], scales, .. } = Factors::new([&scaled, &scaled], Route::Fp8, &device.stream())?;
     let ([scale, _], pitch) = (scales.expect("the recipe has one scale"), data.strides()[0]);
     Ok((data.as_strided(shape, [shape[1] * shape[2] * pitch, shape[2] * pitch, pitch, 1], 0)?, scale))
 }
 
-pub fn describe(recipe: Recipe, is_checked: bool) -> String {
+pub fn describe(recipe: Recipe, is_emulated: bool, is_checked: bool) -> String {
     let how = match recipe {
-        _ if recipe.is_emulated() => format!("emulated: widened exactly to {} for the tensor cores", DType::BF16),
+        _ if is_emulated => format!("emulated: widened exactly to {} for the tensor cores", DType::BF16),
         Recipe::Delayed(_) => "with the scales that one earlier step on the same data leaves".to_owned(),
+        Recipe::Mxfp8(_) | Recipe::Nvfp4(_) => "with block scales that the tensor cores apply".to_owned(),
         _ => "in fp8".to_owned(),
     };
     format!("{recipe}, {how}{}", if is_checked { "; the check starts from the quantised operands" } else { "" })

@@ -5,8 +5,6 @@ use std::fs;
 use std::path::Path;
 use std::sync::Mutex;
 
-use tilewright_dsl::descriptor::Arch;
-
 use crate::error::{Doing, Error, Result};
 use crate::kernel::Kernel;
 use crate::prebuilt::Built;
@@ -40,7 +38,7 @@ pub(crate) fn write(built: &Built, out_dir: &Path) -> Result<()> {
         }
         // Programmatic dependent launch (PDL) is safe only if every thread waits for the previous kernel. The DSL's PDL
         // call, which emits this pair, promises that. A lone `griddepcontrol.wait` may stand anywhere.
-        let uses_pdl = *arch == Arch::Sm90a && ptx.contains("griddepcontrol.wait; griddepcontrol.launch_dependents;");
+        let uses_pdl = arch.has_tma() && ptx.contains("griddepcontrol.wait; griddepcontrol.launch_dependents;");
         let code = folder.join(format!("{name}.ptx.z"));
         let descriptor = format!(
             "{{ #[allow(unexpected_cfgs)] const _: () = {{ {guards} }}; ::tilewright_dsl::descriptor::Compiled::new(({name:?}, {declared_at:?}), \

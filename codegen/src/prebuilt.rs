@@ -96,7 +96,7 @@ impl Prebuilt<'_> {
         let kernel = Kernel {
             name: name.to_owned(),
             declared_at: declared_at.to_owned(),
-            arch: [Arch::Sm80, Arch::Sm90a].into_iter().find(|known| known.name() == arch)?,
+            arch: Arch::named(arch)?,
             threads: Some(threads.parse().ok()?).filter(|&threads| threads > 0),
             cluster_blocks: cluster_blocks.parse().ok()?,
             shared_bytes: shared_bytes.parse().ok()?,

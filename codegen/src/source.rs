@@ -60,10 +60,8 @@ pub(crate) struct Entry {
     pub unrolls: bool,
     /// Whether it may have a stack all the same, to print or to format a panic.
     pub may_have_stack: bool,
-    /// Whether its macro saw that its tile is for `sm_80`.
-    pub is_portable: bool,
     pub location: Location,
-    /// The architecture that `#[kernel(arch: [..])]` chose for it, which overrides the builder's.
+    /// The architecture that its tile or `#[kernel(arch: [..])]` chose for it, which overrides the builder's.
     pub arch: Option<Arch>,
 }
 
@@ -149,8 +147,10 @@ impl<'a> Source<'a> {
 
     /// The instruction set of a tile-level entry point. A `#[kernel]`'s tile is a type, which only its code reveals.
     pub fn tile_arch(&self, entry: &Entry) -> Result<Arch> {
-        let is_portable =
-            entry.is_portable || self.compile(entry, Arch::Sm90a, Mode::Plain)?.contains("// tilewright.portable");
+        if let Some(arch) = entry.arch {
+            return Ok(arch);
+        }
+        let is_portable = self.compile(entry, Arch::Sm90a, Mode::Plain)?.contains("// tilewright.portable");
         Ok(if is_portable { Arch::Sm80 } else { Arch::Sm90a })
     }
 
@@ -237,15 +237,13 @@ fn parse_entry(line: &str) -> Option<Entry> {
     let mut fields = line.strip_prefix("tilewright.entry ")?.splitn(5, ' ');
     let (name, level) = (fields.next()?.to_owned(), fields.next()?);
     let (level, arch) = level.split_once('@').unwrap_or((level, ""));
-    let (uses_tiles, is_portable) = (matches!(level, "tile" | "portable"), level == "portable");
     let (line, column) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
     Some(Entry {
         name,
-        uses_tiles,
+        uses_tiles: level == "tile",
         unrolls: level != "thread",
         may_have_stack: level == "region",
-        is_portable,
         location: Location { file: fields.next()?.to_owned(), line, column },
-        arch: [Arch::Sm80, Arch::Sm90a].into_iter().find(|known| known.name() == arch),
+        arch: Arch::named(arch),
     })
 }

@@ -5,43 +5,10 @@
 
 use core::fmt;
 
+pub use crate::arch::Arch;
 use crate::element::DType;
 use crate::instruction::warp::{LANES, WARPGROUP_THREADS, WARPGROUP_WARPS};
 pub use crate::weight_format::WeightFormat;
-
-/// The instruction set that a kernel is compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Arch {
-    /// Every GPU from Ampere on.
-    Sm80,
-    /// Hopper alone (H100, H200).
-    Sm90a,
-}
-
-impl Arch {
-    /// The name that ptxas knows.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Sm80 => "sm_80",
-            Self::Sm90a => "sm_90a",
-        }
-    }
-
-    /// Whether a GPU of this compute capability runs code for this architecture.
-    pub const fn runs_on(self, (major, minor): (u32, u32)) -> bool {
-        match self {
-            Self::Sm80 => major >= 8,
-            Self::Sm90a => major == 9 && minor == 0,
-        }
-    }
-}
-
-impl fmt::Display for Arch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
 
 /// Which axis of a matrix is contiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -237,7 +204,7 @@ pub struct TileSpec {
     pub stages: u32,
     /// Warpgroups that multiply.
     pub consumers: u32,
-    /// Blocks that share operands, along M and along N.
+    /// Blocks that share operands, along M and along N. On `sm_100a`, `[2, 1]` is a CTA pair.
     pub cluster: [u32; 2],
     /// Whether its two consumers take whole tiles in turn, so that one stores while the other multiplies. Otherwise
     /// the consumers share each tile's rows.
@@ -259,18 +226,18 @@ pub struct TileSpec {
     /// Whether its family supports pacing. Those for quantised weights and for convolutions do not.
     #[doc(hidden)]
     pub supports_pacing: bool,
-    /// The finest block scaling of B that the tile takes, if it is block-scaled. A may have either kind.
+    /// The finest block scaling of B that the tile takes, if it is block-scaled. With `Line` or `Square`, A may have either.
     pub scales: Option<ScaleBlock>,
     /// The operand that the tile loads from computed addresses: gathered rows, or a convolution's im2col matrix.
     pub gather: Option<Side>,
     /// The format of B, if that is quantised. The consumers then share the tile's columns, not its rows.
     pub weights: Option<WeightFormat>,
-    /// The elements of K in a stage, if the tile has quantised weights.
+    /// The values of K in a stage, if the tile has quantised weights or microscaled inputs.
     #[doc(hidden)]
     pub depth: u32,
 }
 
-/// The granularity of fp8 block scaling: the elements that share one scale.
+/// The granularity of block scaling: the elements that share one scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ScaleBlock {
@@ -278,6 +245,22 @@ pub enum ScaleBlock {
     Line,
     /// 128x128: 128 elements along K, in 128 neighbouring rows of A or columns of B.
     Square,
+    /// 1x32, with a power of two (ue8m0) as the scale: MXFP8 and MXFP4.
+    Mx,
+    /// 1x16, with an e4m3 scale: NVFP4.
+    Nv,
+}
+
+impl ScaleBlock {
+    /// The values along K that share a scale.
+    #[inline(always)]
+    pub const fn depth(self) -> u32 {
+        match self {
+            Self::Line | Self::Square => 128,
+            Self::Mx => 32,
+            Self::Nv => 16,
+        }
+    }
 }
 
 impl TileSpec {
@@ -309,13 +292,53 @@ impl TileSpec {
     #[doc(hidden)]
     #[inline(always)]
     pub const fn fuses_in_registers(&self) -> bool {
-        self.has_room_to_fuse() && !self.is_portable() && self.rows * self.cols >= 128 * 128
+        self.has_room_to_fuse() && !self.uses_mma_sync() && self.rows * self.cols >= 128 * 128
     }
 
     /// Whether it runs on every GPU from Ampere on.
     #[inline(always)]
     pub const fn is_portable(&self) -> bool {
         matches!(self.arch, Arch::Sm80)
+    }
+
+    /// Whether TMA loads its operands. Otherwise `cp.async` does.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn uses_tma(&self) -> bool {
+        self.arch.has_tma()
+    }
+
+    /// Whether each warp multiplies by itself. Such a tile is stored through its last stage, and without TMA.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn uses_mma_sync(&self) -> bool {
+        matches!(self.arch, Arch::Sm80 | Arch::Sm89 | Arch::Sm120a)
+    }
+
+    /// Whether one thread multiplies it with `tcgen05.mma`, into tensor memory.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn uses_tensor_memory(&self) -> bool {
+        matches!(self.arch, Arch::Sm100a)
+    }
+
+    /// Whether two blocks multiply their tiles as one, each holding half of B.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn is_pair(&self) -> bool {
+        self.uses_tensor_memory() && self.cluster[0] == 2
+    }
+
+    /// Whether its inputs are MXFP8, MXFP4 or NVFP4, whose scales the tensor cores apply.
+    #[inline(always)]
+    pub const fn is_microscaled(&self) -> bool {
+        matches!(self.scales, Some(ScaleBlock::Mx | ScaleBlock::Nv))
+    }
+
+    /// The columns of B that a block holds in a stage.
+    #[inline(always)]
+    pub(crate) const fn staged_cols(&self) -> u32 {
+        if self.is_pair() { self.cols / 2 } else { self.cols }
     }
 
     /// The warps that hold one tile's accumulator.
@@ -360,7 +383,7 @@ impl TileSpec {
 pub struct GemmVariant {
     /// A name that is unique in its crate.
     pub name: &'static str,
-    /// The element types of A and B. Quantised [weights](TileSpec::weights) are decoded to A's.
+    /// The element types of A and B. Quantised [weights](TileSpec::weights) are decoded to A's. A `U8` is two fp4 values.
     pub inputs: (DType, DType),
     /// The layouts of A\[M, K\] and B\[K, N\].
     pub layouts: (Order, Order),

@@ -38,6 +38,7 @@ extern crate std;
 // The derive names this crate as its users do.
 extern crate self as tilewright_dsl;
 
+mod arch;
 #[cfg(not(target_arch = "nvptx64"))]
 mod array;
 pub mod attention;

@@ -32,6 +32,16 @@ impl Float for tf32 {
 
 impl Multiplicand for tf32 {}
 
+/// Two fp4 values, of which the first is in the low four bits. A tensor holds them as a `u8`.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+#[allow(non_camel_case_types, reason = "it is named as the PTX ISA names it")]
+pub struct e2m1x2(u8);
+
+element!(e2m1x2 U8 |value| value.0.into(), |word| Self(word as u8), u32 |pair: Self| pair.0.into(), |wide| Self(wide as u8););
+
+impl Multiplicand for e2m1x2 {}
+
 macro_rules! narrow_float {
     ($($(#[$doc:meta])* $type:ident($bits:ident) $dtype:ident $round:ident $widen:ident;)*) => {$(
         $(#[$doc])*

@@ -73,7 +73,7 @@ impl<T: Tiling> Task<'_, T> {
     #[track_caller]
     pub fn finish<A: Accumulators<T>>(mut self, accumulators: A, store: impl FnOnce(Claim<'_, T>, A::Sums)) {
         refuse_if::<NOT_DRAINED>(T::SPEC.ping_pong && self.drained.get() + 1 != 1 << self.consumer().rings);
-        refuse_if::<NO_STAGE_TO_KEEP>(T::SPEC.is_portable() && self.drained.get() == 0);
+        refuse_if::<NO_STAGE_TO_KEEP>(T::SPEC.uses_mma_sync() && self.drained.get() == 0);
         note::accumulators::<A::Sums>();
         self.consumer().pass_turn();
         // SAFETY: the whole warp holds the task. The kept stage is released below, and the fix-up merges any K-splits.

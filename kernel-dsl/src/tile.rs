@@ -54,6 +54,15 @@ pub mod scaled {
     pub use crate::load::block_scales::{BlockScales, ScaleLayout};
 }
 
+/// The tiled layout of the block scales of MXFP8, MXFP4 and NVFP4, for kernels that write or read them.
+///
+/// A tile has four consecutive scales of each of 128 rows, in 512 bytes. Tiles follow each other along K first.
+pub mod microscales {
+    #[doc(hidden)]
+    pub use crate::load::microscales::{Microscales, TiledLayout};
+    pub use crate::load::microscales::{TILE_BYTES, TILE_ROWS, WORD_SCALES, scale_offset};
+}
+
 /// The layout of quantised weights in device memory.
 pub mod weights {
     #[doc(hidden)]

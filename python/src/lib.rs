@@ -10,6 +10,7 @@ mod operations;
 mod settings;
 mod simulation;
 mod swiglu;
+mod verification;
 
 use pyo3::prelude::*;
 use tilewright::recipe::Pass;
@@ -53,8 +54,10 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
         wrap_pyfunction!(operations::scaled_gemm, module),
         wrap_pyfunction!(operations::synchronize, module),
         wrap_pyfunction!(settings::check_recipe, module),
+        wrap_pyfunction!(verification::verify, module),
+        wrap_pyfunction!(verification::verify_variant, module),
         wrap_pyfunction!(simulation::describe_card, module),
-wrap_pyfunction!(simulation::encode_tensor_map, module),
+        wrap_pyfunction!(simulation::encode_tensor_map, module),
     ] {
         module.add_function(function?)?;
     }

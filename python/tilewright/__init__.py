@@ -14,6 +14,7 @@ from ._convolution import conv_wgrad
 from ._gemm import gemm, grouped_dgrad, grouped_gemm, grouped_wgrad, synchronize
 from ._native import VERSION as __version__
 from ._scaled import Scaled, quantize, scaled_gemm
+from ._verification import verify
 
 __all__ = [
     "Scaled",
@@ -28,4 +29,5 @@ __all__ = [
     "scaled_gemm",
     "sim",
     "synchronize",
+    "verify",
 ]

@@ -119,7 +119,7 @@ class Float8BlockScaling(Recipe):
 
 @dataclass(frozen=True, kw_only=True)
 class MXFP8BlockScaling(Recipe):
-    """fp8, with a power-of-two scale for every 32 values. The GEMMs are emulated."""
+    """fp8, with a power-of-two scale for every 32 values. Emulated before Blackwell."""
 
     fp8_format: Format = Format.E4M3
     margin: int = field(default=0, repr=False)
@@ -131,7 +131,7 @@ class MXFP8BlockScaling(Recipe):
 
 @dataclass(frozen=True, kw_only=True)
 class NVFP4BlockScaling(Recipe):
-    """fp4, with a scale for every 16 values. The GEMMs are emulated."""
+    """fp4, with a scale for every 16 values. Emulated before Blackwell."""
 
     disable_rht: bool = False
     disable_stochastic_rounding: bool = False

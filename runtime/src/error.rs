@@ -10,8 +10,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
+    /// The verification of a card's native kernels could not be carried out. A kernel that fails it is no error.
+    #[error("cannot verify the native kernels: {reason}")]
+    #[non_exhaustive]
+    Verification { reason: String },
+
     /// A device name could not be parsed.
-    #[error("`{name}` names no device; use auto, sim, cuda or cuda:N")]
+    #[error(
+        "`{name}` names no device; use auto, cuda, cuda:N, sim, or sim:CARD with a100, rtx4090, h100, b200 or rtx5090"
+    )]
     #[non_exhaustive]
     UnknownDevice { name: String },
 

@@ -37,7 +37,8 @@ pub use tilewright_dsl::descriptor::{
 };
 pub use tilewright_dsl::{DType, Element, Float, bf16, e4m3, e5m2, f16, tf32};
 pub use tilewright_sim::{
-    BankConflicts, Finding, FindingKind, Inexact, Inexactness, LineCounters, Site, SourceLocation, Summary, Traffic,
+    BankConflicts, Card, Finding, FindingKind, Inexact, Inexactness, LineCounters, Site, SourceLocation, Summary,
+    Traffic,
 };
 
 pub use device::{Any, Device, DeviceDescription, DeviceName, Event, Graph, SimulatorOptions, Stream, Tensor, ptx};
@@ -45,12 +46,14 @@ pub use error::{Error, Result};
 pub use formats::gguf;
 pub use formats::weight_blocks::WeightBlocks;
 pub use inventory::{built_with, kernels};
-pub use launch::{Argument, Arguments, Grid, IndirectMatrix, Launcher};
+pub use launch::{Argument, Arguments, Grid, IndirectMatrix, Launcher, TiledScales};
 pub use ops::attention::FlashAttention;
 pub use ops::conv::{ConvWgrad, Convolution, WgradPlan, register_wgrad};
 pub use ops::gemm::{Activation, Gemm, GemmPlan, GroupedGemm, register};
 pub use ops::recipe;
-pub use ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants, wgrad_variants};
+pub use ops::stock::{
+    block_scaled_variants, gemm_variants, grouped_variants, native_variants, quantized_variants, wgrad_variants,
+};
 pub use ops::weights::QuantizedWeights;
 pub use select::{Candidate, Excluded, Explanation, Variant};
 pub use tune::{Choice, Instances, KernelTuning, Tuning};

@@ -21,5 +21,6 @@ pub mod grouped;
 pub mod kernels;
 pub mod language;
 pub mod loaders;
+pub mod native;
 pub mod strips;
 pub mod wgrad;

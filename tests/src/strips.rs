@@ -7,7 +7,7 @@ gemm! {
     pub Reductions {
         inputs: [(f16, f16)],
         layouts: [(RowMajor, ColMajor)],
-        tiles: [{ shape: [64, 96] }, { shape: [64, 96], arch: sm_80 }],
+        tiles: [{ shape: [64, 96] }, { shape: [64, 96], arch: sm_80 }, { shape: [128, 96], arch: sm_100a }],
         strip_epilogue: |strip: Strip<48>,
                          sums,
                          of_columns: PerColumnMut<f32>,

@@ -1,16 +1,61 @@
 //! `tilewright doctor`.
 
 use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
+use tilewright::testing::verification;
 use tilewright::{Accumulation, Arch, ConvWgrad, Convolution, DType, Device, DeviceDescription, Error, Gemm};
 use tilewright_benches::Peer;
 
 use crate::precision::FLOATS;
 use crate::{Global, Verdict, console, tools};
 
-pub fn run(global: &Global) -> Result<Verdict> {
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// On Ada and Blackwell, test and time the native kernels, and enable those that are right and faster
+    #[arg(long)]
+    verify: bool,
+    /// The seconds that one kernel's verification may take
+    #[arg(long, requires = "verify", value_name = "SECONDS", default_value_t = verification::USUAL_LIMIT.as_secs())]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    time_limit: u64,
+    /// What `--verify` runs in each child process.
+    #[arg(long, hide = true, conflicts_with = "verify")]
+    verify_variant: Option<String>,
+}
+
+pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
+    match &arguments.verify_variant {
+        Some(name) => console::print(verification::check(name)?).map(|()| Verdict::Passed),
+        None if arguments.verify => verify(Duration::from_secs(arguments.time_limit), global),
+        None => describe_machine(global),
+    }
+}
+
+fn verify(limit: Duration, global: &Global) -> Result<Verdict> {
+    ensure!(!global.portable, "`--verify` tests the native kernels, which `--portable` rules out");
+    let (name, program) = (global.device_name()?, std::env::current_exe()?);
+    let count = verification::variants(&name.open()?).len();
+    let bar = console::progress_bar(count, "{bar:30} {pos}/{len} kernels, {eta} left")?;
+    let child = |variant: &str| {
+        let mut command = Command::new(&program);
+        command.args(["doctor", "--verify-variant", variant]);
+        command
+    };
+    let report = verification::run(name, limit, child, |done| {
+        bar.set_position(done as u64);
+        anyhow::Ok(())
+    })?;
+    bar.finish_and_clear();
+    if global.json { console::print_json(&json!(report)) } else { console::print(&report) }?;
+    report.unrecorded.iter().try_for_each(|cause| Err(anyhow!("no kernel is enabled: {cause}")))?;
+    Ok(if report.passed() { Verdict::Passed } else { Verdict::CheckFailed })
+}
+
+fn describe_machine(global: &Global) -> Result<Verdict> {
     let gpus: Vec<Device> = (0..).map_while(|ordinal| Device::cuda(ordinal).ok()).collect();
     let no_gpu = Device::cuda(0).err().map(|error| match error {
         Error::NoGpu { reason, .. } | Error::UnusableGpu { reason, .. } => reason,
@@ -106,6 +151,9 @@ fn describe_path(precision: &str, arch: Option<Arch>) -> &'static str {
     match (arch, precision) {
         (None, _) => "no kernel runs here",
         (Some(Arch::Sm90a), _) => "sm_90a, by wgmma",
+        (Some(Arch::Sm100a), _) => "sm_100a, by tcgen05.mma",
+        (Some(Arch::Sm120a), _) => "sm_120a, by mma.sync and TMA",
+        (Some(Arch::Sm89), _) => "sm_89, by mma.sync in fp8",
         (_, "f32") => "sm_80 (portable), by exact multiply-adds",
         (_, "e4m3" | "e5m2") => "sm_80 (portable), widened to f16 for mma.sync",
         _ => "sm_80 (portable), by mma.sync",

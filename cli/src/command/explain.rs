@@ -35,7 +35,10 @@ pub fn cards() -> impl TypedValueParser<Value = Card> {
         ("h100", DeviceDescription::h100 as Card),
         ("h200", DeviceDescription::h200),
         ("a100", DeviceDescription::a100),
+        ("b200", DeviceDescription::b200),
         ("rtx3090", DeviceDescription::rtx3090),
+        ("rtx4090", DeviceDescription::rtx4090),
+        ("rtx5090", DeviceDescription::rtx5090),
     ])
 }
 

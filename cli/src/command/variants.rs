@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tilewright::{Accumulation, Compiled, DType, GemmVariant, GroupAxis, Order, TileSpec, WeightFormat, WgradVariant};
+use tilewright::{
+    Accumulation, Arch, Compiled, DType, GemmVariant, GroupAxis, Order, TileSpec, WeightFormat, WgradVariant,
+};
 
 use crate::{Global, Verdict, console};
 
@@ -46,12 +48,13 @@ impl From<&WgradVariant> for Listed {
 }
 
 pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict> {
-    let mut families: [Vec<Listed>; 5] = [
+    let mut families: [Vec<Listed>; 6] = [
         tilewright::gemm_variants().iter().map(Listed::from).collect(),
         tilewright::grouped_variants().iter().map(Listed::from).collect(),
         tilewright::block_scaled_variants().iter().map(Listed::from).collect(),
         tilewright::quantized_variants().iter().map(Listed::from).collect(),
         tilewright::wgrad_variants().iter().map(Listed::from).collect(),
+        tilewright::native_variants().iter().map(Listed::from).collect(),
     ];
     families.iter_mut().for_each(|family| family.retain(|variant| variant.name.contains(filter)));
     let mut others = tilewright::kernels();
@@ -60,12 +63,13 @@ pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict>
     ensure!(count > 0, "no kernel's name contains `{filter}`; leave it out to list them all");
 
     if global.json {
-        let [dense, grouped, scaled, quantized, wgrad] =
+        let [dense, grouped, scaled, quantized, wgrad, native] =
             families.map(|list| list.iter().map(variant_json).collect::<Value>());
         let others: Vec<_> = others.into_iter().map(kernel_json).collect();
         console::print_json(&json!({
             "variants": dense, "grouped_variants": grouped, "block_scaled_variants": scaled,
-            "quantized_variants": quantized, "wgrad_variants": wgrad, "other_kernels": others,
+            "quantized_variants": quantized, "wgrad_variants": wgrad, "native_variants": native,
+            "other_kernels": others,
         }))?;
         return Ok(Verdict::Passed);
     }
@@ -80,7 +84,9 @@ pub fn run(Arguments { filter }: &Arguments, global: &Global) -> Result<Verdict>
 
 impl Listed {
     fn input_names(&self) -> [&'static str; 2] {
-        [self.inputs.0.name(), self.tile.weights.map_or(self.inputs.1.name(), WeightFormat::name)]
+        let [a, b] = [self.inputs.0, self.inputs.1]
+            .map(|dtype| if dtype == DType::U8 && self.tile.is_microscaled() { "e2m1" } else { dtype.name() });
+        [a, self.tile.weights.map_or(b, WeightFormat::name)]
     }
 }
 
@@ -88,7 +94,7 @@ fn sums(variant: &Listed) -> &'static str {
     match variant.accumulation {
         Accumulation::Fast => "fast",
         _ if variant.tile.scales.is_some() => "scaled",
-        _ if variant.inputs.0.is_fp8() => "promoted",
+        _ if variant.inputs.0.is_fp8() && !matches!(variant.tile.arch, Arch::Sm100a | Arch::Sm120a) => "promoted",
         _ => "f32",
     }
 }

@@ -33,7 +33,7 @@ pub struct PrecisionFlags {
 
 #[derive(clap::Args)]
 pub struct RecipeFlag {
-    /// Quantise the operands with scales: delayed, current, block, mxfp8 or nvfp4. The last two are emulated
+    /// Quantise the operands with scales: delayed, current, block, mxfp8 or nvfp4. The last two are emulated before Blackwell
     #[arg(long, conflicts_with_all = ["fast", "dtype_b", "scale_a", "scale_b"])]
     pub recipe: Option<Recipe>,
 }

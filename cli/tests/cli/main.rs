@@ -12,6 +12,7 @@ mod grouped_selection;
 mod inspect;
 mod listing;
 mod model_files;
+mod native;
 mod new;
 mod outputs;
 mod patience;

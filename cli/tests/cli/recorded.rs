@@ -1,4 +1,4 @@
-//! Launches whose outputs were recorded on an H100.
+//! Launches whose outputs are known: recorded on an H100, or exact.
 
 use std::path::Path;
 
@@ -18,15 +18,22 @@ fn replay(folder: &Path, flags: &str) {
     assert!(buffers.iter().any(|buffer| buffer["differing"] == 0), "{} records no output", folder.display());
 }
 
-#[test]
-fn recorded_launches_give_the_bits_of_an_h100() {
+fn replay_all(folder: &str, flags: &[&str]) {
     let Some(data) = tilewright_skip::test_data() else { return };
-    let entries = std::fs::read_dir(std::path::absolute(data).unwrap().join("launches")).unwrap();
+    let entries = std::fs::read_dir(std::path::absolute(data).unwrap().join(folder)).unwrap();
     let folders: Vec<_> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert!(!folders.is_empty());
     for folder in folders {
-        for flags in ["", "--no-check", "--sm-count 1 --seed 7"] {
-            replay(&folder, flags);
-        }
+        flags.iter().for_each(|flags| replay(&folder, flags));
     }
+}
+
+#[test]
+fn recorded_launches_give_the_bits_of_an_h100() {
+    replay_all("launches", &["", "--no-check", "--sm-count 1 --seed 7"]);
+}
+
+#[test]
+fn another_compilers_launches_for_blackwell_give_their_exact_results() {
+    replay_all("launches-blackwell", &["", "--seed 7"]);
 }

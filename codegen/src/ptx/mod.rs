@@ -63,7 +63,7 @@ pub(crate) fn finish(raw: &str, entry: &Entry, arch: Arch) -> Result<Kernel, Dia
         cluster_blocks,
         shared_bytes,
         accumulators: accumulators.unwrap_or(1),
-        ptx: write(&lines, &resources),
+        ptx: write(&lines, &resources, arch),
     })
 }
 
@@ -88,7 +88,7 @@ pub(crate) fn has_unordered_atomic(ptx: &str) -> bool {
 
 /// The most shared memory that a block may use. `sm_80` code must also fit the consumer GPUs that came after the A100.
 fn shared_limit(arch: Arch) -> u32 {
-    if arch == Arch::Sm90a { 227 << 10 } else { 99 << 10 }
+    if matches!(arch, Arch::Sm90a | Arch::Sm100a) { 227 << 10 } else { 99 << 10 }
 }
 
 fn refuse_missing_functions(lines: &[Line<'_>], kernel: &str) -> Result<(), Diagnostic> {
@@ -127,7 +127,7 @@ fn refuse_local_memory(lines: &[Line<'_>], kernel: &str) -> Result<(), Diagnosti
     ))
 }
 
-fn write(lines: &[Line<'_>], resources: &notes::Resources) -> String {
+fn write(lines: &[Line<'_>], resources: &notes::Resources, arch: Arch) -> String {
     let (mut ptx, mut files) = (String::new(), Vec::<&str>::new());
     let (mut in_entry_head, mut current) = (false, None);
     for line in lines {
@@ -143,7 +143,9 @@ fn write(lines: &[Line<'_>], resources: &notes::Resources) -> String {
         }
         in_entry_head |= line.text.contains(".entry ");
         ptx += &match line.text {
-            text if text.starts_with(".version ") => format!(".version {}", version::lowest(lines)),
+            text if text.starts_with(".version ") => {
+                format!(".version {}", version::lowest(lines).max(arch.ptx_version()))
+            }
             text if in_entry_head => text.replace(".align 16", ".align 64"),
             text => text.to_owned(),
         };

@@ -1,9 +1,8 @@
 //! The PTX version that a module declares: the lowest that has all its instructions, so that the most drivers load it.
 
-use super::lines::Line;
+use tilewright_dsl::descriptor::Arch;
 
-/// The version that rustc writes, which is also the first that has TMA and wgmma.
-const BASE: &str = "8.0";
+use super::lines::Line;
 
 /// Instructions of later versions, latest first, each as the parts of its opcode.
 const LATER: [(&str, &[&str]); 17] = [
@@ -34,5 +33,5 @@ pub(super) fn lowest(lines: &[Line<'_>]) -> &'static str {
         words.filter(|word| word.contains('.') || word.starts_with("%a")).collect();
     let has = |word: &str, choices: &str| word.split('.').any(|part| choices.split('|').any(|it| it == part));
     let is_used = |form: &[&str]| words.iter().any(|word| form.iter().all(|choices| has(word, choices)));
-    LATER.iter().find(|(_, form)| is_used(form)).map_or(BASE, |(version, _)| version)
+    LATER.iter().find(|(_, form)| is_used(form)).map_or(Arch::Sm80.ptx_version(), |(version, _)| version)
 }

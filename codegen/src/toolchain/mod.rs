@@ -20,10 +20,6 @@ use crate::parallel;
 const DSL_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_SOURCE");
 const MACROS_SOURCE: &str = env!("DEP_TILEWRIGHT_DSL_MACROS");
 
-/// PTX 8.0 is the first with wgmma and TMA, and CUDA 12.0's drivers read it. At this version, LLVM also works around
-/// the bugs of those drivers' ptxas.
-const PTX_FEATURE: &str = "-Ctarget-feature=+ptx80";
-
 pub(crate) struct Toolchain {
     pub rustc: Rustc,
     pub cache: Cache,
@@ -45,13 +41,17 @@ impl Toolchain {
         type Make = fn(&Rustc, &Path) -> Result<()>;
         let jobs: [(&str, &Key, Make); 2] = [("core", &compiler, build_core), ("macros", &macros, build_macros)];
         let built = parallel::map(&jobs, |(label, key, make)| cache.entry(label, key, |to| make(&rustc, to)))?;
-        let key = library_key(compiler)?.with(PTX_FEATURE);
+        let key = library_key(compiler)?;
         Ok(Self { rustc, cache, sysroot: built[0].clone(), macros: built[1].clone(), key })
     }
 
-    fn arch_flags(&self, arch: Arch) -> [String; 4] {
+    fn arch_flags(&self, arch: Arch) -> Vec<String> {
         let (sysroot, cpu) = (format!("--sysroot={}", self.sysroot.display()), format!("-Ctarget-cpu={arch}"));
-        [sysroot, cpu, PTX_FEATURE.to_owned(), "-Cdebuginfo=line-directives-only".to_owned()]
+        let version = format!("-Ctarget-feature=+ptx{}", arch.ptx_version().replace('.', ""));
+        let mut flags = vec![sysroot, cpu, version, "-Cdebuginfo=line-directives-only".to_owned()];
+        // Blackwell has instructions for pairs of `f32`, and LLVM would take a minute to pair up an accumulator's registers.
+        flags.extend(matches!(arch, Arch::Sm100a | Arch::Sm120a).then(|| "-Cno-vectorize-slp".to_owned()));
+        flags
     }
 
     /// A rustc command for a device crate that is given all its libraries.

@@ -107,10 +107,6 @@ pub fn parse_choice(input: ParseStream<'_>, what: &str, allowed: &[&'static str]
     }
 }
 
-pub fn parse_arch(input: ParseStream<'_>) -> Result<Located<&'static str>> {
-    parse_choice(input, "an architecture", &["sm_90a", "sm_80"])
-}
-
 /// Parses `(a, b)`, each as in [`parse_choice`].
 pub fn parse_pair(input: ParseStream<'_>, what: &str, allowed: &[&'static str]) -> Result<Located<[&'static str; 2]>> {
     let content;

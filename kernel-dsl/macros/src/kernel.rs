@@ -7,7 +7,8 @@ use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, GenericArgument, GenericParam, Ident, ItemFn, Result, ReturnType, Signature, Token, Type};
 
-use crate::fields::{Located, parse_arch, parse_list, parse_separated};
+use crate::arch::Arch;
+use crate::fields::{Located, parse_list, parse_separated};
 use crate::pass::{BuildPass, Entry, Level, Start, entry_point};
 
 const MAX_PARAMETERS: usize = 12;
@@ -36,7 +37,9 @@ impl Parse for Options {
                 options.lists.push(Choices { parameter, values: parse_list(input, GenericArgument::parse)? });
             } else if input.parse::<Option<keyword::arch>>()?.is_some() {
                 input.parse::<Token![:]>()?;
-                for arch in parse_list(input, parse_arch)? {
+                for arch in parse_list(input, Arch::parse)? {
+                    let arch =
+                        Located { value: arch.require_ampere_or_hopper("a `#[kernel]`")?.name(), span: arch.span };
                     if options.archs.iter().any(|earlier| earlier.value == arch.value) {
                         return arch.refuse(format!("the architecture `{}` is listed twice: remove one", arch.value));
                     }

@@ -4,6 +4,7 @@
 //! points. None writes kernel logic: that is ordinary Rust in the DSL. After a mistake a macro still emits the type
 //! that it was asked for, so that one mistake gives one message.
 
+mod arch;
 mod attention;
 mod derive;
 mod family;
@@ -20,10 +21,10 @@ use proc_macro::TokenStream;
 ///
 /// | Key | Value |
 /// |---|---|
-/// | `inputs` | Pairs of element types: two of `f16`, `bf16`, `tf32`, `i8` or (on `sm_80`) `f32`, or any two of `e4m3` and `e5m2` |
+/// | `inputs` | Pairs of element types: two of `f16`, `bf16`, `tf32`, `i8` or (on `sm_80`) `f32`, or any two of `e4m3` and `e5m2`. On `sm_100a` and `sm_120a` also two of `mxfp4` or `nvfp4`, or any two of `mxfp8` and `mxfp8_e5m2` |
 /// | `layouts` | Pairs of `RowMajor` and `ColMajor`, for A\[M, K\] and B\[K, N\]. 8- and 32-bit types need `(RowMajor, ColMajor)` |
-/// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns fp8 only |
-/// | `tiles` | Tiles with the keys of [`tile!`]. A tile may also override any of the three lists above |
+/// | `accumulation` | `[Promoted]` (the default), `[Fast]` or both. It concerns only fp8 on `sm_89` and `sm_90a` |
+/// | `tiles` | Tiles with the keys of [`tile!`], whose `arch` may also be `sm_89`, `sm_100a` or `sm_120a`. A tile may also override any of the three lists above |
 /// | `epilogue` | A closure `\|sum, at, name: Type, ..\| value`, or a type that implements `Epilogue`. Optional |
 /// | `reference` | What the epilogue means, as a closure with the same parameters in `f64`. Tests compare with it |
 #[proc_macro]

@@ -23,7 +23,7 @@ pub struct Entry<'a> {
     pub name: &'a str,
     pub declared_at: Span,
     pub level: Level,
-    /// The architecture that `#[kernel(arch: [..])]` names for it, which overrides the builder's.
+    /// The architecture that its tile or `#[kernel(arch: [..])]` names for it, which overrides the builder's.
     pub arch: Option<&'a str>,
 }
 
@@ -36,7 +36,6 @@ pub enum Level {
     Chain,
     /// A tile-level kernel. If the macro cannot see the tile, the builder finds out whether it is for `sm_80`.
     Tile,
-    PortableTile,
 }
 
 impl Level {
@@ -46,7 +45,6 @@ impl Level {
             Self::Region => "region",
             Self::Chain => "chain",
             Self::Tile => "tile",
-            Self::PortableTile => "portable",
         }
     }
 }

@@ -4,6 +4,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{format_ident, quote};
 use syn::{Ident, Result};
 
+use crate::arch::Arch;
 use crate::family::{self, Grammar, declare, name_and_variants};
 use crate::fields::parse_choice;
 use crate::pass::BuildPass;
@@ -27,7 +28,7 @@ const WGRAD: Grammar<&str> = Grammar {
 fn check_variant(variant: &Variant) -> Result<()> {
     let Variant { inputs, layout, tile, .. } = variant;
     let x = inputs.value[0];
-    if x.ends_with("32") && !tile.portable {
+    if x.ends_with("32") && tile.arch != Arch::Sm80 {
         return inputs.refuse(format!("wgmma cannot transpose {x}: give the tile `arch: sm_80`"));
     }
     if x.ends_with("32") && layout.value != "Nhwc" {

@@ -98,7 +98,7 @@ impl Team {
 }
 
 impl Roles for Team {
-    const IS_HOPPER: bool = is_hopper();
+    const USES_TMA: bool = is_hopper();
     const CLUSTER_BLOCKS: u32 = 1;
     const REGISTERS: RegisterSplit = RegisterSplit::Producer24Consumer240;
     type Producer = Loader;

@@ -1,15 +1,19 @@
 //! The kernel behind `gemm!`.
 
 use super::grouping::Grouping;
-use super::mainloop::{Loader, mainloop};
+use super::mainloop::{Loader, mainloop_with};
 use crate::element::Multiplicand;
 use crate::epilogue::{Epilogue, Scale};
 use crate::instruction::{hint, wgmma};
 use crate::load::gather::Gathered;
 use crate::load::operand::{Layout, Lhs, Multiplies, Operands, Rhs};
 use crate::mma::multiplier::Multiplier;
-use crate::mma::pipelined::PipelinedAccumulator;
+pub use crate::mma::narrow::NarrowAccumulator;
+pub use crate::mma::pipelined::PipelinedAccumulator;
+pub use crate::mma::tensor_memory::TensorMemoryAccumulator;
+use crate::mma::tensor_memory::WithIssuer;
 use crate::pipeline::block::{Block, Consumer};
+use crate::pipeline::spare_warps::Idle;
 use crate::pipeline::stages::Slot;
 use crate::schedule::work::Work;
 use crate::store::claim::Claim;
@@ -59,7 +63,7 @@ where
     }
 }
 
-/// D = epilogue(scale_a * scale_b * A B). `M` is the accumulator on `sm_90a`, and for `i8`.
+/// D = epilogue(scale_a * scale_b * A B).
 #[inline(always)]
 pub fn gemm<T: Tiling, G: Grouping, M: Multiplier<T>, E: Epilogue, A, B>(
     block: Block<T>,
@@ -71,11 +75,7 @@ pub fn gemm<T: Tiling, G: Grouping, M: Multiplier<T>, E: Epilogue, A, B>(
 {
     let (scheduler, d) = (G::scheduler(&block, groups), Output { is_stored: E::HAS_OUTPUT.into(), ..d });
     let prepare = |consumer: &Consumer<T>| scaled_epilogue::<T, E>(consumer, scale_a, scale_b, arguments);
-    if const { T::SPEC.is_portable() && M::INTEGERS == 0 } {
-        mainloop(block, scheduler, (a, b), d, PipelinedAccumulator::zero, prepare);
-    } else {
-        mainloop(block, scheduler, (a, b), d, M::zero, prepare);
-    }
+    mainloop_with(block, scheduler, &(a, b), &WithIssuer(Idle), d, |consumer, _| M::zero(consumer), prepare);
 }
 
 /// Reads the per-tensor scales once, and returns the function that scales each finished tile and runs its epilogue.

@@ -13,6 +13,8 @@ pub mod dense;
 pub mod grouping;
 mod mainloop;
 #[doc(hidden)]
+pub mod microscaled;
+#[doc(hidden)]
 pub mod scaled;
 #[doc(hidden)]
 pub mod weights;

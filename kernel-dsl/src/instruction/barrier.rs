@@ -59,7 +59,7 @@ instructions! {
     }
 
     /// Programmatic dependent launch (PDL): waits for the stream's previous kernel, and then lets the next one start.
-    /// An `sm_90a` kernel that calls it is launched before the previous one ends. On `sm_80` it does nothing.
+    /// From Hopper on, a kernel that calls it is launched before the previous one ends. Before Hopper it does nothing.
     ///
     /// The wait comes first. The PTX ISA lets a dependent start once every block has triggered it, and another
     /// library's kernel may read, ahead of its own wait, whatever this kernel does not write. If the trigger came
@@ -70,7 +70,7 @@ instructions! {
     /// Every thread calls it, or [`wait_for_previous_kernel`], before it touches global memory.
     #[doc(alias = "PDL")]
     pub unsafe fn overlap_neighbours() {
-        if const { super::special::is_hopper() } {
+        if const { super::special::has_tma() } {
             located!(asm!("griddepcontrol.wait; griddepcontrol.launch_dependents;", options(nostack)))
         }
     }

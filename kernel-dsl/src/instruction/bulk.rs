@@ -26,6 +26,21 @@ instructions! {
         ))
     }
 
+    /// As [`load`], for a CTA pair on `sm_100a`: `barrier` is an address in the cluster's window, in either block.
+    pub unsafe fn load_in_pair(to: SharedAddr, map: TensorMap, at: [u32; 3], barrier: SharedAddr) {
+        located!(asm!(
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.cta_group::2 \
+             [{}], [{}, {{{}, {}, {}}}], [{}];",
+            in(reg32) to.0,
+            in(reg64) map.0,
+            in(reg32) at[0],
+            in(reg32) at[1],
+            in(reg32) at[2],
+            in(reg32) barrier.0,
+            options(nostack),
+        ))
+    }
+
     /// `cp.async.bulk`: as [`load`], for contiguous bytes. Their count and both addresses are multiples of 16.
     pub unsafe fn load_bytes(to: SharedAddr, from: *const u8, bytes: u32, barrier: SharedAddr) {
         located!(asm!(

@@ -75,7 +75,7 @@ instructions! {
     /// otherwise take shared-memory bandwidth from the consumers.
     #[allow(named_asm_labels, reason = "braces scope a PTX label")]
     pub unsafe fn wait_idly(barrier: SharedAddr, parity: u32) {
-        if const { super::special::is_hopper() } {
+        if const { super::special::has_tma() } {
             // SAFETY: `wait` has the same contract as this function.
             return unsafe { wait(barrier, parity) };
         }
@@ -92,7 +92,7 @@ instructions! {
     /// Hopper it is `test_wait`, which never sleeps.
     #[allow(named_asm_labels, reason = "braces scope a PTX label")]
     pub unsafe fn wait(barrier: SharedAddr, parity: u32) {
-        if const { !super::special::is_hopper() } {
+        if const { !super::special::has_tma() } {
             return located!(asm!(
                 "{{ .reg .pred over; AGAIN: mbarrier.test_wait.parity.shared::cta.b64 over, [{}], {}; @!over bra AGAIN; }}",
                 in(reg32) barrier.0,

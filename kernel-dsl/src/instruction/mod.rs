@@ -133,6 +133,7 @@ pub(crate) mod note;
 pub mod pair;
 pub mod special;
 pub mod system;
+pub mod tcgen05;
 pub mod vector;
 pub mod warp;
 pub mod wgmma;

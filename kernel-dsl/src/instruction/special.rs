@@ -38,13 +38,20 @@ registers! {
     grid_dim_z = _grid_dim_z;
 }
 
+/// Whether the kernel is being compiled for `sm_90a`.
 #[inline(always)]
-pub(crate) const fn is_hopper() -> bool {
+pub const fn is_hopper() -> bool {
     cfg!(target_feature = "sm_90a")
+}
+
+/// Whether the kernel is being compiled for Hopper or later.
+#[inline(always)]
+pub(crate) const fn has_tma() -> bool {
+    cfg!(target_feature = "sm_90")
 }
 
 /// Whether the kernel is being compiled for a GPU with fp8 conversions.
 #[inline(always)]
 pub const fn has_fp8() -> bool {
-    is_hopper()
+    cfg!(target_feature = "sm_89")
 }

@@ -24,7 +24,7 @@ instructions! {
         // SAFETY: the caller guarantees that the whole warp is here.
         unsafe {
             let first = shuffle(value, 0);
-            if const { super::special::is_hopper() } { first } else { least(first) }
+            if const { super::special::has_tma() } { first } else { least(first) }
         }
     }
 

@@ -15,8 +15,8 @@ pub const DEPTH_BYTES: u32 = 32;
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Descriptor {
-    low: u32,
-    high: u32,
+    pub(super) low: u32,
+    pub(super) high: u32,
 }
 
 impl Descriptor {
@@ -105,7 +105,8 @@ instructions! {
     }
 }
 
-const fn fraction_bits(dtype: DType) -> u32 {
+/// The fraction bits of an fp8 type, from which an instruction's name for it follows.
+pub(super) const fn fraction_bits(dtype: DType) -> u32 {
     if matches!(dtype, DType::E4M3) { 3 } else { 2 }
 }
 

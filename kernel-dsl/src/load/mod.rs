@@ -1,4 +1,4 @@
-//! How the producer fills a stage: by TMA on `sm_90a`, and by `cp.async` on `sm_80`.
+//! How the producer fills a stage: by TMA from Hopper on, and by `cp.async` before.
 
 pub mod block_scales;
 pub mod conv;
@@ -6,6 +6,7 @@ pub mod cp_async;
 pub mod gather;
 pub mod im2col;
 mod indirect;
+pub mod microscales;
 pub mod operand;
 pub mod tma;
 pub mod weights;

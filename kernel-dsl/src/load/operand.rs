@@ -2,12 +2,12 @@
 
 use core::marker::PhantomData;
 
-use super::tma::{OperandBox, Source, boxes};
+use super::tma::{OperandBox, Source, boxes, operand_bytes};
 use crate::descriptor::Order;
 use crate::element::Multiplicand;
 use crate::instruction::bulk::TensorMap;
-use crate::instruction::{SharedAddr, copy, mbarrier, warp, wgmma};
-use crate::narrow_float::{bf16, e4m3, e5m2, f16, tf32};
+use crate::instruction::{SharedAddr, cluster, copy, mbarrier, warp, wgmma};
+use crate::narrow_float::{bf16, e2m1x2, e4m3, e5m2, f16, tf32};
 use crate::parameter::{Kind, Parameter, Reader};
 use crate::pipeline::stages::Slot;
 use crate::schedule::work::{Depth, Work};
@@ -157,6 +157,8 @@ macro_rules! multiplies {
 
 multiplies!(f16, bf16; (e4m3, e4m3), (e4m3, e5m2), (e5m2, e4m3), (e5m2, e5m2), (f32, f32), (tf32, tf32), (i8, i8));
 
+multiplies!(; (e2m1x2, e2m1x2));
+
 /// The payload of a GEMM's pipeline: a tile of `A`, an [`Lhs`], and a tile of `B`, an [`Rhs`].
 pub struct Operands<A, B>(PhantomData<(A, B)>);
 
@@ -179,7 +181,7 @@ impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Slot<T
         let (a_box, b_box) = const {
             let (a_box, b_box) = boxes::<T, Operands<Lhs<A, LA>, Rhs<B, LB>>>();
             assert!(
-                b_box.is_mapped || b_box.swizzle_bytes() == K_BLOCK_BYTES,
+                !T::SPEC.uses_mma_sync() || b_box.swizzle_bytes() == K_BLOCK_BYTES,
                 "on sm_80 a `RowMajor` B needs a tile whose width is a multiple of 64: change the tile, or use `ColMajor`"
             );
             assert!(
@@ -187,7 +189,7 @@ impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Slot<T
                 "a B that is gathered along K needs a tile whose width is a multiple of 64"
             );
             assert!(
-                T::SPEC.is_portable() || T::SPEC.gather.is_some() || !(SA::IS_INDIRECT || SB::IS_INDIRECT),
+                !T::SPEC.uses_tma() || T::SPEC.gather.is_some() || !(SA::IS_INDIRECT || SB::IS_INDIRECT),
                 "a `Gathered` or `Im2col` operand needs a tile with `gather: A` or `gather: B`"
             );
             (a_box, b_box)
@@ -196,7 +198,19 @@ impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Slot<T
         // SAFETY: the slot shows that the whole cluster has released the stage, and each of the producer's threads holds
         // one. The expected bytes count whole boxes, zero fill included, whichever block sends them.
         unsafe {
-            if const { !T::SPEC.is_portable() } && self.is_first_warp && (!self.is_whole_warp || warp::elect()) {
+            if const { T::SPEC.is_pair() } {
+                if let (Some(a), Some(b)) = (a.mapped(), b.mapped())
+                    && (!self.is_whole_warp || warp::elect())
+                {
+                    // The even block multiplies, so its barrier counts both blocks' bytes.
+                    let ([rank, _], full) = (place_in_cluster::<T>(), cluster::address_in(0, self.full));
+                    if rank == 0 {
+                        mbarrier::arrive_expecting(self.full, 2 * operand_bytes::<T>());
+                    }
+                    a_box.load(a, self.data, full, 0, None);
+                    b_box.load(Source { start: b.start + rank * b_box.extent, ..b }, b_data, full, 0, None);
+                }
+            } else if const { T::SPEC.uses_tma() } && self.is_first_warp && (!self.is_whole_warp || warp::elect()) {
                 let ([along_m, along_n], [m, n]) = (T::SPEC.cluster, place_in_cluster::<T>());
                 let same_rows = (0..along_n).fold(0, |mask, n| mask | 1 << (n * along_m)) << m;
                 let same_cols = ((1 << along_m) - 1) << (n * along_m);
@@ -228,11 +242,11 @@ impl<T: Tiling, A: Multiplicand, LA: Layout, B: Multiplicand, LB: Layout> Slot<T
                     copies[1].start_at_edge();
                 }
                 copy::arrive_when_done(self.full);
-            } else if const { T::SPEC.is_portable() || T::SPEC.gather.is_some() } {
-                if const { T::SPEC.is_portable() || SA::IS_INDIRECT } {
+            } else if const { !T::SPEC.uses_tma() || T::SPEC.gather.is_some() } {
+                if const { !T::SPEC.uses_tma() || SA::IS_INDIRECT } {
                     a.copy(a_box, self.data);
                 }
-                if const { T::SPEC.is_portable() || SB::IS_INDIRECT } {
+                if const { !T::SPEC.uses_tma() || SB::IS_INDIRECT } {
                     b.copy(b_box, b_data);
                 }
                 copy::arrive_when_done(self.full);

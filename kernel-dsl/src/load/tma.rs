@@ -26,12 +26,16 @@ pub struct OperandBox {
     pub(crate) extent: u32,
     /// The blocks of the cluster that need the same tile. Each loads a part, and multicasts it.
     sharers: u32,
+    /// Whether the copies may signal the barrier of the other block of a CTA pair.
+    is_in_pair: bool,
 }
 
 impl OperandBox {
     #[inline(always)]
     const fn new(tile: TileSpec, dtype: DType, k_major: bool, extent: u32, sharers: u32) -> Self {
-        Self { k_major, depth: K_BLOCK_BYTES / dtype.bytes() as u32, is_mapped: !tile.is_portable(), extent, sharers }
+        let (depth, is_in_pair) = (K_BLOCK_BYTES / dtype.bytes() as u32, tile.is_pair());
+        let sharers = if is_in_pair { 1 } else { sharers };
+        Self { k_major, depth, is_mapped: tile.uses_tma(), extent, sharers, is_in_pair }
     }
 
     /// The boxes of A\[M, K\].
@@ -43,7 +47,7 @@ impl OperandBox {
     /// The boxes of B\[K, N\].
     #[inline(always)]
     pub const fn rhs(tile: TileSpec, dtype: DType, order: Order) -> Self {
-        Self::new(tile, dtype, matches!(order, Order::ColMajor), tile.cols, tile.cluster[0])
+        Self::new(tile, dtype, matches!(order, Order::ColMajor), tile.staged_cols(), tile.cluster[0])
     }
 
     /// A box's extent along the contiguous axis.
@@ -113,6 +117,7 @@ impl OperandBox {
             unsafe {
                 match mask.filter(|_| self.sharers > 1) {
                     Some(mask) => bulk::load_multicast(to + row * row_bytes, from.map, at, full, mask),
+                    None if self.is_in_pair => bulk::load_in_pair(to + row * row_bytes, from.map, at, full),
                     None => bulk::load(to + row * row_bytes, from.map, at, full),
                 }
             }
@@ -155,5 +160,5 @@ pub(crate) const fn boxes<T: Tiling, I: wgmma::Inputs>() -> (OperandBox, Operand
 /// Bytes of A's and B's tiles in a stage of a GEMM whose weights are not quantised. Any block scales follow them.
 #[inline(always)]
 pub(crate) const fn operand_bytes<T: Tiling>() -> u32 {
-    (T::SPEC.rows + T::SPEC.cols) * K_BLOCK_BYTES
+    (T::SPEC.rows + T::SPEC.staged_cols()) * K_BLOCK_BYTES
 }

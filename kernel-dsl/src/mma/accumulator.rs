@@ -54,7 +54,7 @@ impl<T: Tiling> Accumulator<T> {
         let mapping = Mapping { function, origin: a.corner, corner: self.corner, k: a.depth.len };
         // SAFETY: the whole warpgroup holds the accumulator, and the stage is full until it is released.
         unsafe {
-            if const { T::SPEC.is_portable() } {
+            if const { T::SPEC.uses_mma_sync() } {
                 self.multiply_by_warps(&stage, |sums| {
                     mapping.multiply_by_warps::<T, Operands<Lhs<E, L>, B>>(sums, stage.data);
                 });
@@ -74,8 +74,8 @@ impl<T: Tiling> Accumulator<T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn multiply<I: Inputs>(&mut self, stage: Stage<T, I>) {
-        const { assert!(I::A::ON_TENSOR_CORES || T::SPEC.is_portable(), "f32 needs a tile with `arch: sm_80`") };
-        if const { T::SPEC.is_portable() } {
+        const { assert!(I::A::ON_TENSOR_CORES || T::SPEC.uses_mma_sync(), "f32 needs a tile with `arch: sm_80`") };
+        if const { T::SPEC.uses_mma_sync() } {
             let corner = self.corner;
             // SAFETY: the whole warp holds the accumulator, and a stage is full until it is released.
             self.multiply_by_warps(
@@ -104,7 +104,7 @@ impl<T: Tiling> Accumulator<T> {
     #[track_caller]
     pub(super) unsafe fn into_registers(mut self) -> T::Sums {
         self.duty.done();
-        if const { !T::SPEC.is_portable() } {
+        if const { !T::SPEC.uses_mma_sync() } {
             // SAFETY: the whole warpgroup holds the accumulator, and after the wait no stage is being read.
             unsafe {
                 wgmma::wait::<0>();
@@ -190,7 +190,7 @@ unsafe impl<T: Tiling> Accumulators<T> for Accumulator<T> {
         let factor = self.pending_factor;
         // SAFETY: the caller's contract is the same.
         let sums = locate(unsafe { self.into_registers() });
-        if const { T::SPEC.is_portable() } { sums.scaled(factor) } else { sums }
+        if const { T::SPEC.uses_mma_sync() } { sums.scaled(factor) } else { sums }
     }
 
     #[inline(always)]

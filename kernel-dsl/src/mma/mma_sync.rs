@@ -88,16 +88,14 @@ impl Slice {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn load<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, step: u32) -> Self {
-        let (b_box, mut slice) = (const { boxes::<T, I>().1 }, Self::ZERO);
-        let (odd, high) = (lane() / 8 % 2, lane() / 16);
+        let mut slice = Self::ZERO;
         // SAFETY: the caller's whole warp may read the stage.
         unsafe {
             for band in 0..T::LAYOUT.bands() {
                 slice.a[band as usize] = Self::load_a::<T, I>(stage, corner, band, step);
             }
             for group in 0..T::LAYOUT.warp_cols() / 16 {
-                let (tile, col) = (stage + T::SPEC.rows * K_BLOCK_BYTES, [corner.col + 8 * high, 16 * group]);
-                slice.b[group as usize] = load_group(b_box, tile, col, [step, odd]);
+                slice.b[group as usize] = Self::load_b::<T, I>(stage, corner, group, step);
             }
         }
         slice
@@ -110,6 +108,16 @@ impl Slice {
         let row = [corner.row + 8 * (lane() / 8 % 2), band * T::LAYOUT.band_rows()];
         // SAFETY: the caller's whole warp may read the stage.
         unsafe { load_group(const { boxes::<T, I>().0 }, stage, row, [step, lane() / 16]) }
+    }
+
+    /// Loads the two fragments of B for one group of 16 columns.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn load_b<T: Tiling, I: Inputs>(stage: SharedAddr, corner: Position, group: u32, step: u32) -> [u32; 4] {
+        let (odd, high) = (lane() / 8 % 2, lane() / 16);
+        let (tile, col) = (stage + T::SPEC.rows * K_BLOCK_BYTES, [corner.col + 8 * high, 16 * group]);
+        // SAFETY: the caller's whole warp may read the stage.
+        unsafe { load_group(const { boxes::<T, I>().1 }, tile, col, [step, odd]) }
     }
 
     /// Adds the slice's product to `bands` of the accumulator. fp8 products come out too small by [`widening_factor`].

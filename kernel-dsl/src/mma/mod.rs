@@ -1,4 +1,4 @@
-//! Accumulators: how the consumers multiply a stage, by wgmma, `mma.sync` or plain FMAs.
+//! Accumulators: how the consumers multiply a stage, by wgmma, `mma.sync`, tcgen05 or plain FMAs.
 
 pub mod accumulator;
 pub mod block_scaled;
@@ -8,7 +8,9 @@ pub mod integer;
 mod map_a;
 pub mod mma_sync;
 pub mod multiplier;
+pub mod narrow;
 pub mod pipelined;
 pub mod promoted;
+pub mod tensor_memory;
 pub mod warpgroup;
 pub mod weights;

@@ -1,4 +1,4 @@
-//! The accumulator of a family's portable tiles.
+//! The accumulator of a family's `mma.sync` tiles.
 
 use super::ffma;
 use super::mma_sync::Slice;
@@ -14,7 +14,7 @@ use crate::tensor::tiling::Tiling;
 
 /// An `mma.sync` accumulator, software-pipelined across stages: a stage's last slice is multiplied while the next one's
 /// first is loaded. It must get all of a task's stages from one pipeline, in order, as only the engine ensures.
-pub(crate) struct PipelinedAccumulator<T: Tiling> {
+pub struct PipelinedAccumulator<T: Tiling> {
     sums: T::Sums,
     corner: Position,
     loaded: Slice,

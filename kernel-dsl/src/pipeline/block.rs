@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 
 use super::issue_order::IssueOrder;
 use super::roles::{self, RegisterSplit, Roles};
+use super::tensor_memory::TensorMemory;
 use crate::descriptor::TileSpec;
 use crate::instruction::warp::{WARPGROUP_WARPS, lane};
 use crate::instruction::{SharedAddr, barrier, bulk, copy, mbarrier, mma, note, special, wgmma};
@@ -27,6 +28,7 @@ pub struct Block<T> {
     pub(crate) is_scheduled: bool,
     /// Whether the producer waits until the whole cluster has released every stage, which replaces the final barrier.
     pub(crate) producer_stays: bool,
+    pub(crate) tensor_memory: TensorMemory,
     tiling: PhantomData<T>,
 }
 
@@ -52,6 +54,7 @@ pub struct Consumer<T> {
     pub(crate) workspace: Workspace,
     pub(crate) ring: SharedAddr,
     pub(crate) rings: u32,
+    pub(crate) tensor_memory: TensorMemory,
     tiling: PhantomData<T>,
 }
 
@@ -68,7 +71,7 @@ unsafe impl<T: Tiling> Context for Block<T> {
         }
         // Slices and pointers can be read at once. Other kinds need a consumer or a slot, so their PDL wait is later.
         let reads_early = |kind: &Kind| matches!(kind, Kind::Slice(_) | Kind::DisjointSlice(_) | Kind::Pointer(_));
-        if !T::SPEC.is_portable() && kinds.iter().any(reads_early) {
+        if T::SPEC.uses_tma() && kinds.iter().any(reads_early) {
             barrier::wait_for_previous_kernel();
         }
         let mut shared = SharedMemory::new();
@@ -82,6 +85,7 @@ unsafe impl<T: Tiling> Context for Block<T> {
             rings: 0,
             is_scheduled: false,
             producer_stays: false,
+            tensor_memory: TensorMemory::NONE,
             tiling: PhantomData,
         }
     }
@@ -114,21 +118,26 @@ impl<T: Tiling> Block<T> {
                 mbarrier::init(turns + mbarrier::BYTES, WARPGROUP_WARPS);
             }
             roles::publish_barriers::<Self>();
+            if const { T::SPEC.uses_tensor_memory() } {
+                self.tensor_memory.allocate::<T>(warp);
+            }
             if warp < WARPGROUP_WARPS {
                 roles::become_producer(&self, warp, is_whole_warp, produce, spare);
             } else {
                 roles::become_consumer::<Self>();
-                if Self::IS_HOPPER {
+                if Self::USES_TMA {
                     barrier::overlap_neighbours();
                 }
                 consume(&self.consumer(warp - WARPGROUP_WARPS, turns));
-                if Self::IS_HOPPER {
+                if Self::USES_TMA {
                     // TMA stores must finish reading the staging buffers before the block exits.
                     bulk::wait_read::<0>();
                 }
             }
-            // A peer may still arrive on this block's barriers, so no block exits before the whole cluster is done.
-            if Self::CLUSTER_BLOCKS > 1 && !self.producer_stays {
+            if const { T::SPEC.uses_tensor_memory() } {
+                self.tensor_memory.free::<T>(warp);
+            } else if Self::CLUSTER_BLOCKS > 1 && !self.producer_stays {
+                // A peer may still arrive on this block's barriers, so no block exits before the whole cluster is done.
                 barrier::cluster_arrive();
                 barrier::cluster_wait();
             }
@@ -161,16 +170,18 @@ impl<T: Tiling> Block<T> {
     fn consumer(&self, warp: u32, turns: SharedAddr) -> Consumer<T> {
         let staging = self.staging + warp * T::SPEC.buffers * BUFFER_BYTES;
         let workspace = Workspace { partials: self.partition.partials, counters: self.partition.counters };
-        Consumer { warp, staging, turns, workspace, ring: self.ring, rings: self.rings, tiling: PhantomData }
+        let Self { ring, rings, tensor_memory, .. } = *self;
+        Consumer { warp, staging, turns, workspace, ring, rings, tensor_memory, tiling: PhantomData }
     }
 }
 
 impl<T: Tiling> Roles for Block<T> {
-    const IS_HOPPER: bool = !T::SPEC.is_portable();
+    const USES_TMA: bool = T::SPEC.uses_tma();
     const GATHERS: bool = T::SPEC.gather.is_some();
     const CLUSTER_BLOCKS: u32 = T::SPEC.cluster_blocks();
     const REGISTERS: RegisterSplit = match T::SPEC.consumers {
         1 => RegisterSplit::Unchanged,
+        2 if T::SPEC.is_microscaled() => RegisterSplit::Producer56Consumer224,
         2 => RegisterSplit::Producer40Consumer232,
         _ => RegisterSplit::Producer32Consumer160,
     };
@@ -181,7 +192,7 @@ impl<T: Tiling> Roles for Block<T> {
     unsafe fn run_producer(&self, is_whole_warp: bool, produce: impl FnOnce(&Producer<T>)) {
         let producer = self.producer(is_whole_warp);
         produce(&producer);
-        if Self::IS_HOPPER {
+        if Self::USES_TMA {
             producer.pacer.depart(T::SPEC);
         }
     }
@@ -237,7 +248,7 @@ impl<T: Tiling> Consumer<T> {
     /// This warpgroup's place in the order in which two consumers that share each tile issue their wgmmas.
     #[inline(always)]
     pub(crate) fn issue_order(&self) -> IssueOrder {
-        let count = if T::SPEC.consumers == 2 && !T::SPEC.ping_pong && !T::SPEC.is_portable() { 2 } else { 1 };
+        let count = if T::SPEC.consumers == 2 && !T::SPEC.ping_pong && T::SPEC.uses_tma() { 2 } else { 1 };
         IssueOrder { first_barrier: FIRST_ISSUE_BARRIER, index: self.index(), count }
     }
 
@@ -269,6 +280,10 @@ impl<T: Tiling> Consumer<T> {
         if const { T::LAYOUT.is_interleaved() } {
             let (warp, across) = (self.tile_warp(), T::LAYOUT.warps_across());
             Position { row: warp / across * mma::ROWS, col: warp % across * T::LAYOUT.warp_cols() }
+        } else if const { T::SPEC.uses_tensor_memory() } {
+            // A warp reaches only its quarter of the lanes, and so of the rows. Each consumer takes 16 of that quarter.
+            let quarter = self.warp % WARPGROUP_WARPS * (T::SPEC.rows / WARPGROUP_WARPS);
+            Position { row: quarter + self.index() * mma::ROWS, col: 0 }
         } else {
             Position { row: self.first_row() + self.warp % WARPGROUP_WARPS * mma::ROWS, col: 0 }
         }

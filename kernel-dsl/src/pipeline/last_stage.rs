@@ -1,6 +1,6 @@
 //! The stage that an accumulator has multiplied last, and has not released yet.
 //!
-//! An `sm_80` tile keeps its task's last stage as the staging buffer of its store, because separate buffers would cost
+//! An `mma.sync` tile keeps its task's last stage as the staging buffer of its store, because separate buffers would cost
 //! a GPU with 99 KB of shared memory a whole stage.
 
 use core::marker::PhantomData;
@@ -19,7 +19,7 @@ pub(crate) struct LastStage<T> {
     pub release: Release<T>,
 }
 
-/// The stage that an `sm_80` tile is stored through.
+/// The stage that an `mma.sync` tile is stored through.
 pub struct KeptStage<T> {
     stage: LastStage<T>,
     /// False for an accumulator that was given no pipeline's last stage.
@@ -45,7 +45,7 @@ impl<T: Tiling> LastStage<T> {
     #[inline(always)]
     pub fn keep(&self, exists: bool) -> Option<KeptStage<T>> {
         let stage = Self { data: self.data, release: Release(self.release.0, PhantomData) };
-        if const { T::SPEC.is_portable() } { Some(KeptStage { stage, exists }) } else { None }
+        if const { T::SPEC.uses_mma_sync() } { Some(KeptStage { stage, exists }) } else { None }
     }
 }
 
@@ -79,6 +79,11 @@ impl<T: Tiling> KeptStage<T> {
     pub(crate) fn release(self) {
         // SAFETY: a task calls it once, after its warp has stored the tile and synchronised.
         unsafe {
+            if const { T::SPEC.uses_tma() } {
+                // The store has written to the stage, and TMA writes to it next.
+                barrier::fence_async_proxy();
+                warp::sync();
+            }
             self.stage.release.arrive_if(true);
             // Unless the warp reconverges here, ptxas treats the loop over tiles as divergent.
             warp::sync();

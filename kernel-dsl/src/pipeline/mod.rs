@@ -11,3 +11,4 @@ pub mod ring;
 pub mod roles;
 pub mod spare_warps;
 pub mod stages;
+pub mod tensor_memory;

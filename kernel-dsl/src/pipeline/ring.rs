@@ -40,6 +40,7 @@ pub(crate) struct RingStage {
     pub full: SharedAddr,
     pub empty: SharedAddr,
     pub parity: u32,
+    pub index: u32,
 }
 
 /// The `landed` barrier of the stage whose `full` barrier is given.
@@ -81,6 +82,13 @@ impl<S: RingShape> Ring<S> {
         Self { ..*self }
     }
 
+    /// The same position, in a ring whose shape has another name.
+    #[inline(always)]
+    pub fn fork_as<Same>(&self) -> Ring<Same> {
+        let Self { stages, barriers, index, parity, .. } = *self;
+        Ring { stages, barriers, index, parity, shape: PhantomData }
+    }
+
     /// Gives this role its own registers for the ring's addresses. ptxas spills those that two roles share, if each
     /// role has other registers free.
     ///
@@ -101,7 +109,7 @@ impl<S: RingShape> Ring<S> {
         let index = if S::STAGES == 1 { 0 } else { self.index };
         let full = self.barriers + index * mbarrier::BYTES;
         let data = self.stages + index * S::STAGE_BYTES;
-        let stage = RingStage { data, full, empty: full + S::STAGES * mbarrier::BYTES, parity: self.parity };
+        let stage = RingStage { data, full, empty: full + S::STAGES * mbarrier::BYTES, parity: self.parity, index };
         let wraps = index == S::STAGES - 1;
         self.index = if wraps { 0 } else { index + 1 };
         self.parity ^= u32::from(wraps);

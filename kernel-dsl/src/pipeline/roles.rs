@@ -1,7 +1,7 @@
 //! Warp specialisation: a block's first warpgroup is the producer, and the others are consumers.
 //!
-//! On `sm_90a` the producer's first warp issues the TMA copies, and the warpgroup gives most of its registers to the
-//! consumers. On `sm_80` the whole warpgroup issues `cp.async` copies.
+//! From Hopper on, the producer's first warp issues the TMA copies, and the warpgroup gives most of its registers to the
+//! consumers. Before Hopper, the whole warpgroup issues `cp.async` copies.
 
 use crate::instruction::{barrier, copy, mbarrier, special, warp};
 
@@ -11,12 +11,13 @@ pub(crate) enum RegisterSplit {
     Unchanged,
     Producer24Consumer240,
     Producer40Consumer232,
+    Producer56Consumer224,
     Producer32Consumer160,
 }
 
 /// A kind of block that can be specialised, with its share of registers.
 pub(crate) trait Roles {
-    const IS_HOPPER: bool;
+    const USES_TMA: bool;
     /// Whether the producer's whole warpgroup issues `cp.async` copies on `sm_90a` too.
     const GATHERS: bool = false;
     const CLUSTER_BLOCKS: u32;
@@ -51,7 +52,7 @@ pub(crate) unsafe fn warp_index() -> u32 {
 #[inline(always)]
 #[track_caller]
 pub(crate) unsafe fn publish_barriers<R: Roles>() {
-    if R::IS_HOPPER {
+    if R::USES_TMA {
         mbarrier::fence_init();
     }
     // SAFETY: every thread of the cluster runs the same kernel, and so gets here.
@@ -84,7 +85,7 @@ pub(crate) unsafe fn become_producer<R: Roles>(
 ) {
     // SAFETY: the whole warpgroup is here, and whole warps take the branch around `elect`.
     unsafe {
-        if !R::IS_HOPPER {
+        if !R::USES_TMA {
             block.run_producer(is_whole_warp, produce);
             return copy::wait_all();
         }
@@ -92,6 +93,7 @@ pub(crate) unsafe fn become_producer<R: Roles>(
             RegisterSplit::Unchanged => {}
             RegisterSplit::Producer24Consumer240 => barrier::shrink_registers::<24>(),
             RegisterSplit::Producer40Consumer232 => barrier::shrink_registers::<40>(),
+            RegisterSplit::Producer56Consumer224 => barrier::shrink_registers::<56>(),
             RegisterSplit::Producer32Consumer160 => barrier::shrink_registers::<32>(),
         }
         if R::GATHERS {
@@ -118,10 +120,11 @@ pub(crate) unsafe fn become_consumer<R: Roles>() {
     // SAFETY: the whole warpgroup is here.
     unsafe {
         match R::REGISTERS {
-            _ if !R::IS_HOPPER => {}
+            _ if !R::USES_TMA => {}
             RegisterSplit::Unchanged => {}
             RegisterSplit::Producer24Consumer240 => barrier::grow_registers::<240>(),
             RegisterSplit::Producer40Consumer232 => barrier::grow_registers::<232>(),
+            RegisterSplit::Producer56Consumer224 => barrier::grow_registers::<224>(),
             RegisterSplit::Producer32Consumer160 => barrier::grow_registers::<160>(),
         }
     }

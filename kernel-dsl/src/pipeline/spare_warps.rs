@@ -1,9 +1,9 @@
-//! Work for the three warps of an `sm_90a` producer that issue no TMA copies.
+//! Work for the three warps of a TMA producer that issue no TMA copies.
 
 use super::ring::landed_barrier;
 use super::stages::{Fill, SpareWork};
 use crate::instruction::warp;
-use crate::instruction::{SharedAddr, barrier, mbarrier};
+use crate::instruction::{SharedAddr, barrier, cluster, mbarrier};
 use crate::schedule::work::Work;
 use crate::tensor::tiling::Tiling;
 
@@ -26,6 +26,23 @@ impl<T: Tiling, P> SpareWarps<T, P> for Idle {
 }
 
 impl<T: Tiling, P> Fill<T, P> {
+    /// On `sm_100a`, waits for the next stage's scales, and tells the issuing thread, which may be in the pair's other
+    /// block. The copies cannot do that: only a tensor copy may signal another block, and `cp.async` needs a proxy fence.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn pass_to_issuer(&mut self) {
+        let stage = self.ring.advance();
+        // SAFETY: a microscaled tile's ring has `landed` barriers, and the whole warp is here.
+        unsafe {
+            mbarrier::wait(landed_barrier::<T>(stage.full), stage.parity);
+            barrier::fence_async_proxy();
+            warp::sync();
+            if warp::elect() {
+                if T::SPEC.is_pair() { cluster::arrive_releasing(0, stage.full) } else { mbarrier::arrive(stage.full) }
+            }
+            warp::sync();
+        }
+    }
     /// Waits for the next stage's copies, calls `rewrite` with the stage's address, and passes the stage to the
     /// consumers. Only the spare warps of a [`SpareWork::Rewrite`] pipeline may call it.
     #[inline(always)]

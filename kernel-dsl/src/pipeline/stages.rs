@@ -5,6 +5,7 @@ use core::ops::Range;
 
 use super::block::{Block, Producer};
 use super::ring::{Arrivals, Ring, RingShape, release_if};
+use super::tensor_memory::{Drained, TensorMemory};
 use crate::instruction::warp::{self, WARPGROUP_THREADS, WARPGROUP_WARPS};
 use crate::instruction::{SharedAddr, barrier, hint, mbarrier, system, wgmma};
 use crate::misuse::{DROPPED_SLOT, Duty};
@@ -14,7 +15,7 @@ use crate::tensor::tiling::Tiling;
 /// The most pairs of operands that can take turns in one pipeline.
 const MAX_PAIRS: usize = 4;
 
-/// The warps of an `sm_90a` producer that neither issue TMA copies nor run the dynamic scheduler.
+/// The warps of a TMA producer that neither issue TMA copies nor run the dynamic scheduler.
 #[inline(always)]
 pub(crate) const fn spare_warps<T: Tiling>() -> u32 {
     WARPGROUP_WARPS - 1 - T::SPEC.is_dynamic as u32
@@ -28,6 +29,8 @@ pub(crate) enum SpareWork {
     Copy,
     /// They rewrite the stage after its copies have landed.
     Rewrite,
+    /// One of them multiplies the stage into tensor memory, and the others bring any block scales.
+    Multiply,
 }
 
 impl<T: Tiling> RingShape for T {
@@ -37,7 +40,10 @@ impl<T: Tiling> RingShape for T {
 
 /// The producer's end of a pipeline that carries `P`.
 pub struct Fill<T, P> {
-    pub(super) ring: Ring<T>,
+    pub(crate) ring: Ring<T>,
+    /// On `sm_100a`, the ring of accumulators that the issuing thread fills, and where they lie.
+    pub(crate) accumulators: Ring<Drained<T>>,
+    pub(crate) tensor_memory: TensorMemory,
     /// Whether the producer has done its PDL wait for the previous kernel, which it delays until its first load.
     may_read: bool,
     payload: PhantomData<(T, P)>,
@@ -45,7 +51,7 @@ pub struct Fill<T, P> {
 
 /// The consumers' end of a pipeline that carries `P`.
 pub struct Drain<T, P> {
-    pub(crate) ring: Ring<T>,
+    pub(crate) ring: Ring<Drained<T>>,
     pub(crate) number: u32,
     /// The K of each pair that the pipeline carries, if `pipeline_for` made it, and how many there are.
     depths: [Depth; MAX_PAIRS],
@@ -122,22 +128,32 @@ impl<T: Tiling> Block<T> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn pipeline_with<P>(&mut self, spare: SpareWork) -> (Fill<T, P>, Drain<T, P>) {
-        let copiers = if T::SPEC.is_portable() || T::SPEC.gather.is_some() { WARPGROUP_THREADS } else { 0 };
-        let loaders = copiers + u32::from(!T::SPEC.is_portable());
+        let copiers = if !T::SPEC.uses_tma() || T::SPEC.gather.is_some() { WARPGROUP_THREADS } else { 0 };
+        let loaders = copiers + u32::from(T::SPEC.uses_tma());
         let empty = T::SPEC.tile_warps() * T::SPEC.cluster_blocks();
         let (arrivals, stage_barriers) = match spare {
             SpareWork::None => (Arrivals { landed: None, full: loaders, empty }, 2),
             SpareWork::Copy => (Arrivals { landed: None, full: loaders + spare_warps::<T>(), empty }, 2),
             SpareWork::Rewrite => (Arrivals { landed: Some(loaders), full: spare_warps::<T>(), empty }, 3),
+            SpareWork::Multiply if T::SPEC.is_microscaled() => {
+                (Arrivals { landed: Some(1), full: loaders + T::SPEC.cluster_blocks(), empty: 1 }, 3)
+            }
+            SpareWork::Multiply => (Arrivals { landed: None, full: loaders, empty: 1 }, 2),
         };
         let stages = self.shared.allocate(T::STAGES * T::STAGE_BYTES, 1024);
         let barriers = self.shared.allocate(stage_barriers * T::STAGES * mbarrier::BYTES, mbarrier::BYTES);
         // SAFETY: the memory is newly allocated, and no role exists before `specialize` synchronises the block.
         let ring = unsafe { Ring::new(stages, barriers, arrivals) };
+        let mut drained = ring.fork_as();
+        if const { T::SPEC.uses_tensor_memory() } {
+            // SAFETY: `specialize` allocates the tensor memory.
+            (self.tensor_memory, drained) = unsafe { TensorMemory::with_ring(&mut self.shared) };
+        }
         let depths = [Depth::of::<u8>(0); MAX_PAIRS];
-        let drain = Drain { ring: ring.fork(), number: self.rings, depths, pairs: 0, payload: PhantomData };
+        let drain = Drain { ring: drained.fork(), number: self.rings, depths, pairs: 0, payload: PhantomData };
         (self.ring, self.rings) = (stages, self.rings + 1);
-        (Fill { ring, may_read: false, payload: PhantomData }, drain)
+        let tensor_memory = self.tensor_memory;
+        (Fill { ring, accumulators: drained, tensor_memory, may_read: false, payload: PhantomData }, drain)
     }
 }
 
@@ -157,7 +173,7 @@ impl<T: Tiling, P> Fill<T, P> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn wait_until_released(mut self) {
-        if T::SPEC.cluster_blocks() > 1 {
+        if T::SPEC.cluster_blocks() > 1 || T::SPEC.uses_tensor_memory() {
             for _ in 0..hint::opaque(T::SPEC.stages) {
                 hint::keep_loop_rolled();
                 self.ring.wait_empty::<true>();
@@ -168,7 +184,7 @@ impl<T: Tiling, P> Fill<T, P> {
     /// The same position in the ring, for the spare warps.
     #[inline(always)]
     pub(crate) fn fork(&self) -> Self {
-        Self { ring: self.ring.fork(), ..*self }
+        Self { ring: self.ring.fork(), accumulators: self.accumulators.fork(), ..*self }
     }
 
     /// Moves past `count` stages, to which this spare warp adds nothing.
@@ -183,7 +199,7 @@ impl<T: Tiling, P> Fill<T, P> {
     pub(crate) fn next_slot(&mut self, is_whole_warp: bool, is_first_warp: bool) -> Slot<T, P> {
         let stage =
             if const { T::SPEC.unified } { self.ring.wait_empty::<false>() } else { self.ring.wait_empty::<true>() };
-        if !T::SPEC.is_portable() && !self.may_read {
+        if T::SPEC.uses_tma() && !self.may_read {
             barrier::wait_for_previous_kernel();
             self.may_read = true;
         }
@@ -195,6 +211,9 @@ impl<T: Tiling, P> Drain<T, P> {
     /// The stages that this pipeline has for a task's K blocks.
     #[inline(always)]
     pub(crate) fn count(&self, k_blocks: Range<u32>) -> u32 {
+        if const { T::SPEC.uses_tensor_memory() } {
+            return 1;
+        }
         let len = |range: Range<u32>| range.end - range.start;
         let mut count = if self.pairs == 0 { len(k_blocks.clone()) } else { 0 };
         for pair in 0..MAX_PAIRS {
@@ -206,7 +225,7 @@ impl<T: Tiling, P> Drain<T, P> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn take(&mut self, count: u32) -> Stages<'_, T, P> {
-        if self.pairs > 0 && !T::SPEC.is_portable() {
+        if self.pairs > 0 && T::SPEC.uses_tma() {
             // With no stage, an accumulator's zeros are written here. ptxas allows that only while no wgmma runs.
             // SAFETY: a task's whole warpgroup takes its stages.
             unsafe { wgmma::wait::<0>() };
@@ -218,7 +237,7 @@ impl<T: Tiling, P> Drain<T, P> {
 /// The stages of one task.
 #[must_use = "the producer waits until an accumulator has multiplied each stage"]
 pub struct Stages<'a, T, P> {
-    ring: &'a mut Ring<T>,
+    ring: &'a mut Ring<Drained<T>>,
     left: u32,
     payload: PhantomData<(T, P)>,
 }
@@ -238,7 +257,7 @@ impl<T: Tiling, P> Stages<'_, T, P> {
     pub(crate) fn take_one(&mut self) -> Stage<T, P> {
         self.left -= 1;
         let stage = self.ring.wait_full();
-        if const { T::SPEC.gather.is_some() && !T::SPEC.is_portable() } {
+        if const { T::SPEC.gather.is_some() && T::SPEC.uses_tma() } {
             // wgmma reads through the async proxy, and `cp.async` does not write through it.
             barrier::fence_async_proxy();
         }
@@ -280,7 +299,7 @@ impl<T: Tiling, P> Stage<T, P> {
 }
 
 impl<T: Tiling> Release<T> {
-    /// Releases the stage in every block of the cluster, if `condition` holds.
+    /// Releases the stage in every block of the cluster, if `condition` holds. Of a pair, only the even block waits.
     ///
     /// # Safety
     ///
@@ -289,6 +308,12 @@ impl<T: Tiling> Release<T> {
     #[track_caller]
     pub(crate) unsafe fn arrive_if(&self, condition: bool) {
         // SAFETY: the caller's contract is that of `release_if`.
-        unsafe { release_if(condition, self.0, T::SPEC.cluster_blocks()) }
+        unsafe {
+            if const { T::SPEC.is_pair() } {
+                mbarrier::arrive_in_block_if(condition & (warp::lane() == 0), self.0, 0);
+            } else {
+                release_if(condition, self.0, T::SPEC.cluster_blocks());
+            }
+        }
     }
 }

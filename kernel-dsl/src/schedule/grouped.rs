@@ -8,7 +8,7 @@ use super::longest_first::LongestFirst;
 use super::persistent::Persistent;
 use super::split_k::partition::Partition;
 use super::work::{Scheduler, Split, Window, Work};
-use crate::descriptor::GroupAxis;
+use crate::descriptor::{GroupAxis, TileSpec};
 use crate::element::{DType, Multiplicand};
 use crate::instruction::{hint, special};
 use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
@@ -17,7 +17,8 @@ use crate::tensor::tiling::{K_BLOCK_BYTES, Tiling, place_in_cluster};
 ///
 /// Tiles are numbered group by group, and within a group in rasterisation order. A cluster takes consecutive tiles, and
 /// multicasts B only if they lie in one column: rounding a group up to whole clusters would waste twice the rows. If
-/// the last wave would leave half of the clusters idle, its tiles are split along K.
+/// the last wave would leave half of the clusters idle, its tiles are split along K. A CTA pair must share B, and so
+/// counts as one tile of twice the height.
 pub(crate) struct AlongM<T> {
     partition: Partition,
     cursor: GroupCursor,
@@ -36,6 +37,8 @@ pub(crate) struct AlongK<T, const BLOCK_SCALED: bool> {
     order: LongestFirst,
     depth: u32,
     is_padded: bool,
+    /// The values in one element. Sizes count values, and those of fp4 groups are multiples of 128.
+    packing: u32,
 }
 
 impl<T> Clone for AlongM<T> {
@@ -59,6 +62,15 @@ pub const fn is_padded_along_k(dtype: DType) -> bool {
     dtype.bytes() != 2
 }
 
+impl TileSpec {
+    /// The rows to which groups along M are rounded up.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn grouped_rows(&self) -> u32 {
+        if self.is_pair() { 2 * self.rows } else { self.rows }
+    }
+}
+
 impl<T: Tiling> AlongM<T> {
     #[inline(always)]
     pub fn new(partition: Partition, groups: Groups) -> Self {
@@ -76,7 +88,8 @@ impl<T: Tiling, const BLOCK_SCALED: bool> AlongK<T, BLOCK_SCALED> {
             cursor: groups.cursor(),
             order: LongestFirst::START,
             depth: K_BLOCK_BYTES / const { E::DTYPE.bytes() } as u32,
-            is_padded: const { is_padded_along_k(E::DTYPE) && !BLOCK_SCALED },
+            is_padded: const { is_padded_along_k(E::DTYPE) && !BLOCK_SCALED && !matches!(E::DTYPE, DType::U8) },
+            packing: if const { matches!(E::DTYPE, DType::U8) } { 2 } else { 1 },
         }
     }
 }
@@ -90,7 +103,8 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
     #[track_caller]
     fn next_work(&mut self) -> Option<Work> {
         let ([along_m, along_n], [m, n], shares) = (T::SPEC.cluster, place_in_cluster::<T>(), self.partition.shares);
-        let tiling = GroupTiling { rows: T::SPEC.rows, across: self.partition.raster.across() };
+        let (along_m, m, rank_in_pair) = if T::SPEC.is_pair() { (1, 0, m) } else { (along_m, m, 0) };
+        let tiling = GroupTiling { rows: T::SPEC.grouped_rows(), across: self.partition.raster.across() };
         // Counting delays the first load, so it waits for the second wave unless the first is likely to be split.
         let counts_at = select_unpredictable(shares.whole_tiles <= shares.split_tiles, 0, shares.clusters);
         if (self.passed >= counts_at) & (self.total == 0) & (shares.splits > 1) {
@@ -113,8 +127,9 @@ unsafe impl<T: Tiling> Scheduler for AlongM<T> {
         // A block beyond the last tile still keeps its cluster in step, and stores nothing.
         let exists = first + m < self.cursor.pieces_end();
         let number = select_unpredictable(exists, first + m - group.first_piece, 0);
-        let ([down, across], run) = self.partition.raster.place_among(group.len.div_ceil(T::SPEC.rows), number);
-        let corner = [group.index, group.start + down * T::SPEC.rows, (across * along_n + n) * T::SPEC.cols];
+        let ([down, across], run) = self.partition.raster.place_among(group.len.div_ceil(tiling.rows), number);
+        let row = group.start + down * tiling.rows + rank_in_pair * T::SPEC.rows;
+        let corner = [group.index, row, (across * along_n + n) * T::SPEC.cols];
         let shares_b = exists & (down >= run.start + m) & (down + along_m <= run.end + m);
         let row_end = select_unpredictable(exists, group.start + group.len, 0);
         let work = Work::new(corner, k_blocks).in_row_group(row_end, shares_b);
@@ -156,7 +171,8 @@ unsafe impl<T: Tiling, const BLOCK_SCALED: bool> Scheduler for AlongK<T, BLOCK_S
         if index + 1 < self.cursor.passed() {
             self.cursor.rewind();
         }
-        let group = self.cursor.seek_group(index, GroupTiling { rows: self.depth, across: 1 });
+        let mut group = self.cursor.seek_group(index, GroupTiling { rows: self.depth, across: 1 });
+        (group.start, group.len) = (group.start / self.packing, group.len / self.packing);
         let lead = if BLOCK_SCALED && group.len > 0 { group.start % self.depth } else { 0 };
         let blocks = (lead + group.len).div_ceil(self.depth);
         let mut range = 0..blocks;

@@ -130,7 +130,7 @@ pub struct GroupCursor {
 #[inline(always)]
 #[track_caller]
 pub(super) fn wait_for_sizes() {
-    if const { special::is_hopper() } {
+    if const { special::has_tma() } {
         barrier::wait_for_previous_kernel();
     }
 }

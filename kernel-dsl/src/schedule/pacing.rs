@@ -10,7 +10,7 @@
 use core::cell::Cell;
 
 use super::counter;
-use crate::descriptor::TileSpec;
+use crate::descriptor::{Arch, TileSpec};
 use crate::instruction::warp::{self, lane};
 use crate::instruction::{hint, memory, special};
 
@@ -34,7 +34,7 @@ impl TileSpec {
     #[doc(hidden)]
     #[inline(always)]
     pub const fn can_be_paced(&self) -> bool {
-        self.supports_pacing && !self.is_portable() && self.rows * self.cols >= 128 * 128
+        self.supports_pacing && matches!(self.arch, Arch::Sm90a) && self.rows * self.cols >= 128 * 128
     }
 }
 

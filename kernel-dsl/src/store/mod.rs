@@ -2,9 +2,9 @@
 //!
 //! | Store | Serves |
 //! |---|---|
-//! | `tma.rs` | A row-major output that has a tensor map, on `sm_90a`. It can also add to an `f32` output, by TMA's reduce-add |
-//! | `transposed.rs` | An aligned 16-bit output that is contiguous along the accumulator's rows, on `sm_90a` |
-//! | `direct.rs` | An aligned, row-major, 16-bit output, on `sm_80` |
+//! | `tma.rs` | A row-major output that has a tensor map, on `sm_90a` and `sm_100a`. It can also add to an `f32` output, by TMA's reduce-add |
+//! | `transposed.rs` | An aligned 16-bit output that is contiguous along the accumulator's rows, likewise |
+//! | `direct.rs` | An aligned, row-major, 16-bit output, in an `mma.sync` tile |
 //! | `staged.rs` | Any strides and any float type, with an epilogue applied on the way |
 
 pub mod claim;
@@ -71,15 +71,15 @@ impl<T: Tiling> Claim<'_, T> {
     #[track_caller]
     fn write(&self, output: &Output, values: &Fragments<T>, changes: bool, change: impl FnMut(&mut Run)) {
         let values = values.values.as_ref();
-        if const { T::SPEC.stores_transposed() || (T::LAYOUT.is_transposed() && !T::SPEC.is_portable()) }
+        if const { T::SPEC.stores_transposed() || (T::LAYOUT.is_transposed() && !T::SPEC.uses_mma_sync()) }
             && !changes & self.takes_transposed_store(output.layout)
         {
             self.store_transposed(output.layout, values);
         } else if const { T::LAYOUT.is_transposed() } {
             self.store_staged(output.layout, values, change);
-        } else if const { T::SPEC.is_portable() } && !changes & takes_direct_store(output.layout) {
+        } else if const { T::SPEC.uses_mma_sync() } && !changes & takes_direct_store(output.layout) {
             self.store_direct(output.layout, values);
-        } else if const { T::SPEC.is_portable() } || changes | !output.layout.is_mapped() {
+        } else if const { T::SPEC.uses_mma_sync() } || changes | !output.layout.is_mapped() {
             self.store_staged(output.layout, values, change);
         } else if output.layout.format() == Format::F32 {
             self.store_by_tma::<u32, false>(output, values);

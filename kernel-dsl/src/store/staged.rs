@@ -87,7 +87,7 @@ impl<T: Tiling> Claim<'_, T> {
         let [row_stride, col_stride] = T::LAYOUT.orient_pair([layout.strides()[0], layout.strides()[1]]);
         let is_by_rows = col_stride <= row_stride;
         let step = if is_by_rows { Position { row: 1, col: 0 } } else { Position { row: 0, col: 2 } };
-        if const { !T::SPEC.is_portable() } {
+        if const { !T::SPEC.uses_mma_sync() } {
             bulk::wait_read::<0>();
         }
         for box_index in 0..hint::opaque(T::LAYOUT.bands() * across) {

@@ -23,7 +23,7 @@ impl TileSpec {
     #[doc(hidden)]
     #[inline(always)]
     pub const fn stores_transposed(&self) -> bool {
-        !self.is_portable() && !self.cols.is_multiple_of(64)
+        !self.uses_mma_sync() && !self.cols.is_multiple_of(64)
     }
 }
 

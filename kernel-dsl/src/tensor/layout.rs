@@ -37,7 +37,7 @@ impl AccumulatorLayout {
     /// leaves its last rows unused then still gives every consumer a share.
     pub const fn interleaved(tile: TileSpec) -> Self {
         // An `mma.sync` warp loads its own operands, and a square share loads the fewest.
-        let warps_across = if tile.is_portable() && tile.cols >= 64 && tile.cols.is_multiple_of(32) { 2 } else { 1 };
+        let warps_across = if tile.uses_mma_sync() && tile.cols >= 64 && tile.cols.is_multiple_of(32) { 2 } else { 1 };
         Self { warps_across, is_interleaved: true, ..Self::stacked(tile) }
     }
 

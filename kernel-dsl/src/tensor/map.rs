@@ -32,7 +32,7 @@ impl PlainMap {
 /// Starts fetching a tensor map, so that the first copy does not wait for it.
 #[inline(always)]
 pub(crate) fn prefetch_map(map: TensorMap) {
-    if special::is_hopper() && special::thread_idx_x() == 0 {
+    if special::has_tma() && special::thread_idx_x() == 0 {
         // SAFETY: the map is a parameter of this kernel.
         unsafe { bulk::prefetch(map) }
     }

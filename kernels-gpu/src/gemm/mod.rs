@@ -9,6 +9,8 @@ pub mod grouped;
 #[cfg(feature = "layers")]
 #[doc(hidden)]
 pub mod mlp;
+#[cfg(feature = "native")]
+pub mod native;
 #[doc(hidden)]
 pub mod reduce_split_k;
 #[doc(hidden)]
@@ -17,6 +19,8 @@ pub mod repack;
 pub mod scaled;
 #[doc(hidden)]
 pub mod slabs;
+#[doc(hidden)]
+pub mod tiled_scales;
 #[doc(hidden)]
 pub mod transpose;
 #[cfg(feature = "weights")]

@@ -1,6 +1,7 @@
 //! The parameters of a cast.
 
 use tilewright_dsl::Plain;
+use tilewright_dsl::instruction::special;
 
 use super::amax::{PerGroup, Scaling};
 use super::history::Ledger;
@@ -19,12 +20,21 @@ pub struct Target {
     pub data_strides_bytes: [u64; 2],
     pub scales: u64,
     /// The strides of `scales`: between batch entries, between lines of scale blocks, and between blocks of a line.
+    /// The last is 0 for scales in Blackwell's tiled layout, and the second then lies between each 128 lines.
     pub scale_strides_bytes: [u64; 3],
     /// The address that receives the reciprocal of each group's per-tensor scale, or 0.
     pub inverse: u64,
     pub transforms: u32,
     /// Bits ORed into the first word of the RNG counter, so that the two copies draw different numbers.
     pub stream: u32,
+}
+
+impl Target {
+    /// Whether the scales are tiled. Hopper has no use for that, and its kernels leave it out.
+    #[inline(always)]
+    pub(super) fn has_tiled_scales(&self) -> bool {
+        !special::is_hopper() && self.scale_strides_bytes[2] == 0
+    }
 }
 
 /// The parameters of the `quantize` kernel. Floats are stored as their bits.

@@ -2,6 +2,7 @@
 
 use tilewright_dsl::instruction::{memory, vector, warp};
 use tilewright_dsl::prelude::*;
+use tilewright_dsl::tile::microscales::scale_offset;
 
 use super::job::{Job, Target};
 use super::rule;
@@ -89,6 +90,17 @@ impl<'a> Line<'a> {
         }
     }
 
+    /// The address of this line's one-byte scale for `block`.
+    #[inline(always)]
+    pub fn microscale(&self, block: u32) -> u64 {
+        let [planes, bands, _] = self.target.scale_strides_bytes;
+        if self.target.has_tiled_scales() {
+            self.target.scales + u64::from(self.plane) * planes + scale_offset(self.number, block, bands)
+        } else {
+            self.scale(self.number, block)
+        }
+    }
+
     #[inline(always)]
     pub unsafe fn write_mx<T: Float>(&self, segments: [Segment<T>; 2]) {
         let inverse_largest = if self.job.is_e5m2 != 0 { 1.0 / 57_344.0 } else { 1.0 / 448.0 };
@@ -100,7 +112,7 @@ impl<'a> Line<'a> {
                 let exponent = rule::mx_exponent(f32::from_bits(amax), inverse_largest);
                 most = most.max(amax);
                 let stores = self.exists[half] & self.starts[half].is_multiple_of(32);
-                let to = self.scale(self.number, self.starts[half] / 32);
+                let to = self.microscale(self.starts[half] / 32);
                 memory::store_global_if(stores, to as *mut u8, exponent as u8);
                 *scale = rule::mx_scale(exponent);
             }

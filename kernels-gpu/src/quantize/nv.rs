@@ -98,7 +98,11 @@ pub(super) unsafe fn write_copy<T: Float>(
             let within = top + turn * TURN_LINES;
             let (line, segment) = (Line::new(job, tile, is_column, within), |half| tile.segment(is_column, within, half));
             let widened = |half| Segment::<f32>::of_values(segment(half).values());
-            let to = [data, scales, scales + times(BLOCKS_APART, scale_block)];
+            let to = if target.has_tiled_scales() {
+                [data, line.microscale(block), line.microscale(block + BLOCKS_APART)]
+            } else {
+                [data, scales, scales + times(BLOCKS_APART, scale_block)]
+            };
             match T::DTYPE {
                 DType::F16 => write_segments(&line, [widened(0), widened(1)], of_squares, scale_blocks, rng, to),
                 _ => write_segments(&line, [segment(0), segment(1)], of_squares, scale_blocks, rng, to),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use tilewright::recipe::{Copies, Quantizer, Scaled};
-use tilewright::{DType, Device, Stream, Tensor};
+use tilewright::{DType, Device, DeviceName, Stream, Tensor};
 
 use super::allocator::{Books, CallAllocator, Owner};
 use super::array::{Array, Queue, View};
@@ -25,13 +25,21 @@ type StreamKey = (usize, usize, Option<u64>);
 /// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
 const PER_THREAD_STREAM: usize = 2;
 
+/// The simulator of host arrays: an H100, unless `TILEWRIGHT_DEVICE` is `sim:CARD`.
+fn simulator() -> tilewright::Result<Device> {
+    match DeviceName::from_env()? {
+        name @ DeviceName::Simulated(_) => name.open(),
+        _ => Ok(Device::simulator()),
+    }
+}
+
 fn stream_of(queue: Queue) -> Result<Stream> {
     static DEVICES: Mutex<BTreeMap<Option<usize>, Device>> = Mutex::new(BTreeMap::new());
     static STREAMS: Mutex<BTreeMap<StreamKey, Stream>> = Mutex::new(BTreeMap::new());
     let ordinal = queue.map(|(ordinal, _)| ordinal);
     let device = match tilewright::lock(&DEVICES).entry(ordinal) {
         Entry::Occupied(known) => known.get().clone(),
-        Entry::Vacant(slot) => slot.insert(ordinal.map_or_else(|| Ok(Device::simulator()), Device::cuda)?).clone(),
+        Entry::Vacant(slot) => slot.insert(ordinal.map_or_else(simulator, Device::cuda)?).clone(),
     };
     let Some((ordinal, handle)) = queue else { return Ok(device.stream()) };
     // SAFETY: `handle` is PyTorch's current stream, in the primary context. The legacy stream, 0, is never replaced.

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::io::Write;
 use std::str::FromStr;
-use std::sync::{Once, OnceLock};
+use std::sync::{Mutex, Once};
 
-use crate::Arch;
 use crate::device::handle::Device;
+use crate::device::simulator_options::SimulatorOptions;
 use crate::error::{Error, Result};
+use crate::sync::lock;
+use crate::{Arch, Card};
 
-/// A choice of device, spelt `auto`, `sim`, `cuda` or `cuda:N`.
+/// A choice of device, spelt `auto`, `sim`, `sim:CARD`, `cuda` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceName {
@@ -17,8 +19,10 @@ pub enum DeviceName {
     /// but broken or too old is an error.
     #[default]
     Auto,
-    /// The one simulator that the whole process shares.
+    /// The one simulated H100 that the whole process shares.
     Simulator,
+    /// The same for any card, as in `sim:b200`.
+    Simulated(Card),
     /// The GPU with this number.
     Cuda(usize),
 }
@@ -42,10 +46,15 @@ impl DeviceName {
 
     /// Opens the device. The same name always gives the same device.
     pub fn open(self) -> Result<Device> {
-        static SIMULATOR: OnceLock<Device> = OnceLock::new();
+        static SIMULATORS: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         match self {
             Self::Cuda(ordinal) => Device::cuda(ordinal),
-            Self::Simulator => Ok(SIMULATOR.get_or_init(Device::simulator).clone()),
+            Self::Simulator => Self::Simulated(Card::H100).open(),
+            Self::Simulated(card) => {
+                let mut open = lock(&SIMULATORS);
+                let known = open.iter().find(|device| device.description().simulated_card() == Some(card)).cloned();
+                Ok(known.unwrap_or_else(|| open.push_mut(Device::simulator_with(SimulatorOptions::of(card))).clone()))
+            }
             Self::Auto => best_device(),
         }
     }
@@ -84,7 +93,11 @@ impl FromStr for DeviceName {
             "auto" => Some(Self::Auto),
             "sim" => Some(Self::Simulator),
             "cuda" => Some(Self::Cuda(0)),
-            other => other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Self::Cuda),
+            other => match other.split_once(':') {
+                Some(("cuda", ordinal)) => ordinal.parse().ok().map(Self::Cuda),
+                Some(("sim", card)) => card.parse().ok().map(Self::Simulated),
+                _ => None,
+            },
         }
         .ok_or_else(|| Error::UnknownDevice { name: name.to_owned() })
     }
@@ -95,6 +108,7 @@ impl fmt::Display for DeviceName {
         match self {
             Self::Auto => f.write_str("auto"),
             Self::Simulator => f.write_str("sim"),
+            Self::Simulated(card) => write!(f, "sim:{}", card.name()),
             Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
         }
     }

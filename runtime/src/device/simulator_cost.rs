@@ -146,7 +146,7 @@ impl SimulatedTiling {
     /// The tiling of a variant.
     pub fn of(variant: &GemmVariant) -> Self {
         let (dtype, TileSpec { rows, cols, weights, .. }) = (variant.inputs.0, variant.tile);
-        let multiplier = MmaKind::new(dtype, variant.accumulation, variant.tile.is_portable());
+        let multiplier = MmaKind::new(dtype, variant.accumulation, variant.tile.uses_mma_sync());
         Self { multiplier, dtype, tile: [rows as usize, cols as usize], decodes: weights.is_some() }
     }
 

@@ -12,6 +12,7 @@ use super::groups::Grouping;
 use super::matrix::Lines;
 use super::overlap::{may_overlap, overlaps_itself};
 use super::strided::padded_shape;
+use super::tiled_scales::TiledScales;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 use crate::{DType, Order};
@@ -32,6 +33,7 @@ pub(crate) struct Call<'a> {
     pub(super) groups: Option<Grouping<'a>>,
     /// The block scales of the kernel's A and B, after any swap. They are encoded just before any groups.
     pub blocks: Option<[Blocks<'a>; 2]>,
+    pub tiled_scales: Option<[&'a TiledScales; 2]>,
     /// The region of a strip epilogue. The `Output` then gives only the product's shape, and is not written.
     pub strip: Option<RegionSpec>,
 }
@@ -47,6 +49,7 @@ impl<'a> Call<'a> {
             swapped: false,
             groups: None,
             blocks: None,
+            tiled_scales: None,
             strip: None,
         }
     }

@@ -12,6 +12,7 @@ use super::blocks::Blocks;
 use super::call::{CAPACITY, Call};
 use super::grid::Grid;
 use super::matrix::{Lines, address};
+use super::tiled_scales::TiledScales;
 use super::{broadcast, strided, weights};
 use crate::device::{Function, Stream, Tensor, TensorMapSpec};
 use crate::error::{Error, Result};
@@ -120,6 +121,9 @@ impl Call<'_> {
         if let Some((blocks, (_, output))) = self.blocks.zip(self.output()) {
             writer.packed(Blocks::layout(blocks, output.address() & !3).as_halves());
         }
+        if let Some((scales, (_, output))) = self.tiled_scales.zip(self.output()) {
+            writer.packed(TiledScales::layout(scales, output.address()).as_halves());
+        }
         let faults = self.groups.map(|_| stream.fault_word()).transpose()?;
         let faults = faults.as_ref().map(Tensor::as_any);
         if let Some((groups, faults)) = self.groups.zip(faults) {
@@ -131,6 +135,7 @@ impl Call<'_> {
         let mut uses = [first; 3 * CAPACITY + 5];
         let tensors = self.tensors().map(|(_, _, tensor)| tensor).chain(scratch.into_iter().flatten()).chain(faults);
         let tensors = tensors.chain(self.blocks.iter().flatten().map(|blocks| blocks.scales));
+        let tensors = tensors.chain(self.tiled_scales.iter().flatten().map(|scales| scales.tiles.as_any()));
         let tensors = tensors.chain(self.sources().map(|(_, tensor)| tensor));
         let count = uses.iter_mut().zip(tensors).map(|(slot, tensor)| *slot = tensor).count();
         stream.launch_clusters(function, (blocks, threads), cluster_blocks, writer.finish(), &uses[..count])?;
@@ -245,7 +250,7 @@ fn planes(operand: &Tensor) -> u32 {
 
 fn encode_output(output: &Tensor, tile: TileSpec, writer: &mut Writer) -> Result<()> {
     let strip = StoreBox::of(tile.cols, output.dtype().bytes() as u32);
-    let lines = Lines::of_output(output, Order::RowMajor).ok().filter(|_| !tile.is_portable());
+    let lines = Lines::of_output(output, Order::RowMajor).ok().filter(|_| !tile.uses_mma_sync());
     let map = lines.map(|lines| output.device().tensor_map(&lines.map([strip.cols, StoreBox::ROWS], strip.bytes)));
     let (extents, strides) = (output.extents(), output.axis_strides());
     let layout = OutputLayout {

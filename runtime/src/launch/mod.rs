@@ -14,6 +14,7 @@ mod overlap;
 mod region;
 mod strided;
 mod team;
+mod tiled_scales;
 pub(crate) mod weights;
 
 use std::fmt;
@@ -38,6 +39,7 @@ pub use self::indirect::IndirectMatrix;
 pub(crate) use self::matrix::{ALIGN_BYTES, Lines, Obstacle, address};
 pub(crate) use self::overlap::{gcd, may_overlap, overlaps_itself};
 pub(crate) use self::region::shape_beside;
+pub use self::tiled_scales::TiledScales;
 use crate::device::{Device, Function, Stream};
 use crate::error::Result;
 

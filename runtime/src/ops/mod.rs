@@ -9,4 +9,5 @@ mod random;
 pub mod recipe;
 mod registered;
 pub(crate) mod stock;
+pub(crate) mod tiled_scales;
 pub(crate) mod weights;

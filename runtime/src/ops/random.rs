@@ -17,11 +17,11 @@ impl Device {
     ///
     /// Element `i` depends only on `seed` and `i`, and has the same bits on every device.
     pub fn random(&self, dtype: DType, shape: impl AsRef<[usize]>, seed: u64) -> Result<Tensor> {
-        if dtype == DType::I8 {
+        if matches!(dtype, DType::I8 | DType::U8) {
             let floats = self.random(DType::E4M3, shape, seed)?;
             return floats.reinterpret(dtype, floats.shape(), floats.strides(), 0);
         } else if !dtype.is_float() || dtype == DType::F64 {
-            let reason = format!("it makes f32, f16, bf16, e4m3, e5m2 or i8, not {dtype}");
+            let reason = format!("it makes f32, f16, bf16, e4m3, e5m2, i8 or u8, not {dtype}");
             return Err(Error::BadKernel { kernel: "normal", reason });
         }
         let tensor = self.empty(dtype, shape)?;

@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use crate::{GemmVariant, WgradVariant};
+use crate::device::DeviceDescription;
+use crate::select::verified;
+use crate::{Arch, GemmVariant, WgradVariant};
 
 /// The variants in a module of the kernel crate, or none if its cargo feature is off.
 macro_rules! variants_of {
@@ -37,7 +39,22 @@ pub fn quantized_variants() -> &'static [GemmVariant] {
     variants_of!(GemmVariant, "weights", weights)
 }
 
+/// The stock variants for Ada and both Blackwells, dense and then grouped. Their names and number may change in any release.
+pub fn native_variants() -> &'static [GemmVariant] {
+    variants_of!(GemmVariant, "native", native)
+}
+
 /// The stock variants of a convolution's weight gradient. Their names and number may change in any release.
 pub fn wgrad_variants() -> &'static [WgradVariant] {
     variants_of!(WgradVariant, "wgrad", wgrad)
+}
+
+impl DeviceDescription {
+    /// The architecture of the stock GEMMs that are this card's own, if the selector may choose any. A real Ada or Blackwell
+    /// card has none until it is verified.
+    pub fn native_arch(&self) -> Option<Arch> {
+        let native = native_variants().iter().filter_map(|variant| variant.compiled);
+        let verified = native.filter(|kernel| self.runs(kernel.arch)).find(|kernel| verified::allows(self, kernel));
+        verified.map(|kernel| kernel.arch).or(self.runs(Arch::Sm90a).then_some(Arch::Sm90a))
+    }
 }

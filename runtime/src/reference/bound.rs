@@ -1,5 +1,6 @@
 //! The error bound of a correct result. The parent module's documentation derives it.
 
+use crate::device::DeviceDescription;
 use crate::error::{Error, Result};
 use crate::{Accumulation, DType};
 
@@ -61,19 +62,23 @@ pub(super) struct Summation {
 }
 
 impl Summation {
-    pub fn new(input: DType, accumulation: Accumulation, k: usize) -> Self {
+    pub fn new(card: &DeviceDescription, input: DType, accumulation: Accumulation, k: usize) -> Self {
         if input == DType::I8 {
             // Integer sums are exact, which leaves only the roundings of the result and of its scaling.
-            return Self { chain: 0, products: 0, additions: 0, ..Self::new(DType::BF16, accumulation, k) };
+            return Self { chain: 0, products: 0, additions: 0, ..Self::new(card, DType::BF16, accumulation, k) };
         }
         let is_tf32 = input == DType::F32 && accumulation == Accumulation::Tf32;
+        let (major, _) = card.compute_capability;
+        // Before Hopper an instruction is added in two halves, each with one bit less.
+        let (halves, wide_bits) = if major < 9 { (2, (24, 23)) } else { (1, (25, 23)) };
+        let truncates_fp8 = input.is_fp8() && major < 10;
         let (block, kept_bits) = match input.bytes() {
-            4 if is_tf32 => (8, (25, 23)),
-            1 => (32, (13, 13)),
-            2 => (16, (25, 23)),
+            4 if is_tf32 => (8 / halves, wide_bits),
+            1 if truncates_fp8 => (32 / halves, (13, 13)),
+            1 | 2 => (16 / halves, wide_bits),
             _ => (1, (25, 23)),
         };
-        let is_promoted = input.is_fp8() && accumulation != Accumulation::Fast;
+        let is_promoted = truncates_fp8 && accumulation != Accumulation::Fast;
         let chain = if is_promoted { k.min(PROMOTION_K) } else { k }.div_ceil(block);
         let (products, additions) = (chain.saturating_mul(block), k.div_ceil(PROMOTION_K));
         let cut_inputs = if is_tf32 { 2.0 * power_of_two(-10) } else { 0.0 };

@@ -6,6 +6,7 @@ use super::bound::{Format, Summation};
 use super::factors::{BlockScales, Factors};
 use super::fusion::Fusion;
 use super::judge::{Claim, Judge};
+use super::microscaled::Unpacked;
 use super::sums::{self, Lines};
 use super::{Report, problem_shape, sample};
 use crate::device::Tensor;
@@ -79,6 +80,8 @@ impl<'a> GemmCheck<'a> {
     ///
     /// The options' tensors are read now, so call this before the GEMM runs if it has an amax or updates C in place.
     pub fn of(gemm: &Gemm<'_>) -> Result<Self> {
+        let unpacked = Unpacked::of(gemm)?;
+        let gemm = &unpacked.as_ref().map_or(*gemm, |it| it.replace_in(gemm));
         let check = Self::of_part(gemm, [gemm.a, decoded(gemm)?.as_ref().unwrap_or(gemm.b)], &gemm.options)?;
         Ok(Self { magnitudes: magnitudes(gemm)?, ..check })
     }
@@ -86,7 +89,8 @@ impl<'a> GemmCheck<'a> {
     /// A check of `gemm` on other views of its operands and options, such as one group's. Any weights in `b` are decoded.
     pub(super) fn of_part(gemm: &Gemm<'_>, [a, b]: [&Tensor; 2], options: &Options<'_>) -> Result<Self> {
         let claim = Claim::read(options.single_scales, Fusion::read(options)?)?;
-        let blocks = gemm.blocks().map(|both| both.map(BlockScales::of));
+        let blocks =
+            gemm.blocks().zip(gemm.scale_blocks()).map(|(both, [kind, _])| both.map(|it| BlockScales::of(it, kind)));
         // With block scales, accumulation is always promoted, whichever mode was requested.
         let accumulation = if blocks.is_some() { Accumulation::Promoted } else { gemm.accumulation };
         Ok(Self { blocks, accumulation, is_decoded: gemm.weights.is_some(), claim, ..Self::new(a, b) })
@@ -172,7 +176,7 @@ impl<'a> GemmCheck<'a> {
             return Err(Error::shape(format!("D is {:?}, but the product of A and B is {wanted:?}", d.shape())));
         }
         self.claim.fusion.as_ref().map_or(Ok(()), |fusion| fusion.check_shapes([planes, m, n]))?;
-        let mut summation = Summation::new(self.a.dtype(), self.accumulation, k);
+        let mut summation = Summation::new(self.a.device().description(), self.a.dtype(), self.accumulation, k);
         if self.is_decoded && (self.accumulation == Accumulation::Fast || may_round(self.a.dtype(), d.dtype())) {
             summation = summation.of_rounded_weights(self.a.dtype())?;
         }

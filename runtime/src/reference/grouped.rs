@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::fusion::Fusion;
+use super::microscaled::Unpacked;
 use super::{Comparison, GemmCheck, Report, sample};
 use crate::device::Tensor;
 use crate::error::{Error, Result};
@@ -114,6 +115,8 @@ impl<'a> GroupedCheck<'a> {
     }
 
     pub(crate) fn of_gemm(gemm: &Gemm<'_>, output: &Tensor) -> Result<Self> {
+        let unpacked = Unpacked::of(gemm)?;
+        let gemm = &unpacked.as_ref().map_or(*gemm, |it| it.replace_in(gemm));
         let grouping = gemm.groups.expect("the GEMM has groups");
         let (axis, ranges, [_, m, n]) = (grouping.axis, ranges(&grouping)?, output.extents());
         let end = ranges.last().map_or(0, |rows| rows.end);

@@ -25,6 +25,9 @@
 //! | 8-bit, promoted | 32 | 13 | 13 | at most 4, each accumulator with its own part of S | 136 · 2^-13 S |
 //! | 8-bit, fast | 32 | 13 | 13 | ⌈K / 32⌉ | 34 ⌈K / 32⌉ 2^-13 S |
 //!
+//! Those are Hopper's figures. Ampere and Ada have half the n, and F = 24 where Hopper has 25. Blackwell keeps all the bits of
+//! its narrow types, so fp8, MXFP8, MXFP4 and NVFP4 count there as f16.
+//!
 //! - Quantised weights count as f16 or bf16. Where they [may be rounded](crate::Gemm::quantized), that adds 2^-11 S or 2^-8 S.
 //! - A subnormal input is aligned by its type's least exponent, so in S it counts as the least normal value.
 //! - Adding partial sums and scaling take at most ⌈K / 128⌉ + 4 roundings of 2^-24 S, and underflow K 2^-149.
@@ -59,6 +62,7 @@ mod factors;
 mod fusion;
 mod grouped;
 mod judge;
+pub(crate) mod microscaled;
 mod report;
 mod sample;
 mod sums;

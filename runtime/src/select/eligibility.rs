@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::verified;
 use crate::device::DeviceDescription;
 use crate::error::Error;
 use crate::{Accumulation, Compiled, DType, GroupAxis, ScaleBlock, Side, TileSpec, WeightFormat};
@@ -35,6 +36,8 @@ pub struct Requirements {
     pub fuses: bool,
     /// Whether only `sm_80` variants will do.
     pub portable: bool,
+    /// Whether the caller, or a plan, has chosen the variant. It then need not have been verified on the card.
+    pub is_chosen: bool,
 }
 
 /// The first requirement that a variant fails. A variant with a later reason came closer to being eligible.
@@ -50,6 +53,7 @@ pub(crate) enum Ineligible {
     NotCompiled,
     Architecture,
     SharedMemory,
+    Unverified,
 }
 
 impl Requirements {
@@ -61,14 +65,15 @@ impl Requirements {
         require(tile.gather == self.gather, Ineligible::Gather)?;
         require(variant.inputs == self.inputs && tile.weights == self.weights, Ineligible::Inputs)?;
         // A kernel that takes a scale per column of B can also take a scale per 128 x 128 block.
-        let takes_any_blocks = tile.scales == Some(ScaleBlock::Line) && self.blocks.is_some();
+        let takes_any_blocks = tile.scales == Some(ScaleBlock::Line) && self.blocks == Some(ScaleBlock::Square);
         require(tile.scales == self.blocks || takes_any_blocks, Ineligible::BlockScales)?;
         require(!self.fuses || tile.has_room_to_fuse(), Ineligible::NoRoomToFuse)?;
         require(!self.portable || tile.is_portable(), Ineligible::NotPortable)?;
         require([self.accumulation, Accumulation::Promoted].contains(&variant.accumulation), Ineligible::Accumulation)?;
         let compiled = variant.compiled.ok_or(Ineligible::NotCompiled)?;
         require(device.runs(compiled.arch), Ineligible::Architecture)?;
-        require(compiled.shared_bytes <= device.shared_bytes_per_block, Ineligible::SharedMemory)
+        require(compiled.shared_bytes <= device.shared_bytes_per_block, Ineligible::SharedMemory)?;
+        require(self.is_chosen || verified::allows(device, compiled), Ineligible::Unverified)
     }
 
     /// The error for a problem that none of `variants` can compute. It gives the reason of the variant that came closest.
@@ -87,6 +92,7 @@ impl Requirements {
         let &(reason, closest) = failures.iter().rev().max_by_key(|(reason, _)| reason)?;
         let subject = if let [only] = variants { format!("`{}`", only.name) } else { "it".to_owned() };
         let (kernel, inputs) = (closest.name, describe_inputs(self.inputs, self.weights));
+        let is_microscaled = matches!(self.blocks, Some(ScaleBlock::Mx | ScaleBlock::Nv));
         let reason = match (reason, closest.compiled) {
             (Ineligible::NotCompiled, _) => return Some(Error::NotCompiled { kernel }),
             (Ineligible::Architecture, Some(&Compiled { arch, .. })) => {
@@ -109,6 +115,13 @@ impl Requirements {
                         None => "; give the indices with `gather_x` or `gather_dy`".to_owned(),
                     },
                     Ineligible::BlockScales if self.blocks.is_none() => ", and none were given".to_owned(),
+                    Ineligible::BlockScales if is_microscaled => {
+                        "; it needs `inputs` of mxfp8, mxfp4 or nvfp4".to_owned()
+                    }
+                    Ineligible::Unverified => {
+                        "; `tilewright doctor --verify` tests the stock variants, and `FamilyTest::verify` your own"
+                            .to_owned()
+                    }
                     Ineligible::BlockScales => "; a tile with `scales: Line` takes any".to_owned(),
                     Ineligible::NotPortable => "; portable code comes from a tile with `arch: sm_80`".to_owned(),
                     Ineligible::Accumulation => "; set `accumulation` to allow it".to_owned(),
@@ -144,6 +157,7 @@ impl Requirements {
                 let arch = variant.compiled.map_or("", |compiled| compiled.arch.name());
                 format!("is compiled for {arch}, which compute capability {major}.{minor} does not run")
             }
+            Ineligible::Unverified => "has not passed verification on this card".to_owned(),
             Ineligible::SharedMemory => {
                 format!("needs more shared memory than a block's {} bytes", device.shared_bytes_per_block)
             }

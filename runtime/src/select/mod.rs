@@ -11,6 +11,7 @@ mod explanation;
 mod selection;
 pub(crate) mod timings;
 mod variant;
+pub(crate) mod verified;
 
 pub(crate) use self::cache::ChoiceCache;
 pub(crate) use self::eligibility::{Capabilities, Requirements};

@@ -10,7 +10,8 @@
 //! FamilyTest::stock().only(|variant| variant.name == first).cases(2).run();
 //! ```
 //!
-//! Each variant runs three kinds of case, on the device that `TILEWRIGHT_DEVICE` names:
+//! Each variant runs three kinds of case, on the device that `TILEWRIGHT_DEVICE` names. The simulator models a card that
+//! runs the variant, and a GPU that does not skips it, and says so.
 //!
 //! - **Steady state.** Small integers, whose sums are exact, in a GEMM that gives every block at least three tiles and
 //!   two laps of its ring of stages. The simulator runs it with 2, 4 and 3 SMs.
@@ -45,8 +46,10 @@ mod operands;
 mod outputs;
 mod search;
 mod strips;
+mod timed;
 mod trial;
 mod values;
+pub mod verification;
 mod weights;
 mod wgrad;
 
@@ -69,6 +72,7 @@ pub use self::wgrad::WgradTest;
 use crate::device::Device;
 use crate::error::Error;
 use crate::ops::gemm::Family;
+use crate::select::verified::Verdict;
 use crate::{GemmVariant, GroupAxis};
 
 const SM_COUNTS: [u32; 3] = [2, 4, 3];
@@ -118,7 +122,7 @@ impl FamilyTest {
         Self::new(Family::stock_grouped(), None)
     }
 
-    /// The stock variants with block scales: the dense ones, and the grouped ones.
+    /// The stock variants with block scales, microscaled ones included: the dense ones, and the grouped ones.
     pub fn stock_block_scaled() -> [Self; 2] {
         [Family::stock(), Family::stock_grouped()].map(|family| Self::new(family.with_block_scales(), None))
     }
@@ -184,19 +188,48 @@ impl FamilyTest {
     /// If a variant fails. The message gives the variant, the fault and the simplest failing case found.
     #[track_caller]
     pub fn run(mut self) {
+        self.run_all();
+    }
+
+    /// As [`run`](Self::run). On a real GPU it then records that the variants for Ada or Blackwell have passed, which lets
+    /// the selector choose them on that model of card. See [`verification`].
+    ///
+    /// # Panics
+    ///
+    /// If a variant fails, or the record cannot be written.
+    #[track_caller]
+    pub fn verify(mut self) {
+        let device = self.run_all();
+        let passed = self.variants.iter().map(|&variant| (variant, Verdict::Passed));
+        verification::record(&device, passed).unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// Keeps only the variants that ran, and returns the device that was asked for.
+    #[track_caller]
+    fn run_all(&mut self) -> Device {
         assert!(!self.variants.is_empty(), "no variant of `{}` is left to test", self.family.name);
         search::retain_built(self.family.name, &mut self.variants, |variant| variant.compiled.is_some());
+        let device = Device::best().unwrap_or_else(|error| panic!("{error}"));
+        let card = device.description();
+        self.variants.retain(|variant| {
+            let runs = card.is_simulated || card.runs(variant.tile.arch);
+            if !runs {
+                search::report_skipped(&format!("the {} does not run `{}`", card.name, variant.name));
+            }
+            runs
+        });
         for variant in &self.variants {
             if let Err(failure) = self.test(variant) {
                 panic!("`{}` failed: {failure}", variant.name);
             }
             println!("`{}` passed", variant.name);
         }
+        device
     }
 
     fn test(&self, variant: &'static GemmVariant) -> Result<(), Failure> {
         let (seed, asked_cases) = (search::seed(variant.name)?, search::asked_cases()?);
-        let mut devices = search::devices(&SM_COUNTS, variant.tile.cluster_blocks())?;
+        let mut devices = search::devices(&SM_COUNTS, variant.tile.cluster_blocks(), Some(variant.tile.arch))?;
         let (effort, usual_cases) = if !devices[0].description().is_simulated {
             (Effort::Gpu, GPU_CASES)
         } else if self.quick && asked_cases.is_none() {

@@ -9,6 +9,7 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunne
 
 use super::Failure;
 use crate::device::{Device, SimulatorOptions};
+use crate::{Arch, Card};
 
 const SHRINK_MILLISECONDS: u32 = 20_000;
 
@@ -28,13 +29,15 @@ pub(super) fn seed(name: &str) -> Result<u64, Failure> {
 }
 
 /// The GPU, or simulators so small that small problems keep them busy, each with its own order of warps.
-pub(super) fn devices(sm_counts: &[u32], cluster_blocks: u32) -> Result<Vec<Device>, Failure> {
+///
+/// They are of the simulated card that was asked for, unless that does not run `arch`.
+pub(super) fn devices(sm_counts: &[u32], cluster_blocks: u32, arch: Option<Arch>) -> Result<Vec<Device>, Failure> {
     let best = Device::best()?;
-    if !best.description().is_simulated {
-        return Ok(vec![best]);
-    }
+    let Some(asked) = best.description().simulated_card() else { return Ok(vec![best]) };
+    let runs = |card: &Card| arch.is_none_or(|arch| arch.runs_on(card.compute_capability()));
+    let card = [asked].into_iter().chain(Card::ALL).find(runs).unwrap_or(asked);
     let options =
-        |(seed, sm_count): (u64, &u32)| SimulatorOptions::default().sm_count(cluster_blocks.max(*sm_count)).seed(seed);
+        |(seed, sm_count): (u64, &u32)| SimulatorOptions::of(card).sm_count(cluster_blocks.max(*sm_count)).seed(seed);
     Ok((0..).zip(sm_counts).map(options).map(Device::simulator_with).collect())
 }
 

@@ -2,6 +2,7 @@
 
 use tilewright_dsl::StripEpilogue;
 
+use super::blocks::Drawn;
 use super::case::Case;
 use super::case::groups::{GroupedCall, Groups};
 use super::guarded::{Maker, Placement, Role, Spacing, Stacking};
@@ -13,14 +14,15 @@ use super::{Failure, FamilyTest, blocks};
 use crate::device::{Device, Tensor};
 use crate::launch::{SCALE_SIDE, Value};
 use crate::ops::gemm::Gemm;
+use crate::reference::microscaled::Unpacked;
 use crate::{DType, Element, GemmVariant};
 
-/// An operand's values, times any block scales.
-fn scaled(operand: &Tensor, scales: Option<&Tensor<f32>>) -> crate::Result<Vec<f32>> {
+/// An operand's values, times any scales of blocks that are `side` long.
+fn scaled(operand: &Tensor, scales: Option<&Tensor<f32>>, side: usize) -> crate::Result<Vec<f32>> {
     let mut values: Vec<_> = operand.to_f64()?.into_iter().map(|value| value as f32).collect();
     if let Some(scales) = scales {
         let ([_, rows, cols], [planes, down, across], scales) = (operand.extents(), scales.extents(), scales.to_vec()?);
-        let block = |index: usize, len: usize, count: usize| if count == len { index } else { index / SCALE_SIDE };
+        let block = |index: usize, len: usize, count: usize| if count == len { index } else { index / side };
         for (at, value) in values.iter_mut().enumerate() {
             let line = at / (rows * cols) % planes * down + block(at / cols % rows, rows, down);
             *value *= scales[line * across + block(at % cols, cols, across)];
@@ -32,12 +34,21 @@ fn scaled(operand: &Tensor, scales: Option<&Tensor<f32>>) -> crate::Result<Vec<f
 /// `scale` times A B, whose shape is `shape`. The operands are small integers, so every sum is exact.
 fn product(
     [a, b]: [&Tensor; 2],
-    blocks: Option<&[Tensor<f32>; 2]>,
+    blocks: Option<&Drawn>,
     groups: Option<&Groups>,
     (shape, scale): (&[usize], f32),
 ) -> crate::Result<Vec<u64>> {
+    let ([a, b], scales, side) = match blocks {
+        Some(Drawn::Tiled(both)) => {
+            let Unpacked { operands, scales } = Unpacked::new([a, b], both.each_ref())?;
+            (operands, Some(scales), both[0].block.depth() as usize)
+        }
+        Some(Drawn::Plain(both)) => ([a.clone(), b.clone()], Some(both.clone()), SCALE_SIDE),
+        None => ([a.clone(), b.clone()], None, SCALE_SIDE),
+    };
     let ([a_planes, m, k], [b_planes, _, n]) = (a.extents(), b.extents());
-    let (a, b) = (scaled(a, blocks.map(|it| &it[0]))?, scaled(b, blocks.map(|it| &it[1]))?);
+    let of = |at: usize| scales.as_ref().map(|both| &both[at]);
+    let (a, b) = (scaled(&a, of(0), side)?, scaled(&b, of(1), side)?);
     let start = |group: usize| groups.map_or(0, |groups| groups.sizes[..group].iter().sum());
     let mut sums = vec![0f32; shape.iter().product()];
     for (row, sums) in sums.chunks_mut(n.max(1)).enumerate() {
@@ -89,12 +100,9 @@ impl FamilyTest {
         let signature = Signature::of_strips(strips);
         let n = n.next_multiple_of(signature.column_multiple());
         let maker = Maker { device, guards: case.guards, planes: case.planes };
-        let mut operand = |name, dtype, shape, placement| {
-            let words = values.floats(dtype, Pattern::Integers, maker.count(shape, placement));
-            maker.make((name, Role::Read), (dtype, shape, placement), words)
-        };
-        let a = operand("A", variant.inputs.0, [m, k], case.placements[0])?;
-        let b = operand("B", variant.inputs.1, [k, n], case.placements[1])?;
+        let case = &Case { shape: [m, n, k], ..case.clone() };
+        let a = case.operand(&maker, &mut values, variant.inputs.0, [0, 2])?;
+        let b = case.operand(&maker, &mut values, variant.inputs.1, [2, 1])?;
         // A power of two that brings the sums to about 1 or 2, where activations bend.
         let scale = 1.0 / (k.isqrt().next_power_of_two() as f32);
         let scales = [maker.scale(4.0 * scale)?, maker.scale(0.25)?];
@@ -139,13 +147,12 @@ impl FamilyTest {
         let forced = forced.variant(variant.name).accumulation(variant.accumulation);
         if let Some(Groups { call, sizes, .. }) = groups {
             let sizes = device.upload(&sizes.iter().map(|&size| size as i32).collect::<Vec<_>>(), [sizes.len()])?;
-            let (mut gemm, blocks) =
-                (call.product(&given, None, &sizes), blocks.map(|both| call.pose(both.each_ref())));
+            let (mut gemm, blocks) = (call.product(&given, None, &sizes), blocks.map(|blocks| blocks.posed(*call)));
             gemm.given = forced;
             let gemm = gather.as_ref().map_or(gemm, |(side, indices)| call.gather(gemm, *side, indices));
-            blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)).scales(&of_a, &of_b).run_into(d)?;
+            blocks.as_ref().map_or(gemm, |blocks| blocks.apply_to_groups(gemm)).scales(&of_a, &of_b).run_into(d)?;
         } else {
-            blocks.as_ref().map_or(forced, |[a, b]| forced.block_scales(a, b)).scales(&of_a, &of_b).run_into(d)?;
+            blocks.as_ref().map_or(forced, |blocks| blocks.apply(forced)).scales(&of_a, &of_b).run_into(d)?;
         }
         [&a, &b].into_iter().chain(&scales).try_for_each(|guarded| guarded.verify())?;
         expectation.check(&arguments, n)

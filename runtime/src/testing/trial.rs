@@ -126,13 +126,8 @@ impl<'a> Trial<'a> {
     ) -> Result<Self, Failure> {
         let (maker, [m, n, _]) = (Maker { device, guards: case.guards, planes: case.planes }, case.shape);
         let inputs = if case.swap { (variant.inputs.1, variant.inputs.0) } else { variant.inputs };
-        let mut operand = |name, dtype, axes: [usize; 2], placement| {
-            let shape = axes.map(|axis| case.shape[axis]);
-            let words = values.floats(dtype, case.pattern, maker.count(shape, placement));
-            maker.make((name, Role::Read), (dtype, shape, placement), case.blank_unused(words, shape, axes.map(Some)))
-        };
-        let a = operand("A", inputs.0, [0, 2], case.placements[0])?;
-        let b = operand("B", inputs.1, [2, 1], case.placements[1])?;
+        let a = case.operand(&maker, values, inputs.0, [0, 2])?;
+        let b = case.operand(&maker, values, inputs.1, [2, 1])?;
         let (role, count) =
             if case.updates() { (Role::Updated, maker.count([m, n], case.placements[2])) } else { (Role::Written, 0) };
         let words = values.floats(case.output, Pattern::Normal, count);
@@ -177,7 +172,7 @@ impl<'a> Trial<'a> {
         let gemm = self.forced(weights.as_ref().map_or(Gemm::new(a, b), |weights| Gemm::quantized(a, weights)));
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
         let blocks = blocks::make(variant, case, [a, b])?;
-        let gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
+        let gemm = blocks.as_ref().map_or(gemm, |blocks| blocks.apply(gemm));
         let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply(gemm, d)).swap_operands(case.swap);
         let mut check = GemmCheck::of(&gemm)?;
         gemm.run_into(d)?;
@@ -229,8 +224,8 @@ impl<'a> Trial<'a> {
         gemm.given = self.forced(gemm.given);
         let gemm = gather.as_ref().map_or(gemm, |(side, indices)| groups.call.gather(gemm, *side, indices));
         let gemm = if let [a, b] = &factors[..] { gemm.scales(a, b) } else { gemm };
-        let blocks = blocks::make(variant, case, [a, b])?.map(|both| groups.call.pose(both.each_ref()));
-        let gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
+        let blocks = blocks::make(variant, case, [a, b])?.map(|blocks| blocks.posed(groups.call));
+        let gemm = blocks.as_ref().map_or(gemm, |blocks| blocks.apply_to_groups(gemm));
         let gemm = self.fused.as_ref().map_or(gemm, |fused| fused.apply_to_groups(gemm, d, adds));
         let gemm = groups.expected_rows.map_or(gemm, |rows| gemm.expected_rows(rows));
         let gemm = sums.as_ref().map_or(gemm, |sums| gemm.bias_gradient(sums));

@@ -55,6 +55,16 @@ impl Values {
         (0..count).map(|_| word(next())).collect()
     }
 
+    /// Bytes of two fp4 values each. They use every code that the pattern allows.
+    pub fn fp4_pairs(&mut self, pattern: Pattern, count: usize) -> Vec<u64> {
+        let mut code = || match pattern {
+            Pattern::Integers => [0, 2, 4, 10, 12][self.below(5)],
+            Pattern::OneSigned => self.below(8) as u64,
+            Pattern::Normal | Pattern::NonFinite => self.below(16) as u64,
+        };
+        (0..count).map(|_| code() | code() << 4).collect()
+    }
+
     /// The bits of a small positive number of any type. It is never 1, which could hide that it was ignored.
     pub fn scalar(&mut self, dtype: DType) -> u64 {
         rounding::round(dtype, [0.25, 0.75, 1.5, 3.0][self.below(4)]).unwrap_or_else(|| 2 + self.below(3) as u64)

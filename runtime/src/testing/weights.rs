@@ -1,11 +1,13 @@
 //! The quantised weights of a case.
 
 use super::case::Case;
+use super::case::groups::GroupedCall;
 use super::values::{Pattern, Values};
 use crate::device::Tensor;
 use crate::error::Result;
 use crate::formats::weight_blocks::WeightBlocks;
 use crate::formats::weight_encoding::{Fields, multiplier_range, sub_block_len};
+use crate::launch::SCALE_SIDE;
 use crate::ops::weights::QuantizedWeights;
 use crate::{DType, GemmVariant, f16};
 
@@ -14,7 +16,18 @@ const SMALL_MULTIPLIER: i32 = 3;
 
 impl Case {
     /// The nearest case that the variant can take. Quantised weights come in whole blocks, and are never swapped.
+    /// Microscaled groups along K are padded, and fp4 comes in pairs.
     pub fn suited_to(&self, variant: &GemmVariant) -> Self {
+        if variant.tile.is_microscaled() {
+            let mut case = self.clone();
+            if let Some(groups) = case.groups.as_mut().filter(|groups| groups.call == GroupedCall::WGRAD) {
+                let spare = case.shape[2] - groups.end();
+                groups.sizes.iter_mut().for_each(|size| *size = size.next_multiple_of(SCALE_SIDE));
+                case.shape[2] = groups.end() + spare;
+            }
+            case.shape[2] = case.shape[2].next_multiple_of(if variant.inputs.0 == DType::U8 { 2 } else { 1 });
+            return case;
+        }
         let Some(format) = variant.tile.weights else { return self.clone() };
         let ([m, n, k], block) = (self.shape, format.block_len());
         let whole = if k < block { k.next_multiple_of(block) } else { k - k % block };

@@ -99,13 +99,15 @@ impl Trial<GemmVariant> for GemmTrial<'_> {
     /// Compares the GEMM, without its options, with the `f64` reference. A family's custom epilogue cannot be removed,
     /// so in that case each result is compared with the first candidate's.
     fn check(&self, candidates: &[Candidate]) -> Result<Vec<Option<String>>> {
-        let ([a, b, d], Gemm { accumulation, family, groups, gather, block_scales, .. }) = (&self.sets[0], self.given);
+        let ([a, b, d], Gemm { accumulation, family, groups, gather, block_scales, tiled_scales, .. }) =
+            (&self.sets[0], self.given);
         let bare = Gemm {
             accumulation,
             family,
             groups,
             gather,
             block_scales,
+            tiled_scales,
             weights: self.weights.first(),
             ..Gemm::new(a, b)
         }

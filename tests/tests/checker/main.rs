@@ -3,3 +3,4 @@
 mod planted;
 mod product;
 mod reports;
+mod tensor_memory;

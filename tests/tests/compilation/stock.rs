@@ -2,12 +2,16 @@
 
 use std::collections::HashSet;
 
-use tilewright::{Accumulation, DType, GemmVariant, GroupAxis, gemm_variants, grouped_variants, kernels, ptx};
+use tilewright::{Accumulation, Arch, DType, GemmVariant, GroupAxis, gemm_variants, grouped_variants, kernels, ptx};
 use tilewright_codegen::Ptxas;
 use tilewright_skip::{Need, skip};
 
 fn variants() -> impl Iterator<Item = &'static GemmVariant> {
-    gemm_variants().iter().chain(grouped_variants()).chain(tilewright::quantized_variants())
+    gemm_variants()
+        .iter()
+        .chain(grouped_variants())
+        .chain(tilewright::quantized_variants())
+        .chain(tilewright::native_variants())
 }
 
 #[test]
@@ -38,6 +42,11 @@ fn every_gemm_uses_its_multiplier_and_calls_nothing() {
                 "mma.sync"
             }
             _ => "wgmma.mma_async",
+        };
+        let multiplier = match variant.tile.arch {
+            Arch::Sm100a => "tcgen05.mma",
+            Arch::Sm89 | Arch::Sm120a => "mma.sync",
+            _ => multiplier,
         };
         assert!(code.contains(multiplier), "{}", variant.name);
         assert!(!code.split_whitespace().any(|word| word.split('.').next() == Some("call")), "{}", variant.name);
@@ -72,8 +81,8 @@ fn no_kernel_triggers_its_dependents_before_its_own_wait() {
 /// ptxas holds each to the version that it declares. On such a driver, a row kernel's `sm_80` code stands in for the code
 /// that reduces across a cluster.
 #[test]
-fn every_kernel_loads_on_a_driver_for_cuda_12_0() {
-    for kernel in kernels() {
+fn every_portable_or_hopper_kernel_loads_on_a_driver_for_cuda_12_0() {
+    for kernel in kernels().into_iter().filter(|kernel| matches!(kernel.arch, Arch::Sm80 | Arch::Sm90a)) {
         let has_stand_in = kernels().iter().any(|other| kernel.name.strip_suffix("_sm90a") == Some(other.name));
         let version = if has_stand_in && ptx(kernel).contains("st.async") { ".version 8.1" } else { ".version 8.0" };
         assert!(ptx(kernel).lines().any(|line| line == version), "{}", kernel.name);
@@ -107,5 +116,5 @@ fn every_precision_of_the_dense_product_has_both_grouped_forms_on_both_architect
 fn the_variants_stay_within_their_budget() {
     let tuned = gemm_variants().iter().filter(|variant| !variant.tile.is_portable() && variant.inputs.0 != DType::F32);
     assert!(tuned.clone().count() <= 145, "{} 8- and 16-bit variants for Hopper", tuned.count());
-    assert!(kernels().len() <= 650, "{} kernels in all", kernels().len());
+    assert!(kernels().len() <= 720, "{} kernels in all", kernels().len());
 }

@@ -14,6 +14,7 @@ mod grouped;
 mod language;
 mod launcher;
 mod loaders;
+mod native;
 mod options;
 mod ordering;
 mod pacing;

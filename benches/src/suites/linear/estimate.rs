@@ -2,7 +2,7 @@
 //! batch; quantising and dequantising cost the bytes that they move.
 
 use tilewright::recipe::{Pass, Recipe, Role};
-use tilewright::{DType, DeviceDescription, Gemm, Result, Tensor};
+use tilewright::{DType, DeviceDescription, Gemm, Result, ScaleBlock, Tensor, TiledScales};
 
 use super::operands::factors;
 use super::{LinearCase, LinearTimes, RecipeTimes, excuse};
@@ -53,10 +53,11 @@ pub(super) fn bf16_us(device: &DeviceDescription, case: LinearCase, pass: Pass) 
 fn recipe_us(device: &DeviceDescription, case: LinearCase, recipe: Recipe, pass: Pass) -> Result<f64> {
     let [m, n, k] = case.shape(pass);
     let operand = |dtype, rows| {
+        let k = if dtype == DType::U8 { k.div_ceil(2) } else { k };
         let padded = matrices(case, dtype, [rows, k.next_multiple_of(BLOCK)])?;
         padded.narrow(padded.shape().len() - 1, ..k)
     };
-    if recipe.is_emulated() {
+    if recipe.is_emulated_on(device) || (recipe.is_emulated() && case.portable) {
         let (a, b) = (operand(DType::BF16, m)?, operand(DType::BF16, n)?.t());
         let bytes = (a.len() as f64 + b.len() as f64) * (stored_bytes(recipe) + 2.0);
         return Ok(streaming_us(device, bytes, 2) + modelled_us(device, case, pass, Gemm::new(&a, &b))?);
@@ -64,6 +65,15 @@ fn recipe_us(device: &DeviceDescription, case: LinearCase, recipe: Recipe, pass:
     let of_a = recipe.dtype(if pass == Pass::Fprop { Role::Input } else { Role::Gradient });
     let (a, b) = (operand(of_a, m)?, operand(recipe.dtype(Role::Weight), n)?.t());
     let gemm = Gemm::new(&a, &b).accumulation(recipe.accumulation(pass));
+    if recipe.is_emulated() {
+        let (dtype, block) =
+            if of_a == DType::U8 { (DType::E4M3, ScaleBlock::Nv) } else { (DType::U8, ScaleBlock::Mx) };
+        let scales = |rows| {
+            let shape = matrices(case, dtype, [rows, k.div_ceil(block.depth() as usize)])?.shape().to_vec();
+            TiledScales::over(dtype, &shape, |shape| Tensor::placeholder(DType::U8, shape))
+        };
+        return modelled_us(device, case, pass, gemm.tiled_scales(&scales(m)?, &scales(n)?));
+    }
     if matches!(recipe, Recipe::Block(_)) {
         let (blocks, columns) = (k.div_ceil(BLOCK), if pass == Pass::Wgrad { n } else { n.div_ceil(BLOCK) });
         let of_a = matrices(case, DType::F32, [blocks, m])?.t().typed()?;

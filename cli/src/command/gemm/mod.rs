@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 use tilewright::Gemm;
-use tilewright::recipe::{Factors, Pass};
+use tilewright::recipe::Pass;
 use tilewright::reference::GemmCheck;
 
 use self::inputs::{Inputs, NAMES};
@@ -74,16 +74,14 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let (([a, b], weights), d) = (inputs.load(&device)?, device.empty(precision.output, inputs.batched([m, n]))?);
     let stored = inputs.load_scales(&device)?;
     let options = Options::load(&arguments.options, &stored.epilogue, &device)?;
-    let factors = precision.recipe.map(|recipe| recipe::factors(recipe, Pass::Fprop, [&a, &b.t()]));
+    let factors =
+        precision.recipe.map(|recipe| recipe::factors(recipe, Pass::Fprop, [&a, &b.t()], None, global.portable));
     let factors = factors.transpose()?.map(|factors| factors.transposed(1));
     let [first, second] = factors.as_ref().map_or([&a, &b], |factors| factors.operands.each_ref());
     let gemm = weights.as_ref().map_or(Gemm::new(first, second), |weights| Gemm::quantized(first, weights));
     let mut gemm = options.apply(gemm.accumulation(precision.accumulation).portable(global.portable));
     gemm = stored.blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
-    if let Some(Factors { scales, blocks, .. }) = &factors {
-        gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
-        gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
-    }
+    gemm = factors.as_ref().map_or(gemm, |factors| factors.scale(gemm));
     gemm = arguments.split.map_or(gemm, |parts| gemm.split(parts));
     gemm = arguments.swap.map_or(gemm, |swap| gemm.swap_operands(swap));
     gemm = arguments.variant.as_deref().map_or(gemm, |variant| gemm.variant(variant));

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use tilewright::recipe::{Factors, Pass, Recipe};
+use tilewright::GroupAxis;
+use tilewright::recipe::{Pass, Recipe};
 use tilewright::reference::GroupedCheck;
 
 use self::options::{Flags, Options};
@@ -136,17 +137,15 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     let (operands, weights) = precision.load(&device, files.as_ref(), [shapes[0], shapes[1]], arguments.seed)?;
     let operands = groups.orient(operands);
     let sizes = device.upload(&groups.sizes, [groups.sizes.len()])?;
-    let factors = recipe.map(|recipe| recipe::factors(recipe, pass, operands.each_ref())).transpose()?;
+    let axis = Some(if pass == Pass::Wgrad { GroupAxis::K } else { GroupAxis::M });
+    let factors = recipe.map(|it| recipe::factors(it, pass, operands.each_ref(), axis, global.portable)).transpose()?;
     let mut gemm = groups
         .gemm(factors.as_ref().map_or(&operands, |it| &it.operands), weights.as_ref(), &sizes)
         .accumulation(precision.accumulation)
         .portable(global.portable);
     gemm = options.apply(arguments.split.map_or(gemm, |parts| gemm.split(parts)));
     gemm = stored.blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
-    if let Some(Factors { scales, blocks, .. }) = &factors {
-        gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
-        gemm = blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b));
-    }
+    gemm = factors.as_ref().map_or(gemm, |factors| factors.scale_groups(gemm));
     gemm = arguments.variant.as_deref().map_or(gemm, |variant| gemm.variant(variant));
     let plan = gemm.plan(&result)?;
     arguments.tell_what_is_unused(&groups);

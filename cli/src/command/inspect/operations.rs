@@ -3,8 +3,8 @@
 use anyhow::Result;
 use tilewright::recipe::{Copies, Quantizer, Recipe, Role};
 use tilewright::{
-    Accumulation, ConvWgrad, Convolution, DType, Device, Gemm, GroupedGemm, QuantizedWeights, Tensor, WeightFormat,
-    bf16, f16,
+    Accumulation, ConvWgrad, Convolution, DType, Device, Gemm, GroupedGemm, QuantizedWeights, Tensor, TiledScales,
+    WeightFormat, bf16, f16,
 };
 use tilewright_nn::launch::decoding::{self, CachedAttention, Position, Residual, Rotation};
 use tilewright_nn::launch::swiglu;
@@ -55,6 +55,11 @@ pub fn all() -> Vec<Operation> {
     let floats = || WIDE_FLOATS.into_iter().chain(FLOATS.into_iter().filter(|dtype| dtype.is_fp8()));
     let mut add = |about, shape, run: Box<Run>| all.push(Operation { about, shape, run });
     add("the norms", USUAL, Box::new(Setting::norms));
+    add(
+        "the tiling of scales",
+        USUAL,
+        Box::new(|on, shape| Ok(TiledScales::new(&on.device.random(DType::U8, shape, 1)?)?.untiled().map(drop)?)),
+    );
     add("an embedding and its loss", USUAL, Box::new(Setting::embedding));
     for dtype in floats() {
         add("a random matrix", USUAL, Box::new(move |on, shape| Ok(on.device.random(dtype, shape, 1).map(drop)?)));

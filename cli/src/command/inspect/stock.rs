@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tilewright::inspection::Record;
 use tilewright::simulator_cost::SimulatorCost;
-use tilewright::{Arch, Compiled, Device, SimulatorOptions, Summary};
+use tilewright::{Arch, Card, Compiled, Device, SimulatorOptions, Summary};
 
 use super::operations::{self, Operation, Setting};
 use super::variant;
@@ -25,7 +25,10 @@ pub fn inspect(name: &str, shape: Option<[usize; 2]>, portable: bool) -> Result<
         "no stock kernel's name contains `{name}`; `tilewright variants` lists them, and `--crate .` inspects your own"
     );
     matches.retain(|kernel| !portable || kernel.arch == Arch::Sm80);
-    ensure!(!matches.is_empty(), "the kernels whose names contain `{name}` are all for Hopper; leave out `--portable`");
+    ensure!(
+        !matches.is_empty(),
+        "the kernels whose names contain `{name}` are none of them portable; leave out `--portable`"
+    );
     // The search is for `gelu` before `gelu_gradient`, and for both before `fused_gelu`.
     matches.sort_by_key(|kernel| (kernel.name != name, !kernel.name.starts_with(name)));
     let best = matches[0];
@@ -34,7 +37,7 @@ pub fn inspect(name: &str, shape: Option<[usize; 2]>, portable: bool) -> Result<
         is_close && matches.iter().any(|kernel| kernel.name == launched)
     };
 
-    let device = simulator();
+    let device = simulator(best.arch);
     heartbeat::of_device(device.clone());
     if let Some(shape) = shape {
         device.admit_work(SimulatorCost::elementwise(&shape) * PASSES)?;
@@ -64,8 +67,11 @@ pub fn inspect(name: &str, shape: Option<[usize; 2]>, portable: bool) -> Result<
     Ok(records)
 }
 
-fn simulator() -> Device {
-    Device::simulator_with(SimulatorOptions::default().sm_count(SM_COUNT).checks(false).profile(true))
+/// A simulator that runs `arch`: an H100 if that does.
+fn simulator(arch: Arch) -> Device {
+    let mut cards = [Card::H100].into_iter().chain(Card::ALL);
+    let card = cards.find(|card| arch.runs_on(card.compute_capability())).unwrap_or(Card::H100);
+    Device::simulator_with(SimulatorOptions::of(card).sm_count(SM_COUNT).checks(false).profile(true))
 }
 
 /// The launches of the first operation that launches a kernel that is sought, or none.
@@ -96,7 +102,7 @@ mod tests {
 
     #[test]
     fn every_stock_kernel_that_is_no_variant_has_an_instance_that_some_operation_launches() -> Result<()> {
-        let setting = Setting::new(&simulator(), false)?;
+        let setting = Setting::new(&simulator(Arch::Sm90a), false)?;
         let mut launched = BTreeSet::new();
         for operation in operations::all() {
             launched.extend(launches(&operation, &setting, None)?.into_iter().map(|(name, _)| name));
@@ -114,12 +120,12 @@ mod tests {
 
     #[test]
     fn every_kind_of_variant_is_launched_by_its_operation() -> Result<()> {
-        let setting = Setting::new(&simulator(), false)?;
         let mut kinds = std::collections::HashSet::new();
         let gemms = variant::gemm_variants().filter(|it| kinds.insert((it.groups, it.tile.scales, it.tile.weights)));
         let layouts = [tilewright::ImageLayout::Nhwc, tilewright::ImageLayout::Chwn];
         let wgrads = layouts.map(|layout| tilewright::wgrad_variants().iter().find(|it| it.layout == layout).unwrap());
-        for name in gemms.map(|it| it.name).chain(wgrads.map(|it| it.name)) {
+        for (name, arch) in gemms.map(|it| (it.name, it.tile.arch)).chain(wgrads.map(|it| (it.name, it.tile.arch))) {
+            let setting = Setting::new(&simulator(arch), false)?;
             let launches = launches(&variant::operation(name).unwrap(), &setting, Some([16, 64]))?;
             assert!(launches.iter().any(|(launched, _)| *launched == name), "{name}");
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tilewright::{
     ConvWgrad, Convolution, DType, Device, Gemm, GemmVariant, GroupAxis, GroupedGemm, Order, QuantizedWeights,
-    ScaleBlock, Tensor, WgradVariant, bf16,
+    ScaleBlock, Tensor, TiledScales, WgradVariant, bf16,
 };
 
 use super::operations::Operation;
@@ -23,6 +23,7 @@ pub fn gemm_variants() -> impl Iterator<Item = &'static GemmVariant> {
         tilewright::grouped_variants(),
         tilewright::block_scaled_variants(),
         tilewright::quantized_variants(),
+        tilewright::native_variants(),
     ];
     lists.into_iter().flatten()
 }
@@ -41,10 +42,17 @@ pub fn operation(name: &str) -> Option<Operation> {
 
 fn gemm(device: &Device, variant: &GemmVariant, [m, n]: [usize; 2]) -> Result<()> {
     let b_batch = if variant.groups == Some(GroupAxis::M) { &[GROUPS][..] } else { &[] };
-    let a = matrix(device, variant.inputs.0, &[], [m, K], variant.layouts.0)?;
-    let b = matrix(device, variant.inputs.1, b_batch, [K, n], variant.layouts.1)?;
+    let stored_k = if variant.inputs.0 == DType::U8 { K / 2 } else { K };
+    let a = matrix(device, variant.inputs.0, &[], [m, stored_k], variant.layouts.0)?;
+    let b = matrix(device, variant.inputs.1, b_batch, [stored_k, n], variant.layouts.1)?;
+    let tiled = variant.tile.scales.filter(|_| variant.tile.is_microscaled()).map(|block| -> Result<_> {
+        let dtype = if block == ScaleBlock::Nv { DType::E4M3 } else { DType::U8 };
+        let scales = |batch, lines| matrix(device, dtype, batch, [lines, K / block.depth() as usize], Order::RowMajor);
+        Ok([TiledScales::new(&scales(&[], m)?)?, TiledScales::new(&scales(b_batch, n)?)?])
+    });
+    let tiled = tiled.transpose()?;
     let weights = variant.tile.weights.map(|format| QuantizedWeights::quantize(&b.t(), format)).transpose()?;
-    let scales = variant.tile.scales.map(|block| -> Result<[Tensor<f32>; 2]> {
+    let scales = variant.tile.scales.filter(|_| tiled.is_none()).map(|block| -> Result<[Tensor<f32>; 2]> {
         let cols = if block == ScaleBlock::Square { n.div_ceil(SCALE_SIDE) } else { n };
         let of_a = matrix(device, DType::F32, &[], [m, K / SCALE_SIDE], Order::ColMajor)?;
         let of_b = matrix(device, DType::F32, b_batch, [K / SCALE_SIDE, cols], Order::RowMajor)?;
@@ -55,6 +63,7 @@ fn gemm(device: &Device, variant: &GemmVariant, [m, n]: [usize; 2]) -> Result<()
     let Some(axis) = variant.groups else {
         let gemm = weights.as_ref().map_or(Gemm::new(&a, &b), |weights| Gemm::quantized(&a, weights));
         let gemm = scales.as_ref().map_or(gemm, |[of_a, of_b]| gemm.block_scales(of_a, of_b));
+        let gemm = tiled.as_ref().map_or(gemm, |[of_a, of_b]| gemm.tiled_scales(of_a, of_b));
         gemm.variant(variant.name).accumulation(variant.accumulation).split(1).run::<bf16>()?;
         return Ok(());
     };
@@ -68,6 +77,8 @@ fn gemm(device: &Device, variant: &GemmVariant, [m, n]: [usize; 2]) -> Result<()
         None => GroupedGemm::wgrad(&first, &second, &sizes),
     };
     let gemm = scales.as_ref().map_or(gemm, |[first, second]| gemm.block_scales(first, second));
+    let gemm = tiled.as_ref().map_or(gemm, |[first, second]| gemm.tiled_scales(first, second));
+    let gemm = if tiled.is_some() && axis == GroupAxis::K { gemm.padded() } else { gemm };
     gemm.variant(variant.name).accumulation(variant.accumulation).split(1).run::<bf16>()?;
     Ok(())
 }

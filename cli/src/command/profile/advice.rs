@@ -22,8 +22,7 @@ pub fn advise(step: &Step, timings: &Timings) -> Advice {
         return bf16("the simulator's times cannot justify another precision".to_owned());
     }
     let speedup = |column: &Column| timings.speedup(column, step, Mode::Autocast);
-    let mut native: Vec<_> =
-        timings.columns.iter().filter(|it| it.precision.recipe().is_some_and(|it| !it.is_emulated())).collect();
+    let mut native: Vec<_> = timings.columns.iter().filter(|it| matches!(it.precision, Precision::Recipe(_))).collect();
     native.sort_by(|a, b| speedup(b).total_cmp(&speedup(a)));
     let Some(&fastest) = native.first() else {
         return bf16("no recipe that this card runs natively was timed".to_owned());
@@ -87,7 +86,10 @@ mod tests {
         let step =
             Step::new(&Model { layers: vec![layer], ..Model::default() }, Tokens { all: 8, encoder: 8 }).unwrap();
         let column = |&(name, us, error): &(&str, [f64; 2], f64)| Column {
-            precision: name.parse().map_or(Precision::Bf16, Precision::Recipe),
+            precision: name
+                .parse()
+                .map_or(Precision::Bf16, Precision::Recipe)
+                .on(&tilewright::DeviceDescription::h100(), false),
             times: us.map(|us| RecipeTimes { autocast_us: [us; 3], prequantized_us: [0.75 * us; 3] }).into(),
             errors: Some([error; 3]),
         };

@@ -115,7 +115,10 @@ fn time(subject: &Subject, arguments: &Arguments, global: &Global) -> Result<Tim
         Some(card) => (Basis::Modelled, card()),
         None if !is_simulated => (Basis::Measured, device.description().clone()),
         None if arguments.measure => (Basis::Simulated, device.description().clone()),
-        None => (Basis::Modelled, DeviceDescription::h100()),
+        None => (
+            Basis::Modelled,
+            device.description().simulated_card().map_or_else(DeviceDescription::h100, DeviceDescription::of),
+        ),
     };
     let budget = if is_simulated { Duration::ZERO } else { arguments.seconds };
     let bench = (basis != Basis::Modelled).then(|| Bench::new(&device).budget(budget));
@@ -134,7 +137,9 @@ fn time(subject: &Subject, arguments: &Arguments, global: &Global) -> Result<Tim
         bar.inc(1);
     }
     bar.set_message("numerical errors");
-    let mut timings = Timings::new(&subject.step, basis, card.name, &recipes, &times);
+    let precisions: Vec<_> =
+        recipes.iter().map(|&it| timings::Precision::Recipe(it).on(&card, global.portable)).collect();
+    let mut timings = Timings::new(&subject.step, basis, card.name, &precisions, &times);
     timings.measure_errors(&device, global.portable)?;
     Ok(timings)
 }

@@ -1,8 +1,8 @@
 //! The times of a step in each precision, and their sums.
 
 use anyhow::Result;
-use tilewright::Device;
 use tilewright::recipe::Recipe;
+use tilewright::{Device, DeviceDescription};
 use tilewright_benches::{LinearTimes, RecipeTimes, Untimed, linear_errors};
 
 use tilewright_models::Step;
@@ -20,6 +20,8 @@ pub enum Precision {
     PeerBf16,
     Bf16,
     Recipe(Recipe),
+    /// A recipe whose operands are widened to bf16, because no kernel that may run takes its formats.
+    Emulated(Recipe),
 }
 
 /// Whether a time includes quantising the operands (`Autocast`) or not (`Prequantized`).
@@ -61,16 +63,23 @@ impl Precision {
         match self {
             Self::PeerBf16 => "cublaslt-bf16",
             Self::Bf16 => "bf16",
-            Self::Recipe(recipe) => recipe.name(),
+            Self::Recipe(recipe) | Self::Emulated(recipe) => recipe.name(),
         }
     }
 
     pub fn recipe(self) -> Option<Recipe> {
-        if let Self::Recipe(recipe) = self { Some(recipe) } else { None }
+        if let Self::Recipe(recipe) | Self::Emulated(recipe) = self { Some(recipe) } else { None }
+    }
+
+    /// This precision as `card` runs it.
+    pub fn on(self, card: &DeviceDescription, is_portable: bool) -> Self {
+        let is_emulated =
+            |recipe: &Recipe| if is_portable { recipe.is_emulated() } else { recipe.is_emulated_on(card) };
+        self.recipe().filter(is_emulated).map_or(self, Self::Emulated)
     }
 
     pub fn is_emulated(self) -> bool {
-        self.recipe().is_some_and(Recipe::is_emulated)
+        matches!(self, Self::Emulated(_))
     }
 
     pub fn label(self) -> String {
@@ -119,7 +128,7 @@ impl Column {
 
 impl Timings {
     /// `times` has one item for each entry of `step.uses`.
-    pub fn new(step: &Step, basis: Basis, device: String, recipes: &[Recipe], times: &[LinearTimes]) -> Self {
+    pub fn new(step: &Step, basis: Basis, device: String, recipes: &[Precision], times: &[LinearTimes]) -> Self {
         let mut timings = Self { basis, device, columns: Vec::new(), untimed: Vec::new(), notes: Vec::new() };
         let named = || step.uses.iter().map(|it| &it.linear.name).zip(times);
         let in_bf16 = |precision, us: fn(&LinearTimes) -> [f64; 3]| {
@@ -134,8 +143,7 @@ impl Timings {
             timings.notes.extend(refusals.next().map(|(_, why)| format!("the baseline is our own bf16: {why}")));
         }
         timings.columns.push(in_bf16(Precision::Bf16, |it| it.bf16_us));
-        for (index, &recipe) in recipes.iter().enumerate() {
-            let precision = Precision::Recipe(recipe);
+        for (index, &precision) in recipes.iter().enumerate() {
             match times.iter().map(|it| it.recipes[index].clone()).collect() {
                 Ok(times) => timings.columns.push(Column { precision, times, errors: None }),
                 Err(why) => timings.untimed.push((precision, why)),

@@ -10,6 +10,7 @@ mod template;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use tilewright::DeviceName;
 use tilewright::tensor_file::has_extension;
 use tilewright_sim::{Allowance, Config, FindingKind, Gpu, Module};
 
@@ -68,6 +69,7 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     );
 
     let config = Config::default().checks(!no_check).seed(seed).sm_count(sm_count).step_limit(step_limit);
+    let config = if let DeviceName::Simulated(card) = global.device_name()? { config.card(card) } else { config };
     let mut gpu = Gpu::new(config.profile(true));
     file.allowances.iter().chain(&arguments.allow).for_each(|allowance| gpu.allow(allowance.clone()));
     let entry = module.entries().iter().find(|entry| entry.name() == file.entry);

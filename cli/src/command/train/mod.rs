@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use tilewright::{Arch, Device, DeviceDescription};
+use tilewright::{Device, DeviceDescription, SimulatorOptions};
 
 use self::progress::Progress;
 use self::run::{Outcome, Saving, TrainingRun};
@@ -54,13 +54,14 @@ fn precision(name: &str) -> Result<Precision, &'static str> {
 /// Which kernels run, and what that means for fp8.
 fn path(device: &DeviceDescription, is_portable: bool) -> String {
     const WIDENS: &str = "widen fp8 to f16, with the same scales and rounding and no gain in speed";
-    let card = if device.is_simulated { "a simulated H100, whose times are the CPU's" } else { &device.name };
-    match device.compute_capability {
-        _ if device.runs(Arch::Sm90a) && !is_portable => format!("{card}: the sm_90a kernels, with fp8 tensor cores"),
-        capability if capability < (8, 9) => {
+    let simulated = device.simulated_card().map(|card| format!("a simulated {card}, whose times are the CPU's"));
+    let card = simulated.as_ref().unwrap_or(&device.name);
+    match device.native_arch().filter(|_| !is_portable) {
+        Some(arch) => format!("{card}: the {arch} kernels, with fp8 tensor cores"),
+        None if device.compute_capability < (8, 9) => {
             format!("{card} has no fp8 tensor cores: falling back to the sm_80 kernels, which {WIDENS}")
         }
-        _ => format!("{card}: the portable sm_80 kernels, which {WIDENS}"),
+        None => format!("{card}: the portable sm_80 kernels, which {WIDENS}"),
     }
 }
 
@@ -106,9 +107,11 @@ pub fn run(arguments: &Arguments, global: &Global) -> Result<Verdict> {
     console::tell(format_args!("device: {path}\n{settings}"));
 
     let progress = Progress::new(settings.steps * runs.len())?;
-    let outcomes: Vec<Outcome> = if is_simulated {
+    let outcomes: Vec<Outcome> = if let Some(card) = device.description().simulated_card() {
         // A simulator uses one core, so each run gets its own simulator and thread.
-        let train = |run: TrainingRun| run.train(&Device::simulator(), global.portable, &progress);
+        let train = |run: TrainingRun| {
+            run.train(&Device::simulator_with(SimulatorOptions::of(card)), global.portable, &progress)
+        };
         thread::scope(|scope| {
             let threads: Vec<_> = runs.into_iter().map(|run| scope.spawn(|| train(run))).collect();
             threads

@@ -129,7 +129,8 @@ impl TrainingRun {
         let cost = (!times_ms.is_empty()).then(|| (median(&mut times_ms), device.take_peak_bytes() - others_bytes));
         let scales = scales(&model, settings.steps)?;
         let (accuracy, sample) = score(&context, &model, &task)?;
-        Ok(Outcome { precision: self.precision, losses: self.losses, cost, scales, accuracy, sample })
+        let precision = self.precision.on(device.description(), is_portable);
+        Ok(Outcome { precision, losses: self.losses, cost, scales, accuracy, sample })
     }
 
     fn save(&self, model: &Gpt, optimizer: &AdamW) -> Result<()> {

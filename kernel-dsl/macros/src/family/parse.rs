@@ -6,6 +6,7 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Error, ExprClosure, Ident, Result, Token, Type};
 
 use super::variant::{Pair, Variant, check_pair, is_fp8, is_own_format, is_quantized};
+use crate::arch::Arch;
 use crate::fields::{Located, parse_choice, parse_fields, parse_list, parse_pair};
 use crate::tile::{Tile, TileFields};
 
@@ -143,8 +144,9 @@ impl<Layout: Copy + Default> Grammar<Layout> {
             check_pair(&inputs)?;
             let b = inputs.value[1];
             let tile = (self.check_tile)(fields, *braces, b)?;
-            // Only wgmmas of fp8 or quantised inputs have a choice of accumulation, and only without block scales.
-            let modes = modes.filter(|_| (is_fp8(b) || is_quantized(b)) && !tile.portable && tile.scales.is_none());
+            // Only fp8 or quantised inputs on Ada and Hopper have a choice of accumulation, and only without block scales.
+            let modes =
+                modes.filter(|_| (is_fp8(b) || is_quantized(b)) && tile.arch.truncates_fp8() && tile.scales.is_none());
             for fast in modes.map_or(vec![false], |modes| modes.iter().map(|mode| mode.value == "Fast").collect()) {
                 let mut variant = Variant { name: String::new(), inputs, layout, fast, groups, tile };
                 (self.check_variant)(&variant)?;
@@ -162,7 +164,10 @@ impl<Layout: Copy + Default> Grammar<Layout> {
     fn name(&self, family: &Ident, variant: &Variant<Layout>) -> String {
         let [a, b] = variant.inputs.value;
         let types = if a == b { a.to_owned() } else { format!("{a}_{}", b.to_lowercase()) };
-        let arch = if variant.tile.portable { "_sm80" } else { "" };
+        let arch = match variant.tile.arch {
+            Arch::Sm90a => String::new(),
+            other => format!("_{}", other.name().replace('_', "")),
+        };
         let mode = if variant.fast { "_fast" } else { "" };
         format!("{}_{types}_{}{arch}{mode}", family.to_string().to_snake_case(), (self.describe)(variant))
     }

@@ -39,33 +39,44 @@ pub fn check_pair(inputs: &Pair) -> Result<()> {
         let reason = "quantised weights are B, and multiply f16 or bf16: write `(bf16, q4_0)`, for example";
         return if matches!(a, "f16" | "bf16") { Ok(()) } else { inputs.refuse(reason) };
     }
-    if a != b && !(is_fp8(a) && is_fp8(b)) {
+    let is_mxfp8 = |name: &str| name.starts_with("mxfp8");
+    if a != b && !(is_fp8(a) && is_fp8(b)) && !(is_mxfp8(a) && is_mxfp8(b)) {
         return inputs.refuse(format!("tensor cores cannot multiply {a} by {b}: use one type, or two fp8 types"));
     }
     Ok(())
 }
 
 impl<Layout> Variant<Layout> {
-    /// Whether the variant promotes its partial sums into `f32` registers, which only fp8 wgmmas need.
+    /// Whether the variant promotes its partial sums into `f32` registers, which only fp8 on Ada and Hopper needs.
     pub fn promotes(&self) -> bool {
-        is_fp8(self.inputs.value[0]) && !self.fast && !self.tile.portable
+        is_fp8(self.inputs.value[0]) && !self.fast && self.tile.arch.truncates_fp8()
     }
 
     /// The types that the tensor cores multiply. Quantised weights are decoded to the type of A.
     fn multiplied(&self) -> [&'static str; 2] {
         let [a, b] = self.inputs.value;
-        [a, if is_quantized(b) { a } else { b }]
+        [a, if is_quantized(b) { a } else { b }].map(|name| match name {
+            "mxfp8" => "e4m3",
+            "mxfp8_e5m2" => "e5m2",
+            "mxfp4" | "nvfp4" => "e2m1x2",
+            element => element,
+        })
     }
 
     /// The paths of the types that the tensor cores multiply.
     pub fn elements(&self) -> [TokenStream; 2] {
         let names = self.multiplied().map(|name| format_ident!("{name}"));
-        names.map(|name| if name == "f32" || name == "i8" { quote!(#name) } else { quote!(::tilewright_dsl::#name) })
+        names.map(|name| match name.to_string().as_str() {
+            "f32" | "i8" => quote!(#name),
+            "e2m1x2" => quote!(::tilewright_dsl::engine::microscaled::#name),
+            _ => quote!(::tilewright_dsl::#name),
+        })
     }
 
     /// Expressions for the variant's pair of `DType`s, and for its `Accumulation`.
     pub fn precision(&self) -> [TokenStream; 2] {
-        let [a, b] = self.multiplied().map(|name| format_ident!("{}", name.replace("tf32", "f32").to_uppercase()));
+        let stored = self.multiplied().map(|name| name.replace("tf32", "f32").replace("e2m1x2", "u8"));
+        let [a, b] = stored.map(|name| format_ident!("{}", name.to_uppercase()));
         let mode = match self.inputs.value[0] {
             "tf32" => quote!(Tf32),
             _ if self.fast => quote!(Fast),
@@ -79,8 +90,8 @@ impl<Layout> Variant<Layout> {
 
     /// Declares the variant to the builder, and returns whether `pass` compiles it.
     pub fn is_compiled_in(&self, pass: &BuildPass) -> bool {
-        let level = if self.tile.portable { Level::PortableTile } else { Level::Tile };
-        pass.compiles(&Entry { name: &self.name, declared_at: self.tile.span, level, arch: None })
+        let arch = Some(self.tile.arch.name());
+        pass.compiles(&Entry { name: &self.name, declared_at: self.tile.span, level: Level::Tile, arch })
     }
 
     /// An entry point that passes a block and the tuples `lists` to `kernel`, in which `__Tile` is the variant's tile.

@@ -2,9 +2,10 @@
 
 use syn::Result;
 
+use crate::arch::Arch;
 use crate::family::{self, Grammar, is_fp8, is_quantized};
 use crate::fields::parse_pair;
-use crate::tile::Tile;
+use crate::tile::{Microscaling, Tile};
 
 /// The layouts of A and B.
 pub type Layouts = [&'static str; 2];
@@ -26,7 +27,24 @@ pub const DENSE: Grammar<Layouts> = Grammar {
         "split_k",
     ],
     input_types: &[
-        "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i8", "q4_0", "q4_1", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k",
+        "f32",
+        "tf32",
+        "f16",
+        "bf16",
+        "e4m3",
+        "e5m2",
+        "i8",
+        "mxfp8",
+        "mxfp8_e5m2",
+        "mxfp4",
+        "nvfp4",
+        "q4_0",
+        "q4_1",
+        "q5_0",
+        "q8_0",
+        "q4_k",
+        "q5_k",
+        "q6_k",
     ],
     example_shape: "[128, 128]",
     example_layout: "(RowMajor, ColMajor)",
@@ -34,7 +52,7 @@ pub const DENSE: Grammar<Layouts> = Grammar {
     check_tile: |fields, braces, b| match fields.gather {
         Some(gather) if is_quantized(b) => gather.refuse("a tile for quantised weights cannot gather: remove `gather`"),
         _ if is_quantized(b) => fields.check_weights(braces, b),
-        _ => fields.check(braces),
+        _ => fields.check(braces, Microscaling::of(b)),
     },
     check_variant,
     describe,
@@ -64,7 +82,7 @@ fn check_variant(variant: &Variant) -> Result<()> {
         if layouts.value != ["RowMajor", "ColMajor"] || groups == Some("K") {
             return layouts
                 .refuse(format!("blocks of {format} lie along K: use `(RowMajor, ColMajor)`, and no groups along K"));
-        } else if !fast && !tile.portable && !tile.has_room_for_partial_sums(rows) {
+        } else if !fast && tile.arch == Arch::Sm90a && !tile.has_room_for_partial_sums(rows) {
             return tile.refuse_unless_fast("the partial sums of a quantisation block");
         }
     }
@@ -85,8 +103,9 @@ fn check_variant(variant: &Variant) -> Result<()> {
         }
         _ => {}
     }
-    if a == "f32" && !tile.portable {
-        return inputs.refuse("wgmma cannot multiply f32: give the tile `arch: sm_80`, or use `tf32`");
+    if a == "f32" && !tile.arch.uses_mma_sync() {
+        let instruction = if tile.arch == Arch::Sm90a { "wgmma" } else { "tcgen05" };
+        return inputs.refuse(format!("{instruction} cannot multiply f32: give the tile `arch: sm_80`, or use `tf32`"));
     }
     if !matches!(a, "f16" | "bf16") && layouts.value != ["RowMajor", "ColMajor"] {
         return layouts.refuse(format!("tensor cores read {a} only with K contiguous: use `(RowMajor, ColMajor)`"));
@@ -98,12 +117,13 @@ fn check_variant(variant: &Variant) -> Result<()> {
         return layouts
             .refuse("a group along M may start at any row, so A must be `RowMajor`; wgrad takes `groups: [K]`");
     }
-    if layouts.value[1] == "RowMajor" && tile.portable && cols % 64 != 0 {
+    if layouts.value[1] == "RowMajor" && tile.arch.uses_mma_sync() && cols % 64 != 0 {
         return tile.refuse(format!(
-            "on sm_80 a `RowMajor` B is loaded 64 columns at a time: use a multiple of 64, not {cols}"
+            "on {} a `RowMajor` B is loaded 64 columns at a time: use a multiple of 64, not {cols}",
+            tile.arch
         ));
     }
-    if variant.promotes() && tile.promotion_cols().is_none() {
+    if variant.promotes() && tile.arch == Arch::Sm90a && tile.promotion_cols().is_none() {
         return tile.refuse_unless_fast("promoted accumulation");
     }
     Ok(())

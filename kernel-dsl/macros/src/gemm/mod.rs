@@ -10,7 +10,8 @@ use syn::{Ident, Result};
 
 pub use self::epilogue::untyped;
 use self::grammar::{DENSE, GROUPED, Variant};
-use crate::family::{Epilogue, declare, name_and_variants};
+use crate::arch::Arch;
+use crate::family::{Epilogue, declare, is_fp8, name_and_variants};
 use crate::pass::BuildPass;
 
 pub fn expand(input: TokenStream, is_grouped: bool) -> TokenStream {
@@ -81,15 +82,12 @@ fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> 
         Some(_) => quote!(#lhs, #dsl::tile::Gathered<#rhs>),
         None => quote!(#lhs, #rhs),
     };
-    let multiplier = match variant.inputs.value[0] {
-        "i8" => quote!(IntegerAccumulator),
-        _ if variant.promotes() => quote!(PromotedAccumulator),
-        _ => quote!(Accumulator),
-    };
+    let multiplier = multiplier(variant, &tile);
     let problem =
         if variant.tile.weights.is_some() { quote!(weights::Problem<#a>) } else { quote!(dense::Problem<#operands>) };
     let mut lists = vec![quote!(#dsl::engine::#problem), arguments.clone()];
     lists.extend(variant.tile.scales.map(|_| quote!(#dsl::engine::scaled::Scales)));
+    lists.extend(variant.tile.microscaling.map(|_| quote!(#dsl::engine::microscaled::Scales)));
     let is_block_scaled = variant.tile.scales.is_some();
     let grouping = match variant.groups {
         None => quote!(#dsl::engine::grouping::Ungrouped),
@@ -103,7 +101,22 @@ fn entry(variant: &Variant, epilogue: &TokenStream, arguments: &TokenStream) -> 
         let is_exact = !variant.fast;
         quote!(#dsl::engine::weights::gemm::<#tile, #grouping, #epilogue, #a, #is_exact>)
     } else {
-        quote!(#dsl::engine::dense::gemm::<#tile, #grouping, #dsl::tile::#multiplier<#tile>, #epilogue, #operands>)
+        let module = if variant.tile.microscaling.is_some() { quote!(microscaled) } else { quote!(dense) };
+        quote!(#dsl::engine::#module::gemm::<#tile, #grouping, #dsl::#multiplier, #epilogue, #operands>)
     };
     variant.entry_point(&lists, kernel)
+}
+
+/// The path of a variant's accumulator within the DSL.
+fn multiplier(variant: &Variant, tile: &Ident) -> TokenStream {
+    let (a, promotes) = (variant.inputs.value[0], variant.promotes());
+    let (is_integer, is_narrow) = (a == "i8", is_fp8(a) || variant.tile.microscaling.is_some());
+    match variant.tile.arch {
+        Arch::Sm100a => quote!(engine::dense::TensorMemoryAccumulator<#tile, #is_integer>),
+        _ if is_integer => quote!(tile::IntegerAccumulator<#tile>),
+        Arch::Sm90a if promotes => quote!(tile::PromotedAccumulator<#tile>),
+        Arch::Sm90a => quote!(tile::Accumulator<#tile>),
+        Arch::Sm89 | Arch::Sm120a if is_narrow => quote!(engine::dense::NarrowAccumulator<#tile, #promotes>),
+        _ => quote!(engine::dense::PipelinedAccumulator<#tile>),
+    }
 }

@@ -1,5 +1,7 @@
 //! `tile!`.
 
+mod blackwell;
+mod microscaling;
 mod patches;
 mod scheduling;
 mod shape;
@@ -10,6 +12,7 @@ use quote::{ToTokens, format_ident, quote};
 use syn::parse::{ParseStream, Parser};
 use syn::{Ident, Result, Token};
 
+pub use self::microscaling::Microscaling;
 use self::shape::Decoding;
 pub use self::shape::{Tile, TileFields};
 use crate::fields::{declare_types, parse_fields};
@@ -33,7 +36,8 @@ fn declaration(name: &Ident, input: ParseStream<'_>) -> Result<TokenStream> {
         if let Some(schedule) = fields.schedule_if("Unified") {
             return schedule.refuse("`Unified` works only in a family: remove `schedule`, or use `gemm!`");
         }
-        fields.check(braces)
+        fields.ampere_or_hopper("the tile of a `#[kernel]`")?;
+        fields.check(braces, None)
     };
     let (tile, error) = match checked.parse2(body.into()) {
         Ok(tile) => (tile, None),
@@ -46,13 +50,14 @@ fn declaration(name: &Ident, input: ParseStream<'_>) -> Result<TokenStream> {
 impl Tile {
     pub fn spec(&self) -> TokenStream {
         let Self { rows, cols, stages, consumers, cluster: [m, n], ping_pong, unified, .. } = self;
-        let Self { is_dynamic, splits_in_cluster, .. } = self;
+        let Self { is_dynamic, splits_in_cluster, arch, .. } = self;
         let module = quote!(::tilewright_dsl::descriptor);
-        let arch = if self.portable { quote!(Sm80) } else { quote!(Sm90a) };
         let (buffers, stage_bytes) = (self.buffers(), self.stage_bytes());
         let supports_pacing = self.weights.is_none() && self.patch_bytes.is_none() && self.gather.is_none();
         let gather = self.gather.map(|side| format_ident!("{side}")).into_iter();
-        let scales = self.scales.map(|block| format_ident!("{block}")).into_iter();
+        let scales = self.scales.or(self.microscaling.map(|it| it.block));
+        let scales = scales.map(|block| format_ident!("{block}")).into_iter();
+        let depth = self.microscaling.map(|it| it.depth).into_iter();
         let weights = self.weights.map(|Decoding { format, depth }| {
             let format = if format.starts_with('q') {
                 let constant = format_ident!("{}", format.to_uppercase());
@@ -64,13 +69,14 @@ impl Tile {
         });
         quote!({
             let mut tile = #module::TileSpec::BLANK;
-            (tile.rows, tile.cols, tile.cluster, tile.arch) = (#rows, #cols, [#m, #n], #module::Arch::#arch);
+            (tile.rows, tile.cols, tile.cluster, tile.arch) = (#rows, #cols, [#m, #n], #arch);
             (tile.consumers, tile.ping_pong, tile.unified) = (#consumers, #ping_pong, #unified);
             (tile.stages, tile.patch_bytes, tile.buffers) = (#stages, #stage_bytes, #buffers);
             (tile.supports_pacing, tile.is_dynamic) = (#supports_pacing, #is_dynamic);
             tile.splits_in_cluster = #splits_in_cluster;
             #(tile.scales = Some(#module::ScaleBlock::#scales);)*
             #(tile.gather = Some(#module::Side::#gather);)*
+            #(tile.depth = #depth;)*
             #weights
             tile
         })
@@ -82,7 +88,7 @@ impl Tile {
         let (narrow, promotes) = (self.promotion_cols().unwrap_or(cols), usize::from(self.promotion_cols().is_some()));
         let layout = match self.weights {
             Some(_) => quote!(transposed),
-            None if self.portable || self.patch_bytes.is_some() => quote!(interleaved),
+            None if self.arch.uses_mma_sync() || self.patch_bytes.is_some() => quote!(interleaved),
             None => quote!(stacked),
         };
         quote! {

@@ -3,14 +3,16 @@
 use proc_macro2::Span;
 use syn::{Error, Result};
 
-use super::shape::{PORTABLE_SHARED_BYTES, SHARED_BYTES, STAGE_ALIGN_BYTES, Tile, TileFields};
+use super::shape::{STAGE_ALIGN_BYTES, Tile, TileFields};
+use crate::arch::Arch;
 
 const MAX_ROWS: u32 = 1024;
 
 impl TileFields {
     pub fn check_patches(&self, braces: Span) -> Result<Tile> {
         let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [576, 64]`"))?;
-        let ([rows, cols], portable) = (shape.value, self.is_portable());
+        let arch = self.ampere_or_hopper("a convolution's tile")?;
+        let ([rows, cols], portable) = (shape.value, arch == Arch::Sm80);
         if !(64..=MAX_ROWS).contains(&rows) || rows % 64 != 0 {
             return shape.refuse(format!("a tile cannot have {rows} rows: use a multiple of 64, up to {MAX_ROWS}"));
         }
@@ -28,13 +30,13 @@ impl TileFields {
         }
         let stages = self.stages.map_or(if portable { 3 } else { 4 }, |stages| stages.value);
         // One period of the swizzle is left for the barriers.
-        let room = if portable { PORTABLE_SHARED_BYTES } else { SHARED_BYTES } - STAGE_ALIGN_BYTES;
+        let room = arch.shared_bytes() - STAGE_ALIGN_BYTES;
         let tile = Tile {
             rows,
             cols,
             stages,
             consumers: self.consumers.map_or(usual, |consumers| consumers.value),
-            portable,
+            arch,
             patch_bytes: Some(room / stages / STAGE_ALIGN_BYTES * STAGE_ALIGN_BYTES),
             ..Tile::placeholder(shape.span)
         };

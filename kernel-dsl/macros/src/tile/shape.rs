@@ -4,16 +4,16 @@ use proc_macro2::Span;
 use syn::parse::ParseStream;
 use syn::{Error, Result};
 
-use crate::fields::{Located, parse_arch, parse_choice};
-
-pub(super) const SHARED_BYTES: u32 = 232_448;
-/// The shared memory that a block can have on the smallest GPUs that run `sm_80` code.
-pub(super) const PORTABLE_SHARED_BYTES: u32 = 101_376;
+use super::microscaling::Microscaling;
+use crate::arch::Arch;
+use crate::fields::{Located, parse_choice};
 /// One staging buffer for each of a consumer's four warps.
 const BUFFER_BYTES: u32 = 4 * 2048;
 const MAX_BUFFERS: u32 = 4;
 /// The two mbarriers of a stage, or of the consumers' turns.
 const BARRIER_BYTES: u32 = 16;
+/// The mbarriers of two accumulators in tensor memory, and the word that holds their address.
+const TENSOR_MEMORY_BYTES: u32 = 2 * BARRIER_BYTES + 8;
 /// The period of the 128-byte swizzle.
 pub(super) const STAGE_ALIGN_BYTES: u32 = 1024;
 const DEFAULT_MAX_STAGES: u32 = 8;
@@ -27,7 +27,7 @@ pub struct TileFields {
     pub(super) cluster: Option<Located<[u32; 2]>>,
     pub(super) consumers: Option<Located<u32>>,
     pub(super) schedule: Option<Located<&'static str>>,
-    pub(super) arch: Option<Located<&'static str>>,
+    pub(super) arch: Option<Located<Arch>>,
     pub(super) scales: Option<Located<&'static str>>,
     pub(super) depth: Option<Located<u32>>,
     pub gather: Option<Located<&'static str>>,
@@ -46,13 +46,14 @@ pub struct Tile {
     pub ping_pong: bool,
     /// Whether its consumer loads its own stages.
     pub unified: bool,
-    pub portable: bool,
+    pub arch: Arch,
     pub is_dynamic: bool,
     pub splits_in_cluster: bool,
     /// The size of a convolution's stage, which does not follow from the tile's shape. A GEMM has none.
     pub patch_bytes: Option<u32>,
     /// The granularity of B's block scales, `Line` or `Square`, if the tile is block-scaled.
     pub scales: Option<&'static str>,
+    pub microscaling: Option<Microscaling>,
     pub weights: Option<Decoding>,
     /// The operand that is loaded from computed addresses, `A` or `B`.
     pub gather: Option<&'static str>,
@@ -79,7 +80,7 @@ impl TileFields {
             "schedule" => {
                 self.schedule = Some(parse_choice(input, "a schedule", &["Cooperative", "PingPong", "Unified"])?)
             }
-            "arch" => self.arch = Some(parse_arch(input)?),
+            "arch" => self.arch = Some(Arch::parse(input)?),
             "scales" => self.scales = Some(parse_choice(input, "a granularity of scales", &["Line", "Square"])?),
             "gather" => self.gather = Some(parse_choice(input, "an operand", &["A", "B"])?),
             "scheduler" => self.scheduler = Some(parse_choice(input, "a tile scheduler", &["Static", "Dynamic"])?),
@@ -89,7 +90,7 @@ impl TileFields {
         Ok(())
     }
 
-    pub fn check(&self, braces: Span) -> Result<Tile> {
+    pub fn check(&self, braces: Span, microscaling: Option<Microscaling>) -> Result<Tile> {
         let shape = self.shape.ok_or_else(|| Error::new(braces, "a tile needs a shape: add `shape: [128, 128]`"))?;
         let [rows, cols] = shape.value;
         if let Some(depth) = self.depth {
@@ -101,7 +102,7 @@ impl TileFields {
         if !(16..=256).contains(&cols) || cols % 16 != 0 {
             return shape.refuse(format!("a tile cannot have {cols} columns: use a multiple of 16, up to 256"));
         }
-        let mut tile = Tile { rows, cols, portable: self.is_portable(), ..Tile::placeholder(shape.span) };
+        let mut tile = Tile { rows, cols, arch: self.arch(), microscaling, ..Tile::placeholder(shape.span) };
         if self.schedule_if("PingPong").is_some() {
             (tile.ping_pong, tile.consumers) = (true, 2);
             if let Some(consumers) = self.consumers.filter(|consumers| consumers.value != 2) {
@@ -110,11 +111,16 @@ impl TileFields {
         } else {
             tile.consumers = self.check_consumers(rows, "rows")?;
         }
-        self.check_portable()?;
+        self.check_arch()?;
+        if tile.arch == Arch::Sm100a {
+            self.check_tensor_memory(&tile)?;
+        }
+        microscaling.map(|format| self.check_microscaling(&tile, format)).transpose()?;
         if let Some(schedule) = self.schedule_if("Unified") {
             (tile.unified, tile.consumers) = (true, 1);
-            if !tile.portable {
-                return schedule.refuse("`Unified` is only for sm_80: remove `schedule`, or add `arch: sm_80`");
+            if tile.arch.has_tma() {
+                return schedule
+                    .refuse("`Unified` is only for sm_80 and sm_89: remove `schedule`, or add `arch: sm_80`");
             }
             if let Some(consumers) = self.consumers.filter(|consumers| consumers.value != 1) {
                 return consumers.refuse("a unified tile has 1 consumer: remove `consumers`");
@@ -131,8 +137,8 @@ impl TileFields {
         if let Some(gather) = self.gather.filter(|_| tile.scales.is_some()) {
             return gather.refuse("a tile with `scales` cannot gather: remove `gather`");
         }
-        tile.stages = self.check_stages(&tile)?;
         tile.cluster = self.check_cluster(&tile)?;
+        tile.stages = self.check_stages(&tile)?;
         self.check_scheduling(tile)
     }
 
@@ -140,8 +146,13 @@ impl TileFields {
         self.schedule.filter(|schedule| schedule.value == name)
     }
 
-    pub(super) fn is_portable(&self) -> bool {
-        self.arch.is_some_and(|arch| arch.value == "sm_80")
+    fn arch(&self) -> Arch {
+        self.arch.map(|arch| arch.value).unwrap_or_default()
+    }
+
+    /// The tile's architecture, for a kind of tile that only these two have. `what` names it.
+    pub(super) fn ampere_or_hopper(&self, what: &str) -> Result<Arch> {
+        self.arch.map_or(Ok(Arch::default()), |arch| arch.require_ampere_or_hopper(what))
     }
 
     /// The number of consumers that share `extent` rows or columns, as `axis` says.
@@ -157,22 +168,29 @@ impl TileFields {
         }
     }
 
-    /// Refuses what `sm_80` lacks, if the tile is for it.
-    pub(super) fn check_portable(&self) -> Result<()> {
+    /// Refuses a cluster or ping-pong that the tile's architecture lacks.
+    pub(super) fn check_arch(&self) -> Result<()> {
+        let arch = self.arch();
         match (self.cluster.filter(|cluster| cluster.value != [1, 1]), self.schedule_if("PingPong")) {
-            (Some(cluster), _) if self.is_portable() => cluster.refuse("sm_80 has no clusters: remove `cluster`"),
-            (_, Some(schedule)) if self.is_portable() => schedule.refuse("ping-pong needs sm_90a: remove `schedule`"),
+            (Some(cluster), _) if !arch.has_tma() => {
+                cluster.refuse(format!("{arch} has no clusters: remove `cluster`"))
+            }
+            (Some(cluster), _) if arch == Arch::Sm120a => {
+                cluster.refuse("multicast is slow on sm_120a: remove `cluster`")
+            }
+            (_, Some(schedule)) if arch != Arch::Sm90a => schedule.refuse("ping-pong needs sm_90a: remove `schedule`"),
             _ => Ok(()),
         }
     }
 
     fn check_scales(&self, tile: &Tile) -> Result<Option<&'static str>> {
         let Some(scales) = self.scales else { return Ok(None) };
+        let arch = self.ampere_or_hopper("a tile with `scales`")?;
         if tile.unified {
             return scales.refuse("a unified tile has no producer to copy the scales: remove `schedule`");
         }
         // A thread reads the scales of 16 columns at once.
-        let has_room = match tile.portable {
+        let has_room = match arch == Arch::Sm80 {
             true => 2 * tile.accumulator_registers() <= tile.max_accumulator_registers(),
             false => tile.promotion_cols().is_some_and(|width| width % 16 == 0),
         };
@@ -185,17 +203,21 @@ impl TileFields {
     }
 
     pub(super) fn check_stages(&self, tile: &Tile) -> Result<u32> {
-        // An `sm_80` tile is stored through its last stage, so only one for quantised weights needs staging buffers.
-        let (arch, limit, buffers) = match tile.portable {
-            true => ("sm_80", PORTABLE_SHARED_BYTES, tile.weights.map_or(0, |_| tile.consumers * BUFFER_BYTES)),
-            false => ("sm_90a", SHARED_BYTES, tile.consumers * BUFFER_BYTES),
-        };
-        let (fixed, each) = (buffers + BARRIER_BYTES, tile.stage_bytes() + BARRIER_BYTES);
-        let max_stages = (limit - fixed) / each;
+        // An `mma.sync` tile is stored through its last stage, so only one for quantised weights needs staging buffers.
+        let (arch, limit) = (tile.arch, tile.arch.shared_bytes());
+        let buffers = if arch.uses_mma_sync() && tile.weights.is_none() { 0 } else { tile.consumers * BUFFER_BYTES };
+        let (fixed, each) = (buffers + tile.ring_bytes(0), tile.ring_bytes(1) - tile.ring_bytes(0));
+        let (max_stages, with_scales) = ((limit - fixed) / each, tile.stages_in_tensor_memory().unwrap_or(u32::MAX));
         match self.stages {
+            _ if max_stages < 2 && tile.weights.is_none() => {
+                tile.refuse(format!("{arch} has no room for 2 stages: use a smaller tile"))
+            }
             _ if max_stages < 2 => tile.refuse(format!("{arch} has no room for 2 stages: use a smaller `depth`")),
             None if tile.weights.is_some() => Ok(max_stages.min(DEFAULT_MAX_STAGES)),
-            None => Ok(((limit - fixed - buffers) / each).min(DEFAULT_MAX_STAGES)),
+            None => Ok(((limit - fixed - buffers) / each).min(DEFAULT_MAX_STAGES).min(with_scales)),
+            Some(stages) if stages.value > with_scales => {
+                stages.refuse(format!("tensor memory holds the scales of at most {with_scales} stages: use fewer"))
+            }
             Some(stages) if stages.value < 2 => {
                 stages.refuse("one stage is read while the next is filled: use at least 2 stages")
             }
@@ -239,11 +261,12 @@ impl Tile {
             cluster: [1, 1],
             ping_pong: false,
             unified: false,
-            portable: false,
+            arch: Arch::default(),
             is_dynamic: false,
             splits_in_cluster: false,
             patch_bytes: None,
             scales: None,
+            microscaling: None,
             weights: None,
             gather: None,
             span,
@@ -307,27 +330,37 @@ impl Tile {
             };
             return (depth * 2 * rows + depth / 32 * block_bytes * cols).next_multiple_of(STAGE_ALIGN_BYTES);
         }
-        let scale_bytes = self.scales.map_or(0, |_| (4 * (rows + cols)).next_multiple_of(STAGE_ALIGN_BYTES));
-        self.patch_bytes.unwrap_or((rows + cols) * 128 + scale_bytes)
+        let row_bytes = self.microscaling.map_or(self.scales.map_or(0, |_| 4), |format| format.scales);
+        let scale_bytes = (row_bytes * (rows + cols)).next_multiple_of(STAGE_ALIGN_BYTES);
+        let staged_cols = if self.is_pair() { cols / 2 } else { cols };
+        self.patch_bytes.unwrap_or((rows + staged_cols) * 128 + scale_bytes)
+    }
+
+    /// The shared memory of this many stages, with every mbarrier of the block.
+    fn ring_bytes(&self, stages: u32) -> u32 {
+        let (for_block, for_scales) = match self.arch {
+            Arch::Sm100a => (TENSOR_MEMORY_BYTES, self.microscaling.map_or(0, |_| BARRIER_BYTES / 2)),
+            _ => (0, 0),
+        };
+        BARRIER_BYTES + for_block + stages * (self.stage_bytes() + BARRIER_BYTES + for_scales)
     }
 
     /// A warp's staging buffers: as many as fit beside the stages, and no more than a 16-bit tile can fill.
     pub fn buffers(&self) -> u32 {
         if self.weights.is_some() {
             return 1;
-        } else if self.portable || self.patch_bytes.is_some() {
+        } else if self.arch.uses_mma_sync() || self.patch_bytes.is_some() {
             return 0;
         }
-        let ring_bytes = self.stages * (self.stage_bytes() + BARRIER_BYTES);
-        let room = (SHARED_BYTES - BARRIER_BYTES - ring_bytes) / (self.consumers * BUFFER_BYTES);
+        let room = (self.arch.shared_bytes() - self.ring_bytes(self.stages)) / (self.consumers * BUFFER_BYTES);
         room.min(MAX_BUFFERS).min(self.accumulator_registers().div_ceil(32))
     }
 
     /// The registers that a consumer thread can give its accumulator, from the `setmaxnreg` counts of
-    /// `Block::specialize`. An `sm_80` block shares its registers evenly, and holds operands in them too.
+    /// `Block::specialize`. A block before Hopper shares its registers evenly, and `mma.sync` holds operands in them too.
     pub fn max_accumulator_registers(&self) -> u32 {
-        if self.portable {
-            return [128, 96, 48][self.consumers as usize - 1];
+        if self.arch.uses_mma_sync() {
+            return if self.arch.has_tma() { [128, 128, 64] } else { [128, 96, 48] }[self.consumers as usize - 1];
         }
         [248, 232, 160][self.consumers as usize - 1] - SPARE_REGISTERS
     }
@@ -340,7 +373,7 @@ impl Tile {
     /// For promotion, the widest wgmma that divides the tile and whose partial sums fit beside the accumulator, if any.
     /// It is at least 32 wide, or the whole tile, as a narrower one would waste most of the tensor cores' time.
     pub fn promotion_cols(&self) -> Option<u32> {
-        if self.portable {
+        if self.arch != Arch::Sm90a {
             return None;
         }
         let divides = |width: &u32| width.is_multiple_of(8) && self.cols.is_multiple_of(*width);

@@ -4,6 +4,7 @@ use proc_macro2::Span;
 use syn::{Error, Result};
 
 use super::shape::{Decoding, Tile, TileFields};
+use crate::arch::Arch;
 
 impl TileFields {
     pub fn check_weights(&self, braces: Span, format: &'static str) -> Result<Tile> {
@@ -25,15 +26,15 @@ impl TileFields {
             return depth.refuse(format!("a stage cannot be {} deep: use 64, 128 or 256", depth.value));
         }
         let consumers = self.check_consumers(cols, "columns")?;
-        let portable = self.is_portable();
-        self.check_portable()?;
+        let arch = self.ampere_or_hopper(&format!("a tile for {format}"))?;
+        self.check_arch()?;
         let usual_depth = match rows {
-            ..=32 if !portable && format == "q4_0" => 256,
+            ..=32 if arch == Arch::Sm90a && format == "q4_0" => 256,
             ..=64 => 128,
             _ => 64,
         };
         let weights = Some(Decoding { format, depth: self.depth.map_or(usual_depth, |depth| depth.value) });
-        let mut tile = Tile { rows, cols, consumers, portable, weights, ..Tile::placeholder(shape.span) };
+        let mut tile = Tile { rows, cols, consumers, arch, weights, ..Tile::placeholder(shape.span) };
         if tile.accumulator_registers() > tile.max_accumulator_registers().min(128) || (consumers == 3 && rows > 128) {
             return shape
                 .refuse(format!("a {rows}x{cols} tile leaves no registers to decode {format}: use a smaller one"));

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use tilewright_sim::{Config, ElementType, Gpu, Launch, Module, Summary, Swizzle, TensorMap};
 
 use super::{Backend, Command, Handle, Kernel, Recorded, TensorMapSpec, Usage, inspection};
-use crate::device::description::SimulatorOptions;
 use crate::device::simulator_cost::SimulatorCost;
+use crate::device::simulator_options::SimulatorOptions;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::{Compiled, DType, rounding};
@@ -62,7 +62,7 @@ fn refused(reason: impl ToString) -> Error {
 impl Simulator {
     pub fn new(options: SimulatorOptions, edit: Option<Edit>) -> Self {
         let config = Config::default().sm_count(options.sm_count).memory_bytes(options.memory_bytes).seed(options.seed);
-        let config = config.profile(options.profile || inspection::is_recording());
+        let config = config.card(options.card).profile(options.profile || inspection::is_recording());
         let step_limit = options.step_limit.or(options.unlimited.then_some(u64::MAX));
         let gpu = Gpu::new(step_limit.map_or(config, |limit| config.step_limit(limit)).checks(options.checks));
         Self {

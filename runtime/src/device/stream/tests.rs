@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use crate::device::description::SimulatorOptions;
 use crate::device::handle::Device;
+use crate::device::simulator_options::SimulatorOptions;
 use crate::device::stream::{Allocator, Stream};
 use crate::device::tensor::Tensor;
 use crate::error::{Error, Result};

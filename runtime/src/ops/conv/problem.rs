@@ -76,6 +76,7 @@ impl Problem {
     pub(super) fn requirements(&self) -> Requirements {
         let Self { inputs, accumulation, portable, .. } = *self;
         Requirements {
+            is_chosen: false,
             inputs,
             accumulation,
             groups: None,

@@ -1,6 +1,7 @@
 //! Block scales: fp8 scales that change along K.
 
 use super::Gemm;
+use crate::ScaleBlock;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
 use crate::launch::{Blocks, SCALE_SIDE, may_overlap};
@@ -20,8 +21,23 @@ impl<'a> Gemm<'a> {
         self.block_scales.map(|[of_a, of_b]| [blocks(of_a, self.a, 1), blocks(of_b, self.b, 2)])
     }
 
+    /// The kinds of A's and B's block scales, tiled or not.
+    #[inline]
+    pub(crate) fn scale_blocks(&self) -> Option<[ScaleBlock; 2]> {
+        let tiled = self.tiled_scales.map(|both| both.map(|scales| scales.block));
+        tiled.or_else(|| self.blocks().map(|both| both.map(|blocks| blocks.kind())))
+    }
+
     /// Checks the block scales. The caller must have checked A and B.
     pub(super) fn check_blocks(&self, d: &Tensor) -> Result<()> {
+        if self.bias_gradient.is_some() && self.scale_blocks().is_some() {
+            let reason = "cannot be summed from a block-scaled dy; sum dy before it is quantised".to_owned();
+            return Err(Error::BadArgument {
+                kernel: self.family.name,
+                argument: "the bias's gradient".to_owned(),
+                reason,
+            });
+        }
         let (Some(both), kernel) = (self.blocks(), self.family.name) else { return Ok(()) };
         for ((Blocks { scales, across, lines }, operand), name) in
             both.into_iter().zip([self.a, self.b]).zip(self.names)
@@ -41,10 +57,6 @@ impl<'a> Gemm<'a> {
             if scales.device() == d.device() && may_overlap(d, scales) {
                 return Err(Error::Overlap { kernel, written: self.names[2].to_owned(), other: argument() });
             }
-        }
-        if self.bias_gradient.is_some() {
-            let reason = "cannot be summed from a block-scaled dy; sum dy before it is quantised".to_owned();
-            return Err(Error::BadArgument { kernel, argument: "the bias's gradient".to_owned(), reason });
         }
         Ok(())
     }

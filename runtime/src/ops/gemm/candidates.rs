@@ -5,7 +5,7 @@
 use crate::device::DeviceDescription;
 use crate::select::cost::{self, Store, Workload};
 use crate::select::{Estimate, Requirements, Search};
-use crate::{Accumulation, DType, GemmVariant, GroupAxis, Order, ScaleBlock, Side, TileSpec, WeightFormat};
+use crate::{Accumulation, Arch, DType, GemmVariant, GroupAxis, Order, ScaleBlock, Side, TileSpec, WeightFormat};
 
 /// The layouts in which TMA can access a matrix without a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +44,8 @@ pub struct Problem {
     pub split: Option<u32>,
     /// Whether only `sm_80` variants will do.
     pub portable: bool,
+    /// Whether the caller has named the variant.
+    pub is_chosen: bool,
     /// The grouped axis. If set, `shape` is that of a typical group, and `planes` counts the groups.
     pub groups: Option<GroupAxis>,
     /// Whether the family has no custom epilogue.
@@ -99,7 +101,7 @@ impl Problem {
 
     /// The path by which a tile stores its output.
     fn store(&self, tile: TileSpec) -> Store {
-        if tile.is_portable() || (self.fuses && !tile.fuses_in_registers()) {
+        if tile.uses_mma_sync() || (self.fuses && !tile.fuses_in_registers()) {
             Store::Staged
         } else if self.reach[2].row_major {
             Store::Tma
@@ -115,7 +117,7 @@ impl Problem {
 
     #[inline]
     pub(super) fn requirements(&self) -> Requirements {
-        let Self { inputs, accumulation, groups, weights, gather, fuses, portable, .. } = *self;
+        let Self { inputs, accumulation, groups, weights, gather, fuses, portable, is_chosen, .. } = *self;
         Requirements {
             inputs,
             accumulation,
@@ -125,6 +127,7 @@ impl Problem {
             gather,
             fuses,
             portable,
+            is_chosen,
         }
     }
 
@@ -135,7 +138,7 @@ impl Problem {
     }
 }
 
-/// Only the variants of the lowest tier are weighed: tensor cores come before plain arithmetic, and then Hopper's own
+/// Only the variants of the lowest tier are weighed: tensor cores come before plain arithmetic, and then the card's own
 /// instructions before portable ones.
 pub(super) fn tier(variant: &GemmVariant) -> (bool, bool) {
     (variant.inputs.0 == DType::F32 && variant.accumulation != Accumulation::Tf32, variant.tile.is_portable())
@@ -218,7 +221,7 @@ pub(super) fn contenders(
             let mut workload = Workload::new(variant.tile, form.shape, [input, form.output], device);
             workload.promotes = (input.is_fp8() || form.weights.is_some())
                 && variant.accumulation == Accumulation::Promoted
-                && !variant.tile.is_portable();
+                && variant.tile.arch == Arch::Sm90a;
             workload.k_major = [variant.layouts.0 == Order::RowMajor, variant.layouts.1 == Order::ColMajor];
             workload.store = form.store(variant.tile);
             workload.planes = form.planes[2];
@@ -231,6 +234,9 @@ pub(super) fn contenders(
             contenders.push(Contender { variant, transposed, extra_us, resident, workload });
         }
     }
+    // The swapped types may lack the variants that the others have.
+    let lowest = contenders.iter().map(|contender| tier(contender.variant)).min();
+    contenders.retain(|contender| Some(tier(contender.variant)) == lowest);
     contenders
 }
 
@@ -254,6 +260,7 @@ pub(super) mod tests {
             swap: None,
             split: None,
             portable: false,
+            is_chosen: false,
             groups: None,
             is_plain: true,
             blocks: None,

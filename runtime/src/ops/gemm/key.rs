@@ -31,6 +31,7 @@ pub(super) fn spell(problem: &Problem) -> String {
         gather,
         // The family's name already implies this field.
         is_plain: _,
+        is_chosen: _,
     } = *problem;
     let [of_a, of_b, of_d] = reach.map(|Reach { row_major, col_major }| match (row_major, col_major) {
         (true, true) => "both",

@@ -7,6 +7,7 @@ mod family;
 mod gather;
 mod grouped;
 mod key;
+mod microscaled;
 mod options;
 mod plan;
 mod quantized;
@@ -28,6 +29,7 @@ pub(crate) use self::family::Family;
 pub(crate) use self::gather::Gather;
 pub use self::grouped::GroupedGemm;
 pub(crate) use self::grouped::{BiasGradient, summing_kernel};
+pub(crate) use self::microscaled::has_variant;
 pub use self::options::Activation;
 pub(crate) use self::options::Options;
 pub use self::plan::GemmPlan;
@@ -37,7 +39,9 @@ pub(crate) use self::repack::{copying_kernels, padding_kernels};
 pub(crate) use self::split_k::reduction_kernel;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
-use crate::launch::{Arguments, Call, Grouping, IndirectMatrix, Lines, MAX_ARGUMENTS, Obstacle, Value, Values};
+use crate::launch::{
+    Arguments, Call, Grouping, IndirectMatrix, Lines, MAX_ARGUMENTS, Obstacle, TiledScales, Value, Values,
+};
 use crate::ops::weights::QuantizedWeights;
 use crate::select::{Requirements, Search, Selection};
 use crate::{Accumulation, DType, Element, GemmVariant, GroupAxis, Order, Side};
@@ -67,6 +71,7 @@ pub struct Gemm<'a> {
     pub(crate) b: &'a Tensor,
     pub(crate) options: Options<'a>,
     pub(crate) block_scales: Option<[&'a Tensor; 2]>,
+    pub(crate) tiled_scales: Option<[&'a TiledScales; 2]>,
     /// A quantised B. If set, `b` gives only its shape.
     pub(crate) weights: Option<&'a QuantizedWeights>,
     pub(crate) accumulation: Accumulation,
@@ -94,6 +99,7 @@ impl<'a> Gemm<'a> {
             b: b.as_any(),
             options: Options::NONE,
             block_scales: None,
+            tiled_scales: None,
             weights: None,
             accumulation: Accumulation::default(),
             variant: None,
@@ -118,6 +124,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// Uses the variant of this name, and not the selector's choice. Operands in another layout are copied for it.
+    /// A named variant runs even where it [has not been verified](crate::Arch::needs_verification).
     pub fn variant(self, name: &'a str) -> Self {
         Self { variant: Some(name), ..self }
     }
@@ -134,7 +141,7 @@ impl<'a> Gemm<'a> {
         Self { swap: Some(swap), ..self }
     }
 
-    /// Chooses only among the `sm_80` variants, as on a GPU other than Hopper.
+    /// Chooses only among the `sm_80` variants, which every GPU from Ampere on runs.
     pub fn portable(self, portable: bool) -> Self {
         Self { portable, ..self }
     }
@@ -191,7 +198,7 @@ impl<'a> Gemm<'a> {
         self.check(d)?;
         plan.check(self, d)?;
         let is_offered = self.family.has(variant) && self.variant.is_none_or(|name| name == variant.name);
-        self.requirements(d, plan.transposed).check_plan(
+        Requirements { is_chosen: true, ..self.requirements(d, plan.transposed) }.check_plan(
             variant.capabilities(),
             is_offered,
             d.device().description(),
@@ -208,10 +215,11 @@ impl<'a> Gemm<'a> {
             accumulation: self.allowed(d),
             groups: self.groups.map(|groups| groups.axis),
             weights: self.format(),
-            blocks: self.blocks().map(|both| both[usize::from(!transposed)].kind()),
+            blocks: self.scale_blocks().map(|both| both[usize::from(!transposed)]),
             gather: self.gather.map(|gather| gather.side),
             fuses: self.options.first_fused().is_some(),
             portable: self.portable,
+            is_chosen: self.variant.is_some(),
         }
     }
 
@@ -274,6 +282,7 @@ impl<'a> Gemm<'a> {
     fn check(&self, d: &Tensor) -> Result<()> {
         self.check_weights()?;
         self.check_call(d)?;
+        self.check_tiled_scales(d)?;
         self.check_blocks(d)
     }
 
@@ -303,7 +312,7 @@ impl<'a> Gemm<'a> {
             col_major: lines(matrix, Order::ColMajor).is_ok(),
         };
         let [planes, m, n] = self.extents(d);
-        let Requirements { inputs, accumulation, groups, weights, gather, fuses, portable, .. } =
+        let Requirements { inputs, accumulation, groups, weights, gather, fuses, portable, is_chosen, .. } =
             self.requirements(d, false);
         let [a, b] = self.stored();
         let mut problem = Problem {
@@ -319,7 +328,8 @@ impl<'a> Gemm<'a> {
             swap: if self.family.is_plain { self.swap } else { Some(false) },
             groups,
             is_plain: self.family.is_plain,
-            blocks: self.blocks().map(|both| both.map(|blocks| blocks.kind())),
+            is_chosen,
+            blocks: self.scale_blocks(),
             weights,
             gather,
         };
@@ -337,7 +347,7 @@ impl<'a> Gemm<'a> {
             if groups.axis == GroupAxis::M {
                 problem.shape[0] = rows;
             } else {
-                problem.shape[2] = rows;
+                problem.shape[2] = rows / self.packing();
             }
             if self.pads_groups() {
                 problem.reach[..2].fill(Reach { row_major: false, col_major: false });
@@ -372,6 +382,7 @@ impl<'a> Gemm<'a> {
             self.complete(&mut call, d);
             call.swapped = plan.transposed;
             call.blocks = self.blocks().map(|[a, b]| if plan.transposed { [b, a] } else { [a, b] });
+            call.tiled_scales = self.tiled_scales.map(|[a, b]| if plan.transposed { [b, a] } else { [a, b] });
             call.launch_partition(&stream, &plan.function, (plan.variant.tile, plan.partition), workspace.as_ref())
         };
         let compute = |[a, b, d]: [&Tensor; 3]| match plan.parts.zip(workspace.as_ref()) {

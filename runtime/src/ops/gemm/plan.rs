@@ -66,16 +66,17 @@ fn partition_of_rows(
     [resident, parts]: [u32; 2],
 ) -> Result<Partition> {
     let across = cols.div_ceil((tile.cols * tile.cluster[1]) as usize);
-    let most = groups.most_pieces(tile.rows as usize).saturating_mul(across);
+    let (height, stacked) = (tile.grouped_rows() as usize, if tile.is_pair() { 1 } else { tile.cluster[0] });
+    let most = groups.most_pieces(height).saturating_mul(across);
     if most >= 1 << 30 {
         let what = format!("an output of {} rows and {cols} columns in {} groups", groups.rows, groups.count());
         return Err(Error::TooLarge { what, limit: "2^30 tiles".to_owned() });
     }
     // Masked groups are often nearly empty.
     let [count, rows] = groups.typical();
-    let likely = if groups.is_masked { 0 } else { most.min(count * rows.div_ceil(tile.rows as usize) * across) };
+    let likely = if groups.is_masked { 0 } else { most.min(count * rows.div_ceil(height) * across) };
     let shares = Shares::of_unknown(
-        [likely, most].map(|tiles| (tiles as u32).div_ceil(tile.cluster[0])),
+        [likely, most].map(|tiles| (tiles as u32).div_ceil(stacked)),
         workload.k_blocks(),
         resident,
         parts,
@@ -90,7 +91,7 @@ pub(super) fn orders(variant: &GemmVariant, transposed: bool) -> [Order; 3] {
     if transposed { [rhs, lhs, Order::RowMajor].map(flipped) } else { [lhs, rhs, Order::RowMajor] }
 }
 
-/// Why D is stored without TMA, if it is. `None` for a portable kernel or a reduction kernel, which never use TMA.
+/// Why D is stored without TMA, if it is. `None` for an `mma.sync` kernel or a reduction kernel, which never use TMA.
 pub(super) fn strided_store(d: &Tensor, choice: Choice, uses_reduction_kernel: bool) -> Option<Obstacle> {
     let order = orders(choice.variant, choice.transposed)[2];
     let (tile, other) = (choice.variant.tile, if order == Order::RowMajor { Order::ColMajor } else { Order::RowMajor });
@@ -99,7 +100,7 @@ pub(super) fn strided_store(d: &Tensor, choice: Choice, uses_reduction_kernel: b
             && choice.variant.groups != Some(GroupAxis::M)
             && Lines::of_output(d, other).is_ok()
     };
-    Lines::of_output(d, order).err().filter(|_| !tile.is_portable() && !uses_reduction_kernel && !is_transposed())
+    Lines::of_output(d, order).err().filter(|_| !tile.uses_mma_sync() && !uses_reduction_kernel && !is_transposed())
 }
 
 impl GemmPlan {

@@ -7,26 +7,38 @@ use tilewright_dsl::GemmFamily;
 use crate::GemmVariant;
 use crate::error::{Error, Result};
 use crate::ops::registered;
-use crate::ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, quantized_variants};
+use crate::ops::stock::{block_scaled_variants, gemm_variants, grouped_variants, native_variants, quantized_variants};
 
 /// How a GEMM's operands are encoded.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Operands {
     Plain,
     BlockScaled,
     Quantized,
 }
 
+impl Operands {
+    fn of(variant: &GemmVariant) -> Self {
+        match (variant.tile.weights, variant.tile.scales) {
+            (Some(_), _) => Self::Quantized,
+            (_, Some(_)) => Self::BlockScaled,
+            _ => Self::Plain,
+        }
+    }
+}
+
 /// For each kind of [`Operands`], the dense variants and then the grouped ones.
 type Lists = [[&'static [GemmVariant]; 2]; 3];
 
 static LISTS: LazyLock<RwLock<Lists>> = LazyLock::new(|| {
-    let by_groups = |all: &'static [GemmVariant]| all.split_at(all.partition_point(|it| it.groups.is_none())).into();
-    RwLock::new([
-        [gemm_variants(), grouped_variants()],
-        by_groups(block_scaled_variants()),
-        by_groups(quantized_variants()),
-    ])
+    let stock = [gemm_variants(), grouped_variants(), block_scaled_variants(), quantized_variants(), native_variants()];
+    let list = |operands, is_grouped| {
+        let belongs = |it: &&GemmVariant| Operands::of(it) == operands && it.groups.is_some() == is_grouped;
+        &*stock.into_iter().flatten().filter(belongs).cloned().collect::<Vec<_>>().leak()
+    };
+    RwLock::new(
+        [Operands::Plain, Operands::BlockScaled, Operands::Quantized].map(|it| [list(it, false), list(it, true)]),
+    )
 });
 
 pub(super) fn variants(operands: Operands, is_grouped: bool) -> &'static [GemmVariant] {
@@ -45,12 +57,7 @@ pub fn register<F: GemmFamily>() -> Result<()> {
     let mut shared = LISTS.write().unwrap_or_else(PoisonError::into_inner);
     let mut lists = *shared;
     for variant in F::variants() {
-        let operands = match (variant.tile.weights, variant.tile.scales) {
-            (Some(_), _) => Operands::Quantized,
-            (_, Some(_)) => Operands::BlockScaled,
-            _ => Operands::Plain,
-        };
-        let list = &mut lists[operands as usize][usize::from(variant.groups.is_some())];
+        let list = &mut lists[Operands::of(variant) as usize][usize::from(variant.groups.is_some())];
         registered::append(list, F::NAME, variant)?;
     }
     *shared = lists;

@@ -28,7 +28,7 @@ impl Gemm<'_> {
     /// Whether both operands must be copied with each group's K range padded to whole stages.
     pub(super) fn pads_groups(&self) -> bool {
         self.groups.is_some_and(|groups| groups.axis == GroupAxis::K && !groups.is_padded)
-            && self.block_scales.is_none()
+            && self.scale_blocks().is_none()
             && is_padded_along_k(self.a.dtype())
     }
 

@@ -69,7 +69,7 @@ impl Search for GemmVariant {
         let (tile, [m, n, _]) = (choice.variant.tile, problem.shape);
         let mut steps = [tile.rows * tile.cluster[0], tile.cols * tile.cluster[1]].map(|step| step as usize);
         if problem.groups == Some(GroupAxis::M) {
-            steps[0] = tile.rows as usize;
+            steps[0] = tile.grouped_rows() as usize;
         }
         if choice.transposed {
             steps.reverse();
@@ -86,7 +86,7 @@ impl Search for GemmVariant {
         if candidates::tier(self).0 != candidates::tier(chosen).0 {
             "multiplies exactly, without tensor cores, where tf32 will do"
         } else if candidates::tier(self) != candidates::tier(chosen) {
-            "is portable, where a variant with Hopper's own instructions runs"
+            "is portable, where a variant with the card's own instructions runs"
         } else if (chosen.accumulation, self.accumulation) == (Accumulation::Fast, Accumulation::Promoted) {
             "promotes its accumulators, where fast accumulation will do"
         } else {

@@ -13,7 +13,7 @@ use super::{BlockScaling, Copies, CurrentScaling, Ledger, Prelude, Quantized, Qu
 use crate::collective::Reduction;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
-use crate::launch::may_overlap;
+use crate::launch::{TiledScales, may_overlap};
 use crate::{DType, bf16};
 
 const KERNEL: &str = "quantize";
@@ -216,12 +216,22 @@ fn per_group(words: Option<&Tensor<f32>>) -> PerGroup {
 }
 
 fn target(copy: &Scaled, index: u32) -> Target {
-    let ([plane_bytes, line_bytes, _], scales) = (strides_bytes(&copy.data), copy.scales.of_blocks());
+    let [plane_bytes, line_bytes, _] = strides_bytes(&copy.data);
+    let plain = copy.scales.of_blocks().map(|(scales, _)| {
+        let [plane, line, block] = strides_bytes(scales);
+        // A last stride of 0 would mean tiled scales.
+        (scales.address(), [plane, line, block.max(1)])
+    });
+    let tiled = copy.scales.tiled().map(|TiledScales { tiles, .. }| {
+        let [plane, band, _] = strides_bytes(tiles.as_any());
+        (tiles.address(), [plane, band, 0])
+    });
+    let (scales, scale_strides_bytes) = plain.or(tiled).unwrap_or_default();
     Target {
         data: if copy.data.is_empty() { 0 } else { copy.data.address() },
         data_strides_bytes: [plane_bytes, line_bytes],
-        scales: scales.map_or(0, |(scales, _)| scales.address()),
-        scale_strides_bytes: scales.map_or([0; 3], |(scales, _)| strides_bytes(scales)),
+        scales,
+        scale_strides_bytes,
         inverse: copy.scales.of_tensor().map_or(0, Tensor::address),
         transforms: copy.is_transformed.into(),
         stream: index << 31,

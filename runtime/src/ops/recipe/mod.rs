@@ -29,7 +29,7 @@ use std::fmt;
 use std::str::FromStr;
 
 #[doc(hidden)]
-pub use self::factors::Factors;
+pub use self::factors::{Factors, Route};
 pub(crate) use self::kernels::quantizing_kernels;
 #[doc(hidden)]
 pub use self::prelude::Prelude;
@@ -43,9 +43,11 @@ pub use self::scaled::{Scaled, Scales};
 pub use self::settings::{
     AmaxRule, BlockScaling, CurrentScaling, DelayedScaling, Fp8Format, Mxfp8Scaling, Nvfp4Scaling,
 };
+use crate::device::DeviceDescription;
 use crate::error::{Error, Result};
+use crate::ops::gemm::has_variant;
 pub use crate::ops::pass::Pass;
-use crate::{Accumulation, DType};
+use crate::{Accumulation, DType, ScaleBlock};
 
 /// A way to scale and round the tensors of a linear layer. Its name parses to the default settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,9 +97,15 @@ impl Recipe {
         }
     }
 
-    /// Whether the recipe's GEMMs dequantise their operands to bf16, as tensor cores before Blackwell lack its formats.
+    /// Whether the recipe's GEMMs dequantise their operands to bf16 before Blackwell, whose tensor cores lack its formats.
     pub const fn is_emulated(self) -> bool {
         matches!(self, Self::Mxfp8(_) | Self::Nvfp4(_))
+    }
+
+    /// Whether the recipe's forward GEMM does so on `card`, as it does on a Blackwell that has not been verified.
+    pub fn is_emulated_on(self, card: &DeviceDescription) -> bool {
+        let block = if matches!(self, Self::Nvfp4(_)) { ScaleBlock::Nv } else { ScaleBlock::Mx };
+        self.is_emulated() && !has_variant(card, (self.dtype(Role::Input), self.dtype(Role::Weight)), block, None)
     }
 
     /// The accumulation mode that Transformer Engine uses in `pass`.

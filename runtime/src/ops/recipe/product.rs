@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::factors::Factors;
+use super::factors::{Factors, Route};
 use super::{Pass, Scaled};
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
 use crate::launch::may_overlap;
 use crate::ops::gemm::{Gemm, GemmPlan, GroupedGemm};
-use crate::{Accumulation, Element, GemmVariant};
+use crate::{Accumulation, Element, GemmVariant, GroupAxis};
 
 /// D\[M, N\] = A\[M, K\] B\[N, K\]ᵀ, of two matrices that one recipe has quantised.
 ///
@@ -18,7 +18,7 @@ use crate::{Accumulation, Element, GemmVariant};
 /// | dgrad | dy, rowwise | W, columnwise |
 /// | wgrad | dy, columnwise | x, columnwise |
 ///
-/// MXFP8 and NVFP4 are emulated: both operands are first dequantised to bf16, which is exact.
+/// MXFP8 and NVFP4 run on the tensor cores of a verified Blackwell. Elsewhere they are emulated: both operands are first dequantised to bf16, which is exact.
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing is computed until `run`, `run_into` or `launch`"]
 pub struct ScaledGemm<'a> {
@@ -39,8 +39,8 @@ pub struct ScaledGemm<'a> {
 #[derive(Clone, Debug)]
 pub struct ScaledPlan {
     plan: GemmPlan,
-    widened_bytes: usize,
-    is_emulated: bool,
+    copied_bytes: usize,
+    route: Route,
 }
 
 impl ScaledPlan {
@@ -51,7 +51,7 @@ impl ScaledPlan {
 
     /// The scratch memory that a launch takes from its stream. Dequantised operands have a buffer of their own.
     pub fn workspace_bytes(&self) -> usize {
-        self.plan.workspace_bytes() + self.widened_bytes
+        self.plan.workspace_bytes() + self.copied_bytes
     }
 
     /// As [`GemmPlan::notes`].
@@ -61,7 +61,7 @@ impl ScaledPlan {
 
     /// Whether it multiplies in bf16, as the tensor cores lack the operands' format.
     pub fn is_emulated(&self) -> bool {
-        self.is_emulated
+        self.route == Route::Emulated
     }
 }
 
@@ -121,7 +121,7 @@ impl<'a> ScaledGemm<'a> {
         Self { accumulation, ..self }
     }
 
-    /// Chooses only among the `sm_80` variants, as on a GPU other than Hopper.
+    /// Chooses only among the `sm_80` variants, which every GPU from Ampere on runs.
     pub fn portable(self, portable: bool) -> Self {
         Self { portable, ..self }
     }
@@ -139,7 +139,7 @@ impl<'a> ScaledGemm<'a> {
     /// Queues the GEMM into a new row-major tensor.
     pub fn run<T: Element>(&self) -> Result<Tensor<T>> {
         let stream = self.stream();
-        let factors = self.factors(None, &stream)?;
+        let factors = self.factors(None, self.route(), &stream)?;
         factors.fill(self.both, &stream)?;
         self.lower(factors, &stream, |dense| dense.run(), |grouped| grouped.run())
     }
@@ -151,19 +151,29 @@ impl<'a> ScaledGemm<'a> {
 
     /// Chooses and loads the kernels for the GEMM into `d`, and runs nothing.
     pub fn plan<D>(&self, d: &Tensor<D>) -> Result<ScaledPlan> {
-        let (stream, [a, b]) = (self.stream(), self.both);
-        let factors = self.factors(Some(d.as_any()), &stream)?;
+        let (stream, route) = (self.stream(), self.route());
+        let factors = self.factors(Some(d.as_any()), route, &stream)?;
         let plan = self.lower(factors, &stream, |dense| dense.plan(d), |grouped| grouped.plan(d))?;
-        self.both.into_iter().filter(|scaled| scaled.is_emulated()).try_for_each(|it| it.widening(false).map(drop))?;
-        Ok(ScaledPlan { plan, widened_bytes: a.widened_bytes() + b.widened_bytes(), is_emulated: a.is_emulated() })
+        Factors::load(self.both, route)?;
+        Ok(ScaledPlan { plan, copied_bytes: self.both.iter().flat_map(|it| it.workspace_bytes(route)).sum(), route })
     }
 
     /// Queues the GEMM as planned. It never waits, and allocates only if the stream's workspace must grow.
     pub fn launch<D>(&self, plan: &ScaledPlan, d: &Tensor<D>) -> Result<()> {
         let stream = self.stream();
-        let factors = self.factors(Some(d.as_any()), &stream)?;
+        // A card that was verified after the plan was made still takes the plan's route.
+        let route = match (self.route(), plan.route) {
+            (Route::Native, Route::Emulated) => Route::Emulated,
+            (own, _) => own,
+        };
+        let factors = self.factors(Some(d.as_any()), route, &stream)?;
         factors.fill(self.both, &stream)?;
         self.lower(factors, &stream, |dense| dense.launch(&plan.plan, d), |grouped| grouped.launch(&plan.plan, d))
+    }
+
+    fn route(&self) -> Route {
+        let axis = self.groups.map(|(pass, _)| if pass == Pass::Wgrad { GroupAxis::K } else { GroupAxis::M });
+        Route::of(self.both, axis, self.portable)
     }
 
     fn stream(&self) -> Cow<'a, Stream> {
@@ -178,17 +188,19 @@ impl<'a> ScaledGemm<'a> {
         dense: impl FnOnce(Gemm<'_>) -> R,
         grouped: impl FnOnce(GroupedGemm<'_>) -> R,
     ) -> R {
-        let Factors { operands: [a, b], scales, blocks } = &match self.groups {
+        let factors = match self.groups {
             None => factors.transposed(1),
             Some((Pass::Wgrad, _)) => factors.transposed(0).transposed(1),
             Some(_) => factors,
         };
-        let mut gemm = Gemm::new(a, b).accumulation(self.accumulation).portable(self.portable).on(stream);
+        let mut gemm = Gemm::new(&factors.operands[0], &factors.operands[1])
+            .accumulation(self.accumulation)
+            .portable(self.portable)
+            .on(stream);
         gemm.options.bias = self.bias;
         let Some((pass, sizes)) = self.groups else {
             let gemm = self.plus.map_or(gemm, |(beta, c)| gemm.plus(beta, c)).spare_sms(self.spare_sms);
-            let gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b));
-            return dense(blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)));
+            return dense(factors.scale(gemm));
         };
         let gemm = match self.both[0].padding.as_ref().filter(|_| pass == Pass::Wgrad) {
             Some(groups) => GroupedGemm::new(pass, gemm, &groups.padded_sizes)
@@ -196,12 +208,11 @@ impl<'a> ScaledGemm<'a> {
                 .expected_rows(groups.rows.div_ceil(groups.count())),
             None => GroupedGemm::new(pass, gemm, sizes),
         };
-        let gemm = scales.as_ref().map_or(gemm, |[a, b]| gemm.scales(a, b)).add_to_output(self.adds);
-        grouped(blocks.as_ref().map_or(gemm, |[a, b]| gemm.block_scales(a, b)))
+        grouped(factors.scale_groups(gemm.add_to_output(self.adds)))
     }
 
-    /// Checks the arguments and returns the operands. Any bf16 copies are not filled until `Factors::fill`.
-    fn factors(&self, d: Option<&Tensor>, stream: &Stream) -> Result<Factors> {
+    /// Checks the arguments and returns the operands. Any copies are not filled until `Factors::fill`.
+    fn factors(&self, d: Option<&Tensor>, route: Route, stream: &Stream) -> Result<Factors> {
         let refuse = |argument: &str, reason: &str| {
             Err(Error::BadArgument { kernel: "ScaledGemm", argument: argument.to_owned(), reason: reason.to_owned() })
         };
@@ -231,6 +242,6 @@ impl<'a> ScaledGemm<'a> {
                 return Err(Error::Overlap { kernel: "ScaledGemm", written: "D".to_owned(), other: name.to_owned() });
             }
         }
-        Factors::unfilled(self.both, stream)
+        Factors::unfilled(self.both, route, stream)
     }
 }

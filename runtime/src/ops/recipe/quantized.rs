@@ -4,6 +4,7 @@ use super::{Quantizer, Recipe, Role, RowGroups, Scaled, Scales};
 use crate::DType;
 use crate::device::{Stream, Tensor};
 use crate::error::{Error, Result};
+use crate::launch::TiledScales;
 
 /// Which copies of a tensor \[R, C\] to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,7 +99,7 @@ impl Quantizer {
         if !fits {
             return Err(Error::shape(format!("a tensor of {shape:?} does not have the groups of its quantiser")));
         }
-        let batch = Batch { memory, planes, groups };
+        let batch = Batch { memory, planes, groups, tiles_scales: self.tiles_scales && !self.is_portable };
         // Both copies have the same scale.
         let single = (form.blocks == Blocks::Tensor).then(|| batch.tensor_scales()).transpose()?;
         let padded_rows = row_groups.map_or(rows, |it| RowGroups::padded_rows(rows, it.count()));
@@ -146,6 +147,13 @@ impl Form {
             Blocks::Squares => Scales::Squares(
                 batch.matrices(Buffer::BlockScales, DType::F32, [rows.div_ceil(128), len.div_ceil(128)], 4)?.typed()?,
             ),
+            Blocks::Mx if batch.tiles_scales => {
+                Scales::Tiled { blocks: batch.tiled_scales(DType::U8, [rows, len.div_ceil(32)])?, tensor: None }
+            }
+            Blocks::Nv if batch.tiles_scales => Scales::Tiled {
+                blocks: batch.tiled_scales(DType::E4M3, [rows, len.div_ceil(16)])?,
+                tensor: Some(batch.tensor_scales()?),
+            },
             Blocks::Mx => Scales::Mx(of_lines(DType::U8, 32, 32)?.typed()?),
             Blocks::Nv => {
                 Scales::Nv { blocks: of_lines(DType::E4M3, 16, 32)?.typed()?, tensor: batch.tensor_scales()? }
@@ -196,9 +204,22 @@ struct Batch<'a> {
     memory: Memory<'a>,
     planes: Option<usize>,
     groups: Option<usize>,
+    tiles_scales: bool,
 }
 
 impl Batch<'_> {
+    /// The tensor cores read the padding of a tile, which no cast writes, so it is zeroed here.
+    fn tiled_scales(self, dtype: DType, matrix: [usize; 2]) -> Result<TiledScales> {
+        let shape: Vec<usize> = self.planes.into_iter().chain(matrix).collect();
+        let scales =
+            TiledScales::over(dtype, &shape, |shape| self.memory.buffer(Buffer::BlockScales, DType::U8, shape))?;
+        if let Memory::New { stream, .. } = self.memory
+            && scales.has_padding()
+        {
+            stream.fill(scales.tiles.as_any(), 0)?;
+        }
+        Ok(scales)
+    }
     fn tensor_scales(self) -> Result<Tensor<f32>> {
         let shape = [self.groups.unwrap_or(1), 1, 1];
         self.memory

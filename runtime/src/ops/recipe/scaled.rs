@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::RowGroups;
 use crate::device::Tensor;
 use crate::error::{Error, Result};
-use crate::{DType, e4m3};
+use crate::launch::TiledScales;
+use crate::{DType, ScaleBlock, e4m3};
 
 /// The magnitudes of E2M1. The fourth bit of a code is its sign.
 const E2M1: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
@@ -29,13 +30,34 @@ pub enum Scales {
         /// One scale for the whole tensor: \[1\].
         tensor: Tensor<f32>,
     },
+    /// Those of `Mx` or `Nv`, in the layout that Blackwell's tensor cores read. A quantiser writes them where those run.
+    Tiled {
+        /// The scales of the blocks.
+        blocks: TiledScales,
+        /// For NVFP4, one scale for the whole tensor: \[1\].
+        tensor: Option<Tensor<f32>>,
+    },
 }
 
 impl Scales {
-    /// The blocks' scales, and the rows and columns of a block.
+    /// For MXFP8 and NVFP4, the kind of their blocks.
+    pub(super) fn microscaling(&self) -> Option<ScaleBlock> {
+        match self {
+            Self::Mx(_) => Some(ScaleBlock::Mx),
+            Self::Nv { .. } => Some(ScaleBlock::Nv),
+            Self::Tiled { blocks, .. } => Some(blocks.block),
+            _ => None,
+        }
+    }
+
+    pub(super) fn tiled(&self) -> Option<&TiledScales> {
+        if let Self::Tiled { blocks, .. } = self { Some(blocks) } else { None }
+    }
+
+    /// The blocks' scales, unless they are tiled, and the rows and columns of a block.
     pub(crate) fn of_blocks(&self) -> Option<(&Tensor, [usize; 2])> {
         match self {
-            Self::Tensor(_) => None,
+            Self::Tensor(_) | Self::Tiled { .. } => None,
             Self::Lines(scales) => Some((scales.as_any(), [1, 128])),
             Self::Squares(scales) => Some((scales.as_any(), [128, 128])),
             Self::Mx(scales) => Some((scales.as_any(), [1, 32])),
@@ -48,6 +70,7 @@ impl Scales {
     pub fn of_tensor(&self) -> Option<&Tensor<f32>> {
         match self {
             Self::Tensor(tensor) | Self::Nv { tensor, .. } => Some(tensor),
+            Self::Tiled { tensor, .. } => tensor.as_ref(),
             _ => None,
         }
     }
@@ -71,7 +94,7 @@ impl Scaled {
     /// A matrix that was quantised elsewhere. `data` is e4m3 or e5m2 \[.., rows, K\]. With [`Scales::Nv`] it is `u8`
     /// \[.., rows, K / 2\], and an even column lies in the low four bits.
     pub fn new<T>(data: &Tensor<T>, scales: Scales) -> Result<Self> {
-        let (data, is_packed) = (data.erase(), matches!(scales, Scales::Nv { .. }));
+        let (data, is_packed) = (data.erase(), scales.microscaling() == Some(ScaleBlock::Nv));
         let (&[_, cols] | &[_, _, cols]) = data.shape() else {
             return Err(Error::shape(format!("scaled data is [rows, K] or [G, rows, K], not {:?}", data.shape())));
         };
@@ -89,13 +112,19 @@ impl Scaled {
         if let Some(tensor) = self.scales.of_tensor().filter(|tensor| tensor.len() != 1) {
             return Err(Error::shape(format!("a tensor's scale is one value, not {:?}", tensor.shape())));
         }
-        if let Some((scales, [tall, long])) = self.scales.of_blocks() {
+        if let Scales::Tiled { blocks, tensor } = &self.scales
+            && tensor.is_some() != (blocks.block == ScaleBlock::Nv)
+        {
+            return Err(Error::shape("NVFP4 has a scale for the whole tensor, and MXFP8 has none".to_owned()));
+        }
+        let plain = self.scales.of_blocks().map(|(scales, block)| (scales.shape().to_vec(), block));
+        let tiled = self.scales.tiled().map(|scales| (scales.shape(), [1, scales.block.depth() as usize]));
+        if let Some((found, [tall, long])) = plain.or(tiled) {
             let (mut expected, rows) = (shape.clone(), shape.len() - 2);
             (expected[rows], expected[rows + 1]) = (shape[rows].div_ceil(tall), self.len.div_ceil(long));
-            if scales.shape() != expected {
+            if found != expected {
                 return Err(Error::shape(format!(
-                    "{shape:?} in blocks of {tall}x{long} has scales of shape {expected:?}, not {:?}",
-                    scales.shape()
+                    "{shape:?} in blocks of {tall}x{long} has scales of shape {expected:?}, not {found:?}"
                 )));
             }
         }
@@ -124,8 +153,25 @@ impl Scaled {
         self.is_transformed
     }
 
+    /// The same matrix, with `blocks` in place of its tiled scales.
+    pub(super) fn with_untiled(&self, blocks: &Tensor) -> Result<Self> {
+        let scales = match self.scales.of_tensor() {
+            Some(tensor) => Scales::Nv { blocks: blocks.typed()?, tensor: tensor.clone() },
+            None => Scales::Mx(blocks.typed()?),
+        };
+        Ok(Self { scales, ..self.clone() })
+    }
+
+    /// The same matrix, with a row-major copy of its scales if they are [tiled](Scales::Tiled).
+    pub fn untiled(&self) -> Result<Self> {
+        self.scales.tiled().map_or_else(|| Ok(self.clone()), |tiled| self.with_untiled(&tiled.untiled()?))
+    }
+
     /// The exact dequantised values, in row-major order. The Hadamard transform is not undone.
     pub fn to_f64(&self) -> Result<Vec<f64>> {
+        if self.scales.tiled().is_some() {
+            return self.untiled()?.to_f64();
+        }
         let [_, rows, cols] = self.data.extents();
         let mut values = if self.data.dtype() == DType::U8 {
             let value = |code: u8| E2M1[usize::from(code & 7)] * if code & 8 == 0 { 1.0 } else { -1.0 };
@@ -161,7 +207,9 @@ impl Scaled {
     /// The data and the scales.
     #[doc(hidden)]
     pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        let scales = [self.scales.of_blocks().map(|(scales, _)| scales), self.scales.of_tensor().map(Tensor::as_any)];
+        let tiles = self.scales.tiled().map(|scales| scales.tiles.as_any());
+        let scales =
+            [self.scales.of_blocks().map(|(scales, _)| scales).or(tiles), self.scales.of_tensor().map(Tensor::as_any)];
         std::iter::once(&self.data).chain(scales.into_iter().flatten())
     }
 
@@ -180,6 +228,7 @@ impl Scaled {
             Scales::Squares(scales) => Scales::Squares(scales.narrow(axis, rows.start / 128..rows.end.div_ceil(128))?),
             Scales::Mx(scales) => Scales::Mx(scales.narrow(axis, rows)?),
             Scales::Nv { blocks, tensor } => Scales::Nv { blocks: blocks.narrow(axis, rows)?, tensor: tensor.clone() },
+            Scales::Tiled { blocks, tensor } => Scales::Tiled { blocks: blocks.rows(rows)?, tensor: tensor.clone() },
         };
         Ok(Self { data, scales, ..self.clone() })
     }
@@ -198,8 +247,8 @@ impl Scales {
         let kind = match self {
             Self::Tensor(_) => PER_TENSOR,
             Self::Lines(_) | Self::Squares(_) => PER_BLOCK,
-            Self::Mx(_) => MX,
-            Self::Nv { .. } => NV,
+            _ if self.microscaling() == Some(ScaleBlock::Mx) => MX,
+            _ => NV,
         };
         kind as usize
     }

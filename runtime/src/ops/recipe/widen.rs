@@ -31,6 +31,11 @@ impl Scaled {
     /// Dequantises into `to`, in one launch. It is fast if the rows of `to` start at multiples of 16 bytes.
     #[doc(hidden)]
     pub fn queue_widening(&self, stream: &Stream, to: &Tensor, portable: bool) -> Result<()> {
+        if let Some(tiled) = self.scales.tiled() {
+            let blocks = stream.empty(tiled.dtype(), tiled.shape())?;
+            tiled.queue_into(stream, &blocks)?;
+            return self.with_untiled(&blocks)?.queue_widening(stream, to, portable);
+        }
         let [planes, rows, _] = self.data.extents();
         if to.dtype() != DType::BF16 {
             return Err(Error::WrongDType { expected: DType::BF16, found: to.dtype() });

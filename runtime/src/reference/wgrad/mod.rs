@@ -102,7 +102,8 @@ impl WgradCheck {
             return Ok(Report::empty());
         }
         let ([filters, _, width, channels], [parts, part_len]) = (self.shape, self.parts);
-        let summation = Summation::new(self.x.dtype(), self.accumulation, self.dy.len() / filters);
+        let summation =
+            Summation::new(self.x.device().description(), self.x.dtype(), self.accumulation, self.dy.len() / filters);
         let mut judge = Judge::new(&self.claim, summation.among_zeros(parts, part_len), dw.dtype())?;
         let (sample, held) = (self.sample()?, Held::read(dw, [0, 1, 2, 3])?);
         let mut finite = HashMap::new();

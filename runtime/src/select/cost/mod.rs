@@ -207,7 +207,7 @@ impl Workload<'_> {
 
     /// The steady-state time per tile, given the times of its mainloop and of its store.
     fn in_turn(&self, stages: f64, store: f64, overlap: impl Fn([f64; 2]) -> f64) -> f64 {
-        if self.tile.ping_pong {
+        if self.tile.ping_pong || self.tile.uses_tensor_memory() {
             overlap([stages, store]) + store * self.rates.store_beside
         } else {
             let exposed = if self.tile.consumers == 3 { self.rates.staggered_store } else { self.rates.store_between };

@@ -23,11 +23,11 @@ impl Workload<'_> {
     /// The schedule that the kernel would derive. It splits the last wave only if each K-split gets its own cluster.
     pub(super) fn ragged_shares(&self, resident: u32, parts: u32, is_uneven: bool) -> Option<Shares> {
         let (tile, [m, n, _], groups) = (self.tile, self.shape, self.planes);
-        let even = groups.checked_mul(m.div_ceil(tile.rows as usize))?;
-        let uneven = (groups.checked_mul(m)? / tile.rows as usize + groups.div_ceil(2)).max(groups.min(even));
+        let (height, stacked) = (tile.grouped_rows() as usize, if tile.is_pair() { 1 } else { tile.cluster[0] });
+        let even = groups.checked_mul(m.div_ceil(height))?;
+        let uneven = (groups.checked_mul(m)? / height + groups.div_ceil(2)).max(groups.min(even));
         let down = if is_uneven && groups > 1 { uneven } else { even };
-        let tiles =
-            down.checked_mul(n.div_ceil((tile.cols * tile.cluster[1]) as usize))?.div_ceil(tile.cluster[0] as usize);
+        let tiles = down.checked_mul(n.div_ceil((tile.cols * tile.cluster[1]) as usize))?.div_ceil(stacked as usize);
         let (tiles, resident) = (u32::try_from(tiles).ok().filter(|tiles| *tiles < 1 << 30)?, resident.max(1));
         let parts = if 2 * (tiles % resident) <= resident { parts } else { 1 };
         Some(Shares::new(tile, tiles, self.k_blocks(), resident, parts))

@@ -22,7 +22,7 @@ impl Workload<'_> {
             shape: [m, n, part_blocks as usize * self.depth()],
             element_bytes: [self.element_bytes[0], size_of::<f32>()],
             planes: planes as usize,
-            store: if self.tile.is_portable() { Store::Staged } else { Store::Tma },
+            store: if self.tile.uses_mma_sync() { Store::Staged } else { Store::Tma },
             allows_reduction_kernel: false,
             ..*self
         })

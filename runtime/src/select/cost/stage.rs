@@ -1,6 +1,7 @@
 //! The time of one stage of the mainloop, which is about that of its slowest resource.
 
 use super::{LINE_BYTES, SECTOR_BYTES, Workload};
+use crate::Arch;
 
 /// The resources that can limit a stage, as `explain` names them.
 pub(super) const LIMITS: [&str; 8] = [
@@ -17,6 +18,12 @@ pub(super) const LIMITS: [&str; 8] = [
 /// The slowdown of `mma.sync` over wgmma, from a few timings: with a producer warp; unspecialised, with two blocks per
 /// SM; unspecialised, with one; and in a small tile, whose warps load more for each MMA.
 const PORTABLE_MULTIPLY: [f64; 4] = [2.5, 3.8, 3.0, 3.7];
+/// Nothing below is fitted, as no such card was timed. An SM of a B200 has twice the tensor cores of an H100's, by the data
+/// sheets, and is assumed to feed them in proportion.
+const B200_STAGE: f64 = 0.5;
+/// An SM's slowdown over an H100's, by published peak rates: for 16-bit types on an RTX 5090 and fp8 on an RTX 4090, and
+/// for fp8 and fp4 on an RTX 5090.
+const CONSUMER_MULTIPLY: [f64; 2] = [4.0, 2.0];
 /// The 16-bit elements in the widest TMA box of an M-major or N-major operand.
 const WIDEST_BOX: u32 = 64;
 /// A wider tile promotes its accumulators in two pieces.
@@ -71,7 +78,9 @@ impl Workload<'_> {
     fn tensor_cores(&self, blocks: f64) -> f64 {
         let (tile, rates) = (&self.tile, self.rates);
         let slowdown = match (tile.is_portable(), tile.unified) {
-            (false, _) if tile.ping_pong => 1.0,
+            _ if tile.arch == Arch::Sm120a && self.element_bytes[0] == 1 => CONSUMER_MULTIPLY[1],
+            (false, _) if tile.uses_mma_sync() => CONSUMER_MULTIPLY[0],
+            (false, _) if tile.ping_pong || tile.uses_tensor_memory() => 1.0,
             (false, _) if tile.scales.is_some() && tile.consumers == 3 => 1.0 + rates.three_scaled_multiply,
             (false, _) if tile.consumers == 3 => 1.0 + rates.three_multiply,
             (false, _) => 1.0 + rates.cooperative_multiply,
@@ -101,18 +110,18 @@ impl Workload<'_> {
         let b = self.loads(1, along_m);
 
         let fetched = a.weighted + b.weighted;
-        let received = f64::from(tile.rows + tile.cols) - a.inside - b.inside;
+        let received = if tile.is_pair() { 0.0 } else { f64::from(tile.rows + tile.cols) - a.inside - b.inside };
         // The slowest block has at least one tile at each edge.
         let one_tile = (blocks / (a.tiles * b.tiles * self.planes as f64)).min(1.0);
         let filled = a.beyond.max(a.beyond_at_edge * one_tile) + b.beyond.max(b.beyond_at_edge * one_tile);
         let contenders = (b.tiles / along_n).max(a.tiles / along_m).min(clusters.into());
         let straddling = rates.straddled_contender * f64::from(a.straddles_lines || b.straddles_lines);
         // Only TMA has been timed loading faster into an SM that has its TPC to itself.
-        let crowding = 1.0 + rates.crowded_line * f64::from(self.is_crowded(clusters) || tile.is_portable());
+        let crowding = 1.0 + rates.crowded_line * f64::from(self.is_crowded(clusters) || !tile.uses_tma());
         let line_into_sm = rates.line_into_sm * crowding * self.l2_slowdown(rates.small_l2_into_sm);
         // For each 64 rows of the tile, wgmma reads those rows of A and all of B.
         let shared_lines = f64::from(tile.rows / 64 * (64 + tile.cols));
-        [
+        let limits = [
             self.tensor_cores(blocks),
             shared_lines * rates.shared_line,
             rates.issue,
@@ -121,6 +130,7 @@ impl Workload<'_> {
             rates.load_latency * self.l2_slowdown(rates.small_l2_latency) / f64::from(tile.stages),
             (a.beyond + b.beyond) * blocks * rates.fill_all,
             contenders * rates.contender * self.l2_slowdown(rates.small_l2_contender) * (1.0 + straddling),
-        ]
+        ];
+        if tile.uses_tensor_memory() { limits.map(|us| us * B200_STAGE) } else { limits }
     }
 }

@@ -37,7 +37,7 @@ pub trait Timed: Copy {
 }
 
 /// A digest of a kernel's code.
-pub(super) fn identity(compiled: &'static Compiled) -> String {
+pub(crate) fn identity(compiled: &'static Compiled) -> String {
     static KNOWN: Mutex<BTreeMap<usize, String>> = Mutex::new(BTreeMap::new());
     lock(&KNOWN).entry(std::ptr::from_ref(compiled).addr()).or_insert_with(|| digest(&ptx(compiled))).clone()
 }

@@ -164,7 +164,7 @@ impl AttentionTest {
     }
 
     fn test(&self, variant: &AttentionVariant) -> Result<(), Failure> {
-        let (devices, seed) = (search::devices(&SM_COUNTS, 1)?, search::seed(variant.name)?);
+        let (devices, seed) = (search::devices(&SM_COUNTS, 1, None)?, search::seed(variant.name)?);
         if !devices[0].description().runs(variant.arch) {
             search::report_skipped(&format!("this GPU does not run `{}`", variant.name));
             return Ok(());

@@ -4,12 +4,13 @@ use criterion::Throughput;
 use tilewright_dsl::SafeKernel;
 use tilewright_dsl::parameter::Kind;
 
-use super::subject::{Benchmark, Contender, Prepared, Subject, draw_data};
+use super::subject::{Benchmark, Contender, Prepared, Subject};
 use crate::device::Device;
 use crate::error::Result;
 use crate::launch::AnyKernel;
 use crate::ops::operator::Given;
 use crate::testing::operands::{Signature, index_bound, integer_range, tensor_of};
+use crate::testing::timed::draw_data;
 use crate::testing::values::Values;
 use crate::{Arch, DType, Order};
 

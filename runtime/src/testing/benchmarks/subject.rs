@@ -5,13 +5,8 @@ use std::ops::RangeInclusive;
 use criterion::Throughput;
 
 use crate::Arch;
-use tilewright_dsl::parameter::Kind;
-
 use crate::device::Device;
-use crate::error::{Error, Result};
-use crate::launch::schema_of;
-use crate::ops::operator::Given;
-use crate::testing::values::Values;
+use crate::error::Result;
 
 /// A type that `benchmarks!` takes. Each kind of type has its own `Marker`, which the compiler infers, so that the
 /// blanket implementations do not overlap.
@@ -57,13 +52,4 @@ pub(super) struct Prepared {
     pub input_bytes: u64,
     /// Queues the launch on the device's default stream. It is called during a capture.
     pub queue: Box<dyn Fn() -> Result<()>>,
-}
-
-/// Draws the parameter `name` of `kernel`, which is passed by value.
-pub(super) fn draw_data(kernel: &'static str, name: &str, kind: Kind) -> Result<Given> {
-    schema_of(kind).map(|schema| Given::Data(Values(1).halves(schema))).ok_or_else(|| Error::BadArgument {
-        kernel,
-        argument: name.to_owned(),
-        reason: format!("is a {kind:?}, for which a benchmark cannot draw values"),
-    })
 }

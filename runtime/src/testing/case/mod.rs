@@ -9,8 +9,9 @@ use tilewright_dsl::tile::OperandBox;
 
 use self::fused::{Options, Spread};
 use self::groups::{GroupedCall, Groups};
-use super::guarded::{Placement, Spacing, Stacking};
-use super::values::Pattern;
+use super::Failure;
+use super::guarded::{Guarded, Maker, Placement, Role, Spacing, Stacking};
+use super::values::{Pattern, Values};
 use crate::{DType, GemmVariant, Order};
 
 pub(super) const OUTPUTS: &[DType] = &[DType::F32, DType::BF16, DType::F16];
@@ -164,7 +165,8 @@ impl Case {
                 sizes.iter().flat_map(|&size| vec![is_deep(size); of_a_plane]).collect()
             }
             Some(Groups { sizes, .. }) => {
-                let down: usize = sizes.iter().map(|size| size.div_ceil(tile.rows as usize)).sum();
+                let height = tile.grouped_rows() as usize;
+                let down: usize = sizes.iter().map(|size| size.next_multiple_of(height) / tile.rows as usize).sum();
                 vec![is_deep(k); down * across / tile.cluster[0] as usize]
             }
         };
@@ -182,6 +184,25 @@ impl Case {
         // With few rows, a row-major D is swapped too.
         let placements = [flipped(b), flipped(a), if self.seed & 8 == 0 { d } else { flipped(d) }];
         if self.swap { Self { shape: [n, m, k], placements, ..self.clone() } } else { self.clone() }
+    }
+
+    /// Creates A, whose `axes` are `[0, 2]`, or B. Rows that no group uses are NaN, if the type has that.
+    pub fn operand(
+        &self,
+        maker: &Maker,
+        values: &mut Values,
+        dtype: DType,
+        axes: [usize; 2],
+    ) -> Result<Guarded, Failure> {
+        let (name, placement) = if axes[0] == 0 { ("A", self.placements[0]) } else { ("B", self.placements[1]) };
+        let is_fp4 = dtype == DType::U8;
+        let shape = axes.map(|axis| if is_fp4 && axis == 2 { self.shape[2] / 2 } else { self.shape[axis] });
+        let count = maker.count(shape, placement);
+        let words = match is_fp4 {
+            true => values.fp4_pairs(self.pattern, count),
+            false => self.blank_unused(values.floats(dtype, self.pattern, count), shape, axes.map(Some)),
+        };
+        maker.make((name, Role::Read), (dtype, shape, placement), words)
     }
 
     /// Whether D starts with values that the GEMM adds to.

@@ -173,7 +173,7 @@ impl<K: SafeKernel> KernelTest<K> {
     }
 
     fn search(&self) -> Result<(), Failure> {
-        let (devices, seed) = (search::devices(&SM_COUNTS, 1)?, search::seed(self.kernel.name)?);
+        let (devices, seed) = (search::devices(&SM_COUNTS, 1, None)?, search::seed(self.kernel.name)?);
         let is_simulated = devices[0].description().is_simulated;
         let fixed = match inspection::is_recording() {
             true => vec![Case { shape: inspected_shape()?, strides: Strides::Contiguous, arch: Arch::Sm90a, seed }],

@@ -115,7 +115,7 @@ impl WgradTest {
     fn test(&self, subject: Subject) -> Result<(), Failure> {
         let WgradVariant { name, tile, layout, .. } = *subject.variant;
         let (seed, asked_cases) = (search::seed(name)? ^ u64::from(subject.is_forced), search::asked_cases()?);
-        let devices = search::devices(&SM_COUNTS, tile.cluster_blocks())?;
+        let devices = search::devices(&SM_COUNTS, tile.cluster_blocks(), None)?;
         let (steady, usual_cases, most_work) = if !devices[0].description().is_simulated {
             (&devices[..], GPU_CASES, GPU_WORK)
         } else if self.quick && asked_cases.is_none() {

@@ -220,7 +220,8 @@ impl<'a> GroupedGemm<'a> {
             groups: Some(Grouping {
                 sizes: self.sizes,
                 axis: if is_wgrad { GroupAxis::K } else { GroupAxis::M },
-                rows: letters.size(if is_masked { b'R' } else { b'T' }),
+                rows: letters.size(if is_masked { b'R' } else { b'T' })
+                    * if is_wgrad { self.given.packing() } else { 1 },
                 is_masked,
                 is_padded: self.is_padded,
                 expected_rows: self.expected_rows,

@@ -9,7 +9,7 @@ pub(crate) use self::bias_gradient::{BiasGradient, summing_kernel};
 use super::{Activation, Family, Gemm, GemmPlan};
 use crate::device::{DeviceDescription, Stream, Tensor};
 use crate::error::Result;
-use crate::launch::Arguments;
+use crate::launch::{Arguments, TiledScales};
 use crate::ops::pass::Pass;
 use crate::ops::weights::QuantizedWeights;
 use crate::select::Explanation;
@@ -146,6 +146,13 @@ impl<'a> GroupedGemm<'a> {
         Self { given: self.given.block_scales(first, second), ..self }
     }
 
+    /// As [`Gemm::tiled_scales`]. Each operand's scales have its reduction axis last, whatever its own order of axes.
+    ///
+    /// Sizes count values, not bytes. In wgrad they must be multiples of 128, which [`padded`](Self::padded) promises.
+    pub fn tiled_scales(self, first: &'a TiledScales, second: &'a TiledScales) -> Self {
+        Self { given: self.given.tiled_scales(first, second), ..self }
+    }
+
     /// Adds a bias to each column: `[G, N]` for one per group, or `[N]` for one shared by all. Wgrad takes no bias.
     pub fn bias<T>(self, bias: &'a Tensor<T>) -> Self {
         Self { given: self.given.bias(bias), ..self }
@@ -193,8 +200,8 @@ impl<'a> GroupedGemm<'a> {
         Self { adds, ..self }
     }
 
-    /// Promises that every size is a multiple of 128, so that an fp8 wgrad reads K-major operands without a copy.
-    #[doc(hidden)]
+    /// Promises that every size is a multiple of 128, so that an fp8 wgrad reads K-major operands without a copy. The
+    /// sizes are on the device, so this is not checked.
     pub fn padded(self) -> Self {
         Self { is_padded: true, ..self }
     }

@@ -47,6 +47,8 @@ pub struct Quantizer {
     /// The partial amaxes that the amax kernel passes to the cast. If `None`, they use the stream's workspace.
     pub(super) slots: Option<Tensor<u32>>,
     pub(super) zeroes_padding: bool,
+    /// Whether the device multiplies the recipe's own format, so that its scales are written in tiles.
+    pub(super) tiles_scales: bool,
     pub(super) ranks: Option<Communicator>,
     pub(super) has_updated: Arc<AtomicBool>,
 }
@@ -83,6 +85,7 @@ impl Quantizer {
     pub fn grouped(device: &Device, recipe: Recipe, role: Role, groups: impl Into<Option<usize>>) -> Result<Self> {
         let groups = groups.into();
         let mut this = Self::stateless(&device.stream(), recipe, role, groups)?;
+        this.tiles_scales = recipe.is_emulated() && !recipe.is_emulated_on(device.description());
         let count = this.group_count();
         if recipe.has_tensor_scale() {
             this.slots = Some(device.zeros([this.slot_count()])?);
@@ -118,6 +121,7 @@ impl Quantizer {
             links: Links::default(),
             slots: None,
             zeroes_padding: false,
+            tiles_scales: false,
             ranks: None,
             has_updated: Arc::default(),
         })
@@ -167,7 +171,7 @@ impl Quantizer {
         Self { stream: stream.clone(), ..self }
     }
 
-    /// Uses the kernels for Ampere even on Hopper. They give the same bits.
+    /// Uses the kernels for Ampere even on Hopper, and writes no [tiled](super::Scales::Tiled) scales. The values are the same.
     #[must_use]
     pub fn portable(self, is_portable: bool) -> Self {
         Self { is_portable, ..self }
