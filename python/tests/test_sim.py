@@ -85,8 +85,8 @@ def test_a_bad_launch_is_refused_and_changes_nothing(args, options, error, messa
 
 def test_what_cannot_be_run_is_named():
     x = np.ones(4, np.float32)
-    with pytest.raises(NotImplementedError, match="tcgen05"):
-        sim.run(SCALE.replace("mul.", "tcgen05."), 1, x, 2, 4, block=1)
+    with pytest.raises(NotImplementedError, match="suld"):
+        sim.run(SCALE.replace("mul.", "suld."), 1, x, 2, 4, block=1)
     with pytest.raises(ValueError, match="cannot end by step_limit"):
         sim.run(SCALE, (2**31 - 1, 65535), x, 2, 4, block=1)
     with pytest.raises(TypeError, match="neither a @triton.jit function nor PTX"):

@@ -9,7 +9,7 @@ fn doctor_says_what_will_run() {
     let sandbox = Sandbox::new();
     let report = sandbox.json("doctor --device sim");
     assert_eq!(report["device"]["simulated"], true);
-    assert_eq!(report["runnable_kernels"], tilewright::kernels().len());
+    assert_eq!(report["runnable_kernels"], tilewright::kernels().len() - tilewright::native_variants().len());
     assert!(sandbox.run("doctor", 0).0.contains(tilewright::built_with()));
 }
 

@@ -105,7 +105,7 @@ fn bad_input_gets_one_message_and_changes_nothing() {
     sandbox.write("short.npy", &npy("<f4", "(4,)", &[0; 15]));
     sandbox.write("huge.npy", &npy("<f4", "(4000000000000, 9)", &[0; 16]));
     sandbox.write("torn.ptx", format!("{HEADER}{}", &SCALE[..70]).as_bytes());
-    sandbox.write("new.ptx", format!("{HEADER}{}", SCALE.replace("div.full", "tcgen05")).as_bytes());
+    sandbox.write("new.ptx", format!("{HEADER}{}", SCALE.replace("div.full", "suld")).as_bytes());
     for (from, to, message) in [
         (LAUNCH, "", "line 1"),
         (LAUNCH, "[]", "expected an object"),
@@ -131,7 +131,7 @@ fn bad_input_gets_one_message_and_changes_nothing() {
         (r#"{"f32": 2}"#, r#"{"buffer": "out/x.npy"}"#, "two files are named x.npy"),
         ("k.ptx", "none.ptx", "cannot read none.ptx"),
         ("k.ptx", "torn.ptx", "PTX line 5"),
-        ("k.ptx", "new.ptx", "cannot run line 7 of new.ptx: `tcgen05.f32`"),
+        ("k.ptx", "new.ptx", "cannot run line 7 of new.ptx: `suld.f32`"),
     ] {
         sandbox.write("launch.json", LAUNCH.replace(from, to).as_bytes());
         let (stdout, stderr) = sandbox.run(RUN, 2);

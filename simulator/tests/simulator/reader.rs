@@ -23,9 +23,9 @@ fn malformed_text_is_refused_at_its_line() {
 
 #[test]
 fn an_unknown_instruction_is_listed_and_harmless_until_reached() {
-    let mut kernel = Kernel::new("bra PAST; tcgen05.fence::before_thread_sync; PAST: mov.u32 %r0, 1;");
+    let mut kernel = Kernel::new("bra PAST; suld.b32; PAST: mov.u32 %r0, 1;");
     let module = Module::parse(&kernel.text()).unwrap();
-    assert!(module.unsupported().map(|(_, reason)| reason.contains("tcgen05")).eq([true]));
+    assert!(module.unsupported().map(|(_, reason)| reason.contains("suld")).eq([true]));
     assert_eq!(kernel.words(1), [1]);
 }
 
