@@ -24,7 +24,7 @@ pub fn tile_scales(scales: View<u8, 3>, tiles: Scatter<u8, 3>) {
     }
 }
 
-/// The inverse of [`tile_scales`]. The first row of `scales` is row `first_row` of the tiles.
+/// The inverse of `tile_scales`. The first row of `scales` is row `first_row` of the tiles.
 #[kernel(pdl)]
 pub fn untile_scales(tiles: View<u8, 3>, first_row: u32, scales: Scatter<u8, 3>) {
     let ([plane, band, word], row) = (place(tiles.shape()), thread::thread_idx_x());
