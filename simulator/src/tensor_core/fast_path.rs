@@ -108,13 +108,14 @@ impl DecodedA {
         group.decode(self.datapath.b, b);
         let moderate = self.moderate && group.moderate && all_within(d.as_flattened(), 2 * MODERATE_EXPONENT);
         for ((values, binades), column) in group.lines(self.depth()).zip(d) {
-            if moderate {
-                let len = self.datapath.block_len(self.generation);
-                for first in (0..values.len()).step_by(len) {
+            let len = self.datapath.block_len(self.generation);
+            for first in (0..values.len()).step_by(len) {
+                // An earlier block may have made a sum overflow.
+                if moderate && (first == 0 || all_within(column, 2 * MODERATE_EXPONENT)) {
                     self.moderate_block(first, [&values[first..][..len], &binades[first..][..len]], column);
+                } else {
+                    self.any_block(first, &values[first..][..len], column);
                 }
-            } else {
-                self.any_column(values, column);
             }
         }
     }
@@ -125,9 +126,9 @@ impl DecodedA {
     }
 
     #[cold]
-    fn any_column(&self, b: &[f32], column: &mut Column) {
+    fn any_block(&self, first: usize, b: &[f32], column: &mut Column) {
         for (row, c) in column.iter_mut().enumerate() {
-            *c = self.datapath.dot(self.generation, &self.values.each_ref().map(|a| a[row])[..b.len()], b, *c);
+            *c = self.datapath.dot(self.generation, &self.values.each_ref().map(|a| a[row])[first..][..b.len()], b, *c);
         }
     }
 
@@ -347,6 +348,13 @@ mod tests {
                 c,
             );
         }
+    }
+
+    #[test]
+    fn an_f16_sum_that_overflows_in_the_first_block_stays_infinite() {
+        let datapath = Datapath { a: F16, b: F16, accumulator: Accumulator::F16 };
+        let b = (0..256).map(|k| if k % 16 < 8 { 256.0 } else { -256.0 }).collect();
+        assert_matches_the_definition(datapath, Generation::Ampere, vec![256.0; 512], b, [[0.0; WARP_ROWS]; 8]);
     }
 
     proptest! {
