@@ -86,7 +86,7 @@ def test_gemm(name, tmp_path):
         *grid, block, shared_bytes, size = sizes
         parameter = sim.Struct(bytes(words)[:size], at=members(list(words), arrays))
         options = {"shared_bytes": shared_bytes, "cluster": macros["CLUSTER_M"]}
-        if name == "pair":
+        if name.endswith("pair"):
             # CUTLASS leaves out the `fence.mbarrier_init` of one barrier, which PTX asks for.
             options["allow"] = "race@barrier.h:399"
         counters = sim.run(ptx, grid, parameter, block=block, seed=seed, **options)
