@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use tilewright_dsl::descriptor::Arch;
 
-use crate::cache::{Cache, build_script_out_dir};
+use crate::cache::{Cache, Key, build_script_out_dir};
 use crate::cfg::Cfgs;
 use crate::dependencies::Inputs;
 use crate::error::{Doing, Error, Result};
@@ -22,6 +22,9 @@ use crate::{canary, embed, parallel, relay};
 
 /// The releases of rustc whose PTX this project has tested.
 const TESTED_RELEASES: [&str; 1] = ["1.95.0"];
+
+/// The builder rewrites the PTX, so its own source is an input of the finished kernels.
+const OWN_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
 const VARIABLES: [&str; 6] = [
     "TILEWRIGHT_PREBUILD",
@@ -146,19 +149,47 @@ impl Builder {
         let prebuilds = env::var_os("TILEWRIGHT_PREBUILD").is_some_and(|value| value == "1");
         let only = env::var("TILEWRIGHT_ONLY").ok().filter(|_| !prebuilds).unwrap_or_default();
         let built = match prebuilt.as_ref().filter(|_| !prebuilds).and_then(Prebuilt::load) {
-            Some(built) => built.kernels.iter().try_for_each(|kernel| self.copy(kernel)).map(|()| built)?,
-            None => self.compile(folder, root, &only, &conditions)?,
+            Some(built) => self.copied(built)?,
+            None => self.reuse_or_compile(folder, root, &only, &conditions)?,
         };
-        prebuilt.filter(|_| prebuilds).map(|prebuilt| prebuilt.save(&built)).transpose()?;
+        match prebuilt.filter(|_| prebuilds) {
+            // The package's user chooses their versions, and the host and the device must agree.
+            Some(_) if built.dependencies.is_some() => {
+                println!("cargo::warning=kernels that use other crates are not prebuilt: each user compiles them");
+            }
+            Some(prebuilt) => prebuilt.save(&built)?,
+            None => {}
+        }
         Ok(built)
     }
 
-    fn compile(&self, folder: &Path, root: &Path, only: &str, conditions: &Cfgs) -> Result<Built> {
+    /// Cargo runs a build script again for each profile and set of features. Those runs take the last one's kernels.
+    fn reuse_or_compile(&self, folder: &Path, root: &Path, only: &str, conditions: &Cfgs) -> Result<Built> {
         let toolchain = Toolchain::prepare(Rustc::find(self.rustc.clone())?, Cache::open(self.cache.as_deref())?)?;
         if !TESTED_RELEASES.contains(&toolchain.rustc.release()) {
             canary::check(&toolchain, &TESTED_RELEASES)?;
         }
-        let mut source = Source::read(&toolchain, folder, root, self.arch, conditions.clone())?;
+        let ptxas = Ptxas::find().map(|ptxas| ptxas.version().map(|version| (ptxas, version))).transpose()?;
+        let path = std::path::absolute(folder.join(root)).doing("find", root)?;
+        let place = Key::default().with(path.as_os_str().as_encoded_bytes()).with(self.conditions.join(" "));
+        let (kept, _lock) = toolchain.cache.working_folder("finished", &place)?;
+        let tools = toolchain.key.clone().with_tree(Path::new(OWN_SOURCE))?.hex();
+        let settings = format!("{tools} {:?} {only} {} {}", ptxas.as_ref().map(|it| &it.1), self.arch, self.unrolls);
+        let last = Prebuilt { folder: kept, source: folder, settings, conditions };
+        if let Some(built) = last.load() {
+            return self.copied(built);
+        }
+        let source = Source::read(&toolchain, folder, root, self.arch, conditions.clone())?;
+        let built = self.compile(source, ptxas.as_ref(), only)?;
+        if built.dependencies.is_none() {
+            last.save(&built)?;
+        }
+        Ok(built)
+    }
+
+    /// `ptxas` comes with its version.
+    fn compile(&self, mut source: Source<'_>, ptxas: Option<&(Ptxas, String)>, only: &str) -> Result<Built> {
+        let Source { toolchain, folder, .. } = source;
         source.entries.iter_mut().for_each(|entry| entry.unrolls |= self.unrolls);
         for (index, entry) in source.entries.iter().enumerate() {
             if let Some(first) = source.entries[..index].iter().find(|other| other.name == entry.name) {
@@ -167,7 +198,6 @@ impl Builder {
                 return Err(Error::at(folder, &entry.location, &message, "rename one of the two"));
             }
         }
-        let ptxas = Ptxas::find().map(|ptxas| ptxas.version().map(|version| (ptxas, version))).transpose()?;
         let is_wanted = |entry: &&Entry| !entry.uses_tiles || only.split(',').any(|part| entry.name.contains(part));
         let kernels = parallel::map(&source.entries.iter().filter(is_wanted).collect::<Vec<_>>(), |entry| {
             let arch = if entry.uses_tiles { source.tile_arch(entry)? } else { entry.arch.unwrap_or(self.arch) };
@@ -181,7 +211,7 @@ impl Builder {
                 return Err(Error::at(folder, &entry.location, &message, help));
             }
             self.copy(&kernel)?;
-            if let Some((ptxas, version)) = &ptxas {
+            if let Some((ptxas, version)) = ptxas {
                 let help = "check its instructions against `Builder::arch`";
                 let blame = |failure| Error::at(folder, &entry.location, &format!("`{}`: {failure}", entry.name), help);
                 check_assembly(ptxas.assemble_in(&toolchain.cache, version, &kernel.ptx, arch, blame)?, entry, folder)?;
@@ -191,9 +221,13 @@ impl Builder {
             Ok((kernel, miniz_oxide::deflate::compress_to_vec_zlib(&deltas, 6)))
         })?;
         let (kernels, code) = kernels.into_iter().unzip();
-        let Source { files, variables, unset, dependencies, .. } = source;
+        let Source { files, variables, inputs, unset, dependencies, .. } = source;
         let release = toolchain.rustc.release().to_owned();
-        Ok(Built { kernels, code, release, files, variables, unset, dependencies: dependencies.into_inputs() })
+        Ok(Built { kernels, code, release, files, variables, inputs, unset, dependencies: dependencies.into_inputs() })
+    }
+
+    fn copied(&self, built: Built) -> Result<Built> {
+        built.kernels.iter().try_for_each(|kernel| self.copy(kernel)).map(|()| built)
     }
 
     fn copy(&self, kernel: &Kernel) -> Result<()> {

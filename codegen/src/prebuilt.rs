@@ -1,4 +1,4 @@
-//! Kernels that were compiled when their crate was packaged.
+//! The finished kernels of a `Builder`, kept in a package or in the cache.
 //!
 //! A folder holds each kernel's compressed PTX, and a file `index` that starts with a hash of the kernels' source and
 //! the builder's version. A folder with another hash is ignored, so the format needs no version of its own.
@@ -13,7 +13,7 @@ use crate::cfg::Cfgs;
 use crate::dependencies::Inputs;
 use crate::error::{Doing, Result};
 use crate::kernel::Kernel;
-use crate::source::with_inputs;
+use crate::source::hash_inputs;
 use crate::toolchain::library_key;
 
 /// The kernels of one `Builder`, with what they were made from.
@@ -28,6 +28,8 @@ pub(crate) struct Built {
     pub files: Vec<PathBuf>,
     /// The environment variables that the source read.
     pub variables: Vec<String>,
+    /// A hash of those files and variables, and of the `cfg` options that the files name.
+    pub inputs: String,
     /// The author's own `cfg` options that the source tested, and that were off.
     pub unset: Vec<String>,
     /// What the other crates that the source uses were made from, if it uses any.
@@ -44,20 +46,20 @@ pub(crate) struct Prebuilt<'a> {
 }
 
 impl Prebuilt<'_> {
-    fn key(&self, files: &[PathBuf], variables: &[String]) -> Result<String> {
-        let key = library_key(Key::default())?.with(env!("CARGO_PKG_VERSION")).with(&self.settings);
-        Ok(with_inputs(key, self.source, files, variables, self.conditions)?.hex())
+    fn key(&self, inputs: &str) -> Result<String> {
+        Ok(library_key(Key::default())?.with(env!("CARGO_PKG_VERSION")).with(&self.settings).with(inputs).hex())
     }
 
+    /// Saves kernels that use no other crates.
     pub fn save(&self, built: &Built) -> Result<()> {
-        let Built { kernels, code, release, files, variables, unset, dependencies } = built;
-        if dependencies.is_some() {
-            // The package's user chooses their versions, and the host and the device must agree.
-            println!("cargo::warning=kernels that use other crates are not prebuilt: each user compiles them");
-            return Ok(());
+        let Built { kernels, code, release, files, variables, inputs, unset, dependencies: _ } = built;
+        // The index goes first and comes last, so a killed build leaves none that describes other code.
+        let index = self.folder.join("index");
+        if index.exists() {
+            fs::remove_file(&index).doing("remove", &index)?;
         }
         fs::create_dir_all(&self.folder).doing("create", &self.folder)?;
-        let mut lines = vec![self.key(files, variables)?, release.clone()];
+        let mut lines = vec![self.key(inputs)?, release.clone()];
         lines.extend(files.iter().map(|file| format!("file {}", file.display())));
         lines.extend(variables.iter().map(|name| format!("variable {name}")));
         lines.extend(unset.iter().map(|name| format!("unset {name}")));
@@ -69,7 +71,8 @@ impl Prebuilt<'_> {
             ));
             fs::write(self.folder.join(format!("{name}.ptx.z")), code).doing("write to", &self.folder)?;
         }
-        fs::write(self.folder.join("index"), lines.join("\n")).doing("write to", &self.folder)
+        let partial = index.with_extension("partial");
+        fs::write(&partial, lines.join("\n")).and_then(|()| fs::rename(&partial, &index)).doing("write", &index)
     }
 
     /// Returns `None` if the prebuilt kernels are missing, damaged or out of date.
@@ -78,13 +81,22 @@ impl Prebuilt<'_> {
         let listed = |kind| index.lines().filter_map(move |line| line.strip_prefix(kind));
         let files: Vec<_> = listed("file ").map(PathBuf::from).collect();
         let variables: Vec<_> = listed("variable ").map(str::to_owned).collect();
-        let mut head = index.lines();
-        if head.next()? != self.key(&files, &variables).ok()? {
+        let (mut head, inputs) = (index.lines(), hash_inputs(self.source, &files, &variables, self.conditions).ok()?);
+        if head.next()? != self.key(&inputs).ok()? {
             return None;
         }
         let (kernels, code) = listed("kernel ").map(|line| self.kernel(line)).collect::<Option<_>>()?;
         let unset = listed("unset ").map(str::to_owned).collect();
-        Some(Built { kernels, code, release: head.next()?.to_owned(), files, variables, unset, dependencies: None })
+        Some(Built {
+            kernels,
+            code,
+            release: head.next()?.to_owned(),
+            files,
+            variables,
+            inputs,
+            unset,
+            dependencies: None,
+        })
     }
 
     fn kernel(&self, line: &str) -> Option<(Kernel, Vec<u8>)> {

@@ -72,9 +72,9 @@ impl Entry {
 }
 
 pub(crate) struct Source<'a> {
-    toolchain: &'a Toolchain,
+    pub toolchain: &'a Toolchain,
     /// Where rustc runs, so that every path in the PTX is relative.
-    folder: &'a Path,
+    pub folder: &'a Path,
     root: &'a Path,
     pub dependencies: Dependencies<'a>,
     pub entries: Vec<Entry>,
@@ -86,7 +86,7 @@ pub(crate) struct Source<'a> {
     /// The author's own `cfg` options that the source tests, and that are off.
     pub unset: Vec<String>,
     /// A hash of those files, variables and conditions.
-    inputs: String,
+    pub inputs: String,
 }
 
 impl<'a> Source<'a> {
@@ -127,7 +127,7 @@ impl<'a> Source<'a> {
     }
 
     fn hash_inputs(&self) -> Result<String> {
-        Ok(with_inputs(Key::default(), self.folder, &self.files, &self.variables, &self.conditions)?.hex())
+        hash_inputs(self.folder, &self.files, &self.variables, &self.conditions)
     }
 
     /// A rustc command that has the DSL and the dependencies, and no source yet.
@@ -216,20 +216,15 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Adds to `key` all inputs of a kernel crate but the toolchain. `files` are relative to `folder`.
-pub(crate) fn with_inputs(
-    mut key: Key,
-    folder: &Path,
-    files: &[PathBuf],
-    variables: &[String],
-    conditions: &Cfgs,
-) -> Result<Key> {
+/// Hashes all inputs of a kernel crate but the toolchain. `files` are relative to `folder`.
+pub(crate) fn hash_inputs(folder: &Path, files: &[PathBuf], variables: &[String], conditions: &Cfgs) -> Result<String> {
+    let mut key = Key::default();
     let texts = files.iter().map(|file| fs::read(folder.join(file)).doing("read", file)).collect::<Result<Vec<_>>>()?;
     for (file, text) in files.iter().zip(&texts) {
         key = key.with(file.as_os_str().as_encoded_bytes()).with(text);
     }
     let variables = variables.iter().map(|name| format!("{name}={:?}", std::env::var_os(name)));
-    Ok(variables.chain(conditions.named_in(&texts).flags()).fold(key, Key::with))
+    Ok(variables.chain(conditions.named_in(&texts).flags()).fold(key, Key::with).hex())
 }
 
 /// Reads `tilewright.entry NAME LEVEL[@ARCH] LINE COLUMN FILE`.

@@ -20,6 +20,16 @@ fn a_second_build_compiles_nothing_and_an_edit_does() {
 }
 
 #[test]
+fn a_second_build_does_not_even_list_the_kernels() {
+    let project = Project::new(FILL);
+    let first = project.build().unwrap();
+    project.before_rustc(r#"[ -z "$TILEWRIGHT_DEVICE_PASS" ] || exit 1"#);
+    assert_eq!(format!("{first:?}"), format!("{:?}", project.build().unwrap()));
+    project.write(&FILL.replace("12345", "54321"));
+    assert!(project.build().is_err());
+}
+
+#[test]
 fn an_edit_to_a_module_is_noticed() {
     let project = Project::new(&format!("mod value;\n{}", FILL.replace("12345", "value::VALUE")));
     for value in ["11111", "22222"] {
