@@ -47,7 +47,7 @@ pub(super) struct Fusion {
 pub(super) struct AmaxRange {
     least: f64,
     most: f64,
-    is_nan: bool,
+    pub is_nan: bool,
 }
 
 impl AmaxRange {

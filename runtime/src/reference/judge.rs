@@ -136,6 +136,9 @@ impl<'a> Judge<'a> {
         let overflowed = || [f64::INFINITY, f64::NEG_INFINITY, f64::NAN].map(finish).into_iter().any(could_be);
         let right = if expected.is_nan() { found.is_nan() } else { within || (may_overflow && overflowed()) };
 
+        // A NaN that stands for an overflow must reach the amax too.
+        self.amax_range.is_nan |= right && found.is_nan() && !expected.is_nan();
+
         let has_overflowed = expected.is_finite() && found.is_infinite();
         self.report.out_of_range += usize::from(right && (expected.abs() > self.largest || has_overflowed));
         let [expected, low, high] = [expected, low, high].map(|value| value.clamp(-self.largest, self.largest));

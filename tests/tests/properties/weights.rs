@@ -34,6 +34,20 @@ fn a_format_of_ones_own_needs_only_its_description() {
 }
 
 #[test]
+fn the_check_expects_a_nan_amax_where_an_offset_turns_infinity_into_nan() -> Result<()> {
+    let device = Device::best()?;
+    let weights = QuantizedWeights::quantize(&device.random(DType::F32, [16, 64], 1)?, WeightFormat::Q4_1)?;
+    let x = matrix::<bf16>(&device, [1, 64], |_, col| if col == 3 { f32::INFINITY } else { 1.0 });
+    let amax = device.zeros::<f32>([1])?;
+    let gemm = Gemm::quantized(&x, &weights).amax(&amax);
+    let (check, y) = (GemmCheck::of(&gemm)?, gemm.run::<f32>()?);
+    assert!(amax.to_vec()?[0].is_nan() && check.check(&y)?.passed);
+    amax.write(&[f32::INFINITY])?;
+    assert!(!check.check(&y)?.passed);
+    Ok(())
+}
+
+#[test]
 fn quantising_moves_no_value_by_more_than_a_step_and_keeps_nan() -> Result<()> {
     let device = Device::best()?;
     let source = device.random(DType::F32, [6, 512], 1)?;
