@@ -1,10 +1,10 @@
-//! Per-thread kernels: thread indices, the block barrier and shuffles.
+//! Per-thread kernels: thread indices, the block barrier, shuffles and `mma.sync`.
 
 pub use crate::instruction::special::{
     block_dim_x, block_dim_y, block_dim_z, block_idx_x, block_idx_y, block_idx_z, grid_dim_x, grid_dim_y, grid_dim_z,
     thread_idx_x, thread_idx_y, thread_idx_z,
 };
-use crate::instruction::{barrier, warp};
+use crate::instruction::{barrier, mma, warp};
 
 /// A thread's index in the whole grid. No other thread can obtain it, so it grants access to one element of a
 /// [`DisjointSlice`](crate::DisjointSlice).
@@ -47,6 +47,17 @@ pub fn count() -> usize {
 pub fn shuffle_xor(value: f32, lanes: u32) -> f32 {
     // SAFETY: a lane that misses the call can hang the warp or leave an arbitrary number, and any bits are an `f32`.
     f32::from_bits(unsafe { warp::shuffle_xor(value.to_bits(), lanes) })
+}
+
+/// `mma.sync.m16n8k16`: adds the product of a 16x16 and a 16x8 matrix of `bf16` to `sums`. Each word holds two values
+/// that are neighbours along K, and the lanes hold the fragments as the PTX ISA lays them out.
+///
+/// All 32 lanes of the warp must reach the same call. The types cannot check that; the simulator does.
+#[inline(always)]
+#[track_caller]
+pub fn mma_bf16(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
+    // SAFETY: a lane that misses the call can hang the warp or leave arbitrary numbers, and any bits are an `f32`.
+    unsafe { mma::multiply_bf16(sums, a, b) }
 }
 
 /// `__syncthreads()`: waits for every thread of the block, and orders their memory accesses.

@@ -3,26 +3,36 @@
 //! Queries and the KV cache have heads padded with zeros to 64, 128 or 256 values. A cache is \[keys and values, tokens,
 //! KV heads, size\].
 
-use tilewright_dsl::instruction::{float, hint, system};
+use tilewright_dsl::instruction::{convert, float, hint, system};
 use tilewright_dsl::prelude::*;
 
 const LANES: u32 = 32;
 /// The block size of `place_heads`, which has a warp for each head.
 pub const PLACING_THREADS: u32 = 128;
 /// The block size of `attend`.
-pub const ATTENDING_THREADS: u32 = 256;
+pub const ATTENDING_THREADS: u32 = WARPS as u32 * LANES;
+const WARPS: usize = 4;
 /// The query heads that a block of `attend` serves with one read of their KV head.
-pub const SHARING_HEADS: usize = 4;
+pub const SHARING_HEADS: usize = 8;
+/// The keys that a warp of `attend` takes at a time.
+const STEP_KEYS: u32 = 16;
+/// The keys that a block of `attend` takes at a time.
+pub const BLOCK_KEYS: usize = WARPS * STEP_KEYS as usize;
+/// A warp of `merge_splits` has a lane for each split.
+pub const MAX_SPLITS: usize = LANES as usize;
+/// The block size of `merge_splits`, and the columns of a head that each block and each warp merges.
+pub const MERGING_THREADS: u32 = 128;
+pub const MERGED_COLS: usize = (MERGING_THREADS / LANES) as usize * WARP_COLS;
+const WARP_COLS: usize = 4;
 /// After a split's weighted sum of values come its largest score, and its sum of weights.
 pub const STATISTICS: usize = 2;
-/// A lane's values of one head, which are one 16-byte load.
-const RUN: usize = 8;
-/// The keys, or the splits, whose loads a thread keeps in flight.
-const BATCH: usize = 4;
+/// The words of one 16-byte load, a *run*.
+const RUN: usize = 4;
+const MAX_SIZE: usize = 256;
 /// Below any score, and finite, so that its difference with itself is not NaN.
 const NO_SCORE: f32 = -1e30;
-/// The partial results of a block's teams, with the smallest heads, which have the most teams.
-const MERGED_VALUES: usize = ATTENDING_THREADS as usize / (64 / RUN) * SHARING_HEADS * (64 + STATISTICS);
+/// The partial results of a block's warps.
+const MERGED_VALUES: usize = WARPS * SHARING_HEADS * (MAX_SIZE + STATISTICS);
 
 /// Adds a sublayer's output to the residual stream, which stays in `f32`, and writes the RMSNorm of the sum.
 #[kernel]
@@ -74,7 +84,7 @@ pub fn place_heads(
     queries: Scatter<bf16, 3>,
     cache: Scatter<bf16, 4>,
 ) {
-    const MAX_PAIRS: usize = 256 / 2 / LANES as usize;
+    const MAX_PAIRS: usize = MAX_SIZE / 2 / LANES as usize;
     let ([_, query_heads, padded], [_, _, kv_heads, _], size) = (queries.shape(), cache.shape(), projected.shape()[2]);
     let (token, lane) = (thread::block_idx_y(), thread::thread_idx_x() % LANES);
     let head = (thread::block_idx_x() * PLACING_THREADS + thread::thread_idx_x()) / LANES;
@@ -118,150 +128,156 @@ pub fn place_heads(
     }
 }
 
-/// One query's softmax over some of the keys.
-#[derive(Clone, Copy)]
-struct Partial<const LEN: usize> {
-    sums: [f32; LEN],
-    /// The largest score, in powers of two. The sums and the total are relative to it.
-    largest: f32,
-    total: f32,
+#[inline(always)]
+fn max_among(mut value: f32, lanes: u32) -> f32 {
+    for step in 0..lanes.ilog2() {
+        value = value.max(thread::shuffle_xor(value, 1 << step));
+    }
+    value
 }
 
-impl<const LEN: usize> Partial<LEN> {
-    const EMPTY: Self = Self { sums: [0.0; LEN], largest: NO_SCORE, total: 0.0 };
+/// A warp's softmax over some of the keys, for eight heads. Lane `4g + t` has these parts of it.
+struct Softmax {
+    /// Head `g`'s largest score, in powers of two. The total and the sums are relative to it.
+    largest: f32,
+    /// Head `g`'s sum of the weights of the lane's own keys.
+    total: f32,
+    /// The weighted sums of values. `sums[part][word][2 * odd + second]` is that of head `2t + second`, in column
+    /// `64 * part + 8g + 2 * word + odd`.
+    sums: [[[f32; 4]; RUN]; MAX_SIZE / 64],
+}
 
-    /// Adds `terms`, each of which is relative to its own largest score.
+impl Softmax {
+    /// Adds 16 keys. The lane has head `g`'s `scores` of keys `2t`, `2t + 1`, `2t + 8` and `2t + 9`, and for each 64 columns
+    /// run `g` of those keys' `values`.
     #[inline(always)]
-    fn add(&mut self, terms: &[Self; BATCH]) {
-        let mut largest = self.largest;
-        for term in terms {
-            largest = largest.max(term.largest);
-        }
-        let decay = float::exp2_approx(self.largest - largest);
-        (self.largest, self.total) = (largest, self.total * decay);
-        for sum in &mut self.sums {
-            *sum *= decay;
-        }
-        for term in terms {
-            let weight = float::exp2_approx(term.largest - largest);
-            self.total = math::fma(weight, term.total, self.total);
-            for at in 0..LEN {
-                self.sums[at] = math::fma(weight, term.sums[at], self.sums[at]);
+    fn add(&mut self, scores: [f32; 4], values: &[[[u32; RUN]; 4]]) {
+        let lane = thread::thread_idx_x() % LANES;
+        let largest = self.largest.max(max_among(scores[0].max(scores[1]).max(scores[2].max(scores[3])), 4));
+        let weight = |score: f32| float::exp2_approx(score - largest);
+        let (decay, pair) = (weight(self.largest), |at| convert::pack_bf16(weight(scores[at]), weight(scores[at + 1])));
+        let weights = [pair(0), pair(2)];
+        // The total is of the rounded weights, so that a mean of equal values is exact.
+        let both = |word: u32| f32::from_bits(word << 16) + f32::from_bits(word & 0xFFFF_0000);
+        (self.largest, self.total) = (largest, math::fma(self.total, decay, both(weights[0]) + both(weights[1])));
+        let of_head = |head: u32| thread::shuffle_xor(decay, lane ^ (4 * head));
+        let decays = [of_head(lane % 4 * 2), of_head(lane % 4 * 2 + 1)];
+        for (sums, values) in self.sums.iter_mut().zip(values) {
+            for (word, sums) in sums.iter_mut().enumerate() {
+                for (at, sum) in sums.iter_mut().enumerate() {
+                    *sum *= decays[at % 2];
+                }
+                // The product is Vᵀ Pᵀ, in which each word of Vᵀ pairs two keys.
+                let column = |key: usize, order| convert::pick_bytes(values[key][word], values[key + 1][word], order);
+                let (even, odd) = (0x5410, 0x7632);
+                thread::mma_bf16(sums, [column(0, even), column(0, odd), column(2, even), column(2, odd)], weights);
             }
         }
     }
-}
-
-/// Merges one column of `count` partial results. `read` takes a result's index, and a column of `size` or a statistic.
-#[inline(always)]
-fn merged(count: u32, size: u32, col: u32, read: impl Fn(u32, u32) -> f32) -> Partial<1> {
-    let (mut all, mut first) = (Partial::EMPTY, 0);
-    while first < count {
-        let mut terms = [Partial::EMPTY; BATCH];
-        for (index, term) in (first..).zip(&mut terms) {
-            let found = Partial { sums: [read(index, col)], largest: read(index, size), total: read(index, size + 1) };
-            *term = if index < count { found } else { Partial::EMPTY };
-        }
-        all.add(&terms);
-        first += BATCH as u32;
-    }
-    all
 }
 
 /// Attention of each token over its last `window` keys, split along the KV cache. `scale` includes log2(e).
 ///
 /// The grid is \[splits, KV heads times their groups of query heads, tokens\], and `partials` is \[tokens, heads, splits,
-/// size and statistics\]. A *team* of `SIZE / 8` lanes takes one key at a time.
+/// size and statistics\]. The queries and the cache come as words of two values. Each lane loads its `mma.sync` fragments
+/// straight from them in runs of 16 bytes, as a dot product may take the columns in any order.
 #[kernel(pdl, arch: [sm_80, sm_90a], for SIZE in [64, 128, 256])]
 pub fn attend<const SIZE: usize>(
     mut shared: SharedMemory,
-    queries: View<bf16, 3>,
-    cache: View<bf16, 4>,
+    queries: View<u32, 3>,
+    cache: View<u32, 4>,
     first_position: View<u32>,
     window: u32,
     scale: f32,
     partials: Scatter<f32, 4>,
 ) {
-    let (team_lanes, width) = ((SIZE / RUN) as u32, (SIZE + STATISTICS) as u32);
-    let teams = ATTENDING_THREADS / team_lanes;
-    let (team, member) = (thread::thread_idx_x() / team_lanes, thread::thread_idx_x() % team_lanes);
-    let (split, token) = (thread::block_idx_x(), thread::block_idx_z());
+    let (warp, lane) = (thread::thread_idx_x() / LANES % WARPS as u32, thread::thread_idx_x() % LANES);
+    let (g, t, split, token) = (lane / 4, lane % 4, thread::block_idx_x(), thread::block_idx_z());
     let ratio = queries.shape()[1] / cache.shape()[2].max(1);
     let groups = ratio.div_ceil(SHARING_HEADS as u32).max(1);
     let (kv_head, skipped) = (thread::block_idx_y() / groups, thread::block_idx_y() % groups * SHARING_HEADS as u32);
-    let first_head = kv_head * ratio + skipped;
-    let (Some(queries), Some(cache)) = (queries.vectors::<RUN>(), cache.vectors::<RUN>()) else {
+    let (first_head, heads) = (kv_head * ratio + skipped, (ratio - skipped).min(SHARING_HEADS as u32));
+    let (Some(queries), Some(cache)) = (queries.vectors::<RUN>(), cache.select(2, kv_head).vectors::<RUN>()) else {
         return system::fail_if(true, c"the queries and the cache must be aligned");
     };
-    let widened = |narrow: [bf16; RUN], factor: f32| {
-        let mut wide = [0.0; RUN];
-        for at in 0..RUN {
-            wide[at] = narrow[at].to_f32() * factor;
-        }
-        wide
-    };
-    let mut own = [[0.0; RUN]; SHARING_HEADS];
-    for (head, query) in (first_head..).zip(&mut own) {
-        *query = widened(queries.load([token, head, member]), scale);
-    }
-
     let end = first_position.load([0]) + token + 1;
-    let (len, stride) = (end.min(window), teams * BATCH as u32);
-    let share = len.div_ceil(thread::grid_dim_x().max(1)).next_multiple_of(stride);
-    let mut first = end - len + split * share;
-    let (end, mut results) = (end.min(first + share), [Partial::<RUN>::EMPTY; SHARING_HEADS]);
+    let mut softmax = Softmax { largest: NO_SCORE, total: 0.0, sums: [[[0.0; 4]; RUN]; MAX_SIZE / 64] };
+    let mut first = end.saturating_sub(window) + (warp * thread::grid_dim_x() + split) * STEP_KEYS;
     while first < end {
         hint::keep_loop_rolled();
-        let (mut keys, mut terms) = ([[0.0; RUN]; BATCH], [Partial::<RUN>::EMPTY; BATCH]);
-        let index = |at: usize| first + at as u32 * teams + team;
-        for at in 0..BATCH {
-            keys[at] = widened(cache.load_if(index(at) < end, [0, index(at), kv_head, member]), 1.0);
-            terms[at].sums = widened(cache.load_if(index(at) < end, [1, index(at), kv_head, member]), 1.0);
-            terms[at].total = if index(at) < end { 1.0 } else { 0.0 };
+        let read = |is_value: u32, key: u32, run: u32| cache.load_if(key < end, [is_value, key, 0, run]);
+        let own_key = |at: usize| first + at as u32 / 2 * 8 + 2 * t + at as u32 % 2;
+        let (mut keys, mut values) = ([[[0; RUN]; 2]; MAX_SIZE / 32], [[[0; RUN]; 4]; MAX_SIZE / 64]);
+        for (part, runs) in (0..).zip(&mut keys[..SIZE / 32]) {
+            *runs = [read(0, first + g, 4 * part + t), read(0, first + 8 + g, 4 * part + t)];
         }
-        for head in 0..SHARING_HEADS {
-            for at in 0..BATCH {
-                let mut score = 0.0;
-                for value in 0..RUN {
-                    score = math::fma(own[head][value], keys[at][value], score);
-                }
-                let score = sum_among(score, team_lanes);
-                terms[at].largest = if index(at) < end { score } else { NO_SCORE };
+        for (part, runs) in (0..).zip(&mut values[..SIZE / 64]) {
+            for (at, run) in runs.iter_mut().enumerate() {
+                *run = read(1, own_key(at), 8 * part + g);
             }
-            results[head].add(&terms);
         }
-        first += stride;
+        let (mut products, mut scores) = ([[0.0; 4]; 2], [0.0; 4]);
+        for (part, keys) in (0..).zip(&keys[..SIZE / 32]) {
+            // The largest heads have no registers to keep the queries in, and the L1 has them.
+            let query = queries.load_if(g < heads, [token, first_head + g, 4 * part + t]);
+            for (products, key) in products.iter_mut().zip(keys) {
+                thread::mma_bf16(products, [query[0], 0, query[1], 0], [key[0], key[1]]);
+                thread::mma_bf16(products, [query[2], 0, query[3], 0], [key[2], key[3]]);
+            }
+        }
+        for (at, score) in scores.iter_mut().enumerate() {
+            *score = if own_key(at) < end { products[at / 2][at % 2] * scale } else { NO_SCORE };
+        }
+        softmax.add(scores, &values[..SIZE / 64]);
+        first += thread::grid_dim_x() * BLOCK_KEYS as u32;
     }
 
-    let place = |team: u32, head: u32, col: u32| (team * SHARING_HEADS as u32 + head) * width + col;
+    let (size, total) = (SIZE as u32, sum_among(softmax.total, 4));
+    let place =
+        |warp: u32, head: u32, col: u32| (warp * SHARING_HEADS as u32 + head) * (size + STATISTICS as u32) + col;
     let mut buffer = shared.buffer::<f32, MERGED_VALUES>();
-    let of_teams = buffer.fill(|slots| {
-        for (head, result) in (0..).zip(&results) {
-            for (col, &sum) in (member * RUN as u32..).zip(&result.sums) {
-                slots.set(place(team, head, col), sum);
-            }
-            if member == 0 {
-                slots.set(place(team, head, SIZE as u32), result.largest);
-                slots.set(place(team, head, SIZE as u32 + 1), result.total);
+    let of_warps = buffer.fill(|slots| {
+        for (word, sums) in (0..).zip(softmax.sums[..SIZE / 64].as_flattened()) {
+            for (at, &sum) in (0..).zip(sums) {
+                slots.set(place(warp, 2 * t + at % 2, word / 4 * 64 + 8 * g + word % 4 * 2 + at / 2), sum);
             }
         }
+        if t == 0 {
+            slots.set(place(warp, g, size), softmax.largest);
+            slots.set(place(warp, g, size + 1), total);
+        }
     });
-    for turn in 0..(SHARING_HEADS * SIZE) as u32 / ATTENDING_THREADS {
-        let index = turn * ATTENDING_THREADS + thread::thread_idx_x();
-        let (head, col) = (index / SIZE as u32, index % SIZE as u32);
-        let all = merged(teams, SIZE as u32, col, |team, col| of_teams.at(place(team, head, col)));
-        let (exists, at) = (skipped + head < ratio, |col: u32| [token, first_head + head, split, col]);
-        partials.store_if(exists, at(col), all.sums[0]);
-        partials.store_if(exists && col == 0, at(SIZE as u32), all.largest);
-        partials.store_if(exists && col == 0, at(SIZE as u32 + 1), all.total);
+    let mut index = thread::thread_idx_x();
+    while index < heads * size {
+        hint::keep_loop_rolled();
+        let (head, col) = (index / size, index % size);
+        let read = |warp: usize, col: u32| of_warps.at(place(warp as u32, head, col));
+        let largest = (0..WARPS).fold(NO_SCORE, |largest, warp| largest.max(read(warp, size)));
+        let weight = |warp: usize| float::exp2_approx(read(warp, size) - largest);
+        let merged = |col: u32| (0..WARPS).fold(0.0, |sum, warp| math::fma(weight(warp), read(warp, col), sum));
+        let at = |col: u32| [token, first_head + head, split, col];
+        partials.store(at(col), merged(col));
+        partials.store_if(col == 0, at(size), largest);
+        partials.store_if(col == 0, at(size + 1), merged(size + 1));
+        index += ATTENDING_THREADS;
     }
 }
 
-/// Merges the splits of `attend` into y, \[tokens, heads, size\]. The grid is \[heads, tokens\], with a thread for each column.
+/// Merges the splits of `attend` into y, \[tokens, heads, size\]. The grid is \[groups of columns, heads, tokens\].
 #[kernel(pdl, arch: [sm_80, sm_90a])]
 pub fn merge_splits(partials: View<f32, 4>, y: Scatter<bf16, 3>) {
-    let ([_, _, splits, width], col) = (partials.shape(), thread::thread_idx_x());
-    let (head, token) = (thread::block_idx_x(), thread::block_idx_y());
-    let all = merged(splits, width - STATISTICS as u32, col, |split, col| partials.load([token, head, split, col]));
-    y.store([token, head, col], bf16::from_f32(all.sums[0] / all.total));
+    let ([_, _, splits, width], split) = (partials.shape(), thread::thread_idx_x() % LANES);
+    let (head, token, size) = (thread::block_idx_y(), thread::block_idx_z(), width - STATISTICS as u32);
+    let first = (thread::block_idx_x() * MERGING_THREADS + thread::thread_idx_x()) / LANES * WARP_COLS as u32;
+    let read = |col: u32| partials.load([token, head, split, col]);
+    let (largest, total, mut sums) = (read(size), read(size + 1), [0.0; WARP_COLS]);
+    for (col, sum) in (first..).zip(&mut sums) {
+        *sum = read(col);
+    }
+    let largest = if split < splits { largest } else { NO_SCORE };
+    let weight = float::exp2_approx(largest - max_among(largest, LANES));
+    let inverse = sum_among(weight * total, LANES).recip();
+    for (col, &sum) in (first..).zip(&sums) {
+        y.store_if(split == 0, [token, head, col], bf16::from_f32(sum_among(weight * sum, LANES) * inverse));
+    }
 }

@@ -15,12 +15,11 @@ const HALF_SHARE: f64 = 0.75;
 const NVLINK_SHARE: f64 = 0.7;
 const NVLINK_HOP_SECONDS: f64 = 5e-6;
 
-/// Our own runner's shares of the memory bandwidth and of the 16-bit rate, with quantised weights, and a layer's fixed
-/// time: 3 µs for each of four GEMMs, and 2 µs for each of six small kernels. They are estimates from the `q4` suite on an
-/// H200, and have not been compared with a whole model's speed.
-const OWN_MEMORY_SHARE: f64 = 0.8;
-const OWN_QUANTIZED_SHARE: f64 = 0.6;
-const OWN_LAYER_SECONDS: f64 = 24e-6;
+/// Our own runner's shares of the memory bandwidth and, with quantised weights, of the 16-bit rate, and the fixed time of a
+/// layer's ten kernels. They are fitted to an 8B Llama in Q4_0 and Q4_K, on an H100 and an H200.
+const OWN_MEMORY_SHARE: f64 = 0.95;
+const OWN_QUANTIZED_SHARE: f64 = 0.65;
+const OWN_LAYER_SECONDS: f64 = 38e-6;
 
 /// The program that runs the model.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,18 +1,15 @@
 //! The steps of a decoder between its GEMMs. None waits for the device.
 
-use tilewright::{Arch, FlashAttention, Grid, Tensor, bf16};
+use tilewright::{Arch, DType, FlashAttention, Grid, Tensor, bf16};
 pub use tilewright_kernels::decoding::Rotation;
 use tilewright_kernels::decoding::{
-    ATTENDING_THREADS, PLACING_THREADS, SHARING_HEADS, STATISTICS, add_and_normalize, attend, merge_splits, place_heads,
+    ATTENDING_THREADS, BLOCK_KEYS, MAX_SPLITS, MERGED_COLS, MERGING_THREADS, PLACING_THREADS, SHARING_HEADS,
+    STATISTICS, add_and_normalize, attend, merge_splits, place_heads,
 };
 
 use super::{Matrix, copy, sides};
 use crate::{Context, Result};
 
-/// A block of the merging kernel reads every split of its head.
-const MAX_SPLITS: usize = 32;
-/// A split has at least this many keys when the cache is full.
-const MIN_SPLIT_KEYS: usize = 64;
 const WARP_THREADS: usize = 32;
 
 /// The residual stream, as its sum so far and a sublayer's output that is still to be added.
@@ -100,20 +97,28 @@ impl CachedAttention {
         let (groups, keys) =
             (kv_heads * (self.heads / kv_heads).div_ceil(SHARING_HEADS), self.window.unwrap_or(capacity).min(capacity));
         let filling = 2 * context.device().description().sm_count as usize / (groups * tokens);
-        let splits = filling.min(keys.div_ceil(MIN_SPLIT_KEYS)).clamp(1, MAX_SPLITS);
+        let splits = filling.min(keys.div_ceil(BLOCK_KEYS)).clamp(1, MAX_SPLITS);
         let partials = context.empty::<f32>([tokens, self.heads, splits, padded + STATISTICS])?;
         let grid = Grid::new([splits, groups, tokens].map(|size| size as u32), [ATTENDING_THREADS]);
-        let arguments =
-            (queries, &self.cache, position, keys as u32, self.scale() * std::f32::consts::LOG2_E, &partials);
+        let (queries, cache) = (as_words(queries)?, as_words(&self.cache)?);
+        let arguments = (&queries, &cache, position, keys as u32, self.scale() * std::f32::consts::LOG2_E, &partials);
         match padded {
             64 => context.kernel::<attend<64>>()?.launch(grid, arguments),
             128 => context.kernel::<attend<128>>()?.launch(grid, arguments),
             _ => context.kernel::<attend<256>>()?.launch(grid, arguments),
         }?;
-        let (y, grid) = (context.empty([tokens, self.heads, self.size])?, [self.heads as u32, tokens as u32]);
-        context.kernel::<merge_splits>()?.launch(Grid::new(grid, [self.size as u32]), (&partials, &y))?;
+        let y = context.empty([tokens, self.heads, self.size])?;
+        let grid = [self.size.div_ceil(MERGED_COLS), self.heads, tokens].map(|size| size as u32);
+        context.kernel::<merge_splits>()?.launch(Grid::new(grid, [MERGING_THREADS]), (&partials, &y))?;
         Ok(y)
     }
+}
+
+/// A contiguous tensor with each pair of values as one word.
+fn as_words(values: &Tensor<bf16>) -> Result<Tensor<u32>> {
+    let mut shape = values.shape().to_vec();
+    *shape.last_mut().expect("it has axes") /= 2;
+    Ok(values.reinterpret(DType::U32, [values.len() / 2], [1], 0)?.reshape(shape)?.typed()?)
 }
 
 /// Draws a token from one row of logits. The kernel `sample` documents `settings` and the result.

@@ -3,6 +3,7 @@
 mod attention;
 mod checkpoints;
 mod comparison;
+mod decoding;
 mod differences;
 mod fixtures;
 mod fusion;

@@ -6,6 +6,7 @@ tilewright_dsl::gemm! {
         layouts: [(RowMajor, ColMajor)],
         tiles: [
             { shape: [16, 128], stages: 4, depth: 256, split_k: Cluster },
+            { shape: [16, 256], stages: 3, depth: 256, split_k: Cluster, inputs: [(bf16, q4_k)] },
             { shape: [64, 128], split_k: Cluster, accumulation: [Fast] },
             { shape: [256, 128], cluster: [1, 2], accumulation: [Fast] },
             { shape: [32, 128], arch: sm_80 },
