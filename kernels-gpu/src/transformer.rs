@@ -6,8 +6,8 @@ use tilewright_dsl::{GemmFamily, Kernel};
 
 use crate::attention::Attention;
 use crate::gemm::mlp::{FusedGelu, FusedGeluGradient};
-use crate::layers::swiglu::{self, FusedSwiGlu, FusedSwiGluGradient, RoutedSwiGluGradient};
-use crate::layers::{adamw, embedding, gelu, loss, norm, rotary, routing, scale, sums};
+
+use crate::layers::{adamw, embedding, gelu, loss, norm, rotary, routing, scale, sums, swiglu};
 use crate::{decoding, random};
 
 /// The compiled code of each transformer kernel that was built for the device.
@@ -25,6 +25,7 @@ pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
         scale::round_scaled,
         embedding::embed,
         embedding::embed_gradient,
+        routing::permute,
         routing::combine,
         routing::choose,
         routing::choose_gradient,
@@ -34,6 +35,7 @@ pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
         norm::normalize,
         norm::normalize_gradient,
         rotary::rotate,
+        rotary::rotate_by_tables,
         sums::sum_rows,
         sums::add_parts,
         decoding::add_and_normalize,
@@ -44,14 +46,7 @@ pub fn kernels() -> impl Iterator<Item = &'static Compiled> {
         decoding::merge_splits,
         random::sample,
     ];
-    let families = [
-        FusedGelu::variants(),
-        FusedGeluGradient::variants(),
-        FusedSwiGlu::variants(),
-        FusedSwiGluGradient::variants(),
-        RoutedSwiGluGradient::variants(),
-    ];
-    let gemms = families.into_iter().flatten();
+    let gemms = FusedGelu::variants().iter().chain(FusedGeluGradient::variants());
     let attention = Attention::variants().iter().flat_map(|variant| variant.compiled).flatten();
     gemms.filter_map(|variant| variant.compiled).chain(attention).chain(others.into_iter().flatten().flatten())
 }

@@ -1,5 +1,6 @@
 //! A mixture of experts.
 
+use tilewright::recipe::Prelude;
 use tilewright::{GroupedGemm, Tensor};
 use tilewright_kernels::layers::routing::{Router, choose, choose_gradient};
 
@@ -7,7 +8,7 @@ use crate::error::require;
 use crate::launch::experts::{self, MAX_ROWS, Routes};
 use crate::launch::swiglu;
 use crate::layer::{Passes, layer};
-use crate::projection::{self, Beside, Mode, Projection};
+use crate::projection::{self, Beside, Input, Mode, Projection};
 use crate::rows::{Matrix, sides};
 use crate::{Context, Module, Options, Parameter, Parts, Result};
 
@@ -78,19 +79,21 @@ impl MixtureOfExperts {
     fn run_experts_back(&self, context: &Context, kept: &mut Kept, dy: &Matrix) -> Result<(Matrix, Tensor<f32>)> {
         // The pre-activation is overwritten in place by its gradient.
         let Kept { x, routes, before, quantized, .. } = kept;
-        let (dy, halves) = (experts::gather(context, dy, &routes.tokens)?, swiglu::halves(before)?);
+        let (dy, halves) = (experts::permute(context, dy, &routes.rows)?, swiglu::halves(before)?);
         let in_place = swiglu::Backward { x: &halves, dx: &halves, y: None };
         if let Some([fc1, fc2]) = quantized.take() {
-            let of_weights = in_place.run_routed(context, &self.fc2.backward(context, fc2, &dy)?, None, routes)?;
+            let of_weights = in_place.run_routed(context, &self.fc2.backward(context, fc2, &dy)?, routes)?;
             drop(dy);
             return Ok((self.fc1.backward(context, fc1, before)?, of_weights));
         }
-        let (after, weight) = (context.empty(halves[0].shape())?, self.fc2.weight.value());
-        let recomputing = swiglu::Backward { y: Some(&after), ..in_place };
-        let of_weights = recomputing.run_routed(context, &dy, Some(weight), routes)?;
+        let dgrad = GroupedGemm::dgrad(&dy, self.fc2.weight.value(), &routes.sizes);
+        let (after, of_after) =
+            (context.empty(halves[0].shape())?, dgrad.portable(context.is_portable).on(&context.stream).run()?);
+        let of_weights = swiglu::Backward { y: Some(&after), ..in_place }.run_routed(context, &of_after, routes)?;
+        drop(of_after);
         self.fc2.learn(context, projection::Kept::wide(after, Some(&routes.sizes)), &dy)?;
         drop(dy);
-        let fc1 = projection::Kept::wide(experts::gather(context, x, &routes.tokens)?, Some(&routes.sizes));
+        let fc1 = projection::Kept::wide(experts::permute(context, x, &routes.rows)?, Some(&routes.sizes));
         Ok((self.fc1.backward(context, fc1, before)?, of_weights))
     }
 }
@@ -123,13 +126,14 @@ impl Passes for MixtureOfExperts {
         context.kernel::<choose>()?.run((&logits, &self.router, &choices, &weights))?;
         let routes = Routes::sort(context, &choices, &weights, sides(&logits)[1])?;
 
-        let project = |fc: &Projection, input: Matrix| -> Result<_> {
-            let (y, kept) = fc.forward(context, mode, fc.input(&input), Beside::Groups(&routes.sizes))?;
+        let project = |fc: &Projection, input: Input<'_>| -> Result<_> {
+            let (y, kept) = fc.forward(context, mode, input, Beside::Groups(&routes.sizes))?;
             Ok((y, Some(kept).filter(|kept| !kept.is_wide())))
         };
-        let (before, fc1) = project(&self.fc1, experts::gather(context, x, &routes.tokens)?)?;
-        let after = swiglu::forward(context, &swiglu::halves(&before)?, Some(&routes.weights))?;
-        let (outputs, fc2) = project(&self.fc2, after)?;
+        let permuted = || experts::permute(context, x, &routes.rows);
+        let (before, fc1) = project(&self.fc1, self.fc1.input_after(Prelude::Gather(&routes.tokens), x, permuted)?)?;
+        let halves = swiglu::halves(&before)?;
+        let (outputs, fc2) = project(&self.fc2, self.fc2.input_after_swiglu(context, &halves, Some(&routes.weights))?)?;
         let y = experts::combine(context, &outputs, &routes.rows, None)?;
         Ok((y, Kept { x: x.clone(), logits, choices, routes, before, quantized: fc1.zip(fc2).map(Into::into) }))
     }

@@ -57,8 +57,8 @@ impl LayerNormMLP {
         x: &Matrix,
         beside: Beside<'_>,
     ) -> Result<(Matrix, Kept)> {
-        let quantizers = self.fc2.quantizers();
-        let is_fused = quantizers.is_none() && self.fc1.frozen.is_none() && self.activation == Activation::Gelu;
+        let is_fused =
+            self.fc2.quantizers().is_none() && self.fc1.frozen.is_none() && self.activation == Activation::Gelu;
         let (((before, fc1), after), norm) = self.norm.feed(context, x, &self.fc1, |input| match input {
             Input::Wide(x) if is_fused => {
                 let [before, after] = self.fused_gelu(context, mode, &x)?;
@@ -66,18 +66,17 @@ impl LayerNormMLP {
             }
             input => Ok((self.fc1.forward(context, mode, input, Beside::Nothing)?, None)),
         })?;
-        let gated;
-        let activated = match (after, self.activation, quantizers) {
-            (Some(after), ..) => Input::Wide(after),
-            (None, Activation::Gelu, Some(quantizers)) => Input::Narrow(Prelude::Gelu, &before, Box::new(quantizers)),
-            (None, Activation::Gelu, None) => {
+        let halves;
+        let activated = match (after, self.activation) {
+            (Some(after), _) => Input::Wide(after),
+            (None, Activation::Gelu) => self.fc2.input_after(Prelude::Gelu, &before, || {
                 let after = context.empty(before.shape())?;
                 context.kernel::<gelu>()?.run((&before, &after))?;
-                Input::Wide(after)
-            }
-            (None, Activation::SwiGlu, _) => {
-                gated = swiglu::forward(context, &swiglu::halves(&before)?, None)?;
-                self.fc2.input(&gated)
+                Ok(after)
+            })?,
+            (None, Activation::SwiGlu) => {
+                halves = swiglu::halves(&before)?;
+                self.fc2.input_after_swiglu(context, &halves, None)?
             }
         };
         let (y, fc2) = self.fc2.forward(context, mode, activated, beside)?;
@@ -109,25 +108,15 @@ impl LayerNormMLP {
     ) -> Result<Matrix> {
         // The pre-activation is overwritten in place by its gradient.
         let Kept { norm, fc1, before: gradient, fc2 } = kept;
-        let is_fused = fc2.is_wide() && self.fc2.frozen.is_none();
-        let factor = if is_fused {
+        if self.activation == Activation::SwiGlu {
+            let (halves, factor) = (swiglu::halves(&gradient)?, self.fc2.backward(context, fc2, dy)?);
+            swiglu::Backward { x: &halves, dx: &halves, y: None }.run(context, &factor)?;
+        } else if fc2.is_wide() && self.fc2.frozen.is_none() {
             self.fc2.learn(context, fc2, dy)?;
-            dy.clone()
+            context.gemm(dy, self.fc2.weight.value()).family::<FusedGeluGradient>((&gradient,)).run_into(&gradient)?;
         } else {
-            self.fc2.backward(context, fc2, dy)?
-        };
-        let weight = is_fused.then(|| self.fc2.weight.value());
-        match (self.activation, weight) {
-            (Activation::Gelu, Some(weight)) => {
-                context.gemm(dy, weight).family::<FusedGeluGradient>((&gradient,)).run_into(&gradient)?;
-            }
-            (Activation::Gelu, None) => context.kernel::<gelu_gradient>()?.run((&gradient, &factor))?,
-            (Activation::SwiGlu, _) => {
-                let halves = swiglu::halves(&gradient)?;
-                swiglu::Backward { x: &halves, dx: &halves, y: None }.run(context, &factor, weight)?;
-            }
+            context.kernel::<gelu_gradient>()?.run((&gradient, &self.fc2.backward(context, fc2, dy)?))?;
         }
-        drop(factor);
         let of_normalized = self.fc1.backward(context, fc1, &gradient)?;
         drop(gradient);
         self.norm.backward(context, norm, &of_normalized, skipped)

@@ -51,11 +51,12 @@ impl Factors {
         Ok((Self::Narrow(recipe, Box::new([x.0, weight.0])), [x.1, weight.1]))
     }
 
-    /// Quantises dy. Returns wgrad's operands if given x's transpose, and dgrad's if given W's.
+    /// Quantises `prelude(dy)`. Returns wgrad's operands if given x's transpose, and dgrad's if given W's.
     pub fn backward(
         context: &Context,
         of_dy: Quantizer,
         [x, weight]: [Option<Scaled>; 2],
+        prelude: Prelude<'_>,
         dy: &Tensor,
     ) -> Result<[Option<Self>; 2]> {
         let copies = match (&x, &weight) {
@@ -64,7 +65,7 @@ impl Factors {
             (None, Some(_)) => Copies::Rowwise,
             (Some(_), Some(_)) => Copies::Both,
         };
-        let (recipe, dy) = (of_dy.recipe(), quantize(context, of_dy, Prelude::None, dy, copies)?);
+        let (recipe, dy) = (of_dy.recipe(), quantize(context, of_dy, prelude, dy, copies)?);
         let pair =
             |dy: Option<&Scaled>, other: Option<Scaled>| Some(Self::Narrow(recipe, Box::new([dy?.clone(), other?])));
         Ok([pair(dy.columnwise(), x), pair(dy.rowwise(), weight)])
@@ -157,7 +158,7 @@ fn quantize(
     copies: Copies,
 ) -> Result<Quantized> {
     let quantizer = quantizer.on(&context.stream).portable(context.is_portable);
-    let quantized = quantizer.allocate(x.shape(), copies)?;
+    let quantized = quantizer.allocate(&prelude.shape(x), copies)?;
     quantizer.quantize_after(prelude, x, &quantized)?;
     Ok(quantized)
 }

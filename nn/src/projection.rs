@@ -6,6 +6,7 @@ use tilewright::recipe::{Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scal
 
 use crate::frozen::Frozen;
 use crate::launch::sums::Partial;
+use crate::launch::swiglu;
 use crate::parallel::{RowChunk, Shard, summed};
 use crate::products::{self, Extras, Factors};
 use crate::revision::Revision;
@@ -114,6 +115,26 @@ impl Projection {
         self.quantizers().map_or_else(|| Input::Wide(x.clone()), |all| Input::Narrow(Prelude::None, x, Box::new(all)))
     }
 
+    /// The input that `prelude` makes of x. With no recipe there is no cast to run it in, and `wide` computes it.
+    pub fn input_after<'a>(
+        &self,
+        prelude: Prelude<'a>,
+        x: &'a Matrix,
+        wide: impl FnOnce() -> Result<Matrix>,
+    ) -> Result<Input<'a>> {
+        self.quantizers().map_or_else(|| wide().map(Input::Wide), |all| Ok(Input::Narrow(prelude, x, Box::new(all))))
+    }
+
+    /// The input that SwiGLU makes of the gates and the values. Any `weights` multiply its rows.
+    pub fn input_after_swiglu<'a>(
+        &self,
+        context: &Context,
+        halves @ [gates, values]: &'a [Matrix; 2],
+        weights: Option<&'a Tensor<f32>>,
+    ) -> Result<Input<'a>> {
+        self.input_after(Prelude::SwiGlu { values, weights }, gates, || swiglu::forward(context, halves, weights))
+    }
+
     /// Runs fprop. Returns y, plus any residual in `beside`, and the saved state.
     pub fn forward(&self, context: &Context, mode: Mode, x: Input<'_>, beside: Beside<'_>) -> Result<(Matrix, Kept)> {
         self.pin(context)?;
@@ -135,12 +156,13 @@ impl Projection {
             (Input::Narrow(prelude, x, quantizers), _) => {
                 let trains = mode == Mode::Train;
                 let [of_x, of_weight, of_dy] = quantizers.map(|it| if trains { it } else { it.read_only() });
-                let groups = sizes.map(|sizes| RowGroups::new(&context.stream, sizes, x.shape()[0])).transpose()?;
+                let rows = prelude.shape(x.as_any())[0];
+                let groups = sizes.map(|sizes| RowGroups::new(&context.stream, sizes, rows)).transpose()?;
                 let [of_x, of_dy] = [of_x, of_dy].map(|it| it.by_rows(groups.as_ref()));
                 let both = [x.as_any(), weight.as_any()];
                 let (factors, transposes) =
                     Factors::forward(context, [of_x, of_weight], prelude, both, [None, None], [trains; 2])?;
-                (x.shape()[0], factors, Operands::Narrow(Box::new((transposes, of_dy))))
+                (rows, factors, Operands::Narrow(Box::new((transposes, of_dy))))
             }
         };
         let y = summed(context, ranks, [rows, self.outputs()], |RowChunk { rows, to, spare_sms }| {
@@ -162,7 +184,7 @@ impl Projection {
             Operands::Wide(x) => (Factors::Wide(dy.erase(), x.erase()), None),
             Operands::Narrow(narrow) => {
                 let (transposes, of_dy) = *narrow;
-                let [wgrad, dgrad] = Factors::backward(context, of_dy, transposes, dy.as_any())?;
+                let [wgrad, dgrad] = Factors::backward(context, of_dy, transposes, Prelude::None, dy.as_any())?;
                 (wgrad.expect("it trained"), dgrad)
             }
         };

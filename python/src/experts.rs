@@ -25,10 +25,10 @@ pub fn sort_choices<'py>(
 }
 
 #[pyfunction]
-pub fn gather_rows<'py>(backend: Array<'py>, x: Array<'py>, tokens: Array<'py>) -> Result<Py<PyAny>> {
+pub fn permute_rows<'py>(backend: Array<'py>, x: Array<'py>, rows: Array<'py>) -> Result<Py<PyAny>> {
     Scope::run(&backend, |scope| {
-        let (x, tokens) = (import(scope, &x)?, import(scope, &tokens)?);
-        scope.export(experts::gather(&Context::borrowing(scope.stream()), &x, &tokens).map_err(failure)?.as_any())
+        let (x, rows) = (import(scope, &x)?, import(scope, &rows)?);
+        scope.export(experts::permute(&Context::borrowing(scope.stream()), &x, &rows).map_err(failure)?.as_any())
     })
 }
 

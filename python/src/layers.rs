@@ -1,10 +1,11 @@
-//! The passes of the norms and of attention, in bf16. Python has checked the shapes.
+//! The passes of the norms, of the rotary embedding and of attention, in bf16. Python has checked the shapes.
 #![allow(clippy::too_many_arguments, reason = "they are the arguments of PyTorch's operators")]
 
 use pyo3::prelude::*;
 use tilewright::{DType, Element, FlashAttention, Tensor};
 use tilewright_nn::Context;
 use tilewright_nn::launch::norm::{self, Form};
+use tilewright_nn::launch::rotary;
 use tilewright_nn::launch::sums::Partial;
 use tilewright_pytorch::bridge::array::Array;
 use tilewright_pytorch::bridge::failure::{Failure, Result};
@@ -41,7 +42,7 @@ pub fn norm_forward<'py>(
     })
 }
 
-/// Returns dx, and the f32 gradients of the gain and of the bias.
+/// Returns dx, and the f32 gradients of the gain and, if the norm `centres`, of the bias.
 #[pyfunction]
 pub fn norm_backward<'py>(
     backend: Array<'py>,
@@ -60,11 +61,29 @@ pub fn norm_backward<'py>(
             partial.finish(&context, &sums.typed()?, false).map_err(failure)?;
             Ok(sums)
         };
-        let [of_bias, of_gain] = Partial::of_norm(&context, &dy, &x, &moments).map_err(failure)?.map(finish);
+        let [of_bias, of_gain] = Partial::of_norm(&context, &dy, &x, &moments).map_err(failure)?;
+        let (of_gain, of_bias) = (finish(of_gain)?, centres.then(|| finish(of_bias)).transpose()?);
         // The moments already include epsilon.
         let (form, dx) = (Form { centres, epsilon: 0.0, gain_offset }, scope.output(DType::BF16, x.shape())?);
         norm::gradient(&context, form, (&x, &gain, &moments), &dy, None, &dx.typed()?).map_err(failure)?;
-        scope.export_all([&dx, &of_gain?, &of_bias?])
+        scope.export_all([&dx, &of_gain].into_iter().chain(&of_bias))
+    })
+}
+
+/// Rotates the queries and the keys, as [`rotary::by_tables`] does.
+#[pyfunction]
+pub fn rotate<'py>(
+    backend: Array<'py>,
+    q: Array<'py>,
+    k: Array<'py>,
+    cos: Array<'py>,
+    sin: Array<'py>,
+    is_backward: bool,
+) -> Result<Vec<Py<PyAny>>> {
+    Scope::run(&backend, |scope| {
+        let (context, cos, sin) = (Context::borrowing(scope.stream()), import(scope, &cos)?, import(scope, &sin)?);
+        let one = |x| rotary::by_tables(&context, &import(scope, x)?, [&cos, &sin], is_backward).map_err(failure);
+        scope.export_all([one(&q)?.as_any(), one(&k)?.as_any()])
     })
 }
 

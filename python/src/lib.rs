@@ -35,10 +35,10 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     for function in [
         wrap_pyfunction!(grouped_suite, module),
         wrap_pyfunction!(experts::sort_choices, module),
-        wrap_pyfunction!(experts::gather_rows, module),
+        wrap_pyfunction!(experts::permute_rows, module),
         wrap_pyfunction!(experts::combine_rows, module),
         wrap_pyfunction!(swiglu::swiglu, module),
-        wrap_pyfunction!(swiglu::swiglu_gemm, module),
+        wrap_pyfunction!(layers::rotate, module),
         wrap_pyfunction!(swiglu::swiglu_backward, module),
         wrap_pyfunction!(head::head_loss, module),
         wrap_pyfunction!(layers::norm_forward, module),

@@ -7,11 +7,11 @@
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tilewright::recipe::{Copies, Ledger, Pass, Prelude, Quantizer, Recipe, Role, RowGroups, Scaled};
-use tilewright::{DType, Tensor};
+use tilewright::{DType, Tensor, bf16};
 use tilewright_nn::Context;
 use tilewright_nn::products::{self, Extras, Factors};
 
-use crate::layers::failure;
+use crate::layers::{failure, import};
 use crate::settings;
 use tilewright_pytorch::bridge::array::{self, Array};
 use tilewright_pytorch::bridge::failure::{Failure, Result};
@@ -50,6 +50,32 @@ impl<'py> Joined<'py> {
     }
 }
 
+/// The tensors of a [`Prelude`], which only a pass with a recipe has.
+enum PreludeTensors {
+    None,
+    Gather(Tensor<i32>),
+    SwiGlu(Tensor<bf16>, Option<Tensor<f32>>),
+}
+
+impl PreludeTensors {
+    /// `arrays` is empty, or a gather's indices, or SwiGLU's values and any weights.
+    fn of<'py>(scope: &Scope<'py>, arrays: &[Array<'py>]) -> Result<Self> {
+        Ok(match scope.optional(arrays.first())? {
+            None => Self::None,
+            Some(indices) if indices.dtype() == DType::I32 => Self::Gather(indices.typed()?),
+            Some(values) => Self::SwiGlu(values.typed()?, arrays.get(1).map(|it| import(scope, it)).transpose()?),
+        })
+    }
+
+    fn get(&self) -> Prelude<'_> {
+        match self {
+            Self::None => Prelude::None,
+            Self::Gather(indices) => Prelude::Gather(indices),
+            Self::SwiGlu(values, weights) => Prelude::SwiGlu { values, weights: weights.as_ref() },
+        }
+    }
+}
+
 /// The quantisers of x, W and dy, with no state yet.
 fn quantizers(scope: &Scope<'_>, recipe: Recipe, sizes: Option<&Tensor<i32>>, rows: usize) -> Result<[Quantizer; 3]> {
     let groups = sizes.map(|sizes| RowGroups::new(scope.stream(), sizes, rows)).transpose()?;
@@ -74,7 +100,8 @@ fn lacking(what: &str) -> Failure {
 /// buffers of the quantised W. If that list is not empty it is those buffers, and `snapshot` is that of the same call.
 #[pyfunction]
 #[pyo3(signature = (
-    device, is_eager, x, weights, biases, sizes, history, recipe, x_shape, saves_x, saves_weight, cast_x, shares_x,
+    device, is_eager, x, weights, biases, sizes, history, recipe, x_shape, prelude, saves_x, saves_weight, cast_x,
+    shares_x,
     cast_weight = None, snapshot = None,
 ))]
 pub fn linear_forward<'py>(
@@ -87,6 +114,7 @@ pub fn linear_forward<'py>(
     history: Option<Array<'py>>,
     recipe: &str,
     x_shape: Vec<usize>,
+    prelude: Vec<Array<'py>>,
     saves_x: bool,
     saves_weight: bool,
     cast_x: Vec<Array<'py>>,
@@ -104,7 +132,8 @@ pub fn linear_forward<'py>(
         } else {
             let recipe = settings::recipe(recipe)?;
             scope.give_bytes();
-            let [of_x, of_weight, _] = quantizers(scope, recipe, sizes.as_ref(), x.shape()[0])?;
+            let prelude = PreludeTensors::of(scope, &prelude)?;
+            let [of_x, of_weight, _] = quantizers(scope, recipe, sizes.as_ref(), prelude.get().shape(&x)[0])?;
             // PyTorch compares and caches a custom operator's results whole, so their padding must be deterministic.
             let (mut of_x, mut of_weight) = (of_x.zeroing_padding(!is_eager), of_weight.zeroing_padding(!is_eager));
             if let Recipe::Delayed(settings) = recipe {
@@ -125,7 +154,7 @@ pub fn linear_forward<'py>(
             };
             let ready = [ready(&of_x, &x, &cast_x)?, ready(&of_weight, weight, cast_weight.as_deref().unwrap_or(&[]))?];
             let (context, keeps) = (Context::borrowing(scope.stream()), [saves_x, saves_weight]);
-            Factors::forward(&context, [of_x, of_weight], Prelude::None, [&x, weight], ready, keeps).map_err(failure)?
+            Factors::forward(&context, [of_x, of_weight], prelude.get(), [&x, weight], ready, keeps).map_err(failure)?
         };
         let y = scope.output_rows(x.dtype(), x_shape, weight.shape()[weight.shape().len() - 2])?;
         let extras = Extras { bias: bias.as_ref().map(|it| &it.tensor), ..Extras::default() };
@@ -163,6 +192,7 @@ pub fn linear_backward<'py>(
     state: Option<Array<'py>>,
     recipe: &str,
     y_shape: Vec<usize>,
+    prelude: Vec<Array<'py>>,
     in_features: usize,
     weight_dtype: &str,
     sums_biases: bool,
@@ -182,7 +212,10 @@ pub fn linear_backward<'py>(
         let (dy, sizes) = (scope.import(&dy)?, words(scope, sizes.as_ref())?);
         let joined = Joined::of(scope, device.get(), &weights, 2 + usize::from(sizes.is_some()))?;
         let weight = joined.as_ref().map(|it| it.tensor.clone());
-        let &[rows, out_features] = dy.shape() else { return Err(Failure::value("dy must be a matrix".to_owned())) };
+        let prelude = PreludeTensors::of(scope, &prelude)?;
+        let [rows, out_features] = prelude.get().shape(&dy)[..] else {
+            return Err(Failure::value("dy must be a matrix".to_owned()));
+        };
         let shape = [sizes.as_ref().map_or(1, Tensor::len), out_features, in_features];
         let weight_shape = &shape[usize::from(sizes.is_none())..];
 
@@ -216,7 +249,8 @@ pub fn linear_backward<'py>(
                 None => saved(&of_weight, weight_shape, [&weight_data, &weight_scales, &weight_tensor_scale])?,
             };
             let factors =
-                Factors::backward(&Context::borrowing(scope.stream()), of_dy, [x, weight], &dy).map_err(failure)?;
+                Factors::backward(&Context::borrowing(scope.stream()), of_dy, [x, weight], prelude.get(), &dy)
+                    .map_err(failure)?;
             state.iter().zip(&imported).try_for_each(|(array, tensor)| scope.write_back(array, tensor.as_any()))?;
             factors
         };

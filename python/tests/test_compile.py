@@ -6,7 +6,18 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
-from training import BF16, Net, assert_same, batch, matrix, scoped, step, train, usual
+from training import (
+    BF16,
+    Net,
+    as_when_compiled,
+    assert_same,
+    batch,
+    matrix,
+    scoped,
+    step,
+    train,
+    usual,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +36,8 @@ def without_biases(steps):
 
 @matrix
 def test_a_new_model_compiles_to_one_graph_with_the_same_bits(device, kind, recipe):
-    expected, net = usual(kind, recipe, device), Net(kind, recipe, device)
+    with as_when_compiled():
+        expected, net = train(Net(kind, recipe, device)), Net(kind, recipe, device)
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(net, fullgraph=True, backend=counter)
     assert_same(train(net, scoped(net, compiled)), expected)

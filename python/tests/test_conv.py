@@ -83,7 +83,8 @@ def test_fp8_pays_only_with_many_channels_and_taps(channels, side, filter, pays)
 def test_convert_takes_the_wgrad_of_dense_16_bit_convolutions(device):
     def is_ours(layer, dtype):
         x = torch.randn(2, 8, 5, 5).to(device, dtype)
-        return "ConvFunction" in convert(layer.to(device, dtype))(x).grad_fn.name()
+        y = convert(layer.to(device, dtype))(x)
+        return "ConvFunction" in y.grad_fn.name()
 
     layer = torch.nn.Conv2d(8, 8, 3)
     assert is_ours(layer, BF16) and isinstance(layer, Conv2d)

@@ -106,9 +106,8 @@ def test_a_model_matches_with_the_same_parameters_and_keys(device, family, recip
     assert inspect.signature(ours.forward) == inspect.signature(theirs.forward)
     with Operators() as seen:
         ours(ids, labels=ids)
-    assert (
-        seen.count("swiglu") + seen.count("swiglu_gemm") == seen.count("head_loss") == 1
-    )
+    assert seen.count("rotate") == seen.count("head_loss") == 1
+    assert seen.count("swiglu") == (recipe is None)
     assert seen.count("norm_forward") >= 3
     has_experts = hasattr(theirs.model.layers[0].mlp, "experts")
     assert seen.count("sort_choices") == has_experts
@@ -116,6 +115,36 @@ def test_a_model_matches_with_the_same_parameters_and_keys(device, family, recip
         it for name, it in seen.calls if name == "linear_forward" and it[-2]
     ]
     assert len(given_a_cast) == (0 if recipe is None else 2 if has_experts else 3)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_the_rotary_kernel_rounds_once_with_any_tables(device, batch):
+    from tilewright.pytorch._transformers_rotary import with_fused_rotary
+    from transformers.models.llama import modeling_llama as library
+
+    fused = with_fused_rotary(library.LlamaAttention.forward).__globals__
+    q, k = (torch.randn(2, 7, heads, 20).transpose(1, 2) for heads in (3, 1))
+    given = [it.to(device, BF16) for it in (q, k, *torch.randn(2, batch, 7, 20))]
+
+    def run(rotate, dtype):
+        q, k, cos, sin = (it.to(dtype).detach() for it in given)
+        rotated = rotate(q.requires_grad_(), k.requires_grad_(), cos, sin)
+        return *rotated, *torch.autograd.grad(rotated, [q, k], [q.detach(), k.detach()])
+
+    # Two products of bf16 values are exact in f32, and their sum is rounded to f32 once.
+    expected = run(library.apply_rotary_pos_emb, torch.float32)
+    for found, exact in zip(run(fused["apply_rotary_pos_emb"], BF16), expected):
+        assert torch.equal(found, exact.to(BF16))
+
+
+def test_a_patched_rotary_embedding_is_still_called(device, monkeypatch):
+    from transformers.models.llama import modeling_llama as library
+
+    model, calls = convert(decoder("llama", device), None), []
+    patch = lambda q, k, *_: calls.append(q.shape) or (q, k)
+    monkeypatch.setattr(library, "apply_rotary_pos_emb", patch)
+    model(tokens(device))
+    assert calls == [(2, 2, 20, 16)]
 
 
 @pytest.mark.parametrize("recipe", [None, "delayed", "block", "mxfp8"])
@@ -275,7 +304,7 @@ def test_the_report_says_what_became_of_each_module(device, capsys):
     lines = [" ".join(it.split()) for it in capsys.readouterr().out.splitlines()]
     assert {
         "1 (the model) head fused with its loss",
-        "2 model.layers.*.self_attn queries, keys and values share one cast",
+        "2 model.layers.*.self_attn fused rotary; queries, keys and values share one cast",
         "2 model.layers.*.self_attn.o_proj linear, block",
         "2 model.layers.*.mlp.experts experts, block",
         "1 model.norm RMSNorm in one kernel",

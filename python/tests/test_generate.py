@@ -259,7 +259,9 @@ def test_sentencepiece_merges_by_score_and_falls_back_to_bytes(tmp_path):
 def test_plan_and_profile_read_a_gguf_file_as_they_read_its_config(name, tmp_path):
     def report(*words):
         done = subprocess.run(
-            ["tilewright", *words, "--json"], capture_output=True, check=True
+            ["tilewright", *words, "--json", "--device", "sim"],
+            capture_output=True,
+            check=True,
         )
         return json.loads(done.stdout) | {"model": None, "assumed": None}
 

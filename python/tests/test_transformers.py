@@ -5,7 +5,7 @@ import torch
 from tilewright.pytorch import Linear, convert
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
-from training import BF16, assert_same, differ, relative_error, under
+from training import BF16, as_when_compiled, assert_same, differ, relative_error, under
 
 transformers = pytest.importorskip("transformers")
 
@@ -151,7 +151,9 @@ def test_two_layers_compile_to_one_graph_with_no_warm_up(device, recipe):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(model, backend=counter, fullgraph=True)
     for _ in range(2):
-        assert_same(gradients(model, compiled), gradients(eager))
+        with as_when_compiled():
+            expected = gradients(eager)
+        assert_same(gradients(model, compiled), expected)
     assert counter.frame_count == 1
 
 
@@ -174,6 +176,8 @@ def test_layers_that_are_compiled_inside_checkpoints_share_a_graph(
         return gradients(model, run)
 
     for _ in range(2):
-        assert_same(scoped(model), scoped(eager))
+        with as_when_compiled():
+            expected = scoped(eager)
+        assert_same(scoped(model), expected)
     # A reentrant checkpoint's first run has no gradients.
     assert counter.frame_count == 1 + is_reentrant

@@ -25,7 +25,7 @@ def hits(monkeypatch):
     found, native = [], _native.linear_forward
 
     def counted(*arguments):
-        found.append(len(arguments) > 13 and bool(arguments[13]))
+        found.append(len(arguments) > 14 and bool(arguments[14]))
         return native(*arguments)
 
     monkeypatch.setattr(_native, "linear_forward", counted)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+from unittest import mock
 
 import pytest
 import torch
@@ -201,6 +202,11 @@ def scoped(net, model):
 def usual(kind, recipe, device):
     """The results with no feature in use."""
     return train(Net(kind, recipe, device))
+
+
+def as_when_compiled():
+    """Eager code then takes transformers' own norm and rotary embedding, as compiled code does."""
+    return mock.patch("tilewright.pytorch._transformers.is_compiling", lambda: True)
 
 
 def assert_same(found, expected):

@@ -146,7 +146,13 @@ def norm_forward(x: Tensor, *others: Any) -> list[Tensor]:
     "float gain_offset) -> Tensor[]"
 )
 def norm_backward(dy: Tensor, *others: Any) -> list[Tensor]:
-    return [dy.new_empty(dy.shape), *(empty(dy, "f32", dy.shape[1:]) for _ in range(2))]
+    vectors = [empty(dy, "f32", dy.shape[1:]) for _ in range(1 + others[3])]
+    return [dy.new_empty(dy.shape), *vectors]
+
+
+@_operator("(Tensor q, Tensor k, Tensor cos, Tensor sin, bool is_backward) -> Tensor[]")
+def rotate(q: Tensor, k: Tensor, *others: Any) -> list[Tensor]:
+    return [it.new_empty(it.transpose(1, 2).shape) for it in (q, k)]
 
 
 @_operator("(Tensor q, Tensor k, Tensor v, bool is_causal, float scale) -> Tensor[]")
@@ -168,17 +174,11 @@ def swiglu(gates: Tensor, *others: Any) -> Tensor:
     return gates.new_empty(gates.shape)
 
 
-@_operator("(Tensor x, Tensor weight, Tensor gates, bool saves) -> Tensor[]")
-def swiglu_gemm(x: Tensor, weight: Tensor, gates: Tensor, saves: bool) -> list[Tensor]:
-    return [gates.new_empty(gates.shape) for _ in range(1 + saves)]
-
-
 @_operator(
-    "(Tensor dy, Tensor? weight, Tensor gates, Tensor values, Tensor[] routes, "
-    "bool recomputes) -> Tensor[]"
+    "(Tensor dy, Tensor gates, Tensor values, Tensor[] routes, bool recomputes) -> Tensor[]"
 )
 def swiglu_backward(dy: Tensor, *others: Any) -> list[Tensor]:
-    _, gates, _, routes, recomputes = others
+    gates, _, routes, recomputes = others
     return [
         dy.new_empty([gates.shape[0], 2 * gates.shape[1]]),
         *([dy.new_empty(gates.shape)] if recomputes else []),
@@ -192,9 +192,9 @@ def sort_choices(choices: Tensor, weights: Tensor, experts: int) -> list[Tensor]
     return [*map(choices.new_empty, shapes), weights.new_empty([choices.numel()])]
 
 
-@_operator("(Tensor x, Tensor tokens) -> Tensor")
-def gather_rows(x: Tensor, tokens: Tensor) -> Tensor:
-    return x.new_empty([tokens.shape[0], x.shape[1]])
+@_operator("(Tensor x, Tensor rows) -> Tensor")
+def permute_rows(x: Tensor, rows: Tensor) -> Tensor:
+    return x.new_empty([rows.numel(), x.shape[1]])
 
 
 @_operator("(Tensor table, Tensor rows) -> Tensor")

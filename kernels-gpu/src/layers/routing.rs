@@ -64,6 +64,16 @@ pub fn choose_gradient(
     row.store(logits, shares * (slopes - (shares * slopes).sum()));
 }
 
+/// Copies each token to its `rows` of `table`. Unlike a gather by row, this reads each token once.
+#[kernel(arch: [sm_80])]
+pub fn permute(row: Row<16>, x: Matrix<bf16>, rows: View<i32, 2>, table: TableMut<bf16>) {
+    let values = row.load(x);
+    for rank in 0..rows.shape()[1] {
+        hint::keep_loop_rolled();
+        row.store(table.row(rows.at([row.index(), rank])), values);
+    }
+}
+
 /// Each token's sum of its `rows` of `table`, in their order, plus any `plus`.
 #[kernel(arch: [sm_80])]
 pub fn combine(row: Row<16>, rows: View<i32, 2>, table: Table<bf16>, plus: Option<Matrix<bf16>>, y: MatrixMut<bf16>) {

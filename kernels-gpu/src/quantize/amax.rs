@@ -15,6 +15,9 @@ const LOADS: u32 = 8;
 /// The limit on slots, and so on blocks, per group. One warp of each block of the cast reads all of a group's slots.
 pub const MAX_SLOTS: u32 = LOADS * SLOTS_A_LOAD * warp::LANES;
 
+/// The register limit for four blocks per SM, whose tiles keep the memory busy.
+const FOUR_BLOCKS_AN_SM: u32 = 64;
+
 /// A strided array with one 32-bit word per group.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -157,8 +160,9 @@ impl Job {
         // SAFETY: the caller guarantees that the source is valid, and that the whole block makes this call.
         unsafe {
             tile.load(&self.source);
+            self.prelude.prefetch(tile);
             copy::wait_all();
-            self.prelude.apply(tile, self.source.extents);
+            self.prelude.apply(tile, &self.source);
             let (own, mut transformed) = (tile.own_amax(), 0);
             if self.scaling.slots[1] != 0 {
                 thread::sync_threads();
@@ -186,6 +190,9 @@ impl Job {
 /// written. `job.source.band` is 1. Unless the rows are in groups, the grid has one block per slot.
 #[kernel(arch: [sm_80, sm_90a], for T in [f32, f16, bf16])]
 pub unsafe fn find_amax<T: Float>(mut shared: SharedMemory, job: Packed<Job>) {
+    if const { matches!(T::DTYPE, DType::BF16) } {
+        hint::limit_registers::<FOUR_BLOCKS_AN_SM>();
+    }
     let job = &job.get();
     let (source, scaling) = (&job.source, &job.scaling);
     let has_pieces = source.pieces != 0;

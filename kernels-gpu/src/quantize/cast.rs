@@ -52,7 +52,7 @@ impl Job {
                 }
             }
             copy::wait_all();
-            self.prelude.apply(tile, self.source.extents);
+            self.prelude.apply(tile, &self.source);
             let amax = if self.scaling.given.address != 0 {
                 f32::from_bits(block_max.of(tile.own_amax()))
             } else {
@@ -131,11 +131,12 @@ pub unsafe fn quantize<T: Float, const SCALES: u32>(mut shared: SharedMemory, jo
     unsafe {
         let tile = tile.within_group(&job.source);
         tile.load(&job.source);
+        job.prelude.prefetch(tile);
         if SCALES == NV {
             let scales = NvScales::new(&mut shared, job, tile);
             let factors = Factors::fill(&mut shared, |axis| scales.of_copy(axis));
             copy::wait_all();
-            job.prelude.apply(tile, job.source.extents);
+            job.prelude.apply(tile, &job.source);
             thread::sync_threads();
             let call = scales.0.read(NvScales::CALL).to_bits();
             nv::write_copy(job, tile, false, scales.of_copy(0), factors, call);
@@ -146,7 +147,7 @@ pub unsafe fn quantize<T: Float, const SCALES: u32>(mut shared: SharedMemory, jo
             [scale, amax] = job.tensor_scale(&mut shared, tile);
         } else {
             copy::wait_all();
-            job.prelude.apply(tile, job.source.extents);
+            job.prelude.apply(tile, &job.source);
             let block_max = BlockMax::new(&mut shared);
             if SCALES == PER_BLOCK && job.has_squares != 0 {
                 amax = f32::from_bits(block_max.of(tile.own_amax()));

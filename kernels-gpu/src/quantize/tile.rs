@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 
 use tilewright_dsl::instruction::{SharedAddr, copy, hint, memory, mma, vector, warp};
 use tilewright_dsl::prelude::*;
-use tilewright_dsl::{Divisor, SharedArray};
+use tilewright_dsl::{DType, Divisor, SharedArray};
 
 use super::chunk::Chunk;
 
@@ -30,7 +30,8 @@ pub struct Source {
     pub is_aligned: u32,
     /// The rasterisation group: tiles go down this many rows, then across, so neighbours in the transpose run together.
     pub band: Divisor,
-    /// The number of tiles across, and down, one matrix.
+    /// The number of tiles across, and down, one matrix. With gathered rows, the two axes trade places here and in `band`:
+    /// the tiles go down a few columns at a time, so that a row which is gathered again is still in the L2.
     pub across: Divisor,
     pub down: Divisor,
     /// The total number of tiles. Some in the last rasterisation group may lie beyond the batch.
@@ -39,7 +40,10 @@ pub struct Source {
     pub pieces: u64,
     /// The number of groups, each with its own per-tensor scale. Without groups of rows, it is the batch size or 1.
     pub groups: u32,
-    pub unused: u32,
+    /// The rows at `address`, if they are gathered. An index beyond them gives zeros.
+    pub table_rows: u32,
+    /// The address of each row's `u32` index among the rows at `address`, or 0. Only a `bf16` matrix is gathered.
+    pub indices: u64,
 }
 
 /// Runs `body` for each index below `count`, in a loop that is never unrolled.
@@ -99,12 +103,18 @@ impl<T: Float> Tile<T> {
         shared.allocate(SIDE * Self::ROW_BYTES, 128)
     }
 
+    #[inline(always)]
+    fn gathers(source: &Source) -> bool {
+        T::DTYPE == DType::BF16 && source.indices != 0
+    }
+
     /// Locates tile `number` without reading memory. Call [`within_group`](Self::within_group) next.
     #[inline(always)]
     pub fn new(room: SharedAddr, source: &Source, number: u32) -> Self {
         let (rest, within) = source.band.divide(number);
-        let (band, col) = source.across.divide(rest);
-        let (plane, row) = source.down.divide(band * source.band.value + within);
+        let (band, inner) = source.across.divide(rest);
+        let (plane, outer) = source.down.divide(band * source.band.value + within);
+        let (row, col) = if Self::gathers(source) { (inner, outer) } else { (outer, inner) };
         let group = if source.groups > 1 { plane } else { 0 };
         Self {
             start: room,
@@ -154,23 +164,54 @@ impl<T: Float> Tile<T> {
         (sweep * Self::SWEEP_ROWS + thread / Self::ROW_CHUNKS, thread % Self::ROW_CHUNKS)
     }
 
+    /// One past the last row that the tile loads. Later rows belong to another group or to none, and stay zero.
+    #[inline(always)]
+    pub fn loaded_rows(self, source: &Source) -> u32 {
+        if self.group < source.groups { self.rows_end } else { 0 }
+    }
+
     /// Starts this thread's share of the tile's load. `copy::wait_all` completes it.
     ///
     /// # Safety
     ///
-    /// `source.address` is valid for `source.extents` at its strides, and `self.plane` is within the batch.
+    /// `source.address` is valid for `source.extents` at its strides, and `self.plane` is within the batch. If the rows
+    /// are gathered, it is valid for `source.table_rows` instead, and `source.indices` has an index for each row.
     #[inline(always)]
     pub unsafe fn load(self, source: &Source) {
         let ([_, _, cols], [plane_bytes, row_bytes, col_bytes]) = (source.extents, source.strides_bytes);
-        let rows = if self.group < source.groups { self.rows_end } else { 0 };
+        let (rows, gathers) = (self.loaded_rows(source), Self::gathers(source));
         let (first_row, chunk) = Self::own(0);
         let (top, col) = (self.corner[0] + first_row, self.corner[1] + chunk * Self::CHUNK_LEN);
-        let first = (source.address + u64::from(self.plane) * plane_bytes)
-            .wrapping_add(u64::from(top).wrapping_mul(row_bytes))
-            .wrapping_add(u64::from(col).wrapping_mul(col_bytes));
-        let from = |sweep: u32| first.wrapping_add(u64::from(sweep * Self::SWEEP_ROWS).wrapping_mul(row_bytes));
-        if (source.is_aligned != 0) & (self.corner[0] + SIDE <= rows) & (self.corner[1] + SIDE <= cols) {
-            let mut from = first;
+        let in_row = |row: u32| {
+            (source.address + u64::from(self.plane) * plane_bytes)
+                .wrapping_add(u64::from(row).wrapping_mul(row_bytes))
+                .wrapping_add(u64::from(col).wrapping_mul(col_bytes))
+        };
+        // The row at `source.address` that a sweep reads, and whether it reads one.
+        let row_of = |sweep: u32| {
+            let row = top + sweep * Self::SWEEP_ROWS;
+            if !gathers {
+                return (row, row < rows);
+            }
+            // SAFETY: each of the source's rows has an index.
+            let index = unsafe {
+                memory::load_global_if(row < rows, (source.indices as *const u32).wrapping_add(row as usize))
+            };
+            (index, (row < rows) & (index < source.table_rows))
+        };
+        let has_whole_rows = (source.is_aligned != 0) & (self.corner[1] + SIDE <= cols);
+        if gathers & has_whole_rows {
+            // All indices are loaded before the first is needed.
+            let found: [_; 8] = array(|sweep| row_of(sweep as u32));
+            for (sweep, &(row, is_inside)) in (0..Self::SWEEPS).zip(&found) {
+                let (from, bytes) = if is_inside { (in_row(row), copy::BYTES) } else { (source.address, 0) };
+                // SAFETY: a chunk is read only if it is inside the source.
+                unsafe { copy::start_prefix(self.chunk(Self::own(sweep).0, chunk), from as *const u8, bytes) };
+            }
+            return;
+        }
+        if has_whole_rows & (self.corner[0] + SIDE <= rows) {
+            let mut from = in_row(top);
             for sweep in 0..Self::SWEEPS {
                 // SAFETY: the whole tile is inside the source.
                 unsafe { copy::start(self.chunk(Self::own(sweep).0, chunk), from as *const u8) };
@@ -179,16 +220,16 @@ impl<T: Float> Tile<T> {
             return;
         }
         rolled!(sweep in Self::SWEEPS => {
-            let is_inside = top + sweep * Self::SWEEP_ROWS < rows;
+            let (row, is_inside) = row_of(sweep);
             let count = if is_inside { cols.saturating_sub(col).min(Self::CHUNK_LEN) } else { 0 };
             let to = self.chunk(Self::own(sweep).0, chunk);
             // SAFETY: only `count` elements are read, and the chunk is this thread's.
             unsafe {
                 if source.is_aligned != 0 {
-                    let from = if count == 0 { source.address } else { from(sweep) };
+                    let from = if count == 0 { source.address } else { in_row(row) };
                     copy::start_prefix(to, from as *const u8, count * Self::SIZE);
                 } else {
-                    let at = |index: u32| from(sweep).wrapping_add(u64::from(index).wrapping_mul(col_bytes));
+                    let at = |index: u32| in_row(row).wrapping_add(u64::from(index).wrapping_mul(col_bytes));
                     let values: [T; 8] = array(|index| {
                         let index = index as u32 % Self::CHUNK_LEN;
                         memory::load_global_if(index < count, at(index) as *const T)
@@ -207,21 +248,32 @@ impl<T: Float> Tile<T> {
         self.corner[1] + Self::own(0).1 * Self::CHUNK_LEN
     }
 
-    /// Replaces each `bf16` chunk that this thread loaded with `change(source row, chunk)`.
+    /// Replaces each `bf16` chunk that this thread loaded with `change(source row, chunk, fetch(source row))`. Several
+    /// fetches are in flight at once.
     ///
     /// # Safety
     ///
     /// This thread's load has completed, and no barrier has followed it, so no other thread reads these chunks yet.
     #[inline(always)]
-    pub unsafe fn rewrite_own(self, change: impl Fn(u32, Chunk) -> Chunk) {
-        for sweep in 0..Self::SWEEPS {
-            let (row, chunk) = Self::own(sweep);
-            // SAFETY: the caller's promise.
-            unsafe {
-                let changed = change(self.corner[0] + row, Chunk(vector::load_shared_four(self.chunk(row, chunk))));
-                memory::store_shared_vector(self.chunk(row, chunk), array(|index| f32::from_bits(changed.0[index])));
+    pub unsafe fn rewrite_own<F: Copy + Default>(
+        self,
+        fetch: impl Fn(u32) -> F,
+        change: impl Fn(u32, Chunk, F) -> Chunk,
+    ) {
+        const AT_ONCE: usize = 4;
+        rolled!(batch in Self::SWEEPS / AT_ONCE as u32 => {
+            let own = |at: usize| Self::own(batch * AT_ONCE as u32 + at as u32);
+            let fetched: [F; AT_ONCE] = array(|at| fetch(self.corner[0] + own(at).0));
+            for (at, &fetched) in fetched.iter().enumerate() {
+                let (row, chunk) = own(at);
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let given = Chunk(vector::load_shared_four(self.chunk(row, chunk)));
+                    let changed = change(self.corner[0] + row, given, fetched);
+                    memory::store_shared_vector(self.chunk(row, chunk), array(|index| f32::from_bits(changed.0[index])));
+                }
             }
-        }
+        });
     }
 
     /// The amax, as `f32` bits, of the elements that this thread loaded. It needs no barrier.

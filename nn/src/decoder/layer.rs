@@ -158,7 +158,7 @@ impl Mlp {
         let (choices, shares) = (context.empty(shape)?, context.empty(shape)?);
         context.kernel::<choose>()?.run((&logits, router, &choices, &shares))?;
         let routes = Routes::sort(context, &choices, &shares, count)?;
-        let outputs = self.project(context, &experts::gather(context, x, &routes.tokens)?, Some(&routes))?;
+        let outputs = self.project(context, &experts::permute(context, x, &routes.rows)?, Some(&routes))?;
         experts::combine(context, &outputs, &routes.rows, None)
     }
 

@@ -1,7 +1,7 @@
 //! The steps of a mixture of experts around its grouped GEMMs. None waits for the device.
 
-use tilewright::{DType, Grid, Tensor};
-use tilewright_kernels::layers::{embedding, routing};
+use tilewright::{Grid, Tensor};
+use tilewright_kernels::layers::routing;
 
 use super::{Matrix, sides};
 use crate::{Context, Result};
@@ -50,15 +50,14 @@ impl Routes {
     }
 }
 
-/// Each row's token of `x`.
-pub fn gather(context: &Context, x: &Matrix, tokens: &Tensor<i32>) -> Result<Matrix> {
-    let y = context.empty([tokens.len(), sides(x)[1]])?;
-    let ids = tokens.reinterpret(DType::U32, tokens.shape(), tokens.strides(), 0)?;
-    context.kernel::<embedding::embed>()?.run((&ids, x, None, &y))?;
-    Ok(y)
+/// Copies each token of `x` to its `rows`.
+pub fn permute(context: &Context, x: &Matrix, rows: &Tensor<i32>) -> Result<Matrix> {
+    let table = context.empty([rows.len(), sides(x)[1]])?;
+    context.kernel::<routing::permute>()?.run((x, rows, &table))?;
+    Ok(table)
 }
 
-/// Each token's sum of its `rows` of `table`, plus any `plus`. It is the gradient of [`gather`].
+/// Each token's sum of its `rows` of `table`, plus any `plus`. It is the gradient of [`permute`].
 pub fn combine(context: &Context, table: &Matrix, rows: &Tensor<i32>, plus: Option<&Matrix>) -> Result<Matrix> {
     let y = context.empty([sides(rows)[0], sides(table)[1]])?;
     context.kernel::<routing::combine>()?.run((rows, table, plus, &y))?;

@@ -7,7 +7,7 @@ pub(crate) mod copy;
 pub mod decoding;
 pub mod experts;
 pub mod norm;
-pub(crate) mod rotary;
+pub mod rotary;
 pub mod sums;
 pub mod swiglu;
 pub mod tokens;

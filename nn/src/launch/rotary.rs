@@ -25,3 +25,20 @@ pub fn rotate(
     let arguments = (&side(0)?, &side(partner)?, rates, positions.start as u32, is_backward);
     Ok(context.kernel::<rotary::rotate>()?.run(arguments)?)
 }
+
+/// Rotates x, \[batch, heads, tokens, size\], by the cosines and sines in `tables`, \[batch or 1, tokens, size\]. The result
+/// is \[batch, tokens, heads, size\].
+pub fn by_tables(context: &Context, x: &Matrix, tables: [&Matrix; 2], is_backward: bool) -> Result<Matrix> {
+    let by_tokens = |axes: &[usize]| [axes[0], axes[2], axes[1], axes[3]];
+    let x = x.as_strided(by_tokens(x.shape()), by_tokens(x.strides()), 0)?;
+    let (y, half): (Matrix, _) = (context.empty(x.shape())?, x.shape()[3] / 2);
+    let halves = |whole: &Matrix| -> Result<_> { Ok([whole.narrow(3, ..half)?, whole.narrow(3, half..)?]) };
+    let of_table = |table: &Matrix| {
+        let (shape, strides) = (table.shape(), table.strides());
+        halves(&table.as_strided([shape[0], shape[1], 1, shape[2]], [strides[0], strides[1], 0, strides[2]], 0)?)
+    };
+    let (x, cos, sin, to) = (halves(&x)?, of_table(tables[0])?, of_table(tables[1])?, halves(&y)?);
+    let arguments = (&x[0], &x[1], &cos[0], &cos[1], &sin[0], &sin[1], is_backward, &to[0], &to[1]);
+    context.kernel::<rotary::rotate_by_tables>()?.run(arguments)?;
+    Ok(y)
+}

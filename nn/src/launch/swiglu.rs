@@ -1,10 +1,7 @@
-//! SwiGLU and its backward pass, alone or in a GEMM's epilogue. Its input is a pair of matrices: the gates, and the values.
+//! SwiGLU and its backward pass. Its input is a pair of matrices: the gates, and the values.
 
-use tilewright::{GroupedGemm, Tensor};
-use tilewright_kernels::layers::swiglu::{
-    FusedSwiGlu, FusedSwiGluGradient, RoutedSwiGluGradient, STRIP_COLS, TILE_COLS, sum_parts_by_choice, swiglu,
-    swiglu_gradient,
-};
+use tilewright::Tensor;
+use tilewright_kernels::layers::swiglu::{TILE_COLS, sum_parts_by_choice, swiglu, swiglu_gradient};
 
 use super::experts::Routes;
 use super::{Matrix, sides};
@@ -23,20 +20,7 @@ pub fn forward(context: &Context, [gates, values]: &[Matrix; 2], weights: Option
     Ok(y)
 }
 
-/// SwiGLU in the epilogue of the GEMM that gives the values, x Wᵀ. It also stores those in any `values`.
-pub fn after_gemm(
-    context: &Context,
-    [x, weight]: [&Matrix; 2],
-    gates: &Matrix,
-    values: Option<&Matrix>,
-) -> Result<Matrix> {
-    Ok(context.gemm(x, &weight.t()).family::<FusedSwiGlu>((gates, values)).run()?)
-}
-
-/// The tensors of a backward pass.
-///
-/// Both of its methods take the gradient of SwiGLU's output as `dy`. Given the `weight` of the next layer, they take that
-/// layer's dy instead, and run in the epilogue of its dgrad.
+/// The tensors of a backward pass. Its methods take the gradient of SwiGLU's output as `dy`.
 #[derive(Clone, Copy)]
 pub struct Backward<'a> {
     pub x: &'a [Matrix; 2],
@@ -47,14 +31,9 @@ pub struct Backward<'a> {
 }
 
 impl Backward<'_> {
-    pub fn run(self, context: &Context, dy: &Matrix, weight: Option<&Matrix>) -> Result<()> {
+    pub fn run(self, context: &Context, dy: &Matrix) -> Result<()> {
         let Self { x: [gates, values], dx: [of_gates, of_values], y } = self;
-        Ok(match weight {
-            Some(weight) => {
-                context.gemm(dy, weight).family::<FusedSwiGluGradient>((of_values, y, gates, values)).run_into(of_gates)
-            }
-            None => context.kernel::<swiglu_gradient>()?.run((dy, gates, values, None, of_gates, of_values, None, y)),
-        }?)
+        Ok(context.kernel::<swiglu_gradient>()?.run((dy, gates, values, None, of_gates, of_values, None, y))?)
     }
 
     /// The same for experts. Returns the gradient of each choice's routing weight.
@@ -62,23 +41,12 @@ impl Backward<'_> {
         self,
         context: &Context,
         dy: &Matrix,
-        weight: Option<&Matrix>,
-        Routes { sizes, rows, weights, .. }: &Routes,
+        Routes { rows, weights, .. }: &Routes,
     ) -> Result<Tensor<f32>> {
         let Self { x: [gates, values], dx: [of_gates, of_values], y } = self;
-        let shape = |part_cols: usize| [rows.len(), sides(gates)[1].div_ceil(part_cols)];
-        let parts: Tensor<f32> = if let Some(weight) = weight {
-            // The GEMM skips the rows of no expert.
-            let parts = context.stream.zeros(shape(STRIP_COLS))?;
-            let dgrad = GroupedGemm::dgrad(dy, weight, sizes).portable(context.is_portable).on(&context.stream);
-            dgrad.family::<RoutedSwiGluGradient>((of_values, y, gates, values, weights, &parts)).run_into(of_gates)?;
-            parts
-        } else {
-            let parts = context.empty(shape(TILE_COLS))?;
-            let arguments = (dy, gates, values, Some(weights), of_gates, of_values, Some(&parts), y);
-            context.kernel::<swiglu_gradient>()?.run(arguments)?;
-            parts
-        };
+        let parts: Tensor<f32> = context.empty([rows.len(), sides(gates)[1].div_ceil(TILE_COLS)])?;
+        let arguments = (dy, gates, values, Some(weights), of_gates, of_values, Some(&parts), y);
+        context.kernel::<swiglu_gradient>()?.run(arguments)?;
         let sums = context.empty(rows.shape())?;
         context.kernel::<sum_parts_by_choice>()?.run((&rows.reshape([rows.len()])?, &parts, &sums))?;
         Ok(sums)

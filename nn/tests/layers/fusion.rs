@@ -1,16 +1,17 @@
 //! Fused kernels against the same steps apart.
 
-use tilewright::recipe::{Copies, Quantizer, Recipe, Role, ScaledGemm};
+use tilewright::recipe::{Copies, Prelude, Quantizer, Recipe, Role, RowGroups, ScaledGemm};
 use tilewright::testing::FamilyTest;
 use tilewright::{Gemm, Tensor, bf16};
 use tilewright_dsl::GemmFamily;
-use tilewright_kernels::layers::swiglu::{FusedSwiGlu, FusedSwiGluGradient, RoutedSwiGluGradient};
+
 use tilewright_kernels::mlp::{FusedGelu, FusedGeluGradient};
+use tilewright_nn::launch::swiglu;
 use tilewright_nn::launch::tokens::HeadLoss;
 use tilewright_nn::{Layer, LayerNorm, LayerNormLinear, Linear, Module, Options, Tokens};
 
 use crate::comparison::{Reference, both_passes};
-use crate::fixtures::{context, dense, gradient_bytes, ids, matrix, on_both_paths, random, scramble, weight};
+use crate::fixtures::{context, dense, gradient_bytes, ids, matrix, on_both_paths, random, scramble, tensor, weight};
 use crate::models::{self, Model};
 use crate::tape::Matrix;
 
@@ -22,13 +23,6 @@ fn every_variant_with_gelu_matches_its_reference() {
 #[test]
 fn every_variant_with_gelus_slope_matches_its_reference() {
     FamilyTest::of::<FusedGeluGradient>().finite().run();
-}
-
-#[test]
-fn every_variant_with_swiglu_or_its_gradient_matches_its_reference() {
-    FamilyTest::of::<FusedSwiGlu>().run();
-    FamilyTest::of::<FusedSwiGluGradient>().run();
-    FamilyTest::of::<RoutedSwiGluGradient>().run();
 }
 
 #[test]
@@ -98,6 +92,43 @@ fn a_norm_inside_the_cast_gives_the_bits_of_two_layers() {
         assert!(gradient_bytes(&fused) == [gradient_bytes(&norm), gradient_bytes(&linear)].concat(), "{recipe}");
         let amax = |module: &dyn Module| module.quantizers()[0].1.amax_history().map(|it| it.to_vec().unwrap());
         assert_eq!(amax(&fused), amax(&linear));
+    }
+}
+
+#[test]
+fn swiglu_and_a_gather_inside_the_cast_give_the_bits_of_two_kernels() {
+    const ROWS: usize = 270;
+    let context = &context();
+    for (is_portable, recipe) in [false, true].into_iter().flat_map(|path| Recipe::ALL.map(|recipe| (path, recipe))) {
+        let device = context.device();
+        // The last rows belong to no group.
+        let groups = RowGroups::new(context.stream(), &device.upload(&[131, 0, 130], [3]).unwrap(), ROWS).unwrap();
+        let indices: Vec<i32> = ids(ROWS, 22, 1).into_iter().map(|id| id as i32 - 1).collect();
+        let (on_device, weights) =
+            (device.upload(&indices, [ROWS]).unwrap(), device.upload(&[0.3f32; ROWS], [ROWS]).unwrap());
+        for (cols, groups) in [(136, None), (136, Some(&groups)), (13, None)] {
+            let cast = |prelude: Prelude<'_>, x: &Tensor<bf16>| {
+                let quantizer = Quantizer::grouped(device, recipe, Role::Input, groups.map(|_| 3)).unwrap();
+                let quantizer = quantizer.by_rows(groups).portable(is_portable).zeroing_padding(true);
+                let copies = quantizer.allocate(&[ROWS, cols], Copies::Both).unwrap();
+                quantizer.quantize_after(prelude, x.as_any(), &copies).unwrap();
+                let buffers = [copies.rowwise(), copies.columnwise()].into_iter().flatten().flat_map(|it| it.tensors());
+                buffers.map(|it| it.to_bytes().unwrap()).collect::<Vec<_>>()
+            };
+            let halves = swiglu::halves(&random(context, &[ROWS, 2 * cols], 2)).unwrap();
+            let weights = groups.and(Some(&weights));
+            let (fused, apart) =
+                (Prelude::SwiGlu { values: &halves[1], weights }, swiglu::forward(context, &halves, weights));
+            assert!(cast(fused, &halves[0]) == cast(Prelude::None, &apart.unwrap()), "SwiGLU, {recipe}, {cols}");
+
+            // The indices -1 and 20 name no row.
+            let table = random(context, &[20, cols], 3);
+            let values = table.to_f64().unwrap();
+            let row = |index: i32| values.chunks(cols).nth(index as usize);
+            let gathered =
+                tensor(context, &[ROWS, cols], |at| row(indices[at / cols]).map_or(0.0, |row| row[at % cols]));
+            assert!(cast(Prelude::Gather(&on_device), &table) == cast(Prelude::None, &gathered), "{recipe}, {cols}");
+        }
     }
 }
 

@@ -50,15 +50,15 @@ def _forward(
 ) -> tuple[Tensor, list[Kept], Tensor]:
     """`needs` is of x, the routing weights and the two `weights`."""
     sizes, rows, tokens, shares = routes
-    keeps_input = needs[2] and gemms[0].recipe != ""
-    gathered = TORCH.call("gather_rows", x, tokens)
-    before, first = forward_pass(
-        gemms[0], gathered, weights[:1], [], sizes, needs[0], keeps_input
-    )
-    del gathered
-    activated = TORCH.call("swiglu", *before.chunk(2, 1), shares)
-    of_second = [any(needs), needs[3]]
-    outputs, second = project(gemms[1], activated, weights[1], [], sizes, of_second)
+    layer = (weights[:1], [], sizes, needs[0])
+    if gemms[0].recipe:
+        before, first = forward_pass(gemms[0], x, *layer, needs[2], prelude=[tokens])
+    else:
+        before, first = forward_pass(
+            gemms[0], TORCH.call("permute_rows", x, rows), *layer, False
+        )
+    swiglu, of_second = [*before.chunk(2, 1), shares], [any(needs), needs[3]]
+    outputs, second = project(gemms[1], swiglu, weights[1], [], sizes, of_second)
     return TORCH.call("combine_rows", outputs, rows), [first, second], before
 
 
@@ -86,18 +86,16 @@ class _ExpertsFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (first, second), (x, before, *routes) = restore(ctx)
-        (_, rows, tokens, _), needs = routes, ctx.needs_input_grad[2:]
-        dy = TORCH.call("gather_rows", gradients[0].contiguous(), tokens)
+        rows, needs = routes[1], ctx.needs_input_grad[2:]
         of_before, of_shares, dw_second = project_back(
-            second, dy, before.chunk(2, 1), routes, needs[3]
+            second, gradients[0].contiguous(), before.chunk(2, 1), routes, needs[3]
         )
         # Each tensor with a row for every choice is freed before the next is made.
-        del dy
         dw = None
         if x is not None:
-            dw = backward_pass(
-                first, of_before, x=TORCH.call("gather_rows", x, tokens)
-            )[1]
+            dw = backward_pass(first, of_before, x=TORCH.call("permute_rows", x, rows))[
+                1
+            ]
         of_rows, quantized_dw, _ = backward_pass(first, of_before)
         return (
             None,

@@ -7,8 +7,12 @@ take as long as the launches. They have no autograd formula: `_passes` and `_aut
 x and dy are matrices, and y and dx get their leading axes from `x_shape` and `y_shape`. `sizes`
 is None for a dense layer. `weights` and `biases` are lists of one tensor, or of one for each
 group. `recipe` is empty if the layer does not quantise.
+
+Under a recipe, the cast of x or dy can first apply a `prelude`. That list has the indices of the
+rows to gather, or SwiGLU's values and any weights of its rows, with the tensor as the gates.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,14 +59,15 @@ COUNTS = _Counts()
 _LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 _LAYER = "Tensor x, Tensor[] weights, Tensor[] biases, Tensor? sizes, Tensor? history, str recipe"
 _LIBRARY.define(
-    f"linear_forward({_LAYER}, SymInt[] x_shape, bool saves_x, bool saves_weight, "
-    "Tensor[] cast_x, bool shares_x) "
+    f"linear_forward({_LAYER}, SymInt[] x_shape, Tensor[] prelude, bool saves_x, "
+    "bool saves_weight, Tensor[] cast_x, bool shares_x) "
     f"-> (Tensor y, {', '.join(f'Tensor? {name}' for name in QUANTIZED + _SHARED)})",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _LIBRARY.define(
     "linear_backward(Tensor dy, Tensor(a!)? state, str recipe, SymInt[] y_shape, "
-    "SymInt in_features, str weight_dtype, bool sums_biases, Tensor? plus, Tensor[] weights, "
+    "Tensor[] prelude, SymInt in_features, str weight_dtype, bool sums_biases, Tensor? plus, "
+    "Tensor[] weights, "
     f"{', '.join(f'Tensor? {name}' for name in SAVED)}) -> (Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
@@ -125,7 +130,8 @@ def _(dy: Tensor, state: Tensor | None, *others: Any) -> Any:
 
 @torch.library.register_fake("tilewright::linear_forward", lib=_LIBRARY)
 def _(x: Tensor, weights: list[Tensor], *others: Any) -> Any:
-    _, sizes, history, recipe, x_shape, saves_x, saves_weight, cast_x, shares_x = others
+    _, sizes, history, recipe, x_shape, _, saves_x, saves_weight, *sharing = others
+    (cast_x, shares_x), rows = sharing, [math.prod(x_shape[:-1]), x.shape[1]]
     groups = None if sizes is None else sizes.shape[0]
     weight_shape = [*([] if sizes is None else [groups]), *weights[0].shape[-2:]]
 
@@ -139,15 +145,15 @@ def _(x: Tensor, weights: list[Tensor], *others: Any) -> Any:
     return (
         x.new_empty([*x_shape[:-1], weight_shape[-2]]),
         None if history is None else empty(x, "i32", [groups or 1, SNAPSHOT_WORDS]),
-        *cast("input", x.shape, True, recipe and saves_x and not cast_x),
+        *cast("input", rows, True, recipe and saves_x and not cast_x),
         *cast("weight", weight_shape, True, recipe and saves_weight),
-        *cast("input", x.shape, False, recipe and shares_x),
+        *cast("input", rows, False, recipe and shares_x),
     )
 
 
 @torch.library.register_fake("tilewright::linear_backward", lib=_LIBRARY)
 def _(dy: Tensor, state: Tensor | None, recipe: str, *others: Any) -> Any:
-    y_shape, in_features, weight_dtype, sums_biases, _, weights, *tensors = others
+    y_shape, _, in_features, weight_dtype, sums_biases, _, weights, *tensors = others
     saved = {name: it for name, it in zip(SAVED, tensors) if it is not None}
     bias_shape = [*(saved["sizes"].shape if "sizes" in saved else []), dy.shape[1]]
     has_dx, has_dw = weights or "weight_data" in saved, saved.keys() & {"x", "x_data"}
@@ -165,7 +171,7 @@ def _(dy: Tensor, state: Tensor | None, recipe: str, *others: Any) -> Any:
 )
 def exported_linear(x: Tensor, *layer: Any) -> Tensor:
     """`torch.export` drops an `autograd.Function`. This operator makes a backward pass raise."""
-    device, options = native_device(x.device), (x.shape, False, False, (), False)
+    device, options = native_device(x.device), (x.shape, (), False, False, (), False)
     return _native.linear_forward(device, False, as_rows(x), *layer, *options)[0]
 
 

@@ -9,6 +9,7 @@ from torch.nn import Parameter, functional
 
 from .._torch_operators import TORCH
 from ._autocast import compute_type
+from ._autograd import trains
 from ._options import (
     Device,
     device_or_default,
@@ -17,6 +18,16 @@ from ._options import (
     require_defaults,
 )
 from ._passes import refuse_second_derivative
+
+
+def _run(
+    x: Tensor, weight: Tensor, bias: Tensor | None, eps: float, offset: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns y, the weight in x's type, and the rows' moments."""
+    gain = weight.to(x.dtype)
+    shift = None if bias is None else bias.to(x.dtype)
+    y, moments = TORCH.call("norm_forward", x, gain, shift, eps, offset)
+    return y, gain, moments
 
 
 class _NormFunction(torch.autograd.Function):
@@ -30,9 +41,7 @@ class _NormFunction(torch.autograd.Function):
         offset: float,
     ) -> Tensor:
         """The casts of the parameters are inside, so that f32 ones get f32 gradients."""
-        gain = weight.to(x.dtype)
-        shift = None if bias is None else bias.to(x.dtype)
-        y, moments = TORCH.call("norm_forward", x, gain, shift, eps, offset)
+        y, gain, moments = _run(x, weight, bias, eps, offset)
         ctx.form = (bias is not None, offset)
         ctx.save_for_backward(x, gain, moments)
         return y
@@ -41,8 +50,8 @@ class _NormFunction(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivative()
         dy, saved = gradients[0].contiguous(), ctx.saved_tensors
-        dx, of_gain, of_bias = TORCH.call("norm_backward", dy, *saved, *ctx.form)
-        return dx, of_gain, of_bias if ctx.form[0] else None, None, None
+        dx, of_gain, *of_bias = TORCH.call("norm_backward", dy, *saved, *ctx.form)
+        return dx, of_gain, of_bias[0] if of_bias else None, None, None, None
 
 
 def normalize(
@@ -60,8 +69,10 @@ def normalize(
     if x.dtype == torch.bfloat16:
         rows = x.reshape(-1, weight.numel()).contiguous()
         vectors = (weight.flatten(), None if bias is None else bias.flatten())
-        y = _NormFunction.apply(rows, *vectors, float(eps), float(zero_centered))
-        return y.view(x.shape)
+        arguments = (rows, *vectors, float(eps), float(zero_centered))
+        learns = trains([x, weight, bias])
+        y = _NormFunction.apply(*arguments) if learns else _run(*arguments)[0]
+        return y.view_as(x)
     # The kernels take only bfloat16.
     gain = weight.float() + 1 if zero_centered else weight.float()
     if bias is None:

@@ -77,6 +77,11 @@ def history_of(gemm: Gemm) -> Tensor | None:
     return state if copy is None else copy
 
 
+def _shape_after(prelude: Sequence[Tensor], x: Tensor) -> Sequence[int]:
+    gathers = prelude[0].dtype == torch.int32
+    return (prelude[0].shape[0], x.shape[1]) if gathers else x.shape
+
+
 def forward_pass(
     gemm: Gemm,
     x: Tensor,
@@ -86,15 +91,16 @@ def forward_pass(
     needs_dx: bool,
     needs_dw: bool,
     shared: SharedCast | None = None,
+    prelude: Sequence[Tensor] = (),
 ) -> tuple[Tensor, Kept]:
     """x Wᵀ + b, for an x with any leading axes."""
     recipe, state, _, cache = gemm
-    shape, dtype = x.shape, weights[0].dtype
+    shape, dtype = _shape_after(prelude, x) if prelude else x.shape, weights[0].dtype
     if not recipe and dtype != x.dtype:
         weights = cast_weights(weights, x.dtype)
     history = None if state is None else history_of(gemm)
     rows = x if len(shape) == 2 else as_rows(x)
-    layer = (rows, weights, biases, sizes, history, recipe, shape)
+    layer = (rows, weights, biases, sizes, history, recipe, shape, prelude)
     # A frozen weight is quantised again for dgrad, so it takes no memory between the passes.
     saves_weight = needs_dx and needs_dw and recipe != ""
     saves_x = needs_dw if shared is None else shared.is_transposed_too
@@ -130,19 +136,13 @@ def forward_pass(
     return results[0], Kept(recipe, settings, tensors)
 
 
-def keep_wide(x: Tensor | None, weight: Tensor | None, like: Tensor) -> Kept:
-    """For a dense GEMM with no recipe that the caller has run. `like` is the parameter."""
-    settings = (None, None, like.shape[-1], NAMES[like.dtype], None)
-    read = () if weight is None else (weight,)
-    return Kept("", settings, (None, x, None, *_NO_CAST, *_NO_CAST, *read))
-
-
 def backward_pass(
     kept: Kept,
     dy: Tensor,
     sums_biases: bool = False,
     plus: Tensor | None = None,
     x: Tensor | None = None,
+    prelude: Sequence[Tensor] = (),
 ) -> Any:
     """Returns dx + `plus`, dW and the groups' bias gradients, as far as they were asked for.
 
@@ -154,9 +154,10 @@ def backward_pass(
         saved, weights = (saved[0], x, *saved[2:]), ()
     elif cached is not None:
         saved, weights = (*saved[:-3], *cached), ()
-    shape = dy.shape
+    shape = _shape_after(prelude, dy) if prelude else dy.shape
     rows = dy if len(shape) == 2 else as_rows(dy)
-    layer = (rows, state, recipe, shape, in_features, dtype, sums_biases, plus, weights)
+    options = (in_features, dtype, sums_biases, plus, weights)
+    layer = (rows, state, recipe, shape, prelude, *options)
     if device is None or state is not None or is_traced(dy):
         return linear_backward(*layer, *saved)
     return _native.linear_backward(device, True, (0, 0), *layer, *saved)

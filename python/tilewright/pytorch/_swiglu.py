@@ -1,6 +1,6 @@
 """Gated MLPs in bfloat16, which keep SwiGLU's inputs for the backward pass but not its output.
 
-With no recipe, SwiGLU and its gradient run in the epilogues of GEMMs.
+Under a recipe, SwiGLU runs inside the cast of the next GEMM's input.
 """
 
 from collections.abc import Sequence
@@ -12,20 +12,27 @@ from torch import Tensor
 from .._torch_operators import TORCH
 from ._autograd import bias_gradient, shared_backward, shared_forward, trains
 from ._linear_operators import as_rows
-from ._passes import Gemm, Kept, backward_pass, forward_pass, keep_wide, restore, save
+from ._passes import Gemm, Kept, backward_pass, forward_pass, restore, save
 
 
 def project(
     gemm: Gemm,
-    activated: Tensor,
+    swiglu: Sequence[Tensor],
     weight: Tensor,
     biases: Sequence[Tensor],
     sizes: Tensor | None,
     needs: Sequence[bool],
 ) -> tuple[Tensor, Kept]:
-    """The GEMM after SwiGLU. `needs` says if any gradient is needed, and if the weight's is."""
-    keeps_input = needs[1] and gemm.recipe != ""
-    return forward_pass(gemm, activated, [weight], biases, sizes, needs[0], keeps_input)
+    """SwiGLU and the GEMM after it. `swiglu` has the gates, the values and any rows' weights.
+
+    `needs` says if any gradient is needed, and if the weight's is.
+    """
+    gates, values, *shares = swiglu
+    layer = ([weight], biases, sizes, needs[0])
+    if gemm.recipe:
+        return forward_pass(gemm, gates, *layer, needs[1], prelude=swiglu[1:])
+    activated = TORCH.call("swiglu", gates, values, shares[0] if shares else None)
+    return forward_pass(gemm, activated, *layer, False)
 
 
 def project_back(
@@ -35,20 +42,20 @@ def project_back(
     routes: Sequence[Tensor],
     needs_dw: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The backward pass of `project` and of SwiGLU, whose inputs are `before`.
+    """The backward pass of `project`, whose gates and values are `before`.
 
-    Returns the gradients of those inputs side by side, of any routing weights, and of W.
+    Returns the gradients of those side by side, of any routing weights, and of W. With `routes`,
+    dy has a row for each token.
     """
-    if kept.recipe:
-        of_activated, dw, _ = backward_pass(kept, dy)
-        found = TORCH.call(
-            "swiglu_backward", of_activated, None, *before, routes, False
-        )
-    else:
-        found = TORCH.call(
-            "swiglu_backward", dy, kept.weight, *before, routes, needs_dw
-        )
-        dw = backward_pass(kept, dy, x=found[1])[1] if needs_dw else None
+    prelude = routes[2:3] if kept.recipe else ()
+    if routes and not kept.recipe:
+        dy = TORCH.call("permute_rows", dy, routes[1])
+    of_activated, dw, _ = backward_pass(kept, dy, prelude=prelude)
+    recomputes = needs_dw and not kept.recipe
+    found = TORCH.call("swiglu_backward", of_activated, *before, routes, recomputes)
+    del of_activated
+    if recomputes:
+        dw = backward_pass(kept, dy, x=found[1])[1]
     return found[0], found[-1], dw if needs_dw else None
 
 
@@ -56,18 +63,9 @@ def _mlp_forward(
     gemms: list[Gemm], x: Tensor, weights: Sequence[Tensor], needs: Sequence[bool]
 ) -> tuple[Tensor, list[Kept], list[Tensor]]:
     """Returns y, what the three GEMMs keep, and SwiGLU's inputs."""
-    learns = any(needs)
-    if gemms[0].recipe:
-        runs = shared_forward(gemms[:2], x, weights, [None, None], needs[:3])
-        before, kept = [y for y, _ in runs], [it for _, it in runs]
-        activated = TORCH.call("swiglu", *before, None)
-    else:
-        [(gates, of_gates)] = shared_forward(gemms[:1], x, weights, [None], needs[:2])
-        up = weights[1].to(x.dtype)
-        activated, *values = TORCH.call("swiglu_gemm", x, up, gates, learns)
-        of_up = keep_wide(x if needs[2] else None, up if needs[0] else None, weights[1])
-        before, kept = [gates, *values], [of_gates, of_up]
-    y, of_down = project(gemms[2], activated, weights[2], [], None, [learns, needs[3]])
+    runs = shared_forward(gemms[:2], x, weights, [None, None], needs[:3])
+    before, kept = [y for y, _ in runs], [it for _, it in runs]
+    y, of_down = project(gemms[2], before, weights[2], [], None, [any(needs), needs[3]])
     return y, [*kept, of_down], before
 
 
@@ -104,9 +102,8 @@ class _SwiGluLinearFunction(torch.autograd.Function):
     def forward(
         ctx: Any, gemm: Gemm, before: Tensor, weight: Tensor, *biases: Tensor
     ) -> Tensor:
-        activated = TORCH.call("swiglu", *_halves(before), None)
         needs = [True, ctx.needs_input_grad[2]]
-        y, kept = project(gemm, activated, weight, biases, None, needs)
+        y, kept = project(gemm, _halves(before), weight, biases, None, needs)
         save(ctx, [kept], before)
         return y
 
@@ -126,6 +123,5 @@ def swiglu_linear(
     if trains([before, weight, *biases]):
         y = _SwiGluLinearFunction.apply(gemm, rows, weight, *biases)
     else:
-        activated = TORCH.call("swiglu", *_halves(rows), None)
-        y = project(gemm, activated, weight, biases, None, [False, False])[0]
+        y = project(gemm, _halves(rows), weight, biases, None, [False, False])[0]
     return y.view(*before.shape[:-1], y.shape[1])

@@ -23,6 +23,7 @@ from ._lazy_logits import lazy_logits
 from ._linear import Linear
 from ._norm import normalize
 from ._swiglu import gated_mlp
+from ._transformers_rotary import with_fused_rotary
 from ._weight_cache import cached_weights
 
 _FAMILIES = {
@@ -96,7 +97,7 @@ class FusedMlp(Override):
 
 
 class SharedProjections(Override):
-    what = "queries, keys and values share one cast"
+    what = "fused rotary; queries, keys and values share one cast"
 
     def _layers(self) -> list[Any]:
         return [self._modules[name] for name in ("q_proj", "k_proj", "v_proj")]
@@ -118,7 +119,11 @@ class SharedProjections(Override):
                 overlay: Any = _Overlay(self)
                 overlay.q_proj, overlay.k_proj = lambda _: q, lambda _: k
                 overlay.v_proj, module = lambda _: v, overlay
-        return self._theirs.forward(module, x, *others, **named)
+        forward = self._theirs.forward
+        # Inductor fuses the library's own rotary embedding.
+        if not is_compiling():
+            forward = with_fused_rotary(forward)
+        return forward(module, x, *others, **named)
 
 
 class FusedNorm(Override):
@@ -133,11 +138,12 @@ class FusedNorm(Override):
         x, weight = hidden_states, self.weight
         is_plain = type(x) is Tensor and type(weight) in (Tensor, nn.Parameter)
         is_bf16 = x.dtype == weight.dtype == torch.bfloat16
+        # Inductor fuses the library's own norm with the residual connection beside it.
         if (
             is_plain
             and is_bf16
+            and not is_compiling()
             and compute_type(x, weight) == x.dtype
-            and not is_exporting()
         ):
             return normalize(x, weight, None, self.variance_epsilon, False)
         return self._theirs.forward(self, x)

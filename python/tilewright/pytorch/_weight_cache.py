@@ -81,7 +81,7 @@ class WeightCache:
         sharing: tuple[Any, ...],
     ) -> tuple[Any, Sequence[Tensor | None] | None]:
         """`linear_forward`'s results, and the buffers of the quantised Wᵀ if it `needs_dx`."""
-        _, weights, _, _, history, recipe, _ = layer
+        _, weights, _, _, history, recipe, _, _ = layer
         key, stamp = id(weights[0]), _stamp(weights, history, recipe)
         run = functools.partial(_native.linear_forward, device, True, *layer, saves_x)
         known = self._casts.get(key)

@@ -7,7 +7,7 @@ use tilewright::{
     WeightFormat, bf16, f16,
 };
 use tilewright_nn::launch::decoding::{self, CachedAttention, Position, Residual, Rotation};
-use tilewright_nn::launch::swiglu;
+use tilewright_nn::launch::rotary;
 use tilewright_nn::{
     Activation, AdamW, Attention, Context, Embedding, GroupedLinear, Layer, LayerNorm, LayerNormMLP, MixtureOfExperts,
     Module, Options, RMSNorm, Tokens, TransformerLayer, cross_entropy,
@@ -55,6 +55,7 @@ pub fn all() -> Vec<Operation> {
     let floats = || WIDE_FLOATS.into_iter().chain(FLOATS.into_iter().filter(|dtype| dtype.is_fp8()));
     let mut add = |about, shape, run: Box<Run>| all.push(Operation { about, shape, run });
     add("the norms", USUAL, Box::new(Setting::norms));
+    add("a rotary embedding with given angles", USUAL, Box::new(Setting::rotation_by_tables));
     add(
         "the tiling of scales",
         USUAL,
@@ -103,7 +104,6 @@ pub fn all() -> Vec<Operation> {
         add("a weight gradient", shape, Box::new(Setting::wgrads));
     }
     for (hidden_size, shape) in [(NARROW, USUAL), (512, [512, 512])] {
-        add("a GEMM with SwiGLU", shape, Box::new(move |on, shape| on.swiglu_gemm(hidden_size, shape)));
         add("an MLP", shape, Box::new(move |on, shape| on.mlp(hidden_size, Options::new(), None, shape)));
     }
     all
@@ -205,9 +205,9 @@ impl Setting {
         self.both_passes(&layer, &self.values([rows, cols])?)
     }
 
-    fn swiglu_gemm(&self, hidden_size: usize, [rows, cols]: [usize; 2]) -> Result<()> {
-        let (x, weight) = (self.values([rows, hidden_size])?, self.values([cols, hidden_size])?);
-        swiglu::after_gemm(&self.context, [&x, &weight], &self.values([rows, cols])?, None)?;
+    fn rotation_by_tables(&self, [rows, cols]: [usize; 2]) -> Result<()> {
+        let table = self.values([1, rows, 2 * cols])?;
+        rotary::by_tables(&self.context, &self.values([1, 1, rows, 2 * cols])?, [&table; 2], false)?;
         Ok(())
     }
 

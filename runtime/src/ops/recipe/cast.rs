@@ -19,6 +19,8 @@ use crate::{DType, bf16};
 const KERNEL: &str = "quantize";
 /// The height in tiles of a rasterisation group, when the cast writes a transposed copy.
 const BAND: usize = 8;
+/// Its width, when the rows are gathered.
+const GATHERED_BAND: usize = 2;
 /// The amax kernel's blocks under delayed scaling, where scales from earlier steps usually leave them idle.
 const STANDBY_BLOCKS: usize = 128;
 
@@ -41,7 +43,7 @@ impl Quantizer {
     #[doc(hidden)]
     pub fn quantize_after(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<()> {
         let device = self.stream.device();
-        let input = self.check(x, to)?;
+        let input = self.check(prelude, x, to)?;
         let mut uses: Vec<&Tensor> = to.copies.iter().flatten().flat_map(Scaled::tensors).collect();
         uses.extend(self.links.tensors());
         if uses.iter().any(|written| may_overlap(written, x)) {
@@ -56,7 +58,7 @@ impl Quantizer {
         let slots = self.recipe.has_tensor_scale().then(|| self.slots()).transpose()?;
         if let Some(slots) = &slots {
             uses.push(slots);
-            job.scaling = self.find_amaxes(&job, (x, input), slots, &uses)?;
+            job.scaling = self.find_amaxes(&job, (prelude, x, input), slots, &uses)?;
         }
         kernels::launch(&self.stream, &cast, [job.source.tiles, 1], job.as_halves(), &uses)
     }
@@ -78,11 +80,11 @@ impl Quantizer {
     fn find_amaxes(
         &self,
         cast: &Job,
-        (x, input): (&Tensor, usize),
+        (prelude, x, input): (Prelude<'_>, &Tensor, usize),
         slots: &Tensor,
         uses: &[&Tensor],
     ) -> Result<Scaling> {
-        let (source, groups, ranks) = (self.source(x, 1)?, self.group_count(), shared_amax::sharing_now(self));
+        let (source, groups, ranks) = (self.source(prelude, x, 1)?, self.group_count(), shared_amax::sharing_now(self));
         let (tiles, fewest) = (source.tiles as usize, SLOTS_A_LOAD as usize);
         let most = if self.links.scales.is_some() { STANDBY_BLOCKS } else { MAX_SLOTS as usize };
         let slots_per_group = match (&self.rows, ranks) {
@@ -124,10 +126,11 @@ impl Quantizer {
     }
 
     /// Checks x against `to`, and returns the index of x's type in [`INPUTS`].
-    fn check(&self, x: &Tensor, to: &Quantized) -> Result<usize> {
+    fn check(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<usize> {
         let bad = |argument: &str, reason| Error::BadArgument { kernel: KERNEL, argument: argument.into(), reason };
-        if x.shape() != to.shape {
-            let reason = format!("has shape {:?}, but the result was allocated for {:?}", x.shape(), to.shape);
+        let shape = prelude.shape(x);
+        if shape != to.shape {
+            let reason = format!("has shape {shape:?}, but the result was allocated for {:?}", to.shape);
             return Err(bad("x", reason));
         }
         if to.form != Form::of(self.recipe, self.role) || to.groups != (self.group_count(), self.rows.is_some()) {
@@ -144,11 +147,15 @@ impl Quantizer {
     fn job(&self, prelude: Prelude<'_>, x: &Tensor, to: &Quantized) -> Result<Job> {
         let mut targets = [0, 1].map(|index| to.copies[index].as_ref().map(|copy| target(copy, index as u32)));
         // The kernels read along rows, so reading x transposed swaps the rowwise and columnwise copies.
-        let is_transposed = self.is_read_transposed(x);
+        let is_transposed = self.is_read_transposed(prelude, x);
         if is_transposed {
             targets.reverse();
         }
-        let band = if targets[1].is_some() { BAND } else { 1 };
+        let band = match prelude {
+            Prelude::Gather(_) => GATHERED_BAND,
+            _ if targets[1].is_some() => BAND,
+            _ => 1,
+        };
         let (epsilon, is_power_of_two) = match self.recipe {
             Recipe::Current(CurrentScaling { epsilon, power_of_two, .. })
             | Recipe::Block(BlockScaling { epsilon, power_of_two, .. }) => (epsilon, power_of_two),
@@ -163,7 +170,7 @@ impl Quantizer {
         // A block's scale is capped at its input's largest value. No f16 is small enough to need that.
         let caps_at_bf16 = matches!(self.recipe, Recipe::Block(_)) && x.dtype() == DType::BF16;
         Ok(Job {
-            source: self.source(x, band)?,
+            source: self.source(prelude, x, band)?,
             prelude: prelude.of(x)?,
             targets: targets.map(Option::unwrap_or_default),
             scaling: Scaling::default(),
@@ -181,21 +188,26 @@ impl Quantizer {
         })
     }
 
-    /// Whether x is column-major, so that the kernels read its transpose. Never with row groups, which need true rows.
-    fn is_read_transposed(&self, x: &Tensor) -> bool {
+    /// Whether x is column-major, so that the kernels read its transpose. Row groups and preludes need true rows.
+    fn is_read_transposed(&self, prelude: Prelude<'_>, x: &Tensor) -> bool {
         let [_, row_step, col_step] = x.steps();
-        self.rows.is_none() && (1..col_step).contains(&row_step)
+        self.rows.is_none() && matches!(prelude, Prelude::None) && (1..col_step).contains(&row_step)
     }
 
     /// Describes x to the kernels. An empty tensor still gets one tile, whose block writes the per-tensor scales.
-    fn source(&self, x: &Tensor, band: usize) -> Result<Source> {
-        let x = &if self.is_read_transposed(x) { x.t() } else { x.clone() };
-        let [planes, rows, cols] = if x.is_empty() { [1, 0, 0] } else { x.extents() };
+    fn source(&self, prelude: Prelude<'_>, x: &Tensor, band: usize) -> Result<Source> {
+        let x = &if self.is_read_transposed(prelude, x) { x.t() } else { x.clone() };
+        let indices = if let Prelude::Gather(indices) = prelude { Some(indices) } else { None };
+        let [planes, table_rows, cols] = x.extents();
+        let extents = [planes, indices.map_or(table_rows, Tensor::len), cols];
+        let [planes, rows, cols] = if extents.contains(&0) { [1, 0, 0] } else { extents };
         let [down, across] = [rows, cols].map(|extent| extent.div_ceil(SIDE as usize).max(1));
         let down = self.rows.as_ref().map_or(down, |rows| rows.pieces);
+        let indices = indices.map_or(0, Tensor::address);
+        let [down, across] = if indices != 0 { [across, down] } else { [down, across] };
         let band = band.min(planes * down);
         Ok(Source {
-            tiles: count_blocks([(planes * down).div_ceil(band), band, across], x.shape())?,
+            tiles: count_blocks([(planes * down).div_ceil(band), band, across], &extents)?,
             address: x.address(),
             strides_bytes: strides_bytes(x),
             extents: [planes, rows, cols].map(|extent| extent as u32),
@@ -205,7 +217,8 @@ impl Quantizer {
             down: Divisor::new(down as u32),
             pieces: self.rows.as_ref().map_or(0, |rows| rows.table.address()),
             groups: self.group_count() as u32,
-            unused: 0,
+            table_rows: table_rows as u32,
+            indices,
         })
     }
 }
