@@ -12,7 +12,7 @@ from references import assert_matches, results
 from tilewright.pytorch import convert
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from training import BF16, assert_same, differ, relative_error, under
+from training import BF16, as_when_compiled, assert_same, differ, relative_error, under
 
 transformers = pytest.importorskip("transformers")
 
@@ -189,7 +189,10 @@ def test_a_shared_cast_changes_no_bit_of_the_attention(device, recipe):
             )
         return found
 
-    for fused, plain in zip(steps(True), steps(False)):
+    # Our rotary embedding rounds less often than the library's.
+    with as_when_compiled():
+        pairs = zip(steps(True), steps(False))
+    for fused, plain in pairs:
         # The three terms of dx are rounded in another order.
         assert relative_error(fused.pop(0), plain.pop(0)) < 2**-7
         assert_same(fused, plain)

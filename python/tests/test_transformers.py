@@ -177,7 +177,6 @@ def test_layers_that_are_compiled_inside_checkpoints_share_a_graph(
 
     for _ in range(2):
         with as_when_compiled():
-            expected = scoped(eager)
-        assert_same(scoped(model), expected)
+            assert_same(scoped(model), scoped(eager))
     # A reentrant checkpoint's first run has no gradients.
     assert counter.frame_count == 1 + is_reentrant

@@ -30,8 +30,8 @@ pub struct Source {
     pub is_aligned: u32,
     /// The rasterisation group: tiles go down this many rows, then across, so neighbours in the transpose run together.
     pub band: Divisor,
-    /// The number of tiles across, and down, one matrix. With gathered rows, the two axes trade places here and in `band`:
-    /// the tiles go down a few columns at a time, so that a row which is gathered again is still in the L2.
+    /// The number of tiles across, and down, one matrix. With gathered rows, the two axes trade places: the tiles go down
+    /// a whole column before the next, so that a row which is gathered again is still in the L2.
     pub across: Divisor,
     pub down: Divisor,
     /// The total number of tiles. Some in the last rasterisation group may lie beyond the batch.

@@ -50,7 +50,7 @@ def _forward(
 ) -> tuple[Tensor, list[Kept], Tensor]:
     """`needs` is of x, the routing weights and the two `weights`."""
     sizes, rows, tokens, shares = routes
-    layer = (weights[:1], [], sizes, needs[0])
+    layer = (weights[:1], (), sizes, needs[0])
     if gemms[0].recipe:
         before, first = forward_pass(gemms[0], x, *layer, needs[2], prelude=[tokens])
     else:

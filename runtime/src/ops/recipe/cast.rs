@@ -19,8 +19,7 @@ use crate::{DType, bf16};
 const KERNEL: &str = "quantize";
 /// The height in tiles of a rasterisation group, when the cast writes a transposed copy.
 const BAND: usize = 8;
-/// Its width, when the rows are gathered.
-const GATHERED_BAND: usize = 2;
+
 /// The amax kernel's blocks under delayed scaling, where scales from earlier steps usually leave them idle.
 const STANDBY_BLOCKS: usize = 128;
 
@@ -151,11 +150,8 @@ impl Quantizer {
         if is_transposed {
             targets.reverse();
         }
-        let band = match prelude {
-            Prelude::Gather(_) => GATHERED_BAND,
-            _ if targets[1].is_some() => BAND,
-            _ => 1,
-        };
+        // Gathered rows are fastest one column of tiles at a time.
+        let band = if targets[1].is_some() && !matches!(prelude, Prelude::Gather(_)) { BAND } else { 1 };
         let (epsilon, is_power_of_two) = match self.recipe {
             Recipe::Current(CurrentScaling { epsilon, power_of_two, .. })
             | Recipe::Block(BlockScaling { epsilon, power_of_two, .. }) => (epsilon, power_of_two),
