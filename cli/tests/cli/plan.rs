@@ -153,3 +153,22 @@ fn what_cannot_be_planned_is_refused() {
         Sandbox::new().assert_fails(&format!("plan {flags}"), expected);
     }
 }
+
+#[test]
+fn it_is_near_our_own_runners_measured_speeds_on_an_h100() {
+    let measured = [
+        ("q4_0", 0, [45_622.0, 403.5]),
+        ("q4_0", 8192, [33_066.0, 345.2]),
+        ("q4_k", 0, [43_041.0, 353.6]),
+        ("q4_k", 8192, [30_967.0, 307.8]),
+    ];
+    for (weights, depth, speeds) in measured {
+        let request = format!("--weights {weights} --prompt 1024 --context {}", depth + 1024 + 128);
+        let plan =
+            Sandbox::new().json(&format!("plan --model llama3-8b --gpus 1 --gpu h100 --runner tilewright {request}"));
+        for (field, speed) in ["prompt_tokens_per_s", "generated_tokens_per_s"].into_iter().zip(speeds) {
+            let predicted = plan["splits"][0][field].as_f64().unwrap();
+            assert!((predicted / speed - 1.0).abs() < 0.15, "{request}: {field} is {predicted}, not {speed}");
+        }
+    }
+}

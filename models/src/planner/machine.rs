@@ -16,7 +16,7 @@ const NVLINK_SHARE: f64 = 0.7;
 const NVLINK_HOP_SECONDS: f64 = 5e-6;
 
 /// Our own runner's shares of the memory bandwidth and, with quantised weights, of the 16-bit rate, and the fixed time of a
-/// layer's ten kernels. They are fitted to an 8B Llama in Q4_0 and Q4_K, on an H100 and an H200.
+/// layer's ten kernels. They are fitted to an 8B Llama in Q4_0 and Q4_K, on one H100.
 const OWN_MEMORY_SHARE: f64 = 0.95;
 const OWN_QUANTIZED_SHARE: f64 = 0.65;
 const OWN_LAYER_SECONDS: f64 = 38e-6;
