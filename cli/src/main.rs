@@ -38,17 +38,16 @@ use tilewright::{Device, DeviceName};
 use crate::command::{bench, doctor, generate, grouped, inspect, plan, profile, train, wgrad};
 use crate::command::{explain, gemm, new, ptx, sim, tune, variants};
 
-const AFTER_HELP: &str = concat!(
-    "Exit status: 0, 1 for a failed check, 2 for bad input.",
-    cfg_select! {
-        feature = "full" => "",
-        _ => "\nThis build has only the dense GEMM. For the other kernels and commands, build without --no-default-features.",
-    }
-);
+/// What the help, and an error about a missing kernel, add in a build without the default features.
+const BUILD_NOTE: &str = cfg_select! {
+    feature = "full" => "",
+    _ => "\nThis build has only the dense GEMM. For the other kernels and commands, build without --no-default-features.",
+};
 
 /// Tensor-core kernels written in Rust, on a GPU or simulated on the CPU.
 #[derive(Parser)]
-#[command(name = "tilewright", version, after_help = AFTER_HELP)]
+#[command(name = "tilewright", version)]
+#[command(after_help = format!("Exit status: 0, 1 for a failed check, 2 for bad input.{BUILD_NOTE}"))]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -169,7 +168,9 @@ fn main() -> ExitCode {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::CheckFailed) => ExitCode::from(1),
         Err(error) => {
-            console::tell(format_args!("error: {error:#}"));
+            let message = format!("{error:#}");
+            let note = if message.contains("cargo feature") { BUILD_NOTE } else { "" };
+            console::tell(format_args!("error: {message}{note}"));
             ExitCode::from(2)
         }
     }

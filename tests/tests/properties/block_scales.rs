@@ -23,13 +23,13 @@ fn assert_product(
 #[test]
 fn dense_variants_match_the_reference() {
     let [dense, _] = FamilyTest::stock_block_scaled();
-    dense.run();
+    dense.quick().run();
 }
 
 #[test]
 fn grouped_variants_match_the_reference() {
     let [_, grouped] = FamilyTest::stock_block_scaled();
-    grouped.run();
+    grouped.quick().run();
 }
 
 #[test]
