@@ -2,7 +2,7 @@
 //!
 //! LLVM gives each value a new register, so unrolled code repeats everything but the register numbers. With each number
 //! replaced by its difference from the same operand of the last such instruction, the code repeats exactly, and
-//! deflates to half the size.
+//! deflates to about half the size.
 
 /// Replaces the `%` of a register whose number is delta-encoded. This byte never occurs in UTF-8.
 const MARK: u8 = 0xFF;
