@@ -93,9 +93,8 @@ class _ExpertsFunction(torch.autograd.Function):
         # Each tensor with a row for every choice is freed before the next is made.
         dw = None
         if x is not None:
-            dw = backward_pass(first, of_before, x=TORCH.call("permute_rows", x, rows))[
-                1
-            ]
+            x = TORCH.call("permute_rows", x, rows)
+            dw, x = backward_pass(first, of_before, x=x)[1], None
         of_rows, quantized_dw, _ = backward_pass(first, of_before)
         return (
             None,
