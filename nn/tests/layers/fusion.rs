@@ -104,8 +104,8 @@ fn swiglu_and_a_gather_inside_the_cast_give_the_bits_of_two_kernels() {
         // The last rows belong to no group.
         let groups = RowGroups::new(context.stream(), &device.upload(&[131, 0, 130], [3]).unwrap(), ROWS).unwrap();
         let indices: Vec<i32> = ids(ROWS, 22, 1).into_iter().map(|id| id as i32 - 1).collect();
-        let (on_device, weights) =
-            (device.upload(&indices, [ROWS]).unwrap(), device.upload(&[0.3f32; ROWS], [ROWS]).unwrap());
+        let weights: Vec<_> = (0..ROWS).map(|row| 0.3 + row as f32 / 100.0).collect();
+        let (on_device, weights) = (device.upload(&indices, [ROWS]).unwrap(), device.upload(&weights, [ROWS]).unwrap());
         for (cols, groups) in [(136, None), (136, Some(&groups)), (13, None)] {
             let cast = |prelude: Prelude<'_>, x: &Tensor<bf16>| {
                 let quantizer = Quantizer::grouped(device, recipe, Role::Input, groups.map(|_| 3)).unwrap();
