@@ -6,7 +6,6 @@ use tilewright_dsl::{GemmFamily, Kernel};
 
 use crate::attention::Attention;
 use crate::gemm::mlp::{FusedGelu, FusedGeluGradient};
-
 use crate::layers::{adamw, embedding, gelu, loss, norm, rotary, routing, scale, sums, swiglu};
 use crate::{decoding, random};
 

@@ -36,8 +36,12 @@ def without_biases(steps):
 
 @matrix
 def test_a_new_model_compiles_to_one_graph_with_the_same_bits(device, kind, recipe):
-    with as_when_compiled():
-        expected, net = train(Net(kind, recipe, device)), Net(kind, recipe, device)
+    if kind == "llama":
+        with as_when_compiled():
+            expected = train(Net(kind, recipe, device))
+    else:
+        expected = usual(kind, recipe, device)
+    net = Net(kind, recipe, device)
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(net, fullgraph=True, backend=counter)
     assert_same(train(net, scoped(net, compiled)), expected)

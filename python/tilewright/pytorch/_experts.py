@@ -93,8 +93,9 @@ class _ExpertsFunction(torch.autograd.Function):
         # Each tensor with a row for every choice is freed before the next is made.
         dw = None
         if x is not None:
-            x = TORCH.call("permute_rows", x, rows)
-            dw, x = backward_pass(first, of_before, x=x)[1], None
+            permuted = TORCH.call("permute_rows", x, rows)
+            dw = backward_pass(first, of_before, x=permuted)[1]
+            del permuted
         of_rows, quantized_dw, _ = backward_pass(first, of_before)
         return (
             None,
